@@ -1,0 +1,89 @@
+"""What to stop on, as plain data that either side can evaluate."""
+
+import math
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from ..tensors.summary import Summary
+from .catalog import Line
+from .origin import Origin
+
+Reason: TypeAlias = Literal["step_start", "breakpoint", "condition", "reached", "pause", "call", "nonfinite"]
+
+
+class Condition(Struct, frozen=True):
+    measure: Literal["nan", "inf", "nonfinite", "min", "max", "range", "mean", "std"]
+    above: bool = True
+    threshold: float = 0.0
+
+    @property
+    def is_statistic(self) -> bool:
+        return self.measure not in ("nan", "inf", "nonfinite")
+
+    def explain(self, summary: Summary) -> str | None:
+        """Why the condition holds, or None if it does not. An Inf counts as a minimum or a maximum."""
+        if not self.is_statistic:
+            counts = {
+                "NaN": summary.nan * (self.measure != "inf"),
+                "Inf": summary.inf * (self.measure != "nan"),
+            }
+            found = " and ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+            return f"{found} among {summary.size:,} elements" if found else None
+        ends = [end for end in (summary.min, summary.max) if end is not None]
+        ends += [-math.inf] * bool(summary.neg_inf) + [math.inf] * bool(summary.pos_inf)
+        if not ends:
+            return None
+        low, high = min(ends), max(ends)
+        values = {"min": low, "max": high, "range": high - low, "mean": summary.mean, "std": summary.std}
+        value = values[self.measure]
+        if value is None or not (value > self.threshold if self.above else value < self.threshold):
+            return None
+        return f"{self.measure} {value:.6g} is {'above' if self.above else 'below'} {self.threshold:g}"
+
+
+class Breakpoint(Struct, frozen=True):
+    """`break` pauses, `watch` records the value without pausing, `log` prints `message`, an expression."""
+
+    tensor: str
+    action: Literal["break", "watch", "log"] = "break"
+    condition: str = ""
+    from_hit: int = 0  # Ignore the times that the condition holds before this one, counted from 1.
+    message: str = ""
+
+
+class Plan(Struct, frozen=True):
+    """How far to run. Only `step`, `pause` and `continue` stop at breakpoints."""
+
+    mode: Literal["step", "pause", "continue", "to_step", "to_tensor", "until", "detach"]
+    step: int = 0  # For `to_step`.
+    tensors: tuple[str, ...] = ()  # For `to_tensor`, and for `until`, where none means all.
+    condition: Condition | None = None  # For `until`. None runs until the NaN guard stops the program.
+
+
+class LiveOrder(Struct, frozen=True):
+    tensors: tuple[str, ...]
+    fps: float
+    batch_element: int = 0
+    show_all: bool = False
+
+
+class Orders(Struct, frozen=True):
+    """Everything that is asked of a program."""
+
+    plan: Plan
+    breakpoints: tuple[Breakpoint, ...] = ()
+    guard: bool = False  # Stop when a NaN or Inf reaches the loss, a gradient or a weight.
+    live: LiveOrder | None = None
+    health: bool = False
+
+
+class Stop(Struct, frozen=True):
+    id: int
+    reason: Reason
+    step: int
+    text: str
+    tensor: str | None = None
+    stack: tuple[Line, ...] = ()
+    origin: Origin | None = None
+    editable: tuple[str, ...] = ()  # The tensors that Set value can change at this stop.

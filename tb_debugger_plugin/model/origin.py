@@ -1,0 +1,50 @@
+"""Where a NaN or Inf was born."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from .catalog import Line
+
+Phase: TypeAlias = Literal["forward", "backward", "optimizer", "input"]
+
+
+class ChainOp(Struct, frozen=True):
+    op: str
+    phase: Phase
+    file: str | None
+    line: int | None
+
+
+class Operand(Struct, frozen=True):
+    """An input or the output of the origin op. Its value is the tensor called `name`."""
+
+    name: str
+    description: str
+    first_bad: tuple[int, ...] | None = None  # The element to open the viewer at.
+    overwritten: bool = False  # An in-place op has changed it since the origin op ran.
+    has_value: bool = True
+
+
+class Origin(Struct, frozen=True):
+    born: str  # "NaN", "+Inf" or "-Inf".
+    chain: tuple[ChainOp, ...]  # From the origin op to what it reached.
+    reached: str  # "loss", or the name of a gradient or a weight.
+    cause: str
+    bad: int
+    size: int
+    inputs: tuple[Operand, ...] = ()
+    output: Operand | None = None
+    stack: tuple[Line, ...] = ()
+    weights_changed: bool = False
+    can_skip: bool = True
+    rank: int | None = None
+    received: bool = False  # It was born on another rank, and came through a collective op.
+    caveat: str = ""  # Why this may not be the true origin.
+
+    @property
+    def headline(self) -> str:
+        first = self.chain[0]
+        if self.received:
+            return f"{self.born} came from another rank"
+        return f"{self.born} {'entered at' if first.phase == 'input' else 'born in'} {first.op}"

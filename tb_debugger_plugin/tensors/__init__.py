@@ -1,0 +1,1 @@
+"""Array work that needs only NumPy: dtypes, statistics, slices, expressions, windows."""

@@ -1,0 +1,37 @@
+"""The tensor codec: an array as dtype, shape and bytes."""
+
+import math
+
+import numpy as np
+from msgspec import Struct
+
+from . import limits
+from .dtypes import Array, dtype_named, is_text, name_of
+
+
+class Packed(Struct, frozen=True):
+    """Little-endian, row-major `data`; a string tensor has `strings` instead."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    data: bytes = b""
+    strings: tuple[bytes, ...] = ()
+
+
+def pack(array: Array) -> Packed:
+    if is_text(array):
+        return Packed("string", array.shape, strings=tuple(array.flat))
+    return Packed(name_of(array), array.shape, array.tobytes())
+
+
+def unpack(packed: Packed) -> Array:
+    """A read-only array over the packed bytes. ValueError if they do not fit the shape."""
+    dtype = dtype_named(packed.dtype)
+    if len(packed.shape) > limits.RANK or not all(0 <= size < 1 << 48 for size in packed.shape):
+        raise ValueError(f"not a tensor's shape: {list(packed.shape)!r:.80}")
+    text = packed.dtype == "string"
+    given = len(packed.strings) if text else len(packed.data) / dtype.itemsize
+    if given != math.prod(packed.shape):
+        raise ValueError(f"{given:g} elements do not fill the shape {list(packed.shape)}")
+    flat = np.array(packed.strings, dtype=object) if text else np.frombuffer(packed.data, dtype)
+    return flat.reshape(packed.shape)

@@ -1,0 +1,90 @@
+"""A tensor laid out and shrunk into the picture of one Live section."""
+
+import math
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from .dtypes import Array, real
+
+# What the layer that made a tensor says about its axes, the batch axis aside.
+Layout: TypeAlias = Literal[
+    "unknown", "channels_first", "channels_last", "kernel_out_first", "kernel_out_last", "frame"
+]
+Style: TypeAlias = Literal["bars", "grid", "tiles", "rgb"]
+
+_CELLS = 1 << 15
+_ALL_CELLS = 1 << 20
+_TILES = 64
+_BARS = 1024
+
+
+def arrange(array: Array, layout: Layout) -> tuple[Style, Array]:
+    """The array as [tiles, rows, columns]. The tiles of `rgb` are its colour channels."""
+    if layout == "frame":
+        return _frame(array)
+    if array.ndim <= 1:
+        return "bars", array.reshape(1, 1, -1)
+    if array.ndim == 2:
+        return "grid", (array.T if layout == "channels_last" else array)[None]
+    if layout == "unknown":
+        layout = _guess(array.shape)
+    if layout == "kernel_out_last":
+        array = np.moveaxis(array, (-1, -2), (0, 1))
+    elif layout == "channels_last":
+        array = np.moveaxis(array, -1, 0)
+    return "tiles", array.reshape(-1, *array.shape[-2:])
+
+
+def _guess(shape: tuple[int, ...]) -> Layout:
+    """Images and kernels are mostly square, which tells their axes from the channels."""
+    if shape[-1] == shape[-2] and not (len(shape) == 4 and shape[0] == shape[1] < shape[2]):
+        return "channels_first"
+    if len(shape) == 4 and shape[0] == shape[1] <= 11:
+        return "kernel_out_last"
+    return "channels_last" if shape[-3] == shape[-2] or shape[-1] <= 4 else "channels_first"
+
+
+def _frame(array: Array) -> tuple[Style, Array]:
+    if array.ndim == 2:
+        array = array[..., None]
+    if array.ndim != 3 or array.shape[2] not in (1, 3, 4):
+        raise ValueError(f"a frame must be grey, RGB or RGBA, not of shape {list(array.shape)}")
+    return "rgb", np.moveaxis(array, -1, 0)
+
+
+def shrink(style: Style, tiles: Array, show_all: bool) -> tuple[Array, tuple[int, ...]]:
+    """Every nth element along each axis, as float32, and those n.
+
+    Each cell is one fixed element, so that its change and variance over frames are true ones. The
+    exception: a cell shows any NaN or Inf among the elements it stands for.
+    """
+    count, rows, columns = tiles.shape
+    most = _ALL_CELLS if show_all or style == "rgb" else _BARS if style == "bars" else _CELLS
+    strides = [math.ceil(count / (_TILES * 64 if show_all else _TILES)), 1, 1]
+    while True:
+        cells = [math.ceil(size / stride) for size, stride in zip((count, rows, columns), strides, strict=True)]
+        if math.prod(cells) <= most:
+            break
+        longer = 1 if cells[1] > cells[2] else 2
+        strides[longer] += max(1, strides[longer] // 4)
+    values = real(tiles)
+    picture = _single(values[:: strides[0], :: strides[1], :: strides[2]])
+    if max(strides) > 1 and not np.isfinite(values).all():
+        for mark, where in (
+            (-np.inf, values == -np.inf),
+            (np.inf, values == np.inf),
+            (np.nan, np.isnan(values)),
+        ):
+            for axis, stride in enumerate(strides):
+                where = np.logical_or.reduceat(where, np.arange(0, where.shape[axis], stride), axis=axis)
+            picture[where] = mark
+    return picture, tuple(strides)
+
+
+def _single(values: Array) -> Array:
+    """As float32, without turning a large finite float64 into an Inf."""
+    if values.dtype == np.float64:
+        largest = np.finfo(np.float32).max
+        values = np.where(np.isinf(values), values, np.clip(values, -largest, largest))
+    return values.astype(np.float32, order="C")

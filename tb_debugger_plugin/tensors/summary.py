@@ -1,0 +1,112 @@
+"""A tensor's statistics."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from .dtypes import Array, real
+
+BINS = 24
+SKETCHED = 2048
+_BLOCK = 1 << 18
+
+
+class Summary(Struct, frozen=True, gc=False):
+    """Counts of all elements; min, max, mean and variance of the finite ones, None if there are none."""
+
+    size: int
+    nan: int = 0
+    neg_inf: int = 0
+    negative: int = 0
+    zero: int = 0
+    positive: int = 0
+    pos_inf: int = 0
+    min: float | None = None
+    max: float | None = None
+    mean: float | None = None
+    variance: float | None = None
+    # A sketch of the distribution from min to max, from a sample; the tallest bin is 255.
+    bins: tuple[int, ...] = ()
+
+    @property
+    def inf(self) -> int:
+        return self.neg_inf + self.pos_inf
+
+    @property
+    def std(self) -> float | None:
+        return None if self.variance is None else math.sqrt(self.variance)
+
+    @property
+    def rms(self) -> float | None:
+        return None if self.mean is None else math.hypot(self.mean, self.std or 0)
+
+
+def blocks(array: Array) -> Iterator[Array]:
+    """The elements as real numbers in row-major runs, so that no temporary is as large as the array."""
+    flat = array.reshape(-1) if array.flags.c_contiguous or array.size <= _BLOCK else array.flat
+    for start in range(0, array.size, _BLOCK):
+        yield real(flat[start : start + _BLOCK])
+
+
+@np.errstate(all="ignore")
+def summarize(array: Array) -> Summary:
+    nan = neg_inf = pos_inf = negative = positive = count = 0
+    low, high, mean, squares = math.inf, -math.inf, 0.0, 0.0
+    for block in blocks(array):
+        finite = np.isfinite(block)
+        if not finite.all():
+            nan += int(np.count_nonzero(np.isnan(block)))
+            neg_inf += int(np.count_nonzero(block == -np.inf))
+            pos_inf += int(np.count_nonzero(block == np.inf))
+            block = block[finite]
+            if not block.size:
+                continue
+        negative += int(np.count_nonzero(block < 0))
+        positive += int(np.count_nonzero(block > 0))
+        low, high = min(low, float(block.min())), max(high, float(block.max()))
+        wide = block.astype(np.float64)
+        centre = float(wide.sum()) / wide.size
+        if not math.isfinite(centre):
+            centre = float((wide / wide.size).sum())
+        wide -= centre
+        share, shift = wide.size / (count + wide.size), centre - mean
+        squares += float(np.square(wide, out=wide).sum()) + count * share * shift * shift
+        mean = mean * (1 - share) + centre * share
+        count += wide.size
+    if not count:
+        return Summary(array.size, nan, neg_inf, pos_inf=pos_inf)
+    zero = count - negative - positive
+    bins = sketch(real(array.flat[:: sketch_stride(array.size)]), low, high)
+    return Summary(array.size, nan, neg_inf, negative, zero, positive, pos_inf, low, high, mean, squares / count, bins)
+
+
+def sketch_stride(size: int) -> int:
+    """Odd, so that the sample does not fall on one channel of a power-of-two shape."""
+    return size // SKETCHED | 1
+
+
+def sketch(sample: Array, low: float, high: float) -> tuple[int, ...]:
+    counts = histogram(sample, low, high, BINS)
+    return tuple(np.ceil(counts * 255 / max(counts.max(), 1)).astype(int).tolist())
+
+
+def histogram(values: Array, low: float, high: float, bins: int) -> Array:
+    """Counts of the finite values in equal bins. Halving first keeps the widest range finite."""
+    halves = values[np.isfinite(values)].astype(np.float64) / 2 - low / 2
+    width = high / 2 - low / 2
+    places = halves / width * bins if width else halves + bins // 2
+    return np.bincount(np.clip(places, 0, bins - 1).astype(np.intp), minlength=bins)
+
+
+def describe(dtype: str, shape: Sequence[int], summary: Summary | None) -> str:
+    head = f"{dtype} {list(shape)}"
+    if summary is None:
+        return head
+    if not summary.size:
+        return f"{head} empty"
+    spread = "no finite values"
+    if summary.min is not None:
+        spread = f"range [{summary.min:.4g}, {summary.max:.4g}] mean {summary.mean:.4g} std {summary.std:.4g}"
+    return f"{head} {spread}, {summary.nan} NaN, {summary.inf} Inf"
