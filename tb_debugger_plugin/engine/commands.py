@@ -1,0 +1,150 @@
+"""What the user asks for: run control and breakpoints. Each raises ValueError with the reason it refuses."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from ..model.catalog import STEP_START
+from ..model.control import Breakpoint, Condition, Plan
+from ..tensors import expressions, limits
+from .debugger import Debugger
+from .program import BreakpointTable, Program
+
+
+class Stale(ValueError):
+    """The command answers a stop that is over."""
+
+
+class Command(Struct, frozen=True, forbid_unknown_fields=True):
+    action: Literal[
+        "step", "next_step", "continue", "steps", "to_tensor", "until", "until_nonfinite", "pause", "detach"
+    ]
+    stop: int | None = None  # The stop that it answers; None while the program runs.
+    steps: int = 1  # For `steps`.
+    tensors: tuple[str, ...] = ()  # For `to_tensor`, and for `until`, where none means all.
+    condition: Condition | None = None  # For `until`.
+    skip_update: bool = False  # At a stop with an origin: go on without applying the bad update.
+
+
+def run(debugger: Debugger, program: Program, command: Command) -> None:
+    with debugger.changing():
+        if program.door is None or not program.can_pause:
+            raise Stale(
+                f"{program.name} cannot be controlled: it is {'not a program that pauses' if program.door else 'gone'}"
+            )
+        if command.action == "pause" and program.stop:
+            return
+        if command.action != "detach" and command.stop != (program.stop and program.stop.id):
+            raise Stale("the program has moved on since this command was given")
+        if command.skip_update and not (program.stop and program.stop.origin and program.stop.origin.can_skip):
+            raise ValueError("there is no update to skip at this stop")
+        plan = _plan(program, command)
+        for rank in debugger.group_of(program):
+            rank.banked_acks = 0
+            if command.action == "pause":
+                rank.plan = plan
+                debugger.send_orders(rank)
+        if command.action != "pause":
+            guard = program.client == "native" if command.action == "until_nonfinite" else None
+            debugger.run_on(program, plan, guard, command.skip_update)
+
+
+def _plan(program: Program, command: Command) -> Plan:
+    names = tuple(_known(program, name) for name in command.tensors)
+    match command.action:
+        case "next_step" | "steps":
+            count = command.steps if command.action == "steps" else 1
+            if not 1 <= count < 1 << 53:
+                raise ValueError("the number of steps must be 1 or more")
+            return Plan("to_step", step=program.step + count)
+        case "to_tensor":
+            if not names:
+                raise ValueError("name the tensor to continue to")
+            return Plan("to_tensor", tensors=names)
+        case "until":
+            if command.condition is None:
+                raise ValueError("give the condition to continue until")
+            return Plan("until", tensors=names, condition=command.condition)
+        case "until_nonfinite":
+            return Plan("until", condition=None if program.client == "native" else Condition("nonfinite"))
+        case mode:
+            return Plan(mode)
+
+
+def _known(program: Program, name: str) -> str:
+    if (full := program.catalog.resolve(name)) is None:
+        raise ValueError(f"no tensor is named {name!r:.200}")
+    return full
+
+
+def acknowledge(debugger: Debugger, program: Program | None) -> None:
+    """The classic Step. An early one is banked for the next pause."""
+    with debugger.changing():
+        if program is None or program.door is None or not program.can_pause:
+            debugger.first_acks += 1
+        elif program.stop:
+            debugger.run_on(program, Plan("step"))
+        else:
+            program.banked_acks += 1
+
+
+def edit_breakpoints(
+    debugger: Debugger,
+    program: Program | None,
+    add: Iterable[Breakpoint],
+    remove: Iterable[tuple[str, str]],
+    for_later_programs: bool = False,
+) -> None:
+    """Applies to every rank of the job. With no program, or `for_later_programs`, also to those to come."""
+    with debugger.changing():
+        added: BreakpointTable = {
+            (point.tensor, point.action): point for point in (_checked(program, each) for each in add)
+        }
+        removed = set(remove)
+        ranks = debugger.group_of(program) if program else []
+        tables = [rank.breakpoints for rank in ranks]
+        if program is None or for_later_programs:
+            tables.append(debugger.first_breakpoints)
+        if any(len(table.keys() | added.keys()) > limits.BREAKPOINTS for table in tables):
+            raise ValueError(f"a program may have at most {limits.BREAKPOINTS:,} breakpoints")
+        for table in tables:
+            _edit(table, added, removed)
+        debugger.first_breakpoints_version += 1
+        for rank in ranks:
+            rank.breakpoints_version += 1
+            debugger.send_orders(rank)
+
+
+def _edit(table: BreakpointTable, added: BreakpointTable, removed: set[tuple[str, str]]) -> None:
+    for key in removed:
+        table.pop(key, None)
+    table.update(added)
+
+
+def _checked(program: Program | None, point: Breakpoint) -> Breakpoint:
+    """One without a tensor goes to the last tensor that it reads, or else to the step's start."""
+    if len(point.tensor) > limits.NAME_LENGTH:
+        raise ValueError(f"a tensor's name may have at most {limits.NAME_LENGTH:,} characters")
+    if point.action == "log" and not point.message.strip():
+        raise ValueError("a log point needs an expression to print")
+    if point.from_hit < 0 or point.from_hit >= 1 << 53:
+        raise ValueError("a hit count must be a whole number from 0")
+    texts = [text for text in (point.condition, point.message) if text]
+    if not texts:
+        return point if point.tensor else structs.replace(point, tensor=STEP_START)
+    if program is None:
+        raise ValueError("attach a program first, so that the tensors' names can be checked")
+    read = {name for text in texts for name in expressions.parse(text, program.catalog.resolve).names}
+    last = next((name for name in reversed(program.catalog.tensors) if name in read), STEP_START)
+    return structs.replace(point, tensor=point.tensor or last)
+
+
+def set_watches(debugger: Debugger, program: Program, watches: list[str]) -> None:
+    with debugger.changing():
+        if len(watches) > limits.WATCHES:
+            raise ValueError(f"a program may have at most {limits.WATCHES} watch expressions")
+        for text in set(watches) - set(program.watches):
+            expressions.parse(text, program.catalog.resolve)
+        for rank in debugger.group_of(program):
+            rank.watches = list(dict.fromkeys(watches))

@@ -1,0 +1,202 @@
+"""The programs, the store and the lock over both. Doors report here, and routes read from here."""
+
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from ..model.control import Plan, Stop
+from ..tensors import limits
+from .pauses import Pause, PausedAt
+from .program import BreakpointTable, Client, Door, Program, Status
+from .store import UNSUPPORTED, Sample, TensorStore
+
+_SMALL = 5  # The pause log holds values with fewer elements than this.
+
+
+class Debugger:
+    """Callers hold `lock` to read, and enter `changing()` to write."""
+
+    def __init__(self, memory_bytes: int) -> None:
+        self.lock = threading.Condition()
+        self.store = TensorStore(memory_bytes)
+        self.programs: dict[str, Program] = {}
+        # Starts from the clock, so that a tab left open does not mistake a new server for the old one.
+        self.version = int(time.time() * 1000)
+        self.closed = False
+        # What was asked without naming a program. One that connects without a namesake starts from it.
+        self.first_breakpoints: BreakpointTable = {}
+        self.first_breakpoints_version = 0
+        self.first_acks = 0
+        self._ids = itertools.count(1)
+        self._stop_ids = itertools.count(self.version)
+        self._stale = False
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Wakes all who wait for a change."""
+        with self.lock:
+            try:
+                yield
+            finally:
+                self.version += 1
+                self._stale = False
+                self.lock.notify_all()
+
+    def touch(self) -> None:
+        """For changes too frequent to announce each: the next `tick` does."""
+        self._stale = True
+
+    def tick(self) -> None:
+        """Called a few times a second. Also ends what closed tabs had asked for."""
+        with self.lock:
+            for program in self.programs.values():
+                self.send_orders(program, only_views=True)
+            if self._stale:
+                with self.changing():
+                    pass
+
+    def wait_for(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
+        with self.lock:
+            return bool(self.lock.wait_for(lambda: self.closed or condition(), timeout))
+
+    def close(self) -> None:
+        """Releases every program, and closes the stock client's gates at its next chance."""
+        with self.changing():
+            self.closed = True
+            for program in self.programs.values():
+                program.live.stop_recording()
+                if program.client == "stock":
+                    self.run_on(program, Plan("detach"))
+
+    def find(self, wanted: str | None) -> Program | None:
+        """By id or by name; without either, the one that connected last."""
+        newest_first = reversed(self.programs.values())
+        if not wanted:
+            return next(newest_first, None)
+        found = self.programs.get(wanted) or next((each for each in newest_first if each.name == wanted), None)
+        if found is None:
+            raise ValueError(f"no program is called {wanted!r:.100}")
+        return found
+
+    def group_of(self, program: Program) -> list[Program]:
+        """The connected ranks of the program's job, or just the program."""
+        if program.job is None or program.door is None:
+            return [program]
+        return [each for each in self.programs.values() if each.job == program.job and each.door]
+
+    def connect(self, name: str, client: Client, door: Door) -> Program:
+        if len(self.programs) >= limits.PROGRAMS:
+            self._forget_one()
+        program = Program(str(next(self._ids)), name, client, door)
+        namesake = next((each for each in reversed(self.programs.values()) if each.name == name), None)
+        program.breakpoints = dict(namesake.breakpoints if namesake else self.first_breakpoints)
+        program.watches = list(namesake.watches) if namesake else []
+        if program.can_pause:
+            program.banked_acks, self.first_acks = self.first_acks, 0
+        self.programs[program.id] = program
+        return program
+
+    def join(self, program: Program, job: str, rank: int) -> None:
+        """A rank that comes late takes up the breakpoints of the others."""
+        program.job, program.rank = job, rank
+        for other in self.group_of(program):
+            program.breakpoints |= other.breakpoints
+        program.breakpoints_version += 1
+        if program.orders and tuple(program.breakpoints.values()) != program.orders.breakpoints:
+            self.send_orders(program)
+
+    def make_latest(self, program: Program) -> None:
+        self.programs[program.id] = self.programs.pop(program.id, program)
+
+    def _forget_one(self) -> None:
+        gone = (each for each in self.programs.values() if each.door is None or each.status == "between_runs")
+        if (oldest := next(gone, None)) is None:
+            raise ValueError(f"TensorBoard already debugs {limits.PROGRAMS} programs, which is its limit")
+        self.store.forget(self.programs.pop(oldest.id).id)
+
+    def disconnect(self, program: Program, status: Status, detail: str = "") -> None:
+        """The program's tensors, sources and breakpoints stay."""
+        self._leave_stop(program)
+        program.status, program.detail, program.door = status, detail, None
+        program.banked_acks, program.orders, program.last_seen = 0, None, time.time()
+        program.live.stop_recording()
+
+    def record(self, program: Program, sample: Sample) -> None:
+        self.store.add(sample)
+        program.samples_version += 1
+        if sample.handle is not None:
+            program.held.append(sample)
+        if sample.summary:
+            program.alerts.notice(sample.name, sample.time, sample.summary)
+        self.touch()
+
+    def new_stop_id(self) -> int:
+        return next(self._stop_ids)
+
+    def pause(self, program: Program, stop: Stop) -> None:
+        """The program waits until its door's `resume` is called, which may be at once."""
+        program.stop = program.last_stop = stop
+        program.status, program.step = "paused", stop.step
+        if stop.tensor:
+            program.hits[stop.tensor] += 1
+            program.samples_version += 1
+        program.pauses.append(Pause(time.time(), program.run_key, self._paused_at(program, stop.tensor)))
+        released, program.released_from = program.released_from, None
+        if released and _same_place(released[0], stop):
+            self.resume(program, released[1])
+        elif program.banked_acks:
+            program.banked_acks -= 1
+            self.run_on(program, Plan("step"))
+
+    def _paused_at(self, program: Program, name: str | None) -> PausedAt | None:
+        info = program.catalog.tensors.get(name or "")
+        if name is None or (info and info.kind == "point"):
+            return None
+        sample = self.store.latest(program.id, name) or Sample(program.id, name, 0, UNSUPPORTED, ())
+        small = sample.value.copy() if sample.value is not None and sample.value.size < _SMALL else None
+        is_scope = name.partition(":")[0] in program.scopes
+        return PausedAt(name, info.device if info else "", is_scope, sample.dtype, sample.shape, small)
+
+    def run_on(self, program: Program, plan: Plan, guard: bool | None = None, skip_update: bool = False) -> None:
+        """Gives every rank of the program's job the plan, and releases them."""
+        stop = program.stop
+        if stop and stop.origin and not skip_update:
+            guard = False  # The weights are about to be spoiled, so every later step would stop too.
+        for rank in self.group_of(program):
+            rank.plan, rank.guard = plan, rank.guard if guard is None else guard
+            if rank.stop:
+                self.resume(rank, skip_update)
+            else:
+                rank.released_from = (stop, skip_update) if stop else None
+                self.send_orders(rank)
+
+    def resume(self, program: Program, skip_update: bool = False) -> None:
+        stop = program.stop
+        self._leave_stop(program)
+        program.status = "detached" if program.plan.mode == "detach" else "running"
+        program.orders = program.current_orders()
+        if stop and program.door:
+            program.door.resume(stop, program.orders, skip_update)
+
+    def _leave_stop(self, program: Program) -> None:
+        for sample in program.held:
+            sample.handle = None
+        program.stop, program.held = None, []
+
+    def send_orders(self, program: Program, only_views: bool = False) -> None:
+        """`only_views` says that nothing but Live and Health can have changed, which is quick to check."""
+        given = program.orders
+        if program.door is None or (
+            only_views and given and (given.live, given.health) == (program.live.order(), program.health.is_wanted())
+        ):
+            return
+        program.orders = program.current_orders()
+        program.door.send(program.orders)
+
+
+def _same_place(one: Stop, other: Stop) -> bool:
+    if one.origin and other.origin:  # Each rank follows its own chain to a tensor of its own.
+        return one.step == other.step
+    return (one.step, one.reason, one.tensor) == (other.step, other.reason, other.tensor)

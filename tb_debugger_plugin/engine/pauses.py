@@ -1,0 +1,48 @@
+"""The numbered log of a program's pauses, which each reader follows at its own pace."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from ..tensors import limits
+from ..tensors.dtypes import Array
+
+RunKey: TypeAlias = tuple[str, str, str]  # Feeds, fetches, targets.
+
+
+@dataclass(frozen=True)
+class PausedAt:
+    name: str
+    device: str
+    is_scope: bool
+    dtype: str
+    shape: tuple[int, ...]
+    small_value: Array | None
+
+
+@dataclass(frozen=True)
+class Pause:
+    time: float
+    run_key: RunKey
+    tensor: PausedAt | None
+
+
+class Dropped(LookupError):
+    pass
+
+
+class PauseLog:
+    def __init__(self) -> None:
+        self._pauses: deque[Pause] = deque(maxlen=limits.MESSAGES)
+        self._count = 0
+
+    def append(self, pause: Pause) -> None:
+        self._pauses.append(pause)
+        self._count += 1
+
+    def at(self, position: int) -> Pause | None:
+        """Counted from 1. None if it has not happened yet."""
+        first = self._count - len(self._pauses) + 1
+        if position < first:
+            raise Dropped(f"message {position} was dropped; the oldest one kept is {first}")
+        return self._pauses[position - first] if position <= self._count else None

@@ -1,0 +1,128 @@
+"""Writing Live frames to the log directory, on a thread of its own."""
+
+import importlib.util
+import itertools
+import queue
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from PIL import Image
+
+from ..model.live import Frame
+from .painting import Colours, paint
+
+_BACKLOG = 8
+_FOLDER = Path("plugins", "debugger", "recordings")
+
+
+class _Video:
+    """Fragmented MP4 with every frame flushed, so that a file cut short still plays."""
+
+    suffix = ".mp4"
+
+    def __init__(self, path: Path, size: tuple[int, int], fps: float) -> None:
+        import av
+
+        flags = {"movflags": "frag_every_frame+empty_moov+default_base_moof", "flush_packets": "1"}
+        self._from_image = av.VideoFrame.from_image
+        self._file = av.open(str(path), "w", format="mp4", options=flags)
+        quality = {"crf": "14", "preset": "veryfast", "tune": "zerolatency"}
+        self._stream = self._file.add_stream("libx264", rate=max(1, round(fps)), options=quality)
+        self._stream.width, self._stream.height = size
+        self._stream.pix_fmt = "yuv420p"
+
+    def write(self, image: Image.Image) -> None:
+        self._file.mux(self._stream.encode(self._from_image(image)))
+
+    def close(self) -> None:
+        try:
+            self._file.mux(self._stream.encode(None))
+        finally:
+            self._file.close()
+
+
+class _Stills:
+    """A folder of numbered PNG files."""
+
+    suffix = ""
+
+    def __init__(self, path: Path, size: tuple[int, int], fps: float) -> None:
+        path.mkdir()
+        self._paths = (path / f"{number:06}.png" for number in itertools.count())
+
+    def write(self, image: Image.Image) -> None:
+        image.save(next(self._paths), compress_level=1)
+
+    def close(self) -> None:
+        """Each file is complete once written."""
+
+
+class Recording:
+    def __init__(self, logdir: str, fps: float, on_change: Callable[[], None]) -> None:
+        """ValueError if the log directory cannot hold a recording."""
+        if not logdir or "://" in logdir:
+            raise ValueError("Recording needs a local log directory: start TensorBoard with --logdir DIR.")
+        self._folder = Path(logdir).expanduser() / _FOLDER
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ValueError(_cannot_write(self._folder, error)) from None
+        self.files: list[Path] = []
+        self.frames = self.dropped = 0
+        self.error = ""
+        self.is_running = True
+        self._fps, self._on_change = fps, on_change
+        self._queue: queue.SimpleQueue[tuple[Callable[[], Frame], Colours] | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="tb-debugger-recording", daemon=True)
+        self._thread.start()
+
+    def add(self, frame: Callable[[], Frame], colours: Colours) -> None:
+        if self.is_running and self._queue.qsize() < _BACKLOG:
+            self._queue.put((frame, colours))
+        else:
+            self.dropped += self.is_running
+
+    def stop(self) -> None:
+        self.is_running = False
+        self._queue.put(None)
+
+    def wait(self, timeout: float) -> None:
+        self._thread.join(timeout)
+
+    def _run(self) -> None:
+        kind: type[_Video | _Stills] = _Video if importlib.util.find_spec("av") else _Stills
+        writer, size = None, None
+        try:
+            for make_frame, colours in iter(self._queue.get, None):
+                if not (frame := make_frame()).sections:
+                    continue
+                image = paint(frame, colours)
+                if writer is None or image.size != size:
+                    if writer:
+                        writer.close()
+                    writer, size = kind(self._new_path(kind.suffix), image.size, self._fps), image.size
+                writer.write(image)
+                self.frames += 1
+                self._on_change()
+            if writer:
+                writer.close()
+        except Exception as error:  # PyAV's errors share no narrower base with OSError.
+            self.error = _cannot_write(self._folder, error)
+            with suppress(Exception):
+                if writer:
+                    writer.close()
+        self.is_running = False
+        self._on_change()
+
+    def _new_path(self, suffix: str) -> Path:
+        stamp = time.strftime("%Y%m%d-%H%M%S")
+        paths = (self._folder / f"live-{stamp}-{number}{suffix}" for number in itertools.count(1))
+        self.files.append(next(path for path in paths if not path.exists()))
+        return self.files[-1]
+
+
+def _cannot_write(folder: Path, error: Exception) -> str:
+    return f"Cannot record to {folder}: {getattr(error, 'strerror', None) or error}"

@@ -1,0 +1,38 @@
+"""The source files that a program sent, indexed by op and by line. Nothing is read from disk."""
+
+from collections.abc import Sequence
+
+from ..model.catalog import Line
+from ..tensors import limits
+
+
+class SourceManager:
+    def __init__(self) -> None:
+        self.files: dict[str, Sequence[str]] = {}
+        self.stacks: dict[str, tuple[Line, ...]] = {}
+        self.version = 0
+        self._ops_by_line: dict[str, dict[int, dict[str, int]]] = {}
+        self._sizes: dict[str, int] = {}
+
+    def add_file(self, path: str, lines: Sequence[str]) -> None:
+        size = sum(map(len, lines))
+        others = sum(self._sizes.values()) - self._sizes.get(path, 0)
+        if size > limits.SOURCE_FILE_BYTES or others + size > limits.SOURCE_BYTES:
+            lines, size = ["# This file is not shown: it is over the debugger's limit for source text."], 100
+        self.files[path], self._sizes[path] = lines, size
+        self.version += 1
+
+    def set_stack(self, op: str, stack: tuple[Line, ...]) -> None:
+        old = self.stacks.get(op)
+        if old == stack:
+            return
+        for frame in old or ():
+            self._ops_by_line[frame.file][frame.line].pop(op, None)
+        self.stacks[op] = stack
+        for position, frame in enumerate(stack):
+            self._ops_by_line.setdefault(frame.file, {}).setdefault(frame.line, {})[op] = position
+        self.version += 1
+
+    def ops_by_line(self, path: str) -> dict[int, list[tuple[str, int]]]:
+        """For each line, the ops whose stack passes through it, and at which position."""
+        return {line: list(ops.items()) for line, ops in self._ops_by_line.get(path, {}).items() if ops}
