@@ -1,0 +1,1 @@
+"""What travels over gRPC, and its conversion to and from bytes."""

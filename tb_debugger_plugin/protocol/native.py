@@ -1,0 +1,186 @@
+"""Our own client's protocol: typed MessagePack messages, in chunks, over one gRPC stream. It is private."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from ..model.catalog import TensorInfo
+from ..model.control import Orders, Stop
+from ..model.health import Finding, HealthSample
+from ..model.live import Frame
+from ..model.samples import Report
+from ..tensors import limits
+from ..tensors.packing import Packed
+from ..tensors.queries import Answer, Query
+
+VERSION = "1"
+SERVICE, METHOD = "tb_debugger.Debugger", "Attach"
+# These travel as gRPC metadata, which both sides can read whatever has become of the messages.
+VERSION_KEY, TOKEN_KEY = "tb-debugger-version", "tb-debugger-token"
+
+# gRPC's own threads send and answer pings, so a link stays up while Python is busy, and a silent one
+# is given up within 20 s.
+CHANNEL_OPTIONS = [
+    ("grpc.keepalive_time_ms", 5_000),
+    ("grpc.keepalive_timeout_ms", 15_000),
+    ("grpc.http2.ping_timeout_ms", 15_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.min_ping_interval_without_data_ms", 1_000),
+    ("grpc.http2.max_ping_strikes", 0),
+]
+
+_CHUNK_BYTES = limits.MIB
+_MORE, _LAST = b"\x01", b"\x00"
+
+
+class Hello(Struct, tag=True):
+    identity: str  # The same when a program reconnects.
+    name: str
+    client: Literal["native", "beholder"]
+    wait: bool
+    guard: bool
+
+
+class Joined(Struct, tag=True):
+    job: str
+    rank: int
+
+
+class Tensors(Struct, tag=True):
+    infos: list[TensorInfo]
+
+
+class SourceFile(Struct, tag=True):
+    path: str
+    lines: list[str]
+
+
+class Progress(Struct, tag=True):
+    step: int
+
+
+class Reported(Struct, tag=True):
+    report: Report
+
+
+class Stopped(Struct, tag=True):
+    stop: Stop
+
+
+class Logged(Struct, tag=True):
+    step: int
+    text: str
+
+
+class Notice(Struct, tag=True):
+    """An empty text withdraws the notice."""
+
+    key: str
+    text: str
+
+
+class Framed(Struct, tag=True):
+    frame: Frame
+
+
+class Sampled(Struct, tag=True):
+    sample: HealthSample
+
+
+class Found(Struct, tag=True):
+    finding: Finding
+
+
+class Reply(Struct, tag=True):
+    id: int
+    result: Answer | str | None = None
+    error: str | None = None
+    is_index_error: bool = False
+
+
+class Goodbye(Struct, tag=True):
+    status: Literal["ended", "failed", "detached"]
+    detail: str = ""
+
+
+class Welcome(Struct, tag=True):
+    orders: Orders
+    url: str  # Of the tab.
+
+
+class NewOrders(Struct, tag=True):
+    orders: Orders
+
+
+class Resume(Struct, tag=True):
+    orders: Orders
+    skip_update: bool
+
+
+class Ask(Struct, tag=True):
+    id: int
+    handle: int
+    slicing: str
+    query: Query
+
+
+class Evaluate(Struct, tag=True):
+    id: int
+    expression: str
+    step: int
+    operands: list[int | Packed]  # A handle or a value for each of the expression's operands.
+
+
+class Assign(Struct, tag=True):
+    id: int
+    name: str
+    slicing: str
+    value: Packed
+
+
+Request: TypeAlias = Ask | Evaluate | Assign
+ToProgram: TypeAlias = Welcome | NewOrders | Resume | Request
+ToServer: TypeAlias = (
+    Hello | Joined | Tensors | SourceFile | Progress | Reported | Stopped | Logged | Notice | Framed | Sampled | Found
+    | Reply | Goodbye
+)  # fmt: skip
+
+TO_PROGRAM: msgspec.msgpack.Decoder[ToProgram] = msgspec.msgpack.Decoder(ToProgram)
+TO_SERVER: msgspec.msgpack.Decoder[ToServer] = msgspec.msgpack.Decoder(ToServer)
+
+
+def chunks(message: ToProgram | ToServer) -> list[bytes]:
+    try:
+        data = msgspec.msgpack.encode(message)
+    except UnicodeEncodeError:  # A path or an error text can hold bytes that are not Unicode.
+        data = msgspec.msgpack.encode(_repaired(msgspec.to_builtins(message, builtin_types=[bytes])))
+    starts = range(0, len(data), _CHUNK_BYTES)
+    return [(_LAST if start == starts[-1] else _MORE) + data[start : start + _CHUNK_BYTES] for start in starts]
+
+
+def _repaired(item: object) -> object:
+    if isinstance(item, dict):
+        return {key: _repaired(value) for key, value in item.items()}
+    if isinstance(item, list | tuple):
+        return [_repaired(each) for each in item]
+    return item.encode(errors="replace").decode() if isinstance(item, str) else item
+
+
+def messages(stream: Iterable[bytes], decoder: msgspec.msgpack.Decoder[Any]) -> Iterator[Any]:
+    """ValueError at the first one that is malformed or too large."""
+    data = bytearray()
+    for chunk in stream:
+        if chunk[:1] not in (_MORE, _LAST):
+            raise ValueError("malformed message: a chunk lacks its header")
+        data += memoryview(chunk)[1:]
+        if len(data) > limits.MESSAGE_BYTES:
+            raise ValueError(f"a message may have at most {limits.MESSAGE_BYTES:,} bytes")
+        if chunk[:1] == _LAST:
+            try:
+                message = decoder.decode(data)
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+                raise ValueError(f"malformed message: {error}") from None
+            data = bytearray()
+            yield message

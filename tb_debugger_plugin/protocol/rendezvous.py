@@ -1,0 +1,75 @@
+"""How a Beholder and a plain TensorBoard on one machine find each other through the log directory.
+
+The Beholder leaves a marker. TensorBoard, on seeing it, opens a loopback port and leaves the address.
+"""
+
+import getpass
+import hashlib
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+_MARKER, _ADDRESS = "beholder.marker", "beholder.address"
+
+
+class Address(msgspec.Struct, frozen=True):
+    """Only a port, so that a file in a shared log directory cannot send tensors to another machine."""
+
+    port: int
+    token: str
+
+
+class Rendezvous:
+    def __init__(self, logdir: str) -> None:
+        path = Path(logdir).expanduser().resolve()
+        digest = hashlib.sha256(os.fsencode(path) + _user().encode()).hexdigest()[:24]
+        # The second place serves when the log directory cannot be written.
+        self._places = (path / "plugins" / "debugger", Path(tempfile.gettempdir(), f"tb-debugger-{digest}"))
+
+    def mark(self) -> None:
+        self._write(_MARKER, b"")
+
+    def is_marked(self) -> bool:
+        return any(os.path.exists(place / _MARKER) for place in self._places)
+
+    def publish(self, address: Address) -> None:
+        self._write(_ADDRESS, msgspec.json.encode(address))
+
+    def withdraw(self, address: Address) -> None:
+        for place in self._places:
+            if _read(place) == address:
+                with suppress(OSError):
+                    (place / _ADDRESS).unlink()
+
+    def addresses(self) -> list[Address]:
+        return [address for address in map(_read, self._places) if address]
+
+    def _write(self, name: str, data: bytes) -> None:
+        for place in self._places:
+            with suppress(OSError):
+                place.mkdir(parents=True, exist_ok=True)
+                descriptor, draft = tempfile.mkstemp(dir=place)  # Readable by this user alone.
+                try:
+                    with os.fdopen(descriptor, "wb") as file:
+                        file.write(data)
+                    os.replace(draft, place / name)
+                    return
+                finally:
+                    Path(draft).unlink(missing_ok=True)
+
+
+def _read(place: Path) -> Address | None:
+    try:
+        with (place / _ADDRESS).open("rb") as file:
+            if hasattr(os, "getuid") and os.fstat(file.fileno()).st_uid != os.getuid():
+                return None
+            return msgspec.json.decode(file.read(1000), type=Address)
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def _user() -> str:
+    return str(os.getuid()) if hasattr(os, "getuid") else getpass.getuser()

@@ -1,0 +1,19 @@
+"""The secret that a program shows to a TensorBoard whose port is open beyond loopback."""
+
+import os
+import re
+from pathlib import Path
+
+VARIABLE, FILE_VARIABLE = "TB_DEBUGGER_TOKEN", "TB_DEBUGGER_TOKEN_FILE"
+
+
+def read_token(file: str | None = None) -> str | None:
+    """Never a flag's or an argument's value: other users can read a command line."""
+    file = file or (None if os.environ.get(VARIABLE) else os.environ.get(FILE_VARIABLE))
+    try:
+        token = (Path(file).read_text(errors="replace") if file else os.environ.get(VARIABLE, "")).strip()
+    except OSError as error:
+        raise ValueError(f"cannot read the debugger's token from {file}: {error.strerror}") from None
+    if (file or token) and not re.fullmatch(r"[ -~]{1,1000}", token):
+        raise ValueError(f"the debugger's token in {file or VARIABLE} must be one line of 1 to 1000 ASCII characters")
+    return token or None

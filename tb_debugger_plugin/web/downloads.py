@@ -1,0 +1,79 @@
+"""Tensors and recordings as files. A tensor is streamed, so its size does not matter."""
+
+import csv
+import io
+import math
+import re
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from werkzeug import Request, Response
+from werkzeug.utils import send_file
+
+from ..engine import inspection
+from ..engine.debugger import Debugger
+from ..engine.store import Sample
+from ..tensors import limits
+from ..tensors.dtypes import Array, computable, dtype_named, is_text
+from ..tensors.queries import Shape
+
+
+def tensor(debugger: Debugger, sample: Sample, slicing: str, kind: str) -> Response:
+    if kind not in ("npy", "csv"):
+        raise ValueError(f"format must be npy or csv, not {kind!r:.40}")
+    head = inspection.ask(debugger, sample, slicing, Shape())
+    runs = inspection.runs_of(debugger, sample, slicing, math.prod(head.shape))
+    if kind == "csv":
+        body = _csv(runs, head.shape[-1] if len(head.shape) > 1 else 1)
+    elif head.dtype == "string":
+        buffer = io.BytesIO()
+        np.save(buffer, inspection.read(debugger, sample, slicing, limits.JSON_ELEMENTS).astype(bytes))
+        body = iter([buffer.getvalue()])
+    else:
+        body = _npy(runs, dtype_named(head.dtype), head.shape)
+    response = Response(body, mimetype="text/csv" if kind == "csv" else "application/octet-stream")
+    name = re.sub(r"[^\w.-]+", "_", sample.name, flags=re.ASCII)[-150:]
+    response.headers.set("Content-Disposition", "attachment", filename=f"{name}-step{sample.step}.{kind}")
+    return response
+
+
+def _npy(runs: Iterator[Array], dtype: np.dtype[np.generic], shape: tuple[int, ...]) -> Iterator[bytes]:
+    """The format has no bfloat16 or float8, so those are widened, which is exact."""
+    stored = dtype if dtype.isbuiltin == 1 else computable(np.empty(0, dtype)).dtype
+    header = io.BytesIO()
+    np.lib.format.write_array_header_2_0(header, {"descr": stored.str, "fortran_order": False, "shape": shape})
+    yield header.getvalue()
+    for run in runs:
+        yield run.astype(stored, copy=False).tobytes()
+
+
+def _csv(runs: Iterator[Array], columns: int) -> Iterator[bytes]:
+    """One row per index of all but the last axis."""
+    cells: list[str] = []
+    for run in runs:
+        cells += map(_as_text, run) if is_text(run) else computable(run).astype(str).tolist()
+        whole = len(cells) - len(cells) % columns
+        text = io.StringIO()
+        csv.writer(text).writerows(cells[start : start + columns] for start in range(0, whole, columns))
+        del cells[:whole]
+        yield text.getvalue().encode()
+
+
+def _as_text(item: bytes) -> str:
+    """A leading apostrophe keeps a spreadsheet from running the string as a formula."""
+    text = item.decode(errors="backslashreplace")
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
+def recording(request: Request, path: Path) -> Response:
+    if not path.is_dir():
+        return send_file(path.resolve(), request.environ, as_attachment=True)
+    spool = tempfile.TemporaryFile()  # noqa: SIM115 - the response closes it.
+    with zipfile.ZipFile(spool, "w") as archive:
+        for frame in sorted(path.iterdir()):
+            archive.write(frame, frame.name)
+    spool.seek(0)
+    return send_file(spool, request.environ, as_attachment=True, download_name=f"{path.name}.zip")

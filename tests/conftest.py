@@ -1,0 +1,69 @@
+import itertools
+import sys
+import textwrap
+
+import pytest
+from harness import BIN, Process, TensorBoard
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """Starts commands. What they printed is shown if the test fails, and none outlives it."""
+    processes = []
+
+    def start(*command, env=None):
+        processes.append(Process(command, env, cwd=tmp_path))
+        return processes[-1]
+
+    start.processes = processes
+    yield start
+    for process in processes:
+        process.kill()
+        print(process.popen.args[-1], process.stdout[-3000:], process.stderr[-6000:], sep="\n")
+
+
+@pytest.fixture
+def start_tensorboard(tmp_path, spawn):
+    def start(*flags, logdir=tmp_path / "logs", wait=True, **options):
+        board = TensorBoard(logdir, *flags, **options)
+        spawn.processes.append(board.process)
+        return board.wait_until_up() if wait else board
+
+    return start
+
+
+@pytest.fixture
+def board(start_tensorboard):
+    return start_tensorboard()
+
+
+@pytest.fixture
+def script(tmp_path):
+    """Writes pieces of source, each dedented, into one file."""
+    numbers = itertools.count()
+
+    def write(*pieces, name=None):
+        path = tmp_path / (name or f"train{next(numbers) or ''}.py")
+        path.write_text("\n".join(textwrap.dedent(piece).strip("\n") for piece in pieces) + "\n")
+        return path
+
+    return write
+
+
+@pytest.fixture
+def python(spawn):
+    return lambda *arguments, env=None: spawn(sys.executable, *arguments, env=env)
+
+
+@pytest.fixture
+def launch(spawn):
+    """Runs a script under `tb-debugger run`, attached to a TensorBoard."""
+
+    def start(board, *arguments, env=None):
+        return spawn(BIN / "tb-debugger", "run", "--address", board.address, *arguments, env=env)
+
+    return start
