@@ -1,0 +1,72 @@
+import { BreakpointList } from "./breakpoints/BreakpointList";
+import { Alerts, Notices } from "./controls/Notices";
+import { RunKeys } from "./controls/RunKeys";
+import { StatusBar } from "./controls/StatusBar";
+import { StopCard } from "./controls/StopCard";
+import { Toolbar } from "./controls/Toolbar";
+import { Welcome } from "./controls/Welcome";
+import { LogPanel } from "./expressions/LogPanel";
+import { WatchPanel } from "./expressions/WatchPanel";
+import { remembered } from "./host/remembered";
+import { CallStack } from "./source/CallStack";
+import { SourcePane } from "./source/SourcePane";
+import { widened } from "./state/selection";
+import { programId } from "./state/session";
+import { TensorTree } from "./tree/TensorTree";
+import { Views } from "./Views";
+import { dialog } from "./widgets/Dialog";
+import { Menu } from "./widgets/Menu";
+import { Splitter } from "./widgets/Splitter";
+import { Tooltip } from "./widgets/Tooltip";
+
+const leftShare = remembered("left", 0.235);
+const rightShare = remembered("right", 0.285);
+
+export function App() {
+  return (
+    <div class="app">
+      <Alerts />
+      {programId.value === undefined ? <Welcome /> : <Workbench />}
+      <Menu />
+      <OpenDialog />
+      <Tooltip />
+    </div>
+  );
+}
+
+function OpenDialog() {
+  return dialog.value;
+}
+
+function Workbench() {
+  return (
+    <>
+      <Toolbar />
+      <StopCard />
+      <Notices />
+      <Columns />
+      <StatusBar />
+    </>
+  );
+}
+
+function Columns() {
+  return (
+    <div class={`columns ${widened.value ? "widened" : ""}`}>
+      <aside style={{ width: `${leftShare.value * 100}%` }}>
+        <TensorTree />
+        <BreakpointList />
+        <RunKeys />
+      </aside>
+      <Splitter label="Width of the tensor list" share={leftShare} direction={1} />
+      <Views />
+      <Splitter label="Width of the source" share={rightShare} direction={-1} />
+      <aside style={{ width: `${rightShare.value * 100}%` }}>
+        <SourcePane />
+        <CallStack />
+        <WatchPanel />
+        <LogPanel />
+      </aside>
+    </div>
+  );
+}

@@ -1,0 +1,77 @@
+import { computed } from "@preact/signals";
+import type { Breakpoint } from "../api/types";
+import { type Action, breakpoints, editBreakpoints, plainBreakpoint } from "../state/breakpoints";
+import { tensorsByName } from "../state/catalog";
+import { orComplain } from "../state/complaints";
+import { openInViewer } from "../state/selection";
+import { program } from "../state/session";
+import { Button } from "../widgets/Button";
+import { openDialog } from "../widgets/Dialog";
+import { openMenu } from "../widgets/Menu";
+import { Panel } from "../widgets/Panel";
+import { VirtualList } from "../widgets/VirtualList";
+import { BreakpointDialog } from "./BreakpointDialog";
+
+const canPause = computed(() => !!program.value?.can_pause);
+const edit = (point: Breakpoint) => openDialog(<BreakpointDialog point={point} />);
+const remove = (points: readonly Breakpoint[]) => void orComplain(editBreakpoints({ remove: [...points] }));
+
+function openAddMenu(event: MouseEvent): void {
+  const add = (action: Action) => () => edit(plainBreakpoint("", action));
+  openMenu(event, "Add", [
+    { label: "Conditional breakpoint…", run: add("break") },
+    { label: "Log point…", run: add("log") },
+  ]);
+}
+
+export function BreakpointList() {
+  if (!canPause.value) return null;
+  const points = breakpoints.value;
+  const actions = (
+    <>
+      <Button kind="quiet" icon="plus" label="Add a breakpoint" opensMenu onClick={openAddMenu} />
+      <Button
+        kind="quiet"
+        icon="close"
+        label="Remove all breakpoints"
+        disabled={!points.length}
+        onClick={() => remove(points)}
+      />
+    </>
+  );
+  const row = (index: number) => {
+    const point = points[index] as Breakpoint;
+    return <Row key={`${point.action}:${point.tensor}`} point={point} />;
+  };
+  return (
+    <Panel title="Breakpoints" badge={points.length} actions={actions}>
+      {points.length ? (
+        <VirtualList count={points.length} rowHeight={22} row={row} attributes={{ role: "list" }} />
+      ) : (
+        <p class="hint">Click the circle beside a tensor or a source line. Right-click a tensor for more.</p>
+      )}
+    </Panel>
+  );
+}
+
+function Row({ point }: { point: Breakpoint }) {
+  const { tensor, action, condition, from_hit, message } = point;
+  const terms = [action === "log" && message, condition && `if ${condition}`, from_hit > 1 && `from hit ${from_hit}`];
+  const text = terms.filter(Boolean).join(", ");
+  return (
+    <div class="row breakpoint" role="listitem" title={`${tensor} ${text}`}>
+      {action === "break" ? <i class="light failed" /> : <span class="tag">{action === "log" ? "log" : "rec"}</span>}
+      <button
+        type="button"
+        class="name clipped"
+        disabled={!tensorsByName.value.has(tensor)}
+        onClick={() => openInViewer(tensor)}
+      >
+        {tensor}
+      </button>
+      <code class="op clipped">{text}</code>
+      <Button kind="quiet" icon="edit" label={`Edit ${tensor}`} onClick={() => edit(point)} />
+      <Button kind="quiet" icon="close" label={`Remove ${tensor}`} onClick={() => remove([point])} />
+    </div>
+  );
+}

@@ -1,0 +1,64 @@
+import type { ProgramRow } from "../api/types";
+import { groupOf, isConnected } from "../state/following";
+import { pickProgram, programId, ranks, state } from "../state/session";
+import { Select } from "../widgets/fields";
+import { rankText, STATUS_WORDS } from "./wording";
+
+const MOST_RANK_BUTTONS = 8;
+
+/** The ranks of a job are one entry. */
+export function ProgramPicker() {
+  const programs = state.value?.programs ?? [];
+  const entries = new Map<string, string>();
+  let current = "";
+  for (const each of programs.toReversed()) {
+    const group = groupOf(programs, each);
+    const first = group[0] ?? each;
+    const size = each.job === null ? "" : ` (${group.length} rank${group.length > 1 ? "s" : ""})`;
+    entries.set(first.id, first.name + size + (group.some(isConnected) ? "" : ` – ${STATUS_WORDS[first.status]}`));
+    if (each.id === programId.value) current = first.id;
+  }
+  const textOf = (id: string) => entries.get(id) ?? "";
+  return (
+    <Select label="Program" value={current} options={[...entries.keys()]} textOf={textOf} onChange={pickProgram} />
+  );
+}
+
+function describe(row: ProgramRow): string {
+  return `Rank ${row.rank}: ${rankText(row)}${row.has_origin ? ", NaN born here" : ""}`;
+}
+
+export function RankPicker() {
+  const group = ranks.value;
+  if (group.length < 2) return null;
+  if (group.length > MOST_RANK_BUTTONS) {
+    const texts = new Map(group.map((row) => [row.id, describe(row)]));
+    const textOf = (id: string) => texts.get(id) ?? "";
+    return (
+      <Select
+        label="Rank"
+        value={programId.value ?? ""}
+        options={[...texts.keys()]}
+        textOf={textOf}
+        onChange={pickProgram}
+      />
+    );
+  }
+  return (
+    <div class="segments ranks" role="group" aria-label="Rank">
+      {group.map((row) => (
+        <button
+          key={row.id}
+          type="button"
+          aria-label={describe(row)}
+          title={describe(row)}
+          aria-pressed={row.id === programId.value}
+          onClick={() => pickProgram(row.id)}
+        >
+          <i class={`light ${row.has_origin ? "failed" : row.waits_for_ranks.length ? "waiting" : row.status}`} />
+          {group.length > 4 ? row.rank : `rank ${row.rank}`}
+        </button>
+      ))}
+    </div>
+  );
+}

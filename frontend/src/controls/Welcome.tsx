@@ -1,0 +1,61 @@
+import { useMemo, useRef, useState } from "preact/hooks";
+import type { Snippet } from "../api/types";
+import { Code } from "../source/Code";
+import { highlight } from "../source/highlight";
+import { state } from "../state/session";
+import { Button } from "../widgets/Button";
+
+/** The whole tab, until a program connects. */
+export function Welcome() {
+  if (!state.value) return null;
+  const { address } = state.value;
+  return (
+    <div class="welcome">
+      <div>
+        <h1>{address ? "Waiting for a program" : "The debugger is not listening"}</h1>
+        <p class="muted">
+          {address
+            ? `The debugger listens on ${address}. Attach a training program to set breakpoints on its tensors, watch its activations move, and find the line where a NaN is born.`
+            : "This TensorBoard was started without --debugger_port, so no program can attach to it. A program that uses Beholder with this log directory still appears here by itself."}
+        </p>
+        <Snippets />
+      </div>
+    </div>
+  );
+}
+
+export function Snippets() {
+  return (
+    <>
+      {state.value?.snippets.map((snippet) => (
+        <Copyable key={snippet.title} snippet={snippet} />
+      ))}
+    </>
+  );
+}
+
+function Copyable({ snippet: { title, language, code } }: { snippet: Snippet }) {
+  const block = useRef<HTMLPreElement>(null);
+  const [copied, setCopied] = useState(false);
+  const lines = useMemo(() => highlight(code, language === "python"), [code, language]);
+  const copy = async () => {
+    try {
+      await navigator.clipboard.writeText(code);
+    } catch {
+      // A page served over plain HTTP from another machine has no clipboard API.
+      if (block.current) getSelection()?.selectAllChildren(block.current);
+      if (!document.execCommand("copy")) return;
+    }
+    setCopied(true);
+    setTimeout(() => setCopied(false), 1500);
+  };
+  return (
+    <section class="snippet" aria-label={title}>
+      <header>
+        <h3>{title}</h3>
+        <Button onClick={copy}>{copied ? "Copied" : "Copy"}</Button>
+      </header>
+      <pre ref={block}>{lines.flatMap((pieces, at) => [at ? "\n" : "", <Code key={at} pieces={pieces} />])}</pre>
+    </section>
+  );
+}

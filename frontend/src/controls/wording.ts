@@ -1,0 +1,44 @@
+import type { Condition, ProgramRow, ProgramState } from "../api/types";
+import { brief } from "../text/numbers";
+
+export const STATUS_WORDS: Record<ProgramRow["status"], string> = {
+  running: "running",
+  paused: "paused",
+  between_runs: "between runs",
+  detached: "detached",
+  ended: "ended",
+  failed: "failed",
+  lost: "connection lost",
+};
+
+export const MEASURE_WORDS: Record<Condition["measure"], string> = {
+  nonfinite: "NaN or Inf",
+  nan: "NaN",
+  inf: "Inf",
+  min: "minimum",
+  max: "maximum",
+  range: "range",
+  mean: "mean",
+  std: "standard deviation",
+};
+
+export function hasThreshold(measure: Condition["measure"]): boolean {
+  return measure !== "nonfinite" && measure !== "nan" && measure !== "inf";
+}
+
+/** What a running program will stop for, beyond its breakpoints. */
+export function planText({ plan, guard }: Pick<ProgramState, "plan" | "guard">): string | null {
+  const { condition, tensors } = plan;
+  const where = tensors.length > 1 ? `${tensors.length} tensors` : (tensors[0] ?? "any tensor");
+  if (plan.mode === "pause") return "pausing";
+  if (plan.mode === "to_step") return `until step ${plan.step}`;
+  if (plan.mode === "to_tensor") return `until ${where}`;
+  if (plan.mode !== "until" || !condition) return guard ? "until NaN" : null;
+  const { measure, above, threshold } = condition;
+  const limit = hasThreshold(measure) ? ` ${above ? ">" : "<"} ${brief(threshold)}` : "";
+  return `until ${MEASURE_WORDS[measure]}${limit} in ${where}`;
+}
+
+export function rankText({ status, waits_for_ranks: paused }: ProgramRow): string {
+  return paused.length ? `waits for rank${paused.length > 1 ? "s" : ""} ${paused.join(", ")}` : STATUS_WORDS[status];
+}

@@ -1,0 +1,58 @@
+import type { Finding } from "../api/types";
+import { PlaceLink } from "../controls/PlaceLink";
+import { breakpointsOn, editBreakpoints } from "../state/breakpoints";
+import { tensorsByName } from "../state/catalog";
+import { orComplain } from "../state/complaints";
+import { select, visit } from "../state/selection";
+import { Button } from "../widgets/Button";
+import { Icon } from "../widgets/Icon";
+
+const TITLES: Record<Finding["rule"], string> = {
+  dead_relu: "Dead ReLUs",
+  saturated: "Saturated activation",
+  vanishing_gradient: "Vanishing gradient",
+  exploding_gradient: "Exploding gradient",
+  no_gradient: "No gradient",
+  never_changes: "Weight never changes",
+  broadcast_loss: "Loss broadcasts",
+  growing_graph: "Growing graph",
+  retracing: "Retracing",
+};
+
+export function Findings({ findings }: { findings: readonly Finding[] }) {
+  return (
+    <ul class="findings" aria-label="Findings">
+      {findings.map((finding) => (
+        <Item key={`${finding.rule}:${finding.tensor}`} finding={finding} />
+      ))}
+    </ul>
+  );
+}
+
+function Item({ finding: { rule, tensor, text, step, line, breakpoint } }: { finding: Finding }) {
+  const made = breakpointsOn.value[breakpoint.action].get(breakpoint.tensor)?.condition === breakpoint.condition;
+  const show = () => {
+    if (tensorsByName.value.has(tensor)) select(tensor);
+    if (line) visit(line);
+  };
+  return (
+    <li>
+      <Icon name="warning" />
+      <div class="grow">
+        <div class="stop-line">
+          <strong>{TITLES[rule]}</strong>
+          <span class="muted">step {step}</span>
+          {line && <PlaceLink place={line} onClick={show} />}
+        </div>
+        {text}
+      </div>
+      <Button
+        title={`Stop at ${breakpoint.tensor}${breakpoint.condition && ` if ${breakpoint.condition}`}`}
+        disabled={made}
+        onClick={() => void orComplain(editBreakpoints({ add: [breakpoint] }))}
+      >
+        {made ? "Breakpoint set" : "Make breakpoint"}
+      </Button>
+    </li>
+  );
+}

@@ -1,0 +1,64 @@
+import { useEffect, useState } from "preact/hooks";
+import { get } from "../api/client";
+import { run } from "../controls/actions";
+import { visible } from "../host/frame";
+import { canResume } from "../state/commands";
+import { useFetched } from "../state/fetched";
+import { isConnected } from "../state/following";
+import { aboutProgram, program } from "../state/session";
+import { counted } from "../text/numbers";
+import { Button } from "../widgets/Button";
+import { Empty } from "../widgets/Empty";
+import { Findings } from "./Findings";
+import { Heatmaps } from "./Heatmaps";
+
+const POLL_MS = 1000;
+
+/** Asking is what keeps the program sampled, so this asks only while it is on screen. */
+export function HealthView() {
+  const [polls, setPolls] = useState(0);
+  const polling = visible.value && !!program.value && isConnected(program.value);
+  useEffect(() => {
+    if (!polling) return;
+    const timer = setInterval(() => setPolls((count) => count + 1), POLL_MS);
+    return () => clearInterval(timer);
+  }, [polling]);
+  const { value: health, error } = useFetched(
+    aboutProgram(
+      "health",
+      (shown) => `${polls}:${polling}:${shown.finding_count}:${shown.stop?.id}`,
+      (program) => get("health", { program }),
+    ),
+  );
+  if (!health) return error ? <Empty title={error} /> : null;
+  const sampled = health.steps.length;
+  return (
+    <div class="health">
+      {health.findings.length > 0 && <Findings findings={health.findings} />}
+      {!health.findings.length && sampled > 0 && (
+        <p class="bar muted">No findings in {counted(sampled, "sampled step")}.</p>
+      )}
+      {health.unsupported ? (
+        <Empty title="This program's layers cannot be sampled">
+          <p>{health.unsupported}</p>
+        </Empty>
+      ) : sampled ? (
+        <Heatmaps health={health} />
+      ) : (
+        <NotSampled connected={polling} />
+      )}
+    </div>
+  );
+}
+
+function NotSampled({ connected }: { connected: boolean }) {
+  return (
+    <Empty title="No steps sampled yet">
+      <p>
+        Layers are sampled while the program trains and this view is open.
+        {!connected && " Run the program again, and open Health while it trains."}
+      </p>
+      {canResume.value && <Button onClick={() => run({ action: "continue" })}>Keep training</Button>}
+    </Empty>
+  );
+}

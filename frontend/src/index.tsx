@@ -1,0 +1,19 @@
+import { render as mount } from "preact";
+import { App } from "./App";
+import { listenForShortcuts } from "./controls/shortcuts";
+import { followHost } from "./host/frame";
+import { followStops } from "./state/selection";
+import { followServer } from "./state/session";
+import styles from "./styles/index.css";
+
+/** TensorBoard calls this once, inside the tab's iframe. */
+export function render(): void {
+  const sheet = document.createElement("style");
+  sheet.textContent = styles;
+  document.head.append(sheet);
+  followHost();
+  followStops();
+  followServer();
+  listenForShortcuts();
+  mount(<App />, document.body.appendChild(document.createElement("div")));
+}

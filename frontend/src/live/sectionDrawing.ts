@@ -1,0 +1,52 @@
+import type { Cells } from "../api/cells";
+import type { Section } from "../api/types";
+import { drawCells } from "../drawing/canvas";
+import { colourAll, photograph, type Scale } from "../drawing/colours";
+import { drawMarks } from "../drawing/marks";
+import { fitMosaic, type Mosaic } from "../drawing/mosaic";
+import type { Size } from "../widgets/useSize";
+
+const BAR_LEVELS = 64;
+
+export function mosaicFor({ style, strides }: Section, { shape }: Cells, size: Size): Mosaic {
+  const [count = 1, rows = 1, columns = 1] = shape;
+  const box = { x: 0, y: 0, ...size };
+  if (style === "bars") return fitMosaic(shape, box, { square: false });
+  const aspect = (columns * (strides[2] ?? 1)) / (rows * (strides[1] ?? 1));
+  return style === "rgb"
+    ? fitMosaic([1, rows, columns], box, { aspect, square: true })
+    : fitMosaic([count, rows, columns], box, { aspect });
+}
+
+export function drawSection(
+  pen: CanvasRenderingContext2D,
+  section: Section,
+  cells: Cells,
+  mosaic: Mosaic,
+  scale: Scale,
+) {
+  if (section.style === "rgb") {
+    const { colours, sums } = photograph(cells.numbers, cells.shape[0] ?? 1, 0, 255);
+    drawCells(pen, mosaic, colours);
+    drawMarks(pen, mosaic, sums);
+    return;
+  }
+  const colours = colourAll(cells.numbers, scale);
+  if (section.style === "bars") drawCells(pen, { ...mosaic, rows: BAR_LEVELS }, bars(cells.numbers, colours, scale));
+  else drawCells(pen, mosaic, colours);
+  drawMarks(pen, mosaic, cells.numbers);
+}
+
+/** A [levels, values] picture in which each bar runs from zero to its value. NaN and Inf fill their column. */
+export function bars(values: ArrayLike<number>, colours: Uint32Array, scale: Scale): Uint32Array {
+  const [low, high] = [Math.min(scale.low, 0), Math.max(scale.high, 0)];
+  const levelOf = (value: number) => Math.round(((high - value) / (high - low || 1)) * (BAR_LEVELS - 1));
+  const picture = new Uint32Array(BAR_LEVELS * colours.length);
+  colours.forEach((colour, at) => {
+    const value = values[at] as number;
+    const ends = Number.isFinite(value) ? [levelOf(0), levelOf(value)] : [0, BAR_LEVELS - 1];
+    for (let level = Math.min(...ends); level <= Math.max(...ends); level++)
+      picture[level * colours.length + at] = colour;
+  });
+  return picture;
+}

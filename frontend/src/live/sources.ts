@@ -1,0 +1,26 @@
+import type { TensorRow } from "../api/types";
+
+const KINDS = {
+  Activations: ["input", "activation"],
+  Weights: ["weight"],
+  Gradients: ["gradient", "weight_gradient"],
+  Arrays: ["array", "watch"],
+  Frame: ["frame"],
+  Pinned: [],
+} satisfies Record<string, TensorRow["kind"][]>;
+
+export type Source = keyof typeof KINDS;
+
+/** The sources that have something to show, each with its tensors in execution order. Pinned is always there. */
+export function sourcesOf(rows: readonly TensorRow[], pinned: readonly string[]): Map<Source, string[]> {
+  const known = new Set(rows.map((row) => row.name));
+  const sources = new Map<Source, string[]>();
+  for (const [source, kinds] of Object.entries(KINDS) as [Source, string[]][]) {
+    const names = rows.filter((row) => kinds.includes(row.kind)).map((row) => row.name);
+    if (names.length) sources.set(source, names);
+  }
+  return sources.set(
+    "Pinned",
+    pinned.filter((name) => known.has(name)),
+  );
+}

@@ -1,0 +1,82 @@
+import { useMemo, useRef } from "preact/hooks";
+import { get } from "../api/client";
+import type { Source } from "../api/types";
+import { useFetched } from "../state/fetched";
+import { placeOf, shownPlace, visit } from "../state/selection";
+import { aboutProgram, program } from "../state/session";
+import { fileName } from "../text/places";
+import { Select } from "../widgets/fields";
+import { VirtualList } from "../widgets/VirtualList";
+import { highlight } from "./highlight";
+import { SourceLine } from "./SourceLine";
+
+const LINE_PIXELS = 19;
+
+export function SourcePane() {
+  const files = program.value?.files ?? [];
+  // A stop or a tensor that has no line leaves the file as it is.
+  const lastFile = useRef<string | undefined>(undefined);
+  const file = shownPlace.value?.file ?? files.find((each) => each === lastFile.current) ?? files[0];
+  lastFile.current = file;
+  const sent = file !== undefined && files.includes(file);
+  const source = useFetched(
+    sent
+      ? aboutProgram(
+          file,
+          (shown) => shown.source_version,
+          (program) => get("source", { program, file }),
+        )
+      : null,
+  );
+  const textOf = (path: string) =>
+    files.some((other) => other !== path && fileName(other) === fileName(path)) ? path : fileName(path);
+  return (
+    <section class="source" aria-label="Source">
+      <header title={file}>
+        <span class="heading">Source</span>
+        {file !== undefined && (
+          <Select
+            label="File"
+            value={file}
+            options={sent ? files : [file, ...files]}
+            textOf={textOf}
+            onChange={(chosen) => visit({ file: chosen, line: 0 })}
+          />
+        )}
+      </header>
+      {file === undefined && <p class="hint">The program has sent no source files.</p>}
+      {file !== undefined && !sent && <p class="hint">The program did not send {file}. Choose another file above.</p>}
+      {source.error && <p class="hint problem">{source.error}</p>}
+      {sent && source.value && <Listing key={file} file={file} source={source.value} />}
+    </section>
+  );
+}
+
+function Listing({ file, source }: { file: string; source: Source }) {
+  const code = useMemo(() => source.lines.map((line) => line.replace(/\r?\n$/, "")).join("\n"), [source]);
+  const lines = useMemo(() => highlight(code, true), [code]);
+  const place = shownPlace.value;
+  const stop = program.value?.stop ?? null;
+  const stopPlace = placeOf(stop);
+  const pointed = place?.file === file ? place.line : 0;
+  const row = (index: number) => (
+    <SourceLine
+      key={index}
+      number={index + 1}
+      pieces={lines[index] ?? []}
+      tensors={source.tensors_by_line[index + 1] ?? []}
+      canBreak={!!program.value?.can_pause}
+      pointed={pointed === index + 1}
+      stopped={stopPlace?.file === file && stopPlace.line === index + 1}
+    />
+  );
+  return (
+    <VirtualList
+      count={lines.length}
+      rowHeight={LINE_PIXELS}
+      row={row}
+      reveal={{ index: pointed - 1, key: `${pointed}:${program.value?.last_stop?.id}`, centred: true }}
+      attributes={{ role: "list", tabIndex: 0, "aria-label": fileName(file) }}
+    />
+  );
+}

@@ -1,0 +1,43 @@
+import { computed } from "@preact/signals";
+import { get, post } from "../api/client";
+import type { Breakpoint, BreakpointEdit } from "../api/types";
+import { orComplain } from "./complaints";
+import { fetched } from "./fetched";
+import { programId, programKey, state } from "./session";
+
+export type Action = Breakpoint["action"];
+
+const listed = fetched(() => {
+  const program = programId.value;
+  const version = state.value?.breakpoints_version;
+  if (version === undefined) return null;
+  return { subject: programKey.value, version, load: () => get("breakpoints", { program }) };
+});
+
+export const breakpoints = computed<readonly Breakpoint[]>(() => listed.value?.breakpoints ?? []);
+
+/** A tensor has at most one breakpoint for each action. */
+export const breakpointsOn = computed(() => {
+  const byAction: Record<Action, Map<string, Breakpoint>> = { break: new Map(), watch: new Map(), log: new Map() };
+  for (const point of breakpoints.value) byAction[point.action].set(point.tensor, point);
+  return byAction;
+});
+
+export function plainBreakpoint(tensor: string, action: Action = "break"): Breakpoint {
+  return { tensor, action, condition: "", from_hit: 0, message: "" };
+}
+
+export function editBreakpoints(edit: BreakpointEdit): Promise<unknown> {
+  return post("edit_breakpoints", edit, programId.value);
+}
+
+/** Tensors that already have one keep it, with its condition. */
+export function setBreakpoints(names: readonly string[], on: boolean, action: Action = "break"): void {
+  const present = breakpointsOn.value[action];
+  const points = names.filter((name) => present.has(name) !== on).map((name) => plainBreakpoint(name, action));
+  void orComplain(editBreakpoints(on ? { add: points } : { remove: points }));
+}
+
+export function toggleBreakpoints(names: readonly string[], action: Action = "break"): void {
+  setBreakpoints(names, !names.some((name) => breakpointsOn.value[action].has(name)), action);
+}

@@ -1,0 +1,29 @@
+import { computed } from "@preact/signals";
+import { get } from "../api/client";
+import type { Reading, TensorRow } from "../api/types";
+import { fetched } from "./fetched";
+import { aboutProgram } from "./session";
+
+const listed = fetched(() =>
+  aboutProgram(
+    "tensors",
+    (shown) => shown.catalog_version,
+    (program) => get("tensors", { program }),
+  ),
+);
+const read = fetched(() =>
+  aboutProgram(
+    "readings",
+    (shown) => shown.readings_version,
+    (program) => get("readings", { program }),
+  ),
+);
+
+/** In execution order. */
+export const tensors = computed<readonly TensorRow[]>(() => listed.value?.rows ?? []);
+export const tensorsByName = computed(() => new Map(tensors.value.map((row) => [row.name, row])));
+
+export function readingOf(name: string): Reading | undefined {
+  const readings = read.value?.by_name;
+  return readings && Object.hasOwn(readings, name) ? readings[name] : undefined;
+}

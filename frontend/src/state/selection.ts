@@ -1,0 +1,162 @@
+import { batch, computed, effect, signal, untracked } from "@preact/signals";
+import { get } from "../api/client";
+import type { Line, Operand, Origin, Stop } from "../api/types";
+import { remembered } from "../host/remembered";
+import { type Place, userLine } from "../text/places";
+import { tensorsByName } from "./catalog";
+import { fetched } from "./fetched";
+import { lookOf, PLAIN_LOOK } from "./looks";
+import { aboutProgram, client, program, programKey } from "./session";
+
+export type View = "Tensor" | "Live" | "Health" | "Graph";
+export const VIEWS: readonly View[] = ["Tensor", "Live", "Health", "Graph"];
+
+const MOST_BESIDE = 5;
+// These are places, with no value. Stopping at one leaves the viewer on the weight that is being followed.
+const POINTS = new Set(["step.start", "optimizer.before_step", "optimizer.after_step"]);
+
+export const view = remembered<View>("view", "Tensor");
+/** The tree, the graph, the source and the viewer all show this one. */
+export const selected = remembered<string | null>("selected", null);
+export const beside = remembered<readonly string[]>("beside", []);
+export const pinned = remembered<readonly string[]>("pinned", []);
+/** Whether the side panes are hidden, to give the view the whole tab. */
+export const widened = signal(false);
+
+const stackOwner = remembered<"stop" | "tensor">("stack", "stop");
+const visited = signal<Place | null>(null);
+const followedStop = remembered<number | null>("stop", null);
+
+export const lastStop = computed(() => program.value?.last_stop ?? null);
+export const currentTensor = computed(() => program.value?.stop?.tensor ?? null);
+
+const selectedDetails = fetched(() => {
+  const tensor = selected.value;
+  if (stackOwner.value !== "tensor" || tensor === null || !tensorsByName.value.has(tensor)) return null;
+  return aboutProgram(
+    tensor,
+    (shown) => shown.catalog_version,
+    (program) => get("details", { program, tensor }),
+  );
+});
+
+export function stackOf(stop: Stop | null): readonly Line[] {
+  return (stop?.origin?.stack.length ? stop.origin.stack : stop?.stack) ?? [];
+}
+
+/** An origin names its line itself: for a backward op, that is the forward op's. */
+export function placeOf(stop: Stop | null): Place | null {
+  const first = stop?.origin?.chain[0];
+  return first?.file && first.line ? { file: first.file, line: first.line } : userLine(stackOf(stop));
+}
+
+/** The stop's stack; or, once the user selects a tensor, the one that made it. */
+export const callStack = computed(() =>
+  stackOwner.value === "stop"
+    ? { tensor: null, frames: stackOf(lastStop.value) }
+    : { tensor: selected.value, frames: selectedDetails.value?.stack ?? [] },
+);
+
+export const shownPlace = computed(
+  () => visited.value ?? (stackOwner.value === "stop" ? placeOf(lastStop.value) : userLine(callStack.value.frames)),
+);
+
+export function visit(place: Place): void {
+  batch(() => {
+    visited.value = { file: place.file, line: place.line };
+    widened.value = false;
+  });
+}
+
+export function select(name: string): void {
+  batch(() => {
+    leaveOrigin();
+    selected.value = name;
+    stackOwner.value = "tensor";
+    visited.value = null;
+  });
+}
+
+export function openInViewer(name: string): void {
+  batch(() => {
+    select(name);
+    view.value = "Tensor";
+  });
+}
+
+export function openBeside(name: string): void {
+  batch(() => {
+    if (selected.value === null) select(name);
+    else beside.value = [...beside.value.filter((each) => each !== name), name].slice(-MOST_BESIDE);
+    view.value = "Tensor";
+  });
+}
+
+export function closePane(name: string): void {
+  batch(() => {
+    const [first = null, ...rest] = [selected.value, ...beside.value].filter((each) => each && each !== name);
+    selected.value = first;
+    beside.value = rest as string[];
+  });
+}
+
+export function togglePin(name: string): void {
+  const others = pinned.value.filter((each) => each !== name);
+  pinned.value = others.length < pinned.value.length ? others : [...others, name];
+}
+
+export function operandsOf(origin: Origin | null | undefined): Operand[] {
+  return origin ? [...origin.inputs, ...(origin.output ? [origin.output] : [])] : [];
+}
+
+/** Points the viewer and the source at the stop. */
+export function showStop(stop: Stop): void {
+  batch(() => {
+    stackOwner.value = "stop";
+    visited.value = null;
+    const [first, ...rest] = aimAtOperands(stop);
+    if (first) {
+      selected.value = first;
+      beside.value = rest;
+      view.value = "Tensor";
+      return;
+    }
+    leaveOrigin();
+    if (stop.tensor === null || POINTS.has(stop.tensor)) return;
+    selected.value = stop.tensor;
+    if (view.value !== "Graph") view.value = "Tensor";
+  });
+}
+
+function aimAtOperands(stop: Stop): string[] {
+  const operands = operandsOf(stop.origin).filter((each) => each.has_value);
+  for (const { name, first_bad } of operands) {
+    lookOf(name).value = { ...PLAIN_LOOK, mode: "Numbers", cursor: first_bad, index: first_bad ?? [] };
+  }
+  return operands.map((each) => each.name);
+}
+
+/** The origin's operands open together, and close together when the user turns to something else. */
+function leaveOrigin(): void {
+  const kept = beside.value.filter((name) => tensorsByName.value.get(name)?.kind !== "origin");
+  if (kept.length < beside.value.length) beside.value = kept;
+}
+
+export function followStops(): void {
+  const stopId = computed(() => lastStop.value?.id);
+  effect(() => {
+    if (stopId.value === undefined) return;
+    untracked(() => {
+      const stop = lastStop.value as Stop;
+      // After a reload the stop is not news, and the user's own selection stands.
+      if (stop.id === followedStop.value) aimAtOperands(stop);
+      else showStop(stop);
+      followedStop.value = stop.id;
+    });
+  });
+  effect(() => {
+    void programKey.value;
+    visited.value = null;
+    if (client.value === "beholder") view.value = "Live";
+  });
+}

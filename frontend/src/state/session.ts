@@ -1,0 +1,84 @@
+import { batch, computed, effect, signal } from "@preact/signals";
+import { followChanges } from "../api/changes";
+import { get, Refused } from "../api/client";
+import type { ProgramState, State } from "../api/types";
+import { visible } from "../host/frame";
+import { remembered } from "../host/remembered";
+import type { Wanted } from "./fetched";
+import { FOLLOWING_NEWEST, follow, groupOf } from "./following";
+
+const PATIENCE_SECONDS = 15;
+const RETRY_MS = 1000;
+
+export const state = signal<State | null>(null);
+/** Why the state on screen may be out of date. */
+export const outage = signal<string | null>(null);
+export const program = computed(() => state.value?.program ?? null);
+export const programId = computed(() => program.value?.id);
+export const client = computed(() => program.value?.client);
+export const programRow = computed(() => state.value?.programs.find((each) => each.id === programId.value));
+export const ranks = computed(() => (programRow.value ? groupOf(state.value?.programs ?? [], programRow.value) : []));
+
+// A restarted TensorBoard counts its programs, samples and versions from 1 again.
+const outages = signal(0);
+/** Tells the program on screen from any other, even one with the same id on an earlier server. */
+export const programKey = computed(() => `${outages.value}:${programId.value}`);
+
+const following = remembered("following", FOLLOWING_NEWEST);
+let refreshing = false;
+let outdated = false;
+
+export function followServer(): void {
+  followChanges(refresh);
+  effect(() => {
+    if (visible.value) refresh();
+  });
+}
+
+export function pickProgram(id: string): void {
+  following.value = { ...following.value, shown: id, picked: true };
+  refresh();
+}
+
+export function refresh(): void {
+  outdated = true;
+  if (!refreshing && visible.peek()) void catchUp();
+}
+
+async function catchUp(): Promise<void> {
+  refreshing = true;
+  try {
+    while (outdated) {
+      outdated = false;
+      accept(await get("state", { program: following.peek().shown ?? undefined }, PATIENCE_SECONDS));
+    }
+  } catch (error) {
+    outage.value = error instanceof Refused ? error.message : "TensorBoard is unreachable.";
+    setTimeout(refresh, RETRY_MS);
+  }
+  refreshing = false;
+}
+
+function accept(reply: State): void {
+  const next = follow(reply.programs, following.value);
+  following.value = next;
+  if (next.shown !== (reply.program?.id ?? null)) {
+    outdated = true;
+    return;
+  }
+  batch(() => {
+    if (outage.value) outages.value++;
+    outage.value = null;
+    state.value = reply;
+  });
+}
+
+/** Something about the program on screen, to be fetched again when `version` changes. */
+export function aboutProgram<T>(
+  topic: string,
+  version: (shown: ProgramState) => string | number,
+  load: (program: string) => Promise<T>,
+): Wanted<T> | null {
+  const shown = program.value;
+  return shown && { subject: `${programKey.value}:${topic}`, version: version(shown), load: () => load(shown.id) };
+}

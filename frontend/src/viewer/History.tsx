@@ -1,0 +1,104 @@
+import { useLayoutEffect, useRef } from "preact/hooks";
+import type { SampleRow } from "../api/types";
+import { Chart } from "../drawing/Chart";
+import { drawCells, inks, penFor, SMALL_FONT } from "../drawing/canvas";
+import { colourAll, finiteRange } from "../drawing/colours";
+import { MARK_ORDER } from "../drawing/marks";
+import { cellBox, cellUnder, fitMosaic } from "../drawing/mosaic";
+import { dark } from "../host/frame";
+import { brief } from "../text/numbers";
+import { deviation, sizeOf, spreadText } from "../text/tensors";
+import { Empty } from "../widgets/Empty";
+import { hideTooltip, showTooltip } from "../widgets/Tooltip";
+import { useSize } from "../widgets/useSize";
+import { stackSketches } from "./distributions";
+
+const LEVELS = 48;
+
+interface Props {
+  history: readonly SampleRow[];
+  position: number;
+  onPosition: (position: number) => void;
+}
+
+/** Drawn from the summaries, which outlive the values. */
+export function History({ history, position, onPosition }: Props) {
+  if (history.length < 2) {
+    return (
+      <Empty title="Only one value so far">
+        <p>Each stop adds one. To get one at every step, right-click the tensor and choose Record without pausing.</p>
+      </Empty>
+    );
+  }
+  // A restarted program counts its steps from 0 again, and a chart's x must not go back.
+  const ordered = history.every((sample, at) => sample.step >= (history[at - 1]?.step ?? 0));
+  const x = history.map((sample, at) => (ordered ? sample.step : at + 1));
+  const of = (measure: "min" | "max" | "mean") => ({
+    label: measure,
+    values: history.map(({ summary }) => summary?.[measure] ?? null),
+  });
+  const spread = { label: "std", values: history.map(({ summary }) => summary && deviation(summary)) };
+  const single = history.every((sample) => sizeOf(sample.shape) === 1);
+  const marks = history.flatMap(({ summary }, at) =>
+    MARK_ORDER.filter((mark) => summary?.[mark]).map((mark) => ({ x: x[at] as number, mark })),
+  );
+  return (
+    <figure aria-label="Value">
+      <Chart
+        label="Statistics over steps"
+        xLabel={ordered ? "step" : "value number"}
+        x={x}
+        series={single ? [{ ...of("mean"), label: "value" }] : [of("mean"), of("max"), of("min"), spread]}
+        marks={marks}
+        pointer={x[position]}
+        onPick={onPosition}
+      />
+      {!single && <Distributions history={history} position={position} onPosition={onPosition} />}
+    </figure>
+  );
+}
+
+function Distributions({ history, position, onPosition }: Props) {
+  const holder = useRef<HTMLDivElement>(null);
+  const canvas = useRef<HTMLCanvasElement>(null);
+  const size = useSize(holder);
+  const box = { x: 58, y: 18, width: size.width - 74, height: size.height - 36 };
+  const mosaic = fitMosaic([1, LEVELS, history.length], box, { square: false });
+  const ink = inks(dark.value).text;
+  useLayoutEffect(() => {
+    const pen = penFor(canvas.current, size);
+    if (!pen) return;
+    const summaries = history.map((sample) => sample.summary);
+    const [low, high] = finiteRange([summaries.flatMap((each) => [each?.min ?? Number.NaN, each?.max ?? Number.NaN])]);
+    const density = stackSketches(summaries, low, high, LEVELS).map(Math.sqrt);
+    drawCells(pen, mosaic, colourAll(density, { map: "magma", low: 0, high: 1 }));
+    const [right, bottom] = [box.x + box.width, box.y + box.height];
+    const write = (text: string, x: number, y: number, textAlign: CanvasTextAlign) =>
+      Object.assign(pen, { font: SMALL_FONT, fillStyle: ink, textAlign }).fillText(text, x, y);
+    write("Histograms over time: brighter holds more elements", box.x, 12, "left");
+    write(brief(high, 3), box.x - 5, box.y + 9, "right");
+    write(brief(low, 3), box.x - 5, bottom, "right");
+    write(`step ${history[0]?.step}`, box.x, bottom + 14, "left");
+    write(`step ${history.at(-1)?.step}`, right, bottom + 14, "right");
+    const chosen = cellBox(mosaic, { tile: 0, row: 0, column: position });
+    pen.fillRect(chosen.x, bottom + 1, Math.max(2, chosen.width), 2);
+  });
+  useLayoutEffect(() => hideTooltip, []);
+  const columnUnder = (event: MouseEvent) => cellUnder(mosaic, event.offsetX, event.offsetY)?.column ?? -1;
+  const onPointerMove = (event: PointerEvent) => {
+    const sample = history[columnUnder(event)];
+    showTooltip(event, sample?.summary ? `step ${sample.step}: ${spreadText(sample.summary)}` : null);
+  };
+  return (
+    <div ref={holder} class="canvas-holder distributions">
+      <canvas
+        ref={canvas}
+        role="img"
+        aria-label="Histograms over time"
+        onPointerMove={onPointerMove}
+        onPointerLeave={hideTooltip}
+        onPointerDown={(event) => columnUnder(event) >= 0 && onPosition(columnUnder(event))}
+      />
+    </div>
+  );
+}

@@ -1,0 +1,123 @@
+import { useState } from "preact/hooks";
+import { get } from "../api/client";
+import type { SampleRow } from "../api/types";
+import { run } from "../controls/actions";
+import { breakpointsOn, setBreakpoints } from "../state/breakpoints";
+import { tensorsByName } from "../state/catalog";
+import { controllable } from "../state/commands";
+import { useFetched } from "../state/fetched";
+import { closePane, lastStop, operandsOf, pinned, togglePin } from "../state/selection";
+import { aboutProgram, program } from "../state/session";
+import { shapeText } from "../text/tensors";
+import { Button } from "../widgets/Button";
+import { Empty } from "../widgets/Empty";
+import { Slider } from "../widgets/fields";
+import { Explorer } from "./Explorer";
+
+/** One tensor, at its latest value or at the one chosen from its history. A new stop returns to the latest. */
+export function Pane({ name, compact }: { name: string; compact: boolean }) {
+  const details = useFetched(
+    aboutProgram(
+      name,
+      (shown) => `${shown.readings_version}:${shown.stop?.id}:${shown.status === "paused"}:${shown.log_version}`,
+      (program) => get("details", { program, tensor: name }),
+    ),
+  );
+  const [chosen, setChosen] = useState<{ sample: number; stop: number | undefined } | null>(null);
+  const stop = lastStop.value;
+  const history = details.value?.history ?? [];
+  const found = chosen && chosen.stop === stop?.id ? history.findIndex((each) => each.id >= chosen.sample) : -1;
+  const position = found < 0 ? history.length - 1 : found;
+  const sample = history[position];
+  const choose = (at: number) =>
+    setChosen(history[at] && at < history.length - 1 ? { sample: history[at].id, stop: stop?.id } : null);
+  return (
+    <section class="pane" aria-label={`Viewer of ${name}`} aria-busy={details.busy}>
+      <Header name={name} sample={sample} />
+      {sample ? (
+        <Explorer
+          name={name}
+          compact={compact}
+          history={history}
+          position={position}
+          onPosition={choose}
+          whyNotEditable={details.value?.why_not_editable ?? null}
+        />
+      ) : details.error ? (
+        <Empty title={details.error} />
+      ) : (
+        details.value && <NoValue name={name} />
+      )}
+      {sample && history.length > 1 && (
+        <div class="bar">
+          <span class="muted">History</span>
+          <Slider label="History" value={position} max={history.length - 1} onChange={choose} />
+          <span class="muted">
+            {position + 1} of {history.length}
+          </span>
+        </div>
+      )}
+    </section>
+  );
+}
+
+function Header({ name, sample }: { name: string; sample: SampleRow | undefined }) {
+  const origin = lastStop.value?.origin;
+  const operand = operandsOf(origin).find((each) => each.name === name);
+  const part = operand && `${operand === origin?.output ? "output" : "input"} of ${origin?.chain[0]?.op}`;
+  return (
+    <>
+      <header>
+        <h2 class="clipped" title={operand ? `${name}: ${operand.description}` : name}>
+          {part ?? name}
+        </h2>
+        {sample && (
+          <span class="muted clipped">
+            {sample.dtype} {shapeText(sample.shape)}
+          </span>
+        )}
+        <span class="grow" />
+        {sample && <span class={sample.step === program.value?.step ? "muted" : "tag"}>step {sample.step}</span>}
+        <Button kind="quiet" icon="close" label={`Close ${name}`} onClick={() => closePane(name)} />
+      </header>
+      {operand?.overwritten && <p class="bar caveat">Overwritten in place: this is not what the op was given.</p>}
+    </>
+  );
+}
+
+function NoValue({ name }: { name: string }) {
+  const isPoint = tensorsByName.value.get(name)?.kind === "point";
+  const { break: breaks, watch: watches } = breakpointsOn.value;
+  if (!program.value?.can_pause) {
+    return (
+      <Empty title="This program sends pictures, not values">
+        <p>Watch {name} in Live. To look at its numbers, attach the program to the debugger's port.</p>
+        <Button onClick={() => togglePin(name)}>
+          {pinned.value.includes(name) ? "Unpin from Live" : "Pin to Live"}
+        </Button>
+      </Empty>
+    );
+  }
+  return (
+    <Empty title={isPoint ? "A place to stop at, with no value" : "No value yet"}>
+      <p>
+        {isPoint
+          ? "Stop here to look at the weights and their gradients."
+          : "A value is kept when the program stops at or after the tensor, or when it is recorded."}
+      </p>
+      <div class="buttons">
+        <Button disabled={!controllable.value} onClick={() => run({ action: "to_tensor", tensors: [name] })}>
+          Run to here
+        </Button>
+        <Button disabled={breaks.has(name)} onClick={() => setBreakpoints([name], true)}>
+          Break here
+        </Button>
+        {!isPoint && (
+          <Button disabled={watches.has(name)} onClick={() => setBreakpoints([name], true, "watch")}>
+            Record without pausing
+          </Button>
+        )}
+      </div>
+    </Empty>
+  );
+}

@@ -1,0 +1,37 @@
+import { tensors, tensorsByName } from "../state/catalog";
+import { beside, selected } from "../state/selection";
+import { program } from "../state/session";
+import { Empty } from "../widgets/Empty";
+import { Pane } from "./Pane";
+
+export function Viewer() {
+  // A stop can name a tensor a moment before the list that has it arrives.
+  const isKnown = (name: string | null): name is string =>
+    name !== null && (tensorsByName.value.has(name) || name === program.value?.last_stop?.tensor);
+  const names = [...new Set([selected.value, ...beside.value])].filter(isKnown);
+  if (!names.length) {
+    return (
+      <Empty title="No tensor is selected">
+        <ul>
+          <li>
+            <b>Run until NaN</b> trains on, and stops at the line where a NaN or Inf is born.
+          </li>
+          <li>
+            Click the circle beside a tensor{tensors.value.length ? "" : ", once they are listed,"} and press{" "}
+            <b>Continue</b> to stop there and see its value.
+          </li>
+          <li>
+            Open <b>Live</b> to watch activations move, or <b>Health</b> to check each layer.
+          </li>
+        </ul>
+      </Empty>
+    );
+  }
+  return (
+    <div class={`panes ${names.length > 2 ? "many" : ""}`}>
+      {names.map((name) => (
+        <Pane key={name} name={name} compact={names.length > 1} />
+      ))}
+    </div>
+  );
+}

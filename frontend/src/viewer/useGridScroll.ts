@@ -1,0 +1,45 @@
+import type { RefObject } from "preact";
+import { useRef, useState } from "preact/hooks";
+import { clamp } from "../text/numbers";
+
+// Browsers cap an element's size, so on a very long axis one pixel of scrolling passes several elements.
+const MOST_PIXELS = 4_000_000;
+
+export interface GridScroll {
+  first: number;
+  /** How far the scroller must be able to move. */
+  travel: number;
+  onScroll: () => void;
+  reveal: (position: number) => void;
+}
+
+/** Scrolls one axis of a grid by whole cells, of which `fitting` are on screen. */
+export function useGridScroll(
+  scroller: RefObject<HTMLElement | null>,
+  side: "scrollTop" | "scrollLeft",
+  size: number,
+  fitting: number,
+  cellPixels: number,
+): GridScroll {
+  const [wanted, setWanted] = useState(0);
+  const placed = useRef(0);
+  const last = Math.max(0, size - fitting);
+  const travel = Math.min(last * cellPixels, MOST_PIXELS);
+  const first = Math.min(wanted, last);
+  const onScroll = () => {
+    const pixels = scroller.current?.[side] ?? 0;
+    // The echo of `reveal`, which knows the position better than the pixels do.
+    if (pixels === placed.current) return;
+    placed.current = pixels;
+    setWanted(travel ? Math.round((pixels / travel) * last) : 0);
+  };
+  const reveal = (position: number) => {
+    if (!scroller.current || (position >= first && position < first + fitting)) return;
+    const nearest = position < first ? position : position - fitting + 1;
+    const next = clamp(Math.abs(nearest - first) > 1 ? position - Math.floor(fitting / 2) : nearest, 0, last);
+    scroller.current[side] = last ? (next / last) * travel : 0;
+    placed.current = scroller.current[side];
+    setWanted(next);
+  };
+  return { first, travel, onScroll, reveal };
+}

@@ -1,0 +1,29 @@
+const STROKES = {
+  play: "M5 3l8 5-8 5z",
+  step: "M8 2v7M5 6.5l3 3 3-3M7 13.5h2",
+  next: "M3 3.5l6 4.5-6 4.5zM12.5 3v10",
+  pause: "M5.5 3v10M10.5 3v10",
+  target: "M8 3.5a4.5 4.5 0 100 9 4.5 4.5 0 000-9zM8 1v4M8 11v4M1 8h4M11 8h4",
+  eject: "M8 3l5 6H3zM3 12.5h10",
+  down: "M4.5 6.5L8 10l3.5-3.5",
+  right: "M6.5 4.5L10 8l-3.5 3.5",
+  close: "M4 4l8 8M12 4l-8 8",
+  plus: "M8 3v10M3 8h10",
+  minus: "M3 8h10",
+  fit: "M2.5 6V2.5H6M10 2.5h3.5V6M13.5 10v3.5H10M6 13.5H2.5V10",
+  more: "M3 8h.5M7.75 8h.5M12.5 8h.5",
+  download: "M8 2.5v7.5M5 7l3 3 3-3M3 13h10",
+  warning: "M8 2l6.5 11.5h-13zM8 6.5v3M8 11.5v.1",
+  sliders: "M2 5h12M2 11h12M5.5 3v4M10.5 9v4",
+  edit: "M3 13l.7-3L11 2.7 13.3 5 6 12.3z",
+};
+
+export type IconName = keyof typeof STROKES;
+
+export function Icon({ name }: { name: IconName }) {
+  return (
+    <svg class="icon" viewBox="0 0 16 16" aria-hidden="true">
+      <path d={STROKES[name]} />
+    </svg>
+  );
+}
