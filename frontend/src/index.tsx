@@ -1,6 +1,7 @@
 import { render as mount } from "preact";
 import { App } from "./App";
 import { listenForShortcuts } from "./controls/shortcuts";
+import { borrowFonts } from "./host/fonts";
 import { followHost } from "./host/frame";
 import { followStops } from "./state/selection";
 import { followServer } from "./state/session";
@@ -11,6 +12,7 @@ export function render(): void {
   const sheet = document.createElement("style");
   sheet.textContent = styles;
   document.head.append(sheet);
+  borrowFonts();
   followHost();
   followStops();
   followServer();

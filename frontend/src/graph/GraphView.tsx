@@ -113,6 +113,7 @@ function Canvas() {
             label="Device"
             value={device.value}
             options={devices.value}
+            textOf={(name) => name.replace("/job:localhost/replica:0/task:0/device:", "")}
             onChange={(chosen) => refit(() => chooseDevice(chosen))}
           />
         )}

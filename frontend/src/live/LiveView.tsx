@@ -87,9 +87,9 @@ function Sections() {
     <>
       {lacking && program.value?.stop && at === null && (
         <div class="notice">
-          <span class="grow">The program is paused. Frames are captured while it trains.</span>
-          <Button disabled={!canResume.value} onClick={() => run({ action: "next_step" })}>
-            Train one step
+          <span class="grow">Paused. Frames are captured while the program trains.</span>
+          <Button disabled={!canResume.value} onClick={() => run({ action: "steps", steps: 3 })}>
+            Train 3 steps
           </Button>
           <Button disabled={!canResume.value} onClick={() => run({ action: "continue" })}>
             Keep training

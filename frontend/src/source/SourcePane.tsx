@@ -59,6 +59,10 @@ function Listing({ file, source }: { file: string; source: Source }) {
   const stop = program.value?.stop ?? null;
   const stopPlace = placeOf(stop);
   const pointed = place?.file === file ? place.line : 0;
+  // A file opens at its model, not at its imports. After that only a pointed line moves it.
+  const opened = useRef(false);
+  const firstWithTensors = opened.current ? 0 : Number(Object.keys(source.tensors_by_line)[0] ?? 0);
+  opened.current ||= pointed > 0;
   const row = (index: number) => (
     <SourceLine
       key={index}
@@ -75,7 +79,11 @@ function Listing({ file, source }: { file: string; source: Source }) {
       count={lines.length}
       rowHeight={LINE_PIXELS}
       row={row}
-      reveal={{ index: pointed - 1, key: `${pointed}:${program.value?.last_stop?.id}`, centred: true }}
+      reveal={{
+        index: (pointed || firstWithTensors) - 1,
+        key: pointed ? `${pointed}:${program.value?.last_stop?.id}` : "opening",
+        centred: true,
+      }}
       attributes={{ role: "list", tabIndex: 0, "aria-label": fileName(file) }}
     />
   );

@@ -41,7 +41,7 @@ export function VirtualList({ count, rowHeight, row, reveal, attributes }: Props
       style={{ "--row": `${rowHeight}px` }}
       onScroll={(event) => setTop(event.currentTarget.scrollTop)}
     >
-      <div role="none" style={{ height: `${count * rowHeight}px`, paddingTop: `${first * rowHeight}px` }}>
+      <div role="none" style={{ minHeight: `${count * rowHeight}px`, paddingTop: `${first * rowHeight}px` }}>
         {Array.from({ length }, (_, offset) => row(first + offset))}
       </div>
     </div>

@@ -1,0 +1,1 @@
+export default { test: { setupFiles: ["src/seed.ts"], isolate: false, maxWorkers: 1 } };
