@@ -1,0 +1,28 @@
+"""A live tensor debugger in TensorBoard, for TensorFlow, Keras 3 and PyTorch.
+
+The names here are the whole public Python interface. Every submodule is private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .api import attach, breakpoint, describe, step, watch
+    from .beholder import Beholder
+    from .beholder_hook import BeholderHook
+
+__all__ = ["Beholder", "BeholderHook", "attach", "breakpoint", "describe", "step", "watch"]
+
+_HOMES = {"Beholder": ".beholder", "BeholderHook": ".beholder_hook"}
+
+
+def __getattr__(name: str) -> Any:
+    # TensorBoard imports this package at every start, and needs none of these.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    found = globals()[name] = getattr(importlib.import_module(_HOMES.get(name, ".api"), __name__), name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -170,6 +170,7 @@ class Debugger:
                 self.resume(rank, skip_update)
             else:
                 rank.released_from = (stop, skip_update) if stop else None
+                rank.status = "detached" if plan.mode == "detach" else rank.status
                 self.send_orders(rank)
 
     def resume(self, program: Program, skip_update: bool = False) -> None:

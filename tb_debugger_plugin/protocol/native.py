@@ -69,6 +69,10 @@ class Stopped(Struct, tag=True):
     stop: Stop
 
 
+class Left(Struct, tag=True):
+    """The program has left its stop by itself, on Ctrl-C."""
+
+
 class Logged(Struct, tag=True):
     step: int
     text: str
@@ -144,7 +148,7 @@ Request: TypeAlias = Ask | Evaluate | Assign
 ToProgram: TypeAlias = Welcome | NewOrders | Resume | Request
 ToServer: TypeAlias = (
     Hello | Joined | Tensors | SourceFile | Progress | Reported | Stopped | Logged | Notice | Framed | Sampled | Found
-    | Reply | Goodbye
+    | Left | Reply | Goodbye
 )  # fmt: skip
 
 TO_PROGRAM: msgspec.msgpack.Decoder[ToProgram] = msgspec.msgpack.Decoder(ToProgram)

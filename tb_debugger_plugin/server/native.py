@@ -174,6 +174,8 @@ class _Link:
                 value = unpack(r.value) if r.value else None
                 sample = Sample(program.id, r.name, r.step, r.dtype, r.shape, r.summary, value, r.handle)
                 self._debugger.record(program, sample)
+            case wire.Left():
+                self._debugger.resume(program)
             case wire.Progress(step):
                 program.step, program.run_counts[program.run_key] = step, step + 1
             case wire.Tensors(infos):

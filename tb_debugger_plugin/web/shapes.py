@@ -11,6 +11,7 @@ from ..model.catalog import Kind, Line
 from ..model.control import Breakpoint, Plan, Stop
 from ..model.health import Finding
 from ..model.live import Frame
+from ..tensors.pictures import Layout
 from ..tensors.queries import Answer, Query
 from ..tensors.summary import Summary
 
@@ -99,6 +100,7 @@ class TensorRow(Struct):
     shape: tuple[int, ...] | None  # -1 for a size that is not known yet.
     inputs: tuple[str, ...]
     device: str
+    layout: Layout
 
 
 class Tensors(Struct):

@@ -148,6 +148,7 @@ export interface TensorRow {
   shape: Array<number> | null; // -1 for a size that is not known yet.
   inputs: Array<string>;
   device: string;
+  layout: "channels_first" | "channels_last" | "frame" | "kernel_out_first" | "kernel_out_last" | "unknown";
 }
 
 /** In execution order. Scopes are split at `/`, and for our own client also at `.`. */

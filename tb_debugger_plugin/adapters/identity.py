@@ -1,0 +1,38 @@
+"""Facts about a framework's objects, kept outside them so that they still pickle and copy."""
+
+import gc
+import weakref
+from collections.abc import Iterator
+from typing import Any, Generic, TypeVar
+
+_Fact = TypeVar("_Fact")
+
+
+class IdentityMap(Generic[_Fact]):
+    """Weak, and by identity: tensors and layers cannot be compared or hashed in the usual way."""
+
+    def __init__(self) -> None:
+        self._entries: dict[int, tuple[weakref.ref[Any], _Fact]] = {}
+
+    def __setitem__(self, key: object, fact: _Fact) -> None:
+        entries, place = self._entries, id(key)
+        entries[place] = weakref.ref(key, lambda _: entries.pop(place, None)), fact
+
+    def get(self, key: object) -> _Fact | None:
+        entry = self._entries.get(id(key))
+        return entry[1] if entry else None
+
+    def items(self) -> Iterator[tuple[Any, _Fact]]:
+        for reference, fact in list(self._entries.values()):
+            if (key := reference()) is not None:
+                yield key, fact
+
+
+def any_exists(kind: type) -> bool:
+    """Whether the program made one before the debugger was attached."""
+    return any(issubclass(each, kind) for each in set(map(type, gc.get_objects())))
+
+
+def unique(name: str, taken: set[str]) -> str:
+    candidates = (name if number == 1 else f"{name}_{number}" for number in range(1, len(taken) + 2))
+    return next(candidate for candidate in candidates if candidate not in taken)

@@ -1,0 +1,1 @@
+"""PyTorch: modules, gradients, optimizers, and op-by-op tracing of non-finite values."""

@@ -1,0 +1,1 @@
+"""TensorFlow 2: eager code, and `tf.function` graphs."""

@@ -1,0 +1,113 @@
+"""The functions that a training program calls."""
+
+import sys
+from types import TracebackType
+from typing import Literal, TypeVar
+
+from .adapters.frameworks import value_of
+from .attachment import Attachment
+from .client.connection import Target
+from .client.stacks import current_stack
+from .protocol.tokens import read_token
+from .tensors import summary
+
+DEFAULT_ADDRESS = "localhost:6064"
+
+_Tensor = TypeVar("_Tensor")
+
+
+class _Debugger:
+    """What `attach` returns. As a context manager, it detaches at the end of the block."""
+
+    def __init__(self, attachment: Attachment | None) -> None:
+        self._attachment = attachment
+
+    def detach(self) -> None:
+        """Removes every hook and closes the connection."""
+        if self._attachment:
+            self._attachment.detach()
+
+    def __enter__(self) -> "_Debugger":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if self._attachment and isinstance(error, Exception):
+            self._attachment.finish(error)
+        self.detach()
+
+
+def attach(
+    address: str = DEFAULT_ADDRESS, wait: bool = True, break_on: Literal["nonfinite"] | None = None
+) -> _Debugger:
+    """Attaches this process to the TensorBoard whose `--debugger_port` is at `address`.
+
+    With `wait`, the program pauses at the start of its first step, and ConnectionError is raised if
+    TensorBoard is not there. Without, it runs on and connects whenever TensorBoard is up.
+    `break_on="nonfinite"` arms Run until NaN from the start.
+
+    A second call replaces the first. Under `tb-debugger`, and in a data loader's worker, it does nothing.
+    """
+    if break_on not in (None, "nonfinite"):
+        raise ValueError(f"break_on must be None or 'nonfinite', not {break_on!r}")
+    if not isinstance(address, str):
+        raise TypeError(f"address must be a string such as {DEFAULT_ADDRESS!r}, not {address!r}")
+    target = Target(address.removeprefix("grpc://"), read_token())
+    if Attachment.is_launched or _is_being_spawned():
+        return _Debugger(None)
+    if Attachment.current:
+        Attachment.current.detach()
+    attachment = Attachment(guard=break_on is not None)
+    attachment.connect(target, wait)
+    attachment.start()
+    return _Debugger(attachment)
+
+
+def _is_being_spawned() -> bool:
+    """A spawned worker runs the main script's top level again, an unguarded `attach` included."""
+    processes = sys.modules.get("multiprocessing")
+    return bool(processes and getattr(processes.current_process(), "_inheriting", False))
+
+
+def _attachment() -> Attachment | None:
+    """None while torch.compile traces the caller, so that the debugger leaves no mark on compiled code."""
+    torch = sys.modules.get("torch")
+    return None if torch is not None and torch.compiler.is_compiling() else Attachment.current
+
+
+def watch(name: str, tensor: _Tensor) -> _Tensor:
+    """Lists a tensor or array in the tab under `name`, and returns it unchanged."""
+    if attachment := _attachment():
+        with attachment.session.shield:
+            attachment.watch(str(name), tensor)
+    return tensor
+
+
+def breakpoint() -> None:
+    """Pauses here."""
+    if attachment := _attachment():
+        with attachment.session.shield:
+            graphs = attachment.frameworks.tensorflow
+            if not (graphs and graphs.mark_request("breakpoint")):
+                attachment.session.break_here(current_stack())
+
+
+def step() -> None:
+    """Ends a step. Once it has been called, nothing else does."""
+    if attachment := _attachment():
+        with attachment.session.shield:
+            graphs = attachment.frameworks.tensorflow
+            if not (graphs and graphs.mark_request("step")):
+                attachment.session.request_step()
+
+
+def describe(tensor: object) -> str:
+    """One line: dtype, shape, range, mean, standard deviation, and the counts of NaN and Inf."""
+    value = value_of(tensor)
+    return summary.describe(value.dtype, value.shape, value.summary())
+
+
+# TensorFlow's AutoGraph leaves a function with this attribute as it is.
+for _function in (watch, breakpoint, step, describe):
+    vars(_function)["autograph_info__"] = None

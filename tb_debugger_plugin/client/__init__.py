@@ -1,0 +1,1 @@
+"""The framework-independent half of the debugger that lives in the training process."""

@@ -1,0 +1,64 @@
+"""Which rank of a job writes the one report.
+
+A collective op would hang if some rank never met the fault, so the ranks meet in a folder beside the
+report instead, and wait for each other only briefly.
+"""
+
+import hashlib
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+_MEETING_SECONDS = 10
+_WRITING_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    rank: int
+    size: int
+
+
+@contextmanager
+def electing(report: Path, job: Job, step: int, received: bool) -> Iterator[bool]:
+    """Gives whether this rank is to report: the lowest one that the earliest NaN was born on.
+
+    The others wait until it has, because a launcher kills every rank once one exits.
+    """
+    folder = report.with_name(f".{report.name}.{hashlib.sha256(job.id.encode()).hexdigest()[:12]}")
+    own = f"claim-{int(received)}-{step:020}-{job.rank:010}"
+
+    def claims() -> list[str]:
+        with suppress(OSError):
+            return sorted(path.name for path in folder.glob("claim-*") if path.stat().st_mtime > since)
+        return []
+
+    since = time.time() - _MEETING_SECONDS - _WRITING_SECONDS  # Older claims are of a job that was killed.
+    with suppress(OSError):
+        folder.mkdir(exist_ok=True)
+        (folder / own).touch()
+    _wait(lambda: len(claims()) >= job.size or not folder.exists(), _MEETING_SECONDS)
+    elected = not received and (claims() or [own])[0] == own and (folder.exists() or not _is_fresh(report, since))
+    try:
+        yield elected
+    finally:
+        if not elected:
+            _wait(
+                lambda: not folder.exists() or not any(name.startswith("claim-0") for name in claims()),
+                _WRITING_SECONDS,
+            )
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _is_fresh(report: Path, since: float) -> bool:
+    return report.exists() and report.stat().st_mtime > since
+
+
+def _wait(condition: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
