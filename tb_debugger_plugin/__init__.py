@@ -8,19 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api import attach, breakpoint, describe, step, watch
-    from .beholder import Beholder
-    from .beholder_hook import BeholderHook
+    from .beholder import Beholder, BeholderHook
 
 __all__ = ["Beholder", "BeholderHook", "attach", "breakpoint", "describe", "step", "watch"]
-
-_HOMES = {"Beholder": ".beholder", "BeholderHook": ".beholder_hook"}
 
 
 def __getattr__(name: str) -> Any:
     # TensorBoard imports this package at every start, and needs none of these.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    found = globals()[name] = getattr(importlib.import_module(_HOMES.get(name, ".api"), __name__), name)
+    found = globals()[name] = getattr(
+        importlib.import_module(".beholder" if "Beholder" in name else ".api", __name__), name
+    )
     return found
 
 

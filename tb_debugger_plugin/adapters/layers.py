@@ -2,13 +2,14 @@
 
 import copy
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ..client.clock import Calls
 from ..client.session import Session
 from ..model.catalog import Line, TensorInfo
+from ..tensors.dtypes import Array
 from ..tensors.pictures import Layout
 
 _MOST_PARTS = 64
@@ -55,6 +56,9 @@ class Backend(Protocol):
     def model_called(self) -> None: ...
     def emit(self, info: TensorInfo, tensor: Any, arguments: Sequence[Any]) -> Any: ...
     def name_weight(self, weight: Any, name: str) -> None: ...
+    def announce(self, infos: Iterable[TensorInfo]) -> None: ...
+    def device_of(self, weight: Any) -> str: ...
+    def overwrite(self, weight: Any, array: Array) -> None: ...
     def loss_scaled(self, loss: Any, scaled: Any) -> None: ...
     def apply_gradients(
         self, optimizer: Any, gradients: list[Gradient], scale: Any, apply: Callable[[list[Any]], Any]
@@ -106,7 +110,9 @@ def _emit_output(backend: Backend, layer: LayerInfo, output: Any, arguments: lis
 
     def emit(part: str, tensor: Any) -> Any:
         return backend.emit(
-            TensorInfo(part, "activation", layer.type, inputs=layer.weights, stack=stack, layout=layer.layout), tensor, arguments
+            TensorInfo(part, "activation", layer.type, inputs=layer.weights, stack=stack, layout=layer.layout),
+            tensor,
+            arguments,
         )
 
     return _map(output, backend.calls().name(layer.name), "out", backend.is_tensor, emit)

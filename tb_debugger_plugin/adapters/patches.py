@@ -1,6 +1,7 @@
 """Replacing a framework's functions, and putting them back."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,7 @@ class Patches:
 
     def replace(self, owner: Any, name: str, replacement: Any) -> None:
         own = vars(owner).get(name, _MISSING)
+        replacement.__signature__ = inspect.signature(getattr(owner, name))  # Keras reads it, unwrapped.
         replacement.autograph_info__ = None  # Or TensorFlow's AutoGraph would rewrite it.
         setattr(owner, name, replacement)
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from ..model.catalog import STEP_START, Line
@@ -95,15 +95,18 @@ class HealthSampler:
         if kind == "relu":
             info = self._reporter.catalog.tensors.get(name)
             units = 1 if info and info.layout == "channels_first" else len(shape) - 1
-            stuck = (numbers > 0).sum(tuple(axis for axis in range(len(shape)) if axis != units)) == 0
+            stuck = (numbers != 0).sum(tuple(axis for axis in range(len(shape)) if axis != units)) == 0
         else:
             stuck = abs(numbers * 2 - 1 if kind == "sigmoid" else numbers) > _SATURATED
         self._stuck[name] = kind, float(stuck.sum()) / math.prod(stuck.shape)
 
-    def updating(self, names: Iterable[str]) -> None:
-        """The weights that an optimizer is about to update. Called in every sampled step."""
-        self._updated.update(names)
+    def updating(self, weights: Iterable[str], gradients: dict[str, Value], scale: Callable[[], float] | None) -> None:
+        self._updated.update(weights)
         self._optimized |= self._updated
+        factor = scale() if scale else 1.0
+        for name, value in gradients.items():
+            self.gradient(name.removesuffix(".grad"), value, factor)
+        self._overflowed |= bool(scale) and not all(map(math.isfinite, self._gradients.values()))
 
     def gradient(self, weight: str, value: Value, scale: float = 1.0) -> None:
         with self.costing():

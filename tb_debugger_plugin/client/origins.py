@@ -42,6 +42,7 @@ class TracedOp:
     inputs: list[Flow] = field(default_factory=list)
     only_moves: bool = False  # It fills, copies or selects.
     layer: str = ""
+    cause: str = ""  # In place of the one worked out from its inputs.
     entered: str = ""  # What it is, such as "the weight fc.bias".
     is_data: bool = False  # It entered as a weight, so it is never a mask.
     received: bool = False  # It entered through a collective op.
@@ -130,9 +131,13 @@ def chain_to(end: TracedOp) -> list[TracedOp]:
     return onward(min(suspects or consumers, key=lambda op: (op.received, op.order)))
 
 
-def diagnose(end: TracedOp, reached: str, *, weights_changed: bool = False, caveat: str = "") -> Fault:
+def diagnose(
+    end: TracedOp, reached: str, *, has_updated: bool = False, can_undo: bool = False, caveat: str = ""
+) -> Fault:
+    """`has_updated` says that it was found in a weight. With `can_undo`, an update that only passed it on is undone."""
     chain = chain_to(end)
     first = chain[0]
+    weights_changed = has_updated and (first.phase == "optimizer" or not can_undo)
     stack = first.stack or next((op.stack for op in chain if op.stack), ())
     values: dict[str, Value] = {}
 
@@ -188,6 +193,8 @@ def _place_in(flow: Flow, output: Value | None, at: tuple[int, ...] | None) -> t
 
 
 def _cause(op: TracedOp, output: Value | None) -> str:
+    if op.cause:
+        return op.cause
     if op.received:
         return "It was born on another rank, and came here through a collective op."
     if op.entered:

@@ -60,6 +60,12 @@ class Reporter:
                 self._unsent[info.name] = info
                 self.send_sources(info.stack)
 
+    def announce(self, infos: Iterable[TensorInfo]) -> None:
+        """Lists tensors that have not run yet."""
+        for info in infos:
+            if info.name not in self.catalog.tensors:
+                self.declare(info)
+
     def flush(self) -> None:
         if self._unsent:
             with self._lock:
@@ -72,7 +78,9 @@ class Reporter:
                 self.stand(("file", path), wire.SourceFile(path, [line.rstrip("\n") for line in lines]))
 
     def notice(self, key: str, text: str) -> None:
-        self.stand(("notice", key), wire.Notice(key, text))
+        """An empty text withdraws it."""
+        if text or ("notice", key) in self._standing:
+            self.stand(("notice", key), wire.Notice(key, text))
 
     def find(self, finding: Finding) -> None:
         if (key := ("finding", finding.rule, finding.tensor)) not in self._standing:
@@ -82,8 +90,10 @@ class Reporter:
     def log(self, step: int, text: str) -> None:
         self._offer(wire.Logged(step, text), len(text))
 
-    def record(self, name: str, step: int, value: Value) -> None:
+    def record(self, name: str, step: int, value: Value, only_if_small: bool = False) -> None:
         """For the history, without a pause: so a value too large to send leaves only its summary."""
+        if only_if_small and value.nbytes > TRAVELS_BYTES:
+            return
         packed = pack(value.numpy()) if value.nbytes <= _RECORDED_BYTES else None
         report = Report(name, step, value.dtype, value.shape, value.summary(), packed)
         self._offer(wire.Reported(report), value.nbytes if packed else 0)

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 
 from msgspec import structs
@@ -209,8 +209,15 @@ class Session:
                 self._captures.keep(name, Shown(value.snapshot(), self.step, sent=sent))
             self._act(verdict, name, {name: write} if write else {})
 
-    def before_update(self, gradients: dict[str, tuple[Value, Write | None]]) -> None:
-        """An optimizer is about to apply these, by name."""
+    def before_update(
+        self,
+        gradients: dict[str, tuple[Value, Write | None]],
+        weights: Iterable[str],
+        scale: Callable[[], float] | None,
+    ) -> None:
+        """An optimizer is about to apply these, by name, to its `weights`. `scale` reads their loss scale."""
+        if self.health.is_sampling:
+            self.health.updating(weights, {name: value for name, (value, _) in gradients.items()}, scale)
         for name, (value, write) in gradients.items():
             self.tap(name, value, write=write)
         self._pass(BEFORE_UPDATE, {name: write for name, (_, write) in gradients.items() if write})
@@ -227,10 +234,13 @@ class Session:
         with self._lock:
             self._act(self.decider.at_tensor(point, self.step, None, self._operand), point, writes)
 
-    def declare_update_points(self) -> None:
-        for point in (BEFORE_UPDATE, AFTER_UPDATE):
-            if point not in self.reporter.catalog.tensors:
-                self.reporter.declare(TensorInfo(point, "point"))
+    def optimizer_made(self) -> None:
+        self.clock.optimizer_made()
+        self.reporter.announce(TensorInfo(point, "point") for point in (BEFORE_UPDATE, AFTER_UPDATE))
+
+    @property
+    def can_pause(self) -> bool:
+        return bool(self.reporter.connection and self.reporter.connection.is_up)
 
     def break_here(self, stack: tuple[Line, ...]) -> None:
         if self.decider.plan.mode != "detach":
@@ -249,7 +259,7 @@ class Session:
             self._captures.keep(name, Shown(value, self.step))
         names = list(reversed(fault.values))
         stop = Stop(0, "nonfinite", self.step, origin.headline, next(iter(names), None), origin.stack, origin)
-        if self._on_unheard and not (self.reporter.connection and self.reporter.connection.is_up):
+        if self._on_unheard and not self.can_pause:
             self._on_unheard(fault, self.step)
             self.obey(structs.replace(self.decider.orders, guard=False))
         return self._pause(stop, names, {})

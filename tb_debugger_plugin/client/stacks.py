@@ -54,9 +54,13 @@ def user_frame(skip: int = 1) -> FrameType | None:
     return frame
 
 
-def user_stack(frame: FrameType | None = None) -> tuple[Line, ...]:
-    """Just the innermost line of the user's, from `frame` or from here outwards."""
-    frame = frame or sys._getframe(1)
-    while frame and not is_users(frame.f_code.co_filename):
+def user_stack(maker_of: object = None) -> tuple[Line, ...]:
+    """Just the innermost line of the user's. With `maker_of`, the innermost outside that object's `__init__`."""
+    frame = user_frame()
+    while frame and (not is_users(frame.f_code.co_filename) or _is_initializing(frame, maker_of)):
         frame = frame.f_back
     return (line_at(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name),) if frame else ()
+
+
+def _is_initializing(frame: FrameType, made: object) -> bool:
+    return made is not None and frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is made

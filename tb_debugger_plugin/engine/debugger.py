@@ -71,10 +71,12 @@ class Debugger:
                     self.run_on(program, Plan("detach"))
 
     def find(self, wanted: str | None) -> Program | None:
-        """By id or by name; without either, the one that connected last."""
+        """By id or by name; without either, the one that connected last, but not an attached program's Beholder."""
         newest_first = reversed(self.programs.values())
         if not wanted:
-            return next(newest_first, None)
+            pausing = (each for each in reversed(self.programs.values()) if each.can_pause)
+            newest, other = next(newest_first, None), next(pausing, None)
+            return other if other and other.door and other.client == "native" else newest
         found = self.programs.get(wanted) or next((each for each in newest_first if each.name == wanted), None)
         if found is None:
             raise ValueError(f"no program is called {wanted!r:.100}")

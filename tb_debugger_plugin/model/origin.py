@@ -47,4 +47,4 @@ class Origin(Struct, frozen=True):
         first = self.chain[0]
         if self.received:
             return f"{self.born} came from another rank"
-        return f"{self.born} {'entered at' if first.phase == 'input' else 'born in'} {first.op}"
+        return f"{self.born} came in from outside" if first.phase == "input" else f"{self.born} born in {first.op}"

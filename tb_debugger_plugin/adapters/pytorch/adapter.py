@@ -1,7 +1,7 @@
 """Hooks PyTorch's classes, never the user's objects, so that models still pickle and copy."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -105,11 +105,7 @@ class TorchAdapter:
     def _module_made(self, original: Callable[..., None], module: Any, *args: Any, **kwargs: Any) -> None:
         original(module, *args, **kwargs)
         if not torch.compiler.is_compiling() and private.compiler_callback() is None:
-            frame = user_frame()
-            # A module of the user's own is made by the caller of its `__init__`.
-            while frame and frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is module:
-                frame = frame.f_back
-            self._models.made_at[module] = user_stack(frame)
+            self._models.made_at[module] = user_stack(maker_of=module)
 
     def _call_module(self, original: Callable[..., Any], module: Any, args: Any, kwargs: Any) -> Any:
         session = self._session
@@ -237,6 +233,15 @@ class TorchAdapter:
     def name_weight(self, weight: Any, name: str) -> None:
         self._models.weight_names[weight] = name
 
+    def announce(self, infos: Iterable[TensorInfo]) -> None:
+        self._session.reporter.announce(infos)
+
+    def device_of(self, weight: Any) -> str:
+        return str(weight.device)
+
+    def overwrite(self, weight: Any, array: Array) -> None:
+        overwrite(weight, array)
+
     def _scale(self, original: Callable[..., Any], scaler: Any, loss: Any) -> Any:
         scaled = original(scaler, loss)
         if not torch.compiler.is_compiling() and private.compiler_callback() is None:
@@ -319,7 +324,7 @@ class TorchAdapter:
     ) -> Any:
         skip = False
         with self._session.shield:
-            skip = self._updates.check(optimizer, gradients, scale, may_overflow=scale is not None)
+            skip = self._updates.check(optimizer, gradients, scale)
         result = None if skip else apply([each.gradient for each in gradients])
         with self._session.shield:
             self._updates.finish(optimizer, lambda: gradients)

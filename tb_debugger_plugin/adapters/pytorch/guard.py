@@ -59,9 +59,7 @@ class Guard:
             end = self._taints.explain(tensor, TorchValue(tensor).flaws(), current_stack())
             if name != "loss" and not weights_changed:
                 relabel_after_backward(end, self._backward_ended)
-            fault = diagnose(
-                end, name, weights_changed=weights_changed, caveat="" if self.saw_whole_step else _ARMED_LATE
-            )
+            fault = diagnose(end, name, has_updated=weights_changed, caveat="" if self.saw_whole_step else _ARMED_LATE)
             if self._session.job and _first_nonfinite([each for each in tensors if each[0] != "loss"])[1] is None:
                 fault.forbid_skip()  # The other ranks saw nothing, and would go on without this one.
         return self._session.fault(fault)

@@ -37,13 +37,11 @@ class Updates:
         patches.on_undo(register_optimizer_step_pre_hook(self._before_step).remove)
         patches.on_undo(register_optimizer_step_post_hook(self._after_step).remove)
         if any_exists(torch.optim.Optimizer):
-            session.clock.optimizer_made()
-            session.declare_update_points()
+            session.optimizer_made()
 
     def _optimizer_made(self, original: Callable[..., None], optimizer: Any, *args: Any, **kwargs: Any) -> None:
         original(optimizer, *args, **kwargs)
-        self._session.clock.optimizer_made()
-        self._session.declare_update_points()
+        self._session.optimizer_made()
 
     def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
         if torch.compiler.is_compiling() or private.compiler_callback() is not None:
@@ -73,8 +71,10 @@ class Updates:
             self._count += 1
             gradients = self._gradients(optimizer) if self._is_looking() else []
             # A fused optimizer is handed gradients that are still scaled, and skips an overflow itself.
-            scale = getattr(optimizer, "grad_scale", None) if self._scaler else None
-            if self.check(optimizer, gradients, scale, may_overflow=self._scaler is not None):
+            factor = getattr(optimizer, "grad_scale", None)
+            if self.check(
+                optimizer, gradients, (lambda: 1.0 if factor is None else float(factor)) if self._scaler else None
+            ):
                 for each in gradients:
                     each.weight.grad = None  # An optimizer leaves a weight without a gradient alone.
 
@@ -85,15 +85,15 @@ class Updates:
         weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         return [Gradient(self._models.name_of(weight), weight, weight.grad) for weight in weights]
 
-    def check(self, optimizer: Any, gradients: list[Gradient], scale: Any, may_overflow: bool) -> bool:
-        """All that comes before an update. Returns whether to skip it."""
+    def check(self, optimizer: Any, gradients: list[Gradient], scale: Callable[[], float] | None) -> bool:
+        """All that comes before an update. Returns whether to skip it. With a `scale`, overflows are expected."""
         session = self._session
         session.clock.training_started()
         session.begin_step()
         present = [each for each in gradients if each.gradient is not None and is_readable(each.gradient)]
         if session.is_active:
-            self._tap(gradients, present, 1.0 if scale is None else scale)
-        skip = self._guard.before_update([] if may_overflow else [(f"{g.name}.grad", g.gradient) for g in present])
+            self._tap(gradients, present, scale)
+        skip = self._guard.before_update([] if scale else [(f"{g.name}.grad", g.gradient) for g in present])
         self._sync()
         self._tracer.optimizer = type(optimizer).__name__
         return skip
@@ -103,7 +103,7 @@ class Updates:
         gradients = [Gradient(self._models.name_of(weight), weight, gradient) for weight, gradient in pairs]
         present = [each for each in gradients if each.gradient is not None and is_readable(each.gradient)]
         if self._session.is_active:
-            self._tap(gradients, present, 1.0)
+            self._tap(gradients, present, None)
         if self._guard.before_update([(f"{each.name}.grad", each.gradient) for each in present]):
             for each in present:
                 each.gradient.data.zero_()
@@ -115,11 +115,7 @@ class Updates:
             value = TorchValue(each.gradient)
             self._models.declare(f"{each.name}.grad", "weight_gradient", each.gradient, LayerInfo("", "gradient", ""))
             taps[f"{each.name}.grad"] = value, partial(_write, each.gradient)
-            if session.health.is_sampling:
-                session.health.gradient(each.name, value, float(scale))
-        if session.health.is_sampling:
-            session.health.updating(each.name for each in gradients)
-        session.before_update(taps)
+        session.before_update(taps, [each.name for each in gradients], scale)
 
     def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
         if torch.compiler.is_compiling() or private.compiler_callback() is not None:
@@ -144,7 +140,7 @@ class Updates:
         if self._count == count:  # It skipped the update, which still ends the step.
             with self._session.shield:
                 self._session.health.scaler_overflowed()
-                self.check(optimizer, [], None, may_overflow=True)
+                self.check(optimizer, [], None)
                 self.finish(getattr(optimizer, "optimizer", optimizer), list)
         return result
 

@@ -1,0 +1,34 @@
+"""A small convolutional network on handwritten digits, trained with Keras's `fit`, with a planted bug.
+
+The hand-written cross-entropy takes the log of a softmax. Once the network is sure of itself a
+probability rounds to 0, and the loss is no longer a number.
+
+    tb-debugger run demos/keras_digits.py
+"""
+
+import keras
+import numpy as np
+from digits import batches, parse_arguments
+from keras import layers, ops
+
+arguments = parse_arguments(__doc__)
+keras.utils.set_random_seed(0)
+
+
+def cross_entropy(labels, probabilities):
+    log_probabilities = ops.log(probabilities)
+    return -ops.sum(ops.one_hot(ops.cast(labels, "int32"), 10) * log_probabilities, axis=-1)
+
+
+images = keras.Input((8, 8, 1))
+features = layers.Conv2D(8, 3, padding="same", activation="relu", name="conv1")(images)
+features = layers.Conv2D(16, 3, padding="same", activation="relu", name="conv2")(features)
+features = layers.Flatten(name="flatten")(features)
+probabilities = layers.Dense(10, activation="softmax", name="dense")(features)
+
+model = keras.Model(images, probabilities, name="model")
+loss = "sparse_categorical_crossentropy" if arguments.fixed else cross_entropy
+model.compile(keras.optimizers.Adam(0.03), loss)
+
+digits, labels = map(np.concatenate, zip(*batches(arguments.steps), strict=True))
+model.fit(digits[..., None], labels, batch_size=64, shuffle=False, verbose=2)

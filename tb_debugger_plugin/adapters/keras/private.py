@@ -1,0 +1,30 @@
+"""Every use of Keras's private API. A test fails when one of them moves."""
+
+from typing import Any
+
+from keras.src.backend.common.symbolic_scope import in_symbolic_scope
+from keras.src.ops.node import Node
+from keras.src.ops.operation import Operation
+from keras.src.optimizers.base_optimizer import BaseOptimizer
+
+__all__ = ["LAYER_CALL", "BaseOptimizer", "Node", "Operation", "in_symbolic_scope"]
+
+LAYER_CALL = "_dispatch_call"  # The one method that every real forward pass goes through.
+
+
+def children(layer: Any) -> list[Any]:
+    return list(layer._layers)
+
+
+def own_weights(layer: Any) -> list[Any]:
+    return [*layer._trainable_variables, *layer._non_trainable_variables]
+
+
+def built_for(optimizer: Any) -> list[Any]:
+    """The weights that `apply` updates when it is given none."""
+    return list(getattr(optimizer, "_trainable_variables", ()))
+
+
+def backend_variable(variable: Any) -> Any:
+    """Not `.value`, which is a cast copy under mixed precision. None until it is initialized."""
+    return variable._value

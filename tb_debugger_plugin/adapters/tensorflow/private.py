@@ -1,0 +1,152 @@
+"""Every use of TensorFlow's private API. A test fails when one of them moves."""
+
+import functools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from tensorflow.core.framework import function_pb2, node_def_pb2
+from tensorflow.python.eager import context, execute, record
+from tensorflow.python.eager.polymorphic_function import atomic_function, polymorphic_function
+from tensorflow.python.framework import op_callbacks, op_def_registry, ops, registry
+from tensorflow.python.ops import handle_data_util, resource_variable_ops, script_ops
+from tensorflow.python.util import tf_stack
+
+AtomicFunction: Any = atomic_function.AtomicFunction
+PolymorphicFunction: Any = polymorphic_function.Function
+FunctionDef: Any = function_pb2.FunctionDef
+NodeDef: Any = node_def_pb2.NodeDef
+EagerTensor: Any = ops.EagerTensor
+Registry: Any = registry.Registry
+gradient_registry: Any = ops._gradient_registry
+execution: Any = execute  # Graph ops reach the gradient tape through its `record_gradient`.
+
+add_op_callback: Callable[[Any], None] = op_callbacks.add_op_callback
+op_definition: Callable[[str], Any] = functools.lru_cache(4096)(op_def_registry.get)
+unrecorded: Callable[[], Any] = record.stop_recording
+is_recording: Callable[[], bool] = record.could_possibly_record
+source_mapped_stack: Callable[[], Any] = tf_stack.extract_stack  # Undoes AutoGraph's rewriting.
+
+XLA_ATTRIBUTE = "_XlaMustCompile"
+
+
+def remove_op_callback(callback: Any) -> None:
+    if callback in context.context().op_callbacks:
+        op_callbacks.remove_op_callback(callback)
+
+
+class _Own(threading.local):
+    is_running = False
+
+
+_OWN = _Own()
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """For the debugger's own ops: eager, and seen by no tape and by none of its hooks."""
+    was, _OWN.is_running = _OWN.is_running, True
+    try:
+        with context.eager_mode(), record.stop_recording():
+            yield
+    finally:
+        _OWN.is_running = was
+
+
+def is_unobserved() -> bool:
+    return _OWN.is_running
+
+
+def pass_gradient_through(original: Any, edited: Any) -> None:
+    record.record_operation("Edit", [edited], [original], lambda gradient: [gradient])
+
+
+def wrapped_variable(keras_variable: Any) -> Any:
+    return getattr(keras_variable, "_value", None)
+
+
+def tracing_graph() -> Any:
+    """The `tf.function` graph that is being traced on this thread, or None."""
+    if context.executing_eagerly():
+        return None
+    graph = ops.get_default_graph()
+    return graph if graph.building_function else None
+
+
+def position_of(op: Any) -> int:
+    """Comparable with `graph.version`, which is the position of the graph's latest op."""
+    return int(op._id)
+
+
+def host_view(tensor: Any) -> Any:
+    """Without the copy that `.numpy()` makes."""
+    return tensor._numpy()
+
+
+def variable_dtype(tensor: Any) -> int | None:
+    """None unless the tensor is a variable's handle."""
+    data = getattr(tensor, "_handle_data", None)
+    return int(data.shape_and_type[0].dtype) if data is not None and len(data.shape_and_type) == 1 else None
+
+
+def plain_variable(value: Any) -> Any:
+    """One that no distribution strategy mirrors."""
+    return resource_variable_ops.ResourceVariable(value, trainable=False)
+
+
+def replica_number(replica_context: Any) -> int:
+    return int(replica_context._replica_id or 0) if replica_context else 0
+
+
+def task_of(strategy: Any) -> tuple[str, int, int] | None:
+    """A multi-worker strategy's cluster, this worker's place in it, and its size."""
+    extended = strategy.extended
+    if getattr(extended, "_num_workers", 1) < 2:
+        return None
+    return str(extended._cluster_spec.as_dict()), int(extended._id_in_cluster), int(extended._num_workers)
+
+
+def callee(function: Any, name: str) -> Any:
+    return function.graph._get_function(name) or next(
+        (child for child in function.children if child.name.decode() == name), None
+    )
+
+
+def traces_of(function: Any) -> list[Any]:
+    return [concrete.graph for concrete in vars(function).get("_function_cache", {}).values()]
+
+
+def forget_traces(function: Any) -> None:
+    function._function_cache.clear()
+
+
+def register(definition: Any) -> Any:
+    """The function stays registered while the result is alive."""
+    return atomic_function.from_function_def(definition, None)
+
+
+def call(name: str, args: Sequence[Any], outputs: int) -> list[Any]:
+    return list(context.context().call_function(name.encode(), list(args), outputs) or ())
+
+
+def call_as(function: Any, name: str, args: Sequence[Any], outputs: int) -> list[Any]:
+    """Calls a variant as `call_flat` calls the function: off the tape, and with its source lines in errors."""
+    with atomic_function.InterpolateRuntimeError(function), record.stop_recording():
+        return call(name, args, outputs)
+
+
+def with_handle_data(function: Any, outputs: Any) -> Any:
+    for output, kind in zip(outputs or (), function.function_type.flat_outputs, strict=False):
+        if data := kind.dtype._handle_data:
+            handle_data_util.set_handle_data(output, data.shape_inference)
+    return outputs
+
+
+def run_op(kind: str, inputs: Sequence[Any], attributes: Sequence[Any], outputs: int) -> list[Any]:
+    return list(execute.execute(kind, outputs, list(inputs), tuple(attributes), context.context()) or ())
+
+
+def host_function_token(function: Callable[..., Any]) -> bytes:
+    """For a PyFunc node. The caller keeps the function alive."""
+    return str(script_ops._py_funcs.insert(function)).encode()

@@ -1,0 +1,216 @@
+"""Each call of a compiled function from eager code: its own trace while nothing is asked, else a variant."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from ...client.session import Session
+from ..identity import IdentityMap
+from . import private
+from .draws import take_over_draws
+from .functions import Function, Key, function_of
+from .guard import Guard
+from .guarded import Guarded, guard, is_checked, unrepeatable_outputs
+from .interpreter import Interpreter, run_alone
+from .journal import Journal
+from .marks import MarkHandler
+from .notes import Setting
+from .replay import Called
+from .symptoms import Symptoms
+from .variants import Export, Recipe, Variant, build
+
+_LEFT_XLA = "XLA is off while a breakpoint or a condition is set. Rounding and random draws may differ."
+_DRAWS = "This function's seeded random ops draw other numbers than they would have without the debugger."
+
+
+@dataclass(frozen=True)
+class _Form:
+    """What is wanted of one call."""
+
+    taps: bool
+    looks: bool  # Return the marked tensors, for Live and Health.
+    guards: bool
+
+
+@dataclass(frozen=True)
+class _Built:
+    variant: Variant
+    guarded: Guarded | None
+    weights: list[int]
+
+
+class Runner(Interpreter):
+    def __init__(
+        self,
+        session: Session,
+        journal: Journal,
+        guard: Guard,
+        handle_names: IdentityMap[str],
+        before_model: Callable[[bool], None],
+    ) -> None:
+        self._session, self._journal, self._guard, self._handle_names = session, journal, guard, handle_names
+        self._before_model = before_model
+        self._marks = MarkHandler(session)
+        self._symptoms = Symptoms(session)
+        self._built: IdentityMap[dict[_Form, _Built]] = IdentityMap()
+
+    def call_flat(self, original: Callable[..., Any], atomic: Any, *args: Any) -> Any:
+        session, function = self._session, None
+        if tf.executing_eagerly() and not private.is_unobserved():
+            with session.shield:
+                function = function_of(atomic)
+                self._symptoms.note_call(function)
+                function = function if function.roles or self._journal.is_on else None
+        if function is None or len(args) != len(function.definition.signature.input_arg):
+            return original(atomic, *args)
+        return private.with_handle_data(atomic, self._run(function, list(args), partial(original, atomic, *args)))
+
+    def call(self, function: Function, args: list[Any], path: Key | None, setting: Setting) -> list[Any]:
+        outputs = len(function.definition.signature.output_arg)
+        return list(self._run(function, args, partial(private.call, function.name, args, outputs)))
+
+    def run_node(
+        self, function: Function, node: Any, inputs: list[Any], path: Key | None, setting: Setting
+    ) -> list[Any]:
+        return run_alone(function, node, inputs)
+
+    def _run(self, function: Function, args: list[Any], untouched: Callable[[], Any]) -> Any:
+        session = self._session
+        if not function.roles or not session.is_open:
+            outputs = untouched()
+            if self._journal.is_on:
+                self._journal.add(Called(function, args, list(outputs or ()), self._journal.setting()))
+            return outputs
+        built = None
+        with session.shield:
+            self._marks.declare(function)
+        if function.holds_many_steps:
+            return self._run_many(function, args, untouched)
+        with session.shield:
+            self._begin(function)
+            built = self._choose(function, args)
+        outputs = self._run_variant(function, built, args) if built else untouched()
+        function.runs += 1
+        with session.shield:
+            self._end(function)
+        return outputs
+
+    def _run_many(self, function: Function, args: list[Any], untouched: Callable[[], Any]) -> Any:
+        session, orders = self._session, self._session.decider.orders
+        if session.guard or session.may_stop or orders.live or orders.health or "step" in function.roles:
+            if function.is_xla:
+                session.reporter.notice("xla", _LEFT_XLA)
+            with private.unrecorded():
+                return self.step_through(function, args, None, Setting())[0]
+        optimizer = function.updates[0].optimizer() if function.updates[0].optimizer else None
+        before = _iterations(optimizer)
+        outputs = untouched()
+        with session.shield:
+            session.clock.training_started()
+            for _ in range(_iterations(optimizer) - before):
+                session.after_update(optimizer)
+        return outputs
+
+    def _begin(self, function: Function) -> None:
+        session, roles = self._session, function.roles
+        if "model" in roles or "gradients" in roles:
+            self._before_model("update" in roles or "gradients" in roles or private.is_recording())
+        if "update" in roles:
+            session.clock.training_started()
+        session.begin_step()
+        if session.health.is_sampling:
+            self._symptoms.examine(function)
+
+    def _end(self, function: Function) -> None:
+        for mark in function.updates:
+            self._session.after_update(mark.optimizer and mark.optimizer())
+        if "step" in function.roles:
+            self._session.request_step()
+
+    def _choose(self, function: Function, args: list[Any]) -> _Built | None:
+        session = self._session
+        taps = session.is_open and (session.may_stop or ("breakpoint" in function.roles and session.can_pause))
+        form = _Form(taps, session.is_asked and not taps, session.guard)
+        if not taps:
+            session.reporter.notice("xla", "")
+        if form == _Form(False, False, False) and not function.variants.get("draws"):
+            return None
+        forms = self._built.get(function)
+        if forms is None:
+            forms = self._built[function] = {}
+        if form not in forms:
+            forms[form] = self._build(function, form, args)
+        if forms[form].variant.left_xla:
+            session.reporter.notice("xla", _LEFT_XLA)
+        return forms[form]
+
+    def _build(self, function: Function, form: _Form, args: list[Any]) -> _Built:
+        session = self._session
+        if (
+            "draws" not in function.variants and session.reporter.connection
+        ):  # Under `check` one form serves throughout.
+            function.variants["draws"], is_exact = take_over_draws(function)
+            if not is_exact:
+                session.reporter.notice("draws", _DRAWS)
+
+        def exports(inner: Function) -> Iterator[Export]:
+            for mark in inner.marks:
+                if form.looks or (form.guards and is_checked(mark)):
+                    for slot in mark.slots:
+                        for tensor in slot.tensors:
+                            yield Export((inner.references[tensor.name],), tensor.dtype, mark, slot.info.name)
+            if form.guards:
+                yield from unrepeatable_outputs(inner)
+
+        tap = self._marks.host_function if form.taps else None
+        variant = build(function, Recipe(exports, tap, function.variants.get("draws", {})))
+        if form.looks:
+            self._marks.note_unseen(function, variant)
+        trained = {name for mark in function.all_marks for name in mark.weights}
+        weights = [place for place, each in enumerate(args) if self._handle_names.get(each) in trained]
+        return _Built(variant, guard(function, variant, args, weights) if form.guards else None, weights)
+
+    def _run_variant(self, function: Function, built: _Built, args: list[Any]) -> list[Any]:
+        session, variant, guarded = self._session, built.variant, built.guarded
+        own = variant.outputs + len(variant.exports)
+        name, count = (guarded.name, own + len(guarded.variables) + 1) if guarded else (variant.name, own)
+        with session.gate.hearing_ctrl_c() if variant.calls_host else nullcontext():
+            results = private.call_as(function.atomic, name, args, count)
+        self._marks.raise_pending()
+        outputs, exported = results[: variant.outputs], results[variant.outputs : own]
+        with session.shield:
+            if session.is_asked and not variant.has_taps:
+                self._marks.look(variant.exports, exported)
+            if guarded and session.guard:
+                called = Called(function, args, outputs, self._journal.setting())
+                called.earlier = dict(zip(guarded.variables, results[own:], strict=False))
+                called.exported = {export.key: each for export, each in zip(variant.exports, exported, strict=True)}
+                self._judge(called, built, math.isfinite(private.host_view(results[-1])))
+        return outputs
+
+    def _judge(self, called: Called, built: _Built, is_finite: bool) -> None:
+        roles = called.function.roles
+        self._journal.add(called)
+        self._session.checks += "gradients" in roles or "update" in roles
+        updates = "update" in roles or ("gradients" in roles and not self._session.clock.has_optimizer)
+        if is_finite and not (updates and self._guard.losses):
+            return
+        gradients = []
+        for export in built.variant.exports:
+            if (mark := export.mark) and is_checked(mark):
+                if mark.role == "tensor":
+                    self._guard.losses.append(("loss", called.exported[export.key]))
+                else:
+                    gradients.append((export.name, called.exported[export.key]))
+        if updates:
+            self._guard.after_function(called, gradients, built.weights)
+
+
+def _iterations(optimizer: Any) -> int:
+    with private.unobserved():
+        return 0 if optimizer is None else int(optimizer.iterations.numpy())
