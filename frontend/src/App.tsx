@@ -19,8 +19,8 @@ import { Menu } from "./widgets/Menu";
 import { Splitter } from "./widgets/Splitter";
 import { Tooltip } from "./widgets/Tooltip";
 
-const leftShare = remembered("left", 0.235);
-const rightShare = remembered("right", 0.285);
+const leftShare = remembered("left", 0.22);
+const rightShare = remembered("right", 0.315);
 
 export function App() {
   return (

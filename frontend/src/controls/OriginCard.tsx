@@ -11,11 +11,6 @@ import { Icon } from "../widgets/Icon";
 import { run } from "./actions";
 import { PlaceLink } from "./PlaceLink";
 
-function headline({ born, received, chain: [first] }: Origin): string {
-  if (received || !first) return `${born} came from another rank`;
-  return `${born} ${first.phase === "input" ? "entered at" : "born in"} ${first.op}`;
-}
-
 /** Where a NaN or Inf was born, how it travelled, and the ways to go on. */
 export function OriginCard({ stop, origin, over }: { stop: Stop; origin: Origin; over: boolean }) {
   const place = placeOf(stop);
@@ -26,9 +21,9 @@ export function OriginCard({ stop, origin, over }: { stop: Stop; origin: Origin;
       <div class="grow">
         <div class="stop-line">
           <strong>
-            <MarkSign mark={mark} /> {headline(origin)}
+            <MarkSign mark={mark} /> {stop.text}
           </strong>
-          {origin.chain[0] && <span>{origin.chain[0].phase}</span>}
+          {origin.chain[0] && <span title="The phase of the step">{origin.chain[0].phase}</span>}
           <span>step {stop.step}</span>
           {origin.rank !== null && <span>rank {origin.rank}</span>}
           {place && <PlaceLink place={place} onClick={() => showStop(stop)} />}

@@ -119,5 +119,11 @@ function annotate(plot: uPlot, { marks = [], pointer }: Props, ink: string): voi
   }
   const size = MARK_PIXELS * uPlot.pxRatio;
   const levels = { pos_inf: top + size / 2, nan: top + height / 2, neg_inf: top + height - size / 2 };
-  for (const { x, mark } of marks) drawMark(plot.ctx, mark, plot.valToPos(x, "x", true), levels[mark], size);
+  const free = { pos_inf: 0, nan: 0, neg_inf: 0 };
+  for (const { x, mark } of marks) {
+    const at = plot.valToPos(x, "x", true);
+    if (at < free[mark]) continue;
+    drawMark(plot.ctx, mark, at, levels[mark], size);
+    free[mark] = at + size;
+  }
 }

@@ -36,8 +36,8 @@ const canBreak = computed(() => !!program.value?.can_pause);
 
 function isOpen(node: ScopeNode): boolean {
   const total = tensors.value.length;
-  const showsLayers = client.value === "native" && node.holdsLayers && total <= LAYERS_OPEN_UP_TO;
-  return folds.value.value.get(node.path) ?? (filtering.value || total <= ALL_OPEN_UP_TO || showsLayers);
+  const atFirst = hasDottedNames.value ? node.holdsLayers && total <= LAYERS_OPEN_UP_TO : total <= ALL_OPEN_UP_TO;
+  return folds.value.value.get(node.path) ?? (filtering.value || atFirst);
 }
 
 const fold = (node: ScopeNode) => setOpen(folds.value, [node], !isOpen(node));

@@ -2,5 +2,15 @@ import type { TensorRow } from "../api/types";
 
 /** For tests. */
 export function tensorRow(name: string, fields: Partial<TensorRow> = {}): TensorRow {
-  return { name, kind: "op", op: "", dtype: "float32", shape: null, inputs: [], device: "", ...fields } as TensorRow;
+  return {
+    name,
+    kind: "op",
+    op: "",
+    dtype: "float32",
+    shape: null,
+    inputs: [],
+    device: "",
+    layout: "unknown",
+    ...fields,
+  };
 }

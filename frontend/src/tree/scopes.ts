@@ -44,7 +44,9 @@ export function buildTree(rows: readonly TensorRow[], dotted: boolean): ScopeTre
   // Layers go first: weights are often listed before anything has run, in an order that says little.
   const isLayer = (row: TensorRow) => LAYER_KINDS.has(row.kind);
   const leads = (row: TensorRow) => dotted && isLayer(row) && row.kind !== "point" && row.kind !== "origin";
-  for (const row of rows) if (leads(row)) nodeFor(row.name);
+  const layers = rows.filter(leads);
+  // During the first step, those that have a shape have run, so they come before those that have none.
+  for (const row of [...layers.filter((layer) => layer.shape), ...layers]) nodeFor(row.name);
   for (const row of rows) {
     const node = nodeFor(row.name);
     node.tensor = row;

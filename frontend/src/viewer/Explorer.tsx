@@ -49,10 +49,7 @@ export function Explorer({ name, compact, history, position, onPosition, whyNotE
 
   const modes = modesFor(shape, sample.dtype);
   const mode = look.mode && modes.includes(look.mode) ? look.mode : defaultMode(shape, sample.dtype);
-  const layout =
-    shape.length === sample.shape.length
-      ? (tensorsByName.value.get(name) as { layout?: string } | undefined)?.layout
-      : undefined;
+  const layout = shape.length === sample.shape.length ? tensorsByName.value.get(name)?.layout : undefined;
   const chosenAxes = look.axes?.rank === shape.length ? look.axes : defaultAxes(shape, layout ?? "unknown");
   const earlier = history[position - 1];
   const comparable = earlier?.unavailable === null && shapeText(earlier.shape) === shapeText(sample.shape);
@@ -74,9 +71,10 @@ export function Explorer({ name, compact, history, position, onPosition, whyNotE
 
   // Statistics read every element, which takes seconds on a huge tensor, so they wait for the picture.
   const unknown = (slicing !== "" || !sample.summary) && sample.dtype !== "string";
+  const learnedByHistogram = mode === "Histogram" && !slicing;
   const statistics = useQuery(
     `${subject}:${sample.id}`,
-    unknown && hasValue && shownSample === sample.id
+    unknown && hasValue && shownSample === sample.id && !learnedByHistogram
       ? { sample: sample.id, slicing, query: { type: "statistics" } }
       : null,
   );

@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
 import { get } from "../api/client";
-import type { SampleRow } from "../api/types";
+import type { Operand, Origin, SampleRow } from "../api/types";
 import { run } from "../controls/actions";
 import { breakpointsOn, setBreakpoints } from "../state/breakpoints";
 import { tensorsByName } from "../state/catalog";
@@ -61,10 +61,16 @@ export function Pane({ name, compact }: { name: string; compact: boolean }) {
   );
 }
 
+function partText({ chain: [first], inputs }: Origin, operand: Operand): string {
+  if (first?.phase === "input") return "value as it entered";
+  const at = inputs.indexOf(operand);
+  return `${at < 0 ? "output" : inputs.length > 1 ? `input ${at}` : "input"} of ${first?.op}`;
+}
+
 function Header({ name, sample }: { name: string; sample: SampleRow | undefined }) {
   const origin = lastStop.value?.origin;
   const operand = operandsOf(origin).find((each) => each.name === name);
-  const part = operand && `${operand === origin?.output ? "output" : "input"} of ${origin?.chain[0]?.op}`;
+  const part = origin && operand && partText(origin, operand);
   return (
     <>
       <header>

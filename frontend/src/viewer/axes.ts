@@ -1,3 +1,4 @@
+import type { TensorRow } from "../api/types";
 import { clamp } from "../text/numbers";
 import { sizeOf } from "../text/tensors";
 
@@ -18,7 +19,7 @@ const LARGEST_KERNEL = 11;
 const isChannels = (size: number | undefined) => size === 1 || size === 3 || size === 4;
 
 /** By the layout that the tensor's layer declares; without one, by the guess that images are square. */
-export function defaultAxes(shape: readonly number[], layout: string): Axes {
+export function defaultAxes(shape: readonly number[], layout: TensorRow["layout"]): Axes {
   const rank = shape.length;
   if (rank < 3) return { rank, rows: rank === 2 ? 0 : null, columns: rank ? rank - 1 : null, tiles: null };
   const [third, second, last] = shape.slice(-3) as [number, number, number];

@@ -74,6 +74,7 @@ export function WholeNumber({ label, value, min = 0, max, onChange }: NumberProp
       title={label}
       min={min}
       max={max}
+      onInput={({ currentTarget: input }) => input.value && input.validity.valid && onChange(input.valueAsNumber)}
       onChange={({ currentTarget: input }) => {
         const typed = input.valueAsNumber;
         const accepted = Number.isNaN(typed) ? value : clamp(Math.round(typed), min, max);

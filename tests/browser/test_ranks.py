@@ -1,0 +1,45 @@
+from harness import BIN, free_port
+from playwright.sync_api import expect
+
+DDP = """
+    import torch
+    import tb_debugger_plugin as tbdbg
+
+    tbdbg.attach("{address}")
+    torch.distributed.init_process_group("gloo")
+    rank = torch.distributed.get_rank()
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for step in range(10):
+        scale = torch.tensor(0.0 if (step, rank) == (4, 1) else 1.0)
+        output = model(torch.ones(3, 2))
+        if (step, rank) == (2, 1):
+            tbdbg.breakpoint()
+        loss = (output / scale).mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+"""
+
+
+def test_the_ranks_of_a_job_are_one_group_and_the_guilty_one_is_shown(board, spawn, script, tab):
+    path, port = script(DDP.format(address=board.address)), free_port()
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo"}
+    for rank in "01":
+        spawn(BIN / "python", path, env={**meeting, "RANK": rank})
+    expect(tab.button("Rank 0: paused")).to_have_attribute("aria-pressed", "true")
+    expect(tab.button("Rank 1: paused")).to_be_visible()
+    expect(tab.find("combobox", "Program").get_by_role("option")).to_have_text(["train.py (2 ranks)"])
+
+    tab.press("Continue")
+    expect(tab.status).to_contain_text("waits for rank 1")
+    expect(tab.find("region", "Notices")).to_contain_text("time")
+    tab.button("Rank 1: paused").click()
+    expect(tab.pointed_line).to_contain_text("tbdbg.breakpoint()")
+    tab.button("Rank 0: waits for rank 1").click()
+    expect(tab.status).to_contain_text("waits for rank 1")
+
+    tab.press("Run until NaN")
+    expect(tab.button("Rank 1: paused, NaN born here")).to_have_attribute("aria-pressed", "true")
+    expect(tab.stop).to_contain_text("rank 1")
+    expect(tab.pointed_line).to_contain_text("output / scale")
