@@ -13,11 +13,15 @@ export function penFor(canvas: HTMLCanvasElement | null, size: Size): CanvasRend
   return pen;
 }
 
+// Live's sections are all of one size. A new bitmap for each, at every frame, keeps the garbage collector busy.
+let scratch: ImageData | undefined;
+
 /** Replaces all that the canvas holds, so it comes first. */
 export function drawCells(pen: CanvasRenderingContext2D, mosaic: Mosaic, colours: Uint32Array): void {
-  const image = pen.createImageData(pen.canvas.width, pen.canvas.height);
-  raster(mosaic, colours, new Uint32Array(image.data.buffer), image.width, window.devicePixelRatio);
-  pen.putImageData(image, 0, 0);
+  const { width, height } = pen.canvas;
+  if (scratch?.width !== width || scratch.height !== height) scratch = new ImageData(width, height);
+  raster(mosaic, colours, new Uint32Array(scratch.data.buffer).fill(0), width, window.devicePixelRatio);
+  pen.putImageData(scratch, 0, 0);
 }
 
 export const SMALL_FONT = "11px Roboto, system-ui, sans-serif";

@@ -50,7 +50,7 @@ export function finiteRange(arrays: readonly ArrayLike<number>[]): [number, numb
   for (const values of arrays) {
     for (let at = 0; at < values.length; at++) {
       const value = values[at] as number;
-      if (!Number.isFinite(value)) continue;
+      if ((value >= low && value <= high) || !Number.isFinite(value)) continue;
       if (value < low) low = value;
       if (value > high) high = value;
     }
@@ -72,11 +72,12 @@ export function colourAll(values: ArrayLike<number>, { map, low, high }: Scale):
   const table = tableOf(map);
   const colours = new Uint32Array(values.length);
   // Halving first keeps the widest range finite.
-  const width = high / 2 - low / 2 || 1;
+  const [start, perHalf] = [low / 2, 255 / (high / 2 - low / 2 || 1)];
   for (let at = 0; at < values.length; at++) {
     const value = values[at] as number;
-    const level = Math.round(((value / 2 - low / 2) / width) * 255);
-    colours[at] = Number.isFinite(value) ? (table[Math.max(0, Math.min(255, level))] as number) : markOf(value);
+    const level = (value * 0.5 - start) * perHalf + 0.5;
+    if (level >= 0 && level < 256) colours[at] = table[level | 0] as number;
+    else colours[at] = Number.isFinite(value) ? (table[level > 0 ? 255 : 0] as number) : markOf(value);
   }
   return colours;
 }

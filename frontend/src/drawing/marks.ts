@@ -38,8 +38,8 @@ export function drawMark(pen: CanvasRenderingContext2D, mark: Mark, x: number, y
 export function drawMarks(pen: CanvasRenderingContext2D, mosaic: Mosaic, values: ArrayLike<number>): void {
   const spots = new Map<number, { mark: Mark; x: number; y: number }>();
   for (let at = 0; at < values.length; at++) {
-    const mark = markFor(values[at] as number);
-    if (!mark) continue;
+    if (Number.isFinite(values[at])) continue;
+    const mark = markFor(values[at] as number) as Mark;
     const box = cellBox(mosaic, cellOf(mosaic, at));
     const [x, y] = [box.x + box.width / 2, box.y + box.height / 2];
     const spot = Math.floor(y / LEAST_PIXELS) * 2 ** 16 + Math.floor(x / LEAST_PIXELS);

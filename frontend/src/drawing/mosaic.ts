@@ -87,14 +87,19 @@ export function cellOf({ rows, columns }: Mosaic, offset: number): Cell {
 export function raster(mosaic: Mosaic, colours: Uint32Array, bitmap: Uint32Array, width: number, ratio: number): void {
   const wide = Math.round(mosaic.tile.width * ratio);
   const tall = Math.round(mosaic.tile.height * ratio);
-  const columnAt = Int32Array.from({ length: wide }, (_, x) => ((x + 0.5) * mosaic.columns) / wide);
-  for (let tile = 0; tile < mosaic.count; tile++) {
+  const { count, rows, columns } = mosaic;
+  const columnAt = new Int32Array(wide);
+  for (let x = 0; x < wide; x++) columnAt[x] = ((x + 0.5) * columns) / wide;
+  for (let tile = 0; tile < count; tile++) {
     const box = tileBox(mosaic, tile);
     const left = Math.round(box.x * ratio);
-    const inside = Math.min(wide, width - left);
-    for (let y = 0, target = Math.round(box.y * ratio) * width + left; y < tall; y++, target += width) {
-      const source = (tile * mosaic.rows + Math.floor(((y + 0.5) * mosaic.rows) / tall)) * mosaic.columns;
-      for (let x = 0; x < inside; x++) bitmap[target + x] = colours[source + (columnAt[x] as number)] as number;
+    const inside = Math.min(wide, width - left) | 0;
+    let target = (Math.round(box.y * ratio) * width + left) | 0;
+    for (let y = 0, above = -1; y < tall; y++, target += width) {
+      const source = (tile * rows + ((((y + 0.5) * rows) / tall) | 0)) * columns;
+      if (source === above) bitmap.copyWithin(target, target - width, target - width + inside);
+      else for (let x = 0; x < inside; x++) bitmap[target + x] = colours[source + (columnAt[x] as number)] as number;
+      above = source;
     }
   }
 }

@@ -1,12 +1,12 @@
-import { type Signal, signal } from "@preact/signals";
+import { computed, type Signal, signal } from "@preact/signals";
 
 /** A choice of what to look at, which survives a reload of this browser tab. */
 export function remembered<T>(name: string, initial: T): Signal<T> {
   const key = `tb-debugger:${document.baseURI}:${name}`;
   const choice = signal<T>(read(key) ?? initial);
-  choice.subscribe((value) => {
+  computed(() => JSON.stringify(choice.value)).subscribe((text) => {
     try {
-      sessionStorage.setItem(key, JSON.stringify(value));
+      sessionStorage.setItem(key, text);
     } catch {
       // Storage is full or forbidden. The choice then lasts until the reload.
     }

@@ -40,18 +40,23 @@ export function useFrames(settings: Settings, at: number | null): Frames {
     let over = false;
     const poll = async () => {
       let [seen, misses, due] = [0, 0, performance.now()];
+      let painted: Promise<number> | undefined;
       while (!over) {
         try {
           const { frame, ...numbers } = await post("live", { viewer: VIEWER, settings, seen, at: held }, id);
+          // A frame that is drawn before the last one was painted would only be work thrown away.
+          await painted;
           if (over) return;
           if (frame) {
+            painted = new Promise(requestAnimationFrame);
             seen = shown.current = numbers.number;
             setFrames({ frame, ...numbers, problem: null });
           }
           if (!settings.fps || !connected) return;
           misses = frame ? 0 : misses + 1;
           due = Math.max(performance.now(), due + pause(1000 / settings.fps, misses));
-          await delay(due - performance.now());
+          // When it is already due, the next frame is fetched while this one is drawn.
+          if (due > performance.now()) await delay(due - performance.now());
         } catch (error) {
           setFrames((old) => ({ ...old, problem: reasonOf(error) }));
           await delay(RETRY_MS);
