@@ -102,7 +102,7 @@ class Tab:
         return self.find("region", f"Viewer of {tensor}")
 
     def view(self, tensor, mode=None):
-        self.row(tensor).get_by_title(re.compile(f"^{re.escape(tensor)}")).click()
+        self.row(tensor).click()
         if mode:
             self.button(mode, self.viewer(tensor)).click()
         return self.viewer(tensor)

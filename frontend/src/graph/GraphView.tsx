@@ -14,7 +14,7 @@ import { useSize } from "../widgets/useSize";
 import { type Camera, fitted, showing, zoomedAt } from "./camera";
 import { type Behaviour, Drawing } from "./Drawing";
 import { locate } from "./layout";
-import { chooseDevice, device, devices, fold, foldAll, interior, tree, turnTo, unfoldTo } from "./shownGraph";
+import { chooseDevice, device, devices, fold, foldAll, interior, isOpen, tree, turnTo, unfoldTo } from "./shownGraph";
 
 const READABLE_ZOOM = 0.75;
 
@@ -78,10 +78,11 @@ function Canvas() {
     const behaviour: Behaviour = {
       ...shownMarks,
       onFold,
-      onChoose: (node) =>
-        node.tensor
-          ? dragged.current || select(node.path)
-          : locate(drawn, node.children[0]?.path ?? "") || onFold(node),
+      onChoose: (node) => {
+        if (dragged.current) return;
+        if (node.tensor) select(node.path);
+        else if (!isOpen(node)) onFold(node);
+      },
       onPage: (scope, page) => around(scope, () => turnTo(scope, page)),
       onMenu: (event, node) => openMenu(event, node.path, menuFor(node)),
     };

@@ -42,7 +42,7 @@ export const interior = computed(() =>
   }),
 );
 
-function isOpen(node: ScopeNode): boolean {
+export function isOpen(node: ScopeNode): boolean {
   const alone = node.parent?.children.length === 1 && !node.tensor;
   const showsLayers = ofLayers.value && node.holdsLayers && tree.value.root.size <= LAYERS_OPEN_UP_TO;
   return folds.value.get(node.path) ?? (alone || showsLayers);

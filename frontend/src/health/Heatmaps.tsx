@@ -53,7 +53,7 @@ export function Heatmaps({ health: { rows, steps, findings } }: { health: Health
       </div>
       <VirtualList
         count={rows.length}
-        rowHeight={24}
+        rowHeight={rows.length > 8 ? 24 : 36}
         row={row}
         attributes={{ role: "list", "aria-label": "Layers", class: "health-rows" }}
       />

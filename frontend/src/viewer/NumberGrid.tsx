@@ -28,9 +28,11 @@ export function NumberGrid({ scene }: { scene: Scene }) {
   const [rowCount, columnCount] = [on(shape, axes.rows, 1), on(shape, axes.columns, 1)];
   const labelPixels = 16 + 7 * String(rowCount - 1).length;
   const wide = sample.dtype === "string" || sample.dtype.startsWith("complex");
-  const cellPixels = columnCount === 1 ? Math.min(width - labelPixels, wide ? 600 : 200) : wide ? 150 : 80;
+  const leastPixels = columnCount === 1 ? Math.min(width - labelPixels, wide ? 600 : 200) : wide ? 150 : 80;
   const fittingRows = Math.max(1, Math.floor(height / ROW_PIXELS) - 1);
-  const fittingColumns = Math.max(1, Math.floor((width - labelPixels) / cellPixels) || 1);
+  const fittingColumns = Math.max(1, Math.floor((width - labelPixels) / leastPixels) || 1);
+  // Widened to fill the view, because a number that is cut off reads as another number.
+  const cellPixels = columnCount > fittingColumns ? Math.ceil((width - labelPixels) / fittingColumns) : leastPixels;
   const down = useGridScroll(scroller, "scrollTop", rowCount, fittingRows, ROW_PIXELS);
   const across = useGridScroll(scroller, "scrollLeft", columnCount, fittingColumns, cellPixels);
 
@@ -58,6 +60,10 @@ export function NumberGrid({ scene }: { scene: Scene }) {
     const columns = cursor ? on(cursor, axes.columns, 0) + move[1] : across.first;
     scene.change({ cursor: fitIndex(indexAt(axes, scene.index, { rows, columns }), shape) });
   };
+  const onWheel = (event: WheelEvent) => {
+    down.onWheel(event, event.deltaY);
+    across.onWheel(event, event.deltaX);
+  };
   const onScroll = () => {
     down.onScroll();
     across.onScroll();
@@ -71,6 +77,7 @@ export function NumberGrid({ scene }: { scene: Scene }) {
         aria-label={`Values of ${scene.name}`}
         tabIndex={0}
         onScroll={onScroll}
+        onWheel={onWheel}
         onKeyDown={onKeyDown}
       >
         <div role="none" style={{ width: `${width + across.travel}px`, height: `${height + down.travel}px` }}>

@@ -24,7 +24,7 @@ export function SliceField({ value, result, problem, onChange }: Props) {
         aria-label="Slice"
         aria-invalid={!!problem}
         aria-describedby={problem ? id : undefined}
-        placeholder="Slice, as 0, 2:5"
+        placeholder="[0, 2:5]"
         title="Any NumPy index. Press Enter to apply it."
         autocomplete="off"
         spellcheck={false}

@@ -28,7 +28,7 @@ export function Viewer() {
     );
   }
   return (
-    <div class={`panes ${names.length > 2 ? "many" : ""}`}>
+    <div class="panes">
       {names.map((name) => (
         <Pane key={name} name={name} compact={names.length > 1} />
       ))}

@@ -1,6 +1,6 @@
 import type { Span } from "../api/types";
 import { drawCells, SMALL_FONT, ticks } from "../drawing/canvas";
-import { colourAll, finiteRange, isLight, photograph, type Scale, scaleFor } from "../drawing/colours";
+import { colourAll, finiteRange, isLight, photograph, pixel, type Scale, scaleFor } from "../drawing/colours";
 import { drawMarks } from "../drawing/marks";
 import { type Box, type Cell, cellBox, cellOf, fitMosaic, type Mosaic, tileBox } from "../drawing/mosaic";
 import { brief } from "../text/numbers";
@@ -11,7 +11,7 @@ import type { Windowed } from "./scene";
 /** The least cell that has its number written in it. */
 export const READABLE: Size = { width: 62, height: 18 };
 const CAPTION_PIXELS = 13;
-const FADED = 0x38ffffff;
+const UNCHANGED = pixel(128, 128, 128, 56);
 
 export interface Colouring {
   shape: number[];
@@ -35,7 +35,7 @@ export function colourHeatmap({ cells, strides, before, changed }: Windowed): Co
   const scale = scaleFor(finiteRange([values]), "viridis", true);
   const colours = colourAll(values, scale);
   changed?.forEach((differs, at) => {
-    if (!differs) colours[at] = (colours[at] as number) & FADED;
+    if (!differs) colours[at] = UNCHANGED;
   });
   return { shape: cells.shape, colours, values, scale, ofChange };
 }

@@ -11,6 +11,8 @@ export interface GridScroll {
   travel: number;
   onScroll: () => void;
   reveal: (position: number) => void;
+  /** Takes over the wheel where the browser's own scrolling would skip cells. */
+  onWheel: (event: WheelEvent, pixels: number) => void;
 }
 
 /** Scrolls one axis of a grid by whole cells, of which `fitting` are on screen. */
@@ -28,18 +30,27 @@ export function useGridScroll(
   const first = Math.min(wanted, last);
   const onScroll = () => {
     const pixels = scroller.current?.[side] ?? 0;
-    // The echo of `reveal`, which knows the position better than the pixels do.
+    // The echo of `moveTo`, which knows the position better than the pixels do.
     if (pixels === placed.current) return;
     placed.current = pixels;
     setWanted(travel ? Math.round((pixels / travel) * last) : 0);
   };
-  const reveal = (position: number) => {
-    if (!scroller.current || (position >= first && position < first + fitting)) return;
-    const nearest = position < first ? position : position - fitting + 1;
-    const next = clamp(Math.abs(nearest - first) > 1 ? position - Math.floor(fitting / 2) : nearest, 0, last);
+  const moveTo = (position: number) => {
+    if (!scroller.current) return;
+    const next = clamp(position, 0, last);
     scroller.current[side] = last ? (next / last) * travel : 0;
     placed.current = scroller.current[side];
     setWanted(next);
   };
-  return { first, travel, onScroll, reveal };
+  const reveal = (position: number) => {
+    if (position >= first && position < first + fitting) return;
+    const nearest = position < first ? position : position - fitting + 1;
+    moveTo(Math.abs(nearest - first) > 1 ? position - Math.floor(fitting / 2) : nearest);
+  };
+  const onWheel = (event: WheelEvent, pixels: number) => {
+    if (travel < MOST_PIXELS || !pixels) return;
+    event.preventDefault();
+    moveTo(first + Math.sign(pixels) * Math.ceil(Math.abs(pixels) / cellPixels));
+  };
+  return { first, travel, onScroll, reveal, onWheel };
 }
