@@ -24,7 +24,7 @@ def context(browser):
     window.on("weberror", lambda event: errors.append(event.error.stack or event.error.message))
     yield window
     window.close()
-    assert not [error for error in errors if "/plugin/debugger/" in error]
+    assert not errors
 
 
 @pytest.fixture

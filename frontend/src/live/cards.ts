@@ -3,8 +3,8 @@ import type { Size } from "../widgets/useSize";
 import type { CardSize } from "./choices";
 
 const LEAST: Record<Exclude<CardSize, "full">, Size> = {
-  small: { width: 190, height: 125 },
-  medium: { width: 280, height: 160 },
+  small: { width: 190, height: 115 },
+  medium: { width: 280, height: 150 },
   large: { width: 560, height: 320 },
 };
 

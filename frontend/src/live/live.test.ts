@@ -27,9 +27,14 @@ test("the cards asked for are on screen, and never more than the server takes", 
 });
 
 test("bars run up and down from zero, and a NaN fills its column", () => {
-  const picture = bars([1, -1, Number.NaN], Uint32Array.of(1, 2, 3), { map: "signed", low: -1, high: 1 });
+  const picture = bars([1, -1, Number.NaN], Uint32Array.of(1, 2, 3), { map: "signed", low: -1, high: 1 }, 3);
   expect([[...picture.slice(0, 3)], [...picture.slice(-3)]]).toEqual([
     [1, 0, 3],
     [0, 2, 3],
   ]);
+});
+
+test("a spike shows even where many bars share a pixel", () => {
+  const picture = bars([0, 9, 0, 0, 0, 0], Uint32Array.of(1, 2, 1, 1, 1, 1), { map: "grey", low: 0, high: 9 }, 2);
+  expect([...picture.slice(0, 2)]).toEqual([2, 0]);
 });

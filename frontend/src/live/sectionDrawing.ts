@@ -32,21 +32,28 @@ export function drawSection(
     return;
   }
   const colours = colourAll(cells.numbers, scale);
-  if (section.style === "bars") drawCells(pen, { ...mosaic, rows: BAR_LEVELS }, bars(cells.numbers, colours, scale));
-  else drawCells(pen, mosaic, colours);
+  if (section.style === "bars") {
+    const columns = Math.min(mosaic.columns, mosaic.tile.width);
+    drawCells(pen, { ...mosaic, rows: BAR_LEVELS, columns }, bars(cells.numbers, colours, scale, columns));
+  } else drawCells(pen, mosaic, colours);
   drawMarks(pen, mosaic, cells.numbers);
 }
 
-/** A [levels, values] picture in which each bar runs from zero to its value. NaN and Inf fill their column. */
-export function bars(values: ArrayLike<number>, colours: Uint32Array, scale: Scale): Uint32Array {
+/**
+ * A [levels, columns] picture in which each bar runs from zero to its value, and NaN and Inf fill their column.
+ * Where there are more values than columns, neighbours share one, so that no spike is lost.
+ */
+export function bars(values: ArrayLike<number>, colours: Uint32Array, scale: Scale, columns: number): Uint32Array {
   const [low, high] = [Math.min(scale.low, 0), Math.max(scale.high, 0)];
   const levelOf = (value: number) => Math.round(((high - value) / (high - low || 1)) * (BAR_LEVELS - 1));
-  const picture = new Uint32Array(BAR_LEVELS * colours.length);
+  const zero = levelOf(0);
+  const picture = new Uint32Array(BAR_LEVELS * columns);
   colours.forEach((colour, at) => {
     const value = values[at] as number;
-    const ends = Number.isFinite(value) ? [levelOf(0), levelOf(value)] : [0, BAR_LEVELS - 1];
-    for (let level = Math.min(...ends); level <= Math.max(...ends); level++)
-      picture[level * colours.length + at] = colour;
+    const column = Math.floor((at * columns) / colours.length);
+    const top = Number.isFinite(value) ? Math.min(zero, levelOf(value)) : 0;
+    const bottom = Number.isFinite(value) ? Math.max(zero, levelOf(value)) : BAR_LEVELS - 1;
+    for (let level = top; level <= bottom; level++) picture[level * columns + column] = colour;
   });
   return picture;
 }

@@ -1,0 +1,65 @@
+"""Writes the README's pictures from the Keras demo, as it runs in a real browser.
+
+python tools/capture_images.py
+"""
+
+import io
+import sys
+import time
+from pathlib import Path
+
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT / "tests"))
+
+from browser.tab import PATIENCE_MS, debugging, launch_chromium  # noqa: E402
+
+DEMO = ROOT / "demos" / "keras_digits.py"
+IMAGES = ROOT / "docs" / "images"
+FRAMES = 40
+MOST_GIF_BYTES = 1_500_000
+
+
+def capture_origin(page):
+    with debugging(page, DEMO) as tab:
+        tab.press("Run until NaN")
+        expect(tab.frame.get_by_role("gridcell", selected=True)).to_have_count(2)
+        expect(tab.find("status", "Selected element")).to_have_count(2)
+        expect(tab.pointed_line).to_be_visible()
+        page.mouse.move(0, 0)
+        page.screenshot(path=IMAGES / "origin.png")
+
+
+def capture_live(page):
+    """The frames play at the pace at which they were taken."""
+    with debugging(page, DEMO, "--fixed", "--steps", "10000") as tab:
+        tab.show("Live")
+        tab.press("Continue")
+        expect(tab.find("status", "Frame")).to_contain_text("step")
+        page.mouse.move(0, 0)
+        started = time.monotonic()
+        shots = [page.screenshot() for _ in range(FRAMES)]
+        milliseconds = (time.monotonic() - started) * 1000 / FRAMES
+    first, *rest = (Image.open(io.BytesIO(shot)).convert("RGB") for shot in shots)
+    # One palette for all frames, so that only what moves is stored again.
+    palette = first.quantize(255, method=Image.Quantize.MAXCOVERAGE, kmeans=2)
+    first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in (first, *rest))
+    path = IMAGES / "live.gif"
+    first.save(path, save_all=True, append_images=rest, duration=round(milliseconds), loop=0)
+    if path.stat().st_size > MOST_GIF_BYTES:
+        sys.exit(f"{path} has {path.stat().st_size:,} bytes, over the limit of {MOST_GIF_BYTES:,}")
+
+
+def main():
+    expect.set_options(timeout=PATIENCE_MS)
+    IMAGES.mkdir(parents=True, exist_ok=True)
+    with sync_playwright() as playwright:
+        browser = launch_chromium(playwright)
+        capture_origin(browser.new_page(viewport={"width": 1280, "height": 720}, device_scale_factor=1.5))
+        capture_live(browser.new_page(viewport={"width": 1280, "height": 720}))
+
+
+if __name__ == "__main__":
+    main()
