@@ -8,6 +8,8 @@ import traceback
 from collections.abc import Callable
 from types import TracebackType
 
+from msgspec import structs
+
 from .adapters.frameworks import Frameworks, value_of
 from .client import report
 from .client.connection import Target
@@ -16,7 +18,6 @@ from .client.remote import Remote
 from .client.session import Session
 from .client.shield import Shield, warn
 from .client.stacks import current_stack
-from .model.catalog import TensorInfo
 from .protocol import native as wire
 
 _FIRST_TRY_SECONDS = 1
@@ -100,15 +101,17 @@ class Attachment:
         session, frameworks = self.session, self.frameworks
         if any(adapter and adapter.watch(name, tensor) for adapter in (frameworks.torch, frameworks.tensorflow)):
             return
-        session.begin_step()
-        if name in session.reporter.catalog.tensors and not session.is_active:
+        session.before_watch(name)
+        if not (session.is_listing or session.wants(name) or name not in session.reporter.catalog.tensors):
             return
         try:
             value = value_of(tensor)
         except ValueError as error:
             session.reporter.notice(f"watch {name}", f"tbdbg.watch({name!r}) was given something that is {error}")
             return
-        session.reporter.declare(TensorInfo(name, "watch", "watch", value.dtype, value.shape, stack=current_stack()))
+        session.reporter.declare(
+            structs.replace(session.watch_info(name, current_stack), dtype=value.dtype, shape=value.shape)
+        )
         session.tap(name, value)
 
 

@@ -11,6 +11,7 @@ import time
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
+from .adapters import lightning
 from .api import DEFAULT_ADDRESS
 from .attachment import Attachment
 from .client import ranks, report
@@ -22,6 +23,7 @@ from .protocol.tokens import read_token
 
 FOUND_NONFINITE = 3
 _START_SECONDS = 120
+_ENTRY = "import sys; from tb_debugger_plugin.cli import main; sys.exit(main())"
 
 
 class _NonFinite(BaseException):
@@ -32,7 +34,15 @@ def main() -> int:
     options, script = _parse(sys.argv[1:])
     Attachment.is_launched = True
     script.prepare()
+    lightning.launch_ranks_with([sys.executable, "-c", _ENTRY, options.command, *_flags_for_ranks(options)])
     return _run(options, script) if options.command == "run" else _Check(Path(options.report).absolute()).run(script)
+
+
+def _flags_for_ranks(options: argparse.Namespace) -> list[str]:
+    if options.command == "check":
+        return [f"--report={Path(options.report).absolute()}"]
+    flags = {"--no-wait": options.no_wait, f"--break-on={options.break_on}": options.break_on}
+    return [f"--address={options.address or DEFAULT_ADDRESS}", *(flag for flag, given in flags.items() if given)]
 
 
 def _parse(argv: list[str]) -> tuple[argparse.Namespace, Script]:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from ..client.clock import Calls
 from ..client.session import Session
-from ..model.catalog import Line, TensorInfo
+from ..model.catalog import Kind, Line, TensorInfo
 from ..tensors.dtypes import Array
 from ..tensors.pictures import Layout
 
@@ -25,6 +25,11 @@ class LayerInfo:
     weights: tuple[str, ...] = ()
     is_model: bool = True  # A top-level call of it is a model call. A loss module's is not.
     is_transparent: bool = False  # A wrapper such as DDP, whose output has a name already.
+
+    def outputs(self) -> list[TensorInfo]:
+        """As they are listed before the layer has run."""
+        kinds: dict[str, Kind] = {self.name: "activation", f"{self.name}.grad": "gradient"}
+        return [TensorInfo(name, kind, self.type, stack=self.made_at) for name, kind in kinds.items()]
 
 
 @dataclass(frozen=True)

@@ -31,11 +31,15 @@ class Captures:
     def note_operand(self, name: str, value: Value, back: int) -> None:
         self._operands[name] = [value, *self._operands.get(name, [])[:back]]
 
-    def note_state(self, state: Iterable[State], operands: dict[str, int]) -> None:
+    def note_state(self, state: Iterable[State], operands: dict[str, int], only_new: bool = False) -> None:
         """At a step's start, so that prev() of a weight is its value one step earlier."""
         self._operands = {name: values for name, values in self._operands.items() if name in operands}
         for item in state if operands else ():
-            if operands.get(item.name) and item.kind != "weight_gradient":
+            if (
+                operands.get(item.name)
+                and item.kind != "weight_gradient"
+                and not (only_new and item.name in self._operands)
+            ):
                 self.note_operand(item.name, item.read().snapshot(), 1)
 
     def operand(self, state: Callable[[], Iterable[State]], updated: bool, name: str, back: int) -> Array:

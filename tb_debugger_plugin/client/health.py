@@ -35,6 +35,7 @@ class HealthSampler:
         self._weights: dict[str, tuple[State, Value]] = {}
         self._weighted: set[str] = set()
         self._gradients: dict[str, float] = {}
+        self._computed: dict[str, Value] = {}
         self._updated: set[str] = set()
         self._outputs: dict[str, Summary] = {}
         self._stuck: dict[str, tuple[str, float]] = {}
@@ -105,10 +106,14 @@ class HealthSampler:
         self._optimized |= self._updated
         factor = scale() if scale else 1.0
         for name, value in gradients.items():
-            self.gradient(name.removesuffix(".grad"), value, factor)
+            self._gradient(name.removesuffix(".grad"), value, factor)
         self._overflowed |= bool(scale) and not all(map(math.isfinite, self._gradients.values()))
 
-    def gradient(self, weight: str, value: Value, scale: float = 1.0) -> None:
+    def computed(self, weight: str, gradient: Value) -> None:
+        """It counts only if no optimizer is given one for that weight."""
+        self._computed.setdefault(weight, gradient)
+
+    def _gradient(self, weight: str, value: Value, scale: float) -> None:
         with self.costing():
             if weight in self._weights and weight not in self._gradients:
                 self._gradients[weight] = value.norm() / scale
@@ -118,6 +123,8 @@ class HealthSampler:
         self._overflowed = self.is_sampling
 
     def finish(self) -> None:
+        for weight, gradient in self._computed.items():
+            self._gradient(weight, gradient, 1.0)
         with self.costing():
             self.model_called()
             layers = [LayerHealth(name, out, *self._stuck.get(name, ("", None))) for name, out in self._outputs.items()]

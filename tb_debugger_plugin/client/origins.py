@@ -1,6 +1,7 @@
 """Following non-finite values back to the op that computed the first of them."""
 
 import itertools
+import re
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -15,8 +16,8 @@ from .values import Flaws, Value
 
 _ORDER = itertools.count()
 _LONGEST_CHAIN = 2_000
-# A tensor from outside that holds only -Inf is a mask, not bad data, if it goes into one of these.
-_TAKES_MASKS = ("add", "baddbmm", "attention", "softmax", "max", "logsumexp")
+# A tensor from outside that holds only -Inf is a mask, not bad data, if it goes through one of these.
+_MASKING = re.compile(r"^add(_|v2)?$|baddbmm|where|select(v2)?$|masked|attention|softmax|logsumexp", re.IGNORECASE)
 
 
 @dataclass(eq=False)
@@ -123,8 +124,10 @@ def chain_to(end: TracedOp) -> list[TracedOp]:
             return False
         if op.output and op.output.shape == ():  # A constant.
             return True
-        taker = next((each for each in onward(op)[1:] if not each.only_moves), None)
-        return bool(taker and not op.flaws.pos_inf and any(word in taker.kernel.lower() for word in _TAKES_MASKS))
+        later = onward(op)[1:]
+        way = later[: next((place for place, each in enumerate(later) if each.computed), len(later)) + 1]
+        is_masking = any(_MASKING.search(each.kernel) for each in way)
+        return is_masking and not any(each.flaws.pos_inf for each in (op, *way[:-1]))
 
     suspects = [op for op in consumers if op.computed or (op.entered and not is_mask(op))]
     # With no suspect, a filled-in Inf or NaN went all the way: the fill is all there is to show.

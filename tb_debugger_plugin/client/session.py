@@ -46,6 +46,7 @@ class Session:
         self.job: Job | None = None
         self.blind_spots: dict[str, str] = {}
         self.checks = 0  # How often the guard has looked at a loss or at gradients.
+        self.only_checks = on_fault is not None
         self._on_fault, self._on_unheard = on_fault, on_unheard
         self.is_open = True
         self.started = False
@@ -126,6 +127,7 @@ class Session:
             if self.may_stop:
                 self._captures.note_state(self.state(), self.decider.operands())
                 self._act(self.decider.at_step_start(self.step, self._operand))
+                self._captures.note_state(self.state(), self.decider.operands(), only_new=True)
             self._captures.drop_kept()
             orders = self.decider.orders
             self.live.begin(orders.live)
@@ -184,7 +186,25 @@ class Session:
         self._refresh()
 
     def wants(self, name: str) -> bool:
-        return self._keeps_all or self.health.is_sampling or name in self.live.wanted or self.decider.wants(name)
+        is_viewed = self.health.is_sampling or name in self.live.wanted
+        return self._keeps_all or is_viewed or self.decider.wants(name) or self._is_watched(name)
+
+    def before_watch(self, name: str) -> None:
+        """One that comes ahead of the step's first model call starts the step, or nothing could stop on it."""
+        if not self.started:
+            self.reporter.announce([TensorInfo(name, "watch", "watch")])
+            self.begin_step()
+
+    def watch_info(self, name: str, stack: Callable[[], tuple[Line, ...]]) -> TensorInfo:
+        known = self.reporter.catalog.tensors.get(name)
+        return TensorInfo(
+            name, "watch", "watch", stack=known.stack if known and known.stack and not self.is_listing else stack()
+        )
+
+    def _is_watched(self, name: str) -> bool:
+        """What was handed to `tbdbg.watch` is kept through its step, in case a `tbdbg.breakpoint` follows."""
+        info = self.reporter.catalog.tensors.get(name)
+        return info is not None and info.kind == "watch" and self.can_pause
 
     def tap(self, name: str, value: Value, key: Hashable = None, write: Write | None = None) -> None:
         """A declared tensor has just been computed. `key` is given for a layer's output."""
@@ -195,7 +215,8 @@ class Session:
                 self.health.output(name, key, value)
             decider = self.decider
             wanted = decider.wants(name)
-            if not (wanted or (self._keeps_all and self._captures.has_room(value))):
+            keeps = (self._keeps_all or self._is_watched(name)) and self._captures.has_room(value)
+            if not (wanted or keeps):
                 return
             verdict, operands = Verdict(), decider.operands()
             if name in operands:
@@ -204,7 +225,7 @@ class Session:
                 verdict = decider.at_tensor(name, self.step, value, self._operand)
             if verdict.record and not verdict.reason:
                 self.reporter.record(name, self.step, value)
-            if verdict.reason or self._keeps_all or name in operands:
+            if verdict.reason or keeps or name in operands:
                 sent = verdict.record and not verdict.reason
                 self._captures.keep(name, Shown(value.snapshot(), self.step, sent=sent))
             self._act(verdict, name, {name: write} if write else {})

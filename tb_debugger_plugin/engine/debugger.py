@@ -159,7 +159,7 @@ class Debugger:
         sample = self.store.latest(program.id, name) or Sample(program.id, name, 0, UNSUPPORTED, ())
         small = sample.value.copy() if sample.value is not None and sample.value.size < _SMALL else None
         is_scope = name.partition(":")[0] in program.scopes
-        return PausedAt(name, info.device if info else "", is_scope, sample.dtype, sample.shape, small)
+        return PausedAt(name, program.device_of(info) if info else "", is_scope, sample.dtype, sample.shape, small)
 
     def run_on(self, program: Program, plan: Plan, guard: bool | None = None, skip_update: bool = False) -> None:
         """Gives every rank of the program's job the plan, and releases them."""

@@ -72,6 +72,7 @@ class Program:
     run_counts: Counter[RunKey] = field(default_factory=Counter)
     graphs: dict[RunKey, dict[str, DeviceGraph]] = field(default_factory=dict)
     catalog: Catalog = field(default_factory=Catalog)
+    first_device: str = ""
     scopes: set[str] = field(default_factory=set)
     sources: SourceManager = field(default_factory=SourceManager)
     hits: Counter[str] = field(default_factory=Counter)
@@ -96,6 +97,7 @@ class Program:
         return Orders(self.plan, points, self.guard, self.live.order(), self.health.is_wanted())
 
     def declare(self, info: TensorInfo) -> None:
+        self.first_device = self.first_device or info.device
         if self.catalog.add(info):
             if info.stack and self.client != "stock":
                 self.sources.set_stack(info.name, info.stack)
@@ -107,6 +109,10 @@ class Program:
                 f"Some tensors are not listed: the limits are {limits.TENSORS_PER_PROGRAM:,} tensors "
                 f"and {limits.NAME_LENGTH:,} characters in a name."
             )
+
+    def device_of(self, info: TensorInfo) -> str:
+        """A tensor that has not run yet has none, and is shown on the program's first."""
+        return info.device or self.first_device or "cpu"
 
     def count_run(self, run_key: RunKey) -> None:
         self.run_key = run_key

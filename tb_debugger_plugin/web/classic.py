@@ -212,9 +212,7 @@ def _graphs_of_catalog(program: Program) -> dict[str, DeviceGraph]:
     gated: dict[str, list[tuple[str, str, int, str]]] = {}
     for info in program.catalog.tensors.values():
         node, slot, _ = watch_of_name(info.name)
-        op = info.op or info.kind
-        graphs.setdefault(info.device, graph_pb2.GraphDef()).node.add(
-            name=node, op=op, input=info.inputs, device=info.device
-        )
-        gated.setdefault(info.device, []).append((node, op, slot, DEBUG_OP))
+        op, device = info.op or info.kind, program.device_of(info)
+        graphs.setdefault(device, graph_pb2.GraphDef()).node.add(name=node, op=op, input=info.inputs, device=device)
+        gated.setdefault(device, []).append((node, op, slot, DEBUG_OP))
     return {device: DeviceGraph(graph.SerializeToString(), gated[device]) for device, graph in graphs.items()}

@@ -92,7 +92,10 @@ def _program(debugger: Debugger, program: Program) -> shapes.ProgramState:
 def tensors(program: Program) -> shapes.Tensors:
     infos = program.catalog.tensors.values()
     return shapes.Tensors(
-        tuple(shapes.TensorRow(t.name, t.kind, t.op, t.dtype, t.shape, t.inputs, t.device, t.layout) for t in infos)
+        tuple(
+            shapes.TensorRow(t.name, t.kind, t.op, t.dtype, t.shape, t.inputs, program.device_of(t), t.layout)
+            for t in infos
+        )
     )
 
 

@@ -110,7 +110,7 @@ class KerasAdapter:
         for child in private.children(layer):
             yield from self._outputs(child)
         if (info := self._layers.get(layer)) and not isinstance(layer, keras.layers.InputLayer):
-            yield TensorInfo(info.name, "activation", info.type, stack=info.made_at)
+            yield from info.outputs()
 
     def _name_weight(self, weight: Any, layer: str | None) -> str:
         name = self._weight_names.get(weight)

@@ -45,6 +45,7 @@ class TorchAdapter:
         self._symptoms = Symptoms(session, self.nesting)
         self._unscaled: IdentityMap[Any] = IdentityMap()
         self._stance: Any = None
+        self._has_compiled = private.compiled_code_exists()
         self._mode_is_on = False
         session.state_sources.append(self._models.state)
         session.at_step_end.append(self._end_step)
@@ -87,7 +88,7 @@ class TorchAdapter:
             self._mode_is_on = on
         orders = session.decider.orders
         eager = session.is_open and bool(on or session.may_stop or orders.live or orders.health)
-        if eager and self._stance is None and private.has_compiled():
+        if eager and self._stance is None and self._has_compiled:
             self._stance = torch.compiler.set_stance("force_eager")
             session.reporter.notice("compile", _EAGER)
         elif self._stance and not eager:
@@ -98,6 +99,7 @@ class TorchAdapter:
     def _compile(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         compiled = original(*args, **kwargs)
         if not torch.compiler.is_compiling():
+            self._has_compiled = True
             with self._session.shield:
                 self.sync()
         return compiled
@@ -224,9 +226,8 @@ class TorchAdapter:
         if not isinstance(tensor, torch.Tensor):
             return False
         if not self.is_untouchable() and self.is_tensor(tensor) and not private.in_backward():
-            self._session.begin_step()
-            if self._session.is_active or name not in self._session.reporter.catalog.tensors:
-                self.emit(TensorInfo(name, "watch", "watch", stack=current_stack()), tensor, ())
+            self._session.before_watch(name)
+            self.emit(self._session.watch_info(name, current_stack), tensor, ())
             self.sync()
         return True
 
@@ -345,7 +346,7 @@ class TorchAdapter:
         if self._session.health.is_sampling:
             for item in self._models.state():
                 if item.kind == "weight_gradient":
-                    self._session.health.gradient(item.name.removesuffix(".grad"), item.read())
+                    self._session.health.computed(item.name.removesuffix(".grad"), item.read())
         self._models.has_gradients, self._guard.saw_whole_step = False, True
         self._dataflow.clear()
         if self.tracer.is_tracing:

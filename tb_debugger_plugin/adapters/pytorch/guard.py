@@ -25,7 +25,12 @@ class Guard:
         self._backward_ended = 0
 
     def note_loss(self, loss: Any) -> None:
-        self._losses.append(TorchValue(loss).raw)
+        value = TorchValue(loss).raw
+        self._losses.append(value)
+        if self._session.job and self._session.only_checks and loss.grad_fn:
+            # A loss can be bad while its gradients are finite, and then the other ranks would update. The factor
+            # is exactly 1 for a finite loss, and else a NaN that the all-reduce takes to them all.
+            loss.register_hook(lambda gradient: gradient * (value * 0 + 1))
 
     def note_backward_ended(self) -> None:
         self._backward_ended = next_order()

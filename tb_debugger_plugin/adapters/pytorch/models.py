@@ -97,7 +97,7 @@ class Models:
             child_path = path if name == _WRAPPERS.get(kind) else _joined(path, name)
             inner = self._name(child, child_path, prefix, is_model, inner).layout
         if is_model and not is_container and layer.name not in reporter.catalog.tensors:
-            reporter.declare(TensorInfo(layer.name, "activation", kind, stack=layer.made_at))
+            reporter.announce(layer.outputs())
         return layer
 
     def note_call(self, module: Any) -> None:

@@ -1,12 +1,13 @@
 """Every use of PyTorch's private API. A test fails when one of them moves."""
 
-import sys
 from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from ..identity import any_exists
 
 DispatchMode: Any = TorchDispatchMode
 LoaderIterator: Any = _BaseDataLoaderIter
@@ -63,17 +64,16 @@ def has_own_dispatch(kind: type[Any]) -> bool:
     return kind.__torch_dispatch__ is not torch._C._disabled_torch_dispatch_impl
 
 
-def has_compiled() -> bool:
-    frames = sys.modules.get("torch._dynamo.eval_frame")
-    return frames is not None and getattr(frames, "most_recent_backend", None) is not None
+def compiled_code_exists() -> bool:
+    """Whether the program called torch.compile before the debugger was attached."""
+    return any_exists(torch._TorchCompileInductorWrapper) or any_exists(torch._TorchCompileWrapper)
 
 
-def keep_from_compiler(function: Any) -> None:
+def keep_from_compiler(function: Any, with_callees: bool = False) -> None:
     """Its frame is not compiled, so that compiled code stays cached on the user's own functions."""
     frames = torch._C._dynamo.eval_frame
-    frames.set_code_exec_strategy(
-        function.__code__, frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
-    )
+    skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip if with_callees else default))
 
 
 def set_mode(mode: Any, on: bool) -> None:

@@ -50,6 +50,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         self._waiting: list[tuple[Call, Any, Any, Place]] = []
         self._waiting_bytes = 0
         self._lock = threading.Lock()
+        private.keep_from_compiler(Tracer.__torch_dispatch__, with_callees=True)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

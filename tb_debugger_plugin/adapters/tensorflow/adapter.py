@@ -134,9 +134,8 @@ class TensorFlowAdapter:
         if not is_plain_tensor(tensor) or self.is_untouchable():
             return is_tracing
         if not is_tracing:
-            self._session.begin_step()
-        if self.is_tapping() or name not in self._session.reporter.catalog.tensors:
-            self._tensors.emit(TensorInfo(name, "watch", "watch", stack=self.stack() or current_stack()), tensor)
+            self._session.before_watch(name)
+        self._tensors.emit(self._session.watch_info(name, self.stack if is_tracing else current_stack), tensor)
         return True
 
     def mark_request(self, role: Literal["breakpoint", "step"]) -> bool:

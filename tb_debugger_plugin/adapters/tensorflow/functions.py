@@ -9,7 +9,8 @@ from . import private
 from .notes import Mark, Setting, Slot, notes_of
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
-LOOPS = ("While", "StatelessWhile")
+DATASET_LOOPS = ("ScanDataset", "TakeWhileDataset", "ReduceDataset")  # What AutoGraph makes of `for batch in dataset`.
+LOOPS = ("While", "StatelessWhile", *DATASET_LOOPS)
 BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
 ACTIVATIONS = {"Relu": "relu", "Tanh": "tanh", "Sigmoid": "sigmoid"}
 
@@ -128,6 +129,10 @@ class Function:
         return frozenset(mark.role for mark in self.all_marks)
 
     @cached_property
+    def differentiates(self) -> bool:
+        return not self.roles.isdisjoint(("computed", "gradients", "update"))
+
+    @cached_property
     def updates(self) -> list[Mark]:
         return [mark for mark in self.all_marks if mark.role == "update" and mark.is_first_replica]
 
@@ -141,7 +146,7 @@ class Function:
         driving = [node for node in self.calling_nodes if any(map(ends_steps, self.callees(node)))]
         if any(node.op in LOOPS or any(each.holds_many_steps for each in self.callees(node)) for node in driving):
             return True
-        if any(mark.role in ("model", "gradients", "update") for mark in self.marks):
+        if any(mark.role in ("model", "computed", "gradients", "update") for mark in self.marks):
             return False
         whole_steps = [node for node in driving if any("model" in each.roles for each in self.callees(node))]
         return len(whole_steps) > 1 or any(node.op in BRANCHES for node in whole_steps)
@@ -161,8 +166,11 @@ class Function:
 def callee_attributes(node: Any) -> list[Any]:
     if node.op.endswith("Case"):
         return list(node.attr["branches"].list.func)
-    names = ("f",) if node.op in CALLS else ("cond", "body") if node.op in LOOPS else ("then_branch", "else_branch")
-    return [node.attr[name].func for name in names]
+    return [
+        node.attr[name].func
+        for name in ("f", "predicate", "cond", "body", "then_branch", "else_branch")
+        if name in node.attr
+    ]
 
 
 def is_variable_op(kind: str) -> bool:

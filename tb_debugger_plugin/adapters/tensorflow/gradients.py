@@ -18,7 +18,7 @@ from .guard import Guard
 from .journal import Journal, Phases
 from .notes import Mark, notes_of
 from .tensors import Tensors, gradient_info, is_plain_tensor, slot_of
-from .values import components_of, parts_of
+from .values import components_of, parts_of, value_of_tensor
 from .variables import Variables
 
 
@@ -74,23 +74,32 @@ class Gradients:
         return partial(self._differentiate, found) if self._journal.is_on or private.tracing_graph() else found
 
     def _differentiate(self, gradient_function: Callable[..., Any], op: Any, *gradients: Any) -> Any:
-        forward: Any = None
-        given = list(gradients)
+        given, stands_for = list(gradients), self._phases.setting.forward
         with self._session.shield:
-            attributes = getattr(op, "attrs", None)
-            forward = (
-                op if attributes is None else getattr(attributes, "op", None) or self._journal.forward_of(attributes)
-            )
-            if forward and (self._session.is_active or private.tracing_graph()):
-                for place, output in enumerate(forward.outputs[: len(given)]):
-                    for info in reversed(self._tensors.infos_of(output) if is_plain_tensor(given[place]) else []):
-                        if info.kind in ("activation", "watch"):
-                            given[place] = self._tensors.emit(gradient_info(info), given[place])
-        outer = self._phases.setting.forward
-        # The gradient of a gradient op stands for the same forward op.
-        earlier = getattr(forward, "setting", None) or (forward and notes_of(forward.graph).setting_of(forward))
-        with self._in(phase="backward", forward=(earlier and earlier.forward) or forward or outer):
+            if forward := self._forward_of(op):
+                self._emit_gradients(forward.outputs, given)
+                setting = (
+                    notes_of(forward.graph).setting_of(forward)
+                    if isinstance(forward, tf.Operation)
+                    else forward.setting
+                )
+                stands_for = setting.forward or forward  # The gradient of a gradient op stands for the same op.
+        with self._in(phase="backward", forward=stands_for):
             return gradient_function(op, *given)
+
+    def _forward_of(self, op: Any) -> Any:
+        """A graph's op, or the journal's. A tape hands its gradient functions only a stand-in."""
+        if isinstance(op, tf.Operation):
+            return op
+        return getattr(op.attrs, "op", None) or self._journal.forward_of(op.attrs)
+
+    def _emit_gradients(self, outputs: Any, gradients: list[Any]) -> None:
+        if not (self._session.is_active or private.tracing_graph()):
+            return
+        for place, output in enumerate(outputs[: len(gradients)]):
+            for info in reversed(self._tensors.infos_of(output) if is_plain_tensor(gradients[place]) else []):
+                if info.kind in ("activation", "watch"):
+                    gradients[place] = self._tensors.emit(gradient_info(info), gradients[place])
 
     def _tape_gradient(
         self, original: Callable[..., Any], tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any
@@ -125,17 +134,27 @@ class Gradients:
         flat = tf.nest.flatten(result)
         if tf.executing_eagerly():
             self._session.calls.reset()
-        has_optimizer, graph = self._session.clock.has_optimizer, private.tracing_graph()
-        if has_optimizer and graph:
-            notes_of(graph).marks.append(Mark("gradients", graph.version))
-        if has_optimizer or len(flat) != len(weights):
+        if len(flat) != len(weights):
             return result
         places = [place for place, each in enumerate(weights) if each is not None]
+        if self._session.clock.has_optimizer:
+            self._note_computed([(weights[place], flat[place]) for place in places if _is_gradient(flat[place])])
+            return result
         gradients = [Gradient("", weights[place], flat[place]) for place in places]
         edited, skip = self._before_update(None, gradients, None)
         for place, gradient in zip(places, edited, strict=True):
             flat[place] = tf.zeros_like(gradient) if skip and gradient is not None else gradient
         return tf.nest.pack_sequence_as(result, flat)
+
+    def _note_computed(self, pairs: list[tuple[Any, Any]]) -> None:
+        """So that Health can tell a weight that no optimizer is given from one that gets no gradient."""
+        named = [(name, gradient) for weight, gradient in pairs if (name := self._variables.names.get(weight))]
+        if graph := private.tracing_graph():
+            slots = tuple(slot_of(self._tensors.weight_gradient_info(f"{name}.grad"), each) for name, each in named)
+            notes_of(graph).marks.append(Mark("computed", graph.version, slots))
+        elif tf.executing_eagerly() and self._session.health.is_sampling:
+            for name, gradient in named:
+                self._session.health.computed(name, value_of_tensor(gradient))
 
     def apply(self, optimizer: Any, gradients: list[Gradient], scale: Any, apply: Callable[[list[Any]], Any]) -> Any:
         session, result = self._session, None

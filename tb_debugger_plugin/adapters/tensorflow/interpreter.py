@@ -1,13 +1,14 @@
 """Running a compiled function one node at a time."""
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from . import private
-from .functions import BRANCHES, CALLS, LOOPS, Function, Key
+from .functions import BRANCHES, CALLS, DATASET_LOOPS, LOOPS, Function, Key
 from .notes import Setting
 from .variants import add_output, must_run, new_name
 
@@ -48,6 +49,10 @@ class Interpreter(ABC):
         if node.op in BRANCHES:
             chosen = int(inputs[0]) if node.op.endswith("Case") else int(not _is_true(inputs[0]))
             return self.call(callees[chosen if 0 <= chosen < len(callees) else -1], inputs[1:], None, setting)
+        if node.op in DATASET_LOOPS:
+            if isinstance(inputs[0], Iterator) or "scan_body" in callees[0].name:
+                return self._loop_over_dataset(callees[0], node, inputs, setting)
+            return self.run_node(function, node, inputs, path, setting)
         if node.op in LOOPS:
             while _is_true(self.call(callees[0], inputs, None, setting)[0]):
                 results = self.call(callees[1], inputs, None, setting)
@@ -55,6 +60,41 @@ class Interpreter(ABC):
                 inputs = [old if old.dtype == tf.resource else new for old, new in zip(inputs, results, strict=True)]
             return inputs
         return self.run_node(function, node, inputs, path, setting)
+
+    def _loop_over_dataset(self, body: Function, node: Any, inputs: list[Any], setting: Setting) -> list[Any]:
+        """A generator stands in for each dataset between the loop's three ops."""
+        kept = len(node.attr["Tstate"].list.type) if "Tstate" in node.attr else 0
+        elements, state, captured = inputs[0], inputs[1 : 1 + kept], inputs[1 + kept :]
+        if not isinstance(elements, Iterator):
+            arguments = body.definition.signature.input_arg
+            elements = _elements(elements, [each.type for each in arguments[kept : len(arguments) - len(captured)]])
+
+        def run(element: list[Any]) -> list[Any]:
+            results = self.call(body, [*state, *element, *captured], None, setting)
+            state[:] = results[:kept]
+            return results[kept:]
+
+        if node.op == "ScanDataset":
+            return [map(run, elements)]
+        if node.op == "TakeWhileDataset":
+            return [itertools.takewhile(lambda element: _is_true(run(element)[0]), elements)]
+        for element in elements:
+            run(element)
+        return state
+
+
+def _elements(dataset: Any, dtypes: list[int]) -> Iterator[list[Any]]:
+    kinds = {
+        "output_types": [tf.as_dtype(each) for each in dtypes],
+        "output_shapes": [tf.TensorShape(None)] * len(dtypes),
+    }
+    iterator = tf.raw_ops.AnonymousIteratorV3(**kinds)
+    tf.raw_ops.MakeIterator(dataset=dataset, iterator=iterator)
+    while True:
+        try:
+            yield list(tf.raw_ops.IteratorGetNext(iterator=iterator, **kinds))
+        except tf.errors.OutOfRangeError:
+            return
 
 
 def _is_true(tensor: Any) -> bool:

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from ...client.session import Session
 from ...client.stacks import user_frame, user_stack
-from ...model.catalog import TensorInfo, user_line
+from ...model.catalog import Kind, TensorInfo, user_line
 from ..layers import Nesting
 from . import private
 from .functions import ACTIVATIONS
@@ -76,7 +76,7 @@ class Journal:
         if op.type in ACTIVATIONS:
             health.activation(ACTIVATIONS[op.type], id(op.inputs[0]), id(op.outputs[0]), TensorValue(op.outputs[0]))
         elif op.type in COMPARISONS and not op.setting.in_model:
-            predicted = [bool(self.inputs_of(each)) for each in op.inputs]
+            predicted = [bool(self.inputs_of(each, "activation")) for each in op.inputs]
             if predicted[0] != predicted[1]:
                 shapes = [tuple(each.shape) for each in op.inputs]
                 health.check_broadcast(op.type, shapes, self._session.step, user_line(user_stack()))
@@ -91,9 +91,9 @@ class Journal:
     def infos_of(self, tensor: Any) -> list[TensorInfo]:
         return self._infos.get(id(tensor), (None, []))[1]
 
-    def inputs_of(self, tensor: Any) -> list[str]:
+    def inputs_of(self, tensor: Any, only: Kind | None = None) -> list[str]:
         def name_of(each: Any) -> str | None:
-            return next((info.name for info in reversed(self.infos_of(each))), None)
+            return next((info.name for info in reversed(self.infos_of(each)) if only in (None, info.kind)), None)
 
         return named_inputs(tensor, name_of, lambda each: getattr(self._producers.get(id(each)), "inputs", ()))
 

@@ -68,6 +68,9 @@ class MarkHandler:
             if session.health.is_sampling:
                 slot = mark.slots[0]
                 session.health.activation(slot.info.op, slot.info.name, slot.tensors[0].name, parts[0])
+        elif mark.role == "computed":
+            for slot, value, _ in self._wanted(mark, parts, None) if session.health.is_sampling else ():
+                session.health.computed(slot.info.name.removesuffix(".grad"), value.snapshot())
         elif mark.role == "tensor":
             for slot, value, write in self._wanted(mark, parts, results):
                 key = slot.tensors[0].name if slot.info.kind == "activation" else None

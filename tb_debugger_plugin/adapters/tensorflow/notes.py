@@ -34,9 +34,9 @@ class Slot:
 
 @dataclass(frozen=True, eq=False)
 class Mark:
-    """`gradients` are those of a tape, for a program without an optimizer. `activation` is for Health."""
+    """A tape's result is `computed` if an optimizer will take it, else `gradients`. `activation` is for Health."""
 
-    role: Literal["model", "tensor", "activation", "gradients", "update", "breakpoint", "step"]
+    role: Literal["model", "tensor", "activation", "computed", "gradients", "update", "breakpoint", "step"]
     position: int  # It comes after the op at this position.
     slots: tuple[Slot, ...] = ()
     stack: tuple[Line, ...] = ()

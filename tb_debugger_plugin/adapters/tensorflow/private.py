@@ -76,7 +76,7 @@ def tracing_graph() -> Any:
 
 def position_of(op: Any) -> int:
     """Comparable with `graph.version`, which is the position of the graph's latest op."""
-    return int(op._id)
+    return int(op._id) - 1
 
 
 def host_view(tensor: Any) -> Any:

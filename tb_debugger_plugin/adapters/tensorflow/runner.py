@@ -118,8 +118,8 @@ class Runner(Interpreter):
 
     def _begin(self, function: Function) -> None:
         session, roles = self._session, function.roles
-        if "model" in roles or "gradients" in roles:
-            self._before_model("update" in roles or "gradients" in roles or private.is_recording())
+        if not roles.isdisjoint(("model", "computed", "gradients")):
+            self._before_model(function.differentiates or private.is_recording())
         if "update" in roles:
             session.clock.training_started()
         session.begin_step()
@@ -151,9 +151,7 @@ class Runner(Interpreter):
 
     def _build(self, function: Function, form: _Form, args: list[Any]) -> _Built:
         session = self._session
-        if (
-            "draws" not in function.variants and session.reporter.connection
-        ):  # Under `check` one form serves throughout.
+        if "draws" not in function.variants and not session.only_checks:  # Then one form serves throughout.
             function.variants["draws"], is_exact = take_over_draws(function)
             if not is_exact:
                 session.reporter.notice("draws", _DRAWS)
@@ -196,7 +194,7 @@ class Runner(Interpreter):
     def _judge(self, called: Called, built: _Built, is_finite: bool) -> None:
         roles = called.function.roles
         self._journal.add(called)
-        self._session.checks += "gradients" in roles or "update" in roles
+        self._session.checks += called.function.differentiates
         updates = "update" in roles or ("gradients" in roles and not self._session.clock.has_optimizer)
         if is_finite and not (updates and self._guard.losses):
             return

@@ -27,7 +27,8 @@ class Symptoms:
             self._fresh.pop(name, None)
             return
         function.variants["called"] = True
-        if not function.roles and any(node.name.startswith("gradient_tape/") for node in function.definition.node_def):
+        nodes = () if function.roles else (node for inner, _ in function.walk() for node in inner.definition.node_def)
+        if any(node.name.startswith("gradient_tape/") for node in nodes):
             session.cannot_see("unmarked", _UNMARKED)
         count, step = self._fresh.get(name, (0, -1))
         self._fresh[name] = count + (step != session.step), session.step

@@ -19,12 +19,12 @@ class Variables:
     def __init__(self, session: Session) -> None:
         self.handle_names: IdentityMap[str] = IdentityMap()
         self._session = session
-        self._names: IdentityMap[str] = IdentityMap()
+        self.names: IdentityMap[str] = IdentityMap()
         self._plain: IdentityMap[str] = IdentityMap()
 
     def name(self, variable: Any, name: str) -> None:
-        if self._names.get(variable) != name:
-            self._names[variable] = name
+        if self.names.get(variable) != name:
+            self.names[variable] = name
             with private.unobserved():
                 for component in components_of(variable):
                     self.handle_names[component.handle] = name
@@ -36,9 +36,9 @@ class Variables:
         return variable if isinstance(variable, tf.Variable) else None
 
     def name_of(self, variable: Any) -> str:
-        if name := self._names.get(variable):
+        if name := self.names.get(variable):
             return name
-        name = unique(variable.name.removesuffix(":0"), {each for _, each in self._names.items()})
+        name = unique(variable.name.removesuffix(":0"), {each for _, each in self.names.items()})
         self.name(variable, name)
         self._plain[variable] = name
         self._session.reporter.declare(described(TensorInfo(name, "weight", "Variable"), variable))
