@@ -5,6 +5,7 @@ import textwrap
 import pytest
 from harness import BIN, Process, TensorBoard
 from hypothesis import settings
+from warm import WarmInterpreter
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
@@ -15,8 +16,8 @@ def spawn(tmp_path):
     """Starts commands. What they printed is shown if the test fails, and none outlives it."""
     processes = []
 
-    def start(*command, env=None):
-        processes.append(Process(command, env, cwd=tmp_path))
+    def start(*command, env=None, **options):
+        processes.append(Process(command, env, cwd=tmp_path, **options))
         return processes[-1]
 
     start.processes = processes
@@ -65,5 +66,35 @@ def launch(spawn):
 
     def start(board, *arguments, env=None):
         return spawn(BIN / "tb-debugger", "run", "--address", board.address, *arguments, env=env)
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def warm_interpreters(tmp_path_factory):
+    started = {}
+
+    def get(framework):
+        if framework not in started:
+            started[framework] = WarmInterpreter(framework, tmp_path_factory.mktemp("warm") / "socket")
+        return started[framework]
+
+    yield get
+    for each in started.values():
+        each.stop()
+
+
+@pytest.fixture
+def warm(spawn, warm_interpreters):
+    """Runs `tb-debugger ...` or a script in a process that has "tensorflow", "torch" or "keras-torch" imported."""
+    return lambda framework, *command, env=None: spawn(*command, env=env, popen=warm_interpreters(framework).popen)
+
+
+@pytest.fixture
+def debug(warm, script, board):
+    """Runs source under `tb-debugger run`, attached to `board`."""
+
+    def start(framework, *pieces, flags=(), arguments=()):
+        return warm(framework, "tb-debugger", "run", "--address", board.address, *flags, script(*pieces), *arguments)
 
     return start

@@ -49,8 +49,8 @@ def eventually(read, what="the condition", seconds=PATIENCE):
 class Process:
     """A child process whose output can be waited for line by line."""
 
-    def __init__(self, command, env=None, cwd=None):
-        self.popen = subprocess.Popen(
+    def __init__(self, command, env=None, cwd=None, popen=subprocess.Popen):
+        self.popen = popen(
             list(map(str, command)),
             env={**os.environ, **ENVIRONMENT, **(env or {})},
             cwd=cwd,

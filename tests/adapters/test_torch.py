@@ -1,0 +1,270 @@
+import numpy as np
+import pytest
+import torch
+
+from tb_debugger_plugin.adapters.pytorch import private
+from tb_debugger_plugin.adapters.pytorch.values import TorchValue
+from tb_debugger_plugin.tensors.summary import summarize
+
+START = """
+import json, torch
+from torch import nn
+import tb_debugger_plugin as tbdbg
+torch.manual_seed(0)
+"""
+LOOP = """
+optimizer = torch.optim.Adam(model.parameters())
+for step in range(steps):
+    loss = compute()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+"""
+
+
+def test_structured_outputs_second_calls_buffers_and_optimizer_state_are_all_there(board, debug):
+    source = """
+    class Pair(nn.Module):
+        def forward(self, x):
+            return {"low": x - 1, "high": x + 1}
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.fc, self.act, self.norm = nn.Linear(2, 2), nn.ReLU(inplace=True), nn.BatchNorm1d(2)
+            self.lstm, self.pair, self.tied = nn.LSTM(2, 2), Pair(), nn.Linear(2, 2)
+            self.tied.weight = self.fc.weight
+        def forward(self, x):
+            x = self.fc(self.norm(self.act(self.fc(x))))
+            return self.tied(self.pair(self.lstm(x)[0])["high"])
+    model, steps, data = Model(), 2, torch.randn(16, 2)
+    compute = lambda: model(data).sum()
+    """
+    debug("torch", START, source, LOOP)
+    board.next_stop()
+    board.break_at("fc")
+    assert [board.go()["tensor"] for _ in range(2)] == ["fc", "fc@2"]
+    assert board.value("fc").min() < 0, "captured before the in-place ReLU"
+    np.testing.assert_array_equal(board.value("act"), board.value("fc").clip(0))
+    board.go("next_step")
+    np.testing.assert_allclose(board.value("pair.high") - board.value("pair.low"), 2, rtol=1e-6)
+    assert board.value("lstm.out1.out1").shape == (1, 2)
+    assert board.value("norm.num_batches_tracked") == 1
+    np.testing.assert_allclose(board.value("fc.weight.exp_avg"), 0.1 * board.value("fc.weight.grad"), rtol=1e-5)
+    rows = board.tensors()
+    assert "tied.weight" not in rows
+    assert set(rows["fc@2"]["inputs"]) == {"norm", "fc.weight", "fc.bias"}
+    assert board.value("fc@2.grad").shape == (16, 2)
+
+
+def test_a_second_model_goes_by_its_variables_name_and_a_sequentials_layer_by_the_line_that_made_it(board, debug):
+    source = """
+    model = nn.Sequential(
+        nn.Linear(2, 3),  # first
+        nn.Tanh(),
+    )
+    critic = nn.Sequential(nn.Linear(3, 1))
+    steps, compute = 2, lambda: critic(model(torch.ones(1, 2))).sum()
+    """
+    debug("torch", START, source, LOOP)
+    board.next_stop()
+    board.go("next_step")
+    assert {"0", "0.weight", "output", "critic.input", "critic.0", "critic.0.weight"} <= board.tensors().keys()
+    assert board.source_line(board.get("tab/details", tensor="0")["stack"]).endswith("# first")
+    assert board.watch("0.weight.shape") == "[3, 2]"
+
+
+def test_watch_breakpoint_and_step_work_without_a_model(board, debug):
+    source = """
+    for step in range(3):
+        assert tbdbg.watch("ramp", x := torch.arange(3.0) + step) is x
+        tbdbg.watch("words", ["a", "<b>"])
+        if step == 2:
+            tbdbg.breakpoint()  # here
+        tbdbg.step()
+    """
+    debug("torch", START, source)
+    board.next_stop()
+    board.break_at("ramp", "words", action="watch")
+    stop = board.go("continue")
+    assert (stop["reason"], stop["step"]) == ("call", 2)
+    assert board.source_line(stop["stack"]).endswith("# here")
+    assert board.value("ramp").tolist() == [2, 3, 4]
+    assert board.value("words").tolist() == [b"a", b"<b>"]
+
+
+def test_what_came_before_a_breakpoint_call_can_be_looked_at_after_continue(board, debug):
+    debug("torch", START, "tbdbg.watch('ramp', torch.arange(3.0))\ntbdbg.breakpoint()", flags=["--no-wait"])
+    board.next_stop()
+    assert board.value("ramp").tolist() == [0, 1, 2]
+
+
+def test_skipping_an_update_also_restores_batch_norms_statistics(board, debug):
+    source = """
+    model, steps = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)), 4
+    compute = lambda: model(torch.randn(4, 2) / (step - 1)).square().sum()
+    """
+    end = "print(json.dumps(all(each.isfinite().all() for each in model.state_dict().values())))"
+    program = debug("torch", START, source, LOOP, end, flags=["--no-wait", "--break-on=nonfinite"])
+    assert board.next_stop()["step"] == 1
+    board.command("continue", skip_update=True)
+    assert program.result() is True
+
+
+def test_a_large_tensor_stays_in_the_program_and_is_read_in_parts(board, debug):
+    source = """
+    big = torch.arange(4200 * 4096, dtype=torch.float64).reshape(4200, 4096)
+    big[4100, 7] = torch.nan
+    tbdbg.watch("big", big)
+    tbdbg.step()
+    tbdbg.step()
+    """
+    debug("torch", START, source)
+    board.next_stop()
+    board.go("to_tensor", tensors=["big"])
+    assert board.value("big", "[-1, -2:]").tolist() == [4200 * 4096 - 2, 4200 * 4096 - 1]
+    assert board.query("big", {"type": "locate", "what": "nan"}).index == (4100, 7)
+    assert board.watch("isnan(big).sum() + big[0, 5]") == "6"
+    assert board.query("big", {"type": "statistics"}).summary.nan == 1
+    assert board.state()["memory_used"] < 1 << 20
+    board.go("next_step")
+    assert board.history("big")[0]["summary"]["nan"] == 1
+    assert "not kept" in board.history("big")[0]["unavailable"]
+
+
+def test_compiled_code_is_untouched_until_something_is_asked(board, debug):
+    source = """
+    graphs, runs = [], []
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return lambda *args: (runs.append(step), graph(*args))[1]
+    model = nn.Sequential(nn.Linear(2, 2), nn.ReLU(), nn.Linear(2, 1))
+    compiled, steps = torch.compile(model, backend=backend, fullgraph=True), 6
+    def compute():
+        if step == 2:
+            tbdbg.breakpoint()
+        return compiled(torch.ones(1, 2)).sum()
+    """
+    end = "print(json.dumps([len(graphs), runs]))"
+    program = debug("torch", START, source, LOOP, end, flags=["--no-wait"])
+    board.next_stop()
+    assert not board.state()["program"]["notices"]
+    board.break_at("1")
+    assert board.go("continue")["tensor"] == "1"
+    assert "torch.compile is off" in board.state()["program"]["notices"][0]
+    board.clear_breakpoints()
+    board.command("continue")
+    assert program.result() == [1, [0, 1, 3, 4, 5]]
+
+
+def test_a_model_saves_and_copies_while_attached_and_detaching_removes_every_hook(board, warm, script):
+    source = f"""
+    import copy, io, sys, threading
+    from torch.optim.optimizer import _global_optimizer_pre_hooks as hooks
+    def hooked():
+        classes = nn.Module, torch.optim.Optimizer, torch.amp.GradScaler
+        return ([dict(vars(each)) for each in classes], torch.autograd.backward, torch.compile, list(hooks),
+                torch._C._len_torch_dispatch_stack(), list(sys.meta_path), sys.excepthook)
+    model = nn.Sequential(nn.Linear(2, 2))
+    optimizer = torch.optim.SGD(model.parameters())
+    before = hooked()
+    with tbdbg.attach("{board.address}", wait=False, break_on="nonfinite"):
+        model(torch.ones(2)).sum().backward()
+        optimizer.step()
+        assert hooked() != before
+        torch.save(copy.deepcopy(model), saved := io.BytesIO())
+    assert b"tb_debugger" not in saved.getvalue()
+    assert hooked() == before
+    for thread in threading.enumerate()[1:]:
+        thread.join(10)
+    print(threading.active_count())
+    """
+    assert warm("torch", script(START, source)).result() == 1
+    board.wait_for_status("detached")
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_loader_workers_neither_connect_nor_hang(board, warm, script, method):
+    source = f"""
+    tbdbg.attach("{board.address}", break_on="nonfinite")
+    class Data(torch.utils.data.Dataset):
+        def __len__(self):
+            return 4
+        def __getitem__(self, index):
+            tbdbg.breakpoint()
+            return nn.Identity()(torch.ones(2))
+    if __name__ == "__main__":
+        model = nn.Linear(2, 1)
+        for epoch in range(1 + ("{method}" == "fork")):
+            for batch in torch.utils.data.DataLoader(Data(), num_workers=1, multiprocessing_context="{method}"):
+                model(batch).sum().backward()
+    """
+    program = warm("torch", script(START, source))
+    board.next_stop()
+    board.command("continue")
+    program.finish()
+    assert len(board.state()["programs"]) == 1
+    assert len(program.stderr.splitlines()) == 1
+
+
+def test_no_hook_keeps_an_activation_alive_over_ten_thousand_steps(board, debug):
+    source = """
+    import gc
+    model = nn.Sequential(nn.Linear(2, 2), nn.ReLU())
+    optimizer, counts = torch.optim.SGD(model.parameters()), []
+    for step in range(10_000):
+        mask = torch.tensor([0, -torch.inf])
+        (model(torch.ones(1, 2)) + mask).softmax(-1).sum().backward()
+        optimizer.step()
+        if step in (1_000, 9_999):
+            gc.collect()
+            counts.append(len(gc.get_objects()))
+    print(counts[1] - counts[0])
+    """
+    program = debug("torch", START, source)
+    board.next_stop()
+    board.break_at("1.grad", condition="1.grad.max() > 1e9 and prev(`0`).max() > 1e9")
+    board.command("until_nonfinite")
+    assert program.result() < 200
+
+
+def test_gradients_are_tapped_when_backward_runs_on_another_thread(board, debug):
+    source = """
+    import threading
+    model = nn.Sequential(nn.Linear(2, 3))
+    thread = threading.Thread(target=model(torch.ones(1, 2)).sum().backward)
+    thread.start(); thread.join()
+    """
+    debug("torch", START, source)
+    board.next_stop()
+    board.break_at("0.grad")
+    assert board.go()["tensor"] == "0.grad"
+    assert board.value("0.grad").tolist() == [[1, 1, 1]]
+
+
+@pytest.mark.parametrize(
+    "dtype", ["float32", "float64", "bfloat16", "float16", "float8_e5m2", "complex64", "int32", "bool"]
+)
+def test_statistics_on_the_device_equal_numpys(dtype):
+    tensor = torch.tensor([[1.5, -2, 0, 8], [torch.nan, torch.inf, -torch.inf, 0.25]])
+    tensor = tensor.nan_to_num(1, 2, 3) if dtype in ("int32", "bool") else tensor
+    value = TorchValue(tensor.to(getattr(torch, dtype)).T)
+    assert value.numpy().dtype.name == dtype
+    device, host = value.summary_on_device(), summarize(value.numpy())
+    for field in host.__struct_fields__:
+        assert getattr(device, field) == pytest.approx(getattr(host, field), rel=1e-5), field
+
+
+def test_the_private_api_is_where_the_adapter_expects_it():
+    x = torch.ones(2, requires_grad=True)
+    y = x.sqrt()
+    assert private.sequence_number(y.grad_fn) == private.next_sequence_number() - 1
+    assert private.storage_key(y[1:]) == private.storage_key(y) != private.storage_key(x)
+    assert private.viewed(y[1:]) is y
+    seen = []
+    y.register_hook(lambda _: seen.append((private.in_backward(), private.running_node())))
+    y.sum().backward()
+    assert seen == [(True, y.grad_fn)]
+    assert not (private.in_backward() or private.is_transformed() or private.has_own_dispatch(torch.nn.Parameter))
+    assert private.version(torch.ones(1).add_(1)) == 1
+    assert private.schema_of(torch.ops.aten.add_.Tensor).name == "aten::add_"
+    assert isinstance(iter(torch.utils.data.DataLoader([1])), private.LoaderIterator)

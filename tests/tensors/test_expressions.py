@@ -1,0 +1,111 @@
+import contextlib
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tb_debugger_plugin.tensors import evaluation, expressions, limits
+
+W = np.array([[1.0, -2.0], [3.0, 4.0]])
+NOW = {"fc.weight": W, "fc": W * 2, "fc.grad": W * 1e-9, "dense/kernel": W + 1, "dense": W - 1, "0.weight": W * 3}
+NOW |= {"0": W * 5, "norm": W * 7, "fc@2": W * 11, "split:1": W * 13, "a b": W * 17, "words": np.array([b"x"], object)}
+NOW |= {"long": np.broadcast_to(1.0, 100_000), "void": np.empty((0, 1 << 40))}
+
+
+def value(text):
+    parsed = expressions.parse(text, lambda name: name if name in NOW else None)
+    return evaluation.evaluate(parsed, lambda name, back: NOW[name] + back / 4 if back else NOW[name], 101)
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("abs(fc.weight - prev(fc.weight)).max()", 0.25),
+        ("step > 100 and fc.grad.std() < 1e-7", True),
+        ("not step % 2 or 1 < 2 <= 1", False),
+        ("dense/kernel/dense", (W + 1) / np.where(W == 1, np.float64(1e-320), W - 1)),
+        ("dense/2-fc", (W - 1) / 2 - W * 2),
+        ("0.weight[0, −1] + 0.5", -5.5),
+        ("`0`.sum() + 0", 30),
+        ("norm(norm) - np.sqrt((norm ** 2).sum())", 0),
+        ("fc@2[:, 0] + split:1.T[0] + 'a b'[1:2, 0]", W[:, 0] * 24 + 51),
+        ("fc.mean(axis=-1) + mean(fc, 0)", 2 * W.mean(1) + 2 * W.mean(0)),
+        ("prev(fc.weight.sum())", 7),
+        ("((fc > 0) & ~isnan(fc)).sum() * fc.size", 12),
+        ("maximum([[1, 2], [inf, -1e3]], 0)", [[1, 2], [np.inf, 0]]),
+        ("9 ** 9 ** 9 ** 9", np.inf),
+    ],
+)
+@pytest.mark.filterwarnings("ignore")
+def test_an_expression_gives_numpys_answer(text, wanted):
+    np.testing.assert_allclose(value(text), wanted, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("fc.wieght", "wieght"),
+        ("nothing + 1", "no tensor is named 'nothing'"),
+        ("__import__('os')", "unknown function"),
+        ("fc.__class__", "no tensor or attribute"),
+        ("fc.tofile(1)", "unknown function"),
+        ("fc.sum(out=fc)", "takes a tensor"),
+        ("[fc for fc in fc]", "no tensor is named"),
+        ("fc << 1", "expressions allow"),
+        ("fc > 0 and 1", r"add .any\(\)"),
+        ("words + 1", "holds no numbers"),
+        ("fc[2]", "out of bounds"),
+        ("prev(prev(fc))", "cannot be nested"),
+        ("long[:, None] * long", "slice it first"),
+        ("void.sum(0)", "slice it first"),
+        ("-" * 100 + "1", "levels deep"),
+        ("(" * 900 + ")" * 900, "not a valid expression"),
+        ("1+" * limits.EXPRESSION_LENGTH, "at most"),
+        (" ", "empty"),
+    ],
+)
+def test_anything_else_is_refused_with_its_reason(text, reason):
+    with pytest.raises(ValueError, match=reason):
+        value(text)
+
+
+ARITHMETIC = st.recursive(
+    st.sampled_from(["fc", "dense", "2.5", "fc[0]", "dense.max()"]),
+    lambda inner: st.builds("({} {} {})".format, inner, st.sampled_from("+-*"), inner) | inner.map("abs({})".format),
+    max_leaves=8,
+)
+
+
+@given(ARITHMETIC)
+def test_any_arithmetic_matches_python(text):
+    np.testing.assert_allclose(value(text), eval(text, dict(NOW)))
+
+
+TOKENS = [
+    "fc",
+    ".",
+    "weight",
+    "(",
+    ")",
+    "[",
+    "]",
+    ":",
+    ",",
+    "1",
+    "-",
+    "**",
+    "sum",
+    "prev",
+    "`",
+    " ",
+    "and",
+    "<",
+    "words",
+]
+
+
+@given(st.lists(st.sampled_from(TOKENS), max_size=10).map("".join) | st.text(max_size=10))
+def test_any_text_gives_a_result_or_a_reason(text):
+    with contextlib.suppress(ValueError):
+        assert evaluation.show(value(text))

@@ -1,0 +1,119 @@
+"""Processes forked from an interpreter that has imported a framework, which saves seconds in each test.
+
+The PyTorch ones cannot import TensorFlow, and the TensorFlow ones cannot import PyTorch.
+"""
+
+import importlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+from harness import BIN, ENVIRONMENT
+
+FRAMEWORKS = {
+    "tensorflow": ("tensorflow", ["tensorflow", "keras"], "torch"),
+    "torch": ("torch", ["torch", "torch._dynamo"], "tensorflow"),
+    "keras-torch": ("torch", ["torch", "torch._dynamo", "keras"], "tensorflow"),
+}
+
+
+class WarmInterpreter:
+    def __init__(self, framework, path):
+        self._path = str(path)
+        env = {**os.environ, **ENVIRONMENT, "KERAS_BACKEND": FRAMEWORKS[framework][0]}
+        command = [sys.executable, __file__, framework, self._path]
+        self._server = subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        assert self._server.stdout.readline() == b"ready\n"
+
+    def popen(self, args, env, cwd, **_):
+        return Forked(self._path, args, env, cwd)
+
+    def stop(self):
+        self._server.kill()
+        self._server.communicate()
+
+
+class Forked:
+    """The part of `subprocess.Popen` that the tests use."""
+
+    def __init__(self, path, args, env, cwd):
+        self.args, self._status = args, None
+        (child_in, stdin), (stdout, child_out), (stderr, child_err) = os.pipe(), os.pipe(), os.pipe()
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._socket.connect(path)
+        socket.send_fds(self._socket, [json.dumps([args, env, str(cwd)]).encode()], [child_in, child_out, child_err])
+        for descriptor in (child_in, child_out, child_err):
+            os.close(descriptor)
+        self.stdin = os.fdopen(stdin, "w")
+        self.stdout, self.stderr = (os.fdopen(each, errors="replace") for each in (stdout, stderr))
+        self.pid = int(self._socket.recv(100))
+
+    def send_signal(self, number):
+        os.kill(self.pid, number)
+
+    def wait(self, timeout=None):
+        if self._status is None:
+            self._socket.settimeout(timeout)
+            self._status = int(self._socket.recv(100))
+            self._socket.close()
+        return self._status
+
+
+def serve(framework, path):
+    """Returns only in a forked child, with its command."""
+    _, modules, hidden = FRAMEWORKS[framework]
+    sys.meta_path[:] = [Hiding(hidden, finder) for finder in sys.meta_path]
+    for module in modules:
+        importlib.import_module(module)
+    listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    listener.bind(path)
+    listener.listen()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    print("ready", flush=True)
+    while True:
+        connection, _ = listener.accept()
+        message, descriptors, *_ = socket.recv_fds(connection, 1 << 20, 3)
+        if not os.fork():
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            if not (child := os.fork()):
+                os.setsid()
+                connection.send(b"%d" % os.getpid())
+                for number, descriptor in enumerate(descriptors):
+                    os.dup2(descriptor, number)
+                return json.loads(message)
+            for descriptor in descriptors:
+                os.close(descriptor)
+            connection.send(b"%d" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+            os._exit(0)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        connection.close()
+
+
+class Hiding:
+    def __init__(self, name, finder):
+        self._name, self._finder = name, finder
+
+    def find_spec(self, name, path, target=None):
+        return None if name == self._name else self._finder.find_spec(name, path, target)
+
+    def __getattr__(self, attribute):
+        return getattr(self._finder, attribute)
+
+
+if __name__ == "__main__":
+    command, env, cwd = serve(*sys.argv[1:])
+    os.chdir(cwd)
+    os.environ.update(env)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    from tb_debugger_plugin import cli, launcher
+
+    if command[0] == "tb-debugger":
+        sys.argv = [str(BIN / command[0]), *command[1:]]
+        sys.exit(cli.main())
+    script = launcher.Script(command[0], False, command[1:])
+    script.prepare()
+    sys.exit(script.run())
