@@ -22,11 +22,11 @@ OPENINGS = 5
 TWENTY_SECTIONS = """
 import time, torch
 
-layers = [torch.nn.Conv2d(16, 16, 3, padding=1) if number % 2 else torch.nn.ReLU() for number in range(18)]
+layers = [torch.nn.Conv2d(16, 16, 1) if number % 2 else torch.nn.ReLU() for number in range(18)]
 model = torch.nn.Sequential(*layers)  # With the input and the model's own output, that makes 20.
 while True:
     model(torch.randn(1, 16, 28, 28))
-    time.sleep(0.015)  # As if it waited for a GPU.
+    time.sleep(0.006)  # As if it waited for a GPU.
 """
 # The value at the breakpoint is the time at which it was hit.
 CLOCK = """

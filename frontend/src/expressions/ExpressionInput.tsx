@@ -31,7 +31,11 @@ export function ExpressionInput({ label, placeholder, value, onInput }: Props) {
     else if (event.key === "ArrowUp") setList({ offers, chosen: (chosen > 0 ? chosen : offers.length) - 1 });
     else if (offer && (event.key === "Tab" || event.key === "Enter")) accept(offer);
     else if (event.key === "Escape") close();
-    else return ["Enter", "ArrowLeft", "ArrowRight", "Home", "End"].includes(event.key) ? close() : undefined;
+    else {
+      // These keep their usual meaning, and leave the place that the offers were for.
+      if (["Enter", "ArrowLeft", "ArrowRight", "Home", "End"].includes(event.key)) close();
+      return;
+    }
     event.preventDefault();
   };
   return (

@@ -27,9 +27,14 @@ export const programKey = computed(() => `${outages.value}:${programId.value}`);
 const following = remembered("following", FOLLOWING_NEWEST);
 let refreshing = false;
 let outdated = false;
+// Also set while the tab is hidden and asks nothing, so that a restart in that time is not missed.
+let interrupted = false;
 
 export function followServer(): void {
-  followChanges(refresh);
+  followChanges((lost) => {
+    interrupted ||= lost;
+    refresh();
+  });
   effect(() => {
     if (visible.value) refresh();
   });
@@ -67,7 +72,8 @@ function accept(reply: State): void {
     return;
   }
   batch(() => {
-    if (outage.value) outages.value++;
+    if (interrupted || outage.value) outages.value++;
+    interrupted = false;
     outage.value = null;
     state.value = reply;
   });

@@ -69,8 +69,9 @@ export function TensorTree() {
     const move = moves[event.key as keyof typeof moves];
     if (move) moveTo(shown[clamp(active + move, 0, shown.length - 1)]);
     else if (!node) return;
-    else if (event.key === "ArrowRight") unfolded ? moveTo(node.children[0]) : fold(node);
-    else if (event.key === "ArrowLeft") unfolded ? fold(node) : moveTo(node.parent);
+    else if (event.key === (unfolded ? "ArrowLeft" : "ArrowRight")) fold(node);
+    else if (event.key === "ArrowRight") moveTo(node.children[0]);
+    else if (event.key === "ArrowLeft") moveTo(node.parent);
     else if (event.key === " " && canBreak.value) toggleNode(node, breakpointsUnder(node));
     else if (event.key === "Enter") openMenu(event, node.path, menuFor(node), document.getElementById(`row-${active}`));
     else return;
