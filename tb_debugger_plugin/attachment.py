@@ -122,7 +122,8 @@ def _tell_unheard(fault: Fault, step: int) -> None:
 def _leave_in_forked_child() -> None:
     """A data-loader worker has none of the parent's threads, and must not touch its connection or its locks."""
     if attachment := Attachment.current:
-        attachment.session.reporter.connection = attachment.remote = None
+        attachment.session.reporter.abandon()
+        attachment.remote = None
         attachment._unhook()
 
 

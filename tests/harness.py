@@ -101,6 +101,9 @@ class Process:
         assert code == status, f"exit status {code}:\n{self.stdout}\n{self.stderr}"
         return self.stdout
 
+    def has_ended(self):
+        return not any(reader.is_alive() for reader in self._readers)
+
     def result(self):
         """The JSON on the last line that the program printed."""
         return json.loads(self.finish().splitlines()[-1])

@@ -8,12 +8,10 @@ from ..model.control import LiveOrder
 from ..model.live import BATCHED_KINDS, Frame, draw_section
 from ..protocol import native as wire
 from ..tensors.dtypes import Array
-from ..tensors.limits import MIB
 from ..tensors.pictures import Layout
 from .reporter import Reporter
 from .values import State, Value
 
-_COPIED_BYTES = 64 * MIB  # A larger weight is read in place, and may be caught in the middle of an update.
 _STUCK_SECONDS = 10
 
 
@@ -34,9 +32,9 @@ class LiveCapture:
         self._busy_until = 0.0
 
     def begin(self, order: LiveOrder | None, force: bool = False) -> None:
-        """Starts a frame if one is due. While the last is still being sent none is: frames never queue."""
+        """Starts a frame if one is due."""
         self.wanted, self._captures = frozenset(), {}
-        if order and (force or (now := time.monotonic()) >= max(self._due, self._busy_until)):
+        if order and (force or (now := time.monotonic()) >= self._due):
             self._order, self.wanted = order, frozenset(order.tensors)
             if not force:
                 self._due = max(self._due + 1 / order.fps, now + 0.5 / order.fps)
@@ -47,8 +45,7 @@ class LiveCapture:
             return
         if info.kind in BATCHED_KINDS and len(shape) > 1 and shape[0]:
             value = value.element(min(self._order.batch_element, shape[0] - 1))
-        copy = value.snapshot() if value.nbytes <= _COPIED_BYTES else value
-        self._captures[name] = _Capture(shape, copy.numpy, info.layout)
+        self._captures[name] = _Capture(shape, value.snapshot().numpy, info.layout)
 
     def capture_failure(self, name: str, error: Exception) -> None:
         def read() -> Array:
@@ -62,7 +59,8 @@ class LiveCapture:
                 self.capture(item.name, item.read())
         captures, order, connection = self._captures, self._order, self._reporter.connection
         self.wanted, self._captures = frozenset(), {}
-        if not (captures and order and connection):
+        is_behind = time.monotonic() < self._busy_until  # The last frame is not on its way yet: frames never queue.
+        if is_behind or not (captures and order and connection):
             return
 
         def draw() -> wire.Framed:

@@ -14,6 +14,8 @@ from ..tensors.summary import describe
 from . import causes
 from .values import Flaws, Value
 
+ARMED_LATE = "Run until NaN was armed in the middle of this step, so its earlier ops were not seen."
+
 _ORDER = itertools.count()
 _LONGEST_CHAIN = 2_000
 # A tensor from outside that holds only -Inf is a mask, not bad data, if it goes through one of these.

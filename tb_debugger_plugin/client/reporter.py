@@ -34,6 +34,10 @@ class Reporter:
         if main := getattr(sys.modules.get("__main__"), "__file__", None):
             self.send_sources([line_at(main, 0, "")])
 
+    def abandon(self) -> None:
+        """In a forked child, where a thread that no longer exists may hold the lock."""
+        self.connection, self._lock = None, threading.RLock()
+
     def send(self, message: wire.ToServer) -> None:
         if self.connection:
             self.connection.send(message)

@@ -40,7 +40,7 @@ class Decider:
         for point in orders.breakpoints:
             if self.plan.mode != "detach" and (stopping or point.action != "break"):
                 self._breakpoints.setdefault(point.tensor, []).append(point)
-        for gone in hits.keys() - set(orders.breakpoints):
+        for gone in set(hits.copy()) - set(orders.breakpoints):  # A copy, as another thread may be counting.
             del hits[gone]
         active = [point for points in self._breakpoints.values() for point in points]
         self._texts = {text for point in active for text in (point.condition, point.message) if text}

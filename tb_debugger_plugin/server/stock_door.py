@@ -24,6 +24,11 @@ from .stock_values import StockValue, sample_of_pill
 _RECENT_SHARE = 8  # Of the store's budget, for the values that the run has sent and no stop has recorded.
 _GROWING_RUNS = 5
 _NO_GRAPH = "This program sent its graph before TensorBoard started. Restart the program to list its tensors."
+# The client files a gate under the address without its suffix, and then looks it up under the whole address.
+_SUFFIX = (
+    "TensorFlow's client sends no tensors to an address with a suffix. This program pauses between runs, but "
+    "breakpoints, conditions and Live cannot see it. Remove the suffix to use them."
+)
 
 
 class StockDoor:
@@ -97,6 +102,8 @@ class StockDoor:
         program.last_seen = time.time()
         if not has_graphs and not program.graphs:
             program.notices["graph"] = _NO_GRAPH
+        if run.grpc_path.strip("/"):
+            program.notices["suffix"] = _SUFFIX
         self._recent, self._recent_bytes = {}, 0
         self._note_growth(graph_version)
         self._start_frame()

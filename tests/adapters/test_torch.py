@@ -254,6 +254,12 @@ def test_statistics_on_the_device_equal_numpys(dtype):
         assert getattr(device, field) == pytest.approx(getattr(host, field), rel=1e-5), field
 
 
+def test_reading_a_tensor_leaves_its_storage_resizable():
+    tensor = torch.ones(2)
+    assert TorchValue(tensor).numpy().tolist() == [1, 1]
+    assert tensor.resize_(100).shape == (100,)
+
+
 def test_the_private_api_is_where_the_adapter_expects_it():
     x = torch.ones(2, requires_grad=True)
     y = x.sqrt()

@@ -127,7 +127,7 @@ def test_every_dtype_is_decoded(board, stock):
     from tensorflow.python.framework import dtypes
     names = {numeric}
     fetches = [tf.constant(np.array([1, 0]).astype(dtypes.as_dtype(n).as_numpy_dtype), name=n) for n in names]
-    fetches += [tf.constant([1, 0], kind, name=kind.name) for kind in (tf.qint8, tf.quint8, tf.qint32)]
+    fetches += [tf.constant([(1,), (0,)], kind, [2], kind.name) for kind in (tf.qint8, tf.quint8, tf.qint32)]
     fetches += [tf.constant([b"a\\0", b""], name="text"), tf.zeros([0, 3], name="empty")]
     fetches += [tf.is_variable_initialized(tf.Variable([1.0], name="unset"))]
     fetches += [tf.Variable(1.0, name="handle", use_resource=True).initializer]
@@ -218,16 +218,24 @@ def test_a_restarted_server_answers_gates_that_it_never_opened(board, stock, sta
     program.wait_for("ran 2")
 
 
-def test_address_suffixes_tell_programs_apart_and_live_never_pauses(board, stock):
+def test_address_suffixes_tell_programs_apart_and_the_tab_says_what_they_cost(board, stock):
     stock(FOREVER, address=f"{board.address}/left")
     board.next_stop()
     stock(FOREVER, address=f"{board.address}/right")
     board.wait(lambda state: [each["status"] for each in state["programs"]] == ["paused"] * 2)
     board.program = board.state()["programs"][0]["id"]
+    assert board.go("steps", steps=3)["step"] == 3
+    assert board.state()["programs"][1]["step"] == 0
+    assert "Remove the suffix" in board.state()["program"]["notices"][0]
+
+
+def test_live_shows_a_batch_element_and_never_pauses(board, stock):
+    stock(FOREVER)
+    board.next_stop()
     board.command("continue")
     frame = board.live_frame(["y"], batch_element=1)["frame"]
     assert unpack(Packed(**frame["sections"][0]["picture"])).ravel().tolist() == [frame["step"] + n for n in (3, 4, 5)]
-    assert board.state()["programs"][1]["status"] == "paused"
+    assert board.state()["program"]["stop"] is None
 
 
 def test_the_hook_and_in_graph_workers_stop_at_breakpoints(board, stock, warm, script):

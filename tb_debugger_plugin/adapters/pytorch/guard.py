@@ -6,15 +6,13 @@ from typing import Any
 
 import torch
 
-from ...client.origins import diagnose, next_order, relabel_after_backward
+from ...client.origins import ARMED_LATE, diagnose, next_order, relabel_after_backward
 from ...client.session import Session
 from ...client.stacks import current_stack
 from . import private
 from .taints import Taints
 from .tracer import Tracer
 from .values import TorchValue, floats_of, is_readable
-
-_ARMED_LATE = "Run until NaN was armed in the middle of this step, so its earlier ops were not seen."
 
 
 class Guard:
@@ -64,7 +62,7 @@ class Guard:
             end = self._taints.explain(tensor, TorchValue(tensor).flaws(), current_stack())
             if name != "loss" and not weights_changed:
                 relabel_after_backward(end, self._backward_ended)
-            fault = diagnose(end, name, has_updated=weights_changed, caveat="" if self.saw_whole_step else _ARMED_LATE)
+            fault = diagnose(end, name, has_updated=weights_changed, caveat="" if self.saw_whole_step else ARMED_LATE)
             if self._session.job and _first_nonfinite([each for each in tensors if each[0] != "loss"])[1] is None:
                 fault.forbid_skip()  # The other ranks saw nothing, and would go on without this one.
         return self._session.fault(fault)

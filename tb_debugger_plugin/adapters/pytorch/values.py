@@ -83,7 +83,8 @@ class TorchValue(Value):
         dtype = dtype_named(self.dtype)
         if dtype.isbuiltin != 1:
             tensor = tensor.view(torch.int16 if dtype.itemsize == 2 else torch.uint8)
-        return np.asarray(tensor.numpy()).view(dtype)
+        # `.numpy()` would forbid resizing the storage from then on, which FSDP and `out=` arguments need.
+        return np.from_dlpack(tensor).view(dtype)
 
     def numbers(self) -> Any:
         return super().numbers() if self.raw.is_cpu else self._dense()

@@ -65,6 +65,9 @@ class TensorFlowAdapter:
 
     def _end_step(self) -> None:
         self._guard.before_update([])
+        if self._step_ended:  # No model was called in it.
+            self._journal.start_over()
+        self._journal.turn(self._journal.is_on or self._session.guard)
         self._step_ended = True
         self._journal.mark_step_end()
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ...client.origins import Fault, TracedOp, diagnose, entering
+from ...client.origins import ARMED_LATE, Fault, TracedOp, diagnose, entering
 from ...client.session import Session
 from ...client.stacks import current_stack
 from ..identity import IdentityMap
@@ -121,6 +121,7 @@ class Guard:
             is_lost = end is None or (handle is not None and not end.entered and not end.causes() and bool(caveat))
             if end is None and not replays:
                 end = entering(TensorValue(tensor), flaws, current_stack())
+                caveat = "" if self._journal.is_on else ARMED_LATE
             elif end is None or is_lost:
                 phase: Any = "forward" if name == "loss" else "backward"
                 end = TracedOp("an unknown op", "an unknown op", phase, current_stack(), flaws, TensorValue(tensor))

@@ -19,6 +19,7 @@ from .values import TensorValue
 
 COMPARISONS = frozenset({"Sub", "SquaredDifference", "Mul"})
 _MOST_ENTRIES = 200_000
+_MOST_ELEMENTS = 1 << 27
 
 
 class Phases(threading.local):
@@ -29,7 +30,7 @@ class Journal:
     def __init__(self, session: Session, nesting: Nesting, phases: Phases) -> None:
         self.entries: list[Executed | Called] = []
         self.is_on = False
-        self._step_end = 0
+        self._step_end = self._elements = 0
         self._session, self._nesting, self._phases = session, nesting, phases
         self._by_attributes: dict[int, tuple[Executed, Any]] = {}
         self._producers: dict[int, Executed | Called] = {}
@@ -68,7 +69,10 @@ class Journal:
         self.entries.append(entry)
         for output in entry.outputs or ():
             self._producers[id(output)] = entry
-        if len(self.entries) > _MOST_ENTRIES:
+            self._elements += private.element_count(output)
+        # Outside a forward or backward pass nothing else holds these tensors, as in a loop over a dataset.
+        is_heavy = self._elements > _MOST_ELEMENTS and not private.is_recording() and entry.setting == Setting()
+        if is_heavy or len(self.entries) > _MOST_ENTRIES:
             self.prune()
 
     def _show_health(self, op: Executed) -> None:
@@ -109,13 +113,14 @@ class Journal:
 
     def prune(self) -> None:
         """Lets go of what is finite: it can be on no chain."""
-        kept = [entry for entry in self.entries if any(map(flaws_of, entry.outputs or entry.inputs))]
+        recent = self.entries[-1:]  # It may be a call that is about to be judged by its variables.
+        kept = [entry for entry in self.entries[:-1] if _may_be_flawed(entry)]
         self.clear()
-        self.entries = kept[: _MOST_ENTRIES // 100]
+        self.entries = kept[: _MOST_ENTRIES // 100] + recent
 
     def clear(self) -> None:
         self.entries, self._by_attributes, self._producers, self._infos = [], {}, {}, {}
-        self._step_end = 0
+        self._step_end = self._elements = 0
 
     def earlier_values(self) -> list[tuple[Any, Any]]:
         """Each variable that the step used, and the first value that it was seen to hold."""
@@ -127,3 +132,8 @@ class Journal:
             elif entry.type == "ReadVariableOp" and entry.inputs[0].dtype == tf.resource:
                 found.setdefault(id(entry.inputs[0]), (entry.inputs[0], entry.outputs[0]))
         return list(found.values())
+
+
+def _may_be_flawed(entry: Executed | Called) -> bool:
+    exported = entry.exported.values() if isinstance(entry, Called) else ()
+    return any(map(flaws_of, [*(entry.outputs or entry.inputs), *exported]))

@@ -79,6 +79,10 @@ def position_of(op: Any) -> int:
     return int(op._id) - 1
 
 
+def element_count(tensor: Any) -> int:
+    return int(tensor._num_elements())
+
+
 def host_view(tensor: Any) -> Any:
     """Without the copy that `.numpy()` makes."""
     return tensor._numpy()
