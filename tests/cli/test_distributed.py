@@ -1,0 +1,181 @@
+"""Two real processes on each framework's own engine."""
+
+import json
+
+import pytest
+from harness import BIN, free_port
+
+DDP = """
+import json, torch
+from torch import nn
+torch.distributed.init_process_group("gloo")
+rank = torch.distributed.get_rank()
+torch.manual_seed(0)
+model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1))
+{wrap}
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+try:
+    for step in range(6):
+        x = torch.full((2, 2), rank + 1.0)
+        loss = model(x).mean() / (step != 3 or rank != {bad_rank})  # origin
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+finally:
+    with open(f"weights{{rank}}.json", "w") as file:
+        json.dump([getattr(each, "_local_tensor", each).tolist() for each in model.parameters()], file)
+torch.distributed.destroy_process_group()
+"""
+PLAIN_DDP = DDP.format(wrap="model = nn.parallel.DistributedDataParallel(model)", bad_rank=1)
+LIGHTNING = """
+import lightning, torch
+class Task(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.fc = torch.nn.Linear(2, 1)
+    def training_step(self, batch, step):
+        return self.fc(batch).mean() / (step != 3 or self.global_rank != 1)  # origin
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.01)
+options = dict(logger=False, enable_checkpointing=False, enable_progress_bar=False, max_epochs=1)
+lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", **options).fit(
+    Task(), torch.utils.data.DataLoader(torch.ones(12, 2)))
+"""
+MULTI_WORKER = """
+import json, keras, tensorflow as tf
+strategy = tf.distribute.MultiWorkerMirroredStrategy()
+rank = strategy.cluster_resolver.task_id
+with strategy.scope():
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1, name="fc")])
+    optimizer = keras.optimizers.SGD(0.01)
+    optimizer.build(model.trainable_weights)
+def replica_step(divisor):
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_mean(model(tf.ones((2, 2)))) / divisor  # origin
+    optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
+train = tf.function(lambda divisor: strategy.run(replica_step, (divisor,)))
+try:
+    for step in range(6):
+        train(tf.constant(float(step != 3 or rank != 1)))
+finally:
+    with open(f"weights{rank}.json", "w") as file:
+        json.dump([each.value.values[0].numpy().tolist() for each in model.weights], file)
+"""
+
+
+@pytest.fixture
+def torchrun(spawn):
+    def start(*command):
+        place = "--nnodes=1", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"
+        return spawn(BIN / "torchrun", *place, "--no-python", BIN / "tb-debugger", *command)
+
+    return start
+
+
+@pytest.fixture
+def workers(warm):
+    def start(*command):
+        cluster = {"worker": [f"localhost:{free_port()}" for _ in range(2)]}
+        configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": rank}}) for rank in (0, 1)]
+        return [warm("tensorflow", "tb-debugger", *command, env={"TF_CONFIG": config}) for config in configs]
+
+    return start
+
+
+def assert_weights_are_clean_and_equal(tmp_path):
+    first, second = ((tmp_path / f"weights{rank}.json").read_text() for rank in (0, 1))
+    assert first == second and "NaN" not in first and "Infinity" not in first
+
+
+def assert_one_report(tmp_path, path, stderr):
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (report["step"], report["origin"]["rank"]) == (3, 1)
+    assert path.read_text().splitlines()[report["origin"]["line"] - 1].endswith("# origin")
+    assert stderr.count("born in") == 1
+    assert not list(tmp_path.glob(".report*"))
+
+
+def both_paused(board, step):
+    def ranks(state):
+        paused = {row["rank"]: row for row in state["programs"] if (row["status"], row["step"]) == ("paused", step)}
+        return paused if paused.keys() == {0, 1} else None
+
+    return board.wait(ranks)
+
+
+def drive_two_ranks(board, tensor):
+    ranks = both_paused(board, 0)
+    assert ranks[0]["job"] == ranks[1]["job"]
+    board.program = ranks[0]["id"]
+    board.next_stop()
+    assert any("times out" in notice for notice in board.state()["program"]["notices"])
+    board.break_at(tensor, condition="step == 1")
+    board.go("continue")
+    both_paused(board, 1)
+    board.command("until_nonfinite")
+    ranks = both_paused(board, 3)
+    assert [ranks[rank]["has_origin"] for rank in (0, 1)] == [False, True]
+    board.program = ranks[1]["id"]
+    assert board.source_line(board.state()["program"]["stop"]["stack"]).endswith("# origin")
+    board.command("continue", skip_update=True)
+
+
+def test_ddp_ranks_stop_and_go_together_and_all_skip_the_bad_update(board, torchrun, script, tmp_path):
+    job = torchrun("run", "--address", board.address, script(PLAIN_DDP))
+    drive_two_ranks(board, "0")
+    job.finish()
+    assert_weights_are_clean_and_equal(tmp_path)
+
+
+def test_check_under_torchrun_writes_one_report_and_ends_the_job(torchrun, script, tmp_path):
+    path = script(PLAIN_DDP)
+    job = torchrun("check", "--report=report.json", path)
+    job.finish(1)
+    assert_one_report(tmp_path, path, job.stderr)
+    assert_weights_are_clean_and_equal(tmp_path)
+
+
+def test_a_loss_that_is_bad_on_one_rank_alone_stops_the_update_on_all(torchrun, script, tmp_path):
+    path = script(PLAIN_DDP.replace("model(x).mean() /", "model(x).mean() + torch.ones(()) /"))
+    job = torchrun("check", "--report=report.json", path)
+    job.finish(1)
+    assert_one_report(tmp_path, path, job.stderr)
+    assert_weights_are_clean_and_equal(tmp_path)
+
+
+def test_lightnings_own_ddp_ranks_are_checked_too(spawn, script, tmp_path):
+    path = script(LIGHTNING)
+    job = spawn(BIN / "tb-debugger", "check", "--report=report.json", path)
+    job.finish(3)
+    assert_one_report(tmp_path, path, job.stderr)
+
+
+def test_multi_worker_ranks_stop_and_go_together_and_all_skip_the_bad_update(board, workers, script, tmp_path):
+    ranks = workers("run", "--address", board.address, script(MULTI_WORKER))
+    drive_two_ranks(board, "fc")
+    for rank in ranks:
+        rank.finish()
+    assert_weights_are_clean_and_equal(tmp_path)
+
+
+def test_check_on_multi_worker_ranks_writes_one_report(workers, script, tmp_path):
+    path = script(MULTI_WORKER)
+    ranks = workers("check", "--report=report.json", path)
+    for rank in ranks:
+        rank.finish(3)
+    assert_one_report(tmp_path, path, "".join(rank.stderr for rank in ranks))
+    assert_weights_are_clean_and_equal(tmp_path)
+
+
+def test_sharded_weights_neither_crash_nor_hang_and_the_tab_says_what_it_cannot_see(board, torchrun, script):
+    wrap = "from torch.distributed.fsdp import fully_shard\nfully_shard(model[0]), fully_shard(model)"
+    job = torchrun("run", "--address", board.address, script(DDP.format(wrap=wrap, bad_rank=None)))
+    board.program = both_paused(board, 0)[0]["id"]
+    board.next_stop()
+    board.go("to_tensor", tensors=["1"])
+    assert any("sharded" in notice for notice in board.state()["program"]["notices"])
+    board.go("next_step")
+    assert board.value("0.weight").shape == (1, 2)
+    board.command("until_nonfinite")
+    job.finish()
+    assert "failed" not in job.stderr
