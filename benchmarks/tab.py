@@ -25,7 +25,7 @@ import time, torch
 layers = [torch.nn.Conv2d(16, 16, 1) if number % 2 else torch.nn.ReLU() for number in range(18)]
 model = torch.nn.Sequential(*layers)  # With the input and the model's own output, that makes 20.
 while True:
-    model(torch.randn(1, 16, 28, 28))
+    model(torch.randn(1, 16, {side}, {side}))
     time.sleep(0.006)  # As if it waited for a GPU.
 """
 # The value at the breakpoint is the time at which it was hit.
@@ -87,6 +87,7 @@ def live_rate(tab):
     tab.find("spinbutton", "Frames per second").fill(str(ASKED_RATE))
     tab.press("Continue")
     expect(tab.frame.get_by_role("tabpanel").get_by_role("region").filter(has_text="mean")).to_have_count(20)
+    tab.page.mouse.move(0, 0)
     return tab.status.evaluate(COUNT_FRAMES, LIVE_SECONDS)
 
 
@@ -128,7 +129,9 @@ def main():
             with debugging(page, script) as tab:
                 return how(tab)
 
-        print(f"Live, 20 sections          {measure(TWENTY_SECTIONS, live_rate):6.1f} frames/s  (target: 30 or more)")
+        for side in (14, 28):
+            rate = measure(TWENTY_SECTIONS.format(side=side), live_rate)
+            print(f"Live, 20 of 16 × {side} × {side}   {rate:6.1f} frames/s  (target: 30 or more)")
         hit, step = measure(CLOCK, stop_delays)
         print(f"Breakpoint hit to value    {hit:6.0f} ms        (target: under 100)")
         print(f"Step to next stop's value  {step:6.0f} ms        (target: under 100)")

@@ -3,7 +3,8 @@ import { type Mosaic, raster } from "./mosaic";
 
 /** Clears the canvas, sizes it for the screen's density, and gives a pen that draws in CSS pixels. */
 export function penFor(canvas: HTMLCanvasElement | null, size: Size): CanvasRenderingContext2D | null {
-  const pen = canvas?.getContext("2d");
+  // The pixels are computed here, so a canvas in main memory is cheaper than a GPU layer for each.
+  const pen = canvas?.getContext("2d", { willReadFrequently: true });
   if (!canvas || !pen || size.width < 1 || size.height < 1) return null;
   const ratio = window.devicePixelRatio;
   const [width, height] = [Math.ceil(size.width * ratio), Math.ceil(size.height * ratio)];

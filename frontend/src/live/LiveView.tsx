@@ -21,6 +21,10 @@ import { RecordButton, Recordings } from "./Recorder";
 import { type Painted, SectionCard } from "./SectionCard";
 import { type Source, sourcesOf } from "./sources";
 import { useFrames } from "./useFrames";
+import { useThrottled } from "./useThrottled";
+
+// Laying out every caption costs as much as drawing the pictures, and nobody reads 30 numbers a second.
+const CAPTION_MS = 200;
 
 const sources = computed(() => sourcesOf(tensors.value, pinned.value));
 const source = computed(() => {
@@ -75,6 +79,7 @@ function Sections() {
   const settings = settingsFor(names.slice(layout.first, layout.end));
   const { frame, number, oldest, newest, problem } = useFrames(settings, at);
   const painted = useMemo(() => paint(frame, settings.colours), [frame, settings.colours]);
+  const captioned = useThrottled(painted, CAPTION_MS);
   const waiting = whyNoPicture(program.value, at !== null || !settings.fps);
   const grid = {
     height: `${layout.totalHeight}px`,
@@ -104,6 +109,7 @@ function Sections() {
                 key={name}
                 name={name}
                 painted={painted.get(name)}
+                captioned={captioned.get(name)}
                 waiting={waiting}
                 onOpen={() => openInViewer(name)}
                 onMenu={(event) => openCardMenu(event, name)}

@@ -1,4 +1,4 @@
-import { useLayoutEffect, useRef } from "preact/hooks";
+import { useLayoutEffect, useMemo, useRef } from "preact/hooks";
 import type { Cells } from "../api/cells";
 import type { Section } from "../api/types";
 import { penFor } from "../drawing/canvas";
@@ -21,13 +21,15 @@ export interface Painted {
 interface Props {
   name: string;
   painted: Painted | undefined;
+  /** The section that the range and the colour bar are of. At high frame rates it is a little behind. */
+  captioned: Painted | undefined;
   /** What to say until there is a picture. */
   waiting: string;
   onOpen: () => void;
   onMenu: (event: MouseEvent) => void;
 }
 
-export function SectionCard({ name, painted, waiting, onOpen, onMenu }: Props) {
+export function SectionCard({ name, painted, captioned, waiting, onOpen, onMenu }: Props) {
   const holder = useRef<HTMLButtonElement>(null);
   const canvas = useRef<HTMLCanvasElement>(null);
   const pointer = useRef<{ event: PointerEvent; x: number; y: number } | null>(null);
@@ -45,11 +47,8 @@ export function SectionCard({ name, painted, waiting, onOpen, onMenu }: Props) {
   }, [painted, size]);
   useLayoutEffect(() => hideTooltip, []);
 
+  const footer = useMemo(() => <Footer painted={captioned} />, [captioned]);
   const summary = section?.summary;
-  const spread =
-    summary &&
-    summary.mean !== null &&
-    `${brief(summary.min, 3)} to ${brief(summary.max, 3)}, mean ${brief(summary.mean, 3)}`;
   const sampled = section?.strides.some((stride) => stride > 1);
   return (
     <section class="card" aria-label={name} onContextMenu={onMenu}>
@@ -87,13 +86,23 @@ export function SectionCard({ name, painted, waiting, onOpen, onMenu }: Props) {
         <canvas ref={canvas} />
       </button>
       {!cells && <p class={section ? "caveat" : "muted"}>{section ? section.note : waiting}</p>}
-      <footer>
-        <span class="grow clipped" title={spread || undefined}>
-          {spread}
-        </span>
-        {cells && scale && section?.style !== "rgb" && <ColourBar scale={scale} textOf={(end) => brief(end, 2)} />}
-      </footer>
+      {footer}
     </section>
+  );
+}
+
+function Footer({ painted }: { painted: Painted | undefined }) {
+  const { min = null, max = null, mean = null } = painted?.section.summary ?? {};
+  const spread = mean === null ? "" : `${brief(min, 3)} to ${brief(max, 3)}, mean ${brief(mean, 3)}`;
+  return (
+    <footer>
+      <span class="grow clipped" title={spread}>
+        {spread}
+      </span>
+      {painted?.cells && painted.section.style !== "rgb" && (
+        <ColourBar scale={painted.scale} textOf={(end) => brief(end, 2)} />
+      )}
+    </footer>
   );
 }
 
