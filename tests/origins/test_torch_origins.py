@@ -38,7 +38,7 @@ def length(z):
 # What happens on an accelerator, where the sums are read back together.
 READ_LATE = """
 from tb_debugger_plugin.attachment import Attachment
-Attachment.current.frameworks.torch.tracer.reads_at_once = lambda tensor: False
+Attachment.current.frameworks.torch.tracer.reads_late = True
 """
 SCALER_LOOP = """
 optimizer, scaler = make_optimizer(), torch.amp.GradScaler("cpu", init_scale=2.0**20)
@@ -153,6 +153,18 @@ def test_bad_data_is_an_input_fault(check, spoil):
     loader = "data = iter(torch.utils.data.DataLoader(list(zip(x, y)), batch_size=1))"
     compute = "compute = lambda step: (lambda a, b: F.mse_loss(model(a), b))(*next(data))"
     check("torch", START, spoil, loader, compute, LOOP, step=3, phase="input", cause="already held 1")
+
+
+def test_an_update_is_traced_again_once_a_setting_leaves_the_safe_range(check):
+    change = "    optimizer.param_groups[0]['lr'] = 3e38 if step == 4 else 0.01\n    optimizer.step()  # origin"
+    source = "y[4] *= 100\nmake_optimizer = lambda: torch.optim.SGD(model.parameters())"
+    check("torch", START, source, LOOP.replace("    optimizer.step()", change), step=4, phase="optimizer", op="add_")
+
+
+def test_optimizer_state_spoiled_between_updates_is_still_caught(check):
+    spoil = "    if step == 4:\n        optimizer.state[model[0].bias]['exp_avg'].numpy()[0] = np.nan\n"
+    loop = LOOP.replace("    optimizer.step()", f"{spoil}    optimizer.step()  # origin")
+    check("torch", START, loop, step=4, phase="optimizer", op="Adam.step", cause="its state")
 
 
 def test_a_weight_that_was_loaded_bad_is_named(check):

@@ -82,12 +82,12 @@ class TorchAdapter:
             self._guard.saw_whole_step = not self.nesting.depth and not session.has_run_model
         tracer.is_tracing = session.guard
         tracer.observer = self._symptoms.observe if session.is_open and session.health.is_sampling else None
-        on = bool(tracer.is_tracing or tracer.observer)
+        on = bool(tracer.is_tracing or tracer.observer) and not tracer.is_resting
         if on or self._mode_is_on:
             private.set_mode(tracer, on)
             self._mode_is_on = on
         orders = session.decider.orders
-        eager = session.is_open and bool(on or session.may_stop or orders.live or orders.health)
+        eager = session.is_open and bool(session.guard or session.may_stop or orders.live or orders.health)
         if eager and self._stance is None and self._has_compiled:
             self._stance = torch.compiler.set_stance("force_eager")
             session.reporter.notice("compile", _EAGER)
@@ -157,7 +157,8 @@ class TorchAdapter:
         session = self._session
         if session.job is None and torch.distributed.is_available() and torch.distributed.is_initialized():
             self._join()
-        self.tracer.optimizer, self._taints.expects_received = None, False
+        self.tracer.optimizer = None
+        self.tracer.is_resting = self._taints.expects_received = False
         if not torch.is_grad_enabled():
             self.tracer.trim()
         session.model_called(torch.is_grad_enabled(), self.sync)

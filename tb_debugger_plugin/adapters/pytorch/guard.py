@@ -1,24 +1,30 @@
 """Run until NaN in PyTorch: looking at the loss, the gradients and the weights, and skipping an update."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from ...client.origins import ARMED_LATE, diagnose, next_order, relabel_after_backward
+from ...client.origins import ARMED_LATE, Fault, TracedOp, diagnose, next_order, relabel_after_backward
 from ...client.session import Session
 from ...client.stacks import current_stack
 from . import private
+from .safe_updates import SafeUpdates
 from .taints import Taints
 from .tracer import Tracer
 from .values import TorchValue, floats_of, is_readable
+
+Named = tuple[str, Any]
+
+_UNTRACED = "Its gradients and settings were ordinary, so its state or the weight was out of range beforehand."
 
 
 class Guard:
     def __init__(self, session: Session, tracer: Tracer, taints: Taints) -> None:
         self.saw_whole_step = True
         self._session, self._tracer, self._taints = session, tracer, taints
+        self._safe_updates = SafeUpdates()
         self._losses: list[Any] = []
         self._backward_ended = 0
 
@@ -33,49 +39,69 @@ class Guard:
     def note_backward_ended(self) -> None:
         self._backward_ended = next_order()
 
-    def before_update(self, gradients: Iterable[tuple[str, Any]]) -> bool:
+    def before_update(self, gradients: Sequence[Named], optimizer: Any = None) -> bool:
         """Returns whether the update is to be skipped."""
-        losses, self._losses = self._losses, []
-        tensors = [*(("loss", loss) for loss in losses), *gradients]
+        tensors, self._losses = [*(("loss", loss) for loss in self._losses), *gradients], []
         if not (self._session.guard and tensors):
             return False
-        skip = self._check(tensors, weights_changed=False)
-        if skip:
-            with private.unobserved():
-                for statistic, earlier in self._tracer.running_statistics.values():
-                    statistic.data.copy_(earlier)
+        self._session.checks += 1
+        self._tracer.settle()
+        squares = _sum_of_squares(tensors)
+        if optimizer is not None:
+            self._tracer.is_resting = self._safe_updates.allows(optimizer, squares if gradients else math.nan)
+        if math.isfinite(squares) or (bad := _first_bad(tensors)) is None:
+            return False
+        end = self._explain(bad[1])
+        if bad[0] != "loss":
+            relabel_after_backward(end, self._backward_ended)
+        fault = self._diagnose(end, bad[0], has_updated=False)
+        if self._session.job and _first_bad(gradients) is None:
+            fault.forbid_skip()  # The other ranks saw nothing, and would go on without this one.
+        skip = self._session.fault(fault)
+        with private.unobserved():
+            for statistic, earlier in self._tracer.running_statistics.values() if skip else ():
+                statistic.data.copy_(earlier)
         return skip
 
-    def after_update(self, weights: Callable[[], list[tuple[str, Any]]]) -> None:
+    def after_update(self, optimizer: Any, weights: Callable[[], list[Named]]) -> None:
+        was_traced, self._tracer.is_resting = not self._tracer.is_resting, False
         self._tracer.settle()
-        if self._session.guard and self._taints.by_storage:
-            suspects = [(name, weight) for name, weight in weights() if self._taints.touches([weight])]
-            self._check(suspects, weights_changed=True)
+        if not self._session.guard or (was_traced and not self._taints.by_storage):
+            return
+        suspects = [each for each in weights() if not was_traced or self._taints.touches([each[1]])]
+        if math.isfinite(_sum_of_squares(suspects)) or (bad := _first_bad(suspects)) is None:
+            return
+        if was_traced or self._taints.source_of(bad[1]):
+            end = self._explain(bad[1])
+        else:
+            name, value = f"{type(optimizer).__name__}.step", TorchValue(bad[1]).snapshot()
+            end = TracedOp(name, name, "optimizer", current_stack(), value.flaws(), value, cause=_UNTRACED)
+        self._session.fault(self._diagnose(end, bad[0], has_updated=True))
 
-    def _check(self, tensors: list[tuple[str, Any]], weights_changed: bool) -> bool:
-        self._session.checks += bool(tensors)
-        self._tracer.settle()
+    def _explain(self, tensor: Any) -> TracedOp:
         with private.unobserved():
-            name, tensor = _first_nonfinite(tensors)
-            if tensor is None:
-                return False
-            end = self._taints.explain(tensor, TorchValue(tensor).flaws(), current_stack())
-            if name != "loss" and not weights_changed:
-                relabel_after_backward(end, self._backward_ended)
-            fault = diagnose(end, name, has_updated=weights_changed, caveat="" if self.saw_whole_step else ARMED_LATE)
-            if self._session.job and _first_nonfinite([each for each in tensors if each[0] != "loss"])[1] is None:
-                fault.forbid_skip()  # The other ranks saw nothing, and would go on without this one.
-        return self._session.fault(fault)
+            return self._taints.explain(private.local_shard(tensor), TorchValue(tensor).flaws(), current_stack())
+
+    def _diagnose(self, end: TracedOp, reached: str, has_updated: bool) -> Fault:
+        return diagnose(end, reached, has_updated=has_updated, caveat="" if self.saw_whole_step else ARMED_LATE)
 
 
-def _first_nonfinite(tensors: list[tuple[str, Any]]) -> tuple[str, Any]:
-    """One read-back per device."""
-    named = [(name, private.local_shard(tensor)) for name, tensor in tensors if is_readable(tensor)]
+def _sum_of_squares(tensors: Sequence[Named]) -> float:
+    """One read-back per device. It is non-finite if an element is, or if it overflows."""
     sums: dict[Any, list[Any]] = {}
-    with torch.no_grad():
-        for _, tensor in named:
-            if (floats := floats_of(tensor)) is not None:
-                sums.setdefault(tensor.device, []).append(floats.sum(dtype=torch.float32))
-        if all(math.isfinite(torch.stack(each).sum().item()) for each in sums.values()):
-            return "", None
-    return next(((name, tensor) for name, tensor in named if TorchValue(tensor).flaws()), ("", None))
+    with private.unobserved():
+        for _, tensor in tensors:
+            shard = private.local_shard(tensor).detach()
+            if is_readable(shard) and (floats := floats_of(shard)) is not None:
+                flat = floats.reshape(-1)
+                total = flat.dot(flat) if flat.dtype is torch.float32 else flat.norm(dtype=_wide(flat)).square().float()
+                sums.setdefault(shard.device, []).append(total)
+        return float(sum(torch.stack(each).sum().item() for each in sums.values()))
+
+
+def _wide(tensor: Any) -> Any:
+    return torch.promote_types(tensor.dtype, torch.float32)
+
+
+def _first_bad(tensors: Sequence[Named]) -> Named | None:
+    return next((each for each in tensors if is_readable(each[1]) and TorchValue(each[1]).flaws()), None)

@@ -1,5 +1,6 @@
 """What each ATen op can do to a finite value, worked out once from its schema."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -22,18 +23,22 @@ _MOVING, _EMPTY = frozenset(_MOVES.split()), frozenset(_NOTHING.split())
 
 @dataclass(frozen=True, slots=True)
 class OpKind:
+    op: Any  # Held, so that its id stays its own.
+    run: Callable[..., Any]
     name: str
     role: Literal["nothing", "moves", "computes", "collective"]
     written: tuple[int | str, ...] = ()  # The positions, or for `out=` the names, of the arguments it writes to.
     reads_target: bool = False
     is_batch_norm: bool = False
+    is_harmless: Callable[[Any, Any], bool] | None = None  # With these arguments it cannot overflow.
 
 
 def classify(op: Any) -> OpKind:
     schema = private.schema_of(op)
     if schema is None:
-        return OpKind(str(op), "nothing")
+        return OpKind(op, op, str(op), "nothing")
     space, _, name = schema.name.partition("::")
+    run = private.kernel_of(op)
     plain = name.removesuffix("_")
     written = tuple(
         argument.name if argument.kwarg_only else place
@@ -42,9 +47,23 @@ def classify(op: Any) -> OpKind:
     )
     gives_tensors = any("Tensor" in str(result.type) for result in schema.returns)
     if "c10d" in space:
-        return OpKind(name, "collective")
+        return OpKind(op, run, name, "collective")
     if op.is_view or plain in _EMPTY or not (written or gives_tensors) or space == "profiler":
-        return OpKind(name, "nothing")
+        return OpKind(op, run, name, "nothing")
     reads_target = any(isinstance(each, int) for each in written) and plain not in _IGNORES_TARGET
     role: Literal["moves", "computes"] = "moves" if plain in _MOVING and space == "aten" else "computes"
-    return OpKind(name, role, written, reads_target, "batch_norm" in name and "backward" not in name)
+    is_batch_norm = "batch_norm" in name and "backward" not in name
+    is_harmless = _HARMLESS.get(plain) if space == "aten" else None
+    return OpKind(op, run, name, role, written, reads_target, is_batch_norm, is_harmless)
+
+
+def _with_small_number(args: Any, kwargs: Any) -> bool:
+    return len(args) == 2 and not kwargs and type(args[1]) in (int, float) and -1 <= args[1] <= 1
+
+
+def _with_large_number(args: Any, kwargs: Any) -> bool:
+    return len(args) == 2 and not kwargs and type(args[1]) in (int, float) and 1 <= abs(args[1]) < 1e4
+
+
+# Optimizers are full of these: a decay, an epsilon, a step count.
+_HARMLESS = {"add": _with_small_number, "sub": _with_small_number, "mul": _with_small_number, "div": _with_large_number}

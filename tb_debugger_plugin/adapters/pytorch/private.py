@@ -52,6 +52,11 @@ def sparse_values(tensor: Any) -> Any:
     return tensor._values() if tensor.is_sparse else tensor.values()
 
 
+def kernel_of(op: Any) -> Any:
+    """What calling the op calls."""
+    return op._op if type(op) is torch._ops.OpOverload else op
+
+
 def schema_of(op: Any) -> Any:
     return getattr(op, "_schema", None)
 

@@ -39,13 +39,14 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
     def __init__(self, session: Session, nesting: Nesting, taints: Taints) -> None:
         super().__init__()
         self.is_tracing = False
+        self.is_resting = False  # During an update that cannot compute a non-finite value.
         self.observer: Callable[[str, Any, Any], None] | None = None  # For Health: the op, its arguments, its result.
         self.optimizer: str | None = None  # The one that is updating.
         self.backward_caller: FrameType | None = None
-        self.reads_at_once: Callable[[Any], bool] = lambda tensor: tensor.is_cpu
+        self.reads_late = False  # Treats the CPU as an accelerator, so that tests reach that path without one.
         self.running_statistics: dict[int, tuple[Any, Any]] = {}  # Of batch norms, as the step found them.
         self._session, self._nesting, self._taints = session, nesting, taints
-        self._kinds: dict[Any, OpKind] = {}
+        self._kinds: dict[int, OpKind] = {}
         self._sites: dict[int, _Site] = {}  # By the sequence number of the op's autograd node.
         self._waiting: list[tuple[Call, Any, Any, Place]] = []
         self._waiting_bytes = 0
@@ -57,10 +58,10 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         return False  # The wrapper costs more than the rest of a call, and compiled code runs eagerly by then.
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kind = self._kinds.get(func)
+        kind = self._kinds.get(id(func))  # An op's own hash is written in Python.
         if kind is None:
-            kind = self._kinds[func] = classify(func)
-        kwargs = kwargs or {}
+            kind = self._kinds[id(func)] = classify(func)
+        func, kwargs = kind.run, kwargs or {}
         if kind.role == "nothing" or (types and any(map(private.has_own_dispatch, types))):
             return func(*args, **kwargs)
         before = None
@@ -87,7 +88,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         target = args[0]
         if not isinstance(target, torch.Tensor):
             return None
-        return (self._flaws(target) or _CLEAN) if self.reads_at_once(target) else _ends(target)
+        return _ends(target) if self.reads_late or not target.is_cpu else self._flaws(target) or _CLEAN
 
     def _trace(self, kind: OpKind, args: Any, kwargs: Any, result: Any, before: Any) -> None:
         if kind.role == "collective":  # Its result may not have arrived yet.
@@ -95,10 +96,13 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
             return
         if not self.optimizer and (number := private.next_sequence_number() - 1) not in self._sites:
             self._sites[number] = self._site(kind)
-        for inputs, output in [(args, result)] if type(result) is torch.Tensor else _parts(kind, args, kwargs, result):
-            if not self.reads_at_once(output):
+        computes = kind.role == "computes" and not (kind.is_harmless and kind.is_harmless(args, kwargs))
+        for inputs, output in (
+            ((args, result),) if isinstance(result, torch.Tensor) else _parts(kind, args, kwargs, result)
+        ):
+            if self.reads_late or not output.is_cpu:
                 self._wait(self._call(kind, inputs, kwargs, output, None), before)
-            elif (kind.role == "computes" or self._is_handed_flaws(inputs)) and (flaws := self._flaws(output)):
+            elif (computes or self._is_handed_flaws(inputs)) and (flaws := self._flaws(output)):
                 known = before if isinstance(before, Flaws) else None
                 self._taints.add(self._call(kind, inputs, kwargs, output, known), flaws, self._place(kind, True))
 
@@ -212,7 +216,7 @@ def _ends(tensor: Any) -> Any:
 def _parts(kind: OpKind, args: Any, kwargs: Any, result: Any) -> Iterator[tuple[Any, Any]]:
     """Each output with its inputs. A foreach or a fused op is one op per position in its lists."""
     outputs = result
-    if kind.written and (result is None or isinstance(result, torch.Tensor)):
+    if kind.written and result is None:
         first = kind.written[0]
         outputs = args[first] if isinstance(first, int) else kwargs[first]
     outputs = outputs if isinstance(outputs, list | tuple) else [outputs]

@@ -93,7 +93,7 @@ class Updates:
         present = [each for each in gradients if each.gradient is not None and is_readable(each.gradient)]
         if session.is_active:
             self._tap(gradients, present, scale)
-        skip = self._guard.before_update([] if scale else [(f"{g.name}.grad", g.gradient) for g in present])
+        skip = self._guard.before_update([] if scale else [(f"{g.name}.grad", g.gradient) for g in present], optimizer)
         self._sync()
         self._tracer.optimizer = type(optimizer).__name__
         return skip
@@ -127,7 +127,7 @@ class Updates:
 
     def finish(self, optimizer: Any, gradients: Callable[[], list[Gradient]]) -> None:
         self._tracer.optimizer = None
-        self._guard.after_update(lambda: [(each.name, each.weight) for each in gradients()])
+        self._guard.after_update(optimizer, lambda: [(each.name, each.weight) for each in gradients()])
         self._session.after_update(optimizer)
         self._sync()
 

@@ -28,12 +28,18 @@ def _unobserved(method: Callable[_Arguments, _Result]) -> Callable[_Arguments, _
 
 def is_readable(tensor: Any) -> bool:
     """Not meta, lazy, nested or freed by FSDP, and no subclass that keeps its numbers elsewhere."""
+    if type(tensor) is torch.Tensor and tensor.dtype is torch.float32 and tensor.layout is torch.strided:  # Most are.
+        return not (tensor.is_meta or tensor.is_nested) and _has_memory(tensor)
     tensor = private.local_shard(tensor)
     if private.has_own_dispatch(type(tensor)) or torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
         return False
     if tensor.is_nested or tensor.is_mkldnn or not _is_known(tensor.dtype):
         return False
-    return tensor.layout != torch.strided or not tensor.numel() or bool(tensor.untyped_storage().nbytes())
+    return tensor.layout != torch.strided or _has_memory(tensor)
+
+
+def _has_memory(tensor: Any) -> bool:
+    return bool(tensor.untyped_storage().nbytes() or not tensor.numel())
 
 
 @functools.cache

@@ -15,7 +15,7 @@ from .functions import Function, is_unrepeatable
 from .notes import Mark
 from .variants import Export, Variant, add_node, add_output, must_run, new_name
 
-_FLOAT, _INT = tf.float32.as_datatype_enum, tf.int32.as_datatype_enum
+_FLOAT = tf.float32.as_datatype_enum
 
 
 @dataclass(frozen=True)
@@ -88,23 +88,17 @@ def _variable_dtype(argument: Any) -> int | None:
 
 
 def _total(definition: Any, tensors: list[tuple[str, Any]]) -> str:
-    """A sum, because XLA's maximum passes over a NaN."""
-
-    def constant(value: Any, dtype: Any) -> str:
-        node = add_node(definition, "Const", [], dtype=dtype.as_datatype_enum)
-        node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value, dtype))
-        return f"{node.name}:output:0"
-
-    flat, first_axis = constant([-1], tf.int32), constant([0], tf.int32)
-    sums = [constant(0, tf.float32)]
+    """Of the squares, which is one op for any rank. An overflow of it costs only a closer look."""
+    zero = add_node(definition, "Const", [], dtype=_FLOAT)
+    zero.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(0, tf.float32))
+    sums = [f"{zero.name}:output:0"]
     for reference, dtype in tensors:
         if not (dtype.is_floating or dtype.is_complex):
             continue
         if dtype != tf.float32:
             cast = add_node(definition, "Cast", [reference], SrcT=dtype.as_datatype_enum, DstT=_FLOAT)
             reference = f"{cast.name}:y:0"
-        row = add_node(definition, "Reshape", [reference, flat], T=_FLOAT, Tshape=_INT)
-        total = add_node(definition, "Sum", [f"{row.name}:output:0", first_axis], T=_FLOAT, Tidx=_INT)
+        total = add_node(definition, "L2Loss", [reference], T=_FLOAT)
         sums.append(f"{total.name}:output:0")
     node = add_node(definition, "AddN", sums, T=_FLOAT)
     node.attr["N"].i = len(sums)

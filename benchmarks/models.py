@@ -1,0 +1,116 @@
+"""The benchmark models, the same in Keras and PyTorch. Each `train_*` calls `after_step` for ever."""
+
+import numpy as np
+
+INPUTS = {"mlp": (64, 784), "convnet": (128, 28, 28, 1), "transformer": (16, 64), "gpt2": (2, 128)}
+
+
+def batches(name):
+    """Many, with random labels, so that the loss never reaches the denormal range and slows the arithmetic."""
+    random, shape = np.random.default_rng(0), (64, *INPUTS[name])
+    x = random.integers(1000, size=shape) if len(shape) == 3 and name != "mlp" else random.random(shape, "float32")
+    return x, random.integers(10, size=shape[:2])
+
+
+def train_torch(name, after_step):
+    import torch
+    from torch import nn
+
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+
+    class Mean(nn.Module):
+        def forward(self, x):
+            return x.mean(1)
+
+    def gpt2():
+        from transformers import GPT2Config, GPT2LMHeadModel
+
+        return GPT2LMHeadModel(GPT2Config())
+
+    def convolution(inputs, outputs):
+        return nn.Conv2d(inputs, outputs, 3), nn.ReLU(), nn.MaxPool2d(2)
+
+    model = {
+        "mlp": lambda: nn.Sequential(
+            nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 256), nn.ReLU(), nn.Linear(256, 10)
+        ),
+        "convnet": lambda: nn.Sequential(
+            *convolution(1, 32), *convolution(32, 64), nn.Flatten(), nn.Dropout(), nn.Linear(1600, 10)
+        ),
+        "transformer": lambda: nn.Sequential(
+            nn.Embedding(1000, 128),
+            *(nn.TransformerEncoderLayer(128, 4, 512, batch_first=True) for _ in range(4)),
+            Mean(),
+            nn.Linear(128, 10),
+        ),
+        "gpt2": gpt2,
+    }[name]()
+    optimizer = torch.optim.Adam(model.parameters(), 1e-5)
+    inputs, labels = map(torch.from_numpy, batches(name))
+    pairs = [(x.reshape(-1, 1, 28, 28) if name == "convnet" else x, y) for x, y in zip(inputs, labels, strict=True)]
+    while True:
+        for x, y in pairs:
+            loss = model(x, labels=x).loss if name == "gpt2" else nn.functional.cross_entropy(model(x), y)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            after_step()
+
+
+def train_keras(name, after_step):
+    import keras
+    import tensorflow as tf
+    from keras import layers
+
+    keras.utils.set_random_seed(0)
+
+    def encoder(x):
+        attended = layers.MultiHeadAttention(4, 32, dropout=0.1)(x, x)
+        x = layers.LayerNormalization()(x + layers.Dropout(0.1)(attended))
+        widened = layers.Dropout(0.1)(layers.Dense(512, "relu")(x))
+        return layers.LayerNormalization()(x + layers.Dropout(0.1)(layers.Dense(128)(widened)))
+
+    x = inputs = keras.Input(INPUTS[name][1:], dtype="int64" if name == "transformer" else "float32")
+    if name == "mlp":
+        x = layers.Dense(256, "relu")(layers.Dense(128, "relu")(x))
+    elif name == "convnet":
+        for filters in (32, 64):
+            x = layers.MaxPooling2D()(layers.Conv2D(filters, 3, activation="relu")(x))
+        x = layers.Dropout(0.5)(layers.Flatten()(x))
+    else:
+        x = layers.Embedding(1000, 128)(x)
+        for _ in range(4):
+            x = encoder(x)
+        x = layers.GlobalAveragePooling1D()(x)
+    model = keras.Model(inputs, layers.Dense(10)(x))
+    model.compile(keras.optimizers.Adam(1e-5), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+
+    class AfterStep(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs):
+            after_step()
+
+    data = tf.data.Dataset.from_tensor_slices(batches(name)).repeat()
+    model.fit(data, steps_per_epoch=10**9, shuffle=False, verbose=0, callbacks=[AfterStep()])
+
+
+def train_session(address, after_step):
+    """The MLP in TensorFlow 1 style, under the stock client."""
+    import tensorflow.compat.v1 as tf
+    from tensorflow.python import debug as tf_debug
+
+    tf.disable_v2_behavior()
+    x = inputs = tf.placeholder(tf.float32, INPUTS["mlp"])
+    labels = tf.placeholder(tf.int64, INPUTS["mlp"][:1])
+    for number, width in enumerate((128, 256, 10)):
+        x = tf.nn.relu(x) if number else x
+        x = x @ tf.get_variable(f"kernel{number}", (x.shape[1], width)) + tf.get_variable(f"bias{number}", (width,))
+    train = tf.train.AdamOptimizer(1e-5).minimize(tf.losses.sparse_softmax_cross_entropy(labels, x))
+    session = tf.Session()
+    session.run(tf.global_variables_initializer())
+    session = tf_debug.TensorBoardDebugWrapperSession(session, address, send_traceback_and_source_code=False)
+    data = list(zip(*batches("mlp"), strict=True))
+    while True:
+        for batch, answers in data:
+            session.run(train, {inputs: batch, labels: answers})
+            after_step()

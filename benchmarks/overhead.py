@@ -1,0 +1,77 @@
+"""Step time over the plain loop's, for each mode and beside the peers."""
+
+import argparse
+import statistics
+
+from turns import STEADY, Worker, live_viewer, take_turns, tensorboard
+
+OURS = ["plain", "control", "idle", "nan", "live", "health"]
+PEERS = {"keras": ["check_numerics", "debugger_v2"], "torch": ["detect_anomaly"]}
+
+
+def start(board, framework, model, variants, env=STEADY):
+    workers = {name: Worker(board.logdir, framework, model, name, board.address, env=env) for name in variants}
+    for worker in workers.values():
+        worker.read()
+        worker.turn(1)
+    if "live" in workers:
+        board.wait(lambda _: any(row["shape"] for row in board.get("tab/tensors", program="live")["rows"]))
+        workers["live"].viewer = live_viewer(board, "live")
+    if "health" in workers:
+        workers["health"].period = 1.0
+        workers["health"].viewer = lambda: board.get("tab/health", program="health")
+    return workers
+
+
+def ratio(name, times):
+    """Health samples seldom, so a median over turns would miss its cost: it gets the ratio of the totals."""
+    if name == "health":
+        return sum(times[name]) / sum(times["plain"])
+    return statistics.median(own / plain for own, plain in zip(times[name], times["plain"], strict=True))
+
+
+def measure(framework, model, variants, rounds, seconds):
+    with tensorboard() as board:
+        workers = start(board, framework, model, variants)
+        try:
+            times = take_turns(workers, rounds, seconds)
+            assert not any("debugger failed" in worker.process.stderr for worker in workers.values())
+        finally:
+            for worker in workers.values():
+                worker.process.kill()
+    ratios = "  ".join(f"{name} {ratio(name, times):.2f}" for name in variants[1:])
+    print(f"{framework} {model}: plain {statistics.median(times['plain']) * 1000:.1f} ms  {ratios}", flush=True)
+
+
+def measure_gpt2(rounds):
+    """Each mode beside one plain process, since they do not all fit in memory at once. glibc keeps its defaults."""
+    with tensorboard() as board:
+        plain = start(board, "torch", "gpt2", ["plain"], env={})
+        for name in [*OURS[1:], *PEERS["torch"]]:
+            workers = plain | start(board, "torch", "gpt2", [name], env={})
+            times = {each: [] for each in workers}
+            workers[name].turn(4 if name == "health" else 1)
+            for _ in range(rounds):
+                for each, worker in workers.items():
+                    times[each].append(worker.turn(1))
+            memory = workers[name].peak_megabytes / workers["plain"].peak_megabytes
+            print(f"gpt2 {name}: time {ratio(name, times):.2f}  peak memory {memory:.2f}", flush=True)
+            workers[name].process.kill()
+        print(f"gpt2 plain: {statistics.median(times['plain']):.2f} s  {plain['plain'].peak_megabytes:.0f} MB")
+        plain["plain"].process.kill()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--frameworks", nargs="+", default=list(PEERS))
+    parser.add_argument("--models", nargs="+", default=["mlp", "convnet", "transformer", "gpt2"])
+    parser.add_argument("--variants", nargs="+", help="beside plain; default: all")
+    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--seconds", type=float, default=0.35, help="the length of a turn")
+    options = parser.parse_args()
+    for framework in options.frameworks:
+        for model in (each for each in options.models if each != "gpt2"):
+            variants = ["plain", *options.variants] if options.variants else OURS + PEERS[framework]
+            measure(framework, model, variants, options.rounds, options.seconds)
+    if "gpt2" in options.models:
+        measure_gpt2(max(3, options.rounds // 4))
