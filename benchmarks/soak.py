@@ -25,7 +25,8 @@ if __name__ == "__main__":
         worker.viewer = lambda: (live(), board.get("tab/watches"))
         program = []
         for tenth in range(1, 11):
-            worker.turn(STEPS // 10)
+            for _ in range(10):
+                worker.turn(STEPS // 100)
             program.append(megabytes(worker.process, "VmRSS"))
             server = megabytes(board.process, "VmRSS")
             print(f"{tenth * STEPS // 10} steps: server {server:.0f} MB  program {program[-1]:.0f} MB", flush=True)

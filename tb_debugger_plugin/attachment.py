@@ -48,7 +48,8 @@ class Attachment:
             if connection.was_refused:
                 warn(refusal)
         elif connection.is_up:
-            warn(f"attached; waiting at the first step for the Debugger tab at {remote.tab_url or target.address}")
+            tab = remote.tab_url or f"the TensorBoard behind {target.address}"
+            warn(f"attached; waiting at the first step for the Debugger tab at {tab}")
         else:
             self.detach()
             port = target.address.rpartition(":")[2]

@@ -2,12 +2,14 @@
 
 import argparse
 import atexit
+import os
 import secrets
 import socket
 import sys
 import threading
 from typing import TYPE_CHECKING, Any
 
+from tensorboard import manager
 from tensorboard.plugins import base_plugin
 
 from . import flags as debugger_flags
@@ -76,10 +78,11 @@ class _DebuggerPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
         return {path: application(handler, access) for path, handler in routes.items()}
 
     def _tab_url(self) -> str:
-        """Empty if TensorBoard picks its own port, which it does not tell a plugin."""
+        """TensorBoard does not tell a plugin a port that it picked itself, but notes it for notebooks to find."""
         flags = self._flags
         host = socket.getfqdn() if flags.bind_all else flags.host or "localhost"
-        return f"http://{host}:{flags.port}{flags.path_prefix}/#debugger" if flags.port else ""
+        port = flags.port or next((info.port for info in manager.get_all() if info.pid == os.getpid()), None)
+        return f"http://{host}:{port}{flags.path_prefix}/#debugger" if port else ""
 
     def _open_port(self) -> None:
         # gRPC is loaded only now, so that a TensorBoard that debugs nothing does not pay for it.

@@ -28,8 +28,10 @@ def spawn(tmp_path):
 
 
 @pytest.fixture
-def start_tensorboard(tmp_path, spawn):
+def start_tensorboard(tmp_path, spawn, warm_interpreters):
     def start(*flags, logdir=tmp_path / "logs", wait=True, **options):
+        if not options.get("stock_command"):
+            options["popen"] = warm_interpreters("tensorboard").popen
         board = TensorBoard(logdir, *flags, **options)
         spawn.processes.append(board.process)
         return board.wait_until_up() if wait else board

@@ -123,7 +123,9 @@ class Refused(Exception):
 
 
 class TensorBoard:
-    def __init__(self, logdir, *flags, debugger_port=0, port=None, prefix="", env=None, hide=(), stock_command=False):
+    def __init__(
+        self, logdir, *flags, debugger_port=0, port=None, prefix="", env=None, hide=(), stock_command=False, **launch
+    ):
         """`debugger_port` 0 picks a free port, and None leaves the flag out. `hide` names modules it must not find."""
         self.logdir, self.port = logdir, port or free_port()
         self.debugger_port = free_port() if debugger_port == 0 else debugger_port
@@ -136,7 +138,7 @@ class TensorBoard:
         command += [f"--port={self.port}", "--load_fast=false", f"--path_prefix={prefix}", *flags]
         command += [f"--logdir={logdir}"] if logdir else []
         command += [f"--debugger_port={self.debugger_port}"] if self.debugger_port else []
-        self.process = Process(command, env)
+        self.process = Process(command, env, os.getcwd(), **launch)
 
     def wait_until_up(self):
         self.process.wait_for("CTRL+C")

@@ -1,8 +1,10 @@
-"""Processes forked from an interpreter that has imported a framework, which saves seconds in each test.
+"""Processes forked from an interpreter that has imported a framework or TensorBoard, which saves seconds in each test.
 
 The PyTorch ones cannot import TensorFlow, and the TensorFlow ones cannot import PyTorch.
 """
 
+import atexit
+import gc
 import importlib
 import json
 import os
@@ -17,6 +19,7 @@ FRAMEWORKS = {
     "tensorflow": ("tensorflow", ["tensorflow", "keras"], "torch"),
     "torch": ("torch", ["torch", "torch._dynamo"], "tensorflow"),
     "keras-torch": ("torch", ["torch", "torch._dynamo", "keras"], "tensorflow"),
+    "tensorboard": ("", ["tensorboard.main", "tb_debugger_plugin.plugin"], "tensorflow"),
 }
 
 
@@ -68,6 +71,7 @@ def serve(framework, path):
     sys.meta_path[:] = [Hiding(hidden, finder) for finder in sys.meta_path]
     for module in modules:
         importlib.import_module(module)
+    gc.freeze()  # Or each child would copy every page as its collector looks at them.
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     listener.bind(path)
     listener.listen()
@@ -104,16 +108,25 @@ class Hiding:
         return getattr(self._finder, attribute)
 
 
+def run(command):
+    if command[1:2] == ["-c"]:
+        sys.argv = ["-c", *command[3:]]
+        return exec(command[2], {})
+    from tb_debugger_plugin import cli, launcher
+
+    if command[0] == "tb-debugger":
+        sys.argv = [str(BIN / command[0]), *command[1:]]
+        return cli.main()
+    script = launcher.Script(command[0], False, command[1:])
+    script.prepare()
+    return script.run()
+
+
 if __name__ == "__main__":
     command, env, cwd = serve(*sys.argv[1:])
     os.chdir(cwd)
     os.environ.update(env)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    from tb_debugger_plugin import cli, launcher
-
-    if command[0] == "tb-debugger":
-        sys.argv = [str(BIN / command[0]), *command[1:]]
-        sys.exit(cli.main())
-    script = launcher.Script(command[0], False, command[1:])
-    script.prepare()
-    sys.exit(script.run())
+    status = run(command)
+    atexit._run_exitfuncs()
+    os._exit(status or 0)  # Taking a framework's modules apart takes longer than most tests.

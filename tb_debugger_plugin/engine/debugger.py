@@ -13,6 +13,7 @@ from .program import BreakpointTable, Client, Door, Program, Status
 from .store import UNSUPPORTED, Sample, TensorStore
 
 _SMALL = 5  # The pause log holds values with fewer elements than this.
+_FINISHED_WITH_FRAMES = 2  # Live frames are outside the store's budget, so old programs do not keep theirs.
 
 
 class Debugger:
@@ -91,6 +92,8 @@ class Debugger:
     def connect(self, name: str, client: Client, door: Door) -> Program:
         if len(self.programs) >= limits.PROGRAMS:
             self._forget_one()
+        for finished in [each for each in self.programs.values() if each.door is None][:-_FINISHED_WITH_FRAMES]:
+            finished.live.drop_frames()
         program = Program(str(next(self._ids)), name, client, door)
         namesake = next((each for each in reversed(self.programs.values()) if each.name == name), None)
         program.breakpoints = dict(namesake.breakpoints if namesake else self.first_breakpoints)

@@ -79,6 +79,9 @@ class LiveView:
             frames = self.up_to(self.newest, settings)
             self.recording.add(lambda: derive(frames, settings), settings.colours)
 
+    def drop_frames(self) -> None:
+        self._frames, self._bytes, self.newest = deque(), 0, 0
+
     def up_to(self, number: int, settings: LiveSettings) -> list[Frame]:
         """That frame, last, and as many before it as the mode needs."""
         end = max(0, number - self.oldest + 1)

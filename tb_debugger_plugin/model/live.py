@@ -44,7 +44,7 @@ def draw_section(
         picture, strides = shrink(style, tiles, show_all)
     except Exception as error:  # `read` may be a user's function; one bad section must not end the rest.
         return Section(name, shape or (), note=str(error) or type(error).__name__)
-    summary = summarize(array)
+    summary = summarize(array, sketched=False)
     if style == "rgb" and array.dtype.kind not in "iu" and (summary.max or 0) <= 1:
         picture *= 255
     return Section(name, shape, style, pack(picture), strides, summary)

@@ -51,7 +51,7 @@ def blocks(array: Array) -> Iterator[Array]:
 
 
 @np.errstate(all="ignore")
-def summarize(array: Array) -> Summary:
+def summarize(array: Array, sketched: bool = True) -> Summary:
     nan = neg_inf = pos_inf = negative = positive = count = 0
     low, high, mean, squares = math.inf, -math.inf, 0.0, 0.0
     for block in blocks(array):
@@ -72,13 +72,13 @@ def summarize(array: Array) -> Summary:
             centre = float((wide / wide.size).sum())
         wide -= centre
         share, shift = wide.size / (count + wide.size), centre - mean
-        squares += float(np.square(wide, out=wide).sum()) + count * share * shift * shift
+        squares += float(np.einsum("i,i", wide, wide)) + count * share * shift * shift
         mean = mean * (1 - share) + centre * share
         count += wide.size
     if not count:
         return Summary(array.size, nan, neg_inf, pos_inf=pos_inf)
     zero = count - negative - positive
-    bins = sketch(real(array.flat[:: sketch_stride(array.size)]), low, high)
+    bins = sketch(real(array.flat[:: sketch_stride(array.size)]), low, high) if sketched else ()
     return Summary(array.size, nan, neg_inf, negative, zero, positive, pos_inf, low, high, mean, squares / count, bins)
 
 

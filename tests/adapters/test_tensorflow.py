@@ -70,6 +70,30 @@ def test_a_subclassed_model_with_mixed_precision_and_an_embedding_shows_its_unsc
     assert board.value("m/table/embeddings.grad").any(axis=1).tolist() == [False, True, False, True, False]
 
 
+def test_recurrence_attention_preprocessing_and_validation_survive_every_request_at_once(board, debug, warm, script):
+    source = """
+    inputs = keras.Input((4, 3))
+    z = layers.Bidirectional(layers.LSTM(2, return_sequences=True), name="both")(layers.Masking()(inputs))
+    z = layers.MultiHeadAttention(2, 2, dropout=0.1, name="attention")(z, z, use_causal_mask=True)
+    model = keras.Model(inputs, layers.Dense(1)(layers.GlobalAveragePooling1D()(layers.BatchNormalization()(z))))
+    model.compile(keras.optimizers.AdamW(global_clipnorm=1.0), "mse", metrics=["mae"])
+    rescale = layers.Rescaling(0.5)
+    data = tf.data.Dataset.from_tensor_slices((x.reshape(6, 4, 3), y[:6])).batch(2).map(lambda a, b: (rescale(a), b))
+    print(json.dumps(model.fit(data, validation_data=data, epochs=3, verbose=0, shuffle=False).history["val_loss"]))
+    """
+    plain, program = warm("tensorflow", script(START, source)), debug("tensorflow", START, source)
+    board.next_stop()
+    board.get("tab/health")
+    assert board.go("steps", steps=4)["step"] == 4
+    assert board.value("both.grad").shape == (2, 4, 4)
+    (scores,) = (name for name in board.tensors() if name.startswith("attention/softmax") and "grad" not in name)
+    assert board.live_frame([scores])["frame"]["sections"][0]["picture"]["shape"] == [2, 4, 4]
+    board.get("tab/health")
+    board.command("until_nonfinite")
+    np.testing.assert_allclose(program.result(), plain.result(), rtol=1e-3)
+    assert "failed" not in program.stderr
+
+
 def test_watch_and_breakpoint_work_inside_graph_loops_and_gradients_stay_right(board, debug):
     source = """
     w = tf.Variable(2.0, name="w")

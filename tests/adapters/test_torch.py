@@ -56,6 +56,38 @@ def test_structured_outputs_second_calls_buffers_and_optimizer_state_are_all_the
     assert board.value("fc@2.grad").shape == (16, 2)
 
 
+def test_a_checkpointed_transformer_under_lightning_is_bit_identical_through_every_request(board, debug, warm, script):
+    source = """
+    import lightning
+    from transformers import GPT2Config, GPT2LMHeadModel
+    class Task(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.gpt = GPT2LMHeadModel(GPT2Config(n_layer=2, n_head=2, n_embd=8, vocab_size=20, n_positions=4))
+            self.gpt.gradient_checkpointing_enable()
+        def training_step(self, tokens, _):
+            return self.gpt(input_ids=tokens, labels=tokens).loss
+        def configure_optimizers(self):
+            return torch.optim.AdamW(self.parameters())
+    task, options = Task(), dict(logger=False, enable_checkpointing=False, enable_progress_bar=False)
+    trainer = lightning.Trainer(max_epochs=1, precision="bf16-mixed", accumulate_grad_batches=2, **options)
+    trainer.fit(task, torch.utils.data.DataLoader(torch.randint(20, (24, 4)), 2))
+    print(json.dumps([each.tolist() for each in task.parameters()]))
+    """
+    plain, program = warm("torch", script(START, source)), debug("torch", START, source)
+    board.next_stop()
+    board.get("tab/health")
+    assert board.go("steps", steps=2)["step"] == 2
+    block = "gpt.transformer.h.0.mlp"
+    assert board.value(f"{block}.grad").shape == board.value(f"{block}@2").shape == (2, 4, 8)
+    assert board.value("gpt.logits").dtype.name == "bfloat16"
+    assert board.live_frame([block, f"{block}.c_fc.weight"])["frame"]["step"] == 2
+    board.get("tab/health")
+    board.command("until_nonfinite")
+    assert program.result() == plain.result()
+    assert "failed" not in program.stderr and not board.get("tab/health")["findings"]
+
+
 def test_a_second_model_goes_by_its_variables_name_and_a_sequentials_layer_by_the_line_that_made_it(board, debug):
     source = """
     model = nn.Sequential(

@@ -116,6 +116,14 @@ def test_a_bad_parameter_gets_a_400_with_the_reason(board):
     assert board.get("gated_grpc", mode="breakpoints") == [["a", -1, "DebugIdentity"]]
 
 
+def test_a_waiting_program_says_where_the_tab_is_even_if_tensorboard_picked_its_own_port(start_tensorboard, python):
+    board = start_tensorboard("--port=0", wait=False)
+    url = board.process.wait_for("CTRL+C").split()[3]
+    program = python("-c", ATTACH, board.address)
+    program.finish()
+    assert f"{url}#debugger" in program.stderr
+
+
 def test_jupyters_launcher_starts_it(python, tmp_path):
     port = free_port()
     source = f"""
