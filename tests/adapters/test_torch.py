@@ -79,7 +79,7 @@ def test_a_checkpointed_transformer_under_lightning_is_bit_identical_through_eve
     board.get("tab/health")
     assert board.go("steps", steps=2)["step"] == 2
     block = "gpt.transformer.h.0.mlp"
-    assert board.value(f"{block}.grad").shape == board.value(f"{block}@2").shape == (2, 4, 8)
+    assert board.value(f"{block}.grad").shape == board.value(block).shape == (2, 4, 8)
     assert board.value("gpt.logits").dtype.name == "bfloat16"
     assert board.live_frame([block, f"{block}.c_fc.weight"])["frame"]["step"] == 2
     board.get("tab/health")

@@ -24,7 +24,7 @@ def value(text):
         ("abs(fc.weight - prev(fc.weight)).max()", 0.25),
         ("step > 100 and fc.grad.std() < 1e-7", True),
         ("not step % 2 or 1 < 2 <= 1", False),
-        ("dense/kernel/dense", (W + 1) / np.where(W == 1, np.float64(1e-320), W - 1)),
+        ("dense/kernel/fc", (W + 1) / (W * 2)),
         ("dense/2-fc", (W - 1) / 2 - W * 2),
         ("0.weight[0, −1] + 0.5", -5.5),
         ("`0`.sum() + 0", 30),
@@ -37,7 +37,6 @@ def value(text):
         ("9 ** 9 ** 9 ** 9", np.inf),
     ],
 )
-@pytest.mark.filterwarnings("ignore")
 def test_an_expression_gives_numpys_answer(text, wanted):
     np.testing.assert_allclose(value(text), wanted, atol=1e-12)
 

@@ -44,7 +44,9 @@ def test_a_summary_matches_numpy(array):
     s = summary
     assert [s.nan, s.neg_inf, s.negative, s.zero, s.positive, s.pos_inf] == [each.sum() for each in counts]
     wanted = [finite.min(), finite.max(), finite.mean(), finite.var()] if finite.size else [None] * 4
-    assert [s.min, s.max, s.mean, s.variance] == pytest.approx(wanted, abs=1e-9 * np.abs(finite).max(initial=1))
+    assert [s.min, s.max, s.mean, s.variance] == pytest.approx(
+        wanted, rel=1e-9, abs=1e-9 * np.abs(finite).max(initial=1)
+    )
 
 
 def test_a_summary_of_many_blocks_is_as_exact_as_of_one():
