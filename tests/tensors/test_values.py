@@ -43,10 +43,12 @@ def test_a_summary_matches_numpy(array):
     counts = [np.isnan(array), np.isneginf(array), finite < 0, finite == 0, finite > 0, np.isposinf(array)]
     s = summary
     assert [s.nan, s.neg_inf, s.negative, s.zero, s.positive, s.pos_inf] == [each.sum() for each in counts]
-    wanted = [finite.min(), finite.max(), finite.mean(), finite.var()] if finite.size else [None] * 4
-    assert [s.min, s.max, s.mean, s.variance] == pytest.approx(
-        wanted, rel=1e-9, abs=1e-9 * np.abs(finite).max(initial=1)
-    )
+    found = [s.min, s.max, s.mean, s.variance]
+    if finite.size:
+        wanted = [finite.min(), finite.max(), finite.mean(), finite.var()]
+        assert found == pytest.approx(wanted, rel=1e-9, abs=1e-9 * np.abs(finite).max(initial=1))
+    else:
+        assert found == [None] * 4
 
 
 def test_a_summary_of_many_blocks_is_as_exact_as_of_one():
