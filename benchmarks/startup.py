@@ -1,18 +1,23 @@
 """TensorBoard's time until it serves, with the plugin over without it."""
 
+import compileall
 import statistics
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 from turns import Process
+
+import tb_debugger_plugin
 
 START = """
 import sys
 {hide}
 from tensorboard import default
 if "{plugin}" == "absent":
-    default.get_dynamic_plugins = list
+    found = default._iter_entry_points
+    default._iter_entry_points = lambda group: [each for each in found(group) if each.name != "debugger"]
 from tensorboard.main import run_main
 run_main()
 """
@@ -32,9 +37,10 @@ def seconds_to_start(plugin, hide):
 
 
 if __name__ == "__main__":
+    compileall.compile_dir(Path(tb_debugger_plugin.__file__).parent, quiet=1)  # As pip does when it installs.
     for title, hide, rounds in [
         ("without TensorFlow", "sys.modules['tensorflow'] = None", 15),
-        ("with TensorFlow", "", 5),
+        ("with TensorFlow", "", 9),
     ]:
         times = [
             [seconds_to_start(plugin, hide) for plugin in ("absent", "loaded", "listening")] for _ in range(rounds)

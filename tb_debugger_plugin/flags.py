@@ -9,7 +9,7 @@ from typing import Any
 from tensorboard.plugins.base_plugin import FlagsError
 
 from .protocol import tokens
-from .web.routing import is_loopback
+from .web.access import is_loopback
 
 NO_PORT = -1
 

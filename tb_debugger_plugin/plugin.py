@@ -1,32 +1,20 @@
-"""TensorBoard's entry point: it wires the engine to its gRPC ports and HTTP routes."""
+"""TensorBoard's entry point. It loads the rest only for a port, a Beholder or a request, so TensorBoard starts fast."""
 
 import argparse
 import atexit
-import os
-import secrets
-import socket
-import sys
 import threading
 from typing import TYPE_CHECKING, Any
 
-from tensorboard import manager
 from tensorboard.plugins import base_plugin
+from werkzeug.exceptions import NotFound
 
 from . import flags as debugger_flags
-from .engine.debugger import Debugger
-from .protocol import tokens
-from .protocol.rendezvous import Address, Rendezvous
-from .tensors.limits import MIB
-from .web.classic import ClassicRoutes
-from .web.pills import PillRoutes
-from .web.routing import Access, application, is_loopback
-from .web.tab import TabRoutes
+from .protocol.rendezvous import Rendezvous
 
 if TYPE_CHECKING:
-    from .server.listener import Listener
+    from .wiring import Wiring
 
 _TICK_SECONDS = 0.25
-_STOCK_REFUSAL = "this TensorBoard needs a token, which the stock client cannot send: add --debugger_allow_stock_client"
 
 
 class DebuggerLoader(base_plugin.TBLoader):  # type: ignore[misc]
@@ -45,91 +33,44 @@ class _DebuggerPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
 
     def __init__(self, flags: argparse.Namespace) -> None:
         self._flags = flags
-        self._debugger = Debugger(flags.debugger_memory_mb * MIB)
         self._logdir = "" if getattr(flags, "debugger_scratch_logdir", False) else flags.logdir
         self._rendezvous = Rendezvous(self._logdir) if self._logdir and "://" not in self._logdir else None
-        self._listeners: list[Listener] = []
-        self._beholder_address: Address | None = None
-        self._host: str | None = None
-        self._port = debugger_flags.port_of(flags)
-        if self._port != debugger_flags.NO_PORT:
-            self._open_port()
-        self._closing = threading.Event()
+        self._wiring: Wiring | None = None
+        self._loading, self._closing = threading.Lock(), threading.Event()
+        if debugger_flags.port_of(flags) != debugger_flags.NO_PORT:
+            self._load()
         threading.Thread(target=self._keep_time, name="tb-debugger-clock", daemon=True).start()
         atexit.register(self._close)
 
     def is_active(self) -> bool:
-        return bool(self._listeners)
+        return self._wiring is not None and self._wiring.is_listening
 
     def frontend_metadata(self) -> Any:
         return base_plugin.FrontendMetadata(es_module_path="/index.js", tab_name="Debugger", disable_reload=True)
 
     def get_plugin_apps(self) -> dict[str, Any]:
-        flags = self._flags
-        pausing = flags.debugger_port != debugger_flags.NO_PORT
-        host, port = (self._host, self._port) if pausing else (None, debugger_flags.NO_PORT)
-        routes = {
-            **ClassicRoutes(self._debugger, host, port).routes(),
-            **PillRoutes(self._debugger).routes(),
-            **TabRoutes(self._debugger, f"{host}:{port}" if pausing else None, self._logdir).routes(),
-        }
-        allowed = {name.strip().lower().partition(":")[0] for name in flags.debugger_allowed_hosts.split(",")} - {""}
-        access = Access(not flags.bind_all and is_loopback(flags.host or "localhost"), allowed)
-        return {path: application(handler, access) for path, handler in routes.items()}
+        return {"/*": self._serve}
 
-    def _tab_url(self) -> str:
-        """TensorBoard does not tell a plugin a port that it picked itself, but notes it for notebooks to find."""
-        flags = self._flags
-        host = socket.getfqdn() if flags.bind_all else flags.host or "localhost"
-        port = flags.port or next((info.port for info in manager.get_all() if info.pid == os.getpid()), None)
-        return f"http://{host}:{port}{flags.path_prefix}/#debugger" if port else ""
+    def _serve(self, environ: dict[str, Any], start_response: Any) -> Any:
+        route = environ["PATH_INFO"].partition(f"/data/plugin/{self.plugin_name}")[2].rstrip("/")
+        return self._load().applications.get(route, NotFound())(environ, start_response)
 
-    def _open_port(self) -> None:
-        # gRPC is loaded only now, so that a TensorBoard that debugs nothing does not pay for it.
-        from .server.listener import Listener
-        from .server.native import NativeService
-        from .server.stock import StockService
+    def _load(self) -> "Wiring":
+        with self._loading:
+            if self._wiring is None:
+                from .wiring import Wiring
 
-        flags, token = self._flags, tokens.read_token(self._flags.debugger_token_file)
-        refusal = _STOCK_REFUSAL if token and not flags.debugger_allow_stock_client else None
-        pausing = flags.debugger_port != debugger_flags.NO_PORT
-        handlers = [StockService(self._debugger, "stock" if pausing else "summaries", refusal).handler()]
-        if pausing:
-            # Beyond loopback with no token, only the stock client was let in: nobody can show this one.
-            token = token or (None if is_loopback(flags.debugger_host) else secrets.token_hex())
-            handlers.append(NativeService(self._debugger, token, self._tab_url).handler())
-        try:
-            listener = Listener(flags.debugger_host, self._port, handlers)
-        except OSError as error:
-            # TensorBoard swallows any other exception, and would run on without the debugger.
-            reason = (error.strerror or str(error)).partition(" (while")[0]
-            sys.exit(f"The debugger cannot listen on port {self._port} of {flags.debugger_host}: {reason}")
-        self._listeners.append(listener)
-        everywhere = flags.debugger_host in ("0.0.0.0", "::", "[::]")
-        self._host, self._port = socket.gethostname() if everywhere else flags.debugger_host, listener.port
+                self._wiring = Wiring(self._flags, self._logdir)
+            return self._wiring
 
     def _keep_time(self) -> None:
         while not self._closing.wait(_TICK_SECONDS):
-            self._debugger.tick()
             if self._rendezvous and self._rendezvous.is_marked():
-                self._invite_beholders(self._rendezvous)
-
-    def _invite_beholders(self, rendezvous: Rendezvous) -> None:
-        if self._beholder_address is None:
-            from .server.listener import Listener
-            from .server.native import NativeService
-
-            token = secrets.token_hex()
-            self._listeners.append(Listener("127.0.0.1", 0, [NativeService(self._debugger, token, str).handler()]))
-            self._beholder_address = Address(self._listeners[-1].port, token)
-        elif rendezvous.addresses():  # Scripts often clear their log directory before a run.
-            return
-        rendezvous.publish(self._beholder_address)
+                self._load().invite_beholders(self._rendezvous)
+            if self._wiring:
+                self._wiring.tick()
 
     def _close(self) -> None:
         self._closing.set()
-        if self._rendezvous and self._beholder_address:
-            self._rendezvous.withdraw(self._beholder_address)
-        self._debugger.close()
-        for listener in self._listeners:
-            listener.stop()
+        if self._wiring:
+            self._wiring.close(self._rendezvous)

@@ -19,7 +19,7 @@ FRAMEWORKS = {
     "tensorflow": ("tensorflow", ["tensorflow", "keras"], "torch"),
     "torch": ("torch", ["torch", "torch._dynamo"], "tensorflow"),
     "keras-torch": ("torch", ["torch", "torch._dynamo", "keras"], "tensorflow"),
-    "tensorboard": ("", ["tensorboard.main", "tb_debugger_plugin.plugin"], "tensorflow"),
+    "tensorboard": ("", ["tensorboard.main", "tb_debugger_plugin.plugin", "tb_debugger_plugin.wiring"], "tensorflow"),
 }
 
 

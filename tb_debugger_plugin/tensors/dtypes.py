@@ -2,26 +2,25 @@
 
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 
 _NUMPY = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
-_EXTENDED = (
-    "bfloat16 int2 int4 uint2 uint4 float4_e2m1fn float8_e4m3fn float8_e4m3fnuz float8_e4m3b11fnuz "
-    "float8_e5m2 float8_e5m2fnuz float8_e8m0fnu"
+_EXTENDED = frozenset(
+    "bfloat16 int2 int4 uint2 uint4 float4_e2m1fn float8_e4m3fn float8_e4m3fnuz float8_e4m3b11fnuz "  # noqa: SIM905
+    "float8_e5m2 float8_e5m2fnuz float8_e8m0fnu".split()
 )
-_BY_NAME: dict[str, np.dtype[Any]] = {
-    **{name: np.dtype(name) for name in _NUMPY.split()},
-    **{name: np.dtype(getattr(ml_dtypes, name)) for name in _EXTENDED.split()},
-    "string": np.dtype(object),
-}
-_EXTENDED_TYPES = {_BY_NAME[name] for name in _EXTENDED.split()}
+_BY_NAME: dict[str, np.dtype[Any]] = {**{name: np.dtype(name) for name in _NUMPY.split()}, "string": np.dtype(object)}
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
+    if name in _EXTENDED:
+        import ml_dtypes  # It takes as long to load as TensorBoard does, and most programs never need it.
+
+        extended: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+        return extended
     if name not in _BY_NAME:
         raise ValueError(f"unknown dtype {name!r:.40}")
     return _BY_NAME[name]
@@ -40,7 +39,7 @@ def computable(array: Array) -> Array:
     """The same numbers in a dtype with full, fast NumPy support."""
     if is_text(array):
         raise ValueError("a string tensor holds no numbers")
-    if array.dtype in _EXTENDED_TYPES:
+    if array.dtype.type.__name__ in _EXTENDED:
         return array.astype(np.int8 if "int" in array.dtype.name else np.float32)
     return array.astype(np.float32) if array.dtype == np.float16 else array
 

@@ -142,7 +142,12 @@ def test_neither_the_package_nor_the_plugin_imports_a_framework(python):
     source = """
 import sys
 from tb_debugger_plugin import *
-import tb_debugger_plugin.plugin, tb_debugger_plugin.server.native, tb_debugger_plugin.server.stock
-print(len({"tensorflow", "torch", "keras"} & set(sys.modules)))
+import tb_debugger_plugin.plugin, tb_debugger_plugin.wiring, tb_debugger_plugin.web.tab
+print(len({"tensorflow", "torch", "keras", "ml_dtypes"} & set(sys.modules)))
 """
+    assert python("-c", source).result() == 0
+
+
+def test_the_entry_point_leaves_the_engine_unloaded(python):
+    source = "import sys, tb_debugger_plugin.plugin\nprint(int('tb_debugger_plugin.engine' in sys.modules))"
     assert python("-c", source).result() == 0
