@@ -30,6 +30,8 @@ class Clock:
 
     def update_ends_step(self, optimizer: object) -> bool:
         leader = self._leader and self._leader()
+        if leader is optimizer and not (self._others or self._newcomer):
+            return self.ends_at == "update"
         self._others[id(optimizer)] += 1
         takes_over = leader is None or self._newcomer or self._others[id(optimizer)] >= _UPDATES_TO_TAKE_OVER
         if leader is not optimizer and not takes_over:

@@ -54,7 +54,7 @@ class LiveCapture:
         self._captures[name] = _Capture(None, read, "unknown")
 
     def finish(self, step: int, state: Iterable[State] = ()) -> None:
-        for item in state:
+        for item in state if self.wanted - self._captures.keys() else ():
             if item.name in self.wanted and item.name not in self._captures:
                 self.capture(item.name, item.read())
         captures, order, connection = self._captures, self._order, self._reporter.connection

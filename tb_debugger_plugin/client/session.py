@@ -72,6 +72,14 @@ class Session:
         self.is_asked = self.may_stop or self.health.is_sampling or bool(self.live.wanted)
         self.is_listing = self._keeps_all or self._steps_ended < self._list_until
         self.is_active = self.is_open and (self.is_asked or self.is_listing)
+        orders = decider.orders
+        wants_something = self.is_asked or self.is_listing or orders.guard or orders.live or orders.health
+        self._quiet_under = None if wants_something or decider.plan.mode != "continue" else decider
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether steps need only be counted. New orders end that at once, from whichever thread they come."""
+        return self._quiet_under is self.decider
 
     def close(self) -> None:
         self.is_open = False
@@ -121,6 +129,10 @@ class Session:
     def begin_step(self) -> None:
         if self.started:
             return
+        if self.is_quiet:
+            self.started, self._updated = True, False
+            self._captures.drop_kept()
+            return
         with self._lock:
             self.started, self._updated = True, False
             self._refresh()
@@ -164,6 +176,8 @@ class Session:
             self.started = self.has_run_model = False
             self.clock.step += 1
             self._steps_ended += 1
+            if self.is_quiet:
+                return
             self._refresh()
         self._detach_if_told()
 

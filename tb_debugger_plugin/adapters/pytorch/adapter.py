@@ -46,18 +46,20 @@ class TorchAdapter:
         self._unscaled: IdentityMap[Any] = IdentityMap()
         self._stance: Any = None
         self._has_compiled = private.compiled_code_exists()
-        self._mode_is_on = False
+        self._mode_is_on = self._is_dormant = False
         session.state_sources.append(self._models.state)
         session.at_step_end.append(self._end_step)
         self._hook(patches)
         self.sync()
 
     def _hook(self, patches: Patches) -> None:
-        original, call = torch.nn.Module.__call__, self._call_module
+        original, call, session, nesting = torch.nn.Module.__call__, self._call_module, self._session, self.nesting
         is_compiling, compiler_callback = torch.compiler.is_compiling, private.compiler_callback
 
         def __call__(module: Any, *args: Any, **kwargs: Any) -> Any:
-            if is_compiling() or compiler_callback() is not None or not patches.active:
+            if is_compiling() or (nesting.depth and not (session.is_active or session.guard)):
+                return original(module, *args, **kwargs)
+            if compiler_callback() is not None or not patches.active:
                 return original(module, *args, **kwargs)
             return call(original, module, args, kwargs)
 
@@ -75,6 +77,9 @@ class TorchAdapter:
     def sync(self) -> None:
         """Turns op tracing and compilation on or off, on the training thread, to match what is asked."""
         session, tracer = self._session, self.tracer
+        is_quiet = session.is_quiet
+        if is_quiet and self._is_dormant:
+            return
         if private.in_backward() or private.is_transformed():
             tracer.is_tracing &= session.guard
             return
@@ -95,6 +100,7 @@ class TorchAdapter:
             self._stance, stance = None, self._stance
             stance.__exit__(None, None, None)
             session.reporter.notice("compile", "")
+        self._is_dormant = is_quiet and not (on or tracer.is_tracing or self._stance)
 
     def _compile(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         compiled = original(*args, **kwargs)
@@ -111,8 +117,6 @@ class TorchAdapter:
 
     def _call_module(self, original: Callable[..., Any], module: Any, args: Any, kwargs: Any) -> Any:
         session = self._session
-        if self.nesting.depth and not (session.is_active or session.guard):
-            return original(module, *args, **kwargs)
         layer = self._models.layers.get(module)
         if layer is None and not is_keras(module) and not self.is_untouchable():
             with session.shield:
@@ -256,6 +260,10 @@ class TorchAdapter:
 
     def _backward(self, original: Callable[..., None], tensors: Any, *args: Any, **kwargs: Any) -> None:
         if torch.compiler.is_compiling() or private.compiler_callback() is not None:
+            return original(tensors, *args, **kwargs)
+        if self._is_dormant and self._session.is_quiet and self._session.started:
+            self._models.has_gradients = True
+            self._session.calls.reset()
             return original(tensors, *args, **kwargs)
 
         def gradients(losses: list[Any], _: Any) -> list[tuple[Any, Any]]:

@@ -180,6 +180,8 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
 
     def settle(self) -> None:
         """Reads back the sums that wait on a device."""
+        if not self._waiting:
+            return
         with self._lock, private.unobserved():
             waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
             read: dict[int, Flaws] = {}

@@ -67,8 +67,9 @@ class Updates:
 
     def _begin_update(self, optimizer: Any) -> None:
         with self._session.shield:
-            self._models.optimizers[optimizer] = True
             self._count += 1
+            if not self._models.optimizers.get(optimizer):
+                self._models.optimizers[optimizer] = True
             gradients = self._gradients(optimizer) if self._is_looking() else []
             # A fused optimizer is handed gradients that are still scaled, and skips an overflow itself.
             factor = getattr(optimizer, "grad_scale", None)
@@ -90,6 +91,8 @@ class Updates:
         session = self._session
         session.clock.training_started()
         session.begin_step()
+        if session.is_quiet:
+            return False
         present = [each for each in gradients if each.gradient is not None and is_readable(each.gradient)]
         if session.is_active:
             self._tap(gradients, present, scale)
@@ -127,7 +130,8 @@ class Updates:
 
     def finish(self, optimizer: Any, gradients: Callable[[], list[Gradient]]) -> None:
         self._tracer.optimizer = None
-        self._guard.after_update(optimizer, lambda: [(each.name, each.weight) for each in gradients()])
+        if self._tracer.is_tracing or self._session.guard:
+            self._guard.after_update(optimizer, lambda: [(each.name, each.weight) for each in gradients()])
         self._session.after_update(optimizer)
         self._sync()
 

@@ -32,9 +32,10 @@ class MarkHandler:
                 for slot in mark.slots if mark.role != "activation" else ():
                     self._session.reporter.declare(slot.info)
 
-    def note_unseen(self, function: Function, variant: Variant) -> None:
+    def note_unseen(self, function: Function, variant: Variant, kinds: frozenset[str]) -> None:
         seen = {export.mark for export in variant.exports}
-        if any(mark.role == "tensor" and mark not in seen for mark in function.all_marks):
+        unseen = (mark for mark in function.all_marks if mark.role == "tensor" and mark not in seen)
+        if any(slot.info.kind in kinds for mark in unseen for slot in mark.slots):
             self._session.reporter.notice("control flow", _UNSEEN)
 
     def host_function(self, mark: Mark) -> Callable[..., Any]:
@@ -55,8 +56,9 @@ class MarkHandler:
             raise error
 
     def look(self, exports: Sequence[Export], tensors: Sequence[Any]) -> None:
+        is_sampling, shown = self._session.health.is_sampling, self._session.live.wanted
         for mark, group in itertools.groupby(zip(exports, tensors, strict=True), lambda pair: pair[0].mark):
-            if mark:
+            if mark and (is_sampling or any(slot.info.name in shown for slot in mark.slots)):
                 self._meet(mark, [TensorValue(tensor) for _, tensor in group], None)
 
     def _meet(self, mark: Mark, parts: list[Value], results: list[Any] | None) -> None:

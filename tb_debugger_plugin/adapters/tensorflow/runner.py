@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -28,13 +28,18 @@ _LEFT_XLA = "XLA is off while a breakpoint or a condition is set. Rounding and r
 _DRAWS = "This function's seeded random ops draw other numbers than they would have without the debugger."
 
 
-@dataclass(frozen=True)
-class _Form:
+class _Form(NamedTuple):
     """What is wanted of one call."""
 
     taps: bool
-    looks: bool  # Return the marked tensors, for Live and Health.
+    # The kinds of tensor to return, for Live and Health. A returned tensor's buffer cannot be reused in place, and
+    # a variant for each choice of tensors would stall the training whenever the user scrolls.
+    looks: frozenset[str]
     guards: bool
+
+
+_HEALTH_KINDS = frozenset({"input", "activation", "op", "weight_gradient", "loss", "watch"})
+_MARKED_KINDS = _HEALTH_KINDS | {"gradient"}
 
 
 @dataclass(frozen=True)
@@ -135,10 +140,10 @@ class Runner(Interpreter):
     def _choose(self, function: Function, args: list[Any]) -> _Built | None:
         session = self._session
         taps = session.is_open and (session.may_stop or ("breakpoint" in function.roles and session.can_pause))
-        form = _Form(taps, session.is_asked and not taps, session.guard)
+        form = _Form(taps, self._kinds_wanted() if session.is_asked and not taps else frozenset(), session.guard)
         if not taps:
             session.reporter.notice("xla", "")
-        if form == _Form(False, False, False) and not function.variants.get("draws"):
+        if not any(form) and not function.variants.get("draws"):
             return None
         forms = self._built.get(function)
         if forms is None:
@@ -149,6 +154,13 @@ class Runner(Interpreter):
             session.reporter.notice("xla", _LEFT_XLA)
         return forms[form]
 
+    def _kinds_wanted(self) -> frozenset[str]:
+        session, known = self._session, self._session.reporter.catalog.tensors
+        shown = frozenset(known[name].kind for name in session.live.wanted if name in known)
+        # The default view has both, and one variant serves whichever of them are on screen.
+        shown |= {"input", "activation"} if shown & {"input", "activation"} else set()
+        return (shown & _MARKED_KINDS) | (_HEALTH_KINDS if session.health.is_sampling else set())
+
     def _build(self, function: Function, form: _Form, args: list[Any]) -> _Built:
         session = self._session
         if "draws" not in function.variants and not session.only_checks:  # Then one form serves throughout.
@@ -158,7 +170,7 @@ class Runner(Interpreter):
 
         def exports(inner: Function) -> Iterator[Export]:
             for mark in inner.marks:
-                if form.looks or (form.guards and is_checked(mark)):
+                if any(slot.info.kind in form.looks for slot in mark.slots) or (form.guards and is_checked(mark)):
                     for slot in mark.slots:
                         for tensor in slot.tensors:
                             yield Export((inner.references[tensor.name],), tensor.dtype, mark, slot.info.name)
@@ -168,7 +180,7 @@ class Runner(Interpreter):
         tap = self._marks.host_function if form.taps else None
         variant = build(function, Recipe(exports, tap, function.variants.get("draws", {})))
         if form.looks:
-            self._marks.note_unseen(function, variant)
+            self._marks.note_unseen(function, variant, form.looks)
         trained = {name for mark in function.all_marks for name in mark.weights}
         weights = [place for place, each in enumerate(args) if self._handle_names.get(each) in trained]
         return _Built(variant, guard(function, variant, args, weights) if form.guards else None, weights)
