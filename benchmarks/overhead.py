@@ -50,12 +50,15 @@ def measure_gpt2(rounds):
         for name in [*OURS[1:], *PEERS["torch"]]:
             workers = plain | start(board, "torch", "gpt2", [name], env={})
             times = {each: [] for each in workers}
-            workers[name].turn(4 if name == "health" else 1)
+            workers[name].turn(1)
+            first = workers[name].turn(3) / 3 if name == "health" else 0  # Health's first steps are all sampled.
             for _ in range(rounds):
                 for each, worker in workers.items():
                     times[each].append(worker.turn(1))
             memory = workers[name].peak_megabytes / workers["plain"].peak_megabytes
             print(f"gpt2 {name}: time {ratio(name, times):.2f}  peak memory {memory:.2f}", flush=True)
+            if first:
+                print(f"gpt2 health, a sampled step: time {first / statistics.median(times['plain']):.2f}")
             workers[name].process.kill()
         print(f"gpt2 plain: {statistics.median(times['plain']):.2f} s  {plain['plain'].peak_megabytes:.0f} MB")
         plain["plain"].process.kill()
@@ -66,12 +69,14 @@ if __name__ == "__main__":
     parser.add_argument("--frameworks", nargs="+", default=list(PEERS))
     parser.add_argument("--models", nargs="+", default=["mlp", "convnet", "transformer", "gpt2"])
     parser.add_argument("--variants", nargs="+", help="beside plain; default: all")
-    parser.add_argument("--rounds", type=int, default=21)
-    parser.add_argument("--seconds", type=float, default=0.35, help="the length of a turn")
+    parser.add_argument("--rounds", type=int, default=41)
     options = parser.parse_args()
     for framework in options.frameworks:
         for model in (each for each in options.models if each != "gpt2"):
             variants = ["plain", *options.variants] if options.variants else OURS + PEERS[framework]
-            measure(framework, model, variants, options.rounds, options.seconds)
+            variants = [each for each in variants if model != "mlp" or each not in ("live", "health")]
+            # Short turns cancel the machine's drift best. Each of the larger models' must hold several Live frames.
+            rounds, seconds = (5 * options.rounds, 0.05) if model == "mlp" else (options.rounds, 0.35)
+            measure(framework, model, variants, rounds, seconds)
     if "gpt2" in options.models:
-        measure_gpt2(max(3, options.rounds // 4))
+        measure_gpt2(max(3, options.rounds // 5))

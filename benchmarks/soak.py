@@ -18,9 +18,9 @@ if __name__ == "__main__":
         worker = Worker(board.logdir, "torch", "mlp", "live", board.address, env={})
         worker.read()
         board.wait(lambda state: state["program"] and "loss" in board.tensors())
-        board.break_at("loss", "output", action="watch")
+        board.break_at("loss", "0", action="watch")
         board.break_at("loss", action="log", message="loss - prev(loss)")
-        board.post("edit_watches", watches=["output.std()"])
+        board.post("edit_watches", watches=["`0`.std()"])
         live = live_viewer(board, "live")
         worker.viewer = lambda: (live(), board.get("tab/watches"))
         program = []

@@ -53,7 +53,9 @@ class TensorStore:
         self._samples[sample.id] = sample
         self._histories.setdefault(sample.program, {}).setdefault(sample.name, OrderedDict())[sample.id] = sample
         while len(self._samples) > max(1, self.budget // _SUMMARY_SHARE // _SAMPLE_BYTES):
-            self._remove(next(iter(self._samples.values())))
+            oldest = next(iter(self._samples.values()))
+            self.dropped_values += oldest.value is not None
+            self._remove(oldest)
         value, sample.value = sample.value, None
         if value is not None:
             self.keep(sample, value)

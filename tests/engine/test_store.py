@@ -30,6 +30,7 @@ def test_summaries_are_bounded_too():
     for step in range(2000):
         add(store, f"tensor{step}", step, size=1)
     assert store.used <= store.budget and len(store.names("1")) < 300
+    assert store.dropped_values == 2000 - len(store.names("1"))
     store.forget("1")
     assert store.used == 0
 
