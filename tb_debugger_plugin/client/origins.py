@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from msgspec import structs
@@ -96,11 +97,11 @@ class Fault:
         self.origin = structs.replace(self.origin, can_skip=False)
 
 
-def relabel_after_backward(end: TracedOp, backward_ended: int) -> None:
-    """What a program does to its gradients before the update, such as clipping, is part of the backward phase."""
+def relabel_after(end: TracedOp, order: int, phase: Phase) -> None:
+    """For a program's own ops on its gradients, such as clipping, or on its weights."""
     for op in chain_to(end):
-        if op.phase == "forward" and op.order > backward_ended:
-            op.phase = "backward"
+        if op.phase == "forward" and op.order > order:
+            op.phase = phase
 
 
 def chain_to(end: TracedOp) -> list[TracedOp]:
@@ -137,13 +138,20 @@ def chain_to(end: TracedOp) -> list[TracedOp]:
 
 
 def diagnose(
-    end: TracedOp, reached: str, *, has_updated: bool = False, can_undo: bool = False, caveat: str = ""
+    end: TracedOp,
+    reached: str,
+    wired_at: Mapping[str, tuple[Line, ...]],
+    *,
+    has_updated: bool = False,
+    can_undo: bool = False,
+    caveat: str = "",
 ) -> Fault:
     """`has_updated` says that it was found in a weight. With `can_undo`, an update that only passed it on is undone."""
     chain = chain_to(end)
     first = chain[0]
     weights_changed = has_updated and (first.phase == "optimizer" or not can_undo)
-    stack = first.stack or next((op.stack for op in chain if op.stack), ())
+    stacks = [op.stack + wired_at.get(op.layer, ()) for op in chain]
+    stack = stacks[0] = next(filter(None, stacks), ())
     values: dict[str, Value] = {}
 
     def operand(name: str, value: Value | None, overwritten: bool, at: tuple[int, ...] | None) -> Operand:
@@ -162,7 +170,7 @@ def diagnose(
         operand(f"origin.input{place}", flow.value, flow.overwritten, _place_in(flow, output, at))
         for place, flow in enumerate(flows)
     )
-    links = [_link(op, stack if op is first else op.stack) for op in chain]
+    links = list(map(_link, chain, stacks))
     # One forward op's gradient is often several kernels.
     links = [link for link, _ in itertools.groupby(links)]
     origin = Origin(

@@ -45,6 +45,8 @@ class Session:
         self.at_step_end: list[Callable[[], None]] = []
         self.job: Job | None = None
         self.blind_spots: dict[str, str] = {}
+        # By layer or op of a Keras functional model that runs none of the user's code: the line that wired it in.
+        self.wired_at: dict[str, tuple[Line, ...]] = {}
         self.checks = 0  # How often the guard has looked at a loss or at gradients.
         self.only_checks = on_fault is not None
         self._on_fault, self._on_unheard = on_fault, on_unheard
@@ -180,6 +182,11 @@ class Session:
                 return
             self._refresh()
         self._detach_if_told()
+
+    def differentiated(self) -> None:
+        """A loop over bare tensors has neither a model nor an optimizer to end its steps."""
+        if self.clock.ends_at == "call" and not (self.has_run_model or self.clock.has_optimizer):
+            self.end_step()
 
     def request_step(self) -> None:
         if self.clock.ends_at != "update":  # Else the optimizer has just ended this step.

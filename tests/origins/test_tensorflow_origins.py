@@ -204,6 +204,57 @@ def test_plain_variables_updated_by_hand_are_guarded(check, decorator):
     check("tensorflow", START, source, step=3, phase="forward", cause="division by 0")
 
 
+@pytest.mark.parametrize("decorator", DECORATORS[:2])
+def test_a_hand_written_update_is_the_optimizer_phase(check, decorator):
+    source = f"""
+@({decorator})
+def train(step):
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_mean(model(x) ** 2)
+    for weight, gradient in zip(model.weights, tape.gradient(loss, model.weights)):
+        change = 0.01 * gradient / (step - 3)  # origin
+        weight.assign_sub(change)
+for step in range(10):
+    train(tf.constant(float(step)))
+"""
+    check("tensorflow", START, DENSE, source, step=3, phase="optimizer", op="RealDiv")
+
+
+@pytest.mark.parametrize(
+    ("options", "wiring", "phase"),
+    [
+        ("", "ops.log(squares)", "forward"),
+        ("", "ops.sqrt(squares)", "backward"),
+        ("run_eagerly=True", "ops.sqrt(squares)", "backward"),
+        ("", "layers.Activation('exponential')(100 - 1e12 * squares)", "forward"),
+    ],
+)
+def test_an_op_of_a_functional_model_is_blamed_on_the_line_that_wired_it(check, options, wiring, phase):
+    source = f"""
+x[43] = 0
+inputs = keras.Input((4,))
+squares = ops.sum(layers.Dense(8, use_bias=False)(inputs) ** 2, -1, keepdims=True)
+outputs = {wiring}  # origin
+model = keras.Model(inputs, outputs)
+model.compile("sgd", "mse", {options})
+fit()
+"""
+    check("tensorflow", START, source, step=5, phase=phase)
+
+
+def test_an_eager_loop_over_bare_variables_counts_backward_passes(check):
+    source = """
+weight = tf.Variable(tf.ones((4, 1)))
+found["weights"] = lambda: [weight]
+x[6] = 0
+for step in range(10):
+    with tf.GradientTape() as tape:
+        loss = tf.sqrt(tf.abs(x[step : step + 1] @ weight))  # origin
+    weight.assign_sub(0.01 * tape.gradient(loss, weight))
+"""
+    check("tensorflow", START, source, step=6, phase="backward", op="Sqrt")
+
+
 def test_the_second_model_of_a_gan_is_guarded_too(check):
     source = """
     class Gan(keras.Model):

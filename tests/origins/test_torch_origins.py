@@ -167,6 +167,53 @@ def test_optimizer_state_spoiled_between_updates_is_still_caught(check):
     check("torch", START, loop, step=4, phase="optimizer", op="Adam.step", cause="its state")
 
 
+@pytest.mark.parametrize("update", ["weight -= change", "weight.data = weight.data - change"])
+def test_a_hand_written_update_is_the_optimizer_phase(check, update):
+    source = f"""
+for step in range(10):
+    compute(step).backward()
+    with torch.no_grad():
+        for weight in model.parameters():
+            change = 0.01 * weight.grad / (step - 3)  # origin
+            {update}
+"""
+    assert check("torch", START, source, step=3, phase="optimizer", op="div")["reached"] == "0.weight"
+
+
+def test_a_loop_over_bare_tensors_counts_backward_passes(check):
+    source = """
+weight = torch.ones(4, 1, requires_grad=True)
+x[6] = 0
+for step in range(10):
+    (x[step] @ weight).abs().sqrt().mean().backward()  # origin
+    weight.data -= 0.01 * weight.grad
+"""
+    check("torch", START, source, step=6, phase="backward", op="sqrt")
+
+
+def test_a_weight_spoiled_after_the_update_is_not_called_clean(check):
+    constraint = "    model[0].weight.data.div_(float(step != 3))  # origin"
+    check("torch", START, LOOP + constraint, step=4, phase="optimizer", op="div_")
+
+
+def test_a_gradient_hook_is_blamed_at_its_own_line(check):
+    source = """
+def compute(step):
+    output = model(x[step])
+    output.register_hook(
+        lambda gradient: gradient / (step - 3)  # origin
+    )
+    return output.mean()
+"""
+    check("torch", START, source, LOOP, step=3, phase="backward", op="div")
+
+
+@pytest.mark.parametrize("number", ["inf", "nan"])
+def test_a_python_number_that_is_not_finite_is_an_input_fault(check, number):
+    source = f"compute = lambda step: model(x[step]).mean() * (float('{number}') if step == 3 else 1)  # origin"
+    check("torch", START, source, LOOP, step=3, phase="input")
+
+
 def test_a_weight_that_was_loaded_bad_is_named(check):
     spoil = "model[2].bias.detach().numpy()[0] = np.nan"
     check("torch", START, spoil, LOOP, step=0, phase="input", cause="the weight 2.bias already held 1 NaN")

@@ -29,6 +29,7 @@ class KerasAdapter:
         self._session, self._backend, self._value_of = session, backend, value_of
         self._layers: IdentityMap[LayerInfo] = IdentityMap()
         self._made_at: IdentityMap[tuple[Line, ...]] = IdentityMap()
+        self._wired_at: IdentityMap[tuple[Line, ...]] = IdentityMap()
         self._weight_names: IdentityMap[str] = IdentityMap()
         self._loose: IdentityMap[str] = IdentityMap()  # Weights of no layer that has been called.
         self._learning: IdentityMap[bool] = IdentityMap()  # Layers of a model that an optimizer has updated.
@@ -55,16 +56,18 @@ class KerasAdapter:
         """A functional model's line is the one that calls the layer, unless Sequential does that."""
         original(node, *args, **kwargs)
         callers = itertools.takewhile(lambda line: line.library, reversed(current_stack()))
-        if isinstance(node.operation, keras.Layer) and not any(line.file.endswith("sequential.py") for line in callers):
-            self._made_at[node.operation] = user_stack()
+        if not any(line.file.endswith("sequential.py") for line in callers):
+            self._made_at[node.operation] = self._wired_at[node.operation] = user_stack()
 
     def _optimizer_made(self, original: Callable[..., None], optimizer: Any, *args: Any, **kwargs: Any) -> None:
         original(optimizer, *args, **kwargs)
         self._session.optimizer_made()
 
     def _call(self, original: Callable[..., Any], layer: Any, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(layer, keras.Layer):
+            return self._call_op(partial(original, layer, *args, **kwargs), layer)
         info = None
-        if isinstance(layer, keras.Layer) and not private.in_symbolic_scope() and not self._backend.is_untouchable():
+        if not private.in_symbolic_scope() and not self._backend.is_untouchable():
             with self._session.shield:
                 info = self._layers.get(layer) or self._add_model(layer)
                 if self._backend.is_tapping():
@@ -73,6 +76,20 @@ class KerasAdapter:
         if info is None:
             return original(layer, *args, **kwargs)
         return call_layer(self._session, self._backend, info, partial(original, layer), args, kwargs)
+
+    def _call_op(self, run: Callable[[], Any], op: Any) -> Any:
+        """One of `keras.ops` in a functional model. It is named while it runs, for the sake of an origin in it."""
+        nesting = self._backend.nesting
+        if not (line := self._wired_at.get(op)) or not _is_built_in(op) or self._backend.is_untouchable():
+            return run()
+        outer, nesting.layer = nesting.layer, f"{nesting.layer}/{op.name}"
+        self._session.wired_at[nesting.layer] = line
+        self._backend.layer_changed()
+        try:
+            return run()
+        finally:
+            nesting.layer = outer
+            self._backend.layer_changed()
 
     def _add_model(self, model: Any) -> LayerInfo:
         is_model = isinstance(model, keras.Model) or bool(model.weights)
@@ -98,6 +115,8 @@ class KerasAdapter:
         elif private.own_weights(layer):
             layout = "channels_last"
         made_at = self._made_at.get(layer) or ()
+        wired_at = self._wired_at.get(layer) or self._session.wired_at.get(parent, ())
+        self._session.wired_at[name] = wired_at if _is_built_in(layer) else ()
         info = self._layers[layer] = LayerInfo(name, type(layer).__name__, input_name, made_at, layout, (), is_model)
         inner: Layout = "channels_first" if keras.config.image_data_format() == "channels_first" else "channels_last"
         for child in private.children(layer):
@@ -210,6 +229,12 @@ def _scale_of(optimizer: Any) -> Callable[[], float] | None:
     if not isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
         return None
     return lambda: float(optimizer.dynamic_scale if optimizer.built else optimizer.initial_scale)
+
+
+def _is_built_in(op: Any) -> bool:
+    parts = type(op), getattr(op, "activation", None) or type(op)
+    holds_users_code = isinstance(op, keras.Model | keras.layers.Lambda)
+    return not holds_users_code and all(str(getattr(each, "__module__", "")).startswith("keras.") for each in parts)
 
 
 def _with_subclasses(kind: type) -> set[type]:

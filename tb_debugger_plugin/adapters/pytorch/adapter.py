@@ -39,7 +39,7 @@ class TorchAdapter:
         self._models = Models(session)
         self._taints = Taints(self._models.weight_names.get)
         self.tracer = Tracer(session, self.nesting, self._taints)
-        self._guard = Guard(session, self.tracer, self._taints)
+        self._guard = Guard(session, self.tracer, self._taints, self._models.weight_names)
         self._updates = Updates(session, patches, self._models, self._guard, self.tracer, self.sync)
         self._dataflow = Dataflow(self._models.weight_names)
         self._symptoms = Symptoms(session, self.nesting)
@@ -161,6 +161,7 @@ class TorchAdapter:
         session = self._session
         if session.job is None and torch.distributed.is_available() and torch.distributed.is_initialized():
             self._join()
+        self._guard.check_hand_updates()
         self.tracer.optimizer = None
         self.tracer.is_resting = self._taints.expects_received = False
         if not torch.is_grad_enabled():
@@ -286,13 +287,12 @@ class TorchAdapter:
         )
 
     def _run_backward(self, run: Callable[[], Any]) -> Any:
-        if private.in_backward():
-            return run()
+        outer = self.tracer.backward_caller
         self.tracer.backward_caller = user_frame() if self.tracer.is_tracing else None
         try:
             return run()
         finally:
-            self.tracer.backward_caller = None
+            self.tracer.backward_caller = outer
 
     def _differentiate(
         self, outputs: Any, run: Callable[[], Any], gradients: Callable[[list[Any], Any], list[tuple[Any, Any]]]
@@ -317,6 +317,7 @@ class TorchAdapter:
             session.calls.reset()
             if not session.clock.has_optimizer and (session.guard or session.is_active):
                 self._updates.check_without_optimizer(gradients(losses, result))
+            session.differentiated()
             self.sync()
         return result
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
-from ...client.origins import ARMED_LATE, Fault, TracedOp, diagnose, next_order, relabel_after_backward
+from ...client.origins import ARMED_LATE, Fault, TracedOp, chain_to, diagnose, next_order, relabel_after
 from ...client.session import Session
 from ...client.stacks import current_stack
+from ..identity import IdentityMap
 from . import private
 from .safe_updates import SafeUpdates
 from .taints import Taints
@@ -21,12 +22,13 @@ _UNTRACED = "Its gradients and settings were ordinary, so its state or the weigh
 
 
 class Guard:
-    def __init__(self, session: Session, tracer: Tracer, taints: Taints) -> None:
+    def __init__(self, session: Session, tracer: Tracer, taints: Taints, weight_names: IdentityMap[str]) -> None:
         self.saw_whole_step = True
+        self._weight_names = weight_names
         self._session, self._tracer, self._taints = session, tracer, taints
         self._safe_updates = SafeUpdates()
         self._losses: list[Any] = []
-        self._backward_ended = 0
+        self._backward_ended = self._weights_checked = 0
 
     def note_loss(self, loss: Any) -> None:
         value = TorchValue(loss).raw
@@ -38,14 +40,17 @@ class Guard:
 
     def note_backward_ended(self) -> None:
         self._backward_ended = next_order()
+        self._weights_checked = self._weights_checked or self._backward_ended
 
     def before_update(self, gradients: Sequence[Named], optimizer: Any = None) -> bool:
         """Returns whether the update is to be skipped."""
         tensors, self._losses = [*(("loss", loss) for loss in self._losses), *gradients], []
-        if not (self._session.guard and tensors):
+        if not self._session.guard:
+            return False
+        self._tracer.settle()
+        if self.check_hand_updates() or not tensors:
             return False
         self._session.checks += 1
-        self._tracer.settle()
         squares = _sum_of_squares(tensors)
         if optimizer is not None:
             self._tracer.is_resting = self._safe_updates.allows(optimizer, squares if gradients else math.nan)
@@ -53,7 +58,7 @@ class Guard:
             return False
         end = self._explain(bad[1])
         if bad[0] != "loss":
-            relabel_after_backward(end, self._backward_ended)
+            relabel_after(end, self._backward_ended, "backward")
         fault = self._diagnose(end, bad[0], has_updated=False)
         if self._session.job and _first_bad(gradients) is None:
             fault.forbid_skip()  # The other ranks saw nothing, and would go on without this one.
@@ -63,9 +68,23 @@ class Guard:
                 statistic.data.copy_(earlier)
         return skip
 
+    def check_hand_updates(self) -> bool:
+        """Whether the program has spoiled a weight itself, as a hand-written update or a constraint can."""
+        if not (self._taints.by_storage and self._weights_checked and self._session.guard):
+            return False
+        since, self._weights_checked = self._weights_checked, next_order()
+        for weight, name in self._weight_names.items():
+            end = self._taints.source_of(weight) if weight.requires_grad and is_readable(weight) else None
+            if end and end.order > since and chain_to(end)[0].computed and TorchValue(weight).flaws():
+                relabel_after(end, since, "optimizer")
+                self._session.fault(self._diagnose(end, name, has_updated=True))
+                return True
+        return False
+
     def after_update(self, optimizer: Any, weights: Callable[[], list[Named]]) -> None:
         was_traced, self._tracer.is_resting = not self._tracer.is_resting, False
         self._tracer.settle()
+        self._weights_checked = next_order()
         if not self._session.guard or (was_traced and not self._taints.by_storage):
             return
         suspects = [each for each in weights() if not was_traced or self._taints.touches([each[1]])]
@@ -83,7 +102,8 @@ class Guard:
             return self._taints.explain(private.local_shard(tensor), TorchValue(tensor).flaws(), current_stack())
 
     def _diagnose(self, end: TracedOp, reached: str, has_updated: bool) -> Fault:
-        return diagnose(end, reached, has_updated=has_updated, caveat="" if self.saw_whole_step else ARMED_LATE)
+        caveat = "" if self.saw_whole_step else ARMED_LATE
+        return diagnose(end, reached, self._session.wired_at, has_updated=has_updated, caveat=caveat)
 
 
 def _sum_of_squares(tensors: Sequence[Named]) -> float:

@@ -35,6 +35,10 @@ def in_backward() -> bool:
     return bool(_graph_task() != -1)
 
 
+def is_custom_function(node: Any) -> bool:
+    return isinstance(node, torch._C._FunctionBase)
+
+
 def sequence_number(node: Any) -> int:
     return int(node._sequence_nr())
 

@@ -103,7 +103,8 @@ class Taints:
     def _flow(self, call: Call, item: Any, stack: tuple[Line, ...]) -> Flow:
         if not isinstance(item, torch.Tensor):
             flaws = Flaws() if math.isfinite(item) else Flaws.between(item, item)
-            return Flow(flaws, Value(np.asarray(item)))
+            value = Value(np.asarray(item))
+            return Flow(flaws, value, entering(value, flaws, stack) if flaws and call.kind.role != "moves" else None)
         if not is_readable(item):
             return Flow(Flaws())
         source = self.source_of(item)

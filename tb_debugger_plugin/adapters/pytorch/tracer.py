@@ -157,10 +157,13 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
 
     def _place(self, kind: OpKind, whole_stack: bool) -> Place:
         frame = user_frame()
-        if (node := private.running_node()) and not self._is_recomputing(frame):
-            name, code, offset = self._site_of(node)
-            return Place(name, "backward", _resolved(code, offset))
         phase: Phase = "optimizer" if self.optimizer else "forward"
+        if (node := private.running_node()) and not self._is_recomputing(frame):
+            phase, caller = "backward", self.backward_caller
+            is_users_hook = frame and caller and frame is not caller and not private.is_custom_function(node)
+            if not is_users_hook:
+                name, code, offset = self._site_of(node)
+                return Place(name, phase, _resolved(code, offset))
         line = _resolved(frame.f_code, frame.f_lasti) if frame else ()
         return Place(kind.name, phase, current_stack() if whole_stack else line, self._nesting.layer)
 

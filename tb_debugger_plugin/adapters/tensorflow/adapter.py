@@ -61,6 +61,7 @@ class TensorFlowAdapter:
             self._step_ended = False
             self._journal.turn(self._session.guard or self._session.is_active)
 
+        self._guard.check_hand_updates()
         self._session.model_called(records_gradients, prepare)
 
     def _end_step(self) -> None:

@@ -12,6 +12,7 @@ CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 DATASET_LOOPS = ("ScanDataset", "TakeWhileDataset", "ReduceDataset")  # What AutoGraph makes of `for batch in dataset`.
 LOOPS = ("While", "StatelessWhile", *DATASET_LOOPS)
 BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
+VARIABLE_WRITES = ("Assign", "ResourceApply", "ResourceSparseApply", "ResourceScatter")
 ACTIVATIONS = {"Relu": "relu", "Tanh": "tanh", "Sigmoid": "sigmoid"}
 
 # A tensor within a function and those that it calls: the call nodes down to it, then its reference.

@@ -144,6 +144,8 @@ class Gradients:
         edited, skip = self._before_update(None, gradients, None)
         for place, gradient in zip(places, edited, strict=True):
             flat[place] = tf.zeros_like(gradient) if skip and gradient is not None else gradient
+        if tf.executing_eagerly():
+            self._session.differentiated()
         return tf.nest.pack_sequence_as(result, flat)
 
     def _note_computed(self, pairs: list[tuple[Any, Any]]) -> None:

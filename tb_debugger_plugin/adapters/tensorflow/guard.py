@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ...client.origins import ARMED_LATE, Fault, TracedOp, diagnose, entering
+from ...client.origins import ARMED_LATE, Fault, TracedOp, diagnose, entering, relabel_after
 from ...client.session import Session
 from ...client.stacks import current_stack
 from ..identity import IdentityMap
@@ -33,7 +33,7 @@ class Guard:
     def before_update(self, gradients: Sequence[Named], can_skip: bool = True) -> bool:
         """For an update that has not run. Returns whether to skip it."""
         suspects, self.losses = [*self.losses, *gradients], []
-        if not self._session.guard or not suspects:
+        if self.check_hand_updates() or not self._session.guard or not suspects:
             return False
         self._session.checks += 1
         if (bad := _first_bad(suspects)) is None:
@@ -45,6 +45,15 @@ class Guard:
         if skip:
             self._mend_variables()
         return skip
+
+    def check_hand_updates(self) -> bool:
+        """Whether eager code has spoiled a weight itself, as a hand-written update or a constraint can."""
+        written, self._journal.written = self._journal.written, {}
+        for handle in written.values() if self._session.guard else ():
+            if (name := self._handle_names.get(handle)) and (value := self._spoiled(handle, None)) is not None:
+                self._session.fault(self._diagnose(name, value, handle))
+                return True
+        return False
 
     def after_update(self, handles: Sequence[Any]) -> None:
         """For an eager update."""
@@ -126,7 +135,10 @@ class Guard:
                 phase: Any = "forward" if name == "loss" else "backward"
                 end = TracedOp("an unknown op", "an unknown op", phase, current_stack(), flaws, TensorValue(tensor))
                 end.cause, caveat = f"It reached {name}.", caveat if caveat not in ("", _DIFFERS) else _NOT_REPRODUCED
-            return diagnose(end, name, caveat=caveat, has_updated=handle is not None, can_undo=can_undo)
+            if handle is not None:  # The loss and the gradients were finite, so these ops are the update's.
+                relabel_after(end, -1, "optimizer")
+            wired_at = self._session.wired_at
+            return diagnose(end, name, wired_at, caveat=caveat, has_updated=handle is not None, can_undo=can_undo)
 
     @staticmethod
     def _replay(replay: Replay, taints: Taints) -> str:

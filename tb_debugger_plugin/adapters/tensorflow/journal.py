@@ -11,7 +11,7 @@ from ...client.stacks import user_frame, user_stack
 from ...model.catalog import Kind, TensorInfo, user_line
 from ..layers import Nesting
 from . import private
-from .functions import ACTIVATIONS
+from .functions import ACTIVATIONS, VARIABLE_WRITES
 from .notes import Setting, named_inputs
 from .replay import Called, Executed
 from .taints import flaws_of
@@ -30,6 +30,7 @@ class Journal:
     def __init__(self, session: Session, nesting: Nesting, phases: Phases) -> None:
         self.entries: list[Executed | Called] = []
         self.is_on = False
+        self.written: dict[int, Any] = {}  # The handles of variables written outside any layer and optimizer.
         self._step_end = self._elements = 0
         self._session, self._nesting, self._phases = session, nesting, phases
         self._by_attributes: dict[int, tuple[Executed, Any]] = {}
@@ -60,6 +61,8 @@ class Journal:
         frame = user_frame(2)
         op = Executed(kind, inputs, outputs, self.setting(), frame and (frame.f_code, frame.f_lineno))
         self.add(op)
+        if kind.startswith(VARIABLE_WRITES) and op.setting == Setting() and self._session.checks:
+            self.written[id(inputs[0])] = inputs[0]
         self._by_attributes[id(attributes)] = op, attributes
         if self._session.health.is_sampling and op.setting.phase == "forward":
             with self._session.shield:

@@ -10,6 +10,8 @@ from ...client.stacks import line_at
 from ...client.values import Flaws, Value
 from ...model.catalog import Line
 from . import private
+from .functions import VARIABLE_WRITES
+from .notes import notes_of
 from .replay import Executed
 from .values import TensorValue, has_numbers, lines_of
 
@@ -24,7 +26,6 @@ _MOVES = frozenset(
 # Not worth a place in the chain.
 _PLUMBING = ("Identity", "_EagerConst", "StopGradient", "EnsureShape", "TensorList", "Optional", "ReadVariableOp")
 _ENTRIES = ("Iterator", "MultiDeviceIterator", "OptionalGetValue", "PyFunc", "EagerPyFunc", "DatasetToSingle")
-_WRITES = ("Assign", "ResourceApply", "ResourceSparseApply", "ResourceScatter")
 
 
 def flaws_of(tensor: Any) -> Flaws:
@@ -37,6 +38,11 @@ def stack_of(where: Any) -> tuple[Line, ...]:
         code, number = where
         return (line_at(code.co_filename, number, code.co_name),)
     return lines_of(where.traceback) if where is not None else ()
+
+
+def _layer_of(op: Any) -> str:
+    """Of an op that ran, or of one in a graph."""
+    return (op.setting if isinstance(op, Executed) else notes_of(op.graph).setting_of(op)).layer
 
 
 class Taints:
@@ -57,7 +63,7 @@ class Taints:
 
     def add(self, op: Executed) -> None:
         handle = next((each for each in op.inputs if getattr(each, "dtype", None) is tf.resource), None)
-        if handle is not None and op.type.startswith(_WRITES):
+        if handle is not None and op.type.startswith(VARIABLE_WRITES):
             self._writes.setdefault(id(handle), []).append(op)
         for output in op.outputs or ():
             if output.dtype == tf.variant:  # A loop's list or a branch's optional carries what was put in it.
@@ -93,7 +99,7 @@ class Taints:
         if not sources and op.type.startswith((*_ENTRIES, "Collective", "Nccl")):
             return entering(TensorValue(output), flaws, stack, received=op.type.startswith(("Collective", "Nccl")))
         name, only_moves = forward.type if forward else op.type, op.type in _MOVES
-        layer = getattr(forward, "setting", op.setting).layer
+        layer = _layer_of(forward or op)
         return TracedOp(name, op.type, op.setting.phase, stack, flaws, TensorValue(output), flows, only_moves, layer)
 
     def _flows(self, op: Executed) -> list[Flow]:
