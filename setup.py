@@ -25,7 +25,7 @@ setup(
         "werkzeug>=3.0",
     ],
     extras_require={
-        "tensorflow": ["tensorflow>=2.22", "keras>=3.16"],
+        "tensorflow": ["tensorflow>=2.22", "keras>=3.12"],
         "torch": ["torch>=2.13"],
         "video": ["av>=14"],
     },

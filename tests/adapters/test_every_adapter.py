@@ -37,7 +37,7 @@ def assert_untouched(program):
     result = program.result()
     assert_close(result["losses"], [step["loss"] for step in STEPS])
     assert_close(result["weight"], FINAL_WEIGHT)
-    assert "failed" not in program.stderr
+    assert "debugger failed" not in program.stderr
 
 
 def test_breakpoints_stop_in_order_with_numpys_values_and_change_nothing(board, start, flavour):

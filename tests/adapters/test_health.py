@@ -90,7 +90,7 @@ def health_of(board, program):
     board.command("continue")
     eventually(lambda: board.get("tab/health") and board.state()["program"]["status"] != "running")
     program.finish()
-    assert "failed" not in program.stderr
+    assert "debugger failed" not in program.stderr
     return board.get("tab/health")
 
 

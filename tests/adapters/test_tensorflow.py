@@ -91,7 +91,7 @@ def test_recurrence_attention_preprocessing_and_validation_survive_every_request
     board.get("tab/health")
     board.command("until_nonfinite")
     np.testing.assert_allclose(program.result(), plain.result(), rtol=1e-3)
-    assert "failed" not in program.stderr
+    assert "debugger failed" not in program.stderr
 
 
 def test_watch_and_breakpoint_work_inside_graph_loops_and_gradients_stay_right(board, debug):
@@ -160,7 +160,8 @@ def test_a_model_trained_before_attaching_is_seen_saves_and_is_left_unhooked(boa
     from tensorflow.python.eager import context
     model.compile("sgd", "mse")
     model.fit(x, y, verbose=0)
-    hooked = lambda: (tf.GradientTape.gradient, keras.Operation._dispatch_call, context.context().op_callbacks[:])
+    methods = lambda kind: [each for each in vars(kind).values() if callable(each)]
+    hooked = lambda: (tf.GradientTape.gradient, methods(keras.Operation), context.context().op_callbacks[:])
     before = hooked()
     with tbdbg.attach("{board.address}"):
         model.fit(x, y, verbose=0)

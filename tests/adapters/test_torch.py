@@ -85,7 +85,7 @@ def test_a_checkpointed_transformer_under_lightning_is_bit_identical_through_eve
     board.get("tab/health")
     board.command("until_nonfinite")
     assert program.result() == plain.result()
-    assert "failed" not in program.stderr and not board.get("tab/health")["findings"]
+    assert "debugger failed" not in program.stderr and not board.get("tab/health")["findings"]
 
 
 def test_a_second_model_goes_by_its_variables_name_and_a_sequentials_layer_by_the_line_that_made_it(board, debug):

@@ -67,7 +67,7 @@ class KerasAdapter:
         if not isinstance(layer, keras.Layer):
             return self._call_op(partial(original, layer, *args, **kwargs), layer)
         info = None
-        if not private.in_symbolic_scope() and not self._backend.is_untouchable():
+        if not private.is_symbolic_call(args, kwargs) and not self._backend.is_untouchable():
             with self._session.shield:
                 info = self._layers.get(layer) or self._add_model(layer)
                 if self._backend.is_tapping():

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from keras.src.backend.common.keras_tensor import any_symbolic_tensors
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 from keras.src.ops.node import Node
 from keras.src.ops.operation import Operation
@@ -9,7 +10,12 @@ from keras.src.optimizers.base_optimizer import BaseOptimizer
 
 __all__ = ["LAYER_CALL", "BaseOptimizer", "Node", "Operation", "in_symbolic_scope"]
 
-LAYER_CALL = "_dispatch_call"  # The one method that every real forward pass goes through.
+# The one method that every real forward pass goes through. Keras 3.12, the last for Python 3.10, has only `__call__`.
+LAYER_CALL = "_dispatch_call" if hasattr(Operation, "_dispatch_call") else "__call__"
+
+
+def is_symbolic_call(args: Any, kwargs: Any) -> bool:
+    return bool(in_symbolic_scope() or (LAYER_CALL == "__call__" and any_symbolic_tensors(args, kwargs)))
 
 
 def children(layer: Any) -> list[Any]:
