@@ -111,7 +111,8 @@ def _lasting_faults(recent: Sequence[HealthSample]) -> Iterator[_Found]:
 
 
 def _largest_gradient(sample: HealthSample) -> float:
-    return max((weight.gradient_norm or 0 for weight in sample.weights if weight.rank >= 2), default=0)
+    """Of the kernels that change: the gradient of one that no optimizer has is never zeroed, and grows without end."""
+    return max((each.gradient_norm or 0 for each in sample.weights if each.rank >= 2 and each.update_norm), default=0)
 
 
 def _gets_gradient_but_stays(weight: WeightHealth, _: HealthSample) -> bool:

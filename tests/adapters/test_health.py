@@ -122,6 +122,13 @@ def test_the_healthy_twin_raises_nothing_and_its_measures_are_plausible(board, d
     assert first["zeros"][1] == pytest.approx(0 if way == "torch" else 0.5, abs=0.15)
 
 
+def test_the_gradient_that_piles_up_on_a_forgotten_weight_does_not_make_the_others_vanish(board, debug):
+    forget = "trained = lambda: list(model.parameters())[2:]"
+    pile = "model.first.weight.grad = torch.full_like(model.first.weight, 1e4)"
+    rules = {each["rule"] for each in run(board, debug, "torch", forget, pile)["findings"]}
+    assert "never_changes" in rules and "vanishing_gradient" not in rules
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_frozen_layers_raise_nothing(board, debug, way):
     freeze = "model.first.requires_grad_(False)" if way == "torch" else "model.get_layer('first').trainable = False"

@@ -46,7 +46,6 @@ export function OriginCard({ stop, origin, over }: { stop: Stop; origin: Origin;
             <span key={operand.name} class="muted">
               {" "}
               · {operand.name}: {operand.description}
-              {operand.overwritten && " (overwritten in place)"}
             </span>
           ))}
         </p>

@@ -14,6 +14,12 @@ test("only sources with tensors are offered, and a pin of another program is lef
   ]);
 });
 
+test("a layer that gives no tensor has no section once the others have run", () => {
+  const layer = (name: string, dtype: string) => tensorRow(name, { kind: "activation", dtype });
+  expect(sourcesOf([layer("unused", ""), layer("fc", "")], []).get("Activations")).toEqual(["unused", "fc"]);
+  expect(sourcesOf([layer("unused", ""), layer("fc", "float32")], []).get("Activations")).toEqual(["fc"]);
+});
+
 test("the cards asked for are on screen, and never more than the server takes", () => {
   const pixels = fc.integer({ min: 100, max: 4000 });
   fc.assert(
