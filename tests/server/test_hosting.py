@@ -77,6 +77,16 @@ def test_a_token_keeps_out_programs_without_it(start_tensorboard, python, tmp_pa
             assert call.code() == grpc.StatusCode.UNAUTHENTICATED
 
 
+def test_debugger_host_opens_the_port_on_every_address_to_those_with_the_token(start_tensorboard, python, tmp_path):
+    (tmp_path / "token").write_text("sesame")
+    board = start_tensorboard("--debugger_host=0.0.0.0", f"--debugger_token_file={tmp_path / 'token'}")
+    address = f"127.0.0.2:{board.address.rpartition(':')[2]}"  # Where the default port does not listen.
+    refused = python("-c", ATTACH, address)
+    refused.finish(1)
+    assert "set TB_DEBUGGER_TOKEN" in refused.stderr
+    python("-c", ATTACH, address, env={"TB_DEBUGGER_TOKEN": "sesame"}).finish()
+
+
 def test_other_sites_and_foreign_hosts_are_refused_and_proxies_can_be_allowed(start_tensorboard):
     board = start_tensorboard("--debugger_allowed_hosts=proxy.example,.lab.example")
     own = f"http://localhost:{board.port}"
