@@ -1,5 +1,8 @@
 """Time and memory in the engine with ten times the tensors, the steps or the tensor size."""
 
+import functools
+import gc
+import statistics
 import time
 import tracemalloc
 
@@ -27,34 +30,41 @@ def session(tensors=200, steps=5, size=1000):
     return views.tensors(program), views.readings(debugger, program), views.source(program, "model.py")
 
 
-def cost(**sizes):
+def peak_memory(work):
     tracemalloc.start()
-    session(**sizes)
+    work()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return np.array([min(seconds_of(lambda: session(**sizes)) for _ in range(5)), peak])
+    return peak
+
+
+def time_ratio(work, base):
+    """The two take turns, so that the machine's drift cancels."""
+    return statistics.median(seconds_of(work) / seconds_of(base) for _ in range(21))
 
 
 def seconds_of(work):
+    gc.collect()
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
 
 
-def cost_of_adding(history):
-    store, value = Debugger(1 << 30).store, np.zeros(4, "float32")
+def adding_to(history):
+    """The budget is large enough that neither history has to drop anything."""
+    store, value = Debugger(8 << 30).store, np.zeros(4, "float32")
 
-    def add(count):
+    def add(count=1000):
         for step in range(count):
             store.add(Sample("1", "tensor", step, "float32", value.shape, None, value))
 
     add(history)
-    return min(seconds_of(lambda: add(1000)) for _ in range(5))
+    return add
 
 
 if __name__ == "__main__":
-    base = cost()
     for sizes in ({"tensors": 2000}, {"steps": 50}, {"size": 10_000}):
-        seconds, memory = cost(**sizes) / base
+        larger = functools.partial(session, **sizes)
+        seconds, memory = time_ratio(larger, session), peak_memory(larger) / peak_memory(session)
         print(f"ten times the {next(iter(sizes))}: time {seconds:.1f}  memory {memory:.1f}")
-    print(f"adding to a history of 500,000 over one of 1,000: {cost_of_adding(500_000) / cost_of_adding(1000):.2f}")
+    print(f"adding to a history of 500,000 over one of 1,000: {time_ratio(adding_to(500_000), adding_to(1000)):.2f}")
