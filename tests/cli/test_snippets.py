@@ -27,10 +27,13 @@ def commands(program):
 
 
 def continue_to_the_end(board, process):
+    """Each program in turn: a rank can reach its first stop after the others have been released and have ended."""
+
     def has_ended():
-        program = board.state()["program"]
-        if program and program["stop"]:
-            board.command("continue")
+        for row in board.state()["programs"]:
+            board.program = row["id"]
+            if board.state()["program"]["stop"]:
+                board.command("continue")
         return process.has_ended()
 
     eventually(has_ended)
