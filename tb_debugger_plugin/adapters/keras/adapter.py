@@ -57,7 +57,7 @@ class KerasAdapter:
         original(node, *args, **kwargs)
         callers = itertools.takewhile(lambda line: line.library, reversed(current_stack()))
         if not any(line.file.endswith("sequential.py") for line in callers):
-            self._made_at[node.operation] = self._wired_at[node.operation] = user_stack()
+            self._wired_at[node.operation] = user_stack()
 
     def _optimizer_made(self, original: Callable[..., None], optimizer: Any, *args: Any, **kwargs: Any) -> None:
         original(optimizer, *args, **kwargs)
@@ -114,7 +114,7 @@ class KerasAdapter:
             layout = "channels_first"  # One tile per head.
         elif private.own_weights(layer):
             layout = "channels_last"
-        made_at = self._made_at.get(layer) or ()
+        made_at = self._wired_at.get(layer) or self._made_at.get(layer) or ()
         wired_at = self._wired_at.get(layer) or self._session.wired_at.get(parent, ())
         self._session.wired_at[name] = wired_at if _is_built_in(layer) else ()
         info = self._layers[layer] = LayerInfo(name, type(layer).__name__, input_name, made_at, layout, (), is_model)

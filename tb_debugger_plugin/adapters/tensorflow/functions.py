@@ -1,6 +1,6 @@
 """A compiled function as the runtime has it, joined with the notes from its trace."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 DATASET_LOOPS = ("ScanDataset", "TakeWhileDataset", "ReduceDataset")  # What AutoGraph makes of `for batch in dataset`.
 LOOPS = ("While", "StatelessWhile", *DATASET_LOOPS)
 BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
+_CALLING = CALLS + LOOPS + BRANCHES
 VARIABLE_WRITES = ("Assign", "ResourceApply", "ResourceSparseApply", "ResourceScatter")
 ACTIVATIONS = {"Relu": "relu", "Tanh": "tanh", "Sigmoid": "sigmoid"}
 
@@ -35,7 +36,9 @@ class Function:
         self.name: str = atomic.name.decode()
         self.definition = atomic.cached_definition
         self.runs = 0
-        self.variants: dict[object, Any] = {}
+        self.was_called = self.was_examined = False
+        self.draws: Mapping[Key, Callable[..., Any]] | None = None  # Its seeded random ops, once they are taken over.
+        self.lone_nodes: dict[tuple[str, bool], Any] = {}  # One-node functions, by the node's name and use of XLA.
 
     @cached_property
     def nodes(self) -> list[Any]:
@@ -89,13 +92,13 @@ class Function:
 
     def callees(self, node: Any) -> list["Function"]:
         """A loop's condition and body, a conditional's branches, or the one function called."""
-        if node.op not in CALLS + LOOPS + BRANCHES:
+        if node.op not in _CALLING:
             return []
         return [function_of(private.callee(self.atomic, each.name)) for each in callee_attributes(node)]
 
     @cached_property
     def calling_nodes(self) -> list[Any]:
-        calling = (node for node in self.definition.node_def if node.op in CALLS + LOOPS + BRANCHES)
+        calling = (node for node in self.definition.node_def if node.op in _CALLING)
         return sorted(calling, key=lambda node: self.position(node.name))
 
     @cached_property
@@ -180,6 +183,6 @@ def is_variable_op(kind: str) -> bool:
 
 def is_unrepeatable(node: Any) -> bool:
     """Whether running it again would give something else, or do something twice."""
-    if node.op in CALLS + LOOPS + BRANCHES or is_variable_op(node.op) or node.op.startswith("LookupTableFind"):
+    if node.op in _CALLING or is_variable_op(node.op) or node.op.startswith("LookupTableFind"):
         return False
     return bool(private.op_definition(node.op).is_stateful) and not node.op.startswith(("CheckNumerics", "Stateful"))

@@ -109,7 +109,7 @@ def run_alone(function: Function, node: Any, inputs: Sequence[Any], xla: bool = 
     if attributes is not None:
         return private.run_op(node.op, inputs, attributes, len(outputs))
     key = node.name, xla
-    if key not in function.variants:
+    if key not in function.lone_nodes:
         definition = private.FunctionDef()
         definition.signature.name = new_name(function)
         alone = definition.node_def.add()
@@ -123,8 +123,8 @@ def run_alone(function: Function, node: Any, inputs: Sequence[Any], xla: bool = 
         must_run(definition, node.name)
         if xla:
             definition.attr[private.XLA_ATTRIBUTE].b = True
-        function.variants[key] = private.register(definition)
-    return private.call(function.variants[key].name.decode(), inputs, len(outputs))
+        function.lone_nodes[key] = private.register(definition)
+    return private.call(function.lone_nodes[key].name.decode(), inputs, len(outputs))
 
 
 def _eager_attributes(node: Any) -> list[Any] | None:

@@ -143,7 +143,7 @@ class Runner(Interpreter):
         form = _Form(taps, self._kinds_wanted() if session.is_asked and not taps else frozenset(), session.guard)
         if not taps:
             session.reporter.notice("xla", "")
-        if not any(form) and not function.variants.get("draws"):
+        if not any(form) and not function.draws:
             return None
         forms = self._built.get(function)
         if forms is None:
@@ -163,8 +163,8 @@ class Runner(Interpreter):
 
     def _build(self, function: Function, form: _Form, args: list[Any]) -> _Built:
         session = self._session
-        if "draws" not in function.variants and not session.only_checks:  # Then one form serves throughout.
-            function.variants["draws"], is_exact = take_over_draws(function)
+        if function.draws is None and not session.only_checks:  # Then one form serves throughout.
+            function.draws, is_exact = take_over_draws(function)
             if not is_exact:
                 session.reporter.notice("draws", _DRAWS)
 
@@ -178,7 +178,7 @@ class Runner(Interpreter):
                 yield from unrepeatable_outputs(inner)
 
         tap = self._marks.host_function if form.taps else None
-        variant = build(function, Recipe(exports, tap, function.variants.get("draws", {})))
+        variant = build(function, Recipe(exports, tap, function.draws or {}))
         if form.looks:
             self._marks.note_unseen(function, variant, form.looks)
         trained = {name for mark in function.all_marks for name in mark.weights}

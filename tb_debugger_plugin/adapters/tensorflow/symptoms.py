@@ -23,10 +23,10 @@ class Symptoms:
 
     def note_call(self, function: Function) -> None:
         session, name = self._session, function.graph.name
-        if "called" in function.variants:
+        if function.was_called:
             self._fresh.pop(name, None)
             return
-        function.variants["called"] = True
+        function.was_called = True
         nodes = () if function.roles else (node for inner, _ in function.walk() for node in inner.definition.node_def)
         if any(node.name.startswith("gradient_tape/") for node in nodes):
             session.cannot_see("unmarked", _UNMARKED)
@@ -40,9 +40,9 @@ class Symptoms:
             session.health.find("retracing", session.step, text, user_line(user_stack()))
 
     def examine(self, function: Function) -> None:
-        if "examined" in function.variants:
+        if function.was_examined:
             return
-        function.variants["examined"] = True
+        function.was_examined = True
         for inner, _ in function.walk():
             for node in inner.nodes:
                 if node.op in COMPARISONS and inner.setting(node, Setting()) == Setting():
