@@ -8,11 +8,11 @@ import tracemalloc
 
 import numpy as np
 
+from tb_debugger_plugin.engine import views
 from tb_debugger_plugin.engine.debugger import Debugger
 from tb_debugger_plugin.engine.store import Sample
-from tb_debugger_plugin.model.catalog import Line, TensorInfo
+from tb_debugger_plugin.schema.catalog import Line, TensorInfo
 from tb_debugger_plugin.tensors.summary import summarize
-from tb_debugger_plugin.web import views
 
 
 def session(tensors=200, steps=5, size=1000):

@@ -8,8 +8,8 @@ import grpc
 from tensorboard.compat.proto import event_pb2, graph_pb2
 from turns import Process, Worker, take_turns, tensorboard
 
-from tb_debugger_plugin.model.watch_keys import parse_watch_key
 from tb_debugger_plugin.protocol import stock
+from tb_debugger_plugin.schema.watch_keys import parse_watch_key
 
 
 def serve_replies(opens_gates):

@@ -36,7 +36,7 @@ def main(framework, model, variant, address):
         return models.train_session(address, turns.after_step)
     if variant in ("idle", "nan", "live", "health"):
         import tb_debugger_plugin as tbdbg
-        from tb_debugger_plugin.client import health, live
+        from tb_debugger_plugin.agent import health, live
 
         health.time = live.time = types.SimpleNamespace(monotonic=turns.clock)
         sys.argv[0] = variant

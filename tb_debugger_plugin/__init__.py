@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api import attach, breakpoint, describe, step, watch
-    from .beholder import Beholder, BeholderHook
+    from .launch.beholder import Beholder, BeholderHook
 
 __all__ = ["Beholder", "BeholderHook", "attach", "breakpoint", "describe", "step", "watch"]
 
@@ -18,7 +18,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     found = globals()[name] = getattr(
-        importlib.import_module(".beholder" if "Beholder" in name else ".api", __name__), name
+        importlib.import_module(".launch.beholder" if "Beholder" in name else ".api", __name__), name
     )
     return found
 

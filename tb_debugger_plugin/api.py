@@ -4,10 +4,10 @@ import sys
 from types import TracebackType
 from typing import Literal, TypeVar
 
-from .adapters.frameworks import value_of
-from .attachment import Attachment
-from .client.connection import Target
-from .client.stacks import current_stack
+from .adapters.registry import value_of
+from .agent.stacks import current_stack
+from .agent.uplink.connection import Target
+from .launch.attachment import Attachment
 from .protocol.tokens import read_token
 from .tensors import summary
 

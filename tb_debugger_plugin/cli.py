@@ -12,13 +12,14 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from .adapters import lightning
+from .agent.error_boundary import warn
+from .agent.faults import election as ranks
+from .agent.faults import report
+from .agent.faults.origins import Fault
+from .agent.uplink.connection import Target
 from .api import DEFAULT_ADDRESS
-from .attachment import Attachment
-from .client import ranks, report
-from .client.connection import Target
-from .client.origins import Fault
-from .client.shield import warn
-from .launcher import Script
+from .launch.attachment import Attachment
+from .launch.script import Script
 from .protocol.tokens import read_token
 
 FOUND_NONFINITE = 3

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from tensorboard.plugins import base_plugin
 from werkzeug.exceptions import NotFound
 
-from . import flags as debugger_flags
+from .hosting import flags as debugger_flags
 from .protocol.rendezvous import Rendezvous
 
 if TYPE_CHECKING:
-    from .wiring import Wiring
+    from .hosting.wiring import Wiring
 
 _TICK_SECONDS = 0.25
 
@@ -58,7 +58,7 @@ class _DebuggerPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
     def _load(self) -> "Wiring":
         with self._loading:
             if self._wiring is None:
-                from .wiring import Wiring
+                from .hosting.wiring import Wiring
 
                 self._wiring = Wiring(self._flags, self._logdir)
             return self._wiring

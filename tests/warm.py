@@ -19,7 +19,11 @@ FRAMEWORKS = {
     "tensorflow": ("tensorflow", ["tensorflow", "keras"], "torch"),
     "torch": ("torch", ["torch", "torch._dynamo"], "tensorflow"),
     "keras-torch": ("torch", ["torch", "torch._dynamo", "keras"], "tensorflow"),
-    "tensorboard": ("", ["tensorboard.main", "tb_debugger_plugin.plugin", "tb_debugger_plugin.wiring"], "tensorflow"),
+    "tensorboard": (
+        "",
+        ["tensorboard.main", "tb_debugger_plugin.plugin", "tb_debugger_plugin.hosting.wiring"],
+        "tensorflow",
+    ),
 }
 
 
@@ -112,7 +116,8 @@ def run(command):
     if command[1:2] == ["-c"]:
         sys.argv = ["-c", *command[3:]]
         return exec(command[2], {})
-    from tb_debugger_plugin import cli, launcher
+    from tb_debugger_plugin import cli
+    from tb_debugger_plugin.launch import script as launcher
 
     if command[0] == "tb-debugger":
         sys.argv = [str(BIN / command[0]), *command[1:]]

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec.inspect as mi
 
+from tb_debugger_plugin.engine import shapes
 from tb_debugger_plugin.engine.painting import COLOUR_MAPS, MARKS
 from tb_debugger_plugin.tensors import expressions, limits
-from tb_debugger_plugin.web import shapes
 
 TARGET = Path(__file__).resolve().parents[1] / "frontend" / "src" / "api" / "types.ts"
 _PLAIN: dict[type, str] = {

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from ..client.clock import Calls
-from ..client.session import Session
-from ..model.catalog import Kind, Line, TensorInfo
+from ..agent.session import Session
+from ..agent.steps import Calls
+from ..schema.catalog import Kind, Line, TensorInfo
 from ..tensors.dtypes import Array
 from ..tensors.pictures import Layout
 

@@ -5,8 +5,8 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from ..model.catalog import STEP_START
-from ..model.control import Breakpoint, Condition, Plan
+from ..schema.catalog import STEP_START
+from ..schema.control import Breakpoint, Condition, Plan
 from ..tensors import expressions, limits
 from .debugger import Debugger
 from .program import BreakpointTable, Program

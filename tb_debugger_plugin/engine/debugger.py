@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ..model.control import Plan, Stop
+from ..schema.control import Plan, Stop
 from ..tensors import limits
 from .pauses import Pause, PausedAt
 from .program import BreakpointTable, Client, Door, Program, Status

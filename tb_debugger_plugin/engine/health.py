@@ -5,9 +5,9 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
-from ..model.catalog import AFTER_UPDATE, BEFORE_UPDATE, Catalog, user_line
-from ..model.control import Breakpoint
-from ..model.health import Finding, HealthSample, LayerHealth, Rule, WeightHealth
+from ..schema.catalog import AFTER_UPDATE, BEFORE_UPDATE, Catalog, user_line
+from ..schema.control import Breakpoint
+from ..schema.health import Finding, HealthSample, LayerHealth, Rule, WeightHealth
 
 IN_A_ROW = 3
 DEAD_SHARE = 0.8

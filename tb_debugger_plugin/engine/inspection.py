@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..model.decisions import NoValueYet
+from ..schema.decisions import NoValueYet
 from ..tensors import evaluation, expressions, limits
 from ..tensors.dtypes import Array, dtype_named
 from ..tensors.packing import unpack

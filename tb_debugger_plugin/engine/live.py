@@ -8,8 +8,8 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct, structs
 
-from ..model.control import LiveOrder
-from ..model.live import Frame, Section
+from ..schema.control import LiveOrder
+from ..schema.live import Frame, Section
 from ..tensors import limits
 from ..tensors.packing import pack, unpack
 from .painting import Colours

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 from PIL import Image, ImageDraw, ImageFont
 
-from ..model.live import Frame, Section
+from ..schema.live import Frame, Section
 from ..tensors.dtypes import Array
 from ..tensors.packing import unpack
 

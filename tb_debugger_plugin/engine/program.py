@@ -7,8 +7,8 @@ from typing import Literal, Protocol, TypeAlias
 
 from msgspec import Struct
 
-from ..model.catalog import Catalog, TensorInfo
-from ..model.control import Breakpoint, Orders, Plan, Stop
+from ..schema.catalog import Catalog, TensorInfo
+from ..schema.control import Breakpoint, Orders, Plan, Stop
 from ..tensors import limits
 from ..tensors.dtypes import Array
 from ..tensors.queries import Answer, Query

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from ..model.live import Frame
+from ..schema.live import Frame
 from .painting import Colours, paint
 
 _BACKLOG = 8

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..model.catalog import Line
+from ..schema.catalog import Line
 from ..tensors import limits
 
 

@@ -6,11 +6,11 @@ from typing import Any, Literal, TypeAlias
 import msgspec
 from msgspec import Struct
 
-from ..model.catalog import TensorInfo
-from ..model.control import Orders, Stop
-from ..model.health import Finding, HealthSample
-from ..model.live import Frame
-from ..model.samples import Report
+from ..schema.catalog import TensorInfo
+from ..schema.control import Orders, Stop
+from ..schema.health import Finding, HealthSample
+from ..schema.live import Frame
+from ..schema.samples import Report
 from ..tensors import limits
 from ..tensors.packing import Packed
 from ..tensors.queries import Answer, Query

@@ -8,7 +8,7 @@ import msgspec
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto import event_pb2, graph_pb2
 
-from ..model.watch_keys import parse_watch_key
+from ..schema.watch_keys import parse_watch_key
 from ..tensors import limits
 from ..tensors.dtypes import TENSORFLOW_TYPES, Array
 from ..tensors.packing import Packed, unpack

@@ -13,9 +13,9 @@ from ..engine.debugger import Debugger
 from ..engine.pauses import Pause
 from ..engine.program import DeviceGraph, Program
 from ..engine.store import Sample
-from ..model.catalog import is_library
-from ..model.control import Breakpoint
-from ..model.watch_keys import DEBUG_OP, name_of_watch, parse_watch_key, watch_of_name
+from ..schema.catalog import is_library
+from ..schema.control import Breakpoint
+from ..schema.watch_keys import DEBUG_OP, name_of_watch, parse_watch_key, watch_of_name
 from ..tensors import limits, slicing
 from ..tensors.dtypes import Array
 from ..tensors.queries import Statistics

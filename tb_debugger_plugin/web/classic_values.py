@@ -12,7 +12,7 @@ from PIL import Image
 from ..engine.painting import colour, finite_range
 from ..engine.pauses import Pause
 from ..engine.store import UNINITIALIZED, UNSUPPORTED
-from ..model.watch_keys import watch_of_name
+from ..schema.watch_keys import watch_of_name
 from ..tensors.dtypes import TENSORFLOW_TYPES, Array, computable, is_text, real
 from ..tensors.summary import Summary
 

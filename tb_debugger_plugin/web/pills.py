@@ -6,7 +6,7 @@ from werkzeug import Request, Response
 from ..engine.debugger import Debugger
 from ..engine.program import Program
 from ..engine.store import Sample
-from ..model.watch_keys import watch_of_name
+from ..schema.watch_keys import watch_of_name
 from . import classic_values
 from .routing import Handler, as_json, integer, required
 

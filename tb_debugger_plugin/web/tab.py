@@ -7,13 +7,13 @@ from typing import Any
 import msgspec
 from werkzeug import Request, Response
 
-from ..engine import commands, inspection
+from ..engine import commands, inspection, shapes, views
 from ..engine.debugger import Debugger
 from ..engine.live import derive
 from ..engine.program import Program
 from ..engine.recording import Recording
 from ..engine.store import Sample
-from . import downloads, shapes, views
+from . import downloads
 from .routing import Handler, integer, required
 
 _LONG_POLL_SECONDS = 20

@@ -4,7 +4,7 @@ import pytest
 from tb_debugger_plugin.engine.pauses import Dropped, Pause, PauseLog
 from tb_debugger_plugin.engine.sources import SourceManager
 from tb_debugger_plugin.engine.store import Sample, TensorStore
-from tb_debugger_plugin.model.catalog import Line
+from tb_debugger_plugin.schema.catalog import Line
 from tb_debugger_plugin.tensors import limits
 from tb_debugger_plugin.tensors.summary import summarize
 

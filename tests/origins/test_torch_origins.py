@@ -37,7 +37,7 @@ def length(z):
 """
 # What happens on an accelerator, where the sums are read back together.
 READ_LATE = """
-from tb_debugger_plugin.attachment import Attachment
+from tb_debugger_plugin.launch.attachment import Attachment
 Attachment.current.frameworks.torch.tracer.reads_late = True
 """
 SCALER_LOOP = """

@@ -152,7 +152,7 @@ def test_neither_the_package_nor_the_plugin_imports_a_framework(python):
     source = """
 import sys
 from tb_debugger_plugin import *
-import tb_debugger_plugin.plugin, tb_debugger_plugin.wiring, tb_debugger_plugin.web.tab
+import tb_debugger_plugin.plugin, tb_debugger_plugin.hosting.wiring, tb_debugger_plugin.web.tab
 print(len({"tensorflow", "torch", "keras", "ml_dtypes"} & set(sys.modules)))
 """
     assert python("-c", source).result() == 0

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import tb_debugger_plugin as tbdbg
-from tb_debugger_plugin.model.control import Condition
+from tb_debugger_plugin.schema.control import Condition
 from tb_debugger_plugin.tensors import pictures
 from tb_debugger_plugin.tensors.packing import Packed, pack, unpack
 from tb_debugger_plugin.tensors.queries import Locate, Span, Statistics, Window, answer

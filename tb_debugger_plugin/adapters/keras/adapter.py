@@ -9,10 +9,10 @@ from typing import Any
 
 import keras
 
-from ...client.session import Session
-from ...client.stacks import current_stack, user_stack
-from ...client.values import State, Value
-from ...model.catalog import Kind, Line, TensorInfo
+from ...agent.session import Session
+from ...agent.stacks import current_stack, user_stack
+from ...agent.values import State, Value
+from ...schema.catalog import Kind, Line, TensorInfo
 from ...tensors.pictures import Layout
 from ..identity import IdentityMap, any_exists, unique
 from ..layers import Backend, Gradient, LayerInfo, call_layer

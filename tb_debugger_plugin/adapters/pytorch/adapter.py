@@ -8,23 +8,23 @@ from typing import Any
 import torch
 from msgspec import structs
 
-from ...client.clock import Calls
-from ...client.ranks import Job
-from ...client.session import Session
-from ...client.stacks import current_stack, user_frame, user_stack
-from ...client.values import Value
-from ...model.catalog import Line, TensorInfo
+from ...agent.faults.election import Job
+from ...agent.session import Session
+from ...agent.stacks import current_stack, user_frame, user_stack
+from ...agent.steps import Calls
+from ...agent.values import Value
+from ...schema.catalog import Line, TensorInfo
 from ...tensors.dtypes import Array
 from ..identity import IdentityMap
 from ..layers import Gradient, Nesting, call_layer
 from ..patches import Patches
 from . import private
 from .dataflow import Dataflow, leaves_of
-from .guard import Guard
+from .health import Symptoms
 from .models import Models, is_keras
-from .symptoms import Symptoms
-from .taints import Taints
-from .tracer import Tracer
+from .origins.finder import Guard
+from .origins.provenance import Taints
+from .origins.tracer import Tracer
 from .updates import Updates
 from .values import TorchValue, is_readable, overwrite
 

@@ -7,7 +7,7 @@ import torch
 
 from ..identity import IdentityMap
 from . import private
-from .taints import flattened
+from .origins.provenance import flattened
 
 _MOST_NODES = 5_000
 

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from ...client.session import Session
-from ...client.stacks import is_users
-from ...client.values import State
-from ...model.catalog import Kind, Line, TensorInfo
+from ...agent.session import Session
+from ...agent.stacks import is_users
+from ...agent.values import State
+from ...schema.catalog import Kind, Line, TensorInfo
 from ...tensors.pictures import Layout
 from ..identity import IdentityMap, unique
 from ..layers import LayerInfo

@@ -9,16 +9,16 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from ...client.session import Session, Write
-from ...client.values import Value
+from ...agent.session import Session, Write
+from ...agent.values import Value
 from ...tensors.dtypes import Array
 from ..identity import any_exists
 from ..layers import Gradient, LayerInfo
 from ..patches import Patches
 from . import private
-from .guard import Guard
 from .models import Models
-from .tracer import Tracer
+from .origins.finder import Guard
+from .origins.tracer import Tracer
 from .values import TorchValue, is_readable, overwrite
 
 

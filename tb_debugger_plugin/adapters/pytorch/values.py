@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 import torch
 
-from ...client.values import Flaws, Value
+from ...agent.values import Flaws, Value
 from ...tensors.dtypes import Array, dtype_named, real
 from ...tensors.summary import Summary, sketch, sketch_stride
 from . import private

@@ -6,23 +6,23 @@ from typing import Any, Literal
 
 import tensorflow as tf
 
-from ...client.clock import Calls
-from ...client.ranks import Job
-from ...client.session import Session
-from ...client.stacks import current_stack
-from ...model.catalog import Line, TensorInfo
+from ...agent.faults.election import Job
+from ...agent.session import Session
+from ...agent.stacks import current_stack
+from ...agent.steps import Calls
+from ...schema.catalog import Line, TensorInfo
 from ...tensors.dtypes import Array
 from ..layers import Gradient, Nesting
 from ..patches import Patches
 from . import private, values
-from .draws import is_seeded
-from .gradients import Gradients
-from .guard import Guard
-from .journal import Journal, Phases
-from .notes import Mark, notes_of
-from .runner import Runner
-from .tensors import Tensors, device_of, is_plain_tensor
-from .variables import Variables
+from .capture.gradients import Gradients
+from .capture.tensors import Tensors, device_of, is_plain_tensor
+from .capture.variables import Variables
+from .graphs.annotations import Mark, notes_of
+from .graphs.runner import Runner
+from .graphs.seeded_random import is_seeded
+from .origins.finder import Guard
+from .origins.journal import Journal, Phases
 
 
 class TensorFlowAdapter:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ...client.stacks import from_first_user_frame, is_own, line_at
-from ...client.values import Flaws, Value
-from ...model.catalog import Line
+from ...agent.stacks import from_first_user_frame, is_own, line_at
+from ...agent.values import Flaws, Value
+from ...schema.catalog import Line
 from ...tensors.dtypes import Array, as_array
 from . import private
 

@@ -1,0 +1,207 @@
+"""The backward pass and the update: the loss, each gradient, and which forward op a gradient op belongs to."""
+
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from ....agent.session import Session
+from ....schema.catalog import Line, TensorInfo
+from ...identity import IdentityMap
+from ...layers import Gradient
+from ...patches import Patches
+from .. import private
+from ..graphs.annotations import Mark, notes_of
+from ..origins.finder import Guard
+from ..origins.journal import Journal, Phases
+from ..values import components_of, parts_of, value_of_tensor
+from .tensors import Tensors, gradient_info, is_plain_tensor, slot_of
+from .variables import Variables
+
+
+class _Attributes(tuple[Any, ...]):
+    """An op's attributes, and the op: the tape hands these to a gradient function, but not always the outputs."""
+
+    op: Any
+
+
+class Gradients:
+    def __init__(
+        self,
+        session: Session,
+        patches: Patches,
+        parts: tuple[Phases, Journal, Tensors, Variables, Guard],
+        stack: Callable[[], tuple[Line, ...]],
+        name_call: Callable[[str], str],
+    ) -> None:
+        self._session, self._stack, self._name_call = session, stack, name_call
+        self._phases, self._journal, self._tensors, self._variables, self._guard = parts
+        self.unscaled: IdentityMap[Any] = IdentityMap()
+        patches.wrap(tf.GradientTape, "gradient", self._tape_gradient)
+        patches.wrap(private.Registry, "lookup", self._lookup)
+        patches.wrap(private.execution, "record_gradient", self._record_gradient)
+
+    def note_setting(self) -> None:
+        if graph := private.tracing_graph():
+            notes_of(graph).enter(graph.version, self._journal.setting())
+
+    @contextmanager
+    def _in(self, **changes: Any) -> Iterator[None]:
+        outer = self._phases.setting
+        self._phases.setting = outer._replace(**changes)
+        self.note_setting()
+        try:
+            yield
+        finally:
+            self._phases.setting = outer
+            self.note_setting()
+
+    def _record_gradient(
+        self, original: Callable[..., None], kind: str, inputs: Any, attributes: Any, outputs: Any
+    ) -> None:
+        if attributes is not None and len(outputs) and tf.is_symbolic_tensor(outputs[0]):
+            attributes = _Attributes(attributes)
+            attributes.op = outputs[0].op
+        original(kind, inputs, attributes, outputs)
+
+    def _lookup(self, original: Callable[..., Any], registry: Any, name: str) -> Any:
+        found = original(registry, name)
+        if registry is not private.gradient_registry or found is None:
+            return found
+        return partial(self._differentiate, found) if self._journal.is_on or private.tracing_graph() else found
+
+    def _differentiate(self, gradient_function: Callable[..., Any], op: Any, *gradients: Any) -> Any:
+        given, stands_for = list(gradients), self._phases.setting.forward
+        with self._session.shield:
+            if forward := self._forward_of(op):
+                self._emit_gradients(forward.outputs, given)
+                setting = (
+                    notes_of(forward.graph).setting_of(forward)
+                    if isinstance(forward, tf.Operation)
+                    else forward.setting
+                )
+                stands_for = setting.forward or forward  # The gradient of a gradient op stands for the same op.
+        with self._in(phase="backward", forward=stands_for):
+            return gradient_function(op, *given)
+
+    def _forward_of(self, op: Any) -> Any:
+        """A graph's op, or the journal's. A tape hands its gradient functions only a stand-in."""
+        if isinstance(op, tf.Operation):
+            return op
+        return getattr(op.attrs, "op", None) or self._journal.forward_of(op.attrs)
+
+    def _emit_gradients(self, outputs: Any, gradients: list[Any]) -> None:
+        if not (self._session.is_active or private.tracing_graph()):
+            return
+        for place, output in enumerate(outputs[: len(gradients)]):
+            for info in reversed(self._tensors.infos_of(output) if is_plain_tensor(gradients[place]) else []):
+                if info.kind in ("activation", "watch"):
+                    gradients[place] = self._tensors.emit(gradient_info(info), gradients[place])
+
+    def _tape_gradient(
+        self, original: Callable[..., Any], tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        session, weights = self._session, []
+        is_seen = session.guard or session.is_active or not session.started or not tf.executing_eagerly()
+        with session.shield:
+            if is_seen and not private.is_unobserved():
+                weights = [self._variables.variable_of(each) for each in tf.nest.flatten(sources)]
+            if any(each is not None for each in weights):  # Else it is part of a loss, such as a gradient penalty.
+                self._note_losses(target)
+        with self._in(phase="backward"):
+            result = original(tape, target, sources, *args, **kwargs)
+        with session.shield:
+            if any(each is not None for each in weights):
+                return self._after_backward(weights, result)
+        return result
+
+    def _note_losses(self, target: Any) -> None:
+        session = self._session
+        if tf.executing_eagerly():
+            session.begin_step()
+        for scaled in filter(is_plain_tensor, tf.nest.flatten(target)):
+            loss = scaled if (unscaled := self.unscaled.get(scaled)) is None else unscaled
+            if session.is_active or not tf.executing_eagerly():
+                self._tensors.emit(TensorInfo(self._name_call("loss"), "loss", "loss", stack=self._stack()), loss)
+            if session.guard and tf.executing_eagerly():
+                self._guard.losses.append(("loss", loss))
+
+    def _after_backward(self, weights: list[Any], result: Any) -> Any:
+        """Without an optimizer the program applies these itself, so this is the last chance. Skipping zeroes them."""
+        flat = tf.nest.flatten(result)
+        if tf.executing_eagerly():
+            self._session.calls.reset()
+        if len(flat) != len(weights):
+            return result
+        places = [place for place, each in enumerate(weights) if each is not None]
+        if self._session.clock.has_optimizer:
+            self._note_computed([(weights[place], flat[place]) for place in places if _is_gradient(flat[place])])
+            return result
+        gradients = [Gradient("", weights[place], flat[place]) for place in places]
+        edited, skip = self._before_update(None, gradients, None)
+        for place, gradient in zip(places, edited, strict=True):
+            flat[place] = tf.zeros_like(gradient) if skip and gradient is not None else gradient
+        if tf.executing_eagerly():
+            self._session.differentiated()
+        return tf.nest.pack_sequence_as(result, flat)
+
+    def _note_computed(self, pairs: list[tuple[Any, Any]]) -> None:
+        """So that Health can tell a weight that no optimizer is given from one that gets no gradient."""
+        named = [(name, gradient) for weight, gradient in pairs if (name := self._variables.names.get(weight))]
+        if graph := private.tracing_graph():
+            slots = tuple(slot_of(self._tensors.weight_gradient_info(f"{name}.grad"), each) for name, each in named)
+            notes_of(graph).marks.append(Mark("computed", graph.version, slots))
+        elif tf.executing_eagerly() and self._session.health.is_sampling:
+            for name, gradient in named:
+                self._session.health.computed(name, value_of_tensor(gradient))
+
+    def apply(self, optimizer: Any, gradients: list[Gradient], scale: Any, apply: Callable[[list[Any]], Any]) -> Any:
+        session, result = self._session, None
+        edited, skip = [each.gradient for each in gradients], False
+        with session.shield:
+            edited, skip = self._before_update(optimizer, gradients, scale)
+        if not skip:
+            with self._in(phase="optimizer"):
+                result = apply(edited)
+        if tf.executing_eagerly() and _is_first_replica():
+            with session.shield:
+                if session.guard:
+                    self._guard.after_update([components_of(each.weight)[0].handle for each in gradients])
+                session.after_update(optimizer)
+        return result
+
+    def _before_update(self, optimizer: Any, gradients: list[Gradient], scale: Any) -> tuple[list[Any], bool]:
+        """The gradients to apply, and whether to skip that."""
+        session, tensors = self._session, [each.gradient for each in gradients]
+        weights = tuple(each.name or self._variables.name_of(each.weight) for each in gradients)
+        names = [f"{name}.grad" for name in weights]
+        given = [(name, each) for name, each in zip(names, tensors, strict=True) if _is_gradient(each)]
+        if graph := private.tracing_graph():
+            slots = tuple(slot_of(self._tensors.weight_gradient_info(name), each) for name, each in given)
+            role: Any = "gradients" if optimizer is None else "update"
+            reference = None if optimizer is None else weakref.ref(optimizer)
+            notes_of(graph).marks.append(
+                Mark(role, graph.version, slots, (), reference, weights, scale, _is_first_replica())
+            )
+        if not tf.executing_eagerly():
+            return tensors, False
+        if optimizer is not None:
+            session.clock.training_started()
+        session.begin_step()
+        if session.is_active and _is_first_replica():
+            session.before_update(self._tensors.tap_gradients(names, tensors), weights, scale)
+        suspects = [(name, parts_of(each)[0]) for name, each in zip(names, tensors, strict=True) if _is_gradient(each)]
+        # One replica cannot skip alone: the others wait for it at their merge.
+        is_mirrored = tf.distribute.has_strategy() and tf.distribute.get_strategy().num_replicas_in_sync > 1
+        return tensors, self._guard.before_update([] if scale else suspects, can_skip=not is_mirrored)
+
+
+def _is_gradient(item: object) -> bool:
+    return is_plain_tensor(item) or isinstance(item, tf.IndexedSlices)
+
+
+def _is_first_replica() -> bool:
+    return not private.replica_number(tf.distribute.get_replica_context())

@@ -1,0 +1,123 @@
+"""Named tensors as the program computes them: marked in a graph that is being traced, else tapped at once."""
+
+from typing import Any
+
+import tensorflow as tf
+from msgspec import structs
+
+from ....agent.session import Session, Write
+from ....agent.values import Value
+from ....schema.catalog import TensorInfo
+from ....tensors.dtypes import Array
+from .. import private
+from ..graphs.annotations import Mark, Slot, named_inputs, notes_of
+from ..origins.journal import Journal
+from ..values import TensorValue, has_numbers, parts_of, value_of_tensor
+
+
+def is_plain_tensor(item: object) -> bool:
+    return isinstance(item, tf.Tensor) and not isinstance(item, tf.Variable) and has_numbers(item.dtype)
+
+
+def device_of(tensor: Any) -> str:
+    """In a graph most tensors have none until it is placed, so the default one stands in."""
+    kind, _, number = (tensor.device or "").rpartition("device:")[2].partition(":")
+    return f"{kind or ('GPU' if tf.config.get_visible_devices('GPU') else 'CPU')}:{number or 0}"
+
+
+def described(info: TensorInfo, tensor: Any) -> TensorInfo:
+    sizes = tensor.shape if tensor.shape.rank is not None else None
+    shape = None if sizes is None else tuple(-1 if size is None else size for size in sizes)
+    return structs.replace(info, dtype=tensor.dtype.name, shape=shape, device=device_of(tensor))
+
+
+def slot_of(info: TensorInfo, gradient: Any) -> Slot:
+    """In the graph that is being traced, which captures a part from outside it."""
+    graph = private.tracing_graph()
+    parts = tuple(each if getattr(each, "graph", None) is graph else graph.capture(each) for each in parts_of(gradient))
+    return Slot(described(info, gradient), parts)
+
+
+class Tensors:
+    def __init__(self, session: Session, journal: Journal) -> None:
+        self._session, self._journal = session, journal
+
+    def emit(self, info: TensorInfo, tensor: Any) -> Any:
+        """Gives the tensor to go on with."""
+        if tf.is_symbolic_tensor(tensor):
+            self._mark(info, tensor)
+            return tensor
+        if not tf.executing_eagerly():
+            return tensor
+        session, known = self._session, self._session.reporter.catalog.tensors.get(info.name)
+        if session.is_listing or known is None or known.shape is None:
+            inputs = (*self._journal.inputs_of(tensor), *info.inputs) if info.kind != "gradient" else ()
+            stack = info.stack or (known.stack if known else ())
+            known = structs.replace(described(info, tensor), inputs=_distinct(inputs, info.name), stack=stack)
+            session.reporter.declare(known)
+            if info.kind == "activation" and tensor.dtype.is_floating and private.is_recording():
+                session.reporter.declare(gradient_info(known))
+        result = [tensor]
+        if session.wants(info.name):
+            write = writer(result, 0) if info.kind not in ("loss", "watch") else None
+            session.tap(info.name, TensorValue(tensor), id(tensor) if info.kind == "activation" else None, write)
+        if self._journal.is_on:
+            self._journal.name(tensor, known)
+        return result[0]
+
+    def _mark(self, info: TensorInfo, tensor: Any) -> None:
+        notes = notes_of(tensor.graph)
+
+        def name_of(each: Any) -> str | None:
+            return next((known.name for known in reversed(notes.infos.get(each.name, ()))), None)
+
+        inputs = (*named_inputs(tensor, name_of, _data_inputs), *info.inputs) if info.kind != "gradient" else ()
+        info = structs.replace(described(info, tensor), inputs=_distinct(inputs, info.name), node=tensor.name)
+        notes.infos.setdefault(tensor.name, []).append(info)
+        notes.marks.append(Mark("tensor", tensor.graph.version, (Slot(info, (tensor,)),)))
+
+    def infos_of(self, tensor: Any) -> list[TensorInfo]:
+        if tf.is_symbolic_tensor(tensor):
+            return notes_of(tensor.graph).infos.get(tensor.name, [])
+        return self._journal.infos_of(tensor)
+
+    def tap_gradients(self, names: list[str], gradients: list[Any]) -> dict[str, tuple[Value, Write | None]]:
+        """For eager gradients of weights. An edit replaces the one in `gradients`."""
+        taps: dict[str, tuple[Value, Write | None]] = {}
+        for place, (name, gradient) in enumerate(zip(names, gradients, strict=True)):
+            if gradient is None:
+                continue
+            if name not in self._session.reporter.catalog.tensors:
+                self._session.reporter.declare(described(self.weight_gradient_info(name), gradient))
+            if self._session.wants(name):
+                taps[name] = value_of_tensor(gradient), writer(gradients, place)
+        return taps
+
+    def weight_gradient_info(self, name: str) -> TensorInfo:
+        weight = self._session.reporter.catalog.tensors.get(name.removesuffix(".grad"))
+        stack = weight.stack if weight else ()
+        return TensorInfo(name, "weight_gradient", "gradient", stack=stack, layout="kernel_out_last")
+
+
+def gradient_info(info: TensorInfo) -> TensorInfo:
+    return structs.replace(info, name=f"{info.name}.grad", kind="gradient", inputs=(), node="")
+
+
+def writer(tensors: list[Any], place: int) -> Write:
+    def write(array: Array) -> Value:
+        with private.unobserved():
+            edited = tf.constant(array)
+        if is_plain_tensor(tensors[place]):
+            private.pass_gradient_through(tensors[place], edited)
+        tensors[place] = edited
+        return TensorValue(edited)
+
+    return write
+
+
+def _data_inputs(tensor: Any) -> list[Any]:
+    return [] if tensor.op.type in ("Shape", "ShapeN", "Size") else list(tensor.op.inputs)
+
+
+def _distinct(names: tuple[str, ...], own: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for name in names if name != own))

@@ -1,0 +1,95 @@
+"""What the debugger learns while a `tf.function` is traced. The graph itself is left as it would be."""
+
+import bisect
+import weakref
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from ....agent.steps import Calls
+from ....schema.catalog import Line, TensorInfo
+from ....schema.origin import Phase
+from .. import private
+
+_ATTRIBUTE = "_tb_debugger_notes"
+_MOST_OPS = 5_000
+
+
+class Setting(NamedTuple):
+    """Where in a step an op runs."""
+
+    phase: Phase = "forward"
+    layer: str = ""
+    in_model: bool = False
+    forward: Any = None  # In the backward phase, the op that is being differentiated.
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A named value in a graph: one tensor, or the parts of a sparse gradient."""
+
+    info: TensorInfo
+    tensors: tuple[Any, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Mark:
+    """A tape's result is `computed` if an optimizer will take it, else `gradients`. `activation` is for Health."""
+
+    role: Literal["model", "tensor", "activation", "computed", "gradients", "update", "breakpoint", "step"]
+    position: int  # It comes after the op at this position.
+    slots: tuple[Slot, ...] = ()
+    stack: tuple[Line, ...] = ()
+    optimizer: weakref.ref[Any] | None = None
+    weights: tuple[str, ...] = ()
+    scale: Callable[[], float] | None = None
+    is_first_replica: bool = True
+
+
+@dataclass
+class Notes:
+    marks: list[Mark] = field(default_factory=list)
+    infos: dict[str, list[TensorInfo]] = field(default_factory=dict)  # By the graph's name for the tensor.
+    calls: Calls = field(default_factory=Calls)
+    functions: dict[str, Any] = field(default_factory=dict)  # What has been worked out for each compiled form.
+    _positions: list[int] = field(default_factory=list)
+    _settings: list[Setting] = field(default_factory=list)
+
+    def enter(self, position: int, setting: Setting) -> None:
+        self._positions.append(position)
+        self._settings.append(setting)
+
+    def setting_of(self, op: Any) -> Setting:
+        return self.setting_at(private.position_of(op), Setting())
+
+    def setting_at(self, position: int, outer: Setting) -> Setting:
+        """`outer` is that of the op that calls this graph, which holds where the graph says nothing."""
+        place = bisect.bisect_left(self._positions, position)
+        own = self._settings[place - 1] if place else Setting()
+        phase = outer.phase if own.phase == "forward" else own.phase
+        return Setting(phase, own.layer or outer.layer, own.in_model or outer.in_model, own.forward or outer.forward)
+
+
+def notes_of(graph: Any) -> Notes:
+    """They hang on the graph, which they refer to, so that both are collected together."""
+    notes: Notes | None = getattr(graph, _ATTRIBUTE, None)
+    if notes is None:
+        notes = Notes()
+        setattr(graph, _ATTRIBUTE, notes)
+    return notes
+
+
+def named_inputs(
+    tensor: Any, name_of: Callable[[Any], str | None], inputs_of: Callable[[Any], Iterable[Any]]
+) -> list[str]:
+    """The nearest named tensors that this one is computed from."""
+    names, pending = [], [tensor]
+    seen: dict[int, Any] = {}
+    while pending and len(seen) < _MOST_OPS:
+        if id(each := pending.pop()) not in seen:
+            seen[id(each)] = each
+            if name := name_of(each):
+                names.append(name)
+            else:
+                pending += reversed(list(inputs_of(each)))
+    return names

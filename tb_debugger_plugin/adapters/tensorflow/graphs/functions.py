@@ -1,0 +1,188 @@
+"""A compiled function as the runtime has it, joined with the notes from its trace."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+from ....schema.catalog import TensorInfo
+from .. import private
+from .annotations import Mark, Setting, Slot, notes_of
+
+CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+DATASET_LOOPS = ("ScanDataset", "TakeWhileDataset", "ReduceDataset")  # What AutoGraph makes of `for batch in dataset`.
+LOOPS = ("While", "StatelessWhile", *DATASET_LOOPS)
+BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
+_CALLING = CALLS + LOOPS + BRANCHES
+VARIABLE_WRITES = ("Assign", "ResourceApply", "ResourceSparseApply", "ResourceScatter")
+ACTIVATIONS = {"Relu": "relu", "Tanh": "tanh", "Sigmoid": "sigmoid"}
+
+# A tensor within a function and those that it calls: the call nodes down to it, then its reference.
+Key = tuple[str, ...]
+
+
+def function_of(atomic: Any) -> "Function":
+    known = notes_of(atomic.graph).functions
+    if atomic.name not in known:
+        known[atomic.name] = Function(atomic)
+    function: Function = known[atomic.name]
+    return function
+
+
+class Function:
+    """The definition is the truth. The graph may have grown since, to serve a gradient."""
+
+    def __init__(self, atomic: Any) -> None:
+        self.atomic, self.graph, self.notes = atomic, atomic.graph, notes_of(atomic.graph)
+        self.name: str = atomic.name.decode()
+        self.definition = atomic.cached_definition
+        self.runs = 0
+        self.was_called = self.was_examined = False
+        self.draws: Mapping[Key, Callable[..., Any]] | None = None  # Its seeded random ops, once they are taken over.
+        self.lone_nodes: dict[tuple[str, bool], Any] = {}  # One-node functions, by the node's name and use of XLA.
+
+    @cached_property
+    def nodes(self) -> list[Any]:
+        """In the order they were traced, but each after its inputs."""
+        by_name = {node.name: node for node in self.definition.node_def}
+        order: dict[str, Any] = {}
+        pending = [(name, False) for name in sorted(by_name, key=self.position, reverse=True)]
+        while pending:
+            name, is_ready = pending.pop()
+            if is_ready:
+                order.setdefault(name, by_name[name])
+            elif name in by_name and name not in order:
+                pending += [
+                    (name, True),
+                    *((each.lstrip("^").partition(":")[0], False) for each in by_name[name].input),
+                ]
+        return list(order.values())
+
+    @cached_property
+    def _ops(self) -> dict[str, Any]:
+        return {op.name: op for op in self.graph.get_operations()}
+
+    def op(self, name: str) -> Any:
+        """A node that has an argument's name is renamed with a suffix."""
+        return self._ops.get(name) or self._ops[name.rpartition("_")[0]]
+
+    def position(self, name: str) -> int:
+        return private.position_of(self.op(name))
+
+    def setting(self, node: Any, outer: Setting) -> Setting:
+        return self.notes.setting_at(self.position(node.name), outer)
+
+    def outputs(self, node: Any) -> list[tuple[str, Any]]:
+        """The reference and the dtype of each."""
+        references = []
+        for argument in private.op_definition(node.op).output_arg:
+            count = node.attr[argument.number_attr].i if argument.number_attr else 1
+            count = len(node.attr[argument.type_list_attr].list.type) if argument.type_list_attr else count
+            references += [f"{node.name}:{argument.name}:{place}" for place in range(count)]
+        return list(zip(references, (each.dtype for each in self.op(node.name).outputs), strict=False))
+
+    @cached_property
+    def references(self) -> dict[str, str]:
+        """From the graph's name for a tensor to the definition's."""
+        arguments = self.definition.signature.input_arg
+        found = {tensor.name: argument.name for tensor, argument in zip(self.graph.inputs, arguments, strict=False)}
+        for node in self.nodes:
+            op = self.op(node.name)
+            found |= {f"{op.name}:{place}": each for place, (each, _) in enumerate(self.outputs(node))}
+        return found
+
+    def callees(self, node: Any) -> list["Function"]:
+        """A loop's condition and body, a conditional's branches, or the one function called."""
+        if node.op not in _CALLING:
+            return []
+        return [function_of(private.callee(self.atomic, each.name)) for each in callee_attributes(node)]
+
+    @cached_property
+    def calling_nodes(self) -> list[Any]:
+        calling = (node for node in self.definition.node_def if node.op in _CALLING)
+        return sorted(calling, key=lambda node: self.position(node.name))
+
+    @cached_property
+    def marks(self) -> list[Mark]:
+        """Its own, in order."""
+        marks = [
+            mark
+            for mark in self.notes.marks
+            if all(tensor.name in self.references for slot in mark.slots for tensor in slot.tensors)
+        ]
+        for node in self.nodes if marks else ():
+            if node.op in ACTIVATIONS:
+                op = self.op(node.name)
+                slot = Slot(TensorInfo(op.inputs[0].name, "op", ACTIVATIONS[node.op]), (op.outputs[0],))
+                marks.insert(0, Mark("activation", private.position_of(op), (slot,)))
+        return sorted(marks, key=lambda mark: mark.position)
+
+    @cached_property
+    def all_marks(self) -> list[Mark]:
+        """With those of the functions that it calls."""
+        inner = [
+            (self.position(node.name) - 0.5, mark)
+            for node in self.calling_nodes
+            for callee in self.callees(node)
+            for mark in callee.all_marks
+        ]
+        own = [(float(mark.position), mark) for mark in self.marks]
+        return [mark for _, mark in sorted(own + inner, key=lambda pair: pair[0])]
+
+    @cached_property
+    def roles(self) -> frozenset[str]:
+        return frozenset(mark.role for mark in self.all_marks)
+
+    @cached_property
+    def differentiates(self) -> bool:
+        return not self.roles.isdisjoint(("computed", "gradients", "update"))
+
+    @cached_property
+    def updates(self) -> list[Mark]:
+        return [mark for mark in self.all_marks if mark.role == "update" and mark.is_first_replica]
+
+    @cached_property
+    def holds_many_steps(self) -> bool:
+        """Whether it only drives steps, as with `steps_per_execution`, and so can be taken apart between them."""
+
+        def ends_steps(function: Function) -> bool:
+            return not function.roles.isdisjoint(("update", "step"))
+
+        driving = [node for node in self.calling_nodes if any(map(ends_steps, self.callees(node)))]
+        if any(node.op in LOOPS or any(each.holds_many_steps for each in self.callees(node)) for node in driving):
+            return True
+        if any(mark.role in ("model", "computed", "gradients", "update") for mark in self.marks):
+            return False
+        whole_steps = [node for node in driving if any("model" in each.roles for each in self.callees(node))]
+        return len(whole_steps) > 1 or any(node.op in BRANCHES for node in whole_steps)
+
+    @cached_property
+    def is_xla(self) -> bool:
+        return private.XLA_ATTRIBUTE in self.definition.attr and bool(self.definition.attr[private.XLA_ATTRIBUTE].b)
+
+    def walk(self, path: Key = ()) -> Iterator[tuple["Function", Key]]:
+        """Itself and every function beneath it."""
+        yield self, path
+        for node in self.calling_nodes:
+            for callee in self.callees(node):
+                yield from callee.walk((*path, node.name))
+
+
+def callee_attributes(node: Any) -> list[Any]:
+    if node.op.endswith("Case"):
+        return list(node.attr["branches"].list.func)
+    return [
+        node.attr[name].func
+        for name in ("f", "predicate", "cond", "body", "then_branch", "else_branch")
+        if name in node.attr
+    ]
+
+
+def is_variable_op(kind: str) -> bool:
+    return "Variable" in kind or kind.startswith(("Resource", "VarIs", "VarHandle", "RngRe", "RngSkip", "DisableCopy"))
+
+
+def is_unrepeatable(node: Any) -> bool:
+    """Whether running it again would give something else, or do something twice."""
+    if node.op in _CALLING or is_variable_op(node.op) or node.op.startswith("LookupTableFind"):
+        return False
+    return bool(private.op_definition(node.op).is_stateful) and not node.op.startswith(("CheckNumerics", "Stateful"))

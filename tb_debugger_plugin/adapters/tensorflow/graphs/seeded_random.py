@@ -1,0 +1,63 @@
+"""Seeded random ops that draw the same numbers whichever variant of a function runs.
+
+A stateful random op keeps its counter in its kernel, and each variant has kernels of its own, so a variant
+would start the sequence again. The op is a Philox generator that moves on by 256 per element, so once a
+variant is needed the counter is kept here, and the op's stateless twin draws from it.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from .. import private
+from .functions import CALLS, Function, Key
+
+_TWINS = {
+    "RandomUniform": "StatelessRandomUniformV2",
+    "RandomUniformInt": "StatelessRandomUniformIntV2",
+    "RandomStandardNormal": "StatelessRandomNormalV2",
+    "TruncatedNormal": "StatelessTruncatedNormalV2",
+}
+_PHILOX, _PER_ELEMENT = 1, 256
+
+
+def is_seeded(node: Any) -> bool:
+    return "seed2" in node.attr and bool(node.attr["seed"].i or node.attr["seed2"].i) and "Dataset" not in node.op
+
+
+class Draw:
+    def __init__(self, node: Any, op: Any, earlier_runs: int) -> None:
+        self._twin, self._dtype = getattr(tf.raw_ops, _TWINS[node.op]), op.outputs[0].dtype
+        self._key, self._stream = node.attr["seed"].i % 2**64, node.attr["seed2"].i % 2**64
+        self._earlier_runs, self._counter = earlier_runs, 0
+
+    def __call__(self, shape: Any, *bounds: Any) -> Any:
+        skip = math.prod(shape.tolist()) * _PER_ELEMENT
+        start, self._earlier_runs = self._counter + self._earlier_runs * skip, 0
+        self._counter = start + skip
+        key, counter = np.array([self._key], np.uint64), np.array([start % 2**64, self._stream], np.uint64)
+        rest = {"minval": bounds[0], "maxval": bounds[1]} if bounds else {"dtype": self._dtype}
+        with private.unobserved():
+            return self._twin(shape=shape, key=key, counter=counter, alg=_PHILOX, **rest).numpy()
+
+
+def take_over_draws(function: Function) -> tuple[dict[Key, Draw], bool]:
+    """By node, and whether every seeded sequence goes on exactly."""
+    draws, is_exact = {}, True
+    runs_once: dict[Key, bool] = {(): True}
+    compiled: set[Key] = set()
+    for inner, path in function.walk():
+        if inner.is_xla or path[:-1] in compiled:  # XLA ignores these seeds.
+            compiled.add(path)
+            continue
+        for node in inner.definition.node_def:
+            runs_once[(*path, node.name)] = runs_once[path] and node.op in CALLS
+            if is_seeded(node) and node.op in _TWINS:
+                op = inner.op(node.name)
+                draws[(*path, inner.name, node.name)] = Draw(node, op, function.runs)
+                is_exact &= not function.runs or (runs_once[path] and op.outputs[0].shape.is_fully_defined())
+            elif is_seeded(node):
+                is_exact = False
+    return draws, is_exact

@@ -1,0 +1,142 @@
+"""The eager ops and the function calls of a step, kept unexamined until something goes wrong."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from ....agent.session import Session
+from ....agent.stacks import user_frame, user_stack
+from ....schema.catalog import Kind, TensorInfo, user_line
+from ...layers import Nesting
+from .. import private
+from ..graphs.annotations import Setting, named_inputs
+from ..graphs.functions import ACTIVATIONS, VARIABLE_WRITES
+from ..values import TensorValue
+from .provenance import flaws_of
+from .replay import Called, Executed
+
+COMPARISONS = frozenset({"Sub", "SquaredDifference", "Mul"})
+_MOST_ENTRIES = 200_000
+_MOST_ELEMENTS = 1 << 27
+
+
+class Phases(threading.local):
+    setting = Setting()
+
+
+class Journal:
+    def __init__(self, session: Session, nesting: Nesting, phases: Phases) -> None:
+        self.entries: list[Executed | Called] = []
+        self.is_on = False
+        self.written: dict[int, Any] = {}  # The handles of variables written outside any layer and optimizer.
+        self._step_end = self._elements = 0
+        self._session, self._nesting, self._phases = session, nesting, phases
+        self._by_attributes: dict[int, tuple[Executed, Any]] = {}
+        self._producers: dict[int, Executed | Called] = {}
+        self._infos: dict[int, tuple[Any, list[TensorInfo]]] = {}
+        self._callback: Callable[..., None] = self._note
+
+    def turn(self, on: bool) -> None:
+        """On this thread."""
+        if on != self.is_on:
+            self.is_on = on
+            (private.add_op_callback if on else private.remove_op_callback)(self._callback)
+            if not on:
+                self.clear()
+
+    def setting(self) -> Setting:
+        phase, _, _, forward = self._phases.setting
+        return Setting(phase, self._nesting.layer, self._nesting.in_model, forward)
+
+    def _note(
+        self, kind: str, inputs: Any, attributes: Any, outputs: Any, op_name: Any = None, graph: Any = None
+    ) -> None:
+        if graph is not None or not self.is_on or private.is_unobserved():
+            return
+        kind = kind if isinstance(kind, str) else str(kind, "utf-8")
+        if private.op_definition(kind) is None:  # A compiled function, which the runner notes.
+            return
+        frame = user_frame(2)
+        op = Executed(kind, inputs, outputs, self.setting(), frame and (frame.f_code, frame.f_lineno))
+        self.add(op)
+        if kind.startswith(VARIABLE_WRITES) and op.setting == Setting() and self._session.checks:
+            self.written[id(inputs[0])] = inputs[0]
+        self._by_attributes[id(attributes)] = op, attributes
+        if self._session.health.is_sampling and op.setting.phase == "forward":
+            with self._session.shield:
+                self._show_health(op)
+
+    def add(self, entry: Executed | Called) -> None:
+        self.entries.append(entry)
+        for output in entry.outputs or ():
+            self._producers[id(output)] = entry
+            self._elements += private.element_count(output)
+        # Outside a forward or backward pass nothing else holds these tensors, as in a loop over a dataset.
+        is_heavy = self._elements > _MOST_ELEMENTS and not private.is_recording() and entry.setting == Setting()
+        if is_heavy or len(self.entries) > _MOST_ENTRIES:
+            self.prune()
+
+    def _show_health(self, op: Executed) -> None:
+        health = self._session.health
+        if op.type in ACTIVATIONS:
+            health.activation(ACTIVATIONS[op.type], id(op.inputs[0]), id(op.outputs[0]), TensorValue(op.outputs[0]))
+        elif op.type in COMPARISONS and not op.setting.in_model:
+            predicted = [bool(self.inputs_of(each, "activation")) for each in op.inputs]
+            if predicted[0] != predicted[1]:
+                shapes = [tuple(each.shape) for each in op.inputs]
+                health.check_broadcast(op.type, shapes, self._session.step, user_line(user_stack()))
+
+    def forward_of(self, attributes: Any) -> Executed | None:
+        """The tape hands a gradient function the very tuple of attributes that the op callback got."""
+        return self._by_attributes.get(id(attributes), (None,))[0]
+
+    def name(self, tensor: Any, info: TensorInfo) -> None:
+        self._infos.setdefault(id(tensor), (tensor, []))[1].append(info)
+
+    def infos_of(self, tensor: Any) -> list[TensorInfo]:
+        return self._infos.get(id(tensor), (None, []))[1]
+
+    def inputs_of(self, tensor: Any, only: Kind | None = None) -> list[str]:
+        def name_of(each: Any) -> str | None:
+            return next((info.name for info in reversed(self.infos_of(each)) if only in (None, info.kind)), None)
+
+        return named_inputs(tensor, name_of, lambda each: getattr(self._producers.get(id(each)), "inputs", ()))
+
+    def mark_step_end(self) -> None:
+        self._step_end = len(self.entries)
+
+    def start_over(self) -> None:
+        """Lets go of the step that has ended. What has run since belongs to the new one."""
+        since = self.entries[self._step_end :]
+        self.clear()
+        for entry in since:
+            self.add(entry)
+
+    def prune(self) -> None:
+        """Lets go of what is finite: it can be on no chain."""
+        recent = self.entries[-1:]  # It may be a call that is about to be judged by its variables.
+        kept = [entry for entry in self.entries[:-1] if _may_be_flawed(entry)]
+        self.clear()
+        self.entries = kept[: _MOST_ENTRIES // 100] + recent
+
+    def clear(self) -> None:
+        self.entries, self._by_attributes, self._producers, self._infos = [], {}, {}, {}
+        self._step_end = self._elements = 0
+
+    def earlier_values(self) -> list[tuple[Any, Any]]:
+        """Each variable that the step used, and the first value that it was seen to hold."""
+        found: dict[int, tuple[Any, Any]] = {}
+        for entry in self.entries:
+            if isinstance(entry, Called):
+                for place, value in entry.earlier.items():
+                    found.setdefault(id(entry.inputs[place]), (entry.inputs[place], value))
+            elif entry.type == "ReadVariableOp" and entry.inputs[0].dtype == tf.resource:
+                found.setdefault(id(entry.inputs[0]), (entry.inputs[0], entry.outputs[0]))
+        return list(found.values())
+
+
+def _may_be_flawed(entry: Executed | Called) -> bool:
+    exported = entry.exported.values() if isinstance(entry, Called) else ()
+    return any(map(flaws_of, [*(entry.outputs or entry.inputs), *exported]))

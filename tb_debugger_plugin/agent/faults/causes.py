@@ -1,0 +1,145 @@
+"""One plain sentence on why an op gave a NaN or an Inf, drawn from its inputs."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...tensors.dtypes import Array, real
+from ...tensors.summary import Summary
+
+
+@dataclass(frozen=True)
+class Facts:
+    op: str
+    kernel: str
+    phase: str
+    inputs: list[Array | None]  # None where the value is gone.
+    dtype: str
+    is_nan: bool
+
+    def numbers(self, place: int) -> Array:
+        """No elements if there is no such input."""
+        array = self.inputs[place] if -len(self.inputs) <= place < len(self.inputs) else None
+        return np.empty(0) if array is None else real(array)
+
+
+def of_entry(what: str, summary: Summary | None) -> str:
+    counts = {"NaN": summary.nan, "Inf": summary.inf} if summary else {}
+    held = " and ".join(f"{count:,} {kind}" for kind, count in counts.items() if count) or "non-finite values"
+    among = f" among {summary.size:,} elements" if summary else ""
+    return f"No op computed it: {what} already held {held}{among}."
+
+
+@np.errstate(all="ignore")
+def of_op(facts: Facts) -> str:
+    kernel = re.sub(r"^_?(foreach_)?|_|v\d$", "", facts.kernel.lower())
+    found = (explain(facts) for pattern, explain in _CAUSES if re.fullmatch(pattern, kernel))
+    sentence = next(filter(None, found), None) or _from_infinities(facts) or _overflow(facts)
+    if facts.phase == "backward" and facts.op != facts.kernel:
+        if re.search("sqrt|pow|norm|std|dist", facts.op.lower()) and re.match(r"\S+ (by|of) 0", sentence):
+            return f"The gradient of {facts.op} is infinite at 0 ({sentence})."
+        return f"In the gradient of {facts.op}: {sentence}."
+    return f"{sentence}."
+
+
+def _count(cause: str, where: Array, what: str) -> str | None:
+    found = int(np.count_nonzero(where))
+    return f"{cause}: {found:,} of {np.size(where):,} {what}" if found else None
+
+
+def _log(facts: Facts) -> str | None:
+    x = facts.numbers(-1)
+    edge = -1 if "1p" in facts.kernel.lower() else 0
+    negative = _count("log of a negative number", x < edge, f"inputs are below {edge}")
+    return negative or _count("log of 0", x == edge, f"inputs are {edge}")
+
+
+def _root(facts: Facts) -> str | None:
+    x = facts.numbers(0)
+    negative = _count("square root of a negative number", x < 0, "inputs are below 0")
+    return negative or _count("division by 0", x == 0, "inputs are 0")
+
+
+def _division(place: int) -> Callable[[Facts], str | None]:
+    def explain(facts: Facts) -> str | None:
+        cause = "division of 0 by 0" if facts.is_nan and facts.phase != "backward" else "division by 0"
+        return _count(cause, facts.numbers(place) == 0, "divisors are 0")
+
+    return explain
+
+
+def _power(facts: Facts) -> str | None:
+    base, exponent = facts.numbers(0), facts.numbers(1)
+    if not (base.size and exponent.size):
+        return None
+    root = _count("fractional power of a negative number", (base < 0) & (exponent % 1 != 0), "bases are below 0")
+    return root or _count("division by 0", (base == 0) & (exponent < 0), "bases of a negative power are 0")
+
+
+def _exp(facts: Facts) -> str | None:
+    x = facts.numbers(0)
+    limit = {"float16": 11.09, "float64": 709.78}.get(facts.dtype, 88.72)
+    return _count(f"exp overflows {facts.dtype}", x > limit, f"inputs are above {limit}, up to {x.max(initial=0):.4g}")
+
+
+def _softmax(facts: Facts) -> str | None:
+    x = np.atleast_1d(facts.numbers(0))
+    for axis in reversed(range(x.ndim if x.size else 0)):
+        if found := _count("softmax of a fully masked row", (x == -np.inf).all(axis), "rows are all -Inf"):
+            return found
+    return _count("softmax of +Inf", x == np.inf, "inputs are +Inf")
+
+
+def _labels(facts: Facts) -> str | None:
+    logits, labels = facts.numbers(0), facts.numbers(1)
+    classes = logits.shape[-1] if logits.ndim else 0
+    outside = (labels < 0) | (labels >= classes)
+    return _count("label out of range", outside, f"labels are outside 0 to {classes - 1}") if classes else None
+
+
+def _domain(facts: Facts) -> str | None:
+    return _count(f"{facts.op} outside its domain", np.abs(facts.numbers(0)) >= 1, "inputs are not between -1 and 1")
+
+
+def _too_few(facts: Facts) -> str | None:
+    x = facts.inputs[0] if facts.inputs else None
+    if x is None or not facts.is_nan or not np.isfinite(real(x)).all() or (x.size > 1 and 1 not in x.shape):
+        return None
+    return f"{facts.op} of too few elements: the input's shape is {list(x.shape)}"
+
+
+def _all_ignored(facts: Facts) -> str | None:
+    targets = facts.numbers(1)
+    return _count("mean over no targets", targets < 0, "targets are ignored") if (targets < 0).all() else None
+
+
+def _from_infinities(facts: Facts) -> str | None:
+    every = [facts.numbers(place) for place in range(len(facts.inputs))]
+    infinite = max((np.isinf(x) for x in every), key=np.count_nonzero, default=np.empty(0))
+    how = "0 times Inf" if "mul" in facts.kernel.lower() else f"{facts.kernel} of Inf has no value"
+    return _count(how, infinite, "inputs are infinite")
+
+
+def _overflow(facts: Facts) -> str:
+    largest = max((float(np.abs(facts.numbers(n)).max(initial=0)) for n in range(len(facts.inputs))), default=0)
+    if largest > (200 if facts.dtype == "float16" else 1e15):
+        return f"{facts.kernel} overflows {facts.dtype}: its inputs reach {largest:.3g}"
+    return f"{facts.kernel} gave {'NaN' if facts.is_nan else 'Inf'} from finite inputs"
+
+
+_CAUSES: list[tuple[str, Callable[[Facts], str | None]]] = [
+    ("x?log(2|10|1p|y)?", _log),
+    ("r?sqrt", _root),
+    ("(real|floor|true)?(div|divide|mod)|fmod|remainder", _division(1)),
+    ("addcdiv", _division(2)),
+    ("reciprocal|inv|r?sqrtgrad", _division(0)),
+    ("pow", _power),
+    ("exp(m1)?|sinh|cosh", _exp),
+    ("(log|safe)?softmax", _softmax),
+    ("sparsesoftmaxcrossentropywithlogits", _labels),
+    ("acos|asin|atanh", _domain),
+    ("mean|std|var|varmean|stdmean", _too_few),
+    ("nllloss.*", _all_ignored),
+]

@@ -1,0 +1,160 @@
+"""Measuring a step for the Health view, seldom enough that it costs a few percent."""
+
+import math
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from ..protocol import native as wire
+from ..schema.catalog import STEP_START, Line
+from ..schema.control import Breakpoint
+from ..schema.health import Finding, HealthSample, LayerHealth, Rule, WeightHealth
+from ..tensors.summary import Summary
+from .uplink.publisher import Reporter
+from .values import State, Value
+
+_COST_SHARE = 0.02
+_FIRST_IN_A_ROW = 4  # Enough for a rule to fire, so that findings come at once.
+_SHORTEST_GAP_SECONDS = 0.1
+_SATURATED = 0.99
+
+
+class HealthSampler:
+    """Adapters tell tensors apart by a `key` of their own, which holds while the tensor is alive."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        self.is_sampling = False
+        self._reporter = reporter
+        self._taken = 0
+        self._due = self._cost = 0.0
+        self._step = 0
+        self._optimized: set[str] = set()
+        self._clear()
+
+    def _clear(self) -> None:
+        self._weights: dict[str, tuple[State, Value]] = {}
+        self._weighted: set[str] = set()
+        self._gradients: dict[str, float] = {}
+        self._computed: dict[str, Value] = {}
+        self._updated: set[str] = set()
+        self._outputs: dict[str, Summary] = {}
+        self._stuck: dict[str, tuple[str, float]] = {}
+        self._trailing: list[str] = []  # The layers from the latest one with weights on.
+        self._owners: dict[Hashable, tuple[str, Value]] = {}
+        self._activations: dict[Hashable, tuple[str, str | None, Value]] = {}
+        self._overflowed = False
+
+    @contextmanager
+    def costing(self) -> Iterator[None]:
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            self._cost += time.monotonic() - started
+
+    def begin(self, wanted: bool, step: int, state: Iterable[State]) -> None:
+        self._taken *= wanted
+        self.is_sampling = wanted and (self._taken < _FIRST_IN_A_ROW or time.monotonic() >= self._due)
+        if self.is_sampling:
+            self._cost, self._step = 0.0, step
+            with self.costing():
+                self._weights = {item.name: (item, item.read().snapshot()) for item in state if item.trained}
+                self._weighted = {item.layer for item, _ in self._weights.values()}
+
+    def model_called(self) -> None:
+        """A model's last tanh or sigmoid is meant to saturate."""
+        for name in self._trailing:
+            if self._stuck.get(name, ("relu",))[0] != "relu":
+                del self._stuck[name]
+        self._trailing = []
+
+    def output(self, name: str, key: Hashable, value: Value) -> None:
+        with self.costing():
+            if name in self._outputs or (summary := value.summary()) is None:
+                return
+            self._outputs[name] = summary
+            self._reporter.record_summary(name, self._step, value, summary)
+            self._trailing = [name] if name in self._weighted else [*self._trailing, name]
+            self._owners.setdefault(key, (name, value))
+            if activation := self._activations.pop(key, None):
+                self._stuck.pop(activation[1] or "", None)
+                self._measure(name, activation[0], value)
+
+    def activation(self, kind: str, input_key: Hashable, output_key: Hashable, value: Value) -> None:
+        """An activation op counts for the layer that returns its output, else for the one that gave its input."""
+        with self.costing():
+            before = self._owners[input_key][0] if input_key in self._owners else None
+            before = None if before in self._stuck else before
+            self._activations[output_key] = kind, before, value
+            if before:
+                self._measure(before, kind, value)
+
+    def _measure(self, name: str, kind: str, value: Value) -> None:
+        shape, numbers = value.shape, value.numbers()
+        if len(shape) < 2 or not math.prod(shape):
+            return
+        if kind == "relu":
+            info = self._reporter.catalog.tensors.get(name)
+            units = 1 if info and info.layout == "channels_first" else len(shape) - 1
+            stuck = (numbers != 0).sum(tuple(axis for axis in range(len(shape)) if axis != units)) == 0
+        else:
+            stuck = abs(numbers * 2 - 1 if kind == "sigmoid" else numbers) > _SATURATED
+        self._stuck[name] = kind, float(stuck.sum()) / math.prod(stuck.shape)
+
+    def updating(self, weights: Iterable[str], gradients: dict[str, Value], scale: Callable[[], float] | None) -> None:
+        self._updated.update(weights)
+        self._optimized |= self._updated
+        factor = scale() if scale else 1.0
+        for name, value in gradients.items():
+            self._gradient(name.removesuffix(".grad"), value, factor)
+        self._overflowed |= bool(scale) and not all(map(math.isfinite, self._gradients.values()))
+
+    def computed(self, weight: str, gradient: Value) -> None:
+        """It counts only if no optimizer is given one for that weight."""
+        self._computed.setdefault(weight, gradient)
+
+    def _gradient(self, weight: str, value: Value, scale: float) -> None:
+        with self.costing():
+            if weight in self._weights and weight not in self._gradients:
+                self._gradients[weight] = value.norm() / scale
+
+    def scaler_overflowed(self) -> None:
+        """The step was skipped on purpose, so it says nothing about the weights."""
+        self._overflowed = self.is_sampling
+
+    def finish(self) -> None:
+        for weight, gradient in self._computed.items():
+            self._gradient(weight, gradient, 1.0)
+        with self.costing():
+            self.model_called()
+            layers = [LayerHealth(name, out, *self._stuck.get(name, ("", None))) for name, out in self._outputs.items()]
+            weights = [] if self._overflowed or not self._gradients else [*map(self._weight, self._weights)]
+            sample = HealthSample(self._step, tuple(layers), tuple(weights))
+            self._reporter.flush()
+            if self._reporter.connection and (layers or weights):
+                self._reporter.connection.offer(wire.Sampled(sample), 300 * (len(layers) + len(weights)))
+            self._clear()
+        self.is_sampling, self._taken = False, self._taken + 1
+        self._due = time.monotonic() + max(_SHORTEST_GAP_SECONDS, self._cost / _COST_SHARE)
+
+    def _weight(self, name: str) -> WeightHealth:
+        state, before = self._weights[name]
+        rests = name in self._optimized and name not in self._updated  # Its optimizer runs in other steps.
+        update = None if rests else state.read().norm(minus=before)
+        return WeightHealth(name, state.layer, len(before.shape), before.norm(), self._gradients.get(name), update)
+
+    def find(self, rule: Rule, step: int, text: str, line: Line | None) -> None:
+        """For the faults that an adapter sees for itself."""
+        tensor = "loss" if rule == "broadcast_loss" else STEP_START
+        self._reporter.find(Finding(rule, tensor, text, step, line, Breakpoint(tensor)))
+
+    def check_broadcast(self, op: str, shapes: Sequence[Sequence[int | None]], step: int, line: Line | None) -> None:
+        """For an op between a prediction and a target, outside any model. None is an unknown size."""
+        column, row = sorted(shapes, key=len, reverse=True)
+        if (len(column), len(row)) != (2, 1) or column[1] != 1:
+            return
+        sizes = {column[0], row[0]} - {None}
+        if len(sizes) <= 1 and 1 not in sizes:
+            n = row[0] or column[0] or "N"
+            text = f"{op} broadcasts ({n}, 1) against ({n},) into ({n}, {n}): each prediction meets every target."
+            self.find("broadcast_loss", step, text, line)

@@ -1,0 +1,73 @@
+"""Capturing Live frames: a copy on the training thread, the rest on the sending one."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from ..protocol import native as wire
+from ..schema.control import LiveOrder
+from ..schema.live import BATCHED_KINDS, Frame, draw_section
+from ..tensors.dtypes import Array
+from ..tensors.pictures import Layout
+from .uplink.publisher import Reporter
+from .values import State, Value
+
+_STUCK_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class _Capture:
+    shape: tuple[int, ...] | None
+    read: Callable[[], Array]
+    layout: Layout
+
+
+class LiveCapture:
+    def __init__(self, reporter: Reporter) -> None:
+        self.wanted: frozenset[str] = frozenset()  # In the frame that is being captured.
+        self._reporter = reporter
+        self._order: LiveOrder | None = None
+        self._captures: dict[str, _Capture] = {}
+        self._due = 0.0
+        self._busy_until = 0.0
+
+    def begin(self, order: LiveOrder | None, force: bool = False) -> None:
+        """Starts a frame if one is due."""
+        self.wanted, self._captures = frozenset(), {}
+        if order and (force or (now := time.monotonic()) >= self._due):
+            self._order, self.wanted = order, frozenset(order.tensors)
+            if not force:
+                self._due = max(self._due + 1 / order.fps, now + 0.5 / order.fps)
+
+    def capture(self, name: str, value: Value) -> None:
+        info, shape = self._reporter.catalog.tensors.get(name), value.shape
+        if info is None or self._order is None:
+            return
+        if info.kind in BATCHED_KINDS and len(shape) > 1 and shape[0]:
+            value = value.element(min(self._order.batch_element, shape[0] - 1))
+        self._captures[name] = _Capture(shape, value.snapshot().numpy, info.layout)
+
+    def capture_failure(self, name: str, error: Exception) -> None:
+        def read() -> Array:
+            raise error
+
+        self._captures[name] = _Capture(None, read, "unknown")
+
+    def finish(self, step: int, state: Iterable[State] = ()) -> None:
+        for item in state if self.wanted - self._captures.keys() else ():
+            if item.name in self.wanted and item.name not in self._captures:
+                self.capture(item.name, item.read())
+        captures, order, connection = self._captures, self._order, self._reporter.connection
+        self.wanted, self._captures = frozenset(), {}
+        is_behind = time.monotonic() < self._busy_until  # The last frame is not on its way yet: frames never queue.
+        if is_behind or not (captures and order and connection):
+            return
+
+        def draw() -> wire.Framed:
+            sections = [draw_section(n, c.shape, c.read, c.layout, order.show_all) for n, c in captures.items()]
+            self._busy_until = 0
+            return wire.Framed(Frame(step, tuple(sections)))
+
+        self._reporter.flush()
+        self._busy_until = time.monotonic() + _STUCK_SECONDS
+        connection.offer(draw, 0)

@@ -1,0 +1,66 @@
+"""The call stack, without the debugger's own frames."""
+
+import os
+import sys
+from functools import lru_cache
+from pathlib import Path
+from types import FrameType
+
+from ..schema.catalog import Line, is_library
+
+_OWN = str(Path(__file__).resolve().parents[1]) + os.sep
+_DEPTH = 200
+
+
+@lru_cache(maxsize=8192)
+def is_users(path: str) -> bool:
+    """A program that is itself an installed package still counts as the user's."""
+    if path.startswith(_OWN) or path == "<string>":
+        return False
+    spec = getattr(sys.modules.get("__main__"), "__spec__", None)
+    package = sys.modules.get(spec.name.partition(".")[0]) if spec else None
+    return not is_library(path) or any(path.startswith(f"{root}{os.sep}") for root in getattr(package, "__path__", ()))
+
+
+@lru_cache(maxsize=65536)
+def line_at(path: str, number: int, function: str) -> Line:
+    return Line(os.path.abspath(path) if os.path.exists(path) else path, number, function, not is_users(path))
+
+
+def is_own(path: str) -> bool:
+    return path.startswith(_OWN)
+
+
+def current_stack() -> tuple[Line, ...]:
+    """Outermost first, from the user's first frame on."""
+    lines: list[Line] = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame and len(lines) < _DEPTH:
+        if not is_own(frame.f_code.co_filename):
+            lines.append(line_at(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name))
+        frame = frame.f_back
+    return from_first_user_frame(lines[::-1])
+
+
+def from_first_user_frame(lines: list[Line]) -> tuple[Line, ...]:
+    return tuple(lines[next((place for place, line in enumerate(lines) if not line.library), 0) :])
+
+
+def user_frame(skip: int = 1) -> FrameType | None:
+    """The innermost frame of the user's. Cheap enough to call at every op."""
+    frame: FrameType | None = sys._getframe(skip)
+    while frame and not is_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
+
+
+def user_stack(maker_of: object = None) -> tuple[Line, ...]:
+    """Just the innermost line of the user's. With `maker_of`, the innermost outside that object's `__init__`."""
+    frame = user_frame()
+    while frame and (not is_users(frame.f_code.co_filename) or _is_initializing(frame, maker_of)):
+        frame = frame.f_back
+    return (line_at(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name),) if frame else ()
+
+
+def _is_initializing(frame: FrameType, made: object) -> bool:
+    return made is not None and frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is made

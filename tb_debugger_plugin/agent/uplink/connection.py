@@ -1,0 +1,162 @@
+"""The link to TensorBoard: it connects, reconnects and sends on threads of its own."""
+
+import os
+import re
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+from ...protocol import native as wire
+from ...tensors.limits import MIB
+
+# A message, or a function that makes one on the sending thread.
+Outgoing: TypeAlias = "wire.ToServer | Callable[[], wire.ToServer]"
+
+_GREETING_SECONDS = 5
+_RETRY_SECONDS = 0.5
+_PROGRESS_SECONDS = 0.25
+_BACKLOG_BYTES = 64 * MIB
+_FAREWELL_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Target:
+    address: str
+    token: str | None = None
+
+    def __post_init__(self) -> None:
+        parts = re.fullmatch(r"([\w.-]+|\[[\da-fA-F:.]+\]):(\d{1,5})", self.address)
+        if parts is None or not 0 < int(parts[2]) < 65536:
+            raise ValueError(f"the debugger's address must be HOST:PORT, such as localhost:6064, not {self.address!r}")
+
+    @property
+    def is_loopback(self) -> bool:
+        return self.address.startswith(("localhost:", "127.", "[::1]:"))
+
+
+class Listener(Protocol):
+    """Called on the connection's threads."""
+
+    def greeting(self) -> wire.Hello: ...
+    def received(self, message: wire.ToProgram) -> None: ...
+    def lost(self, reason: str) -> None: ...
+    def progress(self) -> wire.ToServer | None: ...
+
+
+class _Outbox:
+    """Of one connection."""
+
+    def __init__(self, first: wire.ToServer, progress: Callable[[], wire.ToServer | None]) -> None:
+        self.backlog = 0
+        self._items: deque[tuple[Outgoing | None, int]] = deque([(first, 0)])
+        self._ready = threading.Condition()
+        self._progress = progress
+
+    def put(self, item: "Outgoing | None", size: int = 0) -> None:
+        with self._ready:
+            self._items.append((item, size))
+            self.backlog += size
+            self._ready.notify()
+
+    def chunks(self) -> Iterator[bytes]:
+        while True:
+            with self._ready:
+                self._ready.wait_for(lambda: self._items, _PROGRESS_SECONDS)
+                waiting = self._items.popleft() if self._items else None
+            if progress := self._progress():
+                yield from wire.chunks(progress)
+            if waiting is None:
+                continue
+            item, size = waiting
+            if item is None:
+                return
+            yield from wire.chunks(item() if callable(item) else item)
+            with self._ready:
+                self.backlog -= size
+
+
+class Connection:
+    def __init__(self, find_targets: Callable[[], list[Target]], listener: Listener) -> None:
+        self.failure = ""  # Why the latest attempt failed.
+        self.was_refused = False  # A server answered, and said no.
+        self.tried = threading.Event()
+        self._find_targets, self._listener = find_targets, listener
+        self._outbox: _Outbox | None = None
+        self._call: Any = None
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="tb-debugger-connection", daemon=True)
+
+    @property
+    def is_up(self) -> bool:
+        return self._outbox is not None
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def send(self, item: Outgoing, size: int = 0) -> None:
+        if outbox := self._outbox:
+            outbox.put(item, size)
+
+    def offer(self, item: Outgoing, size: int) -> bool:
+        """For what may be dropped when the server does not keep up. Whether it was taken."""
+        if (outbox := self._outbox) and outbox.backlog < _BACKLOG_BYTES:
+            outbox.put(item, size + 1000)
+            return True
+        return False
+
+    def close(self, goodbye: wire.Goodbye) -> None:
+        self._closing.set()
+        if outbox := self._outbox:
+            outbox.put(goodbye)
+            outbox.put(None)
+        if self._thread.ident is None or threading.current_thread() is self._thread:
+            return
+        self._thread.join(_FAREWELL_SECONDS if outbox else 0)
+        if call := self._call:
+            call.cancel()
+        self._thread.join(_FAREWELL_SECONDS)
+
+    def _run(self) -> None:
+        while not self._closing.is_set():
+            for target in self._find_targets():
+                self._converse(target)
+            self.tried.set()
+            self._closing.wait(_RETRY_SECONDS)
+
+    def _converse(self, target: Target) -> None:
+        # Forked data-loader workers never use this link. gRPC's fork handlers would stall and log in them.
+        os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+        import grpc
+
+        options = [*wire.CHANNEL_OPTIONS, ("grpc.use_local_subchannel_pool", 1)]
+        options += [("grpc.enable_http_proxy", 0)] if target.is_loopback else []
+        metadata = [(wire.VERSION_KEY, wire.VERSION), (wire.TOKEN_KEY, target.token or "none")]
+        outbox = _Outbox(self._listener.greeting(), self._listener.progress)
+        with grpc.insecure_channel(target.address, options) as channel:
+            attach: Any = channel.stream_stream(f"/{wire.SERVICE}/{wire.METHOD}")
+            call = self._call = attach(outbox.chunks(), metadata=tuple(metadata))
+            deadline = threading.Timer(0 if self._closing.is_set() else _GREETING_SECONDS, call.cancel)
+            deadline.daemon = True
+            deadline.start()
+            self.failure = "TensorBoard closed the connection"
+            try:
+                for message in wire.messages(call, wire.TO_PROGRAM):
+                    deadline.cancel()
+                    self._outbox, self.was_refused = outbox, False
+                    self._listener.received(message)
+                    self.tried.set()
+            except grpc.RpcError:
+                code = call.code().name
+                self.was_refused = code not in ("UNAVAILABLE", "CANCELLED")
+                self.failure = {"UNIMPLEMENTED": "it is not a --debugger_port"}.get(code) or call.details()
+            except ValueError as error:
+                self.failure = str(error)
+            finally:
+                deadline.cancel()
+                outbox.put(None)
+                call.cancel()
+                was_up, self._outbox, self._call = self.is_up, None, None
+        if was_up:
+            self._listener.lost(self.failure)

@@ -1,0 +1,123 @@
+"""What the server is told about a program, kept so that a new server can be told it all again."""
+
+import linecache
+import sys
+import threading
+import zlib
+from collections.abc import Iterable
+
+from ...protocol import native as wire
+from ...schema.catalog import Catalog, Line, TensorInfo
+from ...schema.health import Finding
+from ...schema.samples import Report
+from ...tensors import limits
+from ...tensors.packing import pack
+from ...tensors.summary import Summary
+from ..stacks import line_at
+from ..values import Value
+from .connection import Connection
+
+# A value up to this size travels. A larger one stays in the program until the viewer asks for a part.
+TRAVELS_BYTES = 4 * limits.MIB
+_RECORDED_BYTES = 32 * limits.MIB
+_DROPPED = "TensorBoard did not keep up, so some recorded values or log lines were dropped."
+
+
+class Reporter:
+    def __init__(self) -> None:
+        self.connection: Connection | None = None
+        self.catalog = Catalog()
+        self._lock = threading.RLock()
+        self._unsent: dict[str, TensorInfo] = {}
+        self._standing: dict[object, wire.ToServer] = {}
+        self._fingerprints: dict[str, tuple[int, int]] = {}
+        if main := getattr(sys.modules.get("__main__"), "__file__", None):
+            self.send_sources([line_at(main, 0, "")])
+
+    def abandon(self) -> None:
+        """In a forked child, where a thread that no longer exists may hold the lock."""
+        self.connection, self._lock = None, threading.RLock()
+
+    def send(self, message: wire.ToServer) -> None:
+        if self.connection:
+            self.connection.send(message)
+
+    def stand(self, key: object, message: wire.ToServer) -> None:
+        """Sends a message that holds until one with the same key replaces it."""
+        with self._lock:
+            if self._standing.get(key) != message:
+                self._standing[key] = message
+                self.send(message)
+
+    def send_again(self) -> None:
+        with self._lock:
+            self._fingerprints.clear()
+            for message in self._standing.values():
+                self.send(message)
+            self._unsent = dict(self.catalog.tensors)
+            self.flush()
+
+    def declare(self, info: TensorInfo) -> None:
+        with self._lock:
+            if self.catalog.add(info):
+                self._unsent.pop(info.name, None)
+                self._unsent[info.name] = info
+                self.send_sources(info.stack)
+
+    def announce(self, infos: Iterable[TensorInfo]) -> None:
+        """Lists tensors that have not run yet."""
+        for info in infos:
+            if info.name not in self.catalog.tensors:
+                self.declare(info)
+
+    def flush(self) -> None:
+        if self._unsent:
+            with self._lock:
+                infos, self._unsent = list(self._unsent.values()), {}
+                self.send(wire.Tensors(infos))
+
+    def send_sources(self, stack: Iterable[Line]) -> None:
+        for path in {line.file for line in stack if not line.library and ("file", line.file) not in self._standing}:
+            if lines := linecache.getlines(path):  # Which also knows a notebook's cells.
+                self.stand(("file", path), wire.SourceFile(path, [line.rstrip("\n") for line in lines]))
+
+    def notice(self, key: str, text: str) -> None:
+        """An empty text withdraws it."""
+        if text or ("notice", key) in self._standing:
+            self.stand(("notice", key), wire.Notice(key, text))
+
+    def find(self, finding: Finding) -> None:
+        if (key := ("finding", finding.rule, finding.tensor)) not in self._standing:
+            self.send_sources([finding.line] if finding.line else [])
+            self.stand(key, wire.Found(finding))
+
+    def log(self, step: int, text: str) -> None:
+        self._offer(wire.Logged(step, text), len(text))
+
+    def record(self, name: str, step: int, value: Value, only_if_small: bool = False) -> None:
+        """For the history, without a pause: so a value too large to send leaves only its summary."""
+        if only_if_small and value.nbytes > TRAVELS_BYTES:
+            return
+        packed = pack(value.numpy()) if value.nbytes <= _RECORDED_BYTES else None
+        report = Report(name, step, value.dtype, value.shape, value.summary(), packed)
+        self._offer(wire.Reported(report), value.nbytes if packed else 0)
+
+    def record_summary(self, name: str, step: int, value: Value, summary: Summary) -> None:
+        self._offer(wire.Reported(Report(name, step, value.dtype, value.shape, summary)), 0)
+
+    def _offer(self, message: wire.ToServer, size: int) -> None:
+        self.flush()
+        if self.connection and self.connection.is_up and not self.connection.offer(message, size):
+            self.notice("dropped", _DROPPED)
+
+    def report(self, name: str, step: int, value: Value, handle: int | None, unless_same: bool = False) -> None:
+        """At a stop. With a `handle` the value stays here."""
+        if handle is not None:
+            self._fingerprints.pop(name, None)
+            self.send(wire.Reported(Report(name, step, value.dtype, value.shape, handle=handle)))
+            return
+        packed = pack(value.numpy())
+        fingerprint = step, zlib.crc32(packed.data)
+        if not (unless_same and self._fingerprints.get(name) == fingerprint):
+            self._fingerprints[name] = fingerprint
+            self.send(wire.Reported(Report(name, step, value.dtype, value.shape, value.summary(), packed)))

@@ -1,0 +1,96 @@
+"""A tensor of any framework, behind the few operations that the debugger needs."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..schema.catalog import Kind
+from ..tensors.dtypes import Array, computable, is_text, name_of, real
+from ..tensors.summary import Summary, summarize
+
+
+@dataclass(frozen=True)
+class Flaws:
+    """Which non-finite numbers a tensor holds. False if none."""
+
+    nan: bool = False
+    pos_inf: bool = False
+    neg_inf: bool = False
+
+    def __bool__(self) -> bool:
+        return self.nan or self.pos_inf or self.neg_inf
+
+    @staticmethod
+    def between(low: float, high: float) -> "Flaws":
+        """From a minimum and a maximum that a NaN spreads to."""
+        return Flaws(math.isnan(low) or math.isnan(high), high == math.inf, low == -math.inf)
+
+
+class Value:
+    """Over a NumPy array. An adapter's subclass does the same work on the tensor's own device."""
+
+    def __init__(self, raw: Any) -> None:
+        self.raw = raw
+
+    @property
+    def dtype(self) -> str:
+        return name_of(self.raw)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.raw.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.raw.nbytes)
+
+    def numpy(self) -> Array:
+        """May share memory with the tensor."""
+        return np.asarray(self.raw)
+
+    def numbers(self) -> Any:
+        """Real numbers with NumPy's operators and reductions."""
+        return real(self.numpy())
+
+    def snapshot(self) -> "Value":
+        """A value that no later in-place op changes."""
+        return Value(self.raw.copy())
+
+    def element(self, index: int) -> "Value":
+        return type(self)(self.raw[index])
+
+    def flaws(self) -> Flaws:
+        array = self.numpy()
+        if array.dtype.kind in "biuO" or not array.size:
+            return Flaws()
+        array = computable(array)
+        if array.dtype.kind == "c":
+            array = np.stack([array.real, array.imag])
+        return Flaws.between(float(array.min()), float(array.max()))
+
+    def is_finite(self) -> bool:
+        return not self.flaws()
+
+    def summary(self) -> Summary | None:
+        array = self.numpy()
+        return None if is_text(array) else summarize(array)
+
+    def norm(self, minus: "Value | None" = None) -> float:
+        with np.errstate(all="ignore"):
+            numbers = self.numbers() if minus is None else self.numbers() - minus.numbers()
+            return math.sqrt(np.square(numbers, dtype=np.float64).sum())
+
+
+@dataclass
+class State:
+    """A tensor that lives across steps, and so can be read at any stop: a weight, a buffer, a slot."""
+
+    name: str
+    kind: Kind
+    read: Callable[[], Value]
+    write: Callable[[Array], None] | None = None
+    layer: str = ""
+    trained: bool = False  # A weight that is not frozen, of a model that gradients are recorded for.

@@ -1,1 +1,0 @@
-"""The framework-independent half of the debugger that lives in the training process."""

@@ -1,0 +1,258 @@
+"""The bodies of the tab's requests and replies. `frontend/src/api/types.ts` is generated from here."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from ..schema.catalog import Kind, Line
+from ..schema.control import Breakpoint, Plan, Stop
+from ..schema.health import Finding
+from ..schema.live import Frame
+from ..tensors.pictures import Layout
+from ..tensors.queries import Answer, Query
+from ..tensors.summary import Summary
+from .commands import Command
+from .live import LiveSettings
+from .program import Client, LogLine, Status
+
+
+class Changes(Struct):
+    version: int
+
+
+class Snippet(Struct):
+    title: str
+    language: Literal["python", "shell"]
+    code: str
+
+
+class ProgramRow(Struct):
+    id: str
+    name: str
+    client: Client
+    status: Status
+    step: int
+    job: str | None  # Programs with the same job are the ranks of one group.
+    rank: int | None
+    waits_for_ranks: tuple[int, ...]  # It runs, but will block at its next collective op: these are paused.
+    has_origin: bool  # It is stopped at a NaN that was born in this rank.
+
+
+class RunKeyRow(Struct):
+    feeds: str
+    fetches: str
+    targets: str
+    count: int
+    current: bool
+
+
+class RecordingState(Struct):
+    running: bool
+    frames: int
+    dropped: int
+    files: tuple[str, ...]  # Download with `tab/recording?program=&file=`.
+    error: str
+
+
+class ProgramState(Struct):
+    id: str
+    name: str
+    client: Client
+    status: Status
+    detail: str  # The traceback if it failed; why, if it was lost.
+    step: int
+    seconds_since_seen: float
+    can_pause: bool
+    stop: Stop | None
+    last_stop: Stop | None  # Stays after the program has moved on or ended.
+    plan: Plan
+    guard: bool  # Run until NaN is armed.
+    watches: tuple[str, ...]
+    run_keys: tuple[RunKeyRow, ...]
+    notices: tuple[str, ...]  # What the debugger cannot see, or has changed. Keep these on screen.
+    files: tuple[str, ...]  # The user's own first.
+    recording: RecordingState | None
+    finding_count: int
+    # Each changes when the route of that name has something new.
+    catalog_version: int
+    readings_version: int
+    source_version: int
+    log_version: int
+
+
+class State(Struct):
+    version: int
+    address: str | None  # None without --debugger_port.
+    snippets: tuple[Snippet, ...]  # How to start, for the empty state.
+    memory_used: int
+    memory_budget: int
+    dropped_values: int
+    programs: tuple[ProgramRow, ...]  # The one that connected last is last.
+    program: ProgramState | None
+    breakpoints_version: int
+
+
+class TensorRow(Struct):
+    name: str
+    kind: Kind
+    op: str
+    dtype: str
+    shape: tuple[int, ...] | None  # -1 for a size that is not known yet.
+    inputs: tuple[str, ...]
+    device: str
+    layout: Layout
+
+
+class Tensors(Struct):
+    """In execution order. Scopes are split at `/`, and for our own client also at `.`."""
+
+    rows: tuple[TensorRow, ...]
+
+
+class SampleRow(Struct):
+    id: int
+    step: int
+    dtype: str  # Or "Uninitialized", or "Unsupported" and the type.
+    shape: tuple[int, ...]
+    summary: Summary | None  # None for strings, and for a large value until a `statistics` query asks.
+    unavailable: str | None  # Why there is no value to query.
+
+
+class Reading(Struct):
+    hits: int
+    latest: SampleRow | None
+
+
+class Readings(Struct):
+    by_name: dict[str, Reading]
+
+
+class Details(Struct):
+    stack: tuple[Line, ...]  # Outermost first.
+    history: tuple[SampleRow, ...]  # Oldest first; thinned evenly if long, the latest 200 all there.
+    why_not_editable: str | None
+
+
+class Source(Struct):
+    lines: tuple[str, ...]
+    tensors_by_line: dict[int, list[str]]
+
+
+class Breakpoints(Struct):
+    breakpoints: tuple[Breakpoint, ...]
+
+
+class BreakpointEdit(Struct, forbid_unknown_fields=True):
+    """A tensor has at most one breakpoint per action. With an empty `tensor`, the server picks the place."""
+
+    add: tuple[Breakpoint, ...] = ()
+    remove: tuple[Breakpoint, ...] = ()
+
+
+class Log(Struct):
+    lines: tuple[LogLine, ...]
+    dropped: int
+
+
+class WatchEdit(Struct, forbid_unknown_fields=True):
+    watches: list[str]
+
+
+class WatchResult(Struct):
+    expression: str
+    result: str
+    failed: bool
+
+
+class WatchResults(Struct):
+    results: tuple[WatchResult, ...]
+
+
+class QueryRequest(Struct, forbid_unknown_fields=True):
+    sample: int
+    query: Query
+    slicing: str = ""
+
+
+class Assignment(Struct, forbid_unknown_fields=True):
+    stop: int
+    tensor: str
+    slicing: str
+    value: str  # An expression.
+
+
+class LiveRequest(Struct, forbid_unknown_fields=True):
+    """Frames are captured only while this is sent at least every two seconds."""
+
+    viewer: str  # Any id that stays the same for one tab.
+    settings: LiveSettings
+    seen: int = 0  # No frame is sent unless the newest is newer than this.
+    at: int | None = None  # For scrubbing: this frame, not the newest.
+
+
+class LiveReply(Struct):
+    oldest: int
+    newest: int  # 0 before the first frame.
+    number: int
+    frame: Frame | None
+
+
+class RecordRequest(Struct, forbid_unknown_fields=True):
+    """Starts recording, or changes the settings of the one that runs. None stops it."""
+
+    settings: LiveSettings | None
+
+
+class HealthRow(Struct):
+    """One entry per sampled step in each series."""
+
+    layer: str
+    activation_scale: list[float | None]  # Root mean square of the output.
+    zeros: list[float | None]  # Share of the output.
+    gradient_norm: list[float | None]  # Over the layer's weights.
+    update_ratio: list[float | None]  # Norm of the update over norm of the weights.
+    nonfinite: list[bool]
+
+
+class HealthReply(Struct):
+    """The program is sampled only while this is asked for at least every three seconds."""
+
+    steps: tuple[int, ...]
+    rows: tuple[HealthRow, ...]  # In execution order.
+    findings: tuple[Finding, ...]
+    unsupported: str | None
+
+
+class Done(Struct):
+    pass
+
+
+class Refusal(Struct):
+    """The body of every 4xx reply. 409 means that the command answered a stop that is over."""
+
+    error: str
+
+
+# Every route under `tab/`: the body it takes (None for a GET) and its reply. All take `?program=ID`;
+# without it they use the program that connected last.
+ROUTES: dict[str, tuple[type[Struct] | None, type[Struct]]] = {
+    "changes": (None, Changes),  # ?after=VERSION waits up to 20 s for another version.
+    "state": (None, State),
+    "tensors": (None, Tensors),
+    "readings": (None, Readings),
+    "details": (None, Details),  # ?tensor=NAME
+    "source": (None, Source),  # ?file=PATH
+    "breakpoints": (None, Breakpoints),
+    "log": (None, Log),
+    "watches": (None, WatchResults),
+    "health": (None, HealthReply),
+    "command": (Command, Done),
+    "edit_breakpoints": (BreakpointEdit, Done),
+    "edit_watches": (WatchEdit, Done),
+    "assign": (Assignment, Done),
+    "record": (RecordRequest, Done),
+    "query": (QueryRequest, Answer),
+    "live": (LiveRequest, LiveReply),
+}
+# These reply in MessagePack, which carries bytes; the rest in JSON, where a non-finite number is null.
+BINARY_ROUTES = frozenset({"query", "live"})

@@ -1,0 +1,179 @@
+"""The engine's state in the shapes that the tab shows. The caller holds the engine's lock."""
+
+import math
+import time
+
+from ..schema.catalog import is_library, user_line
+from ..schema.health import HealthSample, WeightHealth
+from . import inspection, shapes
+from .debugger import Debugger
+from .program import Program
+from .snippets import snippets_for
+from .store import Sample
+
+_HISTORY = 1_000
+_RECENT = 200
+
+
+def state(debugger: Debugger, program: Program | None, address: str | None) -> shapes.State:
+    store = debugger.store
+    return shapes.State(
+        version=debugger.version,
+        address=address,
+        snippets=snippets_for(address),
+        memory_used=store.used,
+        memory_budget=store.budget,
+        dropped_values=store.dropped_values,
+        programs=tuple(_row(debugger, each) for each in debugger.programs.values()),
+        program=_program(debugger, program) if program else None,
+        breakpoints_version=program.breakpoints_version if program else debugger.first_breakpoints_version,
+    )
+
+
+def _paused_ranks(debugger: Debugger, program: Program) -> tuple[int, ...]:
+    return tuple(sorted(each.rank for each in debugger.group_of(program) if each.stop and each.rank is not None))
+
+
+def _row(debugger: Debugger, program: Program) -> shapes.ProgramRow:
+    origin = program.stop.origin if program.stop else None
+    return shapes.ProgramRow(
+        id=program.id,
+        name=program.name,
+        client=program.client,
+        status=program.status,
+        step=program.step,
+        job=program.job,
+        rank=program.rank,
+        waits_for_ranks=_paused_ranks(debugger, program) if program.status == "running" else (),
+        has_origin=bool(origin and not origin.received),
+    )
+
+
+def _program(debugger: Debugger, program: Program) -> shapes.ProgramState:
+    notices = dict(program.notices)
+    if not _paused_ranks(debugger, program):
+        notices.pop("collective_timeout", None)
+    recording = program.live.recording
+    return shapes.ProgramState(
+        id=program.id,
+        name=program.name,
+        client=program.client,
+        status=program.status,
+        detail=program.detail,
+        step=program.step,
+        seconds_since_seen=time.time() - program.last_seen,
+        can_pause=program.can_pause,
+        stop=program.stop,
+        last_stop=program.last_stop,
+        plan=program.plan,
+        guard=program.guard,
+        watches=tuple(program.watches),
+        run_keys=tuple(shapes.RunKeyRow(*key, n, key == program.run_key) for key, n in program.run_counts.items()),
+        notices=tuple(notices.values()),
+        files=tuple(sorted(program.sources.files, key=is_library)),
+        recording=shapes.RecordingState(
+            recording.is_running,
+            recording.frames,
+            recording.dropped,
+            tuple(path.name for path in recording.files),
+            recording.error,
+        )
+        if recording
+        else None,
+        finding_count=len(program.health.findings),
+        catalog_version=program.catalog.version,
+        readings_version=program.samples_version,
+        source_version=program.sources.version + program.catalog.version,
+        log_version=program.logged,
+    )
+
+
+def tensors(program: Program) -> shapes.Tensors:
+    infos = program.catalog.tensors.values()
+    return shapes.Tensors(
+        tuple(
+            shapes.TensorRow(t.name, t.kind, t.op, t.dtype, t.shape, t.inputs, program.device_of(t), t.layout)
+            for t in infos
+        )
+    )
+
+
+def _sample(sample: Sample) -> shapes.SampleRow:
+    gone = sample.value is None and sample.handle is None
+    why = inspection.why_unavailable(sample) if gone else None
+    return shapes.SampleRow(sample.id, sample.step, sample.dtype, sample.shape, sample.summary, why)
+
+
+def readings(debugger: Debugger, program: Program) -> shapes.Readings:
+    names = {*debugger.store.names(program.id), *program.hits}
+    latest = {name: debugger.store.latest(program.id, name) for name in names}
+    return shapes.Readings(
+        {name: shapes.Reading(program.hits[name], _sample(last) if last else None) for name, last in latest.items()}
+    )
+
+
+def details(debugger: Debugger, program: Program, name: str) -> shapes.Details:
+    info = program.catalog.tensors.get(name)
+    if info is None:
+        raise ValueError(f"no tensor is named {name!r:.200}")
+    history = debugger.store.history(program.id, name)
+    older, recent = history[:-_RECENT], history[-_RECENT:]
+    shown = older[:: math.ceil(len(older) / (_HISTORY - _RECENT)) or 1] + recent
+    return shapes.Details(info.stack, tuple(map(_sample, shown)), inspection.why_not_editable(program, name))
+
+
+def source(program: Program, path: str) -> shapes.Source:
+    if path not in program.sources.files:
+        raise ValueError(f"the program sent no file called {path!r:.300}")
+    by_line: dict[int, list[str]] = {}
+    for number, ops in program.sources.ops_by_line(path).items():
+        for op, position in ops:
+            stack = program.sources.stacks[op]
+            if stack[position] == user_line(stack) and (names := _outputs_of(program, op)):
+                by_line.setdefault(number, []).extend(names)
+    return shapes.Source(tuple(program.sources.files[path]), by_line)
+
+
+def _outputs_of(program: Program, op: str) -> list[str]:
+    known = program.catalog.tensors
+    names = [op] if op in known and known[op].kind != "origin" else []
+    while names and (name := f"{op}:{len(names)}") in known:
+        names.append(name)
+    return names
+
+
+def health(program: Program) -> shapes.HealthReply:
+    samples = list(program.health.samples)
+    layers = dict.fromkeys(layer.name for sample in reversed(samples) for layer in sample.layers)
+    layers |= dict.fromkeys(weight.layer for sample in reversed(samples) for weight in sample.weights)
+    rows = {name: shapes.HealthRow(name, [], [], [], [], []) for name in layers}
+    for sample in samples:
+        _add_column(rows, sample)
+    unsupported = "Health needs a program attached with tbdbg.attach() or tb-debugger run."
+    return shapes.HealthReply(
+        steps=tuple(sample.step for sample in samples),
+        rows=tuple(rows.values()),
+        findings=tuple(program.health.findings.values()),
+        unsupported=None if program.client == "native" else unsupported,
+    )
+
+
+def _add_column(rows: dict[str, shapes.HealthRow], sample: HealthSample) -> None:
+    outputs = {layer.name: layer.output for layer in sample.layers}
+    weights: dict[str, list[WeightHealth]] = {}
+    for weight in sample.weights:
+        weights.setdefault(weight.layer, []).append(weight)
+    for name, row in rows.items():
+        output, own = outputs.get(name), weights.get(name, [])
+        gradient = _joint([weight.gradient_norm for weight in own])
+        update, norm = _joint([weight.update_norm for weight in own]), _joint([weight.norm for weight in own])
+        row.activation_scale.append(output.rms if output else None)
+        row.zeros.append(output.zero / output.size if output and output.size else None)
+        row.gradient_norm.append(gradient)
+        row.update_ratio.append(update / norm if update is not None and norm else None)
+        row.nonfinite.append(bool(output and (output.nan or output.inf)) or not math.isfinite(gradient or 0))
+
+
+def _joint(norms: list[float | None]) -> float | None:
+    known = [norm for norm in norms if norm is not None]
+    return math.hypot(*known) if known else None

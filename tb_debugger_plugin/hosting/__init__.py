@@ -1,0 +1,1 @@
+"""This package joins the engine to its links and routes, inside TensorBoard."""

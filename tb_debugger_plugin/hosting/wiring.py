@@ -1,0 +1,104 @@
+"""The engine, wired to its gRPC ports and HTTP routes."""
+
+import argparse
+import functools
+import os
+import secrets
+import socket
+import sys
+from typing import Any
+
+from tensorboard import manager
+
+from ..engine.debugger import Debugger
+from ..links.agent import NativeService
+from ..links.listener import Listener
+from ..links.stock.service import StockService
+from ..protocol import tokens
+from ..protocol.rendezvous import Address, Rendezvous
+from ..tensors.limits import MIB
+from ..web.access import Access, is_loopback
+from . import flags as debugger_flags
+
+_STOCK_REFUSAL = "this TensorBoard needs a token, which the stock client cannot send: add --debugger_allow_stock_client"
+
+
+class Wiring:
+    def __init__(self, flags: argparse.Namespace, logdir: str) -> None:
+        self._flags, self._logdir = flags, logdir
+        self._debugger = Debugger(flags.debugger_memory_mb * MIB)
+        self._listeners: list[Listener] = []
+        self._beholder_address: Address | None = None
+        self._host: str | None = None
+        self._port = debugger_flags.port_of(flags)
+        if self._port != debugger_flags.NO_PORT:
+            self._open_port()
+
+    @property
+    def is_listening(self) -> bool:
+        return bool(self._listeners)
+
+    @functools.cached_property
+    def applications(self) -> dict[str, Any]:
+        """Each route's WSGI application. They load with the first request."""
+        from ..web.classic import ClassicRoutes
+        from ..web.pills import PillRoutes
+        from ..web.routing import application
+        from ..web.tab import TabRoutes
+
+        flags = self._flags
+        pausing = flags.debugger_port != debugger_flags.NO_PORT
+        host, port = (self._host, self._port) if pausing else (None, debugger_flags.NO_PORT)
+        routes = {
+            **ClassicRoutes(self._debugger, host, port).routes(),
+            **PillRoutes(self._debugger).routes(),
+            **TabRoutes(self._debugger, f"{host}:{port}" if pausing else None, self._logdir).routes(),
+        }
+        allowed = {name.strip().lower().partition(":")[0] for name in flags.debugger_allowed_hosts.split(",")} - {""}
+        access = Access(not flags.bind_all and is_loopback(flags.host or "localhost"), allowed)
+        return {path: application(handler, access) for path, handler in routes.items()}
+
+    def _tab_url(self) -> str:
+        """TensorBoard does not tell a plugin a port that it picked itself, but notes it for notebooks to find."""
+        flags = self._flags
+        host = socket.getfqdn() if flags.bind_all else flags.host or "localhost"
+        port = flags.port or next((info.port for info in manager.get_all() if info.pid == os.getpid()), None)
+        return f"http://{host}:{port}{flags.path_prefix}/#debugger" if port else ""
+
+    def _open_port(self) -> None:
+        flags, token = self._flags, tokens.read_token(self._flags.debugger_token_file)
+        refusal = _STOCK_REFUSAL if token and not flags.debugger_allow_stock_client else None
+        pausing = flags.debugger_port != debugger_flags.NO_PORT
+        handlers = [StockService(self._debugger, "stock" if pausing else "summaries", refusal).handler()]
+        if pausing:
+            # Beyond loopback with no token, only the stock client was let in: nobody can show this one.
+            token = token or (None if is_loopback(flags.debugger_host) else secrets.token_hex())
+            handlers.append(NativeService(self._debugger, token, self._tab_url).handler())
+        try:
+            listener = Listener(flags.debugger_host, self._port, handlers)
+        except OSError as error:
+            # TensorBoard swallows any other exception, and would run on without the debugger.
+            reason = (error.strerror or str(error)).partition(" (while")[0]
+            sys.exit(f"The debugger cannot listen on port {self._port} of {flags.debugger_host}: {reason}")
+        self._listeners.append(listener)
+        everywhere = flags.debugger_host in ("0.0.0.0", "::", "[::]")
+        self._host, self._port = socket.gethostname() if everywhere else flags.debugger_host, listener.port
+
+    def tick(self) -> None:
+        self._debugger.tick()
+
+    def invite_beholders(self, rendezvous: Rendezvous) -> None:
+        if self._beholder_address is None:
+            token = secrets.token_hex()
+            self._listeners.append(Listener("127.0.0.1", 0, [NativeService(self._debugger, token, str).handler()]))
+            self._beholder_address = Address(self._listeners[-1].port, token)
+        elif rendezvous.addresses():  # Scripts often clear their log directory before a run.
+            return
+        rendezvous.publish(self._beholder_address)
+
+    def close(self, rendezvous: Rendezvous | None) -> None:
+        if rendezvous and self._beholder_address:
+            rendezvous.withdraw(self._beholder_address)
+        self._debugger.close()
+        for listener in self._listeners:
+            listener.stop()

@@ -1,0 +1,110 @@
+"""Beholder's interface: arrays, weights and frames handed to the Live view by the program itself."""
+
+import os
+import weakref
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from ..adapters import weights
+from ..adapters.registry import value_of
+from ..agent.error_boundary import Shield
+from ..agent.session import Session
+from ..agent.uplink.connection import Connection, Target
+from ..agent.uplink.conversation import Remote
+from ..protocol import native as wire
+from ..protocol.rendezvous import Rendezvous
+from ..schema.catalog import Kind, TensorInfo
+from ..tensors.pictures import Layout
+
+_Source = tuple[Kind, Layout, Callable[[], object]]
+
+
+class Beholder:
+    """Shows tensors in the Live view of a plain `tensorboard --logdir LOGDIR` on this machine.
+
+    Either may start first. It never waits, and does nothing while no TensorBoard runs.
+    """
+
+    def __init__(self, logdir: str | os.PathLike[str]) -> None:
+        rendezvous = Rendezvous(os.fspath(logdir))
+
+        def find_targets() -> list[Target]:
+            if not rendezvous.is_marked():  # Scripts often clear their log directory.
+                rendezvous.mark()
+            return [Target(f"127.0.0.1:{each.port}", each.token) for each in rendezvous.addresses()]
+
+        self._session = Session(guard=False, shield=Shield(lambda: None))
+        self._connection = Remote(self._session, find_targets, "beholder", wait=False).connection
+        self._connection.start()
+        weakref.finalize(self, _close, self._connection, os.getpid())
+
+    def update(self, session: Any = None, arrays: Any = None, frame: Any = None) -> None:
+        """Call once a step. Nothing is read unless it is on screen and a frame is due.
+
+        `session` is a TensorFlow 1 session, a Keras model or a PyTorch module, for its trainable weights.
+        `arrays` is an array or tensor, a list of them, or a dict of them by name.
+        `frame` is a grey, RGB or RGBA image, or a function that returns one.
+        """
+        own = self._session
+        if self._connection.is_up and not own.shield.error:
+            with own.shield:
+                self._show(dict(_sources(session, arrays, frame)))
+        own.clock.step += 1
+
+    def _show(self, sources: dict[str, _Source]) -> None:
+        own, live = self._session, self._session.live
+        own.reporter.announce(
+            TensorInfo(name, kind, kind, layout=layout) for name, (kind, layout, _) in sources.items()
+        )
+        own.reporter.flush()
+        live.begin(own.decider.orders.live)
+        for name in live.wanted & sources.keys():
+            try:
+                value = value_of(sources[name][2]())
+                live.capture(name, value)
+                own.reporter.record(name, own.step, value, only_if_small=True)
+            except Exception as error:  # It goes in that section, and the others go on.
+                live.capture_failure(name, error)
+        live.finish(own.step)
+
+    @staticmethod
+    def gradient_helper(optimizer: Any, loss: Any, var_list: Any = None) -> tuple[list[Any], Any]:
+        """For a TensorFlow 1 optimizer: the gradients, to run and hand to `update`, and the op that applies them."""
+        pairs = optimizer.compute_gradients(loss, var_list=var_list)
+        return [gradient for gradient, _ in pairs], optimizer.apply_gradients(pairs)
+
+
+class BeholderHook:
+    """A TensorFlow 1 session hook that shows the trainable weights after each run."""
+
+    def __init__(self, logdir: str | os.PathLike[str]) -> None:
+        self._beholder = Beholder(logdir)
+
+    def after_run(self, run_context: Any, run_values: Any) -> None:
+        self._beholder.update(run_context.session)
+
+    def _ignore(self, *_: Any, **__: Any) -> None:
+        """The rest of a hook's methods. Inheriting them would mean importing TensorFlow."""
+
+    begin = after_create_session = before_run = end = _ignore
+
+
+def _sources(session: Any, arrays: Any, frame: Any) -> list[tuple[str, _Source]]:
+    sources: list[tuple[str, _Source]] = []
+    if arrays is not None:
+        is_many = isinstance(arrays, list | tuple) and not all(isinstance(each, int | float) for each in arrays)
+        items = arrays.items() if isinstance(arrays, Mapping) else enumerate(arrays if is_many else [arrays])
+        for key, array in items:
+            name = str(key) if isinstance(arrays, Mapping) else f"array{key}"
+            sources.append((name, ("array", "unknown", partial(weights.fetched, session, array))))
+    if frame is not None:
+        sources.append(("frame", ("frame", "frame", frame if callable(frame) else lambda: frame)))
+    for name, layout, weight in weights.trainable(session):
+        sources.append((name, ("weight", layout, partial(weights.fetched, session, weight))))
+    return sources
+
+
+def _close(connection: Connection, owner: int) -> None:
+    if os.getpid() == owner:
+        connection.close(wire.Goodbye("ended"))

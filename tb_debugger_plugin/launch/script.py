@@ -1,0 +1,69 @@
+"""Running a script or a module in this process, as `python` would."""
+
+import builtins
+import importlib.machinery
+import os
+import runpy
+import sys
+import types
+from dataclasses import dataclass
+
+from ..agent.stacks import is_own
+
+
+@dataclass(frozen=True)
+class Script:
+    target: str
+    is_module: bool
+    arguments: list[str]
+
+    def prepare(self) -> None:
+        """Sets `sys.argv`, the import path and `__main__`, which attaching reads."""
+        main = types.ModuleType("__main__")
+        vars(main).update(__builtins__=builtins, __annotations__={})
+        sys.argv = [self.target, *self.arguments]
+        folder = os.getcwd()
+        if self._is_file:
+            path = os.path.abspath(self.target)
+            vars(main).update(__file__=path, __cached__=None)
+            main.__loader__ = importlib.machinery.SourceFileLoader("__main__", path)
+            folder = os.path.dirname(os.path.realpath(path))
+        elif not self.is_module:
+            folder = os.path.abspath(self.target)
+        if not getattr(sys.flags, "safe_path", False):
+            sys.path[0] = folder
+        sys.modules["__main__"] = main
+
+    @property
+    def _is_file(self) -> bool:
+        return not self.is_module and not os.path.isdir(self.target) and not self.target.endswith((".zip", ".pyz"))
+
+    def run(self) -> int:
+        """The exit status. SystemExit and KeyboardInterrupt pass through, for Python to handle."""
+        try:
+            if self._is_file:
+                main = sys.modules["__main__"]
+                path = str(main.__file__)
+                with open(path, "rb") as file:
+                    code = compile(file.read(), path, "exec", dont_inherit=True)
+                exec(code, vars(main))
+            else:
+                # What `python -m` itself calls. runpy's public functions swap `__main__` back on return.
+                vars(runpy)["_run_module_as_main"](self.target if self.is_module else "__main__", self.is_module)
+        except Exception as error:
+            _hide_own_frames(error)
+            sys.excepthook(type(error), error, error.__traceback__)
+            return 1
+        return 0
+
+
+def _hide_own_frames(error: BaseException) -> None:
+    kept = []
+    trace = error.__traceback__
+    while trace:
+        if not is_own(trace.tb_frame.f_code.co_filename):
+            kept.append(trace)
+        trace = trace.tb_next
+    for each, following in zip(kept, [*kept[1:], None], strict=False):
+        each.tb_next = following
+    error.__traceback__ = kept[0] if kept else None

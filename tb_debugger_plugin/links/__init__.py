@@ -1,0 +1,1 @@
+"""A link feeds the engine with one program's messages, and carries its orders back."""

@@ -1,1 +1,0 @@
-"""Plain data, and the decisions on it, that the server and a program share."""

@@ -1,0 +1,1 @@
+"""The schema is the plain data that the engine and the agent share, with the decision to stop."""

@@ -1,0 +1,109 @@
+"""The tensors of a program: names, kinds, source lines."""
+
+import re
+from collections.abc import Iterable
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from ..tensors import limits
+from ..tensors.pictures import Layout
+
+Kind: TypeAlias = Literal[
+    "input",
+    "activation",
+    "gradient",  # Of an activation.
+    "weight",
+    "weight_gradient",
+    "buffer",
+    "optimizer",
+    "loss",
+    "watch",
+    "point",  # A place to stop at that has no value.
+    "op",  # Any other op of a stock-client graph.
+    "origin",  # An input or the output of the op where a NaN was born.
+    "array",  # Handed to Beholder.
+    "frame",  # Handed to Beholder.
+]
+
+STEP_START = "step.start"
+BEFORE_UPDATE = "optimizer.before_step"
+AFTER_UPDATE = "optimizer.after_step"
+
+_CALL_NUMBER = re.compile(r"@\d+")
+
+
+class Line(Struct, frozen=True, gc=False):
+    file: str
+    line: int
+    function: str = ""
+    library: bool = False
+
+
+class TensorInfo(Struct, frozen=True):
+    name: str
+    kind: Kind
+    op: str = ""  # The op's or the layer's type.
+    dtype: str = ""
+    shape: tuple[int, ...] | None = None  # -1 for a size that is not known yet.
+    inputs: tuple[str, ...] = ()  # The tensors that this one is computed from.
+    stack: tuple[Line, ...] = ()  # Outermost frame first.
+    device: str = ""
+    layout: Layout = "unknown"
+    node: str = ""  # The op's name in TensorBoard's Graphs tab, where that differs.
+
+
+def user_line(stack: Iterable[Line]) -> Line | None:
+    """The innermost frame in the user's own code."""
+    return next((line for line in reversed(tuple(stack)) if not line.library), None)
+
+
+def first_call(name: str) -> str:
+    """`fc@2.grad`, the gradient of the second call of `fc` in a step, also answers to `fc.grad`."""
+    return _CALL_NUMBER.sub("", name) if "@" in name else name
+
+
+def short_name(name: str) -> str:
+    """Keras puts some models' names ahead of their layers': `dense/kernel` for `sequential/dense/kernel`."""
+    return name.partition("/")[2]
+
+
+class Catalog:
+    """Tensors in execution order."""
+
+    def __init__(self) -> None:
+        self.tensors: dict[str, TensorInfo] = {}
+        self.version = 0
+        self.overflowed = False
+        self._by_short_name: dict[str, str] = {}
+
+    def add(self, info: TensorInfo) -> bool:
+        """Whether that changed anything. A tensor moves to the end when it first gets a shape: it has run."""
+        known = self.tensors.get(info.name)
+        if known == info:
+            return False
+        full = known is None and len(self.tensors) >= limits.TENSORS_PER_PROGRAM
+        if full or len(info.name) > limits.NAME_LENGTH:
+            self.overflowed = True
+            return False
+        if known and known.shape is None and info.shape is not None:
+            del self.tensors[info.name]
+        self.tensors[info.name] = info
+        self._by_short_name.setdefault(short_name(info.name), info.name)
+        self.version += 1
+        return True
+
+    def resolve(self, name: str) -> str | None:
+        name = name if name in self.tensors else name.removesuffix(":0")
+        return name if name in self.tensors else self._by_short_name.get(name) if name else None
+
+
+def is_library(path: str) -> bool:
+    """Judged by the path alone, because the file may be on another machine."""
+    return bool(_LIBRARY.search(path.replace("\\", "/")))
+
+
+_LIBRARY = re.compile(
+    r"/(site|dist)-packages/|/lib(64)?/python\d[\d.]*/|/Lib/|/tensorflow/python/|^<frozen "
+    r"|/tb_debugger_plugin/(adapters|agent|launch|api|cli)\b|/bin/tb-debugger$|/__autograph_generated_file"
+)
