@@ -4,10 +4,10 @@ import sys
 from types import TracebackType
 from typing import Literal, TypeVar
 
-from .adapters.registry import value_of
-from .agent.stacks import current_stack
+from .adapters.registry import is_being_compiled, value_of
 from .agent.uplink.connection import Target
 from .launch.attachment import Attachment
+from .launch.ending import goodbye_after
 from .protocol.tokens import read_token
 from .tensors import summary
 
@@ -33,8 +33,8 @@ class _Debugger:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        if self._attachment and isinstance(error, Exception):
-            self._attachment.finish(error)
+        if self._attachment and isinstance(error, Exception | SystemExit):
+            self._attachment.finish(goodbye_after(error))
         self.detach()
 
 
@@ -58,7 +58,7 @@ def attach(
         return _Debugger(None)
     if Attachment.current:
         Attachment.current.detach()
-    attachment = Attachment(guard=break_on is not None)
+    attachment = Attachment(until_nan=break_on is not None)
     attachment.connect(target, wait)
     attachment.start()
     return _Debugger(attachment)
@@ -71,15 +71,13 @@ def _is_being_spawned() -> bool:
 
 
 def _attachment() -> Attachment | None:
-    """None while torch.compile traces the caller, so that the debugger leaves no mark on compiled code."""
-    torch = sys.modules.get("torch")
-    return None if torch is not None and torch.compiler.is_compiling() else Attachment.current
+    return None if is_being_compiled() else Attachment.current
 
 
 def watch(name: str, tensor: _Tensor) -> _Tensor:
     """Lists a tensor or array in the tab under `name`, and returns it unchanged."""
     if attachment := _attachment():
-        with attachment.session.shield:
+        with attachment.session.error_boundary:
             attachment.watch(str(name), tensor)
     return tensor
 
@@ -87,19 +85,15 @@ def watch(name: str, tensor: _Tensor) -> _Tensor:
 def breakpoint() -> None:
     """Pauses here."""
     if attachment := _attachment():
-        with attachment.session.shield:
-            graphs = attachment.frameworks.tensorflow
-            if not (graphs and graphs.mark_request("breakpoint")):
-                attachment.session.break_here(current_stack())
+        with attachment.session.error_boundary:
+            attachment.request("breakpoint")
 
 
 def step() -> None:
     """Ends a step. Once it has been called, nothing else does."""
     if attachment := _attachment():
-        with attachment.session.shield:
-            graphs = attachment.frameworks.tensorflow
-            if not (graphs and graphs.mark_request("step")):
-                attachment.session.request_step()
+        with attachment.session.error_boundary:
+            attachment.request("step")
 
 
 def describe(tensor: object) -> str:

@@ -12,13 +12,13 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from .adapters import lightning
-from .agent.error_boundary import warn
-from .agent.faults import election as ranks
-from .agent.faults import report
-from .agent.faults.origins import Fault
+from .agent.console import warn
+from .agent.faults import election, report
+from .agent.faults.diagnosis import Fault
 from .agent.uplink.connection import Target
 from .api import DEFAULT_ADDRESS
 from .launch.attachment import Attachment
+from .launch.ending import goodbye_after
 from .launch.script import Script
 from .protocol.tokens import read_token
 
@@ -73,7 +73,7 @@ def _parse(argv: list[str]) -> tuple[argparse.Namespace, Script]:
 
 
 def _run(options: argparse.Namespace, script: Script) -> int:
-    attachment = Attachment(guard=options.break_on is not None)
+    attachment = Attachment(until_nan=options.break_on is not None)
     try:
         target = Target(options.address or DEFAULT_ADDRESS, read_token())
         if options.address is None and not _is_listening(target):
@@ -82,10 +82,14 @@ def _run(options: argparse.Namespace, script: Script) -> int:
     except (ValueError, ConnectionError) as error:
         warn(str(error))
         return 2
-    if options.no_wait and attachment.remote and attachment.remote.tab_url:
-        warn(f"attached; the Debugger tab is at {attachment.remote.tab_url}")
+    if options.no_wait and attachment.conversation and attachment.conversation.tab_url:
+        warn(f"attached; the Debugger tab is at {attachment.conversation.tab_url}")
     attachment.start()
-    return script.run()
+
+    def note_ending(error: BaseException) -> None:
+        attachment.ending = goodbye_after(error)
+
+    return script.run(note_ending)
 
 
 def _is_listening(target: Target) -> bool:
@@ -126,14 +130,15 @@ class _Check:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._found = False
-        self._attachment = Attachment(guard=True, on_fault=self._stop)
+        self._attachment = Attachment(until_nan=True, on_fault=self._stop)
 
     def run(self, script: Script) -> int:
         attachment = self._attachment
         attachment.start()
         try:
             status = script.run()
-            attachment.session.settle()
+            with attachment.session.error_boundary:
+                attachment.session.faults.check_losses()  # No update has followed these.
         except BaseException:
             if not self._found:
                 self._tell_unchecked()
@@ -146,10 +151,10 @@ class _Check:
 
     def _tell_unchecked(self) -> bool:
         session = self._attachment.session
-        gaps = list(session.blind_spots.values())
-        if session.shield.error:
+        gaps = list(session.gaps.values())
+        if session.error_boundary.error:
             gaps.append("The debugger failed part of the way.")
-        elif not session.checks:
+        elif not session.faults.checks:
             gaps.append("It saw no gradient computed in TensorFlow 2, Keras 3 or PyTorch in this process.")
         if gaps:
             warn(" ".join(["this run was not checked in full.", *gaps]))
@@ -160,10 +165,10 @@ class _Check:
         if not self._found:
             self._found = True
             job = session.job
-            with ranks.electing(self._path, job, step, origin.received) if job else nullcontext(True) as elected:
+            with election.electing(self._path, job, step, origin.received) if job else nullcontext(True) as elected:
                 if elected:
-                    warn(report.as_text(fault, step))
-                    for line in report.write(fault, step, self._path):
+                    written = report.write(fault, step, self._path)  # First, in case stderr holds us up.
+                    for line in (report.as_text(fault, step), *written):
                         warn(line)
                 elif job:
                     warn(f"rank {job.rank} stops at step {step}; the rank where the {origin.born} was born reports it.")

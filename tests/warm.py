@@ -15,13 +15,14 @@ import sys
 
 from harness import BIN, ENVIRONMENT
 
+_SERVER_MODULES = ["tensorboard.main", "tb_debugger_plugin.plugin", "tb_debugger_plugin.hosting.wiring"]
 FRAMEWORKS = {
     "tensorflow": ("tensorflow", ["tensorflow", "keras"], "torch"),
     "torch": ("torch", ["torch", "torch._dynamo"], "tensorflow"),
     "keras-torch": ("torch", ["torch", "torch._dynamo", "keras"], "tensorflow"),
     "tensorboard": (
         "",
-        ["tensorboard.main", "tb_debugger_plugin.plugin", "tb_debugger_plugin.hosting.wiring"],
+        _SERVER_MODULES,
         "tensorflow",
     ),
 }

@@ -22,15 +22,20 @@ class IdentityMap(Generic[_Fact]):
         entry = self._entries.get(id(key))
         return entry[1] if entry else None
 
+    def discard(self, key: object) -> None:
+        self._entries.pop(id(key), None)
+
     def items(self) -> Iterator[tuple[Any, _Fact]]:
         for reference, fact in list(self._entries.values()):
             if (key := reference()) is not None:
                 yield key, fact
 
 
-def any_exists(kind: type) -> bool:
-    """Whether the program made one before the debugger was attached."""
-    return any(issubclass(each, kind) for each in set(map(type, gc.get_objects())))
+def existing(kind: type) -> list[Any]:
+    """Gives those that the program made before the debugger was attached."""
+    objects = gc.get_objects()
+    kinds = {each for each in set(map(type, objects)) if issubclass(each, kind)}
+    return [each for each in objects if type(each) in kinds] if kinds else []
 
 
 def unique(name: str, taken: set[str]) -> str:

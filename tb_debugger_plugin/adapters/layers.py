@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from ..agent.session import Session
-from ..agent.steps import Calls
-from ..schema.catalog import Kind, Line, TensorInfo
+from msgspec import structs
+
+from ..agent.contract import Agent, ModelCall
+from ..schema.catalog import LABELS, Kind, Line, TensorInfo
 from ..tensors.dtypes import Array
 from ..tensors.pictures import Layout
 
@@ -25,6 +26,7 @@ class LayerInfo:
     weights: tuple[str, ...] = ()
     is_model: bool = True  # A top-level call of it is a model call. A loss module's is not.
     is_transparent: bool = False  # A wrapper such as DDP, whose output has a name already.
+    has_weights: bool = True  # It, or a layer inside it, has some.
 
     def outputs(self) -> list[TensorInfo]:
         """As they are listed before the layer has run."""
@@ -39,6 +41,18 @@ class Gradient:
     name: str
     weight: Any
     gradient: Any
+
+
+@dataclass(frozen=True)
+class OptimizerCall:
+    """A Keras optimizer has been handed these gradients."""
+
+    optimizer: Any
+    gradients: list[Gradient]
+    apply: Callable[[list[Any]], Any]  # It takes the gradients, perhaps edited.
+    scale: Callable[[], float] | None  # It reads the loss scale of an optimizer that skips overflows.
+    # After the call, it says whether the optimizer has only added the gradients up. None means that it never does.
+    is_accumulating: Callable[[], bool] | None
 
 
 class Nesting(threading.local):
@@ -57,32 +71,35 @@ class Backend(Protocol):
     def is_tapping(self) -> bool: ...
     def stack(self) -> tuple[Line, ...]: ...  # Empty where the tensors are listed already.
     def layer_changed(self) -> None: ...
-    def calls(self) -> Calls: ...
-    def model_called(self) -> None: ...
+    def name_call(self, layer: str) -> str: ...
+    def model_called(self, call: ModelCall) -> None: ...
+    def records_gradients(self) -> bool: ...
+    def add_buffers(self, source: Callable[[], Iterable[Any]]) -> None: ...  # A skipped batch must not change them.
     def emit(self, info: TensorInfo, tensor: Any, arguments: Sequence[Any]) -> Any: ...
     def name_weight(self, weight: Any, name: str) -> None: ...
     def announce(self, infos: Iterable[TensorInfo]) -> None: ...
     def device_of(self, weight: Any) -> str: ...
     def overwrite(self, weight: Any, array: Array) -> None: ...
     def loss_scaled(self, loss: Any, scaled: Any) -> None: ...
-    def apply_gradients(
-        self, optimizer: Any, gradients: list[Gradient], scale: Any, apply: Callable[[list[Any]], Any]
-    ) -> Any: ...
+    def apply_gradients(self, call: OptimizerCall) -> Any: ...
 
 
 def call_layer(
-    session: Session,
+    agent: Agent,
     backend: Backend,
     layer: LayerInfo,
     run: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
+    in_training_mode: bool = True,
 ) -> Any:
     nesting = backend.nesting
     is_model_call = not nesting.depth and layer.is_model
     if is_model_call:
-        with session.shield:
-            backend.model_called()
+        with agent.error_boundary:
+            backend.model_called(
+                ModelCall(layer.name, backend.records_gradients(), in_training_mode, layer.has_weights)
+            )
             if backend.is_tapping():
                 args, kwargs = _emit_inputs(backend, layer, args, kwargs)
     outer = nesting.depth, nesting.in_model, nesting.layer
@@ -90,19 +107,44 @@ def call_layer(
     backend.layer_changed()
     try:
         output = run(*args, **kwargs)
+    except BaseException:
+        if is_model_call:
+            agent.pass_abandoned()
+        raise
     finally:
         nesting.depth, nesting.in_model, nesting.layer = outer
         backend.layer_changed()
     if backend.is_tapping() and not layer.is_transparent:
-        with session.shield:
+        with agent.error_boundary:
             output = _emit_output(backend, layer, output, [*args, *kwargs.values()])
     return output
+
+
+def emit_labels(agent: Agent, backend: Backend, labels: Any, only_first: bool = False) -> None:
+    """Reports what a loss function was given as its target, unless the program has a tensor of that name itself."""
+    known = agent.listing.known(LABELS)
+    if known and known.kind != "labels":
+        return
+    name, stack = backend.name_call(LABELS), backend.stack()
+
+    def emit(part: str, tensor: Any) -> Any:
+        return backend.emit(TensorInfo(part, "labels", "labels", stack=stack), tensor, ())
+
+    if name == LABELS or not only_first:
+        _map(labels, name, "", backend.is_tensor, emit)
+
+
+def watch_info(agent: Agent, name: str, stack: Callable[[], tuple[Line, ...]]) -> TensorInfo:
+    """Describes a tensor of `tbdbg.watch`. Its stack is taken only while tensors are being listed."""
+    known = agent.listing.known(name)
+    is_listed = known is not None and bool(known.stack) and not agent.demand.lists
+    return TensorInfo(name, "watch", "watch", stack=known.stack if known and is_listed else stack())
 
 
 def _emit_inputs(
     backend: Backend, layer: LayerInfo, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    name, stack = backend.calls().name(layer.input_name), backend.stack()
+    name, stack = backend.name_call(layer.input_name), backend.stack()
 
     def emit(part: str, tensor: Any) -> Any:
         return backend.emit(TensorInfo(part, "input", "input", stack=stack, layout=layer.layout), tensor, ())
@@ -120,12 +162,14 @@ def _emit_output(backend: Backend, layer: LayerInfo, output: Any, arguments: lis
             arguments,
         )
 
-    return _map(output, backend.calls().name(layer.name), "out", backend.is_tensor, emit)
+    return _map(output, backend.name_call(layer.name), "out", backend.is_tensor, emit)
 
 
 def _stack_of(layer: LayerInfo, stack: tuple[Line, ...]) -> tuple[Line, ...]:
     """A layer that a library container calls has no call line of the user's, so the line that made it serves."""
-    return stack if not stack or _is_called_by_user(stack) else (*stack, *layer.made_at[-1:])
+    if not stack or _is_called_by_user(stack):
+        return stack
+    return (*stack, *(structs.replace(line, function="(the layer was made here)") for line in layer.made_at[-1:]))
 
 
 def _is_called_by_user(stack: tuple[Line, ...]) -> bool:

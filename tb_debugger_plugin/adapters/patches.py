@@ -25,7 +25,8 @@ class Patches:
 
     def replace(self, owner: Any, name: str, replacement: Any) -> None:
         own = vars(owner).get(name, _MISSING)
-        replacement.__signature__ = inspect.signature(getattr(owner, name))  # Keras reads it, unwrapped.
+        if isinstance(owner, type):
+            replacement.__signature__ = inspect.signature(getattr(owner, name))  # Keras reads it, unwrapped.
         replacement.autograph_info__ = None  # Or TensorFlow's AutoGraph would rewrite it.
         setattr(owner, name, replacement)
 

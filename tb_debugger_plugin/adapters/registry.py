@@ -1,43 +1,55 @@
-"""Hooking into each framework that the program imports, and reading tensors of any of them."""
+"""This is the one place that names the frameworks. An adapter loads once the program has imported its framework."""
 
+import importlib
 import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import Protocol, cast
 
-from ..agent.error_boundary import warn
-from ..agent.session import Session
+from ..agent.contract import Adapter, Agent
 from ..agent.values import Value
 from ..tensors.dtypes import as_array
 from .imports import ImportWatcher
 from .patches import Patches
 
-if TYPE_CHECKING:
-    from .pytorch.adapter import TorchAdapter
-    from .tensorflow.adapter import TensorFlowAdapter
+# This maps a framework's module to its adapter's package. A backend comes before a framework that runs on it.
+_PACKAGES = {"torch": "pytorch", "tensorflow": "tensorflow", "keras": "keras"}
+
+
+class Package(Protocol):
+    """Each adapter's package offers these. Importing it must not import its framework."""
+
+    def load(self, agent: Agent, patches: Patches, loaded: dict[str, Adapter]) -> Adapter | None:
+        """Hooks the framework. `loaded` has the adapters so far, by their framework's module."""
+
+    def value_of(self, tensor: object) -> Value | None:
+        """Gives None for an object that is not this framework's."""
+
+
+def _package(framework: str) -> Package:
+    return cast(Package, importlib.import_module(f"{__package__}.{_PACKAGES[framework]}"))
 
 
 def value_of(tensor: object) -> Value:
-    """ValueError if it is no tensor and no array."""
-    if (torch := sys.modules.get("torch")) and isinstance(tensor, torch.Tensor):
-        from .pytorch.values import TorchValue
-
-        return TorchValue(tensor.detach())
-    if (keras := sys.modules.get("keras")) and isinstance(tensor, keras.Variable):
-        return value_of(tensor.value)
-    if (tf := sys.modules.get("tensorflow")) and (tf.is_tensor(tensor) or isinstance(tensor, tf.IndexedSlices)):
-        from .tensorflow.values import value_of_tensor
-
-        return value_of_tensor(tensor)
+    """Reads a tensor of any framework, or an array. Raises ValueError for anything else."""
+    for framework in _PACKAGES:
+        if sys.modules.get(framework) and (value := _package(framework).value_of(tensor)):
+            return value
     return Value(as_array(tensor))
 
 
-class Frameworks:
-    def __init__(self, session: Session) -> None:
-        self.torch: TorchAdapter | None = None
-        self.tensorflow: TensorFlowAdapter | None = None
-        self._session, self._patches = session, Patches()
-        hooks = {"torch": self._hook_torch, "tensorflow": self._hook_tensorflow, "keras": self._hook_keras}
-        self._imports = ImportWatcher({name: self._shielded(hook) for name, hook in hooks.items()})
+def is_being_compiled() -> bool:
+    """Says whether torch.compile is tracing the caller, in which case the debugger must leave no mark on it."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_compiling()
+
+
+class Registry:
+    """It adds an adapter to `adapters` for each framework that the program has imported, or imports later."""
+
+    def __init__(self, agent: Agent, adapters: list[Adapter]) -> None:
+        self.loaded: dict[str, Adapter] = {}
+        self._agent, self._adapters, self._patches = agent, adapters, Patches()
+        self._imports = ImportWatcher({framework: partial(self._load, framework) for framework in _PACKAGES})
 
     def start(self) -> None:
         self._imports.start()
@@ -46,34 +58,8 @@ class Frameworks:
         self._imports.stop()
         self._patches.undo()
 
-    def _shielded(self, hook: Callable[[], None]) -> Callable[[], None]:
-        def run() -> None:
-            with self._session.shield:
-                hook()
-
-        return run
-
-    def _hook_torch(self) -> None:
-        from .pytorch.adapter import TorchAdapter
-
-        self.torch = TorchAdapter(self._session, self._patches)
-
-    def _hook_tensorflow(self) -> None:
-        from .tensorflow.adapter import TensorFlowAdapter
-
-        self.tensorflow = TensorFlowAdapter(self._session, self._patches)
-
-    def _hook_keras(self) -> None:
-        name = sys.modules["keras"].backend.backend()
-        backend = {"tensorflow": self.tensorflow, "torch": self.torch}.get(name)
-        if backend is None:
-            text = (
-                f"Keras is running on its {name} backend, which the debugger does not support: its layers are "
-                "not checked. Set KERAS_BACKEND to tensorflow or torch."
-            )
-            warn(text)
-            self._session.cannot_see("backend", text)
-            return
-        from .keras.adapter import KerasAdapter
-
-        KerasAdapter(self._session, self._patches, backend, value_of)
+    def _load(self, framework: str) -> None:
+        with self._agent.error_boundary:
+            if adapter := _package(framework).load(self._agent, self._patches, self.loaded):
+                self.loaded[framework] = adapter
+                self._adapters.append(adapter)

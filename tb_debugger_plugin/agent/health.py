@@ -5,12 +5,13 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from ..protocol import native as wire
+from ..schema import messages
 from ..schema.catalog import STEP_START, Line
 from ..schema.control import Breakpoint
 from ..schema.health import Finding, HealthSample, LayerHealth, Rule, WeightHealth
+from ..schema.moment import Moment
 from ..tensors.summary import Summary
-from .uplink.publisher import Reporter
+from .uplink.publisher import Publisher
 from .values import State, Value
 
 _COST_SHARE = 0.02
@@ -22,9 +23,9 @@ _SATURATED = 0.99
 class HealthSampler:
     """Adapters tell tensors apart by a `key` of their own, which holds while the tensor is alive."""
 
-    def __init__(self, reporter: Reporter) -> None:
+    def __init__(self, publisher: Publisher) -> None:
         self.is_sampling = False
-        self._reporter = reporter
+        self._publisher = publisher
         self._taken = 0
         self._due = self._cost = 0.0
         self._step = 0
@@ -43,6 +44,7 @@ class HealthSampler:
         self._owners: dict[Hashable, tuple[str, Value]] = {}
         self._activations: dict[Hashable, tuple[str, str | None, Value]] = {}
         self._overflowed = False
+        self._part = 0
 
     @contextmanager
     def costing(self) -> Iterator[None]:
@@ -61,6 +63,10 @@ class HealthSampler:
                 self._weights = {item.name: (item, item.read().snapshot()) for item in state if item.trained}
                 self._weighted = {item.layer for item, _ in self._weights.values()}
 
+    def pass_began(self) -> None:
+        """Lets go of the earlier pass's tensors."""
+        self._owners, self._activations, self._part = {}, {}, self._part + 1
+
     def model_called(self) -> None:
         """A model's last tanh or sigmoid is meant to saturate."""
         for name in self._trailing:
@@ -73,7 +79,7 @@ class HealthSampler:
             if name in self._outputs or (summary := value.summary()) is None:
                 return
             self._outputs[name] = summary
-            self._reporter.record_summary(name, self._step, value, summary)
+            self._publisher.record_summary(name, Moment(self._step, part=self._part), value, summary)
             self._trailing = [name] if name in self._weighted else [*self._trailing, name]
             self._owners.setdefault(key, (name, value))
             if activation := self._activations.pop(key, None):
@@ -94,7 +100,7 @@ class HealthSampler:
         if len(shape) < 2 or not math.prod(shape):
             return
         if kind == "relu":
-            info = self._reporter.catalog.tensors.get(name)
+            info = self._publisher.catalog.tensors.get(name)
             units = 1 if info and info.layout == "channels_first" else len(shape) - 1
             stuck = (numbers != 0).sum(tuple(axis for axis in range(len(shape)) if axis != units)) == 0
         else:
@@ -130,9 +136,9 @@ class HealthSampler:
             layers = [LayerHealth(name, out, *self._stuck.get(name, ("", None))) for name, out in self._outputs.items()]
             weights = [] if self._overflowed or not self._gradients else [*map(self._weight, self._weights)]
             sample = HealthSample(self._step, tuple(layers), tuple(weights))
-            self._reporter.flush()
-            if self._reporter.connection and (layers or weights):
-                self._reporter.connection.offer(wire.Sampled(sample), 300 * (len(layers) + len(weights)))
+            self._publisher.flush()
+            if self._publisher.connection and (layers or weights):
+                self._publisher.connection.offer(messages.Sampled(sample), 300 * (len(layers) + len(weights)))
             self._clear()
         self.is_sampling, self._taken = False, self._taken + 1
         self._due = time.monotonic() + max(_SHORTEST_GAP_SECONDS, self._cost / _COST_SHARE)
@@ -146,7 +152,7 @@ class HealthSampler:
     def find(self, rule: Rule, step: int, text: str, line: Line | None) -> None:
         """For the faults that an adapter sees for itself."""
         tensor = "loss" if rule == "broadcast_loss" else STEP_START
-        self._reporter.find(Finding(rule, tensor, text, step, line, Breakpoint(tensor)))
+        self._publisher.find(Finding(rule, tensor, text, step, line, Breakpoint(tensor)))
 
     def check_broadcast(self, op: str, shapes: Sequence[Sequence[int | None]], step: int, line: Line | None) -> None:
         """For an op between a prediction and a target, outside any model. None is an unknown size."""

@@ -1,355 +1,358 @@
-"""One attachment. Adapters say what the program does; the session decides what follows from that."""
+"""The session is the agent itself. Adapters tell it what the program does, and it sets the other parts to work."""
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import Any
 
 from msgspec import structs
 
-from ..protocol import native as wire
+from ..schema import messages
 from ..schema.catalog import AFTER_UPDATE, BEFORE_UPDATE, Line, TensorInfo
-from ..schema.control import Breakpoint, LiveOrder, Orders, Plan, Reason, Stop
-from ..schema.decisions import Decider, Verdict
-from ..tensors.dtypes import Array
-from .error_boundary import Shield
-from .faults.election import Job
-from .faults.origins import Fault
+from ..schema.control import Breakpoint, Orders, Plan
+from ..schema.decisions import STEPS_TO_LIST, Decider
+from ..schema.moment import Moment
+from .contract import Adapter, Job, ModelCall, Update, Write
+from .demand import Demand, demand_for
+from .error_boundary import ErrorBoundary
+from .faults.diagnosis import Fault
+from .faults.policy import FaultPolicy
+from .faults.unattended import UnattendedFaults
 from .health import HealthSampler
 from .live import LiveCapture
-from .stacks import current_stack
-from .steps import Calls, Clock
-from .stops.captures import Captures
-from .stops.pauses import Gate, Shown
-from .uplink.publisher import Reporter
+from .program_step import ProgramStep
+from .steps import Crossed, Phase, Steps
+from .stops.pauses import Release
+from .stops.run_control import RunControl
+from .uplink.publisher import Publisher
 from .values import State, Value
 
-Write = Callable[[Array], Value]
-OnFault = Callable[[Fault, int], None]
-
-_STEPS_LISTED = 2  # Their tensors are listed even if nothing is asked for. A second model may run in the second.
+_LOSS = TensorInfo("loss", "loss", "loss")
 
 
 class Session:
+    """It implements `contract.Agent`, where each event is described."""
+
     def __init__(
-        self, guard: bool, shield: Shield, on_fault: OnFault | None = None, on_unheard: OnFault | None = None
+        self, until_nan: bool, detach: Callable[[], None], on_fault: Callable[[Fault, int], None] | None = None
     ) -> None:
-        """A fault goes to `on_fault` if there is one, else to a stop, or with no server to `on_unheard`."""
-        self.shield = shield
-        self.reporter = Reporter()
-        self.gate = Gate(self.reporter)
-        self.live = LiveCapture(self.reporter)
-        self.health = HealthSampler(self.reporter)
-        self.clock, self.calls = Clock(), Calls()
-        self.state_sources: list[Callable[[], Iterator[State]]] = []
-        self.at_step_end: list[Callable[[], None]] = []
+        """`detach` removes every hook. With `on_fault`, faults go there and not to a stop."""
+        self.error_boundary = ErrorBoundary(detach)
+        self.publisher = self.listing = Publisher()
+        self.steps = Steps()
+        self.adapters: list[Adapter] = []
+        self.program_step = ProgramStep(self.steps, self.adapters)
+        self.live, self.health = LiveCapture(self.publisher), HealthSampler(self.publisher)
+        self.faults = FaultPolicy(self, self.error_boundary, self._respond)
         self.job: Job | None = None
-        self.blind_spots: dict[str, str] = {}
-        # By layer or op of a Keras functional model that runs none of the user's code: the line that wired it in.
         self.wired_at: dict[str, tuple[Line, ...]] = {}
-        self.checks = 0  # How often the guard has looked at a loss or at gradients.
+        self.gaps: dict[str, str] = {}
         self.only_checks = on_fault is not None
-        self._on_fault, self._on_unheard = on_fault, on_unheard
         self.is_open = True
-        self.started = False
-        self._captures = Captures()
+        self._detach, self._on_fault = detach, on_fault
+        self._unattended = UnattendedFaults()
         self._hits: Counter[Breakpoint] = Counter()
         self._lock = threading.RLock()  # Backward passes and replicas run on other threads.
-        self._list_until = 0 if on_fault else _STEPS_LISTED
-        self._steps_ended = 0
-        self._updated = self.has_run_model = False
-        self.obey(Orders(Plan("continue"), guard=guard))
-
-    def obey(self, orders: Orders) -> None:
-        """Called from any thread."""
-        self.decider = Decider(orders, self.reporter.catalog, self._hits, short_names=True)
-        self.guard = orders.guard and orders.plan.mode != "detach"
-        self._refresh()
-
-    def _refresh(self) -> None:
-        decider = self.decider
-        self._keeps_all = decider.expects_stop(self.step)
-        # Whether a tensor can stop the program, so that taps must be able to pause.
-        self.may_stop = self._keeps_all or not decider.is_idle
-        self.is_asked = self.may_stop or self.health.is_sampling or bool(self.live.wanted)
-        self.is_listing = self._keeps_all or self._steps_ended < self._list_until
-        self.is_active = self.is_open and (self.is_asked or self.is_listing)
-        orders = decider.orders
-        wants_something = self.is_asked or self.is_listing or orders.guard or orders.live or orders.health
-        self._quiet_under = None if wants_something or decider.plan.mode != "continue" else decider
+        self._swapping = threading.RLock()  # The connection's thread replaces the demand too.
+        self._steps_to_list = 0 if self.only_checks else STEPS_TO_LIST
+        self._has_checkpoint = False
+        self.demand: Demand
+        self.obey(Orders(Plan("continue"), until_nan=until_nan))
+        self.control = RunControl(self, self._released)
 
     @property
-    def is_quiet(self) -> bool:
-        """Whether steps need only be counted. New orders end that at once, from whichever thread they come."""
-        return self._quiet_under is self.decider
+    def moment(self) -> Moment:
+        return self.steps.moment
+
+    @property
+    def has_optimizer(self) -> bool:
+        return self.steps.has_optimizer
+
+    @property
+    def is_between_steps(self) -> bool:
+        return self.steps.phase in (Phase.WAITING, Phase.UPDATED) and not self.steps.is_evaluating
+
+    @property
+    def can_pause(self) -> bool:
+        return self.publisher.is_connected
+
+    def state(self) -> Iterator[State]:
+        for adapter in self.adapters:
+            yield from adapter.state()
+
+    def obey(self, orders: Orders) -> None:
+        """It is called from any thread."""
+        self._swap_demand(Decider(orders, self.publisher.catalog, self._hits, short_names=True))
+
+    def _swap_demand(self, decider: Decider | None = None) -> None:
+        with self._swapping:
+            self.demand = demand_for(
+                decider or self.demand.decider,
+                self.steps.moment.step,
+                evaluating=self.steps.is_evaluating,
+                connected=self.can_pause,
+                listing=self._steps_to_list > 0,
+                live=self.live.wanted,
+                health=self.health.is_sampling,
+            )
+
+    def _apply_demand(self) -> None:
+        demand = self.demand
+        for adapter in self.adapters:
+            adapter.apply(demand)
+        if not demand.until_nan:
+            self._has_checkpoint = False
+        elif not (self._has_checkpoint or self.steps.is_evaluating):
+            self._has_checkpoint = True
+            for adapter in self.adapters:
+                adapter.checkpoint()
+
+    def _released(self) -> None:
+        self._swap_demand()
+        if threading.get_ident() == self.control.training_thread:  # Hooks belong to the thread that sets them.
+            self._apply_demand()
 
     def close(self) -> None:
         self.is_open = False
         self.obey(Orders(Plan("detach")))
-        self.gate.deliver(None)
+        self.control.pauses.release()
 
-    @property
-    def step(self) -> int:
-        return self.clock.step
-
-    def state(self) -> Iterator[State]:
-        for source in self.state_sources:
-            yield from source()
-
-    def list_again(self) -> None:
-        """A new model has turned up."""
-        if self._list_until:
-            self._list_until = self._steps_ended + _STEPS_LISTED
-            self._refresh()
-
-    def cannot_see(self, key: str, text: str) -> None:
-        self.blind_spots[key] = text
-        self.reporter.notice(key, text)
-
-    def join(self, job: Job, timeout: str) -> None:
-        self.job = job
-        self.reporter.stand("job", wire.Joined(job.id, job.rank))
-        text = f"Ranks that run on wait for the paused ones at their next collective op, which times out {timeout}."
-        self.reporter.notice("collective_timeout", text)
-
-    def model_called(self, records_gradients: bool, prepare: Callable[[], None]) -> None:
-        """At each top-level call of a model. `prepare` lets the adapter act on what a stop here has changed."""
-        training = records_gradients and self.clock.has_optimizer
-        if self.has_run_model and self.clock.ends_at == "call":
-            self.end_step()
-        elif self.has_run_model and not training:  # A validation loop, in which no step ends.
-            self.calls.reset()
-            self._next_frame()
-        if training:
-            self.clock.training_started()
-        self.begin_step()
-        if self.health.is_sampling:
-            self.health.model_called()
-        prepare()
-        self.has_run_model = True
-
-    def begin_step(self) -> None:
-        if self.started:
-            return
-        if self.is_quiet:
-            self.started, self._updated = True, False
-            self._captures.drop_kept()
-            return
-        with self._lock:
-            self.started, self._updated = True, False
-            self._refresh()
-            if self.may_stop:
-                self._captures.note_state(self.state(), self.decider.operands())
-                self._act(self.decider.at_step_start(self.step, self._operand))
-                self._captures.note_state(self.state(), self.decider.operands(), only_new=True)
-            self._captures.drop_kept()
-            orders = self.decider.orders
-            self.live.begin(orders.live)
-            self.health.begin(orders.health, self.step, self.state())
-            self._refresh()
-            if not self.decider.is_idle:
-                self._visit_weights()
-        self._detach_if_told()
-
-    def _detach_if_told(self) -> None:
-        """Only between steps, and on the training thread, can every hook be taken out."""
-        if self.is_open and self.decider.plan.mode == "detach":
-            self.shield.detach()
-
-    def _visit_weights(self) -> None:
-        """A weight is met once a step, before any op reads it."""
-        for item in list(self.state()):
-            if item.kind != "weight_gradient" and self.decider.wants(item.name):
-                verdict = self.decider.at_tensor(item.name, self.step, value := item.read(), self._operand)
-                if verdict.record and not verdict.reason:
-                    self.reporter.record(item.name, self.step, value)
-                self._act(verdict, item.name)
-
-    def end_step(self) -> None:
-        with self._lock:
-            for finish in self.at_step_end:
-                finish()
-            if self.live.wanted:
-                self.live.finish(self.step, self.state())
-            if self.health.is_sampling:
-                self.health.finish()
-            self.reporter.flush()
-            self.calls.reset()
-            self.started = self.has_run_model = False
-            self.clock.step += 1
-            self._steps_ended += 1
-            if self.is_quiet:
-                return
-            self._refresh()
-        self._detach_if_told()
-
-    def differentiated(self) -> None:
-        """A loop over bare tensors has neither a model nor an optimizer to end its steps."""
-        if self.clock.ends_at == "call" and not (self.has_run_model or self.clock.has_optimizer):
-            self.end_step()
-
-    def request_step(self) -> None:
-        if self.clock.ends_at != "update":  # Else the optimizer has just ended this step.
-            self.begin_step()
-        self.clock.step_requested()
-        self.end_step()
+    def abandon(self) -> None:
+        """It is called in a forked child, where a thread that no longer exists may hold a lock."""
+        self.publisher.abandon()
+        self._swapping = threading.RLock()
 
     def settle(self) -> None:
-        """The program is ending: a loss that no update followed has not been checked yet."""
-        for finish in self.at_step_end if self.is_open else ():
-            with self.shield:
-                finish()
+        """The program is ending, so its last step is over."""
+        self._cross(self.steps.settle())
 
-    def _next_frame(self) -> None:
-        if self.live.wanted:
-            self.live.finish(self.step, self.state())
-        self.live.begin(self.decider.orders.live)
-        self._refresh()
+    def cannot_see(self, key: str, text: str) -> None:
+        self.gaps[key] = text
+        self.publisher.notice(key, text)
 
-    def wants(self, name: str) -> bool:
-        is_viewed = self.health.is_sampling or name in self.live.wanted
-        return self._keeps_all or is_viewed or self.decider.wants(name) or self._is_watched(name)
+    def joined(self, job: Job, timeout: str) -> None:
+        self.job = job
+        self.publisher.stand("job", messages.Joined(job.id, job.rank))
+        text = f"Ranks that run on wait for the paused ones at their next collective op, which times out {timeout}."
+        self.publisher.notice("collective_timeout", text)
+
+    def optimizer_made(self, optimizer: object | None) -> None:
+        self.steps.optimizer_made(optimizer)
+        self.program_step.expire()
+        self.publisher.announce(TensorInfo(point, "point") for point in (BEFORE_UPDATE, AFTER_UPDATE))
+
+    def model_added(self, replaces_another: bool) -> None:
+        if replaces_another:
+            self.steps.pass_abandoned()
+        self.publisher.announce([_LOSS])
+        if not self.only_checks:
+            self._steps_to_list = STEPS_TO_LIST + (self.steps.phase is Phase.UPDATED)
+            self._swap_demand()
+
+    def model_called(self, call: ModelCall) -> None:
+        self.control.training_thread = threading.get_ident()
+        if self.demand.until_nan:
+            self._cross(self.steps.settle())
+            for adapter in self.adapters:
+                self.faults.check_written_weights(adapter)
+        self._cross(self.steps.model_called(call))
+        if self.demand.samples_health:
+            self.health.model_called()
+        self._apply_demand()
+
+    def pass_abandoned(self) -> None:
+        self.steps.pass_abandoned()
+
+    def name_call(self, layer: str) -> str:
+        return self.steps.names.name(layer)
 
     def before_watch(self, name: str) -> None:
-        """One that comes ahead of the step's first model call starts the step, or nothing could stop on it."""
-        if not self.started:
-            self.reporter.announce([TensorInfo(name, "watch", "watch")])
-            self.begin_step()
+        self.publisher.announce([TensorInfo(name, "watch", "watch")])
+        if self.is_between_steps:
+            self.control.training_thread = threading.get_ident()
+            self._cross(self.steps.tensor_watched())
 
-    def watch_info(self, name: str, stack: Callable[[], tuple[Line, ...]]) -> TensorInfo:
-        known = self.reporter.catalog.tensors.get(name)
-        return TensorInfo(
-            name, "watch", "watch", stack=known.stack if known and known.stack and not self.is_listing else stack()
-        )
-
-    def _is_watched(self, name: str) -> bool:
-        """What was handed to `tbdbg.watch` is kept through its step, in case a `tbdbg.breakpoint` follows."""
-        info = self.reporter.catalog.tensors.get(name)
-        return info is not None and info.kind == "watch" and self.can_pause
-
-    def tap(self, name: str, value: Value, key: Hashable = None, write: Write | None = None) -> None:
-        """A declared tensor has just been computed. `key` is given for a layer's output."""
+    def tensor_computed(
+        self, name: str, value: Value, key: Hashable = None, write: Write | None = None, traced: tuple[Line, ...] = ()
+    ) -> None:
         with self._lock:
-            if name in self.live.wanted:
+            demand = self.demand
+            if name in demand.live:
                 self.live.capture(name, value)
-            if key is not None and self.health.is_sampling:
+            if key is not None and demand.samples_health:
                 self.health.output(name, key, value)
-            decider = self.decider
-            wanted = decider.wants(name)
-            keeps = (self._keeps_all or self._is_watched(name)) and self._captures.has_room(value)
-            if not (wanted or keeps):
-                return
-            verdict, operands = Verdict(), decider.operands()
-            if name in operands:
-                self._captures.note_operand(name, value.snapshot(), operands[name])
-            if wanted:
-                verdict = decider.at_tensor(name, self.step, value, self._operand)
-            if verdict.record and not verdict.reason:
-                self.reporter.record(name, self.step, value)
-            if verdict.reason or keeps or name in operands:
-                sent = verdict.record and not verdict.reason
-                self._captures.keep(name, Shown(value.snapshot(), self.step, sent=sent))
-            self._act(verdict, name, {name: write} if write else {})
+            self.control.meet_tensor(name, value, write, traced)
 
-    def before_update(
+    def backward_began(self) -> None:
+        self.control.training_thread = threading.get_ident()
+        self.faults.pass_began()
+        self._cross(self.steps.backward_began())
+
+    def loss_computed(self, adapter: Adapter, loss: Any) -> None:
+        if self.demand.until_nan:
+            self.faults.loss_computed(adapter, loss)
+
+    def backward_ended(self) -> None:
+        self._cross(self.steps.backward_ended())
+
+    def update_began(self, optimizer: object) -> None:
+        self._cross(self.steps.update_began(optimizer))
+
+    def gradients_ready(
         self,
-        gradients: dict[str, tuple[Value, Write | None]],
+        gradients: Mapping[str, tuple[Value, Write | None]],
         weights: Iterable[str],
         scale: Callable[[], float] | None,
+        traced: tuple[Line, ...] = (),
     ) -> None:
-        """An optimizer is about to apply these, by name, to its `weights`. `scale` reads their loss scale."""
-        if self.health.is_sampling:
-            self.health.updating(weights, {name: value for name, (value, _) in gradients.items()}, scale)
-        for name, (value, write) in gradients.items():
-            self.tap(name, value, write=write)
-        self._pass(BEFORE_UPDATE, {name: write for name, (_, write) in gradients.items() if write})
-
-    def after_update(self, optimizer: object) -> None:
-        """Also when the update was skipped."""
-        self._updated = True
-        if self.may_stop:
-            self._pass(AFTER_UPDATE, {})
-        if self.clock.update_ends_step(optimizer):
-            self.end_step()
-
-    def _pass(self, point: str, writes: dict[str, Write]) -> None:
         with self._lock:
-            self._act(self.decider.at_tensor(point, self.step, None, self._operand), point, writes)
+            if self.demand.samples_health:
+                self.health.updating(weights, {name: value for name, (value, _) in gradients.items()}, scale)
+            for name, (value, write) in gradients.items():
+                self.tensor_computed(name, value, None, write, traced)
+            writes = {name: write for name, (_, write) in gradients.items() if write}
+            self.control.meet_point(BEFORE_UPDATE, writes, traced)
 
-    def optimizer_made(self) -> None:
-        self.clock.optimizer_made()
-        self.reporter.announce(TensorInfo(point, "point") for point in (BEFORE_UPDATE, AFTER_UPDATE))
-
-    @property
-    def can_pause(self) -> bool:
-        return bool(self.reporter.connection and self.reporter.connection.is_up)
-
-    def break_here(self, stack: tuple[Line, ...]) -> None:
-        if self.decider.plan.mode != "detach":
-            self._stop("call", "Paused at tbdbg.breakpoint()", stack=stack)
-
-    def fault(self, fault: Fault) -> bool:
-        """Returns whether the update is to be skipped."""
-        origin = fault.origin = structs.replace(fault.origin, rank=self.job.rank if self.job else None)
-        if self._on_fault:
-            self._on_fault(fault, self.step)
+    def check(self, adapter: Adapter, update: Update) -> bool:
+        if not self.demand.until_nan:
+            self.faults.disarm()
             return False
-        for name, value in fault.values.items():
-            self.reporter.declare(
-                TensorInfo(name, "origin", origin.chain[0].op, value.dtype, value.shape, (), origin.stack)
-            )
-            self._captures.keep(name, Shown(value, self.step))
-        names = list(reversed(fault.values))
-        stop = Stop(0, "nonfinite", self.step, origin.headline, next(iter(names), None), origin.stack, origin)
-        if self._on_unheard and not self.can_pause:
-            self._on_unheard(fault, self.step)
-            self.obey(structs.replace(self.decider.orders, guard=False))
-        return self._pause(stop, names, {})
+        return self.faults.check(adapter, update)
 
-    def send_last_values(self) -> None:
-        self.gate.send_last_values(self._captures.everything((), self.state(), self.step))
+    def found_finite(self) -> None:
+        self.faults.checks += 1
 
-    def _operand(self, name: str, back: int) -> Array:
-        return self._captures.operand(self.state, self._updated, name, back)
+    def update_ended(self, optimizer: object) -> None:
+        self.control.operands.has_updated, self._has_checkpoint = True, False
+        if self.demand.may_pause:
+            with self._lock:
+                self.control.meet_point(AFTER_UPDATE, {})
+            self._has_checkpoint = False
+        if self.steps.update_ended(optimizer):
+            self._tell_step_ended()
+            self._detach_if_told()
 
-    def _act(self, verdict: Verdict, name: str | None = None, writes: dict[str, Write] | None = None) -> None:
-        for text in verdict.logs:
-            self.reporter.log(self.step, text)
-        if verdict.reason:
-            info = self.reporter.catalog.tensors.get(name or "")
-            self._stop(verdict.reason, verdict.text, name, info.stack if info else (), writes)
+    def updates_ran(self, optimizer: object, count: int) -> None:
+        self._cross(self.steps.updates_ran(optimizer, count))
+        if self.can_pause:
+            self.program_step.read(at_once=False)
 
-    def _stop(
-        self,
-        reason: Reason,
-        text: str,
-        name: str | None = None,
-        stack: tuple[Line, ...] = (),
-        writes: dict[str, Write] | None = None,
-    ) -> None:
-        stop = Stop(0, reason, self.step, text, name, stack or current_stack())
-        self._pause(stop, [name] if name else [], writes or {})
-
-    def _pause(self, stop: Stop, first: Sequence[str], writes: dict[str, Write]) -> bool:
+    def break_here(self, traced: tuple[Line, ...] = ()) -> None:
+        if not traced:
+            self.control.training_thread = threading.get_ident()
+        self._cross(self.steps.settle())
         with self._lock:
-            shown = self._captures.everything(first, self.state(), self.step)
-            lent = [shown[name] for name in writes if name in shown and shown[name].write is None]
-            for name, write in writes.items():
-                if name in shown and shown[name] in lent:
-                    shown[name].write = write
-            try:
-                return self.is_open and self.gate.pause(stop, shown, partial(self._show_live, shown, [None]))
-            finally:
-                for item in lent:
-                    item.write = None
+            self.control.break_here(traced)
 
-    def _show_live(self, shown: dict[str, Shown], drawn: list[LiveOrder | None]) -> None:
-        """While paused, Live shows what has been computed so far."""
-        order = self.decider.orders.live
-        if order != drawn[0] and order:
-            still = LiveCapture(self.reporter)
-            still.begin(order, force=True)
-            for name in still.wanted & shown.keys():
-                still.capture(name, shown[name].value)
-            still.finish(self.step)
-        drawn[0] = order
+    def request_step(self) -> None:
+        if self.steps.phase is Phase.WAITING:
+            self._cross(self.steps.tensor_watched())
+        if self.demand.until_nan:
+            self.faults.check_losses()
+        self._cross(self.steps.step_requested())
+
+    def handing_over(self) -> AbstractContextManager[None]:
+        self.control.training_thread = threading.get_ident()
+        return self.control.pauses.signals.listening()
+
+    def _cross(self, boundaries: Crossed) -> None:
+        """Does the work that belongs at each boundary, in order. The step's machine has passed them all already."""
+        if not boundaries:
+            return
+        with self._lock:
+            for boundary in boundaries:
+                if boundary == "step_ended":
+                    self._end_step()
+                elif boundary == "step_began":
+                    self._begin_step()
+                elif boundary == "batch_began":
+                    self._begin_batch()
+                elif boundary == "promoted":
+                    self.control.captures.promote(self.moment)
+                    self._swap_demand()
+                elif boundary == "pass_began":
+                    self._begin_pass()
+                else:
+                    self._end_evaluation(is_mid_step="step_began" not in boundaries)
+        self._detach_if_told()
+
+    def _begin_step(self) -> None:
+        self._read_program_step()
+        if self.demand.is_quiet:
+            self.control.step_began()
+            return
+        self.publisher.announce([_LOSS] if self.has_optimizer else [])
+        self._swap_demand()
+        self.control.step_began()
+        orders = self.demand.decider.orders
+        self.health.begin(orders.health, self.moment.step, self.state())
+        self._next_frame()
+        self.control.meet_weights()
+
+    def _begin_batch(self) -> None:
+        self._read_program_step()
+        self.control.captures.claim_watched(self.moment)
+        if not self.demand.is_quiet:
+            self._swap_demand()
+            self.control.batch_began()
+            self._next_frame()
+            self.publisher.flush()
+
+    def _begin_pass(self) -> None:
+        self.control.captures.claim_watched(self.moment)
+        if not self.demand.is_quiet:
+            self.health.pass_began()
+            self.control.pass_began()
+
+    def _end_evaluation(self, is_mid_step: bool) -> None:
+        """A stop at the start of a step still shows the last evaluation batch."""
+        self.control.captures.claim_watched(self.moment)
+        if is_mid_step:
+            self.control.captures.drop_evaluation()
+        self._next_frame(begins=is_mid_step)
+
+    def _end_step(self) -> None:
+        if self.steps.ends_at != "update":
+            self._tell_step_ended()
+        self.publisher.flush()
+        self.faults.pass_began()
+        if self.demand.is_quiet:
+            return
+        if self.health.is_sampling:
+            self.health.finish()
+        self._steps_to_list = max(0, self._steps_to_list - 1)
+        self._has_checkpoint = False
+        self._next_frame(begins=False)
+
+    def _tell_step_ended(self) -> None:
+        for adapter in self.adapters:
+            adapter.step_ended()
+
+    def _next_frame(self, begins: bool = True) -> None:
+        self.live.finish(self.state())
+        if begins:
+            self.live.begin(self.demand.decider.orders.live, self.moment)
+        self._swap_demand()
+
+    def _read_program_step(self) -> None:
+        if self.can_pause:
+            self.program_step.read(at_once=self.demand.may_pause)
+
+    def _detach_if_told(self) -> None:
+        """Only between steps or batches, and on the training thread, can every hook be taken out."""
+        if self.is_open and self.demand.decider.plan.mode == "detach":
+            self._detach()
+
+    def _respond(self, fault: Fault) -> bool:
+        step = self.moment.step
+        if self._on_fault:
+            self._on_fault(fault, step)
+            return False
+        with self._lock:
+            release = self.control.show_fault(fault)
+        if release in (Release.UNATTENDED, Release.TERMINATING):
+            self._unattended.tell(fault, step, str(release.value))
+            if fault.origin.weights_changed:  # Every later step would be a fault too.
+                self.obey(structs.replace(self.demand.decider.orders, until_nan=False))
+        return release is Release.LET_THROUGH

@@ -2,11 +2,14 @@
 
 import os
 import sys
+import threading
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
-from ..schema.catalog import Line, is_library
+from ..schema.catalog import Line, is_library, user_line
 
 _OWN = str(Path(__file__).resolve().parents[1]) + os.sep
 _DEPTH = 200
@@ -32,14 +35,35 @@ def is_own(path: str) -> bool:
 
 
 def current_stack() -> tuple[Line, ...]:
-    """Outermost first, from the user's first frame on."""
+    """Gives this thread's stack, outermost first, from the user's first frame on."""
+    return from_first_user_frame(_lines_to(sys._getframe(1)))
+
+
+def stack_from(thread: int) -> tuple[Line, ...]:
+    """Gives the stack of a thread that waits for this one, continued with this one's."""
+    if thread == threading.get_ident():
+        return current_stack()
+    own = current_stack()
+    waiting = _lines_to(sys._current_frames().get(thread))
+    return from_first_user_frame(waiting) + (own if user_line(own) else ())
+
+
+def _lines_to(frame: FrameType | None) -> list[Line]:
     lines: list[Line] = []
-    frame: FrameType | None = sys._getframe(1)
     while frame and len(lines) < _DEPTH:
         if not is_own(frame.f_code.co_filename):
             lines.append(line_at(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name))
         frame = frame.f_back
-    return from_first_user_frame(lines[::-1])
+    return lines[::-1]
+
+
+def user_variables() -> Iterator[tuple[str, Any]]:
+    """Gives what the user's running code can name, innermost first."""
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if is_users(frame.f_code.co_filename):
+            yield from [*frame.f_locals.items(), *frame.f_globals.items()]
+        frame = frame.f_back
 
 
 def from_first_user_frame(lines: list[Line]) -> tuple[Line, ...]:

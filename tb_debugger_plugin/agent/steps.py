@@ -1,59 +1,335 @@
-"""What ends a step."""
+"""The step is a state machine. It is told what the program does, and answers with the boundaries that it crossed.
 
+    WAITING -> STARTED -> FORWARD -> BACKWARD -> UPDATED -> WAITING, one step later
+                             ^----------'  (accumulation, or an update that does not end the step)
+
+Evaluation interrupts any of these phases and leaves it as it was. The machine holds no tensor and calls nothing,
+so it is tested on its own. docs/attaching.md gives its rules in a user's words.
+"""
+
+import enum
 import weakref
 from collections import Counter
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
 
-_CALLS_NAMED = 64
-# An optimizer that updates this often while the first one does not has taken over the training.
-_UPDATES_TO_TAKE_OVER = 20
+from ..schema.moment import Moment
+from .call_names import CallNames
+from .contract import ModelCall
+
+# An optimizer that updates this often while the leading one does not has taken over the training.
+UPDATES_TO_TAKE_OVER = 20
+# A forward pass may call a teacher this often. More calls mean that the pass was given up, and evaluation runs.
+_HELPER_CALLS = 16
+
+# `promoted` means that what looked like an evaluation batch has led to an update, and so was the step's own pass.
+Boundary: TypeAlias = Literal["step_ended", "step_began", "pass_began", "batch_began", "evaluation_ended", "promoted"]
+Crossed: TypeAlias = tuple[Boundary, ...]
 
 
-class Clock:
-    """Model calls end steps until training starts, then the first optimizer does, or `tbdbg.step()`."""
+class Phase(enum.Enum):
+    """A phase says how far the current step has come."""
+
+    WAITING = enum.auto()  # Nothing of the step has run.
+    STARTED = enum.auto()  # The step has begun, and no model has run with gradients.
+    FORWARD = enum.auto()  # A forward pass awaits its backward pass.
+    BACKWARD = enum.auto()  # A backward pass has run. Another pass or the update follows.
+    UPDATED = enum.auto()  # The step is over, unless another optimizer applies the same gradients.
+
+
+@dataclass
+class _Batch:
+    """This is the evaluation batch that is running."""
+
+    number: int
+    opener: str  # The first model that it called.
+    models: set[str]
+    names: CallNames = field(default_factory=CallNames)
+    records_gradients: bool = False
+    was_differentiated: bool = False
+
+
+class Steps:
+    """It knows the step, its phase, the pass or evaluation batch within it, and the optimizer that ends steps."""
 
     def __init__(self) -> None:
-        self.step = 0
-        self.has_optimizer = False
+        self.moment = Moment()
+        self.phase = Phase.WAITING
         self.ends_at: Literal["call", "update", "request"] = "call"
-        self._leader: weakref.ref[object] | None = None
-        self._newcomer = False
-        self._others: Counter[int] = Counter()
+        self.has_optimizer = False
+        self.is_shown = False  # Once TensorBoard has seen a number, the count never goes back.
+        self.leader = _Leader()
+        self._step = self._part = 0
+        self._names = CallNames()
+        self._batch: _Batch | None = None
+        self._learning: set[str] = set()  # The models that this pass has called with gradients.
+        self._helping: dict[str, int] = {}  # How often this pass has called each of the others.
+        self._roles = _Roles()
 
-    def optimizer_made(self) -> None:
-        self.has_optimizer = self._newcomer = True
+    @property
+    def is_evaluating(self) -> bool:
+        return self._batch is not None
 
-    def training_started(self) -> None:
-        """Whatever ran before the first update belongs to step 0."""
+    @property
+    def next_step(self) -> int:
+        """This is the step whose start comes next."""
+        return self._step + (self.phase is not Phase.WAITING)
+
+    @property
+    def names(self) -> CallNames:
+        """Evaluation counts its calls apart, so it leaves no trace in the names of the training pass."""
+        return self._batch.names if self._batch else self._names
+
+    def optimizer_made(self, optimizer: object | None) -> None:
+        """None stands for a trainer that will make its optimizer later."""
+        self.has_optimizer = True
+        if optimizer is not None:
+            self.leader.made(optimizer)
+
+    def model_called(self, call: ModelCall) -> Crossed:
+        crossed = self.settle()
+        if not self.has_optimizer:
+            return self._called_without_optimizer(call)
         if self.ends_at == "call":
-            self.ends_at, self.step = "update", 0
+            crossed += self._await_updates()
+        if self._roles.learns(call):
+            return crossed + self._train(call)
+        if self._batch is None and self._is_helping(call):
+            crossed += self._begin_pass() if self.phase is not Phase.FORWARD else ()
+            if call.has_weights:
+                self._helping[call.model] = self._helping.get(call.model, 0) + 1
+            self._roles.helped(call)
+            return crossed
+        return crossed + self._evaluate(call)
 
-    def update_ends_step(self, optimizer: object) -> bool:
-        leader = self._leader and self._leader()
-        if leader is optimizer and not (self._others or self._newcomer):
-            return self.ends_at == "update"
-        self._others[id(optimizer)] += 1
-        takes_over = leader is None or self._newcomer or self._others[id(optimizer)] >= _UPDATES_TO_TAKE_OVER
-        if leader is not optimizer and not takes_over:
-            return False
-        self._leader, self._newcomer = weakref.ref(optimizer), False
-        self._others.clear()
-        return self.ends_at == "update"
+    def backward_began(self) -> Crossed:
+        if self._batch and self._batch.records_gradients:  # It may be a saliency map or an attack, so wait and see.
+            self._batch.was_differentiated = True
+            return ()
+        return self.settle() + self._end_evaluation() + self._begin_step()
 
-    def step_requested(self) -> None:
+    def backward_ended(self) -> Crossed:
+        if self._batch:
+            return ()
+        if self.ends_at == "call" and not (self.has_optimizer or self._learning):
+            return self._end_step()  # A loop over bare tensors has nothing else to end its steps.
+        self._close_pass()
+        self.phase = Phase.BACKWARD
+        return ()
+
+    def pass_abandoned(self) -> None:
+        """An exception has ended the forward pass, so the next call is not its continuation."""
+        if self.phase is Phase.FORWARD:
+            self._close_pass()
+            self.phase = Phase.BACKWARD
+
+    def update_began(self, optimizer: object) -> Crossed:
+        self.has_optimizer = True
+        if self.ends_at == "call":
+            self._count_from_first("update")
+        if self.phase is Phase.UPDATED and not self.leader.has_updated(optimizer):
+            return ()
+        batch, crossed = self._batch, self.settle()
+        if batch is None or not batch.was_differentiated:
+            return crossed + self._end_evaluation() + self._begin_step()
+        self._roles.learn_in_eval_mode |= batch.models
+        self._batch, self.phase = None, Phase.BACKWARD
+        self._note_moment()
+        return ("promoted",)
+
+    def update_ended(self, optimizer: object) -> bool:
+        """Says whether the step is over. It keeps its number until `settle`, in case another optimizer follows."""
+        self._roles.updated()
+        ends_step = self.leader.updated(optimizer, is_trailing=self.phase is Phase.UPDATED)
+        self._close_pass()
+        self.phase = Phase.UPDATED if ends_step and self.ends_at == "update" else Phase.BACKWARD
+        return self.phase is Phase.UPDATED
+
+    def updates_ran(self, optimizer: object, count: int) -> Crossed:
+        """Compiled code has run whole steps that nobody watched."""
+        crossed = self.settle() + self._end_evaluation()
+        for _ in range(count):
+            self.update_began(optimizer)
+            self.update_ended(optimizer)
+            crossed += self.settle()
+        return crossed
+
+    def tensor_watched(self) -> Crossed:
+        """A watch ahead of the step's first model call begins the step, or nothing could stop on it."""
+        return () if self._batch else self.settle() + self._begin_step()
+
+    def step_requested(self) -> Crossed:
         if self.ends_at != "request":
-            self.ends_at, self.step = "request", 0
+            self._count_from_first("request")
+        return self._end_evaluation() + self._end_step()
+
+    def settle(self) -> Crossed:
+        """The program has gone on to something else, so no other optimizer follows the last update."""
+        return self._end_step() if self.phase is Phase.UPDATED else ()
+
+    def _called_without_optimizer(self, call: ModelCall) -> Crossed:
+        """Nothing marks the end of a batch, except that a model is called again."""
+        is_next_batch = call.model in self._learning or self.phase is Phase.BACKWARD
+        crossed: Crossed = ()
+        if is_next_batch and self.ends_at == "call":
+            crossed = self._end_step()
+        elif is_next_batch:
+            self.pass_abandoned()
+        return crossed + self._forward(call)
+
+    def _await_updates(self) -> Crossed:
+        """An optimizer has turned up. A lone call before it only built the model, and counts as no step."""
+        crossed = self._end_step() if self.phase is not Phase.WAITING and self._step else ()
+        if self._learning or self.phase is Phase.BACKWARD:
+            self._close_pass()
+            self.phase = Phase.STARTED
+        self._count_from_first("update")
+        return crossed
+
+    def _count_from_first(self, ends_at: Literal["update", "request"]) -> None:
+        self.ends_at = ends_at
+        if not self.is_shown:
+            self._step = 0
+            self._note_moment()
+
+    def _is_helping(self, call: ModelCall) -> bool:
+        """Says whether a call that trains nothing serves the step all the same, as a teacher's does."""
+        calls = self._helping.get(call.model, 0)
+        if self.phase is not Phase.FORWARD:
+            return not calls and self._roles.may_lead_a_pass(call)
+        if call.model in self._learning:
+            return not calls and call.in_training_mode
+        return calls < _HELPER_CALLS
+
+    def _train(self, call: ModelCall) -> Crossed:
+        if batch := self._batch:
+            if not batch.number and call.model not in batch.models:
+                self._roles.helpers |= batch.models
+            if call.model in self._learning or self._helping:
+                self.pass_abandoned()
+        if self.phase is not Phase.FORWARD and (batch or call.model in self._helping):
+            self._close_pass()  # The call that trains gets the plain names.
+        return self._end_evaluation() + self._forward(call)
+
+    def _forward(self, call: ModelCall) -> Crossed:
+        crossed = self._begin_pass()
+        self.phase = Phase.FORWARD
+        if call.has_weights:
+            self._learning.add(call.model)
+        return crossed
+
+    def _evaluate(self, call: ModelCall) -> Crossed:
+        batch = self._batch
+        if batch is None:
+            # What was taken for a helper's call turns out to have been the first evaluation batch, or part of it.
+            is_second = call.model in self._helping and self.phase is not Phase.FORWARD
+            self._batch = _Batch(int(is_second), call.model, set() if is_second else set(self._helping))
+        elif call.model in batch.models and (call.has_weights or call.model == batch.opener):
+            self._batch = _Batch(batch.number + 1, call.model, set())
+        assert self._batch is not None
+        self._batch.models.add(call.model)
+        self._batch.records_gradients |= call.records_gradients
+        self._note_moment()
+        return () if self._batch is batch else ("batch_began",)
+
+    def _end_evaluation(self) -> Crossed:
+        if self._batch is None:
+            return ()
+        self._batch = None
+        self._note_moment()
+        return ("evaluation_ended",)
+
+    def _begin_step(self) -> Crossed:
+        if self.phase is not Phase.WAITING:
+            return ()
+        self.phase = Phase.STARTED
+        return ("step_began",)
+
+    def _begin_pass(self) -> Crossed:
+        if self.phase is not Phase.BACKWARD:
+            return self._begin_step()
+        self.phase, self._part = Phase.STARTED, self._part + 1
+        self._note_moment()
+        return ("pass_began",)
+
+    def _close_pass(self) -> None:
+        self._names.reset()
+        self._learning.clear()
+        self._helping.clear()
+
+    def _end_step(self) -> Crossed:
+        self._close_pass()
+        self.phase, self._step, self._part = Phase.WAITING, self._step + 1, 0
+        self._note_moment()
+        return ("step_ended",)
+
+    def _note_moment(self) -> None:
+        self.moment = Moment(self._step, self._batch.number if self._batch else None, self._part)
 
 
-class Calls:
-    """Names the calls of one layer within a step: `fc`, `fc@2`, and so on up to a bound."""
+class _Roles:
+    """It remembers what each model's earlier calls turned out to be, since a call does not say so itself."""
 
     def __init__(self) -> None:
-        self._counts: dict[str, int] = {}
+        self.helpers: set[str] = set()  # They ran once without gradients, just ahead of another model's training.
+        self.learn_in_eval_mode: set[str] = set()
+        self._seen_in_training_mode: set[str] = set()
+        self._on_trial: set[str] = set()
 
-    def name(self, layer: str) -> str:
-        count = self._counts[layer] = min(self._counts.get(layer, 0) + 1, _CALLS_NAMED)
-        return layer if count == 1 else f"{layer}@{count}"
+    def learns(self, call: ModelCall) -> bool:
+        """In eval mode, a call with gradients is most often validation that forgot to turn them off."""
+        if call.in_training_mode:
+            self._seen_in_training_mode.add(call.model)
+        return call.records_gradients and (call.in_training_mode or call.model in self.learn_in_eval_mode)
 
-    def reset(self) -> None:
-        self._counts.clear()
+    def may_lead_a_pass(self, call: ModelCall) -> bool:
+        """A pretrained model is loaded in eval mode, and is often trained as it is."""
+        return call.model not in self._seen_in_training_mode if call.records_gradients else call.model in self.helpers
+
+    def helped(self, call: ModelCall) -> None:
+        if call.records_gradients:
+            self._on_trial.add(call.model)
+
+    def updated(self) -> None:
+        if self._on_trial:
+            self.learn_in_eval_mode |= self._on_trial - self._seen_in_training_mode
+            self._on_trial.clear()
+
+
+class _Leader:
+    """It follows the optimizer whose updates end steps: the first to update, until another takes over."""
+
+    def __init__(self) -> None:
+        self._leader: weakref.ref[object] | None = None
+        self._newcomer: weakref.ref[object] | None = None
+        self._others: Counter[int] = Counter()  # Their updates since the leader's last.
+        self._together: set[int] = set()  # They have applied the gradients of the latest pass.
+        self._updates = 0
+
+    @property
+    def current(self) -> tuple[object | None, int]:
+        """This is the optimizer that is expected to end the next step, and how many it has ended."""
+        newcomer = self._newcomer and self._newcomer()
+        return (newcomer, 0) if newcomer is not None else (self._leader and self._leader(), self._updates)
+
+    def made(self, optimizer: object) -> None:
+        self._newcomer = weakref.ref(optimizer)
+
+    def has_updated(self, optimizer: object) -> bool:
+        return id(optimizer) in self._together
+
+    def updated(self, optimizer: object, is_trailing: bool) -> bool:
+        """Says whether this update ends the step. A trailing one follows another with no pass between them."""
+        if is_trailing:
+            self._together.add(id(optimizer))
+            return True
+        leader = self._leader and self._leader()
+        if leader is not optimizer:
+            self._others[id(optimizer)] += 1
+            if not (leader is None or self._newcomer or self._others[id(optimizer)] >= UPDATES_TO_TAKE_OVER):
+                return False
+            self._leader, self._updates = weakref.ref(optimizer), 0
+        self._newcomer, self._together = None, {id(optimizer)}
+        self._updates += 1
+        self._others.clear()
+        return True

@@ -59,6 +59,20 @@ class Value:
         """A value that no later in-place op changes."""
         return Value(self.raw.copy())
 
+    def borrow(self) -> "Value | None":
+        """Gives the value without a copy, if `is_intact` can tell when an in-place op has changed it."""
+        return None
+
+    def is_intact(self) -> bool:
+        return True
+
+    def equals(self, other: "Value") -> bool:
+        return bool(np.array_equal(self.numpy(), other.numpy()))
+
+    def on_host(self) -> "Value":
+        """Gives a snapshot that takes no memory on a device."""
+        return Value(self.numpy().copy())
+
     def element(self, index: int) -> "Value":
         return type(self)(self.raw[index])
 

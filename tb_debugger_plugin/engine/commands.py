@@ -1,15 +1,25 @@
 """What the user asks for: run control and breakpoints. Each raises ValueError with the reason it refuses."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 from msgspec import Struct, structs
 
-from ..schema.catalog import STEP_START
+from ..schema.catalog import STEP_START, Kind
 from ..schema.control import Breakpoint, Condition, Plan
 from ..tensors import expressions, limits
 from .debugger import Debugger
 from .program import BreakpointTable, Program
+
+# Within a step, weights are met first, then the forward pass, and these after it.
+_KIND_ORDER: dict[Kind, int] = {
+    "weight": -1,
+    "buffer": -1,
+    "optimizer": -1,
+    "loss": 1,
+    "gradient": 2,
+    "weight_gradient": 3,
+}
 
 
 class Stale(ValueError):
@@ -24,14 +34,16 @@ class Command(Struct, frozen=True, forbid_unknown_fields=True):
     steps: int = 1  # For `steps`.
     tensors: tuple[str, ...] = ()  # For `to_tensor`, and for `until`, where none means all.
     condition: Condition | None = None  # For `until`.
-    skip_update: bool = False  # At a stop with an origin: go on without applying the bad update.
+    # At a fault, every command but Detach skips the bad update. With `skip_update` it is refused if it cannot.
+    skip_update: bool = False
+    let_through: bool = False  # At a fault, this applies the bad update and disarms Run until NaN.
 
 
 def run(debugger: Debugger, program: Program, command: Command) -> None:
     with debugger.changing():
-        if program.door is None or not program.can_pause:
+        if program.link is None or not program.can_pause:
             raise Stale(
-                f"{program.name} cannot be controlled: it is {'not a program that pauses' if program.door else 'gone'}"
+                f"{program.name} cannot be controlled: it is {'not a program that pauses' if program.link else 'gone'}"
             )
         if command.action == "pause" and program.stop:
             return
@@ -39,6 +51,8 @@ def run(debugger: Debugger, program: Program, command: Command) -> None:
             raise Stale("the program has moved on since this command was given")
         if command.skip_update and not (program.stop and program.stop.origin and program.stop.origin.can_skip):
             raise ValueError("there is no update to skip at this stop")
+        if command.let_through and (command.skip_update or not (program.stop and program.stop.origin)):
+            raise ValueError("only a bad update that is not skipped can be let through")
         plan = _plan(program, command)
         for rank in debugger.group_of(program):
             rank.banked_acks = 0
@@ -46,18 +60,20 @@ def run(debugger: Debugger, program: Program, command: Command) -> None:
                 rank.plan = plan
                 debugger.send_orders(rank)
         if command.action != "pause":
-            guard = program.client == "native" if command.action == "until_nonfinite" else None
-            debugger.run_on(program, plan, guard, command.skip_update)
+            until_nan = program.capabilities.finds_origins if command.action == "until_nonfinite" else None
+            debugger.run_on(program, plan, until_nan, command.let_through or command.action == "detach")
 
 
 def _plan(program: Program, command: Command) -> Plan:
     names = tuple(_known(program, name) for name in command.tensors)
     match command.action:
-        case "next_step" | "steps":
-            count = command.steps if command.action == "steps" else 1
-            if not 1 <= count < 1 << 53:
+        case "next_step":
+            upcoming = program.stop.next_step if program.stop else None
+            return Plan("to_step", step=program.step + 1 if upcoming is None else upcoming)
+        case "steps":
+            if not 1 <= command.steps < 1 << 53:
                 raise ValueError("the number of steps must be 1 or more")
-            return Plan("to_step", step=program.step + count)
+            return Plan("to_step", step=program.step + command.steps)
         case "to_tensor":
             if not names:
                 raise ValueError("name the tensor to continue to")
@@ -67,13 +83,13 @@ def _plan(program: Program, command: Command) -> Plan:
                 raise ValueError("give the condition to continue until")
             return Plan("until", tensors=names, condition=command.condition)
         case "until_nonfinite":
-            return Plan("until", condition=None if program.client == "native" else Condition("nonfinite"))
+            return Plan("until", condition=None if program.capabilities.finds_origins else Condition("nonfinite"))
         case mode:
             return Plan(mode)
 
 
 def _known(program: Program, name: str) -> str:
-    if (full := program.catalog.resolve(name)) is None:
+    if (full := program.resolve(name)) is None:
         raise ValueError(f"no tensor is named {name!r:.200}")
     return full
 
@@ -81,7 +97,7 @@ def _known(program: Program, name: str) -> str:
 def acknowledge(debugger: Debugger, program: Program | None) -> None:
     """The classic Step. An early one is banked for the next pause."""
     with debugger.changing():
-        if program is None or program.door is None or not program.can_pause:
+        if program is None or program.link is None or not program.can_pause:
             debugger.first_acks += 1
         elif program.stop:
             debugger.run_on(program, Plan("step"))
@@ -93,15 +109,12 @@ def edit_breakpoints(
     debugger: Debugger,
     program: Program | None,
     add: Iterable[Breakpoint],
-    remove: Iterable[tuple[str, str]],
+    is_removed: Callable[[Breakpoint], bool],
     for_later_programs: bool = False,
 ) -> None:
     """Applies to every rank of the job. With no program, or `for_later_programs`, also to those to come."""
     with debugger.changing():
-        added: BreakpointTable = {
-            (point.tensor, point.action): point for point in (_checked(program, each) for each in add)
-        }
-        removed = set(remove)
+        added: BreakpointTable = dict.fromkeys(_checked(program, each) for each in add)
         ranks = debugger.group_of(program) if program else []
         tables = [rank.breakpoints for rank in ranks]
         if program is None or for_later_programs:
@@ -109,17 +122,13 @@ def edit_breakpoints(
         if any(len(table.keys() | added.keys()) > limits.BREAKPOINTS for table in tables):
             raise ValueError(f"a program may have at most {limits.BREAKPOINTS:,} breakpoints")
         for table in tables:
-            _edit(table, added, removed)
+            for point in list(filter(is_removed, table)):
+                del table[point]
+            table.update(added)
         debugger.first_breakpoints_version += 1
         for rank in ranks:
             rank.breakpoints_version += 1
             debugger.send_orders(rank)
-
-
-def _edit(table: BreakpointTable, added: BreakpointTable, removed: set[tuple[str, str]]) -> None:
-    for key in removed:
-        table.pop(key, None)
-    table.update(added)
 
 
 def _checked(program: Program | None, point: Breakpoint) -> Breakpoint:
@@ -135,8 +144,10 @@ def _checked(program: Program | None, point: Breakpoint) -> Breakpoint:
         return point if point.tensor else structs.replace(point, tensor=STEP_START)
     if program is None:
         raise ValueError("attach a program first, so that the tensors' names can be checked")
-    read = {name for text in texts for name in expressions.parse(text, program.catalog.resolve).names}
-    last = next((name for name in reversed(program.catalog.tensors) if name in read), STEP_START)
+    read = {name for text in texts for name in expressions.parse(text, program.resolve).names}
+    listed = (program.earlier_catalog.tensors if program.earlier_catalog else {}) | program.catalog.tensors
+    in_order = sorted((name for name in listed if name in read), key=lambda name: _KIND_ORDER.get(listed[name].kind, 0))
+    last = in_order[-1] if in_order else STEP_START
     return structs.replace(point, tensor=point.tensor or last)
 
 
@@ -145,6 +156,7 @@ def set_watches(debugger: Debugger, program: Program, watches: list[str]) -> Non
         if len(watches) > limits.WATCHES:
             raise ValueError(f"a program may have at most {limits.WATCHES} watch expressions")
         for text in set(watches) - set(program.watches):
-            expressions.parse(text, program.catalog.resolve)
+            expressions.parse(text, program.resolve)
         for rank in debugger.group_of(program):
             rank.watches = list(dict.fromkeys(watches))
+            debugger.send_orders(rank)

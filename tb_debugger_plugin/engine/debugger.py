@@ -1,4 +1,4 @@
-"""The programs, the store and the lock over both. Doors report here, and routes read from here."""
+"""The programs, the store and the lock over both. Links report here, and routes read from here."""
 
 import itertools
 import threading
@@ -6,10 +6,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from msgspec import structs
+
 from ..schema.control import Plan, Stop
+from ..schema.messages import Launch
 from ..tensors import limits
+from .link import Link
 from .pauses import Pause, PausedAt
-from .program import BreakpointTable, Client, Door, Program, Status
+from .program import BreakpointTable, Program, Status
 from .store import UNSUPPORTED, Sample, TensorStore
 
 _SMALL = 5  # The pause log holds values with fewer elements than this.
@@ -25,8 +29,9 @@ class Debugger:
         self.programs: dict[str, Program] = {}
         # Starts from the clock, so that a tab left open does not mistake a new server for the old one.
         self.version = int(time.time() * 1000)
+        self.started = self.version  # A tab tells a restarted TensorBoard by this.
         self.closed = False
-        # What was asked without naming a program. One that connects without a namesake starts from it.
+        # What was asked without naming a program. One that is no restart of another starts from it.
         self.first_breakpoints: BreakpointTable = {}
         self.first_breakpoints_version = 0
         self.first_acks = 0
@@ -68,7 +73,7 @@ class Debugger:
             self.closed = True
             for program in self.programs.values():
                 program.live.stop_recording()
-                if program.client == "stock":
+                if program.capabilities.needs_server:
                     self.run_on(program, Plan("detach"))
 
     def find(self, wanted: str | None) -> Program | None:
@@ -77,7 +82,7 @@ class Debugger:
         if not wanted:
             pausing = (each for each in reversed(self.programs.values()) if each.can_pause)
             newest, other = next(newest_first, None), next(pausing, None)
-            return other if other and other.door and other.client == "native" else newest
+            return other if other and other.link and other.capabilities.has_layers else newest
         found = self.programs.get(wanted) or next((each for each in newest_first if each.name == wanted), None)
         if found is None:
             raise ValueError(f"no program is called {wanted!r:.100}")
@@ -85,19 +90,25 @@ class Debugger:
 
     def group_of(self, program: Program) -> list[Program]:
         """The connected ranks of the program's job, or just the program."""
-        if program.job is None or program.door is None:
+        if program.job is None or program.link is None:
             return [program]
-        return [each for each in self.programs.values() if each.job == program.job and each.door]
+        return [each for each in self.programs.values() if each.job == program.job and each.link]
 
-    def connect(self, name: str, client: Client, door: Door) -> Program:
+    def connect(self, launch: Launch, link: Link) -> Program:
+        """A restart of a program takes over its breakpoints and watches."""
         if len(self.programs) >= limits.PROGRAMS:
             self._forget_one()
-        for finished in [each for each in self.programs.values() if each.door is None][:-_FINISHED_WITH_FRAMES]:
+        for finished in [each for each in self.programs.values() if each.link is None][:-_FINISHED_WITH_FRAMES]:
             finished.live.drop_frames()
-        program = Program(str(next(self._ids)), name, client, door)
-        namesake = next((each for each in reversed(self.programs.values()) if each.name == name), None)
-        program.breakpoints = dict(namesake.breakpoints if namesake else self.first_breakpoints)
-        program.watches = list(namesake.watches) if namesake else []
+        launch = structs.replace(launch, started=launch.started or time.time())
+        program = Program(str(next(self._ids)), launch, link.client, link.capabilities, link)
+        same = (each for each in reversed(self.programs.values()) if each.launch.project == launch.project)
+        earlier = next((each for each in same if (each.name, each.client) == (launch.name, link.client)), None)
+        program.breakpoints = dict(earlier.breakpoints if earlier else self.first_breakpoints)
+        if earlier:
+            program.watches = list(earlier.watches)
+            catalogs = filter(None, (earlier.catalog, earlier.earlier_catalog))  # It may have died at its first stop.
+            program.earlier_catalog = max(catalogs, key=lambda catalog: len(catalog.tensors))
         if program.can_pause:
             program.banked_acks, self.first_acks = self.first_acks, 0
         self.programs[program.id] = program
@@ -105,48 +116,46 @@ class Debugger:
 
     def join(self, program: Program, job: str, rank: int) -> None:
         """A rank that comes late takes up the breakpoints of the others."""
-        program.job, program.rank = job, rank
+        program.job, program.rank = program.job or self._run_of_job(program, job, rank), rank
         for other in self.group_of(program):
             program.breakpoints |= other.breakpoints
         program.breakpoints_version += 1
-        if program.orders and tuple(program.breakpoints.values()) != program.orders.breakpoints:
+        if program.orders and tuple(program.breakpoints) != program.orders.breakpoints:
             self.send_orders(program)
 
-    def make_latest(self, program: Program) -> None:
-        self.programs[program.id] = self.programs.pop(program.id, program)
+    def _run_of_job(self, program: Program, job: str, rank: int) -> str:
+        """A job that is run again has the same id, but this rank is taken, or its ranks were gone before this came."""
+        latest = next((each.job for each in reversed(self.programs.values()) if _is_run_of(each, job)), None)
+        ranks = [each for each in self.programs.values() if latest and each.job == latest]
+        is_over = all(each.link is None and each.last_seen < program.connected_at for each in ranks)
+        if latest is None or is_over or any(each.rank == rank for each in ranks):
+            return f"{job}#{program.id}"
+        return latest
 
     def _forget_one(self) -> None:
-        gone = (each for each in self.programs.values() if each.door is None or each.status == "between_runs")
+        gone = (each for each in self.programs.values() if each.link is None or each.status == "between_runs")
         if (oldest := next(gone, None)) is None:
             raise ValueError(f"TensorBoard already debugs {limits.PROGRAMS} programs, which is its limit")
         self.store.forget(self.programs.pop(oldest.id).id)
 
     def disconnect(self, program: Program, status: Status, detail: str = "") -> None:
         """The program's tensors, sources and breakpoints stay."""
-        self._leave_stop(program)
-        program.status, program.detail, program.door = status, detail, None
+        program.keep_handles(())
+        program.stop, program.status, program.detail, program.link = None, status, detail, None
         program.banked_acks, program.orders, program.last_seen = 0, None, time.time()
         program.live.stop_recording()
-
-    def record(self, program: Program, sample: Sample) -> None:
-        self.store.add(sample)
-        program.samples_version += 1
-        if sample.handle is not None:
-            program.held.append(sample)
-        if sample.summary:
-            program.alerts.notice(sample.name, sample.time, sample.summary)
-        self.touch()
 
     def new_stop_id(self) -> int:
         return next(self._stop_ids)
 
     def pause(self, program: Program, stop: Stop) -> None:
-        """The program waits until its door's `resume` is called, which may be at once."""
+        """The program waits until its link's `resume` is called, which may be at once."""
         program.stop = program.last_stop = stop
-        program.status, program.step = "paused", stop.step
+        program.status = "paused"
+        program.move_to(stop.moment, stop.program_step)
         if stop.tensor:
             program.hits[stop.tensor] += 1
-            program.samples_version += 1
+        program.samples_version += 1
         program.pauses.append(Pause(time.time(), program.run_key, self._paused_at(program, stop.tensor)))
         released, program.released_from = program.released_from, None
         if released and _same_place(released[0], stop):
@@ -159,50 +168,55 @@ class Debugger:
         info = program.catalog.tensors.get(name or "")
         if name is None or (info and info.kind == "point"):
             return None
-        sample = self.store.latest(program.id, name) or Sample(program.id, name, 0, UNSUPPORTED, ())
+        sample = self.store.latest(program.id, name) or Sample(program.id, name, program.moment, UNSUPPORTED, ())
         small = sample.value.copy() if sample.value is not None and sample.value.size < _SMALL else None
         is_scope = name.partition(":")[0] in program.scopes
         return PausedAt(name, program.device_of(info) if info else "", is_scope, sample.dtype, sample.shape, small)
 
-    def run_on(self, program: Program, plan: Plan, guard: bool | None = None, skip_update: bool = False) -> None:
-        """Gives every rank of the program's job the plan, and releases them."""
+    def run_on(self, program: Program, plan: Plan, until_nan: bool | None = None, let_through: bool = False) -> None:
+        """Gives every rank of the job the plan, and releases them. A bad update is skipped unless it is let through."""
         stop = program.stop
-        if stop and stop.origin and not skip_update:
-            guard = False  # The weights are about to be spoiled, so every later step would stop too.
+        if let_through:
+            until_nan = False  # The weights are about to be spoiled, so every later step would stop too.
         for rank in self.group_of(program):
-            rank.plan, rank.guard = plan, rank.guard if guard is None else guard
+            rank.plan, rank.until_nan = plan, rank.until_nan if until_nan is None else until_nan
             if rank.stop:
-                self.resume(rank, skip_update)
+                self.resume(rank, let_through)
             else:
-                rank.released_from = (stop, skip_update) if stop else None
+                rank.released_from = (stop, let_through) if stop else None
                 rank.status = "detached" if plan.mode == "detach" else rank.status
                 self.send_orders(rank)
 
-    def resume(self, program: Program, skip_update: bool = False) -> None:
-        stop = program.stop
-        self._leave_stop(program)
-        program.status = "detached" if program.plan.mode == "detach" else "running"
+    def resume(self, program: Program, let_through: bool = False) -> None:
+        program.stop, program.status = None, "detached" if program.plan.mode == "detach" else "running"
         program.orders = program.current_orders()
-        if stop and program.door:
-            program.door.resume(stop, program.orders, skip_update)
+        if program.link:
+            program.link.resume(program.link_stop, program.orders, let_through)
 
-    def _leave_stop(self, program: Program) -> None:
-        for sample in program.held:
-            sample.handle = None
-        program.stop, program.held = None, []
+    def left(self, program: Program, link_stop: int, is_terminating: bool) -> None:
+        """The program has left a stop by itself. After SIGTERM its job runs past every breakpoint."""
+        if program.stop and program.link_stop == link_stop:
+            program.stop, program.status = None, "running"
+        if is_terminating:
+            program.write_log(program.moment, "SIGTERM released the program. It stops again only if you press Pause.")
+            self.run_on(program, Plan("until"))
 
     def send_orders(self, program: Program, only_views: bool = False) -> None:
         """`only_views` says that nothing but Live and Health can have changed, which is quick to check."""
         given = program.orders
-        if program.door is None or (
+        if program.link is None or (
             only_views and given and (given.live, given.health) == (program.live.order(), program.health.is_wanted())
         ):
             return
         program.orders = program.current_orders()
-        program.door.send(program.orders)
+        program.link.send(program.orders)
+
+
+def _is_run_of(program: Program, job: str) -> bool:
+    return program.job is not None and program.job.rpartition("#")[0] == job
 
 
 def _same_place(one: Stop, other: Stop) -> bool:
     if one.origin and other.origin:  # Each rank follows its own chain to a tensor of its own.
         return one.step == other.step
-    return (one.step, one.reason, one.tensor) == (other.step, other.reason, other.tensor)
+    return (one.moment, one.reason, one.tensor) == (other.moment, other.reason, other.tensor)

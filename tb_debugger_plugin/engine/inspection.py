@@ -5,10 +5,12 @@ The engine's lock is never held while computing or while waiting for a program.
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from ..schema.decisions import NoValueYet
+from ..schema.moment import Moment, older_note
 from ..tensors import evaluation, expressions, limits
 from ..tensors.dtypes import Array, dtype_named
 from ..tensors.packing import unpack
@@ -30,12 +32,12 @@ def ask(debugger: Debugger, sample: Sample, slicing: str, query: Query) -> Answe
     with debugger.lock:
         value, handle = sample.value, sample.handle
         program = debugger.programs.get(sample.program)
-        door = program.door if program else None
+        link, stop = (program.link, program.link_stop) if program and program.stop else (None, 0)
     if value is not None:
         return answer(value, slicing, query)
-    if handle is None or door is None:
+    if handle is None or link is None:
         raise Unavailable(why_unavailable(sample))
-    reply = door.ask(handle, slicing, query)
+    reply = link.ask(stop, handle, slicing, query)
     if isinstance(query, Statistics) and not slicing and program:
         with debugger.changing():
             sample.summary = reply.summary
@@ -48,7 +50,8 @@ def why_unavailable(sample: Sample) -> str:
         return f"{sample.name} was uninitialized at step {sample.step}"
     if sample.dtype.startswith(UNSUPPORTED):
         return f"{sample.name} is not a tensor of numbers or strings"
-    return f"the value of {sample.name} at step {sample.step} was not kept; only its summary was"
+    value = f"the value of {sample.name} at {sample.moment.label()}"
+    return f"{value} was not kept; only its summary was" if sample.summary else f"{value} was not kept"
 
 
 def runs_of(debugger: Debugger, sample: Sample, slicing: str, size: int) -> Iterator[Array]:
@@ -68,33 +71,45 @@ def read(debugger: Debugger, sample: Sample, slicing: str, most: int) -> Array:
     return np.concatenate(runs).reshape(head.shape)
 
 
-def show(debugger: Debugger, program: Program, text: str) -> str:
-    """A watch expression's result. With a very large operand it is computed in the program."""
-    expression, operands, step = _prepare(debugger, program, text)
-    if program.door and any(isinstance(operand, int) for operand in operands):
-        return program.door.evaluate(text, step, operands)
-    return evaluation.show(_evaluate(expression, operands, step))
+@dataclass(frozen=True)
+class _Prepared:
+    """This is an expression with its operands, which are handles where they have stayed in the program."""
+
+    expression: expressions.Expression
+    operands: list[int | Array]
+    moment: Moment
+    link_stop: int
+    older: str
+
+
+def show(debugger: Debugger, program: Program, text: str) -> tuple[str, str]:
+    """Gives a watch's result, and which operands are older. With a very large one it is computed in the program."""
+    prepared, link = _prepare(debugger, program, text), program.link
+    if link and any(isinstance(operand, int) for operand in prepared.operands):
+        return link.evaluate(prepared.link_stop, text, prepared.operands), prepared.older
+    return evaluation.show(_evaluate(prepared)), prepared.older
 
 
 def assign(debugger: Debugger, program: Program, stop_id: int, name: str, slicing: str, text: str) -> None:
     with debugger.lock:
-        stop, door = program.stop, program.door
-        if stop is None or door is None or stop.id != stop_id:
+        stop, link, link_stop = program.stop, program.link, program.link_stop
+        if stop is None or link is None or stop.id != stop_id:
             raise Stale("the program has moved on since this command was given")
         if refusal := why_not_editable(program, name):
             raise ValueError(refusal)
-    value = _evaluate(*_prepare(debugger, program, text))
+    prepared = _prepare(debugger, program, text)
+    value = _evaluate(prepared)
     if value.nbytes > limits.MESSAGE_BYTES // 2:
         raise ValueError("the value is too large to send: assign to one slice at a time")
-    door.assign(name, slicing, value)
+    link.assign(link_stop, name, slicing, value)
     with debugger.changing():
         brackets = slicing if not slicing or slicing.lstrip().startswith("[") else f"[{slicing}]"
-        program.write_log(stop.step, f"Set {name}{brackets} = {text}")
+        program.write_log(stop.moment, f"Set {name}{brackets} = {text}{prepared.older and f' ({prepared.older})'}")
 
 
 def why_not_editable(program: Program, name: str) -> str | None:
-    if program.client != "native":
-        return "Values cannot be set through TensorFlow's stock client: it ignores a tensor sent back to it."
+    if program.capabilities.why_not_editable:
+        return program.capabilities.why_not_editable
     if program.stop is None:
         return "Pause the program to set a value."
     if name not in program.stop.editable:
@@ -105,24 +120,27 @@ def why_not_editable(program: Program, name: str) -> str | None:
     return None
 
 
-def _prepare(debugger: Debugger, program: Program, text: str) -> tuple[expressions.Expression, list[int | Array], int]:
+def _prepare(debugger: Debugger, program: Program, text: str) -> _Prepared:
     with debugger.lock:
-        expression = expressions.parse(text, program.catalog.resolve)
+        expression = expressions.parse(text, program.resolve)
         samples = [debugger.store.latest(program.id, name, back) for name, back in expression.operands]
-        step = program.step
+        moment, link_stop, is_paused = program.moment, program.link_stop, program.stop is not None
+    moments: dict[str, Moment] = {}
     operands: list[int | Array] = []
     for sample, (name, back) in zip(samples, expression.operands, strict=True):
         if sample is None:
             raise NoValueYet(name, back)
-        operands.append(_operand(debugger, sample))
-    return expression, operands, step
+        operands.append(_operand(debugger, sample, is_paused))
+        if not back:
+            moments[name] = sample.moment
+    return _Prepared(expression, operands, moment, link_stop, older_note(moments, moment))
 
 
-def _operand(debugger: Debugger, sample: Sample) -> int | Array:
+def _operand(debugger: Debugger, sample: Sample, is_paused: bool) -> int | Array:
     value, handle = sample.value, sample.handle
     if value is not None:
         return value
-    if handle is not None and math.prod(sample.shape) > _FETCHED:
+    if is_paused and handle is not None and math.prod(sample.shape) > _FETCHED:
         return handle
     value = read(debugger, sample, "", _FETCHED)
     with debugger.lock:  # Kept, so that prev() finds it at the next stop.
@@ -130,8 +148,8 @@ def _operand(debugger: Debugger, sample: Sample) -> int | Array:
     return value
 
 
-def _evaluate(expression: expressions.Expression, operands: list[int | Array], step: int) -> Array:
-    values = dict(zip(expression.operands, operands, strict=True))
+def _evaluate(prepared: _Prepared) -> Array:
+    values = dict(zip(prepared.expression.operands, prepared.operands, strict=True))
 
     def value_of(name: str, back: int) -> Array:
         value = values[name, back]
@@ -139,4 +157,4 @@ def _evaluate(expression: expressions.Expression, operands: list[int | Array], s
             raise ValueError(f"{name} is too large to bring out of the program")
         return value
 
-    return evaluation.evaluate(expression, value_of, step)
+    return evaluation.evaluate(prepared.expression, value_of, prepared.moment.step)

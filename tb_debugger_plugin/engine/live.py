@@ -109,7 +109,7 @@ def derive(frames: Sequence[Frame], settings: LiveSettings) -> Frame:
         for name in settings.tensors
         if name in by_name[-1]
     )
-    return Frame(frames[-1].step, tuple(sections))
+    return structs.replace(frames[-1], sections=tuple(sections))
 
 
 @np.errstate(all="ignore")

@@ -2,42 +2,33 @@
 
 import time
 from collections import Counter, deque
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
 from ..schema.catalog import Catalog, TensorInfo
 from ..schema.control import Breakpoint, Orders, Plan, Stop
+from ..schema.messages import Launch
+from ..schema.moment import Moment
 from ..tensors import limits
-from ..tensors.dtypes import Array
-from ..tensors.queries import Answer, Query
 from .alerts import Alerts
 from .health import Health
+from .link import Capabilities, Client, Link
 from .live import LiveView
 from .pauses import PauseLog, RunKey
 from .sources import SourceManager
 from .store import Sample
 
-# `summaries` is the stock client on the port that only collects numeric summaries.
-Client: TypeAlias = Literal["native", "stock", "beholder", "summaries"]
 Status: TypeAlias = Literal["running", "paused", "between_runs", "detached", "ended", "failed", "lost"]
-BreakpointTable: TypeAlias = dict[tuple[str, str], Breakpoint]  # By tensor and action.
-
-
-class Door(Protocol):
-    """How the engine reaches a program. `send` and `resume` must not block; the others may."""
-
-    def send(self, orders: Orders) -> None: ...
-    def resume(self, stop: Stop, orders: Orders, skip_update: bool) -> None: ...
-    def ask(self, handle: int, slicing: str, query: Query) -> Answer: ...
-    def evaluate(self, expression: str, step: int, operands: list[int | Array]) -> str: ...
-    def assign(self, name: str, slicing: str, value: Array) -> None: ...
+BreakpointTable: TypeAlias = dict[Breakpoint, None]  # It is a set that keeps its order.
 
 
 class LogLine(Struct, frozen=True):
     step: int
     text: str
+    when: str  # The step, with its pass or evaluation batch if it has one.
 
 
 @dataclass(frozen=True)
@@ -49,34 +40,39 @@ class DeviceGraph:
 @dataclass(eq=False)
 class Program:
     id: str
-    name: str
+    launch: Launch
     client: Client
-    door: Door | None = None
-    identity: str | None = None  # Our own client's, which it keeps when it reconnects.
+    capabilities: Capabilities
+    link: Link | None = None  # It is None once the program is gone.
+    identity: str | None = None  # The program keeps it when it reconnects.
     status: Status = "running"
     detail: str = ""  # The exception, if it failed; why, if it was lost.
-    step: int = 0
+    moment: Moment = field(default_factory=Moment)
+    program_step: int | None = None
+    connected_at: float = field(default_factory=time.time)
     last_seen: float = field(default_factory=time.time)
-    job: str | None = None
+    job: str | None = None  # It is the same for the ranks of one run of a job, and for no others.
     rank: int | None = None
     stop: Stop | None = None
+    link_stop: int = 0  # This is the id that the link knows `stop` by.
     last_stop: Stop | None = None
     plan: Plan = field(default_factory=lambda: Plan("step"))
-    guard: bool = False
+    until_nan: bool = False
     breakpoints: BreakpointTable = field(default_factory=dict)
     watches: list[str] = field(default_factory=list)
     banked_acks: int = 0
-    # A stop that another rank was released from before this one got there, and whether to skip the update.
+    # A stop that another rank was released from before this one got there, and whether it was let through.
     released_from: tuple[Stop, bool] | None = None
     run_key: RunKey = ("", "", "")
     run_counts: Counter[RunKey] = field(default_factory=Counter)
     graphs: dict[RunKey, dict[str, DeviceGraph]] = field(default_factory=dict)
     catalog: Catalog = field(default_factory=Catalog)
+    earlier_catalog: Catalog | None = None  # An earlier run's names are accepted before this one has listed them.
     first_device: str = ""
     scopes: set[str] = field(default_factory=set)
     sources: SourceManager = field(default_factory=SourceManager)
     hits: Counter[str] = field(default_factory=Counter)
-    held: list[Sample] = field(default_factory=list)  # Samples whose handles hold until the program resumes.
+    held: list[Sample] = field(default_factory=list)  # The program may answer for these samples' handles.
     pauses: PauseLog = field(default_factory=PauseLog)
     log: deque[LogLine] = field(default_factory=lambda: deque(maxlen=limits.LOG_LINES))
     logged: int = 0
@@ -84,22 +80,45 @@ class Program:
     live: LiveView = field(default_factory=LiveView)
     alerts: Alerts = field(default_factory=Alerts)
     health: Health = field(default_factory=Health)
-    orders: Orders | None = None  # As last given to the door.
+    orders: Orders | None = None  # As last given to the link.
     breakpoints_version: int = 0
     samples_version: int = 0
 
     @property
+    def name(self) -> str:
+        return self.launch.name
+
+    @property
+    def step(self) -> int:
+        return self.moment.step
+
+    @property
     def can_pause(self) -> bool:
-        return self.client in ("native", "stock")
+        return self.capabilities.can_pause
+
+    def move_to(self, moment: Moment, program_step: int | None) -> None:
+        self.moment, self.program_step = moment, program_step
+        if self.capabilities.has_layers:
+            self.run_counts[self.run_key] = moment.step + 1
+
+    def keep_handles(self, handles: Collection[int]) -> None:
+        """Every other handle has expired."""
+        kept = frozenset(handles)
+        for sample in self.held:
+            sample.handle = sample.handle if sample.handle in kept else None
+        self.held = [sample for sample in self.held if sample.handle is not None]
+
+    def resolve(self, name: str) -> str | None:
+        return self.catalog.resolve(name) or (self.earlier_catalog.resolve(name) if self.earlier_catalog else None)
 
     def current_orders(self) -> Orders:
-        points = tuple(self.breakpoints.values())
-        return Orders(self.plan, points, self.guard, self.live.order(), self.health.is_wanted())
+        live, health = self.live.order(), self.health.is_wanted()
+        return Orders(self.plan, tuple(self.breakpoints), self.until_nan, live, health, tuple(self.watches))
 
     def declare(self, info: TensorInfo) -> None:
         self.first_device = self.first_device or info.device
-        if self.catalog.add(info):
-            if info.stack and self.client != "stock":
+        if self.catalog.add(info, keeps_place=not self.capabilities.has_layers):
+            if info.stack and self.capabilities.has_layers:
                 self.sources.set_stack(info.name, info.stack)
             scope = info.name
             while (scope := scope.rpartition("/")[0]) and scope not in self.scopes:
@@ -123,6 +142,6 @@ class Program:
             self.notices["run_keys"] = f"Only the latest {limits.RUN_KEYS:,} run keys are kept."
         self.run_counts[run_key] += 1
 
-    def write_log(self, step: int, text: str) -> None:
-        self.log.append(LogLine(step, text[: limits.EXPRESSION_LENGTH * 2]))
+    def write_log(self, moment: Moment, text: str) -> None:
+        self.log.append(LogLine(moment.step, text[: limits.EXPRESSION_LENGTH * 2], moment.label()))
         self.logged += 1

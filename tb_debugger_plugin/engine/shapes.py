@@ -12,8 +12,9 @@ from ..tensors.pictures import Layout
 from ..tensors.queries import Answer, Query
 from ..tensors.summary import Summary
 from .commands import Command
+from .link import Capabilities, Client
 from .live import LiveSettings
-from .program import Client, LogLine, Status
+from .program import LogLine, Status
 
 
 class Changes(Struct):
@@ -32,6 +33,8 @@ class ProgramRow(Struct):
     client: Client
     status: Status
     step: int
+    started: float  # In seconds since 1970.
+    arguments: tuple[str, ...]
     job: str | None  # Programs with the same job are the ranks of one group.
     rank: int | None
     waits_for_ranks: tuple[int, ...]  # It runs, but will block at its next collective op: these are paused.
@@ -61,12 +64,16 @@ class ProgramState(Struct):
     status: Status
     detail: str  # The traceback if it failed; why, if it was lost.
     step: int
+    batch: int | None  # The evaluation batch, while the program evaluates.
+    part: int  # The pass within the step.
+    program_step: int | None  # The framework's own count, where that differs from `step`.
+    project: str  # Runs with the same one share their breakpoints.
     seconds_since_seen: float
-    can_pause: bool
+    capabilities: Capabilities
     stop: Stop | None
     last_stop: Stop | None  # Stays after the program has moved on or ended.
     plan: Plan
-    guard: bool  # Run until NaN is armed.
+    until_nan: bool  # Run until NaN is armed.
     watches: tuple[str, ...]
     run_keys: tuple[RunKeyRow, ...]
     notices: tuple[str, ...]  # What the debugger cannot see, or has changed. Keep these on screen.
@@ -82,6 +89,7 @@ class ProgramState(Struct):
 
 class State(Struct):
     version: int
+    server: int  # It changes when TensorBoard is restarted.
     address: str | None  # None without --debugger_port.
     snippets: tuple[Snippet, ...]  # How to start, for the empty state.
     memory_used: int
@@ -112,6 +120,8 @@ class Tensors(Struct):
 class SampleRow(Struct):
     id: int
     step: int
+    when: str  # The step, with its pass or evaluation batch where that matters.
+    is_older: bool  # It is not of the batch that the program is at.
     dtype: str  # Or "Uninitialized", or "Unsupported" and the type.
     shape: tuple[int, ...]
     summary: Summary | None  # None for strings, and for a large value until a `statistics` query asks.
@@ -143,7 +153,7 @@ class Breakpoints(Struct):
 
 
 class BreakpointEdit(Struct, forbid_unknown_fields=True):
-    """A tensor has at most one breakpoint per action. With an empty `tensor`, the server picks the place."""
+    """A tensor may have any number of breakpoints. With an empty `tensor`, the server picks the place."""
 
     add: tuple[Breakpoint, ...] = ()
     remove: tuple[Breakpoint, ...] = ()
@@ -162,6 +172,7 @@ class WatchResult(Struct):
     expression: str
     result: str
     failed: bool
+    older: str = ""  # It names the operands that are not of the batch that the program is at.
 
 
 class WatchResults(Struct):

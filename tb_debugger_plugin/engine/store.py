@@ -5,6 +5,7 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from time import time as now
 
+from ..schema.moment import Moment
 from ..tensors.dtypes import Array, size_in_bytes
 from ..tensors.summary import Summary
 
@@ -22,7 +23,7 @@ class Sample:
 
     program: str
     name: str
-    step: int
+    moment: Moment
     dtype: str
     shape: tuple[int, ...]
     summary: Summary | None = None
@@ -30,6 +31,10 @@ class Sample:
     handle: int | None = None
     id: int = 0
     time: float = field(default_factory=now)
+
+    @property
+    def step(self) -> int:
+        return self.moment.step
 
 
 class TensorStore:

@@ -19,6 +19,7 @@ def state(debugger: Debugger, program: Program | None, address: str | None) -> s
     store = debugger.store
     return shapes.State(
         version=debugger.version,
+        server=debugger.started,
         address=address,
         snippets=snippets_for(address),
         memory_used=store.used,
@@ -42,6 +43,8 @@ def _row(debugger: Debugger, program: Program) -> shapes.ProgramRow:
         client=program.client,
         status=program.status,
         step=program.step,
+        started=program.launch.started,
+        arguments=program.launch.arguments,
         job=program.job,
         rank=program.rank,
         waits_for_ranks=_paused_ranks(debugger, program) if program.status == "running" else (),
@@ -62,11 +65,15 @@ def _program(debugger: Debugger, program: Program) -> shapes.ProgramState:
         detail=program.detail,
         step=program.step,
         seconds_since_seen=time.time() - program.last_seen,
-        can_pause=program.can_pause,
+        batch=program.moment.batch,
+        part=program.moment.part,
+        program_step=program.program_step,
+        project=program.launch.project,
+        capabilities=program.capabilities,
         stop=program.stop,
         last_stop=program.last_stop,
         plan=program.plan,
-        guard=program.guard,
+        until_nan=program.until_nan,
         watches=tuple(program.watches),
         run_keys=tuple(shapes.RunKeyRow(*key, n, key == program.run_key) for key, n in program.run_counts.items()),
         notices=tuple(notices.values()),
@@ -98,17 +105,21 @@ def tensors(program: Program) -> shapes.Tensors:
     )
 
 
-def _sample(sample: Sample) -> shapes.SampleRow:
-    gone = sample.value is None and sample.handle is None
+def _sample(program: Program, sample: Sample) -> shapes.SampleRow:
+    gone = sample.value is None and (sample.handle is None or program.stop is None)
     why = inspection.why_unavailable(sample) if gone else None
-    return shapes.SampleRow(sample.id, sample.step, sample.dtype, sample.shape, sample.summary, why)
+    when, is_older = sample.moment.label(program.moment), sample.moment != program.moment
+    return shapes.SampleRow(sample.id, sample.step, when, is_older, sample.dtype, sample.shape, sample.summary, why)
 
 
 def readings(debugger: Debugger, program: Program) -> shapes.Readings:
     names = {*debugger.store.names(program.id), *program.hits}
     latest = {name: debugger.store.latest(program.id, name) for name in names}
     return shapes.Readings(
-        {name: shapes.Reading(program.hits[name], _sample(last) if last else None) for name, last in latest.items()}
+        {
+            name: shapes.Reading(program.hits[name], _sample(program, last) if last else None)
+            for name, last in latest.items()
+        }
     )
 
 
@@ -119,7 +130,9 @@ def details(debugger: Debugger, program: Program, name: str) -> shapes.Details:
     history = debugger.store.history(program.id, name)
     older, recent = history[:-_RECENT], history[-_RECENT:]
     shown = older[:: math.ceil(len(older) / (_HISTORY - _RECENT)) or 1] + recent
-    return shapes.Details(info.stack, tuple(map(_sample, shown)), inspection.why_not_editable(program, name))
+    return shapes.Details(
+        info.stack, tuple(_sample(program, each) for each in shown), inspection.why_not_editable(program, name)
+    )
 
 
 def source(program: Program, path: str) -> shapes.Source:
@@ -154,7 +167,7 @@ def health(program: Program) -> shapes.HealthReply:
         steps=tuple(sample.step for sample in samples),
         rows=tuple(rows.values()),
         findings=tuple(program.health.findings.values()),
-        unsupported=None if program.client == "native" else unsupported,
+        unsupported=None if program.capabilities.samples_health else unsupported,
     )
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from tensorboard import manager
 
 from ..engine.debugger import Debugger
-from ..links.agent import NativeService
+from ..links.agent import AgentService
 from ..links.listener import Listener
 from ..links.stock.service import StockService
 from ..protocol import tokens
@@ -41,6 +41,7 @@ class Wiring:
     @functools.cached_property
     def applications(self) -> dict[str, Any]:
         """Each route's WSGI application. They load with the first request."""
+        from ..engine.service import Service
         from ..web.classic import ClassicRoutes
         from ..web.pills import PillRoutes
         from ..web.routing import application
@@ -52,7 +53,7 @@ class Wiring:
         routes = {
             **ClassicRoutes(self._debugger, host, port).routes(),
             **PillRoutes(self._debugger).routes(),
-            **TabRoutes(self._debugger, f"{host}:{port}" if pausing else None, self._logdir).routes(),
+            **TabRoutes(Service(self._debugger, f"{host}:{port}" if pausing else None, self._logdir)).routes(),
         }
         allowed = {name.strip().lower().partition(":")[0] for name in flags.debugger_allowed_hosts.split(",")} - {""}
         access = Access(not flags.bind_all and is_loopback(flags.host or "localhost"), allowed)
@@ -73,7 +74,7 @@ class Wiring:
         if pausing:
             # Beyond loopback with no token, only the stock client was let in: nobody can show this one.
             token = token or (None if is_loopback(flags.debugger_host) else secrets.token_hex())
-            handlers.append(NativeService(self._debugger, token, self._tab_url).handler())
+            handlers.append(AgentService(self._debugger, token, self._tab_url).handler())
         try:
             listener = Listener(flags.debugger_host, self._port, handlers)
         except OSError as error:
@@ -90,7 +91,7 @@ class Wiring:
     def invite_beholders(self, rendezvous: Rendezvous) -> None:
         if self._beholder_address is None:
             token = secrets.token_hex()
-            self._listeners.append(Listener("127.0.0.1", 0, [NativeService(self._debugger, token, str).handler()]))
+            self._listeners.append(Listener("127.0.0.1", 0, [AgentService(self._debugger, token, str).handler()]))
             self._beholder_address = Address(self._listeners[-1].port, token)
         elif rendezvous.addresses():  # Scripts often clear their log directory before a run.
             return

@@ -1,46 +1,45 @@
-"""A session wired to the frameworks and, unless it only checks, to TensorBoard."""
+"""An attachment is a session joined to the frameworks and, unless it only checks, to TensorBoard."""
 
 import atexit
 import os
-import sys
 import threading
-import traceback
 from collections.abc import Callable
-from types import TracebackType
+from typing import Literal
 
 from msgspec import structs
 
-from ..adapters.registry import Frameworks, value_of
-from ..agent.error_boundary import Shield, warn
-from ..agent.faults import report
-from ..agent.faults.origins import Fault
+from ..adapters.layers import watch_info
+from ..adapters.registry import Registry, value_of
+from ..agent.console import warn
+from ..agent.faults.diagnosis import Fault
 from ..agent.session import Session
 from ..agent.stacks import current_stack
 from ..agent.uplink.connection import Target
-from ..agent.uplink.conversation import Remote
-from ..protocol import native as wire
+from ..agent.uplink.conversation import Conversation
+from ..schema.messages import Goodbye
+from .ending import EndingWatcher
 
 _FIRST_TRY_SECONDS = 1
 
 
 class Attachment:
-    """There is one at most, `Attachment.current`."""
+    """There is one at most, which is `Attachment.current`."""
 
     current: "Attachment | None" = None
-    is_launched = False  # By `tb-debugger`, which then decides how the program is attached.
+    is_launched = False  # `tb-debugger` has started the program, and decides how it is attached.
 
-    def __init__(self, guard: bool, on_fault: Callable[[Fault, int], None] | None = None) -> None:
-        self.session = Session(guard, Shield(self.detach), on_fault, _tell_unheard)
-        self.frameworks = Frameworks(self.session)
-        self.remote: Remote | None = None
-        self._exception = ""
+    def __init__(self, until_nan: bool, on_fault: Callable[[Fault, int], None] | None = None) -> None:
+        self.session = Session(until_nan, self.detach, on_fault)
+        self.registry = Registry(self.session, self.session.adapters)
+        self.conversation: Conversation | None = None
+        self.ending: Goodbye | None = None  # The launcher sets this, since it sees how the script ends.
+        self._watcher: EndingWatcher | None = None
         self._lock = threading.Lock()
-        self._earlier_excepthook = sys.excepthook
 
     def connect(self, target: Target, wait: bool) -> None:
-        """With `wait`, ConnectionError if TensorBoard is not there. Without, it is tried until it is."""
-        remote = self.remote = Remote(self.session, lambda: [target], "native", wait)
-        connection = remote.connection
+        """With `wait`, raises ConnectionError if TensorBoard is not there. Without, it is tried until it is."""
+        conversation = self.conversation = Conversation(self.session, lambda: [target], "native", wait)
+        connection = conversation.connection
         connection.start()
         connection.tried.wait(None if wait else _FIRST_TRY_SECONDS)
         refusal = f"TensorBoard at {target.address} refused this program: {connection.failure}"
@@ -48,7 +47,7 @@ class Attachment:
             if connection.was_refused:
                 warn(refusal)
         elif connection.is_up:
-            tab = remote.tab_url or f"the TensorBoard behind {target.address}"
+            tab = conversation.tab_url or f"the TensorBoard behind {target.address}"
             warn(f"attached; waiting at the first step for the Debugger tab at {tab}")
         else:
             self.detach()
@@ -60,71 +59,69 @@ class Attachment:
 
     def start(self) -> None:
         Attachment.current = self
-        sys.excepthook = self._excepthook
+        self._watcher = None if Attachment.is_launched else EndingWatcher()
         atexit.register(self.finish)
-        self.frameworks.start()
+        self.registry.start()
 
-    def _excepthook(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        self._exception = "".join(traceback.format_exception(kind, error, trace))
-        self._earlier_excepthook(kind, error, trace)
-
-    def finish(self, error: BaseException | None = None) -> None:
-        """The program has ended, or has left the `with` block."""
-        if isinstance(error, Exception):
-            self._exception = "".join(traceback.format_exception(error))
-        if self._exception and self.session.is_open and self.remote and self.remote.connection.is_up:
-            with self.session.shield:
-                self.session.send_last_values()
-        self._close(wire.Goodbye("failed" if self._exception else "ended", self._exception))
+    def finish(self, ending: Goodbye | None = None) -> None:
+        """The program has ended, or an exception has left the `with` block."""
+        session = self.session
+        ending = ending or self.ending or (self._watcher.goodbye() if self._watcher else Goodbye("ended"))
+        if session.is_open and session.can_pause:
+            with session.error_boundary:
+                if ending.status == "failed":
+                    session.control.send_last_values()
+                session.settle()
+        self._close(ending)
 
     def detach(self) -> None:
-        self._close(wire.Goodbye("detached", self.session.shield.error))
+        self._close(Goodbye("detached", self.session.error_boundary.error))
 
-    def _close(self, goodbye: wire.Goodbye) -> None:
+    def _close(self, goodbye: Goodbye) -> None:
         with self._lock:
             if not self.session.is_open:
                 return
             self._unhook()
-        if self.remote:
-            self.session.reporter.flush()
-            self.remote.connection.close(goodbye)
+        if self.conversation:
+            self.session.publisher.flush()
+            self.conversation.connection.close(goodbye)
 
     def _unhook(self) -> None:
         if Attachment.current is self:
             Attachment.current = None
         self.session.close()
-        self.frameworks.stop()
+        self.registry.stop()
         atexit.unregister(self.finish)
-        if sys.excepthook == self._excepthook:
-            sys.excepthook = self._earlier_excepthook
+        if self._watcher:
+            self._watcher.stop()
 
     def watch(self, name: str, tensor: object) -> None:
-        session, frameworks = self.session, self.frameworks
-        if any(adapter and adapter.watch(name, tensor) for adapter in (frameworks.torch, frameworks.tensorflow)):
+        session = self.session
+        if any(adapter.watch(name, tensor) for adapter in session.adapters):
             return
         session.before_watch(name)
-        if not (session.is_listing or session.wants(name) or name not in session.reporter.catalog.tensors):
+        known = session.publisher.known(name)
+        if not (session.demand.lists or session.demand.wants(name) or known is None):
             return
         try:
             value = value_of(tensor)
         except ValueError as error:
-            session.reporter.notice(f"watch {name}", f"tbdbg.watch({name!r}) was given something that is {error}")
+            session.publisher.notice(f"watch {name}", f"tbdbg.watch({name!r}) was given something that is {error}")
             return
-        session.reporter.declare(
-            structs.replace(session.watch_info(name, current_stack), dtype=value.dtype, shape=value.shape)
-        )
-        session.tap(name, value)
+        info = watch_info(session, name, current_stack)
+        session.publisher.declare(structs.replace(info, dtype=value.dtype, shape=value.shape))
+        session.tensor_computed(name, value)
 
-
-def _tell_unheard(fault: Fault, step: int) -> None:
-    warn(f"{report.as_text(fault, step)}\n  No TensorBoard is connected, so training goes on.")
+    def request(self, request: Literal["breakpoint", "step"]) -> None:
+        if not any(adapter.defer(request) for adapter in self.session.adapters):
+            self.session.break_here() if request == "breakpoint" else self.session.request_step()
 
 
 def _leave_in_forked_child() -> None:
     """A data-loader worker has none of the parent's threads, and must not touch its connection or its locks."""
     if attachment := Attachment.current:
-        attachment.session.reporter.abandon()
-        attachment.remote = None
+        attachment.session.abandon()
+        attachment.conversation = None
         attachment._unhook()
 
 

@@ -8,14 +8,13 @@ from typing import Any
 
 from ..adapters import weights
 from ..adapters.registry import value_of
-from ..agent.error_boundary import Shield
 from ..agent.session import Session
 from ..agent.uplink.connection import Connection, Target
-from ..agent.uplink.conversation import Remote
-from ..protocol import native as wire
+from ..agent.uplink.conversation import Conversation
 from ..protocol.rendezvous import Rendezvous
 from ..schema.catalog import Kind, TensorInfo
 from ..tensors.pictures import Layout
+from .ending import EndingWatcher
 
 _Source = tuple[Kind, Layout, Callable[[], object]]
 
@@ -34,10 +33,10 @@ class Beholder:
                 rendezvous.mark()
             return [Target(f"127.0.0.1:{each.port}", each.token) for each in rendezvous.addresses()]
 
-        self._session = Session(guard=False, shield=Shield(lambda: None))
-        self._connection = Remote(self._session, find_targets, "beholder", wait=False).connection
+        self._session = Session(until_nan=False, detach=lambda: None)
+        self._connection = Conversation(self._session, find_targets, "beholder", wait=False).connection
         self._connection.start()
-        weakref.finalize(self, _close, self._connection, os.getpid())
+        weakref.finalize(self, _close, self._connection, EndingWatcher(), os.getpid())
 
     def update(self, session: Any = None, arrays: Any = None, frame: Any = None) -> None:
         """Call once a step. Nothing is read unless it is on screen and a frame is due.
@@ -47,26 +46,26 @@ class Beholder:
         `frame` is a grey, RGB or RGBA image, or a function that returns one.
         """
         own = self._session
-        if self._connection.is_up and not own.shield.error:
-            with own.shield:
+        if self._connection.is_up and not own.error_boundary.error:
+            with own.error_boundary:
                 self._show(dict(_sources(session, arrays, frame)))
-        own.clock.step += 1
+        own.steps.step_requested()
 
     def _show(self, sources: dict[str, _Source]) -> None:
         own, live = self._session, self._session.live
-        own.reporter.announce(
+        own.publisher.announce(
             TensorInfo(name, kind, kind, layout=layout) for name, (kind, layout, _) in sources.items()
         )
-        own.reporter.flush()
-        live.begin(own.decider.orders.live)
+        own.publisher.flush()
+        live.begin(own.demand.decider.orders.live, own.moment)
         for name in live.wanted & sources.keys():
             try:
                 value = value_of(sources[name][2]())
                 live.capture(name, value)
-                own.reporter.record(name, own.step, value, only_if_small=True)
+                own.publisher.record(name, own.moment, value, only_if_small=True)
             except Exception as error:  # It goes in that section, and the others go on.
                 live.capture_failure(name, error)
-        live.finish(own.step)
+        live.finish()
 
     @staticmethod
     def gradient_helper(optimizer: Any, loss: Any, var_list: Any = None) -> tuple[list[Any], Any]:
@@ -105,6 +104,7 @@ def _sources(session: Any, arrays: Any, frame: Any) -> list[tuple[str, _Source]]
     return sources
 
 
-def _close(connection: Connection, owner: int) -> None:
+def _close(connection: Connection, ending: EndingWatcher, owner: int) -> None:
+    ending.stop()
     if os.getpid() == owner:
-        connection.close(wire.Goodbye("ended"))
+        connection.close(ending.goodbye())

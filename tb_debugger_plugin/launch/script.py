@@ -6,6 +6,7 @@ import os
 import runpy
 import sys
 import types
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..agent.stacks import is_own
@@ -38,8 +39,8 @@ class Script:
     def _is_file(self) -> bool:
         return not self.is_module and not os.path.isdir(self.target) and not self.target.endswith((".zip", ".pyz"))
 
-    def run(self) -> int:
-        """The exit status. SystemExit and KeyboardInterrupt pass through, for Python to handle."""
+    def run(self, on_error: Callable[[BaseException], None] = lambda _: None) -> int:
+        """Gives the exit status. SystemExit and KeyboardInterrupt pass through, for Python to handle."""
         try:
             if self._is_file:
                 main = sys.modules["__main__"]
@@ -50,8 +51,11 @@ class Script:
             else:
                 # What `python -m` itself calls. runpy's public functions swap `__main__` back on return.
                 vars(runpy)["_run_module_as_main"](self.target if self.is_module else "__main__", self.is_module)
-        except Exception as error:
+        except BaseException as error:
             _hide_own_frames(error)
+            on_error(error)
+            if not isinstance(error, Exception):
+                raise
             sys.excepthook(type(error), error, error.__traceback__)
             return 1
         return 0

@@ -1,33 +1,38 @@
-"""The door for our own client."""
+"""This is the link to our own agent: one gRPC stream for each program."""
 
 import hmac
 import itertools
 import queue
 import threading
-import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import suppress
 
 import grpc
-from msgspec import structs
 
+from ..engine import intake
 from ..engine.debugger import Debugger
-from ..engine.program import Program, Status
-from ..engine.store import Sample
+from ..engine.link import Capabilities, Client
+from ..engine.program import Program
 from ..protocol import native as wire
 from ..protocol import tokens
-from ..schema.control import Orders, Plan, Stop
+from ..schema import messages
+from ..schema.control import Orders
 from ..tensors.dtypes import Array
-from ..tensors.packing import pack, unpack
+from ..tensors.packing import pack
 from ..tensors.queries import Answer, Query
 
 _REPLY_SECONDS = 120
-_NOTICES = 100
+_CAPABILITIES = {
+    "native": Capabilities(
+        can_pause=True, finds_origins=True, samples_health=True, has_layers=True, why_not_editable=None
+    ),
+    "beholder": Capabilities(has_layers=True, why_not_editable="Beholder only shows values. Attach to set one."),
+}
 _LOST = "The connection was lost: the program was killed, or the link was cut."
 
 
-class NativeService:
+class AgentService:
     def __init__(self, debugger: Debugger, token: str | None, tab_url: Callable[[], str]) -> None:
         self._debugger, self._token, self._tab_url = debugger, token, tab_url
 
@@ -45,21 +50,23 @@ class NativeService:
                 f"it speaks version {wire.VERSION} of the debugger's protocol and this program version "
                 f"{version!s:.20}: install the same release of tb_debugger_plugin for both",
             )
-        link = _Link(self._debugger, self._tab_url())
+        link = _AgentLink(self._debugger, self._tab_url())
         threading.Thread(target=link.listen, args=[chunks], name="tb-debugger-link", daemon=True).start()
         yield from link.outgoing()
         if link.refusal:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, link.refusal)
 
 
-class _Link:
-    """One connection. It is the `Door` of its program."""
+class _AgentLink:
+    """It is one connection, and the `Link` of its program."""
 
     def __init__(self, debugger: Debugger, tab_url: str) -> None:
         self.refusal = ""
+        self.client: Client = "native"
+        self.capabilities = Capabilities()
         self._debugger, self._tab_url = debugger, tab_url
-        self._outbox: queue.SimpleQueue[wire.ToProgram | None] = queue.SimpleQueue()
-        self._replies: dict[int, futures.Future[wire.Reply]] = {}
+        self._outbox: queue.SimpleQueue[messages.ToProgram | None] = queue.SimpleQueue()
+        self._replies: dict[int, futures.Future[messages.Reply]] = {}
         self._ids = itertools.count(1)
         self._closed = False
 
@@ -68,25 +75,25 @@ class _Link:
             yield from wire.chunks(message)
 
     def send(self, orders: Orders) -> None:
-        self._outbox.put(wire.NewOrders(orders))
+        self._outbox.put(messages.NewOrders(orders))
 
-    def resume(self, stop: Stop, orders: Orders, skip_update: bool) -> None:
-        self._outbox.put(wire.Resume(orders, skip_update))
+    def resume(self, stop: int, orders: Orders, let_through: bool) -> None:
+        self._outbox.put(messages.Resume(stop, orders, let_through))
 
-    def ask(self, handle: int, slicing: str, query: Query) -> Answer:
-        answer = self._request(wire.Ask(next(self._ids), handle, slicing, query))
+    def ask(self, stop: int, handle: int, slicing: str, query: Query) -> Answer:
+        answer = self._request(messages.Ask(next(self._ids), stop, handle, slicing, query))
         if not isinstance(answer, Answer):
             raise ValueError("the program gave a malformed answer")
         return answer
 
-    def evaluate(self, expression: str, step: int, operands: list[int | Array]) -> str:
+    def evaluate(self, stop: int, expression: str, operands: list[int | Array]) -> str:
         packed = [operand if isinstance(operand, int) else pack(operand) for operand in operands]
-        return str(self._request(wire.Evaluate(next(self._ids), expression, step, packed)))
+        return str(self._request(messages.Evaluate(next(self._ids), stop, expression, packed)))
 
-    def assign(self, name: str, slicing: str, value: Array) -> None:
-        self._request(wire.Assign(next(self._ids), name, slicing, pack(value)))
+    def assign(self, stop: int, name: str, slicing: str, value: Array) -> None:
+        self._request(messages.Assign(next(self._ids), stop, name, slicing, pack(value)))
 
-    def _request(self, request: wire.Request) -> Answer | str | None:
+    def _request(self, request: messages.Request) -> Answer | str | None:
         future = self._replies[request.id] = futures.Future()
         self._outbox.put(request)
         try:
@@ -102,96 +109,40 @@ class _Link:
     def listen(self, chunks: Iterator[bytes]) -> None:
         """Every way of losing the connection ends here."""
         program = None
-        ending: tuple[Status, str] = "lost", _LOST
+        ending = messages.Goodbye("lost", _LOST)
         try:
             for message in wire.messages(chunks, wire.TO_SERVER):
                 if program is None:
                     program = self._greet(message)
-                elif program.door is not self:
+                elif program.link is not self:
                     break
-                elif isinstance(message, wire.Goodbye):
-                    ending = message.status, message.detail
+                elif isinstance(message, messages.Goodbye):
+                    ending = message
                     break
-                else:
-                    self._receive(program, message)
+                elif isinstance(message, messages.Reply):
+                    with suppress(KeyError, futures.InvalidStateError):
+                        self._replies[message.id].set_result(message)
+                elif not isinstance(message, messages.Hello):
+                    intake.receive(self._debugger, program, message)
         except ValueError as error:
             self.refusal = str(error)
-            ending = "lost", f"The connection was closed: {error}"
+            ending = messages.Goodbye("lost", f"The connection was closed: {error}")
         except grpc.RpcError:
             pass
         finally:
-            with self._debugger.changing():
-                if program and program.door is self:
-                    self._debugger.disconnect(program, *ending)
+            with self._debugger.lock:
+                if program and program.link is self:
+                    intake.receive(self._debugger, program, ending)
             self._closed = True
             for future in list(self._replies.values()):
                 future.cancel()
             self._outbox.put(None)
 
-    def _greet(self, hello: wire.ToServer) -> Program:
-        if not isinstance(hello, wire.Hello):
+    def _greet(self, hello: messages.ToServer) -> Program:
+        if not isinstance(hello, messages.Hello):
             raise ValueError("malformed stream: it does not start with a greeting")
-        debugger = self._debugger
-        with debugger.changing():
-            program = next((each for each in debugger.programs.values() if each.identity == hello.identity), None)
-            if program is None:
-                program = debugger.connect(hello.name, hello.client, self)
-            else:
-                debugger.disconnect(program, "running")
-            program.door, program.identity, program.guard = self, hello.identity, hello.guard
-            program.plan = Plan("step" if hello.wait else "continue")
-            program.run_key = ("", "", program.name)
-            program.run_counts[program.run_key] += 0
-            program.orders = program.current_orders()
-            self._outbox.put(wire.Welcome(program.orders, self._tab_url))
+        self.client, self.capabilities = hello.client, _CAPABILITIES[hello.client]
+        with self._debugger.lock:
+            program = intake.greet(self._debugger, self, hello)
+            self._outbox.put(messages.Welcome(program.current_orders(), self._tab_url))
         return program
-
-    def _receive(self, program: Program, message: wire.ToServer) -> None:
-        debugger = self._debugger
-        program.last_seen = time.time()
-        match message:
-            case wire.Reply():
-                with suppress(KeyError, futures.InvalidStateError):
-                    self._replies[message.id].set_result(message)
-            case wire.Stopped(stop):
-                with debugger.changing():
-                    program.run_counts[program.run_key] = stop.step + 1
-                    debugger.pause(program, structs.replace(stop, id=debugger.new_stop_id()))
-            case wire.Framed(frame):
-                for section in frame.sections:
-                    if section.picture and (section.picture.dtype, unpack(section.picture).ndim) != ("float32", 3):
-                        raise ValueError("malformed frame: a picture is not 3-D float32")
-                with debugger.lock:
-                    program.live.add(frame)
-            case _:
-                with debugger.lock:
-                    self._note(program, message)
-                    debugger.touch()
-
-    def _note(self, program: Program, message: wire.ToServer) -> None:
-        match message:
-            case wire.Reported(r):
-                value = unpack(r.value) if r.value else None
-                sample = Sample(program.id, r.name, r.step, r.dtype, r.shape, r.summary, value, r.handle)
-                self._debugger.record(program, sample)
-            case wire.Left():
-                self._debugger.resume(program)
-            case wire.Progress(step):
-                program.step, program.run_counts[program.run_key] = step, step + 1
-            case wire.Tensors(infos):
-                for info in infos:
-                    program.declare(info)
-            case wire.SourceFile(path, lines):
-                program.sources.add_file(path, lines)
-            case wire.Logged(step, text):
-                program.write_log(step, text)
-            case wire.Notice(key, text):
-                program.notices.pop(key, None)
-                if text and len(program.notices) < _NOTICES:
-                    program.notices[key] = text
-            case wire.Sampled(health):
-                program.health.add(health, program.catalog)
-            case wire.Found(finding):
-                program.health.find(finding)
-            case wire.Joined(job, rank):
-                self._debugger.join(program, job, rank)

@@ -1,21 +1,14 @@
 """Our own client's protocol: typed MessagePack messages, in chunks, over one gRPC stream. It is private."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import msgspec
-from msgspec import Struct
 
-from ..schema.catalog import TensorInfo
-from ..schema.control import Orders, Stop
-from ..schema.health import Finding, HealthSample
-from ..schema.live import Frame
-from ..schema.samples import Report
+from ..schema.messages import ToProgram, ToServer
 from ..tensors import limits
-from ..tensors.packing import Packed
-from ..tensors.queries import Answer, Query
 
-VERSION = "1"
+VERSION = "2"
 SERVICE, METHOD = "tb_debugger.Debugger", "Attach"
 # These travel as gRPC metadata, which both sides can read whatever has become of the messages.
 VERSION_KEY, TOKEN_KEY = "tb-debugger-version", "tb-debugger-token"
@@ -34,122 +27,6 @@ CHANNEL_OPTIONS = [
 _CHUNK_BYTES = limits.MIB
 _MORE, _LAST = b"\x01", b"\x00"
 
-
-class Hello(Struct, tag=True):
-    identity: str  # The same when a program reconnects.
-    name: str
-    client: Literal["native", "beholder"]
-    wait: bool
-    guard: bool
-
-
-class Joined(Struct, tag=True):
-    job: str
-    rank: int
-
-
-class Tensors(Struct, tag=True):
-    infos: list[TensorInfo]
-
-
-class SourceFile(Struct, tag=True):
-    path: str
-    lines: list[str]
-
-
-class Progress(Struct, tag=True):
-    step: int
-
-
-class Reported(Struct, tag=True):
-    report: Report
-
-
-class Stopped(Struct, tag=True):
-    stop: Stop
-
-
-class Left(Struct, tag=True):
-    """The program has left its stop by itself, on Ctrl-C."""
-
-
-class Logged(Struct, tag=True):
-    step: int
-    text: str
-
-
-class Notice(Struct, tag=True):
-    """An empty text withdraws the notice."""
-
-    key: str
-    text: str
-
-
-class Framed(Struct, tag=True):
-    frame: Frame
-
-
-class Sampled(Struct, tag=True):
-    sample: HealthSample
-
-
-class Found(Struct, tag=True):
-    finding: Finding
-
-
-class Reply(Struct, tag=True):
-    id: int
-    result: Answer | str | None = None
-    error: str | None = None
-    is_index_error: bool = False
-
-
-class Goodbye(Struct, tag=True):
-    status: Literal["ended", "failed", "detached"]
-    detail: str = ""
-
-
-class Welcome(Struct, tag=True):
-    orders: Orders
-    url: str  # Of the tab.
-
-
-class NewOrders(Struct, tag=True):
-    orders: Orders
-
-
-class Resume(Struct, tag=True):
-    orders: Orders
-    skip_update: bool
-
-
-class Ask(Struct, tag=True):
-    id: int
-    handle: int
-    slicing: str
-    query: Query
-
-
-class Evaluate(Struct, tag=True):
-    id: int
-    expression: str
-    step: int
-    operands: list[int | Packed]  # A handle or a value for each of the expression's operands.
-
-
-class Assign(Struct, tag=True):
-    id: int
-    name: str
-    slicing: str
-    value: Packed
-
-
-Request: TypeAlias = Ask | Evaluate | Assign
-ToProgram: TypeAlias = Welcome | NewOrders | Resume | Request
-ToServer: TypeAlias = (
-    Hello | Joined | Tensors | SourceFile | Progress | Reported | Stopped | Logged | Notice | Framed | Sampled | Found
-    | Left | Reply | Goodbye
-)  # fmt: skip
 
 TO_PROGRAM: msgspec.msgpack.Decoder[ToProgram] = msgspec.msgpack.Decoder(ToProgram)
 TO_SERVER: msgspec.msgpack.Decoder[ToServer] = msgspec.msgpack.Decoder(ToServer)

@@ -11,6 +11,7 @@ from ..tensors.pictures import Layout
 
 Kind: TypeAlias = Literal[
     "input",
+    "labels",
     "activation",
     "gradient",  # Of an activation.
     "weight",
@@ -26,6 +27,7 @@ Kind: TypeAlias = Literal[
     "frame",  # Handed to Beholder.
 ]
 
+LABELS = "labels"
 STEP_START = "step.start"
 BEFORE_UPDATE = "optimizer.before_step"
 AFTER_UPDATE = "optimizer.after_step"
@@ -77,8 +79,8 @@ class Catalog:
         self.overflowed = False
         self._by_short_name: dict[str, str] = {}
 
-    def add(self, info: TensorInfo) -> bool:
-        """Whether that changed anything. A tensor moves to the end when it first gets a shape: it has run."""
+    def add(self, info: TensorInfo, keeps_place: bool = False) -> bool:
+        """Says whether that changed anything. A first shape means that a tensor has run, and moves it to the end."""
         known = self.tensors.get(info.name)
         if known == info:
             return False
@@ -86,12 +88,16 @@ class Catalog:
         if full or len(info.name) > limits.NAME_LENGTH:
             self.overflowed = True
             return False
-        if known and known.shape is None and info.shape is not None:
+        if known and known.shape is None and info.shape is not None and not keeps_place:
             del self.tensors[info.name]
         self.tensors[info.name] = info
         self._by_short_name.setdefault(short_name(info.name), info.name)
         self.version += 1
         return True
+
+    def kind_of(self, name: str) -> Kind | None:
+        info = self.tensors.get(name)
+        return info.kind if info else None
 
     def resolve(self, name: str) -> str | None:
         name = name if name in self.tensors else name.removesuffix(":0")

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from ..tensors.summary import Summary
 from .catalog import Line
+from .moment import Moment
 from .origin import Origin
 
 Reason: TypeAlias = Literal["step_start", "breakpoint", "condition", "reached", "pause", "call", "nonfinite"]
@@ -58,7 +59,7 @@ class Plan(Struct, frozen=True):
     mode: Literal["step", "pause", "continue", "to_step", "to_tensor", "until", "detach"]
     step: int = 0  # For `to_step`.
     tensors: tuple[str, ...] = ()  # For `to_tensor`, and for `until`, where none means all.
-    condition: Condition | None = None  # For `until`. None runs until the NaN guard stops the program.
+    condition: Condition | None = None  # For `until`. None runs until a fault stops the program.
 
 
 class LiveOrder(Struct, frozen=True):
@@ -73,17 +74,28 @@ class Orders(Struct, frozen=True):
 
     plan: Plan
     breakpoints: tuple[Breakpoint, ...] = ()
-    guard: bool = False  # Stop when a NaN or Inf reaches the loss, a gradient or a weight.
+    until_nan: bool = False  # Stop when a NaN or Inf reaches the loss, a gradient or a weight.
     live: LiveOrder | None = None
     health: bool = False
+    watches: tuple[str, ...] = ()  # The program only keeps them, for a TensorBoard that is restarted.
 
 
 class Stop(Struct, frozen=True):
+    """A stop is one pause of a program."""
+
     id: int
     reason: Reason
     step: int
     text: str
     tensor: str | None = None
-    stack: tuple[Line, ...] = ()
+    stack: tuple[Line, ...] = ()  # The calls that led here, outermost first. At a fault, they lead to its origin.
     origin: Origin | None = None
     editable: tuple[str, ...] = ()  # The tensors that Set value can change at this stop.
+    batch: int | None = None  # The evaluation batch, while the program evaluates.
+    part: int = 0  # The pass within the step.
+    program_step: int | None = None  # The framework's own count, where that differs from `step`.
+    next_step: int | None = None  # The step whose start comes next, which evaluation may stand just ahead of.
+
+    @property
+    def moment(self) -> Moment:
+        return Moment(self.step, self.batch, self.part)

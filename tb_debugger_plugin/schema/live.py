@@ -22,11 +22,13 @@ class Section(Struct, frozen=True):
     strides: tuple[int, ...] = (1, 1, 1)  # The picture holds every nth tile, row and column.
     summary: Summary | None = None  # Of the batch element shown, before shrinking.
     note: str = ""
+    older: str = ""  # The moment that it is from, if that is not the frame's.
 
 
 class Frame(Struct, frozen=True):
     step: int
     sections: tuple[Section, ...]
+    batch: int | None = None  # The evaluation batch, while the program evaluates.
 
 
 def draw_section(

@@ -1,18 +1,20 @@
-"""One value of one tensor, as a program reports it."""
+"""A program reports each value of a tensor in this form."""
 
 from msgspec import Struct
 
 from ..tensors.packing import Packed
 from ..tensors.summary import Summary
+from .moment import Moment
 
 
 class Report(Struct, frozen=True):
     """A small value travels. A large one stays in the program, which answers for `handle` while paused."""
 
     name: str
-    step: int
+    moment: Moment
     dtype: str
     shape: tuple[int, ...]
     summary: Summary | None = None
     value: Packed | None = None
     handle: int | None = None
+    is_repeat: bool = False  # An earlier stop has reported this very value, by a handle that has expired.

@@ -1,6 +1,7 @@
 """The tensor codec: an array as dtype, shape and bytes."""
 
 import math
+from typing import cast
 
 import numpy as np
 from msgspec import Struct
@@ -22,6 +23,13 @@ def pack(array: Array) -> Packed:
     if is_text(array):
         return Packed("string", array.shape, strings=tuple(array.flat))
     return Packed(name_of(array), array.shape, array.tobytes())
+
+
+def pack_in_place(array: Array) -> Packed:
+    """It shares the array's memory, for a message that stays in this process."""
+    if is_text(array) or not array.flags.c_contiguous:
+        return pack(array)
+    return Packed(name_of(array), array.shape, cast(bytes, array.reshape(-1).view(np.uint8).data))
 
 
 def unpack(packed: Packed) -> Array:

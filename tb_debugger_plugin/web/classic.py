@@ -12,9 +12,11 @@ from ..engine import commands, inspection
 from ..engine.debugger import Debugger
 from ..engine.pauses import Pause
 from ..engine.program import DeviceGraph, Program
+from ..engine.sources import SourceManager
 from ..engine.store import Sample
 from ..schema.catalog import is_library
 from ..schema.control import Breakpoint
+from ..schema.moment import older_note
 from ..schema.watch_keys import DEBUG_OP, name_of_watch, parse_watch_key, watch_of_name
 from ..tensors import limits, slicing
 from ..tensors.dtypes import Array
@@ -69,7 +71,9 @@ class ClassicRoutes:
             return self._set_state(request, program)
         with self._debugger.lock:
             table = program.breakpoints if program else self._debugger.first_breakpoints
-            breakpoints = [watch_of_name(name) for name, action in table if action == "break"]
+            breakpoints = [
+                watch_of_name(name) for name in dict.fromkeys(each.tensor for each in table if each.action == "break")
+            ]
             if mode == "breakpoints":
                 return as_json(breakpoints)
             if mode not in ("retrieve_all", "retrieve_device_names"):
@@ -90,7 +94,10 @@ class ClassicRoutes:
             raise ValueError("node_name is empty")
         name = name_of_watch(node, slot, debug_op)
         added = [] if state == "disable" else [Breakpoint(name, "break" if state == "break" else "watch")]
-        removed = [(name, action) for action in _ACTIONS]
+
+        def removed(point: Breakpoint) -> bool:
+            return point.tensor == name and point.action in _ACTIONS
+
         commands.edit_breakpoints(self._debugger, program, added, removed, not request.args.get("program"))
         return as_json({"node_name": node, "output_slot": slot, "debug_op": debug_op, "state": state})
 
@@ -107,13 +114,15 @@ class ClassicRoutes:
 
     def _tensor_data(self, request: Request) -> Response:
         try:
-            data = self._read_tensor(request)
+            samples, older = self._samples(request)
+            data = self._read_tensor(request, samples)
         except (IndexError, ValueError) as error:
             kind = "IndexError" if isinstance(error, IndexError) else "ValueError"
             return as_json({"tensor_data": None, "error": {"type": kind, "message": str(error)}}, 400)
-        return as_json({"tensor_data": data, "error": None})
+        return as_json({"tensor_data": data, "error": None} | ({"older": older} if older else {}))
 
-    def _read_tensor(self, request: Request) -> object:
+    def _samples(self, request: Request) -> tuple[list[Sample], str]:
+        """Gives those asked for, and a remark if even the tensor's latest value is not of the present moment."""
         name = name_of_watch(*parse_watch_key(required(request, "watch_key")))
         text, mapping = request.args.get("slicing", ""), request.args.get("mapping", "")
         if mapping not in ("", "none", "None", "image/png", "health-pill"):
@@ -122,9 +131,13 @@ class ClassicRoutes:
         with self._debugger.lock:
             program = self._program(request)
             history = self._debugger.store.history(program.id, program.catalog.resolve(name) or name) if program else []
-        if not history:
+        if program is None or not history:
             raise ValueError(f"no value of {name!r:.200} has been recorded: set a breakpoint or a watch on it")
-        samples = _pick(history, request.args.get("time_indices") or "-1")
+        older = older_note({name: history[-1].moment}, program.moment)
+        return _pick(history, request.args.get("time_indices") or "-1"), older
+
+    def _read_tensor(self, request: Request, samples: list[Sample]) -> object:
+        text, mapping = request.args.get("slicing", ""), request.args.get("mapping", "")
         if mapping == "health-pill":
             return [self._pill(sample, text) for sample in samples]
         values: list[Array | None] = []
@@ -151,7 +164,7 @@ class ClassicRoutes:
     def _source_code(self, request: Request) -> Response:
         mode = required(request, "mode")
         with self._debugger.lock:
-            sources = (self._program(request) or Program("", "", "stock")).sources
+            sources = program.sources if (program := self._program(request)) else SourceManager()
             if mode == "paths":
                 return as_json({"paths": sorted(sources.files, key=is_library)})
             if mode == "content":
@@ -202,7 +215,7 @@ def _graphs(request: Request, program: Program | None) -> dict[str, DeviceGraph]
         raise ValueError(f"run_key must be a JSON list of three strings, not {text!r:.100}")
     if program is None or tuple(key) not in program.run_counts:
         raise ValueError(f"no run has the key {text:.200}")
-    if program.client != "native":
+    if not program.capabilities.has_layers:
         return dict(program.graphs.get((key[0], key[1], key[2]), {}))
     return _graphs_of_catalog(program)
 

@@ -138,7 +138,7 @@ def test_a_bad_update_can_be_skipped_and_training_goes_on_with_clean_weights(boa
 def test_a_bad_update_can_be_let_through(board, debug, flavour):
     program = debug(flavour.framework, flavour.source, flags=["--no-wait", "--break-on=nonfinite"], arguments=["bad=1"])
     assert board.next_stop()["step"] == 1
-    board.command("continue")
+    board.command("continue", let_through=True)
     assert np.isnan(program.result()["weight"]).any()
 
 

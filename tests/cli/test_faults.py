@@ -174,7 +174,7 @@ def test_a_proxy_in_the_environment_does_not_catch_loopback_traffic(board, launc
 
 
 def test_an_error_in_the_debugger_detaches_with_one_warning(board, launch, script, tmp_path):
-    sabotage = "import tb_debugger_plugin.agent.session as s\ns.Session.tap = None"
+    sabotage = "import tb_debugger_plugin.agent.session as s\ns.Session.tensor_computed = None"
     (tmp_path / "go").touch()
     program = launch(board, "--no-wait", script(sabotage, PROGRAM))
     assert program.result() == 5_999_999

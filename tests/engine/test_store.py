@@ -5,13 +5,14 @@ from tb_debugger_plugin.engine.pauses import Dropped, Pause, PauseLog
 from tb_debugger_plugin.engine.sources import SourceManager
 from tb_debugger_plugin.engine.store import Sample, TensorStore
 from tb_debugger_plugin.schema.catalog import Line
+from tb_debugger_plugin.schema.moment import Moment
 from tb_debugger_plugin.tensors import limits
 from tb_debugger_plugin.tensors.summary import summarize
 
 
 def add(store, name, step, size=25_000):
     value = np.full(size, step, "float32")
-    return store.add(Sample("1", name, step, "float32", value.shape, summarize(value), value))
+    return store.add(Sample("1", name, Moment(step), "float32", value.shape, summarize(value), value))
 
 
 def test_the_oldest_values_go_first_whichever_tensor_they_are_of_and_summaries_stay():

@@ -38,7 +38,7 @@ def length(z):
 # What happens on an accelerator, where the sums are read back together.
 READ_LATE = """
 from tb_debugger_plugin.launch.attachment import Attachment
-Attachment.current.frameworks.torch.tracer.reads_late = True
+Attachment.current.registry.loaded["torch"].tracer.reads_late = True
 """
 SCALER_LOOP = """
 optimizer, scaler = make_optimizer(), torch.amp.GradScaler("cpu", init_scale=2.0**20)

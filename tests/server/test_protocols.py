@@ -9,11 +9,13 @@ from hypothesis import strategies as st
 
 from tb_debugger_plugin.protocol import native
 from tb_debugger_plugin.protocol.stock_events import Reassembler
+from tb_debugger_plugin.schema.messages import Hello, Launch, Logged, Progress
+from tb_debugger_plugin.schema.moment import Moment
 from tb_debugger_plugin.tensors import limits
 
 ARRAYS = {"a": np.arange(12).reshape(3, 4), "b": np.arange(7) * 2}
 CHUNKS = [*stock_wire.value_chunks("a", ARRAYS["a"], 5), *stock_wire.value_chunks("b", ARRAYS["b"], 3)]
-HELLO = native.Hello("id", "by hand", "native", False, False)
+HELLO = Hello("id", Launch("by hand"))
 
 
 @given(st.permutations(CHUNKS))
@@ -32,12 +34,12 @@ def test_a_damaged_event_is_read_or_refused(event, data):
 
 @given(st.text(), st.integers(0, 3))
 def test_our_own_messages_survive_chunking(text, megabytes):
-    sent = [native.Logged(1, text + "x" * megabytes * limits.MIB), HELLO]
+    sent = [Logged(Moment(1), text + "x" * megabytes * limits.MIB), HELLO]
     assert list(native.messages([chunk for each in sent for chunk in native.chunks(each)], native.TO_SERVER)) == sent
 
 
 def test_text_that_is_not_unicode_still_travels():
-    assert next(native.messages(native.chunks(native.Logged(0, "a\udc80")), native.TO_SERVER)).text == "a?"
+    assert next(native.messages(native.chunks(Logged(Moment(), "a\udc80")), native.TO_SERVER)).text == "a?"
 
 
 def call(board, method, messages, version=native.VERSION):
@@ -55,7 +57,7 @@ def test_a_malformed_message_ends_its_own_stream_only(board):
         (STOCK, [b"\xff\xff"], "malformed event"),
         (STOCK, [CHUNKS[0], CHUNKS[0]], "came twice"),
         (OURS, [b"\x00\xc1"], "malformed message"),
-        (OURS, native.chunks(native.Progress(1)), "greeting"),
+        (OURS, native.chunks(Progress(Moment(1))), "greeting"),
         (OURS, too_large, "at most"),
     ]:
         with pytest.raises(grpc.RpcError, match=reason) as refusal:
@@ -71,6 +73,6 @@ def test_another_version_of_our_client_is_told_what_to_do(board):
 
 def test_past_the_limit_the_oldest_finished_program_makes_room(board):
     for number in range(limits.PROGRAMS + 1):
-        call(board, OURS, native.chunks(native.Hello(str(number), f"run{number}", "native", False, False)))
+        call(board, OURS, native.chunks(Hello(str(number), Launch(f"run{number}"))))
     programs = board.state()["programs"]
     assert (len(programs), programs[0]["name"]) == (limits.PROGRAMS, "run1")

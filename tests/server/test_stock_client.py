@@ -184,7 +184,7 @@ def test_breakpoints_outlive_a_killed_program_and_reach_its_successor(board, sto
     stock(COUNTDOWN)
     assert board.next_stop()["step"] == 0
     assert board.go("continue")["tensor"] == "logs"
-    assert len(board.state()["programs"]) == 1
+    assert [each["status"] for each in board.state()["programs"]] == ["lost", "paused"]
 
 
 def test_a_second_process_after_a_finished_one_pauses_again_with_the_breakpoints(board, stock):

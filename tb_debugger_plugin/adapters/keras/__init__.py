@@ -1,1 +1,30 @@
-"""Keras 3: layers, weights and optimizers, over the adapter of its backend."""
+"""This adapter hooks Keras 3's layers, weights and optimizers, over the adapter of its backend."""
+
+import sys
+from typing import cast
+
+from ...agent.console import warn
+from ...agent.contract import Adapter, Agent
+from ...agent.values import Value
+from .. import registry
+from ..layers import Backend
+from ..patches import Patches
+
+
+def load(agent: Agent, patches: Patches, loaded: dict[str, Adapter]) -> Adapter | None:
+    name = sys.modules["keras"].backend.backend()
+    if name not in loaded:
+        text = (
+            f"Keras is running on its {name} backend, which the debugger does not support: its layers are "
+            "not checked. Set KERAS_BACKEND to tensorflow or torch."
+        )
+        warn(text)
+        agent.cannot_see("backend", text)
+        return None
+    from .adapter import KerasAdapter
+
+    return KerasAdapter(agent, patches, cast(Backend, loaded[name]))
+
+
+def value_of(tensor: object) -> Value | None:
+    return registry.value_of(tensor.value) if isinstance(tensor, sys.modules["keras"].Variable) else None

@@ -1,6 +1,7 @@
 """Hooks Keras's layers and optimizers, and hands their tensors to the adapter of the backend."""
 
 import itertools
+import re
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -9,14 +10,16 @@ from typing import Any
 
 import keras
 
-from ...agent.session import Session
-from ...agent.stacks import current_stack, user_stack
-from ...agent.values import State, Value
+from ...agent.contract import Adapter, Agent
+from ...agent.stacks import current_stack, user_stack, user_variables
+from ...agent.values import State
 from ...schema.catalog import Kind, Line, TensorInfo
 from ...tensors.pictures import Layout
-from ..identity import IdentityMap, any_exists, unique
-from ..layers import Backend, Gradient, LayerInfo, call_layer
+from ..identity import IdentityMap, existing, unique
+from ..layers import Backend, Gradient, LayerInfo, OptimizerCall, call_layer, emit_labels
 from ..patches import Patches
+from ..registry import value_of
+from ..succession import Holder, Succession
 from . import private
 
 
@@ -24,9 +27,13 @@ class _Applying(threading.local):
     now = False
 
 
-class KerasAdapter:
-    def __init__(self, session: Session, patches: Patches, backend: Backend, value_of: Callable[[Any], Value]) -> None:
-        self._session, self._backend, self._value_of = session, backend, value_of
+class KerasAdapter(Adapter):
+    """It names Keras's layers, weights and optimizer state. Running and checking them is the backend's work."""
+
+    def __init__(self, agent: Agent, patches: Patches, backend: Backend) -> None:
+        self._agent, self._backend = agent, backend
+        self._succession: Succession[list[LayerInfo]] = Succession()
+        self._holders: IdentityMap[Holder[list[LayerInfo]]] = IdentityMap()
         self._layers: IdentityMap[LayerInfo] = IdentityMap()
         self._made_at: IdentityMap[tuple[Line, ...]] = IdentityMap()
         self._wired_at: IdentityMap[tuple[Line, ...]] = IdentityMap()
@@ -40,17 +47,22 @@ class KerasAdapter:
         patches.wrap(keras.Layer, "__init__", self._layer_made)
         patches.wrap(private.Node, "__init__", self._layer_wired)
         patches.wrap(private.BaseOptimizer, "__init__", self._optimizer_made)
+        patches.wrap(keras.losses.Loss, "__call__", self._call_loss)
         for kind in _with_subclasses(private.BaseOptimizer):
             for name, around in (("apply", self._apply), ("scale_loss", self._scale_loss)):
                 if name in vars(kind):
                     patches.wrap(kind, name, around)
-        session.state_sources.append(self._state)
-        if any_exists(private.BaseOptimizer):
-            session.optimizer_made()
+        backend.add_buffers(self._buffers)
+        for optimizer in existing(private.BaseOptimizer):
+            agent.optimizer_made(optimizer)
+
+    def program_step(self, optimizer: Any) -> int | None:
+        return _count(optimizer.iterations) if isinstance(optimizer, private.BaseOptimizer) else None
 
     def _layer_made(self, original: Callable[..., None], layer: Any, *args: Any, **kwargs: Any) -> None:
         original(layer, *args, **kwargs)
         self._made_at[layer] = user_stack(maker_of=layer)
+        self._succession.layer_made(layer)
 
     def _layer_wired(self, original: Callable[..., None], node: Any, *args: Any, **kwargs: Any) -> None:
         """A functional model's line is the one that calls the layer, unless Sequential does that."""
@@ -61,21 +73,30 @@ class KerasAdapter:
 
     def _optimizer_made(self, original: Callable[..., None], optimizer: Any, *args: Any, **kwargs: Any) -> None:
         original(optimizer, *args, **kwargs)
-        self._session.optimizer_made()
+        self._agent.optimizer_made(optimizer)
 
     def _call(self, original: Callable[..., Any], layer: Any, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(layer, keras.Layer):
             return self._call_op(partial(original, layer, *args, **kwargs), layer)
         info = None
         if not private.is_symbolic_call(args, kwargs) and not self._backend.is_untouchable():
-            with self._session.shield:
+            with self._agent.error_boundary:
                 info = self._layers.get(layer) or self._add_model(layer)
+                if holder := self._holders.get(layer):
+                    holder.called_at = self._succession.layers_made
                 if self._backend.is_tapping():
                     names = tuple(self._name_weight(weight, info.name) for weight in private.own_weights(layer))
                     info = replace(info, weights=names)
         if info is None:
             return original(layer, *args, **kwargs)
-        return call_layer(self._session, self._backend, info, partial(original, layer), args, kwargs)
+        return call_layer(self._agent, self._backend, info, partial(original, layer), args, kwargs)
+
+    def _call_loss(self, original: Callable[..., Any], loss: Any, *args: Any, **kwargs: Any) -> Any:
+        backend = self._backend
+        if backend.is_tapping() and not (private.in_symbolic_scope() or backend.is_untouchable()):
+            with self._agent.error_boundary:
+                emit_labels(self._agent, backend, args[0] if args else kwargs.get("y_true"))
+        return original(loss, *args, **kwargs)
 
     def _call_op(self, run: Callable[[], Any], op: Any) -> Any:
         """One of `keras.ops` in a functional model. It is named while it runs, for the sake of an origin in it."""
@@ -83,7 +104,7 @@ class KerasAdapter:
         if not (line := self._wired_at.get(op)) or not _is_built_in(op) or self._backend.is_untouchable():
             return run()
         outer, nesting.layer = nesting.layer, f"{nesting.layer}/{op.name}"
-        self._session.wired_at[nesting.layer] = line
+        self._agent.wired_at[nesting.layer] = line
         self._backend.layer_changed()
         try:
             return run()
@@ -93,20 +114,61 @@ class KerasAdapter:
 
     def _add_model(self, model: Any) -> LayerInfo:
         is_model = isinstance(model, keras.Model) or bool(model.weights)
-        input_name = f"{model.name}/input" if self._models else "input"
+        variable = next((name for name, item in user_variables() if item is model and name != "self"), "")
+        earlier = self._succession.predecessor(model, variable) if is_model else None
+        input_name = earlier.names[0].input_name if earlier else f"{model.name}/input" if self._models else "input"
         self._models += is_model
+        if earlier and (retired := earlier.model()) is not None:
+            self._retire(retired, kept={id(layer) for layer in _with_inner_layers(model)})
         taken = {info.name for _, info in self._layers.items()}
-        info = self._add(model, "", input_name, is_model, taken, "channels_last")
+        inherited = self._inherited_names(model, earlier.names) if earlier else {}
+        info = self._add(model, "", input_name, is_model, taken, "channels_last", inherited)
         if is_model:
-            self._session.list_again()
+            names = [known for layer in _with_inner_layers(model) if (known := self._layers.get(layer))]
+            self._holders[model] = self._succession.add(model, variable, names)
             self._backend.announce([TensorInfo(input_name, "input", "input"), *self._outputs(model)])
-            list(self._state())
+            list(self.state())
+            self._agent.model_added(replaces_another=earlier is not None)
         return info
 
+    def _retire(self, model: Any, kept: set[int]) -> None:
+        """If it is ever traced again, it is named like any new model. The `kept` layers live on in its successor."""
+        for layer in _with_inner_layers(model):
+            if id(layer) not in kept:
+                self._layers.discard(layer)
+                for weight in private.own_weights(layer):
+                    self._weight_names.discard(weight)
+        self._optimizers.discard(getattr(model, "optimizer", None))
+
+    def _inherited_names(self, model: Any, earlier: list[LayerInfo]) -> dict[int, str]:
+        """Keras numbers a rebuilt model's layers anew, as `dense_2` for `dense`, which no breakpoint would follow."""
+        layers = list(_with_inner_layers(model))
+        if [type(layer).__name__ for layer in layers] != [info.type for info in earlier]:
+            return {}
+        renamed = {
+            id(layer): info.name
+            for layer, info in zip(layers, earlier, strict=True)
+            if _unnumbered(layer.name) == _unnumbered(info.name.rpartition("/")[2])
+        }
+        if any(not renamed.get(id(layer), layer.name).endswith(layer.name) for layer in layers):
+            text = (
+                f"{model.name} is a rebuilt model. Its layers go by the earlier one's names, so breakpoints carry on."
+            )
+            self._agent.listing.notice("rebuilt", text)
+        return renamed
+
     def _add(
-        self, layer: Any, parent: str, input_name: str, is_model: bool, taken: set[str], layout: Layout
+        self,
+        layer: Any,
+        parent: str,
+        input_name: str,
+        is_model: bool,
+        taken: set[str],
+        layout: Layout,
+        inherited: dict[int, str],
     ) -> LayerInfo:
-        name = unique(layer.path or (f"{parent}/{layer.name}" if parent else layer.name), taken)
+        own_name = layer.path or (f"{parent}/{layer.name}" if parent else layer.name)
+        name = unique(inherited.get(id(layer), own_name), taken)
         taken.add(name)
         if data_format := getattr(layer, "data_format", None):
             layout = "channels_first" if data_format == "channels_first" else "channels_last"
@@ -115,14 +177,14 @@ class KerasAdapter:
         elif private.own_weights(layer):
             layout = "channels_last"
         made_at = self._wired_at.get(layer) or self._made_at.get(layer) or ()
-        wired_at = self._wired_at.get(layer) or self._session.wired_at.get(parent, ())
-        self._session.wired_at[name] = wired_at if _is_built_in(layer) else ()
+        wired_at = self._wired_at.get(layer) or self._agent.wired_at.get(parent, ())
+        self._agent.wired_at[name] = wired_at if _is_built_in(layer) else ()
         info = self._layers[layer] = LayerInfo(name, type(layer).__name__, input_name, made_at, layout, (), is_model)
         inner: Layout = "channels_first" if keras.config.image_data_format() == "channels_first" else "channels_last"
         for child in private.children(layer):
             if self._layers.get(child) is None:
                 own_input = f"{child.name}/input"
-                inner = self._add(child, name, own_input, is_model, taken, inner).layout
+                inner = self._add(child, name, own_input, is_model, taken, inner, inherited).layout
         return info
 
     def _outputs(self, layer: Any) -> Iterator[TensorInfo]:
@@ -142,7 +204,14 @@ class KerasAdapter:
             self._backend.name_weight(variable, name)
         return name
 
-    def _state(self) -> Iterator[State]:
+    def _buffers(self) -> Iterator[Any]:
+        """Moving statistics and metrics change in the forward pass."""
+        variables = [each for model, _ in self._holders.items() for each in getattr(model, "metrics_variables", ())]
+        for layer, _ in self._layers.items():
+            variables += [each for each in private.own_weights(layer) if layer.trainable and not each.trainable]
+        return (raw for each in variables if (raw := private.backend_variable(each)) is not None)
+
+    def state(self) -> Iterator[State]:
         for layer, info in self._layers.items():
             for weight in private.own_weights(layer):
                 # Moving statistics are buffers. A frozen layer's kernel is still a weight.
@@ -159,16 +228,15 @@ class KerasAdapter:
     def _item(self, name: str, kind: Kind, variable: Any, layer: LayerInfo, trained: bool) -> Iterator[State]:
         if (raw := private.backend_variable(variable)) is None:
             return
-        reporter = self._session.reporter
-        if name not in reporter.catalog.tensors:
+        listing = self._agent.listing
+        known = listing.known(name)
+        if known is None or known.shape != tuple(variable.shape):
             shape, device = tuple(variable.shape), self._backend.device_of(raw)
             info = TensorInfo(
                 name, kind, layer.type, variable.dtype, shape, (), layer.made_at, device, "kernel_out_last"
             )
-            reporter.declare(info)
-        yield State(
-            name, kind, partial(self._value_of, raw), partial(self._backend.overwrite, raw), layer.name, trained
-        )
+            listing.declare(info)
+        yield State(name, kind, partial(value_of, raw), partial(self._backend.overwrite, raw), layer.name, trained)
 
     def _scale_loss(self, original: Callable[..., Any], optimizer: Any, loss: Any) -> Any:
         scaled = original(optimizer, loss)
@@ -182,7 +250,7 @@ class KerasAdapter:
         grads = list(grads)
         weights = private.built_for(optimizer) if trainable_variables is None else list(trainable_variables)
         gradients = None
-        with self._session.shield:
+        with self._agent.error_boundary:
             if len(grads) == len(weights):  # Else Keras has the error to raise.
                 gradients = self._gradients(optimizer, grads, weights)
 
@@ -193,16 +261,15 @@ class KerasAdapter:
             finally:
                 self._applying.now = False
 
-        return (
-            self._backend.apply_gradients(optimizer, gradients, _scale_of(optimizer), apply)
-            if gradients
-            else apply(grads)
-        )
+        if not gradients:
+            return apply(grads)
+        call = OptimizerCall(optimizer, gradients, apply, _scale_of(optimizer), _accumulation_of(optimizer))
+        return self._backend.apply_gradients(call)
 
     def _gradients(self, optimizer: Any, grads: list[Any], weights: list[Any]) -> list[Gradient]:
         if self._optimizers.get(optimizer) is None:
             self._optimizers[optimizer] = unique(optimizer.name, {name for _, name in self._optimizers.items()})
-            list(self._state())  # Names the weights of layers that were built late.
+            list(self.state())  # Names the weights of layers that were built late.
             self._note_learning({id(weight) for weight in weights})
         return [
             Gradient(self._name_weight(weight, None), private.backend_variable(weight), gradient)
@@ -229,6 +296,28 @@ def _scale_of(optimizer: Any) -> Callable[[], float] | None:
     if not isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
         return None
     return lambda: float(optimizer.dynamic_scale if optimizer.built else optimizer.initial_scale)
+
+
+def _accumulation_of(optimizer: Any) -> Callable[[], bool] | None:
+    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    if not (batches := getattr(inner, "gradient_accumulation_steps", None)):
+        return None
+    counter = private.gradient_batches(inner)
+    return lambda: bool(_count(counter) % batches)
+
+
+def _count(counter: Any) -> int:
+    return int(value_of(counter).numpy())
+
+
+def _with_inner_layers(layer: Any) -> Iterator[Any]:
+    yield layer
+    for child in private.children(layer):
+        yield from _with_inner_layers(child)
+
+
+def _unnumbered(name: str) -> str:
+    return re.sub(r"_\d+$", "", name)
 
 
 def _is_built_in(op: Any) -> bool:

@@ -31,6 +31,11 @@ def built_for(optimizer: Any) -> list[Any]:
     return list(getattr(optimizer, "_trainable_variables", ()))
 
 
+def gradient_batches(optimizer: Any) -> Any:
+    """Counts the calls of `apply`, where `iterations` counts only those that updated the weights."""
+    return optimizer._iterations
+
+
 def backend_variable(variable: Any) -> Any:
     """Not `.value`, which is a cast copy under mixed precision. None until it is initialized."""
     return variable._value

@@ -1,5 +1,6 @@
 """Which named tensors another was computed from, read off the autograd graph."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from . import private
 from .origins.provenance import flattened
 
 _MOST_NODES = 5_000
+_NODES_BEHIND_LOSS = 32
 
 
 class Dataflow:
@@ -55,6 +57,16 @@ class Dataflow:
     def clear(self) -> None:
         """Lets go of the autograd graph."""
         self._by_node.clear()
+
+
+def target_of(loss: Any) -> Any:
+    """Gives the target of the nearest built-in loss, such as `F.cross_entropy`, that this one is computed from."""
+    nodes = [loss.grad_fn] if loss.grad_fn else []
+    for node in itertools.islice(nodes, _NODES_BEHIND_LOSS):
+        if (target := private.saved_target(node)) is not None and not target.requires_grad:
+            return target
+        nodes += [each for each, _ in node.next_functions if each is not None]
+    return None
 
 
 def leaves_of(loss: Any) -> list[Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ...agent.session import Session
+from ...agent.contract import Agent
 from ...agent.stacks import user_stack
 from ...schema.catalog import user_line
 from ..layers import Nesting
@@ -22,33 +22,33 @@ class _Tag:
     """Lives exactly as long as the autograd node that it is stored in."""
 
 
-class Symptoms:
-    def __init__(self, session: Session, nesting: Nesting) -> None:
-        self._session, self._nesting = session, nesting
+class HealthProbe:
+    def __init__(self, agent: Agent, nesting: Nesting) -> None:
+        self._agent, self._nesting = agent, nesting
         self._graphs: weakref.WeakKeyDictionary[_Tag, int] = weakref.WeakKeyDictionary()
 
     def observe(self, op: str, args: Any, result: Any) -> None:
         op = op.removesuffix("_")
         if op in _ACTIVATIONS and not private.in_backward() and is_readable(result) and result.layout == torch.strided:
             keys = private.storage_key(args[0]), private.storage_key(result)
-            self._session.health.activation(op, *keys, TorchValue(result))
+            self._agent.health.activation(op, *keys, TorchValue(result))
         elif op in _COMPARISONS and not private.in_backward() and not self._nesting.in_model:
             pair = [each for each in args[:2] if isinstance(each, torch.Tensor)]
             if len(pair) == 2 and pair[0].requires_grad != pair[1].requires_grad:
                 shapes = [_before_expanding(each) for each in pair]
-                self._session.health.check_broadcast(op, shapes, self._session.step, user_line(user_stack()))
+                self._agent.health.check_broadcast(op, shapes, self._agent.moment.step, user_line(user_stack()))
 
     def note_loss(self, loss: Any) -> None:
         if loss.grad_fn is None:
             return
-        step = self._session.step
+        step = self._agent.moment.step
         alive = {each for each in self._graphs.values() if each != step}
         if len(alive) >= _GRAPHS_ALIVE:
             text = (
                 f"The autograd graph grows at every step: those of {len(alive)} earlier steps are still alive. "
                 "Something keeps the loss or a hidden state without .detach() or .item()."
             )
-            self._session.health.find("growing_graph", step, text, user_line(user_stack()))
+            self._agent.health.find("growing_graph", step, text, user_line(user_stack()))
         for node in _nodes_behind(loss.grad_fn):
             self._graphs.setdefault(node.metadata.setdefault("tb_debugger", _Tag()), step)
 

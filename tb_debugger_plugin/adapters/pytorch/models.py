@@ -2,22 +2,24 @@
 
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from types import FrameType
 from typing import Any
 
 import torch
 from torch import nn
 
-from ...agent.session import Session
-from ...agent.stacks import is_users
+from ...agent.contract import Agent
+from ...agent.stacks import user_variables
 from ...agent.values import State
 from ...schema.catalog import Kind, Line, TensorInfo
 from ...tensors.pictures import Layout
 from ..identity import IdentityMap, unique
 from ..layers import LayerInfo
+from ..succession import Holder, Succession
 from . import private
+from .buffers import Buffers
+from .trainers import trainer_step
 from .values import TorchValue, is_readable, overwrite
 
 # Wrappers, and the attribute that holds the model. Names leave it out, so they do not change with them.
@@ -30,47 +32,97 @@ _WRAPPERS = {
 }
 _CHANNELS_FIRST = ("Conv", "Pool", "BatchNorm", "InstanceNorm", "GroupNorm", "Upsample", "Attention", "Pad")
 _SHARDED = "Some weights are sharded (FSDP or DTensor). The debugger sees only this rank's shard, and no op on them."
+_TOO_MANY_BUFFERS = "The model has too much in its buffers to copy, so Skip update restores only some of them."
 
 
 @dataclass
 class _Root:
     prefix: str
+    holder: Holder[str]
     records_gradients: bool = False
 
 
 class Models:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, agent: Agent) -> None:
         self.layers: IdentityMap[LayerInfo] = IdentityMap()
         self.made_at: IdentityMap[tuple[Line, ...]] = IdentityMap()
         self.optimizers: IdentityMap[bool] = IdentityMap()
         self.weight_names: IdentityMap[str] = IdentityMap()
         self.has_gradients = False  # Whether `.grad` is of this step.
-        self._session = session
+        self._agent = agent
         self._roots: IdentityMap[_Root] = IdentityMap()
         self._root_of: IdentityMap[_Root] = IdentityMap()
         self._loose: IdentityMap[str] = IdentityMap()  # Weights that belong to no module.
+        self._succession: Succession[str] = Succession()
+        self.buffers = Buffers(lambda: agent.listing.notice("buffers", _TOO_MANY_BUFFERS))
+
+    def module_made(self, module: Any, line: tuple[Line, ...]) -> None:
+        self.made_at[module] = line
+        self._succession.layer_made(module)
 
     def add(self, module: Any) -> LayerInfo:
         """Names a module met for the first time, and the whole model that it is part of."""
+        if view := self._add_slice(module):
+            return view
         root, variable = _find_root(module)
         is_model = next(root.parameters(), None) is not None
-        taken = {each.prefix for _, each in self._roots.items()}
-        if known := self._roots.get(root) or self._roots.get(_unwrapped(root)):
-            prefix = known.prefix
-        elif is_model and "" not in taken:
-            prefix = ""
-        else:
-            tops = {layer.name for _, layer in self.layers.items()} if is_model else set()
-            prefix = unique(variable or type(root).__name__, taken | tops)
+        known = self._roots.get(root) or self._roots.get(_unwrapped(root))
+        earlier = self._succession.predecessor(_unwrapped(root), variable) if is_model and not known else None
+        if earlier and (retired := earlier.model()) is not None:
+            self._retire(retired)
+        prefix = known.prefix if known else self._free_prefix(root, variable, is_model, earlier)
         if is_model:
-            facts = self._roots[_unwrapped(root)] = known or _Root(prefix)
+            facts = known or _Root(prefix, self._succession.add(_unwrapped(root), variable, prefix))
+            self._roots[_unwrapped(root)] = facts
             for part in root.modules():
                 self._root_of[part] = facts
-            self._session.list_again()
         self._name(root, prefix, prefix, is_model)
+        self.buffers.add_model(root)
         if is_model:
             list(self.state())
+            if not self._agent.has_optimizer and trainer_step() is not None:
+                self._agent.optimizer_made(None)
+            self._agent.model_added(replaces_another=earlier is not None)
         return self.layers.get(module) or self._name(module, type(module).__name__, prefix, False)
+
+    def _free_prefix(self, root: Any, variable: str, is_model: bool, earlier: Holder[str] | None) -> str:
+        """The first model's names have no prefix. A later one's start with its variable, unless it is a rebuild."""
+        taken = {each.prefix for _, each in self._roots.items()}
+        if earlier and earlier.names not in taken:
+            return earlier.names
+        if is_model and "" not in taken:
+            return ""
+        tops = {layer.name for _, layer in self.layers.items()} if is_model else set()
+        return unique(variable or type(root).__name__, taken | tops)
+
+    def _retire(self, root: Any) -> None:
+        """If it is ever called again, it is named like any new model."""
+        facts = self._roots.get(root)
+        self._roots.discard(root)
+        for module in root.modules():
+            if self._root_of.get(module) is facts:
+                self.layers.discard(module)
+                self._root_of.discard(module)
+                for weight in module.parameters(recurse=False):
+                    self.weight_names.discard(weight)
+
+    def _add_slice(self, module: Any) -> LayerInfo | None:
+        """A slice of a `Sequential` is a new module around layers of a model, which must keep their names."""
+        if not isinstance(module, nn.Sequential) or not (children := list(module.children())):
+            return None
+        if any(self.layers.get(child) is None for child in children):
+            root, _ = _find_root(children[0])
+            parts = set(map(id, root.modules()))
+            if id(module) in parts or not all(id(child) in parts for child in children):
+                return None
+            self.add(root)
+        facts, first = self._root_of.get(children[0]), self.layers.get(children[0])
+        if facts is None or first is None or any(self._root_of.get(child) is not facts for child in children):
+            return None
+        self._root_of[module] = facts
+        has_weights = next(module.parameters(), None) is not None
+        view = self.layers[module] = replace(first, is_transparent=True, has_weights=has_weights)
+        return view
 
     def _name(self, module: Any, path: str, prefix: str, is_model: bool, layout: Layout = "unknown") -> LayerInfo:
         kind = type(module).__name__
@@ -87,28 +139,30 @@ class Models:
             layout=layout,
             is_model=is_model,
             is_transparent=kind in _WRAPPERS,
+            has_weights=next(module.parameters(), None) is not None,
         )
-        reporter = self._session.reporter
-        if is_model and path == prefix and layer.input_name not in reporter.catalog.tensors:
-            reporter.declare(TensorInfo(layer.input_name, "input", "input"))
+        listing = self._agent.listing
+        if is_model and path == prefix:
+            listing.announce([TensorInfo(layer.input_name, "input", "input")])
         inner: Layout = "unknown"
         for name, child in module.named_children():
             # An activation or a dropout keeps the layout of the layer before it.
             child_path = path if name == _WRAPPERS.get(kind) else _joined(path, name)
             inner = self._name(child, child_path, prefix, is_model, inner).layout
-        if is_model and not is_container and layer.name not in reporter.catalog.tensors:
-            reporter.announce(layer.outputs())
+        if is_model and not is_container and listing.known(layer.name) is None:
+            listing.announce(layer.outputs())
         return layer
 
     def note_call(self, module: Any) -> None:
         """A model that only ever runs without gradients, such as a teacher, is not expected to learn."""
-        if torch.is_grad_enabled() and (root := self._root_of.get(module)):
-            root.records_gradients = True
+        if root := self._root_of.get(module):
+            root.records_gradients |= torch.is_grad_enabled()
+            root.holder.called_at = self._succession.layers_made
 
     def name_of(self, weight: Any) -> str:
         if name := self.weight_names.get(weight):
             return name
-        variable = next((name for name, item in _variables() if item is weight), "weight")
+        variable = next((name for name, item in user_variables() if item is weight), "weight")
         name = unique(variable, {name for _, name in self.weight_names.items()})
         self.weight_names[weight] = self._loose[weight] = name
         return name
@@ -129,13 +183,13 @@ class Models:
                     yield from self._item(name, "buffer", buffer, layer)
         for weight, name in self._loose.items():
             if id(weight) not in seen:
+                seen.add(id(weight))
                 yield from self._weight(name, weight, LayerInfo(name, "Parameter", ""), True)
         for optimizer, _ in self.optimizers.items():
             layer = LayerInfo("", type(optimizer).__name__, "")
             for weight, slots in optimizer.state.items():
-                for slot, tensor in (
-                    slots.items() if isinstance(slots, dict) and isinstance(weight, torch.Tensor) else ()
-                ):
+                # An earlier model's optimizer may outlive it, and its state must not pass for the new one's.
+                for slot, tensor in slots.items() if isinstance(slots, dict) and id(weight) in seen else ():
                     if isinstance(tensor, torch.Tensor):
                         yield from self._item(f"{self.name_of(weight)}.{slot}", "optimizer", tensor, layer)
 
@@ -148,17 +202,18 @@ class Models:
 
     def _item(self, name: str, kind: Kind, tensor: Any, layer: LayerInfo, trained: bool = False) -> Iterator[State]:
         if private.local_shard(tensor) is not tensor or name.endswith("_flat_param"):
-            self._session.cannot_see("sharded", _SHARDED)
+            self._agent.cannot_see("sharded", _SHARDED)
         if is_readable(tensor):
             self.declare(name, kind, tensor, layer)
             yield State(name, kind, partial(TorchValue, tensor), partial(overwrite, tensor), layer.name, trained)
 
     def declare(self, name: str, kind: Kind, tensor: Any, layer: LayerInfo) -> None:
-        if name not in self._session.reporter.catalog.tensors:
+        known = self._agent.listing.known(name)
+        if known is None or known.shape != private.local_shard(tensor).shape:
             value = TorchValue(tensor)
             device, stack = str(tensor.device), layer.made_at
             info = TensorInfo(name, kind, layer.type, value.dtype, value.shape, (), stack, device, "kernel_out_first")
-            self._session.reporter.declare(info)
+            self._agent.listing.declare(info)
 
 
 def _joined(path: str, name: str) -> str:
@@ -171,15 +226,6 @@ def _unwrapped(module: Any) -> Any:
     return module
 
 
-def _variables() -> Iterator[tuple[str, Any]]:
-    """What the user's running code can name, innermost first."""
-    frame: FrameType | None = sys._getframe()
-    while frame:
-        if is_users(frame.f_code.co_filename):
-            yield from [*frame.f_locals.items(), *frame.f_globals.items()]
-        frame = frame.f_back
-
-
 def _find_root(module: Any) -> tuple[Any, str]:
     """The largest model that holds the module, and the user's name for it.
 
@@ -187,7 +233,7 @@ def _find_root(module: Any) -> tuple[Any, str]:
     """
     holders = [
         (sum(1 for _ in item.modules()), name != "self", -place, item, name)
-        for place, (name, item) in enumerate(_variables())
+        for place, (name, item) in enumerate(user_variables())
         if issubclass(type(item), nn.Module) and not is_keras(item) and any(each is module for each in _modules(item))
     ]
     *_, root, name = max(holders, key=lambda holder: holder[:3], default=(module, "self"))

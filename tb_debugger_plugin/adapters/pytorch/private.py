@@ -7,10 +7,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from ..identity import any_exists
+from ..identity import existing
 
 DispatchMode: Any = TorchDispatchMode
 LoaderIterator: Any = _BaseDataLoaderIter
+LossModule: Any = torch.nn.modules.loss._Loss
 
 running_node = torch._C._current_autograd_node
 next_sequence_number = torch.autograd._get_sequence_nr
@@ -75,7 +76,7 @@ def has_own_dispatch(kind: type[Any]) -> bool:
 
 def compiled_code_exists() -> bool:
     """Whether the program called torch.compile before the debugger was attached."""
-    return any_exists(torch._TorchCompileInductorWrapper) or any_exists(torch._TorchCompileWrapper)
+    return bool(existing(torch._TorchCompileInductorWrapper) or existing(torch._TorchCompileWrapper))
 
 
 def keep_from_compiler(function: Any, with_callees: bool = False) -> None:
@@ -93,6 +94,26 @@ def set_mode(mode: Any, on: bool) -> None:
     users = [torch._C._pop_torch_dispatch_stack(None) for each in modes if not hasattr(each, "_mode_key")]
     for each in [mode] * on + [each for each in reversed(users) if each is not mode]:
         torch._C._push_on_torch_dispatch_stack(each)
+
+
+def buffers_of(module: Any) -> dict[str, Any]:
+    """This is the module's own table, where a buffer may also be None."""
+    table: dict[str, Any] = module._buffers
+    return table
+
+
+def saved_target(node: Any) -> Any:
+    """Gives the target that a built-in loss keeps for its backward pass, or None.
+
+    One that a checkpoint or an offload has packed away is left there, since unpacking it would run code.
+    """
+    raw = getattr(node, "_raw_saved_target", None)
+    if raw is None or getattr(raw, "unpack_hook", None) is not None:
+        return None
+    try:
+        return node._saved_target
+    except RuntimeError:  # It has been freed or overwritten, which the program's own backward pass will say.
+        return None
 
 
 def viewed(tensor: Any) -> Any:

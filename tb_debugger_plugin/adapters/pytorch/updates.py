@@ -9,24 +9,26 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from ...agent.session import Session, Write
+from ...agent.contract import Adapter, Agent, Suspect, Update, Write
 from ...agent.values import Value
 from ...tensors.dtypes import Array
-from ..identity import any_exists
-from ..layers import Gradient, LayerInfo
+from ..identity import existing
+from ..layers import Gradient, LayerInfo, OptimizerCall
 from ..patches import Patches
 from . import private
 from .models import Models
-from .origins.finder import Guard
+from .origins.finder import OriginFinder
 from .origins.tracer import Tracer
 from .values import TorchValue, is_readable, overwrite
 
 
 class Updates:
+    """It reports each update, whether a PyTorch optimizer, a Keras optimizer or the program's own code makes it."""
+
     def __init__(
-        self, session: Session, patches: Patches, models: Models, guard: Guard, tracer: Tracer, sync: Callable[[], None]
+        self, agent: Agent, adapter: Adapter, patches: Patches, models: Models, finder: OriginFinder, tracer: Tracer
     ) -> None:
-        self._session, self._models, self._guard, self._tracer, self._sync = session, models, guard, tracer, sync
+        self._agent, self._adapter, self._models, self._finder, self._tracer = agent, adapter, models, finder, tracer
         self._frame: FrameType | None = None  # Of the outermost `step` that is running.
         self._scaler: Any = None
         self._count = 0
@@ -36,12 +38,12 @@ class Updates:
             private.keep_from_compiler(hook)
         patches.on_undo(register_optimizer_step_pre_hook(self._before_step).remove)
         patches.on_undo(register_optimizer_step_post_hook(self._after_step).remove)
-        if any_exists(torch.optim.Optimizer):
-            session.optimizer_made()
+        for optimizer in existing(torch.optim.Optimizer):
+            agent.optimizer_made(optimizer)
 
     def _optimizer_made(self, original: Callable[..., None], optimizer: Any, *args: Any, **kwargs: Any) -> None:
         original(optimizer, *args, **kwargs)
-        self._session.optimizer_made()
+        self._agent.optimizer_made(optimizer)
 
     def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
         if torch.compiler.is_compiling() or private.compiler_callback() is not None:
@@ -66,74 +68,86 @@ class Updates:
         return (args[0], closure_then_check, *args[2:]), kwargs
 
     def _begin_update(self, optimizer: Any) -> None:
-        with self._session.shield:
+        with self._agent.error_boundary:
             self._count += 1
-            if not self._models.optimizers.get(optimizer):
-                self._models.optimizers[optimizer] = True
-            gradients = self._gradients(optimizer) if self._is_looking() else []
             # A fused optimizer is handed gradients that are still scaled, and skips an overflow itself.
             factor = getattr(optimizer, "grad_scale", None)
-            if self.check(
-                optimizer, gradients, (lambda: 1.0 if factor is None else float(factor)) if self._scaler else None
-            ):
-                for each in gradients:
+            scale = (lambda: 1.0 if factor is None else float(factor)) if self._scaler else None
+            if self._check(optimizer, partial(self._gradients, optimizer), scale):
+                for each in self._gradients(optimizer):
                     each.weight.grad = None  # An optimizer leaves a weight without a gradient alone.
-
-    def _is_looking(self) -> bool:
-        return self._session.guard or self._session.is_active or not self._session.started
 
     def _gradients(self, optimizer: Any) -> list[Gradient]:
         weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         return [Gradient(self._models.name_of(weight), weight, weight.grad) for weight in weights]
 
-    def check(self, optimizer: Any, gradients: list[Gradient], scale: Callable[[], float] | None) -> bool:
-        """All that comes before an update. Returns whether to skip it. With a `scale`, overflows are expected."""
-        session = self._session
-        session.clock.training_started()
-        session.begin_step()
-        if session.is_quiet:
+    def _check(self, optimizer: Any, read: Callable[[], list[Gradient]], scale: Callable[[], float] | None) -> bool:
+        """Does all that comes before an update, and says whether to skip it."""
+        agent = self._agent
+        agent.update_began(optimizer)
+        if isinstance(optimizer, torch.optim.Optimizer) and not self._models.optimizers.get(optimizer):
+            self._models.optimizers[optimizer] = True
+            self._gradients(optimizer)  # This names the weights that belong to no module.
+        if agent.demand.is_quiet:
             return False
-        present = [each for each in gradients if each.gradient is not None and is_readable(each.gradient)]
-        if session.is_active:
-            self._tap(gradients, present, scale)
-        skip = self._guard.before_update([] if scale else [(f"{g.name}.grad", g.gradient) for g in present], optimizer)
-        self._sync()
+        self._models.has_gradients = True
+        suspects = self._report(read(), scale)
+        was_armed = agent.demand.until_nan
+        skip = agent.check(self._adapter, Update(suspects, is_loss_scaled=scale is not None))
+        if was_armed:
+            self._finder.update_begins(optimizer, were_gradients_checked=bool(suspects) and scale is None)
+        self._adapter.apply(agent.demand)
         self._tracer.optimizer = type(optimizer).__name__
         return skip
 
     def check_without_optimizer(self, pairs: list[tuple[Any, Any]]) -> None:
         """The program will apply these itself, so this is the last chance. Skipping zeroes them."""
         gradients = [Gradient(self._models.name_of(weight), weight, gradient) for weight, gradient in pairs]
-        present = [each for each in gradients if each.gradient is not None and is_readable(each.gradient)]
-        if self._session.is_active:
-            self._tap(gradients, present, None)
-        if self._guard.before_update([(f"{each.name}.grad", each.gradient) for each in present]):
-            for each in present:
-                each.gradient.data.zero_()
+        suspects = self._report(gradients, None)
+        if self._agent.check(self._adapter, Update(suspects)):
+            for suspect in suspects:
+                suspect.tensor.data.zero_()
 
-    def _tap(self, gradients: list[Gradient], present: list[Gradient], scale: Any) -> None:
-        session = self._session
-        taps: dict[str, tuple[Value, Write | None]] = {}
-        for each in present:
-            value = TorchValue(each.gradient)
-            self._models.declare(f"{each.name}.grad", "weight_gradient", each.gradient, LayerInfo("", "gradient", ""))
-            taps[f"{each.name}.grad"] = value, partial(_write, each.gradient)
-        session.before_update(taps, [each.name for each in gradients], scale)
+    def apply_for_keras(self, call: OptimizerCall) -> Any:
+        skip = False
+        with self._agent.error_boundary:
+            skip = self._check(call.optimizer, lambda: call.gradients, call.scale)
+        result = None if skip else call.apply([each.gradient for each in call.gradients])
+        with self._agent.error_boundary:
+            self._finish(call.optimizer, lambda: call.gradients, bool(call.is_accumulating and call.is_accumulating()))
+        return result
+
+    def _report(self, gradients: list[Gradient], scale: Callable[[], float] | None) -> list[Suspect]:
+        """Shows the gradients to breakpoints and views, and gives those that there are to check."""
+        present = [each for each in gradients if each.gradient is not None and is_readable(each.gradient)]
+        suspects = [Suspect("gradient", f"{each.name}.grad", each.gradient) for each in present]
+        demand = self._agent.demand
+        if demand.may_pause or demand.live or demand.samples_health or demand.lists:
+            taps: dict[str, tuple[Value, Write | None]] = {}
+            for _, name, gradient in suspects:
+                self._models.declare(name, "weight_gradient", gradient, LayerInfo("", "gradient", ""))
+                taps[name] = TorchValue(gradient), partial(_write, gradient)
+            self._agent.gradients_ready(taps, [each.name for each in gradients], scale)
+        return suspects
 
     def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
         if torch.compiler.is_compiling() or private.compiler_callback() is not None:
             return
         if sys._getframe(1) is self._frame:
             self._frame = None
-            with self._session.shield:
-                self.finish(optimizer, lambda: self._gradients(optimizer))
+            with self._agent.error_boundary:
+                self._finish(optimizer, partial(self._gradients, optimizer))
 
-    def finish(self, optimizer: Any, gradients: Callable[[], list[Gradient]]) -> None:
+    def _finish(self, optimizer: Any, read: Callable[[], list[Gradient]], is_accumulating: bool = False) -> None:
+        agent = self._agent
         self._tracer.optimizer = None
-        if self._tracer.is_tracing or self._session.guard:
-            self._guard.after_update(optimizer, lambda: [(each.name, each.weight) for each in gradients()])
-        self._session.after_update(optimizer)
-        self._sync()
+        if self._tracer.is_tracing or agent.demand.until_nan:
+            weights = [Suspect("weight", each.name, each.weight) for each in read()]
+            if suspects := self._finder.updated_weights(optimizer, weights):
+                agent.check(self._adapter, Update(weights=suspects))
+        if not is_accumulating:
+            agent.update_ended(optimizer)
+        self._adapter.apply(agent.demand)
 
     def _scaler_step(self, original: Callable[..., Any], scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         count, self._scaler = self._count, scaler if scaler.is_enabled() else None
@@ -142,10 +156,11 @@ class Updates:
         finally:
             self._scaler = None
         if self._count == count:  # It skipped the update, which still ends the step.
-            with self._session.shield:
-                self._session.health.scaler_overflowed()
-                self.check(optimizer, [], None)
-                self.finish(getattr(optimizer, "optimizer", optimizer), list)
+            with self._agent.error_boundary:
+                self._agent.health.scaler_overflowed()
+                inner = getattr(optimizer, "optimizer", optimizer)
+                self._check(inner, list, None)
+                self._finish(inner, list)
         return result
 
 

@@ -99,6 +99,13 @@ class TorchValue(Value):
     def snapshot(self) -> Value:
         return TorchValue(self.raw.clone())
 
+    def borrow(self) -> Value | None:
+        return None if self.raw.is_inference() else _BorrowedValue(self.raw)
+
+    @_unobserved
+    def equals(self, other: Value) -> bool:
+        return self.raw.layout == torch.strided and bool(torch.equal(self.raw, other.raw))
+
     @_unobserved
     def element(self, index: int) -> Value:
         return TorchValue(self._dense()[index])
@@ -138,6 +145,16 @@ class TorchValue(Value):
         # In float32 the squares of a vanishing or an exploding gradient would not be representable.
         wide = torch.float32 if tensor.is_mps else torch.float64
         return 0.0 if floats is None else float(torch.linalg.vector_norm(floats, dtype=wide))
+
+
+class _BorrowedValue(TorchValue):
+    """It shares the program's memory, and the version counter that in-place ops bump."""
+
+    def __init__(self, raw: Any) -> None:
+        self.raw, self._version = raw, private.version(raw)
+
+    def is_intact(self) -> bool:
+        return private.version(self.raw) == self._version and is_readable(self.raw)
 
 
 @_unobserved

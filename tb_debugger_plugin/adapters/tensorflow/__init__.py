@@ -1,1 +1,22 @@
-"""TensorFlow 2: eager code, and `tf.function` graphs."""
+"""This adapter hooks TensorFlow 2, both eager and in a `tf.function`."""
+
+import sys
+
+from ...agent.contract import Adapter, Agent
+from ...agent.values import Value
+from ..patches import Patches
+
+
+def load(agent: Agent, patches: Patches, loaded: dict[str, Adapter]) -> Adapter:
+    from .adapter import TensorFlowAdapter
+
+    return TensorFlowAdapter(agent, patches)
+
+
+def value_of(tensor: object) -> Value | None:
+    tf = sys.modules["tensorflow"]
+    if not (tf.is_tensor(tensor) or isinstance(tensor, tf.IndexedSlices)):
+        return None
+    from .values import value_of_tensor
+
+    return value_of_tensor(tensor)

@@ -1,76 +1,89 @@
 """Hooks TensorFlow 2: eager code is tapped as it runs, and a `tf.function` is annotated as it is traced."""
 
 import gc
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 import tensorflow as tf
 
-from ...agent.faults.election import Job
-from ...agent.session import Session
+from ...agent.contract import Adapter, Agent, Job, ModelCall, Suspect, Trace
+from ...agent.demand import Demand
 from ...agent.stacks import current_stack
-from ...agent.steps import Calls
+from ...agent.values import State
 from ...schema.catalog import Line, TensorInfo
 from ...tensors.dtypes import Array
-from ..layers import Gradient, Nesting
+from ..layers import Nesting, OptimizerCall, watch_info
 from ..patches import Patches
 from . import private, values
 from .capture.gradients import Gradients
 from .capture.tensors import Tensors, device_of, is_plain_tensor
 from .capture.variables import Variables
-from .graphs.annotations import Mark, notes_of
+from .graphs.annotations import TapPoint, annotations_of
 from .graphs.runner import Runner
 from .graphs.seeded_random import is_seeded
-from .origins.finder import Guard
+from .origins.finder import OriginFinder
 from .origins.journal import Journal, Phases
 
 
-class TensorFlowAdapter:
-    def __init__(self, session: Session, patches: Patches) -> None:
+class TensorFlowAdapter(Adapter):
+    """It is the agent's adapter for TensorFlow, and the `layers.Backend` of Keras on TensorFlow."""
+
+    def __init__(self, agent: Agent, patches: Patches) -> None:
         self.nesting, phases = Nesting(), Phases()
-        self._session = session
-        self._journal = Journal(session, self.nesting, phases)
-        self._variables = Variables(session)
-        self._tensors = Tensors(session, self._journal)
-        self._guard = Guard(session, self._journal, self._variables.handle_names)
-        parts = phases, self._journal, self._tensors, self._variables, self._guard
-        self._gradients = Gradients(session, patches, parts, self.stack, lambda name: self.calls().name(name))
-        runner = Runner(session, self._journal, self._guard, self._variables.handle_names, self._before_model)
+        self._agent = agent
+        self._journal = Journal(agent, self.nesting, phases)
+        self._variables = Variables(agent)
+        self._tensors = Tensors(agent, self._journal)
+        self._finder = OriginFinder(self._journal, self._variables.handle_names)
+        parts = phases, self._journal, self._tensors, self._variables, self._finder
+        self._gradients = Gradients(agent, self, patches, parts, self.stack, self.name_call)
+        runner = Runner(agent, self, self._journal, self._finder, self._variables.handle_names, self._before_model)
         self._step_ended = False
         patches.wrap(private.AtomicFunction, "call_flat", runner.call_flat)
         patches.wrap(tf.distribute.Strategy, "run", self._run_replicas)
         patches.on_undo(lambda: self._journal.turn(False))
-        session.state_sources.append(self._variables.state)
-        session.at_step_end.append(self._end_step)
-        _forget_unmarked_traces()
-        self._journal.turn(session.guard)
+        _forget_unannotated_traces()
+        self._journal.turn(agent.demand.until_nan)
 
     def _run_replicas(self, original: Callable[..., Any], strategy: Any, *args: Any, **kwargs: Any) -> Any:
-        with self._session.shield:
-            if self._session.job is None and (task := private.task_of(strategy)):
-                self._session.join(Job(*task), "if the strategy was given timeout_seconds")
+        with self._agent.error_boundary:
+            if self._agent.job is None and (task := private.task_of(strategy)):
+                self._agent.joined(Job(*task), "if the strategy was given timeout_seconds")
         return original(strategy, *args, **kwargs)
 
-    def _before_model(self, records_gradients: bool) -> None:
-        def prepare() -> None:
-            # A second optimizer may still apply this pass's gradients after the step has ended.
-            if self._step_ended:
-                self._journal.start_over()
-            elif not records_gradients and not self.nesting.depth and self._session.has_run_model:
-                self._journal.prune()
-            self._step_ended = False
-            self._journal.turn(self._session.guard or self._session.is_active)
+    def _before_model(self, call: ModelCall) -> None:
+        self._agent.model_called(call)
+        # A second optimizer may still apply a pass's gradients after its step has ended, so this waits until now.
+        if self._step_ended:
+            self._journal.start_over()
+        elif self._agent.moment.batch is not None:
+            self._journal.prune()
+        self._step_ended = False
 
-        self._guard.check_hand_updates()
-        self._session.model_called(records_gradients, prepare)
+    def apply(self, demand: Demand) -> None:
+        self._journal.turn(demand.until_nan or demand.taps)
 
-    def _end_step(self) -> None:
-        self._guard.before_update([])
+    def state(self) -> Iterator[State]:
+        return self._variables.state()
+
+    def restore(self) -> None:
+        self._finder.restore()
+
+    def written_weights(self) -> Sequence[Suspect]:
+        return self._finder.written_weights()
+
+    def first_nonfinite(self, suspects: Sequence[Suspect]) -> Suspect | None:
+        return self._finder.first_nonfinite(suspects)
+
+    def find_origin(self, suspect: Suspect) -> Trace:
+        return self._finder.find_origin(suspect)
+
+    def step_ended(self) -> None:
         if self._step_ended:  # No model was called in it.
             self._journal.start_over()
-        self._journal.turn(self._journal.is_on or self._session.guard)
+        self._journal.turn(self._journal.is_on or self._agent.demand.until_nan)
         self._step_ended = True
-        self._journal.mark_step_end()
+        self._journal.note_step_end()
 
     def is_tensor(self, item: object) -> bool:
         return is_plain_tensor(item)
@@ -80,30 +93,36 @@ class TensorFlowAdapter:
         return not tf.executing_eagerly() and private.tracing_graph() is None
 
     def is_tapping(self) -> bool:
-        return self._session.is_active or not tf.executing_eagerly()
+        return self._agent.demand.taps or not tf.executing_eagerly()
 
     def stack(self) -> tuple[Line, ...]:
         if not tf.executing_eagerly():
-            return values.lines_of(private.source_mapped_stack())
-        return current_stack() if self._session.is_listing else ()
+            return values.traced_stack()
+        return current_stack() if self._agent.demand.lists else ()
 
     def layer_changed(self) -> None:
         self._gradients.note_setting()
 
-    def calls(self) -> Calls:
+    def name_call(self, layer: str) -> str:
         graph = private.tracing_graph()
-        return notes_of(graph).calls if graph else self._session.calls
+        return annotations_of(graph).calls.name(layer) if graph else self._agent.name_call(layer)
 
-    def model_called(self) -> None:
+    def records_gradients(self) -> bool:
+        return private.is_recording()
+
+    def model_called(self, call: ModelCall) -> None:
         if graph := private.tracing_graph():
-            notes_of(graph).marks.append(Mark("model", graph.version))
+            annotations_of(graph).points.append(TapPoint("model", graph.version, model=call.model))
         elif not private.replica_number(tf.distribute.get_replica_context()):
-            self._before_model(private.is_recording())
+            self._before_model(call)
+
+    def add_buffers(self, source: Callable[[], Iterable[Any]]) -> None:
+        """The journal has the earlier value of every variable that a step reads, so it needs no list."""
 
     def announce(self, infos: Iterable[TensorInfo]) -> None:
         """A graph's tensors are listed when it is about to run, with their shapes."""
         if tf.executing_eagerly():
-            self._session.reporter.announce(infos)
+            self._agent.listing.announce(infos)
 
     def emit(self, info: TensorInfo, tensor: Any, arguments: Sequence[Any]) -> Any:
         return self._tensors.emit(info, tensor)
@@ -121,38 +140,31 @@ class TensorFlowAdapter:
         if scaled is not loss and is_plain_tensor(scaled) and is_plain_tensor(loss):
             self._gradients.unscaled[scaled] = loss
 
-    def apply_gradients(
-        self,
-        optimizer: Any,
-        gradients: list[Gradient],
-        scale: Callable[[], float] | None,
-        apply: Callable[[list[Any]], Any],
-    ) -> Any:
-        return self._gradients.apply(optimizer, gradients, scale, apply)
+    def apply_gradients(self, call: OptimizerCall) -> Any:
+        return self._gradients.apply(call)
 
     def watch(self, name: str, tensor: Any) -> bool:
-        """Whether it was this adapter's to watch."""
         is_tracing = private.tracing_graph() is not None
         if is_tracing and Variables.variable_of(tensor) is not None:
             tensor = tf.convert_to_tensor(tensor)
         if not is_plain_tensor(tensor) or self.is_untouchable():
             return is_tracing
         if not is_tracing:
-            self._session.before_watch(name)
-        self._tensors.emit(self._session.watch_info(name, self.stack if is_tracing else current_stack), tensor)
+            self._agent.before_watch(name)
+        self._tensors.emit(watch_info(self._agent, name, self.stack if is_tracing else current_stack), tensor)
         return True
 
-    def mark_request(self, role: Literal["breakpoint", "step"]) -> bool:
-        """Whether a graph is being traced, which then does it each time it runs."""
+    def defer(self, request: Literal["breakpoint", "step"]) -> bool:
         if graph := private.tracing_graph():
-            notes_of(graph).marks.append(Mark(role, graph.version, stack=self.stack()))
+            stack = values.inside_function(values.traced_stack())
+            annotations_of(graph).points.append(TapPoint(request, graph.version, stack=stack))
         return graph is not None
 
 
-def _forget_unmarked_traces() -> None:
+def _forget_unannotated_traces() -> None:
     """A model traced before attaching is traced once more, unless that would restart its random draws."""
     for function in [each for each in gc.get_objects() if issubclass(type(each), private.PolymorphicFunction)]:
         graphs = [graph for graph in private.traces_of(function) if graph.trainable_variables]
-        is_unmarked = any(not notes_of(graph).marks for graph in graphs)
-        if is_unmarked and not any(is_seeded(op.node_def) for graph in graphs for op in graph.get_operations()):
+        is_unannotated = any(not annotations_of(graph).points for graph in graphs)
+        if is_unannotated and not any(is_seeded(op.node_def) for graph in graphs for op in graph.get_operations()):
             private.forget_traces(function)

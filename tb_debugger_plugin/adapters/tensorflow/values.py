@@ -108,6 +108,17 @@ def overwrite(variable: Any, array: Array) -> None:
             component.assign(array)
 
 
+def traced_stack() -> tuple[Line, ...]:
+    """Gives the stack while a function is traced, with the lines that AutoGraph has rewritten put back."""
+    return lines_of(private.source_mapped_stack())
+
+
+def inside_function(stack: tuple[Line, ...]) -> tuple[Line, ...]:
+    """Cuts a traced stack down to the frames inside the function. The outer ones are of its first call alone."""
+    entries = (place for place, line in enumerate(stack) if "polymorphic_function" in line.file)
+    return stack[next(entries, 0) :]
+
+
 def lines_of(frames: Any) -> tuple[Line, ...]:
     """From one of TensorFlow's stack traces."""
     lines = [line_at(frame.filename, frame.lineno, frame.name) for frame in frames or () if not is_own(frame.filename)]

@@ -9,18 +9,12 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from ..contract import Job
 
 _MEETING_SECONDS = 10
 _WRITING_SECONDS = 60
-
-
-@dataclass(frozen=True)
-class Job:
-    id: str
-    rank: int
-    size: int
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The report of `tb-debugger check`: text for people, JSON for scripts. docs/check.md gives the format."""
+"""The report of `tb-debugger check`: text for people, JSON for scripts. docs/origins.md gives the format."""
 
 import json
 import linecache
@@ -12,7 +12,7 @@ import numpy as np
 
 from ...schema.origin import ChainOp
 from ...tensors.dtypes import Array, computable, is_text
-from .origins import Fault
+from .diagnosis import Fault
 
 FORMAT = 1
 _CHAIN_SHOWN = 12

@@ -1,72 +1,103 @@
-"""The values that a program holds on to for conditions and for the next stop."""
+"""A program keeps the tensors of the running step here, so that a stop can show them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from ...schema.decisions import NoValueYet
-from ...tensors.dtypes import Array
+from ...schema.moment import Moment
 from ...tensors.limits import MIB
-from ..values import State, Value
-from .pauses import Shown
+from ..values import Value
 
-_UNASKED_BYTES = 2048 * MIB  # Of tensors that are kept only in case the user looks at them.
+# These bound the tensors that are kept only in case the user looks at them.
+BYTES_FOR_EXPECTED_STOP = 2048 * MIB
+BYTES_FOR_POSSIBLE_STOP = 512 * MIB
+
+
+@dataclass(eq=False)
+class Capture:
+    """This is one computed value of a tensor."""
+
+    value: Value
+    moment: Moment
+    original: Value | None = None  # It is kept beside a copy once, to learn whether the program overwrites it.
+    is_ahead: bool = False  # It was watched just ahead of a model call, and belongs to that call's batch.
 
 
 class Captures:
+    """It keeps the latest value of each tensor. Evaluation has a shelf of its own, so it displaces nothing."""
+
     def __init__(self) -> None:
-        self.kept: dict[str, Shown] = {}
+        self._training: dict[str, Capture] = {}
+        self._evaluation: dict[str, Capture] = {}
         self._bytes = 0
-        self._operands: dict[str, list[Value]] = {}  # Newest first.
+        self._is_overwritten: dict[tuple[str, bool], bool] = {}  # The key is the name, and whether in evaluation.
 
-    def has_room(self, value: Value) -> bool:
-        return self._bytes + value.nbytes <= _UNASKED_BYTES
+    def has_room(self, name: str, value: Value, moment: Moment, budget: int) -> bool:
+        replaced = self._shelf(moment).get(name)
+        return self._bytes + value.nbytes - (replaced.value.nbytes if replaced else 0) <= budget
 
-    def keep(self, name: str, item: Shown) -> None:
-        replaced = self.kept.pop(name, None)
-        self.kept[name] = item
-        self._bytes += item.value.nbytes - (replaced.value.nbytes if replaced else 0)
+    def holds(self, name: str, moment: Moment) -> bool:
+        capture = self._shelf(moment).get(name)
+        return capture is not None and capture.moment == moment
 
-    def drop_kept(self) -> None:
-        self.kept, self._bytes = {}, 0
+    def keep(self, name: str, value: Value, moment: Moment, may_borrow: bool = False) -> Capture:
+        """With `may_borrow`, a tensor that no in-place op has been seen to change is kept without a copy."""
+        self._remove(self._shelf(moment), name)
+        is_overwritten = self._is_overwritten.get((name, moment.batch is not None))
+        borrowed = value.borrow() if may_borrow and not is_overwritten else None
+        if borrowed is not None and is_overwritten is False:
+            return self._put(name, Capture(borrowed, moment))
+        return self._put(name, Capture(value.snapshot(), moment, borrowed))
 
-    def note_operand(self, name: str, value: Value, back: int) -> None:
-        self._operands[name] = [value, *self._operands.get(name, [])[:back]]
+    def claim_watched(self, moment: Moment) -> None:
+        """A pass or an evaluation batch has begun."""
+        for shelf in (self._training, self._evaluation):
+            for name in [name for name, capture in shelf.items() if capture.is_ahead]:
+                self._move(shelf, name, moment)
 
-    def note_state(self, state: Iterable[State], operands: dict[str, int], only_new: bool = False) -> None:
-        """At a step's start, so that prev() of a weight is its value one step earlier."""
-        self._operands = {name: values for name, values in self._operands.items() if name in operands}
-        for item in state if operands else ():
-            if (
-                operands.get(item.name)
-                and item.kind != "weight_gradient"
-                and not (only_new and item.name in self._operands)
-            ):
-                self.note_operand(item.name, item.read().snapshot(), 1)
+    def promote(self, moment: Moment) -> None:
+        """The latest evaluation batch has turned out to be this step's pass."""
+        self._clear(self._training)
+        for name in list(self._evaluation):
+            self._move(self._evaluation, name, moment)
 
-    def operand(self, state: Callable[[], Iterable[State]], updated: bool, name: str, back: int) -> Array:
-        """`updated` says that an optimizer has run since the step started."""
-        item = next((each for each in state() if each.name == name and each.kind != "weight_gradient"), None)
-        if item and not back:
-            return item.read().numpy()
-        values = self._operands.get(name, [])
-        place = 0 if item and updated else back
-        if place >= len(values):
-            raise NoValueYet(name, back)
-        return values[place].numpy()
+    def drop_evaluation(self) -> None:
+        self._clear(self._evaluation)
 
-    def everything(self, first: Sequence[str], state: Iterable[State], step: int) -> dict[str, Shown]:
-        """For a stop: the named tensors first, then the latest ones, then the weights."""
-        shown = dict(reversed(self.kept.items()))
-        for item in sorted(state, key=lambda each: each.kind == "optimizer"):
-            if copy := shown.get(item.name):  # A weight's gradient, which is better read where it lives.
-                copy.sent = True
-            shown[item.name] = _shown_state(item, step)
-        return {name: shown[name] for name in (*first, *shown) if name in shown}
+    def drop_before(self, step: int) -> None:
+        if self._training or self._evaluation:
+            self._clear(self._evaluation)
+            for name in [name for name, capture in self._training.items() if capture.moment.step != step]:
+                self._remove(self._training, name)
 
+    def newest_first(self) -> Iterator[tuple[str, Capture]]:
+        """Leaves out a borrowed tensor that the program has overwritten after all."""
+        for name, capture in reversed([*self._training.items(), *self._evaluation.items()]):
+            if capture.value.is_intact():
+                yield name, capture
 
-def _shown_state(item: State, step: int) -> Shown:
-    def write(array: Array) -> Value:
-        assert item.write is not None
-        item.write(array)
-        return item.read()
+    def _shelf(self, moment: Moment) -> dict[str, Capture]:
+        return self._training if moment.batch is None else self._evaluation
 
-    return Shown(item.read(), step, write if item.write else None, is_state=True)
+    def _put(self, name: str, capture: Capture) -> Capture:
+        self._shelf(capture.moment)[name] = capture
+        self._bytes += capture.value.nbytes
+        return capture
+
+    def _move(self, shelf: dict[str, Capture], name: str, moment: Moment) -> None:
+        if capture := self._remove(shelf, name):
+            self._remove(self._shelf(moment), name)
+            self._put(name, Capture(capture.value, moment))
+
+    def _clear(self, shelf: dict[str, Capture]) -> None:
+        for name in list(shelf):
+            self._remove(shelf, name)
+
+    def _remove(self, shelf: dict[str, Capture], name: str) -> Capture | None:
+        if capture := shelf.pop(name, None):
+            self._bytes -= capture.value.nbytes
+            key, original = (name, shelf is self._evaluation), capture.original
+            if original is not None:
+                self._is_overwritten[key] = not (original.is_intact() and original.equals(capture.value))
+            elif not capture.value.is_intact():
+                self._is_overwritten[key] = True
+        return capture

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 from ...protocol import native as wire
+from ...schema import messages
 from ...tensors.limits import MIB
 
 # A message, or a function that makes one on the sending thread.
-Outgoing: TypeAlias = "wire.ToServer | Callable[[], wire.ToServer]"
+Outgoing: TypeAlias = "messages.ToServer | Callable[[], messages.ToServer]"
 
 _GREETING_SECONDS = 5
 _RETRY_SECONDS = 0.5
@@ -39,16 +40,16 @@ class Target:
 class Listener(Protocol):
     """Called on the connection's threads."""
 
-    def greeting(self) -> wire.Hello: ...
-    def received(self, message: wire.ToProgram) -> None: ...
+    def greeting(self) -> messages.Hello: ...
+    def received(self, message: messages.ToProgram) -> None: ...
     def lost(self, reason: str) -> None: ...
-    def progress(self) -> wire.ToServer | None: ...
+    def progress(self) -> messages.ToServer | None: ...
 
 
 class _Outbox:
     """Of one connection."""
 
-    def __init__(self, first: wire.ToServer, progress: Callable[[], wire.ToServer | None]) -> None:
+    def __init__(self, first: messages.ToServer, progress: Callable[[], messages.ToServer | None]) -> None:
         self.backlog = 0
         self._items: deque[tuple[Outgoing | None, int]] = deque([(first, 0)])
         self._ready = threading.Condition()
@@ -106,7 +107,7 @@ class Connection:
             return True
         return False
 
-    def close(self, goodbye: wire.Goodbye) -> None:
+    def close(self, goodbye: messages.Goodbye) -> None:
         self._closing.set()
         if outbox := self._outbox:
             outbox.put(goodbye)

@@ -1,19 +1,24 @@
-"""A session's side of the conversation with TensorBoard."""
+"""This is a session's side of the conversation with TensorBoard."""
 
+import os
 import sys
+import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-from ...protocol import native as wire
+from ...schema import messages
 from ...schema.control import Orders, Plan
-from ..error_boundary import warn
+from ..console import warn
 from ..session import Session
+from ..stacks import is_users
 from .connection import Connection, Target
 
 
-class Remote:
+class Conversation:
+    """It turns the server's messages into the session's orders. Its methods run on the connection's threads."""
+
     def __init__(
         self,
         session: Session,
@@ -22,39 +27,63 @@ class Remote:
         wait: bool,
     ) -> None:
         self.tab_url = ""
-        self.connection = session.reporter.connection = Connection(find_targets, self)
+        self.connection = session.publisher.connection = Connection(find_targets, self)
         self._session, self._client, self._wait = session, client, wait
-        self._identity = uuid.uuid4().hex
-        self._leaves_guard_on = session.guard
-        self._reported_step: int | None = None
+        self._identity, self._launch = uuid.uuid4().hex, _this_launch()
+        self._last_orders = Orders(Plan("continue"))  # A restarted TensorBoard takes its breakpoints from these.
+        self._reported: messages.Progress | None = None
         self._warned = False
+        session.control.pauses.is_announced = wait
 
-    def greeting(self) -> wire.Hello:
-        name = Path(sys.argv[0]).name if sys.argv and sys.argv[0] not in ("", "-c") else "python"
-        return wire.Hello(self._identity, name, self._client, self._wait, self._session.guard)
+    def greeting(self) -> messages.Hello:
+        last, until_nan = self._last_orders, self._session.demand.until_nan
+        return messages.Hello(
+            self._identity, self._launch, self._client, self._wait, until_nan, last.breakpoints, last.watches
+        )
 
-    def progress(self) -> wire.Progress | None:
-        step = self._session.step
-        if step == self._reported_step or not self.connection.is_up:
-            return None
-        self._reported_step = step
-        return wire.Progress(step)
-
-    def received(self, message: wire.ToProgram) -> None:
+    def progress(self) -> messages.Progress | None:
         session = self._session
-        if isinstance(message, wire.Welcome):
-            self.tab_url, self._wait, self._reported_step = message.url, False, None
-            session.reporter.send_again()
-        if isinstance(message, wire.Welcome | wire.NewOrders | wire.Resume) and session.is_open:
+        if not self.connection.is_up:
+            return None
+        moment = session.moment
+        progress = messages.Progress(moment, session.program_step.at(moment.step), session.publisher.take_passed_hits())
+        is_news, self._reported = progress != self._reported or bool(progress.passed_hits), progress
+        return progress if is_news else None
+
+    def received(self, message: messages.ToProgram) -> None:
+        session = self._session
+        if isinstance(message, messages.Welcome):
+            self.tab_url, self._wait, self._reported = message.url, False, None
+            session.steps.is_shown = True
+            session.control.history.forget()
+            session.publisher.send_again()
+        if isinstance(message, messages.Welcome | messages.NewOrders | messages.Resume) and session.is_open:
+            if message.orders.plan.mode == "pause" and self._last_orders.plan.mode != "pause":
+                session.control.pauses.is_terminating = False
+            self._last_orders = message.orders
             session.obey(message.orders)
-        session.gate.deliver(message)
+        if isinstance(message, messages.Resume | messages.Request):
+            session.control.pauses.deliver(message)
+        elif message.orders.plan.mode == "detach":  # It crossed a stop on its way.
+            session.control.pauses.release()
 
     def lost(self, reason: str) -> None:
+        """Run until NaN stays armed, or the next bad update would be applied with nobody told."""
         session = self._session
         if not session.is_open:
             return
-        session.obey(Orders(Plan("continue"), guard=session.guard and self._leaves_guard_on))
+        if self._last_orders.plan.mode != "detach":
+            session.obey(Orders(Plan("continue"), until_nan=session.demand.until_nan))
         if not self._warned and self._client == "native":
             self._warned = True
             warn(f"lost TensorBoard ({reason}); training goes on, and reconnects if it comes back.")
-        session.gate.deliver(None)
+        session.control.pauses.release()
+
+
+def _this_launch() -> messages.Launch:
+    """A notebook, a module or a library's command has no script of the user's, so its folder tells the project."""
+    command = sys.argv[0] if sys.argv and sys.argv[0] not in ("", "-c") else "python"
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    name = Path(command).name
+    project = os.path.realpath(script if script and is_users(script) else name)
+    return messages.Launch(name, project, tuple(sys.argv[1:]), time.time())

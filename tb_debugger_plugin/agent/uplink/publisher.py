@@ -4,11 +4,13 @@ import linecache
 import sys
 import threading
 import zlib
+from collections import Counter
 from collections.abc import Iterable
 
-from ...protocol import native as wire
+from ...schema import messages
 from ...schema.catalog import Catalog, Line, TensorInfo
 from ...schema.health import Finding
+from ...schema.moment import Moment
 from ...schema.samples import Report
 from ...tensors import limits
 from ...tensors.packing import pack
@@ -23,26 +25,31 @@ _RECORDED_BYTES = 32 * limits.MIB
 _DROPPED = "TensorBoard did not keep up, so some recorded values or log lines were dropped."
 
 
-class Reporter:
+class Publisher:
     def __init__(self) -> None:
         self.connection: Connection | None = None
         self.catalog = Catalog()
         self._lock = threading.RLock()
         self._unsent: dict[str, TensorInfo] = {}
-        self._standing: dict[object, wire.ToServer] = {}
-        self._fingerprints: dict[str, tuple[int, int]] = {}
+        self._standing: dict[object, messages.ToServer] = {}
+        self._fingerprints: dict[str, tuple[Moment, int]] = {}
+        self._passed_hits: Counter[str] = Counter()
         if main := getattr(sys.modules.get("__main__"), "__file__", None):
             self.send_sources([line_at(main, 0, "")])
+
+    @property
+    def is_connected(self) -> bool:
+        return self.connection is not None and self.connection.is_up
 
     def abandon(self) -> None:
         """In a forked child, where a thread that no longer exists may hold the lock."""
         self.connection, self._lock = None, threading.RLock()
 
-    def send(self, message: wire.ToServer) -> None:
+    def send(self, message: messages.ToServer) -> None:
         if self.connection:
             self.connection.send(message)
 
-    def stand(self, key: object, message: wire.ToServer) -> None:
+    def stand(self, key: object, message: messages.ToServer) -> None:
         """Sends a message that holds until one with the same key replaces it."""
         with self._lock:
             if self._standing.get(key) != message:
@@ -56,6 +63,9 @@ class Reporter:
                 self.send(message)
             self._unsent = dict(self.catalog.tensors)
             self.flush()
+
+    def known(self, name: str) -> TensorInfo | None:
+        return self.catalog.tensors.get(name)
 
     def declare(self, info: TensorInfo) -> None:
         with self._lock:
@@ -74,50 +84,61 @@ class Reporter:
         if self._unsent:
             with self._lock:
                 infos, self._unsent = list(self._unsent.values()), {}
-                self.send(wire.Tensors(infos))
+                self.send(messages.Tensors(infos))
 
     def send_sources(self, stack: Iterable[Line]) -> None:
         for path in {line.file for line in stack if not line.library and ("file", line.file) not in self._standing}:
             if lines := linecache.getlines(path):  # Which also knows a notebook's cells.
-                self.stand(("file", path), wire.SourceFile(path, [line.rstrip("\n") for line in lines]))
+                self.stand(("file", path), messages.SourceFile(path, [line.rstrip("\n") for line in lines]))
 
     def notice(self, key: str, text: str) -> None:
         """An empty text withdraws it."""
         if text or ("notice", key) in self._standing:
-            self.stand(("notice", key), wire.Notice(key, text))
+            self.stand(("notice", key), messages.Notice(key, text))
 
     def find(self, finding: Finding) -> None:
         if (key := ("finding", finding.rule, finding.tensor)) not in self._standing:
             self.send_sources([finding.line] if finding.line else [])
-            self.stand(key, wire.Found(finding))
+            self.stand(key, messages.Found(finding))
 
-    def log(self, step: int, text: str) -> None:
-        self._offer(wire.Logged(step, text), len(text))
+    def count_passed_hit(self, tensor: str) -> None:
+        with self._lock:
+            self._passed_hits[tensor] += 1
 
-    def record(self, name: str, step: int, value: Value, only_if_small: bool = False) -> None:
-        """For the history, without a pause: so a value too large to send leaves only its summary."""
+    def take_passed_hits(self) -> dict[str, int]:
+        with self._lock:
+            hits, self._passed_hits = self._passed_hits, Counter()
+        return dict(hits)
+
+    def log(self, moment: Moment, text: str) -> None:
+        self._offer(messages.Logged(moment, text), len(text))
+
+    def record(self, name: str, moment: Moment, value: Value, only_if_small: bool = False) -> None:
+        """Adds to the history without a pause, so a value that is too large to send leaves only its summary."""
         if only_if_small and value.nbytes > TRAVELS_BYTES:
             return
         packed = pack(value.numpy()) if value.nbytes <= _RECORDED_BYTES else None
-        report = Report(name, step, value.dtype, value.shape, value.summary(), packed)
-        self._offer(wire.Reported(report), value.nbytes if packed else 0)
+        report = Report(name, moment, value.dtype, value.shape, value.summary(), packed)
+        self._offer(messages.Reported(report), value.nbytes if packed else 0)
 
-    def record_summary(self, name: str, step: int, value: Value, summary: Summary) -> None:
-        self._offer(wire.Reported(Report(name, step, value.dtype, value.shape, summary)), 0)
+    def record_summary(self, name: str, moment: Moment, value: Value, summary: Summary) -> None:
+        self._offer(messages.Reported(Report(name, moment, value.dtype, value.shape, summary)), 0)
 
-    def _offer(self, message: wire.ToServer, size: int) -> None:
+    def _offer(self, message: messages.ToServer, size: int) -> None:
         self.flush()
         if self.connection and self.connection.is_up and not self.connection.offer(message, size):
             self.notice("dropped", _DROPPED)
 
-    def report(self, name: str, step: int, value: Value, handle: int | None, unless_same: bool = False) -> None:
-        """At a stop. With a `handle` the value stays here."""
-        if handle is not None:
-            self._fingerprints.pop(name, None)
-            self.send(wire.Reported(Report(name, step, value.dtype, value.shape, handle=handle)))
-            return
+    def send_value(self, name: str, moment: Moment, value: Value, unless_same: bool = False) -> None:
+        """With `unless_same`, a value that an earlier stop sent for the same moment is not sent again."""
         packed = pack(value.numpy())
-        fingerprint = step, zlib.crc32(packed.data)
-        if not (unless_same and self._fingerprints.get(name) == fingerprint):
+        if unless_same:
+            fingerprint = moment, zlib.crc32(packed.data)
+            if self._fingerprints.get(name) == fingerprint:
+                return
             self._fingerprints[name] = fingerprint
-            self.send(wire.Reported(Report(name, step, value.dtype, value.shape, value.summary(), packed)))
+        self.send(messages.Reported(Report(name, moment, value.dtype, value.shape, value.summary(), packed)))
+
+    def send_handle(self, name: str, moment: Moment, value: Value, handle: int, is_repeat: bool) -> None:
+        self._fingerprints.pop(name, None)
+        self.send(messages.Reported(Report(name, moment, value.dtype, value.shape, None, None, handle, is_repeat)))

@@ -1,21 +1,24 @@
 """The gRPC service that TensorFlow's stock client speaks: its streams, sources and tracebacks."""
 
 import logging
+import os
 from collections.abc import Iterator
 
 import grpc
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto import debug_pb2
 
+from ...engine import intake
 from ...engine.debugger import Debugger
-from ...engine.program import Client
+from ...engine.link import Client
 from ...protocol import stock as wire
 from ...protocol.stock_events import Graph, Reassembler, RunStart, Value
+from ...schema import messages
 from ...schema.catalog import Line
 from ...tensors import limits
 from .gates import Gates
 from .graphs import read_graph, read_stacks
-from .link import StockDoor
+from .link import StockLink
 
 _logger = logging.getLogger(__name__)
 
@@ -28,7 +31,7 @@ class StockService:
         self.stacks: dict[str, tuple[Line, ...]] = {}
         self.files: dict[str, list[str]] = {}
         self.graph_version = 0
-        self._doors: dict[str, StockDoor] = {}
+        self._links: dict[str, StockLink] = {}
 
     def handler(self) -> grpc.GenericRpcHandler:
         methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
@@ -38,14 +41,25 @@ class StockService:
         }
         return grpc.method_handlers_generic_handler(wire.SERVICE, methods)
 
-    def door_for(self, path: str | None) -> StockDoor:
-        """By address suffix. A worker's stream has none, and belongs to the program that ran last."""
-        self._doors = {key: door for key, door in self._doors.items() if door.program.id in self.debugger.programs}
-        if path is None:
-            path = max(self._doors, key=lambda key: self._doors[key].program.last_seen, default="")
-        if path not in self._doors:
-            self._doors[path] = StockDoor(self.debugger, path.strip("/") or "TensorFlow session", self._client)
-        return self._doors[path]
+    def link_for(self, run: RunStart | None, has_graphs: bool = False) -> StockLink:
+        """Programs go by their address's suffix. A worker's stream has no run, and is of the program that ran last."""
+        self._links = {key: link for key, link in self._links.items() if link.program.id in self.debugger.programs}
+        latest = max(self._links, key=lambda key: self._links[key].program.last_seen, default="")
+        path = run.grpc_path if run else latest
+        link = self._links.get(path)
+        if link and run and link.is_of_another_process(run, has_graphs):
+            if link.program.link:
+                link.tell(messages.Goodbye("ended", "Another process has taken its place on this address."))
+            link = None
+        if link is None:
+            link = self._links[path] = StockLink(self.debugger, self._launch(path), self._client)
+        return link
+
+    def _launch(self, path: str) -> messages.Launch:
+        """The client does not say what it is, but the script is the first of the user's files in any op's stack."""
+        lines = (line for stack in self.stacks.values() for line in stack if not line.library)
+        folder, script = os.path.split(next((line.file for line in lines), ""))
+        return messages.Launch(path.strip("/") or "TensorFlow session", folder, (script,) if script else ())
 
     def _admit(self, context: grpc.ServicerContext) -> None:
         if self._refusal:
@@ -92,7 +106,7 @@ class _Stream:
 
     def __init__(self, service: StockService, context: grpc.ServicerContext) -> None:
         self._service, self._debugger, self._context = service, service.debugger, context
-        self._door: StockDoor | None = None
+        self._link: StockLink | None = None
         self._gates = Gates()
         self._early_graphs: list[Graph] = []
         self._is_worker = False
@@ -101,63 +115,62 @@ class _Stream:
         """The one reply that the client waits for, or None if it waits for none."""
         if isinstance(event, RunStart):
             return self._start_run(event)
-        if isinstance(event, Graph) and self._door is None and "/job:localhost/" in event.device:
+        if isinstance(event, Graph) and self._link is None and "/job:localhost/" in event.device:
             if len(self._early_graphs) >= limits.PROGRAMS:
                 raise ValueError("malformed stream: graphs without a run")
             self._early_graphs.append(event)
             return b""
-        door = self._door or self._open(None)
+        link = self._open(None) if self._link is None or self._is_worker else self._link
         if isinstance(event, Graph):
-            self._add_graph(door, event)
+            self._add_graph(link, event)
         else:
-            awaits_reply = event.gate not in door.ungated
+            awaits_reply = event.gate not in link.ungated
             if awaits_reply:
                 self._gates.saw(event.gate)
-            door.receive(event, self._context)
+            link.receive(event, self._context)
             if not awaits_reply:
                 return None
         with self._debugger.lock:
-            return self._gates.open_more(door.wanted_gates(self._is_worker))
+            return self._gates.open_more(link.wanted_gates(self._is_worker))
 
-    def _open(self, path: str | None) -> StockDoor:
+    def _open(self, run: RunStart | None) -> StockLink:
         with self._debugger.lock:
-            door = self._door = self._service.door_for(path)
-            self._is_worker = path is None
+            link = self._link = self._service.link_for(run, bool(self._early_graphs))
+            self._is_worker = run is None
             if not self._is_worker:
-                self._gates = door.gates
-                door.open_runs += 1
-        return door
+                self._gates = link.gates
+                link.open_runs += 1
+        return link
 
     def _start_run(self, run: RunStart) -> bytes:
-        door = self._door or self._open(run.grpc_path)
+        link = self._link or self._open(run)
         graphs, self._early_graphs = self._early_graphs, []
         with self._debugger.lock:
-            door.start_run(run, bool(graphs), self._service.graph_version)
+            link.start_run(run, bool(graphs), self._service.graph_version)
         for graph in graphs:
-            self._add_graph(door, graph)
-        if not door.program.sources.files:
-            self._adopt_sources(door)
-        door.pause_at_start(self._context)
+            self._add_graph(link, graph)
+        if not link.program.sources.files:
+            self._adopt_sources(link)
+        link.pause_at_start(self._context)
         with self._debugger.lock:
-            return self._gates.set_exactly(door.wanted_gates(False))
+            return self._gates.set_exactly(link.wanted_gates(False))
 
-    def _add_graph(self, door: StockDoor, graph: Graph) -> None:
-        stacks = self._service.stacks or door.program.sources.stacks
+    def _add_graph(self, link: StockLink, graph: Graph) -> None:
+        stacks = self._service.stacks or link.program.sources.stacks
         device_graph, infos, ungated = read_graph(graph.device, graph.graph_def, stacks)
-        with self._debugger.changing():
-            self._adopt_sources(door)
-            door.add_graph(graph.device, device_graph, infos, ungated)
+        with self._debugger.lock:
+            self._adopt_sources(link)
+            link.add_graph(graph.device, device_graph, infos, ungated)
             self._gates.forget_open()
 
-    def _adopt_sources(self, door: StockDoor) -> None:
-        sources = door.program.sources
+    def _adopt_sources(self, link: StockLink) -> None:
+        sources = link.program.sources
         with self._debugger.lock:
             for path, lines in self._service.files.items():
                 if sources.files.get(path) is not lines:
-                    sources.add_file(path, lines)
-            for op, stack in self._service.stacks.items():
-                sources.set_stack(op, stack)
+                    link.tell(messages.SourceFile(path, lines))
+            link.tell(intake.OpStacks(self._service.stacks))
 
     def end(self) -> None:
-        if self._door and not self._is_worker:
-            self._door.end_run()
+        if self._link and not self._is_worker:
+            self._link.end_run()

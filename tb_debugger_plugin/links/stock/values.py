@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...engine.store import UNINITIALIZED, UNSUPPORTED, Sample
+from ...engine.store import UNINITIALIZED, UNSUPPORTED
 from ...protocol.stock_events import Value
+from ...schema.moment import Moment
+from ...schema.samples import Report
 from ...tensors.dtypes import TENSORFLOW_TYPES, computable, is_text, size_in_bytes
+from ...tensors.packing import pack_in_place
 from ...tensors.summary import Summary, summarize
 
 _PILL_LENGTH = 14
@@ -15,7 +18,7 @@ _PILL_LENGTH = 14
 @dataclass(slots=True)
 class StockValue:
     value: Value
-    step: int
+    moment: Moment
     recorded: bool = False
 
     @property
@@ -30,15 +33,15 @@ class StockValue:
         array = self.value.array
         return None if array is None or is_text(array) else summarize(array)
 
-    def sample(self, program: str, name: str) -> Sample:
+    def report(self, name: str, handle: int | None) -> Report:
         value = self.value
         if value.array is None:
             dtype = f"{UNSUPPORTED} ({value.dtype})" if value.initialized else UNINITIALIZED
-            return Sample(program, name, self.step, dtype, value.shape)
-        return Sample(program, name, self.step, value.dtype, value.shape, self.summary(), value.array)
+            return Report(name, self.moment, dtype, value.shape)
+        return Report(name, self.moment, value.dtype, value.shape, self.summary(), pack_in_place(value.array), handle)
 
 
-def sample_of_pill(program: str, name: str, step: int, value: Value) -> Sample:
+def report_of_pill(name: str, moment: Moment, value: Value) -> Report:
     """From the output of DebugNumericSummary, which is a health pill."""
     pill = value.array
     if pill is None or pill.dtype != np.float64 or pill.ndim != 1 or len(pill) < _PILL_LENGTH:
@@ -50,4 +53,4 @@ def sample_of_pill(program: str, name: str, step: int, value: Value) -> Sample:
     low, high, mean, variance = map(float, pill[8:12]) if negative + zero + positive else [None] * 4
     summary = Summary(size, nan, neg_inf, negative, zero, positive, pos_inf, low, high, mean, variance)
     label = TENSORFLOW_TYPES.get(dtype % 100, "") if initialized else UNINITIALIZED
-    return Sample(program, name, step, label, tuple(shape), summary)
+    return Report(name, moment, label, tuple(shape), summary)

@@ -1,117 +1,96 @@
-"""Run until NaN in PyTorch: looking at the loss, the gradients and the weights, and skipping an update."""
+"""This looks at PyTorch's losses, gradients and weights for the fault policy, and follows a bad one back."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from ....agent.faults.origins import ARMED_LATE, Fault, TracedOp, chain_to, diagnose, next_order, relabel_after
-from ....agent.session import Session
+from ....agent.contract import Suspect, Trace
+from ....agent.faults.origins import ARMED_LATE, TracedOp, chain_to, next_order, relabel_after
 from ....agent.stacks import current_stack
 from ...identity import IdentityMap
 from .. import private
 from ..values import TorchValue, floats_of, is_readable
-from .provenance import Taints
+from .provenance import Provenance
 from .safe_updates import SafeUpdates
 from .tracer import Tracer
-
-Named = tuple[str, Any]
 
 _UNTRACED = "Its gradients and settings were ordinary, so its state or the weight was out of range beforehand."
 
 
-class Guard:
-    def __init__(self, session: Session, tracer: Tracer, taints: Taints, weight_names: IdentityMap[str]) -> None:
+class OriginFinder:
+    """It reads origins off what the tracer has recorded, and lets the tracer rest during a harmless update."""
+
+    def __init__(self, tracer: Tracer, provenance: Provenance, weight_names: IdentityMap[str]) -> None:
         self.saw_whole_step = True
-        self._weight_names = weight_names
-        self._session, self._tracer, self._taints = session, tracer, taints
+        self._tracer, self._provenance, self._weight_names = tracer, provenance, weight_names
         self._safe_updates = SafeUpdates()
-        self._losses: list[Any] = []
+        self._squares = math.nan  # This is the sum that the latest check read.
+        self._untraced_update: str | None = None
+        # Ops are numbered in the order they ran. These numbers tell a program's ops on gradients and on weights.
         self._backward_ended = self._weights_checked = 0
+        self._written_since: int | None = None
 
-    def note_loss(self, loss: Any) -> None:
-        value = TorchValue(loss).raw
-        self._losses.append(value)
-        if self._session.job and self._session.only_checks and loss.grad_fn:
-            # A loss can be bad while its gradients are finite, and then the other ranks would update. The factor
-            # is exactly 1 for a finite loss, and else a NaN that the all-reduce takes to them all.
-            loss.register_hook(lambda gradient: gradient * (value * 0 + 1))
-
-    def note_backward_ended(self) -> None:
+    def backward_ended(self) -> None:
         self._backward_ended = next_order()
         self._weights_checked = self._weights_checked or self._backward_ended
 
-    def before_update(self, gradients: Sequence[Named], optimizer: Any = None) -> bool:
-        """Returns whether the update is to be skipped."""
-        tensors, self._losses = [*(("loss", loss) for loss in self._losses), *gradients], []
-        if not self._session.guard:
-            return False
+    def first_nonfinite(self, suspects: Sequence[Suspect]) -> Suspect | None:
         self._tracer.settle()
-        if self.check_hand_updates() or not tensors:
-            return False
-        self._session.checks += 1
-        squares = _sum_of_squares(tensors)
-        if optimizer is not None:
-            self._tracer.is_resting = self._safe_updates.allows(optimizer, squares if gradients else math.nan)
-        if math.isfinite(squares) or (bad := _first_bad(tensors)) is None:
-            return False
-        end = self._explain(bad[1])
-        if bad[0] != "loss":
-            relabel_after(end, self._backward_ended, "backward")
-        fault = self._diagnose(end, bad[0], has_updated=False)
-        if self._session.job and _first_bad(gradients) is None:
-            fault.forbid_skip()  # The other ranks saw nothing, and would go on without this one.
-        skip = self._session.fault(fault)
-        with private.unobserved():
-            for statistic, earlier in self._tracer.running_statistics.values() if skip else ():
-                statistic.data.copy_(earlier)
-        return skip
+        self._squares = _sum_of_squares(suspects)
+        if math.isfinite(self._squares):
+            return None
+        return next((each for each in suspects if is_readable(each.tensor) and TorchValue(each.tensor).flaws()), None)
 
-    def check_hand_updates(self) -> bool:
-        """Whether the program has spoiled a weight itself, as a hand-written update or a constraint can."""
-        if not (self._taints.by_storage and self._weights_checked and self._session.guard):
-            return False
-        since, self._weights_checked = self._weights_checked, next_order()
-        for weight, name in self._weight_names.items():
-            end = self._taints.source_of(weight) if weight.requires_grad and is_readable(weight) else None
-            if end and end.order > since and chain_to(end)[0].computed and TorchValue(weight).flaws():
-                relabel_after(end, since, "optimizer")
-                self._session.fault(self._diagnose(end, name, has_updated=True))
-                return True
-        return False
+    def update_begins(self, optimizer: Any, were_gradients_checked: bool) -> None:
+        squares, self._squares = self._squares if were_gradients_checked else math.nan, math.nan
+        self._tracer.is_resting = self._safe_updates.allows(optimizer, squares)
 
-    def after_update(self, optimizer: Any, weights: Callable[[], list[Named]]) -> None:
-        was_traced, self._tracer.is_resting = not self._tracer.is_resting, False
+    def updated_weights(self, optimizer: Any, weights: Sequence[Suspect]) -> list[Suspect]:
+        """Of a traced update, only the weights that were handed something non-finite need a look."""
+        tracer = self._tracer
+        was_traced, tracer.is_resting = not tracer.is_resting, False
+        tracer.settle()
+        self._weights_checked, self._written_since = next_order(), None
+        self._untraced_update = None if was_traced else f"{type(optimizer).__name__}.step"
+        if was_traced and not self._provenance.by_storage:
+            return []
+        return [each for each in weights if not was_traced or self._provenance.touches([each.tensor])]
+
+    def written_weights(self) -> list[Suspect]:
         self._tracer.settle()
+        if not (self._provenance.by_storage and self._weights_checked):
+            return []
+        since = self._written_since = self._weights_checked
         self._weights_checked = next_order()
-        if not self._session.guard or (was_traced and not self._taints.by_storage):
-            return
-        suspects = [each for each in weights() if not was_traced or self._taints.touches([each[1]])]
-        if math.isfinite(_sum_of_squares(suspects)) or (bad := _first_bad(suspects)) is None:
-            return
-        if was_traced or self._taints.source_of(bad[1]):
-            end = self._explain(bad[1])
+        suspects = []
+        for weight, name in self._weight_names.items():
+            end = self._provenance.source_of(weight) if weight.requires_grad and is_readable(weight) else None
+            if end and end.order > since and chain_to(end)[0].computed:
+                suspects.append(Suspect("weight", name, weight))
+        return suspects
+
+    def find_origin(self, bad: Suspect) -> Trace:
+        value, name = TorchValue(bad.tensor), self._untraced_update
+        if bad.kind == "weight" and name and not self._provenance.source_of(bad.tensor):
+            end = TracedOp(name, name, "optimizer", current_stack(), value.flaws(), value.snapshot(), cause=_UNTRACED)
         else:
-            name, value = f"{type(optimizer).__name__}.step", TorchValue(bad[1]).snapshot()
-            end = TracedOp(name, name, "optimizer", current_stack(), value.flaws(), value, cause=_UNTRACED)
-        self._session.fault(self._diagnose(end, bad[0], has_updated=True))
-
-    def _explain(self, tensor: Any) -> TracedOp:
-        with private.unobserved():
-            return self._taints.explain(private.local_shard(tensor), TorchValue(tensor).flaws(), current_stack())
-
-    def _diagnose(self, end: TracedOp, reached: str, has_updated: bool) -> Fault:
-        caveat = "" if self.saw_whole_step else ARMED_LATE
-        return diagnose(end, reached, self._session.wired_at, has_updated=has_updated, caveat=caveat)
+            with private.unobserved():
+                end = self._provenance.explain(private.local_shard(bad.tensor), value.flaws(), current_stack())
+        if bad.kind == "gradient":
+            relabel_after(end, self._backward_ended, "backward")
+        elif bad.kind == "weight" and self._written_since is not None:
+            relabel_after(end, self._written_since, "optimizer")
+        return Trace(end, "" if self.saw_whole_step else ARMED_LATE)
 
 
-def _sum_of_squares(tensors: Sequence[Named]) -> float:
-    """One read-back per device. It is non-finite if an element is, or if it overflows."""
+def _sum_of_squares(suspects: Sequence[Suspect]) -> float:
+    """It reads once from each device. The sum is non-finite if an element is, or if it overflows."""
     sums: dict[Any, list[Any]] = {}
     with private.unobserved():
-        for _, tensor in tensors:
-            shard = private.local_shard(tensor).detach()
+        for suspect in suspects:
+            shard = private.local_shard(suspect.tensor).detach()
             if is_readable(shard) and (floats := floats_of(shard)) is not None:
                 flat = floats.reshape(-1)
                 total = flat.dot(flat) if flat.dtype is torch.float32 else flat.norm(dtype=_wide(flat)).square().float()
@@ -121,7 +100,3 @@ def _sum_of_squares(tensors: Sequence[Named]) -> float:
 
 def _wide(tensor: Any) -> Any:
     return torch.promote_types(tensor.dtype, torch.float32)
-
-
-def _first_bad(tensors: Sequence[Named]) -> Named | None:
-    return next((each for each in tensors if is_readable(each[1]) and TorchValue(each[1]).flaws()), None)

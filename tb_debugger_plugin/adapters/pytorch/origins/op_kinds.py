@@ -29,7 +29,7 @@ class OpKind:
     role: Literal["nothing", "moves", "computes", "collective"]
     written: tuple[int | str, ...] = ()  # The positions, or for `out=` the names, of the arguments it writes to.
     reads_target: bool = False
-    is_batch_norm: bool = False
+    is_batch_norm: bool = False  # In training it writes its running statistics, though its schema does not say so.
     is_harmless: Callable[[Any, Any], bool] | None = None  # With these arguments it cannot overflow.
 
 

@@ -1,7 +1,7 @@
 """Which storages hold a NaN or an Inf, and the op that put it there."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,7 +53,7 @@ def _stored(tensor: Any) -> Any:
     return tensor if tensor.layout == torch.strided else private.sparse_values(tensor)
 
 
-class Taints:
+class Provenance:
     def __init__(self, weight_name: Callable[[Any], str | None]) -> None:
         # The weak reference keeps a storage's address from being reused while it is a key here.
         self.by_storage: dict[int, tuple[StorageWeakRef, TracedOp]] = {}
@@ -74,6 +74,11 @@ class Taints:
         entry = self.by_storage.get(private.storage_key(_stored(tensor)))
         return entry[1] if entry else None
 
+    def forget(self, tensors: Iterable[Any]) -> None:
+        """The debugger itself has put clean values in these."""
+        for tensor in tensors:
+            self.by_storage.pop(private.storage_key(_stored(tensor)), None)
+
     def shared_with_ranks(self, args: Any) -> None:
         for each in flattened(args):
             if isinstance(each, torch.Tensor) and each.layout == torch.strided:
@@ -86,7 +91,7 @@ class Taints:
         weight = self._weight_name(tensor)
         received = self.expects_received or private.storage_key(_stored(tensor)) in self._shared
         source = entering(self._copy(tensor), flaws, stack, f"the weight {weight}" if weight else "", received=received)
-        self._taint(tensor, source)
+        self._note_source(tensor, source)
         return source
 
     def add(self, call: Call, flaws: Flaws, place: Place) -> None:
@@ -98,7 +103,7 @@ class Taints:
             for flow, item in zip(flows, call.inputs, strict=True):
                 if flow.value is None and not flow.overwritten:
                     flow.value = self._copy(item)
-        self._taint(call.output, op)
+        self._note_source(call.output, op)
 
     def _flow(self, call: Call, item: Any, stack: tuple[Line, ...]) -> Flow:
         if not isinstance(item, torch.Tensor):
@@ -133,7 +138,7 @@ class Taints:
         self._copied += value.nbytes
         return value.snapshot() if self._copied <= _COPIED_BYTES else None
 
-    def _taint(self, tensor: Any, op: TracedOp) -> None:
+    def _note_source(self, tensor: Any, op: TracedOp) -> None:
         stored = _stored(tensor)
         self.by_storage[private.storage_key(stored)] = StorageWeakRef(stored.untyped_storage()), op
         self._this_step.append(op)

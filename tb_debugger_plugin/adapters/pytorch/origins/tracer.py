@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from ....agent.session import Session
+from ....agent.contract import Agent
 from ....agent.stacks import current_stack, line_at, user_frame
 from ....agent.values import Flaws
 from ....schema.catalog import Line
@@ -23,7 +23,7 @@ from ...layers import Nesting
 from .. import private
 from ..values import TorchValue, floats_of, is_readable
 from .op_kinds import OpKind, classify
-from .provenance import Call, Place, Taints, flattened
+from .provenance import Call, Place, Provenance, flattened
 
 _WAITING_BYTES = 512 * MIB
 _MOST_SITES = 1_000_000
@@ -36,7 +36,7 @@ _Site = tuple[str, CodeType | None, int]  # A forward op, and the user's instruc
 class Tracer(private.DispatchMode):  # type: ignore[misc]
     supports_higher_order_operators = True
 
-    def __init__(self, session: Session, nesting: Nesting, taints: Taints) -> None:
+    def __init__(self, agent: Agent, nesting: Nesting, provenance: Provenance) -> None:
         super().__init__()
         self.is_tracing = False
         self.is_resting = False  # During an update that cannot compute a non-finite value.
@@ -44,8 +44,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         self.optimizer: str | None = None  # The one that is updating.
         self.backward_caller: FrameType | None = None
         self.reads_late = False  # Treats the CPU as an accelerator, so that tests reach that path without one.
-        self.running_statistics: dict[int, tuple[Any, Any]] = {}  # Of batch norms, as the step found them.
-        self._session, self._nesting, self._taints = session, nesting, taints
+        self._agent, self._nesting, self._provenance = agent, nesting, provenance
         self._kinds: dict[int, OpKind] = {}
         self._sites: dict[int, _Site] = {}  # By the sequence number of the op's autograd node.
         self._waiting: list[tuple[Call, Any, Any, Place]] = []
@@ -65,9 +64,9 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         if kind.role == "nothing" or (types and any(map(private.has_own_dispatch, types))):
             return func(*args, **kwargs)
         before = None
-        if self.is_tracing and (kind.reads_target or kind.is_batch_norm) and not self.optimizer:
-            with self._session.shield:
-                before = self._look_before(kind, args)
+        if self.is_tracing and kind.reads_target and not self.optimizer:
+            with self._agent.error_boundary:
+                before = self._look_before(args)
         result = func(*args, **kwargs)
         try:
             if self.observer:
@@ -75,16 +74,11 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
             if self.is_tracing:
                 self._trace(kind, args, kwargs, result, before)
         except Exception:
-            with self._session.shield:
+            with self._agent.error_boundary:
                 raise
         return result
 
-    def _look_before(self, kind: OpKind, args: Any) -> Any:
-        if kind.is_batch_norm:
-            for tensor in args[3:5]:
-                if isinstance(tensor, torch.Tensor) and id(tensor) not in self.running_statistics:
-                    self.running_statistics[id(tensor)] = tensor, tensor.clone()
-            return None
+    def _look_before(self, args: Any) -> Any:
         target = args[0]
         if not isinstance(target, torch.Tensor):
             return None
@@ -92,7 +86,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
 
     def _trace(self, kind: OpKind, args: Any, kwargs: Any, result: Any, before: Any) -> None:
         if kind.role == "collective":  # Its result may not have arrived yet.
-            self._taints.shared_with_ranks(args)
+            self._provenance.shared_with_ranks(args)
             return
         if not self.optimizer and (number := private.next_sequence_number() - 1) not in self._sites:
             self._sites[number] = self._site(kind)
@@ -104,13 +98,13 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
                 self._wait(self._call(kind, inputs, kwargs, output, None), before)
             elif (computes or self._is_handed_flaws(inputs)) and (flaws := self._flaws(output)):
                 known = before if isinstance(before, Flaws) else None
-                self._taints.add(self._call(kind, inputs, kwargs, output, known), flaws, self._place(kind, True))
+                self._provenance.add(self._call(kind, inputs, kwargs, output, known), flaws, self._place(kind, True))
 
     def _is_handed_flaws(self, args: Any) -> bool:
         for item in args:
             if type(item) is float and not math.isfinite(item):
                 return True
-        return bool(self._taints.by_storage) and self._taints.touches(args)
+        return bool(self._provenance.by_storage) and self._provenance.touches(args)
 
     @staticmethod
     def _flaws(tensor: Any) -> Flaws | None:
@@ -124,6 +118,8 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
 
     @staticmethod
     def _call(kind: OpKind, args: Any, kwargs: Any, output: Any, before: Flaws | None) -> Call:
+        if kind.is_batch_norm and len(args) > 5 and args[5] is True:  # The statistics play no part in its output.
+            args = (*args[:3], *args[5:])
         ignores_target = 0 in kind.written and not kind.reads_target
         given = [*args[ignores_target:], *(item for name, item in kwargs.items() if name not in kind.written)]
         # A whole number is an operand where it is passed alone; in a list it is a size or an axis.
@@ -196,16 +192,16 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
             for call, ends, before, place in waiting:
                 if read[id(ends)]:
                     call.target_before = Flaws.between(*before.tolist()) if isinstance(before, torch.Tensor) else None
-                    self._taints.add(call, read[id(ends)], place)
+                    self._provenance.add(call, read[id(ends)], place)
 
     def end_step(self) -> None:
         self.settle()
-        self._sites, self.running_statistics = {}, {}
-        self._taints.end_step()
+        self._sites = {}
+        self._provenance.end_step()
 
     def trim(self) -> None:
         """For a program that runs its model again and again while no step ends."""
-        if len(self._sites) > _MOST_SITES or self._taints.is_crowded:
+        if len(self._sites) > _MOST_SITES or self._provenance.is_crowded:
             self.end_step()
 
 

@@ -3,21 +3,22 @@
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
-from ....agent.session import Session
+from ....agent.contract import Adapter, Agent, Suspect, Update
 from ....schema.catalog import Line, TensorInfo
 from ...identity import IdentityMap
-from ...layers import Gradient
+from ...layers import Gradient, OptimizerCall
 from ...patches import Patches
 from .. import private
-from ..graphs.annotations import Mark, notes_of
-from ..origins.finder import Guard
+from ..graphs.annotations import TapPoint, annotations_of
+from ..origins.finder import OriginFinder
 from ..origins.journal import Journal, Phases
-from ..values import components_of, parts_of, value_of_tensor
+from ..values import components_of, inside_function, parts_of, traced_stack, value_of_tensor
 from .tensors import Tensors, gradient_info, is_plain_tensor, slot_of
 from .variables import Variables
 
@@ -31,14 +32,15 @@ class _Attributes(tuple[Any, ...]):
 class Gradients:
     def __init__(
         self,
-        session: Session,
+        agent: Agent,
+        adapter: Adapter,
         patches: Patches,
-        parts: tuple[Phases, Journal, Tensors, Variables, Guard],
+        parts: tuple[Phases, Journal, Tensors, Variables, OriginFinder],
         stack: Callable[[], tuple[Line, ...]],
         name_call: Callable[[str], str],
     ) -> None:
-        self._session, self._stack, self._name_call = session, stack, name_call
-        self._phases, self._journal, self._tensors, self._variables, self._guard = parts
+        self._agent, self._adapter, self._stack, self._name_call = agent, adapter, stack, name_call
+        self._phases, self._journal, self._tensors, self._variables, self._finder = parts
         self.unscaled: IdentityMap[Any] = IdentityMap()
         patches.wrap(tf.GradientTape, "gradient", self._tape_gradient)
         patches.wrap(private.Registry, "lookup", self._lookup)
@@ -46,7 +48,7 @@ class Gradients:
 
     def note_setting(self) -> None:
         if graph := private.tracing_graph():
-            notes_of(graph).enter(graph.version, self._journal.setting())
+            annotations_of(graph).enter(graph.version, self._journal.setting())
 
     @contextmanager
     def _in(self, **changes: Any) -> Iterator[None]:
@@ -75,11 +77,11 @@ class Gradients:
 
     def _differentiate(self, gradient_function: Callable[..., Any], op: Any, *gradients: Any) -> Any:
         given, stands_for = list(gradients), self._phases.setting.forward
-        with self._session.shield:
+        with self._agent.error_boundary:
             if forward := self._forward_of(op):
                 self._emit_gradients(forward.outputs, given)
                 setting = (
-                    notes_of(forward.graph).setting_of(forward)
+                    annotations_of(forward.graph).setting_of(forward)
                     if isinstance(forward, tf.Operation)
                     else forward.setting
                 )
@@ -94,7 +96,7 @@ class Gradients:
         return getattr(op.attrs, "op", None) or self._journal.forward_of(op.attrs)
 
     def _emit_gradients(self, outputs: Any, gradients: list[Any]) -> None:
-        if not (self._session.is_active or private.tracing_graph()):
+        if not (self._agent.demand.taps or private.tracing_graph()):
             return
         for place, output in enumerate(outputs[: len(gradients)]):
             for info in reversed(self._tensors.infos_of(output) if is_plain_tensor(gradients[place]) else []):
@@ -104,48 +106,45 @@ class Gradients:
     def _tape_gradient(
         self, original: Callable[..., Any], tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        session, weights = self._session, []
-        is_seen = session.guard or session.is_active or not session.started or not tf.executing_eagerly()
-        with session.shield:
-            if is_seen and not private.is_unobserved():
+        agent, weights = self._agent, []
+        with agent.error_boundary:
+            if not private.is_unobserved():
                 weights = [self._variables.variable_of(each) for each in tf.nest.flatten(sources)]
             if any(each is not None for each in weights):  # Else it is part of a loss, such as a gradient penalty.
                 self._note_losses(target)
         with self._in(phase="backward"):
             result = original(tape, target, sources, *args, **kwargs)
-        with session.shield:
+        with agent.error_boundary:
             if any(each is not None for each in weights):
-                return self._after_backward(weights, result)
+                result = self._after_backward(weights, result)
+                if tf.executing_eagerly():
+                    agent.backward_ended()
         return result
 
     def _note_losses(self, target: Any) -> None:
-        session = self._session
+        agent = self._agent
         if tf.executing_eagerly():
-            session.begin_step()
+            agent.backward_began()
         for scaled in filter(is_plain_tensor, tf.nest.flatten(target)):
             loss = scaled if (unscaled := self.unscaled.get(scaled)) is None else unscaled
-            if session.is_active or not tf.executing_eagerly():
+            if agent.demand.taps or not tf.executing_eagerly():
                 self._tensors.emit(TensorInfo(self._name_call("loss"), "loss", "loss", stack=self._stack()), loss)
-            if session.guard and tf.executing_eagerly():
-                self._guard.losses.append(("loss", loss))
+            if tf.executing_eagerly():
+                agent.loss_computed(self._adapter, loss)
 
     def _after_backward(self, weights: list[Any], result: Any) -> Any:
         """Without an optimizer the program applies these itself, so this is the last chance. Skipping zeroes them."""
         flat = tf.nest.flatten(result)
-        if tf.executing_eagerly():
-            self._session.calls.reset()
         if len(flat) != len(weights):
             return result
         places = [place for place, each in enumerate(weights) if each is not None]
-        if self._session.clock.has_optimizer:
+        if self._agent.has_optimizer:
             self._note_computed([(weights[place], flat[place]) for place in places if _is_gradient(flat[place])])
             return result
         gradients = [Gradient("", weights[place], flat[place]) for place in places]
-        edited, skip = self._before_update(None, gradients, None)
+        edited, skip = self._before_update(gradients, None)
         for place, gradient in zip(places, edited, strict=True):
             flat[place] = tf.zeros_like(gradient) if skip and gradient is not None else gradient
-        if tf.executing_eagerly():
-            self._session.differentiated()
         return tf.nest.pack_sequence_as(result, flat)
 
     def _note_computed(self, pairs: list[tuple[Any, Any]]) -> None:
@@ -153,50 +152,58 @@ class Gradients:
         named = [(name, gradient) for weight, gradient in pairs if (name := self._variables.names.get(weight))]
         if graph := private.tracing_graph():
             slots = tuple(slot_of(self._tensors.weight_gradient_info(f"{name}.grad"), each) for name, each in named)
-            notes_of(graph).marks.append(Mark("computed", graph.version, slots))
-        elif tf.executing_eagerly() and self._session.health.is_sampling:
+            annotations_of(graph).points.append(TapPoint("computed", graph.version, slots))
+        elif tf.executing_eagerly() and self._agent.demand.samples_health:
             for name, gradient in named:
-                self._session.health.computed(name, value_of_tensor(gradient))
+                self._agent.health.computed(name, value_of_tensor(gradient))
 
-    def apply(self, optimizer: Any, gradients: list[Gradient], scale: Any, apply: Callable[[list[Any]], Any]) -> Any:
-        session, result = self._session, None
-        edited, skip = [each.gradient for each in gradients], False
-        with session.shield:
-            edited, skip = self._before_update(optimizer, gradients, scale)
+    def apply(self, call: OptimizerCall) -> Any:
+        agent, result = self._agent, None
+        edited, skip = [each.gradient for each in call.gradients], False
+        with agent.error_boundary:
+            edited, skip = self._before_update(call.gradients, call)
+        if skip and _is_mirrored():  # The other replicas wait for this one at their merge, so it adds nothing to it.
+            edited, skip = [None if each is None else tf.zeros_like(each) for each in edited], False
         if not skip:
             with self._in(phase="optimizer"):
-                result = apply(edited)
+                result = call.apply(edited)
         if tf.executing_eagerly() and _is_first_replica():
-            with session.shield:
-                if session.guard:
-                    self._guard.after_update([components_of(each.weight)[0].handle for each in gradients])
-                session.after_update(optimizer)
+            with agent.error_boundary:
+                if agent.demand.until_nan:
+                    handles = [components_of(each.weight)[0].handle for each in call.gradients]
+                    agent.check(self._adapter, Update(weights=self._finder.updated_weights(handles)))
+                if not (call.is_accumulating and call.is_accumulating()):
+                    agent.update_ended(call.optimizer)
         return result
 
-    def _before_update(self, optimizer: Any, gradients: list[Gradient], scale: Any) -> tuple[list[Any], bool]:
-        """The gradients to apply, and whether to skip that."""
-        session, tensors = self._session, [each.gradient for each in gradients]
+    def _before_update(self, gradients: list[Gradient], call: OptimizerCall | None) -> tuple[list[Any], bool]:
+        """Gives the gradients to apply, and whether to skip that. Without a `call`, the program applies them."""
+        agent, tensors = self._agent, [each.gradient for each in gradients]
+        scale = call.scale if call else None
         weights = tuple(each.name or self._variables.name_of(each.weight) for each in gradients)
         names = [f"{name}.grad" for name in weights]
         given = [(name, each) for name, each in zip(names, tensors, strict=True) if _is_gradient(each)]
         if graph := private.tracing_graph():
             slots = tuple(slot_of(self._tensors.weight_gradient_info(name), each) for name, each in given)
-            role: Any = "gradients" if optimizer is None else "update"
-            reference = None if optimizer is None else weakref.ref(optimizer)
-            notes_of(graph).marks.append(
-                Mark(role, graph.version, slots, (), reference, weights, scale, _is_first_replica())
-            )
+            point = TapPoint("gradients", graph.version, slots, inside_function(traced_stack()), None, weights)
+            point = replace(point, is_first_replica=_is_first_replica())
+            if call:
+                optimizer, is_accumulating = weakref.ref(call.optimizer), call.is_accumulating
+                point = replace(point, role="update", optimizer=optimizer, scale=scale, is_accumulating=is_accumulating)
+            annotations_of(graph).points.append(point)
         if not tf.executing_eagerly():
             return tensors, False
-        if optimizer is not None:
-            session.clock.training_started()
-        session.begin_step()
-        if session.is_active and _is_first_replica():
-            session.before_update(self._tensors.tap_gradients(names, tensors), weights, scale)
-        suspects = [(name, parts_of(each)[0]) for name, each in zip(names, tensors, strict=True) if _is_gradient(each)]
-        # One replica cannot skip alone: the others wait for it at their merge.
-        is_mirrored = tf.distribute.has_strategy() and tf.distribute.get_strategy().num_replicas_in_sync > 1
-        return tensors, self._guard.before_update([] if scale else suspects, can_skip=not is_mirrored)
+        if call:
+            agent.update_began(call.optimizer)
+        if agent.demand.taps and _is_first_replica():
+            agent.gradients_ready(self._tensors.tap_gradients(names, tensors), weights, scale)
+        pairs = zip(names, tensors, strict=True)
+        suspects = [Suspect("gradient", name, parts_of(each)[0]) for name, each in pairs if _is_gradient(each)]
+        return tensors, agent.check(self._adapter, Update(suspects, is_loss_scaled=scale is not None))
+
+
+def _is_mirrored() -> bool:
+    return bool(tf.distribute.has_strategy() and tf.distribute.get_strategy().num_replicas_in_sync > 1)
 
 
 def _is_gradient(item: object) -> bool:

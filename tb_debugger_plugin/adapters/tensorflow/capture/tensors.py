@@ -5,14 +5,14 @@ from typing import Any
 import tensorflow as tf
 from msgspec import structs
 
-from ....agent.session import Session, Write
+from ....agent.contract import Agent, Write
 from ....agent.values import Value
 from ....schema.catalog import TensorInfo
 from ....tensors.dtypes import Array
 from .. import private
-from ..graphs.annotations import Mark, Slot, named_inputs, notes_of
+from ..graphs.annotations import Slot, TapPoint, annotations_of, named_inputs
 from ..origins.journal import Journal
-from ..values import TensorValue, has_numbers, parts_of, value_of_tensor
+from ..values import TensorValue, has_numbers, inside_function, parts_of, traced_stack, value_of_tensor
 
 
 def is_plain_tensor(item: object) -> bool:
@@ -39,46 +39,49 @@ def slot_of(info: TensorInfo, gradient: Any) -> Slot:
 
 
 class Tensors:
-    def __init__(self, session: Session, journal: Journal) -> None:
-        self._session, self._journal = session, journal
+    def __init__(self, agent: Agent, journal: Journal) -> None:
+        self._agent, self._journal = agent, journal
 
     def emit(self, info: TensorInfo, tensor: Any) -> Any:
         """Gives the tensor to go on with."""
         if tf.is_symbolic_tensor(tensor):
-            self._mark(info, tensor)
+            self._add_point(info, tensor)
             return tensor
         if not tf.executing_eagerly():
             return tensor
-        session, known = self._session, self._session.reporter.catalog.tensors.get(info.name)
-        if session.is_listing or known is None or known.shape is None:
+        agent, known = self._agent, self._agent.listing.known(info.name)
+        if agent.demand.lists or known is None or known.shape is None:
             inputs = (*self._journal.inputs_of(tensor), *info.inputs) if info.kind != "gradient" else ()
             stack = info.stack or (known.stack if known else ())
             known = structs.replace(described(info, tensor), inputs=_distinct(inputs, info.name), stack=stack)
-            session.reporter.declare(known)
+            agent.listing.declare(known)
             if info.kind == "activation" and tensor.dtype.is_floating and private.is_recording():
-                session.reporter.declare(gradient_info(known))
+                agent.listing.declare(gradient_info(known))
         result = [tensor]
-        if session.wants(info.name):
-            write = writer(result, 0) if info.kind not in ("loss", "watch") else None
-            session.tap(info.name, TensorValue(tensor), id(tensor) if info.kind == "activation" else None, write)
+        if agent.demand.wants(info.name):
+            write = writer(result, 0) if info.kind not in ("labels", "loss", "watch") else None
+            agent.tensor_computed(
+                info.name, TensorValue(tensor), id(tensor) if info.kind == "activation" else None, write
+            )
         if self._journal.is_on:
             self._journal.name(tensor, known)
         return result[0]
 
-    def _mark(self, info: TensorInfo, tensor: Any) -> None:
-        notes = notes_of(tensor.graph)
+    def _add_point(self, info: TensorInfo, tensor: Any) -> None:
+        annotations = annotations_of(tensor.graph)
 
         def name_of(each: Any) -> str | None:
-            return next((known.name for known in reversed(notes.infos.get(each.name, ()))), None)
+            return next((known.name for known in reversed(annotations.infos.get(each.name, ()))), None)
 
         inputs = (*named_inputs(tensor, name_of, _data_inputs), *info.inputs) if info.kind != "gradient" else ()
         info = structs.replace(described(info, tensor), inputs=_distinct(inputs, info.name), node=tensor.name)
-        notes.infos.setdefault(tensor.name, []).append(info)
-        notes.marks.append(Mark("tensor", tensor.graph.version, (Slot(info, (tensor,)),)))
+        annotations.infos.setdefault(tensor.name, []).append(info)
+        stack = inside_function(traced_stack() if info.kind == "gradient" else info.stack)
+        annotations.points.append(TapPoint("tensor", tensor.graph.version, (Slot(info, (tensor,)),), stack))
 
     def infos_of(self, tensor: Any) -> list[TensorInfo]:
         if tf.is_symbolic_tensor(tensor):
-            return notes_of(tensor.graph).infos.get(tensor.name, [])
+            return annotations_of(tensor.graph).infos.get(tensor.name, [])
         return self._journal.infos_of(tensor)
 
     def tap_gradients(self, names: list[str], gradients: list[Any]) -> dict[str, tuple[Value, Write | None]]:
@@ -87,14 +90,14 @@ class Tensors:
         for place, (name, gradient) in enumerate(zip(names, gradients, strict=True)):
             if gradient is None:
                 continue
-            if name not in self._session.reporter.catalog.tensors:
-                self._session.reporter.declare(described(self.weight_gradient_info(name), gradient))
-            if self._session.wants(name):
+            if self._agent.listing.known(name) is None:
+                self._agent.listing.declare(described(self.weight_gradient_info(name), gradient))
+            if self._agent.demand.wants(name):
                 taps[name] = value_of_tensor(gradient), writer(gradients, place)
         return taps
 
     def weight_gradient_info(self, name: str) -> TensorInfo:
-        weight = self._session.reporter.catalog.tensors.get(name.removesuffix(".grad"))
+        weight = self._agent.listing.known(name.removesuffix(".grad"))
         stack = weight.stack if weight else ()
         return TensorInfo(name, "weight_gradient", "gradient", stack=stack, layout="kernel_out_last")
 

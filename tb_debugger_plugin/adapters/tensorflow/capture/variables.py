@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ....agent.session import Session
+from ....agent.contract import Agent
 from ....agent.values import State
 from ....schema.catalog import TensorInfo
 from ...identity import IdentityMap, unique
@@ -16,9 +16,9 @@ from .tensors import described
 
 
 class Variables:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, agent: Agent) -> None:
         self.handle_names: IdentityMap[str] = IdentityMap()
-        self._session = session
+        self._agent = agent
         self.names: IdentityMap[str] = IdentityMap()
         self._plain: IdentityMap[str] = IdentityMap()
 
@@ -41,7 +41,7 @@ class Variables:
         name = unique(variable.name.removesuffix(":0"), {each for _, each in self.names.items()})
         self.name(variable, name)
         self._plain[variable] = name
-        self._session.reporter.declare(described(TensorInfo(name, "weight", "Variable"), variable))
+        self._agent.listing.declare(described(TensorInfo(name, "weight", "Variable"), variable))
         return name
 
     def state(self) -> Iterator[State]:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from ....agent.steps import Calls
+from ....agent.call_names import CallNames
 from ....schema.catalog import Line, TensorInfo
 from ....schema.origin import Phase
 from .. import private
 
-_ATTRIBUTE = "_tb_debugger_notes"
+_ATTRIBUTE = "_tb_debugger_annotations"
 _MOST_OPS = 5_000
 
 
@@ -33,24 +33,26 @@ class Slot:
 
 
 @dataclass(frozen=True, eq=False)
-class Mark:
+class TapPoint:
     """A tape's result is `computed` if an optimizer will take it, else `gradients`. `activation` is for Health."""
 
     role: Literal["model", "tensor", "activation", "computed", "gradients", "update", "breakpoint", "step"]
     position: int  # It comes after the op at this position.
     slots: tuple[Slot, ...] = ()
-    stack: tuple[Line, ...] = ()
+    stack: tuple[Line, ...] = ()  # These are the frames inside the function.
     optimizer: weakref.ref[Any] | None = None
     weights: tuple[str, ...] = ()
     scale: Callable[[], float] | None = None
     is_first_replica: bool = True
+    is_accumulating: Callable[[], bool] | None = None
+    model: str = ""
 
 
 @dataclass
-class Notes:
-    marks: list[Mark] = field(default_factory=list)
+class Annotations:
+    points: list[TapPoint] = field(default_factory=list)
     infos: dict[str, list[TensorInfo]] = field(default_factory=dict)  # By the graph's name for the tensor.
-    calls: Calls = field(default_factory=Calls)
+    calls: CallNames = field(default_factory=CallNames)
     functions: dict[str, Any] = field(default_factory=dict)  # What has been worked out for each compiled form.
     _positions: list[int] = field(default_factory=list)
     _settings: list[Setting] = field(default_factory=list)
@@ -70,13 +72,13 @@ class Notes:
         return Setting(phase, own.layer or outer.layer, own.in_model or outer.in_model, own.forward or outer.forward)
 
 
-def notes_of(graph: Any) -> Notes:
+def annotations_of(graph: Any) -> Annotations:
     """They hang on the graph, which they refer to, so that both are collected together."""
-    notes: Notes | None = getattr(graph, _ATTRIBUTE, None)
-    if notes is None:
-        notes = Notes()
-        setattr(graph, _ATTRIBUTE, notes)
-    return notes
+    annotations: Annotations | None = getattr(graph, _ATTRIBUTE, None)
+    if annotations is None:
+        annotations = Annotations()
+        setattr(graph, _ATTRIBUTE, annotations)
+    return annotations
 
 
 def named_inputs(

@@ -6,7 +6,7 @@ from typing import Any
 
 from ....schema.catalog import TensorInfo
 from .. import private
-from .annotations import Mark, Setting, Slot, notes_of
+from .annotations import Setting, Slot, TapPoint, annotations_of
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 DATASET_LOOPS = ("ScanDataset", "TakeWhileDataset", "ReduceDataset")  # What AutoGraph makes of `for batch in dataset`.
@@ -21,7 +21,7 @@ Key = tuple[str, ...]
 
 
 def function_of(atomic: Any) -> "Function":
-    known = notes_of(atomic.graph).functions
+    known = annotations_of(atomic.graph).functions
     if atomic.name not in known:
         known[atomic.name] = Function(atomic)
     function: Function = known[atomic.name]
@@ -32,12 +32,14 @@ class Function:
     """The definition is the truth. The graph may have grown since, to serve a gradient."""
 
     def __init__(self, atomic: Any) -> None:
-        self.atomic, self.graph, self.notes = atomic, atomic.graph, notes_of(atomic.graph)
+        self.atomic, self.graph, self.annotations = atomic, atomic.graph, annotations_of(atomic.graph)
         self.name: str = atomic.name.decode()
         self.definition = atomic.cached_definition
         self.runs = 0
         self.was_called = self.was_examined = False
-        self.draws: Mapping[Key, Callable[..., Any]] | None = None  # Its seeded random ops, once they are taken over.
+        self.seeded_ops: Mapping[Key, Callable[..., Any]] | None = (
+            None  # Its seeded random ops, once they are taken over.
+        )
         self.lone_nodes: dict[tuple[str, bool], Any] = {}  # One-node functions, by the node's name and use of XLA.
 
     @cached_property
@@ -69,7 +71,7 @@ class Function:
         return private.position_of(self.op(name))
 
     def setting(self, node: Any, outer: Setting) -> Setting:
-        return self.notes.setting_at(self.position(node.name), outer)
+        return self.annotations.setting_at(self.position(node.name), outer)
 
     def outputs(self, node: Any) -> list[tuple[str, Any]]:
         """The reference and the dtype of each."""
@@ -102,43 +104,56 @@ class Function:
         return sorted(calling, key=lambda node: self.position(node.name))
 
     @cached_property
-    def marks(self) -> list[Mark]:
+    def points(self) -> list[TapPoint]:
         """Its own, in order."""
-        marks = [
-            mark
-            for mark in self.notes.marks
-            if all(tensor.name in self.references for slot in mark.slots for tensor in slot.tensors)
+        points = [
+            point
+            for point in self.annotations.points
+            if all(tensor.name in self.references for slot in point.slots for tensor in slot.tensors)
         ]
-        for node in self.nodes if marks else ():
+        for node in self.nodes if points else ():
             if node.op in ACTIVATIONS:
                 op = self.op(node.name)
                 slot = Slot(TensorInfo(op.inputs[0].name, "op", ACTIVATIONS[node.op]), (op.outputs[0],))
-                marks.insert(0, Mark("activation", private.position_of(op), (slot,)))
-        return sorted(marks, key=lambda mark: mark.position)
+                points.insert(0, TapPoint("activation", private.position_of(op), (slot,)))
+        return sorted(points, key=lambda point: point.position)
 
     @cached_property
-    def all_marks(self) -> list[Mark]:
+    def all_points(self) -> list[TapPoint]:
         """With those of the functions that it calls."""
         inner = [
-            (self.position(node.name) - 0.5, mark)
+            (self.position(node.name) - 0.5, point)
             for node in self.calling_nodes
             for callee in self.callees(node)
-            for mark in callee.all_marks
+            for point in callee.all_points
         ]
-        own = [(float(mark.position), mark) for mark in self.marks]
-        return [mark for _, mark in sorted(own + inner, key=lambda pair: pair[0])]
+        own = [(float(point.position), point) for point in self.points]
+        return [point for _, point in sorted(own + inner, key=lambda pair: pair[0])]
 
     @cached_property
     def roles(self) -> frozenset[str]:
-        return frozenset(mark.role for mark in self.all_marks)
+        return frozenset(point.role for point in self.all_points)
 
     @cached_property
     def differentiates(self) -> bool:
         return not self.roles.isdisjoint(("computed", "gradients", "update"))
 
     @cached_property
-    def updates(self) -> list[Mark]:
-        return [mark for mark in self.all_marks if mark.role == "update" and mark.is_first_replica]
+    def has_backward_pass(self) -> bool:
+        return not self.roles.isdisjoint(("computed", "gradients"))
+
+    @cached_property
+    def first_model(self) -> str:
+        """This names the call for the step's machine. A function that calls no model goes by its own name."""
+        return next((point.model for point in self.all_points if point.role == "model"), self.name)
+
+    @property
+    def optimizers(self) -> list[Any]:
+        return [each for point in self.updates if point.optimizer and (each := point.optimizer()) is not None]
+
+    @cached_property
+    def updates(self) -> list[TapPoint]:
+        return [point for point in self.all_points if point.role == "update" and point.is_first_replica]
 
     @cached_property
     def holds_many_steps(self) -> bool:
@@ -150,7 +165,7 @@ class Function:
         driving = [node for node in self.calling_nodes if any(map(ends_steps, self.callees(node)))]
         if any(node.op in LOOPS or any(each.holds_many_steps for each in self.callees(node)) for node in driving):
             return True
-        if any(mark.role in ("model", "computed", "gradients", "update") for mark in self.marks):
+        if any(point.role in ("model", "computed", "gradients", "update") for point in self.points):
             return False
         whole_steps = [node for node in driving if any("model" in each.roles for each in self.callees(node))]
         return len(whole_steps) > 1 or any(node.op in BRANCHES for node in whole_steps)

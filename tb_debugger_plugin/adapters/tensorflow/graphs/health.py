@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ....agent.session import Session
+from ....agent.contract import Agent
 from ....agent.stacks import user_stack
 from ....schema.catalog import user_line
 from ..origins.journal import COMPARISONS
@@ -11,33 +11,33 @@ from .annotations import Setting, named_inputs
 from .functions import Function
 
 _RETRACES = 5
-_UNMARKED = (
+_UNANNOTATED = (
     "A tf.function that trains was traced before the debugger was attached, or loaded ready-made: it is not checked."
 )
 
 
-class Symptoms:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+class HealthProbe:
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
         self._fresh: dict[str, tuple[int, int]] = {}  # By function: new traces in a row, and the step of the latest.
 
     def note_call(self, function: Function) -> None:
-        session, name = self._session, function.graph.name
+        agent, name = self._agent, function.graph.name
         if function.was_called:
             self._fresh.pop(name, None)
             return
         function.was_called = True
         nodes = () if function.roles else (node for inner, _ in function.walk() for node in inner.definition.node_def)
         if any(node.name.startswith("gradient_tape/") for node in nodes):
-            session.cannot_see("unmarked", _UNMARKED)
+            agent.cannot_see("unmarked", _UNANNOTATED)
         count, step = self._fresh.get(name, (0, -1))
-        self._fresh[name] = count + (step != session.step), session.step
+        self._fresh[name] = count + (step != agent.moment.step), agent.moment.step
         if self._fresh[name][0] == _RETRACES:
             text = (
                 f"{name} is traced again at every step. It is given a Python value or a shape that changes, "
                 "or the tf.function is made inside the loop."
             )
-            session.health.find("retracing", session.step, text, user_line(user_stack()))
+            agent.health.find("retracing", agent.moment.step, text, user_line(user_stack()))
 
     def examine(self, function: Function) -> None:
         if function.was_examined:
@@ -51,13 +51,14 @@ class Symptoms:
     def _check_broadcast(self, function: Function, op: Any) -> None:
         def output_name(tensor: Any) -> str | None:
             return next(
-                (info.name for info in function.notes.infos.get(tensor.name, ()) if info.kind == "activation"), None
+                (info.name for info in function.annotations.infos.get(tensor.name, ()) if info.kind == "activation"),
+                None,
             )
 
         if all(each.shape.rank is not None for each in op.inputs):
             predicted = [bool(named_inputs(each, output_name, lambda tensor: tensor.op.inputs)) for each in op.inputs]
             if predicted[0] != predicted[1]:
                 shapes = [each.shape.as_list() for each in op.inputs]
-                self._session.health.check_broadcast(
-                    op.type, shapes, self._session.step, user_line(lines_of(op.traceback))
+                self._agent.health.check_broadcast(
+                    op.type, shapes, self._agent.moment.step, user_line(lines_of(op.traceback))
                 )

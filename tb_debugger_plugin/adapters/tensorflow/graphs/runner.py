@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from ....agent.session import Session
+from ....agent.contract import Adapter, Agent, ModelCall, Suspect, Update
 from ...identity import IdentityMap
 from .. import private
-from ..origins.checked_call import Guarded, guard, is_checked, unrepeatable_outputs
-from ..origins.finder import Guard
+from ..origins.checked_call import CheckedCall, is_checked, unrepeatable_outputs, wrap_for_check
+from ..origins.finder import CallRollback, OriginFinder
 from ..origins.journal import Journal
 from ..origins.replay import Called
 from .annotations import Setting
 from .functions import Function, Key, function_of
-from .health import Symptoms
+from .health import HealthProbe
 from .interpreter import Interpreter, run_alone
-from .seeded_random import take_over_draws
-from .taps import MarkHandler
+from .seeded_random import take_over_seeded_ops
+from .taps import TapHandler
 from .variants import Export, Recipe, Variant, build
 
 _LEFT_XLA = "XLA is off while a breakpoint or a condition is set. Rounding and random draws may differ."
@@ -35,41 +35,43 @@ class _Form(NamedTuple):
     # The kinds of tensor to return, for Live and Health. A returned tensor's buffer cannot be reused in place, and
     # a variant for each choice of tensors would stall the training whenever the user scrolls.
     looks: frozenset[str]
-    guards: bool
+    checks: bool
 
 
 _HEALTH_KINDS = frozenset({"input", "activation", "op", "weight_gradient", "loss", "watch"})
-_MARKED_KINDS = _HEALTH_KINDS | {"gradient"}
+_TAPPED_KINDS = _HEALTH_KINDS | {"gradient"}
+_BATCH_KINDS = ("input", "labels")  # A checked call returns these too, for a stop at a fault to show.
 
 
 @dataclass(frozen=True)
 class _Built:
     variant: Variant
-    guarded: Guarded | None
+    checked: CheckedCall | None
     weights: list[int]
 
 
 class Runner(Interpreter):
     def __init__(
         self,
-        session: Session,
+        agent: Agent,
+        adapter: Adapter,
         journal: Journal,
-        guard: Guard,
+        finder: OriginFinder,
         handle_names: IdentityMap[str],
-        before_model: Callable[[bool], None],
+        before_model: Callable[[ModelCall], None],
     ) -> None:
-        self._session, self._journal, self._guard, self._handle_names = session, journal, guard, handle_names
-        self._before_model = before_model
-        self._marks = MarkHandler(session)
-        self._symptoms = Symptoms(session)
+        self._agent, self._journal, self._finder, self._handle_names = agent, journal, finder, handle_names
+        self._adapter, self._before_model = adapter, before_model
+        self._taps = TapHandler(agent)
+        self._health = HealthProbe(agent)
         self._built: IdentityMap[dict[_Form, _Built]] = IdentityMap()
 
     def call_flat(self, original: Callable[..., Any], atomic: Any, *args: Any) -> Any:
-        session, function = self._session, None
+        agent, function = self._agent, None
         if tf.executing_eagerly() and not private.is_unobserved():
-            with session.shield:
+            with agent.error_boundary:
                 function = function_of(atomic)
-                self._symptoms.note_call(function)
+                self._health.note_call(function)
                 function = function if function.roles or self._journal.is_on else None
         if function is None or len(args) != len(function.definition.signature.input_arg):
             return original(atomic, *args)
@@ -85,65 +87,76 @@ class Runner(Interpreter):
         return run_alone(function, node, inputs)
 
     def _run(self, function: Function, args: list[Any], untouched: Callable[[], Any]) -> Any:
-        session = self._session
-        if not function.roles or not session.is_open:
+        agent = self._agent
+        if not function.roles:
             outputs = untouched()
             if self._journal.is_on:
-                self._journal.add(Called(function, args, list(outputs or ()), self._journal.setting()))
+                self._journal.add(Called(function, args, list(outputs or ()), self._journal.setting(), agent.moment))
             return outputs
         built = None
-        with session.shield:
-            self._marks.declare(function)
+        with agent.error_boundary:
+            self._taps.declare(function)
         if function.holds_many_steps:
             return self._run_many(function, args, untouched)
-        with session.shield:
+        with agent.error_boundary:
             self._begin(function)
             built = self._choose(function, args)
         outputs = self._run_variant(function, built, args) if built else untouched()
         function.runs += 1
-        with session.shield:
+        with agent.error_boundary:
             self._end(function)
         return outputs
 
     def _run_many(self, function: Function, args: list[Any], untouched: Callable[[], Any]) -> Any:
-        session, orders = self._session, self._session.decider.orders
-        if session.guard or session.may_stop or orders.live or orders.health or "step" in function.roles:
+        agent, demand = self._agent, self._agent.demand
+        if demand.until_nan or demand.may_pause or demand.has_views or "step" in function.roles:
             if function.is_xla:
-                session.reporter.notice("xla", _LEFT_XLA)
+                agent.listing.notice("xla", _LEFT_XLA)
             with private.unrecorded():
                 return self.step_through(function, args, None, Setting())[0]
         optimizer = function.updates[0].optimizer() if function.updates[0].optimizer else None
         before = _iterations(optimizer)
         outputs = untouched()
-        with session.shield:
-            session.clock.training_started()
-            for _ in range(_iterations(optimizer) - before):
-                session.after_update(optimizer)
+        with agent.error_boundary:
+            agent.updates_ran(optimizer, _iterations(optimizer) - before)
         return outputs
 
     def _begin(self, function: Function) -> None:
-        session, roles = self._session, function.roles
-        if not roles.isdisjoint(("model", "computed", "gradients")):
-            self._before_model(function.differentiates or private.is_recording())
-        if "update" in roles:
-            session.clock.training_started()
-        session.begin_step()
-        if session.health.is_sampling:
-            self._symptoms.examine(function)
+        agent, points = self._agent, function.all_points
+        if "model" in function.roles or function.has_backward_pass:
+            self._before_model(ModelCall(function.first_model, function.differentiates or private.is_recording()))
+        elif watched := next((s.info.name for each in points for s in each.slots if s.info.kind == "watch"), None):
+            agent.before_watch(watched)
+        if function.has_backward_pass:
+            agent.backward_began()
+        if function.optimizers:
+            agent.update_began(function.optimizers[0])
+        if agent.demand.samples_health:
+            self._health.examine(function)
 
     def _end(self, function: Function) -> None:
-        for mark in function.updates:
-            self._session.after_update(mark.optimizer and mark.optimizer())
+        agent = self._agent
+        if function.has_backward_pass:
+            agent.backward_ended()
+        applied = [each for each in function.updates if not (each.is_accumulating and each.is_accumulating())]
+        optimizers = [each.optimizer() for each in applied if each.optimizer]
+        for optimizer in {id(each): each for each in optimizers}.values():
+            agent.update_began(optimizer)
+            agent.update_ended(optimizer)
+        if repeats := sum(each is optimizers[0] for each in optimizers[1:]):  # It has run several steps in one call.
+            agent.updates_ran(optimizers[0], repeats)
         if "step" in function.roles:
-            self._session.request_step()
+            self._agent.request_step()
 
     def _choose(self, function: Function, args: list[Any]) -> _Built | None:
-        session = self._session
-        taps = session.is_open and (session.may_stop or ("breakpoint" in function.roles and session.can_pause))
-        form = _Form(taps, self._kinds_wanted() if session.is_asked and not taps else frozenset(), session.guard)
+        agent = self._agent
+        demand = agent.demand
+        taps = demand.may_pause or ("breakpoint" in function.roles and agent.can_pause)
+        is_viewed = (demand.live or demand.samples_health) and not taps
+        form = _Form(taps, self._kinds_wanted() if is_viewed else frozenset(), demand.until_nan)
         if not taps:
-            session.reporter.notice("xla", "")
-        if not any(form) and not function.draws:
+            agent.listing.notice("xla", "")
+        if not any(form) and not function.seeded_ops:
             return None
         forms = self._built.get(function)
         if forms is None:
@@ -151,74 +164,83 @@ class Runner(Interpreter):
         if form not in forms:
             forms[form] = self._build(function, form, args)
         if forms[form].variant.left_xla:
-            session.reporter.notice("xla", _LEFT_XLA)
+            agent.listing.notice("xla", _LEFT_XLA)
         return forms[form]
 
     def _kinds_wanted(self) -> frozenset[str]:
-        session, known = self._session, self._session.reporter.catalog.tensors
-        shown = frozenset(known[name].kind for name in session.live.wanted if name in known)
+        agent = self._agent
+        shown = frozenset(info.kind for name in agent.demand.live if (info := agent.listing.known(name)))
         # The default view has both, and one variant serves whichever of them are on screen.
         shown |= {"input", "activation"} if shown & {"input", "activation"} else set()
-        return (shown & _MARKED_KINDS) | (_HEALTH_KINDS if session.health.is_sampling else set())
+        return (shown & _TAPPED_KINDS) | (_HEALTH_KINDS if agent.demand.samples_health else set())
 
     def _build(self, function: Function, form: _Form, args: list[Any]) -> _Built:
-        session = self._session
-        if function.draws is None and not session.only_checks:  # Then one form serves throughout.
-            function.draws, is_exact = take_over_draws(function)
+        agent = self._agent
+        if function.seeded_ops is None and not agent.only_checks:  # Then one form serves throughout.
+            function.seeded_ops, is_exact = take_over_seeded_ops(function)
             if not is_exact:
-                session.reporter.notice("draws", _DRAWS)
+                agent.listing.notice("draws", _DRAWS)
+
+        kinds = form.looks.union(_BATCH_KINDS if form.checks and not agent.only_checks else ())
 
         def exports(inner: Function) -> Iterator[Export]:
-            for mark in inner.marks:
-                if any(slot.info.kind in form.looks for slot in mark.slots) or (form.guards and is_checked(mark)):
-                    for slot in mark.slots:
+            for point in inner.points:
+                if any(slot.info.kind in kinds for slot in point.slots) or (form.checks and is_checked(point)):
+                    for slot in point.slots:
                         for tensor in slot.tensors:
-                            yield Export((inner.references[tensor.name],), tensor.dtype, mark, slot.info.name)
-            if form.guards:
+                            yield Export((inner.references[tensor.name],), tensor.dtype, point, slot.info.name)
+            if form.checks:
                 yield from unrepeatable_outputs(inner)
 
-        tap = self._marks.host_function if form.taps else None
-        variant = build(function, Recipe(exports, tap, function.draws or {}))
+        tap = self._taps.host_function if form.taps else None
+        variant = build(function, Recipe(exports, tap, function.seeded_ops or {}))
         if form.looks:
-            self._marks.note_unseen(function, variant, form.looks)
-        trained = {name for mark in function.all_marks for name in mark.weights}
+            self._taps.note_unseen(function, variant, form.looks)
+        trained = {name for point in function.all_points for name in point.weights}
         weights = [place for place, each in enumerate(args) if self._handle_names.get(each) in trained]
-        return _Built(variant, guard(function, variant, args, weights) if form.guards else None, weights)
+        return _Built(variant, wrap_for_check(function, variant, args, weights) if form.checks else None, weights)
 
     def _run_variant(self, function: Function, built: _Built, args: list[Any]) -> list[Any]:
-        session, variant, guarded = self._session, built.variant, built.guarded
+        agent, variant, checked = self._agent, built.variant, built.checked
         own = variant.outputs + len(variant.exports)
-        name, count = (guarded.name, own + len(guarded.variables) + 1) if guarded else (variant.name, own)
-        with session.gate.hearing_ctrl_c() if variant.calls_host else nullcontext():
+        name, count = (checked.name, own + len(checked.variables) + 1) if checked else (variant.name, own)
+        with agent.handing_over() if variant.calls_host else nullcontext():
             results = private.call_as(function.atomic, name, args, count)
-        self._marks.raise_pending()
+        self._taps.raise_pending()
         outputs, exported = results[: variant.outputs], results[variant.outputs : own]
-        with session.shield:
-            if session.is_asked and not variant.has_taps:
-                self._marks.look(variant.exports, exported)
-            if guarded and session.guard:
-                called = Called(function, args, outputs, self._journal.setting())
-                called.earlier = dict(zip(guarded.variables, results[own:], strict=False))
+        with agent.error_boundary:
+            if (agent.demand.live or agent.demand.samples_health) and not variant.has_taps:
+                self._taps.look(variant.exports, exported)
+            if checked and agent.demand.until_nan:
+                called = Called(function, args, outputs, self._journal.setting(), agent.moment)
+                called.earlier = dict(zip(checked.variables, results[own:], strict=False))
                 called.exported = {export.key: each for export, each in zip(variant.exports, exported, strict=True)}
                 self._judge(called, built, math.isfinite(private.host_view(results[-1])))
         return outputs
 
     def _judge(self, called: Called, built: _Built, is_finite: bool) -> None:
-        roles = called.function.roles
+        agent, roles = self._agent, called.function.roles
         self._journal.add(called)
-        self._session.checks += called.function.differentiates
-        updates = "update" in roles or ("gradients" in roles and not self._session.clock.has_optimizer)
-        if is_finite and not (updates and self._guard.losses):
-            return
-        gradients = []
-        for export in built.variant.exports:
-            if (mark := export.mark) and is_checked(mark):
-                if mark.role == "tensor":
-                    self._guard.losses.append(("loss", called.exported[export.key]))
-                else:
-                    gradients.append((export.name, called.exported[export.key]))
-        if updates:
-            self._guard.after_function(called, gradients, built.weights)
+        if is_finite and called.function.differentiates:
+            self._journal.has_trained = True
+            agent.found_finite()
+        gradients, weights = [], []
+        if not is_finite:
+            for export in built.variant.exports:
+                point, tensor = export.point, called.exported[export.key]
+                if point and is_checked(point) and point.role == "tensor":
+                    agent.loss_computed(self._adapter, tensor)
+                elif is_checked(point):
+                    gradients.append(Suspect("gradient", export.name, tensor))
+                if point and point.role == "tensor":
+                    called.named[export.name] = tensor
+            weights = [self._finder.weight(called.inputs[place], called.earlier[place]) for place in built.weights]
+        if "update" in roles or ("gradients" in roles and not agent.has_optimizer):
+            called.is_running = True
+            try:
+                agent.check(self._adapter, Update(gradients, weights, rollback=CallRollback(called)))
+            finally:
+                called.is_running = False
 
 
 def _iterations(optimizer: Any) -> int:

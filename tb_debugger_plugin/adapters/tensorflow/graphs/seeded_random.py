@@ -27,7 +27,7 @@ def is_seeded(node: Any) -> bool:
     return "seed2" in node.attr and bool(node.attr["seed"].i or node.attr["seed2"].i) and "Dataset" not in node.op
 
 
-class Draw:
+class SeededOp:
     def __init__(self, node: Any, op: Any, earlier_runs: int) -> None:
         self._twin, self._dtype = getattr(tf.raw_ops, _TWINS[node.op]), op.outputs[0].dtype
         self._key, self._stream = node.attr["seed"].i % 2**64, node.attr["seed2"].i % 2**64
@@ -43,7 +43,7 @@ class Draw:
             return self._twin(shape=shape, key=key, counter=counter, alg=_PHILOX, **rest).numpy()
 
 
-def take_over_draws(function: Function) -> tuple[dict[Key, Draw], bool]:
+def take_over_seeded_ops(function: Function) -> tuple[dict[Key, SeededOp], bool]:
     """By node, and whether every seeded sequence goes on exactly."""
     draws, is_exact = {}, True
     runs_once: dict[Key, bool] = {(): True}
@@ -56,7 +56,7 @@ def take_over_draws(function: Function) -> tuple[dict[Key, Draw], bool]:
             runs_once[(*path, node.name)] = runs_once[path] and node.op in CALLS
             if is_seeded(node) and node.op in _TWINS:
                 op = inner.op(node.name)
-                draws[(*path, inner.name, node.name)] = Draw(node, op, function.runs)
+                draws[(*path, inner.name, node.name)] = SeededOp(node, op, function.runs)
                 is_exact &= not function.runs or (runs_once[path] and op.outputs[0].shape.is_fully_defined())
             elif is_seeded(node):
                 is_exact = False

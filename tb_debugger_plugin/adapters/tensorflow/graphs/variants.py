@@ -1,4 +1,4 @@
-"""Copies of a compiled function that call back at its marks, or return more of its tensors.
+"""Copies of a compiled function that call back at its points, or return more of its tensors.
 
 They are made from the finished definition, gradients included. So no Python code runs again, nothing has
 to be differentiated through a tap, and the function's own trace stays as it is for when nothing is asked.
@@ -12,7 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import private
-from .annotations import Mark
+from .annotations import TapPoint
 from .functions import CALLS, Function, Key, callee_attributes, is_variable_op
 
 _NUMBERS = itertools.count()
@@ -28,7 +28,7 @@ _STATEFUL = {
 class Export:
     key: Key
     dtype: Any
-    mark: Mark | None = None
+    point: TapPoint | None = None
     name: str = ""
 
 
@@ -36,9 +36,9 @@ class Export:
 class Recipe:
     # The tensors to return from a function. Those inside loops and conditionals cannot be.
     exports: Callable[[Function], Iterable[Export]] = lambda _: ()
-    # Gives the host function for a mark. It takes the mark's tensors and returns them, perhaps edited.
-    tap: Callable[[Mark], Callable[..., Any]] | None = None
-    draws: Mapping[Key, Callable[..., Any]] = field(default_factory=dict)
+    # Gives the host function for a point. It takes the point's tensors and returns them, perhaps edited.
+    tap: Callable[[TapPoint], Callable[..., Any]] | None = None
+    seeded_ops: Mapping[Key, Callable[..., Any]] = field(default_factory=dict)
 
 
 @dataclass
@@ -102,22 +102,22 @@ class _Rewrite:
     def run(self) -> tuple[str, list[Export], bool]:
         """The copy's name, its exports, and whether it calls the host."""
         function, definition = self._function, self._definition
-        marks = (
-            [mark for mark in reversed(function.marks) if mark.slots or mark.role in ("update", "breakpoint")]
+        points = (
+            [point for point in reversed(function.points) if point.slots or point.role in ("update", "breakpoint")]
             if self._recipe.tap
             else []
         )
         for original in function.nodes:
             position = function.position(original.name)
-            while marks and marks[-1].position < position and self._is_computed(marks[-1]):
-                self._add_tap(marks.pop())
+            while points and points[-1].position < position and self._is_computed(points[-1]):
+                self._add_tap(points.pop())
             self._visit(self._nodes.pop(original.name), original, position)
-        for mark in reversed(marks):
-            self._add_tap(mark)
+        for point in reversed(points):
+            self._add_tap(point)
         for name, reference in definition.ret.items():
             definition.ret[name] = self._tapped.get(reference, reference)
         for own in self._recipe.exports(function) if self._can_export else ():
-            reference, position = own.key[0], own.mark.position if own.mark else 0
+            reference, position = own.key[0], own.point.position if own.point else 0
             export = replace(own, key=(*self._path, reference))
             self._exports.append((position, self._tapped.get(reference, reference), export))
         self._exports.sort(key=lambda each: each[0])
@@ -135,16 +135,16 @@ class _Rewrite:
         self._variant.keep_alive.append(private.register(definition))
         return definition.signature.name, [export for _, _, export in self._exports], self._uses_host
 
-    def _is_computed(self, mark: Mark) -> bool:
+    def _is_computed(self, point: TapPoint) -> bool:
         """Not so only where a loop was given a later op as an input, which then comes ahead of its turn."""
-        return not any(tensor.op.name in self._nodes for slot in mark.slots for tensor in slot.tensors)
+        return not any(tensor.op.name in self._nodes for slot in point.slots for tensor in slot.tensors)
 
     def _visit(self, node: Any, original: Any, position: int) -> None:
         node.input[:] = [self._tapped.get(each, each) for each in node.input]
         callees = self._function.callees(original)
         if self._barrier and (callees or (is_variable_op(node.op) and "Read" not in node.op)):
             node.input.extend(self._barrier)
-        if draw := self._recipe.draws.get((*self._path, self._function.name, node.name)):
+        if draw := self._recipe.seeded_ops.get((*self._path, self._function.name, node.name)):
             self._draw_on_host(node, draw)
         for attribute, callee in zip(callee_attributes(node) if callees else (), callees, strict=True):
             path, can_export = (*self._path, node.name), self._can_export and node.op in CALLS
@@ -178,17 +178,17 @@ class _Rewrite:
         node.attr.clear()
         node.attr["T"].type = op.outputs[0].dtype.as_datatype_enum
 
-    def _add_tap(self, mark: Mark) -> None:
+    def _add_tap(self, point: TapPoint) -> None:
         assert self._recipe.tap is not None
-        tensors = [tensor for slot in mark.slots for tensor in slot.tensors]
+        tensors = [tensor for slot in point.slots for tensor in slot.tensors]
         references = [self._function.references[tensor.name] for tensor in tensors]
         dtypes = [tensor.dtype for tensor in tensors]
         inputs = [self._tapped.get(each, each) for each in references]
-        node = self._host_node(self._recipe.tap(mark), [*inputs, *self._last], dtypes, dtypes)
+        node = self._host_node(self._recipe.tap(point), [*inputs, *self._last], dtypes, dtypes)
         # Later ops take the tap's output, so they wait while it is paused, and see an edit.
         for place, reference in enumerate(references):
             if dtypes[place] != tf.string:
                 self._tapped[reference] = f"{node.name}:output:{place}"
         self._last = [f"^{node.name}"]
-        if mark.role in ("update", "gradients", "breakpoint"):
+        if point.role in ("update", "gradients", "breakpoint"):
             self._barrier = self._last

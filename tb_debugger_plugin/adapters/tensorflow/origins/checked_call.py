@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import private
-from ..graphs.annotations import Mark
+from ..graphs.annotations import TapPoint
 from ..graphs.functions import Function, is_unrepeatable
 from ..graphs.variants import Export, Variant, add_node, add_output, must_run, new_name
 
@@ -19,7 +19,7 @@ _FLOAT = tf.float32.as_datatype_enum
 
 
 @dataclass(frozen=True)
-class Guarded:
+class CheckedCall:
     """Returns the variant's outputs and exports, the earlier value of each of `variables`, and the sum."""
 
     name: str
@@ -27,11 +27,11 @@ class Guarded:
     keep_alive: Any
 
 
-def is_checked(mark: Mark | None) -> bool:
+def is_checked(point: TapPoint | None) -> bool:
     """Gradients that a loss scaler will look at are its own to judge."""
-    if mark is None or mark.scale:
+    if point is None or point.scale:
         return False
-    return mark.role in ("update", "gradients") or (mark.role == "tensor" and mark.slots[0].info.kind == "loss")
+    return point.role in ("update", "gradients") or (point.role == "tensor" and point.slots[0].info.kind == "loss")
 
 
 def unrepeatable_outputs(function: Function) -> Iterator[Export]:
@@ -42,7 +42,7 @@ def unrepeatable_outputs(function: Function) -> Iterator[Export]:
                 yield Export((reference,), dtype)
 
 
-def guard(function: Function, variant: Variant, args: Sequence[Any], weights: Sequence[int]) -> Guarded:
+def wrap_for_check(function: Function, variant: Variant, args: Sequence[Any], weights: Sequence[int]) -> CheckedCall:
     """`weights` are the positions of the arguments that must be finite afterwards."""
     source, definition = function.definition, private.FunctionDef()
     definition.signature.name = new_name(function)
@@ -75,11 +75,11 @@ def guard(function: Function, variant: Variant, args: Sequence[Any], weights: Se
     checked = {
         export.key: (f"{call.name}:output:{variant.outputs + place}", export.dtype)
         for place, export in enumerate(variant.exports)
-        if is_checked(export.mark)
+        if is_checked(export.point)
     }
     after = [(f"{read(place, f'^{call.name}').name}:value:0", tf.as_dtype(dtypes[place])) for place in weights]
     add_output(definition, _total(definition, [*checked.values(), *after]), _FLOAT)
-    return Guarded(definition.signature.name, list(dtypes), private.register(definition))
+    return CheckedCall(definition.signature.name, list(dtypes), private.register(definition))
 
 
 def _variable_dtype(argument: Any) -> int | None:

@@ -1,22 +1,22 @@
-"""Run until NaN in TensorFlow: finding the origin of a bad loss, gradient or weight, and undoing its update."""
+"""This looks at TensorFlow's losses, gradients and variables for the fault policy, and follows a bad one back."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from ....agent.faults.origins import ARMED_LATE, Fault, TracedOp, diagnose, entering, relabel_after
-from ....agent.session import Session
+from ....agent.contract import Suspect, Trace
+from ....agent.faults.origins import ARMED_LATE, TracedOp, entering, relabel_after
 from ....agent.stacks import current_stack
+from ....agent.values import Value
+from ....schema.moment import Moment
 from ...identity import IdentityMap
 from .. import private
 from ..values import TensorValue, assign_variable, read_variable
 from .journal import Journal
-from .provenance import Taints, flaws_of
+from .provenance import Provenance, flaws_of
 from .replay import Called, CannotReplay, Replay
-
-Named = tuple[str, Any]
 
 _NOT_REPRODUCED = (
     "Running the step again did not reproduce the fault, so its origin is unknown. The step depends on something "
@@ -25,145 +25,135 @@ _NOT_REPRODUCED = (
 _DIFFERS = "Running the step again gave the fault but other numbers, so the origin shown may not be the first run's."
 
 
-class Guard:
-    def __init__(self, session: Session, journal: Journal, handle_names: IdentityMap[str]) -> None:
-        self.losses: list[Named] = []  # Not looked at yet.
-        self._session, self._journal, self._handle_names = session, journal, handle_names
+class Written(NamedTuple):
+    """This stands for a variable in a `Suspect`."""
 
-    def before_update(self, gradients: Sequence[Named], can_skip: bool = True) -> bool:
-        """For an update that has not run. Returns whether to skip it."""
-        suspects, self.losses = [*self.losses, *gradients], []
-        if self.check_hand_updates() or not self._session.guard or not suspects:
-            return False
-        self._session.checks += 1
-        if (bad := _first_bad(suspects)) is None:
-            return False
-        fault = self._diagnose(*bad)
-        if not can_skip or self._is_alone(gradients):
-            fault.forbid_skip()
-        skip = self._session.fault(fault)
-        if skip:
-            self._mend_variables()
-        return skip
+    handle: Any
+    earlier: Any  # This is its value before the write, or None if that is not known.
 
-    def check_hand_updates(self) -> bool:
-        """Whether eager code has spoiled a weight itself, as a hand-written update or a constraint can."""
+
+class CallRollback:
+    """It takes back what a compiled function wrote to its variables."""
+
+    def __init__(self, called: Called) -> None:
+        self._called = called
+        self._later: dict[int, Any] = {}
+
+    def take_back(self) -> None:
+        handles = self._called.inputs
+        with private.unobserved():
+            for place, earlier in self._called.earlier.items():
+                self._later[place] = read_variable(handles[place], earlier.dtype.as_datatype_enum)
+            for place, earlier in self._called.earlier.items():
+                assign_variable(handles[place], earlier)
+
+    def finish(self, keep_update: bool) -> None:
+        with private.unobserved():
+            for place, value in self._later.items():
+                if keep_update or value.dtype.is_integer:  # Seeds and counters move on, as after a skipped overflow.
+                    assign_variable(self._called.inputs[place], value)
+
+
+class OriginFinder:
+    """It examines the journal's eager ops, and replays its function calls, only once something has gone wrong."""
+
+    def __init__(self, journal: Journal, handle_names: IdentityMap[str]) -> None:
+        self._journal, self._handle_names = journal, handle_names
+
+    def weight(self, handle: Any, earlier: Any) -> Suspect:
+        return Suspect("weight", self._handle_names.get(handle) or "a weight", Written(handle, earlier))
+
+    def updated_weights(self, handles: Sequence[Any]) -> list[Suspect]:
+        """These are the suspects after an eager update."""
+        earlier = {id(handle): value for handle, value in self._journal.earlier_values()}
+        return [self.weight(handle, earlier.get(id(handle))) for handle in handles]
+
+    def written_weights(self) -> list[Suspect]:
         written, self._journal.written = self._journal.written, {}
-        for handle in written.values() if self._session.guard else ():
-            if (name := self._handle_names.get(handle)) and (value := self._spoiled(handle, None)) is not None:
-                self._session.fault(self._diagnose(name, value, handle))
-                return True
-        return False
+        return [self.weight(handle, None) for handle in written.values() if self._handle_names.get(handle)]
 
-    def after_update(self, handles: Sequence[Any]) -> None:
-        """For an eager update."""
-        if self._session.guard:
-            earlier = {id(handle): value for handle, value in self._journal.earlier_values()}
-            for handle in handles:
-                if (value := self._spoiled(handle, earlier.get(id(handle)))) is not None:
-                    self._session.fault(self._diagnose(self._handle_names.get(handle) or "a weight", value, handle))
-                    return
+    def first_nonfinite(self, suspects: Sequence[Suspect]) -> Suspect | None:
+        self._journal.has_trained = True
+        for suspect in suspects:
+            if _spoiled(*suspect.tensor) is not None if suspect.kind == "weight" else flaws_of(suspect.tensor):
+                return suspect
+        return None
 
-    def after_function(self, called: Called, gradients: Sequence[Named], weights: Sequence[int]) -> None:
-        """For a function that has applied its update, and whose sum was not finite. It is taken back for the stop."""
-        bad, handle = _first_bad([*self.losses, *gradients]), None
-        self.losses = []
-        for place in weights if bad is None else ():
-            if (value := self._spoiled(called.inputs[place], called.earlier[place])) is not None:
-                handle = called.inputs[place]
-                bad = self._handle_names.get(handle) or "a weight", value
-                break
-        if bad is None:
-            return
-        fault = self._diagnose(*bad, handle, can_undo=True)
-        if fault.origin.weights_changed:
-            self._session.fault(fault)
-            return
-        if handle is None and self._is_alone(gradients):
-            fault.forbid_skip()
-        with private.unobserved():
-            later = {
-                p: read_variable(called.inputs[p], was.dtype.as_datatype_enum) for p, was in called.earlier.items()
-            }
-            for place, value in called.earlier.items():
-                assign_variable(called.inputs[place], value)
-        skip = self._session.fault(fault)
-        with private.unobserved():
-            for place, value in later.items():
-                if not skip or value.dtype.is_integer:  # Seeds and counters move on, as after a skipped overflow.
-                    assign_variable(called.inputs[place], value)
-        if skip:
-            self._mend_variables()
-
-    def _is_alone(self, gradients: Sequence[Named]) -> bool:
-        """Whether the other ranks saw nothing, and would go on without this one."""
-        return self._session.job is not None and _first_bad(gradients) is None
-
-    def _mend_variables(self) -> None:
+    def restore(self) -> None:
         """Moving averages and metrics took the NaN in during the forward pass."""
         for handle, earlier in self._journal.earlier_values():
-            if self._spoiled(handle, earlier) is not None:
+            if _spoiled(handle, earlier) is not None:
                 with private.unobserved():
                     assign_variable(handle, earlier)
 
-    @staticmethod
-    def _spoiled(handle: Any, earlier: Any) -> Any:
-        """The variable's value if it has newly become non-finite, else None."""
-        if (dtype := private.variable_dtype(handle)) is None:
-            return None
+    def find_origin(self, bad: Suspect) -> Trace:
+        handle, tensor = (bad.tensor.handle, _spoiled(*bad.tensor)) if bad.kind == "weight" else (None, bad.tensor)
+        provenance, replays, caveat = Provenance(self._handle_names.get), [], ""
         with private.unobserved():
-            value = read_variable(handle, dtype)
-        flaws = flaws_of(value)
-        return value if flaws and flaws != flaws_of(earlier) else None
-
-    def _diagnose(self, name: str, tensor: Any, handle: Any = None, can_undo: bool = False) -> Fault:
-        taints, replays, caveat = Taints(self._handle_names.get), [], ""
-        with private.unobserved():
-            for entry in self._journal.entries:
+            entries = self._journal.entries
+            for entry in entries:
                 if not isinstance(entry, Called):
-                    taints.add(entry)
+                    provenance.add(entry)
                 elif entry.function.roles or any(map(flaws_of, entry.outputs)):
                     replays.append(replay := Replay(entry))
-                    caveat = self._replay(replay, taints) or caveat
+                    provenance.caller = current_stack() if entry is entries[-1] and entry.is_running else ()
+                    caveat = _replay(replay, provenance) or caveat
             flaws = flaws_of(tensor)
-            end = taints.source_of(tensor) if handle is None else taints.of_variable(handle, tensor, flaws, None)
+            end = (
+                provenance.source_of(tensor) if handle is None else provenance.of_variable(handle, tensor, flaws, None)
+            )
             is_lost = end is None or (handle is not None and not end.entered and not end.causes() and bool(caveat))
             if end is None and not replays:
                 end = entering(TensorValue(tensor), flaws, current_stack())
                 caveat = "" if self._journal.is_on else ARMED_LATE
             elif end is None or is_lost:
-                phase: Any = "forward" if name == "loss" else "backward"
+                phase: Any = "forward" if bad.kind == "loss" else "backward"
                 end = TracedOp("an unknown op", "an unknown op", phase, current_stack(), flaws, TensorValue(tensor))
-                end.cause, caveat = f"It reached {name}.", caveat if caveat not in ("", _DIFFERS) else _NOT_REPRODUCED
+                end.cause = f"It reached {bad.name}."
+                caveat = caveat if caveat not in ("", _DIFFERS) else _NOT_REPRODUCED
             if handle is not None:  # The loss and the gradients were finite, so these ops are the update's.
                 relabel_after(end, -1, "optimizer")
-            wired_at = self._session.wired_at
-            return diagnose(end, name, wired_at, caveat=caveat, has_updated=handle is not None, can_undo=can_undo)
-
-    @staticmethod
-    def _replay(replay: Replay, taints: Taints) -> str:
-        """Returns a caveat, if there is one."""
-        caveat = ""
-        try:
-            replay.run()
-        except (CannotReplay, tf.errors.OpError) as error:
-            caveat = f"The step could not be run again to find the origin: {getattr(error, 'message', error)}."
-        for op in replay.ops:
-            taints.add(op)
-        for real, replayed in replay.pairs:
-            taints.same(real, replayed)
-            if bool(flaws_of(real)) != bool(flaws_of(replayed)):
-                caveat = caveat or _NOT_REPRODUCED
-        return caveat or ("" if all(_agree(*pair) for pair in replay.pairs) else _DIFFERS)
+        return Trace(end, caveat, list(_named_tensors(replays, is_faithful=not caveat)))
 
 
-def _first_bad(tensors: Sequence[Named]) -> Named | None:
-    return next(((name, tensor) for name, tensor in tensors if flaws_of(tensor)), None)
+def _named_tensors(replays: Sequence[Replay], is_faithful: bool) -> Iterator[tuple[str, Value, Moment]]:
+    """The real call returned its inputs, labels and loss. The rest is shown only if the replay agrees with it."""
+    for replay in replays:
+        called = replay.called
+        for name, tensor in ((replay.named if is_faithful else {}) | called.named).items():
+            if called.moment.batch is None:
+                yield name, TensorValue(tensor), called.moment
+
+
+def _spoiled(handle: Any, earlier: Any) -> Any:
+    """Gives the variable's value if it has newly become non-finite, and else None."""
+    if (dtype := private.variable_dtype(handle)) is None:
+        return None
+    with private.unobserved():
+        value = read_variable(handle, dtype)
+    flaws = flaws_of(value)
+    return value if flaws and flaws != flaws_of(earlier) else None
+
+
+def _replay(replay: Replay, provenance: Provenance) -> str:
+    """Gives a caveat, if there is one."""
+    caveat = ""
+    try:
+        replay.run()
+    except (CannotReplay, tf.errors.OpError) as error:
+        caveat = f"The step could not be run again to find the origin: {getattr(error, 'message', error)}."
+    for op in replay.ops:
+        provenance.add(op)
+    for real, replayed in replay.pairs:
+        provenance.same(real, replayed)
+        if bool(flaws_of(real)) != bool(flaws_of(replayed)):
+            caveat = caveat or _NOT_REPRODUCED
+    return caveat or ("" if all(_agree(*pair) for pair in replay.pairs) else _DIFFERS)
 
 
 @np.errstate(all="ignore")
 def _agree(real: Any, replayed: Any) -> bool:
-    """Up to the rounding that fusing ops changes."""
+    """They may differ by the rounding that fusing ops changes."""
     if not real.dtype.is_floating:
         return True
     one, other = TensorValue(real).numbers(), TensorValue(replayed).numbers()

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ....agent.session import Session
+from ....agent.contract import Agent
 from ....agent.stacks import user_frame, user_stack
 from ....schema.catalog import Kind, TensorInfo, user_line
 from ...layers import Nesting
@@ -27,12 +27,13 @@ class Phases(threading.local):
 
 
 class Journal:
-    def __init__(self, session: Session, nesting: Nesting, phases: Phases) -> None:
+    def __init__(self, agent: Agent, nesting: Nesting, phases: Phases) -> None:
         self.entries: list[Executed | Called] = []
         self.is_on = False
+        self.has_trained = False  # Until then, a write to a variable only loads or initializes it.
         self.written: dict[int, Any] = {}  # The handles of variables written outside any layer and optimizer.
         self._step_end = self._elements = 0
-        self._session, self._nesting, self._phases = session, nesting, phases
+        self._agent, self._nesting, self._phases = agent, nesting, phases
         self._by_attributes: dict[int, tuple[Executed, Any]] = {}
         self._producers: dict[int, Executed | Called] = {}
         self._infos: dict[int, tuple[Any, list[TensorInfo]]] = {}
@@ -56,16 +57,16 @@ class Journal:
         if graph is not None or not self.is_on or private.is_unobserved():
             return
         kind = kind if isinstance(kind, str) else str(kind, "utf-8")
-        if private.op_definition(kind) is None:  # A compiled function, which the runner notes.
+        if private.op_definition(kind) is None:  # A compiled function, which the runner annotations.
             return
         frame = user_frame(2)
         op = Executed(kind, inputs, outputs, self.setting(), frame and (frame.f_code, frame.f_lineno))
         self.add(op)
-        if kind.startswith(VARIABLE_WRITES) and op.setting == Setting() and self._session.checks:
+        if kind.startswith(VARIABLE_WRITES) and op.setting == Setting() and self.has_trained:
             self.written[id(inputs[0])] = inputs[0]
         self._by_attributes[id(attributes)] = op, attributes
-        if self._session.health.is_sampling and op.setting.phase == "forward":
-            with self._session.shield:
+        if self._agent.demand.samples_health and op.setting.phase == "forward":
+            with self._agent.error_boundary:
                 self._show_health(op)
 
     def add(self, entry: Executed | Called) -> None:
@@ -79,14 +80,14 @@ class Journal:
             self.prune()
 
     def _show_health(self, op: Executed) -> None:
-        health = self._session.health
+        health = self._agent.health
         if op.type in ACTIVATIONS:
             health.activation(ACTIVATIONS[op.type], id(op.inputs[0]), id(op.outputs[0]), TensorValue(op.outputs[0]))
         elif op.type in COMPARISONS and not op.setting.in_model:
             predicted = [bool(self.inputs_of(each, "activation")) for each in op.inputs]
             if predicted[0] != predicted[1]:
                 shapes = [tuple(each.shape) for each in op.inputs]
-                health.check_broadcast(op.type, shapes, self._session.step, user_line(user_stack()))
+                health.check_broadcast(op.type, shapes, self._agent.moment.step, user_line(user_stack()))
 
     def forward_of(self, attributes: Any) -> Executed | None:
         """The tape hands a gradient function the very tuple of attributes that the op callback got."""
@@ -104,7 +105,7 @@ class Journal:
 
         return named_inputs(tensor, name_of, lambda each: getattr(self._producers.get(id(each)), "inputs", ()))
 
-    def mark_step_end(self) -> None:
+    def note_step_end(self) -> None:
         self._step_end = len(self.entries)
 
     def start_over(self) -> None:

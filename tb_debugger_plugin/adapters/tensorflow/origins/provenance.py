@@ -10,9 +10,9 @@ from ....agent.stacks import line_at
 from ....agent.values import Flaws, Value
 from ....schema.catalog import Line
 from .. import private
-from ..graphs.annotations import notes_of
+from ..graphs.annotations import annotations_of
 from ..graphs.functions import VARIABLE_WRITES
-from ..values import TensorValue, has_numbers, lines_of
+from ..values import TensorValue, has_numbers, inside_function, lines_of
 from .replay import Executed
 
 # They fill, copy or select: a NaN or an Inf that they give was handed to them.
@@ -33,19 +33,12 @@ def flaws_of(tensor: Any) -> Flaws:
     return TensorValue(tensor).flaws() if is_float else Flaws()
 
 
-def stack_of(where: Any) -> tuple[Line, ...]:
-    if isinstance(where, tuple):
-        code, number = where
-        return (line_at(code.co_filename, number, code.co_name),)
-    return lines_of(where.traceback) if where is not None else ()
-
-
 def _layer_of(op: Any) -> str:
     """Of an op that ran, or of one in a graph."""
-    return (op.setting if isinstance(op, Executed) else notes_of(op.graph).setting_of(op)).layer
+    return (op.setting if isinstance(op, Executed) else annotations_of(op.graph).setting_of(op)).layer
 
 
-class Taints:
+class Provenance:
     """The caller keeps every tensor alive, since they are known here by identity."""
 
     def __init__(self, weight_name: Callable[[Any], str | None]) -> None:
@@ -53,6 +46,14 @@ class Taints:
         self._sources: dict[int, TracedOp] = {}
         self._writes: dict[int, list[Executed]] = {}
         self._clean: set[int] = set()
+        self.caller: tuple[Line, ...] = ()  # This is the stack of the call that is being replayed, if it is known.
+
+    def _stack_of(self, where: Any) -> tuple[Line, ...]:
+        if isinstance(where, tuple):
+            code, number = where
+            return (line_at(code.co_filename, number, code.co_name),)
+        traced = lines_of(where.traceback) if where is not None else ()
+        return self.caller + inside_function(traced) if self.caller and traced else traced
 
     def source_of(self, tensor: Any) -> TracedOp | None:
         return self._sources.get(id(tensor))
@@ -85,7 +86,7 @@ class Taints:
         writes = self._writes.get(id(handle))
         if not writes:
             name = self._weight_name(handle)
-            return entering(TensorValue(value), flaws, stack_of(where), f"the weight {name}" if name else "")
+            return entering(TensorValue(value), flaws, self._stack_of(where), f"the weight {name}" if name else "")
         write = next((each for each in writes if any(flow.flaws for flow in self._flows(each))), writes[-1])
         return self._traced(write, value, flaws)
 
@@ -95,7 +96,7 @@ class Taints:
         if sources and op.type.startswith(_PLUMBING):
             return sources[0]
         forward = op.setting.forward
-        stack = stack_of(getattr(forward, "where", forward)) or stack_of(op.where)
+        stack = self._stack_of(getattr(forward, "where", forward)) or self._stack_of(op.where)
         if not sources and op.type.startswith((*_ENTRIES, "Collective", "Nccl")):
             return entering(TensorValue(output), flaws, stack, received=op.type.startswith(("Collective", "Nccl")))
         name, only_moves = forward.type if forward else op.type, op.type in _MOVES
@@ -111,6 +112,6 @@ class Taints:
             source = self.source_of(tensor)
             flaws = Flaws() if id(tensor) in self._clean else source.flaws if source and not value else flaws_of(tensor)
             if flaws and source is None:
-                source = self._sources[id(tensor)] = entering(value, flaws, stack_of(op.where))
+                source = self._sources[id(tensor)] = entering(value, flaws, self._stack_of(op.where))
             flows.append(Flow(flaws, value, source))
         return flows

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from ....schema.moment import Moment
 from .. import private
 from ..graphs.annotations import Setting
 from ..graphs.functions import Function, Key, is_unrepeatable
@@ -35,6 +36,9 @@ class Called:
     inputs: list[Any]
     outputs: list[Any]
     setting: Setting
+    moment: Moment
+    is_running: bool = False  # Python has not returned from the call yet, so its stack can still be read.
+    named: dict[str, Any] = field(default_factory=dict)  # These are the exported tensors that have a name.
     exported: dict[Key, Any] = field(default_factory=dict)
     earlier: dict[int, Any] = field(default_factory=dict)  # What each variable held, by its argument's position.
 
@@ -47,7 +51,8 @@ class Replay(Interpreter):
     def __init__(self, called: Called) -> None:
         self.ops: list[Executed] = []
         self.pairs: list[tuple[Any, Any]] = []  # Each tensor that the real call gave, and the replay's.
-        self._called = called
+        self.named: dict[str, Any] = {}  # These are the replay's values of the tensors that the tab lists.
+        self.called = called
         self._known: dict[Key, Any] = {}
         self._in_xla = False
         self._copies: dict[int, Any] = {}
@@ -57,7 +62,7 @@ class Replay(Interpreter):
                 self._copies[id(handle)] = private.plain_variable(value)
 
     def run(self) -> None:
-        called = self._called
+        called = self.called
         self.pairs += zip(called.outputs, self.call(called.function, called.inputs, (), called.setting), strict=False)
 
     def call(self, function: Function, args: list[Any], path: Key | None, setting: Setting) -> list[Any]:
@@ -66,8 +71,12 @@ class Replay(Interpreter):
             self._ask_xla(function, args, path)
         outputs, values = self.step_through(function, args, path, setting)
         self._in_xla = was_in_xla
-        exported = self._called.exported
+        exported = self.called.exported
         self.pairs += [(real, values[key[-1]]) for key, real in exported.items() if key[:-1] == path]
+        for point in function.points:
+            if point.role in ("tensor", "gradients", "update"):
+                dense = (slot for slot in point.slots if len(slot.tensors) == 1)
+                self.named |= {slot.info.name: values[function.references[slot.tensors[0].name]] for slot in dense}
         return outputs
 
     def _ask_xla(self, function: Function, args: list[Any], path: Key) -> None:
@@ -89,7 +98,7 @@ class Replay(Interpreter):
         if len(self.ops) > _MOST_OPS:
             raise CannotReplay(f"it runs over {_MOST_OPS:,} ops")
         keys = [(*(path or ()), reference) for reference, _ in function.outputs(node)]
-        source = self._called.exported if is_unrepeatable(node) else self._known
+        source = self.called.exported if is_unrepeatable(node) else self._known
         if keys and path is not None and all(key in source for key in keys):
             outputs = [source[key] for key in keys]
         elif is_unrepeatable(node) and not keys:

@@ -1,0 +1,50 @@
+"""This tells when a new model is the rebuilt form of an earlier one, as in a notebook or a sweep.
+
+The earlier model is often still alive, held by a traceback or a reference cycle. Unless the new one takes over its
+names, breakpoints never hit again.
+"""
+
+import weakref
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from ..agent.stacks import user_variables
+from .identity import IdentityMap
+
+_Names = TypeVar("_Names")
+
+
+@dataclass
+class Holder(Generic[_Names]):
+    """This is the model that last went by one of the user's variables."""
+
+    model: weakref.ref[Any]
+    type: str
+    names: _Names  # This is whatever the adapter needs to give a successor the same names.
+    called_at: int  # This many layers had been made when it was last called.
+
+
+class Succession(Generic[_Names]):
+    """A model succeeds another if it was built after that one's last call, and goes by the same variable."""
+
+    def __init__(self) -> None:
+        self.layers_made = 0
+        self._made_at: IdentityMap[int] = IdentityMap()
+        self._holders: dict[str, Holder[_Names]] = {}
+
+    def layer_made(self, layer: object) -> None:
+        self.layers_made += 1
+        self._made_at[layer] = self.layers_made
+
+    def predecessor(self, model: object, variable: str) -> Holder[_Names] | None:
+        """A model of another class that some variable still holds is in use, as a teacher is, and is not replaced."""
+        holder = self._holders.get(variable)
+        if holder is None or (self._made_at.get(model) or 0) <= holder.called_at:
+            return None
+        earlier = holder.model()
+        is_in_use = earlier is not None and any(item is earlier for _, item in user_variables())
+        return None if is_in_use and holder.type != type(model).__name__ else holder
+
+    def add(self, model: object, variable: str, names: _Names) -> Holder[_Names]:
+        holder = self._holders[variable] = Holder(weakref.ref(model), type(model).__name__, names, self.layers_made)
+        return holder

@@ -1,0 +1,17 @@
+"""This names the repeated calls of a layer."""
+
+_CALLS_NAMED = 64
+
+
+class CallNames:
+    """It names the calls of each layer within one pass: `fc`, `fc@2`, and so on up to a bound."""
+
+    def __init__(self) -> None:
+        self._counts: dict[str, int] = {}
+
+    def name(self, layer: str) -> str:
+        count = self._counts[layer] = min(self._counts.get(layer, 0) + 1, _CALLS_NAMED)
+        return layer if count == 1 else f"{layer}@{count}"
+
+    def reset(self) -> None:
+        self._counts.clear()

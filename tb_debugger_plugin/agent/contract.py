@@ -1,0 +1,273 @@
+"""This is the contract between the agent and the adapter of a framework.
+
+An adapter reports events to `Agent`, and offers the operations of `Adapter`. It decides nothing: what a step is,
+when to stop and what follows from a fault are the agent's to say. Besides this module, an adapter may import only
+the plain data and functions of `demand`, `values`, `stacks`, `call_names`, `console` and `faults.origins`.
+
+**Order.** A step reports `model_called`, its tensors, `backward_began`, `loss_computed`, `backward_ended`, then
+`update_began`, `gradients_ready`, `check` and `update_ended`. Everything up to `backward_ended` may repeat. Compiled
+code may report a whole step around one call, and `check` it after the update, with a `Rollback`.
+
+**State.** The agent addresses state by name and never holds on to it between calls. An adapter for a framework
+without mutable objects can so answer from the arguments of the call in progress, and hand on edits and rollbacks
+as that call's results. Raw tensors inside a `Suspect` are opaque to the agent, so an adapter is free to find an
+origin by tracing ops as they run, or by replaying the step.
+
+**Threads.** Events come from the program's threads, and any of them may block for as long as the program is
+paused. Operations are called only from within an event, on its thread. `Agent.demand` may be replaced at any
+time from another thread: read it once for each decision.
+
+**Errors.** An adapter does its own work inside `with agent.error_boundary`, and runs the user's code outside it.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+
+from ..schema.catalog import Line, TensorInfo
+from ..schema.health import Rule
+from ..schema.moment import Moment
+from ..tensors.dtypes import Array
+from .demand import Demand
+from .faults.origins import TracedOp
+from .values import State, Value
+
+# It takes an edited copy of a tensor, makes the program go on with it, and gives the value to show from then on.
+Write: TypeAlias = Callable[[Array], Value]
+
+
+class ModelCall(NamedTuple):
+    """A model has been called from outside any other."""
+
+    model: str
+    records_gradients: bool
+    in_training_mode: bool = True  # A framework without such a mode leaves this true.
+    has_weights: bool = True  # A batch may call a part without any, such as an activation, many times.
+
+
+@dataclass(frozen=True)
+class Job:
+    """The process is one rank of this distributed job."""
+
+    id: str
+    rank: int
+    size: int
+
+
+class Suspect(NamedTuple):
+    """This tensor must be finite."""
+
+    kind: Literal["loss", "gradient", "weight"]
+    name: str
+    tensor: Any  # Only the adapter looks inside it.
+
+
+class Rollback(Protocol):
+    """It takes back an update that compiled code applied before it could be checked."""
+
+    def take_back(self) -> None:
+        """Returns the state to what it was before the call, so that a stop shows clean weights."""
+
+    def finish(self, keep_update: bool) -> None:
+        """Applies the update again, or drops it for good. Counters and seeds move on either way."""
+
+
+@dataclass(frozen=True)
+class Update:
+    """This is the evidence on one update. Before it is applied there are no `weights` to look at."""
+
+    gradients: Sequence[Suspect] = ()
+    weights: Sequence[Suspect] = ()
+    is_loss_scaled: bool = False  # A loss scaler will judge the gradients, and skips an overflow by itself.
+    rollback: Rollback | None = None
+
+
+class Trace(NamedTuple):
+    """This is how a suspect came to be non-finite."""
+
+    end: TracedOp  # The op that made it, from which the chain leads back.
+    caveat: str = ""  # It says why the chain may not lead to the true origin.
+    # A replay computes the step's tensors again. These are shown at the stop if the step did not keep them.
+    tensors: Sequence[tuple[str, Value, Moment]] = ()
+
+
+class Adapter:
+    """The agent calls these operations. Each does nothing by default, for an adapter that has no such thing."""
+
+    def apply(self, demand: Demand) -> None:
+        """Turns the framework's hooks on or off to match. It is called whenever the program goes on from a stop."""
+
+    def state(self) -> Iterator[State]:
+        """Lists the weights, buffers, gradients and optimizer state, as they are now."""
+        return iter(())
+
+    def program_step(self, optimizer: object | None) -> int | None:
+        """Gives the updates that the framework itself has counted, or None if it keeps no count."""
+        return None
+
+    def step_ended(self) -> None:
+        """Lets go of what it kept for the step. It is called again for each optimizer that follows the first."""
+
+    def checkpoint(self) -> None:
+        """Copies the state that a forward pass can change. It is called ahead of an update's first pass."""
+
+    def restore(self) -> None:
+        """Returns that state to the checkpoint, because the batch is being skipped."""
+
+    def written_weights(self) -> Sequence[Suspect]:
+        """Gives the weights that the program's own code may have spoiled since this was last called."""
+        return ()
+
+    def first_nonfinite(self, suspects: Sequence[Suspect]) -> Suspect | None:
+        """This is all that a healthy step pays for, so it should read from the device once."""
+        return None
+
+    def find_origin(self, suspect: Suspect) -> Trace:
+        """Follows a suspect that `first_nonfinite` gave back through the ops of the step."""
+        raise NotImplementedError
+
+    def watch(self, name: str, tensor: object) -> bool:
+        """Reports a tensor of `tbdbg.watch`, and says whether it was this adapter's."""
+        return False
+
+    def defer(self, request: Literal["breakpoint", "step"]) -> bool:
+        """Says whether code is being traced, and then notes the request, to be made each time that code runs."""
+        return False
+
+
+class HealthEvents(Protocol):
+    """An adapter reports these while Health samples. A `key` tells tensors apart for as long as they are alive."""
+
+    def activation(self, kind: str, input_key: Hashable, output_key: Hashable, value: Value) -> None:
+        """A `relu`, `tanh` or `sigmoid` op has run."""
+
+    def computed(self, weight: str, gradient: Value) -> None:
+        """The weight has a gradient, whether or not an optimizer will be given it."""
+
+    def scaler_overflowed(self) -> None:
+        """A loss scaler has skipped the update."""
+
+    def find(self, rule: Rule, step: int, text: str, line: Line | None) -> None:
+        """The adapter has seen a fault of its framework's own."""
+
+    def check_broadcast(self, op: str, shapes: Sequence[Sequence[int | None]], step: int, line: Line | None) -> None:
+        """An op outside any model has combined a prediction and a target of these shapes."""
+
+
+class Listing(Protocol):
+    """An adapter describes its tensors, and its own limits, to the tab through this."""
+
+    def known(self, name: str) -> TensorInfo | None:
+        """Gives the tensor's description, if it is listed."""
+
+    def declare(self, info: TensorInfo) -> None:
+        """Lists a tensor, or replaces its description. A tensor is declared before it is reported."""
+
+    def announce(self, infos: Iterable[TensorInfo]) -> None:
+        """Lists tensors that have not run yet, unless they are listed already."""
+
+    def notice(self, key: str, text: str) -> None:
+        """Keeps a remark on screen, until one with the same key and no text withdraws it."""
+
+
+class Agent(Protocol):
+    """An adapter reports these events."""
+
+    demand: Demand
+    # By layer or op of a Keras functional model that runs none of the user's code: the line that wired it in.
+    wired_at: dict[str, tuple[Line, ...]]
+    job: Job | None
+
+    @property
+    def error_boundary(self) -> AbstractContextManager[None]: ...
+    @property
+    def listing(self) -> Listing: ...
+    @property
+    def health(self) -> HealthEvents: ...
+    @property
+    def moment(self) -> Moment: ...
+    @property
+    def has_optimizer(self) -> bool: ...
+    @property
+    def is_between_steps(self) -> bool:
+        """Says whether neither a step nor an evaluation batch is running."""
+
+    @property
+    def can_pause(self) -> bool:
+        """Says whether a TensorBoard is there to release the program."""
+
+    @property
+    def only_checks(self) -> bool:
+        """Says whether this is `tb-debugger check`, whose demand never changes and whose first fault ends the run."""
+
+    def cannot_see(self, key: str, text: str) -> None:
+        """Some of the training is out of the adapter's sight, so the run must not be called clean."""
+
+    def joined(self, job: Job, timeout: str) -> None:
+        """`timeout` says when the other ranks give up waiting for a paused one."""
+
+    def optimizer_made(self, optimizer: object | None) -> None:
+        """None stands for a trainer that will make its optimizer later."""
+
+    def model_added(self, replaces_another: bool) -> None:
+        """The adapter has met a model for the first time, and has announced its tensors."""
+
+    def model_called(self, call: ModelCall) -> None:
+        """This may begin a step, a pass or an evaluation batch."""
+
+    def pass_abandoned(self) -> None:
+        """An exception has left a model's call."""
+
+    def name_call(self, layer: str) -> str:
+        """Gives the name for this call of the layer: `fc` for the first in a pass, then `fc@2`."""
+
+    def before_watch(self, name: str) -> None:
+        """`tbdbg.watch` has been called outside traced code."""
+
+    def tensor_computed(
+        self, name: str, value: Value, key: Hashable = None, write: Write | None = None, traced: tuple[Line, ...] = ()
+    ) -> None:
+        """`key` is given for a layer's output. `traced` holds the frames inside compiled code, which Python lacks."""
+
+    def backward_began(self) -> None:
+        """The losses follow this."""
+
+    def loss_computed(self, adapter: Adapter, loss: Any) -> None:
+        """The loss is checked together with the next update's gradients."""
+
+    def backward_ended(self) -> None:
+        """The next model call begins another pass."""
+
+    def update_began(self, optimizer: object) -> None:
+        """An optimizer is about to apply its gradients."""
+
+    def gradients_ready(
+        self,
+        gradients: Mapping[str, tuple[Value, Write | None]],
+        weights: Iterable[str],
+        scale: Callable[[], float] | None,
+        traced: tuple[Line, ...] = (),
+    ) -> None:
+        """These are about to be applied to `weights`. `scale` reads the loss scale that they still carry."""
+
+    def check(self, adapter: Adapter, update: Update) -> bool:
+        """Applies the fault policy, and says whether the adapter must leave the update unapplied."""
+
+    def found_finite(self) -> None:
+        """Compiled code has checked its own losses and gradients."""
+
+    def update_ended(self, optimizer: object) -> None:
+        """The update has been applied or skipped."""
+
+    def updates_ran(self, optimizer: object, count: int) -> None:
+        """Compiled code has run whole steps while nothing was asked for."""
+
+    def break_here(self, traced: tuple[Line, ...] = ()) -> None:
+        """`tbdbg.breakpoint` has been reached."""
+
+    def request_step(self) -> None:
+        """`tbdbg.step` has been reached."""
+
+    def handing_over(self) -> AbstractContextManager[None]:
+        """This thread is about to wait in the framework, whose own threads may pause."""

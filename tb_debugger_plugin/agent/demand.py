@@ -1,0 +1,59 @@
+"""The demand is everything that adapters are asked for right now."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ..schema.decisions import Decider
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """A demand never changes. The agent swaps it whole, so a thread that has read one sees no half-made request."""
+
+    decider: Decider
+    until_nan: bool = False  # Losses, gradients and weights are to be checked.
+    may_pause: bool = False  # A breakpoint or the plan acts on tensors, so their taps must be able to block.
+    # The step's tensors are kept for a stop that is `expected` soon, or that is only `possible`.
+    keeps: Literal["expected", "possible"] | None = None
+    keeps_watched: bool = False  # What `tbdbg.watch` is given is kept, in case a `tbdbg.breakpoint` follows.
+    lists: bool = False  # Tensors are to be described anew, with their shapes, inputs and stacks.
+    live: frozenset[str] = frozenset()  # These are in the Live frame that is being captured.
+    samples_health: bool = False
+    has_views: bool = False  # Live or Health is open, though it may want nothing of this step.
+    taps: bool = False  # Layers are to report their tensors, for any of the reasons above.
+    is_quiet: bool = False  # Nothing is asked for until new orders come, so steps need only be counted.
+
+    def wants(self, name: str) -> bool:
+        """Says whether the tensor is to be reported when it is computed."""
+        if self.keeps or self.samples_health or name in self.live or self.decider.wants(name):
+            return True
+        return self.keeps_watched and self.decider.catalog.kind_of(name) == "watch"
+
+
+def demand_for(
+    decider: Decider, step: int, *, evaluating: bool, connected: bool, listing: bool, live: frozenset[str], health: bool
+) -> Demand:
+    """`live` and `health` say what those views want of the step or the evaluation batch that is running."""
+    orders = decider.orders
+    if orders.plan.mode == "detach":
+        return Demand(decider)
+    expected = decider.expects_stop(step)
+    possible = decider.can_stop or (orders.until_nan and connected and not evaluating)
+    may_pause = expected or not decider.is_idle
+    lists = (expected or listing) and not evaluating
+    samples_health = health and not evaluating
+    has_views = bool(orders.live or orders.health)
+    taps = may_pause or possible or lists or samples_health or bool(live)
+    return Demand(
+        decider,
+        until_nan=orders.until_nan,
+        may_pause=may_pause,
+        keeps="expected" if expected else "possible" if possible else None,
+        keeps_watched=connected,
+        lists=lists,
+        live=live,
+        samples_health=samples_health,
+        has_views=has_views,
+        taps=taps,
+        is_quiet=not (taps or listing or health or has_views or orders.until_nan) and orders.plan.mode == "continue",
+    )

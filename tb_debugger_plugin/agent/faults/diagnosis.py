@@ -1,0 +1,110 @@
+"""This turns a chain of non-finite values into the origin that the user is shown."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ...schema.catalog import Line, user_line
+from ...schema.moment import Moment
+from ...schema.origin import ChainOp, Operand, Origin
+from ...tensors.queries import locate
+from ...tensors.summary import describe
+from ..contract import Suspect, Trace
+from ..values import Value
+from . import causes
+from .origins import Flow, TracedOp, chain_to
+
+_LONGEST_CHAIN = 2_000
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A fault is an origin, with the values that its operands name and any tensors that a replay gave."""
+
+    origin: Origin
+    values: dict[str, Value]
+    tensors: Sequence[tuple[str, Value, Moment]] = ()
+
+
+def diagnose(
+    trace: Trace,
+    bad: Suspect,
+    wired_at: Mapping[str, tuple[Line, ...]],
+    *,
+    rank: int | None,
+    can_undo: bool,
+    is_alone: bool,
+) -> Fault:
+    """With `can_undo`, an update that only passed the value on is taken back. A rank that `is_alone` cannot skip."""
+    chain = chain_to(trace.end)
+    first = chain[0]
+    weights_changed = bad.kind == "weight" and (first.phase == "optimizer" or not can_undo)
+    stacks = [op.stack + wired_at.get(op.layer, ()) for op in chain]
+    stack = stacks[0] = next(filter(None, stacks), ())
+    values: dict[str, Value] = {}
+
+    def operand(name: str, value: Value | None, overwritten: bool, at: tuple[int, ...] | None) -> Operand:
+        if value is None or overwritten:
+            return Operand(
+                name, "overwritten by an in-place op" if overwritten else "not kept", None, overwritten, False
+            )
+        values[name] = value
+        return Operand(name, describe(value.dtype, value.shape, value.summary()), at)
+
+    output = None if first.output_overwritten else first.output
+    summary = output.summary() if output else None
+    at = locate(output.numpy(), "nan" if first.flaws.nan else "nonfinite") if output else None
+    flows = [Flow(first.flaws, first.output, overwritten=first.output_overwritten)] if first.entered else first.inputs
+    inputs = tuple(
+        operand(f"origin.input{place}", flow.value, flow.overwritten, _place_in(flow, output, at))
+        for place, flow in enumerate(flows)
+    )
+    links = list(map(_link, chain, stacks))
+    # One forward op's gradient is often several kernels.
+    links = [link for link, _ in itertools.groupby(links)]
+    origin = Origin(
+        born="NaN" if first.flaws.nan else "+Inf" if first.flaws.pos_inf else "-Inf",
+        chain=tuple(links if len(links) <= _LONGEST_CHAIN else [*links[: _LONGEST_CHAIN - 1], links[-1]]),
+        reached=bad.name,
+        cause=_cause(first, output) + (f" The op is in {first.layer}." if first.layer not in ("", "output") else ""),
+        bad=(summary.nan or summary.inf) if summary else 0,
+        size=summary.size if summary else 0,
+        inputs=inputs,
+        output=operand("origin.output", first.output, first.output_overwritten, at),
+        stack=stack,
+        weights_changed=weights_changed,
+        can_skip=not (weights_changed or is_alone),
+        rank=rank,
+        received=first.received,
+        caveat=trace.caveat,
+    )
+    return Fault(origin, values, trace.tensors)
+
+
+def _link(op: TracedOp, stack: tuple[Line, ...]) -> ChainOp:
+    line = user_line(stack)
+    return ChainOp(op.op, op.phase, line.file if line else None, line.line if line else None)
+
+
+def _place_in(flow: Flow, output: Value | None, at: tuple[int, ...] | None) -> tuple[int, ...] | None:
+    """The element of an input behind the output's first bad one."""
+    if flow.value is None or flow.overwritten or flow.value.dtype == "string":
+        return None
+    if output and flow.value.shape == output.shape:
+        return at
+    return locate(flow.value.numpy(), "nonfinite")
+
+
+def _cause(op: TracedOp, output: Value | None) -> str:
+    if op.cause:
+        return op.cause
+    if op.received:
+        return "It was born on another rank, and came here through a collective op."
+    if op.entered:
+        return causes.of_entry(op.entered, output.summary() if output else None)
+    arrays = [
+        None if flow.value is None or flow.overwritten or flow.value.dtype == "string" else flow.value.numpy()
+        for flow in op.inputs
+    ]
+    facts = causes.Facts(op.op, op.kernel, op.phase, arrays, output.dtype if output else "", op.flaws.nan)
+    return causes.of_op(facts) if op.computed else f"{op.op} was given this value to fill in; no op computed it."

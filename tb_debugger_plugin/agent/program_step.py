@@ -1,0 +1,38 @@
+"""The program step is the framework's own count of updates, which differs from ours after a resume or in a sweep."""
+
+import time
+from collections.abc import Sequence
+
+from .contract import Adapter
+from .steps import Steps
+
+_READ_EVERY_SECONDS = 1.0
+
+
+class ProgramStep:
+    """It keeps the distance between the two counts, as reading the framework's may have to wait for a device."""
+
+    def __init__(self, steps: Steps, adapters: Sequence[Adapter]) -> None:
+        self._steps, self._adapters = steps, adapters
+        self._offset = 0
+        self._due = 0.0
+
+    def at(self, step: int) -> int | None:
+        """Gives the program's own number for our step, or None if it is the same."""
+        return step + self._offset if self._offset and step + self._offset >= 0 else None
+
+    def expire(self) -> None:
+        self._due = 0.0
+
+    def read(self, at_once: bool) -> None:
+        """It is called between updates, when both counts stand still."""
+        now = time.monotonic()
+        if not self._steps.has_optimizer or not (at_once or now >= self._due):
+            return
+        self._due = now + _READ_EVERY_SECONDS
+        optimizer, updates = self._steps.leader.current
+        counts = (adapter.program_step(optimizer) for adapter in self._adapters)
+        count = next(
+            (each for each in counts if each is not None), updates if self._steps.ends_at == "update" else None
+        )
+        self._offset = 0 if count is None else count - self._steps.moment.step

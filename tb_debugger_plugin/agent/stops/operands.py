@@ -1,0 +1,45 @@
+"""Conditions and log points read their values from here."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from ...schema.decisions import NoValueYet
+from ...schema.moment import Moment
+from ...tensors.dtypes import Array
+from ..steps import Steps
+from ..values import State, Value
+
+
+class Operands:
+    """It keeps the last two values of each operand. Training and evaluation each have their own, for `prev`."""
+
+    def __init__(self, steps: Steps, state: Callable[[], Iterable[State]]) -> None:
+        self.has_updated = False  # An optimizer has run since the step began.
+        self._steps, self._state = steps, state
+        self._values: dict[tuple[str, bool], list[tuple[Value, Moment]]] = {}  # The newest comes first.
+
+    def note(self, name: str, value: Value, moment: Moment, back: int) -> None:
+        key = name, moment.batch is not None
+        self._values[key] = [(value, moment), *self._values.get(key, [])[:back]]
+
+    def note_state(self, wanted: Mapping[str, int], only_new: bool = False) -> None:
+        """It is called at a step's start, so that `prev` of a weight is its value one step earlier."""
+        self._values = {key: values for key, values in self._values.items() if key[0] in wanted}
+        for item in self._state() if wanted else ():
+            is_known = only_new and (item.name, False) in self._values
+            if wanted.get(item.name) and item.kind != "weight_gradient" and not is_known:
+                self.note(item.name, item.read().snapshot(), self._steps.moment, 1)
+
+    def forget(self) -> None:
+        """Nothing is noted while no condition is active, so what is here would no longer be the previous value."""
+        self._values = {}
+
+    def operand(self, name: str, back: int) -> tuple[Array, Moment]:
+        now, evaluating = self._steps.moment, self._steps.is_evaluating
+        item = next((each for each in self._state() if each.name == name and each.kind != "weight_gradient"), None)
+        if item and not back:
+            return item.read().numpy(), now
+        values = self._values.get((name, evaluating)) or self._values.get((name, not evaluating), [])
+        place = 0 if item and self.has_updated else back
+        if place >= len(values):
+            raise NoValueYet(name, back)
+        return values[place][0].numpy(), values[place][1]

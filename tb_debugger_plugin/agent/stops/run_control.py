@@ -1,0 +1,197 @@
+"""This carries out the orders inside the program: it meets each tensor with the breakpoints, and makes the stops."""
+
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Protocol
+
+from ...schema.catalog import STEP_START, Line, TensorInfo
+from ...schema.control import LiveOrder, Reason, Stop
+from ...schema.decisions import Verdict
+from ..contract import Write
+from ..demand import Demand
+from ..faults.diagnosis import Fault
+from ..live import show_at_stop
+from ..program_step import ProgramStep
+from ..stacks import stack_from
+from ..steps import Phase, Steps
+from ..uplink.publisher import Publisher
+from ..values import State, Value
+from .captures import BYTES_FOR_EXPECTED_STOP, BYTES_FOR_POSSIBLE_STOP, Captures
+from .operands import Operands
+from .pauses import Pauses, Release
+from .stop_values import StopValues, ValueHistory
+
+
+class Run(Protocol):
+    """Run control needs this much of the session."""
+
+    demand: Demand
+    steps: Steps
+    publisher: Publisher
+    program_step: ProgramStep
+
+    def state(self) -> Iterable[State]: ...
+
+
+class RunControl:
+    """Its callers hold the session's lock, so only one thread at a time can be paused."""
+
+    def __init__(self, run: Run, on_release: Callable[[], None]) -> None:
+        self.pauses, self.captures = Pauses(run.publisher), Captures()
+        self.operands = Operands(run.steps, run.state)
+        self.history = ValueHistory(run.publisher)
+        # This thread runs the training loop. A framework's own threads have none of the user's frames.
+        self.training_thread = threading.get_ident()
+        self._run, self._on_release = run, on_release
+
+    def step_began(self) -> None:
+        run, operands = self._run, self.operands
+        operands.has_updated = False
+        if run.demand.may_pause:
+            operands.note_state(run.demand.decider.operands())
+            self._act(run.demand.decider.at_step_start(run.steps.moment, operands), STEP_START)
+            operands.note_state(run.demand.decider.operands(), only_new=True)
+        else:
+            operands.forget()
+        self.captures.drop_before(run.steps.moment.step)
+
+    def batch_began(self) -> None:
+        self._act(self._run.demand.decider.at_evaluation_batch(self._run.steps.moment))
+
+    def pass_began(self) -> None:
+        self._act(self._run.demand.decider.at_later_pass(self._run.steps.moment))
+
+    def meet_weights(self) -> None:
+        """A weight is met once a step, before any op reads it."""
+        run = self._run
+        for item in [] if run.demand.decider.is_idle else list(run.state()):
+            decider, moment = run.demand.decider, run.steps.moment
+            if item.kind != "weight_gradient" and decider.wants(item.name):
+                verdict = decider.at_tensor(item.name, moment, value := item.read(), self.operands)
+                if verdict.record and not verdict.reason:
+                    run.publisher.record(item.name, moment, value)
+                self._act(verdict, item.name)
+
+    def meet_tensor(self, name: str, value: Value, write: Write | None, traced: tuple[Line, ...]) -> None:
+        run = self._run
+        demand, moment, kind = run.demand, run.steps.moment, run.publisher.catalog.kind_of(name)
+        decider, verdict = demand.decider, Verdict()
+        operands = decider.operands()
+        if name in operands:
+            self.operands.note(name, value.snapshot(), moment, operands[name])
+        if decider.wants(name):
+            verdict = decider.at_tensor(name, moment, value, self.operands)
+        is_recorded = verdict.record and not verdict.reason
+        if is_recorded:
+            run.publisher.record(name, moment, value)
+        is_needed = (
+            bool(verdict.reason) or name in operands or (bool(demand.keeps) and kind in ("input", "labels", "loss"))
+        )
+        budget = BYTES_FOR_POSSIBLE_STOP if demand.keeps == "possible" else BYTES_FOR_EXPECTED_STOP
+        is_wanted = demand.keeps or (kind == "watch" and demand.keeps_watched)
+        if is_needed or (is_wanted and self.captures.has_room(name, value, moment, budget)):
+            is_ahead = kind == "watch" and self._is_ahead_of_model(name)
+            may_borrow = demand.keeps == "possible" and kind in ("activation", "gradient") and not is_needed
+            capture = self.captures.keep(name, value, moment, may_borrow)
+            capture.is_ahead = is_ahead
+            if is_recorded:
+                self.history.note(name, capture, has_travelled=True)
+        self._act(verdict, name, {name: write} if write else {}, traced)
+
+    def _is_ahead_of_model(self, name: str) -> bool:
+        """A second value after a batch's model call has run is the next batch's."""
+        steps = self._run.steps
+        if steps.is_evaluating or steps.phase is Phase.BACKWARD:
+            return self.captures.holds(name, steps.moment)
+        return steps.phase is Phase.STARTED
+
+    def meet_point(self, point: str, writes: Mapping[str, Write], traced: tuple[Line, ...] = ()) -> None:
+        verdict = self._run.demand.decider.at_tensor(point, self._run.steps.moment, None, self.operands)
+        self._act(verdict, point, writes, traced)
+
+    def break_here(self, traced: tuple[Line, ...]) -> None:
+        self._pause(self._stop("call", "Reached tbdbg.breakpoint()", None, self._stack(traced)))
+
+    def show_fault(self, fault: Fault) -> Release:
+        run, origin = self._run, fault.origin
+        for name, value, moment in fault.tensors:
+            if not self.captures.holds(name, moment) and not self.captures.holds(name, run.steps.moment):
+                self.captures.keep(name, value, moment)
+        for name, value in fault.values.items():
+            info = TensorInfo(name, "origin", origin.chain[0].op, value.dtype, value.shape, (), origin.stack)
+            run.publisher.declare(info)
+            self.captures.keep(name, value, run.steps.moment)
+        names = list(reversed(fault.values))
+        return self._pause(
+            self._stop("nonfinite", origin.headline, next(iter(names), None), origin.stack, fault), names
+        )
+
+    def send_last_values(self) -> None:
+        self._values().send(stays=False)
+
+    def _act(
+        self,
+        verdict: Verdict,
+        name: str | None = None,
+        writes: Mapping[str, Write] | None = None,
+        traced: tuple[Line, ...] = (),
+    ) -> None:
+        publisher = self._run.publisher
+        for text in verdict.logs:
+            publisher.log(self._run.steps.moment, text)
+        if verdict.reason:
+            tensor = None if name == STEP_START else name
+            stop = self._stop(verdict.reason, verdict.text, tensor, self._stack(traced))
+            self._pause(stop, [tensor] if tensor else [], writes)
+        elif verdict.is_hit and name:
+            publisher.count_passed_hit(name)
+
+    def _stack(self, traced: tuple[Line, ...]) -> tuple[Line, ...]:
+        return stack_from(self.training_thread) + traced
+
+    def _stop(
+        self, reason: Reason, text: str, tensor: str | None, stack: tuple[Line, ...], fault: Fault | None = None
+    ) -> Stop:
+        steps = self._run.steps
+        moment = steps.moment
+        return Stop(
+            0,
+            reason,
+            moment.step,
+            text,
+            tensor,
+            stack,
+            fault.origin if fault else None,
+            batch=moment.batch,
+            part=moment.part,
+            program_step=self._run.program_step.at(moment.step),
+            next_step=steps.next_step if steps.is_evaluating else moment.step + 1,
+        )
+
+    def _values(self, first: Sequence[str] = (), writes: Mapping[str, Write] | None = None) -> StopValues:
+        run = self._run
+        return StopValues(self.history, run.steps.moment, self.captures.newest_first(), run.state(), first, writes)
+
+    def _pause(self, stop: Stop, first: Sequence[str] = (), writes: Mapping[str, Write] | None = None) -> Release:
+        run = self._run
+        if not run.publisher.is_connected or run.demand.decider.plan.mode == "detach":
+            return Release.UNATTENDED
+        values = self._values(first, writes)
+        drawn: LiveOrder | None = None
+
+        def show_live() -> None:
+            nonlocal drawn
+            order = run.demand.decider.orders.live
+            if order and order != drawn:
+                shown = {name: (item.value, item.moment) for name, item in values.shown.items()}
+                show_at_stop(run.publisher, order, stop.moment, shown)
+            drawn = order
+
+        try:
+            release = self.pauses.pause(stop, values, show_live)
+        except BaseException:
+            run.steps.pass_abandoned()
+            raise
+        self._on_release()
+        values.release(carry=release in (Release.RESUMED, Release.LET_THROUGH) and run.demand.taps)
+        return release

@@ -1,0 +1,147 @@
+"""Every message from a program enters the engine here, whichever link it came through."""
+
+import time
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from msgspec import structs
+
+from ..schema import messages
+from ..schema.catalog import Line
+from ..schema.control import Plan
+from ..schema.samples import Report
+from ..tensors.packing import unpack
+from .debugger import Debugger
+from .link import Link
+from .pauses import RunKey
+from .program import DeviceGraph, Program
+from .store import Sample
+
+_NOTICES = 100
+
+
+@dataclass(frozen=True)
+class RunBegan:
+    """A program that runs graphs has called `Session.run`."""
+
+    key: RunKey
+
+
+@dataclass(frozen=True)
+class RunEnded:
+    """No call of `Session.run` is under way."""
+
+
+@dataclass(frozen=True)
+class GraphSent:
+    """This is the graph that the current run has on one device."""
+
+    device: str
+    graph: DeviceGraph
+
+
+@dataclass(frozen=True)
+class OpStacks:
+    """These are the stacks that made a graph's ops."""
+
+    stacks: dict[str, tuple[Line, ...]]
+
+
+Message: TypeAlias = messages.Event | RunBegan | RunEnded | GraphSent | OpStacks
+
+
+def greet(debugger: Debugger, link: Link, hello: messages.Hello) -> Program:
+    """Gives the program that has connected, or has come back. Its `orders` are the link's to deliver."""
+    with debugger.changing():
+        program = next((each for each in debugger.programs.values() if each.identity == hello.identity), None)
+        if program is None:
+            program = debugger.connect(hello.launch, link)
+            program.identity = hello.identity
+            program.breakpoints |= dict.fromkeys(hello.breakpoints)
+            program.watches = list(dict.fromkeys([*program.watches, *hello.watches]))
+        else:
+            debugger.disconnect(program, "running")
+        program.link, program.until_nan = link, hello.until_nan
+        program.plan = Plan("step" if hello.wait else "continue")
+        if link.capabilities.has_layers:
+            program.run_key = ("", "", program.name)
+            program.run_counts[program.run_key] += 0
+        program.orders = program.current_orders()
+        return program
+
+
+def receive(debugger: Debugger, program: Program, message: Message) -> None:
+    """Raises ValueError if the message is malformed."""
+    # The tab is woken at once for a few messages. It hears of the frequent ones a few times a second.
+    is_urgent = isinstance(message, messages.Stopped | messages.Left | messages.Goodbye | GraphSent)
+    with debugger.changing() if is_urgent else debugger.lock:
+        program.last_seen = time.time()
+        _apply(debugger, program, message)
+        if not (is_urgent or isinstance(message, messages.Framed)):
+            debugger.touch()
+
+
+def _apply(debugger: Debugger, program: Program, message: Message) -> None:
+    match message:
+        case messages.Reported(report):
+            _record(debugger, program, report)
+        case messages.Progress(moment, program_step, passed_hits):
+            if program.stop is None:
+                program.move_to(moment, program_step)
+            program.hits.update(passed_hits)
+            program.samples_version += bool(passed_hits)
+        case messages.Stopped(stop, handles):
+            program.keep_handles(handles)
+            program.link_stop = stop.id
+            debugger.pause(program, structs.replace(stop, id=debugger.new_stop_id()))
+        case messages.Left(stop, is_terminating):
+            debugger.left(program, stop, is_terminating)
+        case messages.Goodbye(status, detail):
+            debugger.disconnect(program, status, detail)
+        case messages.Tensors(infos):
+            for info in infos:
+                program.declare(info)
+        case messages.SourceFile(path, lines):
+            program.sources.add_file(path, lines)
+        case messages.Logged(moment, text):
+            program.write_log(moment, text)
+        case messages.Notice(key, text):
+            program.notices.pop(key, None)
+            if text and len(program.notices) < _NOTICES:
+                program.notices[key] = text
+        case messages.Framed(frame):
+            for section in frame.sections:
+                if section.picture and (section.picture.dtype, unpack(section.picture).ndim) != ("float32", 3):
+                    raise ValueError("malformed frame: a picture is not 3-D float32")
+            program.live.add(frame)
+        case messages.Sampled(sample):
+            program.health.add(sample, program.catalog)
+        case messages.Found(finding):
+            program.health.find(finding)
+        case messages.Joined(job, rank):
+            debugger.join(program, job, rank)
+        case RunBegan(key):
+            program.count_run(key)
+            program.status = "detached" if program.plan.mode == "detach" else "running"
+        case RunEnded() if program.status == "running":
+            program.status = "between_runs"
+        case GraphSent(device, graph):
+            program.graphs.setdefault(program.run_key, {})[device] = graph
+        case OpStacks(stacks):
+            for op, stack in stacks.items():
+                program.sources.set_stack(op, stack)
+
+
+def _record(debugger: Debugger, program: Program, report: Report) -> None:
+    latest = debugger.store.latest(program.id, report.name)
+    if report.is_repeat and latest and latest.value is not None:
+        return
+    value = unpack(report.value) if report.value else None
+    shape, summary = report.shape, report.summary
+    sample = Sample(program.id, report.name, report.moment, report.dtype, shape, summary, value, report.handle)
+    debugger.store.add(sample)
+    program.samples_version += 1
+    if sample.handle is not None:
+        program.held.append(sample)
+    if summary:
+        program.alerts.notice(sample.name, sample.time, summary)

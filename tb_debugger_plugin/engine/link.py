@@ -1,0 +1,41 @@
+"""This is the contract between the engine and a link. A link hands `intake.receive` messages, and offers this."""
+
+from typing import Literal, Protocol, TypeAlias
+
+from msgspec import Struct
+
+from ..schema.control import Orders
+from ..tensors.dtypes import Array
+from ..tensors.queries import Answer, Query
+
+# `summaries` is the stock client on the port that only collects numeric summaries.
+Client: TypeAlias = Literal["native", "stock", "beholder", "summaries"]
+
+
+class Capabilities(Struct, frozen=True):
+    """A link declares what its program can do. Neither the engine nor the tab asks which client it is."""
+
+    can_pause: bool = False
+    finds_origins: bool = False  # Without this, Run until NaN stops at the first tensor that is not finite.
+    samples_health: bool = False
+    # Its tensors are layers' and weights', with scopes split at `.` too. Otherwise it sends graphs of ops.
+    has_layers: bool = False
+    outlives_detach: bool = False  # It stays connected after Detach, and can be paused again.
+    needs_server: bool = False  # It raises if the server goes, so it is detached before the server closes.
+    why_not_editable: str | None = "This program's values cannot be set."
+
+
+class Link(Protocol):
+    """`send` and `resume` must not block, as the engine's lock is held. The rest are called without it.
+
+    `stop` is the id that the link gave the stop. A request for any other than the current one raises ValueError.
+    """
+
+    client: Client  # This is only a label.
+    capabilities: Capabilities
+
+    def send(self, orders: Orders) -> None: ...
+    def resume(self, stop: int, orders: Orders, let_through: bool) -> None: ...
+    def ask(self, stop: int, handle: int, slicing: str, query: Query) -> Answer: ...
+    def evaluate(self, stop: int, expression: str, operands: list[int | Array]) -> str: ...
+    def assign(self, stop: int, name: str, slicing: str, value: Array) -> None: ...

@@ -1,0 +1,140 @@
+"""The service is what the tab's routes call. It finds the program, takes the engine's lock and renews leases."""
+
+from pathlib import Path
+
+from ..tensors.queries import Answer
+from . import commands, inspection, shapes, views
+from .debugger import Debugger
+from .live import derive
+from .program import Program
+from .recording import Recording
+from .store import Sample
+
+_LONG_POLL_SECONDS = 20
+
+
+class Service:
+    """`wanted` is a program's id or name. With None, a method uses the program that connected last."""
+
+    def __init__(self, debugger: Debugger, address: str | None, logdir: str) -> None:
+        self.debugger = debugger
+        self._address, self._logdir = address, logdir
+
+    def find(self, wanted: str | None) -> Program | None:
+        with self.debugger.lock:
+            return self.debugger.find(wanted)
+
+    def _program(self, wanted: str | None) -> Program:
+        if (program := self.find(wanted)) is None:
+            raise ValueError("no program has connected yet")
+        return program
+
+    def sample(self, sample_id: int) -> Sample:
+        with self.debugger.lock:
+            if (sample := self.debugger.store.get(sample_id)) is None:
+                raise ValueError("that value has been dropped from memory")
+            return sample
+
+    def changes(self, seen: int) -> shapes.Changes:
+        self.debugger.wait_for(lambda: self.debugger.version != seen, _LONG_POLL_SECONDS)
+        return shapes.Changes(self.debugger.version)
+
+    def state(self, wanted: str | None) -> shapes.State:
+        with self.debugger.lock:
+            # A tab may still name a program of an earlier TensorBoard.
+            program = self.debugger.programs.get(wanted or "") or self.debugger.find(None)
+            return views.state(self.debugger, program, self._address)
+
+    def tensors(self, wanted: str | None) -> shapes.Tensors:
+        with self.debugger.lock:
+            return views.tensors(self._program(wanted))
+
+    def readings(self, wanted: str | None) -> shapes.Readings:
+        with self.debugger.lock:
+            return views.readings(self.debugger, self._program(wanted))
+
+    def details(self, wanted: str | None, tensor: str) -> shapes.Details:
+        with self.debugger.lock:
+            return views.details(self.debugger, self._program(wanted), tensor)
+
+    def source(self, wanted: str | None, file: str) -> shapes.Source:
+        with self.debugger.lock:
+            return views.source(self._program(wanted), file)
+
+    def breakpoints(self, wanted: str | None) -> shapes.Breakpoints:
+        with self.debugger.lock:
+            program = self.find(wanted)
+            return shapes.Breakpoints(tuple(program.breakpoints if program else self.debugger.first_breakpoints))
+
+    def log(self, wanted: str | None) -> shapes.Log:
+        with self.debugger.lock:
+            program = self._program(wanted)
+            return shapes.Log(tuple(program.log), program.logged - len(program.log))
+
+    def watches(self, wanted: str | None) -> shapes.WatchResults:
+        program = self._program(wanted)
+
+        def result(text: str) -> shapes.WatchResult:
+            try:
+                shown, older = inspection.show(self.debugger, program, text)
+            except ValueError as error:
+                return shapes.WatchResult(text, str(error), True)
+            return shapes.WatchResult(text, shown, False, older)
+
+        return shapes.WatchResults(tuple(map(result, program.watches)))
+
+    def health(self, wanted: str | None) -> shapes.HealthReply:
+        with self.debugger.lock:
+            program = self._program(wanted)
+            program.health.want()
+            self.debugger.send_orders(program, only_views=True)
+            return views.health(program)
+
+    def command(self, wanted: str | None, command: commands.Command) -> None:
+        commands.run(self.debugger, self._program(wanted), command)
+
+    def edit_breakpoints(self, wanted: str | None, edit: shapes.BreakpointEdit) -> None:
+        commands.edit_breakpoints(self.debugger, self.find(wanted), edit.add, frozenset(edit.remove).__contains__)
+
+    def edit_watches(self, wanted: str | None, edit: shapes.WatchEdit) -> None:
+        commands.set_watches(self.debugger, self._program(wanted), edit.watches)
+
+    def assign(self, wanted: str | None, edit: shapes.Assignment) -> None:
+        inspection.assign(self.debugger, self._program(wanted), edit.stop, edit.tensor, edit.slicing, edit.value)
+
+    def query(self, _: str | None, asked: shapes.QueryRequest) -> Answer:
+        return inspection.ask(self.debugger, self.sample(asked.sample), asked.slicing, asked.query)
+
+    def live(self, wanted: str | None, asked: shapes.LiveRequest) -> shapes.LiveReply:
+        with self.debugger.lock:
+            program = self._program(wanted)
+            live = program.live
+            live.watch(asked.viewer, asked.settings)
+            self.debugger.send_orders(program, only_views=True)
+            oldest, newest = live.oldest, live.newest
+            number = newest if asked.at is None else min(max(asked.at, oldest), newest)
+            frames = live.up_to(number, asked.settings) if asked.at is not None or number > asked.seen else []
+        return shapes.LiveReply(oldest, newest, number, derive(frames, asked.settings) if frames else None)
+
+    def record(self, wanted: str | None, asked: shapes.RecordRequest) -> None:
+        with self.debugger.changing():
+            program = self._program(wanted)
+            recording = program.live.recording
+            if asked.settings is None:
+                program.live.stop_recording()
+            elif program.link is None:
+                raise ValueError(f"there is nothing to record: {program.name} is gone")
+            else:
+                if recording is None or not recording.is_running:
+                    recording = Recording(self._logdir, asked.settings.fps, self.debugger.touch)
+                program.live.record(recording, asked.settings)
+            self.debugger.send_orders(program, only_views=True)
+        if recording and asked.settings is None:
+            recording.wait(timeout=10)
+
+    def recorded_file(self, wanted: str | None, name: str) -> Path:
+        recording = self._program(wanted).live.recording
+        path = next((path for path in recording.files if path.name == name), None) if recording else None
+        if path is None or not path.exists():
+            raise ValueError(f"no recording is called {name!r:.100}")
+        return path

@@ -1,0 +1,191 @@
+"""These are the messages between a program and the engine. Every link hands the engine the same ones."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from ..tensors.packing import Packed
+from ..tensors.queries import Answer, Query
+from .catalog import TensorInfo
+from .control import Breakpoint, Orders, Stop
+from .health import Finding, HealthSample
+from .live import Frame
+from .moment import Moment
+from .samples import Report
+
+
+class Launch(Struct, frozen=True):
+    """A launch tells one run from another, and says whose breakpoints it takes over."""
+
+    name: str
+    project: str = ""  # Runs with the same one are restarts of each other. It is usually the script's full path.
+    arguments: tuple[str, ...] = ()
+    started: float = 0.0  # In seconds since 1970. With 0, the engine takes the time of connecting.
+
+
+class Hello(Struct, tag=True):
+    """The agent opens each connection with this."""
+
+    identity: str  # It stays the same when a program reconnects.
+    launch: Launch
+    client: Literal["native", "beholder"] = "native"
+    wait: bool = False
+    until_nan: bool = False
+    # What an earlier TensorBoard had asked for, so that a restarted one can take it up.
+    breakpoints: tuple[Breakpoint, ...] = ()
+    watches: tuple[str, ...] = ()
+
+
+class Joined(Struct, tag=True):
+    """The program is one rank of a distributed job."""
+
+    job: str
+    rank: int
+
+
+class Tensors(Struct, tag=True):
+    """These tensors are new, or their descriptions have changed."""
+
+    infos: list[TensorInfo]
+
+
+class SourceFile(Struct, tag=True):
+    """This is the text of a file that a stack names."""
+
+    path: str
+    lines: list[str]
+
+
+class Progress(Struct, tag=True):
+    """The running program has come this far."""
+
+    moment: Moment
+    program_step: int | None = None
+    passed_hits: dict[str, int] = {}  # By tensor, the new hits of breakpoints that did not stop the program.
+
+
+class Reported(Struct, tag=True):
+    """This is one more value for a tensor's history."""
+
+    report: Report
+
+
+class Stopped(Struct, tag=True):
+    """The program waits. It has reported the stop's values already."""
+
+    stop: Stop  # Its id is the program's own, which every request and the `Resume` must repeat.
+    handles: tuple[int, ...] = ()  # The program answers for these at this stop. All others have expired.
+
+
+class Left(Struct, tag=True):
+    """The program has left a stop by itself, on a signal."""
+
+    stop: int
+    is_terminating: bool = False  # The signal was SIGTERM, so the program will not pause again unless told to.
+
+
+class Logged(Struct, tag=True):
+    """A log point has printed this."""
+
+    moment: Moment
+    text: str
+
+
+class Notice(Struct, tag=True):
+    """The tab keeps this on screen until a notice with the same key and no text withdraws it."""
+
+    key: str
+    text: str
+
+
+class Framed(Struct, tag=True):
+    """This is the next frame for Live."""
+
+    frame: Frame
+
+
+class Sampled(Struct, tag=True):
+    """Health has measured one step."""
+
+    sample: HealthSample
+
+
+class Found(Struct, tag=True):
+    """The program has noticed a Health finding by itself."""
+
+    finding: Finding
+
+
+class Reply(Struct, tag=True):
+    """This answers the request with the same id."""
+
+    id: int
+    result: Answer | str | None = None
+    error: str | None = None
+    is_index_error: bool = False
+
+
+class Goodbye(Struct, tag=True):
+    """The connection ends with this."""
+
+    status: Literal["ended", "failed", "detached", "lost"]
+    detail: str = ""
+
+
+class Welcome(Struct, tag=True):
+    """The engine answers `Hello` with this."""
+
+    orders: Orders
+    url: str  # The address of the tab.
+
+
+class NewOrders(Struct, tag=True):
+    """These replace the program's orders, and do not release it from a stop."""
+
+    orders: Orders
+
+
+class Resume(Struct, tag=True):
+    """This releases the program from the stop that it names, and from no other."""
+
+    stop: int
+    orders: Orders
+    let_through: bool = False  # Only with this is a known-bad update applied.
+
+
+class Ask(Struct, tag=True):
+    """This asks about a value that has stayed in the program."""
+
+    id: int
+    stop: int
+    handle: int
+    slicing: str
+    query: Query
+
+
+class Evaluate(Struct, tag=True):
+    """This asks for an expression whose operands are too large to bring out of the program."""
+
+    id: int
+    stop: int
+    expression: str
+    operands: list[int | Packed]  # There is a handle or a value for each of the expression's operands.
+
+
+class Assign(Struct, tag=True):
+    """This sets a slice of a tensor."""
+
+    id: int
+    stop: int
+    name: str
+    slicing: str
+    value: Packed
+
+
+Request: TypeAlias = Ask | Evaluate | Assign
+ToProgram: TypeAlias = Welcome | NewOrders | Resume | Request
+Event: TypeAlias = (
+    Joined | Tensors | SourceFile | Progress | Reported | Stopped | Left | Logged | Notice | Framed | Sampled | Found
+    | Goodbye
+)  # fmt: skip
+ToServer: TypeAlias = Hello | Reply | Event
