@@ -13,7 +13,10 @@ settings.load_profile("seeded")
 
 @pytest.fixture
 def spawn(tmp_path):
-    """Starts commands. What they printed is shown if the test fails, and none outlives it."""
+    """Starts commands. What they printed is shown if the test fails, and none outlives it.
+
+    The debugger hides its own errors from a program, so any test fails here if one of them printed such an error.
+    """
     processes = []
 
     def start(*command, env=None, **options):
@@ -25,6 +28,8 @@ def spawn(tmp_path):
     for process in processes:
         process.kill()
         print(process.popen.args[-1], process.stdout[-3000:], process.stderr[-6000:], sep="\n")
+    failed = [each for each in processes if "debugger failed" in each.stderr and not each.expects_debugger_to_fail]
+    assert not failed, failed[0].stderr
 
 
 @pytest.fixture

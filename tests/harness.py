@@ -20,7 +20,7 @@ from tb_debugger_plugin.tensors.queries import Answer
 
 ROOT = Path(__file__).resolve().parents[1]
 BIN = Path(sys.executable).parent
-PATIENCE = 120
+PATIENCE = int(os.getenv("TEST_PATIENCE_SECONDS", "120"))
 ENVIRONMENT = {"TF_CPP_MIN_LOG_LEVEL": "2", "PYTHONUNBUFFERED": "1", "OMP_NUM_THREADS": "1"}
 
 _OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -61,6 +61,7 @@ class Process:
             errors="replace",
             start_new_session=True,
         )
+        self.expects_debugger_to_fail = False
         self._text = {"stdout": [], "stderr": []}
         self._lines = queue.Queue()
         self._readers = [threading.Thread(target=self._read, args=[name], daemon=True) for name in self._text]
@@ -114,6 +115,8 @@ class Process:
         except ProcessLookupError:
             return
         self.popen.wait()
+        for reader in self._readers:
+            reader.join(1)
 
 
 class Refused(Exception):

@@ -3,6 +3,7 @@ import { App } from "./App";
 import { listenForShortcuts } from "./controls/shortcuts";
 import { borrowFonts } from "./host/fonts";
 import { followHost } from "./host/frame";
+import { followRestarts } from "./state/lostBreakpoints";
 import { followStops } from "./state/selection";
 import { followServer } from "./state/session";
 import styles from "./styles/index.css";
@@ -16,6 +17,7 @@ export function render(): void {
   followHost();
   followStops();
   followServer();
+  followRestarts();
   listenForShortcuts();
   mount(<App />, document.body.appendChild(document.createElement("div")));
 }

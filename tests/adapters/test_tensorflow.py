@@ -18,14 +18,18 @@ model = keras.Sequential([
 
 
 @pytest.mark.parametrize(
-    "call", ["model.predict(x, 8, verbose=0)", "model.compile('sgd', 'mse'); model.evaluate(x, y, 8, verbose=0)"]
+    ("call", "count"),
+    [
+        ("model.predict(x, 8, verbose=0)", "step"),
+        ("model.compile('sgd', 'mse'); model.evaluate(x, y, 8, verbose=0)", "batch"),
+    ],
 )
-def test_without_training_each_batch_is_a_step(board, debug, call):
+def test_without_training_each_batch_is_a_step_or_with_an_optimizer_an_evaluation_batch(board, debug, call, count):
     program = debug("tensorflow", START, call)
     board.next_stop()
     board.break_at("hidden")
     stops = [board.go("continue") for _ in range(3)]
-    assert [(stop["step"], stop["tensor"]) for stop in stops] == [(step, "net/hidden") for step in range(3)]
+    assert [(stop[count], stop["tensor"]) for stop in stops] == [(number, "net/hidden") for number in range(3)]
     assert board.source_line(stops[0]["stack"]).endswith("# made")
     assert board.watch("hidden/kernel.shape") == "[3, 4]"
     board.command("continue")

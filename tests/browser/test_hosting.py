@@ -76,17 +76,36 @@ def test_the_tab_says_when_tensorboard_is_gone_and_recovers(start_tensorboard, l
     expect(tab.button("Step")).to_be_enabled()
 
 
+def test_breakpoints_that_a_restart_of_tensorboard_lost_are_announced_and_can_be_restored(
+    start_tensorboard, launch, script, open_tab
+):
+    board, path = start_tensorboard(), script(LOOP)
+    program, tab = launch(board, path), open_tab(board)
+    tab.break_at("counter")
+    program.kill()
+    board.process.kill()
+    again = start_tensorboard(port=board.port)
+    expect(tab.frame.get_by_role("alert")).to_contain_text("restarted, and lost 1 breakpoint")
+
+    launch(again, path, "--rate", "0.1")
+    tab.button("Restore").click()
+    expect(tab.frame.get_by_role("alert")).to_be_hidden()
+    tab.press("Continue")
+    expect(tab.stop).to_contain_text("Breakpoint at counter")
+    expect(tab.find("combobox", "Program")).to_contain_text("--rate 0.1")
+
+
 def test_the_newest_program_is_followed_unless_another_was_picked(board, launch, script, tab):
     picker = tab.find("combobox", "Program")
     shown = picker.locator("option:checked")
     for name in ("first.py", "second.py"):
         launch(board, script(LOOP, name=name))
-        expect(shown).to_have_text(name)
-    picker.select_option("first.py")
+        expect(shown).to_contain_text(name)
+    picker.select_option(index=1)
     expect(tab.find("list", "first.py")).to_be_visible()
     launch(board, script(LOOP, name="third.py"))
     expect(picker.get_by_role("option")).to_have_count(3)
-    expect(shown).to_have_text("first.py")
+    expect(shown).to_contain_text("first.py")
 
 
 def test_the_tab_takes_tensorboards_theme(tab):

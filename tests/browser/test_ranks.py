@@ -1,3 +1,5 @@
+import re
+
 from harness import BIN, free_port
 from playwright.sync_api import expect
 
@@ -29,7 +31,9 @@ def test_the_ranks_of_a_job_are_one_group_and_the_guilty_one_is_shown(board, spa
         spawn(BIN / "python", path, env={**meeting, "RANK": rank})
     expect(tab.button("Rank 0: paused")).to_have_attribute("aria-pressed", "true")
     expect(tab.button("Rank 1: paused")).to_be_visible()
-    expect(tab.find("combobox", "Program").get_by_role("option")).to_have_text(["train.py (2 ranks)"])
+    expect(tab.find("combobox", "Program").get_by_role("option")).to_have_text(
+        [re.compile(r"^train.py \(2 ranks\) · [\d:]{8}$")]
+    )
 
     tab.press("Continue")
     expect(tab.status).to_contain_text("waits for rank 1")

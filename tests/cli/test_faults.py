@@ -177,6 +177,7 @@ def test_an_error_in_the_debugger_detaches_with_one_warning(board, launch, scrip
     sabotage = "import tb_debugger_plugin.agent.session as s\ns.Session.tensor_computed = None"
     (tmp_path / "go").touch()
     program = launch(board, "--no-wait", script(sabotage, PROGRAM))
+    program.expects_debugger_to_fail = True
     assert program.result() == 5_999_999
     assert program.stderr.count("the debugger failed") == 1
     assert "TypeError" in board.wait_for_status("detached")["detail"]

@@ -16,10 +16,23 @@ export interface ProgramRow {
   client: "beholder" | "native" | "stock" | "summaries";
   status: "between_runs" | "detached" | "ended" | "failed" | "lost" | "paused" | "running";
   step: number;
+  started: number; // In seconds since 1970.
+  arguments: Array<string>;
   job: string | null; // Programs with the same job are the ranks of one group.
   rank: number | null;
   waits_for_ranks: Array<number>; // It runs, but will block at its next collective op: these are paused.
   has_origin: boolean; // It is stopped at a NaN that was born in this rank.
+}
+
+/** A link declares what its program can do. Neither the engine nor the tab asks which client it is. */
+export interface Capabilities {
+  can_pause: boolean;
+  finds_origins: boolean; // Without this, Run until NaN stops at the first tensor that is not finite.
+  samples_health: boolean;
+  has_layers: boolean;
+  outlives_detach: boolean; // It stays connected after Detach, and can be paused again.
+  needs_server: boolean; // It raises if the server goes, so it is detached before the server closes.
+  why_not_editable: string | null;
 }
 
 export interface Line {
@@ -62,15 +75,20 @@ export interface Origin {
   caveat: string; // Why this may not be the true origin.
 }
 
+/** A stop is one pause of a program. */
 export interface Stop {
   id: number;
   reason: "breakpoint" | "call" | "condition" | "nonfinite" | "pause" | "reached" | "step_start";
   step: number;
   text: string;
   tensor: string | null;
-  stack: Array<Line>;
+  stack: Array<Line>; // The calls that led here, outermost first. At a fault, they lead to its origin.
   origin: Origin | null;
   editable: Array<string>; // The tensors that Set value can change at this stop.
+  batch: number | null; // The evaluation batch, while the program evaluates.
+  part: number; // The pass within the step.
+  program_step: number | null; // The framework's own count, where that differs from `step`.
+  next_step: number | null; // The step whose start comes next, which evaluation may stand just ahead of.
 }
 
 export interface Condition {
@@ -84,7 +102,7 @@ export interface Plan {
   mode: "continue" | "detach" | "pause" | "step" | "to_step" | "to_tensor" | "until";
   step: number; // For `to_step`.
   tensors: Array<string>; // For `to_tensor`, and for `until`, where none means all.
-  condition: Condition | null; // For `until`. None runs until the NaN guard stops the program.
+  condition: Condition | null; // For `until`. None runs until a fault stops the program.
 }
 
 export interface RunKeyRow {
@@ -110,12 +128,16 @@ export interface ProgramState {
   status: "between_runs" | "detached" | "ended" | "failed" | "lost" | "paused" | "running";
   detail: string; // The traceback if it failed; why, if it was lost.
   step: number;
+  batch: number | null; // The evaluation batch, while the program evaluates.
+  part: number; // The pass within the step.
+  program_step: number | null; // The framework's own count, where that differs from `step`.
+  project: string; // Runs with the same one share their breakpoints.
   seconds_since_seen: number;
-  can_pause: boolean;
+  capabilities: Capabilities;
   stop: Stop | null;
   last_stop: Stop | null; // Stays after the program has moved on or ended.
   plan: Plan;
-  guard: boolean; // Run until NaN is armed.
+  until_nan: boolean; // Run until NaN is armed.
   watches: Array<string>;
   run_keys: Array<RunKeyRow>;
   notices: Array<string>; // What the debugger cannot see, or has changed. Keep these on screen.
@@ -130,6 +152,7 @@ export interface ProgramState {
 
 export interface State {
   version: number;
+  server: number; // It changes when TensorBoard is restarted.
   address: string | null; // None without --debugger_port.
   snippets: Array<Snippet>; // How to start, for the empty state.
   memory_used: number;
@@ -142,7 +165,7 @@ export interface State {
 
 export interface TensorRow {
   name: string;
-  kind: "activation" | "array" | "buffer" | "frame" | "gradient" | "input" | "loss" | "op" | "optimizer" | "origin" | "point" | "watch" | "weight" | "weight_gradient";
+  kind: "activation" | "array" | "buffer" | "frame" | "gradient" | "input" | "labels" | "loss" | "op" | "optimizer" | "origin" | "point" | "watch" | "weight" | "weight_gradient";
   op: string;
   dtype: string;
   shape: Array<number> | null; // -1 for a size that is not known yet.
@@ -175,6 +198,8 @@ export interface Summary {
 export interface SampleRow {
   id: number;
   step: number;
+  when: string; // The step, with its pass or evaluation batch where that matters.
+  is_older: boolean; // It is not of the batch that the program is at.
   dtype: string; // Or "Uninitialized", or "Unsupported" and the type.
   shape: Array<number>;
   summary: Summary | null; // None for strings, and for a large value until a `statistics` query asks.
@@ -217,6 +242,7 @@ export interface Breakpoints {
 export interface LogLine {
   step: number;
   text: string;
+  when: string; // The step, with its pass or evaluation batch if it has one.
 }
 
 export interface Log {
@@ -228,6 +254,7 @@ export interface WatchResult {
   expression: string;
   result: string;
   failed: boolean;
+  older: string; // It names the operands that are not of the batch that the program is at.
 }
 
 export interface WatchResults {
@@ -267,13 +294,14 @@ export interface Command {
   steps?: number; // For `steps`.
   tensors?: Array<string>; // For `to_tensor`, and for `until`, where none means all.
   condition?: Condition | null; // For `until`.
-  skip_update?: boolean; // At a stop with an origin: go on without applying the bad update.
+  skip_update?: boolean;
+  let_through?: boolean; // At a fault, this applies the bad update and disarms Run until NaN.
 }
 
 export interface Done {
 }
 
-/** A tensor has at most one breakpoint per action. With an empty `tensor`, the server picks the place. */
+/** A tensor may have any number of breakpoints. With an empty `tensor`, the server picks the place. */
 export interface BreakpointEdit {
   add?: Array<Breakpoint>;
   remove?: Array<Breakpoint>;
@@ -397,11 +425,13 @@ export interface Section {
   strides: Array<number>; // The picture holds every nth tile, row and column.
   summary: Summary | null; // Of the batch element shown, before shrinking.
   note: string;
+  older: string; // The moment that it is from, if that is not the frame's.
 }
 
 export interface Frame {
   step: number;
   sections: Array<Section>;
+  batch: number | null; // The evaluation batch, while the program evaluates.
 }
 
 export interface LiveReply {

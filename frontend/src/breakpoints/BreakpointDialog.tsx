@@ -9,7 +9,7 @@ import { WholeNumber } from "../widgets/fields";
 
 const TITLES = { break: "Breakpoint", log: "Log point", watch: "Recording" };
 
-/** Without a tensor, the server puts it at the last tensor that its expressions read. */
+/** Without a tensor, the server puts it at the last tensor that its expressions read. It replaces `point`. */
 export function BreakpointDialog({ point }: { point: Breakpoint }) {
   const [draft, setDraft] = useState(point);
   const change = (fields: Partial<Breakpoint>) => setDraft((old) => ({ ...old, ...fields }));
@@ -19,7 +19,7 @@ export function BreakpointDialog({ point }: { point: Breakpoint }) {
   return (
     <Dialog
       title={TITLES[point.action] + (point.tensor ? ` at ${point.tensor}` : "")}
-      submit={{ label: "Save", run: () => editBreakpoints({ add }) }}
+      submit={{ label: "Save", run: () => editBreakpoints({ add, remove: [point] }) }}
     >
       {point.action === "log" && (
         <div class="form-row">

@@ -12,7 +12,7 @@ import { Panel } from "../widgets/Panel";
 import { VirtualList } from "../widgets/VirtualList";
 import { BreakpointDialog } from "./BreakpointDialog";
 
-const canPause = computed(() => !!program.value?.can_pause);
+const canPause = computed(() => !!program.value?.capabilities.can_pause);
 const edit = (point: Breakpoint) => openDialog(<BreakpointDialog point={point} />);
 const remove = (points: readonly Breakpoint[]) => void orComplain(editBreakpoints({ remove: [...points] }));
 
@@ -41,7 +41,7 @@ export function BreakpointList() {
   );
   const row = (index: number) => {
     const point = points[index] as Breakpoint;
-    return <Row key={`${point.action}:${point.tensor}`} point={point} />;
+    return <Row key={JSON.stringify(point)} point={point} />;
   };
   return (
     <Panel title="Breakpoints" badge={points.length} actions={actions}>

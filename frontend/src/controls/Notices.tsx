@@ -1,5 +1,8 @@
-import { complaint } from "../state/complaints";
+import { editBreakpoints } from "../state/breakpoints";
+import { complaint, orComplain } from "../state/complaints";
+import { forgetLostBreakpoints, lostBreakpoints } from "../state/lostBreakpoints";
 import { outage, program } from "../state/session";
+import { counted } from "../text/numbers";
 import { Button } from "../widgets/Button";
 import { Icon } from "../widgets/Icon";
 
@@ -17,6 +20,7 @@ export function Alerts() {
           {outage.value} What is on screen may be out of date. The tab reconnects by itself.
         </div>
       )}
+      {!outage.value && <LostBreakpoints />}
       {complaint.value && !outage.value && (
         <div class="complaint" role="alert">
           {complaint.value}
@@ -24,6 +28,23 @@ export function Alerts() {
         </div>
       )}
     </>
+  );
+}
+
+function LostBreakpoints() {
+  const points = lostBreakpoints.value;
+  if (!points.length) return null;
+  const restore = () => void orComplain(editBreakpoints({ add: [...points] }));
+  return (
+    <div class="notice" role="alert">
+      <Icon name="warning" />
+      <span class="grow">
+        TensorBoard was restarted, and lost {counted(points.length, "breakpoint")}.
+        {!program.value && " Attach the program again to restore them."}
+      </span>
+      {program.value && <Button onClick={restore}>Restore</Button>}
+      <Button kind="quiet" icon="close" label="Dismiss" onClick={forgetLostBreakpoints} />
+    </div>
   );
 }
 

@@ -25,6 +25,7 @@ export function OriginCard({ stop, origin, over }: { stop: Stop; origin: Origin;
           </strong>
           {origin.chain[0] && <span title="The phase of the step">{origin.chain[0].phase}</span>}
           <span>step {stop.step}</span>
+          {stop.program_step !== null && <span>program step {stop.program_step}</span>}
           {origin.rank !== null && <span>rank {origin.rank}</span>}
           {place && <PlaceLink place={place} onClick={() => showStop(stop)} />}
           {origin.size > 0 && (
@@ -95,7 +96,7 @@ function WaysOn({ origin }: { origin: Origin }) {
     <div class="ways-on">
       {origin.can_skip && (
         <Button
-          title="Drop this update, and train on with clean weights until the next NaN"
+          title="Drop this update, and train on with clean weights until the next NaN. The toolbar's buttons drop it too."
           disabled={!canResume.value}
           onClick={() => run({ action: "until_nonfinite", skip_update: true })}
         >
@@ -105,7 +106,7 @@ function WaysOn({ origin }: { origin: Origin }) {
       <Button
         title="Apply this update, and stop watching for NaN"
         disabled={!canResume.value}
-        onClick={() => run({ action: "continue" })}
+        onClick={() => run({ action: "continue", let_through: true })}
       >
         Let it through
       </Button>

@@ -2,9 +2,10 @@ import type { ProgramRow } from "../api/types";
 import { groupOf, isConnected } from "../state/following";
 import { pickProgram, programId, ranks, state } from "../state/session";
 import { Select } from "../widgets/fields";
-import { rankText, STATUS_WORDS } from "./wording";
+import { rankText, STATUS_WORDS, startText } from "./wording";
 
 const MOST_RANK_BUTTONS = 8;
+const LONGEST_ARGUMENTS = 120;
 
 /** The ranks of a job are one entry. */
 export function ProgramPicker() {
@@ -15,7 +16,13 @@ export function ProgramPicker() {
     const group = groupOf(programs, each);
     const first = group[0] ?? each;
     const size = each.job === null ? "" : ` (${group.length} rank${group.length > 1 ? "s" : ""})`;
-    entries.set(first.id, first.name + size + (group.some(isConnected) ? "" : ` – ${STATUS_WORDS[first.status]}`));
+    const ending = group.some(isConnected) ? "" : ` – ${STATUS_WORDS[first.status]}`;
+    const given = first.arguments.join(" ");
+    const shortened = given.length > LONGEST_ARGUMENTS ? `${given.slice(0, LONGEST_ARGUMENTS)}…` : given;
+    entries.set(
+      first.id,
+      [first.name + size, startText(first.started), shortened].filter(Boolean).join(" · ") + ending,
+    );
     if (each.id === programId.value) current = first.id;
   }
   const textOf = (id: string) => entries.get(id) ?? "";

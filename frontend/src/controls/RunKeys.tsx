@@ -1,14 +1,14 @@
 import type { RunKeyRow } from "../api/types";
-import { program } from "../state/session";
+import { onlyShowsLive, program } from "../state/session";
 import { count } from "../text/numbers";
 import { Panel } from "../widgets/Panel";
 
 /** Each distinct `Session.run` call, and how often it ran. */
 export function RunKeys() {
   const shown = program.value;
-  if (!shown?.run_keys.length || shown.client === "beholder") return null;
+  if (!shown?.run_keys.length || onlyShowsLive.value) return null;
   return (
-    <Panel title="Runs" badge={shown.run_keys.length} startsOpen={shown.client !== "native"}>
+    <Panel title="Runs" badge={shown.run_keys.length} startsOpen={!shown.capabilities.has_layers}>
       <ul class="run-keys">
         {shown.run_keys.map((key) => (
           <RunKey key={`${key.feeds}|${key.fetches}|${key.targets}`} row={key} />

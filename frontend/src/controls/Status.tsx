@@ -3,7 +3,7 @@ import type { ProgramState } from "../api/types";
 import { isConnected } from "../state/following";
 import { outage, program, programRow } from "../state/session";
 import { duration } from "../text/numbers";
-import { planText, rankText } from "./wording";
+import { planText, positionNotes, rankText } from "./wording";
 
 // A stock client is between runs for an instant at every step. Only a longer silence is worth telling.
 const QUIET_SECONDS = 1;
@@ -17,12 +17,13 @@ export function Status() {
   const notes = [
     quiet && `last seen ${duration(silence)} ago`,
     isConnected(shown) && !shown.stop && planText(shown),
-    shown.stop && shown.guard && "watching for NaN",
+    shown.stop && shown.until_nan && "watching for NaN",
   ].filter(Boolean);
   return (
     <div class="status grow clipped" role="status" aria-label="Status">
       <i class={`light ${outage.value ? "unknown" : status}`} />
       <b>{outage.value ? "unknown" : rankText({ ...row, status })}</b> · step {shown.step}
+      {positionNotes(shown).map((note) => ` · ${note}`)}
       <span class="muted">{notes.map((note) => ` · ${note}`)}</span>
     </div>
   );

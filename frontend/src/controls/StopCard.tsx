@@ -8,7 +8,7 @@ import { PlaceLink } from "./PlaceLink";
 /** The reason for the last stop. It stays, dimmed, after the program has moved on. */
 export function StopCard() {
   const shown = program.value;
-  if (!shown?.can_pause) return null;
+  if (!shown?.capabilities.can_pause) return null;
   const stop = shown.last_stop;
   const alarming = stop?.reason === "nonfinite" || stop?.reason === "condition";
   return (
@@ -32,6 +32,7 @@ function PlainStop({ stop, over }: { stop: Stop; over: boolean }) {
         {stop.text}
       </strong>
       {!stop.text.includes(`step ${stop.step}`) && <span>step {stop.step}</span>}
+      {stop.batch !== null && !stop.text.includes("evaluation batch") && <span>evaluation batch {stop.batch}</span>}
       {place && <PlaceLink place={place} onClick={() => showStop(stop)} />}
       {!place && stop.tensor && (
         <Button kind="link" onClick={() => showStop(stop)}>

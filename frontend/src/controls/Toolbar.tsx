@@ -41,7 +41,7 @@ export function Toolbar() {
       <ProgramPicker />
       <RankPicker />
       <Status />
-      {program.value?.can_pause && (
+      {program.value?.capabilities.can_pause && (
         <div class="run-controls" role="group" aria-label="Run control">
           <span class="joined">
             {resume}

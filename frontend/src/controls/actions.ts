@@ -28,7 +28,7 @@ export const RUN_ACTIONS: readonly RunAction[] = [
     action: "step",
     icon: "step",
     keys: ["s", "F10"],
-    meaning: "Run to the next breakpoint or the start of the next step",
+    meaning: "Run to the next breakpoint, or the start of the next step or evaluation batch",
     enabled: canResume,
   },
   {
@@ -36,7 +36,7 @@ export const RUN_ACTIONS: readonly RunAction[] = [
     action: "next_step",
     icon: "next",
     keys: ["n"],
-    meaning: "Run to the start of the next step, past any breakpoints",
+    meaning: "Run to the start of the next step, past any breakpoints and evaluation",
     enabled: canResume,
   },
   {

@@ -44,10 +44,15 @@ export function MarkCounts({ summary }: { summary: Summary }) {
 }
 
 /** The shares of negative, zero and positive elements, and a mark for each kind that is not finite. */
-export function HealthPill({ summary }: { summary: Summary }) {
-  const counts = countsText(summary);
+export function HealthPill({ summary, older }: { summary: Summary; older?: string | null }) {
+  const counts = `${older ? `From ${older}: ` : ""}${countsText(summary)}`;
   return (
-    <span class="pill" role="img" aria-label={counts} title={`${counts}\n${spreadText(summary)}`}>
+    <span
+      class={`pill ${older ? "older" : ""}`}
+      role="img"
+      aria-label={counts}
+      title={`${counts}\n${spreadText(summary)}`}
+    >
       {(["negative", "zero", "positive"] as const).map((sign) => (
         <i key={sign} class={sign} style={{ flexGrow: summary[sign] }} />
       ))}

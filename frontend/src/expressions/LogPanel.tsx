@@ -6,7 +6,7 @@ import { counted } from "../text/numbers";
 import { Panel } from "../widgets/Panel";
 
 export function LogPanel() {
-  if (!program.value?.can_pause) return null;
+  if (!program.value?.capabilities.can_pause) return null;
   const logged = program.value.log_version;
   return (
     <Panel title="Log" badge={logged} startsOpen={logged > 0}>
@@ -36,9 +36,9 @@ function Lines() {
   return (
     <div ref={list} class="log" role="log" aria-live="off" onScroll={onScroll}>
       {!!log?.dropped && <div class="muted">{counted(log.dropped, "earlier line")} dropped</div>}
-      {log?.lines.map(({ step, text }, at) => (
+      {log?.lines.map(({ when, text }, at) => (
         <div key={log.dropped + at}>
-          <span class="muted">step {step}</span> {text}
+          <span class="muted">{when}</span> {text}
         </div>
       ))}
     </div>

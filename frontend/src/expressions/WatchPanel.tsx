@@ -12,7 +12,7 @@ import { ExpressionInput } from "./ExpressionInput";
 export function WatchPanel() {
   const [text, setText] = useState("");
   const [problem, setProblem] = useState<string | null>(null);
-  if (!program.value?.can_pause) return null;
+  if (!program.value?.capabilities.can_pause) return null;
   const { watches } = program.value;
   const results = new Map(watchResults.value?.results.map((each) => [each.expression, each]));
   const weight = tensors.value.find((row) => row.kind === "weight");
@@ -41,6 +41,7 @@ export function WatchPanel() {
               <output class={results.get(expression)?.failed ? "muted" : "result"} aria-label={expression}>
                 {results.get(expression)?.result ?? "…"}
               </output>
+              {results.get(expression)?.older && <div class="caveat">{results.get(expression)?.older}</div>}
             </div>
             <Button kind="quiet" icon="close" label={`Remove ${expression}`} onClick={() => remove(expression)} />
           </li>

@@ -1,7 +1,7 @@
 import { batch, computed } from "@preact/signals";
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { breakpointsOn } from "../state/breakpoints";
-import { readingOf } from "../state/catalog";
+import { isOlder, readingOf } from "../state/catalog";
 import { currentTensor, select, selected } from "../state/selection";
 import { countUnder, type ScopeNode, scopesAbove } from "../tree/scopes";
 import { menuFor } from "../tree/tensorMenu";
@@ -21,7 +21,8 @@ const READABLE_ZOOM = 0.75;
 const marks = computed(() => {
   const stopped = tree.value.byPath.get(currentTensor.value ?? "");
   const spoiled = [...tree.value.byPath.keys()].filter((name) => {
-    const summary = readingOf(name)?.latest?.summary;
+    const latest = readingOf(name)?.latest;
+    const summary = latest && !isOlder(latest) && latest.summary;
     return summary && summary.nan + summary.pos_inf + summary.neg_inf > 0;
   });
   return {

@@ -1,7 +1,7 @@
 import { computed, signal } from "@preact/signals";
 import type { TensorRow } from "../api/types";
 import { tensors } from "../state/catalog";
-import { client } from "../state/session";
+import { hasLayers } from "../state/session";
 import type { Folds } from "../tree/folds";
 import { buildTree, type ScopeNode, scopesAbove } from "../tree/scopes";
 import { layOutScope, PAGE_SIZE, type Unfolding } from "./layout";
@@ -16,9 +16,8 @@ const folds: Folds = signal(new Map());
 const pages = signal<ReadonlyMap<string, number>>(new Map());
 const cache: Unfolding["cache"] = new Map();
 
-const ofLayers = computed(() => client.value === "native" || client.value === "beholder");
 const rows = computed(() =>
-  ofLayers.value ? tensors.value.filter((row) => !OFF_THE_FLOW.has(row.kind)) : tensors.value,
+  hasLayers.value ? tensors.value.filter((row) => !OFF_THE_FLOW.has(row.kind)) : tensors.value,
 );
 
 export const devices = computed(() => [...new Set(rows.value.map((row) => row.device))].filter(Boolean));
@@ -29,7 +28,7 @@ export const device = computed(() =>
 export const tree = computed(() =>
   buildTree(
     rows.value.filter((row) => !row.device || row.device === device.value),
-    ofLayers.value,
+    hasLayers.value,
   ),
 );
 const links = computed(() => linksByScope(tree.value));
@@ -44,7 +43,7 @@ export const interior = computed(() =>
 
 export function isOpen(node: ScopeNode): boolean {
   const alone = node.parent?.children.length === 1 && !node.tensor;
-  const showsLayers = ofLayers.value && node.holdsLayers && tree.value.root.size <= LAYERS_OPEN_UP_TO;
+  const showsLayers = hasLayers.value && node.holdsLayers && tree.value.root.size <= LAYERS_OPEN_UP_TO;
   return folds.value.get(node.path) ?? (alone || showsLayers);
 }
 

@@ -1,6 +1,6 @@
 import type { Finding } from "../api/types";
 import { PlaceLink } from "../controls/PlaceLink";
-import { breakpointsOn, editBreakpoints } from "../state/breakpoints";
+import { breakpointsOn, editBreakpoints, isSame } from "../state/breakpoints";
 import { tensorsByName } from "../state/catalog";
 import { orComplain } from "../state/complaints";
 import { select, visit } from "../state/selection";
@@ -30,7 +30,9 @@ export function Findings({ findings }: { findings: readonly Finding[] }) {
 }
 
 function Item({ finding: { rule, tensor, text, step, line, breakpoint } }: { finding: Finding }) {
-  const made = breakpointsOn.value[breakpoint.action].get(breakpoint.tensor)?.condition === breakpoint.condition;
+  const made = !!breakpointsOn.value[breakpoint.action]
+    .get(breakpoint.tensor)
+    ?.some((point) => isSame(point, breakpoint));
   const show = () => {
     if (tensorsByName.value.has(tensor)) select(tensor);
     if (line) visit(line);

@@ -122,7 +122,7 @@ function Sections() {
       </div>
       <div class="bar timeline">
         <b role="status" aria-live="off" aria-label="Frame">
-          {frame ? `step ${frame.step}` : "no frame"}
+          {frame ? `step ${frame.step}${frame.batch === null ? "" : `, evaluation batch ${frame.batch}`}` : "no frame"}
         </b>
         <Slider label="Recent frames" value={at ?? number} min={oldest} max={newest} onChange={setAt} />
         {problem && <span class="problem clipped">{problem}</span>}

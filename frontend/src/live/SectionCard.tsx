@@ -58,6 +58,11 @@ export function SectionCard({ name, painted, captioned, waiting, onOpen, onMenu 
         </b>
         <span class="muted clipped">{section && shapeText(section.shape, ",")}</span>
         <span class="grow" />
+        {section?.older && (
+          <span class="tag older clipped" title={`This value is from ${section.older}`}>
+            from {section.older}
+          </span>
+        )}
         {summary && <MarkCounts summary={summary} />}
         {sampled && (
           <span

@@ -7,7 +7,7 @@ import { Panel } from "../widgets/Panel";
 import { groupFrames } from "./frames";
 
 export function CallStack() {
-  if (!program.value?.can_pause) return null;
+  if (!program.value?.capabilities.can_pause) return null;
   const { tensor, frames } = callStack.value;
   return (
     <Panel title="Call stack" note={frames.length ? (tensor ? `of ${tensor}` : "at the stop") : ""}>

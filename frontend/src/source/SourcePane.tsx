@@ -69,7 +69,7 @@ function Listing({ file, source }: { file: string; source: Source }) {
       number={index + 1}
       pieces={lines[index] ?? []}
       tensors={source.tensors_by_line[index + 1] ?? []}
-      canBreak={!!program.value?.can_pause}
+      canBreak={!!program.value?.capabilities.can_pause}
       pointed={pointed === index + 1}
       stopped={stopPlace?.file === file && stopPlace.line === index + 1}
     />

@@ -16,12 +16,25 @@ const listed = fetched(() => {
 
 export const breakpoints = computed<readonly Breakpoint[]>(() => listed.value?.breakpoints ?? []);
 
-/** A tensor has at most one breakpoint for each action. */
+export const breakpointsAreLoaded = computed(() => listed.value !== undefined);
+
+/** Each tensor's breakpoints, by action. It may have several, with different conditions or messages. */
 export const breakpointsOn = computed(() => {
-  const byAction: Record<Action, Map<string, Breakpoint>> = { break: new Map(), watch: new Map(), log: new Map() };
-  for (const point of breakpoints.value) byAction[point.action].set(point.tensor, point);
+  const byAction: Record<Action, Map<string, Breakpoint[]>> = { break: new Map(), watch: new Map(), log: new Map() };
+  for (const point of breakpoints.value) {
+    const byTensor = byAction[point.action];
+    byTensor.set(point.tensor, [...(byTensor.get(point.tensor) ?? []), point]);
+  }
   return byAction;
 });
+
+export function isSame(one: Breakpoint, other: Breakpoint): boolean {
+  return (["tensor", "action", "condition", "from_hit", "message"] as const).every((key) => one[key] === other[key]);
+}
+
+export function isConditional({ condition, from_hit }: Breakpoint): boolean {
+  return !!condition || from_hit > 1;
+}
 
 export function plainBreakpoint(tensor: string, action: Action = "break"): Breakpoint {
   return { tensor, action, condition: "", from_hit: 0, message: "" };
@@ -34,8 +47,8 @@ export function editBreakpoints(edit: BreakpointEdit): Promise<unknown> {
 /** Tensors that already have one keep it, with its condition. */
 export function setBreakpoints(names: readonly string[], on: boolean, action: Action = "break"): void {
   const present = breakpointsOn.value[action];
-  const points = names.filter((name) => present.has(name) !== on).map((name) => plainBreakpoint(name, action));
-  void orComplain(editBreakpoints(on ? { add: points } : { remove: points }));
+  const add = () => names.filter((name) => !present.has(name)).map((name) => plainBreakpoint(name, action));
+  void orComplain(editBreakpoints(on ? { add: add() } : { remove: names.flatMap((name) => present.get(name) ?? []) }));
 }
 
 export function toggleBreakpoints(names: readonly string[], action: Action = "break"): void {

@@ -1,8 +1,8 @@
 import { computed } from "@preact/signals";
 import { get } from "../api/client";
-import type { Reading, TensorRow } from "../api/types";
+import type { Reading, SampleRow, TensorRow } from "../api/types";
 import { fetched } from "./fetched";
-import { aboutProgram } from "./session";
+import { aboutProgram, program } from "./session";
 
 const listed = fetched(() =>
   aboutProgram(
@@ -22,6 +22,11 @@ const read = fetched(() =>
 /** In execution order. */
 export const tensors = computed<readonly TensorRow[]>(() => listed.value?.rows ?? []);
 export const tensorsByName = computed(() => new Map(tensors.value.map((row) => [row.name, row])));
+
+/** A running program moves on without the readings being fetched again, so its step is compared here too. */
+export function isOlder(sample: SampleRow): boolean {
+  return sample.is_older || sample.step !== program.value?.step;
+}
 
 export function readingOf(name: string): Reading | undefined {
   const readings = read.value?.by_name;

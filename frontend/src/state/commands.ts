@@ -9,8 +9,8 @@ const answered = signal<number | null>(null);
 /** The stock client's connection outlives Detach, so it can be paused again. */
 export const controllable = computed(() => {
   const shown = program.value;
-  if (!shown?.can_pause || outage.value) return false;
-  return isConnected(shown) || (shown.status === "detached" && shown.client === "stock");
+  if (!shown?.capabilities.can_pause || outage.value) return false;
+  return isConnected(shown) || (shown.status === "detached" && shown.capabilities.outlives_detach);
 });
 
 /** A rank that waits on a paused one can release it. */

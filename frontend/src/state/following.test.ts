@@ -3,7 +3,7 @@ import type { ProgramRow } from "../api/types";
 import { FOLLOWING_NEWEST, follow } from "./following";
 
 function row(id: string, fields: Partial<ProgramRow> = {}): ProgramRow {
-  const alone = { job: null, rank: null, waits_for_ranks: [], has_origin: false };
+  const alone = { job: null, rank: null, waits_for_ranks: [], has_origin: false, started: 0, arguments: [] };
   return { id, name: "train.py", client: "native", status: "running", step: 0, ...alone, ...fields };
 }
 

@@ -6,7 +6,7 @@ import { type Place, userLine } from "../text/places";
 import { tensorsByName } from "./catalog";
 import { fetched } from "./fetched";
 import { lookOf, PLAIN_LOOK } from "./looks";
-import { aboutProgram, client, program, programKey } from "./session";
+import { aboutProgram, onlyShowsLive, program, programKey } from "./session";
 
 export type View = "Tensor" | "Live" | "Health" | "Graph";
 export const VIEWS: readonly View[] = ["Tensor", "Live", "Health", "Graph"];
@@ -159,6 +159,6 @@ export function followStops(): void {
   effect(() => {
     void programKey.value;
     visited.value = null;
-    if (client.value === "beholder") view.value = "Live";
+    if (onlyShowsLive.value) view.value = "Live";
   });
 }

@@ -15,14 +15,16 @@ export const state = signal<State | null>(null);
 export const outage = signal<string | null>(null);
 export const program = computed(() => state.value?.program ?? null);
 export const programId = computed(() => program.value?.id);
-export const client = computed(() => program.value?.client);
+export const hasLayers = computed(() => !!program.value?.capabilities.has_layers);
+/** Beholder sends pictures and never pauses, so Live is the only view with something to show. */
+export const onlyShowsLive = computed(() => hasLayers.value && !program.value?.capabilities.can_pause);
 export const programRow = computed(() => state.value?.programs.find((each) => each.id === programId.value));
 export const ranks = computed(() => (programRow.value ? groupOf(state.value?.programs ?? [], programRow.value) : []));
 
 // A restarted TensorBoard counts its programs, samples and versions from 1 again.
 const outages = signal(0);
 /** Tells the program on screen from any other, even one with the same id on an earlier server. */
-export const programKey = computed(() => `${outages.value}:${programId.value}`);
+export const programKey = computed(() => `${outages.value}:${state.value?.server}:${programId.value}`);
 
 const following = remembered("following", FOLLOWING_NEWEST);
 let refreshing = false;

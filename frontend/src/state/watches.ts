@@ -6,7 +6,8 @@ export const watchResults = fetched(() =>
   program.value?.watches.length
     ? aboutProgram(
         "watches",
-        (shown) => JSON.stringify([shown.watches, shown.last_stop?.id, shown.readings_version, shown.step]),
+        (shown) =>
+          JSON.stringify([shown.watches, shown.last_stop?.id, shown.readings_version, shown.step, shown.batch]),
         (program) => get("watches", { program }),
       )
     : null,

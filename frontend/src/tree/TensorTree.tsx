@@ -4,7 +4,7 @@ import { BreakpointToggle } from "../breakpoints/BreakpointToggle";
 import { breakpointsOn } from "../state/breakpoints";
 import { tensors } from "../state/catalog";
 import { openBeside, openInViewer, select, selected, view } from "../state/selection";
-import { client, program } from "../state/session";
+import { hasLayers, program } from "../state/session";
 import { clamp } from "../text/numbers";
 import { Button } from "../widgets/Button";
 import { openMenu } from "../widgets/Menu";
@@ -28,15 +28,14 @@ const filteredFolds: Folds = signal(new Map());
 const filtered = computed(() => filterRows(tensors.value, filterText.value, asRegex.value));
 const filtering = computed(() => filtered.value.rows !== tensors.value);
 const folds = computed(() => (filtering.value ? filteredFolds : plainFolds));
-const hasDottedNames = computed(() => client.value === "native" || client.value === "beholder");
-const tree = computed(() => buildTree(filtered.value.rows, hasDottedNames.value));
+const tree = computed(() => buildTree(filtered.value.rows, hasLayers.value));
 const rows = computed(() => flatten(tree.value.root, isOpen));
 const breakpointCounts = computed(() => countUnder(tree.value, breakpointsOn.value.break.keys()));
-const canBreak = computed(() => !!program.value?.can_pause);
+const canBreak = computed(() => !!program.value?.capabilities.can_pause);
 
 function isOpen(node: ScopeNode): boolean {
   const total = tensors.value.length;
-  const atFirst = hasDottedNames.value ? node.holdsLayers && total <= LAYERS_OPEN_UP_TO : total <= ALL_OPEN_UP_TO;
+  const atFirst = hasLayers.value ? node.holdsLayers && total <= LAYERS_OPEN_UP_TO : total <= ALL_OPEN_UP_TO;
   return folds.value.value.get(node.path) ?? (filtering.value || atFirst);
 }
 

@@ -1,7 +1,7 @@
 import { BreakpointToggle } from "../breakpoints/BreakpointToggle";
 import { HealthPill } from "../drawing/legends";
-import { breakpointsOn, setBreakpoints } from "../state/breakpoints";
-import { readingOf } from "../state/catalog";
+import { breakpointsOn, isConditional, setBreakpoints } from "../state/breakpoints";
+import { isOlder, readingOf } from "../state/catalog";
 import { currentTensor, pinned, selected } from "../state/selection";
 import { count, counted } from "../text/numbers";
 import { shapeText, shortDtype } from "../text/tensors";
@@ -37,7 +37,7 @@ interface Props {
 
 export function TreeRow({ node, id, open, active, breakpointsUnder, canBreak, onFold, onChoose }: Props) {
   const { tensor, path } = node;
-  const point = breakpointsOn.value.break.get(path);
+  const points = breakpointsOn.value.break.get(path);
   const fold = (event: MouseEvent) => {
     event.stopPropagation();
     onFold();
@@ -60,7 +60,7 @@ export function TreeRow({ node, id, open, active, breakpointsUnder, canBreak, on
         <BreakpointToggle
           label={`Break on ${path}`}
           checked={checkedState(node, breakpointsUnder)}
-          conditional={!!point && (!!point.condition || point.from_hit > 1)}
+          conditional={points?.every(isConditional)}
           onToggle={() => toggleNode(node, breakpointsUnder)}
         />
       ) : (
@@ -104,7 +104,7 @@ function Facts({ name, dtype, shape }: { name: string; dtype: string; shape: num
         {shortDtype(knownDtype)}
         {knownShape && shapeText(knownShape, ",")}
       </span>
-      {latest?.summary && <HealthPill summary={latest.summary} />}
+      {latest?.summary && <HealthPill summary={latest.summary} older={isOlder(latest) ? latest.when : null} />}
     </>
   );
 }

@@ -14,7 +14,7 @@ import { namesUnder, type ScopeNode } from "./scopes";
 export function menuFor(node: ScopeNode): MenuItem[] {
   const { tensor } = node;
   const hasValue = !!tensor && tensor.kind !== "point";
-  const stops = !!program.value?.can_pause && tensor?.kind !== "origin";
+  const stops = !!program.value?.capabilities.can_pause && tensor?.kind !== "origin";
   const groups = [
     tensor && stops ? breakpointItems(tensor.name, hasValue) : [],
     node.children.length && stops ? scopeItems(namesUnder(node)) : [],
@@ -30,10 +30,8 @@ function toggle(names: string[], action: Action, add: string, remove: string): M
 }
 
 function breakpointItems(name: string, hasValue: boolean): MenuItem[] {
-  const edit = (action: Action) => () => {
-    const point = breakpointsOn.value[action].get(name) ?? plainBreakpoint(name, action);
-    openDialog(<BreakpointDialog point={point} />);
-  };
+  // Each of these adds one more. A condition takes the place of a plain breakpoint, which would always stop first.
+  const edit = (action: Action) => () => openDialog(<BreakpointDialog point={plainBreakpoint(name, action)} />);
   return [
     toggle([name], "break", "Break here", "Remove breakpoint"),
     { label: "Conditional breakpoint…", run: edit("break") },

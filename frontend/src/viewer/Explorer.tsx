@@ -84,8 +84,10 @@ export function Explorer({ name, compact, history, position, onPosition, whyNotE
   const drawable = hasValue && sizeOf(shape) > 0;
   const ModeChoice = compact ? Select<Mode> : Segments<Mode>;
   const compareTitle = comparable
-    ? `Mark what has changed since the previous value, of step ${earlier.step}`
-    : "There is no earlier value of this shape to compare with yet";
+    ? `Mark what has changed since the previous value, of ${earlier.when}`
+    : earlier?.unavailable
+      ? `There is nothing to compare with: ${earlier.unavailable}`
+      : "There is no earlier value of this shape to compare with yet";
   return (
     <>
       <div class="bar wrapping">

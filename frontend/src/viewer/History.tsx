@@ -87,7 +87,7 @@ function Distributions({ history, position, onPosition }: Props) {
   const columnUnder = (event: MouseEvent) => cellUnder(mosaic, event.offsetX, event.offsetY)?.column ?? -1;
   const onPointerMove = (event: PointerEvent) => {
     const sample = history[columnUnder(event)];
-    showTooltip(event, sample?.summary ? `step ${sample.step}: ${spreadText(sample.summary)}` : null);
+    showTooltip(event, sample?.summary ? `${sample.when}: ${spreadText(sample.summary)}` : null);
   };
   return (
     <div ref={holder} class="canvas-holder distributions">

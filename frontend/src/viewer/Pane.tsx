@@ -3,7 +3,7 @@ import { get } from "../api/client";
 import type { Operand, Origin, SampleRow } from "../api/types";
 import { run } from "../controls/actions";
 import { breakpointsOn, setBreakpoints } from "../state/breakpoints";
-import { tensorsByName } from "../state/catalog";
+import { isOlder, tensorsByName } from "../state/catalog";
 import { controllable } from "../state/commands";
 import { useFetched } from "../state/fetched";
 import { closePane, lastStop, operandsOf, pinned, togglePin } from "../state/selection";
@@ -83,7 +83,14 @@ function Header({ name, sample }: { name: string; sample: SampleRow | undefined 
           </span>
         )}
         <span class="grow" />
-        {sample && <span class={sample.step === program.value?.step ? "muted" : "tag"}>step {sample.step}</span>}
+        {sample &&
+          (isOlder(sample) ? (
+            <span class="tag older" title="This value is not of the batch that the program is at now">
+              from {sample.when}
+            </span>
+          ) : (
+            <span class="muted">{sample.when}</span>
+          ))}
         <Button kind="quiet" icon="close" label={`Close ${name}`} onClick={() => closePane(name)} />
       </header>
       {operand?.overwritten && <p class="bar caveat">Overwritten in place: this is not what the op was given.</p>}
@@ -94,7 +101,7 @@ function Header({ name, sample }: { name: string; sample: SampleRow | undefined 
 function NoValue({ name }: { name: string }) {
   const isPoint = tensorsByName.value.get(name)?.kind === "point";
   const { break: breaks, watch: watches } = breakpointsOn.value;
-  if (!program.value?.can_pause) {
+  if (!program.value?.capabilities.can_pause) {
     return (
       <Empty title="This program sends pictures, not values">
         <p>Watch {name} in Live. To look at its numbers, attach the program to the debugger's port.</p>

@@ -72,6 +72,7 @@ class TorchAdapter(Adapter):
         patches.wrap(torch.amp.GradScaler, "scale", self._scale)
         patches.wrap(private.LoaderIterator, "__next__", self._next_batch)
         patches.wrap(torch, "compile", self._compile)
+        patches.on_undo(self._resume_compiling)
         patches.on_undo(self._sync)
         private.keep_from_compiler(torch.autograd.backward)  # All of `Patches`' wrappers share this code.
 
@@ -93,18 +94,20 @@ class TorchAdapter(Adapter):
         if on or self._mode_is_on:
             private.set_mode(tracer, on)
             self._mode_is_on = on
-        eager = demand.until_nan or demand.may_pause or demand.has_views
-        if eager and self._stance is None and self._has_compiled:
+        if _needs_eager(demand) and self._stance is None and self._has_compiled:
             self._stance = torch.compiler.set_stance("force_eager")
             self._agent.listing.notice("compile", _EAGER)
-        elif self._stance and not eager:
-            self._stance, stance = None, self._stance
-            stance.__exit__(None, None, None)
-            self._agent.listing.notice("compile", "")
         self._is_dormant = demand.is_quiet and not (on or tracer.is_tracing or self._stance)
 
     def _sync(self) -> None:
         self.apply(self._agent.demand)
+
+    def _resume_compiling(self) -> None:
+        """A stop may be inside a compiled call, which raises if compilation comes back on before it returns."""
+        if self._stance and not _needs_eager(self._agent.demand):
+            self._stance, stance = None, self._stance
+            stance.__exit__(None, None, None)
+            self._agent.listing.notice("compile", "")
 
     def state(self) -> Iterator[State]:
         return self._models.state()
@@ -120,6 +123,7 @@ class TorchAdapter(Adapter):
                     self._agent.health.computed(item.name.removesuffix(".grad"), item.read())
         self._models.has_gradients = self._has_run_model = False
         self._finder.saw_whole_step = True
+        self._resume_compiling()
         self._tensors.dataflow.clear()
         if self.tracer.is_tracing:
             self.tracer.end_step()
@@ -216,6 +220,7 @@ class TorchAdapter(Adapter):
         tracer.optimizer = None
         tracer.is_resting = self._provenance.expects_received = False
         agent.model_called(call)
+        self._resume_compiling()
         if agent.moment.batch is None:
             self._has_run_model = True
         else:
@@ -343,6 +348,10 @@ class TorchAdapter(Adapter):
             return original(iterator)
         finally:
             self._sync()
+
+
+def _needs_eager(demand: Demand) -> bool:
+    return demand.until_nan or demand.may_pause or demand.has_views
 
 
 def _listed(tensors: Any) -> list[Any]:

@@ -21,6 +21,7 @@ from .captures import Capture
 
 _BYTES_SENT = 8 * MIB  # This is the most that one stop sends, so that it is on screen at once.
 _BYTES_CARRIED = 256 * MIB  # This much of the weights that stayed behind is copied for the next stop to compare.
+_ACTIVATION_CARRIED = 64 * MIB  # Any other tensor is copied only if it was looked at, and is no larger than this.
 _STATE_ORDER: dict[Kind, int] = {"weight_gradient": 1, "optimizer": 2}
 
 
@@ -150,7 +151,8 @@ class StopValues:
         history.carried = {}
         for name in sorted(self._handle_of, key=lambda name: name not in history.viewed):
             item = self.shown[name]
-            if (item.capture is None or name in history.viewed) and item.value.nbytes <= room:
+            is_wanted = item.capture is None or (name in history.viewed and item.value.nbytes <= _ACTIVATION_CARRIED)
+            if is_wanted and item.value.nbytes <= room:
                 room -= item.value.nbytes
                 history.carried[self._handle_of[name]] = item.value.on_host()
 
