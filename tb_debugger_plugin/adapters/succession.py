@@ -5,6 +5,7 @@ names, breakpoints never hit again.
 """
 
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -12,6 +13,7 @@ from ..agent.stacks import user_variables
 from .identity import IdentityMap
 
 _Names = TypeVar("_Names")
+Structure = Sequence[str]  # These are the names of the classes of a model's layers, in order.
 
 
 @dataclass
@@ -19,7 +21,7 @@ class Holder(Generic[_Names]):
     """This is the model that last went by one of the user's variables."""
 
     model: weakref.ref[Any]
-    type: str
+    structure: Structure
     names: _Names  # This is whatever the adapter needs to give a successor the same names.
     called_at: int  # This many layers had been made when it was last called.
 
@@ -36,15 +38,19 @@ class Succession(Generic[_Names]):
         self.layers_made += 1
         self._made_at[layer] = self.layers_made
 
-    def predecessor(self, model: object, variable: str) -> Holder[_Names] | None:
-        """A model of another class that some variable still holds is in use, as a teacher is, and is not replaced."""
+    def predecessor(self, model: object, variable: str, structure: Structure) -> Holder[_Names] | None:
+        """`variable` is empty if none holds the model.
+
+        An earlier model of another structure may still be in use, as a teacher is. It is replaced only if the
+        variable is known to have moved on, and no other holds it.
+        """
         holder = self._holders.get(variable)
         if holder is None or (self._made_at.get(model) or 0) <= holder.called_at:
             return None
         earlier = holder.model()
-        is_in_use = earlier is not None and any(item is earlier for _, item in user_variables())
-        return None if is_in_use and holder.type != type(model).__name__ else holder
+        may_be_in_use = not variable or (earlier is not None and any(item is earlier for _, item in user_variables()))
+        return None if may_be_in_use and holder.structure != structure else holder
 
-    def add(self, model: object, variable: str, names: _Names) -> Holder[_Names]:
-        holder = self._holders[variable] = Holder(weakref.ref(model), type(model).__name__, names, self.layers_made)
+    def add(self, model: object, variable: str, structure: Structure, names: _Names) -> Holder[_Names]:
+        holder = self._holders[variable] = Holder(weakref.ref(model), structure, names, self.layers_made)
         return holder

@@ -65,6 +65,7 @@ class Steps:
         self._learning: set[str] = set()  # The models that this pass has called with gradients.
         self._helping: dict[str, int] = {}  # How often this pass has called each of the others.
         self._roles = _Roles()
+        self._has_differentiated = False
 
     @property
     def is_evaluating(self) -> bool:
@@ -109,6 +110,7 @@ class Steps:
         return self.settle() + self._end_evaluation() + self._begin_step()
 
     def backward_ended(self) -> Crossed:
+        self._has_differentiated = True
         if self._batch:
             return ()
         if self.ends_at == "call" and not (self.has_optimizer or self._learning):
@@ -175,7 +177,9 @@ class Steps:
             crossed = self._end_step()
         elif is_next_batch:
             self.pass_abandoned()
-        return crossed + self._forward(call)
+        if self._has_differentiated and not call.records_gradients and self.phase is not Phase.FORWARD:
+            return crossed + self._evaluate(call)  # The program trains, with updates of its own making.
+        return crossed + self._end_evaluation() + self._forward(call)
 
     def _await_updates(self) -> Crossed:
         """An optimizer has turned up. A lone call before it only built the model, and counts as no step."""

@@ -41,9 +41,9 @@ class EndingWatcher:
         if self._uncaught:
             return self._uncaught
         main = self._main
-        if main is None or dis.opname[main.f_code.co_code[main.f_lasti]].startswith("RETURN"):
+        if main is None or _is_running(main) or dis.opname[main.f_code.co_code[main.f_lasti]].startswith("RETURN"):
             return Goodbye("ended")
-        return self._exit_asked or Goodbye("ended", "" if _is_running(main) else _UNKNOWN_STATUS)
+        return self._exit_asked or Goodbye("ended", _UNKNOWN_STATUS)
 
     def _excepthook(
         self, original: Callable[..., Any], kind: type[BaseException], error: BaseException, trace: TracebackType | None

@@ -135,6 +135,10 @@ CASES = {
     ),
     "a call that only builds the models is no step": (f"train train:other make {STEP}", "net/0 other/0 net/0 update/0"),
     "without an optimizer each batch is a step": ("eval:a eval:b eval:a train:a back train:b", "a/0 b/0 a/1 a/2 b/3"),
+    "hand-written updates have evaluation batches too": (
+        "train back train back eval eval train back",
+        "net/0 net/1 net/2e0 net/2e1 net/2",
+    ),
     "steps that have been shown are not counted again": (f"eval eval make {STEP}", "net/0 net/1 net/2 update/2"),
     "once a step is requested, nothing else ends one": (
         f"make {STEP} request {STEP} {STEP} request {STEP}",

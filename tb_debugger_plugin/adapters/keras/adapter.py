@@ -115,17 +115,18 @@ class KerasAdapter(Adapter):
     def _add_model(self, model: Any) -> LayerInfo:
         is_model = isinstance(model, keras.Model) or bool(model.weights)
         variable = next((name for name, item in user_variables() if item is model and name != "self"), "")
-        earlier = self._succession.predecessor(model, variable) if is_model else None
+        structure = [type(layer).__name__ for layer in _with_inner_layers(model)]
+        earlier = self._succession.predecessor(model, variable, structure) if is_model else None
         input_name = earlier.names[0].input_name if earlier else f"{model.name}/input" if self._models else "input"
         self._models += is_model
         if earlier and (retired := earlier.model()) is not None:
             self._retire(retired, kept={id(layer) for layer in _with_inner_layers(model)})
         taken = {info.name for _, info in self._layers.items()}
-        inherited = self._inherited_names(model, earlier.names) if earlier else {}
+        inherited = self._inherited_names(model, earlier.names) if earlier and earlier.structure == structure else {}
         info = self._add(model, "", input_name, is_model, taken, "channels_last", inherited)
         if is_model:
             names = [known for layer in _with_inner_layers(model) if (known := self._layers.get(layer))]
-            self._holders[model] = self._succession.add(model, variable, names)
+            self._holders[model] = self._succession.add(model, variable, structure, names)
             self._backend.announce([TensorInfo(input_name, "input", "input"), *self._outputs(model)])
             list(self.state())
             self._agent.model_added(replaces_another=earlier is not None)
@@ -143,8 +144,6 @@ class KerasAdapter(Adapter):
     def _inherited_names(self, model: Any, earlier: list[LayerInfo]) -> dict[int, str]:
         """Keras numbers a rebuilt model's layers anew, as `dense_2` for `dense`, which no breakpoint would follow."""
         layers = list(_with_inner_layers(model))
-        if [type(layer).__name__ for layer in layers] != [info.type for info in earlier]:
-            return {}
         renamed = {
             id(layer): info.name
             for layer, info in zip(layers, earlier, strict=True)

@@ -187,7 +187,7 @@ class TorchAdapter(Adapter):
             output = original(module, *args, **kwargs)
         finally:
             self.nesting.depth -= 1
-        if agent.demand.taps and self.is_tensor(output):
+        if agent.demand.taps and self.is_tensor(output) and not layer.is_transparent:
             with agent.error_boundary:
                 self._tensors.tap_gradient(agent.listing.known(layer.name), output)
         return output

@@ -67,13 +67,15 @@ class Models:
         root, variable = _find_root(module)
         is_model = next(root.parameters(), None) is not None
         known = self._roots.get(root) or self._roots.get(_unwrapped(root))
-        earlier = self._succession.predecessor(_unwrapped(root), variable) if is_model and not known else None
+        inner = _unwrapped(root)
+        structure = [type(each).__name__ for each in inner.modules()]
+        earlier = self._succession.predecessor(inner, variable, structure) if is_model and not known else None
         if earlier and (retired := earlier.model()) is not None:
             self._retire(retired)
         prefix = known.prefix if known else self._free_prefix(root, variable, is_model, earlier)
         if is_model:
-            facts = known or _Root(prefix, self._succession.add(_unwrapped(root), variable, prefix))
-            self._roots[_unwrapped(root)] = facts
+            facts = known or _Root(prefix, self._succession.add(inner, variable, structure, prefix))
+            self._roots[inner] = facts
             for part in root.modules():
                 self._root_of[part] = facts
         self._name(root, prefix, prefix, is_model)
@@ -113,7 +115,7 @@ class Models:
         if any(self.layers.get(child) is None for child in children):
             root, _ = _find_root(children[0])
             parts = set(map(id, root.modules()))
-            if id(module) in parts or not all(id(child) in parts for child in children):
+            if root is children[0] or id(module) in parts or not all(id(child) in parts for child in children):
                 return None
             self.add(root)
         facts, first = self._root_of.get(children[0]), self.layers.get(children[0])

@@ -26,6 +26,7 @@ class Captures:
     """It keeps the latest value of each tensor. Evaluation has a shelf of its own, so it displaces nothing."""
 
     def __init__(self) -> None:
+        self.has_overflowed = False  # A tensor of this step found no room.
         self._training: dict[str, Capture] = {}
         self._evaluation: dict[str, Capture] = {}
         self._bytes = 0
@@ -33,7 +34,9 @@ class Captures:
 
     def has_room(self, name: str, value: Value, moment: Moment, budget: int) -> bool:
         replaced = self._shelf(moment).get(name)
-        return self._bytes + value.nbytes - (replaced.value.nbytes if replaced else 0) <= budget
+        fits = self._bytes + value.nbytes - (replaced.value.nbytes if replaced else 0) <= budget
+        self.has_overflowed |= not fits
+        return fits
 
     def holds(self, name: str, moment: Moment) -> bool:
         capture = self._shelf(moment).get(name)
@@ -64,10 +67,13 @@ class Captures:
         self._clear(self._evaluation)
 
     def drop_before(self, step: int) -> None:
+        """The previous step's loss is spared, as it is the latest until this step has one."""
+        self.has_overflowed = False
         if self._training or self._evaluation:
             self._clear(self._evaluation)
-            for name in [name for name, capture in self._training.items() if capture.moment.step != step]:
-                self._remove(self._training, name)
+            for name, capture in list(self._training.items()):
+                if capture.moment.step < step - (name == "loss"):
+                    self._remove(self._training, name)
 
     def newest_first(self) -> Iterator[tuple[str, Capture]]:
         """Leaves out a borrowed tensor that the program has overwritten after all."""

@@ -14,12 +14,14 @@ from ..live import show_at_stop
 from ..program_step import ProgramStep
 from ..stacks import stack_from
 from ..steps import Phase, Steps
-from ..uplink.publisher import Publisher
+from ..uplink.publisher import TRAVELS_BYTES, Publisher
 from ..values import State, Value
 from .captures import BYTES_FOR_EXPECTED_STOP, BYTES_FOR_POSSIBLE_STOP, Captures
 from .operands import Operands
 from .pauses import Pauses, Release
 from .stop_values import StopValues, ValueHistory
+
+_NOT_ALL_KEPT = "This step's tensors were too large to keep them all. Set a breakpoint on one to see its value."
 
 
 class Run(Protocol):
@@ -53,6 +55,8 @@ class RunControl:
             operands.note_state(run.demand.decider.operands(), only_new=True)
         else:
             operands.forget()
+        if not run.demand.taps:
+            self.history.carried = {}
         self.captures.drop_before(run.steps.moment.step)
 
     def batch_began(self) -> None:
@@ -95,7 +99,7 @@ class RunControl:
             capture = self.captures.keep(name, value, moment, may_borrow)
             capture.is_ahead = is_ahead
             if is_recorded:
-                self.history.note(name, capture, has_travelled=True)
+                self.history.note(name, capture, has_travelled=value.nbytes <= TRAVELS_BYTES)
         self._act(verdict, name, {name: write} if write else {}, traced)
 
     def _is_ahead_of_model(self, name: str) -> bool:
@@ -176,6 +180,7 @@ class RunControl:
         run = self._run
         if not run.publisher.is_connected or run.demand.decider.plan.mode == "detach":
             return Release.UNATTENDED
+        run.publisher.notice("kept", _NOT_ALL_KEPT if self.captures.has_overflowed else "")
         values = self._values(first, writes)
         drawn: LiveOrder | None = None
 
