@@ -5,28 +5,34 @@ import gc
 import statistics
 import time
 import tracemalloc
+import types
 
 import numpy as np
 
-from tb_debugger_plugin.engine import views
+from tb_debugger_plugin.engine import intake, views
 from tb_debugger_plugin.engine.debugger import Debugger
+from tb_debugger_plugin.engine.link import Capabilities
 from tb_debugger_plugin.engine.store import Sample
 from tb_debugger_plugin.schema.catalog import Line, TensorInfo
+from tb_debugger_plugin.schema.messages import Launch, Reported
+from tb_debugger_plugin.schema.moment import Moment
+from tb_debugger_plugin.schema.samples import Report
+from tb_debugger_plugin.tensors.packing import pack
 from tb_debugger_plugin.tensors.summary import summarize
 
 
 def session(tensors=200, steps=5, size=1000):
     """Lists the tensors, records each at every step, and reads what the tab reads."""
     debugger, value = Debugger(4 << 30), np.random.default_rng(0).random(size, "float32")
-    program = debugger.connect("growth", "native", None)
+    link = types.SimpleNamespace(client="native", capabilities=Capabilities(has_layers=True))
+    program = debugger.connect(Launch("growth"), link)
     program.sources.add_file("model.py", ["pass"] * tensors)
     for number in range(tensors):
         program.declare(TensorInfo(f"block/t{number}", "activation", stack=(Line("model.py", number + 1),)))
     for step in range(steps):
         for name in program.catalog.tensors:
-            debugger.record(
-                program, Sample(program.id, name, step, "float32", value.shape, summarize(value), value.copy())
-            )
+            report = Report(name, Moment(step), "float32", value.shape, summarize(value), pack(value))
+            intake.receive(debugger, program, Reported(report))
     return views.tensors(program), views.readings(debugger, program), views.source(program, "model.py")
 
 
@@ -56,7 +62,7 @@ def adding_to(history):
 
     def add(count=1000):
         for step in range(count):
-            store.add(Sample("1", "tensor", step, "float32", value.shape, None, value))
+            store.add(Sample("1", "tensor", Moment(step), "float32", value.shape, None, value))
 
     add(history)
     return add

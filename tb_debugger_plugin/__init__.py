@@ -1,4 +1,4 @@
-"""A live tensor debugger in TensorBoard, for TensorFlow, Keras 3 and PyTorch.
+"""This package is a live tensor debugger in TensorBoard, for TensorFlow, Keras 3 and PyTorch.
 
 The names here are the whole public Python interface. Every submodule is private.
 """

@@ -1,4 +1,4 @@
-"""The functions that a training program calls."""
+"""These are the functions that a training program calls."""
 
 import sys
 from types import TracebackType
@@ -17,7 +17,7 @@ _Tensor = TypeVar("_Tensor")
 
 
 class _Debugger:
-    """What `attach` returns. As a context manager, it detaches at the end of the block."""
+    """`attach` returns this. As a context manager, it detaches at the end of the block."""
 
     def __init__(self, attachment: Attachment | None) -> None:
         self._attachment = attachment

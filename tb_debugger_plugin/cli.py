@@ -1,4 +1,4 @@
-"""The `tb-debugger` command."""
+"""This is the `tb-debugger` command."""
 
 import argparse
 import atexit
@@ -28,7 +28,7 @@ _ENTRY = "import sys; from tb_debugger_plugin.cli import main; sys.exit(main())"
 
 
 class _NonFinite(BaseException):
-    """Not an Exception, so that a script's `except Exception` does not swallow it."""
+    """It is no Exception, so that a script's `except Exception` does not swallow it."""
 
 
 def main() -> int:

@@ -1,4 +1,4 @@
-"""TensorBoard's entry point. It loads the rest only for a port, a Beholder or a request, so TensorBoard starts fast."""
+"""This is TensorBoard's entry point. It loads the rest only when that is needed, so TensorBoard starts fast."""
 
 import argparse
 import atexit
@@ -18,6 +18,8 @@ _TICK_SECONDS = 0.25
 
 
 class DebuggerLoader(base_plugin.TBLoader):  # type: ignore[misc]
+    """TensorBoard calls this to define the plugin's flags and to load it."""
+
     def define_flags(self, parser: argparse.ArgumentParser) -> None:
         debugger_flags.define(parser)
 

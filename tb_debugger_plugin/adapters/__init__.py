@@ -1,1 +1,1 @@
-"""The only code that imports a framework. An adapter loads once the program has imported its framework."""
+"""Adapters are the only code that imports a framework. `agent/contract.py` says what one must do."""

@@ -1,4 +1,4 @@
-"""Facts about a framework's objects, kept outside them so that they still pickle and copy."""
+"""This keeps facts about a framework's objects outside them, so that they still pickle and copy."""
 
 import gc
 import weakref
@@ -9,7 +9,7 @@ _Fact = TypeVar("_Fact")
 
 
 class IdentityMap(Generic[_Fact]):
-    """Weak, and by identity: tensors and layers cannot be compared or hashed in the usual way."""
+    """It is a weak map by identity, since tensors and layers cannot be compared or hashed in the usual way."""
 
     def __init__(self) -> None:
         self._entries: dict[int, tuple[weakref.ref[Any], _Fact]] = {}

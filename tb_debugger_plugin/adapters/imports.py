@@ -1,4 +1,4 @@
-"""Running code as soon as the program has imported a module."""
+"""This runs code as soon as the program has imported a module."""
 
 import importlib.abc
 import importlib.machinery
@@ -9,6 +9,8 @@ from typing import Any
 
 
 class ImportWatcher(importlib.abc.MetaPathFinder):
+    """It calls each module's callback once, when that module has been imported whole."""
+
     def __init__(self, callbacks: dict[str, Callable[[], None]]) -> None:
         self._waiting = dict(callbacks)
         self._importing = 0

@@ -1,4 +1,4 @@
-"""What a PyTorch module's call and a Keras layer's call have in common."""
+"""This holds what a PyTorch module's call and a Keras layer's call have in common."""
 
 import copy
 import threading
@@ -18,6 +18,8 @@ _MOST_PARTS = 64
 
 @dataclass(frozen=True)
 class LayerInfo:
+    """This is what is known of a layer before it runs."""
+
     name: str
     type: str
     input_name: str  # For when it is called at the top level.
@@ -36,7 +38,7 @@ class LayerInfo:
 
 @dataclass(frozen=True)
 class Gradient:
-    """One that a Keras optimizer is about to apply. `weight` is the backend's own variable."""
+    """An optimizer is about to apply this gradient. `weight` is the backend's own variable."""
 
     name: str
     weight: Any
@@ -56,13 +58,15 @@ class OptimizerCall:
 
 
 class Nesting(threading.local):
+    """It says how deep in a model this thread is."""
+
     depth = 0
     in_model = False
     layer = ""  # The innermost one that is running.
 
 
 class Backend(Protocol):
-    """What the code here, and the Keras adapter, need of a framework."""
+    """The code here, and the Keras adapter, need this much of a framework's adapter."""
 
     nesting: Nesting
 

@@ -1,4 +1,4 @@
-"""Replacing a framework's functions, and putting them back."""
+"""This replaces a framework's functions, and puts them back."""
 
 import functools
 import inspect
@@ -9,6 +9,8 @@ _MISSING = object()
 
 
 class Patches:
+    """It remembers each replacement, so that detaching can undo them all."""
+
     def __init__(self) -> None:
         self._undo: list[Callable[[], object]] = []
         self.active = True

@@ -1,4 +1,4 @@
-"""The trainable weights of what is handed to Beholder as its `session`."""
+"""This finds the trainable weights of what is handed to Beholder as its `session`."""
 
 import sys
 from typing import Any

@@ -1,4 +1,4 @@
-"""Measuring a step for the Health view, seldom enough that it costs a few percent."""
+"""This measures a step for the Health view, seldom enough that it costs a few percent."""
 
 import math
 import time
@@ -21,7 +21,7 @@ _SATURATED = 0.99
 
 
 class HealthSampler:
-    """Adapters tell tensors apart by a `key` of their own, which holds while the tensor is alive."""
+    """It gathers one sample at a time, and implements `contract.HealthEvents`."""
 
     def __init__(self, publisher: Publisher) -> None:
         self.is_sampling = False

@@ -1,4 +1,4 @@
-"""Capturing Live frames: a copy on the training thread, the rest on the sending one."""
+"""This captures Live frames. It copies on the training thread, and does the rest on the sending one."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -27,6 +27,8 @@ class _Capture:
 
 
 class LiveCapture:
+    """It gathers one frame at a time, at the rate that the viewer asks for."""
+
     def __init__(self, publisher: Publisher) -> None:
         self.wanted: frozenset[str] = frozenset()  # In the frame that is being captured.
         self._publisher = publisher

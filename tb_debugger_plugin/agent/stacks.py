@@ -1,4 +1,4 @@
-"""The call stack, without the debugger's own frames."""
+"""This reads the call stack, without the debugger's own frames."""
 
 import os
 import sys

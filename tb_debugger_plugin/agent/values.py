@@ -1,4 +1,4 @@
-"""A tensor of any framework, behind the few operations that the debugger needs."""
+"""This puts a tensor of any framework behind the few operations that the debugger needs."""
 
 import math
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from ..tensors.summary import Summary, summarize
 
 @dataclass(frozen=True)
 class Flaws:
-    """Which non-finite numbers a tensor holds. False if none."""
+    """It says which non-finite numbers a tensor holds, and is false if there are none."""
 
     nan: bool = False
     pos_inf: bool = False
@@ -30,7 +30,7 @@ class Flaws:
 
 
 class Value:
-    """Over a NumPy array. An adapter's subclass does the same work on the tensor's own device."""
+    """It wraps a NumPy array. An adapter's subclass does the same work on the tensor's own device."""
 
     def __init__(self, raw: Any) -> None:
         self.raw = raw
@@ -100,7 +100,7 @@ class Value:
 
 @dataclass
 class State:
-    """A tensor that lives across steps, and so can be read at any stop: a weight, a buffer, a slot."""
+    """This tensor lives across steps, as a weight or a buffer does, and so can be read at any stop."""
 
     name: str
     kind: Kind

@@ -1,4 +1,4 @@
-"""How often each tensor has held a NaN or an Inf."""
+"""This counts how often each tensor has held a NaN or an Inf."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,8 @@ _ALERTS = 1_000
 
 @dataclass
 class Alert:
+    """An alert holds one tensor's counts."""
+
     first_time: float
     nan: int = 0
     neg_inf: int = 0
@@ -16,7 +18,7 @@ class Alert:
 
 
 class Alerts:
-    """Keeps the earliest tensors to go wrong, since the later ones follow from them."""
+    """It keeps the earliest tensors to go wrong, since the later ones follow from them."""
 
     def __init__(self) -> None:
         self.by_tensor: dict[str, Alert] = {}

@@ -1,4 +1,4 @@
-"""What the user asks for: run control and breakpoints. Each raises ValueError with the reason it refuses."""
+"""This carries out run control and edits of breakpoints. Each function raises ValueError if it refuses."""
 
 from collections.abc import Callable, Iterable
 from typing import Literal
@@ -27,6 +27,8 @@ class Stale(ValueError):
 
 
 class Command(Struct, frozen=True, forbid_unknown_fields=True):
+    """A command tells a program how far to run."""
+
     action: Literal[
         "step", "next_step", "continue", "steps", "to_tensor", "until", "until_nonfinite", "pause", "detach"
     ]

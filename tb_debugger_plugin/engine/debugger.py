@@ -1,4 +1,4 @@
-"""The programs, the store and the lock over both. Links report here, and routes read from here."""
+"""This holds the programs, the store and the lock over both, and moves programs between running and paused."""
 
 import itertools
 import threading
@@ -21,7 +21,7 @@ _FINISHED_WITH_FRAMES = 2  # Live frames are outside the store's budget, so old 
 
 
 class Debugger:
-    """Callers hold `lock` to read, and enter `changing()` to write."""
+    """It is the root of the engine's state. Callers hold `lock` to read, and enter `changing()` to write."""
 
     def __init__(self, memory_bytes: int) -> None:
         self.lock = threading.Condition()

@@ -1,4 +1,4 @@
-"""A program's health samples, and the rules that turn them into findings. docs/health.md gives each rule."""
+"""This keeps a program's health samples, and turns them into findings. docs/health.md gives each rule."""
 
 import math
 import time
@@ -24,6 +24,8 @@ _Found = tuple[Rule, str, str, Breakpoint]
 
 
 class Health:
+    """It holds one program's recent samples and its findings, and knows whether anyone is looking."""
+
     def __init__(self) -> None:
         self.samples: deque[HealthSample] = deque()
         self.findings: dict[tuple[Rule, str], Finding] = {}

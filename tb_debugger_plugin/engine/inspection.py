@@ -1,4 +1,4 @@
-"""Reading and changing values, whether they are in the store or still in the program.
+"""This reads and changes values, whether they are in the store or still in the program.
 
 The engine's lock is never held while computing or while waiting for a program.
 """

@@ -26,7 +26,7 @@ class Capabilities(Struct, frozen=True):
 
 
 class Link(Protocol):
-    """`send` and `resume` must not block, as the engine's lock is held. The rest are called without it.
+    """The engine reaches a program through this. `send` and `resume` run under its lock, and must not block.
 
     `stop` is the id that the link gave the stop. A request for any other than the current one raises ValueError.
     """

@@ -1,4 +1,4 @@
-"""A program's Live view: who is watching, the recent frames, and the recording."""
+"""This keeps a program's Live view: who is watching, the recent frames, and the recording."""
 
 import time
 from collections import deque
@@ -22,6 +22,8 @@ _VIEWERS = 64
 
 
 class LiveSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """These are one viewer's choices."""
+
     tensors: tuple[str, ...]  # The sections on screen, in order.
     fps: float = 10  # 0 asks for no new frames.
     batch_element: int = 0
@@ -38,7 +40,7 @@ class LiveSettings(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class LiveView:
-    """The caller holds the engine's lock. Frames are numbered from 1."""
+    """It keeps the frames, numbered from 1, and merges the viewers' wishes. The caller holds the engine's lock."""
 
     def __init__(self) -> None:
         self.newest = 0

@@ -1,4 +1,4 @@
-"""Frames and tensors as pixels, for recordings and for the classic PNG mapping."""
+"""This turns frames and tensors into pixels, for recordings and for the classic PNG mapping."""
 
 import math
 from functools import cache
@@ -34,6 +34,8 @@ _BACKGROUND = (32, 33, 36)
 
 
 class Colours(Struct, frozen=True, forbid_unknown_fields=True):
+    """These settings map values to colours."""
+
     map: MapName = "viridis"
     centred: bool = True  # Data of both signs gets the `signed` map, with zero in its middle.
     shared_range: bool = False  # One range over all sections, not one each.

@@ -1,4 +1,4 @@
-"""The numbered log of a program's pauses, which each reader follows at its own pace."""
+"""This is the numbered log of a program's pauses, which each reader follows at its own pace."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ RunKey: TypeAlias = tuple[str, str, str]  # Feeds, fetches, targets.
 
 @dataclass(frozen=True)
 class PausedAt:
+    """This is the tensor that a pause was at."""
+
     name: str
     device: str
     is_scope: bool
@@ -22,16 +24,20 @@ class PausedAt:
 
 @dataclass(frozen=True)
 class Pause:
+    """This is one entry of the log, as the classic `comm` route tells it."""
+
     time: float
     run_key: RunKey
     tensor: PausedAt | None
 
 
 class Dropped(LookupError):
-    pass
+    """The entry that was asked for has left the log."""
 
 
 class PauseLog:
+    """It keeps the latest pauses, up to a bound."""
+
     def __init__(self) -> None:
         self._pauses: deque[Pause] = deque(maxlen=limits.MESSAGES)
         self._count = 0

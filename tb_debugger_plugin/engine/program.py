@@ -1,4 +1,4 @@
-"""One attached process, as the server knows it."""
+"""This is what the server knows of one attached process."""
 
 import time
 from collections import Counter, deque
@@ -26,6 +26,8 @@ BreakpointTable: TypeAlias = dict[Breakpoint, None]  # It is a set that keeps it
 
 
 class LogLine(Struct, frozen=True):
+    """This is one line of the tab's Log."""
+
     step: int
     text: str
     when: str  # The step, with its pass or evaluation batch if it has one.
@@ -33,12 +35,16 @@ class LogLine(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class DeviceGraph:
+    """This is the part of a run's graph that is on one device."""
+
     graph_def: bytes
     gated: list[tuple[str, str, int, str]]  # Node, op type, slot, debug op.
 
 
 @dataclass(eq=False)
 class Program:
+    """A program is one run of one process. It stays after the process has gone."""
+
     id: str
     launch: Launch
     client: Client

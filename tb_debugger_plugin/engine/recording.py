@@ -1,4 +1,4 @@
-"""Writing Live frames to the log directory, on a thread of its own."""
+"""This writes Live frames to the log directory, on a thread of its own."""
 
 import importlib.util
 import itertools
@@ -19,7 +19,7 @@ _FOLDER = Path("plugins", "debugger", "recordings")
 
 
 class _Video:
-    """Fragmented MP4 with every frame flushed, so that a file cut short still plays."""
+    """It writes fragmented MP4 and flushes every frame, so that a file cut short still plays."""
 
     suffix = ".mp4"
 
@@ -45,7 +45,7 @@ class _Video:
 
 
 class _Stills:
-    """A folder of numbered PNG files."""
+    """It writes a folder of numbered PNG files."""
 
     suffix = ""
 
@@ -61,6 +61,8 @@ class _Stills:
 
 
 class Recording:
+    """A recording takes frames until it is stopped, and drops those that it cannot keep up with."""
+
     def __init__(self, logdir: str, fps: float, on_change: Callable[[], None]) -> None:
         """ValueError if the log directory cannot hold a recording."""
         if not logdir or "://" in logdir:

@@ -14,7 +14,7 @@ _LONG_POLL_SECONDS = 20
 
 
 class Service:
-    """`wanted` is a program's id or name. With None, a method uses the program that connected last."""
+    """It has a method for each route. `wanted` is a program's id or name, or None for the latest."""
 
     def __init__(self, debugger: Debugger, address: str | None, logdir: str) -> None:
         self.debugger = debugger

@@ -1,4 +1,4 @@
-"""The bodies of the tab's requests and replies. `frontend/src/api/types.ts` is generated from here."""
+"""These are the bodies of the tab's requests and replies. `frontend/src/api/types.ts` is generated from them."""
 
 from typing import Literal
 
@@ -18,16 +18,22 @@ from .program import LogLine, Status
 
 
 class Changes(Struct):
+    """This answers a long poll with the engine's present version."""
+
     version: int
 
 
 class Snippet(Struct):
+    """A snippet is one way to start, as the empty tab shows it."""
+
     title: str
     language: Literal["python", "shell"]
     code: str
 
 
 class ProgramRow(Struct):
+    """This is one program in the picker."""
+
     id: str
     name: str
     client: Client
@@ -42,6 +48,8 @@ class ProgramRow(Struct):
 
 
 class RunKeyRow(Struct):
+    """This is one distinct `Session.run` call, with its count."""
+
     feeds: str
     fetches: str
     targets: str
@@ -50,6 +58,8 @@ class RunKeyRow(Struct):
 
 
 class RecordingState(Struct):
+    """This says how Live's recording stands."""
+
     running: bool
     frames: int
     dropped: int
@@ -58,6 +68,8 @@ class RecordingState(Struct):
 
 
 class ProgramState(Struct):
+    """This says how the program on screen stands."""
+
     id: str
     name: str
     client: Client
@@ -88,6 +100,8 @@ class ProgramState(Struct):
 
 
 class State(Struct):
+    """The tab fetches this at every change, and the rest only when a version in here has moved."""
+
     version: int
     server: int  # It changes when TensorBoard is restarted.
     address: str | None  # None without --debugger_port.
@@ -101,6 +115,8 @@ class State(Struct):
 
 
 class TensorRow(Struct):
+    """This is one tensor in the tree."""
+
     name: str
     kind: Kind
     op: str
@@ -112,12 +128,14 @@ class TensorRow(Struct):
 
 
 class Tensors(Struct):
-    """In execution order. Scopes are split at `/`, and for our own client also at `.`."""
+    """These are a program's tensors in execution order. Scopes are split at `/`, and layers' names also at `.`."""
 
     rows: tuple[TensorRow, ...]
 
 
 class SampleRow(Struct):
+    """This describes one value in a tensor's history."""
+
     id: int
     step: int
     when: str  # The step, with its pass or evaluation batch where that matters.
@@ -129,26 +147,36 @@ class SampleRow(Struct):
 
 
 class Reading(Struct):
+    """This is what the tree shows beside a tensor."""
+
     hits: int
     latest: SampleRow | None
 
 
 class Readings(Struct):
+    """These are the readings of all tensors that have one."""
+
     by_name: dict[str, Reading]
 
 
 class Details(Struct):
+    """This is what the viewer needs of one tensor."""
+
     stack: tuple[Line, ...]  # Outermost first.
     history: tuple[SampleRow, ...]  # Oldest first; thinned evenly if long, the latest 200 all there.
     why_not_editable: str | None
 
 
 class Source(Struct):
+    """This is a source file, with the tensors that each line computes."""
+
     lines: tuple[str, ...]
     tensors_by_line: dict[int, list[str]]
 
 
 class Breakpoints(Struct):
+    """These are a program's breakpoints, in the order they were added."""
+
     breakpoints: tuple[Breakpoint, ...]
 
 
@@ -160,15 +188,21 @@ class BreakpointEdit(Struct, forbid_unknown_fields=True):
 
 
 class Log(Struct):
+    """These are the latest lines of a program's log."""
+
     lines: tuple[LogLine, ...]
     dropped: int
 
 
 class WatchEdit(Struct, forbid_unknown_fields=True):
+    """This replaces a program's watch expressions."""
+
     watches: list[str]
 
 
 class WatchResult(Struct):
+    """This is one watch expression's result, or the reason why it has none."""
+
     expression: str
     result: str
     failed: bool
@@ -176,16 +210,22 @@ class WatchResult(Struct):
 
 
 class WatchResults(Struct):
+    """These are the results of all watch expressions."""
+
     results: tuple[WatchResult, ...]
 
 
 class QueryRequest(Struct, forbid_unknown_fields=True):
+    """This asks about one value of a history. The sample's id pins the stop that the value came from."""
+
     sample: int
     query: Query
     slicing: str = ""
 
 
 class Assignment(Struct, forbid_unknown_fields=True):
+    """This sets a slice of a tensor, at the stop that it names."""
+
     stop: int
     tensor: str
     slicing: str
@@ -193,7 +233,7 @@ class Assignment(Struct, forbid_unknown_fields=True):
 
 
 class LiveRequest(Struct, forbid_unknown_fields=True):
-    """Frames are captured only while this is sent at least every two seconds."""
+    """This asks for a frame. Frames are captured only while it is sent at least every two seconds."""
 
     viewer: str  # Any id that stays the same for one tab.
     settings: LiveSettings
@@ -202,6 +242,8 @@ class LiveRequest(Struct, forbid_unknown_fields=True):
 
 
 class LiveReply(Struct):
+    """This is a frame, with the range of those that can be scrubbed through."""
+
     oldest: int
     newest: int  # 0 before the first frame.
     number: int
@@ -209,13 +251,13 @@ class LiveReply(Struct):
 
 
 class RecordRequest(Struct, forbid_unknown_fields=True):
-    """Starts recording, or changes the settings of the one that runs. None stops it."""
+    """This starts a recording, or changes the settings of the one that runs. None stops it."""
 
     settings: LiveSettings | None
 
 
 class HealthRow(Struct):
-    """One entry per sampled step in each series."""
+    """This is one layer's measures, with an entry for each sampled step in each series."""
 
     layer: str
     activation_scale: list[float | None]  # Root mean square of the output.
@@ -226,7 +268,7 @@ class HealthRow(Struct):
 
 
 class HealthReply(Struct):
-    """The program is sampled only while this is asked for at least every three seconds."""
+    """This is the Health view. The program is sampled only while it is asked for at least every three seconds."""
 
     steps: tuple[int, ...]
     rows: tuple[HealthRow, ...]  # In execution order.
@@ -235,11 +277,11 @@ class HealthReply(Struct):
 
 
 class Done(Struct):
-    pass
+    """This answers a request that has nothing to return."""
 
 
 class Refusal(Struct):
-    """The body of every 4xx reply. 409 means that the command answered a stop that is over."""
+    """This is the body of every 4xx reply. 409 means that the command answered a stop that is over."""
 
     error: str
 

@@ -1,4 +1,4 @@
-"""The ways to start, as the tab's empty state shows them. A test runs each one."""
+"""These are the ways to start, as the tab's empty state shows them. A test runs each one."""
 
 from .shapes import Snippet
 

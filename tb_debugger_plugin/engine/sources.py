@@ -1,4 +1,4 @@
-"""The source files that a program sent, indexed by op and by line. Nothing is read from disk."""
+"""This indexes the source files that a program sent, by op and by line. Nothing is read from disk."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,8 @@ from ..tensors import limits
 
 
 class SourceManager:
+    """It holds one program's files and its ops' stacks."""
+
     def __init__(self) -> None:
         self.files: dict[str, Sequence[str]] = {}
         self.stacks: dict[str, tuple[Line, ...]] = {}

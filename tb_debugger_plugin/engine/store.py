@@ -1,4 +1,4 @@
-"""The history of every tensor, under one memory budget."""
+"""The store keeps the history of every tensor, under one memory budget."""
 
 import itertools
 from collections import OrderedDict
@@ -19,7 +19,7 @@ _SUMMARY_SHARE = 4  # Summaries may fill a quarter of the budget, whatever the v
 
 @dataclass(slots=True, eq=False)
 class Sample:
-    """One value of a tensor: here as `value`, still in the program as `handle`, or dropped."""
+    """A sample is one value of a tensor. It is here as `value`, still in the program as `handle`, or dropped."""
 
     program: str
     name: str
@@ -38,7 +38,7 @@ class Sample:
 
 
 class TensorStore:
-    """Adding costs the same however long the history is. The caller holds the engine's lock."""
+    """It drops the oldest values first, and adds in constant time. The caller holds the engine's lock."""
 
     def __init__(self, budget: int) -> None:
         self.budget = budget

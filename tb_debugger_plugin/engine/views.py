@@ -1,4 +1,4 @@
-"""The engine's state in the shapes that the tab shows. The caller holds the engine's lock."""
+"""This puts the engine's state in the shapes that the tab shows. The caller holds the engine's lock."""
 
 import math
 import time

@@ -1,4 +1,4 @@
-"""The flags that the plugin adds to TensorBoard."""
+"""These are the flags that the plugin adds to TensorBoard."""
 
 import argparse
 import atexit

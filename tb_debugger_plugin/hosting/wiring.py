@@ -1,4 +1,4 @@
-"""The engine, wired to its gRPC ports and HTTP routes."""
+"""This wires the engine to its gRPC ports and HTTP routes."""
 
 import argparse
 import functools
@@ -24,6 +24,8 @@ _STOCK_REFUSAL = "this TensorBoard needs a token, which the stock client cannot 
 
 
 class Wiring:
+    """It owns the engine and its listeners for as long as TensorBoard runs."""
+
     def __init__(self, flags: argparse.Namespace, logdir: str) -> None:
         self._flags, self._logdir = flags, logdir
         self._debugger = Debugger(flags.debugger_memory_mb * MIB)

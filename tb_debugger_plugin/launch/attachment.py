@@ -23,7 +23,7 @@ _FIRST_TRY_SECONDS = 1
 
 
 class Attachment:
-    """There is one at most, which is `Attachment.current`."""
+    """It starts and ends the debugger in a process. There is one at most, which is `Attachment.current`."""
 
     current: "Attachment | None" = None
     is_launched = False  # `tb-debugger` has started the program, and decides how it is attached.

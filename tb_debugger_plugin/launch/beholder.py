@@ -1,4 +1,4 @@
-"""Beholder's interface: arrays, weights and frames handed to the Live view by the program itself."""
+"""This is Beholder's interface, through which a program hands the Live view arrays, weights and frames."""
 
 import os
 import weakref
@@ -20,7 +20,7 @@ _Source = tuple[Kind, Layout, Callable[[], object]]
 
 
 class Beholder:
-    """Shows tensors in the Live view of a plain `tensorboard --logdir LOGDIR` on this machine.
+    """It shows tensors in the Live view of a plain `tensorboard --logdir LOGDIR` on this machine.
 
     Either may start first. It never waits, and does nothing while no TensorBoard runs.
     """
@@ -75,7 +75,7 @@ class Beholder:
 
 
 class BeholderHook:
-    """A TensorFlow 1 session hook that shows the trainable weights after each run."""
+    """It is a TensorFlow 1 session hook that shows the trainable weights after each run."""
 
     def __init__(self, logdir: str | os.PathLike[str]) -> None:
         self._beholder = Beholder(logdir)

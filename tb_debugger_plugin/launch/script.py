@@ -1,4 +1,4 @@
-"""Running a script or a module in this process, as `python` would."""
+"""This runs a script or a module in this process, as `python` would."""
 
 import builtins
 import importlib.machinery
@@ -14,6 +14,8 @@ from ..agent.stacks import is_own
 
 @dataclass(frozen=True)
 class Script:
+    """A script is a file, a folder or a module to run, with its arguments."""
+
     target: str
     is_module: bool
     arguments: list[str]

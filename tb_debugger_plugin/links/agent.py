@@ -33,6 +33,8 @@ _LOST = "The connection was lost: the program was killed, or the link was cut."
 
 
 class AgentService:
+    """It admits agents that show the right token and version, and gives each a link."""
+
     def __init__(self, debugger: Debugger, token: str | None, tab_url: Callable[[], str]) -> None:
         self._debugger, self._token, self._tab_url = debugger, token, tab_url
 

@@ -1,4 +1,4 @@
-"""A gRPC port."""
+"""This opens a gRPC port."""
 
 import socket
 import threading
@@ -19,7 +19,7 @@ _OPTIONS = [
 
 
 class _DaemonThreads(futures.ThreadPoolExecutor):
-    """A thread per call. The standard pool joins its threads at exit, so a paused program would hang it."""
+    """It starts a thread for each call. The standard pool joins its threads at exit, and would hang on a pause."""
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> futures.Future[Any]:
         future: futures.Future[Any] = futures.Future()
@@ -35,6 +35,8 @@ class _DaemonThreads(futures.ThreadPoolExecutor):
 
 
 class Listener:
+    """It serves the given handlers on one port until it is stopped."""
+
     def __init__(self, host: str, port: int, handlers: list[grpc.GenericRpcHandler]) -> None:
         """OSError if the port cannot be opened. Port 0 picks a free one."""
         host = host.strip("[]")

@@ -1,1 +1,1 @@
-"""What travels over gRPC, and its conversion to and from bytes."""
+"""This package turns what travels over gRPC into bytes, and back."""

@@ -1,4 +1,4 @@
-"""Our own client's protocol: typed MessagePack messages, in chunks, over one gRPC stream. It is private."""
+"""This is our agent's private protocol: typed MessagePack messages, in chunks, over one gRPC stream."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""How a Beholder and a plain TensorBoard on one machine find each other through the log directory.
+"""This lets a Beholder and a plain TensorBoard on one machine find each other through the log directory.
 
 The Beholder leaves a marker. TensorBoard, on seeing it, opens a loopback port and leaves the address.
 """
@@ -16,13 +16,15 @@ _MARKER, _ADDRESS = "beholder.marker", "beholder.address"
 
 
 class Address(msgspec.Struct, frozen=True):
-    """Only a port, so that a file in a shared log directory cannot send tensors to another machine."""
+    """It names only a port, so that a file in a shared log directory cannot send tensors to another machine."""
 
     port: int
     token: str
 
 
 class Rendezvous:
+    """It reads and writes the files by which the two sides of one log directory meet."""
+
     def __init__(self, logdir: str) -> None:
         path = Path(logdir).expanduser().resolve()
         digest = hashlib.sha256(os.fsencode(path) + _user().encode()).hexdigest()[:24]

@@ -1,4 +1,4 @@
-"""The two messages of TensorFlow's debugger service that TensorBoard has no classes for.
+"""This describes the two messages of TensorFlow's debugger service that TensorBoard has no classes for.
 
 They are described at run time in a private pool. Generated code would tie the package to one range of
 protobuf versions, and in the default pool their names would clash with TensorFlow's own.

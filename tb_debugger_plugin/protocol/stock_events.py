@@ -1,4 +1,4 @@
-"""Whole runs, graphs and values out of the stock client's stream of chunks."""
+"""This makes whole runs, graphs and values out of the stock client's stream of chunks."""
 
 import math
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ _MOST_UNFINISHED = 4096
 
 
 class RunStart(msgspec.Struct):
+    """The client sends this as each `Session.run` begins."""
+
     input_names: list[str] = []
     output_names: list[str] = []
     target_nodes: list[str] = []
@@ -27,13 +29,15 @@ class RunStart(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Graph:
+    """This is the part of a run's graph that is on one device."""
+
     device: str
     graph_def: Any
 
 
 @dataclass(frozen=True)
 class Value:
-    """Without an `array`, the tensor is either uninitialized or of a type that holds no data to show."""
+    """This is a tensor's value. Without an `array`, it is uninitialized or of a type that holds no data to show."""
 
     gate: tuple[str, int, str]
     device: str
@@ -53,7 +57,7 @@ _CHUNK = msgspec.json.Decoder(_Chunk)
 
 
 class Reassembler:
-    """For one stream. The chunks of tensors computed in parallel arrive interleaved."""
+    """It serves one stream, in which the chunks of tensors computed in parallel arrive interleaved."""
 
     def __init__(self) -> None:
         self._unfinished: dict[tuple[object, ...], dict[int, Any]] = {}

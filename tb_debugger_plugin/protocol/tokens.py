@@ -1,4 +1,4 @@
-"""The secret that a program shows to a TensorBoard whose port is open beyond loopback."""
+"""This reads the secret that a program shows to a TensorBoard whose port is open beyond loopback."""
 
 import os
 import re

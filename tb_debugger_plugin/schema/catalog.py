@@ -1,4 +1,4 @@
-"""The tensors of a program: names, kinds, source lines."""
+"""The catalog describes the tensors of a program: their names, kinds and source lines."""
 
 import re
 from collections.abc import Iterable
@@ -36,6 +36,8 @@ _CALL_NUMBER = re.compile(r"@\d+")
 
 
 class Line(Struct, frozen=True, gc=False):
+    """A line is one frame of a call stack."""
+
     file: str
     line: int
     function: str = ""
@@ -43,6 +45,8 @@ class Line(Struct, frozen=True, gc=False):
 
 
 class TensorInfo(Struct, frozen=True):
+    """This describes a tensor, apart from its values."""
+
     name: str
     kind: Kind
     op: str = ""  # The op's or the layer's type.
@@ -71,7 +75,7 @@ def short_name(name: str) -> str:
 
 
 class Catalog:
-    """Tensors in execution order."""
+    """It lists a program's tensors in execution order, and resolves their short names."""
 
     def __init__(self) -> None:
         self.tensors: dict[str, TensorInfo] = {}

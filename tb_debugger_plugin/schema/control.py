@@ -1,4 +1,4 @@
-"""What to stop on, as plain data that either side can evaluate."""
+"""This says what to stop on, as plain data that either side can evaluate."""
 
 import math
 from typing import Literal, TypeAlias
@@ -14,6 +14,8 @@ Reason: TypeAlias = Literal["step_start", "breakpoint", "condition", "reached", 
 
 
 class Condition(Struct, frozen=True):
+    """A condition is a test on a tensor's statistics, for Continue until."""
+
     measure: Literal["nan", "inf", "nonfinite", "min", "max", "range", "mean", "std"]
     above: bool = True
     threshold: float = 0.0
@@ -44,7 +46,7 @@ class Condition(Struct, frozen=True):
 
 
 class Breakpoint(Struct, frozen=True):
-    """`break` pauses, `watch` records the value without pausing, `log` prints `message`, an expression."""
+    """A breakpoint acts on a tensor: `break` pauses, `watch` records it, and `log` prints the expression `message`."""
 
     tensor: str
     action: Literal["break", "watch", "log"] = "break"
@@ -54,7 +56,7 @@ class Breakpoint(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True):
-    """How far to run. Only `step`, `pause` and `continue` stop at breakpoints."""
+    """A plan says how far to run. Only `step`, `pause` and `continue` stop at breakpoints."""
 
     mode: Literal["step", "pause", "continue", "to_step", "to_tensor", "until", "detach"]
     step: int = 0  # For `to_step`.
@@ -63,6 +65,8 @@ class Plan(Struct, frozen=True):
 
 
 class LiveOrder(Struct, frozen=True):
+    """This says which tensors Live wants, and how often."""
+
     tensors: tuple[str, ...]
     fps: float
     batch_element: int = 0
@@ -70,7 +74,7 @@ class LiveOrder(Struct, frozen=True):
 
 
 class Orders(Struct, frozen=True):
-    """Everything that is asked of a program."""
+    """Orders are everything that the server asks of a program."""
 
     plan: Plan
     breakpoints: tuple[Breakpoint, ...] = ()

@@ -1,4 +1,4 @@
-"""What the Health view measures and finds."""
+"""These are the things that the Health view measures and finds."""
 
 from typing import Literal, TypeAlias
 
@@ -22,6 +22,8 @@ Rule: TypeAlias = Literal[
 
 
 class LayerHealth(Struct, frozen=True):
+    """This describes a layer's output in one sampled step."""
+
     name: str
     output: Summary
     activation: str = ""  # "relu", "tanh" or "sigmoid", if the layer ends in one.
@@ -29,7 +31,7 @@ class LayerHealth(Struct, frozen=True):
 
 
 class WeightHealth(Struct, frozen=True):
-    """A trainable weight. Frozen ones are not measured."""
+    """This describes a trainable weight in one sampled step. Frozen ones are not measured."""
 
     name: str
     layer: str
@@ -40,12 +42,16 @@ class WeightHealth(Struct, frozen=True):
 
 
 class HealthSample(Struct, frozen=True):
+    """A sample holds all the measures of one step."""
+
     step: int
     layers: tuple[LayerHealth, ...]
     weights: tuple[WeightHealth, ...]
 
 
 class Finding(Struct, frozen=True):
+    """A finding is something suspicious that stops nothing, with a breakpoint that would stop at it."""
+
     rule: Rule
     tensor: str  # The layer or weight at fault; "loss" or "step.start" if there is none.
     text: str

@@ -1,4 +1,4 @@
-"""The frames of the Live view."""
+"""These are the frames of the Live view."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ BATCHED_KINDS = frozenset({"input", "activation", "gradient"})
 
 
 class Section(Struct, frozen=True):
-    """One tensor in one frame. Without a picture, `note` says why."""
+    """A section is one tensor in one frame. Without a picture, `note` says why."""
 
     name: str
     shape: tuple[int, ...] = ()
@@ -26,6 +26,8 @@ class Section(Struct, frozen=True):
 
 
 class Frame(Struct, frozen=True):
+    """A frame holds the sections of one step or evaluation batch."""
+
     step: int
     sections: tuple[Section, ...]
     batch: int | None = None  # The evaluation batch, while the program evaluates.

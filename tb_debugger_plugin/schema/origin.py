@@ -1,4 +1,4 @@
-"""Where a NaN or Inf was born."""
+"""This describes where a NaN or an Inf was born."""
 
 from typing import Literal, TypeAlias
 
@@ -10,6 +10,8 @@ Phase: TypeAlias = Literal["forward", "backward", "optimizer", "input"]
 
 
 class ChainOp(Struct, frozen=True):
+    """This is one op on the way from the origin to what it reached."""
+
     op: str
     phase: Phase
     file: str | None
@@ -17,7 +19,7 @@ class ChainOp(Struct, frozen=True):
 
 
 class Operand(Struct, frozen=True):
-    """An input or the output of the origin op. Its value is the tensor called `name`."""
+    """An operand is an input or the output of the origin op. Its value is the tensor called `name`."""
 
     name: str
     description: str
@@ -27,6 +29,8 @@ class Operand(Struct, frozen=True):
 
 
 class Origin(Struct, frozen=True):
+    """An origin is all that the user is told about a fault."""
+
     born: str  # "NaN", "+Inf" or "-Inf".
     chain: tuple[ChainOp, ...]  # From the origin op to what it reached.
     reached: str  # "loss", or the name of a gradient or a weight.

@@ -1,4 +1,4 @@
-"""Tensor names to and from the node, slot and debug op that TensorFlow and the classic routes use."""
+"""This maps tensor names to and from the node, slot and debug op of TensorFlow and the classic routes."""
 
 import re
 

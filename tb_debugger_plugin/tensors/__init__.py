@@ -1,1 +1,1 @@
-"""Array work that needs only NumPy: dtypes, statistics, slices, expressions, windows."""
+"""This package does the array work that needs only NumPy: dtypes, statistics, slices, expressions and windows."""

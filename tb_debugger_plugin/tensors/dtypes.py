@@ -1,4 +1,4 @@
-"""Dtypes by name, and arrays of any dtype as numbers that NumPy can compute with."""
+"""This finds dtypes by name, and turns arrays of any dtype into numbers that NumPy can compute with."""
 
 from typing import Any, TypeAlias
 

@@ -1,4 +1,4 @@
-"""Computing a checked expression, within a bound on the memory it may take."""
+"""This computes a checked expression, within a bound on the memory it may take."""
 
 import ast
 import math

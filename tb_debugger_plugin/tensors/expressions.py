@@ -1,4 +1,4 @@
-"""The expression language: parsing and checking. `evaluation` computes the result.
+"""This parses and checks the expression language. `evaluation` computes the result.
 
 Tensor names are not Python names (`dense/kernel`, `0.weight`), so they are found first, by the longest
 known name, and replaced by placeholders. Python's parser then reads the rest, and only the forms
@@ -33,7 +33,7 @@ Resolver = Callable[[str], str | None]
 
 @dataclass(frozen=True)
 class Expression:
-    """In `tree`, the name `_3` stands for `operands[3]`: a tensor, and how many values back to look."""
+    """This is a checked expression. In `tree`, `_3` stands for `operands[3]`: a tensor, and how far back to look."""
 
     tree: ast.expr
     operands: tuple[tuple[str, int], ...]
@@ -91,7 +91,7 @@ def _read_word(text: str, start: int, end: int, resolve: Resolver) -> tuple[str 
 
 
 class _Checker:
-    """Rewrites a tree into the few forms that `evaluation` knows, and refuses all others."""
+    """It rewrites a tree into the few forms that `evaluation` knows, and refuses all others."""
 
     def __init__(self, names: list[str]) -> None:
         self._names = {f"_{place}": name for place, name in enumerate(names)}

@@ -1,4 +1,4 @@
-"""The tensor codec: an array as dtype, shape and bytes."""
+"""This is the tensor codec, which writes an array as dtype, shape and bytes."""
 
 import math
 from typing import cast
@@ -11,7 +11,7 @@ from .dtypes import Array, dtype_named, is_text, name_of
 
 
 class Packed(Struct, frozen=True):
-    """Little-endian, row-major `data`; a string tensor has `strings` instead."""
+    """This is an array as little-endian, row-major `data`. A string tensor has `strings` instead."""
 
     dtype: str
     shape: tuple[int, ...]

@@ -1,4 +1,4 @@
-"""A tensor laid out and shrunk into the picture of one Live section."""
+"""This lays a tensor out and shrinks it into the picture of one Live section."""
 
 import math
 from typing import Literal, TypeAlias

@@ -1,4 +1,4 @@
-"""Questions about one tensor, answered wherever its value is, so that only the answer travels."""
+"""These questions about a tensor are answered wherever its value is, so that only the answer travels."""
 
 import math
 from typing import Literal, TypeAlias
@@ -15,7 +15,7 @@ _STRING_BYTES_SHOWN = 200
 
 
 class Span(Struct, frozen=True):
-    """The part of an axis that is on screen, and how many cells there is room for."""
+    """A span is the part of an axis that is on screen, and how many cells there is room for."""
 
     axis: int
     start: int
@@ -24,17 +24,17 @@ class Span(Struct, frozen=True):
 
 
 class Shape(Struct, frozen=True, tag="shape"):
-    """Answered with the slice's dtype and shape alone."""
+    """This is answered with the slice's dtype and shape alone."""
 
 
 class Statistics(Struct, frozen=True, tag="statistics"):
-    """Answered with `summary`, and `counts` in this many equal bins from min to max."""
+    """This is answered with `summary`, and `counts` in this many equal bins from min to max."""
 
     bins: int = 0
 
 
 class Window(Struct, frozen=True, tag="window"):
-    """Answered with `array` as [tiles, rows, columns], and `strides`, the elements per cell on each.
+    """This is answered with `array` as [tiles, rows, columns], and `strides`, the elements per cell on each.
 
     Axes without a span are fixed at `index`, which has one entry per axis. A cell that covers several
     elements shows a NaN if there is one, else the element of greatest magnitude. Tiles are never merged.
@@ -48,13 +48,13 @@ class Window(Struct, frozen=True, tag="window"):
 
 
 class Locate(Struct, frozen=True, tag="locate"):
-    """Answered with the `index` of the first such element, or None."""
+    """This is answered with the `index` of the first such element, or None."""
 
     what: Literal["nan", "nonfinite", "min", "max"]
 
 
 class Elements(Struct, frozen=True, tag="elements"):
-    """Answered with `array`: a run of the slice's elements in row-major order, exactly."""
+    """This is answered with `array`: a run of the slice's elements in row-major order, exactly."""
 
     start: int
     stop: int
@@ -64,6 +64,8 @@ Query: TypeAlias = Shape | Statistics | Window | Locate | Elements
 
 
 class Answer(Struct, frozen=True):
+    """An answer has the slice's dtype and shape, and the fields that its query names."""
+
     dtype: str
     shape: tuple[int, ...]
     array: Packed | None = None

@@ -1,4 +1,4 @@
-"""Slices as people type or paste them, with NumPy's meaning."""
+"""This reads slices as people type or paste them, with NumPy's meaning."""
 
 import ast
 import re

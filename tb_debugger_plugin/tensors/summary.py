@@ -1,4 +1,4 @@
-"""A tensor's statistics."""
+"""This computes a tensor's statistics."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ _BLOCK = 1 << 18
 
 
 class Summary(Struct, frozen=True, gc=False):
-    """Counts of all elements; min, max, mean and variance of the finite ones, None if there are none."""
+    """It counts all elements. Its min, max, mean and variance are of the finite ones, or None without any."""
 
     size: int
     nan: int = 0

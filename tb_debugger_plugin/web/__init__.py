@@ -1,1 +1,1 @@
-"""The HTTP routes: the classic ones, which are public, and the tab's, which are private."""
+"""This package holds the HTTP routes: the classic ones, which are public, and the tab's, which are private."""

@@ -1,4 +1,4 @@
-"""Who may call the routes."""
+"""This decides who may call the routes."""
 
 import ipaddress
 from collections.abc import Collection
@@ -10,7 +10,7 @@ from werkzeug import Request
 
 @dataclass(frozen=True)
 class Access:
-    """TensorBoard checks neither Origin nor Host, and these routes control a process."""
+    """It checks Origin and Host, as TensorBoard checks neither and these routes control a process."""
 
     loopback_only: bool
     allowed_hosts: Collection[str]

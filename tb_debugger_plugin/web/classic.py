@@ -1,4 +1,4 @@
-"""The routes of TensorBoard's first Debugger. They are public: scripts rely on them."""
+"""These are the routes of TensorBoard's first Debugger. They are public: scripts rely on them."""
 
 import json
 import select
@@ -28,6 +28,8 @@ _ACTIONS = ("break", "watch")
 
 
 class ClassicRoutes:
+    """It serves the routes that docs/routes.md describes, apart from the health pills."""
+
     def __init__(self, debugger: Debugger, host: str | None, port: int) -> None:
         self._debugger, self._host, self._port = debugger, host, port
 

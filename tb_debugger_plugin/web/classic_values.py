@@ -1,4 +1,4 @@
-"""Values in the forms that the classic routes give them."""
+"""This puts values in the forms that the classic routes give them."""
 
 import base64
 import binascii

@@ -1,4 +1,4 @@
-"""Tensors and recordings as files. A tensor is streamed, so its size does not matter."""
+"""This serves tensors and recordings as files. A tensor is streamed, so its size does not matter."""
 
 import csv
 import io

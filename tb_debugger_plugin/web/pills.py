@@ -1,4 +1,4 @@
-"""The two routes that TensorBoard's Graphs tab calls for its health pills."""
+"""These are the two routes that TensorBoard's Graphs tab calls for its health pills."""
 
 import msgspec
 from werkzeug import Request, Response
@@ -14,6 +14,8 @@ _SAMPLING_SECONDS = 60  # Graphs asks only when it reloads.
 
 
 class PillRoutes:
+    """It serves the latest summaries, and the counts of non-finite values."""
+
     def __init__(self, debugger: Debugger) -> None:
         self._debugger = debugger
 

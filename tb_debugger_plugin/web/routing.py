@@ -1,4 +1,4 @@
-"""What every route shares: its parameters, and how it refuses."""
+"""This holds what every route shares: its parameters, and how it refuses."""
 
 import json
 from collections.abc import Callable

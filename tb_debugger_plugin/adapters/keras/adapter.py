@@ -1,26 +1,22 @@
-"""Hooks Keras's layers and optimizers, and hands their tensors to the adapter of the backend."""
+"""This hooks Keras's layers and optimizers, and hands their tensors to the adapter of the backend."""
 
 import itertools
-import re
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import keras
 
 from ...agent.contract import Adapter, Agent
-from ...agent.stacks import current_stack, user_stack, user_variables
+from ...agent.stacks import current_stack, user_stack
 from ...agent.values import State
-from ...schema.catalog import Kind, Line, TensorInfo
-from ...tensors.pictures import Layout
-from ..identity import IdentityMap, existing, unique
-from ..layers import Backend, Gradient, LayerInfo, OptimizerCall, call_layer, emit_labels
+from ..identity import existing
+from ..layers import Backend, OptimizerCall, call_layer, emit_labels
 from ..patches import Patches
 from ..registry import value_of
-from ..succession import Holder, Succession
 from . import private
+from .models import Models, is_built_in
 
 
 class _Applying(threading.local):
@@ -32,17 +28,8 @@ class KerasAdapter(Adapter):
 
     def __init__(self, agent: Agent, patches: Patches, backend: Backend) -> None:
         self._agent, self._backend = agent, backend
-        self._succession: Succession[list[LayerInfo]] = Succession()
-        self._holders: IdentityMap[Holder[list[LayerInfo]]] = IdentityMap()
-        self._layers: IdentityMap[LayerInfo] = IdentityMap()
-        self._made_at: IdentityMap[tuple[Line, ...]] = IdentityMap()
-        self._wired_at: IdentityMap[tuple[Line, ...]] = IdentityMap()
-        self._weight_names: IdentityMap[str] = IdentityMap()
-        self._loose: IdentityMap[str] = IdentityMap()  # Weights of no layer that has been called.
-        self._learning: IdentityMap[bool] = IdentityMap()  # Layers of a model that an optimizer has updated.
-        self._optimizers: IdentityMap[str] = IdentityMap()
+        self._models = Models(agent, backend)
         self._applying = _Applying()
-        self._models = 0
         patches.wrap(private.Operation, private.LAYER_CALL, self._call)
         patches.wrap(keras.Layer, "__init__", self._layer_made)
         patches.wrap(private.Node, "__init__", self._layer_wired)
@@ -52,24 +39,26 @@ class KerasAdapter(Adapter):
             for name, around in (("apply", self._apply), ("scale_loss", self._scale_loss)):
                 if name in vars(kind):
                     patches.wrap(kind, name, around)
-        backend.add_buffers(self._buffers)
+        backend.add_buffers(self._models.buffers)
         for optimizer in existing(private.BaseOptimizer):
             agent.optimizer_made(optimizer)
+
+    def state(self) -> Iterator[State]:
+        return self._models.state()
 
     def program_step(self, optimizer: Any) -> int | None:
         return _count(optimizer.iterations) if isinstance(optimizer, private.BaseOptimizer) else None
 
     def _layer_made(self, original: Callable[..., None], layer: Any, *args: Any, **kwargs: Any) -> None:
         original(layer, *args, **kwargs)
-        self._made_at[layer] = user_stack(maker_of=layer)
-        self._succession.layer_made(layer)
+        self._models.layer_made(layer, user_stack(maker_of=layer))
 
     def _layer_wired(self, original: Callable[..., None], node: Any, *args: Any, **kwargs: Any) -> None:
         """A functional model's line is the one that calls the layer, unless Sequential does that."""
         original(node, *args, **kwargs)
         callers = itertools.takewhile(lambda line: line.library, reversed(current_stack()))
         if not any(line.file.endswith("sequential.py") for line in callers):
-            self._wired_at[node.operation] = user_stack()
+            self._models.wired_at[node.operation] = user_stack()
 
     def _optimizer_made(self, original: Callable[..., None], optimizer: Any, *args: Any, **kwargs: Any) -> None:
         original(optimizer, *args, **kwargs)
@@ -81,12 +70,7 @@ class KerasAdapter(Adapter):
         info = None
         if not private.is_symbolic_call(args, kwargs) and not self._backend.is_untouchable():
             with self._agent.error_boundary:
-                info = self._layers.get(layer) or self._add_model(layer)
-                if holder := self._holders.get(layer):
-                    holder.called_at = self._succession.layers_made
-                if self._backend.is_tapping():
-                    names = tuple(self._name_weight(weight, info.name) for weight in private.own_weights(layer))
-                    info = replace(info, weights=names)
+                info = self._models.layer_called(layer, with_weights=self._backend.is_tapping())
         if info is None:
             return original(layer, *args, **kwargs)
         return call_layer(self._agent, self._backend, info, partial(original, layer), args, kwargs)
@@ -101,7 +85,7 @@ class KerasAdapter(Adapter):
     def _call_op(self, run: Callable[[], Any], op: Any) -> Any:
         """One of `keras.ops` in a functional model. It is named while it runs, for the sake of an origin in it."""
         nesting = self._backend.nesting
-        if not (line := self._wired_at.get(op)) or not _is_built_in(op) or self._backend.is_untouchable():
+        if not (line := self._models.wired_at.get(op)) or not is_built_in(op) or self._backend.is_untouchable():
             return run()
         outer, nesting.layer = nesting.layer, f"{nesting.layer}/{op.name}"
         self._agent.wired_at[nesting.layer] = line
@@ -111,131 +95,6 @@ class KerasAdapter(Adapter):
         finally:
             nesting.layer = outer
             self._backend.layer_changed()
-
-    def _add_model(self, model: Any) -> LayerInfo:
-        is_model = isinstance(model, keras.Model) or bool(model.weights)
-        variable = next((name for name, item in user_variables() if item is model and name != "self"), "")
-        structure = [type(layer).__name__ for layer in _with_inner_layers(model)]
-        earlier = self._succession.predecessor(model, variable, structure) if is_model else None
-        input_name = earlier.names[0].input_name if earlier else f"{model.name}/input" if self._models else "input"
-        self._models += is_model
-        if earlier and (retired := earlier.model()) is not None:
-            self._retire(retired, kept={id(layer) for layer in _with_inner_layers(model)})
-        taken = {info.name for _, info in self._layers.items()}
-        inherited = self._inherited_names(model, earlier.names) if earlier and earlier.structure == structure else {}
-        info = self._add(model, "", input_name, is_model, taken, "channels_last", inherited)
-        if is_model:
-            names = [known for layer in _with_inner_layers(model) if (known := self._layers.get(layer))]
-            self._holders[model] = self._succession.add(model, variable, structure, names)
-            self._backend.announce([TensorInfo(input_name, "input", "input"), *self._outputs(model)])
-            list(self.state())
-            self._agent.model_added(replaces_another=earlier is not None)
-        return info
-
-    def _retire(self, model: Any, kept: set[int]) -> None:
-        """If it is ever traced again, it is named like any new model. The `kept` layers live on in its successor."""
-        for layer in _with_inner_layers(model):
-            if id(layer) not in kept:
-                self._layers.discard(layer)
-                for weight in private.own_weights(layer):
-                    self._weight_names.discard(weight)
-        self._optimizers.discard(getattr(model, "optimizer", None))
-
-    def _inherited_names(self, model: Any, earlier: list[LayerInfo]) -> dict[int, str]:
-        """Keras numbers a rebuilt model's layers anew, as `dense_2` for `dense`, which no breakpoint would follow."""
-        layers = list(_with_inner_layers(model))
-        renamed = {
-            id(layer): info.name
-            for layer, info in zip(layers, earlier, strict=True)
-            if _unnumbered(layer.name) == _unnumbered(info.name.rpartition("/")[2])
-        }
-        if any(not renamed.get(id(layer), layer.name).endswith(layer.name) for layer in layers):
-            text = (
-                f"{model.name} is a rebuilt model. Its layers go by the earlier one's names, so breakpoints carry on."
-            )
-            self._agent.listing.notice("rebuilt", text)
-        return renamed
-
-    def _add(
-        self,
-        layer: Any,
-        parent: str,
-        input_name: str,
-        is_model: bool,
-        taken: set[str],
-        layout: Layout,
-        inherited: dict[int, str],
-    ) -> LayerInfo:
-        own_name = layer.path or (f"{parent}/{layer.name}" if parent else layer.name)
-        name = unique(inherited.get(id(layer), own_name), taken)
-        taken.add(name)
-        if data_format := getattr(layer, "data_format", None):
-            layout = "channels_first" if data_format == "channels_first" else "channels_last"
-        elif isinstance(layer, keras.layers.Softmax) or "Attention" in type(layer).__name__:
-            layout = "channels_first"  # One tile per head.
-        elif private.own_weights(layer):
-            layout = "channels_last"
-        made_at = self._wired_at.get(layer) or self._made_at.get(layer) or ()
-        wired_at = self._wired_at.get(layer) or self._agent.wired_at.get(parent, ())
-        self._agent.wired_at[name] = wired_at if _is_built_in(layer) else ()
-        info = self._layers[layer] = LayerInfo(name, type(layer).__name__, input_name, made_at, layout, (), is_model)
-        inner: Layout = "channels_first" if keras.config.image_data_format() == "channels_first" else "channels_last"
-        for child in private.children(layer):
-            if self._layers.get(child) is None:
-                own_input = f"{child.name}/input"
-                inner = self._add(child, name, own_input, is_model, taken, inner, inherited).layout
-        return info
-
-    def _outputs(self, layer: Any) -> Iterator[TensorInfo]:
-        for child in private.children(layer):
-            yield from self._outputs(child)
-        if (info := self._layers.get(layer)) and not isinstance(layer, keras.layers.InputLayer):
-            yield from info.outputs()
-
-    def _name_weight(self, weight: Any, layer: str | None) -> str:
-        name = self._weight_names.get(weight)
-        if name is None:
-            name = f"{layer}/{weight.name}" if layer else weight.path
-            name = self._weight_names[weight] = unique(name, {each for _, each in self._weight_names.items()})
-            if layer is None:
-                self._loose[weight] = name
-        if (variable := private.backend_variable(weight)) is not None:
-            self._backend.name_weight(variable, name)
-        return name
-
-    def _buffers(self) -> Iterator[Any]:
-        """Moving statistics and metrics change in the forward pass."""
-        variables = [each for model, _ in self._holders.items() for each in getattr(model, "metrics_variables", ())]
-        for layer, _ in self._layers.items():
-            variables += [each for each in private.own_weights(layer) if layer.trainable and not each.trainable]
-        return (raw for each in variables if (raw := private.backend_variable(each)) is not None)
-
-    def state(self) -> Iterator[State]:
-        for layer, info in self._layers.items():
-            for weight in private.own_weights(layer):
-                # Moving statistics are buffers. A frozen layer's kernel is still a weight.
-                kind: Kind = "buffer" if not weight.trainable and layer.trainable else "weight"
-                trained = weight.trainable and bool(self._learning.get(layer))
-                yield from self._item(self._name_weight(weight, info.name), kind, weight, info, trained)
-        for weight, name in self._loose.items():
-            yield from self._item(name, "weight", weight, LayerInfo(name, "Variable", ""), weight.trainable)
-        for optimizer, prefix in self._optimizers.items():
-            for slot in optimizer.variables:
-                name = f"{prefix}/{slot.path.rpartition('/')[2]}"
-                yield from self._item(name, "optimizer", slot, LayerInfo("", type(optimizer).__name__, ""), False)
-
-    def _item(self, name: str, kind: Kind, variable: Any, layer: LayerInfo, trained: bool) -> Iterator[State]:
-        if (raw := private.backend_variable(variable)) is None:
-            return
-        listing = self._agent.listing
-        known = listing.known(name)
-        if known is None or known.shape != tuple(variable.shape):
-            shape, device = tuple(variable.shape), self._backend.device_of(raw)
-            info = TensorInfo(
-                name, kind, layer.type, variable.dtype, shape, (), layer.made_at, device, "kernel_out_last"
-            )
-            listing.declare(info)
-        yield State(name, kind, partial(value_of, raw), partial(self._backend.overwrite, raw), layer.name, trained)
 
     def _scale_loss(self, original: Callable[..., Any], optimizer: Any, loss: Any) -> Any:
         scaled = original(optimizer, loss)
@@ -251,7 +110,7 @@ class KerasAdapter(Adapter):
         gradients = None
         with self._agent.error_boundary:
             if len(grads) == len(weights):  # Else Keras has the error to raise.
-                gradients = self._gradients(optimizer, grads, weights)
+                gradients = self._models.gradients(optimizer, grads, weights)
 
         def apply(edited: list[Any]) -> Any:
             self._applying.now = True
@@ -264,30 +123,6 @@ class KerasAdapter(Adapter):
             return apply(grads)
         call = OptimizerCall(optimizer, gradients, apply, _scale_of(optimizer), _accumulation_of(optimizer))
         return self._backend.apply_gradients(call)
-
-    def _gradients(self, optimizer: Any, grads: list[Any], weights: list[Any]) -> list[Gradient]:
-        if self._optimizers.get(optimizer) is None:
-            self._optimizers[optimizer] = unique(optimizer.name, {name for _, name in self._optimizers.items()})
-            list(self.state())  # Names the weights of layers that were built late.
-            self._note_learning({id(weight) for weight in weights})
-        return [
-            Gradient(self._name_weight(weight, None), private.backend_variable(weight), gradient)
-            if isinstance(weight, keras.Variable)
-            else Gradient("", weight, gradient)
-            for weight, gradient in zip(weights, grads, strict=True)
-        ]
-
-    def _note_learning(self, updated: set[int]) -> None:
-        """A model that no optimizer touches, such as a teacher, is not expected to learn."""
-
-        def mark(layer: Any) -> None:
-            self._learning[layer] = True
-            for child in private.children(layer):
-                mark(child)
-
-        for layer, _ in self._layers.items():
-            if not self._learning.get(layer) and any(id(weight) in updated for weight in layer.weights):
-                mark(layer)
 
 
 def _scale_of(optimizer: Any) -> Callable[[], float] | None:
@@ -307,22 +142,6 @@ def _accumulation_of(optimizer: Any) -> Callable[[], bool] | None:
 
 def _count(counter: Any) -> int:
     return int(value_of(counter).numpy())
-
-
-def _with_inner_layers(layer: Any) -> Iterator[Any]:
-    yield layer
-    for child in private.children(layer):
-        yield from _with_inner_layers(child)
-
-
-def _unnumbered(name: str) -> str:
-    return re.sub(r"_\d+$", "", name)
-
-
-def _is_built_in(op: Any) -> bool:
-    parts = type(op), getattr(op, "activation", None) or type(op)
-    holds_users_code = isinstance(op, keras.Model | keras.layers.Lambda)
-    return not holds_users_code and all(str(getattr(each, "__module__", "")).startswith("keras.") for each in parts)
 
 
 def _with_subclasses(kind: type) -> set[type]:

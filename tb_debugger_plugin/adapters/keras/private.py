@@ -1,4 +1,4 @@
-"""Every use of Keras's private API. A test fails when one of them moves."""
+"""Every use of Keras's private API is here. A test fails when one of them moves."""
 
 from typing import Any
 

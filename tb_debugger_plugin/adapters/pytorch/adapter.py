@@ -1,4 +1,4 @@
-"""Hooks PyTorch's classes, never the user's objects, so that models still pickle and copy."""
+"""This hooks PyTorch's classes, never the user's objects, so that models still pickle and copy."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence

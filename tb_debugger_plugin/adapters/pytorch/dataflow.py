@@ -1,4 +1,4 @@
-"""Which named tensors another was computed from, read off the autograd graph."""
+"""This reads off the autograd graph which named tensors another was computed from."""
 
 import itertools
 from collections.abc import Sequence
@@ -15,6 +15,8 @@ _NODES_BEHIND_LOSS = 32
 
 
 class Dataflow:
+    """It gives the Graph view its edges, while tensors are being listed."""
+
     def __init__(self, weight_names: IdentityMap[str]) -> None:
         self._weight_names = weight_names
         self._by_tensor: IdentityMap[str] = IdentityMap()

@@ -1,4 +1,4 @@
-"""What the Health view needs to see between PyTorch's modules."""
+"""This looks between PyTorch's modules for what the Health view needs."""
 
 import weakref
 from typing import Any
@@ -19,10 +19,12 @@ _NODES_TAGGED = 64
 
 
 class _Tag:
-    """Lives exactly as long as the autograd node that it is stored in."""
+    """It lives exactly as long as the autograd node that it is stored in."""
 
 
 class HealthProbe:
+    """It notices activations, broadcast losses and growing graphs in a sampled step."""
+
     def __init__(self, agent: Agent, nesting: Nesting) -> None:
         self._agent, self._nesting = agent, nesting
         self._graphs: weakref.WeakKeyDictionary[_Tag, int] = weakref.WeakKeyDictionary()

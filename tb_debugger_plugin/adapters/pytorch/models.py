@@ -1,4 +1,4 @@
-"""The program's modules and optimizers: their names, and the tensors that they keep."""
+"""This names the program's modules, and lists the tensors that they and their optimizers keep."""
 
 import sys
 from collections.abc import Iterator
@@ -43,6 +43,8 @@ class _Root:
 
 
 class Models:
+    """It knows every model that the program has called, without keeping any alive."""
+
     def __init__(self, agent: Agent) -> None:
         self.layers: IdentityMap[LayerInfo] = IdentityMap()
         self.made_at: IdentityMap[tuple[Line, ...]] = IdentityMap()

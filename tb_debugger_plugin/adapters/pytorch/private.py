@@ -1,4 +1,4 @@
-"""Every use of PyTorch's private API. A test fails when one of them moves."""
+"""Every use of PyTorch's private API is here. A test fails when one of them moves."""
 
 from contextlib import AbstractContextManager
 from typing import Any
@@ -23,8 +23,8 @@ _graph_task = torch._C._current_graph_task_id
 
 def unobserved() -> AbstractContextManager[None]:
     """For the debugger's own ops, which no dispatch mode should see."""
-    guard: AbstractContextManager[None] = torch._C._DisableTorchDispatch()
-    return guard
+    disabled: AbstractContextManager[None] = torch._C._DisableTorchDispatch()
+    return disabled
 
 
 def is_transformed() -> bool:

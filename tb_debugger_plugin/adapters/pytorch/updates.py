@@ -1,4 +1,4 @@
-"""The end of a PyTorch step: the optimizer's update, and the loss scaler that may skip it."""
+"""This hooks the end of a PyTorch step: the optimizer's update, and the loss scaler that may skip it."""
 
 import sys
 from collections.abc import Callable

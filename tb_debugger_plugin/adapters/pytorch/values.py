@@ -1,4 +1,4 @@
-"""Reading and writing PyTorch tensors. Reductions run on the tensor's device."""
+"""This reads and writes PyTorch tensors. Reductions run on the tensor's device."""
 
 import functools
 from collections.abc import Callable
@@ -63,6 +63,8 @@ def floats_of(tensor: Any) -> Any:
 
 
 class TorchValue(Value):
+    """It is the `Value` of a PyTorch tensor, whose memory it shares."""
+
     def __init__(self, tensor: Any) -> None:
         """A sharded tensor stands for its local shard: gathering it would be a collective op."""
         with private.unobserved():

@@ -1,4 +1,4 @@
-"""Hooks TensorFlow 2: eager code is tapped as it runs, and a `tf.function` is annotated as it is traced."""
+"""This hooks TensorFlow 2. Eager code is tapped as it runs, and a `tf.function` is annotated as it is traced."""
 
 import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Every use of TensorFlow's private API. A test fails when one of them moves."""
+"""Every use of TensorFlow's private API is here. A test fails when one of them moves."""
 
 import functools
 import threading

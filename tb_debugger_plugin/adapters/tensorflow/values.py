@@ -1,4 +1,4 @@
-"""Reading and writing TensorFlow's tensors and variables."""
+"""This reads and writes TensorFlow's tensors and variables, and reads its stack traces."""
 
 import math
 from typing import Any
@@ -14,7 +14,7 @@ from . import private
 
 
 class TensorValue(Value):
-    """Over an eager tensor. It stays on its device until numbers are wanted."""
+    """It is the `Value` of an eager tensor, which stays on its device until numbers are wanted."""
 
     @property
     def dtype(self) -> str:

@@ -1,4 +1,4 @@
-"""One plain sentence on why an op gave a NaN or an Inf, drawn from its inputs."""
+"""This says in one plain sentence why an op gave a NaN or an Inf, judging by its inputs."""
 
 import re
 from collections.abc import Callable
@@ -12,6 +12,8 @@ from ...tensors.summary import Summary
 
 @dataclass(frozen=True)
 class Facts:
+    """These are the facts about the origin op that a cause is drawn from."""
+
     op: str
     kernel: str
     phase: str

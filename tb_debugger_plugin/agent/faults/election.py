@@ -1,4 +1,4 @@
-"""Which rank of a job writes the one report.
+"""This decides which rank of a job writes the one report.
 
 A collective op would hang if some rank never met the fault, so the ranks meet in a folder beside the
 report instead, and wait for each other only briefly.

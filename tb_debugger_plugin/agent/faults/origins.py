@@ -1,4 +1,4 @@
-"""Following non-finite values back to the op that computed the first of them."""
+"""This follows non-finite values back to the op that computed the first of them."""
 
 import itertools
 import re
@@ -18,7 +18,7 @@ _MASKING = re.compile(r"^add(_|v2)?$|baddbmm|where|select(v2)?$|masked|attention
 
 @dataclass(eq=False)
 class Flow:
-    """One input of an op, as it was when the op ran."""
+    """A flow is one input of an op, as it was when the op ran."""
 
     flaws: Flaws
     value: Value | None = None
@@ -28,7 +28,7 @@ class Flow:
 
 @dataclass(eq=False)
 class TracedOp:
-    """An op whose output holds a NaN or an Inf. `entered` stands for such a value coming from outside."""
+    """This op's output holds a NaN or an Inf. With `entered`, it stands for such a value coming from outside."""
 
     op: str  # In the backward phase, the forward op.
     kernel: str  # The op that really ran.

@@ -1,4 +1,4 @@
-"""The report of `tb-debugger check`: text for people, JSON for scripts. docs/origins.md gives the format."""
+"""This writes a fault's report, as text for people and JSON for scripts. docs/origins.md gives the format."""
 
 import json
 import linecache

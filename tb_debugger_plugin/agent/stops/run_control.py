@@ -36,7 +36,7 @@ class Run(Protocol):
 
 
 class RunControl:
-    """Its callers hold the session's lock, so only one thread at a time can be paused."""
+    """It decides where to stop and what to keep. Callers hold the session's lock, so one thread pauses at a time."""
 
     def __init__(self, run: Run, on_release: Callable[[], None]) -> None:
         self.pauses, self.captures = Pauses(run.publisher), Captures()

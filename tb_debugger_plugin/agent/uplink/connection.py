@@ -1,4 +1,4 @@
-"""The link to TensorBoard: it connects, reconnects and sends on threads of its own."""
+"""This connects to TensorBoard, reconnects and sends, all on threads of its own."""
 
 import os
 import re
@@ -24,6 +24,8 @@ _FAREWELL_SECONDS = 3
 
 @dataclass(frozen=True)
 class Target:
+    """A target is a debugger's address, with the token that it wants."""
+
     address: str
     token: str | None = None
 
@@ -38,7 +40,7 @@ class Target:
 
 
 class Listener(Protocol):
-    """Called on the connection's threads."""
+    """A connection calls these on its own threads."""
 
     def greeting(self) -> messages.Hello: ...
     def received(self, message: messages.ToProgram) -> None: ...
@@ -47,7 +49,7 @@ class Listener(Protocol):
 
 
 class _Outbox:
-    """Of one connection."""
+    """It queues the messages of one connection."""
 
     def __init__(self, first: messages.ToServer, progress: Callable[[], messages.ToServer | None]) -> None:
         self.backlog = 0
@@ -79,6 +81,8 @@ class _Outbox:
 
 
 class Connection:
+    """It keeps one gRPC stream up for as long as it is open, and never blocks the thread that sends."""
+
     def __init__(self, find_targets: Callable[[], list[Target]], listener: Listener) -> None:
         self.failure = ""  # Why the latest attempt failed.
         self.was_refused = False  # A server answered, and said no.

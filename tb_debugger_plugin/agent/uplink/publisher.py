@@ -1,4 +1,4 @@
-"""What the server is told about a program, kept so that a new server can be told it all again."""
+"""This tells the server about a program, and keeps enough to tell a new server all of it again."""
 
 import linecache
 import sys
@@ -26,6 +26,8 @@ _DROPPED = "TensorBoard did not keep up, so some recorded values or log lines we
 
 
 class Publisher:
+    """It sends tensors' descriptions, values, sources and notices, and implements `contract.Listing`."""
+
     def __init__(self) -> None:
         self.connection: Connection | None = None
         self.catalog = Catalog()

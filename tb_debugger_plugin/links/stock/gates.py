@@ -1,4 +1,4 @@
-"""Which of a stock client's gates are open.
+"""This tracks which of a stock client's gates are open. A gate is TensorFlow's switch on one debug op.
 
 The client sends a tensor only through an open gate, and then waits for exactly one reply: a missing one
 hangs it, and a surplus one lets a later breakpoint run through. Two rules keep the count right.
@@ -17,6 +17,8 @@ Gate: TypeAlias = tuple[str, int, str]
 
 
 class Gates:
+    """It makes the replies that open and close one client's gates."""
+
     def __init__(self) -> None:
         self._open: set[Gate] = set()
         self._last_wanted: frozenset[Gate] | None = None

@@ -1,4 +1,4 @@
-"""What the stock client's graphs and tracebacks say about its tensors."""
+"""This reads what the stock client's graphs and tracebacks say about its tensors."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""The gRPC service that TensorFlow's stock client speaks: its streams, sources and tracebacks."""
+"""This is the gRPC service that TensorFlow's stock client calls with its streams, sources and tracebacks."""
 
 import logging
 import os
@@ -24,6 +24,8 @@ _logger = logging.getLogger(__name__)
 
 
 class StockService:
+    """It works out which program each call is from, since the client does not say."""
+
     def __init__(self, debugger: Debugger, client: Client, refusal: str | None) -> None:
         """With a `refusal`, every call gets it as its error."""
         self.debugger, self._client, self._refusal = debugger, client, refusal
@@ -102,7 +104,7 @@ class StockService:
 
 
 class _Stream:
-    """One local run; or, for a distributed worker, all of its runs."""
+    """A stream is one local run, or all the runs of a distributed worker."""
 
     def __init__(self, service: StockService, context: grpc.ServicerContext) -> None:
         self._service, self._debugger, self._context = service, service.debugger, context

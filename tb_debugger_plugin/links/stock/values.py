@@ -1,4 +1,4 @@
-"""The stock client's values, measured only when something asks."""
+"""This measures the stock client's values, but only when something asks."""
 
 from dataclasses import dataclass
 
@@ -17,6 +17,8 @@ _PILL_LENGTH = 14
 
 @dataclass(slots=True)
 class StockValue:
+    """This is a value that the client has sent in the current run."""
+
     value: Value
     moment: Moment
     recorded: bool = False

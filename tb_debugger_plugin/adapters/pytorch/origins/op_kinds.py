@@ -1,4 +1,4 @@
-"""What each ATen op can do to a finite value, worked out once from its schema."""
+"""This works out once, from its schema, what each ATen op can do to a finite value."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,6 +23,8 @@ _MOVING, _EMPTY = frozenset(_MOVES.split()), frozenset(_NOTHING.split())
 
 @dataclass(frozen=True, slots=True)
 class OpKind:
+    """This is what the tracer needs to know of one op."""
+
     op: Any  # Held, so that its id stays its own.
     run: Callable[..., Any]
     name: str

@@ -1,4 +1,4 @@
-"""Which storages hold a NaN or an Inf, and the op that put it there."""
+"""This tracks which storages hold a NaN or an Inf, and the op that put it there."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -24,6 +24,8 @@ _LONGEST_MEMORY = 2  # Steps. Of an older chain only the origin is kept.
 
 @dataclass(frozen=True, slots=True)
 class Place:
+    """A place says where in the step, and in the source, an op ran."""
+
     op: str
     phase: Phase
     stack: tuple[Line, ...]
@@ -32,7 +34,7 @@ class Place:
 
 @dataclass(slots=True)
 class Call:
-    """One op, with one of its outputs. `versions` are the inputs' at the time, if it is looked at later."""
+    """This is an op with one of its outputs. `versions` are the inputs' at the time, if it is looked at later."""
 
     kind: OpKind
     inputs: list[Any]
@@ -54,6 +56,8 @@ def _stored(tensor: Any) -> Any:
 
 
 class Provenance:
+    """It links each op with a non-finite output to the ops that made its non-finite inputs."""
+
     def __init__(self, weight_name: Callable[[Any], str | None]) -> None:
         # The weak reference keeps a storage's address from being reused while it is a key here.
         self.by_storage: dict[int, tuple[StorageWeakRef, TracedOp]] = {}

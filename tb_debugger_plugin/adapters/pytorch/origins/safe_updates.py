@@ -1,4 +1,4 @@
-"""When an optimizer's update cannot compute a NaN or an Inf, so that its ops need not be traced.
+"""This tells when an update cannot compute a NaN or an Inf, so that its ops need not be traced.
 
 With gradients below 1e15, Adam's second moment stays below 1e30, and its step below
 1e3 (the rate) * 1e3 (the bias correction) * 1e15 / 1e-12 (epsilon) = 1e33. SGD's is smaller. Both fit a float32.
@@ -16,6 +16,8 @@ _LARGEST_SQUARE = 1e30
 
 
 class SafeUpdates:
+    """It remembers which optimizers have kept within the bounds at every update."""
+
     def __init__(self) -> None:
         self._has_kept_bounds: IdentityMap[bool] = IdentityMap()
 

@@ -1,4 +1,4 @@
-"""A dispatch mode that sees every op, forward, backward and in the optimizer.
+"""The tracer is a dispatch mode that sees every op, forward, backward and in the optimizer.
 
 Each op that can compute a non-finite value costs one sum. Everything else is done only after a hit. On
 an accelerator the sums stay on the device and are read back together, at the update or when the tensors
@@ -34,6 +34,8 @@ _Site = tuple[str, CodeType | None, int]  # A forward op, and the user's instruc
 
 
 class Tracer(private.DispatchMode):  # type: ignore[misc]
+    """It looks at each op's output, and hands the non-finite ones to `Provenance`."""
+
     supports_higher_order_operators = True
 
     def __init__(self, agent: Agent, nesting: Nesting, provenance: Provenance) -> None:

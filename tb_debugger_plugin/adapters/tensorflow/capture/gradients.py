@@ -1,4 +1,4 @@
-"""The backward pass and the update: the loss, each gradient, and which forward op a gradient op belongs to."""
+"""This hooks the backward pass and the update, and links each gradient op to its forward op."""
 
 import weakref
 from collections.abc import Callable, Iterator
@@ -24,12 +24,14 @@ from .variables import Variables
 
 
 class _Attributes(tuple[Any, ...]):
-    """An op's attributes, and the op: the tape hands these to a gradient function, but not always the outputs."""
+    """These attributes carry their op. The tape hands them to a gradient function, but not always the outputs."""
 
     op: Any
 
 
 class Gradients:
+    """It reports losses, gradients and updates, or annotates them in a graph that is being traced."""
+
     def __init__(
         self,
         agent: Agent,

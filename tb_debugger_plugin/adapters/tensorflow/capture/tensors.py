@@ -1,4 +1,4 @@
-"""Named tensors as the program computes them: marked in a graph that is being traced, else tapped at once."""
+"""This taps a named tensor at once in eager code, and gives it a tap point in a graph that is being traced."""
 
 from typing import Any
 
@@ -39,6 +39,8 @@ def slot_of(info: TensorInfo, gradient: Any) -> Slot:
 
 
 class Tensors:
+    """It describes each named tensor, with the named tensors that it was computed from."""
+
     def __init__(self, agent: Agent, journal: Journal) -> None:
         self._agent, self._journal = agent, journal
 

@@ -1,4 +1,4 @@
-"""The names of TensorFlow's variables, and the plain ones that no Keras layer owns."""
+"""This names TensorFlow's variables, and lists the plain ones that no Keras layer owns."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -16,6 +16,8 @@ from .tensors import described
 
 
 class Variables:
+    """It knows a variable's name both by the variable and by its handle, which is all that a graph has."""
+
     def __init__(self, agent: Agent) -> None:
         self.handle_names: IdentityMap[str] = IdentityMap()
         self._agent = agent

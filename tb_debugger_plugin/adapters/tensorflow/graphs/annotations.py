@@ -1,4 +1,4 @@
-"""What the debugger learns while a `tf.function` is traced. The graph itself is left as it would be."""
+"""This holds what is learnt while a `tf.function` is traced. The graph itself is left as it would be."""
 
 import bisect
 import weakref
@@ -16,7 +16,7 @@ _MOST_OPS = 5_000
 
 
 class Setting(NamedTuple):
-    """Where in a step an op runs."""
+    """A setting says where in a step an op runs."""
 
     phase: Phase = "forward"
     layer: str = ""
@@ -26,7 +26,7 @@ class Setting(NamedTuple):
 
 @dataclass(frozen=True)
 class Slot:
-    """A named value in a graph: one tensor, or the parts of a sparse gradient."""
+    """A slot is a named value in a graph: one tensor, or the parts of a sparse gradient."""
 
     info: TensorInfo
     tensors: tuple[Any, ...]
@@ -34,7 +34,10 @@ class Slot:
 
 @dataclass(frozen=True, eq=False)
 class TapPoint:
-    """A tape's result is `computed` if an optimizer will take it, else `gradients`. `activation` is for Health."""
+    """A tap point is a place in a graph where a variant can call the debugger, or return tensors to it.
+
+    A tape's result is `computed` if an optimizer will take it, else `gradients`. `activation` is for Health.
+    """
 
     role: Literal["model", "tensor", "activation", "computed", "gradients", "update", "breakpoint", "step"]
     position: int  # It comes after the op at this position.
@@ -50,6 +53,8 @@ class TapPoint:
 
 @dataclass
 class Annotations:
+    """These are the tap points and the settings of one graph."""
+
     points: list[TapPoint] = field(default_factory=list)
     infos: dict[str, list[TensorInfo]] = field(default_factory=dict)  # By the graph's name for the tensor.
     calls: CallNames = field(default_factory=CallNames)

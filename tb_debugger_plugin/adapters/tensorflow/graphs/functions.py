@@ -1,4 +1,4 @@
-"""A compiled function as the runtime has it, joined with the notes from its trace."""
+"""This joins a compiled function, as the runtime has it, with the annotations from its trace."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
@@ -29,7 +29,7 @@ def function_of(atomic: Any) -> "Function":
 
 
 class Function:
-    """The definition is the truth. The graph may have grown since, to serve a gradient."""
+    """It reads a function's definition, which is the truth. The graph may have grown since, to serve a gradient."""
 
     def __init__(self, atomic: Any) -> None:
         self.atomic, self.graph, self.annotations = atomic, atomic.graph, annotations_of(atomic.graph)

@@ -1,4 +1,4 @@
-"""The faults that show in how a `tf.function` is called, or in its graph."""
+"""This finds the faults that show in how a `tf.function` is called, or in its graph."""
 
 from typing import Any
 
@@ -17,6 +17,8 @@ _UNANNOTATED = (
 
 
 class HealthProbe:
+    """It notices retracing, broadcast losses, and training functions that were traced out of sight."""
+
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         self._fresh: dict[str, tuple[int, int]] = {}  # By function: new traces in a row, and the step of the latest.

@@ -1,4 +1,4 @@
-"""Running a compiled function one node at a time."""
+"""This runs a compiled function one node at a time."""
 
 import itertools
 from abc import ABC, abstractmethod
@@ -14,7 +14,7 @@ from .variants import add_output, must_run, new_name
 
 
 class Interpreter(ABC):
-    """Control flow is done here. A subclass says how a function is called and how an op is run."""
+    """It carries out the control flow. A subclass says how a function is called and how an op is run."""
 
     @abstractmethod
     def call(self, function: Function, args: list[Any], path: Key | None, setting: Setting) -> list[Any]:

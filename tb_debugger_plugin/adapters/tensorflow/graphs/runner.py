@@ -1,4 +1,4 @@
-"""Each call of a compiled function from eager code: its own trace while nothing is asked, else a variant."""
+"""This takes each call of a compiled function, and runs a variant in its place while something is asked for."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -25,11 +25,11 @@ from .taps import TapHandler
 from .variants import Export, Recipe, Variant, build
 
 _LEFT_XLA = "XLA is off while a breakpoint or a condition is set. Rounding and random draws may differ."
-_DRAWS = "This function's seeded random ops draw other numbers than they would have without the debugger."
+_OTHER_NUMBERS = "This function's seeded random ops draw other numbers than they would have without the debugger."
 
 
 class _Form(NamedTuple):
-    """What is wanted of one call."""
+    """A form says what is wanted of one call."""
 
     taps: bool
     # The kinds of tensor to return, for Live and Health. A returned tensor's buffer cannot be reused in place, and
@@ -51,6 +51,8 @@ class _Built:
 
 
 class Runner(Interpreter):
+    """It reports a call's step to the agent, and builds each variant the first time that it is needed."""
+
     def __init__(
         self,
         agent: Agent,
@@ -179,7 +181,7 @@ class Runner(Interpreter):
         if function.seeded_ops is None and not agent.only_checks:  # Then one form serves throughout.
             function.seeded_ops, is_exact = take_over_seeded_ops(function)
             if not is_exact:
-                agent.listing.notice("draws", _DRAWS)
+                agent.listing.notice("seeded ops", _OTHER_NUMBERS)
 
         kinds = form.looks.union(_BATCH_KINDS if form.checks and not agent.only_checks else ())
 

@@ -1,4 +1,4 @@
-"""Seeded random ops that draw the same numbers whichever variant of a function runs.
+"""This makes seeded random ops draw the same numbers whichever variant of a function runs.
 
 A stateful random op keeps its counter in its kernel, and each variant has kernels of its own, so a variant
 would start the sequence again. The op is a Philox generator that moves on by 256 per element, so once a
@@ -28,6 +28,8 @@ def is_seeded(node: Any) -> bool:
 
 
 class SeededOp:
+    """It stands in for one seeded op, and keeps that op's counter."""
+
     def __init__(self, node: Any, op: Any, earlier_runs: int) -> None:
         self._twin, self._dtype = getattr(tf.raw_ops, _TWINS[node.op]), op.outputs[0].dtype
         self._key, self._stream = node.attr["seed"].i % 2**64, node.attr["seed2"].i % 2**64
@@ -45,7 +47,7 @@ class SeededOp:
 
 def take_over_seeded_ops(function: Function) -> tuple[dict[Key, SeededOp], bool]:
     """By node, and whether every seeded sequence goes on exactly."""
-    draws, is_exact = {}, True
+    ops, is_exact = {}, True
     runs_once: dict[Key, bool] = {(): True}
     compiled: set[Key] = set()
     for inner, path in function.walk():
@@ -56,8 +58,8 @@ def take_over_seeded_ops(function: Function) -> tuple[dict[Key, SeededOp], bool]
             runs_once[(*path, node.name)] = runs_once[path] and node.op in CALLS
             if is_seeded(node) and node.op in _TWINS:
                 op = inner.op(node.name)
-                draws[(*path, inner.name, node.name)] = SeededOp(node, op, function.runs)
+                ops[(*path, inner.name, node.name)] = SeededOp(node, op, function.runs)
                 is_exact &= not function.runs or (runs_once[path] and op.outputs[0].shape.is_fully_defined())
             elif is_seeded(node):
                 is_exact = False
-    return draws, is_exact
+    return ops, is_exact

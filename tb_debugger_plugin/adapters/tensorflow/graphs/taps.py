@@ -1,4 +1,4 @@
-"""What a graph's points mean to the agent, whether a tap meets them or they are read after the call."""
+"""This reports a graph's tap points to the agent, either as the graph meets them or after the call."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -20,6 +20,8 @@ _UNSEEN = "Live and Health see the tensors inside a graph's loops and conditiona
 
 
 class TapHandler:
+    """It makes the host function of each tap, and holds back that function's errors until the call returns."""
+
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         self._declared: IdentityMap[bool] = IdentityMap()

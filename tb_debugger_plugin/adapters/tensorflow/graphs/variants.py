@@ -1,4 +1,4 @@
-"""Copies of a compiled function that call back at its points, or return more of its tensors.
+"""A variant is a copy of a compiled function that calls back at its tap points, or returns more of its tensors.
 
 They are made from the finished definition, gradients included. So no Python code runs again, nothing has
 to be differentiated through a tap, and the function's own trace stays as it is for when nothing is asked.
@@ -26,6 +26,8 @@ _STATEFUL = {
 
 @dataclass(frozen=True)
 class Export:
+    """An export is a tensor that a variant returns beside the function's own outputs."""
+
     key: Key
     dtype: Any
     point: TapPoint | None = None
@@ -34,6 +36,8 @@ class Export:
 
 @dataclass(frozen=True)
 class Recipe:
+    """A recipe says how a variant differs from its function."""
+
     # The tensors to return from a function. Those inside loops and conditionals cannot be.
     exports: Callable[[Function], Iterable[Export]] = lambda _: ()
     # Gives the host function for a point. It takes the point's tensors and returns them, perhaps edited.
@@ -43,6 +47,8 @@ class Recipe:
 
 @dataclass
 class Variant:
+    """This is a registered copy of a function, which can be called by its name."""
+
     name: str
     outputs: int  # The function's own. The exports follow them.
     exports: list[Export] = field(default_factory=list)
@@ -145,7 +151,7 @@ class _Rewrite:
         if self._barrier and (callees or (is_variable_op(node.op) and "Read" not in node.op)):
             node.input.extend(self._barrier)
         if draw := self._recipe.seeded_ops.get((*self._path, self._function.name, node.name)):
-            self._draw_on_host(node, draw)
+            self._run_on_host(node, draw)
         for attribute, callee in zip(callee_attributes(node) if callees else (), callees, strict=True):
             path, can_export = (*self._path, node.name), self._can_export and node.op in CALLS
             attribute.name, exports, uses_host = _Rewrite(callee, path, self._recipe, self._variant, can_export).run()
@@ -171,7 +177,7 @@ class _Rewrite:
         self._uses_host = True
         return node
 
-    def _draw_on_host(self, node: Any, draw: Callable[..., Any]) -> None:
+    def _run_on_host(self, node: Any, draw: Callable[..., Any]) -> None:
         op = self._function.op(node.name)
         host = self._host_node(draw, list(node.input), [each.dtype for each in op.inputs], [op.outputs[0].dtype])
         node.op, node.input[:] = "Identity", [f"{host.name}:output:0"]

@@ -1,4 +1,4 @@
-"""A function wrapped for Run until NaN: it also returns what its variables held, and one sum to look at.
+"""This wraps a function for Run until NaN, so that it also returns what its variables held, and one sum.
 
 Reading a variable only shares its buffer, so the cost is one copy of each variable that the step writes.
 The wrapper is outside XLA, so a compiled step stays compiled.
@@ -20,7 +20,7 @@ _FLOAT = tf.float32.as_datatype_enum
 
 @dataclass(frozen=True)
 class CheckedCall:
-    """Returns the variant's outputs and exports, the earlier value of each of `variables`, and the sum."""
+    """It returns the variant's outputs and exports, the earlier value of each of `variables`, and the sum."""
 
     name: str
     variables: list[int]  # Positions among the arguments.

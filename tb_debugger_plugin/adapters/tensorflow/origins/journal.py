@@ -1,4 +1,4 @@
-"""The eager ops and the function calls of a step, kept unexamined until something goes wrong."""
+"""The journal keeps a step's eager ops and function calls unexamined, until something goes wrong."""
 
 import threading
 from collections.abc import Callable
@@ -23,10 +23,14 @@ _MOST_ELEMENTS = 1 << 27
 
 
 class Phases(threading.local):
+    """It holds the setting of the ops that this thread runs now."""
+
     setting = Setting()
 
 
 class Journal:
+    """It records through an op callback, and keeps every tensor of its entries alive."""
+
     def __init__(self, agent: Agent, nesting: Nesting, phases: Phases) -> None:
         self.entries: list[Executed | Called] = []
         self.is_on = False
@@ -57,7 +61,7 @@ class Journal:
         if graph is not None or not self.is_on or private.is_unobserved():
             return
         kind = kind if isinstance(kind, str) else str(kind, "utf-8")
-        if private.op_definition(kind) is None:  # A compiled function, which the runner annotations.
+        if private.op_definition(kind) is None:  # A compiled function, which the runner records.
             return
         frame = user_frame(2)
         op = Executed(kind, inputs, outputs, self.setting(), frame and (frame.f_code, frame.f_lineno))

@@ -1,4 +1,4 @@
-"""From the ops that ran to the chains of non-finite values among them."""
+"""This turns the ops that ran into the chains of non-finite values among them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -39,7 +39,7 @@ def _layer_of(op: Any) -> str:
 
 
 class Provenance:
-    """The caller keeps every tensor alive, since they are known here by identity."""
+    """It links each non-finite tensor to its op, by identity, so the caller keeps every tensor alive."""
 
     def __init__(self, weight_name: Callable[[Any], str | None]) -> None:
         self._weight_name = weight_name

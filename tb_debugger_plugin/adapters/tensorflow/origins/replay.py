@@ -1,4 +1,4 @@
-"""Running a call again, op by op, on copies of its variables, to see what happened inside it."""
+"""This runs a call again, op by op and on copies of its variables, to see what happened inside it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ _MOST_OPS = 500_000
 
 @dataclass(slots=True, eq=False)
 class Executed:
-    """An op that ran. `where` is its graph op, or the code and line of the user's that ran it eagerly."""
+    """This op has run. `where` is its graph op, or the code and line of the user's that ran it eagerly."""
 
     type: str
     inputs: Any
@@ -30,7 +30,7 @@ class Executed:
 
 @dataclass(eq=False)
 class Called:
-    """A compiled function that ran."""
+    """This call of a compiled function has run."""
 
     function: Function
     inputs: list[Any]
@@ -44,10 +44,12 @@ class Called:
 
 
 class CannotReplay(Exception):
-    pass
+    """The call does something that is not safe to do twice."""
 
 
 class Replay(Interpreter):
+    """It is one repetition of a call, with every op that it ran."""
+
     def __init__(self, called: Called) -> None:
         self.ops: list[Executed] = []
         self.pairs: list[tuple[Any, Any]] = []  # Each tensor that the real call gave, and the replay's.

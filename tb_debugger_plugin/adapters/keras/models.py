@@ -1,0 +1,215 @@
+"""This names Keras's layers, and lists the variables that they and their optimizers keep."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import keras
+
+from ...agent.contract import Agent
+from ...agent.stacks import user_variables
+from ...agent.values import State
+from ...schema.catalog import Kind, Line, TensorInfo
+from ...tensors.pictures import Layout
+from ..identity import IdentityMap, unique
+from ..layers import Backend, Gradient, LayerInfo
+from ..registry import value_of
+from ..succession import Holder, Succession
+from . import private
+
+
+class Models:
+    """It knows every model that the program has called, without keeping any alive."""
+
+    def __init__(self, agent: Agent, backend: Backend) -> None:
+        self._agent, self._backend = agent, backend
+        self._succession: Succession[list[LayerInfo]] = Succession()
+        self._holders: IdentityMap[Holder[list[LayerInfo]]] = IdentityMap()
+        self._layers: IdentityMap[LayerInfo] = IdentityMap()
+        self._made_at: IdentityMap[tuple[Line, ...]] = IdentityMap()
+        self.wired_at: IdentityMap[tuple[Line, ...]] = IdentityMap()
+        self._weight_names: IdentityMap[str] = IdentityMap()
+        self._loose: IdentityMap[str] = IdentityMap()  # Weights of no layer that has been called.
+        self._learning: IdentityMap[bool] = IdentityMap()  # Layers of a model that an optimizer has updated.
+        self._optimizers: IdentityMap[str] = IdentityMap()
+        self._models = 0
+
+    def layer_made(self, layer: Any, line: tuple[Line, ...]) -> None:
+        self._made_at[layer] = line
+        self._succession.layer_made(layer)
+
+    def layer_called(self, layer: Any, with_weights: bool) -> LayerInfo:
+        """Names a layer that is met for the first time, and every layer inside it."""
+        info = self._layers.get(layer) or self._add_model(layer)
+        if holder := self._holders.get(layer):
+            holder.called_at = self._succession.layers_made
+        if not with_weights:
+            return info
+        return replace(info, weights=tuple(self._name_weight(each, info.name) for each in private.own_weights(layer)))
+
+    def _add_model(self, model: Any) -> LayerInfo:
+        is_model = isinstance(model, keras.Model) or bool(model.weights)
+        variable = next((name for name, item in user_variables() if item is model and name != "self"), "")
+        structure = [type(layer).__name__ for layer in _with_inner_layers(model)]
+        earlier = self._succession.predecessor(model, variable, structure) if is_model else None
+        input_name = earlier.names[0].input_name if earlier else f"{model.name}/input" if self._models else "input"
+        self._models += is_model
+        if earlier and (retired := earlier.model()) is not None:
+            self._retire(retired, kept={id(layer) for layer in _with_inner_layers(model)})
+        taken = {info.name for _, info in self._layers.items()}
+        inherited = self._inherited_names(model, earlier.names) if earlier and earlier.structure == structure else {}
+        info = self._add(model, "", input_name, is_model, taken, "channels_last", inherited)
+        if is_model:
+            names = [known for layer in _with_inner_layers(model) if (known := self._layers.get(layer))]
+            self._holders[model] = self._succession.add(model, variable, structure, names)
+            self._backend.announce([TensorInfo(input_name, "input", "input"), *self._outputs(model)])
+            list(self.state())
+            self._agent.model_added(replaces_another=earlier is not None)
+        return info
+
+    def _retire(self, model: Any, kept: set[int]) -> None:
+        """If it is ever traced again, it is named like any new model. The `kept` layers live on in its successor."""
+        for layer in _with_inner_layers(model):
+            if id(layer) not in kept:
+                self._layers.discard(layer)
+                for weight in private.own_weights(layer):
+                    self._weight_names.discard(weight)
+        self._optimizers.discard(getattr(model, "optimizer", None))
+
+    def _inherited_names(self, model: Any, earlier: list[LayerInfo]) -> dict[int, str]:
+        """Keras numbers a rebuilt model's layers anew, as `dense_2` for `dense`, which no breakpoint would follow."""
+        layers = list(_with_inner_layers(model))
+        renamed = {
+            id(layer): info.name
+            for layer, info in zip(layers, earlier, strict=True)
+            if _unnumbered(layer.name) == _unnumbered(info.name.rpartition("/")[2])
+        }
+        if any(not renamed.get(id(layer), layer.name).endswith(layer.name) for layer in layers):
+            text = (
+                f"{model.name} is a rebuilt model. Its layers go by the earlier one's names, so breakpoints carry on."
+            )
+            self._agent.listing.notice("rebuilt", text)
+        return renamed
+
+    def _add(
+        self,
+        layer: Any,
+        parent: str,
+        input_name: str,
+        is_model: bool,
+        taken: set[str],
+        layout: Layout,
+        inherited: dict[int, str],
+    ) -> LayerInfo:
+        own_name = layer.path or (f"{parent}/{layer.name}" if parent else layer.name)
+        name = unique(inherited.get(id(layer), own_name), taken)
+        taken.add(name)
+        if data_format := getattr(layer, "data_format", None):
+            layout = "channels_first" if data_format == "channels_first" else "channels_last"
+        elif isinstance(layer, keras.layers.Softmax) or "Attention" in type(layer).__name__:
+            layout = "channels_first"  # One tile per head.
+        elif private.own_weights(layer):
+            layout = "channels_last"
+        made_at = self.wired_at.get(layer) or self._made_at.get(layer) or ()
+        wired_at = self.wired_at.get(layer) or self._agent.wired_at.get(parent, ())
+        self._agent.wired_at[name] = wired_at if is_built_in(layer) else ()
+        info = self._layers[layer] = LayerInfo(name, type(layer).__name__, input_name, made_at, layout, (), is_model)
+        inner: Layout = "channels_first" if keras.config.image_data_format() == "channels_first" else "channels_last"
+        for child in private.children(layer):
+            if self._layers.get(child) is None:
+                own_input = f"{child.name}/input"
+                inner = self._add(child, name, own_input, is_model, taken, inner, inherited).layout
+        return info
+
+    def _outputs(self, layer: Any) -> Iterator[TensorInfo]:
+        for child in private.children(layer):
+            yield from self._outputs(child)
+        if (info := self._layers.get(layer)) and not isinstance(layer, keras.layers.InputLayer):
+            yield from info.outputs()
+
+    def _name_weight(self, weight: Any, layer: str | None) -> str:
+        name = self._weight_names.get(weight)
+        if name is None:
+            name = f"{layer}/{weight.name}" if layer else weight.path
+            name = self._weight_names[weight] = unique(name, {each for _, each in self._weight_names.items()})
+            if layer is None:
+                self._loose[weight] = name
+        if (variable := private.backend_variable(weight)) is not None:
+            self._backend.name_weight(variable, name)
+        return name
+
+    def buffers(self) -> Iterator[Any]:
+        """Moving statistics and metrics change in the forward pass."""
+        variables = [each for model, _ in self._holders.items() for each in getattr(model, "metrics_variables", ())]
+        for layer, _ in self._layers.items():
+            variables += [each for each in private.own_weights(layer) if layer.trainable and not each.trainable]
+        return (raw for each in variables if (raw := private.backend_variable(each)) is not None)
+
+    def state(self) -> Iterator[State]:
+        for layer, info in self._layers.items():
+            for weight in private.own_weights(layer):
+                # Moving statistics are buffers. A frozen layer's kernel is still a weight.
+                kind: Kind = "buffer" if not weight.trainable and layer.trainable else "weight"
+                trained = weight.trainable and bool(self._learning.get(layer))
+                yield from self._item(self._name_weight(weight, info.name), kind, weight, info, trained)
+        for weight, name in self._loose.items():
+            yield from self._item(name, "weight", weight, LayerInfo(name, "Variable", ""), weight.trainable)
+        for optimizer, prefix in self._optimizers.items():
+            for slot in optimizer.variables:
+                name = f"{prefix}/{slot.path.rpartition('/')[2]}"
+                yield from self._item(name, "optimizer", slot, LayerInfo("", type(optimizer).__name__, ""), False)
+
+    def _item(self, name: str, kind: Kind, variable: Any, layer: LayerInfo, trained: bool) -> Iterator[State]:
+        if (raw := private.backend_variable(variable)) is None:
+            return
+        listing = self._agent.listing
+        known = listing.known(name)
+        if known is None or known.shape != tuple(variable.shape):
+            shape, device = tuple(variable.shape), self._backend.device_of(raw)
+            info = TensorInfo(
+                name, kind, layer.type, variable.dtype, shape, (), layer.made_at, device, "kernel_out_last"
+            )
+            listing.declare(info)
+        yield State(name, kind, partial(value_of, raw), partial(self._backend.overwrite, raw), layer.name, trained)
+
+    def gradients(self, optimizer: Any, grads: list[Any], weights: list[Any]) -> list[Gradient]:
+        if self._optimizers.get(optimizer) is None:
+            self._optimizers[optimizer] = unique(optimizer.name, {name for _, name in self._optimizers.items()})
+            list(self.state())  # Names the weights of layers that were built late.
+            self._note_learning({id(weight) for weight in weights})
+        return [
+            Gradient(self._name_weight(weight, None), private.backend_variable(weight), gradient)
+            if isinstance(weight, keras.Variable)
+            else Gradient("", weight, gradient)
+            for weight, gradient in zip(weights, grads, strict=True)
+        ]
+
+    def _note_learning(self, updated: set[int]) -> None:
+        """A model that no optimizer touches, such as a teacher, is not expected to learn."""
+
+        def note(layer: Any) -> None:
+            self._learning[layer] = True
+            for child in private.children(layer):
+                note(child)
+
+        for layer, _ in self._layers.items():
+            if not self._learning.get(layer) and any(id(weight) in updated for weight in layer.weights):
+                note(layer)
+
+
+def _with_inner_layers(layer: Any) -> Iterator[Any]:
+    yield layer
+    for child in private.children(layer):
+        yield from _with_inner_layers(child)
+
+
+def _unnumbered(name: str) -> str:
+    return re.sub(r"_\d+$", "", name)
+
+
+def is_built_in(op: Any) -> bool:
+    parts = type(op), getattr(op, "activation", None) or type(op)
+    holds_users_code = isinstance(op, keras.Model | keras.layers.Lambda)
+    return not holds_users_code and all(str(getattr(each, "__module__", "")).startswith("keras.") for each in parts)

@@ -1,0 +1,105 @@
+"""The contract serves a framework without mutable state, which checks after the update and replays on a fault."""
+
+import numpy as np
+import pytest
+
+from tb_debugger_plugin.agent.contract import Adapter, Job, ModelCall, Suspect, Trace, Update
+from tb_debugger_plugin.agent.faults.origins import Flow, TracedOp
+from tb_debugger_plugin.agent.session import Session
+from tb_debugger_plugin.agent.stops.pauses import Pauses, Release
+from tb_debugger_plugin.agent.values import State, Value
+from tb_debugger_plugin.schema import messages
+from tb_debugger_plugin.tensors.queries import Shape
+
+
+class Functional(Adapter):
+    """A step is a pure function from a weight and a batch to a new weight."""
+
+    def __init__(self, agent):
+        self.agent, self.restores = agent, 0
+
+    @np.errstate(all="ignore")
+    def step(self, weight, batch):
+        agent, self._batch, self._before = self.agent, batch, weight
+        self._current = weight
+        agent.model_called(ModelCall("model", records_gradients=True))
+        agent.backward_began()
+        agent.update_began(self)
+        gradient = np.log(batch)
+        self._current = self._after = weight - gradient
+        agent.loss_computed(self, weight * gradient)
+        suspects = [Suspect("gradient", "w.grad", gradient)], [Suspect("weight", "w", self._after)]
+        agent.check(self, Update(*suspects, rollback=self))
+        agent.backward_ended()
+        agent.update_ended(self)
+        return self._current
+
+    def take_back(self):
+        self._current = self._before
+
+    def finish(self, keep_update):
+        self._current = self._after if keep_update else self._before
+
+    def state(self):
+        yield State("w", "weight", lambda: Value(self._current))
+
+    def restore(self):
+        self.restores += 1
+
+    def first_nonfinite(self, suspects):
+        return next((each for each in suspects if Value(each.tensor).flaws()), None)
+
+    @np.errstate(all="ignore")
+    def find_origin(self, suspect):
+        batch, replayed = Value(self._batch), Value(np.log(self._batch))
+        return Trace(TracedOp("log", "log", "forward", (), replayed.flaws(), replayed, [Flow(batch.flaws(), batch)]))
+
+
+def train(respond, job=None):
+    """Gives the final weight and, for each fault, its step, its cause and the weight that a stop would show."""
+    session, faults = Session(until_nan=True, detach=lambda: None), []
+
+    def show_fault(fault):
+        faults.append((session.moment.step, fault.origin.cause, next(session.state()).read().numpy().item()))
+        return respond()
+
+    adapter, weight = Functional(session), np.ones(1)
+    session.adapters.append(adapter)
+    session.control.show_fault, session.job = show_fault, job
+    session.optimizer_made(adapter)
+    try:
+        for batch in (np.e, 0, np.e):
+            weight = adapter.step(weight, np.array([batch]))
+    except KeyboardInterrupt:
+        weight = adapter._current
+    assert not session.error_boundary.error
+    return weight.item(), faults, adapter.restores
+
+
+@pytest.mark.parametrize("release", [each for each in Release if each is not Release.LET_THROUGH])
+def test_however_a_stop_ends_the_bad_update_is_dropped(release):
+    assert train(lambda: release) == (-1, [(1, "log of 0: 1 of 1 inputs are 0.", 0)], 1)
+
+
+def test_only_letting_it_through_applies_it():
+    weight, _, restores = train(lambda: Release.LET_THROUGH)
+    assert (weight, restores) == (np.inf, 0)
+
+
+def test_an_exception_at_the_stop_leaves_the_state_clean():
+    def interrupt():
+        raise KeyboardInterrupt
+
+    assert train(interrupt)[::2] == (0, 1)
+
+
+def test_ranks_that_share_bad_gradients_all_drop_the_update():
+    assert train(lambda: Release.RESUMED, Job("job", 1, 2))[0] == -1
+
+
+def test_a_request_for_a_stop_that_is_over_is_refused():
+    class Publisher(list):
+        send = list.append
+
+    Pauses(sent := Publisher()).deliver(messages.Ask(7, 1, 1, "", Shape()))
+    assert sent == [messages.Reply(7, error="that stop is over")]
