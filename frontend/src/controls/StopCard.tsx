@@ -33,6 +33,7 @@ function PlainStop({ stop, over }: { stop: Stop; over: boolean }) {
       </strong>
       {!stop.text.includes(`step ${stop.step}`) && <span>step {stop.step}</span>}
       {stop.batch !== null && !stop.text.includes("evaluation batch") && <span>evaluation batch {stop.batch}</span>}
+      {stop.program_step !== null && <span>program step {stop.program_step}</span>}
       {place && <PlaceLink place={place} onClick={() => showStop(stop)} />}
       {!place && stop.tensor && (
         <Button kind="link" onClick={() => showStop(stop)}>
