@@ -246,8 +246,7 @@ class Session:
             self.control.break_here(traced)
 
     def request_step(self) -> None:
-        if self.steps.phase is Phase.WAITING:
-            self._cross(self.steps.tensor_watched())
+        self._cross(self.steps.before_request())
         if self.demand.until_nan:
             self.faults.check_losses()
         self._cross(self.steps.step_requested())
@@ -280,7 +279,7 @@ class Session:
     def _begin_step(self) -> None:
         self._read_program_step()
         if self.demand.is_quiet:
-            self.control.step_began()
+            self.control.let_go()
             return
         self.publisher.announce([_LOSS] if self.has_optimizer else [])
         self._swap_demand()

@@ -160,9 +160,17 @@ class Steps:
         """A watch ahead of the step's first model call begins the step, or nothing could stop on it."""
         return () if self._batch else self.settle() + self._begin_step()
 
+    def before_request(self) -> Crossed:
+        """A step in which nothing else has happened still begins, so that it can be stopped at."""
+        return self._begin_step() if self._batch is None and (self.ends_at == "request" or not self._step) else ()
+
     def step_requested(self) -> Crossed:
+        """Until the first request, steps end as they would without any. If one has, that request stands for it."""
         if self.ends_at != "request":
             self._count_from_first("request")
+            if self._step and self.phase is not Phase.UPDATED:
+                self.pass_abandoned()
+                return self._end_evaluation()
         return self._end_evaluation() + self._end_step()
 
     def settle(self) -> Crossed:

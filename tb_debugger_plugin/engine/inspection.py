@@ -131,8 +131,7 @@ def _prepare(debugger: Debugger, program: Program, text: str) -> _Prepared:
         if sample is None:
             raise NoValueYet(name, back)
         operands.append(_operand(debugger, sample, is_paused))
-        if not back:
-            moments[name] = sample.moment
+        moments[f"prev({name})" if back else name] = sample.moment
     return _Prepared(expression, operands, moment, link_stop, older_note(moments, moment))
 
 

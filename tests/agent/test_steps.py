@@ -64,7 +64,7 @@ class Program:
         return crossed
 
     def _request(self, _):
-        return self.steps.step_requested()
+        return self.steps.before_request() + self.steps.step_requested()
 
     def _raise(self, _):
         self.steps.pass_abandoned()
@@ -140,6 +140,11 @@ CASES = {
         "net/0 net/1 net/2e0 net/2e1 net/2",
     ),
     "steps that have been shown are not counted again": (f"eval eval make {STEP}", "net/0 net/1 net/2 update/2"),
+    "the first request does not end a step a second time": ("back request train back request train", "net/1 net/2"),
+    "requested steps of an adversarial loop count its rounds": (
+        "make:d make:g" + " train:d back update:d train:g back update:g request" * 2 + " train:d",
+        "d/0 update/0 g/1 update/1 d/1p1 update/1p1 g/1p2 update/1p2 d/2",
+    ),
     "once a step is requested, nothing else ends one": (
         f"make {STEP} request {STEP} {STEP} request {STEP}",
         "net/0 update/0 net/1 update/1 net/1p1 update/1p1 net/2 update/2",

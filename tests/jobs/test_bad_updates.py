@@ -79,6 +79,7 @@ def test_skipping_restores_every_buffer_for_both_optimizers_and_the_next_nan_is_
             super().__init__()
             for name, value in dict(in_place=torch.zeros(2), replaced=torch.zeros(2), late=None).items():
                 self.register_buffer(name, value)
+            self.register_buffer("constant", torch.ones(1).expand(3))
         def forward(self, x):
             self.in_place.data.lerp_(x.detach().mean(0), 0.1)
             self.replaced = 0.9 * self.replaced + 0.1 * x.detach().mean(0)

@@ -68,6 +68,14 @@ def test_a_log_point_a_condition_and_live_say_when_an_operand_is_older(board, de
     assert [each["older"] for each in board.live_frame(["0", "0.weight"])["frame"]["sections"]] == ["step 3", ""]
 
 
+def test_a_watch_says_which_step_prev_is_from(board, debug):
+    debug("torch", TORCH, "model = nn.Linear(2, 1)\ncompute = lambda: model(torch.ones(2)).sum()", LOOP)
+    board.next_stop()
+    board.break_at("loss", condition="step % 5 == 1")
+    board.go("continue"), board.go("continue"), board.watch("loss - prev(loss)")
+    assert board.get("tab/watches")["results"][0]["older"] == "prev(loss) is from step 1"
+
+
 def test_prev_shows_no_change_when_an_update_changed_nothing(board, debug):
     source = """
     model = nn.Linear(2, 1)

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+import torch
+
 from ...tensors.limits import MIB
 from ..identity import IdentityMap
 from . import private
-from .values import is_readable
+from .values import TorchValue, is_readable
 
 _COPIED_BYTES = 1024 * MIB
 
@@ -51,7 +53,7 @@ class Buffers:
         saved = self._saved or []
         with private.unobserved():
             for tensor, copy, table, name in saved:
-                if copy is not None and copy.shape == tensor.shape and is_readable(tensor):
+                if copy is not None and _has_changed(tensor, copy):
                     tensor.data.copy_(copy)
                 if table is not None:
                     table[name] = tensor
@@ -76,6 +78,11 @@ def _entries(module: Any) -> Iterator[tuple[Any, dict[str, Any], str]]:
     return ((tensor, table, name) for name, tensor in table.items())
 
 
+def _has_changed(tensor: Any, copy: Any) -> bool:
+    """A constant is left alone, as it may be an expanded view that cannot be written to."""
+    return copy.shape == tensor.shape and is_readable(tensor) and not TorchValue(tensor).equals(TorchValue(copy))
+
+
 def _can_be_spoiled(tensor: Any) -> bool:
     is_float = tensor.is_floating_point() or tensor.is_complex()
-    return bool(is_float and is_readable(tensor) and not (tensor.is_sparse or tensor.is_inference()))
+    return bool(is_float and is_readable(tensor) and tensor.layout is torch.strided and not tensor.is_inference())

@@ -42,7 +42,8 @@ class Tensors:
             if tensor.grad_fn and info.kind != "loss":
                 listing.declare(structs.replace(known, name=f"{info.name}.grad", kind="gradient", inputs=()))
         if demand.wants(info.name):
-            key = private.storage_key(tensor) if info.kind == "activation" and tensor.layout == torch.strided else None
+            is_measured = demand.samples_health and info.kind == "activation" and tensor.layout == torch.strided
+            key = private.storage_key(tensor) if is_measured else None
             tensor = self._tap(info.name, tensor, key, editable=info.kind in ("input", "activation"))
         self.tap_gradient(known, tensor)
         return tensor

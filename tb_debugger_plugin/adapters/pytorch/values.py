@@ -106,7 +106,8 @@ class TorchValue(Value):
 
     @_unobserved
     def equals(self, other: Value) -> bool:
-        return self.raw.layout == torch.strided and bool(torch.equal(self.raw, other.raw))
+        is_comparable = self.raw.layout == torch.strided and self.raw.dtype != torch.complex32
+        return is_comparable and bool(torch.equal(self.raw, other.raw))
 
     @_unobserved
     def element(self, index: int) -> Value:

@@ -85,7 +85,8 @@ class FaultPolicy:
             if can_drop and rollback:
                 rollback.finish(keep_update=let_through or is_alone)
             if can_drop and not let_through:
-                adapter.restore()
+                with self._error_boundary:
+                    adapter.restore()
         self._is_pass_dropped = can_drop and not (let_through or is_alone)
         return self._is_pass_dropped
 

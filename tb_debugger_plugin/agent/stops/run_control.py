@@ -46,6 +46,12 @@ class RunControl:
         self.training_thread = threading.get_ident()
         self._run, self._on_release = run, on_release
 
+    def let_go(self) -> None:
+        """Nothing is asked for, so nothing that was kept will be needed."""
+        self.captures.drop_before(self._run.steps.moment.step)
+        self.operands.forget()
+        self.history.carried = {}
+
     def step_began(self) -> None:
         run, operands = self._run, self.operands
         operands.has_updated = False
@@ -55,8 +61,6 @@ class RunControl:
             operands.note_state(run.demand.decider.operands(), only_new=True)
         else:
             operands.forget()
-        if not run.demand.taps:
-            self.history.carried = {}
         self.captures.drop_before(run.steps.moment.step)
 
     def batch_began(self) -> None:
