@@ -288,7 +288,9 @@ class TorchAdapter(Adapter):
         outer = self.tracer.backward_caller
         self.tracer.backward_caller = user_frame() if self.tracer.is_tracing else None
         try:
-            with self._agent.handing_over() if self._agent.demand.may_pause else nullcontext():
+            # On a GPU, autograd runs on a thread of its own. A checkpoint's inner backward pass starts on that one.
+            may_pause = self._agent.demand.may_pause and not private.in_backward()
+            with self._agent.handing_over() if may_pause else nullcontext():
                 return run()
         finally:
             self.tracer.backward_caller = outer
