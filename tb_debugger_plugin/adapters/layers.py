@@ -153,11 +153,13 @@ def _emit_inputs(
     def emit(part: str, tensor: Any) -> Any:
         return backend.emit(TensorInfo(part, "input", "input", stack=stack, layout=layer.layout), tensor, ())
 
+    if len(args) == 1 and not kwargs:  # Most models take one input.
+        return (_map(args[0], name, "", backend.is_tensor, emit),), kwargs
     return _map(args, name, "", backend.is_tensor, emit), _map(kwargs, name, "", backend.is_tensor, emit)
 
 
 def _emit_output(backend: Backend, layer: LayerInfo, output: Any, arguments: list[Any]) -> Any:
-    stack = _stack_of(layer, backend.stack())
+    name, stack = backend.name_call(layer.name), _stack_of(layer, backend.stack())
 
     def emit(part: str, tensor: Any) -> Any:
         return backend.emit(
@@ -166,7 +168,7 @@ def _emit_output(backend: Backend, layer: LayerInfo, output: Any, arguments: lis
             arguments,
         )
 
-    return _map(output, backend.name_call(layer.name), "out", backend.is_tensor, emit)
+    return _map(output, name, "out", backend.is_tensor, emit)
 
 
 def _stack_of(layer: LayerInfo, stack: tuple[Line, ...]) -> tuple[Line, ...]:

@@ -1,13 +1,11 @@
 """The demand is everything that adapters are asked for right now."""
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ..schema.decisions import Decider
 
 
-@dataclass(frozen=True, slots=True)
-class Demand:
+class Demand(NamedTuple):
     """A demand never changes. The agent swaps it whole, so a thread that has read one sees no half-made request."""
 
     decider: Decider
@@ -21,6 +19,7 @@ class Demand:
     samples_health: bool = False
     has_views: bool = False  # Live or Health is open, though it may want nothing of this step.
     taps: bool = False  # Layers are to report their tensors, for any of the reasons above.
+    only_keeps: bool = False  # The one reason is a possible fault, so no tap will pause, edit or describe a tensor.
     is_quiet: bool = False  # Nothing is asked for until new orders come, so steps need only be counted.
 
     def wants(self, name: str) -> bool:
@@ -43,7 +42,8 @@ def demand_for(
     lists = (expected or listing) and not evaluating
     samples_health = health and not evaluating
     has_views = bool(orders.live or orders.health)
-    taps = may_pause or possible or lists or samples_health or bool(live)
+    looks = may_pause or lists or samples_health or bool(live)
+    taps = looks or possible
     return Demand(
         decider,
         until_nan=orders.until_nan,
@@ -55,5 +55,6 @@ def demand_for(
         samples_health=samples_health,
         has_views=has_views,
         taps=taps,
+        only_keeps=possible and not looks,
         is_quiet=not (taps or listing or health or has_views or orders.until_nan) and orders.plan.mode == "continue",
     )

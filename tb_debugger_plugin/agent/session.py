@@ -178,6 +178,9 @@ class Session:
     ) -> None:
         with self._lock:
             demand = self.demand
+            if demand.only_keeps:
+                self.control.keep(name, value, demand)
+                return
             if name in demand.live:
                 self.live.capture(name, value)
             if key is not None and demand.samples_health:
@@ -329,9 +332,10 @@ class Session:
             adapter.step_ended()
 
     def _next_frame(self, begins: bool = True) -> None:
+        order = self.demand.decider.orders.live
         self.live.finish(self.state())
-        if begins:
-            self.live.begin(self.demand.decider.orders.live, self.moment)
+        if begins and order:
+            self.live.begin(order, self.moment)
         self._swap_demand()
 
     def _read_program_step(self) -> None:

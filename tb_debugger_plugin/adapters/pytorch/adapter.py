@@ -264,12 +264,23 @@ class TorchAdapter(Adapter):
     def _backward(self, original: Callable[..., None], tensors: Any, *args: Any, **kwargs: Any) -> None:
         if torch.compiler.is_compiling() or private.compiler_callback() is not None:
             return original(tensors, *args, **kwargs)
+        if self._is_dormant and self._agent.demand.is_quiet and not (private.in_backward() or self.nesting.depth):
+            return self._count_backward(original, tensors, args, kwargs)
 
         def gradients(losses: list[Any], _: Any) -> list[tuple[Any, Any]]:
             return [(leaf, leaf.grad) for loss in losses for leaf in leaves_of(loss)]
 
         self._differentiate(tensors, lambda: original(tensors, *args, **kwargs), gradients)
         return None
+
+    def _count_backward(self, original: Callable[..., None], tensors: Any, args: Any, kwargs: Any) -> None:
+        """This is all that a backward pass costs while nothing is asked for."""
+        with self._agent.error_boundary:
+            self._agent.backward_began()
+        original(tensors, *args, **kwargs)
+        self._models.has_gradients = True
+        with self._agent.error_boundary:
+            self._agent.backward_ended()
 
     def _grad(self, original: Callable[..., Any], outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling() or private.compiler_callback() is not None:
@@ -304,10 +315,9 @@ class TorchAdapter(Adapter):
         losses: list[Any] = []
         with agent.error_boundary:
             agent.backward_began()
-            if not (self._is_dormant and agent.demand.is_quiet):
-                losses = [self._report_loss(each) for each in filter(is_plain_tensor, _listed(outputs))]
-                self._provenance.expects_received = agent.job is not None
-                self._sync()
+            losses = [self._report_loss(each) for each in filter(is_plain_tensor, _listed(outputs))]
+            self._provenance.expects_received = agent.job is not None
+            self._sync()
         result = self._run_backward(run)
         with agent.error_boundary:
             self._models.has_gradients = True

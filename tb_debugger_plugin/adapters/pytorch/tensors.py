@@ -31,7 +31,11 @@ class Tensors:
         """Gives the tensor to go on with, which is another if the user has edited it."""
         listing, demand = self._agent.listing, self._agent.demand
         known = listing.known(info.name)
-        if demand.lists or known is None or known.shape is None:
+        is_described = known is not None and known.shape is not None
+        if demand.only_keeps and is_described:
+            self._agent.tensor_computed(info.name, TorchValue(tensor))
+            return tensor
+        if demand.lists or not is_described:
             value = TorchValue(tensor)
             inputs = self.dataflow.add(info.name, tensor, arguments)
             stack, device = info.stack or (known.stack if known else ()), str(tensor.device)

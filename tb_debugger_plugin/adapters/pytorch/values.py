@@ -99,10 +99,12 @@ class TorchValue(Value):
 
     @_unobserved
     def snapshot(self) -> Value:
-        return TorchValue(self.raw.clone())
+        copy = TorchValue.__new__(TorchValue)  # A clone is detached and plain already.
+        copy.raw = self.raw.clone()
+        return copy
 
     def borrow(self) -> Value | None:
-        return None if self.raw.is_inference() else _BorrowedValue(self.raw)
+        return None if self.raw.is_inference() or self.raw.layout is not torch.strided else _BorrowedValue(self.raw)
 
     @_unobserved
     def equals(self, other: Value) -> bool:
@@ -157,7 +159,7 @@ class _BorrowedValue(TorchValue):
         self.raw, self._version = raw, private.version(raw)
 
     def is_intact(self) -> bool:
-        return private.version(self.raw) == self._version and is_readable(self.raw)
+        return private.version(self.raw) == self._version and _has_memory(self.raw)
 
 
 @_unobserved

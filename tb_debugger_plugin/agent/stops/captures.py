@@ -18,6 +18,7 @@ class Capture:
 
     value: Value
     moment: Moment
+    size: int
     original: Value | None = None  # It is kept beside a copy once, to learn whether the program overwrites it.
     is_ahead: bool = False  # It was watched just ahead of a model call, and belongs to that call's batch.
 
@@ -32,24 +33,31 @@ class Captures:
         self._bytes = 0
         self._is_overwritten: dict[tuple[str, bool], bool] = {}  # The key is the name, and whether in evaluation.
 
-    def has_room(self, name: str, value: Value, moment: Moment, budget: int) -> bool:
-        replaced = self._shelf(moment).get(name)
-        fits = self._bytes + value.nbytes - (replaced.value.nbytes if replaced else 0) <= budget
-        self.has_overflowed |= not fits
-        return fits
-
     def holds(self, name: str, moment: Moment) -> bool:
         capture = self._shelf(moment).get(name)
         return capture is not None and capture.moment == moment
 
-    def keep(self, name: str, value: Value, moment: Moment, may_borrow: bool = False) -> Capture:
-        """With `may_borrow`, a tensor that no in-place op has been seen to change is kept without a copy."""
-        self._remove(self._shelf(moment), name)
-        is_overwritten = self._is_overwritten.get((name, moment.batch is not None))
+    def keep(
+        self, name: str, value: Value, moment: Moment, budget: int | None = None, may_borrow: bool = False
+    ) -> Capture | None:
+        """Gives None if all captures together would pass the `budget`.
+
+        With `may_borrow`, a tensor that no in-place op has been seen to change is kept without a copy.
+        """
+        shelf, size = self._shelf(moment), value.nbytes
+        if name in shelf:
+            self._remove(shelf, name)
+        if budget is not None and self._bytes + size > budget:
+            self.has_overflowed = True
+            return None
+        is_overwritten = self._is_overwritten.get((name, shelf is self._evaluation))
         borrowed = value.borrow() if may_borrow and not is_overwritten else None
         if borrowed is not None and is_overwritten is False:
-            return self._put(name, Capture(borrowed, moment))
-        return self._put(name, Capture(value.snapshot(), moment, borrowed))
+            capture = shelf[name] = Capture(borrowed, moment, size)
+        else:
+            capture = shelf[name] = Capture(value.snapshot(), moment, size, borrowed)
+        self._bytes += size
+        return capture
 
     def claim_watched(self, moment: Moment) -> None:
         """A pass or an evaluation batch has begun."""
@@ -84,15 +92,11 @@ class Captures:
     def _shelf(self, moment: Moment) -> dict[str, Capture]:
         return self._training if moment.batch is None else self._evaluation
 
-    def _put(self, name: str, capture: Capture) -> Capture:
-        self._shelf(capture.moment)[name] = capture
-        self._bytes += capture.value.nbytes
-        return capture
-
     def _move(self, shelf: dict[str, Capture], name: str, moment: Moment) -> None:
         if capture := self._remove(shelf, name):
             self._remove(self._shelf(moment), name)
-            self._put(name, Capture(capture.value, moment))
+            self._shelf(moment)[name] = Capture(capture.value, moment, capture.size)
+            self._bytes += capture.size
 
     def _clear(self, shelf: dict[str, Capture]) -> None:
         for name in list(shelf):
@@ -100,7 +104,7 @@ class Captures:
 
     def _remove(self, shelf: dict[str, Capture], name: str) -> Capture | None:
         if capture := shelf.pop(name, None):
-            self._bytes -= capture.value.nbytes
+            self._bytes -= capture.size
             key, original = (name, shelf is self._evaluation), capture.original
             if original is not None:
                 self._is_overwritten[key] = not (original.is_intact() and original.equals(capture.value))

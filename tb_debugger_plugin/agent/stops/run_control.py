@@ -16,7 +16,7 @@ from ..stacks import stack_from
 from ..steps import Phase, Steps
 from ..uplink.publisher import TRAVELS_BYTES, Publisher
 from ..values import State, Value
-from .captures import BYTES_FOR_EXPECTED_STOP, BYTES_FOR_POSSIBLE_STOP, Captures
+from .captures import BYTES_FOR_EXPECTED_STOP, BYTES_FOR_POSSIBLE_STOP, Capture, Captures
 from .operands import Operands
 from .pauses import Pauses, Release
 from .stop_values import StopValues, ValueHistory
@@ -82,7 +82,7 @@ class RunControl:
 
     def meet_tensor(self, name: str, value: Value, write: Write | None, traced: tuple[Line, ...]) -> None:
         run = self._run
-        demand, moment, kind = run.demand, run.steps.moment, run.publisher.catalog.kind_of(name)
+        demand, moment = run.demand, run.steps.moment
         decider, verdict = demand.decider, Verdict()
         operands = decider.operands()
         if name in operands:
@@ -92,19 +92,24 @@ class RunControl:
         is_recorded = verdict.record and not verdict.reason
         if is_recorded:
             run.publisher.record(name, moment, value)
-        is_needed = (
-            bool(verdict.reason) or name in operands or (bool(demand.keeps) and kind in ("input", "labels", "loss"))
-        )
-        budget = BYTES_FOR_POSSIBLE_STOP if demand.keeps == "possible" else BYTES_FOR_EXPECTED_STOP
-        is_wanted = demand.keeps or (kind == "watch" and demand.keeps_watched)
-        if is_needed or (is_wanted and self.captures.has_room(name, value, moment, budget)):
-            is_ahead = kind == "watch" and self._is_ahead_of_model(name)
-            may_borrow = demand.keeps == "possible" and kind in ("activation", "gradient") and not is_needed
-            capture = self.captures.keep(name, value, moment, may_borrow)
-            capture.is_ahead = is_ahead
-            if is_recorded:
-                self.history.note(name, capture, has_travelled=value.nbytes <= TRAVELS_BYTES)
+        capture = self.keep(name, value, demand, is_needed=bool(verdict.reason) or name in operands)
+        if capture and is_recorded:
+            self.history.note(name, capture, has_travelled=value.nbytes <= TRAVELS_BYTES)
         self._act(verdict, name, {name: write} if write else {}, traced)
+
+    def keep(self, name: str, value: Value, demand: Demand, is_needed: bool = False) -> Capture | None:
+        """Keeps a tensor for a stop. Unless it `is_needed`, that depends on the demand and on the room left."""
+        kind, moment = self._run.publisher.catalog.kind_of(name), self._run.steps.moment
+        if not (is_needed or demand.keeps or (kind == "watch" and demand.keeps_watched)):
+            return None
+        is_possible = demand.keeps == "possible"
+        budget = BYTES_FOR_POSSIBLE_STOP if is_possible else BYTES_FOR_EXPECTED_STOP
+        is_needed |= kind in ("input", "labels", "loss")
+        is_ahead = kind == "watch" and self._is_ahead_of_model(name)
+        may_borrow = is_possible and kind in ("activation", "gradient") and not is_needed
+        if capture := self.captures.keep(name, value, moment, None if is_needed else budget, may_borrow):
+            capture.is_ahead = is_ahead
+        return capture
 
     def _is_ahead_of_model(self, name: str) -> bool:
         """A second value after a batch's model call has run is the next batch's."""
