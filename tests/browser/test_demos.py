@@ -6,6 +6,8 @@ from harness import ROOT
 from playwright.sync_api import expect
 from sklearn.datasets import load_digits
 
+from .tab import PATIENCE_MS
+
 DEMOS = ROOT / "demos"
 
 
@@ -39,7 +41,7 @@ def test_the_session_demo_goes_from_a_breakpoint_to_the_guilty_line(board, pytho
     tab.choose("Until a condition holds…")
     tab.find("combobox", "Measure").select_option("NaN or Inf")
     tab.submit("Continue")
-    expect(tab.stop).to_contain_text("loss/Log")
+    expect(tab.stop).to_contain_text("loss/Log", timeout=4 * PATIENCE_MS)  # Every tensor of every run is sent.
     expect(tab.pointed_line).to_contain_text("tf.log(probabilities)")
     expect(tab.find("group", "Statistics", tab.viewer("loss/Log"))).to_contain_text("-Inf")
     runs = board.state()["program"]["step"] + 1
