@@ -63,7 +63,8 @@ COUNT_FRAMES = """async (_, seconds) => {
 TIME_STEP = """async button => {
     const read = () => ["[aria-label=Stop]", "[role=gridcell]"].map(it => document.querySelector(it)?.textContent);
     const [stop, value] = read(), clicked = Date.now();
-    const arrived = ([newStop, newValue]) => newStop !== stop && (newStop.includes("Start") || newValue !== value);
+    const isNew = newStop => newStop !== stop && !newStop.includes("last stop");
+    const arrived = ([newStop, newValue]) => isNew(newStop) && (newStop.includes("Start") || newValue !== value);
     button.click();
     do await new Promise(requestAnimationFrame); while (!arrived(read()));
     return {step: Date.now() - clicked, hit: read()[1] === value ? null : Date.now() - Number(read()[1])};

@@ -107,6 +107,9 @@ def test_every_weight_of_a_large_model_can_be_compared_and_an_edit_leaves_its_hi
     board.go("continue")
     with pytest.raises(Refused, match="was not kept"):
         board.value("11.weight", "0", back=3)
+    board.clear_breakpoints()
+    board.go("steps", steps=4)
+    assert board.value("10.weight", "0", back=1).shape == (width,)
 
 
 def test_the_stack_of_a_stop_on_a_weight_or_a_gradient_is_where_the_program_is(board, debug):

@@ -207,5 +207,6 @@ class RunControl:
             run.steps.pass_abandoned()
             raise
         self._on_release()
-        values.release(carry=release in (Release.RESUMED, Release.LET_THROUGH) and run.demand.taps)
+        may_stop_again = not run.demand.is_quiet and run.demand.decider.plan.mode != "detach"
+        values.release(carry=may_stop_again and release in (Release.RESUMED, Release.LET_THROUGH))
         return release
