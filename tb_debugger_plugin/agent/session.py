@@ -234,6 +234,7 @@ class Session:
             self._has_checkpoint = False
         if self.steps.update_ended(optimizer):
             self._tell_step_ended()
+            self.publisher.flush()  # The next model call may be a long time coming.
             self._detach_if_told()
 
     def updates_ran(self, optimizer: object, count: int) -> None:

@@ -207,6 +207,7 @@ class RunControl:
             run.steps.pass_abandoned()
             raise
         self._on_release()
-        may_stop_again = not run.demand.is_quiet and run.demand.decider.plan.mode != "detach"
+        demand = run.demand  # The release has brought new orders.
+        may_stop_again = not demand.is_quiet and demand.decider.plan.mode != "detach"
         values.release(carry=may_stop_again and release in (Release.RESUMED, Release.LET_THROUGH))
         return release
