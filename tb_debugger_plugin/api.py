@@ -34,18 +34,24 @@ class _Debugger:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         if self._attachment and isinstance(error, Exception | SystemExit):
+            self._attachment.session.program_ended(error)
             self._attachment.finish(goodbye_after(error))
         self.detach()
 
 
 def attach(
-    address: str = DEFAULT_ADDRESS, wait: bool = True, break_on: Literal["nonfinite"] | None = None
+    address: str = DEFAULT_ADDRESS,
+    wait: bool = True,
+    break_on: Literal["nonfinite"] | None = None,
+    *,
+    trace_ops: bool = False,
 ) -> _Debugger:
     """Attaches this process to the TensorBoard whose `--debugger_port` is at `address`.
 
     With `wait`, the program pauses at the start of its first step, and ConnectionError is raised if
     TensorBoard is not there. Without, it runs on and connects whenever TensorBoard is up.
-    `break_on="nonfinite"` arms Run until NaN from the start.
+    `break_on="nonfinite"` arms Run until NaN from the start. With `trace_ops`, that watches every
+    PyTorch op as it runs, in place of replaying the bad step.
 
     A second call replaces the first. Under `tb-debugger`, and in a data loader's worker, it does nothing.
     """
@@ -58,7 +64,7 @@ def attach(
         return _Debugger(None)
     if Attachment.current:
         Attachment.current.detach()
-    attachment = Attachment(until_nan=break_on is not None)
+    attachment = Attachment(until_nan=break_on is not None, traces_ops=trace_ops)
     attachment.connect(target, wait)
     attachment.start()
     return _Debugger(attachment)

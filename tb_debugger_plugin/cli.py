@@ -8,27 +8,21 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from .adapters import lightning
 from .agent.console import warn
-from .agent.faults import election, report
-from .agent.faults.diagnosis import Fault
 from .agent.uplink.connection import Target
 from .api import DEFAULT_ADDRESS
 from .launch.attachment import Attachment
+from .launch.check import Check
 from .launch.ending import goodbye_after
 from .launch.script import Script
 from .protocol.tokens import read_token
 
-FOUND_NONFINITE = 3
 _START_SECONDS = 120
 _ENTRY = "import sys; from tb_debugger_plugin.cli import main; sys.exit(main())"
-
-
-class _NonFinite(BaseException):
-    """It is no Exception, so that a script's `except Exception` does not swallow it."""
 
 
 def main() -> int:
@@ -36,14 +30,27 @@ def main() -> int:
     Attachment.is_launched = True
     script.prepare()
     lightning.launch_ranks_with([sys.executable, "-c", _ENTRY, options.command, *_flags_for_ranks(options)])
-    return _run(options, script) if options.command == "run" else _Check(Path(options.report).absolute()).run(script)
+    if options.command == "run":
+        return _run(options, script)
+    return Check(options.report, options.findings, options.strict, options.trace_ops).run(script)
 
 
 def _flags_for_ranks(options: argparse.Namespace) -> list[str]:
+    flags = {"--trace-ops": options.trace_ops}
     if options.command == "check":
-        return [f"--report={Path(options.report).absolute()}"]
-    flags = {"--no-wait": options.no_wait, f"--break-on={options.break_on}": options.break_on}
-    return [f"--address={options.address or DEFAULT_ADDRESS}", *(flag for flag, given in flags.items() if given)]
+        flags |= {f"--report={options.report}": True, f"--findings={options.findings}": options.findings}
+        flags["--strict"] = options.strict
+    else:
+        flags |= {"--no-wait": options.no_wait, f"--break-on={options.break_on}": options.break_on}
+        flags[f"--address={options.address or DEFAULT_ADDRESS}"] = True
+    return [flag for flag, given in flags.items() if given]
+
+
+def _output_file(name: str) -> Path:
+    """It is made absolute, since the script may change its working directory."""
+    if os.path.isdir(name) or not Path(name).parent.is_dir():
+        raise argparse.ArgumentTypeError(f"must name a file in a folder that exists, not {name!r}")
+    return Path(name).absolute()
 
 
 def _parse(argv: list[str]) -> tuple[argparse.Namespace, Script]:
@@ -54,8 +61,15 @@ def _parse(argv: list[str]) -> tuple[argparse.Namespace, Script]:
     run.add_argument("--no-wait", action="store_true", help="do not pause at the first step")
     run.add_argument("--break-on", choices=["nonfinite"], help="arm Run until NaN from the start")
     check = commands.add_parser("check", help="stop at the first NaN or Inf, report its origin and exit with 3")
-    check.add_argument("--report", metavar="FILE", default="tb-debugger-report.json", help="default: %(default)s")
+    check.add_argument(
+        "--report", metavar="FILE", type=_output_file, default="tb-debugger-report.json", help="default: %(default)s"
+    )
+    check.add_argument("--findings", metavar="FILE", type=_output_file, help="write findings and gaps there as JSON")
+    check.add_argument("--strict", action="store_true", help="exit with 4 after a finding or a gap")
     for command in (run, check):
+        command.add_argument(
+            "--trace-ops", action="store_true", help="watch every PyTorch op, in place of replaying the bad step"
+        )
         command.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run, and its arguments")
         command.add_argument("script", nargs=argparse.REMAINDER, help="a script to run, and its arguments")
     options = parser.parse_args(argv)
@@ -67,13 +81,13 @@ def _parse(argv: list[str]) -> tuple[argparse.Namespace, Script]:
         parser.error("give a script to run, or -m and a module")
     if not is_module and not os.path.exists(words[0]):
         parser.error(f"can't open file {words[0]!r}: No such file or directory")
-    if options.command == "check" and (os.path.isdir(options.report) or not Path(options.report).parent.is_dir()):
-        parser.error(f"--report must name a file in a folder that exists, not {options.report!r}")
+    if options.command == "check" and options.findings == options.report:
+        parser.error("--findings and --report must name different files")
     return options, Script(words[0], is_module, words[1:])
 
 
 def _run(options: argparse.Namespace, script: Script) -> int:
-    attachment = Attachment(until_nan=options.break_on is not None)
+    attachment = Attachment(until_nan=options.break_on is not None, traces_ops=options.trace_ops)
     try:
         target = Target(options.address or DEFAULT_ADDRESS, read_token())
         if options.address is None and not _is_listening(target):
@@ -86,8 +100,9 @@ def _run(options: argparse.Namespace, script: Script) -> int:
         warn(f"attached; the Debugger tab is at {attachment.conversation.tab_url}")
     attachment.start()
 
-    def note_ending(error: BaseException) -> None:
+    def note_ending(error: BaseException | None) -> None:
         attachment.ending = goodbye_after(error)
+        attachment.session.program_ended(error)
 
     return script.run(note_ending)
 
@@ -124,52 +139,3 @@ def _start_tensorboard(target: Target) -> None:
                 output.seek(0)
                 raise ConnectionError(f"TensorBoard did not start:\n{output.read().decode(errors='replace')}")
             time.sleep(0.05)
-
-
-class _Check:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._found = False
-        self._attachment = Attachment(until_nan=True, on_fault=self._stop)
-
-    def run(self, script: Script) -> int:
-        attachment = self._attachment
-        attachment.start()
-        try:
-            status = script.run()
-            with attachment.session.error_boundary:
-                attachment.session.faults.check_losses()  # No update has followed these.
-        except BaseException:
-            if not self._found:
-                self._tell_unchecked()
-                raise
-        if self._found:
-            return FOUND_NONFINITE
-        if not self._tell_unchecked() and status == 0:
-            warn("no NaN or Inf reached a loss, a gradient or a weight.")
-        return status
-
-    def _tell_unchecked(self) -> bool:
-        session = self._attachment.session
-        gaps = list(session.gaps.values())
-        if session.error_boundary.error:
-            gaps.append("The debugger failed part of the way.")
-        elif not session.faults.checks:
-            gaps.append("It saw no gradient computed in TensorFlow 2, Keras 3 or PyTorch in this process.")
-        if gaps:
-            warn(" ".join(["this run was not checked in full.", *gaps]))
-        return bool(gaps)
-
-    def _stop(self, fault: Fault, step: int) -> None:
-        session, origin = self._attachment.session, fault.origin
-        if not self._found:
-            self._found = True
-            job = session.job
-            with election.electing(self._path, job, step, origin.received) if job else nullcontext(True) as elected:
-                if elected:
-                    written = report.write(fault, step, self._path)  # First, in case stderr holds us up.
-                    for line in (report.as_text(fault, step), *written):
-                        warn(line)
-                elif job:
-                    warn(f"rank {job.rank} stops at step {step}; the rank where the {origin.born} was born reports it.")
-        raise _NonFinite

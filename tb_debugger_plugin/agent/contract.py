@@ -58,7 +58,7 @@ class Job:
 class Suspect(NamedTuple):
     """This tensor must be finite."""
 
-    kind: Literal["loss", "gradient", "weight"]
+    kind: Literal["loss", "gradient", "weight", "value"]  # A `value` is any other that the program looks at.
     name: str
     tensor: Any  # Only the adapter looks inside it.
 
@@ -73,14 +73,16 @@ class Rollback(Protocol):
         """Applies the update again, or drops it for good. Counters and seeds move on either way."""
 
 
-@dataclass(frozen=True)
-class Update:
+class Update(NamedTuple):
     """This is the evidence on one update. Before it is applied there are no `weights` to look at."""
 
     gradients: Sequence[Suspect] = ()
     weights: Sequence[Suspect] = ()
-    is_loss_scaled: bool = False  # A loss scaler will judge the gradients, and skips an overflow by itself.
+    # A loss scaler judges the gradients, and skips an overflow by itself. This reads its scale.
+    scale: Callable[[], float] | None = None
     rollback: Rollback | None = None
+    is_finite: bool = False  # The adapter's one sum has shown the losses and gradients to be so, and none are listed.
+    loss: float | None = None  # This is the mean of the step's losses, if the adapter has read it.
 
 
 class Trace(NamedTuple):
@@ -90,6 +92,7 @@ class Trace(NamedTuple):
     caveat: str = ""  # It says why the chain may not lead to the true origin.
     # A replay computes the step's tensors again. These are shown at the stop if the step did not keep them.
     tensors: Sequence[tuple[str, Value, Moment]] = ()
+    remark: str = ""  # It follows the cause, as the examples of a data set that the value was in do.
 
 
 class Adapter:
@@ -120,12 +123,19 @@ class Adapter:
         return ()
 
     def first_nonfinite(self, suspects: Sequence[Suspect]) -> Suspect | None:
-        """This is all that a healthy step pays for, so it should read from the device once."""
+        """Gives the first that holds a NaN or an Inf."""
         return None
 
     def find_origin(self, suspect: Suspect) -> Trace:
-        """Follows a suspect that `first_nonfinite` gave back through the ops of the step."""
+        """Follows a non-finite suspect back through the ops of the step."""
         raise NotImplementedError
+
+    def trace_failure(self, error: BaseException) -> Trace | None:
+        """The program has died of an error that complains of non-finite values. This follows the latest one back."""
+        return None
+
+    def program_ended(self) -> None:
+        """Checks what it had left for the next step to look at."""
 
     def watch(self, name: str, tensor: object) -> bool:
         """Reports a tensor of `tbdbg.watch`, and says whether it was this adapter's."""
@@ -178,6 +188,7 @@ class Agent(Protocol):
     # By layer or op of a Keras functional model that runs none of the user's code: the line that wired it in.
     wired_at: dict[str, tuple[Line, ...]]
     job: Job | None
+    traces_ops: bool  # The user wants every op watched as it runs, in place of a replay.
 
     @property
     def error_boundary(self) -> AbstractContextManager[None]: ...
@@ -254,8 +265,17 @@ class Agent(Protocol):
     def check(self, adapter: Adapter, update: Update) -> bool:
         """Applies the fault policy, and says whether the adapter must leave the update unapplied."""
 
-    def found_finite(self) -> None:
+    def found_finite(self, loss: float | None) -> None:
         """Compiled code has checked its own losses and gradients."""
+
+    def sighted(self, adapter: Adapter, suspect: Suspect, site: Hashable, moment: Moment | None = None) -> None:
+        """A non-finite value has turned up outside an update. It is reported at most once for each batch.
+
+        `site` tells one place in the code from another. The `moment` is given if the value's batch is over.
+        """
+
+    def gradients_dropped(self, adapter: Adapter) -> None:
+        """The program has thrown away the gradients of the losses so far, so no update will consume those."""
 
     def update_ended(self, optimizer: object) -> None:
         """The update has been applied or skipped."""

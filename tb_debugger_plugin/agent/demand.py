@@ -18,9 +18,14 @@ class Demand(NamedTuple):
     live: frozenset[str] = frozenset()  # These are in the Live frame that is being captured.
     samples_health: bool = False
     has_views: bool = False  # Live or Health is open, though it may want nothing of this step.
-    taps: bool = False  # Layers are to report their tensors, for any of the reasons above.
-    only_keeps: bool = False  # The one reason is a possible fault, so no tap will pause, edit or describe a tensor.
+    looks: bool = False  # Layers are to report their tensors, for any of the reasons above but a possible fault.
+    taps: bool = False  # The same, or for a possible fault. An adapter that replays the step can leave that out.
     is_quiet: bool = False  # Nothing is asked for until new orders come, so steps need only be counted.
+
+    @property
+    def only_keeps(self) -> bool:
+        """Says whether the one reason is a possible fault, so that no tap will pause, edit or describe a tensor."""
+        return self.taps and not self.looks
 
     def wants(self, name: str) -> bool:
         """Says whether the tensor is to be reported when it is computed."""
@@ -55,6 +60,6 @@ def demand_for(
         samples_health=samples_health,
         has_views=has_views,
         taps=taps,
-        only_keeps=possible and not looks,
+        looks=looks,
         is_quiet=not (taps or listing or health or has_views or orders.until_nan) and orders.plan.mode == "continue",
     )

@@ -12,10 +12,13 @@ from ..schema import messages
 from ..schema.catalog import AFTER_UPDATE, BEFORE_UPDATE, Line, TensorInfo
 from ..schema.control import Breakpoint, Orders, Plan
 from ..schema.decisions import STEPS_TO_LIST, Decider
+from ..schema.health import Finding
 from ..schema.moment import Moment
-from .contract import Adapter, Job, ModelCall, Update, Write
+from .console import warn
+from .contract import Adapter, Job, ModelCall, Suspect, Update, Write
 from .demand import Demand, demand_for
 from .error_boundary import ErrorBoundary
+from .faults import report
 from .faults.diagnosis import Fault
 from .faults.policy import FaultPolicy
 from .faults.unattended import UnattendedFaults
@@ -29,13 +32,18 @@ from .uplink.publisher import Publisher
 from .values import State, Value
 
 _LOSS = TensorInfo("loss", "loss", "loss")
+_UNUSED = "A NaN or Inf came up that no update used, so nothing stopped. Health has its origin."
 
 
 class Session:
     """It implements `contract.Agent`, where each event is described."""
 
     def __init__(
-        self, until_nan: bool, detach: Callable[[], None], on_fault: Callable[[Fault, int], None] | None = None
+        self,
+        until_nan: bool,
+        detach: Callable[[], None],
+        on_fault: Callable[[Fault, int], None] | None = None,
+        traces_ops: bool = False,
     ) -> None:
         """`detach` removes every hook. With `on_fault`, faults go there and not to a stop."""
         self.error_boundary = ErrorBoundary(detach)
@@ -44,11 +52,12 @@ class Session:
         self.adapters: list[Adapter] = []
         self.program_step = ProgramStep(self.steps, self.adapters)
         self.live, self.health = LiveCapture(self.publisher), HealthSampler(self.publisher)
-        self.faults = FaultPolicy(self, self.error_boundary, self._respond)
+        self.faults = FaultPolicy(self, self.error_boundary, self._respond, self._found)
         self.job: Job | None = None
         self.wired_at: dict[str, tuple[Line, ...]] = {}
         self.gaps: dict[str, str] = {}
-        self.only_checks = on_fault is not None
+        self.only_checks, self.traces_ops = on_fault is not None, traces_ops
+        self.evaluation_batches = 0
         self.is_open = True
         self._detach, self._on_fault = detach, on_fault
         self._unattended = UnattendedFaults()
@@ -127,6 +136,18 @@ class Session:
         """The program is ending, so its last step is over."""
         self._cross(self.steps.settle())
 
+    def program_ended(self, error: BaseException | None) -> None:
+        """Gives the verdict on what no update has followed, and on the error that ended the program."""
+        if not (self.is_open and self.demand.until_nan) or isinstance(error, KeyboardInterrupt):
+            return
+        with self.error_boundary:
+            for adapter in self.adapters:
+                adapter.program_ended()
+            if error is not None:
+                self.settle()
+                self.faults.program_failed(error, self.adapters)
+            self.faults.check_losses()
+
     def cannot_see(self, key: str, text: str) -> None:
         self.gaps[key] = text
         self.publisher.notice(key, text)
@@ -156,6 +177,7 @@ class Session:
             self._cross(self.steps.settle())
             for adapter in self.adapters:
                 self.faults.check_written_weights(adapter)
+            self.faults.model_called()
         self._cross(self.steps.model_called(call))
         if self.demand.samples_health:
             self.health.model_called()
@@ -223,8 +245,16 @@ class Session:
             return False
         return self.faults.check(adapter, update)
 
-    def found_finite(self) -> None:
-        self.faults.checks += 1
+    def found_finite(self, loss: float | None) -> None:
+        self.faults.found_finite(loss)
+
+    def sighted(self, adapter: Adapter, suspect: Suspect, site: Hashable, moment: Moment | None = None) -> None:
+        if self.demand.until_nan:
+            self._cross(() if moment else self.steps.settle())
+            self.faults.sighted(adapter, suspect, site, moment or self.moment)
+
+    def gradients_dropped(self, adapter: Adapter) -> None:
+        self.faults.gradients_dropped(adapter)
 
     def update_ended(self, optimizer: object) -> None:
         self.control.operands.has_updated, self._has_checkpoint = True, False
@@ -294,6 +324,7 @@ class Session:
         self.control.meet_weights()
 
     def _begin_batch(self) -> None:
+        self.evaluation_batches += 1
         self._read_program_step()
         self.control.captures.claim_watched(self.moment)
         if not self.demand.is_quiet:
@@ -347,6 +378,14 @@ class Session:
         """Only between steps or batches, and on the training thread, can every hook be taken out."""
         if self.is_open and self.demand.decider.plan.mode == "detach":
             self._detach()
+
+    def _found(self, finding: Finding) -> None:
+        """`check` prints its findings at the end. Otherwise the log gets each once, and the tab keeps count."""
+        self.publisher.find(finding)
+        if not self.only_checks:
+            if finding.count == 1:
+                warn(report.finding_as_text(finding))
+            self.publisher.notice("unused", _UNUSED)
 
     def _respond(self, fault: Fault) -> bool:
         step = self.moment.step

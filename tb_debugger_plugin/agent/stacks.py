@@ -6,13 +6,18 @@ import threading
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
-from types import FrameType
-from typing import Any
+from types import CodeType, FrameType
+from typing import Any, TypeAlias
 
 from ..schema.catalog import Line, is_library, user_line
+from . import sources
 
 _OWN = str(Path(__file__).resolve().parents[1]) + os.sep
 _DEPTH = 200
+_FILES: set[str] = set()
+
+# Each frame's code and instruction, innermost first. It is quick to take, and becomes lines only if it is needed.
+RawStack: TypeAlias = list[tuple[CodeType, int]]
 
 
 @lru_cache(maxsize=8192)
@@ -27,7 +32,15 @@ def is_users(path: str) -> bool:
 
 @lru_cache(maxsize=65536)
 def line_at(path: str, number: int, function: str) -> Line:
-    return Line(os.path.abspath(path) if os.path.exists(path) else path, number, function, not is_users(path))
+    line = Line(os.path.abspath(path) if os.path.exists(path) else path, number, function, not is_users(path))
+    _FILES.add(line.file)
+    if not line.library:
+        sources.lines_of(line.file)  # This is the last chance to read the file before it is edited.
+    return line
+
+
+def was_in_a_stack(path: str) -> bool:
+    return path in _FILES
 
 
 def is_own(path: str) -> bool:
@@ -37,6 +50,29 @@ def is_own(path: str) -> bool:
 def current_stack() -> tuple[Line, ...]:
     """Gives this thread's stack, outermost first, from the user's first frame on."""
     return from_first_user_frame(_lines_to(sys._getframe(1)))
+
+
+def raw_stack(below: FrameType | None = None) -> RawStack:
+    """Gives the caller's callers, as far as the frame `below` if that is among them."""
+    frame: FrameType | None = sys._getframe(2)
+    stack = []
+    while frame is not None and frame is not below:
+        stack.append((frame.f_code, frame.f_lasti))
+        frame = frame.f_back
+    return stack
+
+
+def resolved(stack: RawStack) -> tuple[Line, ...]:
+    """Gives the lines as `current_stack` would have."""
+    lines = [_line_of(code.co_filename, code, offset) for code, offset in stack if not is_own(code.co_filename)]
+    return from_first_user_frame(lines[:_DEPTH][::-1])
+
+
+@lru_cache(maxsize=8192)
+def _line_of(path: str, code: CodeType, offset: int) -> Line:
+    """The path is given because code objects from different files can be equal."""
+    number = next((line for start, end, line in code.co_lines() if start <= offset < end and line), code.co_firstlineno)
+    return line_at(path, number, code.co_name)
 
 
 def stack_from(thread: int) -> tuple[Line, ...]:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from ..schema.catalog import AFTER_UPDATE, BEFORE_UPDATE, Catalog, user_line
 from ..schema.control import Breakpoint
@@ -28,7 +28,7 @@ class Health:
 
     def __init__(self) -> None:
         self.samples: deque[HealthSample] = deque()
-        self.findings: dict[tuple[Rule, str], Finding] = {}
+        self.findings: dict[Hashable, Finding] = {}
         self._wanted_until = 0.0
 
     def want(self, seconds: float = _LEASE_SECONDS) -> None:
@@ -48,8 +48,9 @@ class Health:
             self.find(Finding(rule, name, text, sample.step, user_line(info.stack) if info else None, point))
 
     def find(self, finding: Finding) -> None:
-        if len(self.findings) < _FINDINGS:
-            self.findings.setdefault((finding.rule, finding.tensor), finding)
+        known = self.findings.get(finding.key)
+        if finding.count > known.count if known else len(self.findings) < _FINDINGS:
+            self.findings[finding.key] = finding
 
 
 def _exploding(sample: HealthSample) -> Iterator[_Found]:

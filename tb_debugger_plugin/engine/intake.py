@@ -73,7 +73,9 @@ def greet(debugger: Debugger, link: Link, hello: messages.Hello) -> Program:
 def receive(debugger: Debugger, program: Program, message: Message) -> None:
     """Raises ValueError if the message is malformed."""
     # The tab is woken at once for a few messages. It hears of the frequent ones a few times a second.
-    is_urgent = isinstance(message, messages.Stopped | messages.Left | messages.Goodbye | GraphSent)
+    is_urgent = isinstance(
+        message, messages.Stopped | messages.Left | messages.Goodbye | messages.SourceFile | GraphSent
+    )
     with debugger.changing() if is_urgent else debugger.lock:
         program.last_seen = time.time()
         _apply(debugger, program, message)

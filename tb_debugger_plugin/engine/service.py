@@ -11,6 +11,7 @@ from .recording import Recording
 from .store import Sample
 
 _LONG_POLL_SECONDS = 20
+_SOURCE_SECONDS = 3
 
 
 class Service:
@@ -59,7 +60,11 @@ class Service:
 
     def source(self, wanted: str | None, file: str) -> shapes.Source:
         with self.debugger.lock:
-            return views.source(self._program(wanted), file)
+            program = self._program(wanted)
+            if file not in program.sources.files and program.link.capabilities.sends_sources:
+                program.link.request_source(file)
+                self.debugger.wait_for(lambda: file in program.sources.files, _SOURCE_SECONDS)
+            return views.source(program, file)
 
     def breakpoints(self, wanted: str | None) -> shapes.Breakpoints:
         with self.debugger.lock:

@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec import structs
 
 from ..adapters.layers import watch_info
+from ..adapters.patches import Patches
 from ..adapters.registry import Registry, value_of
 from ..agent.console import warn
 from ..agent.faults.diagnosis import Fault
@@ -18,6 +19,7 @@ from ..agent.uplink.connection import Target
 from ..agent.uplink.conversation import Conversation
 from ..schema.messages import Goodbye
 from .ending import EndingWatcher
+from .loading import keep_sources
 
 _FIRST_TRY_SECONDS = 1
 
@@ -28,8 +30,11 @@ class Attachment:
     current: "Attachment | None" = None
     is_launched = False  # `tb-debugger` has started the program, and decides how it is attached.
 
-    def __init__(self, until_nan: bool, on_fault: Callable[[Fault, int], None] | None = None) -> None:
-        self.session = Session(until_nan, self.detach, on_fault)
+    def __init__(
+        self, until_nan: bool, on_fault: Callable[[Fault, int], None] | None = None, traces_ops: bool = False
+    ) -> None:
+        self.session = Session(until_nan, self.detach, on_fault, traces_ops)
+        self._patches = Patches()
         self.registry = Registry(self.session, self.session.adapters)
         self.conversation: Conversation | None = None
         self.ending: Goodbye | None = None  # The launcher sets this, since it sees how the script ends.
@@ -59,7 +64,8 @@ class Attachment:
 
     def start(self) -> None:
         Attachment.current = self
-        self._watcher = None if Attachment.is_launched else EndingWatcher()
+        self._watcher = None if Attachment.is_launched else EndingWatcher(self.session.program_ended)
+        keep_sources(self._patches)
         atexit.register(self.finish)
         self.registry.start()
 
@@ -67,6 +73,8 @@ class Attachment:
         """The program has ended, or an exception has left the `with` block."""
         session = self.session
         ending = ending or self.ending or (self._watcher.goodbye() if self._watcher else Goodbye("ended"))
+        if self._watcher:
+            session.program_ended(self._watcher.final_exit())
         if session.is_open and session.can_pause:
             with session.error_boundary:
                 if ending.status == "failed":
@@ -91,6 +99,7 @@ class Attachment:
             Attachment.current = None
         self.session.close()
         self.registry.stop()
+        self._patches.undo()
         atexit.unregister(self.finish)
         if self._watcher:
             self._watcher.stop()

@@ -36,7 +36,7 @@ class Beholder:
         self._session = Session(until_nan=False, detach=lambda: None)
         self._connection = Conversation(self._session, find_targets, "beholder", wait=False).connection
         self._connection.start()
-        weakref.finalize(self, _close, self._connection, EndingWatcher(), os.getpid())
+        weakref.finalize(self, _close, self._connection, EndingWatcher(lambda _: None), os.getpid())
 
     def update(self, session: Any = None, arrays: Any = None, frame: Any = None) -> None:
         """Call once a step. Nothing is read unless it is on screen and a frame is due.

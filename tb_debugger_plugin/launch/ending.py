@@ -25,35 +25,48 @@ def goodbye_after(error: BaseException | None) -> Goodbye:
 class EndingWatcher:
     """Python tells an exit handler nothing about the exit, so this notes uncaught errors and calls of `sys.exit`."""
 
-    def __init__(self) -> None:
-        self._patches = Patches()
+    def __init__(self, on_uncaught: Callable[[BaseException], None]) -> None:
+        self._patches, self._on_uncaught = Patches(), on_uncaught
         self._patches.wrap(sys, "excepthook", self._excepthook)
         self._patches.wrap(sys, "exit", self._exit)
         self._uncaught: Goodbye | None = None
-        self._exit_asked: Goodbye | None = None
+        self._exit_asked: SystemExit | None = None
         self._main = _main_frame()
 
     def stop(self) -> None:
         self._patches.undo()
 
     def goodbye(self) -> Goodbye:
-        """A program may catch a `SystemExit` and carry on, so one counts only if the script did not reach its end."""
         if self._uncaught:
             return self._uncaught
-        main = self._main
-        if main is None or _is_running(main) or dis.opname[main.f_code.co_code[main.f_lasti]].startswith("RETURN"):
+        if not self._was_cut_short():
             return Goodbye("ended")
-        return self._exit_asked or Goodbye("ended", _UNKNOWN_STATUS)
+        return goodbye_after(self._exit_asked) if self._exit_asked else Goodbye("ended", _UNKNOWN_STATUS)
+
+    def final_exit(self) -> SystemExit | None:
+        """Gives the call of `sys.exit` that ended the program, if one did."""
+        return self._exit_asked if self._was_cut_short() and not self._uncaught else None
+
+    def _was_cut_short(self) -> bool:
+        """A program may catch a `SystemExit` and carry on, so one counts only if the script did not reach its end."""
+        main = self._main
+        return not (
+            main is None or _is_running(main) or dis.opname[main.f_code.co_code[main.f_lasti]].startswith("RETURN")
+        )
 
     def _excepthook(
         self, original: Callable[..., Any], kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
         self._uncaught = goodbye_after(error)
         original(kind, error, trace)
+        self._on_uncaught(error)
 
     def _exit(self, original: Callable[..., Any], status: Any = None) -> None:
-        self._exit_asked = goodbye_after(SystemExit(status))
-        original(status)
+        try:
+            original(status)
+        except SystemExit as error:
+            self._exit_asked = error
+            raise
 
 
 def _frames() -> list[FrameType]:

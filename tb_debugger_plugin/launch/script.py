@@ -41,7 +41,7 @@ class Script:
     def _is_file(self) -> bool:
         return not self.is_module and not os.path.isdir(self.target) and not self.target.endswith((".zip", ".pyz"))
 
-    def run(self, on_error: Callable[[BaseException], None] = lambda _: None) -> int:
+    def run(self, on_end: Callable[[BaseException | None], None] = lambda _: None) -> int:
         """Gives the exit status. SystemExit and KeyboardInterrupt pass through, for Python to handle."""
         try:
             if self._is_file:
@@ -55,11 +55,13 @@ class Script:
                 vars(runpy)["_run_module_as_main"](self.target if self.is_module else "__main__", self.is_module)
         except BaseException as error:
             _hide_own_frames(error)
-            on_error(error)
-            if not isinstance(error, Exception):
-                raise
-            sys.excepthook(type(error), error, error.__traceback__)
-            return 1
+            if isinstance(error, Exception):
+                sys.excepthook(type(error), error, error.__traceback__)
+            on_end(error)
+            if isinstance(error, Exception):
+                return 1
+            raise
+        on_end(None)
         return 0
 
 

@@ -25,7 +25,12 @@ from ..tensors.queries import Answer, Query
 _REPLY_SECONDS = 120
 _CAPABILITIES = {
     "native": Capabilities(
-        can_pause=True, finds_origins=True, samples_health=True, has_layers=True, why_not_editable=None
+        can_pause=True,
+        finds_origins=True,
+        samples_health=True,
+        has_layers=True,
+        sends_sources=True,
+        why_not_editable=None,
     ),
     "beholder": Capabilities(has_layers=True, why_not_editable="Beholder only shows values. Attach to set one."),
 }
@@ -78,6 +83,9 @@ class _AgentLink:
 
     def send(self, orders: Orders) -> None:
         self._outbox.put(messages.NewOrders(orders))
+
+    def request_source(self, path: str) -> None:
+        self._outbox.put(messages.SendSource(path))
 
     def resume(self, stop: int, orders: Orders, let_through: bool) -> None:
         self._outbox.put(messages.Resume(stop, orders, let_through))

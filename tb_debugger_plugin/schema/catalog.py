@@ -1,5 +1,6 @@
 """The catalog describes the tensors of a program: their names, kinds and source lines."""
 
+import itertools
 import re
 from collections.abc import Iterable
 from typing import Literal, TypeAlias
@@ -64,6 +65,16 @@ def user_line(stack: Iterable[Line]) -> Line | None:
     return next((line for line in reversed(tuple(stack)) if not line.library), None)
 
 
+def library_line(stack: Iterable[Line]) -> Line | None:
+    """Gives the line inside a library that says most about an op, of those that the user's own line led to.
+
+    That is the innermost one of a library such as Transformers, or else of a framework's layers and losses.
+    """
+    beneath = list(itertools.takewhile(lambda line: line.library, reversed(tuple(stack))))
+    telling = [line for line in beneath if not _PLUMBING.search(line.file.replace("\\", "/"))]
+    return min(telling, key=lambda line: bool(_FRAMEWORK.search(line.file.replace("\\", "/"))), default=None)
+
+
 def first_call(name: str) -> str:
     """`fc@2.grad`, the gradient of the second call of `fc` in a step, also answers to `fc.grad`."""
     return _CALL_NUMBER.sub("", name) if "@" in name else name
@@ -113,6 +124,12 @@ def is_library(path: str) -> bool:
     return bool(_LIBRARY.search(path.replace("\\", "/")))
 
 
+_FRAMEWORK = re.compile(r"-packages/(torch|keras|tensorflow)/")
+_PLUMBING = re.compile(
+    r"-packages/(torch/(_|autograd/|amp/|utils/|overrides|functional|nn/(functional|modules/(module|container)))"
+    r"|keras/src/(backend/(?!\w+/trainer)|ops/|utils/|layers/layer|models/))|/tensorflow/python/|__autograph_|^<"
+    r"|/(lib(64)?/python[\d.]+|Lib)/(?!site-packages|dist-packages)"
+)
 _LIBRARY = re.compile(
     r"/(site|dist)-packages/|/lib(64)?/python\d[\d.]*/|/Lib/|/tensorflow/python/|^<frozen "
     r"|/tb_debugger_plugin/(adapters|agent|launch|api|cli)\b|/bin/tb-debugger$|/__autograph_generated_file"

@@ -18,6 +18,7 @@ Rule: TypeAlias = Literal[
     "broadcast_loss",
     "growing_graph",
     "retracing",
+    "unused_nonfinite",
 ]
 
 
@@ -58,3 +59,10 @@ class Finding(Struct, frozen=True):
     step: int
     line: Line | None
     breakpoint: Breakpoint
+    count: int = 1
+    layer: str = ""
+
+    @property
+    def key(self) -> tuple[Rule, str, Line | None]:
+        """A later finding with the same key is the same one again."""
+        return self.rule, self.tensor, self.line if self.rule == "unused_nonfinite" else None

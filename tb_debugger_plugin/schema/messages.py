@@ -153,6 +153,12 @@ class Resume(Struct, tag=True):
     let_through: bool = False  # Only with this is a known-bad update applied.
 
 
+class SendSource(Struct, tag=True):
+    """This asks for the `SourceFile` of a library, which a program does not send unasked."""
+
+    path: str
+
+
 class Ask(Struct, tag=True):
     """This asks about a value that has stayed in the program."""
 
@@ -183,7 +189,7 @@ class Assign(Struct, tag=True):
 
 
 Request: TypeAlias = Ask | Evaluate | Assign
-ToProgram: TypeAlias = Welcome | NewOrders | Resume | Request
+ToProgram: TypeAlias = Welcome | NewOrders | Resume | SendSource | Request
 Event: TypeAlias = (
     Joined | Tensors | SourceFile | Progress | Reported | Stopped | Left | Logged | Notice | Framed | Sampled | Found
     | Goodbye

@@ -16,6 +16,8 @@ class ChainOp(Struct, frozen=True):
     phase: Phase
     file: str | None
     line: int | None
+    layer: str = ""
+    library: Line | None = None  # This is the line inside a library that the user's own line led to.
 
 
 class Operand(Struct, frozen=True):
@@ -33,7 +35,7 @@ class Origin(Struct, frozen=True):
 
     born: str  # "NaN", "+Inf" or "-Inf".
     chain: tuple[ChainOp, ...]  # From the origin op to what it reached.
-    reached: str  # "loss", or the name of a gradient or a weight.
+    reached: str  # "loss", the name of a gradient or a weight, or what else came of it.
     cause: str
     bad: int
     size: int
@@ -45,10 +47,12 @@ class Origin(Struct, frozen=True):
     rank: int | None = None
     received: bool = False  # It was born on another rank, and came through a collective op.
     caveat: str = ""  # Why this may not be the true origin.
+    remedy: str = ""
+    ended_in: str = ""  # The program has died of it, with an exception of this class.
 
     @property
     def headline(self) -> str:
         first = self.chain[0]
         if self.received:
             return f"{self.born} came from another rank"
-        return f"{self.born} came in from outside" if first.phase == "input" else f"{self.born} born in {first.op}"
+        return f"{self.born} came in from outside" if first.op == "input" else f"{self.born} born in {first.op}"

@@ -1,95 +1,11 @@
 import numpy as np
 import pytest
+from torch_pieces import GPT, KERAS, LENGTH, LIGHTNING, LOOP, READ_LATE, ROOT_MODULE, SCALER_LOOP, START
 
-START = """
-import numpy as np, torch
-from torch import nn
-from torch.nn import functional as F
-torch.manual_seed(0)
-x, y = torch.randn(10, 8, 4), torch.randn(10, 8, 1)
-model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
-found["weights"] = lambda: [each.detach() for each in model.parameters()]
-make_optimizer = lambda: torch.optim.Adam(model.parameters())
-compute = lambda step: F.mse_loss(model(x[step]), y[step])
-"""
-LOOP = """
-optimizer = make_optimizer()
-for step in range(10):
-    loss = compute(step)
-    optimizer.zero_grad()
-    loss.backward()
-    optimizer.step()
-    print(loss.item().hex())
-"""
-ROOT_MODULE = """
-class Root(nn.Module):
-    def forward(self, x):
-        return (x + 50).sqrt()  # origin
-x[5, 3] = -100
-model = nn.Sequential(Root(), nn.Linear(4, 8), nn.BatchNorm1d(8), nn.ReLU(inplace=True), nn.Linear(8, 1))
-"""
-LENGTH = """
-x[2] = 0
-model = nn.Linear(4, 3, bias=False)
-def length(z):
-    squares = (z * z).sum(-1)
-    return squares.sqrt()  # origin
-"""
-# What happens on an accelerator, where the sums are read back together.
-READ_LATE = """
-from tb_debugger_plugin.launch.attachment import Attachment
-Attachment.current.registry.loaded["torch"].tracer.reads_late = True
-"""
-SCALER_LOOP = """
-optimizer, scaler = make_optimizer(), torch.amp.GradScaler("cpu", init_scale=2.0**20)
-for step in range(10):
-    with torch.autocast("cpu", dtype=torch.float16):
-        loss = compute(step)
-    optimizer.zero_grad()
-    scaler.scale(loss).backward()
-    scaler.unscale_(optimizer)
-    nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-    scaler.step(optimizer)
-    scaler.update()
-    print(loss.item().hex(), scaler.get_scale())
-"""
-LIGHTNING = """
-import lightning
-class Task(lightning.LightningModule):
-    def __init__(self):
-        super().__init__()
-        self.net = model
-    def training_step(self, batch, index):
-        loss = F.mse_loss(self.net(batch[0]), batch[1])
-        print(loss.item().hex())
-        return loss
-    def validation_step(self, batch, index):
-        self.net(batch[0][:3].clamp(-1, 1))
-    def configure_optimizers(self):
-        return make_optimizer()
-data = torch.utils.data.DataLoader(list(zip(x, y)), batch_size=None)
-options = dict(logger=False, enable_checkpointing=False, enable_progress_bar=False, enable_model_summary=False)
-lightning.Trainer(max_epochs=1, gradient_clip_val=1.0, **options).fit(Task(), data, data)
-"""
-GPT = """
-from transformers import GPT2Config, GPT2LMHeadModel
-model = GPT2LMHeadModel(GPT2Config(n_layer=2, n_head=2, n_embd=16, vocab_size=50, n_positions=8))
-tokens = torch.randint(50, (10, 2, 8))
-labels = tokens.clone()
-def compute(step):
-    return model(input_ids=tokens[step], labels=labels[step]).loss  # origin
-"""
-KERAS = """
-import keras
-keras.utils.set_random_seed(0)
-class Root(keras.layers.Layer):
-    def call(self, x):
-        return keras.ops.sqrt(x + 50)  # origin
-model = keras.Sequential([keras.Input((4,)), Root(), keras.layers.Dense(8), keras.layers.Dropout(0.2),
-                          keras.layers.Dense(1)])
-model.compile("adam", "mse")
-fit = lambda: print(model.fit(x.flatten(0, 1).numpy(), y.flatten(0, 1).numpy(), 8, shuffle=False, verbose=0).history)
-"""
+
+@pytest.fixture(params=[[], ["--trace-ops"]], ids=["replayed", "traced"])
+def flags(request):
+    return request.param
 
 
 @pytest.mark.parametrize("reading", ["", READ_LATE], ids=["at once", "late"])
@@ -161,10 +77,10 @@ def test_an_update_is_traced_again_once_a_setting_leaves_the_safe_range(check):
     check("torch", START, source, LOOP.replace("    optimizer.step()", change), step=4, phase="optimizer", op="add_")
 
 
-def test_optimizer_state_spoiled_between_updates_is_still_caught(check):
+def test_optimizer_state_spoiled_past_pytorch_is_caught_at_the_next_step(check):
     spoil = "    if step == 4:\n        optimizer.state[model[0].bias]['exp_avg'].numpy()[0] = np.nan\n"
     loop = LOOP.replace("    optimizer.step()", f"{spoil}    optimizer.step()  # origin")
-    check("torch", START, loop, step=4, phase="optimizer", op="Adam.step", cause="its state")
+    check("torch", START, loop, step=5, phase="optimizer", op="Adam.step", cause="its state")
 
 
 @pytest.mark.parametrize("update", ["weight -= change", "weight.data = weight.data - change"])
@@ -265,19 +181,19 @@ def test_the_branch_that_where_drops_is_blamed_for_the_gradient(check):
     check("torch", START, source, LOOP, step=4, phase="forward", op="exp")
 
 
-def test_a_custom_functions_backward_is_blamed_at_its_forward(check):
+def test_a_custom_functions_backward_is_blamed_at_its_own_line(check):
     source = """
     class Scale(torch.autograd.Function):
         @staticmethod
         def forward(ctx, z, divisor):
             ctx.divisor = divisor
-            return z * 1  # origin
+            return z * 1
         @staticmethod
         def backward(ctx, gradient):
-            return gradient / ctx.divisor, None
+            return gradient / ctx.divisor, None  # origin
     compute = lambda step: Scale.apply(model(x[step]), 3.0 - step).mean()
     """
-    check("torch", START, source, LOOP, step=3, phase="backward", op="ScaleBackward")
+    check("torch", START, source, LOOP, step=3, phase="backward", op="div")
 
 
 def test_a_scaler_does_not_excuse_a_bad_loss_and_its_skipped_steps_count(check):
@@ -333,7 +249,7 @@ def test_an_optimizer_with_a_closure_is_guarded(check):
     check("torch", START, ROOT_MODULE, loop, step=5, phase="forward")
 
 
-def test_a_compiled_model_is_checked_op_by_op(check):
+def test_a_fault_in_a_compiled_model_has_its_line(check):
     check(
         "torch", START, ROOT_MODULE, "model = torch.compile(model, backend='aot_eager')", LOOP, step=5, phase="forward"
     )
@@ -349,6 +265,190 @@ def test_a_transformer_whose_labels_are_all_ignored_is_explained(check):
 
 def test_keras_on_torch_is_guarded(check):
     check("keras-torch", START, KERAS, "x[5, 3] = -100; fit()", step=5, phase="forward", op="sqrt")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float64"])
+@pytest.mark.parametrize("norm", ["nn.BatchNorm1d(8)", "nn.InstanceNorm1d(8, track_running_stats=True)"])
+def test_an_inf_that_enters_a_norm_is_blamed_on_the_op_that_made_it(check, norm, dtype):
+    source = f"""
+    x = x.abs().to(torch.{dtype}); x[3, 0, 0] = 0
+    model = nn.Sequential({norm}, nn.Linear(4, 1)).to(x.dtype)
+    compute = lambda step: model(x[step].log().expand(2, 8, 4)).mean()  # origin
+    """
+    check("torch", START, source, LOOP, step=3, phase="forward", op="log")
+
+
+@pytest.mark.parametrize(("is_frozen", "step"), [(True, 6), (False, 0)])
+def test_a_nan_that_a_weight_came_with_names_the_weight_and_the_row(check, is_frozen, step):
+    source = f"""
+    table = np.ones((20, 4), "float32"); table[6, 1] = np.nan
+    model = nn.Sequential(nn.Embedding.from_pretrained(torch.tensor(table), freeze={is_frozen}), nn.Linear(4, 1))
+    compute = lambda step: model(torch.tensor([0, step])).mean()
+    """
+    cause = "the weight 0.weight already held 1 NaN among 80 elements, in row 6"
+    check("torch", START, source, LOOP, step=step, phase="input", cause=cause)
+
+
+def test_a_kernel_that_writes_past_the_dispatcher_is_blamed_where_its_output_is_allocated(check):
+    source = """
+    class Root(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, z):
+            out = torch.empty_like(z)  # origin
+            np.sqrt(z.detach().numpy(), out=out.numpy())
+            return out
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient
+    compute = lambda step: Root.apply(model(x[step]) + (9 if step != 4 else -9)).mean()
+    """
+    check("torch", START, source, LOOP, step=4, phase="forward", cause="bypasses PyTorch's dispatcher")
+
+
+def test_an_op_on_a_jagged_tensor_is_seen(check):
+    source = """
+    def compute(step):
+        rows = torch.nested.nested_tensor_from_jagged(model(x[step]), torch.tensor([0, 3, 8]))
+        return (rows + (9 if step != 4 else -9)).sqrt().values().mean()  # origin
+    """
+    check("torch", START, source, LOOP, step=4, phase="forward", op="sqrt")
+
+
+def test_a_scaler_stops_being_an_excuse_once_its_scale_is_spent(check):
+    loop = SCALER_LOOP.replace("range(10)", "range(150)").replace("compute(step)", "compute(2)")
+    compute = "compute = lambda step: length(model(x[step]).float()).mean()"
+    check("torch", START, LENGTH, compute, loop, step=20, phase="backward", op="sqrt", cause="has skipped 21 steps")
+
+
+DATASET = """
+class Rows(torch.utils.data.Dataset):
+    def __len__(self):
+        return 40
+    def __getitem__(self, index):
+        row = torch.rand(4) * (index != 13)
+        {}
+        return row, torch.ones(1)
+def collate(pairs):
+    rows, targets = torch.utils.data.default_collate(pairs)
+    {}
+    return rows, targets
+data = iter(torch.utils.data.DataLoader(Rows(), 4, sampler=range(39, -1, -1), collate_fn=collate, num_workers={}))
+compute = lambda step: (lambda a, b: F.mse_loss(model(a.double().float()), b))(*next(data))
+"""
+
+
+@pytest.mark.parametrize(
+    ("in_dataset", "in_collate", "op"),
+    [
+        ("row = row / row.sum()  # origin", "", "div"),
+        ("row = torch.from_numpy(np.log(row.numpy()))  # origin", "", "numpy.log"),
+        ("", "rows = rows.log()  # origin", "log"),
+    ],
+)
+def test_a_fault_in_a_loader_names_its_line_and_its_example(check, in_dataset, in_collate, op):
+    source = DATASET.format(in_dataset, in_collate, 0)
+    check("torch", START, source, LOOP, step=6, phase="input", op=op, cause="example 13 of the DataLoader over Rows")
+
+
+def test_a_fault_in_a_worker_names_the_loader_and_the_example(check):
+    report = check("torch", START, DATASET.format("row = row.log()", "", 2), LOOP, step=6, phase="input")
+    assert "example 13 of the DataLoader over Rows" in report["cause"] and "No op computed" not in report["cause"]
+
+
+def test_a_fault_in_an_iterable_dataset_names_its_line(check):
+    source = """
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            for index in range(40):
+                yield torch.full((4,), 13.0 - index).reciprocal()  # origin
+    data = iter(torch.utils.data.DataLoader(Stream(), 4))
+    compute = lambda step: model(next(data).clone() * 0).mean()
+    """
+    check("torch", START, source, LOOP, step=3, phase="input", op="reciprocal")
+
+
+MISTAKES = {
+    "labels that are ignored by a positive index": (
+        """
+        model = nn.Linear(4, 3)
+        compute = lambda step: F.cross_entropy(model(x[step]), torch.full((8,), int(step != 4)), ignore_index=0)  # origin
+        """,
+        "forward",
+        "every label is ignored",
+    ),
+    "a CTC input that is too short for its repeats": (
+        """
+        model = nn.Linear(4, 3)
+        def compute(step):
+            scores, text = model(x[step])[:, None].log_softmax(-1), torch.tensor([[1, 1, 2]])
+            return F.ctc_loss(scores, text, [8 if step != 4 else 3], [3])  # origin
+        """,
+        "forward",
+        "an input length of 3 where the target needs 4",
+    ),
+    "repeated eigenvalues": (
+        """
+        model = nn.Linear(4, 3)
+        def compute(step):
+            z = model(x[step]) * (step != 4)
+            return torch.linalg.eigh(z.T @ z + torch.eye(3))[1][0].abs().sum()  # origin
+        """,
+        "backward",
+        "repeated eigenvalues",
+    ),
+    "a mask after the op": (
+        """
+        y[4, 2] = torch.nan
+        compute = lambda step: (model(x[step]) - y[step]).square()[~y[step].isnan()].mean()
+        """,
+        "input",
+        "a mask or a selection drops these elements later",
+    ),
+    "divergence": (
+        """
+        model, x = nn.Linear(4, 1), x * 300
+        make_optimizer = lambda: torch.optim.SGD(model.parameters(), 0.1)
+        """,
+        "forward",
+        "Training has diverged",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MISTAKES)
+def test_the_mistake_is_named_with_its_remedy(check, name):
+    source, phase, cause = MISTAKES[name]
+    report = check("torch", START, source, LOOP, step=4, phase=phase, cause=cause)
+    assert f"Remedy: {report['remedy']}" in report["text"]
+
+
+def test_under_a_trainer_the_layer_and_the_librarys_line_are_given(check):
+    source = """
+    from transformers import Trainer, TrainingArguments
+    data = [{"input_ids": each[0], "labels": label[0]} for each, label in zip(tokens, labels)]
+    arguments = TrainingArguments("out", per_device_train_batch_size=1, train_sampling_strategy="sequential",
+                                  use_cpu=True, report_to="none", save_strategy="no", disable_tqdm=True)
+    model.transformer.h[1].ln_2.eps = -1e9
+    Trainer(model, arguments, train_dataset=data).train()  # origin
+    """
+    report = check("torch", START, GPT.replace("  # origin", ""), source, step=0, phase="forward")
+    origin = report["origin"]
+    assert origin["layer"] == "transformer.h.1.ln_2" and origin["library"]["file"].endswith("modeling_gpt2.py")
+    assert "self.ln_2(hidden_states)" in report["text"] and "> modeling_gpt2.py:" in report["text"]
+    assert any("trainer.py" in frame for frame in origin["stack"])
+
+
+def test_the_source_is_quoted_as_it_ran(check, script):
+    script("def root(z):\n    return z.sqrt()", name="helper.py")
+    source = """
+    import pathlib, sys
+    sys.path.insert(0, ".")
+    import helper
+    pathlib.Path("helper.py").write_text("# A new first line.\\n# And another.\\n")
+    compute = lambda step: helper.root(model(x[step]) + (9 if step != 4 else -9)).mean()
+    """
+    report = check("torch", START, source, LOOP, step=4, phase="forward")
+    assert report["origin"]["source"] == "return z.sqrt()" and "    return z.sqrt()" in report["text"]
 
 
 HEALTHY = {

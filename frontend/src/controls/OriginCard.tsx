@@ -14,6 +14,7 @@ import { PlaceLink } from "./PlaceLink";
 /** Where a NaN or Inf was born, how it travelled, and the ways to go on. */
 export function OriginCard({ stop, origin, over }: { stop: Stop; origin: Origin; over: boolean }) {
   const place = placeOf(stop);
+  const first = origin.chain[0];
   const mark = MARK_ORDER.find((each) => MARK_NAMES[each] === origin.born) ?? "nan";
   const valueless = operandsOf(origin).filter((operand) => !operand.has_value);
   return (
@@ -23,16 +24,18 @@ export function OriginCard({ stop, origin, over }: { stop: Stop; origin: Origin;
           <strong>
             <MarkSign mark={mark} /> {stop.text}
           </strong>
-          {origin.chain[0] && <span title="The phase of the step">{origin.chain[0].phase}</span>}
+          {first && <span title="The phase of the step">{first.phase}</span>}
           <span>step {stop.step}</span>
           {stop.program_step !== null && <span>program step {stop.program_step}</span>}
           {origin.rank !== null && <span>rank {origin.rank}</span>}
           {place && <PlaceLink place={place} onClick={() => showStop(stop)} />}
+          {first?.library && first.op !== "input" && <PlaceLink place={first.library} />}
           {origin.size > 0 && (
             <span>
               {count(origin.bad)} of {counted(origin.size, "element")}
             </span>
           )}
+          {origin.ended_in && <span class="problem">the program raised {origin.ended_in}</span>}
           {over ? (
             <span>last stop</span>
           ) : (
@@ -50,6 +53,11 @@ export function OriginCard({ stop, origin, over }: { stop: Stop; origin: Origin;
             </span>
           ))}
         </p>
+        {origin.remedy && (
+          <p>
+            <b>Remedy:</b> {origin.remedy}
+          </p>
+        )}
         {origin.caveat && (
           <p class="caveat">
             <Icon name="warning" /> {origin.caveat}
@@ -63,11 +71,13 @@ export function OriginCard({ stop, origin, over }: { stop: Stop; origin: Origin;
 }
 
 function Chain({ origin }: { origin: Origin }) {
+  // Under a trainer, the user's own line is the same for every op, and only the library's lines tell them apart.
+  const isOneLine = new Set(origin.chain.map(({ file, line }) => `${file}:${line}`)).size === 1;
   return (
     <div class="chain" role="group" aria-label="Chain">
       {origin.chain.map((link, at) => (
         <Fragment key={at}>
-          <ChainLink link={link} />
+          <ChainLink link={link} earlier={origin.chain[at - 1]} inLibrary={isOneLine} />
           <Icon name="right" />
         </Fragment>
       ))}
@@ -76,22 +86,40 @@ function Chain({ origin }: { origin: Origin }) {
   );
 }
 
-function ChainLink({ link: { op, phase, file, line } }: { link: ChainOp }) {
-  const place = file && line ? { file, line } : null;
+function ChainLink({ link, earlier, inLibrary }: { link: ChainOp; earlier?: ChainOp; inLibrary: boolean }) {
+  const { op, phase, file, line, layer, library } = link;
+  const own = file && line ? { file, line } : null;
+  const place = inLibrary && library ? library : own;
+  const facts = [phase, layer, own && placeText(own), library && placeText(library)];
   return (
     <button
       type="button"
-      title={`${phase}${place ? ` · ${placeText(place)}` : ""}`}
+      title={facts.filter(Boolean).join(" · ")}
       disabled={!place}
       onClick={() => place && visit(place)}
     >
       {op}
-      {line && <span class="muted">:{line}</span>}
+      {place && <span class="muted">{place === own ? `:${place.line}` : ` ${placeText(place)}`}</span>}
+      {layer && layer !== "output" && layer !== earlier?.layer && <span class="muted"> in {lastParts(layer)}</span>}
     </button>
   );
 }
 
+/** The end of a layer's name says most, and the link's tooltip has all of it. */
+function lastParts(layer: string): string {
+  return layer.replace(/^.+?[./]((?:[^./]+[./]){2}[^./]+)$/, "…$1");
+}
+
 function WaysOn({ origin }: { origin: Origin }) {
+  if (origin.ended_in) {
+    return (
+      <div class="ways-on">
+        <Button disabled={!canResume.value} onClick={() => run({ action: "continue" })}>
+          Let it exit
+        </Button>
+      </div>
+    );
+  }
   return (
     <div class="ways-on">
       {origin.can_skip && (

@@ -4,6 +4,7 @@ import { breakpointsOn, editBreakpoints, isSame } from "../state/breakpoints";
 import { tensorsByName } from "../state/catalog";
 import { orComplain } from "../state/complaints";
 import { select, visit } from "../state/selection";
+import { counted } from "../text/numbers";
 import { Button } from "../widgets/Button";
 import { Icon } from "../widgets/Icon";
 
@@ -17,19 +18,20 @@ const TITLES: Record<Finding["rule"], string> = {
   broadcast_loss: "Loss broadcasts",
   growing_graph: "Growing graph",
   retracing: "Retracing",
+  unused_nonfinite: "NaN or Inf that no update used",
 };
 
 export function Findings({ findings }: { findings: readonly Finding[] }) {
   return (
     <ul class="findings" aria-label="Findings">
       {findings.map((finding) => (
-        <Item key={`${finding.rule}:${finding.tensor}`} finding={finding} />
+        <Item key={`${finding.rule}:${finding.tensor}:${finding.line?.file}:${finding.line?.line}`} finding={finding} />
       ))}
     </ul>
   );
 }
 
-function Item({ finding: { rule, tensor, text, step, line, breakpoint } }: { finding: Finding }) {
+function Item({ finding: { rule, tensor, text, step, count, line, breakpoint } }: { finding: Finding }) {
   const made = !!breakpointsOn.value[breakpoint.action]
     .get(breakpoint.tensor)
     ?.some((point) => isSame(point, breakpoint));
@@ -43,7 +45,7 @@ function Item({ finding: { rule, tensor, text, step, line, breakpoint } }: { fin
       <div class="grow">
         <div class="stop-line">
           <strong>{TITLES[rule]}</strong>
-          <span class="muted">step {step}</span>
+          <span class="muted">{count > 1 ? `${counted(count, "time")}, first at step ${step}` : `step ${step}`}</span>
           {line && <PlaceLink place={line} onClick={show} />}
         </div>
         {text}

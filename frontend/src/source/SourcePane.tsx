@@ -3,6 +3,7 @@ import { get } from "../api/client";
 import type { Source } from "../api/types";
 import { useFetched } from "../state/fetched";
 import { placeOf, shownPlace, visit } from "../state/selection";
+import { isConnected } from "../state/following";
 import { aboutProgram, program } from "../state/session";
 import { fileName } from "../text/places";
 import { Select } from "../widgets/fields";
@@ -19,8 +20,10 @@ export function SourcePane() {
   const file = shownPlace.value?.file ?? files.find((each) => each === lastFile.current) ?? files[0];
   lastFile.current = file;
   const sent = file !== undefined && files.includes(file);
+  // A program sends a library's file only when it is asked for.
+  const obtainable = sent || (!!program.value?.capabilities.sends_sources && isConnected(program.value));
   const source = useFetched(
-    sent
+    file !== undefined && obtainable
       ? aboutProgram(
           file,
           (shown) => shown.source_version,
@@ -45,9 +48,9 @@ export function SourcePane() {
         )}
       </header>
       {file === undefined && <p class="hint">The program has sent no source files.</p>}
-      {file !== undefined && !sent && <p class="hint">The program did not send {file}. Choose another file above.</p>}
+      {file !== undefined && !obtainable && <p class="hint">The program did not send {file}. Choose another file above.</p>}
       {source.error && <p class="hint problem">{source.error}</p>}
-      {sent && source.value && <Listing key={file} file={file} source={source.value} />}
+      {file !== undefined && obtainable && source.value && <Listing key={file} file={file} source={source.value} />}
     </section>
   );
 }

@@ -12,15 +12,15 @@ from ...agent.contract import Adapter, Agent
 from ...agent.stacks import current_stack, user_stack
 from ...agent.values import State
 from ..identity import existing
-from ..layers import Backend, OptimizerCall, call_layer, emit_labels
+from ..layers import Backend, OptimizerCall, emit_labels
 from ..patches import Patches
 from ..registry import value_of
 from . import private
 from .models import Models, is_built_in
 
 
-class _Applying(threading.local):
-    now = False
+class _Inside(threading.local):
+    apply = loss = False
 
 
 class KerasAdapter(Adapter):
@@ -29,7 +29,7 @@ class KerasAdapter(Adapter):
     def __init__(self, agent: Agent, patches: Patches, backend: Backend) -> None:
         self._agent, self._backend = agent, backend
         self._models = Models(agent, backend)
-        self._applying = _Applying()
+        self._inside = _Inside()
         patches.wrap(private.Operation, private.LAYER_CALL, self._call)
         patches.wrap(keras.Layer, "__init__", self._layer_made)
         patches.wrap(private.Node, "__init__", self._layer_wired)
@@ -73,14 +73,22 @@ class KerasAdapter(Adapter):
                 info = self._models.layer_called(layer, with_weights=self._backend.is_tapping())
         if info is None:
             return original(layer, *args, **kwargs)
-        return call_layer(self._agent, self._backend, info, partial(original, layer), args, kwargs)
+        return self._backend.call_keras_layer(layer, info, partial(original, layer), args, kwargs)
 
     def _call_loss(self, original: Callable[..., Any], loss: Any, *args: Any, **kwargs: Any) -> Any:
         backend = self._backend
         if backend.is_tapping() and not (private.in_symbolic_scope() or backend.is_untouchable()):
             with self._agent.error_boundary:
                 emit_labels(self._agent, backend, args[0] if args else kwargs.get("y_true"))
-        return original(loss, *args, **kwargs)
+        outer, self._inside.loss = self._inside.loss, True
+        try:
+            result = original(loss, *args, **kwargs)
+        finally:
+            self._inside.loss = outer
+        if not (outer or private.in_symbolic_scope() or backend.is_untouchable()):
+            with self._agent.error_boundary:
+                backend.loss_function_ran(result)
+        return result
 
     def _call_op(self, run: Callable[[], Any], op: Any) -> Any:
         """One of `keras.ops` in a functional model. It is named while it runs, for the sake of an origin in it."""
@@ -103,7 +111,7 @@ class KerasAdapter(Adapter):
         return scaled
 
     def _apply(self, original: Callable[..., Any], optimizer: Any, grads: Any, trainable_variables: Any = None) -> Any:
-        if self._applying.now or private.in_symbolic_scope() or self._backend.is_untouchable():
+        if self._inside.apply or private.in_symbolic_scope() or self._backend.is_untouchable():
             return original(optimizer, grads, trainable_variables)
         grads = list(grads)
         weights = private.built_for(optimizer) if trainable_variables is None else list(trainable_variables)
@@ -113,11 +121,11 @@ class KerasAdapter(Adapter):
                 gradients = self._models.gradients(optimizer, grads, weights)
 
         def apply(edited: list[Any]) -> Any:
-            self._applying.now = True
+            self._inside.apply = True
             try:
                 return original(optimizer, edited, None if trainable_variables is None else weights)
             finally:
-                self._applying.now = False
+                self._inside.apply = False
 
         if not gradients:
             return apply(grads)

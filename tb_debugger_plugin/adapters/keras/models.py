@@ -141,10 +141,11 @@ class Models:
         return name
 
     def buffers(self) -> Iterator[Any]:
-        """Moving statistics and metrics change in the forward pass."""
+        """Moving statistics, metrics and the states of seed generators change in the forward pass."""
         variables = [each for model, _ in self._holders.items() for each in getattr(model, "metrics_variables", ())]
         for layer, _ in self._layers.items():
             variables += [each for each in private.own_weights(layer) if layer.trainable and not each.trainable]
+            variables += private.seed_states(layer)
         return (raw for each in variables if (raw := private.backend_variable(each)) is not None)
 
     def state(self) -> Iterator[State]:

@@ -26,6 +26,10 @@ def own_weights(layer: Any) -> list[Any]:
     return [*layer._trainable_variables, *layer._non_trainable_variables]
 
 
+def seed_states(layer: Any) -> list[Any]:
+    return [generator.state for generator in layer._seed_generators]
+
+
 def built_for(optimizer: Any) -> list[Any]:
     """The weights that `apply` updates when it is given none."""
     return list(getattr(optimizer, "_trainable_variables", ()))

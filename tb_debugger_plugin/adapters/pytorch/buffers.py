@@ -1,6 +1,7 @@
-"""This copies the buffers that a forward pass can change, so that a skipped batch leaves no trace in them."""
+"""This copies the buffers that a forward pass can change, for Skip update and for a replay to start from."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from . import private
 from .values import TorchValue, is_readable
 
 _COPIED_BYTES = 1024 * MIB
+_Entry = tuple[Any, dict[str, Any] | None, str]
 
 
 class _Saved(NamedTuple):
@@ -21,10 +23,11 @@ class _Saved(NamedTuple):
 
 
 class Buffers:
-    """It copies every floating-point buffer, since neither batch norm nor a write to `.data` bumps a version."""
+    """It copies every buffer, since neither batch norm nor a write to `.data` bumps a version."""
 
     def __init__(self, on_overflow: Callable[[], None]) -> None:
         self.sources: list[Callable[[], Iterable[Any]]] = []  # These list buffers that no module registers.
+        self.is_start_of_recording = False  # The copies are of the moment at which a replay would begin.
         self._owners: IdentityMap[bool] = IdentityMap()
         self._saved: list[_Saved] | None = None
         self._bytes = 0
@@ -39,18 +42,29 @@ class Buffers:
                     self._save(_entries(module))
 
     def checkpoint(self) -> None:
+        """Most steps have the same buffers as the last, and then one op refreshes all the copies."""
+        self.is_start_of_recording = True
+        entries = self._list()
+        saved = self._saved or []
+        if len(saved) == len(entries) and all(map(_still_fits, saved, entries)):
+            if copied := [each for each in saved if each.copy is not None]:
+                with private.unobserved(), torch.no_grad():
+                    private.copy_each([each.copy for each in copied], [each.tensor for each in copied])
+            self._saved = saved
+            return
         self._saved, self._bytes = [], 0
-        for module, _ in self._owners.items():
-            self._save(_entries(module))
-        for source in self.sources:
-            self._save((tensor, None, "") for tensor in source())
+        self._save(entries)
+
+    def _list(self) -> list[_Entry]:
+        entries = [entry for module, _ in self._owners.items() for entry in _entries(module)]
+        return entries + [(tensor, None, "") for source in self.sources for tensor in source()]
 
     def forget(self) -> None:
-        self._saved = None
+        self._saved, self.is_start_of_recording = None, False
 
-    def restore(self) -> list[Any]:
-        """Gives the tensors that it has written to."""
-        saved = self._saved or []
+    def restore(self, with_counters: bool = False) -> list[Any]:
+        """Gives the tensors that it has written to. Counters and seeds move on after a skipped batch."""
+        saved = [each for each in self._saved or () if with_counters or _can_be_spoiled(each.tensor)]
         with private.unobserved():
             for tensor, copy, table, name in saved:
                 if copy is not None and _has_changed(tensor, copy):
@@ -59,18 +73,34 @@ class Buffers:
                     table[name] = tensor
         return [each.tensor for each in saved if each.copy is not None]
 
-    def _save(self, entries: Iterable[tuple[Any, dict[str, Any] | None, str]]) -> None:
+    @contextmanager
+    def rewound(self) -> Iterator[None]:
+        """The block starts from the checkpoint, if that fits the recording, and its changes are undone."""
+        present = Buffers(lambda: None)
+        present._saved = []
+        present._save(self._list())
+        try:
+            if self.is_start_of_recording:
+                self.restore(with_counters=True)
+            yield
+        finally:
+            present.restore(with_counters=True)
+
+    def _save(self, entries: Iterable[_Entry]) -> None:
         assert self._saved is not None
         with private.unobserved():
             for tensor, table, name in entries:
-                if tensor is None:
-                    self._saved.append(_Saved(None, None, table, name))
-                elif _can_be_spoiled(tensor):
-                    self._bytes += tensor.numel() * tensor.element_size()
-                    if self._bytes > _COPIED_BYTES:
-                        self._on_overflow()
-                    else:
-                        self._saved.append(_Saved(tensor, tensor.detach().clone(), table, name))
+                can_copy = tensor is not None and _can_be_copied(tensor)
+                self._bytes += tensor.numel() * tensor.element_size() if can_copy else 0
+                if can_copy and self._bytes > _COPIED_BYTES:
+                    can_copy = False
+                    self._on_overflow()
+                self._saved.append(_Saved(tensor, tensor.detach().clone() if can_copy else None, table, name))
+
+
+def _still_fits(saved: _Saved, entry: _Entry) -> bool:
+    tensor, copy = entry[0], saved.copy
+    return tensor is saved.tensor and (copy is None or (copy.shape == tensor.shape and copy.dtype is tensor.dtype))
 
 
 def _entries(module: Any) -> Iterator[tuple[Any, dict[str, Any], str]]:
@@ -84,5 +114,8 @@ def _has_changed(tensor: Any, copy: Any) -> bool:
 
 
 def _can_be_spoiled(tensor: Any) -> bool:
-    is_float = tensor.is_floating_point() or tensor.is_complex()
-    return bool(is_float and is_readable(tensor) and tensor.layout is torch.strided and not tensor.is_inference())
+    return tensor is None or bool(tensor.is_floating_point() or tensor.is_complex())
+
+
+def _can_be_copied(tensor: Any) -> bool:
+    return is_readable(tensor) and tensor.layout is torch.strided and not (tensor.is_inference() or tensor.is_quantized)

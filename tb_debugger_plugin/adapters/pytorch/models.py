@@ -31,7 +31,7 @@ _WRAPPERS = {
     "CheckpointWrapper": "_checkpoint_wrapped_module",
 }
 _CHANNELS_FIRST = ("Conv", "Pool", "BatchNorm", "InstanceNorm", "GroupNorm", "Upsample", "Attention", "Pad")
-_SHARDED = "Some weights are sharded (FSDP or DTensor). The debugger sees only this rank's shard, and no op on them."
+_SHARDED = "Some weights are sharded (FSDP or DTensor). The tab shows only this rank's shard."
 _TOO_MANY_BUFFERS = "The model has too much in its buffers to copy, so Skip update restores only some of them."
 
 
@@ -50,7 +50,10 @@ class Models:
         self.made_at: IdentityMap[tuple[Line, ...]] = IdentityMap()
         self.optimizers: IdentityMap[bool] = IdentityMap()
         self.weight_names: IdentityMap[str] = IdentityMap()
+        self.replica_names: IdentityMap[str] = IdentityMap()  # `DataParallel` makes these modules anew at each call.
         self.has_gradients = False  # Whether `.grad` is of this step.
+        self.is_sharded = False
+        self.has_new_weights = True
         self._agent = agent
         self._roots: IdentityMap[_Root] = IdentityMap()
         self._root_of: IdentityMap[_Root] = IdentityMap()
@@ -84,6 +87,7 @@ class Models:
         self.buffers.add_model(root)
         if is_model:
             list(self.state())
+            self.has_new_weights = True
             if not self._agent.has_optimizer and trainer_step() is not None:
                 self._agent.optimizer_made(None)
             self._agent.model_added(replaces_another=earlier is not None)
@@ -169,6 +173,7 @@ class Models:
         variable = next((name for name, item in user_variables() if item is weight), "weight")
         name = unique(variable, {name for _, name in self.weight_names.items()})
         self.weight_names[weight] = self._loose[weight] = name
+        self.has_new_weights = True
         return name
 
     def state(self) -> Iterator[State]:
@@ -206,7 +211,8 @@ class Models:
 
     def _item(self, name: str, kind: Kind, tensor: Any, layer: LayerInfo, trained: bool = False) -> Iterator[State]:
         if private.local_shard(tensor) is not tensor or name.endswith("_flat_param"):
-            self._agent.cannot_see("sharded", _SHARDED)
+            self.is_sharded = True
+            self._agent.listing.notice("sharded", _SHARDED)
         if is_readable(tensor):
             self.declare(name, kind, tensor, layer)
             yield State(name, kind, partial(TorchValue, tensor), partial(overwrite, tensor), layer.name, trained)

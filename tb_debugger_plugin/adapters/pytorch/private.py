@@ -1,35 +1,157 @@
 """Every use of PyTorch's private API is here. A test fails when one of them moves."""
 
-from contextlib import AbstractContextManager
+import multiprocessing
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from types import FunctionType
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
+from torch.overrides import TorchFunctionMode
+from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.data.dataloader import _BaseDataLoaderIter
+from torch.utils.data.dataloader import _BaseDataLoaderIter, _DatasetKind
 
 from ..identity import existing
+from ..patches import Patches
 
 DispatchMode: Any = TorchDispatchMode
+FunctionMode: Any = TorchFunctionMode
+# `Function.apply` ends in this class's `apply`, which torch.compile never looks at.
+FunctionBase: Any = torch.autograd.function._SingleLevelFunction
+RUN_BACKWARD = "_engine_run_backward"  # Both `backward` and `grad` of `torch.autograd` end in this function.
+REPLICATE = "_replicate_for_data_parallel"
+NEXT_INDEX = "_next_index"
 LoaderIterator: Any = _BaseDataLoaderIter
 LossModule: Any = torch.nn.modules.loss._Loss
 
 running_node = torch._C._current_autograd_node
 next_sequence_number = torch.autograd._get_sequence_nr
 compiler_callback = torch._C._dynamo.eval_frame.get_eval_frame_callback
+set_compiler_callback = torch._C._dynamo.eval_frame.set_eval_frame
+is_compiling = torch.compiler.is_compiling
+no_dispatch_modes: Callable[[], AbstractContextManager[None]] = torch._C._DisableTorchDispatch
+flatten_together = torch._C._nn.flatten_dense_tensors
+norms_of = torch._foreach_norm
+copy_each = torch._foreach_copy_
+_C10D: Any = getattr(torch.distributed, "distributed_c10d", None)
+_FAKE = torch._C._TorchDispatchModeKey.FAKE
 _in_transform = torch._C._are_functorch_transforms_active
 _jit_state = torch._C._get_tracing_state
 _graph_task = torch._C._current_graph_task_id
 
 
-def unobserved() -> AbstractContextManager[None]:
-    """For the debugger's own ops, which no dispatch mode should see."""
-    disabled: AbstractContextManager[None] = torch._C._DisableTorchDispatch()
-    return disabled
+class unobserved:
+    """It is a context for the debugger's own ops, which no mode should see."""
+
+    __slots__ = ("_dispatch", "_function")
+
+    def __enter__(self) -> None:
+        self._dispatch, self._function = torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction()
+        self._dispatch.__enter__()
+        self._function.__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        self._function.__exit__(*error)
+        self._dispatch.__exit__(*error)
+
+
+def is_being_compiled() -> bool:
+    """Says whether torch.compile is tracing the caller, or is running code around it that it has compiled."""
+    return is_compiling() or compiler_callback() is not None
 
 
 def is_transformed() -> bool:
-    """Inside torch.compile, vmap or jit.trace, where a tensor is not a plain value."""
-    return torch.compiler.is_compiling() or compiler_callback() is not None or _in_transform() or bool(_jit_state())
+    """Inside torch.compile, vmap, jit.trace or forward-mode differentiation, where a tensor is not a plain value."""
+    if is_compiling() or compiler_callback() is not None or _in_transform() or _jit_state():
+        return True
+    return forward_ad._current_level >= 0 or is_faking()
+
+
+def is_faking() -> bool:
+    """Says whether ops only work out shapes."""
+    return torch._C._get_dispatch_mode(_FAKE) is not None
+
+
+def in_func_transform() -> bool:
+    return bool(_in_transform())
+
+
+def is_dense(tensor: Any) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_nested
+
+
+def is_any_autocast_on() -> bool:
+    return bool(torch._C._is_any_autocast_enabled())
+
+
+def default_generators() -> tuple[Any, ...]:
+    """CUDA's are listed once it has been initialized."""
+    return torch.default_generator, *torch.cuda.default_generators
+
+
+def version_keeper(tensor: Any) -> AbstractContextManager[None]:
+    """Each time that this context is left, the tensor's version returns to what it is now."""
+    return nullcontext() if tensor.is_inference() else torch.autograd._unsafe_preserve_version_counter(tensor)
+
+
+@contextmanager
+def without_saved_tensor_hooks() -> Iterator[None]:
+    """An activation checkpoint around the caller would take the block's tensors for its own."""
+    autograd, hooks = torch._C._autograd, []
+    while top := autograd._top_saved_tensors_default_hooks(True):
+        hooks.append(top)
+        autograd._pop_saved_tensors_default_hooks()
+    try:
+        yield
+    finally:
+        for each in reversed(hooks):
+            autograd._push_saved_tensors_default_hooks(*each)
+
+
+def has_process_group() -> bool:
+    """This is `torch.distributed.is_initialized` without its five calls, since it is asked at every step."""
+    return _C10D is not None and _C10D._world._default_pg is not None
+
+
+def job_store() -> Any:
+    return torch.distributed.distributed_c10d._get_default_store()
+
+
+def call_without_ddp(wrapper: Any, args: Any, kwargs: Any) -> Any:
+    """Calls the module inside a DistributedDataParallel as that would, but prepares no all-reduce."""
+    if wrapper.device_ids:
+        device = torch.device(wrapper.device_type, wrapper.device_ids[0])
+        (args,), (kwargs,) = torch.distributed.utils._to_kwargs(args, kwargs, device, False)
+    return wrapper.module(*args, **kwargs)
+
+
+def is_replica(module: Any) -> bool:
+    return bool(vars(module).get("_is_replica"))
+
+
+def loader_facts(iterator: Any) -> tuple[Any, Any, bool]:
+    """Gives a loader's data set, its fetcher if that runs in this process, and whether it fetches by index."""
+    return iterator._dataset, getattr(iterator, "_dataset_fetcher", None), iterator._dataset_kind == _DatasetKind.Map
+
+
+def next_batch_to_send(iterator: Any) -> int:
+    """A loader with workers numbers its batches. One without has only one under way."""
+    return int(getattr(iterator, "_send_idx", 0))
+
+
+def last_batch_received(iterator: Any) -> int:
+    """Gives -1 if the batches come in any order."""
+    return int(getattr(iterator, "_rcvd_idx", 1)) - 1 if getattr(iterator, "_in_order", True) else -1
+
+
+def process_facts(process: Any) -> tuple[Any, Any, bool]:
+    """Gives a process's function and arguments, and whether it will be forked."""
+    method = getattr(process, "_start_method", None) or multiprocessing.get_start_method(allow_none=True)
+    method = method or multiprocessing.get_all_start_methods()[0]
+    return getattr(process, "_target", None), getattr(process, "_args", ()), method == "fork"
 
 
 def in_backward() -> bool:
@@ -74,9 +196,26 @@ def has_own_dispatch(kind: type[Any]) -> bool:
     return kind.__torch_dispatch__ is not torch._C._disabled_torch_dispatch_impl
 
 
-def compiled_code_exists() -> bool:
-    """Whether the program called torch.compile before the debugger was attached."""
-    return bool(existing(torch._TorchCompileInductorWrapper) or existing(torch._TorchCompileWrapper))
+def wraps_plain_tensors(kind: type[Any]) -> bool:
+    """Says whether this subclass, such as a jagged or a distributed tensor, computes with plain tensors inside it."""
+    return hasattr(kind, "__tensor_flatten__") and not kind.__module__.startswith("torch._subclasses")
+
+
+def compiled_functions() -> list[Any]:
+    """Gives functions among which are the results of any torch.compile from before the debugger was attached."""
+    if not (existing(torch._TorchCompileInductorWrapper) or existing(torch._TorchCompileWrapper)):
+        return []
+    return existing(FunctionType)
+
+
+def compiled_parts(compiled: Any) -> tuple[Any, Any] | None:
+    """Gives the function in a result of torch.compile, and its closure cell for what it calls with compilation on."""
+    function = vars(compiled).get("_forward", compiled.forward) if isinstance(compiled, torch.nn.Module) else compiled
+    frames = sys.modules.get("torch._dynamo.eval_frame")
+    if type(function) is not FunctionType or frames is None or function.__code__.co_filename != frames.__file__:
+        return None
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    return (function, cells["fn"]) if cells.keys() >= {"fn", "callback"} else None
 
 
 def keep_from_compiler(function: Any, with_callees: bool = False) -> None:
@@ -86,14 +225,37 @@ def keep_from_compiler(function: Any, with_callees: bool = False) -> None:
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip if with_callees else default))
 
 
+def hook(patches: Patches, owner: Any, name: str, around: Callable[..., Any]) -> None:
+    """Wraps a function that compiled code may call, without giving the compiler any new frame to work on."""
+    patches.wrap(owner, name, around)
+    for each in (getattr(owner, name), around, is_being_compiled, is_transformed):
+        keep_from_compiler(each)
+
+
 def set_mode(mode: Any, on: bool) -> None:
     """On this thread. Ours goes beneath the program's own modes, whose `with` blocks pop the top one."""
+    if on and not torch._C._len_torch_dispatch_stack():
+        torch._C._push_on_torch_dispatch_stack(mode)
+        return
     modes = [torch._C._get_dispatch_stack_at(place) for place in range(torch._C._len_torch_dispatch_stack())]
     if (mode in modes) == on:
         return
     users = [torch._C._pop_torch_dispatch_stack(None) for each in modes if not hasattr(each, "_mode_key")]
     for each in [mode] * on + [each for each in reversed(users) if each is not mode]:
         torch._C._push_on_torch_dispatch_stack(each)
+
+
+def set_function_mode(mode: Any, on: bool) -> None:
+    """On this thread. Ours goes beneath the program's own modes, but above that of a default device."""
+    depth = torch._C._len_torch_function_stack()
+    if on and not depth:
+        torch._C._push_on_torch_function_stack(mode)
+        return
+    others = [each for _ in range(depth) if (each := torch._C._pop_torch_function_stack()) is not mode][::-1]
+    if on:
+        others.insert(sum(isinstance(each, DeviceContext) for each in others), mode)
+    for each in others:
+        torch._C._push_on_torch_function_stack(each)
 
 
 def buffers_of(module: Any) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """This lists PyTorch's tensors as the program computes them, and reports those that are asked for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -23,9 +23,9 @@ def is_plain_tensor(item: object) -> bool:
 class Tensors:
     """It taps a tensor as it is computed, and its gradient through a hook."""
 
-    def __init__(self, agent: Agent, weight_names: IdentityMap[str]) -> None:
+    def __init__(self, agent: Agent, weight_names: IdentityMap[str], on_edit: Callable[[], None]) -> None:
         self.dataflow = Dataflow(weight_names)
-        self._agent = agent
+        self._agent, self._on_edit = agent, on_edit
 
     def emit(self, info: TensorInfo, tensor: Any, arguments: Sequence[Any]) -> Any:
         """Gives the tensor to go on with, which is another if the user has edited it."""
@@ -51,6 +51,14 @@ class Tensors:
             tensor = self._tap(info.name, tensor, key, editable=info.kind in ("input", "activation"))
         self.tap_gradient(known, tensor)
         return tensor
+
+    def describe(self, info: TensorInfo, tensor: Any) -> None:
+        """Lists a tensor that only a replay has met, such as one inside compiled code."""
+        known = self._agent.listing.known(info.name)
+        if known is None or known.shape is None:
+            value, stack = TorchValue(tensor), known.stack if known else ()
+            described = structs.replace(info, dtype=value.dtype, shape=value.shape, stack=stack)
+            self._agent.listing.declare(structs.replace(described, device=str(tensor.device)))
 
     def tap_gradient(self, info: TensorInfo | None, tensor: Any) -> None:
         agent = self._agent
@@ -79,6 +87,7 @@ class Tensors:
             edited = tensor.clone()  # Gradients flow through it, and what the tensor aliases stays as it is.
             overwrite(edited, array)
             result[0] = edited
+            self._on_edit()
             return TorchValue(edited).snapshot()
 
         self._agent.tensor_computed(name, TorchValue(tensor), key, write if editable else None)

@@ -1,64 +1,76 @@
 """This hooks the end of a PyTorch step: the optimizer's update, and the loss scaler that may skip it."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from types import FrameType
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from ...agent.contract import Adapter, Agent, Suspect, Update, Write
+from ...agent.contract import Suspect, Update, Write
 from ...agent.values import Value
 from ...tensors.dtypes import Array
-from ..identity import existing
+from ..identity import IdentityMap, existing
 from ..layers import Gradient, LayerInfo, OptimizerCall
 from ..patches import Patches
 from . import private
-from .models import Models
-from .origins.finder import OriginFinder
-from .origins.tracer import Tracer
+from .compiler import CompiledFunction
+from .parts import Parts
+from .replay.player import CaughtUp
 from .values import TorchValue, is_readable, overwrite
+
+_Read: TypeAlias = Callable[[], list[Gradient]]
+_Scale: TypeAlias = Callable[[], float] | None
+_IN_BACKWARD = "an optimizer steps inside the backward pass"
 
 
 class Updates:
     """It reports each update, whether a PyTorch optimizer, a Keras optimizer or the program's own code makes it."""
 
-    def __init__(
-        self, agent: Agent, adapter: Adapter, patches: Patches, models: Models, finder: OriginFinder, tracer: Tracer
-    ) -> None:
-        self._agent, self._adapter, self._models, self._finder, self._tracer = agent, adapter, models, finder, tracer
+    def __init__(self, parts: Parts, patches: Patches) -> None:
+        self._parts, self._agent, self._models = parts, parts.agent, parts.models
         self._frame: FrameType | None = None  # Of the outermost `step` that is running.
         self._scaler: Any = None
         self._count = 0
-        patches.wrap(torch.optim.Optimizer, "__init__", self._optimizer_made)
-        patches.wrap(torch.amp.GradScaler, "step", self._scaler_step)
+        self._optimizers: IdentityMap[bool] = IdentityMap()
+        self._compiled: tuple[list[Any], _Scale] | None = None  # These may step inside the running compiled function.
+        self._checked_ahead: dict[Any, bool] = {}  # This says for each of them whether its update is skipped.
+        private.hook(patches, torch.optim.Optimizer, "__init__", self._optimizer_made)
+        private.hook(patches, torch.amp.GradScaler, "step", self._scaler_step)
         for hook in (self._before_step, self._after_step):
             private.keep_from_compiler(hook)
         patches.on_undo(register_optimizer_step_pre_hook(self._before_step).remove)
         patches.on_undo(register_optimizer_step_post_hook(self._after_step).remove)
         for optimizer in existing(torch.optim.Optimizer):
-            agent.optimizer_made(optimizer)
+            self._note(optimizer)
 
     def _optimizer_made(self, original: Callable[..., None], optimizer: Any, *args: Any, **kwargs: Any) -> None:
         original(optimizer, *args, **kwargs)
+        self._note(optimizer)
+
+    def _note(self, optimizer: Any) -> None:
+        self._optimizers[optimizer] = True
         self._agent.optimizer_made(optimizer)
 
     def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
-        if torch.compiler.is_compiling() or private.compiler_callback() is not None:
+        if private.is_being_compiled():
             return None
+        if self._parts.finder.replay:
+            raise CaughtUp
         caller = sys._getframe(1)
-        if _is_running(self._frame, caller):  # One optimizer wraps another.
+        if self._frame and _is_running(self._frame, caller):  # One optimizer wraps another.
             return None
         self._frame = caller
-        closure = kwargs.get("closure") or next(iter(args[1:]), None)
+        closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
         if not callable(closure):
             self._begin_update(optimizer)
             return None
 
         def closure_then_check() -> Any:
-            self._tracer.optimizer = None
+            self.leave()
             loss = closure()
             self._begin_update(optimizer)
             return loss
@@ -69,104 +81,199 @@ class Updates:
 
     def _begin_update(self, optimizer: Any) -> None:
         with self._agent.error_boundary:
-            self._count += 1
             # A fused optimizer is handed gradients that are still scaled, and skips an overflow itself.
-            factor = getattr(optimizer, "grad_scale", None)
-            scale = (lambda: 1.0 if factor is None else float(factor)) if self._scaler else None
-            if self._check(optimizer, partial(self._gradients, optimizer), scale):
-                for each in self._gradients(optimizer):
-                    each.weight.grad = None  # An optimizer leaves a weight without a gradient alone.
+            scaler, factor = self._scaler, getattr(optimizer, "grad_scale", None)
+            carried = (lambda: 1.0 if factor is None else float(factor)) if scaler else None
+            excused = scaler.get_scale if scaler and hasattr(optimizer, "found_inf") else None
+            self._check_optimizer(optimizer, carried, excused)
+            self._enter(optimizer)
 
-    def _gradients(self, optimizer: Any) -> list[Gradient]:
-        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-        return [Gradient(self._models.name_of(weight), weight, weight.grad) for weight in weights]
-
-    def _check(self, optimizer: Any, read: Callable[[], list[Gradient]], scale: Callable[[], float] | None) -> bool:
-        """Does all that comes before an update, and says whether to skip it."""
-        agent = self._agent
-        agent.update_began(optimizer)
-        if isinstance(optimizer, torch.optim.Optimizer) and not self._models.optimizers.get(optimizer):
+    def _check_optimizer(self, optimizer: Any, carried: _Scale, excused: _Scale, shows: bool = True) -> bool:
+        """`carried` reads the scale that the gradients still carry. `excused` reads that of a scaler judging them."""
+        self._count += 1
+        self._agent.update_began(optimizer)
+        if not self._models.optimizers.get(optimizer):
             self._models.optimizers[optimizer] = True
             self._gradients(optimizer)  # This names the weights that belong to no module.
-        if agent.demand.is_quiet:
+        if self._agent.demand.is_quiet:
             return False
+        with self._parts.recorder:
+            weights = _weights_of(optimizer)
+            read = partial(self._gradients, optimizer)
+            if shows:
+                self._show(read, carried)
+            if skips := self._check([each for weight in weights if (each := weight.grad) is not None], read, excused):
+                for weight in weights:
+                    weight.grad = None  # An optimizer leaves a weight without a gradient alone.
+        return skips
+
+    def _gradients(self, optimizer: Any) -> list[Gradient]:
+        return [Gradient(self._models.name_of(weight), weight, weight.grad) for weight in _weights_of(optimizer)]
+
+    def _show(self, read: _Read, scale: _Scale) -> None:
+        """Shows the gradients to breakpoints and views."""
+        demand = self._agent.demand
         self._models.has_gradients = True
-        suspects = self._report(read(), scale)
-        was_armed = agent.demand.until_nan
-        skip = agent.check(self._adapter, Update(suspects, is_loss_scaled=scale is not None))
-        if was_armed:
-            self._finder.update_begins(optimizer, were_gradients_checked=bool(suspects) and scale is None)
-        self._adapter.apply(agent.demand)
-        self._tracer.optimizer = type(optimizer).__name__
-        return skip
+        if demand.looks:
+            gradients = read()
+            taps: dict[str, tuple[Value, Write | None]] = {}
+            for _, name, gradient in _suspects(gradients):
+                self._models.declare(name, "weight_gradient", gradient, LayerInfo("", "gradient", ""))
+                taps[name] = TorchValue(gradient), partial(self._write, gradient)
+            self._agent.gradients_ready(taps, [each.name for each in gradients], scale)
+
+    def _write(self, tensor: Any, array: Array) -> Value:
+        overwrite(tensor, array)
+        self._parts.edited()
+        return TorchValue(tensor).snapshot()
+
+    def _check(self, gradients: list[Any], read: _Read, scale: _Scale) -> bool:
+        """Says whether to skip the update."""
+        parts = self._parts
+        if not parts.recorder.is_armed or self._models.has_new_weights:
+            parts.sync()
+        if not (parts.recorder.is_armed and self._agent.demand.until_nan):
+            return self._agent.check(parts.adapter, Update()) if not parts.gaps.is_capturing else False
+        if private.in_backward():
+            parts.recording.obstacle = _IN_BACKWARD
+        has_backward = parts.recording.has_backward
+        skips = parts.checks.check(gradients, lambda: _suspects(read()), scale, self._count)
+        parts.gaps.look(are_gradients_accounted_for=not has_backward or parts.checks.met_unseen_ops)
+        return skips
+
+    def _enter(self, optimizer: Any) -> None:
+        """The optimizer's own ops come next."""
+        parts = self._parts
+        parts.recorder.is_updating = True
+        if not parts.is_dormant:
+            self._judge(optimizer)
+            parts.tracer.optimizer = type(optimizer).__name__
+            parts.sync()
+
+    def _judge(self, optimizer: Any) -> None:
+        if self._parts.recorder.is_armed:
+            self._parts.weights.update_begins(optimizer, self._parts.checks.squares)
+
+    def leave(self) -> None:
+        parts = self._parts
+        parts.recorder.is_updating, parts.tracer.optimizer = False, None
+        parts.sync()
 
     def check_without_optimizer(self, pairs: list[tuple[Any, Any]]) -> None:
         """The program will apply these itself, so this is the last chance. Skipping zeroes them."""
+        self._count += 1
         gradients = [Gradient(self._models.name_of(weight), weight, gradient) for weight, gradient in pairs]
-        suspects = self._report(gradients, None)
-        if self._agent.check(self._adapter, Update(suspects)):
-            for suspect in suspects:
-                suspect.tensor.data.zero_()
+        self._show(lambda: gradients, None)
+        present = [each.gradient for each in gradients if each.gradient is not None]
+        if self._check(present, lambda: gradients, None):
+            for gradient in present:
+                gradient.data.zero_()
 
     def apply_for_keras(self, call: OptimizerCall) -> Any:
-        skip = False
-        with self._agent.error_boundary:
-            skip = self._check(call.optimizer, lambda: call.gradients, call.scale)
-        result = None if skip else call.apply([each.gradient for each in call.gradients])
-        with self._agent.error_boundary:
-            self._finish(call.optimizer, lambda: call.gradients, bool(call.is_accumulating and call.is_accumulating()))
+        agent, skips = self._agent, False
+        if self._parts.finder.replay:
+            raise CaughtUp
+        with self._parts.recorder:
+            with agent.error_boundary:
+                self._count += 1
+                agent.update_began(call.optimizer)
+                if not agent.demand.is_quiet:
+                    self._show(lambda: call.gradients, call.scale)
+                    present = [each.gradient for each in call.gradients if each.gradient is not None]
+                    skips = self._check(present, lambda: call.gradients, call.scale)
+                self._enter(call.optimizer)
+            result = None if skips else call.apply([each.gradient for each in call.gradients])
+            with agent.error_boundary:
+                self._finish(
+                    call.optimizer, lambda: call.gradients, bool(call.is_accumulating and call.is_accumulating())
+                )
         return result
 
-    def _report(self, gradients: list[Gradient], scale: Callable[[], float] | None) -> list[Suspect]:
-        """Shows the gradients to breakpoints and views, and gives those that there are to check."""
-        present = [each for each in gradients if each.gradient is not None and is_readable(each.gradient)]
-        suspects = [Suspect("gradient", f"{each.name}.grad", each.gradient) for each in present]
-        demand = self._agent.demand
-        if demand.may_pause or demand.live or demand.samples_health or demand.lists:
-            taps: dict[str, tuple[Value, Write | None]] = {}
-            for _, name, gradient in suspects:
-                self._models.declare(name, "weight_gradient", gradient, LayerInfo("", "gradient", ""))
-                taps[name] = TorchValue(gradient), partial(_write, gradient)
-            self._agent.gradients_ready(taps, [each.name for each in gradients], scale)
-        return suspects
-
     def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        if torch.compiler.is_compiling() or private.compiler_callback() is not None:
-            return
-        if sys._getframe(1) is self._frame:
+        if not private.is_being_compiled() and sys._getframe(1) is self._frame:
             self._frame = None
             with self._agent.error_boundary:
                 self._finish(optimizer, partial(self._gradients, optimizer))
 
-    def _finish(self, optimizer: Any, read: Callable[[], list[Gradient]], is_accumulating: bool = False) -> None:
-        agent = self._agent
-        self._tracer.optimizer = None
-        if self._tracer.is_tracing or agent.demand.until_nan:
-            weights = [Suspect("weight", each.name, each.weight) for each in read()]
-            if suspects := self._finder.updated_weights(optimizer, weights):
-                agent.check(self._adapter, Update(weights=suspects))
-        if not is_accumulating:
-            agent.update_ended(optimizer)
-        self._adapter.apply(agent.demand)
+    def _finish(self, optimizer: Any, read: _Read | None, is_accumulating: bool = False) -> None:
+        """Without `read`, no weight has been changed."""
+        agent, parts = self._agent, self._parts
+        with parts.recorder:
+            parts.recorder.is_updating, parts.tracer.optimizer = False, None
+            if read and parts.recorder.is_armed:
+                listed = lambda: [Suspect("weight", each.name, each.weight) for each in read()]  # noqa: E731
+                if suspects := parts.weights.updated(listed):
+                    agent.check(parts.adapter, Update(weights=suspects))
+            if not is_accumulating:
+                agent.update_ended(optimizer)
+            parts.sync()
 
     def _scaler_step(self, original: Callable[..., Any], scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-        count, self._scaler = self._count, scaler if scaler.is_enabled() else None
-        try:
-            result = original(scaler, optimizer, *args, **kwargs)
-        finally:
-            self._scaler = None
-        if self._count == count:  # It skipped the update, which still ends the step.
-            with self._agent.error_boundary:
-                self._agent.health.scaler_overflowed()
-                inner = getattr(optimizer, "optimizer", optimizer)
-                self._check(inner, list, None)
-                self._finish(inner, list)
+        if private.is_being_compiled() or not scaler.is_enabled():
+            return original(scaler, optimizer, *args, **kwargs)
+        count, self._scaler = self._count, scaler
+        with self._parts.recorder:
+            try:
+                result = original(scaler, optimizer, *args, **kwargs)
+            finally:
+                self._scaler = None
+            if self._count == count:  # It skipped the update, which still ends the step.
+                with self._agent.error_boundary:
+                    self._agent.health.scaler_overflowed()
+                    inner = getattr(optimizer, "optimizer", optimizer)
+                    self._check_optimizer(inner, None, scaler.get_scale, shows=False)
+                    self._finish(inner, None)
         return result
 
+    @contextmanager
+    def around_compiled(self, compiled: CompiledFunction, args: Any) -> Iterator[None]:
+        """No hook runs when an optimizer steps inside compiled code.
 
-def _write(tensor: Any, array: Array) -> Value:
-    overwrite(tensor, array)
-    return TorchValue(tensor).snapshot()
+        So its gradients are checked as soon as they are there, and the weights' versions tell whether it has stepped.
+        """
+        optimizers: list[Any] = []
+        versions: list[int] = []
+        with self._agent.error_boundary:
+            optimizers = [optimizer for optimizer, _ in self._optimizers.items()]
+            versions, self._checked_ahead = list(map(_version_of, optimizers)), {}
+            if compiled.has_updated or compiled.reaches(torch.optim.Optimizer, args):
+                scalers = [each for each in compiled.reaches(torch.amp.GradScaler, args) if each.is_enabled()]
+                self._compiled = optimizers, scalers[0].get_scale if scalers else None
+                if self._models.has_gradients:
+                    self.backward_ended()
+        try:
+            yield
+        finally:
+            self._compiled = None
+        with self._agent.error_boundary:
+            for optimizer, version in zip(optimizers, versions, strict=True):
+                has_stepped = self._models.has_gradients and _version_of(optimizer) != version
+                if has_stepped or self._checked_ahead.get(optimizer):
+                    compiled.has_updated = True
+                    if optimizer not in self._checked_ahead:
+                        self._check_optimizer(optimizer, None, None)
+                    self._judge(optimizer)
+                    self._finish(optimizer, partial(self._gradients, optimizer))
+            self._checked_ahead = {}
+
+    def backward_ended(self) -> None:
+        optimizers, scale = self._compiled or ((), None)
+        for optimizer in optimizers:
+            if any(weight.grad is not None for weight in _weights_of(optimizer)):
+                self._checked_ahead[optimizer] = self._check_optimizer(optimizer, scale, scale)
+
+
+def _weights_of(optimizer: Any) -> list[Any]:
+    return [weight for group in optimizer.param_groups for weight in group["params"]]
+
+
+def _version_of(optimizer: Any) -> int:
+    return sum(map(private.version, _weights_of(optimizer)))
+
+
+def _suspects(gradients: list[Gradient]) -> list[Suspect]:
+    present = (each for each in gradients if each.gradient is not None and is_readable(each.gradient))
+    return [Suspect("gradient", f"{each.name}.grad", each.gradient) for each in present]
 
 
 def _is_running(wanted: FrameType | None, frame: FrameType | None) -> bool:

@@ -51,6 +51,12 @@ def _is_known(dtype: Any) -> bool:
     return True
 
 
+def storage_of(tensor: Any) -> int | None:
+    """Gives the same number for a dense tensor and its views. Of a sharded tensor, it goes by the local shard."""
+    shard = private.local_shard(tensor)
+    return private.storage_key(shard) if is_readable(shard) and private.is_dense(shard) else None
+
+
 def floats_of(tensor: Any) -> Any:
     """The stored numbers in a dtype that reductions take, or None if they cannot be non-finite."""
     if tensor.layout != torch.strided:

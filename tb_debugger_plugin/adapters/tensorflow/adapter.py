@@ -1,6 +1,7 @@
 """This hooks TensorFlow 2. Eager code is tapped as it runs, and a `tf.function` is annotated as it is traced."""
 
 import gc
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal
 
@@ -12,7 +13,7 @@ from ...agent.stacks import current_stack
 from ...agent.values import State
 from ...schema.catalog import Line, TensorInfo
 from ...tensors.dtypes import Array
-from ..layers import Nesting, OptimizerCall, watch_info
+from ..layers import LayerInfo, Nesting, OptimizerCall, call_layer, watch_info
 from ..patches import Patches
 from . import private, values
 from .capture.gradients import Gradients
@@ -21,8 +22,10 @@ from .capture.variables import Variables
 from .graphs.annotations import TapPoint, annotations_of
 from .graphs.runner import Runner
 from .graphs.seeded_random import is_seeded
+from .origins.datasets import Datasets
 from .origins.finder import OriginFinder
 from .origins.journal import Journal, Phases
+from .origins.scalars import unused_scalar
 
 
 class TensorFlowAdapter(Adapter):
@@ -34,13 +37,14 @@ class TensorFlowAdapter(Adapter):
         self._journal = Journal(agent, self.nesting, phases)
         self._variables = Variables(agent)
         self._tensors = Tensors(agent, self._journal)
-        self._finder = OriginFinder(self._journal, self._variables.handle_names)
+        self._finder = OriginFinder(self._journal, self._variables.handle_names, Datasets(patches), agent.only_checks)
         parts = phases, self._journal, self._tensors, self._variables, self._finder
         self._gradients = Gradients(agent, self, patches, parts, self.stack, self.name_call)
         runner = Runner(agent, self, self._journal, self._finder, self._variables.handle_names, self._before_model)
         self._step_ended = False
         patches.wrap(private.AtomicFunction, "call_flat", runner.call_flat)
         patches.wrap(tf.distribute.Strategy, "run", self._run_replicas)
+        patches.wrap(threading.Thread, private.THREAD_START, self._start_thread)
         patches.on_undo(lambda: self._journal.turn(False))
         _forget_unannotated_traces()
         self._journal.turn(agent.demand.until_nan)
@@ -51,7 +55,21 @@ class TensorFlowAdapter(Adapter):
                 self._agent.joined(Job(*task), "if the strategy was given timeout_seconds")
         return original(strategy, *args, **kwargs)
 
+    def _start_thread(self, original: Callable[[Any], None], thread: Any) -> None:
+        if self._journal.is_on:
+            self._journal.turn(True)
+        original(thread)
+
+    def _look_over_batch(self) -> None:
+        """The ops since the latest model call may have made a NaN that no update has followed."""
+        entries = self._journal.take_new()
+        is_unused = self._agent.demand.until_nan and not (self._gradients.has_differentiated or self._step_ended)
+        if is_unused and (found := unused_scalar(entries)):
+            self._agent.sighted(self, Suspect("value", "a value that no update used", found[0]), found[1])
+
     def _before_model(self, call: ModelCall) -> None:
+        self._look_over_batch()
+        self._gradients.model_called()
         self._agent.model_called(call)
         # A second optimizer may still apply a pass's gradients after its step has ended, so this waits until now.
         if self._step_ended:
@@ -77,6 +95,12 @@ class TensorFlowAdapter(Adapter):
 
     def find_origin(self, suspect: Suspect) -> Trace:
         return self._finder.find_origin(suspect)
+
+    def trace_failure(self, error: BaseException) -> Trace | None:
+        return self._finder.trace_failure(error)
+
+    def program_ended(self) -> None:
+        self._look_over_batch()
 
     def step_ended(self) -> None:
         if self._step_ended:  # No model was called in it.
@@ -135,6 +159,13 @@ class TensorFlowAdapter(Adapter):
 
     def overwrite(self, weight: Any, array: Array) -> None:
         values.overwrite(weight, array)
+
+    def call_keras_layer(self, layer: Any, info: LayerInfo, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        return call_layer(self._agent, self, info, run, args, kwargs)
+
+    def loss_function_ran(self, loss: Any) -> None:
+        if (graph := private.tracing_graph()) and is_plain_tensor(loss):
+            annotations_of(graph).losses.append(loss)
 
     def loss_scaled(self, loss: Any, scaled: Any) -> None:
         if scaled is not loss and is_plain_tensor(scaled) and is_plain_tensor(loss):

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tensorflow.core.framework import function_pb2, node_def_pb2
+from tensorflow.python.data.util import structure
 from tensorflow.python.eager import context, execute, record
 from tensorflow.python.eager.polymorphic_function import atomic_function, polymorphic_function
 from tensorflow.python.framework import op_callbacks, op_def_registry, ops, registry
@@ -23,12 +24,14 @@ gradient_registry: Any = ops._gradient_registry
 execution: Any = execute  # Graph ops reach the gradient tape through its `record_gradient`.
 
 add_op_callback: Callable[[Any], None] = op_callbacks.add_op_callback
+tensors_of_element: Callable[[Any, Any], list[Any]] = structure.to_tensor_list
 op_definition: Callable[[str], Any] = functools.lru_cache(4096)(op_def_registry.get)
 unrecorded: Callable[[], Any] = record.stop_recording
 is_recording: Callable[[], bool] = record.could_possibly_record
 source_mapped_stack: Callable[[], Any] = tf_stack.extract_stack  # Undoes AutoGraph's rewriting.
 
 XLA_ATTRIBUTE = "_XlaMustCompile"
+THREAD_START = "_bootstrap_inner"  # This method of `threading.Thread` is the first to run on a new thread.
 
 
 def remove_op_callback(callback: Any) -> None:
@@ -81,6 +84,27 @@ def position_of(op: Any) -> int:
 
 def element_count(tensor: Any) -> int:
     return int(tensor._num_elements())
+
+
+def rank_of(tensor: Any) -> int:
+    return int(tensor._rank())
+
+
+def inputs_of_dataset(dataset: Any) -> list[Any]:
+    return list(dataset._inputs())
+
+
+def graphs_of_dataset(dataset: Any) -> list[Any]:
+    return [each.function.graph for each in dataset._functions()]
+
+
+def map_function_of(dataset: Any) -> Any:
+    """Gives the concrete function of `Dataset.map`, or None for any other kind of stage."""
+    return dataset._map_func.function if type(dataset).__name__ in ("_MapDataset", "_ParallelMapDataset") else None
+
+
+def atomic_of(concrete: Any) -> Any:
+    return concrete._inference_function
 
 
 def host_view(tensor: Any) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...tensors.dtypes import Array, real
-from ...tensors.summary import Summary
+from .origins import bad_rows, listed
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Facts:
     inputs: list[Array | None]  # None where the value is gone.
     dtype: str
     is_nan: bool
+    ignored_labels: int = 0
 
     def numbers(self, place: int) -> Array:
         """No elements if there is no such input."""
@@ -27,11 +28,14 @@ class Facts:
         return np.empty(0) if array is None else real(array)
 
 
-def of_entry(what: str, summary: Summary | None) -> str:
-    counts = {"NaN": summary.nan, "Inf": summary.inf} if summary else {}
+def of_entry(what: str, array: Array | None, with_rows: bool) -> str:
+    if array is None:
+        return f"No op computed it: {what} already held non-finite values."
+    numbers = real(array)
+    counts = {"NaN": np.count_nonzero(np.isnan(numbers)), "Inf": np.count_nonzero(np.isinf(numbers))}
     held = " and ".join(f"{count:,} {kind}" for kind, count in counts.items() if count) or "non-finite values"
-    among = f" among {summary.size:,} elements" if summary else ""
-    return f"No op computed it: {what} already held {held}{among}."
+    rows = f", in {listed('row', bad_rows(array))}" if with_rows and array.ndim and any(counts.values()) else ""
+    return f"No op computed it: {what} already held {held} among {array.size:,} elements{rows}."
 
 
 @np.errstate(all="ignore")
@@ -40,6 +44,9 @@ def of_op(facts: Facts) -> str:
     found = (explain(facts) for pattern, explain in _CAUSES if re.fullmatch(pattern, kernel))
     sentence = next(filter(None, found), None) or _from_infinities(facts) or _overflow(facts)
     if facts.phase == "backward" and facts.op != facts.kernel:
+        if re.search("eig|svd", facts.op.lower()) and sentence.startswith("division by 0"):
+            values = "eigenvalues" if "eig" in facts.op.lower() else "singular values"
+            return f"The matrix has repeated {values}, and the gradient of {facts.op} divides by their differences."
         if re.search("sqrt|pow|norm|std|dist", facts.op.lower()) and re.match(r"\S+ (by|of) 0", sentence):
             return f"The gradient of {facts.op} is infinite at 0 ({sentence})."
         return f"In the gradient of {facts.op}: {sentence}."
@@ -86,12 +93,16 @@ def _exp(facts: Facts) -> str | None:
     return _count(f"exp overflows {facts.dtype}", x > limit, f"inputs are above {limit}, up to {x.max(initial=0):.4g}")
 
 
-def _softmax(facts: Facts) -> str | None:
+def _masked_row(facts: Facts) -> str | None:
+    """A softmax that is written out subtracts each row's maximum or its logsumexp."""
     x = np.atleast_1d(facts.numbers(0))
-    for axis in reversed(range(x.ndim if x.size else 0)):
-        if found := _count("softmax of a fully masked row", (x == -np.inf).all(axis), "rows are all -Inf"):
-            return found
-    return _count("softmax of +Inf", x == np.inf, "inputs are +Inf")
+    axes = reversed(range(x.ndim if x.size > 1 else 0))
+    found = (_count("softmax of a fully masked row", (x == -np.inf).all(axis), "rows are all -Inf") for axis in axes)
+    return next(filter(None, found), None)
+
+
+def _softmax(facts: Facts) -> str | None:
+    return _masked_row(facts) or _count("softmax of +Inf", facts.numbers(0) == np.inf, "inputs are +Inf")
 
 
 def _labels(facts: Facts) -> str | None:
@@ -113,8 +124,27 @@ def _too_few(facts: Facts) -> str | None:
 
 
 def _all_ignored(facts: Facts) -> str | None:
-    targets = facts.numbers(1)
-    return _count("mean over no targets", targets < 0, "targets are ignored") if (targets < 0).all() else None
+    """A trainer may add the losses up and divide by the count of labels itself."""
+    count = facts.ignored_labels
+    if not (count and facts.is_nan and facts.phase == "forward"):
+        return None
+    return f"every label is ignored, so the loss is a mean over nothing: {count:,} of {count:,} targets are ignored"
+
+
+def _ctc(facts: Facts) -> str | None:
+    """Each label takes one frame, and a repeated label takes another for the blank before it."""
+    targets, frames, lengths = (facts.numbers(place).astype(int) for place in (1, 2, 3))
+    if not frames.size or frames.shape != lengths.shape:
+        return None
+    rows = np.split(targets, np.cumsum(lengths))[:-1] if targets.ndim == 1 else list(targets)
+    needed = lengths + [np.count_nonzero(np.diff(row[:length]) == 0) for row, length in zip(rows, lengths, strict=True)]
+    short = np.flatnonzero(frames < needed)
+    if not short.size:
+        return None
+    return (
+        f"the CTC input is shorter than its target in {listed('row', short.tolist())}: "
+        f"an input length of {frames[short[0]]} where the target needs {needed[short[0]]}"
+    )
 
 
 def _from_infinities(facts: Facts) -> str | None:
@@ -132,6 +162,7 @@ def _overflow(facts: Facts) -> str:
 
 
 _CAUSES: list[tuple[str, Callable[[Facts], str | None]]] = [
+    ("nllloss.*|div|mean", _all_ignored),
     ("x?log(2|10|1p|y)?", _log),
     ("r?sqrt", _root),
     ("(real|floor|true)?(div|divide|mod)|fmod|remainder", _division(1)),
@@ -140,8 +171,9 @@ _CAUSES: list[tuple[str, Callable[[Facts], str | None]]] = [
     ("pow", _power),
     ("exp(m1)?|sinh|cosh", _exp),
     ("(log|safe)?softmax", _softmax),
+    ("sub", _masked_row),
     ("sparsesoftmaxcrossentropywithlogits", _labels),
     ("acos|asin|atanh", _domain),
     ("mean|std|var|varmean|stdmean", _too_few),
-    ("nllloss.*", _all_ignored),
+    ("(cudnn)?ctcloss", _ctc),
 ]

@@ -4,14 +4,14 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ...schema.catalog import Line, user_line
+from ...schema.catalog import Line, library_line, user_line
 from ...schema.moment import Moment
 from ...schema.origin import ChainOp, Operand, Origin
 from ...tensors.queries import locate
 from ...tensors.summary import describe
 from ..contract import Suspect, Trace
 from ..values import Value
-from . import causes
+from . import causes, mistakes
 from .origins import Flow, TracedOp, chain_to
 
 _LONGEST_CHAIN = 2_000
@@ -30,6 +30,7 @@ def diagnose(
     trace: Trace,
     bad: Suspect,
     wired_at: Mapping[str, tuple[Line, ...]],
+    losses: Sequence[float],
     *,
     rank: int | None,
     can_undo: bool,
@@ -38,7 +39,8 @@ def diagnose(
     """With `can_undo`, an update that only passed the value on is taken back. A rank that `is_alone` cannot skip."""
     chain = chain_to(trace.end)
     first = chain[0]
-    weights_changed = bad.kind == "weight" and (first.phase == "optimizer" or not can_undo)
+    is_written = bad.kind == "weight" and not (can_undo or first.is_data)
+    weights_changed = is_written or first.phase == "optimizer"
     stacks = [op.stack + wired_at.get(op.layer, ()) for op in chain]
     stack = stacks[0] = next(filter(None, stacks), ())
     values: dict[str, Value] = {}
@@ -62,11 +64,14 @@ def diagnose(
     links = list(map(_link, chain, stacks))
     # One forward op's gradient is often several kernels.
     links = [link for link, _ in itertools.groupby(links)]
+    cause = _cause(first, output)
+    advice = mistakes.advise(first, cause, bad, losses)
+    where = f"The op is in {first.layer}." if first.layer not in ("", "output") else ""
     origin = Origin(
         born="NaN" if first.flaws.nan else "+Inf" if first.flaws.pos_inf else "-Inf",
         chain=tuple(links if len(links) <= _LONGEST_CHAIN else [*links[: _LONGEST_CHAIN - 1], links[-1]]),
         reached=bad.name,
-        cause=_cause(first, output) + (f" The op is in {first.layer}." if first.layer not in ("", "output") else ""),
+        cause=" ".join(filter(None, [cause, advice.mistake, trace.remark, where])),
         bad=(summary.nan or summary.inf) if summary else 0,
         size=summary.size if summary else 0,
         inputs=inputs,
@@ -77,13 +82,16 @@ def diagnose(
         rank=rank,
         received=first.received,
         caveat=trace.caveat,
+        remedy=advice.remedy,
     )
     return Fault(origin, values, trace.tensors)
 
 
 def _link(op: TracedOp, stack: tuple[Line, ...]) -> ChainOp:
     line = user_line(stack)
-    return ChainOp(op.op, op.phase, line.file if line else None, line.line if line else None)
+    return ChainOp(
+        op.op, op.phase, line.file if line else None, line.line if line else None, op.layer, library_line(stack)
+    )
 
 
 def _place_in(flow: Flow, output: Value | None, at: tuple[int, ...] | None) -> tuple[int, ...] | None:
@@ -101,10 +109,12 @@ def _cause(op: TracedOp, output: Value | None) -> str:
     if op.received:
         return "It was born on another rank, and came here through a collective op."
     if op.entered:
-        return causes.of_entry(op.entered, output.summary() if output else None)
+        return causes.of_entry(op.entered, output.numpy() if output else None, op.is_data)
     arrays = [
         None if flow.value is None or flow.overwritten or flow.value.dtype == "string" else flow.value.numpy()
         for flow in op.inputs
     ]
-    facts = causes.Facts(op.op, op.kernel, op.phase, arrays, output.dtype if output else "", op.flaws.nan)
+    facts = causes.Facts(
+        op.op, op.kernel, op.phase, arrays, output.dtype if output else "", op.flaws.nan, op.ignored_labels
+    )
     return causes.of_op(facts) if op.computed else f"{op.op} was given this value to fill in; no op computed it."

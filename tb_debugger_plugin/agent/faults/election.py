@@ -36,15 +36,15 @@ def electing(report: Path, job: Job, step: int, received: bool) -> Iterator[bool
         folder.mkdir(exist_ok=True)
         (folder / own).touch()
     _wait(lambda: len(claims()) >= job.size or not folder.exists(), _MEETING_SECONDS)
-    elected = not received and (claims() or [own])[0] == own and (folder.exists() or not _is_fresh(report, since))
+    made = claims() or [own]
+    may_report = not received or len(made) >= job.size  # If every rank only received it, one must still say so.
+    elected = may_report and made[0] == own and (folder.exists() or not _is_fresh(report, since))
     try:
         yield elected
     finally:
         if not elected:
-            _wait(
-                lambda: not folder.exists() or not any(name.startswith("claim-0") for name in claims()),
-                _WRITING_SECONDS,
-            )
+            has_reporter = len(made) >= job.size or made[0].startswith("claim-0")
+            _wait(lambda: not (has_reporter and folder.exists()), _WRITING_SECONDS)
         shutil.rmtree(folder, ignore_errors=True)
 
 

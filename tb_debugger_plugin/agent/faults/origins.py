@@ -3,14 +3,22 @@
 import itertools
 import re
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from ...schema.catalog import Line
 from ...schema.origin import Phase
+from ...tensors.dtypes import Array, real
 from ..values import Flaws, Value
 
 ARMED_LATE = "Run until NaN was armed in the middle of this step, so its earlier ops were not seen."
 
+UNKNOWN_OP = "an unknown op"
+REPLAY_DIFFERS = "Running the step again gave the fault but other numbers, so this may not be the first run's origin."
+
+_LISTED = 4
 _ORDER = itertools.count()
 # A tensor from outside that holds only -Inf is a mask, not bad data, if it goes through one of these.
 _MASKING = re.compile(r"^add(_|v2)?$|baddbmm|where|select(v2)?$|masked|attention|softmax|logsumexp", re.IGNORECASE)
@@ -43,6 +51,8 @@ class TracedOp:
     entered: str = ""  # What it is, such as "the weight fc.bias".
     is_data: bool = False  # It entered as a weight, so it is never a mask.
     received: bool = False  # It entered through a collective op.
+    ignored_labels: int = 0  # The loss function before it, or it itself, had this many labels and ignored them all.
+    is_unseen: bool = False  # It stands for ops that nobody watched, so the true origin may lie further back.
     output_overwritten: bool = False
     order: int = field(default_factory=lambda: next(_ORDER))
 
@@ -77,6 +87,28 @@ def entering(
     op = TracedOp("input", "input", "input", stack, flaws, value, entered=what or "the tensor that came in")
     op.is_data, op.received = bool(what), received
     return op
+
+
+def unseen(op: str, phase: Phase, stack: tuple[Line, ...], value: Value | None, flaws: Flaws, cause: str) -> TracedOp:
+    return TracedOp(op, op, phase, stack, flaws, value, cause=cause, is_unseen=True)
+
+
+def bad_rows(array: Array) -> list[int]:
+    """Gives the places along the first axis that hold a NaN or an Inf."""
+    numbers = np.atleast_1d(real(array))
+    return np.flatnonzero(~np.isfinite(numbers).all(tuple(range(1, numbers.ndim)))).tolist()
+
+
+def listed(noun: str, items: Sequence[object]) -> str:
+    """Gives "row 3", or "rows 3, 5, 8, 9 and 12 more"."""
+    rest = f" and {len(items) - _LISTED:,} more" if len(items) > _LISTED else ""
+    return f"{noun}{'s' * (len(items) != 1)} {', '.join(map(str, items[:_LISTED]))}{rest}"
+
+
+def precede(end: TracedOp, phase: Phase) -> None:
+    """Marks a chain that was traced late as having run before all other ops."""
+    for op in chain_to(end):
+        op.phase, op.order = phase, op.order - (1 << 62)
 
 
 def relabel_after(end: TracedOp, order: int, phase: Phase) -> None:

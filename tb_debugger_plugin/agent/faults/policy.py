@@ -1,14 +1,23 @@
 """This is the fault policy: what counts as a fault, and what follows from one. Adapters only supply the evidence."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
 
+from msgspec import structs
+
 from ...schema.catalog import Line
-from ..contract import Adapter, Job, Suspect, Update
+from ...schema.health import Finding
+from ...schema.moment import Moment
+from ..contract import Adapter, Job, Suspect, Trace, Update
 from ..error_boundary import ErrorBoundary
+from . import deaths
 from .diagnosis import Fault, diagnose
+from .overflows import Overflows
+from .unused import UnusedValues
 
 _MOST_LOSSES = 4096  # They wait for an update. A program that never makes one has them checked this often.
+_RECENT_LOSSES = 8
 
 # It shows the fault to whoever can decide, and says whether they chose to apply the update. It may raise.
 Respond = Callable[[Fault], bool]
@@ -24,10 +33,15 @@ class Setting(Protocol):
 class FaultPolicy:
     """It is asked only while Run until NaN is armed. A bad update is applied only if somebody chooses that."""
 
-    def __init__(self, setting: Setting, error_boundary: ErrorBoundary, respond: Respond) -> None:
+    def __init__(
+        self, setting: Setting, error_boundary: ErrorBoundary, respond: Respond, publish: Callable[[Finding], None]
+    ) -> None:
         self.checks = 0  # This counts how often a loss or gradients have been looked at.
+        self.overflows, self.unused = Overflows(), UnusedValues(publish)
         self._setting, self._error_boundary, self._respond = setting, error_boundary, respond
         self._losses: dict[Adapter, list[Suspect]] = {}
+        self._first_loss: list[float] = []
+        self._recent_losses: deque[float] = deque(maxlen=_RECENT_LOSSES)
         self._is_pass_dropped = False
 
     def loss_computed(self, adapter: Adapter, loss: Any) -> None:
@@ -39,11 +53,33 @@ class FaultPolicy:
     def pass_began(self) -> None:
         self._is_pass_dropped = False
 
+    def model_called(self) -> None:
+        """A value that no backward pass has taken up by now belongs to a batch that is over."""
+        if self.unused.waiting and not self._losses:
+            self.unused.confirm()
+
     def disarm(self) -> None:
         self._losses = {}
 
+    def gradients_dropped(self, adapter: Adapter) -> None:
+        self._losses.pop(adapter, None)
+
+    def found_finite(self, loss: float | None) -> None:
+        self.checks += 1
+        self.overflows.in_a_row, self.unused.latest = 0, None
+        if loss is not None:
+            (self._recent_losses if self._first_loss else self._first_loss).append(loss)
+        if self.unused.waiting:
+            self.unused.confirm()
+
+    def sighted(self, adapter: Adapter, suspect: Suspect, site: Hashable, moment: Moment) -> None:
+        self.unused.sighted(site, moment, lambda: self._diagnose(adapter.find_origin(suspect), suspect))
+
     def check_losses(self) -> None:
-        """Looks at the losses that no update has followed."""
+        """Looks at the losses that no update has followed. One that the program has seen itself was skipped by it."""
+        if self.unused.waiting:
+            self._losses = {}
+            self.unused.confirm()
         for adapter in list(self._losses):
             self.check(adapter, Update())
 
@@ -56,26 +92,54 @@ class FaultPolicy:
 
     def check(self, adapter: Adapter, update: Update) -> bool:
         """Says whether the update is to be left unapplied."""
-        suspects = [*self._losses.pop(adapter, ()), *(() if update.is_loss_scaled else update.gradients)]
-        if self._is_pass_dropped and update.gradients and update.rollback is None:
+        suspects = [*self._losses.pop(adapter, ()), *update.gradients]
+        if self._is_pass_dropped and (update.gradients or update.is_finite) and update.rollback is None:
             return True  # Another optimizer has the rest of the gradients that were just skipped.
         if not update.weights and self.check_written_weights(adapter):
             return False
-        self.checks += bool(suspects)
-        suspects += update.weights
-        bad = adapter.first_nonfinite(suspects) if suspects else None
-        return bad is not None and self._handle(adapter, bad, update)
+        every = [] if update.is_finite else [*suspects, *update.weights]
+        bad = adapter.first_nonfinite(every) if every else None
+        if bad is None:
+            if suspects or update.is_finite:
+                self.found_finite(update.loss)
+            return False
+        self.checks += 1
+        if bad.kind != "gradient" or update.scale is None:
+            return self._handle(adapter, bad, update)
+        if self.overflows.note(scale := update.scale()):
+            return False
+        trace = adapter.find_origin(bad)
+        fault = self._diagnose(trace._replace(remark=f"{trace.remark} {self.overflows.describe(scale)}".strip()), bad)
+        return not self.overflows.can_be_cured(fault, scale) and self._handle(adapter, bad, update, fault)
 
-    def _handle(self, adapter: Adapter, bad: Suspect, update: Update) -> bool:
+    def program_failed(self, error: BaseException, adapters: Sequence[Adapter]) -> None:
+        """It is a fault if the program died of a non-finite value, whether a library raised or its own code did."""
+        unused, fault = self.unused, None
+        has_just_seen_one = any(each.moment.batch is None for each in unused.waiting)
+        if deaths.is_about_numbers(error):
+            fault = unused.latest if unused.waiting else None
+            for adapter in adapters:
+                if fault is None and (trace := adapter.trace_failure(error)):
+                    fault = self._diagnose(trace, Suspect("value", type(error).__name__, None))
+            fault = fault or unused.latest
+        elif has_just_seen_one and deaths.is_giving_up(error):
+            fault = unused.latest
+        if fault:
+            self._losses = {}
+            unused.consumed(fault.origin)
+            origin = structs.replace(fault.origin, can_skip=False, ended_in=type(error).__name__)
+            self._respond(Fault(origin, fault.values, fault.tensors))
+
+    def _handle(self, adapter: Adapter, bad: Suspect, update: Update, fault: Fault | None = None) -> bool:
         """The update is dropped however this ends: by a command, a signal, an exception or an error of our own."""
         job, rollback = self._setting.job, update.rollback
         # With finite gradients the other ranks saw nothing. They apply the same finite update, so this one must too.
         is_alone = job is not None and bad.kind == "loss" and adapter.first_nonfinite(update.gradients) is None
         can_drop, let_through = bad.kind != "weight" or rollback is not None, False
-        fault = None
         with self._error_boundary:
-            fault = self._diagnose(adapter, bad, rollback is not None, is_alone)
+            fault = fault or self._diagnose(adapter.find_origin(bad), bad, rollback is not None, is_alone)
             can_drop = not fault.origin.weights_changed
+            self.unused.consumed(fault.origin)
         if can_drop and rollback:
             rollback.take_back()
         try:
@@ -90,7 +154,7 @@ class FaultPolicy:
         self._is_pass_dropped = can_drop and not (let_through or is_alone)
         return self._is_pass_dropped
 
-    def _diagnose(self, adapter: Adapter, bad: Suspect, can_undo: bool, is_alone: bool) -> Fault:
-        job, wired_at = self._setting.job, self._setting.wired_at
-        rank = job.rank if job else None
-        return diagnose(adapter.find_origin(bad), bad, wired_at, rank=rank, can_undo=can_undo, is_alone=is_alone)
+    def _diagnose(self, trace: Trace, bad: Suspect, can_undo: bool = False, is_alone: bool = False) -> Fault:
+        job, losses = self._setting.job, [*self._first_loss, *self._recent_losses]
+        rank, wired_at = job.rank if job else None, self._setting.wired_at
+        return diagnose(trace, bad, wired_at, losses, rank=rank, can_undo=can_undo, is_alone=is_alone)

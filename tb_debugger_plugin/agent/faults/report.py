@@ -1,17 +1,18 @@
-"""This writes a fault's report, as text for people and JSON for scripts. docs/origins.md gives the format."""
+"""This writes reports and findings, as text for people and JSON for scripts. docs/origins.md gives the formats."""
 
 import json
-import linecache
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-import msgspec
 import numpy as np
 
+from ...schema.catalog import Line
+from ...schema.health import Finding
 from ...schema.origin import ChainOp
 from ...tensors.dtypes import Array, computable, is_text
+from .. import sources
 from .diagnosis import Fault
 
 FORMAT = 1
@@ -23,11 +24,10 @@ def as_text(fault: Fault, step: int) -> str:
     rank = "" if origin.rank is None else f" on rank {origin.rank}"
     lines = [f"{origin.headline} ({first.phase}) at step {step}{rank}"]
     if first.file and first.line:
-        lines += [
-            f'  File "{first.file}", line {first.line}',
-            f"    {linecache.getline(first.file, first.line).strip()}",
-        ]
-    lines += [f"  {origin.cause}", ""]
+        lines += _quoted(first.file, first.line)
+    if first.library and first.op != "input":
+        lines += _quoted(first.library.file, first.library.line)
+    lines += [f"  {origin.cause}", *([f"  Remedy: {origin.remedy}"] if origin.remedy else []), ""]
     operands = [*origin.inputs, *filter(None, [origin.output])]
     for operand in operands:
         at = f"; first bad at {list(operand.first_bad)}" if operand.first_bad and operand is origin.output else ""
@@ -37,11 +37,49 @@ def as_text(fault: Fault, step: int) -> str:
         chain[_CHAIN_SHOWN - 3 : -3] = [f"({len(chain) - _CHAIN_SHOWN} more)"]
     lines += ["", f"  From there to {origin.reached}:", *(f"    {link}" for link in chain), ""]
     lines.append("  The weights are already changed." if origin.weights_changed else "  The weights are not updated.")
+    if origin.ended_in:
+        lines.append(f"  The program ended with {origin.ended_in} because of it.")
     return "\n".join([*lines, *([f"  {origin.caveat}"] if origin.caveat else [])])
 
 
+def finding_as_text(finding: Finding) -> str:
+    times = "once" if finding.count == 1 else f"{finding.count:,} times, first"
+    lines = _quoted(finding.line.file, finding.line.line) if finding.line else []
+    return "\n".join([f"finding {_rule(finding)}, {times} at step {finding.step}", *lines, f"  {finding.text}"])
+
+
+def _rule(finding: Finding) -> str:
+    return finding.rule.replace("_", "-")
+
+
+def _quoted(file: str, line: int) -> list[str]:
+    return [f'  File "{file}", line {line}', f"    {sources.text_at(file, line)}"]
+
+
 def _link(op: ChainOp) -> str:
-    return f"{op.op} ({op.phase})" + (f"  {os.path.basename(op.file)}:{op.line}" if op.file else "")
+    own = f"{os.path.basename(op.file)}:{op.line}" if op.file else ""
+    library = f"{os.path.basename(op.library.file)}:{op.library.line}" if op.library else ""
+    layer = f"in {op.layer}" if op.layer not in ("", "output") else ""
+    return "  ".join(filter(None, [f"{op.op} ({op.phase})", " > ".join(filter(None, [own, library])), layer]))
+
+
+def _link_fields(op: ChainOp) -> dict[str, Any]:
+    fields = {"op": op.op, "phase": op.phase, "file": op.file, "line": op.line, "layer": op.layer or None}
+    return fields | {"library": {"file": op.library.file, "line": op.library.line} if op.library else None}
+
+
+def _frame(line: Line) -> str:
+    return f"{line.file}:{line.line} in {line.function}"
+
+
+def write_findings(findings: Sequence[Finding], gaps: Sequence[str], path: Path) -> str:
+    """Gives a line that says whether the file was written."""
+    rows = [
+        {"rule": _rule(each), "text": each.text, "step": each.step, "count": each.count, "layer": each.layer or None}
+        | {"file": each.line.file if each.line else None, "line": each.line.line if each.line else None}
+        for each in findings
+    ]
+    return _write_json(path, {"format": FORMAT, "findings": rows, "gaps": list(gaps)})
 
 
 def write(fault: Fault, step: int, path: Path) -> list[str]:
@@ -49,14 +87,19 @@ def write(fault: Fault, step: int, path: Path) -> list[str]:
     origin = fault.origin
     arrays_path = path.with_suffix(".npz") if path.suffix != ".npz" else path.with_suffix(".inputs.npz")
     arrays = {name.removeprefix("origin."): _storable(value.numpy()) for name, value in fault.values.items()}
+    first, chain = origin.chain[0], list(map(_link_fields, origin.chain))
+    source = sources.text_at(first.file, first.line) if first.file and first.line else None
+    chain[0] |= {"source": source, "stack": list(map(_frame, origin.stack))}
     report = {
         "format": FORMAT,
+        "kind": "nonfinite",
         "step": step,
-        "origin": msgspec.to_builtins(origin.chain[0]) | ({} if origin.rank is None else {"rank": origin.rank}),
-        "chain": msgspec.to_builtins(origin.chain),
+        "origin": chain[0] | ({} if origin.rank is None else {"rank": origin.rank}),
+        "chain": chain,
         "born": origin.born,
         "reached": origin.reached,
         "cause": origin.cause,
+        "remedy": origin.remedy or None,
         "weights_changed": origin.weights_changed,
         "caveat": origin.caveat or None,
         "inputs": [
@@ -70,7 +113,7 @@ def write(fault: Fault, step: int, path: Path) -> list[str]:
         "arrays": arrays_path.name,
     }
     return [
-        _write_whole(path, lambda file: file.write(json.dumps(report, indent=2).encode() + b"\n")),
+        _write_json(path, report),
         _write_whole(arrays_path, lambda file: np.savez(file, **arrays)),  # type: ignore[arg-type]
     ]
 
@@ -78,6 +121,10 @@ def write(fault: Fault, step: int, path: Path) -> list[str]:
 def _storable(array: Array) -> Array:
     """In a dtype that loads without pickle and without ml_dtypes."""
     return array.astype(bytes) if is_text(array) else array if array.dtype.isbuiltin == 1 else computable(array)
+
+
+def _write_json(path: Path, content: object) -> str:
+    return _write_whole(path, lambda file: file.write(json.dumps(content, indent=2).encode() + b"\n"))
 
 
 def _write_whole(path: Path, fill: Callable[[BinaryIO], object]) -> str:

@@ -19,7 +19,9 @@ class UnattendedFaults:
         self._counts[origin.chain[0]] += 1
         count = self._counts[origin.chain[0]]
         outcome = "the update is skipped and training goes on" if origin.can_skip else "training goes on"
-        if count == 1:
+        if origin.ended_in:
+            warn(report.as_text(fault, step))
+        elif count == 1:
             warn(f"{report.as_text(fault, step)}\n  {why}, so {outcome}.")
         elif count.bit_count() == 1:
             warn(f"the same fault came again at step {step}, {count:,} times so far; {outcome}.")

@@ -129,11 +129,15 @@ class RunControl:
         run, origin = self._run, fault.origin
         for name, value, moment in fault.tensors:
             if not self.captures.holds(name, moment) and not self.captures.holds(name, run.steps.moment):
-                self.captures.keep(name, value, moment)
+                is_needed = run.publisher.catalog.kind_of(name) in ("input", "labels", "loss")
+                self.captures.keep(name, value, moment, None if is_needed else BYTES_FOR_POSSIBLE_STOP)
         for name, value in fault.values.items():
             info = TensorInfo(name, "origin", origin.chain[0].op, value.dtype, value.shape, (), origin.stack)
             run.publisher.declare(info)
             self.captures.keep(name, value, run.steps.moment)
+        run.publisher.send_sources(origin.stack)
+        for file in {link.file for link in origin.chain if link.file}:
+            run.publisher.send_source(file)
         names = list(reversed(fault.values))
         return self._pause(
             self._stop("nonfinite", origin.headline, next(iter(names), None), origin.stack, fault), names

@@ -12,7 +12,7 @@ from ...schema import messages
 from ...schema.control import Orders, Plan
 from ..console import warn
 from ..session import Session
-from ..stacks import is_users
+from ..stacks import is_users, was_in_a_stack
 from .connection import Connection, Target
 
 
@@ -52,6 +52,10 @@ class Conversation:
 
     def received(self, message: messages.ToProgram) -> None:
         session = self._session
+        if isinstance(message, messages.SendSource):
+            if was_in_a_stack(message.path):  # No other file of this machine is TensorBoard's to read.
+                session.publisher.send_source(message.path)
+            return
         if isinstance(message, messages.Welcome):
             self.tab_url, self._wait, self._reported = message.url, False, None
             session.steps.is_shown = True

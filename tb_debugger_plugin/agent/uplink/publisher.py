@@ -1,6 +1,5 @@
 """This tells the server about a program, and keeps enough to tell a new server all of it again."""
 
-import linecache
 import sys
 import threading
 import zlib
@@ -15,6 +14,7 @@ from ...schema.samples import Report
 from ...tensors import limits
 from ...tensors.packing import pack
 from ...tensors.summary import Summary
+from .. import sources
 from ..stacks import line_at
 from ..values import Value
 from .connection import Connection
@@ -90,8 +90,11 @@ class Publisher:
 
     def send_sources(self, stack: Iterable[Line]) -> None:
         for path in {line.file for line in stack if not line.library and ("file", line.file) not in self._standing}:
-            if lines := linecache.getlines(path):  # Which also knows a notebook's cells.
-                self.stand(("file", path), messages.SourceFile(path, [line.rstrip("\n") for line in lines]))
+            self.send_source(path)
+
+    def send_source(self, path: str) -> None:
+        if lines := sources.lines_of(path):
+            self.stand(("file", path), messages.SourceFile(path, lines))
 
     def notice(self, key: str, text: str) -> None:
         """An empty text withdraws it."""
@@ -99,7 +102,7 @@ class Publisher:
             self.stand(("notice", key), messages.Notice(key, text))
 
     def find(self, finding: Finding) -> None:
-        if (key := ("finding", finding.rule, finding.tensor)) not in self._standing:
+        if (key := ("finding", finding.key)) not in self._standing or finding.count > 1:
             self.send_sources([finding.line] if finding.line else [])
             self.stand(key, messages.Found(finding))
 

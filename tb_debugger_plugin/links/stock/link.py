@@ -87,6 +87,9 @@ class StockLink:
     def evaluate(self, stop: int, expression: str, operands: list[int | Array]) -> str:
         raise ValueError("this tensor is larger than --debugger_memory_mb lets the server keep")
 
+    def request_source(self, path: str) -> None:
+        """The stock client sends its files with its graph, or not at all."""
+
     def assign(self, stop: int, name: str, slicing: str, value: Array) -> None:
         raise ValueError(_NO_EDITS)
 

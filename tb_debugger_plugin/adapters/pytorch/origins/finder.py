@@ -1,102 +1,225 @@
-"""This looks at PyTorch's losses, gradients and weights for the fault policy, and follows a bad one back."""
+"""This follows a bad PyTorch tensor back: through a replay of the step, or through ops that were traced as they ran."""
 
-import math
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-import torch
-
-from ....agent.contract import Suspect, Trace
-from ....agent.faults.origins import ARMED_LATE, TracedOp, chain_to, next_order, relabel_after
-from ....agent.stacks import current_stack
-from ...identity import IdentityMap
+from ....agent.console import warn
+from ....agent.contract import Agent, Suspect, Trace
+from ....agent.faults import origins
+from ....agent.faults.origins import TracedOp, chain_to
+from ....agent.stacks import current_stack, resolved
+from ....agent.values import Flaws, Value
+from ....schema.catalog import Line, user_line
+from ...layers import Nesting
 from .. import private
-from ..values import TorchValue, floats_of, is_readable
+from ..compiler import Compiler
+from ..loaders import Loaders
+from ..models import Models
+from ..replay.entries import Entry, Held, Made
+from ..replay.guard import Guard
+from ..replay.player import Replay
+from ..replay.recording import Recording
+from ..values import TorchValue, is_readable
 from .provenance import Provenance
-from .safe_updates import SafeUpdates
 from .tracer import Tracer
 
-_UNTRACED = "Its gradients and settings were ordinary, so its state or the weight was out of range beforehand."
+ELSEWHERE = object()  # As a suspect's tensor, it stands for one that only another rank has.
+
+_NOT_REPRODUCED = "Running the step again did not reproduce the fault, so its origin is unknown."
+_NOT_KEPT = "The ops that made it were not watched, so its true origin may lie further back."
+_OTHER_DRAWS = (
+    "Compiled code rounds and draws random numbers in its own way. The step was run again eagerly, and gave the fault "
+    "but other numbers, so this may not be the first run's origin."
+)
+_ONLY_COMPILED = (
+    "It exists only under torch.compile: run eagerly, the same step is finite. Compiled code fuses ops, which changes "
+    "rounding, and draws other random numbers."
+)
+_ALONE = "its weights are sharded, and the other ranks are not replaying"
 
 
 class OriginFinder:
-    """It reads origins off what the tracer has recorded, and lets the tracer rest during a harmless update."""
+    """It replays by default. It has ops traced from the next step on once a replay has proved not to be enough."""
 
-    def __init__(self, tracer: Tracer, provenance: Provenance, weight_names: IdentityMap[str]) -> None:
-        self.saw_whole_step = True
-        self._tracer, self._provenance, self._weight_names = tracer, provenance, weight_names
-        self._safe_updates = SafeUpdates()
-        self._squares = math.nan  # This is the sum that the latest check read.
-        self._untraced_update: str | None = None
-        # Ops are numbered in the order they ran. These numbers tell a program's ops on gradients and on weights.
-        self._backward_ended = self._weights_checked = 0
-        self._written_since: int | None = None
+    def __init__(
+        self, agent: Agent, nesting: Nesting, parts: tuple[Models, Tracer, Recording, Compiler, Loaders]
+    ) -> None:
+        self.traces_ops = agent.traces_ops
+        self.late_start = ""  # The rest of this step is traced, since the recording lacks something. This says what.
+        self.replay: Replay | None = None  # This is the one that is running.
+        self.all_ranks_replay: Callable[[], bool] | None = None  # It is set while the ranks are at an update.
+        self.show_loss: Callable[[Any, Any], None] = lambda real, replayed: None
+        self.backward_ended = 0  # Ops are numbered in the order they ran, and later ones work on gradients.
+        self._agent, self._nesting = agent, nesting
+        self._models, self._tracer, self._recording, self._compiler, self._loaders = parts
 
-    def backward_ended(self) -> None:
-        self._backward_ended = next_order()
-        self._weights_checked = self._weights_checked or self._backward_ended
-
-    def first_nonfinite(self, suspects: Sequence[Suspect]) -> Suspect | None:
-        self._tracer.settle()
-        self._squares = _sum_of_squares(suspects)
-        if math.isfinite(self._squares):
-            return None
-        return next((each for each in suspects if is_readable(each.tensor) and TorchValue(each.tensor).flaws()), None)
-
-    def update_begins(self, optimizer: Any, were_gradients_checked: bool) -> None:
-        squares, self._squares = self._squares if were_gradients_checked else math.nan, math.nan
-        self._tracer.is_resting = self._safe_updates.allows(optimizer, squares)
-
-    def updated_weights(self, optimizer: Any, weights: Sequence[Suspect]) -> list[Suspect]:
-        """Of a traced update, only the weights that were handed something non-finite need a look."""
-        tracer = self._tracer
-        was_traced, tracer.is_resting = not tracer.is_resting, False
-        tracer.settle()
-        self._weights_checked, self._written_since = next_order(), None
-        self._untraced_update = None if was_traced else f"{type(optimizer).__name__}.step"
-        if was_traced and not self._provenance.by_storage:
-            return []
-        return [each for each in weights if not was_traced or self._provenance.touches([each.tensor])]
-
-    def written_weights(self) -> list[Suspect]:
-        self._tracer.settle()
-        if not (self._provenance.by_storage and self._weights_checked):
-            return []
-        since = self._written_since = self._weights_checked
-        self._weights_checked = next_order()
-        suspects = []
-        for weight, name in self._weight_names.items():
-            end = self._provenance.source_of(weight) if weight.requires_grad and is_readable(weight) else None
-            if end and end.order > since and chain_to(end)[0].computed:
-                suspects.append(Suspect("weight", name, weight))
-        return suspects
+    def trace_from_now_on(self, reason: str) -> None:
+        if not self.traces_ops:
+            self.traces_ops = True
+            text = f"Run until NaN traces every op from now on, which is slower, because {reason}."
+            self._agent.listing.notice("tracing", text)
+            warn(text)
 
     def find_origin(self, bad: Suspect) -> Trace:
-        value, name = TorchValue(bad.tensor), self._untraced_update
-        if bad.kind == "weight" and name and not self._provenance.source_of(bad.tensor):
-            end = TracedOp(name, name, "optimizer", current_stack(), value.flaws(), value.snapshot(), cause=_UNTRACED)
-        else:
-            with private.unobserved():
-                end = self._provenance.explain(private.local_shard(bad.tensor), value.flaws(), current_stack())
+        self._tracer.settle()
+        trace = self._from_tracing(bad) if self.traces_ops or self.late_start else self._from_replay(bad)
+        return self._loaders.traced_back(trace, self._new_tracer)
+
+    def trace_failure(self) -> Trace | None:
+        self._tracer.settle()
+        end, tensors = self._tracer.provenance.latest, []
+        if not (self.traces_ops or self._models.is_sharded) and self._recording.entries:
+            replay = self._run(None, with_backward=True)
+            end = replay.tracer.provenance.latest or end
+            tensors = [] if replay.differs else replay.tensors()
+        end = end or self._latest_bad_input()
+        if end is None or not (end.flaws.nan or chain_to(end)[0].computed or end.flaws.pos_inf):
+            return None
+        return self._loaders.traced_back(Trace(end, tensors=tensors), self._new_tracer)
+
+    def _latest_bad_input(self) -> TracedOp | None:
+        """A module may have refused its input before any op ran on it."""
+        for entry in reversed(self._recording.entries):
+            for tensor in (each.real() for each in entry.inputs):
+                if tensor is not None and is_readable(tensor) and (flaws := TorchValue(tensor).flaws()).nan:
+                    return self._tracer.provenance.explain(tensor, flaws, resolved(entry.stack))
+        return None
+
+    def _from_tracing(self, bad: Suspect) -> Trace:
+        provenance = self._tracer.provenance
+        if bad.tensor is ELSEWHERE:
+            return Trace(provenance.sent or _received(None))
+        tensor = bad.tensor.tensor if isinstance(bad.tensor, Held) else _real(bad)
+        with private.unobserved():
+            end = provenance.explain(private.local_shard(tensor), TorchValue(tensor).flaws(), current_stack())
+        end = _own_doing(end, provenance) or end
         if bad.kind == "gradient":
-            relabel_after(end, self._backward_ended, "backward")
-        elif bad.kind == "weight" and self._written_since is not None:
-            relabel_after(end, self._written_since, "optimizer")
-        return Trace(end, "" if self.saw_whole_step else ARMED_LATE)
+            origins.relabel_after(end, self.backward_ended, "backward")
+        return Trace(end, self.late_start)
+
+    def _from_replay(self, bad: Suspect) -> Trace:
+        together, is_shared = self.all_ranks_replay, self._agent.job is not None and bad.kind != "loss"
+        if self._models.is_sharded and not (together and together()):
+            return self._unknown(bad, f"The step cannot be run again to find the origin: {_ALONE}.")
+        is_of_gradients = bad.kind == "gradient" or getattr(bad.tensor, "entry", None) in self._gradient_entries()
+        replay = self._run(bad.tensor, with_backward=is_of_gradients or together is not None)
+        end = _own_doing(replay.found, replay.tracer.provenance)
+        compiled = [entry for entry in self._recording.entries if entry.is_compiled]
+        if end is not None:
+            return self._reproduced(bad, end, replay, bool(compiled))
+        if replay.failure:
+            return self._unknown(bad, f"The step could not be run again to find the origin: {replay.failure}.", replay)
+        if is_shared or bad.tensor is ELSEWHERE:
+            return Trace(_received(_value(bad)), tensors=replay.tensors(only_batch=replay.differs))
+        if compiled and (end := self._only_compiled(bad, replay, compiled[-1], is_of_gradients)):
+            return Trace(end, tensors=replay.tensors(only_batch=True))
+        return self._unknown(bad, _NOT_REPRODUCED, replay)
+
+    def _gradient_entries(self) -> list[Entry]:
+        return [entry for entry in self._recording.entries if entry.needs_gradients]
+
+    def _reproduced(self, bad: Suspect, end: TracedOp, replay: Replay, is_compiled: bool) -> Trace:
+        if bad.kind == "gradient" and replay.backward_ended:
+            origins.relabel_after(end, replay.backward_ended, "backward")
+        caveat = ""
+        if chain_to(end)[0].is_unseen:
+            caveat = _NOT_KEPT + self._fall_back(bad)
+        elif replay.differs:
+            caveat = _OTHER_DRAWS if is_compiled else origins.REPLAY_DIFFERS + self._fall_back(bad)
+        return Trace(end, caveat, replay.tensors(only_batch=replay.differs))
+
+    def _unknown(self, bad: Suspect, caveat: str, replay: Replay | None = None) -> Trace:
+        entries, value = self._recording.entries, _value(bad)
+        known = [(entry, flaws) for entry in entries if (flaws := _real_flaws(entry)) is not None]
+        first_bad = next((entry for entry, flaws in known if flaws.nan or flaws.pos_inf), None)
+        earlier = entries[: entries.index(first_bad)] if first_bad else entries
+        finite = [entry for entry, flaws in known if not flaws and entry in earlier]
+        modules = [entry for entry in finite if entry.role == "call"] or finite
+        cause = f"It reached {bad.name}."
+        cause += f" The last result known to be finite is that of {_placed(modules[-1])}." if modules else ""
+        cause += f" The first known not to be is that of {_placed(first_bad)}." if first_bad else ""
+        stack = resolved(first_bad.stack) if first_bad else current_stack()
+        phase: Any = "backward" if bad.kind == "gradient" and not first_bad else "forward"
+        end = origins.unseen(origins.UNKNOWN_OP, phase, stack, value, value.flaws() if value else Flaws(True), cause)
+        return Trace(end, caveat + self._fall_back(bad), replay.tensors(only_batch=True) if replay else ())
+
+    def _fall_back(self, bad: Suspect) -> str:
+        """Gives the sentence that says how to learn more. A mere finding is not worth slowing the run for."""
+        if self._agent.only_checks or bad.kind == "value":
+            return " Run again with --trace-ops to watch every op as it runs."
+        self.trace_from_now_on("a replay did not show where a fault came from")
+        return " Every op is traced from now on, so the next fault will have its exact origin."
+
+    def _only_compiled(self, bad: Suspect, eager: Replay, last: Entry, with_backward: bool) -> TracedOp | None:
+        """Runs the step once more as it was compiled. In a job that could start collective ops, so it is left out."""
+        end = None
+        if self._agent.job is None:
+            replay = self._run(bad.tensor, with_backward, compiled_after=eager.guard)
+            if replay.found is None:
+                return None
+            end = replay.first_bad_compiled
+        if end is None:
+            name, value = f"torch.compile({last.name})", _value(bad)
+            phase: Any = "backward" if with_backward else "forward"
+            end = TracedOp(name, name, phase, resolved(last.stack), value.flaws() if value else Flaws(True), value)
+        end.cause = _ONLY_COMPILED if self._agent.job is None else _ONLY_COMPILED.replace("It exists", "It may exist")
+        return end
+
+    def _new_tracer(self, guard: Guard) -> Tracer:
+        live = self._tracer.provenance
+        tracer = Tracer(self._agent, self._nesting, Provenance(live.weight_source, live), guard)
+        tracer.is_tracing = True
+        return tracer
+
+    def _run(self, suspect: Any, with_backward: bool, compiled_after: Guard | None = None) -> Replay:
+        guard = compiled_after or Guard(self.all_ranks_replay or (lambda: False), saves=not self._models.is_sharded)
+        tracer = self._new_tracer(guard)
+        tracer.is_tracing = compiled_after is None
+        replay = Replay(list(self._recording.entries), tracer, guard, suspect, shows=self._agent.can_pause)
+        with self._replaying(replay), self._compiler.eager(tracer.is_tracing), self._models.buffers.rewound():
+            replay.run(with_backward, [weight for weight, _ in self._models.weight_names.items()], self.show_loss)
+        return replay
+
+    @contextmanager
+    def _replaying(self, replay: Replay) -> Iterator[None]:
+        nesting, was_on = self._nesting, self._tracer.is_on
+        outer = nesting.depth, nesting.in_model, nesting.layer
+        self.replay, nesting.depth, nesting.in_model, nesting.layer = replay, 0, False, ""
+        self._tracer.turn(False)
+        try:
+            yield
+        finally:
+            self._tracer.turn(was_on)
+            self.replay, (nesting.depth, nesting.in_model, nesting.layer) = None, outer
 
 
-def _sum_of_squares(suspects: Sequence[Suspect]) -> float:
-    """It reads once from each device. The sum is non-finite if an element is, or if it overflows."""
-    sums: dict[Any, list[Any]] = {}
-    with private.unobserved():
-        for suspect in suspects:
-            shard = private.local_shard(suspect.tensor).detach()
-            if is_readable(shard) and (floats := floats_of(shard)) is not None:
-                flat = floats.reshape(-1)
-                total = flat.dot(flat) if flat.dtype is torch.float32 else flat.norm(dtype=_wide(flat)).square().float()
-                sums.setdefault(shard.device, []).append(total)
-        return float(sum(torch.stack(each).sum().item() for each in sums.values()))
+def _real(bad: Suspect) -> Any:
+    return bad.tensor.real() if isinstance(bad.tensor, Made | Held) else bad.tensor
 
 
-def _wide(tensor: Any) -> Any:
-    return torch.promote_types(tensor.dtype, torch.float32)
+def _value(bad: Suspect) -> Value | None:
+    return None if bad.tensor is ELSEWHERE else TorchValue(_real(bad)).snapshot()
+
+
+def _received(value: Value | None) -> TracedOp:
+    return origins.entering(value, value.flaws() if value else Flaws(nan=True), current_stack(), received=True)
+
+
+def _own_doing(end: TracedOp | None, provenance: Provenance) -> TracedOp | None:
+    """What this rank put into a collective op may have come back to it, or have landed in another rank's shard."""
+    return end if end and not chain_to(end)[0].received else provenance.sent or end
+
+
+def _real_flaws(entry: Entry) -> Flaws | None:
+    """Gives None if no floating-point result of the real call is left to look at."""
+    reals = [(each, each.real()) for each in entry.results if not entry.needs_gradients]
+    intact = [real for each, real in reals if real is not None and each.version == private.version(real)]
+    found = [TorchValue(each).flaws() for each in intact if each.is_floating_point() and is_readable(each)]
+    return max(found, key=bool, default=None)
+
+
+def _placed(entry: Entry) -> str:
+    line: Line | None = user_line(resolved(entry.stack))
+    return f"{entry.name} at {os.path.basename(line.file)}:{line.line}" if line else entry.name

@@ -32,6 +32,7 @@ class OpKind:
     written: tuple[int | str, ...] = ()  # The positions, or for `out=` the names, of the arguments it writes to.
     reads_target: bool = False
     is_batch_norm: bool = False  # In training it writes its running statistics, though its schema does not say so.
+    allocates: bool = False  # A kernel that bypasses the dispatcher may write to its output.
     is_harmless: Callable[[Any, Any], bool] | None = None  # With these arguments it cannot overflow.
 
 
@@ -51,12 +52,12 @@ def classify(op: Any) -> OpKind:
     if "c10d" in space:
         return OpKind(op, run, name, "collective")
     if op.is_view or plain in _EMPTY or not (written or gives_tensors) or space == "profiler":
-        return OpKind(op, run, name, "nothing")
+        return OpKind(op, run, name, "nothing", allocates="empty" in plain)
     reads_target = any(isinstance(each, int) for each in written) and plain not in _IGNORES_TARGET
     role: Literal["moves", "computes"] = "moves" if plain in _MOVING and space == "aten" else "computes"
     is_batch_norm = "batch_norm" in name and "backward" not in name
     is_harmless = _HARMLESS.get(plain) if space == "aten" else None
-    return OpKind(op, run, name, role, written, reads_target, is_batch_norm, is_harmless)
+    return OpKind(op, run, name, role, written, reads_target, is_batch_norm, "zeros" in plain, is_harmless)
 
 
 def _with_small_number(args: Any, kwargs: Any) -> bool:
@@ -67,5 +68,10 @@ def _with_large_number(args: Any, kwargs: Any) -> bool:
     return len(args) == 2 and not kwargs and type(args[1]) in (int, float) and 1 <= abs(args[1]) < 1e4
 
 
-# Optimizers are full of these: a decay, an epsilon, a step count.
+def _between(args: Any, kwargs: Any) -> bool:
+    return len(args) == 3 and type(args[2]) in (int, float) and 0 <= args[2] <= 1
+
+
+# Optimizers and moving averages are full of these: a decay, an epsilon, a step count.
 _HARMLESS = {"add": _with_small_number, "sub": _with_small_number, "mul": _with_small_number, "div": _with_large_number}
+_HARMLESS |= {"lerp": _between, "_foreach_lerp": _between, "_foreach_mul": _with_small_number}

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from ....agent.faults.origins import Flow, TracedOp, entering
+from ....agent.faults.origins import UNKNOWN_OP, Flow, TracedOp, chain_to, entering, unseen
+from ....agent.stacks import RawStack, resolved
 from ....agent.values import Flaws, Value
 from ....schema.catalog import Line
 from ....schema.origin import Phase
@@ -20,6 +21,15 @@ from .op_kinds import OpKind
 
 _COPIED_BYTES = 1024 * MIB  # Per step, of the inputs and outputs of ops that may turn out to be the origin.
 _LONGEST_MEMORY = 2  # Steps. Of an older chain only the origin is kept.
+_BY_KERNEL = (
+    "A kernel that bypasses PyTorch's dispatcher, such as a Triton or C++ one, wrote it into the tensor that this "
+    "line allocates."
+)
+_EARLIER = "This call gave it in an earlier step or batch, whose ops were not kept."
+_UNRECORDED = "It came with a graph, from ops that a replay cannot reach."
+
+# Given a storage that no op was seen to make non-finite, it says what is known if that is a weight's.
+WeightSource = Callable[[int, Flaws, tuple[Line, ...]], TracedOp | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +53,16 @@ class Call:
     versions: dict[int, int] | None = None
 
 
+class _Maker(NamedTuple):
+    """This made a storage whose values no op was seen to compute."""
+
+    storage: StorageWeakRef
+    name: str
+    stack: RawStack
+    phase: Phase | None  # It is given for an allocation.
+    layer: str = ""
+
+
 def flattened(items: Any) -> Iterator[Any]:
     for item in items:
         if isinstance(item, list | tuple):
@@ -52,17 +72,26 @@ def flattened(items: Any) -> Iterator[Any]:
 
 
 def _stored(tensor: Any) -> Any:
+    tensor = private.local_shard(tensor)
     return tensor if tensor.layout == torch.strided else private.sparse_values(tensor)
 
 
 class Provenance:
     """It links each op with a non-finite output to the ops that made its non-finite inputs."""
 
-    def __init__(self, weight_name: Callable[[Any], str | None]) -> None:
+    def __init__(self, weight_source: WeightSource, earlier: "Provenance | None" = None) -> None:
+        """A replay has one of its own, and falls back on the `earlier` one for tensors from before it."""
         # The weak reference keeps a storage's address from being reused while it is a key here.
         self.by_storage: dict[int, tuple[StorageWeakRef, TracedOp]] = {}
         self.expects_received = False  # Gradients may have been all-reduced where no op was seen.
-        self._weight_name = weight_name
+        self.latest: TracedOp | None = None  # This is the step's last op with a NaN, or else with an Inf.
+        self.latest_order = 0
+        self.labels: tuple[Any, int] | None = None  # These are the latest loss's labels, and the one that it ignores.
+        self.sent: TracedOp | None = None  # This made the step's first non-finite tensor to go into a collective op.
+        self.weight_source, self._earlier = weight_source, earlier
+        self._makers: dict[int, _Maker] = {}
+        self._originals: dict[int, int] = {}  # This leads from the storage of a copy to that of its original.
+        self._unseen: set[int] = set()
         self._shared: dict[int, StorageWeakRef] = {}
         self._this_step: list[TracedOp] = []
         self._earlier_steps: list[list[TracedOp]] = []
@@ -84,24 +113,70 @@ class Provenance:
             self.by_storage.pop(private.storage_key(_stored(tensor)), None)
 
     def shared_with_ranks(self, args: Any) -> None:
-        for each in flattened(args):
-            if isinstance(each, torch.Tensor) and each.layout == torch.strided:
-                self._shared[private.storage_key(each)] = StorageWeakRef(each.untyped_storage())
+        """What a collective op gives is this rank's own doing if it put something non-finite in."""
+        tensors = [each for each in flattened(args) if isinstance(each, torch.Tensor) and private.is_dense(each)]
+        own = next(filter(None, (self.source_of(each) for each in tensors)), None)
+        if own and not self.sent and not chain_to(own)[0].received:
+            self.sent = own
+        for each in tensors:
+            self._shared[private.storage_key(each)] = StorageWeakRef(each.untyped_storage())
+            if own:
+                self._note_source(each, own)
+
+    def allocated(self, tensor: Any, stack: RawStack, phase: Phase, layer: str) -> None:
+        storage = StorageWeakRef(tensor.untyped_storage())
+        self._makers[private.storage_key(tensor)] = _Maker(storage, "a custom kernel", stack, phase, layer)
+
+    def outlived(self, tensor: Any, name: str, stack: RawStack) -> None:
+        """The call that made this tensor can no longer be replayed."""
+        self._makers[private.storage_key(tensor)] = _Maker(StorageWeakRef(tensor.untyped_storage()), name, stack, None)
+
+    def stands_for(self, copy: Any, original: Any, is_unseen: bool) -> None:
+        if not private.has_own_dispatch(type(copy)) and private.is_dense(copy):
+            self._originals[private.storage_key(copy)] = private.storage_key(original)
+            self._unseen |= {private.storage_key(copy)} if is_unseen else set()
 
     def explain(self, tensor: Any, flaws: Flaws, stack: tuple[Line, ...]) -> TracedOp:
-        """The op that made a tensor non-finite. If none was seen, the value came from outside."""
+        """Gives the op that made a tensor non-finite. If none was seen, it gives what is known of the tensor."""
         if source := self.source_of(tensor):
             return source
-        weight = self._weight_name(tensor)
-        received = self.expects_received or private.storage_key(_stored(tensor)) in self._shared
-        source = entering(self._copy(tensor), flaws, stack, f"the weight {weight}" if weight else "", received=received)
+        key = private.storage_key(_stored(tensor))
+        original, earlier = self._originals.get(key, key), self._earlier or self
+        maker = self._makers.get(key) or earlier._makers.get(original)
+        # Gloo reduces in a buffer of its own, and copies the result out when the program waits for it.
+        is_waited_for = bool(stack) and stack[-1].file.endswith("distributed_c10d.py")
+        is_shared = key in self._shared or original in earlier._shared or is_waited_for
+        if original in earlier.by_storage:
+            source = earlier.by_storage[original][1]
+        elif weight := self.weight_source(original, flaws, stack):
+            source = weight
+        elif maker and maker.phase and not is_shared:
+            where, output = resolved(maker.stack), self._copy(tensor)
+            source = TracedOp(maker.name, maker.name, maker.phase, where, flaws, output, layer=maker.layer)
+            source.cause = _BY_KERNEL
+        elif (maker or key in self._unseen) and not is_shared:
+            name, where, cause = (
+                (maker.name, resolved(maker.stack), _EARLIER) if maker else (UNKNOWN_OP, stack, _UNRECORDED)
+            )
+            source = unseen(name, "forward", where, self._copy(tensor), flaws, cause)
+        else:
+            source = entering(self._copy(tensor), flaws, stack, received=self.expects_received or is_shared)
         self._note_source(tensor, source)
         return source
+
+    def refused(self, kind: OpKind, inputs: list[Any], place: Place) -> None:
+        """An op has raised, perhaps because of what it was given."""
+        flows = [self._flow(Call(kind, inputs, None, None), item, place.stack) for item in inputs]
+        if flawed := [flow.flaws for flow in flows if flow.flaws]:
+            flaws = max(flawed, key=lambda each: each.nan)
+            self.latest = TracedOp(place.op, kind.name, place.phase, place.stack, flaws, None, flows, True, place.layer)
 
     def add(self, call: Call, flaws: Flaws, place: Place) -> None:
         flows = [self._flow(call, item, place.stack) for item in call.inputs]
         op = TracedOp(place.op, call.kind.name, place.phase, place.stack, flaws, None, flows, call.kind.role == "moves")
         op.layer = place.layer
+        if op.computed and self.labels and bool((self.labels[0] == self.labels[1]).all()):
+            op.ignored_labels = self.labels[0].numel()
         if op.computed or not op.causes():
             op.output, op.output_overwritten = self._copy(call.output), self._has_changed(call, call.output)
             for flow, item in zip(flows, call.inputs, strict=True):
@@ -117,9 +192,8 @@ class Provenance:
         if not is_readable(item):
             return Flow(Flaws())
         source = self.source_of(item)
-        is_target = bool(call.kind.written) and private.storage_key(_stored(item)) == private.storage_key(
-            _stored(call.output)
-        )
+        is_written = bool(call.kind.written) and call.output is not None
+        is_target = is_written and private.storage_key(_stored(item)) == private.storage_key(_stored(call.output))
         if not is_target and not self._has_changed(call, item):
             flaws = TorchValue(item).flaws()
             return Flow(flaws, source=self.explain(item, flaws, stack) if flaws else None)
@@ -146,15 +220,21 @@ class Provenance:
         stored = _stored(tensor)
         self.by_storage[private.storage_key(stored)] = StorageWeakRef(stored.untyped_storage()), op
         self._this_step.append(op)
+        self.latest_order = max(self.latest_order, op.order)
+        if op.flaws.nan or not (self.latest and self.latest.flaws.nan):
+            self.latest = op
 
     @property
     def is_crowded(self) -> bool:
-        return len(self._this_step) > 100_000
+        return len(self._this_step) + len(self._makers) > 100_000
 
     def end_step(self) -> None:
         """Forgets the storages that are gone, and cuts old chains down to their origin, so memory stays flat."""
+        self._makers = {key: maker for key, maker in self._makers.items() if not maker.storage.expired()}
+        self._shared, self._copied, self.latest, self.sent, self.labels = {}, 0, None, None, None
+        if not (self.by_storage or self._earlier_steps):
+            return
         self.by_storage = {key: entry for key, entry in self.by_storage.items() if not entry[0].expired()}
-        self._shared, self._copied = {}, 0
         self._earlier_steps.append([op for _, op in self.by_storage.values()] if self._this_step else [])
         self._this_step = []
         if len(self._earlier_steps) > _LONGEST_MEMORY:

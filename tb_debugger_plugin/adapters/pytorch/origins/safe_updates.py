@@ -1,45 +1,74 @@
-"""This tells when an update cannot compute a NaN or an Inf, so that its ops need not be traced.
+"""This tells how closely an update must be watched.
 
 With gradients below 1e15, Adam's second moment stays below 1e30, and its step below
-1e3 (the rate) * 1e3 (the bias correction) * 1e15 / 1e-12 (epsilon) = 1e33. SGD's is smaller. Both fit a float32.
-The state starts finite because an optimizer's first update is traced, and stays so while every later one is
-within these bounds. The weights are looked at afterwards all the same.
+1e3 (the rate) * 1e3 (the bias correction) * 1e15 / 1e-12 (epsilon) = 1e33. SGD's is smaller. Both fit a float32 and
+a bfloat16. The state starts finite because an optimizer's first update is traced, and stays so while every later one
+is within these bounds.
 """
 
-from typing import Any
+import inspect
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import torch
 
+from ....agent.stacks import is_users
 from ...identity import IdentityMap
 
 _LARGEST_SQUARE = 1e30
+_PROVEN = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
+_WIDE = (torch.float32, torch.float64, torch.bfloat16)
+
+# A `safe` update cannot compute a NaN or an Inf. After an `ordinary` one the weights are summed. A `risky` one has
+# its ops traced as well.
+Risk = Literal["safe", "ordinary", "risky"]
+
+
+@dataclass
+class _History:
+    state: int  # This is the identity of the optimizer's state, which loading a checkpoint replaces.
+    is_users: bool
+    has_wide_weights: bool
+    has_kept_bounds: bool
 
 
 class SafeUpdates:
     """It remembers which optimizers have kept within the bounds at every update."""
 
     def __init__(self) -> None:
-        self._has_kept_bounds: IdentityMap[bool] = IdentityMap()
+        self._histories: IdentityMap[_History] = IdentityMap()
 
-    def allows(self, optimizer: Any, gradient_squares: float) -> bool:
-        """Called before every update. `gradient_squares` is their sum, or NaN if it was not taken."""
-        earlier = self._has_kept_bounds.get(optimizer)
-        is_known = type(optimizer) in (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
-        is_within = is_known and gradient_squares < _LARGEST_SQUARE and all(map(_is_mild, optimizer.param_groups))
-        self._has_kept_bounds[optimizer] = is_within and earlier is not False
-        return bool(is_within and earlier)
+    def judge(self, optimizer: Any, gradient_squares: float) -> Risk:
+        """It is called before every update. `gradient_squares` is their sum, or NaN if that was not taken."""
+        groups = getattr(optimizer, "param_groups", ())  # A Keras optimizer has none.
+        is_within = gradient_squares < _LARGEST_SQUARE and all(map(_is_mild, groups))
+        history, state = self._histories.get(optimizer), id(vars(optimizer).get("state"))
+        if history is None or history.state != state:
+            is_wide = all(weight.dtype in _WIDE for group in groups for weight in group["params"])
+            self._histories[optimizer] = _History(state, _is_users(optimizer), is_wide, is_within)
+            return "risky"
+        history.has_kept_bounds &= is_within
+        if history.is_users or not (is_within and history.has_wide_weights):
+            return "risky"
+        return "safe" if history.has_kept_bounds and type(optimizer) in _PROVEN else "ordinary"
+
+
+def _is_users(optimizer: Any) -> bool:
+    """A fault in the user's own optimizer has a line of its own, which only tracing can name."""
+    step = getattr(type(optimizer), "update_step", None) or type(optimizer).step
+    return is_users(getattr(getattr(inspect.unwrap(step), "__code__", None), "co_filename", "<string>"))
 
 
 def _is_mild(group: dict[str, Any]) -> bool:
-    first, second = group.get("betas", (0, 0))
-    ranges = [
-        (group["lr"], 0, 1e3),
-        (group["weight_decay"], 0, 1),
-        (group.get("momentum", 0), 0, 0.999),
-        (group.get("dampening", 0), 0, 1),
-        (group.get("eps", 1), 1e-12, 1),
+    """A setting that is a tensor, or that an optimizer gives another meaning, is taken to be mild."""
+    first, second, *_ = group.get("betas") or (0, 0)
+    ranges = (
+        (group.get("lr"), 0, 1e3),
+        (group.get("weight_decay"), 0, 1),
+        (group.get("momentum"), 0, 0.999),
+        (group.get("dampening"), 0, 1),
+        (group.get("eps"), 1e-12, 1),
         (first, 0, 0.999),
         (second, 0, 0.99999),
-    ]
-    is_wide = all(weight.dtype in (torch.float32, torch.float64) for weight in group["params"])
-    return is_wide and all(isinstance(value, int | float) and low <= value <= high for value, low, high in ranges)
+    )
+    return all(low <= value <= high for value, low, high in ranges if isinstance(value, int | float))

@@ -1,4 +1,4 @@
-"""The tracer is a dispatch mode that sees every op, forward, backward and in the optimizer.
+"""The tracer is a dispatch mode that sees every op: of a replay, of a single call, or of the whole run.
 
 Each op that can compute a non-finite value costs one sum. Everything else is done only after a hit. On
 an accelerator the sums stay on the device and are read back together, at the update or when the tensors
@@ -6,22 +6,23 @@ that wait on them take too much memory.
 """
 
 import math
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from types import CodeType, FrameType
-from typing import Any
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
 from ....agent.contract import Agent
-from ....agent.stacks import current_stack, line_at, user_frame
+from ....agent.stacks import RawStack, raw_stack, resolved, user_frame
 from ....agent.values import Flaws
-from ....schema.catalog import Line
 from ....schema.origin import Phase
 from ....tensors.limits import MIB
 from ...layers import Nesting
 from .. import private
-from ..values import TorchValue, floats_of, is_readable
+from ..values import TorchValue, floats_of, is_readable, storage_of
 from .op_kinds import OpKind, classify
 from .provenance import Call, Place, Provenance, flattened
 
@@ -29,8 +30,23 @@ _WAITING_BYTES = 512 * MIB
 _MOST_SITES = 1_000_000
 _SUMMED = frozenset({torch.float32, torch.float64, torch.bfloat16})
 _ARITHMETIC = frozenset({"add", "sub", "rsub", "mul", "div", "pow", "remainder", "fmod", "floor_divide"})
+_LIKELIHOODS = ("nll_loss_forward", "nll_loss2d_forward")
 _CLEAN = Flaws()
-_Site = tuple[str, CodeType | None, int]  # A forward op, and the user's instruction that ran it.
+
+
+class _Site(NamedTuple):
+    """This is a forward op, and where it ran."""
+
+    op: str
+    stack: RawStack
+    layer: str = ""
+
+
+class Bystander(Protocol):
+    """It is shown each op of a replay."""
+
+    def before(self, kind: OpKind, args: Any, kwargs: Any) -> None: ...
+    def after(self, kind: OpKind, args: Any, result: Any) -> None: ...
 
 
 class Tracer(private.DispatchMode):  # type: ignore[misc]
@@ -38,18 +54,28 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
 
     supports_higher_order_operators = True
 
-    def __init__(self, agent: Agent, nesting: Nesting, provenance: Provenance) -> None:
+    def __init__(self, agent: Agent, nesting: Nesting, provenance: Provenance, guard: Bystander | None = None) -> None:
+        """With a `guard` it serves a replay, where time is no object: it looks at every op, and at once."""
         super().__init__()
+        self.provenance = provenance
         self.is_tracing = False
-        self.is_resting = False  # During an update that cannot compute a non-finite value.
+        self.is_on = False  # It is on the training thread's stack, to trace or for the observer.
         self.observer: Callable[[str, Any, Any], None] | None = None  # For Health: the op, its arguments, its result.
         self.optimizer: str | None = None  # The one that is updating.
         self.backward_caller: FrameType | None = None
         self.reads_late = False  # Treats the CPU as an accelerator, so that tests reach that path without one.
-        self._agent, self._nesting, self._provenance = agent, nesting, provenance
+        self.first_node = 0  # This is the number of the first autograd node of the entry that is being replayed.
+        self._agent, self._nesting, self._guard = agent, nesting, guard
         self._kinds: dict[int, OpKind] = {}
-        self._sites: dict[int, _Site] = {}  # By the sequence number of the op's autograd node.
-        self._waiting: list[tuple[Call, Any, Any, Place]] = []
+        # The key is the number of the op's autograd node. Each thread counts from 0, so replicas' ops are kept apart.
+        self._sites: dict[int, _Site] = {}
+        self._replica_sites: dict[int, _Site] = {}
+        self._replica_threads: set[int] = set()
+        self._is_loading = False
+        self._base: FrameType | None = None
+        self._outer: RawStack = []
+        self._waiting: list[tuple[Call, Any, Any, tuple[Phase, _Site]]] = []
+        self._waiting_storages: set[int] = set()
         self._waiting_bytes = 0
         self._lock = threading.Lock()
         private.keep_from_compiler(Tracer.__torch_dispatch__, with_callees=True)
@@ -58,19 +84,81 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
     def _should_skip_dynamo(cls) -> bool:
         return False  # The wrapper costs more than the rest of a call, and compiled code runs eagerly by then.
 
+    def turn(self, on: bool) -> None:
+        if on or self.is_on:
+            private.set_mode(self, on)
+            self.is_on = on
+
+    def watch(self, function: Callable[..., Any], args: Any, kwargs: Any, only_moves: bool) -> Any:
+        """Traces one call. One that `only_moves` values matters only while something non-finite may be about."""
+        if self.is_tracing or (only_moves and not (self.provenance.by_storage or self._waiting)):
+            return function(*args, **kwargs)
+        was_on, self.is_tracing = self.is_on, True
+        self.turn(True)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self.is_tracing = False
+            self.turn(was_on)
+
+    def watch_loading(self, fetch: Callable[[], Any]) -> Any:
+        self._is_loading = True
+        try:
+            return self.watch(fetch, (), {}, only_moves=False)
+        finally:
+            self._is_loading = False
+
+    @contextmanager
+    def replaying(self, stack: RawStack) -> Iterator[None]:
+        """Traces the block as if that stack had called it."""
+        self._base, self._outer, self.first_node = sys._getframe(2), stack, private.next_sequence_number()
+        self.turn(self.is_tracing)
+        try:
+            yield
+        finally:
+            self.turn(False)
+            self._base = None
+
+    @contextmanager
+    def on_replica_thread(self) -> Iterator[None]:
+        """`DataParallel` runs each replica on a new thread, which has no modes."""
+        self._replica_threads.add(thread := threading.get_ident())
+        private.set_mode(self, True)
+        try:
+            yield
+        finally:
+            private.set_mode(self, False)
+            self._replica_threads.discard(thread)
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kind = self._kinds.get(id(func))  # An op's own hash is written in Python.
         if kind is None:
             kind = self._kinds[id(func)] = classify(func)
-        func, kwargs = kind.run, kwargs or {}
-        if kind.role == "nothing" or (types and any(map(private.has_own_dispatch, types))):
+        func, kwargs, guard = kind.run, kwargs or {}, self._guard
+        if types and any(map(private.has_own_dispatch, types)):
+            if not (self.is_tracing and any(map(private.wraps_plain_tensors, types))):
+                return func(*args, **kwargs)
+            self._note_site(kind)
+            return NotImplemented  # The subclass takes the op apart, and the tracer sees the parts.
+        if (kind.role == "nothing" and not (kind.allocates or guard)) or private.is_faking():
             return func(*args, **kwargs)
         before = None
+        if guard:
+            guard.before(kind, args, kwargs)
         if self.is_tracing and kind.reads_target and not self.optimizer:
             with self._agent.error_boundary:
-                before = self._look_before(args)
-        result = func(*args, **kwargs)
+                before = self._look_before(kind, args, kwargs)
         try:
+            result = func(*args, **kwargs)
+        except Exception:
+            if self.is_tracing:
+                with self._agent.error_boundary:
+                    self.settle()
+                    self.provenance.refused(kind, self._call(kind, args, kwargs, None, None).inputs, self._place(kind))
+            raise
+        try:
+            if guard:
+                guard.after(kind, args, result)
             if self.observer:
                 self.observer(kind.name, args, result)
             if self.is_tracing:
@@ -80,33 +168,48 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
                 raise
         return result
 
-    def _look_before(self, args: Any) -> Any:
+    def is_late(self, tensor: Any) -> bool:
+        return self._guard is None and (self.reads_late or not tensor.is_cpu)
+
+    def _look_before(self, kind: OpKind, args: Any, kwargs: Any) -> Any:
         target = args[0]
-        if not isinstance(target, torch.Tensor):
+        if not isinstance(target, torch.Tensor) or not self._may_give_flaws(kind, args, kwargs):
             return None
-        return _ends(target) if self.reads_late or not target.is_cpu else self._flaws(target) or _CLEAN
+        return _ends(target) if self.is_late(target) else self._flaws(target) or _CLEAN
 
     def _trace(self, kind: OpKind, args: Any, kwargs: Any, result: Any, before: Any) -> None:
         if kind.role == "collective":  # Its result may not have arrived yet.
-            self._provenance.shared_with_ranks(args)
+            self.provenance.shared_with_ranks(args)
             return
-        if not self.optimizer and (number := private.next_sequence_number() - 1) not in self._sites:
-            self._sites[number] = self._site(kind)
-        computes = kind.role == "computes" and not (kind.is_harmless and kind.is_harmless(args, kwargs))
+        if kind.allocates and not self.optimizer and private.is_dense(result) and is_readable(result):
+            phase, site = self._whereabouts(kind)
+            self.provenance.allocated(result, site.stack, phase, site.layer)
+        self._note_site(kind)
+        if kind.role == "nothing":
+            return
+        if kind.name in _LIKELIHOODS:
+            self.provenance.labels = args[1], args[4]
+        if not self._may_give_flaws(kind, args, kwargs):
+            return
         for inputs, output in (
             ((args, result),) if isinstance(result, torch.Tensor) else _parts(kind, args, kwargs, result)
         ):
-            if self.reads_late or not output.is_cpu:
-                self._wait(self._call(kind, inputs, kwargs, output, None), before)
-            elif (computes or self._is_handed_flaws(inputs)) and (flaws := self._flaws(output)):
+            if self.is_late(output):
+                self._wait(self._call(kind, inputs, kwargs, output, None), kind, before)
+            elif flaws := self._flaws(output):
                 known = before if isinstance(before, Flaws) else None
-                self._provenance.add(self._call(kind, inputs, kwargs, output, known), flaws, self._place(kind, True))
+                self.provenance.add(self._call(kind, inputs, kwargs, output, known), flaws, self._place(kind))
 
-    def _is_handed_flaws(self, args: Any) -> bool:
-        for item in args:
-            if type(item) is float and not math.isfinite(item):
+    def _may_give_flaws(self, kind: OpKind, args: Any, kwargs: Any) -> bool:
+        if self._guard or (kind.role == "computes" and not (kind.is_harmless and kind.is_harmless(args, kwargs))):
+            return True
+        if any(type(item) is float and not math.isfinite(item) for item in args):
+            return True
+        if self._waiting_storages:
+            dense = (each for each in flattened(args) if isinstance(each, torch.Tensor) and private.is_dense(each))
+            if not self._waiting_storages.isdisjoint(map(private.storage_key, dense)):
                 return True
-        return bool(self._provenance.by_storage) and self._provenance.touches(args)
+        return bool(self.provenance.by_storage) and self.provenance.touches(args)
 
     @staticmethod
     def _flaws(tensor: Any) -> Flaws | None:
@@ -124,6 +227,8 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
             args = (*args[:3], *args[5:])
         ignores_target = 0 in kind.written and not kind.reads_target
         given = [*args[ignores_target:], *(item for name, item in kwargs.items() if name not in kind.written)]
+        if "ctc_loss" in kind.name:  # Its lengths come as lists, and are what explains its faults.
+            given = [torch.tensor(each) if isinstance(each, list) else each for each in given]
         # A whole number is an operand where it is passed alone; in a list it is a size or an axis.
         inputs = [
             item
@@ -133,11 +238,18 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         ]
         return Call(kind, inputs, output, before)
 
-    def _site(self, kind: OpKind) -> _Site:
-        frame = user_frame(3)
-        if (node := private.running_node()) and not self._is_recomputing(frame):
-            return self._site_of(node)  # A double backward: the new node stands for the same forward op.
-        return (kind.name, frame.f_code, frame.f_lasti) if frame else (kind.name, None, 0)
+    def stack(self) -> RawStack:
+        return raw_stack(self._base) + self._outer
+
+    def _note_site(self, kind: OpKind) -> None:
+        """A backward op is blamed on the forward op that made its node."""
+        sites = self._replica_sites if threading.get_ident() in self._replica_threads else self._sites
+        if self.optimizer or (number := private.next_sequence_number() - 1) in sites:
+            return
+        if (node := private.running_node()) and not self._is_recomputing(user_frame()):
+            sites[number] = self._site_of(node)  # A double backward: the new node stands for the same forward op.
+        else:
+            sites[number] = _Site(kind.name, self.stack(), self._nesting.layer)
 
     def _is_recomputing(self, frame: FrameType | None) -> bool:
         """Activation checkpointing runs forward ops inside the backward pass."""
@@ -145,27 +257,31 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         return bool(torch.is_grad_enabled() and (self._nesting.depth or in_users_code))
 
     def _site_of(self, node: Any) -> _Site:
-        number = private.sequence_number(node)
+        number, name = private.sequence_number(node), node.name()
         # An in-place op on a view is wrapped in a node made just after its own.
-        wraps = "CopySlices" in node.name()
+        wraps = "CopySlices" in name
         nearby = range(number - 1, number - 4, -1) if wraps else [number]
-        name, code, offset = next((self._sites[each] for each in nearby if each in self._sites), (node.name(), None, 0))
-        is_builtin = wraps or node.name()[-1].isdigit()  # Else the node of a custom Function, which names it best.
-        return name if is_builtin else node.name(), code, offset
+        found = [sites[each] for each in nearby for sites in (self._sites, self._replica_sites) if each in sites]
+        alike = (each for each in found if name.lower().startswith(each.op.replace("_", "")))
+        site = next(alike, None) or next(iter(found), _Site(name, []))
+        is_builtin = wraps or name[-1].isdigit()  # Else the node of a custom Function, which names it best.
+        return site if is_builtin else site._replace(op=name)
 
-    def _place(self, kind: OpKind, whole_stack: bool) -> Place:
+    def _whereabouts(self, kind: OpKind) -> tuple[Phase, _Site]:
         frame = user_frame()
-        phase: Phase = "optimizer" if self.optimizer else "forward"
+        phase: Phase = "optimizer" if self.optimizer else "input" if self._is_loading else "forward"
         if (node := private.running_node()) and not self._is_recomputing(frame):
             phase, caller = "backward", self.backward_caller
-            is_users_hook = frame and caller and frame is not caller and not private.is_custom_function(node)
-            if not is_users_hook:
-                name, code, offset = self._site_of(node)
-                return Place(name, phase, _resolved(code, offset))
-        line = _resolved(frame.f_code, frame.f_lasti) if frame else ()
-        return Place(kind.name, phase, current_stack() if whole_stack else line, self._nesting.layer)
+            # The user's own code runs in a backward pass as a hook, or as the `backward` of a custom Function.
+            if not (frame and caller and frame is not caller):
+                return phase, self._site_of(node)
+        return phase, _Site(kind.name, self.stack(), self._nesting.layer)
 
-    def _wait(self, call: Call, before: Any) -> None:
+    def _place(self, kind: OpKind) -> Place:
+        phase, site = self._whereabouts(kind)
+        return Place(site.op, phase, resolved(site.stack), site.layer)
+
+    def _wait(self, call: Call, kind: OpKind, before: Any) -> None:
         if (ends := _ends(call.output)) is None:
             return
         tensors = [each for each in (*call.inputs, call.output) if isinstance(each, torch.Tensor)]
@@ -174,36 +290,53 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
             id(each): private.version(each) + bool(call.kind.written and each is call.output) for each in tensors
         }
         with self._lock:
-            self._waiting.append((call, ends, before, self._place(call.kind, False)))
+            self._waiting.append((call, ends, before, self._whereabouts(kind)))
+            self._waiting_storages |= {private.storage_key(call.output)} if private.is_dense(call.output) else set()
             self._waiting_bytes += call.output.numel() * call.output.element_size() + 10_000
         if self._waiting_bytes > _WAITING_BYTES:
             self.settle()
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._waiting)
+
+    def waits_for(self, tensor: Any) -> bool:
+        return storage_of(tensor) in self._waiting_storages
+
+    def waiting_ends(self) -> list[Any]:
+        """Gives the minimum and the maximum of each output that has not been looked at, still on its device."""
+        return [ends for _, ends, _, _ in self._waiting]
+
+    def forget_waiting(self) -> None:
+        """The step's one read has shown them all to be finite."""
+        with self._lock:
+            self._waiting, self._waiting_storages, self._waiting_bytes = [], set(), 0
 
     def settle(self) -> None:
         """Reads back the sums that wait on a device."""
         if not self._waiting:
             return
         with self._lock, private.unobserved():
-            waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+            waiting, self._waiting, self._waiting_storages, self._waiting_bytes = self._waiting, [], set(), 0
             read: dict[int, Flaws] = {}
             for device in {ends.device for _, ends, _, _ in waiting}:
                 batch = [ends for _, ends, _, _ in waiting if ends.device == device]
                 read |= {
                     id(e): Flaws.between(*pair) for e, pair in zip(batch, torch.stack(batch).tolist(), strict=True)
                 }
-            for call, ends, before, place in waiting:
+            for call, ends, before, (phase, site) in waiting:
                 if read[id(ends)]:
                     call.target_before = Flaws.between(*before.tolist()) if isinstance(before, torch.Tensor) else None
-                    self._provenance.add(call, read[id(ends)], place)
+                    self.provenance.add(call, read[id(ends)], Place(site.op, phase, resolved(site.stack), site.layer))
 
     def end_step(self) -> None:
         self.settle()
-        self._sites = {}
-        self._provenance.end_step()
+        self._sites, self._replica_sites = {}, {}
+        self.provenance.end_step()
 
     def trim(self) -> None:
         """For a program that runs its model again and again while no step ends."""
-        if len(self._sites) > _MOST_SITES or self._provenance.is_crowded:
+        if len(self._sites) > _MOST_SITES or self.provenance.is_crowded:
             self.end_step()
 
 
@@ -231,10 +364,3 @@ def _parts(kind: OpKind, args: Any, kwargs: Any, result: Any) -> Iterator[tuple[
                 each[place] if isinstance(each, list | tuple) and len(each) == len(outputs) else each for each in args
             ]
         yield from ((inputs, each) for each in flattened([output]) if isinstance(each, torch.Tensor))
-
-
-def _resolved(code: CodeType | None, offset: int) -> tuple[Line, ...]:
-    if code is None:
-        return ()
-    number = next((line for start, end, line in code.co_lines() if start <= offset < end and line), code.co_firstlineno)
-    return (line_at(code.co_filename, number, code.co_name),)

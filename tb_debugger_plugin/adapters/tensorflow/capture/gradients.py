@@ -18,9 +18,12 @@ from .. import private
 from ..graphs.annotations import TapPoint, annotations_of
 from ..origins.finder import OriginFinder
 from ..origins.journal import Journal, Phases
+from ..origins.provenance import flaws_of
 from ..values import components_of, inside_function, parts_of, traced_stack, value_of_tensor
 from .tensors import Tensors, gradient_info, is_plain_tensor, slot_of
 from .variables import Variables
+
+_MOST_LOSSES = 4096
 
 
 class _Attributes(tuple[Any, ...]):
@@ -44,9 +47,26 @@ class Gradients:
         self._agent, self._adapter, self._stack, self._name_call = agent, adapter, stack, name_call
         self._phases, self._journal, self._tensors, self._variables, self._finder = parts
         self.unscaled: IdentityMap[Any] = IdentityMap()
+        self.has_differentiated = False  # A loss has been differentiated since the latest model call.
+        self._losses: list[Any] = []  # These are the eager ones since the latest update.
+        self._earlier_losses = 0  # This many of them belong to earlier batches.
         patches.wrap(tf.GradientTape, "gradient", self._tape_gradient)
         patches.wrap(private.Registry, "lookup", self._lookup)
         patches.wrap(private.execution, "record_gradient", self._record_gradient)
+
+    def model_called(self) -> None:
+        self.has_differentiated, self._earlier_losses = False, len(self._losses)
+
+    def _set_aside_skipped(self, gradients: list[Suspect]) -> None:
+        """An earlier batch's bad loss was skipped by the program if the gradients that it applies are finite."""
+        losses, count, self._losses, self._earlier_losses = self._losses, self._earlier_losses, [], 0
+        skipped = [each for each in losses[:count] if flaws_of(each)]
+        if skipped and self._adapter.first_nonfinite(gradients) is None:
+            self._agent.gradients_dropped(self._adapter)
+            for loss in skipped:
+                self._agent.sighted(self._adapter, Suspect("value", "loss", loss), "a skipped batch")
+            for loss in losses[count:]:
+                self._agent.loss_computed(self._adapter, loss)
 
     def note_setting(self) -> None:
         if graph := private.tracing_graph():
@@ -133,6 +153,8 @@ class Gradients:
                 self._tensors.emit(TensorInfo(self._name_call("loss"), "loss", "loss", stack=self._stack()), loss)
             if tf.executing_eagerly():
                 agent.loss_computed(self._adapter, loss)
+                self.has_differentiated = True
+                self._losses = [*self._losses[-_MOST_LOSSES:], loss] if agent.demand.until_nan else []
 
     def _after_backward(self, weights: list[Any], result: Any) -> Any:
         """Without an optimizer the program applies these itself, so this is the last chance. Skipping zeroes them."""
@@ -201,7 +223,10 @@ class Gradients:
             agent.gradients_ready(self._tensors.tap_gradients(names, tensors), weights, scale)
         pairs = zip(names, tensors, strict=True)
         suspects = [Suspect("gradient", name, parts_of(each)[0]) for name, each in pairs if _is_gradient(each)]
-        return tensors, agent.check(self._adapter, Update(suspects, is_loss_scaled=scale is not None))
+        last = self._losses[-1] if self._losses and not private.rank_of(self._losses[-1]) else None
+        self._set_aside_skipped(suspects)
+        loss = None if last is None else float(private.host_view(last))
+        return tensors, agent.check(self._adapter, Update(suspects, scale=scale, loss=loss))
 
 
 def _is_mirrored() -> bool:

@@ -57,6 +57,7 @@ class Annotations:
 
     points: list[TapPoint] = field(default_factory=list)
     infos: dict[str, list[TensorInfo]] = field(default_factory=dict)  # By the graph's name for the tensor.
+    losses: list[Any] = field(default_factory=list)  # These are the results of Keras's loss functions.
     calls: CallNames = field(default_factory=CallNames)
     functions: dict[str, Any] = field(default_factory=dict)  # What has been worked out for each compiled form.
     _positions: list[int] = field(default_factory=list)

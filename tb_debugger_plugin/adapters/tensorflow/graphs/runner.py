@@ -15,7 +15,9 @@ from .. import private
 from ..origins.checked_call import CheckedCall, is_checked, unrepeatable_outputs, wrap_for_check
 from ..origins.finder import CallRollback, OriginFinder
 from ..origins.journal import Journal
+from ..origins.provenance import flaws_of
 from ..origins.replay import Called
+from ..values import TensorValue, read_variable
 from .annotations import Setting
 from .functions import Function, Key, function_of
 from .health import HealthProbe
@@ -48,6 +50,7 @@ class _Built:
     variant: Variant
     checked: CheckedCall | None
     weights: list[int]
+    loss: Key | None  # This is the export with the first loss, if that is a scalar.
 
 
 class Runner(Interpreter):
@@ -91,7 +94,7 @@ class Runner(Interpreter):
     def _run(self, function: Function, args: list[Any], untouched: Callable[[], Any]) -> Any:
         agent = self._agent
         if not function.roles:
-            outputs = untouched()
+            outputs = self._noting_errors(function, args, untouched)
             if self._journal.is_on:
                 self._journal.add(Called(function, args, list(outputs or ()), self._journal.setting(), agent.moment))
             return outputs
@@ -103,11 +106,24 @@ class Runner(Interpreter):
         with agent.error_boundary:
             self._begin(function)
             built = self._choose(function, args)
-        outputs = self._run_variant(function, built, args) if built else untouched()
+        outputs = self._noting_errors(
+            function, args, partial(self._run_variant, function, built, args) if built else untouched
+        )
         function.runs += 1
         with agent.error_boundary:
             self._end(function)
         return outputs
+
+    def _noting_errors(self, function: Function, args: list[Any], run: Callable[[], Any]) -> Any:
+        """A check inside the function may raise because of a NaN, and then the program may die of it."""
+        try:
+            return run()
+        except tf.errors.InvalidArgumentError:
+            if self._journal.is_on:
+                self._journal.add(
+                    Called(function, args, [], self._journal.setting(), self._agent.moment, has_raised=True)
+                )
+            raise
 
     def _run_many(self, function: Function, args: list[Any], untouched: Callable[[], Any]) -> Any:
         agent, demand = self._agent, self._agent.demand
@@ -193,6 +209,9 @@ class Runner(Interpreter):
                             yield Export((inner.references[tensor.name],), tensor.dtype, point, slot.info.name)
             if form.checks:
                 yield from unrepeatable_outputs(inner)
+                for loss in () if function.differentiates else inner.annotations.losses:
+                    if loss.name in inner.references:
+                        yield Export((inner.references[loss.name],), loss.dtype, is_unused_loss=True)
 
         tap = self._taps.host_function if form.taps else None
         variant = build(function, Recipe(exports, tap, function.seeded_ops or {}))
@@ -200,7 +219,13 @@ class Runner(Interpreter):
             self._taps.note_unseen(function, variant, form.looks)
         trained = {name for point in function.all_points for name in point.weights}
         weights = [place for place, each in enumerate(args) if self._handle_names.get(each) in trained]
-        return _Built(variant, wrap_for_check(function, variant, args, weights) if form.checks else None, weights)
+        losses = (
+            each for each in variant.exports if each.point and each.point.role == "tensor" and is_checked(each.point)
+        )
+        loss = next(
+            (each.key for each in losses if each.point and each.point.slots[0].tensors[0].shape.rank == 0), None
+        )
+        return _Built(variant, wrap_for_check(function, variant, args, weights) if form.checks else None, weights, loss)
 
     def _run_variant(self, function: Function, built: _Built, args: list[Any]) -> list[Any]:
         agent, variant, checked = self._agent, built.variant, built.checked
@@ -221,28 +246,52 @@ class Runner(Interpreter):
         return outputs
 
     def _judge(self, called: Called, built: _Built, is_finite: bool) -> None:
-        agent, roles = self._agent, called.function.roles
+        agent, function = self._agent, called.function
         self._journal.add(called)
-        if is_finite and called.function.differentiates:
+        called.is_judged = function.differentiates or any(each.is_unused_loss for each in built.variant.exports)
+        loss = float(private.host_view(called.exported[built.loss])) if built.loss else None
+        if is_finite and function.differentiates:
             self._journal.has_trained = True
-            agent.found_finite()
-        gradients, weights = [], []
-        if not is_finite:
-            for export in built.variant.exports:
-                point, tensor = export.point, called.exported[export.key]
-                if point and is_checked(point) and point.role == "tensor":
-                    agent.loss_computed(self._adapter, tensor)
-                elif is_checked(point):
-                    gradients.append(Suspect("gradient", export.name, tensor))
-                if point and point.role == "tensor":
-                    called.named[export.name] = tensor
-            weights = [self._finder.weight(called.inputs[place], called.earlier[place]) for place in built.weights]
-        if "update" in roles or ("gradients" in roles and not agent.has_optimizer):
-            called.is_running = True
-            try:
-                agent.check(self._adapter, Update(gradients, weights, rollback=CallRollback(called)))
-            finally:
-                called.is_running = False
+            agent.found_finite(loss)
+        called.is_running = True
+        try:
+            update = Update() if is_finite else self._evidence(called, built)
+            if "update" in function.roles or ("gradients" in function.roles and not agent.has_optimizer):
+                agent.check(self._adapter, update._replace(loss=loss, rollback=CallRollback(called)))
+        finally:
+            called.is_running = False
+
+    def _evidence(self, called: Called, built: _Built) -> Update:
+        """The call's sum is not finite. This reports its losses, and gives the rest."""
+        losses, gradients, scale = [], [], None
+        for export in built.variant.exports:
+            point, tensor = export.point, called.exported[export.key]
+            if export.is_unused_loss or (point and is_checked(point) and point.role == "tensor"):
+                losses.append(tensor)
+            elif point and is_checked(point):
+                gradients.append(Suspect("gradient", export.name, tensor))
+                scale = scale or point.scale
+            if point and point.role == "tensor":
+                called.named[export.name] = tensor
+        if called.function.differentiates and not _has_skipped_itself(called, built):
+            for loss in losses:
+                self._agent.loss_computed(self._adapter, loss)
+        elif (bad := next(filter(flaws_of, losses), None)) is not None:
+            self._agent.sighted(self._adapter, Suspect("value", "loss", bad), called.function.name)
+        weights = [self._finder.weight(called.inputs[place], called.earlier[place]) for place in built.weights]
+        return Update(gradients, weights, scale)
+
+
+def _has_skipped_itself(called: Called, built: _Built) -> bool:
+    """Says whether the function's update is inside a conditional, and has changed no weight."""
+    updates = called.function.updates
+    is_conditional = not any(each.point in updates for each in built.variant.exports)
+    if not (updates and is_conditional) or any(each.scale or each.is_accumulating for each in updates):
+        return False
+    with private.unobserved():
+        pairs = [(called.inputs[place], called.earlier[place]) for place in built.weights]
+        now = [(read_variable(handle, earlier.dtype.as_datatype_enum), earlier) for handle, earlier in pairs]
+    return all(TensorValue(value).equals(TensorValue(earlier)) for value, earlier in now)
 
 
 def _iterations(optimizer: Any) -> int:

@@ -32,6 +32,7 @@ class Export:
     dtype: Any
     point: TapPoint | None = None
     name: str = ""
+    is_unused_loss: bool = False  # It is a loss that the function does not differentiate.
 
 
 @dataclass(frozen=True)

@@ -28,8 +28,7 @@ class CheckedCall:
 
 
 def is_checked(point: TapPoint | None) -> bool:
-    """Gradients that a loss scaler will look at are its own to judge."""
-    if point is None or point.scale:
+    if point is None:
         return False
     return point.role in ("update", "gradients") or (point.role == "tensor" and point.slots[0].info.kind == "loss")
 
@@ -75,7 +74,7 @@ def wrap_for_check(function: Function, variant: Variant, args: Sequence[Any], we
     checked = {
         export.key: (f"{call.name}:output:{variant.outputs + place}", export.dtype)
         for place, export in enumerate(variant.exports)
-        if is_checked(export.point)
+        if is_checked(export.point) or export.is_unused_loss
     }
     after = [(f"{read(place, f'^{call.name}').name}:value:0", tf.as_dtype(dtypes[place])) for place in weights]
     add_output(definition, _total(definition, [*checked.values(), *after]), _FLOAT)

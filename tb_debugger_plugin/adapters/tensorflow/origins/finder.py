@@ -7,13 +7,14 @@ import numpy as np
 import tensorflow as tf
 
 from ....agent.contract import Suspect, Trace
-from ....agent.faults.origins import ARMED_LATE, TracedOp, entering, relabel_after
+from ....agent.faults.origins import ARMED_LATE, REPLAY_DIFFERS, UNKNOWN_OP, chain_to, entering, relabel_after, unseen
 from ....agent.stacks import current_stack
-from ....agent.values import Value
+from ....agent.values import Flaws, Value
 from ....schema.moment import Moment
 from ...identity import IdentityMap
 from .. import private
 from ..values import TensorValue, assign_variable, read_variable
+from .datasets import Datasets
 from .journal import Journal
 from .provenance import Provenance, flaws_of
 from .replay import Called, CannotReplay, Replay
@@ -22,7 +23,6 @@ _NOT_REPRODUCED = (
     "Running the step again did not reproduce the fault, so its origin is unknown. The step depends on something "
     "that cannot be replayed, such as random draws inside a loop."
 )
-_DIFFERS = "Running the step again gave the fault but other numbers, so the origin shown may not be the first run's."
 
 
 class Written(NamedTuple):
@@ -57,8 +57,9 @@ class CallRollback:
 class OriginFinder:
     """It examines the journal's eager ops, and replays its function calls, only once something has gone wrong."""
 
-    def __init__(self, journal: Journal, handle_names: IdentityMap[str]) -> None:
+    def __init__(self, journal: Journal, handle_names: IdentityMap[str], datasets: Datasets, only_checks: bool) -> None:
         self._journal, self._handle_names = journal, handle_names
+        self._datasets, self._only_checks = datasets, only_checks
 
     def weight(self, handle: Any, earlier: Any) -> Suspect:
         return Suspect("weight", self._handle_names.get(handle) or "a weight", Written(handle, earlier))
@@ -88,16 +89,8 @@ class OriginFinder:
 
     def find_origin(self, bad: Suspect) -> Trace:
         handle, tensor = (bad.tensor.handle, _spoiled(*bad.tensor)) if bad.kind == "weight" else (None, bad.tensor)
-        provenance, replays, caveat = Provenance(self._handle_names.get), [], ""
         with private.unobserved():
-            entries = self._journal.entries
-            for entry in entries:
-                if not isinstance(entry, Called):
-                    provenance.add(entry)
-                elif entry.function.roles or any(map(flaws_of, entry.outputs)):
-                    replays.append(replay := Replay(entry))
-                    provenance.caller = current_stack() if entry is entries[-1] and entry.is_running else ()
-                    caveat = _replay(replay, provenance) or caveat
+            provenance, replays, caveat = self._examine()
             flaws = flaws_of(tensor)
             end = (
                 provenance.source_of(tensor) if handle is None else provenance.of_variable(handle, tensor, flaws, None)
@@ -107,13 +100,38 @@ class OriginFinder:
                 end = entering(TensorValue(tensor), flaws, current_stack())
                 caveat = "" if self._journal.is_on else ARMED_LATE
             elif end is None or is_lost:
-                phase: Any = "forward" if bad.kind == "loss" else "backward"
-                end = TracedOp("an unknown op", "an unknown op", phase, current_stack(), flaws, TensorValue(tensor))
-                end.cause = f"It reached {bad.name}."
-                caveat = caveat if caveat not in ("", _DIFFERS) else _NOT_REPRODUCED
+                phase: Any = "backward" if bad.kind in ("gradient", "weight") else "forward"
+                end = unseen(UNKNOWN_OP, phase, current_stack(), TensorValue(tensor), flaws, f"It reached {bad.name}.")
+                caveat = caveat if caveat not in ("", REPLAY_DIFFERS) else _NOT_REPRODUCED
             if handle is not None:  # The loss and the gradients were finite, so these ops are the update's.
                 relabel_after(end, -1, "optimizer")
-        return Trace(end, caveat, list(_named_tensors(replays, is_faithful=not caveat)))
+            trace = Trace(end, caveat, list(_named_tensors(replays, is_faithful=not caveat)))
+            return self._datasets.traced_back(trace, bad.kind != "value", self._only_checks and bad.kind != "value")
+
+    def trace_failure(self, error: BaseException) -> Trace | None:
+        is_tensorflows_check = isinstance(error, tf.errors.InvalidArgumentError) and "Tensor had" in str(error)
+        with private.unobserved():
+            provenance, replays, caveat = self._examine()
+            end = provenance.latest
+            if end is not None and (end.flaws.nan or chain_to(end)[0].computed):
+                return self._datasets.traced_back(Trace(end), may_shuffle=True, may_run_python=True)
+            if is_tensorflows_check and replays and replays[-1].called.has_raised:
+                cause = "A check inside a tf.function found it."
+                return Trace(unseen(UNKNOWN_OP, "forward", (), None, Flaws(nan=True), cause), caveat)
+        return None
+
+    def _examine(self) -> tuple[Provenance, list[Replay], str]:
+        """Goes through the journal, and replays its calls. The last result is a caveat, if there is one."""
+        provenance, replays, caveat = Provenance(self._handle_names.get), [], ""
+        entries = list(self._journal.entries)
+        for entry in entries:
+            if not isinstance(entry, Called):
+                provenance.add(entry)
+            elif entry.function.roles or entry.has_raised or any(map(flaws_of, entry.outputs)):
+                replays.append(replay := Replay(entry))
+                provenance.caller = current_stack() if entry is entries[-1] and entry.is_running else ()
+                caveat = _replay(replay, provenance) or caveat
+        return provenance, replays, caveat
 
 
 def _named_tensors(replays: Sequence[Replay], is_faithful: bool) -> Iterator[tuple[str, Value, Moment]]:
@@ -148,7 +166,7 @@ def _replay(replay: Replay, provenance: Provenance) -> str:
         provenance.same(real, replayed)
         if bool(flaws_of(real)) != bool(flaws_of(replayed)):
             caveat = caveat or _NOT_REPRODUCED
-    return caveat or ("" if all(_agree(*pair) for pair in replay.pairs) else _DIFFERS)
+    return caveat or ("" if all(_agree(*pair) for pair in replay.pairs) else REPLAY_DIFFERS)
 
 
 @np.errstate(all="ignore")

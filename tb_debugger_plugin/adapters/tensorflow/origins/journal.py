@@ -19,6 +19,7 @@ from .replay import Called, Executed
 
 COMPARISONS = frozenset({"Sub", "SquaredDifference", "Mul"})
 _MOST_ENTRIES = 200_000
+_MOST_AHEAD = 200
 _MOST_ELEMENTS = 1 << 27
 
 
@@ -26,6 +27,10 @@ class Phases(threading.local):
     """It holds the setting of the ops that this thread runs now."""
 
     setting = Setting()
+
+
+class _Thread(threading.local):
+    is_on = False
 
 
 class Journal:
@@ -36,7 +41,8 @@ class Journal:
         self.is_on = False
         self.has_trained = False  # Until then, a write to a variable only loads or initializes it.
         self.written: dict[int, Any] = {}  # The handles of variables written outside any layer and optimizer.
-        self._step_end = self._elements = 0
+        self._step_end = self._elements = self._looked_over = 0
+        self._thread = _Thread()
         self._agent, self._nesting, self._phases = agent, nesting, phases
         self._by_attributes: dict[int, tuple[Executed, Any]] = {}
         self._producers: dict[int, Executed | Called] = {}
@@ -44,12 +50,13 @@ class Journal:
         self._callback: Callable[..., None] = self._note
 
     def turn(self, on: bool) -> None:
-        """On this thread."""
-        if on != self.is_on:
-            self.is_on = on
+        """An op callback belongs to one thread, so each thread that runs ops comes through here."""
+        if on != self._thread.is_on:
+            self._thread.is_on = on
             (private.add_op_callback if on else private.remove_op_callback)(self._callback)
-            if not on:
-                self.clear()
+        if self.is_on and not on:
+            self.clear()
+        self.is_on = on
 
     def setting(self) -> Setting:
         phase, _, _, forward = self._phases.setting
@@ -64,7 +71,9 @@ class Journal:
         if private.op_definition(kind) is None:  # A compiled function, which the runner records.
             return
         frame = user_frame(2)
-        op = Executed(kind, inputs, outputs, self.setting(), frame and (frame.f_code, frame.f_lineno))
+        op = Executed(
+            kind, inputs, outputs, self.setting(), frame and (frame.f_code, frame.f_lineno), threading.get_ident()
+        )
         self.add(op)
         if kind.startswith(VARIABLE_WRITES) and op.setting == Setting() and self.has_trained:
             self.written[id(inputs[0])] = inputs[0]
@@ -114,10 +123,19 @@ class Journal:
 
     def start_over(self) -> None:
         """Lets go of the step that has ended. What has run since belongs to the new one."""
-        since = self.entries[self._step_end :]
+        thread, since = threading.get_ident(), self.entries[self._step_end :]
+        # Another thread may be preparing the batches of later steps.
+        ahead = [each for each in self.entries[: self._step_end] if getattr(each, "thread", thread) != thread]
+        ahead = [each for each in ahead if not each.setting.in_model and _may_be_flawed(each)][-_MOST_AHEAD:]
         self.clear()
-        for entry in since:
+        for entry in ahead + since:
             self.add(entry)
+        self._looked_over = len(ahead)
+
+    def take_new(self) -> list[Executed | Called]:
+        """Gives the entries since this was last called."""
+        new, self._looked_over = self.entries[self._looked_over :], len(self.entries)
+        return new
 
     def prune(self) -> None:
         """Lets go of what is finite: it can be on no chain."""
@@ -125,10 +143,11 @@ class Journal:
         kept = [entry for entry in self.entries[:-1] if _may_be_flawed(entry)]
         self.clear()
         self.entries = kept[: _MOST_ENTRIES // 100] + recent
+        self._looked_over = len(self.entries)
 
     def clear(self) -> None:
         self.entries, self._by_attributes, self._producers, self._infos = [], {}, {}, {}
-        self._step_end = self._elements = 0
+        self._step_end = self._elements = self._looked_over = 0
 
     def earlier_values(self) -> list[tuple[Any, Any]]:
         """Each variable that the step used, and the first value that it was seen to hold."""

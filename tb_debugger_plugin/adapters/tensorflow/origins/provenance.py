@@ -26,6 +26,7 @@ _MOVES = frozenset(
 # Not worth a place in the chain.
 _PLUMBING = ("Identity", "_EagerConst", "StopGradient", "EnsureShape", "TensorList", "Optional", "ReadVariableOp")
 _ENTRIES = ("Iterator", "MultiDeviceIterator", "OptionalGetValue", "PyFunc", "EagerPyFunc", "DatasetToSingle")
+FROM_DATASET = "a dataset's iterator"
 
 
 def flaws_of(tensor: Any) -> Flaws:
@@ -46,6 +47,7 @@ class Provenance:
         self._sources: dict[int, TracedOp] = {}
         self._writes: dict[int, list[Executed]] = {}
         self._clean: set[int] = set()
+        self.latest: TracedOp | None = None  # This is the last op with a NaN, or else with an Inf.
         self.caller: tuple[Line, ...] = ()  # This is the stack of the call that is being replayed, if it is known.
 
     def _stack_of(self, where: Any) -> tuple[Line, ...]:
@@ -57,6 +59,9 @@ class Provenance:
 
     def source_of(self, tensor: Any) -> TracedOp | None:
         return self._sources.get(id(tensor))
+
+    def explain(self, tensor: Any) -> TracedOp:
+        return self.source_of(tensor) or entering(TensorValue(tensor), flaws_of(tensor), ())
 
     def same(self, real: Any, replayed: Any) -> None:
         if source := self.source_of(replayed):
@@ -75,6 +80,8 @@ class Provenance:
                 self._sources[id(output)] = self.of_variable(handle, output, flaws, op.where)
             else:
                 self._sources[id(output)] = self._traced(op, output, flaws)
+                if flaws.nan or not (self.latest and self.latest.flaws.nan):
+                    self.latest = self._sources[id(output)]
 
     def _carry(self, op: Executed, output: Any) -> None:
         sources = [flow.source for flow in self._flows(op) if flow.source]
@@ -98,7 +105,9 @@ class Provenance:
         forward = op.setting.forward
         stack = self._stack_of(getattr(forward, "where", forward)) or self._stack_of(op.where)
         if not sources and op.type.startswith((*_ENTRIES, "Collective", "Nccl")):
-            return entering(TensorValue(output), flaws, stack, received=op.type.startswith(("Collective", "Nccl")))
+            entry = entering(TensorValue(output), flaws, stack, received=op.type.startswith(("Collective", "Nccl")))
+            entry.kernel = FROM_DATASET if "Iterator" in op.type or "Optional" in op.type else entry.kernel
+            return entry
         name, only_moves = forward.type if forward else op.type, op.type in _MOVES
         layer = _layer_of(forward or op)
         return TracedOp(name, op.type, op.setting.phase, stack, flaws, TensorValue(output), flows, only_moves, layer)

@@ -26,6 +26,7 @@ class Executed:
     outputs: Any
     setting: Setting
     where: Any
+    thread: int = 0
 
 
 @dataclass(eq=False)
@@ -38,6 +39,8 @@ class Called:
     setting: Setting
     moment: Moment
     is_running: bool = False  # Python has not returned from the call yet, so its stack can still be read.
+    is_judged: bool = False  # Its losses have been looked at.
+    has_raised: bool = False
     named: dict[str, Any] = field(default_factory=dict)  # These are the exported tensors that have a name.
     exported: dict[Key, Any] = field(default_factory=dict)
     earlier: dict[int, Any] = field(default_factory=dict)  # What each variable held, by its argument's position.

@@ -1,0 +1,231 @@
+"""This hooks PyTorch's backward passes, and what programs do to gradients between those and the update."""
+
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+
+from ...agent.faults.origins import next_order
+from ...agent.stacks import user_frame
+from ...schema.catalog import TensorInfo
+from ..identity import IdentityMap
+from ..layers import Backend, emit_labels
+from ..patches import Patches
+from . import private
+from .dataflow import leaves_of, target_of
+from .parts import Parts
+from .tensors import is_plain_tensor
+from .updates import Updates
+from .values import TorchValue
+
+
+class _Pass(NamedTuple):
+    """This is one call of `backward` or of `grad`."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    weights: Any  # `grad` gives the gradients of these back. For `backward` it is None.
+    is_loss: bool
+    frees_graph: bool
+
+
+class BackwardPasses:
+    """It reports each pass with its losses, and has it recorded."""
+
+    def __init__(self, parts: Parts, backend: Backend, updates: Updates, patches: Patches) -> None:
+        self._parts, self._agent, self._backend, self._updates = parts, parts.agent, backend, updates
+        self._unscaled: IdentityMap[Any] = IdentityMap()
+        parts.finder.show_loss = self._show_replayed_loss
+        private.hook(patches, torch.autograd, "backward", self._backward)
+        private.hook(patches, torch.autograd, "grad", self._grad)
+        private.hook(patches, torch.amp.GradScaler, "scale", self._scale)
+        # These touch every weight, and would be slow if the recorder saw each of their ops.
+        for owner, name in [(torch.Tensor, "backward"), *((torch.amp.GradScaler, n) for n in ("unscale_", "update"))]:
+            private.hook(patches, owner, name, self._unrecorded)
+        for owner in (torch.optim.Optimizer, torch.nn.Module):
+            private.hook(patches, owner, "zero_grad", self._zero_grad)
+        for name in ("clip_grad_norm_", "clip_grad_value_"):
+            private.hook(patches, torch.nn.utils, name, self._clip)
+
+    def _unrecorded(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if private.is_being_compiled() or not self._parts.recorder.is_armed:
+            return original(*args, **kwargs)
+        with self._parts.recorder:
+            return original(*args, **kwargs)
+
+    def _zero_grad(self, original: Callable[..., Any], owner: Any, *args: Any, **kwargs: Any) -> Any:
+        if private.is_being_compiled() or not self._parts.recorder.is_armed:
+            return original(owner, *args, **kwargs)
+        parts = self._parts
+        with parts.recorder:
+            if parts.recording.has_backward and parts.recorder.is_at_top:
+                groups = [{"params": owner.parameters()}] if isinstance(owner, torch.nn.Module) else owner.param_groups
+                with self._agent.error_boundary:
+                    parts.checks.before_zero_grad([weight for group in groups for weight in group["params"]])
+            return self._on_gradients("zero_grad", partial(original, owner, *args, **kwargs))
+
+    def _clip(self, original: Callable[..., Any], parameters: Any, *args: Any, **kwargs: Any) -> Any:
+        if private.is_being_compiled() or not self._parts.recorder.is_armed:
+            return original(parameters, *args, **kwargs)
+        with self._parts.recorder:
+            weights = parameters if isinstance(parameters, torch.Tensor) else list(parameters) or parameters
+            return self._on_gradients(original.__name__, partial(original, weights, *args, **kwargs))
+
+    def _on_gradients(self, name: str, run: Callable[[], Any]) -> Any:
+        recorder = self._parts.recorder
+        if self._parts.recording.has_backward and recorder.is_at_top:
+            return recorder.call(name, "gradients", run, run, (), {})
+        return run()
+
+    def _scale(self, original: Callable[..., Any], scaler: Any, loss: Any) -> Any:
+        scaled = original(scaler, loss)
+        if not private.is_being_compiled():
+            self.loss_scaled(loss, scaled)
+        return scaled
+
+    def loss_scaled(self, loss: Any, scaled: Any) -> None:
+        if isinstance(scaled, torch.Tensor) and scaled is not loss:
+            self._unscaled[scaled] = loss
+            self._parts.checks.readings.is_loss_scaled = True
+
+    def _backward(self, original: Callable[..., None], tensors: Any, *args: Any, **kwargs: Any) -> None:
+        if private.is_compiling():
+            return original(tensors, *args, **kwargs)
+        # Compiled code comes out of its graph to call this, so the debugger can work here if the compiler looks away.
+        callback = private.set_compiler_callback(None)
+        try:
+            parts = self._parts
+            if parts.is_dormant and self._agent.demand.is_quiet and not (private.in_backward() or parts.nesting.depth):
+                return self._count(original, tensors, args, kwargs)
+            is_kept = kwargs.get("retain_graph") or kwargs.get("create_graph") or any(args[1:3])
+            self._differentiate(_Pass(original, (tensors, *args), kwargs, None, is_loss=True, frees_graph=not is_kept))
+            return None
+        finally:
+            private.set_compiler_callback(callback)
+
+    def _count(self, original: Callable[..., None], tensors: Any, args: Any, kwargs: Any) -> None:
+        """This is all that a backward pass costs while nothing is asked for."""
+        with self._agent.error_boundary:
+            self._agent.backward_began()
+        original(tensors, *args, **kwargs)
+        self._parts.models.has_gradients = True
+        with self._agent.error_boundary:
+            self._agent.backward_ended()
+
+    def _grad(self, original: Callable[..., Any], outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if private.is_being_compiled():
+            return original(outputs, inputs, *args, **kwargs)
+        if private.in_func_transform():
+            self._parts.gaps.functional_gradients_taken()
+        inputs = inputs if isinstance(inputs, torch.Tensor | dict) else tuple(inputs)
+        is_loss = not (kwargs.get("create_graph") or any(args[2:3]))  # Else it is part of one, as a penalty is.
+        frees_graph = is_loss and not (kwargs.get("retain_graph") or any(args[1:2]))
+        return self._differentiate(_Pass(original, (outputs, inputs, *args), kwargs, inputs, is_loss, frees_graph))
+
+    def _differentiate(self, call: _Pass) -> Any:
+        agent, parts = self._agent, self._parts
+        recorder, outputs = parts.recorder, _listed(call.args[0])
+        with recorder:
+            if private.in_backward() or private.is_transformed():
+                return self._run(call)
+            if replay := parts.finder.replay:
+                return replay.differentiate(outputs, partial(self._run, call), writes_gradients=call.weights is None)
+            is_step = call.is_loss and not parts.nesting.depth
+            losses: list[Any] = [None] * len(outputs)
+            if is_step:
+                with agent.error_boundary:
+                    recorder.claim(threading.get_ident())
+                    agent.backward_began()
+                    losses = [self._report_loss(each) if is_plain_tensor(each) else None for each in outputs]
+                    parts.tracer.provenance.expects_received = agent.job is not None
+                    parts.sync()
+            result = self._record(call, losses)
+            if is_step:
+                with agent.error_boundary:
+                    self._ended(call, outputs, result)
+            return result
+
+    def _record(self, call: _Pass, losses: list[Any]) -> Any:
+        parts, recorder = self._parts, self._parts.recorder
+
+        def run(*_: Any, **__: Any) -> Any:
+            if entry := recorder.running:
+                entry.losses += losses
+                entry.frees_graph = call.frees_graph
+            return self._run(call)
+
+        if not recorder.is_at_top:
+            result = run()
+        elif call.weights is None:
+            result = recorder.call("backward", "backward", torch.autograd.backward, run, call.args, call.kwargs)
+        else:
+            result = recorder.call("grad", "op", torch.autograd.grad, run, call.args, call.kwargs)
+        if recorder.is_armed and call.is_loss:
+            parts.checks.backward_ended()
+        return result
+
+    def _run(self, call: _Pass) -> Any:
+        replay = self._parts.finder.replay
+        tracer = replay.tracer if replay else self._parts.tracer
+        outer, tracer.backward_caller = tracer.backward_caller, user_frame() if tracer.is_tracing else None
+        try:
+            # On a GPU, autograd runs on a thread of its own. A checkpoint's inner backward pass starts on that one.
+            may_pause = self._agent.demand.may_pause and not (private.in_backward() or replay)
+            with self._agent.handing_over() if may_pause else nullcontext():
+                return call.function(*call.args, **call.kwargs)
+        finally:
+            tracer.backward_caller = outer
+
+    def _ended(self, call: _Pass, outputs: list[Any], result: Any) -> None:
+        agent, parts = self._agent, self._parts
+        parts.models.has_gradients = True
+        parts.finder.backward_ended = next_order()
+        parts.tensors.dataflow.clear()
+        if not agent.has_optimizer and (agent.demand.until_nan or agent.demand.taps):
+            if call.weights is None:
+                pairs = [(leaf, leaf.grad) for each in filter(is_plain_tensor, outputs) for leaf in leaves_of(each)]
+            else:
+                pairs = list(zip(_listed(call.weights), _listed(result), strict=False))
+            self._updates.check_without_optimizer(pairs)
+        agent.backward_ended()
+        parts.sync()
+        self._updates.backward_ended()
+
+    def _report_loss(self, scaled: Any) -> Any:
+        """Gives the loss's value as it was before any scaling, if it is to be checked."""
+        agent, parts = self._agent, self._parts
+        loss = scaled if (unscaled := self._unscaled.get(scaled)) is None else unscaled
+        if parts.is_tapping():
+            self._emit_loss(loss, loss)
+        if agent.demand.samples_health:
+            parts.health.note_loss(loss)
+        if not agent.demand.until_nan or parts.gaps.is_capturing:
+            return None
+        value = TorchValue(loss).raw
+        agent.loss_computed(parts.adapter, value)
+        parts.checks.losses.append(value)
+        if agent.job and agent.only_checks and loss.grad_fn and not parts.models.is_sharded:
+            # A loss can be bad while its gradients are finite, and then the other ranks would update. The factor
+            # is exactly 1 for a finite loss, and else a NaN that the all-reduce takes to them all.
+            loss.register_hook(lambda gradient: gradient * (value * 0 + 1))
+        return value
+
+    def _show_replayed_loss(self, real: Any, replayed: Any) -> None:
+        if self._parts.is_tapping():
+            self._emit_loss(real, replayed)
+
+    def _emit_loss(self, loss: Any, with_graph: Any) -> None:
+        backend = self._backend
+        if (target := target_of(with_graph)) is not None:
+            emit_labels(self._agent, backend, target, only_first=True)
+        backend.emit(TensorInfo(backend.name_call("loss"), "loss", "loss", stack=backend.stack()), loss, ())
+
+
+def _listed(tensors: Any) -> list[Any]:
+    if isinstance(tensors, dict):
+        return list(tensors.values())
+    return list(tensors) if isinstance(tensors, list | tuple) else [tensors]

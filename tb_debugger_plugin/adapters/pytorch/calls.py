@@ -1,0 +1,228 @@
+"""This hooks the calls at a step's top level: of modules, compiled functions, custom Functions and loaders."""
+
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+
+from ...agent.contract import ModelCall
+from ...agent.stacks import user_stack
+from ..layers import Backend, LayerInfo, call_layer, emit_labels
+from ..patches import Patches
+from . import private
+from .compiler import CompiledFunction
+from .models import is_keras
+from .parts import Parts
+from .tensors import is_plain_tensor
+from .updates import Updates
+
+_SCRIPTED = "A TorchScript module runs as one piece: the modules inside it have no breakpoints."
+_INSIDE_COMPILED_CODE = ("activation", "gradient", "input", "watch")
+
+
+class Calls:
+    """It reports each such call, has it recorded, and keeps the recorder off inside it."""
+
+    def __init__(self, parts: Parts, backend: Backend, updates: Updates, patches: Patches) -> None:
+        self.reported: str | None = None  # This model's next call has been reported ahead of it.
+        self._parts, self._agent, self._backend, self._updates = parts, parts.agent, backend, updates
+        self._hook_modules(patches)
+        self._hook_custom_functions(patches)
+        private.hook(patches, torch.nn.Module, "__init__", self._module_made)
+        private.hook(patches, torch.nn.Module, private.REPLICATE, self._replicate)
+        private.hook(patches, private.LoaderIterator, "__next__", self._next_batch)
+        private.hook(patches, private.LoaderIterator, private.NEXT_INDEX, self._next_index)
+
+    def _hook_modules(self, patches: Patches) -> None:
+        original, call, agent, parts = torch.nn.Module.__call__, self._call_module, self._agent, self._parts
+        nesting, tracer, finder = parts.nesting, parts.tracer, parts.finder
+        is_compiling, is_being_compiled = torch.compiler.is_dynamo_compiling, private.is_being_compiled
+
+        def __call__(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if is_compiling() or (nesting.depth and not (agent.demand.looks or tracer.is_tracing or finder.replay)):
+                return original(self, *args, **kwargs)
+            if is_being_compiled() or not patches.active:
+                return original(self, *args, **kwargs)
+            return call(original, self, args, kwargs)
+
+        private.keep_from_compiler(__call__)
+        patches.replace(torch.nn.Module, "__call__", __call__)
+
+    def _hook_custom_functions(self, patches: Patches) -> None:
+        recorder, base = self._parts.recorder, private.FunctionBase
+
+        def apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+            run = super(base, function).apply  # type: ignore[misc]
+            if recorder.running or not recorder.is_armed or private.is_transformed() or not recorder.is_at_top:
+                return run(*args, **kwargs)
+            with recorder:
+                return recorder.call(function.__name__, "call", run, run, args, kwargs)
+
+        private.keep_from_compiler(apply)
+        base.apply = classmethod(apply)
+        patches.on_undo(lambda: delattr(base, "apply"))
+
+    def _module_made(self, original: Callable[..., None], module: Any, *args: Any, **kwargs: Any) -> None:
+        original(module, *args, **kwargs)
+        if not private.is_being_compiled():
+            self._parts.models.module_made(module, user_stack(maker_of=module))
+
+    def _replicate(self, original: Callable[[Any], Any], module: Any) -> Any:
+        replica, parts = original(module), self._parts
+        if (parts.finder.replay or parts.tracer.is_tracing) and (layer := parts.models.layers.get(module)):
+            parts.models.replica_names[replica] = layer.name
+        return replica
+
+    def _call_module(self, original: Callable[..., Any], module: Any, args: Any, kwargs: Any) -> Any:
+        agent, parts = self._agent, self._parts
+        recorder, replay = parts.recorder, parts.finder.replay
+        if recorder.is_armed and threading.get_ident() != recorder.owner and not private.in_backward():
+            if private.is_replica(module) or (replay and replay.has_started(threading.current_thread())):
+                return self._call_replica(partial(original, module, *args, **kwargs), module)
+            if replay:
+                return original(module, *args, **kwargs)
+        if replay and isinstance(module, torch.nn.parallel.DistributedDataParallel):
+            return private.call_without_ddp(module, args, kwargs)
+        layer = parts.models.layers.get(module)
+        if layer is None and is_keras(module):
+            return original(module, *args, **kwargs)
+        with recorder:
+            is_transformed = private.is_transformed()
+            if layer is None and not (is_transformed or replay):
+                with agent.error_boundary:
+                    layer = parts.models.add(module)
+                    if isinstance(module, torch.jit.ScriptModule):
+                        agent.listing.notice("script", _SCRIPTED)
+            if layer is None or is_transformed:
+                return original(module, *args, **kwargs)
+            if private.in_backward():
+                return self._recompute(partial(original, module, *args, **kwargs), layer)
+            if not parts.nesting.depth:
+                parts.models.note_call(module)
+            if not layer.is_model and agent.is_between_steps and not replay:
+                return self.record(module, layer, partial(original, module), *args, **kwargs)
+            if isinstance(module, private.LossModule) and parts.is_tapping():
+                with agent.error_boundary:
+                    emit_labels(agent, self._backend, kwargs.get("target", args[1] if len(args) > 1 else None))
+            run = partial(self.record, module, layer, partial(original, module))
+            return call_layer(agent, self._backend, layer, run, args, kwargs, module.training)
+
+    def record(self, module: Any, layer: LayerInfo, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """It comes after the model's call has been reported, since that may arm the recorder or edit the inputs."""
+        recorder = self._parts.recorder
+        if not recorder.is_at_top:
+            return run(*args, **kwargs)
+        name = layer.type if layer.name == "output" or not layer.is_model else layer.name
+        return recorder.call(name, "call", module, run, args, kwargs, module=module, is_model=layer.is_model)
+
+    def _call_replica(self, run: Callable[[], Any], module: Any) -> Any:
+        parts, nesting = self._parts, self._parts.nesting
+        tracer = parts.finder.replay.tracer if parts.finder.replay else parts.tracer
+        outer = nesting.depth, nesting.layer
+        nesting.depth, nesting.layer = outer[0] + 1, parts.models.replica_names.get(module) or outer[1]
+        try:
+            with tracer.on_replica_thread() if tracer.is_tracing and not outer[0] else nullcontext():
+                return run()
+        finally:
+            nesting.depth, nesting.layer = outer
+
+    def _recompute(self, run: Callable[[], Any], layer: LayerInfo) -> Any:
+        """Activation checkpointing computes a layer again in the backward pass. Only its gradient is new."""
+        agent, parts = self._agent, self._parts
+        parts.nesting.depth += 1
+        outer, parts.nesting.layer = parts.nesting.layer, layer.name
+        try:
+            output = run()
+        finally:
+            parts.nesting.depth, parts.nesting.layer = parts.nesting.depth - 1, outer
+        if agent.demand.looks and is_plain_tensor(output) and not (layer.is_transparent or parts.finder.replay):
+            with agent.error_boundary:
+                parts.tensors.tap_gradient(agent.listing.known(layer.name), output)
+        return output
+
+    def call_compiled(self, compiled: CompiledFunction, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        parts = self._parts
+        if run is compiled.function or private.is_transformed():
+            return run(*args, **kwargs)
+        if replay := parts.finder.replay:
+            result = run(*args, **kwargs)
+            replay.compiled_code_ran(compiled.name, [args, kwargs], result)
+            return result
+        is_top = not (parts.nesting.depth or parts.recorder.is_updating or private.in_backward())
+        with parts.recorder:
+            model = None
+            with self._agent.error_boundary:
+                model = self._report_model(compiled, args) if is_top else None
+                if self._is_looked_into() and compiled.reaches(torch.nn.Module, args):
+                    parts.compiler.allow(False)
+            if not parts.compiler.is_off:
+                self.reported = None
+                run = partial(self._run_compiled, compiled, run)
+                if not is_top:
+                    return run(*args, **kwargs)
+                with self._updates.around_compiled(compiled, args):
+                    if not parts.recorder.is_at_top:
+                        return run(*args, **kwargs)
+                    again = compiled.wrapper()
+                    return parts.recorder.call(compiled.name, "call", again, run, args, kwargs, module=model)
+        return compiled.function(*args, **kwargs)
+
+    def _run_compiled(self, compiled: CompiledFunction, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Compiled code refuses to run under a dispatch mode."""
+        parts = self._parts
+        if entry := parts.recorder.running:
+            entry.is_compiled = True
+        was_on = parts.tracer.is_on and threading.get_ident() == parts.recorder.owner
+        if was_on:
+            parts.tracer.turn(False)
+        try:
+            return run(*args, **kwargs)
+        finally:
+            if was_on:
+                parts.tracer.turn(parts.tracer.is_tracing or parts.tracer.observer is not None)
+
+    def _report_model(self, compiled: CompiledFunction, args: Any) -> Any:
+        """No hook runs inside a compiled function, so the model that it holds is reported as it is entered."""
+        models = self._parts.models
+        reached = [each for each in compiled.reaches(torch.nn.Module, args) if not is_keras(each)]
+        layers = [(each, models.layers.get(each) or models.add(each)) for each in reached]
+        model, layer = next(((each, layer) for each, layer in layers if layer.has_weights), (None, None))
+        if model is not None and layer is not None:
+            models.note_call(model)
+            self._backend.model_called(ModelCall(layer.name, torch.is_grad_enabled(), model.training))
+            self.reported = layer.name
+        return model
+
+    def _is_looked_into(self) -> bool:
+        """Says whether Live or Health wants a tensor of this step that compiled code would hide."""
+        demand, known = self._agent.demand, self._agent.listing.known
+        kinds = (info.kind for name in demand.live if (info := known(name)))
+        return demand.samples_health or any(kind in _INSIDE_COMPILED_CODE for kind in kinds)
+
+    def _next_index(self, original: Callable[[Any], Any], iterator: Any) -> Any:
+        indices = original(iterator)
+        if not private.is_being_compiled() and self._parts.recorder.is_armed:
+            self._parts.loaders.index_drawn(iterator, indices)
+        return indices
+
+    def _next_batch(self, original: Callable[[Any], Any], iterator: Any) -> Any:
+        """A data set runs many small ops, so they are looked at only if a batch turns out to be bad."""
+        parts = self._parts
+        recorder, tracer = parts.recorder, parts.tracer
+        if private.is_being_compiled() or parts.is_dormant or parts.finder.replay or recorder.is_loading:
+            return original(iterator)
+        is_owner = threading.get_ident() == recorder.owner
+        with recorder.loading():
+            if is_owner:
+                tracer.is_tracing = False
+                tracer.turn(False)
+            try:
+                if not recorder.is_armed:
+                    return original(iterator)
+                return parts.loaders.fetch(iterator, partial(original, iterator), tracer if is_owner else None)
+            finally:
+                if is_owner:
+                    parts.sync()

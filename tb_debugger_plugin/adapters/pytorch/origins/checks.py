@@ -1,0 +1,164 @@
+"""This makes the one check of a PyTorch step, and lets go of the recording that the check has cleared."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+from typing import Any
+
+from ....agent.contract import Adapter, Agent, Suspect, Update
+from ....schema.moment import Moment
+from ..compiler import Compiler
+from ..models import Models
+from ..replay.entries import Entry
+from ..replay.ranks import Ranks, Verdict
+from ..replay.readings import Readings
+from ..replay.recording import Recording
+from ..values import TorchValue, is_readable
+from .finder import ELSEWHERE, OriginFinder
+from .sums import Sums, read_sums
+from .tracer import Tracer
+from .weights import Weights
+
+_NO_BACKWARD = "an update's gradients came from no backward pass that could be replayed"
+
+
+class Checks:
+    """It reads the sums, and hands the policy the suspects themselves only if a sum is not finite."""
+
+    def __init__(
+        self, agent: Agent, adapter: Adapter, parts: tuple[Models, Tracer, Recording, Compiler, Weights, OriginFinder]
+    ) -> None:
+        self.losses: list[Any] = []  # No update has followed these yet.
+        self.readings, self.ranks = Readings(self._sighted), Ranks()
+        self.squares = math.nan  # This is the sum over the gradients that the latest check read.
+        self._agent, self._adapter = agent, adapter
+        self._models, self._tracer, self._recording, self._compiler, self._weights, self._finder = parts
+        self._batch: Moment | None = None  # This is the batch that trains nothing, if the latest one is such.
+        self._has_seen_backward = self.met_unseen_ops = False
+
+    def _sighted(self, suspect: Suspect, site: Hashable, moment: Moment | None) -> None:
+        self._agent.sighted(self._adapter, suspect, site, moment)
+
+    def backward_ended(self) -> None:
+        self._has_seen_backward = True
+        self._recording.backward_ended()
+        self._weights.backward_ended()
+
+    def check(
+        self, gradients: list[Any], name: Callable[[], list[Suspect]], scale: Callable[[], float] | None, update: int
+    ) -> bool:
+        """Says whether to skip the update. `name` gives the gradients as suspects, and `update` counts updates."""
+        agent, weights, finder = self._agent, self._weights, self._finder
+        sums, doubted = (
+            self._read([*gradients, *(each.tensor for each in weights.unread)]),
+            weights.take_bad_from_start(),
+        )
+        self.squares = sums.squares
+        is_clean, remote = sums.are_finite and not doubted, []
+        if self._models.is_sharded:
+            verdict = self.ranks.agree(update, "clean" if sums.are_finite else self._verdict(name()))
+            finder.all_ranks_replay = lambda: verdict not in (None, "clean")
+            if verdict in ("gradient", "loss"):
+                is_clean, remote = False, [Suspect(verdict, f"a {verdict} on another rank", ELSEWHERE)]
+        elif agent.job and not is_clean:
+            finder.all_ranks_replay = cache(lambda: self.ranks.agree(update, "gradient") is not None)
+        try:
+            if is_clean:
+                self._look_over_batch()
+                return agent.check(self._adapter, Update(is_finite=bool(gradients or self.losses), loss=sums.loss))
+            suspects = [*remote, *name()] if remote and remote[0].kind == "loss" else [*name(), *remote]
+            return agent.check(self._adapter, Update(suspects, [*doubted, *weights.unread], scale, loss=sums.loss))
+        finally:
+            finder.all_ranks_replay, weights.unread = None, []
+            self._cut(has_gradients=bool(gradients))
+
+    def _read(self, tensors: Sequence[Any]) -> Sums:
+        tracer = self._tracer
+        sums = read_sums(self.losses, tensors, tracer.waiting_ends() if tracer.is_waiting else ())
+        if tracer.is_waiting:
+            tracer.forget_waiting() if math.isfinite(sums.others) else tracer.settle()
+        return sums
+
+    def _verdict(self, gradients: list[Suspect]) -> Verdict:
+        bad = first_nonfinite([*self._loss_suspects(), *gradients])
+        return "clean" if bad is None else "loss" if bad.kind == "loss" else "gradient"
+
+    def _cut(self, has_gradients: bool) -> None:
+        recording, finder = self._recording, self._finder
+        recording.cut()
+        self.met_unseen_ops = bool(recording.obstacle)
+        if has_gradients and not (self._has_seen_backward or finder.late_start):
+            recording.obstacle = _NO_BACKWARD
+        # Tracing would turn compilation off, and so change the results of a healthy run.
+        if recording.obstacle and not (self._compiler.exists or finder.late_start):
+            finder.trace_from_now_on(recording.obstacle)
+        recording.obstacle, self.losses, self._batch = "", [], None
+        self.readings.has_sighted = self.readings.is_loss_scaled = False
+        self._models.buffers.is_start_of_recording = False
+
+    def forget(self) -> None:
+        self._recording.clear()
+        self.losses, self._batch = [], None
+
+    def make_room(self) -> None:
+        """The recording holds too much, as when many large batches are accumulated. They are checked early."""
+        recording = self._recording
+        if not recording.has_backward or self._read(self._all_gradients()).are_finite:
+            self._models.buffers.is_start_of_recording &= not recording.has_backward
+            recording.cut(is_early=True)
+        recording.make_room()
+
+    def _all_gradients(self) -> list[Any]:
+        weights = (weight for weight, _ in self._models.weight_names.items() if weight.is_leaf)
+        return [gradient for weight in weights if (gradient := weight.grad) is not None and is_readable(gradient)]
+
+    def model_called(self) -> None:
+        moment, recording, agent = self._agent.moment, self._recording, self._agent
+        if self._batch is not None and moment != self._batch:
+            entries = self._look_over_batch()
+            if not any(entry.losses for entry in entries) and (moment.batch is not None or not agent.has_optimizer):
+                recording.drop_batch([each for each in recording.entries if self._trains_nothing(each.moment)])
+        self._batch = moment if self._trains_nothing(moment) else None
+        self.readings.has_sighted = False
+
+    def _trains_nothing(self, moment: Moment) -> bool:
+        return moment.batch is not None or not self._agent.has_optimizer
+
+    def _look_over_batch(self) -> list[Entry]:
+        entries = [entry for entry in self._recording.entries if entry.moment == self._batch] if self._batch else []
+        if entries and not any(entry.losses for entry in entries):
+            self.readings.look_over(entries)
+        return entries
+
+    def program_ended(self) -> None:
+        self._look_over_batch()
+        if suspects := self._weights.at_end():
+            self._agent.check(self._adapter, Update(weights=suspects))
+
+    def before_zero_grad(self, weights: list[Any]) -> None:
+        """The program is about to throw gradients away that no update has used, as it does to skip a batch."""
+        graded = [weight for weight in weights if weight.grad is not None]
+        if not graded or self._read([weight.grad for weight in graded]).are_finite:
+            return
+        bad = first_nonfinite([*self._loss_suspects(), *self._named(graded)])
+        own = {id(weight.grad) for weight in graded}
+        if bad is None or not read_sums((), [each for each in self._all_gradients() if id(each) not in own]).are_finite:
+            return  # Another optimizer is still to be given the same NaN.
+        if not (bad.kind == "gradient" and self.readings.is_loss_scaled):
+            self.readings.report(bad, self._recording.entries[-1])
+        self._agent.gradients_dropped(self._adapter)
+        self._cut(has_gradients=False)
+        self.readings.has_sighted = True
+
+    def _loss_suspects(self) -> list[Suspect]:
+        return [Suspect("loss", "loss", each) for each in self.losses]
+
+    def _named(self, weights: list[Any]) -> list[Suspect]:
+        return [Suspect("gradient", f"{self._models.name_of(each)}.grad", each.grad) for each in weights]
+
+
+def first_nonfinite(suspects: Sequence[Suspect]) -> Suspect | None:
+    for each in suspects:
+        if each.tensor is ELSEWHERE or (is_readable(each.tensor) and TorchValue(each.tensor).flaws()):
+            return each
+    return None

@@ -1,0 +1,99 @@
+"""This joins the parts that PyTorch's hooks share, and sets them to what the demand asks for."""
+
+from ...agent.contract import Adapter, Agent
+from ...agent.demand import Demand
+from ...agent.faults.origins import ARMED_LATE
+from ..layers import Nesting
+from ..patches import Patches
+from . import private
+from .compiler import Around, Compiler
+from .gaps import Gaps
+from .health import HealthProbe
+from .loaders import Loaders
+from .models import Models
+from .origins.checks import Checks
+from .origins.finder import OriginFinder
+from .origins.provenance import Provenance
+from .origins.tracer import Tracer
+from .origins.weights import Weights
+from .replay.recorder import Recorder
+from .replay.recording import Recording
+from .tensors import Tensors
+
+_EDITED = "A value was set in the middle of this step, so the ops before that were not seen."
+
+
+class Parts:
+    """The recorder, the tracer and compilation are each on or off, and `apply` is the one place that decides."""
+
+    def __init__(self, agent: Agent, adapter: Adapter, patches: Patches, around_compiled: Around) -> None:
+        self.agent, self.adapter, self.nesting = agent, adapter, Nesting()
+        self.models = Models(agent)
+        self.weights = Weights(self.models)
+        provenance = Provenance(self.weights.source)
+        self.tracer = self.weights.tracer = Tracer(agent, self.nesting, provenance)
+        self.recording = Recording(lambda tensor, entry: provenance.outlived(tensor, entry.name, entry.stack))
+        self.compiler, self.loaders = Compiler(agent, patches, around_compiled), Loaders()
+        shared = self.models, self.tracer, self.recording, self.compiler
+        self.finder = OriginFinder(agent, self.nesting, (*shared, self.loaders))
+        self.checks = Checks(agent, adapter, (*shared, self.weights, self.finder))
+        self.recorder = Recorder(agent, self.recording, self.checks, self.tracer, lambda: bool(self.finder.replay))
+        self.tensors = Tensors(agent, self.models.weight_names, self.edited)
+        self.health = HealthProbe(agent, self.nesting)
+        self.gaps = Gaps(agent, patches, lambda: bool(self.nesting.depth or self.compiler.is_running), self.sync)
+        self.is_dormant = False  # Everything is off, and stays so until something is asked for.
+        self.has_run_model = False
+
+    def sync(self) -> None:
+        self.apply(self.agent.demand)
+
+    def apply(self, demand: Demand) -> None:
+        """Modes hold for the thread that sets them."""
+        tracer, finder, recorder = self.tracer, self.finder, self.recorder
+        if (demand.is_quiet and self.is_dormant) or finder.replay:
+            return
+        if private.in_backward() or private.is_transformed():
+            tracer.is_tracing &= demand.until_nan
+            return
+        is_armed = demand.until_nan and not self.gaps.is_capturing
+        if is_armed != recorder.is_armed:
+            self._arm(is_armed)
+        if self.needs_eager(demand):
+            self.compiler.allow(False)
+        if recorder.is_updating:
+            is_wanted = self.weights.risk == "risky"
+        else:
+            is_wanted = finder.traces_ops or bool(
+                finder.late_start and (self.compiler.is_off or not self.compiler.exists)
+            )
+        tracer.is_tracing = is_armed and is_wanted
+        tracer.observer = self.health.observe if demand.samples_health and not self.gaps.is_capturing else None
+        tracer.turn(tracer.is_tracing or (tracer.observer is not None and not recorder.is_updating))
+        recorder.sync()
+        if is_armed and self.models.has_new_weights:
+            self.models.has_new_weights = False
+            self.weights.look_at_new()
+            self.checks.ranks.set_armed(True)
+        self.is_dormant = demand.is_quiet and not (tracer.is_on or self.compiler.is_off)
+
+    def _arm(self, is_armed: bool) -> None:
+        self.recorder.is_armed = is_armed
+        self.finder.late_start = ARMED_LATE if is_armed and (self.nesting.depth or self.has_run_model) else ""
+        self.checks.ranks.set_armed(is_armed)
+        if not is_armed:
+            self.checks.forget()
+            self.loaders.forget()
+            self.models.buffers.forget()
+
+    def needs_eager(self, demand: Demand) -> bool:
+        return demand.may_pause or (demand.until_nan and self.finder.traces_ops)
+
+    def edited(self) -> None:
+        """A replay would not repeat the user's edit, so the rest of the step is traced."""
+        if self.recorder.is_armed and not self.finder.traces_ops:
+            self.finder.late_start = self.finder.late_start or _EDITED
+
+    def is_tapping(self) -> bool:
+        """A replay gives a stop at a fault its tensors, so they need be kept beforehand only while ops are traced."""
+        demand, replay = self.agent.demand, self.finder.replay
+        return replay.shows if replay else demand.looks or (demand.taps and self.tracer.is_tracing)

@@ -1,0 +1,138 @@
+"""An entry is one call at the top level of a step. Its arguments name the tensors that they stood for."""
+
+import copy
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any, Literal
+
+import torch
+
+from ....agent.stacks import RawStack
+from ....schema.moment import Moment
+from .surroundings import Surroundings
+
+_DEEPEST = 6
+_DEEPEST_OBJECT = 3
+_PLAIN = frozenset({int, float, bool, str, type(None), slice, torch.dtype, torch.device, torch.Size})
+_OPAQUE = (torch.nn.Module, torch.optim.Optimizer, type, ModuleType)
+
+# An `op` is one PyTorch function, and a `call` runs Python code, such as a module's. A `backward` writes to the
+# weights' `.grad`. `gradients` reads or changes those.
+Role = Literal["op", "call", "backward", "gradients"]
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    """It is made as the call begins, so the step's latest entry may still be running."""
+
+    name: str
+    role: Role
+    function: Callable[..., Any]
+    stack: RawStack
+    moment: Moment
+    surroundings: Surroundings
+    first_node: int  # Autograd numbers its nodes in order. The call made those from here up to `end_node`.
+    end_node: int | None = None
+    args: Any = ()
+    kwargs: Any = None
+    inputs: list["Made | Held"] = field(default_factory=list)
+    results: list["Made"] = field(default_factory=list)
+    written: "Made | Held | None" = None  # It changed this argument in place, and gave nothing back.
+    losses: list[Any] = field(default_factory=list)  # Its backward passes began at these. None is no loss.
+    needs_gradients: bool = False  # It cannot run unless the earlier backward passes have.
+    frees_graph: bool = False
+    is_compiled: bool = False  # Some of it ran as compiled code.
+    is_model: bool = False
+    has_raised: bool = False
+    cuts: int = 0  # It has outlived this many checks.
+
+    def let_go(self) -> None:
+        """An entry and its results refer to each other, which would keep the batch until the next collection."""
+        self.args, self.kwargs, self.inputs, self.results, self.losses, self.written = (), None, [], [], [], None
+
+
+@dataclass(slots=True, eq=False)
+class Made:
+    """An entry made this tensor. It is not held, since a replay makes it again."""
+
+    entry: Entry
+    tensor: weakref.ref[Any]
+    version: int | None  # None once a collective op has changed it.
+    requires_grad: bool
+    scalar: Any = None  # A floating-point scalar costs nothing to keep, and may be a loss.
+
+    def real(self) -> Any:
+        return self.tensor() if self.scalar is None else self.scalar
+
+
+@dataclass(slots=True, eq=False)
+class Held:
+    """This tensor came from outside the entries, as a batch or a weight does."""
+
+    tensor: Any
+    version: int
+    requires_grad: bool
+    node: int | None  # The number of its autograd node, if it has one.
+    copy: Any = None
+    maker: Entry | None = None  # It left this call by a side door, such as a hook or an attribute.
+
+    def real(self) -> Any:
+        return self.tensor if self.copy is None else self.copy
+
+
+@dataclass(slots=True)
+class _Packed:
+    """This stands for a dict, a dataclass or a similar object, which the call may have changed since."""
+
+    original: Any
+    parts: dict[Any, Any]
+
+
+def pack(item: Any, refer: Callable[[Any], Any], depth: int = 0) -> Any:
+    """Copies the containers in an argument, with `refer(tensor)` in place of each tensor."""
+    if isinstance(item, torch.Tensor):
+        return refer(item)
+    kind = type(item)
+    if kind in _PLAIN or depth > _DEEPEST:
+        return item
+    if isinstance(item, list | tuple):
+        return _like(item, [pack(each, refer, depth + 1) for each in item])
+    if isinstance(item, dict):
+        return _Packed(item if kind is not dict else {}, {k: pack(v, refer, depth + 1) for k, v in item.items()})
+    if depth < _DEEPEST_OBJECT and not callable(item) and not isinstance(item, _OPAQUE):
+        fields = {name: each for name, each in getattr(item, "__dict__", {}).items() if list(tensors_in(each))}
+        if fields:
+            return _Packed(item, {name: pack(each, refer, _DEEPEST_OBJECT) for name, each in fields.items()})
+    return item
+
+
+def unpack(item: Any, value_of: Callable[[Made | Held], Any]) -> Any:
+    if isinstance(item, Made | Held):
+        return value_of(item)
+    if isinstance(item, list | tuple) and type(item) not in _PLAIN:
+        return _like(item, [unpack(each, value_of) for each in item])
+    if not isinstance(item, _Packed):
+        return item
+    rebuilt = copy.copy(item.original)
+    for key, part in item.parts.items():
+        (rebuilt if isinstance(rebuilt, dict) else vars(rebuilt))[key] = unpack(part, value_of)
+    return rebuilt
+
+
+def _like(sequence: Any, items: list[Any]) -> Any:
+    """A subclass other than a named tuple becomes its base class, since its constructor is unknown."""
+    if isinstance(sequence, list):
+        return items
+    return tuple.__new__(type(sequence), items) if hasattr(sequence, "_fields") else tuple(items)
+
+
+def tensors_in(item: Any, depth: int = 0) -> Iterator[Any]:
+    """Gives the tensors in nested tuples, lists and dicts, always in the same order."""
+    if isinstance(item, torch.Tensor):
+        yield item
+    elif isinstance(item, list | tuple | dict) and depth < _DEEPEST:
+        for each in item.values() if isinstance(item, dict) else item:
+            if type(each) not in _PLAIN:
+                yield from tensors_in(each, depth + 1)

@@ -1,0 +1,64 @@
+"""The guard sees each op of a replay before it runs, and keeps it from touching the real program."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from .. import private
+from ..origins.op_kinds import OpKind
+from ..values import is_readable
+from .entries import tensors_in
+
+
+class CannotReplay(BaseException):
+    """The step does something that is not safe to do twice. It is no Exception, so that no model swallows it."""
+
+
+class Guard:
+    """It saves what an op is about to overwrite, unless the replay made that tensor itself."""
+
+    def __init__(self, all_ranks_replay: Callable[[], bool], saves: bool) -> None:
+        self.has_met_real_graph = False  # A backward pass would then run into the program's own graph.
+        self._all_ranks_replay, self._saves = all_ranks_replay, saves
+        self._own: dict[int, StorageWeakRef] = {}
+        self._saved: dict[tuple[Any, ...], tuple[Any, Any, Any]] = {}
+
+    def before(self, kind: OpKind, args: Any, kwargs: Any) -> None:
+        if kind.role == "collective" and not self._all_ranks_replay():
+            raise CannotReplay("it uses a collective op, and the other ranks are not replaying")
+        if kind.role == "nothing":
+            return
+        if torch.is_grad_enabled() and self._saves:
+            self.has_met_real_graph |= any(each.grad_fn and self._is_real(each) for each in tensors_in(args))
+        places = (*kind.written, 3, 4) if kind.is_batch_norm else kind.written
+        targets = [kwargs.get(each) if isinstance(each, str) else args[each : each + 1] for each in places]
+        for tensor in tensors_in(targets) if self._saves else ():
+            key = (tensor.data_ptr(), tensor.shape, tensor.stride()) if self._is_real(tensor) else None
+            if key and key not in self._saved:
+                self._saved[key] = tensor, tensor.clone(), private.version_keeper(tensor)
+
+    def after(self, kind: OpKind, args: Any, result: Any) -> None:
+        given = {private.storage_key(each) for each in tensors_in(args) if _is_dense(each)}
+        for tensor in filter(_is_dense, tensors_in(result)):
+            if (key := private.storage_key(tensor)) not in given and not kind.written:
+                self._own[key] = StorageWeakRef(tensor.untyped_storage())
+
+    def _is_real(self, tensor: Any) -> bool:
+        """A view of a weight is part of the replay's own graph."""
+        if not _is_dense(tensor) or private.storage_key(tensor) in self._own:
+            return False
+        return not tensor.grad_fn or private.viewed(tensor) is None or private.viewed(tensor).grad_fn is not None
+
+    def undo(self) -> None:
+        """It can be called again, after code that writes to the same tensors."""
+        with private.unobserved(), torch.inference_mode():
+            for tensor, earlier, version in reversed(self._saved.values()):
+                with version:
+                    if tensor.shape == earlier.shape:
+                        tensor.data.copy_(earlier)
+
+
+def _is_dense(tensor: Any) -> bool:
+    return not private.has_own_dispatch(type(tensor)) and private.is_dense(tensor) and is_readable(tensor)

@@ -1,0 +1,65 @@
+"""A step with collective ops in it can be replayed only by all ranks together. This is how they agree to.
+
+They meet in the job's key-value store and not in a collective op, so a rank that is not armed, or has gone, costs the
+others a short wait and never a hang.
+"""
+
+from contextlib import suppress
+from datetime import timedelta
+from typing import Literal
+
+import torch
+
+from .. import private
+
+_PATIENCE = timedelta(seconds=10)
+_MOST_MISSES = 3
+_PREFIX = "tb-debugger"
+_BITS = 20  # One counter holds three: the ranks that have come, those with a bad gradient, and those with a bad loss.
+
+Verdict = Literal["clean", "gradient", "loss"]
+_VERDICTS: tuple[Verdict, ...] = ("clean", "gradient", "loss")
+
+
+class Ranks:
+    """It tells the other ranks what this one has found at an update, and learns the worst that any has."""
+
+    def __init__(self) -> None:
+        self._is_counted = False
+        self._misses = 0
+        self._stale: list[str] = []
+
+    def set_armed(self, is_armed: bool) -> None:
+        if is_armed != self._is_counted and torch.distributed.is_available() and torch.distributed.is_initialized():
+            self._is_counted = is_armed
+            with suppress(RuntimeError):
+                private.job_store().add(f"{_PREFIX}/armed", 1 if is_armed else -1)
+
+    def agree(self, update: int, own: Verdict) -> Verdict | None:
+        """Gives None unless every rank comes with the same number of `update`."""
+        if self._misses >= _MOST_MISSES or not torch.distributed.is_initialized():
+            return None
+        store, size, key = private.job_store(), torch.distributed.get_world_size(), f"{_PREFIX}/{update}"
+        with suppress(RuntimeError):
+            if store.add(f"{_PREFIX}/armed", 0) < size:
+                return None
+            place = _VERDICTS.index(own)
+            total = store.add(f"{key}/count", 1 + (1 << _BITS * place if place else 0))
+            proposal = "missed"
+            if total % (1 << _BITS) == size:
+                proposal = _VERDICTS[(total.bit_length() - 1) // _BITS]
+                self._tidy(key)
+            else:
+                with suppress(RuntimeError):
+                    store.wait([key], _PATIENCE)
+            # The first to write decides, so a rank that comes late does not replay alone.
+            outcome = store.compare_set(key, "", proposal).decode()
+            self._misses = (self._misses + 1) * (outcome == "missed")
+            return next((each for each in _VERDICTS if each == outcome), None)
+        return None
+
+    def _tidy(self, key: str) -> None:
+        """Every rank has come to this update, so all have read the outcome of an earlier one."""
+        stale, self._stale = self._stale, [key, f"{key}/count"]
+        for each in stale:
+            private.job_store().delete_key(each)

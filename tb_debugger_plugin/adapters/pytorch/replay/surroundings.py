@@ -1,0 +1,118 @@
+"""A call's result depends on more than its arguments. This notes the rest as the call begins, and brings it back."""
+
+import ctypes
+import random
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from ....tensors.limits import MIB
+from ...identity import IdentityMap
+from .. import private
+
+_TWISTER_BYTES = 624 * 4 + 4  # The state of NumPy's global generator: its key, then its position in the key.
+_LARGEST_ATTRIBUTE = 4 * MIB
+_FRAMEWORKS = ("torch.", "keras.")
+
+
+class Generators:
+    """This is the state of PyTorch's random generators and, `with_host`, of Python's and NumPy's too."""
+
+    __slots__ = ("_numpy", "_python", "_torch")
+
+    def __init__(self, with_host: bool) -> None:
+        self._torch = [(each, each.get_state()) for each in private.default_generators()]
+        self._python = random.getstate() if with_host else None
+        self._numpy = None
+        if with_host and type(twister := np.random.mtrand.get_bit_generator()) is np.random.MT19937:
+            # `get_state` takes 40 microseconds, which is 3% of a small model's step.
+            self._numpy = ctypes.string_at(twister.ctypes.state_address, _TWISTER_BYTES)
+
+    def have_moved(self) -> bool:
+        """Says whether PyTorch has drawn since."""
+        with private.unobserved():
+            return not all(torch.equal(generator.get_state(), state) for generator, state in self._torch)
+
+    def restore(self) -> None:
+        for generator, state in self._torch:
+            generator.set_state(state)
+        if self._python:
+            random.setstate(self._python)
+        if self._numpy:
+            words = np.frombuffer(self._numpy, np.uint32)
+            np.random.set_state(("MT19937", words[:-1], int(words[-1]), 0, 0.0))
+
+
+class Attributes:
+    """It copies the attributes of modules, in which a forward pass may keep a count or a hidden state."""
+
+    def __init__(self) -> None:
+        # For each model, this has its number of calls and its stateful modules' paths, with the attributes to omit.
+        self._plans: IdentityMap[list[Any]] = IdentityMap()
+
+    def copy(self, root: Any) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+        plan = self._plans.get(root)
+        if plan is None:
+            plan = self._plans[root] = [0, []]
+        plan[0] += 1
+        if plan[0].bit_count() == 1:  # A model seldom changes once it has run a few times.
+            plan[1] = _stateful_parts(root)
+        copies = []
+        for part, omitted in plan[1]:
+            if (module := part()) is not None:
+                copies.append((module.__dict__, copy := module.__dict__.copy()))
+                for name in omitted:
+                    copy.pop(name, None)
+        return copies
+
+
+def _stateful_parts(root: Any) -> list[tuple[Any, list[str]]]:
+    """A framework's own layers keep their state in buffers. A large tensor is left out, so that it can be freed."""
+    return [
+        (weakref.ref(module), [name for name, item in vars(module).items() if _is_large(item)])
+        for module in root.modules()
+        if not type(module).__module__.startswith(_FRAMEWORKS) or "forward" in vars(module)
+    ]
+
+
+def _is_large(item: object) -> bool:
+    return isinstance(item, torch.Tensor) and item.numel() * item.element_size() > _LARGEST_ATTRIBUTE
+
+
+class Surroundings(NamedTuple):
+    """These are the modes, generators and attributes that a call began with."""
+
+    records_gradients: bool
+    autocast: dict[str, Any] | None  # This has the dtype for each type of device on which it was on.
+    generators: Generators | None = None
+    attributes: list[tuple[dict[str, Any], dict[str, Any]]] | None = None
+    training: tuple[Any, bool] | None = None  # This is the module that was called, and its mode.
+
+    @contextmanager
+    def restored(self) -> Iterator[None]:
+        """The caller puts the generators and the attributes back as they are now."""
+        if self.generators:
+            self.generators.restore()
+        if self.training and self.training[0].training != self.training[1]:
+            for module in self.training[0].modules():
+                vars(module)["training"] = self.training[1]
+        for attributes, earlier in self.attributes or ():
+            attributes.update(earlier)
+        autocast = self.autocast or {}
+        with ExitStack() as stack:
+            stack.enter_context(torch.set_grad_enabled(self.records_gradients))
+            for device in autocast.keys() | (autocast_dtypes() or {}).keys():
+                # The cache would hand the replay's casts to the real step, or the real step's to the replay.
+                stack.enter_context(torch.autocast(device, autocast.get(device), device in autocast, False))
+            yield
+
+
+def autocast_dtypes() -> dict[str, Any] | None:
+    if not private.is_any_autocast_on():
+        return None
+    devices = ("cpu", "cuda", "mps", "xpu")
+    return {each: torch.get_autocast_dtype(each) for each in devices if torch.is_autocast_enabled(each)}

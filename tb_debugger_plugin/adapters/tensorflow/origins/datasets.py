@@ -1,0 +1,132 @@
+"""This follows a NaN that left a `tf.data` pipeline back into the map function that computed it."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ....agent.contract import Trace
+from ....agent.faults.origins import Flow, TracedOp, bad_rows, chain_to, listed, precede
+from ....schema.catalog import user_line
+from ....schema.moment import Moment
+from ....tensors.dtypes import Array, real
+from ...identity import IdentityMap
+from ...patches import Patches
+from .. import private
+from ..graphs.annotations import Setting
+from ..graphs.functions import Function, function_of
+from ..values import TensorValue, lines_of
+from .provenance import FROM_DATASET, Provenance, flaws_of
+from .replay import Called, CannotReplay, Replay
+
+_SEARCH_SECONDS = 15
+_PYTHON_SOURCES = ("GeneratorDataset", "PyFunc", "EagerPyFunc")
+_UNSEEN = "It was in the batch that tf.data gave, and running the pipeline's map functions again did not show it."
+_OTHER_ELEMENT = "The pipeline was run again to find this op, so its values may be another element's than the step's."
+
+
+class Datasets:
+    """A pipeline runs on TensorFlow's own threads, so it is searched again for an element that goes bad."""
+
+    def __init__(self, patches: Patches) -> None:
+        self._iterated: IdentityMap[Any] = IdentityMap()
+        patches.wrap(tf.data.Dataset, "__iter__", self._iterate)
+
+    def _iterate(self, original: Callable[[Any], Any], dataset: Any) -> Any:
+        iterator = original(dataset)
+        if tf.executing_eagerly() and not private.is_unobserved():
+            self._iterated[iterator] = dataset
+        return iterator
+
+    def traced_back(self, trace: Trace, may_shuffle: bool, may_run_python: bool) -> Trace:
+        """Going through a pipeline again draws another shuffle, and may use up a Python generator."""
+        entry = chain_to(trace.end)[0]
+        if entry.kernel != FROM_DATASET or entry.output is None:
+            return trace
+        batch = entry.output.numpy()
+        datasets = [each for _, each in self._iterated.items() if _could_give(each, batch)][::-1]
+        maps = [each for dataset in datasets for each in _upstream_first(dataset) if _users_map(each)]
+        remark = f"It is in {listed('row', bad_rows(batch))} of the batch."
+        guess, is_data = None, False
+        for stage in maps:
+            if _is_safe(private.inputs_of_dataset(stage)[0], may_shuffle, may_run_python):
+                for source, is_in_batch in _bad_elements(stage, batch):
+                    is_data |= bool(chain_to(source)[0].entered) and stage is maps[0]
+                    if not chain_to(source)[0].entered:
+                        guess = guess or source
+                        if is_in_batch:
+                            return _joined(trace, entry, source)._replace(remark=remark)
+        if guess:
+            return _joined(trace, entry, guess)._replace(remark=remark, caveat=trace.caveat or _OTHER_ELEMENT)
+        if maps and not is_data:
+            entry.cause = _UNSEEN
+        return trace._replace(remark=remark)
+
+
+def _joined(trace: Trace, entry: TracedOp, source: TracedOp) -> Trace:
+    precede(source, "input")
+    entry.op, entry.entered, entry.only_moves, entry.inputs = "tf.data", "", True, [Flow(entry.flaws, source=source)]
+    return trace
+
+
+def _could_give(dataset: Any, batch: Array) -> bool:
+    specs = (each for each in tf.nest.flatten(dataset.element_spec) if isinstance(each, tf.TensorSpec))
+    return any(spec.shape.is_compatible_with(batch.shape) for spec in specs)
+
+
+def _upstream_first(dataset: Any) -> list[Any]:
+    return [*(each for source in private.inputs_of_dataset(dataset) for each in _upstream_first(source)), dataset]
+
+
+def _users_map(dataset: Any) -> bool:
+    concrete = private.map_function_of(dataset)
+    return concrete is not None and any(map(_is_users_op, concrete.graph.get_operations()))
+
+
+def _is_users_op(op: Any) -> bool:
+    """Keras maps functions of its own, under a stack that has the user's call of `fit` in it."""
+    lines = lines_of(op.traceback)
+    traced = next((place for place, line in enumerate(lines) if "structured_function" in line.file), len(lines))
+    return user_line(lines[traced:]) is not None
+
+
+def _is_safe(dataset: Any, may_shuffle: bool, may_run_python: bool) -> bool:
+    stages = _upstream_first(dataset)
+    ops = (op for each in stages for graph in private.graphs_of_dataset(each) for op in graph.get_operations())
+    shuffles = any("Shuffle" in type(each).__name__ for each in stages)
+    return (may_shuffle or not shuffles) and (may_run_python or not any(op.type in _PYTHON_SOURCES for op in ops))
+
+
+def _bad_elements(stage: Any, batch: Array) -> Iterator[tuple[TracedOp, bool]]:
+    """Gives how the map made an element non-finite, and whether that is in the batch. Few are replayed in vain."""
+    concrete, source = private.map_function_of(stage), private.inputs_of_dataset(stage)[0]
+    function, has_given = function_of(private.atomic_of(concrete)), False
+    deadline = time.monotonic() + _SEARCH_SECONDS
+    try:
+        for element in source:
+            args = [*private.tensors_of_element(source.element_spec, element), *concrete.captured_inputs]
+            outputs = private.call(function.name, args, len(function.definition.signature.output_arg))
+            for place, output in enumerate(outputs):
+                is_in_batch = bool(flaws_of(output)) and _is_in(TensorValue(output).numpy(), batch)
+                if (is_in_batch or (flaws_of(output) and not has_given)) and (op := _replay(function, args, place)):
+                    has_given = True
+                    yield op, is_in_batch
+            if time.monotonic() > deadline:
+                return
+    except (CannotReplay, tf.errors.OpError):
+        return
+
+
+def _replay(function: Function, args: list[Any], place: int) -> TracedOp | None:
+    replay, provenance = Replay(Called(function, args, [], Setting("input"), Moment())), Provenance(lambda _: None)
+    output = replay.call(function, args, (), Setting("input"))[place]
+    for op in replay.ops:
+        provenance.add(op)
+    return provenance.explain(output) if flaws_of(output) else None
+
+
+def _is_in(element: Array, batch: Array) -> bool:
+    rows = [batch] if element.shape == batch.shape else batch if element.shape == batch.shape[1:] else []
+    return any(np.allclose(real(element), real(row), rtol=1e-2, equal_nan=True) for row in rows)

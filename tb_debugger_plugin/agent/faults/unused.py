@@ -1,0 +1,68 @@
+"""This counts the NaNs and Infs that no update consumes, as in a validation loss or a batch that is skipped."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+from msgspec import structs
+
+from ...schema.catalog import STEP_START, user_line
+from ...schema.control import Breakpoint
+from ...schema.health import Finding
+from ...schema.moment import Moment
+from ...schema.origin import ChainOp, Origin
+from .diagnosis import Fault
+
+_ALWAYS_TRACED = 8  # After this many at one place in the program, only every doubling of the count is followed back.
+_MOST_FINDINGS = 100
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """The program has computed a non-finite value. It is not yet known whether an update will consume it."""
+
+    origin: Origin
+    moment: Moment
+
+
+class UnusedValues:
+    """It holds sightings back until they prove unused, and then counts them by origin."""
+
+    def __init__(self, publish: Callable[[Finding], None]) -> None:
+        self.findings: dict[ChainOp, Finding] = {}
+        self.waiting: list[Sighting] = []
+        self.latest: Fault | None = None  # It lasts until a healthy update, in case the program dies of it.
+        self._publish = publish
+        self._counts: Counter[Hashable] = Counter()
+        self._origins: dict[Hashable, Origin] = {}
+
+    def sighted(self, site: Hashable, moment: Moment, diagnose: Callable[[], Fault]) -> None:
+        count = self._counts[site] = self._counts[site] + 1
+        if count <= _ALWAYS_TRACED or count.bit_count() == 1:
+            self.latest = diagnose()
+            self._origins[site] = self.latest.origin
+        self.waiting.append(Sighting(self._origins[site], moment))
+
+    def consumed(self, origin: Origin) -> None:
+        """What has become a fault is no finding."""
+        self.waiting = [each for each in self.waiting if each.origin.chain[0] != origin.chain[0]]
+        self.latest = None
+
+    def confirm(self) -> None:
+        """No update can consume the waiting ones any more."""
+        waiting, self.waiting = self.waiting, []
+        for sighting in waiting:
+            key = sighting.origin.chain[0]
+            known = self.findings.get(key)
+            if known or len(self.findings) < _MOST_FINDINGS:
+                self.findings[key] = structs.replace(known, count=known.count + 1) if known else _finding(sighting)
+                self._publish(self.findings[key])
+
+
+def _finding(sighting: Sighting) -> Finding:
+    origin, moment = sighting.origin, sighting.moment
+    where = "a batch that no update used" if moment.batch is None else "an evaluation batch"
+    text = " ".join(filter(None, [f"{origin.headline}, in {where}:", origin.cause, origin.remedy, origin.caveat]))
+    layer = origin.chain[0].layer
+    point = Breakpoint(layer or STEP_START)
+    return Finding("unused_nonfinite", point.tensor, text, moment.step, user_line(origin.stack), point, layer=layer)
