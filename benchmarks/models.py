@@ -3,6 +3,7 @@
 import numpy as np
 
 INPUTS = {"mlp": (64, 784), "convnet": (128, 28, 28, 1), "transformer": (16, 64), "gpt2": (2, 128)}
+INPUTS |= dict.fromkeys(["deep", "deep_compiled"], (2, 16))
 
 
 def batches(name):
@@ -31,6 +32,10 @@ def train_torch(name, after_step):
     def convolution(inputs, outputs):
         return nn.Conv2d(inputs, outputs, 3), nn.ReLU(), nn.MaxPool2d(2)
 
+    def encoder(width, layers, hidden):
+        blocks = (nn.TransformerEncoderLayer(width, 4, hidden, batch_first=True) for _ in range(layers))
+        return nn.Sequential(nn.Embedding(1000, width), *blocks, Mean(), nn.Linear(width, 10))
+
     model = {
         "mlp": lambda: nn.Sequential(
             nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 256), nn.ReLU(), nn.Linear(256, 10)
@@ -38,15 +43,12 @@ def train_torch(name, after_step):
         "convnet": lambda: nn.Sequential(
             *convolution(1, 32), *convolution(32, 64), nn.Flatten(), nn.Dropout(), nn.Linear(1600, 10)
         ),
-        "transformer": lambda: nn.Sequential(
-            nn.Embedding(1000, 128),
-            *(nn.TransformerEncoderLayer(128, 4, 512, batch_first=True) for _ in range(4)),
-            Mean(),
-            nn.Linear(128, 10),
-        ),
+        "transformer": lambda: encoder(128, 4, 512),
+        "deep": lambda: encoder(32, 12, 64),
+        "deep_compiled": lambda: torch.compile(encoder(32, 12, 64)),
         "gpt2": gpt2,
     }[name]()
-    optimizer = torch.optim.Adam(model.parameters(), 1e-5)
+    optimizer = torch.optim.Adam(model.parameters(), 1e-5, fused=name.startswith("deep") or None)
     inputs, labels = map(torch.from_numpy, batches(name))
     pairs = [(x.reshape(-1, 1, 28, 28) if name == "convnet" else x, y) for x, y in zip(inputs, labels, strict=True)]
     while True:

@@ -6,7 +6,9 @@ import statistics
 from turns import STEADY, Worker, live_viewer, take_turns, tensorboard
 
 OURS = ["plain", "control", "idle", "nan", "live", "health"]
-PEERS = {"keras": ["check_numerics", "debugger_v2"], "torch": ["detect_anomaly"]}
+PEERS = {"keras": ["check_numerics", "debugger_v2"], "torch": ["trace_ops", "detect_anomaly"]}
+MODELS = {"keras": ["mlp", "convnet", "transformer"], "torch": ["mlp", "convnet", "transformer", "deep", "deep_compiled"]}
+SHORT_STEPS = ("mlp", "deep", "deep_compiled")
 
 
 def start(board, framework, model, variants, env=STEADY):
@@ -41,6 +43,8 @@ def measure(framework, model, variants, rounds, seconds):
                 worker.process.kill()
     ratios = "  ".join(f"{name} {ratio(name, times):.2f}" for name in variants[1:])
     print(f"{framework} {model}: plain {statistics.median(times['plain']) * 1000:.1f} ms  {ratios}", flush=True)
+    peaks = "  ".join(f"{name} {workers[name].peak_megabytes / workers['plain'].peak_megabytes:.2f}" for name in variants[1:])
+    print(f"{framework} {model}: peak memory {workers['plain'].peak_megabytes:.0f} MB  {peaks}", flush=True)
 
 
 def measure_gpt2(rounds):
@@ -67,16 +71,16 @@ def measure_gpt2(rounds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--frameworks", nargs="+", default=list(PEERS))
-    parser.add_argument("--models", nargs="+", default=["mlp", "convnet", "transformer", "gpt2"])
+    parser.add_argument("--models", nargs="+", default=[*MODELS["torch"], "gpt2"])
     parser.add_argument("--variants", nargs="+", help="beside plain; default: all")
     parser.add_argument("--rounds", type=int, default=41)
     options = parser.parse_args()
     for framework in options.frameworks:
-        for model in (each for each in options.models if each != "gpt2"):
+        for model in (each for each in options.models if each in MODELS[framework]):
             variants = ["plain", *options.variants] if options.variants else OURS + PEERS[framework]
-            variants = [each for each in variants if model != "mlp" or each not in ("live", "health")]
+            variants = [each for each in variants if model not in SHORT_STEPS or each not in ("live", "health")]
             # Short turns cancel the machine's drift best. Each of the larger models' must hold several Live frames.
-            rounds, seconds = (5 * options.rounds, 0.05) if model == "mlp" else (options.rounds, 0.35)
+            rounds, seconds = (5 * options.rounds, 0.05) if model in SHORT_STEPS else (options.rounds, 0.35)
             measure(framework, model, variants, rounds, seconds)
     if "gpt2" in options.models:
         measure_gpt2(max(3, options.rounds // 5))

@@ -34,13 +34,14 @@ def main(framework, model, variant, address):
     turns = Turns()
     if framework == "session":
         return models.train_session(address, turns.after_step)
-    if variant in ("idle", "nan", "live", "health"):
+    if variant in ("idle", "nan", "trace_ops", "live", "health"):
         import tb_debugger_plugin as tbdbg
         from tb_debugger_plugin.agent import health, live
 
         health.time = live.time = types.SimpleNamespace(monotonic=turns.clock)
         sys.argv[0] = variant
-        tbdbg.attach(address, wait=False, break_on="nonfinite" if variant == "nan" else None)
+        break_on = "nonfinite" if variant in ("nan", "trace_ops") else None
+        tbdbg.attach(address, wait=False, break_on=break_on, trace_ops=variant == "trace_ops")
     elif variant == "detect_anomaly":
         import torch
 

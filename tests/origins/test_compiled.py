@@ -29,7 +29,11 @@ for step in range(10):
 """
 WAYS = {
     "a model": ["model = compile(model, fullgraph=True)", LOOP],
-    "a model in place": ["model.compile(backend=aot_autograd(fw_compiler=compiler))", LOOP],
+    "a model in place": [
+        "class Own(nn.Sequential):\n    def forward(self, rows):\n        return super().forward(rows)",
+        "model = Own(*model); model.compile(backend=aot_autograd(fw_compiler=compiler))",
+        LOOP,
+    ],
     "a part of a model": ["model[0] = compile(model[0])", LOOP],
     "a function": [
         "loss_of = compile(lambda rows, targets: F.mse_loss(model(rows), targets), fullgraph=True)",

@@ -155,7 +155,7 @@ def test_what_the_program_does_to_its_gradients_is_part_of_the_step(check):
 def test_the_replicas_of_data_parallel_are_seen_on_their_threads(check):
     source = """
     import threading
-    class Threaded(nn.DataParallel):
+    class DataParallel(nn.DataParallel):
         \"""It does on the CPU what DataParallel does on several GPUs.\"""
         def replica_of(self, module):
             replica = module._replicate_for_data_parallel()
@@ -173,7 +173,7 @@ def test_the_replicas_of_data_parallel_are_seen_on_their_threads(check):
     class Length(nn.Module):
         def forward(self, z):
             return z.square().sum(-1, keepdim=True).sqrt()  # origin
-    model = Threaded(nn.Sequential(nn.Linear(4, 3, bias=False), Length())); x[4, 6] = 0
+    model = DataParallel(nn.Sequential(nn.Linear(4, 3, bias=False), Length())); x[4, 6] = 0
     """
     assert check("torch", START, source, LOOP, step=4, phase="backward", op="sqrt")["origin"]["layer"] == "1"
 

@@ -66,12 +66,13 @@ def diagnose(
     links = [link for link, _ in itertools.groupby(links)]
     cause = _cause(first, output)
     advice = mistakes.advise(first, cause, bad, losses)
+    remarks = [*(op.remark for op in chain), trace.remark]
     where = f"The op is in {first.layer}." if first.layer not in ("", "output") else ""
     origin = Origin(
         born="NaN" if first.flaws.nan else "+Inf" if first.flaws.pos_inf else "-Inf",
         chain=tuple(links if len(links) <= _LONGEST_CHAIN else [*links[: _LONGEST_CHAIN - 1], links[-1]]),
         reached=bad.name,
-        cause=" ".join(filter(None, [cause, advice.mistake, trace.remark, where])),
+        cause=" ".join(filter(None, [cause, advice.mistake, *remarks, where])),
         bad=(summary.nan or summary.inf) if summary else 0,
         size=summary.size if summary else 0,
         inputs=inputs,

@@ -48,6 +48,7 @@ class TracedOp:
     only_moves: bool = False  # It fills, copies or selects.
     layer: str = ""
     cause: str = ""  # In place of the one worked out from its inputs.
+    remark: str = ""  # It follows the origin's cause, if this op is on the chain.
     entered: str = ""  # What it is, such as "the weight fc.bias".
     is_data: bool = False  # It entered as a weight, so it is never a mask.
     received: bool = False  # It entered through a collective op.

@@ -93,7 +93,7 @@ class Checks:
         if recording.obstacle and not (self._compiler.exists or finder.late_start):
             finder.trace_from_now_on(recording.obstacle)
         recording.obstacle, self.losses, self._batch = "", [], None
-        self.readings.has_sighted = self.readings.is_loss_scaled = False
+        self.readings.has_sighted = self.readings.has_sighted_any = self.readings.is_loss_scaled = False
         self._models.buffers.is_start_of_recording = False
 
     def forget(self) -> None:
@@ -144,11 +144,12 @@ class Checks:
         own = {id(weight.grad) for weight in graded}
         if bad is None or not read_sums((), [each for each in self._all_gradients() if id(each) not in own]).are_finite:
             return  # Another optimizer is still to be given the same NaN.
-        if not (bad.kind == "gradient" and self.readings.is_loss_scaled):
-            self.readings.report(bad, self._recording.entries[-1])
+        readings, had_sighted = self.readings, self.readings.has_sighted
+        if not (readings.has_sighted_any or (bad.kind == "gradient" and readings.is_loss_scaled)):
+            readings.report(bad, self._recording.entries[-1])
         self._agent.gradients_dropped(self._adapter)
         self._cut(has_gradients=False)
-        self.readings.has_sighted = True
+        readings.has_sighted = had_sighted
 
     def _loss_suspects(self) -> list[Suspect]:
         return [Suspect("loss", "loss", each) for each in self.losses]

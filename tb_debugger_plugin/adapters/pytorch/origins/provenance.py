@@ -148,6 +148,8 @@ class Provenance:
         is_shared = key in self._shared or original in earlier._shared or is_waited_for
         if original in earlier.by_storage:
             source = earlier.by_storage[original][1]
+            if chain_to(source)[0].entered:  # It may since have been loaded into a weight.
+                source = self.weight_source(original, flaws, stack) or source
         elif weight := self.weight_source(original, flaws, stack):
             source = weight
         elif maker and maker.phase and not is_shared:

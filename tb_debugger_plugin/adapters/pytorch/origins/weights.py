@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ....agent.contract import Suspect, Trace
-from ....agent.faults.origins import TracedOp, chain_to, entering, next_order, relabel_after
+from ....agent.faults.origins import TracedOp, bad_rows, chain_to, entering, listed, next_order, relabel_after
 from ....agent.stacks import RawStack, current_stack, raw_stack, resolved
 from ....agent.values import Flaws
 from ....schema.catalog import Line
@@ -45,10 +45,21 @@ class Weights:
         for weight, name in new:
             flaws = Flaws() if is_clean or not is_readable(weight) else TorchValue(weight).flaws()
             self._came_flawed[weight] = bool(flaws)
-            if flaws and self.tracer.is_tracing:
-                self.tracer.provenance.explain(private.local_shard(weight), flaws, current_stack())
+            if flaws:
+                self._note_flawed(weight, name, flaws)
             if weight.requires_grad and (flaws.nan or flaws.pos_inf):  # A weight may use -Inf as a mask.
                 self._bad_from_start.append(Suspect("weight", name, weight))
+
+    def _note_flawed(self, weight: Any, name: str, flaws: Flaws) -> None:
+        """Ops that only carried the values here explain nothing. One that computed them is still the origin."""
+        provenance, shard = self.tracer.provenance, private.local_shard(weight)
+        source = provenance.source_of(shard)
+        if source and chain_to(source)[0].computed:
+            source.remark = f"It went into the weight {name}, in {listed('row', bad_rows(TorchValue(shard).numpy()))}."
+            return
+        provenance.forget([shard])
+        if self.tracer.is_tracing:  # Then an op that only selects from the weight is seen as well.
+            provenance.explain(shard, flaws, current_stack())
 
     def take_bad_from_start(self) -> list[Suspect]:
         suspects, self._bad_from_start = self._bad_from_start, []

@@ -39,7 +39,7 @@ class Entry:
     kwargs: Any = None
     inputs: list["Made | Held"] = field(default_factory=list)
     results: list["Made"] = field(default_factory=list)
-    written: "Made | Held | None" = None  # It changed this argument in place, and gave nothing back.
+    gives_target: bool = False  # It changed its first argument and gave nothing back, so that is its result.
     losses: list[Any] = field(default_factory=list)  # Its backward passes began at these. None is no loss.
     needs_gradients: bool = False  # It cannot run unless the earlier backward passes have.
     frees_graph: bool = False
@@ -50,7 +50,7 @@ class Entry:
 
     def let_go(self) -> None:
         """An entry and its results refer to each other, which would keep the batch until the next collection."""
-        self.args, self.kwargs, self.inputs, self.results, self.losses, self.written = (), None, [], [], [], None
+        self.args, self.kwargs, self.inputs, self.results, self.losses = (), None, [], [], []
 
 
 @dataclass(slots=True, eq=False)
@@ -59,12 +59,13 @@ class Made:
 
     entry: Entry
     tensor: weakref.ref[Any]
-    version: int | None  # None once a collective op has changed it.
+    version: int | None  # It is None if a replay is not expected to give the same value.
     requires_grad: bool
     scalar: Any = None  # A floating-point scalar costs nothing to keep, and may be a loss.
+    tested: Any = None  # The program is testing it for NaNs, and may have let go of it by the time of the answer.
 
     def real(self) -> Any:
-        return self.tensor() if self.scalar is None else self.scalar
+        return next((each for each in (self.scalar, self.tested) if each is not None), self.tensor())
 
 
 @dataclass(slots=True, eq=False)

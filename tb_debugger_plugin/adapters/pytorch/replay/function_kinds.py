@@ -35,7 +35,8 @@ class FunctionKind(NamedTuple):
     writes: bool = False  # It changes its first argument.
     draws: bool = False  # It may use a random generator.
     only_moves: bool = False
-    is_always_recorded: bool = False
+    is_test: bool = False
+    is_mode_sensitive: bool = False  # Under a dispatch mode it chooses another algorithm, and gives other bits.
 
 
 @functools.lru_cache(4096)
@@ -52,10 +53,9 @@ def classify(function: Any) -> FunctionKind:
     if str(getattr(function, "__module__", "")).startswith("torch.distributed"):
         return FunctionKind(name, "collective")
     is_custom = not isinstance(getattr(function, "__module__", "torch"), str) or "_ops" in type(function).__module__
-    # Under a dispatch mode, some decompositions choose another algorithm and give other bits.
-    is_always_recorded = name in _TESTS or name.startswith("linalg_") or name in ("svd", "norm")
+    is_mode_sensitive = name.startswith("linalg_") or name in ("svd", "norm")
     draws, only_moves = is_custom or bool(_DRAWS.search(name)), bool(_MOVES.fullmatch(name))
-    return FunctionKind(name, "op", bool(_IN_PLACE.fullmatch(name)), draws, only_moves, is_always_recorded)
+    return FunctionKind(name, "op", bool(_IN_PLACE.fullmatch(name)), draws, only_moves, name in _TESTS, is_mode_sensitive)
 
 
 def _classify_property(name: str, is_set: bool) -> FunctionKind:

@@ -113,7 +113,7 @@ class Replay:
             if isinstance(error, CannotReplay) or not entry.has_raised:
                 self.failure = self.failure or str(error).strip().partition("\n")[0] or type(error).__name__
             return
-        results = list(tensors_in(args[0] if entry.written else result))
+        results = list(tensors_in(args[0] if entry.gives_target else result))
         self.differs |= len(results) != len(entry.results) and not entry.has_raised
         if entry.is_compiled and self.tracer.is_tracing and (generators := entry.surroundings.generators):
             self.differs |= generators.have_moved()
@@ -139,7 +139,7 @@ class Replay:
 
     def _compare(self, made: Made, tensor: Any) -> None:
         real = made.real()
-        if made is self._suspect or (real is not None and real is self._suspect):
+        if made is self._suspect or (real is not None and real is self._suspect and not made.entry.needs_gradients):
             self._examine(tensor)
         if real is not None and made.version == private.version(real) and not made.entry.needs_gradients:
             self.differs |= _distance(real, tensor) > _TOLERANCE

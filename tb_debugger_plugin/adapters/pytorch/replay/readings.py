@@ -25,6 +25,7 @@ class Readings:
 
     def __init__(self, on_sighted: Callable[[Suspect, Hashable, Moment | None], None]) -> None:
         self.has_sighted = False
+        self.has_sighted_any = False  # This holds for all the batches of the recording.
         self.is_loss_scaled = False  # Then overflowed gradients are routine, and so is all that is computed from them.
         self._on_sighted = on_sighted
         self._input_test: object = None
@@ -64,7 +65,8 @@ class Readings:
 
     def report(self, suspect: Suspect, entry: Entry, moment: Moment | None = None) -> None:
         if not self.has_sighted:
-            self.has_sighted, self._input_test = True, None
+            self.has_sighted = self.has_sighted_any = True
+            self._input_test = None
             self._on_sighted(suspect, tuple(entry.stack), moment)
 
 

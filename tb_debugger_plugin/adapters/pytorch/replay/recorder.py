@@ -5,7 +5,7 @@ prepare data or change weights by hand, could not be run again later. So the tra
 """
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -160,21 +160,39 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
                 break
             is_differentiable |= tensor.requires_grad
         is_differentiable &= torch.is_grad_enabled() and kind.name not in ("data", "detach", *_HOOKS)
-        is_recorded = continues or is_differentiable or kind.is_always_recorded
-        if (kind.writes or kwargs) and (targets := _targets(kind, args, kwargs)):
-            # A write to a weight, as in initializing or updating it by hand, must not be done a second time.
-            if kind.name != "requires_grad_" and any(each.requires_grad and each.is_leaf for each in targets):
-                is_recorded = False
+        is_recorded = continues or is_differentiable or kind.is_test or kind.is_mode_sensitive
+        targets = _targets(kind, args, kwargs) if kind.writes or kwargs else ()
+        # A write to a weight, as in initializing or updating it by hand, must not be done a second time.
+        if targets and kind.name != "requires_grad_" and any(each.requires_grad and each.is_leaf for each in targets):
+            is_recorded = False
+        if is_recorded:
+            return self._record_op(kind, function, args, kwargs, targets)
+        with self._agent.error_boundary:
+            for tensor in targets:
+                recording.before_write(tensor, is_recorded=False)
+        return self._tracer.watch(function, args, kwargs, kind.only_moves)
+
+    def _record_op(self, kind: FunctionKind, function: Any, args: Any, kwargs: Any, targets: Sequence[Any]) -> Any:
+        recording, writes_outside = self._recording, False
+
+        def write(*args: Any, **kwargs: Any) -> Any:
+            """It runs once the recording holds the targets."""
+            nonlocal writes_outside
             with self._agent.error_boundary:
-                for tensor in targets:
-                    recording.before_write(tensor, is_recorded)
-        if not is_recorded:
-            return self._tracer.watch(function, args, kwargs, kind.only_moves)
-        result = self.call(kind.name, "op", function, function, args, kwargs, draws=kind.draws)
-        if kind.writes and result is None and args and isinstance(args[0], torch.Tensor) and self.is_armed:
-            entry = recording.entries[-1]
-            entry.written = entry.inputs[0]
-            recording.end(entry, args[0])
+                writes_outside = any([recording.before_write(each, is_recorded=True) for each in targets])
+            return function(*args, **kwargs)
+
+        result = self.call(kind.name, "op", function, write if targets else function, args, kwargs, draws=kind.draws)
+        if (targets or kind.is_test) and self.is_armed:
+            with self._agent.error_boundary:
+                entry = recording.entries[-1]
+                if kind.is_test and args:
+                    recording.keep_tested(args[0])
+                elif result is None and targets and args and args[0] is targets[0]:
+                    entry.gives_target = True
+                    recording.end(entry, args[0])
+                for made in entry.results if writes_outside else ():
+                    made.version = None  # It may be a buffer, which a replay rewinds.
         return result
 
     def _other(self, kind: FunctionKind, function: Any, args: Any, kwargs: Any) -> Any:

@@ -32,6 +32,7 @@ class Recording:
         self._on_outliving = on_outliving
         self._held: dict[int, list[Held]] = {}  # The key is the storage.
         self._held_bytes = 0
+        self._tested: Made | None = None
         self._room = 1
         self._first_node = private.next_sequence_number()
         # Until a step has shown that no module overwrites its input, large inputs are copied too.
@@ -100,13 +101,23 @@ class Recording:
                 _copy(held)
         return held
 
-    def before_write(self, tensor: Any, is_recorded: bool) -> None:
-        if self._held and _is_plain(tensor):
-            for held in self._held.get(private.storage_key(tensor), ()):
-                if held.copy is None and held.tensor.nbytes <= _COPIED_BEFORE_WRITE:
-                    _copy(held)
-                if not is_recorded:
-                    self.known.pop(id(held.tensor), None)
+    def before_write(self, tensor: Any, is_recorded: bool) -> bool:
+        """Says whether the tensor is one from outside, which is then copied first."""
+        sharing = self._held.get(private.storage_key(tensor), ()) if self._held and _is_plain(tensor) else ()
+        for held in sharing:
+            if held.copy is None and held.tensor.nbytes <= _COPIED_BEFORE_WRITE:
+                _copy(held)
+            if not is_recorded:
+                self.known.pop(id(held.tensor), None)
+        return bool(sharing)
+
+    def keep_tested(self, tensor: Any) -> None:
+        """Only the latest is kept."""
+        if self._tested:
+            self._tested.tested = None
+        self._tested = self.made(tensor)
+        if self._tested:
+            self._tested.tested = tensor.detach()
 
     def cut(self, is_early: bool = False) -> None:
         """All so far has been checked. An early cut falls inside a step, so it spares the latest results as well."""
@@ -160,7 +171,7 @@ class Recording:
         entry.let_go()
 
     def _keep_only(self, kept: Collection[Entry]) -> None:
-        self._held, self._held_bytes = {}, 0
+        self._held, self._held_bytes, self._tested = {}, 0, None
         if not kept:
             self.entries, self.known = [], {}
             return
