@@ -7,7 +7,10 @@ from turns import STEADY, Worker, live_viewer, take_turns, tensorboard
 
 OURS = ["plain", "control", "idle", "nan", "live", "health"]
 PEERS = {"keras": ["check_numerics", "debugger_v2"], "torch": ["trace_ops", "detect_anomaly"]}
-MODELS = {"keras": ["mlp", "convnet", "transformer"], "torch": ["mlp", "convnet", "transformer", "deep", "deep_compiled"]}
+MODELS = {
+    "keras": ["mlp", "convnet", "transformer"],
+    "torch": ["mlp", "convnet", "transformer", "deep", "deep_compiled"],
+}
 SHORT_STEPS = ("mlp", "deep", "deep_compiled")
 
 
@@ -43,7 +46,9 @@ def measure(framework, model, variants, rounds, seconds):
                 worker.process.kill()
     ratios = "  ".join(f"{name} {ratio(name, times):.2f}" for name in variants[1:])
     print(f"{framework} {model}: plain {statistics.median(times['plain']) * 1000:.1f} ms  {ratios}", flush=True)
-    peaks = "  ".join(f"{name} {workers[name].peak_megabytes / workers['plain'].peak_megabytes:.2f}" for name in variants[1:])
+    peaks = "  ".join(
+        f"{name} {workers[name].peak_megabytes / workers['plain'].peak_megabytes:.2f}" for name in variants[1:]
+    )
     print(f"{framework} {model}: peak memory {workers['plain'].peak_megabytes:.0f} MB  {peaks}", flush=True)
 
 

@@ -12,21 +12,22 @@ class IdentityMap(Generic[_Fact]):
     """It is a weak map by identity, since tensors and layers cannot be compared or hashed in the usual way."""
 
     def __init__(self) -> None:
-        self._entries: dict[int, tuple[weakref.ref[Any], _Fact]] = {}
+        # The key is the object's id. Code that runs at every step reads this itself, to save a call.
+        self.entries: dict[int, tuple[weakref.ref[Any], _Fact]] = {}
 
     def __setitem__(self, key: object, fact: _Fact) -> None:
-        entries, place = self._entries, id(key)
+        entries, place = self.entries, id(key)
         entries[place] = weakref.ref(key, lambda _: entries.pop(place, None)), fact
 
     def get(self, key: object) -> _Fact | None:
-        entry = self._entries.get(id(key))
+        entry = self.entries.get(id(key))
         return entry[1] if entry else None
 
     def discard(self, key: object) -> None:
-        self._entries.pop(id(key), None)
+        self.entries.pop(id(key), None)
 
     def items(self) -> Iterator[tuple[Any, _Fact]]:
-        for reference, fact in list(self._entries.values()):
+        for reference, fact in list(self.entries.values()):
             if (key := reference()) is not None:
                 yield key, fact
 

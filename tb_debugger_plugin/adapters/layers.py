@@ -120,7 +120,12 @@ def call_layer(
     finally:
         nesting.depth, nesting.in_model, nesting.layer = outer
         backend.layer_changed()
-    if backend.is_tapping() and not layer.is_transparent:
+    return emit_output(agent, backend, layer, output, args, kwargs) if backend.is_tapping() else output
+
+
+def emit_output(agent: Agent, backend: Backend, layer: LayerInfo, output: Any, args: Any, kwargs: Any) -> Any:
+    """Gives the output to go on with, which is another if the user has edited it."""
+    if not layer.is_transparent:
         with agent.error_boundary:
             output = _emit_output(backend, layer, output, [*args, *kwargs.values()])
     return output

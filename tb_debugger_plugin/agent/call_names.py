@@ -7,11 +7,8 @@ class CallNames:
     """It names the calls of each layer within one pass: `fc`, `fc@2`, and so on up to a bound."""
 
     def __init__(self) -> None:
-        self._counts: dict[str, int] = {}
+        self.counts: dict[str, int] = {}
 
     def name(self, layer: str) -> str:
-        count = self._counts[layer] = min(self._counts.get(layer, 0) + 1, _CALLS_NAMED)
+        count = self.counts[layer] = min(self.counts.get(layer, 0) + 1, _CALLS_NAMED)
         return layer if count == 1 else f"{layer}@{count}"
-
-    def reset(self) -> None:
-        self._counts.clear()

@@ -20,6 +20,7 @@ class Demand(NamedTuple):
     has_views: bool = False  # Live or Health is open, though it may want nothing of this step.
     looks: bool = False  # Layers are to report their tensors, for any of the reasons above but a possible fault.
     taps: bool = False  # The same, or for a possible fault. An adapter that replays the step can leave that out.
+    is_steady: bool = False  # Nothing but Run until NaN is asked for, so it is the same at every step.
     is_quiet: bool = False  # Nothing is asked for until new orders come, so steps need only be counted.
 
     @property
@@ -61,5 +62,6 @@ def demand_for(
         has_views=has_views,
         taps=taps,
         looks=looks,
+        is_steady=not (looks or listing or health or has_views) and orders.plan.mode in ("continue", "until"),
         is_quiet=not (taps or listing or health or has_views or orders.until_nan) and orders.plan.mode == "continue",
     )

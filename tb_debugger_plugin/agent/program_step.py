@@ -27,7 +27,7 @@ class ProgramStep:
     def read(self, at_once: bool) -> None:
         """It is called between updates, when both counts stand still."""
         now = time.monotonic()
-        if not self._steps.has_optimizer or not (at_once or now >= self._due):
+        if not (at_once or now >= self._due) or not self._steps.has_optimizer:
             return
         self._due = now + _READ_EVERY_SECONDS
         optimizer, updates = self._steps.leader.current

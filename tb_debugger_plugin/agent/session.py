@@ -66,6 +66,7 @@ class Session:
         self._swapping = threading.RLock()  # The connection's thread replaces the demand too.
         self._steps_to_list = 0 if self.only_checks else STEPS_TO_LIST
         self._has_checkpoint = False
+        self._steady_demand: Demand | None = None
         self.demand: Demand
         self.obey(Orders(Plan("continue"), until_nan=until_nan))
         self.control = RunControl(self, self._released)
@@ -166,22 +167,38 @@ class Session:
     def model_added(self, replaces_another: bool) -> None:
         if replaces_another:
             self.steps.pass_abandoned()
+        self._steady_demand = None
         self.publisher.announce([_LOSS])
         if not self.only_checks:
             self._steps_to_list = STEPS_TO_LIST + (self.steps.phase is Phase.UPDATED)
             self._swap_demand()
 
     def model_called(self, call: ModelCall) -> None:
-        self.control.training_thread = threading.get_ident()
-        if self.demand.until_nan:
+        demand, thread = self.demand, threading.get_ident()
+        is_as_before = demand is self._steady_demand and thread == self.control.training_thread
+        if is_as_before and self.control.captures.is_empty and self.steps.begins_next_step(call):
+            self._begin_steady_step(demand)
+            return
+        self.control.training_thread = thread
+        if demand.until_nan:
             self._cross(self.steps.settle())
-            for adapter in self.adapters:
-                self.faults.check_written_weights(adapter)
-            self.faults.model_called()
-        self._cross(self.steps.model_called(call))
+            self.faults.model_called(self.adapters)
+        self._cross(crossed := self.steps.model_called(call))
         if self.demand.samples_health:
             self.health.model_called()
         self._apply_demand()
+        self._steady_demand = self.demand if self.demand.is_steady and "step_began" in crossed else None
+
+    def _begin_steady_step(self, demand: Demand) -> None:
+        """The last step began under this very demand and kept nothing, so most of a boundary's work is done."""
+        if demand.keeps_watched:  # That is so exactly while TensorBoard is connected.
+            self.program_step.read(at_once=False)
+        if demand.until_nan:
+            self.faults.is_pass_dropped = False
+            self.faults.model_called(self.adapters)
+            self._has_checkpoint = True
+            for adapter in self.adapters:
+                adapter.checkpoint()
 
     def pass_abandoned(self) -> None:
         self.steps.pass_abandoned()
@@ -211,18 +228,21 @@ class Session:
 
     def backward_began(self) -> None:
         self.control.training_thread = threading.get_ident()
-        self.faults.pass_began()
-        self._cross(self.steps.backward_began())
+        self.faults.is_pass_dropped = False
+        if crossed := self.steps.backward_began():
+            self._cross(crossed)
 
     def loss_computed(self, adapter: Adapter, loss: Any) -> None:
         if self.demand.until_nan:
             self.faults.loss_computed(adapter, loss)
 
     def backward_ended(self) -> None:
-        self._cross(self.steps.backward_ended())
+        if crossed := self.steps.backward_ended():
+            self._cross(crossed)
 
     def update_began(self, optimizer: object) -> None:
-        self._cross(self.steps.update_began(optimizer))
+        if crossed := self.steps.update_began(optimizer):
+            self._cross(crossed)
 
     def gradients_ready(
         self,
@@ -263,9 +283,11 @@ class Session:
                 self.control.meet_point(AFTER_UPDATE, {})
             self._has_checkpoint = False
         if self.steps.update_ended(optimizer):
-            self._tell_step_ended()
+            for adapter in self.adapters:
+                adapter.step_ended()
             self.publisher.flush()  # The next model call may be a long time coming.
-            self._detach_if_told()
+            if not self.demand.is_steady:
+                self._detach_if_told()
 
     def updates_ran(self, optimizer: object, count: int) -> None:
         self._cross(self.steps.updates_ran(optimizer, count))
@@ -348,9 +370,10 @@ class Session:
 
     def _end_step(self) -> None:
         if self.steps.ends_at != "update":
-            self._tell_step_ended()
+            for adapter in self.adapters:
+                adapter.step_ended()
         self.publisher.flush()
-        self.faults.pass_began()
+        self.faults.is_pass_dropped = False
         if self.demand.is_quiet:
             return
         if self.health.is_sampling:
@@ -358,10 +381,6 @@ class Session:
         self._steps_to_list = max(0, self._steps_to_list - 1)
         self._has_checkpoint = False
         self._next_frame(begins=False)
-
-    def _tell_step_ended(self) -> None:
-        for adapter in self.adapters:
-            adapter.step_ended()
 
     def _next_frame(self, begins: bool = True) -> None:
         order = self.demand.decider.orders.live

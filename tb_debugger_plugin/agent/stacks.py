@@ -52,9 +52,9 @@ def current_stack() -> tuple[Line, ...]:
     return from_first_user_frame(_lines_to(sys._getframe(1)))
 
 
-def raw_stack(below: FrameType | None = None) -> RawStack:
-    """Gives the caller's callers, as far as the frame `below` if that is among them."""
-    frame: FrameType | None = sys._getframe(2)
+def raw_stack(below: FrameType | None = None, skip: int = 0) -> RawStack:
+    """Gives the caller's callers but the first `skip`, as far as the frame `below` if that is among them."""
+    frame: FrameType | None = sys._getframe(2 + skip)
     stack = []
     while frame is not None and frame is not below:
         stack.append((frame.f_code, frame.f_lasti))

@@ -103,7 +103,27 @@ class Steps:
             return crossed
         return crossed + self._evaluate(call)
 
+    def begins_next_step(self, call: ModelCall) -> bool:
+        """Nearly every step begins with a training call straight after an update. This takes that case, quickly.
+
+        If it says yes, it has done all that `model_called` would, and has crossed `step_ended` and `step_began`.
+        """
+        if (
+            self.phase is not Phase.UPDATED
+            or self._batch
+            or not (call.records_gradients and call.in_training_mode and call.has_weights)
+        ):
+            return False
+        self._names.counts.clear()
+        self._roles.seen_in_training_mode.add(call.model)
+        self._learning.add(call.model)
+        self.phase, self._step, self._part = Phase.FORWARD, self._step + 1, 0
+        self.moment = Moment(self._step)
+        return True
+
     def backward_began(self) -> Crossed:
+        if self.phase is Phase.FORWARD and self._batch is None:
+            return ()
         if self._batch and self._batch.records_gradients:  # It may be a saliency map or an attack, so wait and see.
             self._batch.was_differentiated = True
             return ()
@@ -127,6 +147,8 @@ class Steps:
 
     def update_began(self, optimizer: object) -> Crossed:
         self.has_optimizer = True
+        if self.phase is Phase.BACKWARD and self._batch is None and self.ends_at != "call":
+            return ()
         if self.ends_at == "call":
             self._count_from_first("update")
         if self.phase is Phase.UPDATED and not self.leader.has_updated(optimizer):
@@ -141,7 +163,8 @@ class Steps:
 
     def update_ended(self, optimizer: object) -> bool:
         """Says whether the step is over. It keeps its number until `settle`, in case another optimizer follows."""
-        self._roles.updated()
+        if self._roles.on_trial:
+            self._roles.updated()
         ends_step = self.leader.updated(optimizer, is_trailing=self.phase is Phase.UPDATED)
         self._close_pass()
         self.phase = Phase.UPDATED if ends_step and self.ends_at == "update" else Phase.BACKWARD
@@ -265,9 +288,9 @@ class Steps:
         return ("pass_began",)
 
     def _close_pass(self) -> None:
-        self._names.reset()
-        self._learning.clear()
-        self._helping.clear()
+        if self._learning or self._helping or self._names.counts:
+            self._names.counts.clear()
+            self._learning, self._helping = set(), {}
 
     def _end_step(self) -> Crossed:
         self._close_pass()
@@ -285,27 +308,26 @@ class _Roles:
     def __init__(self) -> None:
         self.helpers: set[str] = set()  # They ran once without gradients, just ahead of another model's training.
         self.learn_in_eval_mode: set[str] = set()
-        self._seen_in_training_mode: set[str] = set()
-        self._on_trial: set[str] = set()
+        self.seen_in_training_mode: set[str] = set()
+        self.on_trial: set[str] = set()
 
     def learns(self, call: ModelCall) -> bool:
         """In eval mode, a call with gradients is most often validation that forgot to turn them off."""
         if call.in_training_mode:
-            self._seen_in_training_mode.add(call.model)
+            self.seen_in_training_mode.add(call.model)
         return call.records_gradients and (call.in_training_mode or call.model in self.learn_in_eval_mode)
 
     def may_lead_a_pass(self, call: ModelCall) -> bool:
         """A pretrained model is loaded in eval mode, and is often trained as it is."""
-        return call.model not in self._seen_in_training_mode if call.records_gradients else call.model in self.helpers
+        return call.model not in self.seen_in_training_mode if call.records_gradients else call.model in self.helpers
 
     def helped(self, call: ModelCall) -> None:
         if call.records_gradients:
-            self._on_trial.add(call.model)
+            self.on_trial.add(call.model)
 
     def updated(self) -> None:
-        if self._on_trial:
-            self.learn_in_eval_mode |= self._on_trial - self._seen_in_training_mode
-            self._on_trial.clear()
+        self.learn_in_eval_mode |= self.on_trial - self.seen_in_training_mode
+        self.on_trial.clear()
 
 
 class _Leader:
@@ -343,5 +365,6 @@ class _Leader:
             self._leader, self._updates = weakref.ref(optimizer), 0
         self._newcomer, self._together = None, {id(optimizer)}
         self._updates += 1
-        self._others.clear()
+        if self._others:
+            self._others.clear()
         return True

@@ -61,7 +61,7 @@ class Service:
     def source(self, wanted: str | None, file: str) -> shapes.Source:
         with self.debugger.lock:
             program = self._program(wanted)
-            if file not in program.sources.files and program.link.capabilities.sends_sources:
+            if file not in program.sources.files and program.link and program.capabilities.sends_sources:
                 program.link.request_source(file)
                 self.debugger.wait_for(lambda: file in program.sources.files, _SOURCE_SECONDS)
             return views.source(program, file)

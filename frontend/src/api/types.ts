@@ -33,6 +33,7 @@ export interface Capabilities {
   finds_origins: boolean; // Without this, Run until NaN stops at the first tensor that is not finite.
   samples_health: boolean;
   has_layers: boolean;
+  sends_sources: boolean; // It sends a library's file when asked.
   outlives_detach: boolean; // It stays connected after Detach, and can be paused again.
   needs_server: boolean; // It raises if the server goes, so it is detached before the server closes.
   why_not_editable: string | null;
@@ -52,6 +53,8 @@ export interface ChainOp {
   phase: "backward" | "forward" | "input" | "optimizer";
   file: string | null;
   line: number | null;
+  layer: string;
+  library: Line | null; // This is the line inside a library that the user's own line led to.
 }
 
 /** An operand is an input or the output of the origin op. Its value is the tensor called `name`. */
@@ -67,7 +70,7 @@ export interface Operand {
 export interface Origin {
   born: string; // "NaN", "+Inf" or "-Inf".
   chain: Array<ChainOp>; // From the origin op to what it reached.
-  reached: string; // "loss", or the name of a gradient or a weight.
+  reached: string; // "loss", the name of a gradient or a weight, or what else came of it.
   cause: string;
   bad: number;
   size: number;
@@ -79,6 +82,8 @@ export interface Origin {
   rank: number | null;
   received: boolean; // It was born on another rank, and came through a collective op.
   caveat: string; // Why this may not be the true origin.
+  remedy: string;
+  ended_in: string; // The program has died of it, with an exception of this class.
 }
 
 /** A stop is one pause of a program. */
@@ -295,12 +300,14 @@ export interface HealthRow {
 
 /** A finding is something suspicious that stops nothing, with a breakpoint that would stop at it. */
 export interface Finding {
-  rule: "broadcast_loss" | "dead_relu" | "exploding_gradient" | "growing_graph" | "never_changes" | "no_gradient" | "retracing" | "saturated" | "vanishing_gradient";
+  rule: "broadcast_loss" | "dead_relu" | "exploding_gradient" | "growing_graph" | "never_changes" | "no_gradient" | "retracing" | "saturated" | "unused_nonfinite" | "vanishing_gradient";
   tensor: string; // The layer or weight at fault; "loss" or "step.start" if there is none.
   text: string;
   step: number;
   line: Line | null;
   breakpoint: Breakpoint;
+  count: number;
+  layer: string;
 }
 
 /** This is the Health view. The program is sampled only while it is asked for at least every three seconds. */

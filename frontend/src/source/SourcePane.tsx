@@ -2,8 +2,8 @@ import { useMemo, useRef } from "preact/hooks";
 import { get } from "../api/client";
 import type { Source } from "../api/types";
 import { useFetched } from "../state/fetched";
-import { placeOf, shownPlace, visit } from "../state/selection";
 import { isConnected } from "../state/following";
+import { placeOf, shownPlace, visit } from "../state/selection";
 import { aboutProgram, program } from "../state/session";
 import { fileName } from "../text/places";
 import { Select } from "../widgets/fields";
@@ -48,7 +48,9 @@ export function SourcePane() {
         )}
       </header>
       {file === undefined && <p class="hint">The program has sent no source files.</p>}
-      {file !== undefined && !obtainable && <p class="hint">The program did not send {file}. Choose another file above.</p>}
+      {file !== undefined && !obtainable && (
+        <p class="hint">The program did not send {file}. Choose another file above.</p>
+      )}
       {source.error && <p class="hint problem">{source.error}</p>}
       {file !== undefined && obtainable && source.value && <Listing key={file} file={file} source={source.value} />}
     </section>

@@ -60,8 +60,10 @@ class TorchAdapter(Adapter):
         if parts.is_dormant:
             return
         self._finder.late_start = ""
-        parts.compiler.allow(not parts.needs_eager(demand))
-        parts.tensors.dataflow.clear()
+        if parts.compiler.exists:
+            parts.compiler.allow(not parts.needs_eager(demand))
+        if not demand.is_steady:
+            parts.tensors.dataflow.clear()
         parts.loaders.step_ended()
         self.tracer.end_step()
 
@@ -142,18 +144,19 @@ class TorchAdapter(Adapter):
             self._join()
         if parts.recorder.is_updating:  # The update has raised, or its closure runs.
             self._updates.leave()
-        if call.records_gradients and call.has_weights:
-            parts.recorder.claim(threading.get_ident())
+        if not (parts.is_dormant and agent.demand.is_quiet) and call.records_gradients and call.has_weights:
+            parts.recorder.claim()
         self.tracer.provenance.expects_received = False
         agent.model_called(call)
-        is_training = agent.moment.batch is None
-        parts.has_run_model |= is_training
+        moment = agent.moment
+        parts.has_run_model |= moment.batch is None
         if parts.is_dormant:
             return
-        parts.compiler.allow(not parts.needs_eager(agent.demand))
-        if parts.recorder.is_at_top:
-            parts.checks.model_called()
-        if not is_training:
+        if parts.compiler.exists:
+            parts.compiler.allow(not parts.needs_eager(agent.demand))
+        if parts.recorder.is_armed and parts.recorder.owner == threading.get_ident():
+            parts.checks.model_called(moment)
+        if moment.batch is not None:
             self.tracer.trim()
             parts.tensors.dataflow.clear()
 

@@ -1,6 +1,5 @@
 """This hooks PyTorch's backward passes, and what programs do to gradients between those and the update."""
 
-import threading
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
@@ -45,39 +44,34 @@ class BackwardPasses:
         private.hook(patches, torch.amp.GradScaler, "scale", self._scale)
         # These touch every weight, and would be slow if the recorder saw each of their ops.
         for owner, name in [(torch.Tensor, "backward"), *((torch.amp.GradScaler, n) for n in ("unscale_", "update"))]:
-            private.hook(patches, owner, name, self._unrecorded)
+            private.hook_when(patches, owner, name, parts.recorder, self._unrecorded)
         for owner in (torch.optim.Optimizer, torch.nn.Module):
-            private.hook(patches, owner, "zero_grad", self._zero_grad)
+            private.hook_when(patches, owner, "zero_grad", parts.recorder, self._zero_grad)
         for name in ("clip_grad_norm_", "clip_grad_value_"):
-            private.hook(patches, torch.nn.utils, name, self._clip)
+            private.hook_when(patches, torch.nn.utils, name, parts.recorder, self._clip)
 
     def _unrecorded(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if private.is_being_compiled() or not self._parts.recorder.is_armed:
-            return original(*args, **kwargs)
         with self._parts.recorder:
             return original(*args, **kwargs)
 
     def _zero_grad(self, original: Callable[..., Any], owner: Any, *args: Any, **kwargs: Any) -> Any:
-        if private.is_being_compiled() or not self._parts.recorder.is_armed:
-            return original(owner, *args, **kwargs)
         parts = self._parts
         with parts.recorder:
-            if parts.recording.has_backward and parts.recorder.is_at_top:
-                groups = [{"params": owner.parameters()}] if isinstance(owner, torch.nn.Module) else owner.param_groups
-                with self._agent.error_boundary:
-                    parts.checks.before_zero_grad([weight for group in groups for weight in group["params"]])
+            if not (parts.recording.backward_passes and parts.recorder.is_at_top):
+                return original(owner, *args, **kwargs)
+            groups = [{"params": owner.parameters()}] if isinstance(owner, torch.nn.Module) else owner.param_groups
+            with self._agent.error_boundary:
+                parts.checks.before_zero_grad([weight for group in groups for weight in group["params"]])
             return self._on_gradients("zero_grad", partial(original, owner, *args, **kwargs))
 
     def _clip(self, original: Callable[..., Any], parameters: Any, *args: Any, **kwargs: Any) -> Any:
-        if private.is_being_compiled() or not self._parts.recorder.is_armed:
-            return original(parameters, *args, **kwargs)
         with self._parts.recorder:
             weights = parameters if isinstance(parameters, torch.Tensor) else list(parameters) or parameters
             return self._on_gradients(original.__name__, partial(original, weights, *args, **kwargs))
 
     def _on_gradients(self, name: str, run: Callable[[], Any]) -> Any:
         recorder = self._parts.recorder
-        if self._parts.recording.has_backward and recorder.is_at_top:
+        if self._parts.recording.backward_passes and recorder.is_at_top:
             return recorder.call(name, "gradients", run, run, (), {})
         return run()
 
@@ -93,7 +87,7 @@ class BackwardPasses:
             self._parts.checks.readings.is_loss_scaled = True
 
     def _backward(self, original: Callable[..., None], tensors: Any, *args: Any, **kwargs: Any) -> None:
-        if private.is_compiling():
+        if private.is_dynamo_compiling():
             return original(tensors, *args, **kwargs)
         # Compiled code comes out of its graph to call this, so the debugger can work here if the compiler looks away.
         callback = private.set_compiler_callback(None)
@@ -130,7 +124,7 @@ class BackwardPasses:
         agent, parts = self._agent, self._parts
         recorder, outputs = parts.recorder, _listed(call.args[0])
         with recorder:
-            if private.in_backward() or private.is_transformed():
+            if not private.is_plain_forward():
                 return self._run(call)
             if replay := parts.finder.replay:
                 return replay.differentiate(outputs, partial(self._run, call), writes_gradients=call.weights is None)
@@ -138,11 +132,11 @@ class BackwardPasses:
             losses: list[Any] = [None] * len(outputs)
             if is_step:
                 with agent.error_boundary:
-                    recorder.claim(threading.get_ident())
+                    recorder.claim()
                     agent.backward_began()
-                    losses = [self._report_loss(each) if is_plain_tensor(each) else None for each in outputs]
+                    losses = list(map(self._report_loss, outputs))
                     parts.tracer.provenance.expects_received = agent.job is not None
-                    parts.sync()
+                    parts.follow_demand()
             result = self._record(call, losses)
             if is_step:
                 with agent.error_boundary:
@@ -154,7 +148,7 @@ class BackwardPasses:
 
         def run(*_: Any, **__: Any) -> Any:
             if entry := recorder.running:
-                entry.losses += losses
+                entry.losses = [*entry.losses, *losses]
                 entry.frees_graph = call.frees_graph
             return self._run(call)
 
@@ -171,6 +165,8 @@ class BackwardPasses:
     def _run(self, call: _Pass) -> Any:
         replay = self._parts.finder.replay
         tracer = replay.tracer if replay else self._parts.tracer
+        if not (tracer.is_tracing or self._agent.demand.may_pause):
+            return call.function(*call.args, **call.kwargs)
         outer, tracer.backward_caller = tracer.backward_caller, user_frame() if tracer.is_tracing else None
         try:
             # On a GPU, autograd runs on a thread of its own. A checkpoint's inner backward pass starts on that one.
@@ -183,8 +179,9 @@ class BackwardPasses:
     def _ended(self, call: _Pass, outputs: list[Any], result: Any) -> None:
         agent, parts = self._agent, self._parts
         parts.models.has_gradients = True
-        parts.finder.backward_ended = next_order()
-        parts.tensors.dataflow.clear()
+        if parts.tracer.is_on or not agent.demand.is_steady:
+            parts.finder.backward_ended = next_order()
+            parts.tensors.dataflow.clear()
         if not agent.has_optimizer and (agent.demand.until_nan or agent.demand.taps):
             if call.weights is None:
                 pairs = [(leaf, leaf.grad) for each in filter(is_plain_tensor, outputs) for leaf in leaves_of(each)]
@@ -192,20 +189,25 @@ class BackwardPasses:
                 pairs = list(zip(_listed(call.weights), _listed(result), strict=False))
             self._updates.check_without_optimizer(pairs)
         agent.backward_ended()
-        parts.sync()
-        self._updates.backward_ended()
+        parts.follow_demand()
+        if self._updates.compiled:
+            self._updates.backward_ended()
 
     def _report_loss(self, scaled: Any) -> Any:
         """Gives the loss's value as it was before any scaling, if it is to be checked."""
         agent, parts = self._agent, self._parts
-        loss = scaled if (unscaled := self._unscaled.get(scaled)) is None else unscaled
-        if parts.is_tapping():
+        made = parts.recording.made(scaled)
+        is_recorded = made is not None and type(made.scalar) is torch.Tensor and not scaled.is_meta
+        if not (is_recorded or is_plain_tensor(scaled)):
+            return None
+        loss = unscaled if self._unscaled.entries and (unscaled := self._unscaled.get(scaled)) is not None else scaled
+        if agent.demand.taps and parts.is_tapping():
             self._emit_loss(loss, loss)
         if agent.demand.samples_health:
             parts.health.note_loss(loss)
         if not agent.demand.until_nan or parts.gaps.is_capturing:
             return None
-        value = TorchValue(loss).raw
+        value = made.scalar if loss is scaled and is_recorded and made else TorchValue(loss).raw
         agent.loss_computed(parts.adapter, value)
         parts.checks.losses.append(value)
         if agent.job and agent.only_checks and loss.grad_fn and not parts.models.is_sharded:
@@ -226,6 +228,8 @@ class BackwardPasses:
 
 
 def _listed(tensors: Any) -> list[Any]:
+    if type(tensors) is torch.Tensor:
+        return [tensors]
     if isinstance(tensors, dict):
         return list(tensors.values())
     return list(tensors) if isinstance(tensors, list | tuple) else [tensors]

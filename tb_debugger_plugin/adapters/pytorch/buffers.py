@@ -44,8 +44,10 @@ class Buffers:
     def checkpoint(self) -> None:
         """Most steps have the same buffers as the last, and then one op refreshes all the copies."""
         self.is_start_of_recording = True
-        entries = self._list()
-        saved = self._saved or []
+        if not (self._owners.entries or self.sources):
+            self._saved = []
+            return
+        entries, saved = self._list(), self._saved or []
         if len(saved) == len(entries) and all(map(_still_fits, saved, entries)):
             if copied := [each for each in saved if each.copy is not None]:
                 with private.unobserved(), torch.no_grad():

@@ -10,7 +10,7 @@ import torch
 
 from ...agent.contract import ModelCall
 from ...agent.stacks import user_stack
-from ..layers import Backend, LayerInfo, call_layer, emit_labels
+from ..layers import Backend, LayerInfo, call_layer, emit_labels, emit_output
 from ..patches import Patches
 from . import private
 from .compiler import CompiledFunction
@@ -37,17 +37,31 @@ class Calls:
         private.hook(patches, private.LoaderIterator, private.NEXT_INDEX, self._next_index)
 
     def _hook_modules(self, patches: Patches) -> None:
-        original, call, agent, parts = torch.nn.Module.__call__, self._call_module, self._agent, self._parts
-        nesting, tracer, finder = parts.nesting, parts.tracer, parts.finder
-        is_compiling, is_being_compiled = torch.compiler.is_dynamo_compiling, private.is_being_compiled
+        original, agent, parts, layers = (
+            torch.nn.Module.__call__,
+            self._agent,
+            self._parts,
+            self._parts.models.layers.entries,
+        )
+        nesting, tracer, finder, is_stock = parts.nesting, parts.tracer, parts.finder, private.is_stock_call(original)
+        is_compiling, compiler_callback = private.is_dynamo_compiling, private.compiler_callback
 
         def __call__(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if is_compiling() or (nesting.depth and not (agent.demand.looks or tracer.is_tracing or finder.replay)):
+            if is_compiling():
                 return original(self, *args, **kwargs)
-            if is_being_compiled() or not patches.active:
+            is_watched = agent.demand.looks or tracer.is_tracing or finder.replay
+            if nesting.depth and not is_watched:
+                if is_stock and self._compiled_call_impl is None:  # This frame then takes the place of PyTorch's.
+                    return self._call_impl(*args, **kwargs)
                 return original(self, *args, **kwargs)
-            return call(original, self, args, kwargs)
+            if compiler_callback() is not None or not patches.active:
+                return original(self, *args, **kwargs)
+            known = None if is_watched else layers.get(id(self))
+            if known and known[1].is_model and private.is_plain_forward():
+                return call_model(original, self, known[1], args, kwargs)
+            return call_module(original, self, args, kwargs)
 
+        call_model, call_module = self._call_model, self._call_module
         private.keep_from_compiler(__call__)
         patches.replace(torch.nn.Module, "__call__", __call__)
 
@@ -76,6 +90,32 @@ class Calls:
             parts.models.replica_names[replica] = layer.name
         return replica
 
+    def _call_model(self, original: Callable[..., Any], model: Any, layer: LayerInfo, args: Any, kwargs: Any) -> Any:
+        """This is `_call_module` and `call_layer` cut down to the usual case: a known model, and no tensor wanted."""
+        agent, parts, nesting, recorder = self._agent, self._parts, self._parts.nesting, self._parts.recorder
+        recorder.pause()
+        try:
+            with agent.error_boundary:
+                parts.models.note_call(model, records_gradients := torch.is_grad_enabled())
+                self._backend.model_called(ModelCall(layer.name, records_gradients, model.training, layer.has_weights))
+            if agent.demand.looks or parts.tracer.is_tracing:
+                self.reported = layer.name
+                return self._call_module(original, model, args, kwargs)
+            nesting.depth, nesting.in_model, nesting.layer = 1, True, layer.name
+            try:
+                if recorder.is_armed:
+                    output = self.record(model, layer, partial(original, model), *args, **kwargs)
+                else:
+                    output = original(model, *args, **kwargs)
+            except BaseException:
+                agent.pass_abandoned()
+                raise
+            finally:
+                nesting.depth, nesting.in_model, nesting.layer = 0, False, ""
+            return emit_output(agent, self._backend, layer, output, args, kwargs) if agent.demand.looks else output
+        finally:
+            recorder.resume()
+
     def _call_module(self, original: Callable[..., Any], module: Any, args: Any, kwargs: Any) -> Any:
         agent, parts = self._agent, self._parts
         recorder, replay = parts.recorder, parts.finder.replay
@@ -101,7 +141,7 @@ class Calls:
             if private.in_backward():
                 return self._recompute(partial(original, module, *args, **kwargs), layer)
             if not parts.nesting.depth:
-                parts.models.note_call(module)
+                parts.models.note_call(module, torch.is_grad_enabled())
             if not layer.is_model and agent.is_between_steps and not replay:
                 return self.record(module, layer, partial(original, module), *args, **kwargs)
             if isinstance(module, private.LossModule) and parts.is_tapping():
@@ -191,7 +231,7 @@ class Calls:
         layers = [(each, models.layers.get(each) or models.add(each)) for each in reached]
         model, layer = next(((each, layer) for each, layer in layers if layer.has_weights), (None, None))
         if model is not None and layer is not None:
-            models.note_call(model)
+            models.note_call(model, torch.is_grad_enabled())
             self._backend.model_called(ModelCall(layer.name, torch.is_grad_enabled(), model.training))
             self.reported = layer.name
         return model

@@ -28,7 +28,7 @@ class Gaps:
     ) -> None:
         self.is_capturing = False  # A CUDA graph is being captured, which a read from the device would break.
         self._agent, self._is_inside_call, self._sync = agent, is_inside_call, sync
-        self._has_functional = False
+        self.has_functional = False
         self._process = os.getpid()
         self._child_has_trained = mmap.mmap(-1, 1)  # A forked child shares this byte.
         patches.on_undo(self._watch_forked_child)
@@ -38,13 +38,13 @@ class Gaps:
         private.hook(patches, torch.cuda.CUDAGraph, "capture_end", self._end_capture)
 
     def functional_gradients_taken(self) -> None:
-        self._has_functional |= not self._is_inside_call()
+        self.has_functional |= not self._is_inside_call()
 
     def look(self, are_gradients_accounted_for: bool = False) -> None:
         """They are if they were handed to an optimizer, or became part of a loss."""
-        if self._has_functional and not are_gradients_accounted_for:
+        if self.has_functional and not are_gradients_accounted_for:
             self._agent.cannot_see("functional", _FUNCTIONAL)
-        self._has_functional = False
+        self.has_functional = False
         if self._child_has_trained[0]:
             self._agent.cannot_see("forked", _FORKED)
 

@@ -161,10 +161,11 @@ class Models:
             listing.announce(layer.outputs())
         return layer
 
-    def note_call(self, module: Any) -> None:
+    def note_call(self, module: Any, records_gradients: bool) -> None:
         """A model that only ever runs without gradients, such as a teacher, is not expected to learn."""
-        if root := self._root_of.get(module):
-            root.records_gradients |= torch.is_grad_enabled()
+        if known := self._root_of.entries.get(id(module)):
+            root = known[1]
+            root.records_gradients |= records_gradients
             root.holder.called_at = self._succession.layers_made
 
     def name_of(self, weight: Any) -> str:

@@ -37,15 +37,21 @@ class Parts:
         shared = self.models, self.tracer, self.recording, self.compiler
         self.finder = OriginFinder(agent, self.nesting, (*shared, self.loaders))
         self.checks = Checks(agent, adapter, (*shared, self.weights, self.finder))
-        self.recorder = Recorder(agent, self.recording, self.checks, self.tracer, lambda: bool(self.finder.replay))
+        self.recorder = Recorder(agent, self.recording, self.checks, self.tracer, self.finder)
         self.tensors = Tensors(agent, self.models.weight_names, self.edited)
         self.health = HealthProbe(agent, self.nesting)
         self.gaps = Gaps(agent, patches, lambda: bool(self.nesting.depth or self.compiler.is_running), self.sync)
         self.is_dormant = False  # Everything is off, and stays so until something is asked for.
+        self.applied: Demand | None = None
         self.has_run_model = False
 
     def sync(self) -> None:
         self.apply(self.agent.demand)
+
+    def follow_demand(self) -> None:
+        """This is `sync` for the hooks that run at every step, where nothing but the demand can have changed."""
+        if self.agent.demand is not self.applied:
+            self.apply(self.agent.demand)
 
     def apply(self, demand: Demand) -> None:
         """Modes hold for the thread that sets them."""
@@ -55,6 +61,7 @@ class Parts:
         if private.in_backward() or private.is_transformed():
             tracer.is_tracing &= demand.until_nan
             return
+        self.applied = demand
         is_armed = demand.until_nan and not self.gaps.is_capturing
         if is_armed != recorder.is_armed:
             self._arm(is_armed)
@@ -91,7 +98,7 @@ class Parts:
     def edited(self) -> None:
         """A replay would not repeat the user's edit, so the rest of the step is traced."""
         if self.recorder.is_armed and not self.finder.traces_ops:
-            self.finder.late_start = self.finder.late_start or _EDITED
+            self.finder.late_start, self.applied = self.finder.late_start or _EDITED, None
 
     def is_tapping(self) -> bool:
         """A replay gives a stop at a fault its tensors, so they need be kept beforehand only while ops are traced."""

@@ -1,5 +1,6 @@
 """Every use of PyTorch's private API is here. A test fails when one of them moves."""
 
+import functools
 import multiprocessing
 import sys
 from collections.abc import Callable, Iterator
@@ -38,6 +39,13 @@ norms_of = torch._foreach_norm
 copy_each = torch._foreach_copy_
 _C10D: Any = getattr(torch.distributed, "distributed_c10d", None)
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
+is_dynamo_compiling = torch.compiler.is_dynamo_compiling
+is_any_autocast_on = torch._C._is_any_autocast_enabled
+function_modes = torch._C._len_torch_function_stack
+push_function_mode = torch._C._push_on_torch_function_stack
+pop_function_mode = torch._C._pop_torch_function_stack
+set_grad_enabled = torch._C._set_grad_enabled
+_dispatch_mode = torch._C._get_dispatch_mode
 _in_transform = torch._C._are_functorch_transforms_active
 _jit_state = torch._C._get_tracing_state
 _graph_task = torch._C._current_graph_task_id
@@ -67,12 +75,19 @@ def is_transformed() -> bool:
     """Inside torch.compile, vmap, jit.trace or forward-mode differentiation, where a tensor is not a plain value."""
     if is_compiling() or compiler_callback() is not None or _in_transform() or _jit_state():
         return True
-    return forward_ad._current_level >= 0 or is_faking()
+    return forward_ad._current_level >= 0 or _dispatch_mode(_FAKE) is not None
+
+
+def is_plain_forward() -> bool:
+    """Says that code runs neither transformed nor inside a backward pass. The caller has ruled out torch.compile."""
+    if _in_transform() or _jit_state() or _graph_task() != -1:
+        return False
+    return forward_ad._current_level < 0 and _dispatch_mode(_FAKE) is None
 
 
 def is_faking() -> bool:
     """Says whether ops only work out shapes."""
-    return torch._C._get_dispatch_mode(_FAKE) is not None
+    return _dispatch_mode(_FAKE) is not None
 
 
 def in_func_transform() -> bool:
@@ -81,10 +96,6 @@ def in_func_transform() -> bool:
 
 def is_dense(tensor: Any) -> bool:
     return tensor.layout is torch.strided and not tensor.is_nested
-
-
-def is_any_autocast_on() -> bool:
-    return bool(torch._C._is_any_autocast_enabled())
 
 
 def default_generators() -> tuple[Any, ...]:
@@ -126,6 +137,11 @@ def call_without_ddp(wrapper: Any, args: Any, kwargs: Any) -> Any:
         device = torch.device(wrapper.device_type, wrapper.device_ids[0])
         (args,), (kwargs,) = torch.distributed.utils._to_kwargs(args, kwargs, device, False)
     return wrapper.module(*args, **kwargs)
+
+
+def has_hooks(module: Any) -> bool:
+    """Says whether the program has given the module code of its own to run."""
+    return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
 
 
 def is_replica(module: Any) -> bool:
@@ -172,7 +188,11 @@ def storage_key(tensor: Any) -> int:
 
 
 def version(tensor: Any) -> int:
-    return 0 if tensor.is_inference() else int(tensor._version)
+    try:
+        count: int = tensor._version
+    except RuntimeError:  # A tensor of inference mode has none.
+        return 0
+    return count
 
 
 def sparse_values(tensor: Any) -> Any:
@@ -232,6 +252,25 @@ def hook(patches: Patches, owner: Any, name: str, around: Callable[..., Any]) ->
         keep_from_compiler(each)
 
 
+def hook_when(patches: Patches, owner: Any, name: str, switch: Any, around: Callable[..., Any]) -> None:
+    """This is `hook` for a function that runs at every step. It calls `around` only while `switch.is_armed`."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling() or not switch.is_armed or compiler_callback() is not None:
+            return original(*args, **kwargs)
+        return around(original, *args, **kwargs)
+
+    keep_from_compiler(wrapper)
+    patches.replace(owner, name, wrapper)
+
+
+def is_stock_call(call: Any) -> bool:
+    """Says whether `Module.__call__` is PyTorch's own, which only chooses between a module's two `_call_impl`s."""
+    return call is torch.nn.Module._wrapped_call_impl
+
+
 def set_mode(mode: Any, on: bool) -> None:
     """On this thread. Ours goes beneath the program's own modes, whose `with` blocks pop the top one."""
     if on and not torch._C._len_torch_dispatch_stack():
@@ -247,15 +286,11 @@ def set_mode(mode: Any, on: bool) -> None:
 
 def set_function_mode(mode: Any, on: bool) -> None:
     """On this thread. Ours goes beneath the program's own modes, but above that of a default device."""
-    depth = torch._C._len_torch_function_stack()
-    if on and not depth:
-        torch._C._push_on_torch_function_stack(mode)
-        return
-    others = [each for _ in range(depth) if (each := torch._C._pop_torch_function_stack()) is not mode][::-1]
+    others = [each for _ in range(function_modes()) if (each := pop_function_mode()) is not mode][::-1]
     if on:
         others.insert(sum(isinstance(each, DeviceContext) for each in others), mode)
     for each in others:
-        torch._C._push_on_torch_function_stack(each)
+        push_function_mode(each)
 
 
 def buffers_of(module: Any) -> dict[str, Any]:

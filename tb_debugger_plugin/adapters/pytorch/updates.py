@@ -35,8 +35,10 @@ class Updates:
         self._frame: FrameType | None = None  # Of the outermost `step` that is running.
         self._scaler: Any = None
         self._count = 0
+        self._patches = patches
+        self._hooked: set[type] = set()
         self._optimizers: IdentityMap[bool] = IdentityMap()
-        self._compiled: tuple[list[Any], _Scale] | None = None  # These may step inside the running compiled function.
+        self.compiled: tuple[list[Any], _Scale] | None = None  # These may step inside the running compiled function.
         self._checked_ahead: dict[Any, bool] = {}  # This says for each of them whether its update is skipped.
         private.hook(patches, torch.optim.Optimizer, "__init__", self._optimizer_made)
         private.hook(patches, torch.amp.GradScaler, "step", self._scaler_step)
@@ -53,10 +55,20 @@ class Updates:
 
     def _note(self, optimizer: Any) -> None:
         self._optimizers[optimizer] = True
+        if (kind := type(optimizer)) not in self._hooked and "step" in vars(kind):
+            self._hooked.add(kind)
+            private.hook_when(self._patches, kind, "step", self._parts.recorder, self._step)
         self._agent.optimizer_made(optimizer)
 
+    def _step(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """The profiler's ops around the hooks are slow under the recorder. A closure does have to be recorded."""
+        if kwargs.get("closure") or args[1:]:
+            return original(*args, **kwargs)
+        with self._parts.recorder:
+            return original(*args, **kwargs)
+
     def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
-        if private.is_being_compiled():
+        if private.is_dynamo_compiling() or private.compiler_callback() is not None:
             return None
         if self._parts.finder.replay:
             raise CaughtUp
@@ -64,8 +76,8 @@ class Updates:
         if self._frame and _is_running(self._frame, caller):  # One optimizer wraps another.
             return None
         self._frame = caller
-        closure = kwargs.get("closure") or (args[1] if len(args) > 1 else None)
-        if not callable(closure):
+        closure = (kwargs and kwargs.get("closure")) or (args[1:] and args[1])
+        if not (closure and callable(closure)):
             self._begin_update(optimizer)
             return None
 
@@ -80,31 +92,37 @@ class Updates:
         return (args[0], closure_then_check, *args[2:]), kwargs
 
     def _begin_update(self, optimizer: Any) -> None:
+        carried = excused = None
         with self._agent.error_boundary:
-            # A fused optimizer is handed gradients that are still scaled, and skips an overflow itself.
-            scaler, factor = self._scaler, getattr(optimizer, "grad_scale", None)
-            carried = (lambda: 1.0 if factor is None else float(factor)) if scaler else None
-            excused = scaler.get_scale if scaler and hasattr(optimizer, "found_inf") else None
-            self._check_optimizer(optimizer, carried, excused)
-            self._enter(optimizer)
+            if scaler := self._scaler:
+                # A fused optimizer is handed gradients that are still scaled, and skips an overflow itself.
+                carried = partial(_as_number, getattr(optimizer, "grad_scale", None))
+                excused = scaler.get_scale if hasattr(optimizer, "found_inf") else None
+            if self._parts.is_dormant and self._agent.demand.is_quiet:
+                self._check_optimizer(optimizer, carried, excused)
+                self._parts.recorder.is_updating = True
+                return
+            with self._parts.recorder:
+                self._check_optimizer(optimizer, carried, excused)
+                self._enter(optimizer)
 
     def _check_optimizer(self, optimizer: Any, carried: _Scale, excused: _Scale, shows: bool = True) -> bool:
         """`carried` reads the scale that the gradients still carry. `excused` reads that of a scaler judging them."""
         self._count += 1
         self._agent.update_began(optimizer)
-        if not self._models.optimizers.get(optimizer):
+        if id(optimizer) not in self._models.optimizers.entries:
             self._models.optimizers[optimizer] = True
             self._gradients(optimizer)  # This names the weights that belong to no module.
         if self._agent.demand.is_quiet:
             return False
-        with self._parts.recorder:
-            weights = _weights_of(optimizer)
-            read = partial(self._gradients, optimizer)
-            if shows:
-                self._show(read, carried)
-            if skips := self._check([each for weight in weights if (each := weight.grad) is not None], read, excused):
-                for weight in weights:
-                    weight.grad = None  # An optimizer leaves a weight without a gradient alone.
+        read = partial(self._gradients, optimizer)
+        if shows:
+            self._show(read, carried)
+        groups = optimizer.param_groups
+        gradients = [each for group in groups for weight in group["params"] if (each := weight.grad) is not None]
+        if skips := self._check(gradients, read, excused):
+            for weight in _weights_of(optimizer):
+                weight.grad = None  # An optimizer leaves a weight without a gradient alone.
         return skips
 
     def _gradients(self, optimizer: Any) -> list[Gradient]:
@@ -130,29 +148,30 @@ class Updates:
     def _check(self, gradients: list[Any], read: _Read, scale: _Scale) -> bool:
         """Says whether to skip the update."""
         parts = self._parts
-        if not parts.recorder.is_armed or self._models.has_new_weights:
+        if self._agent.demand is not parts.applied or self._models.has_new_weights:
             parts.sync()
         if not (parts.recorder.is_armed and self._agent.demand.until_nan):
             return self._agent.check(parts.adapter, Update()) if not parts.gaps.is_capturing else False
         if private.in_backward():
             parts.recording.obstacle = _IN_BACKWARD
-        has_backward = parts.recording.has_backward
+        has_backward = parts.recording.backward_passes
         skips = parts.checks.check(gradients, lambda: _suspects(read()), scale, self._count)
-        parts.gaps.look(are_gradients_accounted_for=not has_backward or parts.checks.met_unseen_ops)
+        if parts.gaps.has_functional:
+            parts.gaps.look(are_gradients_accounted_for=not has_backward or parts.checks.met_unseen_ops)
         return skips
 
     def _enter(self, optimizer: Any) -> None:
         """The optimizer's own ops come next."""
         parts = self._parts
         parts.recorder.is_updating = True
-        if not parts.is_dormant:
-            self._judge(optimizer)
+        self._judge(optimizer)
+        if parts.tracer.is_on or parts.weights.risk == "risky":
             parts.tracer.optimizer = type(optimizer).__name__
             parts.sync()
 
     def _judge(self, optimizer: Any) -> None:
         if self._parts.recorder.is_armed:
-            self._parts.weights.update_begins(optimizer, self._parts.checks.squares)
+            self._parts.weights.update_begins(optimizer, self._parts.checks.norm)
 
     def leave(self) -> None:
         parts = self._parts
@@ -190,7 +209,9 @@ class Updates:
         return result
 
     def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        if not private.is_being_compiled() and sys._getframe(1) is self._frame:
+        if private.is_dynamo_compiling() or private.compiler_callback() is not None:
+            return
+        if sys._getframe(1) is self._frame:
             self._frame = None
             with self._agent.error_boundary:
                 self._finish(optimizer, partial(self._gradients, optimizer))
@@ -198,15 +219,20 @@ class Updates:
     def _finish(self, optimizer: Any, read: _Read | None, is_accumulating: bool = False) -> None:
         """Without `read`, no weight has been changed."""
         agent, parts = self._agent, self._parts
-        with parts.recorder:
-            parts.recorder.is_updating, parts.tracer.optimizer = False, None
-            if read and parts.recorder.is_armed:
-                listed = lambda: [Suspect("weight", each.name, each.weight) for each in read()]  # noqa: E731
-                if suspects := parts.weights.updated(listed):
-                    agent.check(parts.adapter, Update(weights=suspects))
+        recorder, tracer = parts.recorder, parts.tracer
+        if parts.is_dormant and agent.demand.is_quiet and not is_accumulating:
+            recorder.is_updating = False
+            agent.update_ended(optimizer)
+            return
+        with recorder:
+            recorder.is_updating, tracer.optimizer = False, None
+            if read and recorder.is_armed and (suspects := parts.weights.updated(read)):
+                agent.check(parts.adapter, Update(weights=suspects))
             if not is_accumulating:
                 agent.update_ended(optimizer)
-            parts.sync()
+            if tracer.is_on or tracer.observer or parts.finder.traces_ops or parts.finder.late_start:
+                parts.applied = None
+            parts.follow_demand()
 
     def _scaler_step(self, original: Callable[..., Any], scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         if private.is_being_compiled() or not scaler.is_enabled():
@@ -238,13 +264,13 @@ class Updates:
             versions, self._checked_ahead = list(map(_version_of, optimizers)), {}
             if compiled.has_updated or compiled.reaches(torch.optim.Optimizer, args):
                 scalers = [each for each in compiled.reaches(torch.amp.GradScaler, args) if each.is_enabled()]
-                self._compiled = optimizers, scalers[0].get_scale if scalers else None
+                self.compiled = optimizers, scalers[0].get_scale if scalers else None
                 if self._models.has_gradients:
                     self.backward_ended()
         try:
             yield
         finally:
-            self._compiled = None
+            self.compiled = None
         with self._agent.error_boundary:
             for optimizer, version in zip(optimizers, versions, strict=True):
                 has_stepped = self._models.has_gradients and _version_of(optimizer) != version
@@ -257,10 +283,14 @@ class Updates:
             self._checked_ahead = {}
 
     def backward_ended(self) -> None:
-        optimizers, scale = self._compiled or ((), None)
+        optimizers, scale = self.compiled or ((), None)
         for optimizer in optimizers:
             if any(weight.grad is not None for weight in _weights_of(optimizer)):
                 self._checked_ahead[optimizer] = self._check_optimizer(optimizer, scale, scale)
+
+
+def _as_number(scale: Any) -> float:
+    return 1.0 if scale is None else float(scale)
 
 
 def _weights_of(optimizer: Any) -> list[Any]:

@@ -160,8 +160,11 @@ def call(name: str, args: Sequence[Any], outputs: int) -> list[Any]:
 
 def call_as(function: Any, name: str, args: Sequence[Any], outputs: int) -> list[Any]:
     """Calls a variant as `call_flat` calls the function: off the tape, and with its source lines in errors."""
-    with atomic_function.InterpolateRuntimeError(function), record.stop_recording():
-        return call(name, args, outputs)
+    with atomic_function.InterpolateRuntimeError(function):
+        if not is_recording():
+            return call(name, args, outputs)
+        with record.stop_recording():
+            return call(name, args, outputs)
 
 
 def with_handle_data(function: Any, outputs: Any) -> Any:

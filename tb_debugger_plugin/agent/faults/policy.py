@@ -42,7 +42,7 @@ class FaultPolicy:
         self._losses: dict[Adapter, list[Suspect]] = {}
         self._first_loss: list[float] = []
         self._recent_losses: deque[float] = deque(maxlen=_RECENT_LOSSES)
-        self._is_pass_dropped = False
+        self.is_pass_dropped = False  # The latest pass's update was skipped. The next pass clears this.
 
     def loss_computed(self, adapter: Adapter, loss: Any) -> None:
         losses = self._losses.setdefault(adapter, [])
@@ -50,11 +50,11 @@ class FaultPolicy:
         if len(losses) >= _MOST_LOSSES:
             self.check(adapter, Update())
 
-    def pass_began(self) -> None:
-        self._is_pass_dropped = False
-
-    def model_called(self) -> None:
-        """A value that no backward pass has taken up by now belongs to a batch that is over."""
+    def model_called(self, adapters: Sequence[Adapter]) -> None:
+        for adapter in adapters:
+            if suspects := adapter.written_weights():
+                self._check_written(adapter, suspects)
+        # A value that no backward pass has taken up by now belongs to a batch that is over.
         if self.unused.waiting and not self._losses:
             self.unused.confirm()
 
@@ -83,19 +83,18 @@ class FaultPolicy:
         for adapter in list(self._losses):
             self.check(adapter, Update())
 
-    def check_written_weights(self, adapter: Adapter) -> bool:
+    def _check_written(self, adapter: Adapter, suspects: Sequence[Suspect]) -> bool:
         """Says whether the program has spoiled a weight itself, as a hand-written update or a constraint can."""
-        suspects = adapter.written_weights()
-        if bad := adapter.first_nonfinite(suspects) if suspects else None:
+        if bad := adapter.first_nonfinite(suspects):
             self._handle(adapter, bad, Update())
         return bad is not None
 
     def check(self, adapter: Adapter, update: Update) -> bool:
         """Says whether the update is to be left unapplied."""
         suspects = [*self._losses.pop(adapter, ()), *update.gradients]
-        if self._is_pass_dropped and (update.gradients or update.is_finite) and update.rollback is None:
+        if self.is_pass_dropped and (update.gradients or update.is_finite) and update.rollback is None:
             return True  # Another optimizer has the rest of the gradients that were just skipped.
-        if not update.weights and self.check_written_weights(adapter):
+        if not update.weights and (written := adapter.written_weights()) and self._check_written(adapter, written):
             return False
         every = [] if update.is_finite else [*suspects, *update.weights]
         bad = adapter.first_nonfinite(every) if every else None
@@ -151,8 +150,8 @@ class FaultPolicy:
             if can_drop and not let_through:
                 with self._error_boundary:
                     adapter.restore()
-        self._is_pass_dropped = can_drop and not (let_through or is_alone)
-        return self._is_pass_dropped
+        self.is_pass_dropped = can_drop and not (let_through or is_alone)
+        return self.is_pass_dropped
 
     def _diagnose(self, trace: Trace, bad: Suspect, can_undo: bool = False, is_alone: bool = False) -> Fault:
         job, losses = self._setting.job, [*self._first_loss, *self._recent_losses]

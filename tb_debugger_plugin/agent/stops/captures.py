@@ -33,6 +33,10 @@ class Captures:
         self._bytes = 0
         self._is_overwritten: dict[tuple[str, bool], bool] = {}  # The key is the name, and whether in evaluation.
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self._training or self._evaluation)
+
     def holds(self, name: str, moment: Moment) -> bool:
         capture = self._shelf(moment).get(name)
         return capture is not None and capture.moment == moment

@@ -30,7 +30,7 @@ class Checks:
     ) -> None:
         self.losses: list[Any] = []  # No update has followed these yet.
         self.readings, self.ranks = Readings(self._sighted), Ranks()
-        self.squares = math.nan  # This is the sum over the gradients that the latest check read.
+        self.norm = math.nan  # This is the norm of the gradients that the latest check read.
         self._agent, self._adapter = agent, adapter
         self._models, self._tracer, self._recording, self._compiler, self._weights, self._finder = parts
         self._batch: Moment | None = None  # This is the batch that trains nothing, if the latest one is such.
@@ -41,7 +41,7 @@ class Checks:
 
     def backward_ended(self) -> None:
         self._has_seen_backward = True
-        self._recording.backward_ended()
+        self._recording.backward_passes += 1
         self._weights.backward_ended()
 
     def check(
@@ -49,11 +49,9 @@ class Checks:
     ) -> bool:
         """Says whether to skip the update. `name` gives the gradients as suspects, and `update` counts updates."""
         agent, weights, finder = self._agent, self._weights, self._finder
-        sums, doubted = (
-            self._read([*gradients, *(each.tensor for each in weights.unread)]),
-            weights.take_bad_from_start(),
-        )
-        self.squares = sums.squares
+        unread, doubted, weights.bad_from_start = weights.unread, weights.bad_from_start, []
+        sums = self._read(gradients + [each.tensor for each in unread] if unread else gradients)
+        self.norm = sums.norm
         is_clean, remote = sums.are_finite and not doubted, []
         if self._models.is_sharded:
             verdict = self.ranks.agree(update, "clean" if sums.are_finite else self._verdict(name()))
@@ -64,18 +62,19 @@ class Checks:
             finder.all_ranks_replay = cache(lambda: self.ranks.agree(update, "gradient") is not None)
         try:
             if is_clean:
-                self._look_over_batch()
+                if self._batch:
+                    self._look_over_batch()
                 return agent.check(self._adapter, Update(is_finite=bool(gradients or self.losses), loss=sums.loss))
             suspects = [*remote, *name()] if remote and remote[0].kind == "loss" else [*name(), *remote]
-            return agent.check(self._adapter, Update(suspects, [*doubted, *weights.unread], scale, loss=sums.loss))
+            return agent.check(self._adapter, Update(suspects, [*doubted, *unread], scale, loss=sums.loss))
         finally:
             finder.all_ranks_replay, weights.unread = None, []
             self._cut(has_gradients=bool(gradients))
 
     def _read(self, tensors: Sequence[Any]) -> Sums:
         tracer = self._tracer
-        sums = read_sums(self.losses, tensors, tracer.waiting_ends() if tracer.is_waiting else ())
-        if tracer.is_waiting:
+        sums = read_sums(self.losses, tensors, tracer.waiting_ends() if tracer.waiting else ())
+        if tracer.waiting:
             tracer.forget_waiting() if math.isfinite(sums.others) else tracer.settle()
         return sums
 
@@ -103,8 +102,8 @@ class Checks:
     def make_room(self) -> None:
         """The recording holds too much, as when many large batches are accumulated. They are checked early."""
         recording = self._recording
-        if not recording.has_backward or self._read(self._all_gradients()).are_finite:
-            self._models.buffers.is_start_of_recording &= not recording.has_backward
+        if not recording.backward_passes or self._read(self._all_gradients()).are_finite:
+            self._models.buffers.is_start_of_recording &= not recording.backward_passes
             recording.cut(is_early=True)
         recording.make_room()
 
@@ -112,13 +111,13 @@ class Checks:
         weights = (weight for weight, _ in self._models.weight_names.items() if weight.is_leaf)
         return [gradient for weight in weights if (gradient := weight.grad) is not None and is_readable(gradient)]
 
-    def model_called(self) -> None:
-        moment, recording, agent = self._agent.moment, self._recording, self._agent
+    def model_called(self, moment: Moment) -> None:
+        recording, agent = self._recording, self._agent
         if self._batch is not None and moment != self._batch:
             entries = self._look_over_batch()
             if not any(entry.losses for entry in entries) and (moment.batch is not None or not agent.has_optimizer):
                 recording.drop_batch([each for each in recording.entries if self._trains_nothing(each.moment)])
-        self._batch = moment if self._trains_nothing(moment) else None
+        self._batch = moment if moment.batch is not None or not agent.has_optimizer else None
         self.readings.has_sighted = False
 
     def _trains_nothing(self, moment: Moment) -> bool:

@@ -22,7 +22,7 @@ from .op_kinds import OpKind
 _COPIED_BYTES = 1024 * MIB  # Per step, of the inputs and outputs of ops that may turn out to be the origin.
 _LONGEST_MEMORY = 2  # Steps. Of an older chain only the origin is kept.
 _BY_KERNEL = (
-    "A kernel that bypasses PyTorch's dispatcher, such as a Triton or C++ one, wrote it into the tensor that this "
+    "A kernel that bypasses PyTorch's dispatcher, as Triton's, C++'s or NumPy's do, wrote it into the tensor that this "
     "line allocates."
 )
 _EARLIER = "This call gave it in an earlier step or batch, whose ops were not kept."
@@ -89,7 +89,9 @@ class Provenance:
         self.labels: tuple[Any, int] | None = None  # These are the latest loss's labels, and the one that it ignores.
         self.sent: TracedOp | None = None  # This made the step's first non-finite tensor to go into a collective op.
         self.weight_source, self._earlier = weight_source, earlier
+        self._allocations: dict[int, _Maker] = {}  # These are the step's own.
         self._makers: dict[int, _Maker] = {}
+        self._makers_swept_at = 0
         self._originals: dict[int, int] = {}  # This leads from the storage of a copy to that of its original.
         self._unseen: set[int] = set()
         self._shared: dict[int, StorageWeakRef] = {}
@@ -125,7 +127,12 @@ class Provenance:
 
     def allocated(self, tensor: Any, stack: RawStack, phase: Phase, layer: str) -> None:
         storage = StorageWeakRef(tensor.untyped_storage())
-        self._makers[private.storage_key(tensor)] = _Maker(storage, "a custom kernel", stack, phase, layer)
+        self._allocations[private.storage_key(tensor)] = _Maker(storage, "a custom kernel", stack, phase, layer)
+
+    def written(self, tensor: Any) -> None:
+        """An op that was seen has filled this tensor, so no kernel is to blame for what it holds."""
+        if self._allocations and not private.has_own_dispatch(type(tensor)) and private.is_dense(tensor):
+            self._allocations.pop(private.storage_key(tensor), None)
 
     def outlived(self, tensor: Any, name: str, stack: RawStack) -> None:
         """The call that made this tensor can no longer be replayed."""
@@ -142,7 +149,7 @@ class Provenance:
             return source
         key = private.storage_key(_stored(tensor))
         original, earlier = self._originals.get(key, key), self._earlier or self
-        maker = self._makers.get(key) or earlier._makers.get(original)
+        maker = self._allocations.get(key) or earlier._allocations.get(original) or earlier._makers.get(original)
         # Gloo reduces in a buffer of its own, and copies the result out when the program waits for it.
         is_waited_for = bool(stack) and stack[-1].file.endswith("distributed_c10d.py")
         is_shared = key in self._shared or original in earlier._shared or is_waited_for
@@ -228,11 +235,16 @@ class Provenance:
 
     @property
     def is_crowded(self) -> bool:
-        return len(self._this_step) + len(self._makers) > 100_000
+        return (
+            len(self._this_step) + len(self._allocations) > 100_000 or len(self._makers) > self._makers_swept_at + 1000
+        )
 
     def end_step(self) -> None:
         """Forgets the storages that are gone, and cuts old chains down to their origin, so memory stays flat."""
-        self._makers = {key: maker for key, maker in self._makers.items() if not maker.storage.expired()}
+        if len(self._makers) > self._makers_swept_at:
+            self._makers = {key: maker for key, maker in self._makers.items() if not maker.storage.expired()}
+            self._makers_swept_at = 2 * len(self._makers) + 16
+        self._allocations = {}
         self._shared, self._copied, self.latest, self.sent, self.labels = {}, 0, None, None, None
         if not (self.by_storage or self._earlier_steps):
             return

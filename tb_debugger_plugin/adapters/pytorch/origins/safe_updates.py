@@ -15,7 +15,9 @@ import torch
 from ....agent.stacks import is_users
 from ...identity import IdentityMap
 
-_LARGEST_SQUARE = 1e30
+_LARGEST_NORM = 1e15
+_RANGES = (("lr", 0, 1e3), ("weight_decay", 0, 1), ("momentum", 0, 0.999), ("dampening", 0, 1), ("eps", 1e-12, 1))
+_NUMBERS = (float, int)
 _PROVEN = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
 _WIDE = (torch.float32, torch.float64, torch.bfloat16)
 
@@ -38,10 +40,10 @@ class SafeUpdates:
     def __init__(self) -> None:
         self._histories: IdentityMap[_History] = IdentityMap()
 
-    def judge(self, optimizer: Any, gradient_squares: float) -> Risk:
-        """It is called before every update. `gradient_squares` is their sum, or NaN if that was not taken."""
+    def judge(self, optimizer: Any, gradient_norm: float) -> Risk:
+        """It is called before every update. The norm is NaN if it was not taken."""
         groups = getattr(optimizer, "param_groups", ())  # A Keras optimizer has none.
-        is_within = gradient_squares < _LARGEST_SQUARE and all(map(_is_mild, groups))
+        is_within = gradient_norm < _LARGEST_NORM and all(map(_is_mild, groups))
         history, state = self._histories.get(optimizer), id(vars(optimizer).get("state"))
         if history is None or history.state != state:
             is_wide = all(weight.dtype in _WIDE for group in groups for weight in group["params"])
@@ -61,14 +63,8 @@ def _is_users(optimizer: Any) -> bool:
 
 def _is_mild(group: dict[str, Any]) -> bool:
     """A setting that is a tensor, or that an optimizer gives another meaning, is taken to be mild."""
-    first, second, *_ = group.get("betas") or (0, 0)
-    ranges = (
-        (group.get("lr"), 0, 1e3),
-        (group.get("weight_decay"), 0, 1),
-        (group.get("momentum"), 0, 0.999),
-        (group.get("dampening"), 0, 1),
-        (group.get("eps"), 1e-12, 1),
-        (first, 0, 0.999),
-        (second, 0, 0.99999),
-    )
-    return all(low <= value <= high for value, low, high in ranges if isinstance(value, int | float))
+    for name, low, high in _RANGES:
+        if name in group and isinstance(value := group[name], _NUMBERS) and not low <= value <= high:
+            return False
+    betas = group.get("betas") or (0, 0)
+    return type(betas[0]) is not float or (0 <= betas[0] <= 0.999 and 0 <= betas[1] <= 0.99999)

@@ -1,4 +1,4 @@
-"""This is all that a healthy step pays for: one read of its losses and of a sum over its gradients."""
+"""This is all that a healthy step pays for: one read of its losses and of the norm of its gradients."""
 
 import math
 from collections.abc import Sequence
@@ -9,39 +9,57 @@ import torch
 from .. import private
 from ..values import floats_of, is_readable
 
-_SMALL = 4096  # On a CPU, joining tensors up to this size is quicker than summing each.
+# On a CPU, joining more than a few tensors up to this size is quicker than summing each.
+_SMALL, _FEW = 4096, 8
 
 
 class Sums(NamedTuple):
     """A sum is non-finite if an element is, but finite elements can overflow it too."""
 
     loss: float | None  # This is the mean of the losses.
-    squares: float
+    norm: float
     others: float
 
     @property
     def are_finite(self) -> bool:
-        return math.isfinite((self.loss or 0) + self.squares)
+        return math.isfinite((self.loss or 0) + self.norm)
 
 
 def read_sums(losses: Sequence[Any], tensors: Sequence[Any], others: Sequence[Any] = ()) -> Sums:
-    """Gives the sum of the squares of `tensors`, and the plain sum of `others`, which all have one shape."""
-    with private.unobserved(), torch.no_grad():
-        parts = [each.mean() if each.dim() else each for each in map(floats_of, losses) if each is not None]
-        first_square = len(parts)
-        parts += _squares(tensors)
-        first_other = len(parts)
-        for device in {each.device for each in others}:
-            parts.append(torch.stack([each for each in others if each.device == device]).sum())
-        if len({(each.device, each.dtype) for each in parts}) > 1:
-            device = next((each.device for each in parts if not each.is_cpu), "cpu")
-            parts = [each.to(device, torch.float32) for each in parts]
-        values = torch.stack(parts).tolist() if parts else []
-    loss = sum(values[:first_square]) / first_square if first_square else None
-    return Sums(loss, sum(values[first_square:first_other]), sum(values[first_other:]))
+    """Gives the norm of all `tensors` together, and the plain sum of `others`, which all have one shape."""
+    was_recording = torch.is_grad_enabled()
+    private.set_grad_enabled(False)
+    try:
+        with private.no_dispatch_modes():
+            parts = [each if each.dtype is torch.float32 and not each.ndim else _mean(each) for each in losses]
+            parts += _norms(tensors)
+            norms_end = len(parts)
+            for device in {each.device for each in others} if others else ():
+                parts.append(torch.stack([each for each in others if each.device == device]).sum())
+            values = _read(parts) if parts else []
+    finally:
+        private.set_grad_enabled(was_recording)
+    count = len(losses)
+    norm = math.hypot(*values[count:norms_end])
+    return Sums(sum(values[:count]) / count if count else None, norm, sum(values[norms_end:]))
 
 
-def _squares(tensors: Sequence[Any]) -> list[Any]:
+def _mean(loss: Any) -> Any:
+    floats = floats_of(loss)
+    return torch.zeros(()) if floats is None else floats.mean().float()
+
+
+def _read(scalars: list[Any]) -> list[float]:
+    """A model may be spread over several devices. Their sums meet on one, so that there is still one read."""
+    for each in scalars:
+        if not each.is_cpu:
+            scalars = [scalar.to(each.device) for scalar in scalars]
+            break
+    values: list[float] = torch.stack(scalars).tolist()
+    return values
+
+
+def _norms(tensors: Sequence[Any]) -> list[Any]:
     small: list[Any] = []
     large: list[Any] = []
     groups: dict[tuple[Any, Any], list[Any]] = {}
@@ -53,11 +71,9 @@ def _squares(tensors: Sequence[Any]) -> list[Any]:
             groups.setdefault((each.device, each.dtype), []).append(each)
         elif is_readable(each) and (floats := floats_of(private.local_shard(each))) is not None:
             groups.setdefault((floats.device, floats.dtype), []).append(floats)
-    totals = []
-    for each in [*large, private.flatten_together(small)] if small else large:
-        flat = each.view(-1) if each.is_contiguous() else None
-        totals.append(each.norm().square() if flat is None else flat.dot(flat))
+    large += [private.flatten_together(small)] if len(small) > _FEW else small
+    totals = list(private.norms_of(large)) if large else []
     for (_, dtype), group in groups.items():
         norms = private.norms_of(group, 2, float32 if dtype is torch.float16 else None)
-        totals.append(torch.stack(norms).float().square().sum())
+        totals.append(torch.stack(norms).float().norm())
     return totals

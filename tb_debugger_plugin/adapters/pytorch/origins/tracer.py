@@ -74,7 +74,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         self._is_loading = False
         self._base: FrameType | None = None
         self._outer: RawStack = []
-        self._waiting: list[tuple[Call, Any, Any, tuple[Phase, _Site]]] = []
+        self.waiting: list[tuple[Call, Any, Any, tuple[Phase, _Site]]] = []
         self._waiting_storages: set[int] = set()
         self._waiting_bytes = 0
         self._lock = threading.Lock()
@@ -91,7 +91,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
 
     def watch(self, function: Callable[..., Any], args: Any, kwargs: Any, only_moves: bool) -> Any:
         """Traces one call. One that `only_moves` values matters only while something non-finite may be about."""
-        if self.is_tracing or (only_moves and not (self.provenance.by_storage or self._waiting)):
+        if self.is_tracing or (only_moves and not (self.provenance.by_storage or self.waiting)):
             return function(*args, **kwargs)
         was_on, self.is_tracing = self.is_on, True
         self.turn(True)
@@ -189,6 +189,8 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
             return
         if kind.name in _LIKELIHOODS:
             self.provenance.labels = args[1], args[4]
+        if 0 in kind.written and isinstance(args[0], torch.Tensor):
+            self.provenance.written(args[0])
         if not self._may_give_flaws(kind, args, kwargs):
             return
         for inputs, output in (
@@ -290,34 +292,30 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
             id(each): private.version(each) + bool(call.kind.written and each is call.output) for each in tensors
         }
         with self._lock:
-            self._waiting.append((call, ends, before, self._whereabouts(kind)))
+            self.waiting.append((call, ends, before, self._whereabouts(kind)))
             self._waiting_storages |= {private.storage_key(call.output)} if private.is_dense(call.output) else set()
             self._waiting_bytes += call.output.numel() * call.output.element_size() + 10_000
         if self._waiting_bytes > _WAITING_BYTES:
             self.settle()
-
-    @property
-    def is_waiting(self) -> bool:
-        return bool(self._waiting)
 
     def waits_for(self, tensor: Any) -> bool:
         return storage_of(tensor) in self._waiting_storages
 
     def waiting_ends(self) -> list[Any]:
         """Gives the minimum and the maximum of each output that has not been looked at, still on its device."""
-        return [ends for _, ends, _, _ in self._waiting]
+        return [ends for _, ends, _, _ in self.waiting]
 
     def forget_waiting(self) -> None:
         """The step's one read has shown them all to be finite."""
         with self._lock:
-            self._waiting, self._waiting_storages, self._waiting_bytes = [], set(), 0
+            self.waiting, self._waiting_storages, self._waiting_bytes = [], set(), 0
 
     def settle(self) -> None:
         """Reads back the sums that wait on a device."""
-        if not self._waiting:
+        if not self.waiting:
             return
         with self._lock, private.unobserved():
-            waiting, self._waiting, self._waiting_storages, self._waiting_bytes = self._waiting, [], set(), 0
+            waiting, self.waiting, self._waiting_storages, self._waiting_bytes = self.waiting, [], set(), 0
             read: dict[int, Flaws] = {}
             for device in {ends.device for _, ends, _, _ in waiting}:
                 batch = [ends for _, ends, _, _ in waiting if ends.device == device]
@@ -330,8 +328,10 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
                     self.provenance.add(call, read[id(ends)], Place(site.op, phase, resolved(site.stack), site.layer))
 
     def end_step(self) -> None:
-        self.settle()
-        self._sites, self._replica_sites = {}, {}
+        if self.waiting:
+            self.settle()
+        if self._sites:
+            self._sites, self._replica_sites = {}, {}
         self.provenance.end_step()
 
     def trim(self) -> None:

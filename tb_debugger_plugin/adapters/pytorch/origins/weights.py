@@ -12,6 +12,7 @@ from ....agent.stacks import RawStack, current_stack, raw_stack, resolved
 from ....agent.values import Flaws
 from ....schema.catalog import Line
 from ...identity import IdentityMap
+from ...layers import Gradient
 from .. import private
 from ..models import Models
 from ..values import TorchValue, is_readable, storage_of
@@ -32,7 +33,7 @@ class Weights:
         self.unread: list[Suspect] = []  # An update on an accelerator has changed these, and the next check reads them.
         self._models, self._safe_updates = models, SafeUpdates()
         self._came_flawed: IdentityMap[bool] = IdentityMap()
-        self._bad_from_start: list[Suspect] = []
+        self.bad_from_start: list[Suspect] = []
         self._update: tuple[str, RawStack] | None = None
         # Ops are numbered in the order they ran. These numbers tell the program's own writes from an optimizer's.
         self._checked = 0
@@ -41,14 +42,14 @@ class Weights:
     def look_at_new(self) -> None:
         """A weight may hold a NaN before any training, and then no op is to blame."""
         new = [(each, name) for each, name in self._models.weight_names.items() if self._came_flawed.get(each) is None]
-        is_clean = math.isfinite(read_sums((), [each for each, _ in new]).squares)
+        is_clean = math.isfinite(read_sums((), [each for each, _ in new]).norm)
         for weight, name in new:
             flaws = Flaws() if is_clean or not is_readable(weight) else TorchValue(weight).flaws()
             self._came_flawed[weight] = bool(flaws)
             if flaws:
                 self._note_flawed(weight, name, flaws)
             if weight.requires_grad and (flaws.nan or flaws.pos_inf):  # A weight may use -Inf as a mask.
-                self._bad_from_start.append(Suspect("weight", name, weight))
+                self.bad_from_start.append(Suspect("weight", name, weight))
 
     def _note_flawed(self, weight: Any, name: str, flaws: Flaws) -> None:
         """Ops that only carried the values here explain nothing. One that computed them is still the origin."""
@@ -61,28 +62,27 @@ class Weights:
         if self.tracer.is_tracing:  # Then an op that only selects from the weight is seen as well.
             provenance.explain(shard, flaws, current_stack())
 
-    def take_bad_from_start(self) -> list[Suspect]:
-        suspects, self._bad_from_start = self._bad_from_start, []
-        return suspects
-
     def backward_ended(self) -> None:
         self._checked = self._checked or next_order()
 
-    def update_begins(self, optimizer: Any, gradient_squares: float) -> None:
-        self.risk = self._safe_updates.judge(optimizer, gradient_squares)
-        self._update = f"{type(optimizer).__name__}.step", raw_stack()
+    def update_begins(self, optimizer: Any, gradient_norm: float) -> None:
+        self.risk = self._safe_updates.judge(optimizer, gradient_norm)
+        if self.risk != "safe":  # A safe update goes by the line of the first, which never is.
+            self._update = f"{type(optimizer).__name__}.step", raw_stack()
         if self.risk == "safe" and self.tracer.provenance.by_storage:
             slots = [each for slots in optimizer.state.values() for each in slots.values()]
             self.risk = "risky" if self.tracer.provenance.touches(slots) else "safe"
 
-    def updated(self, list_weights: Callable[[], list[Suspect]]) -> list[Suspect]:
+    def updated(self, read: Callable[[], list[Gradient]]) -> list[Suspect]:
         """Gives the weights that the update may have spoiled, if a sum shows that there are any."""
         if self.risk == "risky":
             self.tracer.settle()
         self._checked, self._written_since = next_order(), None
         if self.risk == "safe":
             return []
-        weights = [each for each in list_weights() if not self._came_flawed.get(each.tensor)]
+        weights = [
+            Suspect("weight", each.name, each.weight) for each in read() if not self._came_flawed.get(each.weight)
+        ]
         if self.risk == "ordinary" and weights and self.tracer.is_late(weights[0].tensor):
             self.unread += weights
             return []
@@ -101,7 +101,7 @@ class Weights:
 
     def written(self) -> Sequence[Suspect]:
         tracer, names = self.tracer, self._models.weight_names
-        if tracer.is_waiting and any(tracer.waits_for(each) for each, _ in names.items() if each.requires_grad):
+        if tracer.waiting and any(tracer.waits_for(each) for each, _ in names.items() if each.requires_grad):
             tracer.settle()
         if not 0 < self._checked < tracer.provenance.latest_order:
             return ()

@@ -2,8 +2,8 @@
 
 import copy
 import weakref
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, Literal
 
@@ -11,11 +11,12 @@ import torch
 
 from ....agent.stacks import RawStack
 from ....schema.moment import Moment
+from .. import private
 from .surroundings import Surroundings
 
 _DEEPEST = 6
 _DEEPEST_OBJECT = 3
-_PLAIN = frozenset({int, float, bool, str, type(None), slice, torch.dtype, torch.device, torch.Size})
+PLAIN = frozenset({int, float, bool, str, type(None), slice, torch.dtype, torch.device, torch.Size})
 _OPAQUE = (torch.nn.Module, torch.optim.Optimizer, type, ModuleType)
 
 # An `op` is one PyTorch function, and a `call` runs Python code, such as a module's. A `backward` writes to the
@@ -23,34 +24,34 @@ _OPAQUE = (torch.nn.Module, torch.optim.Optimizer, type, ModuleType)
 Role = Literal["op", "call", "backward", "gradients"]
 
 
-@dataclass(slots=True, eq=False)
 class Entry:
-    """It is made as the call begins, so the step's latest entry may still be running."""
+    """It is made as the call begins, so the step's latest entry may still be running.
 
-    name: str
-    role: Role
-    function: Callable[..., Any]
-    stack: RawStack
-    moment: Moment
-    surroundings: Surroundings
-    first_node: int  # Autograd numbers its nodes in order. The call made those from here up to `end_node`.
-    end_node: int | None = None
+    Several are made at every step, so what most of them leave as it is has a default on the class.
+    """
+
     args: Any = ()
     kwargs: Any = None
-    inputs: list["Made | Held"] = field(default_factory=list)
-    results: list["Made"] = field(default_factory=list)
-    gives_target: bool = False  # It changed its first argument and gave nothing back, so that is its result.
-    losses: list[Any] = field(default_factory=list)  # Its backward passes began at these. None is no loss.
-    needs_gradients: bool = False  # It cannot run unless the earlier backward passes have.
-    frees_graph: bool = False
-    is_compiled: bool = False  # Some of it ran as compiled code.
-    is_model: bool = False
-    has_raised: bool = False
-    cuts: int = 0  # It has outlived this many checks.
+    results: Sequence["Made"] = ()
+    end_node: int | None = None  # Autograd numbers its nodes in order. The call made those from `first_node` to this.
+    gives_target = False  # It changed its first argument and gave nothing back, so that is its result.
+    losses: Sequence[Any] = ()  # Its backward passes began at these. None stands for what is no loss.
+    needs_gradients = False  # It cannot run unless the earlier backward passes have.
+    frees_graph = False
+    is_reached = False  # A backward pass has gone through it.
+    is_model = False
+    is_compiled = False  # Some of it ran as compiled code.
+    has_raised = False
+    cuts = 0  # It has outlived this many checks.
 
-    def let_go(self) -> None:
-        """An entry and its results refer to each other, which would keep the batch until the next collection."""
-        self.args, self.kwargs, self.inputs, self.results, self.losses = (), None, [], [], []
+    def __init__(
+        self, name: str, role: Role, function: Any, stack: RawStack, moment: Moment, surroundings: Surroundings
+    ) -> None:
+        self.name, self.role, self.function = name, role, function
+        self.stack, self.moment, self.surroundings = stack, moment, surroundings
+        self.first_node = private.next_sequence_number()
+        self.inputs: list[Made | Held] = []
+        self.sources: list[Entry] = []  # A backward pass through it goes on into these.
 
 
 @dataclass(slots=True, eq=False)
@@ -75,7 +76,8 @@ class Held:
     tensor: Any
     version: int
     requires_grad: bool
-    node: int | None  # The number of its autograd node, if it has one.
+    passes_before: int
+    node: int | None = None  # The number of its autograd node, if it has one.
     copy: Any = None
     maker: Entry | None = None  # It left this call by a side door, such as a hook or an attribute.
 
@@ -96,7 +98,7 @@ def pack(item: Any, refer: Callable[[Any], Any], depth: int = 0) -> Any:
     if isinstance(item, torch.Tensor):
         return refer(item)
     kind = type(item)
-    if kind in _PLAIN or depth > _DEEPEST:
+    if kind in PLAIN or depth > _DEEPEST:
         return item
     if isinstance(item, list | tuple):
         return _like(item, [pack(each, refer, depth + 1) for each in item])
@@ -112,7 +114,7 @@ def pack(item: Any, refer: Callable[[Any], Any], depth: int = 0) -> Any:
 def unpack(item: Any, value_of: Callable[[Made | Held], Any]) -> Any:
     if isinstance(item, Made | Held):
         return value_of(item)
-    if isinstance(item, list | tuple) and type(item) not in _PLAIN:
+    if isinstance(item, list | tuple) and type(item) not in PLAIN:
         return _like(item, [unpack(each, value_of) for each in item])
     if not isinstance(item, _Packed):
         return item
@@ -135,5 +137,5 @@ def tensors_in(item: Any, depth: int = 0) -> Iterator[Any]:
         yield item
     elif isinstance(item, list | tuple | dict) and depth < _DEEPEST:
         for each in item.values() if isinstance(item, dict) else item:
-            if type(each) not in _PLAIN:
+            if type(each) not in PLAIN:
                 yield from tensors_in(each, depth + 1)

@@ -61,7 +61,7 @@ class Replay:
         with self._isolated(weights):
             for entry in entries:
                 if self.entry and self.entry.moment != entry.moment:
-                    self.names.reset()
+                    self.names = CallNames()
                 self._play(entry, with_backward or not entry.needs_gradients)
                 for each in (*entry.inputs, *entry.results):
                     if last_use.get(each, entry) is entry:

@@ -15,13 +15,15 @@ from ....agent.contract import Agent
 from ....agent.stacks import raw_stack
 from .. import private
 from ..origins.checks import Checks
+from ..origins.finder import OriginFinder
 from ..origins.tracer import Tracer
-from .entries import Entry, Role, tensors_in
+from .entries import Entry, Made, Role, tensors_in
 from .function_kinds import FunctionKind, classify
 from .recording import Recording
 from .surroundings import Attributes, Generators, Surroundings, autocast_dtypes
 
 _LONGEST_INDEX = 8  # A longer list that does not start with a tensor is taken to hold numbers.
+_PLAIN_SURROUNDINGS = Surroundings(False, None), Surroundings(True, None)
 _HOOKS = ("register_hook", "retain_grad")
 
 
@@ -35,7 +37,7 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
     """It records one thread's step. As a context manager, it stays off for the length of a block."""
 
     def __init__(
-        self, agent: Agent, recording: Recording, checks: Checks, tracer: Tracer, is_replaying: Callable[[], bool]
+        self, agent: Agent, recording: Recording, checks: Checks, tracer: Tracer, finder: OriginFinder
     ) -> None:
         super().__init__()
         self.is_armed = False
@@ -43,35 +45,38 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
         self.owner = threading.get_ident()
         self.running: Entry | None = None
         self._agent, self._recording, self._checks, self._tracer = agent, recording, checks, tracer
-        self._is_replaying = is_replaying
+        self._finder = finder
         self._attributes, self._thread = Attributes(), _Thread()
         private.keep_from_compiler(Recorder.__torch_function__)
 
-    def __enter__(self) -> None:
+    def pause(self) -> None:
         thread = self._thread
         thread.depth += 1
         if thread.is_on and thread.depth == 1:
             thread.is_on = False
-            private.set_function_mode(self, False)
+            if private.function_modes() != 1:
+                private.set_function_mode(self, False)
+            elif (top := private.pop_function_mode()) is not self:
+                private.push_function_mode(top)
 
-    def __exit__(self, *_: object) -> None:
-        self._thread.depth -= 1
-        if self.is_armed:
-            self.sync()
+    def resume(self, *_: object) -> None:
+        thread = self._thread
+        thread.depth -= 1
+        if self.is_armed and not (thread.depth or self.is_updating) and self.owner == threading.get_ident():
+            thread.is_on = True
+            private.set_function_mode(self, True) if private.function_modes() else private.push_function_mode(self)
+
+    __enter__, __exit__ = pause, resume
 
     def sync(self) -> None:
         """Turns the mode on or off for this thread, unless a block or a call is in progress."""
-        thread = self._thread
-        if not thread.depth:
-            on = self.is_armed and not self.is_updating and self.owner == threading.get_ident()
-            if on != thread.is_on:
-                thread.is_on = on
-                private.set_function_mode(self, on)
+        self.pause()
+        self.resume()
 
-    def claim(self, thread: int) -> None:
+    def claim(self) -> None:
         """This thread trains, so it is the one to record, unless it only serves a call of the present one."""
         if self.running is None:
-            self.owner = thread
+            self.owner = threading.get_ident()
 
     @property
     def is_loading(self) -> bool:
@@ -90,7 +95,7 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
     @property
     def is_at_top(self) -> bool:
         """Says whether a call that is made now is to become an entry."""
-        if not self.is_armed or self.running or self.is_updating or self._is_replaying():
+        if not self.is_armed or self.running or self.is_updating or self._finder.replay:
             return False
         return self.owner == threading.get_ident() and not self._thread.is_loading
 
@@ -108,16 +113,24 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
         is_model: bool = False,
     ) -> Any:
         """Gives `run(*args, **kwargs)`, and records that a replay is to call `function`. The mode must be off."""
-        entry = None
-        with self._agent.error_boundary:
-            if self._recording.is_full(is_call=role == "call"):
+        recording, is_call = self._recording, role == "call"
+        try:
+            if (
+                recording.held_bytes > recording.most_bytes
+                if is_call
+                else len(recording.entries) > recording.most_entries
+            ):
                 self._checks.make_room()
-            surroundings, node = self._surroundings(role == "call", draws, module), private.next_sequence_number()
-            made = Entry(name, role, function, raw_stack(), self._agent.moment, surroundings, node)
-            made.needs_gradients, made.is_model = role in ("backward", "gradients"), is_model
-            self._recording.begin(made, args, kwargs)
-            entry = made
-        if entry is None:
+            if is_call or draws or private.is_any_autocast_on():
+                surroundings = self._surroundings(is_call, draws, module)
+            else:
+                surroundings = _PLAIN_SURROUNDINGS[torch.is_grad_enabled()]
+            entry = Entry(name, role, function, raw_stack(skip=2), self._agent.moment, surroundings)
+            entry.needs_gradients, entry.is_model = role in ("backward", "gradients"), is_model
+            recording.begin(entry, args, kwargs)
+        except Exception:
+            with self._agent.error_boundary:
+                raise
             return run(*args, **kwargs)
         self.running, result = entry, None
         try:
@@ -127,22 +140,26 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
             raise
         finally:
             self.running = None
-            with self._agent.error_boundary:
-                self._recording.end(entry, result)
+            try:
+                recording.end(entry, result)
+            except Exception:
+                with self._agent.error_boundary:
+                    raise
         return result
 
-    def _surroundings(self, runs_python: bool, draws: bool, module: Any) -> Surroundings:
-        generators = Generators(with_host=runs_python) if draws or runs_python else None
-        if module is None:
-            return Surroundings(torch.is_grad_enabled(), autocast_dtypes(), generators)
-        attributes, training = self._attributes.copy(module), (module, module.training)
-        return Surroundings(torch.is_grad_enabled(), autocast_dtypes(), generators, attributes, training)
+    def _surroundings(self, is_call: bool, draws: bool, module: Any) -> Surroundings:
+        attributes = self._attributes.copy(module) if module is not None else None
+        # A framework's own layers draw from no generator but PyTorch's.
+        generators = Generators(with_host=is_call and attributes != []) if draws or is_call else None
+        autocast = autocast_dtypes() if private.is_any_autocast_on() else None
+        was_training = module is not None and module.training
+        return Surroundings(torch.is_grad_enabled(), autocast, generators, attributes, module, was_training)
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if private.is_being_compiled() or (kind := classify(function)).role == "query":
+        if private.is_dynamo_compiling() or private.compiler_callback() is not None:
             return function(*args, **kwargs)
-        if not self.is_at_top or private.is_transformed():
+        if (kind := classify(function)).role == "query" or not (self.is_at_top and private.is_plain_forward()):
             return function(*args, **kwargs)
         thread = self._thread
         thread.depth += 1  # PyTorch has taken the mode off, and puts it back itself.
@@ -155,10 +172,13 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
 
     def _op(self, kind: FunctionKind, function: Any, args: Any, kwargs: Any) -> Any:
         recording, continues, is_differentiable = self._recording, False, False
-        for tensor in _tensors_among((*args, *kwargs.values()) if kwargs else args):
-            if continues := recording.made(tensor) is not None:
-                break
+        if args and type(first := recording.known.get(id(args[0]))) is Made and first.tensor() is args[0]:
+            continues = True
+        for tensor in () if continues else _tensors_among((*args, *kwargs.values())):
+            continues |= recording.made(tensor) is not None
             is_differentiable |= tensor.requires_grad
+        if continues and not (kind.writes or kind.is_test or "out" in kwargs or "inplace" in kwargs):
+            return self.call(kind.name, "op", function, function, args, kwargs, draws=kind.draws)
         is_differentiable &= torch.is_grad_enabled() and kind.name not in ("data", "detach", *_HOOKS)
         is_recorded = continues or is_differentiable or kind.is_test or kind.is_mode_sensitive
         targets = _targets(kind, args, kwargs) if kind.writes or kwargs else ()
@@ -170,6 +190,7 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
         with self._agent.error_boundary:
             for tensor in targets:
                 recording.before_write(tensor, is_recorded=False)
+                self._tracer.provenance.written(tensor)
         return self._tracer.watch(function, args, kwargs, kind.only_moves)
 
     def _record_op(self, kind: FunctionKind, function: Any, args: Any, kwargs: Any, targets: Sequence[Any]) -> Any:
@@ -179,7 +200,7 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
             """It runs once the recording holds the targets."""
             nonlocal writes_outside
             with self._agent.error_boundary:
-                writes_outside = any([recording.before_write(each, is_recorded=True) for each in targets])
+                writes_outside = bool([each for each in targets if recording.before_write(each, is_recorded=True)])
             return function(*args, **kwargs)
 
         result = self.call(kind.name, "op", function, write if targets else function, args, kwargs, draws=kind.draws)
@@ -197,7 +218,7 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
 
     def _other(self, kind: FunctionKind, function: Any, args: Any, kwargs: Any) -> Any:
         recording = self._recording
-        if kind.role == "gradient" and recording.has_backward:
+        if kind.role == "gradient" and recording.backward_passes:
             return self.call(kind.name, "gradients", function, function, args, kwargs)
         if kind.role in ("allocation", "collective"):
             for tensor in tensors_in(args) if kind.role == "collective" else ():

@@ -55,11 +55,12 @@ class Attributes:
         self._plans: IdentityMap[list[Any]] = IdentityMap()
 
     def copy(self, root: Any) -> list[tuple[dict[str, Any], dict[str, Any]]]:
-        plan = self._plans.get(root)
-        if plan is None:
+        if (known := self._plans.entries.get(id(root))) is None:
             plan = self._plans[root] = [0, []]
-        plan[0] += 1
-        if plan[0].bit_count() == 1:  # A model seldom changes once it has run a few times.
+        else:
+            plan = known[1]
+        calls = plan[0] = plan[0] + 1
+        if not calls & (calls - 1):  # It is looked over at calls 1, 2, 4 and so on, since a model seldom changes.
             plan[1] = _stateful_parts(root)
         copies = []
         for part, omitted in plan[1]:
@@ -75,7 +76,7 @@ def _stateful_parts(root: Any) -> list[tuple[Any, list[str]]]:
     return [
         (weakref.ref(module), [name for name, item in vars(module).items() if _is_large(item)])
         for module in root.modules()
-        if not type(module).__module__.startswith(_FRAMEWORKS) or "forward" in vars(module)
+        if not type(module).__module__.startswith(_FRAMEWORKS) or private.has_hooks(module)
     ]
 
 
@@ -90,29 +91,28 @@ class Surroundings(NamedTuple):
     autocast: dict[str, Any] | None  # This has the dtype for each type of device on which it was on.
     generators: Generators | None = None
     attributes: list[tuple[dict[str, Any], dict[str, Any]]] | None = None
-    training: tuple[Any, bool] | None = None  # This is the module that was called, and its mode.
+    module: Any = None  # This is the module that was called.
+    was_training: bool = False
 
     @contextmanager
     def restored(self) -> Iterator[None]:
         """The caller puts the generators and the attributes back as they are now."""
         if self.generators:
             self.generators.restore()
-        if self.training and self.training[0].training != self.training[1]:
-            for module in self.training[0].modules():
-                vars(module)["training"] = self.training[1]
+        if self.module is not None and self.module.training != self.was_training:
+            for module in self.module.modules():
+                vars(module)["training"] = self.was_training
         for attributes, earlier in self.attributes or ():
             attributes.update(earlier)
         autocast = self.autocast or {}
         with ExitStack() as stack:
             stack.enter_context(torch.set_grad_enabled(self.records_gradients))
-            for device in autocast.keys() | (autocast_dtypes() or {}).keys():
+            for device in autocast.keys() | autocast_dtypes().keys():
                 # The cache would hand the replay's casts to the real step, or the real step's to the replay.
                 stack.enter_context(torch.autocast(device, autocast.get(device), device in autocast, False))
             yield
 
 
-def autocast_dtypes() -> dict[str, Any] | None:
-    if not private.is_any_autocast_on():
-        return None
+def autocast_dtypes() -> dict[str, Any]:
     devices = ("cpu", "cuda", "mps", "xpu")
     return {each: torch.get_autocast_dtype(each) for each in devices if torch.is_autocast_enabled(each)}

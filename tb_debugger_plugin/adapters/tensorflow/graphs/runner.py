@@ -147,8 +147,8 @@ class Runner(Interpreter):
             agent.before_watch(watched)
         if function.has_backward_pass:
             agent.backward_began()
-        if function.optimizers:
-            agent.update_began(function.optimizers[0])
+        if optimizers := function.optimizers:
+            agent.update_began(optimizers[0])
         if agent.demand.samples_health:
             self._health.examine(function)
 
@@ -255,9 +255,9 @@ class Runner(Interpreter):
             agent.found_finite(loss)
         called.is_running = True
         try:
-            update = Update() if is_finite else self._evidence(called, built)
+            gradients, weights, scale = ((), (), None) if is_finite else self._evidence(called, built)[:3]
             if "update" in function.roles or ("gradients" in function.roles and not agent.has_optimizer):
-                agent.check(self._adapter, update._replace(loss=loss, rollback=CallRollback(called)))
+                agent.check(self._adapter, Update(gradients, weights, scale, CallRollback(called), loss=loss))
         finally:
             called.is_running = False
 

@@ -20,6 +20,8 @@ from .replay import Called, Executed
 COMPARISONS = frozenset({"Sub", "SquaredDifference", "Mul"})
 _MOST_ENTRIES = 200_000
 _MOST_AHEAD = 200
+# Keras runs these at every step, and no number comes out of them.
+_UNINFORMATIVE = ("IteratorGetNextAsOptional", "OptionalHasValue")
 _MOST_ELEMENTS = 1 << 27
 
 
@@ -43,6 +45,7 @@ class Journal:
         self.written: dict[int, Any] = {}  # The handles of variables written outside any layer and optimizer.
         self._step_end = self._elements = self._looked_over = 0
         self._thread = _Thread()
+        self._threads: set[int] = set()  # These have run ops.
         self._agent, self._nesting, self._phases = agent, nesting, phases
         self._by_attributes: dict[int, tuple[Executed, Any]] = {}
         self._producers: dict[int, Executed | Called] = {}
@@ -65,7 +68,7 @@ class Journal:
     def _note(
         self, kind: str, inputs: Any, attributes: Any, outputs: Any, op_name: Any = None, graph: Any = None
     ) -> None:
-        if graph is not None or not self.is_on or private.is_unobserved():
+        if graph is not None or not self.is_on or kind in _UNINFORMATIVE or private.is_unobserved():
             return
         kind = kind if isinstance(kind, str) else str(kind, "utf-8")
         if private.op_definition(kind) is None:  # A compiled function, which the runner records.
@@ -74,6 +77,7 @@ class Journal:
         op = Executed(
             kind, inputs, outputs, self.setting(), frame and (frame.f_code, frame.f_lineno), threading.get_ident()
         )
+        self._threads.add(op.thread)
         self.add(op)
         if kind.startswith(VARIABLE_WRITES) and op.setting == Setting() and self.has_trained:
             self.written[id(inputs[0])] = inputs[0]
@@ -123,10 +127,10 @@ class Journal:
 
     def start_over(self) -> None:
         """Lets go of the step that has ended. What has run since belongs to the new one."""
-        thread, since = threading.get_ident(), self.entries[self._step_end :]
-        # Another thread may be preparing the batches of later steps.
-        ahead = [each for each in self.entries[: self._step_end] if getattr(each, "thread", thread) != thread]
-        ahead = [each for each in ahead if not each.setting.in_model and _may_be_flawed(each)][-_MOST_AHEAD:]
+        thread, since, ahead = threading.get_ident(), self.entries[self._step_end :], []
+        if self._threads - {thread}:  # Another thread may be preparing the batches of later steps.
+            others = [each for each in self.entries[: self._step_end] if getattr(each, "thread", thread) != thread]
+            ahead = [each for each in others if not each.setting.in_model and _may_be_flawed(each)][-_MOST_AHEAD:]
         self.clear()
         for entry in ahead + since:
             self.add(entry)
