@@ -42,6 +42,10 @@ def main(framework, model, variant, address):
         sys.argv[0] = variant
         break_on = "nonfinite" if variant in ("nan", "trace_ops") else None
         tbdbg.attach(address, wait=False, break_on=break_on, trace_ops=variant == "trace_ops")
+    elif variant == "check":
+        from tb_debugger_plugin.launch.attachment import Attachment
+
+        Attachment(until_nan=True, on_fault=print).start()
     elif variant == "detect_anomaly":
         import torch
 

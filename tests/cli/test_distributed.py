@@ -179,3 +179,70 @@ def test_sharded_weights_neither_crash_nor_hang_and_the_tab_says_what_it_cannot_
     board.command("until_nonfinite")
     job.finish()
     assert "debugger failed" not in job.stderr
+
+
+FSDP = """
+import json, torch
+from torch import nn
+from torch.distributed.fsdp import fully_shard
+torch.distributed.init_process_group("gloo")
+rank = torch.distributed.get_rank()
+torch.manual_seed(0)
+class Root(nn.Module):
+    def forward(self, x):
+        return x.sqrt()  # origin
+model = nn.Sequential(nn.Embedding(8, 2), Root(), nn.Linear(2, 2))
+with torch.no_grad():
+    model[0].weight.fill_(1)[0] = {first_row}
+fully_shard(model[0]), fully_shard(model)
+optimizer = torch.optim.{optimizer}(model.parameters(), 0.01)
+shards = lambda: [each.to_local().tolist() for each in model.parameters()]
+try:
+    for step in range(6):
+        before = shards()
+        # The bad row is in rank 0's shard, so the gradients that rank 1 keeps can all be finite.
+        loss = model(torch.tensor([7, 0 if (step, rank) == (3, 1) else 6])).mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+finally:
+    with open(f"state{{rank}}.json", "w") as file:
+        json.dump([step, shards() == before, shards()], file)
+torch.distributed.destroy_process_group()
+"""
+
+
+@pytest.mark.parametrize(("first_row", "flags"), [(0, []), (-1, []), (0, ["--trace-ops"])])
+def test_under_fsdp_the_rank_and_the_line_are_named_and_no_rank_updates(torchrun, script, tmp_path, first_row, flags):
+    path = script(FSDP.format(first_row=first_row, optimizer="Adam"))
+    job = torchrun("check", *flags, "--report=report.json", path)
+    job.finish(1)
+    assert_one_report(tmp_path, path, job.stderr)
+    assert [json.loads((tmp_path / f"state{rank}.json").read_text())[:2] for rank in (0, 1)] == [[3, True]] * 2
+
+
+def test_under_fsdp_training_goes_on_after_a_replay_as_if_the_step_had_been_left_out(torchrun, spawn, script, tmp_path):
+    source = FSDP.format(first_row=0, optimizer="SGD")
+    unattended = "run", f"--address=127.0.0.1:{free_port()}", "--no-wait", "--break-on=nonfinite"
+    job = torchrun(*unattended, script(source))
+    job.finish()
+    assert "born in sqrt (backward) at step 3 on rank 1" in job.stderr
+    skipped = [(tmp_path / f"state{rank}.json").read_text() for rank in (0, 1)]
+    healthy = torchrun("check", "--strict", script(source.replace("in range(6)", "in (0, 1, 2, 4, 5)")))
+    healthy.finish()
+    assert [(tmp_path / f"state{rank}.json").read_text() for rank in (0, 1)] == skipped
+
+
+def test_a_model_with_a_collective_op_in_it_is_replayed_by_all_ranks_together(torchrun, script, tmp_path):
+    wrap = """
+class Synced(nn.Linear):
+    def forward(self, x):
+        mean = x.detach().mean()
+        torch.distributed.all_reduce(mean)
+        return super().forward(x - mean)
+model = nn.parallel.DistributedDataParallel(nn.Sequential(Synced(2, 2), nn.Linear(2, 1)))"""
+    path = script(DDP.format(wrap=wrap, bad_rank=1))
+    job = torchrun("check", "--report=report.json", path)
+    job.finish(1)
+    assert_one_report(tmp_path, path, job.stderr)
+    assert_weights_are_clean_and_equal(tmp_path)

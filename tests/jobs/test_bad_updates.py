@@ -7,7 +7,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from harness import BIN, ENVIRONMENT, PATIENCE, free_port
+from harness import BIN, ENVIRONMENT, PATIENCE, Refused, free_port
 from programs import FLAVOURS, expected
 
 ARMED = ["--no-wait", "--break-on=nonfinite"]
@@ -232,3 +232,26 @@ def test_an_unwritable_stderr_loses_neither_the_report_nor_its_status(script, tm
 def test_with_no_tensorboard_a_bad_update_is_skipped(warm, script):
     command = "tb-debugger", "run", f"--address=127.0.0.1:{free_port()}", *ARMED
     assert_skipped(warm("torch", *command, script(FLAVOURS["torch"].source), "bad=2"))
+
+
+def test_a_program_sends_no_file_that_none_of_its_stacks_has_named(board, debug, tmp_path):
+    (secret := tmp_path / "notes.py").write_text("private")
+    debug("torch", FLAVOURS["torch"].source)
+    board.next_stop()
+    with pytest.raises(Refused, match="sent no file"):
+        board.get("tab/source", file=str(secret))
+
+
+@pytest.mark.parametrize("ending", ["raise ValueError('the loss is NaN')", "sys.exit(2)"])
+def test_an_attached_program_that_dies_of_a_nan_reports_it_and_keeps_its_status(python, script, ending):
+    source = f"""
+    import sys, torch
+    tbdbg.attach("127.0.0.1:{free_port()}", wait=False, break_on="nonfinite", trace_ops=False)
+    model = torch.nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(model.parameters())
+    if (model(torch.ones(1)) * 0).log().sum().isinf():
+        {ending}
+    """
+    program = python(script(NUMPY, source))
+    program.finish(1 if "raise" in ending else 2)
+    assert "-Inf born in log (forward) at step 0" in program.stderr

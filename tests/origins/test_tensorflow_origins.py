@@ -351,3 +351,141 @@ def test_mirrored_replicas_are_guarded(check):
 def test_a_healthy_run_raises_no_alarm_and_keeps_its_losses(check_healthy, pieces):
     checked, plain = check_healthy("tensorflow", START, *pieces)
     np.testing.assert_allclose(np.array(checked.split(), float), np.array(plain.split(), float), rtol=1e-4)
+
+
+RELATIVE = """
+def relative(target, prediction):
+    return ops.mean(ops.abs(prediction - target) / ops.abs(target), axis=-1)  # origin
+"""
+EAGER_LOOP = """
+optimizer = keras.optimizers.Adam(0.01)
+for step in range(10):
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_mean(model(x[step * 8 : step * 8 + 8]))
+    {}
+    gradients = tape.gradient(loss, model.trainable_weights)
+    {}
+    optimizer.apply(gradients, model.trainable_weights)
+"""
+PLAIN_ROOT = ROOT_LAYER.replace(" layers.BatchNormalization(),", "")
+
+
+@pytest.mark.parametrize(
+    ("framework", "options"),
+    [("tensorflow", ""), ("tensorflow", "jit_compile=True"), ("tensorflow", "run_eagerly=True"), ("keras-torch", "")],
+)
+def test_a_validation_loss_is_a_finding_with_a_count(check_quietly, framework, options):
+    source = f"""
+    y[[60, 79]] = 0
+    model.compile("adam", relative, {options})
+    model.fit(x, y, batch_size=8, epochs=2, validation_split=0.4, shuffle=False, verbose=0)
+    """
+    start = START.replace(", tensorflow as tf", "")
+    (finding,) = check_quietly(framework, start, DENSE, RELATIVE, source)["findings"]
+    assert (finding["step"], finding["count"]) == (6, 4) and "division by 0" in finding["text"]
+
+
+@pytest.mark.parametrize("when", [("if np.isnan(loss): continue", ""), ("", "if tf.math.is_nan(loss): continue")])
+def test_a_batch_that_an_eager_loop_skips_is_a_finding(check_quietly, when):
+    (finding,) = check_quietly("tensorflow", START, PLAIN_ROOT, EAGER_LOOP.format(*when))["findings"]
+    assert (finding["step"], finding["count"]) == (5, 1)
+
+
+def test_a_batch_that_a_function_skips_is_a_finding(check_quietly):
+    loop = custom_loop("tf.function", "tf.reduce_mean(model(batch))").replace(
+        "    optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)",
+        "    gradients = tape.gradient(loss, model.trainable_weights)\n"
+        "    if tf.math.is_finite(loss):\n        optimizer.apply(gradients, model.trainable_weights)",
+    )
+    build = loop.replace("@(", "optimizer.build(model.trainable_weights)\n@(")
+    assert [each["count"] for each in check_quietly("tensorflow", START, PLAIN_ROOT, build)["findings"]] == [1]
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        EAGER_LOOP.format("if np.isnan(loss): raise SystemExit(1)", ""),
+        EAGER_LOOP.format("tf.debugging.check_numerics(loss, 'loss')", ""),
+        custom_loop("tf.function", "tf.debugging.check_numerics(tf.reduce_mean(model(batch)), 'loss')"),
+    ],
+    ids=["an exit", "a check", "a check in a function"],
+)
+def test_a_program_that_dies_of_a_nan_has_a_fault(check, loop):
+    check("tensorflow", START, PLAIN_ROOT, loop, step=5, phase="forward", op="Sqrt")
+
+
+@pytest.mark.parametrize("options", ["", "run_eagerly=True"])
+def test_a_loss_scaler_stops_being_an_excuse_once_its_scale_is_spent(check, options):
+    source = f"""
+    def length(target, prediction):
+        return ops.sqrt(ops.square(prediction - prediction))  # origin
+    model.compile(keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(), initial_scale=64.0), length, {options})
+    fit()
+    """
+    skipped = 7 if options else 6  # A compiled step has lowered the scale already when it is looked at.
+    check("tensorflow", START, DENSE, source, step=skipped - 1, phase="backward", cause=f"has skipped {skipped} steps")
+
+
+@pytest.mark.parametrize("stages", ["", ".shuffle(1)", ".map(lambda rows, target: (rows * 2, target))"])
+def test_a_fault_in_a_map_function_names_its_line(check, stages):
+    source = f"""
+    x = abs(x); x[43, 1] = 0
+    def prepare(rows, target):
+        return tf.math.log(rows), target  # origin
+    data = tf.data.Dataset.from_tensor_slices((x, y)).map(prepare, num_parallel_calls=2){stages}.batch(8).prefetch(2)
+    model.compile("sgd", "mse")
+    model.fit(data, verbose=0)
+    """
+    caveat = "another element" if "map" in stages else None
+    model = DENSE.replace(", 'tanh'", "")
+    check(
+        "tensorflow", START, model, source, step=5, phase="input", op="Log", cause="row 3 of the batch", caveat=caveat
+    )
+
+
+def test_eager_training_on_a_worker_thread_is_seen(check):
+    body = EAGER_LOOP.format("", "").replace("\n", "\n    ")
+    source = f"from concurrent.futures import ThreadPoolExecutor\ndef train():{body}\nThreadPoolExecutor().submit(train).result()"
+    check("tensorflow", START, PLAIN_ROOT, source, step=5, phase="forward", op="Sqrt")
+
+
+def test_a_batch_that_another_thread_prepared_is_followed_there(check):
+    source = """
+    from concurrent.futures import ThreadPoolExecutor
+    x = abs(x); x[43, 1] = 0
+    prepare = lambda step: tf.math.log(x[step * 8 : step * 8 + 8])  # origin
+    batches = list(ThreadPoolExecutor(1).map(prepare, range(10)))
+    """
+    loop = EAGER_LOOP.format("", "").replace("x[step * 8 : step * 8 + 8]", "batches[step]")
+    check("tensorflow", START, DENSE.replace(", 'tanh'", ""), source, loop, step=5, phase="forward", op="Log")
+
+
+def test_an_inf_that_enters_batch_norm_is_blamed_on_the_op_that_made_it(check):
+    source = """
+    x = abs(x); x[43, 1] = 0
+    logarithm = layers.Lambda(lambda rows: ops.log(rows))  # origin
+    model = keras.Sequential([keras.Input((4,)), logarithm, layers.BatchNormalization(), layers.Dense(1)])
+    model.compile("sgd", "mse"); fit()
+    """
+    check("tensorflow", START, source, step=5, phase="forward", op="Log")
+
+
+@pytest.mark.parametrize("is_trainable", [False, True])
+def test_a_nan_that_a_weight_came_with_names_the_weight_and_the_row(check, is_trainable):
+    source = f"""
+    table = np.ones((80, 4), "float32"); table[43, 1] = np.nan
+    embedding = layers.Embedding(80, 4, weights=[table], trainable={is_trainable}, name="words")
+    model = keras.Sequential([keras.Input((), dtype="int32"), embedding, layers.Dense(1)])
+    x = np.arange(80)
+    model.compile("adam", "mse"); fit()
+    """
+    cause = "words/embeddings already held 1 NaN among 320 elements, in row 43"
+    check("tensorflow", START, source, step=5, phase="input", cause=cause)
+
+
+def test_divergence_is_named(check):
+    source = (
+        "model = keras.Sequential([keras.Input((4,)), layers.Dense(1)]); x *= 300\nmodel.compile('sgd', 'mse'); fit()"
+    )
+    report = check("tensorflow", START, source, step=6, phase="forward", cause="Training has diverged")
+    assert "learning rate" in report["remedy"]

@@ -371,7 +371,8 @@ MISTAKES = {
     "labels that are ignored by a positive index": (
         """
         model = nn.Linear(4, 3)
-        compute = lambda step: F.cross_entropy(model(x[step]), torch.full((8,), int(step != 4)), ignore_index=0)  # origin
+        def compute(step):
+            return F.cross_entropy(model(x[step]), torch.full((8,), int(step != 4)), ignore_index=0)  # origin
         """,
         "forward",
         "every label is ignored",

@@ -53,7 +53,7 @@ def test_strict_clipping_is_a_fault(check):
     [("open('loss=nan/model.pt')", 1), ("x[step] @ x[step]", 1), ("{}[step]", 1), ("raise SystemExit(7)", 7)],
 )
 def test_an_unrelated_error_keeps_its_status(check_quietly, line, status):
-    masked = "compute = lambda step: (model(x[step]) + torch.tensor([0, -torch.inf])).softmax(-1).mean() + 0 * x.log().isnan().sum()"
+    masked = "compute = lambda step: (model(x[step]) + torch.tensor([0, -torch.inf])).softmax(-1).mean()"
     written = check_quietly(
         "torch", START, masked, before("optimizer.zero_grad()", f"if step == 4: {line}"), status=status
     )

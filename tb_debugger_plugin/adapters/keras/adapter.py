@@ -80,15 +80,13 @@ class KerasAdapter(Adapter):
         if backend.is_tapping() and not (private.in_symbolic_scope() or backend.is_untouchable()):
             with self._agent.error_boundary:
                 emit_labels(self._agent, backend, args[0] if args else kwargs.get("y_true"))
-        outer, self._inside.loss = self._inside.loss, True
+        if self._inside.loss or private.in_symbolic_scope() or backend.is_untouchable():
+            return original(loss, *args, **kwargs)
+        self._inside.loss = True
         try:
-            result = original(loss, *args, **kwargs)
+            return backend.call_keras_loss(loss, partial(original, loss), args, kwargs)
         finally:
-            self._inside.loss = outer
-        if not (outer or private.in_symbolic_scope() or backend.is_untouchable()):
-            with self._agent.error_boundary:
-                backend.loss_function_ran(result)
-        return result
+            self._inside.loss = False
 
     def _call_op(self, run: Callable[[], Any], op: Any) -> Any:
         """One of `keras.ops` in a functional model. It is named while it runs, for the sake of an origin in it."""

@@ -132,8 +132,13 @@ class TorchAdapter(Adapter):
         with self._parts.recorder:
             return call_layer(self._agent, self, info, partial(self._calls.record, layer, info, run), args, kwargs)
 
-    def loss_function_ran(self, loss: Any) -> None:
-        """The recorder has seen it, as it sees every scalar."""
+    def call_keras_loss(self, loss: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        with (recorder := self._parts.recorder):
+            return (
+                recorder.call("the loss", "call", loss, run, args, kwargs)
+                if recorder.is_at_top
+                else run(*args, **kwargs)
+            )
 
     def model_called(self, call: ModelCall) -> None:
         agent, parts, calls = self._agent, self._parts, self._calls

@@ -163,9 +163,11 @@ class TensorFlowAdapter(Adapter):
     def call_keras_layer(self, layer: Any, info: LayerInfo, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return call_layer(self._agent, self, info, run, args, kwargs)
 
-    def loss_function_ran(self, loss: Any) -> None:
-        if (graph := private.tracing_graph()) and is_plain_tensor(loss):
-            annotations_of(graph).losses.append(loss)
+    def call_keras_loss(self, loss: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        result = run(*args, **kwargs)
+        if (graph := private.tracing_graph()) and is_plain_tensor(result):
+            annotations_of(graph).losses.append(result)
+        return result
 
     def loss_scaled(self, loss: Any, scaled: Any) -> None:
         if scaled is not loss and is_plain_tensor(scaled) and is_plain_tensor(loss):

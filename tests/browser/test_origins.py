@@ -1,0 +1,48 @@
+"""The tab shows where in a library a fault was born, a NaN that stopped nothing, and one that ended the program."""
+
+import pytest
+from playwright.sync_api import expect
+from torch_pieces import GPT, LOOP, ROOT_MODULE, START
+
+
+@pytest.fixture
+def armed(board, warm, script):
+    command = "tb-debugger", "run", "--address", board.address, "--no-wait", "--break-on=nonfinite"
+    return lambda *pieces: warm("torch", *command, script("found = {}", START, *pieces))
+
+
+def test_a_fault_inside_a_library_leads_to_its_layer_and_its_source(board, armed, open_tab):
+    armed(GPT, "model.transformer.h[1].ln_2.eps = -1e9", LOOP)
+    tab = open_tab(board)
+    tab.wait_until_paused()
+    expect(tab.stop).to_contain_text("The op is in transformer.h.1.ln_2")
+    expect(tab.find("group", "Chain")).to_contain_text("in …h.1.ln_2")
+    assert not any("modeling_gpt2" in file for file in board.state()["program"]["files"])
+    tab.stop.get_by_role("button", name="modeling_gpt2.py").first.click()
+    expect(tab.pointed_line).to_contain_text("self.ln_2(hidden_states)")
+
+
+def test_a_skipped_batch_is_a_finding_with_its_count_and_its_line(board, armed, open_tab):
+    source = ROOT_MODULE.replace("nn.BatchNorm1d(8), ", "") + "x[7, 0] = -100"
+    loop = LOOP.replace("    optimizer.zero_grad()", "    if loss.isnan(): continue\n    optimizer.zero_grad()")
+    program = armed(source, loop)
+    program.finish()
+    assert program.stderr.count("finding unused-nonfinite") == 1
+    tab = open_tab(board)
+    expect(tab.find("region", "Notices")).to_contain_text("no update used")
+    tab.show("Health")
+    findings = tab.find("list", "Findings")
+    expect(findings).to_contain_text("2 times, first at step 5")
+    findings.get_by_role("button", name="train.py").click()
+    expect(tab.pointed_line).to_contain_text("# origin")
+
+
+def test_a_program_that_dies_of_a_nan_stops_at_its_origin_and_then_exits_as_it_would_have(board, armed, open_tab):
+    loop = LOOP.replace("    optimizer.zero_grad()", "    assert loss.isfinite()\n    optimizer.zero_grad()")
+    program = armed(ROOT_MODULE, loop)
+    tab = open_tab(board)
+    tab.wait_until_paused(5)
+    expect(tab.stop).to_contain_text("the program raised AssertionError")
+    expect(tab.pointed_line).to_contain_text("# origin")
+    tab.button("Let it exit").click()
+    program.finish(1)
