@@ -18,7 +18,7 @@ const TITLES: Record<Finding["rule"], string> = {
   broadcast_loss: "Loss broadcasts",
   growing_graph: "Growing graph",
   retracing: "Retracing",
-  unused_nonfinite: "NaN or Inf that no update used",
+  unused_nonfinite: "Unused NaN or Inf",
 };
 
 export function Findings({ findings }: { findings: readonly Finding[] }) {

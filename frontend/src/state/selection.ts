@@ -108,7 +108,7 @@ export function togglePin(name: string): void {
 export function operandsOf(origin: Origin | null | undefined): Operand[] {
   if (!origin?.output) return origin?.inputs ?? [];
   // No op computed a value that came in bad, so its input and its output are the same.
-  return origin.chain[0]?.phase === "input" ? [origin.output] : [...origin.inputs, origin.output];
+  return origin.chain[0]?.op === "input" ? [origin.output] : [...origin.inputs, origin.output];
 }
 
 /** Points the viewer and the source at the stop. */

@@ -62,7 +62,7 @@ export function Pane({ name, compact }: { name: string; compact: boolean }) {
 }
 
 function partText({ chain: [first], inputs }: Origin, operand: Operand): string {
-  if (first?.phase === "input") return "value as it entered";
+  if (first?.op === "input") return "value as it entered";
   const at = inputs.indexOf(operand);
   return `${at < 0 ? "output" : inputs.length > 1 ? `input ${at}` : "input"} of ${first?.op}`;
 }

@@ -156,7 +156,7 @@ class Calls:
         if not recorder.is_at_top:
             return run(*args, **kwargs)
         name = layer.type if layer.name == "output" or not layer.is_model else layer.name
-        return recorder.call(name, "call", module, run, args, kwargs, module=module, is_model=layer.is_model)
+        return recorder.call(name, "call", module, run, args, kwargs, module=module)
 
     def _call_replica(self, run: Callable[[], Any], module: Any) -> Any:
         parts, nesting = self._parts, self._parts.nesting

@@ -39,7 +39,6 @@ class Entry:
     needs_gradients = False  # It cannot run unless the earlier backward passes have.
     frees_graph = False
     is_reached = False  # A backward pass has gone through it.
-    is_model = False
     is_compiled = False  # Some of it ran as compiled code.
     has_raised = False
     cuts = 0  # It has outlived this many checks.

@@ -110,7 +110,6 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
         *,
         draws: bool = False,
         module: Any = None,
-        is_model: bool = False,
     ) -> Any:
         """Gives `run(*args, **kwargs)`, and records that a replay is to call `function`. The mode must be off."""
         recording, is_call = self._recording, role == "call"
@@ -126,7 +125,7 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
             else:
                 surroundings = _PLAIN_SURROUNDINGS[torch.is_grad_enabled()]
             entry = Entry(name, role, function, raw_stack(skip=2), self._agent.moment, surroundings)
-            entry.needs_gradients, entry.is_model = role in ("backward", "gradients"), is_model
+            entry.needs_gradients = role in ("backward", "gradients")
             recording.begin(entry, args, kwargs)
         except Exception:
             with self._agent.error_boundary:

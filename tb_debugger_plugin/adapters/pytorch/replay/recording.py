@@ -15,6 +15,7 @@ _LARGEST_COPY = 256 * MIB
 _MOST_BYTES = 32 * MIB
 _MOST_ENTRIES = 20_000
 _MOST_CUTS = 2
+_LONGEST_CHAIN = 8  # An entry that later ones build on is kept through this many checks or batches.
 _RECENT = 64
 
 UNSEEN_OPS = "gradients pass through ops that run outside any module and out of Python's sight"
@@ -154,8 +155,9 @@ class Recording:
         self.backward_passes = 0
 
     def drop_batch(self, entries: list[Entry]) -> None:
-        """These belong to a batch that trained nothing, but the last of them may be preparing the next batch."""
-        self._drop(set(entries), set(), self._recent({each for each in entries if each.is_model}), ages=True)
+        """These trained nothing. But a live result may be a teacher's that a loss will use, or the next batch."""
+        live = {each for each in entries[-_RECENT:] if each.cuts < _MOST_CUTS and _has_live_tensor(each)}
+        self._drop(set(entries), set(), live, ages=True)
 
     def clear(self) -> None:
         self._keep_only(set())
@@ -168,7 +170,7 @@ class Recording:
             if entry.needs_gradients or not finished.isdisjoint(_makers_of_inputs(entry)):
                 finished.add(entry)
         latest = (each for each in self.entries[-_RECENT:] if each not in finished and each.cuts < _MOST_CUTS)
-        return {entry for entry in latest if any(each.tensor() is not None for each in entry.results)}
+        return set(filter(_has_live_tensor, latest))
 
     def _drop(self, going: set[Entry], spent: set[Entry], kept: set[Entry], ages: bool) -> None:
         """A call that is still running stays, and so does what a later backward pass may yet go through."""
@@ -181,6 +183,8 @@ class Recording:
         for entry in reversed(self.entries) if kept else ():
             if entry in kept:
                 kept.update(_makers_of_inputs(entry))
+        if any(entry.cuts > _LONGEST_CHAIN and entry in going for entry in kept):  # As in sampling, it has no end.
+            kept = {entry for entry in kept if entry not in going or entry.end_node is None}
         self._keep_only(kept)
 
     def _keep_only(self, kept: set[Entry]) -> None:
@@ -227,6 +231,10 @@ class Recording:
 
 def _makers_of_inputs(entry: Entry) -> Iterator[Entry]:
     return filter(None, (each.entry if isinstance(each, Made) else each.maker for each in entry.inputs))
+
+
+def _has_live_tensor(entry: Entry) -> bool:
+    return any(each.scalar is None and each.tensor() is not None for each in entry.results)
 
 
 def _awaits_backward(entry: Entry) -> bool:
