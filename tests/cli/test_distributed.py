@@ -234,7 +234,10 @@ def test_under_fsdp_training_goes_on_after_a_replay_as_if_the_step_had_been_left
 
 
 def test_a_model_with_a_collective_op_in_it_is_replayed_by_all_ranks_together(torchrun, script, tmp_path):
+    """A loader's forked workers lose the debugger, which must not count as a rank that has disarmed."""
     wrap = """
+model(torch.ones(2))
+list(torch.utils.data.DataLoader([1], num_workers=1))
 class Synced(nn.Linear):
     def forward(self, x):
         mean = x.detach().mean()

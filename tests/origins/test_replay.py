@@ -80,6 +80,14 @@ FORWARD_STEPS = {
         model = InPlace(4, 1)
         compute = lambda step: model(torch.full((100_000, 4), 3.5 - step).abs() * (1 if step != 4 else -1)).mean()
     """,
+    "a teacher that is called for each of several views": ROOT
+    + """
+teacher = nn.Sequential(Root(), nn.Linear(4, 1)); x[4, :, 0] = -100
+def compute(step):
+    with torch.no_grad():
+        targets = [teacher(view) for view in (x[step], x[0], x[1])]
+    return F.mse_loss(model(x[0]), sum(targets))
+""",
     "a teacher without gradients": ROOT
     + """
 teacher = nn.Sequential(nn.Dropout(0.1), Root(), nn.Linear(4, 1)); x[4, :, 0] = -100
@@ -297,3 +305,21 @@ def test_a_recording_holds_no_batch_for_long(warm, script):
     print(most)
     """
     assert json.loads(warm("torch", "tb-debugger", "check", script("found = {}", START, source)).finish()) <= 7
+
+
+def test_a_recording_keeps_no_model_of_a_sweep_alive(warm, script):
+    source = """
+    import weakref
+    for trial in range(3):
+        model = nn.Sequential(nn.Linear(4, 1))
+        print(trial and earlier() is not None)
+        optimizer = make_optimizer()
+        compute(0).backward()
+        optimizer.step()
+        with torch.no_grad():
+            compute(1)
+        earlier = weakref.ref(model)
+        del model, optimizer
+    """
+    program = warm("torch", "tb-debugger", "check", script("found = {}", START, source))
+    assert program.finish().split() == ["0", "False", "False"]

@@ -489,3 +489,13 @@ def test_divergence_is_named(check):
     )
     report = check("tensorflow", START, source, step=6, phase="forward", cause="Training has diverged")
     assert "learning rate" in report["remedy"]
+
+
+def test_a_batch_that_is_skipped_ahead_of_the_model_is_a_finding(check_quietly):
+    test = """
+    batch = tf.math.log(x[step * 8 : step * 8 + 8] + 50)  # origin
+    if tf.reduce_any(tf.math.is_nan(batch)):
+        continue
+    with"""
+    loop = EAGER_LOOP.format("", "").replace("\n    with", test)
+    assert len(check_quietly("tensorflow", START, DENSE, "x[43] = -100", loop)["findings"]) == 1

@@ -82,7 +82,11 @@ class Calls:
     def _module_made(self, original: Callable[..., None], module: Any, *args: Any, **kwargs: Any) -> None:
         original(module, *args, **kwargs)
         if not private.is_being_compiled():
-            self._parts.models.module_made(module, user_stack(maker_of=module))
+            parts = self._parts
+            parts.models.module_made(module, user_stack(maker_of=module))
+            if isinstance(module, private.WeightedLayers) and parts.recording.entries and parts.recorder.is_at_top:
+                with parts.recorder, self._agent.error_boundary:
+                    parts.checks.end_evaluation()
 
     def _replicate(self, original: Callable[[Any], Any], module: Any) -> Any:
         replica, parts = original(module), self._parts
@@ -208,7 +212,10 @@ class Calls:
                         return run(*args, **kwargs)
                     again = compiled.wrapper()
                     return parts.recorder.call(compiled.name, "call", again, run, args, kwargs, module=model)
-        return compiled.function(*args, **kwargs)
+        try:
+            return compiled.function(*args, **kwargs)
+        finally:
+            self.reported = None
 
     def _run_compiled(self, compiled: CompiledFunction, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Compiled code refuses to run under a dispatch mode."""

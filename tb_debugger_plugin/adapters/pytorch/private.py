@@ -25,6 +25,7 @@ FunctionBase: Any = torch.autograd.function._SingleLevelFunction
 RUN_BACKWARD = "_engine_run_backward"  # Both `backward` and `grad` of `torch.autograd` end in this function.
 REPLICATE = "_replicate_for_data_parallel"
 NEXT_INDEX = "_next_index"
+WeightedLayers = (torch.nn.Linear, torch.nn.Embedding, torch.nn.modules.conv._ConvNd)
 LoaderIterator: Any = _BaseDataLoaderIter
 LossModule: Any = torch.nn.modules.loss._Loss
 

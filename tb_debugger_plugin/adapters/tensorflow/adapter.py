@@ -63,8 +63,8 @@ class TensorFlowAdapter(Adapter):
     def _look_over_batch(self) -> None:
         """The ops since the latest model call may have made a NaN that no update has followed."""
         entries = self._journal.take_new()
-        is_unused = self._agent.demand.until_nan and not (self._gradients.has_differentiated or self._step_ended)
-        if is_unused and (found := unused_scalar(entries)):
+        is_unused = len(entries) > 1 if self._step_ended else not self._gradients.has_differentiated
+        if is_unused and self._agent.demand.until_nan and (found := unused_scalar(entries)):
             self._agent.sighted(self, Suspect("value", "a value that no update used", found[0]), found[1])
 
     def _before_model(self, call: ModelCall) -> None:

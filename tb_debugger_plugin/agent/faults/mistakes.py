@@ -36,16 +36,14 @@ class Advice(NamedTuple):
 
 def advise(origin: TracedOp, cause: str, bad: Suspect, losses: Sequence[float]) -> Advice:
     """`losses` are the run's first finite loss, then its latest ones."""
-    if _has_diverged(losses):
-        last = ", ".join(f"{each:.3g}" for each in losses[1:][-3:])
-        return Advice(f"Training has diverged: the loss began at {losses[0]:.3g} and grew to {last}.", _LOWER_THE_RATE)
+    # Once activations are huge a norm layer can hide them, so an overflow may come some steps after the loss's peak.
+    recent = losses[1:] if " overflows " in cause else losses[1:][-2:]
+    # A noisy loss near 0 jumps by large factors too, so the measure is where the run began.
+    if origin.computed and origin.phase != "input" and recent and max(recent) > _DIVERGED_RATIO * abs(losses[0]) > 0:
+        growth = f"the loss began at {losses[0]:.3g} and has grown to {max(recent):.3g}"
+        return Advice(f"Training has diverged: {growth}.", _LOWER_THE_RATE)
     # Losses are looked at first, so a gradient is the suspect only if they are finite.
     is_known = not (origin.received or origin.is_unseen or origin.is_data)
     if bad.kind == "gradient" and origin.phase in ("forward", "input") and is_known:
         return Advice(_DROPPED, _MASK_FIRST)
     return Advice("", next((remedy for pattern, remedy in _REMEDIES.items() if re.search(pattern, cause)), ""))
-
-
-def _has_diverged(losses: Sequence[float]) -> bool:
-    """A noisy loss near 0 jumps by large factors too, so the measure is where the run began."""
-    return len(losses) > 1 and max(losses[-2:]) > _DIVERGED_RATIO * abs(losses[0]) > 0

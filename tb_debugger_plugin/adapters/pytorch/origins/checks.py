@@ -87,7 +87,7 @@ class Checks:
         recording.cut()
         self.met_unseen_ops = bool(recording.obstacle)
         if has_gradients and not (self._has_seen_backward or finder.late_start):
-            recording.obstacle = _NO_BACKWARD
+            recording.obstacle = recording.obstacle or _NO_BACKWARD
         # Tracing would turn compilation off, and so change the results of a healthy run.
         if recording.obstacle and not (self._compiler.exists or finder.late_start):
             finder.trace_from_now_on(recording.obstacle)
@@ -128,6 +128,12 @@ class Checks:
         if entries and not any(entry.losses for entry in entries):
             self.readings.look_over(entries)
         return entries
+
+    def end_evaluation(self) -> None:
+        """Another model is being built, as in a sweep, so the recording must not keep the last one alive."""
+        if self._batch is not None and self._batch.batch is not None and not self._recording.backward_passes:
+            self._look_over_batch()
+            self.forget()
 
     def program_ended(self) -> None:
         self._look_over_batch()

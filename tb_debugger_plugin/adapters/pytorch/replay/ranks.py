@@ -4,6 +4,7 @@ They meet in the job's key-value store and not in a collective op, so a rank tha
 others a short wait and never a hang.
 """
 
+import os
 from contextlib import suppress
 from datetime import timedelta
 from typing import Literal
@@ -26,18 +27,19 @@ class Ranks:
 
     def __init__(self) -> None:
         self._is_counted = False
+        self._process = os.getpid()  # A forked child shares the connection to the store, and must not use it.
         self._misses = 0
         self._stale: list[str] = []
 
     def set_armed(self, is_armed: bool) -> None:
-        if is_armed != self._is_counted and torch.distributed.is_available() and torch.distributed.is_initialized():
+        if is_armed != self._is_counted and private.has_process_group() and os.getpid() == self._process:
             self._is_counted = is_armed
             with suppress(RuntimeError):
                 private.job_store().add(f"{_PREFIX}/armed", 1 if is_armed else -1)
 
     def agree(self, update: int, own: Verdict) -> Verdict | None:
         """Gives None unless every rank comes with the same number of `update`."""
-        if self._misses >= _MOST_MISSES or not torch.distributed.is_initialized():
+        if self._misses >= _MOST_MISSES or not private.has_process_group():
             return None
         store, size, key = private.job_store(), torch.distributed.get_world_size(), f"{_PREFIX}/{update}"
         with suppress(RuntimeError):

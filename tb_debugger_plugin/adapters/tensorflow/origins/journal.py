@@ -137,8 +137,8 @@ class Journal:
         self._looked_over = len(ahead)
 
     def take_new(self) -> list[Executed | Called]:
-        """Gives the entries since this was last called."""
-        new, self._looked_over = self.entries[self._looked_over :], len(self.entries)
+        """Gives the entries since this was last called, or since the step ended if that is later."""
+        new, self._looked_over = self.entries[max(self._looked_over, self._step_end) :], len(self.entries)
         return new
 
     def prune(self) -> None:
