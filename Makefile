@@ -27,6 +27,7 @@ bundle: $(READY) $(NODE_READY)
 	$(BIN)/python tools/generate_types.py
 	cd frontend && npm run build
 
+bench: export TEST_PATIENCE_SECONDS = 600
 bench: $(READY) chromium
 	for each in overhead stock startup growth tab; do $(BIN)/python benchmarks/$$each.py || exit 1; done
 

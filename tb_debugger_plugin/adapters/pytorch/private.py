@@ -46,6 +46,7 @@ function_modes = torch._C._len_torch_function_stack
 push_function_mode = torch._C._push_on_torch_function_stack
 pop_function_mode = torch._C._pop_torch_function_stack
 set_grad_enabled = torch._C._set_grad_enabled
+_dispatch_modes = torch._C._len_torch_dispatch_stack
 _dispatch_mode = torch._C._get_dispatch_mode
 _in_transform = torch._C._are_functorch_transforms_active
 _jit_state = torch._C._get_tracing_state
@@ -83,7 +84,7 @@ def is_plain_forward() -> bool:
     """Says that code runs neither transformed nor inside a backward pass. The caller has ruled out torch.compile."""
     if _in_transform() or _jit_state() or _graph_task() != -1:
         return False
-    return forward_ad._current_level < 0 and _dispatch_mode(_FAKE) is None
+    return forward_ad._current_level < 0 and (not _dispatch_modes() or _dispatch_mode(_FAKE) is None)
 
 
 def is_faking() -> bool:

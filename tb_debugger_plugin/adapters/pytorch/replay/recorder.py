@@ -20,7 +20,7 @@ from ..origins.tracer import Tracer
 from .entries import Entry, Made, Role, tensors_in
 from .function_kinds import FunctionKind, classify
 from .recording import Recording
-from .surroundings import Attributes, Generators, Surroundings, autocast_dtypes
+from .surroundings import Notes, Surroundings
 
 _LONGEST_INDEX = 8  # A longer list that does not start with a tensor is taken to hold numbers.
 _PLAIN_SURROUNDINGS = Surroundings(False, None), Surroundings(True, None)
@@ -46,7 +46,7 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
         self.running: Entry | None = None
         self._agent, self._recording, self._checks, self._tracer = agent, recording, checks, tracer
         self._finder = finder
-        self._attributes, self._thread = Attributes(), _Thread()
+        self._notes, self._thread = Notes(), _Thread()
         private.keep_from_compiler(Recorder.__torch_function__)
 
     def pause(self) -> None:
@@ -121,7 +121,7 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
             ):
                 self._checks.make_room()
             if is_call or draws or private.is_any_autocast_on():
-                surroundings = self._surroundings(is_call, draws, module)
+                surroundings = self._notes.take(module, is_call, draws)
             else:
                 surroundings = _PLAIN_SURROUNDINGS[torch.is_grad_enabled()]
             entry = Entry(name, role, function, raw_stack(skip=2), self._agent.moment, surroundings)
@@ -145,14 +145,6 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
                 with self._agent.error_boundary:
                     raise
         return result
-
-    def _surroundings(self, is_call: bool, draws: bool, module: Any) -> Surroundings:
-        attributes = self._attributes.copy(module) if module is not None else None
-        # A framework's own layers draw from no generator but PyTorch's.
-        generators = Generators(with_host=is_call and attributes != []) if draws or is_call else None
-        autocast = autocast_dtypes() if private.is_any_autocast_on() else None
-        was_training = module is not None and module.training
-        return Surroundings(torch.is_grad_enabled(), autocast, generators, attributes, module, was_training)
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

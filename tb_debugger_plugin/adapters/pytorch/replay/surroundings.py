@@ -47,37 +47,50 @@ class Generators:
             np.random.set_state(("MT19937", words[:-1], int(words[-1]), 0, 0.0))
 
 
-class Attributes:
-    """It copies the attributes of modules, in which a forward pass may keep a count or a hidden state."""
+class _Plan:
+    """This says what to note before a call of one module. It is made anew at calls 1, 2, 4 and so on."""
+
+    def __init__(self, root: Any, calls: int) -> None:
+        self.calls = calls
+        # A framework's own layers keep their state in buffers. A large tensor is left out, so that it can be freed.
+        self.stateful = [
+            (weakref.ref(module), [name for name, item in vars(module).items() if _is_large(item)])
+            for module in root.modules()
+            if not type(module).__module__.startswith(_FRAMEWORKS) or private.has_hooks(module)
+        ]
+        self.draws = bool(self.stateful) or any(map(_may_draw, root.modules()))
+
+
+class Notes:
+    """It notes the surroundings of each call. A forward pass may keep a count or a hidden state in an attribute."""
 
     def __init__(self) -> None:
-        # For each model, this has its number of calls and its stateful modules' paths, with the attributes to omit.
-        self._plans: IdentityMap[list[Any]] = IdentityMap()
+        self._plans: IdentityMap[_Plan] = IdentityMap()
 
-    def copy(self, root: Any) -> list[tuple[dict[str, Any], dict[str, Any]]]:
-        if (known := self._plans.entries.get(id(root))) is None:
-            plan = self._plans[root] = [0, []]
-        else:
-            plan = known[1]
-        calls = plan[0] = plan[0] + 1
-        if not calls & (calls - 1):  # It is looked over at calls 1, 2, 4 and so on, since a model seldom changes.
-            plan[1] = _stateful_parts(root)
-        copies = []
-        for part, omitted in plan[1]:
-            if (module := part()) is not None:
-                copies.append((module.__dict__, copy := module.__dict__.copy()))
+    def take(self, module: Any, runs_python: bool, draws: bool) -> "Surroundings":
+        autocast = autocast_dtypes() if private.is_any_autocast_on() else None
+        if module is None:
+            return Surroundings(
+                torch.is_grad_enabled(), autocast, Generators(runs_python) if draws or runs_python else None
+            )
+        plan = self._plans.get(module)
+        calls = plan.calls + 1 if plan else 1
+        if plan is None or not calls & (calls - 1):
+            plan = self._plans[module] = _Plan(module, calls)
+        plan.calls, copies = calls, []
+        for part, omitted in plan.stateful:
+            if (stateful := part()) is not None:
+                copies.append((stateful.__dict__, copy := stateful.__dict__.copy()))
                 for name in omitted:
                     copy.pop(name, None)
-        return copies
+        # A framework's own layers draw from no generator but PyTorch's.
+        generators = Generators(with_host=bool(copies)) if plan.draws else None
+        return Surroundings(torch.is_grad_enabled(), autocast, generators, copies, module, module.training)
 
 
-def _stateful_parts(root: Any) -> list[tuple[Any, list[str]]]:
-    """A framework's own layers keep their state in buffers. A large tensor is left out, so that it can be freed."""
-    return [
-        (weakref.ref(module), [name for name, item in vars(module).items() if _is_large(item)])
-        for module in root.modules()
-        if not type(module).__module__.startswith(_FRAMEWORKS) or private.has_hooks(module)
-    ]
+def _may_draw(layer: Any) -> bool:
+    is_known = type(layer).__module__.startswith("torch.nn.modules.") and not getattr(layer, "dropout", 0)
+    return not is_known or any(word in type(layer).__name__ for word in ("Dropout", "RReLU", "Fractional"))
 
 
 def _is_large(item: object) -> bool:
