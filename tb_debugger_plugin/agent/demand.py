@@ -28,9 +28,14 @@ class Demand(NamedTuple):
         """Says whether the one reason is a possible fault, so that no tap will pause, edit or describe a tensor."""
         return self.taps and not self.looks
 
-    def wants(self, name: str) -> bool:
-        """Says whether the tensor is to be reported when it is computed."""
-        if self.keeps or self.samples_health or name in self.live or self.decider.wants(name):
+    def wants(self, name: str, can_replay: bool = False) -> bool:
+        """Says whether the tensor is to be reported when it is computed. A replay can supply it at a fault."""
+        if (
+            (self.keeps and (self.may_pause or not can_replay))
+            or self.samples_health
+            or name in self.live
+            or self.decider.wants(name)
+        ):
             return True
         return self.keeps_watched and self.decider.catalog.kind_of(name) == "watch"
 

@@ -105,7 +105,7 @@ def test_the_remaining_commands_are_those_that_build_and_test_the_project():
 
 def test_the_sample_report_has_the_fields_of_a_real_one(warm, script, tmp_path):
     warm("torch", "tb-debugger", "check", "--report=report.json", script(TORCH), "bad=1").finish(3)
-    real, (sample,) = json.loads((tmp_path / "report.json").read_text()), map(json.loads, blocks("json"))
+    real, (sample, _) = json.loads((tmp_path / "report.json").read_text()), map(json.loads, blocks("json"))
     assert (real.keys(), real["origin"].keys()) == (sample.keys(), sample["origin"].keys())
     assert real["inputs"][0].keys() == sample["inputs"][0].keys()
 

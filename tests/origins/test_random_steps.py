@@ -18,7 +18,8 @@ class Stashing(nn.Linear):
     def forward(self, z):
         self.stash = super().forward(z).tanh()
         return {"out": self.stash + 1}
-net = nn.ModuleList([nn.Linear(4, 4), nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(0.2)), Stashing(4, 4)])
+block = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(0.2))
+net = nn.ModuleList([nn.Linear(4, 4), block, Stashing(4, 4)])
 optimizer, buffer, total = torch.optim.AdamW(net.parameters()), torch.zeros(6, 4), torch.zeros(())
 """
 # Each line assigns to the first variable, and may read the second.

@@ -35,6 +35,12 @@ STEPS = {
         model = Policy(4, 1); x[4, 0, 0] = 0
         compute = lambda step: model(x[step]).rsample().square().mean()
     """,
+    "a Function that computes in NumPy": """
+        class Double(torch.autograd.Function):
+            forward = staticmethod(lambda ctx, z: torch.from_numpy(z.detach().numpy() * 2))
+            backward = staticmethod(lambda ctx, gradient: gradient * 2)
+        compute = lambda step: (Double.apply(model(x[step])) * (step - 4)).square().sum().sqrt()  # origin
+    """,
     "a batch in a dataclass": """
         import dataclasses
         Batch = dataclasses.make_dataclass("Batch", ["rows", "scale"])
@@ -143,6 +149,21 @@ def test_a_gans_generator_is_replayed_across_the_discriminators_update(check):
         for_generator.step()
     """
     check("torch", START, loop, step=5, phase="backward", op="sqrt")
+
+
+def test_a_fault_that_only_the_second_optimizer_of_a_pass_is_given_has_its_origin(check):
+    loop = """
+    table = nn.Embedding(10, 1)
+    table.weight.data[4] = 0
+    optimizers = make_optimizer(), torch.optim.SGD(table.parameters())
+    for step in range(10):
+        length = table(torch.tensor(step)).square().sqrt()  # origin
+        (model(x[step]) * length).mean().backward()
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+    """
+    check("torch", START, loop, step=4, phase="backward", op="sqrt")
 
 
 def test_what_the_program_does_to_its_gradients_is_part_of_the_step(check):

@@ -445,7 +445,9 @@ def test_a_fault_in_a_map_function_names_its_line(check, stages):
 
 def test_eager_training_on_a_worker_thread_is_seen(check):
     body = EAGER_LOOP.format("", "").replace("\n", "\n    ")
-    source = f"from concurrent.futures import ThreadPoolExecutor\ndef train():{body}\nThreadPoolExecutor().submit(train).result()"
+    source = (
+        f"def train():{body}\nimport concurrent.futures as pools; pools.ThreadPoolExecutor().submit(train).result()"
+    )
     check("tensorflow", START, PLAIN_ROOT, source, step=5, phase="forward", op="Sqrt")
 
 

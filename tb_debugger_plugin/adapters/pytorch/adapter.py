@@ -174,7 +174,7 @@ class TorchAdapter(Adapter):
 
     def emit(self, info: TensorInfo, tensor: Any, arguments: Sequence[Any]) -> Any:
         if (replay := self._finder.replay) is None:
-            return self._parts.tensors.emit(info, tensor, arguments)
+            return self._parts.tensors.emit(info, tensor, arguments, can_replay=not self.tracer.is_tracing)
         self._parts.tensors.describe(info, tensor)
         replay.show(info.name, tensor, is_of_batch=info.kind in ("loss", "labels") or replay.was_given(tensor))
         return tensor

@@ -37,12 +37,8 @@ class Calls:
         private.hook(patches, private.LoaderIterator, private.NEXT_INDEX, self._next_index)
 
     def _hook_modules(self, patches: Patches) -> None:
-        original, agent, parts, layers = (
-            torch.nn.Module.__call__,
-            self._agent,
-            self._parts,
-            self._parts.models.layers.entries,
-        )
+        original, agent, parts = torch.nn.Module.__call__, self._agent, self._parts
+        layers = parts.models.layers.entries
         nesting, tracer, finder, is_stock = parts.nesting, parts.tracer, parts.finder, private.is_stock_call(original)
         is_compiling, compiler_callback = private.is_dynamo_compiling, private.compiler_callback
 
@@ -189,7 +185,8 @@ class Calls:
 
     def call_compiled(self, compiled: CompiledFunction, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         parts = self._parts
-        if run is compiled.function or private.is_transformed():
+        is_idle_inside_model = parts.is_dormant and parts.nesting.depth and self._agent.demand.is_quiet
+        if is_idle_inside_model or run is compiled.function or private.is_transformed():
             return run(*args, **kwargs)
         if replay := parts.finder.replay:
             result = run(*args, **kwargs)

@@ -1,11 +1,10 @@
 """This stands around each call of compiled code, so that none of the debugger is inside when that runs."""
 
 import functools
-import inspect
 import types
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeAlias
 
 import torch
@@ -134,6 +133,14 @@ def _with_contents(cell: Any, contents: Any, run: Callable[..., Any], /, *args: 
         cell.cell_contents = ours
 
 
+def _named_by(function: types.FunctionType) -> list[Any]:
+    named = [function.__globals__[name] for name in function.__code__.co_names if name in function.__globals__]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # The cell is empty.
+            named.append(cell.cell_contents)
+    return named
+
+
 def _within_reach(items: list[Any], depth: int) -> Iterator[Any]:
     for item in items:
         if isinstance(item, torch.nn.Module | torch.optim.Optimizer | torch.amp.GradScaler):
@@ -143,7 +150,6 @@ def _within_reach(items: list[Any], depth: int) -> Iterator[Any]:
         elif isinstance(item, types.MethodType):
             yield from _within_reach([item.__self__], depth - 1)
         elif isinstance(item, types.FunctionType):
-            named = inspect.getclosurevars(item)
-            yield from _within_reach([*named.nonlocals.values(), *named.globals.values()], depth - 1)
+            yield from _within_reach(_named_by(item), depth - 1)
         else:
             yield from _within_reach(list(getattr(item, "__dict__", {}).values()), 0)

@@ -5,6 +5,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,7 +43,8 @@ class _Batch(NamedTuple):
 class Loaders:
     """It keeps the latest batches with their indices, and fetches a bad one again under the tracer."""
 
-    def __init__(self) -> None:
+    def __init__(self, error_boundary: AbstractContextManager[None]) -> None:
+        self._error_boundary = error_boundary
         self._batches: deque[tuple[_Batch, int]] = deque()
         self._bytes = 0
         self._indices: IdentityMap[dict[int, Any]] = IdentityMap()
@@ -54,9 +56,18 @@ class Loaders:
 
     def fetch(self, iterator: Any, run: Callable[[], Any], tracer: Tracer | None) -> Any:
         """An iterable data set cannot give a batch twice, so its ops are shown to the `tracer` as they run."""
+        generators, is_stream = None, False
+        with self._error_boundary:
+            _, fetcher, has_indices = private.loader_facts(iterator)
+            generators = Generators(with_host=True) if fetcher and has_indices else None
+            is_stream = bool(fetcher) and not has_indices
+        batch = tracer.watch_loading(run) if tracer and is_stream else run()
+        with self._error_boundary:
+            self._keep(iterator, batch, generators)
+        return batch
+
+    def _keep(self, iterator: Any, batch: Any, generators: Generators | None) -> None:
         dataset, fetcher, has_indices = private.loader_facts(iterator)
-        generators = Generators(with_host=True) if fetcher and has_indices else None
-        batch = tracer.watch_loading(run) if tracer and fetcher and not has_indices else run()
         indices = (self._indices.get(iterator) or {}).pop(private.last_batch_received(iterator), None)
         tensors = _floats_in(batch)
         facts = type(dataset).__name__, fetcher if generators else None, generators, fetcher is None, raw_stack()
@@ -65,7 +76,6 @@ class Loaders:
         self._bytes += size
         while len(self._batches) > (_ALWAYS_KEPT if self._bytes > _KEPT_BYTES else _MOST_KEPT):
             self._bytes -= self._batches.popleft()[1]
-        return batch
 
     def step_ended(self) -> None:
         while len(self._batches) > _ALWAYS_KEPT:
@@ -82,7 +92,7 @@ class Loaders:
         entered = entry.output.numpy()
         found = [
             (_unlikeness(entered, value.numpy()), age, place, batch)
-            for age, (batch, _) in enumerate(reversed(self._batches))
+            for age, (batch, _) in enumerate(reversed(list(self._batches)))
             for place, each in enumerate(batch.tensors)
             if (value := TorchValue(each)).flaws()
         ]

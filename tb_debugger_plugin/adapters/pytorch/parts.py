@@ -33,7 +33,7 @@ class Parts:
         provenance = Provenance(self.weights.source)
         self.tracer = self.weights.tracer = Tracer(agent, self.nesting, provenance)
         self.recording = Recording(lambda tensor, entry: provenance.outlived(tensor, entry.name, entry.stack))
-        self.compiler, self.loaders = Compiler(agent, patches, around_compiled), Loaders()
+        self.compiler, self.loaders = Compiler(agent, patches, around_compiled), Loaders(agent.error_boundary)
         shared = self.models, self.tracer, self.recording, self.compiler
         self.finder = OriginFinder(agent, self.nesting, (*shared, self.loaders))
         self.checks = Checks(agent, adapter, (*shared, self.weights, self.finder))

@@ -27,7 +27,7 @@ class Tensors:
         self.dataflow = Dataflow(weight_names)
         self._agent, self._on_edit = agent, on_edit
 
-    def emit(self, info: TensorInfo, tensor: Any, arguments: Sequence[Any]) -> Any:
+    def emit(self, info: TensorInfo, tensor: Any, arguments: Sequence[Any], can_replay: bool) -> Any:
         """Gives the tensor to go on with, which is another if the user has edited it."""
         listing, demand = self._agent.listing, self._agent.demand
         known = listing.known(info.name)
@@ -45,7 +45,7 @@ class Tensors:
             listing.declare(known)
             if tensor.grad_fn and info.kind != "loss":
                 listing.declare(structs.replace(known, name=f"{info.name}.grad", kind="gradient", inputs=()))
-        if demand.wants(info.name):
+        if demand.wants(info.name, can_replay):
             is_measured = demand.samples_health and info.kind == "activation" and tensor.layout == torch.strided
             key = private.storage_key(tensor) if is_measured else None
             tensor = self._tap(info.name, tensor, key, editable=info.kind in ("input", "activation"))

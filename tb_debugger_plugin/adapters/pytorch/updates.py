@@ -1,7 +1,7 @@
 """This hooks the end of a PyTorch step: the optimizer's update, and the loss scaler that may skip it."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from types import FrameType
@@ -51,7 +51,8 @@ class Updates:
 
     def _optimizer_made(self, original: Callable[..., None], optimizer: Any, *args: Any, **kwargs: Any) -> None:
         original(optimizer, *args, **kwargs)
-        self._note(optimizer)
+        with self._agent.error_boundary:
+            self._note(optimizer)
 
     def _note(self, optimizer: Any) -> None:
         self._optimizers[optimizer] = True
@@ -77,7 +78,7 @@ class Updates:
             return None
         self._frame = caller
         closure = (kwargs and kwargs.get("closure")) or (args[1:] and args[1])
-        if not (closure and callable(closure)):
+        if not callable(closure):
             self._begin_update(optimizer)
             return None
 
@@ -120,10 +121,19 @@ class Updates:
             self._show(read, carried)
         groups = optimizer.param_groups
         gradients = [each for group in groups for weight in group["params"] if (each := weight.grad) is not None]
-        if skips := self._check(gradients, read, excused):
+        if skips := self._check(gradients, read, excused, self._trailing(optimizer)):
             for weight in _weights_of(optimizer):
                 weight.grad = None  # An optimizer leaves a weight without a gradient alone.
         return skips
+
+    def _trailing(self, optimizer: Any) -> list[Any]:
+        """Under a scaler their gradients may still overflow, and under FSDP one rank cannot replay by itself."""
+        parts = self._parts
+        if len(self._optimizers.entries) < 2 or not parts.recording.backward_passes:
+            return []
+        if parts.checks.readings.is_loss_scaled or self._models.is_sharded:
+            return []
+        return [each for other, _ in self._optimizers.items() if other is not optimizer for each in _weights_of(other)]
 
     def _gradients(self, optimizer: Any) -> list[Gradient]:
         return [Gradient(self._models.name_of(weight), weight, weight.grad) for weight in _weights_of(optimizer)]
@@ -137,7 +147,9 @@ class Updates:
             taps: dict[str, tuple[Value, Write | None]] = {}
             for _, name, gradient in _suspects(gradients):
                 self._models.declare(name, "weight_gradient", gradient, LayerInfo("", "gradient", ""))
-                taps[name] = TorchValue(gradient), partial(self._write, gradient)
+                # A stop at a fault reads a gradient where it lives, so there is no need to keep a copy for one.
+                if demand.may_pause or demand.wants(name, can_replay=True):
+                    taps[name] = TorchValue(gradient), partial(self._write, gradient)
             self._agent.gradients_ready(taps, [each.name for each in gradients], scale)
 
     def _write(self, tensor: Any, array: Array) -> Value:
@@ -145,7 +157,7 @@ class Updates:
         self._parts.edited()
         return TorchValue(tensor).snapshot()
 
-    def _check(self, gradients: list[Any], read: _Read, scale: _Scale) -> bool:
+    def _check(self, gradients: list[Any], read: _Read, scale: _Scale, trailing: Sequence[Any] = ()) -> bool:
         """Says whether to skip the update."""
         parts = self._parts
         if self._agent.demand is not parts.applied or self._models.has_new_weights:
@@ -155,7 +167,7 @@ class Updates:
         if private.in_backward():
             parts.recording.obstacle = _IN_BACKWARD
         has_backward = parts.recording.backward_passes
-        skips = parts.checks.check(gradients, lambda: _suspects(read()), scale, self._count)
+        skips = parts.checks.check(gradients, lambda: _suspects(read()), scale, self._count, trailing)
         if parts.gaps.has_functional:
             parts.gaps.look(are_gradients_accounted_for=not has_backward or parts.checks.met_unseen_ops)
         return skips

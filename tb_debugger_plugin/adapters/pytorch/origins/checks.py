@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 from ....agent.contract import Adapter, Agent, Suspect, Update
 from ....schema.moment import Moment
@@ -18,6 +18,8 @@ from .finder import ELSEWHERE, OriginFinder
 from .sums import Sums, read_sums
 from .tracer import Tracer
 from .weights import Weights
+
+Named: TypeAlias = Callable[[], list[Suspect]]
 
 _NO_BACKWARD = "an update's gradients came from no backward pass that could be replayed"
 
@@ -45,12 +47,16 @@ class Checks:
         self._weights.backward_ended()
 
     def check(
-        self, gradients: list[Any], name: Callable[[], list[Suspect]], scale: Callable[[], float] | None, update: int
+        self, gradients: list[Any], name: Named, scale: Callable[[], float] | None, update: int, trailing: Sequence[Any]
     ) -> bool:
-        """Says whether to skip the update. `name` gives the gradients as suspects, and `update` counts updates."""
+        """Says whether to skip the update. `name` gives the gradients as suspects, and `update` counts updates.
+
+        `trailing` are the weights of other optimizers, which may go on to apply gradients of the same backward pass.
+        """
         agent, weights, finder = self._agent, self._weights, self._finder
         unread, doubted, weights.bad_from_start = weights.unread, weights.bad_from_start, []
-        sums = self._read(gradients + [each.tensor for each in unread] if unread else gradients)
+        own = gradients + [each.tensor for each in unread] if unread else gradients
+        sums = self._read_with_trailing(own, trailing) if trailing else self._read(own)
         self.norm = sums.norm
         is_clean, remote = sums.are_finite and not doubted, []
         if self._models.is_sharded:
@@ -76,6 +82,19 @@ class Checks:
         sums = read_sums(self.losses, tensors, tracer.waiting_ends() if tracer.waiting else ())
         if tracer.waiting:
             tracer.forget_waiting() if math.isfinite(sums.others) else tracer.settle()
+        return sums
+
+    def _read_with_trailing(self, own: list[Any], weights: Sequence[Any]) -> Sums:
+        """After this update the step cannot be replayed, so a later optimizer's fault is followed back now."""
+        graded = [weight for weight in weights if weight.grad is not None]
+        sums = self._read(own + [weight.grad for weight in graded])
+        self._finder.prepared = None
+        if (
+            not sums.are_finite
+            and (sums := self._read(own)).are_finite
+            and (bad := first_nonfinite(self._named(graded)))
+        ):
+            self._finder.prepared = bad.name, self._finder.find_origin(bad)
         return sums
 
     def _verdict(self, gradients: list[Suspect]) -> Verdict:

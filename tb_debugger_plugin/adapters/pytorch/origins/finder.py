@@ -51,6 +51,7 @@ class OriginFinder:
         self.replay: Replay | None = None  # This is the one that is running.
         self.all_ranks_replay: Callable[[], bool] | None = None  # It is set while the ranks are at an update.
         self.show_loss: Callable[[Any, Any], None] = lambda real, replayed: None
+        self.prepared: tuple[str, Trace] | None = None  # This gradient was followed back ahead of its update.
         self.backward_ended = 0  # Ops are numbered in the order they ran, and later ones work on gradients.
         self._agent, self._nesting = agent, nesting
         self._models, self._tracer, self._recording, self._compiler, self._loaders = parts
@@ -63,6 +64,8 @@ class OriginFinder:
             warn(text)
 
     def find_origin(self, bad: Suspect) -> Trace:
+        if self.prepared and self.prepared[0] == bad.name and not self._recording.backward_passes:
+            return self.prepared[1]
         self._tracer.settle()
         trace = self._from_tracing(bad) if self.traces_ops or self.late_start else self._from_replay(bad)
         return self._loaders.traced_back(trace, self._new_tracer)

@@ -30,6 +30,7 @@ Risk = Literal["safe", "ordinary", "risky"]
 class _History:
     state: int  # This is the identity of the optimizer's state, which loading a checkpoint replaces.
     is_users: bool
+    is_proven: bool
     has_wide_weights: bool
     has_kept_bounds: bool
 
@@ -47,12 +48,14 @@ class SafeUpdates:
         history, state = self._histories.get(optimizer), id(vars(optimizer).get("state"))
         if history is None or history.state != state:
             is_wide = all(weight.dtype in _WIDE for group in groups for weight in group["params"])
-            self._histories[optimizer] = _History(state, _is_users(optimizer), is_wide, is_within)
+            # A rate that is a tensor cannot be compared with its bound without a read from the device.
+            is_proven = type(optimizer) in _PROVEN and all(isinstance(group["lr"], _NUMBERS) for group in groups)
+            self._histories[optimizer] = _History(state, _is_users(optimizer), is_proven, is_wide, is_within)
             return "risky"
         history.has_kept_bounds &= is_within
         if history.is_users or not (is_within and history.has_wide_weights):
             return "risky"
-        return "safe" if history.has_kept_bounds and type(optimizer) in _PROVEN else "ordinary"
+        return "safe" if history.has_kept_bounds and history.is_proven else "ordinary"
 
 
 def _is_users(optimizer: Any) -> bool:

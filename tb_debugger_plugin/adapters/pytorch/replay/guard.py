@@ -22,6 +22,7 @@ class Guard:
     def __init__(self, all_ranks_replay: Callable[[], bool], saves: bool) -> None:
         self.has_met_real_graph = False  # A backward pass would then run into the program's own graph.
         self._all_ranks_replay, self._saves = all_ranks_replay, saves
+        self._first_node = private.next_sequence_number()
         self._own: dict[int, StorageWeakRef] = {}
         self._saved: dict[tuple[Any, ...], tuple[Any, Any, Any]] = {}
 
@@ -31,7 +32,7 @@ class Guard:
         if kind.role == "nothing":
             return
         if torch.is_grad_enabled() and self._saves:
-            self.has_met_real_graph |= any(each.grad_fn and self._is_real(each) for each in tensors_in(args))
+            self.has_met_real_graph |= any(map(self._has_real_graph, tensors_in(args)))
         places = (*kind.written, 3, 4) if kind.is_batch_norm else kind.written
         targets = [kwargs.get(each) if isinstance(each, str) else args[each : each + 1] for each in places]
         for tensor in tensors_in(targets) if self._saves else ():
@@ -46,10 +47,14 @@ class Guard:
                 self._own[key] = StorageWeakRef(tensor.untyped_storage())
 
     def _is_real(self, tensor: Any) -> bool:
-        """A view of a weight is part of the replay's own graph."""
-        if not _is_dense(tensor) or private.storage_key(tensor) in self._own:
+        return _is_dense(tensor) and private.storage_key(tensor) not in self._own
+
+    def _has_real_graph(self, tensor: Any) -> bool:
+        """Another thread numbers its nodes from 0, so an old number alone does not tell."""
+        if tensor.grad_fn is None or private.sequence_number(tensor.grad_fn) >= self._first_node:
             return False
-        return not tensor.grad_fn or private.viewed(tensor) is None or private.viewed(tensor).grad_fn is not None
+        base = private.viewed(tensor)
+        return self._is_real(tensor) and (base is None or base.grad_fn is not None)
 
     def undo(self) -> None:
         """It can be called again, after code that writes to the same tensors."""

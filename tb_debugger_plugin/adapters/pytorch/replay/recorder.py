@@ -114,11 +114,10 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
         """Gives `run(*args, **kwargs)`, and records that a replay is to call `function`. The mode must be off."""
         recording, is_call = self._recording, role == "call"
         try:
-            if (
-                recording.held_bytes > recording.most_bytes
-                if is_call
-                else len(recording.entries) > recording.most_entries
-            ):
+            # Bytes count only when a module is called, so that a step with one large batch is not checked twice.
+            if (is_call and recording.held_bytes > recording.most_bytes) or len(
+                recording.entries
+            ) > recording.most_entries:
                 self._checks.make_room()
             if is_call or draws or private.is_any_autocast_on():
                 surroundings = self._notes.take(module, is_call, draws)
@@ -127,7 +126,7 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
             entry = Entry(name, role, function, raw_stack(skip=2), self._agent.moment, surroundings)
             entry.needs_gradients = role in ("backward", "gradients")
             recording.begin(entry, args, kwargs)
-        except Exception:
+        except Exception:  # Entering the boundary only on an error saves two calls.
             with self._agent.error_boundary:
                 raise
             return run(*args, **kwargs)
