@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...agent.contract import Trace
-from ...agent.faults.origins import Flow, TracedOp, bad_rows, chain_to, listed, precede
+from ...agent.faults.origins import TracedOp, bad_rows, came_through, chain_to, listed
 from ...agent.stacks import RawStack, raw_stack, resolved
 from ...schema.catalog import user_line
 from ...tensors.dtypes import Array, real
@@ -101,9 +101,7 @@ class Loaders:
             return trace
         source = _fetch_again(batch, place, new_tracer) if batch.fetcher and batch.indices is not None else None
         if source and not chain_to(source)[0].entered:
-            precede(source, "input")
-            entry.op = entry.kernel = "DataLoader"
-            entry.entered, entry.only_moves, entry.inputs = "", True, [Flow(entry.flaws, source=source)]
+            came_through(entry, "DataLoader", source)
             entry.stack = resolved(batch.stack)
         elif source is None:  # The tensor was not seen being made, so it cannot be said that no op computed it.
             entry.stack, entry.cause = resolved(batch.stack), _unseen_cause(batch)

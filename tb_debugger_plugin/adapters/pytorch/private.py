@@ -77,7 +77,7 @@ def is_transformed() -> bool:
     """Inside torch.compile, vmap, jit.trace or forward-mode differentiation, where a tensor is not a plain value."""
     if is_compiling() or compiler_callback() is not None or _in_transform() or _jit_state():
         return True
-    return forward_ad._current_level >= 0 or _dispatch_mode(_FAKE) is not None
+    return forward_ad._current_level >= 0 or is_faking()
 
 
 def is_plain_forward() -> bool:
@@ -98,6 +98,11 @@ def in_func_transform() -> bool:
 
 def is_dense(tensor: Any) -> bool:
     return tensor.layout is torch.strided and not tensor.is_nested
+
+
+def has_plain_storage(tensor: Any) -> bool:
+    """Says whether it is dense, and no subclass that keeps its numbers elsewhere."""
+    return is_dense(tensor) and (type(tensor) is torch.Tensor or not has_own_dispatch(type(tensor)))
 
 
 def default_generators() -> tuple[Any, ...]:
@@ -174,10 +179,6 @@ def process_facts(process: Any) -> tuple[Any, Any, bool]:
 
 def in_backward() -> bool:
     return bool(_graph_task() != -1)
-
-
-def is_custom_function(node: Any) -> bool:
-    return isinstance(node, torch._C._FunctionBase)
 
 
 def sequence_number(node: Any) -> int:

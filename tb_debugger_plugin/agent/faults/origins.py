@@ -106,10 +106,12 @@ def listed(noun: str, items: Sequence[object]) -> str:
     return f"{noun}{'s' * (len(items) != 1)} {', '.join(map(str, items[:_LISTED]))}{rest}"
 
 
-def precede(end: TracedOp, phase: Phase) -> None:
-    """Marks a chain that was traced late as having run before all other ops."""
-    for op in chain_to(end):
-        op.phase, op.order = phase, op.order - (1 << 62)
+def came_through(entry: TracedOp, loader: str, source: TracedOp) -> None:
+    """What seemed to come from outside was made by `source`, in a loader. That chain was traced last, but ran first."""
+    for op in chain_to(source):
+        op.phase, op.order = "input", op.order - (1 << 62)
+    entry.op = entry.kernel = loader
+    entry.entered, entry.only_moves, entry.inputs = "", True, [Flow(entry.flaws, source=source)]
 
 
 def relabel_after(end: TracedOp, order: int, phase: Phase) -> None:

@@ -131,7 +131,7 @@ class Provenance:
 
     def written(self, tensor: Any) -> None:
         """An op that was seen has filled this tensor, so no kernel is to blame for what it holds."""
-        if self._allocations and not private.has_own_dispatch(type(tensor)) and private.is_dense(tensor):
+        if self._allocations and private.has_plain_storage(tensor):
             self._allocations.pop(private.storage_key(tensor), None)
 
     def outlived(self, tensor: Any, name: str, stack: RawStack) -> None:
@@ -139,7 +139,7 @@ class Provenance:
         self._makers[private.storage_key(tensor)] = _Maker(StorageWeakRef(tensor.untyped_storage()), name, stack, None)
 
     def stands_for(self, copy: Any, original: Any, is_unseen: bool) -> None:
-        if not private.has_own_dispatch(type(copy)) and private.is_dense(copy):
+        if private.has_plain_storage(copy):
             self._originals[private.storage_key(copy)] = private.storage_key(original)
             self._unseen |= {private.storage_key(copy)} if is_unseen else set()
 

@@ -197,7 +197,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
             ((args, result),) if isinstance(result, torch.Tensor) else _parts(kind, args, kwargs, result)
         ):
             if self.is_late(output):
-                self._wait(self._call(kind, inputs, kwargs, output, None), kind, before)
+                self._wait(self._call(kind, inputs, kwargs, output, None), before)
             elif flaws := self._flaws(output):
                 known = before if isinstance(before, Flaws) else None
                 self.provenance.add(self._call(kind, inputs, kwargs, output, known), flaws, self._place(kind))
@@ -283,7 +283,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         phase, site = self._whereabouts(kind)
         return Place(site.op, phase, resolved(site.stack), site.layer)
 
-    def _wait(self, call: Call, kind: OpKind, before: Any) -> None:
+    def _wait(self, call: Call, before: Any) -> None:
         if (ends := _ends(call.output)) is None:
             return
         tensors = [each for each in (*call.inputs, call.output) if isinstance(each, torch.Tensor)]
@@ -292,7 +292,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
             id(each): private.version(each) + bool(call.kind.written and each is call.output) for each in tensors
         }
         with self._lock:
-            self.waiting.append((call, ends, before, self._whereabouts(kind)))
+            self.waiting.append((call, ends, before, self._whereabouts(call.kind)))
             self._waiting_storages |= {private.storage_key(call.output)} if private.is_dense(call.output) else set()
             self._waiting_bytes += call.output.numel() * call.output.element_size() + 10_000
         if self._waiting_bytes > _WAITING_BYTES:

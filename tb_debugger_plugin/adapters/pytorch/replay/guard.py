@@ -66,4 +66,4 @@ class Guard:
 
 
 def _is_dense(tensor: Any) -> bool:
-    return not private.has_own_dispatch(type(tensor)) and private.is_dense(tensor) and is_readable(tensor)
+    return private.has_plain_storage(tensor) and is_readable(tensor)

@@ -102,7 +102,7 @@ class Recording:
                 node = held.node = private.sequence_number(tensor.grad_fn)
                 calls = (each for each in reversed(self.entries) if each.role == "call")
                 held.maker = next((each for each in calls if each.first_node <= node < (each.end_node or 0)), None)
-        elif _is_plain(tensor):
+        elif private.has_plain_storage(tensor):
             self._unlisted.append(held)
             size = tensor.nbytes
             self.held_bytes += 0 if type(tensor) is torch.nn.Parameter else size
@@ -121,7 +121,7 @@ class Recording:
         while self._unlisted:
             held = self._unlisted.pop()
             self._held.setdefault(private.storage_key(held.tensor), []).append(held)
-        return self._held.get(private.storage_key(tensor), []) if _is_plain(tensor) else []
+        return self._held.get(private.storage_key(tensor), []) if private.has_plain_storage(tensor) else []
 
     def before_write(self, tensor: Any, is_recorded: bool) -> bool:
         """Says whether the tensor is one from outside, which is then copied first."""
@@ -202,11 +202,11 @@ class Recording:
         self.entries = [entry for entry in self.entries if entry in kept]
         self.known = {key: each for key, each in self.known.items() if type(each) is Made and each.entry in kept}
         held = {each for entry in self.entries for each in entry.inputs if type(each) is Held}
-        self._unlisted = [each for each in held if not each.requires_grad and _is_plain(each.tensor)]
+        self._unlisted = [each for each in held if not each.requires_grad and private.has_plain_storage(each.tensor)]
         self.held_bytes = sum(each.tensor.nbytes for each in self._unlisted if type(each.tensor) is torch.Tensor)
 
     def _note_outliving(self, tensor: Any, entry: Entry) -> None:
-        if tensor.dtype.is_floating_point and _is_plain(tensor) and not self._sharing(tensor):
+        if tensor.dtype.is_floating_point and private.has_plain_storage(tensor) and not self._sharing(tensor):
             self._on_outliving(tensor, entry)
 
     def _differentiated(self) -> set[Entry]:
@@ -240,11 +240,6 @@ def _has_live_tensor(entry: Entry) -> bool:
 def _awaits_backward(entry: Entry) -> bool:
     """A GAN's generator is called before the discriminator's update, and differentiated after it."""
     return entry.cuts <= _MOST_CUTS and any(each.requires_grad and each.tensor() is not None for each in entry.results)
-
-
-def _is_plain(tensor: Any) -> bool:
-    is_dense = tensor.layout is torch.strided and not tensor.is_nested
-    return is_dense and (type(tensor) is torch.Tensor or not private.has_own_dispatch(type(tensor)))
 
 
 def _copy(held: Held) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from ....agent.contract import Trace
-from ....agent.faults.origins import Flow, TracedOp, bad_rows, chain_to, listed, precede
+from ....agent.faults.origins import TracedOp, bad_rows, came_through, chain_to, listed
 from ....schema.catalog import user_line
 from ....schema.moment import Moment
 from ....tensors.dtypes import Array, real
@@ -57,18 +57,14 @@ class Datasets:
                     if not chain_to(source)[0].entered:
                         guess = guess or source
                         if is_in_batch:
-                            return _joined(trace, entry, source)._replace(remark=remark)
+                            came_through(entry, "tf.data", source)
+                            return trace._replace(remark=remark)
         if guess:
-            return _joined(trace, entry, guess)._replace(remark=remark, caveat=trace.caveat or _OTHER_ELEMENT)
+            came_through(entry, "tf.data", guess)
+            return trace._replace(remark=remark, caveat=trace.caveat or _OTHER_ELEMENT)
         if maps and not is_data:
             entry.cause = _UNSEEN
         return trace._replace(remark=remark)
-
-
-def _joined(trace: Trace, entry: TracedOp, source: TracedOp) -> Trace:
-    precede(source, "input")
-    entry.op, entry.entered, entry.only_moves, entry.inputs = "tf.data", "", True, [Flow(entry.flaws, source=source)]
-    return trace
 
 
 def _could_give(dataset: Any, batch: Array) -> bool:
