@@ -89,6 +89,7 @@ class Connection:
         self.tried = threading.Event()
         self._find_targets, self._listener = find_targets, listener
         self._outbox: _Outbox | None = None
+        self._opening: _Outbox | None = None  # This is that of the attempt under way, welcomed or not.
         self._call: Any = None
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="tb-debugger-connection", daemon=True)
@@ -113,7 +114,8 @@ class Connection:
 
     def close(self, goodbye: messages.Goodbye) -> None:
         self._closing.set()
-        if outbox := self._outbox:
+        # TensorBoard lists a program on its greeting, so it needs the goodbye even if its welcome is still on the way.
+        if outbox := self._outbox or self._opening:
             outbox.put(goodbye)
             outbox.put(None)
         if self._thread.ident is None or threading.current_thread() is self._thread:
@@ -127,6 +129,7 @@ class Connection:
         while not self._closing.is_set():
             for target in self._find_targets():
                 self._converse(target)
+                self._opening = None
             self.tried.set()
             self._closing.wait(_RETRY_SECONDS)
 
@@ -138,7 +141,7 @@ class Connection:
         options = [*wire.CHANNEL_OPTIONS, ("grpc.use_local_subchannel_pool", 1)]
         options += [("grpc.enable_http_proxy", 0)] if target.is_loopback else []
         metadata = [(wire.VERSION_KEY, wire.VERSION), (wire.TOKEN_KEY, target.token or "none")]
-        outbox = _Outbox(self._listener.greeting(), self._listener.progress)
+        outbox = self._opening = _Outbox(self._listener.greeting(), self._listener.progress)
         with grpc.insecure_channel(target.address, options) as channel:
             attach: Any = channel.stream_stream(f"/{wire.SERVICE}/{wire.METHOD}")
             call = self._call = attach(outbox.chunks(), metadata=tuple(metadata))
