@@ -41,6 +41,17 @@ class Function:
             None  # Its seeded random ops, once they are taken over.
         )
         self.lone_nodes: dict[tuple[str, bool], Any] = {}  # One-node functions, by the node's name and use of XLA.
+        self._variants: dict[Any, Any] = {}
+        self._builder: object = None
+
+    def variants_of(self, builder: object) -> dict[Any, Any]:
+        """Gives the place for its variants. They refer to its graph, so anywhere else they would keep its model alive.
+
+        Those of an earlier `builder` call an agent that has detached since, and are dropped.
+        """
+        if builder is not self._builder:
+            self._builder, self._variants = builder, {}
+        return self._variants
 
     @cached_property
     def nodes(self) -> list[Any]:

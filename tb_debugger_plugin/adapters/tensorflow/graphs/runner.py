@@ -69,7 +69,6 @@ class Runner(Interpreter):
         self._adapter, self._before_model = adapter, before_model
         self._taps = TapHandler(agent)
         self._health = HealthProbe(agent)
-        self._built: IdentityMap[dict[_Form, _Built]] = IdentityMap()
 
     def call_flat(self, original: Callable[..., Any], atomic: Any, *args: Any) -> Any:
         agent, function = self._agent, None
@@ -176,9 +175,7 @@ class Runner(Interpreter):
             agent.listing.notice("xla", "")
         if not any(form) and not function.seeded_ops:
             return None
-        forms = self._built.get(function)
-        if forms is None:
-            forms = self._built[function] = {}
+        forms: dict[_Form, _Built] = function.variants_of(self)
         if form not in forms:
             forms[form] = self._build(function, form, args)
         if forms[form].variant.left_xla:
