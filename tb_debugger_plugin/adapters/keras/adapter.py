@@ -49,6 +49,14 @@ class KerasAdapter(Adapter):
     def program_step(self, optimizer: Any) -> int | None:
         return _count(optimizer.iterations) if isinstance(optimizer, private.BaseOptimizer) else None
 
+    def watch(self, name: str, tensor: object) -> bool:
+        if is_symbolic := isinstance(tensor, keras.KerasTensor):
+            text = (
+                f"tbdbg.watch({name!r}) was given a KerasTensor, which has no value. Call it inside a layer's call()."
+            )
+            self._agent.listing.notice(f"watch {name}", text)
+        return is_symbolic
+
     def _layer_made(self, original: Callable[..., None], layer: Any, *args: Any, **kwargs: Any) -> None:
         original(layer, *args, **kwargs)
         self._models.layer_made(layer, user_stack(maker_of=layer))

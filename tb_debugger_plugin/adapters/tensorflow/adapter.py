@@ -27,6 +27,11 @@ from .origins.finder import OriginFinder
 from .origins.journal import Journal, Phases
 from .origins.scalars import unused_scalar
 
+_NOT_IN_GRAPH = (
+    "tbdbg.watch({!r}) was given a {} inside a tf.function, where it can show only variables and the dense tensors "
+    "that the function computes."
+)
+
 
 class TensorFlowAdapter(Adapter):
     """It is the agent's adapter for TensorFlow, and the `layers.Backend` of Keras on TensorFlow."""
@@ -37,7 +42,7 @@ class TensorFlowAdapter(Adapter):
         self._journal = Journal(agent, self.nesting, phases)
         self._variables = Variables(agent)
         self._tensors = Tensors(agent, self._journal)
-        self._finder = OriginFinder(self._journal, self._variables.handle_names, Datasets(patches), agent.only_checks)
+        self._finder = OriginFinder(agent, self._journal, self._variables.handle_names, Datasets(patches))
         parts = phases, self._journal, self._tensors, self._variables, self._finder
         self._gradients = Gradients(agent, self, patches, parts, self.stack, self.name_call)
         runner = Runner(agent, self, self._journal, self._finder, self._variables.handle_names, self._before_model)
@@ -180,8 +185,12 @@ class TensorFlowAdapter(Adapter):
         is_tracing = private.tracing_graph() is not None
         if is_tracing and Variables.variable_of(tensor) is not None:
             tensor = tf.convert_to_tensor(tensor)
-        if not is_plain_tensor(tensor) or self.is_untouchable():
-            return is_tracing
+        if is_tracing and not (is_plain_tensor(tensor) and tf.is_symbolic_tensor(tensor)):
+            kind = f"{tensor.dtype.name} tensor" if tf.is_symbolic_tensor(tensor) else type(tensor).__name__
+            self._agent.listing.notice(f"watch {name}", _NOT_IN_GRAPH.format(name, kind))
+            return True
+        if not is_plain_tensor(tensor) or self.is_untouchable() or tf.is_symbolic_tensor(tensor) != is_tracing:
+            return False
         if not is_tracing:
             self._agent.before_watch(name)
         self._tensors.emit(watch_info(self._agent, name, self.stack if is_tracing else current_stack), tensor)

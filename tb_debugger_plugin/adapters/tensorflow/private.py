@@ -10,7 +10,7 @@ from tensorflow.core.framework import function_pb2, node_def_pb2
 from tensorflow.python.data.util import structure
 from tensorflow.python.eager import context, execute, record
 from tensorflow.python.eager.polymorphic_function import atomic_function, polymorphic_function
-from tensorflow.python.framework import op_callbacks, op_def_registry, ops, registry
+from tensorflow.python.framework import auto_control_deps_utils, op_callbacks, op_def_registry, ops, registry
 from tensorflow.python.ops import handle_data_util, resource_variable_ops, script_ops
 from tensorflow.python.util import tf_stack
 
@@ -119,8 +119,9 @@ def variable_dtype(tensor: Any) -> int | None:
 
 
 def plain_variable(value: Any) -> Any:
-    """One that no distribution strategy mirrors."""
-    return resource_variable_ops.ResourceVariable(value, trainable=False)
+    """One that no distribution strategy mirrors, on the device where the value is."""
+    with ops.device(value.device):
+        return resource_variable_ops.ResourceVariable(value, trainable=False)
 
 
 def replica_number(replica_context: Any) -> int:
@@ -139,6 +140,11 @@ def callee(function: Any, name: str) -> Any:
     return function.graph._get_function(name) or next(
         (child for child in function.children if child.name.decode() == name), None
     )
+
+
+def read_only_arguments(graph: Any) -> set[int]:
+    """Gives the positions of the variables that the function only reads."""
+    return set(auto_control_deps_utils.get_read_only_resource_input_indices_graph(graph))
 
 
 def traces_of(function: Any) -> list[Any]:
@@ -178,6 +184,12 @@ def run_op(kind: str, inputs: Sequence[Any], attributes: Sequence[Any], outputs:
     return list(execute.execute(kind, outputs, list(inputs), tuple(attributes), context.context()) or ())
 
 
+def taking_tensors(function: Callable[..., Any], gives: Sequence[Any]) -> Callable[..., Any]:
+    """Makes a function fit for an EagerPyFunc node, which hands it tensors that stay on their device."""
+    wrapped: Callable[..., Any] = script_ops.EagerFunc(function, list(gives), False)
+    return wrapped
+
+
 def host_function_token(function: Callable[..., Any]) -> bytes:
-    """For a PyFunc node. The caller keeps the function alive."""
+    """For a PyFunc or an EagerPyFunc node. The caller keeps the function alive."""
     return str(script_ops._py_funcs.insert(function)).encode()

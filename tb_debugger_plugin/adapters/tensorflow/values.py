@@ -1,6 +1,7 @@
 """This reads and writes TensorFlow's tensors and variables, and reads its stack traces."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,12 @@ from ...agent.stacks import from_first_user_frame, is_own, line_at
 from ...agent.values import Flaws, Value
 from ...schema.catalog import Line
 from ...tensors.dtypes import Array, as_array
-from . import private
+from ...tensors.limits import MIB
+from ...tensors.summary import Summary, blocks
+from . import devices, private, reductions
+
+_BLOCK = 1 << 18
+_DENSE_BYTES = 1024 * MIB  # A sparse tensor is shown as a dense one, unless that would be larger.
 
 
 class TensorValue(Value):
@@ -25,8 +31,8 @@ class TensorValue(Value):
         return math.prod(self.shape) * int(self.raw.dtype.size)
 
     @property
-    def _is_on_host(self) -> bool:
-        return "CPU" in self.raw.device or not self.raw.dtype.is_floating
+    def _is_reduced_on_device(self) -> bool:
+        return devices.is_accelerator(self.raw.device) and self.raw.dtype in reductions.REDUCIBLE and self.nbytes > 0
 
     def numpy(self) -> Array:
         if self.raw.dtype == tf.string:
@@ -37,17 +43,74 @@ class TensorValue(Value):
         return self  # An eager tensor never changes.
 
     def element(self, index: int) -> Value:
-        if self._is_on_host:
+        if not self._is_reduced_on_device:
             return Value(self.numpy()[index, ...])
         with private.unobserved():
             return TensorValue(self.raw[index])
 
     def flaws(self) -> Flaws:
-        if self._is_on_host:
+        if self._is_reduced_on_device:
+            return reductions.flaws(self.raw)
+        if self.raw.dtype in (tf.float32, tf.float64):  # NumPy takes their ends without a copy.
             return super().flaws()
-        with private.unobserved():
-            found = [tf.math.is_nan(self.raw), self.raw == np.inf, self.raw == -np.inf]
-            return Flaws(*tf.stack([tf.reduce_any(each) for each in found]).numpy().tolist())
+        found = [Value(part).flaws() for part in self._parts()]
+        return Flaws(*(any(getattr(each, kind) for each in found) for kind in ("nan", "pos_inf", "neg_inf")))
+
+    def summary(self) -> Summary | None:
+        return reductions.summary(self.raw) if self._is_reduced_on_device else super().summary()
+
+    def norm(self, minus: Value | None = None) -> float:
+        if self._is_reduced_on_device and (minus is None or isinstance(minus, TensorValue)):
+            return reductions.norm(self.raw, minus and minus.raw)
+        if minus is None:
+            return math.hypot(*(Value(part).norm() for part in blocks(self.numpy())))
+        pairs = zip(blocks(self.numpy()), blocks(minus.numpy()), strict=True)
+        return math.hypot(*(Value(part).norm(Value(other)) for part, other in pairs))
+
+    def equals(self, other: Value) -> bool:
+        if not isinstance(other, TensorValue) or (self.shape, self.dtype) != (other.shape, other.dtype):
+            return super().equals(other)
+        if self._is_reduced_on_device:
+            return reductions.equal(self.raw, other.raw)
+        return all(map(np.array_equal, self._parts(), other._parts()))
+
+    def _parts(self) -> Iterator[Array]:
+        flat = self.numpy().reshape(-1)
+        return (flat[start : start + _BLOCK] for start in range(0, flat.size, _BLOCK))
+
+
+class SparseValue(Value):
+    """It is the `Value` of a sparse tensor or gradient, which is made dense on the host only if numbers are wanted."""
+
+    def __init__(self, values: Any, indices: Any, shape: Any) -> None:
+        self.raw, self._indices, self._shape = values, indices, tuple(private.host_view(shape).tolist())
+
+    @property
+    def dtype(self) -> str:
+        return str(self.raw.dtype.name)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self._shape) * int(self.raw.dtype.size)
+
+    def numpy(self) -> Array:
+        values, indices = TensorValue(self.raw).numpy(), private.host_view(self._indices)
+        dense = np.full(self._shape, b"" if self.raw.dtype == tf.string else 0, values.dtype)
+        np.add.at(dense, tuple(indices.T) if indices.ndim == 2 else indices, values)
+        return dense
+
+    def snapshot(self) -> Value:
+        return self
+
+    def element(self, index: int) -> Value:
+        return Value(self.numpy()[index, ...])
+
+    def flaws(self) -> Flaws:
+        return TensorValue(self.raw).flaws()
 
 
 def has_numbers(dtype: Any) -> bool:
@@ -56,21 +119,36 @@ def has_numbers(dtype: Any) -> bool:
 
 def value_of_tensor(tensor: Any) -> Value:
     """ValueError if it has no value to read."""
+    if isinstance(tensor, tf.distribute.DistributedValues):  # Reading it whole could be a collective op.
+        return value_of_tensor(tensor.values[0])
+    if isinstance(tensor, tf.RaggedTensor):
+        raise ValueError("not an array: its rows differ in length")
     if isinstance(tensor, tf.IndexedSlices):
-        return densified(*(value_of_tensor(each).numpy() for each in parts_of(tensor)))
+        return value_of_parts([_eager(each) for each in parts_of(tensor)])
+    if isinstance(tensor, tf.SparseTensor):
+        value = SparseValue(*map(_eager, (tensor.values, tensor.indices, tensor.dense_shape)))
+        indices = private.host_view(tensor.indices)
+        if value.nbytes > _DENSE_BYTES:
+            raise ValueError(f"sparse, and would take over {_DENSE_BYTES // MIB:,} MiB as a dense tensor")
+        if not value.shape or ((indices < 0) | (indices >= value.shape)).any():
+            raise ValueError("sparse, with indices that are outside its shape")
+        return value
+    return TensorValue(_eager(tensor))
+
+
+def _eager(tensor: Any) -> Any:
     if tf.is_symbolic_tensor(tensor):
         raise ValueError("a symbolic tensor, which has no value until its graph runs")
-    with private.unobserved():
-        if isinstance(tensor, tf.distribute.DistributedValues):  # Reading it whole could be a collective op.
-            tensor = tensor.values[0]
-        if isinstance(tensor, tf.SparseTensor):
-            tensor = tf.sparse.to_dense(tf.sparse.reorder(tensor))
-        if isinstance(tensor, tf.RaggedTensor):
-            raise ValueError("not an array: its rows differ in length")
-        tensor = tf.convert_to_tensor(tensor)
-    if not has_numbers(tensor.dtype):
-        raise ValueError(f"a {tensor.dtype.name} tensor, which holds no numbers")
-    return TensorValue(tensor)
+    try:
+        with private.unobserved():
+            eager = tf.convert_to_tensor(tensor)
+    except Exception:  # Each kind of object refuses in its own way, and at length.
+        eager = None
+    if not isinstance(eager, private.EagerTensor):
+        raise ValueError(f"a {type(tensor).__name__}, which has no value to read")
+    if not has_numbers(eager.dtype):
+        raise ValueError(f"a {eager.dtype.name} tensor, which holds no numbers")
+    return eager
 
 
 def parts_of(gradient: Any) -> list[Any]:
@@ -82,12 +160,8 @@ def parts_of(gradient: Any) -> list[Any]:
     )
 
 
-def densified(values: Array, indices: Array | None = None, shape: Array | None = None) -> Value:
-    if indices is None or shape is None:
-        return Value(values)
-    dense = np.zeros(shape, values.dtype)
-    np.add.at(dense, indices, values)
-    return Value(dense)
+def value_of_parts(parts: list[Any]) -> Value:
+    return TensorValue(*parts) if len(parts) == 1 else SparseValue(*parts)
 
 
 def read_variable(handle: Any, dtype: int) -> Any:

@@ -16,9 +16,9 @@ from ...layers import Gradient, OptimizerCall
 from ...patches import Patches
 from .. import private
 from ..graphs.annotations import TapPoint, annotations_of
+from ..origins.entries import flaws_of
 from ..origins.finder import OriginFinder
 from ..origins.journal import Journal, Phases
-from ..origins.provenance import flaws_of
 from ..values import components_of, inside_function, parts_of, traced_stack, value_of_tensor
 from .tensors import Tensors, gradient_info, is_plain_tensor, slot_of
 from .variables import Variables

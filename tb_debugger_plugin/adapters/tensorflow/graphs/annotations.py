@@ -50,6 +50,15 @@ class TapPoint:
     is_accumulating: Callable[[], bool] | None = None
     model: str = ""
 
+    @property
+    def tensors(self) -> list[Any]:
+        return [tensor for slot in self.slots for tensor in slot.tensors]
+
+    @property
+    def is_checked(self) -> bool:
+        """Says whether Run until NaN looks at its tensors, which are a loss or the gradients of weights."""
+        return self.role in ("update", "gradients") or (self.role == "tensor" and self.slots[0].info.kind == "loss")
+
 
 @dataclass
 class Annotations:

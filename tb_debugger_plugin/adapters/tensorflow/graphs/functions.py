@@ -1,5 +1,6 @@
 """This joins a compiled function, as the runtime has it, with the annotations from its trace."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -69,6 +70,11 @@ class Function:
                     *((each.lstrip("^").partition(":")[0], False) for each in by_name[name].input),
                 ]
         return list(order.values())
+
+    @cached_property
+    def uses(self) -> Counter[str]:
+        """It counts how often each tensor is an input of a node, or an output of the function."""
+        return Counter([*(each for node in self.nodes for each in node.input), *self.definition.ret.values()])
 
     @cached_property
     def _ops(self) -> dict[str, Any]:
@@ -146,6 +152,17 @@ class Function:
         return frozenset(point.role for point in self.all_points)
 
     @cached_property
+    def tensor_names(self) -> frozenset[str]:
+        """These are the names of its tensors that a breakpoint can be set on."""
+        return frozenset(slot.info.name for each in self.all_points if each.role != "activation" for slot in each.slots)
+
+    @cached_property
+    def always_breaks(self) -> bool:
+        """Says whether it reaches a `tbdbg.breakpoint` that is in no conditional or loop."""
+        called = (each for node in self.calling_nodes if node.op in CALLS for each in self.callees(node))
+        return any(point.role == "breakpoint" for point in self.points) or any(each.always_breaks for each in called)
+
+    @cached_property
     def differentiates(self) -> bool:
         return not self.roles.isdisjoint(("computed", "gradients", "update"))
 
@@ -205,6 +222,16 @@ def callee_attributes(node: Any) -> list[Any]:
 
 def is_variable_op(kind: str) -> bool:
     return "Variable" in kind or kind.startswith(("Resource", "VarIs", "VarHandle", "RngRe", "RngSkip", "DisableCopy"))
+
+
+def is_random(node: Any) -> bool:
+    return "seed2" in node.attr and "Dataset" not in node.op
+
+
+def has_effect(node: Any) -> bool:
+    """Says whether it changes or reads state other than variables, as taking a batch or printing does."""
+    is_harmless = node.op == "Assert" or is_random(node)
+    return node.op.startswith("LookupTableFind") or (is_unrepeatable(node) and not is_harmless)
 
 
 def is_unrepeatable(node: Any) -> bool:

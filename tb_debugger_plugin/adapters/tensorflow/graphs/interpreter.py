@@ -2,15 +2,15 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from .. import private
 from .annotations import Setting
+from .definitions import add_output, must_run, new_name
 from .functions import BRANCHES, CALLS, DATASET_LOOPS, LOOPS, Function, Key
-from .variants import add_output, must_run, new_name
 
 
 class Interpreter(ABC):
@@ -26,17 +26,30 @@ class Interpreter(ABC):
     ) -> list[Any]:
         """For every node that calls no function."""
 
-    def step_through(
-        self, function: Function, args: list[Any], path: Key | None, outer: Setting
-    ) -> tuple[list[Any], dict[str, Any]]:
-        """The function's outputs, and all its tensors by reference."""
-        signature = function.definition.signature
-        values = {argument.name: value for argument, value in zip(signature.input_arg, args, strict=True)}
+    def computed(self, function: Function, reference: str, tensor: Any, path: Key | None) -> None:  # noqa: B027
+        """A subclass may look at each argument and result here, before it is let go."""
+
+    def step_through(self, function: Function, args: list[Any], path: Key | None, outer: Setting) -> list[Any]:
+        """Gives the function's outputs. Any other tensor is let go after its last use."""
+        signature, uses_left = function.definition.signature, function.uses.copy()
+        values: dict[str, Any] = {}
+
+        def keep(references: Iterable[str], tensors: list[Any]) -> None:
+            for reference, tensor in zip(references, tensors, strict=False):
+                self.computed(function, reference, tensor, path)
+                if uses_left[reference]:
+                    values[reference] = tensor
+
+        def use(reference: str) -> Any:
+            uses_left[reference] -= 1
+            return values[reference] if uses_left[reference] else values.pop(reference)
+
+        keep((argument.name for argument in signature.input_arg), args)
         for node in function.nodes:
-            inputs = [values[each] for each in node.input if not each.startswith("^")]
-            outputs = self._evaluate(function, node, inputs, path, function.setting(node, outer))
-            values.update(zip((reference for reference, _ in function.outputs(node)), outputs, strict=False))
-        return [values[function.definition.ret[each.name]] for each in signature.output_arg], values
+            inputs = [use(each) for each in node.input if not each.startswith("^")]
+            references = (reference for reference, _ in function.outputs(node))
+            keep(references, self._evaluate(function, node, inputs, path, function.setting(node, outer)))
+        return [values[function.definition.ret[each.name]] for each in signature.output_arg]
 
     def _evaluate(
         self, function: Function, node: Any, inputs: list[Any], path: Key | None, setting: Setting

@@ -9,31 +9,41 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from ....agent.console import warn
 from ....agent.contract import Adapter, Agent, ModelCall, Suspect, Update
+from ....schema.catalog import BEFORE_UPDATE
+from ....tensors.limits import MIB
 from ...identity import IdentityMap
 from .. import private
-from ..origins.checked_call import CheckedCall, is_checked, unrepeatable_outputs, wrap_for_check
+from ..origins.entries import Called, flaws_of
 from ..origins.finder import CallRollback, OriginFinder
 from ..origins.journal import Journal
-from ..origins.provenance import flaws_of
-from ..origins.replay import Called
 from ..values import TensorValue, read_variable
-from .annotations import Setting
-from .functions import Function, Key, function_of
+from .annotations import Setting, TapPoint
+from .functions import Function, Key, function_of, is_unrepeatable
 from .health import HealthProbe
 from .interpreter import Interpreter, run_alone
+from .recovery import Recovery
 from .seeded_random import take_over_seeded_ops
+from .stash import Stash
 from .taps import TapHandler
 from .variants import Export, Recipe, Variant, build
+from .wrapper import Check, Wrapper, wrap
 
 _LEFT_XLA = "XLA is off while a breakpoint or a condition is set. Rounding and random draws may differ."
 _OTHER_NUMBERS = "This function's seeded random ops draw other numbers than they would have without the debugger."
+_COPIED_TO_HOST = (
+    "To be able to take back a bad update, Run until NaN copies {:,.0f} MiB of variables to the host at each step, "
+    "which slows it down. They do not fit in the debugger's memory on the device."
+)
+_MOST_VARIANTS = 8  # A function keeps so many. The one that was used longest ago makes way.
 
 
 class _Form(NamedTuple):
     """A form says what is wanted of one call."""
 
     taps: bool
+    waits_at: frozenset[str]  # The graph waits at the taps of these tensors, so that they can be edited at a stop.
     # The kinds of tensor to return, for Live and Health. A returned tensor's buffer cannot be reused in place, and
     # a variant for each choice of tensors would stall the training whenever the user scrolls.
     looks: frozenset[str]
@@ -48,7 +58,9 @@ _BATCH_KINDS = ("input", "labels")  # A checked call returns these too, for a st
 @dataclass(frozen=True)
 class _Built:
     variant: Variant
-    checked: CheckedCall | None
+    wrapper: Wrapper
+    recovery: Recovery
+    checks: bool
     weights: list[int]
     loss: Key | None  # This is the export with the first loss, if that is a scalar.
 
@@ -97,16 +109,16 @@ class Runner(Interpreter):
             if self._journal.is_on:
                 self._journal.add(Called(function, args, list(outputs or ()), self._journal.setting(), agent.moment))
             return outputs
-        built = None
+        built, holds_many_steps = None, False
         with agent.error_boundary:
             self._taps.declare(function)
-        if function.holds_many_steps:
+            if not (holds_many_steps := function.holds_many_steps):
+                self._begin(function)
+                built = self._choose(function, args)
+        if holds_many_steps:
             return self._run_many(function, args, untouched)
-        with agent.error_boundary:
-            self._begin(function)
-            built = self._choose(function, args)
         outputs = self._noting_errors(
-            function, args, partial(self._run_variant, function, built, args) if built else untouched
+            function, args, partial(self._run_variant, function, built, args, untouched) if built else untouched
         )
         function.runs += 1
         with agent.error_boundary:
@@ -130,9 +142,11 @@ class Runner(Interpreter):
             if function.is_xla:
                 agent.listing.notice("xla", _LEFT_XLA)
             with private.unrecorded():
-                return self.step_through(function, args, None, Setting())[0]
+                return self.step_through(function, args, None, Setting())
         optimizer = function.updates[0].optimizer() if function.updates[0].optimizer else None
-        before = _iterations(optimizer)
+        before = 0
+        with agent.error_boundary:
+            before = _iterations(optimizer)
         outputs = untouched()
         with agent.error_boundary:
             agent.updates_ran(optimizer, _iterations(optimizer) - before)
@@ -170,17 +184,27 @@ class Runner(Interpreter):
         demand = agent.demand
         taps = demand.may_pause or ("breakpoint" in function.roles and agent.can_pause)
         is_viewed = (demand.live or demand.samples_health) and not taps
-        form = _Form(taps, self._kinds_wanted() if is_viewed else frozenset(), demand.until_nan)
+        waits_at = self._waits_at(function) if taps else frozenset()
+        form = _Form(taps, waits_at, self._kinds_wanted() if is_viewed else frozenset(), demand.until_nan)
         if not taps:
             agent.listing.notice("xla", "")
         if not any(form) and not function.seeded_ops:
             return None
         forms: dict[_Form, _Built] = function.variants_of(self)
-        if form not in forms:
-            forms[form] = self._build(function, form, args)
-        if forms[form].variant.left_xla:
+        built = forms[form] = forms.pop(form) if form in forms else self._build(function, form, args)
+        if len(forms) > _MOST_VARIANTS:
+            del forms[next(iter(forms))]
+        if built.variant.left_xla:
             agent.listing.notice("xla", _LEFT_XLA)
-        return forms[form]
+        return built
+
+    def _waits_at(self, function: Function) -> frozenset[str]:
+        """Where a stop is certain, the user may go on to any tensor of the call. Else only those asked for can stop."""
+        demand, names = self._agent.demand, function.tensor_names
+        asked = frozenset(filter(demand.decider.wants, names))
+        is_involved = bool(asked) or (function.differentiates and demand.decider.wants(BEFORE_UPDATE))
+        is_certain = demand.keeps == "expected" and (is_involved or demand.decider.plan.mode != "continue")
+        return names if is_certain or function.always_breaks else asked
 
     def _kinds_wanted(self) -> frozenset[str]:
         agent = self._agent
@@ -200,44 +224,58 @@ class Runner(Interpreter):
 
         def exports(inner: Function) -> Iterator[Export]:
             for point in inner.points:
-                if any(slot.info.kind in kinds for slot in point.slots) or (form.checks and is_checked(point)):
+                if any(slot.info.kind in kinds for slot in point.slots) or (form.checks and point.is_checked):
                     for slot in point.slots:
                         for tensor in slot.tensors:
                             yield Export((inner.references[tensor.name],), tensor.dtype, point, slot.info.name)
             if form.checks:
-                yield from unrepeatable_outputs(inner)
+                yield from _unrepeatable_outputs(inner)
                 for loss in () if function.differentiates else inner.annotations.losses:
                     if loss.name in inner.references:
                         yield Export((inner.references[loss.name],), loss.dtype, is_unused_loss=True)
 
-        tap = self._taps.host_function if form.taps else None
-        variant = build(function, Recipe(exports, tap, function.seeded_ops or {}))
+        def waits_at(point: TapPoint) -> bool:
+            return point.role == "tensor" and point.slots[0].info.name in form.waits_at
+
+        tap, stash = self._taps.host_function if form.taps else None, Stash()
+        variant = build(function, Recipe(exports, tap, waits_at, stash, function.seeded_ops or {}))
         if form.looks:
             self._taps.note_unseen(function, variant, form.looks)
         trained = {name for point in function.all_points for name in point.weights}
         weights = [place for place, each in enumerate(args) if self._handle_names.get(each) in trained]
-        losses = (
-            each for each in variant.exports if each.point and each.point.role == "tensor" and is_checked(each.point)
+        checked = {place: each for place, each in enumerate(variant.exports) if _is_checked(each)}
+        losses = ((each.key, each.point) for each in checked.values() if each.point and each.point.role == "tensor")
+        loss = next((key for key, point in losses if point.tensors[0].shape.rank == 0), None)
+        wrapper = wrap(
+            function, variant, stash, args, Check(list(checked), weights) if form.checks else None, any(form)
         )
-        loss = next(
-            (each.key for each in losses if each.point and each.point.slots[0].tensors[0].shape.rank == 0), None
-        )
-        return _Built(variant, wrap_for_check(function, variant, args, weights) if form.checks else None, weights, loss)
+        if wrapper.bytes_to_host:
+            text = _COPIED_TO_HOST.format(wrapper.bytes_to_host / MIB)
+            warn(text) if agent.only_checks else agent.listing.notice("copied to host", text)
+        return _Built(variant, wrapper, Recovery(function, variant, wrapper, stash), form.checks, weights, loss)
 
-    def _run_variant(self, function: Function, built: _Built, args: list[Any]) -> list[Any]:
-        agent, variant, checked = self._agent, built.variant, built.checked
-        own = variant.outputs + len(variant.exports)
-        name, count = (checked.name, own + len(checked.variables) + 1) if checked else (variant.name, own)
-        with agent.handing_over() if variant.calls_host else nullcontext():
-            results = private.call_as(function.atomic, name, args, count)
+    def _run_variant(self, function: Function, built: _Built, args: list[Any], untouched: Callable[[], Any]) -> Any:
+        agent, variant, failure = self._agent, built.variant, None
+        try:
+            with agent.handing_over() if variant.calls_host else nullcontext():
+                results = built.recovery.call(args)
+        except Exception as error:
+            failure = error
+        if failure is not None:
+            try:
+                return built.recovery.finish(failure, args, untouched, agent.error_boundary)
+            finally:
+                del failure  # Its traceback holds this frame.
+                self._taps.raise_pending()
         self._taps.raise_pending()
+        own = variant.outputs + len(variant.exports)
         outputs, exported = results[: variant.outputs], results[variant.outputs : own]
         with agent.error_boundary:
             if (agent.demand.live or agent.demand.samples_health) and not variant.has_taps:
                 self._taps.look(variant.exports, exported)
-            if checked and agent.demand.until_nan:
+            if built.checks and agent.demand.until_nan:
                 called = Called(function, args, outputs, self._journal.setting(), agent.moment)
-                called.earlier = dict(zip(checked.variables, results[own:], strict=False))
+                called.earlier = dict(zip(built.wrapper.variables, results[own:], strict=False))
                 called.exported = {export.key: each for export, each in zip(variant.exports, exported, strict=True)}
                 self._judge(called, built, math.isfinite(private.host_view(results[-1])))
         return outputs
@@ -263,9 +301,9 @@ class Runner(Interpreter):
         losses, gradients, scale = [], [], None
         for export in built.variant.exports:
             point, tensor = export.point, called.exported[export.key]
-            if export.is_unused_loss or (point and is_checked(point) and point.role == "tensor"):
+            if export.is_unused_loss or (point and point.is_checked and point.role == "tensor"):
                 losses.append(tensor)
-            elif point and is_checked(point):
+            elif point and point.is_checked:
                 gradients.append(Suspect("gradient", export.name, tensor))
                 scale = scale or point.scale
             if point and point.role == "tensor":
@@ -277,6 +315,18 @@ class Runner(Interpreter):
             self._agent.sighted(self._adapter, Suspect("value", "loss", bad), called.function.name)
         weights = [self._finder.weight(called.inputs[place], called.earlier[place]) for place in built.weights]
         return Update(gradients, weights, scale)
+
+
+def _is_checked(export: Export) -> bool:
+    return export.is_unused_loss or (export.point is not None and export.point.is_checked)
+
+
+def _unrepeatable_outputs(function: Function) -> Iterator[Export]:
+    """Random draws, batches and the results of collective ops, which a replay takes as they were."""
+    for node in filter(is_unrepeatable, function.nodes):
+        for reference, dtype in function.outputs(node):
+            if dtype != tf.resource:
+                yield Export((reference,), dtype)
 
 
 def _has_skipped_itself(called: Called, built: _Built) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from .. import private
-from .functions import CALLS, Function, Key
+from .functions import CALLS, Function, Key, is_random
 
 _TWINS = {
     "RandomUniform": "StatelessRandomUniformV2",
@@ -24,7 +24,7 @@ _PHILOX, _PER_ELEMENT = 1, 256
 
 
 def is_seeded(node: Any) -> bool:
-    return "seed2" in node.attr and bool(node.attr["seed"].i or node.attr["seed2"].i) and "Dataset" not in node.op
+    return is_random(node) and bool(node.attr["seed"].i or node.attr["seed2"].i)
 
 
 class SeededOp:

@@ -9,9 +9,9 @@ from msgspec import structs
 
 from ....agent.contract import Agent, Write
 from ....agent.values import Value
-from ....tensors.dtypes import Array, as_array
+from ....tensors.dtypes import Array
 from ...identity import IdentityMap
-from ..values import TensorValue, densified
+from ..values import TensorValue, value_of_parts
 from .annotations import Slot, TapPoint
 from .functions import Function
 from .variants import Export, Variant
@@ -43,12 +43,18 @@ class TapHandler:
         if any(slot.info.kind in kinds for point in unseen for slot in point.slots):
             self._agent.listing.notice("control flow", _UNSEEN)
 
-    def host_function(self, point: TapPoint) -> Callable[..., Any]:
-        def tap(*arrays: Any) -> list[Any] | None:
-            results = list(arrays)
+    def host_function(self, points: Sequence[TapPoint], waits: bool) -> Callable[..., Any]:
+        """The tensors stay on their device. One crosses to the host only if its numbers are asked for."""
+        counts = [len(point.tensors) for point in points]
+
+        def tap(*tensors: Any) -> list[Any] | None:
+            results = list(tensors[len(tensors) - counts[-1] :]) if waits else []
             try:
                 with self._agent.error_boundary:
-                    self._meet(point, [Value(as_array(each)) for each in arrays], results)
+                    rest = iter(tensors)
+                    for point, count in zip(points, counts, strict=True):
+                        own = list(itertools.islice(rest, count))
+                        self._meet(point, own, results if point is points[-1] else [])
             except BaseException as error:  # TensorFlow would turn it into an UnknownError.
                 self._pending = error
             return results or None
@@ -64,17 +70,17 @@ class TapHandler:
         is_sampling, shown = self._agent.demand.samples_health, self._agent.demand.live
         for point, group in itertools.groupby(zip(exports, tensors, strict=True), lambda pair: pair[0].point):
             if point and (is_sampling or any(slot.info.name in shown for slot in point.slots)):
-                self._meet(point, [TensorValue(tensor) for _, tensor in group], None)
+                self._meet(point, [tensor for _, tensor in group], None)
 
-    def _meet(self, point: TapPoint, parts: list[Value], results: list[Any] | None) -> None:
-        """An edit goes into `results`."""
+    def _meet(self, point: TapPoint, parts: list[Any], results: list[Any] | None) -> None:
+        """An edit goes into `results`. That is empty if the graph has gone on already, and None after the call."""
         agent = self._agent
         if point.role == "breakpoint":
             agent.break_here(point.stack)
         elif point.role == "activation":
             if agent.demand.samples_health:
                 slot = point.slots[0]
-                agent.health.activation(slot.info.op, slot.info.name, slot.tensors[0].name, parts[0])
+                agent.health.activation(slot.info.op, slot.info.name, slot.tensors[0].name, TensorValue(parts[0]))
         elif point.role == "computed":
             for slot, value, _ in self._wanted(point, parts, None) if agent.demand.samples_health else ():
                 agent.health.computed(slot.info.name.removesuffix(".grad"), value.snapshot())
@@ -88,7 +94,7 @@ class TapHandler:
             agent.gradients_ready(gradients, point.weights, point.scale, point.stack)
 
     def _wanted(
-        self, point: TapPoint, parts: list[Value], results: list[Any] | None
+        self, point: TapPoint, parts: list[Any], results: list[Any] | None
     ) -> list[tuple[Slot, Value, Write | None]]:
         found: list[tuple[Slot, Value, Write | None]] = []
         start = 0
@@ -96,7 +102,7 @@ class TapHandler:
             own, place, start = parts[start : start + len(slot.tensors)], start, start + len(slot.tensors)
             if not self._agent.demand.wants(slot.info.name):
                 continue
-            value = own[0] if len(own) == 1 else densified(*(each.numpy() for each in own))
+            value = value_of_parts(own)
             if slot.info.shape != value.shape and results is not None and self._agent.moment.batch is None:
                 self._agent.listing.declare(structs.replace(slot.info, shape=value.shape))
             found.append((slot, value, partial(_write, results, place) if results and len(own) == 1 else None))

@@ -4,18 +4,20 @@ They are made from the finished definition, gradients included. So no Python cod
 to be differentiated through a tap, and the function's own trace stays as it is for when nothing is asked.
 """
 
-import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from .. import private
+from .. import devices, private
 from .annotations import TapPoint
-from .functions import CALLS, Function, Key, callee_attributes, is_variable_op
+from .definitions import add_constant, add_node, add_output, must_run, new_name
+from .functions import CALLS, LOOPS, Function, Key, callee_attributes, has_effect, is_variable_op
+from .stash import Stash
 
-_NUMBERS = itertools.count()
+_BARRIERS = ("update", "gradients", "breakpoint")  # No variable is written while the program is paused at these.
+_POINTS_PER_TAP = 16  # Their tensors stay alive until that tap has run.
 _STATEFUL = {
     "PartitionedCall": "StatefulPartitionedCall",
     "StatelessWhile": "While",
@@ -33,6 +35,7 @@ class Export:
     point: TapPoint | None = None
     name: str = ""
     is_unused_loss: bool = False  # It is a loss that the function does not differentiate.
+    is_flag: bool = False  # Only one boolean is returned, which says whether the tensor is finite.
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,11 @@ class Recipe:
 
     # The tensors to return from a function. Those inside loops and conditionals cannot be.
     exports: Callable[[Function], Iterable[Export]] = lambda _: ()
-    # Gives the host function for a point. It takes the point's tensors and returns them, perhaps edited.
-    tap: Callable[[TapPoint], Callable[..., Any]] | None = None
+    # Gives the Python function for a tap, which takes the tensors of several points. If the graph waits at the last
+    # of them, which the second argument says, the function returns that one's tensors, perhaps edited.
+    tap: Callable[[Sequence[TapPoint], bool], Callable[..., Any]] | None = None
+    waits_at: Callable[[TapPoint], bool] = lambda _: True
+    stash: Stash | None = None
     seeded_ops: Mapping[Key, Callable[..., Any]] = field(default_factory=dict)
 
 
@@ -59,44 +65,26 @@ class Variant:
     keep_alive: list[Any] = field(default_factory=list)
 
 
-def new_name(function: Function) -> str:
-    return f"{function.name}_tb_debugger_{next(_NUMBERS)}"
-
-
-def add_node(definition: Any, op: str, inputs: Sequence[str], **types: int | Sequence[int]) -> Any:
-    node = definition.node_def.add(name=f"tb_debugger/{op}_{len(definition.node_def)}", op=op, input=inputs)
-    for name, value in types.items():
-        if isinstance(value, int):
-            node.attr[name].type = value
-        else:
-            node.attr[name].list.SetInParent()
-            node.attr[name].list.type.extend(value)
-    return node
-
-
-def add_output(definition: Any, reference: str, dtype: int) -> None:
-    name = f"tb_debugger_output_{len(definition.signature.output_arg)}"
-    definition.signature.output_arg.add(name=name, type=dtype)
-    definition.ret[name] = reference
-
-
-def must_run(definition: Any, node: str) -> None:
-    definition.signature.is_stateful = True
-    definition.signature.control_output.append("tb_debugger_last")
-    definition.control_ret["tb_debugger_last"] = node
-
-
 def build(function: Function, recipe: Recipe) -> Variant:
     variant = Variant(function.name, len(function.definition.signature.output_arg))
     variant.has_taps = recipe.tap is not None
-    variant.name, variant.exports, variant.calls_host = _Rewrite(function, (), recipe, variant, True).run()
+    variant.name, variant.exports, variant.calls_host = _Rewrite(function, _Place(), recipe, variant).run()
     return variant
 
 
+class _Place(NamedTuple):
+    """This says where a function is called, within the one that the variant is of."""
+
+    path: Key = ()
+    can_export: bool = True
+    in_loop: bool = False
+    in_xla: bool = False
+
+
 class _Rewrite:
-    def __init__(self, function: Function, path: Key, recipe: Recipe, variant: Variant, can_export: bool) -> None:
-        self._function, self._path, self._recipe, self._variant = function, path, recipe, variant
-        self._can_export = can_export
+    def __init__(self, function: Function, place: _Place, recipe: Recipe, variant: Variant) -> None:
+        self._function, self._recipe, self._variant = function, recipe, variant
+        self._place = place._replace(in_xla=place.in_xla or function.is_xla)
         self._definition = private.FunctionDef()
         self._definition.CopyFrom(function.definition)
         self._nodes = {node.name: node for node in self._definition.node_def}
@@ -104,6 +92,7 @@ class _Rewrite:
         self._exports: list[tuple[float, str, Export]] = []
         self._last: list[str] = []  # A control input on the latest tap, which keeps the taps in order.
         self._barrier: list[str] = []
+        self._passed: list[TapPoint] = []  # The next tap takes the tensors of these points too.
         self._uses_host = self._is_changed = False
 
     def run(self) -> tuple[str, list[Export], bool]:
@@ -117,16 +106,19 @@ class _Rewrite:
         for original in function.nodes:
             position = function.position(original.name)
             while points and points[-1].position < position and self._is_computed(points[-1]):
-                self._add_tap(points.pop())
+                self._meet(points.pop())
             self._visit(self._nodes.pop(original.name), original, position)
         for point in reversed(points):
-            self._add_tap(point)
+            self._meet(point)
+        self._add_tap()
         for name, reference in definition.ret.items():
             definition.ret[name] = self._tapped.get(reference, reference)
-        for own in self._recipe.exports(function) if self._can_export else ():
+        for own in self._recipe.exports(function) if self._place.can_export else ():
             reference, position = own.key[0], own.point.position if own.point else 0
-            export = replace(own, key=(*self._path, reference))
-            self._exports.append((position, self._tapped.get(reference, reference), export))
+            export, reference = replace(own, key=(*self._place.path, reference)), self._tapped.get(reference, reference)
+            if export.is_flag:
+                export, reference = replace(export, dtype=tf.bool), self._add_flag(reference, export.dtype)
+            self._exports.append((position, reference, export))
         self._exports.sort(key=lambda each: each[0])
         for _, reference, export in self._exports:
             add_output(definition, reference, export.dtype.as_datatype_enum)
@@ -144,18 +136,28 @@ class _Rewrite:
 
     def _is_computed(self, point: TapPoint) -> bool:
         """Not so only where a loop was given a later op as an input, which then comes ahead of its turn."""
-        return not any(tensor.op.name in self._nodes for slot in point.slots for tensor in slot.tensors)
+        return not any(tensor.op.name in self._nodes for tensor in point.tensors)
 
     def _visit(self, node: Any, original: Any, position: int) -> None:
         node.input[:] = [self._tapped.get(each, each) for each in node.input]
         callees = self._function.callees(original)
         if self._barrier and (callees or (is_variable_op(node.op) and "Read" not in node.op)):
             node.input.extend(self._barrier)
-        if draw := self._recipe.seeded_ops.get((*self._path, self._function.name, node.name)):
+        if draw := self._recipe.seeded_ops.get((*self._place.path, self._function.name, node.name)):
             self._run_on_host(node, draw)
+        if self._recipe.stash and has_effect(original) and not self._place.in_xla:
+            self._put_aside(self._recipe.stash, original)
+        if any(callee.roles for callee in callees):
+            self._add_tap()
+        outer = self._place
+        place = _Place(
+            (*outer.path, node.name),
+            outer.can_export and node.op in CALLS,
+            outer.in_loop or node.op in LOOPS,
+            outer.in_xla,
+        )
         for attribute, callee in zip(callee_attributes(node) if callees else (), callees, strict=True):
-            path, can_export = (*self._path, node.name), self._can_export and node.op in CALLS
-            attribute.name, exports, uses_host = _Rewrite(callee, path, self._recipe, self._variant, can_export).run()
+            attribute.name, exports, uses_host = _Rewrite(callee, place, self._recipe, self._variant).run()
             self._is_changed |= attribute.name != callee.name
             for export in exports:
                 types = node.attr["Tout"].list.type
@@ -170,9 +172,28 @@ class _Rewrite:
                 node.input.extend(each for each in self._last if each != f"^{node.name}")
                 self._last = [f"^{node.name}"]
 
-    def _host_node(self, host: Callable[..., Any], inputs: list[str], takes: list[Any], gives: list[Any]) -> Any:
-        types = {"Tin": [each.as_datatype_enum for each in takes], "Tout": [each.as_datatype_enum for each in gives]}
-        node = add_node(self._definition, "PyFunc", inputs, **types)
+    def _put_aside(self, stash: Stash, node: Any) -> None:
+        stash.effects.add(node.name)
+        if self._place.in_loop or node.op.startswith(("Collective", "Nccl")):
+            stash.misses_effects = True
+            return
+        results = [(reference, dtype.as_datatype_enum) for reference, dtype in self._function.outputs(node)]
+        key = self._function.name, node.name
+        stash.put(self._definition, key, results, node.device or devices.HOST, [f"^{node.name}"])
+        self._is_changed = True
+
+    def _add_flag(self, reference: str, dtype: Any) -> str:
+        definition = self._definition
+        finite = add_node(definition, "IsFinite", [reference], T=dtype.as_datatype_enum)
+        shape, axis = add_constant(definition, [-1], tf.int32), add_constant(definition, 0, tf.int32)
+        flat = add_node(definition, "Reshape", [f"{finite.name}:y:0", shape], T=tf.bool.as_datatype_enum)
+        return f"{add_node(definition, 'All', [f'{flat.name}:output:0', axis]).name}:output:0"
+
+    def _host_node(
+        self, op: str, host: Callable[..., Any], inputs: list[str], takes: list[Any], gives: list[Any], device: str = ""
+    ) -> Any:
+        takes, gives = ([each.as_datatype_enum for each in dtypes] for dtypes in (takes, gives))
+        node = add_node(self._definition, op, inputs, device, Tin=takes, Tout=gives)
         node.attr["token"].s = private.host_function_token(host)
         self._variant.keep_alive.append(host)
         self._uses_host = True
@@ -180,22 +201,42 @@ class _Rewrite:
 
     def _run_on_host(self, node: Any, draw: Callable[..., Any]) -> None:
         op = self._function.op(node.name)
-        host = self._host_node(draw, list(node.input), [each.dtype for each in op.inputs], [op.outputs[0].dtype])
+        takes, gives = [each.dtype for each in op.inputs], [op.outputs[0].dtype]
+        host = self._host_node("PyFunc", draw, list(node.input), takes, gives)
         node.op, node.input[:] = "Identity", [f"{host.name}:output:0"]
         node.attr.clear()
         node.attr["T"].type = op.outputs[0].dtype.as_datatype_enum
 
-    def _add_tap(self, point: TapPoint) -> None:
-        assert self._recipe.tap is not None
-        tensors = [tensor for slot in point.slots for tensor in slot.tensors]
-        references = [self._function.references[tensor.name] for tensor in tensors]
-        dtypes = [tensor.dtype for tensor in tensors]
-        inputs = [self._tapped.get(each, each) for each in references]
-        node = self._host_node(self._recipe.tap(point), [*inputs, *self._last], dtypes, dtypes)
+    def _meet(self, point: TapPoint) -> None:
+        """The graph waits only where a stop may come. The points between those share taps, and hold no op up."""
+        if self._passed and _device_of(point) != _device_of(self._passed[-1]):
+            self._add_tap()
+        self._passed.append(point)
+        if point.role in _BARRIERS or self._recipe.waits_at(point):
+            self._add_tap(waits=True)
+        elif len(self._passed) == _POINTS_PER_TAP:
+            self._add_tap()
+
+    def _add_tap(self, waits: bool = False) -> None:
+        points, self._passed = self._passed, []
+        if not (points and self._recipe.tap):
+            return
+        tensors, references = [each for point in points for each in point.tensors], self._function.references
+        inputs = [self._tapped.get(references[each.name], references[each.name]) for each in tensors]
+        held = points[-1].tensors if waits else []
+        takes, gives = [each.dtype for each in tensors], [each.dtype for each in held]
+        host = private.taking_tensors(self._recipe.tap(points, waits), gives)
+        node = self._host_node("EagerPyFunc", host, [*inputs, *self._last], takes, gives, _device_of(points[-1]))
         # Later ops take the tap's output, so they wait while it is paused, and see an edit.
-        for place, reference in enumerate(references):
-            if dtypes[place] != tf.string:
-                self._tapped[reference] = f"{node.name}:output:{place}"
+        for place, tensor in enumerate(held):
+            self._tapped[references[tensor.name]] = f"{node.name}:output:{place}"
         self._last = [f"^{node.name}"]
-        if point.role in ("update", "gradients", "breakpoint"):
+        if points[-1].role in _BARRIERS:
             self._barrier = self._last
+
+
+def _device_of(point: TapPoint) -> str:
+    """A tap runs where its tensors are, so that none of them is copied."""
+    if any(each.dtype == tf.string for each in point.tensors):
+        return devices.HOST
+    return str(point.tensors[0].device) if point.tensors else ""

@@ -18,8 +18,9 @@ from .. import private
 from ..graphs.annotations import Setting
 from ..graphs.functions import Function, function_of
 from ..values import TensorValue, lines_of
-from .provenance import FROM_DATASET, Provenance, flaws_of
-from .replay import Called, CannotReplay, Replay
+from .entries import Called, flaws_of
+from .provenance import FROM_DATASET, Provenance
+from .replay import CannotReplay, Replay
 
 _SEARCH_SECONDS = 15
 _PYTHON_SOURCES = ("GeneratorDataset", "PyFunc", "EagerPyFunc")
@@ -116,10 +117,9 @@ def _bad_elements(stage: Any, batch: Array) -> Iterator[tuple[TracedOp, bool]]:
 
 
 def _replay(function: Function, args: list[Any], place: int) -> TracedOp | None:
-    replay, provenance = Replay(Called(function, args, [], Setting("input"), Moment())), Provenance(lambda _: None)
+    provenance = Provenance(lambda _: None)
+    replay = Replay(Called(function, args, [], Setting("input"), Moment()), provenance)
     output = replay.call(function, args, (), Setting("input"))[place]
-    for op in replay.ops:
-        provenance.add(op)
     return provenance.explain(output) if flaws_of(output) else None
 
 

@@ -1,28 +1,30 @@
 """This looks at TensorFlow's losses, gradients and variables for the fault policy, and follows a bad one back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
-from ....agent.contract import Suspect, Trace
+from ....agent.console import warn
+from ....agent.contract import Agent, Suspect, Trace
 from ....agent.faults.origins import ARMED_LATE, REPLAY_DIFFERS, UNKNOWN_OP, chain_to, entering, relabel_after, unseen
 from ....agent.stacks import current_stack
 from ....agent.values import Flaws, Value
 from ....schema.moment import Moment
 from ...identity import IdentityMap
-from .. import private
+from .. import devices, private
 from ..values import TensorValue, assign_variable, read_variable
 from .datasets import Datasets
+from .entries import Called, Dropped, flaws_of, numbers_of
 from .journal import Journal
-from .provenance import Provenance, flaws_of
-from .replay import Called, CannotReplay, Replay
+from .provenance import Provenance
+from .replay import CannotReplay, Replay, Shown
 
 _NOT_REPRODUCED = (
     "Running the step again did not reproduce the fault, so its origin is unknown. The step depends on something "
     "that cannot be replayed, such as random draws inside a loop."
 )
+_NOT_ALL_SHOWN = "This step's tensors were too large to keep them all. Set a breakpoint on one to see its value."
 
 
 class Written(NamedTuple):
@@ -43,7 +45,8 @@ class CallRollback:
         handles = self._called.inputs
         with private.unobserved():
             for place, earlier in self._called.earlier.items():
-                self._later[place] = read_variable(handles[place], earlier.dtype.as_datatype_enum)
+                later = read_variable(handles[place], earlier.dtype.as_datatype_enum)
+                self._later[place] = later if devices.is_accelerator(earlier.device) else devices.on_host(later)
             for place, earlier in self._called.earlier.items():
                 assign_variable(handles[place], earlier)
 
@@ -54,12 +57,21 @@ class CallRollback:
                     assign_variable(self._called.inputs[place], value)
 
 
+class _Examined(NamedTuple):
+    """This is what going through the journal has given."""
+
+    provenance: Provenance
+    calls: list[Called]  # These were replayed.
+    shown: Shown
+    caveat: str
+    may_be_xla: bool  # The replay differs from a call that XLA compiled.
+
+
 class OriginFinder:
     """It examines the journal's eager ops, and replays its function calls, only once something has gone wrong."""
 
-    def __init__(self, journal: Journal, handle_names: IdentityMap[str], datasets: Datasets, only_checks: bool) -> None:
-        self._journal, self._handle_names = journal, handle_names
-        self._datasets, self._only_checks = datasets, only_checks
+    def __init__(self, agent: Agent, journal: Journal, handle_names: IdentityMap[str], datasets: Datasets) -> None:
+        self._agent, self._journal, self._handle_names, self._datasets = agent, journal, handle_names, datasets
 
     def weight(self, handle: Any, earlier: Any) -> Suspect:
         return Suspect("weight", self._handle_names.get(handle) or "a weight", Written(handle, earlier))
@@ -82,65 +94,87 @@ class OriginFinder:
 
     def restore(self) -> None:
         """Moving averages and metrics took the NaN in during the forward pass."""
+        self._agent.listing.notice("replayed", "")
         for handle, earlier in self._journal.earlier_values():
-            if _spoiled(handle, earlier) is not None:
+            if _spoiled(handle, earlier) is None:
+                continue
+            if isinstance(earlier, Dropped):
+                name = self._handle_names.get(handle) or "a variable"
+                warn(f"{name} keeps its NaN or Inf: the step was too large to keep what it held before.")
+            else:
                 with private.unobserved():
                     assign_variable(handle, earlier)
 
     def find_origin(self, bad: Suspect) -> Trace:
         handle, tensor = (bad.tensor.handle, _spoiled(*bad.tensor)) if bad.kind == "weight" else (None, bad.tensor)
         with private.unobserved():
-            provenance, replays, caveat = self._examine()
+            provenance, calls, shown, caveat, _ = self._examine(shows=self._agent.can_pause)
             flaws = flaws_of(tensor)
             end = (
                 provenance.source_of(tensor) if handle is None else provenance.of_variable(handle, tensor, flaws, None)
             )
             is_lost = end is None or (handle is not None and not end.entered and not end.causes() and bool(caveat))
-            if end is None and not replays:
-                end = entering(TensorValue(tensor), flaws, current_stack())
+            if end is None and not calls:
+                end = entering(numbers_of(tensor), flaws, current_stack())
                 caveat = "" if self._journal.is_on else ARMED_LATE
             elif end is None or is_lost:
                 phase: Any = "backward" if bad.kind in ("gradient", "weight") else "forward"
-                end = unseen(UNKNOWN_OP, phase, current_stack(), TensorValue(tensor), flaws, f"It reached {bad.name}.")
+                end = unseen(UNKNOWN_OP, phase, current_stack(), numbers_of(tensor), flaws, f"It reached {bad.name}.")
                 caveat = caveat if caveat not in ("", REPLAY_DIFFERS) else _NOT_REPRODUCED
             if handle is not None:  # The loss and the gradients were finite, so these ops are the update's.
                 relabel_after(end, -1, "optimizer")
-            trace = Trace(end, caveat, list(_named_tensors(replays, is_faithful=not caveat)))
-            return self._datasets.traced_back(trace, bad.kind != "value", self._only_checks and bad.kind != "value")
+            if bad.kind != "value":
+                self._agent.listing.notice("replayed", _NOT_ALL_SHOWN if shown.has_overflowed and not caveat else "")
+            trace = Trace(end, caveat, _named_tensors(calls, {} if caveat else shown.tensors))
+            is_last_use = self._agent.only_checks and bad.kind != "value"
+            return self._datasets.traced_back(trace, bad.kind != "value", is_last_use)
 
     def trace_failure(self, error: BaseException) -> Trace | None:
         is_tensorflows_check = isinstance(error, tf.errors.InvalidArgumentError) and "Tensor had" in str(error)
         with private.unobserved():
-            provenance, replays, caveat = self._examine()
+            provenance, calls, _, caveat, _ = self._examine(shows=False)
             end = provenance.latest
             if end is not None and (end.flaws.nan or chain_to(end)[0].computed):
                 return self._datasets.traced_back(Trace(end), may_shuffle=True, may_run_python=True)
-            if is_tensorflows_check and replays and replays[-1].called.has_raised:
+            if is_tensorflows_check and calls and calls[-1].has_raised:
                 cause = "A check inside a tf.function found it."
                 return Trace(unseen(UNKNOWN_OP, "forward", (), None, Flaws(nan=True), cause), caveat)
         return None
 
-    def _examine(self) -> tuple[Provenance, list[Replay], str]:
-        """Goes through the journal, and replays its calls. The last result is a caveat, if there is one."""
-        provenance, replays, caveat = Provenance(self._handle_names.get), [], ""
+    def _examine(self, shows: bool) -> _Examined:
+        """Goes through the journal, and replays its calls. Asking XLA takes compilations, so that comes second."""
+        if not (examined := self._go_through(shows, asks_xla=False)).may_be_xla:
+            return examined
+        del examined
+        return self._go_through(shows, asks_xla=True)
+
+    def _go_through(self, shows: bool, asks_xla: bool) -> _Examined:
+        provenance, calls, shown, caveat, may_be_xla = Provenance(self._handle_names.get), [], Shown(), "", False
         entries = list(self._journal.entries)
         for entry in entries:
             if not isinstance(entry, Called):
                 provenance.add(entry)
             elif entry.function.roles or entry.has_raised or any(map(flaws_of, entry.outputs)):
-                replays.append(replay := Replay(entry))
+                calls.append(entry)
                 provenance.caller = current_stack() if entry is entries[-1] and entry.is_running else ()
-                caveat = _replay(replay, provenance) or caveat
-        return provenance, replays, caveat
+                replay = Replay(entry, provenance, shown if shows else None, asks_xla)
+                caveat = _run(replay) or caveat
+                may_be_xla |= replay.met_xla and not replay.is_reproduced
+        return _Examined(provenance, calls, shown, caveat, may_be_xla)
 
 
-def _named_tensors(replays: Sequence[Replay], is_faithful: bool) -> Iterator[tuple[str, Value, Moment]]:
-    """The real call returned its inputs, labels and loss. The rest is shown only if the replay agrees with it."""
-    for replay in replays:
-        called = replay.called
-        for name, tensor in ((replay.named if is_faithful else {}) | called.named).items():
-            if called.moment.batch is None:
-                yield name, TensorValue(tensor), called.moment
+def _named_tensors(
+    calls: Sequence[Called], replayed: dict[str, tuple[Value, Moment]]
+) -> list[tuple[str, Value, Moment]]:
+    """The real calls returned their inputs, labels and loss, which take the place of the replay's."""
+    real = {
+        name: (TensorValue(tensor), called.moment)
+        for called in calls
+        if called.moment.batch is None
+        for name, tensor in called.named.items()
+    }
+    later = {name: each for name, each in replayed.items() if name in real and each[1] != real[name][1]}
+    return [(name, value, moment) for name, (value, moment) in (replayed | real | later).items()]
 
 
 def _spoiled(handle: Any, earlier: Any) -> Any:
@@ -153,29 +187,10 @@ def _spoiled(handle: Any, earlier: Any) -> Any:
     return value if flaws and flaws != flaws_of(earlier) else None
 
 
-def _replay(replay: Replay, provenance: Provenance) -> str:
+def _run(replay: Replay) -> str:
     """Gives a caveat, if there is one."""
-    caveat = ""
     try:
         replay.run()
     except (CannotReplay, tf.errors.OpError) as error:
-        caveat = f"The step could not be run again to find the origin: {getattr(error, 'message', error)}."
-    for op in replay.ops:
-        provenance.add(op)
-    for real, replayed in replay.pairs:
-        provenance.same(real, replayed)
-        if bool(flaws_of(real)) != bool(flaws_of(replayed)):
-            caveat = caveat or _NOT_REPRODUCED
-    return caveat or ("" if all(_agree(*pair) for pair in replay.pairs) else REPLAY_DIFFERS)
-
-
-@np.errstate(all="ignore")
-def _agree(real: Any, replayed: Any) -> bool:
-    """They may differ by the rounding that fusing ops changes."""
-    if not real.dtype.is_floating:
-        return True
-    one, other = TensorValue(real).numbers(), TensorValue(replayed).numbers()
-    if one.shape != other.shape:
-        return False
-    both = np.isfinite(one) & np.isfinite(other)
-    return bool(np.abs(one - other)[both].max(initial=0) <= 0.05 * np.abs(one[both]).max(initial=0) + 1e-4)
+        return f"The step could not be run again to find the origin: {getattr(error, 'message', error)}."
+    return _NOT_REPRODUCED if not replay.is_reproduced else "" if replay.agrees else REPLAY_DIFFERS

@@ -9,13 +9,14 @@ import tensorflow as tf
 from ....agent.contract import Agent
 from ....agent.stacks import user_frame, user_stack
 from ....schema.catalog import Kind, TensorInfo, user_line
+from ...identity import IdentityMap
 from ...layers import Nesting
-from .. import private
+from .. import devices, private
 from ..graphs.annotations import Setting, named_inputs
 from ..graphs.functions import ACTIVATIONS, VARIABLE_WRITES
 from ..values import TensorValue
-from .provenance import flaws_of
-from .replay import Called, Executed
+from .entries import Called, Dropped, Executed, flaws_of
+from .shedding import SMALL_ELEMENTS, Shedder
 
 COMPARISONS = frozenset({"Sub", "SquaredDifference", "Mul"})
 _MOST_ENTRIES = 200_000
@@ -36,7 +37,7 @@ class _Thread(threading.local):
 
 
 class Journal:
-    """It records through an op callback, and keeps every tensor of its entries alive."""
+    """It records through an op callback, and keeps the tensors of its entries alive, up to a bound."""
 
     def __init__(self, agent: Agent, nesting: Nesting, phases: Phases) -> None:
         self.entries: list[Executed | Called] = []
@@ -44,12 +45,14 @@ class Journal:
         self.has_trained = False  # Until then, a write to a variable only loads or initializes it.
         self.written: dict[int, Any] = {}  # The handles of variables written outside any layer and optimizer.
         self._step_end = self._elements = self._looked_over = 0
+        self._fresh_bytes = 0  # So much has come in since tensors were last shed.
+        self._shedder, self._shedding = Shedder(), threading.Lock()
         self._thread = _Thread()
         self._threads: set[int] = set()  # These have run ops.
         self._agent, self._nesting, self._phases = agent, nesting, phases
         self._by_attributes: dict[int, tuple[Executed, Any]] = {}
         self._producers: dict[int, Executed | Called] = {}
-        self._infos: dict[int, tuple[Any, list[TensorInfo]]] = {}
+        self._infos: IdentityMap[list[TensorInfo]] = IdentityMap()
         self._callback: Callable[..., None] = self._note
 
     def turn(self, on: bool) -> None:
@@ -90,11 +93,26 @@ class Journal:
         self.entries.append(entry)
         for output in entry.outputs or ():
             self._producers[id(output)] = entry
-            self._elements += private.element_count(output)
+            if type(output) is not Dropped:
+                self._elements += (count := private.element_count(output))
+                self._fresh_bytes += count * output.dtype.size if count > SMALL_ELEMENTS else 0
         # Outside a forward or backward pass nothing else holds these tensors, as in a loop over a dataset.
         is_heavy = self._elements > _MOST_ELEMENTS and not private.is_recording() and entry.setting == Setting()
         if is_heavy or len(self.entries) > _MOST_ENTRIES:
             self.prune()
+        elif self._fresh_bytes > devices.JOURNAL_BYTES and self._shedding.acquire(blocking=False):
+            with self._agent.error_boundary:
+                self._shed()
+            self._shedding.release()
+
+    def _shed(self) -> None:
+        self._fresh_bytes = 0
+        infos = {key: each for key, (_, each) in self._infos.entries.copy().items()}
+        for key, dropped in self._shedder.shed([each for each in self.entries if isinstance(each, Executed)]).items():
+            if producer := self._producers.pop(key, None):
+                self._producers[id(dropped)] = producer
+            if key in infos:
+                self._infos[dropped] = infos[key]
 
     def _show_health(self, op: Executed) -> None:
         health = self._agent.health
@@ -111,10 +129,10 @@ class Journal:
         return self._by_attributes.get(id(attributes), (None,))[0]
 
     def name(self, tensor: Any, info: TensorInfo) -> None:
-        self._infos.setdefault(id(tensor), (tensor, []))[1].append(info)
+        self._infos[tensor] = [*self.infos_of(tensor), info]
 
     def infos_of(self, tensor: Any) -> list[TensorInfo]:
-        return self._infos.get(id(tensor), (None, []))[1]
+        return self._infos.get(tensor) or []
 
     def inputs_of(self, tensor: Any, only: Kind | None = None) -> list[str]:
         def name_of(each: Any) -> str | None:
@@ -150,8 +168,9 @@ class Journal:
         self._looked_over = len(self.entries)
 
     def clear(self) -> None:
-        self.entries, self._by_attributes, self._producers, self._infos = [], {}, {}, {}
-        self._step_end = self._elements = self._looked_over = 0
+        self.entries, self._by_attributes, self._producers = [], {}, {}
+        self._infos.entries.clear()
+        self._step_end = self._elements = self._fresh_bytes = self._looked_over = 0
 
     def earlier_values(self) -> list[tuple[Any, Any]]:
         """Each variable that the step used, and the first value that it was seen to hold."""

@@ -4,8 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from .. import private
-from .provenance import flaws_of
-from .replay import Called, Executed
+from .entries import Called, Executed, flaws_of
 
 _NOT_COMPUTED = ("_EagerConst", "Const", "Identity", "ReadVariableOp")
 _TESTS = ("IsNan", "IsInf", "IsFinite")
@@ -37,9 +36,8 @@ def unused_scalar(entries: Sequence[Executed | Called]) -> tuple[Any, Hashable] 
 def _tested(entries: Sequence[Executed | Called]) -> tuple[Any, Hashable] | None:
     """A test that is reduced to one answer decides whether to skip a batch. Any other only makes a mask."""
     ops = [each for each in entries if isinstance(each, Executed)]
-    reduced = {
-        id(each.inputs[0]) for each in ops if each.type in ("Any", "All") and not private.rank_of(each.outputs[0])
-    }
+    answers = [each for each in ops if each.type in ("Any", "All") and isinstance(each.outputs[0], private.EagerTensor)]
+    reduced = {id(each.inputs[0]) for each in answers if not private.rank_of(each.outputs[0])}
     tests = (each for each in ops if each.type in _TESTS and id(each.outputs[0]) in reduced)
     return next(((each.inputs[0], each.where) for each in tests if flaws_of(each.inputs[0])), None)
 

@@ -1,0 +1,80 @@
+"""This reduces a tensor on its own device, a part at a time, so that it needs less than a quarter of its size."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ...agent.values import Flaws
+from ...tensors.dtypes import real
+from ...tensors.summary import Summary, sketch, sketch_stride
+from . import devices, private
+
+REDUCIBLE = (tf.float16, tf.bfloat16, tf.float32, tf.float64)
+_BYTES_PER_ELEMENT = 48  # A part takes this much at the most, in masks and float64 copies.
+_SMALLEST_PART = 1 << 15
+
+
+def _parts(tensor: Any) -> Iterator[Any]:
+    flat, step = tf.reshape(tensor, [-1]), max(devices.bytes_of(tensor) // (4 * _BYTES_PER_ELEMENT), _SMALLEST_PART)
+    for start in range(0, private.element_count(tensor), step):
+        yield flat[start : start + step]
+
+
+def _count(mask: Any) -> Any:
+    return tf.reduce_sum(tf.cast(mask, tf.float64))
+
+
+def flaws(tensor: Any) -> Flaws:
+    with private.unobserved(), tf.device(tensor.device):
+        if math.isfinite(tf.reduce_sum(tensor)):
+            return Flaws()
+        found = [[tf.reduce_any(each(part)) for each in _NON_FINITE] for part in _parts(tensor)]
+        return Flaws(*tf.stack(found).numpy().any(axis=0).tolist())
+
+
+_NON_FINITE = (tf.math.is_nan, lambda part: tf.equal(part, math.inf), lambda part: tf.equal(part, -math.inf))
+
+
+def norm(tensor: Any, minus: Any = None) -> float:
+    """In float32 the squares of a vanishing or an exploding gradient would not be representable."""
+    with private.unobserved(), tf.device(tensor.device):
+        parts = (tf.cast(part, tf.float64) for part in _parts(tensor))
+        if minus is not None:
+            parts = (part - tf.cast(other, tf.float64) for part, other in zip(parts, _parts(minus), strict=True))
+        return math.sqrt(tf.add_n([tf.reduce_sum(tf.square(part)) for part in parts]))
+
+
+def equal(one: Any, other: Any) -> bool:
+    with private.unobserved(), tf.device(one.device):
+        pairs = zip(_parts(one), _parts(other), strict=True)
+        return bool(tf.reduce_all([tf.reduce_all(tf.equal(*pair)) for pair in pairs]))
+
+
+@np.errstate(all="ignore")
+def summary(tensor: Any) -> Summary:
+    size = private.element_count(tensor)
+    with private.unobserved(), tf.device(tensor.device):
+        rows = tf.stack([_statistics(tf.cast(part, tf.float64)) for part in _parts(tensor)]).numpy()
+        sample = tf.reshape(tensor, [-1])[:: sketch_stride(size)].numpy()
+    nan, pos_inf, neg_inf, negative, positive, count = map(int, rows[:, :6].sum(axis=0))
+    if not count:
+        return Summary(size, nan, neg_inf, pos_inf=pos_inf)
+    counts, lows, highs, means, squares = rows[rows[:, 5] > 0, 5:].T
+    low, high, mean = float(lows.min()), float(highs.max()), float((means * (counts / count)).sum())
+    variance = float((squares + counts * (means - mean) ** 2).sum() / count)
+    zero, bins = count - negative - positive, sketch(real(sample), low, high)
+    return Summary(size, nan, neg_inf, negative, zero, positive, pos_inf, low, high, mean, variance, bins)
+
+
+def _statistics(part: Any) -> Any:
+    """Gives six counts, and of the finite elements the least, the greatest, the mean and the squares around it."""
+    counts = [_count(each(part)) for each in _NON_FINITE]
+    finite = tf.math.is_finite(part)
+    ends = [tf.reduce_min(tf.where(finite, part, math.inf)), tf.reduce_max(tf.where(finite, part, -math.inf))]
+    kept, count = tf.where(finite, part, 0.0), _count(finite)
+    mean = tf.reduce_sum(kept / count)
+    squares = tf.reduce_sum(tf.square(tf.where(finite, part, mean) - mean))
+    return tf.stack([*counts, _count(kept < 0), _count(kept > 0), count, *ends, mean, squares])
