@@ -5,6 +5,7 @@ import textwrap
 import pytest
 from harness import BIN, Process, TensorBoard
 from hypothesis import settings
+from modes import Modes
 from warm import WarmInterpreter
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -105,3 +106,8 @@ def debug(warm, script, board):
         return warm(framework, "tb-debugger", "run", "--address", board.address, *flags, script(*pieces), *arguments)
 
     return start
+
+
+@pytest.fixture
+def modes(warm, board):
+    return Modes(warm, board)

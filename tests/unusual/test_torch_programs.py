@@ -1,0 +1,11 @@
+import pytest
+from unusual_torch import PROGRAMS, START
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_program_does_the_same_in_every_mode(same_in_every_mode, name):
+    same_in_every_mode("torch", START, PROGRAMS[name])
+
+
+def test_a_program_that_fails_does_so_in_every_mode(same_in_every_mode):
+    same_in_every_mode("torch", START, "train()\nraise SystemExit(7)", status=7)
