@@ -72,6 +72,18 @@ class Function:
         return list(order.values())
 
     @cached_property
+    def run_order(self) -> list[Any]:
+        """A backward pass asks for the shapes of many tensors. Taking those at once lets the tensors go early."""
+        places = {node.name: place for place, node in enumerate(self.nodes)}
+
+        def turn(node: Any) -> float:
+            if node.op == "Shape":
+                return places.get(node.input[0].partition(":")[0], -1) + 0.5
+            return places[node.name]
+
+        return sorted(self.nodes, key=turn)
+
+    @cached_property
     def uses(self) -> Counter[str]:
         """It counts how often each tensor is an input of a node, or an output of the function."""
         return Counter([*(each for node in self.nodes for each in node.input), *self.definition.ret.values()])

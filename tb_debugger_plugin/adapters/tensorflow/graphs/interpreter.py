@@ -45,7 +45,7 @@ class Interpreter(ABC):
             return values[reference] if uses_left[reference] else values.pop(reference)
 
         keep((argument.name for argument in signature.input_arg), args)
-        for node in function.nodes:
+        for node in function.run_order:
             inputs = [use(each) for each in node.input if not each.startswith("^")]
             references = (reference for reference, _ in function.outputs(node))
             keep(references, self._evaluate(function, node, inputs, path, function.setting(node, outer)))
