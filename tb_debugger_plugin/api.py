@@ -1,11 +1,13 @@
 """These are the functions that a training program calls."""
 
+import itertools
 import sys
 from types import TracebackType
 from typing import Literal, TypeVar
 
 from .adapters.registry import is_being_compiled, value_of
 from .agent.uplink.connection import Target
+from .agent.watched import MOST_PARTS, parts_of
 from .launch.attachment import Attachment
 from .launch.ending import goodbye_after
 from .protocol.tokens import read_token
@@ -81,10 +83,18 @@ def _attachment() -> Attachment | None:
 
 
 def watch(name: str, tensor: _Tensor) -> _Tensor:
-    """Lists a tensor or array in the tab under `name`, and returns it unchanged."""
+    """Lists a tensor or array in the tab under `name`, and returns it unchanged.
+
+    The tensors in a list, a tuple or a dict are listed one by one, as `name.0` or `name.key`.
+    """
     if attachment := _attachment():
         with attachment.session.error_boundary:
-            attachment.watch(str(name), tensor)
+            parts = parts_of(str(name), tensor)
+            for part in itertools.islice(parts, MOST_PARTS):
+                attachment.watch(*part)
+            if next(parts, None):
+                text = f"tbdbg.watch({name!r}) was given more than {MOST_PARTS} tensors, and lists only the first."
+                attachment.session.publisher.notice(f"watch {name}", text)
     return tensor
 
 

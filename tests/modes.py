@@ -52,9 +52,9 @@ class Modes:
         last = None
 
         def has_news(program):
-            return program["status"] in ("ended", "failed", "lost") or (program["stop"] or {}).get("id", last) != last
+            return program["status"] not in ("running", "paused") or (program["stop"] or {}).get("id", last) != last
 
         while (program := self._board.wait_for_program(has_news))["status"] == "paused":
             last = program["stop"]["id"]
             yield program["stop"]
-        assert program["status"] != "lost", process.stderr
+        assert program["status"] in ("ended", "failed"), process.stderr

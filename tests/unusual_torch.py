@@ -82,7 +82,8 @@ DIFFERENTIATION = {
     """,
     "saved-tensor-hooks": """
         packed = []
-        with torch.autograd.graph.saved_tensors_hooks(lambda t: packed.append(1) or t.detach().bfloat16(), torch.Tensor.float):
+        pack = lambda tensor: packed.append(1) or tensor.detach().bfloat16()
+        with torch.autograd.graph.saved_tensors_hooks(pack, torch.Tensor.float):
             train()
         with torch.autograd.graph.save_on_cpu():
             train()
@@ -107,7 +108,8 @@ DIFFERENTIATION = {
         @torch.library.custom_op("unusual::cube", mutates_args=())
         def cube(z: torch.Tensor) -> torch.Tensor:
             return z**3
-        cube.register_autograd(lambda ctx, g: 3 * ctx.z**2 * g, setup_context=lambda ctx, inputs, output: setattr(ctx, "z", inputs[0]))
+        keep = lambda ctx, inputs, output: ctx.save_for_backward(*inputs)
+        cube.register_autograd(lambda ctx, g: 3 * ctx.saved_tensors[0] ** 2 * g, setup_context=keep)
         train(lambda step: cube(model(cube(x[step]))).mean())
     """,
     "hooks": """
@@ -124,7 +126,8 @@ DIFFERENTIATION = {
         for step in range(3):
             output = model(x[step])
             torch.autograd.backward(tensors=[output, output.sum()], grad_tensors=[y[0], None], retain_graph=True)
-            show(*torch.autograd.grad(outputs=torch.autograd.graph.get_gradient_edge(output.sum()), inputs=model.parameters(), grad_outputs=torch.ones(())))
+            edge = torch.autograd.graph.get_gradient_edge(output.sum())
+            show(*torch.autograd.grad(outputs=edge, inputs=model.parameters(), grad_outputs=torch.ones(())))
             nn.utils.clip_grad_norm_(parameters=model.parameters(), max_norm=1)
             optimizer.step()
     """,
@@ -133,7 +136,7 @@ DIFFERENTIATION = {
 TRACING = {
     "profiler": """
         train()
-        with torch.profiler.profile(with_stack=True, record_shapes=True, profile_memory=True, with_modules=True) as profile:
+        with torch.profiler.profile(with_stack=True, record_shapes=True, profile_memory=True) as profile:
             train()
         print(sum(each.count for each in profile.key_averages() if each.key == "aten::tanh"))
     """,
@@ -231,9 +234,9 @@ TENSORS = {
     """,
     "sparse": """
         model.insert(0, nn.Embedding(9, 4, sparse=True))
-        edges = torch.eye(8).to_sparse()
+        edges, same = torch.eye(8).to_sparse(), nn.Identity()
         tokens, optimizer = torch.arange(8), torch.optim.SGD(model.parameters(), 0.1)
-        train(lambda step: (nn.Identity()(edges * 2) @ model(tokens) + edges.to_sparse_csr() @ y[step]).mean(), optimizer)
+        train(lambda step: (same(edges * 2) @ model(tokens) + same(edges.to_sparse_csr()) @ y[step]).mean(), optimizer)
     """,
     "complex": """
         model = nn.Linear(4, 2, dtype=torch.complex64)
@@ -462,7 +465,8 @@ TRAINING = {
         train(optimizer=torch.optim.RAdam(model.named_parameters(), foreach=True))
     """,
     "moving-average": """
-        average = torch.optim.swa_utils.AveragedModel(model, multi_avg_fn=torch.optim.swa_utils.get_ema_multi_avg_fn(0.9))
+        from torch.optim import swa_utils
+        average = swa_utils.AveragedModel(model, multi_avg_fn=swa_utils.get_ema_multi_avg_fn(0.9))
         train(lambda step: average.update_parameters(model) or F.mse_loss(model(x[step]), average(x[0]).detach()))
     """,
     "carried-state": """

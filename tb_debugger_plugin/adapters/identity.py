@@ -1,11 +1,19 @@
 """This keeps facts about a framework's objects outside them, so that they still pickle and copy."""
 
+import bisect
 import gc
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 _Fact = TypeVar("_Fact")
+_TRIED_IN_TURN = 16
+
+
+class Reference(weakref.ref[Any]):
+    """It is a weak reference that can be told from the program's own."""
+
+    __slots__ = ()
 
 
 class IdentityMap(Generic[_Fact]):
@@ -13,11 +21,11 @@ class IdentityMap(Generic[_Fact]):
 
     def __init__(self) -> None:
         # The key is the object's id. Code that runs at every step reads this itself, to save a call.
-        self.entries: dict[int, tuple[weakref.ref[Any], _Fact]] = {}
+        self.entries: dict[int, tuple[Reference, _Fact]] = {}
 
     def __setitem__(self, key: object, fact: _Fact) -> None:
         entries, place = self.entries, id(key)
-        entries[place] = weakref.ref(key, lambda _: entries.pop(place, None)), fact
+        entries[place] = Reference(key, lambda _: entries.pop(place, None)), fact
 
     def get(self, key: object) -> _Fact | None:
         entry = self.entries.get(id(key))
@@ -32,6 +40,22 @@ class IdentityMap(Generic[_Fact]):
                 yield key, fact
 
 
+class NameMap(IdentityMap[str]):
+    """It gives objects names, and knows at once whether a living one has a given name."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._owners: dict[str, Reference] = {}
+
+    def __setitem__(self, key: object, name: str) -> None:
+        super().__setitem__(key, name)
+        self._owners[name] = self.entries[id(key)][0]
+
+    def is_taken(self, name: str) -> bool:
+        owner = self._owners.get(name)
+        return owner is not None and self.get(owner()) == name
+
+
 def existing(kind: type) -> list[Any]:
     """Gives those that the program made before the debugger was attached."""
     objects = gc.get_objects()
@@ -40,5 +64,16 @@ def existing(kind: type) -> list[Any]:
 
 
 def unique(name: str, taken: set[str]) -> str:
-    candidates = (name if number == 1 else f"{name}_{number}" for number in range(1, len(taken) + 2))
-    return next(candidate for candidate in candidates if candidate not in taken)
+    return free_name(name, taken.__contains__)
+
+
+def free_name(name: str, is_taken: Callable[[str], bool]) -> str:
+    """Gives `name`, or `name_2` and so on. Among many namesakes it searches by halves, and may pass over a gap."""
+
+    def numbered(number: int) -> str:
+        return name if number == 1 else f"{name}_{number}"
+
+    low, high = 0, 1
+    while is_taken(numbered(high)):
+        low, high = high, high + 1 if high < _TRIED_IN_TURN else 2 * high
+    return numbered(bisect.bisect(range(high), False, low + 1, key=lambda number: not is_taken(numbered(number))))

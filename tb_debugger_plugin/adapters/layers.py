@@ -14,6 +14,7 @@ from ..tensors.dtypes import Array
 from ..tensors.pictures import Layout
 
 _MOST_PARTS = 64
+_DEEPEST_PART = 8
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Nesting(threading.local):
 
     depth = 0
     in_model = False
+    watched = 0  # This many of the calls in progress have frames of the debugger's around them.
     layer = ""  # The innermost one that is running.
 
 
@@ -191,10 +193,19 @@ def _is_called_by_user(stack: tuple[Line, ...]) -> bool:
     return caller is not None and not caller.library
 
 
-def _map(item: Any, name: str, word: str, is_tensor: Callable[[object], bool], emit: Callable[[str, Any], Any]) -> Any:
+def _map(
+    item: Any,
+    name: str,
+    word: str,
+    is_tensor: Callable[[object], bool],
+    emit: Callable[[str, Any], Any],
+    outer: tuple[int, ...] = (),
+) -> Any:
     """Emits each tensor in nested tuples, lists and dicts. The same object comes back unless one was edited."""
     if is_tensor(item):
         return emit(name, item)
+    if id(item) in outer or len(outer) >= _DEEPEST_PART:  # A container may hold itself.
+        return item
     if isinstance(item, Mapping):
         names = {key: f"{name}.{key}" for key in list(item)[:_MOST_PARTS]}
     elif isinstance(item, tuple | list):
@@ -203,7 +214,8 @@ def _map(item: Any, name: str, word: str, is_tensor: Callable[[object], bool], e
             names[0] = f"{name}.{word}0"
     else:
         return item
-    parts = {key: (part := item[key], _map(part, part_name, word, is_tensor, emit)) for key, part_name in names.items()}
+    outer = (*outer, id(item))
+    parts = {key: (part := item[key], _map(part, each, word, is_tensor, emit, outer)) for key, each in names.items()}
     edited = {key: new for key, (old, new) in parts.items() if new is not old}
     if not edited:
         return item

@@ -4,12 +4,14 @@ import math
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from ..schema import messages
 from ..schema.catalog import STEP_START, Line
 from ..schema.control import Breakpoint
 from ..schema.health import Finding, HealthSample, LayerHealth, Rule, WeightHealth
 from ..schema.moment import Moment
+from ..tensors.limits import MIB
 from ..tensors.summary import Summary
 from .uplink.publisher import Publisher
 from .values import State, Value
@@ -18,6 +20,17 @@ _COST_SHARE = 0.02
 _FIRST_IN_A_ROW = 4  # Enough for a rule to fire, so that findings come at once.
 _SHORTEST_GAP_SECONDS = 0.1
 _SATURATED = 0.99
+_COPIED_BYTES = 4096 * MIB  # This much of the weights is copied, to measure their updates.
+_NOT_ALL_COPIED = "The weights are too large to copy them all, so Health shows the updates of only the first ones."
+
+
+class _Before(NamedTuple):
+    """This is a weight as the sampled step began."""
+
+    state: State
+    rank: int
+    norm: float
+    copy: Value | None
 
 
 class HealthSampler:
@@ -33,7 +46,7 @@ class HealthSampler:
         self._clear()
 
     def _clear(self) -> None:
-        self._weights: dict[str, tuple[State, Value]] = {}
+        self._weights: dict[str, _Before] = {}
         self._weighted: set[str] = set()
         self._gradients: dict[str, float] = {}
         self._computed: dict[str, Value] = {}
@@ -60,8 +73,16 @@ class HealthSampler:
         if self.is_sampling:
             self._cost, self._step = 0.0, step
             with self.costing():
-                self._weights = {item.name: (item, item.read().snapshot()) for item in state if item.trained}
-                self._weighted = {item.layer for item, _ in self._weights.values()}
+                self._weights = dict(self._before(item for item in state if item.trained))
+                self._weighted = {each.state.layer for each in self._weights.values()}
+
+    def _before(self, weights: Iterable[State]) -> Iterator[tuple[str, _Before]]:
+        room = _COPIED_BYTES
+        for item in weights:
+            value = item.read()
+            room -= value.nbytes
+            yield item.name, _Before(item, len(value.shape), value.norm(), value.snapshot() if room >= 0 else None)
+        self._publisher.notice("weights", _NOT_ALL_COPIED if room < 0 else "")
 
     def pass_began(self) -> None:
         """Lets go of the earlier pass's tensors."""
@@ -96,16 +117,19 @@ class HealthSampler:
                 self._measure(before, kind, value)
 
     def _measure(self, name: str, kind: str, value: Value) -> None:
-        shape, numbers = value.shape, value.numbers()
+        shape = value.shape
         if len(shape) < 2 or not math.prod(shape):
             return
         if kind == "relu":
             info = self._publisher.catalog.tensors.get(name)
             units = 1 if info and info.layout == "channels_first" else len(shape) - 1
-            stuck = (numbers != 0).sum(tuple(axis for axis in range(len(shape)) if axis != units)) == 0
+            # A ReLU gives nothing negative, so only a unit that is always zero adds up to zero.
+            totals = value.numbers().sum(tuple(axis for axis in range(len(shape)) if axis != units))
+            share = float((totals == 0).sum()) / shape[units]
         else:
-            stuck = abs(numbers * 2 - 1 if kind == "sigmoid" else numbers) > _SATURATED
-        self._stuck[name] = kind, float(stuck.sum()) / math.prod(stuck.shape)
+            centred = (piece * 2 - 1 if kind == "sigmoid" else piece for piece in value.pieces())
+            share = float(sum((abs(piece) > _SATURATED).sum() for piece in centred)) / math.prod(shape)
+        self._stuck[name] = kind, share
 
     def updating(self, weights: Iterable[str], gradients: dict[str, Value], scale: Callable[[], float] | None) -> None:
         self._updated.update(weights)
@@ -144,10 +168,10 @@ class HealthSampler:
         self._due = time.monotonic() + max(_SHORTEST_GAP_SECONDS, self._cost / _COST_SHARE)
 
     def _weight(self, name: str) -> WeightHealth:
-        state, before = self._weights[name]
+        state, rank, norm, copy = self._weights[name]
         rests = name in self._optimized and name not in self._updated  # Its optimizer runs in other steps.
-        update = None if rests else state.read().norm(minus=before)
-        return WeightHealth(name, state.layer, len(before.shape), before.norm(), self._gradients.get(name), update)
+        update = None if rests or copy is None else state.read().norm(minus=copy)
+        return WeightHealth(name, state.layer, rank, norm, self._gradients.get(name), update)
 
     def find(self, rule: Rule, step: int, text: str, line: Line | None) -> None:
         """For the faults that an adapter sees for itself."""

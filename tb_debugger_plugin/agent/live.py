@@ -52,7 +52,9 @@ class LiveCapture:
             return
         if info.kind in BATCHED_KINDS and len(shape) > 1 and shape[0]:
             value = value.element(min(self._order.batch_element, shape[0] - 1))
-        self._captures[name] = _Capture(shape, value.snapshot().numpy, info.layout, older)
+        # The sending thread must not read from a device, where the program may be capturing a graph by then.
+        copy = value.on_host() if value.is_on_device else value.snapshot()
+        self._captures[name] = _Capture(shape, copy.numpy, info.layout, older)
 
     def capture_failure(self, name: str, error: Exception) -> None:
         def read() -> Array:

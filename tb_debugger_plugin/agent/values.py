@@ -1,7 +1,7 @@
 """This puts a tensor of any framework behind the few operations that the debugger needs."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ..schema.catalog import Kind
 from ..tensors.dtypes import Array, computable, is_text, name_of, real
-from ..tensors.summary import Summary, summarize
+from ..tensors.summary import Summary, blocks, summarize
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,14 @@ class Value:
     def numbers(self) -> Any:
         """Real numbers with NumPy's operators and reductions."""
         return real(self.numpy())
+
+    def pieces(self) -> Iterator[Any]:
+        """Gives those numbers a few at a time, for work whose temporaries must stay small."""
+        return blocks(self.numpy())
+
+    @property
+    def is_on_device(self) -> bool:
+        return False
 
     def snapshot(self) -> "Value":
         """A value that no later in-place op changes."""

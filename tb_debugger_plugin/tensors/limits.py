@@ -22,6 +22,7 @@ STOCK_TENSOR_BYTES = 2048 * MIB
 SOURCE_FILE_BYTES = 4 * MIB
 SOURCE_BYTES = 64 * MIB
 REQUEST_BYTES = 16 * MIB
+DEVICE_BYTES = 1 << 30  # The debugger holds at most this much on one accelerator, beyond what the program holds.
 
 JSON_ELEMENTS = 4_000_000
 WINDOW_CELLS = 4_000_000

@@ -1,7 +1,8 @@
 """This computes a tensor's statistics."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -10,7 +11,7 @@ from .dtypes import Array, real
 
 BINS = 24
 SKETCHED = 2048
-_BLOCK = 1 << 18
+BLOCK = 1 << 18  # This many elements are worked on at a time.
 
 
 class Summary(Struct, frozen=True, gc=False):
@@ -43,43 +44,68 @@ class Summary(Struct, frozen=True, gc=False):
         return None if self.mean is None else math.hypot(self.mean, self.std or 0)
 
 
+class Part(NamedTuple):
+    """These are the statistics of some of a tensor's elements. The last four are of the finite ones."""
+
+    nan: int = 0
+    neg_inf: int = 0
+    pos_inf: int = 0
+    negative: int = 0
+    positive: int = 0
+    finite: int = 0
+    low: float = 0.0
+    high: float = 0.0
+    mean: float = 0.0
+    squares: float = 0.0  # This is the sum of the squared distances from the mean.
+
+
 def blocks(array: Array) -> Iterator[Array]:
     """The elements as real numbers in row-major runs, so that no temporary is as large as the array."""
-    flat = array.reshape(-1) if array.flags.c_contiguous or array.size <= _BLOCK else array.flat
-    for start in range(0, array.size, _BLOCK):
-        yield real(flat[start : start + _BLOCK])
+    flat = array.reshape(-1) if array.flags.c_contiguous or array.size <= BLOCK else array.flat
+    for start in range(0, array.size, BLOCK):
+        yield real(flat[start : start + BLOCK])
 
 
 @np.errstate(all="ignore")
 def summarize(array: Array, sketched: bool = True) -> Summary:
+    sample = real(array.flat[:: sketch_stride(array.size)]) if sketched and array.size else None
+    return combined(array.size, map(_measure, blocks(array)), sample)
+
+
+def _measure(block: Array) -> Part:
+    nan = neg_inf = pos_inf = 0
+    if not (finite := np.isfinite(block)).all():
+        nan, neg_inf, pos_inf = (int(np.count_nonzero(test(block))) for test in (np.isnan, np.isneginf, np.isposinf))
+        block = block[finite]
+        if not block.size:
+            return Part(nan, neg_inf, pos_inf)
+    negative, positive = int(np.count_nonzero(block < 0)), int(np.count_nonzero(block > 0))
+    wide = block.astype(np.float64)
+    mean = float(wide.sum()) / wide.size
+    if not math.isfinite(mean):
+        mean = float((wide / wide.size).sum())
+    wide -= mean
+    low, high, squares = float(block.min()), float(block.max()), float(np.einsum("i,i", wide, wide))
+    return Part(nan, neg_inf, pos_inf, negative, positive, block.size, low, high, mean, squares)
+
+
+@np.errstate(all="ignore")
+def combined(size: int, parts: Iterable[Part], sample: Array | None) -> Summary:
     nan = neg_inf = pos_inf = negative = positive = count = 0
     low, high, mean, squares = math.inf, -math.inf, 0.0, 0.0
-    for block in blocks(array):
-        finite = np.isfinite(block)
-        if not finite.all():
-            nan += int(np.count_nonzero(np.isnan(block)))
-            neg_inf += int(np.count_nonzero(block == -np.inf))
-            pos_inf += int(np.count_nonzero(block == np.inf))
-            block = block[finite]
-            if not block.size:
-                continue
-        negative += int(np.count_nonzero(block < 0))
-        positive += int(np.count_nonzero(block > 0))
-        low, high = min(low, float(block.min())), max(high, float(block.max()))
-        wide = block.astype(np.float64)
-        centre = float(wide.sum()) / wide.size
-        if not math.isfinite(centre):
-            centre = float((wide / wide.size).sum())
-        wide -= centre
-        share, shift = wide.size / (count + wide.size), centre - mean
-        squares += float(np.einsum("i,i", wide, wide)) + count * share * shift * shift
-        mean = mean * (1 - share) + centre * share
-        count += wide.size
+    for part in parts:
+        nan, neg_inf, pos_inf = nan + part.nan, neg_inf + part.neg_inf, pos_inf + part.pos_inf
+        if part.finite:
+            negative, positive = negative + part.negative, positive + part.positive
+            low, high = min(low, part.low), max(high, part.high)
+            share, shift = part.finite / (count + part.finite), part.mean - mean
+            squares += part.squares + count * share * shift * shift
+            mean = mean * (1 - share) + part.mean * share
+            count += part.finite
     if not count:
-        return Summary(array.size, nan, neg_inf, pos_inf=pos_inf)
-    zero = count - negative - positive
-    bins = sketch(real(array.flat[:: sketch_stride(array.size)]), low, high) if sketched else ()
-    return Summary(array.size, nan, neg_inf, negative, zero, positive, pos_inf, low, high, mean, squares / count, bins)
+        return Summary(size, nan, neg_inf, pos_inf=pos_inf)
+    zero, bins = count - negative - positive, () if sample is None else sketch(sample, low, high)
+    return Summary(size, nan, neg_inf, negative, zero, positive, pos_inf, low, high, mean, squares / count, bins)
 
 
 def sketch_stride(size: int) -> int:

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from tb_debugger_plugin.adapters.pytorch import private
+from tb_debugger_plugin.adapters.pytorch.reductions import summary_of
 from tb_debugger_plugin.adapters.pytorch.values import TorchValue
 from tb_debugger_plugin.tensors.summary import summarize
 
@@ -281,7 +282,7 @@ def test_statistics_on_the_device_equal_numpys(dtype):
     tensor = tensor.nan_to_num(1, 2, 3) if dtype in ("int32", "bool") else tensor
     value = TorchValue(tensor.to(getattr(torch, dtype)).T)
     assert value.numpy().dtype.name == dtype
-    device, host = value.summary_on_device(), summarize(value.numpy())
+    device, host = summary_of(value.raw), summarize(value.numpy())
     for field in host.__struct_fields__:
         assert getattr(device, field) == pytest.approx(getattr(host, field), rel=1e-5), field
 

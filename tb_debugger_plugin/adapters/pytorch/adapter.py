@@ -16,11 +16,14 @@ from ...schema.catalog import Line, TensorInfo
 from ...tensors.dtypes import Array
 from ..layers import LayerInfo, OptimizerCall, call_layer, watch_info
 from ..patches import Patches
+from ..recursion import leave_headroom
 from . import private
 from .backward import BackwardPasses
+from .blind_spots import BlindSpots
 from .calls import Calls
 from .origins.checks import first_nonfinite
 from .parts import Parts
+from .replicas import Replicas
 from .tensors import is_plain_tensor
 from .trainers import optimizer_step, trainer_step
 from .updates import Updates
@@ -35,8 +38,12 @@ class TorchAdapter(Adapter):
         self.nesting, self.tracer = parts.nesting, parts.tracer
         self._agent, self._models, self._finder = agent, parts.models, parts.finder
         self._updates = Updates(parts, patches)
-        self._calls: Calls = Calls(parts, self, self._updates, patches)
+        self._replicas = Replicas(parts, self, patches)
+        self._calls: Calls = Calls(parts, self, self._updates, self._replicas, patches)
         self._backward = BackwardPasses(parts, self, self._updates, patches)
+        leave_headroom(patches)
+        BlindSpots(parts, patches)
+        private.hide_from_swap_tensors(patches)
         patches.on_undo(parts.sync)
         parts.sync()
 
@@ -103,8 +110,8 @@ class TorchAdapter(Adapter):
         return is_own or self._finder.replay is not None
 
     def defer(self, request: str) -> bool:
-        """A replay runs the user's code again, and must not make its requests again."""
-        return self._finder.replay is not None
+        """A replay runs the user's code again, and must not make its requests again. A blind spot cannot pause."""
+        return self._finder.replay is not None or bool(private.blind)
 
     def is_tensor(self, item: object) -> bool:
         return is_plain_tensor(item)
@@ -123,7 +130,7 @@ class TorchAdapter(Adapter):
 
     def name_call(self, layer: str) -> str:
         replay = self._finder.replay
-        return replay.names.name(layer) if replay else self._agent.name_call(layer)
+        return replay.names.name(layer) if replay else self._replicas.name_call(layer)
 
     def records_gradients(self) -> bool:
         return bool(torch.is_grad_enabled())
@@ -150,7 +157,7 @@ class TorchAdapter(Adapter):
         if parts.recorder.is_updating:  # The update has raised, or its closure runs.
             self._updates.leave()
         if not (parts.is_dormant and agent.demand.is_quiet) and call.records_gradients and call.has_weights:
-            parts.recorder.claim()
+            parts.claim()
         self.tracer.provenance.expects_received = False
         agent.model_called(call)
         moment = agent.moment
@@ -183,8 +190,7 @@ class TorchAdapter(Adapter):
         self._models.buffers.sources.append(source)
 
     def name_weight(self, weight: Any, name: str) -> None:
-        self._models.has_new_weights |= self._models.weight_names.get(weight) is None
-        self._models.weight_names[weight] = name
+        self._models.name_weight(weight, name)
 
     def announce(self, infos: Iterable[TensorInfo]) -> None:
         self._agent.listing.announce(infos)

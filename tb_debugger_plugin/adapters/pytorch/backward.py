@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import torch
 
 from ...agent.faults.origins import next_order
-from ...agent.stacks import user_frame
 from ...schema.catalog import TensorInfo
 from ..identity import IdentityMap
 from ..layers import Backend, emit_labels
@@ -93,7 +92,12 @@ class BackwardPasses:
         callback = private.set_compiler_callback(None)
         try:
             parts = self._parts
-            if parts.is_dormant and self._agent.demand.is_quiet and not (private.in_backward() or parts.nesting.depth):
+            if (
+                parts.is_dormant
+                and self._agent.demand.is_quiet
+                and private.is_plain_forward()
+                and not parts.nesting.depth
+            ):
                 return self._count(original, tensors, args, kwargs)
             is_kept = kwargs.get("retain_graph") or kwargs.get("create_graph") or any(args[1:3])
             self._differentiate(_Pass(original, (tensors, *args), kwargs, None, is_loss=True, frees_graph=not is_kept))
@@ -132,7 +136,7 @@ class BackwardPasses:
             losses: list[Any] = [None] * len(outputs)
             if is_step:
                 with agent.error_boundary:
-                    recorder.claim()
+                    parts.claim()
                     agent.backward_began()
                     losses = list(map(self._report_loss, outputs))
                     parts.tracer.provenance.expects_received = agent.job is not None
@@ -163,18 +167,13 @@ class BackwardPasses:
         return result
 
     def _run(self, call: _Pass) -> Any:
-        replay = self._parts.finder.replay
-        tracer = replay.tracer if replay else self._parts.tracer
+        replay, tracer = self._parts.finder.replay, self._parts.active_tracer
         if not (tracer.is_tracing or self._agent.demand.may_pause):
             return call.function(*call.args, **call.kwargs)
-        outer, tracer.backward_caller = tracer.backward_caller, user_frame() if tracer.is_tracing else None
-        try:
-            # On a GPU, autograd runs on a thread of its own. A checkpoint's inner backward pass starts on that one.
-            may_pause = self._agent.demand.may_pause and not (private.in_backward() or replay)
-            with self._agent.handing_over() if may_pause else nullcontext():
-                return call.function(*call.args, **call.kwargs)
-        finally:
-            tracer.backward_caller = outer
+        # On a GPU, autograd runs on a thread of its own. A checkpoint's inner backward pass starts on that one.
+        may_pause = self._agent.demand.may_pause and not (private.in_backward() or replay)
+        with tracer.differentiating(), self._agent.handing_over() if may_pause else nullcontext():
+            return call.function(*call.args, **call.kwargs)
 
     def _ended(self, call: _Pass, outputs: list[Any], result: Any) -> None:
         agent, parts = self._agent, self._parts
@@ -205,7 +204,7 @@ class BackwardPasses:
             self._emit_loss(loss, loss)
         if agent.demand.samples_health:
             parts.health.note_loss(loss)
-        if not agent.demand.until_nan or parts.gaps.is_capturing:
+        if not agent.demand.until_nan:
             return None
         value = made.scalar if loss is scaled and is_recorded and made else TorchValue(loss).raw
         agent.loss_computed(parts.adapter, value)

@@ -8,7 +8,7 @@ import torch
 
 from ...tensors.limits import MIB
 from ..identity import IdentityMap
-from . import private
+from . import memory, private
 from .values import TorchValue, is_readable
 
 _COPIED_BYTES = 1024 * MIB
@@ -25,13 +25,14 @@ class _Saved(NamedTuple):
 class Buffers:
     """It copies every buffer, since neither batch norm nor a write to `.data` bumps a version."""
 
-    def __init__(self, on_overflow: Callable[[], None]) -> None:
+    def __init__(self, on_overflow: Callable[[], None], is_elsewhere: Callable[[Any], bool]) -> None:
+        """`is_elsewhere` says whether another thread is training a module, whose buffers are then left alone."""
         self.sources: list[Callable[[], Iterable[Any]]] = []  # These list buffers that no module registers.
         self.is_start_of_recording = False  # The copies are of the moment at which a replay would begin.
         self._owners: IdentityMap[bool] = IdentityMap()
         self._saved: list[_Saved] | None = None
         self._bytes = 0
-        self._on_overflow = on_overflow
+        self._on_overflow, self._is_elsewhere = on_overflow, is_elsewhere
 
     def add_model(self, root: Any) -> None:
         """A model that is first called in the middle of a step joins that step's checkpoint."""
@@ -66,7 +67,9 @@ class Buffers:
 
     def restore(self, with_counters: bool = False) -> list[Any]:
         """Gives the tensors that it has written to. Counters and seeds move on after a skipped batch."""
-        saved = [each for each in self._saved or () if with_counters or _can_be_spoiled(each.tensor)]
+        others = {id(private.buffers_of(module)) for module, _ in self._owners.items() if self._is_elsewhere(module)}
+        own = (each for each in self._saved or () if id(each.table) not in others)
+        saved = [each for each in own if with_counters or _can_be_spoiled(each.tensor)]
         with private.unobserved():
             for tensor, copy, table, name in saved:
                 if copy is not None and _has_changed(tensor, copy):
@@ -78,8 +81,8 @@ class Buffers:
     @contextmanager
     def rewound(self) -> Iterator[None]:
         """The block starts from the checkpoint, if that fits the recording, and its changes are undone."""
-        present = Buffers(lambda: None)
-        present._saved = []
+        present = Buffers(lambda: None, self._is_elsewhere)
+        present._saved, present._owners = [], self._owners
         present._save(self._list())
         try:
             if self.is_start_of_recording:
@@ -97,7 +100,8 @@ class Buffers:
                 if can_copy and self._bytes > _COPIED_BYTES:
                     can_copy = False
                     self._on_overflow()
-                self._saved.append(_Saved(tensor, tensor.detach().clone() if can_copy else None, table, name))
+                copy = memory.copy_anywhere(tensor.detach()) if can_copy else None
+                self._saved.append(_Saved(tensor, copy, table, name))
 
 
 def _still_fits(saved: _Saved, entry: _Entry) -> bool:

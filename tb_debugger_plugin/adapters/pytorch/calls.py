@@ -12,27 +12,30 @@ from ...agent.contract import ModelCall
 from ...agent.stacks import user_stack
 from ..layers import Backend, LayerInfo, call_layer, emit_labels, emit_output
 from ..patches import Patches
+from ..recursion import DEEPEST_LAYER
 from . import private
 from .compiler import CompiledFunction
 from .models import is_keras
 from .parts import Parts
+from .replicas import Replicas
 from .tensors import is_plain_tensor
 from .updates import Updates
 
 _SCRIPTED = "A TorchScript module runs as one piece: the modules inside it have no breakpoints."
+_TOO_DEEP = f"Modules that are nested more than {DEEPEST_LAYER} deep have no breakpoints."
 _INSIDE_COMPILED_CODE = ("activation", "gradient", "input", "watch")
 
 
 class Calls:
     """It reports each such call, has it recorded, and keeps the recorder off inside it."""
 
-    def __init__(self, parts: Parts, backend: Backend, updates: Updates, patches: Patches) -> None:
+    def __init__(self, parts: Parts, backend: Backend, updates: Updates, replicas: Replicas, patches: Patches) -> None:
         self.reported: str | None = None  # This model's next call has been reported ahead of it.
         self._parts, self._agent, self._backend, self._updates = parts, parts.agent, backend, updates
+        self._replicas = replicas
         self._hook_modules(patches)
         self._hook_custom_functions(patches)
         private.hook(patches, torch.nn.Module, "__init__", self._module_made)
-        private.hook(patches, torch.nn.Module, private.REPLICATE, self._replicate)
         private.hook(patches, private.LoaderIterator, "__next__", self._next_batch)
         private.hook(patches, private.LoaderIterator, private.NEXT_INDEX, self._next_index)
 
@@ -46,7 +49,7 @@ class Calls:
             if is_compiling():
                 return original(self, *args, **kwargs)
             is_watched = agent.demand.looks or tracer.is_tracing or finder.replay
-            if nesting.depth and not is_watched:
+            if (nesting.depth and not is_watched) or nesting.watched >= DEEPEST_LAYER:
                 if is_stock and self._compiled_call_impl is None:  # This frame then takes the place of PyTorch's.
                     return self._call_impl(*args, **kwargs)
                 return original(self, *args, **kwargs)
@@ -55,7 +58,13 @@ class Calls:
             known = None if is_watched else layers.get(id(self))
             if known and known[1].is_model and private.is_plain_forward():
                 return call_model(original, self, known[1], args, kwargs)
-            return call_module(original, self, args, kwargs)
+            nesting.watched += 1
+            try:
+                if nesting.watched == DEEPEST_LAYER and agent.demand.may_pause:
+                    agent.listing.notice("deep", _TOO_DEEP)
+                return call_module(original, self, args, kwargs)
+            finally:
+                nesting.watched -= 1
 
         call_model, call_module = self._call_model, self._call_module
         private.keep_from_compiler(__call__)
@@ -83,12 +92,6 @@ class Calls:
             if isinstance(module, private.WeightedLayers) and parts.recording.entries and parts.recorder.is_at_top:
                 with parts.recorder, self._agent.error_boundary:
                     parts.checks.end_evaluation()
-
-    def _replicate(self, original: Callable[[Any], Any], module: Any) -> Any:
-        replica, parts = original(module), self._parts
-        if (parts.finder.replay or parts.tracer.is_tracing) and (layer := parts.models.layers.get(module)):
-            parts.models.replica_names[replica] = layer.name
-        return replica
 
     def _call_model(self, original: Callable[..., Any], model: Any, layer: LayerInfo, args: Any, kwargs: Any) -> Any:
         """This is `_call_module` and `call_layer` cut down to the usual case: a known model, and no tensor wanted."""
@@ -119,11 +122,12 @@ class Calls:
     def _call_module(self, original: Callable[..., Any], module: Any, args: Any, kwargs: Any) -> Any:
         agent, parts = self._agent, self._parts
         recorder, replay = parts.recorder, parts.finder.replay
-        if recorder.is_armed and threading.get_ident() != recorder.owner and not private.in_backward():
-            if private.is_replica(module) or (replay and replay.has_started(threading.current_thread())):
-                return self._call_replica(partial(original, module, *args, **kwargs), module)
-            if replay:
-                return original(module, *args, **kwargs)
+        if private.is_replica(module) and not private.in_backward():
+            return self._replicas.call(original, module, args, kwargs)
+        if replay and threading.get_ident() != recorder.owner and not private.in_backward():
+            if replay.has_started(threading.current_thread()):
+                return self._replicas.call(original, module, args, kwargs)
+            return original(module, *args, **kwargs)
         if replay and isinstance(module, torch.nn.parallel.DistributedDataParallel):
             return private.call_without_ddp(module, args, kwargs)
         layer = parts.models.layers.get(module)
@@ -148,7 +152,8 @@ class Calls:
                 with agent.error_boundary:
                     emit_labels(agent, self._backend, kwargs.get("target", args[1] if len(args) > 1 else None))
             run = partial(self.record, module, layer, partial(original, module))
-            return call_layer(agent, self._backend, layer, run, args, kwargs, module.training)
+            with self._replicas.scattering() if isinstance(module, torch.nn.DataParallel) else nullcontext():
+                return call_layer(agent, self._backend, layer, run, args, kwargs, private.is_training(module))
 
     def record(self, module: Any, layer: LayerInfo, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """It comes after the model's call has been reported, since that may arm the recorder or edit the inputs."""
@@ -157,17 +162,6 @@ class Calls:
             return run(*args, **kwargs)
         name = layer.type if layer.name == "output" or not layer.is_model else layer.name
         return recorder.call(name, "call", module, run, args, kwargs, module=module)
-
-    def _call_replica(self, run: Callable[[], Any], module: Any) -> Any:
-        parts, nesting = self._parts, self._parts.nesting
-        tracer = parts.finder.replay.tracer if parts.finder.replay else parts.tracer
-        outer = nesting.depth, nesting.layer
-        nesting.depth, nesting.layer = outer[0] + 1, parts.models.replica_names.get(module) or outer[1]
-        try:
-            with tracer.on_replica_thread() if tracer.is_tracing and not outer[0] else nullcontext():
-                return run()
-        finally:
-            nesting.depth, nesting.layer = outer
 
     def _recompute(self, run: Callable[[], Any], layer: LayerInfo) -> Any:
         """Activation checkpointing computes a layer again in the backward pass. Only its gradient is new."""
@@ -219,7 +213,7 @@ class Calls:
         parts = self._parts
         if entry := parts.recorder.running:
             entry.is_compiled = True
-        was_on = parts.tracer.is_on and threading.get_ident() == parts.recorder.owner
+        was_on = parts.tracer.is_on and private.has_mode(parts.tracer)
         if was_on:
             parts.tracer.turn(False)
         try:
@@ -256,7 +250,13 @@ class Calls:
         """A data set runs many small ops, so they are looked at only if a batch turns out to be bad."""
         parts = self._parts
         recorder, tracer = parts.recorder, parts.tracer
-        if private.is_being_compiled() or parts.is_dormant or parts.finder.replay or recorder.is_loading:
+        if (
+            private.is_being_compiled()
+            or parts.is_dormant
+            or parts.finder.replay
+            or recorder.is_loading
+            or private.blind
+        ):
             return original(iterator)
         is_owner = threading.get_ident() == recorder.owner
         with recorder.loading():

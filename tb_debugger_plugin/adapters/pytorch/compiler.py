@@ -1,6 +1,7 @@
 """This stands around each call of compiled code, so that none of the debugger is inside when that runs."""
 
 import functools
+import sys
 import types
 import weakref
 from collections.abc import Callable, Iterator
@@ -53,6 +54,7 @@ class Compiler:
         self.exists = False
         self._agent, self._patches, self._around = agent, patches, around
         self._stance: Any = None
+        self._is_eager = False  # A replay has turned compilation off for its own length.
         self._calls_running = 0
         private.hook(patches, torch, "compile", self._compile)
         patches.on_undo(lambda: self.allow(True))
@@ -79,21 +81,35 @@ class Compiler:
 
     @contextmanager
     def eager(self, is_eager: bool) -> Iterator[None]:
-        with torch.compiler.set_stance("force_eager") if is_eager and self.exists else nullcontext():
-            yield
+        self._is_eager = is_eager and self.exists
+        try:
+            with torch.compiler.set_stance("force_eager") if self._is_eager else nullcontext():
+                yield
+        finally:
+            self._is_eager = False
 
     def _compile(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         compiled = original(*args, **kwargs)
-        if not private.is_being_compiled():
-            with self._agent.error_boundary:
-                self._stand_around(compiled)
-        return compiled
+        if private.is_being_compiled():
+            return compiled
+        is_internal = private.compiles_to_run(sys._getframe(2).f_globals.get("__name__", ""))
+        with self._agent.error_boundary:
+            self._stand_around(compiled, is_users=not is_internal)
+        return functools.partial(self._with_compilation, compiled) if is_internal and self.exists else compiled
 
-    def _stand_around(self, compiled: Any) -> None:
+    def _with_compilation(self, compiled: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        stance, self._stance, self.exists = self._stance, None, False
+        try:
+            with torch.compiler.set_stance("default") if stance or self._is_eager else nullcontext():
+                return compiled(*args, **kwargs)
+        finally:
+            self._stance, self.exists = stance, True
+
+    def _stand_around(self, compiled: Any, is_users: bool = True) -> None:
         """The result of torch.compile stays the same object. Only the function that it calls is replaced."""
         if (found := private.compiled_parts(compiled)) is None:
             return
-        self.exists, (wrapper, cell) = True, found
+        self.exists, (wrapper, cell) = self.exists or is_users, found
         function = getattr(cell.cell_contents, _ORIGINAL, cell.cell_contents)
         facts, patches, set_callback = CompiledFunction(function, wrapper), self._patches, private.set_compiler_callback
 

@@ -24,18 +24,16 @@ class Gaps:
     """It tells the agent of each kind of unseen training, however many other steps were checked."""
 
     def __init__(
-        self, agent: Agent, patches: Patches, is_inside_call: Callable[[], bool], sync: Callable[[], None]
+        self, agent: Agent, patches: Patches, is_inside_call: Callable[[], bool], on_graph: Callable[[], None]
     ) -> None:
-        self.is_capturing = False  # A CUDA graph is being captured, which a read from the device would break.
-        self._agent, self._is_inside_call, self._sync = agent, is_inside_call, sync
+        """`on_graph` is called when a CUDA graph is replayed as a part of a step that is checked."""
+        self._agent, self._is_inside_call, self._on_graph = agent, is_inside_call, on_graph
         self.has_functional = False
         self._process = os.getpid()
         self._child_has_trained = mmap.mmap(-1, 1)  # A forked child shares this byte.
         patches.on_undo(self._watch_forked_child)
         patches.wrap(multiprocessing.process.BaseProcess, "start", self._start_process)
         private.hook(patches, torch.cuda.CUDAGraph, "replay", self._replay_graph)
-        private.hook(patches, torch.cuda.CUDAGraph, "capture_begin", self._begin_capture)
-        private.hook(patches, torch.cuda.CUDAGraph, "capture_end", self._end_capture)
 
     def functional_gradients_taken(self) -> None:
         self.has_functional |= not self._is_inside_call()
@@ -67,22 +65,8 @@ class Gaps:
         original(process)
 
     def _replay_graph(self, original: Callable[..., Any], graph: Any) -> Any:
-        if not self._is_inside_call():  # torch.compile replays graphs of its own, and the step around it is checked.
+        if self._is_inside_call():  # As with torch.compile and `make_graphed_callables`, the step around it is checked.
+            self._on_graph()
+        else:
             self._agent.cannot_see("cuda graph", _CUDA_GRAPH)
         return original(graph)
-
-    def _begin_capture(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        self._set_capturing(True)
-        return original(*args, **kwargs)
-
-    def _end_capture(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        try:
-            return original(*args, **kwargs)
-        finally:
-            self._set_capturing(False)
-
-    def _set_capturing(self, is_capturing: bool) -> None:
-        if not self._is_inside_call():
-            self.is_capturing = is_capturing
-            with self._agent.error_boundary:
-                self._sync()

@@ -1,6 +1,7 @@
 """This names the program's modules, and lists the tensors that they and their optimizers keep."""
 
 import sys
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,11 +15,12 @@ from ...agent.stacks import user_variables
 from ...agent.values import State
 from ...schema.catalog import Kind, Line, TensorInfo
 from ...tensors.pictures import Layout
-from ..identity import IdentityMap, unique
+from ..identity import IdentityMap, NameMap, free_name
 from ..layers import LayerInfo
 from ..succession import Holder, Succession
 from . import private
 from .buffers import Buffers
+from .threads import TrainingThreads
 from .trainers import trainer_step
 from .values import TorchValue, is_readable, overwrite
 
@@ -39,7 +41,7 @@ _TOO_MANY_BUFFERS = "The model has too much in its buffers to copy, so Skip upda
 class _Root:
     prefix: str
     holder: Holder[str]
-    records_gradients: bool = False
+    trainer: int | None = None  # This thread has last called it with gradients, if any has.
 
 
 class Models:
@@ -49,17 +51,19 @@ class Models:
         self.layers: IdentityMap[LayerInfo] = IdentityMap()
         self.made_at: IdentityMap[tuple[Line, ...]] = IdentityMap()
         self.optimizers: IdentityMap[bool] = IdentityMap()
-        self.weight_names: IdentityMap[str] = IdentityMap()
-        self.replica_names: IdentityMap[str] = IdentityMap()  # `DataParallel` makes these modules anew at each call.
+        self.weight_names = NameMap()
+        self.new_weights: IdentityMap[bool] = IdentityMap()  # Run until NaN has not looked at these yet.
+        self.threads = TrainingThreads(lambda: not agent.is_between_steps)
         self.has_gradients = False  # Whether `.grad` is of this step.
         self.is_sharded = False
         self.has_new_weights = True
         self._agent = agent
         self._roots: IdentityMap[_Root] = IdentityMap()
         self._root_of: IdentityMap[_Root] = IdentityMap()
+        self._prefixes, self._layer_names = NameMap(), NameMap()
         self._loose: IdentityMap[str] = IdentityMap()  # Weights that belong to no module.
         self._succession: Succession[str] = Succession()
-        self.buffers = Buffers(lambda: agent.listing.notice("buffers", _TOO_MANY_BUFFERS))
+        self.buffers = Buffers(lambda: agent.listing.notice("buffers", _TOO_MANY_BUFFERS), self._is_elsewhere)
 
     def module_made(self, module: Any, line: tuple[Line, ...]) -> None:
         self.made_at[module] = line
@@ -80,13 +84,15 @@ class Models:
         prefix = known.prefix if known else self._free_prefix(root, variable, is_model, earlier)
         if is_model:
             facts = known or _Root(prefix, self._succession.add(inner, variable, structure, prefix))
-            self._roots[inner] = facts
+            self._roots[inner], self._prefixes[inner] = facts, prefix
             for part in root.modules():
                 self._root_of[part] = facts
         self._name(root, prefix, prefix, is_model)
         self.buffers.add_model(root)
         if is_model:
-            list(self.state())
+            # A weight that has a name may be tied to another model's, and only listing them all settles its name.
+            has_named = any(self.weight_names.get(weight) for weight in root.parameters())
+            list(self.state() if has_named else self._state_of(inner, facts, set()))
             self.has_new_weights = True
             if not self._agent.has_optimizer and trainer_step() is not None:
                 self._agent.optimizer_made(None)
@@ -95,21 +101,22 @@ class Models:
 
     def _free_prefix(self, root: Any, variable: str, is_model: bool, earlier: Holder[str] | None) -> str:
         """The first model's names have no prefix. A later one's start with its variable, unless it is a rebuild."""
-        taken = {each.prefix for _, each in self._roots.items()}
-        if earlier and earlier.names not in taken:
+        is_prefix, is_layer = self._prefixes.is_taken, self._layer_names.is_taken
+        if earlier and not is_prefix(earlier.names):
             return earlier.names
-        if is_model and "" not in taken:
+        if is_model and not is_prefix(""):
             return ""
-        tops = {layer.name for _, layer in self.layers.items()} if is_model else set()
-        return unique(variable or type(root).__name__, taken | tops)
+        return free_name(variable or type(root).__name__, lambda name: is_prefix(name) or (is_model and is_layer(name)))
 
     def _retire(self, root: Any) -> None:
         """If it is ever called again, it is named like any new model."""
         facts = self._roots.get(root)
         self._roots.discard(root)
+        self._prefixes.discard(root)
         for module in root.modules():
             if self._root_of.get(module) is facts:
                 self.layers.discard(module)
+                self._layer_names.discard(module)
                 self._root_of.discard(module)
                 for weight in module.parameters(recurse=False):
                     self.weight_names.discard(weight)
@@ -149,7 +156,7 @@ class Models:
             is_transparent=kind in _WRAPPERS,
             has_weights=next(module.parameters(), None) is not None,
         )
-        listing = self._agent.listing
+        listing, self._layer_names[module] = self._agent.listing, layer.name
         if is_model and path == prefix:
             listing.announce([TensorInfo(layer.input_name, "input", "input")])
         inner: Layout = "unknown"
@@ -165,49 +172,66 @@ class Models:
         """A model that only ever runs without gradients, such as a teacher, is not expected to learn."""
         if known := self._root_of.entries.get(id(module)):
             root = known[1]
-            root.records_gradients |= records_gradients
+            if records_gradients:
+                thread = root.trainer = threading.get_ident()
+                if thread != self.threads.latest:
+                    self.threads.took_over(thread)
             root.holder.called_at = self._succession.layers_made
+
+    def _is_elsewhere(self, module: Any) -> bool:
+        facts = self._root_of.get(module)
+        return facts is not None and self.threads.is_elsewhere(facts.trainer)
+
+    def name_weight(self, weight: Any, name: str) -> None:
+        if (known := self.weight_names.get(weight)) is None:
+            self.new_weights[weight] = self.has_new_weights = True
+        if known != name:
+            self.weight_names[weight] = name
 
     def name_of(self, weight: Any) -> str:
         if name := self.weight_names.get(weight):
             return name
         variable = next((name for name, item in user_variables() if item is weight), "weight")
-        name = unique(variable, {name for _, name in self.weight_names.items()})
-        self.weight_names[weight] = self._loose[weight] = name
-        self.has_new_weights = True
+        name = self._loose[weight] = free_name(variable, self.weight_names.is_taken)
+        self.name_weight(weight, name)
         return name
 
     def state(self) -> Iterator[State]:
         seen: set[int] = set()  # A tied weight goes by its first name.
         for root, facts in self._roots.items():
-            for module in root.modules():
-                if (layer := self.layers.get(module)) is None:
-                    continue
-                path = facts.prefix if module is root else layer.name
-                for name, weight in module.named_parameters(path, recurse=False):
-                    if id(weight) not in seen:
-                        seen.add(id(weight))
-                        self.weight_names[weight] = name
-                        yield from self._weight(name, weight, layer, facts.records_gradients)
-                for name, buffer in module.named_buffers(path, recurse=False):
-                    yield from self._item(name, "buffer", buffer, layer)
+            yield from self._state_of(root, facts, seen)
+        has_gradients = self.has_gradients and not self.threads.are_several
         for weight, name in self._loose.items():
             if id(weight) not in seen:
                 seen.add(id(weight))
-                yield from self._weight(name, weight, LayerInfo(name, "Parameter", ""), True)
+                yield from self._weight(name, weight, LayerInfo(name, "Parameter", ""), True, has_gradients)
         for optimizer, _ in self.optimizers.items():
             layer = LayerInfo("", type(optimizer).__name__, "")
-            for weight, slots in optimizer.state.items():
+            for weight, slots in list(optimizer.state.items()):
                 # An earlier model's optimizer may outlive it, and its state must not pass for the new one's.
-                for slot, tensor in slots.items() if isinstance(slots, dict) and id(weight) in seen else ():
+                for slot, tensor in list(slots.items()) if isinstance(slots, dict) and id(weight) in seen else ():
                     if isinstance(tensor, torch.Tensor):
                         yield from self._item(f"{self.name_of(weight)}.{slot}", "optimizer", tensor, layer)
 
-    def _weight(self, name: str, weight: Any, layer: LayerInfo, learns: bool) -> Iterator[State]:
+    def _state_of(self, root: Any, facts: _Root, seen: set[int]) -> Iterator[State]:
+        has_gradients = self.has_gradients and not self.threads.is_elsewhere(facts.trainer)
+        for module in root.modules():
+            if (layer := self.layers.get(module)) is None:
+                continue
+            path = facts.prefix if module is root else layer.name
+            for name, weight in module.named_parameters(path, recurse=False):
+                if id(weight) not in seen:
+                    seen.add(id(weight))
+                    self.name_weight(weight, name)
+                    yield from self._weight(name, weight, layer, facts.trainer is not None, has_gradients)
+            for name, buffer in module.named_buffers(path, recurse=False):
+                yield from self._item(name, "buffer", buffer, layer)
+
+    def _weight(self, name: str, weight: Any, layer: LayerInfo, learns: bool, has_gradient: bool) -> Iterator[State]:
         yield from self._item(name, "weight", weight, layer, learns and weight.requires_grad)
         if weight.requires_grad and is_readable(weight):
             self.declare(f"{name}.grad", "weight_gradient", weight, layer)
-            if self.has_gradients and weight.is_leaf and weight.grad is not None:
+            if has_gradient and weight.is_leaf and weight.grad is not None:
                 yield from self._item(f"{name}.grad", "weight_gradient", weight.grad, layer)
 
     def _item(self, name: str, kind: Kind, tensor: Any, layer: LayerInfo, trained: bool = False) -> Iterator[State]:

@@ -12,7 +12,7 @@ from .health import HealthProbe
 from .loaders import Loaders
 from .models import Models
 from .origins.checks import Checks
-from .origins.finder import OriginFinder
+from .origins.finder import SEVERAL_THREADS, OriginFinder
 from .origins.provenance import Provenance
 from .origins.tracer import Tracer
 from .origins.weights import Weights
@@ -40,10 +40,23 @@ class Parts:
         self.recorder = Recorder(agent, self.recording, self.checks, self.tracer, self.finder)
         self.tensors = Tensors(agent, self.models.weight_names, self.edited)
         self.health = HealthProbe(agent, self.nesting)
-        self.gaps = Gaps(agent, patches, lambda: bool(self.nesting.depth or self.compiler.is_running), self.sync)
+        self.gaps = Gaps(agent, patches, self._is_inside_call, lambda: self.active_tracer.graph_ran())
         self.is_dormant = False  # Everything is off, and stays so until something is asked for.
         self.applied: Demand | None = None
         self.has_run_model = False
+
+    @property
+    def active_tracer(self) -> Tracer:
+        return self.finder.replay.tracer if self.finder.replay else self.tracer
+
+    def _is_inside_call(self) -> bool:
+        return bool(
+            self.nesting.depth
+            or self.compiler.is_running
+            or self.recorder.running
+            or self.finder.replay
+            or private.in_backward()
+        )
 
     def sync(self) -> None:
         self.apply(self.agent.demand)
@@ -62,7 +75,8 @@ class Parts:
             tracer.is_tracing &= demand.until_nan
             return
         self.applied = demand
-        is_armed = demand.until_nan and not self.gaps.is_capturing
+        self.models.threads.at_thread_end(self._take_modes_off)
+        is_armed = demand.until_nan
         if is_armed != recorder.is_armed:
             self._arm(is_armed)
         if self.needs_eager(demand):
@@ -74,7 +88,7 @@ class Parts:
                 finder.late_start and (self.compiler.is_off or not self.compiler.exists)
             )
         tracer.is_tracing = is_armed and is_wanted
-        tracer.observer = self.health.observe if demand.samples_health and not self.gaps.is_capturing else None
+        tracer.observer = self.health.observe if demand.samples_health else None
         tracer.turn(tracer.is_tracing or (tracer.observer is not None and not recorder.is_updating))
         recorder.sync()
         if is_armed and self.models.has_new_weights:
@@ -82,6 +96,19 @@ class Parts:
             self.weights.look_at_new()
             self.checks.ranks.set_armed(True)
         self.is_dormant = demand.is_quiet and not (tracer.is_on or self.compiler.is_off)
+
+    def _take_modes_off(self) -> None:
+        private.set_mode(self.tracer, False)
+        private.set_function_mode(self.recorder, False)
+
+    def claim(self) -> None:
+        """This thread trains. A replay would disturb any other that does, so with several none is recorded."""
+        if not self.models.threads.are_several:
+            self.recorder.claim()
+        elif self.recorder.owner is not None and self.recorder.is_armed:
+            self.recorder.owner = None
+            if not self.compiler.exists:
+                self.finder.trace_from_now_on(SEVERAL_THREADS)
 
     def _arm(self, is_armed: bool) -> None:
         self.recorder.is_armed = is_armed

@@ -1,11 +1,13 @@
 """Every use of PyTorch's private API is here. A test fails when one of them moves."""
 
 import functools
+import itertools
 import multiprocessing
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from types import FunctionType
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -15,7 +17,7 @@ from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data.dataloader import _BaseDataLoaderIter, _DatasetKind
 
-from ..identity import existing
+from ..identity import Reference, existing
 from ..patches import Patches
 
 DispatchMode: Any = TorchDispatchMode
@@ -25,6 +27,7 @@ FunctionBase: Any = torch.autograd.function._SingleLevelFunction
 RUN_BACKWARD = "_engine_run_backward"  # Both `backward` and `grad` of `torch.autograd` end in this function.
 REPLICATE = "_replicate_for_data_parallel"
 NEXT_INDEX = "_next_index"
+PIPELINE_SCHEDULES = "torch.distributed.pipelining.schedules"
 WeightedLayers = (torch.nn.Linear, torch.nn.Embedding, torch.nn.modules.conv._ConvNd)
 LoaderIterator: Any = _BaseDataLoaderIter
 LossModule: Any = torch.nn.modules.loss._Loss
@@ -39,7 +42,7 @@ flatten_together = torch._C._nn.flatten_dense_tensors
 norms_of = torch._foreach_norm
 copy_each = torch._foreach_copy_
 _C10D: Any = getattr(torch.distributed, "distributed_c10d", None)
-_FAKE = torch._C._TorchDispatchModeKey.FAKE
+_FAKE, _PROXY = torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY
 is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 is_any_autocast_on = torch._C._is_any_autocast_enabled
 function_modes = torch._C._len_torch_function_stack
@@ -51,6 +54,9 @@ _dispatch_mode = torch._C._get_dispatch_mode
 _in_transform = torch._C._are_functorch_transforms_active
 _jit_state = torch._C._get_tracing_state
 _graph_task = torch._C._current_graph_task_id
+
+# This has an item for each stretch that is under way in which the debugger must do nothing, on any thread.
+blind: list[bool] = []
 
 
 class unobserved:
@@ -74,22 +80,22 @@ def is_being_compiled() -> bool:
 
 
 def is_transformed() -> bool:
-    """Inside torch.compile, vmap, jit.trace or forward-mode differentiation, where a tensor is not a plain value."""
-    if is_compiling() or compiler_callback() is not None or _in_transform() or _jit_state():
+    """Says that no tensor is a plain value: in any kind of tracing, in vmap, in forward mode, or in a blind spot."""
+    if is_compiling() or compiler_callback() is not None or _in_transform() or _jit_state() or blind:
         return True
     return forward_ad._current_level >= 0 or is_faking()
 
 
 def is_plain_forward() -> bool:
     """Says that code runs neither transformed nor inside a backward pass. The caller has ruled out torch.compile."""
-    if _in_transform() or _jit_state() or _graph_task() != -1:
+    if _in_transform() or _jit_state() or _graph_task() != -1 or blind:
         return False
-    return forward_ad._current_level < 0 and (not _dispatch_modes() or _dispatch_mode(_FAKE) is None)
+    return forward_ad._current_level < 0 and not (_dispatch_modes() and is_faking())
 
 
 def is_faking() -> bool:
-    """Says whether ops only work out shapes."""
-    return _dispatch_mode(_FAKE) is not None
+    """Says whether ops only work out shapes, or are being written into a graph."""
+    return _dispatch_mode(_FAKE) is not None or _dispatch_mode(_PROXY) is not None
 
 
 def in_func_transform() -> bool:
@@ -98,6 +104,11 @@ def in_func_transform() -> bool:
 
 def is_dense(tensor: Any) -> bool:
     return tensor.layout is torch.strided and not tensor.is_nested
+
+
+def has_numbers(tensor: Any) -> bool:
+    """A gradient that vmap has batched has no storage, and forward mode's zeros have nothing in theirs."""
+    return torch._C._has_storage(tensor) and not tensor._is_zerotensor()
 
 
 def has_plain_storage(tensor: Any) -> bool:
@@ -144,6 +155,31 @@ def call_without_ddp(wrapper: Any, args: Any, kwargs: Any) -> Any:
         device = torch.device(wrapper.device_type, wrapper.device_ids[0])
         (args,), (kwargs,) = torch.distributed.utils._to_kwargs(args, kwargs, device, False)
     return wrapper.module(*args, **kwargs)
+
+
+def is_training(module: Any) -> bool:
+    """A frozen TorchScript module has no mode."""
+    return getattr(module, "training", False)
+
+
+def shape_inference(schedules: ModuleType) -> list[tuple[type, str]]:
+    """Gives the methods in which a pipeline runs its stages to learn the shapes that they send each other."""
+    single, multiple = schedules.PipelineScheduleSingle, schedules.PipelineScheduleMulti
+    return [(single, "_initialize_stage"), (multiple, "_initialize_stages")]
+
+
+def hide_from_swap_tensors(patches: Patches) -> None:
+    """`swap_tensors` refuses a tensor that has weak references. Ours are meant to stay with the Python object."""
+
+    def getweakrefs(tensor: Any) -> list[Any]:
+        return [each for each in weakref.getweakrefs(tensor) if type(each) is not Reference]
+
+    patches.replace(torch.utils, "weakref", SimpleNamespace(**vars(weakref) | {"getweakrefs": getweakrefs}))
+
+
+def compiles_to_run(module: str) -> bool:
+    """Says whether this is one of PyTorch's modules, such as that of `torch.cond`, that fail with compilation off."""
+    return module.startswith(("torch._higher_order_ops.", "torch.nn.attention."))
 
 
 def has_hooks(module: Any) -> bool:
@@ -211,6 +247,24 @@ def schema_of(op: Any) -> Any:
     return getattr(op, "_schema", None)
 
 
+def leading_tensors(op: Any) -> int:
+    """Counts the arguments at the start of an op that take only a tensor. Arithmetic takes numbers there as well."""
+    schema = schema_of(op)
+    if schema is None or torch._C._should_allow_numbers_as_tensors(schema.name.partition("::")[2]):
+        return 0
+    return len(list(itertools.takewhile(lambda each: str(each.type) == "Tensor", schema.arguments)))
+
+
+def with_numbers_as_tensors(op: Any, args: Any) -> list[Any]:
+    """A mode is handed a number in place of a tensor that stands for one, as a TorchScript graph's constants do."""
+    wide = {float: torch.float64, int: torch.int64, bool: torch.bool, complex: torch.complex128}
+    places = leading_tensors(op)
+    return [
+        torch.tensor(each, dtype=wide[type(each)], device="cpu") if place < places and type(each) in wide else each
+        for place, each in enumerate(args)
+    ]
+
+
 def local_shard(tensor: Any) -> Any:
     return getattr(tensor, "_local_tensor", tensor)
 
@@ -272,6 +326,11 @@ def hook_when(patches: Patches, owner: Any, name: str, switch: Any, around: Call
 def is_stock_call(call: Any) -> bool:
     """Says whether `Module.__call__` is PyTorch's own, which only chooses between a module's two `_call_impl`s."""
     return call is torch.nn.Module._wrapped_call_impl
+
+
+def has_mode(mode: Any) -> bool:
+    """Says whether the dispatch mode is on for this thread."""
+    return any(torch._C._get_dispatch_stack_at(place) is mode for place in range(_dispatch_modes()))
 
 
 def set_mode(mode: Any, on: bool) -> None:

@@ -73,8 +73,8 @@ class Tensors:
 
         def hook(gradient: Any) -> Any:
             demand = agent.demand
-            if demand.taps and is_plain_tensor(gradient) and not private.is_transformed() and demand.wants(name):
-                with agent.error_boundary:
+            with agent.error_boundary:
+                if demand.taps and not private.is_transformed() and is_plain_tensor(gradient) and demand.wants(name):
                     return self._tap(name, gradient, None, editable=True)
             return None
 

@@ -30,9 +30,7 @@ def trainer_step() -> int | None:
 
 def optimizer_step(optimizer: Any) -> int | None:
     """Adam and its relatives count updates for each weight. A seldom used one lags, so a few are read."""
-    counts = [slots.get("step") for slots in optimizer.state.values() if isinstance(slots, dict)]
+    counts = [slots.get("step") for slots in list(optimizer.state.values()) if isinstance(slots, dict)]
     tensors = [count for count in counts if isinstance(count, torch.Tensor) and count.numel() == 1]
-    if tensors and tensors[0].is_cuda and torch.cuda.is_current_stream_capturing():
-        return None
     sample = [*tensors[:2], *tensors[-2:]] or [count for count in counts if isinstance(count, int)]
     return max(map(int, sample), default=None)

@@ -1,6 +1,7 @@
 """This hooks the end of a PyTorch step: the optimizer's update, and the loss scaler that may skip it."""
 
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -27,13 +28,19 @@ _Scale: TypeAlias = Callable[[], float] | None
 _IN_BACKWARD = "an optimizer steps inside the backward pass"
 
 
+class _Stepping(threading.local):
+    """This is the update that this thread is making."""
+
+    frame: FrameType | None = None  # It is that of the outermost `step`.
+    scaler: Any = None
+
+
 class Updates:
     """It reports each update, whether a PyTorch optimizer, a Keras optimizer or the program's own code makes it."""
 
     def __init__(self, parts: Parts, patches: Patches) -> None:
         self._parts, self._agent, self._models = parts, parts.agent, parts.models
-        self._frame: FrameType | None = None  # Of the outermost `step` that is running.
-        self._scaler: Any = None
+        self._stepping = _Stepping()
         self._count = 0
         self._patches = patches
         self._hooked: set[type] = set()
@@ -69,14 +76,14 @@ class Updates:
             return original(*args, **kwargs)
 
     def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
-        if private.is_dynamo_compiling() or private.compiler_callback() is not None:
+        if private.is_dynamo_compiling() or private.compiler_callback() is not None or private.blind:
             return None
         if self._parts.finder.replay:
             raise CaughtUp
-        caller = sys._getframe(1)
-        if self._frame and _is_running(self._frame, caller):  # One optimizer wraps another.
+        caller, stepping = sys._getframe(1), self._stepping
+        if stepping.frame and _is_running(stepping.frame, caller):  # One optimizer wraps another.
             return None
-        self._frame = caller
+        stepping.frame = caller
         closure = (kwargs and kwargs.get("closure")) or (args[1:] and args[1])
         if not callable(closure):
             self._begin_update(optimizer)
@@ -95,7 +102,7 @@ class Updates:
     def _begin_update(self, optimizer: Any) -> None:
         carried = excused = None
         with self._agent.error_boundary:
-            if scaler := self._scaler:
+            if scaler := self._stepping.scaler:
                 # A fused optimizer is handed gradients that are still scaled, and skips an overflow itself.
                 carried = partial(_as_number, getattr(optimizer, "grad_scale", None))
                 excused = scaler.get_scale if hasattr(optimizer, "found_inf") else None
@@ -131,7 +138,7 @@ class Updates:
         parts = self._parts
         if len(self._optimizers.entries) < 2 or not parts.recording.backward_passes:
             return []
-        if parts.checks.readings.is_loss_scaled or self._models.is_sharded:
+        if parts.checks.readings.is_loss_scaled or self._models.is_sharded or self._models.threads.are_several:
             return []
         return [each for other, _ in self._optimizers.items() if other is not optimizer for each in _weights_of(other)]
 
@@ -163,7 +170,7 @@ class Updates:
         if self._agent.demand is not parts.applied or self._models.has_new_weights:
             parts.sync()
         if not (parts.recorder.is_armed and self._agent.demand.until_nan):
-            return self._agent.check(parts.adapter, Update()) if not parts.gaps.is_capturing else False
+            return self._agent.check(parts.adapter, Update())
         if private.in_backward():
             parts.recording.obstacle = _IN_BACKWARD
         has_backward = parts.recording.backward_passes
@@ -204,6 +211,8 @@ class Updates:
         agent, skips = self._agent, False
         if self._parts.finder.replay:
             raise CaughtUp
+        if private.blind:
+            return call.apply([each.gradient for each in call.gradients])
         with self._parts.recorder:
             with agent.error_boundary:
                 self._count += 1
@@ -223,8 +232,8 @@ class Updates:
     def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
         if private.is_dynamo_compiling() or private.compiler_callback() is not None:
             return
-        if sys._getframe(1) is self._frame:
-            self._frame = None
+        if sys._getframe(1) is self._stepping.frame:
+            self._stepping.frame = None
             with self._agent.error_boundary:
                 self._finish(optimizer, partial(self._gradients, optimizer))
 
@@ -247,14 +256,14 @@ class Updates:
             parts.follow_demand()
 
     def _scaler_step(self, original: Callable[..., Any], scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-        if private.is_being_compiled() or not scaler.is_enabled():
+        if private.is_being_compiled() or private.blind or not scaler.is_enabled():
             return original(scaler, optimizer, *args, **kwargs)
-        count, self._scaler = self._count, scaler
+        count, self._stepping.scaler = self._count, scaler
         with self._parts.recorder:
             try:
                 result = original(scaler, optimizer, *args, **kwargs)
             finally:
-                self._scaler = None
+                self._stepping.scaler = None
             if self._count == count:  # It skipped the update, which still ends the step.
                 with self._agent.error_boundary:
                     self._agent.health.scaler_overflowed()
@@ -273,6 +282,8 @@ class Updates:
         versions: list[int] = []
         with self._agent.error_boundary:
             optimizers = [optimizer for optimizer, _ in self._optimizers.items()]
+            if self._models.threads.are_several:  # The others' gradients must not be touched.
+                optimizers = compiled.reaches(torch.optim.Optimizer, args)
             versions, self._checked_ahead = list(map(_version_of, optimizers)), {}
             if compiled.has_updated or compiled.reaches(torch.optim.Optimizer, args):
                 scalers = [each for each in compiled.reaches(torch.amp.GradScaler, args) if each.is_enabled()]

@@ -1,20 +1,19 @@
 """This reads and writes PyTorch tensors. Reductions run on the tensor's device."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import torch
 
 from ...agent.values import Flaws, Value
-from ...tensors.dtypes import Array, dtype_named, real
-from ...tensors.summary import Summary, sketch, sketch_stride
-from . import private
+from ...tensors.dtypes import Array, dtype_named
+from ...tensors.summary import Summary
+from . import memory, private, reductions
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-_REDUCIBLE = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 
 def _unobserved(method: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -27,7 +26,7 @@ def _unobserved(method: Callable[_Arguments, _Result]) -> Callable[_Arguments, _
 
 
 def is_readable(tensor: Any) -> bool:
-    """Not meta, lazy, nested or freed by FSDP, and no subclass that keeps its numbers elsewhere."""
+    """Not meta, lazy, nested, batched by vmap or freed by FSDP, and no subclass that keeps its numbers elsewhere."""
     if type(tensor) is torch.Tensor and tensor.dtype is torch.float32 and tensor.layout is torch.strided:  # Most are.
         return not (tensor.is_meta or tensor.is_nested) and _has_memory(tensor)
     tensor = private.local_shard(tensor)
@@ -39,7 +38,7 @@ def is_readable(tensor: Any) -> bool:
 
 
 def _has_memory(tensor: Any) -> bool:
-    return bool(tensor.untyped_storage().nbytes() or not tensor.numel())
+    return private.has_numbers(tensor) and bool(tensor.untyped_storage().nbytes() or not tensor.numel())
 
 
 @functools.cache
@@ -55,17 +54,6 @@ def storage_of(tensor: Any) -> int | None:
     """Gives the same number for a dense tensor and its views. Of a sharded tensor, it goes by the local shard."""
     shard = private.local_shard(tensor)
     return private.storage_key(shard) if is_readable(shard) and private.is_dense(shard) else None
-
-
-def floats_of(tensor: Any) -> Any:
-    """The stored numbers in a dtype that reductions take, or None if they cannot be non-finite."""
-    if tensor.layout != torch.strided:
-        tensor = private.sparse_values(tensor)
-    if tensor.dtype in _REDUCIBLE:
-        return tensor
-    if tensor.is_complex():
-        return torch.view_as_real(tensor.resolve_conj())
-    return tensor.float() if tensor.is_floating_point() else None
 
 
 class TorchValue(Value):
@@ -86,12 +74,17 @@ class TorchValue(Value):
     def nbytes(self) -> int:
         return int(self.raw.numel() * self.raw.element_size())
 
+    @property
+    def is_on_device(self) -> bool:
+        return memory.is_on_device(self.raw)
+
     def _dense(self) -> Any:
         return self.raw if self.raw.layout == torch.strided else self.raw.to_dense()
 
     @_unobserved
     def numpy(self) -> Array:
-        tensor = self._dense().resolve_conj().resolve_neg().cpu()
+        tensor = self.raw.cpu()
+        tensor = (tensor if tensor.layout == torch.strided else tensor.to_dense()).resolve_conj().resolve_neg()
         if tensor.is_quantized:
             return np.asarray(tensor.int_repr().numpy())
         dtype = dtype_named(self.dtype)
@@ -101,21 +94,25 @@ class TorchValue(Value):
         return np.from_dlpack(tensor).view(dtype)
 
     def numbers(self) -> Any:
-        return super().numbers() if self.raw.is_cpu else self._dense()
+        return self._dense()
+
+    def pieces(self) -> Iterator[Any]:
+        return (piece.float() for piece in reductions.pieces(self._dense()))
 
     @_unobserved
     def snapshot(self) -> Value:
         copy = TorchValue.__new__(TorchValue)  # A clone is detached and plain already.
-        copy.raw = self.raw.clone()
+        copy.raw = memory.copy_anywhere(self.raw)
         return copy
 
     def borrow(self) -> Value | None:
-        return None if self.raw.is_inference() or self.raw.layout is not torch.strided else _BorrowedValue(self.raw)
+        can_tell = self.raw.layout is torch.strided and not self.raw.is_inference()
+        return _BorrowedValue(self.raw) if can_tell and memory.may_keep(self.raw) else None
 
     @_unobserved
     def equals(self, other: Value) -> bool:
         is_comparable = self.raw.layout == torch.strided and self.raw.dtype != torch.complex32
-        return is_comparable and bool(torch.equal(self.raw, other.raw))
+        return is_comparable and reductions.are_equal(self.raw, other.raw)
 
     @_unobserved
     def element(self, index: int) -> Value:
@@ -123,39 +120,18 @@ class TorchValue(Value):
 
     @_unobserved
     def flaws(self) -> Flaws:
-        floats = floats_of(self.raw)
-        if floats is None or not floats.numel():
-            return Flaws()
-        return Flaws.between(*torch.stack(torch.aminmax(floats)).tolist())
-
-    def summary(self) -> Summary | None:
-        return super().summary() if self.raw.is_cpu or not self.raw.numel() else self.summary_on_device()
+        ends = reductions.ends_of(self.raw)
+        return Flaws() if ends is None else Flaws.between(*ends.tolist())
 
     @_unobserved
-    def summary_on_device(self) -> Summary:
-        x = self._dense().flatten()
-        x = x.abs() if x.is_complex() else x if x.dtype == torch.float64 else x.float()
-        finite = x.isfinite()
-        kept, count = x.where(finite, 0), finite.sum()
-        mean = (kept / count).sum()
-        counts = [x.isnan(), x.isneginf(), kept < 0, x == 0, kept > 0, x.isposinf()]
-        ends = [x.where(finite, torch.inf).min(), x.where(finite, -torch.inf).max()]
-        variance = ((kept - mean).where(finite, 0).square() / count).sum()
-        nan, neg_inf, negative, zero, positive, pos_inf = torch.stack([each.sum() for each in counts]).tolist()
-        if not negative + zero + positive:
-            return Summary(x.numel(), nan, neg_inf, pos_inf=pos_inf)
-        floats = torch.cat([torch.stack([*ends, mean, variance]), x[:: sketch_stride(x.numel())]]).cpu().numpy()
-        low, high, centre, spread = floats[:4].tolist()
-        bins = sketch(real(floats[4:]), low, high)
-        return Summary(x.numel(), nan, neg_inf, negative, zero, positive, pos_inf, low, high, centre, spread, bins)
+    def summary(self) -> Summary | None:
+        is_for_numpy = self.raw.is_quantized or not (self.is_on_device or self.raw.layout is not torch.strided)
+        return super().summary() if is_for_numpy else reductions.summary_of(self.raw)
 
     @_unobserved
     def norm(self, minus: Value | None = None) -> float:
-        tensor = self.raw if minus is None else self.raw - minus.raw
-        floats = floats_of(tensor.coalesce() if tensor.is_sparse else tensor)
-        # In float32 the squares of a vanishing or an exploding gradient would not be representable.
-        wide = torch.float32 if tensor.is_mps else torch.float64
-        return 0.0 if floats is None else float(torch.linalg.vector_norm(floats, dtype=wide))
+        is_comparable = minus is not None and (minus.shape, minus.dtype) == (self.shape, self.dtype)
+        return reductions.norm_of(self.raw, minus.raw if minus and is_comparable else None)
 
 
 class _BorrowedValue(TorchValue):

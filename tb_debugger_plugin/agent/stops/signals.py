@@ -31,12 +31,17 @@ class Signals:
             reader.setblocking(False)
             writer.setblocking(False)
             self._earlier, self._reader = signal.set_wakeup_fd(writer.fileno()), reader
+            self._heard, is_leaving = set(), False
             try:
                 yield
+            except KeyboardInterrupt:
+                is_leaving = True
+                raise
             finally:
                 signal.set_wakeup_fd(self._earlier)
                 self.heard()
-                self._reader, self._heard = None, set()
+                # Threads that this one was waiting for run on, and must not stay paused while the program exits.
+                self._reader, self._heard = None, {signal.SIGINT} if is_leaving else set()
 
     def heard(self) -> set[int]:
         """Gives which of SIGINT and SIGTERM have come since listening began."""

@@ -37,6 +37,8 @@ _ONLY_COMPILED = (
     "It exists only under torch.compile: run eagerly, the same step is finite. Compiled code fuses ops, which changes "
     "rounding, and draws other random numbers."
 )
+SEVERAL_THREADS = "several threads train at once"
+_INTERLEAVED = "Several threads train at once, so ops may have been missed, and the true origin may lie further back."
 _ALONE = "its weights are sharded, and the other ranks are not replaying"
 
 
@@ -73,7 +75,10 @@ class OriginFinder:
     def trace_failure(self) -> Trace | None:
         self._tracer.settle()
         end, tensors = self._tracer.provenance.latest, []
-        if not (self.traces_ops or self._models.is_sharded) and self._recording.entries:
+        if (
+            not (self.traces_ops or self._models.is_sharded or self._models.threads.are_several)
+            and self._recording.entries
+        ):
             replay = self._run(None, with_backward=True)
             end = replay.tracer.provenance.latest or end
             tensors = [] if replay.differs else replay.tensors()
@@ -100,12 +105,16 @@ class OriginFinder:
         end = _own_doing(end, provenance) or end
         if bad.kind == "gradient":
             origins.relabel_after(end, self.backward_ended, "backward")
+        if self._models.threads.are_several:
+            return Trace(end, _INTERLEAVED)
         return Trace(end, self.late_start)
 
     def _from_replay(self, bad: Suspect) -> Trace:
         together, is_shared = self.all_ranks_replay, self._agent.job is not None and bad.kind != "loss"
         if self._models.is_sharded and not (together and together()):
             return self._unknown(bad, f"The step cannot be run again to find the origin: {_ALONE}.")
+        if self._models.threads.are_several:
+            return self._unknown(bad, f"The step cannot be run again to find the origin: {SEVERAL_THREADS}.")
         is_of_gradients = bad.kind == "gradient" or getattr(bad.tensor, "entry", None) in self._gradient_entries()
         replay = self._run(bad.tensor, with_backward=is_of_gradients or together is not None)
         end = _own_doing(replay.found, replay.tracer.provenance)

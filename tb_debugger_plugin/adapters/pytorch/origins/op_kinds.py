@@ -1,7 +1,8 @@
 """This works out once, from its schema, what each ATen op can do to a finite value."""
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from .. import private
@@ -16,8 +17,16 @@ abs amax amin bernoulli clamp clamp_max clamp_min hardtanh hardtanh_backward max
 rand_like randn randn_like relu sigmoid sign tanh threshold_backward max_pool2d_with_indices_backward uniform
 """
 # Their outputs are views or hold nothing yet, and stray bytes must not be taken for a NaN.
-_NOTHING = "empty empty_like empty_strided empty_permuted new_empty new_empty_strided resize set _unsafe_view"
+_NOTHING = "empty empty_like empty_strided empty_permuted new_empty new_empty_strided resize set _unsafe_view _efficientzerotensor"
 _IGNORES_TARGET = frozenset({"copy", "fill", "zero", "uniform", "normal", "bernoulli", "exponential", "random"})
+# These kernels pass scratch space to their backward op, which holds Infs or stray bytes when all is well. Only so
+# many of their results, counted from the first, are numbers. The arguments that take such space back go by name.
+_RESULTS = {
+    r"_(scaled_dot_product|efficient|flash|cudnn)\w*_attention(_forward|_for_cpu|_overrideable)?": 1,
+    r"_cudnn_rnn|miopen_rnn": 3,
+    r"_ctc_loss": 1,
+}
+_SCRATCH = frozenset({"logsumexp", "reserve", "log_alpha"})
 _MOVING, _EMPTY = frozenset(_MOVES.split()), frozenset(_NOTHING.split())
 
 
@@ -34,9 +43,17 @@ class OpKind:
     is_batch_norm: bool = False  # In training it writes its running statistics, though its schema does not say so.
     allocates: bool = False  # A kernel that bypasses the dispatcher may write to its output.
     is_harmless: Callable[[Any, Any], bool] | None = None  # With these arguments it cannot overflow.
+    results: int | None = None  # Its later results are scratch space.
+    scratch: tuple[int, ...] = ()  # So are the arguments at these positions.
+    refuses_numbers: int = 0  # Its first arguments, so many, must be tensors.
 
 
 def classify(op: Any) -> OpKind:
+    kind = _classify(op)
+    return replace(kind, refuses_numbers=private.leading_tensors(op))
+
+
+def _classify(op: Any) -> OpKind:
     schema = private.schema_of(op)
     if schema is None:
         return OpKind(op, op, str(op), "nothing")
@@ -57,7 +74,10 @@ def classify(op: Any) -> OpKind:
     role: Literal["moves", "computes"] = "moves" if plain in _MOVING and space == "aten" else "computes"
     is_batch_norm = "batch_norm" in name and "backward" not in name
     is_harmless = _HARMLESS.get(plain) if space == "aten" else None
-    return OpKind(op, run, name, role, written, reads_target, is_batch_norm, "zeros" in plain, is_harmless)
+    results = next((count for pattern, count in _RESULTS.items() if re.fullmatch(pattern, name)), None)
+    scratch = tuple(place for place, argument in enumerate(schema.arguments) if argument.name in _SCRATCH)
+    allocates = "zeros" in plain
+    return OpKind(op, run, name, role, written, reads_target, is_batch_norm, allocates, is_harmless, results, scratch)
 
 
 def _with_small_number(args: Any, kwargs: Any) -> bool:

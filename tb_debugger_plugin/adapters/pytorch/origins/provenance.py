@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from ....agent.faults.origins import UNKNOWN_OP, Flow, TracedOp, chain_to, entering, unseen
+from ....agent.faults.origins import UNKNOWN_OP, Flow, TracedOp, chain_to, entering, next_order, unseen
 from ....agent.stacks import RawStack, resolved
 from ....agent.values import Flaws, Value
 from ....schema.catalog import Line
@@ -20,12 +20,14 @@ from ..values import TorchValue, is_readable
 from .op_kinds import OpKind
 
 _COPIED_BYTES = 1024 * MIB  # Per step, of the inputs and outputs of ops that may turn out to be the origin.
+_COPIED_IN_EVALUATION = 16 * MIB  # Past this, the next evaluation batch lets go of the earlier ones' copies.
 _LONGEST_MEMORY = 2  # Steps. Of an older chain only the origin is kept.
 _BY_KERNEL = (
     "A kernel that bypasses PyTorch's dispatcher, as Triton's, C++'s or NumPy's do, wrote it into the tensor that this "
     "line allocates."
 )
 _EARLIER = "This call gave it in an earlier step or batch, whose ops were not kept."
+_BY_GRAPH = "It came out of a CUDA graph, whose ops cannot be watched."
 _UNRECORDED = "It came with a graph, from ops that a replay cannot reach."
 
 # Given a storage that no op was seen to make non-finite, it says what is known if that is a weight's.
@@ -40,6 +42,7 @@ class Place:
     phase: Phase
     stack: tuple[Line, ...]
     layer: str = ""
+    order: int = field(default_factory=next_order)
 
 
 @dataclass(slots=True)
@@ -88,6 +91,7 @@ class Provenance:
         self.latest_order = 0
         self.labels: tuple[Any, int] | None = None  # These are the latest loss's labels, and the one that it ignores.
         self.sent: TracedOp | None = None  # This made the step's first non-finite tensor to go into a collective op.
+        self.graph: Place | None = None  # The step's latest CUDA graph was replayed here.
         self.weight_source, self._earlier = weight_source, earlier
         self._allocations: dict[int, _Maker] = {}  # These are the step's own.
         self._makers: dict[int, _Maker] = {}
@@ -168,6 +172,8 @@ class Provenance:
                 (maker.name, resolved(maker.stack), _EARLIER) if maker else (UNKNOWN_OP, stack, _UNRECORDED)
             )
             source = unseen(name, "forward", where, self._copy(tensor), flaws, cause)
+        elif self.graph and not (is_shared or self.expects_received):
+            source = unseen(self.graph.op, self.graph.phase, self.graph.stack, self._copy(tensor), flaws, _BY_GRAPH)
         else:
             source = entering(self._copy(tensor), flaws, stack, received=self.expects_received or is_shared)
         self._note_source(tensor, source)
@@ -175,15 +181,15 @@ class Provenance:
 
     def refused(self, kind: OpKind, inputs: list[Any], place: Place) -> None:
         """An op has raised, perhaps because of what it was given."""
-        flows = [self._flow(Call(kind, inputs, None, None), item, place.stack) for item in inputs]
+        flows = [self._flow(Call(kind, inputs, None, None), item, place) for item in inputs]
         if flawed := [flow.flaws for flow in flows if flow.flaws]:
             flaws = max(flawed, key=lambda each: each.nan)
             self.latest = TracedOp(place.op, kind.name, place.phase, place.stack, flaws, None, flows, True, place.layer)
 
     def add(self, call: Call, flaws: Flaws, place: Place) -> None:
-        flows = [self._flow(call, item, place.stack) for item in call.inputs]
+        flows = [self._flow(call, item, place) for item in call.inputs]
         op = TracedOp(place.op, call.kind.name, place.phase, place.stack, flaws, None, flows, call.kind.role == "moves")
-        op.layer = place.layer
+        op.layer, op.order = place.layer, place.order
         if op.computed and self.labels and bool((self.labels[0] == self.labels[1]).all()):
             op.ignored_labels = self.labels[0].numel()
         if op.computed or not op.causes():
@@ -193,7 +199,15 @@ class Provenance:
                     flow.value = self._copy(item)
         self._note_source(call.output, op)
 
-    def _flow(self, call: Call, item: Any, stack: tuple[Line, ...]) -> Flow:
+    def _flow(self, call: Call, item: Any, place: Place) -> Flow:
+        """A value that comes in from outside at this op does so when the op ran, which may be long before now."""
+        now = next_order()
+        flow = self._flow_at(call, item, place.stack)
+        if flow.source and flow.source.order > now:
+            flow.source.order = place.order - 1
+        return flow
+
+    def _flow_at(self, call: Call, item: Any, stack: tuple[Line, ...]) -> Flow:
         if not isinstance(item, torch.Tensor):
             flaws = Flaws() if math.isfinite(item) else Flaws.between(item, item)
             value = Value(np.asarray(item))
@@ -235,16 +249,15 @@ class Provenance:
 
     @property
     def is_crowded(self) -> bool:
-        return (
-            len(self._this_step) + len(self._allocations) > 100_000 or len(self._makers) > self._makers_swept_at + 1000
-        )
+        is_long = len(self._this_step) + len(self._allocations) > 100_000
+        return is_long or self._copied > _COPIED_IN_EVALUATION or len(self._makers) > self._makers_swept_at + 1000
 
     def end_step(self) -> None:
         """Forgets the storages that are gone, and cuts old chains down to their origin, so memory stays flat."""
         if len(self._makers) > self._makers_swept_at:
             self._makers = {key: maker for key, maker in self._makers.items() if not maker.storage.expired()}
             self._makers_swept_at = 2 * len(self._makers) + 16
-        self._allocations = {}
+        self._allocations, self.graph = {}, None
         self._shared, self._copied, self.latest, self.sent, self.labels = {}, 0, None, None, None
         if not (self.by_storage or self._earlier_steps):
             return

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import private
-from ..values import floats_of, is_readable
+from ..reductions import floats_of
+from ..values import is_readable
 
 # On a CPU, joining more than a few tensors up to this size is quicker than summing each.
 _SMALL, _FEW = 4096, 8

@@ -16,30 +16,37 @@ from typing import Any, NamedTuple, Protocol
 import torch
 
 from ....agent.contract import Agent
+from ....agent.faults.origins import next_order
 from ....agent.stacks import RawStack, raw_stack, resolved, user_frame
 from ....agent.values import Flaws
 from ....schema.origin import Phase
-from ....tensors.limits import MIB
 from ...layers import Nesting
-from .. import private
-from ..values import TorchValue, floats_of, is_readable, storage_of
+from .. import memory, private
+from ..reductions import ends_of
+from ..values import TorchValue, is_readable, storage_of
+from .bypass import Bypass
 from .op_kinds import OpKind, classify
 from .provenance import Call, Place, Provenance, flattened
+from .sites import Site, Sites
 
-_WAITING_BYTES = 512 * MIB
+_BYTES_PER_OP = 10_000  # A waiting op costs about this much besides its tensors.
 _MOST_SITES = 1_000_000
 _SUMMED = frozenset({torch.float32, torch.float64, torch.bfloat16})
 _ARITHMETIC = frozenset({"add", "sub", "rsub", "mul", "div", "pow", "remainder", "fmod", "floor_divide"})
 _LIKELIHOODS = ("nll_loss_forward", "nll_loss2d_forward")
+_NUMBERS = (float, int, bool, complex)
 _CLEAN = Flaws()
 
 
-class _Site(NamedTuple):
-    """This is a forward op, and where it ran."""
+class _Waiting(NamedTuple):
+    """This op has run on a device, and the minimum and the maximum of its output have not been read back."""
 
-    op: str
-    stack: RawStack
-    layer: str = ""
+    call: Call
+    ends: Any
+    before: Any  # These are the ends that an in-place op's target had.
+    phase: Phase
+    site: Site
+    order: int
 
 
 class Bystander(Protocol):
@@ -67,15 +74,14 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         self.first_node = 0  # This is the number of the first autograd node of the entry that is being replayed.
         self._agent, self._nesting, self._guard = agent, nesting, guard
         self._kinds: dict[int, OpKind] = {}
-        # The key is the number of the op's autograd node. Each thread counts from 0, so replicas' ops are kept apart.
-        self._sites: dict[int, _Site] = {}
-        self._replica_sites: dict[int, _Site] = {}
-        self._replica_threads: set[int] = set()
+        self._sites = Sites()
+        self._bypass, self._is_bypass_on = Bypass(self._run_untraced), False
         self._is_loading = False
         self._base: FrameType | None = None
         self._outer: RawStack = []
-        self.waiting: list[tuple[Call, Any, Any, tuple[Phase, _Site]]] = []
+        self.waiting: list[_Waiting] = []
         self._waiting_storages: set[int] = set()
+        self._kept_storages: set[int] = set()  # The waiting ops keep these alive, as inputs or as outputs.
         self._waiting_bytes = 0
         self._lock = threading.Lock()
         private.keep_from_compiler(Tracer.__torch_dispatch__, with_callees=True)
@@ -88,6 +94,23 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         if on or self.is_on:
             private.set_mode(self, on)
             self.is_on = on
+            if (needs_bypass := on and self.optimizer is not None) or self._is_bypass_on:
+                private.set_function_mode(self._bypass, needs_bypass)
+                self._is_bypass_on = needs_bypass
+
+    def _run_untraced(self, name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """The function counts as one op."""
+        if not private.has_mode(self):
+            return function(*args, **kwargs)
+        private.set_mode(self, False)
+        try:
+            result = function(*args, **kwargs)
+            with self._agent.error_boundary, private.unobserved():
+                if self.is_tracing and isinstance(result, torch.Tensor) and private.has_plain_storage(result):
+                    self._trace(OpKind(function, function, name, "computes"), args, {}, result, None)
+            return result
+        finally:
+            private.set_mode(self, self.is_on)
 
     def watch(self, function: Callable[..., Any], args: Any, kwargs: Any, only_moves: bool) -> Any:
         """Traces one call. One that `only_moves` values matters only while something non-finite may be about."""
@@ -122,19 +145,42 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
     @contextmanager
     def on_replica_thread(self) -> Iterator[None]:
         """`DataParallel` runs each replica on a new thread, which has no modes."""
-        self._replica_threads.add(thread := threading.get_ident())
+        self._sites.replica_threads.add(thread := threading.get_ident())
         private.set_mode(self, True)
         try:
             yield
         finally:
             private.set_mode(self, False)
-            self._replica_threads.discard(thread)
+            self._sites.replica_threads.discard(thread)
+
+    @contextmanager
+    def differentiating(self) -> Iterator[None]:
+        """It surrounds each backward pass."""
+        thread, outer = threading.get_ident(), self.backward_caller
+        self.backward_caller = user_frame() if self.is_tracing else None
+        if is_nested := private.in_backward():
+            self._sites.nested.append(thread)
+        else:
+            self._sites.callers.add(thread)
+        try:
+            yield
+        finally:
+            self.backward_caller = outer
+            self._sites.nested.remove(thread) if is_nested else self._sites.callers.discard(thread)
+
+    def graph_ran(self) -> None:
+        """What a CUDA graph gives does not come from outside, though no op is seen to compute it."""
+        if self.is_tracing:
+            phase: Phase = "backward" if private.in_backward() else "forward"
+            self.provenance.graph = Place("a CUDA graph", phase, resolved(self.stack()))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kind = self._kinds.get(id(func))  # An op's own hash is written in Python.
         if kind is None:
             kind = self._kinds[id(func)] = classify(func)
         func, kwargs, guard = kind.run, kwargs or {}, self._guard
+        if kind.refuses_numbers and any(type(each) in _NUMBERS for each in args[: kind.refuses_numbers]):
+            args = private.with_numbers_as_tensors(kind.op, args)
         if types and any(map(private.has_own_dispatch, types)):
             if not (self.is_tracing and any(map(private.wraps_plain_tensors, types))):
                 return func(*args, **kwargs)
@@ -169,7 +215,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         return result
 
     def is_late(self, tensor: Any) -> bool:
-        return self._guard is None and (self.reads_late or not tensor.is_cpu)
+        return self._guard is None and (self.reads_late or memory.is_on_device(tensor))
 
     def _look_before(self, kind: OpKind, args: Any, kwargs: Any) -> Any:
         target = args[0]
@@ -199,6 +245,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
             if self.is_late(output):
                 self._wait(self._call(kind, inputs, kwargs, output, None), before)
             elif flaws := self._flaws(output):
+                self.settle()  # What it was computed from may still be waiting on a device.
                 known = before if isinstance(before, Flaws) else None
                 self.provenance.add(self._call(kind, inputs, kwargs, output, known), flaws, self._place(kind))
 
@@ -227,6 +274,8 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
     def _call(kind: OpKind, args: Any, kwargs: Any, output: Any, before: Flaws | None) -> Call:
         if kind.is_batch_norm and len(args) > 5 and args[5] is True:  # The statistics play no part in its output.
             args = (*args[:3], *args[5:])
+        if kind.scratch:
+            args = [None if place in kind.scratch else each for place, each in enumerate(args)]
         ignores_target = 0 in kind.written and not kind.reads_target
         given = [*args[ignores_target:], *(item for name, item in kwargs.items() if name not in kind.written)]
         if "ctc_loss" in kind.name:  # Its lengths come as lists, and are what explains its faults.
@@ -244,40 +293,28 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         return raw_stack(self._base) + self._outer
 
     def _note_site(self, kind: OpKind) -> None:
-        """A backward op is blamed on the forward op that made its node."""
-        sites = self._replica_sites if threading.get_ident() in self._replica_threads else self._sites
+        sites = self._sites.own()
         if self.optimizer or (number := private.next_sequence_number() - 1) in sites:
             return
         if (node := private.running_node()) and not self._is_recomputing(user_frame()):
-            sites[number] = self._site_of(node)  # A double backward: the new node stands for the same forward op.
+            sites[number] = self._sites.of(node)  # A double backward: the new node stands for the same forward op.
         else:
-            sites[number] = _Site(kind.name, self.stack(), self._nesting.layer)
+            sites[number] = Site(kind.name, self.stack(), self._nesting.layer)
 
     def _is_recomputing(self, frame: FrameType | None) -> bool:
         """Activation checkpointing runs forward ops inside the backward pass."""
         in_users_code = frame is not None and frame is not self.backward_caller
         return bool(torch.is_grad_enabled() and (self._nesting.depth or in_users_code))
 
-    def _site_of(self, node: Any) -> _Site:
-        number, name = private.sequence_number(node), node.name()
-        # An in-place op on a view is wrapped in a node made just after its own.
-        wraps = "CopySlices" in name
-        nearby = range(number - 1, number - 4, -1) if wraps else [number]
-        found = [sites[each] for each in nearby for sites in (self._sites, self._replica_sites) if each in sites]
-        alike = (each for each in found if name.lower().startswith(each.op.replace("_", "")))
-        site = next(alike, None) or next(iter(found), _Site(name, []))
-        is_builtin = wraps or name[-1].isdigit()  # Else the node of a custom Function, which names it best.
-        return site if is_builtin else site._replace(op=name)
-
-    def _whereabouts(self, kind: OpKind) -> tuple[Phase, _Site]:
+    def _whereabouts(self, kind: OpKind) -> tuple[Phase, Site]:
         frame = user_frame()
         phase: Phase = "optimizer" if self.optimizer else "input" if self._is_loading else "forward"
         if (node := private.running_node()) and not self._is_recomputing(frame):
             phase, caller = "backward", self.backward_caller
             # The user's own code runs in a backward pass as a hook, or as the `backward` of a custom Function.
             if not (frame and caller and frame is not caller):
-                return phase, self._site_of(node)
-        return phase, _Site(kind.name, self.stack(), self._nesting.layer)
+                return phase, self._sites.of(node)
+        return phase, Site(kind.name, self.stack(), self._nesting.layer)
 
     def _place(self, kind: OpKind) -> Place:
         phase, site = self._whereabouts(kind)
@@ -291,11 +328,14 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         call.versions = {
             id(each): private.version(each) + bool(call.kind.written and each is call.output) for each in tensors
         }
+        passing = (each for each in tensors if private.has_plain_storage(each) and type(each) is not torch.nn.Parameter)
+        sizes = {private.storage_key(each): each.untyped_storage().nbytes() for each in passing}
         with self._lock:
-            self.waiting.append((call, ends, before, self._whereabouts(call.kind)))
+            self.waiting.append(_Waiting(call, ends, before, *self._whereabouts(call.kind), next_order()))
             self._waiting_storages |= {private.storage_key(call.output)} if private.is_dense(call.output) else set()
-            self._waiting_bytes += call.output.numel() * call.output.element_size() + 10_000
-        if self._waiting_bytes > _WAITING_BYTES:
+            self._waiting_bytes += _BYTES_PER_OP + sum(sizes[key] for key in sizes.keys() - self._kept_storages)
+            self._kept_storages |= sizes.keys()
+        if self._waiting_bytes > memory.WAITING_BYTES:
             self.settle()
 
     def waits_for(self, tensor: Any) -> bool:
@@ -303,49 +343,55 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
 
     def waiting_ends(self) -> list[Any]:
         """Gives the minimum and the maximum of each output that has not been looked at, still on its device."""
-        return [ends for _, ends, _, _ in self.waiting]
+        return [each.ends for each in self.waiting]
 
     def forget_waiting(self) -> None:
         """The step's one read has shown them all to be finite."""
         with self._lock:
-            self.waiting, self._waiting_storages, self._waiting_bytes = [], set(), 0
+            self._take_waiting()
+
+    def _take_waiting(self) -> list[_Waiting]:
+        waiting, self.waiting = self.waiting, []
+        self._waiting_storages, self._kept_storages, self._waiting_bytes = set(), set(), 0
+        return waiting
 
     def settle(self) -> None:
         """Reads back the sums that wait on a device."""
         if not self.waiting:
             return
         with self._lock, private.unobserved():
-            waiting, self.waiting, self._waiting_storages, self._waiting_bytes = self.waiting, [], set(), 0
+            waiting = self._take_waiting()
             read: dict[int, Flaws] = {}
-            for device in {ends.device for _, ends, _, _ in waiting}:
-                batch = [ends for _, ends, _, _ in waiting if ends.device == device]
+            for device in {each.ends.device for each in waiting}:
+                batch = [each.ends for each in waiting if each.ends.device == device]
                 read |= {
                     id(e): Flaws.between(*pair) for e, pair in zip(batch, torch.stack(batch).tolist(), strict=True)
                 }
-            for call, ends, before, (phase, site) in waiting:
+            for call, ends, before, phase, site, order in waiting:
                 if read[id(ends)]:
                     call.target_before = Flaws.between(*before.tolist()) if isinstance(before, torch.Tensor) else None
-                    self.provenance.add(call, read[id(ends)], Place(site.op, phase, resolved(site.stack), site.layer))
+                    place = Place(site.op, phase, resolved(site.stack), site.layer, order)
+                    self.provenance.add(call, read[id(ends)], place)
 
     def end_step(self) -> None:
         if self.waiting:
             self.settle()
-        if self._sites:
-            self._sites, self._replica_sites = {}, {}
+        self._sites.clear()
         self.provenance.end_step()
 
     def trim(self) -> None:
         """For a program that runs its model again and again while no step ends."""
-        if len(self._sites) > _MOST_SITES or self.provenance.is_crowded:
+        if len(self._sites) > _MOST_SITES:
             self.end_step()
+        elif self.provenance.is_crowded:
+            self.settle()
+            self.provenance.end_step()
 
 
 def _ends(tensor: Any) -> Any:
-    """The minimum and the maximum, still on the device. None if the tensor cannot hold a NaN."""
-    floats = floats_of(tensor) if is_readable(tensor) else None
-    if floats is None or not floats.numel():
+    """The minimum and the maximum as float32, still on the device. None if the tensor cannot hold a NaN."""
+    if (ends := ends_of(tensor) if is_readable(tensor) else None) is None:
         return None
-    ends = torch.stack(torch.aminmax(floats))
     return (ends.clamp(-1, 1).where(ends.isfinite(), ends) if ends.dtype == torch.float64 else ends).float()
 
 
@@ -355,7 +401,7 @@ def _parts(kind: OpKind, args: Any, kwargs: Any, result: Any) -> Iterator[tuple[
     if kind.written and result is None:
         first = kind.written[0]
         outputs = args[first] if isinstance(first, int) else kwargs[first]
-    outputs = outputs if isinstance(outputs, list | tuple) else [outputs]
+    outputs = outputs[: kind.results] if isinstance(outputs, list | tuple) else [outputs]
     by_position = kind.name.startswith(("_foreach_", "_fused_", "_amp_foreach"))
     for place, output in enumerate(outputs):
         inputs = args

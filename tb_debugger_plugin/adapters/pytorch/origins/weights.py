@@ -41,7 +41,10 @@ class Weights:
 
     def look_at_new(self) -> None:
         """A weight may hold a NaN before any training, and then no op is to blame."""
-        new = [(each, name) for each, name in self._models.weight_names.items() if self._came_flawed.get(each) is None]
+        models = self._models
+        unseen, models.new_weights = [each for each, _ in models.new_weights.items()], IdentityMap()
+        new = [(each, name) for each in unseen if (name := models.weight_names.get(each))]
+        new = [(each, name) for each, name in new if self._came_flawed.get(each) is None]
         is_clean = math.isfinite(read_sums((), [each for each, _ in new]).norm)
         for weight, name in new:
             flaws = Flaws() if is_clean or not is_readable(weight) else TorchValue(weight).flaws()

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from .. import private
+from .. import memory, private
 from ..origins.op_kinds import OpKind
 from ..values import is_readable
 from .entries import tensors_in
@@ -38,7 +38,7 @@ class Guard:
         for tensor in tensors_in(targets) if self._saves else ():
             key = (tensor.data_ptr(), tensor.shape, tensor.stride()) if self._is_real(tensor) else None
             if key and key not in self._saved:
-                self._saved[key] = tensor, tensor.clone(), private.version_keeper(tensor)
+                self._saved[key] = tensor, memory.copy_anywhere(tensor.detach()), private.version_keeper(tensor)
 
     def after(self, kind: OpKind, args: Any, result: Any) -> None:
         given = {private.storage_key(each) for each in tensors_in(args) if _is_dense(each)}

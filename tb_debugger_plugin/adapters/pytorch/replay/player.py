@@ -14,7 +14,7 @@ from ....agent.stacks import resolved
 from ....agent.values import Flaws, Value
 from ....schema.moment import Moment
 from ....tensors.limits import MIB
-from .. import private
+from .. import private, reductions
 from ..dataflow import leaves_of
 from ..origins.tracer import Tracer
 from ..values import TorchValue, is_readable
@@ -229,7 +229,6 @@ def _is_flawed(held: Held) -> bool:
 
 
 def _distance(real: Any, replayed: Any) -> float:
-    """Gives the largest difference relative to the largest element, or Inf if other elements are non-finite."""
     if not (is_readable(real) and is_readable(replayed) and private.is_dense(real) and private.is_dense(replayed)):
         return 0.0 if type(real) is type(replayed) and real.layout == replayed.layout else float("inf")
     one, other = TorchValue(real).raw, TorchValue(replayed).raw
@@ -238,8 +237,4 @@ def _distance(real: Any, replayed: Any) -> float:
     if not (one.is_floating_point() and one.numel()):
         return 0.0
     with private.unobserved():
-        one, other = one.float(), other.float()
-        if not torch.equal(one.isfinite(), other.isfinite()):
-            return float("inf")
-        one, other = one.nan_to_num(0, 0, 0), other.nan_to_num(0, 0, 0)
-        return float((one - other).abs().max() / (one.abs().max() + 1e-3))
+        return reductions.distance(one, other)

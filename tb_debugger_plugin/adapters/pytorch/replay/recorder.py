@@ -42,7 +42,7 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
         super().__init__()
         self.is_armed = False
         self.is_updating = False
-        self.owner = threading.get_ident()
+        self.owner: int | None = threading.get_ident()
         self.running: Entry | None = None
         self._agent, self._recording, self._checks, self._tracer = agent, recording, checks, tracer
         self._finder = finder

@@ -1,13 +1,13 @@
 """A recording holds the entries since the latest check, and the tensors from outside that they were given."""
 
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from ....tensors.limits import MIB
-from .. import private
+from ...identity import Reference
+from .. import memory, private
 from .entries import PLAIN, Entry, Held, Made, pack, tensors_in
 
 _SMALL = 1 * MIB
@@ -80,7 +80,7 @@ class Recording:
         entry.end_node, results = private.next_sequence_number(), []
         for tensor in (result,) if type(result) is torch.Tensor else () if result is None else tensors_in(result):
             made = self.known[id(tensor)] = Made(
-                entry, weakref.ref(tensor), private.version(tensor), tensor.requires_grad
+                entry, Reference(tensor), private.version(tensor), tensor.requires_grad
             )
             if not tensor.ndim and tensor.dtype.is_floating_point:
                 made.scalar = tensor.detach()
@@ -244,4 +244,4 @@ def _awaits_backward(entry: Entry) -> bool:
 
 def _copy(held: Held) -> None:
     with private.no_dispatch_modes():
-        held.copy = held.tensor.clone()
+        held.copy = memory.copy_beside(held.tensor)

@@ -85,7 +85,7 @@ class Notes:
                     copy.pop(name, None)
         # A framework's own layers draw from no generator but PyTorch's.
         generators = Generators(with_host=bool(copies)) if plan.draws else None
-        return Surroundings(torch.is_grad_enabled(), autocast, generators, copies, module, module.training)
+        return Surroundings(torch.is_grad_enabled(), autocast, generators, copies, module, private.is_training(module))
 
 
 def _may_draw(layer: Any) -> bool:
@@ -112,7 +112,7 @@ class Surroundings(NamedTuple):
         """The caller puts the generators and the attributes back as they are now."""
         if self.generators:
             self.generators.restore()
-        if self.module is not None and self.module.training != self.was_training:
+        if self.module is not None and private.is_training(self.module) != self.was_training:
             for module in self.module.modules():
                 vars(module)["training"] = self.was_training
         for attributes, earlier in self.attributes or ():

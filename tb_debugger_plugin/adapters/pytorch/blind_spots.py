@@ -1,0 +1,65 @@
+"""In some stretches of a program the debugger must do nothing at all. This hooks where they begin and end.
+
+While a CUDA graph is captured, a read from the device would fail the capture, and a copy would become part of the
+graph. While a pipeline works out its shapes, it runs the model and the loss on memory that holds no numbers yet.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..imports import ImportWatcher
+from ..patches import Patches
+from . import private
+from .parts import Parts
+
+
+class BlindSpots:
+    """It counts the stretches in `private.blind`, which every hook asks about."""
+
+    def __init__(self, parts: Parts, patches: Patches) -> None:
+        self._parts, self._patches = parts, patches
+        private.hook(patches, torch.cuda.CUDAGraph, "capture_begin", self._begin_capture)
+        private.hook(patches, torch.cuda.CUDAGraph, "capture_end", self._end_capture)
+        pipelines = ImportWatcher({private.PIPELINE_SCHEDULES: self._hook_pipelines})
+        patches.on_undo(pipelines.stop)
+        patches.on_undo(private.blind.clear)
+        pipelines.start()
+
+    def _hook_pipelines(self) -> None:
+        with self._parts.agent.error_boundary:
+            for owner, name in private.shape_inference(sys.modules[private.PIPELINE_SCHEDULES]):
+                private.hook(self._patches, owner, name, self._unseen)
+
+    def _unseen(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self._begin()
+        try:
+            return original(*args, **kwargs)
+        finally:
+            self._end()
+
+    def _begin_capture(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self._begin()
+        try:
+            return original(*args, **kwargs)
+        except BaseException:
+            self._end()
+            raise
+
+    def _end_capture(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(*args, **kwargs)
+        finally:
+            self._end()
+
+    def _begin(self) -> None:
+        tracer = self._parts.active_tracer
+        private.blind.append(private.has_mode(tracer))
+        if private.blind[-1]:
+            tracer.turn(False)
+
+    def _end(self) -> None:
+        if private.blind and private.blind.pop():
+            self._parts.active_tracer.turn(True)

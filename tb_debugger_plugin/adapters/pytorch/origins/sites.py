@@ -1,0 +1,56 @@
+"""A backward op is blamed on the forward op that made its node. This finds that op by the node's number."""
+
+import threading
+from typing import Any, NamedTuple
+
+from ....agent.stacks import RawStack
+from .. import private
+
+
+class Site(NamedTuple):
+    """This is a forward op, and where it ran."""
+
+    op: str
+    stack: RawStack
+    layer: str = ""
+
+
+class Sites:
+    """It keeps a table for each kind of thread, since every thread numbers its nodes from 0.
+
+    The kinds are the thread that calls the model, `DataParallel`'s replicas, and autograd's own threads, on which
+    checkpoints are computed again.
+    """
+
+    def __init__(self) -> None:
+        self.replica_threads: set[int] = set()
+        self.callers: set[int] = set()  # These have started a backward pass from outside any other.
+        self.nested: list[int] = []  # These are running a backward pass inside another, over nodes of their own.
+        self._model: dict[int, Site] = {}
+        self._replicas: dict[int, Site] = {}
+        self._autograd: dict[int, Site] = {}
+
+    def __len__(self) -> int:
+        return len(self._model) + len(self._replicas) + len(self._autograd)
+
+    def clear(self) -> None:
+        self._model, self._replicas, self._autograd = {}, {}, {}
+
+    def own(self) -> dict[int, Site]:
+        thread = threading.get_ident()
+        if thread in self.replica_threads:
+            return self._replicas
+        return self._autograd if thread not in self.callers and private.in_backward() else self._model
+
+    def of(self, node: Any) -> Site:
+        number, name = private.sequence_number(node), node.name()
+        # An in-place op on a view is wrapped in a node made just after its own.
+        wraps = "CopySlices" in name
+        nearby = range(number - 1, number - 4, -1) if wraps else [number]
+        tables = [self.own()] if threading.get_ident() in self.nested else []
+        tables += [self._model, self._replicas, self._autograd]
+        found = [sites[each] for each in nearby for sites in tables if each in sites]
+        alike = (each for each in found if name.lower().startswith(each.op.replace("_", "")))
+        site = next(alike, None) or next(iter(found), Site(name, []))
+        is_builtin = wraps or name[-1].isdigit()  # Else the node of a custom Function, which names it best.
+        return site if is_builtin else site._replace(op=name)
