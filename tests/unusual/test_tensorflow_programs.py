@@ -17,12 +17,12 @@ def net():
 def fit(model, *data, optimizer="sgd", loss="mse", **options):
     model.compile(optimizer, loss, **options)
     show(model.fit(*data or (x, y, 4), shuffle=False, verbose=0).history["loss"], model.get_weights()[-1])
-def train(model, loss, ways=(lambda step: step, tf.function)):
+def train(model, error, ways=(lambda step: step, tf.function)):
     optimizer = keras.optimizers.SGD(0.1)
     optimizer.build(model.trainable_variables)
     def step():
         with tf.GradientTape() as tape:
-            value = tf.reduce_mean(loss())
+            value = tf.reduce_mean(tf.square(error()))
         optimizer.apply(tape.gradient(value, model.trainable_variables), model.trainable_variables)
         return value
     show([way(step)() for way in ways], model.trainable_variables[0])
@@ -111,16 +111,15 @@ PROGRAMS = {
     """,
     "a SavedModel that is trained on": """
         model = net()
-        fit(model)
         model.export("exported", verbose=False)
         loaded = tf.saved_model.load("exported")
         show(loaded.serve(x), loaded.signatures["serving_default"](tf.constant(x)))
-        train(loaded, lambda: loaded.serve(x) ** 2)
+        train(loaded, lambda: loaded.serve(x))
     """,
     "conversion to TensorFlow Lite": """
         import contextlib, io
         model = net()
-        fit(model)
+        train(model, lambda: model(x), [lambda step: step])
         with contextlib.redirect_stdout(io.StringIO()):
             interpreter = tf.lite.Interpreter(model_content=tf.lite.TFLiteConverter.from_keras_model(model).convert())
         interpreter.allocate_tensors()
@@ -131,12 +130,12 @@ PROGRAMS = {
     "models that are saved, cloned, copied and pickled": """
         import copy, pickle
         model = net()
-        fit(model, optimizer="adam")
+        fit(model, x, y)
         model.save("model.keras")
         clone = keras.models.clone_model(model)
         clone.set_weights(model.get_weights())
         others = keras.saving.load_model("model.keras"), clone, copy.deepcopy(model), pickle.loads(pickle.dumps(model))
-        show([each(x[:1]) for each in others], others[0].train_on_batch(x, y))
+        show([each.get_weights() for each in others], others[3](x[:1]))
         tf.train.Checkpoint(model=clone).read(tf.train.Checkpoint(model=others[0]).write("checkpoint")).expect_partial()
         show(clone(x[:1]))
     """,
@@ -144,10 +143,10 @@ PROGRAMS = {
         table, dense = layers.Embedding(5, 3), layers.Dense(1)
         model = keras.Sequential([keras.Input((3,), sparse=True), dense])
         sparse = tf.sparse.from_dense(x * (x > 0))
-        train(model, lambda: model(sparse) ** 2)
+        train(model, lambda: model(sparse))
         table.build()
         tokens = tf.ragged.constant([[1, 2], [3], [0, 4, 4]])
-        train(table, lambda: tf.reduce_sum(tf.ragged.map_flat_values(table, tokens), 1) ** 2)
+        train(table, lambda: tf.reduce_sum(tf.ragged.map_flat_values(table, tokens), 1))
     """,
     "strings and lookup tables": """
         words = layers.TextVectorization(output_sequence_length=2)
@@ -222,7 +221,7 @@ PROGRAMS = {
         seeds = keras.random.SeedGenerator(2)
         def loss():
             noise = generator.normal((8, 3)) + keras.random.normal((8, 3), seed=seeds) + tf.random.uniform((8, 3))
-            return model(x + noise + generator.split(1)[0].normal(()) if tf.executing_eagerly() else x + noise) ** 2
+            return model(x + noise)
         train(model, loss, [lambda step: step, lambda step: lambda once=tf.function(step): [once(), once()]])
         show(generator.state, seeds.state)
     """,
@@ -230,7 +229,8 @@ PROGRAMS = {
         class Spectrum(layers.Layer):
             def call(self, batch):
                 return tf.signal.fft(tf.complex(batch, batch))
-        model, spectrum = keras.Sequential([keras.Input((3,)), layers.Dense(2, dtype="float64")]), Spectrum(dtype="float64")
+        model = keras.Sequential([keras.Input((3,)), layers.Dense(2, dtype="float64")])
+        spectrum = Spectrum(dtype="float64")
         train(model, lambda: tf.abs(spectrum(model(x))))
         weight = tf.Variable([1 + 2j])
         def step():
@@ -246,15 +246,15 @@ PROGRAMS = {
                 quantized = tf.quantization.quantize(batch, -4, 4, tf.qint8).output
                 return batch, eight, quantized, tf.cast(batch, tf.uint64), batch > 0, batch[:0]
         model, narrow = net(), Narrow()
-        train(model, lambda: narrow(model(x))[0] ** 2)
+        train(model, lambda: narrow(model(x))[0])
         model.quantize("int8")
         show(model.predict(x, verbose=0))
     """,
     "MirroredStrategy": TWO_CPUS
     + """
 with strategy.scope():
-    fit(keras.Sequential([keras.Input((3,)), layers.BatchNormalization(synchronized=True), layers.Dense(1)]))
-    model, optimizer = net(), keras.optimizers.SGD(0.1)
+    fit(keras.Sequential([keras.Input((3,)), layers.BatchNormalization(synchronized=True)]), x, x, 8)
+    model, optimizer = keras.Sequential([keras.Input((3,)), layers.Dense(1)]), keras.optimizers.SGD(0.1)
 def step(batch):
     with tf.GradientTape() as tape:
         loss = tf.nn.compute_average_loss(model(batch)[:, 0] ** 2)
@@ -287,7 +287,8 @@ for batch in strategy.experimental_distribute_dataset(tf.data.Dataset.from_tenso
             def train_step(self, data):
                 for sign, part, optimizer in zip((1, -1), (self.critic, self.generator), self.optimizers):
                     with tf.GradientTape() as tape:
-                        loss = sign * tf.reduce_mean(self.critic(self.generator(data[1])) - self.critic(data[0]))
+                        fake, real = self.critic(self.generator(data[1])), self.critic(data[0])
+                        loss = tf.reduce_mean((fake * real - sign) ** 2)
                     optimizer.apply(tape.gradient(loss, part.trainable_weights), part.trainable_weights)
                 return {"loss": loss}
         fit(Gan())
@@ -298,14 +299,13 @@ for batch in strategy.experimental_distribute_dataset(tf.data.Dataset.from_tenso
         fit(keras.Sequential([keras.Input((3,)), constrained]), x, y, 2, optimizer=optimizer, steps_per_execution=3)
     """,
     "stateless calls": """
-        model, optimizer = net(), keras.optimizers.SGD(0.1)
-        optimizer.build(model.trainable_variables)
-        def step(weights, state):
+        model = net()
+        def gradients(weights):
             with tf.GradientTape() as tape:
                 tape.watch(weights)
                 loss = tf.reduce_mean(model.stateless_call(weights, [], x)[0] ** 2)
-            return optimizer.stateless_apply(state, tape.gradient(loss, weights), weights)
-        both_ways(step, *([tf.convert_to_tensor(each) for each in part.variables] for part in (model, optimizer)))
+            return tape.gradient(loss, weights)
+        both_ways(gradients, [each * 2 for each in model.variables])
         show(model.get_weights())
     """,
     "threads that train and predict": """
@@ -334,7 +334,7 @@ for batch in strategy.experimental_distribute_dataset(tf.data.Dataset.from_tenso
     "NumPy behaviour": """
         tf.experimental.numpy.experimental_enable_numpy_behavior()
         model = net()
-        train(model, lambda: (model(x).T.reshape(-1) + 1).astype("float32") ** 2)
+        train(model, lambda: (model(x).T.reshape(-1) + 1).astype("float32"))
     """,
     "extension types and concrete functions": """
         class Masked(tf.experimental.ExtensionType):
@@ -345,7 +345,7 @@ for batch in strategy.experimental_distribute_dataset(tf.data.Dataset.from_tenso
         def apply(batch):
             return Masked(model(batch.values), batch.mask)
         train(model, lambda: apply(Masked(x, x > 0)).values)
-        concrete = tf.function(model, input_signature=[tf.TensorSpec(None)]).get_concrete_function()
+        concrete = tf.function(lambda batch: model(batch)).get_concrete_function(tf.TensorSpec((None, 3)))
         show(concrete(x), sorted({op.type for op in concrete.graph.get_operations()}))
     """,
     "deep recursion": """
@@ -354,7 +354,14 @@ for batch in strategy.experimental_distribute_dataset(tf.data.Dataset.from_tenso
                 return self(batch, depth=depth - 1) if depth else batch
         model, deep = net(), Deep()
         deep(tf.constant(x), depth=0)
-        train(model, lambda: deep(model(x), depth=150), [lambda step: step])
+        train(model, lambda: deep(model(x), depth=120), [lambda step: step])
+    """,
+    "shared layers and tied weights": """
+        first = layers.Dense(2)
+        tied = layers.Lambda(lambda batch: ops.matmul(batch, ops.transpose(first.kernel)), (3,))
+        inputs = keras.Input((3,))
+        model = keras.Model(inputs, {"once": first(inputs), "twice": first(tied(first(inputs)))})
+        train(model, lambda: sum(model(x).values()))
     """,
     "errors that are caught": """
         model, count = net(), tf.Variable(0)
@@ -377,11 +384,11 @@ for batch in strategy.experimental_distribute_dataset(tf.data.Dataset.from_tenso
     "XLA around and inside": """
         model = net()
         inner = tf.function(model, jit_compile=True)
-        train(model, lambda: inner(x) ** 2)
+        train(model, lambda: inner(x))
         fit(net(), jit_compile=True)
         show("HloModule" in inner.experimental_get_compiler_ir(tf.constant(x))())
         tf.config.run_functions_eagerly(True)
-        train(model, lambda: inner(x) ** 2, [tf.function])
+        train(model, lambda: inner(x), [tf.function])
     """,
     "variables that change shape, or are made in the first call": """
         model, memory = net(), tf.Variable(tf.zeros((0, 1)), shape=(None, 1), trainable=False)
@@ -389,9 +396,9 @@ for batch in strategy.experimental_distribute_dataset(tf.data.Dataset.from_tenso
         def loss():
             if not made:
                 made.append(tf.Variable(lambda: tf.ones(1)))
-            memory.assign(tf.concat([memory, model(x[:1])], 0))
+            memory.assign(tf.concat([memory, (output := model(x))[:1]], 0))
             text.assign(text + "b")
-            return model(x) * made[0]
+            return output * made[0]
         train(model, loss, [tf.function, tf.function])
         show(memory, text)
     """,

@@ -14,9 +14,12 @@ from ...agent.values import State
 from ..identity import existing
 from ..layers import Backend, OptimizerCall, emit_labels
 from ..patches import Patches
+from ..recursion import DEEPEST_LAYER, leave_headroom
 from ..registry import value_of
 from . import private
 from .models import Models, is_built_in
+
+_TOO_DEEP = f"Layers that are nested more than {DEEPEST_LAYER} deep have no breakpoints."
 
 
 class _Inside(threading.local):
@@ -30,6 +33,7 @@ class KerasAdapter(Adapter):
         self._agent, self._backend = agent, backend
         self._models = Models(agent, backend)
         self._inside = _Inside()
+        leave_headroom(patches)
         patches.wrap(private.Operation, private.LAYER_CALL, self._call)
         patches.wrap(keras.Layer, "__init__", self._layer_made)
         patches.wrap(private.Node, "__init__", self._layer_wired)
@@ -76,7 +80,10 @@ class KerasAdapter(Adapter):
         if not isinstance(layer, keras.Layer):
             return self._call_op(partial(original, layer, *args, **kwargs), layer)
         info = None
-        if not private.is_symbolic_call(args, kwargs) and not self._backend.is_untouchable():
+        if self._backend.nesting.depth >= DEEPEST_LAYER:
+            if self._agent.demand.may_pause:
+                self._agent.listing.notice("deep", _TOO_DEEP)
+        elif not private.is_symbolic_call(args, kwargs) and not self._backend.is_untouchable():
             with self._agent.error_boundary:
                 info = self._models.layer_called(layer, with_weights=self._backend.is_tapping())
         if info is None:

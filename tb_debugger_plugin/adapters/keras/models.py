@@ -13,7 +13,7 @@ from ...agent.stacks import user_variables
 from ...agent.values import State
 from ...schema.catalog import Kind, Line, TensorInfo
 from ...tensors.pictures import Layout
-from ..identity import IdentityMap, unique
+from ..identity import IdentityMap, NameMap, free_name, unique
 from ..layers import Backend, Gradient, LayerInfo
 from ..registry import value_of
 from ..succession import Holder, Succession
@@ -28,6 +28,7 @@ class Models:
         self._succession: Succession[list[LayerInfo]] = Succession()
         self._holders: IdentityMap[Holder[list[LayerInfo]]] = IdentityMap()
         self._layers: IdentityMap[LayerInfo] = IdentityMap()
+        self._layer_names = NameMap()
         self._made_at: IdentityMap[tuple[Line, ...]] = IdentityMap()
         self.wired_at: IdentityMap[tuple[Line, ...]] = IdentityMap()
         self._weight_names: IdentityMap[str] = IdentityMap()
@@ -58,14 +59,14 @@ class Models:
         self._models += is_model
         if earlier and (retired := earlier.model()) is not None:
             self._retire(retired, kept={id(layer) for layer in _with_inner_layers(model)})
-        taken = {info.name for _, info in self._layers.items()}
         inherited = self._inherited_names(model, earlier.names) if earlier and earlier.structure == structure else {}
-        info = self._add(model, "", input_name, is_model, taken, "channels_last", inherited)
+        info = self._add(model, "", input_name, is_model, "channels_last", inherited)
         if is_model:
             names = [known for layer in _with_inner_layers(model) if (known := self._layers.get(layer))]
             self._holders[model] = self._succession.add(model, variable, structure, names)
             self._backend.announce([TensorInfo(input_name, "input", "input"), *self._outputs(model)])
-            list(self.state())
+            for layer in _with_inner_layers(model):
+                list(self._state_of(layer))
             self._agent.model_added(replaces_another=earlier is not None)
         return info
 
@@ -74,6 +75,7 @@ class Models:
         for layer in _with_inner_layers(model):
             if id(layer) not in kept:
                 self._layers.discard(layer)
+                self._layer_names.discard(layer)
                 for weight in private.own_weights(layer):
                     self._weight_names.discard(weight)
         self._optimizers.discard(getattr(model, "optimizer", None))
@@ -99,13 +101,11 @@ class Models:
         parent: str,
         input_name: str,
         is_model: bool,
-        taken: set[str],
         layout: Layout,
         inherited: dict[int, str],
     ) -> LayerInfo:
         own_name = layer.path or (f"{parent}/{layer.name}" if parent else layer.name)
-        name = unique(inherited.get(id(layer), own_name), taken)
-        taken.add(name)
+        name = self._layer_names[layer] = free_name(inherited.get(id(layer), own_name), self._layer_names.is_taken)
         if data_format := getattr(layer, "data_format", None):
             layout = "channels_first" if data_format == "channels_first" else "channels_last"
         elif isinstance(layer, keras.layers.Softmax) or "Attention" in type(layer).__name__:
@@ -120,7 +120,7 @@ class Models:
         for child in private.children(layer):
             if self._layers.get(child) is None:
                 own_input = f"{child.name}/input"
-                inner = self._add(child, name, own_input, is_model, taken, inner, inherited).layout
+                inner = self._add(child, name, own_input, is_model, inner, inherited).layout
         return info
 
     def _outputs(self, layer: Any) -> Iterator[TensorInfo]:
@@ -149,18 +149,23 @@ class Models:
         return (raw for each in variables if (raw := private.backend_variable(each)) is not None)
 
     def state(self) -> Iterator[State]:
-        for layer, info in self._layers.items():
-            for weight in private.own_weights(layer):
-                # Moving statistics are buffers. A frozen layer's kernel is still a weight.
-                kind: Kind = "buffer" if not weight.trainable and layer.trainable else "weight"
-                trained = weight.trainable and bool(self._learning.get(layer))
-                yield from self._item(self._name_weight(weight, info.name), kind, weight, info, trained)
+        for layer, _ in self._layers.items():
+            yield from self._state_of(layer)
         for weight, name in self._loose.items():
             yield from self._item(name, "weight", weight, LayerInfo(name, "Variable", ""), weight.trainable)
         for optimizer, prefix in self._optimizers.items():
             for slot in optimizer.variables:
                 name = f"{prefix}/{slot.path.rpartition('/')[2]}"
                 yield from self._item(name, "optimizer", slot, LayerInfo("", type(optimizer).__name__, ""), False)
+
+    def _state_of(self, layer: Any) -> Iterator[State]:
+        if (info := self._layers.get(layer)) is None:
+            return
+        for weight in private.own_weights(layer):
+            # Moving statistics are buffers. A frozen layer's kernel is still a weight.
+            kind: Kind = "buffer" if not weight.trainable and layer.trainable else "weight"
+            trained = weight.trainable and bool(self._learning.get(layer))
+            yield from self._item(self._name_weight(weight, info.name), kind, weight, info, trained)
 
     def _item(self, name: str, kind: Kind, variable: Any, layer: LayerInfo, trained: bool) -> Iterator[State]:
         if (raw := private.backend_variable(variable)) is None:
@@ -189,15 +194,10 @@ class Models:
 
     def _note_learning(self, updated: set[int]) -> None:
         """A model that no optimizer touches, such as a teacher, is not expected to learn."""
-
-        def note(layer: Any) -> None:
-            self._learning[layer] = True
-            for child in private.children(layer):
-                note(child)
-
         for layer, _ in self._layers.items():
             if not self._learning.get(layer) and any(id(weight) in updated for weight in layer.weights):
-                note(layer)
+                for inner in _with_inner_layers(layer):
+                    self._learning[inner] = True
 
 
 def _with_inner_layers(layer: Any) -> Iterator[Any]:

@@ -28,8 +28,8 @@ from .origins.journal import Journal, Phases
 from .origins.scalars import unused_scalar
 
 _NOT_IN_GRAPH = (
-    "tbdbg.watch({!r}) was given a {} inside a tf.function, where it can show only variables and the dense tensors "
-    "that the function computes."
+    "tbdbg.watch({!r}) was given this inside a tf.function: {}. There it can show only variables, and the dense "
+    "tensors that the function computes."
 )
 
 
@@ -182,25 +182,36 @@ class TensorFlowAdapter(Adapter):
         return self._gradients.apply(call)
 
     def watch(self, name: str, tensor: Any) -> bool:
-        is_tracing = private.tracing_graph() is not None
-        if is_tracing and Variables.variable_of(tensor) is not None:
-            tensor = tf.convert_to_tensor(tensor)
-        if is_tracing and not (is_plain_tensor(tensor) and tf.is_symbolic_tensor(tensor)):
-            kind = f"{tensor.dtype.name} tensor" if tf.is_symbolic_tensor(tensor) else type(tensor).__name__
-            self._agent.listing.notice(f"watch {name}", _NOT_IN_GRAPH.format(name, kind))
+        if private.tracing_graph():
+            self._watch_in_graph(name, tensor)
             return True
-        if not is_plain_tensor(tensor) or self.is_untouchable() or tf.is_symbolic_tensor(tensor) != is_tracing:
+        if not (isinstance(tensor, private.EagerTensor) and is_plain_tensor(tensor)) or self.is_untouchable():
             return False
-        if not is_tracing:
-            self._agent.before_watch(name)
-        self._tensors.emit(watch_info(self._agent, name, self.stack if is_tracing else current_stack), tensor)
+        self._agent.before_watch(name)
+        self._tensors.emit(watch_info(self._agent, name, current_stack), tensor)
         return True
+
+    def _watch_in_graph(self, name: str, tensor: Any) -> None:
+        variable = Variables.variable_of(tensor)
+        if variable is not None and _is_readable_here(variable):
+            tensor = tf.convert_to_tensor(tensor)
+        if tf.is_symbolic_tensor(tensor) and is_plain_tensor(tensor) and private.is_in_scope(tensor):
+            self._tensors.emit(watch_info(self._agent, name, self.stack), tensor)
+        else:
+            kind = f"{tensor.dtype.name} tensor" if isinstance(tensor, tf.Tensor) else type(tensor).__name__
+            self._agent.listing.notice(f"watch {name}", _NOT_IN_GRAPH.format(name, kind))
 
     def defer(self, request: Literal["breakpoint", "step"]) -> bool:
         if graph := private.tracing_graph():
             stack = values.inside_function(values.traced_stack())
             annotations_of(graph).points.append(TapPoint(request, graph.version, stack=stack))
         return graph is not None
+
+
+def _is_readable_here(variable: Any) -> bool:
+    """A variable of a TensorFlow 1 graph is not, and reading one would spoil the function that is being traced."""
+    handle = getattr(values.components_of(variable)[0], "handle", None)
+    return handle is not None and (not tf.is_symbolic_tensor(handle) or private.is_in_scope(handle))
 
 
 def _forget_unannotated_traces() -> None:

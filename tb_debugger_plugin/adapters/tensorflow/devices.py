@@ -1,5 +1,7 @@
 """This tells an accelerator from the host, and shares out the debugger's budget of memory on one."""
 
+import weakref
+from collections import Counter
 from typing import Any
 
 import tensorflow as tf
@@ -9,10 +11,11 @@ from . import private
 
 HOST = "/device:CPU:0"
 
-# One half is for the copies of variables that let a call be taken back.
-VARIABLE_BYTES = DEVICE_BYTES // 2
-# A quarter is for the tensors of an eager step that the program has let go of. That bound holds on the host too.
-JOURNAL_BYTES = DEVICE_BYTES // 4
+KEPT_BYTES = DEVICE_BYTES // 2  # These are the tensors that are kept for a stop or for Health.
+VARIABLE_BYTES = DEVICE_BYTES * 3 // 8  # These are the copies of variables that let a call be taken back.
+JOURNAL_BYTES = DEVICE_BYTES // 8  # These are an eager step's tensors that the program has let go of, on the host too.
+
+_kept: Counter[str] = Counter()
 
 
 def is_accelerator(device: str) -> bool:
@@ -23,9 +26,19 @@ def bytes_of(tensor: Any) -> int:
     return private.element_count(tensor) * int(tensor.dtype.size)
 
 
+def reserve(tensor: Any, holder: object) -> bool:
+    """Says whether there is room to keep the tensor on its accelerator, and then counts it while `holder` lives."""
+    device, size = tensor.backing_device, bytes_of(tensor)
+    if _kept[device] + size > KEPT_BYTES:
+        return False
+    _kept[device] += size
+    weakref.finalize(holder, _kept.subtract, {device: size})
+    return True
+
+
 def on_host(tensor: Any) -> Any:
     """Gives the tensor itself if it is there already."""
-    if not is_accelerator(tensor.device):
+    if not is_accelerator(tensor.backing_device):
         return tensor
     with private.unobserved(), tf.device(HOST):
         return tf.identity(tensor)

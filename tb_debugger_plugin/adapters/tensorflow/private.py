@@ -1,6 +1,7 @@
 """Every use of TensorFlow's private API is here. A test fails when one of them moves."""
 
 import functools
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from tensorflow.core.framework import function_pb2, node_def_pb2
 from tensorflow.python.data.util import structure
 from tensorflow.python.eager import context, execute, record
 from tensorflow.python.eager.polymorphic_function import atomic_function, polymorphic_function
-from tensorflow.python.framework import auto_control_deps_utils, op_callbacks, op_def_registry, ops, registry
+from tensorflow.python.framework import auto_control_deps_utils, errors, op_callbacks, op_def_registry, ops, registry
 from tensorflow.python.ops import handle_data_util, resource_variable_ops, script_ops
 from tensorflow.python.util import tf_stack
 
@@ -31,6 +32,8 @@ is_recording: Callable[[], bool] = record.could_possibly_record
 source_mapped_stack: Callable[[], Any] = tf_stack.extract_stack  # Undoes AutoGraph's rewriting.
 
 XLA_ATTRIBUTE = "_XlaMustCompile"
+VARIANT_SUFFIX, VARIANT_CALL = "_tb_debugger_", "tb_debugger_call"  # These name a variant, and the node that calls it.
+_VARIANT_MARKS = re.compile(rf"{VARIANT_SUFFIX}\d+|{VARIANT_CALL}/")
 THREAD_START = "_bootstrap_inner"  # This method of `threading.Thread` is the first to run on a new thread.
 
 
@@ -77,6 +80,16 @@ def tracing_graph() -> Any:
     return graph if graph.building_function else None
 
 
+def is_in_scope(tensor: Any) -> bool:
+    """Says whether a symbolic tensor belongs to the function that is being traced, or to one around it."""
+    graph = tracing_graph()
+    while graph is not None and graph.building_function:
+        if graph is tensor.graph:
+            return True
+        graph = graph.outer_graph
+    return False
+
+
 def position_of(op: Any) -> int:
     """Comparable with `graph.version`, which is the position of the graph's latest op."""
     return int(op._id) - 1
@@ -120,7 +133,7 @@ def variable_dtype(tensor: Any) -> int | None:
 
 def plain_variable(value: Any) -> Any:
     """One that no distribution strategy mirrors, on the device where the value is."""
-    with ops.device(value.device):
+    with ops.device(value.backing_device):
         return resource_variable_ops.ResourceVariable(value, trainable=False)
 
 
@@ -166,11 +179,15 @@ def call(name: str, args: Sequence[Any], outputs: int) -> list[Any]:
 
 def call_as(function: Any, name: str, args: Sequence[Any], outputs: int) -> list[Any]:
     """Calls a variant as `call_flat` calls the function: off the tape, and with its source lines in errors."""
-    with atomic_function.InterpolateRuntimeError(function):
+    try:
         if not is_recording():
             return call(name, args, outputs)
         with record.stop_recording():
             return call(name, args, outputs)
+    except errors.OpError as error:
+        error._message = _VARIANT_MARKS.sub("", error.message)  # The lines are looked up by the original names.
+        with atomic_function.InterpolateRuntimeError(function):
+            raise
 
 
 def with_handle_data(function: Any, outputs: Any) -> Any:

@@ -4,17 +4,17 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from ...agent.values import Flaws
 from ...tensors.dtypes import real
-from ...tensors.summary import Summary, sketch, sketch_stride
+from ...tensors.summary import Part, Summary, combined, sketch_stride
 from . import devices, private
 
 REDUCIBLE = (tf.float16, tf.bfloat16, tf.float32, tf.float64)
 _BYTES_PER_ELEMENT = 48  # A part takes this much at the most, in masks and float64 copies.
 _SMALLEST_PART = 1 << 15
+_NON_FINITE = (tf.math.is_nan, lambda part: tf.equal(part, -math.inf), lambda part: tf.equal(part, math.inf))
 
 
 def _parts(tensor: Any) -> Iterator[Any]:
@@ -28,19 +28,17 @@ def _count(mask: Any) -> Any:
 
 
 def flaws(tensor: Any) -> Flaws:
-    with private.unobserved(), tf.device(tensor.device):
+    with private.unobserved(), tf.device(tensor.backing_device):
         if math.isfinite(tf.reduce_sum(tensor)):
             return Flaws()
         found = [[tf.reduce_any(each(part)) for each in _NON_FINITE] for part in _parts(tensor)]
-        return Flaws(*tf.stack(found).numpy().any(axis=0).tolist())
-
-
-_NON_FINITE = (tf.math.is_nan, lambda part: tf.equal(part, math.inf), lambda part: tf.equal(part, -math.inf))
+        nan, neg_inf, pos_inf = tf.stack(found).numpy().any(axis=0).tolist()
+    return Flaws(nan, pos_inf, neg_inf)
 
 
 def norm(tensor: Any, minus: Any = None) -> float:
     """In float32 the squares of a vanishing or an exploding gradient would not be representable."""
-    with private.unobserved(), tf.device(tensor.device):
+    with private.unobserved(), tf.device(tensor.backing_device):
         parts = (tf.cast(part, tf.float64) for part in _parts(tensor))
         if minus is not None:
             parts = (part - tf.cast(other, tf.float64) for part, other in zip(parts, _parts(minus), strict=True))
@@ -48,29 +46,22 @@ def norm(tensor: Any, minus: Any = None) -> float:
 
 
 def equal(one: Any, other: Any) -> bool:
-    with private.unobserved(), tf.device(one.device):
+    with private.unobserved(), tf.device(one.backing_device):
         pairs = zip(_parts(one), _parts(other), strict=True)
         return bool(tf.reduce_all([tf.reduce_all(tf.equal(*pair)) for pair in pairs]))
 
 
-@np.errstate(all="ignore")
 def summary(tensor: Any) -> Summary:
     size = private.element_count(tensor)
-    with private.unobserved(), tf.device(tensor.device):
+    with private.unobserved(), tf.device(tensor.backing_device):
         rows = tf.stack([_statistics(tf.cast(part, tf.float64)) for part in _parts(tensor)]).numpy()
         sample = tf.reshape(tensor, [-1])[:: sketch_stride(size)].numpy()
-    nan, pos_inf, neg_inf, negative, positive, count = map(int, rows[:, :6].sum(axis=0))
-    if not count:
-        return Summary(size, nan, neg_inf, pos_inf=pos_inf)
-    counts, lows, highs, means, squares = rows[rows[:, 5] > 0, 5:].T
-    low, high, mean = float(lows.min()), float(highs.max()), float((means * (counts / count)).sum())
-    variance = float((squares + counts * (means - mean) ** 2).sum() / count)
-    zero, bins = count - negative - positive, sketch(real(sample), low, high)
-    return Summary(size, nan, neg_inf, negative, zero, positive, pos_inf, low, high, mean, variance, bins)
+    parts = (Part._make([*map(int, row[:6]), *row[6:]]) for row in rows.tolist())
+    return combined(size, parts, real(sample))
 
 
 def _statistics(part: Any) -> Any:
-    """Gives six counts, and of the finite elements the least, the greatest, the mean and the squares around it."""
+    """Gives the fields of a `Part`, in their order."""
     counts = [_count(each(part)) for each in _NON_FINITE]
     finite = tf.math.is_finite(part)
     ends = [tf.reduce_min(tf.where(finite, part, math.inf)), tf.reduce_max(tf.where(finite, part, -math.inf))]

@@ -12,10 +12,9 @@ from ...agent.values import Flaws, Value
 from ...schema.catalog import Line
 from ...tensors.dtypes import Array, as_array
 from ...tensors.limits import MIB
-from ...tensors.summary import Summary, blocks
+from ...tensors.summary import BLOCK, Summary, blocks
 from . import devices, private, reductions
 
-_BLOCK = 1 << 18
 _DENSE_BYTES = 1024 * MIB  # A sparse tensor is shown as a dense one, unless that would be larger.
 
 
@@ -31,8 +30,12 @@ class TensorValue(Value):
         return math.prod(self.shape) * int(self.raw.dtype.size)
 
     @property
+    def is_on_device(self) -> bool:
+        return devices.is_accelerator(self.raw.backing_device)
+
+    @property
     def _is_reduced_on_device(self) -> bool:
-        return devices.is_accelerator(self.raw.device) and self.raw.dtype in reductions.REDUCIBLE and self.nbytes > 0
+        return self.is_on_device and self.raw.dtype in reductions.REDUCIBLE and self.nbytes > 0
 
     def numpy(self) -> Array:
         if self.raw.dtype == tf.string:
@@ -40,7 +43,11 @@ class TensorValue(Value):
         return as_array(private.host_view(self.raw))
 
     def snapshot(self) -> Value:
-        return self  # An eager tensor never changes.
+        """An eager tensor never changes, so it is copied only to make room on its accelerator."""
+        if not self.is_on_device:
+            return self
+        kept = TensorValue(self.raw)
+        return kept if devices.reserve(self.raw, kept) else TensorValue(devices.on_host(self.raw))
 
     def element(self, index: int) -> Value:
         if not self._is_reduced_on_device:
@@ -76,7 +83,7 @@ class TensorValue(Value):
 
     def _parts(self) -> Iterator[Array]:
         flat = self.numpy().reshape(-1)
-        return (flat[start : start + _BLOCK] for start in range(0, flat.size, _BLOCK))
+        return (flat[start : start + BLOCK] for start in range(0, flat.size, BLOCK))
 
 
 class SparseValue(Value):

@@ -9,7 +9,7 @@ import tensorflow as tf
 from ....agent.contract import Agent
 from ....agent.values import State
 from ....schema.catalog import TensorInfo
-from ...identity import IdentityMap, unique
+from ...identity import IdentityMap, NameMap, free_name
 from .. import private
 from ..values import components_of, overwrite, value_of_tensor
 from .tensors import described
@@ -21,7 +21,7 @@ class Variables:
     def __init__(self, agent: Agent) -> None:
         self.handle_names: IdentityMap[str] = IdentityMap()
         self._agent = agent
-        self.names: IdentityMap[str] = IdentityMap()
+        self.names = NameMap()
         self._plain: IdentityMap[str] = IdentityMap()
 
     def name(self, variable: Any, name: str) -> None:
@@ -40,7 +40,7 @@ class Variables:
     def name_of(self, variable: Any) -> str:
         if name := self.names.get(variable):
             return name
-        name = unique(variable.name.removesuffix(":0"), {each for _, each in self.names.items()})
+        name = free_name(variable.name.removesuffix(":0"), self.names.is_taken)
         self.name(variable, name)
         self._plain[variable] = name
         self._agent.listing.declare(described(TensorInfo(name, "weight", "Variable"), variable))

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from .. import private
 from .functions import Function
 
 OWN_NODES = "tb_debugger/"  # The name of every node that the debugger adds begins so.
@@ -13,7 +14,7 @@ _NUMBERS = itertools.count()
 
 
 def new_name(function: Function) -> str:
-    return f"{function.name}_tb_debugger_{next(_NUMBERS)}"
+    return f"{function.name}{private.VARIANT_SUFFIX}{next(_NUMBERS)}"
 
 
 def add_node(definition: Any, op: str, inputs: Sequence[str], device: str = "", **types: int | Sequence[int]) -> Any:

@@ -82,7 +82,7 @@ def wrap(
     takes = [each.type for each in source.signature.input_arg]
     gives = [each.type for each in source.signature.output_arg] + [e.dtype.as_datatype_enum for e in variant.exports]
     call = add_node(definition, "StatefulPartitionedCall", [*names, begun], Tin=takes, Tout=gives)
-    call.attr["f"].func.name = variant.name
+    call.name, call.attr["f"].func.name = private.VARIANT_CALL, variant.name
     if function.is_xla and not variant.left_xla:
         call.attr[private.XLA_ATTRIBUTE].b = True
     results = [(f"{call.name}:output:{place}", dtype) for place, dtype in enumerate(gives)]

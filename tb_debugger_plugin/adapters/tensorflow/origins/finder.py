@@ -46,7 +46,7 @@ class CallRollback:
         with private.unobserved():
             for place, earlier in self._called.earlier.items():
                 later = read_variable(handles[place], earlier.dtype.as_datatype_enum)
-                self._later[place] = later if devices.is_accelerator(earlier.device) else devices.on_host(later)
+                self._later[place] = later if devices.is_accelerator(earlier.backing_device) else devices.on_host(later)
             for place, earlier in self._called.earlier.items():
                 assign_variable(handles[place], earlier)
 

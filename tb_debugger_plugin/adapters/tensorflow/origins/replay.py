@@ -1,5 +1,7 @@
 """This runs a call again, op by op and on copies of its variables, to see what happened inside it."""
 
+import ctypes
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,13 +16,16 @@ from .. import devices, private
 from ..graphs.annotations import Setting
 from ..graphs.functions import VARIABLE_WRITES, Function, Key, is_unrepeatable
 from ..graphs.interpreter import Interpreter, run_alone
-from ..values import TensorValue, read_variable
+from ..values import TensorValue, has_numbers, read_variable
 from .entries import Called, Executed, flaws_of
 from .provenance import Provenance
 from .xla_witness import XlaWitness
 
 _MOST_OPS = 500_000
 _SHOWN_BYTES = 512 * MIB
+# The replay's small records lie between freed tensors, which keeps glibc from using their memory again.
+_trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+_BYTES_BETWEEN_TRIMS = 128 * MIB
 
 
 class CannotReplay(Exception):
@@ -60,7 +65,7 @@ class Replay(Interpreter):
         self._names: dict[Function, dict[str, list[str]]] = {}
         self._witness: XlaWitness | None = None
         self._in_xla = False
-        self._ops = 0
+        self._ops = self._untrimmed_bytes = 0
         self._copies: dict[int, Any] = {}
         for place, handle in enumerate(called.inputs):
             if handle.dtype == tf.resource and (dtype := private.variable_dtype(handle)) is not None:
@@ -125,6 +130,10 @@ class Replay(Interpreter):
             raise CannotReplay(f"running {node.op} again could disturb the program")
         if not (node.op.startswith(VARIABLE_WRITES) and self._is_finite(inputs[0])):
             self._provenance.add(Executed(node.op, inputs, outputs, setting, function.op(node.name)))
+        self._untrimmed_bytes += sum(devices.bytes_of(each) for each in outputs if has_numbers(each.dtype))
+        if _trim_heap and self._untrimmed_bytes > _BYTES_BETWEEN_TRIMS:
+            self._untrimmed_bytes = 0
+            _trim_heap(0)
         return outputs
 
     def _is_finite(self, handle: Any) -> bool:
