@@ -90,6 +90,25 @@ def test_what_only_xla_lets_pass_goes_on_when_a_breakpoint_takes_the_function_ou
     assert program.stderr.count("debugger failed and has detached") == 1
 
 
+def test_what_only_xla_lets_pass_goes_on_when_a_loop_of_steps_is_taken_apart(warm, script):
+    source = """
+    weight, optimizer = tf.Variable([1.0, 2.0]), keras.optimizers.SGD(0.1)
+    optimizer.build([weight])
+    @tf.function(jit_compile=True)
+    def epoch():
+        for step in tf.range(3):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(weight**2) * tf.gather([1.0, 2.0], step)
+            optimizer.apply([tape.gradient(loss, weight)], [weight])
+    epoch(), epoch()
+    print(json.dumps([weight.numpy().tolist(), [int(optimizer.iterations)]]))
+    """
+    program = warm("tensorflow", "tb-debugger", "check", path := script(START, source))
+    program.expects_debugger_to_fail = True
+    assert_same(program, warm("tensorflow", path))
+    assert program.stderr.count("debugger failed and has detached") == 1
+
+
 @pytest.mark.parametrize("jit_compile", [False, True])
 def test_the_programs_own_errors_reach_it_once_and_leave_the_debugger_attached(warm, script, jit_compile):
     source = f"""

@@ -84,9 +84,9 @@ tf.device("CPU:1").__enter__()
 LONG_CHAIN = """
 weight = tf.Variable(1.0)
 @({decorator})
-def train(batch, label):
+def train(batch):
     with tf.GradientTape() as tape:
-        z = {first}
+        z = tf.sqrt(batch)  # origin
         for _ in range(80):
             z = tf.sin(z) + 1
         loss = tf.reduce_mean(z) * weight
@@ -94,25 +94,13 @@ def train(batch, label):
 batch = tf.ones((1 << 20, 2))
 before = peak()
 atexit.register(lambda: print(peak() - before))
-train(batch, tf.constant(0)), train(batch, tf.constant(0)), train(-batch, tf.constant(7))
+train(batch), train(batch), train(-batch)
 """
-ROOT = "tf.sqrt(batch)  # origin"
-# No plain kernel fails on this or gives a NaN for it, so only XLA can say where the NaN is.
-LOOKUP = "tf.raw_ops.SqrtGrad(y=tf.nn.relu(batch), dy=tf.nn.relu(batch))  # origin"
 
 
-@pytest.mark.parametrize(
-    ("decorator", "first"),
-    [
-        ("lambda f: f", ROOT),
-        ("tf.function", ROOT),
-        ("tf.function(jit_compile=True)", ROOT),
-        ("tf.function(jit_compile=True)", LOOKUP),
-    ],
-    ids=["eager", "graph", "XLA", "only under XLA"],
-)
-def test_finding_an_origin_does_not_keep_every_intermediate(warm, script, tmp_path, decorator, first):
-    path = script(PEAK, LONG_CHAIN.format(decorator=decorator, first=first))
+@pytest.mark.parametrize("decorator", ["lambda f: f", "tf.function", "tf.function(jit_compile=True)"])
+def test_finding_an_origin_does_not_keep_every_intermediate(warm, script, tmp_path, decorator):
+    path = script(PEAK, LONG_CHAIN.format(decorator=decorator))
     growth = int(warm("tensorflow", "tb-debugger", "check", "--report", "report.json", path).finish(3))
     report = json.loads((tmp_path / "report.json").read_text())
     assert path.read_text().splitlines()[report["origin"]["line"] - 1].endswith("# origin")

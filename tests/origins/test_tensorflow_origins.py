@@ -87,6 +87,16 @@ def test_a_label_out_of_range_which_only_xla_lets_pass_is_named(check):
     check("tensorflow", START, source, step=4, phase="forward", cause="1 of 8 labels are outside 0 to 2")
 
 
+def test_a_nan_that_no_plain_kernel_gives_is_taken_from_xla(check):
+    source = """
+    x[:] = 1; x[20] = 0
+    def ratio(batch):
+        return tf.raw_ops.SqrtGrad(y=batch, dy=batch)  # origin
+    """
+    loop = custom_loop(DECORATORS[2], "tf.reduce_mean(model(ratio(batch)))")
+    check("tensorflow", START, DENSE, source, loop, step=2, phase="forward", cause="4 of 32 divisors are 0")
+
+
 @pytest.mark.parametrize("decorator", DECORATORS)
 def test_a_backward_fault_names_the_forward_line(check, decorator):
     source = """

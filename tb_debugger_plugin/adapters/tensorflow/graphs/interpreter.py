@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import private
+from ..values import has_numbers
 from .annotations import Setting
 from .definitions import add_output, must_run, new_name
 from .functions import BRANCHES, CALLS, DATASET_LOOPS, LOOPS, Function, Key
@@ -116,7 +117,7 @@ def _is_true(tensor: Any) -> bool:
 
 def run_alone(function: Function, node: Any, inputs: Sequence[Any], xla: bool = False) -> list[Any]:
     outputs = function.outputs(node)
-    if node.op == "Const":
+    if node.op == "Const" and has_numbers(outputs[0][1]):
         return [tf.constant(tf.make_ndarray(node.attr["value"].tensor), outputs[0][1])]
     attributes = None if xla else _eager_attributes(node)
     if attributes is not None:

@@ -1,6 +1,7 @@
 """This calls a variant, and if the variant is to blame for an error, finishes the call with the function itself."""
 
 import re
+import threading
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -8,16 +9,18 @@ from typing import Any
 import tensorflow as tf
 
 from .. import private
-from ..values import assign_variable
+from ..values import TensorValue, assign_variable, read_variable
 from .annotations import Setting
 from .definitions import OWN_NODES
 from .functions import Function, Key
 from .interpreter import Interpreter, run_alone
 from .stash import Stash
 from .variants import Variant
-from .wrapper import BEGUN, Wrapper
+from .wrapper import BEGUN, Wrapper, written_variables
 
 _FAILED_NODE = re.compile(r"\{\{node ([^}]+)\}\}")
+_FINISHED = "The function's own graph has finished the call."
+_PASSED_ON = "It had done things that cannot be taken back, so the error is passed on."
 
 
 class VariantFailed(Exception):
@@ -34,33 +37,35 @@ class Recovery:
 
     def __init__(self, function: Function, variant: Variant, wrapper: Wrapper, stash: Stash) -> None:
         self._function, self._variant, self._wrapper, self._stash = function, variant, wrapper, stash
-        self._running = 0
+        self._running, self._lock = 0, threading.Lock()
         self._is_shared = False  # Two threads have been in it at once, so the stash may be the other one's.
 
     def call(self, args: list[Any]) -> list[Any]:
-        self._is_shared |= self._running > 0
-        self._running += 1
+        with self._lock:
+            self._is_shared |= self._running > 0
+            self._running += 1
         try:
             return private.call_as(self._function.atomic, self._wrapper.name, args, self._wrapper.outputs)
         finally:
-            self._running -= 1
+            with self._lock:
+                self._running -= 1
 
     def finish(
         self, error: Exception, args: list[Any], untouched: Callable[[], Any], boundary: AbstractContextManager[None]
     ) -> list[Any]:
         """Gives the function's outputs and detaches the debugger, or raises the error that the program is due."""
-        saved = self._stash.take()
+        with self._lock:
+            is_shared = self._is_shared or self._running > 0
+            saved = {} if is_shared else self._stash.take()
         failed = _FAILED_NODE.findall(str(error))
         if any(name == each or name.endswith(f"/{each}") for name in failed for each in self._stash.effects):
             raise error
         is_ours = any(OWN_NODES in name for name in failed)
         if BEGUN in saved and not (is_ours or self._may_be_ours(error)):
             raise error
-        if self._is_shared or (BEGUN in saved and (self._stash.misses_effects or self._wrapper.misses_variables)):
+        if is_shared or (BEGUN in saved and (self._stash.misses_effects or self._wrapper.misses_variables)):
             if is_ours:
-                self._detach(
-                    error, boundary, "It had done things that cannot be taken back, so the error is passed on."
-                )
+                _detach(self._function, error, boundary, _PASSED_ON)
             raise error
         with private.unobserved():
             for key, places in self._wrapper.stashed.items():
@@ -70,7 +75,7 @@ class Recovery:
         saved.pop(BEGUN, None)
         error.__traceback__ = None
         outputs = _Resumption(saved).run(self._function, args) if saved else untouched()
-        self._detach(error, boundary, "The function's own graph has finished the call.")
+        _detach(self._function, error, boundary, _FINISHED)
         return list(outputs or ())
 
     def _may_be_ours(self, error: Exception) -> bool:
@@ -82,9 +87,38 @@ class Recovery:
         is_from_xla = "xla" in str(error).lower()
         return isinstance(error, tf.errors.ResourceExhaustedError) or is_from_xla or self._variant.left_xla
 
-    def _detach(self, error: Exception, boundary: AbstractContextManager[None], outcome: str) -> None:
-        with boundary:
-            raise VariantFailed(f"The debugger's copy of {self._function.graph.name} failed. {outcome}") from error
+
+def taking_apart(
+    function: Function,
+    args: list[Any],
+    step_through: Callable[[], list[Any]],
+    untouched: Callable[[], Any],
+    may_repeat: Callable[[], bool],
+    boundary: AbstractContextManager[None],
+) -> list[Any]:
+    """Runs an XLA function step by step with plain kernels, or all over again under XLA if one of them refuses.
+
+    Such a function can change nothing but its variables.
+    """
+    written = written_variables(function, args)
+    with private.unobserved():
+        earlier = {place: TensorValue(read_variable(args[place], dtype)).snapshot() for place, dtype in written.items()}
+    try:
+        return step_through()
+    except tf.errors.OpError as error:
+        if not may_repeat():
+            raise
+        with private.unobserved():
+            for place, value in earlier.items():
+                assign_variable(args[place], value.raw)
+        outputs = untouched()
+        _detach(function, error, boundary, _FINISHED)
+        return list(outputs or ())
+
+
+def _detach(function: Function, error: Exception, boundary: AbstractContextManager[None], outcome: str) -> None:
+    with boundary:
+        raise VariantFailed(f"The debugger's copy of {function.graph.name} failed. {outcome}") from error
 
 
 class _Resumption(Interpreter):

@@ -23,7 +23,7 @@ from .annotations import Setting, TapPoint
 from .functions import Function, Key, function_of, is_unrepeatable
 from .health import HealthProbe
 from .interpreter import Interpreter, run_alone
-from .recovery import Recovery
+from .recovery import Recovery, taking_apart
 from .seeded_random import take_over_seeded_ops
 from .stash import Stash
 from .taps import TapHandler
@@ -81,6 +81,7 @@ class Runner(Interpreter):
         self._adapter, self._before_model = adapter, before_model
         self._taps = TapHandler(agent)
         self._health = HealthProbe(agent)
+        self._bad_calls = 0  # So many calls have not been finite.
 
     def call_flat(self, original: Callable[..., Any], atomic: Any, *args: Any) -> Any:
         agent, function = self._agent, None
@@ -139,10 +140,15 @@ class Runner(Interpreter):
     def _run_many(self, function: Function, args: list[Any], untouched: Callable[[], Any]) -> Any:
         agent, demand = self._agent, self._agent.demand
         if demand.until_nan or demand.may_pause or demand.has_views or "step" in function.roles:
-            if function.is_xla:
-                agent.listing.notice("xla", _LEFT_XLA)
+            step_through, bad_calls = partial(self.step_through, function, args, None, Setting()), self._bad_calls
             with private.unrecorded():
-                return self.step_through(function, args, None, Setting())
+                if not function.is_xla:
+                    return step_through()
+                agent.listing.notice("xla", _LEFT_XLA)
+                # Running it again would apply any bad update that has been skipped in it.
+                return taking_apart(
+                    function, args, step_through, untouched, lambda: self._bad_calls == bad_calls, agent.error_boundary
+                )
         optimizer = function.updates[0].optimizer() if function.updates[0].optimizer else None
         before = 0
         with agent.error_boundary:
@@ -298,6 +304,7 @@ class Runner(Interpreter):
 
     def _evidence(self, called: Called, built: _Built) -> Update:
         """The call's sum is not finite. This reports its losses, and gives the rest."""
+        self._bad_calls += 1
         losses, gradients, scale = [], [], None
         for export in built.variant.exports:
             point, tensor = export.point, called.exported[export.key]

@@ -57,8 +57,7 @@ def wrap(
             definition.attr[name].CopyFrom(source.attr[name])
     names = [argument.name for argument in source.signature.input_arg]
     dtypes = {place: dtype for place, each in enumerate(args) if (dtype := _variable_dtype(each)) is not None}
-    read_only = private.read_only_arguments(function.graph)
-    written = {place: dtype for place, dtype in dtypes.items() if place not in read_only}
+    written = written_variables(function, args)
     too_large = _past_the_budget(args, written)
     is_kept = check is not None or (is_asked and not too_large)
     wrapper.misses_variables = bool(written) and not is_kept
@@ -103,6 +102,13 @@ def wrap(
     must_run(definition, call.name)
     wrapper.outputs, wrapper.keep_alive = len(results), private.register(definition)
     return wrapper
+
+
+def written_variables(function: Function, args: Sequence[Any]) -> dict[int, int]:
+    """Gives the dtype of each variable that the function may write, by its position among the arguments."""
+    read_only = private.read_only_arguments(function.graph)
+    dtypes = ((place, _variable_dtype(each)) for place, each in enumerate(args) if place not in read_only)
+    return {place: dtype for place, dtype in dtypes if dtype is not None}
 
 
 def _variable_dtype(argument: Any) -> int | None:
