@@ -12,6 +12,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("PyTorch finds no CUDA device")
+
+
 @pytest.fixture
 def spawn(tmp_path):
     """Starts commands. What they printed is shown if the test fails, and none outlives it.

@@ -34,11 +34,6 @@ def length(z):
     squares = (z * z).sum(-1)
     return squares.sqrt()  # origin
 """
-# What happens on an accelerator, where the sums are read back together.
-READ_LATE = """
-from tb_debugger_plugin.launch.attachment import Attachment
-Attachment.current.registry.loaded["torch"].tracer.reads_late = True
-"""
 SCALER_LOOP = """
 optimizer, scaler = make_optimizer(), torch.amp.GradScaler("cpu", init_scale=2.0**20)
 for step in range(10):

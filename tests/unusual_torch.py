@@ -193,6 +193,10 @@ TRACING = {
     "cond": """
         train(lambda step: torch.cond(x[step].sum() > 0, torch.sin, torch.cos, (model(x[step]),)).mean())
     """,
+    "cond-beside-compiled-code": """
+        double = torch.compile(lambda z: z * 2, backend="eager")
+        train(lambda step: torch.cond(x[step].sum() > 0, torch.sin, torch.cos, (double(model(x[step])),)).mean())
+    """,
     "flop-counter": """
         from torch.utils.flop_counter import FlopCounterMode
         with FlopCounterMode(display=False) as counter:
@@ -489,3 +493,79 @@ TRAINING = {
 }
 
 PROGRAMS = DIFFERENTIATION | TRACING | TENSORS | MODULES | TRAINING
+
+CUDA_PROGRAMS = {
+    "captured-step": """
+        model.insert(1, nn.BatchNorm1d(4))
+        optimizer = torch.optim.Adam(model.parameters(), capturable=True)
+        with torch.cuda.stream(side := torch.cuda.Stream()):
+            side.wait_stream(torch.cuda.default_stream())
+            train(optimizer=optimizer)
+        torch.cuda.synchronize()
+        batch, graph = x[0].clone(), torch.cuda.CUDAGraph()
+        optimizer.zero_grad()
+        with torch.cuda.graph(graph):
+            loss = F.mse_loss(model(batch * 2), y[0])
+            loss.backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 1)
+            optimizer.step()
+        for step in range(3):
+            batch.copy_(x[step])
+            graph.replay()
+            show(loss, *model.buffers())
+    """,
+    "graphed-callables": """
+        model = torch.cuda.make_graphed_callables(model, (x[0].clone(),))
+        train()
+    """,
+    "graph-captured-in-forward": """
+        class Cached(nn.Linear):
+            graph = None
+            def forward(self, z):
+                if self.graph is None:
+                    self.given, self.graph = z.clone(), torch.cuda.CUDAGraph()
+                    with torch.cuda.graph(self.graph):
+                        self.got = self.inner(self.given)
+                self.given.copy_(z)
+                self.graph.replay()
+                return super().forward(self.got.clone())
+        model = Cached(4, 1)
+        model.inner = nn.Tanh()
+        train()
+    """,
+    "side-streams-and-pinned-memory": """
+        side, host = torch.cuda.Stream(), x.cpu().pin_memory()
+        def compute(step):
+            with torch.cuda.stream(side):
+                batch = host[step].cuda(non_blocking=True) * 2
+            torch.cuda.current_stream().wait_stream(side)
+            batch.record_stream(torch.cuda.current_stream())
+            return model(batch).mean()
+        train(compute)
+    """,
+    "split-over-host-and-device": """
+        model[0].cpu()
+        train(lambda step: model[1:](model[0](x[step].cpu()).cuda()).mean())
+    """,
+    "data-parallel": """
+        model = nn.DataParallel(model, [0, 0])
+        train()
+    """,
+    "loss-scaler": """
+        optimizer, scaler = torch.optim.AdamW(model.parameters(), fused=True), torch.amp.GradScaler()
+        for step in range(9):
+            optimizer.zero_grad()
+            with torch.autocast("cuda"):
+                loss = F.mse_loss(model(x[step % 3]), y[step % 3])
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+        show(*model.parameters(), torch.tensor(scaler.get_scale()))
+    """,
+    "nccl": """
+        torch.distributed.init_process_group("nccl", store=torch.distributed.HashStore(), rank=0, world_size=1)
+        model = nn.parallel.DistributedDataParallel(model, [0])
+        train()
+        torch.distributed.destroy_process_group()
+    """,
+}

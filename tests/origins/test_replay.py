@@ -3,8 +3,9 @@
 import json
 
 import pytest
+from accelerators import AS_IF_ON_DEVICE
 from harness import free_port
-from torch_pieces import LOOP, READ_LATE, START
+from torch_pieces import LOOP, START
 
 ROOT = """
 class Root(nn.Module):
@@ -180,33 +181,6 @@ def test_what_the_program_does_to_its_gradients_is_part_of_the_step(check):
     check("torch", START, loop, step=4, phase="backward", op="div_")
 
 
-@pytest.mark.parametrize("flags", [[], ["--trace-ops"]])
-def test_the_replicas_of_data_parallel_are_seen_on_their_threads(check):
-    source = """
-    import threading
-    class DataParallel(nn.DataParallel):
-        \"""It does on the CPU what DataParallel does on several GPUs.\"""
-        def replica_of(self, module):
-            replica = module._replicate_for_data_parallel()
-            replica._modules = {name: self.replica_of(child) for name, child in module._modules.items()}
-            vars(replica).update((name, each * 1) for name, each in module._parameters.items() if each is not None)
-            vars(replica).update((name, None) for name, each in module._parameters.items() if each is None)
-            return replica
-        def forward(self, z):
-            results = {}
-            run = lambda place, replica, part: results.update({place: replica(part)})
-            threads = [threading.Thread(target=run, args=(place, self.replica_of(self.module), part))
-                       for place, part in enumerate(z.chunk(2))]
-            [each.start() for each in threads]; [each.join() for each in threads]
-            return torch.cat([results[0], results[1]])
-    class Length(nn.Module):
-        def forward(self, z):
-            return z.square().sum(-1, keepdim=True).sqrt()  # origin
-    model = DataParallel(nn.Sequential(nn.Linear(4, 3, bias=False), Length())); x[4, 6] = 0
-    """
-    assert check("torch", START, source, LOOP, step=4, phase="backward", op="sqrt")["origin"]["layer"] == "1"
-
-
 def test_a_step_that_cannot_be_replayed_is_noticed_while_it_is_healthy(check):
     source = """
     def length(z):
@@ -303,7 +277,7 @@ def test_a_healthy_step_reads_from_the_device_once(warm, script, optimizer):
         reads[before:] = [each for each in reads[before:] if each != "item"]  # Adam reads its own count of steps.
     print(len(reads))
     """
-    program = warm("torch", "tb-debugger", "check", script("found = {}", START, READ_LATE, source))
+    program = warm("torch", "tb-debugger", "check", script("found = {}", START, AS_IF_ON_DEVICE, source))
     assert json.loads(program.finish()) == 6
 
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from torch_pieces import GPT, KERAS, LENGTH, LIGHTNING, LOOP, READ_LATE, ROOT_MODULE, SCALER_LOOP, START
+from accelerators import AS_IF_ON_DEVICE
+from torch_pieces import GPT, KERAS, LENGTH, LIGHTNING, LOOP, ROOT_MODULE, SCALER_LOOP, START
 
 
 @pytest.fixture(params=[[], ["--trace-ops"]], ids=["replayed", "traced"])
@@ -8,7 +9,7 @@ def flags(request):
     return request.param
 
 
-@pytest.mark.parametrize("reading", ["", READ_LATE], ids=["at once", "late"])
+@pytest.mark.parametrize("reading", ["", AS_IF_ON_DEVICE], ids=["at once", "late"])
 class TestHoweverSumsAreReadBack:
     def test_a_forward_fault_names_its_line_and_its_module(self, check, reading, tmp_path):
         report = check("torch", START, reading, ROOT_MODULE, LOOP, step=5, phase="forward", op="sqrt", cause="4 of 32")

@@ -11,7 +11,8 @@ from ...tensors.summary import BLOCK, Part, Summary, combined, sketch_stride
 from . import private
 
 _REDUCIBLE = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
-# An element of a piece takes up to 17 bytes while it is worked on. So a piece has one for every 72 bytes of the tensor.
+# An element of a piece takes up to 17 bytes while it is worked on, so a piece has one for every 72 bytes of the tensor.
+# Elements of more than 4 bytes take up to twice as many, and count as 4.
 _BYTES_PER_ELEMENT = 72
 _LARGEST_PIECE = 1 << 22
 
@@ -29,7 +30,7 @@ def floats_of(tensor: Any) -> Any:
 
 def pieces(tensor: Any) -> Iterator[Any]:
     """Gives views of a dense tensor in row-major order. Two tensors of one shape and dtype are cut alike."""
-    share = tensor.numel() * tensor.element_size() // _BYTES_PER_ELEMENT
+    share = tensor.numel() * min(tensor.element_size(), 4) // _BYTES_PER_ELEMENT
     return _cut(tensor, min(max(share, BLOCK), _LARGEST_PIECE))
 
 

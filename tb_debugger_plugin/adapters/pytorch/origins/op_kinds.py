@@ -17,7 +17,9 @@ abs amax amin bernoulli clamp clamp_max clamp_min hardtanh hardtanh_backward max
 rand_like randn randn_like relu sigmoid sign tanh threshold_backward max_pool2d_with_indices_backward uniform
 """
 # Their outputs are views or hold nothing yet, and stray bytes must not be taken for a NaN.
-_NOTHING = "empty empty_like empty_strided empty_permuted new_empty new_empty_strided resize set _unsafe_view _efficientzerotensor"
+_NOTHING = """
+empty empty_like empty_strided empty_permuted new_empty new_empty_strided resize set _unsafe_view _efficientzerotensor
+"""
 _IGNORES_TARGET = frozenset({"copy", "fill", "zero", "uniform", "normal", "bernoulli", "exponential", "random"})
 # These kernels pass scratch space to their backward op, which holds Infs or stray bytes when all is well. Only so
 # many of their results, counted from the first, are numbers. The arguments that take such space back go by name.

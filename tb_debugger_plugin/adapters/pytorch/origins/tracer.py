@@ -70,7 +70,6 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         self.observer: Callable[[str, Any, Any], None] | None = None  # For Health: the op, its arguments, its result.
         self.optimizer: str | None = None  # The one that is updating.
         self.backward_caller: FrameType | None = None
-        self.reads_late = False  # Treats the CPU as an accelerator, so that tests reach that path without one.
         self.first_node = 0  # This is the number of the first autograd node of the entry that is being replayed.
         self._agent, self._nesting, self._guard = agent, nesting, guard
         self._kinds: dict[int, OpKind] = {}
@@ -215,7 +214,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         return result
 
     def is_late(self, tensor: Any) -> bool:
-        return self._guard is None and (self.reads_late or memory.is_on_device(tensor))
+        return self._guard is None and memory.is_on_device(tensor)
 
     def _look_before(self, kind: OpKind, args: Any, kwargs: Any) -> Any:
         target = args[0]

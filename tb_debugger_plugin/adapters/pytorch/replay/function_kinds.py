@@ -53,7 +53,7 @@ def classify(function: Any) -> FunctionKind:
     if str(getattr(function, "__module__", "")).startswith("torch.distributed"):
         return FunctionKind(name, "collective")
     is_custom = not isinstance(getattr(function, "__module__", "torch"), str) or "_ops" in type(function).__module__
-    is_mode_sensitive = name.startswith("linalg_") or name in ("svd", "norm")
+    is_mode_sensitive = name.startswith("linalg_") or name in ("svd", "norm", "nuclear_norm")
     draws, only_moves = is_custom or bool(_DRAWS.search(name)), bool(_MOVES.fullmatch(name))
     return FunctionKind(
         name, "op", bool(_IN_PLACE.fullmatch(name)), draws, only_moves, name in _TESTS, is_mode_sensitive
