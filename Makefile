@@ -2,9 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 NODE_READY := frontend/node_modules/.ready
+OLDEST_PYTHON ?= python3.10
+OLDEST_BIN := .venv-oldest/bin
+OLDEST_READY := .venv-oldest/.ready
 DEMO ?= demos/keras_digits.py
 
-.PHONY: demo test lint bundle bench soak chromium
+.PHONY: demo test test-oldest test-gpu lint bundle bench soak chromium
 
 demo: $(READY)
 	$(BIN)/tb-debugger run $(DEMO)
@@ -12,6 +15,13 @@ demo: $(READY)
 test: lint chromium
 	cd frontend && npm test
 	$(BIN)/pytest -q -n 3 --dist loadgroup
+
+test-oldest: $(OLDEST_READY)
+	$(OLDEST_BIN)/pytest -q -n 3 --dist loadgroup --ignore tests/browser
+
+test-gpu: $(READY)
+	$(BIN)/pytest -q tests/gpu
+	$(BIN)/python benchmarks/gpu.py
 
 lint: $(READY) $(NODE_READY)
 	$(BIN)/ruff check .
@@ -42,6 +52,17 @@ $(READY): requirements-dev.txt setup.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q $$(grep '^torch==' requirements-dev.txt)
 	$(BIN)/pip install -q -r requirements-dev.txt -e .
+	touch $@
+
+# This package goes in last, as it does for a user, and must leave every version as it was.
+$(OLDEST_READY): requirements-oldest.txt setup.py
+	$(OLDEST_PYTHON) -m venv .venv-oldest
+	$(OLDEST_BIN)/pip install -q -r requirements-oldest.txt
+	$(OLDEST_BIN)/pip freeze --all --exclude-editable > .venv-oldest/before.txt
+	$(OLDEST_BIN)/pip install -q -e .
+	@if $(OLDEST_BIN)/pip freeze --all | grep -vxFf - .venv-oldest/before.txt; then \
+		echo "Installing this package replaced the versions above."; exit 1; fi
+	$(OLDEST_BIN)/pip check
 	touch $@
 
 $(NODE_READY): frontend/package-lock.json

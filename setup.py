@@ -14,19 +14,21 @@ setup(
     python_requires=">=3.10",
     packages=find_packages(include=["tb_debugger_plugin*"]),
     package_data={"tb_debugger_plugin": ["static/*", "py.typed"]},
+    # pip upgrades a package past what an installed TensorFlow allows. So for each one that TensorFlow caps
+    # (TensorBoard, ml_dtypes, NumPy and protobuf), we accept the lowest version that TensorFlow 2.19 does.
     install_requires=[
-        "tensorboard>=2.20",
+        "tensorboard>=2.19",
         "grpcio>=1.62",
         "ml_dtypes>=0.5",
         "msgspec>=0.19",
         "numpy>=1.26",
         "pillow>=10.1",
-        "protobuf>=4.25",
+        "protobuf>=3.20.3",
         "werkzeug>=3.0",
     ],
     extras_require={
-        "tensorflow": ["tensorflow>=2.22", "keras>=3.12"],
-        "torch": ["torch>=2.13"],
+        "tensorflow": ["tensorflow>=2.19", "keras>=3.10"],
+        "torch": ["torch>=2.7"],
         "video": ["av>=14"],
     },
     entry_points={
