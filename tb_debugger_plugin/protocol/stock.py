@@ -7,7 +7,7 @@ protobuf versions, and in the default pool their names would clash with TensorFl
 from collections.abc import Iterable
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+from google.protobuf import descriptor_pb2, message_factory, text_format
 
 SERVICE = "tensorflow.EventListener"
 
@@ -33,11 +33,10 @@ message_type {
   field { name: "graph_version" number: 6 type: TYPE_INT64 label: LABEL_OPTIONAL }
 }
 """
-_POOL: Any = descriptor_pool.DescriptorPool()
-_POOL.Add(text_format.Parse(_DESCRIPTOR, descriptor_pb2.FileDescriptorProto()))
+_CLASSES = message_factory.GetMessages([text_format.Parse(_DESCRIPTOR, descriptor_pb2.FileDescriptorProto())])
 
-EventReply: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("EventReply"))
-CallTraceback: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("CallTraceback"))
+EventReply: Any = _CLASSES["EventReply"]
+CallTraceback: Any = _CLASSES["CallTraceback"]
 
 
 def reply(opened: Iterable[tuple[str, int, str]] = (), closed: Iterable[tuple[str, int, str]] = ()) -> bytes:
