@@ -1,18 +1,34 @@
 """This is the one place that names the frameworks. An adapter loads once the program has imported its framework."""
 
 import importlib
+import re
 import sys
-from functools import partial
-from typing import Protocol, cast
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any, Protocol, cast
 
+from ..agent.console import warn
 from ..agent.contract import Adapter, Agent
 from ..agent.values import Value
 from ..tensors.dtypes import as_array
+from . import legacy_keras
 from .imports import ImportWatcher
 from .patches import Patches
 
-# This maps a framework's module to its adapter's package. A backend comes before a framework that runs on it.
-_PACKAGES = {"torch": "pytorch", "tensorflow": "tensorflow", "keras": "keras"}
+
+@dataclass(frozen=True)
+class _Framework:
+    title: str
+    package: str  # This is its adapter's.
+    oldest: tuple[int, int]  # This is the first release that has all that the adapter hooks.
+
+
+# Each is listed under its module's name. A backend comes before a framework that runs on it.
+_FRAMEWORKS = {
+    "torch": _Framework("PyTorch", "pytorch", (2, 7)),
+    "tensorflow": _Framework("TensorFlow", "tensorflow", (2, 19)),
+    "keras": _Framework("Keras", "keras", (3, 10)),
+}
 
 
 class Package(Protocol):
@@ -25,22 +41,47 @@ class Package(Protocol):
         """Gives None for an object that is not this framework's."""
 
 
-def _package(framework: str) -> Package:
-    return cast(Package, importlib.import_module(f"{__package__}.{_PACKAGES[framework]}"))
+def _package(module: str) -> Package:
+    return cast(Package, importlib.import_module(f"{__package__}.{_FRAMEWORKS[module].package}"))
 
 
-def value_of(tensor: object) -> Value:
+def _version(module: str) -> str:
+    return str(getattr(sys.modules.get(module), "__version__", "of an unknown version"))
+
+
+@lru_cache(maxsize=16)
+def _release(version: str) -> tuple[int, ...]:
+    """Only the first two numbers count, so a nightly such as 2.7.0a0+git1234 passes for its coming release."""
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
+
+
+def _is_supported(module: str) -> bool:
+    return _release(_version(module)) >= _FRAMEWORKS[module].oldest
+
+
+def _runs_on(module: str) -> str:
+    """Names the module that computes this framework's tensors. Keras 2 has no backend but TensorFlow."""
+    if module != "keras":
+        return module
+    return str(sys.modules[module].backend.backend()) if _release(_version(module)) >= (3,) else "tensorflow"
+
+
+def value_of(tensor: Any) -> Value:
     """Reads a tensor of any framework, or an array. Raises ValueError for anything else."""
-    for framework in _PACKAGES:
-        if sys.modules.get(framework) and (value := _package(framework).value_of(tensor)):
+    for module in _FRAMEWORKS:
+        if sys.modules.get(module) and _is_supported(module) and (value := _package(module).value_of(tensor)):
             return value
-    return Value(as_array(tensor))
+    try:
+        # NumPy can read most tensors of a framework that is too old for its adapter.
+        return Value(as_array(tensor.detach().cpu() if hasattr(tensor, "requires_grad") else tensor))
+    except (TypeError, RuntimeError, AttributeError) as error:
+        raise ValueError(f"not readable as an array: {error}") from None
 
 
 def is_being_compiled() -> bool:
     """Says whether torch.compile is tracing the caller, in which case the debugger must leave no mark on it."""
-    torch = sys.modules.get("torch")
-    return torch is not None and torch.compiler.is_compiling()
+    compiler: Any = getattr(sys.modules.get("torch"), "compiler", None)
+    return hasattr(compiler, "is_compiling") and compiler.is_compiling()  # PyTorch has had it since 2.3.
 
 
 class Registry:
@@ -48,18 +89,54 @@ class Registry:
 
     def __init__(self, agent: Agent, adapters: list[Adapter]) -> None:
         self.loaded: dict[str, Adapter] = {}
-        self._agent, self._adapters, self._patches = agent, adapters, Patches()
-        self._imports = ImportWatcher({framework: partial(self._load, framework) for framework in _PACKAGES})
+        self.refusals: dict[
+            str, str
+        ] = {}  # For each backend that is left alone, this has the reason as it was printed.
+        self._agent, self._adapters = agent, adapters
+        self._patches = {module: Patches() for module in (*_FRAMEWORKS, legacy_keras.MODULE)}
+        callbacks = {module: partial(self._load, module) for module in _FRAMEWORKS}
+        self._imports = ImportWatcher({**callbacks, legacy_keras.MODULE: self._watch_legacy_keras})
 
     def start(self) -> None:
         self._imports.start()
 
     def stop(self) -> None:
         self._imports.stop()
-        self._patches.undo()
+        for patches in reversed(self._patches.values()):
+            patches.undo()
 
-    def _load(self, framework: str) -> None:
+    def _load(self, module: str) -> None:
+        framework = _FRAMEWORKS[module]
         with self._agent.error_boundary:
-            if adapter := _package(framework).load(self._agent, self._patches, self.loaded):
-                self.loaded[framework] = adapter
+            if (backend := _runs_on(module)) in self.refusals:
+                return
+            if not _is_supported(module):
+                needed = f"{framework.title} {'.'.join(map(str, framework.oldest))} or later"
+                self._refuse(backend, f"{framework.title} {_version(module)} is too old: the debugger needs {needed}.")
+            elif adapter := _package(module).load(self._agent, self._patches[module], self.loaded):
+                self.loaded[module] = adapter
                 self._adapters.append(adapter)
+
+    def _watch_legacy_keras(self) -> None:
+        with self._agent.error_boundary:
+            legacy_keras.on_first_use(self._patches[legacy_keras.MODULE], self._refuse_legacy_keras)
+
+    def _refuse_legacy_keras(self) -> None:
+        needed = f"Keras {'.'.join(map(str, _FRAMEWORKS['keras'].oldest))} or later, without TF_USE_LEGACY_KERAS"
+        found = f"{legacy_keras.MODULE} {_version(legacy_keras.MODULE)}"
+        with self._agent.error_boundary:
+            if "tensorflow" not in self.refusals:
+                self._refuse("tensorflow", f"{found} is legacy Keras: the debugger needs {needed}.")
+
+    def _refuse(self, backend: str, reason: str) -> None:
+        """Takes every hook out of a backend and of what runs on it.
+
+        Under a Keras that we do not know, the backend's adapter would stop at a loss scaler's routine overflow.
+        """
+        for module in [module for module in reversed(self.loaded) if _runs_on(module) == backend]:
+            self._adapters.remove(self.loaded.pop(module))
+            self._patches[module].undo()
+        title = _FRAMEWORKS[backend].title if backend in _FRAMEWORKS else backend
+        text = self.refusals[backend] = f"{reason} What runs on {title} is left alone, and is not checked."
+        warn(text)
+        self._agent.cannot_see(f"unsupported {backend}", text)

@@ -13,6 +13,8 @@ from .script import Script
 FOUND_FAULT = 3
 FOUND_DOUBTS = 4
 
+_LEFT_ALONE = "A framework was left alone, for the reason given above."
+
 
 class _NonFinite(BaseException):
     """It is no Exception, so that a script's `except Exception` does not swallow it."""
@@ -56,7 +58,9 @@ class Check:
             rank = session.job.rank if session.job else 0
             warn(report.write_findings(findings, gaps, path.with_stem(f"{path.stem}.rank{rank}") if rank else path))
         if gaps:
-            warn(" ".join(["this run was not checked in full.", *gaps]))
+            told = self._attachment.registry.refusals.values()  # They were printed as soon as they were known.
+            reasons = dict.fromkeys(_LEFT_ALONE if gap in told else gap for gap in gaps)
+            warn(" ".join(["this run was not checked in full.", *reasons]))
         if self._found:
             verdict = "stopped at a fault"
         elif findings:
@@ -80,9 +84,9 @@ class Check:
         gaps = list(session.gaps.values())
         if session.error_boundary.error:
             gaps.append("The debugger failed part of the way.")
-        elif not (faults.checks or self._found):
+        elif not (faults.checks or self._found or self._attachment.registry.refusals):
             gaps.append("It saw no gradient computed in TensorFlow 2, Keras 3 or PyTorch in this process.")
-        elif faults.checks == faults.overflows.skipped and not self._found:
+        elif 0 < faults.checks == faults.overflows.skipped and not self._found:
             gaps.append("A loss scaler skipped every update, and the run ended before its scale could tell why.")
         return gaps
 
