@@ -1,28 +1,25 @@
 """This is the `tb-debugger` command."""
 
 import argparse
-import atexit
+import itertools
 import os
-import socket
-import subprocess
 import sys
-import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
 from .adapters import lightning
 from .agent.console import warn
 from .agent.uplink.connection import Target
 from .api import DEFAULT_ADDRESS
+from .launch import board
 from .launch.attachment import Attachment
 from .launch.check import Check
 from .launch.ending import goodbye_after
 from .launch.script import Script
 from .protocol.tokens import read_token
 
-_START_SECONDS = 120
 _ENTRY = "import sys; from tb_debugger_plugin.cli import main; sys.exit(main())"
+# DeepSpeed and torch.distributed.launch put one of these ahead of all other arguments, and mean it for the script.
+_RANK_FLAGS = ("--local_rank=", "--local-rank=")
 
 
 def main() -> int:
@@ -72,7 +69,8 @@ def _parse(argv: list[str]) -> tuple[argparse.Namespace, Script]:
         )
         command.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run, and its arguments")
         command.add_argument("script", nargs=argparse.REMAINDER, help="a script to run, and its arguments")
-    options = parser.parse_args(argv)
+    rank_flags = list(itertools.takewhile(lambda word: word.startswith(_RANK_FLAGS), argv))
+    options = parser.parse_args(argv[len(rank_flags) :])
     is_module = options.module is not None
     # argparse swallows a `--`, so the script's own arguments are cut from the command line itself.
     words = argv[argv.index("-m") + 1 :] if is_module and "-m" in argv else options.script
@@ -83,15 +81,15 @@ def _parse(argv: list[str]) -> tuple[argparse.Namespace, Script]:
         parser.error(f"can't open file {words[0]!r}: No such file or directory")
     if options.command == "check" and options.findings == options.report:
         parser.error("--findings and --report must name different files")
-    return options, Script(words[0], is_module, words[1:])
+    return options, Script(words[0], is_module, [*rank_flags, *words[1:]])
 
 
 def _run(options: argparse.Namespace, script: Script) -> int:
     attachment = Attachment(until_nan=options.break_on is not None, traces_ops=options.trace_ops)
     try:
         target = Target(options.address or DEFAULT_ADDRESS, read_token())
-        if options.address is None and not _is_listening(target):
-            _start_tensorboard(target)
+        if options.address is None:
+            board.start_unless_running(target.port)
         attachment.connect(target, wait=not options.no_wait)
     except (ValueError, ConnectionError) as error:
         warn(str(error))
@@ -105,37 +103,3 @@ def _run(options: argparse.Namespace, script: Script) -> int:
         attachment.session.program_ended(error)
 
     return script.run(note_ending)
-
-
-def _is_listening(target: Target) -> bool:
-    host, _, port = target.address.rpartition(":")
-    with suppress(OSError), socket.create_connection((host, int(port)), timeout=1):
-        return True
-    return False
-
-
-def _start_tensorboard(target: Target) -> None:
-    """It lives as long as this process: it exits when its standard input closes, even after a kill."""
-    with socket.socket() as probe:
-        probe.bind(("localhost", 0 if _is_listening(Target("localhost:6006")) else 6006))
-        web_port = probe.getsockname()[1]
-    code = (
-        "import os, signal, sys, threading; sys.modules['tensorflow'] = None;"
-        "threading.Thread(target=lambda: (os.read(0, 1), os.kill(os.getpid(), signal.SIGTERM)), daemon=True).start();"
-        "from tensorboard.main import run_main; run_main()"
-    )
-    flags = [f"--debugger_port={target.address.rpartition(':')[2]}", f"--port={web_port}", "--load_fast=false"]
-    with tempfile.TemporaryFile() as output:
-        server = subprocess.Popen(
-            [sys.executable, "-c", code, *flags], stdin=subprocess.PIPE, stdout=output, stderr=output
-        )
-        atexit.register(server.wait)
-        atexit.register(server.terminate)
-        deadline = time.monotonic() + _START_SECONDS
-        while not (_is_listening(target) and _is_listening(Target(f"localhost:{web_port}"))):
-            if server.poll() is not None and _is_listening(target):
-                return  # Another rank of this job was quicker.
-            if server.poll() is not None or time.monotonic() > deadline:
-                output.seek(0)
-                raise ConnectionError(f"TensorBoard did not start:\n{output.read().decode(errors='replace')}")
-            time.sleep(0.05)

@@ -125,27 +125,13 @@ class Refused(Exception):
         self.status, self.body = status, body
 
 
-class TensorBoard:
-    def __init__(
-        self, logdir, *flags, debugger_port=0, port=None, prefix="", env=None, hide=(), stock_command=False, **launch
-    ):
-        """`debugger_port` 0 picks a free port, and None leaves the flag out. `hide` names modules it must not find."""
-        self.logdir, self.port = logdir, port or free_port()
-        self.debugger_port = free_port() if debugger_port == 0 else debugger_port
-        self.address = f"localhost:{self.debugger_port}"
-        self.url = f"http://localhost:{self.port}{prefix}/"
+class Client:
+    """Calls the routes of the TensorBoard at `url`."""
+
+    def __init__(self, url):
+        self.url = url
         self.program = None  # The id that requests name.
         self._last_stop = None
-        code = _WITHOUT_FRAMEWORKS.format(more="".join(f", {name}=None" for name in hide))
-        command = [BIN / "tensorboard"] if stock_command else [sys.executable, "-c", code]
-        command += [f"--port={self.port}", "--load_fast=false", f"--path_prefix={prefix}", *flags]
-        command += [f"--logdir={logdir}"] if logdir else []
-        command += [f"--debugger_port={self.debugger_port}"] if self.debugger_port else []
-        self.process = Process(command, env, os.getcwd(), **launch)
-
-    def wait_until_up(self):
-        self.process.wait_for("CTRL+C")
-        return self
 
     def request(self, route, body=None, headers=None, **query):
         """The reply's bytes. `Refused` unless the status is 200."""
@@ -244,3 +230,24 @@ class TensorBoard:
             return reply if reply["frame"] and len(reply["frame"]["sections"]) == len(tensors) else None
 
         return eventually(read, f"a frame of {tensors}")
+
+
+class TensorBoard(Client):
+    def __init__(
+        self, logdir, *flags, debugger_port=0, port=None, prefix="", env=None, hide=(), stock_command=False, **launch
+    ):
+        """`debugger_port` 0 picks a free port, and None leaves the flag out. `hide` names modules it must not find."""
+        self.logdir, self.port = logdir, port or free_port()
+        self.debugger_port = free_port() if debugger_port == 0 else debugger_port
+        self.address = f"localhost:{self.debugger_port}"
+        super().__init__(f"http://localhost:{self.port}{prefix}/")
+        code = _WITHOUT_FRAMEWORKS.format(more="".join(f", {name}=None" for name in hide))
+        command = [BIN / "tensorboard"] if stock_command else [sys.executable, "-c", code]
+        command += [f"--port={self.port}", "--load_fast=false", f"--path_prefix={prefix}", *flags]
+        command += [f"--logdir={logdir}"] if logdir else []
+        command += [f"--debugger_port={self.debugger_port}"] if self.debugger_port else []
+        self.process = Process(command, env, os.getcwd(), **launch)
+
+    def wait_until_up(self):
+        self.process.wait_for("CTRL+C")
+        return self

@@ -47,20 +47,16 @@ class Attachment:
         connection = conversation.connection
         connection.start()
         connection.tried.wait(None if wait else _FIRST_TRY_SECONDS)
-        refusal = f"TensorBoard at {target.address} refused this program: {connection.failure}"
         if not wait:
-            if connection.was_refused:
-                warn(refusal)
-        elif connection.is_up:
-            tab = conversation.tab_url or f"the TensorBoard behind {target.address}"
-            warn(f"attached; waiting at the first step for the Debugger tab at {tab}")
-        else:
+            return
+        if not connection.is_up:
             self.detach()
-            port = target.address.rpartition(":")[2]
-            absent = (
-                f"No debugger answers at {target.address}. Start one with:\n\n    tensorboard --debugger_port {port}\n"
+            absent = f"No debugger answers at {target.address}. Start one with:"
+            raise ConnectionError(
+                conversation.refusal or f"{absent}\n\n    tensorboard --debugger_port {target.port}\n"
             )
-            raise ConnectionError(refusal if connection.was_refused else absent)
+        tab = conversation.tab_url or f"the TensorBoard behind {target.address}"
+        warn(f"attached; waiting at the first step for the Debugger tab at {tab}")
 
     def start(self) -> None:
         Attachment.current = self

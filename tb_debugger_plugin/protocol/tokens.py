@@ -11,9 +11,10 @@ def read_token(file: str | None = None) -> str | None:
     """Never a flag's or an argument's value: other users can read a command line."""
     file = file or (None if os.environ.get(VARIABLE) else os.environ.get(FILE_VARIABLE))
     try:
-        token = (Path(file).read_text(errors="replace") if file else os.environ.get(VARIABLE, "")).strip()
+        text = Path(file).read_text(encoding="utf-8-sig", errors="replace") if file else os.environ.get(VARIABLE, "")
     except OSError as error:
         raise ValueError(f"cannot read the debugger's token from {file}: {error.strerror}") from None
+    token = text.strip()
     if (file or token) and not re.fullmatch(r"[ -~]{1,1000}", token):
         raise ValueError(f"the debugger's token in {file or VARIABLE} must be one line of 1 to 1000 ASCII characters")
     return token or None

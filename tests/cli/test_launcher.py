@@ -1,10 +1,11 @@
 import json
+import os
 import re
 import socket
 import urllib.request
 
 import pytest
-from harness import BIN, eventually
+from harness import BIN, ROOT, Client, eventually, free_port
 from programs import FLAVOURS
 
 import tb_debugger_plugin as tbdbg
@@ -27,6 +28,14 @@ def test_a_script_sees_what_python_would_show_it(spawn, python, script, tmp_path
     assert spawn(BIN / "tb-debugger", "check", *arguments).result() == python(*arguments).result()
 
 
+@pytest.mark.parametrize("flag", ["--local_rank=1", "--local-rank=1"])
+@pytest.mark.parametrize("target", [["tool.py"], ["-m", "tool"]])
+def test_the_rank_that_a_launcher_puts_first_reaches_the_script(spawn, python, script, flag, target):
+    script(INTROSPECT, name="tool.py")
+    launched = spawn(BIN / "tb-debugger", flag, "check", *target, "--epochs=2")
+    assert launched.result() == python(*target, flag, "--epochs=2").result()
+
+
 @pytest.mark.parametrize(
     ("source", "status"),
     [("import sys; sys.exit(7)", 7), ("raise SystemExit('why')", 1), ("def f():\n    1 / 0\nf()", 1), ("1 +", 1)],
@@ -45,6 +54,7 @@ def test_the_exit_status_and_the_traceback_are_pythons(spawn, python, script, so
         (["check", "absent.py"], "can't open file 'absent.py'"),
         (["check", "--report", "absent/report.json", "train.py"], "folder that exists"),
         (["run", "--address", "nonsense", "train.py"], "must be HOST:PORT"),
+        (["run", "--address", "http://localhost:6006/", "train.py"], "web port: give its --debugger_port"),
     ],
 )
 def test_bad_arguments_are_refused_before_the_script_runs(spawn, script, arguments, reason):
@@ -91,18 +101,98 @@ def test_a_nan_with_no_server_to_tell_is_printed_once_and_training_goes_on(warm,
 
 
 @pytest.mark.xdist_group("default port")
-def test_run_starts_a_tensorboard_that_ends_with_it(spawn, script):
+def test_run_starts_a_tensorboard_that_ends_with_it(spawn, script, tmp_path):
     process = spawn(BIN / "tb-debugger", "run", script("import tb_debugger_plugin as t\nt.step()"))
     url = re.search(r"(http://\S+/)#debugger", process.wait_for("#debugger"))[1]
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     assert json.load(opener.open(f"{url}data/plugin/debugger/comm?pos=1"))["type"] == "meta"
     process.popen.kill()
+    eventually(is_default_port_closed)
+    assert not (tmp_path / "tb-debugger-logs").exists()
 
-    def is_closed():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", 6064))
 
-    eventually(is_closed)
+def is_default_port_closed():
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", 6064))
+
+
+@pytest.mark.xdist_group("default port")
+def test_the_tensorboard_that_run_starts_records_and_the_recording_outlives_it(spawn, script, tmp_path):
+    source = """
+    import os, time
+    import numpy as np, tb_debugger_plugin as tbdbg
+    while not os.path.exists("enough"):
+        tbdbg.watch("noise", np.random.rand(8, 8))
+        tbdbg.step()
+        time.sleep(0.01)
+    """
+    process = spawn(BIN / "tb-debugger", "run", "--no-wait", script(source))
+    logdir = tmp_path / "tb-debugger-logs"
+    assert str(logdir) in process.wait_for("started TensorBoard")
+    board = Client(re.search(r"(http://\S+/)#debugger", process.wait_for("#debugger"))[1])
+    board.post("record", settings={"tensors": ["noise"]})
+    board.wait_for_program(lambda program: program["recording"]["frames"] > 1)
+    (tmp_path / "enough").touch()
+    process.finish()
+    (recording,) = (logdir / "plugins/debugger/recordings").iterdir()
+    assert recording.stat().st_size
+
+
+# On Windows, NumPy's import waits for any read of standard input that is under way. This fails in place of hanging.
+WINDOWS_STAND_IN = """
+import os, sys, threading
+read, begun, blocks = os.read, threading.Event(), []
+def noted_read(descriptor, size):
+    blocks.append(os.path.sameopenfile(descriptor, 0))
+    begun.set()
+    return read(descriptor, size)
+def audit(event, arguments):
+    if event == "import" and arguments[0] == "numpy" and begun.wait() and any(blocks):
+        os.write(2, b"deadlock")
+        os._exit(1)
+if "--load_fast=false" in sys.orig_argv:
+    os.read = noted_read
+    sys.addaudithook(audit)
+    open("stood in", "w").close()
+"""
+
+
+@pytest.mark.xdist_group("default port")
+def test_the_tensorboard_that_run_starts_does_not_block_standard_input_as_numpy_loads(spawn, script, tmp_path):
+    script(WINDOWS_STAND_IN, name="sitecustomize.py")
+    env = {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT)])}
+    assert spawn(BIN / "tb-debugger", "run", "--no-wait", script("print('ran')"), env=env).finish() == "ran\n"
+    assert (tmp_path / "stood in").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [
+        ({}, "Give the address localhost:{},"),
+        ({"debugger_port": None}, "Restart TensorBoard with --debugger_port"),
+        ({"prefix": "/behind"}, "Give the port that TensorBoard got as --debugger_port"),
+    ],
+)
+def test_the_web_port_as_the_address_is_named_as_the_mistake(start_tensorboard, spawn, script, options, remedy):
+    board = start_tensorboard(**options)
+    process = spawn(BIN / "tb-debugger", "run", f"--address=localhost:{board.port}", script("print('ran')"))
+    assert process.finish(2) == ""
+    (line,) = process.stderr.splitlines()
+    assert "web port" in line and remedy.format(board.debugger_port) in line
+    with pytest.raises(ConnectionError, match="web port"):
+        tbdbg.attach(f"localhost:{board.port}")
+
+
+def test_a_program_that_does_not_wait_is_told_of_the_web_port_when_tensorboard_comes(start_tensorboard, spawn, script):
+    port = free_port()
+    path = script("print('running')\ninput()")
+    process = spawn(BIN / "tb-debugger", "run", "--no-wait", f"--address=localhost:{port}", path)
+    process.wait_for("running")
+    board = start_tensorboard(port=port)
+    assert board.address in process.wait_for("web port")
+    process.tell()
+    process.finish()
+    assert process.stderr.count("web port") == 1
 
 
 def test_unattached_the_functions_do_nothing_and_bad_arguments_are_named():

@@ -32,7 +32,13 @@ class Target:
     def __post_init__(self) -> None:
         parts = re.fullmatch(r"([\w.-]+|\[[\da-fA-F:.]+\]):(\d{1,5})", self.address)
         if parts is None or not 0 < int(parts[2]) < 65536:
-            raise ValueError(f"the debugger's address must be HOST:PORT, such as localhost:6064, not {self.address!r}")
+            text = f"the debugger's address must be HOST:PORT, such as localhost:6064, not {self.address!r}"
+            hint = ". A browser's address has TensorBoard's web port: give its --debugger_port"
+            raise ValueError(text + hint if self.address.startswith(("http://", "https://")) else text)
+
+    @property
+    def port(self) -> int:
+        return int(self.address.rpartition(":")[2])
 
     @property
     def is_loopback(self) -> bool:
@@ -40,11 +46,12 @@ class Target:
 
 
 class Listener(Protocol):
-    """A connection calls these on its own threads."""
+    """A connection calls these on its own threads. An attempt that fails has a `refusal` if a server said no."""
 
     def greeting(self) -> messages.Hello: ...
     def received(self, message: messages.ToProgram) -> None: ...
     def lost(self, reason: str) -> None: ...
+    def failed(self, target: Target, refusal: str | None) -> None: ...
     def progress(self) -> messages.ToServer | None: ...
 
 
@@ -84,8 +91,6 @@ class Connection:
     """It keeps one gRPC stream up for as long as it is open, and never blocks the thread that sends."""
 
     def __init__(self, find_targets: Callable[[], list[Target]], listener: Listener) -> None:
-        self.failure = ""  # Why the latest attempt failed.
-        self.was_refused = False  # A server answered, and said no.
         self.tried = threading.Event()
         self._find_targets, self._listener = find_targets, listener
         self._outbox: _Outbox | None = None
@@ -148,23 +153,24 @@ class Connection:
             deadline = threading.Timer(0 if self._closing.is_set() else _GREETING_SECONDS, call.cancel)
             deadline.daemon = True
             deadline.start()
-            self.failure = "TensorBoard closed the connection"
+            failure, code = "TensorBoard closed the connection", "OK"
             try:
                 for message in wire.messages(call, wire.TO_PROGRAM):
                     deadline.cancel()
-                    self._outbox, self.was_refused = outbox, False
+                    self._outbox = outbox
                     self._listener.received(message)
                     self.tried.set()
             except grpc.RpcError:
                 code = call.code().name
-                self.was_refused = code not in ("UNAVAILABLE", "CANCELLED")
-                self.failure = {"UNIMPLEMENTED": "it is not a --debugger_port"}.get(code) or call.details()
+                failure = {"UNIMPLEMENTED": "it is not a --debugger_port"}.get(code) or call.details()
             except ValueError as error:
-                self.failure = str(error)
+                failure = str(error)
             finally:
                 deadline.cancel()
                 outbox.put(None)
                 call.cancel()
                 was_up, self._outbox, self._call = self.is_up, None, None
         if was_up:
-            self._listener.lost(self.failure)
+            self._listener.lost(failure)
+        elif code != "CANCELLED" and not self._closing.is_set():  # We cancel a call that gets no answer at all.
+            self._listener.failed(target, None if code in ("OK", "UNAVAILABLE") else failure)

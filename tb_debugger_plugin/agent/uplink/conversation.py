@@ -27,12 +27,13 @@ class Conversation:
         wait: bool,
     ) -> None:
         self.tab_url = ""
+        self.refusal = ""  # This says why the address will not do, if something answered there.
         self.connection = session.publisher.connection = Connection(find_targets, self)
         self._session, self._client, self._wait = session, client, wait
         self._identity, self._launch = uuid.uuid4().hex, _this_launch()
         self._last_orders = Orders(Plan("continue"))  # A restarted TensorBoard takes its breakpoints from these.
         self._reported: messages.Progress | None = None
-        self._warned = False
+        self._warned = self._was_welcomed = False
         session.control.pauses.is_announced = wait
 
     def greeting(self) -> messages.Hello:
@@ -58,7 +59,7 @@ class Conversation:
             return
         if isinstance(message, messages.Welcome):
             self.tab_url, self._wait, self._reported = message.url, False, None
-            session.steps.is_shown = True
+            self._was_welcomed = session.steps.is_shown = True
             session.control.history.forget()
             session.publisher.send_again()
         if isinstance(message, messages.Welcome | messages.NewOrders | messages.Resume) and session.is_open:
@@ -70,6 +71,19 @@ class Conversation:
             session.control.pauses.deliver(message)
         elif message.orders.plan.mode == "detach":  # It crossed a stop on its way.
             session.control.pauses.release()
+
+    def failed(self, target: Target, refusal: str | None) -> None:
+        """A program that waits raises the reason. One that runs on prints it, the first time."""
+        if self.refusal or self._client != "native":
+            return
+        if refusal:
+            self.refusal = f"TensorBoard at {target.address} refused this program: {refusal}"
+        elif not self._was_welcomed:
+            from . import web_port  # Its HTTP client is slow to import, and a program that connects never needs it.
+
+            self.refusal = web_port.explain(target.address) or ""
+        if self.refusal and not self._wait:
+            warn(self.refusal)
 
     def lost(self, reason: str) -> None:
         """Run until NaN stays armed, or the next bad update would be applied with nobody told."""

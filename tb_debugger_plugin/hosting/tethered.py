@@ -1,0 +1,28 @@
+"""This runs a TensorBoard that exits when its standard input closes, as that does even if its parent is killed."""
+
+import os
+import signal
+import sys
+import threading
+
+
+def _exit_once_closed(pipe: int) -> None:
+    os.read(pipe, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def main() -> None:
+    # On Windows, a read that waits on standard input blocks every other use of it, and importing NumPy is one.
+    # So the pipe moves to a descriptor that nothing else knows.
+    pipe = os.dup(0)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    threading.Thread(target=_exit_once_closed, args=[pipe], daemon=True).start()
+    sys.modules["tensorflow"] = None  # type: ignore[assignment]  # TensorBoard would take seconds to import it.
+    from tensorboard.main import run_main
+
+    run_main()
+
+
+if __name__ == "__main__":
+    main()
