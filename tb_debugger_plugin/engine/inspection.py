@@ -48,6 +48,8 @@ def ask(debugger: Debugger, sample: Sample, slicing: str, query: Query) -> Answe
 def why_unavailable(sample: Sample) -> str:
     if sample.dtype == UNINITIALIZED:
         return f"{sample.name} was uninitialized at step {sample.step}"
+    if len(sample.shape) > limits.RANK:
+        return f"{sample.name} has {len(sample.shape)} axes, and the limit is {limits.RANK}"
     if sample.dtype.startswith(UNSUPPORTED):
         return f"{sample.name} is not a tensor of numbers or strings"
     value = f"the value of {sample.name} at {sample.moment.label()}"

@@ -10,6 +10,7 @@ from ..schema import messages
 from ..schema.catalog import Line
 from ..schema.control import Plan
 from ..schema.samples import Report
+from ..tensors import limits
 from ..tensors.packing import unpack
 from .debugger import Debugger
 from .link import Link
@@ -140,6 +141,8 @@ def _record(debugger: Debugger, program: Program, report: Report) -> None:
         return
     value = unpack(report.value) if report.value else None
     shape, summary = report.shape, report.summary
+    if len(shape) > limits.RANK:
+        program.notices["rank"] = f"The values of tensors with more than {limits.RANK} axes are not shown."
     sample = Sample(program.id, report.name, report.moment, report.dtype, shape, summary, value, report.handle)
     debugger.store.add(sample)
     program.samples_version += 1

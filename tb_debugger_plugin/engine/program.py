@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from ..schema.catalog import Catalog, TensorInfo
+from ..schema.catalog import NOT_ALL_LISTED, Catalog, TensorInfo
 from ..schema.control import Breakpoint, Orders, Plan, Stop
 from ..schema.messages import Launch
 from ..schema.moment import Moment
@@ -130,10 +130,7 @@ class Program:
             while (scope := scope.rpartition("/")[0]) and scope not in self.scopes:
                 self.scopes.add(scope)
         if self.catalog.overflowed:
-            self.notices["tensors"] = (
-                f"Some tensors are not listed: the limits are {limits.TENSORS_PER_PROGRAM:,} tensors "
-                f"and {limits.NAME_LENGTH:,} characters in a name."
-            )
+            self.notices["tensors"] = NOT_ALL_LISTED
 
     def device_of(self, info: TensorInfo) -> str:
         """A tensor that has not run yet has none, and is shown on the program's first."""

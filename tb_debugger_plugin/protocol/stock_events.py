@@ -15,6 +15,7 @@ from ..tensors.packing import Packed, unpack
 
 _MOST_CHUNKS = 1 << 16
 _MOST_UNFINISHED = 4096
+_MOST_AXES = 254  # This is TensorFlow's own limit.
 
 
 class RunStart(msgspec.Struct):
@@ -100,7 +101,7 @@ class Reassembler:
         dtype = TENSORFLOW_TYPES.get(number, f"type {number}")
         shape = tuple(dim.size for dim in tensors[0].tensor_shape.dim)
         if len(shape) > limits.RANK or dtype in ("resource", "variant") or number not in TENSORFLOW_TYPES:
-            return Value(gate, chunk.device, dtype, shape[: limits.RANK], None)
+            return Value(gate, chunk.device, dtype, shape[:_MOST_AXES], None)
         data = b"".join(tensor.tensor_content for tensor in tensors)
         strings = tuple(item for tensor in tensors for item in tensor.string_val) if dtype == "string" else ()
         if not data and not strings and math.prod(shape):

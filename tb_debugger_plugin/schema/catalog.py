@@ -33,6 +33,11 @@ STEP_START = "step.start"
 BEFORE_UPDATE = "optimizer.before_step"
 AFTER_UPDATE = "optimizer.after_step"
 
+NOT_ALL_LISTED = (
+    f"Some tensors are not listed: the limits are {limits.TENSORS_PER_PROGRAM:,} tensors "
+    f"and {limits.NAME_LENGTH:,} characters in a name."
+)
+
 _CALL_NUMBER = re.compile(r"@\d+")
 
 

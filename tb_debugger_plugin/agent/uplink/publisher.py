@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from ...schema import messages
-from ...schema.catalog import Catalog, Line, TensorInfo
+from ...schema.catalog import NOT_ALL_LISTED, Catalog, Line, TensorInfo
 from ...schema.health import Finding
 from ...schema.moment import Moment
 from ...schema.samples import Report
@@ -75,6 +75,8 @@ class Publisher:
                 self._unsent.pop(info.name, None)
                 self._unsent[info.name] = info
                 self.send_sources(info.stack)
+            elif self.catalog.overflowed:
+                self.notice("tensors", NOT_ALL_LISTED)
 
     def announce(self, infos: Iterable[TensorInfo]) -> None:
         """Lists tensors that have not run yet."""
@@ -122,6 +124,9 @@ class Publisher:
         """Adds to the history without a pause, so a value that is too large to send leaves only its summary."""
         if only_if_small and value.nbytes > TRAVELS_BYTES:
             return
+        if len(value.shape) > limits.RANK:
+            self._offer(_shape_only(name, moment, value), 0)
+            return
         packed = pack(value.numpy()) if value.nbytes <= _RECORDED_BYTES else None
         report = Report(name, moment, value.dtype, value.shape, value.summary(), packed)
         self._offer(messages.Reported(report), value.nbytes if packed else 0)
@@ -136,6 +141,9 @@ class Publisher:
 
     def send_value(self, name: str, moment: Moment, value: Value, unless_same: bool = False) -> None:
         """With `unless_same`, a value that an earlier stop sent for the same moment is not sent again."""
+        if len(value.shape) > limits.RANK:
+            self.send(_shape_only(name, moment, value))
+            return
         packed = pack(value.numpy())
         if unless_same:
             fingerprint = moment, zlib.crc32(packed.data)
@@ -146,4 +154,10 @@ class Publisher:
 
     def send_handle(self, name: str, moment: Moment, value: Value, handle: int, is_repeat: bool) -> None:
         self._fingerprints.pop(name, None)
-        self.send(messages.Reported(Report(name, moment, value.dtype, value.shape, None, None, handle, is_repeat)))
+        report = Report(name, moment, value.dtype, value.shape, None, None, handle, is_repeat)
+        self.send(_shape_only(name, moment, value) if len(value.shape) > limits.RANK else messages.Reported(report))
+
+
+def _shape_only(name: str, moment: Moment, value: Value) -> messages.Reported:
+    """This is for a tensor with more axes than NumPy 1 can hold. The server tells the user."""
+    return messages.Reported(Report(name, moment, value.dtype, value.shape))
