@@ -29,8 +29,8 @@ lint: $(READY) $(NODE_READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	cd frontend && npm run check
-	@before=$$(cat frontend/src/api/types.ts tb_debugger_plugin/static/index.js | cksum) && $(MAKE) -s bundle && \
-		test "$$before" = "$$(cat frontend/src/api/types.ts tb_debugger_plugin/static/index.js | cksum)" || \
+	@before=$$(cat frontend/src/api/types.ts tb_debugger_plugin/static/*.js | cksum) && $(MAKE) -s bundle && \
+		test "$$before" = "$$(cat frontend/src/api/types.ts tb_debugger_plugin/static/*.js | cksum)" || \
 		{ echo "The generated types or the bundle were out of date: commit what 'make bundle' writes."; exit 1; }
 
 bundle: $(READY) $(NODE_READY)

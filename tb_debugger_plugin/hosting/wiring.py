@@ -44,6 +44,7 @@ class Wiring:
     def applications(self) -> dict[str, Any]:
         """Each route's WSGI application. They load with the first request."""
         from ..engine.service import Service
+        from ..web import scripts
         from ..web.classic import ClassicRoutes
         from ..web.pills import PillRoutes
         from ..web.routing import application
@@ -59,7 +60,8 @@ class Wiring:
         }
         allowed = {name.strip().lower().partition(":")[0] for name in flags.debugger_allowed_hosts.split(",")} - {""}
         access = Access(not flags.bind_all and is_loopback(flags.host or "localhost"), allowed)
-        return {path: application(handler, access) for path, handler in routes.items()}
+        public = {path: application(handler, None) for path, handler in scripts.routes().items()}
+        return public | {path: application(handler, access) for path, handler in routes.items()}
 
     def _tab_url(self) -> str:
         """TensorBoard does not tell a plugin a port that it picked itself, but notes it for notebooks to find."""

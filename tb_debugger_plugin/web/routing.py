@@ -16,13 +16,13 @@ from .access import Access
 Handler: TypeAlias = Callable[[Request], Response]
 
 
-def application(handler: Handler, access: Access) -> Any:
-    """The handler as a WSGI application."""
+def application(handler: Handler, access: Access | None) -> Any:
+    """Gives the handler as a WSGI application. Without `access`, anyone may call it."""
 
     def respond(request: Request) -> Response:
         request.max_content_length = request.max_form_memory_size = limits.REQUEST_BYTES
         try:
-            refusal = access.refusal(request)
+            refusal = access.refusal(request) if access else None
             response = as_json({"error": refusal}, 403) if refusal else handler(request)
         except RequestEntityTooLarge:
             response = as_json({"error": f"a request may have at most {limits.REQUEST_BYTES:,} bytes"}, 413)

@@ -1,6 +1,5 @@
 """These are the tab's own routes. They are private: only the bundled front end may rely on them."""
 
-import importlib.resources
 from collections.abc import Callable
 
 import msgspec
@@ -22,7 +21,6 @@ class TabRoutes:
 
     def routes(self) -> dict[str, Handler]:
         return {
-            "/index.js": _bundle,
             "/tab/download": self._download,
             "/tab/recording": self._recording,
             **{f"/tab/{name}": self._typed(name) for name in shapes.ROUTES},
@@ -56,8 +54,3 @@ def _reply(route: str, reply: msgspec.Struct) -> Response:
     if route in shapes.BINARY_ROUTES:
         return Response(msgspec.msgpack.encode(reply), mimetype="application/msgpack")
     return Response(msgspec.json.encode(reply), mimetype="application/json")
-
-
-def _bundle(_: Request) -> Response:
-    bundle = importlib.resources.files("tb_debugger_plugin").joinpath("static/index.js")
-    return Response(bundle.read_bytes(), mimetype="text/javascript")

@@ -8,11 +8,16 @@ expect.set_options(timeout=PATIENCE_MS)
 
 # Playwright's event loop runs for as long as this lives, so it ends with the folder and not with the session.
 @pytest.fixture(scope="package")
-def browser():
-    with sync_playwright() as playwright:
-        chromium = launch_chromium(playwright)
-        yield chromium
-        chromium.close()
+def playwright():
+    with sync_playwright() as started:
+        yield started
+
+
+@pytest.fixture(scope="package")
+def browser(playwright):
+    chromium = launch_chromium(playwright)
+    yield chromium
+    chromium.close()
 
 
 @pytest.fixture

@@ -22,9 +22,9 @@ _PIXEL = """(canvas, [x, y]) =>
     [...canvas.getContext("2d").getImageData(x * canvas.width, y * canvas.height, 1, 1).data]"""
 
 
-def launch_chromium(playwright):
+def launch_chromium(playwright, *more_flags):
     """$CHROMIUM, or the one on the PATH, or else Playwright's own."""
-    flags = [*_QUIET, *(["--no-sandbox"] if os.geteuid() == 0 else [])]
+    flags = [*_QUIET, *more_flags, *(["--no-sandbox"] if os.geteuid() == 0 else [])]
     return playwright.chromium.launch(executable_path=os.getenv("CHROMIUM") or shutil.which("chromium"), args=flags)
 
 

@@ -3,6 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
+from .tab import Tab, launch_chromium
+
 LOOP = """
     import numpy as np
     import tb_debugger_plugin as tbdbg
@@ -114,3 +116,16 @@ def test_the_tab_takes_tensorboards_theme(tab):
     tab.page.emulate_media(color_scheme="dark")
     tab.page.reload()
     expect(body).to_have_css("background-color", "rgb(48, 48, 48)")
+
+
+def test_behind_a_proxy_the_tab_names_the_flag_that_lets_it_in(start_tensorboard, playwright):
+    # Chromium resolves this name to loopback, and sends it as the Host, as the proxies of Colab and JupyterHub do.
+    proxied = launch_chromium(playwright, "--host-resolver-rules=MAP hub.test 127.0.0.1", "--no-proxy-server")
+    try:
+        tab = Tab(proxied.new_page(), f"http://hub.test:{start_tensorboard().port}/")
+        expect(tab.frame.get_by_role("alert")).to_contain_text("--debugger_allowed_hosts hub.test")
+        allowed = start_tensorboard("--debugger_allowed_hosts", "hub.test")
+        tab = Tab(proxied.new_page(), f"http://hub.test:{allowed.port}/")
+        expect(tab.find("heading", "Waiting for a program")).to_be_visible()
+    finally:
+        proxied.close()

@@ -30,7 +30,8 @@ def repository(tmp_path):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_serves_the_tab_without_node(repository, spawn, tmp_path, source):
+def test_it_serves_the_tab_without_node(repository, spawn, tmp_path, source, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)  # It could lead back to the checkout.
     tools, home = tmp_path / "tools", tmp_path / "environment"
     tools.mkdir()
     (tools / "git").symlink_to(shutil.which("git"))
@@ -57,3 +58,4 @@ def test_it_serves_the_tab_without_node(repository, spawn, tmp_path, source):
     listing = json.load(opener.open(f"http://localhost:{port}/data/plugins_listing"))["debugger"]
     bundle = opener.open(f"http://localhost:{port}{listing['loading_mechanism']['module_path']}").read()
     assert listing["enabled"] and bundle == (ROOT / "tb_debugger_plugin/static/index.js").read_bytes()
+    assert opener.open(f"http://localhost:{port}/data/plugin/debugger/matcher.js").read()

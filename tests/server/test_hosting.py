@@ -77,6 +77,13 @@ def test_a_token_keeps_out_programs_without_it(start_tensorboard, python, tmp_pa
             assert call.code() == grpc.StatusCode.UNAUTHENTICATED
 
 
+def test_a_token_file_with_a_byte_order_mark_works_on_both_sides(start_tensorboard, python, tmp_path):
+    (tmp_path / "token").write_text("sesame\r\n", encoding="utf-8-sig")
+    board = start_tensorboard(f"--debugger_token_file={tmp_path / 'token'}")
+    python("-c", ATTACH, board.address, env={"TB_DEBUGGER_TOKEN": "sesame"}).finish()
+    python("-c", ATTACH, board.address, env={"TB_DEBUGGER_TOKEN_FILE": "token"}).finish()
+
+
 def test_debugger_host_opens_the_port_on_every_address_to_those_with_the_token(start_tensorboard, python, tmp_path):
     (tmp_path / "token").write_text("sesame")
     board = start_tensorboard("--debugger_host=0.0.0.0", f"--debugger_token_file={tmp_path / 'token'}")
@@ -102,6 +109,13 @@ def test_other_sites_and_foreign_hosts_are_refused_and_proxies_can_be_allowed(st
     assert status_of(board, Host="a.lab.example:8888", Sec_Fetch_Site="same-origin") == 200
     assert status_of(board, Origin="https://hub.example", X_Forwarded_Host="hub.example") == 200
     assert status_of(board, Host="[::1]:9000") == 200
+
+
+def test_behind_an_unknown_proxy_the_scripts_are_served_and_the_data_is_not(board):
+    for headers in ({"Host": "hub.example"}, {"Origin": "http://hub.example"}):
+        assert status_of(board, "index.js", **headers) == status_of(board, "matcher.js", **headers) == 200
+        with pytest.raises(Refused, match=r"403.*--debugger_allowed_hosts hub\.example"):
+            board.request("tab/state", headers=headers)
 
 
 def test_a_bad_parameter_gets_a_400_with_the_reason(board):

@@ -4,10 +4,11 @@ interface Props {
   conditional?: boolean;
   /** In a list that handles the keyboard itself, a stop at every row would only be in the way. */
   focusable?: boolean;
+  disabled?: boolean;
   onToggle: () => void;
 }
 
-export function BreakpointToggle({ label, checked, conditional, focusable, onToggle }: Props) {
+export function BreakpointToggle({ label, checked, conditional, focusable, disabled, onToggle }: Props) {
   return (
     <button
       type="button"
@@ -17,6 +18,7 @@ export function BreakpointToggle({ label, checked, conditional, focusable, onTog
       aria-label={label}
       aria-checked={checked}
       title={label}
+      disabled={disabled}
       onClick={(event) => {
         event.stopPropagation();
         onToggle();

@@ -1,7 +1,7 @@
 import { editBreakpoints } from "../state/breakpoints";
 import { complaint, orComplain } from "../state/complaints";
 import { forgetLostBreakpoints, lostBreakpoints } from "../state/lostBreakpoints";
-import { outage, program } from "../state/session";
+import { outage, program, state } from "../state/session";
 import { counted } from "../text/numbers";
 import { Button } from "../widgets/Button";
 import { Icon } from "../widgets/Icon";
@@ -14,7 +14,7 @@ function dismiss(): void {
 export function Alerts() {
   return (
     <>
-      {outage.value && (
+      {outage.value && state.value && (
         <div class="notice severe" role="alert">
           <Icon name="warning" />
           {outage.value} What is on screen may be out of date. The tab reconnects by itself.

@@ -2,12 +2,12 @@ import { useMemo, useRef, useState } from "preact/hooks";
 import type { Snippet } from "../api/types";
 import { Code } from "../source/Code";
 import { highlight } from "../source/highlight";
-import { state } from "../state/session";
+import { outage, state } from "../state/session";
 import { Button } from "../widgets/Button";
 
 /** The whole tab, until a program connects. */
 export function Welcome() {
-  if (!state.value) return null;
+  if (!state.value) return <Unreached />;
   const { address } = state.value;
   return (
     <div class="welcome">
@@ -19,6 +19,22 @@ export function Welcome() {
             : "This TensorBoard was started without --debugger_port, so no program can attach to it. A program that uses Beholder with this log directory still appears here by itself."}
         </p>
         <Snippets />
+      </div>
+    </div>
+  );
+}
+
+/** No state has come yet. Behind a proxy none may ever come, and the server's reason names the remedy. */
+function Unreached() {
+  if (!outage.value) return null;
+  const [reason, flag] = outage.value.split(/ (?=--debugger_)/);
+  return (
+    <div class="welcome" role="alert">
+      <div>
+        <h1>The tab cannot reach the debugger</h1>
+        <p>{flag ? `${reason} this flag.` : reason}</p>
+        {flag && <Copyable snippet={{ title: "Let this host in", language: "shell", code: flag }} />}
+        <p class="muted">The tab reconnects by itself.</p>
       </div>
     </div>
   );

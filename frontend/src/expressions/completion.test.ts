@@ -37,3 +37,8 @@ test("an open backtick is closed", () => {
 test("numbers and keywords are left alone", () => {
   expect([offers("fc > 0"), offers("fc > 1e-7"), offers("step")]).toEqual([[], [], []]);
 });
+
+test("a name is completed at the end of a huge pasted text", () => {
+  const text = `${"a.".repeat(200_000)} + enc`;
+  expect(complete(text, text.length, ["encoder"]).map((each) => each.text)).toEqual([`${text}oder`]);
+});

@@ -8,6 +8,8 @@ export interface Completion {
 }
 
 const MOST = 8;
+// Each part of a word costs a look at every name, so only the end of a long pasted one is read.
+const LONGEST_WORD = 200;
 const KEYWORDS = new Set(["and", "or", "not", "True", "False", "None", "step", "nan", "inf", "pi"]);
 
 /** The tensor's name as an expression must have it. */
@@ -37,8 +39,9 @@ export function complete(text: string, caret: number, names: readonly string[]):
 
 /** `/`, `-`, `:` and `.` may be part of a name or may end one, so each is tried, the longest reading first. */
 function wordStarts(before: string): number[] {
-  const word = /[\w./:@-]*$/.exec(before) as RegExpExecArray;
-  return [...word[0].matchAll(/\w+/g)].map((part) => word.index + part.index);
+  const skipped = Math.max(0, before.length - LONGEST_WORD);
+  const word = /[\w./:@-]*$/.exec(before.slice(skipped)) as RegExpExecArray;
+  return [...word[0].matchAll(/\w+/g)].map((part) => skipped + word.index + part.index);
 }
 
 function matches(typed: string, names: readonly string[], withFunctions: boolean) {

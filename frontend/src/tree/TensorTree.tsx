@@ -9,7 +9,7 @@ import { clamp } from "../text/numbers";
 import { Button } from "../widgets/Button";
 import { openMenu } from "../widgets/Menu";
 import { VirtualList } from "../widgets/VirtualList";
-import { filterRows } from "./filter";
+import { asRegex, filtered, filterText, isSearching } from "./filtered";
 import { type Folds, setOpen, useUnfoldTo } from "./folds";
 import { buildTree, countUnder, flatten, type ScopeNode } from "./scopes";
 import { checkedState, TreeRow, toggleNode } from "./TreeRow";
@@ -19,13 +19,10 @@ const ROW_PIXELS = 22;
 const ALL_OPEN_UP_TO = 24;
 const LAYERS_OPEN_UP_TO = 1000;
 
-const filterText = signal("");
-const asRegex = signal(false);
 const plainFolds: Folds = signal(new Map());
 // A filter shows all that it finds, and leaves the scopes of the whole tree as they were.
 const filteredFolds: Folds = signal(new Map());
 
-const filtered = computed(() => filterRows(tensors.value, filterText.value, asRegex.value));
 const filtering = computed(() => filtered.value.rows !== tensors.value);
 const folds = computed(() => (filtering.value ? filteredFolds : plainFolds));
 const tree = computed(() => buildTree(filtered.value.rows, hasLayers.value));
@@ -93,7 +90,7 @@ export function TensorTree() {
     );
   };
   return (
-    <section class="tensor-tree" aria-label="Tensors">
+    <section class="tensor-tree" aria-label="Tensors" aria-busy={isSearching.value}>
       <FilterBar />
       {filtered.value.problem && <p class="hint problem">{filtered.value.problem}</p>}
       {!shown.length && (
@@ -135,6 +132,7 @@ function FilterBar() {
         <BreakpointToggle
           label="Break on all listed tensors"
           focusable
+          disabled={isSearching.value}
           checked={checkedState(root, breakpointsUnder(root))}
           onToggle={() => toggleNode(root, breakpointsUnder(root))}
         />

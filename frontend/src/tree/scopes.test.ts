@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { filterRows } from "./filter";
+import { type Filter, matching, readFilter } from "./filter";
 import { tensorRow } from "./sampleRows";
 import { buildTree, countUnder, flatten, namesUnder } from "./scopes";
 
@@ -48,7 +48,8 @@ test("a scope counts only the breakpoints on tensors that it holds", () => {
 });
 
 const ROWS = [tensorRow("relu/a(1)", { op: "Add" }), tensorRow("conv", { op: "Relu" })];
-const found = (text: string, asRegex: boolean) => filterRows(ROWS, text, asRegex).rows.map((row) => row.name);
+const found = (text: string, asRegex: boolean) =>
+  matching(ROWS, readFilter(text, asRegex) as Filter).map((row) => row.name);
 
 test("the filter matches names and op types, or op types alone", () => {
   expect([found("RELU", false), found("op:relu", false)]).toEqual([["relu/a(1)", "conv"], ["conv"]]);
@@ -58,6 +59,6 @@ test("text is matched literally unless it is a regular expression", () => {
   expect([found("a(1", false), found("^c.nv$", false), found("^c.nv$", true)]).toEqual([["relu/a(1)"], [], ["conv"]]);
 });
 
-test("a broken regular expression hides nothing and says why", () => {
-  expect(filterRows(ROWS, "a(", true)).toEqual({ rows: ROWS, problem: "Not a regular expression: Unterminated group" });
+test("a broken regular expression says why", () => {
+  expect(readFilter("a(", true)).toBe("Not a regular expression: Unterminated group");
 });

@@ -1,0 +1,1 @@
+"use strict";(()=>{function n(e,{pattern:t,onlyOp:i}){return e.filter(r=>t.test(r.op)||!i&&t.test(r.name))}var o=e=>postMessage(e);addEventListener("message",({data:e})=>{o("begun"),o(n(e.rows,e.filter).map(t=>t.name))});})();
