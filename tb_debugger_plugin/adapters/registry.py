@@ -55,15 +55,20 @@ def _release(version: str) -> tuple[int, ...]:
     return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
 
 
+def _is_older(module: str, release: tuple[int, ...]) -> bool:
+    """A build that states no version is given the benefit of the doubt."""
+    return () < _release(_version(module)) < release
+
+
 def _is_supported(module: str) -> bool:
-    return _release(_version(module)) >= _FRAMEWORKS[module].oldest
+    return not _is_older(module, _FRAMEWORKS[module].oldest)
 
 
 def _runs_on(module: str) -> str:
     """Names the module that computes this framework's tensors. Keras 2 has no backend but TensorFlow."""
     if module != "keras":
         return module
-    return str(sys.modules[module].backend.backend()) if _release(_version(module)) >= (3,) else "tensorflow"
+    return "tensorflow" if _is_older(module, (3,)) else str(sys.modules[module].backend.backend())
 
 
 def value_of(tensor: Any) -> Value:
