@@ -20,7 +20,7 @@ test-oldest: $(OLDEST_READY)
 	$(OLDEST_BIN)/pytest -q -n 3 --dist loadgroup --ignore tests/browser
 
 test-gpu: $(READY)
-	$(BIN)/pytest -q tests/gpu
+	$(BIN)/pytest -q -n 3 -m gpu
 	$(BIN)/python benchmarks/gpu.py
 
 lint: $(READY) $(NODE_READY)

@@ -3,6 +3,7 @@
 import numpy as np
 
 INPUTS = {"mlp": (64, 784), "convnet": (128, 28, 28, 1), "transformer": (16, 64), "gpt2": (2, 128)}
+INPUTS["gpt2_long"] = (8, 1024)
 INPUTS |= dict.fromkeys(["deep", "deep_compiled"], (2, 16))
 
 
@@ -13,7 +14,7 @@ def batches(name):
     return x, random.integers(10, size=shape[:2])
 
 
-def train_torch(name, after_step):
+def train_torch(name, after_step, device="cpu"):
     import torch
     from torch import nn
 
@@ -47,13 +48,18 @@ def train_torch(name, after_step):
         "deep": lambda: encoder(32, 12, 64),
         "deep_compiled": lambda: torch.compile(encoder(32, 12, 64)),
         "gpt2": gpt2,
-    }[name]()
+        "gpt2_long": gpt2,
+    }[name]().to(device)
     optimizer = torch.optim.Adam(model.parameters(), 1e-5, fused=name.startswith("deep") or None)
-    inputs, labels = map(torch.from_numpy, batches(name))
+    inputs, labels = (torch.from_numpy(each).to(device) for each in batches(name))
     pairs = [(x.reshape(-1, 1, 28, 28) if name == "convnet" else x, y) for x, y in zip(inputs, labels, strict=True)]
     while True:
         for x, y in pairs:
-            loss = model(x, labels=x).loss if name == "gpt2" else nn.functional.cross_entropy(model(x), y)
+            if name == "gpt2_long":
+                with torch.autocast(device, torch.bfloat16):
+                    loss = model(x, labels=x).loss
+            else:
+                loss = model(x, labels=x).loss if name == "gpt2" else nn.functional.cross_entropy(model(x), y)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

@@ -20,18 +20,31 @@ class Turns:
     def clock(self):
         return (self._waiting_since or time.monotonic()) - self._waited
 
+    def peak_kilobytes(self):
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
     def after_step(self):
         self._left -= 1
         if not self._left:
+            kilobytes = self.peak_kilobytes()
             seconds, self._waiting_since = time.perf_counter() - self._started, time.monotonic()
-            print("took", seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, flush=True)
+            print("took", seconds, kilobytes, flush=True)
             self._left = int(input())
             self._waited, self._waiting_since = self._waited + time.monotonic() - self._waiting_since, None
             self._started = time.perf_counter()
 
 
+class CudaTurns(Turns):
+    """A turn ends when the device has caught up, and the memory is the device's."""
+
+    def peak_kilobytes(self):
+        cuda = sys.modules["torch"].cuda
+        cuda.synchronize()
+        return cuda.max_memory_allocated() // 1024
+
+
 def main(framework, model, variant, address):
-    turns = Turns()
+    turns = CudaTurns() if framework == "cuda" else Turns()
     if framework == "session":
         return models.train_session(address, turns.after_step)
     if variant in ("idle", "nan", "trace_ops", "live", "health"):
@@ -57,6 +70,8 @@ def main(framework, model, variant, address):
             tf.debugging.enable_check_numerics()
         else:
             tf.debugging.experimental.enable_dump_debug_info("dump", "FULL_HEALTH")
+    if framework == "cuda":
+        return models.train_torch(model, turns.after_step, "cuda")
     return {"torch": models.train_torch, "keras": models.train_keras}[framework](model, turns.after_step)
 
 

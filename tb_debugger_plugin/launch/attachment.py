@@ -10,6 +10,7 @@ from msgspec import structs
 
 from ..adapters.layers import watch_info
 from ..adapters.patches import Patches
+from ..adapters.recursion import leave_headroom
 from ..adapters.registry import Registry, value_of
 from ..agent.console import warn
 from ..agent.faults.diagnosis import Fault
@@ -62,6 +63,7 @@ class Attachment:
         Attachment.current = self
         self._watcher = None if Attachment.is_launched else EndingWatcher(self.session.program_ended)
         keep_sources(self._patches)
+        leave_headroom(self._patches)
         atexit.register(self.finish)
         self.registry.start()
 

@@ -143,6 +143,20 @@ def test_a_loss_that_is_bad_on_one_rank_alone_stops_the_update_on_all(torchrun, 
     assert_weights_are_clean_and_equal(tmp_path)
 
 
+@pytest.mark.parametrize("meeting", ["tcp://127.0.0.1:{port}", "file://{folder}/meeting"])
+def test_ranks_with_no_master_addr_and_no_common_parent_are_one_job_as_under_srun(
+    board, warm, script, tmp_path, meeting
+):
+    place = f"{meeting.format(port=free_port(), folder=tmp_path)!r}, rank=int(os.environ['SLURM_PROCID']), world_size=2"
+    path = script("import os", PLAIN_DDP.replace('"gloo"', f'"gloo", {place}'))
+    command = "tb-debugger", "run", "--address", board.address, path
+    ranks = [warm("torch", *command, env={"SLURM_PROCID": rank}) for rank in "01"]
+    drive_two_ranks(board, "0")
+    for rank in ranks:
+        rank.finish()
+    assert_weights_are_clean_and_equal(tmp_path)
+
+
 def test_lightnings_own_ddp_ranks_are_checked_too(spawn, script, tmp_path):
     path = script(LIGHTNING)
     job = spawn(BIN / "tb-debugger", "check", "--report=report.json", path)

@@ -16,13 +16,13 @@ from ...schema.catalog import Line, TensorInfo
 from ...tensors.dtypes import Array
 from ..layers import LayerInfo, OptimizerCall, call_layer, watch_info
 from ..patches import Patches
-from ..recursion import leave_headroom
 from . import private
 from .backward import BackwardPasses
 from .blind_spots import BlindSpots
 from .calls import Calls
 from .origins.checks import first_nonfinite
 from .parts import Parts
+from .replay.ranks import shared_id
 from .replicas import Replicas
 from .tensors import is_plain_tensor
 from .trainers import optimizer_step, trainer_step
@@ -41,7 +41,6 @@ class TorchAdapter(Adapter):
         self._replicas = Replicas(parts, self, patches)
         self._calls: Calls = Calls(parts, self, self._updates, self._replicas, patches)
         self._backward = BackwardPasses(parts, self, self._updates, patches)
-        leave_headroom(patches)
         BlindSpots(parts, patches)
         private.hide_from_swap_tensors(patches)
         patches.on_undo(parts.sync)
@@ -176,7 +175,7 @@ class TorchAdapter(Adapter):
         job = ":".join(os.environ.get(name, "") for name in ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID"))
         rank, size = torch.distributed.get_rank(), torch.distributed.get_world_size()
         timeout = "after init_process_group's timeout (by default 10 minutes with NCCL, else 30)"
-        self._agent.joined(Job(job if job.strip(":") else f"parent {os.getppid()}", rank, size), timeout)
+        self._agent.joined(Job(job if job.strip(":") else shared_id(), rank, size), timeout)
         self._parts.checks.ranks.set_armed(self._parts.recorder.is_armed)
 
     def emit(self, info: TensorInfo, tensor: Any, arguments: Sequence[Any]) -> Any:

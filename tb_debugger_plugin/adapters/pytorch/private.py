@@ -130,6 +130,11 @@ def version_keeper(tensor: Any) -> AbstractContextManager[None]:
 def without_saved_tensor_hooks() -> Iterator[None]:
     """An activation checkpoint around the caller would take the block's tensors for its own."""
     autograd, hooks = torch._C._autograd, []
+    if not hasattr(autograd, "_top_saved_tensors_default_hooks"):
+        # PyTorch 2.7 cannot say which hooks are set, so they are covered with some that do nothing.
+        with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda tensor: tensor):
+            yield
+        return
     while top := autograd._top_saved_tensors_default_hooks(True):
         hooks.append(top)
         autograd._pop_saved_tensors_default_hooks()

@@ -5,6 +5,7 @@ others a short wait and never a hang.
 """
 
 import os
+import uuid
 from contextlib import suppress
 from datetime import timedelta
 from typing import Literal
@@ -20,6 +21,13 @@ _BITS = 20  # One counter holds three: the ranks that have come, those with a ba
 
 Verdict = Literal["clean", "gradient", "loss"]
 _VERDICTS: tuple[Verdict, ...] = ("clean", "gradient", "loss")
+
+
+def shared_id() -> str:
+    """Names a job whose launcher, such as `srun`, gave it no name. The first rank to ask chooses it for all."""
+    with suppress(RuntimeError):
+        return str(private.job_store().compare_set(f"{_PREFIX}/job", "", uuid.uuid4().hex).decode())
+    return f"parent {os.getppid()}"
 
 
 class Ranks:
