@@ -54,7 +54,7 @@ def test_a_checkpoint_does_not_mix_up_the_lines_of_two_threads(check, setting, r
         return z
     def compute(step):
         z = outer(model(x[step]), step == 0 and {guilty == "outer"})
-        return checkpoint(inner, z, step == 0 and {guilty == "inner"}, use_reentrant={reentrant}).mean()
+        return checkpoint(inner, z + 1, step == 0 and {guilty == "inner"}, use_reentrant={reentrant}).mean()
     """
     check("torch", setting, START, source, LOOP, step=0, phase="backward", op="sqrt")
 
@@ -119,7 +119,7 @@ def test_what_a_cuda_graph_computes_is_not_said_to_come_from_outside(check, sett
         def forward(self, z):
             return (z + 50).sqrt()
     model, root = nn.Linear(4, 4), graphed(Root(), x[0])
-    compute = lambda step: root(model(x[step]) - 100 * (step == 4)).mean()  # origin
+    compute = lambda step: root(model(x[step]) - 100 * (step == 4)).mean()
     """
     caveat = "were not watched"
     check("torch", setting, START, source, LOOP, step=4, phase="forward", op="a CUDA graph", caveat=caveat)
