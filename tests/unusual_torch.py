@@ -433,6 +433,9 @@ TRAINING = {
             list(map(action, threads))
         show(*(tensor for each in models for tensor in each.state_dict().values()))
     """,
+    "training-on-a-thread": """
+        threading.Thread(target=train).start()
+    """,
     "optimizer-in-backward": """
         optimizers = {weight: torch.optim.SGD([weight], 0.1) for weight in model.parameters()}
         def update(weight):

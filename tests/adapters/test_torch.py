@@ -287,6 +287,57 @@ def test_statistics_on_the_device_equal_numpys(dtype):
         assert getattr(device, field) == pytest.approx(getattr(host, field), rel=1e-5), field
 
 
+def test_tensors_in_containers_are_watched_one_by_one(board, debug):
+    source = """
+    a, b = torch.ones(2, requires_grad=True) * 2, torch.zeros(3)
+    heads = [a, b]
+    assert tbdbg.watch("heads", heads) is heads
+    tbdbg.watch("parts", {"pair": (a, None, 1.5), "largest": b.max(0)})
+    tbdbg.watch("numbers", [[1, 2], [3, 4]])
+    tbdbg.watch("many", [b] * 100)
+    tbdbg.watch("odd", [object(), nn.ReLU()])
+    tbdbg.breakpoint()
+    """
+    debug("torch", START, source, flags=["--no-wait"])
+    assert board.next_stop()["reason"] == "call"
+    shown = {"heads.0": [2, 2], "heads.1": [0, 0, 0], "parts.pair.0": [2, 2], "parts.pair.2": 1.5}
+    shown |= {"parts.largest.1": 0, "numbers": [[1, 2], [3, 4]], "many.63": [0, 0, 0]}
+    assert {name: board.value(name).tolist() for name in shown} == shown
+    assert "more than 64 tensors" in str(board.state()) and "not an array" in str(board.state())
+
+
+def test_meeting_twice_as_many_loose_modules_and_weights_takes_about_twice_the_calls(warm, script):
+    source = """
+    import cProfile, pstats, sys
+    count = int(sys.argv[1])
+    layers, loose = [nn.Linear(1, 1) for _ in range(count)], [torch.ones(1, requires_grad=True) for _ in range(count)]
+    optimizer = torch.optim.SGD([*loose, *nn.ModuleList(layers).parameters()])
+    with cProfile.Profile() as profile:
+        sum(layer(weight) for layer, weight in zip(layers, loose)).backward()
+        optimizer.step()
+    print(pstats.Stats(profile).total_calls)
+    """
+    few, many = (warm("torch", "tb-debugger", "check", script(START, source), count).result() for count in (200, 400))
+    assert many < 2.1 * few
+
+
+@pytest.mark.parametrize("flags", [[], ["--trace-ops"]])
+def test_a_long_validation_with_a_mask_keeps_few_copies(warm, script, flags):
+    source = """
+    import gc
+    model, steps, keys = nn.Linear(4, 4), 2, torch.randn(16, 128, 4)
+    compute = lambda: model(keys).mean()
+    """
+    validation = """
+    with torch.no_grad():
+        for _ in range(200):
+            mask = torch.zeros(16, 128, 128).masked_fill(torch.ones(128, 128).triu(1).bool(), -torch.inf)
+            (model(keys) @ keys.mT + mask).softmax(-1)
+    print(sum(each.nbytes for each in gc.get_objects() if type(each) is torch.Tensor) >> 20)
+    """
+    assert warm("torch", "tb-debugger", "check", *flags, script(START, source, LOOP, validation)).result() < 64
+
+
 def test_reading_a_tensor_leaves_its_storage_resizable():
     tensor = torch.ones(2)
     assert TorchValue(tensor).numpy().tolist() == [1, 1]

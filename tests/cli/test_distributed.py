@@ -41,6 +41,28 @@ options = dict(logger=False, enable_checkpointing=False, enable_progress_bar=Fal
 lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", **options).fit(
     Task(), torch.utils.data.DataLoader(torch.ones(12, 2)))
 """
+PIPELINE = """
+import torch
+from torch import nn
+from torch.distributed import pipelining
+torch.distributed.init_process_group("gloo")
+torch.use_deterministic_algorithms(True)  # Memory that nothing has written to then holds NaNs.
+rank = torch.distributed.get_rank()
+torch.manual_seed(0)
+class Part(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) / (step != {bad_step} or rank != 1)  # origin
+parts = [Part(4, 4) for _ in range({parts})]
+stages = [pipelining.PipelineStage(part, rank + 2 * place, 2 * {parts}, torch.device("cpu"))
+          for place, part in enumerate(parts)]
+schedule = pipelining.{schedule}(stages if stages[1:] else stages[0], 2, nn.functional.mse_loss)
+optimizer, losses = torch.optim.SGD(nn.ModuleList(parts).parameters(), 0.1), []
+for step in range(4):
+    optimizer.zero_grad()
+    schedule.step(target=torch.ones(4, 4), losses=losses) if rank else schedule.step(torch.randn(4, 4))
+    optimizer.step()
+torch.distributed.destroy_process_group()
+"""
 MULTI_WORKER = """
 import json, keras, tensorflow as tf
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
@@ -155,6 +177,21 @@ def test_ranks_with_no_master_addr_and_no_common_parent_are_one_job_as_under_sru
     for rank in ranks:
         rank.finish()
     assert_weights_are_clean_and_equal(tmp_path)
+
+
+@pytest.mark.parametrize(("schedule", "parts"), [("ScheduleGPipe", 1), ("ScheduleInterleavedZeroBubble", 2)])
+def test_a_healthy_pipeline_is_not_stopped_by_what_it_computes_to_learn_its_shapes(torchrun, script, schedule, parts):
+    job = torchrun("check", "--strict", script(PIPELINE.format(schedule=schedule, parts=parts, bad_step=None)))
+    job.finish()
+    assert job.stderr.count("checked 4 updates: no NaN or Inf reached") == 2
+
+
+def test_a_fault_in_a_pipeline_is_reported_by_its_stage(torchrun, script, tmp_path):
+    path = script(PIPELINE.format(schedule="Schedule1F1B", parts=1, bad_step=2))
+    torchrun("check", "--report=report.json", path).finish(1)
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (report["step"], report["origin"]["rank"], report["origin"]["op"]) == (2, 1, "div")
+    assert path.read_text().splitlines()[report["origin"]["line"] - 1].endswith("# origin")
 
 
 def test_lightnings_own_ddp_ranks_are_checked_too(spawn, script, tmp_path):

@@ -306,6 +306,28 @@ def test_a_kernel_that_writes_past_the_dispatcher_is_blamed_where_its_output_is_
     check("torch", START, source, LOOP, step=4, phase="forward", cause="bypasses PyTorch's dispatcher")
 
 
+@pytest.mark.parametrize("beside", ["", "model = torch.compile(model, backend='eager')"], ids=["alone", "compiled"])
+def test_a_fault_behind_torch_cond_is_found(check, beside):
+    source = """
+    def compute(step):
+        z = torch.cond(x[step].sum() > 0, torch.sin, torch.cos, (model(x[step]),))
+        return (z + (9 if step != 1 else -9)).sqrt().mean()  # origin
+    """
+    check("torch", START, beside, source, LOOP, step=1, phase="forward", op="sqrt")
+
+
+def test_a_function_that_is_run_past_the_tracer_in_an_update_can_still_be_the_origin(check):
+    source = """
+    class Scaled(torch.optim.SGD):
+        @torch.no_grad()
+        def step(self):
+            size = torch.linalg.vector_norm(torch.full((4,), 3e38 if step == 3 else 1.0))  # origin
+            model[0].weight.mul_(size / 2)
+    make_optimizer = lambda: Scaled(model.parameters())
+    """
+    check("torch", START, source, LOOP, step=3, phase="optimizer", op="linalg_vector_norm")
+
+
 def test_an_op_on_a_jagged_tensor_is_seen(check):
     source = """
     def compute(step):

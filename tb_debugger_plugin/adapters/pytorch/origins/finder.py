@@ -107,7 +107,7 @@ class OriginFinder:
             origins.relabel_after(end, self.backward_ended, "backward")
         if self._models.threads.are_several:
             return Trace(end, _INTERLEAVED)
-        return Trace(end, self.late_start)
+        return Trace(end, self.late_start or _NOT_KEPT * chain_to(end)[0].is_unseen)
 
     def _from_replay(self, bad: Suspect) -> Trace:
         together, is_shared = self.all_ranks_replay, self._agent.job is not None and bad.kind != "loss"
