@@ -38,7 +38,7 @@ def test_without_training_each_batch_is_a_step_or_with_an_optimizer_an_evaluatio
 
 def test_steps_per_execution_is_counted_when_idle_and_taken_apart_when_asked(board, debug):
     fit = FIT.format("steps_per_execution=2").replace(
-        "        self.model", "        if batch == 1: tbdbg.breakpoint()\n        self.model"
+        "        self.model", "        if batch < 2: tbdbg.breakpoint()\n        self.model"
     )
     program = debug(
         "tensorflow", "import tb_debugger_plugin as tbdbg", DATA, KERAS_MODEL, fit, KERAS_END, flags=["--no-wait"]

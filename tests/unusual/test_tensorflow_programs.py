@@ -368,8 +368,8 @@ for batch in strategy.experimental_distribute_dataset(tf.data.Dataset.from_tenso
         batches = iter(tf.data.Dataset.from_tensor_slices(x).batch(3))
         @tf.function
         def step(limit):
-            batch = next(batches)
-            tf.debugging.assert_less(count.assign_add(1), limit)
+            with tf.control_dependencies([batch := next(batches)]):
+                tf.debugging.assert_less(count.assign_add(1), limit)
             return tf.reshape(model(batch), [3])
         for limit in (9, 0, 9, 9):
             try:

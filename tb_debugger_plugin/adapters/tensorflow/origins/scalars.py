@@ -6,7 +6,7 @@ from typing import Any
 from .. import private
 from .entries import Called, Executed, flaws_of
 
-_NOT_COMPUTED = ("_EagerConst", "Const", "Identity", "ReadVariableOp")
+_NOT_COMPUTED = ("_EagerConst", "Const", "Identity", "ReadVariableOp", "OptionalGetValue")
 _TESTS = ("IsNan", "IsInf", "IsFinite")
 
 
