@@ -135,6 +135,8 @@ def test_a_replay_says_when_it_cannot_show_every_tensor(board, debug):
     board.next_stop()
     assert np.isnan(board.value("root")).sum() == 1 and not board.history("hidden")
     assert "too large to keep them all" in board.state()["program"]["notices"][0]
+    board.go("next_step")
+    assert not board.state()["program"]["notices"]
 
 
 def test_a_condition_on_the_loss_sends_only_the_loss_to_the_host_and_its_stop_shows_the_rest(board, debug):

@@ -85,6 +85,7 @@ class TensorFlowAdapter(Adapter):
 
     def apply(self, demand: Demand) -> None:
         self._journal.turn(demand.until_nan or demand.taps)
+        self._finder.stop_ended()
 
     def state(self) -> Iterator[State]:
         return self._variables.state()

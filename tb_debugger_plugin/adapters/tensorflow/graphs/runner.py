@@ -1,72 +1,31 @@
 """This takes each call of a compiled function, and runs a variant in its place while something is asked for."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import tensorflow as tf
 
-from ....agent.console import warn
 from ....agent.contract import Adapter, Agent, ModelCall, Suspect, Update
-from ....schema.catalog import BEFORE_UPDATE
-from ....tensors.limits import MIB
 from ...identity import IdentityMap
 from .. import private
 from ..origins.entries import Called, flaws_of
 from ..origins.finder import CallRollback, OriginFinder
 from ..origins.journal import Journal
 from ..values import TensorValue, read_variable
-from .annotations import Setting, TapPoint
-from .functions import Function, Key, function_of, is_unrepeatable
+from .annotations import Setting
+from .builder import LEFT_XLA, Builder, Built
+from .functions import Function, Key, function_of
 from .health import HealthProbe
 from .interpreter import Interpreter, run_alone
-from .recovery import Recovery, taking_apart
-from .seeded_random import take_over_seeded_ops
-from .stash import Stash
+from .recovery import taking_apart
 from .taps import TapHandler
-from .variants import Export, Recipe, Variant, build
-from .wrapper import Check, Wrapper, wrap
-
-_LEFT_XLA = "XLA is off while a breakpoint or a condition is set. Rounding and random draws may differ."
-_OTHER_NUMBERS = "This function's seeded random ops draw other numbers than they would have without the debugger."
-_COPIED_TO_HOST = (
-    "To be able to take back a bad update, Run until NaN copies {:,.0f} MiB of variables to the host at each step, "
-    "which slows it down. They do not fit in the debugger's memory on the device."
-)
-_MOST_VARIANTS = 8  # A function keeps so many. The one that was used longest ago makes way.
-
-
-class _Form(NamedTuple):
-    """A form says what is wanted of one call."""
-
-    taps: bool
-    waits_at: frozenset[str]  # The graph waits at the taps of these tensors, so that they can be edited at a stop.
-    # The kinds of tensor to return, for Live and Health. A returned tensor's buffer cannot be reused in place, and
-    # a variant for each choice of tensors would stall the training whenever the user scrolls.
-    looks: frozenset[str]
-    checks: bool
-
-
-_HEALTH_KINDS = frozenset({"input", "activation", "op", "weight_gradient", "loss", "watch"})
-_TAPPED_KINDS = _HEALTH_KINDS | {"gradient"}
-_BATCH_KINDS = ("input", "labels")  # A checked call returns these too, for a stop at a fault to show.
-
-
-@dataclass(frozen=True)
-class _Built:
-    variant: Variant
-    wrapper: Wrapper
-    recovery: Recovery
-    checks: bool
-    weights: list[int]
-    loss: Key | None  # This is the export with the first loss, if that is a scalar.
 
 
 class Runner(Interpreter):
-    """It reports a call's step to the agent, and builds each variant the first time that it is needed."""
+    """It reports a call's step to the agent, and has a checked call judged."""
 
     def __init__(
         self,
@@ -77,9 +36,10 @@ class Runner(Interpreter):
         handle_names: IdentityMap[str],
         before_model: Callable[[ModelCall], None],
     ) -> None:
-        self._agent, self._journal, self._finder, self._handle_names = agent, journal, finder, handle_names
+        self._agent, self._journal, self._finder = agent, journal, finder
         self._adapter, self._before_model = adapter, before_model
         self._taps = TapHandler(agent)
+        self._builder = Builder(agent, self._taps, handle_names)
         self._health = HealthProbe(agent)
         self._bad_calls = 0  # So many calls have not been finite.
 
@@ -115,7 +75,7 @@ class Runner(Interpreter):
             self._taps.declare(function)
             if not (holds_many_steps := function.holds_many_steps):
                 self._begin(function)
-                built = self._choose(function, args)
+                built = self._builder.choose(function, args)
         if holds_many_steps:
             return self._run_many(function, args, untouched)
         outputs = self._noting_errors(
@@ -144,7 +104,7 @@ class Runner(Interpreter):
             with private.unrecorded():
                 if not function.is_xla:
                     return step_through()
-                agent.listing.notice("xla", _LEFT_XLA)
+                agent.listing.notice("xla", LEFT_XLA)
                 # Running it again would apply any bad update that has been skipped in it.
                 return taking_apart(
                     function, args, step_through, untouched, lambda: self._bad_calls == bad_calls, agent.error_boundary
@@ -185,82 +145,7 @@ class Runner(Interpreter):
         if "step" in function.roles:
             self._agent.request_step()
 
-    def _choose(self, function: Function, args: list[Any]) -> _Built | None:
-        agent = self._agent
-        demand = agent.demand
-        taps = demand.may_pause or ("breakpoint" in function.roles and agent.can_pause)
-        is_viewed = (demand.live or demand.samples_health) and not taps
-        waits_at = self._waits_at(function) if taps else frozenset()
-        form = _Form(taps, waits_at, self._kinds_wanted() if is_viewed else frozenset(), demand.until_nan)
-        if not taps:
-            agent.listing.notice("xla", "")
-        if not any(form) and not function.seeded_ops:
-            return None
-        forms: dict[_Form, _Built] = function.variants_of(self)
-        built = forms[form] = forms.pop(form) if form in forms else self._build(function, form, args)
-        if len(forms) > _MOST_VARIANTS:
-            del forms[next(iter(forms))]
-        if built.variant.left_xla:
-            agent.listing.notice("xla", _LEFT_XLA)
-        return built
-
-    def _waits_at(self, function: Function) -> frozenset[str]:
-        """Where a stop is certain, the user may go on to any tensor of the call. Else only those asked for can stop."""
-        demand, names = self._agent.demand, function.tensor_names
-        asked = frozenset(filter(demand.decider.wants, names))
-        is_involved = bool(asked) or (function.differentiates and demand.decider.wants(BEFORE_UPDATE))
-        is_certain = demand.keeps == "expected" and (is_involved or demand.decider.plan.mode != "continue")
-        return names if is_certain or function.always_breaks else asked
-
-    def _kinds_wanted(self) -> frozenset[str]:
-        agent = self._agent
-        shown = frozenset(info.kind for name in agent.demand.live if (info := agent.listing.known(name)))
-        # The default view has both, and one variant serves whichever of them are on screen.
-        shown |= {"input", "activation"} if shown & {"input", "activation"} else set()
-        return (shown & _TAPPED_KINDS) | (_HEALTH_KINDS if agent.demand.samples_health else set())
-
-    def _build(self, function: Function, form: _Form, args: list[Any]) -> _Built:
-        agent = self._agent
-        if function.seeded_ops is None and not agent.only_checks:  # Then one form serves throughout.
-            function.seeded_ops, is_exact = take_over_seeded_ops(function)
-            if not is_exact:
-                agent.listing.notice("seeded ops", _OTHER_NUMBERS)
-
-        kinds = form.looks.union(_BATCH_KINDS if form.checks and not agent.only_checks else ())
-
-        def exports(inner: Function) -> Iterator[Export]:
-            for point in inner.points:
-                if any(slot.info.kind in kinds for slot in point.slots) or (form.checks and point.is_checked):
-                    for slot in point.slots:
-                        for tensor in slot.tensors:
-                            yield Export((inner.references[tensor.name],), tensor.dtype, point, slot.info.name)
-            if form.checks:
-                yield from _unrepeatable_outputs(inner)
-                for loss in () if function.differentiates else inner.annotations.losses:
-                    if loss.name in inner.references:
-                        yield Export((inner.references[loss.name],), loss.dtype, is_unused_loss=True)
-
-        def waits_at(point: TapPoint) -> bool:
-            return point.role == "tensor" and point.slots[0].info.name in form.waits_at
-
-        tap, stash = self._taps.host_function if form.taps else None, Stash()
-        variant = build(function, Recipe(exports, tap, waits_at, stash, function.seeded_ops or {}))
-        if form.looks:
-            self._taps.note_unseen(function, variant, form.looks)
-        trained = {name for point in function.all_points for name in point.weights}
-        weights = [place for place, each in enumerate(args) if self._handle_names.get(each) in trained]
-        checked = {place: each for place, each in enumerate(variant.exports) if _is_checked(each)}
-        losses = ((each.key, each.point) for each in checked.values() if each.point and each.point.role == "tensor")
-        loss = next((key for key, point in losses if point.tensors[0].shape.rank == 0), None)
-        wrapper = wrap(
-            function, variant, stash, args, Check(list(checked), weights) if form.checks else None, any(form)
-        )
-        if wrapper.bytes_to_host:
-            text = _COPIED_TO_HOST.format(wrapper.bytes_to_host / MIB)
-            warn(text) if agent.only_checks else agent.listing.notice("copied to host", text)
-        return _Built(variant, wrapper, Recovery(function, variant, wrapper, stash), form.checks, weights, loss)
-
-    def _run_variant(self, function: Function, built: _Built, args: list[Any], untouched: Callable[[], Any]) -> Any:
+    def _run_variant(self, function: Function, built: Built, args: list[Any], untouched: Callable[[], Any]) -> Any:
         agent, variant, failure = self._agent, built.variant, None
         try:
             with agent.handing_over() if variant.calls_host else nullcontext():
@@ -286,7 +171,7 @@ class Runner(Interpreter):
                 self._judge(called, built, math.isfinite(private.host_view(results[-1])))
         return outputs
 
-    def _judge(self, called: Called, built: _Built, is_finite: bool) -> None:
+    def _judge(self, called: Called, built: Built, is_finite: bool) -> None:
         agent, function = self._agent, called.function
         self._journal.add(called)
         called.is_judged = function.differentiates or any(each.is_unused_loss for each in built.variant.exports)
@@ -302,7 +187,7 @@ class Runner(Interpreter):
         finally:
             called.is_running = False
 
-    def _evidence(self, called: Called, built: _Built) -> Update:
+    def _evidence(self, called: Called, built: Built) -> Update:
         """The call's sum is not finite. This reports its losses, and gives the rest."""
         self._bad_calls += 1
         losses, gradients, scale = [], [], None
@@ -324,19 +209,7 @@ class Runner(Interpreter):
         return Update(gradients, weights, scale)
 
 
-def _is_checked(export: Export) -> bool:
-    return export.is_unused_loss or (export.point is not None and export.point.is_checked)
-
-
-def _unrepeatable_outputs(function: Function) -> Iterator[Export]:
-    """Random draws, batches and the results of collective ops, which a replay takes as they were."""
-    for node in filter(is_unrepeatable, function.nodes):
-        for reference, dtype in function.outputs(node):
-            if dtype != tf.resource:
-                yield Export((reference,), dtype)
-
-
-def _has_skipped_itself(called: Called, built: _Built) -> bool:
+def _has_skipped_itself(called: Called, built: Built) -> bool:
     """Says whether the function's update is inside a conditional, and has changed no weight."""
     updates = called.function.updates
     is_conditional = not any(each.point in updates for each in built.variant.exports)

@@ -94,7 +94,6 @@ class OriginFinder:
 
     def restore(self) -> None:
         """Moving averages and metrics took the NaN in during the forward pass."""
-        self._agent.listing.notice("replayed", "")
         for handle, earlier in self._journal.earlier_values():
             if _spoiled(handle, earlier) is None:
                 continue
@@ -104,6 +103,9 @@ class OriginFinder:
             else:
                 with private.unobserved():
                     assign_variable(handle, earlier)
+
+    def stop_ended(self) -> None:
+        self._agent.listing.notice("replayed", "")
 
     def find_origin(self, bad: Suspect) -> Trace:
         handle, tensor = (bad.tensor.handle, _spoiled(*bad.tensor)) if bad.kind == "weight" else (None, bad.tensor)

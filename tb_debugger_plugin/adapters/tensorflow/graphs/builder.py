@@ -1,0 +1,152 @@
+"""This works out which variant of a function the demand calls for, and builds it the first time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from ....agent.console import warn
+from ....agent.contract import Agent
+from ....schema.catalog import BEFORE_UPDATE
+from ....tensors.limits import MIB
+from ...identity import IdentityMap
+from .annotations import TapPoint
+from .functions import Function, Key, is_unrepeatable
+from .recovery import Recovery
+from .seeded_random import take_over_seeded_ops
+from .stash import Stash
+from .taps import TapHandler
+from .variants import Export, Recipe, Variant, build
+from .wrapper import Check, Wrapper, wrap
+
+LEFT_XLA = "XLA is off while a breakpoint or a condition is set. Rounding and random draws may differ."
+_OTHER_NUMBERS = "This function's seeded random ops draw other numbers than they would have without the debugger."
+_COPIED_TO_HOST = (
+    "To be able to take back a bad update, Run until NaN copies {:,.0f} MiB of variables to the host at each step, "
+    "which slows it down. They do not fit in the debugger's memory on the device."
+)
+_MOST_VARIANTS = 8  # A function keeps so many. The one that was used longest ago makes way.
+
+
+class _Form(NamedTuple):
+    """A form says what is wanted of one call."""
+
+    taps: bool
+    waits_at: frozenset[str]  # The graph waits at the taps of these tensors, so that they can be edited at a stop.
+    # The kinds of tensor to return, for Live and Health. A returned tensor's buffer cannot be reused in place, and
+    # a variant for each choice of tensors would stall the training whenever the user scrolls.
+    looks: frozenset[str]
+    checks: bool
+
+
+_HEALTH_KINDS = frozenset({"input", "activation", "op", "weight_gradient", "loss", "watch"})
+_TAPPED_KINDS = _HEALTH_KINDS | {"gradient"}
+_BATCH_KINDS = ("input", "labels")  # A checked call returns these too, for a stop at a fault to show.
+
+
+@dataclass(frozen=True)
+class Built:
+    """This is a variant that is ready to be called."""
+
+    variant: Variant
+    wrapper: Wrapper
+    recovery: Recovery
+    checks: bool
+    weights: list[int]  # These are the positions of the trained weights among the arguments.
+    loss: Key | None  # This is the export with the first loss, if that is a scalar.
+
+
+class Builder:
+    """It keeps each variant with its function."""
+
+    def __init__(self, agent: Agent, taps: TapHandler, handle_names: IdentityMap[str]) -> None:
+        self._agent, self._taps, self._handle_names = agent, taps, handle_names
+
+    def choose(self, function: Function, args: list[Any]) -> Built | None:
+        """Gives None if the function's own trace is to run."""
+        agent = self._agent
+        demand = agent.demand
+        taps = demand.may_pause or ("breakpoint" in function.roles and agent.can_pause)
+        is_viewed = (demand.live or demand.samples_health) and not taps
+        waits_at = self._waits_at(function) if taps else frozenset()
+        form = _Form(taps, waits_at, self._kinds_wanted() if is_viewed else frozenset(), demand.until_nan)
+        if not taps:
+            agent.listing.notice("xla", "")
+        if not any(form) and not function.seeded_ops:
+            return None
+        forms: dict[_Form, Built] = function.variants_of(self)
+        built = forms[form] = forms.pop(form) if form in forms else self._build(function, form, args)
+        if len(forms) > _MOST_VARIANTS:
+            del forms[next(iter(forms))]
+        if built.variant.left_xla:
+            agent.listing.notice("xla", LEFT_XLA)
+        return built
+
+    def _waits_at(self, function: Function) -> frozenset[str]:
+        """Where a stop is certain, the user may go on to any tensor of the call. Else only those asked for can stop."""
+        demand, names = self._agent.demand, function.tensor_names
+        asked = frozenset(filter(demand.decider.wants, names))
+        is_involved = bool(asked) or (function.differentiates and demand.decider.wants(BEFORE_UPDATE))
+        is_certain = demand.keeps == "expected" and (is_involved or demand.decider.plan.mode != "continue")
+        return names if is_certain or function.always_breaks else asked
+
+    def _kinds_wanted(self) -> frozenset[str]:
+        agent = self._agent
+        shown = frozenset(info.kind for name in agent.demand.live if (info := agent.listing.known(name)))
+        # The default view has both, and one variant serves whichever of them are on screen.
+        shown |= {"input", "activation"} if shown & {"input", "activation"} else set()
+        return (shown & _TAPPED_KINDS) | (_HEALTH_KINDS if agent.demand.samples_health else set())
+
+    def _build(self, function: Function, form: _Form, args: list[Any]) -> Built:
+        agent = self._agent
+        if function.seeded_ops is None and not agent.only_checks:  # Then one form serves throughout.
+            function.seeded_ops, is_exact = take_over_seeded_ops(function)
+            if not is_exact:
+                agent.listing.notice("seeded ops", _OTHER_NUMBERS)
+
+        kinds = form.looks.union(_BATCH_KINDS if form.checks and not agent.only_checks else ())
+
+        def exports(inner: Function) -> Iterator[Export]:
+            for point in inner.points:
+                if any(slot.info.kind in kinds for slot in point.slots) or (form.checks and point.is_checked):
+                    for slot in point.slots:
+                        for tensor in slot.tensors:
+                            yield Export((inner.references[tensor.name],), tensor.dtype, point, slot.info.name)
+            if form.checks:
+                yield from _unrepeatable_outputs(inner)
+                for loss in () if function.differentiates else inner.annotations.losses:
+                    if loss.name in inner.references:
+                        yield Export((inner.references[loss.name],), loss.dtype, is_unused_loss=True)
+
+        def waits_at(point: TapPoint) -> bool:
+            return point.role == "tensor" and point.slots[0].info.name in form.waits_at
+
+        tap, stash = self._taps.host_function if form.taps else None, Stash()
+        variant = build(function, Recipe(exports, tap, waits_at, stash, function.seeded_ops or {}))
+        if form.looks:
+            self._taps.note_unseen(function, variant, form.looks)
+        trained = {name for point in function.all_points for name in point.weights}
+        weights = [place for place, each in enumerate(args) if self._handle_names.get(each) in trained]
+        checked = {place: each for place, each in enumerate(variant.exports) if _is_checked(each)}
+        losses = ((each.key, each.point) for each in checked.values() if each.point and each.point.role == "tensor")
+        loss = next((key for key, point in losses if point.tensors[0].shape.rank == 0), None)
+        wrapper = wrap(
+            function, variant, stash, args, Check(list(checked), weights) if form.checks else None, any(form)
+        )
+        if wrapper.bytes_to_host:
+            text = _COPIED_TO_HOST.format(wrapper.bytes_to_host / MIB)
+            warn(text) if agent.only_checks else agent.listing.notice("copied to host", text)
+        return Built(variant, wrapper, Recovery(function, variant, wrapper, stash), form.checks, weights, loss)
+
+
+def _is_checked(export: Export) -> bool:
+    return export.is_unused_loss or (export.point is not None and export.point.is_checked)
+
+
+def _unrepeatable_outputs(function: Function) -> Iterator[Export]:
+    """Random draws, batches and the results of collective ops, which a replay takes as they were."""
+    for node in filter(is_unrepeatable, function.nodes):
+        for reference, dtype in function.outputs(node):
+            if dtype != tf.resource:
+                yield Export((reference,), dtype)
