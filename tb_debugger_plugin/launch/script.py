@@ -5,6 +5,7 @@ import importlib.machinery
 import os
 import runpy
 import sys
+import threading
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -57,12 +58,20 @@ class Script:
             _hide_own_frames(error)
             if isinstance(error, Exception):
                 sys.excepthook(type(error), error, error.__traceback__)
+            if isinstance(error, SystemExit) and not error.code:
+                _wait_for_threads()
             on_end(error)
             if isinstance(error, Exception):
                 return 1
             raise
+        _wait_for_threads()
         on_end(None)
         return 0
+
+
+def _wait_for_threads() -> None:
+    """A thread that is no daemon may train on after the script's last line. Python waits for those in this way."""
+    vars(threading)["_shutdown"]()
 
 
 def _hide_own_frames(error: BaseException) -> None:

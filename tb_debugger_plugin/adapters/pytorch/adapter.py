@@ -43,6 +43,7 @@ class TorchAdapter(Adapter):
         self._backward = BackwardPasses(parts, self, self._updates, patches)
         BlindSpots(parts, patches)
         private.hide_from_swap_tensors(patches)
+        private.keep_keys_across_inference_mode(patches)
         patches.on_undo(parts.sync)
         parts.sync()
 

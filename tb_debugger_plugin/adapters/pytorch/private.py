@@ -345,10 +345,29 @@ def set_mode(mode: Any, on: bool) -> None:
         return
     modes = [torch._C._get_dispatch_stack_at(place) for place in range(torch._C._len_torch_dispatch_stack())]
     if (mode in modes) == on:
+        match_keys_to_modes()
         return
     users = [torch._C._pop_torch_dispatch_stack(None) for each in modes if not hasattr(each, "_mode_key")]
     for each in [mode] * on + [each for each in reversed(users) if each is not mode]:
         torch._C._push_on_torch_dispatch_stack(each)
+
+
+def match_keys_to_modes() -> None:
+    """Two flags tell the dispatcher that this thread has a mode. If they are set without one, the next op fails."""
+    for key in (torch._C.DispatchKey.Python, torch._C.DispatchKey.PythonTLSSnapshot):
+        torch._C._dispatch_tls_set_dispatch_key_included(key, bool(_dispatch_modes()))
+
+
+def keep_keys_across_inference_mode(patches: Patches) -> None:
+    """Leaving inference mode puts those flags back as they were, though ours may have gone on or off in between."""
+    original = torch.inference_mode.__exit__
+
+    def __exit__(self: Any, *error: Any) -> None:
+        original(self, *error)
+        match_keys_to_modes()
+
+    keep_from_compiler(__exit__, with_callees=True)
+    patches.replace(torch.inference_mode, "__exit__", __exit__)
 
 
 def set_function_mode(mode: Any, on: bool) -> None:

@@ -23,6 +23,7 @@ from ....schema.origin import Phase
 from ...layers import Nesting
 from .. import memory, private
 from ..reductions import ends_of
+from ..replay.entries import tensors_in
 from ..values import TorchValue, is_readable, storage_of
 from .bypass import Bypass
 from .op_kinds import OpKind, classify
@@ -74,7 +75,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         self._agent, self._nesting, self._guard = agent, nesting, guard
         self._kinds: dict[int, OpKind] = {}
         self._sites = Sites()
-        self._bypass, self._is_bypass_on = Bypass(self._run_untraced), False
+        self._bypass, self._is_bypass_on = Bypass(self.run_untraced), False
         self._is_loading = False
         self._base: FrameType | None = None
         self._outer: RawStack = []
@@ -97,15 +98,16 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
                 private.set_function_mode(self._bypass, needs_bypass)
                 self._is_bypass_on = needs_bypass
 
-    def _run_untraced(self, name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        """The function counts as one op."""
-        if not private.has_mode(self):
+    def run_untraced(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """The function counts as one op. With a gradient to record, it would choose the same algorithm either way."""
+        is_differentiable = torch.is_grad_enabled() and any(each.requires_grad for each in tensors_in([args, kwargs]))
+        if is_differentiable or not private.has_mode(self):
             return function(*args, **kwargs)
         private.set_mode(self, False)
         try:
             result = function(*args, **kwargs)
             with self._agent.error_boundary, private.unobserved():
-                if self.is_tracing and isinstance(result, torch.Tensor) and private.has_plain_storage(result):
+                if self.is_tracing and all(map(private.has_plain_storage, tensors_in(result))):
                     self._trace(OpKind(function, function, name, "computes"), args, {}, result, None)
             return result
         finally:

@@ -7,6 +7,7 @@ prepare data or change weights by hand, could not be run again later. So the tra
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -162,6 +163,9 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
 
     def _op(self, kind: FunctionKind, function: Any, args: Any, kwargs: Any) -> Any:
         recording, continues, is_differentiable = self._recording, False, False
+        if kind.is_mode_sensitive and "out" not in kwargs:
+            run = partial(self._tracer.run_untraced, kind.name, function)
+            return self.call(kind.name, "op", function, run, args, kwargs)
         if args and type(first := recording.known.get(id(args[0]))) is Made and first.tensor() is args[0]:
             continues = True
         for tensor in () if continues else _tensors_among((*args, *kwargs.values())):
