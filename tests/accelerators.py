@@ -66,8 +66,9 @@ class DataParallel(torch.nn.DataParallel):
 CUDA_GRAPH = """
 import torch
 class Graph(torch.cuda.CUDAGraph):
-    __new__, __init__, __getattr__ = lambda kind: object.__new__(kind), lambda self: None, lambda self, name: None
+    __init__, __getattr__ = lambda self: None, lambda self, name: None
 graph_base = torch.cuda.CUDAGraph.__base__
+Graph.__new__ = lambda kind: graph_base.__new__(kind) if torch.backends.cuda.is_built() else object.__new__(kind)
 """
 # One GPU serves as two.
 REAL_DATA_PARALLEL = """

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -336,6 +338,12 @@ def test_a_long_validation_with_a_mask_keeps_few_copies(warm, script, flags):
     print(sum(each.nbytes for each in gc.get_objects() if type(each) is torch.Tensor) >> 20)
     """
     assert warm("torch", "tb-debugger", "check", *flags, script(START, source, LOOP, validation)).result() < 64
+
+
+def test_asking_whether_code_is_being_compiled_drops_no_reference():
+    before = sys.getrefcount(None)
+    assert not any(private.is_being_compiled() for _ in range(1000))
+    assert sys.getrefcount(None) > before - 500
 
 
 def test_reading_a_tensor_leaves_its_storage_resizable():

@@ -17,6 +17,7 @@ from ...tensors.dtypes import Array
 from ..layers import LayerInfo, OptimizerCall, call_layer, watch_info
 from ..patches import Patches
 from . import private
+from .accommodations import accommodate
 from .backward import BackwardPasses
 from .blind_spots import BlindSpots
 from .calls import Calls
@@ -42,8 +43,7 @@ class TorchAdapter(Adapter):
         self._calls: Calls = Calls(parts, self, self._updates, self._replicas, patches)
         self._backward = BackwardPasses(parts, self, self._updates, patches)
         BlindSpots(parts, patches)
-        private.hide_from_swap_tensors(patches)
-        private.keep_keys_across_inference_mode(patches)
+        accommodate(patches)
         patches.on_undo(parts.sync)
         parts.sync()
 

@@ -1,13 +1,13 @@
-"""Every use of PyTorch's private API is here. A test fails when one of them moves."""
+"""Every use of PyTorch's private API is here, or in `accommodations`. A test fails when one of them moves."""
 
+import ctypes
 import functools
 import itertools
 import multiprocessing
 import sys
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data.dataloader import _BaseDataLoaderIter, _DatasetKind
 
-from ..identity import Reference, existing
+from ..identity import existing
 from ..patches import Patches
 
 DispatchMode: Any = TorchDispatchMode
@@ -34,7 +34,6 @@ LossModule: Any = torch.nn.modules.loss._Loss
 
 running_node = torch._C._current_autograd_node
 next_sequence_number = torch.autograd._get_sequence_nr
-compiler_callback = torch._C._dynamo.eval_frame.get_eval_frame_callback
 set_compiler_callback = torch._C._dynamo.eval_frame.set_eval_frame
 is_compiling = torch.compiler.is_compiling
 no_dispatch_modes: Callable[[], AbstractContextManager[None]] = torch._C._DisableTorchDispatch
@@ -173,15 +172,6 @@ def shape_inference(schedules: ModuleType) -> list[tuple[type, str]]:
     return [(single, "_initialize_stage"), (multiple, "_initialize_stages")]
 
 
-def hide_from_swap_tensors(patches: Patches) -> None:
-    """`swap_tensors` refuses a tensor that has weak references. Ours are meant to stay with the Python object."""
-
-    def getweakrefs(tensor: Any) -> list[Any]:
-        return [each for each in weakref.getweakrefs(tensor) if type(each) is not Reference]
-
-    patches.replace(torch.utils, "weakref", SimpleNamespace(**vars(weakref) | {"getweakrefs": getweakrefs}))
-
-
 def compiles_to_run(module: str) -> bool:
     """Says whether this is one of PyTorch's modules, such as that of `torch.cond`, that fail with compilation off."""
     return module.startswith(("torch._higher_order_ops.", "torch.nn.attention."))
@@ -307,6 +297,28 @@ def keep_from_compiler(function: Any, with_callees: bool = False) -> None:
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip if with_callees else default))
 
 
+def _callback_getter() -> Callable[[], Any]:
+    """In PyTorch 2.7 the getter drops a reference to what it gives, so that Python crashes after enough calls."""
+
+    def by_swapping() -> Any:
+        callback = set_compiler_callback(None)
+        set_compiler_callback(callback)
+        return callback
+
+    keep_from_compiler(by_swapping)
+    getter: Callable[[], Any] = torch._C._dynamo.eval_frame.get_eval_frame_callback
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(by_swapping))  # This is the one that may be dropped.
+    earlier = set_compiler_callback(by_swapping)  # Any function will do as the probe, since no Python frame runs.
+    count = sys.getrefcount(by_swapping)
+    getter()
+    has_dropped = sys.getrefcount(by_swapping) < count
+    set_compiler_callback(earlier)
+    return by_swapping if has_dropped else getter
+
+
+compiler_callback = _callback_getter()
+
+
 def hook(patches: Patches, owner: Any, name: str, around: Callable[..., Any]) -> None:
     """Wraps a function that compiled code may call, without giving the compiler any new frame to work on."""
     patches.wrap(owner, name, around)
@@ -358,23 +370,12 @@ def match_keys_to_modes() -> None:
         torch._C._dispatch_tls_set_dispatch_key_included(key, bool(_dispatch_modes()))
 
 
-def keep_keys_across_inference_mode(patches: Patches) -> None:
-    """Leaving inference mode puts those flags back as they were, though ours may have gone on or off in between."""
-    original = torch.inference_mode.__exit__
-
-    def __exit__(self: Any, *error: Any) -> None:
-        original(self, *error)
-        match_keys_to_modes()
-
-    keep_from_compiler(__exit__, with_callees=True)
-    patches.replace(torch.inference_mode, "__exit__", __exit__)
-
-
 def set_function_mode(mode: Any, on: bool) -> None:
     """On this thread. Ours goes beneath the program's own modes, but above that of a default device."""
     others = [each for _ in range(function_modes()) if (each := pop_function_mode()) is not mode][::-1]
     if on:
-        others.insert(sum(isinstance(each, DeviceContext) for each in others), mode)
+        # Only one that was entered from Python keeps to the bottom. In PyTorch 2.7, `with torch.device` is not.
+        others.insert(sum(isinstance(each, DeviceContext) and hasattr(each, "old_device") for each in others), mode)
     for each in others:
         push_function_mode(each)
 
