@@ -63,12 +63,14 @@ class DataParallel(torch.nn.DataParallel):
         [each.start() for each in reversed(threads)]; [each.join() for each in threads]
         return torch.cat([results[0], results[1]])
 """
+# A graph runs PyTorch's own Python methods, and a test replaces those of `graph_base` that they end in.
 CUDA_GRAPH = """
-import torch
-class Graph(torch.cuda.CUDAGraph):
-    __init__, __getattr__ = lambda self: None, lambda self, name: None
+import functools, torch
+class Graph:
+    __class__ = torch.cuda.CUDAGraph
+    def __getattr__(self, name):
+        return None if name.startswith("_") else functools.partial(getattr(torch.cuda.CUDAGraph, name), self)
 graph_base = torch.cuda.CUDAGraph.__base__
-Graph.__new__ = lambda kind: graph_base.__new__(kind) if torch.backends.cuda.is_built() else object.__new__(kind)
 """
 # One GPU serves as two.
 REAL_DATA_PARALLEL = """
