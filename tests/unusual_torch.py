@@ -95,6 +95,19 @@ DIFFERENTIATION = {
         for reentrant in (True, False):
             train(lambda step: checkpoint(model[1:], model[0](x[step]), use_reentrant=reentrant).mean())
     """,
+    "selective-checkpoint": """
+        from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
+        kept = [torch.ops.aten.addmm.default, torch.ops.aten.mean.default]
+        contexts = lambda: create_selective_checkpoint_contexts(kept)
+        part = lambda z: model(z * 2).mean() * 3
+        train(lambda step: checkpoint(part, x[step], use_reentrant=False, context_fn=contexts))
+    """,
+    "per-sample-weights": """
+        from torch.nn.utils._per_sample_grad import call_for_per_sample_grads
+        train()
+        call_for_per_sample_grads(model)(x[0]).sum().backward()
+        show(model[0].weight.grad_sample)
+    """,
     "custom-function": """
         class Round(torch.autograd.Function):
             generate_vmap_rule = True
@@ -155,6 +168,14 @@ TRACING = {
         train(lambda step: function(model(function(x[step]))).mean())
         show(torch.jit.freeze(model.eval())(x[0]))
     """,
+    "scripted-penalty": """
+        @torch.jit.script
+        def penalty(output, z):
+            gradient = torch.autograd.grad([output.sum()], [z], create_graph=True)[0]
+            assert gradient is not None
+            return gradient.square().mean()
+        train(lambda step: penalty(model(z := x[step].clone().requires_grad_()), z))
+    """,
     "export-and-fx": """
         from torch.fx.experimental.proxy_tensor import make_fx
         train()
@@ -189,6 +210,15 @@ TRACING = {
     "compiled": """
         model = torch.compile(model, backend="aot_eager", fullgraph=True)
         train()
+    """,
+    "made-inside-compiled-code": """
+        layers = nn.ModuleList(model)
+        @torch.compile(backend="eager", fullgraph=True)
+        def loss_of(z, target):
+            for layer in layers[:2]:
+                z = layer(z)
+            return nn.MSELoss()(model[2:](z), target)
+        train(lambda step: loss_of(x[step], y[step]))
     """,
     "cond": """
         train(lambda step: torch.cond(x[step].sum() > 0, torch.sin, torch.cos, (model(x[step]),)).mean())
@@ -227,6 +257,17 @@ TENSORS = {
         x = x.as_subclass(Tagged)
         train()
         print(type(model(x[0])).__name__)
+    """,
+    "strict-subclass": """
+        class Strict(torch.Tensor):
+            @classmethod
+            def __torch_function__(cls, function, types, args=(), kwargs=None):
+                if function is not F.linear:
+                    raise NotImplementedError(function)
+                with torch._C.DisableTorchFunctionSubclass():
+                    return function(args[0].as_subclass(torch.Tensor), *args[1:])
+        batches = [each.as_subclass(Strict) for each in x]
+        train(lambda step: model(batches[step]).mean() + F.linear(batches[step], x[0]).mean())
     """,
     "inference-mode": """
         train()
@@ -376,6 +417,23 @@ MODULES = {
         model, optimizer, _ = torch.load(file, weights_only=False)
         train(optimizer=optimizer)
     """,
+    "pickled-functions": """
+        import pickle
+        train()
+        functions = torch.autograd.grad, nn.utils.clip_grad_norm_, torch.compile, torch.optim.Adam.step
+        print([pickle.loads(pickle.dumps(each)) is each for each in functions])
+    """,
+    "freed-at-once": """
+        import gc, weakref
+        gc.disable()
+        outputs = []
+        def compute(step):
+            outputs.append(weakref.ref(output := model(x[step])))
+            return output.mean()
+        train(compute)
+        earlier, model = weakref.ref(model), None
+        print([each() for each in (*outputs, earlier)])
+    """,
     "odd-arguments": """
         class Odd(nn.Module):
             def __init__(self):
@@ -435,6 +493,18 @@ TRAINING = {
     """,
     "training-on-a-thread": """
         threading.Thread(target=train).start()
+    """,
+    "asyncio": """
+        import asyncio, os, signal
+        async def main():
+            got = asyncio.Event()
+            asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, got.set)
+            train()
+            os.kill(os.getpid(), signal.SIGUSR1)
+            await got.wait()
+            await asyncio.to_thread(train)
+            train()
+        asyncio.run(main())
     """,
     "optimizer-in-backward": """
         optimizers = {weight: torch.optim.SGD([weight], 0.1) for weight in model.parameters()}

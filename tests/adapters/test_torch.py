@@ -346,6 +346,13 @@ def test_asking_whether_code_is_being_compiled_drops_no_reference():
     assert sys.getrefcount(None) > before - 500
 
 
+def test_a_snapshot_of_an_expanded_mask_is_as_small_as_the_mask():
+    mask = torch.arange(3.0)[:, None].expand(1 << 20, 3, 1 << 20)
+    snapshot = TorchValue(mask).snapshot()
+    mask._base.zero_()
+    assert snapshot.shape == mask.shape and snapshot.numpy()[5, :, 7].tolist() == [0, 1, 2]
+
+
 def test_reading_a_tensor_leaves_its_storage_resizable():
     tensor = torch.ones(2)
     assert TorchValue(tensor).numpy().tolist() == [1, 1]

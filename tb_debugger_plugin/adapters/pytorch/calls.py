@@ -40,20 +40,22 @@ class Calls:
         private.hook(patches, private.LoaderIterator, private.NEXT_INDEX, self._next_index)
 
     def _hook_modules(self, patches: Patches) -> None:
-        original, agent, parts = torch.nn.Module.__call__, self._agent, self._parts
-        layers = parts.models.layers.entries
-        nesting, tracer, finder, is_stock = parts.nesting, parts.tracer, parts.finder, private.is_stock_call(original)
-        is_compiling, compiler_callback = private.is_dynamo_compiling, private.compiler_callback
+        original, parts = torch.nn.Module.__call__, self._parts
+        is_stock, is_compiling = private.is_stock_call(original), private.is_dynamo_compiling
+        always = private.out_of_sight((self._agent, parts.nesting, parts.tracer, parts.finder))
+        at_top = private.out_of_sight((patches, parts.models.layers.entries, self._call_model, self._call_module))
 
         def __call__(self: Any, /, *args: Any, **kwargs: Any) -> Any:
             if is_compiling():
                 return original(self, *args, **kwargs)
+            agent, nesting, tracer, finder = always()
             is_watched = agent.demand.looks or tracer.is_tracing or finder.replay
             if (nesting.depth and not is_watched) or nesting.watched >= DEEPEST_LAYER:
                 if is_stock and self._compiled_call_impl is None:  # This frame then takes the place of PyTorch's.
                     return self._call_impl(*args, **kwargs)
                 return original(self, *args, **kwargs)
-            if compiler_callback() is not None or not patches.active:
+            patches, layers, call_model, call_module = at_top()
+            if private.compiler_callback() is not None or not patches.active:
                 return original(self, *args, **kwargs)
             known = None if is_watched else layers.get(id(self))
             if known and known[1].is_model and private.is_plain_forward():
@@ -66,7 +68,6 @@ class Calls:
             finally:
                 nesting.watched -= 1
 
-        call_model, call_module = self._call_model, self._call_module
         private.keep_from_compiler(__call__)
         patches.replace(torch.nn.Module, "__call__", __call__)
 

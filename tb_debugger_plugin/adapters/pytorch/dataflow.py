@@ -4,8 +4,6 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 from ..identity import IdentityMap
 from . import private
 from .origins.provenance import flattened
@@ -30,7 +28,7 @@ class Dataflow:
         if not tensor.grad_fn and same:
             inputs = [same]
         elif self._named.isdisjoint(inputs):  # Autograd does not record data.
-            given = (each for each in flattened(arguments) if isinstance(each, torch.Tensor))
+            given = (each for each in flattened(arguments) if private.is_tensor(each))
             inputs += filter(
                 None, (self._by_tensor.get(each) or self._by_tensor.get(private.viewed(each)) for each in given)
             )

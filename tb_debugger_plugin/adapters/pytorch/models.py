@@ -220,7 +220,7 @@ class Models:
                 continue
             path = facts.prefix if module is root else layer.name
             for name, weight in module.named_parameters(path, recurse=False):
-                if id(weight) not in seen:
+                if id(weight) not in seen and private.is_tensor(weight):
                     seen.add(id(weight))
                     self.name_weight(weight, name)
                     yield from self._weight(name, weight, layer, facts.trainer is not None, has_gradients)

@@ -4,11 +4,12 @@ import ctypes
 import functools
 import itertools
 import multiprocessing
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.autograd import forward_ad
@@ -19,6 +20,8 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter, _DatasetKind
 
 from ..identity import existing
 from ..patches import Patches
+
+_State = TypeVar("_State")
 
 DispatchMode: Any = TorchDispatchMode
 FunctionMode: Any = TorchFunctionMode
@@ -53,6 +56,9 @@ _dispatch_mode = torch._C._get_dispatch_mode
 _in_transform = torch._C._are_functorch_transforms_active
 _jit_state = torch._C._get_tracing_state
 _graph_task = torch._C._current_graph_task_id
+
+_QUESTIONS = operator.attrgetter("requires_grad", "grad_fn", "dtype", "device", "layout", "is_meta", "is_nested")
+_answers: dict[type, bool] = {}
 
 # This has an item for each stretch that is under way in which the debugger must do nothing, on any thread.
 blind: list[bool] = []
@@ -99,6 +105,19 @@ def is_faking() -> bool:
 
 def in_func_transform() -> bool:
     return bool(_in_transform())
+
+
+def is_tensor(item: Any) -> bool:
+    """A subclass that refuses even to say what dtype it has is of no use to the debugger, and counts as no tensor."""
+    if (answers := _answers.get(kind := type(item))) is None:
+        if not isinstance(item, torch.Tensor):
+            return False
+        try:
+            answers = bool(_QUESTIONS(item))
+        except Exception:
+            answers = False
+        _answers[kind] = answers
+    return answers
 
 
 def is_dense(tensor: Any) -> bool:
@@ -319,25 +338,58 @@ def _callback_getter() -> Callable[[], Any]:
 compiler_callback = _callback_getter()
 
 
+def out_of_sight(state: _State) -> Callable[[], _State]:
+    """A hook that torch.compile may trace must have only plain functions in its closure, or the graph breaks there."""
+
+    def fetch() -> _State:
+        return state
+
+    keep_from_compiler(fetch)
+    return fetch
+
+
 def hook(patches: Patches, owner: Any, name: str, around: Callable[..., Any]) -> None:
     """Wraps a function that compiled code may call, without giving the compiler any new frame to work on."""
-    patches.wrap(owner, name, around)
-    for each in (getattr(owner, name), around, is_being_compiled, is_transformed):
+    original, state = getattr(owner, name), out_of_sight((patches, around))
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            return original(*args, **kwargs)
+        patches, around = state()
+        return around(original, *args, **kwargs) if patches.active else original(*args, **kwargs)
+
+    for each in (wrapper, around, is_being_compiled, is_transformed):
         keep_from_compiler(each)
+    _install(patches, owner, name, wrapper)
 
 
 def hook_when(patches: Patches, owner: Any, name: str, switch: Any, around: Callable[..., Any]) -> None:
     """This is `hook` for a function that runs at every step. It calls `around` only while `switch.is_armed`."""
-    original = getattr(owner, name)
+    original, state = getattr(owner, name), out_of_sight((switch, around))
 
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or not switch.is_armed or compiler_callback() is not None:
+        if is_dynamo_compiling():
+            return original(*args, **kwargs)
+        switch, around = state()
+        if not switch.is_armed or compiler_callback() is not None:
             return original(*args, **kwargs)
         return around(original, *args, **kwargs)
 
     keep_from_compiler(wrapper)
+    _install(patches, owner, name, wrapper)
+
+
+def _install(patches: Patches, owner: Any, name: str, wrapper: Any) -> None:
+    """Pickle looks for a function in the module that defines it, and TorchScript knows its built-ins by identity."""
+    original, home = wrapper.__wrapped__, sys.modules.get(wrapper.__module__)
     patches.replace(owner, name, wrapper)
+    if getattr(home, name, None) is original:
+        patches.replace(home, name, wrapper)
+    if op := torch.jit._builtins._find_builtin(original):
+        torch.jit._builtins._register_builtin(wrapper, op)
+        patches.on_undo(lambda: torch.jit._builtins._get_builtin_table().pop(id(wrapper)))
 
 
 def is_stock_call(call: Any) -> bool:

@@ -1,6 +1,5 @@
 """This follows the threads that train, since reading a gradient that another thread is writing can crash."""
 
-import sys
 import threading
 from collections.abc import Callable
 
@@ -36,7 +35,7 @@ class TrainingThreads:
             self._own.farewell = None if is_main else _Farewell(on_end)
 
     def took_over(self, thread: int) -> None:
-        alive = sys._current_frames().keys()
+        alive = _alive()
         self._earlier &= alive
         if self.latest is not None and self.latest in alive:
             self.are_several |= thread in self._earlier or self._is_mid_step()
@@ -49,4 +48,8 @@ class TrainingThreads:
         if trainer in (None, thread):
             return False
         is_waiting_for_this = not self.are_several and (private.in_backward() or thread in self.replicas)
-        return not is_waiting_for_this and trainer in sys._current_frames()
+        return not is_waiting_for_this and trainer in _alive()
+
+
+def _alive() -> set[int | None]:
+    return {each.ident for each in threading.enumerate()}

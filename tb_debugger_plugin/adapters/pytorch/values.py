@@ -29,6 +29,8 @@ def is_readable(tensor: Any) -> bool:
     """Not meta, lazy, nested, batched by vmap or freed by FSDP, and no subclass that keeps its numbers elsewhere."""
     if type(tensor) is torch.Tensor and tensor.dtype is torch.float32 and tensor.layout is torch.strided:  # Most are.
         return not (tensor.is_meta or tensor.is_nested) and _has_memory(tensor)
+    if not private.is_tensor(tensor):
+        return False
     tensor = private.local_shard(tensor)
     if private.has_own_dispatch(type(tensor)) or torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
         return False
@@ -102,7 +104,12 @@ class TorchValue(Value):
     @_unobserved
     def snapshot(self) -> Value:
         copy = TorchValue.__new__(TorchValue)  # A clone is detached and plain already.
-        copy.raw = memory.copy_anywhere(self.raw)
+        raw = self.raw
+        if raw.layout is torch.strided and 0 in raw.stride():  # An expanded mask may take far less than its shape says.
+            once = tuple(slice(None) if stride else slice(1) for stride in raw.stride())
+            copy.raw = memory.copy_anywhere(raw[once]).expand(raw.shape)
+        else:
+            copy.raw = memory.copy_anywhere(raw)
         return copy
 
     def borrow(self) -> Value | None:

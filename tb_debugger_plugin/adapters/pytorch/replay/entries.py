@@ -95,7 +95,7 @@ class _Packed:
 def pack(item: Any, refer: Callable[[Any], Any], depth: int = 0) -> Any:
     """Copies the containers in an argument, with `refer(tensor)` in place of each tensor."""
     if isinstance(item, torch.Tensor):
-        return refer(item)
+        return refer(item) if private.is_tensor(item) else item
     kind = type(item)
     if kind in PLAIN or depth > _DEEPEST:
         return item
@@ -132,7 +132,7 @@ def _like(sequence: Any, items: list[Any]) -> Any:
 
 def tensors_in(item: Any, depth: int = 0) -> Iterator[Any]:
     """Gives the tensors in nested tuples, lists and dicts, always in the same order."""
-    if isinstance(item, torch.Tensor):
+    if private.is_tensor(item):
         yield item
     elif isinstance(item, list | tuple | dict) and depth < _DEEPEST:
         for each in item.values() if isinstance(item, dict) else item:

@@ -238,7 +238,7 @@ def _targets(kind: FunctionKind, args: Any, kwargs: Any) -> list[Any]:
 def _tensors_among(args: Any) -> list[Any]:
     found = []
     for item in args:
-        if isinstance(item, torch.Tensor):
+        if private.is_tensor(item):
             found.append(item)
         elif isinstance(item, list | tuple) and (len(item) <= _LONGEST_INDEX or isinstance(item[0], torch.Tensor)):
             found += _tensors_among(item)
