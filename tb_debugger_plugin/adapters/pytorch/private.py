@@ -1,14 +1,15 @@
-"""Every use of PyTorch's private API is here. A test fails when one of them moves."""
+"""Every use of PyTorch's private API is here, or in `accommodations`. A test fails when one of them moves."""
 
+import ctypes
 import functools
 import itertools
 import multiprocessing
+import operator
 import sys
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from types import FunctionType, ModuleType, SimpleNamespace
-from typing import Any
+from types import FunctionType, ModuleType
+from typing import Any, TypeVar
 
 import torch
 from torch.autograd import forward_ad
@@ -17,8 +18,10 @@ from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data.dataloader import _BaseDataLoaderIter, _DatasetKind
 
-from ..identity import Reference, existing
+from ..identity import existing
 from ..patches import Patches
+
+_State = TypeVar("_State")
 
 DispatchMode: Any = TorchDispatchMode
 FunctionMode: Any = TorchFunctionMode
@@ -34,7 +37,6 @@ LossModule: Any = torch.nn.modules.loss._Loss
 
 running_node = torch._C._current_autograd_node
 next_sequence_number = torch.autograd._get_sequence_nr
-compiler_callback = torch._C._dynamo.eval_frame.get_eval_frame_callback
 set_compiler_callback = torch._C._dynamo.eval_frame.set_eval_frame
 is_compiling = torch.compiler.is_compiling
 no_dispatch_modes: Callable[[], AbstractContextManager[None]] = torch._C._DisableTorchDispatch
@@ -54,6 +56,9 @@ _dispatch_mode = torch._C._get_dispatch_mode
 _in_transform = torch._C._are_functorch_transforms_active
 _jit_state = torch._C._get_tracing_state
 _graph_task = torch._C._current_graph_task_id
+
+_QUESTIONS = operator.attrgetter("requires_grad", "grad_fn", "dtype", "device", "layout", "is_meta", "is_nested")
+_answers: dict[type, bool] = {}
 
 # This has an item for each stretch that is under way in which the debugger must do nothing, on any thread.
 blind: list[bool] = []
@@ -100,6 +105,19 @@ def is_faking() -> bool:
 
 def in_func_transform() -> bool:
     return bool(_in_transform())
+
+
+def is_tensor(item: Any) -> bool:
+    """A subclass that refuses even to say what dtype it has is of no use to the debugger, and counts as no tensor."""
+    if (answers := _answers.get(kind := type(item))) is None:
+        if not isinstance(item, torch.Tensor):
+            return False
+        try:
+            answers = bool(_QUESTIONS(item))
+        except Exception:
+            answers = False
+        _answers[kind] = answers
+    return answers
 
 
 def is_dense(tensor: Any) -> bool:
@@ -171,15 +189,6 @@ def shape_inference(schedules: ModuleType) -> list[tuple[type, str]]:
     """Gives the methods in which a pipeline runs its stages to learn the shapes that they send each other."""
     single, multiple = schedules.PipelineScheduleSingle, schedules.PipelineScheduleMulti
     return [(single, "_initialize_stage"), (multiple, "_initialize_stages")]
-
-
-def hide_from_swap_tensors(patches: Patches) -> None:
-    """`swap_tensors` refuses a tensor that has weak references. Ours are meant to stay with the Python object."""
-
-    def getweakrefs(tensor: Any) -> list[Any]:
-        return [each for each in weakref.getweakrefs(tensor) if type(each) is not Reference]
-
-    patches.replace(torch.utils, "weakref", SimpleNamespace(**vars(weakref) | {"getweakrefs": getweakrefs}))
 
 
 def compiles_to_run(module: str) -> bool:
@@ -307,25 +316,80 @@ def keep_from_compiler(function: Any, with_callees: bool = False) -> None:
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip if with_callees else default))
 
 
+def _callback_getter() -> Callable[[], Any]:
+    """In PyTorch 2.7 the getter drops a reference to what it gives, so that Python crashes after enough calls."""
+
+    def by_swapping() -> Any:
+        callback = set_compiler_callback(None)
+        set_compiler_callback(callback)
+        return callback
+
+    keep_from_compiler(by_swapping)
+    getter: Callable[[], Any] = torch._C._dynamo.eval_frame.get_eval_frame_callback
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(by_swapping))  # This is the one that may be dropped.
+    earlier = set_compiler_callback(by_swapping)  # Any function will do as the probe, since no Python frame runs.
+    count = sys.getrefcount(by_swapping)
+    getter()
+    has_dropped = sys.getrefcount(by_swapping) < count
+    set_compiler_callback(earlier)
+    return by_swapping if has_dropped else getter
+
+
+compiler_callback = _callback_getter()
+
+
+def out_of_sight(state: _State) -> Callable[[], _State]:
+    """A hook that torch.compile may trace must have only plain functions in its closure, or the graph breaks there."""
+
+    def fetch() -> _State:
+        return state
+
+    keep_from_compiler(fetch)
+    return fetch
+
+
 def hook(patches: Patches, owner: Any, name: str, around: Callable[..., Any]) -> None:
     """Wraps a function that compiled code may call, without giving the compiler any new frame to work on."""
-    patches.wrap(owner, name, around)
-    for each in (getattr(owner, name), around, is_being_compiled, is_transformed):
+    original, state = getattr(owner, name), out_of_sight((patches, around))
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            return original(*args, **kwargs)
+        patches, around = state()
+        return around(original, *args, **kwargs) if patches.active else original(*args, **kwargs)
+
+    for each in (wrapper, around, is_being_compiled, is_transformed):
         keep_from_compiler(each)
+    _install(patches, owner, name, wrapper)
 
 
 def hook_when(patches: Patches, owner: Any, name: str, switch: Any, around: Callable[..., Any]) -> None:
     """This is `hook` for a function that runs at every step. It calls `around` only while `switch.is_armed`."""
-    original = getattr(owner, name)
+    original, state = getattr(owner, name), out_of_sight((switch, around))
 
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or not switch.is_armed or compiler_callback() is not None:
+        if is_dynamo_compiling():
+            return original(*args, **kwargs)
+        switch, around = state()
+        if not switch.is_armed or compiler_callback() is not None:
             return original(*args, **kwargs)
         return around(original, *args, **kwargs)
 
     keep_from_compiler(wrapper)
+    _install(patches, owner, name, wrapper)
+
+
+def _install(patches: Patches, owner: Any, name: str, wrapper: Any) -> None:
+    """Pickle looks for a function in the module that defines it, and TorchScript knows its built-ins by identity."""
+    original, home = wrapper.__wrapped__, sys.modules.get(wrapper.__module__)
     patches.replace(owner, name, wrapper)
+    if getattr(home, name, None) is original:
+        patches.replace(home, name, wrapper)
+    if op := torch.jit._builtins._find_builtin(original):
+        torch.jit._builtins._register_builtin(wrapper, op)
+        patches.on_undo(lambda: torch.jit._builtins._get_builtin_table().pop(id(wrapper)))
 
 
 def is_stock_call(call: Any) -> bool:
@@ -345,17 +409,25 @@ def set_mode(mode: Any, on: bool) -> None:
         return
     modes = [torch._C._get_dispatch_stack_at(place) for place in range(torch._C._len_torch_dispatch_stack())]
     if (mode in modes) == on:
+        match_keys_to_modes()
         return
     users = [torch._C._pop_torch_dispatch_stack(None) for each in modes if not hasattr(each, "_mode_key")]
     for each in [mode] * on + [each for each in reversed(users) if each is not mode]:
         torch._C._push_on_torch_dispatch_stack(each)
 
 
+def match_keys_to_modes() -> None:
+    """Two flags tell the dispatcher that this thread has a mode. If they are set without one, the next op fails."""
+    for key in (torch._C.DispatchKey.Python, torch._C.DispatchKey.PythonTLSSnapshot):
+        torch._C._dispatch_tls_set_dispatch_key_included(key, bool(_dispatch_modes()))
+
+
 def set_function_mode(mode: Any, on: bool) -> None:
     """On this thread. Ours goes beneath the program's own modes, but above that of a default device."""
     others = [each for _ in range(function_modes()) if (each := pop_function_mode()) is not mode][::-1]
     if on:
-        others.insert(sum(isinstance(each, DeviceContext) for each in others), mode)
+        # Only one that was entered from Python keeps to the bottom. In PyTorch 2.7, `with torch.device` is not.
+        others.insert(sum(isinstance(each, DeviceContext) and hasattr(each, "old_device") for each in others), mode)
     for each in others:
         push_function_mode(each)
 
