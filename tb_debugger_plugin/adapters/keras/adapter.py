@@ -14,7 +14,7 @@ from ...agent.values import State
 from ..identity import existing
 from ..layers import Backend, OptimizerCall, emit_labels
 from ..patches import Patches
-from ..recursion import DEEPEST_LAYER, leave_headroom
+from ..recursion import DEEPEST_LAYER
 from ..registry import value_of
 from . import private
 from .models import Models, is_built_in
@@ -33,7 +33,6 @@ class KerasAdapter(Adapter):
         self._agent, self._backend = agent, backend
         self._models = Models(agent, backend)
         self._inside = _Inside()
-        leave_headroom(patches)
         patches.wrap(private.Operation, private.LAYER_CALL, self._call)
         patches.wrap(keras.Layer, "__init__", self._layer_made)
         patches.wrap(private.Node, "__init__", self._layer_wired)
