@@ -122,13 +122,11 @@ class HealthSampler:
             return
         if kind == "relu":
             info = self._publisher.catalog.tensors.get(name)
-            units = 1 if info and info.layout == "channels_first" else len(shape) - 1
-            # A ReLU gives nothing negative, so only a unit that is always zero adds up to zero.
-            totals = value.numbers().sum(tuple(axis for axis in range(len(shape)) if axis != units))
-            share = float((totals == 0).sum()) / shape[units]
+            share = value.share_of_silent_units(1 if info and info.layout == "channels_first" else len(shape) - 1)
+        elif kind == "sigmoid":
+            share = value.share_outside((1 - _SATURATED) / 2, (1 + _SATURATED) / 2)
         else:
-            centred = (piece * 2 - 1 if kind == "sigmoid" else piece for piece in value.pieces())
-            share = float(sum((abs(piece) > _SATURATED).sum() for piece in centred)) / math.prod(shape)
+            share = value.share_outside(-_SATURATED, _SATURATED)
         self._stuck[name] = kind, share
 
     def updating(self, weights: Iterable[str], gradients: dict[str, Value], scale: Callable[[], float] | None) -> None:

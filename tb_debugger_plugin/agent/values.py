@@ -59,6 +59,14 @@ class Value:
         """Gives those numbers a few at a time, for work whose temporaries must stay small."""
         return blocks(self.numpy())
 
+    def share_of_silent_units(self, axis: int) -> float:
+        """It is for a ReLU's output, which has nothing negative, so only a unit that is always zero adds up to zero."""
+        totals = self.numbers().sum(tuple(each for each in range(len(self.shape)) if each != axis))
+        return float((totals == 0).sum()) / self.shape[axis]
+
+    def share_outside(self, low: float, high: float) -> float:
+        return float(sum(((each < low) | (each > high)).sum() for each in self.pieces())) / math.prod(self.shape)
+
     @property
     def is_on_device(self) -> bool:
         return False

@@ -65,12 +65,13 @@ def test_statistics_need_at_most_a_quarter_of_their_tensor_on_top(warm, script, 
         for layout, tensor in {"whole": whole, "strided": whole.mT[:, 1:]}.items():
             value = TorchValue(tensor)
             works = {"summary": value.summary, "flaws": value.flaws, "norm": value.norm}
+            works |= {"saturated": lambda: value.share_outside(-1, 1)} if not dtype.is_complex else {}
             works |= {"update": lambda: value.norm(value)} if dtype.itemsize > 1 else {}
             shares |= {f"{name} {dtype} {layout}": peak(work) / tensor.nbytes for name, work in works.items()}
     print(json.dumps(shares))
     """
     shares = warm("torch", script(setting, START, source)).result()
-    assert len(shares) == 30 and {name: share for name, share in shares.items() if share > 0.25} == {}
+    assert len(shares) == 36 and {name: share for name, share in shares.items() if share > 0.25} == {}
 
 
 @settings(max_examples=60)

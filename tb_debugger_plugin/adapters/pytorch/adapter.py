@@ -107,7 +107,7 @@ class TorchAdapter(Adapter):
                     self._agent.before_watch(name)
                 self.emit(watch_info(self._agent, name, current_stack), tensor, ())
                 self._parts.sync()
-        return is_own or self._finder.replay is not None
+        return is_own or self.defer("watch")
 
     def defer(self, request: str) -> bool:
         """A replay runs the user's code again, and must not make its requests again. A blind spot cannot pause."""

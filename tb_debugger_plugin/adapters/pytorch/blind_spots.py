@@ -1,7 +1,8 @@
 """In some stretches of a program the debugger must do nothing at all. This hooks where they begin and end.
 
 While a CUDA graph is captured, a read from the device would fail the capture, and a copy would become part of the
-graph. While a pipeline works out its shapes, it runs the model and the loss on memory that holds no numbers yet.
+graph. While a pipeline works out its shapes, or `make_graphed_callables` warms up, the model runs on memory that holds
+no numbers yet.
 """
 
 import sys
@@ -23,6 +24,7 @@ class BlindSpots:
         self._parts, self._patches = parts, patches
         private.hook(patches, torch.cuda.CUDAGraph, "capture_begin", self._begin_capture)
         private.hook(patches, torch.cuda.CUDAGraph, "capture_end", self._end_capture)
+        private.hook(patches, torch.cuda, "make_graphed_callables", self._unseen)
         pipelines = ImportWatcher({private.PIPELINE_SCHEDULES: self._hook_pipelines})
         patches.on_undo(pipelines.stop)
         patches.on_undo(private.blind.clear)

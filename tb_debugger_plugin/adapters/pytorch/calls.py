@@ -153,7 +153,8 @@ class Calls:
                 with agent.error_boundary:
                     emit_labels(agent, self._backend, kwargs.get("target", args[1] if len(args) > 1 else None))
             run = partial(self.record, module, layer, partial(original, module))
-            with self._replicas.scattering() if isinstance(module, torch.nn.DataParallel) else nullcontext():
+            waits_for_replicas = agent.demand.may_pause and isinstance(module, torch.nn.DataParallel)
+            with agent.handing_over() if waits_for_replicas else nullcontext():
                 return call_layer(agent, self._backend, layer, run, args, kwargs, private.is_training(module))
 
     def record(self, module: Any, layer: LayerInfo, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -98,7 +98,7 @@ class Parts:
         self.is_dormant = demand.is_quiet and not (tracer.is_on or self.compiler.is_off)
 
     def _take_modes_off(self) -> None:
-        private.set_mode(self.tracer, False)
+        self.tracer.turn_on_this_thread(False)
         private.set_function_mode(self.recorder, False)
 
     def claim(self) -> None:

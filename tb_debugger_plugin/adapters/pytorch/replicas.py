@@ -48,15 +48,9 @@ class Replicas:
             siblings.append(None)
         return replica
 
-    @contextmanager
-    def scattering(self) -> Iterator[None]:
-        """It surrounds a call of `DataParallel`, which waits for threads that may pause."""
-        self._siblings = {}
-        with self._agent.handing_over() if self._agent.demand.may_pause else nullcontext():
-            yield
-
     def call(self, run: Callable[..., Any], module: Any, args: Any, kwargs: Any) -> Any:
         parts, nesting, replica = self._parts, self._parts.nesting, self._replicas.get(module)
+        self._siblings = {}  # All the replicas of this call have been made by now.
         outer = nesting.depth, nesting.in_model, nesting.layer
         nesting.depth, nesting.in_model, nesting.layer = outer[0] + 1, True, replica.layer.name if replica else outer[2]
         try:

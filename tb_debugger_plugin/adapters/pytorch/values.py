@@ -101,6 +101,9 @@ class TorchValue(Value):
     def pieces(self) -> Iterator[Any]:
         return (piece.float() for piece in reductions.pieces(self._dense()))
 
+    share_of_silent_units = _unobserved(Value.share_of_silent_units)
+    share_outside = _unobserved(Value.share_outside)
+
     @_unobserved
     def snapshot(self) -> Value:
         copy = TorchValue.__new__(TorchValue)  # A clone is detached and plain already.

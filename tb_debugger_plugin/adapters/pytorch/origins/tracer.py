@@ -75,7 +75,8 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         self._agent, self._nesting, self._guard = agent, nesting, guard
         self._kinds: dict[int, OpKind] = {}
         self._sites = Sites()
-        self._bypass, self._is_bypass_on = Bypass(self.run_untraced), False
+        self._bypass = Bypass(self.run_untraced)
+        self._threads_on: dict[int, bool] = {}  # It is on for these threads. True says that the bypass is too.
         self._is_loading = False
         self._base: FrameType | None = None
         self._outer: RawStack = []
@@ -91,12 +92,17 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         return False  # The wrapper costs more than the rest of a call, and compiled code runs eagerly by then.
 
     def turn(self, on: bool) -> None:
-        if on or self.is_on:
-            private.set_mode(self, on)
-            self.is_on = on
-            if (needs_bypass := on and self.optimizer is not None) or self._is_bypass_on:
-                private.set_function_mode(self._bypass, needs_bypass)
-                self._is_bypass_on = needs_bypass
+        if on or self._threads_on:
+            self.turn_on_this_thread(on)
+        self.is_on = on
+
+    def turn_on_this_thread(self, on: bool) -> None:
+        thread, needs_bypass = threading.get_ident(), on and self.optimizer is not None
+        private.set_mode(self, on)
+        if needs_bypass != self._threads_on.pop(thread, False):
+            private.set_function_mode(self._bypass, needs_bypass)
+        if on:
+            self._threads_on[thread] = needs_bypass
 
     def run_untraced(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """The function counts as one op. With a gradient to record, it would choose the same algorithm either way."""
@@ -111,7 +117,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
                     self._trace(OpKind(function, function, name, "computes"), args, {}, result, None)
             return result
         finally:
-            private.set_mode(self, self.is_on)
+            private.set_mode(self, True)
 
     def watch(self, function: Callable[..., Any], args: Any, kwargs: Any, only_moves: bool) -> Any:
         """Traces one call. One that `only_moves` values matters only while something non-finite may be about."""
@@ -330,7 +336,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
             id(each): private.version(each) + bool(call.kind.written and each is call.output) for each in tensors
         }
         passing = (each for each in tensors if private.has_plain_storage(each) and type(each) is not torch.nn.Parameter)
-        sizes = {private.storage_key(each): each.untyped_storage().nbytes() for each in passing}
+        sizes = {private.storage_key(each): min(each.nbytes, each.untyped_storage().nbytes()) for each in passing}
         with self._lock:
             self.waiting.append(_Waiting(call, ends, before, *self._whereabouts(call.kind), next_order()))
             self._waiting_storages |= {private.storage_key(call.output)} if private.is_dense(call.output) else set()

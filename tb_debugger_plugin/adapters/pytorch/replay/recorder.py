@@ -96,7 +96,7 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
     @property
     def is_at_top(self) -> bool:
         """Says whether a call that is made now is to become an entry."""
-        if not self.is_armed or self.running or self.is_updating or self._finder.replay:
+        if not self.is_armed or self.running or self.is_updating or self._finder.replay or private.blind:
             return False
         return self.owner == threading.get_ident() and not self._thread.is_loading
 
