@@ -49,11 +49,14 @@ kernels.impl("_scaled_dot_product_efficient_attention_backward", backward, "CPU"
 """
 DATA_PARALLEL = """
 import threading, torch
+class Broadcast(torch.autograd.Function):
+    forward, backward = staticmethod(lambda ctx, weight: weight.data), staticmethod(lambda ctx, gradient: gradient)
 class DataParallel(torch.nn.DataParallel):
     def replica_of(self, module):
         replica = module._replicate_for_data_parallel()
         replica._modules = {name: self.replica_of(child) for name, child in module._modules.items()}
-        vars(replica).update((name, each if each is None else each * 1) for name, each in module._parameters.items())
+        for name, each in module._parameters.items():
+            vars(replica)[name] = None if each is None else Broadcast.apply(each)
         return replica
     def forward(self, z):
         results = {}

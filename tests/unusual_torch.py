@@ -313,7 +313,8 @@ TENSORS = {
     "packed-sequences": """
         model = nn.GRU(4, 1)
         rnn = nn.utils.rnn
-        train(lambda step: rnn.pad_packed_sequence(model(rnn.pack_sequence([x[step], x[step, :3]]))[0])[0].mean())
+        packed = rnn.pack_padded_sequence(x[:2], torch.tensor([8, 3], device="cpu"), batch_first=True)
+        train(lambda step: rnn.pad_packed_sequence(model(packed)[0])[0].mean())
     """,
     "linear-algebra": """
         matrix = torch.randn(40, 40)

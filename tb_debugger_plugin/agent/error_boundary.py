@@ -6,12 +6,17 @@ from types import TracebackType
 
 from .console import warn
 
+# A kernel's error surfaces at the next read from the device, which is often the debugger's.
+_DEVICE_ERROR = "CUDA error: "
+_ADVICE = "With CUDA_LAUNCH_BLOCKING=1 the program's traceback names the line that caused it."
+
 
 class ErrorBoundary:
     """It surrounds all of the debugger that runs inside the user's code. An error detaches, with one warning."""
 
     def __init__(self, detach: Callable[[], None]) -> None:
         self.error = ""
+        self.summary = "The debugger failed part of the way."
         self._detach = detach
 
     def __enter__(self) -> None:
@@ -24,6 +29,11 @@ class ErrorBoundary:
             return False
         if not self.error:
             self.error = "".join(traceback.format_exception(error))
-            warn(f"the debugger failed and has detached; training goes on unchecked.\n{self.error}")
+            if str(error).startswith(_DEVICE_ERROR):
+                self.summary = "The device failed part of the way."
+                reason = str(error).partition("\n")[0]
+                warn(f"the device can no longer be read, so the debugger has detached. {reason}. {_ADVICE}")
+            else:
+                warn(f"the debugger failed and has detached; training goes on unchecked.\n{self.error}")
             self._detach()
         return True

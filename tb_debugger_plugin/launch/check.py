@@ -83,7 +83,7 @@ class Check:
         session, faults = self._session, self._session.faults
         gaps = list(session.gaps.values())
         if session.error_boundary.error:
-            gaps.append("The debugger failed part of the way.")
+            gaps.append(session.error_boundary.summary)
         elif not (faults.checks or self._found or self._attachment.registry.refusals):
             gaps.append("It saw no gradient computed in TensorFlow 2, Keras 3 or PyTorch in this process.")
         elif 0 < faults.checks == faults.overflows.skipped and not self._found:

@@ -130,7 +130,7 @@ def test_a_large_job_gives_up_no_more_of_its_device_than_the_budget(board, debug
     board.get("tab/health")
     board.break_at("loss")
     board.go("continue")
-    assert board.query("40", {"type": "statistics"}).summary.min == 0
+    assert board.query("25", {"type": "statistics"}).summary.min == 0
     board.clear_breakpoints()
     board.command("continue")
     assert program.result() - warm("torch", script(*pieces)).result() <= DEVICE_BYTES
@@ -171,6 +171,26 @@ def test_ctrl_c_ends_a_pause_on_a_thread_that_the_main_one_waits_for(board, debu
     board.go("continue")
     program.popen.send_signal(signal.SIGINT)
     assert program.finish() == "interrupted\n"
+
+
+@cpu_and_gpu(
+    """
+    import torch
+    def failed(*_):
+        raise RuntimeError("CUDA error: device-side assert triggered\\nFor debugging, consider more.")
+    def fail():
+        torch.Tensor.tolist = torch.Tensor.item = failed
+    """,
+    "fail = lambda: torch.ones(2)[torch.tensor([5])]",
+)
+def test_a_device_side_assertion_is_not_called_a_failure_of_the_debugger(warm, script, setting):
+    source = """
+    model, x = nn.Linear(2, 1), torch.ones(2)
+    model.weight.register_post_accumulate_grad_hook(lambda _: [fail()].clear() if step == 1 else None)
+    """
+    checked = warm("torch", "tb-debugger", "check", script(setting, START, source, LOOP, "x[0].item()"))
+    checked.finish(1)
+    assert "no NaN or Inf reached" not in checked.stderr and "device-side assert" in checked.stderr
 
 
 def test_the_debugger_runs_no_op_while_a_cuda_graph_is_captured(modes, script):

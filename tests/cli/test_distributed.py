@@ -237,6 +237,7 @@ import json, torch
 from torch import nn
 from torch.distributed.fsdp import fully_shard
 torch.distributed.init_process_group("gloo")
+torch.use_deterministic_algorithms(True)  # Memory that nothing has written to then holds NaNs.
 rank = torch.distributed.get_rank()
 torch.manual_seed(0)
 class Root(nn.Module):

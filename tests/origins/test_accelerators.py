@@ -38,6 +38,27 @@ def test_a_nan_that_passes_through_the_host_keeps_its_origin(check, setting):
     check("torch", setting, START, ROOT_MODULE, compute, LOOP, step=5, phase="forward", op="sqrt")
 
 
+@cpu_and_gpu(AS_IF_ON_DEVICE)
+def test_a_sparse_gradient_is_followed_back(check, setting):
+    source = """
+    model = nn.Embedding(20, 4, sparse=True)
+    make_optimizer = lambda: torch.optim.SparseAdam(model.parameters())
+    def compute(step):
+        return (model(torch.tensor([1, step])) * (step != 4)).square().sum().sqrt()  # origin
+    """
+    check("torch", setting, START, source, LOOP, step=4, phase="backward")
+
+
+@cpu_and_gpu(AS_IF_ON_DEVICE)
+def test_a_frozen_weight_that_was_moved_to_the_device_with_a_nan_is_named(check, setting):
+    source = """
+    table = np.ones((20, 4)); table[6, 1] = np.nan
+    model = nn.Sequential(nn.Embedding.from_pretrained(torch.from_numpy(table)), nn.Linear(4, 1)).to(x)
+    compute = lambda step: model(torch.tensor([0, step])).mean()
+    """
+    check("torch", setting, START, source, LOOP, step=6, phase="input", cause="the weight 0.weight already held 1 NaN")
+
+
 @cpu_and_gpu(BACKWARD_THREAD)
 @pytest.mark.parametrize("reentrant", [True, False])
 @pytest.mark.parametrize("guilty", ["inner", "outer"])
@@ -99,7 +120,8 @@ def test_a_fault_in_a_replica_names_its_line_and_its_module(check, setting):
 
 
 @cpu_and_gpu(
-    CUDA_GRAPH
+    AS_IF_ON_DEVICE
+    + CUDA_GRAPH
     + textwrap.dedent("""
     graph_base.replay = lambda graph: graph.work()
     def graphed(layer, example):
@@ -107,7 +129,7 @@ def test_a_fault_in_a_replica_names_its_line_and_its_module(check, setting):
         graph.work = lambda: got.numpy().__setitem__(..., np.sqrt(given.numpy() + 50))
         class Graphed(torch.autograd.Function):
             forward = staticmethod(lambda ctx, z: (given.copy_(z), graph.replay(), got.clone())[2])
-            backward = staticmethod(lambda ctx, gradient: gradient)
+            backward = staticmethod(lambda ctx, gradient: (graph.replay(), gradient)[1])
         layer.forward = Graphed.apply
         return layer
     """),

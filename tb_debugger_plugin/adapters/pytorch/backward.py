@@ -86,8 +86,6 @@ class BackwardPasses:
             self._parts.checks.readings.is_loss_scaled = True
 
     def _backward(self, original: Callable[..., None], tensors: Any, *args: Any, **kwargs: Any) -> None:
-        if private.is_dynamo_compiling():
-            return original(tensors, *args, **kwargs)
         # Compiled code comes out of its graph to call this, so the debugger can work here if the compiler looks away.
         callback = private.set_compiler_callback(None)
         try:

@@ -98,6 +98,7 @@ class Compiler:
         return functools.partial(self._with_compilation, compiled) if is_internal and self.exists else compiled
 
     def _with_compilation(self, compiled: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """An op such as `torch.cond` compiles its branches in order to run at all, so it keeps compilation on."""
         stance, self._stance, self.exists = self._stance, None, False
         try:
             with torch.compiler.set_stance("default") if stance or self._is_eager else nullcontext():

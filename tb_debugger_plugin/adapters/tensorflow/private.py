@@ -133,7 +133,8 @@ def variable_dtype(tensor: Any) -> int | None:
 
 def plain_variable(value: Any) -> Any:
     """One that no distribution strategy mirrors, on the device where the value is."""
-    with ops.device(value.backing_device):
+    # A worker of a cluster goes on calling its tensors' devices by the job that it had before it joined.
+    with ops.device("/device:" + value.backing_device.rpartition("/device:")[2]):
         return resource_variable_ops.ResourceVariable(value, trainable=False)
 
 

@@ -78,10 +78,10 @@ class Checks:
             self._cut(has_gradients=bool(gradients))
 
     def _read(self, tensors: Sequence[Any]) -> Sums:
-        tracer = self._tracer
-        sums = read_sums(self.losses, tensors, tracer.waiting_ends() if tracer.waiting else ())
-        if tracer.waiting:
-            tracer.forget_waiting() if math.isfinite(sums.others) else tracer.settle()
+        pending = self._tracer.pending
+        sums = read_sums(self.losses, tensors, pending.ends() if pending.ops else ())
+        if pending.ops:
+            pending.forget() if math.isfinite(sums.others) else pending.settle()
         return sums
 
     def _read_with_trailing(self, own: list[Any], weights: Sequence[Any]) -> Sums:

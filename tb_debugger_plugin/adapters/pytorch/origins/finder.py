@@ -68,12 +68,12 @@ class OriginFinder:
     def find_origin(self, bad: Suspect) -> Trace:
         if self.prepared and self.prepared[0] == bad.name and not self._recording.backward_passes:
             return self.prepared[1]
-        self._tracer.settle()
+        self._tracer.pending.settle()
         trace = self._from_tracing(bad) if self.traces_ops or self.late_start else self._from_replay(bad)
         return self._loaders.traced_back(trace, self._new_tracer)
 
     def trace_failure(self) -> Trace | None:
-        self._tracer.settle()
+        self._tracer.pending.settle()
         end, tensors = self._tracer.provenance.latest, []
         if (
             not (self.traces_ops or self._models.is_sharded or self._models.threads.are_several)

@@ -21,14 +21,14 @@ _NOTHING = """
 empty empty_like empty_strided empty_permuted new_empty new_empty_strided resize set _unsafe_view _efficientzerotensor
 """
 _IGNORES_TARGET = frozenset({"copy", "fill", "zero", "uniform", "normal", "bernoulli", "exponential", "random"})
-# These kernels pass scratch space to their backward op, which holds Infs or stray bytes when all is well. Only so
+# These kernels pass scratch space on to a later op, which holds Infs or stray bytes when all is well. Only so
 # many of their results, counted from the first, are numbers. The arguments that take such space back go by name.
 _RESULTS = {
     r"_(scaled_dot_product|efficient|flash|cudnn)\w*_attention(_forward|_for_cpu|_overrideable)?": 1,
     r"_cudnn_rnn|miopen_rnn": 3,
-    r"_ctc_loss": 1,
+    r"_ctc_loss|all_gather_copy_in": 1,  # FSDP fills only this rank's part of the buffer that it gathers into.
 }
-_SCRATCH = frozenset({"logsumexp", "reserve", "log_alpha"})
+_SCRATCH = frozenset({"logsumexp", "reserve", "log_alpha", "all_gather_output"})
 _MOVING, _EMPTY = frozenset(_MOVES.split()), frozenset(_NOTHING.split())
 
 

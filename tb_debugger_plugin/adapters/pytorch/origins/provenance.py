@@ -79,6 +79,11 @@ def _stored(tensor: Any) -> Any:
     return tensor if tensor.layout == torch.strided else private.sparse_values(tensor)
 
 
+def storage_under(tensor: Any) -> int:
+    """Gives the storage that holds the tensor's numbers, whether it is dense, sparse or sharded."""
+    return private.storage_key(_stored(tensor))
+
+
 class Provenance:
     """It links each op with a non-finite output to the ops that made its non-finite inputs."""
 
@@ -105,18 +110,17 @@ class Provenance:
 
     def touches(self, args: Any) -> bool:
         return any(
-            isinstance(each, torch.Tensor) and private.storage_key(_stored(each)) in self.by_storage
-            for each in flattened(args)
+            isinstance(each, torch.Tensor) and storage_under(each) in self.by_storage for each in flattened(args)
         )
 
     def source_of(self, tensor: Any) -> TracedOp | None:
-        entry = self.by_storage.get(private.storage_key(_stored(tensor)))
+        entry = self.by_storage.get(storage_under(tensor))
         return entry[1] if entry else None
 
     def forget(self, tensors: Iterable[Any]) -> None:
         """The debugger itself has put clean values in these."""
         for tensor in tensors:
-            self.by_storage.pop(private.storage_key(_stored(tensor)), None)
+            self.by_storage.pop(storage_under(tensor), None)
 
     def shared_with_ranks(self, args: Any) -> None:
         """What a collective op gives is this rank's own doing if it put something non-finite in."""
@@ -151,7 +155,7 @@ class Provenance:
         """Gives the op that made a tensor non-finite. If none was seen, it gives what is known of the tensor."""
         if source := self.source_of(tensor):
             return source
-        key = private.storage_key(_stored(tensor))
+        key = storage_under(tensor)
         original, earlier = self._originals.get(key, key), self._earlier or self
         maker = self._allocations.get(key) or earlier._allocations.get(original) or earlier._makers.get(original)
         # Gloo reduces in a buffer of its own, and copies the result out when the program waits for it.
@@ -216,7 +220,7 @@ class Provenance:
             return Flow(Flaws())
         source = self.source_of(item)
         is_written = bool(call.kind.written) and call.output is not None
-        is_target = is_written and private.storage_key(_stored(item)) == private.storage_key(_stored(call.output))
+        is_target = is_written and storage_under(item) == storage_under(call.output)
         if not is_target and not self._has_changed(call, item):
             flaws = TorchValue(item).flaws()
             return Flow(flaws, source=self.explain(item, flaws, stack) if flaws else None)

@@ -1,8 +1,6 @@
 """The tracer is a dispatch mode that sees every op: of a replay, of a single call, or of the whole run.
 
-Each op that can compute a non-finite value costs one sum. Everything else is done only after a hit. On
-an accelerator the sums stay on the device and are read back together, at the update or when the tensors
-that wait on them take too much memory.
+Each op that can compute a non-finite value costs one sum. Everything else is done only after a hit.
 """
 
 import math
@@ -11,43 +9,30 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import torch
 
 from ....agent.contract import Agent
-from ....agent.faults.origins import next_order
 from ....agent.stacks import RawStack, raw_stack, resolved, user_frame
 from ....agent.values import Flaws
 from ....schema.origin import Phase
 from ...layers import Nesting
 from .. import memory, private
-from ..reductions import ends_of
 from ..replay.entries import tensors_in
-from ..values import TorchValue, is_readable, storage_of
+from ..values import TorchValue, is_readable
 from .bypass import Bypass
 from .op_kinds import OpKind, classify
-from .provenance import Call, Place, Provenance, flattened
+from .pending import Pending, ends_on_device
+from .provenance import Call, Place, Provenance, flattened, storage_under
 from .sites import Site, Sites
 
-_BYTES_PER_OP = 10_000  # A waiting op costs about this much besides its tensors.
 _MOST_SITES = 1_000_000
 _SUMMED = frozenset({torch.float32, torch.float64, torch.bfloat16})
 _ARITHMETIC = frozenset({"add", "sub", "rsub", "mul", "div", "pow", "remainder", "fmod", "floor_divide"})
 _LIKELIHOODS = ("nll_loss_forward", "nll_loss2d_forward")
 _NUMBERS = (float, int, bool, complex)
 _CLEAN = Flaws()
-
-
-class _Waiting(NamedTuple):
-    """This op has run on a device, and the minimum and the maximum of its output have not been read back."""
-
-    call: Call
-    ends: Any
-    before: Any  # These are the ends that an in-place op's target had.
-    phase: Phase
-    site: Site
-    order: int
 
 
 class Bystander(Protocol):
@@ -80,11 +65,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         self._is_loading = False
         self._base: FrameType | None = None
         self._outer: RawStack = []
-        self.waiting: list[_Waiting] = []
-        self._waiting_storages: set[int] = set()
-        self._kept_storages: set[int] = set()  # The waiting ops keep these alive, as inputs or as outputs.
-        self._waiting_bytes = 0
-        self._lock = threading.Lock()
+        self.pending = Pending(provenance)
         private.keep_from_compiler(Tracer.__torch_dispatch__, with_callees=True)
 
     @classmethod
@@ -121,7 +102,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
 
     def watch(self, function: Callable[..., Any], args: Any, kwargs: Any, only_moves: bool) -> Any:
         """Traces one call. One that `only_moves` values matters only while something non-finite may be about."""
-        if self.is_tracing or (only_moves and not (self.provenance.by_storage or self.waiting)):
+        if self.is_tracing or (only_moves and not (self.provenance.by_storage or self.pending.ops)):
             return function(*args, **kwargs)
         was_on, self.is_tracing = self.is_on, True
         self.turn(True)
@@ -178,6 +159,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
     def graph_ran(self) -> None:
         """What a CUDA graph gives does not come from outside, though no op is seen to compute it."""
         if self.is_tracing:
+            self.pending.settle()  # Those ops came after an earlier graph, or after none.
             phase: Phase = "backward" if private.in_backward() else "forward"
             self.provenance.graph = Place("a CUDA graph", phase, resolved(self.stack()))
 
@@ -206,7 +188,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         except Exception:
             if self.is_tracing:
                 with self._agent.error_boundary:
-                    self.settle()
+                    self.pending.settle()
                     self.provenance.refused(kind, self._call(kind, args, kwargs, None, None).inputs, self._place(kind))
             raise
         try:
@@ -228,7 +210,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         target = args[0]
         if not isinstance(target, torch.Tensor) or not self._may_give_flaws(kind, args, kwargs):
             return None
-        return _ends(target) if self.is_late(target) else self._flaws(target) or _CLEAN
+        return ends_on_device(target) if self.is_late(target) else self._flaws(target) or _CLEAN
 
     def _trace(self, kind: OpKind, args: Any, kwargs: Any, result: Any, before: Any) -> None:
         if kind.role == "collective":  # Its result may not have arrived yet.
@@ -250,9 +232,9 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
             ((args, result),) if isinstance(result, torch.Tensor) else _parts(kind, args, kwargs, result)
         ):
             if self.is_late(output):
-                self._wait(self._call(kind, inputs, kwargs, output, None), before)
+                self.pending.add(self._call(kind, inputs, kwargs, output, None), before, *self._whereabouts(kind))
             elif flaws := self._flaws(output):
-                self.settle()  # What it was computed from may still be waiting on a device.
+                self.pending.settle()  # What it was computed from may still be waiting on a device.
                 known = before if isinstance(before, Flaws) else None
                 self.provenance.add(self._call(kind, inputs, kwargs, output, known), flaws, self._place(kind))
 
@@ -261,9 +243,9 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
             return True
         if any(type(item) is float and not math.isfinite(item) for item in args):
             return True
-        if self._waiting_storages:
-            dense = (each for each in flattened(args) if isinstance(each, torch.Tensor) and private.is_dense(each))
-            if not self._waiting_storages.isdisjoint(map(private.storage_key, dense)):
+        if self.pending.ops:
+            tensors = (each for each in flattened(args) if isinstance(each, torch.Tensor))
+            if self.pending.has_output_in(map(storage_under, tensors)):
                 return True
         return bool(self.provenance.by_storage) and self.provenance.touches(args)
 
@@ -327,62 +309,9 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         phase, site = self._whereabouts(kind)
         return Place(site.op, phase, resolved(site.stack), site.layer)
 
-    def _wait(self, call: Call, before: Any) -> None:
-        if (ends := _ends(call.output)) is None:
-            return
-        tensors = [each for each in (*call.inputs, call.output) if isinstance(each, torch.Tensor)]
-        # An in-place op's own version is counted only once it has returned.
-        call.versions = {
-            id(each): private.version(each) + bool(call.kind.written and each is call.output) for each in tensors
-        }
-        passing = (each for each in tensors if private.has_plain_storage(each) and type(each) is not torch.nn.Parameter)
-        sizes = {private.storage_key(each): min(each.nbytes, each.untyped_storage().nbytes()) for each in passing}
-        with self._lock:
-            self.waiting.append(_Waiting(call, ends, before, *self._whereabouts(call.kind), next_order()))
-            self._waiting_storages |= {private.storage_key(call.output)} if private.is_dense(call.output) else set()
-            self._waiting_bytes += _BYTES_PER_OP + sum(sizes[key] for key in sizes.keys() - self._kept_storages)
-            self._kept_storages |= sizes.keys()
-        if self._waiting_bytes > memory.WAITING_BYTES:
-            self.settle()
-
-    def waits_for(self, tensor: Any) -> bool:
-        return storage_of(tensor) in self._waiting_storages
-
-    def waiting_ends(self) -> list[Any]:
-        """Gives the minimum and the maximum of each output that has not been looked at, still on its device."""
-        return [each.ends for each in self.waiting]
-
-    def forget_waiting(self) -> None:
-        """The step's one read has shown them all to be finite."""
-        with self._lock:
-            self._take_waiting()
-
-    def _take_waiting(self) -> list[_Waiting]:
-        waiting, self.waiting = self.waiting, []
-        self._waiting_storages, self._kept_storages, self._waiting_bytes = set(), set(), 0
-        return waiting
-
-    def settle(self) -> None:
-        """Reads back the sums that wait on a device."""
-        if not self.waiting:
-            return
-        with self._lock, private.unobserved():
-            waiting = self._take_waiting()
-            read: dict[int, Flaws] = {}
-            for device in {each.ends.device for each in waiting}:
-                batch = [each.ends for each in waiting if each.ends.device == device]
-                read |= {
-                    id(e): Flaws.between(*pair) for e, pair in zip(batch, torch.stack(batch).tolist(), strict=True)
-                }
-            for call, ends, before, phase, site, order in waiting:
-                if read[id(ends)]:
-                    call.target_before = Flaws.between(*before.tolist()) if isinstance(before, torch.Tensor) else None
-                    place = Place(site.op, phase, resolved(site.stack), site.layer, order)
-                    self.provenance.add(call, read[id(ends)], place)
-
     def end_step(self) -> None:
-        if self.waiting:
-            self.settle()
+        if self.pending.ops:
+            self.pending.settle()
         self._sites.clear()
         self.provenance.end_step()
 
@@ -391,15 +320,8 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         if len(self._sites) > _MOST_SITES:
             self.end_step()
         elif self.provenance.is_crowded:
-            self.settle()
+            self.pending.settle()
             self.provenance.end_step()
-
-
-def _ends(tensor: Any) -> Any:
-    """The minimum and the maximum as float32, still on the device. None if the tensor cannot hold a NaN."""
-    if (ends := ends_of(tensor) if is_readable(tensor) else None) is None:
-        return None
-    return (ends.clamp(-1, 1).where(ends.isfinite(), ends) if ends.dtype == torch.float64 else ends).float()
 
 
 def _parts(kind: OpKind, args: Any, kwargs: Any, result: Any) -> Iterator[tuple[Any, Any]]:

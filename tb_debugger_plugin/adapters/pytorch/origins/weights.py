@@ -57,6 +57,7 @@ class Weights:
     def _note_flawed(self, weight: Any, name: str, flaws: Flaws) -> None:
         """Ops that only carried the values here explain nothing. One that computed them is still the origin."""
         provenance, shard = self.tracer.provenance, private.local_shard(weight)
+        self.tracer.pending.settle()
         source = provenance.source_of(shard)
         if source and chain_to(source)[0].computed:
             source.remark = f"It went into the weight {name}, in {listed('row', bad_rows(TorchValue(shard).numpy()))}."
@@ -79,7 +80,7 @@ class Weights:
     def updated(self, read: Callable[[], list[Gradient]]) -> list[Suspect]:
         """Gives the weights that the update may have spoiled, if a sum shows that there are any."""
         if self.risk == "risky":
-            self.tracer.settle()
+            self.tracer.pending.settle()
         self._checked, self._written_since = next_order(), None
         if self.risk == "safe":
             return []
@@ -104,8 +105,9 @@ class Weights:
 
     def written(self) -> Sequence[Suspect]:
         tracer, names = self.tracer, self._models.weight_names
-        if tracer.waiting and any(tracer.waits_for(each) for each, _ in names.items() if each.requires_grad):
-            tracer.settle()
+        pending = tracer.pending
+        if pending.ops and pending.has_output_in(storage_of(each) for each, _ in names.items() if each.requires_grad):
+            pending.settle()
         if not 0 < self._checked < tracer.provenance.latest_order:
             return ()
         since = self._written_since = self._checked

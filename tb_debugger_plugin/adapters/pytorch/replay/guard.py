@@ -51,10 +51,10 @@ class Guard:
 
     def _has_real_graph(self, tensor: Any) -> bool:
         """Another thread numbers its nodes from 0, so an old number alone does not tell."""
-        if tensor.grad_fn is None or private.sequence_number(tensor.grad_fn) >= self._first_node:
-            return False
         base = private.viewed(tensor)
-        return self._is_real(tensor) and (base is None or base.grad_fn is not None)
+        nodes = (each.grad_fn for each in (tensor, base) if each is not None)
+        is_old = all(node is not None and private.sequence_number(node) < self._first_node for node in nodes)
+        return is_old and self._is_real(tensor)
 
     def undo(self) -> None:
         """It can be called again, after code that writes to the same tensors."""
