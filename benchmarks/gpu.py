@@ -6,13 +6,13 @@ import sys
 import torch
 from overhead import measure
 
-MODELS = ["mlp", "transformer", "deep", "gpt2_long"]
-VARIANTS = ["plain", "control", "idle", "nan", "check", "health", "trace_ops", "detect_anomaly"]
+MODELS = ["mlp", "deep", "gpt2_long"]
+VARIANTS = ["plain", "control", "idle", "nan", "health", "trace_ops", "detect_anomaly"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=MODELS)
-    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--rounds", type=int, default=11)
     options = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("PyTorch finds no CUDA device, so nothing was tested or measured.")

@@ -3,7 +3,7 @@
 import numpy as np
 
 INPUTS = {"mlp": (64, 784), "convnet": (128, 28, 28, 1), "transformer": (16, 64), "gpt2": (2, 128)}
-INPUTS["gpt2_long"] = (8, 1024)
+INPUTS["gpt2_long"] = (4, 1024)
 INPUTS |= dict.fromkeys(["deep", "deep_compiled"], (2, 16))
 
 

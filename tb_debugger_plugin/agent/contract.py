@@ -147,7 +147,7 @@ class Adapter:
 
 
 class HealthEvents(Protocol):
-    """An adapter reports these while Health samples. A `key` tells tensors apart for as long as they are alive."""
+    """An adapter reports these while Health samples. A `key` stands for one tensor, without keeping it alive."""
 
     def activation(self, kind: str, input_key: Hashable, output_key: Hashable, value: Value) -> None:
         """A `relu`, `tanh` or `sigmoid` op has run."""

@@ -54,8 +54,8 @@ class HealthSampler:
         self._outputs: dict[str, Summary] = {}
         self._stuck: dict[str, tuple[str, float]] = {}
         self._trailing: list[str] = []  # The layers from the latest one with weights on.
-        self._owners: dict[Hashable, tuple[str, Value]] = {}
-        self._activations: dict[Hashable, tuple[str, str | None, Value]] = {}
+        self._owners: dict[Hashable, str] = {}
+        self._activations: dict[Hashable, tuple[str, str | None]] = {}
         self._overflowed = False
         self._part = 0
 
@@ -85,7 +85,6 @@ class HealthSampler:
         self._publisher.notice("weights", _NOT_ALL_COPIED if room < 0 else "")
 
     def pass_began(self) -> None:
-        """Lets go of the earlier pass's tensors."""
         self._owners, self._activations, self._part = {}, {}, self._part + 1
 
     def model_called(self) -> None:
@@ -102,7 +101,7 @@ class HealthSampler:
             self._outputs[name] = summary
             self._publisher.record_summary(name, Moment(self._step, part=self._part), value, summary)
             self._trailing = [name] if name in self._weighted else [*self._trailing, name]
-            self._owners.setdefault(key, (name, value))
+            self._owners.setdefault(key, name)
             if activation := self._activations.pop(key, None):
                 self._stuck.pop(activation[1] or "", None)
                 self._measure(name, activation[0], value)
@@ -110,9 +109,9 @@ class HealthSampler:
     def activation(self, kind: str, input_key: Hashable, output_key: Hashable, value: Value) -> None:
         """An activation op counts for the layer that returns its output, else for the one that gave its input."""
         with self.costing():
-            before = self._owners[input_key][0] if input_key in self._owners else None
+            before = self._owners.get(input_key)
             before = None if before in self._stuck else before
-            self._activations[output_key] = kind, before, value
+            self._activations[output_key] = kind, before
             if before:
                 self._measure(before, kind, value)
 
@@ -139,7 +138,8 @@ class HealthSampler:
 
     def computed(self, weight: str, gradient: Value) -> None:
         """It counts only if no optimizer is given one for that weight."""
-        self._computed.setdefault(weight, gradient)
+        if weight in self._weights and weight not in self._gradients:
+            self._computed.setdefault(weight, gradient)
 
     def _gradient(self, weight: str, value: Value, scale: float) -> None:
         with self.costing():

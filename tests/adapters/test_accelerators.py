@@ -117,15 +117,27 @@ def test_copies_that_do_not_fit_the_budget_go_to_the_host_and_are_still_right(bo
     assert 40_000 <= program.result() <= 100_000
 
 
-@pytest.mark.gpu
+# The stand-in has a sixteenth of the sizes. Its host copies are NumPy's, which PyTorch's profiler does not count.
+SMALL_DEVICE = """
+import numpy as np
+memory.KEPT_BYTES, memory.WAITING_BYTES = memory.KEPT_BYTES // 16, memory.WAITING_BYTES // 16
+def copy_anywhere(tensor):
+    copy = memory.copy_beside(tensor)
+    return torch.from_numpy(np.from_dlpack(tensor).copy()) if copy is None else copy
+memory.copy_anywhere, width, scale = copy_anywhere, 1024, 16
+"""
+
+
+@cpu_and_gpu(AS_IF_ON_DEVICE + SMALL_DEVICE + PEAK_ON_CPU, PEAK_ON_CUDA + "width, scale = 4096, 1")
 @pytest.mark.parametrize("flags", [[], ["--break-on", "nonfinite", "--trace-ops"]], ids=["breakpoint", "traced"])
-def test_a_large_job_gives_up_no_more_of_its_device_than_the_budget(board, debug, warm, script, flags):
-    source = """
-    blocks = (layer for _ in range(24) for layer in (nn.Linear(4096, 4096), nn.ReLU(), nn.Tanh()))
-    model, x = nn.Sequential(*blocks), torch.randn(4096, 4096)
+def test_a_large_job_gives_up_no_more_of_its_device_than_the_budget(board, debug, warm, script, setting, flags):
+    source = f"""
+    import itertools
+    blocks = (layer for _ in range(12) for layer in (nn.Linear(width, width), nn.ReLU(), nn.Tanh()))
+    model, x = nn.Sequential(*blocks), torch.randn(width, width)
+    print(scale * peak(lambda: exec({LOOP.replace("range(3)", "range(2)")!r}, globals())))
     """
-    pieces = CUDA, START, source, LOOP, "print(torch.cuda.max_memory_allocated())"
-    program = debug("torch", *pieces, flags=flags)
+    program = debug("torch", setting, START, source, flags=flags)
     board.next_stop()
     board.get("tab/health")
     board.break_at("loss")
@@ -133,7 +145,7 @@ def test_a_large_job_gives_up_no_more_of_its_device_than_the_budget(board, debug
     assert board.query("25", {"type": "statistics"}).summary.min == 0
     board.clear_breakpoints()
     board.command("continue")
-    assert program.result() - warm("torch", script(*pieces)).result() <= DEVICE_BYTES
+    assert program.result() - warm("torch", script(setting, START, source)).result() <= DEVICE_BYTES
 
 
 @cpu_and_gpu(DATA_PARALLEL, REAL_DATA_PARALLEL)
@@ -181,7 +193,7 @@ def test_ctrl_c_ends_a_pause_on_a_thread_that_the_main_one_waits_for(board, debu
     def fail():
         torch.Tensor.tolist = torch.Tensor.item = failed
     """,
-    "fail = lambda: torch.ones(2)[torch.tensor([5])]",
+    "fail = lambda: torch.nn.functional.binary_cross_entropy(torch.full((2,), torch.nan), torch.ones(2))",
 )
 def test_a_device_side_assertion_is_not_called_a_failure_of_the_debugger(warm, script, setting):
     source = """

@@ -10,7 +10,7 @@ from ...agent.stacks import user_stack
 from ...schema.catalog import user_line
 from ..layers import Nesting
 from . import private
-from .values import TorchValue, is_readable
+from .values import TorchValue, is_readable, lasting_key
 
 _ACTIVATIONS = frozenset({"relu", "tanh", "sigmoid"})
 _COMPARISONS = frozenset({"sub", "mul", "mse_loss", "smooth_l1_loss", "huber_loss"})
@@ -32,7 +32,7 @@ class HealthProbe:
     def observe(self, op: str, args: Any, result: Any) -> None:
         op = op.removesuffix("_")
         if op in _ACTIVATIONS and not private.in_backward() and is_readable(result) and result.layout == torch.strided:
-            keys = private.storage_key(args[0]), private.storage_key(result)
+            keys = lasting_key(args[0]), lasting_key(result)
             self._agent.health.activation(op, *keys, TorchValue(result))
         elif op in _COMPARISONS and not private.in_backward() and not self._nesting.in_model:
             pair = [each for each in args[:2] if isinstance(each, torch.Tensor)]

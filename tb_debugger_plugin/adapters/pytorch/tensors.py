@@ -1,6 +1,6 @@
 """This lists PyTorch's tensors as the program computes them, and reports those that are asked for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from ...tensors.dtypes import Array
 from ..identity import IdentityMap
 from . import private
 from .dataflow import Dataflow
-from .values import TorchValue, is_readable, overwrite
+from .values import TorchValue, is_readable, lasting_key, overwrite
 
 
 def is_plain_tensor(item: object) -> bool:
@@ -47,7 +47,7 @@ class Tensors:
                 listing.declare(structs.replace(known, name=f"{info.name}.grad", kind="gradient", inputs=()))
         if demand.wants(info.name, can_replay):
             is_measured = demand.samples_health and info.kind == "activation" and tensor.layout == torch.strided
-            key = private.storage_key(tensor) if is_measured else None
+            key = lasting_key(tensor) if is_measured else None
             tensor = self._tap(info.name, tensor, key, editable=info.kind in ("input", "activation"))
         self.tap_gradient(known, tensor)
         return tensor
@@ -80,7 +80,7 @@ class Tensors:
 
         tensor.register_hook(hook)
 
-    def _tap(self, name: str, tensor: Any, key: int | None, editable: bool) -> Any:
+    def _tap(self, name: str, tensor: Any, key: Hashable, editable: bool) -> Any:
         result = [tensor]
 
         def write(array: Array) -> Value:

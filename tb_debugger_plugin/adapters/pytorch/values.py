@@ -1,11 +1,12 @@
 """This reads and writes PyTorch tensors. Reductions run on the tensor's device."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from ...agent.values import Flaws, Value
 from ...tensors.dtypes import Array, dtype_named
@@ -56,6 +57,12 @@ def storage_of(tensor: Any) -> int | None:
     """Gives the same number for a dense tensor and its views. Of a sharded tensor, it goes by the local shard."""
     shard = private.local_shard(tensor)
     return private.storage_key(shard) if is_readable(shard) and private.is_dense(shard) else None
+
+
+def lasting_key(tensor: Any) -> Hashable:
+    """It is the same for a dense tensor and its views. Their memory is freed while it is held, but it is not reused."""
+    key: Hashable = StorageWeakRef(private.local_shard(tensor).untyped_storage())
+    return key
 
 
 class TorchValue(Value):

@@ -9,6 +9,7 @@ from ....agent.contract import Agent, Write
 from ....agent.values import Value
 from ....schema.catalog import TensorInfo
 from ....tensors.dtypes import Array
+from ...identity import IdentityKey
 from .. import private
 from ..graphs.annotations import Slot, TapPoint, annotations_of, named_inputs
 from ..origins.journal import Journal
@@ -62,9 +63,8 @@ class Tensors:
         result = [tensor]
         if agent.demand.wants(info.name):
             write = writer(result, 0) if info.kind not in ("labels", "loss", "watch") else None
-            agent.tensor_computed(
-                info.name, TensorValue(tensor), id(tensor) if info.kind == "activation" else None, write
-            )
+            key = IdentityKey(tensor) if info.kind == "activation" else None
+            agent.tensor_computed(info.name, TensorValue(tensor), key, write)
         if self._journal.is_on:
             self._journal.name(tensor, known)
         return result[0]

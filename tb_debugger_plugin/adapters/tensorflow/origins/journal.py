@@ -9,7 +9,7 @@ import tensorflow as tf
 from ....agent.contract import Agent
 from ....agent.stacks import user_frame, user_stack
 from ....schema.catalog import Kind, TensorInfo, user_line
-from ...identity import IdentityMap
+from ...identity import IdentityKey, IdentityMap
 from ...layers import Nesting
 from .. import devices, private
 from ..graphs.annotations import Setting, named_inputs
@@ -117,7 +117,8 @@ class Journal:
     def _show_health(self, op: Executed) -> None:
         health = self._agent.health
         if op.type in ACTIVATIONS:
-            health.activation(ACTIVATIONS[op.type], id(op.inputs[0]), id(op.outputs[0]), TensorValue(op.outputs[0]))
+            given, got = IdentityKey(op.inputs[0]), IdentityKey(op.outputs[0])
+            health.activation(ACTIVATIONS[op.type], given, got, TensorValue(op.outputs[0]))
         elif op.type in COMPARISONS and not op.setting.in_model:
             predicted = [bool(self.inputs_of(each, "activation")) for each in op.inputs]
             if predicted[0] != predicted[1]:
