@@ -48,13 +48,13 @@ class Calls:
         def __call__(self: Any, /, *args: Any, **kwargs: Any) -> Any:
             if is_compiling():
                 return original(self, *args, **kwargs)
-            agent, nesting, tracer, finder = always()
+            agent, nesting, tracer, finder = always.state
             is_watched = agent.demand.looks or tracer.is_tracing or finder.replay
             if (nesting.depth and not is_watched) or nesting.watched >= DEEPEST_LAYER:
                 if is_stock and self._compiled_call_impl is None:  # This frame then takes the place of PyTorch's.
                     return self._call_impl(*args, **kwargs)
                 return original(self, *args, **kwargs)
-            patches, layers, call_model, call_module = at_top()
+            patches, layers, call_model, call_module = at_top.state
             if private.compiler_callback() is not None or not patches.active:
                 return original(self, *args, **kwargs)
             known = None if is_watched else layers.get(id(self))

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import FunctionType, ModuleType
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import torch
 from torch.autograd import forward_ad
@@ -338,25 +338,28 @@ def _callback_getter() -> Callable[[], Any]:
 compiler_callback = _callback_getter()
 
 
-def out_of_sight(state: _State) -> Callable[[], _State]:
+class Holder(Protocol[_State]):
+    """This is a function that is never called, and only carries an attribute."""
+
+    state: _State
+
+
+def out_of_sight(state: _State) -> Holder[_State]:
     """A hook that torch.compile may trace must have only plain functions in its closure, or the graph breaks there."""
-
-    def fetch() -> _State:
-        return state
-
-    keep_from_compiler(fetch)
-    return fetch
+    holder: Any = lambda: None  # noqa: E731
+    holder.state = state
+    return cast(Holder[_State], holder)
 
 
 def hook(patches: Patches, owner: Any, name: str, around: Callable[..., Any]) -> None:
     """Wraps a function that compiled code may call, without giving the compiler any new frame to work on."""
-    original, state = getattr(owner, name), out_of_sight((patches, around))
+    original, held = getattr(owner, name), out_of_sight((patches, around))
 
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return original(*args, **kwargs)
-        patches, around = state()
+        patches, around = held.state
         return around(original, *args, **kwargs) if patches.active else original(*args, **kwargs)
 
     for each in (wrapper, around, is_being_compiled, is_transformed):
@@ -366,13 +369,13 @@ def hook(patches: Patches, owner: Any, name: str, around: Callable[..., Any]) ->
 
 def hook_when(patches: Patches, owner: Any, name: str, switch: Any, around: Callable[..., Any]) -> None:
     """This is `hook` for a function that runs at every step. It calls `around` only while `switch.is_armed`."""
-    original, state = getattr(owner, name), out_of_sight((switch, around))
+    original, held = getattr(owner, name), out_of_sight((switch, around))
 
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return original(*args, **kwargs)
-        switch, around = state()
+        switch, around = held.state
         if not switch.is_armed or compiler_callback() is not None:
             return original(*args, **kwargs)
         return around(original, *args, **kwargs)
