@@ -1,6 +1,7 @@
 """Two real processes on each framework's own engine."""
 
 import json
+from importlib.metadata import version
 
 import pytest
 from harness import BIN, free_port
@@ -181,13 +182,15 @@ def test_ranks_with_no_master_addr_and_no_common_parent_are_one_job_as_under_sru
 
 @pytest.mark.parametrize(("schedule", "parts"), [("ScheduleGPipe", 1), ("ScheduleInterleavedZeroBubble", 2)])
 def test_a_healthy_pipeline_is_not_stopped_by_what_it_computes_to_learn_its_shapes(torchrun, script, schedule, parts):
+    if parts > 1 and version("torch").startswith("2.7."):
+        pytest.skip("PyTorch 2.7 deadlocks in this schedule over Gloo, without the debugger too")
     job = torchrun("check", "--strict", script(PIPELINE.format(schedule=schedule, parts=parts, bad_step=None)))
     job.finish()
     assert job.stderr.count("checked 4 updates: no NaN or Inf reached") == 2
 
 
 def test_a_fault_in_a_pipeline_is_reported_by_its_stage(torchrun, script, tmp_path):
-    path = script(PIPELINE.format(schedule="Schedule1F1B", parts=1, bad_step=2))
+    path = script(PIPELINE.format(schedule="ScheduleGPipe", parts=1, bad_step=2))
     torchrun("check", "--report=report.json", path).finish(1)
     report = json.loads((tmp_path / "report.json").read_text())
     assert (report["step"], report["origin"]["rank"], report["origin"]["op"]) == (2, 1, "div")
