@@ -1,5 +1,6 @@
 """This has the program's source files remembered as they are loaded."""
 
+import os
 import sys
 from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
@@ -25,4 +26,4 @@ def _get_code(original: Callable[..., Any], loader: SourceFileLoader, *args: Any
 
 def _keep(path: object) -> None:
     if isinstance(path, str) and path.endswith(".py") and not is_library(path):
-        sources.remember(path)
+        sources.remember(os.path.abspath(path))  # A stack names it so, though it may be imported through `..`.

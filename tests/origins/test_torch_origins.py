@@ -450,8 +450,8 @@ def test_under_a_trainer_the_layer_and_the_librarys_line_are_given(check):
     source = """
     from transformers import Trainer, TrainingArguments
     data = [{"input_ids": each[0], "labels": label[0]} for each, label in zip(tokens, labels)]
-    arguments = TrainingArguments("out", per_device_train_batch_size=1, train_sampling_strategy="sequential",
-                                  use_cpu=True, report_to="none", save_strategy="no", disable_tqdm=True)
+    arguments = TrainingArguments("out", per_device_train_batch_size=1, use_cpu=True, report_to="none",
+                                  save_strategy="no", disable_tqdm=True)
     model.transformer.h[1].ln_2.eps = -1e9
     Trainer(model, arguments, train_dataset=data).train()  # origin
     """
@@ -466,7 +466,7 @@ def test_the_source_is_quoted_as_it_ran(check, script):
     script("def root(z):\n    return z.sqrt()", name="helper.py")
     source = """
     import pathlib, sys
-    sys.path.insert(0, ".")
+    sys.path.insert(0, f"../{pathlib.Path.cwd().name}")
     import helper
     pathlib.Path("helper.py").write_text("# A new first line.\\n# And another.\\n")
     compute = lambda step: helper.root(model(x[step]) + (9 if step != 4 else -9)).mean()
