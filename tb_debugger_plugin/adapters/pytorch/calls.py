@@ -1,4 +1,4 @@
-"""This hooks the calls at a step's top level: of modules, compiled functions, custom Functions and loaders."""
+"""This hooks the calls at a step's top level: of modules, compiled functions, custom Functions, loaders and stages."""
 
 import threading
 from collections.abc import Callable
@@ -38,6 +38,8 @@ class Calls:
         private.hook(patches, torch.nn.Module, "__init__", self._module_made)
         private.hook(patches, private.LoaderIterator, "__next__", self._next_batch)
         private.hook(patches, private.LoaderIterator, private.NEXT_INDEX, self._next_index)
+        if torch.distributed.is_available():
+            private.hook(patches, torch.distributed, "batch_isend_irecv", self._exchange)
 
     def _hook_modules(self, patches: Patches) -> None:
         original, parts = torch.nn.Module.__call__, self._parts
@@ -241,6 +243,15 @@ class Calls:
         demand, known = self._agent.demand, self._agent.listing.known
         kinds = (info.kind for name in demand.live if (info := known(name)))
         return demand.samples_health or any(kind in _INSIDE_COMPILED_CODE for kind in kinds)
+
+    def _exchange(self, original: Callable[..., Any], p2p_op_list: Any) -> Any:
+        """A pipeline's stages talk through this, which PyTorch 2.7 does not show to a function mode."""
+        works, parts = original(p2p_op_list), self._parts
+        if parts.recorder.is_armed and not private.is_transformed():
+            with parts.recorder, self._agent.error_boundary:
+                received = [each.tensor for each in p2p_op_list if each.op is torch.distributed.irecv]
+                parts.tracer.provenance.shared_with_ranks(received)
+        return works
 
     def _next_index(self, original: Callable[[Any], Any], iterator: Any) -> Any:
         indices = original(iterator)
