@@ -76,10 +76,6 @@ def existing(kind: type) -> list[Any]:
     return [each for each in objects if type(each) in kinds] if kinds else []
 
 
-def unique(name: str, taken: set[str]) -> str:
-    return free_name(name, taken.__contains__)
-
-
 def free_name(name: str, is_taken: Callable[[str], bool]) -> str:
     """Gives `name`, or `name_2` and so on. Among many namesakes it searches by halves, and may pass over a gap."""
 

@@ -13,7 +13,7 @@ from ...agent.stacks import user_variables
 from ...agent.values import State
 from ...schema.catalog import Kind, Line, TensorInfo
 from ...tensors.pictures import Layout
-from ..identity import IdentityMap, NameMap, free_name, unique
+from ..identity import IdentityMap, NameMap, free_name
 from ..layers import Backend, Gradient, LayerInfo
 from ..registry import value_of
 from ..succession import Holder, Succession
@@ -31,10 +31,10 @@ class Models:
         self._layer_names = NameMap()
         self._made_at: IdentityMap[tuple[Line, ...]] = IdentityMap()
         self.wired_at: IdentityMap[tuple[Line, ...]] = IdentityMap()
-        self._weight_names: IdentityMap[str] = IdentityMap()
+        self._weight_names = NameMap()
         self._loose: IdentityMap[str] = IdentityMap()  # Weights of no layer that has been called.
         self._learning: IdentityMap[bool] = IdentityMap()  # Layers of a model that an optimizer has updated.
-        self._optimizers: IdentityMap[str] = IdentityMap()
+        self._optimizers = NameMap()
         self._models = 0
 
     def layer_made(self, layer: Any, line: tuple[Line, ...]) -> None:
@@ -133,7 +133,7 @@ class Models:
         name = self._weight_names.get(weight)
         if name is None:
             name = f"{layer}/{weight.name}" if layer else weight.path
-            name = self._weight_names[weight] = unique(name, {each for _, each in self._weight_names.items()})
+            name = self._weight_names[weight] = free_name(name, self._weight_names.is_taken)
             if layer is None:
                 self._loose[weight] = name
         if (variable := private.backend_variable(weight)) is not None:
@@ -182,7 +182,7 @@ class Models:
 
     def gradients(self, optimizer: Any, grads: list[Any], weights: list[Any]) -> list[Gradient]:
         if self._optimizers.get(optimizer) is None:
-            self._optimizers[optimizer] = unique(optimizer.name, {name for _, name in self._optimizers.items()})
+            self._optimizers[optimizer] = free_name(optimizer.name, self._optimizers.is_taken)
             list(self.state())  # Names the weights of layers that were built late.
             self._note_learning({id(weight) for weight in weights})
         return [

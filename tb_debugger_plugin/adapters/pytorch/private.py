@@ -61,6 +61,7 @@ _QUESTIONS = operator.attrgetter("requires_grad", "grad_fn", "dtype", "device", 
 _answers: dict[type, bool] = {}
 
 # This has an item for each stretch that is under way in which the debugger must do nothing, on any thread.
+# The item says whether the tracer was on as that stretch began.
 blind: list[bool] = []
 
 
