@@ -162,7 +162,9 @@ class Runner(Interpreter):
         own = variant.outputs + len(variant.exports)
         outputs, exported = results[: variant.outputs], results[variant.outputs : own]
         with agent.error_boundary:
-            if (agent.demand.live or agent.demand.samples_health) and not variant.has_taps:
+            # A breakpoint that was set during this call must wait for the next, since the update is applied by now.
+            demand = agent.demand
+            if (demand.live or demand.samples_health) and not (variant.has_taps or demand.may_pause):
                 self._taps.look(variant.exports, exported)
             if built.checks and agent.demand.until_nan:
                 called = Called(function, args, outputs, self._journal.setting(), agent.moment)
