@@ -56,9 +56,10 @@ def main(framework, model, variant, address):
         break_on = "nonfinite" if variant in ("nan", "trace_ops") else None
         tbdbg.attach(address, wait=False, break_on=break_on, trace_ops=variant == "trace_ops")
     elif variant == "check":
+        from tb_debugger_plugin.agent.faults.options import options_from
         from tb_debugger_plugin.launch.attachment import Attachment
 
-        Attachment(until_nan=True, on_fault=print).start()
+        Attachment(options_from("nonfinite", "exit", None, False), has_server=False).start()
     elif variant == "detect_anomaly":
         import torch
 

@@ -1,16 +1,23 @@
 """These are the functions that a training program calls."""
 
 import itertools
+import os
 import sys
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from types import TracebackType
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from .adapters.registry import is_being_compiled, value_of
+from .agent.faults.options import OnFault, options_from
 from .agent.uplink.connection import Target
 from .agent.watched import MOST_PARTS, parts_of
 from .launch.attachment import Attachment
+from .launch.block import CheckedBlock
 from .launch.ending import goodbye_after
+from .launch.loaded_stop import SavedStop
 from .protocol.tokens import read_token
+from .saved.reading import open_stop
 from .tensors import summary
 
 DEFAULT_ADDRESS = "localhost:6064"
@@ -36,7 +43,7 @@ class _Debugger:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         if self._attachment and isinstance(error, Exception | SystemExit):
-            self._attachment.session.program_ended(error)
+            self._attachment.program_ended(error)
             self._attachment.finish(goodbye_after(error))
         self.detach()
 
@@ -44,21 +51,23 @@ class _Debugger:
 def attach(
     address: str = DEFAULT_ADDRESS,
     wait: bool = True,
-    break_on: Literal["nonfinite"] | None = None,
-    *,
+    break_on: str | Iterable[str] | None = None,
+    on_fault: OnFault | None = None,
+    save: str | os.PathLike[str] | None = None,
     trace_ops: bool = False,
 ) -> _Debugger:
     """Attaches this process to the TensorBoard whose `--debugger_port` is at `address`.
 
     With `wait`, the program pauses at the start of its first step, and ConnectionError is raised if
     TensorBoard is not there. Without, it runs on and connects whenever TensorBoard is up.
-    `break_on="nonfinite"` arms Run until NaN from the start. With `trace_ops`, that watches every
-    PyTorch op as it runs, in place of replaying the bad step.
+
+    `break_on` says what is a fault from the start: "nonfinite", "exception", or both. `on_fault` says what follows:
+    "pause", "skip", "exit" or "pdb". Each fault's stop is saved in the folder `save`. With `trace_ops`, every PyTorch
+    op is watched as it runs, in place of replaying the bad step.
 
     A second call replaces the first. Under `tb-debugger`, and in a data loader's worker, it does nothing.
     """
-    if break_on not in (None, "nonfinite"):
-        raise ValueError(f"break_on must be None or 'nonfinite', not {break_on!r}")
+    options = options_from(break_on, on_fault, save, trace_ops)
     if not isinstance(address, str):
         raise TypeError(f"address must be a string such as {DEFAULT_ADDRESS!r}, not {address!r}")
     target = Target(address.removeprefix("grpc://"), read_token())
@@ -66,10 +75,22 @@ def attach(
         return _Debugger(None)
     if Attachment.current:
         Attachment.current.detach()
-    attachment = Attachment(until_nan=break_on is not None, traces_ops=trace_ops)
+    attachment = Attachment(options)
     attachment.connect(target, wait)
     attachment.start()
     return _Debugger(attachment)
+
+
+def check(
+    break_on: str | Iterable[str] = "nonfinite", *, save: str | os.PathLike[str] | None = None, trace_ops: bool = False
+) -> AbstractContextManager[None]:
+    """Checks a `with` block, with no server. The first fault ends the block ahead of the bad update, with `Fault`."""
+    return CheckedBlock(options_from(break_on, "exit", save, trace_ops))
+
+
+def load(path: str | os.PathLike[str]) -> SavedStop:
+    """Opens a saved stop, or the newest in a folder of them. Raises ValueError if it is cut, damaged or too new."""
+    return SavedStop(open_stop(path))
 
 
 def _is_being_spawned() -> bool:

@@ -4,10 +4,12 @@ import argparse
 import itertools
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from .adapters import lightning
 from .agent.console import warn
+from .agent.faults.options import ACTIONS, FaultOptions, folder_from, kinds_from, options_from
 from .agent.uplink.connection import Target
 from .api import DEFAULT_ADDRESS
 from .launch import board
@@ -16,31 +18,45 @@ from .launch.check import Check
 from .launch.ending import goodbye_after
 from .launch.script import Script
 from .protocol.tokens import read_token
+from .saved.reading import open_stop
 
 _ENTRY = "import sys; from tb_debugger_plugin.cli import main; sys.exit(main())"
 # DeepSpeed and torch.distributed.launch put one of these ahead of all other arguments, and mean it for the script.
 _RANK_FLAGS = ("--local_rank=", "--local-rank=")
+_NO_FLAGS = ("command", "module", "script")
 
 
 def main() -> int:
     options, script = _parse(sys.argv[1:])
+    if script is None:
+        return _open(options.stop)
     Attachment.is_launched = True
     script.prepare()
+    faults = options_from(options.break_on, options.on_fault, options.save, options.trace_ops, options.report)
     lightning.launch_ranks_with([sys.executable, "-c", _ENTRY, options.command, *_flags_for_ranks(options)])
     if options.command == "run":
-        return _run(options, script)
-    return Check(options.report, options.findings, options.strict, options.trace_ops).run(script)
+        return _run(options, faults, script)
+    return Check(faults, options.findings, options.strict).run(script)
 
 
 def _flags_for_ranks(options: argparse.Namespace) -> list[str]:
-    flags = {"--trace-ops": options.trace_ops}
-    if options.command == "check":
-        flags |= {f"--report={options.report}": True, f"--findings={options.findings}": options.findings}
-        flags["--strict"] = options.strict
-    else:
-        flags |= {"--no-wait": options.no_wait, f"--break-on={options.break_on}": options.break_on}
-        flags[f"--address={options.address or DEFAULT_ADDRESS}"] = True
-    return [flag for flag, given in flags.items() if given]
+    given = vars(options) | {"break_on": options.break_on and ",".join(options.break_on)}
+    if options.command == "run":
+        given["address"] = options.address or DEFAULT_ADDRESS
+    flags = {f"--{name.replace('_', '-')}": each for name, each in given.items() if name not in _NO_FLAGS and each}
+    return [flag if each is True else f"{flag}={each}" for flag, each in flags.items()]
+
+
+def _argument(convert: Callable[[str], object]) -> Callable[[str], object]:
+    """argparse prints the message of no other error than its own."""
+
+    def converted(text: str) -> object:
+        try:
+            return convert(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error).removeprefix("break_on ").removeprefix("save ")) from None
+
+    return converted
 
 
 def _output_file(name: str) -> Path:
@@ -50,27 +66,45 @@ def _output_file(name: str) -> Path:
     return Path(name).absolute()
 
 
-def _parse(argv: list[str]) -> tuple[argparse.Namespace, Script]:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="tb-debugger", description="Run an unchanged training script, debugged.")
     commands = parser.add_subparsers(dest="command", required=True)
     run = commands.add_parser("run", help="attach the script to TensorBoard's Debugger tab")
     run.add_argument("--address", metavar="HOST:PORT", help=f"default: {DEFAULT_ADDRESS}, started if need be")
     run.add_argument("--no-wait", action="store_true", help="do not pause at the first step")
-    run.add_argument("--break-on", choices=["nonfinite"], help="arm Run until NaN from the start")
+    run.set_defaults(report=None)
     check = commands.add_parser("check", help="stop at the first NaN or Inf, report its origin and exit with 3")
     check.add_argument(
         "--report", metavar="FILE", type=_output_file, default="tb-debugger-report.json", help="default: %(default)s"
     )
     check.add_argument("--findings", metavar="FILE", type=_output_file, help="write findings and gaps there as JSON")
     check.add_argument("--strict", action="store_true", help="exit with 4 after a finding or a gap")
-    for command in (run, check):
+    check.set_defaults(break_on=["nonfinite"], on_fault="exit")
+    for command, action in ((run, "pause"), (check, "exit")):
+        command.add_argument(
+            "--break-on",
+            metavar="KINDS",
+            type=_argument(kinds_from),
+            help="what is a fault from the start: nonfinite, exception, or both with a comma between",
+        )
+        command.add_argument("--on-fault", choices=ACTIONS, help=f"what follows a fault; default: {action}")
+        command.add_argument("--save", metavar="DIR", type=_argument(folder_from), help="save each fault's stop there")
         command.add_argument(
             "--trace-ops", action="store_true", help="watch every PyTorch op, in place of replaying the bad step"
         )
         command.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run, and its arguments")
         command.add_argument("script", nargs=argparse.REMAINDER, help="a script to run, and its arguments")
+    opening = commands.add_parser("open", help="show a saved stop in TensorBoard's Debugger tab")
+    opening.add_argument("stop", metavar="SAVED_STOP", help="a saved stop, or a folder of them")
+    return parser
+
+
+def _parse(argv: list[str]) -> tuple[argparse.Namespace, Script | None]:
+    parser = _parser()
     rank_flags = list(itertools.takewhile(lambda word: word.startswith(_RANK_FLAGS), argv))
     options = parser.parse_args(argv[len(rank_flags) :])
+    if options.command == "open":
+        return options, None
     is_module = options.module is not None
     # argparse swallows a `--`, so the script's own arguments are cut from the command line itself.
     words = argv[argv.index("-m") + 1 :] if is_module and "-m" in argv else options.script
@@ -84,8 +118,16 @@ def _parse(argv: list[str]) -> tuple[argparse.Namespace, Script]:
     return options, Script(words[0], is_module, [*rank_flags, *words[1:]])
 
 
-def _run(options: argparse.Namespace, script: Script) -> int:
-    attachment = Attachment(until_nan=options.break_on is not None, traces_ops=options.trace_ops)
+def _open(path: str) -> int:
+    try:
+        return board.show_saved(open_stop(path))
+    except (ValueError, OSError) as error:
+        warn(str(error))
+        return 2
+
+
+def _run(options: argparse.Namespace, faults: FaultOptions, script: Script) -> int:
+    attachment = Attachment(faults)
     try:
         target = Target(options.address or DEFAULT_ADDRESS, read_token())
         if options.address is None:
@@ -96,10 +138,10 @@ def _run(options: argparse.Namespace, script: Script) -> int:
         return 2
     if options.no_wait and attachment.conversation and attachment.conversation.tab_url:
         warn(f"attached; the Debugger tab is at {attachment.conversation.tab_url}")
-    attachment.start()
+    attachment.start(watches_ending=False)
 
     def note_ending(error: BaseException | None) -> None:
         attachment.ending = goodbye_after(error)
-        attachment.session.program_ended(error)
+        attachment.program_ended(error)
 
     return script.run(note_ending)

@@ -154,6 +154,14 @@ def watch_info(agent: Agent, name: str, stack: Callable[[], tuple[Line, ...]]) -
     return TensorInfo(name, "watch", "watch", stack=known.stack if known and is_listed else stack())
 
 
+def named_inputs(args: Any, kwargs: Any, name: str, is_tensor: Callable[[object], bool]) -> dict[str, Any]:
+    """Gives the tensors among a call's arguments, under the names that the tab has for a model's inputs."""
+    found: dict[str, Any] = {}
+    for item in [args[0]] if len(args) == 1 and not kwargs else [args, kwargs]:
+        _map(item, name, "", is_tensor, found.setdefault)
+    return found
+
+
 def _emit_inputs(
     backend: Backend, layer: LayerInfo, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:

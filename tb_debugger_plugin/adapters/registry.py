@@ -10,6 +10,7 @@ from typing import Any, Protocol, cast
 from ..agent.console import warn
 from ..agent.contract import Adapter, Agent
 from ..agent.values import Value
+from ..saved.reading import StoredStop
 from ..tensors.dtypes import as_array
 from . import legacy_keras
 from .imports import ImportWatcher
@@ -39,6 +40,13 @@ class Package(Protocol):
 
     def value_of(self, tensor: object) -> Value | None:
         """Gives None for an object that is not this framework's."""
+
+    def restore(self, stop: StoredStop, model: Any, optimizer: Any, prefix: str | None) -> dict[str, Any] | None:
+        """Gives the model and the optimizer their saved state, and gives the batch as the framework's tensors.
+
+        It gives None for a model that is not this framework's, and raises ValueError before it changes one that does
+        not fit. `prefix` picks one of several saved models.
+        """
 
 
 def _package(module: str) -> Package:
@@ -81,6 +89,14 @@ def value_of(tensor: Any) -> Value:
         return Value(as_array(tensor.detach().cpu() if hasattr(tensor, "requires_grad") else tensor))
     except (TypeError, RuntimeError, AttributeError) as error:
         raise ValueError(f"not readable as an array: {error}") from None
+
+
+def restore(stop: StoredStop, model: Any, optimizer: Any, prefix: str | None) -> dict[str, Any]:
+    """Keras is asked first, since its models are PyTorch modules too on that backend."""
+    for module in reversed(_FRAMEWORKS):
+        if sys.modules.get(module) and (batch := _package(module).restore(stop, model, optimizer, prefix)) is not None:
+            return batch
+    raise TypeError(f"restore takes a PyTorch, Keras or TensorFlow model, not {type(model).__name__}")
 
 
 def is_being_compiled() -> bool:

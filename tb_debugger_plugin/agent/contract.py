@@ -2,7 +2,8 @@
 
 An adapter reports events to `Agent`, and offers the operations of `Adapter`. It decides nothing: what a step is,
 when to stop and what follows from a fault are the agent's to say. Besides this module, an adapter may import only
-the plain data and functions of `demand`, `values`, `stacks`, `call_names`, `console` and `faults.origins`.
+the plain data and functions of `demand`, `values`, `stacks`, `call_names`, `console`, `faults.origins` and
+`faults.examples`.
 
 **Order.** A step reports `model_called`, its tensors, `backward_began`, `loss_computed`, `backward_ended`, then
 `update_began`, `gradients_ready`, `check` and `update_ended`. Everything up to `backward_ended` may repeat. Compiled
@@ -28,6 +29,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 from ..schema.catalog import Line, TensorInfo
 from ..schema.health import Rule
 from ..schema.moment import Moment
+from ..schema.origin import Examples
 from ..tensors.dtypes import Array
 from .demand import Demand
 from .faults.origins import TracedOp
@@ -82,7 +84,21 @@ class Update(NamedTuple):
     scale: Callable[[], float] | None = None
     rollback: Rollback | None = None
     is_finite: bool = False  # The adapter's one sum has shown the losses and gradients to be so, and none are listed.
-    loss: float | None = None  # This is the mean of the step's losses, if the adapter has read it.
+    # The adapter gives these three where it has read them anyway.
+    loss: float | None = None  # This is the sum of the step's losses, which is what the gradients are of.
+    norm: float | None = None  # This is of all the gradients together, as the optimizer will apply them.
+    learning_rate: float | None = None
+
+
+class Batch(NamedTuple):
+    """This is all that one pass was given, which is enough to run it again."""
+
+    # The model's arguments go by the tab's names, such as `input` and `input.mask`. What the loss was given besides
+    # is `labels`, `labels.1` and so on. The batch as a data loader gave it is `loaded.0` or `loaded.key`.
+    tensors: Mapping[str, Value]
+    moment: Moment
+    # The state of the random generators as the pass began, under names that only the framework's `restore` reads.
+    generators: Mapping[str, Array] = {}
 
 
 class Trace(NamedTuple):
@@ -92,7 +108,18 @@ class Trace(NamedTuple):
     caveat: str = ""  # It says why the chain may not lead to the true origin.
     # A replay computes the step's tensors again. These are shown at the stop if the step did not keep them.
     tensors: Sequence[tuple[str, Value, Moment]] = ()
-    remark: str = ""  # It follows the cause, as the examples of a data set that the value was in do.
+    remark: str = ""  # It follows the cause.
+    batch: Batch | None = None  # This is of the pass that went wrong.
+    examples: Examples | None = None
+
+
+class FailedStep(NamedTuple):
+    """This is what running a step again has shown of the exception that ended it."""
+
+    tensors: Sequence[tuple[str, Value, Moment]] = ()  # These were computed on the way there.
+    batch: Batch | None = None
+    # Inside compiled code Python has no frames to show. This is the op that raised there, with its inputs.
+    op: TracedOp | None = None
 
 
 class Adapter:
@@ -133,6 +160,22 @@ class Adapter:
     def trace_failure(self, error: BaseException) -> Trace | None:
         """The program has died of an error that complains of non-finite values. This follows the latest one back."""
         return None
+
+    def failed_step(self, error: BaseException) -> FailedStep | None:
+        """The program has died of this error. If its last step was recorded, this runs that up to the error."""
+        return None
+
+    def names_of(self, layer: object) -> tuple[str, str] | None:
+        """Gives the name of one of its layers, and that of the input of the layer's model, if that is known."""
+        return None
+
+    def state_before_step(self) -> Mapping[str, Value]:
+        """Gives the earlier values of the state that this step has changed already, such as moving averages."""
+        return {}
+
+    def settings(self) -> Mapping[str, Any]:
+        """Gives as JSON data, under keys of its own, what restoring a saved stop needs besides `state`."""
+        return {}
 
     def program_ended(self) -> None:
         """Checks what it had left for the next step to look at."""
@@ -210,7 +253,19 @@ class Agent(Protocol):
 
     @property
     def only_checks(self) -> bool:
-        """Says whether this is `tb-debugger check`, whose demand never changes and whose first fault ends the run."""
+        """Says whether nobody will ever look at a tensor, so that the demand never changes."""
+
+    @property
+    def shows_faults(self) -> bool:
+        """Says whether a fault's tensors are wanted, for the tab or for a saved stop."""
+
+    @property
+    def ends_at_fault(self) -> bool:
+        """Says whether the first fault ends the run."""
+
+    @property
+    def never_lets_through(self) -> bool:
+        """Says whether every bad update will be dropped, because nobody is ever asked."""
 
     def cannot_see(self, key: str, text: str) -> None:
         """Some of the training is out of the adapter's sight, so the run must not be called clean."""
@@ -265,8 +320,8 @@ class Agent(Protocol):
     def check(self, adapter: Adapter, update: Update) -> bool:
         """Applies the fault policy, and says whether the adapter must leave the update unapplied."""
 
-    def found_finite(self, loss: float | None) -> None:
-        """Compiled code has checked its own losses and gradients."""
+    def found_finite(self, update: Update) -> None:
+        """Compiled code has checked its own losses and gradients. Only the update's three numbers are read."""
 
     def sighted(self, adapter: Adapter, suspect: Suspect, site: Hashable, moment: Moment | None = None) -> None:
         """A non-finite value has turned up outside an update. It is reported at most once for each batch.

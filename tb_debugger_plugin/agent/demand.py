@@ -43,7 +43,10 @@ class Demand(NamedTuple):
 def demand_for(
     decider: Decider, step: int, *, evaluating: bool, connected: bool, listing: bool, live: frozenset[str], health: bool
 ) -> Demand:
-    """`live` and `health` say what those views want of the step or the evaluation batch that is running."""
+    """`live` and `health` say what those views want of the step or the evaluation batch that is running.
+
+    A program that saves its faults counts as `connected`, since a saved stop needs all that a live one does.
+    """
     orders = decider.orders
     if orders.plan.mode == "detach":
         return Demand(decider)

@@ -21,6 +21,9 @@ class ProgramStep:
         """Gives the program's own number for our step, or None if it is the same."""
         return step + self._offset if self._offset and step + self._offset >= 0 else None
 
+    def count_at(self, step: int) -> int:
+        return step if (own := self.at(step)) is None else own
+
     def expire(self) -> None:
         self._due = 0.0
 

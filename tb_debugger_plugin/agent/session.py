@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from msgspec import structs
@@ -14,19 +14,21 @@ from ..schema.control import Breakpoint, Orders, Plan
 from ..schema.decisions import STEPS_TO_LIST, Decider
 from ..schema.health import Finding
 from ..schema.moment import Moment
+from ..schema.origin import FaultKind
 from .console import warn
 from .contract import Adapter, Job, ModelCall, Suspect, Update, Write
 from .demand import Demand, demand_for
 from .error_boundary import ErrorBoundary
 from .faults import report
 from .faults.diagnosis import Fault
+from .faults.options import FaultOptions
 from .faults.policy import FaultPolicy
-from .faults.unattended import UnattendedFaults
+from .faults.response import Responder
 from .health import HealthSampler
+from .launches import this_launch
 from .live import LiveCapture
 from .program_step import ProgramStep
 from .steps import Crossed, Phase, Steps
-from .stops.pauses import Release
 from .stops.run_control import RunControl
 from .uplink.publisher import Publisher
 from .values import State, Value
@@ -38,37 +40,36 @@ _UNUSED = "A NaN or Inf came up that no update used, so nothing stopped. Health 
 class Session:
     """It implements `contract.Agent`, where each event is described."""
 
-    def __init__(
-        self,
-        until_nan: bool,
-        detach: Callable[[], None],
-        on_fault: Callable[[Fault, int], None] | None = None,
-        traces_ops: bool = False,
-    ) -> None:
-        """`detach` removes every hook. With `on_fault`, faults go there and not to a stop."""
+    def __init__(self, options: FaultOptions, detach: Callable[[], None], has_server: bool = True) -> None:
+        """`detach` removes every hook. Without `has_server`, no TensorBoard will ever be connected."""
+        self.launch = this_launch()
         self.error_boundary = ErrorBoundary(detach)
         self.publisher = self.listing = Publisher()
         self.steps = Steps()
         self.adapters: list[Adapter] = []
         self.program_step = ProgramStep(self.steps, self.adapters)
         self.live, self.health = LiveCapture(self.publisher), HealthSampler(self.publisher)
-        self.faults = FaultPolicy(self, self.error_boundary, self._respond, self._found)
+        self.faults = FaultPolicy(self, self.error_boundary, lambda fault: self.responder.respond(fault), self._found)
         self.job: Job | None = None
         self.wired_at: dict[str, tuple[Line, ...]] = {}
         self.gaps: dict[str, str] = {}
-        self.only_checks, self.traces_ops = on_fault is not None, traces_ops
+        self.responder: Responder = Responder(self, options)
+        self.has_server, self.traces_ops = has_server, options.traces_ops
+        self.only_checks = not (has_server or options.save)
         self.evaluation_batches = 0
         self.is_open = True
-        self._detach, self._on_fault = detach, on_fault
-        self._unattended = UnattendedFaults()
+        self._detach = detach
+        self._insisted: frozenset[FaultKind] = frozenset()  # A `tbdbg.check` block stops at these, whatever the orders.
         self._hits: Counter[Breakpoint] = Counter()
-        self._lock = threading.RLock()  # Backward passes and replicas run on other threads.
+        self.lock = threading.RLock()  # Backward passes and replicas run on other threads.
         self._swapping = threading.RLock()  # The connection's thread replaces the demand too.
         self._steps_to_list = 0 if self.only_checks else STEPS_TO_LIST
         self._has_checkpoint = False
         self._steady_demand: Demand | None = None
         self.demand: Demand
-        self.obey(Orders(Plan("continue"), until_nan=until_nan))
+        kinds = options.break_on
+        self.orders = Orders(Plan("continue"), until_nan="nonfinite" in kinds, on_exception="exception" in kinds)
+        self.obey(self.orders)
         self.control = RunControl(self, self._released)
 
     @property
@@ -87,13 +88,47 @@ class Session:
     def can_pause(self) -> bool:
         return self.publisher.is_connected
 
+    @property
+    def options(self) -> FaultOptions:
+        return self.responder.options
+
+    @property
+    def shows_faults(self) -> bool:
+        return self.publisher.is_connected or self.options.save is not None
+
+    @property
+    def ends_at_fault(self) -> bool:
+        return self.options.on_fault == "exit"
+
+    @property
+    def never_lets_through(self) -> bool:
+        return self.options.on_fault != "pause" or not self.has_server
+
     def state(self) -> Iterator[State]:
         for adapter in self.adapters:
             yield from adapter.state()
 
     def obey(self, orders: Orders) -> None:
         """It is called from any thread."""
-        self._swap_demand(Decider(orders, self.publisher.catalog, self._hits, short_names=True))
+        with self._swapping:
+            self.orders = orders
+            if "nonfinite" in self._insisted:
+                orders = structs.replace(orders, until_nan=True)
+            self._swap_demand(Decider(orders, self.publisher.catalog, self._hits, short_names=True))
+
+    @contextmanager
+    def checking(self, options: FaultOptions) -> Iterator[None]:
+        """Inside the block, faults are those that the options name, and are answered as they say."""
+        outer = self.responder, self._insisted
+        self.responder, self._insisted = Responder(self, options, prints=False), self._insisted | options.break_on
+        self.obey(self.orders)
+        self._released()
+        try:
+            yield
+        finally:
+            self.responder, self._insisted = outer
+            self.obey(self.orders)
+            self._released()
 
     def _swap_demand(self, decider: Decider | None = None) -> None:
         with self._swapping:
@@ -101,7 +136,7 @@ class Session:
                 decider or self.demand.decider,
                 self.steps.moment.step,
                 evaluating=self.steps.is_evaluating,
-                connected=self.can_pause,
+                connected=self.shows_faults,
                 listing=self._steps_to_list > 0,
                 live=self.live.wanted,
                 health=self.health.is_sampling,
@@ -137,17 +172,25 @@ class Session:
         """The program is ending, so its last step is over."""
         self._cross(self.steps.settle())
 
-    def program_ended(self, error: BaseException | None) -> None:
+    def program_ended(self, error: BaseException | None, diagnose: Callable[[Exception], Fault]) -> None:
         """Gives the verdict on what no update has followed, and on the error that ended the program."""
-        if not (self.is_open and self.demand.until_nan) or isinstance(error, KeyboardInterrupt):
+        if not self.is_open or self.responder.has_exited or isinstance(error, KeyboardInterrupt):
             return
         with self.error_boundary:
-            for adapter in self.adapters:
-                adapter.program_ended()
+            is_explained = False
+            if self.demand.until_nan:
+                for adapter in self.adapters:
+                    adapter.program_ended()
             if error is not None:
                 self.settle()
-                self.faults.program_failed(error, self.adapters)
-            self.faults.check_losses()
+                is_explained = self.demand.until_nan and self.faults.program_failed(error, self.adapters)
+            if isinstance(error, Exception) and not is_explained:
+                if self.orders.on_exception or "exception" in self._insisted:
+                    self.responder.respond(diagnose(error))
+                elif self.can_pause:
+                    self.control.tell(self.control.stop_at(diagnose(error)))
+            if self.demand.until_nan:
+                self.faults.check_losses()
 
     def cannot_see(self, key: str, text: str) -> None:
         self.gaps[key] = text
@@ -191,7 +234,7 @@ class Session:
 
     def _begin_steady_step(self, demand: Demand) -> None:
         """The last step began under this very demand and kept nothing, so most of a boundary's work is done."""
-        if demand.keeps_watched:  # That is so exactly while TensorBoard is connected.
+        if demand.keeps_watched:  # That is so exactly while a stop could be shown.
             self.program_step.read(at_once=False)
         if demand.until_nan:
             self.faults.is_pass_dropped = False
@@ -215,7 +258,7 @@ class Session:
     def tensor_computed(
         self, name: str, value: Value, key: Hashable = None, write: Write | None = None, traced: tuple[Line, ...] = ()
     ) -> None:
-        with self._lock:
+        with self.lock:
             demand = self.demand
             if demand.only_keeps:
                 self.control.keep(name, value, demand)
@@ -251,7 +294,7 @@ class Session:
         scale: Callable[[], float] | None,
         traced: tuple[Line, ...] = (),
     ) -> None:
-        with self._lock:
+        with self.lock:
             if self.demand.samples_health:
                 self.health.updating(weights, {name: value for name, (value, _) in gradients.items()}, scale)
             for name, (value, write) in gradients.items():
@@ -265,8 +308,8 @@ class Session:
             return False
         return self.faults.check(adapter, update)
 
-    def found_finite(self, loss: float | None) -> None:
-        self.faults.found_finite(loss)
+    def found_finite(self, update: Update) -> None:
+        self.faults.found_finite(update)
 
     def sighted(self, adapter: Adapter, suspect: Suspect, site: Hashable, moment: Moment | None = None) -> None:
         if self.demand.until_nan:
@@ -279,7 +322,7 @@ class Session:
     def update_ended(self, optimizer: object) -> None:
         self.control.operands.has_updated, self._has_checkpoint = True, False
         if self.demand.may_pause:
-            with self._lock:
+            with self.lock:
                 self.control.meet_point(AFTER_UPDATE, {})
             self._has_checkpoint = False
         if self.steps.update_ended(optimizer):
@@ -298,7 +341,7 @@ class Session:
         if not traced:
             self.control.training_thread = threading.get_ident()
         self._cross(self.steps.settle())
-        with self._lock:
+        with self.lock:
             self.control.break_here(traced)
 
     def request_step(self) -> None:
@@ -315,7 +358,7 @@ class Session:
         """Does the work that belongs at each boundary, in order. The step's machine has passed them all already."""
         if not boundaries:
             return
-        with self._lock:
+        with self.lock:
             for boundary in boundaries:
                 if boundary == "step_ended":
                     self._end_step()
@@ -390,7 +433,7 @@ class Session:
         self._swap_demand()
 
     def _read_program_step(self) -> None:
-        if self.can_pause:
+        if self.can_pause or self.demand.until_nan:
             self.program_step.read(at_once=self.demand.may_pause)
 
     def _detach_if_told(self) -> None:
@@ -401,20 +444,7 @@ class Session:
     def _found(self, finding: Finding) -> None:
         """`check` prints its findings at the end. Otherwise the log gets each once, and the tab keeps count."""
         self.publisher.find(finding)
-        if not self.only_checks:
+        if self.has_server:
             if finding.count == 1:
                 warn(report.finding_as_text(finding))
             self.publisher.notice("unused", _UNUSED)
-
-    def _respond(self, fault: Fault) -> bool:
-        step = self.moment.step
-        if self._on_fault:
-            self._on_fault(fault, step)
-            return False
-        with self._lock:
-            release = self.control.show_fault(fault)
-        if release in (Release.UNATTENDED, Release.TERMINATING):
-            self._unattended.tell(fault, step, str(release.value))
-            if fault.origin.weights_changed:  # Every later step would be a fault too.
-                self.obey(structs.replace(self.demand.decider.orders, until_nan=False))
-        return release is Release.LET_THROUGH

@@ -1,6 +1,7 @@
 """This keeps each source file as it was when the program loaded it, since people edit a script while it runs."""
 
 import linecache
+import os
 
 _LINES: dict[str, list[str]] = {}
 
@@ -10,6 +11,11 @@ def remember(path: str) -> None:
     linecache.checkcache(path)
     if lines := linecache.getlines(path):  # This also knows a notebook's cells.
         _LINES[path] = [line.rstrip("\n") for line in lines]
+
+
+def name_of(path: str) -> str:
+    """Gives the name that stacks have for the file."""
+    return os.path.abspath(path) if os.path.exists(path) else path
 
 
 def lines_of(path: str) -> list[str]:

@@ -32,7 +32,7 @@ def is_users(path: str) -> bool:
 
 @lru_cache(maxsize=65536)
 def line_at(path: str, number: int, function: str) -> Line:
-    line = Line(os.path.abspath(path) if os.path.exists(path) else path, number, function, not is_users(path))
+    line = Line(sources.name_of(path), number, function, not is_users(path))
     _FILES.add(line.file)
     if not line.library:
         sources.lines_of(line.file)  # This is the last chance to read the file before it is edited.

@@ -3,7 +3,7 @@
 import atexit
 import os
 import threading
-from collections.abc import Callable
+from contextlib import suppress
 from typing import Literal
 
 from msgspec import structs
@@ -13,13 +13,18 @@ from ..adapters.patches import Patches
 from ..adapters.recursion import leave_headroom
 from ..adapters.registry import Registry, value_of
 from ..agent.console import warn
+from ..agent.faults import raising
 from ..agent.faults.diagnosis import Fault
+from ..agent.faults.exceptions import fault_of
+from ..agent.faults.options import FaultOptions
+from ..agent.faults.response import FaultExit
 from ..agent.session import Session
 from ..agent.stacks import current_stack
 from ..agent.uplink.connection import Target
 from ..agent.uplink.conversation import Conversation
 from ..schema.messages import Goodbye
 from .ending import EndingWatcher
+from .failures import inputs_of
 from .loading import keep_sources
 
 _FIRST_TRY_SECONDS = 1
@@ -31,10 +36,8 @@ class Attachment:
     current: "Attachment | None" = None
     is_launched = False  # `tb-debugger` has started the program, and decides how it is attached.
 
-    def __init__(
-        self, until_nan: bool, on_fault: Callable[[Fault, int], None] | None = None, traces_ops: bool = False
-    ) -> None:
-        self.session = Session(until_nan, self.detach, on_fault, traces_ops)
+    def __init__(self, options: FaultOptions, has_server: bool = True) -> None:
+        self.session = Session(options, self.detach, has_server)
         self._patches = Patches()
         self.registry = Registry(self.session, self.session.adapters)
         self.conversation: Conversation | None = None
@@ -59,20 +62,29 @@ class Attachment:
         tab = conversation.tab_url or f"the TensorBoard behind {target.address}"
         warn(f"attached; waiting at the first step for the Debugger tab at {tab}")
 
-    def start(self) -> None:
+    def start(self, watches_ending: bool = True) -> None:
         Attachment.current = self
-        self._watcher = None if Attachment.is_launched else EndingWatcher(self.session.program_ended)
+        self._watcher = EndingWatcher(self.program_ended) if watches_ending else None
         keep_sources(self._patches)
         leave_headroom(self._patches)
         atexit.register(self.finish)
         self.registry.start()
+
+    def program_ended(self, error: BaseException | None) -> None:
+        """The program is over already, so a fault that is found now has nothing left to stop."""
+        with suppress(FaultExit):
+            self.session.program_ended(error, self._fault_of)
+
+    def _fault_of(self, error: Exception) -> Fault:
+        raised = raising.read(error)
+        return fault_of(error, raised, inputs_of(raised, self.session.adapters), self.session)
 
     def finish(self, ending: Goodbye | None = None) -> None:
         """The program has ended, or an exception has left the `with` block."""
         session = self.session
         ending = ending or self.ending or (self._watcher.goodbye() if self._watcher else Goodbye("ended"))
         if self._watcher:
-            session.program_ended(self._watcher.final_exit())
+            self.program_ended(self._watcher.final_exit())
         if session.is_open and session.can_pause:
             with session.error_boundary:
                 if ending.status == "failed":

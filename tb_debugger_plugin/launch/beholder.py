@@ -8,6 +8,7 @@ from typing import Any
 
 from ..adapters import weights
 from ..adapters.registry import value_of
+from ..agent.faults.options import FaultOptions
 from ..agent.session import Session
 from ..agent.uplink.connection import Connection, Target
 from ..agent.uplink.conversation import Conversation
@@ -33,7 +34,7 @@ class Beholder:
                 rendezvous.mark()
             return [Target(f"127.0.0.1:{each.port}", each.token) for each in rendezvous.addresses()]
 
-        self._session = Session(until_nan=False, detach=lambda: None)
+        self._session = Session(FaultOptions(), detach=lambda: None)
         self._connection = Conversation(self._session, find_targets, "beholder", wait=False).connection
         self._connection.start()
         weakref.finalize(self, _close, self._connection, EndingWatcher(lambda _: None), os.getpid())

@@ -8,18 +8,22 @@ from types import FrameType, TracebackType
 from typing import Any
 
 from ..adapters.patches import Patches
+from ..agent.faults import raising
+from ..agent.faults.response import FaultExit
 from ..schema.messages import Goodbye
 
 _UNKNOWN_STATUS = "The program raised SystemExit itself, so its exit status is not known here."
 
 
 def goodbye_after(error: BaseException | None) -> Goodbye:
+    if isinstance(error, FaultExit):
+        return Goodbye("failed", "It was stopped at a fault, and exited with status 3.")
     if isinstance(error, SystemExit):
         if error.code in (None, 0):
             return Goodbye("ended")
         is_status = isinstance(error.code, int)
         return Goodbye("failed", f"It exited with status {error.code}." if is_status else f"SystemExit: {error.code}")
-    return Goodbye("failed", "".join(traceback.format_exception(error))) if error else Goodbye("ended")
+    return Goodbye("failed", raising.printed(error), raising.read(error).headline) if error else Goodbye("ended")
 
 
 class EndingWatcher:

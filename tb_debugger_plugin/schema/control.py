@@ -10,7 +10,9 @@ from .catalog import Line
 from .moment import Moment
 from .origin import Origin
 
-Reason: TypeAlias = Literal["step_start", "breakpoint", "condition", "reached", "pause", "call", "nonfinite"]
+Reason: TypeAlias = Literal[
+    "step_start", "breakpoint", "condition", "reached", "pause", "call", "nonfinite", "exception"
+]
 
 
 class Condition(Struct, frozen=True):
@@ -82,6 +84,7 @@ class Orders(Struct, frozen=True):
     live: LiveOrder | None = None
     health: bool = False
     watches: tuple[str, ...] = ()  # The program only keeps them, for a TensorBoard that is restarted.
+    on_exception: bool = False  # Stop at an exception that nothing catches.
 
 
 class Stop(Struct, frozen=True):
@@ -99,6 +102,7 @@ class Stop(Struct, frozen=True):
     part: int = 0  # The pass within the step.
     program_step: int | None = None  # The framework's own count, where that differs from `step`.
     next_step: int | None = None  # The step whose start comes next, which evaluation may stand just ahead of.
+    saved: str = ""  # The program has saved this stop in that folder.
 
     @property
     def moment(self) -> Moment:

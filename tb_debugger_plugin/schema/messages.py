@@ -34,6 +34,7 @@ class Hello(Struct, tag=True):
     # What an earlier TensorBoard had asked for, so that a restarted one can take it up.
     breakpoints: tuple[Breakpoint, ...] = ()
     watches: tuple[str, ...] = ()
+    on_exception: bool = False
 
 
 class Joined(Struct, tag=True):
@@ -75,6 +76,7 @@ class Stopped(Struct, tag=True):
 
     stop: Stop  # Its id is the program's own, which every request and the `Resume` must repeat.
     handles: tuple[int, ...] = ()  # The program answers for these at this stop. All others have expired.
+    waits: bool = True  # Without this it only tells of a fault that it skips or ends at, and needs no `Resume`.
 
 
 class Left(Struct, tag=True):
@@ -130,6 +132,7 @@ class Goodbye(Struct, tag=True):
 
     status: Literal["ended", "failed", "detached", "lost"]
     detail: str = ""
+    headline: str = ""  # This is the one line of an exception that says most.
 
 
 class Welcome(Struct, tag=True):
@@ -188,7 +191,17 @@ class Assign(Struct, tag=True):
     value: Packed
 
 
-Request: TypeAlias = Ask | Evaluate | Assign
+class Save(Struct, tag=True):
+    """This has the stop saved, and is answered with its folder. Meanwhile the notice `saving` gives the progress."""
+
+    id: int
+    stop: int
+    # Without `--save`, a program on this `host` uses this `folder`, which is where TensorBoard will find the stop.
+    folder: str = ""
+    host: str = ""
+
+
+Request: TypeAlias = Ask | Evaluate | Assign | Save
 ToProgram: TypeAlias = Welcome | NewOrders | Resume | SendSource | Request
 Event: TypeAlias = (
     Joined | Tensors | SourceFile | Progress | Reported | Stopped | Left | Logged | Notice | Framed | Sampled | Found

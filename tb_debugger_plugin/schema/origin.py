@@ -1,4 +1,7 @@
-"""This describes where a NaN or an Inf was born."""
+"""This describes a fault: where a NaN or an Inf was born, or where an exception was raised.
+
+Saved stops hold these structs, so a field keeps its name and its meaning, and a new one has a default.
+"""
 
 from typing import Literal, TypeAlias
 
@@ -7,6 +10,7 @@ from msgspec import Struct
 from .catalog import Line
 
 Phase: TypeAlias = Literal["forward", "backward", "optimizer", "input"]
+FaultKind: TypeAlias = Literal["nonfinite", "exception"]
 
 
 class ChainOp(Struct, frozen=True):
@@ -28,12 +32,40 @@ class Operand(Struct, frozen=True):
     first_bad: tuple[int, ...] | None = None  # The element to open the viewer at.
     overwritten: bool = False  # An in-place op has changed it since the origin op ran.
     has_value: bool = True
+    label: str = ""  # This is what the program calls it, such as `self.weight`.
+
+
+class Example(Struct, frozen=True):
+    """An example is one row of the batch."""
+
+    row: int
+    index: int | None = None  # This is its index in the data set, if that is known.
+
+
+class Examples(Struct, frozen=True):
+    """These are the examples behind a fault. Where there are none, `text` says why."""
+
+    text: str
+    worst_first: tuple[Example, ...] = ()
+    part: int = 0  # They were in this pass of the step.
+    tensor: str = ""  # This tensor of the batch shows them best.
+    axis: int = 0  # Its rows lie along this axis.
+    labels: str = ""  # This tensor has their labels, along its first axis.
+
+
+class RecentStep(Struct, frozen=True, gc=False):
+    """These numbers are of one update ahead of the stop. One that is unknown or not finite is None."""
+
+    step: int
+    loss: float | None
+    gradient_norm: float | None
+    learning_rate: float | None
 
 
 class Origin(Struct, frozen=True):
     """An origin is all that the user is told about a fault."""
 
-    born: str  # "NaN", "+Inf" or "-Inf".
+    born: str  # "NaN", "+Inf" or "-Inf". It is empty for an exception, whose class is the one op of the chain.
     chain: tuple[ChainOp, ...]  # From the origin op to what it reached.
     reached: str  # "loss", the name of a gradient or a weight, or what else came of it.
     cause: str
@@ -49,10 +81,15 @@ class Origin(Struct, frozen=True):
     caveat: str = ""  # Why this may not be the true origin.
     remedy: str = ""
     ended_in: str = ""  # The program has died of it, with an exception of this class.
+    kind: FaultKind = "nonfinite"
+    examples: Examples | None = None
+    traceback: str = ""  # This is an exception's, as Python prints it.
 
     @property
     def headline(self) -> str:
         first = self.chain[0]
+        if self.kind == "exception":
+            return f"{first.op} in {first.layer}" if first.layer not in ("", "output") else first.op
         if self.received:
             return f"{self.born} came from another rank"
         return f"{self.born} came in from outside" if first.op == "input" else f"{self.born} born in {first.op}"

@@ -1,9 +1,12 @@
 """The contract serves a framework without mutable state, which checks after the update and replays on a fault."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from tb_debugger_plugin.agent.contract import Adapter, Job, ModelCall, Suspect, Trace, Update
+from tb_debugger_plugin.agent.faults.options import FaultOptions
 from tb_debugger_plugin.agent.faults.origins import Flow, TracedOp
 from tb_debugger_plugin.agent.session import Session
 from tb_debugger_plugin.agent.stops.pauses import Pauses, Release
@@ -57,15 +60,16 @@ class Functional(Adapter):
 
 def train(respond, job=None):
     """Gives the final weight and, for each fault, its step, its cause and the weight that a stop would show."""
-    session, faults = Session(until_nan=True, detach=lambda: None), []
+    session, faults = Session(FaultOptions(frozenset({"nonfinite"})), detach=lambda: None), []
 
-    def show_fault(fault):
+    def pause_at(stop, fault):
         faults.append((session.moment.step, fault.origin.cause, next(session.state()).read().numpy().item()))
         return respond()
 
     adapter, weight = Functional(session), np.ones(1)
     session.adapters.append(adapter)
-    session.control.show_fault, session.job = show_fault, job
+    session.control.pause_at, session.job = pause_at, job
+    session.publisher.connection = SimpleNamespace(is_up=True, send=lambda message: None)
     session.optimizer_made(adapter)
     try:
         for batch in (np.e, 0, np.e):

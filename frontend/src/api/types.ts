@@ -64,11 +64,28 @@ export interface Operand {
   first_bad: Array<number> | null; // The element to open the viewer at.
   overwritten: boolean; // An in-place op has changed it since the origin op ran.
   has_value: boolean;
+  label: string; // This is what the program calls it, such as `self.weight`.
+}
+
+/** An example is one row of the batch. */
+export interface Example {
+  row: number;
+  index: number | null; // This is its index in the data set, if that is known.
+}
+
+/** These are the examples behind a fault. Where there are none, `text` says why. */
+export interface Examples {
+  text: string;
+  worst_first: Array<Example>;
+  part: number; // They were in this pass of the step.
+  tensor: string; // This tensor of the batch shows them best.
+  axis: number; // Its rows lie along this axis.
+  labels: string; // This tensor has their labels, along its first axis.
 }
 
 /** An origin is all that the user is told about a fault. */
 export interface Origin {
-  born: string; // "NaN", "+Inf" or "-Inf".
+  born: string; // "NaN", "+Inf" or "-Inf". It is empty for an exception, whose class is the one op of the chain.
   chain: Array<ChainOp>; // From the origin op to what it reached.
   reached: string; // "loss", the name of a gradient or a weight, or what else came of it.
   cause: string;
@@ -84,12 +101,15 @@ export interface Origin {
   caveat: string; // Why this may not be the true origin.
   remedy: string;
   ended_in: string; // The program has died of it, with an exception of this class.
+  kind: "exception" | "nonfinite";
+  examples: Examples | null;
+  traceback: string; // This is an exception's, as Python prints it.
 }
 
 /** A stop is one pause of a program. */
 export interface Stop {
   id: number;
-  reason: "breakpoint" | "call" | "condition" | "nonfinite" | "pause" | "reached" | "step_start";
+  reason: "breakpoint" | "call" | "condition" | "exception" | "nonfinite" | "pause" | "reached" | "step_start";
   step: number;
   text: string;
   tensor: string | null;
@@ -100,6 +120,7 @@ export interface Stop {
   part: number; // The pass within the step.
   program_step: number | null; // The framework's own count, where that differs from `step`.
   next_step: number | null; // The step whose start comes next, which evaluation may stand just ahead of.
+  saved: string; // The program has saved this stop in that folder.
 }
 
 /** A condition is a test on a tensor's statistics, for Continue until. */

@@ -52,6 +52,10 @@ class KerasAdapter(Adapter):
     def program_step(self, optimizer: Any) -> int | None:
         return _count(optimizer.iterations) if isinstance(optimizer, private.BaseOptimizer) else None
 
+    def names_of(self, layer: object) -> tuple[str, str] | None:
+        info = self._models.info_of(layer)
+        return (info.name, info.input_name) if info else (layer.name, "") if isinstance(layer, keras.Layer) else None
+
     def watch(self, name: str, tensor: object) -> bool:
         if is_symbolic := isinstance(tensor, keras.KerasTensor):
             text = (

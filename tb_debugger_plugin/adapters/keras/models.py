@@ -41,6 +41,9 @@ class Models:
         self._made_at[layer] = line
         self._succession.layer_made(layer)
 
+    def info_of(self, layer: object) -> LayerInfo | None:
+        return self._layers.get(layer)
+
     def layer_called(self, layer: Any, with_weights: bool) -> LayerInfo:
         """Names a layer that is met for the first time, and every layer inside it."""
         info = self._layers.get(layer) or self._add_model(layer)

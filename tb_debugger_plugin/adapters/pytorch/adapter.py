@@ -94,6 +94,10 @@ class TorchAdapter(Adapter):
         with self._parts.recorder:
             return self._finder.trace_failure()
 
+    def names_of(self, layer: object) -> tuple[str, str] | None:
+        info = self._models.layers.get(layer)
+        return (info.name, info.input_name) if info else None
+
     def program_ended(self) -> None:
         with self._parts.recorder:
             self._parts.gaps.look()

@@ -207,7 +207,7 @@ class BackwardPasses:
         value = made.scalar if loss is scaled and is_recorded and made else TorchValue(loss).raw
         agent.loss_computed(parts.adapter, value)
         parts.checks.losses.append(value)
-        if agent.job and agent.only_checks and loss.grad_fn and not parts.models.is_sharded:
+        if agent.job and agent.never_lets_through and loss.grad_fn and not parts.models.is_sharded:
             # A loss can be bad while its gradients are finite, and then the other ranks would update. The factor
             # is exactly 1 for a finite loss, and else a NaN that the all-reduce takes to them all.
             loss.register_hook(lambda gradient: gradient * (value * 0 + 1))

@@ -3,15 +3,16 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import FrameType
 
 from ...schema.catalog import Line, library_line, user_line
 from ...schema.moment import Moment
 from ...schema.origin import ChainOp, Operand, Origin
 from ...tensors.queries import locate
 from ...tensors.summary import describe
-from ..contract import Suspect, Trace
+from ..contract import Batch, Suspect, Trace
 from ..values import Value
-from . import causes, mistakes
+from . import causes, examples, mistakes
 from .origins import Flow, TracedOp, chain_to
 
 _LONGEST_CHAIN = 2_000
@@ -24,6 +25,8 @@ class Fault:
     origin: Origin
     values: dict[str, Value]
     tensors: Sequence[tuple[str, Value, Moment]] = ()
+    batch: Batch | None = None
+    frames: Sequence[tuple[FrameType, int]] = ()  # An exception keeps these alive. Each has its line, outermost first.
 
 
 def diagnose(
@@ -84,8 +87,9 @@ def diagnose(
         received=first.received,
         caveat=trace.caveat,
         remedy=advice.remedy,
+        examples=trace.examples or examples.unknown("the batch of this step was not seen"),
     )
-    return Fault(origin, values, trace.tensors)
+    return Fault(origin, values, trace.tensors, trace.batch)
 
 
 def _link(op: TracedOp, stack: tuple[Line, ...]) -> ChainOp:

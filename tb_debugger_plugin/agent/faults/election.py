@@ -1,4 +1,4 @@
-"""This decides which rank of a job writes the one report.
+"""This decides which rank of a job writes the one report, and keeps each alive until all have saved their parts.
 
 A collective op would hang if some rank never met the fault, so the ranks meet in a folder beside the
 report instead, and wait for each other only briefly.
@@ -15,15 +15,16 @@ from ..contract import Job
 
 _MEETING_SECONDS = 10
 _WRITING_SECONDS = 60
+_SAVING_SECONDS = 1800
 
 
 @contextmanager
-def electing(report: Path, job: Job, step: int, received: bool) -> Iterator[bool]:
+def electing(report: Path, job: Job, number: int, step: int, received: bool) -> Iterator[bool]:
     """Gives whether this rank is to report: the lowest one that the earliest NaN was born on.
 
-    The others wait until it has, because a launcher kills every rank once one exits.
+    The others wait until it has, because a launcher kills every rank once one exits. `number` counts faults.
     """
-    folder = report.with_name(f".{report.name}.{hashlib.sha256(job.id.encode()).hexdigest()[:12]}")
+    folder = report.with_name(f".{report.name}.{_meeting(job, number)}")
     own = f"claim-{int(received)}-{step:020}-{job.rank:010}"
 
     def claims() -> list[str]:
@@ -46,6 +47,33 @@ def electing(report: Path, job: Job, step: int, received: bool) -> Iterator[bool
             has_reporter = len(made) >= job.size or made[0].startswith("claim-0")
             _wait(lambda: not (has_reporter and folder.exists()), _WRITING_SECONDS)
         shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def holding_exit(saved_in: Path, job: Job, number: int) -> Iterator[None]:
+    """The block saves this rank's part. Afterwards it waits for the ranks that are still saving theirs."""
+    folder, since = saved_in / f".ranks.{_meeting(job, number)}", time.time() - _SAVING_SECONDS
+
+    def count(state: str) -> int:
+        with suppress(OSError):
+            return sum(path.stat().st_mtime > since for path in folder.glob(f"{state}-*"))
+        return 0
+
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"came-{job.rank}").touch()
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            (folder / f"done-{job.rank}").touch()
+    _wait(lambda: count("came") >= job.size or not folder.exists(), _MEETING_SECONDS)
+    _wait(lambda: count("done") >= count("came"), _SAVING_SECONDS)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _meeting(job: Job, number: int) -> str:
+    return f"{hashlib.sha256(job.id.encode()).hexdigest()[:12]}-{number}"
 
 
 def _is_fresh(report: Path, since: float) -> bool:

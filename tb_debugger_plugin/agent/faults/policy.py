@@ -1,7 +1,9 @@
 """This is the fault policy: what counts as a fault, and what follows from one. Adapters only supply the evidence."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 from msgspec import structs
@@ -9,15 +11,18 @@ from msgspec import structs
 from ...schema.catalog import Line
 from ...schema.health import Finding
 from ...schema.moment import Moment
+from ...schema.origin import RecentStep
 from ..contract import Adapter, Job, Suspect, Trace, Update
 from ..error_boundary import ErrorBoundary
-from . import deaths
+from ..steps import Steps
+from . import deaths, raising
 from .diagnosis import Fault, diagnose
 from .overflows import Overflows
 from .unused import UnusedValues
 
 _MOST_LOSSES = 4096  # They wait for an update. A program that never makes one has them checked this often.
-_RECENT_LOSSES = 8
+_RECENT_LOSSES = 8  # These are enough to tell divergence.
+_RECENT_STEPS = 100
 
 # It shows the fault to whoever can decide, and says whether they chose to apply the update. It may raise.
 Respond = Callable[[Fault], bool]
@@ -28,6 +33,7 @@ class Setting(Protocol):
 
     job: Job | None
     wired_at: dict[str, tuple[Line, ...]]
+    steps: Steps
 
 
 class FaultPolicy:
@@ -40,8 +46,9 @@ class FaultPolicy:
         self.overflows, self.unused = Overflows(), UnusedValues(publish)
         self._setting, self._error_boundary, self._respond = setting, error_boundary, respond
         self._losses: dict[Adapter, list[Suspect]] = {}
-        self._first_loss: list[float] = []
-        self._recent_losses: deque[float] = deque(maxlen=_RECENT_LOSSES)
+        self.in_a_row = 0  # This many faults have come since the latest healthy update.
+        self._first_loss: float | None = None
+        self._recent: deque[tuple[int, float | None, float | None, float | None]] = deque(maxlen=_RECENT_STEPS)
         self.is_pass_dropped = False  # The latest pass's update was skipped. The next pass clears this.
 
     def loss_computed(self, adapter: Adapter, loss: Any) -> None:
@@ -64,13 +71,20 @@ class FaultPolicy:
     def gradients_dropped(self, adapter: Adapter) -> None:
         self._losses.pop(adapter, None)
 
-    def found_finite(self, loss: float | None) -> None:
+    def found_finite(self, update: Update) -> None:
         self.checks += 1
-        self.overflows.in_a_row, self.unused.latest = 0, None
-        if loss is not None:
-            (self._recent_losses if self._first_loss else self._first_loss).append(loss)
+        self.overflows.in_a_row, self.unused.latest, self.in_a_row = 0, None, 0
+        self._recent.append((self._setting.steps.moment.step, update.loss, update.norm, update.learning_rate))
+        if self._first_loss is None:
+            self._first_loss = update.loss
         if self.unused.waiting:
             self.unused.confirm()
+
+    def recent(self) -> tuple[RecentStep, ...]:
+        return tuple(
+            RecentStep(step, *(each if each is not None and math.isfinite(each) else None for each in numbers))
+            for step, *numbers in self._recent
+        )
 
     def sighted(self, adapter: Adapter, suspect: Suspect, site: Hashable, moment: Moment) -> None:
         self.unused.sighted(site, moment, lambda: self._diagnose(adapter.find_origin(suspect), suspect))
@@ -100,7 +114,7 @@ class FaultPolicy:
         bad = adapter.first_nonfinite(every) if every else None
         if bad is None:
             if suspects or update.is_finite:
-                self.found_finite(update.loss)
+                self.found_finite(update)
             return False
         self.checks += 1
         if bad.kind != "gradient" or update.scale is None:
@@ -111,8 +125,8 @@ class FaultPolicy:
         fault = self._diagnose(trace._replace(remark=f"{trace.remark} {self.overflows.describe(scale)}".strip()), bad)
         return not self.overflows.can_be_cured(fault, scale) and self._handle(adapter, bad, update, fault)
 
-    def program_failed(self, error: BaseException, adapters: Sequence[Adapter]) -> None:
-        """It is a fault if the program died of a non-finite value, whether a library raised or its own code did."""
+    def program_failed(self, error: BaseException, adapters: Sequence[Adapter]) -> bool:
+        """Says whether the program died of a non-finite value, which is a fault whoever raised the error."""
         unused, fault = self.unused, None
         has_just_seen_one = any(each.moment.batch is None for each in unused.waiting)
         if deaths.is_about_numbers(error):
@@ -127,7 +141,8 @@ class FaultPolicy:
             self._losses = {}
             unused.consumed(fault.origin)
             origin = structs.replace(fault.origin, can_skip=False, ended_in=type(error).__name__)
-            self._respond(Fault(origin, fault.values, fault.tensors))
+            self._respond(replace(fault, origin=origin, frames=raising.read(error).frames))
+        return fault is not None
 
     def _handle(self, adapter: Adapter, bad: Suspect, update: Update, fault: Fault | None = None) -> bool:
         """The update is dropped however this ends: by a command, a signal, an exception or an error of our own."""
@@ -141,6 +156,7 @@ class FaultPolicy:
             self.unused.consumed(fault.origin)
         if can_drop and rollback:
             rollback.take_back()
+        self.in_a_row += 1
         try:
             with self._error_boundary:
                 let_through = fault is not None and self._respond(fault)
@@ -154,6 +170,7 @@ class FaultPolicy:
         return self.is_pass_dropped
 
     def _diagnose(self, trace: Trace, bad: Suspect, can_undo: bool = False, is_alone: bool = False) -> Fault:
-        job, losses = self._setting.job, [*self._first_loss, *self._recent_losses]
+        latest = [each[1] for each in self._recent][-_RECENT_LOSSES:]
+        job, losses = self._setting.job, [each for each in (self._first_loss, *latest) if each is not None]
         rank, wired_at = job.rank if job else None, self._setting.wired_at
         return diagnose(trace, bad, wired_at, losses, rank=rank, can_undo=can_undo, is_alone=is_alone)

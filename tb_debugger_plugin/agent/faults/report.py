@@ -2,36 +2,41 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import msgspec
 import numpy as np
 
 from ...schema.catalog import Line
+from ...schema.control import Stop
 from ...schema.health import Finding
-from ...schema.origin import ChainOp
+from ...schema.origin import ChainOp, Origin, RecentStep
 from ...tensors.dtypes import Array, computable, is_text
 from .. import sources
-from .diagnosis import Fault
+from ..values import Value
 
 FORMAT = 1
 _CHAIN_SHOWN = 12
 
 
-def as_text(fault: Fault, step: int) -> str:
-    origin, first = fault.origin, fault.origin.chain[0]
+def as_text(origin: Origin, step: int) -> str:
+    first, is_exception = origin.chain[0], origin.kind == "exception"
     rank = "" if origin.rank is None else f" on rank {origin.rank}"
     lines = [f"{origin.headline} ({first.phase}) at step {step}{rank}"]
     if first.file and first.line:
         lines += _quoted(first.file, first.line)
     if first.library and first.op != "input":
         lines += _quoted(first.library.file, first.library.line)
-    lines += [f"  {origin.cause}", *([f"  Remedy: {origin.remedy}"] if origin.remedy else []), ""]
+    said = [*origin.cause.splitlines(), origin.examples and origin.examples.text]
+    lines += [*(f"  {each}" for each in [*said, origin.remedy and f"Remedy: {origin.remedy}"] if each), ""]
     operands = [*origin.inputs, *filter(None, [origin.output])]
     for operand in operands:
         at = f"; first bad at {list(operand.first_bad)}" if operand.first_bad and operand is origin.output else ""
-        lines.append(f"  {operand.name.removeprefix('origin.')}: {operand.description}{at}")
+        lines.append(f"  {operand.label or operand.name.removeprefix('origin.')}: {operand.description}{at}")
+    if is_exception:
+        return "\n".join(lines).rstrip()
     chain = list(map(_link, origin.chain))
     if len(chain) > _CHAIN_SHOWN:
         chain[_CHAIN_SHOWN - 3 : -3] = [f"({len(chain) - _CHAIN_SHOWN} more)"]
@@ -82,22 +87,21 @@ def write_findings(findings: Sequence[Finding], gaps: Sequence[str], path: Path)
     return _write_json(path, {"format": FORMAT, "findings": rows, "gaps": list(gaps)})
 
 
-def write(fault: Fault, step: int, path: Path) -> list[str]:
-    """Returns a line for each file, written or not. The small one goes first, in case the disk is nearly full."""
-    origin = fault.origin
-    arrays_path = path.with_suffix(".npz") if path.suffix != ".npz" else path.with_suffix(".inputs.npz")
-    arrays = {name.removeprefix("origin."): _storable(value.numpy()) for name, value in fault.values.items()}
+def as_data(origin: Origin, stop: Stop, recent: Sequence[RecentStep]) -> dict[str, Any]:
+    """`saved` and `arrays` are filled in once those files exist."""
+    examples = origin.examples
     first, chain = origin.chain[0], list(map(_link_fields, origin.chain))
     source = sources.text_at(first.file, first.line) if first.file and first.line else None
     chain[0] |= {"source": source, "stack": list(map(_frame, origin.stack))}
-    report = {
+    return {
         "format": FORMAT,
-        "kind": "nonfinite",
-        "step": step,
+        "kind": origin.kind,
+        "step": stop.step,
+        "program_step": stop.step if stop.program_step is None else stop.program_step,
         "origin": chain[0] | ({} if origin.rank is None else {"rank": origin.rank}),
         "chain": chain,
-        "born": origin.born,
-        "reached": origin.reached,
+        "born": origin.born or None,
+        "reached": origin.reached or None,
         "cause": origin.cause,
         "remedy": origin.remedy or None,
         "weights_changed": origin.weights_changed,
@@ -105,17 +109,38 @@ def write(fault: Fault, step: int, path: Path) -> list[str]:
         "inputs": [
             {
                 "name": each.name.removeprefix("origin."),
+                "label": each.label or None,
                 "description": each.description,
                 "overwritten": each.overwritten,
             }
             for each in origin.inputs
         ],
-        "arrays": arrays_path.name,
+        "examples": [{"row": each.row, "index": each.index, "part": examples.part} for each in examples.worst_first]
+        if examples
+        else [],
+        "examples_note": examples.text if examples else None,
+        "recent": msgspec.to_builtins(list(recent)),
+        "traceback": origin.traceback or None,
+        "arrays": None,
+        "saved": None,
     }
+
+
+def write(report: dict[str, Any], values: Mapping[str, Value], path: Path) -> list[str]:
+    """Returns a line for each file, written or not. The small one goes first, in case the disk is nearly full."""
+    arrays_path = path.with_suffix(".npz") if path.suffix != ".npz" else path.with_suffix(".inputs.npz")
+    arrays = {name.removeprefix("origin."): _storable(value.numpy()) for name, value in values.items()}
+    report["arrays"] = arrays_path.name
     return [
         _write_json(path, report),
         _write_whole(arrays_path, lambda file: np.savez(file, **arrays)),  # type: ignore[arg-type]
     ]
+
+
+def write_again(report: dict[str, Any], path: Path) -> None:
+    """A failure leaves the report as it was first written. A stream such as /dev/stdout does not get it twice."""
+    if path.is_file():
+        _write_json(path, report)
 
 
 def _storable(array: Array) -> Array:

@@ -20,6 +20,7 @@ from .stop_values import StopValues
 
 _POLL_SECONDS = 0.1
 
+_Save: TypeAlias = Callable[[messages.Save], str]
 _Inbox: TypeAlias = "queue.SimpleQueue[messages.Resume | messages.Request | None]"
 
 
@@ -57,7 +58,7 @@ class Pauses:
         if current := self._current:
             current[1].put(None)
 
-    def pause(self, stop: Stop, values: StopValues, while_waiting: Callable[[], object]) -> Release:
+    def pause(self, stop: Stop, values: StopValues, while_waiting: Callable[[], object], save: _Save) -> Release:
         inbox: _Inbox = queue.SimpleQueue()
         stop = structs.replace(stop, id=next(self._ids), editable=values.editable)
         self._current = stop.id, inbox
@@ -65,14 +66,16 @@ class Pauses:
             with self.signals.listening():
                 if refusal := self._signalled() or (None if self._publisher.is_connected else Release.UNATTENDED):
                     return refusal
-                return self._wait(stop, values, inbox, while_waiting)
+                return self._wait(stop, values, inbox, while_waiting, save)
         finally:
             self._current = None
             while not inbox.empty():
                 if message := inbox.get():
                     self.deliver(message)
 
-    def _wait(self, stop: Stop, values: StopValues, inbox: _Inbox, while_waiting: Callable[[], object]) -> Release:
+    def _wait(
+        self, stop: Stop, values: StopValues, inbox: _Inbox, while_waiting: Callable[[], object], save: _Save
+    ) -> Release:
         publisher, message = self._publisher, None
         try:
             publisher.send_sources(stop.stack)
@@ -89,7 +92,7 @@ class Pauses:
                     return Release.UNATTENDED
                 if isinstance(message, messages.Resume):
                     return Release.LET_THROUGH if message.let_through else Release.RESUMED
-                publisher.send(_reply(message, values))
+                publisher.send(_reply(message, values, save))
             return release
         finally:
             if not isinstance(message, messages.Resume):  # A signal's handler may also have raised.
@@ -108,8 +111,10 @@ class Pauses:
             warn(f"paused at {stop.moment.label()}{place}: {stop.text}. Go on from the Debugger tab.")
 
 
-def _reply(request: messages.Request, values: StopValues) -> messages.Reply:
+def _reply(request: messages.Request, values: StopValues, save: _Save) -> messages.Reply:
     try:
-        return messages.Reply(request.id, values.serve(request))
+        return messages.Reply(
+            request.id, save(request) if isinstance(request, messages.Save) else values.serve(request)
+        )
     except Exception as error:  # Whatever a request raises is the asker's to see, not the program's.
         return messages.Reply(request.id, None, str(error) or repr(error), isinstance(error, IndexError))

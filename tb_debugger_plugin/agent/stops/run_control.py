@@ -1,38 +1,39 @@
 """This carries out the orders inside the program: it meets each tensor with the breakpoints, and makes the stops."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Protocol
 
-from ...schema.catalog import STEP_START, Line, TensorInfo
+from msgspec import structs
+
+from ...schema import messages
+from ...schema.catalog import LABELS, STEP_START, Line, TensorInfo
 from ...schema.control import LiveOrder, Reason, Stop
 from ...schema.decisions import Verdict
 from ..contract import Write
 from ..demand import Demand
 from ..faults.diagnosis import Fault
 from ..live import show_at_stop
-from ..program_step import ProgramStep
 from ..stacks import stack_from
 from ..steps import Phase, Steps
-from ..uplink.publisher import TRAVELS_BYTES, Publisher
-from ..values import State, Value
+from ..uplink.publisher import TRAVELS_BYTES
+from ..values import Value
 from .captures import BYTES_FOR_EXPECTED_STOP, BYTES_FOR_POSSIBLE_STOP, Capture, Captures
 from .operands import Operands
 from .pauses import Pauses, Release
+from .saving import Saver, Saving
 from .stop_values import StopValues, ValueHistory
 
 _NOT_ALL_KEPT = "This step's tensors were too large to keep them all. Set a breakpoint on one to see its value."
 
 
-class Run(Protocol):
+class Run(Saving, Protocol):
     """Run control needs this much of the session."""
 
     demand: Demand
     steps: Steps
-    publisher: Publisher
-    program_step: ProgramStep
-
-    def state(self) -> Iterable[State]: ...
 
 
 class RunControl:
@@ -41,7 +42,7 @@ class RunControl:
     def __init__(self, run: Run, on_release: Callable[[], None]) -> None:
         self.pauses, self.captures = Pauses(run.publisher), Captures()
         self.operands = Operands(run.steps, run.state)
-        self.history = ValueHistory(run.publisher)
+        self.history, self._saver = ValueHistory(run.publisher), Saver(run)
         # This thread runs the training loop. A framework's own threads have none of the user's frames.
         self.training_thread = threading.get_ident()
         self._run, self._on_release = run, on_release
@@ -125,23 +126,53 @@ class RunControl:
     def break_here(self, traced: tuple[Line, ...]) -> None:
         self._pause(self._stop("call", "Reached tbdbg.breakpoint()", None, self._stack(traced)))
 
-    def show_fault(self, fault: Fault) -> Release:
+    def stop_at(self, fault: Fault) -> Stop:
+        """Lists and keeps the fault's tensors, and gives the stop that shows them."""
         run, origin = self._run, fault.origin
         for name, value, moment in fault.tensors:
             if not self.captures.holds(name, moment) and not self.captures.holds(name, run.steps.moment):
                 is_needed = run.publisher.catalog.kind_of(name) in ("input", "labels", "loss")
                 self.captures.keep(name, value, moment, None if is_needed else BYTES_FOR_POSSIBLE_STOP)
+        if batch := fault.batch:
+            for name, value in batch.tensors.items():
+                is_labels = name.partition(".")[0] == LABELS
+                new = TensorInfo(name, "labels", "labels") if is_labels else TensorInfo(name, "input", "input")
+                info = run.publisher.known(name) or new
+                run.publisher.declare(structs.replace(info, dtype=value.dtype, shape=value.shape))
+                self.captures.keep(name, value, batch.moment)
+        labels = {each.name: each.label for each in origin.inputs}
         for name, value in fault.values.items():
-            info = TensorInfo(name, "origin", origin.chain[0].op, value.dtype, value.shape, (), origin.stack)
-            run.publisher.declare(info)
+            op = labels.get(name) or origin.chain[0].op
+            run.publisher.declare(TensorInfo(name, "origin", op, value.dtype, value.shape, (), origin.stack))
             self.captures.keep(name, value, run.steps.moment)
+        if origin.kind == "exception":
+            self._describe_as_captured()
         run.publisher.send_sources(origin.stack)
         for file in {link.file for link in origin.chain if link.file}:
             run.publisher.send_source(file)
-        names = list(reversed(fault.values))
-        return self._pause(
-            self._stop("nonfinite", origin.headline, next(iter(names), None), origin.stack, fault), names
-        )
+        return self._stop(origin.kind, origin.headline, next(reversed(fault.values), None), origin.stack, fault)
+
+    def _describe_as_captured(self) -> None:
+        """The listed shapes are an earlier step's, and after an exception it is this step's that matter."""
+        publisher, moment = self._run.publisher, self._run.steps.moment
+        now = {name: each.value for name, each in self.captures.newest_first() if each.moment == moment}
+        for info in list(publisher.catalog.tensors.values()):
+            if info.kind in ("input", "labels", "activation", "gradient", "loss"):
+                value = now.get(info.name)
+                publisher.declare(structs.replace(info, shape=value.shape if value else None))
+
+    def pause_at(self, stop: Stop, fault: Fault) -> Release:
+        return self._pause(stop, _shown_first(stop), fault=fault)
+
+    def tell(self, stop: Stop) -> None:
+        """Shows the tab a fault that the program does not wait at."""
+        if (publisher := self._run.publisher).is_connected:
+            self._values(_shown_first(stop)).send(stays=False)
+            publisher.send(messages.Stopped(stop, waits=False))
+
+    def save(self, stop: Stop, fault: Fault, folder: Path) -> Path:
+        """Raises OSError if the stop cannot be written."""
+        return self._saver.save(stop, fault, self._values(), folder, is_automatic=True)
 
     def send_last_values(self) -> None:
         self._values().send(stays=False)
@@ -189,7 +220,13 @@ class RunControl:
         run = self._run
         return StopValues(self.history, run.steps.moment, self.captures.newest_first(), run.state(), first, writes)
 
-    def _pause(self, stop: Stop, first: Sequence[str] = (), writes: Mapping[str, Write] | None = None) -> Release:
+    def _pause(
+        self,
+        stop: Stop,
+        first: Sequence[str] = (),
+        writes: Mapping[str, Write] | None = None,
+        fault: Fault | None = None,
+    ) -> Release:
         run = self._run
         if not run.publisher.is_connected or run.demand.decider.plan.mode == "detach":
             return Release.UNATTENDED
@@ -206,7 +243,7 @@ class RunControl:
             drawn = order
 
         try:
-            release = self.pauses.pause(stop, values, show_live)
+            release = self.pauses.pause(stop, values, show_live, partial(self._saver.serve, stop, fault, values))
         except BaseException:
             run.steps.pass_abandoned()
             raise
@@ -215,3 +252,11 @@ class RunControl:
         may_stop_again = not demand.is_quiet and demand.decider.plan.mode != "detach"
         values.release(carry=may_stop_again and release in (Release.RESUMED, Release.LET_THROUGH))
         return release
+
+
+def _shown_first(stop: Stop) -> list[str]:
+    """The origin card needs these, so they travel ahead of all others."""
+    assert stop.origin is not None
+    origin, examples = stop.origin, stop.origin.examples
+    operands = [each.name for each in (origin.output, *reversed(origin.inputs)) if each]
+    return operands + ([examples.tensor, examples.labels] if examples else [])

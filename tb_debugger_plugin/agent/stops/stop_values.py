@@ -113,7 +113,7 @@ class StopValues:
         if item.capture:
             history.note(name, item.capture, travels)
 
-    def serve(self, request: messages.Request) -> Answer | str | None:
+    def serve(self, request: messages.Ask | messages.Evaluate | messages.Assign) -> Answer | str | None:
         if isinstance(request, messages.Ask):
             return answer(self._array(request.handle), request.slicing, request.query)
         if isinstance(request, messages.Evaluate):

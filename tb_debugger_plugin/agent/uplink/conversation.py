@@ -1,18 +1,14 @@
 """This is a session's side of the conversation with TensorBoard."""
 
-import os
-import sys
-import time
 import uuid
 from collections.abc import Callable
-from pathlib import Path
 from typing import Literal
 
 from ...schema import messages
 from ...schema.control import Orders, Plan
 from ..console import warn
 from ..session import Session
-from ..stacks import is_users, was_in_a_stack
+from ..stacks import was_in_a_stack
 from .connection import Connection, Target
 
 
@@ -30,17 +26,16 @@ class Conversation:
         self.refusal = ""  # This says why the address will not do, if something answered there.
         self.connection = session.publisher.connection = Connection(find_targets, self)
         self._session, self._client, self._wait = session, client, wait
-        self._identity, self._launch = uuid.uuid4().hex, _this_launch()
+        self._identity, self._launch = uuid.uuid4().hex, session.launch
         self._last_orders = Orders(Plan("continue"))  # A restarted TensorBoard takes its breakpoints from these.
         self._reported: messages.Progress | None = None
         self._warned = self._was_welcomed = False
         session.control.pauses.is_announced = wait
 
     def greeting(self) -> messages.Hello:
-        last, until_nan = self._last_orders, self._session.demand.until_nan
-        return messages.Hello(
-            self._identity, self._launch, self._client, self._wait, until_nan, last.breakpoints, last.watches
-        )
+        last, own = self._last_orders, self._session.orders
+        facts = own.until_nan, last.breakpoints, last.watches, own.on_exception
+        return messages.Hello(self._identity, self._launch, self._client, self._wait, *facts)
 
     def progress(self) -> messages.Progress | None:
         session = self._session
@@ -91,17 +86,9 @@ class Conversation:
         if not session.is_open:
             return
         if self._last_orders.plan.mode != "detach":
-            session.obey(Orders(Plan("continue"), until_nan=session.demand.until_nan))
+            own = session.orders
+            session.obey(Orders(Plan("continue"), until_nan=own.until_nan, on_exception=own.on_exception))
         if not self._warned and self._client == "native":
             self._warned = True
             warn(f"lost TensorBoard ({reason}); training goes on, and reconnects if it comes back.")
         session.control.pauses.release()
-
-
-def _this_launch() -> messages.Launch:
-    """A notebook, a module or a library's command has no script of the user's, so its folder tells the project."""
-    command = sys.argv[0] if sys.argv and sys.argv[0] not in ("", "-c") else "python"
-    script = getattr(sys.modules.get("__main__"), "__file__", None)
-    name = Path(command).name
-    project = os.path.realpath(script if script and is_users(script) else name)
-    return messages.Launch(name, project, tuple(sys.argv[1:]), time.time())

@@ -66,6 +66,10 @@ class Publisher:
             self._unsent = dict(self.catalog.tensors)
             self.flush()
 
+    def standing(self) -> list[messages.ToServer]:
+        with self._lock:
+            return list(self._standing.values())
+
     def known(self, name: str) -> TensorInfo | None:
         return self.catalog.tensors.get(name)
 

@@ -159,7 +159,7 @@ class OriginFinder:
 
     def _fall_back(self, bad: Suspect) -> str:
         """Gives the sentence that says how to learn more. A mere finding is not worth slowing the run for."""
-        if self._agent.only_checks or bad.kind == "value":
+        if self._agent.ends_at_fault or bad.kind == "value":
             return " Run again with --trace-ops to watch every op as it runs."
         self.trace_from_now_on("a replay did not show where a fault came from")
         return " Every op is traced from now on, so the next fault will have its exact origin."
@@ -189,7 +189,7 @@ class OriginFinder:
         guard = compiled_after or Guard(self.all_ranks_replay or (lambda: False), saves=not self._models.is_sharded)
         tracer = self._new_tracer(guard)
         tracer.is_tracing = compiled_after is None
-        replay = Replay(list(self._recording.entries), tracer, guard, suspect, shows=self._agent.can_pause)
+        replay = Replay(list(self._recording.entries), tracer, guard, suspect, shows=self._agent.shows_faults)
         with self._replaying(replay), self._compiler.eager(tracer.is_tracing), self._models.buffers.rewound():
             replay.run(with_backward, [weight for weight, _ in self._models.weight_names.items()], self.show_loss)
         return replay

@@ -180,7 +180,7 @@ class Runner(Interpreter):
         loss = float(private.host_view(called.exported[built.loss])) if built.loss else None
         if is_finite and function.differentiates:
             self._journal.has_trained = True
-            agent.found_finite(loss)
+            agent.found_finite(Update(loss=loss))
         called.is_running = True
         try:
             gradients, weights, scale = ((), (), None) if is_finite else self._evidence(called, built)[:3]

@@ -110,7 +110,7 @@ class OriginFinder:
     def find_origin(self, bad: Suspect) -> Trace:
         handle, tensor = (bad.tensor.handle, _spoiled(*bad.tensor)) if bad.kind == "weight" else (None, bad.tensor)
         with private.unobserved():
-            provenance, calls, shown, caveat, _ = self._examine(shows=self._agent.can_pause)
+            provenance, calls, shown, caveat, _ = self._examine(shows=self._agent.shows_faults)
             flaws = flaws_of(tensor)
             end = (
                 provenance.source_of(tensor) if handle is None else provenance.of_variable(handle, tensor, flaws, None)
@@ -128,7 +128,7 @@ class OriginFinder:
             if bad.kind != "value":
                 self._agent.listing.notice("replayed", _NOT_ALL_SHOWN if shown.has_overflowed and not caveat else "")
             trace = Trace(end, caveat, _named_tensors(calls, {} if caveat else shown.tensors))
-            is_last_use = self._agent.only_checks and bad.kind != "value"
+            is_last_use = self._agent.ends_at_fault and bad.kind != "value"
             return self._datasets.traced_back(trace, bad.kind != "value", is_last_use)
 
     def trace_failure(self, error: BaseException) -> Trace | None:

@@ -1,0 +1,78 @@
+"""This turns an exception that nothing caught into a fault: its line, its layer, and the tensors that went in."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from ...schema.catalog import Line, library_line, user_line
+from ...schema.origin import ChainOp, Operand, Origin, Phase
+from ...tensors.summary import describe
+from ..contract import Adapter, Batch, FailedStep, Job
+from ..steps import Steps
+from ..values import Value
+from . import raising
+from .diagnosis import Fault
+
+_MOST_OPERANDS = 8
+_PHASES: dict[Phase, re.Pattern[str]] = {
+    "input": re.compile(r"/(torch/utils/data|tensorflow/python/data)/"),
+    "backward": re.compile(r"/torch/autograd/(graph|__init__)|/tensorflow/python/eager/(backprop|imperative_grad)"),
+    "optimizer": re.compile(r"/(torch/optim|keras/src/optimizers)/"),
+}
+
+
+class Inputs(NamedTuple):
+    """This is what the exception's frames hold."""
+
+    layer: str
+    # The keys are the program's own words for them. A tensor that has no numbers has a description in their place.
+    operands: Mapping[str, Value | str]
+    batch: Mapping[str, Value]
+
+
+class Setting(Protocol):
+    """This much of the run is needed."""
+
+    job: Job | None
+    wired_at: dict[str, tuple[Line, ...]]
+    steps: Steps
+    adapters: list[Adapter]
+
+
+def fault_of(error: Exception, raised: raising.Raised, inputs: Inputs, setting: Setting) -> Fault:
+    step = next(filter(None, (each.failed_step(error) for each in setting.adapters)), FailedStep())
+    layer, stack, given = inputs.layer, raised.stack, dict(inputs.operands)
+    if op := step.op:
+        values = {f"input {place} of {op.kernel}": flow.value for place, flow in enumerate(op.inputs) if flow.value}
+        layer, stack, given = op.layer or layer, op.stack or stack, values | given
+    stack += setting.wired_at.get(layer, ())
+    operands, values = [], {}
+    for place, (label, value) in enumerate(list(given.items())[:_MOST_OPERANDS]):
+        name = f"origin.input{place}"
+        if isinstance(value, Value):
+            values[name], value = value, describe(value.dtype, value.shape, value.summary())
+        operands.append(Operand(name, value, has_value=name in values, label=label))
+    line = user_line(stack)
+    file, number = (line.file, line.line) if line else (None, None)
+    origin = Origin(
+        born="",
+        chain=(ChainOp(raised.name, op.phase if op else _phase(stack), file, number, layer, library_line(stack)),),
+        reached="",
+        cause=raised.message,
+        bad=0,
+        size=0,
+        inputs=tuple(operands),
+        stack=stack,
+        can_skip=False,
+        rank=setting.job.rank if setting.job else None,
+        ended_in=raised.name,
+        kind="exception",
+        traceback=raising.printed(error),
+    )
+    batch = step.batch or (Batch(inputs.batch, setting.steps.moment) if inputs.batch else None)
+    return Fault(origin, values, step.tensors, batch, raised.frames)
+
+
+def _phase(stack: Sequence[Line]) -> Phase:
+    files = " ".join(line.file.replace("\\", "/") for line in stack)
+    return next((phase for phase, pattern in _PHASES.items() if pattern.search(files)), "forward")

@@ -1,0 +1,59 @@
+"""These are the user's choices of what counts as a fault, and of what follows from one."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypeAlias, cast, get_args
+
+from ...schema.origin import FaultKind
+
+OnFault: TypeAlias = Literal["pause", "exit", "skip", "pdb"]
+ACTIONS: tuple[OnFault, ...] = get_args(OnFault)
+
+
+@dataclass(frozen=True)
+class FaultOptions:
+    """The command line, `attach` and `check` all come down to these."""
+
+    break_on: frozenset[FaultKind] = frozenset()
+    on_fault: OnFault = "pause"
+    save: Path | None = None  # Each fault's stop is saved in this folder.
+    report: Path | None = None  # The latest fault's report is written to this file.
+    traces_ops: bool = False
+
+
+def options_from(
+    break_on: str | Iterable[str] | None,
+    on_fault: str | None,
+    save: str | os.PathLike[str] | None,
+    traces_ops: bool,
+    report: Path | None = None,
+) -> FaultOptions:
+    """Raises ValueError for a bad choice. Whoever says what to do at a fault wants a NaN to be one, by default."""
+    if on_fault not in (None, *ACTIONS):
+        raise ValueError(f"on_fault must be one of {', '.join(ACTIONS)}, not {on_fault!r}")
+    if break_on is None:
+        break_on = () if on_fault is None and save is None else "nonfinite"
+    folder = None if save is None else folder_from(save)
+    return FaultOptions(kinds_from(break_on), on_fault or "pause", folder, report, traces_ops)
+
+
+def kinds_from(given: str | Iterable[str]) -> frozenset[FaultKind]:
+    known = get_args(FaultKind)
+    words = [each.strip() for each in given.split(",")] if isinstance(given, str) else given
+    words = list(words) if isinstance(words, Iterable) else [words]
+    if not all(each in known for each in words):
+        raise ValueError(f"break_on must be {' or '.join(known)}, or both with a comma between, not {given!r}")
+    return frozenset(cast(list[FaultKind], words))
+
+
+def folder_from(given: str | os.PathLike[str]) -> Path:
+    """A folder that cannot be used is refused now, not at three in the morning. It is made at the first fault."""
+    if not os.fspath(given) or "://" in os.fspath(given):
+        raise ValueError(f"save must name a folder on this machine, not {given!r}")
+    folder = Path(given).expanduser().absolute()  # The program may change its working directory.
+    nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise ValueError(f"stops cannot be saved in {folder}: {nearest} is not a folder that this user can write to")
+    return folder

@@ -1,0 +1,85 @@
+"""This reads an exception: what it says, and the frames that it was raised in.
+
+Frameworks hide both. Keras and AutoGraph wrap an error in another and cut frames out of its traceback, and an error
+from a graph or from a loader's worker has its traceback only as text.
+"""
+
+import re
+import traceback
+from types import FrameType
+from typing import NamedTuple
+
+from ...schema.catalog import Line, user_line
+from ..stacks import from_first_user_frame, is_own, line_at
+
+_LONGEST_MESSAGE = 2_000
+_LONGEST_TRACEBACK = 100_000
+_DEPTH = 200
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_QUOTED_FRAME = re.compile(r'^ *File "(.+\.py)", line (\d+), in (\S+).*\n(?:(?: {4,}(?!File |\w+: ).*)?\n)*', re.M)
+_GRAPH_NODE = re.compile(r"\{\{function_node [^}]*\}\} ?|\s*\[\[.*?\]\]|\s*\[Op:__inference[^\]]*\]")
+
+
+class Raised(NamedTuple):
+    """This is what an exception says of itself."""
+
+    name: str
+    message: str
+    stack: tuple[Line, ...]
+    frames: list[tuple[FrameType, int]]  # Each has the line that it was at, outermost first.
+
+    @property
+    def headline(self) -> str:
+        return ": ".join(filter(None, [self.name, self.message.partition("\n")[0]]))
+
+
+def read(error: BaseException) -> Raised:
+    errors = _unwrapped(error)
+    frames = _frames(errors)
+    lines = [line_at(frame.f_code.co_filename, number, frame.f_code.co_name) for frame, number in frames]
+    stack = from_first_user_frame(lines)
+    texts = [_text(each) for each in errors]
+    quoted = next(filter(None, map(_quoted_frames, texts)), ())
+    if user_line(quoted) and user_line(quoted) not in stack[-1:]:
+        is_whole = bool(stack) and (stack[0].file, stack[0].function) == (quoted[0].file, quoted[0].function)
+        stack = quoted if is_whole else stack + quoted
+    name = type(error).__name__
+    message = _GRAPH_NODE.sub("", _QUOTED_FRAME.split(texts[-1])[-1]).strip().removeprefix(f"{name}: ")
+    return Raised(name, message[:_LONGEST_MESSAGE], stack[-_DEPTH:], frames[-_DEPTH:])
+
+
+def printed(error: BaseException) -> str:
+    return _COLOUR.sub("", "".join(traceback.format_exception(error)))[-_LONGEST_TRACEBACK:]
+
+
+def _text(error: BaseException) -> str:
+    try:
+        return _COLOUR.sub("", str(error)).encode(errors="replace").decode()
+    except Exception:  # The program's own `__str__` has failed.
+        return ""
+
+
+def _unwrapped(error: BaseException) -> list[BaseException]:
+    """Gives the error and those that it only repeats with more words around them."""
+    errors = [error]
+    while (inner := errors[-1].__cause__ or errors[-1].__context__) and inner not in errors and inner.__traceback__:
+        said = _text(inner).strip().partition("\n")[0]
+        if len(said.split()) < 3 or said not in _text(errors[-1]):
+            break
+        errors.append(inner)
+    return errors
+
+
+def _frames(errors: list[BaseException]) -> list[tuple[FrameType, int]]:
+    """A frame that has returned still knows its caller, and that finds the frames which were cut out."""
+    numbers = {frame: number for each in errors for frame, number in traceback.walk_tb(each.__traceback__)}
+    innermost = [frame for frame, _ in traceback.walk_tb(errors[-1].__traceback__)][-1:]
+    callers = dict(traceback.walk_stack(innermost[0])) if innermost else {}
+    outer = [frame for frame, _ in traceback.walk_tb(errors[0].__traceback__) if frame not in callers]
+    frames = [(frame, numbers.get(frame) or callers.get(frame) or 0) for frame in (*outer, *reversed(callers))]
+    return [(frame, number) for frame, number in frames if not is_own(frame.f_code.co_filename)]
+
+
+def _quoted_frames(text: str) -> tuple[Line, ...]:
+    found = [each.groups() for each in _QUOTED_FRAME.finditer(text)]
+    return from_first_user_frame([line_at(file, int(number), name) for file, number, name in found if not is_own(file)])

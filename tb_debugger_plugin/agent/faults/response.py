@@ -1,0 +1,160 @@
+"""This carries out `--on-fault`: it reports a fault and saves its stop, and then pauses, skips, exits or opens pdb."""
+
+import threading
+from collections import Counter
+from contextlib import nullcontext
+from typing import Any, NamedTuple, Protocol
+
+from msgspec import structs
+
+from ...schema.control import Orders, Stop
+from ...schema.origin import ChainOp
+from ..console import warn
+from ..contract import Job
+from ..program_step import ProgramStep
+from ..stops import saving
+from ..stops.pauses import Release
+from ..stops.run_control import RunControl
+from . import election, report, terminal
+from .diagnosis import Fault
+from .options import FaultOptions
+from .policy import FaultPolicy
+
+FOUND_FAULT = 3
+MOST_IN_A_ROW = 10  # `skip` gives up at this many. `pause` never does, but saves no more of them.
+
+
+class FaultExit(SystemExit):
+    """It is no Exception, so a program's `except Exception` does not swallow it, and it ends the process with 3."""
+
+
+class Told(NamedTuple):
+    """This is a fault's report, for people and for scripts."""
+
+    text: str
+    report: dict[str, Any]
+
+
+class Run(Protocol):
+    """Responding needs this much of the session."""
+
+    job: Job | None
+    orders: Orders
+    faults: FaultPolicy
+    control: RunControl
+    program_step: ProgramStep
+    lock: "threading.RLock"
+
+    @property
+    def can_pause(self) -> bool: ...
+    def obey(self, orders: Orders) -> None: ...
+
+
+class Responder:
+    """The report always comes ahead of the saved stop, which takes long and may not fit on the disk."""
+
+    def __init__(self, run: Run, options: FaultOptions, prints: bool = True) -> None:
+        """Without `prints`, the report's text is left to whoever reads `latest`."""
+        self.options, self.prints = options, prints
+        self.count = 0
+        self.latest: Told | None = None
+        self.has_exited = False
+        self._run = run
+        self._printed: Counter[ChainOp] = Counter()
+
+    def respond(self, fault: Fault) -> bool:
+        """Says whether somebody chose to apply the bad update. It raises `FaultExit` to end the program."""
+        run, origin, action = self._run, fault.origin, self.options.on_fault
+        if self.has_exited:  # The program has swallowed that, or trains on in a `finally` block.
+            raise FaultExit(FOUND_FAULT)
+        self.count += 1
+        if not (origin.weights_changed or origin.ended_in):  # Else the framework's count may have moved on.
+            run.program_step.read(at_once=True)
+        run.program_step.expire()
+        with run.lock:
+            stop = run.control.stop_at(fault)
+            if action == "pause" and run.can_pause:
+                return self._pause(self._saved(stop, fault), fault)
+            gives_up = self._reason_to_give_up(fault)
+            self.has_exited = action == "exit" or bool(gives_up)
+            stop = self._report_and_save(stop, fault, gives_up or self._outcome(fault, str(Release.UNATTENDED.value)))
+            run.control.tell(stop)
+        if action == "pdb":
+            self.has_exited = not terminal.debug(fault)
+        if self.has_exited and not origin.ended_in:
+            raise FaultExit(FOUND_FAULT)
+        self._disarm_if_spoiled(fault)
+        return False
+
+    def _pause(self, stop: Stop, fault: Fault) -> bool:
+        release = self._run.control.pause_at(stop, fault)
+        if release in (Release.UNATTENDED, Release.TERMINATING):
+            self._print(stop, fault, self._outcome(fault, str(release.value)))
+            self._disarm_if_spoiled(fault)
+        return release is Release.LET_THROUGH
+
+    def _disarm_if_spoiled(self, fault: Fault) -> None:
+        if fault.origin.weights_changed:  # Every later step would be a fault too.
+            self._run.obey(structs.replace(self._run.orders, until_nan=False))
+
+    def _reason_to_give_up(self, fault: Fault) -> str:
+        if self.options.on_fault != "skip" or fault.origin.ended_in:
+            return ""
+        if fault.origin.weights_changed:
+            return "It is too late to skip the update, so the program is stopped."
+        is_last = self._run.faults.in_a_row >= MOST_IN_A_ROW
+        return f"That is {MOST_IN_A_ROW} faults in a row, so the program is stopped." if is_last else ""
+
+    def _outcome(self, fault: Fault, why: str) -> str:
+        action = self.options.on_fault
+        if action not in ("pause", "skip") or fault.origin.ended_in:
+            return ""
+        outcome = "the update is skipped and training goes on" if fault.origin.can_skip else "training goes on"
+        return f"{why}, so {outcome}." if action == "pause" else f"{outcome.capitalize()}."
+
+    def _report_and_save(self, stop: Stop, fault: Fault, outcome: str) -> Stop:
+        """Of a job's ranks, one writes the report, and each saves its own part."""
+        job, path, origin = self._run.job, self.options.report, fault.origin
+        data = report.as_data(origin, stop, self._run.faults.recent())
+        self.latest = Told(report.as_text(origin, stop.step), data)
+        ballot = election.electing(path, job, self.count, stop.step, origin.received) if job and path else None
+        with ballot or nullcontext(True) as is_elected:
+            if is_elected:
+                written = report.write(data, fault.values, path) if path else []  # First, in case stderr holds us up.
+                self._print(stop, fault, outcome, written)
+            elif job:
+                doing = "stops" if self.has_exited else "has a fault"
+                where = "the first to fail" if origin.kind == "exception" else f"where the {origin.born} was born"
+                warn(f"rank {job.rank} {doing} at step {stop.step}; the rank {where} reports it.")
+        folder, ends = self.options.save, self.has_exited or origin.ended_in
+        with election.holding_exit(folder, job, self.count) if job and folder and ends else nullcontext():
+            stop = self._saved(stop, fault)
+            data["saved"] = stop.saved or None
+            if stop.saved and path and is_elected:
+                report.write_again(data, path)
+        return stop
+
+    def _saved(self, stop: Stop, fault: Fault) -> Stop:
+        folder = self.options.save
+        if folder is None or self._run.faults.in_a_row > MOST_IN_A_ROW:
+            return stop
+        try:
+            return structs.replace(stop, saved=str(self._run.control.save(stop, fault, folder)))
+        except OSError as error:
+            warn(saving.failure(folder, error))
+            return stop
+
+    def _print(self, stop: Stop, fault: Fault, outcome: str, written: list[str] | None = None) -> None:
+        """An origin's report is printed once. A run that never gives up gets ever fewer lines after that."""
+        origin = fault.origin
+        self._printed[origin.chain[0]] += 1
+        count = self._printed[origin.chain[0]]
+        if not self.prints:
+            return
+        if count == 1 or origin.ended_in or self.has_exited or self.options.on_fault == "pdb":
+            warn(report.as_text(origin, stop.step) + (f"\n  {outcome}" if outcome else ""))
+            for line in written or ():
+                warn(line)
+        elif self.options.on_fault == "skip" or count.bit_count() == 1:
+            example = f" {origin.examples.text}" if origin.examples and origin.examples.worst_first else ""
+            warn(f"the same fault came again at step {stop.step}, {count:,} times so far.{example} {outcome}")

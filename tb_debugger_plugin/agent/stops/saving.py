@@ -1,0 +1,193 @@
+"""This gathers all that a stop holds, and has it written as a saved stop."""
+
+import os
+import platform
+import socket
+import sys
+import time
+from collections.abc import Iterable
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Protocol
+
+from ...saved import writing
+from ...saved.format import FORMAT, Contents, Header
+from ...schema import messages
+from ...schema.control import Orders, Stop
+from ...tensors import limits
+from ...tensors.limits import MIB
+from .. import sources
+from ..console import warn
+from ..contract import Adapter, Job
+from ..faults import report
+from ..faults.diagnosis import Fault
+from ..faults.options import FaultOptions
+from ..faults.policy import FaultPolicy
+from ..program_step import ProgramStep
+from ..uplink.publisher import Publisher
+from ..values import State, Value
+from .stop_values import Shown, StopValues
+
+_GRADIENT_BYTES = 1024 * MIB  # This bounds the weights' gradients. Activations are bounded as they are captured.
+_SUMMARIZED_BYTES = 256 * MIB  # The smallest tensors, up to this much in all, are saved with their statistics.
+_PROGRESS_SECONDS = 2
+_DEFAULT_FOLDER = "tb-debugger-stops"
+_LIBRARIES = ("numpy", "torch", "tensorflow", "keras", "transformers", "lightning", "accelerate", "peft")
+
+
+class Saving(Protocol):
+    """Saving needs this much of the session."""
+
+    launch: messages.Launch
+    job: Job | None
+    orders: Orders
+    adapters: list[Adapter]
+    faults: FaultPolicy
+    publisher: Publisher
+    program_step: ProgramStep
+
+    @property
+    def options(self) -> FaultOptions: ...
+    def state(self) -> Iterable[State]: ...
+
+
+class Saver:
+    """It reads each tensor where it lives, so the model is never copied whole."""
+
+    def __init__(self, run: Saving) -> None:
+        self._run = run
+
+    def serve(self, stop: Stop, fault: Fault | None, values: StopValues, request: messages.Save) -> str:
+        """Answers the Save button."""
+        offered = request.folder if request.host == socket.gethostname() else ""
+        folder = self._run.options.save or Path(offered or _DEFAULT_FOLDER).absolute()
+        try:
+            return str(self.save(stop, fault, values, folder, is_automatic=False))
+        except OSError as error:
+            raise ValueError(failure(folder, error)) from None
+
+    def save(self, stop: Stop, fault: Fault | None, values: StopValues, folder: Path, is_automatic: bool) -> Path:
+        run = self._run
+        shown, notices = _within_budget(values.shown)
+        earlier = {
+            name: each for adapter in run.adapters if fault for name, each in adapter.state_before_step().items()
+        }
+        chosen = {name: earlier.get(name, item.value) for name, item in shown.items()}
+        if (
+            fault
+            and fault.origin.weights_changed
+            and not any(shown[name].kind == "weight" for name in earlier if name in shown)
+        ):
+            notices.append("The update itself went wrong, so the weights and the optimizer's state are from after it.")
+        progress, summarized = _Progress(run.publisher, chosen.values()), _smallest(chosen)
+        try:
+            with writing.drafting(folder, progress.report) as draft:
+                tensors = [
+                    draft.add(name, shown[name].moment, value.numpy(), value.summary() if name in summarized else None)
+                    for name, value in chosen.items()
+                ]
+                generators = fault.batch.generators if fault and fault.batch else {}
+                contents = Contents(
+                    list(run.publisher.catalog.tensors.values()),
+                    tensors,
+                    [draft.add(name, stop.moment, state) for name, state in generators.items()],
+                    self._batch(stop, fault, shown),
+                    self._sources(stop),
+                    [*self._notices(), *notices],
+                    list(run.orders.watches),
+                    {key: each for adapter in run.adapters for key, each in adapter.settings().items()},
+                )
+                path = draft.finish(self._header(stop, fault, is_automatic), contents)
+        finally:
+            run.publisher.notice("saving", "")
+        removed = writing.remove_old(folder, run.job.rank if run.job else None) if is_automatic else []
+        older = f" Only the newest {writing.KEPT} are kept, so {removed[-1].name} is removed." if removed else ""
+        warn(f"saved the stop ({_size(progress.total)}) in {path}; see it with `tb-debugger open`.{older}")
+        return path
+
+    def _header(self, stop: Stop, fault: Fault | None, is_automatic: bool) -> Header:
+        run, job, recent = self._run, self._run.job, self._run.faults.recent()
+        return Header(
+            FORMAT,
+            stop,
+            run.launch,
+            time.time(),
+            tuple(sys.orig_argv),
+            os.getcwd(),
+            socket.gethostname(),
+            _versions(),
+            job=job.id if job else None,
+            rank=job.rank if job else None,
+            ranks=job.size if job else 1,
+            is_automatic=is_automatic,
+            report=report.as_data(fault.origin, stop, recent) if fault else None,
+            recent=recent,
+        )
+
+    def _batch(self, stop: Stop, fault: Fault | None, shown: dict[str, Shown]) -> list[str]:
+        if fault and fault.batch:
+            return [name for name in fault.batch.tensors if name in shown]
+        kind_of = self._run.publisher.catalog.kind_of
+        return [
+            name for name, item in shown.items() if kind_of(name) in ("input", "labels") and item.moment == stop.moment
+        ]
+
+    def _sources(self, stop: Stop) -> dict[str, list[str]]:
+        """These are the user's files, and those of libraries that the stop's stack and chain lead into."""
+        files = {each.path: each.lines for each in self._run.publisher.standing() if type(each) is messages.SourceFile}
+        links = [each.library for each in stop.origin.chain if each.library] if stop.origin else []
+        files |= {line.file: sources.lines_of(line.file) for line in (*stop.stack, *links)}
+        return {path: lines for path, lines in files.items() if 0 < sum(map(len, lines)) <= limits.SOURCE_FILE_BYTES}
+
+    def _notices(self) -> list[str]:
+        notices = (each for each in self._run.publisher.standing() if type(each) is messages.Notice)
+        return [each.text for each in notices if each.text and each.key not in ("saving", "collective_timeout")]
+
+
+def failure(folder: Path, error: OSError) -> str:
+    return f"cannot save the stop in {folder}: {error.strerror or error}"
+
+
+def _within_budget(shown: dict[str, Shown]) -> tuple[dict[str, Shown], list[str]]:
+    """Gives what is to be saved, and says what is not. Small gradients come first, so that every layer has some."""
+    kept = {name: item for name, item in shown.items() if len(item.value.shape) <= limits.RANK}
+    gradients = {name: item.value for name, item in kept.items() if item.kind == "weight_gradient"}
+    left_out = gradients.keys() - _smallest(gradients, _GRADIENT_BYTES)
+    notice = (
+        f"The {len(left_out):,} largest gradients of weights were not saved: the limit is {_size(_GRADIENT_BYTES)}."
+    )
+    return {name: item for name, item in kept.items() if name not in left_out}, [notice] if left_out else []
+
+
+def _smallest(values: dict[str, Value], budget: int = _SUMMARIZED_BYTES) -> set[str]:
+    in_order = sorted(values, key=lambda name: values[name].nbytes)
+    return {name for name in in_order if (budget := budget - values[name].nbytes) >= 0}
+
+
+def _versions() -> dict[str, str]:
+    loaded: dict[str, Any] = {name: sys.modules.get(name) for name in _LIBRARIES}
+    return {
+        "tb_debugger_plugin": next((each.version for each in metadata.distributions(name="tb_debugger_plugin")), ""),
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+        **{name: str(module.__version__) for name, module in loaded.items() if hasattr(module, "__version__")},
+    }
+
+
+class _Progress:
+    """It tells stderr and the tab how far a long save has come."""
+
+    def __init__(self, publisher: Publisher, values: Iterable[Value]) -> None:
+        self.total = sum(each.nbytes for each in values)
+        self._publisher, self._due = publisher, 0.0
+
+    def report(self, written: int) -> None:
+        if written < self.total and time.monotonic() >= self._due:
+            self._due = time.monotonic() + _PROGRESS_SECONDS
+            share = f"{written / self.total:.0%} of {_size(self.total)}"
+            warn(f"saving the stop: {share}")
+            self._publisher.notice("saving", f"Saving the stop: {share}.")
+
+
+def _size(count: int) -> str:
+    return f"{count / (1024 * MIB):.1f} GiB" if count >= 1024 * MIB else f"{count / MIB:.1f} MiB"

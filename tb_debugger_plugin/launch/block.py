@@ -1,0 +1,54 @@
+"""This is `tbdbg.check`, which checks one block of code with no server."""
+
+from contextlib import ExitStack
+from types import TracebackType
+from typing import Any
+
+from ..agent.faults.options import FaultOptions
+from . import doubts
+from .attachment import Attachment
+
+
+class Fault(Exception):
+    """`tbdbg.check` raises this. Its message is the full report, and `report` is the same as data."""
+
+    __module__ = "tb_debugger_plugin"
+
+    def __init__(self, text: str, report: dict[str, Any]) -> None:
+        super().__init__(text, report)
+        self.report = report
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class CheckedBlock:
+    """It attaches for the length of the block, or borrows the attachment that the process has."""
+
+    def __init__(self, options: FaultOptions) -> None:
+        self._options = options
+        self._entered: list[tuple[ExitStack, Attachment, bool]] = []
+
+    def __enter__(self) -> None:
+        stack, attachment, is_own = ExitStack(), Attachment.current, Attachment.current is None
+        if attachment is None:
+            attachment = Attachment(self._options, has_server=False)
+            attachment.start(watches_ending=False)
+            stack.callback(attachment.detach)
+        stack.enter_context(attachment.session.checking(self._options))
+        self._entered.append((stack, attachment, is_own))
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        stack, attachment, is_own = self._entered.pop()
+        responder = attachment.session.responder
+        with stack:
+            if responder.latest is None:
+                attachment.program_ended(error)
+            if is_own:
+                doubts.tell(attachment, has_fault=responder.latest is not None)
+        if responder.latest and not isinstance(error, KeyboardInterrupt):
+            saved = responder.latest.report["saved"]
+            text = responder.latest.text + (f"\n  The stop is saved in {saved}" if saved else "")
+            raise Fault(text, responder.latest.report) from (error if isinstance(error, Exception) else None)

@@ -1,0 +1,104 @@
+"""This is the format of a saved stop, which docs/saved-stops.md describes.
+
+Later releases must open what this one wrote. So here, and in the structs of `schema` that these hold, a field keeps
+its name and its meaning, and a new one has a default. Any other change needs a new `FORMAT` and a migration.
+"""
+
+import re
+import zlib
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from ..schema.catalog import TensorInfo
+from ..schema.control import Stop
+from ..schema.messages import Launch
+from ..schema.moment import Moment
+from ..schema.origin import RecentStep
+from ..tensors.dtypes import Array, dtype_named, is_text
+from ..tensors.summary import Summary
+
+FORMAT = 1
+FOLDER_PREFIX = "stop-"
+HEADER_FILE, CONTENTS_FILE = "stop.json", "contents.json"
+
+# Every release of safetensors takes these from NumPy and gives them back. Any other dtype is stored as bytes.
+_NATIVE = re.compile(r"bool|u?int(8|16|32|64)|bfloat16|float(16|32|64)")
+_LENGTH = np.dtype("<i8")
+
+
+class Header(Struct, frozen=True):
+    """This is `stop.json`: all that it takes to list a stop and to say why the program stopped."""
+
+    format: int
+    stop: Stop
+    launch: Launch
+    time: float  # It was saved then, in seconds since 1970.
+    command: tuple[str, ...] = ()
+    directory: str = ""  # This was the program's working directory.
+    host: str = ""
+    versions: dict[str, str] = {}
+    job: str | None = None  # The parts of one stop have the same job and step.
+    rank: int | None = None
+    ranks: int = 1
+    is_automatic: bool = True  # A fault has saved it, not the Save button, so newer ones may displace it.
+    report: dict[str, Any] | None = None  # Only a fault has one.
+    recent: tuple[RecentStep, ...] = ()
+    contents_crc32: int = 0
+
+
+class StoredTensor(Struct, frozen=True):
+    """This says where one value is. Its key in that safetensors file is its name."""
+
+    name: str
+    moment: Moment
+    dtype: str
+    shape: tuple[int, ...]
+    file: int
+    crc32: int
+    summary: Summary | None = None  # Only small tensors have one.
+
+
+class Contents(Struct, frozen=True):
+    """This is `contents.json`."""
+
+    catalog: list[TensorInfo]
+    tensors: list[StoredTensor]
+    generators: list[StoredTensor] = []
+    batch: list[str] = []  # These tensors are what the pass was given.
+    sources: dict[str, list[str]] = {}
+    notices: list[str] = []
+    watches: list[str] = []
+    settings: dict[str, Any] = {}  # Each adapter keeps here what restoring needs besides tensors.
+    file_sizes: list[int] = []
+
+
+def tensor_file(number: int) -> str:
+    return f"tensors-{number:05}.safetensors"
+
+
+def encode(array: Array) -> Array:
+    """Gives the array as safetensors can hold it. Strings become their lengths as int64, and then their bytes."""
+    if is_text(array):
+        lengths = np.array([len(each) for each in array.flat], _LENGTH)
+        return np.frombuffer(lengths.tobytes() + b"".join(array.flat), np.uint8)
+    array = np.require(array, requirements="C")
+    return array if _NATIVE.fullmatch(array.dtype.name) else _bytes_of(array)
+
+
+def decode(stored: Array, dtype: str, shape: tuple[int, ...]) -> Array:
+    if dtype != "string":
+        return stored.view(dtype_named(dtype)).reshape(shape)
+    start = int(np.prod(shape)) * _LENGTH.itemsize
+    ends = (start + stored[:start].view(_LENGTH).cumsum()).tolist()
+    items = [stored[begin:end].tobytes() for begin, end in zip([start, *ends], ends, strict=False)]
+    return np.array(items, dtype=object).reshape(shape)
+
+
+def checksum(stored: Array) -> int:
+    return zlib.crc32(_bytes_of(stored).data)
+
+
+def _bytes_of(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)
