@@ -1,11 +1,12 @@
 """This adapter hooks Keras 3's layers, weights and optimizers, over the adapter of its backend."""
 
 import sys
-from typing import cast
+from typing import Any, cast
 
 from ...agent.console import warn
 from ...agent.contract import Adapter, Agent
 from ...agent.values import Value
+from ...saved.reading import StoredStop
 from .. import registry
 from ..layers import Backend
 from ..patches import Patches
@@ -28,3 +29,7 @@ def load(agent: Agent, patches: Patches, loaded: dict[str, Adapter]) -> Adapter 
 
 def value_of(tensor: object) -> Value | None:
     return registry.value_of(tensor.value) if isinstance(tensor, sys.modules["keras"].Variable) else None
+
+
+def restore(stop: StoredStop, model: Any, optimizer: Any, prefix: str | None) -> dict[str, Any] | None:
+    return None

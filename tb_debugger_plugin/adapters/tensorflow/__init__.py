@@ -1,9 +1,11 @@
 """This adapter hooks TensorFlow 2, both eager and in a `tf.function`."""
 
 import sys
+from typing import Any
 
 from ...agent.contract import Adapter, Agent
 from ...agent.values import Value
+from ...saved.reading import StoredStop
 from ..patches import Patches
 
 
@@ -20,3 +22,7 @@ def value_of(tensor: object) -> Value | None:
     from .values import value_of_tensor
 
     return value_of_tensor(tensor)
+
+
+def restore(stop: StoredStop, model: Any, optimizer: Any, prefix: str | None) -> dict[str, Any] | None:
+    return None
