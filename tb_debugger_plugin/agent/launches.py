@@ -6,11 +6,14 @@ import time
 from pathlib import Path
 
 from ..schema.messages import Launch
+from .notebooks import notebook_path
 from .stacks import is_users
 
 
 def this_launch() -> Launch:
-    """A notebook, a module or a library's command has no script of the user's, so its folder tells the project."""
+    """A module or a library's command has no script of the user's, so its folder tells the project."""
+    if notebook := notebook_path():
+        return Launch(Path(notebook).name, os.path.realpath(notebook), (), time.time())
     command = sys.argv[0] if sys.argv and sys.argv[0] not in ("", "-c") else "python"
     script = getattr(sys.modules.get("__main__"), "__file__", None)
     name = Path(command).name

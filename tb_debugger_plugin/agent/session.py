@@ -172,8 +172,13 @@ class Session:
         """The program is ending, so its last step is over."""
         self._cross(self.steps.settle())
 
-    def program_ended(self, error: BaseException | None, diagnose: Callable[[Exception], Fault]) -> None:
-        """Gives the verdict on what no update has followed, and on the error that ended the program."""
+    def program_ended(
+        self, error: BaseException | None, diagnose: Callable[[Exception], Fault], is_final: bool
+    ) -> None:
+        """Gives the verdict on what no update has followed, and on the error that ended the program.
+
+        Without `is_final`, only a notebook's cell or a checked block has ended.
+        """
         if not self.is_open or self.responder.has_exited or isinstance(error, KeyboardInterrupt):
             return
         with self.error_boundary:
@@ -187,7 +192,7 @@ class Session:
             if isinstance(error, Exception) and not is_explained:
                 if self.orders.on_exception or "exception" in self._insisted:
                     self.responder.respond(diagnose(error))
-                elif self.can_pause:
+                elif self.can_pause and is_final:
                     self.control.tell(self.control.stop_at(diagnose(error)))
             if self.demand.until_nan:
                 self.faults.check_losses()

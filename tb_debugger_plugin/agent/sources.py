@@ -3,18 +3,27 @@
 import linecache
 import os
 
+from .notebooks import cell_name
+
 _LINES: dict[str, list[str]] = {}
 
 
 def remember(path: str) -> None:
     """The program is loading this file, perhaps for the second time."""
     linecache.checkcache(path)
-    if lines := linecache.getlines(path):  # This also knows a notebook's cells.
-        _LINES[path] = [line.rstrip("\n") for line in lines]
+    if lines := _read(path):
+        _LINES[path] = lines
+
+
+def _read(path: str) -> list[str]:
+    """This also knows a notebook's cells."""
+    return [line.rstrip("\n") for line in linecache.getlines(path)]
 
 
 def name_of(path: str) -> str:
-    """Gives the name that stacks have for the file."""
+    """Gives the name that stacks have for the file. Code that a front end runs silently has no number of its own."""
+    if (cell := cell_name(path)) and _LINES.setdefault(cell, lines := _read(path)) == lines:
+        return cell
     return os.path.abspath(path) if os.path.exists(path) else path
 
 

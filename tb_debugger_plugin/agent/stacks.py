@@ -39,6 +39,11 @@ def line_at(path: str, number: int, function: str) -> Line:
     return line
 
 
+def forget_lines() -> None:
+    line_at.cache_clear()
+    _line_of.cache_clear()
+
+
 def was_in_a_stack(path: str) -> bool:
     return path in _FILES
 

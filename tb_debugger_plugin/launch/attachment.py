@@ -4,6 +4,7 @@ import atexit
 import os
 import threading
 from contextlib import suppress
+from functools import partial
 from typing import Literal
 
 from msgspec import structs
@@ -23,6 +24,7 @@ from ..agent.stacks import current_stack
 from ..agent.uplink.connection import Target
 from ..agent.uplink.conversation import Conversation
 from ..schema.messages import Goodbye
+from .cells import CellWatcher
 from .ending import EndingWatcher
 from .failures import inputs_of
 from .loading import keep_sources
@@ -43,6 +45,7 @@ class Attachment:
         self.conversation: Conversation | None = None
         self.ending: Goodbye | None = None  # The launcher sets this, since it sees how the script ends.
         self._watcher: EndingWatcher | None = None
+        self._cells: CellWatcher | None = None
         self._lock = threading.Lock()
 
     def connect(self, target: Target, wait: bool) -> None:
@@ -65,15 +68,16 @@ class Attachment:
     def start(self, watches_ending: bool = True) -> None:
         Attachment.current = self
         self._watcher = EndingWatcher(self.program_ended) if watches_ending else None
+        self._cells = CellWatcher(self.session, partial(self.program_ended, is_final=False))
         keep_sources(self._patches)
         leave_headroom(self._patches)
         atexit.register(self.finish)
         self.registry.start()
 
-    def program_ended(self, error: BaseException | None) -> None:
-        """The program is over already, so a fault that is found now has nothing left to stop."""
+    def program_ended(self, error: BaseException | None, is_final: bool = True) -> None:
+        """The program or its cell is over already, so a fault that is found now has nothing left to stop."""
         with suppress(FaultExit):
-            self.session.program_ended(error, self._fault_of)
+            self.session.program_ended(error, self._fault_of, is_final)
 
     def _fault_of(self, error: Exception) -> Fault:
         raised = raising.read(error)
@@ -113,6 +117,8 @@ class Attachment:
         atexit.unregister(self.finish)
         if self._watcher:
             self._watcher.stop()
+        if self._cells:
+            self._cells.stop()
 
     def watch(self, name: str, tensor: object) -> None:
         session = self.session

@@ -45,7 +45,7 @@ class CheckedBlock:
         responder = attachment.session.responder
         with stack:
             if responder.latest is None:
-                attachment.program_ended(error)
+                attachment.program_ended(error, is_final=False)
             if is_own:
                 doubts.tell(attachment, has_fault=responder.latest is not None)
         if responder.latest and not isinstance(error, KeyboardInterrupt):

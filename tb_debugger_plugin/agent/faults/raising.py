@@ -17,7 +17,8 @@ _LONGEST_TRACEBACK = 100_000
 _DEPTH = 200
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _QUOTED_FRAME = re.compile(r'^ *File "(.+\.py)", line (\d+), in (\S+).*\n(?:(?: {4,}(?!File |\w+: ).*)?\n)*', re.M)
-_GRAPH_NODE = re.compile(r"\{\{function_node [^}]*\}\} ?|\s*\[\[.*?\]\]|\s*\[Op:__inference[^\]]*\]")
+_GRAPH_NODE = re.compile(r"\{\{function_node [^}]*\}\} ?|\s*\[\[(?:\{\{)?[\w/]+.*?\]\]|\s*\[Op:[^\]]*\]( name: *\S*)?")
+_NODE_DEFINITION = re.compile(r"'\{\{node [^}]*\}\} = (\w+)\[.*?\)'")
 
 
 class Raised(NamedTuple):
@@ -45,6 +46,7 @@ def read(error: BaseException) -> Raised:
         stack = quoted if is_whole else stack + quoted
     name = type(error).__name__
     message = _GRAPH_NODE.sub("", _QUOTED_FRAME.split(texts[-1])[-1]).strip().removeprefix(f"{name}: ")
+    message = _NODE_DEFINITION.sub(r"\1", message)
     return Raised(name, message[:_LONGEST_MESSAGE], stack[-_DEPTH:], frames[-_DEPTH:])
 
 

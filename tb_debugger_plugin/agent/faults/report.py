@@ -58,7 +58,8 @@ def _rule(finding: Finding) -> str:
 
 
 def _quoted(file: str, line: int) -> list[str]:
-    return [f'  File "{file}", line {line}', f"    {sources.text_at(file, line)}"]
+    place = file if file.startswith("Cell In[") else f'File "{file}"'
+    return [f"  {place}, line {line}", f"    {sources.text_at(file, line)}"]
 
 
 def _link(op: ChainOp) -> str:

@@ -190,4 +190,5 @@ class _Progress:
 
 
 def _size(count: int) -> str:
-    return f"{count / (1024 * MIB):.1f} GiB" if count >= 1024 * MIB else f"{count / MIB:.1f} MiB"
+    unit, size = next((each for each in (("GiB", 1024 * MIB), ("MiB", MIB)) if count >= each[1]), ("KiB", 1024))
+    return f"{count / size:.1f} {unit}"

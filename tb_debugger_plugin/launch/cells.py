@@ -1,0 +1,36 @@
+"""A notebook is a program that never ends, so each of its cells begins afresh and may fail by itself."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..agent import notebooks, stacks
+from ..agent.session import Session
+
+
+class CellWatcher:
+    """Outside IPython it does nothing."""
+
+    def __init__(self, session: Session, on_error: Callable[[BaseException], None]) -> None:
+        self._session, self._on_error = session, on_error
+        self._handlers = {"pre_run_cell": self._cell_began, "post_run_cell": self._cell_ended}
+        self._events = getattr(notebooks.shell(), "events", None)
+        if self._events:
+            stacks.forget_lines()
+            for event, handler in self._handlers.items():
+                self._events.register(event, handler)
+
+    def stop(self) -> None:
+        if events := self._events:
+            self._events = None
+            for event, handler in self._handlers.items():
+                # IPython may be going through this very list, so it is replaced and not changed.
+                events.callbacks[event] = [each for each in events.callbacks[event] if each != handler]
+
+    def _cell_began(self, _: object) -> None:
+        stacks.forget_lines()  # A cell that is run again keeps its path, and gets a new number.
+        self._session.control.pauses.is_announced = False  # What attaching printed is under another cell.
+        self._session.responder.has_exited = False
+
+    def _cell_ended(self, result: Any) -> None:
+        if error := getattr(result, "error_in_exec", None):
+            self._on_error(error)
