@@ -178,6 +178,8 @@ class BackwardPasses:
         parts.models.has_gradients = True
         if parts.tracer.is_on or not agent.demand.is_steady:
             parts.finder.backward_ended = next_order()
+            if parts.recording.entries:
+                parts.recording.entries[-1].ended_at = parts.finder.backward_ended
             parts.tensors.dataflow.clear()
         if not agent.has_optimizer and (agent.demand.until_nan or agent.demand.taps):
             if call.weights is None:

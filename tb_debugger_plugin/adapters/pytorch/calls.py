@@ -165,7 +165,10 @@ class Calls:
         if not recorder.is_at_top:
             return run(*args, **kwargs)
         name = layer.type if layer.name == "output" or not layer.is_model else layer.name
-        return recorder.call(name, "call", module, run, args, kwargs, module=module)
+        input_name = layer.input_name if layer.is_model else ""
+        # A saved stop needs the generators as the pass began, even if only its loss draws from them.
+        draws = layer.is_model and self._agent.demand.keeps_watched
+        return recorder.call(name, "call", module, run, args, kwargs, draws=draws, module=module, input_name=input_name)
 
     def _recompute(self, run: Callable[[], Any], layer: LayerInfo) -> Any:
         """Activation checkpointing computes a layer again in the backward pass. Only its gradient is new."""

@@ -1,25 +1,26 @@
 """This notes the batches that leave a data loader, so that a NaN in one can be followed into the data set."""
 
+import itertools
 import math
-import os
 import re
-from collections import deque
-from collections.abc import Callable
+from collections import UserDict, deque
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import torch
 
 from ...agent.contract import Trace
-from ...agent.faults.origins import TracedOp, bad_rows, came_through, chain_to, listed
+from ...agent.faults.origins import TracedOp, bad_rows, came_through, chain_to
 from ...agent.stacks import RawStack, raw_stack, resolved
-from ...schema.catalog import user_line
 from ...tensors.dtypes import Array, real
 from ...tensors.limits import MIB
-from ..identity import IdentityMap
+from ..identity import IdentityMap, Reference
 from . import private
 from .origins.tracer import Tracer
-from .replay.entries import tensors_in
+from .replay.entries import PLAIN
 from .replay.guard import CannotReplay, Guard
 from .replay.preserving import preserving
 from .replay.surroundings import Generators
@@ -27,38 +28,59 @@ from .values import TorchValue, is_readable
 
 _ALWAYS_KEPT = 2  # A trainer fetches one batch ahead.
 _KEPT_BYTES = 32 * MIB
+_SMALL = MIB // 16  # Past the budget, a batch still keeps tensors of this size, such as its labels.
 _MOST_KEPT = 256
+_MOST_TENSORS = 64
+_DEEPEST = 4
 
 
-class _Batch(NamedTuple):
-    tensors: list[Any]  # These are the floating-point ones.
+@dataclass(slots=True, eq=False)
+class Loaded:
+    """This is a batch as a loader gave it."""
+
+    tensors: dict[str, Any]  # A weak reference stands for one that there was no room to keep.
+    versions: list[int]
+    size: int  # This many bytes count against the budget.
+    has_indices: bool
     indices: Any
-    dataset: str
+    dataset: Any
+    collate: Any
     fetcher: Any  # It is None if the batch cannot be fetched again in this process.
     generators: Generators | None
-    has_workers: bool
     stack: RawStack
+
+    def living(self) -> dict[str, Any]:
+        found = {name: each() if type(each) is Reference else each for name, each in self.tensors.items()}
+        return {name: each for name, each in found.items() if each is not None and is_readable(each)}
+
+    def intact(self) -> dict[str, Any]:
+        """Leaves out what the program has overwritten since."""
+        versions = dict(zip(self.tensors, self.versions, strict=True))
+        dense = ((name, each) for name, each in self.living().items() if private.is_dense(each))
+        return {name: each for name, each in dense if private.version(each) == versions[name]}
 
 
 class Loaders:
     """It keeps the latest batches with their indices, and fetches a bad one again under the tracer."""
 
     def __init__(self, error_boundary: AbstractContextManager[None]) -> None:
+        self.batches: deque[Loaded] = deque()
         self._error_boundary = error_boundary
-        self._batches: deque[tuple[_Batch, int]] = deque()
         self._bytes = 0
         self._indices: IdentityMap[dict[int, Any]] = IdentityMap()
 
     def index_drawn(self, iterator: Any, indices: Any) -> None:
+        """A batch sampler may fill the same list again."""
         if (drawn := self._indices.get(iterator)) is None:
             drawn = self._indices[iterator] = {}
-        drawn[private.next_batch_to_send(iterator)] = indices
+        if (number := private.next_batch_to_send(iterator)) is not None:
+            drawn[number] = indices.copy() if type(indices) is list else indices
 
     def fetch(self, iterator: Any, run: Callable[[], Any], tracer: Tracer | None) -> Any:
         """An iterable data set cannot give a batch twice, so its ops are shown to the `tracer` as they run."""
         generators, is_stream = None, False
         with self._error_boundary:
-            _, fetcher, has_indices = private.loader_facts(iterator)
+            _, _, fetcher, has_indices = private.loader_facts(iterator)
             generators = Generators(with_host=True) if fetcher and has_indices else None
             is_stream = bool(fetcher) and not has_indices
         batch = tracer.watch_loading(run) if tracer and is_stream else run()
@@ -67,22 +89,26 @@ class Loaders:
         return batch
 
     def _keep(self, iterator: Any, batch: Any, generators: Generators | None) -> None:
-        dataset, fetcher, has_indices = private.loader_facts(iterator)
+        dataset, collate, fetcher, has_indices = private.loader_facts(iterator)
         indices = (self._indices.get(iterator) or {}).pop(private.last_batch_received(iterator), None)
-        tensors = _floats_in(batch)
-        facts = type(dataset).__name__, fetcher if generators else None, generators, fetcher is None, raw_stack()
-        size = sum(each.numel() * each.element_size() for each in tensors)
-        self._batches.append((_Batch(tensors, indices if has_indices else None, *facts), size))
+        tensors, batches = named_tensors(batch), self.batches
+        versions, size = list(map(private.version, tensors.values())), sum(map(_size_of, tensors.values()))
+        facts = has_indices, indices if has_indices else None, dataset, collate, fetcher, generators, raw_stack()
+        batches.append(Loaded(tensors, versions, size, *facts))
         self._bytes += size
-        while len(self._batches) > (_ALWAYS_KEPT if self._bytes > _KEPT_BYTES else _MOST_KEPT):
-            self._bytes -= self._batches.popleft()[1]
+        if len(batches) > _MOST_KEPT:
+            self._bytes -= batches.popleft().size
+        for each in list(batches)[:-_ALWAYS_KEPT] if self._bytes > _KEPT_BYTES else ():
+            if each.size:
+                self._bytes, each.size = self._bytes - each.size, 0
+                each.tensors = {name: _weak_if_large(tensor) for name, tensor in each.tensors.items()}
 
     def step_ended(self) -> None:
-        while len(self._batches) > _ALWAYS_KEPT:
-            self._bytes -= self._batches.popleft()[1]
+        while len(self.batches) > _ALWAYS_KEPT:
+            self._bytes -= self.batches.popleft().size
 
     def forget(self) -> None:
-        self._batches, self._bytes, self._indices = deque(), 0, IdentityMap()
+        self.batches, self._bytes, self._indices = deque(), 0, IdentityMap()
 
     def traced_back(self, trace: Trace, new_tracer: Callable[[Guard], Tracer]) -> Trace:
         """Carries a chain that begins with a tensor from outside on into the loader that gave that tensor."""
@@ -91,27 +117,49 @@ class Loaders:
             return trace
         entered = entry.output.numpy()
         found = [
-            (_unlikeness(entered, value.numpy()), age, place, batch)
-            for age, (batch, _) in enumerate(reversed(list(self._batches)))
-            for place, each in enumerate(batch.tensors)
-            if (value := TorchValue(each)).flaws()
+            (_unlikeness(entered, value.numpy()), age, name, batch)
+            for age, batch in enumerate(reversed(list(self.batches)))
+            for name, each in batch.living().items()
+            if each.is_floating_point() and (value := TorchValue(each)).flaws()
         ]
-        unlikeness, _, place, batch = min(found, default=(math.inf, 0, 0, None), key=lambda each: each[:3])
+        unlikeness, _, name, batch = min(found, default=(math.inf, 0, "", None), key=lambda each: each[:2])
         if batch is None or unlikeness == math.inf:
             return trace
-        source = _fetch_again(batch, place, new_tracer) if batch.fetcher and batch.indices is not None else None
+        source = _fetch_again(batch, name, new_tracer) if batch.generators and batch.indices is not None else None
         if source and not chain_to(source)[0].entered:
             came_through(entry, "DataLoader", source)
             entry.stack = resolved(batch.stack)
         elif source is None:  # The tensor was not seen being made, so it cannot be said that no op computed it.
             entry.stack, entry.cause = resolved(batch.stack), _unseen_cause(batch)
-        return trace._replace(remark=_whereabouts(batch, bad_rows(TorchValue(batch.tensors[place]).numpy())))
+        return trace
 
 
-def _floats_in(batch: Any) -> list[Any]:
-    """A batch may be a mapping or an object that keeps its tensors in attributes."""
-    tensors = list(tensors_in(batch)) or tensors_in(getattr(batch, "__dict__", None))
-    return [each for each in tensors if each.is_floating_point() and is_readable(each)]
+def named_tensors(batch: Any, name: str = "loaded", depth: int = 0) -> dict[str, Any]:
+    """A batch may be a tensor, a sequence, a mapping, or an object that keeps its tensors in attributes."""
+    if private.is_tensor(batch):
+        return {name: batch}
+    parts: Iterable[tuple[Any, Any]] = ()
+    if isinstance(batch, list | tuple):
+        parts = enumerate(batch)
+    elif isinstance(batch, dict | UserDict):
+        parts = batch.items()
+    elif not depth:
+        parts = getattr(batch, "__dict__", {}).items()
+    found = {}
+    for key, part in itertools.islice(parts, _MOST_TENSORS if depth < _DEEPEST else 0):
+        if type(part) is torch.Tensor:
+            found[f"{name}.{key}"] = part
+        elif type(part) not in PLAIN:
+            found |= named_tensors(part, f"{name}.{key}", depth + 1)
+    return found
+
+
+def _size_of(tensor: Any) -> int:
+    return int(tensor.numel() * tensor.element_size())
+
+
+def _weak_if_large(tensor: Any) -> Any:
+    return Reference(tensor) if _size_of(tensor) > _SMALL else tensor
 
 
 def _unlikeness(entered: Array, loaded: Array) -> float:
@@ -133,7 +181,7 @@ class _NumPyErrors:
         self.first = self.first or (message.removeprefix("Warning: ").strip(), self._tracer.stack())
 
 
-def _fetch_again(batch: _Batch, place: int, new_tracer: Callable[[Guard], Tracer]) -> TracedOp | None:
+def _fetch_again(batch: Loaded, name: str, new_tracer: Callable[[Guard], Tracer]) -> TracedOp | None:
     guard = Guard(lambda: False, saves=True)
     tracer = new_tracer(guard)
     errors = _NumPyErrors(tracer)
@@ -142,9 +190,9 @@ def _fetch_again(batch: _Batch, place: int, new_tracer: Callable[[Guard], Tracer
             assert batch.generators is not None
             batch.generators.restore()
             with tracer.replaying(batch.stack):
-                tensors = _floats_in(batch.fetcher.fetch(batch.indices))
-        value = TorchValue(tensors[place]).snapshot()
-        source = tracer.provenance.explain(tensors[place], value.flaws(), resolved(batch.stack))
+                tensor = named_tensors(batch.fetcher.fetch(batch.indices))[name]
+        value = TorchValue(tensor).snapshot()
+        source = tracer.provenance.explain(tensor, value.flaws(), resolved(batch.stack))
     except (Exception, CannotReplay):  # The data set's own code has failed, though it worked the first time.
         return None
     finally:
@@ -158,22 +206,7 @@ def _fetch_again(batch: _Batch, place: int, new_tracer: Callable[[Guard], Tracer
     return source
 
 
-def _unseen_cause(batch: _Batch) -> str:
-    if batch.has_workers:
+def _unseen_cause(batch: Loaded) -> str:
+    if batch.fetcher is None:
         return "It was in the batch that a worker process gave, and the ops in a worker are not seen."
     return "It was in the batch that the loader gave, and no PyTorch op was seen to compute it there."
-
-
-def _whereabouts(batch: _Batch, rows: list[int]) -> str:
-    line = user_line(resolved(batch.stack))
-    loader = f"the DataLoader over {batch.dataset}" + (f" at {os.path.basename(line.file)}:{line.line}" if line else "")
-    indices = batch.indices
-    if isinstance(indices, int):
-        return f"It is in example {indices} of {loader}."
-    # A collate function may put another axis first, and then rows do not stand for examples.
-    is_by_example = isinstance(indices, list) and any(each.shape[:1] == (len(indices),) for each in batch.tensors)
-    if is_by_example and max(rows) < len(indices):
-        examples = listed("example", [indices[row] for row in rows])
-        return f"It is in {examples} of {loader}, which is {listed('row', rows)} of the batch."
-    among = f", made of {listed('example', indices)}" if isinstance(indices, list) else ""
-    return f"It is in {listed('row', rows)} of a batch from {loader}{among}."

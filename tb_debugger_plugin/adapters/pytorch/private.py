@@ -206,14 +206,15 @@ def is_replica(module: Any) -> bool:
     return bool(vars(module).get("_is_replica"))
 
 
-def loader_facts(iterator: Any) -> tuple[Any, Any, bool]:
-    """Gives a loader's data set, its fetcher if that runs in this process, and whether it fetches by index."""
-    return iterator._dataset, getattr(iterator, "_dataset_fetcher", None), iterator._dataset_kind == _DatasetKind.Map
+def loader_facts(iterator: Any) -> tuple[Any, Any, Any, bool]:
+    """Gives a loader's data set and collate function, its fetcher if that is in this process, and if it has indices."""
+    fetcher = getattr(iterator, "_dataset_fetcher", None)
+    return iterator._dataset, iterator._collate_fn, fetcher, iterator._dataset_kind == _DatasetKind.Map
 
 
-def next_batch_to_send(iterator: Any) -> int:
-    """A loader with workers numbers its batches. One without has only one under way."""
-    return int(getattr(iterator, "_send_idx", 0))
+def next_batch_to_send(iterator: Any) -> int | None:
+    """A loader with workers numbers its batches, and one without has only one under way. None means in any order."""
+    return int(getattr(iterator, "_send_idx", 0)) if getattr(iterator, "_in_order", True) else None
 
 
 def last_batch_received(iterator: Any) -> int:

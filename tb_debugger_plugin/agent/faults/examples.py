@@ -1,6 +1,5 @@
 """This works out which examples of a batch are behind a fault, and says so in a sentence."""
 
-import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
@@ -11,7 +10,7 @@ from ...schema.origin import Example, Examples
 from ...tensors.dtypes import Array, real
 from .origins import TracedOp, listed
 
-_MOST_TRIALS = 24
+_MOST_TRIALS = 32
 _TRIAL_SECONDS = 30
 _MOST_LISTED = 1_000
 
@@ -65,14 +64,21 @@ def blame(chain: Sequence[TracedOp], size: int, trial: Trial | None) -> Blame:
     if size == 1:
         return Blame([0])
     guesses = sorted(_guesses(chain, size), key=len)
+    # Values that came in with the batch lie along its first axis, whatever other axis has the same length.
+    is_plain = origin.output is not None and origin.output.shape[:1] == (size,) and bool(guesses)
+    is_plain &= origin.phase == "input" or len({frozenset(each) for each in guesses}) == 1
+    plain = next(_guesses(chain, size)) if is_plain else []
+    if origin.phase == "input" and len(plain) == size:
+        return Blame(plain)
     if trial is not None and (found := _Search(trial, size).run(guesses)) is not None:
         return found
-    if len({frozenset(each) for each in guesses}) == 1 and origin.output and origin.output.shape[:1] == (size,):
-        return Blame(guesses[0]) if len(guesses[0]) < size or origin.phase == "input" else _EVERY_ROW
-    return Blame(why_not="the origin's values cannot be matched with rows of the batch")
+    return _EVERY_ROW if len(plain) == size else Blame(plain) if plain else _UNMATCHED
 
 
 _EVERY_ROW = Blame(why_not="every row of the batch leads to it, so look at the weights or the code")
+_UNMATCHED = Blame(why_not="the origin's values cannot be matched with rows of the batch")
+_AS_A_WHOLE = Blame(why_not="it takes the batch as a whole, and no row leads to it alone")
+_WIDESPREAD = Blame(why_not="rows all over the batch lead to it, so look at the weights or the code")
 
 
 def _guesses(chain: Sequence[TracedOp], size: int) -> Iterator[list[int]]:
@@ -105,32 +111,63 @@ class _Search:
         self._left, self._deadline = _MOST_TRIALS, time.monotonic() + _TRIAL_SECONDS
 
     def run(self, guesses: list[list[int]]) -> Blame | None:
-        every = range(self._size)
+        """Gives None if the trials say nothing, either for or against the guesses."""
+        every, is_refuted = list(range(self._size)), False
         try:
-            for guess in guesses:
-                if 0 < len(guess) < self._size and not self._recurs([row for row in every if row not in guess]):
-                    return Blame(guess)
-            half = math.ceil(self._size / 2)
-            found = self._among(list(every[:half])) + self._among(list(every[half:]))
+            if not self._recurs(every):
+                return None
+            for guess in {frozenset(each): each for each in guesses if 0 < len(each) < self._size}.values():
+                if not self._recurs(clean := self._without(guess)):
+                    return self._narrowed(guess, clean)
+                is_refuted = True
+            return self._by_halves(is_everywhere=any(len(each) == self._size for each in guesses[:1]))
         except _Unsettled:
-            return None
-        if len(found) == self._size:
+            return _UNMATCHED if is_refuted else None
+
+    def _by_halves(self, is_everywhere: bool) -> Blame:
+        """It first looks for rows that are clean together, since copies of a single row may be a fault of their own."""
+        every = list(range(self._size))
+        pending, clean = [every], None
+        for rows in pending:
+            halves = [rows[: len(rows) // 2], rows[len(rows) // 2 :]] if len(rows) > 1 else []
+            if clean := next((half for half in halves if not self._recurs(half)), None):
+                break
+            if is_everywhere and len(pending) > 2:
+                return _WIDESPREAD
+            pending += halves
+        if not clean:
             return _EVERY_ROW
-        if found and not self._recurs([row for row in every if row not in found], is_last=True):
-            return Blame(found)
-        return Blame(why_not="it takes the batch as a whole, and no row leads to it alone")
+        found = self._among(self._without(clean), clean, is_known=True)
+        return Blame(found) if found and not self._recurs(self._without(found)) else _AS_A_WHOLE
 
-    def _among(self, rows: list[int]) -> list[int]:
-        if not self._recurs(rows):
+    def _narrowed(self, guess: list[int], clean: list[int]) -> Blame:
+        """Some rows of a guess may hold values that do no harm. If the trials run out, the rest go as those did."""
+        found = []
+        for place, row in enumerate(guess if len(guess) > 1 else ()):
+            try:
+                found += [row] if self._recurs([*clean, row]) else []
+            except _Unsettled:
+                return Blame(guess) if len(found) == place else Blame(found) if found else _UNMATCHED
+        return Blame(guess) if len(guess) == 1 else Blame(found) if found else _AS_A_WHOLE
+
+    def _among(self, rows: list[int], clean: list[int], is_known: bool = False) -> list[int]:
+        """Gives those that bring the fault back when they join the clean ones. `is_known` says that some do."""
+        if not (is_known or self._recurs([*clean, *rows])):
             return []
-        return rows if len(rows) == 1 else self._among(rows[: len(rows) // 2]) + self._among(rows[len(rows) // 2 :])
+        if len(rows) == 1:
+            return rows
+        first = self._among(rows[: len(rows) // 2], clean)
+        return first + self._among(rows[len(rows) // 2 :], clean)
 
-    def _recurs(self, kept: list[int], is_last: bool = False) -> bool:
+    def _without(self, rows: list[int]) -> list[int]:
+        return sorted(set(range(self._size)) - set(rows))
+
+    def _recurs(self, kept: list[int]) -> bool:
         self._left -= 1
-        if not is_last and (self._left < 0 or time.monotonic() > self._deadline):
+        if self._left < 0 or time.monotonic() > self._deadline:
             raise _Unsettled
         stays = set(kept)
         recurs = self._trial([row if row in stays else kept[row % len(kept)] for row in range(self._size)])
-        if recurs is None and not is_last:
+        if recurs is None:
             raise _Unsettled
-        return recurs is not False
+        return recurs

@@ -1,19 +1,22 @@
 """This follows a bad PyTorch tensor back: through a replay of the step, or through ops that were traced as they ran."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from ....agent.console import warn
 from ....agent.contract import Agent, Suspect, Trace
-from ....agent.faults import origins
+from ....agent.faults import examples, origins
 from ....agent.faults.origins import TracedOp, chain_to
 from ....agent.stacks import current_stack, resolved
 from ....agent.values import Flaws, Value
 from ....schema.catalog import Line, user_line
 from ...layers import Nesting
 from .. import private
+from ..batches.evidence import Means, guilty_entry, with_evidence
+from ..batches.passes import Pass
 from ..compiler import Compiler
 from ..loaders import Loaders
 from ..models import Models
@@ -55,6 +58,7 @@ class OriginFinder:
         self.show_loss: Callable[[Any, Any], None] = lambda real, replayed: None
         self.prepared: tuple[str, Trace] | None = None  # This gradient was followed back ahead of its update.
         self.backward_ended = 0  # Ops are numbered in the order they ran, and later ones work on gradients.
+        self._first_replay: Replay | None = None  # This is the one that looked for the origin, while that goes on.
         self._agent, self._nesting = agent, nesting
         self._models, self._tracer, self._recording, self._compiler, self._loaders = parts
 
@@ -69,23 +73,64 @@ class OriginFinder:
         if self.prepared and self.prepared[0] == bad.name and not self._recording.backward_passes:
             return self.prepared[1]
         self._tracer.pending.settle()
-        trace = self._from_tracing(bad) if self.traces_ops or self.late_start else self._from_replay(bad)
-        return self._loaders.traced_back(trace, self._new_tracer)
+        try:
+            trace = self._from_tracing(bad) if self.traces_ops or self.late_start else self._from_replay(bad)
+            return self._with_batch(trace, bad, guilty_entry(self._recording.entries, bad.tensor, trace.end))
+        finally:
+            self._first_replay = None
 
     def trace_failure(self) -> Trace | None:
         self._tracer.pending.settle()
-        end, tensors = self._tracer.provenance.latest, []
-        if (
-            not (self.traces_ops or self._models.is_sharded or self._models.threads.are_several)
-            and self._recording.entries
-        ):
-            replay = self._run(None, with_backward=True)
+        end, tensors, entries = self._tracer.provenance.latest, [], self._recording.entries
+        if entries and self._may_replay:
+            replay = self._first_replay = self._run(None, with_backward=True)
             end = replay.tracer.provenance.latest or end
             tensors = [] if replay.differs else replay.tensors()
         end = end or self._latest_bad_input()
-        if end is None or not (end.flaws.nan or chain_to(end)[0].computed or end.flaws.pos_inf):
+        try:
+            if end is None or not (end.flaws.nan or chain_to(end)[0].computed or end.flaws.pos_inf):
+                return None
+            last = next((each for each in reversed(entries) if each.has_raised), None)
+            return self._with_batch(Trace(end, tensors=tensors), Suspect("value", "", None), last)
+        finally:
+            self._first_replay = None
+
+    @property
+    def _may_replay(self) -> bool:
+        """Says whether this process can run the step again by itself."""
+        return not (self.traces_ops or self._models.is_sharded or self._models.threads.are_several)
+
+    def _with_batch(self, trace: Trace, bad: Suspect, last: Entry | None) -> Trace:
+        """`last` is the last entry of the pass that went wrong."""
+        replay, entries = self._first_replay, self._recording.entries
+        provenance = (replay.tracer if replay else self._tracer).provenance
+        if last is None and chain_to(trace.end)[0].received:
+            last = next((each for each in reversed(entries) if each.losses), None)
+        if last is not None:
+            is_sure = trace.caveat in ("", _OTHER_DRAWS)
+            can_rerun = replay is not None and is_sure and self._may_replay and not replay.failure
+            means = Means(
+                lambda held: provenance.source_of(held.real() if replay else held.tensor),
+                partial(self._recurs, bad) if can_rerun else None,
+                is_sure,
+            )
+            parts = self._agent.moment.part + 1 if last.moment.batch is None else 1
+            trace = with_evidence(trace, Pass(entries, last), list(self._loaders.batches), means, parts)
+        elif entries:
+            trace = trace._replace(examples=examples.unknown("it is not known which pass of the step went wrong"))
+        return self._loaders.traced_back(trace, self._new_tracer)
+
+    def _recurs(self, bad: Suspect, entries: Sequence[Entry], substitutes: Mapping[Held, Any]) -> bool | None:
+        """Runs one pass again on other rows. The other ranks do not take part."""
+        guard = Guard(lambda: False, saves=True)
+        replay = Replay(entries, self._new_tracer(guard), guard, bad.tensor, shows=False)
+        replay.substitutes = substitutes
+        self._play(replay, with_backward=bad.kind != "loss")
+        if replay.failure:
             return None
-        return self._loaders.traced_back(Trace(end, tensors=tensors), self._new_tracer)
+        if bad.tensor is None:
+            return bool((latest := replay.tracer.provenance.latest) and latest.flaws.nan)
+        return replay.has_bad_gradient if bad.kind == "gradient" else replay.found is not None
 
     def _latest_bad_input(self) -> TracedOp | None:
         """A module may have refused its input before any op ran on it."""
@@ -116,7 +161,7 @@ class OriginFinder:
         if self._models.threads.are_several:
             return self._unknown(bad, f"The step cannot be run again to find the origin: {SEVERAL_THREADS}.")
         is_of_gradients = bad.kind == "gradient" or getattr(bad.tensor, "entry", None) in self._gradient_entries()
-        replay = self._run(bad.tensor, with_backward=is_of_gradients or together is not None)
+        replay = self._first_replay = self._run(bad.tensor, with_backward=is_of_gradients or together is not None)
         end = _own_doing(replay.found, replay.tracer.provenance)
         compiled = [entry for entry in self._recording.entries if entry.is_compiled]
         if end is not None:
@@ -190,9 +235,12 @@ class OriginFinder:
         tracer = self._new_tracer(guard)
         tracer.is_tracing = compiled_after is None
         replay = Replay(list(self._recording.entries), tracer, guard, suspect, shows=self._agent.shows_faults)
-        with self._replaying(replay), self._compiler.eager(tracer.is_tracing), self._models.buffers.rewound():
-            replay.run(with_backward, [weight for weight, _ in self._models.weight_names.items()], self.show_loss)
+        self._play(replay, with_backward)
         return replay
+
+    def _play(self, replay: Replay, with_backward: bool) -> None:
+        with self._replaying(replay), self._compiler.eager(replay.tracer.is_tracing), self._models.buffers.rewound():
+            replay.run(with_backward, [weight for weight, _ in self._models.weight_names.items()], self.show_loss)
 
     @contextmanager
     def _replaying(self, replay: Replay) -> Iterator[None]:

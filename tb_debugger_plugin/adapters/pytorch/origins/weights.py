@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ....agent.contract import Suspect, Trace
+from ....agent.faults import examples
 from ....agent.faults.origins import TracedOp, bad_rows, chain_to, entering, listed, next_order, relabel_after
 from ....agent.stacks import RawStack, current_stack, raw_stack, resolved
 from ....agent.values import Flaws
@@ -128,7 +129,7 @@ class Weights:
         if self._written_since is not None:
             relabel_after(end, self._written_since, "optimizer")
         self._came_flawed[bad.tensor] = True
-        return Trace(end)
+        return Trace(end, examples=examples.unknown("it began in the weights, not in the batch"))
 
     def source(self, storage: int, flaws: Flaws, stack: tuple[Line, ...]) -> TracedOp | None:
         """No op was seen to make this storage non-finite. Gives what is known, if it is a weight's or a buffer's."""

@@ -41,6 +41,8 @@ class Entry:
     is_reached = False  # A backward pass has gone through it.
     is_compiled = False  # Some of it ran as compiled code.
     has_raised = False
+    input_name = ""  # If it is a model's call, the tab has this name for its arguments.
+    ended_at = 0  # Traced ops are numbered in the order they ran, and those of its backward pass come before this.
     cuts = 0  # It has outlived this many checks.
 
     def __init__(
@@ -90,6 +92,10 @@ class _Packed:
 
     original: Any
     parts: dict[Any, Any]
+
+
+def makers_of_inputs(entry: Entry) -> Iterator[Entry]:
+    return filter(None, (each.entry if isinstance(each, Made) else each.maker for each in entry.inputs))
 
 
 def pack(item: Any, refer: Callable[[Any], Any], depth: int = 0) -> Any:

@@ -2,7 +2,7 @@
 
 import gc
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -39,6 +39,8 @@ class Replay:
         self.found: TracedOp | None = None  # This made the replay's counterpart of the suspect non-finite.
         self.differs = False  # Some result is not what the program got.
         self.failure = ""  # This says why some entry could not be run.
+        self.substitutes: Mapping[Held, Any] = {}  # A trial runs on these in the place of the program's tensors.
+        self.has_bad_gradient = False
         self.names = CallNames()
         self.first_bad_compiled: TracedOp | None = None
         self.backward_ended = 0
@@ -69,6 +71,7 @@ class Replay:
             for weight, gradient in self._gradients.values():
                 if gradient is not None and gradient is self._suspect and weight.grad is not None:
                     self._examine(weight.grad)
+                self.has_bad_gradient |= is_readable(weight.grad) and bool(TorchValue(weight.grad).flaws())
 
     @contextmanager
     def _isolated(self, weights: Sequence[Any]) -> Iterator[None]:
@@ -125,7 +128,7 @@ class Replay:
 
     def _value_of(self, item: Made | Held) -> Any:
         if isinstance(item, Held) and item not in self._values:
-            tensor = item.real()
+            tensor = self.substitutes[item] if item in self.substitutes else item.real()
             self.differs |= item.copy is None and item.version != private.version(tensor) and item.node is None
             self.tracer.provenance.stands_for(tensor, item.tensor, is_unseen=item.node is not None)
             if item.node is not None:
@@ -187,6 +190,8 @@ class Replay:
             self._set_gradients_aside([leaf for each in outputs for leaf in leaves_of(each)])
         result = run()
         self.backward_ended = next_order()
+        if self.entry:
+            self.entry.ended_at = self.backward_ended
         if self.entry and self.entry.end_node is None and self._losses_left <= 0:
             raise CaughtUp
         return result

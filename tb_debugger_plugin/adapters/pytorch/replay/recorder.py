@@ -111,6 +111,7 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
         *,
         draws: bool = False,
         module: Any = None,
+        input_name: str = "",
     ) -> Any:
         """Gives `run(*args, **kwargs)`, and records that a replay is to call `function`. The mode must be off."""
         recording, is_call = self._recording, role == "call"
@@ -126,6 +127,7 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
                 surroundings = _PLAIN_SURROUNDINGS[torch.is_grad_enabled()]
             entry = Entry(name, role, function, raw_stack(skip=2), self._agent.moment, surroundings)
             entry.needs_gradients = role in ("backward", "gradients")
+            entry.input_name = input_name
             recording.begin(entry, args, kwargs)
         except Exception:  # Entering the boundary only on an error saves two calls.
             with self._agent.error_boundary:

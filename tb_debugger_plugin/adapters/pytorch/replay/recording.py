@@ -1,6 +1,6 @@
 """A recording holds the entries since the latest check, and the tensors from outside that they were given."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,7 +8,7 @@ import torch
 from ....tensors.limits import MIB
 from ...identity import Reference
 from .. import memory, private
-from .entries import PLAIN, Entry, Held, Made, pack, tensors_in
+from .entries import PLAIN, Entry, Held, Made, makers_of_inputs, pack, tensors_in
 
 _SMALL = 1 * MIB
 _LARGEST_COPY = 256 * MIB
@@ -167,7 +167,7 @@ class Recording:
         """Gives the latest entries that have a live result and owe nothing to the `finished` ones."""
         finished = set(finished)
         for entry in self.entries:
-            if entry.needs_gradients or not finished.isdisjoint(_makers_of_inputs(entry)):
+            if entry.needs_gradients or not finished.isdisjoint(makers_of_inputs(entry)):
                 finished.add(entry)
         latest = (each for each in self.entries[-_RECENT:] if each not in finished and each.cuts < _MOST_CUTS)
         return set(filter(_has_live_tensor, latest))
@@ -182,7 +182,7 @@ class Recording:
                 kept.add(entry)
         for entry in reversed(self.entries) if kept else ():
             if entry in kept:
-                kept.update(_makers_of_inputs(entry))
+                kept.update(makers_of_inputs(entry))
         if any(entry.cuts > _LONGEST_CHAIN and entry in going for entry in kept):  # As in sampling, it has no end.
             kept = {entry for entry in kept if entry not in going or entry.end_node is None}
         self._keep_only(kept)
@@ -227,10 +227,6 @@ class Recording:
                     ):
                         self.obstacle = UNSEEN_OPS
         return spent
-
-
-def _makers_of_inputs(entry: Entry) -> Iterator[Entry]:
-    return filter(None, (each.entry if isinstance(each, Made) else each.maker for each in entry.inputs))
 
 
 def _has_live_tensor(entry: Entry) -> bool:

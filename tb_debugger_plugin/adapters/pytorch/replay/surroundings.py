@@ -3,19 +3,21 @@
 import ctypes
 import random
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from ....tensors.dtypes import Array
 from ....tensors.limits import MIB
 from ...identity import IdentityMap
 from .. import private
 
 _TWISTER_BYTES = 624 * 4 + 4  # The state of NumPy's global generator: its key, then its position in the key.
 _LARGEST_ATTRIBUTE = 4 * MIB
+_PYTHON, _NUMPY = "generator.python", "generator.numpy"
 _FRAMEWORKS = ("torch.", "keras.")
 
 
@@ -37,14 +39,38 @@ class Generators:
         with private.unobserved():
             return not all(torch.equal(generator.get_state(), state) for generator, state in self._torch)
 
+    def as_arrays(self) -> dict[str, Array]:
+        """`restore_generators` takes these."""
+        with private.unobserved():
+            arrays = {f"generator.torch.{each.device}": np.from_dlpack(state) for each, state in self._torch}
+        if self._python:
+            arrays[_PYTHON] = np.array(self._python[1], np.uint32)
+        if self._numpy:
+            arrays[_NUMPY] = np.frombuffer(self._numpy, np.uint32)
+        return arrays
+
     def restore(self) -> None:
         for generator, state in self._torch:
             generator.set_state(state)
         if self._python:
             random.setstate(self._python)
         if self._numpy:
-            words = np.frombuffer(self._numpy, np.uint32)
-            np.random.set_state(("MT19937", words[:-1], int(words[-1]), 0, 0.0))
+            _restore_numpy(np.frombuffer(self._numpy, np.uint32))
+
+
+def restore_generators(arrays: Mapping[str, Array]) -> None:
+    """The generator of a device that this process lacks is left out."""
+    for generator in private.default_generators():
+        if (state := arrays.get(f"generator.torch.{generator.device}")) is not None:
+            generator.set_state(torch.from_numpy(state.copy()))
+    if _PYTHON in arrays:
+        random.setstate((random.Random.VERSION, tuple(arrays[_PYTHON].tolist()), None))
+    if _NUMPY in arrays:
+        _restore_numpy(arrays[_NUMPY])
+
+
+def _restore_numpy(words: Array) -> None:
+    np.random.set_state(("MT19937", words[:-1], int(words[-1]), 0, 0.0))
 
 
 class _Plan:
@@ -84,7 +110,7 @@ class Notes:
                 for name in omitted:
                     copy.pop(name, None)
         # A framework's own layers draw from no generator but PyTorch's.
-        generators = Generators(with_host=bool(copies)) if plan.draws else None
+        generators = Generators(with_host=bool(copies)) if plan.draws or draws else None
         return Surroundings(torch.is_grad_enabled(), autocast, generators, copies, module, private.is_training(module))
 
 

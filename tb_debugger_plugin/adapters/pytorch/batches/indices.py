@@ -1,0 +1,85 @@
+"""This says which examples of its data set the rows of a loader's batch are."""
+
+import operator
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from torch.utils.data import Subset, default_collate, default_convert
+
+from ....agent.stacks import resolved
+from ....schema.catalog import user_line
+from ....tensors.dtypes import Array
+from ..loaders import Loaded, named_tensors
+from ..replay.preserving import preserving
+from ..values import TorchValue, is_readable
+from .matching import Places, collated_from
+
+_FETCH_SECONDS = 10
+# The collate functions of these modules leave the examples in their order.
+_ORDERLY = ("transformers.data.data_collator", "keras.src.trainers.data_adapters.array_data_adapter")
+
+
+class Indices(NamedTuple):
+    """`source` names the data set. Without `of_rows`, it says why they are not known."""
+
+    of_rows: Sequence[int | None] | None
+    source: str
+
+
+def indices_of(batch: Loaded, size: int) -> Indices:
+    """`size` is the number of rows that the loader gave."""
+    line = user_line(resolved(batch.stack))
+    where = f" at {os.path.basename(line.file)}:{line.line}" if line else ""
+    dataset = batch.dataset
+    loader = f"the DataLoader over {type(dataset).__name__}{where}"
+    if not batch.has_indices:
+        return Indices(None, f"{loader} reads an iterable data set, which has no indices")
+    if batch.indices is None:
+        return Indices(None, f"the indices that {loader} drew for this batch were not seen")
+    if (drawn := _whole_numbers(batch.indices)) is None:
+        return Indices(None, f"{loader} does not ask for its examples by a list of numbers")
+    places = _places(batch, dataset, size, len(drawn))
+    if places is None:
+        return Indices(None, f"the collate_fn of {loader} may have reordered, dropped or merged examples")
+    indices = [None if place is None else drawn[place] for place in places]
+    if type(dataset).__module__ in _ORDERLY:
+        return Indices(indices, "the arrays that Keras was given")
+    while type(dataset) is Subset:
+        indices = [None if each is None else int(dataset.indices[each]) for each in indices]
+        dataset = dataset.dataset
+        loader = f"the whole {type(dataset).__name__} behind the Subset{where}"
+    return Indices(indices, loader)
+
+
+def _whole_numbers(indices: Any) -> list[int] | None:
+    with suppress(TypeError):
+        return [operator.index(each) for each in indices]
+    return None
+
+
+def _places(batch: Loaded, dataset: Any, size: int, drawn: int) -> Places | None:
+    collate = getattr(batch.collate, "data_collator", batch.collate)  # A Trainer wraps the one that it is given.
+    is_orderly = collate in (default_collate, default_convert) or getattr(collate, "__module__", "") in _ORDERLY
+    if size == drawn and (is_orderly or size == 1):
+        return range(size)
+    tensors = {name: each for name, each in batch.intact().items() if each.shape[:1] == (size,)}
+    singles = _fetch_singly(batch, dataset, list(tensors)) if tensors and size <= drawn else None
+    return collated_from([TorchValue(each).numpy() for each in tensors.values()], singles) if singles else None
+
+
+def _fetch_singly(batch: Loaded, dataset: Any, names: list[str]) -> list[list[Array]] | None:
+    """Gives the named tensors of each example as a batch of its own. One that the collate function drops has none."""
+    singles, deadline = [], time.monotonic() + _FETCH_SECONDS
+    with preserving([dataset, batch.collate]):
+        for index in batch.indices:
+            single: list[Array] = []
+            with suppress(Exception):  # The data set's own code may work only in a worker, or on a whole batch.
+                found = named_tensors(batch.collate([dataset[index]]))
+                single = [TorchValue(found[name]).numpy() for name in names if is_readable(found[name])]
+            singles.append(single)
+            if time.monotonic() > deadline:
+                return None
+    return singles
