@@ -49,7 +49,7 @@ class Header(Struct, frozen=True):
 
 
 class StoredTensor(Struct, frozen=True):
-    """This says where one value is. Its key in that safetensors file is its name."""
+    """This says where one value is. Its name is also its key in that safetensors file, but see `key_of`."""
 
     name: str
     moment: Moment
@@ -76,6 +76,11 @@ class Contents(Struct, frozen=True):
 
 def tensor_file(number: int) -> str:
     return f"tensors-{number:05}.safetensors"
+
+
+def key_of(name: str) -> str:
+    """Gives a tensor's key in its file. safetensors keeps one key for itself."""
+    return f"{name}." if name == "__metadata__" else name
 
 
 def encode(array: Array) -> Array:

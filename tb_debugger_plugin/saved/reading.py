@@ -21,6 +21,7 @@ from .format import (
     StoredTensor,
     checksum,
     decode,
+    key_of,
     tensor_file,
 )
 
@@ -78,7 +79,7 @@ class StoredStop:
         try:
             dtype_named(tensor.dtype)  # NumPy learns of bfloat16 through this.
             with safe_open(path, "numpy") as file:
-                stored = file.get_tensor(tensor.name)
+                stored = file.get_tensor(key_of(tensor.name))
             if checksum(stored) != tensor.crc32:
                 raise ValueError(f"{tensor.name} does not match its checksum")
             return decode(stored, tensor.dtype, tensor.shape)
@@ -134,7 +135,7 @@ def open_stop(path: str | os.PathLike[str]) -> StoredStop:
     if folder.is_file() and not is_stop(folder.parent):
         raise Unreadable(f"{folder} is not a saved stop, which is a folder with a {HEADER_FILE} in it")
     folder = folder.parent if folder.is_file() else folder
-    stops = [StoredStop(each) for each in ([folder] if is_stop(folder) else filter(is_stop, folder.iterdir()))]
+    stops = [StoredStop(folder)] if is_stop(folder) else _stops_in(folder)
     if not stops:
         raise Unreadable(f"{folder} is not a saved stop, and holds none")
     newest = max(stops, key=lambda each: each.header.time)
@@ -142,6 +143,18 @@ def open_stop(path: str | os.PathLike[str]) -> StoredStop:
     stop = min(parts, key=lambda each: (not has_origin(each.header), each.header.rank or 0))
     stop.check_files()
     return stop
+
+
+def _stops_in(folder: Path) -> list[StoredStop]:
+    """A damaged stop is passed over only if a newer one is whole. Their names sort by time."""
+    stops: list[StoredStop] = []
+    for path in sorted(filter(is_stop, folder.iterdir()), reverse=True):
+        try:
+            stops.append(StoredStop(path))
+        except Unreadable:
+            if not stops:
+                raise
+    return stops
 
 
 def are_parts(one: Header, other: Header) -> bool:

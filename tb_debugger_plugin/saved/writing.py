@@ -28,6 +28,7 @@ from .format import (
     StoredTensor,
     checksum,
     encode,
+    key_of,
     tensor_file,
 )
 from .reading import StoredStop, Unreadable
@@ -49,10 +50,10 @@ class Draft:
 
     def add(self, name: str, moment: Moment, array: Array, summary: Summary | None = None) -> StoredTensor:
         """The array is not copied, so it must stay as it is until the draft is finished."""
-        stored = encode(array)
-        if self._waiting_bytes + stored.nbytes > _FILE_BYTES or name in self._waiting:
+        key, stored = key_of(name), encode(array)
+        if self._waiting_bytes + stored.nbytes > _FILE_BYTES or key in self._waiting:
             self._flush()
-        self._waiting[name] = stored
+        self._waiting[key] = stored
         self._waiting_bytes += stored.nbytes
         return StoredTensor(name, moment, name_of(array), array.shape, len(self._sizes), checksum(stored), summary)
 

@@ -6,6 +6,8 @@ from importlib.metadata import version
 import pytest
 from harness import BIN, free_port
 
+import tb_debugger_plugin as tbdbg
+
 DDP = """
 import json, torch
 from torch import nn
@@ -303,4 +305,15 @@ model = nn.parallel.DistributedDataParallel(nn.Sequential(Synced(2, 2), nn.Linea
     job = torchrun("check", "--report=report.json", path)
     job.finish(1)
     assert_one_report(tmp_path, path, job.stderr)
+    assert_weights_are_clean_and_equal(tmp_path)
+
+
+@pytest.mark.parametrize("action", ["exit", "skip"])
+def test_each_rank_saves_its_part_and_the_folder_opens_at_the_guilty_one(torchrun, script, tmp_path, action):
+    job = torchrun("check", f"--on-fault={action}", "--save=stops", "--report=report.json", script(PLAIN_DDP))
+    job.finish(1)
+    parts = sorted((tmp_path / "stops").iterdir(), key=lambda path: path.name[-1])
+    assert [tbdbg.load(path).batch["input"][0, 0] for path in parts] == [1, 2]
+    assert tbdbg.load(tmp_path / "stops").path == parts[1]
+    assert json.loads((tmp_path / "report.json").read_text())["saved"] == str(parts[1])
     assert_weights_are_clean_and_equal(tmp_path)

@@ -84,7 +84,7 @@ def test_a_notebook_from_check_to_a_paused_cell_and_an_exception(kernel, board):
         assert board.source_line(stop["stack"]).strip() == "model(x).sum().backward()"
         board.command("step" if number == 6 else "continue")
         kernel.read()
-    program = board.state()["program"]
+    (program,) = board.state()["programs"]
     assert (program["name"], program["arguments"]) == ("my digits.ipynb", [])
 
     kernel.start("train(good, bad)")

@@ -376,7 +376,9 @@ def test_a_fault_in_a_loader_names_its_line_and_its_example(check, in_dataset, i
 
 def test_a_fault_in_a_worker_names_the_loader_and_the_example(check):
     report = check("torch", START, DATASET.format("row = row.log()", "", 2), LOOP, step=6, phase="input")
-    assert "example 13 of the DataLoader over Rows" in report["examples_note"] and "No op computed" not in report["cause"]
+    assert (
+        "example 13 of the DataLoader over Rows" in report["examples_note"] and "No op computed" not in report["cause"]
+    )
 
 
 def test_a_fault_in_an_iterable_dataset_names_its_line(check):

@@ -140,7 +140,7 @@ class Responder:
             return stop
         try:
             return structs.replace(stop, saved=str(self._run.control.save(stop, fault, folder)))
-        except OSError as error:
+        except Exception as error:  # Whatever goes wrong here must cost the saved stop and no more.
             warn(saving.failure(folder, error))
             return stop
 

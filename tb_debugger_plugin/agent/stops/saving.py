@@ -144,8 +144,9 @@ class Saver:
         return [each.text for each in notices if each.text and each.key not in ("saving", "collective_timeout")]
 
 
-def failure(folder: Path, error: OSError) -> str:
-    return f"cannot save the stop in {folder}: {error.strerror or error}"
+def failure(folder: Path, error: Exception) -> str:
+    reason = (error.strerror or error) if isinstance(error, OSError) else repr(error)
+    return f"cannot save the stop in {folder}: {reason}"
 
 
 def _within_budget(shown: dict[str, Shown]) -> tuple[dict[str, Shown], list[str]]:

@@ -1,0 +1,119 @@
+"""An exception that nothing catches is a fault with a line, a layer, and the tensors that went in."""
+
+import json
+
+import numpy as np
+import pytest
+
+import tb_debugger_plugin as tbdbg
+
+TORCH = """
+import torch
+from torch import nn
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.head = nn.Conv1d(1, 2, 1), nn.Sequential(nn.Linear(8, 3))
+    def forward(self, x):
+        x = self.conv(x).flatten(1)
+        return self.head(x)  # head
+class Data(torch.utils.data.Dataset):
+    def __len__(self):
+        return 8
+    def __getitem__(self, index):
+        x = torch.full((1, 4 + (index > 3 and case == "shape")), float(index))
+        x = x.view(3, 3) if index == 5 and case == "worker" else x  # worker
+        return x, 7 if index == 5 and case == "label" else 0
+model = Net()
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for x, y in torch.utils.data.DataLoader(Data(), 2, num_workers=int(case == "worker")):
+    logits = model(x)
+    loss = nn.functional.cross_entropy(logits, y)  # label
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+"""
+KERAS = """
+import keras, numpy as np
+class Mix(keras.layers.Layer):
+    def build(self, shape):
+        self.w = self.add_weight((4, 2))
+    def call(self, x):
+        return keras.ops.matmul(x, self.w)  # mix
+class Net(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.first, self.mix = keras.layers.Dense(5), Mix(name="mix")
+    def call(self, x):
+        return self.mix(self.first(x))
+model = Net()
+model.compile("sgd", "mse", run_eagerly=case == "eager")
+model.fit(np.ones((8, 3)), np.ones((8, 2)), 4, verbose=0)
+"""
+
+
+@pytest.fixture
+def failure(warm, script, tmp_path):
+    def run(framework, source, case):
+        flags = "--break-on=exception", "--report=report.json", "--save=stops"
+        process = warm(framework, "tb-debugger", "check", *flags, script(f"case = {case!r}", source))
+        process.finish(3)
+        report = json.loads((tmp_path / "report.json").read_text())
+        assert report["kind"] == "exception" and "\\x1b" not in repr(report) and "Traceback" in report["traceback"]
+        return report, {each["label"]: each["description"] for each in report["inputs"]}
+
+    return run
+
+
+def test_a_shape_error_names_its_layer_and_saves_this_steps_batch(failure, tmp_path):
+    report, inputs = failure("torch", TORCH, "shape")
+    origin = report["origin"]
+    assert (report["step"], origin["op"], origin["layer"]) == (2, "RuntimeError", "head.0")
+    assert origin["source"].endswith("# head") and "(2x10 and 8x3)" in report["cause"]
+    assert inputs["input"].startswith("float32 [2, 10]") and inputs["self.weight"].startswith("float32 [3, 8]")
+    stop = tbdbg.load(tmp_path / "stops")
+    assert stop.batch["input"].tolist() == [[[4] * 5], [[5] * 5]]
+    assert stop.tensors["conv"].shape == (2, 2, 5) and "head.0" not in stop.tensors
+
+
+def test_an_error_outside_any_layer_shows_the_tensors_of_its_line(failure, tmp_path):
+    report, inputs = failure("torch", TORCH, "label")
+    assert report["origin"]["source"].endswith("# label") and list(inputs) == ["logits", "y"]
+    assert np.load(tmp_path / "report.npz")["input1"].tolist() == [0, 7]
+
+
+def test_an_error_in_a_loaders_worker_names_the_line_there(failure):
+    report, _ = failure("torch", TORCH, "worker")
+    assert report["origin"]["source"].endswith("# worker") and report["origin"]["phase"] == "input"
+    assert report["cause"] == "shape '[3, 3]' is invalid for input of size 4"
+
+
+@pytest.mark.parametrize(
+    ("framework", "case", "cause"),
+    [
+        (
+            "tensorflow",
+            "graph",
+            "Dimensions must be equal, but are 5 and 4 for MatMul with input shapes: [4,5], [4,2].",
+        ),
+        ("tensorflow", "eager", "Matrix size-incompatible: In[0]: [4,5], In[1]: [4,2]"),
+        ("keras-torch", "eager", "mat1 and mat2 shapes cannot be multiplied (4x5 and 4x2)"),
+    ],
+)
+def test_a_keras_error_is_told_without_its_wrapping(failure, framework, case, cause):
+    report, inputs = failure(framework, KERAS, case)
+    assert report["origin"]["source"].endswith("# mix") and report["origin"]["layer"].endswith("mix")
+    assert report["cause"] == cause
+    assert inputs["x"].startswith("float32 [4, 5]") and inputs["self.w"].startswith("float32 [4, 2]")
+
+
+def test_without_the_option_the_script_keeps_its_own_status(warm, script, tmp_path):
+    warm("torch", "tb-debugger", "check", script("case = 'shape'", TORCH)).finish(1)
+    assert not (tmp_path / "tb-debugger-report.json").exists()
+
+
+def test_a_caught_exception_and_an_exit_are_no_faults(warm, script):
+    program = script("import sys\ntry:\n    1 / 0\nexcept ZeroDivisionError:\n    sys.exit(5)")
+    process = warm("torch", "tb-debugger", "check", "--break-on=exception", program)
+    process.finish(5)
+    assert "none came" in process.stderr
