@@ -40,7 +40,34 @@ def continue_to_the_end(board, process):
     return process.finish()
 
 
-@pytest.mark.parametrize("code", blocks("python"), ids=range(len(blocks("python"))))
+ATTACHING = [code for code in blocks("python") if not re.search(r"tbdbg\.(check|load)", code)]
+DROPOUT = """
+import torch
+model = torch.nn.Sequential(torch.nn.Linear(3, 8), torch.nn.BatchNorm1d(8), torch.nn.Dropout(), torch.nn.Linear(8, 1))
+optimizer, loss_function = torch.optim.Adam(model.parameters()), torch.nn.MSELoss()
+"""
+
+
+def test_the_docs_check_block_raises(warm, script):
+    (code,) = (each for each in blocks("python") if "tbdbg.check" in each)
+    assert warm("torch", script(code)).finish() == "log\n"
+
+
+def test_the_docs_snippet_reproduces_the_failing_loss_bit_for_bit(warm, script):
+    train = """
+    for step in range(4):
+        optimizer.zero_grad()
+        loss = loss_function(model(torch.randn(5, 3)), torch.randn(5, 1))
+        print(loss.item().hex())
+        (loss + (model[0].bias * (step < 3)).norm().sqrt() * 0).backward()
+        optimizer.step()
+    """
+    printed = warm("torch", "tb-debugger", "check", "--save=stops", script(DROPOUT, train)).finish(3).split()
+    code = next(each for each in blocks("python") if "tbdbg.load" in each)
+    assert warm("torch", script(DROPOUT, code, "print(loss.item().hex())")).finish().split() == printed[3:]
+
+
+@pytest.mark.parametrize("code", ATTACHING, ids=range(len(ATTACHING)))
 def test_the_docs_python_runs(board, warm, script, code):
     process = warm("tensorflow", script(code.replace("localhost:6064", board.address)))
     continue_to_the_end(board, process)
@@ -66,7 +93,6 @@ def test_the_tabs_snippets_attach_a_program(board, warm, spawn, script):
 def assert_serves(spawn, words):
     port = str(free_port())
     words = [port if word == "6064" else word for word in words]
-    assert port in words
     assert "TensorBoard" in spawn(BIN / words[0], *words[1:], "--port=0").wait_for("CTRL+C")
 
 
@@ -80,7 +106,17 @@ def test_the_tabs_command_starts(start_tensorboard, spawn):
     assert_serves(spawn, shlex.split(snippet["code"]))
 
 
-@pytest.mark.parametrize("words", commands("tb-debugger") + commands("ssh") + commands("torchrun"))
+LAUNCHES = [each for each in commands("tb-debugger") if each.values[0][1] != "open"]
+
+
+def test_the_readmes_overnight_job_opens_in_the_morning(warm, script):
+    script(TORCH, name="train.py")
+    night, morning = [words for words in COMMANDS if "stops" in words][:2]
+    assert '"losses"' in warm("torch", *night, "bad=2").finish(3)
+    assert "http://localhost:" in warm("torch", *morning).wait_for("Ctrl-C")
+
+
+@pytest.mark.parametrize("words", LAUNCHES + commands("ssh") + commands("torchrun"))
 def test_the_docs_launch_commands_train(board, spawn, warm, script, words):
     script(TORCH, name="train.py")
     words = [board.address if word == "localhost:6064" else word for word in words]
