@@ -1,10 +1,12 @@
 """This says which examples of its data set the rows of a loader's batch are."""
 
+import copy
 import operator
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from torch.utils.data import Subset, default_collate, default_convert
@@ -14,10 +16,11 @@ from ....schema.catalog import user_line
 from ....tensors.dtypes import Array
 from ..loaders import Loaded, named_tensors
 from ..replay.preserving import preserving
-from ..values import TorchValue, is_readable
+from ..values import TorchValue
 from .matching import Places, collated_from
 
 _FETCH_SECONDS = 10
+_FEW = 6
 # The collate functions of these modules leave the examples in their order.
 _ORDERLY = ("transformers.data.data_collator", "keras.src.trainers.data_adapters.array_data_adapter")
 
@@ -66,20 +69,38 @@ def _places(batch: Loaded, dataset: Any, size: int, drawn: int) -> Places | None
     if size == drawn and (is_orderly or size == 1):
         return range(size)
     tensors = {name: each for name, each in batch.intact().items() if each.shape[:1] == (size,)}
-    singles = _fetch_singly(batch, dataset, list(tensors)) if tensors and size <= drawn else None
-    return collated_from([TorchValue(each).numpy() for each in tensors.values()], singles) if singles else None
-
-
-def _fetch_singly(batch: Loaded, dataset: Any, names: list[str]) -> list[list[Array]] | None:
-    """Gives the named tensors of each example as a batch of its own. One that the collate function drops has none."""
-    singles, deadline = [], time.monotonic() + _FETCH_SECONDS
-    with preserving([dataset, batch.collate]):
+    if not tensors or size > drawn:
+        return None
+    with preserving([dataset, batch.collate]), suppress(Exception):  # The program's code may work only in a worker.
+        samples, deadline = [], time.monotonic() + _FETCH_SECONDS
         for index in batch.indices:
-            single: list[Array] = []
-            with suppress(Exception):  # The data set's own code may work only in a worker, or on a whole batch.
-                found = named_tensors(batch.collate([dataset[index]]))
-                single = [TorchValue(found[name]).numpy() for name in names if is_readable(found[name])]
-            singles.append(single)
+            samples.append(dataset[index])
             if time.monotonic() > deadline:
                 return None
-    return singles
+        collated = partial(_collated, batch.collate, list(tensors))
+        singles = [collated([each]) for each in samples]
+        places = collated_from([TorchValue(each).numpy() for each in tensors.values()], singles)
+        if places and None not in places:
+            return places
+        if size == drawn and _keeps_order(collated, samples, singles):
+            return range(size)
+        return places if places and any(each is not None for each in places) else None
+    return None
+
+
+def _keeps_order(collated: Callable[[list[Any]], list[Array]], samples: list[Any], singles: list[list[Array]]) -> bool:
+    """A data set that augments never gives a batch twice, so the collate function is tried on one, both ways round."""
+    in_order = list(range(len(samples)))
+    for step in (1, -1) * (1 if len(samples) > _FEW else _FEW):  # A shuffle may leave a few rows as they are.
+        places = collated_from(collated(samples[::step]), singles[::step])
+        if places is None or list(places) != in_order:
+            return False
+    return True
+
+
+def _collated(collate: Callable[[list[Any]], Any], names: list[str], samples: list[Any]) -> list[Array]:
+    """Gives no tensors for examples that the function drops. It may change its samples, so it is given copies."""
+    with suppress(Exception):
+        found = named_tensors(collate(list(map(copy.copy, samples))))
+        return [TorchValue(found[name]).numpy() for name in names]
+    return []
