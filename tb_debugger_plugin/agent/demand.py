@@ -10,6 +10,7 @@ class Demand(NamedTuple):
 
     decider: Decider
     until_nan: bool = False  # Losses, gradients and weights are to be checked.
+    records: bool = False  # A fault may follow, of either kind, so the step must be one that can be run again.
     may_pause: bool = False  # A breakpoint or the plan acts on tensors, so their taps must be able to block.
     # The step's tensors are kept for a stop that is `expected` soon, or that is only `possible`.
     keeps: Literal["expected", "possible"] | None = None
@@ -58,9 +59,11 @@ def demand_for(
     has_views = bool(orders.live or orders.health)
     looks = may_pause or lists or samples_health or bool(live)
     taps = looks or possible
+    records = orders.until_nan or orders.on_exception
     return Demand(
         decider,
         until_nan=orders.until_nan,
+        records=records,
         may_pause=may_pause,
         keeps="expected" if expected else "possible" if possible else None,
         keeps_watched=connected,
@@ -71,5 +74,5 @@ def demand_for(
         taps=taps,
         looks=looks,
         is_steady=not (looks or listing or health or has_views) and orders.plan.mode in ("continue", "until"),
-        is_quiet=not (taps or listing or health or has_views or orders.until_nan) and orders.plan.mode == "continue",
+        is_quiet=not (taps or listing or health or has_views or records) and orders.plan.mode == "continue",
     )

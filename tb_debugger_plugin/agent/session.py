@@ -114,6 +114,8 @@ class Session:
             self.orders = orders
             if "nonfinite" in self._insisted:
                 orders = structs.replace(orders, until_nan=True)
+            if "exception" in self._insisted:
+                orders = structs.replace(orders, on_exception=True)
             self._swap_demand(Decider(orders, self.publisher.catalog, self._hits, short_names=True))
 
     @contextmanager
