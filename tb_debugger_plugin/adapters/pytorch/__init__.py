@@ -1,9 +1,11 @@
 """This adapter hooks PyTorch's modules, autograd and optimizers."""
 
 import sys
+from typing import Any
 
 from ...agent.contract import Adapter, Agent
 from ...agent.values import Value
+from ...saved.reading import StoredStop
 from ..patches import Patches
 
 
@@ -19,3 +21,11 @@ def value_of(tensor: object) -> Value | None:
     from .values import TorchValue
 
     return TorchValue(tensor.detach())
+
+
+def restore(stop: StoredStop, model: Any, optimizer: Any, prefix: str | None) -> dict[str, Any] | None:
+    if not isinstance(model, sys.modules["torch"].nn.Module):
+        return None
+    from .restoring.restore import restore
+
+    return restore(stop, model, optimizer, prefix)

@@ -2,16 +2,18 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import msgspec
 import torch
+from msgspec import structs
 
-from ...agent.contract import Adapter, Agent, Job, ModelCall, Suspect, Trace
+from ...agent.contract import Adapter, Agent, FailedStep, Job, ModelCall, Suspect, Trace
 from ...agent.demand import Demand
 from ...agent.stacks import current_stack
-from ...agent.values import State
+from ...agent.values import State, Value
 from ...schema.catalog import Line, TensorInfo
 from ...tensors.dtypes import Array
 from ..layers import LayerInfo, OptimizerCall, call_layer, watch_info
@@ -25,6 +27,7 @@ from .origins.checks import first_nonfinite
 from .parts import Parts
 from .replay.ranks import shared_id
 from .replicas import Replicas
+from .restoring.settings import KEY, settings_of
 from .tensors import is_plain_tensor
 from .trainers import optimizer_step, trainer_step
 from .updates import Updates
@@ -88,11 +91,26 @@ class TorchAdapter(Adapter):
 
     def find_origin(self, suspect: Suspect) -> Trace:
         with self._parts.recorder:
+            self._updates.list_optimizers()
             return self._parts.weights.trace(suspect) if suspect.kind == "weight" else self._finder.find_origin(suspect)
 
     def trace_failure(self, error: BaseException) -> Trace | None:
         with self._parts.recorder:
+            self._updates.list_optimizers()
             return self._finder.trace_failure()
+
+    def failed_step(self, error: BaseException) -> FailedStep | None:
+        with self._parts.recorder:
+            self._updates.list_optimizers()
+            return self._finder.failed_step(error)
+
+    def state_before_step(self) -> Mapping[str, Value]:
+        return self._models.state_before_step()
+
+    def settings(self) -> Mapping[str, Any]:
+        with self._parts.recorder, private.unobserved():
+            found = settings_of(self._models, self._finder.witness.settings_at(self._agent.moment))
+        return {KEY: msgspec.to_builtins(found)}
 
     def names_of(self, layer: object) -> tuple[str, str] | None:
         info = self._models.layers.get(layer)
@@ -172,6 +190,9 @@ class TorchAdapter(Adapter):
             parts.compiler.allow(not parts.needs_eager(agent.demand))
         if parts.recorder.is_armed and parts.recorder.owner == threading.get_ident():
             parts.checks.model_called(moment)
+            # The agent asks for a checkpoint only while it may have to skip an update.
+            if not (parts.is_checking or self._models.buffers.is_of_this_step or moment.batch is not None):
+                self.checkpoint()
         if moment.batch is not None:
             self.tracer.trim()
             parts.tensors.dataflow.clear()
@@ -181,14 +202,22 @@ class TorchAdapter(Adapter):
         rank, size = torch.distributed.get_rank(), torch.distributed.get_world_size()
         timeout = "after init_process_group's timeout (by default 10 minutes with NCCL, else 30)"
         self._agent.joined(Job(job if job.strip(":") else shared_id(), rank, size), timeout)
-        self._parts.checks.ranks.set_armed(self._parts.recorder.is_armed)
+        self._parts.checks.ranks.set_armed(self._parts.is_checking)
 
     def emit(self, info: TensorInfo, tensor: Any, arguments: Sequence[Any]) -> Any:
         if (replay := self._finder.replay) is None:
             return self._parts.tensors.emit(info, tensor, arguments, can_replay=not self.tracer.is_tracing)
         self._parts.tensors.describe(info, tensor)
         replay.show(info.name, tensor, is_of_batch=info.kind in ("loss", "labels") or replay.was_given(tensor))
+        if tensor.grad_fn is not None and info.kind != "loss":
+            of_gradient = structs.replace(info, name=f"{info.name}.grad", kind="gradient", inputs=())
+            tensor.register_hook(partial(self._show_gradient, of_gradient))
         return tensor
+
+    def _show_gradient(self, info: TensorInfo, gradient: Any) -> None:
+        if (replay := self._finder.replay) and is_plain_tensor(gradient) and not private.is_transformed():
+            self._parts.tensors.describe(info, gradient)
+            replay.show(info.name, gradient, is_of_batch=False)
 
     def add_buffers(self, source: Callable[[], Iterable[Any]]) -> None:
         self._models.buffers.sources.append(source)

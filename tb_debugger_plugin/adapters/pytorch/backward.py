@@ -181,7 +181,7 @@ class BackwardPasses:
             if parts.recording.entries:
                 parts.recording.entries[-1].ended_at = parts.finder.backward_ended
             parts.tensors.dataflow.clear()
-        if not agent.has_optimizer and (agent.demand.until_nan or agent.demand.taps):
+        if not agent.has_optimizer and (agent.demand.records or agent.demand.taps):
             if call.weights is None:
                 pairs = [(leaf, leaf.grad) for each in filter(is_plain_tensor, outputs) for leaf in leaves_of(each)]
             else:

@@ -29,6 +29,7 @@ class Buffers:
         """`is_elsewhere` says whether another thread is training a module, whose buffers are then left alone."""
         self.sources: list[Callable[[], Iterable[Any]]] = []  # These list buffers that no module registers.
         self.is_start_of_recording = False  # The copies are of the moment at which a replay would begin.
+        self.is_of_this_step = False  # No update has been made since the copies were.
         self._owners: IdentityMap[bool] = IdentityMap()
         self._saved: list[_Saved] | None = None
         self._bytes = 0
@@ -44,7 +45,7 @@ class Buffers:
 
     def checkpoint(self) -> None:
         """Most steps have the same buffers as the last, and then one op refreshes all the copies."""
-        self.is_start_of_recording = True
+        self.is_start_of_recording = self.is_of_this_step = True
         if not (self._owners.entries or self.sources):
             self._saved = []
             return
@@ -63,7 +64,14 @@ class Buffers:
         return entries + [(tensor, None, "") for source in self.sources for tensor in source()]
 
     def forget(self) -> None:
-        self._saved, self.is_start_of_recording = None, False
+        self._saved, self.is_start_of_recording, self.is_of_this_step = None, False, False
+
+    def before_step(self) -> list[_Saved]:
+        return self._saved or [] if self.is_of_this_step else []
+
+    def unset_before_step(self) -> set[tuple[int, str]]:
+        """Gives the identity of the table, and the key, of each buffer that had no tensor then."""
+        return {(id(each.table), each.name) for each in self.before_step() if each.tensor is None}
 
     def restore(self, with_counters: bool = False) -> list[Any]:
         """Gives the tensors that it has written to. Counters and seeds move on after a skipped batch."""

@@ -71,9 +71,14 @@ def target_of(loss: Any) -> Any:
 
 def leaves_of(loss: Any) -> list[Any]:
     """The tensors that a backward pass from `loss` gives gradients to."""
+    return [node.variable for node in accumulators_of(loss)]
+
+
+def accumulators_of(loss: Any) -> list[Any]:
+    """Gives the autograd nodes that write to a `.grad`."""
     pending, seen = [loss.grad_fn], set()
     while pending:
         if (node := pending.pop()) is not None and node not in seen:
             seen.add(node)
             pending += [each for each, _ in node.next_functions]
-    return [node.variable for node in seen if hasattr(node, "variable")]
+    return [node for node in seen if hasattr(node, "variable")]

@@ -12,7 +12,7 @@ from torch import nn
 
 from ...agent.contract import Agent
 from ...agent.stacks import user_variables
-from ...agent.values import State
+from ...agent.values import State, Value
 from ...schema.catalog import Kind, Line, TensorInfo
 from ...tensors.pictures import Layout
 from ..identity import IdentityMap, NameMap, free_name
@@ -42,6 +42,14 @@ class _Root:
     prefix: str
     holder: Holder[str]
     trainer: int | None = None  # This thread has last called it with gradients, if any has.
+
+
+@dataclass(eq=False, slots=True)
+class _Reader:
+    tensor: Any
+
+    def __call__(self) -> Value:
+        return TorchValue(self.tensor)
 
 
 class Models:
@@ -213,6 +221,31 @@ class Models:
                     if isinstance(tensor, torch.Tensor):
                         yield from self._item(f"{self.name_of(weight)}.{slot}", "optimizer", tensor, layer)
 
+    def roots(self) -> list[tuple[Any, str]]:
+        """Gives each model with its prefix."""
+        return [(root, facts.prefix) for root, facts in self._roots.items()]
+
+    def saved_names(self) -> dict[int, str]:
+        """Gives the name of each tensor of `state`, by its identity. Of two with one name, a stop has the later."""
+        tensors = {item.name: item.read.tensor for item in self.state() if isinstance(item.read, _Reader)}
+        return {id(tensor): name for name, tensor in tensors.items()}
+
+    def state_before_step(self) -> dict[str, Value]:
+        """A Keras layer's buffers are in no module's table, and are named as weights are."""
+        paths = {id(private.buffers_of(module)): name for module, name in self._paths()}
+        found: dict[str, Value] = {}
+        for tensor, copy, table, key in self.buffers.before_step():
+            name = _joined(paths[id(table)], key) if id(table) in paths else self.weight_names.get(tensor)
+            if name and copy is not None:
+                found[name] = TorchValue(copy)
+        return found
+
+    def _paths(self) -> Iterator[tuple[Any, str]]:
+        for root, facts in self._roots.items():
+            for module in root.modules():
+                if layer := self.layers.get(module):
+                    yield module, facts.prefix if module is root else layer.name
+
     def _state_of(self, root: Any, facts: _Root, seen: set[int]) -> Iterator[State]:
         has_gradients = self.has_gradients and not self.threads.is_elsewhere(facts.trainer)
         for module in root.modules():
@@ -240,7 +273,7 @@ class Models:
             self._agent.listing.notice("sharded", _SHARDED)
         if is_readable(tensor):
             self.declare(name, kind, tensor, layer)
-            yield State(name, kind, partial(TorchValue, tensor), partial(overwrite, tensor), layer.name, trained)
+            yield State(name, kind, _Reader(tensor), partial(overwrite, tensor), layer.name, trained)
 
     def declare(self, name: str, kind: Kind, tensor: Any, layer: LayerInfo) -> None:
         known = self._agent.listing.known(name)
@@ -259,6 +292,15 @@ def _unwrapped(module: Any) -> Any:
     while inner := _WRAPPERS.get(type(module).__name__):
         module = getattr(module, inner)
     return module
+
+
+def parts_of(model: Any, path: str = "", outer: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """Gives each module with its path, which leaves out wrappers. One that is used in two places comes twice."""
+    model = _unwrapped(model)
+    yield path, model
+    for name, child in private.children_of(model):
+        if id(_unwrapped(child)) not in (inner := (*outer, id(model))):  # A module may refer to its owner.
+            yield from parts_of(child, _joined(path, name), inner)
 
 
 def _find_root(module: Any) -> tuple[Any, str]:

@@ -42,6 +42,7 @@ class Parts:
         self.health = HealthProbe(agent, self.nesting)
         self.gaps = Gaps(agent, patches, self._is_inside_call, lambda: self.active_tracer.graph_ran())
         self.is_dormant = False  # Everything is off, and stays so until something is asked for.
+        self.is_checking = False  # Without this, the recorder is armed only in case of an exception.
         self.applied: Demand | None = None
         self.has_run_model = False
 
@@ -76,9 +77,9 @@ class Parts:
             return
         self.applied = demand
         self.models.threads.at_thread_end(self._take_modes_off)
-        is_armed = demand.until_nan
-        if is_armed != recorder.is_armed:
-            self._arm(is_armed)
+        is_checking = demand.until_nan
+        if is_checking != self.is_checking or demand.records != recorder.is_armed:
+            self._arm(demand)
         if self.needs_eager(demand):
             self.compiler.allow(False)
         if recorder.is_updating:
@@ -87,11 +88,11 @@ class Parts:
             is_wanted = finder.traces_ops or bool(
                 finder.late_start and (self.compiler.is_off or not self.compiler.exists)
             )
-        tracer.is_tracing = is_armed and is_wanted
+        tracer.is_tracing = is_checking and is_wanted
         tracer.observer = self.health.observe if demand.samples_health else None
         tracer.turn(tracer.is_tracing or (tracer.observer is not None and not recorder.is_updating))
         recorder.sync()
-        if is_armed and self.models.has_new_weights:
+        if is_checking and self.models.has_new_weights:
             self.models.has_new_weights = False
             self.weights.look_at_new()
             self.checks.ranks.set_armed(True)
@@ -107,15 +108,17 @@ class Parts:
             self.recorder.claim()
         elif self.recorder.owner is not None and self.recorder.is_armed:
             self.recorder.owner = None
-            if not self.compiler.exists:
+            if self.is_checking and not self.compiler.exists:
                 self.finder.trace_from_now_on(SEVERAL_THREADS)
 
-    def _arm(self, is_armed: bool) -> None:
-        self.recorder.is_armed = is_armed
-        self.finder.late_start = ARMED_LATE if is_armed and (self.nesting.depth or self.has_run_model) else ""
-        self.checks.ranks.set_armed(is_armed)
-        if not is_armed:
-            self.checks.forget()
+    def _arm(self, demand: Demand) -> None:
+        """What was recorded only in case of an exception lacks its losses, so checking starts afresh."""
+        is_checking = self.is_checking = demand.until_nan
+        self.recorder.is_armed = demand.records
+        self.finder.late_start = ARMED_LATE if is_checking and (self.nesting.depth or self.has_run_model) else ""
+        self.checks.ranks.set_armed(is_checking)
+        self.checks.forget()
+        if not demand.records:
             self.loaders.forget()
             self.models.buffers.forget()
 

@@ -6,6 +6,7 @@ import itertools
 import multiprocessing
 import operator
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import FunctionType, ModuleType
@@ -202,6 +203,11 @@ def has_hooks(module: Any) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
 
 
+def hooks_of(module: Any) -> list[Any]:
+    tables = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+    return [hook for table in tables for hook in vars(module).get(table, {}).values()]
+
+
 def is_replica(module: Any) -> bool:
     return bool(vars(module).get("_is_replica"))
 
@@ -210,6 +216,16 @@ def loader_facts(iterator: Any) -> tuple[Any, Any, Any, bool]:
     """Gives a loader's data set and collate function, its fetcher if that is in this process, and if it has indices."""
     fetcher = getattr(iterator, "_dataset_fetcher", None)
     return iterator._dataset, iterator._collate_fn, fetcher, iterator._dataset_kind == _DatasetKind.Map
+
+
+def is_from_loader(error: BaseException) -> bool:
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(frame.f_globals.get("__name__") == _BaseDataLoaderIter.__module__ for frame in frames)
+
+
+def has_broken_device(error: BaseException) -> bool:
+    """After an error such as a failed assertion in a kernel, no tensor on the device can be read."""
+    return isinstance(error, getattr(torch, "AcceleratorError", ())) or "CUDA error" in str(error.args[:1])
 
 
 def next_batch_to_send(iterator: Any) -> int | None:
@@ -441,6 +457,23 @@ def buffers_of(module: Any) -> dict[str, Any]:
     """This is the module's own table, where a buffer may also be None."""
     table: dict[str, Any] = module._buffers
     return table
+
+
+def children_of(module: Any) -> list[tuple[str, Any]]:
+    """Unlike `named_children`, it gives a child under each of its names."""
+    return [(name, child) for name, child in module._modules.items() if child is not None]
+
+
+def is_persistent(module: Any, buffer: str) -> bool:
+    return buffer not in getattr(module, "_non_persistent_buffers_set", ())
+
+
+def matmul_precision() -> dict[str, str]:
+    """PyTorch refuses to say if the program has used both its older and its newer switches."""
+    try:
+        return {"torch.set_float32_matmul_precision": torch.get_float32_matmul_precision()}
+    except RuntimeError:
+        return {}
 
 
 def saved_target(node: Any) -> Any:

@@ -34,6 +34,7 @@ class Tensors:
         is_described = known is not None and known.shape is not None
         if demand.only_keeps and is_described:
             self._agent.tensor_computed(info.name, TorchValue(tensor))
+            self.tap_gradient(known, tensor, can_replay)
             return tensor
         if demand.lists or not is_described:
             value = TorchValue(tensor)
@@ -49,7 +50,7 @@ class Tensors:
             is_measured = demand.samples_health and info.kind == "activation" and tensor.layout == torch.strided
             key = lasting_key(tensor) if is_measured else None
             tensor = self._tap(info.name, tensor, key, editable=info.kind in ("input", "activation"))
-        self.tap_gradient(known, tensor)
+        self.tap_gradient(known, tensor, can_replay)
         return tensor
 
     def describe(self, info: TensorInfo, tensor: Any) -> None:
@@ -60,13 +61,13 @@ class Tensors:
             described = structs.replace(info, dtype=value.dtype, shape=value.shape, stack=stack)
             self._agent.listing.declare(structs.replace(described, device=str(tensor.device)))
 
-    def tap_gradient(self, info: TensorInfo | None, tensor: Any) -> None:
+    def tap_gradient(self, info: TensorInfo | None, tensor: Any, can_replay: bool = True) -> None:
         agent = self._agent
         if info is None or tensor.grad_fn is None or info.kind == "loss":
             return
         name = f"{info.name}.grad"
         # While a stop is possible, a breakpoint may yet be set on it.
-        if not (agent.demand.may_pause or name in agent.demand.live):
+        if not (agent.demand.may_pause or name in agent.demand.live or (agent.demand.keeps and not can_replay)):
             return
         if agent.listing.known(name) is None:
             agent.listing.declare(structs.replace(info, name=name, kind="gradient", inputs=()))

@@ -68,6 +68,16 @@ class Updates:
             private.hook_when(self._patches, kind, "step", self._parts.recorder, self._step)
         self._agent.optimizer_made(optimizer)
 
+    def list_optimizers(self) -> None:
+        """A stop has the state of one that has yet to update too, since that may have come from a checkpoint."""
+        for optimizer, _ in self._optimizers.items():
+            if any(map(self._models.weight_names.get, _weights_of(optimizer))):
+                self._list(optimizer)
+
+    def _list(self, optimizer: Any) -> None:
+        self._models.optimizers[optimizer] = True
+        self._gradients(optimizer)  # This names the weights that belong to no module.
+
     def _step(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """The profiler's ops around the hooks are slow under the recorder. A closure does have to be recorded."""
         if kwargs.get("closure") or args[1:]:
@@ -119,8 +129,7 @@ class Updates:
         self._count += 1
         self._agent.update_began(optimizer)
         if id(optimizer) not in self._models.optimizers.entries:
-            self._models.optimizers[optimizer] = True
-            self._gradients(optimizer)  # This names the weights that belong to no module.
+            self._list(optimizer)
         if self._agent.demand.is_quiet:
             return False
         read = partial(self._gradients, optimizer)
@@ -128,7 +137,12 @@ class Updates:
             self._show(read, carried)
         groups = optimizer.param_groups
         gradients = [each for group in groups for weight in group["params"] if (each := weight.grad) is not None]
-        if skips := self._check(gradients, read, excused, self._trailing(optimizer)):
+        rate = groups[0].get("lr") if groups else None
+        factor: Any = 1.0
+        if carried:  # Inside compiled code, only a read from the device would tell the scale.
+            scale = getattr(optimizer, "grad_scale", None)
+            factor = None if self.compiled else 1.0 if scale is None else scale
+        if skips := self._check(gradients, read, excused, self._trailing(optimizer), rate, factor):
             for weight in _weights_of(optimizer):
                 weight.grad = None  # An optimizer leaves a weight without a gradient alone.
         return skips
@@ -164,17 +178,27 @@ class Updates:
         self._parts.edited()
         return TorchValue(tensor).snapshot()
 
-    def _check(self, gradients: list[Any], read: _Read, scale: _Scale, trailing: Sequence[Any] = ()) -> bool:
+    def _check(
+        self,
+        gradients: list[Any],
+        read: _Read,
+        scale: _Scale,
+        trailing: Sequence[Any] = (),
+        rate: Any = None,
+        carried: Any = 1.0,
+    ) -> bool:
         """Says whether to skip the update."""
         parts = self._parts
         if self._agent.demand is not parts.applied or self._models.has_new_weights:
             parts.sync()
         if not (parts.recorder.is_armed and self._agent.demand.until_nan):
+            if parts.recorder.is_armed:
+                parts.checks.pass_over()
             return self._agent.check(parts.adapter, Update())
         if private.in_backward():
             parts.recording.obstacle = _IN_BACKWARD
         has_backward = parts.recording.backward_passes
-        skips = parts.checks.check(gradients, lambda: _suspects(read()), scale, self._count, trailing)
+        skips = parts.checks.check(gradients, lambda: _suspects(read()), scale, self._count, trailing, rate, carried)
         if parts.gaps.has_functional:
             parts.gaps.look(are_gradients_accounted_for=not has_backward or parts.checks.met_unseen_ops)
         return skips
@@ -189,7 +213,7 @@ class Updates:
             parts.sync()
 
     def _judge(self, optimizer: Any) -> None:
-        if self._parts.recorder.is_armed:
+        if self._parts.is_checking:
             self._parts.weights.update_begins(optimizer, self._parts.checks.norm)
 
     def leave(self) -> None:
@@ -220,7 +244,9 @@ class Updates:
                 if not agent.demand.is_quiet:
                     self._show(lambda: call.gradients, call.scale)
                     present = [each.gradient for each in call.gradients if each.gradient is not None]
-                    skips = self._check(present, lambda: call.gradients, call.scale)
+                    skips = self._check(
+                        present, lambda: call.gradients, call.scale, carried=None if call.scale else 1.0
+                    )
                 self._enter(call.optimizer)
             result = None if skips else call.apply([each.gradient for each in call.gradients])
             with agent.error_boundary:
@@ -247,9 +273,10 @@ class Updates:
             return
         with recorder:
             recorder.is_updating, tracer.optimizer = False, None
-            if read and recorder.is_armed and (suspects := parts.weights.updated(read)):
+            if read and parts.is_checking and (suspects := parts.weights.updated(read)):
                 agent.check(parts.adapter, Update(weights=suspects))
             if not is_accumulating:
+                self._models.buffers.is_of_this_step = False
                 agent.update_ended(optimizer)
             if tracer.is_on or tracer.observer or parts.finder.traces_ops or parts.finder.late_start:
                 parts.applied = None

@@ -161,6 +161,15 @@ class _BorrowedValue(TorchValue):
         return private.version(self.raw) == self._version and _has_memory(self.raw)
 
 
+def tensor_from(array: Array) -> Any:
+    """It goes through bytes, since PyTorch takes no array of bfloat16. It shares the memory where it can."""
+    flat = np.require(array, requirements=["C", "W"]).reshape(-1).view(np.uint8)
+    dtype = getattr(torch, array.dtype.name)
+    return (
+        torch.from_numpy(flat).view(dtype).reshape(array.shape) if array.size else torch.empty(array.shape, dtype=dtype)
+    )
+
+
 @_unobserved
 def overwrite(tensor: Any, array: Array) -> None:
     """Through `.data`, so that autograd does not refuse a backward pass that is under way."""

@@ -54,8 +54,11 @@ def described(
     return Examples(text, found, part, tensor, axis, labels)
 
 
-def blame(chain: Sequence[TracedOp], size: int, trial: Trial | None) -> Blame:
-    """Shapes suggest which rows the origin's bad elements belong to, and running without those rows settles it."""
+def blame(chain: Sequence[TracedOp], size: int, trial: Trial | None, axis: int = 0) -> Blame:
+    """Shapes suggest which rows the origin's bad elements belong to, and running without those rows settles it.
+
+    The rows lie along `axis` of the model's input.
+    """
     origin = chain[0]
     if origin.received:
         return Blame(why_not="it came from another rank's batch")
@@ -64,11 +67,8 @@ def blame(chain: Sequence[TracedOp], size: int, trial: Trial | None) -> Blame:
     if size == 1:
         return Blame([0])
     guesses = sorted(_guesses(chain, size), key=len)
-    # Values that came in with the batch lie along its first axis, whatever other axis has the same length.
-    is_plain = origin.output is not None and origin.output.shape[:1] == (size,) and bool(guesses)
-    is_plain &= origin.phase == "input" or len({frozenset(each) for each in guesses}) == 1
-    plain = next(_guesses(chain, size)) if is_plain else []
-    if origin.phase == "input" and len(plain) == size:
+    plain = _plain_guess(origin, size, axis, guesses)
+    if origin.entered and len(plain) == size:
         return Blame(plain)
     if trial is not None and (found := _Search(trial, size).run(guesses)) is not None:
         return found
@@ -79,6 +79,15 @@ _EVERY_ROW = Blame(why_not="every row of the batch leads to it, so look at the w
 _UNMATCHED = Blame(why_not="the origin's values cannot be matched with rows of the batch")
 _AS_A_WHOLE = Blame(why_not="it takes the batch as a whole, and no row leads to it alone")
 _WIDESPREAD = Blame(why_not="rows all over the batch lead to it, so look at the weights or the code")
+
+
+def _plain_guess(origin: TracedOp, size: int, axis: int, guesses: list[list[int]]) -> list[int]:
+    """Gives the bad rows if the output has them where the input does, and no other axis singles out different ones."""
+    if origin.output is None or origin.output_overwritten or origin.output.shape[axis : axis + 1] != (size,):
+        return []
+    is_bad = np.moveaxis(~np.isfinite(real(origin.output.numpy())), axis, 0)
+    rows = _worst_first(is_bad.reshape(size, -1).sum(1))
+    return rows if origin.entered or all(len(each) == size or set(each) == set(rows) for each in guesses) else []
 
 
 def _guesses(chain: Sequence[TracedOp], size: int) -> Iterator[list[int]]:

@@ -1,8 +1,9 @@
 """This picks one forward and backward pass out of a recording, and names the tensors that it was given."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from ....agent.call_names import CallNames
@@ -38,7 +39,7 @@ class Pass:
         if not self.calls:
             self.inputs, self.labels, self._targets = self.labels, [], []
 
-    def tensors(self, replayed: Mapping[str, Value]) -> dict[str, Value]:
+    def tensors(self, replayed: Mapping[str, Value], classes: Iterable[Any]) -> dict[str, Value]:
         """`replayed` has the tensors that a replay met in this pass, which alone sees inside a compiled function."""
         found: dict[str, Value] = {}
         names = CallNames()
@@ -50,11 +51,16 @@ class Pass:
                         found |= {name: value} if (value := as_given(item) or replayed.get(name)) else {}
             else:
                 found |= {name: each for name, each in replayed.items() if name.split(".")[0] in ("input", LABELS)}
-        targets = filter(None, map(as_given, self._targets)) if LABELS not in found else ()
+        targets = list(filter(None, map(as_given, self._targets))) if LABELS not in found else []
+        if targets and not any(_is_loss_function(each) and self._targets[0] in each.inputs for each in self.entries):
+            targets[:0] = [each for each in map(TorchValue, classes) if _is_one_hot(targets[0], each)][-1:]
         found |= {f"{LABELS}.{place}" if place else LABELS: each for place, each in enumerate(targets)}
         # These went into a compiled function or through a transform, so they are no model's arguments.
         others = [value for each in self.inputs if (value := as_given(each)) and not name_among(found, value)]
         return found | {f"given.{place}": each for place, each in enumerate(others)}
+
+    def autocast(self) -> dict[str, Any]:
+        return next((each.surroundings.autocast for each in self.calls if each.surroundings.autocast), {})
 
     def generators(self) -> dict[str, Array]:
         """They are as the first model found them. What was drawn ahead of that is in its inputs."""
@@ -97,6 +103,11 @@ def _data_of(entries: Sequence[Entry]) -> list[Held]:
 
 def _is_loss_function(entry: Entry) -> bool:
     return any(word in entry.name.lower() for word in ("loss", "entropy", "kl_div"))
+
+
+def _is_one_hot(encoded: Value, classes: Value) -> bool:
+    """A loss that is written by hand often encodes its labels itself, and so has to be given the class numbers."""
+    return encoded.shape[:-1] == classes.shape and np.array_equal(encoded.numbers().argmax(-1), classes.numpy())
 
 
 def _itself(item: Any) -> Any:

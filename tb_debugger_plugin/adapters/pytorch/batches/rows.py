@@ -1,6 +1,7 @@
 """This finds the rows in the tensors that a pass was given, and the loader's batch that they came from."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,6 +63,7 @@ class Rows:
                 found[held] = chosen.reshape(tensor.shape).requires_grad_(held.requires_grad)
         return found
 
+    @cached_property
     def sources(self) -> dict[Held, list[_Source]]:
         """Gives the batches that fit each tensor best, newest first."""
         loaded = [(batch, each) for batch in reversed(self._batches) for each in batch.intact().values()]
@@ -78,9 +80,9 @@ class Rows:
                 found[held] = [each for each in fits if each.match.doubt == least]
         return found
 
-    def indices(self, sources: dict[Held, list[_Source]], guilty: Sequence[int], carrier: Held | None) -> Indices:
+    def indices(self, guilty: Sequence[int], carrier: Held | None) -> Indices:
         """`carrier` is the tensor that brought the bad values in, if one did."""
-        if not sources:
+        if not (sources := self.sources):
             return Indices(None, _CHANGED if self._batches else _NO_LOADER)
         if carrier in sources:
             sources = {carrier: sources[carrier]}

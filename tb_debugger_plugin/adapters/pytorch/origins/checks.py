@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
+from numbers import Real
 from typing import Any, TypeAlias
 
 from ....agent.contract import Adapter, Agent, Suspect, Update
@@ -21,6 +22,7 @@ from .weights import Weights
 
 Named: TypeAlias = Callable[[], list[Suspect]]
 
+_PLAIN = (float, type(None))
 _NO_BACKWARD = "an update's gradients came from no backward pass that could be replayed"
 
 
@@ -47,17 +49,36 @@ class Checks:
         self._weights.backward_ended()
 
     def check(
-        self, gradients: list[Any], name: Named, scale: Callable[[], float] | None, update: int, trailing: Sequence[Any]
+        self,
+        gradients: list[Any],
+        name: Named,
+        scale: Callable[[], float] | None,
+        update: int,
+        trailing: Sequence[Any],
+        rate: Any,
+        carried: Any,
     ) -> bool:
         """Says whether to skip the update. `name` gives the gradients as suspects, and `update` counts updates.
 
         `trailing` are the weights of other optimizers, which may go on to apply gradients of the same backward pass.
+        The learning `rate`, and the loss scale that is still `carried` by the gradients, are each a number, a tensor
+        or None if unknown.
         """
         agent, weights, finder = self._agent, self._weights, self._finder
         unread, doubted, weights.bad_from_start = weights.unread, weights.bad_from_start, []
-        own = gradients + [each.tensor for each in unread] if unread else gradients
-        sums = self._read_with_trailing(own, trailing) if trailing else self._read(own)
-        self.norm = sums.norm
+        besides = [each.tensor for each in unread] if unread else []
+        are_plain = type(rate) in _PLAIN and type(carried) in _PLAIN
+        numbers = () if are_plain else [each for each in (rate, carried) if is_readable(each)]
+        if trailing:
+            sums = self._read_with_trailing(gradients, besides, numbers, trailing)
+        else:
+            sums = self._read(gradients, besides, numbers)
+        self.norm = math.hypot(sums.norm, sums.norm_besides)
+        if not are_plain:
+            read = iter(sums.numbers)
+            rate, carried = (next(read) if is_readable(each) else _as_float(each) for each in (rate, carried))
+        # A rank of a sharded job has only its own part of the gradients.
+        norm = sums.norm / carried if gradients and carried and not self._models.is_sharded else None
         is_clean, remote = sums.are_finite and not doubted, []
         if self._models.is_sharded:
             verdict = self.ranks.agree(update, "clean" if sums.are_finite else self._verdict(name()))
@@ -70,30 +91,36 @@ class Checks:
             if is_clean:
                 if self._batch:
                     self._look_over_batch()
-                return agent.check(self._adapter, Update(is_finite=bool(gradients or self.losses), loss=sums.loss))
+                is_finite = bool(gradients or self.losses)
+                return agent.check(
+                    self._adapter, Update(is_finite=is_finite, loss=sums.loss, norm=norm, learning_rate=rate)
+                )
             suspects = [*remote, *name()] if remote and remote[0].kind == "loss" else [*name(), *remote]
-            return agent.check(self._adapter, Update(suspects, [*doubted, *unread], scale, loss=sums.loss))
+            evidence = Update(suspects, [*doubted, *unread], scale, loss=sums.loss, norm=norm, learning_rate=rate)
+            return agent.check(self._adapter, evidence)
         finally:
             finder.all_ranks_replay, weights.unread = None, []
             self._cut(has_gradients=bool(gradients))
 
-    def _read(self, tensors: Sequence[Any]) -> Sums:
+    def _read(self, tensors: Sequence[Any], besides: Sequence[Any] = (), numbers: Sequence[Any] = ()) -> Sums:
         pending = self._tracer.pending
-        sums = read_sums(self.losses, tensors, pending.ends() if pending.ops else ())
+        sums = read_sums(self.losses, tensors, pending.ends() if pending.ops else (), besides, numbers)
         if pending.ops:
             pending.forget() if math.isfinite(sums.others) else pending.settle()
         return sums
 
-    def _read_with_trailing(self, own: list[Any], weights: Sequence[Any]) -> Sums:
+    def _read_with_trailing(
+        self, own: list[Any], besides: list[Any], numbers: Sequence[Any], weights: Sequence[Any]
+    ) -> Sums:
         """After this update the step cannot be replayed, so a later optimizer's fault is followed back now."""
         graded = [weight for weight in weights if weight.grad is not None]
-        sums = self._read(own + [weight.grad for weight in graded])
+        sums = self._read(own, besides + [weight.grad for weight in graded], numbers)
         self._finder.prepared = None
-        if (
-            not sums.are_finite
-            and (sums := self._read(own)).are_finite
-            and (bad := first_nonfinite(self._named(graded)))
-        ):
+        if sums.are_finite or not (sums := self._read(own, besides, numbers)).are_finite:
+            return sums
+        # An optimizer that is left over from an earlier run may still have that run's bad gradients.
+        used = [each for each in graded if self._models.weight_names.get(each) or id(each) in self._recording.known]
+        if bad := first_nonfinite(self._named(used)):
             self._finder.prepared = bad.name, self._finder.find_origin(bad)
         return sums
 
@@ -112,6 +139,12 @@ class Checks:
             finder.trace_from_now_on(recording.obstacle)
         recording.obstacle, self.losses, self._batch = "", [], None
         self.readings.has_sighted = self.readings.has_sighted_any = self.readings.is_loss_scaled = False
+        self._models.buffers.is_start_of_recording = False
+
+    def pass_over(self) -> None:
+        """The step was recorded only in case of an exception, and has come to its update without one."""
+        self._recording.cut()
+        self._recording.obstacle, self._batch = "", None
         self._models.buffers.is_start_of_recording = False
 
     def forget(self) -> None:
@@ -180,6 +213,10 @@ class Checks:
 
     def _named(self, weights: list[Any]) -> list[Suspect]:
         return [Suspect("gradient", f"{self._models.name_of(each)}.grad", each.grad) for each in weights]
+
+
+def _as_float(number: object) -> float | None:
+    return float(number) if isinstance(number, Real) else None
 
 
 def first_nonfinite(suspects: Sequence[Suspect]) -> Suspect | None:

@@ -1,13 +1,14 @@
 """This follows a bad PyTorch tensor back: through a replay of the step, or through ops that were traced as they ran."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import torch
+
 from ....agent.console import warn
-from ....agent.contract import Agent, Suspect, Trace
+from ....agent.contract import Agent, FailedStep, Suspect, Trace
 from ....agent.faults import examples, origins
 from ....agent.faults.origins import TracedOp, chain_to
 from ....agent.stacks import current_stack, resolved
@@ -15,8 +16,8 @@ from ....agent.values import Flaws, Value
 from ....schema.catalog import Line, user_line
 from ...layers import Nesting
 from .. import private
-from ..batches.evidence import Means, guilty_entry, with_evidence
 from ..batches.passes import Pass
+from ..batches.witness import Means, Witness
 from ..compiler import Compiler
 from ..loaders import Loaders
 from ..models import Models
@@ -24,6 +25,7 @@ from ..replay.entries import Entry, Held, Made
 from ..replay.guard import Guard
 from ..replay.player import Replay
 from ..replay.recording import Recording
+from ..replay.replayer import Replayer
 from ..values import TorchValue, is_readable
 from .provenance import Provenance
 from .tracer import Tracer
@@ -45,22 +47,20 @@ _INTERLEAVED = "Several threads train at once, so ops may have been missed, and 
 _ALONE = "its weights are sharded, and the other ranks are not replaying"
 
 
-class OriginFinder:
+class OriginFinder(Replayer):
     """It replays by default. It has ops traced from the next step on once a replay has proved not to be enough."""
 
     def __init__(
         self, agent: Agent, nesting: Nesting, parts: tuple[Models, Tracer, Recording, Compiler, Loaders]
     ) -> None:
+        models, tracer, self._recording, compiler, self._loaders = parts
+        super().__init__(agent, nesting, models, tracer, compiler)
+        self.witness = Witness(self._recording, self._loaders)
         self.traces_ops = agent.traces_ops
         self.late_start = ""  # The rest of this step is traced, since the recording lacks something. This says what.
-        self.replay: Replay | None = None  # This is the one that is running.
         self.all_ranks_replay: Callable[[], bool] | None = None  # It is set while the ranks are at an update.
-        self.show_loss: Callable[[Any, Any], None] = lambda real, replayed: None
         self.prepared: tuple[str, Trace] | None = None  # This gradient was followed back ahead of its update.
         self.backward_ended = 0  # Ops are numbered in the order they ran, and later ones work on gradients.
-        self._first_replay: Replay | None = None  # This is the one that looked for the origin, while that goes on.
-        self._agent, self._nesting = agent, nesting
-        self._models, self._tracer, self._recording, self._compiler, self._loaders = parts
 
     def trace_from_now_on(self, reason: str) -> None:
         if not self.traces_ops:
@@ -73,64 +73,61 @@ class OriginFinder:
         if self.prepared and self.prepared[0] == bad.name and not self._recording.backward_passes:
             return self.prepared[1]
         self._tracer.pending.settle()
-        try:
-            trace = self._from_tracing(bad) if self.traces_ops or self.late_start else self._from_replay(bad)
-            return self._with_batch(trace, bad, guilty_entry(self._recording.entries, bad.tensor, trace.end))
-        finally:
-            self._first_replay = None
+        is_traced = self.traces_ops or self.late_start
+        replay = None if is_traced or self._obstacle() else self._run(bad.tensor, self._needs_backward(bad))
+        trace = self._from_tracing(bad) if is_traced else self._from_replay(bad, replay)
+        return self._completed(trace, bad, replay, self.witness.guilty_entry(bad.tensor, trace.end))
 
     def trace_failure(self) -> Trace | None:
         self._tracer.pending.settle()
-        end, tensors, entries = self._tracer.provenance.latest, [], self._recording.entries
-        if entries and self._may_replay:
-            replay = self._first_replay = self._run(None, with_backward=True)
-            end = replay.tracer.provenance.latest or end
-            tensors = [] if replay.differs else replay.tensors()
-        end = end or self._latest_bad_input()
-        try:
-            if end is None or not (end.flaws.nan or chain_to(end)[0].computed or end.flaws.pos_inf):
-                return None
-            last = next((each for each in reversed(entries) if each.has_raised), None)
-            return self._with_batch(Trace(end, tensors=tensors), Suspect("value", "", None), last)
-        finally:
-            self._first_replay = None
+        end, entries = self._tracer.provenance.latest, self._recording.entries
+        replay = self._run(None, with_backward=True) if entries and self._may_replay else None
+        end = (replay and replay.tracer.provenance.latest) or end or self._latest_bad_input()
+        if end is None or not (end.flaws.nan or chain_to(end)[0].computed or end.flaws.pos_inf):
+            return None
+        trace = Trace(end, tensors=replay.tensors() if replay and not replay.differs else ())
+        last = next((each for each in reversed(entries) if each.has_raised), None)
+        return self._completed(trace, Suspect("value", "", None), replay, last)
+
+    def failed_step(self, error: BaseException) -> FailedStep | None:
+        """A device that has failed or is full cannot run the step again, and a loader's error has no batch."""
+        moment, entries = self._agent.moment, self._recording.entries
+        last = next((each for each in reversed(entries) if each.moment == moment), None)
+        if last is None or private.is_from_loader(error) or private.has_broken_device(error):
+            return None
+        given, replay = Pass(entries, last, is_cut_short=True), None
+        is_compiled = last.has_raised and last.is_compiled
+        has_room = not isinstance(error, MemoryError | torch.OutOfMemoryError)
+        if self._may_replay and not self.late_start and has_room and (self._agent.shows_faults or is_compiled):
+            replay = self.new(entries[: entries.index(last) + 1], None)
+            replay.only_moment = moment
+            self.play(replay, with_backward=False)
+        tensors = replay.tensors(only_batch=replay.differs) if replay else ()
+        op = replay.tracer.provenance.raised if replay and is_compiled and replay.has_raised_again else None
+        batch = self.witness.batch_of(given, tensors) if given.calls else None
+        return FailedStep(tensors, batch, op)
 
     @property
     def _may_replay(self) -> bool:
         """Says whether this process can run the step again by itself."""
         return not (self.traces_ops or self._models.is_sharded or self._models.threads.are_several)
 
-    def _with_batch(self, trace: Trace, bad: Suspect, last: Entry | None) -> Trace:
-        """`last` is the last entry of the pass that went wrong."""
-        replay, entries = self._first_replay, self._recording.entries
+    def _completed(self, trace: Trace, bad: Suspect, replay: Replay | None, last: Entry | None) -> Trace:
+        """Adds what is known of the data. `last` is the last entry of the pass that went wrong."""
         provenance = (replay.tracer if replay else self._tracer).provenance
-        if last is None and chain_to(trace.end)[0].received:
-            last = next((each for each in reversed(entries) if each.losses), None)
         if last is not None:
             is_sure = trace.caveat in ("", _OTHER_DRAWS)
             can_rerun = replay is not None and is_sure and self._may_replay and not replay.failure
             means = Means(
                 lambda held: provenance.source_of(held.real() if replay else held.tensor),
-                partial(self._recurs, bad) if can_rerun else None,
+                partial(self.recurs, bad) if can_rerun else None,
                 is_sure,
             )
             parts = self._agent.moment.part + 1 if last.moment.batch is None else 1
-            trace = with_evidence(trace, Pass(entries, last), list(self._loaders.batches), means, parts)
-        elif entries:
+            trace = self.witness.completed(trace, Pass(self._recording.entries, last), means, parts)
+        elif self._recording.entries:
             trace = trace._replace(examples=examples.unknown("it is not known which pass of the step went wrong"))
-        return self._loaders.traced_back(trace, self._new_tracer)
-
-    def _recurs(self, bad: Suspect, entries: Sequence[Entry], substitutes: Mapping[Held, Any]) -> bool | None:
-        """Runs one pass again on other rows. The other ranks do not take part."""
-        guard = Guard(lambda: False, saves=True)
-        replay = Replay(entries, self._new_tracer(guard), guard, bad.tensor, shows=False)
-        replay.substitutes = substitutes
-        self._play(replay, with_backward=bad.kind != "loss")
-        if replay.failure:
-            return None
-        if bad.tensor is None:
-            return bool((latest := replay.tracer.provenance.latest) and latest.flaws.nan)
-        return replay.has_bad_gradient if bad.kind == "gradient" else replay.found is not None
+        return self._loaders.traced_back(trace, self.new_tracer)
 
     def _latest_bad_input(self) -> TracedOp | None:
         """A module may have refused its input before any op ran on it."""
@@ -154,14 +151,22 @@ class OriginFinder:
             return Trace(end, _INTERLEAVED)
         return Trace(end, self.late_start or _NOT_KEPT * chain_to(end)[0].is_unseen)
 
-    def _from_replay(self, bad: Suspect) -> Trace:
-        together, is_shared = self.all_ranks_replay, self._agent.job is not None and bad.kind != "loss"
-        if self._models.is_sharded and not (together and together()):
-            return self._unknown(bad, f"The step cannot be run again to find the origin: {_ALONE}.")
-        if self._models.threads.are_several:
-            return self._unknown(bad, f"The step cannot be run again to find the origin: {SEVERAL_THREADS}.")
-        is_of_gradients = bad.kind == "gradient" or getattr(bad.tensor, "entry", None) in self._gradient_entries()
-        replay = self._first_replay = self._run(bad.tensor, with_backward=is_of_gradients or together is not None)
+    def _obstacle(self) -> str:
+        """Says why the step cannot be run again, if it cannot."""
+        if self._models.is_sharded and not (self.all_ranks_replay and self.all_ranks_replay()):
+            return _ALONE
+        return SEVERAL_THREADS if self._models.threads.are_several else ""
+
+    def _is_of_gradients(self, bad: Suspect) -> bool:
+        return bad.kind == "gradient" or getattr(bad.tensor, "entry", None) in self._gradient_entries()
+
+    def _needs_backward(self, bad: Suspect) -> bool:
+        return self._is_of_gradients(bad) or self.all_ranks_replay is not None
+
+    def _from_replay(self, bad: Suspect, replay: Replay | None) -> Trace:
+        if replay is None:
+            return self._unknown(bad, f"The step cannot be run again to find the origin: {self._obstacle()}.")
+        is_shared, is_of_gradients = self._agent.job is not None and bad.kind != "loss", self._is_of_gradients(bad)
         end = _own_doing(replay.found, replay.tracer.provenance)
         compiled = [entry for entry in self._recording.entries if entry.is_compiled]
         if end is not None:
@@ -224,35 +229,11 @@ class OriginFinder:
         end.cause = _ONLY_COMPILED if self._agent.job is None else _ONLY_COMPILED.replace("It exists", "It may exist")
         return end
 
-    def _new_tracer(self, guard: Guard) -> Tracer:
-        live = self._tracer.provenance
-        tracer = Tracer(self._agent, self._nesting, Provenance(live.weight_source, live), guard)
-        tracer.is_tracing = True
-        return tracer
-
     def _run(self, suspect: Any, with_backward: bool, compiled_after: Guard | None = None) -> Replay:
         guard = compiled_after or Guard(self.all_ranks_replay or (lambda: False), saves=not self._models.is_sharded)
-        tracer = self._new_tracer(guard)
-        tracer.is_tracing = compiled_after is None
-        replay = Replay(list(self._recording.entries), tracer, guard, suspect, shows=self._agent.shows_faults)
-        self._play(replay, with_backward)
-        return replay
-
-    def _play(self, replay: Replay, with_backward: bool) -> None:
-        with self._replaying(replay), self._compiler.eager(replay.tracer.is_tracing), self._models.buffers.rewound():
-            replay.run(with_backward, [weight for weight, _ in self._models.weight_names.items()], self.show_loss)
-
-    @contextmanager
-    def _replaying(self, replay: Replay) -> Iterator[None]:
-        nesting, was_on = self._nesting, self._tracer.is_on
-        outer = nesting.depth, nesting.in_model, nesting.layer
-        self.replay, nesting.depth, nesting.in_model, nesting.layer = replay, 0, False, ""
-        self._tracer.turn(False)
-        try:
-            yield
-        finally:
-            self._tracer.turn(was_on)
-            self.replay, (nesting.depth, nesting.in_model, nesting.layer) = None, outer
+        replay = self.new(self._recording.entries, suspect, guard)
+        replay.tracer.is_tracing = compiled_after is None
+        return self.play(replay, with_backward)
 
 
 def _real(bad: Suspect) -> Any:

@@ -94,6 +94,7 @@ class Provenance:
         self.expects_received = False  # Gradients may have been all-reduced where no op was seen.
         self.latest: TracedOp | None = None  # This is the step's last op with a NaN, or else with an Inf.
         self.latest_order = 0
+        self.raised: TracedOp | None = None  # In a replay, this is the last op to have raised, with its inputs.
         self.labels: tuple[Any, int] | None = None  # These are the latest loss's labels, and the one that it ignores.
         self.sent: TracedOp | None = None  # This made the step's first non-finite tensor to go into a collective op.
         self.graph: Place | None = None  # The step's latest CUDA graph was replayed here.
@@ -189,6 +190,10 @@ class Provenance:
         if flawed := [flow.flaws for flow in flows if flow.flaws]:
             flaws = max(flawed, key=lambda each: each.nan)
             self.latest = TracedOp(place.op, kind.name, place.phase, place.stack, flaws, None, flows, True, place.layer)
+
+    def note_raised(self, kind: OpKind, inputs: list[Any], place: Place) -> None:
+        flows = [Flow(Flaws(), self._copy(each)) for each in inputs if isinstance(each, torch.Tensor)]
+        self.raised = TracedOp(place.op, kind.name, place.phase, place.stack, Flaws(), None, flows, layer=place.layer)
 
     def add(self, call: Call, flaws: Flaws, place: Place) -> None:
         flows = [self._flow(call, item, place) for item in call.inputs]

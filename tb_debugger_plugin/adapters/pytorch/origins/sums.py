@@ -17,17 +17,28 @@ _SMALL, _FEW = 4096, 8
 class Sums(NamedTuple):
     """A sum is non-finite if an element is, but finite elements can overflow it too."""
 
-    loss: float | None  # This is the mean of the losses.
+    loss: float | None  # This is the sum of the losses.
     norm: float
     others: float
+    norm_besides: float = 0.0
+    numbers: Sequence[float] = ()
 
     @property
     def are_finite(self) -> bool:
-        return math.isfinite((self.loss or 0) + self.norm)
+        return math.isfinite((self.loss or 0) + self.norm + self.norm_besides)
 
 
-def read_sums(losses: Sequence[Any], tensors: Sequence[Any], others: Sequence[Any] = ()) -> Sums:
-    """Gives the norm of all `tensors` together, and the plain sum of `others`, which all have one shape."""
+def read_sums(
+    losses: Sequence[Any],
+    tensors: Sequence[Any],
+    others: Sequence[Any] = (),
+    besides: Sequence[Any] = (),
+    numbers: Sequence[Any] = (),
+) -> Sums:
+    """Gives the norm of all `tensors` together, and the plain sum of `others`, which all have one shape.
+
+    The tensors `besides` have a norm of their own. `numbers` have one element each, and come back as they are.
+    """
     was_recording = torch.is_grad_enabled()
     private.set_grad_enabled(False)
     try:
@@ -35,14 +46,23 @@ def read_sums(losses: Sequence[Any], tensors: Sequence[Any], others: Sequence[An
             parts = [each if each.dtype is torch.float32 and not each.ndim else _mean(each) for each in losses]
             parts += _norms(tensors)
             norms_end = len(parts)
+            parts += _norms(besides) if besides else ()
+            besides_end = len(parts)
+            parts += map(_mean, numbers)
+            numbers_end = len(parts)
             for device in {each.device for each in others} if others else ():
                 parts.append(torch.stack([each for each in others if each.device == device]).sum())
             values = _read(parts) if parts else []
     finally:
         private.set_grad_enabled(was_recording)
     count = len(losses)
-    norm = math.hypot(*values[count:norms_end])
-    return Sums(sum(values[:count]) / count if count else None, norm, sum(values[norms_end:]))
+    return Sums(
+        sum(values[:count]) if count else None,
+        math.hypot(*values[count:norms_end]),
+        sum(values[numbers_end:]),
+        math.hypot(*values[norms_end:besides_end]),
+        values[besides_end:numbers_end],
+    )
 
 
 def _mean(loss: Any) -> Any:

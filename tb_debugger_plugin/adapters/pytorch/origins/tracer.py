@@ -189,7 +189,10 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
             if self.is_tracing:
                 with self._agent.error_boundary:
                     self.pending.settle()
-                    self.provenance.refused(kind, self._call(kind, args, kwargs, None, None).inputs, self._place(kind))
+                    inputs, place = self._call(kind, args, kwargs, None, None).inputs, self._place(kind)
+                    self.provenance.refused(kind, inputs, place)
+                    if guard:
+                        self.provenance.note_raised(kind, inputs, place)
             raise
         try:
             if guard:

@@ -4,6 +4,7 @@ import gc
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,14 +16,14 @@ from ....agent.values import Flaws, Value
 from ....schema.moment import Moment
 from ....tensors.limits import MIB
 from .. import private, reductions
-from ..dataflow import leaves_of
+from ..dataflow import accumulators_of
 from ..origins.tracer import Tracer
 from ..values import TorchValue, is_readable
 from .entries import Entry, Held, Made, tensors_in, unpack
 from .guard import CannotReplay, Guard
 from .preserving import preserving
 
-_SHOWN_BYTES = 512 * MIB
+SHOWN_BYTES = 512 * MIB
 _TOLERANCE = 0.05  # Compiled kernels, and those that add in any order, round differently.
 
 
@@ -40,7 +41,11 @@ class Replay:
         self.differs = False  # Some result is not what the program got.
         self.failure = ""  # This says why some entry could not be run.
         self.substitutes: Mapping[Held, Any] = {}  # A trial runs on these in the place of the program's tensors.
-        self.has_bad_gradient = False
+        self.has_bad_gradient = self.has_raised_again = False
+        # Else a weight's gradient is let go as soon as it proves finite, so that there is no second set of them.
+        self.keeps_gradients = True
+        self.has_overflowed = False  # Some tensor that was to be shown found no room.
+        self.only_moment: Moment | None = None  # Once this is set, only the tensors of that pass are shown.
         self.names = CallNames()
         self.first_bad_compiled: TracedOp | None = None
         self.backward_ended = 0
@@ -51,27 +56,29 @@ class Replay:
         self._gradients: dict[int, tuple[Any, Any]] = {}  # These are the weights, with the program's own gradients.
         self._losses: Iterator[Any] = iter(())
         self._losses_left = self._shown_bytes = 0
-        self._shown_last: Moment | None = None
         self._unclaimed: list[Held] = []
         self._other_threads = set(threading.enumerate())
 
     def run(self, with_backward: bool, weights: Sequence[Any], note_loss: Callable[[Any, Any], None]) -> None:
         """`note_loss` is given each loss that a backward pass starts from, as it was and as it is replayed."""
         entries, self._note_loss = self._entries, note_loss
+        self._follows_gradients = with_backward and not self.substitutes
         last_use = {each: entry for entry in entries for each in entry.inputs}
         self._unclaimed = [each for each in last_use if isinstance(each, Held) and (each.maker or _is_flawed(each))]
         with self._isolated(weights):
             for entry in entries:
                 if self.entry and self.entry.moment != entry.moment:
                     self.names = CallNames()
-                self._play(entry, with_backward or not entry.needs_gradients)
+                if not with_backward and self._is_for_show(entry):
+                    self._play_for_show(entry)
+                else:
+                    self._play(entry, with_backward or not entry.needs_gradients)
                 for each in (*entry.inputs, *entry.results):
                     if last_use.get(each, entry) is entry:
                         self._values.pop(each, None)
             for weight, gradient in self._gradients.values():
                 if gradient is not None and gradient is self._suspect and weight.grad is not None:
                     self._examine(weight.grad)
-                self.has_bad_gradient |= is_readable(weight.grad) and bool(TorchValue(weight.grad).flaws())
 
     @contextmanager
     def _isolated(self, weights: Sequence[Any]) -> Iterator[None]:
@@ -97,6 +104,16 @@ class Replay:
             if weight.grad is not gradient:
                 weight.grad = gradient
 
+    def _is_for_show(self, entry: Entry) -> bool:
+        """A bad loss is followed back without its backward pass, but the stop is to have that pass's gradients."""
+        is_suspects = entry.role == "backward" and any(each is self._suspect for each in entry.losses)
+        return is_suspects and self.shows and self._suspect is not None
+
+    def _play_for_show(self, entry: Entry) -> None:
+        failure, self.keeps_gradients = self.failure, False
+        self._play(entry, runs=True)
+        self.failure = failure
+
     def _play(self, entry: Entry, runs: bool) -> None:
         self.entry, self._losses, self._losses_left = entry, iter(entry.losses), len(entry.losses)
         if any(isinstance(each, Made) and each not in self._values for each in entry.inputs):
@@ -113,11 +130,13 @@ class Replay:
         except CaughtUp:
             return
         except (Exception, SystemExit, CannotReplay) as error:
+            self.has_raised_again = entry.has_raised
             if isinstance(error, CannotReplay) or not entry.has_raised:
                 self.failure = self.failure or str(error).strip().partition("\n")[0] or type(error).__name__
             return
+        self.differs |= entry.has_raised
         results = list(tensors_in(args[0] if entry.gives_target else result))
-        self.differs |= len(results) != len(entry.results) and not entry.has_raised
+        self.differs |= len(results) != len(entry.results)
         if entry.is_compiled and self.tracer.is_tracing and (generators := entry.surroundings.generators):
             self.differs |= generators.have_moved()
         for made, tensor in zip(entry.results, results, strict=False):
@@ -179,22 +198,39 @@ class Replay:
             if real is self._suspect:
                 self._examine(replayed)
             if self.entry and is_readable(real) and TorchValue(real).flaws():
-                self._shown_last = self._shown_last or self.entry.moment  # The stop shows the pass that went wrong.
+                self.only_moment = self.only_moment or self.entry.moment
 
     def differentiate(self, outputs: list[Any], run: Callable[[], Any], writes_gradients: bool) -> Any:
         """Each backward pass of the replay comes through here, whether it is an entry or inside one."""
         self.losses_met(outputs)
         if self.guard.has_met_real_graph:
             raise CannotReplay("a module uses a tensor with a graph that it was not given as an argument")
-        if writes_gradients:
-            self._set_gradients_aside([leaf for each in outputs for leaf in leaves_of(each)])
-        result = run()
+        nodes = [node for each in outputs for node in accumulators_of(each)] if writes_gradients else []
+        self._set_gradients_aside([node.variable for node in nodes])
+        with ExitStack() as hooks:
+            for node in nodes:
+                hooks.enter_context(node.register_hook(partial(self._accumulated, node.variable)))
+            result = run()
+        # A reentrant checkpoint hides its weights from the graph.
+        hidden = self._gradients.keys() - {id(node.variable) for node in nodes} if writes_gradients else ()
+        for key in hidden:
+            self._accumulated(self._gradients[key][0])
+        if self.has_bad_gradient and self.entry:
+            self.only_moment = self.only_moment or self.entry.moment
         self.backward_ended = next_order()
         if self.entry:
             self.entry.ended_at = self.backward_ended
         if self.entry and self.entry.end_node is None and self._losses_left <= 0:
             raise CaughtUp
         return result
+
+    def _accumulated(self, weight: Any, *_: object) -> None:
+        with private.unobserved():
+            is_bad = is_readable(weight.grad) and bool(TorchValue(weight.grad).flaws())
+            self.has_bad_gradient |= is_bad
+            is_suspect = self._suspect is not None and self._gradients.get(id(weight), (None, None))[1] is self._suspect
+            if not (self.keeps_gradients or is_suspect or (is_bad and self._follows_gradients)):
+                weight.grad = None
 
     def compiled_code_ran(self, name: str, args: Any, result: Any) -> None:
         """A replay that leaves compiled code compiled sees only what goes in and what comes out."""
@@ -209,12 +245,14 @@ class Replay:
     def show(self, name: str, tensor: Any, is_of_batch: bool) -> None:
         """Keeps a tensor for the stop. One that `is_of_batch` is the program's own, and true whatever differs."""
         moment = self.entry.moment if self.entry else Moment()
-        if moment.batch is None and self._shown_last in (None, moment):
+        if moment == self.only_moment or (moment.batch is None and self.only_moment is None):
             value, earlier = TorchValue(tensor), self._shown.pop(name, None)
             self._shown_bytes -= earlier[0].nbytes if earlier else 0
-            if is_of_batch or self._shown_bytes + value.nbytes <= _SHOWN_BYTES:
+            if is_of_batch or self._shown_bytes + value.nbytes <= SHOWN_BYTES:
                 self._shown_bytes += value.nbytes
                 self._shown[name] = value.snapshot(), moment, is_of_batch
+            else:
+                self.has_overflowed = True
 
     def tensors(self, only_batch: bool = False) -> list[tuple[str, Value, Moment]]:
         return [

@@ -17,6 +17,7 @@ import numpy as np
 import torch
 
 from ....agent.stacks import is_users
+from .. import private
 from .surroundings import Generators
 
 _DEEPEST = 4
@@ -73,6 +74,8 @@ class _Walk:
         if depth > _DEEPEST or id(item) in self._seen or issubclass(kind, torch.Tensor | type | ModuleType | str):
             return
         self._seen[id(item)] = item
+        for hook in private.hooks_of(item) if issubclass(kind, torch.nn.Module) else ():
+            self.visit(hook, 0)
         for part in self._save(item, kind, depth):
             self.visit(part, depth + 1)
 

@@ -184,6 +184,8 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
         if is_recorded:
             return self._record_op(kind, function, args, kwargs, targets)
         with self._agent.error_boundary:
+            if kind.name == "one_hot" and args:
+                recording.classes.append(args[0])
             for tensor in targets:
                 recording.before_write(tensor, is_recorded=False)
                 self._tracer.provenance.written(tensor)

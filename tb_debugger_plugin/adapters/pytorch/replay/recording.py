@@ -1,5 +1,6 @@
 """A recording holds the entries since the latest check, and the tensors from outside that they were given."""
 
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +29,7 @@ class Recording:
         """`on_outliving` is told of each tensor that is still alive when its entry is dropped."""
         self.entries: list[Entry] = []
         self.known: dict[int, Made | Held] = {}
+        self.classes: deque[Any] = deque(maxlen=_RECENT)  # The program has made one-hot labels of these.
         self.backward_passes = 0
         self.obstacle = ""  # This says why the entries are not the whole step, if they are known not to be.
         self.held_bytes = 0
@@ -148,6 +150,7 @@ class Recording:
             self._copied_up_to = _LARGEST_COPY if self._has_overwritten else _SMALL * (self.backward_passes != 1)
             self.most_bytes, self.most_entries = _MOST_BYTES, _MOST_ENTRIES
             self._first_node = private.next_sequence_number()
+            self.classes.clear()
         if len(spent) == len(self.entries) and not is_early and (not spent or self.entries[-1].end_node is not None):
             self._keep_only(set())
         else:
@@ -162,6 +165,7 @@ class Recording:
     def clear(self) -> None:
         self._keep_only(set())
         self.backward_passes, self.obstacle = 0, ""
+        self.classes.clear()
 
     def _recent(self, finished: set[Entry]) -> set[Entry]:
         """Gives the latest entries that have a live result and owe nothing to the `finished` ones."""
@@ -234,8 +238,14 @@ def _has_live_tensor(entry: Entry) -> bool:
 
 
 def _awaits_backward(entry: Entry) -> bool:
-    """A GAN's generator is called before the discriminator's update, and differentiated after it."""
-    return entry.cuts <= _MOST_CUTS and any(each.requires_grad and each.tensor() is not None for each in entry.results)
+    """A GAN's generator is called before the discriminator's update, and differentiated after it.
+
+    A call such as `weight.to(device)` may give the weight itself, which lives on and awaits nothing.
+    """
+    results = (each.tensor() for each in entry.results if each.requires_grad)
+    return entry.cuts <= _MOST_CUTS and any(
+        each is not None and type(each) is not torch.nn.Parameter for each in results
+    )
 
 
 def _copy(held: Held) -> None:
