@@ -120,6 +120,7 @@ class FailedStep(NamedTuple):
     batch: Batch | None = None
     # Inside compiled code Python has no frames to show. This is the op that raised there, with its inputs.
     op: TracedOp | None = None
+    examples: Examples | None = None  # These rows of the batch make that op raise.
 
 
 class Adapter:
@@ -164,6 +165,10 @@ class Adapter:
     def failed_step(self, error: BaseException) -> FailedStep | None:
         """The program has died of this error. If its last step was recorded, this runs that up to the error."""
         return None
+
+    def complete(self, batch: Batch, examples: Examples | None) -> tuple[Batch, Examples | None]:
+        """Adds what only this adapter knows to its backend's account of a fault, such as seeds or indices."""
+        return batch, examples
 
     def names_of(self, layer: object) -> tuple[str, str] | None:
         """Gives the name of one of its layers, and that of the input of the layer's model, if that is known."""

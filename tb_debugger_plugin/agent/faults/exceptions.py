@@ -52,6 +52,9 @@ def fault_of(error: Exception, raised: raising.Raised, inputs: Inputs, setting: 
         if isinstance(value, Value):
             values[name], value = value, describe(value.dtype, value.shape, value.summary())
         operands.append(Operand(name, value, has_value=name in values, label=label))
+    batch, examples = step.batch or (Batch(inputs.batch, setting.steps.moment) if inputs.batch else None), step.examples
+    for adapter in setting.adapters:
+        batch, examples = adapter.complete(batch, examples) if batch else (batch, examples)
     line = user_line(stack)
     file, number = (line.file, line.line) if line else (None, None)
     origin = Origin(
@@ -67,9 +70,9 @@ def fault_of(error: Exception, raised: raising.Raised, inputs: Inputs, setting: 
         rank=setting.job.rank if setting.job else None,
         ended_in=raised.name,
         kind="exception",
+        examples=examples,
         traceback=raising.printed(error),
     )
-    batch = step.batch or (Batch(inputs.batch, setting.steps.moment) if inputs.batch else None)
     return Fault(origin, values, step.tensors, batch, raised.frames)
 
 

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeGuard
 
 from msgspec import structs
 
@@ -26,6 +26,7 @@ _RECENT_STEPS = 100
 
 # It shows the fault to whoever can decide, and says whether they chose to apply the update. It may raise.
 Respond = Callable[[Fault], bool]
+_Numbers = tuple[int, float | None, float | None, float | None]  # These are the fields of a `RecentStep`.
 
 
 class Setting(Protocol):
@@ -34,6 +35,7 @@ class Setting(Protocol):
     job: Job | None
     wired_at: dict[str, tuple[Line, ...]]
     steps: Steps
+    adapters: list[Adapter]
 
 
 class FaultPolicy:
@@ -48,7 +50,7 @@ class FaultPolicy:
         self._losses: dict[Adapter, list[Suspect]] = {}
         self.in_a_row = 0  # This many faults have come since the latest healthy update.
         self._first_loss: float | None = None
-        self._recent: deque[tuple[int, float | None, float | None, float | None]] = deque(maxlen=_RECENT_STEPS)
+        self._recent: deque[_Numbers] = deque(maxlen=_RECENT_STEPS)
         self.is_pass_dropped = False  # The latest pass's update was skipped. The next pass clears this.
 
     def loss_computed(self, adapter: Adapter, loss: Any) -> None:
@@ -74,15 +76,19 @@ class FaultPolicy:
     def found_finite(self, update: Update) -> None:
         self.checks += 1
         self.overflows.in_a_row, self.unused.latest, self.in_a_row = 0, None, 0
-        self._recent.append((self._setting.steps.moment.step, update.loss, update.norm, update.learning_rate))
-        if self._first_loss is None:
-            self._first_loss = update.loss
+        recent, step = self._recent, self._setting.steps.moment.step
+        if recent and recent[-1][0] == step:
+            recent.append(_joined(recent.pop(), update))
+        else:
+            recent.append((step, update.loss, update.norm, update.learning_rate))
+        if self._first_loss is None or len(recent) == 1:
+            self._first_loss = recent[-1][1] if _is_known(recent[-1][1]) else None
         if self.unused.waiting:
             self.unused.confirm()
 
     def recent(self) -> tuple[RecentStep, ...]:
         return tuple(
-            RecentStep(step, *(each if each is not None and math.isfinite(each) else None for each in numbers))
+            RecentStep(step, *(each if _is_known(each) else None for each in numbers))
             for step, *numbers in self._recent
         )
 
@@ -171,6 +177,22 @@ class FaultPolicy:
 
     def _diagnose(self, trace: Trace, bad: Suspect, can_undo: bool = False, is_alone: bool = False) -> Fault:
         latest = [each[1] for each in self._recent][-_RECENT_LOSSES:]
-        job, losses = self._setting.job, [each for each in (self._first_loss, *latest) if each is not None]
+        job, losses = self._setting.job, [each for each in (self._first_loss, *latest) if _is_known(each)]
         rank, wired_at = job.rank if job else None, self._setting.wired_at
+        for adapter in self._setting.adapters:
+            if trace.batch:
+                batch, examples = adapter.complete(trace.batch, trace.examples)
+                trace = trace._replace(batch=batch, examples=examples)
         return diagnose(trace, bad, wired_at, losses, rank=rank, can_undo=can_undo, is_alone=is_alone)
+
+
+def _is_known(number: float | None) -> TypeGuard[float]:
+    return number is not None and math.isfinite(number)
+
+
+def _joined(earlier: _Numbers, update: Update) -> _Numbers:
+    """A step is checked in parts if it has several optimizers, or if each of its passes is a compiled call."""
+    step, loss, norm, rate = earlier
+    losses, norms = list(filter(_is_known, (loss, update.loss))), list(filter(_is_known, (norm, update.norm)))
+    rate = rate if _is_known(rate) else update.learning_rate
+    return step, sum(losses) if losses else None, math.hypot(*norms) if norms else None, rate
