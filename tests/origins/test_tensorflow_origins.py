@@ -448,9 +448,8 @@ def test_a_fault_in_a_map_function_names_its_line(check, stages):
     """
     caveat = "another element" if "map" in stages else None
     model = DENSE.replace(", 'tanh'", "")
-    check(
-        "tensorflow", START, model, source, step=5, phase="input", op="Log", cause="row 3 of the batch", caveat=caveat
-    )
+    report = check("tensorflow", START, model, source, step=5, phase="input", op="Log", caveat=caveat)
+    assert report["examples"] == [{"row": 3, "index": None, "part": 0}]
 
 
 def test_eager_training_on_a_worker_thread_is_seen(check):

@@ -32,4 +32,8 @@ def value_of(tensor: object) -> Value | None:
 
 
 def restore(stop: StoredStop, model: Any, optimizer: Any, prefix: str | None) -> dict[str, Any] | None:
-    return None
+    if not isinstance(model, getattr(sys.modules["keras"], "Layer", ())):
+        return None
+    from .restoring import restore_model
+
+    return restore_model(stop, model, optimizer, prefix)

@@ -2,22 +2,27 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, cast
 
 import keras
 
-from ...agent.contract import Adapter, Agent
+from ...agent.contract import Adapter, Agent, Batch
 from ...agent.stacks import current_stack, user_stack
-from ...agent.values import State
+from ...agent.values import State, Value
+from ...schema.moment import Moment
+from ...schema.origin import Examples
+from ...tensors.dtypes import Array
 from ..identity import existing
 from ..layers import Backend, OptimizerCall, emit_labels
 from ..patches import Patches
 from ..recursion import DEEPEST_LAYER
 from ..registry import value_of
 from . import private
+from .fit_arrays import FitArrays
 from .models import Models, is_built_in
+from .seeds import Draws
 
 _TOO_DEEP = f"Layers that are nested more than {DEEPEST_LAYER} deep have no breakpoints."
 
@@ -26,13 +31,23 @@ class _Inside(threading.local):
     apply = loss = False
 
 
+class _Journaling(Protocol):
+    """TensorFlow's adapter offers these besides, since its journal has what each variable held earlier."""
+
+    def before_step(self, variables: Mapping[str, Any]) -> dict[str, Value]: ...
+    def seed_before(self, state: Any, moment: Moment) -> Array | None: ...
+    def name_of_weight(self, weight: Any) -> str: ...
+
+
 class KerasAdapter(Adapter):
     """It names Keras's layers, weights and optimizer state. Running and checking them is the backend's work."""
 
     def __init__(self, agent: Agent, patches: Patches, backend: Backend) -> None:
         self._agent, self._backend = agent, backend
         self._models = Models(agent, backend)
-        self._inside = _Inside()
+        self._inside, self._fit_arrays = _Inside(), FitArrays(patches)
+        self._journal = cast(_Journaling, backend) if keras.backend.backend() == "tensorflow" else None
+        self._seed_before = (self._journal or Draws(agent, patches, backend)).seed_before
         patches.wrap(private.Operation, private.LAYER_CALL, self._call)
         patches.wrap(keras.Layer, "__init__", self._layer_made)
         patches.wrap(private.Node, "__init__", self._layer_wired)
@@ -48,6 +63,21 @@ class KerasAdapter(Adapter):
 
     def state(self) -> Iterator[State]:
         return self._models.state()
+
+    def state_before_step(self) -> Mapping[str, Value]:
+        """PyTorch's adapter has copies of the buffers itself."""
+        return self._journal.before_step(self._models.variables()) if self._journal else {}
+
+    def settings(self) -> Mapping[str, Any]:
+        return self._models.settings(self._journal.name_of_weight if self._journal else str)
+
+    def complete(self, batch: Batch, examples: Examples | None) -> tuple[Batch, Examples | None]:
+        generators = dict(batch.generators)
+        for name, state in self._models.seeds().items():
+            if (seed := self._seed_before(state, batch.moment)) is not None:
+                generators[name] = seed
+        examples = examples and self._fit_arrays.with_indices(examples, batch, self._agent.moment.part + 1)
+        return batch._replace(generators=generators), examples
 
     def program_step(self, optimizer: Any) -> int | None:
         return _count(optimizer.iterations) if isinstance(optimizer, private.BaseOptimizer) else None

@@ -1,7 +1,7 @@
 """This names Keras's layers, and lists the variables that they and their optimizers keep."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,6 +18,7 @@ from ..layers import Backend, Gradient, LayerInfo
 from ..registry import value_of
 from ..succession import Holder, Succession
 from . import private
+from .seeds import GLOBAL_SEED, seeds_in
 
 
 class Models:
@@ -35,6 +36,7 @@ class Models:
         self._loose: IdentityMap[str] = IdentityMap()  # Weights of no layer that has been called.
         self._learning: IdentityMap[bool] = IdentityMap()  # Layers of a model that an optimizer has updated.
         self._optimizers = NameMap()
+        self._trained: IdentityMap[list[Any]] = IdentityMap()  # Each optimizer was first given these weights.
         self._models = 0
 
     def layer_made(self, layer: Any, line: tuple[Line, ...]) -> None:
@@ -56,26 +58,26 @@ class Models:
     def _add_model(self, model: Any) -> LayerInfo:
         is_model = isinstance(model, keras.Model) or bool(model.weights)
         variable = next((name for name, item in user_variables() if item is model and name != "self"), "")
-        structure = [type(layer).__name__ for layer in _with_inner_layers(model)]
+        structure = [type(layer).__name__ for layer in private.with_inner_layers(model)]
         earlier = self._succession.predecessor(model, variable, structure) if is_model else None
         input_name = earlier.names[0].input_name if earlier else f"{model.name}/input" if self._models else "input"
         self._models += is_model
         if earlier and (retired := earlier.model()) is not None:
-            self._retire(retired, kept={id(layer) for layer in _with_inner_layers(model)})
+            self._retire(retired, kept={id(layer) for layer in private.with_inner_layers(model)})
         inherited = self._inherited_names(model, earlier.names) if earlier and earlier.structure == structure else {}
         info = self._add(model, "", input_name, is_model, "channels_last", inherited)
         if is_model:
-            names = [known for layer in _with_inner_layers(model) if (known := self._layers.get(layer))]
+            names = [known for layer in private.with_inner_layers(model) if (known := self._layers.get(layer))]
             self._holders[model] = self._succession.add(model, variable, structure, names)
             self._backend.announce([TensorInfo(input_name, "input", "input"), *self._outputs(model)])
-            for layer in _with_inner_layers(model):
+            for layer in private.with_inner_layers(model):
                 list(self._state_of(layer))
             self._agent.model_added(replaces_another=earlier is not None)
         return info
 
     def _retire(self, model: Any, kept: set[int]) -> None:
         """If it is ever traced again, it is named like any new model. The `kept` layers live on in its successor."""
-        for layer in _with_inner_layers(model):
+        for layer in private.with_inner_layers(model):
             if id(layer) not in kept:
                 self._layers.discard(layer)
                 self._layer_names.discard(layer)
@@ -85,7 +87,7 @@ class Models:
 
     def _inherited_names(self, model: Any, earlier: list[LayerInfo]) -> dict[int, str]:
         """Keras numbers a rebuilt model's layers anew, as `dense_2` for `dense`, which no breakpoint would follow."""
-        layers = list(_with_inner_layers(model))
+        layers = list(private.with_inner_layers(model))
         renamed = {
             id(layer): info.name
             for layer, info in zip(layers, earlier, strict=True)
@@ -149,6 +151,7 @@ class Models:
         for layer, _ in self._layers.items():
             variables += [each for each in private.own_weights(layer) if layer.trainable and not each.trainable]
             variables += private.seed_states(layer)
+        variables += private.global_seed_states()
         return (raw for each in variables if (raw := private.backend_variable(each)) is not None)
 
     def state(self) -> Iterator[State]:
@@ -157,9 +160,45 @@ class Models:
         for weight, name in self._loose.items():
             yield from self._item(name, "weight", weight, LayerInfo(name, "Variable", ""), weight.trainable)
         for optimizer, prefix in self._optimizers.items():
-            for slot in optimizer.variables:
-                name = f"{prefix}/{slot.path.rpartition('/')[2]}"
+            for name, slot in _slots(optimizer, prefix).items():
                 yield from self._item(name, "optimizer", slot, LayerInfo("", type(optimizer).__name__, ""), False)
+
+    def variables(self) -> dict[str, Any]:
+        """Gives the backend's variable behind each item of `state`."""
+        named = {name: weight for weight, name in self._weight_names.items()}
+        for optimizer, prefix in self._optimizers.items():
+            named |= _slots(optimizer, prefix)
+        return {name: raw for name, each in named.items() if (raw := private.backend_variable(each)) is not None}
+
+    def seeds(self) -> dict[str, Any]:
+        """Gives the state variable of each random generator, under the name that a saved stop has for it."""
+        states = {id(each): each for layer, _ in self._layers.items() for each in seeds_in(layer)}
+        named = {f"{GLOBAL_SEED}.{place}": each for place, each in enumerate(states.values())}
+        return named | dict(zip([GLOBAL_SEED], private.global_seed_states(), strict=False))
+
+    def settings(self, name_of_plain: Callable[[Any], str]) -> dict[str, Any]:
+        """Describes the models and optimizers for `restoring`. A model that only holds the called ones counts too."""
+        seeds = {id(each): name for name, each in self.seeds().items()}
+        made = (layer for layer, _ in (*self._layers.items(), *self._made_at.items()))
+        models = []
+        for layer in {id(each): each for each in made}.values():
+            info, weights = self._layers.get(layer), [self._weight_names.get(each) for each in layer.weights]
+            if (isinstance(layer, keras.Model) or self._holders.get(layer)) and weights and all(weights):
+                own_seeds = [seeds.get(id(each), "") for each in seeds_in(layer)]
+                models.append({"name": info.name if info else layer.name, "weights": weights, "seeds": own_seeds})
+        optimizers = [
+            {
+                "type": type(optimizer).__name__,
+                "is_built": optimizer.built,
+                "variables": list(_slots(optimizer, prefix)),
+                "weights": [
+                    self._name_weight(each, None) if isinstance(each, keras.Variable) else name_of_plain(each)
+                    for each in private.built_for(optimizer) or self._trained.get(optimizer) or ()
+                ],
+            }
+            for optimizer, prefix in self._optimizers.items()
+        ]
+        return {"keras.models": models, "keras.optimizers": optimizers} if models or optimizers else {}
 
     def _state_of(self, layer: Any) -> Iterator[State]:
         if (info := self._layers.get(layer)) is None:
@@ -186,6 +225,7 @@ class Models:
     def gradients(self, optimizer: Any, grads: list[Any], weights: list[Any]) -> list[Gradient]:
         if self._optimizers.get(optimizer) is None:
             self._optimizers[optimizer] = free_name(optimizer.name, self._optimizers.is_taken)
+            self._trained[optimizer] = weights
             list(self.state())  # Names the weights of layers that were built late.
             self._note_learning({id(weight) for weight in weights})
         return [
@@ -199,14 +239,16 @@ class Models:
         """A model that no optimizer touches, such as a teacher, is not expected to learn."""
         for layer, _ in self._layers.items():
             if not self._learning.get(layer) and any(id(weight) in updated for weight in layer.weights):
-                for inner in _with_inner_layers(layer):
+                for inner in private.with_inner_layers(layer):
                     self._learning[inner] = True
 
 
-def _with_inner_layers(layer: Any) -> Iterator[Any]:
-    yield layer
-    for child in private.children(layer):
-        yield from _with_inner_layers(child)
+def _slots(optimizer: Any, prefix: str) -> dict[str, Any]:
+    """A loss scaler has a counter and a rate of its own beside those of the optimizer that it wraps."""
+    slots: dict[str, Any] = {}
+    for slot in optimizer.variables:
+        slots[free_name(f"{prefix}/{slot.path.rpartition('/')[2]}", slots.__contains__)] = slot
+    return slots
 
 
 def _unnumbered(name: str) -> str:

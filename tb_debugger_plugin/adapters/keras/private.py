@@ -1,14 +1,29 @@
 """Every use of Keras's private API is here. A test fails when one of them moves."""
 
+from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
+from keras.src import tree
+from keras.src.backend.common import global_state
 from keras.src.backend.common.keras_tensor import any_symbolic_tensors
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 from keras.src.ops.node import Node
 from keras.src.ops.operation import Operation
 from keras.src.optimizers.base_optimizer import BaseOptimizer
+from keras.src.random.seed_generator import global_seed_generator
+from keras.src.trainers.data_adapters.array_data_adapter import ArrayDataAdapter
+from keras.src.trainers.epoch_iterator import EpochIterator
 
-__all__ = ["LAYER_CALL", "BaseOptimizer", "Node", "Operation", "in_symbolic_scope"]
+__all__ = [
+    "LAYER_CALL",
+    "BaseOptimizer",
+    "EpochIterator",
+    "Node",
+    "Operation",
+    "global_seed_generator",
+    "in_symbolic_scope",
+]
 
 # The one method that every real forward pass goes through. Keras 3.12, the last for Python 3.10, has only `__call__`.
 LAYER_CALL = "_dispatch_call" if hasattr(Operation, "_dispatch_call") else "__call__"
@@ -22,12 +37,36 @@ def children(layer: Any) -> list[Any]:
     return list(layer._layers)
 
 
+def with_inner_layers(layer: Any) -> Iterator[Any]:
+    yield layer
+    for child in children(layer):
+        yield from with_inner_layers(child)
+
+
 def own_weights(layer: Any) -> list[Any]:
     return [*layer._trainable_variables, *layer._non_trainable_variables]
 
 
 def seed_states(layer: Any) -> list[Any]:
     return [generator.state for generator in layer._seed_generators]
+
+
+def global_seed_states() -> list[Any]:
+    """It is empty until a random op without a seed has run. Making the generator would draw from Python's."""
+    generator = global_state.get_global_attribute("global_seed_generator")
+    return [generator.state] if generator else []
+
+
+def is_for_training(frame: FrameType | None) -> bool:
+    """Says whether the `EpochIterator` that this frame makes is the first of a `fit`. A second is for validation."""
+    while frame and frame.f_code.co_name not in ("fit", "evaluate", "predict"):
+        frame = frame.f_back
+    return frame is not None and frame.f_code.co_name == "fit" and "epoch_iterator" not in frame.f_locals
+
+
+def arrays_of(data_adapter: Any) -> list[Any]:
+    """It is empty unless `fit` was given arrays. A `validation_split` has taken its part off their end."""
+    return list(tree.flatten(data_adapter._inputs)) if isinstance(data_adapter, ArrayDataAdapter) else []
 
 
 def built_for(optimizer: Any) -> list[Any]:

@@ -25,4 +25,8 @@ def value_of(tensor: object) -> Value | None:
 
 
 def restore(stop: StoredStop, model: Any, optimizer: Any, prefix: str | None) -> dict[str, Any] | None:
-    return None
+    if not isinstance(model, sys.modules["tensorflow"].Module):
+        return None
+    from .restoring import restore_module
+
+    return restore_module(stop, model, optimizer, prefix)

@@ -2,16 +2,18 @@
 
 import gc
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import tensorflow as tf
 
-from ...agent.contract import Adapter, Agent, Job, ModelCall, Suspect, Trace
+from ...agent.contract import Adapter, Agent, FailedStep, Job, ModelCall, Suspect, Trace
 from ...agent.demand import Demand
 from ...agent.stacks import current_stack
-from ...agent.values import State
-from ...schema.catalog import Line, TensorInfo
+from ...agent.values import State, Value
+from ...schema.catalog import LABELS, Line, TensorInfo
+from ...schema.moment import Moment
 from ...tensors.dtypes import Array
 from ..layers import LayerInfo, Nesting, OptimizerCall, call_layer, watch_info
 from ..patches import Patches
@@ -23,6 +25,7 @@ from .graphs.annotations import TapPoint, annotations_of
 from .graphs.runner import Runner
 from .graphs.seeded_random import is_seeded
 from .origins.datasets import Datasets
+from .origins.earlier_state import before_writes
 from .origins.finder import OriginFinder
 from .origins.journal import Journal, Phases
 from .origins.scalars import unused_scalar
@@ -52,12 +55,15 @@ class TensorFlowAdapter(Adapter):
         patches.wrap(threading.Thread, private.THREAD_START, self._start_thread)
         patches.on_undo(lambda: self._journal.turn(False))
         _forget_unannotated_traces()
-        self._journal.turn(agent.demand.until_nan)
+        self._journal.turn(agent.demand.records)
 
     def _run_replicas(self, original: Callable[..., Any], strategy: Any, *args: Any, **kwargs: Any) -> Any:
         with self._agent.error_boundary:
             if self._agent.job is None and (task := private.task_of(strategy)):
                 self._agent.joined(Job(*task), "if the strategy was given timeout_seconds")
+            self._finder.batches.has_replicas = (
+                strategy.num_replicas_in_sync > 1 and len(strategy.extended.worker_devices) > 1
+            )
         return original(strategy, *args, **kwargs)
 
     def _start_thread(self, original: Callable[[Any], None], thread: Any) -> None:
@@ -84,7 +90,7 @@ class TensorFlowAdapter(Adapter):
         self._step_ended = False
 
     def apply(self, demand: Demand) -> None:
-        self._journal.turn(demand.until_nan or demand.taps)
+        self._journal.turn(demand.records or demand.taps)
         self._finder.stop_ended()
 
     def state(self) -> Iterator[State]:
@@ -100,10 +106,33 @@ class TensorFlowAdapter(Adapter):
         return self._finder.first_nonfinite(suspects)
 
     def find_origin(self, suspect: Suspect) -> Trace:
+        if self._agent.shows_faults:
+            self._variables.find_modules()
         return self._finder.find_origin(suspect)
 
     def trace_failure(self, error: BaseException) -> Trace | None:
         return self._finder.trace_failure(error)
+
+    def failed_step(self, error: BaseException) -> FailedStep | None:
+        self._variables.find_modules()
+        return self._finder.failed_step(error)
+
+    def state_before_step(self) -> Mapping[str, Value]:
+        return self.before_step(dict(self._variables.listed()))
+
+    def settings(self) -> Mapping[str, Any]:
+        return {"tensorflow.modules": modules} if (modules := self._variables.modules()) else {}
+
+    def before_step(self, variables: Mapping[str, Any]) -> dict[str, Value]:
+        earlier = before_writes(self._journal.current_step())
+        handles = {name: id(values.components_of(each)[0].handle) for name, each in variables.items()}
+        return {name: values.TensorValue(earlier[key]) for name, key in handles.items() if key in earlier}
+
+    def seed_before(self, state: Any, moment: Moment) -> Array | None:
+        return self._finder.batches.seeds.get(id(values.components_of(self._variables.variable_of(state))[0].handle))
+
+    def name_of_weight(self, weight: Any) -> str:
+        return self._variables.name_of(weight)
 
     def program_ended(self) -> None:
         self._look_over_batch()
@@ -167,9 +196,34 @@ class TensorFlowAdapter(Adapter):
         values.overwrite(weight, array)
 
     def call_keras_layer(self, layer: Any, info: LayerInfo, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if self._journal.is_on and info.is_model and not self.nesting.depth and tf.executing_eagerly():
+            run = partial(self._call_model, info.input_name, run)
         return call_layer(self._agent, self, info, run, args, kwargs)
 
+    def _call_model(self, input_name: str, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """The model's call has been reported by now, so the moment is this batch's."""
+        self._journal.given.note(self._agent.moment, input_name, args, kwargs)
+        return run(*args, **kwargs)
+
+    def _note_targets(
+        self, y_true: Any = None, y_pred: Any = None, sample_weight: Any = None, *_: Any, **__: Any
+    ) -> None:
+        """Sample weights are `labels.1`, unless the labels have several parts and so may have taken that name."""
+        known = self._agent.listing.known(LABELS)
+        if known and known.kind != "labels":  # The program has a tensor of that name itself.
+            return
+        weights = f"{LABELS}.sample_weight" if tf.nest.is_nested(y_true) else f"{LABELS}.1"
+        if self._journal.is_on and tf.executing_eagerly():
+            self._journal.given.note(self._agent.moment, LABELS, (y_true,), {})
+            self._journal.given.note(self._agent.moment, weights, (sample_weight,), {})
+        if self.is_tapping():
+            name = self.name_call(weights)
+            if is_plain_tensor(sample_weight):
+                self._tensors.emit(TensorInfo(name, "labels", "labels", stack=self.stack()), sample_weight)
+
     def call_keras_loss(self, loss: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        with self._agent.error_boundary:
+            self._note_targets(*args, **kwargs)
         result = run(*args, **kwargs)
         if (graph := private.tracing_graph()) and is_plain_tensor(result):
             annotations_of(graph).losses.append(result)

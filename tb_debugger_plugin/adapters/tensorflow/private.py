@@ -12,7 +12,7 @@ from tensorflow.python.data.util import structure
 from tensorflow.python.eager import context, execute, record
 from tensorflow.python.eager.polymorphic_function import atomic_function, polymorphic_function
 from tensorflow.python.framework import auto_control_deps_utils, errors, op_callbacks, op_def_registry, ops, registry
-from tensorflow.python.ops import handle_data_util, resource_variable_ops, script_ops
+from tensorflow.python.ops import handle_data_util, resource_variable_ops, script_ops, stateful_random_ops
 from tensorflow.python.util import tf_stack
 
 AtomicFunction: Any = atomic_function.AtomicFunction
@@ -34,6 +34,7 @@ source_mapped_stack: Callable[[], Any] = tf_stack.extract_stack  # Undoes AutoGr
 XLA_ATTRIBUTE = "_XlaMustCompile"
 VARIANT_SUFFIX, VARIANT_CALL = "_tb_debugger_", "tb_debugger_call"  # These name a variant, and the node that calls it.
 _VARIANT_MARKS = re.compile(rf"{VARIANT_SUFFIX}\d+|{VARIANT_CALL}/")
+MODULE_FIELDS = ("_self_", "_name")  # A `tf.Module` keeps its own records in attributes that begin so.
 THREAD_START = "_bootstrap_inner"  # This method of `threading.Thread` is the first to run on a new thread.
 
 
@@ -70,6 +71,19 @@ def pass_gradient_through(original: Any, edited: Any) -> None:
 
 def wrapped_variable(keras_variable: Any) -> Any:
     return getattr(keras_variable, "_value", None)
+
+
+def learning_rate_of(optimizer: Any) -> tuple[Any, Any]:
+    """Gives a Keras optimizer's rate, which is a variable or a schedule, and the counter that a schedule is given."""
+    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    variable = wrapped_variable(inner._learning_rate)
+    is_variable = resource_variable_ops.is_resource_variable(variable)
+    return variable if is_variable else inner._learning_rate, wrapped_variable(inner._iterations)
+
+
+def global_generator() -> Any:
+    """Gives None if the program has not asked for it yet, since making it would draw a seed."""
+    return stateful_random_ops.global_generator
 
 
 def tracing_graph() -> Any:

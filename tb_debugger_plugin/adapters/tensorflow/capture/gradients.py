@@ -1,5 +1,6 @@
 """This hooks the backward pass and the update, and links each gradient op to its forward op."""
 
+import math
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from ...layers import Gradient, OptimizerCall
 from ...patches import Patches
 from .. import private
 from ..graphs.annotations import TapPoint, annotations_of
+from ..optimizers import eager_numbers
 from ..origins.entries import flaws_of
 from ..origins.finder import OriginFinder
 from ..origins.journal import Journal, Phases
@@ -57,8 +59,8 @@ class Gradients:
     def model_called(self) -> None:
         self.has_differentiated, self._earlier_losses = False, len(self._losses)
 
-    def _set_aside_skipped(self, gradients: list[Suspect]) -> None:
-        """An earlier batch's bad loss was skipped by the program if the gradients that it applies are finite."""
+    def _set_aside_skipped(self, gradients: list[Suspect]) -> list[Any]:
+        """Gives the update's losses. The program has skipped an earlier batch's bad one if the gradients are finite."""
         losses, count, self._losses, self._earlier_losses = self._losses, self._earlier_losses, [], 0
         skipped = [each for each in losses[:count] if flaws_of(each)]
         if skipped and self._adapter.first_nonfinite(gradients) is None:
@@ -67,6 +69,8 @@ class Gradients:
                 self._agent.sighted(self._adapter, Suspect("value", "loss", loss), "a skipped batch")
             for loss in losses[count:]:
                 self._agent.loss_computed(self._adapter, loss)
+            return losses[count:]
+        return losses
 
     def note_setting(self) -> None:
         if graph := private.tracing_graph():
@@ -140,6 +144,7 @@ class Gradients:
             if any(each is not None for each in weights):
                 result = self._after_backward(weights, result)
                 if tf.executing_eagerly():
+                    self._journal.note_pass_end()
                     agent.backward_ended()
         return result
 
@@ -210,7 +215,7 @@ class Gradients:
         if graph := private.tracing_graph():
             slots = tuple(slot_of(self._tensors.weight_gradient_info(name), each) for name, each in given)
             point = TapPoint("gradients", graph.version, slots, inside_function(traced_stack()), None, weights)
-            point = replace(point, is_first_replica=_is_first_replica())
+            point = replace(point, is_first_replica=_is_first_replica(), is_shared=_is_mirrored())
             if call:
                 optimizer, is_accumulating = weakref.ref(call.optimizer), call.is_accumulating
                 point = replace(point, role="update", optimizer=optimizer, scale=scale, is_accumulating=is_accumulating)
@@ -223,10 +228,14 @@ class Gradients:
             agent.gradients_ready(self._tensors.tap_gradients(names, tensors), weights, scale)
         pairs = zip(names, tensors, strict=True)
         suspects = [Suspect("gradient", name, parts_of(each)[0]) for name, each in pairs if _is_gradient(each)]
-        last = self._losses[-1] if self._losses and not private.rank_of(self._losses[-1]) else None
-        self._set_aside_skipped(suspects)
-        loss = None if last is None else float(private.host_view(last))
-        return tensors, agent.check(self._adapter, Update(suspects, scale=scale, loss=loss))
+        losses, update = self._set_aside_skipped(suspects), Update(suspects, scale=scale)
+        if agent.demand.until_nan and suspects:
+            loss, norm, rate = eager_numbers(call and call.optimizer, losses, [each.tensor for each in suspects])
+            if math.isfinite(norm):  # Then so is every gradient, and none need be read again.
+                suspects = [each._replace(tensor=None) for each in suspects]
+            is_whole = not (_is_mirrored() or (call and call.is_accumulating))
+            update = Update(suspects, scale=scale, loss=loss, norm=norm if is_whole else None, learning_rate=rate)
+        return tensors, agent.check(self._adapter, update)
 
 
 def _is_mirrored() -> bool:

@@ -8,10 +8,11 @@ import tensorflow as tf
 
 from ....agent.contract import Agent
 from ....agent.values import State
-from ....schema.catalog import TensorInfo
-from ...identity import IdentityMap, NameMap, free_name
+from ....schema.catalog import Kind, TensorInfo
+from ...identity import IdentityMap, NameMap, existing, free_name
 from .. import private
-from ..values import components_of, overwrite, value_of_tensor
+from ..modules import variables_of
+from ..values import components_of, has_numbers, overwrite, value_of_tensor
 from .tensors import described
 
 
@@ -23,6 +24,9 @@ class Variables:
         self._agent = agent
         self.names = NameMap()
         self._plain: IdentityMap[str] = IdentityMap()
+        self._beside: IdentityMap[str] = IdentityMap()  # No gradient was taken for these, but their module has some.
+        self._modules: IdentityMap[bool] = IdentityMap()
+        self._has_new = False
 
     def name(self, variable: Any, name: str) -> None:
         if self.names.get(variable) != name:
@@ -38,15 +42,52 @@ class Variables:
         return variable if isinstance(variable, tf.Variable) else None
 
     def name_of(self, variable: Any) -> str:
-        if name := self.names.get(variable):
-            return name
-        name = free_name(variable.name.removesuffix(":0"), self.names.is_taken)
-        self.name(variable, name)
-        self._plain[variable] = name
-        self._agent.listing.declare(described(TensorInfo(name, "weight", "Variable"), variable))
+        """Names a variable that a gradient is taken for."""
+        name = self.names.get(variable)
+        if name is None or self._beside.get(variable):
+            name = self._plain[variable] = name or self._add(variable, "weight")
+            self._beside.discard(variable)
+            self._has_new = True
         return name
 
+    def _add(self, variable: Any, kind: Kind) -> str:
+        name = free_name(variable.name.removesuffix(":0"), self.names.is_taken)
+        self.name(variable, name)
+        self._agent.listing.declare(described(TensorInfo(name, kind, "Variable"), variable))
+        return name
+
+    def find_modules(self) -> None:
+        """No hook sees a `tf.Module` being called. So those that own a trained variable are looked for, once."""
+        is_due, self._has_new = self._has_new, False
+        for module in existing(tf.Module) if is_due else ():
+            variables = variables_of(module).values()
+            if any(map(self._plain.get, variables)):
+                self._modules[module] = True
+                for each in variables:
+                    if not self.names.get(each) and has_numbers(each.dtype):
+                        self._beside[each] = self._add(each, _kind_of(each))
+
+    def modules(self) -> list[dict[str, Any]]:
+        """Describes each `tf.Module` for `restoring`."""
+        found, taken = [], set[str]()
+        for module, _ in self._modules.items():
+            variables = variables_of(module)
+            taken.add(name := free_name(type(module).__name__, taken.__contains__))
+            weights = [self.names.get(each) or path for path, each in variables.items()]
+            found.append({"name": name, "paths": list(variables), "weights": weights})
+        return found
+
+    def listed(self) -> Iterator[tuple[str, Any]]:
+        return ((name, variable) for variable, name in (*self._plain.items(), *self._beside.items()))
+
     def state(self) -> Iterator[State]:
-        for variable, name in self._plain.items():
+        self.find_modules()
+        for name, variable in self.listed():
             read, write = partial(value_of_tensor, variable), partial(overwrite, variable)
-            yield State(name, "weight", read, write, name, variable.trainable)
+            is_plain = bool(self._plain.get(variable))
+            kind = "weight" if is_plain else _kind_of(variable)
+            yield State(name, kind, read, write, name, is_plain and variable.trainable)
+
+
+def _kind_of(variable: Any) -> Kind:
+    return "weight" if variable.trainable else "buffer"

@@ -47,6 +47,7 @@ class TapPoint:
     weights: tuple[str, ...] = ()
     scale: Callable[[], float] | None = None
     is_first_replica: bool = True
+    is_shared: bool = False  # The gradients of other replicas will be added to these.
     is_accumulating: Callable[[], bool] | None = None
     model: str = ""
 

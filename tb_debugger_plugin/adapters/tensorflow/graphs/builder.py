@@ -38,6 +38,7 @@ class _Form(NamedTuple):
     # a variant for each choice of tensors would stall the training whenever the user scrolls.
     looks: frozenset[str]
     checks: bool
+    records: bool  # A fault may follow, so what the call began with is put aside.
 
 
 _HEALTH_KINDS = frozenset({"input", "activation", "op", "weight_gradient", "loss", "watch"})
@@ -54,7 +55,7 @@ class Built:
     recovery: Recovery
     checks: bool
     weights: list[int]  # These are the positions of the trained weights among the arguments.
-    loss: Key | None  # This is the export with the first loss, if that is a scalar.
+    checked: list[Key]  # These exports are the losses and the gradients.
 
 
 class Builder:
@@ -70,7 +71,8 @@ class Builder:
         taps = demand.may_pause or ("breakpoint" in function.roles and agent.can_pause)
         is_viewed = (demand.live or demand.samples_health) and not taps
         waits_at = self._waits_at(function) if taps else frozenset()
-        form = _Form(taps, waits_at, self._kinds_wanted() if is_viewed else frozenset(), demand.until_nan)
+        looks = self._kinds_wanted() if is_viewed else frozenset()
+        form = _Form(taps, waits_at, looks, demand.until_nan, demand.records)
         if not taps:
             agent.listing.notice("xla", "")
         if not any(form) and not function.seeded_ops:
@@ -129,15 +131,14 @@ class Builder:
         trained = {name for point in function.all_points for name in point.weights}
         weights = [place for place, each in enumerate(args) if self._handle_names.get(each) in trained]
         checked = {place: each for place, each in enumerate(variant.exports) if _is_checked(each)}
-        losses = ((each.key, each.point) for each in checked.values() if each.point and each.point.role == "tensor")
-        loss = next((key for key, point in losses if point.tensors[0].shape.rank == 0), None)
         wrapper = wrap(
             function, variant, stash, args, Check(list(checked), weights) if form.checks else None, any(form)
         )
         if wrapper.bytes_to_host:
             text = _COPIED_TO_HOST.format(wrapper.bytes_to_host / MIB)
             warn(text) if agent.only_checks else agent.listing.notice("copied to host", text)
-        return Built(variant, wrapper, Recovery(function, variant, wrapper, stash), form.checks, weights, loss)
+        keys = [each.key for each in checked.values()]
+        return Built(variant, wrapper, Recovery(function, variant, wrapper, stash), form.checks, weights, keys)
 
 
 def _is_checked(export: Export) -> bool:

@@ -169,6 +169,23 @@ class Function:
         return frozenset(slot.info.name for each in self.all_points if each.role != "activation" for slot in each.slots)
 
     @cached_property
+    def listed(self) -> dict[str, list[TensorInfo]]:
+        """It has the descriptions of each of its own dense tensors that the tab lists, by the tensor's reference."""
+        found: dict[str, list[TensorInfo]] = {}
+        for point in self.points:
+            for slot in point.slots if point.role in ("tensor", "gradients", "update") else ():
+                if len(slot.tensors) == 1:
+                    found.setdefault(self.references[slot.tensors[0].name], []).append(slot.info)
+        return found
+
+    @cached_property
+    def given_arguments(self) -> list[int]:
+        """These are the positions of the arguments that its caller passes. It has captured the others."""
+        captured = set(map(id, self.graph.internal_captures + self.graph.deferred_internal_captures))
+        inputs = self.graph.inputs[: len(self.definition.signature.input_arg)]
+        return [place for place, each in enumerate(inputs) if id(each) not in captured]
+
+    @cached_property
     def always_breaks(self) -> bool:
         """Says whether it reaches a `tbdbg.breakpoint` that is in no conditional or loop."""
         called = (each for node in self.calling_nodes if node.op in CALLS for each in self.callees(node))

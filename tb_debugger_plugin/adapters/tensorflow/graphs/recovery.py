@@ -22,6 +22,9 @@ _FAILED_NODE = re.compile(r"\{\{node ([^}]+)\}\}")
 _FINISHED = "The function's own graph has finished the call."
 _PASSED_ON = "It had done things that cannot be taken back, so the error is passed on."
 
+# It is told what the variables held before a failed call, by their position, and what each unrepeatable op gave.
+Note = Callable[[dict[int, Any], dict[Hashable, list[Any]]], None]
+
 
 class VariantFailed(Exception):
     """The debugger's copy of a graph has failed where the program's own would not have."""
@@ -51,12 +54,18 @@ class Recovery:
                 self._running -= 1
 
     def finish(
-        self, error: Exception, args: list[Any], untouched: Callable[[], Any], boundary: AbstractContextManager[None]
+        self,
+        error: Exception,
+        args: list[Any],
+        untouched: Callable[[], Any],
+        boundary: AbstractContextManager[None],
+        note: Note,
     ) -> list[Any]:
         """Gives the function's outputs and detaches the debugger, or raises the error that the program is due."""
         with self._lock:
             is_shared = self._is_shared or self._running > 0
             saved = {} if is_shared else self._stash.take()
+        note(self._earlier(saved), {key: each[0] for key, each in saved.items() if len(each) == 1})
         failed = _FAILED_NODE.findall(str(error))
         if any(name == each or name.endswith(f"/{each}") for name in failed for each in self._stash.effects):
             raise error
@@ -68,15 +77,17 @@ class Recovery:
                 _detach(self._function, error, boundary, _PASSED_ON)
             raise error
         with private.unobserved():
-            for key, places in self._wrapper.stashed.items():
-                for values in saved.pop(key, ()):
-                    for place, value in zip(places, values, strict=True):
-                        assign_variable(args[place], value)
-        saved.pop(BEGUN, None)
+            for place, value in self._earlier(saved).items():
+                assign_variable(args[place], value)
+        saved = {key: each for key, each in saved.items() if key != BEGUN and key not in self._wrapper.stashed}
         error.__traceback__ = None
         outputs = _Resumption(saved).run(self._function, args) if saved else untouched()
         _detach(self._function, error, boundary, _FINISHED)
         return list(outputs or ())
+
+    def _earlier(self, saved: dict[Hashable, list[list[Any]]]) -> dict[int, Any]:
+        stashed = ((places, values) for key, places in self._wrapper.stashed.items() for values in saved.get(key, ()))
+        return {place: value for places, values in stashed for place, value in zip(places, values, strict=True)}
 
     def _may_be_ours(self, error: Exception) -> bool:
         """One of the program's own ops can fail because of a variant.

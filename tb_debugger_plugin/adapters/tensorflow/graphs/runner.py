@@ -1,7 +1,7 @@
 """This takes each call of a compiled function, and runs a variant in its place while something is asked for."""
 
-import math
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Hashable
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -21,6 +21,7 @@ from .functions import Function, Key, function_of
 from .health import HealthProbe
 from .interpreter import Interpreter, run_alone
 from .recovery import taking_apart
+from .step_numbers import read_numbers
 from .taps import TapHandler
 
 
@@ -68,7 +69,7 @@ class Runner(Interpreter):
         if not function.roles:
             outputs = self._noting_errors(function, args, untouched)
             if self._journal.is_on:
-                self._journal.add(Called(function, args, list(outputs or ()), self._journal.setting(), agent.moment))
+                self._journal.add(self._called(function, args, outputs))
             return outputs
         built, holds_many_steps = None, False
         with agent.error_boundary:
@@ -78,28 +79,44 @@ class Runner(Interpreter):
                 built = self._builder.choose(function, args)
         if holds_many_steps:
             return self._run_many(function, args, untouched)
-        outputs = self._noting_errors(
-            function, args, partial(self._run_variant, function, built, args, untouched) if built else untouched
-        )
+        if built:
+            outputs = self._run_variant(function, built, args, untouched)
+        else:
+            outputs = self._noting_errors(function, args, untouched)
         function.runs += 1
         with agent.error_boundary:
             self._end(function)
         return outputs
 
+    def _called(self, function: Function, args: list[Any], outputs: Any) -> Called:
+        setting, moment = self._journal.setting(), self._agent.moment
+        return Called(function, args, list(outputs or ()), setting, moment, is_taped=private.is_recording())
+
     def _noting_errors(self, function: Function, args: list[Any], run: Callable[[], Any]) -> Any:
-        """A check inside the function may raise because of a NaN, and then the program may die of it."""
         try:
             return run()
-        except tf.errors.InvalidArgumentError:
-            if self._journal.is_on:
-                self._journal.add(
-                    Called(function, args, [], self._journal.setting(), self._agent.moment, has_raised=True)
-                )
+        except tf.errors.OpError as error:
+            self._note_error(function, args, error, {}, {})
             raise
+
+    def _note_error(
+        self,
+        function: Function,
+        args: list[Any],
+        error: Exception,
+        earlier: dict[int, Any],
+        effects: dict[Hashable, list[Any]],
+    ) -> None:
+        """The program may die of it. Running out of data or of memory is nothing to run again."""
+        is_expected = isinstance(error, tf.errors.OutOfRangeError | tf.errors.ResourceExhaustedError)
+        if self._journal.is_on and isinstance(error, tf.errors.OpError) and not is_expected:
+            called = self._called(function, args, ())
+            called.error, called.earlier, called.effects = weakref.ref(error), earlier, effects
+            self._journal.add(called)
 
     def _run_many(self, function: Function, args: list[Any], untouched: Callable[[], Any]) -> Any:
         agent, demand = self._agent, self._agent.demand
-        if demand.until_nan or demand.may_pause or demand.has_views or "step" in function.roles:
+        if demand.records or demand.may_pause or demand.has_views or "step" in function.roles:
             step_through, bad_calls = partial(self.step_through, function, args, None, Setting()), self._bad_calls
             with private.unrecorded():
                 if not function.is_xla:
@@ -134,6 +151,7 @@ class Runner(Interpreter):
     def _end(self, function: Function) -> None:
         agent = self._agent
         if function.has_backward_pass:
+            self._journal.note_pass_end()
             agent.backward_ended()
         applied = [each for each in function.updates if not (each.is_accumulating and each.is_accumulating())]
         optimizers = [each.optimizer() for each in applied if each.optimizer]
@@ -154,9 +172,10 @@ class Runner(Interpreter):
             failure = error
         if failure is not None:
             try:
-                return built.recovery.finish(failure, args, untouched, agent.error_boundary)
+                note = partial(self._note_error, function, args, failure)
+                return built.recovery.finish(failure, args, untouched, agent.error_boundary, note)
             finally:
-                del failure  # Its traceback holds this frame.
+                del failure, note  # The error's traceback holds this frame.
                 self._taps.raise_pending()
         self._taps.raise_pending()
         own = variant.outputs + len(variant.exports)
@@ -167,25 +186,28 @@ class Runner(Interpreter):
             if (demand.live or demand.samples_health) and not (variant.has_taps or demand.may_pause):
                 self._taps.look(variant.exports, exported)
             if built.checks and agent.demand.until_nan:
-                called = Called(function, args, outputs, self._journal.setting(), agent.moment)
+                called = self._called(function, args, outputs)
+                called.checked = built.checked
                 called.earlier = dict(zip(built.wrapper.variables, results[own:], strict=False))
                 called.exported = {export.key: each for export, each in zip(variant.exports, exported, strict=True)}
-                self._judge(called, built, math.isfinite(private.host_view(results[-1])))
+                self._judge(called, built, read_numbers(results[-1]))
+            elif self._journal.is_on:
+                self._journal.add(self._called(function, args, outputs))
         return outputs
 
-    def _judge(self, called: Called, built: Built, is_finite: bool) -> None:
-        agent, function = self._agent, called.function
+    def _judge(self, called: Called, built: Built, numbers: Update) -> None:
+        agent, function, is_finite = self._agent, called.function, numbers.is_finite
         self._journal.add(called)
         called.is_judged = function.differentiates or any(each.is_unused_loss for each in built.variant.exports)
-        loss = float(private.host_view(called.exported[built.loss])) if built.loss else None
         if is_finite and function.differentiates:
             self._journal.has_trained = True
-            agent.found_finite(Update(loss=loss))
+            agent.found_finite(numbers)
         called.is_running = True
         try:
             gradients, weights, scale = ((), (), None) if is_finite else self._evidence(called, built)[:3]
             if "update" in function.roles or ("gradients" in function.roles and not agent.has_optimizer):
-                agent.check(self._adapter, Update(gradients, weights, scale, CallRollback(called), loss=loss))
+                rollback = CallRollback(called, may_be_kept=agent.job is not None or not agent.never_lets_through)
+                agent.check(self._adapter, Update(gradients, weights, scale, rollback, loss=numbers.loss))
         finally:
             called.is_running = False
 

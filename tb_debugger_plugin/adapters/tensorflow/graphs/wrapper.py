@@ -13,13 +13,13 @@ import tensorflow as tf
 
 from .. import devices, private
 from ..values import read_variable
-from .definitions import add_constant, add_node, add_output, must_run, new_name
+from .definitions import add_node, add_output, must_run, new_name
 from .functions import Function
 from .stash import Stash
+from .step_numbers import StepNumbers
 from .variants import Variant
 
 BEGUN = "begun"  # The stash holds something under this key from before the variant's first op until after its last.
-_FLOAT = tf.float32.as_datatype_enum
 
 
 class Check(NamedTuple):
@@ -31,7 +31,7 @@ class Check(NamedTuple):
 
 @dataclass
 class Wrapper:
-    """It returns the variant's outputs and exports. With a check, the earlier value of `variables` and a sum follow."""
+    """It returns the variant's outputs and exports. With a check, the earlier `variables` and `StepNumbers` follow."""
 
     name: str
     outputs: int = 0
@@ -39,7 +39,7 @@ class Wrapper:
     stashed: dict[str, list[int]] = field(default_factory=dict)  # The same positions, by their key in the stash.
     misses_variables: bool = False  # It writes some whose earlier values are not kept.
     bytes_to_host: int = 0  # So much of the variables is copied from accelerators at each call.
-    keep_alive: Any = None
+    keep_alive: list[Any] = field(default_factory=list)
 
 
 def wrap(
@@ -87,11 +87,14 @@ def wrap(
     results = [(f"{call.name}:output:{place}", dtype) for place, dtype in enumerate(gives)]
     if check:
         wrapper.variables = list(before)
-        summed = {variant.exports[place].key: results[variant.outputs + place] for place in check.exports}
+        checked = [(variant.exports[place], results[variant.outputs + place]) for place in check.exports]
         after = [(read(place, f"^{call.name}"), dtypes[place]) for place in check.weights]
-        total = _total(definition, [*summed.values(), *after])
-        awaited = [*(each for each in results if each not in summed.values()), total]
-        results += [*((before[place], dtypes[place]) for place in before), total]
+        earlier = {place: (before[place], dtypes[place]) for place in before}
+        numbers = StepNumbers(definition, function, args, earlier)
+        total, summed = numbers.add(checked, after), {each for _, each in checked}
+        awaited = [*(each for each in results if each not in summed), total]
+        results += [*earlier.values(), total]
+        wrapper.keep_alive.append(numbers.schedule)
     else:
         awaited = results
     for reference, dtype in results:
@@ -100,7 +103,8 @@ def wrap(
     ends = [call, *(add_node(definition, "Identity", [reference], T=dtype) for reference, dtype in awaited)]
     stash.empty(definition, f"^{add_node(definition, 'NoOp', [f'^{each.name}' for each in ends]).name}")
     must_run(definition, call.name)
-    wrapper.outputs, wrapper.keep_alive = len(results), private.register(definition)
+    wrapper.outputs = len(results)
+    wrapper.keep_alive.append(private.register(definition))
     return wrapper
 
 
@@ -131,23 +135,3 @@ def _past_the_budget(args: Sequence[Any], written: dict[int, int]) -> dict[int, 
         if used[args[place].device] > devices.VARIABLE_BYTES:
             past[place] = sizes[place]
     return past
-
-
-def _total(definition: Any, tensors: list[tuple[str, int]]) -> tuple[str, int]:
-    """Adds up the squares, which is one op for any rank. An overflow of the sum costs only a closer look."""
-    sums = [add_constant(definition, 0, tf.float32)]
-    for reference, number in tensors:
-        dtype = tf.as_dtype(number)
-        if not (dtype.is_floating or dtype.is_complex):
-            continue
-        if dtype.is_complex:  # A cast would drop the imaginary part.
-            dtype = dtype.real_dtype
-            size = add_node(definition, "ComplexAbs", [reference], T=number, Tout=dtype.as_datatype_enum)
-            reference = f"{size.name}:y:0"
-        if dtype != tf.float32:
-            cast = add_node(definition, "Cast", [reference], SrcT=dtype.as_datatype_enum, DstT=_FLOAT)
-            reference = f"{cast.name}:y:0"
-        sums.append(f"{add_node(definition, 'L2Loss', [reference], T=_FLOAT).name}:output:0")
-    node = add_node(definition, "AddN", sums, T=_FLOAT)
-    node.attr["N"].i = len(sums)
-    return f"{node.name}:sum:0", _FLOAT

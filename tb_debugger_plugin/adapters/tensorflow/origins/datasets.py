@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from ....agent.contract import Trace
-from ....agent.faults.origins import TracedOp, bad_rows, came_through, chain_to, listed
+from ....agent.faults.origins import TracedOp, came_through, chain_to
 from ....schema.catalog import user_line
 from ....schema.moment import Moment
 from ....tensors.dtypes import Array, real
@@ -20,7 +20,8 @@ from ..graphs.functions import Function, function_of
 from ..values import TensorValue, lines_of
 from .entries import Called, flaws_of
 from .provenance import FROM_DATASET, Provenance
-from .replay import CannotReplay, Replay
+from .replay import Replay
+from .rerun import CannotReplay
 
 _SEARCH_SECONDS = 15
 _PYTHON_SOURCES = ("GeneratorDataset", "PyFunc", "EagerPyFunc")
@@ -49,7 +50,6 @@ class Datasets:
         batch = entry.output.numpy()
         datasets = [each for _, each in self._iterated.items() if _could_give(each, batch)][::-1]
         maps = [each for dataset in datasets for each in _upstream_first(dataset) if _users_map(each)]
-        remark = f"It is in {listed('row', bad_rows(batch))} of the batch."
         guess, is_data = None, False
         for stage in maps:
             if _is_safe(private.inputs_of_dataset(stage)[0], may_shuffle, may_run_python):
@@ -59,13 +59,13 @@ class Datasets:
                         guess = guess or source
                         if is_in_batch:
                             came_through(entry, "tf.data", source)
-                            return trace._replace(remark=remark)
+                            return trace
         if guess:
             came_through(entry, "tf.data", guess)
-            return trace._replace(remark=remark, caveat=trace.caveat or _OTHER_ELEMENT)
+            return trace._replace(caveat=trace.caveat or _OTHER_ELEMENT)
         if maps and not is_data:
             entry.cause = _UNSEEN
-        return trace._replace(remark=remark)
+        return trace
 
 
 def _could_give(dataset: Any, batch: Array) -> bool:

@@ -1,6 +1,8 @@
 """These are the records of what ran in a step: an op, a call of a compiled function, and a tensor that was let go."""
 
-from dataclasses import dataclass, field
+import weakref
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ....agent.values import Flaws, Value
@@ -21,6 +23,9 @@ class Executed:
     setting: Setting
     where: Any
     thread: int = 0
+    attributes: Any = None
+    is_in_forward_pass: bool = False  # It ran in a model or under a tape, and is no gradient op.
+    ends_pass: Moment | None = None  # It is the last entry of this pass's backward ops.
 
 
 @dataclass(eq=False)
@@ -34,10 +39,34 @@ class Called:
     moment: Moment
     is_running: bool = False  # Python has not returned from the call yet, so its stack can still be read.
     is_judged: bool = False  # Its losses have been looked at.
-    has_raised: bool = False
+    error: weakref.ref[BaseException] | None = None  # The call has raised this.
     named: dict[str, Any] = field(default_factory=dict)  # These are the exported tensors that have a name.
     exported: dict[Key, Any] = field(default_factory=dict)
     earlier: dict[int, Any] = field(default_factory=dict)  # What each variable held, by its argument's position.
+    checked: Sequence[Key] = ()  # These exports are its losses and gradients.
+    # A call that raised exports nothing. This has what its unrepeatable ops gave, by function and node.
+    effects: dict[Hashable, list[Any]] = field(default_factory=dict)
+    is_taped: bool = False
+    ends_pass: Moment | None = None
+
+    def with_tensors(self, changed: Mapping[int, Any]) -> "Called":
+        """Gives the same call with other tensors in the place of some, which are known by their ids."""
+
+        def new(tensor: Any) -> Any:
+            return changed.get(id(tensor), tensor)
+
+        exported = {key: new(each) for key, each in self.exported.items()}
+        effects = {key: list(map(new, each)) for key, each in self.effects.items()}
+        return replace(self, inputs=list(map(new, self.inputs)), exported=exported, effects=effects)
+
+    @property
+    def has_raised(self) -> bool:
+        return self.error is not None
+
+    @property
+    def is_in_forward_pass(self) -> bool:
+        is_forward = self.is_taped or self.setting.in_model or "model" in self.function.roles
+        return (is_forward and self.setting.phase == "forward") or self.function.has_backward_pass or self.has_raised
 
 
 @dataclass(eq=False)
@@ -46,6 +75,7 @@ class Dropped:
 
     dtype: Any
     flaws: Flaws
+    shape: tuple[int, ...] = ()
 
 
 def flaws_of(tensor: Any) -> Flaws:

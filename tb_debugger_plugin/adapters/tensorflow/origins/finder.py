@@ -1,13 +1,25 @@
 """This looks at TensorFlow's losses, gradients and variables for the fault policy, and follows a bad one back."""
 
+import bisect
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from ....agent.console import warn
-from ....agent.contract import Agent, Suspect, Trace
-from ....agent.faults.origins import ARMED_LATE, REPLAY_DIFFERS, UNKNOWN_OP, chain_to, entering, relabel_after, unseen
+from ....agent.contract import Agent, FailedStep, Suspect, Trace
+from ....agent.faults.examples import Blame, blame
+from ....agent.faults.origins import (
+    ARMED_LATE,
+    REPLAY_DIFFERS,
+    UNKNOWN_OP,
+    chain_to,
+    entering,
+    next_order,
+    relabel_after,
+    unseen,
+)
 from ....agent.stacks import current_stack
 from ....agent.values import Flaws, Value
 from ....schema.moment import Moment
@@ -15,10 +27,14 @@ from ...identity import IdentityMap
 from .. import devices, private
 from ..values import TensorValue, assign_variable, read_variable
 from .datasets import Datasets
-from .entries import Called, Dropped, flaws_of, numbers_of
+from .entries import Called, Dropped, Executed, flaws_of, numbers_of
+from .guilty_batch import Batches
 from .journal import Journal
 from .provenance import Provenance
-from .replay import CannotReplay, Replay, Shown
+from .raised import FailedCall, rows_that_raise
+from .replay import Replay, Shown
+from .rerun import CannotReplay
+from .trials import Trial
 
 _NOT_REPRODUCED = (
     "Running the step again did not reproduce the fault, so its origin is unknown. The step depends on something "
@@ -37,14 +53,17 @@ class Written(NamedTuple):
 class CallRollback:
     """It takes back what a compiled function wrote to its variables."""
 
-    def __init__(self, called: Called) -> None:
-        self._called = called
+    def __init__(self, called: Called, may_be_kept: bool) -> None:
+        """Unless the update `may_be_kept`, its memory is freed as soon as it is taken back."""
+        self._called, self._may_be_kept = called, may_be_kept
         self._later: dict[int, Any] = {}
 
     def take_back(self) -> None:
         handles = self._called.inputs
         with private.unobserved():
             for place, earlier in self._called.earlier.items():
+                if not (self._may_be_kept or earlier.dtype.is_integer):
+                    continue
                 later = read_variable(handles[place], earlier.dtype.as_datatype_enum)
                 self._later[place] = later if devices.is_accelerator(earlier.backing_device) else devices.on_host(later)
             for place, earlier in self._called.earlier.items():
@@ -65,6 +84,8 @@ class _Examined(NamedTuple):
     shown: Shown
     caveat: str
     may_be_xla: bool  # The replay differs from a call that XLA compiled.
+    starts: list[tuple[int, Executed | Called]]  # Each entry's traced ops have an `order` above this.
+    batches: dict[Called, dict[str, Any]]
 
 
 class OriginFinder:
@@ -72,6 +93,7 @@ class OriginFinder:
 
     def __init__(self, agent: Agent, journal: Journal, handle_names: IdentityMap[str], datasets: Datasets) -> None:
         self._agent, self._journal, self._handle_names, self._datasets = agent, journal, handle_names, datasets
+        self.batches = Batches(agent, journal, handle_names)
 
     def weight(self, handle: Any, earlier: Any) -> Suspect:
         return Suspect("weight", self._handle_names.get(handle) or "a weight", Written(handle, earlier))
@@ -110,7 +132,8 @@ class OriginFinder:
     def find_origin(self, bad: Suspect) -> Trace:
         handle, tensor = (bad.tensor.handle, _spoiled(*bad.tensor)) if bad.kind == "weight" else (None, bad.tensor)
         with private.unobserved():
-            provenance, calls, shown, caveat, _ = self._examine(shows=self._agent.shows_faults)
+            examined = self._examine(self._agent.shows_faults, tensor)
+            provenance, calls, shown, caveat = examined[:4]
             flaws = flaws_of(tensor)
             end = (
                 provenance.source_of(tensor) if handle is None else provenance.of_variable(handle, tensor, flaws, None)
@@ -128,41 +151,80 @@ class OriginFinder:
             if bad.kind != "value":
                 self._agent.listing.notice("replayed", _NOT_ALL_SHOWN if shown.has_overflowed and not caveat else "")
             trace = Trace(end, caveat, _named_tensors(calls, {} if caveat else shown.tensors))
+            trace = self._with_batch(trace, examined, None if bad.kind == "value" else tensor)
             is_last_use = self._agent.ends_at_fault and bad.kind != "value"
             return self._datasets.traced_back(trace, bad.kind != "value", is_last_use)
 
     def trace_failure(self, error: BaseException) -> Trace | None:
         is_tensorflows_check = isinstance(error, tf.errors.InvalidArgumentError) and "Tensor had" in str(error)
         with private.unobserved():
-            provenance, calls, _, caveat, _ = self._examine(shows=False)
-            end = provenance.latest
+            examined = self._examine(self._agent.shows_faults)
+            end, calls, caveat = examined.provenance.latest, examined.calls, examined.caveat
             if end is not None and (end.flaws.nan or chain_to(end)[0].computed):
-                return self._datasets.traced_back(Trace(end), may_shuffle=True, may_run_python=True)
+                trace = Trace(end, tensors=_named_tensors(calls, {} if caveat else examined.shown.tensors))
+                return self._datasets.traced_back(
+                    self._with_batch(trace, examined, None), may_shuffle=True, may_run_python=True
+                )
             if is_tensorflows_check and calls and calls[-1].has_raised:
                 cause = "A check inside a tf.function found it."
                 return Trace(unseen(UNKNOWN_OP, "forward", (), None, Flaws(nan=True), cause), caveat)
         return None
 
-    def _examine(self, shows: bool) -> _Examined:
+    def failed_step(self, error: BaseException) -> FailedStep | None:
+        calls = (each for each in reversed(self._journal.entries) if isinstance(each, Called) and each.error)
+        causes = [id(each) for each in (error, error.__cause__) if each]
+        called = next((each for each in calls if each.error and id(each.error()) in causes), None)
+        with private.unobserved():
+            if called is None:
+                return FailedStep(batch=batch) if (batch := self.batches.of_open_pass()) else None
+            shown = Shown()
+            rerun = FailedCall(called, shown if self._agent.shows_faults else None)
+            rerun.run()
+            guilty = self.batches.pass_with(called, {called: rerun.batch})
+            batch, found = self.batches.batch_of(guilty), None
+            if op := rerun.op:
+                found = self.batches.examples_of(guilty, batch, partial(rows_that_raise, called, op, guilty.by_row()))
+            return FailedStep(_named_tensors((), shown.tensors if op else {}), batch, op, found)
+
+    def _with_batch(self, trace: Trace, examined: _Examined, suspect: Any) -> Trace:
+        """Without a `suspect`, the pass is not run again to test which rows are to blame."""
+        chain = chain_to(trace.end)
+        # Ops after the first gradient op may only add this pass's gradients to those of later ones.
+        telling = next((op for op in chain if op.phase == "backward"), chain[-1])
+        place = bisect.bisect(examined.starts, telling.order, key=lambda each: each[0])
+        guilty = self.batches.pass_with(examined.starts[place - 1][1] if place else None, examined.batches)
+        batch = self.batches.batch_of(guilty)
+
+        def to_blame(size: int) -> Blame:
+            if trace.caveat and chain[0].phase != "input":
+                return Blame(why_not="the origin is not known for sure")
+            return blame(chain, size, Trial(guilty, suspect) if suspect is not None and guilty.by_row() else None)
+
+        return trace._replace(batch=batch, examples=self.batches.examples_of(guilty, batch, to_blame))
+
+    def _examine(self, shows: bool, suspect: Any = None) -> _Examined:
         """Goes through the journal, and replays its calls. Asking XLA takes compilations, so that comes second."""
-        if not (examined := self._go_through(shows, asks_xla=False)).may_be_xla:
+        if not (examined := self._go_through(shows, suspect, asks_xla=False)).may_be_xla:
             return examined
         del examined
-        return self._go_through(shows, asks_xla=True)
+        return self._go_through(shows, suspect, asks_xla=True)
 
-    def _go_through(self, shows: bool, asks_xla: bool) -> _Examined:
+    def _go_through(self, shows: bool, suspect: Any, asks_xla: bool) -> _Examined:
         provenance, calls, shown, caveat, may_be_xla = Provenance(self._handle_names.get), [], Shown(), "", False
-        entries = list(self._journal.entries)
+        entries, starts, batches = list(self._journal.entries), [], {}
         for entry in entries:
+            starts.append((next_order(), entry))
             if not isinstance(entry, Called):
                 provenance.add(entry)
             elif entry.function.roles or entry.has_raised or any(map(flaws_of, entry.outputs)):
                 calls.append(entry)
                 provenance.caller = current_stack() if entry is entries[-1] and entry.is_running else ()
                 replay = Replay(entry, provenance, shown if shows else None, asks_xla)
-                caveat = _run(replay) or caveat
+                caveat = _run(replay, suspect if entry is entries[-1] else None) or caveat
                 may_be_xla |= replay.met_xla and not replay.is_reproduced
-        return _Examined(provenance, calls, shown, caveat, may_be_xla)
+                batches[entry] = replay.batch
+                shown.is_settled |= any(entry.exported[key] is suspect for key in entry.checked)
+        return _Examined(provenance, calls, shown, caveat, may_be_xla, starts, batches)
 
 
 def _named_tensors(
@@ -189,10 +251,10 @@ def _spoiled(handle: Any, earlier: Any) -> Any:
     return value if flaws and flaws != flaws_of(earlier) else None
 
 
-def _run(replay: Replay) -> str:
+def _run(replay: Replay, suspect: Any) -> str:
     """Gives a caveat, if there is one."""
     try:
-        replay.run()
+        replay.run(suspect)
     except (CannotReplay, tf.errors.OpError) as error:
         return f"The step could not be run again to find the origin: {getattr(error, 'message', error)}."
     return _NOT_REPRODUCED if not replay.is_reproduced else "" if replay.agrees else REPLAY_DIFFERS

@@ -16,6 +16,7 @@ from ..graphs.annotations import Setting, named_inputs
 from ..graphs.functions import ACTIVATIONS, VARIABLE_WRITES
 from ..values import TensorValue
 from .entries import Called, Dropped, Executed, flaws_of
+from .given import Given
 from .shedding import SMALL_ELEMENTS, Shedder
 
 COMPARISONS = frozenset({"Sub", "SquaredDifference", "Mul"})
@@ -41,10 +42,12 @@ class Journal:
 
     def __init__(self, agent: Agent, nesting: Nesting, phases: Phases) -> None:
         self.entries: list[Executed | Called] = []
+        self.given = Given()
         self.is_on = False
         self.has_trained = False  # Until then, a write to a variable only loads or initializes it.
         self.written: dict[int, Any] = {}  # The handles of variables written outside any layer and optimizer.
         self._step_end = self._elements = self._looked_over = 0
+        self._unbroken_from = 0  # No entry after this place has been pruned.
         self._fresh_bytes = 0  # So much has come in since tensors were last shed.
         self._shedder, self._shedding = Shedder(), threading.Lock()
         self._thread = _Thread()
@@ -77,9 +80,9 @@ class Journal:
         if private.op_definition(kind) is None:  # A compiled function, which the runner records.
             return
         frame = user_frame(2)
-        op = Executed(
-            kind, inputs, outputs, self.setting(), frame and (frame.f_code, frame.f_lineno), threading.get_ident()
-        )
+        setting, where = self.setting(), frame and (frame.f_code, frame.f_lineno)
+        is_forward = setting.phase == "forward" and (setting.in_model or private.is_recording())
+        op = Executed(kind, inputs, outputs, setting, where, threading.get_ident(), attributes, is_forward)
         self._threads.add(op.thread)
         self.add(op)
         if kind.startswith(VARIABLE_WRITES) and op.setting == Setting() and self.has_trained:
@@ -141,6 +144,18 @@ class Journal:
 
         return named_inputs(tensor, name_of, lambda each: getattr(self._producers.get(id(each)), "inputs", ()))
 
+    def note_pass_end(self) -> None:
+        if self.entries:
+            self.entries[-1].ends_pass = self._agent.moment
+
+    def unbroken(self) -> list[Executed | Called]:
+        """Gives the latest entries, among which none is missing."""
+        return self.entries[self._unbroken_from :]
+
+    def current_step(self) -> list[Executed | Called]:
+        """Leaves out a step that has ended."""
+        return self.entries[max(self._unbroken_from, self._step_end) :]
+
     def note_step_end(self) -> None:
         self._step_end = len(self.entries)
 
@@ -153,7 +168,7 @@ class Journal:
         self.clear()
         for entry in ahead + since:
             self.add(entry)
-        self._looked_over = len(ahead)
+        self._looked_over = self._unbroken_from = len(ahead)
 
     def take_new(self) -> list[Executed | Called]:
         """Gives the entries since this was last called, or since the step ended if that is later."""
@@ -166,12 +181,13 @@ class Journal:
         kept = [entry for entry in self.entries[:-1] if _may_be_flawed(entry)]
         self.clear()
         self.entries = kept[: _MOST_ENTRIES // 100] + recent
-        self._looked_over = len(self.entries)
+        self._looked_over, self._unbroken_from = len(self.entries), len(self.entries) - len(recent)
 
     def clear(self) -> None:
         self.entries, self._by_attributes, self._producers = [], {}, {}
         self._infos.entries.clear()
-        self._step_end = self._elements = self._fresh_bytes = self._looked_over = 0
+        self._step_end = self._elements = self._fresh_bytes = self._looked_over = self._unbroken_from = 0
+        self.given.clear()
 
     def earlier_values(self) -> list[tuple[Any, Any]]:
         """Each variable that the step used, and the first value that it was seen to hold."""

@@ -44,7 +44,7 @@ class Shedder:
             if self._may_be_origin(op) or _reads_small_variable(op):
                 spared |= set(map(id, tensors))
         return {
-            key: (weakref.ref(each), Dropped(each.dtype, self._flaws_of(each)))
+            key: (weakref.ref(each), Dropped(each.dtype, self._flaws_of(each), tuple(each.shape)))
             for key, each in large.items()
             if key not in spared
         }

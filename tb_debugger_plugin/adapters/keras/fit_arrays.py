@@ -1,0 +1,110 @@
+"""This finds a batch's rows in the arrays that `fit` was given.
+
+Keras shuffles inside its input pipeline, which keeps no indices. So a row is looked up by its values, after a fault.
+"""
+
+import inspect
+import time
+import weakref
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import keras
+import numpy as np
+
+from ...agent.contract import Batch
+from ...agent.faults import examples
+from ...agent.faults.origins import listed
+from ...schema.origin import Examples
+from ...tensors.dtypes import Array
+from ...tensors.limits import MIB
+from ..patches import Patches
+from ..registry import value_of
+from . import private
+
+_SEARCH_SECONDS = 10
+_PROBES = 16  # So many of a row's elements are compared first, which leaves few rows to compare in full.
+_PIECE_BYTES = 16 * MIB
+_SOURCE = "the arrays that Keras was given"
+
+
+class FitArrays:
+    """It holds the data only weakly, so it goes when `fit` lets go of it."""
+
+    def __init__(self, patches: Patches) -> None:
+        self._data: Callable[[], Any] = lambda: None
+        patches.wrap(private.EpochIterator, "__init__", self._iterator_made)
+
+    def _iterator_made(self, original: Callable[..., None], iterator: Any, *args: Any, **kwargs: Any) -> None:
+        original(iterator, *args, **kwargs)
+        if private.is_for_training(inspect.currentframe()):
+            self._data = weakref.ref(iterator.data_adapter)
+
+    def with_indices(self, found: Examples, batch: Batch, parts: int) -> Examples:
+        """`parts` counts the step's passes."""
+        arrays = [each for each in map(_as_array, private.arrays_of(self._data())) if each is not None]
+        shown = batch.tensors.get(found.tensor)
+        is_known = any(each.index is not None for each in found.worst_first)
+        if not (arrays and shown and found.worst_first) or is_known or found.axis or batch.moment.batch is not None:
+            return found
+        size = shown.shape[0]
+        tensors = [each.numpy() for each in batch.tensors.values() if each.shape[:1] == (size,)]
+        rows, deadline = [each.row for each in found.worst_first], time.monotonic() + _SEARCH_SECONDS
+        places = {row: _places_of(row, tensors, arrays) for row in rows if time.monotonic() < deadline}
+        indices = [each[0] if len(each := places.get(row, [])) == 1 else None for row in range(size)]
+        is_found = any(each is not None for each in indices)
+        return examples.described(
+            examples.Blame(rows),
+            indices if is_found else None,
+            _SOURCE if is_found else _why_not(places),
+            part=found.part,
+            parts=parts,
+            tensor=found.tensor,
+            labels=found.labels,
+        )
+
+
+def _why_not(places: Mapping[int, list[int]]) -> str:
+    if equal := next(iter(places.values()), None):
+        return f"{listed('example', equal)} of {_SOURCE} are all equal to it"
+    return f"no example of {_SOURCE} is equal to it"
+
+
+def _as_array(data: Any) -> Array | None:
+    """Gives None for what is not numbers in memory, such as text, a sparse matrix or a data set in a file."""
+    with suppress(ValueError, TypeError):
+        if isinstance(data, np.ndarray) or hasattr(data, "iloc"):
+            array = np.asarray(data.to_numpy(float) if hasattr(data, "iloc") else data)
+            return array if array.dtype.kind in "biuf" else None
+        if keras.ops.is_tensor(data) and hasattr(data, "__array__"):
+            return _as_array(value_of(data).numpy())
+    return None
+
+
+def _places_of(row: int, tensors: list[Array], arrays: list[Array]) -> list[int]:
+    """Gives each index at which every array has what some tensor has in this row. The true one is always among them."""
+    places = None
+    for array in arrays:
+        alike = [each[row] for each in tensors if each.dtype.kind not in "OSU" and each[0].size == array[0].size]
+        if alike:
+            among = np.arange(len(array)) if places is None else places
+            places = np.unique(np.concatenate([_equal_rows(array, among, each) for each in alike]))
+    return [] if places is None else places.tolist()
+
+
+@np.errstate(all="ignore")
+def _equal_rows(array: Array, among: Array, row: Array) -> Array:
+    """Keras may have cast the array to the row's dtype."""
+    array, flat = array.reshape(-1, 1) if array.ndim == 1 else array, row.reshape(-1)
+
+    def kept(places: Array, values: Array, wanted: Array) -> Array:
+        values = values.reshape(len(places), len(wanted))
+        values = values if wanted.dtype.kind in "biu" else values.astype(wanted.dtype)
+        matches: Array = places[((values == wanted) | ((values != values) & (wanted != wanted))).all(1)]
+        return matches
+
+    for column in np.unique(np.linspace(0, flat.size - 1, min(_PROBES, flat.size), dtype=int)):
+        among = kept(among, array[(among, *np.unravel_index(column, array.shape[1:]))], flat[column : column + 1])
+    pieces = np.array_split(among, 1 + len(among) * array[0].nbytes // _PIECE_BYTES)
+    return np.concatenate([kept(each, array[each], flat) for each in pieces])

@@ -1,0 +1,51 @@
+"""This knows the state that a model's random generators had when a pass began."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+from ...agent.contract import Agent
+from ...schema.moment import Moment
+from ...tensors.dtypes import Array
+from ..identity import IdentityMap
+from ..layers import Backend
+from ..patches import Patches
+from ..registry import value_of
+from . import private
+
+GLOBAL_SEED = "generator.keras"
+
+
+def seeds_in(model: Any) -> list[Any]:
+    """Gives the state variable of each `SeedGenerator` and `tf.random.Generator` that the model's layers hold."""
+    kind = sys.modules["tensorflow"].random.Generator if keras.backend.backend() == "tensorflow" else ()
+    found = []
+    for layer in private.with_inner_layers(model):
+        found += private.seed_states(layer)
+        found += [each.state for each in vars(layer).values() if isinstance(each, kind)]
+    return list({id(each): each for each in found}.values())
+
+
+class Draws:
+    """On PyTorch a step's record has no variable's earlier value. But a draw returns a copy of the state it found."""
+
+    def __init__(self, agent: Agent, patches: Patches, backend: Backend) -> None:
+        self._agent, self._backend = agent, backend
+        self._first: IdentityMap[dict[Moment, Any]] = IdentityMap()
+        patches.wrap(keras.random.SeedGenerator, "next", self._next)
+
+    def _next(self, original: Callable[..., Any], generator: Any, *args: Any, **kwargs: Any) -> Any:
+        seed = original(generator, *args, **kwargs)
+        if not (self._backend.is_untouchable() or private.in_symbolic_scope()):
+            moment, draws = self._agent.moment, self._first.get(generator.state)
+            if moment.batch is None:
+                if not draws or next(iter(draws)).step != moment.step:
+                    draws = self._first[generator.state] = {}
+                draws.setdefault(moment, seed)
+        return seed
+
+    def seed_before(self, state: Any, moment: Moment) -> Array | None:
+        seed = (self._first.get(state) or {}).get(moment)
+        return None if seed is None else value_of(seed).numpy()

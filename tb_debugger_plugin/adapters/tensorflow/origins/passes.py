@@ -1,0 +1,150 @@
+"""This divides a step's journal into its passes, and finds the tensors that each pass was given."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ....agent.values import Value
+from ....schema.moment import Moment
+from ....tensors.dtypes import as_array
+from .. import private
+from ..values import TensorValue, has_numbers
+from .entries import Called, Dropped, Executed
+
+_LOADERS = ("Iterator", "MultiDeviceIterator", "OptionalGetValue", "DatasetToSingle")
+_SELECTIONS = ("StridedSlice", "Slice", "GatherV2", "Split", "SplitV", "Unpack")
+# An op's input of one of these names says how to compute, and holds no data.
+_PARAMETERS = frozenset(
+    {"shape", "dims", "perm", "axis", "begin", "end", "strides", "size", "multiples", "paddings", "reduction_indices"}
+    | {"seed", "key", "counter"}
+)
+_MOST_SOURCES = 64
+
+
+@dataclass
+class Pass:
+    """This is one forward and backward pass."""
+
+    moment: Moment
+    entries: list[Executed | Called] = field(default_factory=list)
+    # These came from outside the step's ops: from a loader, from NumPy, or as a slice of a whole data set.
+    sources: dict[int, Any] = field(default_factory=dict)
+    named: dict[str, Any] = field(default_factory=dict)  # A Keras model and its losses were given these.
+
+    @property
+    def size(self) -> int | None:
+        """This is the number of rows. A model that is given a part of the sources at a time has fewer."""
+        sizes = [each for tensor in self.sources.values() if (each := _rows(tensor))]
+        named = next(filter(None, map(_rows, self.named.values())), None)
+        return named if named in sizes or not sizes else sizes[0]
+
+    def by_row(self) -> list[Any]:
+        """Gives the sources that have a row for each example."""
+        size = self.size
+        return [each for each in self.sources.values() if size and _rows(each) == size]
+
+    def tensors(self) -> dict[str, Value]:
+        """A source is left out if the model or a loss was given it as it is."""
+        values = {name: _value(each) for name, each in self.named.items()}
+        loaded = {f"loaded.{place}": TensorValue(each) for place, each in enumerate(self.by_row())}
+        return values | {
+            name: value for name, value in loaded.items() if not any(_is_same(value, each) for each in values.values())
+        }
+
+
+def passes_of(entries: Sequence[Executed | Called], now: Moment) -> list[Pass]:
+    """What follows a backward pass belongs to the same pass, unless a batch goes into it."""
+    lineage, passes = _Lineage(), [Pass(now)]
+    for entry in entries:
+        current, sources = passes[-1], lineage.add(entry)
+        current.entries.append(entry)
+        if entry.is_in_forward_pass:
+            current.sources |= sources
+        if entry.ends_pass:
+            current.moment = entry.ends_pass
+            passes.append(Pass(now))
+    joined = passes[:1]
+    for each in passes[1:]:
+        if each.sources or any(entry.is_in_forward_pass for entry in each.entries):
+            joined.append(each)
+        else:
+            joined[-1].entries += each.entries
+    return joined
+
+
+class _Lineage:
+    """It knows which sources each tensor was computed from, and whether a variable went into it."""
+
+    def __init__(self) -> None:
+        self._sources: dict[int, dict[int, Any]] = {}
+        self._from_variables: set[int] = set()
+
+    def add(self, entry: Executed | Called) -> dict[int, Any]:
+        """Gives the sources behind the entry's inputs."""
+        found: dict[int, Any] = {}
+        for tensor in _data_inputs(entry):
+            behind = self._sources.get(id(tensor))
+            if len(found) < _MOST_SOURCES:
+                found |= _as_source(tensor) if behind is None else behind
+        is_loaded = isinstance(entry, Executed) and self._gives_batch(entry)
+        has_variables = any(_is_variable(each) or id(each) in self._from_variables for each in entry.inputs)
+        for output in entry.outputs or ():
+            self._sources.setdefault(id(output), _as_source(output) if is_loaded else found)
+            if has_variables and not is_loaded:
+                self._from_variables.add(id(output))
+        return {} if is_loaded else found
+
+    def _gives_batch(self, op: Executed) -> bool:
+        if op.type.startswith(_LOADERS) or (op.type.startswith("Random") and not op.is_in_forward_pass):
+            return True
+        if op.type not in _SELECTIONS or op.setting.in_model or op.setting.phase != "forward":
+            return False
+        whole = op.inputs[op.type == "Split"]
+        return id(whole) not in self._from_variables and _rows(op.outputs[0]) not in (None, _rows(whole))
+
+
+def _data_inputs(entry: Executed | Called) -> Iterable[Any]:
+    if isinstance(entry, Called):
+        return [*(entry.inputs[place] for place in entry.function.given_arguments), *_loaded_inside(entry)]
+    names = [each.name for each in private.op_definition(entry.type).input_arg]
+    if len(names) != len(entry.inputs):
+        return list(entry.inputs)
+    return [each for name, each in zip(names, entry.inputs, strict=True) if name not in _PARAMETERS]
+
+
+def _loaded_inside(called: Called) -> Iterator[Any]:
+    """A function may take its batch from an iterator itself."""
+    for function, path in called.function.walk():
+        for node in function.nodes:
+            if node.op.startswith(_LOADERS):
+                keys = [(*path, reference) for reference, _ in function.outputs(node)]
+                yield from (called.exported[key] for key in keys if key in called.exported)
+                yield from called.effects.get((function.name, node.name), ())
+
+
+def _as_source(tensor: Any) -> dict[int, Any]:
+    return {id(tensor): tensor} if _rows(tensor) else {}
+
+
+def _is_variable(tensor: Any) -> bool:
+    return getattr(tensor, "dtype", None) is tf.resource
+
+
+def _rows(tensor: Any) -> int | None:
+    if isinstance(tensor, Dropped):
+        return tensor.shape[0] if tensor.shape else None
+    is_array = isinstance(tensor, np.ndarray) or (isinstance(tensor, private.EagerTensor) and has_numbers(tensor.dtype))
+    return int(tensor.shape[0]) if is_array and len(tensor.shape) else None
+
+
+def _value(tensor: Any) -> Value:
+    return Value(as_array(tensor)) if isinstance(tensor, np.ndarray) else TensorValue(tensor)
+
+
+def _is_same(one: Value, other: Value) -> bool:
+    if (one.shape, one.dtype) != (other.shape, other.dtype):
+        return False
+    return one.raw is other.raw or np.array_equal(one.numpy(), other.numpy(), equal_nan=bool(one.flaws()))
