@@ -21,10 +21,11 @@ def fit(log, **options):
     model.compile(keras.optimizers.Adam(0.01), "mse", **options)
     model.fit(x, y, sample_weight=np.linspace(1, 2, 44), batch_size=8, shuffle=False, verbose=0, callbacks=[log])
 
-fit(plain := Log())
-results["plain"] = {"loss": plain.losses[3], "state": plain.states[2]}
 for name, options in WAYS.items():
+    if name in ("graph", "xla", "torch"):  # XLA draws other dropout masks.
+        fit(plain := Log(), **options)
     fault(lambda: fit(Log(), **options), name)
+    results[name]["plain"] = {"loss": plain.losses[3], "state": plain.states[2]}
 """
 STATE = """
 def state_of(model, optimizer):
@@ -43,11 +44,11 @@ for name, options in WAYS.items():
 WAYS = {
     "tensorflow": {
         "graph": {},
-        "xla": {"jit_compile": True},
         "eager": {"run_eagerly": True},
         "many": {"steps_per_execution": 2},
+        "xla": {"jit_compile": True},
     },
-    "keras-torch": {"eager": {}},
+    "keras-torch": {"torch": {}},
 }
 
 
@@ -56,8 +57,8 @@ def test_a_stop_from_fit_gives_the_failing_loss_again(warm, script, framework):
     pieces = START, KINKED, STATE, f"WAYS = {WAYS[framework]}"
     saved = warm(framework, script(*pieces, FIT, END)).result()
     restored = warm(framework, script(*pieces, RESTORE, END)).result()
-    plain = saved.pop("plain")
     for name, report in saved.items():
+        plain = report["plain"]
         assert (report["step"], report["origin"]["phase"]) == (3, "backward"), name
         assert report["examples"] == [{"row": 3, "index": 27, "part": 0}], name
         assert any(key.endswith("/kernel.grad") for key in report["shapes"]), name

@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from types import FrameType
 from typing import Any
 
 from tensorflow.core.framework import function_pb2, node_def_pb2
@@ -63,6 +64,19 @@ def unobserved() -> Iterator[None]:
 
 def is_unobserved() -> bool:
     return _OWN.is_running
+
+
+def silent_reads(kind: str, inputs: Sequence[Any], frame: FrameType) -> list[tuple[Any, Any]]:
+    """An eager op that is handed a variable reads it without telling any op callback. This gives handle and value.
+
+    The `frame` is that of the op's generated function, whose parameters are named after the op's inputs.
+    """
+    given, arguments = [], frame.f_locals
+    for declared in op_definition(kind).input_arg:
+        item = arguments.get(declared.name)
+        given += item if declared.number_attr and isinstance(item, list | tuple) else [item]
+    pairs = zip(given, inputs, strict=True) if len(given) == len(inputs) else ()
+    return [(item.handle, value) for item, value in pairs if type(item) is resource_variable_ops.ResourceVariable]
 
 
 def pass_gradient_through(original: Any, edited: Any) -> None:

@@ -1,7 +1,9 @@
 """The journal keeps a step's eager ops and function calls unexamined, until something goes wrong."""
 
+import sys
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
@@ -84,6 +86,10 @@ class Journal:
         is_forward = setting.phase == "forward" and (setting.in_model or private.is_recording())
         op = Executed(kind, inputs, outputs, setting, where, threading.get_ident(), attributes, is_forward)
         self._threads.add(op.thread)
+        if not all(map(self._producers.__contains__, map(id, inputs))):
+            for handle, value in private.silent_reads(kind, inputs, sys._getframe(1)):
+                dtype = "dtype", value.dtype.as_datatype_enum
+                self.add(replace(op, type="ReadVariableOp", inputs=[handle], outputs=[value], attributes=dtype))
         self.add(op)
         if kind.startswith(VARIABLE_WRITES) and op.setting == Setting() and self.has_trained:
             self.written[id(inputs[0])] = inputs[0]

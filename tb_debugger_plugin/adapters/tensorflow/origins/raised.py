@@ -1,6 +1,5 @@
 """This runs a call that has raised again, as far as the op that raised, to show what went into that op."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,8 +17,6 @@ from .entries import Called, numbers_of
 from .replay import Shown
 from .rerun import CannotReplay, Rerun
 
-_FAILED_NODE = re.compile(r"\{\{node ([^}]+)\}\}|Detected at node '?([^\s']+)")
-
 
 class FailedCall(Rerun):
     """Random draws that the real call did not keep come out differently, so nothing that follows from one is shown."""
@@ -28,7 +25,7 @@ class FailedCall(Rerun):
         super().__init__(called)
         self.batch: dict[str, Any] = {}
         self.op: TracedOp | None = None
-        self._shown, self._node = shown, ""
+        self._shown = shown
         self._differs: IdentityMap[bool] = IdentityMap()
         for place, dtype in written_variables(called.function, called.inputs).items():
             if place not in called.earlier and tf.as_dtype(dtype).is_integer:  # A seed may have moved on.
@@ -42,10 +39,9 @@ class FailedCall(Rerun):
         except CannotReplay:
             return None
         except tf.errors.OpError as again:
-            named = ["".join(each) for each in _FAILED_NODE.findall(str(error))]
-            is_same = type(again) is type(error) and (not named or any(each.endswith(self._node) for each in named))
-            self.op = self.op if is_same else None
-            return is_same or None
+            # The real call may name another node: its ops run side by side, and some are fused or folded away.
+            self.op = self.op if type(again) is type(error) else None
+            return self.op is not None or None
         return False
 
     def recorded(self, function: Function, node: Any, path: Key | None) -> list[Any] | None:
@@ -66,7 +62,7 @@ class FailedCall(Rerun):
                 tf.raw_ops.Assert(condition=inputs[0], data=inputs[1:])
             outputs = super().run_node(function, node, inputs, path, setting)
         except tf.errors.OpError:
-            self.op, self._node = self._traced(function, node, inputs, setting), node.name
+            self.op = self._traced(function, node, inputs, setting)
             raise
         if is_random(node) or (node.op != "Shape" and any(map(self._differs.get, inputs))):
             for each in outputs:
