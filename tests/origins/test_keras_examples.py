@@ -72,6 +72,22 @@ def test_an_index_that_cannot_be_known_is_not_given(warm, script):
     assert "examples 29, 40 of the arrays" in reports["twice"]["examples_note"]
 
 
+def test_a_row_counts_through_the_shares_of_all_replicas(warm, script):
+    source = """
+    host = tf.config.list_physical_devices("CPU")[0]
+    tf.config.set_logical_device_configuration(host, [tf.config.LogicalDeviceConfiguration()] * 2)
+    x, y = data()
+    x[29, 0] = 77
+    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+        model = keras.Sequential([keras.Input((4,)), Kink(), layers.Dense(1)])
+        model.compile("sgd", "mse")
+    fault(lambda: model.fit(x, y, batch_size=8, shuffle=False, verbose=0), "mirrored")
+    """
+    report = warm("tensorflow", script(START, KINKED, source, END)).result()["mirrored"]
+    assert report["examples"] == [{"row": 5, "index": 29, "part": 0}]
+    assert report["batch"]["loaded.0"] == report["batch"]["input"] + report["batch"]["input@2"]
+
+
 def test_rows_and_passes_are_found_where_shapes_do_not_show_them(warm, script):
     source = """
     x, y = data(48)

@@ -26,27 +26,27 @@ from . import private
 _SEARCH_SECONDS = 10
 _PROBES = 16  # So many of a row's elements are compared first, which leaves few rows to compare in full.
 _PIECE_BYTES = 16 * MIB
-_SOURCE = "the arrays that Keras was given"
+_SOURCES = {"fit": "the arrays that Keras was given", "evaluate": "the validation arrays"}
 
 
 class FitArrays:
     """It holds the data only weakly, so it goes when `fit` lets go of it."""
 
     def __init__(self, patches: Patches) -> None:
-        self._data: Callable[[], Any] = lambda: None
+        self._data: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         patches.wrap(private.EpochIterator, "__init__", self._iterator_made)
 
     def _iterator_made(self, original: Callable[..., None], iterator: Any, *args: Any, **kwargs: Any) -> None:
         original(iterator, *args, **kwargs)
-        if private.is_for_training(inspect.currentframe()):
-            self._data = weakref.ref(iterator.data_adapter)
+        self._data[private.purpose_of_iterator(inspect.currentframe())] = iterator.data_adapter
 
     def with_indices(self, found: Examples, batch: Batch, parts: int) -> Examples:
         """`parts` counts the step's passes."""
-        arrays = [each for each in map(_as_array, private.arrays_of(self._data())) if each is not None]
+        purpose = "fit" if batch.moment.batch is None else "evaluate"
+        arrays = [each for each in map(_as_array, private.arrays_of(self._data.get(purpose))) if each is not None]
         shown = batch.tensors.get(found.tensor)
         is_known = any(each.index is not None for each in found.worst_first)
-        if not (arrays and shown and found.worst_first) or is_known or found.axis or batch.moment.batch is not None:
+        if not (arrays and shown and found.worst_first) or is_known or found.axis:
             return found
         size = shown.shape[0]
         tensors = [each.numpy() for each in batch.tensors.values() if each.shape[:1] == (size,)]
@@ -57,7 +57,7 @@ class FitArrays:
         return examples.described(
             examples.Blame(rows),
             indices if is_found else None,
-            _SOURCE if is_found else _why_not(places),
+            _SOURCES[purpose] if is_found else _why_not(places, _SOURCES[purpose]),
             part=found.part,
             parts=parts,
             tensor=found.tensor,
@@ -65,10 +65,10 @@ class FitArrays:
         )
 
 
-def _why_not(places: Mapping[int, list[int]]) -> str:
+def _why_not(places: Mapping[int, list[int]], source: str) -> str:
     if equal := next(iter(places.values()), None):
-        return f"{listed('example', equal)} of {_SOURCE} are all equal to it"
-    return f"no example of {_SOURCE} is equal to it"
+        return f"{listed('example', equal)} of {source} are all equal to it"
+    return f"no example of {source} is equal to it"
 
 
 def _as_array(data: Any) -> Array | None:

@@ -170,18 +170,23 @@ class Models:
             named |= _slots(optimizer, prefix)
         return {name: raw for name, each in named.items() if (raw := private.backend_variable(each)) is not None}
 
+    def _met(self) -> list[Any]:
+        """Gives the layers that were called, and the models around them that only train those, as a GAN's does."""
+        outer = (each for each, _ in self._made_at.items() if isinstance(each, keras.Model) and not self.info_of(each))
+        around = [each for each in outer if any(map(self._holders.get, private.with_inner_layers(each)))]
+        return [*(layer for layer, _ in self._layers.items()), *around]
+
     def seeds(self) -> dict[str, Any]:
         """Gives the state variable of each random generator, under the name that a saved stop has for it."""
-        states = {id(each): each for layer, _ in self._layers.items() for each in seeds_in(layer)}
+        states = {id(each): each for layer in self._met() for each in seeds_in(layer)}
         named = {f"{GLOBAL_SEED}.{place}": each for place, each in enumerate(states.values())}
         return named | dict(zip([GLOBAL_SEED], private.global_seed_states(), strict=False))
 
     def settings(self, name_of_plain: Callable[[Any], str]) -> dict[str, Any]:
-        """Describes the models and optimizers for `restoring`. A model that only holds the called ones counts too."""
+        """Describes the models and optimizers for `restoring`."""
         seeds = {id(each): name for name, each in self.seeds().items()}
-        made = (layer for layer, _ in (*self._layers.items(), *self._made_at.items()))
         models = []
-        for layer in {id(each): each for each in made}.values():
+        for layer in self._met():
             info, weights = self._layers.get(layer), [self._weight_names.get(each) for each in layer.weights]
             if (isinstance(layer, keras.Model) or self._holders.get(layer)) and weights and all(weights):
                 own_seeds = [seeds.get(id(each), "") for each in seeds_in(layer)]

@@ -57,11 +57,11 @@ def global_seed_states() -> list[Any]:
     return [generator.state] if generator else []
 
 
-def is_for_training(frame: FrameType | None) -> bool:
-    """Says whether the `EpochIterator` that this frame makes is the first of a `fit`. A second is for validation."""
+def purpose_of_iterator(frame: FrameType | None) -> str:
+    """Gives `fit`, `evaluate` or `predict` for the `EpochIterator` that this frame makes. A fit's second validates."""
     while frame and frame.f_code.co_name not in ("fit", "evaluate", "predict"):
         frame = frame.f_back
-    return frame is not None and frame.f_code.co_name == "fit" and "epoch_iterator" not in frame.f_locals
+    return "" if frame is None else "evaluate" if "epoch_iterator" in frame.f_locals else frame.f_code.co_name
 
 
 def arrays_of(data_adapter: Any) -> list[Any]:

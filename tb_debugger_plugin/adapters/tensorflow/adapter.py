@@ -61,9 +61,8 @@ class TensorFlowAdapter(Adapter):
         with self._agent.error_boundary:
             if self._agent.job is None and (task := private.task_of(strategy)):
                 self._agent.joined(Job(*task), "if the strategy was given timeout_seconds")
-            self._finder.batches.has_replicas = (
-                strategy.num_replicas_in_sync > 1 and len(strategy.extended.worker_devices) > 1
-            )
+            is_distributed = strategy.num_replicas_in_sync > 1
+            self._finder.batches.is_shared = is_distributed and len(strategy.extended.worker_devices) > 1
         return original(strategy, *args, **kwargs)
 
     def _start_thread(self, original: Callable[[Any], None], thread: Any) -> None:
@@ -124,7 +123,8 @@ class TensorFlowAdapter(Adapter):
         return {"tensorflow.modules": modules} if (modules := self._variables.modules()) else {}
 
     def before_step(self, variables: Mapping[str, Any]) -> dict[str, Value]:
-        earlier = before_writes(self._journal.current_step())
+        """It goes back only to the failing pass, since that may have used what an earlier pass of the step wrote."""
+        earlier = before_writes(self._journal.since_guilty_pass())
         handles = {name: id(values.components_of(each)[0].handle) for name, each in variables.items()}
         return {name: values.TensorValue(earlier[key]) for name, key in handles.items() if key in earlier}
 

@@ -171,6 +171,7 @@ class OriginFinder:
         return None
 
     def failed_step(self, error: BaseException) -> FailedStep | None:
+        self._journal.guilty_from = None
         calls = (each for each in reversed(self._journal.entries) if isinstance(each, Called) and each.error)
         causes = [id(each) for each in (error, error.__cause__) if each]
         called = next((each for each in calls if each.error and id(each.error()) in causes), None)
@@ -183,7 +184,7 @@ class OriginFinder:
             guilty = self.batches.pass_with(called, {called: rerun.batch})
             batch, found = self.batches.batch_of(guilty), None
             if op := rerun.op:
-                found = self.batches.examples_of(guilty, batch, partial(rows_that_raise, called, op, guilty.by_row()))
+                found = self.batches.examples_of(guilty, batch, partial(rows_that_raise, called, op, guilty))
             return FailedStep(_named_tensors((), shown.tensors if op else {}), batch, op, found)
 
     def _with_batch(self, trace: Trace, examined: _Examined, suspect: Any) -> Trace:
@@ -198,7 +199,7 @@ class OriginFinder:
         def to_blame(size: int) -> Blame:
             if trace.caveat and chain[0].phase != "input":
                 return Blame(why_not="the origin is not known for sure")
-            return blame(chain, size, Trial(guilty, suspect) if suspect is not None and guilty.by_row() else None)
+            return blame(chain, size, Trial(guilty, suspect) if suspect is not None and guilty.by_row else None)
 
         return trace._replace(batch=batch, examples=self.batches.examples_of(guilty, batch, to_blame))
 

@@ -17,7 +17,7 @@ from ...identity import IdentityMap
 from .. import private
 from ..restoring import GLOBAL_GENERATOR
 from .earlier_state import seeds_of
-from .entries import Called, Dropped
+from .entries import Called
 from .journal import Journal
 from .passes import Pass, passes_of
 
@@ -29,14 +29,15 @@ class Batches:
 
     def __init__(self, agent: Agent, journal: Journal, handle_names: IdentityMap[str]) -> None:
         self.seeds: dict[int, Array] = {}  # The latest guilty pass began with these, by the id of their handle.
-        self.has_replicas = False
+        self.is_shared = False  # The strategy that ran last has several replicas in this process.
         self._agent, self._journal, self._handle_names = agent, journal, handle_names
 
     def pass_with(self, entry: object, named: Mapping[Called, Mapping[str, Any]]) -> Pass:
         """Gives the entry's pass, or else the last. `named` has the inputs and labels that replays have met."""
         passes = passes_of(self._journal.unbroken(), self._agent.moment)
         found = next((each for each in passes if entry in each.entries), passes[-1])
-        found.named = dict(self._journal.given.at(found.moment))
+        found.named, found.is_shared = self._journal.given.at(found.moment), self.is_shared
+        self._journal.guilty_from = self._journal.entries.index(found.entries[0]) if found.entries else None
         for called in found.entries:
             if isinstance(called, Called) and called.moment.batch == found.moment.batch:
                 found.named |= named.get(called, {})
@@ -50,8 +51,6 @@ class Batches:
         return self.batch_of(self.pass_with(None, {})) if is_open and self._agent.moment.batch is None else None
 
     def batch_of(self, guilty: Pass) -> Batch | None:
-        if any(isinstance(each, Dropped) for each in guilty.by_row()):
-            guilty.sources = {}
         self.seeds = seeds_of(guilty.entries)
         names = {id(handle): name for handle, name in self._handle_names.items()}
         generators = {f"tensorflow/{names[key]}": seed for key, seed in self.seeds.items() if key in names}
@@ -63,9 +62,7 @@ class Batches:
     def examples_of(self, guilty: Pass, batch: Batch | None, blame: Callable[[int], Blame]) -> Examples:
         """`blame` is given the number of rows."""
         if batch is None or not (size := guilty.size):
-            return examples.unknown("no tensor of this step looks like a batch")
-        if self.has_replicas:
-            return examples.unknown("the batch was shared out among replicas")
+            return examples.unknown("the rows of this step's batch were not seen")
         if any(map(_has_uneven_rows, guilty.entries)):
             return examples.unknown("the rows of a sparse or ragged batch are not followed")
         by_row = {name: each for name, each in batch.tensors.items() if each.shape[:1] == (size,)}

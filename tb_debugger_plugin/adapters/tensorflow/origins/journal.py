@@ -45,6 +45,7 @@ class Journal:
     def __init__(self, agent: Agent, nesting: Nesting, phases: Phases) -> None:
         self.entries: list[Executed | Called] = []
         self.given = Given()
+        self.guilty_from: int | None = None  # The pass that went wrong began at this place among the entries.
         self.is_on = False
         self.has_trained = False  # Until then, a write to a variable only loads or initializes it.
         self.written: dict[int, Any] = {}  # The handles of variables written outside any layer and optimizer.
@@ -84,6 +85,7 @@ class Journal:
         frame = user_frame(2)
         setting, where = self.setting(), frame and (frame.f_code, frame.f_lineno)
         is_forward = setting.phase == "forward" and (setting.in_model or private.is_recording())
+        outputs = tuple(outputs or ())  # The program is given this very list, and may change it.
         op = Executed(kind, inputs, outputs, setting, where, threading.get_ident(), attributes, is_forward)
         self._threads.add(op.thread)
         if not all(map(self._producers.__contains__, map(id, inputs))):
@@ -162,6 +164,9 @@ class Journal:
         """Leaves out a step that has ended."""
         return self.entries[max(self._unbroken_from, self._step_end) :]
 
+    def since_guilty_pass(self) -> list[Executed | Called]:
+        return [] if self.guilty_from is None else self.entries[self.guilty_from :]
+
     def note_step_end(self) -> None:
         self._step_end = len(self.entries)
 
@@ -194,6 +199,7 @@ class Journal:
         self._infos.entries.clear()
         self._step_end = self._elements = self._fresh_bytes = self._looked_over = self._unbroken_from = 0
         self.given.clear()
+        self.guilty_from = None
 
     def earlier_values(self) -> list[tuple[Any, Any]]:
         """Each variable that the step used, and the first value that it was seen to hold."""

@@ -1,7 +1,9 @@
 """This divides a step's journal into its passes, and finds the tensors that each pass was given."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,23 +35,44 @@ class Pass:
     # These came from outside the step's ops: from a loader, from NumPy, or as a slice of a whole data set.
     sources: dict[int, Any] = field(default_factory=dict)
     named: dict[str, Any] = field(default_factory=dict)  # A Keras model and its losses were given these.
+    is_shared: bool = False  # Several replicas had a share of the batch each.
+
+    @cached_property
+    def by_row(self) -> list[tuple[Any, ...]]:
+        """These are the sources that have a row for each example, each in its replicas' shares.
+
+        The batch is as long as the model's input, unless the model is given only a part of it at a time.
+        """
+        if self.is_shared:
+            found = [each for entry in self.entries if isinstance(entry, Called) for each in _per_replica(entry)]
+        else:
+            found = [(each,) for each in self.sources.values()]
+        sizes, named = [_rows(shares[0]) for shares in found], self._named_size()
+        size = named if named in sizes else next(iter(sizes), None)
+        found = [shares for shares in found if _rows(shares[0]) == size]
+        return [] if any(isinstance(shares[0], Dropped) for shares in found) else found
+
+    def _named_size(self) -> int | None:
+        return next(filter(None, map(_rows, self.named.values())), None)
 
     @property
     def size(self) -> int | None:
-        """This is the number of rows. A model that is given a part of the sources at a time has fewer."""
-        sizes = [each for tensor in self.sources.values() if (each := _rows(tensor))]
-        named = next(filter(None, map(_rows, self.named.values())), None)
-        return named if named in sizes or not sizes else sizes[0]
+        if self.by_row:
+            return sum(len(each) for each in self.by_row[0])
+        return None if self.is_shared else self._named_size()
 
-    def by_row(self) -> list[Any]:
-        """Gives the sources that have a row for each example."""
-        size = self.size
-        return [each for each in self.sources.values() if size and _rows(each) == size]
+    def rearranged(self, rows: Sequence[int]) -> dict[int, Any]:
+        """Gives by the id of each source what takes its place in a batch that is made of these rows."""
+        changed = {}
+        for shares in self.by_row:
+            parts = tf.split(tf.gather(_joined(shares), list(rows)), list(map(len, shares)))
+            changed |= dict(zip(map(id, shares), parts, strict=True))
+        return changed
 
     def tensors(self) -> dict[str, Value]:
         """A source is left out if the model or a loss was given it as it is."""
         values = {name: _value(each) for name, each in self.named.items()}
-        loaded = {f"loaded.{place}": TensorValue(each) for place, each in enumerate(self.by_row())}
+        loaded = {f"loaded.{place}": TensorValue(_joined(shares)) for place, shares in enumerate(self.by_row)}
         return values | {
             name: value for name, value in loaded.items() if not any(_is_same(value, each) for each in values.values())
         }
@@ -123,6 +146,20 @@ def _loaded_inside(called: Called) -> Iterator[Any]:
                 keys = [(*path, reference) for reference, _ in function.outputs(node)]
                 yield from (called.exported[key] for key in keys if key in called.exported)
                 yield from called.effects.get((function.name, node.name), ())
+
+
+def _per_replica(called: Called) -> Iterator[tuple[Any, ...]]:
+    """Gives the parts of each argument that a distribution strategy has shared out."""
+    arguments = iter(called.inputs)
+    for spec in tf.nest.flatten(called.function.graph.structured_input_signature or ()):
+        if isinstance(spec, tf.TypeSpec):
+            parts = tuple(itertools.islice(arguments, len(tf.nest.flatten(spec, expand_composites=True))))
+            if issubclass(spec.value_type, tf.distribute.DistributedValues) and _rows(parts[0]):
+                yield parts
+
+
+def _joined(shares: Sequence[Any]) -> Any:
+    return tf.concat(list(shares), 0) if len(shares) > 1 else shares[0]
 
 
 def _as_source(tensor: Any) -> dict[int, Any]:

@@ -14,6 +14,7 @@ from ..graphs.functions import Function, Key, is_random
 from ..graphs.wrapper import written_variables
 from ..values import lines_of
 from .entries import Called, numbers_of
+from .passes import Pass
 from .replay import Shown
 from .rerun import CannotReplay, Rerun
 
@@ -77,11 +78,10 @@ class FailedCall(Rerun):
         return TracedOp(op.type, node.op, setting.phase, lines_of(op.traceback), Flaws(), None, flows, layer=layer)
 
 
-def rows_that_raise(called: Called, op: TracedOp, sources: Sequence[Any], size: int) -> Blame:
+def rows_that_raise(called: Called, op: TracedOp, guilty: Pass, size: int) -> Blame:
     """Runs the call with some rows replaced by others, until it is clear which of them it cannot take."""
 
     def trial(rows: Sequence[int]) -> bool | None:
-        changed = {id(each): tf.gather(each, list(rows)) for each in sources}
-        return FailedCall(called.with_tensors(changed)).run()
+        return FailedCall(called.with_tensors(guilty.rearranged(rows))).run()
 
-    return blame([op], size, trial if sources else None)
+    return blame([op], size, trial if guilty.by_row else None)

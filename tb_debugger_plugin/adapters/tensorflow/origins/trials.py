@@ -21,14 +21,14 @@ class Trial:
 
     def __init__(self, guilty: Pass, suspect: Any) -> None:
         """If the pass did not compute the `suspect`, which may be a sum over passes, any bad gradient counts."""
-        self._entries, self._sources = guilty.entries, guilty.by_row()
+        self._entries, self._rearranged = guilty.entries, guilty.rearranged
         self._suspect = suspect if any(each is suspect for entry in self._entries for each in _results(entry)) else None
         self._last_use = {id(each): entry for entry in self._entries for each in entry.inputs}
         self._changed: dict[int, Any] = {}  # The key is the id of the tensor that the real pass had there.
 
     def __call__(self, rows: Sequence[int]) -> bool | None:
         try:
-            self._changed = {id(each): tf.gather(each, list(rows)) for each in self._sources}
+            self._changed = self._rearranged(rows)
             return self._run()
         except (CannotReplay, tf.errors.OpError):
             return None
@@ -36,7 +36,7 @@ class Trial:
             self._changed = {}
 
     def _run(self) -> bool | None:
-        changed, sources = self._changed, set(map(id, self._sources))
+        changed, sources = self._changed, set(self._changed)
         for entry in self._entries:
             results = _results(entry)
             is_affected = any(id(each) in changed for each in (*entry.inputs, *results))
