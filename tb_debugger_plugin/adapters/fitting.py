@@ -52,7 +52,7 @@ def chosen_model(
     named = [each for each in models if prefix is None or _has_prefix(each, prefix)]
     if not named:
         raise ValueError(f"no saved model has the prefix {prefix!r}: there are {_listed(models)}")
-    fitting = {tuple(each["weights"]): each for each in reversed(named) if not misfit(stop, each["weights"], variables)}
+    fitting = {tuple(each["weights"]): each for each in named[::-1] if not misfit(stop, each["weights"], variables)}
     if len(fitting) > 1:
         raise ValueError(f"several saved models fit this one, so pass one as prefix: {_listed(list(fitting.values()))}")
     if not fitting:

@@ -71,7 +71,8 @@ def silent_reads(kind: str, inputs: Sequence[Any], frame: FrameType) -> list[tup
 
     The `frame` is that of the op's generated function, whose parameters are named after the op's inputs.
     """
-    given, arguments = [], frame.f_locals
+    given: list[Any] = []
+    arguments = frame.f_locals
     for declared in op_definition(kind).input_arg:
         item = arguments.get(declared.name)
         given += item if declared.number_attr and isinstance(item, list | tuple) else [item]

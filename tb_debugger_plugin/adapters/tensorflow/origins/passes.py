@@ -63,7 +63,7 @@ class Pass:
 
     def rearranged(self, rows: Sequence[int]) -> dict[int, Any]:
         """Gives by the id of each source what takes its place in a batch that is made of these rows."""
-        changed = {}
+        changed: dict[int, Any] = {}
         for shares in self.by_row:
             parts = tf.split(tf.gather(_joined(shares), list(rows)), list(map(len, shares)))
             changed |= dict(zip(map(id, shares), parts, strict=True))
