@@ -56,6 +56,7 @@ class OptimizerCall:
     scale: Callable[[], float] | None  # It reads the loss scale of an optimizer that skips overflows.
     # After the call, it says whether the optimizer has only added the gradients up. None means that it never does.
     is_accumulating: Callable[[], bool] | None
+    learning_rate: Any = None  # This is the backend's variable, unless the rate follows a schedule.
 
 
 class Nesting(threading.local):

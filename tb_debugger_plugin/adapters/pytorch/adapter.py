@@ -220,7 +220,7 @@ class TorchAdapter(Adapter):
             replay.show(info.name, gradient, is_of_batch=False)
 
     def add_buffers(self, source: Callable[[], Iterable[Any]]) -> None:
-        self._models.buffers.sources.append(source)
+        self._models.buffers.add_source(source)
 
     def name_weight(self, weight: Any, name: str) -> None:
         self._models.name_weight(weight, name)

@@ -43,6 +43,14 @@ class Buffers:
                 if self._saved is not None:
                     self._save(_entries(module))
 
+    def add_source(self, source: Callable[[], Iterable[Any]]) -> None:
+        """A source is added again when it has a new model, whose buffers then join this step's checkpoint."""
+        if source not in self.sources:
+            self.sources.append(source)
+        if self._saved is not None:
+            known = {id(each.tensor) for each in self._saved}
+            self._save((tensor, None, "") for tensor in source() if id(tensor) not in known)
+
     def checkpoint(self) -> None:
         """Most steps have the same buffers as the last, and then one op refreshes all the copies."""
         self.is_start_of_recording = self.is_of_this_step = True

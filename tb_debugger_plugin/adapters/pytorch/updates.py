@@ -245,7 +245,7 @@ class Updates:
                     self._show(lambda: call.gradients, call.scale)
                     present = [each.gradient for each in call.gradients if each.gradient is not None]
                     skips = self._check(
-                        present, lambda: call.gradients, call.scale, carried=None if call.scale else 1.0
+                        present, lambda: call.gradients, call.scale, (), call.learning_rate, None if call.scale else 1.0
                     )
                 self._enter(call.optimizer)
             result = None if skips else call.apply([each.gradient for each in call.gradients])
