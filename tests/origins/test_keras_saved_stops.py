@@ -61,6 +61,7 @@ def test_a_stop_from_fit_gives_the_failing_loss_again(warm, script, framework):
         plain = report["plain"]
         assert (report["step"], report["origin"]["phase"]) == (3, "backward"), name
         assert report["examples"] == [{"row": 3, "index": 27, "part": 0}], name
+        assert report["recent"][-1]["learning_rate"] == pytest.approx(0.01), name
         assert any(key.endswith("/kernel.grad") for key in report["shapes"]), name
         outputs = {key.rpartition("/")[2].rstrip("_0123456789"): each for key, each in report["shapes"].items()}
         assert outputs["batch_normalization"] == [8, 8], name

@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol, cast
 
@@ -15,7 +15,7 @@ from ...schema.moment import Moment
 from ...schema.origin import Examples
 from ...tensors.dtypes import Array
 from ..identity import existing
-from ..layers import Backend, OptimizerCall, emit_labels
+from ..layers import Backend, Gradient, OptimizerCall, emit_labels
 from ..patches import Patches
 from ..recursion import DEEPEST_LAYER
 from ..registry import value_of
@@ -29,6 +29,7 @@ _TOO_DEEP = f"Layers that are nested more than {DEEPEST_LAYER} deep have no brea
 
 class _Inside(threading.local):
     apply = loss = False
+    gradients: Sequence[Gradient] = ()  # An optimizer has been handed these, and has not returned yet.
 
 
 class _Journaling(Protocol):
@@ -62,7 +63,10 @@ class KerasAdapter(Adapter):
             agent.optimizer_made(optimizer)
 
     def state(self) -> Iterator[State]:
-        return self._models.state()
+        yield from self._models.state()
+        # TensorFlow's adapter keeps the gradients for a fault itself. PyTorch's does so only for a breakpoint.
+        if not (self._journal or self._agent.demand.may_pause):
+            yield from self._models.state_of_gradients(self._inside.gradients)
 
     def state_before_step(self) -> Mapping[str, Value]:
         """PyTorch's adapter has copies of the buffers itself."""
@@ -175,8 +179,12 @@ class KerasAdapter(Adapter):
 
         if not gradients:
             return apply(grads)
-        call = OptimizerCall(optimizer, gradients, apply, _scale_of(optimizer), _accumulation_of(optimizer))
-        return self._backend.apply_gradients(call)
+        facts = _scale_of(optimizer), _accumulation_of(optimizer), private.rate_variable(optimizer)
+        self._inside.gradients = gradients
+        try:
+            return self._backend.apply_gradients(OptimizerCall(optimizer, gradients, apply, *facts))
+        finally:
+            self._inside.gradients = ()
 
 
 def _scale_of(optimizer: Any) -> Callable[[], float] | None:

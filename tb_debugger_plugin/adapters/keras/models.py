@@ -1,12 +1,13 @@
 """This names Keras's layers, and lists the variables that they and their optimizers keep."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import keras
+from msgspec import structs
 
 from ...agent.contract import Agent
 from ...agent.stacks import user_variables
@@ -72,6 +73,7 @@ class Models:
             self._backend.announce([TensorInfo(input_name, "input", "input"), *self._outputs(model)])
             for layer in private.with_inner_layers(model):
                 list(self._state_of(layer))
+            self._backend.add_buffers(self.buffers)
             self._agent.model_added(replaces_another=earlier is not None)
         return info
 
@@ -239,6 +241,16 @@ class Models:
             else Gradient("", weight, gradient)
             for weight, gradient in zip(weights, grads, strict=True)
         ]
+
+    def state_of_gradients(self, gradients: Sequence[Gradient]) -> Iterator[State]:
+        for each in gradients:
+            if each.name and self._backend.is_tensor(each.gradient):
+                name, weight = f"{each.name}.grad", self._agent.listing.known(each.name)
+                if weight and not self._agent.listing.known(name):
+                    self._agent.listing.declare(
+                        structs.replace(weight, name=name, kind="weight_gradient", op="gradient")
+                    )
+                yield State(name, "weight_gradient", partial(value_of, each.gradient))
 
     def _note_learning(self, updated: set[int]) -> None:
         """A model that no optimizer touches, such as a teacher, is not expected to learn."""

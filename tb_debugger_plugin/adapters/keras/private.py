@@ -8,6 +8,7 @@ from keras.src import tree
 from keras.src.backend.common import global_state
 from keras.src.backend.common.keras_tensor import any_symbolic_tensors
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
+from keras.src.backend.common.variables import Variable as KerasVariable
 from keras.src.ops.node import Node
 from keras.src.ops.operation import Operation
 from keras.src.optimizers.base_optimizer import BaseOptimizer
@@ -72,6 +73,12 @@ def arrays_of(data_adapter: Any) -> list[Any]:
 def built_for(optimizer: Any) -> list[Any]:
     """The weights that `apply` updates when it is given none."""
     return list(getattr(optimizer, "_trainable_variables", ()))
+
+
+def rate_variable(optimizer: Any) -> Any:
+    """Gives the backend's variable, or None if the learning rate follows a schedule."""
+    rate = getattr(optimizer, "inner_optimizer", optimizer)._learning_rate
+    return rate._value if isinstance(rate, KerasVariable) else None
 
 
 def gradient_batches(optimizer: Any) -> Any:
