@@ -1,12 +1,14 @@
 """This opens a saved stop. A tensor is read only when it is asked for, and is checked as it is read."""
 
 import functools
+import json
 import os
 import zlib
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from ..tensors.dtypes import Array, dtype_named
@@ -70,6 +72,26 @@ class StoredStop:
     def read(self, name: str) -> Array:
         """Raises KeyError if the stop has no such tensor."""
         return self._read(self.tensors[name])
+
+    def mapped(self, name: str, is_checked: bool = False) -> Array:
+        """Gives a tensor of numbers as a view of its file, which takes no memory of its own however large it is.
+
+        Unless it `is_checked` already, it is first read through in pieces, for its checksum.
+        """
+        tensor = self.tensors[name]
+        path = self._checked_file(tensor.file)
+        try:
+            with safe_open(path, "numpy"), path.open("rb") as file:  # Opening it validates the file's own header.
+                start, end = json.loads(file.read(int.from_bytes(file.read(8), "little")))[name]["data_offsets"]
+                offset, crc32 = file.seek(start, os.SEEK_CUR), 0
+                for done in () if is_checked else range(start, end, MIB):
+                    crc32 = zlib.crc32(file.read(min(MIB, end - done)), crc32)
+                if not is_checked and crc32 != tensor.crc32:
+                    raise ValueError(f"{name} does not match its checksum")
+                stored = np.asarray(np.memmap(file, np.uint8, "r", offset, end - start))
+            return decode(stored, tensor.dtype, tensor.shape)
+        except (SafetensorError, OSError, ValueError, TypeError, KeyError) as error:
+            raise self._damaged(f"in {path.name}, {error}") from None
 
     def generators(self) -> dict[str, Array]:
         return {each.name: self._read(each) for each in self.contents.generators}
