@@ -130,8 +130,7 @@ def _run(options: argparse.Namespace, faults: FaultOptions, script: Script) -> i
     attachment = Attachment(faults)
     try:
         target = Target(options.address or DEFAULT_ADDRESS, read_token())
-        if options.address is None:
-            board.start_unless_running(target.port)
+        started = board.start_unless_running(target.port, faults.save) if options.address is None else None
         attachment.connect(target, wait=not options.no_wait)
     except (ValueError, ConnectionError) as error:
         warn(str(error))
@@ -143,5 +142,7 @@ def _run(options: argparse.Namespace, faults: FaultOptions, script: Script) -> i
     def note_ending(error: BaseException | None) -> None:
         attachment.ending = goodbye_after(error)
         attachment.program_ended(error)
+        if started:
+            started.is_kept = attachment.ending.status == "failed" and not isinstance(error, KeyboardInterrupt)
 
     return script.run(note_ending)

@@ -45,7 +45,8 @@ class _DebuggerPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
         atexit.register(self._close)
 
     def is_active(self) -> bool:
-        return self._wiring is not None and self._wiring.is_listening
+        wiring = self._load()
+        return wiring.is_listening or wiring.has_saved_stops()
 
     def frontend_metadata(self) -> Any:
         return base_plugin.FrontendMetadata(es_module_path="/index.js", tab_name="Debugger", disable_reload=True)

@@ -2,12 +2,13 @@ import { computed } from "@preact/signals";
 import { GraphView } from "./graph/GraphView";
 import { HealthView } from "./health/HealthView";
 import { LiveView } from "./live/LiveView";
-import { VIEWS, type View, view, widened } from "./state/selection";
+import { AboutView } from "./saved/AboutView";
+import { offeredViews, type View, view, widened } from "./state/selection";
 import { program, programKey } from "./state/session";
 import { Viewer } from "./viewer/Viewer";
 import { Button } from "./widgets/Button";
 
-const CONTENTS = { Tensor: Viewer, Live: LiveView, Health: HealthView, Graph: GraphView };
+const CONTENTS = { Tensor: Viewer, Live: LiveView, Health: HealthView, Graph: GraphView, About: AboutView };
 const findingCount = computed(() => program.value?.finding_count ?? 0);
 
 function show(name: View): void {
@@ -16,7 +17,8 @@ function show(name: View): void {
 
 function onKeyDown(event: KeyboardEvent): void {
   const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-  const next = move && VIEWS.at((VIEWS.indexOf(view.value) + move) % VIEWS.length);
+  const views = offeredViews.value;
+  const next = move && views.at((views.indexOf(view.value) + move) % views.length);
   if (!next) return;
   show(next);
   document.getElementById(`view-${next}`)?.focus();
@@ -33,7 +35,7 @@ export function Views() {
     <main>
       <header class="tabs">
         <div role="tablist" aria-label="Views" onKeyDown={onKeyDown}>
-          {VIEWS.map((name) => (
+          {offeredViews.value.map((name) => (
             <button
               key={name}
               id={`view-${name}`}

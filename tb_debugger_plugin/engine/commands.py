@@ -41,7 +41,13 @@ class Command(Struct, frozen=True, forbid_unknown_fields=True):
     let_through: bool = False  # At a fault, this applies the bad update and disarms Run until NaN.
 
 
+def refuse_if_saved(program: Program | None) -> None:
+    if program and program.capabilities.is_saved:
+        raise ValueError("this is a saved stop, which can only be read: there is no program to run or to change")
+
+
 def run(debugger: Debugger, program: Program, command: Command) -> None:
+    refuse_if_saved(program)
     with debugger.changing():
         if program.link is None or not program.can_pause:
             raise Stale(
@@ -51,6 +57,8 @@ def run(debugger: Debugger, program: Program, command: Command) -> None:
             return
         if command.action != "detach" and command.stop != (program.stop and program.stop.id):
             raise Stale("the program has moved on since this command was given")
+        if command.action != "detach" and any(rank.is_saving for rank in debugger.group_of(program)):
+            raise ValueError("the program is saving this stop, and can go on once that is done")
         if command.skip_update and not (program.stop and program.stop.origin and program.stop.origin.can_skip):
             raise ValueError("there is no update to skip at this stop")
         if command.let_through and (command.skip_update or not (program.stop and program.stop.origin)):
@@ -115,6 +123,7 @@ def edit_breakpoints(
     for_later_programs: bool = False,
 ) -> None:
     """Applies to every rank of the job. With no program, or `for_later_programs`, also to those to come."""
+    refuse_if_saved(program)
     with debugger.changing():
         added: BreakpointTable = dict.fromkeys(_checked(program, each) for each in add)
         ranks = debugger.group_of(program) if program else []
@@ -151,6 +160,19 @@ def _checked(program: Program | None, point: Breakpoint) -> Breakpoint:
     in_order = sorted((name for name in listed if name in read), key=lambda name: _KIND_ORDER.get(listed[name].kind, 0))
     last = in_order[-1] if in_order else STEP_START
     return structs.replace(point, tensor=point.tensor or last)
+
+
+def stop_on_exceptions(debugger: Debugger, program: Program, is_on: bool) -> None:
+    """It applies to every rank of the job, and to the next run of the script."""
+    refuse_if_saved(program)
+    if not program.capabilities.stops_on_exceptions:
+        raise ValueError("only a program attached with tbdbg.attach() or tb-debugger run can stop on exceptions")
+    with debugger.changing():
+        for rank in [each for each in debugger.programs.values() if program.job and each.job == program.job] or [
+            program
+        ]:
+            rank.on_exception = rank.chose_on_exception = is_on
+            debugger.send_orders(rank)
 
 
 def set_watches(debugger: Debugger, program: Program, watches: list[str]) -> None:

@@ -18,6 +18,7 @@ from .store import UNSUPPORTED, Sample, TensorStore
 
 _SMALL = 5  # The pause log holds values with fewer elements than this.
 _FINISHED_WITH_FRAMES = 2  # Live frames are outside the store's budget, so old programs do not keep theirs.
+_SAVED_BYTES = 1 << 40  # A saved stop's values stay on disk, and only a few stops are open at a time.
 
 
 class Debugger:
@@ -25,8 +26,12 @@ class Debugger:
 
     def __init__(self, memory_bytes: int) -> None:
         self.lock = threading.Condition()
-        self.store = TensorStore(memory_bytes)
+        sample_ids = itertools.count(1)
+        self.store = TensorStore(memory_bytes, sample_ids)
         self.programs: dict[str, Program] = {}
+        # The saved stops that are open are kept apart, so that they take no room from programs, nor their place.
+        self.saved_store = TensorStore(_SAVED_BYTES, sample_ids)
+        self.saved: dict[str, Program] = {}
         # Starts from the clock, so that a tab left open does not mistake a new server for the old one.
         self.version = int(time.time() * 1000)
         self.started = self.version  # A tab tells a restarted TensorBoard by this.
@@ -88,9 +93,12 @@ class Debugger:
             raise ValueError(f"no program is called {wanted!r:.100}")
         return found
 
+    def store_of(self, program: Program) -> TensorStore:
+        return self.saved_store if program.capabilities.is_saved else self.store
+
     def group_of(self, program: Program) -> list[Program]:
         """The connected ranks of the program's job, or just the program."""
-        if program.job is None or program.link is None:
+        if program.job is None or program.link is None or program.capabilities.is_saved:
             return [program]
         return [each for each in self.programs.values() if each.job == program.job and each.link]
 
@@ -107,6 +115,7 @@ class Debugger:
         program.breakpoints = dict(earlier.breakpoints if earlier else self.first_breakpoints)
         if earlier:
             program.watches = list(earlier.watches)
+            program.chose_on_exception = earlier.chose_on_exception
             catalogs = filter(None, (earlier.catalog, earlier.earlier_catalog))  # It may have died at its first stop.
             program.earlier_catalog = max(catalogs, key=lambda catalog: len(catalog.tensors))
         if program.can_pause:
@@ -119,8 +128,10 @@ class Debugger:
         program.job, program.rank = program.job or self._run_of_job(program, job, rank), rank
         for other in self.group_of(program):
             program.breakpoints |= other.breakpoints
+            program.on_exception |= other.chose_on_exception
         program.breakpoints_version += 1
-        if program.orders and tuple(program.breakpoints) != program.orders.breakpoints:
+        given = program.orders
+        if given and (tuple(program.breakpoints), program.on_exception) != (given.breakpoints, given.on_exception):
             self.send_orders(program)
 
     def _run_of_job(self, program: Program, job: str, rank: int) -> str:
@@ -138,11 +149,12 @@ class Debugger:
             raise ValueError(f"TensorBoard already debugs {limits.PROGRAMS} programs, which is its limit")
         self.store.forget(self.programs.pop(oldest.id).id)
 
-    def disconnect(self, program: Program, status: Status, detail: str = "") -> None:
+    def disconnect(self, program: Program, status: Status, detail: str = "", headline: str = "") -> None:
         """The program's tensors, sources and breakpoints stay."""
         program.keep_handles(())
         program.stop, program.status, program.detail, program.link = None, status, detail, None
-        program.banked_acks, program.orders, program.last_seen = 0, None, time.time()
+        program.banked_acks, program.orders, program.last_seen, program.headline = 0, None, time.time(), headline
+        program.notices.pop("saving", None)
         program.live.stop_recording()
 
     def new_stop_id(self) -> int:
@@ -151,7 +163,8 @@ class Debugger:
     def pause(self, program: Program, stop: Stop) -> None:
         """The program waits until its link's `resume` is called, which may be at once."""
         program.stop = program.last_stop = stop
-        program.status = "paused"
+        program.status = "saved" if program.capabilities.is_saved else "paused"
+        program.has_waited, program.save_error = True, ""
         program.move_to(stop.moment, stop.program_step)
         if stop.tensor:
             program.hits[stop.tensor] += 1
@@ -164,11 +177,22 @@ class Debugger:
             program.banked_acks -= 1
             self.run_on(program, Plan("step"))
 
+    def pass_fault(self, program: Program, stop: Stop) -> None:
+        """The program has skipped this fault or ends at it, so there is nothing to release."""
+        program.last_stop, program.has_waited, program.save_error = stop, False, ""
+        if stop.step >= program.step:
+            program.move_to(stop.moment, stop.program_step)
+        program.samples_version += 1
+        if stop.origin and not stop.origin.ended_in:
+            outcome = ". The update was skipped." if stop.origin.can_skip else "."
+            program.write_log(stop.moment, stop.text + outcome + (stop.saved and f" It is saved in {stop.saved}"))
+
     def _paused_at(self, program: Program, name: str | None) -> PausedAt | None:
         info = program.catalog.tensors.get(name or "")
         if name is None or (info and info.kind == "point"):
             return None
-        sample = self.store.latest(program.id, name) or Sample(program.id, name, program.moment, UNSUPPORTED, ())
+        latest = self.store_of(program).latest(program.id, name)
+        sample = latest or Sample(program.id, name, program.moment, UNSUPPORTED, ())
         small = sample.value.copy() if sample.value is not None and sample.value.size < _SMALL else None
         is_scope = name.partition(":")[0] in program.scopes
         return PausedAt(name, program.device_of(info) if info else "", is_scope, sample.dtype, sample.shape, small)
@@ -180,6 +204,7 @@ class Debugger:
             until_nan = False  # The weights are about to be spoiled, so every later step would stop too.
         for rank in self.group_of(program):
             rank.plan, rank.until_nan = plan, rank.until_nan if until_nan is None else until_nan
+            rank.on_exception &= plan.mode != "detach"
             if rank.stop:
                 self.resume(rank, let_through)
             else:

@@ -15,7 +15,7 @@ from ..tensors import evaluation, expressions, limits
 from ..tensors.dtypes import Array, dtype_named
 from ..tensors.packing import unpack
 from ..tensors.queries import Answer, Elements, Query, Shape, Statistics, answer
-from .commands import Stale
+from .commands import Stale, refuse_if_saved
 from .debugger import Debugger
 from .program import Program
 from .store import UNINITIALIZED, UNSUPPORTED, Sample
@@ -31,7 +31,7 @@ class Unavailable(ValueError):
 def ask(debugger: Debugger, sample: Sample, slicing: str, query: Query) -> Answer:
     with debugger.lock:
         value, handle = sample.value, sample.handle
-        program = debugger.programs.get(sample.program)
+        program = debugger.programs.get(sample.program) or debugger.saved.get(sample.program)
         link, stop = (program.link, program.link_stop) if program and program.stop else (None, 0)
     if value is not None:
         return answer(value, slicing, query)
@@ -93,6 +93,7 @@ def show(debugger: Debugger, program: Program, text: str) -> tuple[str, str]:
 
 
 def assign(debugger: Debugger, program: Program, stop_id: int, name: str, slicing: str, text: str) -> None:
+    refuse_if_saved(program)
     with debugger.lock:
         stop, link, link_stop = program.stop, program.link, program.link_stop
         if stop is None or link is None or stop.id != stop_id:
@@ -125,23 +126,25 @@ def why_not_editable(program: Program, name: str) -> str | None:
 def _prepare(debugger: Debugger, program: Program, text: str) -> _Prepared:
     with debugger.lock:
         expression = expressions.parse(text, program.resolve)
-        samples = [debugger.store.latest(program.id, name, back) for name, back in expression.operands]
-        moment, link_stop, is_paused = program.moment, program.link_stop, program.stop is not None
+        samples = [debugger.store_of(program).latest(program.id, name, back) for name, back in expression.operands]
+        moment, link_stop = program.moment, program.link_stop
     moments: dict[str, Moment] = {}
     operands: list[int | Array] = []
     for sample, (name, back) in zip(samples, expression.operands, strict=True):
+        if sample is None and program.capabilities.is_saved:
+            raise ValueError(f"this saved stop has no {'earlier ' * back}value of {name}")
         if sample is None:
             raise NoValueYet(name, back)
-        operands.append(_operand(debugger, sample, is_paused))
+        operands.append(_operand(debugger, program, sample))
         moments[f"prev({name})" if back else name] = sample.moment
     return _Prepared(expression, operands, moment, link_stop, older_note(moments, moment))
 
 
-def _operand(debugger: Debugger, sample: Sample, is_paused: bool) -> int | Array:
+def _operand(debugger: Debugger, program: Program, sample: Sample) -> int | Array:
     value, handle = sample.value, sample.handle
     if value is not None:
         return value
-    if is_paused and handle is not None and math.prod(sample.shape) > _FETCHED:
+    if program.stop and handle is not None and (program.capabilities.is_saved or math.prod(sample.shape) > _FETCHED):
         return handle
     value = read(debugger, sample, "", _FETCHED)
     with debugger.lock:  # Kept, so that prev() finds it at the next stop.

@@ -63,6 +63,7 @@ def greet(debugger: Debugger, link: Link, hello: messages.Hello) -> Program:
         else:
             debugger.disconnect(program, "running")
         program.link, program.until_nan = link, hello.until_nan
+        program.on_exception = hello.on_exception or program.chose_on_exception
         program.plan = Plan("step" if hello.wait else "continue")
         if link.capabilities.has_layers:
             program.run_key = ("", "", program.name)
@@ -93,14 +94,16 @@ def _apply(debugger: Debugger, program: Program, message: Message) -> None:
                 program.move_to(moment, program_step)
             program.hits.update(passed_hits)
             program.samples_version += bool(passed_hits)
+        case messages.Stopped(stop, waits=False):
+            debugger.pass_fault(program, structs.replace(stop, id=debugger.new_stop_id()))
         case messages.Stopped(stop, handles):
             program.keep_handles(handles)
             program.link_stop = stop.id
             debugger.pause(program, structs.replace(stop, id=debugger.new_stop_id()))
         case messages.Left(stop, is_terminating):
             debugger.left(program, stop, is_terminating)
-        case messages.Goodbye(status, detail):
-            debugger.disconnect(program, status, detail)
+        case messages.Goodbye(status, detail, headline):
+            debugger.disconnect(program, status, detail, headline)
         case messages.Tensors(infos):
             for info in infos:
                 program.declare(info)
@@ -136,7 +139,8 @@ def _apply(debugger: Debugger, program: Program, message: Message) -> None:
 
 
 def _record(debugger: Debugger, program: Program, report: Report) -> None:
-    latest = debugger.store.latest(program.id, report.name)
+    store = debugger.store_of(program)
+    latest = store.latest(program.id, report.name)
     if report.is_repeat and latest and latest.value is not None:
         return
     value = unpack(report.value) if report.value else None
@@ -144,7 +148,7 @@ def _record(debugger: Debugger, program: Program, report: Report) -> None:
     if len(shape) > limits.RANK:
         program.notices["rank"] = f"The values of tensors with more than {limits.RANK} axes are not shown."
     sample = Sample(program.id, report.name, report.moment, report.dtype, shape, summary, value, report.handle)
-    debugger.store.add(sample)
+    store.add(sample)
     program.samples_version += 1
     if sample.handle is not None:
         program.held.append(sample)

@@ -9,7 +9,7 @@ from ..tensors.dtypes import Array
 from ..tensors.queries import Answer, Query
 
 # `summaries` is the stock client on the port that only collects numeric summaries.
-Client: TypeAlias = Literal["native", "stock", "beholder", "summaries"]
+Client: TypeAlias = Literal["native", "stock", "beholder", "summaries", "saved"]
 
 
 class Capabilities(Struct, frozen=True):
@@ -17,6 +17,9 @@ class Capabilities(Struct, frozen=True):
 
     can_pause: bool = False
     finds_origins: bool = False  # Without this, Run until NaN stops at the first tensor that is not finite.
+    stops_on_exceptions: bool = False
+    can_save: bool = False
+    is_saved: bool = False  # It stands at one stop for good, and its values are on disk.
     samples_health: bool = False
     # Its tensors are layers' and weights', with scopes split at `.` too. Otherwise it sends graphs of ops.
     has_layers: bool = False
@@ -41,3 +44,5 @@ class Link(Protocol):
     def ask(self, stop: int, handle: int, slicing: str, query: Query) -> Answer: ...
     def evaluate(self, stop: int, expression: str, operands: list[int | Array]) -> str: ...
     def assign(self, stop: int, name: str, slicing: str, value: Array) -> None: ...
+    def save(self, stop: int, folder: str) -> str:
+        """Gives the saved stop's path, which may take minutes. `folder` is on this machine, and only an offer."""

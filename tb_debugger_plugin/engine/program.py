@@ -21,7 +21,7 @@ from .pauses import PauseLog, RunKey
 from .sources import SourceManager
 from .store import Sample
 
-Status: TypeAlias = Literal["running", "paused", "between_runs", "detached", "ended", "failed", "lost"]
+Status: TypeAlias = Literal["running", "paused", "between_runs", "detached", "ended", "failed", "lost", "saved"]
 BreakpointTable: TypeAlias = dict[Breakpoint, None]  # It is a set that keeps its order.
 
 
@@ -53,6 +53,7 @@ class Program:
     identity: str | None = None  # The program keeps it when it reconnects.
     status: Status = "running"
     detail: str = ""  # The exception, if it failed; why, if it was lost.
+    headline: str = ""  # This is the line of the exception that says most.
     moment: Moment = field(default_factory=Moment)
     program_step: int | None = None
     connected_at: float = field(default_factory=time.time)
@@ -62,8 +63,13 @@ class Program:
     stop: Stop | None = None
     link_stop: int = 0  # This is the id that the link knows `stop` by.
     last_stop: Stop | None = None
+    has_waited: bool = True  # Otherwise `last_stop` is a fault that it has skipped or ended at.
+    is_saving: bool = False  # The Save button's request is under way.
+    save_error: str = ""  # This is why that request failed at `last_stop`.
     plan: Plan = field(default_factory=lambda: Plan("step"))
     until_nan: bool = False
+    on_exception: bool = False
+    chose_on_exception: bool = False  # The tab has switched it on, so the next run of the script has it too.
     breakpoints: BreakpointTable = field(default_factory=dict)
     watches: list[str] = field(default_factory=list)
     banked_acks: int = 0
@@ -119,7 +125,8 @@ class Program:
 
     def current_orders(self) -> Orders:
         live, health = self.live.order(), self.health.is_wanted()
-        return Orders(self.plan, tuple(self.breakpoints), self.until_nan, live, health, tuple(self.watches))
+        breakpoints, watches = tuple(self.breakpoints), tuple(self.watches)
+        return Orders(self.plan, breakpoints, self.until_nan, live, health, watches, self.on_exception)
 
     def declare(self, info: TensorInfo) -> None:
         self.first_device = self.first_device or info.device

@@ -1,9 +1,12 @@
 """The service is what the tab's routes call. It finds the program, takes the engine's lock and renews leases."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from ..tensors.queries import Answer
-from . import commands, inspection, shapes, views
+from . import commands, examples, inspection, saving, shapes, views
+from .archive import SAVED_PREFIX, Archive
+from .audience import Audience
 from .debugger import Debugger
 from .live import derive
 from .program import Program
@@ -15,15 +18,22 @@ _SOURCE_SECONDS = 3
 
 
 class Service:
-    """It has a method for each route. `wanted` is a program's id or name, or None for the latest."""
+    """It has a method for each route. `wanted` is a program's id or name, a saved stop's id, or None for the latest."""
 
-    def __init__(self, debugger: Debugger, address: str | None, logdir: str) -> None:
+    def __init__(
+        self, debugger: Debugger, archive: Archive, audience: Audience, address: str | None, logdir: str
+    ) -> None:
         self.debugger = debugger
+        self._archive, self._audience = archive, audience
         self._address, self._logdir = address, logdir
 
     def find(self, wanted: str | None) -> Program | None:
+        """It may read a saved stop from disk, so the caller does not hold the engine's lock."""
+        if wanted and wanted.startswith(SAVED_PREFIX):
+            return self._archive.open(wanted)
         with self.debugger.lock:
-            return self.debugger.find(wanted)
+            program = self.debugger.find(wanted)
+        return program or self._archive.featured()
 
     def _program(self, wanted: str | None) -> Program:
         if (program := self.find(wanted)) is None:
@@ -32,48 +42,62 @@ class Service:
 
     def sample(self, sample_id: int) -> Sample:
         with self.debugger.lock:
-            if (sample := self.debugger.store.get(sample_id)) is None:
+            if (sample := self.debugger.store.get(sample_id) or self.debugger.saved_store.get(sample_id)) is None:
                 raise ValueError("that value has been dropped from memory")
             return sample
 
     def changes(self, seen: int) -> shapes.Changes:
+        self._audience.note_visit()
         self.debugger.wait_for(lambda: self.debugger.version != seen, _LONG_POLL_SECONDS)
         return shapes.Changes(self.debugger.version)
 
     def state(self, wanted: str | None) -> shapes.State:
+        self._audience.note_visit()
+        program = None
+        with suppress(ValueError):  # A tab may still name a program of an earlier TensorBoard, or a removed stop.
+            program = self.find(wanted)
+        program = program or self.find(None)
         with self.debugger.lock:
-            # A tab may still name a program of an earlier TensorBoard.
-            program = self.debugger.programs.get(wanted or "") or self.debugger.find(None)
-            return views.state(self.debugger, program, self._address)
+            return views.state(self.debugger, program, self._address, self._archive.version, self._audience.may_quit)
+
+    def saved(self, _: str | None) -> shapes.SavedStops:
+        self._audience.note_visit()
+        return self._archive.listing()
+
+    def about(self, wanted: str | None) -> shapes.About:
+        return self._archive.about(self._program(wanted).id)
 
     def tensors(self, wanted: str | None) -> shapes.Tensors:
+        program = self._program(wanted)
         with self.debugger.lock:
-            return views.tensors(self._program(wanted))
+            return views.tensors(program)
 
     def readings(self, wanted: str | None) -> shapes.Readings:
+        program = self._program(wanted)
         with self.debugger.lock:
-            return views.readings(self.debugger, self._program(wanted))
+            return views.readings(self.debugger, program)
 
     def details(self, wanted: str | None, tensor: str) -> shapes.Details:
+        program = self._program(wanted)
         with self.debugger.lock:
-            return views.details(self.debugger, self._program(wanted), tensor)
+            return views.details(self.debugger, program, tensor)
 
     def source(self, wanted: str | None, file: str) -> shapes.Source:
+        program = self._program(wanted)
         with self.debugger.lock:
-            program = self._program(wanted)
             if file not in program.sources.files and program.link and program.capabilities.sends_sources:
                 program.link.request_source(file)
                 self.debugger.wait_for(lambda: file in program.sources.files, _SOURCE_SECONDS)
             return views.source(program, file)
 
     def breakpoints(self, wanted: str | None) -> shapes.Breakpoints:
+        program = self.find(wanted)
         with self.debugger.lock:
-            program = self.find(wanted)
             return shapes.Breakpoints(tuple(program.breakpoints if program else self.debugger.first_breakpoints))
 
     def log(self, wanted: str | None) -> shapes.Log:
+        program = self._program(wanted)
         with self.debugger.lock:
-            program = self._program(wanted)
             return shapes.Log(tuple(program.log), program.logged - len(program.log))
 
     def watches(self, wanted: str | None) -> shapes.WatchResults:
@@ -89,8 +113,8 @@ class Service:
         return shapes.WatchResults(tuple(map(result, program.watches)))
 
     def health(self, wanted: str | None) -> shapes.HealthReply:
+        program = self._program(wanted)
         with self.debugger.lock:
-            program = self._program(wanted)
             program.health.want()
             self.debugger.send_orders(program, only_views=True)
             return views.health(program)
@@ -107,12 +131,24 @@ class Service:
     def assign(self, wanted: str | None, edit: shapes.Assignment) -> None:
         inspection.assign(self.debugger, self._program(wanted), edit.stop, edit.tensor, edit.slicing, edit.value)
 
+    def stop_on_exceptions(self, wanted: str | None, switch: shapes.ExceptionSwitch) -> None:
+        commands.stop_on_exceptions(self.debugger, self._program(wanted), switch.on)
+
+    def save(self, wanted: str | None, asked: shapes.SaveRequest) -> None:
+        saving.start(self.debugger, self._program(wanted), asked.stop, self._archive)
+
+    def quit(self, _: str | None, asked: shapes.QuitRequest) -> None:
+        self._audience.quit()
+
+    def example(self, wanted: str | None, asked: shapes.ExampleRequest) -> shapes.ShownExample:
+        return examples.show(self.debugger, self._program(wanted), asked.stop, asked.position)
+
     def query(self, _: str | None, asked: shapes.QueryRequest) -> Answer:
         return inspection.ask(self.debugger, self.sample(asked.sample), asked.slicing, asked.query)
 
     def live(self, wanted: str | None, asked: shapes.LiveRequest) -> shapes.LiveReply:
+        program = self._program(wanted)
         with self.debugger.lock:
-            program = self._program(wanted)
             live = program.live
             live.watch(asked.viewer, asked.settings)
             self.debugger.send_orders(program, only_views=True)
@@ -122,8 +158,9 @@ class Service:
         return shapes.LiveReply(oldest, newest, number, derive(frames, asked.settings) if frames else None)
 
     def record(self, wanted: str | None, asked: shapes.RecordRequest) -> None:
+        program = self._program(wanted)
+        commands.refuse_if_saved(program)
         with self.debugger.changing():
-            program = self._program(wanted)
             recording = program.live.recording
             if asked.settings is None:
                 program.live.stop_recording()

@@ -8,6 +8,8 @@ from ..schema.catalog import Kind, Line
 from ..schema.control import Breakpoint, Plan, Stop
 from ..schema.health import Finding
 from ..schema.live import Frame
+from ..schema.origin import RecentStep
+from ..tensors.packing import Packed
 from ..tensors.pictures import Layout
 from ..tensors.queries import Answer, Query
 from ..tensors.summary import Summary
@@ -44,7 +46,49 @@ class ProgramRow(Struct):
     job: str | None  # Programs with the same job are the ranks of one group.
     rank: int | None
     waits_for_ranks: tuple[int, ...]  # It runs, but will block at its next collective op: these are paused.
-    has_origin: bool  # It is stopped at a NaN that was born in this rank.
+    has_origin: bool  # It is stopped at a fault that began in this rank, or has ended at one.
+
+
+class SavedRow(Struct, frozen=True):
+    """This is one saved stop in the list. Of one whose header cannot be read, only the place and time are known."""
+
+    id: str  # Routes take it as `program`.
+    path: str
+    place: str  # Its path within the folder that was searched.
+    time: float  # In seconds since 1970.
+    problem: str = ""  # How it is cut, damaged or too new.
+    can_open: bool = False
+    name: str = ""  # The program's.
+    step: int = 0
+    text: str = ""  # Why the program stopped.
+    line: Line | None = None
+    is_fault: bool = False
+    group: str = ""  # The parts that a job's ranks have saved of one stop have the same.
+    rank: int | None = None
+    ranks: int = 1  # How many the job had.
+    has_origin: bool = False
+
+
+class SavedStops(Struct, frozen=True):
+    """These are the saved stops that were found, newest first."""
+
+    rows: tuple[SavedRow, ...] = ()
+    folders: tuple[str, ...] = ()  # Where they were looked for.
+    notices: tuple[str, ...] = ()  # What the search has left out.
+
+
+class About(Struct):
+    """This says where a saved stop came from."""
+
+    path: str
+    time: float  # In seconds since 1970.
+    command: str
+    directory: str
+    host: str
+    versions: dict[str, str]
+    recent: tuple[RecentStep, ...]  # Oldest first.
+    values: int
+    bytes: int
 
 
 class RunKeyRow(Struct):
@@ -75,6 +119,7 @@ class ProgramState(Struct):
     client: Client
     status: Status
     detail: str  # The traceback if it failed; why, if it was lost.
+    headline: str  # The line of that traceback that says most.
     step: int
     batch: int | None  # The evaluation batch, while the program evaluates.
     part: int  # The pass within the step.
@@ -84,8 +129,12 @@ class ProgramState(Struct):
     capabilities: Capabilities
     stop: Stop | None
     last_stop: Stop | None  # Stays after the program has moved on or ended.
+    has_waited: bool  # Otherwise `last_stop` is a fault that it has skipped or ended at.
+    saving: str  # The progress, while a stop is being saved.
+    save_error: str  # Why Save failed at `last_stop`.
     plan: Plan
     until_nan: bool  # Run until NaN is armed.
+    on_exception: bool
     watches: tuple[str, ...]
     run_keys: tuple[RunKeyRow, ...]
     notices: tuple[str, ...]  # What the debugger cannot see, or has changed. Keep these on screen.
@@ -110,8 +159,10 @@ class State(Struct):
     memory_budget: int
     dropped_values: int
     programs: tuple[ProgramRow, ...]  # The one that connected last is last.
-    program: ProgramState | None
+    program: ProgramState | None  # It may be a saved stop, which `programs` does not list.
     breakpoints_version: int
+    saved_version: int
+    can_quit: bool  # This TensorBoard has outlived the program that started it.
 
 
 class TensorRow(Struct):
@@ -232,6 +283,54 @@ class Assignment(Struct, forbid_unknown_fields=True):
     value: str  # An expression.
 
 
+class ExceptionSwitch(Struct, forbid_unknown_fields=True):
+    """This says whether an exception that nothing catches is to stop the program."""
+
+    on: bool
+
+
+class SaveRequest(Struct, forbid_unknown_fields=True):
+    """This starts to save the stop that it names. The state tells how that goes."""
+
+    stop: int
+
+
+class ExampleRequest(Struct, forbid_unknown_fields=True):
+    """This asks for one of the examples behind a stop's fault, counted from the worst."""
+
+    stop: int
+    position: int = 0
+
+
+class ExamplePicture(Struct):
+    """This is an example as an image."""
+
+    planes: Packed  # float32 [channels, rows, columns]. A large image is thinned out, but keeps every NaN and Inf.
+    height: int
+    width: int
+    black: float
+    white: float
+
+
+class ShownExample(Struct):
+    """This is one row of the batch, as the origin card shows it."""
+
+    label: str = ""
+    unavailable: str = ""  # Why there is nothing more.
+    sample: int | None = None
+    slicing: str = ""  # This picks the example out of the sample.
+    shape: tuple[int, ...] = ()
+    summary: Summary | None = None
+    first_bad: tuple[int, ...] | None = None
+    picture: ExamplePicture | None = None
+    values: tuple[str, ...] = ()  # A run of its elements in row-major order, with the first bad one among them.
+    start: int = 0  # Where that run begins.
+
+
+class QuitRequest(Struct, forbid_unknown_fields=True):
+    """This ends a TensorBoard that has outlived the program that started it."""
+
+
 class LiveRequest(Struct, forbid_unknown_fields=True):
     """This asks for a frame. Frames are captured only while it is sent at least every two seconds."""
 
@@ -299,13 +398,19 @@ ROUTES: dict[str, tuple[type[Struct] | None, type[Struct]]] = {
     "log": (None, Log),
     "watches": (None, WatchResults),
     "health": (None, HealthReply),
+    "saved": (None, SavedStops),
+    "about": (None, About),
     "command": (Command, Done),
     "edit_breakpoints": (BreakpointEdit, Done),
     "edit_watches": (WatchEdit, Done),
     "assign": (Assignment, Done),
+    "stop_on_exceptions": (ExceptionSwitch, Done),
+    "save": (SaveRequest, Done),
+    "quit": (QuitRequest, Done),
+    "example": (ExampleRequest, ShownExample),
     "record": (RecordRequest, Done),
     "query": (QueryRequest, Answer),
     "live": (LiveRequest, LiveReply),
 }
 # These reply in MessagePack, which carries bytes; the rest in JSON, where a non-finite number is null.
-BINARY_ROUTES = frozenset({"query", "live"})
+BINARY_ROUTES = frozenset({"query", "live", "example"})

@@ -2,6 +2,7 @@
 
 import itertools
 from collections import OrderedDict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from time import time as now
 
@@ -40,10 +41,11 @@ class Sample:
 class TensorStore:
     """It drops the oldest values first, and adds in constant time. The caller holds the engine's lock."""
 
-    def __init__(self, budget: int) -> None:
+    def __init__(self, budget: int, ids: Iterator[int] | None = None) -> None:
+        """Stores that share their `ids` never give two samples the same one."""
         self.budget = budget
         self.dropped_values = 0
-        self._ids = itertools.count(1)
+        self._ids = ids or itertools.count(1)
         self._samples: OrderedDict[int, Sample] = OrderedDict()
         self._value_sizes: OrderedDict[int, int] = OrderedDict()
         self._value_bytes = 0

@@ -15,7 +15,9 @@ _HISTORY = 1_000
 _RECENT = 200
 
 
-def state(debugger: Debugger, program: Program | None, address: str | None) -> shapes.State:
+def state(
+    debugger: Debugger, program: Program | None, address: str | None, saved_version: int, can_quit: bool
+) -> shapes.State:
     store = debugger.store
     return shapes.State(
         version=debugger.version,
@@ -28,6 +30,8 @@ def state(debugger: Debugger, program: Program | None, address: str | None) -> s
         programs=tuple(_row(debugger, each) for each in debugger.programs.values()),
         program=_program(debugger, program) if program else None,
         breakpoints_version=program.breakpoints_version if program else debugger.first_breakpoints_version,
+        saved_version=saved_version,
+        can_quit=can_quit,
     )
 
 
@@ -36,7 +40,8 @@ def _paused_ranks(debugger: Debugger, program: Program) -> tuple[int, ...]:
 
 
 def _row(debugger: Debugger, program: Program) -> shapes.ProgramRow:
-    origin = program.stop.origin if program.stop else None
+    stop = program.last_stop if program.status == "failed" and not program.has_waited else program.stop
+    origin = stop.origin if stop and stop.step == program.step else None
     return shapes.ProgramRow(
         id=program.id,
         name=program.name,
@@ -56,6 +61,7 @@ def _program(debugger: Debugger, program: Program) -> shapes.ProgramState:
     notices = dict(program.notices)
     if not _paused_ranks(debugger, program):
         notices.pop("collective_timeout", None)
+    saving = notices.pop("saving", "Saving the stop…" if program.is_saving else "")
     recording = program.live.recording
     return shapes.ProgramState(
         id=program.id,
@@ -63,6 +69,7 @@ def _program(debugger: Debugger, program: Program) -> shapes.ProgramState:
         client=program.client,
         status=program.status,
         detail=program.detail,
+        headline=program.headline,
         step=program.step,
         seconds_since_seen=time.time() - program.last_seen,
         batch=program.moment.batch,
@@ -72,8 +79,12 @@ def _program(debugger: Debugger, program: Program) -> shapes.ProgramState:
         capabilities=program.capabilities,
         stop=program.stop,
         last_stop=program.last_stop,
+        has_waited=program.has_waited,
+        saving=saving,
+        save_error=program.save_error,
         plan=program.plan,
         until_nan=program.until_nan,
+        on_exception=program.on_exception,
         watches=tuple(program.watches),
         run_keys=tuple(shapes.RunKeyRow(*key, n, key == program.run_key) for key, n in program.run_counts.items()),
         notices=tuple(notices.values()),
@@ -113,8 +124,9 @@ def _sample(program: Program, sample: Sample) -> shapes.SampleRow:
 
 
 def readings(debugger: Debugger, program: Program) -> shapes.Readings:
-    names = {*debugger.store.names(program.id), *program.hits}
-    latest = {name: debugger.store.latest(program.id, name) for name in names}
+    store = debugger.store_of(program)
+    names = {*store.names(program.id), *program.hits}
+    latest = {name: store.latest(program.id, name) for name in names}
     return shapes.Readings(
         {
             name: shapes.Reading(program.hits[name], _sample(program, last) if last else None)
@@ -127,7 +139,7 @@ def details(debugger: Debugger, program: Program, name: str) -> shapes.Details:
     info = program.catalog.tensors.get(name)
     if info is None:
         raise ValueError(f"no tensor is named {name!r:.200}")
-    history = debugger.store.history(program.id, name)
+    history = debugger.store_of(program).history(program.id, name)
     older, recent = history[:-_RECENT], history[-_RECENT:]
     shown = older[:: math.ceil(len(older) / (_HISTORY - _RECENT)) or 1] + recent
     return shapes.Details(

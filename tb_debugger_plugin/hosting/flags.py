@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import re
 import shutil
 import tempfile
 from typing import Any
@@ -44,6 +45,11 @@ def define(parser: argparse.ArgumentParser) -> None:
         default="",
         help="Comma-separated host names of proxies in front of TensorBoard. A leading dot matches subdomains.",
     )
+    add(
+        "--debugger_stops",
+        metavar="PATH",
+        help="A folder of saved stops to list besides those beneath --logdir, or one for the tab to open at.",
+    )
     _make_logdir_optional(parser)
 
 
@@ -65,6 +71,13 @@ def _make_logdir_optional(parser: argparse.ArgumentParser) -> None:
 
 def port_of(flags: argparse.Namespace) -> int:
     return int(flags.debugger_data_server_grpc_port if flags.debugger_port == NO_PORT else flags.debugger_port)
+
+
+def folders_with_stops(flags: argparse.Namespace) -> list[str]:
+    """Saved stops are looked for beneath each log directory that is on this machine."""
+    named = [re.sub(r"^[^:/]{2,}:(?!//)", "", each) for each in (flags.logdir_spec or "").split(",")]
+    logdir = "" if getattr(flags, "debugger_scratch_logdir", False) else flags.logdir
+    return [each for each in (logdir, *named) if each and "://" not in each]
 
 
 def check(flags: argparse.Namespace) -> None:

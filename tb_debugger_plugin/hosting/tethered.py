@@ -1,14 +1,20 @@
-"""This runs a TensorBoard that exits when its standard input closes, as that does even if its parent is killed."""
+"""This runs a TensorBoard that exits when its standard input closes, as that does even if its parent is killed.
+
+A parent that first writes a number of seconds there leaves it running, until it has been unused for that long.
+"""
 
 import os
-import signal
 import sys
 import threading
 
+from . import outliving
+
 
 def _exit_once_closed(pipe: int) -> None:
-    os.read(pipe, 1)
-    os.kill(os.getpid(), signal.SIGTERM)
+    if seconds := os.read(pipe, 100):
+        outliving.patience = float(seconds)
+    else:
+        outliving.end()
 
 
 def main() -> None:

@@ -10,15 +10,18 @@ from typing import Any
 
 from tensorboard import manager
 
+from ..engine.audience import Audience
 from ..engine.debugger import Debugger
 from ..links.agent import AgentService
 from ..links.listener import Listener
+from ..links.saved.archive import FolderArchive
 from ..links.stock.service import StockService
 from ..protocol import tokens
 from ..protocol.rendezvous import Address, Rendezvous
 from ..tensors.limits import MIB
 from ..web.access import Access, is_loopback
 from . import flags as debugger_flags
+from . import outliving
 
 _STOCK_REFUSAL = "this TensorBoard needs a token, which the stock client cannot send: add --debugger_allow_stock_client"
 
@@ -29,6 +32,9 @@ class Wiring:
     def __init__(self, flags: argparse.Namespace, logdir: str) -> None:
         self._flags, self._logdir = flags, logdir
         self._debugger = Debugger(flags.debugger_memory_mb * MIB)
+        self._audience = Audience()
+        folders = debugger_flags.folders_with_stops(flags)
+        self._archive = FolderArchive(self._debugger, folders, flags.debugger_stops, logdir)
         self._listeners: list[Listener] = []
         self._beholder_address: Address | None = None
         self._host: str | None = None
@@ -39,6 +45,9 @@ class Wiring:
     @property
     def is_listening(self) -> bool:
         return bool(self._listeners)
+
+    def has_saved_stops(self) -> bool:
+        return bool(self._archive.listing().rows)
 
     @functools.cached_property
     def applications(self) -> dict[str, Any]:
@@ -53,10 +62,12 @@ class Wiring:
         flags = self._flags
         pausing = flags.debugger_port != debugger_flags.NO_PORT
         host, port = (self._host, self._port) if pausing else (None, debugger_flags.NO_PORT)
+        address = f"{host}:{port}" if pausing else None
+        service = Service(self._debugger, self._archive, self._audience, address, self._logdir)
         routes = {
             **ClassicRoutes(self._debugger, host, port).routes(),
             **PillRoutes(self._debugger).routes(),
-            **TabRoutes(Service(self._debugger, f"{host}:{port}" if pausing else None, self._logdir)).routes(),
+            **TabRoutes(service).routes(),
         }
         allowed = {name.strip().lower().partition(":")[0] for name in flags.debugger_allowed_hosts.split(",")} - {""}
         access = Access(not flags.bind_all and is_loopback(flags.host or "localhost"), allowed)
@@ -91,6 +102,18 @@ class Wiring:
 
     def tick(self) -> None:
         self._debugger.tick()
+        if self._audience.is_watching:
+            self._archive.refresh_soon()
+        if outliving.patience is not None:
+            self._end_if_unused(outliving.patience)
+
+    def _end_if_unused(self, patience: float) -> None:
+        with self._debugger.lock:
+            could_quit = self._audience.may_quit
+            if self._audience.is_done(patience, any(each.link for each in self._debugger.programs.values())):
+                outliving.end()
+            if self._audience.may_quit != could_quit:
+                self._debugger.touch()
 
     def invite_beholders(self, rendezvous: Rendezvous) -> None:
         if self._beholder_address is None:

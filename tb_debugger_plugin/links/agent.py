@@ -3,6 +3,7 @@
 import hmac
 import itertools
 import queue
+import socket
 import threading
 from collections.abc import Callable, Iterator
 from concurrent import futures
@@ -27,6 +28,8 @@ _CAPABILITIES = {
     "native": Capabilities(
         can_pause=True,
         finds_origins=True,
+        stops_on_exceptions=True,
+        can_save=True,
         samples_health=True,
         has_layers=True,
         sends_sources=True,
@@ -103,11 +106,15 @@ class _AgentLink:
     def assign(self, stop: int, name: str, slicing: str, value: Array) -> None:
         self._request(messages.Assign(next(self._ids), stop, name, slicing, pack(value)))
 
-    def _request(self, request: messages.Request) -> Answer | str | None:
+    def save(self, stop: int, folder: str) -> str:
+        return str(self._request(messages.Save(next(self._ids), stop, folder, socket.gethostname()), seconds=None))
+
+    def _request(self, request: messages.Request, seconds: float | None = _REPLY_SECONDS) -> Answer | str | None:
+        """Without `seconds`, it waits for as long as the connection lasts."""
         future = self._replies[request.id] = futures.Future()
         self._outbox.put(request)
         try:
-            reply = future.result(0 if self._closed else _REPLY_SECONDS)
+            reply = future.result(0 if self._closed else seconds)
         except (futures.TimeoutError, futures.CancelledError):
             raise ValueError("the program did not answer") from None
         finally:

@@ -16,21 +16,24 @@ export interface Snippet {
 export interface ProgramRow {
   id: string;
   name: string;
-  client: "beholder" | "native" | "stock" | "summaries";
-  status: "between_runs" | "detached" | "ended" | "failed" | "lost" | "paused" | "running";
+  client: "beholder" | "native" | "saved" | "stock" | "summaries";
+  status: "between_runs" | "detached" | "ended" | "failed" | "lost" | "paused" | "running" | "saved";
   step: number;
   started: number; // In seconds since 1970.
   arguments: Array<string>;
   job: string | null; // Programs with the same job are the ranks of one group.
   rank: number | null;
   waits_for_ranks: Array<number>; // It runs, but will block at its next collective op: these are paused.
-  has_origin: boolean; // It is stopped at a NaN that was born in this rank.
+  has_origin: boolean; // It is stopped at a fault that began in this rank, or has ended at one.
 }
 
 /** A link declares what its program can do. Neither the engine nor the tab asks which client it is. */
 export interface Capabilities {
   can_pause: boolean;
   finds_origins: boolean; // Without this, Run until NaN stops at the first tensor that is not finite.
+  stops_on_exceptions: boolean;
+  can_save: boolean;
+  is_saved: boolean; // It stands at one stop for good, and its values are on disk.
   samples_health: boolean;
   has_layers: boolean;
   sends_sources: boolean; // It sends a library's file when asked.
@@ -160,9 +163,10 @@ export interface RecordingState {
 export interface ProgramState {
   id: string;
   name: string;
-  client: "beholder" | "native" | "stock" | "summaries";
-  status: "between_runs" | "detached" | "ended" | "failed" | "lost" | "paused" | "running";
+  client: "beholder" | "native" | "saved" | "stock" | "summaries";
+  status: "between_runs" | "detached" | "ended" | "failed" | "lost" | "paused" | "running" | "saved";
   detail: string; // The traceback if it failed; why, if it was lost.
+  headline: string; // The line of that traceback that says most.
   step: number;
   batch: number | null; // The evaluation batch, while the program evaluates.
   part: number; // The pass within the step.
@@ -172,8 +176,12 @@ export interface ProgramState {
   capabilities: Capabilities;
   stop: Stop | null;
   last_stop: Stop | null; // Stays after the program has moved on or ended.
+  has_waited: boolean; // Otherwise `last_stop` is a fault that it has skipped or ended at.
+  saving: string; // The progress, while a stop is being saved.
+  save_error: string; // Why Save failed at `last_stop`.
   plan: Plan;
   until_nan: boolean; // Run until NaN is armed.
+  on_exception: boolean;
   watches: Array<string>;
   run_keys: Array<RunKeyRow>;
   notices: Array<string>; // What the debugger cannot see, or has changed. Keep these on screen.
@@ -196,8 +204,10 @@ export interface State {
   memory_budget: number;
   dropped_values: number;
   programs: Array<ProgramRow>; // The one that connected last is last.
-  program: ProgramState | null;
+  program: ProgramState | null; // It may be a saved stop, which `programs` does not list.
   breakpoints_version: number;
+  saved_version: number;
+  can_quit: boolean; // This TensorBoard has outlived the program that started it.
 }
 
 /** This is one tensor in the tree. */
@@ -339,6 +349,53 @@ export interface HealthReply {
   unsupported: string | null;
 }
 
+/** This is one saved stop in the list. Of one whose header cannot be read, only the place and time are known. */
+export interface SavedRow {
+  id: string; // Routes take it as `program`.
+  path: string;
+  place: string; // Its path within the folder that was searched.
+  time: number; // In seconds since 1970.
+  problem: string; // How it is cut, damaged or too new.
+  can_open: boolean;
+  name: string; // The program's.
+  step: number;
+  text: string; // Why the program stopped.
+  line: Line | null;
+  is_fault: boolean;
+  group: string; // The parts that a job's ranks have saved of one stop have the same.
+  rank: number | null;
+  ranks: number; // How many the job had.
+  has_origin: boolean;
+}
+
+/** These are the saved stops that were found, newest first. */
+export interface SavedStops {
+  rows: Array<SavedRow>;
+  folders: Array<string>; // Where they were looked for.
+  notices: Array<string>; // What the search has left out.
+}
+
+/** These numbers are of one update ahead of the stop. One that is unknown or not finite is None. */
+export interface RecentStep {
+  step: number;
+  loss: number | null;
+  gradient_norm: number | null;
+  learning_rate: number | null;
+}
+
+/** This says where a saved stop came from. */
+export interface About {
+  path: string;
+  time: number; // In seconds since 1970.
+  command: string;
+  directory: string;
+  host: string;
+  versions: Record<string, string>;
+  recent: Array<RecentStep>; // Oldest first.
+  values: number;
+  bytes: number;
+}
+
 /** A command tells a program how far to run. */
 export interface Command {
   action: "continue" | "detach" | "next_step" | "pause" | "step" | "steps" | "to_tensor" | "until" | "until_nonfinite";
@@ -371,6 +428,57 @@ export interface Assignment {
   tensor: string;
   slicing: string;
   value: string; // An expression.
+}
+
+/** This says whether an exception that nothing catches is to stop the program. */
+export interface ExceptionSwitch {
+  on: boolean;
+}
+
+/** This starts to save the stop that it names. The state tells how that goes. */
+export interface SaveRequest {
+  stop: number;
+}
+
+/** This ends a TensorBoard that has outlived the program that started it. */
+export interface QuitRequest {
+}
+
+/** This asks for one of the examples behind a stop's fault, counted from the worst. */
+export interface ExampleRequest {
+  stop: number;
+  position?: number;
+}
+
+/** This is an array as little-endian, row-major `data`. A string tensor has `strings` instead. */
+export interface Packed {
+  dtype: string;
+  shape: Array<number>;
+  data: Uint8Array;
+  strings: Array<Uint8Array>;
+}
+
+/** This is an example as an image. */
+export interface ExamplePicture {
+  planes: Packed; // float32 [channels, rows, columns]. A large image is thinned out, but keeps every NaN and Inf.
+  height: number;
+  width: number;
+  black: number;
+  white: number;
+}
+
+/** This is one row of the batch, as the origin card shows it. */
+export interface ShownExample {
+  label: string;
+  unavailable: string; // Why there is nothing more.
+  sample: number | null;
+  slicing: string; // This picks the example out of the sample.
+  shape: Array<number>;
+  summary: Summary | null;
+  first_bad: Array<number> | null;
+  picture: ExamplePicture | null;
+  values: Array<string>; // A run of its elements in row-major order, with the first bad one among them.
+  start: number; // Where that run begins.
 }
 
 /** These settings map values to colours. */
@@ -448,14 +556,6 @@ export interface QueryRequest {
   slicing?: string;
 }
 
-/** This is an array as little-endian, row-major `data`. A string tensor has `strings` instead. */
-export interface Packed {
-  dtype: string;
-  shape: Array<number>;
-  data: Uint8Array;
-  strings: Array<Uint8Array>;
-}
-
 /** An answer has the slice's dtype and shape, and the fields that its query names. */
 export interface Answer {
   dtype: string;
@@ -518,10 +618,16 @@ export interface Routes {
   log: { body: null; reply: Log };
   watches: { body: null; reply: WatchResults };
   health: { body: null; reply: HealthReply };
+  saved: { body: null; reply: SavedStops };
+  about: { body: null; reply: About };
   command: { body: Command; reply: Done };
   edit_breakpoints: { body: BreakpointEdit; reply: Done };
   edit_watches: { body: WatchEdit; reply: Done };
   assign: { body: Assignment; reply: Done };
+  stop_on_exceptions: { body: ExceptionSwitch; reply: Done };
+  save: { body: SaveRequest; reply: Done };
+  quit: { body: QuitRequest; reply: Done };
+  example: { body: ExampleRequest; reply: ShownExample };
   record: { body: RecordRequest; reply: Done };
   query: { body: QueryRequest; reply: Answer };
   live: { body: LiveRequest; reply: LiveReply };

@@ -1,4 +1,5 @@
 import { computed } from "@preact/signals";
+import { post } from "../api/client";
 import type { Breakpoint } from "../api/types";
 import { type Action, breakpoints, editBreakpoints, plainBreakpoint } from "../state/breakpoints";
 import { tensorsByName } from "../state/catalog";
@@ -7,6 +8,7 @@ import { openInViewer } from "../state/selection";
 import { program } from "../state/session";
 import { Button } from "../widgets/Button";
 import { openDialog } from "../widgets/Dialog";
+import { Checkbox } from "../widgets/fields";
 import { openMenu } from "../widgets/Menu";
 import { Panel } from "../widgets/Panel";
 import { VirtualList } from "../widgets/VirtualList";
@@ -45,12 +47,28 @@ export function BreakpointList() {
   };
   return (
     <Panel title="Breakpoints" badge={points.length} actions={actions}>
+      <ExceptionSwitch />
       {points.length ? (
         <VirtualList count={points.length} rowHeight={22} row={row} attributes={{ role: "list" }} />
       ) : (
         <p class="hint">Click the circle beside a tensor or a source line. Right-click a tensor for more.</p>
       )}
     </Panel>
+  );
+}
+
+function ExceptionSwitch() {
+  const shown = program.value;
+  if (!shown?.capabilities.stops_on_exceptions) return null;
+  return (
+    <div class="bar">
+      <Checkbox
+        label="Stop on exceptions"
+        title="Pause at an exception that nothing catches, with its tensors still there. It also holds for the script's next run."
+        checked={shown.on_exception}
+        onChange={(on) => void orComplain(post("stop_on_exceptions", { on }, shown.id))}
+      />
+    </div>
   );
 }
 

@@ -5,6 +5,8 @@ import { outage, program, state } from "../state/session";
 import { counted } from "../text/numbers";
 import { Button } from "../widgets/Button";
 import { Icon } from "../widgets/Icon";
+import { TracebackButton } from "./ExceptionCard";
+import { hasQuit, Outliving } from "./Outliving";
 
 function dismiss(): void {
   complaint.value = null;
@@ -14,12 +16,13 @@ function dismiss(): void {
 export function Alerts() {
   return (
     <>
-      {outage.value && state.value && (
+      {outage.value && state.value && !hasQuit() && (
         <div class="notice severe" role="alert">
           <Icon name="warning" />
           {outage.value} What is on screen may be out of date. The tab reconnects by itself.
         </div>
       )}
+      <Outliving />
       {!outage.value && <LostBreakpoints />}
       {complaint.value && !outage.value && (
         <div class="complaint" role="alert">
@@ -55,11 +58,12 @@ export function Notices() {
   const detail = shown.detail.trim();
   return (
     <section class="notices" aria-label="Notices">
-      {detail && shown.status === "failed" && (
-        <details class="notice severe" open>
-          <summary class="clipped">The program failed: {detail.split("\n").at(-1)}</summary>
-          <pre>{detail}</pre>
-        </details>
+      {detail && shown.status === "failed" && shown.last_stop?.origin?.kind !== "exception" && (
+        <div class="notice severe">
+          <Icon name="warning" />
+          <span class="grow">The program failed: {shown.headline || detail}</span>
+          {shown.headline && <TracebackButton traceback={detail} />}
+        </div>
       )}
       {[...(detail && shown.status !== "failed" ? [detail] : []), ...shown.notices].map((text) => (
         <div key={text} class="notice">

@@ -1,5 +1,5 @@
 import { Fragment } from "preact";
-import type { ChainOp, Origin, Stop } from "../api/types";
+import type { ChainOp, Origin, ProgramState, Stop } from "../api/types";
 import { MarkSign } from "../drawing/legends";
 import { MARK_NAMES, MARK_ORDER } from "../drawing/marks";
 import { canResume, controllable } from "../state/commands";
@@ -9,10 +9,12 @@ import { placeText } from "../text/places";
 import { Button } from "../widgets/Button";
 import { Icon } from "../widgets/Icon";
 import { run } from "./actions";
+import { GuiltyExample } from "./GuiltyExample";
 import { PlaceLink } from "./PlaceLink";
+import { SaveButton } from "./Saving";
 
 /** Where a NaN or Inf was born, how it travelled, and the ways to go on. */
-export function OriginCard({ stop, origin, over }: { stop: Stop; origin: Origin; over: boolean }) {
+export function OriginCard({ stop, origin, shown }: { stop: Stop; origin: Origin; shown: ProgramState }) {
   const place = placeOf(stop);
   const first = origin.chain[0];
   const mark = MARK_ORDER.find((each) => MARK_NAMES[each] === origin.born) ?? "nan";
@@ -36,13 +38,7 @@ export function OriginCard({ stop, origin, over }: { stop: Stop; origin: Origin;
             </span>
           )}
           {origin.ended_in && <span class="problem">the program raised {origin.ended_in}</span>}
-          {over ? (
-            <span>last stop</span>
-          ) : (
-            <span class={origin.weights_changed ? "problem" : "good"}>
-              {origin.weights_changed ? "weights already changed" : "weights not yet updated"}
-            </span>
-          )}
+          <Outcome origin={origin} shown={shown} />
         </div>
         <p>
           {origin.cause}
@@ -53,6 +49,7 @@ export function OriginCard({ stop, origin, over }: { stop: Stop; origin: Origin;
             </span>
           ))}
         </p>
+        {origin.examples && <p class={origin.examples.worst_first.length ? "" : "muted"}>{origin.examples.text}</p>}
         {origin.remedy && (
           <p>
             <b>Remedy:</b> {origin.remedy}
@@ -65,9 +62,18 @@ export function OriginCard({ stop, origin, over }: { stop: Stop; origin: Origin;
         )}
         <Chain origin={origin} />
       </div>
-      {!over && <WaysOn origin={origin} />}
+      {origin.examples && <GuiltyExample key={stop.id} stop={stop} examples={origin.examples} />}
+      {shown.status === "paused" && <WaysOn origin={origin} />}
     </div>
   );
+}
+
+/** What has become of the update. */
+function Outcome({ origin, shown }: { origin: Origin; shown: ProgramState }) {
+  if (!shown.stop && shown.has_waited) return <span>last stop</span>;
+  if (origin.weights_changed) return <span class="problem">weights already changed</span>;
+  if (shown.stop) return <span class="good">weights not yet updated</span>;
+  return <span class="good">{origin.can_skip && !origin.ended_in ? "update skipped" : "weights not updated"}</span>;
 }
 
 function Chain({ origin }: { origin: Origin }) {
@@ -110,13 +116,14 @@ function lastParts(layer: string): string {
   return layer.replace(/^.+?[./]((?:[^./]+[./]){2}[^./]+)$/, "…$1");
 }
 
-function WaysOn({ origin }: { origin: Origin }) {
+export function WaysOn({ origin }: { origin: Origin }) {
   if (origin.ended_in) {
     return (
       <div class="ways-on">
         <Button disabled={!canResume.value} onClick={() => run({ action: "continue" })}>
           Let it exit
         </Button>
+        <SaveButton />
       </div>
     );
   }
@@ -145,6 +152,7 @@ function WaysOn({ origin }: { origin: Origin }) {
       >
         Detach
       </Button>
+      <SaveButton />
     </div>
   );
 }

@@ -1,6 +1,7 @@
-import type { ProgramRow } from "../api/types";
+import type { ProgramRow, SavedRow } from "../api/types";
 import { groupOf, isConnected } from "../state/following";
-import { pickProgram, programId, ranks, state } from "../state/session";
+import { savedParts } from "../state/savedStops";
+import { pickProgram, program, programId, ranks, state } from "../state/session";
 import { Select } from "../widgets/fields";
 import { rankText, STATUS_WORDS, startText } from "./wording";
 
@@ -25,18 +26,32 @@ export function ProgramPicker() {
     );
     if (each.id === programId.value) current = first.id;
   }
+  const shown = program.value;
+  if (shown?.capabilities.is_saved) {
+    const time = savedParts.value.find((each) => each.id === shown.id)?.time;
+    current = shown.id;
+    entries.set(current, `${shown.name} · saved${time === undefined ? "" : ` ${startText(time)}`}`);
+  }
   const textOf = (id: string) => entries.get(id) ?? "";
   return (
     <Select label="Program" value={current} options={[...entries.keys()]} textOf={textOf} onChange={pickProgram} />
   );
 }
 
-function describe(row: ProgramRow): string {
-  return `Rank ${row.rank}: ${rankText(row)}${row.has_origin ? ", NaN born here" : ""}`;
+function describe(row: ProgramRow | SavedRow): string {
+  const isException =
+    program.value?.last_stop?.origin?.kind === "exception" || ("status" in row && row.status === "failed");
+  const origin = row.has_origin ? (isException ? ", a fault began here" : ", NaN born here") : "";
+  return `Rank ${row.rank}: ${"status" in row ? rankText(row) : "saved"}${origin}`;
+}
+
+function lightOf(row: ProgramRow | SavedRow): string {
+  if (row.has_origin) return "failed";
+  return "status" in row ? (row.waits_for_ranks.length ? "waiting" : row.status) : "saved";
 }
 
 export function RankPicker() {
-  const group = ranks.value;
+  const group = savedParts.value.length ? savedParts.value.filter((part) => part.can_open) : ranks.value;
   if (group.length < 2) return null;
   if (group.length > MOST_RANK_BUTTONS) {
     const texts = new Map(group.map((row) => [row.id, describe(row)]));
@@ -62,7 +77,7 @@ export function RankPicker() {
           aria-pressed={row.id === programId.value}
           onClick={() => pickProgram(row.id)}
         >
-          <i class={`light ${row.has_origin ? "failed" : row.waits_for_ranks.length ? "waiting" : row.status}`} />
+          <i class={`light ${lightOf(row)}`} />
           {group.length > 4 ? row.rank : `rank ${row.rank}`}
         </button>
       ))}

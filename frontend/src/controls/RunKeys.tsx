@@ -1,12 +1,12 @@
 import type { RunKeyRow } from "../api/types";
-import { onlyShowsLive, program } from "../state/session";
+import { isSaved, onlyShowsLive, program } from "../state/session";
 import { count } from "../text/numbers";
 import { Panel } from "../widgets/Panel";
 
 /** Each distinct `Session.run` call, and how often it ran. */
 export function RunKeys() {
   const shown = program.value;
-  if (!shown?.run_keys.length || onlyShowsLive.value) return null;
+  if (!shown?.run_keys.length || onlyShowsLive.value || isSaved.value) return null;
   return (
     <Panel title="Runs" badge={shown.run_keys.length} startsOpen={!shown.capabilities.has_layers}>
       <ul class="run-keys">

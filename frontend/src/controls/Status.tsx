@@ -11,7 +11,7 @@ const QUIET_SECONDS = 1;
 export function Status() {
   const [shown, row] = [program.value, programRow.value];
   const silence = useSilence(shown);
-  if (!shown || !row) return null;
+  if (!shown) return null;
   const quiet = shown.status === "between_runs" && silence >= QUIET_SECONDS;
   const status = shown.status === "between_runs" && !quiet ? "running" : shown.status;
   const notes = [
@@ -22,7 +22,8 @@ export function Status() {
   return (
     <div class="status grow clipped" role="status" aria-label="Status">
       <i class={`light ${outage.value ? "unknown" : status}`} />
-      <b>{outage.value ? "unknown" : rankText({ ...row, status })}</b> · step {shown.step}
+      <b>{outage.value ? "unknown" : rankText({ status, waits_for_ranks: row?.waits_for_ranks ?? [] })}</b> · step{" "}
+      {shown.step}
       {positionNotes(shown).map((note) => ` · ${note}`)}
       <span class="muted">{notes.map((note) => ` · ${note}`)}</span>
     </div>

@@ -1,4 +1,6 @@
+import { showSavedStops } from "../saved/SavedList";
 import { tensors } from "../state/catalog";
+import { savedGroups } from "../state/savedStops";
 import { state } from "../state/session";
 import { bytes, counted } from "../text/numbers";
 import { Button } from "../widgets/Button";
@@ -22,6 +24,11 @@ export function StatusBar() {
       <Button kind="link" onClick={showSnippets}>
         Attach a program
       </Button>
+      {savedGroups.value.length > 0 && (
+        <Button kind="link" onClick={showSavedStops}>
+          {counted(savedGroups.value.length, "saved stop")}
+        </Button>
+      )}
       <span class="grow" />
       <span>{counted(tensors.value.length, "tensor")}</span>
       {dropped_values > 0 && (

@@ -1,25 +1,35 @@
 import type { Stop } from "../api/types";
 import { placeOf, showStop } from "../state/selection";
-import { program } from "../state/session";
+import { hasStops, program } from "../state/session";
 import { Button } from "../widgets/Button";
+import { ExceptionCard } from "./ExceptionCard";
 import { OriginCard } from "./OriginCard";
 import { PlaceLink } from "./PlaceLink";
+import { SaveButton, SaveProgress } from "./Saving";
 
 /** The reason for the last stop. It stays, dimmed, after the program has moved on. */
 export function StopCard() {
   const shown = program.value;
-  if (!shown?.capabilities.can_pause) return null;
+  if (!shown || !hasStops.value) return null;
   const stop = shown.last_stop;
-  const alarming = stop?.reason === "nonfinite" || stop?.reason === "condition";
+  const alarming = !!stop?.origin || stop?.reason === "nonfinite" || stop?.reason === "condition";
+  // A fault that the program did not wait at has not been seen yet, so it is not dimmed.
+  const over = !shown.stop && shown.has_waited;
   return (
-    <section class={`stop-card ${shown.stop ? "" : "over"} ${alarming ? "alarming" : ""}`} aria-label="Stop">
-      {stop?.origin ? (
-        <OriginCard stop={stop} origin={stop.origin} over={!shown.stop} />
+    <section class={`stop-card ${over ? "over" : ""} ${alarming ? "alarming" : ""}`} aria-label="Stop">
+      {stop?.origin?.kind === "exception" ? (
+        <ExceptionCard stop={stop} origin={stop.origin} />
+      ) : stop?.origin ? (
+        <OriginCard stop={stop} origin={stop.origin} shown={shown} />
       ) : stop ? (
-        <PlainStop stop={stop} over={!shown.stop} />
+        <div class="plain-stop">
+          <PlainStop stop={stop} over={over} />
+          <SaveButton kind="link" />
+        </div>
       ) : (
         <div class="stop-line">No stop yet. Set a breakpoint, press Pause, or press Run until NaN.</div>
       )}
+      <SaveProgress />
     </section>
   );
 }
@@ -27,7 +37,7 @@ export function StopCard() {
 function PlainStop({ stop, over }: { stop: Stop; over: boolean }) {
   const place = placeOf(stop);
   return (
-    <div class="stop-line">
+    <div class="stop-line grow">
       <strong class="clipped" title={stop.text}>
         {stop.text}
       </strong>

@@ -1,6 +1,7 @@
+import { showSavedStops } from "../saved/SavedList";
 import { controllable } from "../state/commands";
 import { selected } from "../state/selection";
-import { program } from "../state/session";
+import { isSaved, program } from "../state/session";
 import { Button } from "../widgets/Button";
 import { openDialog } from "../widgets/Dialog";
 import { openMenu } from "../widgets/Menu";
@@ -56,6 +57,7 @@ export function Toolbar() {
           {others}
         </div>
       )}
+      {isSaved.value && <Button onClick={showSavedStops}>All saved stops</Button>}
       <Button kind="quiet" label="Keyboard shortcuts" onClick={showShortcuts}>
         ?
       </Button>

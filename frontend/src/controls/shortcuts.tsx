@@ -1,5 +1,6 @@
 import { toggleBreakpoints } from "../state/breakpoints";
-import { selected, VIEWS, view, widened } from "../state/selection";
+import { offeredViews, selected, VIEWS, view, widened } from "../state/selection";
+import { isSaved } from "../state/session";
 import { Dialog, dialog, openDialog } from "../widgets/Dialog";
 import { RUN_ACTIONS, run } from "./actions";
 
@@ -18,14 +19,14 @@ const SHORTCUTS: readonly Shortcut[] = [
   {
     keys: ["b", "F9"],
     name: "Toggle a breakpoint on the selected tensor",
-    act: () => selected.value !== null && toggleBreakpoints([selected.value]),
+    act: () => selected.value !== null && !isSaved.value && toggleBreakpoints([selected.value]),
   },
   { keys: ["/"], name: "Filter the tensors", act: () => document.getElementById("tensor-filter")?.focus() },
   ...VIEWS.map((name, at) => ({
     keys: [String(at + 1)],
-    name: `${name} view`,
+    name: name === "About" ? "About a saved stop" : `${name} view`,
     act: () => {
-      view.value = name;
+      if (offeredViews.value.includes(name)) view.value = name;
     },
   })),
   {

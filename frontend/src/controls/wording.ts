@@ -9,6 +9,7 @@ export const STATUS_WORDS: Record<ProgramRow["status"], string> = {
   ended: "ended",
   failed: "failed",
   lost: "connection lost",
+  saved: "saved stop",
 };
 
 export const MEASURE_WORDS: Record<Condition["measure"], string> = {
@@ -58,6 +59,6 @@ export function startText(seconds: number): string {
   });
 }
 
-export function rankText({ status, waits_for_ranks: paused }: ProgramRow): string {
+export function rankText({ status, waits_for_ranks: paused }: Pick<ProgramRow, "status" | "waits_for_ranks">): string {
   return paused.length ? `waits for rank${paused.length > 1 ? "s" : ""} ${paused.join(", ")}` : STATUS_WORDS[status];
 }

@@ -2,7 +2,7 @@ import { useState } from "preact/hooks";
 import { reasonOf } from "../api/client";
 import { tensors } from "../state/catalog";
 import { orComplain } from "../state/complaints";
-import { program } from "../state/session";
+import { hasStops, program } from "../state/session";
 import { setWatches, watchResults } from "../state/watches";
 import { Button } from "../widgets/Button";
 import { Panel } from "../widgets/Panel";
@@ -12,7 +12,7 @@ import { ExpressionInput } from "./ExpressionInput";
 export function WatchPanel() {
   const [text, setText] = useState("");
   const [problem, setProblem] = useState<string | null>(null);
-  if (!program.value?.capabilities.can_pause) return null;
+  if (!program.value || !hasStops.value) return null;
   const { watches } = program.value;
   const results = new Map(watchResults.value?.results.map((each) => [each.expression, each]));
   const weight = tensors.value.find((row) => row.kind === "weight");

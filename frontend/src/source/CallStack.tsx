@@ -1,13 +1,13 @@
 import type { Line } from "../api/types";
 import { callStack, shownPlace, visit } from "../state/selection";
-import { program } from "../state/session";
+import { hasStops } from "../state/session";
 import { counted } from "../text/numbers";
 import { placeText } from "../text/places";
 import { Panel } from "../widgets/Panel";
 import { groupFrames } from "./frames";
 
 export function CallStack() {
-  if (!program.value?.capabilities.can_pause) return null;
+  if (!hasStops.value) return null;
   const { tensor, frames } = callStack.value;
   return (
     <Panel title="Call stack" note={frames.length ? (tensor ? `of ${tensor}` : "at the stop") : ""}>

@@ -4,7 +4,7 @@ import type { Source } from "../api/types";
 import { useFetched } from "../state/fetched";
 import { isConnected } from "../state/following";
 import { placeOf, shownPlace, visit } from "../state/selection";
-import { aboutProgram, program } from "../state/session";
+import { aboutProgram, isSaved, program } from "../state/session";
 import { fileName } from "../text/places";
 import { Select } from "../widgets/fields";
 import { VirtualList } from "../widgets/VirtualList";
@@ -47,9 +47,13 @@ export function SourcePane() {
           />
         )}
       </header>
-      {file === undefined && <p class="hint">The program has sent no source files.</p>}
+      {file === undefined && (
+        <p class="hint">{isSaved.value ? "This stop has" : "The program has sent"} no source files.</p>
+      )}
       {file !== undefined && !obtainable && (
-        <p class="hint">The program did not send {file}. Choose another file above.</p>
+        <p class="hint">
+          {isSaved.value ? "This stop does not hold" : "The program did not send"} {file}. Choose another file above.
+        </p>
       )}
       {source.error && <p class="hint problem">{source.error}</p>}
       {file !== undefined && obtainable && source.value && <Listing key={file} file={file} source={source.value} />}

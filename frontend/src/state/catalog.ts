@@ -28,6 +28,8 @@ export function isOlder(sample: SampleRow): boolean {
   return sample.is_older || sample.step !== program.value?.step;
 }
 
+export const hasFailed = computed(() => program.value?.last_stop?.reason === "exception");
+
 export function readingOf(name: string): Reading | undefined {
   const readings = read.value?.by_name;
   return readings && Object.hasOwn(readings, name) ? readings[name] : undefined;

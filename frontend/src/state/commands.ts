@@ -16,6 +16,7 @@ export const controllable = computed(() => {
 /** A rank that waits on a paused one can release it. */
 export const canResume = computed(() => {
   const stop = program.value?.stop;
+  if (program.value?.saving) return false;
   return controllable.value && (stop ? stop.id !== answered.value : !!programRow.value?.waits_for_ranks.length);
 });
 

@@ -27,6 +27,15 @@ test("a program of an earlier TensorBoard is forgotten", () => {
   expect(follow([row("1")], picked("7", "7"))).toMatchObject({ shown: "1", picked: false });
 });
 
+test("a saved stop that was picked stays beside a running program, until another connects", () => {
+  const staying = follow([row("1")], picked("saved-a", "1"), "saved-a");
+  expect([staying.shown, follow([row("1"), row("2")], staying, "saved-a").shown]).toEqual(["saved-a", "2"]);
+});
+
+test("a saved stop that is gone gives way to the newest program, or to the list", () => {
+  expect([[row("1")], []].map((programs) => follow(programs, picked("saved-a", "1")).shown)).toEqual(["1", null]);
+});
+
 test("a job opens at its lowest rank, whichever connected last", () => {
   expect(follow([row("1", { job: "j", rank: 0 }), row("2", { job: "j", rank: 1 })], FOLLOWING_NEWEST).shown).toBe("1");
 });

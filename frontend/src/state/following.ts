@@ -22,9 +22,13 @@ export function groupOf(programs: readonly ProgramRow[], member: ProgramRow): Pr
   return [...byRank.values()].sort((one, other) => (one.rank ?? 0) - (other.rank ?? 0));
 }
 
-/** A picked program that has ended stays on screen, with its traceback, until another one connects. */
-export function follow(programs: readonly ProgramRow[], before: Following): Following {
+/**
+ * A picked program that has ended stays on screen, with its traceback, until another one connects. So does a saved
+ * stop: `saved` is its id, if that is what the server has just described.
+ */
+export function follow(programs: readonly ProgramRow[], before: Following, saved: string | null = null): Following {
   const newest = programs.at(-1);
+  if (saved && (!newest || newest.id === before.newest)) return { ...before, shown: saved, newest: newest?.id ?? null };
   if (!newest) return FOLLOWING_NEWEST;
   const current = programs.find((each) => each.id === before.shown);
   const picked = before.picked && !!current && (isConnected(current) || newest.id === before.newest);

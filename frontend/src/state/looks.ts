@@ -14,6 +14,8 @@ export interface Look {
   cursor: readonly number[] | null;
   rows: Range | null;
   columns: Range | null;
+  /** A value from the tensor's history, and the stop at which it was chosen. */
+  chosen: { sample: number; stop: number | undefined } | null;
 }
 
 export const PLAIN_LOOK: Look = {
@@ -25,6 +27,7 @@ export const PLAIN_LOOK: Look = {
   cursor: null,
   rows: null,
   columns: null,
+  chosen: null,
 };
 
 const looks = new Map<string, Signal<Look>>();

@@ -2,7 +2,7 @@ import { computed, effect } from "@preact/signals";
 import type { Breakpoint } from "../api/types";
 import { remembered } from "../host/remembered";
 import { breakpoints, breakpointsAreLoaded, isSame } from "./breakpoints";
-import { outage, program, state } from "./session";
+import { isSaved, outage, program, state } from "./session";
 
 interface Seen {
   server: number;
@@ -15,7 +15,7 @@ const orphaned = remembered<Seen | null>("lost breakpoints", null);
 
 /** The breakpoints that an earlier TensorBoard had. A program that outlives it brings them back by itself. */
 export const lostBreakpoints = computed<readonly Breakpoint[]>(() => {
-  const earlier = orphaned.value;
+  const earlier = isSaved.value ? null : orphaned.value;
   if (!earlier || !breakpointsAreLoaded.value || (program.value && program.value.project !== earlier.project))
     return [];
   const present = new Set(breakpoints.value.map((point) => point.tensor));
@@ -29,7 +29,7 @@ export function forgetLostBreakpoints(): void {
 
 export function followRestarts(): void {
   const server = computed(() => state.value?.server);
-  const project = computed(() => program.value?.project);
+  const project = computed(() => (isSaved.value ? undefined : program.value?.project));
   effect(() => {
     if (server.value === undefined || outage.value) return;
     const before = seen.peek();

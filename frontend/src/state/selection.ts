@@ -5,13 +5,19 @@ import { remembered } from "../host/remembered";
 import { type Place, userLine } from "../text/places";
 import { tensorsByName } from "./catalog";
 import { fetched } from "./fetched";
+import { isConnected } from "./following";
 import { lookOf, PLAIN_LOOK } from "./looks";
-import { aboutProgram, onlyShowsLive, program, programKey } from "./session";
+import { aboutProgram, isSaved, onlyShowsLive, program, programKey } from "./session";
 
-export type View = "Tensor" | "Live" | "Health" | "Graph";
-export const VIEWS: readonly View[] = ["Tensor", "Live", "Health", "Graph"];
+export type View = "Tensor" | "Live" | "Health" | "Graph" | "About";
+export const VIEWS: readonly View[] = ["Tensor", "Live", "Health", "Graph", "About"];
+/** Live and Health need a program that runs, and About tells of a saved stop. */
+export const offeredViews = computed<readonly View[]>(() =>
+  isSaved.value ? ["Tensor", "Graph", "About"] : VIEWS.filter((name) => name !== "About"),
+);
 
 const MOST_BESIDE = 5;
+const MOST_OPERANDS_OF_EXCEPTION = 3;
 // These are places, with no value. Stopping at one leaves the viewer on the weight that is being followed.
 const POINTS = new Set(["step.start", "optimizer.before_step", "optimizer.after_step"]);
 
@@ -135,13 +141,22 @@ function aimAtOperands(stop: Stop): string[] {
   for (const { name, first_bad } of operands) {
     lookOf(name).value = { ...PLAIN_LOOK, mode: "Numbers", cursor: first_bad, index: first_bad ?? [] };
   }
-  return operands.map((each) => each.name);
+  const names = operands.map((each) => each.name);
+  return stop.origin?.kind === "exception" ? names.slice(0, MOST_OPERANDS_OF_EXCEPTION) : names;
 }
 
 /** The origin's operands open together, and close together when the user turns to something else. */
 function leaveOrigin(): void {
   const kept = beside.value.filter((name) => tensorsByName.value.get(name)?.kind !== "origin");
   if (kept.length < beside.value.length) beside.value = kept;
+}
+
+/** A program that skips faults trains on, and must not take the view from what the user is watching each time. */
+function wouldInterrupt(): boolean {
+  const shown = program.value;
+  if (!shown || shown.has_waited || !isConnected(shown) || shown.last_stop?.origin?.ended_in) return false;
+  const kind = tensorsByName.value.get(selected.value ?? "")?.kind;
+  return view.value !== "Tensor" || (kind !== undefined && kind !== "origin");
 }
 
 export function followStops(): void {
@@ -151,7 +166,7 @@ export function followStops(): void {
     untracked(() => {
       const stop = lastStop.value as Stop;
       // After a reload the stop is not news, and the user's own selection stands.
-      if (stop.id === followedStop.value) aimAtOperands(stop);
+      if (stop.id === followedStop.value || wouldInterrupt()) aimAtOperands(stop);
       else showStop(stop);
       followedStop.value = stop.id;
     });
@@ -160,5 +175,8 @@ export function followStops(): void {
     void programKey.value;
     visited.value = null;
     if (onlyShowsLive.value) view.value = "Live";
+  });
+  effect(() => {
+    if (program.value && !offeredViews.value.includes(view.value)) view.value = "Tensor";
   });
 }

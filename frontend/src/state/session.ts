@@ -4,6 +4,7 @@ import { get, Refused } from "../api/client";
 import type { ProgramState, State } from "../api/types";
 import { visible } from "../host/frame";
 import { remembered } from "../host/remembered";
+import { complaint } from "./complaints";
 import type { Wanted } from "./fetched";
 import { FOLLOWING_NEWEST, follow, groupOf } from "./following";
 
@@ -16,8 +17,11 @@ export const outage = signal<string | null>(null);
 export const program = computed(() => state.value?.program ?? null);
 export const programId = computed(() => program.value?.id);
 export const hasLayers = computed(() => !!program.value?.capabilities.has_layers);
+export const isSaved = computed(() => !!program.value?.capabilities.is_saved);
+/** Whether there can be a stop to show, with its call stack and its values. */
+export const hasStops = computed(() => isSaved.value || !!program.value?.capabilities.can_pause);
 /** Beholder sends pictures and never pauses, so Live is the only view with something to show. */
-export const onlyShowsLive = computed(() => hasLayers.value && !program.value?.capabilities.can_pause);
+export const onlyShowsLive = computed(() => hasLayers.value && !hasStops.value);
 export const programRow = computed(() => state.value?.programs.find((each) => each.id === programId.value));
 export const ranks = computed(() => (programRow.value ? groupOf(state.value?.programs ?? [], programRow.value) : []));
 
@@ -27,6 +31,7 @@ const outages = signal(0);
 export const programKey = computed(() => `${outages.value}:${state.value?.server}:${programId.value}`);
 
 const following = remembered("following", FOLLOWING_NEWEST);
+const followedServer = remembered<number | null>("server", null);
 let refreshing = false;
 let outdated = false;
 // Also set while the tab is hidden and asks nothing, so that a restart in that time is not missed.
@@ -57,7 +62,9 @@ async function catchUp(): Promise<void> {
   try {
     while (outdated) {
       outdated = false;
-      accept(await get("state", { program: following.peek().shown ?? undefined }, PATIENCE_SECONDS));
+      const asked = following.peek().shown;
+      const reply = await get("state", { program: asked ?? undefined }, PATIENCE_SECONDS);
+      if (asked === following.peek().shown) accept(reply, asked);
     }
   } catch (error) {
     outage.value = error instanceof Refused ? error.message : "TensorBoard is unreachable.";
@@ -66,8 +73,14 @@ async function catchUp(): Promise<void> {
   refreshing = false;
 }
 
-function accept(reply: State): void {
-  const next = follow(reply.programs, following.value);
+function accept(reply: State, asked: string | null): void {
+  const saved = reply.program?.capabilities.is_saved ? reply.program.id : null;
+  const isSameServer = followedServer.value === reply.server;
+  followedServer.value = reply.server;
+  if (isSameServer && isSaved.value && asked === programId.value && asked !== reply.program?.id)
+    complaint.value = "The saved stop that was open has been removed, or can no longer be read.";
+  // A new TensorBoard may have been started to show another saved stop.
+  const next = saved && asked && !isSameServer ? FOLLOWING_NEWEST : follow(reply.programs, following.value, saved);
   following.value = next;
   if (next.shown !== (reply.program?.id ?? null)) {
     outdated = true;

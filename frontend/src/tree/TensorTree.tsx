@@ -4,7 +4,7 @@ import { BreakpointToggle } from "../breakpoints/BreakpointToggle";
 import { breakpointsOn } from "../state/breakpoints";
 import { tensors } from "../state/catalog";
 import { openBeside, openInViewer, select, selected, view } from "../state/selection";
-import { hasLayers, program } from "../state/session";
+import { hasLayers, isSaved, program } from "../state/session";
 import { clamp } from "../text/numbers";
 import { Button } from "../widgets/Button";
 import { openMenu } from "../widgets/Menu";
@@ -97,7 +97,9 @@ export function TensorTree() {
         <p class="hint">
           {tensors.value.length
             ? "No name or op type matches the filter."
-            : "No tensors yet. They are listed once the program calls its model."}
+            : isSaved.value
+              ? "This stop lists no tensors."
+              : "No tensors yet. They are listed once the program calls its model."}
         </p>
       )}
       <VirtualList

@@ -1,7 +1,7 @@
 import { BreakpointToggle } from "../breakpoints/BreakpointToggle";
 import { HealthPill } from "../drawing/legends";
 import { breakpointsOn, isConditional, setBreakpoints } from "../state/breakpoints";
-import { isOlder, readingOf } from "../state/catalog";
+import { hasFailed, isOlder, readingOf } from "../state/catalog";
 import { currentTensor, pinned, selected } from "../state/selection";
 import { count, counted } from "../text/numbers";
 import { shapeText, shortDtype } from "../text/tensors";
@@ -88,7 +88,8 @@ export function TreeRow({ node, id, open, active, breakpointsUnder, canBreak, on
 
 function Facts({ name, dtype, shape }: { name: string; dtype: string; shape: number[] | null }) {
   const { hits = 0, latest = null } = readingOf(name) ?? {};
-  const knownShape = latest?.shape ?? shape;
+  // A failed step's shapes are what went wrong, so an earlier step's must not stand in for them.
+  const knownShape = latest && !(hasFailed.value && isOlder(latest)) ? latest.shape : shape;
   const knownDtype = dtype || latest?.dtype || "";
   return (
     <>

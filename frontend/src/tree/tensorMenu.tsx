@@ -4,7 +4,7 @@ import { UntilDialog } from "../controls/ContinueDialogs";
 import { type Action, breakpointsOn, plainBreakpoint, setBreakpoints } from "../state/breakpoints";
 import { controllable } from "../state/commands";
 import { openBeside, openInViewer, pinned, togglePin } from "../state/selection";
-import { program } from "../state/session";
+import { isSaved, program } from "../state/session";
 import { counted } from "../text/numbers";
 import { openDialog } from "../widgets/Dialog";
 import type { MenuItem } from "../widgets/Menu";
@@ -58,9 +58,10 @@ function runItems(tensors: string[], hasValues: boolean): MenuItem[] {
 }
 
 function viewItems(name: string): MenuItem[] {
+  const pin = { label: pinned.value.includes(name) ? "Unpin from Live" : "Pin to Live", run: () => togglePin(name) };
   return [
     { label: "Open in the viewer", run: () => openInViewer(name) },
     { label: "Open beside", run: () => openBeside(name) },
-    { label: pinned.value.includes(name) ? "Unpin from Live" : "Pin to Live", run: () => togglePin(name) },
+    ...(isSaved.value ? [] : [pin]),
   ];
 }

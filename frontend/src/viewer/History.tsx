@@ -6,6 +6,7 @@ import { colourAll, finiteRange } from "../drawing/colours";
 import { MARK_ORDER } from "../drawing/marks";
 import { cellBox, cellUnder, fitMosaic } from "../drawing/mosaic";
 import { dark } from "../host/frame";
+import { isSaved } from "../state/session";
 import { brief } from "../text/numbers";
 import { deviation, sizeOf, spreadText } from "../text/tensors";
 import { Empty } from "../widgets/Empty";
@@ -23,6 +24,13 @@ interface Props {
 
 /** Drawn from the summaries, which outlive the values. */
 export function History({ history, position, onPosition }: Props) {
+  if (isSaved.value) {
+    return (
+      <Empty title="A saved stop has one value of each tensor">
+        <p>About has the losses, gradient norms and learning rates that led up to it.</p>
+      </Empty>
+    );
+  }
   if (history.length < 2) {
     return (
       <Empty title="Only one value so far">

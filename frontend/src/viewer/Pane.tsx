@@ -1,13 +1,14 @@
-import { useState } from "preact/hooks";
+import { useLayoutEffect } from "preact/hooks";
 import { get } from "../api/client";
 import type { Operand, Origin, SampleRow } from "../api/types";
 import { run } from "../controls/actions";
 import { breakpointsOn, setBreakpoints } from "../state/breakpoints";
-import { isOlder, tensorsByName } from "../state/catalog";
+import { hasFailed, isOlder, tensorsByName } from "../state/catalog";
 import { controllable } from "../state/commands";
 import { useFetched } from "../state/fetched";
+import { lookOf } from "../state/looks";
 import { closePane, lastStop, operandsOf, pinned, togglePin } from "../state/selection";
-import { aboutProgram, program } from "../state/session";
+import { aboutProgram, isSaved, program } from "../state/session";
 import { shapeText } from "../text/tensors";
 import { Button } from "../widgets/Button";
 import { Empty } from "../widgets/Empty";
@@ -23,7 +24,13 @@ export function Pane({ name, compact }: { name: string; compact: boolean }) {
       (program) => get("details", { program, tensor: name }),
     ),
   );
-  const [chosen, setChosen] = useState<{ sample: number; stop: number | undefined } | null>(null);
+  const look = lookOf(name);
+  const { chosen } = look.value;
+  const setChosen = (next: typeof chosen) => {
+    look.value = { ...look.value, chosen: next };
+  };
+  // A pane that is opened again shows the latest value.
+  useLayoutEffect(() => () => setChosen(null), [name]);
   const stop = lastStop.value;
   const history = details.value?.history ?? [];
   const found = chosen && chosen.stop === stop?.id ? history.findIndex((each) => each.id >= chosen.sample) : -1;
@@ -61,7 +68,8 @@ export function Pane({ name, compact }: { name: string; compact: boolean }) {
   );
 }
 
-function partText({ chain: [first], inputs }: Origin, operand: Operand): string {
+function partText({ chain: [first], inputs, kind }: Origin, operand: Operand): string {
+  if (kind === "exception") return operand.label || operand.name;
   if (first?.op === "input") return "value as it entered";
   const at = inputs.indexOf(operand);
   return `${at < 0 ? "output" : inputs.length > 1 ? `input ${at}` : "input"} of ${first?.op}`;
@@ -101,6 +109,13 @@ function Header({ name, sample }: { name: string; sample: SampleRow | undefined 
 function NoValue({ name }: { name: string }) {
   const isPoint = tensorsByName.value.get(name)?.kind === "point";
   const { break: breaks, watch: watches } = breakpointsOn.value;
+  if (isSaved.value || hasFailed.value) {
+    return (
+      <Empty title={isPoint ? "A place to stop at, with no value" : "No value at this stop"}>
+        {!isPoint && <p>The step had not computed {name} when it stopped, or its value was not kept.</p>}
+      </Empty>
+    );
+  }
   if (!program.value?.capabilities.can_pause) {
     return (
       <Empty title="This program sends pictures, not values">

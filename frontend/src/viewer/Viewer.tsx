@@ -1,6 +1,6 @@
 import { tensors, tensorsByName } from "../state/catalog";
 import { beside, selected } from "../state/selection";
-import { program } from "../state/session";
+import { isSaved, program } from "../state/session";
 import { Empty } from "../widgets/Empty";
 import { Pane } from "./Pane";
 
@@ -9,6 +9,15 @@ export function Viewer() {
   const isKnown = (name: string | null): name is string =>
     name !== null && (tensorsByName.value.has(name) || name === program.value?.last_stop?.tensor);
   const names = [...new Set([selected.value, ...beside.value])].filter(isKnown);
+  if (!names.length && (isSaved.value || program.value?.status === "failed")) {
+    return (
+      <Empty title="No tensor is selected">
+        <p>
+          {tensors.value.length ? "Click a tensor in the list to see its value." : "There are none to choose from."}
+        </p>
+      </Empty>
+    );
+  }
   if (!names.length) {
     return (
       <Empty title="No tensor is selected">

@@ -14,11 +14,12 @@ export function openDialog(content: VNode): void {
 interface Props {
   title: string;
   children: ComponentChildren;
+  wide?: boolean;
   /** If `run` fails, the dialog stays open and gives the reason. */
   submit?: { label: string; run: () => Promise<unknown> };
 }
 
-export function Dialog({ title, children, submit }: Props) {
+export function Dialog({ title, children, wide, submit }: Props) {
   const element = useRef<HTMLDialogElement>(null);
   const [problem, setProblem] = useState<string | null>(null);
   const close = () => element.current?.close();
@@ -31,7 +32,7 @@ export function Dialog({ title, children, submit }: Props) {
     dialog.value = null;
   };
   return (
-    <dialog ref={element} aria-label={title} onClose={onClose}>
+    <dialog ref={element} class={wide ? "wide" : ""} aria-label={title} onClose={onClose}>
       <form onSubmit={onSubmit}>
         <h2>{title}</h2>
         {children}

@@ -7,6 +7,7 @@ const STROKES = {
   eject: "M8 3l5 6H3zM3 12.5h10",
   down: "M4.5 6.5L8 10l3.5-3.5",
   right: "M6.5 4.5L10 8l-3.5 3.5",
+  left: "M9.5 4.5L6 8l3.5 3.5",
   close: "M4 4l8 8M12 4l-8 8",
   plus: "M8 3v10M3 8h10",
   minus: "M3 8h10",

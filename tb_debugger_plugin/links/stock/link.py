@@ -93,6 +93,9 @@ class StockLink:
     def assign(self, stop: int, name: str, slicing: str, value: Array) -> None:
         raise ValueError(_NO_EDITS)
 
+    def save(self, stop: int, folder: str) -> str:
+        raise ValueError("TensorFlow's stock client cannot save a stop")
+
     def operand(self, name: str, back: int) -> tuple[Array, Moment]:
         sample = self._debugger.store.latest(self.program.id, name, back)
         if sample is None or sample.value is None:

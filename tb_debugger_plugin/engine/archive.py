@@ -1,0 +1,22 @@
+"""This is the contract between the engine and the place where saved stops are found."""
+
+from typing import Protocol
+
+from . import shapes
+from .program import Program
+
+SAVED_PREFIX = "saved-"  # Every saved stop's id starts with this.
+
+
+class Archive(Protocol):
+    """Its methods read the disk, so their caller does not hold the engine's lock. A refusal is a ValueError."""
+
+    version: int  # It changes with the listing.
+    folder_for_saving: str  # A stop that is saved here will be listed. It is empty if there is no such folder.
+
+    def listing(self) -> shapes.SavedStops: ...
+    def refresh(self) -> None: ...
+    def open(self, stop_id: str) -> Program: ...
+    def about(self, stop_id: str) -> shapes.About: ...
+    def featured(self) -> Program | None:
+        """Gives the stop that TensorBoard was started to show, if there is one."""

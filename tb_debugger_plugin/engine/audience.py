@@ -1,0 +1,36 @@
+"""This knows whether anyone has the tab open, and whether they are done with it."""
+
+import time
+
+_WATCHING_SECONDS = 30  # An open tab asks for changes more often than this.
+
+
+class Audience:
+    """Every open tab keeps a request for changes under way, also while it is hidden."""
+
+    def __init__(self) -> None:
+        self.may_quit = False
+        self._has_quit = False
+        self._visited: float | None = None
+        self._used = time.monotonic()
+
+    def note_visit(self) -> None:
+        self._visited = self._used = time.monotonic()
+
+    @property
+    def is_watching(self) -> bool:
+        return self._visited is not None and time.monotonic() - self._visited < _WATCHING_SECONDS
+
+    def quit(self) -> None:
+        if not self.may_quit:
+            raise ValueError(
+                "the tab can end only a TensorBoard that tb-debugger run has left behind, and no program uses"
+            )
+        self._has_quit = True
+
+    def is_done(self, patience: float, has_program: bool) -> bool:
+        """It is asked again and again, from the moment that this TensorBoard is left on its own."""
+        if has_program or not self.may_quit:
+            self._used = time.monotonic()
+        self.may_quit = not has_program
+        return self._has_quit or time.monotonic() - self._used > patience

@@ -1,0 +1,13 @@
+"""The TensorBoard that `tb-debugger run` has started outlives a program that fails. This is how it knows."""
+
+import os
+import signal
+
+# It is None while that program runs. Then TensorBoard ends once it has been unused for this many seconds.
+patience: float | None = None
+
+
+def end() -> None:
+    global patience
+    patience = None  # A second signal would cut TensorBoard's own clean exit short.
+    os.kill(os.getpid(), signal.SIGTERM)

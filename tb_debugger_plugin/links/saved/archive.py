@@ -1,0 +1,152 @@
+"""This keeps the list of the saved stops beneath the log directory, and the few of them that are open."""
+
+import os
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import structs
+
+from ...engine import shapes
+from ...engine.debugger import Debugger
+from ...engine.program import Program
+from ...saved.reading import StoredStop, Unreadable, is_stop
+from . import search
+from .entries import Entry, grouped_rows, id_of, printable, read_entry, signature_of
+from .link import SavedLink
+
+_LISTED = 1_000
+_OPEN = 8
+_WAIT_SECONDS = 2  # TensorBoard's whole page waits for the first listing, so a slow search ends in the background.
+_REST_SECONDS = 1
+_REST_FACTOR = 20  # On a slow file system, searching takes no more than one part in this many of the time.
+_PARTIAL = "There are too many files here to search them all. Give the stops' folder as --debugger_stops."
+
+
+class FolderArchive:
+    """It is the engine's `Archive`. It searches only while somebody looks, and never under the engine's lock."""
+
+    def __init__(self, debugger: Debugger, folders: Sequence[str], extra: str | None, logdir: str) -> None:
+        """`extra` is one more folder, or a stop to feature, whose neighbours may be other ranks' parts of it."""
+        self.version = 0
+        is_local = logdir and "://" not in logdir
+        self.folder_for_saving = str(_absolute(logdir) / "plugins" / "debugger" / "stops") if is_local else ""
+        self._debugger = debugger
+        self._featured = _absolute(extra) if extra and is_stop(_absolute(extra)) else None
+        self._roots = [(_absolute(each), search.DEPTH) for each in folders]
+        if extra:
+            self._roots.insert(0, (self._featured.parent, 1) if self._featured else (_absolute(extra), search.DEPTH))
+        self._entries: dict[str, Entry] = {}
+        self._listing = shapes.SavedStops()
+        self._links: OrderedDict[str, SavedLink] = OrderedDict()  # The one that was used last comes last.
+        self._due = 0.0
+        self._searcher: threading.Thread | None = None
+        self._starting, self._searching = threading.Lock(), threading.Lock()
+        self._lock = threading.Lock()  # It is over the entries and the links. A search holds it only at its end.
+
+    def listing(self) -> shapes.SavedStops:
+        self.refresh_soon().join(_WAIT_SECONDS)
+        return self._listing
+
+    def refresh_soon(self) -> threading.Thread:
+        """Starts a search if one is due, and gives the thread of the latest."""
+        with self._starting:
+            if self._searcher is None or (time.monotonic() >= self._due and not self._searcher.is_alive()):
+                self._searcher = threading.Thread(target=self.refresh, name="tb-debugger-search", daemon=True)
+                self._searcher.start()
+            return self._searcher
+
+    def refresh(self) -> None:
+        with self._searching:
+            began = time.monotonic()
+            entries, notices = self._search()
+            with self._lock:
+                for stop_id in [each for each in self._links if entries.get(each) is not self._entries[each]]:
+                    self._close(stop_id)
+                self._entries = entries
+                self._publish(notices)
+            self._due = time.monotonic() + max(_REST_SECONDS, _REST_FACTOR * (time.monotonic() - began))
+
+    def _search(self) -> tuple[dict[str, Entry], tuple[str, ...]]:
+        # These come first, so that no bound keeps the search from them.
+        first = [(self._featured, 0)] if self._featured else []
+        first += [(Path(self.folder_for_saving), 1)] if self.folder_for_saving else []
+        paths, is_partial = search.find_stops([*first, *self._roots])
+        notices = [_PARTIAL] * is_partial
+        if len(paths) > _LISTED:
+            notices.append(f"Only the newest {_LISTED:,} of {len(paths):,} saved stops are listed.")
+            paths = sorted(paths, key=lambda path: (path != self._featured, -_modified(path)))[:_LISTED]
+        entries = {}
+        for path in paths:
+            with suppress(OSError):  # It has been removed meanwhile.
+                known, signature = self._entries.get(id_of(path)), signature_of(path)
+                entry = (
+                    known if known and known.signature == signature else read_entry(path, self._place(path), signature)
+                )
+                entries[entry.row.id] = entry
+        return entries, tuple(notices)
+
+    def _place(self, path: Path) -> str:
+        return next((str(path.relative_to(root)) for root, _ in self._roots if root in path.parents), path.name)
+
+    def _publish(self, notices: tuple[str, ...]) -> None:
+        folders = tuple(dict.fromkeys(printable(root) for root, _ in self._roots if root != self._featured))
+        listing = shapes.SavedStops(grouped_rows(list(self._entries.values())), folders, notices)
+        if listing != self._listing:
+            with self._debugger.changing():
+                self._listing = listing
+                self.version += 1
+
+    def open(self, stop_id: str) -> Program:
+        return self._link(stop_id).program
+
+    def about(self, stop_id: str) -> shapes.About:
+        return self._link(stop_id).about()
+
+    def featured(self) -> Program | None:
+        with suppress(ValueError):
+            return self.open(id_of(self._featured)) if self._featured else None
+        return None
+
+    def _link(self, stop_id: str) -> SavedLink:
+        if stop_id not in self._entries:
+            self.listing()
+        with self._lock:
+            if stop_id not in self._links:
+                self._links[stop_id] = self._opened(stop_id)
+            self._links.move_to_end(stop_id)
+            while len(self._links) > _OPEN:
+                self._close(next(iter(self._links)))
+            return self._links[stop_id]
+
+    def _opened(self, stop_id: str) -> SavedLink:
+        if (entry := self._entries.get(stop_id)) is None:
+            raise ValueError(f"no saved stop has the id {stop_id!r:.100}: it may have been removed")
+        try:
+            link = SavedLink(self._debugger, stop_id, StoredStop(entry.path))
+        except Unreadable as error:
+            raise ValueError(printable(error)) from None
+        with self._debugger.lock:
+            self._debugger.saved[stop_id] = link.program
+        entry.row = structs.replace(entry.row, problem=link.problem)
+        self._publish(self._listing.notices)
+        return link
+
+    def _close(self, stop_id: str) -> None:
+        del self._links[stop_id]
+        with self._debugger.changing():
+            del self._debugger.saved[stop_id]
+            self._debugger.saved_store.forget(stop_id)
+
+
+def _absolute(folder: str) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(folder)))
+
+
+def _modified(path: Path) -> float:
+    with suppress(OSError):
+        return path.stat().st_mtime
+    return 0

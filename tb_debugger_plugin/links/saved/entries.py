@@ -1,0 +1,116 @@
+"""This makes the list's rows from the headers of saved stops."""
+
+import hashlib
+import itertools
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec import structs
+from safetensors import SafetensorError, safe_open
+
+from ...engine.archive import SAVED_PREFIX
+from ...engine.shapes import SavedRow
+from ...saved.format import CONTENTS_FILE, Header, tensor_file
+from ...saved.reading import StoredStop, Unreadable, are_parts, has_origin
+from ...schema.catalog import Line, user_line
+from ...schema.control import Stop
+from ...schema.messages import Launch
+
+_TEXT = 300
+_FILES = 10_000
+
+
+@dataclass
+class Entry:
+    """An entry is what is remembered of one stop between searches."""
+
+    path: Path
+    signature: int
+    row: SavedRow
+    header: Header | None = None  # It has only what tells the parts of one stop.
+
+
+def id_of(path: Path) -> str:
+    return SAVED_PREFIX + hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+
+
+def printable(text: object) -> str:
+    """A file's name need not be valid Unicode."""
+    return str(text).encode(errors="replace").decode()
+
+
+def signature_of(path: Path) -> int:
+    """It changes with any of the stop's files, as they do while the stop is copied here. Raises OSError."""
+    with os.scandir(path) as listing:
+        files = [(each.name, each.stat()) for each in itertools.islice(listing, _FILES) if each.is_file()]
+    return hash(frozenset((name, status.st_size, status.st_mtime_ns) for name, status in files))
+
+
+def read_entry(path: Path, place: str, signature: int) -> Entry:
+    row = SavedRow(id_of(path), printable(path), printable(place), path.stat().st_mtime)
+    try:
+        stored = StoredStop(path)
+    except Unreadable as error:
+        return Entry(path, signature, structs.replace(row, problem=printable(error)))
+    header, stop = stored.header, stored.header.stop
+    is_exception = stop.origin is not None and stop.origin.kind == "exception"
+    message = stop.origin.cause.partition("\n")[0] if stop.origin and is_exception else ""
+    row = structs.replace(
+        row,
+        time=header.time,
+        problem=_evident_problem(stored),
+        can_open=True,
+        name=header.launch.name[:_TEXT],
+        step=stop.step,
+        text=": ".join(filter(None, [stop.text, message]))[:_TEXT],
+        line=_line_of(stop),
+        is_fault=stop.origin is not None,
+        rank=header.rank,
+        ranks=header.ranks,
+        has_origin=has_origin(header),
+    )
+    launch, job = Launch("", started=header.launch.started), header.job and header.job[:_TEXT]
+    brief = Header(header.format, Stop(0, stop.reason, stop.step, ""), launch, header.time, job=job, rank=header.rank)
+    return Entry(path, signature, row, brief)
+
+
+def _line_of(stop: Stop) -> Line | None:
+    first = stop.origin.chain[0] if stop.origin and stop.origin.chain else None
+    line = Line(first.file, first.line) if first and first.file and first.line else user_line(stop.stack)
+    return line and Line(line.file[-_TEXT:], line.line)
+
+
+def _evident_problem(stored: StoredStop) -> str:
+    """A safetensors file's own header tells whether it is whole. Only if one is not are the stop's contents read."""
+    files = list(itertools.takewhile(Path.is_file, (stored.path / tensor_file(each) for each in range(_FILES))))
+    with suppress(SafetensorError, OSError, ValueError, TypeError):
+        for path in files:
+            with safe_open(path, "numpy"):
+                pass
+        if files and (stored.path / CONTENTS_FILE).is_file():
+            return ""
+    try:
+        stored.check_files()
+    except Unreadable as error:
+        return printable(error)
+    return ""
+
+
+def grouped_rows(entries: Sequence[Entry]) -> tuple[SavedRow, ...]:
+    """Gives the rows newest first. A group has one part for each rank, even where a stop was saved twice."""
+    groups: list[list[Entry]] = []
+    rows = []
+    for entry in sorted(entries, key=lambda each: (-each.row.time, each.path)):
+        group = next((each for each in groups if all(_are_parts(entry, part) for part in each)), None)
+        if group is None:
+            groups.append(group := [])
+        group.append(entry)
+        rows.append(structs.replace(entry.row, group=group[0].row.id))
+    return tuple(rows)
+
+
+def _are_parts(one: Entry, other: Entry) -> bool:
+    return one.header is not None and other.header is not None and are_parts(one.header, other.header)

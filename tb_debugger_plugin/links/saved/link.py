@@ -1,0 +1,136 @@
+"""This is the link to one saved stop. It tells the engine what a paused program would, and answers from the disk."""
+
+import ast
+import math
+import shlex
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+
+from msgspec import structs
+
+from ...engine import intake, shapes
+from ...engine.debugger import Debugger
+from ...engine.link import Capabilities, Client
+from ...engine.program import Program
+from ...saved.format import Contents, StoredTensor
+from ...saved.reading import StoredStop, Unreadable
+from ...schema import messages
+from ...schema.control import Orders
+from ...schema.samples import Report
+from ...tensors import evaluation, expressions, limits
+from ...tensors.dtypes import Array, dtype_named, size_in_bytes
+from ...tensors.limits import MIB
+from ...tensors.queries import Answer, Query, answer
+from .entries import printable
+
+_CACHED_BYTES = 64 * MIB  # The tensors read last stay in memory up to this much. A larger one is mapped from its file.
+_RECENT_STEPS = 1_000
+_READ_ONLY = "A saved stop can only be read."
+
+
+class SavedLink:
+    """A handle is a place in the stop's list of tensors."""
+
+    client: Client = "saved"
+    capabilities = Capabilities(is_saved=True, has_layers=True, why_not_editable=_READ_ONLY)
+
+    def __init__(self, debugger: Debugger, stop_id: str, stored: StoredStop) -> None:
+        """What is whole of a damaged stop is shown all the same, and `problem` says what is not."""
+        self.problem = ""
+        self._stored, self._contents = stored, Contents([], [])
+        self._tensors: list[StoredTensor] = []
+        self._cache: OrderedDict[str, Array] = OrderedDict()
+        self._checked: set[str] = set()
+        self._reading = threading.Lock()
+        try:
+            self._contents = stored.contents
+            self._tensors = list(stored.tensors.values())[: limits.TENSORS_PER_PROGRAM]
+            stored.check_files()
+        except Unreadable as error:
+            self.problem = printable(error)
+        self.program = Program(stop_id, stored.header.launch, self.client, self.capabilities, self)
+        self.program.watches = self._contents.watches[: limits.WATCHES]
+        for message in self._messages():
+            intake.receive(debugger, self.program, message)
+
+    def _messages(self) -> Iterator[messages.Event]:
+        contents = self._contents
+        for number, text in enumerate([self.problem[:1].upper() + self.problem[1:], *contents.notices]):
+            yield messages.Notice(f"saved {number}", text)
+        yield messages.Tensors(contents.catalog)
+        for path, lines in contents.sources.items():
+            yield messages.SourceFile(path, lines)
+        for handle, each in enumerate(self._tensors):
+            yield messages.Reported(Report(each.name, each.moment, each.dtype, each.shape, each.summary, handle=handle))
+        stop = structs.replace(self._stored.header.stop, editable=(), saved=printable(self._stored.path))
+        yield messages.Stopped(stop, tuple(range(len(self._tensors))))
+
+    def about(self) -> shapes.About:
+        header = self._stored.header
+        return shapes.About(
+            path=printable(self._stored.path),
+            time=header.time,
+            command=shlex.join(header.command),
+            directory=header.directory,
+            host=header.host,
+            versions=header.versions,
+            recent=header.recent[-_RECENT_STEPS:],
+            values=len(self._tensors),
+            bytes=sum(self._contents.file_sizes),
+        )
+
+    def ask(self, stop: int, handle: int, slicing: str, query: Query) -> Answer:
+        return answer(self._array(handle), slicing, query)
+
+    def evaluate(self, stop: int, expression: str, operands: list[int | Array]) -> str:
+        parsed = expressions.parse(expression, self.program.resolve)
+        arrays = [self._array(each) if isinstance(each, int) else each for each in operands]
+        _refuse_if_too_large(parsed, arrays)
+        values = dict(zip(parsed.operands, arrays, strict=True))
+        return evaluation.show(evaluation.evaluate(parsed, lambda *key: values[key], self.program.step))
+
+    def _array(self, handle: int) -> Array:
+        tensor = self._tensors[handle]
+        name = tensor.name
+        with self._reading:
+            try:
+                if (
+                    tensor.dtype != "string"
+                    and math.prod(tensor.shape) * dtype_named(tensor.dtype).itemsize > _CACHED_BYTES
+                ):
+                    array = self._stored.mapped(name, is_checked=name in self._checked)
+                    self._checked.add(name)
+                    return array
+                array = self._cache.pop(name) if name in self._cache else self._stored.read(name)
+            except Unreadable as error:
+                raise ValueError(printable(error)) from None
+            self._cache[name] = array
+            while sum(map(size_in_bytes, self._cache.values())) > _CACHED_BYTES:
+                self._cache.popitem(last=False)
+            return array
+
+    def send(self, orders: Orders) -> None:
+        """There is no program to follow them."""
+
+    def request_source(self, path: str) -> None:
+        """The stop has all its files inside it. A path that it names is never read from this machine."""
+
+    def resume(self, stop: int, orders: Orders, let_through: bool) -> None:
+        raise ValueError(_READ_ONLY)
+
+    def assign(self, stop: int, name: str, slicing: str, value: Array) -> None:
+        raise ValueError(_READ_ONLY)
+
+    def save(self, stop: int, folder: str) -> str:
+        raise ValueError(_READ_ONLY)
+
+
+def _refuse_if_too_large(expression: expressions.Expression, arrays: list[Array]) -> None:
+    """Computing with a whole tensor may copy it, as `std` does, and as anything does to bfloat16."""
+    nodes = list(ast.walk(expression.tree))
+    in_part = {node.value for node in nodes if isinstance(node, ast.Subscript | ast.Attribute)}
+    whole = {node.id for node in nodes if isinstance(node, ast.Name) and node not in in_part}
+    for place, ((name, _), array) in enumerate(zip(expression.operands, arrays, strict=True)):
+        if f"_{place}" in whole and array.size > limits.EXPRESSION_ELEMENTS:
+            raise ValueError(f"{name} has over {limits.EXPRESSION_ELEMENTS:,} elements: slice it first")

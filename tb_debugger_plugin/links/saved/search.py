@@ -1,0 +1,52 @@
+"""This looks for saved stops beneath some folders, nearest first and within bounds."""
+
+import itertools
+import os
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ...saved.reading import is_stop
+
+DEPTH = 8
+_FOLDERS = 20_000
+_ENTRIES = 500_000
+_ENTRIES_IN_A_FOLDER = 20_000  # A data set in the log directory must not use up the whole search.
+
+
+class Found(NamedTuple):
+    """These are the stops' folders, and whether a bound has kept the search from some other folder."""
+
+    paths: list[Path]
+    is_partial: bool
+
+
+def find_stops(roots: Iterable[tuple[Path, int]]) -> Found:
+    """Each root comes with the depth to search it to. Links are followed, and hidden folders left out."""
+    waiting, paths = deque(roots), []
+    seen: set[tuple[int, int | str]] = set()
+    is_partial, entries_left = False, _ENTRIES
+    while waiting and len(seen) < _FOLDERS and entries_left > 0:
+        folder, depth = waiting.popleft()
+        with suppress(OSError):
+            status = folder.stat()
+            if (identity := (status.st_dev, status.st_ino or str(folder))) in seen:
+                continue
+            seen.add(identity)
+            if is_stop(folder):
+                paths.append(folder)
+            elif depth:
+                with os.scandir(folder) as listing:
+                    entries = list(itertools.islice(listing, _ENTRIES_IN_A_FOLDER))
+                is_partial |= len(entries) == _ENTRIES_IN_A_FOLDER
+                entries_left -= len(entries)
+                waiting += [(Path(each.path), depth - 1) for each in entries if _is_visible_folder(each)]
+    return Found(paths, is_partial or bool(waiting))
+
+
+def _is_visible_folder(entry: "os.DirEntry[str]") -> bool:
+    with suppress(OSError):  # It may be a link that leads in a circle.
+        return not entry.name.startswith(".") and entry.is_dir()
+    return False
