@@ -148,7 +148,7 @@ class Client:
 
     def post(self, route, **body):
         reply = self.request(f"tab/{route}", json.dumps(body).encode())
-        return msgspec.msgpack.decode(reply) if route in ("query", "live") else json.loads(reply)
+        return msgspec.msgpack.decode(reply) if route in ("query", "live", "example") else json.loads(reply)
 
     def state(self):
         return self.get("tab/state")
@@ -195,6 +195,19 @@ class Client:
 
     def clear_breakpoints(self):
         self.post("edit_breakpoints", remove=self.get("tab/breakpoints")["breakpoints"])
+
+    def is_tab_active(self):
+        with _OPENER.open(f"{self.url}data/plugins_listing", timeout=PATIENCE) as reply:
+            return json.load(reply)["debugger"]["enabled"]
+
+    def saved_stops(self, count):
+        """The list's rows by path, once there are this many."""
+
+        def listed(_):
+            rows = self.get("tab/saved")["rows"]
+            return len(rows) == count and [{Path(row["path"]): row for row in rows}]
+
+        return self.wait(listed)[0]
 
     def tensors(self):
         return {row["name"]: row for row in self.get("tab/tensors")["rows"]}

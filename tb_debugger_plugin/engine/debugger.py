@@ -166,7 +166,7 @@ class Debugger:
         program.status = "saved" if program.capabilities.is_saved else "paused"
         program.has_waited, program.save_error = True, ""
         program.move_to(stop.moment, stop.program_step)
-        if stop.tensor:
+        if stop.tensor and program.can_pause:
             program.hits[stop.tensor] += 1
         program.samples_version += 1
         program.pauses.append(Pause(time.time(), program.run_key, self._paused_at(program, stop.tensor)))
@@ -184,8 +184,7 @@ class Debugger:
             program.move_to(stop.moment, stop.program_step)
         program.samples_version += 1
         if stop.origin and not stop.origin.ended_in:
-            outcome = ". The update was skipped." if stop.origin.can_skip else "."
-            program.write_log(stop.moment, stop.text + outcome + (stop.saved and f" It is saved in {stop.saved}"))
+            program.write_log(stop.moment, stop.text + "; update skipped" * stop.origin.can_skip)
 
     def _paused_at(self, program: Program, name: str | None) -> PausedAt | None:
         info = program.catalog.tensors.get(name or "")

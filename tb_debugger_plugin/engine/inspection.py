@@ -114,7 +114,7 @@ def why_not_editable(program: Program, name: str) -> str | None:
     if program.capabilities.why_not_editable:
         return program.capabilities.why_not_editable
     if program.stop is None:
-        return "Pause the program to set a value."
+        return "Pause the program to set a value." if program.link else "The program is gone."
     if name not in program.stop.editable:
         return (
             f"{name} cannot be set at this stop. Weights can always be set; an output or a gradient can "

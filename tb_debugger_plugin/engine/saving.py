@@ -40,4 +40,3 @@ def _save(debugger: Debugger, program: Program, link: Link, link_stop: int, stop
             program.notices.pop("saving", None)
             if program.last_stop and program.last_stop.id == stop.id:
                 program.stop, program.last_stop, program.save_error = program.stop and stop, stop, error
-            program.write_log(stop.moment, f"Not saved: {error}" if error else f"Saved the stop in {stop.saved}")

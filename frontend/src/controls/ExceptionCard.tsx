@@ -1,6 +1,6 @@
 import { Fragment } from "preact";
 import type { Line, Operand, Origin, Stop } from "../api/types";
-import { openInViewer, placeOf, showStop, stackOf, visit } from "../state/selection";
+import { openFromStop, placeOf, showStop, stackOf, visit } from "../state/selection";
 import { program } from "../state/session";
 import { placeText } from "../text/places";
 import { Button } from "../widgets/Button";
@@ -47,14 +47,14 @@ function Operands({ operands }: { operands: readonly Operand[] }) {
       {operands.map(({ name, label, description, has_value }) => (
         <li key={name}>
           {has_value ? (
-            <Button kind="link" title={`Show ${label || name} in the viewer`} onClick={() => openInViewer(name)}>
+            <Button kind="link" title={`Show ${label || name} in the viewer`} onClick={() => openFromStop(name)}>
               {label || name}
             </Button>
           ) : (
             <span class="clipped">{label || name}</span>
           )}
           <span class="clipped" title={description}>
-            {description}
+            {description.replace(/, 0 NaN, 0 Inf$/, "")}
           </span>
         </li>
       ))}

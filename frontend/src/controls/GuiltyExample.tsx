@@ -10,7 +10,7 @@ import { drawMarks } from "../drawing/marks";
 import { fitMosaic } from "../drawing/mosaic";
 import { useFetched } from "../state/fetched";
 import { lookOf, PLAIN_LOOK } from "../state/looks";
-import { openInViewer } from "../state/selection";
+import { openFromStop } from "../state/selection";
 import { aboutProgram } from "../state/session";
 import { brief, count } from "../text/numbers";
 import { shapeText, sizeOf, spreadText } from "../text/tensors";
@@ -78,7 +78,7 @@ function describe({ tensor }: Examples, { slicing, shape, summary, picture }: Sh
 /** The program may have trained on, so the viewer is also told which of the tensor's values is meant. */
 function open(stop: Stop, { tensor }: Examples, { sample, slicing, shape, first_bad, picture }: ShownExample): void {
   batch(() => {
-    openInViewer(tensor);
+    openFromStop(tensor);
     lookOf(tensor).value = {
       ...PLAIN_LOOK,
       slicing,

@@ -17,7 +17,7 @@ export const offeredViews = computed<readonly View[]>(() =>
 );
 
 const MOST_BESIDE = 5;
-const MOST_OPERANDS_OF_EXCEPTION = 3;
+const MOST_OPERANDS_OF_EXCEPTION = 2;
 // These are places, with no value. Stopping at one leaves the viewer on the weight that is being followed.
 const POINTS = new Set(["step.start", "optimizer.before_step", "optimizer.after_step"]);
 
@@ -87,6 +87,14 @@ export function openInViewer(name: string): void {
   batch(() => {
     select(name);
     view.value = "Tensor";
+  });
+}
+
+/** For a tensor that the stop's card names. The source stays at the stop's line. */
+export function openFromStop(name: string): void {
+  batch(() => {
+    openInViewer(name);
+    stackOwner.value = "stop";
   });
 }
 
