@@ -1,11 +1,13 @@
-"""Writes the README's pictures from the Keras demo, as it runs in a real browser.
+"""Writes the pictures of the README and the manual, from real jobs in a real browser.
 
-python tools/capture_images.py
+python tools/capture_images.py [origin] [live] [saved-stop]
 """
 
 import io
 import sys
+import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from PIL import Image
@@ -14,7 +16,9 @@ from playwright.sync_api import expect, sync_playwright
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 
-from browser.tab import PATIENCE_MS, debugging, launch_chromium  # noqa: E402
+import overnight_jobs  # noqa: E402
+from browser.tab import PATIENCE_MS, Tab, debugging, launch_chromium  # noqa: E402
+from harness import BIN, Process, TensorBoard  # noqa: E402
 
 DEMO = ROOT / "demos" / "keras_digits.py"
 IMAGES = ROOT / "docs" / "images"
@@ -52,13 +56,32 @@ def capture_live(page):
         sys.exit(f"{path} has {path.stat().st_size:,} bytes, over the limit of {MOST_GIF_BYTES:,}")
 
 
+def capture_saved_stop(page):
+    with ExitStack() as cleanup:
+        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+        overnight_jobs.write_digits(folder)
+        (folder / "train.py").write_text(overnight_jobs.DIGITS + overnight_jobs.ONE_EPOCH)
+        Process([BIN / "tb-debugger", "check", "--save", "logs", "train.py"], cwd=folder).finish(3)
+        board = TensorBoard(folder / "logs", debugger_port=None)
+        cleanup.callback(board.process.kill)
+        tab = Tab(page, board.wait_until_up().url)
+        tab.find("list", "Saved stops").get_by_role("button").click()
+        expect(tab.find("status", "Selected element")).to_have_count(2)
+        expect(tab.find("figure", "Guilty example").locator("canvas")).to_be_visible()
+        expect(tab.pointed_line).to_be_visible()
+        page.mouse.move(0, 0)
+        page.screenshot(path=IMAGES / "saved-stop.png")
+
+
 def main():
+    captures = {"origin": (capture_origin, 1.5), "live": (capture_live, 1), "saved-stop": (capture_saved_stop, 1.5)}
     expect.set_options(timeout=PATIENCE_MS)
     IMAGES.mkdir(parents=True, exist_ok=True)
     with sync_playwright() as playwright:
         browser = launch_chromium(playwright)
-        capture_origin(browser.new_page(viewport={"width": 1280, "height": 720}, device_scale_factor=1.5))
-        capture_live(browser.new_page(viewport={"width": 1280, "height": 720}))
+        for name in sys.argv[1:] or captures:
+            capture, scale = captures[name]
+            capture(browser.new_page(viewport={"width": 1280, "height": 720}, device_scale_factor=scale))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """This knows whether anyone has the tab open, and whether they are done with it."""
 
+import math
 import time
 
 _WATCHING_SECONDS = 30  # An open tab asks for changes more often than this.
+_REPLY_SECONDS = 0.5  # Quitting waits this long, so that the tab gets its answer.
 
 
 class Audience:
@@ -10,7 +12,7 @@ class Audience:
 
     def __init__(self) -> None:
         self.may_quit = False
-        self._has_quit = False
+        self._ends = math.inf
         self._visited: float | None = None
         self._used = time.monotonic()
 
@@ -26,11 +28,11 @@ class Audience:
             raise ValueError(
                 "the tab can end only a TensorBoard that tb-debugger run has left behind, and no program uses"
             )
-        self._has_quit = True
+        self._ends = time.monotonic() + _REPLY_SECONDS
 
     def is_done(self, patience: float, has_program: bool) -> bool:
         """It is asked again and again, from the moment that this TensorBoard is left on its own."""
         if has_program or not self.may_quit:
             self._used = time.monotonic()
         self.may_quit = not has_program
-        return self._has_quit or time.monotonic() - self._used > patience
+        return time.monotonic() > min(self._ends, self._used + patience)

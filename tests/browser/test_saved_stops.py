@@ -56,7 +56,7 @@ def test_a_killed_job_leaves_a_stop_that_shows_its_line_and_its_digit_in_one_cli
     tab.show("Graph")
     expect(tab.frame.get_by_role("tabpanel")).to_contain_text("encoder")
     tab.show("About")
-    expect(tab.find("region", "About this stop")).to_contain_text("--on-fault skip")
+    expect(tab.find("region", "About this stop")).to_contain_text(re.compile(r"python 3\..*torch \d"))
 
 
 def test_the_list_follows_the_disk_and_a_stop_opens_with_its_ranks_and_examples(start_tensorboard, open_tab, tmp_path):
@@ -142,7 +142,7 @@ def test_an_exception_shows_what_went_in_and_with_the_switch_the_next_run_stops_
     job = digits_job([], jobs.WRONG_SHAPE)
     tab.wait_until_paused(3)
     expect(switch).to_be_checked()
-    tab.button("Save").click()
+    tab.button("Save this stop").click()
     expect(tab.find("status", "Saving")).to_contain_text(f"Saved in {board.logdir}/plugins/debugger/stops/stop-")
     tab.button("Let it exit").click()
     job.finish(1)

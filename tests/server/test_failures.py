@@ -2,6 +2,7 @@
 
 import re
 import sys
+from http.client import HTTPException
 from pathlib import Path
 
 import pytest
@@ -86,7 +87,7 @@ def test_a_fault_that_the_program_does_not_wait_at_is_no_pause(board, launch, sc
 def is_gone(board):
     try:
         return not board.state()
-    except OSError:
+    except (OSError, HTTPException):
         return True
 
 

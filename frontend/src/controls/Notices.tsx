@@ -56,13 +56,14 @@ export function Notices() {
   const shown = program.value;
   if (!shown) return null;
   const detail = shown.detail.trim();
+  const hasCard = !!shown.last_stop?.origin?.traceback;
   return (
     <section class="notices" aria-label="Notices">
-      {detail && shown.status === "failed" && shown.last_stop?.origin?.kind !== "exception" && (
+      {detail && shown.status === "failed" && (
         <div class="notice severe">
           <Icon name="warning" />
-          <span class="grow">The program failed: {shown.headline || detail}</span>
-          {shown.headline && <TracebackButton traceback={detail} />}
+          <span class={hasCard ? "grow clipped" : "grow"}>The program failed: {shown.headline || detail}</span>
+          {shown.headline && !hasCard && <TracebackButton traceback={detail} />}
         </div>
       )}
       {[...(detail && shown.status !== "failed" ? [detail] : []), ...shown.notices].map((text) => (

@@ -12,6 +12,7 @@ export function SaveButton({ kind }: { kind?: "link" }) {
   return (
     <Button
       kind={kind}
+      label="Save this stop"
       title="Write this stop to disk, with its tensors, weights and sources. It opens later without the program."
       disabled={!controllable.value || !!shown.saving}
       onClick={() => void orComplain(post("save", { stop: stop.id }, shown.id))}
