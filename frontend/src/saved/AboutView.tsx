@@ -56,7 +56,9 @@ function Facts({ about }: { about: About }) {
 function Recent({ steps }: { steps: readonly RecentStep[] }) {
   if (!steps.length) return <p class="muted">None were recorded before this stop.</p>;
   const x = steps.map(({ step }) => step);
-  const charted = steps.length > 1 ? KEYS.filter((key) => steps.some((each) => each[key] !== null)) : [];
+  // The numbers come from a file, and the chart would never finish its ticks for steps beyond exact counting.
+  const isChartable = x.length > 1 && x.every(Number.isSafeInteger);
+  const charted = isChartable ? KEYS.filter((key) => steps.some((each) => each[key] !== null)) : [];
   return (
     <>
       <div class="recent-charts">

@@ -109,6 +109,13 @@ function Header({ name, sample }: { name: string; sample: SampleRow | undefined 
 function NoValue({ name }: { name: string }) {
   const isPoint = tensorsByName.value.get(name)?.kind === "point";
   const { break: breaks, watch: watches } = breakpointsOn.value;
+  if (tensorsByName.value.get(name)?.kind === "origin" && program.value?.has_waited === false) {
+    return (
+      <Empty title="Too large to send">
+        <p>The program did not wait at this fault. A stop that it pauses at, or saves, has this value.</p>
+      </Empty>
+    );
+  }
   if (isSaved.value || hasFailed.value) {
     return (
       <Empty title={isPoint ? "A place to stop at, with no value" : "No value at this stop"}>
