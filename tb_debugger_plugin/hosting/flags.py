@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import os
 import re
 import shutil
 import tempfile
@@ -75,7 +76,8 @@ def port_of(flags: argparse.Namespace) -> int:
 
 def folders_with_stops(flags: argparse.Namespace) -> list[str]:
     """Saved stops are looked for beneath each log directory that is on this machine."""
-    named = [re.sub(r"^[^:/]{2,}:(?!//)", "", each) for each in (flags.logdir_spec or "").split(",")]
+    specs = (flags.logdir_spec or "").split(",")
+    named = [each if os.path.splitdrive(each)[0] else re.sub(r"^[^:/]+:(?!//)", "", each) for each in specs]
     logdir = "" if getattr(flags, "debugger_scratch_logdir", False) else flags.logdir
     return [each for each in (logdir, *named) if each and "://" not in each]
 
