@@ -82,7 +82,7 @@ class StoredStop:
         path = self._checked_file(tensor.file)
         try:
             with safe_open(path, "numpy"), path.open("rb") as file:  # Opening it validates the file's own header.
-                start, end = json.loads(file.read(int.from_bytes(file.read(8), "little")))[name]["data_offsets"]
+                start, end = json.loads(file.read(int.from_bytes(file.read(8), "little")))[key_of(name)]["data_offsets"]
                 offset, crc32 = file.seek(start, os.SEEK_CUR), 0
                 for done in () if is_checked else range(start, end, MIB):
                     crc32 = zlib.crc32(file.read(min(MIB, end - done)), crc32)
