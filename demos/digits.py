@@ -18,11 +18,15 @@ def parse_arguments(description, address=None):
     return parser.parse_args()
 
 
-def batches(count, size=64):
-    """Images as float32 [size, 8, 8] from 0 to 1, and their labels. Every run gets the same ones."""
+def data_set():
+    """Images as float32 [1797, 8, 8] from 0 to 1, and their labels."""
     digits = load_digits()
-    images = (digits.images / 16).astype("float32")
-    random = np.random.default_rng(0)
+    return (digits.images / 16).astype("float32"), digits.target
+
+
+def batches(count, size=64):
+    """Every run gets the same ones."""
+    (images, labels), random = data_set(), np.random.default_rng(0)
     for _ in range(count):
         chosen = random.integers(len(images), size=size)
-        yield images[chosen], digits.target[chosen]
+        yield images[chosen], labels[chosen]

@@ -7,8 +7,7 @@ probability rounds to 0, and the loss is no longer a number.
 """
 
 import keras
-import numpy as np
-from digits import batches, parse_arguments
+from digits import data_set, parse_arguments
 from keras import layers, ops
 
 arguments = parse_arguments(__doc__)
@@ -30,5 +29,5 @@ model = keras.Model(images, probabilities, name="model")
 loss = "sparse_categorical_crossentropy" if arguments.fixed else cross_entropy
 model.compile(keras.optimizers.Adam(0.03), loss)
 
-digits, labels = map(np.concatenate, zip(*batches(arguments.steps), strict=True))
-model.fit(digits[..., None], labels, batch_size=64, shuffle=False, verbose=2)
+digits, labels = (each[: 28 * 64] for each in data_set())  # That is 28 whole batches.
+model.fit(digits[..., None], labels, batch_size=64, epochs=arguments.steps // 28 + 1, verbose=2)

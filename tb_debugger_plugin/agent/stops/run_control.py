@@ -144,7 +144,7 @@ class RunControl:
         for name, value in fault.values.items():
             op = labels.get(name) or origin.chain[0].op
             run.publisher.declare(TensorInfo(name, "origin", op, value.dtype, value.shape, (), origin.stack))
-            self.captures.keep(name, value, run.steps.moment)
+            self.captures.keep(name, value, batch.moment if batch else run.steps.moment)
         if origin.kind == "exception":
             self._describe_as_captured()
         run.publisher.send_sources(origin.stack)
