@@ -12,13 +12,14 @@ model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(4, name="hidden"
 # These put a fault into the debugger's own part of the graph, in place of its sum.
 SABOTAGE = """
 from tb_debugger_plugin.adapters.tensorflow import private
-from tb_debugger_plugin.adapters.tensorflow.graphs import definitions, wrapper
+from tb_debugger_plugin.adapters.tensorflow.graphs import definitions, step_numbers
 calls = iter(range(100))
 def fails_in_third_call():
     if next(calls) == 2:
         raise MemoryError
-    return np.float32(0)
-def total(definition, tensors):
+    return np.zeros(5, np.float32)
+def total(numbers, checked, weights):
+    definition, tensors = numbers._definition, [*(each for _, each in checked), *weights]
     after = ["^" + reference.partition(":")[0] for reference, _ in tensors]
     if {fails_at_once}:
         node = definitions.add_node(definition, "L2Loss", [definitions.add_constant(definition, 0, tf.int8)], T=6)
@@ -26,7 +27,7 @@ def total(definition, tensors):
         node = definitions.add_node(definition, "PyFunc", after, Tin=[], Tout=[1])
         node.attr["token"].s = private.host_function_token(fails_in_third_call)
     return node.name + ":output:0", 1
-wrapper._total = total
+step_numbers.StepNumbers.add = total
 """
 FIT = """
 model.compile("adam", "mse", {})

@@ -38,7 +38,7 @@ class Draws:
 
     def _next(self, original: Callable[..., Any], generator: Any, *args: Any, **kwargs: Any) -> Any:
         seed = original(generator, *args, **kwargs)
-        if not (self._backend.is_untouchable() or private.in_symbolic_scope()):
+        if self._agent.demand.records and not (self._backend.is_untouchable() or private.in_symbolic_scope()):
             moment, draws = self._agent.moment, self._first.get(generator.state)
             if moment.batch is None:
                 if not draws or next(iter(draws)).step != moment.step:

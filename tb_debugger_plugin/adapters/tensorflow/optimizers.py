@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from . import devices, private
-from .values import TensorValue
+from .values import TensorValue, components_of
 
 
 def loss_scale_of(optimizer: Any) -> Any:
     """Gives the variable or the number by which the optimizer divides its gradients."""
     if hasattr(optimizer, "dynamic_scale"):
-        return private.wrapped_variable(optimizer.dynamic_scale)
+        return components_of(private.wrapped_variable(optimizer.dynamic_scale))[0]
     return float(getattr(optimizer, "initial_scale", None) or optimizer.loss_scale_factor or 1)
 
 
@@ -45,17 +46,24 @@ def eager_numbers(optimizer: Any, losses: Sequence[Any], gradients: Sequence[Any
             norm = tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(_as_float(each)) for each in gradients]))
             return list(tf.stack([loss, norm / _as_float(scale), _as_float(rate)]).numpy().tolist())
         loss = sum(float(TensorValue(each).numbers().sum()) for each in losses) if losses else math.nan
-        norm = math.hypot(*(TensorValue(each).norm() for each in gradients))
+        norm = math.hypot(*map(_norm_on_host, gradients))
         return [loss, norm / (float(scale) or math.nan), float(rate)]
+
+
+def _norm_on_host(tensor: Any) -> float:
+    if tensor.dtype not in (tf.float32, tf.float64):
+        return TensorValue(tensor).norm()
+    numbers = TensorValue(tensor).numpy()
+    return math.sqrt(np.vdot(numbers, numbers))  # This is one pass with no copy, and it raises no warning.
 
 
 def _rate_now(optimizer: Any) -> Any:
     rate, counter = private.learning_rate_of(optimizer)
     if isinstance(rate, tf.Variable):
-        return rate
+        return components_of(rate)[0]
     with suppress(Exception):  # The optimizer is about to raise it for the program.
         if hasattr(rate, "get_config"):
-            return tf.reshape(copy.copy(rate)(counter), [])
+            return tf.reshape(copy.copy(rate)(components_of(counter)[0]), [])
     return math.nan
 
 

@@ -109,7 +109,8 @@ class Runner(Interpreter):
     ) -> None:
         """The program may die of it. Running out of data or of memory is nothing to run again."""
         is_expected = isinstance(error, tf.errors.OutOfRangeError | tf.errors.ResourceExhaustedError)
-        if self._journal.is_on and isinstance(error, tf.errors.OpError) and not is_expected:
+        is_wanted = self._journal.is_on or self._agent.can_pause
+        if is_wanted and isinstance(error, tf.errors.OpError) and not is_expected:
             called = self._called(function, args, ())
             called.error, called.earlier, called.effects = weakref.ref(error), earlier, effects
             self._journal.add(called)

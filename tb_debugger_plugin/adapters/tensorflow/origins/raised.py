@@ -20,7 +20,7 @@ from .rerun import CannotReplay, Rerun
 
 
 class FailedCall(Rerun):
-    """Random draws that the real call did not keep come out differently, so nothing that follows from one is shown."""
+    """Nothing is shown that follows from a new random draw, or from a variable that the real call may have changed."""
 
     def __init__(self, called: Called, shown: Shown | None = None) -> None:
         super().__init__(called)
@@ -28,9 +28,8 @@ class FailedCall(Rerun):
         self.op: TracedOp | None = None
         self._shown = shown
         self._differs: IdentityMap[bool] = IdentityMap()
-        for place, dtype in written_variables(called.function, called.inputs).items():
-            if place not in called.earlier and tf.as_dtype(dtype).is_integer:  # A seed may have moved on.
-                self._differs[called.inputs[place]] = True
+        for place in written_variables(called.function, called.inputs).keys() - called.earlier.keys():
+            self._differs[called.inputs[place]] = True
 
     def run(self) -> bool | None:
         """Says whether the error comes again, and gives None if the call cannot be run."""
@@ -72,8 +71,9 @@ class FailedCall(Rerun):
 
     def _traced(self, function: Function, node: Any, inputs: list[Any], setting: Setting) -> TracedOp:
         op = setting.forward if isinstance(setting.forward, tf.Operation) else function.op(node.name)
-        given = [self.copies[id(each)].read_value() if id(each) in self.copies else each for each in inputs]
-        flows = [Flow(Flaws(), None if self._differs.get(each) else numbers_of(each)) for each in given]
+        known = (None if self._differs.get(each) else each for each in inputs)
+        given = (self.copies[id(each)].read_value() if id(each) in self.copies else each for each in known)
+        flows = [Flow(Flaws(), numbers_of(each)) for each in given]
         layer = annotations_of(op.graph).setting_of(op).layer or setting.layer
         return TracedOp(op.type, node.op, setting.phase, lines_of(op.traceback), Flaws(), None, flows, layer=layer)
 
