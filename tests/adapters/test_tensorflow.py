@@ -223,6 +223,9 @@ def test_the_private_api_is_where_the_adapters_expect_it(warm, script):
     assert private.host_view(square(tf.constant(3.0))) == 9 and len(private.traces_of(square)) == 1
     assert private.run_op("Neg", [tf.constant(1.0)], ["T", 1], 1)[0] == -1
     assert private.gradient_registry.lookup("Neg") and private.op_definition("PyFunc").is_stateful
+    assert private.learning_rate_of(optimizer := keras.optimizers.SGD(0.5))[0] is keras_private.rate_variable(optimizer)
+    keras.random.normal(()), tf.random.get_global_generator()
+    assert keras_private.global_seed_states() and private.global_generator()
     print("true")
     """
     assert warm("tensorflow", script(START, source)).result() is True

@@ -212,3 +212,35 @@ def test_skipping_trains_on_with_clean_state_and_exiting_lets_finally_run(warm, 
     debugged = warm("tensorflow", "tb-debugger", "check", "--on-fault", "pdb", path)
     debugged.tell("p 'rows', len(x), all(np.isfinite(each).all() for each in model.get_weights())\nquit")
     assert "('rows', 40, True)" in debugged.finish(3)
+
+
+def test_under_run_a_stop_shows_the_guilty_example(board, debug):
+    source = """
+    x, y = data()
+    x[27, 0] = 77
+    model = network()
+    model.compile("sgd", "mse")
+    model.fit(x, y, batch_size=8, shuffle=False, verbose=0)
+    """
+    debug("tensorflow", START, KINKED, source)
+    board.next_stop()
+    examples = board.go("until_nonfinite")["origin"]["examples"]
+    assert (examples["worst_first"], examples["labels"]) == ([{"row": 3, "index": 27}], "labels")
+    assert board.value(examples["tensor"])[3, 0] == 77
+
+
+def test_a_run_that_was_not_armed_shows_the_example_that_made_its_graph_raise(board, debug):
+    source = """
+    labels = np.zeros(44, int)
+    labels[37] = 5
+    model = keras.Sequential([keras.Input((4,)), layers.Dense(2, "softmax", name="head")], name="net")
+    model.compile("sgd", "sparse_categorical_crossentropy")
+    model.fit(data()[0], labels, batch_size=8, shuffle=False, verbose=0)
+    """
+    program = debug("tensorflow", START, source)
+    board.next_stop()
+    board.command("continue")
+    program.finish(1)
+    origin = board.wait_for_status("failed")["stop"]["origin"]
+    assert origin["examples"]["worst_first"] == [{"row": 5, "index": 37}]
+    assert board.value("labels")[5] == 5

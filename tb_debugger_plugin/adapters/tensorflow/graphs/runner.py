@@ -208,8 +208,8 @@ class Runner(Interpreter):
             gradients, weights, scale = ((), (), None) if is_finite else self._evidence(called, built)[:3]
             if "update" in function.roles or ("gradients" in function.roles and not agent.has_optimizer):
                 rollback = CallRollback(called, may_be_kept=agent.job is not None or not agent.never_lets_through)
-                update = numbers._replace(gradients=gradients, weights=weights, scale=scale, rollback=rollback)
-                agent.check(self._adapter, update._replace(is_finite=False))
+                loss, norm, rate = numbers.loss, numbers.norm, numbers.learning_rate
+                agent.check(self._adapter, Update(gradients, weights, scale, rollback, False, loss, norm, rate))
         finally:
             called.is_running = False
 

@@ -26,6 +26,7 @@ _MOST_ENTRIES = 200_000
 _MOST_AHEAD = 200
 # Keras runs these at every step, and no number comes out of them.
 _UNINFORMATIVE = ("IteratorGetNextAsOptional", "OptionalHasValue")
+_TAKE_NO_VARIABLE = ("_EagerConst", "ReadVariableOp")  # These are most of the ops with an input from outside.
 _MOST_ELEMENTS = 1 << 27
 
 
@@ -88,7 +89,7 @@ class Journal:
         outputs = tuple(outputs or ())  # The program is given this very list, and may change it.
         op = Executed(kind, inputs, outputs, setting, where, threading.get_ident(), attributes, is_forward)
         self._threads.add(op.thread)
-        if not all(map(self._producers.__contains__, map(id, inputs))):
+        if kind not in _TAKE_NO_VARIABLE and not all(map(self._producers.__contains__, map(id, inputs))):
             for handle, value in private.silent_reads(kind, inputs, sys._getframe(1)):
                 dtype = "dtype", value.dtype.as_datatype_enum
                 self.add(replace(op, type="ReadVariableOp", inputs=[handle], outputs=[value], attributes=dtype))

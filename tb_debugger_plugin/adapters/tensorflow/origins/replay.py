@@ -110,11 +110,15 @@ class Replay(Rerun):
         self, function: Function, node: Any, inputs: list[Any], path: Key | None, setting: Setting
     ) -> list[Any]:
         outputs = super().run_node(function, node, inputs, path, setting)
+        keys = [(*(path or ()), reference) for reference, _ in function.outputs(node)]
         if self._witness and path is not None and not is_unrepeatable(node):
-            keys = [(*path, reference) for reference, _ in function.outputs(node)]
             outputs = list(map(self._witness.corrected, keys, outputs))
         if not (node.op.startswith(VARIABLE_WRITES) and self._is_finite(inputs[0])):
             self._provenance.add(Executed(node.op, inputs, outputs, setting, function.op(node.name)))
+        if path is not None and len(keys) == 1 and keys[0] in self._awaited:
+            # The gradients wait for the update, and so would add up to another copy of the model.
+            self._compare(real := self.called.exported[keys[0]], outputs[0])
+            return [real] if self.is_reproduced else outputs
         return outputs
 
     def _is_finite(self, handle: Any) -> bool:
