@@ -1,5 +1,7 @@
 """These check the rows, indices and recent numbers of a Keras or TensorFlow fault against the program's own."""
 
+from importlib.metadata import version
+
 import numpy as np
 import pytest
 from keras_pieces import END, KINKED, START
@@ -72,6 +74,7 @@ def test_an_index_that_cannot_be_known_is_not_given(warm, script):
     assert "examples 29, 40 of the arrays" in reports["twice"]["examples_note"]
 
 
+@pytest.mark.skipif(version("keras").startswith("3.10."), reason="its fit shares the batch out inside the graph")
 def test_a_row_counts_through_the_shares_of_all_replicas(warm, script):
     source = """
     host = tf.config.list_physical_devices("CPU")[0]

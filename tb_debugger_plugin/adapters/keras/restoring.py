@@ -38,7 +38,7 @@ def restore_model(stop: StoredStop, model: Any, optimizer: Any, prefix: str | No
     from ..pytorch.replay.surroundings import restore_generators
 
     restore_generators(generators)
-    return {name: keras.ops.convert_to_tensor(stop.read(name)) for name in stop.contents.batch}
+    return {name: keras.ops.convert_to_tensor(stop.read(name).copy()) for name in stop.contents.batch}
 
 
 def plan_optimizer(plan: Assignments, optimizer: Any, weights: Mapping[str, Any]) -> None:

@@ -202,7 +202,8 @@ class TensorFlowAdapter(Adapter):
 
     def _call_model(self, input_name: str, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """The model's call has been reported by now, so the moment is this batch's."""
-        self._journal.given.note(self._agent.moment, input_name, args, kwargs)
+        with self._agent.error_boundary:
+            self._journal.given.note(self._agent.moment, input_name, args, kwargs)
         return run(*args, **kwargs)
 
     def _note_targets(

@@ -19,7 +19,7 @@ def _beneath(item: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
     seen.add(id(item))
     if isinstance(item, tf.Variable):
         yield path, item
-    elif isinstance(variable := private.wrapped_variable(item), tf.Variable):
+    elif isinstance(item, private.Trackable) and isinstance(variable := private.wrapped_variable(item), tf.Variable):
         yield from _beneath(variable, path, seen)
     for key, part in _parts(item):
         yield from _beneath(part, f"{path}.{key}".removeprefix("."), seen)
@@ -29,7 +29,7 @@ def _parts(item: Any) -> list[tuple[Any, Any]]:
     if isinstance(item, tf.random.Generator):
         return [("state", item.state)]
     if isinstance(item, Mapping):
-        return [(key, item[key]) for key in sorted(each for each in item if isinstance(each, str | int))]
+        return [(key, item[key]) for key in sorted((each for each in item if isinstance(each, str | int)), key=str)]
     if isinstance(item, list | tuple):
         return list(enumerate(item))
     if isinstance(item, tf.Module):

@@ -14,6 +14,7 @@ from tensorflow.python.eager import context, execute, record
 from tensorflow.python.eager.polymorphic_function import atomic_function, polymorphic_function
 from tensorflow.python.framework import auto_control_deps_utils, errors, op_callbacks, op_def_registry, ops, registry
 from tensorflow.python.ops import handle_data_util, resource_variable_ops, script_ops, stateful_random_ops
+from tensorflow.python.trackable import base
 from tensorflow.python.util import tf_stack
 
 AtomicFunction: Any = atomic_function.AtomicFunction
@@ -21,6 +22,7 @@ PolymorphicFunction: Any = polymorphic_function.Function
 FunctionDef: Any = function_pb2.FunctionDef
 NodeDef: Any = node_def_pb2.NodeDef
 EagerTensor: Any = ops.EagerTensor
+Trackable: Any = base.Trackable
 Registry: Any = registry.Registry
 gradient_registry: Any = ops._gradient_registry
 execution: Any = execute  # Graph ops reach the gradient tape through its `record_gradient`.

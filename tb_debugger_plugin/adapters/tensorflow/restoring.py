@@ -16,7 +16,7 @@ def restore_module(stop: StoredStop, module: Any, optimizer: Any, prefix: str | 
     saved = stop.contents.settings.get("tensorflow.modules", [])
     by_path = [each for each in saved if each["paths"] == list(variables)]
     if saved and not by_path:
-        missing = sorted(set(saved[0]["paths"]) ^ set(variables))
+        missing = sorted(min((variables.keys() ^ each["paths"] for each in saved), key=len))
         raise ValueError(f"the module does not fit the saved one: only one of them has {', '.join(missing[:4])}")
     names = chosen_model(stop, by_path, list(variables.values()), prefix, "tf.Module")["weights"]
     generators = stop.generators()

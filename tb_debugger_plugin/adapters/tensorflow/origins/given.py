@@ -7,36 +7,49 @@ import numpy as np
 
 from ....schema.moment import Moment
 from ...layers import named_inputs
-from .. import private
+from .. import devices, private
 from ..values import has_numbers
 
-_MOST_CALLS = 4096
+_MOST_CALLS = 256
 
 
 class Given:
-    """It keeps the step's calls as they are, and names their tensors only when asked."""
+    """It keeps the latest pass's tensors, and those of the step's earlier passes as far as the journal's budget goes."""
 
     def __init__(self) -> None:
-        self._calls: list[tuple[Moment, str, Any, Any]] = []
+        self._passes: dict[Moment, dict[str, Any]] = {}
+        self._calls: Counter[str] = Counter()  # These are the latest pass's.
+        self._bytes = 0
 
     def note(self, moment: Moment, name: str, args: Any, kwargs: Any) -> None:
-        if len(self._calls) < _MOST_CALLS:
-            self._calls.append((moment, name, args, kwargs))
+        """The tensors get the tab's names, in which a second call's have `@2`."""
+        if moment not in self._passes:
+            while self._passes and self._bytes > devices.JOURNAL_BYTES:
+                self._bytes -= _size(self._passes.pop(next(iter(self._passes))))
+            self._passes[moment], self._calls = {}, Counter()
+        count = self._calls[name] = self._calls[name] + 1
+        if count <= _MOST_CALLS:
+            found = named_inputs(args, kwargs, name if count == 1 else f"{name}@{count}", _is_array)
+            # The program may fill the same array with its next batch.
+            self._passes[moment] |= {key: each.copy() if _is_numpy(each) else each for key, each in found.items()}
+            self._bytes += _size(found)
 
     def clear(self) -> None:
-        self._calls = []
+        self._passes, self._bytes = {}, 0
 
     def at(self, moment: Moment) -> dict[str, Any]:
-        """Gives the tensors under the tab's names, in which a second call's have `@2`."""
-        found: dict[str, Any] = {}
-        counts: Counter[str] = Counter()
-        for name, args, kwargs in (each[1:] for each in self._calls if each[0] == moment):
-            counts[name] += 1
-            found |= named_inputs(args, kwargs, name if counts[name] == 1 else f"{name}@{counts[name]}", _is_array)
-        return found
+        return dict(self._passes.get(moment, {}))
+
+
+def _size(tensors: dict[str, Any]) -> int:
+    return sum(each.nbytes if _is_numpy(each) else devices.bytes_of(each) for each in tensors.values())
+
+
+def _is_numpy(item: Any) -> bool:
+    return isinstance(item, np.ndarray)
 
 
 def _is_array(item: Any) -> bool:
-    if isinstance(item, np.ndarray):
+    if _is_numpy(item):
         return item.dtype.kind in "biuf"
     return isinstance(item, private.EagerTensor) and has_numbers(item.dtype)
