@@ -7,9 +7,9 @@ import pytest
 from keras_pieces import END, KINKED, START
 
 FITS = """
-def fit(x, y, model=None, compiling={}, **options):
+def fit(x, y, model=None, compiling={}, optimizer="sgd", **options):
     model = model or network()
-    model.compile("sgd", "mse", **compiling)
+    model.compile(optimizer, "mse", **compiling)
     model.fit(x, y, batch_size=8, verbose=0, **options)
 
 def spoiled(*indices, value=77):
@@ -40,6 +40,7 @@ class Late(layers.Layer):
 late = keras.Sequential([keras.Input((4,)), Late(), layers.Dense(1)])
 fault(lambda: fit(x, y, late, epochs=4, validation_data=(x[:0:-1] * 0, y[1:])), "late")
 fault(lambda: fit(x, y), "shuffled")
+fault(lambda: fit(x, y, optimizer=keras.optimizers.SGD(gradient_accumulation_steps=2), shuffle=False), "passes")
 """
 
 
@@ -48,6 +49,8 @@ def test_fit_on_arrays_names_the_guilty_examples_indices(warm, script, framework
     reports = warm(framework, script(START, KINKED, FITS, END)).result()
     found = {name: sorted(each["index"] for each in report["examples"]) for name, report in reports.items()}
     assert found == dict.fromkeys(reports, [29]) | {"short": [42], "two": [17, 21]}  # noqa: RUF024
+    assert reports["passes"]["examples"] == [{"row": 5, "index": 29, "part": 1}]
+    assert reports["passes"]["recent"][0]["gradient_norm"] is None
     assert reports["late"]["step"] >= 6
     assert len(reports["short"]["batch"]["input"]) == 4
     for name, key in {"shuffled": "input", "split": "input", "list": "input.1", "dict": "input.right"}.items():
@@ -121,10 +124,6 @@ def test_rows_and_passes_are_found_where_shapes_do_not_show_them(warm, script):
     fault(lambda: accumulate(lambda step: step), "eager passes")
     fault(lambda: accumulate(tf.function), "graph passes")
 
-    model = network()
-    model.compile(keras.optimizers.SGD(gradient_accumulation_steps=3), "mse")
-    fault(lambda: model.fit(x, y, batch_size=8, shuffle=False, verbose=0), "fit passes")
-
     def from_iterator():
         model, optimizer = network(), keras.optimizers.SGD()
         @tf.function
@@ -139,8 +138,7 @@ def test_rows_and_passes_are_found_where_shapes_do_not_show_them(warm, script):
     fault(from_iterator, "iterator")
     """
     for name, report in warm("tensorflow", script(START, KINKED, source, END)).result().items():
-        index, part = 37 if name == "fit passes" else None, int("passes" in name)
-        assert report["examples"] == [{"row": 5, "index": index, "part": part}], (name, report["examples_note"])
+        assert report["examples"] == [{"row": 5, "index": None, "part": int("passes" in name)}], name
         assert next(iter(report["batch"].values()))[5][0] == 77, name
         assert len(report["batch"]) == (1 if "sum" in name else 2), name
 

@@ -14,7 +14,7 @@ _MOST_CALLS = 256
 
 
 class Given:
-    """It keeps the latest pass's tensors, and those of the step's earlier passes as far as the journal's budget goes."""
+    """It keeps the latest pass's tensors, and those of the step's earlier passes within the journal's budget."""
 
     def __init__(self) -> None:
         self._passes: dict[Moment, dict[str, Any]] = {}
