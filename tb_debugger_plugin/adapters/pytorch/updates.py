@@ -244,9 +244,8 @@ class Updates:
                 if not agent.demand.is_quiet:
                     self._show(lambda: call.gradients, call.scale)
                     present = [each.gradient for each in call.gradients if each.gradient is not None]
-                    skips = self._check(
-                        present, lambda: call.gradients, call.scale, (), call.learning_rate, None if call.scale else 1.0
-                    )
+                    carried = None if call.scale or call.is_accumulating else 1.0  # Then the norm is not known.
+                    skips = self._check(present, lambda: call.gradients, call.scale, (), call.learning_rate, carried)
                 self._enter(call.optimizer)
             result = None if skips else call.apply([each.gradient for each in call.gradients])
             with agent.error_boundary:
@@ -278,6 +277,8 @@ class Updates:
             if not is_accumulating:
                 self._models.buffers.is_of_this_step = False
                 agent.update_ended(optimizer)
+            elif recorder.is_armed:  # This pass has been checked, so a replay or a skip goes back only to here.
+                self._models.buffers.checkpoint()
             if tracer.is_on or tracer.observer or parts.finder.traces_ops or parts.finder.late_start:
                 parts.applied = None
             parts.follow_demand()
