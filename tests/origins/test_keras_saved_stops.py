@@ -242,5 +242,5 @@ def test_a_run_that_was_not_armed_shows_the_example_that_made_its_graph_raise(bo
     board.command("continue")
     program.finish(1)
     origin = board.wait_for_status("failed")["last_stop"]["origin"]
-    assert origin["examples"]["worst_first"] == [{"row": 5, "index": 37}]
+    assert origin["examples"]["worst_first"] == [{"row": 5, "index": 37}], origin["examples"]["text"]
     assert board.value("labels")[5] == 5

@@ -7,7 +7,7 @@ import inspect
 import time
 import weakref
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import keras
@@ -19,6 +19,7 @@ from ...agent.faults.origins import listed
 from ...schema.origin import Examples
 from ...tensors.dtypes import Array
 from ...tensors.limits import MIB
+from ..identity import IdentityMap
 from ..patches import Patches
 from ..registry import value_of
 from . import private
@@ -35,10 +36,25 @@ class FitArrays:
     def __init__(self, patches: Patches) -> None:
         self._data: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         patches.wrap(private.EpochIterator, "__init__", self._iterator_made)
+        self._of_error: IdentityMap[Any] = IdentityMap()
+        if keras.backend.backend() == "tensorflow":  # On PyTorch the batch's loader has its indices.
+            patches.wrap(private.EpochIterator, "catch_stop_iteration", self._run_epoch)
 
     def _iterator_made(self, original: Callable[..., None], iterator: Any, *args: Any, **kwargs: Any) -> None:
         original(iterator, *args, **kwargs)
         self._data[private.purpose_of_iterator(inspect.currentframe())] = iterator.data_adapter
+
+    def _run_epoch(self, original: Callable[..., Any], iterator: Any) -> ExitStack:
+        """A graph's error is looked into after `fit` has ended, so the data lives for as long as that error does."""
+
+        def note(kind: object, error: BaseException | None, trace: object) -> None:
+            with suppress(TypeError):  # Python's own errors take no weak reference, and neither does None.
+                self._of_error[error] = iterator.data_adapter
+
+        stack = ExitStack()
+        stack.enter_context(original(iterator))
+        stack.push(note)
+        return stack
 
     def with_indices(self, found: Examples, batch: Batch, parts: int) -> Examples:
         """`parts` counts the step's passes."""
