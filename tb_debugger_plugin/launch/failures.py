@@ -17,8 +17,10 @@ from ..agent.faults.exceptions import Inputs
 from ..agent.faults.raising import Raised
 from ..agent.values import Value
 from ..schema.catalog import Line, library_line, user_line
+from ..tensors.limits import MIB
 
 _MISSING = object()
+_LARGEST = 256 * MIB  # A line such as `model.fit(x, y)` names a whole data set.
 
 
 def inputs_of(raised: Raised, adapters: Sequence[Adapter]) -> Inputs:
@@ -120,7 +122,8 @@ def _is_tensor(item: object) -> bool:
 
 def _read(tensor: Any) -> Value | str:
     try:
-        value = value_of(tensor)
+        if (value := value_of(tensor)).nbytes > _LARGEST:
+            return f"{value.dtype} {list(value.shape)}, too large to keep"
         value.summary()
     except Exception:  # It is a symbol of a function that was being traced, or its device has failed.
         dtype = getattr(tensor.dtype, "name", str(tensor.dtype).removeprefix("torch."))

@@ -44,7 +44,7 @@ def fault_of(error: Exception, raised: raising.Raised, inputs: Inputs, setting: 
     layer, stack, given = inputs.layer, raised.stack, dict(inputs.operands)
     if op := step.op:
         values = {f"input {place} of {op.kernel}": flow.value for place, flow in enumerate(op.inputs) if flow.value}
-        layer, stack, given = op.layer or layer, op.stack or stack, values | given
+        layer, stack, given = op.layer or layer, op.stack or stack, {**values} if values else given
     stack += setting.wired_at.get(layer, ())
     operands, values = [], {}
     for place, (label, value) in enumerate(list(given.items())[:_MOST_OPERANDS]):
