@@ -295,6 +295,8 @@ def test_an_exceptions_stop_has_the_batch_and_only_the_tensors_on_the_way_to_it(
     assert stops["in a layer"].tensors["norm.num_batches_tracked"] == 6
     assert stops["in the loss"].batch["labels"][5] == stops["in the loss"].batch["loaded.1"][5] == 10
     assert stops["in the loss"].tensors["norm.num_batches_tracked"] == 4
+    assert cases["in the loss"]["report"]["examples"] == [{"row": 5, "index": 53, "part": 2}]
+    assert cases["in a layer"]["report"]["examples"] == []
     compiled = cases["in compiled code"]["report"]
     assert compiled["origin"]["layer"] == "fc" and "[8, 60]" in str(compiled["inputs"])
     for name in ("in the loader", "between steps"):

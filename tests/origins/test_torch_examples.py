@@ -18,6 +18,10 @@ class Noisy(Dataset):
         return X[index] * torch.rand(1, 8, 8), Y[index]
 data = Noisy()
 """
+GAN = """
+generator, noise = nn.Linear(4, 64, bias=False), torch.rand(16, 4)
+compute = lambda model, x, y: model(x).mean() - model(generator(noise.clone()).view_as(x)).mean()
+"""
 
 
 def changing(how):
@@ -75,6 +79,19 @@ KNOWN = {
                 yield batch
         train(batches())
     """,
+    "a program that dies of it": """
+        def compute(model, x, y):
+            assert not (loss := F.cross_entropy(model(x), y)).isnan()
+            return loss
+        train(DataLoader(data, 16, shuffle=True))
+    """,
+    "a table ahead of the batch": """
+        class Net(Net):
+            def forward(self, table, x):
+                return super().forward(x) + table.sum()
+        make_model, compute = Net, lambda model, x, y: F.cross_entropy(model(torch.ones(3, 5), x), y)
+        train(DataLoader(data, 16, shuffle=True))
+    """,
     "mixed precision": ('compute = torch.autocast("cpu", torch.bfloat16)(compute)', SHUFFLED),
     "a compiled model": ('make_model = lambda: torch.compile(Net(), backend="aot_eager")', SHUFFLED),
     "a compiled function": ('compute = torch.compile(compute, backend="eager")', SHUFFLED),
@@ -101,6 +118,7 @@ NEED_TRIALS = {
         make_model = Net
         train(DataLoader(data, 16, shuffle=True))
     """,
+    "a real image beside a GAN's noise": (GAN, "train(DataLoader(data, 16, shuffle=True))"),
     "an origin that has no rows": """
         X[53] = 1e-30
         least = lambda model, x: (x.sum((1, 2, 3)) - 1 + model.fc.bias[0]).min()
@@ -135,6 +153,7 @@ NOT_KNOWN = {
         """,
         "several batches",
     ),
+    "a GAN's noise": ((GAN, "X[53], noise[3] = 1, 0", SHUFFLED), "came from no DataLoader"),
     "mixup": (
         """
         X[53] = torch.nan
@@ -170,7 +189,7 @@ def test_a_fault_names_the_guilty_example_or_says_why_it_cannot(warm, script, tr
     assert all(set(indices[name]) == {None} for name in NOT_KNOWN)
     for name in ("accumulation", "a bad gradient under accumulation"):
         assert reports[name]["examples"] == [{"row": 53 % 8, "index": 53, "part": 53 // 8 % 4}]
-    without_a_blank = ("NaN", "mixup", "tokens", "side by side")
+    without_a_blank = ("NaN", "mixup", "tokens", "side by side", "table", "a GAN's noise")
     assert [
         name for name in cases if not (any(map(name.count, without_a_blank)) or guilty_rows_are_blank(reports[name]))
     ] == []

@@ -166,7 +166,7 @@ class _Search:
         if len(rows) == 1:
             return rows
         first = self._among(rows[: len(rows) // 2], clean)
-        return first + self._among(rows[len(rows) // 2 :], clean)
+        return first + self._among(rows[len(rows) // 2 :], clean, is_known=not first)
 
     def _without(self, rows: list[int]) -> list[int]:
         return sorted(set(range(self._size)) - set(rows))

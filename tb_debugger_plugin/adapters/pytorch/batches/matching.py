@@ -4,6 +4,7 @@ A training loop may move, cast, scale, cut, filter or reorder a batch, and a hea
 so. A match counts only if chance could hardly have given it.
 """
 
+import hashlib
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -54,12 +55,15 @@ def collated_from(batch: Sequence[Array], singles: Sequence[Sequence[Array]]) ->
     """`singles` has each example as a batch of its own. A tensor that is drawn anew at each fetch tells nothing."""
     fitting = []
     for place, tensor in enumerate(batch):
-        parts = {
-            number: each[place][0]
-            for number, each in enumerate(singles)
-            if len(each) == len(batch) and each[place].shape[:1] == (1,)
-        }
-        fits = [{number for number, part in parts.items() if _is_padded(row, part)} for row in tensor]
+        # The key is the shape of an example's tensor, and then its values.
+        parts: dict[tuple[int, ...], dict[bytes, set[int]]] = defaultdict(lambda: defaultdict(set))
+        for number, each in enumerate(singles):
+            if len(each) == len(batch) and each[place].shape[:1] == (1,):
+                parts[each[place].shape[1:]][_key(each[place])].add(number)
+        fits = [
+            {number for shape, keys in parts.items() for key in _unpadded(row, shape) for number in keys.get(key, ())}
+            for row in map(np.asarray, tensor)
+        ]
         if all(len(each) >= count for each, count in Counter(map(frozenset, fits)).items()):
             fitting.append(fits)
     merged = [set.intersection(*each) for each in zip(*fitting, strict=True)]
@@ -127,15 +131,18 @@ def _keeps_order(new: Array, old: Array) -> bool:
     return False
 
 
-def _is_padded(row: Array, part: Array) -> bool:
-    """Says whether the row is that part, with one value filled in before it or after it."""
-    if row.ndim != part.ndim or any(np.less(row.shape, part.shape)):
-        return False
-    row, part = np.atleast_1d(real(row)), np.atleast_1d(real(part))
-    for corner in (tuple(map(slice, part.shape)), tuple(slice(-length, None) for length in part.shape)):
-        if np.array_equal(row[corner], part, equal_nan=True):
+def _key(array: Array) -> bytes:
+    numbers = real(array).astype(np.float64)
+    return hashlib.blake2b(np.where(np.isnan(numbers), np.nan, numbers).tobytes()).digest()
+
+
+def _unpadded(row: Array, shape: tuple[int, ...]) -> Iterator[bytes]:
+    """Gives the key of each part of that shape that has only one value filled in before it or after it."""
+    if row.shape == shape:
+        yield _key(row)
+    elif row.ndim == len(shape) and all(np.greater_equal(row.shape, shape)):
+        for corner in (tuple(map(slice, shape)), tuple(slice(-length, None) for length in shape)):
             is_padding = np.ones(row.shape, bool)
             is_padding[corner] = False
-            if len(np.unique(row[is_padding])) <= 1:
-                return True
-    return False
+            if len(np.unique(real(row)[is_padding])) <= 1:
+                yield _key(row[corner])

@@ -59,6 +59,14 @@ class Pass:
         others = [value for each in self.inputs if (value := as_given(each)) and not name_among(found, value)]
         return found | {f"given.{place}": each for place, each in enumerate(others)}
 
+    def inputs_by_call(self) -> list[list[Held]]:
+        return [_data_of([each]) for each in self.calls]
+
+    def list_length(self) -> int | None:
+        """A detection model takes a list with a tensor for each example. This gives the length of such an argument."""
+        first = next(iter(self.calls[0].args), None) if self.calls else None
+        return len(first) if isinstance(first, list) and all(isinstance(each, Held) for each in first) else None
+
     def autocast(self) -> dict[str, Any]:
         return next((each.surroundings.autocast for each in self.calls if each.surroundings.autocast), {})
 

@@ -37,8 +37,12 @@ class Rows:
     def __init__(self, given: Pass, batches: Sequence[Loaded]) -> None:
         self._given, self._batches = given, batches
         held = [each for each in (*given.inputs, *given.labels) if as_given(each) and each.tensor.numel()]
+        drawn = {len(each.indices) for each in batches if isinstance(each.indices, list)}
+        if held and drawn.isdisjoint(held[0].tensor.shape[:2]):  # It may be a table that serves every batch.
+            held.sort(key=lambda each: not (each in given.inputs and len(each.tensor) in drawn))
+            held = [] if given.list_length() in drawn else held
         shapes = [tuple(each.tensor.shape) for each in held]
-        self.axis = _axis_of_rows(shapes, batches) if held else 0
+        self.axis = _axis_of_rows(shapes, drawn) if held else 0
         self.size = shapes[0][self.axis] if held else 0
         # For each tensor that has rows, this has a shape in which they lie along one axis, and that axis.
         self._layouts = {
@@ -53,7 +57,18 @@ class Rows:
         shape, axis = self._layouts[held]
         return np.moveaxis(TorchValue(held.real()).numpy().reshape(shape), axis, 0)
 
-    def rearranged(self, rows: Sequence[int]) -> dict[Held, Any]:
+    def axis_in(self, held: Held) -> int | None:
+        """Gives None for a tensor in which the rows are merged with another axis."""
+        shape, axis = self._layouts[held]
+        return axis if shape == tuple(held.tensor.shape) else None
+
+    def strangers(self) -> list[Held]:
+        """Gives the inputs of model calls that got nothing from a loader while others did, as a GAN's noise is."""
+        calls = self._given.inputs_by_call()
+        apart = [inputs for inputs in calls if self.sources.keys().isdisjoint(inputs)]
+        return [each for inputs in apart for each in inputs if each in self.tensors] if len(apart) < len(calls) else []
+
+    def rearranged(self, rows: Sequence[int], but: Sequence[Held] = ()) -> dict[Held, Any]:
         """Gives each tensor with row `rows[i]` in the place of row i."""
         found = {}
         with private.unobserved():
@@ -61,7 +76,7 @@ class Rows:
                 tensor = held.real().detach()
                 chosen = tensor.reshape(shape).index_select(axis, torch.tensor(rows, device=tensor.device))
                 found[held] = chosen.reshape(tensor.shape).requires_grad_(held.requires_grad)
-        return found
+        return {held: each for held, each in found.items() if held not in but}
 
     @cached_property
     def sources(self) -> dict[Held, list[_Source]]:
@@ -120,10 +135,9 @@ class Rows:
         return _MIXED if carrier and flawed and {source.match.places[row] for row in guilty} not in flawed else ""
 
 
-def _axis_of_rows(shapes: Sequence[tuple[int, ...]], batches: Sequence[Loaded]) -> int:
+def _axis_of_rows(shapes: Sequence[tuple[int, ...]], drawn: set[int]) -> int:
     """A recurrent network's input has time along its first axis. The loader or the labels give that away."""
     first = shapes[0]
-    drawn = {len(each.indices) for each in batches if isinstance(each.indices, list)}
     counts = drawn | {shape[0] for shape in shapes[1:] if len(shape) == 1}
     others = {shape[0] for shape in shapes[1:] if shape[:2] != first[:2]}
     return int(len(first) > 1 and first[0] not in counts | others and first[1] in counts)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 from ....agent.contract import Batch, Trace
 from ....agent.faults import examples
 from ....agent.faults.origins import TracedOp, chain_to, entering
-from ....agent.values import Value
+from ....agent.values import Flaws, Value
 from ....schema.catalog import LABELS
 from ....schema.moment import Moment
 from ....schema.origin import Examples
@@ -56,8 +56,15 @@ class Witness:
         first = next((op for op in chain if op.phase == "backward" and not op.is_unseen), None)
         return next((each for each in passes if first and first.order < each.ended_at), None)
 
-    def batch_of(self, given: Pass, replayed: Replayed) -> Batch:
-        return self._batch(given, Rows(given, list(self._loaders.batches)), replayed)
+    def of_failure(self, given: Pass, replayed: Replayed, rerun: Rerun | None) -> tuple[Batch, Examples | None]:
+        """With `rerun`, it looks for rows that make the pass raise, such as one with a label that is out of range."""
+        rows = Rows(given, list(self._loaders.batches))
+        batch = self._batch(given, rows, replayed)
+        if rerun is None or not rows.size:
+            return batch, None
+        raised = TracedOp("", "", "forward", (), Flaws(), None)
+        found = _examples([raised], given, rows, batch, Means(lambda held: None, rerun, True), parts=1)
+        return batch, found if found.worst_first else None
 
     def completed(self, trace: Trace, given: Pass, means: Means, parts: int) -> Trace:
         """Gives the trace its batch and its examples. `parts` counts the step's passes."""
@@ -94,7 +101,7 @@ def _is_permuted(tensor: Any) -> bool:
 
 def _examples(chain: list[TracedOp], given: Pass, rows: Rows, batch: Batch, means: Means, parts: int) -> Examples:
     if not rows.size:
-        return examples.unknown("no tensor of the batch was seen to go in")
+        return examples.unknown("no tensor with a row for each example was seen to go into the model")
     origin, axis = chain[0], rows.axis
     carrier = next((each for each in rows.tensors if means.source_of(each) in chain), None)
     if carrier and not (origin.is_data or origin.received):
@@ -109,14 +116,34 @@ def _examples(chain: list[TracedOp], given: Pass, rows: Rows, batch: Batch, mean
     trial = (lambda chosen: rerun(given.entries, rows.rearranged(chosen))) if rerun else None
     blame = examples.blame(chain, rows.size, trial, axis)
     indices = rows.indices(blame.rows, carrier) if blame.rows else Indices(None, "")
+    # One trial shows whether the loader's rows are to blame, or those beside them.
+    if indices.of_rows and carrier not in rows.sources and (strangers := rows.strangers()):
+        clean = [row for row in range(rows.size) if row not in blame.rows] or [0]
+        chosen = [clean[row % len(clean)] if row in blame.rows else row for row in range(rows.size)]
+        if rerun is None or rerun(given.entries, rows.rearranged(chosen, but=strangers)) is not False:
+            indices = Indices(None, "the pass also has an input that came from no DataLoader, which may be to blame")
     labels = (name for name in (LABELS, f"input.{LABELS}") if name in batch.tensors)
+    tensor, axis = _best_to_show(given, rows, batch)
     return examples.described(
         blame,
         indices.of_rows,
         indices.source,
         part=given.moment.part,
         parts=parts,
-        tensor=name_among(batch.tensors, as_given(rows.tensors[0])),
-        axis=rows.axis,
+        tensor=tensor,
+        axis=axis,
         labels=next((name for name in labels if batch.tensors[name].shape[:1] == (rows.size,)), ""),
     )
+
+
+def _best_to_show(given: Pass, rows: Rows, batch: Batch) -> tuple[str, int]:
+    """Gives the name of the largest input that is neither a mask nor the labels, and the axis of its rows."""
+    named = [
+        (name, axis, each.tensor.numel())
+        for each in rows.tensors
+        if each in given.inputs
+        and (axis := rows.axis_in(each)) is not None
+        and (name := name_among(batch.tensors, as_given(each)))
+    ]
+    best = max(named, key=lambda each: ("label" not in each[0] and "mask" not in each[0], each[2]), default=("", 0, 0))
+    return best[:2]

@@ -1,7 +1,9 @@
 """This follows a bad PyTorch tensor back: through a replay of the step, or through ops that were traced as they ran."""
 
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -44,6 +46,8 @@ _ONLY_COMPILED = (
 )
 SEVERAL_THREADS = "several threads train at once"
 _INTERLEAVED = "Several threads train at once, so ops may have been missed, and the true origin may lie further back."
+# An error with these words may be one example's doing. A wrong shape is the whole batch's.
+_ABOUT_VALUES = re.compile(r"out of (range|bounds)|between 0 and 1|class values|invalid values|negative", re.IGNORECASE)
 _ALONE = "its weights are sharded, and the other ranks are not replaying"
 
 
@@ -98,14 +102,23 @@ class OriginFinder(Replayer):
         given, replay = Pass(entries, last, is_cut_short=True), None
         is_compiled = last.has_raised and last.is_compiled
         has_room = not isinstance(error, MemoryError | torch.OutOfMemoryError)
-        if self._may_replay and not self.late_start and has_room and (self._agent.shows_faults or is_compiled):
+        can_replay = self._may_replay and not self.late_start and has_room
+        if can_replay and (self._agent.shows_faults or is_compiled):
             replay = self.new(entries[: entries.index(last) + 1], None)
             replay.only_moment = moment
             self.play(replay, with_backward=False)
         tensors = replay.tensors(only_batch=replay.differs) if replay else ()
-        op = replay.tracer.provenance.raised if replay and is_compiled and replay.has_raised_again else None
-        batch = self.witness.batch_of(given, tensors) if given.calls else None
-        return FailedStep(tensors, batch, op)
+        step = FailedStep(
+            tensors, op=replay.tracer.provenance.raised if replay and is_compiled and replay.has_raised_again else None
+        )
+        is_of_values = last.has_raised and _ABOUT_VALUES.search(str(error.args[:1]))
+        with _unless_it_fails():
+            if given.calls:
+                batch, found = self.witness.of_failure(
+                    given, tensors, self.raises_again if can_replay and is_of_values else None
+                )
+                step = step._replace(batch=batch, examples=found)
+        return step
 
     @property
     def _may_replay(self) -> bool:
@@ -124,7 +137,8 @@ class OriginFinder(Replayer):
                 is_sure,
             )
             parts = self._agent.moment.part + 1 if last.moment.batch is None else 1
-            trace = self.witness.completed(trace, Pass(self._recording.entries, last), means, parts)
+            with _unless_it_fails():
+                trace = self.witness.completed(trace, Pass(self._recording.entries, last), means, parts)
         elif self._recording.entries:
             trace = trace._replace(examples=examples.unknown("it is not known which pass of the step went wrong"))
         return self._loaders.traced_back(trace, self.new_tracer)
@@ -234,6 +248,15 @@ class OriginFinder(Replayer):
         replay = self.new(self._recording.entries, suspect, guard)
         replay.tracer.is_tracing = compiled_after is None
         return self.play(replay, with_backward)
+
+
+@contextmanager
+def _unless_it_fails() -> Iterator[None]:
+    """The fault is still reported without its batch, which may be too large to copy."""
+    try:
+        yield
+    except Exception as error:
+        warn(f"the debugger failed to read the batch of the fault: {type(error).__name__}: {error}")
 
 
 def _real(bad: Suspect) -> Any:

@@ -56,6 +56,13 @@ class Replayer:
             self._agent.listing.notice("replayed", _NOT_ALL_SHOWN if replay.has_overflowed else "")
         return replay
 
+    def raises_again(self, entries: Sequence[Entry], substitutes: Mapping[Held, Any]) -> bool | None:
+        """This is `recurs` for an exception."""
+        replay = self.new(entries, None, shows=False)
+        replay.substitutes = substitutes
+        self.play(replay, with_backward=False)
+        return None if replay.failure else replay.has_raised_again
+
     def recurs(self, bad: Suspect, entries: Sequence[Entry], substitutes: Mapping[Held, Any]) -> bool | None:
         """Runs one pass again on other rows, and says whether the fault comes again. None means that it failed."""
         replay = self.new(entries, bad.tensor, shows=False)
