@@ -49,7 +49,8 @@ import gc, json, runpy, sys
 import tb_debugger_plugin as tbdbg
 gc.freeze()  # Each check looks through all objects for optimizers.
 results = {}
-for name, path in json.loads(sys.argv[1]).items():
+# Attaching is slower once anything has been compiled, so those cases go last.
+for name, path in sorted(json.loads(sys.argv[1]).items(), key=lambda each: "compiled" in each[0]):
     found = {}
     run = lambda: runpy.run_path(path, {"found": found, "tbdbg": tbdbg, "folder": path + ".stops"})
     try:

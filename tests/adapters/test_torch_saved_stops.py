@@ -258,7 +258,15 @@ def test_a_replay_keeps_no_second_set_of_the_weights_gradients(warm, script):
 
 RAISING = {
     "in a layer": "train((x[..., : 7 if number == 6 else 8], y) for number, (x, y) in enumerate(DataLoader(data, 8)))",
-    "in the loss": "Y[53] = 10\ntrain(DataLoader(data, 8), passes=4)",
+    "in the loss": """
+        Y[53] = 10
+        def compute(model, x, y):
+            try:
+                return F.cross_entropy(output := model(x), y)
+            finally:
+                output.sum()
+        train(DataLoader(data, 8), passes=4)
+    """,
     "in compiled code": """
         make_model = lambda: torch.compile(Net(), backend="eager")
         train((x[..., : 7 if number == 6 else 8], y) for number, (x, y) in enumerate(DataLoader(data, 8)))

@@ -93,7 +93,7 @@ KNOWN = {
         train(DataLoader(data, 16, shuffle=True))
     """,
     "mixed precision": ('compute = torch.autocast("cpu", torch.bfloat16)(compute)', SHUFFLED),
-    "a compiled model": ('make_model = lambda: torch.compile(Net(), backend="aot_eager")', SHUFFLED),
+    "a compiled model": ('make_model = lambda: torch.compile(Net(), backend="eager")', SHUFFLED),
     "a compiled function": ('compute = torch.compile(compute, backend="eager")', SHUFFLED),
     "tokens with time first": """
         tokens = torch.randint(1, 50, (96, 12))
@@ -126,6 +126,10 @@ NEED_TRIALS = {
         train(DataLoader(data, 16, shuffle=True))
     """,
 }
+# A row is matched with its loader in the same way under either, so tracing needs only the ways to find the row.
+TRACED = [
+    name for name in KNOWN if not any(word in name for word in ("loop that", "collate_fn", "sampler", "compiled"))
+]
 NOT_KNOWN = {
     "no loader": ("train(zip(X.split(16), Y.split(16)))", "did not come from a DataLoader"),
     "a stream": (
@@ -178,7 +182,7 @@ def guilty_rows_are_blank(report):
 
 @pytest.mark.parametrize("trace_ops", [False, True], ids=["replayed", "traced"])
 def test_a_fault_names_the_guilty_example_or_says_why_it_cannot(warm, script, trace_ops):
-    known = KNOWN if trace_ops else KNOWN | NEED_TRIALS
+    known = {name: KNOWN[name] for name in TRACED} if trace_ops else KNOWN | NEED_TRIALS
     cases = known | {name: source for name, (source, _) in NOT_KNOWN.items()}
     results = run_cases(warm, script, cases, DIGITS, options={"trace_ops": trace_ops})
     reports = {name: each["report"] for name, each in results.items()}

@@ -20,7 +20,7 @@ def value_of(tensor: object) -> Value | None:
         return None
     from .values import TorchValue
 
-    return TorchValue(tensor.detach())
+    return TorchValue(tensor)
 
 
 def restore(stop: StoredStop, model: Any, optimizer: Any, prefix: str | None) -> dict[str, Any] | None:

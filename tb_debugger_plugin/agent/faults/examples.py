@@ -11,6 +11,7 @@ from ...tensors.dtypes import Array, real
 from .origins import TracedOp, listed
 
 _MOST_TRIALS = 32
+_MOST_SPLITS = 12  # By then the fault has come with every eighth of the batch.
 _TRIAL_SECONDS = 30
 _MOST_LISTED = 1_000
 
@@ -141,7 +142,7 @@ class _Search:
             halves = [rows[: len(rows) // 2], rows[len(rows) // 2 :]] if len(rows) > 1 else []
             if clean := next((half for half in halves if not self._recurs(half)), None):
                 break
-            if is_everywhere and len(pending) > 2:
+            if len(pending) > (2 if is_everywhere else _MOST_SPLITS):
                 return _WIDESPREAD
             pending += halves
         if not clean:

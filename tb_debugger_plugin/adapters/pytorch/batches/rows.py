@@ -136,9 +136,10 @@ class Rows:
 
 
 def _axis_of_rows(shapes: Sequence[tuple[int, ...]], drawn: set[int]) -> int:
-    """A recurrent network's input has time along its first axis. The loader or the labels give that away."""
+    """A recurrent network's input has time along its first axis. The loader, the labels or its state tell."""
     first = shapes[0]
     counts = drawn | {shape[0] for shape in shapes[1:] if len(shape) == 1}
+    counts |= {shape[1] for shape in shapes[1:] if len(shape) == 3 and shape[0] not in first[:2]}
     others = {shape[0] for shape in shapes[1:] if shape[:2] != first[:2]}
     return int(len(first) > 1 and first[0] not in counts | others and first[1] in counts)
 
@@ -149,5 +150,7 @@ def _layout(shape: tuple[int, ...], first: tuple[int, ...], axis: int) -> tuple[
         return shape, axis
     if shape[0] == first[axis]:
         return shape, 0
+    if axis and shape[1:2] == first[1:2]:
+        return shape, axis
     lengths = (first[1], first[1] - 1) if len(first) > 1 else ()
     return next((((first[0], each, *shape[1:]), axis) for each in lengths if shape[0] == first[0] * each), None)

@@ -96,7 +96,7 @@ class OriginFinder(Replayer):
     def failed_step(self, error: BaseException) -> FailedStep | None:
         """A device that has failed or is full cannot run the step again, and a loader's error has no batch."""
         moment, entries = self._agent.moment, self._recording.entries
-        last = next((each for each in reversed(entries) if each.moment == moment), None)
+        last = _failing_entry([each for each in entries if each.moment == moment])
         if last is None or private.is_from_loader(error) or private.has_broken_device(error):
             return None
         given, replay = Pass(entries, last, is_cut_short=True), None
@@ -257,6 +257,12 @@ def _unless_it_fails() -> Iterator[None]:
         yield
     except Exception as error:
         warn(f"the debugger failed to read the batch of the fault: {type(error).__name__}: {error}")
+
+
+def _failing_entry(entries: list[Entry]) -> Entry | None:
+    """A handler may have run a few ops since. If a module has run since, the program had recovered from that error."""
+    latest = next((each for each in reversed(entries) if each.has_raised or each.role != "op"), None)
+    return latest if latest and latest.has_raised else next(reversed(entries), None)
 
 
 def _real(bad: Suspect) -> Any:
