@@ -15,8 +15,8 @@ class Noisy(Dataset):
     def __len__(self):
         return len(X)
     def __getitem__(self, index):
-        return X[index] * torch.rand(1, 8, 8), Y[index]
-data = Noisy()
+        return transform(X[index]) * torch.rand(1, 8, 8), Y[index]
+data, transform = Noisy(), nn.Dropout(0.1)
 """
 GAN = """
 generator, noise = nn.Linear(4, 64, bias=False), torch.rand(16, 4)

@@ -66,6 +66,17 @@ _answers: dict[type, bool] = {}
 blind: list[bool] = []
 
 
+@contextmanager
+def blindly() -> Iterator[None]:
+    """The program's code that the block runs is no part of any step, whatever modules it calls."""
+    blind.append(False)
+    try:
+        with no_dispatch_modes():
+            yield
+    finally:
+        blind.pop()
+
+
 class unobserved:
     """It is a context for the debugger's own ops, which no mode should see."""
 

@@ -14,6 +14,7 @@ from torch.utils.data import Subset, default_collate, default_convert
 from ....agent.stacks import resolved
 from ....schema.catalog import user_line
 from ....tensors.dtypes import Array
+from .. import private
 from ..loaders import Loaded, named_tensors
 from ..replay.preserving import preserving
 from ..values import TorchValue
@@ -71,7 +72,8 @@ def _places(batch: Loaded, dataset: Any, size: int, drawn: int) -> Places | None
     tensors = {name: each for name, each in batch.intact().items() if each.shape[:1] == (size,)}
     if not tensors or size > drawn:
         return None
-    with preserving([dataset, batch.collate]), suppress(Exception):  # The program's code may work only in a worker.
+    # The program's code may work only in a worker.
+    with private.blindly(), preserving([dataset, batch.collate]), suppress(Exception):
         samples, deadline = [], time.monotonic() + _FETCH_SECONDS
         for index in batch.indices:
             samples.append(dataset[index])

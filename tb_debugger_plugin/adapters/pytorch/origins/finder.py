@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from ....agent.console import warn
@@ -254,7 +255,8 @@ class OriginFinder(Replayer):
 def _unless_it_fails() -> Iterator[None]:
     """The fault is still reported without its batch, which may be too large to copy."""
     try:
-        yield
+        with np.errstate(all="ignore"):
+            yield
     except Exception as error:
         warn(f"the debugger failed to read the batch of the fault: {type(error).__name__}: {error}")
 

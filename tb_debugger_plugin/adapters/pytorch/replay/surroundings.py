@@ -58,10 +58,11 @@ class Generators:
             _restore_numpy(np.frombuffer(self._numpy, np.uint32))
 
 
-def restore_generators(arrays: Mapping[str, Array]) -> None:
-    """The generator of a device that this process lacks is left out."""
+def restore_generators(arrays: Mapping[str, Array], moved: Mapping[str, str] | None = None) -> None:
+    """`moved` leads from a device to the one whose place it takes. One that this process lacks is left out."""
     for generator in private.default_generators():
-        if (state := arrays.get(f"generator.torch.{generator.device}")) is not None:
+        device = (moved or {}).get(str(generator.device), generator.device)
+        if (state := arrays.get(f"generator.torch.{device}")) is not None:
             generator.set_state(torch.from_numpy(state.copy()))
     if _PYTHON in arrays:
         random.setstate((random.Random.VERSION, tuple(arrays[_PYTHON].tolist()), None))

@@ -73,7 +73,9 @@ def _under(models: list[ModelSettings], prefix: str) -> list[ModelSettings]:
             frozen = list(_inside(dict.fromkeys(each.frozen), path))
             training = _inside(each.training, path) | {"": each.training[path]}
             found.append(
-                ModelSettings(prefix, _inside(each.weights, path), _inside(each.buffers, path), frozen, training)
+                ModelSettings(
+                    prefix, _inside(each.weights, path), _inside(each.buffers, path), frozen, training, each.device
+                )
             )
     return found
 

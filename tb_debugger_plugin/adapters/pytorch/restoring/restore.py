@@ -29,7 +29,10 @@ def restore(stop: StoredStop, model: Any, optimizer: Any, prefix: str | None) ->
         _restore_model(stop, model, model_fit, device)
         if optimizer_fit:
             _restore_optimizer(stop, optimizer, optimizer_fit, {id(weight) for weight, _, _ in model_fit.weights})
-    restore_generators(generators)
+    saved_on = torch.device(model_fit.saved.device or device)
+    restore_generators(generators, moved={str(device): str(saved_on)} if saved_on.type == device.type else {})
+    if saved_on.type != device.type:
+        warn(f"the model was on {saved_on}, and {device} rounds and draws random numbers in another way.")
     _tell_differences(settings)
     return batch
 

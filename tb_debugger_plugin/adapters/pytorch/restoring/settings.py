@@ -26,6 +26,7 @@ class ModelSettings(Struct):
     buffers: dict[str, str | None]  # None stands for a buffer that had no tensor.
     frozen: list[str]
     training: dict[str, bool]
+    device: str = ""  # Its first weight was there.
 
 
 class GroupSettings(Struct):
@@ -87,7 +88,7 @@ def numerics() -> dict[str, Any]:
 
 
 def _of_model(model: Any, prefix: str, names: Mapping[int, str], unset: set[tuple[int, str]]) -> ModelSettings:
-    found = ModelSettings(prefix, {}, {}, [], {})
+    found = ModelSettings(prefix, {}, {}, [], {}, next((str(each.device) for each in model.parameters()), ""))
     for path, module in parts_of(model):
         found.training[path] = private.is_training(module)
         for key, weight in module.named_parameters(path, recurse=False, remove_duplicate=False):
