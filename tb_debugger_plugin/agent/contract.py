@@ -86,7 +86,7 @@ class Update(NamedTuple):
     is_finite: bool = False  # The adapter's one sum has shown the losses and gradients to be so, and none are listed.
     # The adapter gives these three where it has read them anyway.
     loss: float | None = None  # This is the sum of the step's losses, which is what the gradients are of.
-    norm: float | None = None  # This is of all the gradients together, as the optimizer will apply them.
+    norm: float | None = None  # This is of all the gradients together, unscaled and ahead of any clipping by norm.
     learning_rate: float | None = None
 
 

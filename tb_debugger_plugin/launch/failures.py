@@ -1,6 +1,6 @@
 """This finds, in the frames of an exception, the layer that was running and the tensors that it was given.
 
-A traceback keeps its frames alive, so all of this costs a healthy run nothing. None of the program's code is run.
+A traceback keeps its frames alive, so nothing has to be kept ahead of time. None of the program's code is run.
 """
 
 import ast

@@ -181,8 +181,9 @@ for number, (x, y) in enumerate(DataLoader(data, 8)):
     if number % passes == passes - 1:
         if clips:
             scaler.unscale_(optimizer)
-            nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+            unclipped = nn.utils.clip_grad_norm_((model if clips is True else model.fc).parameters(), 0.5).item()
         norm = torch.cat([each.grad.flatten() for each in model.parameters()]).norm().item()
+        norm = unclipped if clips is True else norm
         found["result"].append([total, norm / (1 if clips else scaler.get_scale()), float(schedule.get_last_lr()[0])])
         scaler.step(optimizer)
         scaler.update(), schedule.step(), optimizer.zero_grad()
@@ -192,7 +193,7 @@ for number, (x, y) in enumerate(DataLoader(data, 8)):
 
 def test_the_recent_losses_norms_and_rates_are_the_programs(warm, script):
     changes = ["", "clips = True", "passes = 2", "scales = True", "scales = fused = True", "rate = torch.tensor(0.01)"]
-    changes += ["scales = fused = clips = True", "rate = np.float64(0.01)"]
+    changes += ["scales = fused = clips = True", "rate = np.float64(0.01)", "clips = 'one layer'"]
     start = "rate, passes, scales, clips, fused = 0.01, 1, False, False, False"
     cases = {f"case {number}": (start, each, RECENT) for number, each in enumerate(changes)}
     for name, case in run_cases(warm, script, cases, DIGITS, options={}).items():

@@ -155,3 +155,25 @@ def test_a_bad_choice_is_named(python, call, message):
     process = python("-c", f"import tb_debugger_plugin as tbdbg; tbdbg.{call}")
     process.finish(1)
     assert f"ValueError: {message}" in process.stderr
+
+
+@pytest.mark.parametrize("tidying", ["pass", "optimizer.zero_grad()"])
+def test_a_program_that_gives_up_after_many_bad_batches_is_not_shown_an_earlier_one(warm, script, tmp_path, tidying):
+    program = f"""
+    train(1)
+    for row in range(11):
+        x = torch.ones(11, 2)
+        x[row] = -1
+        loss = loss_of(x)
+        loss.backward()
+        if loss.isnan():
+            {tidying}
+            if row == 10:
+                raise RuntimeError("too many NaN losses")
+            optimizer.zero_grad()
+    """
+    warm("torch", "tb-debugger", "check", "--report=report.json", script(LOOP, program)).finish(3)
+    report = json.loads((tmp_path / "report.json").read_text())
+    rows = [each["row"] for each in report["examples"]]
+    assert report["origin"]["op"] == "sqrt"
+    assert rows == [10] if tidying == "pass" else (rows, "earlier batch" in report["caveat"]) == ([], True)

@@ -66,7 +66,11 @@ class BackwardPasses:
     def _clip(self, original: Callable[..., Any], parameters: Any, *args: Any, **kwargs: Any) -> Any:
         with self._parts.recorder:
             weights = parameters if isinstance(parameters, torch.Tensor) else list(parameters) or parameters
-            return self._on_gradients(original.__name__, partial(original, weights, *args, **kwargs))
+            norm = self._on_gradients(original.__name__, partial(original, weights, *args, **kwargs))
+        bound = args[0] if args else kwargs.get("max_norm")
+        if type(norm) is torch.Tensor and isinstance(bound, int | float):
+            self._parts.checks.clipping = norm, bound
+        return norm
 
     def _on_gradients(self, name: str, run: Callable[[], Any]) -> Any:
         recorder = self._parts.recorder

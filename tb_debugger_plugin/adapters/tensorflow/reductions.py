@@ -12,7 +12,7 @@ from ...tensors.summary import Part, Summary, combined, sketch_stride
 from . import devices, private
 
 REDUCIBLE = (tf.float16, tf.bfloat16, tf.float32, tf.float64)
-_BYTES_PER_ELEMENT = 48  # A part takes this much at the most, in masks and float64 copies.
+_BYTES_PER_ELEMENT = 80  # A part takes 48 in masks and float64 copies, and a pooling allocator rounds those up.
 _SMALLEST_PART = 1 << 15
 _NON_FINITE = (tf.math.is_nan, lambda part: tf.equal(part, -math.inf), lambda part: tf.equal(part, math.inf))
 

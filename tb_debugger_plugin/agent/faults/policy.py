@@ -134,15 +134,16 @@ class FaultPolicy:
     def program_failed(self, error: BaseException, adapters: Sequence[Adapter]) -> bool:
         """Says whether the program died of a non-finite value, which is a fault whoever raised the error."""
         unused, fault = self.unused, None
+        latest: Callable[[], Fault | None] = unused.latest or (lambda: None)
         has_just_seen_one = any(each.moment.batch is None for each in unused.waiting)
         if deaths.is_about_numbers(error):
-            fault = unused.latest if unused.waiting else None
+            fault = latest() if unused.waiting else None
             for adapter in adapters:
                 if fault is None and (trace := adapter.trace_failure(error)):
                     fault = self._diagnose(trace, Suspect("value", type(error).__name__, None))
-            fault = fault or unused.latest
+            fault = fault or latest()
         elif has_just_seen_one and deaths.is_giving_up(error):
-            fault = unused.latest
+            fault = latest()
         if fault:
             self._losses = {}
             unused.consumed(fault.origin)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec import structs
 
@@ -12,9 +13,14 @@ from ...schema.health import Finding
 from ...schema.moment import Moment
 from ...schema.origin import ChainOp, Origin
 from .diagnosis import Fault
+from .examples import unknown
 
 _ALWAYS_TRACED = 8  # After this many at one place in the program, only every doubling of the count is followed back.
 _MOST_FINDINGS = 100
+_NOT_KEPT = "this batch was not kept"
+_EARLIER = (
+    "This is the origin of an earlier batch that went wrong at the same place. The last one was not followed back."
+)
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,8 @@ class UnusedValues:
     def __init__(self, publish: Callable[[Finding], None]) -> None:
         self.findings: dict[ChainOp, Finding] = {}
         self.waiting: list[Sighting] = []
-        self.latest: Fault | None = None  # It lasts until a healthy update, in case the program dies of it.
+        # It gives the latest one as a fault, and lasts until a healthy update, in case the program dies of that one.
+        self.latest: Callable[[], Fault] | None = None
         self._publish = publish
         self._counts: Counter[Hashable] = Counter()
         self._origins: dict[Hashable, Origin] = {}
@@ -39,8 +46,10 @@ class UnusedValues:
     def sighted(self, site: Hashable, moment: Moment, diagnose: Callable[[], Fault]) -> None:
         count = self._counts[site] = self._counts[site] + 1
         if count <= _ALWAYS_TRACED or count.bit_count() == 1:
-            self.latest = diagnose()
-            self._origins[site] = self.latest.origin
+            fault = diagnose()
+            self.latest, self._origins[site] = lambda: fault, fault.origin
+        else:
+            self.latest = partial(_traced_late, diagnose, self._origins[site])
         self.waiting.append(Sighting(self._origins[site], moment))
 
     def consumed(self, origin: Origin) -> None:
@@ -57,6 +66,13 @@ class UnusedValues:
             if known or len(self.findings) < _MOST_FINDINGS:
                 self.findings[key] = structs.replace(known, count=known.count + 1) if known else _finding(sighting)
                 self._publish(self.findings[key])
+
+
+def _traced_late(diagnose: Callable[[], Fault], earlier: Origin) -> Fault:
+    """The ops may have been let go by now. An earlier sighting then tells the line, but its values are not these."""
+    if (fault := diagnose()).origin.chain[0] == earlier.chain[0]:
+        return fault
+    return Fault(structs.replace(earlier, inputs=(), output=None, examples=unknown(_NOT_KEPT), caveat=_EARLIER), {})
 
 
 def _finding(sighting: Sighting) -> Finding:

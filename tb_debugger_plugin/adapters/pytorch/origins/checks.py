@@ -23,6 +23,7 @@ from .weights import Weights
 Named: TypeAlias = Callable[[], list[Suspect]]
 
 _PLAIN = (float, type(None))
+_CLIPPING_ERROR = 0.02  # This allows for gradients in bfloat16.
 _NO_BACKWARD = "an update's gradients came from no backward pass that could be replayed"
 
 
@@ -35,6 +36,7 @@ class Checks:
         self.losses: list[Any] = []  # No update has followed these yet.
         self.readings, self.ranks = Readings(self._sighted), Ranks()
         self.norm = math.nan  # This is the norm of the gradients that the latest check read.
+        self.clipping: tuple[Any, float] | None = None  # `clip_grad_norm_` has found this norm, and had this bound.
         self._agent, self._adapter = agent, adapter
         self._models, self._tracer, self._recording, self._compiler, self._weights, self._finder = parts
         self._batch: Moment | None = None  # This is the batch that trains nothing, if the latest one is such.
@@ -69,6 +71,9 @@ class Checks:
         besides = [each.tensor for each in unread] if unread else []
         are_plain = type(rate) in _PLAIN and type(carried) in _PLAIN
         numbers = () if are_plain else [each for each in (rate, carried) if is_readable(each)]
+        clipping, self.clipping = self.clipping, None
+        if clipping:
+            numbers = [*numbers, clipping[0]]
         if trailing:
             sums = self._read_with_trailing(gradients, besides, numbers, trailing)
         else:
@@ -79,6 +84,9 @@ class Checks:
             rate, carried = (next(read) if is_readable(each) else _as_float(each) for each in (rate, carried))
         # A rank of a sharded job has only its own part of the gradients.
         norm = sums.norm / carried if gradients and carried and not self._models.is_sharded else None
+        # A clipped norm is only the bound. If it is not, the clipping was of other gradients or by another norm.
+        if clipping and norm and math.isclose(norm, clipping[1], rel_tol=_CLIPPING_ERROR):
+            norm = max(norm, sums.numbers[-1])
         is_clean, remote = sums.are_finite and not doubted, []
         if self._models.is_sharded:
             verdict = self.ranks.agree(update, "clean" if sums.are_finite else self._verdict(name()))
