@@ -5,7 +5,7 @@ import statistics
 
 from turns import STEADY, Worker, live_viewer, take_turns, tensorboard
 
-OURS = ["plain", "control", "idle", "nan", "check", "live", "health"]
+OURS = ["plain", "control", "idle", "nan", "check", "overnight", "live", "health"]
 PEERS = {"keras": ["check_numerics", "debugger_v2"], "torch": ["trace_ops", "detect_anomaly"]}
 MODELS = {
     "keras": ["mlp", "convnet", "transformer"],

@@ -55,11 +55,12 @@ def main(framework, model, variant, address):
         sys.argv[0] = variant
         break_on = "nonfinite" if variant in ("nan", "trace_ops") else None
         tbdbg.attach(address, wait=False, break_on=break_on, trace_ops=variant == "trace_ops")
-    elif variant == "check":
+    elif variant in ("check", "overnight"):
         from tb_debugger_plugin.agent.faults.options import options_from
         from tb_debugger_plugin.launch.attachment import Attachment
 
-        Attachment(options_from("nonfinite", "exit", None, False), has_server=False).start()
+        choices = ("nonfinite", "exit", None) if variant == "check" else ("nonfinite,exception", "skip", "stops")
+        Attachment(options_from(*choices, False), has_server=False).start()
     elif variant == "detect_anomaly":
         import torch
 
