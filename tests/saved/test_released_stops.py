@@ -1,6 +1,6 @@
 """Stops that a release has saved open in every later one.
 
-Each fixture is what `tb-debugger check --save` wrote, with neutral paths and host, and without the sources of libraries.
+Each fixture is what `tb-debugger check --save` wrote, with neutral paths and host, and without library sources.
 Both jobs have a finite loss and an infinite gradient at step 3, in example 13. They must never be written again.
 """
 
