@@ -1,5 +1,6 @@
 """What a large saved stop costs to write, and how fast it opens. It needs 5 GB of disk and 6 GB of memory."""
 
+import shutil
 import sys
 import tempfile
 import time
@@ -15,6 +16,8 @@ from harness import BIN, Process, TensorBoard
 
 import tb_debugger_plugin as tbdbg
 
+# With glibc's defaults, the small tensors that a replay keeps leave holes where it has freed large ones.
+ALLOCATORS = {"glibc's defaults": {}, "large blocks mapped": {"MALLOC_MMAP_THRESHOLD_": str(1 << 20)}}
 # The weights take 1 GiB, and so do their gradients and each of Adam's two moments.
 JOB = """
 import resource, torch
@@ -31,9 +34,9 @@ finally:
 """
 
 
-def run_job(folder, *flags):
+def run_job(folder, *flags, env=None):
     """Gives the seconds from the report to the end of the job, and its peak memory."""
-    job = Process([BIN / "tb-debugger", "check", *flags, "train.py"], cwd=folder)
+    job = Process([BIN / "tb-debugger", "check", *flags, "train.py"], env, folder)
     job.wait_for("born in")
     began = time.perf_counter()
     job.wait_for("stopped at a fault")
@@ -60,9 +63,11 @@ def main():
     expect.set_options(timeout=PATIENCE_MS)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "train.py").write_text(JOB)
-        (_, plain_peak), (seconds, peak) = run_job(folder), run_job(folder, "--save=stops")
-        size = sum(each.stat().st_size for each in Path(folder).glob("stops/*/*")) / (1 << 30)
-        print(f"Writing {size:.1f} GiB         {seconds:6.1f} s, peak memory {peak / plain_peak:.2f} of that without")
+        for name, env in ALLOCATORS.items():
+            shutil.rmtree(Path(folder, "stops"), ignore_errors=True)
+            (_, plain_peak), (seconds, peak) = run_job(folder, env=env), run_job(folder, "--save=stops", env=env)
+            size = sum(each.stat().st_size for each in Path(folder).glob("stops/*/*")) / (1 << 30)
+            print(f"Writing {size:.1f} GiB, {name}: {seconds:.1f} s, peak memory {peak / plain_peak:.2f}")
         began = time.perf_counter()
         tbdbg.load(Path(folder, "stops")).tensors["0.weight"]
         print(f"Load, and read a weight {time.perf_counter() - began:6.2f} s  (target: under 2)")
