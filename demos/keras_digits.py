@@ -11,7 +11,7 @@ from digits import data_set, parse_arguments
 from keras import layers, ops
 
 arguments = parse_arguments(__doc__)
-keras.utils.set_random_seed(0)
+keras.utils.set_random_seed(1)
 
 
 def cross_entropy(labels, probabilities):
@@ -27,7 +27,7 @@ probabilities = layers.Dense(10, activation="softmax", name="dense")(features)
 
 model = keras.Model(images, probabilities, name="model")
 loss = "sparse_categorical_crossentropy" if arguments.fixed else cross_entropy
-model.compile(keras.optimizers.Adam(0.03), loss)
+model.compile(keras.optimizers.Adam(0.02), loss)
 
 digits, labels = (each[: 28 * 64] for each in data_set())  # That is 28 whole batches.
 model.fit(digits[..., None], labels, batch_size=64, epochs=arguments.steps // 28 + 1, verbose=2)
