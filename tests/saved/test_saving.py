@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from harness import BIN
 from programs import FLAVOURS, expected
 
 import tb_debugger_plugin as tbdbg
@@ -72,14 +73,16 @@ def test_a_full_disk_loses_the_stop_and_not_the_report(warm, script, tmp_path):
     assert not list((tmp_path / "stops").iterdir())
 
 
-def test_a_large_model_is_saved_with_progress_and_without_a_second_copy(warm, script, tmp_path):
+def test_a_large_model_is_saved_with_progress_and_without_a_second_copy(spawn, script, tmp_path):
+    # By default, glibc keeps freed blocks, which adds anything up to the size of the weights to the peak.
+    allocator = {"MALLOC_MMAP_THRESHOLD_": str(1 << 20)}
     peaks = {}
     for flags in ((), ("--save=stops",)):
-        process = warm("torch", "tb-debugger", "check", *flags, script(LARGE))
+        process = spawn(BIN / "tb-debugger", "check", *flags, script(LARGE), env=allocator)
         before, after = map(int, process.finish(3).split())
         peaks[flags] = (after - before) / 1024
     assert "saving the stop: 2" in process.stderr and "% of 512" in process.stderr
-    assert peaks["--save=stops",] - peaks[()] < 200  # The weights alone take 256 MiB.
+    assert peaks["--save=stops",] - peaks[()] < 64  # The weights alone take 256 MiB.
     assert tbdbg.load(tmp_path / "stops").tensors["15.weight"].shape == (2048, 2048)
 
 
