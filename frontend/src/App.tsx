@@ -8,6 +8,7 @@ import { Welcome } from "./controls/Welcome";
 import { LogPanel } from "./expressions/LogPanel";
 import { WatchPanel } from "./expressions/WatchPanel";
 import { remembered } from "./host/remembered";
+import { LocalsPanel } from "./locals/LocalsPanel";
 import { CallStack } from "./source/CallStack";
 import { SourcePane } from "./source/SourcePane";
 import { widened } from "./state/selection";
@@ -55,6 +56,7 @@ function Columns() {
     <div class={`columns ${widened.value ? "widened" : ""}`}>
       <aside style={{ width: `${leftShare.value * 100}%` }}>
         <TensorTree />
+        <LocalsPanel />
         <BreakpointList />
         <RunKeys />
       </aside>

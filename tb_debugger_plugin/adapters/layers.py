@@ -1,20 +1,26 @@
 """This holds what a PyTorch module's call and a Keras layer's call have in common."""
 
 import copy
+import operator
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 from msgspec import structs
 
+from ..agent.attention import SUFFIX
 from ..agent.contract import Agent, ModelCall
-from ..schema.catalog import LABELS, Kind, Line, TensorInfo
+from ..agent.values import Value
+from ..schema.catalog import INPUT_SUFFIX, LABELS, Kind, Line, TensorInfo
 from ..tensors.dtypes import Array
 from ..tensors.pictures import Layout
 
 _MOST_PARTS = 64
 _DEEPEST_PART = 8
+
+# It makes one value of the values of several named tensors.
+Derive: TypeAlias = Callable[[Mapping[str, Value]], Value]
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,8 @@ class LayerInfo:
     def outputs(self) -> list[TensorInfo]:
         """As they are listed before the layer has run."""
         kinds: dict[str, Kind] = {self.name: "activation", f"{self.name}.grad": "gradient"}
+        if self.type.lower() == "multiheadattention":
+            kinds = {self.name + SUFFIX: "attention", **kinds}
         return [TensorInfo(name, kind, self.type, stack=self.made_at) for name, kind in kinds.items()]
 
 
@@ -83,6 +91,7 @@ class Backend(Protocol):
     def records_gradients(self) -> bool: ...
     def add_buffers(self, source: Callable[[], Iterable[Any]]) -> None: ...  # A skipped batch must not change them.
     def emit(self, info: TensorInfo, tensor: Any, arguments: Sequence[Any]) -> Any: ...
+    def emit_derived(self, info: TensorInfo, tensors: Mapping[str, Any], derive: Derive) -> None: ...
     def name_weight(self, weight: Any, name: str) -> None: ...
     def announce(self, infos: Iterable[TensorInfo]) -> None: ...
     def device_of(self, weight: Any) -> str: ...
@@ -111,6 +120,9 @@ def call_layer(
             )
             if backend.is_tapping():
                 args, kwargs = _emit_inputs(backend, layer, args, kwargs)
+    if backend.is_tapping() and not layer.is_transparent:
+        with agent.error_boundary:
+            _emit_layer_input(agent, backend, layer, [*args, *kwargs.values()])
     outer = nesting.depth, nesting.in_model, nesting.layer
     nesting.depth, nesting.in_model, nesting.layer = outer[0] + 1, outer[1] or is_model_call, layer.name
     backend.layer_changed()
@@ -146,6 +158,36 @@ def emit_labels(agent: Agent, backend: Backend, labels: Any, only_first: bool = 
 
     if name == LABELS or not only_first:
         _map(labels, name, "", backend.is_tensor, emit)
+
+
+def emit_attention(backend: Backend, layer: str, op: str, tensors: Mapping[str, Any], derive: Derive) -> None:
+    name = _name_of_part(backend, layer, SUFFIX)
+    backend.emit_derived(
+        TensorInfo(name, "attention", op, stack=backend.stack(), layout="channels_first"), tensors, derive
+    )
+
+
+def _emit_layer_input(agent: Agent, backend: Backend, layer: LayerInfo, arguments: list[Any]) -> None:
+    """It is reported ahead of the call, which may change it in place. A model's own input may have the name already."""
+    given = (part for each in arguments for part in (each[:1] if type(each) in (list, tuple) else [each]))
+    first = next(filter(backend.is_tensor, given), None)
+    if first is not None and agent.listing.known(layer.name + INPUT_SUFFIX) is None:
+        info = TensorInfo(_name_of_part(backend, layer.name, INPUT_SUFFIX), "layer_input")
+        backend.emit_derived(info, {"": first}, operator.itemgetter(""))
+
+
+def _name_of_part(backend: Backend, layer: str, suffix: str) -> str:
+    """Gives `fc@2.input` in a layer's second call."""
+    return layer + backend.name_call(layer + suffix).removeprefix(layer + suffix) + suffix
+
+
+def report_derived(agent: Agent, info: TensorInfo, value: Value, traced: tuple[Line, ...] = ()) -> None:
+    if info.kind == "attention":
+        known = agent.listing.known(info.name)
+        if known is None or known.shape is None or (known.shape != value.shape and agent.demand.lists):
+            agent.listing.declare(structs.replace(info, dtype=value.dtype, shape=value.shape))
+    if agent.demand.wants_derived(info.name):
+        agent.tensor_computed(info.name, value, traced=traced)
 
 
 def watch_info(agent: Agent, name: str, stack: Callable[[], tuple[Line, ...]]) -> TensorInfo:

@@ -2,8 +2,8 @@
 
 An adapter reports events to `Agent`, and offers the operations of `Adapter`. It decides nothing: what a step is,
 when to stop and what follows from a fault are the agent's to say. Besides this module, an adapter may import only
-the plain data and functions of `demand`, `values`, `stacks`, `call_names`, `console`, `faults.origins` and
-`faults.examples`.
+the plain data and functions of `demand`, `values`, `stacks`, `call_names`, `console`, `attention`,
+`variables.frames`, `faults.origins` and `faults.examples`.
 
 **Order.** A step reports `model_called`, its tensors, `backward_began`, `loss_computed`, `backward_ended`, then
 `update_began`, `gradients_ready`, `check` and `update_ended`. Everything up to `backward_ended` may repeat. Compiled
@@ -36,7 +36,11 @@ from .faults.origins import TracedOp
 from .values import State, Value
 
 # It takes an edited copy of a tensor, makes the program go on with it, and gives the value to show from then on.
-Write: TypeAlias = Callable[[Array], Value]
+# Where an edit could not take effect, the reason stands in its place.
+Write: TypeAlias = Callable[[Array], Value] | str
+
+# These lines have a breakpoint. Each comes with its file, and with the first line of its statement.
+MarkedLines: TypeAlias = frozenset[tuple[str, int, int]]
 
 
 class ModelCall(NamedTuple):
@@ -184,6 +188,21 @@ class Adapter:
 
     def program_ended(self) -> None:
         """Checks what it had left for the next step to look at."""
+
+    def peek(self, item: object) -> Value | str | None:
+        """Reads a variable of the program without running any of the program's code, not even a property.
+
+        It gives None for an object that is no tensor of this framework, and the reason for one that has no numbers.
+        """
+        return None
+
+    def runs_eagerly(self) -> bool:
+        """Says whether this thread's Python code computes numbers, and is neither being traced nor replayed."""
+        return True
+
+    def entry_points(self) -> Sequence[tuple[type, str]]:
+        """Gives the methods beneath which most of a step's Python code runs."""
+        return ()
 
     def watch(self, name: str, tensor: object) -> bool:
         """Reports a tensor of `tbdbg.watch`, and says whether it was this adapter's."""
@@ -345,6 +364,12 @@ class Agent(Protocol):
 
     def break_here(self, traced: tuple[Line, ...] = ()) -> None:
         """`tbdbg.breakpoint` has been reached."""
+
+    def marked_lines(self) -> MarkedLines:
+        """Compiled code asks for these, since its Python lines do not run."""
+
+    def traced_line_ran(self, stack: tuple[Line, ...], results: Mapping[str, Value]) -> None:
+        """Compiled code has run the ops that the stack's last line made, which has a breakpoint."""
 
     def request_step(self) -> None:
         """`tbdbg.step` has been reached."""

@@ -29,6 +29,10 @@ class Demand(NamedTuple):
         """Says whether the one reason is a possible fault, so that no tap will pause, edit or describe a tensor."""
         return self.taps and not self.looks
 
+    def wants_derived(self, name: str) -> bool:
+        """This is `wants` for a layer's input and for attention weights, which neither Health nor a fault asks for."""
+        return bool(self.keeps and self.may_pause) or name in self.live or self.decider.wants(name)
+
     def wants(self, name: str, can_replay: bool = False) -> bool:
         """Says whether the tensor is to be reported when it is computed. A replay can supply it at a fault."""
         if (
@@ -42,24 +46,34 @@ class Demand(NamedTuple):
 
 
 def demand_for(
-    decider: Decider, step: int, *, evaluating: bool, connected: bool, listing: bool, live: frozenset[str], health: bool
+    decider: Decider,
+    step: int,
+    *,
+    evaluating: bool,
+    connected: bool,
+    listing: bool,
+    live: frozenset[str],
+    health: bool,
+    has_just_stopped: bool,
 ) -> Demand:
     """`live` and `health` say what those views want of the step or the evaluation batch that is running.
 
     A program that saves its faults counts as `connected`, since a saved stop needs all that a live one does.
+    A stop at a line is expected only if the program `has_just_stopped`, so that a line which is seldom reached is free.
     """
     orders = decider.orders
     if orders.plan.mode == "detach":
         return Demand(decider)
-    expected = decider.expects_stop(step)
+    expected = decider.expects_stop(step) or (decider.follows_lines and has_just_stopped)
     possible = decider.can_stop or (orders.until_nan and connected and not evaluating)
-    may_pause = expected or not decider.is_idle
+    may_pause = expected or not decider.is_idle or bool(decider.operands())
     lists = (expected or listing) and not evaluating
     samples_health = health and not evaluating
     has_views = bool(orders.live or orders.health)
     looks = may_pause or lists or samples_health or bool(live)
     taps = looks or possible
     records = orders.until_nan or orders.on_exception
+    is_busy = taps or listing or health or has_views or records
     return Demand(
         decider,
         until_nan=orders.until_nan,
@@ -74,5 +88,5 @@ def demand_for(
         taps=taps,
         looks=looks,
         is_steady=not (looks or listing or health or has_views) and orders.plan.mode in ("continue", "until"),
-        is_quiet=not (taps or listing or health or has_views or records) and orders.plan.mode == "continue",
+        is_quiet=not (is_busy or decider.follows_lines) and orders.plan.mode == "continue",
     )

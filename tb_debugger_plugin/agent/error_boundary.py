@@ -1,5 +1,6 @@
 """This keeps the debugger's own errors away from the training."""
 
+import threading
 import traceback
 from collections.abc import Callable
 from types import TracebackType
@@ -11,20 +12,30 @@ _DEVICE_ERROR = "CUDA error: "
 _ADVICE = "With CUDA_LAUNCH_BLOCKING=1 the program's traceback names the line that caused it."
 
 
+class _Thread(threading.local):
+    depth = 0
+
+
 class ErrorBoundary:
     """It surrounds all of the debugger that runs inside the user's code. An error detaches, with one warning."""
 
     def __init__(self, detach: Callable[[], None]) -> None:
         self.error = ""
         self.summary = "The debugger failed part of the way."
-        self._detach = detach
+        self._detach, self._thread = detach, _Thread()
+
+    @property
+    def is_entered(self) -> bool:
+        """Says whether this thread is doing the debugger's work, and not the program's."""
+        return self._thread.depth > 0
 
     def __enter__(self) -> None:
-        return None
+        self._thread.depth += 1
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> bool:
+        self._thread.depth -= 1
         if error is None or not isinstance(error, Exception):
             return False
         if not self.error:

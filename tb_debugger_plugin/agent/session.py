@@ -16,7 +16,7 @@ from ..schema.health import Finding
 from ..schema.moment import Moment
 from ..schema.origin import FaultKind
 from .console import warn
-from .contract import Adapter, Job, ModelCall, Suspect, Update, Write
+from .contract import Adapter, Job, MarkedLines, ModelCall, Suspect, Update, Write
 from .demand import Demand, demand_for
 from .error_boundary import ErrorBoundary
 from .faults import report
@@ -26,6 +26,7 @@ from .faults.policy import FaultPolicy
 from .faults.response import Responder
 from .health import HealthSampler
 from .launches import this_launch
+from .lines.control import LineControl
 from .live import LiveCapture
 from .program_step import ProgramStep
 from .steps import Crossed, Phase, Steps
@@ -34,6 +35,7 @@ from .uplink.publisher import Publisher
 from .values import State, Value
 
 _LOSS = TensorInfo("loss", "loss", "loss")
+_STEPS_NEAR_STOP = 2
 _UNUSED = "A NaN or Inf came up that no update used, so nothing stopped. Health has its origin."
 
 
@@ -66,11 +68,13 @@ class Session:
         self._steps_to_list = 0 if self.only_checks else STEPS_TO_LIST
         self._has_checkpoint = False
         self._steady_demand: Demand | None = None
+        self._steps_near_stop = 0  # For so many more steps, a stop at a line counts as expected.
+        self.lines = LineControl(self)
         self.demand: Demand
         kinds = options.break_on
         self.orders = Orders(Plan("continue"), until_nan="nonfinite" in kinds, on_exception="exception" in kinds)
         self.obey(self.orders)
-        self.control = RunControl(self, self._released)
+        self.control = RunControl(self, self._stop_ended)
 
     @property
     def moment(self) -> Moment:
@@ -142,18 +146,24 @@ class Session:
                 listing=self._steps_to_list > 0,
                 live=self.live.wanted,
                 health=self.health.is_sampling,
+                has_just_stopped=self._steps_near_stop > 0,
             )
 
     def _apply_demand(self) -> None:
         demand = self.demand
         for adapter in self.adapters:
             adapter.apply(demand)
+        self.lines.follow()
         if not demand.until_nan:
             self._has_checkpoint = False
         elif not (self._has_checkpoint or self.steps.is_evaluating):
             self._has_checkpoint = True
             for adapter in self.adapters:
                 adapter.checkpoint()
+
+    def _stop_ended(self) -> None:
+        self._steps_near_stop = _STEPS_NEAR_STOP if self.demand.decider.follows_lines else 0
+        self._released()
 
     def _released(self) -> None:
         self._swap_demand()
@@ -164,10 +174,12 @@ class Session:
         self.is_open = False
         self.obey(Orders(Plan("detach")))
         self.control.pauses.release()
+        self.lines.close()
 
     def abandon(self) -> None:
         """It is called in a forked child, where a thread that no longer exists may hold a lock."""
         self.publisher.abandon()
+        self.lines.abandon()
         self._swapping = threading.RLock()
 
     def settle(self) -> None:
@@ -241,6 +253,8 @@ class Session:
 
     def _begin_steady_step(self, demand: Demand) -> None:
         """The last step began under this very demand and kept nothing, so most of a boundary's work is done."""
+        if demand.decider.follows_lines:
+            self.lines.follow()
         if demand.keeps_watched:  # That is so exactly while a stop could be shown.
             self.program_step.read(at_once=False)
         if demand.until_nan:
@@ -351,6 +365,13 @@ class Session:
         with self.lock:
             self.control.break_here(traced)
 
+    def marked_lines(self) -> MarkedLines:
+        self.lines.follow()
+        return self.lines.marked
+
+    def traced_line_ran(self, stack: tuple[Line, ...], results: Mapping[str, Value]) -> None:
+        self.lines.traced_line_ran(stack, results)
+
     def request_step(self) -> None:
         self._cross(self.steps.before_request())
         if self.demand.until_nan:
@@ -380,6 +401,7 @@ class Session:
                     self._begin_pass()
                 else:
                     self._end_evaluation(is_mid_step="step_began" not in boundaries)
+            self.lines.follow()
         self._detach_if_told()
 
     def _begin_step(self) -> None:
@@ -429,6 +451,7 @@ class Session:
         if self.health.is_sampling:
             self.health.finish()
         self._steps_to_list = max(0, self._steps_to_list - 1)
+        self._steps_near_stop = max(0, self._steps_near_stop - 1)
         self._has_checkpoint = False
         self._next_frame(begins=False)
 

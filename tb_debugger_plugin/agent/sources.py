@@ -2,7 +2,10 @@
 
 import linecache
 import os
+import sys
+from types import ModuleType
 
+from ..schema.catalog import is_library
 from .notebooks import cell_name
 
 _LINES: dict[str, list[str]] = {}
@@ -36,3 +39,15 @@ def lines_of(path: str) -> list[str]:
 
 def text_at(path: str, number: int) -> str:
     return "".join(lines_of(path)[number - 1 : number]).strip()
+
+
+def loaded_files() -> list[str]:
+    """Gives the files that the program has imported or run, with the user's own first."""
+    # A lazy module would load itself on being looked at, so only its table of names is.
+    tables = (object.__getattribute__(each, "__dict__") for each in list(sys.modules.values()) if _is_module(each))
+    paths = (path for table in tables if type(path := table.get("__file__")) is str and path.endswith(".py"))
+    return sorted({*_LINES, *map(os.path.abspath, paths)}, key=lambda path: (is_library(path), path))
+
+
+def _is_module(item: object) -> bool:
+    return issubclass(type(item), ModuleType)

@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from types import CodeType, FrameType
@@ -54,7 +54,7 @@ def is_own(path: str) -> bool:
 
 def current_stack() -> tuple[Line, ...]:
     """Gives this thread's stack, outermost first, from the user's first frame on."""
-    return from_first_user_frame(_lines_to(sys._getframe(1)))
+    return tuple(line for _, line in placed(_frames_to(sys._getframe(1))))
 
 
 def raw_stack(below: FrameType | None = None, skip: int = 0) -> RawStack:
@@ -80,22 +80,29 @@ def _line_of(path: str, code: CodeType, offset: int) -> Line:
     return line_at(path, number, code.co_name)
 
 
-def stack_from(thread: int) -> tuple[Line, ...]:
-    """Gives the stack of a thread that waits for this one, continued with this one's."""
+def frames_from(thread: int) -> list[tuple[FrameType, Line]]:
+    """Gives the frames of a thread that waits for this one, continued with this one's."""
+    own = placed(_frames_to(sys._getframe(1)))
     if thread == threading.get_ident():
-        return current_stack()
-    own = current_stack()
-    waiting = _lines_to(sys._current_frames().get(thread))
-    return from_first_user_frame(waiting) + (own if user_line(own) else ())
+        return own
+    waiting = placed(_frames_to(sys._current_frames().get(thread)))
+    return waiting + (own if user_line(line for _, line in own) else [])
 
 
-def _lines_to(frame: FrameType | None) -> list[Line]:
-    lines: list[Line] = []
-    while frame and len(lines) < _DEPTH:
+def _frames_to(frame: FrameType | None) -> list[tuple[FrameType, int]]:
+    frames: list[tuple[FrameType, int]] = []
+    while frame and len(frames) < _DEPTH:
         if not is_own(frame.f_code.co_filename):
-            lines.append(line_at(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name))
+            frames.append((frame, frame.f_lineno))
         frame = frame.f_back
-    return lines[::-1]
+    return frames[::-1]
+
+
+def placed(frames: Sequence[tuple[FrameType, int]]) -> list[tuple[FrameType, Line]]:
+    """Gives each frame with its line, from the user's first frame on."""
+    lines = [line_at(frame.f_code.co_filename, number, frame.f_code.co_name) for frame, number in frames]
+    kept = from_first_user_frame(lines)
+    return [(frame, line) for (frame, _), line in zip(frames[len(lines) - len(kept) :], kept, strict=True)]
 
 
 def user_variables() -> Iterator[tuple[str, Any]]:

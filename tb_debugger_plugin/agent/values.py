@@ -32,6 +32,8 @@ class Flaws:
 class Value:
     """It wraps a NumPy array. An adapter's subclass does the same work on the tensor's own device."""
 
+    is_lazy = False  # Its numbers do not exist until they are asked for, and are best computed one example at a time.
+
     def __init__(self, raw: Any) -> None:
         self.raw = raw
 
@@ -46,6 +48,11 @@ class Value:
     @property
     def nbytes(self) -> int:
         return int(self.raw.nbytes)
+
+    @property
+    def held_bytes(self) -> int:
+        """This is the memory that keeping it takes."""
+        return self.nbytes
 
     def numpy(self) -> Array:
         """May share memory with the tensor."""

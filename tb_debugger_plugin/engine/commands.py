@@ -1,12 +1,14 @@
 """This carries out run control and edits of breakpoints. Each function raises ValueError if it refuses."""
 
+import os
 from collections.abc import Callable, Iterable
 from typing import Literal
 
 from msgspec import Struct, structs
 
-from ..schema.catalog import STEP_START, Kind
+from ..schema.catalog import INPUT_SUFFIX, STEP_START, Kind
 from ..schema.control import Breakpoint, Condition, Plan
+from ..schema.variables import AnyVariables
 from ..tensors import expressions, limits
 from .debugger import Debugger
 from .program import BreakpointTable, Program
@@ -20,6 +22,7 @@ _KIND_ORDER: dict[Kind, int] = {
     "gradient": 2,
     "weight_gradient": 3,
 }
+_PATIENCE = 15  # A command waits so many seconds for a download.
 
 
 class Stale(ValueError):
@@ -30,8 +33,9 @@ class Command(Struct, frozen=True, forbid_unknown_fields=True):
     """A command tells a program how far to run."""
 
     action: Literal[
-        "step", "next_step", "continue", "steps", "to_tensor", "until", "until_nonfinite", "pause", "detach"
-    ]
+        "step", "next_step", "continue", "steps", "to_tensor", "until", "until_nonfinite", "pause", "detach",
+        "step_over", "step_into", "step_out",
+    ]  # fmt: skip
     stop: int | None = None  # The stop that it answers; None while the program runs.
     steps: int = 1  # For `steps`.
     tensors: tuple[str, ...] = ()  # For `to_tensor`, and for `until`, where none means all.
@@ -49,6 +53,8 @@ def refuse_if_saved(program: Program | None) -> None:
 def run(debugger: Debugger, program: Program, command: Command) -> None:
     refuse_if_saved(program)
     with debugger.changing():
+        if not debugger.wait_for(lambda: not any(rank.downloads for rank in debugger.group_of(program)), _PATIENCE):
+            raise ValueError("a download is still reading from this stop, and the program can go on once that is done")
         if program.link is None or not program.can_pause:
             raise Stale(
                 f"{program.name} cannot be controlled: it is {'not a program that pauses' if program.link else 'gone'}"
@@ -94,6 +100,8 @@ def _plan(program: Program, command: Command) -> Plan:
             return Plan("until", tensors=names, condition=command.condition)
         case "until_nonfinite":
             return Plan("until", condition=None if program.capabilities.finds_origins else Condition("nonfinite"))
+        case "step_over" | "step_into" | "step_out" if not (program.stop and program.stop.can_step):
+            raise ValueError("the program can go on line by line only from a stop in eager Python code")
         case mode:
             return Plan(mode)
 
@@ -151,15 +159,39 @@ def _checked(program: Program | None, point: Breakpoint) -> Breakpoint:
     if point.from_hit < 0 or point.from_hit >= 1 << 53:
         raise ValueError("a hit count must be a whole number from 0")
     texts = [text for text in (point.condition, point.message) if text]
+    if point.file or point.line:
+        _check_line(program, point, texts)
+        return point
     if not texts:
         return point if point.tensor else structs.replace(point, tensor=STEP_START)
     if program is None:
         raise ValueError("attach a program first, so that the tensors' names can be checked")
-    read = {name for text in texts for name in expressions.parse(text, program.resolve).names}
+    read = {name for text in texts for name, _ in _parsed(program, text).tensors}
+    read |= {name.removesuffix(INPUT_SUFFIX) for name in read if name not in program.catalog.tensors}
     listed = (program.earlier_catalog.tensors if program.earlier_catalog else {}) | program.catalog.tensors
     in_order = sorted((name for name in listed if name in read), key=lambda name: _KIND_ORDER.get(listed[name].kind, 0))
     last = in_order[-1] if in_order else STEP_START
     return structs.replace(point, tensor=point.tensor or last)
+
+
+def _check_line(program: Program | None, point: Breakpoint, texts: list[str]) -> None:
+    if program is None or not program.capabilities.breaks_on_lines:
+        raise ValueError("only a program attached with tbdbg.attach() or tb-debugger run can break on a line")
+    if point.tensor or point.action == "watch":
+        raise ValueError("a breakpoint on a line can pause or log, and names no tensor")
+    if point.file not in program.sources.files and point not in program.breakpoints:
+        raise ValueError(f"the program sent no file called {point.file!r:.300}")
+    if point.file in program.sources.files and point.line not in program.sources.executable_lines(point.file):
+        raise ValueError(f"line {point.line} of {os.path.basename(point.file)} has no code that runs")
+    for text in texts:
+        _parsed(program, text)
+
+
+def _parsed(program: Program, text: str) -> expressions.Expression:
+    has_variables = program.capabilities.has_variables
+    return expressions.parse(
+        text, program.resolve, AnyVariables(program.sources.files.values()) if has_variables else None
+    )
 
 
 def stop_on_exceptions(debugger: Debugger, program: Program, is_on: bool) -> None:
@@ -180,7 +212,7 @@ def set_watches(debugger: Debugger, program: Program, watches: list[str]) -> Non
         if len(watches) > limits.WATCHES:
             raise ValueError(f"a program may have at most {limits.WATCHES} watch expressions")
         for text in set(watches) - set(program.watches):
-            expressions.parse(text, program.resolve)
+            _parsed(program, text)
         for rank in debugger.group_of(program):
             rank.watches = list(dict.fromkeys(watches))
             debugger.send_orders(rank)

@@ -116,6 +116,8 @@ class Debugger:
         if earlier:
             program.watches = list(earlier.watches)
             program.chose_on_exception = earlier.chose_on_exception
+            texts = earlier.sources.files | earlier.earlier_files
+            program.earlier_files = {each.file: texts[each.file] for each in program.breakpoints if each.file in texts}
             catalogs = filter(None, (earlier.catalog, earlier.earlier_catalog))  # It may have died at its first stop.
             program.earlier_catalog = max(catalogs, key=lambda catalog: len(catalog.tensors))
         if program.can_pause:
@@ -164,7 +166,7 @@ class Debugger:
         """The program waits until its link's `resume` is called, which may be at once."""
         program.stop = program.last_stop = stop
         program.status = "saved" if program.capabilities.is_saved else "paused"
-        program.has_waited, program.save_error = True, ""
+        program.has_waited, program.save_error, program.computed, program.edits = True, "", {}, []
         program.move_to(stop.moment, stop.program_step)
         if stop.tensor and program.can_pause:
             program.hits[stop.tensor] += 1
@@ -213,7 +215,7 @@ class Debugger:
 
     def resume(self, program: Program, let_through: bool = False) -> None:
         program.stop, program.status = None, "detached" if program.plan.mode == "detach" else "running"
-        program.orders = program.current_orders()
+        program.orders, program.computed, program.edits = program.current_orders(), {}, []
         if program.link:
             program.link.resume(program.link_stop, program.orders, let_through)
 
@@ -243,4 +245,6 @@ def _is_run_of(program: Program, job: str) -> bool:
 def _same_place(one: Stop, other: Stop) -> bool:
     if one.origin and other.origin:  # Each rank follows its own chain to a tensor of its own.
         return one.step == other.step
+    if one.reason == "line" and one.stack[-1:] != other.stack[-1:]:
+        return False
     return (one.moment, one.reason, one.tensor) == (other.moment, other.reason, other.tensor)

@@ -109,6 +109,8 @@ def _apply(debugger: Debugger, program: Program, message: Message) -> None:
                 program.declare(info)
         case messages.SourceFile(path, lines):
             program.sources.add_file(path, lines)
+            if program.move_breakpoints(path):
+                debugger.send_orders(program)
         case messages.Logged(moment, text):
             program.write_log(moment, text)
         case messages.Notice(key, text):
@@ -143,14 +145,11 @@ def _record(debugger: Debugger, program: Program, report: Report) -> None:
     latest = store.latest(program.id, report.name)
     if report.is_repeat and latest and latest.value is not None:
         return
-    value = unpack(report.value) if report.value else None
-    shape, summary = report.shape, report.summary
-    if len(shape) > limits.RANK:
+    if len(report.shape) > limits.RANK:
         program.notices["rank"] = f"The values of tensors with more than {limits.RANK} axes are not shown."
-    sample = Sample(program.id, report.name, report.moment, report.dtype, shape, summary, value, report.handle)
-    store.add(sample)
+    sample = store.add(Sample.of(program.id, report))
     program.samples_version += 1
     if sample.handle is not None:
         program.held.append(sample)
-    if summary:
-        program.alerts.notice(sample.name, sample.time, summary)
+    if sample.summary:
+        program.alerts.notice(sample.name, sample.time, sample.summary)

@@ -5,6 +5,8 @@ from typing import Literal, Protocol, TypeAlias
 from msgspec import Struct
 
 from ..schema.control import Orders
+from ..schema.samples import Report
+from ..schema.variables import Listing
 from ..tensors.dtypes import Array
 from ..tensors.queries import Answer, Query
 
@@ -24,6 +26,8 @@ class Capabilities(Struct, frozen=True):
     # Its tensors are layers' and weights', with scopes split at `.` too. Otherwise it sends graphs of ops.
     has_layers: bool = False
     sends_sources: bool = False  # It sends a library's file when asked.
+    breaks_on_lines: bool = False  # Without this, a line's circle stands for the tensors that the line computes.
+    has_variables: bool = False
     outlives_detach: bool = False  # It stays connected after Detach, and can be paused again.
     needs_server: bool = False  # It raises if the server goes, so it is detached before the server closes.
     why_not_editable: str | None = "This program's values cannot be set."
@@ -41,8 +45,15 @@ class Link(Protocol):
     def send(self, orders: Orders) -> None: ...
     def request_source(self, path: str) -> None: ...
     def resume(self, stop: int, orders: Orders, let_through: bool) -> None: ...
-    def ask(self, stop: int, handle: int, slicing: str, query: Query) -> Answer: ...
-    def evaluate(self, stop: int, expression: str, operands: list[int | Array]) -> str: ...
+    def find_files(self, text: str) -> list[str]: ...
+    def ask(self, stop: int, handle: int, slicing: str, query: Query, earlier: int | None = None) -> Answer: ...
+    def evaluate(self, stop: int, python: str, operands: list[int | Array], keeps: bool) -> Report | str:
+        """Gives a line of text, or with `keeps` the result itself. The expression has placeholders."""
+
+    def list_variables(self, stop: int, frame: int, path: str, start: int) -> Listing: ...
+    def read_variable(self, stop: int, frame: int, path: str) -> Report | None:
+        """The report is named after the part of the path that leads to a value."""
+
     def assign(self, stop: int, name: str, slicing: str, value: Array) -> None: ...
     def save(self, stop: int, folder: str) -> str:
         """Gives the saved stop's path, which may take minutes. `folder` is on this machine, and only an offer."""

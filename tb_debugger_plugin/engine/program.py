@@ -2,23 +2,24 @@
 
 import time
 from collections import Counter, deque
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ..schema.catalog import NOT_ALL_LISTED, Catalog, TensorInfo
 from ..schema.control import Breakpoint, Orders, Plan, Stop
 from ..schema.messages import Launch
 from ..schema.moment import Moment
 from ..tensors import limits
+from ..tensors.dtypes import Array
 from .alerts import Alerts
 from .health import Health
 from .link import Capabilities, Client, Link
 from .live import LiveView
 from .pauses import PauseLog, RunKey
-from .sources import SourceManager
+from .sources import SourceManager, moved_lines
 from .store import Sample
 
 Status: TypeAlias = Literal["running", "paused", "between_runs", "detached", "ended", "failed", "lost", "saved"]
@@ -39,6 +40,16 @@ class DeviceGraph:
 
     graph_def: bytes
     gated: list[tuple[str, str, int, str]]  # Node, op type, slot, debug op.
+
+
+@dataclass(frozen=True)
+class Edit:
+    """This is one use of Set value."""
+
+    tensor: str
+    slicing: str
+    text: str  # This is what the Log says of it.
+    earlier: Array | None  # The slice held this before, unless that was too large to keep.
 
 
 @dataclass(eq=False)
@@ -80,11 +91,17 @@ class Program:
     graphs: dict[RunKey, dict[str, DeviceGraph]] = field(default_factory=dict)
     catalog: Catalog = field(default_factory=Catalog)
     earlier_catalog: Catalog | None = None  # An earlier run's names are accepted before this one has listed them.
+    # These files have breakpoints that an earlier run had, when the files had this text.
+    earlier_files: dict[str, Sequence[str]] = field(default_factory=dict)
     first_device: str = ""
     scopes: set[str] = field(default_factory=set)
     sources: SourceManager = field(default_factory=SourceManager)
     hits: Counter[str] = field(default_factory=Counter)
     held: list[Sample] = field(default_factory=list)  # The program may answer for these samples' handles.
+    computed: dict[tuple[int, str], Sample] = field(default_factory=dict)  # By frame and name, until a value changes.
+    edits: list[Edit] = field(default_factory=list)  # These have been made at this stop, and can be undone.
+    is_editing: bool = False
+    downloads: int = 0  # So many are reading from the program.
     pauses: PauseLog = field(default_factory=PauseLog)
     log: deque[LogLine] = field(default_factory=lambda: deque(maxlen=limits.LOG_LINES))
     logged: int = 0
@@ -122,6 +139,20 @@ class Program:
 
     def resolve(self, name: str) -> str | None:
         return self.catalog.resolve(name) or (self.earlier_catalog.resolve(name) if self.earlier_catalog else None)
+
+    def move_breakpoints(self, path: str) -> bool:
+        """Breakpoints follow their lines if the file has been edited since the earlier run. It says whether it was."""
+        earlier, now = self.earlier_files.pop(path, None), self.sources.files[path]
+        if earlier is None or earlier == now:
+            return False
+        moved = moved_lines(earlier, now)
+        self.breakpoints = {
+            structs.replace(point, line=moved[point.line]) if point.file == path else point: None
+            for point in self.breakpoints
+            if point.file != path or point.line in moved
+        }
+        self.breakpoints_version += 1
+        return True
 
     def current_orders(self) -> Orders:
         live, health = self.live.order(), self.health.is_wanted()

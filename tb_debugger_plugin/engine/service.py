@@ -3,10 +3,13 @@
 from contextlib import suppress
 from pathlib import Path
 
+from ..schema.variables import Listing
+from ..tensors.names import COMPUTED
 from ..tensors.queries import Answer
-from . import commands, examples, inspection, saving, shapes, views
+from . import commands, editing, examples, inspection, saving, shapes, views
 from .archive import SAVED_PREFIX, Archive
 from .audience import Audience
+from .computing import Calculator
 from .debugger import Debugger
 from .live import derive
 from .program import Program
@@ -77,8 +80,12 @@ class Service:
         with self.debugger.lock:
             return views.readings(self.debugger, program)
 
-    def details(self, wanted: str | None, tensor: str) -> shapes.Details:
+    def details(self, wanted: str | None, tensor: str, frame: int | None = None) -> shapes.Details:
         program = self._program(wanted)
+        if tensor.startswith(COMPUTED) and tensor not in program.catalog.tensors:
+            history = Calculator(self.debugger, program, frame).history(tensor.removeprefix(COMPUTED))
+            with self.debugger.lock:
+                return views.details_of_computed(program, history)
         with self.debugger.lock:
             return views.details(self.debugger, program, tensor)
 
@@ -90,6 +97,14 @@ class Service:
                 self.debugger.wait_for(lambda: file in program.sources.files, _SOURCE_SECONDS)
             return views.source(program, file)
 
+    def files(self, wanted: str | None, text: str) -> shapes.Files:
+        link = self._program(wanted).link
+        return shapes.Files(tuple(link.find_files(text)) if link else ())
+
+    def variables(self, wanted: str | None, asked: shapes.VariablesRequest) -> Listing:
+        calculator = Calculator(self.debugger, self._program(wanted), asked.frame)
+        return calculator.listing(asked.stop, asked.path, asked.start)
+
     def breakpoints(self, wanted: str | None) -> shapes.Breakpoints:
         program = self.find(wanted)
         with self.debugger.lock:
@@ -100,12 +115,13 @@ class Service:
         with self.debugger.lock:
             return shapes.Log(tuple(program.log), program.logged - len(program.log))
 
-    def watches(self, wanted: str | None) -> shapes.WatchResults:
+    def watches(self, wanted: str | None, frame: int | None = None) -> shapes.WatchResults:
         program = self._program(wanted)
+        calculator = Calculator(self.debugger, program, frame)
 
         def result(text: str) -> shapes.WatchResult:
             try:
-                shown, older = inspection.show(self.debugger, program, text)
+                shown, older = calculator.show(text)
             except ValueError as error:
                 return shapes.WatchResult(text, str(error), True)
             return shapes.WatchResult(text, shown, False, older)
@@ -129,7 +145,10 @@ class Service:
         commands.set_watches(self.debugger, self._program(wanted), edit.watches)
 
     def assign(self, wanted: str | None, edit: shapes.Assignment) -> None:
-        inspection.assign(self.debugger, self._program(wanted), edit.stop, edit.tensor, edit.slicing, edit.value)
+        editing.assign(self.debugger, self._program(wanted), edit)
+
+    def undo(self, wanted: str | None, asked: shapes.UndoRequest) -> None:
+        editing.undo(self.debugger, self._program(wanted), asked.stop)
 
     def stop_on_exceptions(self, wanted: str | None, switch: shapes.ExceptionSwitch) -> None:
         commands.stop_on_exceptions(self.debugger, self._program(wanted), switch.on)
@@ -144,7 +163,13 @@ class Service:
         return examples.show(self.debugger, self._program(wanted), asked.stop, asked.position)
 
     def query(self, _: str | None, asked: shapes.QueryRequest) -> Answer:
-        return inspection.ask(self.debugger, self.sample(asked.sample), asked.slicing, asked.query)
+        earlier = None if asked.earlier is None else self.sample(asked.earlier)
+        return inspection.ask(self.debugger, self.sample(asked.sample), asked.slicing, asked.query, earlier)
+
+    def slice_history(self, _: str | None, asked: shapes.SliceHistoryRequest) -> shapes.SliceHistory:
+        with self.debugger.lock:
+            samples = [self.debugger.store.get(each) for each in asked.samples]
+        return shapes.SliceHistory(inspection.summaries(self.debugger, samples, asked.slicing))
 
     def live(self, wanted: str | None, asked: shapes.LiveRequest) -> shapes.LiveReply:
         program = self._program(wanted)

@@ -9,6 +9,7 @@ from ..schema.control import Breakpoint, Plan, Stop
 from ..schema.health import Finding
 from ..schema.live import Frame
 from ..schema.origin import RecentStep
+from ..schema.variables import Listing
 from ..tensors.packing import Packed
 from ..tensors.pictures import Layout
 from ..tensors.queries import Answer, Query
@@ -133,6 +134,7 @@ class ProgramState(Struct):
     saving: str  # The progress, while a stop is being saved.
     save_error: str  # Why Save failed at `last_stop`.
     plan: Plan
+    last_edit: str  # What Undo would take back.
     until_nan: bool  # Run until NaN is armed.
     on_exception: bool
     watches: tuple[str, ...]
@@ -223,6 +225,22 @@ class Source(Struct):
 
     lines: tuple[str, ...]
     tensors_by_line: dict[int, list[str]]
+    executable: tuple[int, ...]  # These lines can take a breakpoint of their own.
+
+
+class Files(Struct):
+    """These are some of the files that the program has loaded, with the user's own first."""
+
+    paths: tuple[str, ...]
+
+
+class VariablesRequest(Struct, forbid_unknown_fields=True):
+    """This asks for the variables of a frame of the stop's stack, or with a `path` for the parts of one."""
+
+    stop: int
+    frame: int
+    path: str = ""
+    start: int = 0
 
 
 class Breakpoints(Struct):
@@ -272,6 +290,20 @@ class QueryRequest(Struct, forbid_unknown_fields=True):
     sample: int
     query: Query
     slicing: str = ""
+    earlier: int | None = None  # With this sample, the question is about the change since then.
+
+
+class SliceHistoryRequest(Struct, forbid_unknown_fields=True):
+    """This asks for the statistics of one slice in each of these samples."""
+
+    samples: tuple[int, ...]
+    slicing: str
+
+
+class SliceHistory(Struct):
+    """A sample whose value is gone, or which the slice does not fit, has no statistics."""
+
+    summaries: list[Summary | None]
 
 
 class Assignment(Struct, forbid_unknown_fields=True):
@@ -281,6 +313,14 @@ class Assignment(Struct, forbid_unknown_fields=True):
     tensor: str
     slicing: str
     value: str  # An expression.
+    sample: int | None = None  # The value on screen. The edit is refused unless that is the latest.
+    frame: int | None = None  # The expression's variables are of this frame.
+
+
+class UndoRequest(Struct, forbid_unknown_fields=True):
+    """This takes back the latest edit of the stop that it names."""
+
+    stop: int
 
 
 class ExceptionSwitch(Struct, forbid_unknown_fields=True):
@@ -392,11 +432,12 @@ ROUTES: dict[str, tuple[type[Struct] | None, type[Struct]]] = {
     "state": (None, State),
     "tensors": (None, Tensors),
     "readings": (None, Readings),
-    "details": (None, Details),  # ?tensor=NAME
+    "details": (None, Details),  # ?tensor=NAME, or =EXPRESSION, whose variables are those of ?frame=
     "source": (None, Source),  # ?file=PATH
     "breakpoints": (None, Breakpoints),
     "log": (None, Log),
-    "watches": (None, WatchResults),
+    "watches": (None, WatchResults),  # ?frame=PLACE
+    "files": (None, Files),  # ?text=TEXT
     "health": (None, HealthReply),
     "saved": (None, SavedStops),
     "about": (None, About),
@@ -404,6 +445,9 @@ ROUTES: dict[str, tuple[type[Struct] | None, type[Struct]]] = {
     "edit_breakpoints": (BreakpointEdit, Done),
     "edit_watches": (WatchEdit, Done),
     "assign": (Assignment, Done),
+    "undo": (UndoRequest, Done),
+    "variables": (VariablesRequest, Listing),
+    "slice_history": (SliceHistoryRequest, SliceHistory),
     "stop_on_exceptions": (ExceptionSwitch, Done),
     "save": (SaveRequest, Done),
     "quit": (QuitRequest, Done),

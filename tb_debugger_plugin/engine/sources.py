@@ -1,8 +1,10 @@
 """This indexes the source files that a program sent, by op and by line. Nothing is read from disk."""
 
+import difflib
 from collections.abc import Sequence
 
 from ..schema.catalog import Line
+from ..schema.statements import statements_in
 from ..tensors import limits
 
 
@@ -15,6 +17,7 @@ class SourceManager:
         self.version = 0
         self._ops_by_line: dict[str, dict[int, dict[str, int]]] = {}
         self._sizes: dict[str, int] = {}
+        self._executable: dict[str, frozenset[int]] = {}
 
     def add_file(self, path: str, lines: Sequence[str]) -> None:
         size = sum(map(len, lines))
@@ -22,7 +25,13 @@ class SourceManager:
         if size > limits.SOURCE_FILE_BYTES or others + size > limits.SOURCE_BYTES:
             lines, size = ["# This file is not shown: it is over the debugger's limit for source text."], 100
         self.files[path], self._sizes[path] = lines, size
+        self._executable.pop(path, None)
         self.version += 1
+
+    def executable_lines(self, path: str) -> frozenset[int]:
+        if path not in self._executable:
+            self._executable[path] = frozenset(statements_in(self.files[path]).first_line)
+        return self._executable[path]
 
     def set_stack(self, op: str, stack: tuple[Line, ...]) -> None:
         old = self.stacks.get(op)
@@ -38,3 +47,14 @@ class SourceManager:
     def ops_by_line(self, path: str) -> dict[int, list[tuple[str, int]]]:
         """For each line, the ops whose stack passes through it, and at which position."""
         return {line: list(ops.items()) for line, ops in self._ops_by_line.get(path, {}).items() if ops}
+
+
+def moved_lines(earlier: Sequence[str], now: Sequence[str]) -> dict[int, int]:
+    """Gives each earlier line's present number. One that was edited keeps its place, and a deleted one has none."""
+    matcher = difflib.SequenceMatcher(None, [line.strip() for line in earlier], [line.strip() for line in now])
+    return {
+        old + 1: min(new_start + old - start, new_end - 1) + 1
+        for _, start, end, new_start, new_end in matcher.get_opcodes()
+        if new_start < new_end
+        for old in range(start, end)
+    }

@@ -2,12 +2,15 @@
 
 import itertools
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from time import time as now
 
+from ..schema.catalog import Line
 from ..schema.moment import Moment
+from ..schema.samples import Report
 from ..tensors.dtypes import Array, size_in_bytes
+from ..tensors.packing import unpack
 from ..tensors.summary import Summary
 
 UNINITIALIZED = "Uninitialized"
@@ -31,11 +34,20 @@ class Sample:
     value: Array | None = None
     handle: int | None = None
     id: int = 0
+    # A variable, or the result of an expression, is of one stop and of one of its frames.
+    stop: int | None = None
+    frame: Line | None = None
     time: float = field(default_factory=now)
 
     @property
     def step(self) -> int:
         return self.moment.step
+
+    @staticmethod
+    def of(program: str, report: Report) -> "Sample":
+        value = unpack(report.value) if report.value else None
+        head = report.name, report.moment, report.dtype, report.shape
+        return Sample(program, *head, report.summary, value, report.handle)
 
 
 class TensorStore:
@@ -96,6 +108,12 @@ class TensorStore:
 
     def names(self, program: str) -> list[str]:
         return list(self._histories.get(program, {}))
+
+    def trim(self, program: str, is_counted: Callable[[str], bool], kept: int) -> None:
+        """Of the samples whose names are counted, it keeps only the latest few."""
+        samples = [each for name in filter(is_counted, self.names(program)) for each in self.history(program, name)]
+        for sample in sorted(samples, key=lambda each: each.id)[:-kept]:
+            self._remove(sample)
 
     def forget(self, program: str) -> None:
         for name in self.names(program):

@@ -1,11 +1,13 @@
 """This puts the engine's state in the shapes that the tab shows. The caller holds the engine's lock."""
 
 import math
+import os
 import time
 
 from ..schema.catalog import is_library, user_line
 from ..schema.health import HealthSample, WeightHealth
-from . import inspection, shapes
+from ..tensors.names import COMPUTED
+from . import editing, inspection, shapes
 from .debugger import Debugger
 from .program import Program
 from .snippets import snippets_for
@@ -83,6 +85,7 @@ def _program(debugger: Debugger, program: Program) -> shapes.ProgramState:
         saving=saving,
         save_error=program.save_error,
         plan=program.plan,
+        last_edit=program.edits[-1].text if program.stop and program.edits else "",
         until_nan=program.until_nan,
         on_exception=program.on_exception,
         watches=tuple(program.watches),
@@ -120,12 +123,15 @@ def _sample(program: Program, sample: Sample) -> shapes.SampleRow:
     gone = sample.value is None and (sample.handle is None or program.stop is None)
     why = inspection.why_unavailable(sample) if gone else None
     when, is_older = sample.moment.label(program.moment), sample.moment != program.moment
+    if sample.frame:
+        when += f", {os.path.basename(sample.frame.file)}:{sample.frame.line}"
+        is_older |= not program.stop or sample.stop != program.stop.id
     return shapes.SampleRow(sample.id, sample.step, when, is_older, sample.dtype, sample.shape, sample.summary, why)
 
 
 def readings(debugger: Debugger, program: Program) -> shapes.Readings:
     store = debugger.store_of(program)
-    names = {*store.names(program.id), *program.hits}
+    names = {name for name in (*store.names(program.id), *program.hits) if not name.startswith(COMPUTED)}
     latest = {name: store.latest(program.id, name) for name in names}
     return shapes.Readings(
         {
@@ -140,11 +146,17 @@ def details(debugger: Debugger, program: Program, name: str) -> shapes.Details:
     if info is None:
         raise ValueError(f"no tensor is named {name!r:.200}")
     history = debugger.store_of(program).history(program.id, name)
+    return shapes.Details(info.stack, _rows(program, history), editing.why_not_editable(program, name))
+
+
+def details_of_computed(program: Program, history: list[Sample]) -> shapes.Details:
+    return shapes.Details((), _rows(program, history), "Only a listed tensor can be set.")
+
+
+def _rows(program: Program, history: list[Sample]) -> tuple[shapes.SampleRow, ...]:
     older, recent = history[:-_RECENT], history[-_RECENT:]
     shown = older[:: math.ceil(len(older) / (_HISTORY - _RECENT)) or 1] + recent
-    return shapes.Details(
-        info.stack, tuple(_sample(program, each) for each in shown), inspection.why_not_editable(program, name)
-    )
+    return tuple(_sample(program, each) for each in shown)
 
 
 def source(program: Program, path: str) -> shapes.Source:
@@ -156,7 +168,8 @@ def source(program: Program, path: str) -> shapes.Source:
             stack = program.sources.stacks[op]
             if stack[position] == user_line(stack) and (names := _outputs_of(program, op)):
                 by_line.setdefault(number, []).extend(names)
-    return shapes.Source(tuple(program.sources.files[path]), by_line)
+    executable = program.sources.executable_lines(path) if program.capabilities.breaks_on_lines else ()
+    return shapes.Source(tuple(program.sources.files[path]), by_line, tuple(sorted(executable)))
 
 
 def _outputs_of(program: Program, op: str) -> list[str]:

@@ -69,10 +69,11 @@ class Attachment:
         Attachment.current = self
         self._watcher = EndingWatcher(self.program_ended) if watches_ending else None
         self._cells = CellWatcher(self.session, partial(self.program_ended, is_final=False))
-        keep_sources(self._patches)
+        keep_sources(self._patches, self.session.lines.loading)
         leave_headroom(self._patches)
         atexit.register(self.finish)
         self.registry.start()
+        self.session.lines.follow()
 
     def program_ended(self, error: BaseException | None, is_final: bool = True) -> None:
         """The program or its cell is over already, so a fault that is found now has nothing left to stop."""

@@ -3,8 +3,9 @@
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from importlib.machinery import SourceFileLoader
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from ..adapters.patches import Patches
@@ -12,16 +13,23 @@ from ..agent import sources
 from ..schema.catalog import is_library
 
 
-def keep_sources(patches: Patches) -> None:
+def keep_sources(patches: Patches, prepare: Callable[[CodeType], CodeType]) -> None:
+    """`prepare` gives the code to run in place of a module's own."""
     for module in list(sys.modules.values()):
         if type(module) is ModuleType:  # A lazy module would load itself on being looked at.
             _keep(vars(module).get("__file__"))
-    patches.wrap(SourceFileLoader, "get_code", _get_code)
+    patches.wrap(SourceFileLoader, "get_code", partial(_get_code, prepare))
 
 
-def _get_code(original: Callable[..., Any], loader: SourceFileLoader, *args: Any, **kwargs: Any) -> Any:
+def _get_code(
+    prepare: Callable[[CodeType], CodeType],
+    original: Callable[..., Any],
+    loader: SourceFileLoader,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
     _keep(loader.path)
-    return original(loader, *args, **kwargs)
+    return (code := original(loader, *args, **kwargs)) and prepare(code)
 
 
 def _keep(path: object) -> None:

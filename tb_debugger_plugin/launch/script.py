@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..agent.stacks import is_own
+from .attachment import Attachment
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Script:
                 path = str(main.__file__)
                 with open(path, "rb") as file:
                     code = compile(file.read(), path, "exec", dont_inherit=True)
-                exec(code, vars(main))
+                exec(Attachment.current.session.lines.loading(code) if Attachment.current else code, vars(main))
             else:
                 # What `python -m` itself calls. runpy's public functions swap `__main__` back on return.
                 vars(runpy)["_run_module_as_main"](self.target if self.is_module else "__main__", self.is_module)

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import suppress
+from typing import TypeVar
 
 import grpc
 
@@ -19,6 +20,8 @@ from ..protocol import native as wire
 from ..protocol import tokens
 from ..schema import messages
 from ..schema.control import Orders
+from ..schema.samples import Report
+from ..schema.variables import Listing
 from ..tensors.dtypes import Array
 from ..tensors.packing import pack
 from ..tensors.queries import Answer, Query
@@ -33,11 +36,15 @@ _CAPABILITIES = {
         samples_health=True,
         has_layers=True,
         sends_sources=True,
+        breaks_on_lines=True,
+        has_variables=True,
         why_not_editable=None,
     ),
     "beholder": Capabilities(has_layers=True, why_not_editable="Beholder only shows values. Attach to set one."),
 }
 _LOST = "The connection was lost: the program was killed, or the link was cut."
+
+_Result = TypeVar("_Result")
 
 
 class AgentService:
@@ -93,23 +100,36 @@ class _AgentLink:
     def resume(self, stop: int, orders: Orders, let_through: bool) -> None:
         self._outbox.put(messages.Resume(stop, orders, let_through))
 
-    def ask(self, stop: int, handle: int, slicing: str, query: Query) -> Answer:
-        answer = self._request(messages.Ask(next(self._ids), stop, handle, slicing, query))
-        if not isinstance(answer, Answer):
-            raise ValueError("the program gave a malformed answer")
-        return answer
+    def find_files(self, text: str) -> list[str]:
+        return _expected(self._request(messages.FindFiles(next(self._ids), text)).result, list)
 
-    def evaluate(self, stop: int, expression: str, operands: list[int | Array]) -> str:
+    def ask(self, stop: int, handle: int, slicing: str, query: Query, earlier: int | None = None) -> Answer:
+        reply = self._request(messages.Ask(next(self._ids), stop, handle, slicing, query, earlier))
+        return _expected(reply.result, Answer)
+
+    def evaluate(self, stop: int, python: str, operands: list[int | Array], keeps: bool) -> Report | str:
         packed = [operand if isinstance(operand, int) else pack(operand) for operand in operands]
-        return str(self._request(messages.Evaluate(next(self._ids), stop, expression, packed)))
+        reply = self._request(messages.Evaluate(next(self._ids), stop, python, packed, keeps))
+        return _expected(reply.report, Report) if keeps else str(reply.result)
+
+    def list_variables(self, stop: int, frame: int, path: str, start: int) -> Listing:
+        reply = self._request(messages.ListVariables(next(self._ids), stop, frame, path, start))
+        return _expected(reply.listing, Listing)
+
+    def read_variable(self, stop: int, frame: int, path: str) -> Report | None:
+        return self._request(messages.ReadVariable(next(self._ids), stop, frame, path)).report
 
     def assign(self, stop: int, name: str, slicing: str, value: Array) -> None:
         self._request(messages.Assign(next(self._ids), stop, name, slicing, pack(value)))
 
     def save(self, stop: int, folder: str) -> str:
-        return str(self._request(messages.Save(next(self._ids), stop, folder, socket.gethostname()), seconds=None))
+        return str(
+            self._request(messages.Save(next(self._ids), stop, folder, socket.gethostname()), seconds=None).result
+        )
 
-    def _request(self, request: messages.Request, seconds: float | None = _REPLY_SECONDS) -> Answer | str | None:
+    def _request(
+        self, request: messages.Request | messages.FindFiles, seconds: float | None = _REPLY_SECONDS
+    ) -> messages.Reply:
         """Without `seconds`, it waits for as long as the connection lasts."""
         future = self._replies[request.id] = futures.Future()
         self._outbox.put(request)
@@ -121,7 +141,7 @@ class _AgentLink:
             del self._replies[request.id]
         if reply.error is not None:
             raise (IndexError if reply.is_index_error else ValueError)(reply.error)
-        return reply.result
+        return reply
 
     def listen(self, chunks: Iterator[bytes]) -> None:
         """Every way of losing the connection ends here."""
@@ -162,4 +182,12 @@ class _AgentLink:
         with self._debugger.lock:
             program = intake.greet(self._debugger, self, hello)
             self._outbox.put(messages.Welcome(program.current_orders(), self._tab_url))
+            for path in {point.file for point in program.breakpoints if point.file}:
+                self.request_source(path)
         return program
+
+
+def _expected(result: object, kind: type[_Result]) -> _Result:
+    if not isinstance(result, kind):
+        raise ValueError("the program gave a malformed answer")
+    return result

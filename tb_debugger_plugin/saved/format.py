@@ -16,6 +16,7 @@ from ..schema.control import Stop
 from ..schema.messages import Launch
 from ..schema.moment import Moment
 from ..schema.origin import RecentStep
+from ..schema.variables import Variable
 from ..tensors.dtypes import Array, dtype_named, is_text
 from ..tensors.summary import Summary
 
@@ -60,6 +61,23 @@ class StoredTensor(Struct, frozen=True):
     summary: Summary | None = None  # Only small tensors have one.
 
 
+class StoredVariable(Struct, frozen=True, omit_defaults=True):
+    """This is a variable, with as many of its parts as were saved."""
+
+    variable: Variable
+    tensor: str = ""  # Its numbers are those of the stored tensor with this name.
+    literal: str = ""  # A number or a string is written as Python would.
+    parts: "list[StoredVariable]" = []
+
+
+class StoredFrame(Struct, frozen=True):
+    """These are the variables of one of the user's frames."""
+
+    variables: list[StoredVariable]
+    total: int = 0
+    note: str = ""
+
+
 class Contents(Struct, frozen=True):
     """This is `contents.json`."""
 
@@ -72,6 +90,10 @@ class Contents(Struct, frozen=True):
     watches: list[str] = []
     settings: dict[str, Any] = {}  # Each adapter keeps here what restoring needs besides tensors.
     file_sizes: list[int] = []
+    frames: dict[int, StoredFrame] = {}  # The key is a place in the stop's stack.
+    # These are only for the tab: the tensors that variables hold, layers' inputs and attention weights.
+    extra_tensors: list[StoredTensor] = []
+    aliases: dict[str, str] = {}  # A layer's input that equals a stored tensor has that one's name here.
 
 
 def tensor_file(number: int) -> str:

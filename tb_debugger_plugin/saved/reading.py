@@ -64,6 +64,10 @@ class StoredStop:
     def tensors(self) -> dict[str, StoredTensor]:
         return {each.name: each for each in self.contents.tensors}
 
+    @functools.cached_property
+    def _readable(self) -> dict[str, StoredTensor]:
+        return {each.name: each for each in self.contents.extra_tensors} | self.tensors
+
     def check_files(self) -> None:
         """Finds a file of tensors that is missing or cut, without reading any."""
         for number in range(len(self.contents.file_sizes)):
@@ -71,14 +75,14 @@ class StoredStop:
 
     def read(self, name: str) -> Array:
         """Raises KeyError if the stop has no such tensor."""
-        return self._read(self.tensors[name])
+        return self._read(self._readable[name])
 
     def mapped(self, name: str, is_checked: bool = False) -> Array:
         """Gives a tensor of numbers as a view of its file, which takes no memory of its own however large it is.
 
         Unless it `is_checked` already, it is first read through in pieces, for its checksum.
         """
-        tensor = self.tensors[name]
+        tensor = self._readable[name]
         path = self._checked_file(tensor.file)
         try:
             with safe_open(path, "numpy"), path.open("rb") as file:  # Opening it validates the file's own header.

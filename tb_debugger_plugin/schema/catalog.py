@@ -22,13 +22,19 @@ Kind: TypeAlias = Literal[
     "loss",
     "watch",
     "point",  # A place to stop at that has no value.
+    "attention",  # The weights of an attention, as [example, head, query, key].
+    "layer_input",  # What a layer was given first. It is never listed, but its name can be resolved.
     "op",  # Any other op of a stock-client graph.
     "origin",  # An input or the output of the op where a NaN was born.
     "array",  # Handed to Beholder.
     "frame",  # Handed to Beholder.
 ]
 
+# These repeat what other tensors hold. A condition on all tensors leaves them out, and they have their own budget.
+DERIVED_KINDS = ("attention", "layer_input")
+
 LABELS = "labels"
+INPUT_SUFFIX = ".input"
 STEP_START = "step.start"
 BEFORE_UPDATE = "optimizer.before_step"
 AFTER_UPDATE = "optimizer.after_step"
@@ -80,6 +86,17 @@ def library_line(stack: Iterable[Line]) -> Line | None:
     return min(telling, key=lambda line: bool(_FRAMEWORK.search(line.file.replace("\\", "/"))), default=None)
 
 
+def is_traced(stack: Iterable[Line]) -> bool:
+    """Says whether the stack leads into a `tf.function`."""
+    return any("polymorphic_function" in line.file for line in stack)
+
+
+def is_worth_entering(path: str, function: str) -> bool:
+    """Step into passes over Python's own library, and over all of a framework but its layers' own code."""
+    path = path.replace("\\", "/")
+    return not _PLUMBING.search(path) and (function in ("forward", "call") or not _FRAMEWORK.search(path))
+
+
 def first_call(name: str) -> str:
     """`fc@2.grad`, the gradient of the second call of `fc` in a step, also answers to `fc.grad`."""
     return _CALL_NUMBER.sub("", name) if "@" in name else name
@@ -117,9 +134,15 @@ class Catalog:
 
     def kind_of(self, name: str) -> Kind | None:
         info = self.tensors.get(name)
-        return info.kind if info else None
+        return info.kind if info else "layer_input" if name.endswith(INPUT_SUFFIX) else None
 
     def resolve(self, name: str) -> str | None:
+        if (listed := self._listed(name)) or not name.endswith(INPUT_SUFFIX):
+            return listed
+        layer = self._listed(name.removesuffix(INPUT_SUFFIX))
+        return layer + INPUT_SUFFIX if layer and self.kind_of(layer) == "activation" else None
+
+    def _listed(self, name: str) -> str | None:
         name = name if name in self.tensors else name.removesuffix(":0")
         return name if name in self.tensors else self._by_short_name.get(name) if name else None
 

@@ -6,13 +6,14 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from ..tensors.summary import Summary
-from .catalog import Line
+from .catalog import Line, user_line
 from .moment import Moment
 from .origin import Origin
 
 Reason: TypeAlias = Literal[
-    "step_start", "breakpoint", "condition", "reached", "pause", "call", "nonfinite", "exception"
+    "step_start", "breakpoint", "condition", "reached", "pause", "call", "line", "nonfinite", "exception"
 ]
+LINE_STEPS = ("step_over", "step_into", "step_out")
 
 
 class Condition(Struct, frozen=True):
@@ -48,19 +49,23 @@ class Condition(Struct, frozen=True):
 
 
 class Breakpoint(Struct, frozen=True):
-    """A breakpoint acts on a tensor: `break` pauses, `watch` records it, and `log` prints the expression `message`."""
+    """A breakpoint acts on a tensor or a line: `break` pauses, `watch` records, and `log` prints `message`."""
 
-    tensor: str
+    tensor: str = ""
     action: Literal["break", "watch", "log"] = "break"
     condition: str = ""
     from_hit: int = 0  # Ignore the times that the condition holds before this one, counted from 1.
-    message: str = ""
+    message: str = ""  # An expression.
+    file: str = ""  # With this it is on a line, and has no tensor.
+    line: int = 0
 
 
 class Plan(Struct, frozen=True):
-    """A plan says how far to run. Only `step`, `pause` and `continue` stop at breakpoints."""
+    """A plan says how far to run. `to_step`, `to_tensor`, `until` and `detach` run past breakpoints."""
 
-    mode: Literal["step", "pause", "continue", "to_step", "to_tensor", "until", "detach"]
+    mode: Literal[
+        "step", "pause", "continue", "step_over", "step_into", "step_out", "to_step", "to_tensor", "until", "detach"
+    ]
     step: int = 0  # For `to_step`.
     tensors: tuple[str, ...] = ()  # For `to_tensor`, and for `until`, where none means all.
     condition: Condition | None = None  # For `until`. None runs until a fault stops the program.
@@ -103,6 +108,14 @@ class Stop(Struct, frozen=True):
     program_step: int | None = None  # The framework's own count, where that differs from `step`.
     next_step: int | None = None  # The step whose start comes next, which evaluation may stand just ahead of.
     saved: str = ""  # The program has saved this stop in that folder.
+    can_step: bool = False  # It is in eager code, from where the program can go on line by line.
+    refusals: dict[str, str] = {}  # By tensor, why an edit could not take effect here.
+
+    @property
+    def own_frame(self) -> int:
+        """Gives the place in `stack` of the frame that the stop is shown in, or -1 if there is none."""
+        line = None if self.reason == "line" else user_line(self.stack)
+        return max((place for place, each in enumerate(self.stack) if line in (each, None)), default=-1)
 
     @property
     def moment(self) -> Moment:

@@ -1,16 +1,20 @@
 """This decides whether to stop. The server decides for the stock client, and the agent decides for itself."""
 
+import os
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from ..tensors import expressions
 from ..tensors.dtypes import Array
 from ..tensors.evaluation import evaluate, show, truth
+from ..tensors.names import COMPUTED, Scope
 from ..tensors.summary import Summary
-from .catalog import STEP_START, Catalog, first_call, short_name
-from .control import Breakpoint, Orders, Reason
+from .catalog import DERIVED_KINDS, STEP_START, Catalog, first_call, short_name
+from .control import LINE_STEPS, Breakpoint, Orders, Reason
 from .moment import Moment, older_note
+from .variables import AnyVariables
 
 # A restarted program has its breakpoints before its tensors. It may take this many steps to list what they name.
 STEPS_TO_LIST = 2
@@ -23,8 +27,17 @@ class Measurable(Protocol):
     def summary(self) -> Summary | None: ...
 
 
+class Variables(Scope, Protocol):
+    """These are the variables of the frame that a breakpoint is hit in."""
+
+    def array(self, path: str) -> Array: ...
+
+
 class OperandSource(Protocol):
     """It gives conditions and log points their values."""
+
+    def variables(self) -> Variables | None:
+        """Gives those of the user's innermost frame, if the program's frames can be read."""
 
     def operand(self, name: str, back: int) -> tuple[Array, Moment]:
         """Gives the latest value, or with `back` the one before it. Raises `NoValueYet` if there is none."""
@@ -48,6 +61,16 @@ class Verdict:
     logs: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class _Hit:
+    """This is one arrival at a breakpoint's place. Only one at a line comes with its `variables`."""
+
+    place: str
+    moment: Moment
+    source: OperandSource
+    variables: Variables | None = None
+
+
 class Decider:
     """A decider indexes one set of orders for the questions that are asked at every tensor."""
 
@@ -57,19 +80,22 @@ class Decider:
         self._hits, self._short_names = hits, short_names
         self._targets = frozenset(self.plan.tensors)
         self._on_all = self.plan.condition is not None and not self._targets
-        self._stops_at_breakpoints = self.plan.mode in ("step", "pause", "continue")
+        self._stops_at_breakpoints = self.plan.mode in ("step", "pause", "continue", *LINE_STEPS)
         active = [point for point in orders.breakpoints if self._is_active(point)]
         self._breakpoints: dict[str, list[Breakpoint]] = {}
         for point in active:
-            self._breakpoints.setdefault(point.tensor, []).append(point)
+            if not point.file:
+                self._breakpoints.setdefault(point.tensor, []).append(point)
+        self.on_lines = tuple(point for point in active if point.file)
+        self.follows_lines = bool(self.on_lines) or self.plan.mode in LINE_STEPS
         for gone in set(hits.copy()) - set(orders.breakpoints):  # A copy, as another thread may be counting.
             del hits[gone]
         self._texts = {text for point in active for text in (point.condition, point.message) if text}
-        stopping = [point for point in active if point.action == "break" and self._stops_at_breakpoints]
+        stopping = [each for each in active if each.action == "break" and each.tensor and self._stops_at_breakpoints]
         self._certain = [point.tensor for point in stopping if not (point.condition or point.from_hit)]
         self.can_stop = bool(stopping or self._targets or self._on_all)
         self.is_idle = not (self._breakpoints or self._targets or self._on_all)
-        self._parsed: dict[str, expressions.Expression | str] = {}
+        self._parsed: dict[str, expressions.Expression] = {}  # These read no variable, wherever they are evaluated.
         self._parsed_at = -1
         self._operands: dict[str, int] = {}
 
@@ -96,9 +122,9 @@ class Decider:
         """Gives the tensors that conditions and log points read, and how many values back."""
         if self._texts and self._parsed_at != self.catalog.version:
             self._parsed_at = self.catalog.version
-            self._parsed = {text: self._parse(text) for text in self._texts}
-            parsed = [each for each in self._parsed.values() if not isinstance(each, str)]
-            self._operands = dict(sorted(operand for each in parsed for operand in each.operands))
+            parsed = {text: each for text in self._texts if (each := self._parse(text))}
+            self._parsed = {text: each for text, each in parsed.items() if len(each.tensors) == len(each.operands)}
+            self._operands = dict(sorted(operand for each in parsed.values() for operand in each.tensors))
         return self._operands
 
     def at_step_start(self, moment: Moment, source: OperandSource) -> Verdict:
@@ -128,42 +154,54 @@ class Decider:
         condition = self.plan.condition
         if self.plan.mode == "to_tensor" and targeted:
             verdict.reason, verdict.text = "reached", f"Reached {name}"
-        elif condition and value and (targeted or self._on_all):
+        elif condition and value and (targeted or (self._on_all and self.catalog.kind_of(name) not in DERIVED_KINDS)):
             summary = value.summary() if condition.is_statistic or not value.is_finite() else None
             if summary and (why := condition.explain(summary)):
                 verdict.reason, verdict.text = "condition", f"{name}: {why}"
+        return verdict
+
+    def at_line(
+        self, points: Iterable[Breakpoint], moment: Moment, source: OperandSource, variables: Variables
+    ) -> Verdict:
+        verdict = Verdict()
+        for point in points:
+            self._meet(point, _Hit(f"{os.path.basename(point.file)}:{point.line}", moment, source, variables), verdict)
+        verdict.reason = "line" if verdict.reason else None
         return verdict
 
     def _keys(self, name: str) -> set[str]:
         keys = {name, first_call(name)}
         return keys | set(map(short_name, keys)) if self._short_names and "/" in name else keys
 
-    def _parse(self, text: str) -> expressions.Expression | str:
+    def _parse(self, text: str) -> expressions.Expression | None:
         try:
-            return expressions.parse(text, self.catalog.resolve)
-        except ValueError as error:
-            return str(error)
+            return expressions.parse(text, self.catalog.resolve, AnyVariables())
+        except ValueError:
+            return None
 
     def _check_breakpoints(self, name: str, moment: Moment, source: OperandSource) -> Verdict:
         verdict = Verdict()
         for key in self._keys(name) if self._breakpoints else ():
             for point in self._breakpoints.get(key, ()):
-                try:
-                    self._check(point, name, moment, source, verdict)
-                except NoValueYet:
-                    continue
-                except ValueError as error:
-                    # As in an IDE, a broken condition stops: running past it would hide the mistake.
-                    problem = f"Cannot evaluate the {point.action} point at {name}: {error}"
-                    verdict.logs.append(problem)
-                    if point.action == "break" and self._stops_at_breakpoints:
-                        verdict.reason, verdict.text = "breakpoint", problem
+                self._meet(point, _Hit(name, moment, source), verdict)
         return verdict
 
-    def _check(self, point: Breakpoint, name: str, moment: Moment, source: OperandSource, verdict: Verdict) -> None:
-        text = f"Breakpoint at {name}"
+    def _meet(self, point: Breakpoint, hit: _Hit, verdict: Verdict) -> None:
+        try:
+            self._check(point, hit, verdict)
+        except NoValueYet:
+            return
+        except ValueError as error:
+            # As in an IDE, a broken condition stops: running past it would hide the mistake.
+            problem = f"Cannot evaluate the {point.action} point at {hit.place}: {error}"
+            verdict.logs.append(problem)
+            if point.action == "break" and self._stops_at_breakpoints:
+                verdict.reason, verdict.text = "breakpoint", problem
+
+    def _check(self, point: Breakpoint, hit: _Hit, verdict: Verdict) -> None:
+        text = f"Breakpoint at {hit.place}"
         if point.condition:
-            holds, note = self._evaluate(point.condition, moment, source)
+            holds, note = self._evaluate(point.condition, hit)
             if not truth(holds):
                 return
             text += f": {point.condition}{note}"
@@ -172,27 +210,35 @@ class Decider:
         if self._hits[point] < point.from_hit:
             return
         if point.action == "log":
-            value, note = self._evaluate(point.message, moment, source)
+            value, note = self._evaluate(point.message, hit)
             verdict.logs.append(f"{point.message} = {show(value)}{note}")
         elif point.action == "watch":
             verdict.record = True
         elif self._stops_at_breakpoints:
             verdict.reason, verdict.text = "breakpoint", text
 
-    def _evaluate(self, text: str, moment: Moment, source: OperandSource) -> tuple[Array, str]:
+    def _evaluate(self, text: str, hit: _Hit) -> tuple[Array, str]:
         """Gives the value, and a remark in brackets if an operand is from an earlier moment."""
         self.operands()
-        parsed = self._parsed[text]
-        if isinstance(parsed, str):
-            raise NoValueYet(text, 0) if moment.step < STEPS_TO_LIST else ValueError(parsed)
+        parsed, variables = None if hit.variables else self._parsed.get(text), hit.variables
+        if parsed is None:
+            variables = variables or hit.source.variables()
+            try:
+                parsed = expressions.parse(text, self.catalog.resolve, variables)
+            except ValueError:
+                if hit.moment.step < STEPS_TO_LIST:
+                    raise NoValueYet(text, 0) from None
+                raise
         moments: dict[str, Moment] = {}
 
         def read(name: str, back: int) -> Array:
-            array, computed_at = source.operand(name, back)
+            if variables and name.startswith(COMPUTED):
+                return variables.array(name.removeprefix(COMPUTED))
+            array, computed_at = hit.source.operand(name, back)
             if not back:
                 moments[name] = computed_at
             return array
 
-        value = evaluate(parsed, read, moment.step)
-        note = older_note(moments, moment)
+        value = evaluate(parsed, read, hit.moment.step)
+        note = older_note(moments, hit.moment)
         return value, note and f" ({note})"

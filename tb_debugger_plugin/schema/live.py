@@ -9,7 +9,7 @@ from ..tensors.packing import Packed, pack
 from ..tensors.pictures import Layout, Style, arrange, shrink
 from ..tensors.summary import Summary, summarize
 
-BATCHED_KINDS = frozenset({"input", "activation", "gradient"})
+BATCHED_KINDS = frozenset({"input", "activation", "gradient", "attention"})
 
 
 class Section(Struct, frozen=True):

@@ -12,6 +12,7 @@ from .health import Finding, HealthSample
 from .live import Frame
 from .moment import Moment
 from .samples import Report
+from .variables import Listing
 
 
 class Launch(Struct, frozen=True):
@@ -122,9 +123,11 @@ class Reply(Struct, tag=True):
     """This answers the request with the same id."""
 
     id: int
-    result: Answer | str | None = None
+    result: Answer | str | list[str] | None = None
     error: str | None = None
     is_index_error: bool = False
+    report: Report | None = None
+    listing: Listing | None = None
 
 
 class Goodbye(Struct, tag=True):
@@ -162,6 +165,13 @@ class SendSource(Struct, tag=True):
     path: str
 
 
+class FindFiles(Struct, tag=True):
+    """This asks for the paths of the program's loaded files that hold this text. It needs no stop."""
+
+    id: int
+    text: str
+
+
 class Ask(Struct, tag=True):
     """This asks about a value that has stayed in the program."""
 
@@ -170,6 +180,7 @@ class Ask(Struct, tag=True):
     handle: int
     slicing: str
     query: Query
+    earlier: int | None = None  # With this handle, the question is about the change since that value.
 
 
 class Evaluate(Struct, tag=True):
@@ -177,8 +188,28 @@ class Evaluate(Struct, tag=True):
 
     id: int
     stop: int
-    expression: str
-    operands: list[int | Packed]  # There is a handle or a value for each of the expression's operands.
+    expression: str  # It has placeholders for its operands.
+    operands: list[int | Packed]  # There is a handle or a value for each of them.
+    keeps: bool = False  # It is answered with a report of the result, in place of a line of text.
+
+
+class ListVariables(Struct, tag=True):
+    """This asks for the variables of a frame of the stop's stack, or with a `path` for the parts of one of them."""
+
+    id: int
+    stop: int
+    frame: int
+    path: str
+    start: int
+
+
+class ReadVariable(Struct, tag=True):
+    """This is answered with a report of the first value along the path, or without one if there is no such variable."""
+
+    id: int
+    stop: int
+    frame: int
+    path: str
 
 
 class Assign(Struct, tag=True):
@@ -201,8 +232,8 @@ class Save(Struct, tag=True):
     host: str = ""
 
 
-Request: TypeAlias = Ask | Evaluate | Assign | Save
-ToProgram: TypeAlias = Welcome | NewOrders | Resume | SendSource | Request
+Request: TypeAlias = Ask | Evaluate | ListVariables | ReadVariable | Assign | Save
+ToProgram: TypeAlias = Welcome | NewOrders | Resume | SendSource | FindFiles | Request
 Event: TypeAlias = (
     Joined | Tensors | SourceFile | Progress | Reported | Stopped | Left | Logged | Notice | Framed | Sampled | Found
     | Goodbye

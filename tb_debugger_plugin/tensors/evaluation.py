@@ -2,18 +2,18 @@
 
 import ast
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from . import limits
+from . import functions, limits
 from .dtypes import Array, computable, is_text, name_of
 from .expressions import REDUCTIONS, Expression, axis_of
 from .slicing import index_of, take
 from .summary import describe, summarize
 
-# Gives a tensor's value, `back` values ago. Raises ValueError if there is none.
+# It gives an operand's value, `back` values ago, and raises ValueError if there is none.
 Operands = Callable[[str, int], Array]
 
 _UFUNCS: dict[type[ast.AST], Callable[..., Any]] = {
@@ -48,6 +48,12 @@ def evaluate(expression: Expression, operands: Operands, step: int) -> Array:
         raise ValueError(str(error)) from None
 
 
+def evaluate_with(expression: Expression, arrays: Sequence[Array], step: int) -> Array:
+    """It takes a value for each of the expression's operands."""
+    values = dict(zip(expression.operands, arrays, strict=True))
+    return evaluate(expression, lambda *key: values[key], step)
+
+
 def truth(value: Array) -> bool:
     if value.size != 1:
         raise ValueError(f"a condition needs one value, not shape {list(value.shape)}: add .any() or .all()")
@@ -56,7 +62,7 @@ def truth(value: Array) -> bool:
 
 def show(value: Array) -> str:
     """A result in one line: the numbers if they are few, else their statistics."""
-    if value.size > 12 or not value.size:
+    if value.size > 12 or (not value.size and value.ndim > 1):
         return describe(name_of(value), value.shape, None if is_text(value) else summarize(value))
     return _listed(value.tolist() if is_text(value) else computable(value).tolist())
 
@@ -83,6 +89,10 @@ class _Evaluation:
                 return self._step
             case ast.Name(placeholder):
                 return self._operands(*self._expression.operands[int(placeholder[1:])])
+            case ast.Attribute(subject, "shape"):
+                return np.array(np.shape(self.value(subject)), np.int64)
+            case ast.Attribute(subject, "mT"):
+                return np.swapaxes(self.value(subject), -1, -2)
             case ast.Attribute(subject, name):
                 return np.asarray(getattr(np.asarray(self.value(subject)), name))
             case ast.List(items):
@@ -100,6 +110,10 @@ class _Evaluation:
             case ast.BoolOp(op, values):
                 truths = (truth(np.asarray(self.value(value))) for value in values)
                 return all(truths) if isinstance(op, ast.And) else any(truths)
+            case ast.Compare(left, [test], [ast.Constant(str() as text)]):
+                if not is_text(strings := np.asarray(self.value(left))):
+                    raise ValueError(f"{text!r} is a string, and is compared with numbers: put a name in backticks")
+                return self._apply(_UFUNCS[type(test)], strings, np.array(text.encode(), object))
             case ast.Compare(left, ops, rest):
                 sides, holds = [self._numbers(side) for side in (left, *rest)], np.True_
                 for test, a, b in zip(ops, sides, sides[1:], strict=False):
@@ -107,6 +121,10 @@ class _Evaluation:
                 return holds
             case ast.Call(ast.Name(name), [subject], keywords) if name in REDUCTIONS:
                 return self._reduce(name, self._numbers(subject), keywords)
+            case ast.Call(ast.Name(name), [subject, *args], keywords) if name in functions.BY_NAME:
+                given = np.asarray(self._numbers(subject)), *map(self._numbers, args)
+                named = {str(each.arg): self._numbers(each.value) for each in keywords}
+                return functions.BY_NAME[name](self._spend, *given, **named)
             case ast.Call(ast.Name(name), args):
                 return self._apply(getattr(np, name), *map(self._numbers, args))
         raise AssertionError(f"unchecked node {node}")

@@ -1,16 +1,17 @@
 """This parses and checks the expression language. `evaluation` computes the result.
 
-Tensor names are not Python names (`dense/kernel`, `0.weight`), so they are found first, by the longest
-known name, and replaced by placeholders. Python's parser then reads the rest, and only the forms
-checked here are accepted.
+Once `names` has replaced the tensors and variables by placeholders, Python's parser reads the rest, and only the
+forms checked here are accepted.
 """
 
 import ast
+import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from . import limits
+from . import functions, limits
+from .names import COMPUTED, CONSTANTS, LIBRARIES, Named, Resolver, Scope, replace_names
 from .slicing import index_of, integer, normalize, parse_python
 
 REDUCTIONS = frozenset(
@@ -19,82 +20,55 @@ REDUCTIONS = frozenset(
 )
 ELEMENTWISE = frozenset({"abs", "exp", "isfinite", "isinf", "isnan", "log", "sign", "sqrt", "square", "tanh"})
 PAIRWISE = frozenset({"allclose", "maximum", "minimum"})
-ATTRIBUTES = frozenset({"T", "ndim", "shape", "size"})
-CONSTANTS = {"nan": float("nan"), "inf": float("inf"), "pi": 3.141592653589793}
+ATTRIBUTES = frozenset({"T", "mT", "ndim", "shape", "size"})
+FUNCTIONS = REDUCTIONS | ELEMENTWISE | PAIRWISE | {"prev", *filter(str.isidentifier, functions.BY_NAME)}
 
-_KEYWORDS = frozenset({"and", "or", "not", "True", "False", "None", "step", *CONSTANTS})
-_TOKEN = re.compile(r"""(?P<quote>[`'"])(?P<quoted>.*?)(?P=quote)|(?P<word>\w[\w./:@-]*)|\.\w+|.""")
-_NUMBER = re.compile(r"\d+\.?\d*(?:[eE][-+]?\d+)?j?(?![\w])")
 _OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.BitAnd, ast.BitOr)
 _COMPARISONS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq)
-
-Resolver = Callable[[str], str | None]
 
 
 @dataclass(frozen=True)
 class Expression:
-    """This is a checked expression. In `tree`, `_3` stands for `operands[3]`: a tensor, and how far back to look."""
+    """This is a checked expression. In `tree`, `_3` stands for `operands[3]`: a name, and how far back to look."""
 
     tree: ast.expr
     operands: tuple[tuple[str, int], ...]
+    python: str  # This is its text with placeholders, which `parse_placeholders` reads without knowing any name.
 
     @property
-    def names(self) -> list[str]:
-        return list(dict.fromkeys(name for name, _ in self.operands))
+    def tensors(self) -> list[tuple[str, int]]:
+        """These are the operands that are no variables."""
+        return [each for each in self.operands if not each[0].startswith(COMPUTED)]
+
+    @property
+    def is_one_operand(self) -> bool:
+        return isinstance(self.tree, ast.Name) and bool(self.operands)
 
 
-def parse(text: str, resolve: Resolver) -> Expression:
-    """`resolve` gives the full name of a tensor, or None. ValueError gives the reason for a refusal."""
+def parse(text: str, resolve: Resolver, scope: Scope | None = None) -> Expression:
+    """ValueError gives the reason for a refusal."""
     if len(text) > limits.EXPRESSION_LENGTH:
         raise ValueError(f"an expression may have at most {limits.EXPRESSION_LENGTH} characters")
     if not text.strip():
         raise ValueError("the expression is empty")
-    python, names = _replace_names(normalize(text), resolve)
-    checker = _Checker(names)
-    return Expression(checker.check(parse_python(python, "expression"), 0), tuple(checker.operands))
+    return _checked(replace_names(normalize(text), resolve, scope))
 
 
-def _replace_names(text: str, resolve: Resolver) -> tuple[str, list[str]]:
-    pieces: list[str] = []
-    names: list[str] = []
-    position = 0
-    while token := _TOKEN.match(text, position):
-        name, end = None, token.end()
-        if token["quote"]:
-            name = resolve(token["quoted"])
-            if name is None:
-                raise ValueError(f"no tensor is named {token['quoted']!r}")
-        elif token["word"]:
-            name, end = _read_word(text, position, end, resolve)
-        pieces.append(text[position:end] if name is None else f" _{len(names)} ")
-        names += [] if name is None else [name]
-        position = end
-    return "".join(pieces).strip(), names
+def parse_placeholders(python: str) -> Expression:
+    return _checked(Named(python, re.findall(r"\b_\d+", python), []))
 
 
-def _read_word(text: str, start: int, end: int, resolve: Resolver) -> tuple[str | None, int]:
-    """The tensor whose name starts the word, if any, and where the token ends."""
-    cuts = [start + match.end() for match in re.finditer(r"\w+", text[start:end])]
-    for cut in reversed(cuts):
-        word = text[start:cut]
-        is_syntax = word in _KEYWORDS or _NUMBER.fullmatch(word) or re.match(r" ?(\(|=(?!=))", text[cut:])
-        if not is_syntax and (name := resolve(word)):
-            return name, cut
-    if number := _NUMBER.match(text, start):
-        return None, number.end()
-    first = text[start : cuts[0]]
-    if first in ("np", "numpy") or first in _KEYWORDS or re.match(r" ?(\(|=(?!=))", text[cuts[0] :]):
-        if first.startswith("_"):
-            raise ValueError(f"unknown function {first!r}")
-        return None, cuts[0]
-    raise ValueError(f"no tensor is named {text[start:end]!r}")
+def _checked(named: Named) -> Expression:
+    checker = _Checker(named)
+    return Expression(checker.check(parse_python(named.python, "expression"), 0), tuple(checker.operands), named.python)
 
 
 class _Checker:
     """It rewrites a tree into the few forms that `evaluation` knows, and refuses all others."""
 
-    def __init__(self, names: list[str]) -> None:
-        self._names = {f"_{place}": name for place, name in enumerate(names)}
+    def __init__(self, named: Named) -> None:
+        self._names = {f"_{place}": name for place, name in enumerate(named.names)}
+        self._lookalikes = named.lookalikes
         self.operands: list[tuple[str, int]] = []
 
     def check(self, node: ast.expr, depth: int, back: int = 0) -> ast.expr:
@@ -110,12 +84,20 @@ class _Checker:
                     raise ValueError("a whole number is too large: write it as a float")
                 return node
             case ast.Name(name) if name in self._names:
+                if back and self._names[name].startswith(COMPUTED):
+                    raise ValueError(f"prev() takes listed tensors, and {self._names[name][1:]} is a variable")
                 self.operands.append((self._names[name], back))
                 return ast.Name(f"_{len(self.operands) - 1}")
             case ast.Name("step"):
                 return node
-            case ast.Name(name) | ast.Attribute(ast.Name("np" | "numpy"), name) if name in CONSTANTS:
+            case ast.Name(name) | ast.Attribute(ast.Name("np" | "numpy" | "torch" | "math"), name) if name in CONSTANTS:
                 return ast.Constant(CONSTANTS[name])
+            case ast.Attribute(ast.Call() as call, "values" | "indices" as part) if _is_topk(call):
+                ranked = inner(call)
+                assert isinstance(ranked, ast.Call)
+                return ast.Call(ast.Name("topk.indices"), ranked.args, ranked.keywords) if part == "indices" else ranked
+            case ast.Subscript(ast.Call() as call, ast.Constant()) if _is_topk(call):
+                raise ValueError("write topk(...).values or topk(...).indices")
             case ast.Attribute(value, name) if name in ATTRIBUTES:
                 return ast.Attribute(inner(value), name)
             case ast.Attribute(_, name):
@@ -126,6 +108,10 @@ class _Checker:
                 return ast.UnaryOp(op, inner(operand))
             case ast.BinOp(left, op, right) if isinstance(op, _OPERATORS):
                 return ast.BinOp(inner(left), op, inner(right))
+            case ast.BinOp(left, ast.MatMult(), right):
+                return ast.Call(ast.Name("matmul"), [inner(left), inner(right)], [])
+            case ast.Compare(left, [ast.Eq() | ast.NotEq()] as ops, [ast.Constant(str())] as text):
+                return ast.Compare(inner(left), ops, text)
             case ast.BoolOp(op, values):
                 return ast.BoolOp(op, [inner(value) for value in values])
             case ast.Compare(left, ops, rest) if all(isinstance(op, _COMPARISONS) for op in ops):
@@ -136,15 +122,53 @@ class _Checker:
             case ast.Call(ast.Name("prev"), [argument], []):
                 if back:
                     raise ValueError("prev() looks back one value; it cannot be nested")
-                return self.check(argument, depth + 1, 1)
-            case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("np" | "numpy"), name), args, keywords):
-                return _call(name, args, keywords, inner)
+                return self._with_tensor(self.check(argument, depth + 1, 1))
+            case ast.Call(ast.Name(name), args, keywords):
+                return self._call(name, args, keywords, inner)
+            case ast.Call(ast.Attribute(ast.Name(library), name), args, keywords) if library in LIBRARIES:
+                return self._call(name, args, keywords, inner)
             case ast.Call(ast.Attribute(subject, name), args, keywords):
-                return _call(name, [subject, *args], keywords, inner)
+                return self._call(name, [subject, *args], keywords, inner)
         raise ValueError("expressions allow names, numbers, slices, arithmetic, comparisons and reductions")
 
+    def _call(
+        self, name: str, args: list[ast.expr], keywords: list[ast.keyword], inner: Callable[[ast.expr], ast.expr]
+    ) -> ast.Call:
+        if name in functions.BY_NAME:
+            return _rearranging(name, args, keywords, inner)
+        call = _numpy_call(name, args, keywords, inner)
+        if name in REDUCTIONS:
+            self._with_tensor(call.args[0])
+        return call
 
-def _call(
+    def _with_tensor(self, node: ast.expr) -> ast.expr:
+        """Nobody means to reduce a plain number, so that must have been meant as a layer's name."""
+        if self._lookalikes and not any(isinstance(each, ast.Name) and each.id[0] == "_" for each in ast.walk(node)):
+            name = self._lookalikes[0]
+            raise ValueError(f"{name} is read as a number here: write `{name}` in backticks for the tensor")
+        return node
+
+
+def _is_topk(call: ast.Call) -> bool:
+    return getattr(call.func, "id", None) == "topk" or getattr(call.func, "attr", None) == "topk"
+
+
+def _rearranging(
+    name: str, args: list[ast.expr], keywords: list[ast.keyword], inner: Callable[[ast.expr], ast.expr]
+) -> ast.Call:
+    named = {"axis" if each.arg == "dim" else each.arg or "": each.value for each in keywords}
+    signature = inspect.signature(functions.BY_NAME[name])
+    try:
+        if not args:
+            raise TypeError
+        signature.bind(None, *args, **named)
+    except TypeError:
+        raise ValueError(f"{name}() takes {', '.join(list(signature.parameters)[1:])}") from None
+    checked = list(map(inner, args))
+    return ast.Call(ast.Name(name), checked, [ast.keyword(key, inner(each)) for key, each in named.items()])
+
+
+def _numpy_call(
     name: str, args: list[ast.expr], keywords: list[ast.keyword], inner: Callable[[ast.expr], ast.expr]
 ) -> ast.Call:
     if name not in REDUCTIONS | ELEMENTWISE | PAIRWISE:

@@ -1,6 +1,7 @@
 """These questions about a tensor are answered wherever its value is, so that only the answer travels."""
 
 import math
+from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -9,9 +10,10 @@ from msgspec import Struct
 from . import limits, slicing
 from .dtypes import Array, computable, is_text, name_of, real
 from .packing import Packed, pack
-from .summary import Summary, blocks, histogram, summarize
+from .summary import BLOCK, Summary, blocks, histogram, summarize
 
 _STRING_BYTES_SHOWN = 200
+_WHOLE_BINS = 128  # Up to so many whole numbers get a bin each.
 
 
 class Span(Struct, frozen=True):
@@ -28,7 +30,10 @@ class Shape(Struct, frozen=True, tag="shape"):
 
 
 class Statistics(Struct, frozen=True, tag="statistics"):
-    """This is answered with `summary`, and `counts` in this many equal bins from min to max."""
+    """This is answered with `summary`, and `counts` in about this many equal bins between `edges`.
+
+    Asked of a change, it is answered with the number of elements that differ, as the one count.
+    """
 
     bins: int = 0
 
@@ -38,7 +43,8 @@ class Window(Struct, frozen=True, tag="window"):
 
     Axes without a span are fixed at `index`, which has one entry per axis. A cell that covers several
     elements shows a NaN if there is one, else the element of greatest magnitude. Tiles are never merged.
-    The array's dtype is bool, an int, float32, float64, complex or string.
+    The array's dtype is bool, an int, float32, float64, complex or string. Asked of a change, it holds the
+    differences, which are 0 exactly where nothing has changed.
     """
 
     index: tuple[int, ...]
@@ -72,16 +78,33 @@ class Answer(Struct, frozen=True):
     strides: tuple[int, ...] = ()
     summary: Summary | None = None
     counts: tuple[int, ...] = ()
+    edges: tuple[float, ...] = ()  # Where the first bin begins, and where the last one ends.
     index: tuple[int, ...] | None = None
 
 
-def answer(whole: Array, slice_text: str, query: Query) -> Answer:
+def example_asked_about(slice_text: str, query: Query) -> int | None:
+    """Gives the place on the first axis that the answer depends on, if that is only one."""
+    if isinstance(query, Shape):
+        return 0
+    if chain := slicing.parse(slice_text):
+        return chain[0][0] if chain[0] and type(chain[0][0]) is int else None
+    is_fixed = isinstance(query, Window) and all(span.axis for span in _spans(query) if span)
+    return query.index[0] if isinstance(query, Window) and is_fixed and query.index else None
+
+
+def answer(whole: Array, slice_text: str, query: Query, earlier: Array | None = None) -> Answer:
+    """With `earlier`, the question is about the change since that value."""
     array = slicing.apply(whole, slice_text)
     head = name_of(array), array.shape
+    if earlier is not None:
+        if earlier.shape != whole.shape:
+            raise ValueError(f"a value of shape {list(earlier.shape)} cannot be compared with {list(whole.shape)}")
+        return _change(array, slicing.apply(earlier, slice_text), query)
     match query:
         case Statistics(bins) if not is_text(array):
             summary = summarize(array)
-            return Answer(*head, summary=summary, counts=_counts(array, summary, min(bins, 1024)))
+            counts, edges = _histogram(array, summary, min(bins, 1024))
+            return Answer(*head, summary=summary, counts=counts, edges=edges)
         case Window():
             cells, strides = _window(array, query)
             return Answer(*head, array=pack(cells), strides=strides)
@@ -92,11 +115,47 @@ def answer(whole: Array, slice_text: str, query: Query) -> Answer:
     return Answer(*head)
 
 
-def _counts(array: Array, summary: Summary, bins: int) -> tuple[int, ...]:
-    if bins <= 0 or summary.min is None or summary.max is None:
-        return ()
-    total = np.sum([histogram(block, summary.min, summary.max, bins) for block in blocks(array)], axis=0)
-    return tuple(total.tolist())
+def _change(now: Array, before: Array, query: Query) -> Answer:
+    head = name_of(now), now.shape
+    if not isinstance(query, Window):
+        pairs = ((now.flat[at : at + BLOCK], before.flat[at : at + BLOCK]) for at in range(0, now.size, BLOCK))
+        return Answer(*head, counts=(sum(int(np.count_nonzero(_differences(*pair))) for pair in pairs),))
+    (part, strides), (old, _) = _part(now, query), _part(before, query)
+    if max(strides) == 1 or not part.size:
+        return Answer(*head, array=pack(_differences(part, old)), strides=strides)
+    cells = _extremes(part.shape, strides, lambda rows: _differences(part[:, rows], old[:, rows]))
+    return Answer(*head, array=pack(cells), strides=strides)
+
+
+@np.errstate(all="ignore")
+def _differences(now: Array, before: Array) -> Array:
+    """A NaN that stays a NaN has not changed. A change that is no number, as from a NaN to 1, is the least there is."""
+    if is_text(now) or is_text(before):
+        return np.asarray(now != before, np.float64)
+    now, before = computable(now), computable(before)
+    is_same = (now == before) | ((now != now) & (before != before))
+    wide = np.complex128 if "c" in (now.dtype.kind, before.dtype.kind) else np.float64
+    change = real(np.asarray(now.astype(wide) - before))
+    change = np.where(np.isfinite(change) & (change != 0), change, np.finfo(np.float64).tiny)
+    return np.where(is_same, 0.0, np.where(np.isfinite(now), change, real(now)))
+
+
+def _histogram(array: Array, summary: Summary, bins: int) -> tuple[tuple[int, ...], tuple[float, ...]]:
+    """Each bin of whole numbers takes equally many of them, or some bars would stand twice as tall as the others."""
+    low, high = summary.min, summary.max
+    if bins <= 0 or low is None or high is None:
+        return (), ()
+    if max(-low, high) < 1 << 50 and all(_is_whole(block) for block in blocks(array)):
+        count = int(high - low) + 1
+        width = 1 if count <= _WHOLE_BINS else math.ceil(count / bins)
+        bins = math.ceil(count / width)
+        low, high = low - 0.5, low - 0.5 + bins * width
+    total = np.sum([histogram(block, low, high, bins) for block in blocks(array)], axis=0)
+    return tuple(total.tolist()), (low, high)
+
+
+def _is_whole(block: Array) -> bool:
+    return block.dtype.kind != "f" or bool(((np.floor(block) == block) | np.isnan(block)).all())
 
 
 def locate(array: Array, what: str) -> tuple[int, ...] | None:
@@ -117,8 +176,13 @@ def locate(array: Array, what: str) -> tuple[int, ...] | None:
     return None if found is None else tuple(map(int, np.unravel_index(found, array.shape)))
 
 
-def _window(array: Array, query: Window) -> tuple[Array, tuple[int, ...]]:
-    spans = (query.tiles, query.rows, query.columns)
+def _spans(query: Window) -> tuple[Span | None, ...]:
+    return query.tiles, query.rows, query.columns
+
+
+def _part(array: Array, query: Window) -> tuple[Array, tuple[int, ...]]:
+    """Gives all the elements that the window covers, as [tiles, rows, columns], and its strides."""
+    spans = _spans(query)
     axes = [span.axis for span in spans if span]
     if len(query.index) != array.ndim or len(set(axes) & set(range(array.ndim))) != len(axes):
         raise ValueError(f"the window's axes do not fit the shape {list(array.shape)}")
@@ -133,20 +197,27 @@ def _window(array: Array, query: Window) -> tuple[Array, tuple[int, ...]]:
     strides = tuple(max(1, math.ceil(size / span.cells)) if span else 1 for size, span in sizes)
     if part[:, :: strides[1], :: strides[2]].size > limits.WINDOW_CELLS:
         raise ValueError(f"a window may have at most {limits.WINDOW_CELLS:,} cells")
+    return part, strides
+
+
+def _window(array: Array, query: Window) -> tuple[Array, tuple[int, ...]]:
+    part, strides = _part(array, query)
     if is_text(part):
         shown = part[:, :: strides[1], :: strides[2]]
         cut = [item[:_STRING_BYTES_SHOWN] for item in shown.flat]
         return np.array(cut, dtype=object).reshape(shown.shape), strides
-    return computable(part) if max(strides) == 1 or not part.size else _extremes(part, strides), strides
+    if max(strides) == 1 or not part.size:
+        return computable(part), strides
+    return _extremes(part.shape, strides, lambda rows: real(part[:, rows])), strides
 
 
 @np.errstate(all="ignore")
-def _extremes(part: Array, strides: tuple[int, ...]) -> Array:
+def _extremes(shape: tuple[int, ...], strides: tuple[int, ...], band_of: Callable[[slice], Array]) -> Array:
     """Works a band of rows at a time, so that a large tensor is read from memory once."""
-    starts = np.arange(0, part.shape[2], strides[2])
+    starts = np.arange(0, shape[2], strides[2])
     bands = []
-    for row in range(0, part.shape[1], strides[1]):
-        band = real(part[:, row : row + strides[1]])
+    for row in range(0, shape[1], strides[1]):
+        band = band_of(slice(row, row + strides[1]))
         flat = band.shape[1] == 1
         high = np.maximum.reduceat(band[:, 0] if flat else band.max(axis=1), starts, axis=1)
         low = np.minimum.reduceat(band[:, 0] if flat else band.min(axis=1), starts, axis=1)

@@ -4,7 +4,7 @@ import ast
 import re
 import unicodedata
 from types import EllipsisType
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -111,9 +111,12 @@ def apply(array: Array, text: str) -> Array:
 def assigned(array: Array, text: str, value: Array) -> Array:
     """A copy of `array` with `value` in the slice. Shape and dtype are checked first."""
     chain = parse(text) or [()]
-    if any(isinstance(part, list) for index in chain[:-1] for part in index):
-        raise ValueError("only the last pair of brackets may hold a list of indices")
     shape = apply(array, text).shape
+    if 0 in shape:
+        raise ValueError(f"the slice has no elements to set: its shape is {list(shape)}")
+    if any(isinstance(part, list) for index in chain[:-1] for part in index):  # A list makes a copy, not a view.
+        axes: Any = np.indices(array.shape, sparse=True)
+        chain = [tuple(apply(np.broadcast_to(each, array.shape), text) for each in axes)]  # type: ignore[misc]
     try:
         np.broadcast_to(value, shape)
     except ValueError:

@@ -74,7 +74,8 @@ class ClassicRoutes:
         with self._debugger.lock:
             table = program.breakpoints if program else self._debugger.first_breakpoints
             breakpoints = [
-                watch_of_name(name) for name in dict.fromkeys(each.tensor for each in table if each.action == "break")
+                watch_of_name(name)
+                for name in dict.fromkeys(each.tensor for each in table if each.action == "break" and each.tensor)
             ]
             if mode == "breakpoints":
                 return as_json(breakpoints)

@@ -7,6 +7,7 @@ import re
 import tempfile
 import zipfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,11 @@ def tensor(debugger: Debugger, sample: Sample, slicing: str, kind: str) -> Respo
         raise ValueError(f"format must be npy or csv, not {kind!r:.40}")
     head = inspection.ask(debugger, sample, slicing, Shape())
     runs = inspection.runs_of(debugger, sample, slicing, math.prod(head.shape))
+    if sample.value is not None:  # The store may drop it meanwhile.
+        runs = inspection.runs_of(debugger, replace(sample), slicing, math.prod(head.shape))
+    elif sample.program in debugger.programs:
+        with inspection.downloading(debugger, sample):
+            runs = iter(list(runs)) if head.dtype == "string" else _spooled(runs, dtype_named(head.dtype))
     if kind == "csv":
         body = _csv(runs, head.shape[-1] if len(head.shape) > 1 else 1)
     elif head.dtype == "string":
@@ -35,9 +41,20 @@ def tensor(debugger: Debugger, sample: Sample, slicing: str, kind: str) -> Respo
     else:
         body = _npy(runs, dtype_named(head.dtype), head.shape)
     response = Response(body, mimetype="text/csv" if kind == "csv" else "application/octet-stream")
-    name = re.sub(r"[^\w.-]+", "_", sample.name, flags=re.ASCII)[-150:]
+    name = re.sub(r"[^\w.-]+", "_", sample.name.lstrip("=$"), flags=re.ASCII)[-150:]
     response.headers.set("Content-Disposition", "attachment", filename=f"{name}-step{sample.step}.{kind}")
     return response
+
+
+def _spooled(runs: Iterator[Array], dtype: np.dtype[np.generic]) -> Iterator[Array]:
+    """Takes all of a value out of the program at once, so that the program can go on however slow the browser is."""
+    spool = tempfile.TemporaryFile()  # noqa: SIM115 - it is closed with the iterator that reads it.
+    try:
+        sizes = [spool.write(run.tobytes()) for run in runs]
+    except OSError as error:
+        raise ValueError(f"cannot hold the download in {tempfile.gettempdir()}: {error.strerror}") from None
+    spool.seek(0)
+    return (np.frombuffer(spool.read(size), dtype) for size in sizes)
 
 
 def _npy(runs: Iterator[Array], dtype: np.dtype[np.generic], shape: tuple[int, ...]) -> Iterator[bytes]:

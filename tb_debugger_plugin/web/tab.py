@@ -10,7 +10,8 @@ from ..engine.service import Service
 from . import downloads
 from .routing import Handler, integer, required
 
-_PARAMETERS = {"details": "tensor", "source": "file"}  # These routes take one more parameter than `program`.
+_PARAMETERS = {"details": "tensor", "source": "file", "files": "text"}  # These take one more parameter than `program`.
+_IN_FRAME = ("details", "watches")  # These may also be given a `frame`.
 
 
 class TabRoutes:
@@ -35,7 +36,8 @@ class TabRoutes:
             if takes and request.method != "POST":
                 raise ValueError(f"tab/{name} takes a POST")
             body = [msgspec.json.decode(request.get_data(), type=takes)] if takes else []
-            parameters = [required(request, _PARAMETERS[name])] if name in _PARAMETERS else []
+            parameters: list[object] = [required(request, _PARAMETERS[name])] if name in _PARAMETERS else []
+            parameters += [integer(request, "frame")] if name in _IN_FRAME and "frame" in request.args else []
             return _reply(name, method(request.args.get("program"), *body, *parameters) or shapes.Done())
 
         return handle

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { changedCells, unpack } from "./cells";
+import { unpack } from "./cells";
 
 /** At an odd offset, as the bytes may lie in a reply. */
 function cellsOf(dtype: string, values: ArrayBufferView) {
@@ -26,18 +26,4 @@ test("booleans read as Python writes them", () => {
 test("a string that is not UTF-8 is still shown", () => {
   const cells = unpack({ dtype: "string", shape: [1], data: new Uint8Array(), strings: [Uint8Array.of(104, 255)] });
   expect(cells.exact(0)).toBe("h\ufffd");
-});
-
-test("a NaN that stays a NaN has not changed", () => {
-  const now = cellsOf("float32", Float32Array.of(Number.NaN, 1, Number.NaN));
-  const before = cellsOf("float32", Float32Array.of(Number.NaN, 1, 2));
-  expect([...changedCells(now, before)]).toEqual([0, 0, 1]);
-});
-
-test("integers too large for a double are compared exactly", () => {
-  const [now, before] = [
-    cellsOf("int64", BigInt64Array.of(2n ** 60n)),
-    cellsOf("int64", BigInt64Array.of(2n ** 60n + 1n)),
-  ];
-  expect([...changedCells(now, before)]).toEqual([1]);
 });

@@ -67,14 +67,3 @@ function complex(shape: number[], parts: ArrayLike<number>, single: boolean): Ce
     exact: written((part) => exact(part, single)),
   };
 }
-
-/** 1 for each cell that differs. A NaN that stays a NaN has not changed. */
-export function changedCells(now: Cells, before: Cells): Uint8Array {
-  const changed = new Uint8Array(now.numbers.length);
-  for (let at = 0; at < changed.length; at++) {
-    const [one, other] = [now.numbers[at], before.numbers[at]];
-    const same = now.lossless ? one === other || Object.is(one, other) : now.exact(at) === before.exact(at);
-    changed[at] = same ? 0 : 1;
-  }
-  return changed;
-}

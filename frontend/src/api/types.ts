@@ -37,6 +37,8 @@ export interface Capabilities {
   samples_health: boolean;
   has_layers: boolean;
   sends_sources: boolean; // It sends a library's file when asked.
+  breaks_on_lines: boolean; // Without this, a line's circle stands for the tensors that the line computes.
+  has_variables: boolean;
   outlives_detach: boolean; // It stays connected after Detach, and can be paused again.
   needs_server: boolean; // It raises if the server goes, so it is detached before the server closes.
   why_not_editable: string | null;
@@ -112,7 +114,7 @@ export interface Origin {
 /** A stop is one pause of a program. */
 export interface Stop {
   id: number;
-  reason: "breakpoint" | "call" | "condition" | "exception" | "nonfinite" | "pause" | "reached" | "step_start";
+  reason: "breakpoint" | "call" | "condition" | "exception" | "line" | "nonfinite" | "pause" | "reached" | "step_start";
   step: number;
   text: string;
   tensor: string | null;
@@ -124,6 +126,8 @@ export interface Stop {
   program_step: number | null; // The framework's own count, where that differs from `step`.
   next_step: number | null; // The step whose start comes next, which evaluation may stand just ahead of.
   saved: string; // The program has saved this stop in that folder.
+  can_step: boolean; // It is in eager code, from where the program can go on line by line.
+  refusals: Record<string, string>; // By tensor, why an edit could not take effect here.
 }
 
 /** A condition is a test on a tensor's statistics, for Continue until. */
@@ -133,9 +137,9 @@ export interface Condition {
   threshold: number;
 }
 
-/** A plan says how far to run. Only `step`, `pause` and `continue` stop at breakpoints. */
+/** A plan says how far to run. `to_step`, `to_tensor`, `until` and `detach` run past breakpoints. */
 export interface Plan {
-  mode: "continue" | "detach" | "pause" | "step" | "to_step" | "to_tensor" | "until";
+  mode: "continue" | "detach" | "pause" | "step" | "step_into" | "step_out" | "step_over" | "to_step" | "to_tensor" | "until";
   step: number; // For `to_step`.
   tensors: Array<string>; // For `to_tensor`, and for `until`, where none means all.
   condition: Condition | null; // For `until`. None runs until a fault stops the program.
@@ -180,6 +184,7 @@ export interface ProgramState {
   saving: string; // The progress, while a stop is being saved.
   save_error: string; // Why Save failed at `last_stop`.
   plan: Plan;
+  last_edit: string; // What Undo would take back.
   until_nan: boolean; // Run until NaN is armed.
   on_exception: boolean;
   watches: Array<string>;
@@ -213,7 +218,7 @@ export interface State {
 /** This is one tensor in the tree. */
 export interface TensorRow {
   name: string;
-  kind: "activation" | "array" | "buffer" | "frame" | "gradient" | "input" | "labels" | "loss" | "op" | "optimizer" | "origin" | "point" | "watch" | "weight" | "weight_gradient";
+  kind: "activation" | "array" | "attention" | "buffer" | "frame" | "gradient" | "input" | "labels" | "layer_input" | "loss" | "op" | "optimizer" | "origin" | "point" | "watch" | "weight" | "weight_gradient";
   op: string;
   dtype: string;
   shape: Array<number> | null; // -1 for a size that is not known yet.
@@ -277,15 +282,18 @@ export interface Details {
 export interface Source {
   lines: Array<string>;
   tensors_by_line: Record<number, Array<string>>;
+  executable: Array<number>; // These lines can take a breakpoint of their own.
 }
 
-/** A breakpoint acts on a tensor: `break` pauses, `watch` records it, and `log` prints the expression `message`. */
+/** A breakpoint acts on a tensor or a line: `break` pauses, `watch` records, and `log` prints `message`. */
 export interface Breakpoint {
   tensor: string;
   action: "break" | "log" | "watch";
   condition: string;
   from_hit: number; // Ignore the times that the condition holds before this one, counted from 1.
-  message: string;
+  message: string; // An expression.
+  file: string; // With this it is on a line, and has no tensor.
+  line: number;
 }
 
 /** These are a program's breakpoints, in the order they were added. */
@@ -317,6 +325,11 @@ export interface WatchResult {
 /** These are the results of all watch expressions. */
 export interface WatchResults {
   results: Array<WatchResult>;
+}
+
+/** These are some of the files that the program has loaded, with the user's own first. */
+export interface Files {
+  paths: Array<string>;
 }
 
 /** This is one layer's measures, with an entry for each sampled step in each series. */
@@ -398,7 +411,7 @@ export interface About {
 
 /** A command tells a program how far to run. */
 export interface Command {
-  action: "continue" | "detach" | "next_step" | "pause" | "step" | "steps" | "to_tensor" | "until" | "until_nonfinite";
+  action: "continue" | "detach" | "next_step" | "pause" | "step" | "step_into" | "step_out" | "step_over" | "steps" | "to_tensor" | "until" | "until_nonfinite";
   stop?: number | null; // The stop that it answers; None while the program runs.
   steps?: number; // For `steps`.
   tensors?: Array<string>; // For `to_tensor`, and for `until`, where none means all.
@@ -428,6 +441,51 @@ export interface Assignment {
   tensor: string;
   slicing: string;
   value: string; // An expression.
+  sample?: number | null; // The value on screen. The edit is refused unless that is the latest.
+  frame?: number | null; // The expression's variables are of this frame.
+}
+
+/** This takes back the latest edit of the stop that it names. */
+export interface UndoRequest {
+  stop: number;
+}
+
+/** This asks for the variables of a frame of the stop's stack, or with a `path` for the parts of one. */
+export interface VariablesRequest {
+  stop: number;
+  frame: number;
+  path?: string;
+  start?: number;
+}
+
+/** This is a variable, or a part of one. Only a tensor has a `shape`. */
+export interface Variable {
+  name: string;
+  step: string; // It continues its owner's path, as `.weight` and `['mask']` do.
+  type: string;
+  text: string; // A plain value, the size of a container, or why a tensor has no numbers.
+  dtype: string;
+  shape: Array<number> | null;
+  summary: Summary | null; // A very large tensor has none.
+  parts: number;
+}
+
+/** This is one page of a frame's variables, or of a variable's parts. */
+export interface Listing {
+  variables: Array<Variable>;
+  total: number;
+  note: string; // Why there are none, or which moment they are of.
+}
+
+/** This asks for the statistics of one slice in each of these samples. */
+export interface SliceHistoryRequest {
+  samples: Array<number>;
+  slicing: string;
+}
+
+/** A sample whose value is gone, or which the slice does not fit, has no statistics. */
+export interface SliceHistory {
+  summaries: Array<Summary | null>;
 }
 
 /** This says whether an exception that nothing catches is to stop the program. */
@@ -509,7 +567,9 @@ export interface Shape {
   type: "shape";
 }
 
-/** This is answered with `summary`, and `counts` in this many equal bins from min to max. */
+/** This is answered with `summary`, and `counts` in about this many equal bins between `edges`.
+
+Asked of a change, it is answered with the number of elements that differ, as the one count. */
 export interface Statistics {
   type: "statistics";
   bins?: number;
@@ -527,7 +587,8 @@ export interface Span {
 
 Axes without a span are fixed at `index`, which has one entry per axis. A cell that covers several
 elements shows a NaN if there is one, else the element of greatest magnitude. Tiles are never merged.
-The array's dtype is bool, an int, float32, float64, complex or string. */
+The array's dtype is bool, an int, float32, float64, complex or string. Asked of a change, it holds the
+differences, which are 0 exactly where nothing has changed. */
 export interface Window {
   type: "window";
   index: Array<number>;
@@ -554,6 +615,7 @@ export interface QueryRequest {
   sample: number;
   query: Shape | Statistics | Window | Locate | Elements;
   slicing?: string;
+  earlier?: number | null; // With this sample, the question is about the change since then.
 }
 
 /** An answer has the slice's dtype and shape, and the fields that its query names. */
@@ -564,6 +626,7 @@ export interface Answer {
   strides: Array<number>;
   summary: Summary | null;
   counts: Array<number>;
+  edges: Array<number>; // Where the first bin begins, and where the last one ends.
   index: Array<number> | null;
 }
 
@@ -617,6 +680,7 @@ export interface Routes {
   breakpoints: { body: null; reply: Breakpoints };
   log: { body: null; reply: Log };
   watches: { body: null; reply: WatchResults };
+  files: { body: null; reply: Files };
   health: { body: null; reply: HealthReply };
   saved: { body: null; reply: SavedStops };
   about: { body: null; reply: About };
@@ -624,6 +688,9 @@ export interface Routes {
   edit_breakpoints: { body: BreakpointEdit; reply: Done };
   edit_watches: { body: WatchEdit; reply: Done };
   assign: { body: Assignment; reply: Done };
+  undo: { body: UndoRequest; reply: Done };
+  variables: { body: VariablesRequest; reply: Listing };
+  slice_history: { body: SliceHistoryRequest; reply: SliceHistory };
   stop_on_exceptions: { body: ExceptionSwitch; reply: Done };
   save: { body: SaveRequest; reply: Done };
   quit: { body: QuitRequest; reply: Done };
@@ -637,6 +704,8 @@ export const COLOUR_MAPS = {"magma": "000004 140e36 3b0f70 641a80 8c2981 b73779 
 
 export const MARKS = {"nan": [255, 0, 0], "pos_inf": [0, 0, 255], "neg_inf": [255, 165, 0]} as const;
 
-export const FUNCTIONS = ["abs", "all", "allclose", "any", "argmax", "argmin", "count_nonzero", "exp", "isfinite", "isinf", "isnan", "log", "max", "maximum", "mean", "median", "min", "minimum", "nanmax", "nanmean", "nanmin", "norm", "prev", "prod", "ptp", "sign", "sqrt", "square", "std", "sum", "tanh", "var"] as const;
+export const FUNCTIONS = ["abs", "all", "allclose", "any", "argmax", "argmin", "argsort", "count_nonzero", "exp", "isfinite", "isinf", "isnan", "log", "matmul", "max", "maximum", "mean", "median", "min", "minimum", "nanmax", "nanmean", "nanmin", "norm", "permute", "prev", "prod", "ptp", "reshape", "sign", "size", "softmax", "sqrt", "square", "std", "sum", "tanh", "topk", "transpose", "var", "view", "where"] as const;
 
 export const LIVE_SECTIONS = 64 as const;
+
+export const VARIABLES_PAGE = 100 as const;

@@ -2,7 +2,7 @@ import { useState } from "preact/hooks";
 import type { Breakpoint } from "../api/types";
 import { spell } from "../expressions/completion";
 import { ExpressionInput } from "../expressions/ExpressionInput";
-import { editBreakpoints } from "../state/breakpoints";
+import { editBreakpoints, placeName } from "../state/breakpoints";
 import { tensorsByName } from "../state/catalog";
 import { Dialog } from "../widgets/Dialog";
 import { WholeNumber } from "../widgets/fields";
@@ -18,7 +18,7 @@ export function BreakpointDialog({ point }: { point: Breakpoint }) {
   const add = [{ ...draft, condition: draft.condition.trim(), message: draft.message.trim() }];
   return (
     <Dialog
-      title={TITLES[point.action] + (point.tensor ? ` at ${point.tensor}` : "")}
+      title={TITLES[point.action] + (placeName(point) && ` at ${placeName(point)}`)}
       submit={{ label: "Save", run: () => editBreakpoints({ add, remove: [point] }) }}
     >
       {point.action === "log" && (
@@ -52,7 +52,8 @@ export function BreakpointDialog({ point }: { point: Breakpoint }) {
         />
         <span class="muted">Earlier times that the condition holds are passed over.</span>
       </div>
-      {!point.tensor && (
+      {point.file && <p class="muted">It is checked before the line runs, and can read the function's variables.</p>}
+      {!placeName(point) && (
         <p class="muted">It is checked at the last tensor that it reads, or else as each step starts.</p>
       )}
     </Dialog>

@@ -1,10 +1,10 @@
 import { computed } from "@preact/signals";
 import { post } from "../api/client";
 import type { Breakpoint } from "../api/types";
-import { type Action, breakpoints, editBreakpoints, plainBreakpoint } from "../state/breakpoints";
+import { type Action, breakpoints, editBreakpoints, placeName, plainBreakpoint } from "../state/breakpoints";
 import { tensorsByName } from "../state/catalog";
 import { orComplain } from "../state/complaints";
-import { openInViewer } from "../state/selection";
+import { openInViewer, visit } from "../state/selection";
 import { program } from "../state/session";
 import { Button } from "../widgets/Button";
 import { openDialog } from "../widgets/Dialog";
@@ -51,7 +51,7 @@ export function BreakpointList() {
       {points.length ? (
         <VirtualList count={points.length} rowHeight={22} row={row} attributes={{ role: "list" }} />
       ) : (
-        <p class="hint">Click the circle beside a tensor or a source line. Right-click a tensor for more.</p>
+        <p class="hint">Click the circle beside a tensor or a source line. Right-click either for more.</p>
       )}
     </Panel>
   );
@@ -74,22 +74,27 @@ function ExceptionSwitch() {
 
 function Row({ point }: { point: Breakpoint }) {
   const { tensor, action, condition, from_hit, message } = point;
+  const name = placeName(point);
   const terms = [action === "log" && message, condition && `if ${condition}`, from_hit > 1 && `from hit ${from_hit}`];
   const text = terms.filter(Boolean).join(", ");
   return (
-    <div class="row breakpoint" role="listitem" title={`${tensor} ${text}`}>
+    <div
+      class="row breakpoint"
+      role="listitem"
+      title={`${point.file ? `${point.file}:${point.line}` : tensor} ${text}`}
+    >
       {action === "break" ? <i class="light failed" /> : <span class="tag">{action === "log" ? "log" : "rec"}</span>}
       <button
         type="button"
         class="name clipped"
-        disabled={!tensorsByName.value.has(tensor)}
-        onClick={() => openInViewer(tensor)}
+        disabled={!point.file && !tensorsByName.value.has(tensor)}
+        onClick={() => (point.file ? visit(point) : openInViewer(tensor))}
       >
-        {tensor}
+        {name}
       </button>
       <code class="op clipped">{text}</code>
-      <Button kind="quiet" icon="edit" label={`Edit ${tensor}`} onClick={() => edit(point)} />
-      <Button kind="quiet" icon="close" label={`Remove ${tensor}`} onClick={() => remove([point])} />
+      <Button kind="quiet" icon="edit" label={`Edit ${name}`} onClick={() => edit(point)} />
+      <Button kind="quiet" icon="close" label={`Remove ${name}`} onClick={() => remove([point])} />
     </div>
   );
 }

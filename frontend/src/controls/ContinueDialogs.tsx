@@ -24,12 +24,12 @@ export function StepsDialog() {
 
 type Scope = "all" | "given" | "marked";
 
-/** `tensors` are on offer beside all tensors and those with breakpoints; with `preferred`, they come chosen. */
-export function UntilDialog({ tensors, preferred }: { tensors: string[]; preferred?: boolean }) {
+/** `tensors` come chosen. All tensors, and those with breakpoints, are on offer beside them. */
+export function UntilDialog({ tensors }: { tensors: string[] }) {
   const [measure, setMeasure] = useState<Condition["measure"]>("nonfinite");
   const [side, setSide] = useState<"above" | "below">("above");
   const [threshold, setThreshold] = useState("");
-  const [scope, setScope] = useState<Scope>(preferred ? "given" : "all");
+  const [scope, setScope] = useState<Scope>(tensors.length ? "given" : "all");
   const marked = [...new Set(breakpoints.value.map((point) => point.tensor))].filter((name) =>
     tensorsByName.value.has(name),
   );

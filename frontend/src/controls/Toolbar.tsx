@@ -1,21 +1,23 @@
 import { showSavedStops } from "../saved/SavedList";
+import { tensorsByName } from "../state/catalog";
 import { controllable } from "../state/commands";
-import { selected } from "../state/selection";
+import { selectedTensor } from "../state/selection";
 import { isSaved, program } from "../state/session";
 import { Button } from "../widgets/Button";
 import { openDialog } from "../widgets/Dialog";
 import { openMenu } from "../widgets/Menu";
-import { RUN_ACTIONS, run } from "./actions";
+import { RUN_ACTIONS, run, titleOf } from "./actions";
 import { StepsDialog, UntilDialog } from "./ContinueDialogs";
 import { ProgramPicker, RankPicker } from "./ProgramPicker";
 import { Status } from "./Status";
 import { showShortcuts } from "./shortcuts";
 
 function openContinueMenu(event: MouseEvent): void {
-  const tensor = selected.value;
+  const tensor = selectedTensor.value;
+  const hasValue = tensor !== null && tensorsByName.value.get(tensor)?.kind !== "point";
   openMenu(event, "Continue", [
     { label: "For a number of steps…", run: () => openDialog(<StepsDialog />) },
-    { label: "Until a condition holds…", run: () => openDialog(<UntilDialog tensors={tensor ? [tensor] : []} />) },
+    { label: "Until a condition holds…", run: () => openDialog(<UntilDialog tensors={hasValue ? [tensor] : []} />) },
     {
       label: `To ${tensor ?? "the selected tensor"}`,
       disabled: tensor === null,
@@ -25,16 +27,17 @@ function openContinueMenu(event: MouseEvent): void {
 }
 
 export function Toolbar() {
-  const [resume, ...others] = RUN_ACTIONS.map(({ name, action, icon, keys, meaning, enabled }) => (
+  const [resume, ...others] = RUN_ACTIONS.map((each) => (
     <Button
-      key={name}
-      icon={icon}
-      kind={action === "until_nonfinite" ? "primary" : undefined}
-      title={keys.length ? `${meaning} (${keys.join(" or ")})` : meaning}
-      disabled={!enabled.value}
-      onClick={() => run({ action })}
+      key={each.name}
+      icon={each.icon}
+      kind={each.action === "until_nonfinite" ? "primary" : undefined}
+      label={each.name}
+      title={titleOf(each)}
+      disabled={!each.enabled.value}
+      onClick={() => run({ action: each.action })}
     >
-      {name}
+      <span class={each.action === "pause" || each.action === "detach" ? "optional" : ""}>{each.name}</span>
     </Button>
   ));
   return (

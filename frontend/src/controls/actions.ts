@@ -1,6 +1,6 @@
 import type { ReadonlySignal } from "@preact/signals";
 import type { Command } from "../api/types";
-import { canPause, canResume, command, controllable } from "../state/commands";
+import { canPause, canResume, canStep, command, controllable } from "../state/commands";
 import { orComplain } from "../state/complaints";
 import type { IconName } from "../widgets/Icon";
 
@@ -64,6 +64,38 @@ export const RUN_ACTIONS: readonly RunAction[] = [
     enabled: controllable,
   },
 ];
+
+/** These are in the source's header. */
+export const LINE_ACTIONS: readonly RunAction[] = [
+  {
+    name: "Step over",
+    action: "step_over",
+    icon: "over",
+    keys: ["o"],
+    meaning: "Run to the next line of this function",
+    enabled: canStep,
+  },
+  {
+    name: "Step into",
+    action: "step_into",
+    icon: "into",
+    keys: ["i"],
+    meaning: "Run to the next line, also in a function that this one calls",
+    enabled: canStep,
+  },
+  {
+    name: "Step out",
+    action: "step_out",
+    icon: "out",
+    keys: ["u"],
+    meaning: "Run to the next line of the function that has called this one",
+    enabled: canStep,
+  },
+];
+
+export function titleOf({ meaning, keys }: RunAction): string {
+  return keys.length ? `${meaning} (${keys.join(" or ")})` : meaning;
+}
 
 export function run(asked: Omit<Command, "stop">): void {
   void orComplain(command(asked));

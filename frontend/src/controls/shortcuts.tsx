@@ -1,8 +1,8 @@
 import { toggleBreakpoints } from "../state/breakpoints";
-import { offeredViews, selected, VIEWS, view, widened } from "../state/selection";
+import { offeredViews, selectedTensor, VIEWS, view, widened } from "../state/selection";
 import { isSaved } from "../state/session";
 import { Dialog, dialog, openDialog } from "../widgets/Dialog";
-import { RUN_ACTIONS, run } from "./actions";
+import { LINE_ACTIONS, RUN_ACTIONS, run } from "./actions";
 
 interface Shortcut {
   keys: readonly string[];
@@ -11,15 +11,17 @@ interface Shortcut {
 }
 
 const SHORTCUTS: readonly Shortcut[] = [
-  ...RUN_ACTIONS.filter(({ keys }) => keys.length).map(({ keys, name, action, enabled }) => ({
-    keys,
-    name,
-    act: () => enabled.value && run({ action }),
-  })),
+  ...[...RUN_ACTIONS, ...LINE_ACTIONS]
+    .filter(({ keys }) => keys.length)
+    .map(({ keys, name, action, enabled }) => ({
+      keys,
+      name,
+      act: () => enabled.value && run({ action }),
+    })),
   {
     keys: ["b", "F9"],
     name: "Toggle a breakpoint on the selected tensor",
-    act: () => selected.value !== null && !isSaved.value && toggleBreakpoints([selected.value]),
+    act: () => selectedTensor.value !== null && !isSaved.value && toggleBreakpoints([selectedTensor.value]),
   },
   { keys: ["/"], name: "Filter the tensors", act: () => document.getElementById("tensor-filter")?.focus() },
   ...VIEWS.map((name, at) => ({

@@ -32,6 +32,7 @@ export function planText({ plan, until_nan }: Pick<ProgramState, "plan" | "until
   const { condition, tensors } = plan;
   const where = tensors.length > 1 ? `${tensors.length} tensors` : (tensors[0] ?? "any tensor");
   if (plan.mode === "pause") return "pausing";
+  if (plan.mode.startsWith("step_")) return "to the next line";
   if (plan.mode === "to_step") return `until step ${plan.step}`;
   if (plan.mode === "to_tensor") return `until ${where}`;
   if (plan.mode !== "until" || !condition) return until_nan ? "until NaN" : null;

@@ -72,9 +72,9 @@ function optionsFor(props: () => Props, isDark: boolean): Omit<uPlot.Options, "w
   const axis = { stroke: ink.text, font: SMALL_FONT, grid: { stroke: ink.grid, width: 1 }, ticks: { show: false } };
   const values = (_: uPlot, splits: number[]) => splits.map((split) => brief(split));
   const whole = (_: uPlot, splits: number[]) => splits.map((split) => (Number.isInteger(split) ? split : ""));
-  const value = (_: uPlot, number: number | null) => brief(number, 6);
+  const value = (_: uPlot, number: number | null) => (Number.isSafeInteger(number) ? String(number) : brief(number, 6));
   const padded: uPlot.Range.Function = (_, low, high) => {
-    const margin = (high - low) / 60 || Math.abs(low) / 2 || 1;
+    const margin = (high - low) / (bars ? Math.min(60, 1.5 * props().x.length - 1) : 60) || Math.abs(low) / 2 || 1;
     return [low - margin, high + margin];
   };
   return {

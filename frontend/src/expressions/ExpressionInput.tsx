@@ -1,6 +1,8 @@
 import { computed } from "@preact/signals";
 import { useId, useRef, useState } from "preact/hooks";
+import { wantedVariables } from "../locals/LocalsPanel";
 import { tensors } from "../state/catalog";
+import { useFetched } from "../state/fetched";
 import { type Completion, complete } from "./completion";
 
 const names = computed(() => tensors.value.filter((row) => row.kind !== "point").map((row) => row.name));
@@ -17,6 +19,7 @@ export function ExpressionInput({ label, placeholder, value, onInput }: Props) {
   const input = useRef<HTMLInputElement>(null);
   const id = useId();
   const [{ offers, chosen }, setList] = useState({ offers: [] as Completion[], chosen: -1 });
+  const variables = useFetched(value ? wantedVariables("", 0) : null).value?.variables ?? [];
   const close = () => setList({ offers: [], chosen: -1 });
   const accept = ({ text, caret }: Completion) => {
     if (input.current) input.current.value = text;
@@ -56,7 +59,9 @@ export function ExpressionInput({ label, placeholder, value, onInput }: Props) {
         onBlur={close}
         onInput={({ currentTarget: { value: text, selectionStart } }) => {
           onInput(text);
-          const found = complete(text, selectionStart ?? text.length, names.value);
+          const found = complete(text, selectionStart ?? text.length, [
+            ...new Set([...variables.map((each) => each.name), ...names.value]),
+          ]);
           setList({ offers: found.filter((offer) => offer.text !== text), chosen: -1 });
         }}
       />

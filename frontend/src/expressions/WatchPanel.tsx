@@ -2,6 +2,7 @@ import { useState } from "preact/hooks";
 import { reasonOf } from "../api/client";
 import { tensors } from "../state/catalog";
 import { orComplain } from "../state/complaints";
+import { computedName, openInViewer } from "../state/selection";
 import { hasStops, program } from "../state/session";
 import { setWatches, watchResults } from "../state/watches";
 import { Button } from "../widgets/Button";
@@ -43,6 +44,13 @@ export function WatchPanel() {
               </output>
               {results.get(expression)?.older && <div class="caveat">{results.get(expression)?.older}</div>}
             </div>
+            <Button
+              kind="quiet"
+              icon="fit"
+              label={`Open ${expression} in the viewer`}
+              disabled={results.get(expression)?.failed !== false}
+              onClick={() => openInViewer(computedName(expression))}
+            />
             <Button kind="quiet" icon="close" label={`Remove ${expression}`} onClick={() => remove(expression)} />
           </li>
         ))}

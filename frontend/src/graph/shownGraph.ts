@@ -8,7 +8,14 @@ import { layOutScope, PAGE_SIZE, type Unfolding } from "./layout";
 import { linksByScope } from "./links";
 
 // Our own client knows the data flow between layers. These would only stand beside it, unconnected.
-const OFF_THE_FLOW = new Set<TensorRow["kind"]>(["gradient", "weight_gradient", "optimizer", "point", "origin"]);
+const OFF_THE_FLOW = new Set<TensorRow["kind"]>([
+  "gradient",
+  "weight_gradient",
+  "optimizer",
+  "point",
+  "origin",
+  "attention",
+]);
 const LAYERS_OPEN_UP_TO = 120;
 
 const chosenDevice = signal("");

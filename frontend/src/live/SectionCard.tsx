@@ -5,6 +5,7 @@ import { penFor } from "../drawing/canvas";
 import type { Scale } from "../drawing/colours";
 import { ColourBar, MarkCounts } from "../drawing/legends";
 import { cellUnder, type Mosaic, offsetOf } from "../drawing/mosaic";
+import { tensorsByName } from "../state/catalog";
 import { brief } from "../text/numbers";
 import { shapeText } from "../text/tensors";
 import { hideTooltip, showTooltip } from "../widgets/Tooltip";
@@ -111,7 +112,13 @@ function Footer({ painted }: { painted: Painted | undefined }) {
   );
 }
 
-function describe({ style, strides }: Section, cells: Cells, mosaic: Mosaic, x: number, y: number): string | null {
+function describe(
+  { name, style, strides }: Section,
+  cells: Cells,
+  mosaic: Mosaic,
+  x: number,
+  y: number,
+): string | null {
   const cell = cellUnder(mosaic, x, y);
   if (!cell) return null;
   const [tile, row, column] = [cell.tile, cell.row, cell.column].map((at, axis) => at * (strides[axis] ?? 1));
@@ -119,5 +126,7 @@ function describe({ style, strides }: Section, cells: Cells, mosaic: Mosaic, x: 
   const at = offsetOf(mosaic, cell);
   const values = Array.from({ length: planes }, (_, plane) => cells.exact(at + plane * mosaic.rows * mosaic.columns));
   const place = style === "bars" ? `[${column}]` : `[${row}, ${column}]`;
+  if (tensorsByName.value.get(name)?.kind === "attention")
+    return `head ${tile}, query ${row}, key ${column} = ${values.join(", ")}`;
   return `${style === "tiles" ? `tile ${tile} ` : ""}${place} = ${values.join(", ")}`;
 }

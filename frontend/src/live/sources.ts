@@ -1,7 +1,8 @@
 import type { TensorRow } from "../api/types";
 
 const KINDS = {
-  Activations: ["input", "activation"],
+  Activations: ["input", "activation", "attention"],
+  Attention: ["attention"],
   Weights: ["weight"],
   Gradients: ["gradient", "weight_gradient"],
   Arrays: ["array", "watch"],

@@ -1,35 +1,27 @@
-import { BreakpointToggle } from "../breakpoints/BreakpointToggle";
-import { breakpointsOn, toggleBreakpoints } from "../state/breakpoints";
-import { tensorsByName } from "../state/catalog";
 import { openInViewer, select, view } from "../state/selection";
 import { counted } from "../text/numbers";
 import { openMenu } from "../widgets/Menu";
 import { Code } from "./Code";
 import type { Piece } from "./highlight";
+import { LineToggle, lineMenu, TensorsToggle } from "./LineToggle";
 
 const MOST_LISTED = 200;
-const BYSTANDERS = new Set(["gradient", "weight", "weight_gradient", "buffer", "optimizer"]);
 
 interface Props {
+  file: string;
   number: number;
   pieces: readonly Piece[];
   tensors: readonly string[];
-  canBreak: boolean;
+  /** What the circle in its gutter breaks on. */
+  circle: "line" | "tensors" | null;
   /** The line that the selection, a frame or a link points at. */
   pointed: boolean;
   /** The line of the stop. */
   stopped: boolean;
 }
 
-/** A layer's weights and gradients share its line, but a breakpoint there is meant for what the line computes. */
-function computedAmong(names: readonly string[]): readonly string[] {
-  const computed = names.filter((name) => !BYSTANDERS.has(tensorsByName.value.get(name)?.kind ?? ""));
-  return computed.length ? computed : names;
-}
-
-export function SourceLine({ number, pieces, tensors, canBreak, pointed, stopped }: Props) {
-  const isSet = (name: string) => breakpointsOn.value.break.has(name);
-  const targets = computedAmong(tensors);
+export function SourceLine({ file, number, pieces, tensors, circle, pointed, stopped }: Props) {
+  const place = { file, line: number };
   const list = (event: MouseEvent) => {
     const open = view.value === "Graph" ? select : openInViewer;
     const items = tensors.slice(0, MOST_LISTED).map((name) => ({ label: name, run: () => open(name) }));
@@ -42,16 +34,11 @@ export function SourceLine({ number, pieces, tensors, canBreak, pointed, stopped
       role="listitem"
       aria-label={`Line ${number}`}
       aria-current={pointed ? "location" : undefined}
+      onContextMenu={(event) => circle === "line" && openMenu(event, `Line ${number}`, lineMenu(place))}
     >
       <span class="gutter">
-        {canBreak && tensors.length > 0 && (
-          <BreakpointToggle
-            label={`Break on line ${number}`}
-            focusable
-            checked={tensors.some(isSet) && (targets.every(isSet) || "mixed")}
-            onToggle={() => toggleBreakpoints(tensors.some(isSet) ? tensors : targets)}
-          />
-        )}
+        {circle === "line" && <LineToggle place={place} />}
+        {circle === "tensors" && <TensorsToggle line={number} tensors={tensors} />}
         <span class="line-number">{number}</span>
         <span class="line-tensors">
           {tensors.length > 0 && (

@@ -1,14 +1,18 @@
 import { useMemo, useRef } from "preact/hooks";
 import { get } from "../api/client";
 import type { Source } from "../api/types";
+import { LINE_ACTIONS, run, titleOf } from "../controls/actions";
 import { useFetched } from "../state/fetched";
 import { isConnected } from "../state/following";
 import { placeOf, shownPlace, visit } from "../state/selection";
 import { aboutProgram, isSaved, program } from "../state/session";
 import { fileName } from "../text/places";
+import { Button } from "../widgets/Button";
+import { openDialog } from "../widgets/Dialog";
 import { Select } from "../widgets/fields";
 import { VirtualList } from "../widgets/VirtualList";
 import { highlight } from "./highlight";
+import { OpenFileDialog } from "./OpenFileDialog";
 import { SourceLine } from "./SourceLine";
 
 const LINE_PIXELS = 19;
@@ -46,6 +50,7 @@ export function SourcePane() {
             onChange={(chosen) => visit({ file: chosen, line: 0 })}
           />
         )}
+        {program.value?.capabilities.breaks_on_lines && <LineControls />}
       </header>
       {file === undefined && (
         <p class="hint">{isSaved.value ? "This stop has" : "The program has sent"} no source files.</p>
@@ -61,6 +66,33 @@ export function SourcePane() {
   );
 }
 
+function LineControls() {
+  const isThere = !!program.value && isConnected(program.value);
+  return (
+    <span class="buttons line-controls">
+      <Button
+        kind="quiet"
+        icon="search"
+        label="Open another file"
+        disabled={!isThere}
+        onClick={() => openDialog(<OpenFileDialog />)}
+      />
+      <span class="grow" />
+      {LINE_ACTIONS.map((each) => (
+        <Button
+          key={each.name}
+          kind="quiet"
+          icon={each.icon}
+          label={each.name}
+          title={`${each.name}: ${titleOf(each)}`}
+          disabled={!each.enabled.value}
+          onClick={() => run({ action: each.action })}
+        />
+      ))}
+    </span>
+  );
+}
+
 function Listing({ file, source }: { file: string; source: Source }) {
   const code = useMemo(() => source.lines.map((line) => line.replace(/\r?\n$/, "")).join("\n"), [source]);
   const lines = useMemo(() => highlight(code, true), [code]);
@@ -72,13 +104,18 @@ function Listing({ file, source }: { file: string; source: Source }) {
   const opened = useRef(false);
   const firstWithTensors = opened.current ? 0 : Number(Object.keys(source.tensors_by_line)[0] ?? 0);
   opened.current ||= pointed > 0;
+  const executable = useMemo(() => new Set(source.executable), [source]);
+  const { can_pause, breaks_on_lines } = program.value?.capabilities ?? {};
+  const circleOn = (line: number) =>
+    executable.has(line) ? "line" : can_pause && !breaks_on_lines && source.tensors_by_line[line] ? "tensors" : null;
   const row = (index: number) => (
     <SourceLine
       key={index}
+      file={file}
       number={index + 1}
       pieces={lines[index] ?? []}
       tensors={source.tensors_by_line[index + 1] ?? []}
-      canBreak={!!program.value?.capabilities.can_pause}
+      circle={circleOn(index + 1)}
       pointed={pointed === index + 1}
       stopped={stopPlace?.file === file && stopPlace.line === index + 1}
     />

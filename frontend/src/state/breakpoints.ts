@@ -1,6 +1,7 @@
 import { computed } from "@preact/signals";
 import { get, post } from "../api/client";
 import type { Breakpoint, BreakpointEdit } from "../api/types";
+import { type Place, placeText } from "../text/places";
 import { orComplain } from "./complaints";
 import { fetched } from "./fetched";
 import { programId, programKey, state } from "./session";
@@ -21,7 +22,7 @@ export const breakpointsAreLoaded = computed(() => listed.value !== undefined);
 /** Each tensor's breakpoints, by action. It may have several, with different conditions or messages. */
 export const breakpointsOn = computed(() => {
   const byAction: Record<Action, Map<string, Breakpoint[]>> = { break: new Map(), watch: new Map(), log: new Map() };
-  for (const point of breakpoints.value) {
+  for (const point of breakpoints.value.filter((each) => each.tensor)) {
     const byTensor = byAction[point.action];
     byTensor.set(point.tensor, [...(byTensor.get(point.tensor) ?? []), point]);
   }
@@ -29,7 +30,18 @@ export const breakpointsOn = computed(() => {
 });
 
 export function isSame(one: Breakpoint, other: Breakpoint): boolean {
-  return (["tensor", "action", "condition", "from_hit", "message"] as const).every((key) => one[key] === other[key]);
+  return (Object.keys(one) as (keyof Breakpoint)[]).every((key) => one[key] === other[key]);
+}
+
+const onLines = computed(() => breakpoints.value.filter((point) => point.file));
+
+export function breakpointsAt({ file, line }: Place): Breakpoint[] {
+  return onLines.value.filter((point) => point.line === line && point.file === file);
+}
+
+/** The name of its tensor, or its file and line. */
+export function placeName(point: Breakpoint): string {
+  return point.file ? placeText(point) : point.tensor;
 }
 
 export function isConditional({ condition, from_hit }: Breakpoint): boolean {
@@ -37,7 +49,11 @@ export function isConditional({ condition, from_hit }: Breakpoint): boolean {
 }
 
 export function plainBreakpoint(tensor: string, action: Action = "break"): Breakpoint {
-  return { tensor, action, condition: "", from_hit: 0, message: "" };
+  return { tensor, action, condition: "", from_hit: 0, message: "", file: "", line: 0 };
+}
+
+export function lineBreakpoint({ file, line }: Place, action: Action = "break"): Breakpoint {
+  return { ...plainBreakpoint("", action), file, line };
 }
 
 export function editBreakpoints(edit: BreakpointEdit): Promise<unknown> {

@@ -20,6 +20,8 @@ export const canResume = computed(() => {
   return controllable.value && (stop ? stop.id !== answered.value : !!programRow.value?.waits_for_ranks.length);
 });
 
+export const canStep = computed(() => canResume.value && !!program.value?.stop?.can_step);
+
 export const canPause = computed(() => controllable.value && !program.value?.stop);
 
 /** Sends the command as the answer to the stop on screen. */

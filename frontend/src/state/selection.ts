@@ -31,10 +31,29 @@ export const widened = signal(false);
 
 const stackOwner = remembered<"stop" | "tensor">("stack", "stop");
 const visited = signal<Place | null>(null);
+const chosenFrame = signal<{ stop: number; place: number } | null>(null);
 const followedStop = remembered<number | null>("stop", null);
 
 export const lastStop = computed(() => program.value?.last_stop ?? null);
 export const currentTensor = computed(() => program.value?.stop?.tensor ?? null);
+
+/** The viewer shows a variable or an expression under a name that starts with this. */
+const COMPUTED = "=";
+export const computedName = (expression: string) => COMPUTED + expression;
+export const isComputed = (name: string) => name.startsWith(COMPUTED) && !tensorsByName.value.has(name);
+export const titleOfPane = (name: string) => (isComputed(name) ? name.replace(/^=\$?/, "") : name);
+export const selectedTensor = computed(() =>
+  selected.value !== null && isComputed(selected.value) ? null : selected.value,
+);
+
+/** The place in the stop's stack whose variables Locals, Watch and the viewer read. */
+export const shownFrame = computed(() => {
+  const stop = lastStop.value;
+  if (!stop) return -1;
+  if (chosenFrame.value?.stop === stop.id) return chosenFrame.value.place;
+  const own = stop.reason === "line" ? -1 : stop.stack.findLastIndex((frame) => !frame.library);
+  return own < 0 ? stop.stack.length - 1 : own;
+});
 
 const selectedDetails = fetched(() => {
   const tensor = selected.value;
@@ -52,6 +71,7 @@ export function stackOf(stop: Stop | null): readonly Line[] {
 
 /** An origin names its line itself: for a backward op, that is the forward op's. */
 export function placeOf(stop: Stop | null): Place | null {
+  if (stop?.reason === "line") return stop.stack.at(-1) ?? null;
   const first = stop?.origin?.chain[0];
   return first?.file && first.line ? { file: first.file, line: first.line } : userLine(stackOf(stop));
 }
@@ -74,12 +94,22 @@ export function visit(place: Place): void {
   });
 }
 
+/** `frame` is one of `callStack`. */
+export function visitFrame(frame: Line): void {
+  const stop = lastStop.value;
+  batch(() => {
+    if (stop && stackOwner.value === "stop") chosenFrame.value = { stop: stop.id, place: stackOf(stop).indexOf(frame) };
+    visit(frame);
+  });
+}
+
 export function select(name: string): void {
   batch(() => {
     leaveOrigin();
     selected.value = name;
-    stackOwner.value = "tensor";
-    visited.value = null;
+    if (isComputed(name) && stackOwner.value === "stop") return;
+    stackOwner.value = isComputed(name) ? "stop" : "tensor";
+    visited.value = chosenFrame.value = null;
   });
 }
 
@@ -129,7 +159,7 @@ export function operandsOf(origin: Origin | null | undefined): Operand[] {
 export function showStop(stop: Stop): void {
   batch(() => {
     stackOwner.value = "stop";
-    visited.value = null;
+    visited.value = chosenFrame.value = null;
     const [first, ...rest] = aimAtOperands(stop);
     if (first) {
       selected.value = first;

@@ -1,5 +1,6 @@
 import { get, post } from "../api/client";
 import { fetched } from "./fetched";
+import { shownFrame } from "./selection";
 import { aboutProgram, program, programId } from "./session";
 
 export const watchResults = fetched(() =>
@@ -7,8 +8,16 @@ export const watchResults = fetched(() =>
     ? aboutProgram(
         "watches",
         (shown) =>
-          JSON.stringify([shown.watches, shown.last_stop?.id, shown.readings_version, shown.step, shown.batch]),
-        (program) => get("watches", { program }),
+          JSON.stringify([
+            shown.watches,
+            shown.last_stop?.id,
+            shown.readings_version,
+            shown.step,
+            shown.batch,
+            shown.status,
+            shownFrame.value,
+          ]),
+        (program) => get("watches", { program, frame: shownFrame.value }),
       )
     : null,
 );

@@ -1,9 +1,10 @@
 import { BreakpointDialog } from "../breakpoints/BreakpointDialog";
 import { run } from "../controls/actions";
 import { UntilDialog } from "../controls/ContinueDialogs";
+import { spell } from "../expressions/completion";
 import { type Action, breakpointsOn, plainBreakpoint, setBreakpoints } from "../state/breakpoints";
 import { controllable } from "../state/commands";
-import { openBeside, openInViewer, pinned, togglePin } from "../state/selection";
+import { computedName, openBeside, openInViewer, pinned, togglePin } from "../state/selection";
 import { isSaved, program } from "../state/session";
 import { counted } from "../text/numbers";
 import { openDialog } from "../widgets/Dialog";
@@ -19,7 +20,7 @@ export function menuFor(node: ScopeNode): MenuItem[] {
     tensor && stops ? breakpointItems(tensor.name, hasValue) : [],
     node.children.length && stops ? scopeItems(namesUnder(node)) : [],
     stops ? runItems(tensor ? [tensor.name] : namesUnder(node), hasValue || !tensor) : [],
-    hasValue ? viewItems(tensor.name) : [],
+    hasValue ? viewItems(tensor.name, tensor.kind === "activation") : [],
   ];
   return groups.flatMap((group) => group.map((item, at) => ({ ...item, divided: at === 0 })));
 }
@@ -50,18 +51,21 @@ function scopeItems(names: string[]): MenuItem[] {
 
 function runItems(tensors: string[], hasValues: boolean): MenuItem[] {
   const disabled = !controllable.value;
-  const until = () => openDialog(<UntilDialog tensors={tensors} preferred />);
+  const until = () => openDialog(<UntilDialog tensors={tensors} />);
   return [
     { label: "Continue to here", disabled, run: () => run({ action: "to_tensor", tensors }) },
     ...(hasValues ? [{ label: "Continue until a condition holds…", disabled, run: until }] : []),
   ];
 }
 
-function viewItems(name: string): MenuItem[] {
+function viewItems(name: string, isLayer: boolean): MenuItem[] {
   const pin = { label: pinned.value.includes(name) ? "Unpin from Live" : "Pin to Live", run: () => togglePin(name) };
   return [
     { label: "Open in the viewer", run: () => openInViewer(name) },
     { label: "Open beside", run: () => openBeside(name) },
+    ...(isLayer
+      ? [{ label: "Open its input beside", run: () => openBeside(computedName(spell(`${name}.input`))) }]
+      : []),
     ...(isSaved.value ? [] : [pin]),
   ];
 }

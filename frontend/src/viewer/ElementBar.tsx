@@ -3,11 +3,12 @@ import { unpack } from "../api/cells";
 import { post } from "../api/client";
 import { spell } from "../expressions/completion";
 import { ExpressionInput } from "../expressions/ExpressionInput";
+import { orComplain } from "../state/complaints";
+import { shownFrame } from "../state/selection";
 import { program } from "../state/session";
-import { shapeText } from "../text/tensors";
 import { Button } from "../widgets/Button";
 import { Dialog, openDialog } from "../widgets/Dialog";
-import { type Scene, useQuery } from "./scene";
+import { indexText, type Scene, useQuery } from "./scene";
 
 interface Props {
   scene: Scene;
@@ -23,12 +24,16 @@ export function ElementBar({ scene: { subject, name, sample, slicing, cursor }, 
   ).value;
   const query = element?.request.query;
   const text =
-    element?.array && query?.type === "window" && `${shapeText(query.index)} = ${unpack(element.array).exact(0)}`;
+    element?.array &&
+    query?.type === "window" &&
+    `${indexText(element.request.slicing ?? "", query.index)} = ${unpack(element.array).exact(0)}`;
   const stop = program.value?.stop?.id;
   const edit = () => {
-    const start = slicing || (cursor?.length ? shapeText(cursor) : "");
-    if (stop !== undefined) openDialog(<SetValueDialog tensor={name} stop={stop} start={start} />);
+    const start = cursor?.length ? indexText(slicing, cursor) : slicing;
+    if (stop !== undefined) openDialog(<SetValueDialog tensor={name} stop={stop} sample={sample.id} start={start} />);
   };
+  const lastEdit = program.value?.last_edit;
+  const undo = () => stop !== undefined && void orComplain(post("undo", { stop }, program.value?.id));
   return (
     <div class="bar element-bar">
       {text && (
@@ -39,6 +44,11 @@ export function ElementBar({ scene: { subject, name, sample, slicing, cursor }, 
       <span class="grow clipped muted reason" title={whyNotEditable ?? undefined}>
         {whyNotEditable}
       </span>
+      {lastEdit && (
+        <Button icon="undo" title={`Undo ${lastEdit}`} onClick={undo}>
+          Undo
+        </Button>
+      )}
       <Button icon="edit" title={whyNotEditable ?? undefined} disabled={whyNotEditable !== null} onClick={edit}>
         Set value
       </Button>
@@ -46,10 +56,21 @@ export function ElementBar({ scene: { subject, name, sample, slicing, cursor }, 
   );
 }
 
-function SetValueDialog({ tensor, stop, start }: { tensor: string; stop: number; start: string }) {
+function SetValueDialog({
+  tensor,
+  stop,
+  sample,
+  start,
+}: {
+  tensor: string;
+  stop: number;
+  sample: number;
+  start: string;
+}) {
   const [slicing, setSlicing] = useState(start);
   const [value, setValue] = useState("");
-  const assign = () => post("assign", { stop, tensor, slicing, value }, program.value?.id);
+  const assign = () =>
+    post("assign", { stop, tensor, slicing, value, sample, frame: shownFrame.value }, program.value?.id);
   return (
     <Dialog title={`Set the value of ${tensor}`} submit={{ label: "Assign", run: assign }}>
       <div class="form-row">
@@ -73,7 +94,9 @@ function SetValueDialog({ tensor, stop, start }: { tensor: string; stop: number;
           onInput={(event) => setSlicing(event.currentTarget.value)}
         />
       </div>
-      <p class="muted">Training goes on with the new value. The edit is written to the Log.</p>
+      <p class="muted">
+        Training goes on with the new value. The edit is written to the Log, and can be undone until then.
+      </p>
     </Dialog>
   );
 }

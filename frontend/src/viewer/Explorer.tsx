@@ -16,7 +16,7 @@ import { History } from "./History";
 import { LineChart } from "./LineChart";
 import { NumberGrid } from "./NumberGrid";
 import { SliceField } from "./SliceField";
-import { type Scene, useQuery } from "./scene";
+import { type Scene, useLastAnswer, useQuery } from "./scene";
 import { ValueMenus } from "./ValueMenus";
 
 interface Props {
@@ -38,19 +38,25 @@ export function Explorer({ name, compact, history, position, onPosition, whyNotE
   };
   const hasValue = sample.unavailable === null;
 
-  // While a slice is refused, the last one that was accepted stays on screen.
-  const sliced = useQuery(
+  // While a slice is refused, the last one that was accepted for this very value stays on screen.
+  const sliced = useLastAnswer(
     name,
     look.slicing && hasValue ? { sample: sample.id, slicing: look.slicing, query: { type: "shape" } } : null,
   );
-  const slicing = sliced.value?.request.slicing ?? "";
-  const shape = sliced.value?.shape ?? sample.shape;
+  const accepted = sliced.error && sliced.value?.request.sample !== sample.id ? undefined : sliced.value;
+  const slicing = accepted?.request.slicing ?? "";
+  const shape = accepted?.shape ?? sample.shape;
   const subject = JSON.stringify([programKey.value, name, slicing]);
 
   const modes = modesFor(shape, sample.dtype);
   const mode = look.mode && modes.includes(look.mode) ? look.mode : defaultMode(shape, sample.dtype);
-  const layout = shape.length === sample.shape.length ? tensorsByName.value.get(name)?.layout : undefined;
-  const chosenAxes = look.axes?.rank === shape.length ? look.axes : defaultAxes(shape, layout ?? "unknown");
+  const row = tensorsByName.value.get(name);
+  // One example of a batch has its channels at the same end as the whole batch.
+  const isExample = row?.layout === "channels_first" && /^\[?\s*-?\d+\s*\]?$/.test(slicing);
+  const layout = (shape.length === sample.shape.length || isExample ? row?.layout : null) ?? "unknown";
+  const index = fitIndex(look.index, shape);
+  const measured = row?.kind === "attention" && !slicing ? `[${index[0]}]` : slicing;
+  const chosenAxes = look.axes?.rank === shape.length ? look.axes : defaultAxes(shape, layout);
   const earlier = history[position - 1];
   const comparable = earlier?.unavailable === null && shapeText(earlier.shape) === shapeText(sample.shape);
   const [shownSample, onShown] = useState<number | null>(null);
@@ -60,9 +66,10 @@ export function Explorer({ name, compact, history, position, onPosition, whyNotE
     sample,
     previous: look.compare && comparable ? earlier : null,
     slicing,
+    measured,
     shape,
-    axes: axesIn(mode, chosenAxes, shape),
-    index: fitIndex(look.index, shape),
+    axes: axesIn(mode, chosenAxes, shape, layout),
+    index,
     cursor: look.cursor?.length === shape.length ? fitIndex(look.cursor, shape) : null,
     look,
     change,
@@ -70,15 +77,15 @@ export function Explorer({ name, compact, history, position, onPosition, whyNotE
   };
 
   // Statistics read every element, which takes seconds on a huge tensor, so they wait for the picture.
-  const unknown = (slicing !== "" || !sample.summary) && sample.dtype !== "string";
-  const learnedByHistogram = mode === "Histogram" && !slicing;
+  const unknown = (measured !== "" || !sample.summary) && sample.dtype !== "string";
+  const learnedByHistogram = mode === "Histogram" && !measured;
   const statistics = useQuery(
-    `${subject}:${sample.id}`,
+    `${subject}:${sample.id}:${measured}`,
     unknown && hasValue && shownSample === sample.id && !learnedByHistogram
-      ? { sample: sample.id, slicing, query: { type: "statistics" } }
+      ? { sample: sample.id, slicing: measured, query: { type: "statistics" } }
       : null,
   );
-  const summary = unknown && hasValue ? statistics.value?.summary : sample.summary;
+  const summary = unknown && (hasValue || measured) ? statistics.value?.summary : sample.summary;
 
   const spatial = mode !== "Histogram" && mode !== "History";
   const drawable = hasValue && sizeOf(shape) > 0;
@@ -94,15 +101,19 @@ export function Explorer({ name, compact, history, position, onPosition, whyNotE
         <ModeChoice label="Show as" value={mode} options={modes} onChange={(chosen) => change({ mode: chosen })} />
         <SliceField
           value={look.slicing}
-          result={slicing && !compact ? shapeText(shape) : null}
           problem={sliced.error}
           onChange={(text) => change({ slicing: text, cursor: null, rows: null, columns: null })}
         />
         <ValueMenus scene={scene} mode={mode} disabled={!drawable} />
       </div>
+      {slicing && (
+        <p class="bar slice-note muted">
+          <span class="clipped">The slice has shape {shapeText(shape)}, and its indices count from its own start.</span>
+        </p>
+      )}
       {spatial && drawable && <AxisControls scene={scene} mode={mode} chosen={chosenAxes} />}
       {mode === "History" ? (
-        <History history={history} position={position} onPosition={onPosition} />
+        <History subject={subject} slicing={measured} history={history} position={position} onPosition={onPosition} />
       ) : drawable ? (
         <Picture scene={scene} mode={mode} />
       ) : (
@@ -111,6 +122,7 @@ export function Explorer({ name, compact, history, position, onPosition, whyNotE
         </Empty>
       )}
       <div class="bar" role="group" aria-label="Statistics">
+        {measured !== slicing && <span>Example {index[0]}:</span>}
         {summary && <MarkCounts summary={summary} />}
         <span class="grow clipped muted" title={summary ? `${spreadText(summary)}\n${countsText(summary)}` : undefined}>
           {summary ? spreadText(summary) : statistics.busy ? "Computing statistics…" : statistics.error}

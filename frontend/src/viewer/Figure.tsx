@@ -1,7 +1,8 @@
 import type { ComponentChildren } from "preact";
 import type { Outcome } from "../state/fetched";
 import { count, counted } from "../text/numbers";
-import type { Windowed } from "./scene";
+import { sizeOf } from "../text/tensors";
+import { type Scene, useQuery } from "./scene";
 
 /** The frame of every mode's picture. It says when the picture is being fetched, or cannot be. */
 export function Figure({ outcome, children }: { outcome: Outcome<unknown>; children: ComponentChildren }) {
@@ -17,12 +18,15 @@ export function Figure({ outcome, children }: { outcome: Outcome<unknown>; child
   );
 }
 
-export function ChangeCount({ windowed }: { windowed: Windowed | undefined }) {
-  if (!windowed?.changed) return null;
-  const changed = windowed.changed.reduce((sum, each) => sum + each, 0);
+/** It counts over the whole slice, since what has changed may be off screen. */
+export function ChangeCount({ scene: { subject, sample, previous, measured } }: { scene: Scene }) {
+  const { value, error } = useQuery(
+    `${subject}:${sample.id}:${previous?.id}`,
+    previous && { sample: sample.id, earlier: previous.id, slicing: measured, query: { type: "statistics" } },
+  );
   return (
     <span class="change-count">
-      {count(changed)} of {counted(windowed.changed.length, "visible cell")} changed
+      {value ? `${count(value.counts[0] ?? 0)} of ${counted(sizeOf(value.shape), "element")} changed` : error}
     </span>
   );
 }

@@ -4,8 +4,8 @@ import { inks, penFor } from "../drawing/canvas";
 import { ColourBar } from "../drawing/legends";
 import { type Cell, cellUnder, fitMosaic, type Mosaic, offsetOf, tileBox } from "../drawing/mosaic";
 import { dark } from "../host/frame";
-import { count } from "../text/numbers";
-import { shapeText } from "../text/tensors";
+import { titleOfPane } from "../state/selection";
+import { brief, count } from "../text/numbers";
 import { Button } from "../widgets/Button";
 import { drag } from "../widgets/drag";
 import { hideTooltip, showTooltip } from "../widgets/Tooltip";
@@ -14,7 +14,7 @@ import { indexAt, roleOf } from "./axes";
 import { ChangeCount, Figure } from "./Figure";
 import { colourHeatmap, colourImage, drawHeatmap, layOut, READABLE } from "./heatmapDrawing";
 import { fitRange, lengthOf, rangeFrom, zoomRange } from "./ranges";
-import { coarse, type Scene, spanOf, useWindow, type Windowed } from "./scene";
+import { coarse, indexText, type Scene, spanOf, useWindow, type Windowed } from "./scene";
 
 export const MOST_TILES = 64;
 
@@ -53,6 +53,7 @@ export function Heatmap({ scene, asImage }: { scene: Scene; asImage: boolean }) 
     drawHeatmap(pen, windowed, colouring, mosaic, {
       ink,
       numbered: !asImage,
+      tileNoun: scene.measured !== scene.slicing && axes.tiles === 1 ? "head " : "",
       cursor: cursorCell(scene, windowed, mosaic),
     });
   }, [mosaic, ink, look.cursor]);
@@ -97,7 +98,7 @@ export function Heatmap({ scene, asImage }: { scene: Scene; asImage: boolean }) 
         <canvas
           ref={canvas}
           role="img"
-          aria-label={`${asImage ? "Image" : "Heatmap"} of ${scene.name}`}
+          aria-label={`${asImage ? "Image" : "Heatmap"} of ${titleOfPane(scene.name)}`}
           class={zoomed ? "movable" : ""}
           onWheel={onWheel}
           onPointerDown={onPointerDown}
@@ -109,7 +110,7 @@ export function Heatmap({ scene, asImage }: { scene: Scene; asImage: boolean }) 
         {colouring?.ofChange && <span>Change</span>}
         {colouring?.scale && <ColourBar scale={colouring.scale} />}
         <span class="grow clipped">
-          <ChangeCount windowed={windowed} />{" "}
+          <ChangeCount scene={scene} />{" "}
           {perRow * perColumn > 1 && `Each cell shows the most extreme of ${count(perRow)} × ${count(perColumn)}`}
         </span>
         <span class="buttons">
@@ -149,11 +150,13 @@ function cursorCell({ cursor, axes }: Scene, { window, strides }: Windowed, mosa
 }
 
 function describe(scene: Scene, windowed: Windowed, mosaic: Mosaic, cell: Cell): string {
-  const { cells, strides, before, changed } = windowed;
+  const { cells, strides, before, change } = windowed;
   const at = offsetOf(mosaic, cell);
-  const index = shapeText(indexOfCell(scene, windowed, cell));
+  const index = indexText(scene.slicing, indexOfCell(scene, windowed, cell));
   const channels = (cells.shape[0] ?? 1) / mosaic.count;
   const values = Array.from({ length: channels }, (_, plane) => cells.exact(at + plane * mosaic.rows * mosaic.columns));
-  const was = changed?.[at] ? `, was ${before?.exact(at)}` : "";
-  return `${Math.max(...strides) > 1 ? `near ${index}:` : `${index} =`} ${values.join(", ")}${was}`;
+  const isMerged = Math.max(...strides) > 1;
+  const moved = change?.[at] ?? 0;
+  const was = moved === 0 ? "" : isMerged ? `; the greatest change is ${brief(moved)}` : `, was ${before?.exact(at)}`;
+  return `${isMerged ? `near ${index}:` : `${index} =`} ${values.join(", ")}${was}`;
 }

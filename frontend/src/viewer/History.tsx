@@ -1,4 +1,5 @@
 import { useLayoutEffect, useRef } from "preact/hooks";
+import { post } from "../api/client";
 import type { SampleRow } from "../api/types";
 import { Chart } from "../drawing/Chart";
 import { drawCells, inks, penFor, SMALL_FONT } from "../drawing/canvas";
@@ -6,9 +7,10 @@ import { colourAll, finiteRange } from "../drawing/colours";
 import { MARK_ORDER } from "../drawing/marks";
 import { cellBox, cellUnder, fitMosaic } from "../drawing/mosaic";
 import { dark } from "../host/frame";
+import { useFetched } from "../state/fetched";
 import { isSaved } from "../state/session";
-import { brief } from "../text/numbers";
-import { deviation, sizeOf, spreadText } from "../text/tensors";
+import { brief, count } from "../text/numbers";
+import { deviation, spreadText } from "../text/tensors";
 import { Empty } from "../widgets/Empty";
 import { hideTooltip, showTooltip } from "../widgets/Tooltip";
 import { useSize } from "../widgets/useSize";
@@ -22,8 +24,31 @@ interface Props {
   onPosition: (position: number) => void;
 }
 
+/** The statistics of a slice are computed from the values that are still kept. */
+export function History({ subject, slicing, ...props }: Props & { subject: string; slicing: string }) {
+  const samples = props.history.map((sample) => sample.id);
+  const load = async () => {
+    const { summaries } = await post("slice_history", { samples, slicing });
+    return new Map(samples.map((id, at) => [id, summaries[at] ?? null]));
+  };
+  const sliced = useFetched(slicing ? { subject: subject + slicing, version: String(samples), load } : null);
+  if (!slicing || isSaved.value || samples.length < 2) return <Statistics {...props} />;
+  const history = props.history.map((sample) => ({ ...sample, summary: sliced.value?.get(sample.id) ?? null }));
+  const missing = history.filter((sample) => !sample.summary).length;
+  return (
+    <>
+      <Statistics {...props} history={history} />
+      {!sliced.busy && missing > 0 && (
+        <p class="bar caveat">
+          {sliced.error ?? `${count(missing)} of the values are left out: they were not kept, or lack this slice.`}
+        </p>
+      )}
+    </>
+  );
+}
+
 /** Drawn from the summaries, which outlive the values. */
-export function History({ history, position, onPosition }: Props) {
+function Statistics({ history, position, onPosition }: Props) {
   if (isSaved.value) {
     return (
       <Empty title="A saved stop has one value of each tensor">
@@ -46,7 +71,7 @@ export function History({ history, position, onPosition }: Props) {
     values: history.map(({ summary }) => summary?.[measure] ?? null),
   });
   const spread = { label: "std", values: history.map(({ summary }) => summary && deviation(summary)) };
-  const single = history.every((sample) => sizeOf(sample.shape) === 1);
+  const single = history.every((sample) => (sample.summary?.size ?? 1) === 1);
   const marks = history.flatMap(({ summary }, at) =>
     MARK_ORDER.filter((mark) => summary?.[mark]).map((mark) => ({ x: x[at] as number, mark })),
   );

@@ -1,5 +1,6 @@
 import { Chart } from "../drawing/Chart";
 import { markFor } from "../drawing/marks";
+import { titleOfPane } from "../state/selection";
 import { count } from "../text/numbers";
 import { Button } from "../widgets/Button";
 import { indexAt } from "./axes";
@@ -26,8 +27,8 @@ export function LineChart({ scene }: { scene: Scene }) {
   return (
     <Figure outcome={outcome}>
       <Chart
-        label={`Line chart of ${scene.name}`}
-        xLabel="index"
+        label={`Line chart of ${titleOfPane(scene.name)}`}
+        xLabel={scene.slicing ? "index in the slice" : "index"}
         x={x}
         series={[{ label: "value", values }, ...earlier]}
         marks={marks}
@@ -37,7 +38,7 @@ export function LineChart({ scene }: { scene: Scene }) {
       />
       <figcaption>
         <span class="grow clipped">
-          <ChangeCount windowed={windowed} /> Drag across the chart to zoom.
+          <ChangeCount scene={scene} /> Drag across the chart to zoom.
           {stride > 1 && ` Each point is the most extreme of ${count(stride)}.`}
         </span>
         <Button

@@ -1,12 +1,12 @@
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { MarkSign } from "../drawing/legends";
 import { markFor } from "../drawing/marks";
-import { shapeText } from "../text/tensors";
+import { titleOfPane } from "../state/selection";
 import { useSize } from "../widgets/useSize";
 import { fitIndex, indexAt } from "./axes";
 import { ChangeCount, Figure } from "./Figure";
 import { rangeFrom } from "./ranges";
-import { type Scene, spanOf, useWindow, type Windowed } from "./scene";
+import { indexText, type Scene, spanOf, useWindow, type Windowed } from "./scene";
 import { useGridScroll } from "./useGridScroll";
 
 const ROW_PIXELS = 21;
@@ -74,7 +74,7 @@ export function NumberGrid({ scene }: { scene: Scene }) {
         ref={scroller}
         class="number-grid"
         role="grid"
-        aria-label={`Values of ${scene.name}`}
+        aria-label={`Values of ${titleOfPane(scene.name)}`}
         tabIndex={0}
         onScroll={onScroll}
         onWheel={onWheel}
@@ -95,9 +95,9 @@ export function NumberGrid({ scene }: { scene: Scene }) {
           </div>
         </div>
       </div>
-      {outcome.value?.changed && (
+      {scene.previous && (
         <figcaption>
-          <ChangeCount windowed={outcome.value} />
+          <ChangeCount scene={scene} />
         </figcaption>
       )}
     </Figure>
@@ -107,20 +107,21 @@ export function NumberGrid({ scene }: { scene: Scene }) {
 // biome-ignore-start lint/a11y/useFocusableInteractive: the grid takes the focus and the keys for all its cells.
 // biome-ignore-start lint/a11y/useKeyWithClickEvents: as above.
 function Rows({ scene, windowed, exact }: { scene: Scene; windowed: Windowed; exact: boolean }) {
-  const { window, cells, before, changed } = windowed;
+  const { window, cells, before, change } = windowed;
   const [, height = 1, width = 1] = cells.shape;
   const rows = Array.from({ length: height }, (_, at) => (window.rows?.start ?? 0) + at);
   const columns = Array.from({ length: width }, (_, at) => (window.columns?.start ?? 0) + at);
   const cell = (row: number, column: number, at: number) => {
     const index = indexAt(scene.axes, window.index, { rows: row, columns: column });
     const mark = markFor(cells.numbers[at] as number);
+    const isChanged = !!change && change[at] !== 0;
     return (
       <div
         key={column}
         role="gridcell"
-        class={`${mark ? "nonfinite" : cells.numbers[at] === 0 && cells.lossless ? "zero" : ""} ${changed?.[at] ? "changed" : ""}`}
+        class={`${mark ? "nonfinite" : cells.numbers[at] === 0 && cells.lossless ? "zero" : ""} ${isChanged ? "changed" : ""}`}
         aria-selected={String(index) === String(scene.cursor)}
-        title={`${shapeText(index)} = ${cells.exact(at)}${changed?.[at] ? `, was ${before?.exact(at)}` : ""}`}
+        title={`${indexText(scene.slicing, index)} = ${cells.exact(at)}${isChanged ? `, was ${before?.exact(at)}` : ""}`}
         onClick={() => scene.change({ cursor: index })}
       >
         {mark && <MarkSign mark={mark} />}

@@ -7,7 +7,16 @@ import { hasFailed, isOlder, tensorsByName } from "../state/catalog";
 import { controllable } from "../state/commands";
 import { useFetched } from "../state/fetched";
 import { lookOf } from "../state/looks";
-import { closePane, lastStop, operandsOf, pinned, togglePin } from "../state/selection";
+import {
+  closePane,
+  isComputed,
+  lastStop,
+  operandsOf,
+  pinned,
+  shownFrame,
+  titleOfPane,
+  togglePin,
+} from "../state/selection";
 import { aboutProgram, isSaved, program } from "../state/session";
 import { shapeText } from "../text/tensors";
 import { Button } from "../widgets/Button";
@@ -15,13 +24,17 @@ import { Empty } from "../widgets/Empty";
 import { Slider } from "../widgets/fields";
 import { Explorer } from "./Explorer";
 
+const NOT_LATEST = "This is an earlier value. Move History to its end to set the present one.";
+
 /** One tensor, at its latest value or at the one chosen from its history. A new stop returns to the latest. */
 export function Pane({ name, compact }: { name: string; compact: boolean }) {
+  const frame = isComputed(name) ? shownFrame.value : undefined;
   const details = useFetched(
     aboutProgram(
       name,
-      (shown) => `${shown.readings_version}:${shown.stop?.id}:${shown.status === "paused"}:${shown.log_version}`,
-      (program) => get("details", { program, tensor: name }),
+      (shown) =>
+        `${shown.readings_version}:${shown.stop?.id}:${shown.status === "paused"}:${shown.log_version}:${frame}`,
+      (program) => get("details", { program, tensor: name, frame }),
     ),
   );
   const look = lookOf(name);
@@ -32,14 +45,15 @@ export function Pane({ name, compact }: { name: string; compact: boolean }) {
   // A pane that is opened again shows the latest value.
   useLayoutEffect(() => () => setChosen(null), [name]);
   const stop = lastStop.value;
-  const history = details.value?.history ?? [];
+  // A variable that this frame lacks must not go on showing another frame's numbers.
+  const history = (details.error && isComputed(name) ? null : details.value?.history) ?? [];
   const found = chosen && chosen.stop === stop?.id ? history.findIndex((each) => each.id >= chosen.sample) : -1;
   const position = found < 0 ? history.length - 1 : found;
   const sample = history[position];
   const choose = (at: number) =>
     setChosen(history[at] && at < history.length - 1 ? { sample: history[at].id, stop: stop?.id } : null);
   return (
-    <section class="pane" aria-label={`Viewer of ${name}`} aria-busy={details.busy}>
+    <section class="pane" aria-label={`Viewer of ${titleOfPane(name)}`} aria-busy={details.busy}>
       <Header name={name} sample={sample} />
       {sample ? (
         <Explorer
@@ -48,7 +62,7 @@ export function Pane({ name, compact }: { name: string; compact: boolean }) {
           history={history}
           position={position}
           onPosition={choose}
-          whyNotEditable={details.value?.why_not_editable ?? null}
+          whyNotEditable={details.value?.why_not_editable ?? (position < history.length - 1 ? NOT_LATEST : null)}
         />
       ) : details.error ? (
         <Empty title={details.error} />
@@ -82,24 +96,23 @@ function Header({ name, sample }: { name: string; sample: SampleRow | undefined 
   return (
     <>
       <header>
-        <h2 class="clipped" title={operand ? `${name}: ${operand.description}` : name}>
-          {part ?? name}
+        <h2 class="clipped" title={operand ? `${name}: ${operand.description}` : titleOfPane(name)}>
+          {part ?? titleOfPane(name)}
         </h2>
         {sample && (
-          <span class="muted clipped">
+          <span class="muted">
             {sample.dtype} {shapeText(sample.shape)}
           </span>
         )}
-        <span class="grow" />
         {sample &&
           (isOlder(sample) ? (
-            <span class="tag older" title="This value is not of the batch that the program is at now">
+            <span class="tag older when clipped" title="This value is not of the batch that the program is at now">
               from {sample.when}
             </span>
           ) : (
-            <span class="muted">{sample.when}</span>
+            <span class="muted when clipped">{sample.when}</span>
           ))}
-        <Button kind="quiet" icon="close" label={`Close ${name}`} onClick={() => closePane(name)} />
+        <Button kind="quiet" icon="close" label={`Close ${titleOfPane(name)}`} onClick={() => closePane(name)} />
       </header>
       {operand?.overwritten && <p class="bar caveat">Overwritten in place: this is not what the op was given.</p>}
     </>

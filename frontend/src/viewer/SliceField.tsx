@@ -2,14 +2,12 @@ import { useId, useLayoutEffect, useRef } from "preact/hooks";
 
 interface Props {
   value: string;
-  /** The shape that the slice gives. */
-  result: string | null;
   problem: string | null;
   onChange: (text: string) => void;
 }
 
 /** Applies on Enter or on leaving the field, since half of a slice is seldom a slice. */
-export function SliceField({ value, result, problem, onChange }: Props) {
+export function SliceField({ value, problem, onChange }: Props) {
   const input = useRef<HTMLInputElement>(null);
   const id = useId();
   useLayoutEffect(() => {
@@ -30,7 +28,6 @@ export function SliceField({ value, result, problem, onChange }: Props) {
         spellcheck={false}
         onChange={(event) => onChange(event.currentTarget.value.trim())}
       />
-      {result && !problem && <span class="muted">{result}</span>}
       {problem && (
         <span id={id} class="problem slice-problem" role="alert">
           {problem}

@@ -1,5 +1,5 @@
 import { tensors, tensorsByName } from "../state/catalog";
-import { beside, selected } from "../state/selection";
+import { beside, isComputed, selected } from "../state/selection";
 import { isSaved, program } from "../state/session";
 import { Empty } from "../widgets/Empty";
 import { Pane } from "./Pane";
@@ -7,7 +7,7 @@ import { Pane } from "./Pane";
 export function Viewer() {
   // A stop can name a tensor a moment before the list that has it arrives.
   const isKnown = (name: string | null): name is string =>
-    name !== null && (tensorsByName.value.has(name) || name === program.value?.last_stop?.tensor);
+    name !== null && (tensorsByName.value.has(name) || isComputed(name) || name === program.value?.last_stop?.tensor);
   const names = [...new Set([selected.value, ...beside.value])].filter(isKnown);
   if (!names.length && (isSaved.value || program.value?.status === "failed")) {
     return (
@@ -26,8 +26,7 @@ export function Viewer() {
             <b>Run until NaN</b> trains on, and stops at the line where a NaN or Inf is born.
           </li>
           <li>
-            Click the circle beside a tensor{tensors.value.length ? "" : ", once they are listed,"} and press{" "}
-            <b>Continue</b> to stop there and see its value.
+            Click the circle beside a line or a tensor, and press <b>Continue</b> to stop there.
           </li>
           <li>
             Open <b>Live</b> to watch activations move, or <b>Health</b> to check each layer.

@@ -23,6 +23,12 @@ test("an image finds its colour channels at either end", () => {
   expect([channelsOf([20, 30, 3]), channelsOf([3, 20, 30]), channelsOf([9, 20, 30])]).toEqual([2, 0, null]);
 });
 
+test("a feature map that is four wide is not taken for RGBA", () => {
+  const channelsOf = (shape: number[], layout: "channels_first" | "unknown") =>
+    axesIn("Image", defaultAxes(shape, layout), shape, layout).tiles;
+  expect([channelsOf([2, 16, 8, 4], "channels_first"), channelsOf([2, 16, 4, 4], "unknown")]).toEqual([null, null]);
+});
+
 test("no axis ever has two roles", () => {
   const role = fc.constantFrom<Role>("rows", "columns", "tiles", "slider");
   fc.assert(

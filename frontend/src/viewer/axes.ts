@@ -34,22 +34,28 @@ export function defaultAxes(shape: readonly number[], layout: TensorRow["layout"
   return { rank, rows: rank - 2, columns: rank - 1, tiles: layout === "kernel_out_first" ? 0 : rank - 3 };
 }
 
-/** Null if the shape is not an image's. */
-function imageAxes(shape: readonly number[], axes: Axes): Axes | null {
+/** Null if the shape is not an image's. A narrow feature map's width is no colour, though it may be 3 or 4. */
+function imageAxes(shape: readonly number[], axes: Axes, layout: TensorRow["layout"]): Axes | null {
   const { rank } = axes;
   if (rank < 2) return null;
   if (axes.tiles === null || isChannels(shape[axes.tiles])) return axes;
-  if (isChannels(shape[rank - 1])) return { rank, rows: rank - 3, columns: rank - 2, tiles: rank - 1 };
+  const mayBeLast = !layout.endsWith("first") && shape[rank - 1] !== shape[rank - 2];
+  if (mayBeLast && isChannels(shape[rank - 1])) return { rank, rows: rank - 3, columns: rank - 2, tiles: rank - 1 };
   if (isChannels(shape[rank - 3])) return { rank, rows: rank - 2, columns: rank - 1, tiles: rank - 3 };
   return { ...axes, tiles: null };
 }
 
 /** The roles that the mode can show. The axes of the others become sliders. */
-export function axesIn(mode: Mode, axes: Axes, shape: readonly number[]): Axes {
+export function axesIn(
+  mode: Mode,
+  axes: Axes,
+  shape: readonly number[],
+  layout: TensorRow["layout"] = "unknown",
+): Axes {
   const { rank } = axes;
   if (mode === "Numbers") return rank === 1 ? { rank, rows: 0, columns: null, tiles: null } : { ...axes, tiles: null };
   if (mode === "Line") return { rank, rows: null, columns: axes.columns ?? axes.rows, tiles: null };
-  return mode === "Image" ? (imageAxes(shape, axes) ?? axes) : axes;
+  return mode === "Image" ? (imageAxes(shape, axes, layout) ?? axes) : axes;
 }
 
 export function rolesIn(mode: Mode, size: number): Role[] {

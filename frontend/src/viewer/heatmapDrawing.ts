@@ -23,21 +23,11 @@ export interface Colouring {
   ofChange: boolean;
 }
 
-export function colourHeatmap({ cells, strides, before, changed }: Windowed): Colouring {
-  // Merged cells may stand for different elements in the two values, so their difference means nothing.
-  const ofChange = !!before && Math.max(...strides) === 1;
-  const now = cells.numbers;
-  const difference = (value: number, at: number) => {
-    const change = value - (before?.numbers[at] as number);
-    return Number.isFinite(change) ? change : Number.isFinite(value) ? 0 : value;
-  };
-  const values = ofChange ? Float64Array.from(now, difference) : now;
+export function colourHeatmap({ cells, change }: Windowed): Colouring {
+  const values = change ?? cells.numbers;
   const scale = scaleFor(finiteRange([values]), "viridis", true);
-  const colours = colourAll(values, scale);
-  changed?.forEach((differs, at) => {
-    if (!differs) colours[at] = UNCHANGED;
-  });
-  return { shape: cells.shape, colours, values, scale, ofChange };
+  const colours = colourAll(values, scale).map((colour, at) => (change?.[at] === 0 ? UNCHANGED : colour));
+  return { shape: cells.shape, colours, values, scale, ofChange: !!change };
 }
 
 /** Levels from 0 to 1 or from 0 to 255 are taken as they are. Any other range is stretched to fit. */
@@ -64,13 +54,13 @@ export function drawHeatmap(
   windowed: Windowed,
   colouring: Colouring,
   mosaic: Mosaic,
-  options: { ink: string; numbered: boolean; cursor: Cell | null },
+  options: { ink: string; numbered: boolean; tileNoun: string; cursor: Cell | null },
 ): void {
   drawCells(pen, mosaic, colouring.colours);
   pen.font = SMALL_FONT;
   pen.textBaseline = "middle";
   pen.fillStyle = options.ink;
-  if (mosaic.count > 1) drawCaptions(pen, mosaic, windowed.window.tiles?.start ?? 0);
+  if (mosaic.count > 1) drawCaptions(pen, mosaic, windowed.window.tiles?.start ?? 0, options.tileNoun);
   else drawAxes(pen, mosaic.tile, windowed.window.rows, windowed.window.columns);
   const { width, height } = cellBox(mosaic, { tile: 0, row: 0, column: 0 });
   const readable = width >= READABLE.width && height >= READABLE.height && Math.max(...windowed.strides) === 1;
@@ -79,11 +69,11 @@ export function drawHeatmap(
   if (options.cursor) outline(pen, cellBox(mosaic, options.cursor));
 }
 
-function drawCaptions(pen: CanvasRenderingContext2D, mosaic: Mosaic, first: number): void {
+function drawCaptions(pen: CanvasRenderingContext2D, mosaic: Mosaic, first: number, noun: string): void {
   pen.textAlign = "left";
   for (let tile = 0; tile < mosaic.count; tile++) {
     const { x, y, width } = tileBox(mosaic, tile);
-    pen.fillText(String(first + tile), x, y - CAPTION_PIXELS / 2, width);
+    pen.fillText(`${noun}${first + tile}`, x, y - CAPTION_PIXELS / 2, width);
   }
 }
 
@@ -106,14 +96,14 @@ function drawAxes(pen: CanvasRenderingContext2D, box: Box, rows?: Span | null, c
 function drawNumbers(
   pen: CanvasRenderingContext2D,
   mosaic: Mosaic,
-  { cells, changed }: Windowed,
+  { cells, change }: Windowed,
   { colours, values, ofChange }: Colouring,
   ink: string,
 ): void {
   pen.textAlign = "center";
   colours.forEach((colour, at) => {
     const { x, y, width, height } = cellBox(mosaic, cellOf(mosaic, at));
-    pen.fillStyle = changed && !changed[at] ? ink : isLight(colour) ? "#000" : "#fff";
+    pen.fillStyle = change?.[at] === 0 ? ink : isLight(colour) ? "#000" : "#fff";
     pen.fillText(ofChange ? brief(values[at] as number) : cells.brief(at), x + width / 2, y + height / 2, width - 4);
   });
 }

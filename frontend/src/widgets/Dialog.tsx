@@ -22,11 +22,18 @@ interface Props {
 export function Dialog({ title, children, wide, submit }: Props) {
   const element = useRef<HTMLDialogElement>(null);
   const [problem, setProblem] = useState<string | null>(null);
+  // A double click must not send the form twice.
+  const isSent = useRef(false);
   const close = () => element.current?.close();
   useLayoutEffect(() => element.current?.showModal(), []);
   const onSubmit = (event: Event) => {
     event.preventDefault();
-    submit?.run().then(close, (error) => setProblem(reasonOf(error)));
+    if (!submit || isSent.current) return;
+    isSent.current = true;
+    submit.run().then(close, (error) => {
+      isSent.current = false;
+      setProblem(reasonOf(error));
+    });
   };
   const onClose = () => {
     dialog.value = null;

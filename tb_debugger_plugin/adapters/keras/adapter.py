@@ -20,6 +20,7 @@ from ..patches import Patches
 from ..recursion import DEEPEST_LAYER
 from ..registry import value_of
 from . import private
+from .attention import watch_attention
 from .fit_arrays import FitArrays
 from .models import Models, is_built_in
 from .seeds import Draws
@@ -58,6 +59,7 @@ class KerasAdapter(Adapter):
             for name, around in (("apply", self._apply), ("scale_loss", self._scale_loss)):
                 if name in vars(kind):
                     patches.wrap(kind, name, around)
+        watch_attention(agent, patches, backend)
         backend.add_buffers(self._models.buffers)
         for optimizer in existing(private.BaseOptimizer):
             agent.optimizer_made(optimizer)
@@ -89,6 +91,20 @@ class KerasAdapter(Adapter):
     def names_of(self, layer: object) -> tuple[str, str] | None:
         info = self._models.info_of(layer)
         return (info.name, info.input_name) if info else (layer.name, "") if isinstance(layer, keras.Layer) else None
+
+    def peek(self, item: Any) -> Value | str | None:
+        if issubclass(type(item), keras.KerasTensor):
+            return f"a symbol for {item.dtype} {list(item.shape)}"
+        if not issubclass(type(item), private.KerasVariable):
+            return None
+        return "not built yet" if (raw := private.backend_variable(item)) is None else value_of(raw)
+
+    def runs_eagerly(self) -> bool:
+        return not private.in_symbolic_scope()
+
+    def entry_points(self) -> Sequence[tuple[type, str]]:
+        loops = [(keras.Model, name) for name in ("fit", "evaluate", "predict", "train_on_batch")]
+        return [*loops, (keras.Layer, "__call__"), (private.BaseOptimizer, "apply_gradients")]
 
     def watch(self, name: str, tensor: object) -> bool:
         if is_symbolic := isinstance(tensor, keras.KerasTensor):

@@ -20,6 +20,7 @@ __all__ = [
     "LAYER_CALL",
     "BaseOptimizer",
     "EpochIterator",
+    "KerasVariable",
     "Node",
     "Operation",
     "global_seed_generator",
@@ -28,6 +29,7 @@ __all__ = [
 
 # The one method that every real forward pass goes through. Keras 3.12, the last for Python 3.10, has only `__call__`.
 LAYER_CALL = "_dispatch_call" if hasattr(Operation, "_dispatch_call") else "__call__"
+COMPUTE_ATTENTION = "_compute_attention"  # `MultiHeadAttention` hands this its projected queries and keys.
 
 
 def is_symbolic_call(args: Any, kwargs: Any) -> bool:

@@ -16,7 +16,7 @@ from ...agent.stacks import current_stack
 from ...agent.values import State, Value
 from ...schema.catalog import Line, TensorInfo
 from ...tensors.dtypes import Array
-from ..layers import LayerInfo, OptimizerCall, call_layer, watch_info
+from ..layers import Derive, LayerInfo, OptimizerCall, call_layer, report_derived, watch_info
 from ..patches import Patches
 from . import private
 from .accommodations import accommodate
@@ -31,7 +31,7 @@ from .restoring.settings import KEY, settings_of
 from .tensors import is_plain_tensor
 from .trainers import optimizer_step, trainer_step
 from .updates import Updates
-from .values import overwrite
+from .values import TorchValue, overwrite, peek
 
 
 class TorchAdapter(Adapter):
@@ -121,6 +121,16 @@ class TorchAdapter(Adapter):
             self._parts.gaps.look()
             self._parts.checks.program_ended()
 
+    def peek(self, item: object) -> Value | str | None:
+        return peek(item)
+
+    def runs_eagerly(self) -> bool:
+        return not (self._finder.replay or private.is_transformed())
+
+    def entry_points(self) -> Sequence[tuple[type, str]]:
+        optimizers = [(type(each), "step") for each in self._updates.optimizers()]
+        return [(torch.nn.Module, "__call__"), (private.LoaderIterator, "__next__"), *optimizers]
+
     def watch(self, name: str, tensor: object) -> bool:
         is_own = isinstance(tensor, torch.Tensor)
         if is_own and not self.is_untouchable() and is_plain_tensor(tensor) and not private.in_backward():
@@ -148,7 +158,7 @@ class TorchAdapter(Adapter):
         return current_stack() if self._agent.demand.lists and not self._finder.replay else ()
 
     def layer_changed(self) -> None:
-        """The tracer reads `nesting` when it needs to."""
+        self._calls.attention.layer_changed()
 
     def name_call(self, layer: str) -> str:
         replay = self._finder.replay
@@ -213,6 +223,12 @@ class TorchAdapter(Adapter):
             of_gradient = structs.replace(info, name=f"{info.name}.grad", kind="gradient", inputs=())
             tensor.register_hook(partial(self._show_gradient, of_gradient))
         return tensor
+
+    def emit_derived(self, info: TensorInfo, tensors: Mapping[str, Any], derive: Derive) -> None:
+        replay = self._finder.replay
+        if replay or info.kind == "attention" or self._agent.demand.wants_derived(info.name):
+            value = derive({name: TorchValue(each) for name, each in tensors.items()})
+            replay.show_derived(info.name, value) if replay else report_derived(self._agent, info, value)
 
     def _show_gradient(self, info: TensorInfo, gradient: Any) -> None:
         if (replay := self._finder.replay) and is_plain_tensor(gradient) and not private.is_transformed():

@@ -14,6 +14,7 @@ from ..layers import Backend, LayerInfo, call_layer, emit_labels, emit_output
 from ..patches import Patches
 from ..recursion import DEEPEST_LAYER
 from . import private
+from .attention import Attention
 from .compiler import CompiledFunction
 from .models import is_keras
 from .parts import Parts
@@ -23,7 +24,7 @@ from .updates import Updates
 
 _SCRIPTED = "A TorchScript module runs as one piece: the modules inside it have no breakpoints."
 _TOO_DEEP = f"Modules that are nested more than {DEEPEST_LAYER} deep have no breakpoints."
-_INSIDE_COMPILED_CODE = ("activation", "gradient", "input", "watch")
+_INSIDE_COMPILED_CODE = ("activation", "gradient", "input", "watch", "attention")
 
 
 class Calls:
@@ -32,7 +33,7 @@ class Calls:
     def __init__(self, parts: Parts, backend: Backend, updates: Updates, replicas: Replicas, patches: Patches) -> None:
         self.reported: str | None = None  # This model's next call has been reported ahead of it.
         self._parts, self._agent, self._backend, self._updates = parts, parts.agent, backend, updates
-        self._replicas = replicas
+        self._replicas, self.attention = replicas, Attention(parts, backend)
         self._hook_modules(patches)
         self._hook_custom_functions(patches)
         private.hook(patches, torch.nn.Module, "__init__", self._module_made)
@@ -154,7 +155,7 @@ class Calls:
             if isinstance(module, private.LossModule) and parts.is_tapping():
                 with agent.error_boundary:
                     emit_labels(agent, self._backend, kwargs.get("target", args[1] if len(args) > 1 else None))
-            run = partial(self.record, module, layer, partial(original, module))
+            run = self.attention.around(module, layer, partial(self.record, module, layer, partial(original, module)))
             waits_for_replicas = agent.demand.may_pause and isinstance(module, torch.nn.DataParallel)
             with agent.handing_over() if waits_for_replicas else nullcontext():
                 return call_layer(agent, self._backend, layer, run, args, kwargs, private.is_training(module))
@@ -198,7 +199,8 @@ class Calls:
             model = None
             with self._agent.error_boundary:
                 model = self._report_model(compiled, args) if is_top else None
-                if self._is_looked_into() and compiled.reaches(torch.nn.Module, args):
+                is_looked_into = self._is_looked_into() and compiled.reaches(torch.nn.Module, args)
+                if is_looked_into or self._agent.demand.decider.follows_lines:
                     parts.compiler.allow(False)
             if not parts.compiler.is_off:
                 self.reported = None

@@ -66,6 +66,11 @@ class Compiler:
         return self._stance is not None
 
     @property
+    def is_eager(self) -> bool:
+        """Says that no compiled code can run now."""
+        return not self.exists or self.is_off or self._is_eager
+
+    @property
     def is_running(self) -> bool:
         return self._calls_running > 0
 

@@ -123,7 +123,7 @@ class Parts:
             self.models.buffers.forget()
 
     def needs_eager(self, demand: Demand) -> bool:
-        return demand.may_pause or (demand.until_nan and self.finder.traces_ops)
+        return demand.may_pause or demand.decider.follows_lines or (demand.until_nan and self.finder.traces_ops)
 
     def edited(self) -> None:
         """A replay would not repeat the user's edit, so the rest of the step is traced."""

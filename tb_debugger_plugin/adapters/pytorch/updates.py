@@ -68,6 +68,9 @@ class Updates:
             private.hook_when(self._patches, kind, "step", self._parts.recorder, self._step)
         self._agent.optimizer_made(optimizer)
 
+    def optimizers(self) -> list[Any]:
+        return [each for each, _ in self._optimizers.items()]
+
     def list_optimizers(self) -> None:
         """A stop has the state of one that has yet to update too, since that may have come from a checkpoint."""
         for optimizer, _ in self._optimizers.items():

@@ -53,6 +53,20 @@ def _is_known(dtype: Any) -> bool:
     return True
 
 
+@_unobserved
+def peek(item: Any) -> Value | str | None:
+    """It calls no method of a subclass that is not PyTorch's own."""
+    if not issubclass(kind := type(item), torch.Tensor):
+        return None
+    if private.has_own_dispatch(kind) and not kind.__module__.startswith("torch."):
+        return "a subclass that keeps its numbers elsewhere"
+    tensor = item if private.has_own_dispatch(kind) else torch.Tensor.detach(item)
+    if is_readable(tensor):
+        return TorchValue(tensor)
+    shape = "nested" if tensor.is_nested else list(tensor.shape)
+    return f"{str(tensor.dtype).removeprefix('torch.')} {shape}, with no numbers to read"
+
+
 def storage_of(tensor: Any) -> int | None:
     """Gives the same number for a dense tensor and its views. Of a sharded tensor, it goes by the local shard."""
     shard = private.local_shard(tensor)

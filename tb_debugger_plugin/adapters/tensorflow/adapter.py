@@ -15,7 +15,7 @@ from ...agent.values import State, Value
 from ...schema.catalog import LABELS, Line, TensorInfo
 from ...schema.moment import Moment
 from ...tensors.dtypes import Array
-from ..layers import LayerInfo, Nesting, OptimizerCall, call_layer, watch_info
+from ..layers import Derive, LayerInfo, Nesting, OptimizerCall, call_layer, watch_info
 from ..patches import Patches
 from . import private, values
 from .capture.gradients import Gradients
@@ -185,6 +185,22 @@ class TensorFlowAdapter(Adapter):
 
     def emit(self, info: TensorInfo, tensor: Any, arguments: Sequence[Any]) -> Any:
         return self._tensors.emit(info, tensor)
+
+    def emit_derived(self, info: TensorInfo, tensors: Mapping[str, Any], derive: Derive) -> None:
+        self._tensors.emit_derived(info, tensors, derive)
+
+    def peek(self, item: Any) -> Value | str | None:
+        if not issubclass(type(item), (tf.Tensor, tf.Variable, tf.IndexedSlices, tf.SparseTensor)):
+            return None
+        if tf.is_symbolic_tensor(item):
+            return f"a symbol for {item.dtype.name} {item.shape.as_list() if item.shape else ''}".strip()
+        try:
+            return values.value_of_tensor(item)
+        except ValueError as error:
+            return str(error)
+
+    def runs_eagerly(self) -> bool:
+        return private.tracing_graph() is None and not private.is_unobserved()
 
     def name_weight(self, weight: Any, name: str) -> None:
         self._variables.name(weight, name)

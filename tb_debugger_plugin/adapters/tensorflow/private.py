@@ -17,6 +17,8 @@ from tensorflow.python.ops import handle_data_util, resource_variable_ops, scrip
 from tensorflow.python.trackable import base
 from tensorflow.python.util import tf_stack
 
+from ...schema.catalog import Line
+
 AtomicFunction: Any = atomic_function.AtomicFunction
 PolymorphicFunction: Any = polymorphic_function.Function
 FunctionDef: Any = function_pb2.FunctionDef
@@ -242,3 +244,8 @@ def taking_tensors(function: Callable[..., Any], gives: Sequence[Any]) -> Callab
 def host_function_token(function: Callable[..., Any]) -> bytes:
     """For a PyFunc or an EagerPyFunc node. The caller keeps the function alive."""
     return str(script_ops._py_funcs.insert(function)).encode()
+
+
+def begins_graph(line: Line) -> bool:
+    """The frames beneath this one trace a function, a branch or a loop's body."""
+    return line.function == "func_graph_from_py_func"

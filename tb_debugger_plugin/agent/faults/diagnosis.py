@@ -12,6 +12,7 @@ from ...tensors.queries import locate
 from ...tensors.summary import describe
 from ..contract import Batch, Suspect, Trace
 from ..values import Value
+from ..variables.frames import Kept
 from . import causes, examples, mistakes
 from .origins import Flow, TracedOp, chain_to
 
@@ -27,6 +28,7 @@ class Fault:
     tensors: Sequence[tuple[str, Value, Moment]] = ()
     batch: Batch | None = None
     frames: Sequence[tuple[FrameType, int]] = ()  # An exception keeps these alive. Each has its line, outermost first.
+    kept_frames: Kept = ()  # A replay has kept these as they were at the origin.
 
 
 def diagnose(
@@ -89,7 +91,7 @@ def diagnose(
         remedy=advice.remedy,
         examples=trace.examples or examples.unknown("the batch of this step was not seen"),
     )
-    return Fault(origin, values, trace.tensors, trace.batch)
+    return Fault(origin, values, trace.tensors, trace.batch, kept_frames=first.frames)
 
 
 def _link(op: TracedOp, stack: tuple[Line, ...]) -> ChainOp:

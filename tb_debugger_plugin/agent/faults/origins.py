@@ -12,6 +12,7 @@ from ...schema.catalog import Line
 from ...schema.origin import Phase
 from ...tensors.dtypes import Array, real
 from ..values import Flaws, Value
+from ..variables.frames import Kept
 
 ARMED_LATE = "Run until NaN was armed in the middle of this step, so its earlier ops were not seen."
 
@@ -55,6 +56,7 @@ class TracedOp:
     ignored_labels: int = 0  # The loss function before it, or it itself, had this many labels and ignored them all.
     is_unseen: bool = False  # It stands for ops that nobody watched, so the true origin may lie further back.
     output_overwritten: bool = False
+    frames: Kept = ()  # These have the variables of the functions that were running it.
     order: int = field(default_factory=lambda: next(_ORDER))
 
     @property

@@ -10,6 +10,7 @@ from ..values import Value
 # These bound the tensors that are kept only in case the user looks at them.
 BYTES_FOR_EXPECTED_STOP = 2048 * MIB
 BYTES_FOR_POSSIBLE_STOP = 512 * MIB
+_DERIVED_SHARE = 2  # Layers' inputs and what attention weights are computed from may take half as much again.
 
 
 @dataclass(eq=False)
@@ -21,6 +22,7 @@ class Capture:
     size: int
     original: Value | None = None  # It is kept beside a copy once, to learn whether the program overwrites it.
     is_ahead: bool = False  # It was watched just ahead of a model call, and belongs to that call's batch.
+    is_derived: bool = False  # Such captures have a budget of their own.
 
 
 class Captures:
@@ -30,7 +32,7 @@ class Captures:
         self.has_overflowed = False  # A tensor of this step found no room.
         self._training: dict[str, Capture] = {}
         self._evaluation: dict[str, Capture] = {}
-        self._bytes = 0
+        self._bytes = {False: 0, True: 0}  # The key is `is_derived`.
         self._is_overwritten: dict[tuple[str, bool], bool] = {}  # The key is the name, and whether in evaluation.
 
     @property
@@ -42,17 +44,23 @@ class Captures:
         return capture is not None and capture.moment == moment
 
     def keep(
-        self, name: str, value: Value, moment: Moment, budget: int | None = None, may_borrow: bool = False
+        self,
+        name: str,
+        value: Value,
+        moment: Moment,
+        budget: int | None = None,
+        may_borrow: bool = False,
+        is_derived: bool = False,
     ) -> Capture | None:
         """Gives None if all captures together would pass the `budget`.
 
         With `may_borrow`, a tensor that no in-place op has been seen to change is kept without a copy.
         """
-        shelf, size = self._shelf(moment), value.nbytes
+        shelf, size = self._shelf(moment), value.held_bytes
         if name in shelf:
             self._remove(shelf, name)
-        if budget is not None and self._bytes + size > budget:
-            self.has_overflowed = True
+        if budget is not None and self._bytes[is_derived] + size > budget // (_DERIVED_SHARE if is_derived else 1):
+            self.has_overflowed |= not is_derived
             return None
         is_overwritten = self._is_overwritten.get((name, shelf is self._evaluation))
         borrowed = value.borrow() if may_borrow and not is_overwritten else None
@@ -60,7 +68,8 @@ class Captures:
             capture = shelf[name] = Capture(borrowed, moment, size)
         else:
             capture = shelf[name] = Capture(value.snapshot(), moment, size, borrowed)
-        self._bytes += size
+        capture.is_derived = is_derived
+        self._bytes[is_derived] += size
         return capture
 
     def claim_watched(self, moment: Moment) -> None:
@@ -99,8 +108,8 @@ class Captures:
     def _move(self, shelf: dict[str, Capture], name: str, moment: Moment) -> None:
         if capture := self._remove(shelf, name):
             self._remove(self._shelf(moment), name)
-            self._shelf(moment)[name] = Capture(capture.value, moment, capture.size)
-            self._bytes += capture.size
+            self._shelf(moment)[name] = Capture(capture.value, moment, capture.size, is_derived=capture.is_derived)
+            self._bytes[capture.is_derived] += capture.size
 
     def _clear(self, shelf: dict[str, Capture]) -> None:
         for name in list(shelf):
@@ -108,7 +117,7 @@ class Captures:
 
     def _remove(self, shelf: dict[str, Capture], name: str) -> Capture | None:
         if capture := shelf.pop(name, None):
-            self._bytes -= capture.size
+            self._bytes[capture.is_derived] -= capture.size
             key, original = (name, shelf is self._evaluation), capture.original
             if original is not None:
                 self._is_overwritten[key] = not (original.is_intact() and original.equals(capture.value))

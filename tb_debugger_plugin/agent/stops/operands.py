@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
-from ...schema.decisions import NoValueYet
+from ...schema.decisions import NoValueYet, Variables
 from ...schema.moment import Moment
 from ...tensors.dtypes import Array
 from ..steps import Steps
@@ -12,10 +12,15 @@ from ..values import State, Value
 class Operands:
     """It keeps the last two values of each operand. Training and evaluation each have their own, for `prev`."""
 
-    def __init__(self, steps: Steps, state: Callable[[], Iterable[State]]) -> None:
+    def __init__(
+        self, steps: Steps, state: Callable[[], Iterable[State]], variables: Callable[[], Variables | None]
+    ) -> None:
         self.has_updated = False  # An optimizer has run since the step began.
-        self._steps, self._state = steps, state
+        self._steps, self._state, self._variables = steps, state, variables
         self._values: dict[tuple[str, bool], list[tuple[Value, Moment]]] = {}  # The newest comes first.
+
+    def variables(self) -> Variables | None:
+        return self._variables()
 
     def note(self, name: str, value: Value, moment: Moment, back: int) -> None:
         key = name, moment.batch is not None

@@ -60,7 +60,7 @@ class Pauses:
 
     def pause(self, stop: Stop, values: StopValues, while_waiting: Callable[[], object], save: _Save) -> Release:
         inbox: _Inbox = queue.SimpleQueue()
-        stop = structs.replace(stop, id=next(self._ids), editable=values.editable)
+        stop = structs.replace(stop, id=next(self._ids), editable=values.editable, refusals=values.refusals)
         self._current = stop.id, inbox
         try:
             with self.signals.listening():
@@ -113,8 +113,8 @@ class Pauses:
 
 def _reply(request: messages.Request, values: StopValues, save: _Save) -> messages.Reply:
     try:
-        return messages.Reply(
-            request.id, save(request) if isinstance(request, messages.Save) else values.serve(request)
-        )
+        if isinstance(request, messages.Save):
+            return messages.Reply(request.id, save(request))
+        return values.serve(request)
     except Exception as error:  # Whatever a request raises is the asker's to see, not the program's.
         return messages.Reply(request.id, None, str(error) or repr(error), isinstance(error, IndexError))

@@ -1,25 +1,30 @@
 """This carries out the orders inside the program: it meets each tensor with the breakpoints, and makes the stops."""
 
+import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from types import FrameType
 from typing import Protocol
 
 from msgspec import structs
 
 from ...schema import messages
-from ...schema.catalog import LABELS, STEP_START, Line, TensorInfo
-from ...schema.control import LiveOrder, Reason, Stop
+from ...schema.catalog import DERIVED_KINDS, LABELS, STEP_START, Line, TensorInfo, is_traced
+from ...schema.control import Breakpoint, LiveOrder, Reason, Stop
 from ...schema.decisions import Verdict
 from ..contract import Write
 from ..demand import Demand
 from ..faults.diagnosis import Fault
+from ..lines.control import LineControl, can_step_from_here
 from ..live import show_at_stop
-from ..stacks import stack_from
+from ..stacks import frames_from, line_at, placed
 from ..steps import Phase, Steps
 from ..uplink.publisher import TRAVELS_BYTES
 from ..values import Value
+from ..variables.frames import Frame, Kept, frames_at, live_frame
+from ..variables.reading import FrameVariables
 from .captures import BYTES_FOR_EXPECTED_STOP, BYTES_FOR_POSSIBLE_STOP, Capture, Captures
 from .operands import Operands
 from .pauses import Pauses, Release
@@ -34,6 +39,7 @@ class Run(Saving, Protocol):
 
     demand: Demand
     steps: Steps
+    lines: LineControl
 
 
 class RunControl:
@@ -41,11 +47,15 @@ class RunControl:
 
     def __init__(self, run: Run, on_release: Callable[[], None]) -> None:
         self.pauses, self.captures = Pauses(run.publisher), Captures()
-        self.operands = Operands(run.steps, run.state)
+        self.operands = Operands(run.steps, run.state, self._innermost_variables)
         self.history, self._saver = ValueHistory(run.publisher), Saver(run)
         # This thread runs the training loop. A framework's own threads have none of the user's frames.
         self.training_thread = threading.get_ident()
         self._run, self._on_release = run, on_release
+
+    def _innermost_variables(self) -> FrameVariables | None:
+        frames = [frame for frame, line in frames_from(self.training_thread) if not line.library]
+        return FrameVariables(live_frame(frames[-1]), self._run.adapters) if frames else None
 
     def let_go(self) -> None:
         """Nothing is asked for, so nothing that was kept will be needed."""
@@ -107,8 +117,9 @@ class RunControl:
         budget = BYTES_FOR_POSSIBLE_STOP if is_possible else BYTES_FOR_EXPECTED_STOP
         is_needed |= kind in ("input", "labels", "loss")
         is_ahead = kind == "watch" and self._is_ahead_of_model(name)
-        may_borrow = is_possible and kind in ("activation", "gradient") and not is_needed
-        if capture := self.captures.keep(name, value, moment, None if is_needed else budget, may_borrow):
+        is_derived = kind in DERIVED_KINDS
+        may_borrow = is_possible and (is_derived or kind in ("activation", "gradient")) and not is_needed
+        if capture := self.captures.keep(name, value, moment, None if is_needed else budget, may_borrow, is_derived):
             capture.is_ahead = is_ahead
         return capture
 
@@ -126,13 +137,36 @@ class RunControl:
     def break_here(self, traced: tuple[Line, ...]) -> None:
         self._pause(self._stop("call", "Reached tbdbg.breakpoint()", None, self._stack(traced)))
 
+    def meet_line(self, frame: FrameType, number: int, points: Sequence[Breakpoint], ends_step: bool) -> None:
+        """The statement is about to run. With `ends_step`, it is where Step over, into or out was going."""
+        line = line_at(frame.f_code.co_filename, number, frame.f_code.co_name)
+        verdict = self._at_line(points, live_frame(frame))
+        if ends_step and not verdict.reason:
+            verdict.reason, verdict.text = "line", f"Stepped to {os.path.basename(line.file)}:{number}"
+        if verdict.reason:
+            self._pause(self._stop("line", verdict.text, None, (*self._stack(())[:-1], line)))
+
+    def meet_traced_line(self, stack: tuple[Line, ...], points: Sequence[Breakpoint], results: Frame) -> None:
+        if (verdict := self._at_line(points, results)).reason:
+            stop = self._stop("line", verdict.text, None, self._stack(stack))
+            self._pause(stop, kept=[(stack[-1], results)])
+
+    def _at_line(self, points: Sequence[Breakpoint], frame: Frame) -> Verdict:
+        run = self._run
+        variables = FrameVariables(frame, run.adapters, shadows=True)
+        verdict = run.demand.decider.at_line(points, run.steps.moment, self.operands, variables)
+        for text in verdict.logs:
+            run.publisher.log(run.steps.moment, text)
+        return verdict
+
     def stop_at(self, fault: Fault) -> Stop:
         """Lists and keeps the fault's tensors, and gives the stop that shows them."""
         run, origin = self._run, fault.origin
         for name, value, moment in fault.tensors:
             if not self.captures.holds(name, moment) and not self.captures.holds(name, run.steps.moment):
-                is_needed = run.publisher.catalog.kind_of(name) in ("input", "labels", "loss")
-                self.captures.keep(name, value, moment, None if is_needed else BYTES_FOR_POSSIBLE_STOP)
+                kind = run.publisher.catalog.kind_of(name)
+                budget = None if kind in ("input", "labels", "loss") else BYTES_FOR_POSSIBLE_STOP
+                self.captures.keep(name, value, moment, budget, is_derived=kind in DERIVED_KINDS)
         if batch := fault.batch:
             for name, value in batch.tensors.items():
                 is_labels = name.partition(".")[0] == LABELS
@@ -172,7 +206,7 @@ class RunControl:
 
     def save(self, stop: Stop, fault: Fault, folder: Path) -> Path:
         """Raises OSError if the stop cannot be written."""
-        return self._saver.save(stop, fault, self._values(), folder, is_automatic=True)
+        return self._saver.save(stop, fault, self._values(frames=self._frames(stop, fault)), folder, is_automatic=True)
 
     def send_last_values(self) -> None:
         self._values().send(stays=False)
@@ -195,7 +229,7 @@ class RunControl:
             publisher.count_passed_hit(name)
 
     def _stack(self, traced: tuple[Line, ...]) -> tuple[Line, ...]:
-        return stack_from(self.training_thread) + traced
+        return tuple(line for _, line in frames_from(self.training_thread)) + traced
 
     def _stop(
         self, reason: Reason, text: str, tensor: str | None, stack: tuple[Line, ...], fault: Fault | None = None
@@ -214,11 +248,22 @@ class RunControl:
             part=moment.part,
             program_step=self._run.program_step.at(moment.step),
             next_step=steps.next_step if steps.is_evaluating else moment.step + 1,
+            can_step=reason != "exception" and (bool(fault) or not is_traced(stack)) and can_step_from_here(),
         )
 
-    def _values(self, first: Sequence[str] = (), writes: Mapping[str, Write] | None = None) -> StopValues:
-        run = self._run
-        return StopValues(self.history, run.steps.moment, self.captures.newest_first(), run.state(), first, writes)
+    def _frames(self, stop: Stop, fault: Fault | None, kept: Kept = ()) -> list[FrameVariables]:
+        live = placed(fault.frames) if fault and fault.frames else frames_from(self.training_thread)
+        frames = frames_at(stop.stack, live, fault.kept_frames if fault else kept)
+        return [FrameVariables(each, self._run.adapters) for each in frames]
+
+    def _values(
+        self,
+        first: Sequence[str] = (),
+        writes: Mapping[str, Write] | None = None,
+        frames: Sequence[FrameVariables] = (),
+    ) -> StopValues:
+        run, captures = self._run, self.captures.newest_first()
+        return StopValues(self.history, run.steps.moment, captures, run.state(), first, writes, frames)
 
     def _pause(
         self,
@@ -226,12 +271,14 @@ class RunControl:
         first: Sequence[str] = (),
         writes: Mapping[str, Write] | None = None,
         fault: Fault | None = None,
+        kept: Kept = (),
     ) -> Release:
         run = self._run
         if not run.publisher.is_connected or run.demand.decider.plan.mode == "detach":
             return Release.UNATTENDED
         run.publisher.notice("kept", _NOT_ALL_KEPT if self.captures.has_overflowed else "")
-        values = self._values(first, writes)
+        values = self._values(first, writes, self._frames(stop, fault, kept))
+        values.refuse_idle_edits(stop)
         drawn: LiveOrder | None = None
 
         def show_live() -> None:
@@ -247,6 +294,7 @@ class RunControl:
         except BaseException:
             run.steps.pass_abandoned()
             raise
+        run.lines.released(run.demand.decider.plan, stop)
         self._on_release()
         demand = run.demand  # The release has brought new orders.
         may_stop_again = not demand.is_quiet and demand.decider.plan.mode != "detach"

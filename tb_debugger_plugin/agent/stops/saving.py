@@ -26,6 +26,9 @@ from ..faults.policy import FaultPolicy
 from ..program_step import ProgramStep
 from ..uplink.publisher import Publisher
 from ..values import State, Value
+from ..variables.reading import FrameVariables
+from ..variables.saving import stored_frames
+from .extras import Extras
 from .stop_values import Shown, StopValues
 
 _GRADIENT_BYTES = 1024 * MIB  # This bounds the weights' gradients. Activations are bounded as they are captured.
@@ -68,7 +71,8 @@ class Saver:
 
     def save(self, stop: Stop, fault: Fault | None, values: StopValues, folder: Path, is_automatic: bool) -> Path:
         run = self._run
-        shown, notices = _within_budget(values.shown)
+        derived = {name: item for name, item in values.shown.items() if item.capture and item.capture.is_derived}
+        shown, notices = _within_budget({name: item for name, item in values.shown.items() if name not in derived})
         earlier = {
             name: each for adapter in run.adapters if fault for name, each in adapter.state_before_step().items()
         }
@@ -86,6 +90,9 @@ class Saver:
                     draft.add(name, shown[name].moment, value.numpy(), value.summary() if name in summarized else None)
                     for name, value in chosen.items()
                 ]
+                extras = Extras(draft, tensors, stop.moment)
+                frames = stored_frames(_users_frames(stop, values), extras.add_variable)
+                extras.add_derived(derived)
                 generators = fault.batch.generators if fault and fault.batch else {}
                 contents = Contents(
                     list(run.publisher.catalog.tensors.values()),
@@ -96,6 +103,9 @@ class Saver:
                     [*self._notices(), *notices],
                     list(run.orders.watches),
                     {key: each for adapter in run.adapters for key, each in adapter.settings().items()},
+                    frames=frames,
+                    extra_tensors=extras.tensors,
+                    aliases=extras.aliases,
                 )
                 path = draft.finish(self._header(stop, fault, is_automatic), contents)
         finally:
@@ -142,6 +152,10 @@ class Saver:
     def _notices(self) -> list[str]:
         notices = (each for each in self._run.publisher.standing() if type(each) is messages.Notice)
         return [each.text for each in notices if each.text and each.key not in ("saving", "collective_timeout")]
+
+
+def _users_frames(stop: Stop, values: StopValues) -> dict[int, FrameVariables]:
+    return {at: each for at, each in enumerate(values.frames) if not stop.stack[at].library or at == stop.own_frame}
 
 
 def failure(folder: Path, error: Exception) -> str:

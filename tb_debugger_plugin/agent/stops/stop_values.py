@@ -5,24 +5,36 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
+
+import numpy as np
 
 from ...schema import messages
-from ...schema.catalog import Kind
+from ...schema.catalog import AFTER_UPDATE, Kind
+from ...schema.control import Stop
 from ...schema.moment import Moment
-from ...tensors import evaluation, expressions, slicing
+from ...schema.samples import Report
+from ...tensors import evaluation, expressions, limits, slicing
 from ...tensors.dtypes import Array
 from ...tensors.limits import MIB
-from ...tensors.packing import unpack
-from ...tensors.queries import Answer, answer
+from ...tensors.names import COMPUTED
+from ...tensors.packing import pack, unpack
+from ...tensors.queries import answer, example_asked_about
 from ..contract import Write
 from ..uplink.publisher import TRAVELS_BYTES, Publisher
 from ..values import State, Value
+from ..variables.reading import FrameVariables
 from .captures import Capture
 
 _BYTES_SENT = 8 * MIB  # This is the most that one stop sends, so that it is on screen at once.
 _BYTES_CARRIED = 256 * MIB  # This much of the weights that stayed behind is copied for the next stop to compare.
 _ACTIVATION_CARRIED = 64 * MIB  # Any other tensor is copied only if it was looked at, and is no larger than this.
 _STATE_ORDER: dict[Kind, int] = {"weight_gradient": 1, "optimizer": 2}
+_RESULT_BYTES = 1024 * MIB  # Past this, the oldest of a stop's large results of expressions is let go.
+
+_Request: TypeAlias = (
+    messages.Ask | messages.Evaluate | messages.ListVariables | messages.ReadVariable | messages.Assign
+)
 
 
 @dataclass(eq=False)
@@ -65,6 +77,7 @@ class StopValues:
         state: Iterable[State],
         first: Sequence[str] = (),
         writes: Mapping[str, Write] | None = None,
+        frames: Sequence[FrameVariables] = (),
     ) -> None:
         """The tensors named `first` are the first to travel, then the latest computed ones, then the weights."""
         shown: dict[str, Shown] = {}
@@ -77,15 +90,33 @@ class StopValues:
                 history.note(item.name, copy.capture, has_travelled=True)
             shown[item.name] = Shown(item.read(), moment, write, kind=item.kind)
         self.shown = {name: shown[name] for name in (*first, *shown) if name in shown}
+        self.frames = frames  # There is one for each line of the stop's stack.
         self._history, self._moment = history, moment
+        self._results: dict[int, int] = {}  # This has the size of each result of an expression, by its handle.
         self._held: dict[int, Value] = dict(history.carried)
         self._handle_of: dict[str, int] = {}
-        self._host_copy: tuple[int, Array] | None = None  # It is of the handle last asked about.
+        self._host_copy: tuple[tuple[int, int | None], Array] | None = None  # It is of what was last asked about.
         self._allowance = _BYTES_SENT
 
     @property
     def editable(self) -> tuple[str, ...]:
-        return tuple(name for name, item in self.shown.items() if item.write)
+        return tuple(name for name, item in self.shown.items() if callable(item.write))
+
+    @property
+    def refusals(self) -> dict[str, str]:
+        return {name: item.write for name, item in self.shown.items() if isinstance(item.write, str)}
+
+    def refuse_idle_edits(self, stop: Stop) -> None:
+        """Takes away the edits that nothing would ever read."""
+        for item in self.shown.values():
+            if not item.write:
+                continue
+            if stop.origin and stop.origin.ended_in:
+                item.write = "The program is ending, so nothing would read it."
+            elif stop.origin and item.kind == "buffer" and stop.origin.can_skip:
+                item.write = "Skipping the update puts the buffers back as they were, which would undo the edit."
+            elif item.kind == "weight_gradient" and stop.tensor == AFTER_UPDATE:
+                item.write = "The update has used this gradient already. Set it at optimizer.before_step."
 
     @property
     def handles(self) -> tuple[int, ...]:
@@ -102,7 +133,8 @@ class StopValues:
 
     def _send(self, name: str, item: Shown, stays: bool = True, is_repeat: bool = False) -> None:
         history = self._history
-        travels = item.value.nbytes <= min(TRAVELS_BYTES, self._allowance) and not is_repeat
+        is_wanted = not (is_repeat or (item.capture and item.capture.is_derived))
+        travels = is_wanted and item.value.nbytes <= min(TRAVELS_BYTES, self._allowance)
         if travels:
             self._allowance -= item.value.nbytes
             history.publisher.send_value(name, item.moment, item.value, unless_same=item.kind == "weight_gradient")
@@ -113,28 +145,53 @@ class StopValues:
         if item.capture:
             history.note(name, item.capture, travels)
 
-    def serve(self, request: messages.Ask | messages.Evaluate | messages.Assign) -> Answer | str | None:
-        if isinstance(request, messages.Ask):
-            return answer(self._array(request.handle), request.slicing, request.query)
-        if isinstance(request, messages.Evaluate):
-            expression = expressions.parse(request.expression, self._history.publisher.catalog.resolve)
-            arrays = [self._array(each) if isinstance(each, int) else unpack(each) for each in request.operands]
-            values = dict(zip(expression.operands, arrays, strict=True))
-            return evaluation.show(evaluation.evaluate(expression, lambda *key: values[key], self._moment.step))
+    def serve(self, request: _Request) -> messages.Reply:
+        match request:
+            case messages.Ask(handle=handle, slicing=text, query=query, earlier=earlier):
+                example = example_asked_about(text, query)
+                before = None if earlier is None else self._array(earlier, example)
+                return messages.Reply(request.id, answer(self._array(handle, example), text, query, before))
+            case messages.Evaluate(expression=python, operands=operands, keeps=keeps):
+                arrays = [self._array(each) if isinstance(each, int) else unpack(each) for each in operands]
+                result = evaluation.evaluate_with(expressions.parse_placeholders(python), arrays, self._moment.step)
+                if keeps:
+                    return messages.Reply(request.id, report=self._report("", Value(result), is_result=True))
+                return messages.Reply(request.id, evaluation.show(result))
+            case messages.ListVariables(frame=frame, path=path, start=start):
+                return messages.Reply(request.id, listing=self.frames[frame].listing(path, start))
+            case messages.ReadVariable(frame=frame, path=path):
+                found = self.frames[frame].find(path)
+                return messages.Reply(request.id, report=found and self._report(COMPUTED + found[0], found[1]))
         self._assign(request)
-        return None
+        return messages.Reply(request.id)
 
-    def _array(self, handle: int) -> Array:
-        if handle not in self._held:
-            raise ValueError("that value belongs to a stop that is over")
-        if self._host_copy is None or self._host_copy[0] != handle:
-            self._host_copy = handle, self._held[handle].numpy()
+    def _report(self, name: str, value: Value, is_result: bool = False) -> Report:
+        if len(value.shape) > limits.RANK:
+            raise ValueError(f"it has {len(value.shape)} axes, and the limit is {limits.RANK}")
+        head = name, self._moment, value.dtype, value.shape
+        if value.nbytes <= TRAVELS_BYTES:
+            return Report(*head, value.summary(), pack(value.numpy()))
+        self._held[handle := next(self._history.handles)] = value
+        if is_result:
+            while self._results and sum(self._results.values()) + value.nbytes > _RESULT_BYTES:
+                del self._held[oldest := next(iter(self._results))], self._results[oldest]
+            self._results[handle] = value.nbytes
+        return Report(*head, handle=handle)
+
+    def _array(self, handle: int, example: int | None = None) -> Array:
+        """Of a lazy value only the `example` is computed, if one is given, and it stands in for all the others."""
+        if (value := self._held.get(handle)) is None:
+            raise ValueError("that value is no longer kept")
+        key = handle, example if value.is_lazy else None
+        if self._host_copy is None or self._host_copy[0] != key:
+            part = value if key[1] is None else value.element(key[1])
+            self._host_copy = key, np.broadcast_to(part.numpy(), value.shape)
             self._history.viewed.update(name for name, each in self._handle_of.items() if each == handle)
         return self._host_copy[1]
 
     def _assign(self, request: messages.Assign) -> None:
         item = self.shown.get(request.name)
-        if item is None or item.write is None:
+        if item is None or not callable(item.write):
             raise ValueError(f"{request.name} cannot be set at this stop")
         edited = slicing.assigned(item.value.numpy(), request.slicing, unpack(request.value))
         if (handle := self._handle_of.pop(request.name, None)) is not None:

@@ -1,15 +1,19 @@
 """This is a session's side of the conversation with TensorBoard."""
 
+import itertools
 import uuid
 from collections.abc import Callable
 from typing import Literal
 
 from ...schema import messages
 from ...schema.control import Orders, Plan
+from .. import sources
 from ..console import warn
 from ..session import Session
 from ..stacks import was_in_a_stack
 from .connection import Connection, Target
+
+_MOST_FILES = 50
 
 
 class Conversation:
@@ -49,8 +53,14 @@ class Conversation:
     def received(self, message: messages.ToProgram) -> None:
         session = self._session
         if isinstance(message, messages.SendSource):
-            if was_in_a_stack(message.path):  # No other file of this machine is TensorBoard's to read.
+            # No other file of this machine is TensorBoard's to read.
+            if was_in_a_stack(message.path) or message.path in sources.loaded_files():
                 session.publisher.send_source(message.path)
+            return
+        if isinstance(message, messages.FindFiles):
+            words = message.text.lower().split()
+            found = (path for path in sources.loaded_files() if all(word in path.lower() for word in words))
+            session.publisher.send(messages.Reply(message.id, list(itertools.islice(found, _MOST_FILES))))
             return
         if isinstance(message, messages.Welcome):
             self.tab_url, self._wait, self._reported = message.url, False, None

@@ -18,10 +18,14 @@ from ...saved.reading import StoredStop, Unreadable
 from ...schema import messages
 from ...schema.control import Orders
 from ...schema.samples import Report
+from ...schema.variables import Listing
 from ...tensors import evaluation, expressions, limits
-from ...tensors.dtypes import Array, dtype_named, size_in_bytes
+from ...tensors.dtypes import Array, dtype_named, name_of, size_in_bytes
 from ...tensors.limits import MIB
+from ...tensors.names import COMPUTED
+from ...tensors.packing import pack_in_place
 from ...tensors.queries import Answer, Query, answer
+from . import variables
 from .entries import printable
 
 _CACHED_BYTES = 64 * MIB  # The tensors read last stay in memory up to this much. A larger one is mapped from its file.
@@ -33,7 +37,7 @@ class SavedLink:
     """A handle is a place in the stop's list of tensors."""
 
     client: Client = "saved"
-    capabilities = Capabilities(is_saved=True, has_layers=True, why_not_editable=_READ_ONLY)
+    capabilities = Capabilities(is_saved=True, has_layers=True, has_variables=True, why_not_editable=_READ_ONLY)
 
     def __init__(self, debugger: Debugger, stop_id: str, stored: StoredStop) -> None:
         """What is whole of a damaged stop is shown all the same, and `problem` says what is not."""
@@ -45,10 +49,11 @@ class SavedLink:
         self._reading = threading.Lock()
         try:
             self._contents = stored.contents
-            self._tensors = list(stored.tensors.values())[: limits.TENSORS_PER_PROGRAM]
+            self._tensors = [*stored.tensors.values(), *self._contents.extra_tensors][: limits.TENSORS_PER_PROGRAM]
             stored.check_files()
         except Unreadable as error:
             self.problem = printable(error)
+        self._handles = {each.name: handle for handle, each in enumerate(self._tensors)}
         self.program = Program(stop_id, stored.header.launch, self.client, self.capabilities, self)
         self.program.watches = self._contents.watches[: limits.WATCHES]
         for message in self._messages():
@@ -61,10 +66,18 @@ class SavedLink:
         yield messages.Tensors(contents.catalog)
         for path, lines in contents.sources.items():
             yield messages.SourceFile(path, lines)
-        for handle, each in enumerate(self._tensors):
-            yield messages.Reported(Report(each.name, each.moment, each.dtype, each.shape, each.summary, handle=handle))
-        stop = structs.replace(self._stored.header.stop, editable=(), saved=printable(self._stored.path))
+        own = {name: name for name in self._handles if not name.startswith(COMPUTED)}
+        for name, saved_as in (own | contents.aliases).items():
+            if saved_as in self._handles:
+                yield messages.Reported(self._report(name, saved_as))
+        stop = structs.replace(
+            self._stored.header.stop, editable=(), refusals={}, can_step=False, saved=printable(self._stored.path)
+        )
         yield messages.Stopped(stop, tuple(range(len(self._tensors))))
+
+    def _report(self, name: str, saved_as: str) -> Report:
+        each = self._tensors[handle := self._handles[saved_as]]
+        return Report(name, each.moment, each.dtype, each.shape, each.summary, handle=handle)
 
     def about(self) -> shapes.About:
         header = self._stored.header
@@ -76,19 +89,38 @@ class SavedLink:
             host=header.host,
             versions=header.versions,
             recent=header.recent[-_RECENT_STEPS:],
-            values=len(self._tensors),
+            values=len(self._contents.tensors),
             bytes=sum(self._contents.file_sizes),
         )
 
-    def ask(self, stop: int, handle: int, slicing: str, query: Query) -> Answer:
-        return answer(self._array(handle), slicing, query)
+    def ask(self, stop: int, handle: int, slicing: str, query: Query, earlier: int | None = None) -> Answer:
+        return answer(self._array(handle), slicing, query, None if earlier is None else self._array(earlier))
 
-    def evaluate(self, stop: int, expression: str, operands: list[int | Array]) -> str:
-        parsed = expressions.parse(expression, self.program.resolve)
+    def evaluate(self, stop: int, python: str, operands: list[int | Array], keeps: bool) -> Report | str:
+        parsed = expressions.parse_placeholders(python)
         arrays = [self._array(each) if isinstance(each, int) else each for each in operands]
         _refuse_if_too_large(parsed, arrays)
-        values = dict(zip(parsed.operands, arrays, strict=True))
-        return evaluation.show(evaluation.evaluate(parsed, lambda *key: values[key], self.program.step))
+        result = evaluation.evaluate_with(parsed, arrays, self.program.step)
+        if keeps and result.nbytes > _CACHED_BYTES:
+            raise ValueError(f"the result is over {_CACHED_BYTES // MIB} MiB: slice it first")
+        return self._computed("", result) if keeps else evaluation.show(result)
+
+    def _computed(self, name: str, array: Array) -> Report:
+        return Report(name, self.program.moment, name_of(array), array.shape, value=pack_in_place(array))
+
+    def list_variables(self, stop: int, frame: int, path: str, start: int) -> Listing:
+        return variables.listing(self._contents.frames.get(frame), path, start)
+
+    def read_variable(self, stop: int, frame: int, path: str) -> Report | None:
+        if (found := variables.find(self._contents.frames.get(frame), path)) is None:
+            return None
+        name, value = COMPUTED + found[0], found[1]
+        if isinstance(value, str) and value not in self._handles:
+            raise ValueError(f"the numbers of {found[0]} are missing from this saved stop")
+        return self._report(name, value) if isinstance(value, str) else self._computed(name, value)
+
+    def find_files(self, text: str) -> list[str]:
+        return []
 
     def _array(self, handle: int) -> Array:
         tensor = self._tensors[handle]
@@ -131,6 +163,6 @@ def _refuse_if_too_large(expression: expressions.Expression, arrays: list[Array]
     nodes = list(ast.walk(expression.tree))
     in_part = {node.value for node in nodes if isinstance(node, ast.Subscript | ast.Attribute)}
     whole = {node.id for node in nodes if isinstance(node, ast.Name) and node not in in_part}
-    for place, ((name, _), array) in enumerate(zip(expression.operands, arrays, strict=True)):
+    for place, array in enumerate(arrays):
         if f"_{place}" in whole and array.size > limits.EXPRESSION_ELEMENTS:
-            raise ValueError(f"{name} has over {limits.EXPRESSION_ELEMENTS:,} elements: slice it first")
+            raise ValueError(f"a tensor has over {limits.EXPRESSION_ELEMENTS:,} elements: slice it first")

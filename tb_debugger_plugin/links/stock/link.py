@@ -20,6 +20,7 @@ from ...schema.decisions import Decider, NoValueYet, Verdict
 from ...schema.health import Finding
 from ...schema.live import BATCHED_KINDS, Frame, Section, draw_section
 from ...schema.moment import Moment
+from ...schema.variables import Listing
 from ...schema.watch_keys import SUMMARY_OP, watch_of_name
 from ...tensors.dtypes import Array
 from ...tensors.queries import Answer, Query, answer
@@ -79,13 +80,25 @@ class StockLink:
         self._oversized = None
         self.send(orders)
 
-    def ask(self, stop: int, handle: int, slicing: str, query: Query) -> Answer:
-        if (held := self._oversized) is None or held[0] != handle:
+    def ask(self, stop: int, handle: int, slicing: str, query: Query, earlier: int | None = None) -> Answer:
+        if (held := self._oversized) is None or held[0] != handle or earlier is not None:
             raise ValueError("the program has moved on, and this value was too large to keep")
         return answer(held[1], slicing, query)
 
-    def evaluate(self, stop: int, expression: str, operands: list[int | Array]) -> str:
+    def evaluate(self, stop: int, python: str, operands: list[int | Array], keeps: bool) -> str:
         raise ValueError("this tensor is larger than --debugger_memory_mb lets the server keep")
+
+    def find_files(self, text: str) -> list[str]:
+        return []
+
+    def list_variables(self, stop: int, frame: int, path: str, start: int) -> Listing:
+        return Listing(note="A graph has no variables.")
+
+    def read_variable(self, stop: int, frame: int, path: str) -> None:
+        """A graph has no variables."""
+
+    def variables(self) -> None:
+        """Nor can a condition read any."""
 
     def request_source(self, path: str) -> None:
         """The stock client sends its files with its graph, or not at all."""

@@ -195,7 +195,7 @@ class Provenance:
         flows = [Flow(Flaws(), self._copy(each)) for each in inputs if isinstance(each, torch.Tensor)]
         self.raised = TracedOp(place.op, kind.name, place.phase, place.stack, Flaws(), None, flows, layer=place.layer)
 
-    def add(self, call: Call, flaws: Flaws, place: Place) -> None:
+    def add(self, call: Call, flaws: Flaws, place: Place) -> TracedOp:
         flows = [self._flow(call, item, place) for item in call.inputs]
         op = TracedOp(place.op, call.kind.name, place.phase, place.stack, flaws, None, flows, call.kind.role == "moves")
         op.layer, op.order = place.layer, place.order
@@ -207,6 +207,7 @@ class Provenance:
                 if flow.value is None and not flow.overwritten:
                     flow.value = self._copy(item)
         self._note_source(call.output, op)
+        return op
 
     def _flow(self, call: Call, item: Any, place: Place) -> Flow:
         """A value that comes in from outside at this op does so when the op ran, which may be long before now."""

@@ -55,7 +55,7 @@ class Replay:
         self._values: dict[Made | Held, Any] = {}
         self._gradients: dict[int, tuple[Any, Any]] = {}  # These are the weights, with the program's own gradients.
         self._losses: Iterator[Any] = iter(())
-        self._losses_left = self._shown_bytes = 0
+        self._losses_left = self._shown_bytes = self._derived_bytes = 0
         self._unclaimed: list[Held] = []
         self._other_threads = set(threading.enumerate())
 
@@ -253,6 +253,16 @@ class Replay:
                 self._shown[name] = value.snapshot(), moment, is_of_batch
             else:
                 self.has_overflowed = True
+
+    def show_derived(self, name: str, value: Value) -> None:
+        """A layer's input or attention weights never take the room of another tensor."""
+        moment = self.entry.moment if self.entry else Moment()
+        if moment == self.only_moment or (moment.batch is None and self.only_moment is None):
+            earlier = self._shown.pop(name, None)
+            self._derived_bytes -= earlier[0].held_bytes if earlier else 0
+            if self._derived_bytes + value.held_bytes <= SHOWN_BYTES // 4:
+                self._derived_bytes += value.held_bytes
+                self._shown[name] = value.snapshot(), moment, False
 
     def tensors(self, only_batch: bool = False) -> list[tuple[str, Value, Moment]]:
         return [

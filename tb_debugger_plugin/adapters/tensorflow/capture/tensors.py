@@ -1,5 +1,6 @@
 """This taps a named tensor at once in eager code, and gives it a tap point in a graph that is being traced."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -10,6 +11,7 @@ from ....agent.values import Value
 from ....schema.catalog import TensorInfo
 from ....tensors.dtypes import Array
 from ...identity import IdentityKey
+from ...layers import Derive, report_derived
 from .. import private
 from ..graphs.annotations import Slot, TapPoint, annotations_of, named_inputs
 from ..origins.journal import Journal
@@ -68,6 +70,18 @@ class Tensors:
         if self._journal.is_on:
             self._journal.name(tensor, known)
         return result[0]
+
+    def emit_derived(self, info: TensorInfo, tensors: Mapping[str, Any], derive: Derive) -> None:
+        """A graph's tap can take only the graph's own tensors, so one that comes from outside it is left out."""
+        if graph := private.tracing_graph():
+            if all(tf.is_symbolic_tensor(each) and each.graph is graph for each in tensors.values()):
+                names = tuple(tensors)
+                slot = Slot(info, tuple(tensors.values()), lambda values: derive(dict(zip(names, values, strict=True))))
+                annotations_of(graph).points.append(
+                    TapPoint("tensor", graph.version, (slot,), inside_function(info.stack))
+                )
+        elif tf.executing_eagerly() and self._agent.demand.looks:
+            report_derived(self._agent, info, derive({name: TensorValue(each) for name, each in tensors.items()}))
 
     def _add_point(self, info: TensorInfo, tensor: Any) -> None:
         annotations = annotations_of(tensor.graph)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from ....agent.call_names import CallNames
+from ....agent.values import Value
 from ....schema.catalog import Line, TensorInfo
 from ....schema.origin import Phase
 from .. import private
@@ -30,6 +31,7 @@ class Slot:
 
     info: TensorInfo
     tensors: tuple[Any, ...]
+    derive: Callable[[list[Value]], Value] | None = None  # It gives a layer's input, or attention weights.
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,7 @@ class TapPoint:
     A tape's result is `computed` if an optimizer will take it, else `gradients`. `activation` is for Health.
     """
 
-    role: Literal["model", "tensor", "activation", "computed", "gradients", "update", "breakpoint", "step"]
+    role: Literal["model", "tensor", "activation", "computed", "gradients", "update", "breakpoint", "line", "step"]
     position: int  # It comes after the op at this position.
     slots: tuple[Slot, ...] = ()
     stack: tuple[Line, ...] = ()  # These are the frames inside the function.
@@ -56,9 +58,13 @@ class TapPoint:
         return [tensor for slot in self.slots for tensor in slot.tensors]
 
     @property
+    def is_loss(self) -> bool:
+        return self.role == "tensor" and self.slots[0].info.kind == "loss"
+
+    @property
     def is_checked(self) -> bool:
         """Says whether Run until NaN looks at its tensors, which are a loss or the gradients of weights."""
-        return self.role in ("update", "gradients") or (self.role == "tensor" and self.slots[0].info.kind == "loss")
+        return self.role in ("update", "gradients") or self.is_loss
 
 
 @dataclass
@@ -70,6 +76,7 @@ class Annotations:
     losses: list[Any] = field(default_factory=list)  # These are the results of Keras's loss functions.
     calls: CallNames = field(default_factory=CallNames)
     functions: dict[str, Any] = field(default_factory=dict)  # What has been worked out for each compiled form.
+    lost_edits: dict[str, str] = field(default_factory=dict)  # By tensor, why an edit would change nothing.
     _positions: list[int] = field(default_factory=list)
     _settings: list[Setting] = field(default_factory=list)
 

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from ....agent.console import warn
-from ....agent.contract import Agent
+from ....agent.contract import Agent, MarkedLines
 from ....schema.catalog import BEFORE_UPDATE
 from ....tensors.limits import MIB
 from ...identity import IdentityMap
 from .annotations import TapPoint
 from .functions import Function, Key, is_unrepeatable
+from .lines import has_line_points, line_points
 from .recovery import Recovery
 from .seeded_random import take_over_seeded_ops
 from .stash import Stash
@@ -39,10 +41,11 @@ class _Form(NamedTuple):
     looks: frozenset[str]
     checks: bool
     records: bool  # A fault may follow, so what the call began with is put aside.
+    lines: MarkedLines
 
 
 _HEALTH_KINDS = frozenset({"input", "activation", "op", "weight_gradient", "loss", "watch"})
-_TAPPED_KINDS = _HEALTH_KINDS | {"gradient"}
+_TAPPED_KINDS = _HEALTH_KINDS | {"gradient", "attention"}
 _BATCH_KINDS = ("input", "labels")  # A checked call returns these too, for a stop at a fault to show.
 
 
@@ -68,11 +71,12 @@ class Builder:
         """Gives None if the function's own trace is to run."""
         agent = self._agent
         demand = agent.demand
-        taps = demand.may_pause or ("breakpoint" in function.roles and agent.can_pause)
+        lines = self.lines_in(function)
+        taps = demand.may_pause or bool(lines) or ("breakpoint" in function.roles and agent.can_pause)
         is_viewed = (demand.live or demand.samples_health) and not taps
         waits_at = self._waits_at(function) if taps else frozenset()
         looks = self._kinds_wanted() if is_viewed else frozenset()
-        form = _Form(taps, waits_at, looks, demand.until_nan, demand.records)
+        form = _Form(taps, waits_at, looks, demand.until_nan, demand.records, lines)
         if not taps:
             agent.listing.notice("xla", "")
         if not any(form) and not function.seeded_ops:
@@ -85,13 +89,18 @@ class Builder:
             agent.listing.notice("xla", LEFT_XLA)
         return built
 
+    def lines_in(self, function: Function) -> MarkedLines:
+        """Gives the marked lines, or none if the function has no op of theirs, so that it stays as it is."""
+        marked = self._agent.marked_lines() if self._agent.demand.decider.on_lines else frozenset()
+        return marked if has_line_points(function, marked) else frozenset()
+
     def _waits_at(self, function: Function) -> frozenset[str]:
         """Where a stop is certain, the user may go on to any tensor of the call. Else only those asked for can stop."""
         demand, names = self._agent.demand, function.tensor_names
         asked = frozenset(filter(demand.decider.wants, names))
         is_involved = bool(asked) or (function.differentiates and demand.decider.wants(BEFORE_UPDATE))
         is_certain = demand.keeps == "expected" and (is_involved or demand.decider.plan.mode != "continue")
-        return names if is_certain or function.always_breaks else asked
+        return (names - function.derived_names) | asked if is_certain or function.always_breaks else asked
 
     def _kinds_wanted(self) -> frozenset[str]:
         agent = self._agent
@@ -125,7 +134,8 @@ class Builder:
             return point.role == "tensor" and point.slots[0].info.name in form.waits_at
 
         tap, stash = self._taps.host_function if form.taps else None, Stash()
-        variant = build(function, Recipe(exports, tap, waits_at, stash, function.seeded_ops or {}))
+        at_lines = partial(line_points, marked=form.lines)
+        variant = build(function, Recipe(exports, tap, waits_at, at_lines, stash, function.seeded_ops or {}))
         if form.looks:
             self._taps.note_unseen(function, variant, form.looks)
         trained = {name for point in function.all_points for name in point.weights}

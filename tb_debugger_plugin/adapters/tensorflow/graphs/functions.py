@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+from ....agent.contract import MarkedLines
 from ....schema.catalog import TensorInfo
 from .. import private
 from .annotations import Setting, Slot, TapPoint, annotations_of
@@ -42,6 +43,10 @@ class Function:
             None  # Its seeded random ops, once they are taken over.
         )
         self.lone_nodes: dict[tuple[str, bool], Any] = {}  # One-node functions, by the node's name and use of XLA.
+        self.line_points: tuple[MarkedLines, list[TapPoint]] = (
+            frozenset(),
+            [],
+        )  # They are for the lines last asked about.
         self._variants: dict[Any, Any] = {}
         self._builder: object = None
 
@@ -167,6 +172,10 @@ class Function:
     def tensor_names(self) -> frozenset[str]:
         """These are the names of its tensors that a breakpoint can be set on."""
         return frozenset(slot.info.name for each in self.all_points if each.role != "activation" for slot in each.slots)
+
+    @cached_property
+    def derived_names(self) -> frozenset[str]:
+        return frozenset(slot.info.name for each in self.all_points for slot in each.slots if slot.derive)
 
     @cached_property
     def listed(self) -> dict[str, list[TensorInfo]]:

@@ -50,7 +50,7 @@ class Runner(Interpreter):
             with agent.error_boundary:
                 function = function_of(atomic)
                 self._health.note_call(function)
-                function = function if function.roles or self._journal.is_on else None
+                function = function if function.roles or self._journal.is_on or agent.demand.decider.on_lines else None
         if function is None or len(args) != len(function.definition.signature.input_arg):
             return original(atomic, *args)
         return private.with_handle_data(atomic, self._run(function, list(args), partial(original, atomic, *args)))
@@ -66,7 +66,7 @@ class Runner(Interpreter):
 
     def _run(self, function: Function, args: list[Any], untouched: Callable[[], Any]) -> Any:
         agent = self._agent
-        if not function.roles:
+        if not (function.roles or self._has_lines(function)):
             outputs = self._noting_errors(function, args, untouched)
             if self._journal.is_on:
                 self._journal.add(self._called(function, args, outputs))
@@ -87,6 +87,11 @@ class Runner(Interpreter):
         with agent.error_boundary:
             self._end(function)
         return outputs
+
+    def _has_lines(self, function: Function) -> bool:
+        with self._agent.error_boundary:
+            return bool(self._builder.lines_in(function))
+        return False
 
     def _called(self, function: Function, args: list[Any], outputs: Any) -> Called:
         setting, moment = self._journal.setting(), self._agent.moment
@@ -117,7 +122,8 @@ class Runner(Interpreter):
 
     def _run_many(self, function: Function, args: list[Any], untouched: Callable[[], Any]) -> Any:
         agent, demand = self._agent, self._agent.demand
-        if demand.records or demand.may_pause or demand.has_views or "step" in function.roles:
+        is_asked = demand.records or demand.may_pause or demand.has_views or self._has_lines(function)
+        if is_asked or "step" in function.roles:
             step_through, bad_calls = partial(self.step_through, function, args, None, Setting()), self._bad_calls
             with private.unrecorded():
                 if not function.is_xla:

@@ -11,8 +11,10 @@ from ....agent.contract import Agent, Write
 from ....agent.values import Value
 from ....tensors.dtypes import Array
 from ...identity import IdentityMap
+from ...layers import report_derived
 from ..values import TensorValue, value_of_parts
 from .annotations import Slot, TapPoint
+from .edits import why_edit_is_lost
 from .functions import Function
 from .variants import Export, Variant
 
@@ -32,6 +34,9 @@ class TapHandler:
             self._declared[function] = True
             for point in function.all_points:
                 for slot in point.slots if point.role != "activation" else ():
+                    if slot.derive:
+                        self._agent.listing.announce([slot.info] if slot.info.kind == "attention" else [])
+                        continue
                     known = self._agent.listing.known(slot.info.name)
                     # A tensor that both compute is described by the training function, not the evaluating one.
                     if known is None or known.shape is None or function.differentiates:
@@ -77,6 +82,11 @@ class TapHandler:
         agent = self._agent
         if point.role == "breakpoint":
             agent.break_here(point.stack)
+        elif point.role == "line":
+            values = {slot.info.name: TensorValue(each) for slot, each in zip(point.slots, parts, strict=True)}
+            agent.traced_line_ran(point.stack, values)
+        elif point.slots and (derive := point.slots[0].derive):
+            report_derived(agent, point.slots[0].info, derive(list(map(TensorValue, parts))), point.stack)
         elif point.role == "activation":
             if agent.demand.samples_health:
                 slot = point.slots[0]
@@ -105,7 +115,8 @@ class TapHandler:
             value = value_of_parts(own)
             if slot.info.shape != value.shape and results is not None and self._agent.moment.batch is None:
                 self._agent.listing.declare(structs.replace(slot.info, shape=value.shape))
-            found.append((slot, value, partial(_write, results, place) if results and len(own) == 1 else None))
+            write = partial(_write, results, place) if results and len(own) == 1 else None
+            found.append((slot, value, write and (why_edit_is_lost(slot.tensors[0]) or write)))
         return found
 
 

@@ -16,7 +16,12 @@ from .definitions import add_constant, add_node, add_output, must_run, new_name
 from .functions import CALLS, LOOPS, Function, Key, callee_attributes, has_effect, is_variable_op
 from .stash import Stash
 
-_BARRIERS = ("update", "gradients", "breakpoint")  # No variable is written while the program is paused at these.
+_BARRIERS = (
+    "update",
+    "gradients",
+    "breakpoint",
+    "line",
+)  # No variable is written while the program is paused at these.
 _POINTS_PER_TAP = 16  # Their tensors stay alive until that tap has run.
 _STATEFUL = {
     "PartitionedCall": "StatefulPartitionedCall",
@@ -48,6 +53,7 @@ class Recipe:
     # of them, which the second argument says, the function returns that one's tensors, perhaps edited.
     tap: Callable[[Sequence[TapPoint], bool], Callable[..., Any]] | None = None
     waits_at: Callable[[TapPoint], bool] = lambda _: True
+    more_points: Callable[[Function], list[TapPoint]] = lambda _: []  # These are tapped beside a function's own.
     stash: Stash | None = None
     seeded_ops: Mapping[Key, Callable[..., Any]] = field(default_factory=dict)
 
@@ -98,11 +104,9 @@ class _Rewrite:
     def run(self) -> tuple[str, list[Export], bool]:
         """The copy's name, its exports, and whether it calls the host."""
         function, definition = self._function, self._definition
-        points = (
-            [point for point in reversed(function.points) if point.slots or point.role in ("update", "breakpoint")]
-            if self._recipe.tap
-            else []
-        )
+        at_tensors = [point for point in function.points if point.slots or point.role in ("update", "breakpoint")]
+        tapped = [*at_tensors, *self._recipe.more_points(function)] if self._recipe.tap else []
+        points = sorted(tapped, key=lambda point: point.position)[::-1]
         for original in function.nodes:
             position = function.position(original.name)
             while points and points[-1].position < position and self._is_computed(points[-1]):

@@ -51,7 +51,7 @@ class FailedCall(Rerun):
         for info in () if self._differs.get(tensor) else function.listed.get(reference, ()):
             if info.kind in ("input", "labels") and path is not None:
                 self.batch[info.name] = tensor
-            if self._shown:
+            if self._shown and (info.kind != "layer_input" or self._shown.has_spare_room):
                 self._shown.keep(info.name, tensor, self.called.moment)
 
     def run_node(

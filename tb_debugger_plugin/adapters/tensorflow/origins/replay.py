@@ -30,6 +30,11 @@ class Shown:
         self.is_settled = False  # The pass that went wrong is over, so a later one only adds what is missing.
         self._bytes = 0
 
+    @property
+    def has_spare_room(self) -> bool:
+        """Layers' inputs are kept only so long, as they mostly repeat other tensors."""
+        return self._bytes < _SHOWN_BYTES // 8
+
     def keep(self, name: str, tensor: Any, moment: Moment) -> None:
         if self.is_settled and name in self.tensors:
             return
@@ -93,7 +98,7 @@ class Replay(Rerun):
         for info in function.listed.get(reference, ()):
             if key and info.kind in ("input", "labels"):
                 self.batch[info.name] = tensor
-            if self._shown is not None:
+            if self._shown is not None and (info.kind != "layer_input" or self._shown.has_spare_room):
                 self._shown.keep(info.name, tensor, self.called.moment)
         if key and key in self._awaited:
             self._awaited.remove(key)

@@ -1,0 +1,37 @@
+"""In a graph, what reads a tensor is known ahead. This tells when an edit of one would change nothing."""
+
+from typing import Any
+
+from .annotations import annotations_of
+
+_READ_NO_NUMBERS = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
+_UNREAD = "No op of this graph reads this tensor, so an edit would change nothing."
+_BYPASSED = (
+    "The compiled loss reads the logits behind this output, so an edit would not reach it. "
+    "Set the layer's input or weights, or compile with run_eagerly=True."
+)
+
+
+def why_edit_is_lost(tensor: Any) -> str:
+    """It is empty if the edit takes effect."""
+    known = annotations_of(tensor.graph).lost_edits
+    if tensor.name not in known:
+        is_read = any(op.type not in _READ_NO_NUMBERS for op in tensor.consumers())
+        is_read |= any(each is tensor for each in tensor.graph.outputs)
+        known[tensor.name] = _BYPASSED if _is_bypassed(tensor) else "" if is_read else _UNREAD
+    return known[tensor.name]
+
+
+def _is_bypassed(tensor: Any) -> bool:
+    """Keras's cross-entropies look behind a softmax or a sigmoid, since the logits give a more exact result."""
+    logits = tensor.op.inputs[0] if tensor.op.type in ("Softmax", "Sigmoid") else getattr(tensor, "_keras_logits", None)
+    if logits is None:
+        return False
+    annotations = annotations_of(tensor.graph)
+    pending = [each for point in annotations.points if point.is_loss for each in point.tensors] + annotations.losses
+    sources: set[str] = set()
+    while pending:
+        if (each := pending.pop()).name not in sources:
+            sources.add(each.name)
+            pending += [] if each.op.type in _READ_NO_NUMBERS else each.op.inputs
+    return logits.name in sources and tensor.name not in sources

@@ -1,0 +1,65 @@
+"""No Python line runs when a graph does. So a breakpoint on one becomes a tap point after the ops that it made."""
+
+import itertools
+from collections import Counter
+from typing import Any
+
+from msgspec import structs
+
+from ....agent.contract import MarkedLines
+from ....schema.catalog import Line, TensorInfo
+from .. import private
+from ..values import has_numbers, inside_function, lines_of
+from .annotations import Slot, TapPoint
+from .functions import Function
+
+_MOST_RESULTS = 16
+_UNINTERESTING = ("Const", "ReadVariableOp", "Placeholder")
+
+
+def has_line_points(function: Function, marked: MarkedLines) -> bool:
+    """It looks into the functions that this one calls too."""
+    return bool(marked) and any(line_points(each, marked) for each, _ in function.walk())
+
+
+def line_points(function: Function, marked: MarkedLines) -> list[TapPoint]:
+    if function.line_points[0] != marked:
+        function.line_points = marked, _find(function, marked) if marked else []
+    return function.line_points[1]
+
+
+def _find(function: Function, marked: MarkedLines) -> list[TapPoint]:
+    """Ops that follow each other and were made beneath the same calls are one run of the line."""
+    statements = {(file, line): first for file, line, first in marked}
+    ops = sorted((function.op(node.name) for node in function.nodes), key=private.position_of)
+    hits = [_hits(inside_function(lines_of(op.traceback)), statements) for op in ops]
+    points = []
+    for stack in dict.fromkeys(each for own in hits for each in own):
+        runs = itertools.groupby(zip(ops, hits, strict=True), lambda pair, stack=stack: stack in pair[1])  # type: ignore[misc]
+        for is_of_line, run in runs:
+            if is_of_line:
+                made = [op for op, _ in run]
+                points.append(TapPoint("line", private.position_of(made[-1]), _results(function, made), stack))
+    return sorted(points, key=lambda point: (point.position, -len(point.stack)))
+
+
+def _hits(stack: tuple[Line, ...], statements: dict[tuple[str, int], int]) -> list[tuple[Line, ...]]:
+    """Gives the stack as far as each marked statement. Frames from before this graph was begun belong to another."""
+    begun = max((place for place, line in enumerate(stack) if private.begins_graph(line)), default=len(stack))
+    return [
+        (*stack[:place], structs.replace(line, line=statements[line.file, line.line]))
+        for place, line in enumerate(stack)
+        if place > begun and (line.file, line.line) in statements
+    ]
+
+
+def _results(function: Function, ops: list[Any]) -> tuple[Slot, ...]:
+    """The last comes first, and each is named after the type of its op."""
+    tensors = (each for op in reversed(ops) if op.type not in _UNINTERESTING for each in op.outputs)
+    readable = (each for each in tensors if has_numbers(each.dtype) and each.name in function.references)
+    counts: Counter[str] = Counter()
+    slots = []
+    for tensor in itertools.islice(readable, _MOST_RESULTS):
+        counts[kind := tensor.op.type] += 1
+        slots.append(Slot(TensorInfo(kind if counts[kind] == 1 else f"{kind}_{counts[kind]}", "op"), (tensor,)))
+    return tuple(slots)

@@ -1,0 +1,179 @@
+"""This carries out the breakpoints on lines, and Step over, into and out."""
+
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import NamedTuple, Protocol
+
+from ...schema.catalog import Line, is_worth_entering
+from ...schema.control import LINE_STEPS, Breakpoint, Plan, Stop
+from ..contract import Adapter, MarkedLines
+from ..demand import Demand
+from ..error_boundary import ErrorBoundary
+from ..stacks import is_own, is_users, user_frame
+from ..values import Value
+from ..variables.frames import Frame, results_frame
+from .monitoring import Monitor
+from .places import Lines, file_of, statements_of
+from .tracing import Tracer
+
+_LINES = str(Path(__file__).resolve().parent) + os.sep
+_AGENT = str(Path(__file__).resolve().parents[1]) + os.sep
+
+
+class Stopping(Protocol):
+    """This much of run control is needed."""
+
+    training_thread: int
+
+    def meet_line(self, frame: FrameType, number: int, points: Sequence[Breakpoint], ends_step: bool) -> None: ...
+    def meet_traced_line(self, stack: tuple[Line, ...], points: Sequence[Breakpoint], results: Frame) -> None: ...
+
+
+class Run(Protocol):
+    """This much of the session is needed."""
+
+    demand: Demand
+    adapters: list[Adapter]
+    error_boundary: ErrorBoundary
+    lock: "threading.RLock"
+
+    @property
+    def control(self) -> Stopping: ...
+
+
+class _Step(NamedTuple):
+    """A step by line ends at the next statement of one of the `frames`, or with `enters` of a function they call."""
+
+    plan: Plan
+    thread: int
+    frames: tuple[FrameType, ...]
+    enters: bool
+    path: str  # It began in this file, where every function is worth entering.
+
+
+class LineControl:
+    """Orders come on the connection's thread, but take effect only when a thread of the program calls `follow`."""
+
+    def __init__(self, run: Run) -> None:
+        self.marked: MarkedLines = frozenset()
+        self._run = run
+        self._watcher: Monitor | Tracer | None = None
+        self._obeyed: tuple[Breakpoint, ...] = ()
+        self._points: dict[tuple[str, int], list[Breakpoint]] = {}
+        self._lines: Lines = {}
+        self._step: _Step | None = None
+
+    def follow(self) -> None:
+        decider = self._run.demand.decider
+        if not (decider.follows_lines or self._watcher):
+            return
+        if decider.on_lines != self._obeyed:
+            self._index(decider.on_lines)
+        if self._step and self._step.plan != decider.plan:
+            self._step = None
+        if self._watcher is None:
+            has_monitoring = hasattr(sys, "monitoring")
+            self._watcher = Monitor(self._reached) if has_monitoring else Tracer(self._reached, self._entry_points)
+        step = self._step
+        self._watcher.watch(self._lines, step.frames if step else (), bool(step and step.enters))
+
+    def _index(self, points: tuple[Breakpoint, ...]) -> None:
+        indexed: dict[tuple[str, int], list[Breakpoint]] = {}
+        for point in points:
+            if line := statements_of(point.file).stopping_line(point.line):
+                indexed.setdefault((point.file, line), []).append(point)
+        self._obeyed, self._points = points, indexed
+        self._lines = {file: frozenset(line for other, line in indexed if other == file) for file, _ in indexed}
+        self.marked = frozenset(
+            (file, line, first if first in lines else line)
+            for file, lines in self._lines.items()
+            for line, first in statements_of(file).first_line.items()
+            if first in lines or line in lines
+        )
+
+    def _entry_points(self) -> Iterator[tuple[type, str]]:
+        for adapter in self._run.adapters:
+            yield from adapter.entry_points()
+
+    def loading(self, code: CodeType) -> CodeType:
+        """Gives the code to run in place of a module's own, which is about to run."""
+        with self._run.error_boundary:
+            if self._watcher and file_of(code.co_filename) in self._lines:
+                return self._watcher.loading(code)
+        return code
+
+    def released(self, plan: Plan, stop: Stop) -> None:
+        """The program goes on from a stop on this thread."""
+        self._step = None
+        if plan.mode in LINE_STEPS and stop.can_step:
+            frames = _programs_frames()
+            start = 0 if stop.reason == "line" else next(at for at, each in enumerate(frames) if is_users(_path(each)))
+            path = _path(frames[start])
+            outer = [each for each in frames[start + 1 :] if _is_worth_stopping_in(each, path)]
+            ends_in = (*[frames[start]] * (plan.mode != "step_out"), *outer)
+            self._step = _Step(plan, threading.get_ident(), ends_in, plan.mode == "step_into", path)
+        self.follow()
+
+    def close(self) -> None:
+        watcher, self._watcher, self._step, self._points = self._watcher, None, None, {}
+        if watcher:
+            watcher.close()
+
+    def abandon(self) -> None:
+        if self._watcher:
+            self._watcher.abandon()
+
+    def traced_line_ran(self, stack: tuple[Line, ...], results: Mapping[str, Value]) -> None:
+        file, line = stack[-1].file, stack[-1].line
+        if points := self._points.get((file, line)):
+            with self._run.lock:
+                self._run.control.meet_traced_line(stack, points, results_frame(results))
+
+    def _reached(self, frame: FrameType, line: int) -> None:
+        run, step = self._run, self._step
+        points = self._points.get((file_of(_path(frame)), line), ())
+        ends_step = step is not None and _ends_at(step, frame)
+        if not (points or ends_step) or run.error_boundary.is_entered or self._is_debuggers(frame):
+            return
+        with run.error_boundary:
+            if all(adapter.runs_eagerly() for adapter in run.adapters):
+                with run.lock:
+                    run.control.meet_line(frame, line, points, ends_step)
+
+    def _is_debuggers(self, frame: FrameType) -> bool:
+        """The debugger uses the same libraries as the program, also on threads of its own."""
+        paths = [_path(each) for each, _ in traceback.walk_stack(frame)]
+        if is_own(paths[0]) or any(path.startswith(_AGENT) and not path.startswith(_LINES) for path in paths):
+            return True
+        return threading.get_ident() != self._run.control.training_thread and not any(map(is_users, paths))
+
+
+def can_step_from_here() -> bool:
+    """A framework's own thread, such as the one that runs a backward pass on a GPU, has no line to go on from."""
+    return user_frame() is not None
+
+
+def _programs_frames() -> list[FrameType]:
+    return [frame for frame, _ in traceback.walk_stack(sys._getframe()) if not is_own(_path(frame))]
+
+
+def _path(frame: FrameType) -> str:
+    return frame.f_code.co_filename
+
+
+def _ends_at(step: _Step, frame: FrameType) -> bool:
+    if frame in step.frames:
+        return True
+    return step.enters and threading.get_ident() == step.thread and _is_worth_stopping_in(frame, step.path)
+
+
+def _is_worth_stopping_in(frame: FrameType, stepped_path: str) -> bool:
+    path = _path(frame)
+    return not is_own(path) and (
+        path == stepped_path or is_users(path) or is_worth_entering(path, frame.f_code.co_name)
+    )

@@ -1,0 +1,59 @@
+"""This lists and reads the variables that a saved stop holds."""
+
+import ast
+
+from ...saved.format import StoredFrame, StoredVariable
+from ...schema.variables import PAGE, Listing, no_value
+from ...tensors.dtypes import Array, as_array
+from ...tensors.names import key_of, steps_of
+
+_NO_FRAME = "This saved stop does not hold the variables of this frame."
+
+
+def listing(frame: StoredFrame | None, path: str, start: int) -> Listing:
+    if frame is None:
+        return Listing(note=_NO_FRAME)
+    saved, total, note = frame.variables, frame.total, frame.note
+    if path:
+        *_, owner = _along(frame, path)
+        saved, total, note = owner.parts, owner.variable.parts, ""
+    if len(saved) < total:
+        note = f"{note} {total - len(saved):,} of {total:,} were not saved.".strip()
+    return Listing(tuple(each.variable for each in saved[start : start + PAGE]), len(saved), note)
+
+
+def find(frame: StoredFrame | None, path: str) -> tuple[str, str | Array] | None:
+    """Gives the part of the path that leads to a value, and that value or the name of its stored tensor."""
+    if frame is None or not (passed := _along(frame, path)):
+        return None
+    reached, last = "".join(steps_of(path)[: len(passed)]), passed[-1]
+    if not (last.tensor or last.literal):
+        raise no_value(reached, last.variable)
+    try:
+        return reached, last.tensor or as_array(_number_or_text(last.literal))
+    except (SyntaxError, MemoryError, RecursionError):
+        raise ValueError(f"the saved value of {reached} cannot be read") from None
+
+
+def _number_or_text(literal: str) -> object:
+    return float(literal) if literal in ("nan", "inf", "-inf") else ast.literal_eval(literal)
+
+
+def _along(frame: StoredFrame, path: str) -> list[StoredVariable]:
+    passed: list[StoredVariable] = []
+    steps, parts = steps_of(path), frame.variables
+    for place, step in enumerate(steps):
+        key = key_of(step)
+        if passed and step.startswith("[-"):
+            key = str(int(key) + sum(key_of(each.variable.step).isdigit() for each in parts))
+            key = key if len(parts) == passed[-1].variable.parts else ""
+        found = next((each for each in parts if key_of(each.variable.step) == key), None)
+        if found is None and passed:
+            raise ValueError(f"this saved stop has no {step.removeprefix('.')} of {''.join(steps[:place])}")
+        if found is None:
+            break
+        passed.append(found)
+        parts = found.parts
+        if found.variable.shape is not None or found.literal:
+            break
+    return passed

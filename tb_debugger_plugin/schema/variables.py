@@ -1,0 +1,56 @@
+"""This describes the variables of a frame, as the Locals pane lists them."""
+
+import re
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from ..tensors.names import LIBRARIES, key_of
+from ..tensors.summary import Summary
+
+PAGE = 100  # A listing has at most this many variables.
+
+
+class Variable(Struct, frozen=True):
+    """This is a variable, or a part of one. Only a tensor has a `shape`."""
+
+    name: str
+    step: str  # It continues its owner's path, as `.weight` and `['mask']` do.
+    type: str
+    text: str = ""  # A plain value, the size of a container, or why a tensor has no numbers.
+    dtype: str = ""
+    shape: tuple[int, ...] | None = None
+    summary: Summary | None = None  # A very large tensor has none.
+    parts: int = 0
+
+
+class Listing(Struct, frozen=True):
+    """This is one page of a frame's variables, or of a variable's parts."""
+
+    variables: tuple[Variable, ...] = ()
+    total: int = 0
+    note: str = ""  # Why there are none, or which moment they are of.
+
+
+def no_value(path: str, variable: Variable) -> ValueError:
+    """A watch of a variable that holds no numbers shows this, so it says what the variable does hold."""
+    if variable.type == "NoneType":
+        return ValueError(f"{path} is None")
+    return ValueError(f"{path} is {': '.join(filter(None, [f'of type {variable.type}', variable.text]))}")
+
+
+class AnyVariables:
+    """This is the scope for checking an expression ahead of time, when the frame that it will meet is not known."""
+
+    shadows = False
+
+    def __init__(self, files: Iterable[Iterable[str]] | None = None) -> None:
+        """With `files`, a name passes for a variable only if their lines have it, which catches most typing errors."""
+        self._files = files
+
+    def reach(self, steps: list[str]) -> int:
+        if steps[0] in LIBRARIES and (len(steps) == 1 or key_of(steps[1]) in ("inf", "nan", "pi")):
+            return 0
+        word = re.compile(rf"(?<![\w.]){re.escape(steps[0])}\b")
+        is_known = self._files is None or any(word.search(line) for lines in self._files for line in lines)
+        return len(steps) if is_known else 0

@@ -1,0 +1,125 @@
+"""This finds the tensors and variables that an expression names.
+
+Tensor names are not Python names (`dense/kernel`, `0.weight`), so they are found ahead of parsing, by the longest
+known name, and replaced by placeholders. A variable goes by its path, such as `self.cache['k'][0]`.
+"""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple, Protocol, TypeAlias
+
+# The name of an operand that is a variable starts with this. So does that of an expression in the viewer.
+COMPUTED = "="
+CONSTANTS = {"nan": float("nan"), "inf": float("inf"), "pi": 3.141592653589793}
+LIBRARIES = frozenset({"np", "numpy", "torch", "F", "math", "tf", "ops"})  # One may stand ahead of a function.
+
+_PYTHON_WORDS = frozenset({"and", "or", "not", "True", "False", "None"})
+_KEYWORDS = _PYTHON_WORDS | {"step", *CONSTANTS}
+_TOKEN = re.compile(r"""(?P<quote>[`'"])(?P<quoted>.*?)(?P=quote)|(?P<word>\w[\w./:@-]*)|\.\w+|.""")
+_NUMBER = re.compile(r"\d+\.?\d*(?:[eE][-+]?\d+)?j?(?![\w])")
+_STEP = re.compile(r"""\.?[^\W\d]\w*|\[(?:[-#]?\d{1,18}|'[^'\\]*'|"[^"\\]*")\]""")
+_CALLED_OR_SET = re.compile(r" ?(\(|=(?!=))")
+_USED_AS_TENSOR = re.compile(r"\.[^\W\d]|\[")
+
+# It gives the full name of a listed tensor, or None.
+Resolver: TypeAlias = Callable[[str], str | None]
+
+
+class Scope(Protocol):
+    """It knows the variables of one frame."""
+
+    shadows: bool  # A variable wins over a listed tensor with the same name.
+
+    def reach(self, steps: list[str]) -> int:
+        """Says how many of a path's steps lead to a value, which is 0 if there is no such variable.
+
+        Raises ValueError if the variable exists, but the path ends at something that holds no numbers.
+        """
+
+
+class Named(NamedTuple):
+    """In `python`, `_3` stands for `names[3]`."""
+
+    python: str
+    names: list[str]
+    lookalikes: list[str]  # These were read as numbers, though tensors have such names.
+
+
+def steps_of(text: str, start: int = 0) -> list[str]:
+    """Splits the path that begins at `start` into its steps: `self`, `.cache`, `['k']` and `[0]`."""
+    steps: list[str] = []
+    while (step := _STEP.match(text, start)) and not _CALLED_OR_SET.match(text, step.end()):
+        if (step[0][0] in ".[") != bool(steps):
+            break
+        steps.append(step[0])
+        start = step.end()
+    return steps
+
+
+def key_of(step: str) -> str:
+    """Gives what a step names, however it is spelled: `k` for both `.k` and `['k']`."""
+    if step.startswith(("['", '["')):
+        return step[2:-2]
+    return step[1:-1] if step.startswith("[") else step.removeprefix(".")
+
+
+def replace_names(text: str, resolve: Resolver, scope: Scope | None) -> Named:
+    pieces: list[str] = []
+    names: list[str] = []
+    lookalikes: list[str] = []
+    position = 0
+    while token := _TOKEN.match(text, position):
+        name, end = None, token.end()
+        if token["quote"]:
+            is_compared = text[:position].rstrip().endswith(("==", "!=")) and token["quote"] != "`"
+            name = None if is_compared else resolve(token["quoted"])
+            if name is None and not is_compared:
+                raise ValueError(f"no tensor is named {token['quoted']!r}")
+        elif token[0] == "$":
+            steps = steps_of(text, end)
+            if not (path := "".join(steps[: scope.reach(steps)] if scope and steps else ())):
+                raise ValueError(f"no variable is named {''.join(steps[:1])!r}")
+            name, end = COMPUTED + path, end + len(path)
+        elif token["word"]:
+            name, end = _read_word(text, position, end, resolve, scope)
+            if name is None and _NUMBER.fullmatch(word := text[position:end]) and resolve(word):
+                lookalikes.append(word)
+        pieces.append(text[position:end] if name is None else f" _{len(names)} ")
+        names += [] if name is None else [name]
+        position = end
+    return Named("".join(pieces).strip(), names, lookalikes)
+
+
+def _read_word(text: str, start: int, end: int, resolve: Resolver, scope: Scope | None) -> tuple[str | None, int]:
+    """Gives the tensor or the variable whose name starts the word, if any, and where the token ends."""
+    cuts = [start + match.end() for match in re.finditer(r"\w+", text[start:end])]
+    first = text[start : cuts[0]]
+    known = _listed(text, start, cuts, resolve)
+    if known is None and (number := _NUMBER.match(text, start)):
+        return None, number.end()
+    is_syntax = first in LIBRARIES or first in _KEYWORDS or _CALLED_OR_SET.match(text, cuts[0])
+    has_meaning = known is not None or first in _KEYWORDS
+    if scope and first not in _PYTHON_WORDS and (scope.shadows or not has_meaning) and (steps := steps_of(text, start)):
+        with suppress(*[ValueError] * bool(known or is_syntax)):
+            path = "".join(steps[: scope.reach(steps)])
+            if path and start + len(path) >= (known[1] if known else 0):
+                return COMPUTED + path, start + len(path)
+    if known:
+        return known
+    if not is_syntax:
+        raise ValueError(f"no tensor {'or variable ' * bool(scope)}is named {text[start:end]!r}")
+    if first.startswith("_"):
+        raise ValueError(f"unknown function {first!r}")
+    return None, cuts[0]
+
+
+def _listed(text: str, start: int, cuts: list[int], resolve: Resolver) -> tuple[str, int] | None:
+    """A name that looks like a number counts only if a method, an attribute or a slice follows it."""
+    number = _NUMBER.match(text, start)
+    for cut in reversed(cuts):
+        word = text[start:cut]
+        is_number = number and (cut < number.end() or (cut == number.end() and not _USED_AS_TENSOR.match(text, cut)))
+        if not (word in _KEYWORDS or is_number or _CALLED_OR_SET.match(text, cut)) and (name := resolve(word)):
+            return name, cut
+    return None
