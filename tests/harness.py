@@ -193,6 +193,32 @@ class Client:
     def break_at(self, *tensors, **fields):
         self.post("edit_breakpoints", add=[{"tensor": tensor, **fields} for tensor in tensors])
 
+    def break_on_line(self, path, text, **fields):
+        """It is the first line of the file that holds the text."""
+        lines = self.get("tab/source", file=str(path))["lines"]
+        number = next(number for number, line in enumerate(lines, 1) if text in line)
+        self.post("edit_breakpoints", add=[{"file": str(path), "line": number, **fields}])
+
+    def line_at(self, stop):
+        """The text of the innermost line of the stop's stack."""
+        frame = stop["stack"][-1]
+        return self.get("tab/source", file=frame["file"])["lines"][frame["line"] - 1].strip()
+
+    def listing(self, path="", function=None, start=0):
+        stop = self.state()["program"]["stop"]["id"]
+        return self.post("variables", stop=stop, frame=self._frame_of(function), path=path, start=start)
+
+    def _frame_of(self, function):
+        """The innermost frame of this function, or else the user's innermost frame."""
+        frames = enumerate(self.state()["program"]["stop"]["stack"])
+        return max(at for at, each in frames if (each["function"] == function if function else not each["library"]))
+
+    def variables(self, path="", function=None):
+        return {each["name"]: each for each in self.listing(path, function)["variables"]}
+
+    def log(self):
+        return [line["text"] for line in self.get("tab/log")["lines"]]
+
     def clear_breakpoints(self):
         self.post("edit_breakpoints", remove=self.get("tab/breakpoints")["breakpoints"])
 
@@ -223,12 +249,17 @@ class Client:
         answer = self.query(tensor, {"type": "elements", "start": 0, "stop": 1 << 20}, slicing, back)
         return unpack(answer.array).reshape(answer.shape)
 
-    def watch(self, expression):
+    def watch(self, expression, function=None):
+        query = {"frame": self._frame_of(function)} if function else {}
         self.post("edit_watches", watches=[expression])
-        return self.get("tab/watches")["results"][0]["result"]
+        return self.get("tab/watches", **query)["results"][0]["result"]
 
-    def assign(self, tensor, slicing, value):
-        self.post("assign", stop=self.state()["program"]["stop"]["id"], tensor=tensor, slicing=slicing, value=value)
+    def assign(self, tensor, slicing, value, **fields):
+        stop = self.state()["program"]["stop"]["id"]
+        self.post("assign", stop=stop, tensor=tensor, slicing=slicing, value=value, **fields)
+
+    def undo(self):
+        self.post("undo", stop=self.state()["program"]["stop"]["id"])
 
     def source_line(self, stack):
         """The text of the innermost line in the user's code."""

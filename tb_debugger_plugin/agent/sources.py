@@ -46,7 +46,9 @@ def loaded_files() -> list[str]:
     # A lazy module would load itself on being looked at, so only its table of names is.
     tables = (object.__getattribute__(each, "__dict__") for each in list(sys.modules.values()) if _is_module(each))
     paths = (path for table in tables if type(path := table.get("__file__")) is str and path.endswith(".py"))
-    return sorted({*_LINES, *map(os.path.abspath, paths)}, key=lambda path: (is_library(path), path))
+    return sorted(
+        {*_LINES, *map(os.path.abspath, paths)}, key=lambda path: (is_library(path), path.count(os.sep), path)
+    )
 
 
 def _is_module(item: object) -> bool:

@@ -45,12 +45,19 @@ class AnyVariables:
     shadows = False
 
     def __init__(self, files: Iterable[Iterable[str]] | None = None) -> None:
-        """With `files`, a name passes for a variable only if their lines have it, which catches most typing errors."""
+        """With `files`, a name passes only if their lines have it, or if it may be that of a graph's op, as `MatMul`.
+
+        That catches most typing errors.
+        """
         self._files = files
 
     def reach(self, steps: list[str]) -> int:
         if steps[0] in LIBRARIES and (len(steps) == 1 or key_of(steps[1]) in ("inf", "nan", "pi")):
             return 0
         word = re.compile(rf"(?<![\w.]){re.escape(steps[0])}\b")
-        is_known = self._files is None or any(word.search(line) for lines in self._files for line in lines)
+        is_known = (
+            self._files is None
+            or steps[0][0].isupper()
+            or any(word.search(line) for lines in self._files for line in lines)
+        )
         return len(steps) if is_known else 0

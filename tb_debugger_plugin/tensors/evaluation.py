@@ -145,6 +145,8 @@ class _Evaluation:
 
     def _apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
         self._spend(math.prod(np.broadcast_shapes(*map(np.shape, arguments))))
+        if any(np.ndim(each) and each.dtype.kind == "f" for each in arguments):  # One number does not widen a tensor.
+            arguments = tuple(each if np.ndim(each) else np.asarray(each).item() for each in arguments)
         return function(*arguments)
 
     def _spend(self, elements: int) -> None:

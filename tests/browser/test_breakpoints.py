@@ -18,21 +18,22 @@ def listed(debug):
     return tab
 
 
-def test_a_click_in_the_gutter_breaks_on_the_lines_tensors(debug):
+def test_a_click_in_the_gutter_breaks_on_the_line_and_the_keyboard_steps_from_there(debug):
     tab = listed(debug)
     gutter = tab.find("checkbox", "Break on line 5")
     gutter.click()
-    expect(tab.find("checkbox", "Break on block/second")).to_be_checked()
-    expect(tab.find("checkbox", "Break on block")).to_have_attribute("aria-checked", "mixed")
+    expect(gutter).to_be_checked()
+    expect(tab.find("checkbox", "Break on block")).to_have_attribute("aria-checked", "false")
 
     tab.page.keyboard.press("c")
-    expect(tab.stop).to_contain_text("Breakpoint at block/second")
+    expect(tab.stop).to_contain_text("Breakpoint at train.py:5")
     expect(tab.pointed_line).to_contain_text('watch("block/second"')
-    expect(tab.find("treeitem", "block/second")).to_have_attribute("aria-selected", "true")
-    expect(tab.viewer("block/second").get_by_role("gridcell")).to_have_text(["2"] * 3)
+    tab.page.keyboard.press("o")
+    expect(tab.pointed_line).to_contain_text("tbdbg.step()")
+    expect(tab.view("block/second").get_by_role("gridcell")).to_have_text(["2"] * 3)
 
     gutter.click()
-    expect(tab.find("checkbox", "Break on block")).to_have_attribute("aria-checked", "false")
+    expect(tab.find("region", "Breakpoints").get_by_role("listitem")).to_have_count(0)
 
 
 def test_the_keyboard_reaches_the_tree_its_menu_and_the_list_of_shortcuts(debug):

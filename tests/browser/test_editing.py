@@ -46,7 +46,7 @@ def test_an_update_is_checked_and_a_weight_overwritten(source, board, launch, sc
     expect(viewer.get_by_role("gridcell")).to_have_text(["0.5", "0.5"])
     expect(tab.watch(f"allclose(prev({weight}) - {weight}, 0.125 * {weight}.grad)")).to_have_text("True")
     tab.find("checkbox", "Compare").check()
-    expect(viewer).to_contain_text("2 of 2 visible cells changed")
+    expect(viewer).to_contain_text("2 of 2 elements changed")
 
     viewer.get_by_role("gridcell").first.click()
     tab.button("Set value").click()

@@ -46,3 +46,24 @@ def test_a_program_that_dies_of_a_nan_stops_at_its_origin_and_then_exits_as_it_w
     expect(tab.pointed_line).to_contain_text("# origin")
     tab.button("Let it exit").click()
     program.finish(1)
+
+
+@pytest.mark.parametrize("view", ["Live", "Health", "Graph"])
+def test_the_origins_panes_scroll_to_the_bad_element_whichever_view_was_open(board, warm, script, open_tab, view):
+    source = """
+        import torch
+        model = torch.nn.Linear(1, 300)
+        optimizer = torch.optim.SGD(model.parameters(), 0.0)
+        for step in range(9):
+            shift = torch.full((200, 300), 9.0)
+            shift[150, 250] -= 99 * (step == 8)
+            (model(torch.ones(200, 1)) + shift).sqrt().sum().backward()
+            optimizer.step()
+    """
+    warm("torch", "tb-debugger", "run", "--address", board.address, script(source))
+    tab = open_tab(board)
+    tab.wait_until_paused()
+    tab.show(view)
+    tab.press("Run until NaN")
+    for name in ("origin.input0", "origin.output"):
+        expect(tab.viewer(name).get_by_role("gridcell", selected=True)).to_be_in_viewport()

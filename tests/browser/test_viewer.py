@@ -118,7 +118,7 @@ def test_history_goes_back_through_the_steps(debug):
     tab.find("slider", "History").fill("2")
     expect(viewer.get_by_role("gridcell")).to_have_text(["2", "100", "200"])
     tab.find("checkbox", "Compare").check()
-    expect(viewer).to_contain_text("1 of 3 visible cells changed")
+    expect(viewer).to_contain_text("1 of 3 elements changed")
     expect(viewer.get_by_role("gridcell").first).to_have_attribute("title", "[0] = 2, was 1")
 
     tab.button("History").click()

@@ -10,6 +10,7 @@ from tb_debugger_plugin.tensors import evaluation, expressions, limits
 W = np.array([[1.0, -2.0], [3.0, 4.0]])
 NOW = {"fc.weight": W, "fc": W * 2, "fc.grad": W * 1e-9, "dense/kernel": W + 1, "dense": W - 1, "0.weight": W * 3}
 NOW |= {"0": W * 5, "norm": W * 7, "fc@2": W * 11, "split:1": W * 13, "a b": W * 17, "words": np.array([b"x"], object)}
+NOW |= {"0.1": W * 19, "cube": (CUBE := np.arange(24.0).reshape(2, 3, 4)), "loss": np.array(1.0)}
 NOW |= {"long": np.broadcast_to(1.0, 100_000), "void": np.empty((0, 1 << 40))}
 
 
@@ -34,6 +35,16 @@ def value(text):
         ("prev(fc.weight.sum())", 7),
         ("((fc > 0) & ~isnan(fc)).sum() * fc.size", 12),
         ("maximum([[1, 2], [inf, -1e3]], 0)", [[1, 2], [np.inf, 0]]),
+        ("fc @ dense.T + fc@dense[0]", W * 2 @ (W - 1).T + W * 2 @ (W - 1)[0]),
+        ("fc.reshape(-1) + reshape(fc, (4,)) + fc.view(fc.size(0) * 2)", W.ravel() * 6),
+        ("cube.transpose(-2, -1) + cube.mT + np.transpose(cube, (0, 2, 1))", 3 * CUBE.swapaxes(1, 2)),
+        ("cube.transpose(2, 0, 1) + cube.permute(2, 0, 1)", 2 * CUBE.transpose(2, 0, 1)),
+        ("F.softmax(fc * 1000, dim=0) + softmax([0, -inf])", [[1, 0], [2, 1]]),
+        ("torch.where(fc > 0, fc, -1)", [[2, -1], [6, 8]]),
+        ("argsort([3, 1, 3, 2]) * 10 + argsort([3, 1, 3, 2], descending=True)", [10, 32, 3, 21]),
+        ("topk(fc, 1, dim=0).values + fc.topk(1, 0).indices + topk(fc, 1, 0)", [[13, 17]]),
+        ("0.1.std() + 0.1[0, 0] + 0.1 + 0.sum()", (W * 19).std() + 19.1 + 30),
+        ("words == 'x'", [True]),
         ("9 ** 9 ** 9 ** 9", np.inf),
     ],
 )
@@ -58,6 +69,15 @@ def test_an_expression_gives_numpys_answer(text, wanted):
         ("prev(prev(fc))", "cannot be nested"),
         ("long[:, None] * long", "slice it first"),
         ("void.sum(0)", "slice it first"),
+        ("long[:, None] @ long[None]", "slice it first"),
+        ("long @ fc", "do not fit a matrix product"),
+        ("fc.reshape(3)", "cannot reshape"),
+        ("fc.reshape(0.5)", "integer"),
+        ("fc.softmax(out=1)", "takes x, axis"),
+        ("fc.topk(3)", "cannot take 3 of 2"),
+        ("fc.topk(1)[1]", "indices"),
+        ("std(0.1)", "write `0.1` in backticks"),
+        ("fc == 'x'", "is a string"),
         ("-" * 100 + "1", "levels deep"),
         ("(" * 900 + ")" * 900, "not a valid expression"),
         ("1+" * limits.EXPRESSION_LENGTH, "at most"),
@@ -67,6 +87,10 @@ def test_an_expression_gives_numpys_answer(text, wanted):
 def test_anything_else_is_refused_with_its_reason(text, reason):
     with pytest.raises(ValueError, match=reason):
         value(text)
+
+
+def test_a_shape_is_shown_as_a_list_even_without_axes():
+    assert [evaluation.show(value(text)) for text in ("loss.shape", "cube.shape")] == ["[]", "[2, 3, 4]"]
 
 
 ARITHMETIC = st.recursive(
@@ -101,6 +125,15 @@ TOKENS = [
     "and",
     "<",
     "words",
+    "@",
+    "$",
+    "'",
+    "topk",
+    "reshape",
+    "transpose",
+    "softmax",
+    "size",
+    "0.1",
 ]
 
 

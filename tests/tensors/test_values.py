@@ -117,3 +117,21 @@ def test_shrinking_never_hides_a_nan_or_an_inf(row, column, bad):
 def test_the_layers_own_layout_wins_over_a_guess(shape, layout, style, arranged):
     given_style, tiles = pictures.arrange(np.zeros(shape), layout)
     assert (given_style, tiles.shape) == (style, arranged)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint8", "float32"])
+def test_each_whole_number_has_a_bar_of_its_own(dtype):
+    labels = answer(np.arange(10).repeat(2).astype(dtype), "", Statistics(9))
+    assert (labels.counts, labels.edges) == ((2,) * 10, (-0.5, 9.5))
+    assert set(answer(np.arange(250).astype(dtype), "", Statistics(50)).counts) == {5}
+
+
+def test_a_change_is_zero_exactly_where_nothing_has_changed():
+    def changed(now, before):
+        window = Window((0,), columns=Span(0, 0, len(now), len(now)))
+        count = answer(now, "", Statistics(), before).counts[0]
+        return (unpack(answer(now, "", window, before).array).ravel() != 0).tolist(), count
+
+    now, before = np.array([np.nan, 1, np.nan, np.inf, 2]), np.array([np.nan, 1, 2, np.inf, np.nan])
+    assert changed(now, before) == ([False, False, True, False, True], 2)
+    assert changed(np.array([2**60, 1]), np.array([2**60 + 1, 1])) == ([True, False], 1)

@@ -44,10 +44,10 @@ class Attention(private.FunctionMode):  # type: ignore[misc]
 
     def around(self, module: Any, layer: LayerInfo, run: Callable[..., Any]) -> Callable[..., Any]:
         """Gives what is to run the module's call."""
-        forward = type(module).forward if not isinstance(module, torch.jit.ScriptModule) else None
+        forward = next((own for kind in type(module).__mro__ if (own := vars(kind).get("forward"))), None)
         if forward is torch.nn.MultiheadAttention.forward:
             return partial(self._call_multihead, module, layer, run)
-        if forward and not getattr(forward, "__module__", "").startswith("torch.") and self._can_look():
+        if not str(getattr(forward, "__module__", "")).startswith("torch.") and self._can_look():
             self._calls[layer.name] += 1
         return run
 

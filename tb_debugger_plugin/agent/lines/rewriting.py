@@ -52,6 +52,7 @@ class Rewriter:
 
     def rewrite(self, lines: Lines) -> None:
         files, self._lines, self.is_complete = {*lines, *self._lines}, lines, True
+        unmet = {(file, line) for file in lines for line in lines[file]}
         if lines:  # It stays until `close`, since a running frame goes on calling it.
             vars(sys)[_HOOK] = self._hook
         for item in gc.get_objects() if files else ():
@@ -63,6 +64,8 @@ class Rewriter:
                 code = item.__code__ = new
             if kind is FunctionType or item.gi_frame:
                 self.is_complete &= not any(unhooked_in(each, lines) for each in nested_in(code))
+                unmet -= {(file_of(code.co_filename), line) for line in starts_in(code).values()}
+        self.is_complete &= not (unmet and gc.get_freeze_count())  # The collector does not list what it has frozen.
 
     def loading(self, code: CodeType) -> CodeType:
         """Gives the code to run in this one's place."""

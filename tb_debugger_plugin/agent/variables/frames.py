@@ -1,13 +1,18 @@
 """This finds the variables that go with each line of a stop's stack."""
 
 import sys
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import NamedTuple, TypeAlias
 
 from ...schema.catalog import Line, is_traced
+from ...tensors.limits import MIB
 from ..stacks import is_own, line_at
+from ..values import Value
 
+_KEPT_BYTES = 128 * MIB
+_MOST_TIMES = 8
 _TRACED = "This function was traced into a graph, so its variables are only symbols, which have no values."
 _RETURNED = "This function has returned, and its variables are gone."
 _REPLAYED = "These are from running the step again, as they were at the origin."
@@ -33,17 +38,42 @@ def results_frame(results: Mapping[str, object]) -> Frame:
     return Frame(lambda: results, note=f"{_TRACED} These are the results of the line's ops.")
 
 
-def keep_frames(below: FrameType | None, hold: Callable[[object], object]) -> Kept:
-    """Keeps the variables of the running functions that `below` has led to, each as `hold` gives it."""
-    kept = []
-    frame: FrameType | None = sys._getframe()
-    while frame and frame is not below:
-        if not is_own((code := frame.f_code).co_filename):
-            held = {name: hold(item) for name, item in frame.f_locals.items()}
-            line = line_at(code.co_filename, frame.f_lineno, code.co_name)
-            kept.append((line, Frame(held.copy, frame.f_globals, _REPLAYED)))
-        frame = frame.f_back
-    return kept[::-1]
+class Unkept(NamedTuple):
+    """This stands in a kept frame for a tensor that there was no room to copy."""
+
+    description: str
+
+
+class FrameKeeper:
+    """In a replay, it keeps the variables of the functions that are running an op which may be the origin."""
+
+    def __init__(self, peek: Callable[[object], Value | str | None]) -> None:
+        self._peek, self._room, self._times = peek, _KEPT_BYTES, 0
+
+    def keep(self, below: FrameType) -> Kept:
+        """A tensor is copied, since the rest of the replay may change it. One inside another object is not."""
+        self._times += 1
+        kept: list[tuple[Line, Frame]] = []
+        copies: dict[int, object] = {}
+        for frame, number in traceback.walk_stack(sys._getframe()):
+            if frame is below or self._times > _MOST_TIMES:
+                break
+            if not is_own((code := frame.f_code).co_filename):
+                for item in (variables := dict(frame.f_locals)).values():
+                    copies[id(item)] = copies[id(item)] if id(item) in copies else self._copy(item)
+                held = {name: copies[id(item)] for name, item in variables.items()}
+                kept.append(
+                    (line_at(code.co_filename, number, code.co_name), Frame(held.copy, frame.f_globals, _REPLAYED))
+                )
+        return kept[::-1]
+
+    def _copy(self, item: object) -> object:
+        if not isinstance(value := self._peek(item), Value):
+            return item
+        if value.nbytes > self._room:
+            return Unkept(f"{value.dtype} {list(value.shape)}, too large to keep")
+        self._room -= value.nbytes
+        return value.snapshot()
 
 
 def frames_at(stack: Sequence[Line], live: Sequence[tuple[FrameType, Line]], kept: Kept) -> list[Frame]:

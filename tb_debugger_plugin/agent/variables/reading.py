@@ -14,7 +14,7 @@ from ...tensors.names import steps_of
 from ..contract import Adapter
 from ..values import Value
 from . import objects
-from .frames import Frame
+from .frames import Frame, Unkept
 from .objects import Part, is_a
 
 _SUMMARIZED_BYTES = 256 * MIB  # A listing measures its tensors up to this much in all, as one may be a data set.
@@ -60,7 +60,7 @@ class FrameVariables:
     def describe(self, part: Part, summarized_bytes: int = 0) -> tuple[Variable, Value | None]:
         """Gives the value too, if the part is a tensor that has numbers."""
         name, step, item = part
-        kind = "Tensor" if is_a(item, Value) else objects.type_name(item)
+        kind = "Tensor" if is_a(item, (Value, Unkept)) else objects.type_name(item)
         if (value := self._tensor(item)) is None:
             return Variable(name, step, kind, objects.text_of(item), parts=objects.count_parts(item)), None
         if isinstance(value, str):
@@ -70,8 +70,8 @@ class FrameVariables:
         return Variable(name, step, kind, text, value.dtype, value.shape, summary), value
 
     def _tensor(self, item: Any) -> Value | str | None:
-        if is_a(item, Value):
-            return item if item.is_intact() else "overwritten since by an in-place op"
+        if is_a(item, (Value, Unkept)):
+            return item if isinstance(item, Value) else str(item.description)
         if is_a(item, (np.ndarray, np.generic)):
             array = np.ndarray.view(item, np.ndarray) if is_a(item, np.ndarray) else np.asarray(item)
             try:

@@ -15,8 +15,8 @@ import torch
 
 from ....agent.contract import Agent
 from ....agent.stacks import RawStack, raw_stack, resolved, user_frame
-from ....agent.values import Flaws, Value
-from ....agent.variables.frames import keep_frames
+from ....agent.values import Flaws
+from ....agent.variables.frames import FrameKeeper
 from ....schema.origin import Phase
 from ...layers import Nesting
 from .. import memory, private
@@ -29,7 +29,6 @@ from .provenance import Call, Place, Provenance, flattened, storage_under
 from .sites import Site, Sites
 
 _MOST_SITES = 1_000_000
-_FRAMES_KEPT = 8
 _SUMMED = frozenset({torch.float32, torch.float64, torch.bfloat16})
 _ARITHMETIC = frozenset({"add", "sub", "rsub", "mul", "div", "pow", "remainder", "fmod", "floor_divide"})
 _LIKELIHOODS = ("nll_loss_forward", "nll_loss2d_forward")
@@ -58,8 +57,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         self.observer: Callable[[str, Any, Any], None] | None = None  # For Health: the op, its arguments, its result.
         self.optimizer: str | None = None  # The one that is updating.
         self.backward_caller: FrameType | None = None
-        # Of so many more ops that may be the origin, a replay keeps the variables of the functions that ran them.
-        self.frames_to_keep = _FRAMES_KEPT if guard and agent.shows_faults else 0
+        self._frames = FrameKeeper(peek) if guard and agent.shows_faults else None
         self.first_node = 0  # This is the number of the first autograd node of the entry that is being replayed.
         self._agent, self._nesting, self._guard = agent, nesting, guard
         self._kinds: dict[int, OpKind] = {}
@@ -244,9 +242,8 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
                 self.pending.settle()  # What it was computed from may still be waiting on a device.
                 known = before if isinstance(before, Flaws) else None
                 op = self.provenance.add(self._call(kind, inputs, kwargs, output, known), flaws, self._place(kind))
-                if self.frames_to_keep and self._base and op.computed:
-                    self.frames_to_keep -= 1
-                    op.frames = keep_frames(self._base, _held)
+                if self._frames and self._base and op.computed:
+                    op.frames = self._frames.keep(self._base)
 
     def _may_give_flaws(self, kind: OpKind, args: Any, kwargs: Any) -> bool:
         if self._guard or (kind.role == "computes" and not (kind.is_harmless and kind.is_harmless(args, kwargs))):
@@ -332,11 +329,6 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         elif self.provenance.is_crowded:
             self.pending.settle()
             self.provenance.end_step()
-
-
-def _held(item: object) -> object:
-    """A tensor is held in such a way that an in-place op which changes it later is noticed."""
-    return (value.borrow() or value.snapshot()) if isinstance(value := peek(item), Value) else item
 
 
 def _parts(kind: OpKind, args: Any, kwargs: Any, result: Any) -> Iterator[tuple[Any, Any]]:

@@ -1,0 +1,88 @@
+"""The viewer's numbers belong to the slice and the step that they are shown for."""
+
+import re
+
+from playwright.sync_api import expect
+
+EMBEDDING = """
+    import torch
+    model = torch.nn.Embedding(10_000, 32)
+    torch.nn.init.ones_(model.weight)
+    optimizer = torch.optim.SGD(model.parameters(), 0.25)
+    for step in range(5):
+        optimizer.zero_grad()
+        model(torch.tensor([7_000])).sum().backward()
+        optimizer.step()
+"""
+
+
+def test_compare_and_set_value_on_a_large_embedding(board, warm, script, open_tab):
+    warm("torch", "tb-debugger", "run", "--address", board.address, script(EMBEDDING))
+    tab = open_tab(board)
+    tab.wait_until_paused()
+    viewer = tab.view("weight")
+    tab.press("Next step")
+    tab.wait_until_paused(1)
+    tab.find("checkbox", "Compare").check()
+    expect(viewer).to_contain_text("32 of 320,000 elements changed")
+    expect(viewer.get_by_role("img", name=re.compile("^Colours from -0.25 to"))).to_be_visible()
+    tab.find("checkbox", "Compare").uncheck()
+
+    tab.slice(viewer, "7000:7002, :2")
+    tab.button("Numbers", viewer).click()
+    cells = viewer.get_by_role("gridcell")
+    expect(cells).to_have_text(["0.75", "0.75", "1", "1"])
+    cells.nth(2).click()
+    expect(tab.find("status", "Selected element")).to_have_text("[7000:7002, :2][1, 0] = 1")
+    tab.button("Set value").click()
+    tab.find("combobox", "New value").fill("weight[7001, 0] * 0.5")
+    tab.button("Assign").dblclick()
+    expect(cells).to_have_text(["0.75", "0.75", "0.5", "1"])
+    tab.find("slider", "History").fill("0")
+    expect(tab.button("Set value")).to_be_disabled()
+    tab.find("slider", "History").press("End")
+    tab.button("Undo").click()
+    expect(cells).to_have_text(["0.75", "0.75", "1", "1"])
+    expect(tab.button("Undo")).to_be_hidden()
+
+    tab.button("More ways to run").click()
+    tab.choose("Until a condition holds…")
+    expect(tab.find("combobox", "Tensors")).to_have_value("given")
+
+
+def test_history_follows_the_slice_and_a_slice_that_no_longer_fits_leaves_no_old_numbers(debug):
+    tab = debug("""
+        for step, size in enumerate([3, 3, 3, 1]):
+            tbdbg.watch("x", np.array([-50.0, 50.0, 7 + step])[:size])
+            tbdbg.step()
+        tbdbg.step()
+    """)
+    tab.page.set_viewport_size({"width": 1024, "height": 720})
+    for step in (1, 2, 3):
+        tab.press("Next step")
+        tab.wait_until_paused(step)
+    viewer = tab.view("x")
+    tab.slice(viewer, "2")
+    expect(viewer.get_by_role("gridcell")).to_have_text("9")
+    assert tab.find("textbox", "Slice", viewer).bounding_box()["width"] >= 90
+    tab.button("History", viewer).click()
+    viewer.locator(".u-over").hover(position={"x": 3, "y": 20})
+    expect(viewer.locator(".u-legend")).to_have_text("step0value7")
+
+    tab.button("Numbers", viewer).click()
+    tab.press("Next step")
+    expect(viewer.get_by_role("alert")).to_contain_text("out of bounds")
+    expect(viewer.get_by_role("gridcell")).to_have_text("-50")
+    assert tab.status.evaluate("status => status.scrollWidth <= status.clientWidth")
+
+
+def test_a_large_index_is_given_in_full(debug):
+    tab = debug("""
+        tbdbg.watch("long", np.arange(3_000_000, dtype="int8"))
+        tbdbg.breakpoint()
+    """)
+    tab.press("Continue")
+    viewer = tab.view("long")
+    expect(viewer).to_contain_text("most extreme of")
+    viewer.locator(".u-over").hover()
+    expect(viewer.locator(".u-legend")).to_have_text(re.compile(r"^index1\d{6}value"))

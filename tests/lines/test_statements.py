@@ -1,0 +1,171 @@
+"""Each way of seeing lines reports every run of a statement exactly once. These need no framework."""
+
+import itertools
+import sys
+import textwrap
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tb_debugger_plugin.agent.lines.monitoring import Monitor
+from tb_debugger_plugin.agent.lines.tracing import Tracer
+from tb_debugger_plugin.engine.sources import moved_lines
+from tb_debugger_plugin.schema.statements import statements_in
+
+NUMBERS = itertools.count()
+# Before Python 3.12, a function that exists is rewritten, and one that is running is traced.
+WHEN = ["before_loading", "before_the_call", "while_running"]
+
+
+def hits_of(folder, source, lines, when):
+    """Runs the source's `main(arm)` with breakpoints on the lines. Gives the lines that were hit, and its result."""
+    path = folder / f"program{next(NUMBERS)}.py"
+    path.write_text(source)
+    hits = []
+
+    def reached(_, line):
+        hits.extend([line] * (line in lines))
+
+    watcher = Monitor(reached) if hasattr(sys, "monitoring") else Tracer(reached, tuple)
+
+    def arm():
+        watcher.watch({str(path): frozenset(lines)}, (), False)
+
+    try:
+        if when == "before_loading":
+            arm()
+        exec(watcher.loading(compile(source, str(path), "exec")), names := {})
+        hits.clear()
+        if when == "before_the_call":
+            arm()
+        return hits, names["main"](arm)
+    finally:
+        watcher.close()
+
+
+def _indented(lines):
+    return [f"    {line}" for line in lines]
+
+
+# `ran` notes its caller's line, and so is the program's own record. It is first in each statement.
+def _compound(inner):
+    return st.one_of(
+        inner.map(lambda body: ["for _ in ran() or range(2):", *_indented(body)]).map(_noting_turns),
+        st.builds(lambda a, b: ["if ran() or next(coin):", *_indented(a), "else:", *_indented(b)], inner, inner),
+        inner.map(lambda body: ["with ran() or suppress(KeyError):", *_indented(body)]),
+        inner.map(lambda body: ["while ran() or next(coin):", *_indented(body)]),
+        st.builds(lambda a, b: ["try:  # unmarked", *_indented(a), "finally:", *_indented(b)], inner, inner),
+    )
+
+
+def _noting_turns(lines):
+    return [lines[0].replace("ran() or range(2)", "turns()"), *lines[1:]]
+
+
+SIMPLE = st.sampled_from(
+    [
+        ["x = ran()"],
+        ["x = ran(); y = 1"],
+        ["x = ran() or [each for each in range(3)]"],
+        ["x = ran() or max(", "    1,", "    2 if next(coin)", "    else 3,", ")"],
+        ["ran() or next(coin) and {}[0]"],
+    ]
+)
+BLOCKS = st.recursive(
+    SIMPLE, lambda inner: _compound(inner) | st.lists(inner, min_size=2, max_size=3).map(lambda each: sum(each, []))
+)  # fmt: skip
+HEAD = """\
+import itertools, sys
+from contextlib import suppress
+def main(arm):
+    record, coin = [], itertools.chain([True, False, False, True, True, False] * 5, itertools.repeat(False))
+    def ran():
+        record.append(sys._getframe(1).f_lineno)
+    def turns():
+        line = sys._getframe(1).f_lineno
+        return (turn for turn in range(3) if not record.append(line) and turn < 2)
+    arm()
+    with suppress(KeyError):
+"""
+
+
+@pytest.mark.parametrize("when", WHEN)
+@settings(max_examples=25)
+@given(BLOCKS)
+def test_every_run_of_a_statement_is_one_hit(tmp_path_factory, when, block):
+    source = HEAD + "\n".join([*_indented(_indented(block)), "    return record", ""])
+    numbered = list(enumerate(source.splitlines(), 1))[HEAD.count("\n") :]
+    lines = {number for number, text in numbered if "ran()" in text or "turns()" in text}
+    hits, record = hits_of(tmp_path_factory.getbasetemp(), source, lines, when)
+    assert hits == record
+
+
+@pytest.mark.parametrize("when", WHEN)
+def test_closures_lambdas_generators_methods_and_handlers_all_stop(tmp_path, when):
+    source = textwrap.dedent('''\
+        class Base:
+            def __scale(self): return 2  # 1
+            def scale(self): return self.__scale()
+        class Child(Base):
+            def scale(self):
+                """It keeps its text."""
+                return super().scale() + 1  # 1
+        def numbers():
+            for number in range(3):
+                if number == 1:
+                    continue  # 1
+                yield number  # 2
+        def main(arm):
+            arm()
+            def later(x):
+                return x + 1  # 2
+            doubled = list(map(
+                lambda x: 2 * x,  # 2
+                numbers(),
+            ))
+            try:
+                {}[0]
+            except KeyError:  # 1
+                pass  # 1
+            return [later(each) for each in doubled], Child().scale(), Child.scale.__doc__
+    ''')
+    wanted = {number: int(text[-1]) for number, text in enumerate(source.splitlines(), 1) if "  # " in text}
+    hits, result = hits_of(tmp_path, source, set(wanted), when)
+    assert {line: hits.count(line) for line in hits} == wanted
+    assert result == ([1, 5], 3, "It keeps its text.")
+
+
+def test_nothing_is_left_behind_and_a_function_with_a_breakpoint_needs_no_tracing(tmp_path):
+    source = "import sys\ndef main(arm):\n    return sys.gettrace(), main\n"
+    tracing = sys.gettrace(), sys.settrace
+    hits, (trace, main) = hits_of(tmp_path, source, {3}, "before_the_call")
+    assert (hits, trace) == ([3], tracing[0])
+    assert (sys.gettrace(), sys.settrace) == tracing
+    assert main.__code__ == compile(source, "", "exec").co_consts[2]
+
+
+def test_only_lines_with_code_take_a_breakpoint():
+    source = '''\
+@decorated
+def f(
+    x,
+):
+    """Text."""
+    global y
+
+    # A comment.
+    if x:
+        z: int
+    else:
+        return g(
+            # Another.
+            1)
+'''
+    assert statements_in(source.splitlines()).first_line == {1: 1, 2: 1, 3: 1, 9: 9, 12: 12, 14: 12}
+    assert statements_in(["def broken(:", "", "x"]).first_line == {1: 1, 3: 3}
+
+
+def test_lines_are_followed_through_an_edit():
+    assert moved_lines(["a", "b", "c", "d", "e"], ["new", "a", "    b", "C", "e"]) == {1: 2, 2: 3, 3: 4, 4: 4, 5: 5}
+    assert moved_lines(["a", "b", "c"], ["a", "c"]) == {1: 1, 3: 2}

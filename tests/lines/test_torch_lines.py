@@ -1,0 +1,212 @@
+"""Breakpoints on lines and stepping by line, in PyTorch programs."""
+
+import json
+
+import numpy as np
+import pytest
+from gpt import GPT
+from harness import Refused
+
+
+@pytest.fixture
+def gpt(board, warm, script):
+    path = script(GPT)
+
+    def start(steps=3):
+        process = warm("torch", "tb-debugger", "run", "--address", board.address, path, steps)
+        assert board.next_stop()["reason"] == "step_start"
+        return process
+
+    start.path = path
+    return start
+
+
+def test_a_line_stops_before_the_first_step_has_run_and_its_variables_are_the_programs(board, gpt, warm):
+    process = gpt()
+    board.break_on_line(gpt.path, "q = q.view(")
+    seen = []
+    for step in range(3):
+        for _ in range(2):
+            stop = board.go("continue")
+            assert (stop["reason"], stop["step"], stop["stack"][-1]["function"]) == ("line", step, "attention")
+            assert board.variables()["q"]["shape"] == [3, 12, 32]
+            assert board.line_at(board.go("step_over")).startswith("v = v.view(")
+            seen.append(board.value("=q"))
+            np.testing.assert_allclose(board.value("=h.0.attn.c_attn.input"), board.value("h.0.ln_1"))
+    board.command("continue")
+    output = process.finish()
+    np.testing.assert_array_equal(seen, [q for line in output.splitlines() for q in np.float32(json.loads(line)["q"])])
+    assert output == warm("torch", gpt.path, 3).finish()
+
+
+def test_stepping_goes_into_over_and_out_by_statement(board, gpt):
+    gpt()
+    walk = [
+        ("step_into", "x = self.wte(idx)"),
+        ("step_over", "for block in self.h:"),
+        ("step_over", "x = block(x)"),
+        ("step_into", "x = x + self.attn("),
+        ("step_into", "return F.layer_norm("),
+        ("step_into", "y = attention(x"),
+        ("step_into", "B, T, C = x.size()"),
+        ("step_over", "q, k, v = "),
+        ("step_over", "k = k.view"),
+        ("step_over", "q = q.view"),
+        ("step_over", "v = v.view"),
+        ("step_over", "y = F.scaled_dot"),
+        ("step_over", "RECORD.append"),
+        ("step_out", "return self.c_proj(y)"),
+        ("step_over", "x = x + self.mlp("),
+        ("step_out", "for block in self.h:"),
+        ("step_out", "optimizer.zero_grad()"),
+        ("step_over", "loss.backward()"),
+        ("step_over", "optimizer.step()"),
+        ("step_over", "if it < 3:"),
+    ]
+    for action, text in walk:
+        assert board.line_at(board.go(action)).startswith(text)
+    assert board.state()["program"]["stop"]["step"] == 0
+
+
+def test_a_line_stops_only_there_though_other_lines_call_the_same_module(board, debug, tmp_path):
+    debug(
+        "torch",
+        """
+        import torch
+        model = torch.nn.Linear(2, 1)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for epoch in range(40):
+            model(torch.ones(1, 2)).sum().backward()
+            optimizer.step()
+            with torch.no_grad():
+                checked = model(torch.zeros(1, 2))
+                total = checked.sum()
+        """,
+    )
+    board.next_stop()
+    board.break_on_line(tmp_path / "train.py", "total = ", condition="epoch % 10 == 9 and checked.shape[0] == 1")
+    board.break_on_line(tmp_path / "train.py", "optimizer.step", action="log", message="epoch * 2", from_hit=9)
+    for epoch in (9, 19):
+        assert board.line_at(board.go("continue")) == "total = checked.sum()"
+        assert board.watch("epoch") == str(epoch)
+    assert board.log() == [f"epoch * 2 = {2 * epoch}" for epoch in range(8, 20)]
+
+
+def test_a_librarys_line_stops_for_the_program_and_not_for_the_debuggers_own_calls(board, gpt):
+    gpt()
+    linear = board.get("tab/files", text="torch nn modules/linear.py")["paths"][0]
+    module = board.get("tab/files", text="torch nn modules/module.py")["paths"][0]
+    board.break_on_line(linear, "return F.linear(input, self.weight", condition="self.out_features == 20")
+    board.break_on_line(module, "gen = self._named_members(")
+    stop = board.go("continue")
+    assert (stop["stack"][-1]["file"], stop["step"]) == (linear, 0)
+    np.testing.assert_array_equal(board.value("=self.weight"), board.value("lm_head.weight"))
+    assert board.watch("input.shape") == "[3, 12, 32]"
+    assert board.line_at(board.go("step_out")).startswith("return F.cross_entropy")
+    assert board.go("continue")["step"] == 1
+
+
+def test_a_line_that_cannot_stop_and_a_file_that_is_not_the_programs_are_refused(board, gpt, tmp_path):
+    gpt()
+    (tmp_path / "private.py").write_text("x = 1\n")
+    with pytest.raises(Refused, match="has no code that runs"):
+        board.post("edit_breakpoints", add=[{"file": str(gpt.path), "line": 5}])
+    with pytest.raises(Refused, match="sent no file"):
+        board.get("tab/source", file=str(tmp_path / "private.py"))
+    with pytest.raises(Refused, match="no tensor or variable is named 'qq'"):
+        board.break_on_line(gpt.path, "q = q.view(", condition="qq > 1")
+
+
+def test_a_breakpoint_follows_its_line_into_the_next_run_of_an_edited_script(board, gpt):
+    first = gpt()
+    board.break_on_line(gpt.path, "RECORD.append")
+    board.break_on_line(gpt.path, "optimizer.zero_grad")
+    first.kill()
+    board.wait_for_status("lost")
+    gpt.path.write_text("# One.\n# Two.\n" + gpt.path.read_text())
+    second = gpt()
+    lines = [board.line_at(board.go("continue")) for _ in range(3)]
+    assert lines == ["RECORD.append(q.detach())"] * 2 + ["optimizer.zero_grad()"]
+    board.command("detach")
+    second.finish()
+
+
+def test_a_line_inside_compiled_code_stops(board, debug, tmp_path):
+    process = debug(
+        "torch",
+        """
+        import torch
+        class Net(torch.nn.Linear):
+            def forward(self, x):
+                hidden = super().forward(x).relu()
+                return hidden.sum()
+        model = torch.compile(Net(2, 3), backend="aot_eager")
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for it in range(12):
+            model(torch.full((1, 2), float(it))).backward()
+            optimizer.step()
+        """,
+    )
+    board.next_stop()
+    board.go("steps", steps=4)
+    board.break_on_line(tmp_path / "train.py", "return hidden", condition="x[0, 0] == 9")
+    assert board.go("continue")["step"] == 9
+    assert board.variables()["hidden"]["shape"] == [1, 3]
+    board.clear_breakpoints()
+    board.command("continue")
+    process.finish()
+
+
+LOOP = """
+    import numpy as np
+    import tb_debugger_plugin as tbdbg
+    def scaled(x):
+        doubled = 2 * x
+        return doubled
+    for turn in range(3):
+        tbdbg.watch("x", np.ones(2))
+        total = scaled(turn)
+        if turn == 1:
+            {extra}
+        last = total
+        tbdbg.step()
+    print("done")
+"""
+
+
+def _stop_at_both_kinds_of_line(board, path):
+    board.next_stop()
+    board.break_on_line(path, "return doubled")
+    board.break_on_line(path, "last = total")
+
+
+def test_pdb_and_line_breakpoints_both_stop(board, launch, script):
+    path = script(LOOP.format(extra="breakpoint()"))
+    process = launch(board, path)
+    _stop_at_both_kinds_of_line(board, path)
+    assert [board.line_at(board.go("continue")) for _ in range(3)] == [
+        "return doubled",
+        "last = total",
+        "return doubled",
+    ]
+    for command in ("p total * 100", "next", "p total * 111", "continue"):
+        process.tell(command)
+    stops = [board.go("continue") for _ in range(3)]
+    assert [board.line_at(each) for each in stops] == ["last = total", "return doubled", "last = total"]
+    board.command("continue")
+    assert all(word in process.finish() for word in ("(Pdb) 200", "(Pdb) 222", "done"))
+
+
+def test_coverage_measures_the_same_lines_beside_line_breakpoints(board, python, script, tmp_path):
+    attach = f"import tb_debugger_plugin\ntb_debugger_plugin.attach({board.address!r})"
+    path = script(attach, LOOP.format(extra="pass"), "if not last:\n    print('never')")
+    process = python("-m", "coverage", "run", f"--include={path}", path)
+    _stop_at_both_kinds_of_line(board, path)
+    assert [board.line_at(board.go("continue")) for _ in range(4)] == ["return doubled", "last = total"] * 2
+    assert board.line_at(board.go("step_over")) == "tbdbg.step()"
+    board.clear_breakpoints()
+    board.command("continue")
+    process.finish()
+    assert "Warning" not in process.stderr
+    report = json.loads(python("-m", "coverage", "json", "-q", "-o", "-").finish())
+    assert report["files"]["train.py"]["missing_lines"] == [len(path.read_text().splitlines())]
