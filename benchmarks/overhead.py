@@ -7,6 +7,8 @@ from turns import STEADY, Worker, live_viewer, take_turns, tensorboard
 
 OURS = ["plain", "control", "idle", "nan", "check", "overnight", "live", "health"]
 PEERS = {"keras": ["check_numerics", "debugger_v2"], "torch": ["trace_ops", "detect_anomaly"]}
+# Each has a breakpoint that is never reached: in a function that every layer's call runs, and in the running loop.
+LINES = {"line": ("torch/nn/modules/module.py", "return inner()"), "line_in_loop": ("models.py", "torch.autocast(")}
 MODELS = {
     "keras": ["mlp", "convnet", "transformer"],
     "torch": ["mlp", "convnet", "transformer", "deep", "deep_compiled"],
@@ -25,6 +27,9 @@ def start(board, framework, model, variants, env=STEADY):
     if "health" in workers:
         workers["health"].period = 1.0
         workers["health"].viewer = lambda: board.get("tab/health", program="health")
+    for name in LINES.keys() & workers.keys():
+        board.program, (file, text) = name, LINES[name]
+        board.break_on_line(board.get("tab/files", text=file)["paths"][0], text)
     return workers
 
 
@@ -83,6 +88,7 @@ if __name__ == "__main__":
     for framework in options.frameworks:
         for model in (each for each in options.models if each in MODELS[framework]):
             variants = ["plain", *options.variants] if options.variants else OURS + PEERS[framework]
+            variants += LINES if framework == "torch" and model != "deep_compiled" and not options.variants else ()
             variants = [each for each in variants if model not in SHORT_STEPS or each not in ("live", "health")]
             # Short turns cancel the machine's drift best. Each of the larger models' must hold several Live frames.
             rounds, seconds = (5 * options.rounds, 0.05) if model in SHORT_STEPS else (options.rounds, 0.35)

@@ -47,7 +47,7 @@ def main(framework, model, variant, address):
     turns = CudaTurns() if framework == "cuda" else Turns()
     if framework == "session":
         return models.train_session(address, turns.after_step)
-    if variant in ("idle", "nan", "trace_ops", "live", "health"):
+    if variant in ("idle", "nan", "trace_ops", "live", "health", "line", "line_in_loop"):
         import tb_debugger_plugin as tbdbg
         from tb_debugger_plugin.agent import health, live
 

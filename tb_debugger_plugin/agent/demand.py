@@ -22,7 +22,7 @@ class Demand(NamedTuple):
     looks: bool = False  # Layers are to report their tensors, for any of the reasons above but a possible fault.
     taps: bool = False  # The same, or for a possible fault. An adapter that replays the step can leave that out.
     is_steady: bool = False  # Nothing but Run until NaN is asked for, so it is the same at every step.
-    is_quiet: bool = False  # Nothing is asked for until new orders come, so steps need only be counted.
+    is_quiet: bool = False  # No tensor is asked for until new orders come, so steps need only be counted.
 
     @property
     def only_keeps(self) -> bool:
@@ -73,7 +73,6 @@ def demand_for(
     looks = may_pause or lists or samples_health or bool(live)
     taps = looks or possible
     records = orders.until_nan or orders.on_exception
-    is_busy = taps or listing or health or has_views or records
     return Demand(
         decider,
         until_nan=orders.until_nan,
@@ -88,5 +87,5 @@ def demand_for(
         taps=taps,
         looks=looks,
         is_steady=not (looks or listing or health or has_views) and orders.plan.mode in ("continue", "until"),
-        is_quiet=not (is_busy or decider.follows_lines) and orders.plan.mode == "continue",
+        is_quiet=not (taps or listing or health or has_views or records) and orders.plan.mode == "continue",
     )

@@ -1,6 +1,7 @@
 """Each way of seeing lines reports every run of a statement exactly once. These need no framework."""
 
 import itertools
+import os
 import sys
 import textwrap
 
@@ -91,7 +92,7 @@ def main(arm):
 
 
 @pytest.mark.parametrize("when", WHEN)
-@settings(max_examples=25)
+@settings(max_examples=int(os.getenv("LINE_EXAMPLES", "25")))
 @given(BLOCKS)
 def test_every_run_of_a_statement_is_one_hit(tmp_path_factory, when, block):
     source = HEAD + "\n".join([*_indented(_indented(block)), "    return record", ""])

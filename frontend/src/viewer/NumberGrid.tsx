@@ -41,7 +41,7 @@ export function NumberGrid({ scene }: { scene: Scene }) {
     if (!cursor || !width) return;
     down.reveal(on(cursor, axes.rows, 0));
     across.reveal(on(cursor, axes.columns, 0));
-  }, [scene.look.cursor, fittingRows, fittingColumns, axes.rows, axes.columns]);
+  }, [scene.look.cursor, width, fittingRows, fittingColumns, axes.rows, axes.columns]);
 
   // One more than fits, because the last is partly on screen.
   const part = (first: number, fitting: number, size: number) =>

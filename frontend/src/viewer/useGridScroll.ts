@@ -1,5 +1,5 @@
 import type { RefObject } from "preact";
-import { useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { clamp } from "../text/numbers";
 
 // Browsers cap an element's size, so on a very long axis one pixel of scrolling passes several elements.
@@ -42,6 +42,8 @@ export function useGridScroll(
     placed.current = scroller.current[side];
     setWanted(next);
   };
+  // A pane that changes its size has the browser move the scroller, which must not pass for the user's scrolling.
+  useLayoutEffect(() => moveTo(first), [travel, last]);
   const reveal = (position: number) => {
     if (position >= first && position < first + fitting) return;
     const nearest = position < first ? position : position - fitting + 1;

@@ -128,7 +128,7 @@ class TorchAdapter(Adapter):
         return not (self._finder.replay or private.is_transformed())
 
     def entry_points(self) -> Sequence[tuple[type, str]]:
-        optimizers = [(type(each), "step") for each in self._updates.optimizers()]
+        optimizers = [(type(each), name) for each in self._updates.optimizers() for name in ("step", "zero_grad")]
         return [(torch.nn.Module, "__call__"), (private.LoaderIterator, "__next__"), *optimizers]
 
     def watch(self, name: str, tensor: object) -> bool:

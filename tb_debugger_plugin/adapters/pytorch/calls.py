@@ -187,6 +187,9 @@ class Calls:
 
     def call_compiled(self, compiled: CompiledFunction, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         parts = self._parts
+        if self._agent.demand.decider.follows_lines and not (private.is_transformed() or parts.finder.replay):
+            parts.compiler.allow(False)
+            parts.is_dormant = False
         is_idle_inside_model = parts.is_dormant and parts.nesting.depth and self._agent.demand.is_quiet
         if is_idle_inside_model or run is compiled.function or private.is_transformed():
             return run(*args, **kwargs)
@@ -199,8 +202,7 @@ class Calls:
             model = None
             with self._agent.error_boundary:
                 model = self._report_model(compiled, args) if is_top else None
-                is_looked_into = self._is_looked_into() and compiled.reaches(torch.nn.Module, args)
-                if is_looked_into or self._agent.demand.decider.follows_lines:
+                if self._is_looked_into() and compiled.reaches(torch.nn.Module, args):
                     parts.compiler.allow(False)
             if not parts.compiler.is_off:
                 self.reported = None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from types import CodeType, FrameType
 from typing import Any
 
-from .places import Lines, OnStatement, file_of, starts_in, statement_at
+from .places import Lines, OnStatement, file_of, starts_in
 
 _FREE_IDS = (4, 3)  # The others are meant for pdb, coverage, profilers and optimizers.
 
@@ -32,7 +32,8 @@ class Monitor:
             self._tool = next(each for each in _FREE_IDS if api.get_tool(each) is None)
             api.use_tool_id(self._tool, "tb_debugger_plugin")
             api.register_callback(self._tool, api.events.LINE, self._line)
-            api.set_events(self._tool, api.events.LINE)
+            api.register_callback(self._tool, api.events.PY_START, self._start)
+            api.set_events(self._tool, api.events.LINE | api.events.PY_START)
         api.restart_events()
 
     def loading(self, code: CodeType) -> CodeType:
@@ -44,18 +45,32 @@ class Monitor:
     def close(self) -> None:
         if (tool := self._tool) is not None:
             self._api.set_events(tool, 0)
-            self._api.register_callback(tool, self._api.events.LINE, None)
             self._api.free_tool_id(tool)
         self._tool, self._wanted = None, ({}, frozenset(), False)
 
     def _line(self, code: CodeType, number: int) -> object:
-        lines, codes, everywhere = self._wanted
-        marked = lines.get(file_of(code.co_filename), ())
-        is_followed = everywhere or id(code) in codes
-        if not (is_followed or (marked and any(each in marked for each in starts_in(code).values()))):
+        if not self._matters(code):
             return self._api.DISABLE
-        line = statement_at(frame := sys._getframe(1))
-        if line is None or not (is_followed or line in marked):
+        frame = sys._getframe(1)
+        return self._report(frame, None if frame.f_lasti == _opening(code) else frame.f_lasti)
+
+    def _start(self, code: CodeType, offset: int) -> object:
+        return self._report(sys._getframe(1), _opening(code)) if self._matters(code) else self._api.DISABLE
+
+    def _matters(self, code: CodeType) -> bool:
+        lines, codes, everywhere = self._wanted
+        return everywhere or id(code) in codes or file_of(code.co_filename) in lines
+
+    def _report(self, frame: FrameType, offset: int | None) -> object:
+        (lines, codes, everywhere), code = self._wanted, frame.f_code
+        line = None if offset is None else starts_in(code).get(offset)
+        if line is None or not (everywhere or id(code) in codes or line in lines.get(file_of(code.co_filename), ())):
             return self._api.DISABLE
         self._on_statement(frame, line)
         return None
+
+
+def _opening(code: CodeType) -> int | None:
+    """Gives the offset of a first statement that shares the function's own line, which Python 3.13 does not report."""
+    first = next(iter(starts_in(code).items()), None)
+    return first[0] if first and first[1] == code.co_firstlineno else None

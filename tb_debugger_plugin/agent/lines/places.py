@@ -42,26 +42,36 @@ def starts_in(code: CodeType) -> dict[int, int]:
 
 
 def _starts(code: CodeType) -> dict[int, int]:
+    """The compiler repeats some statements, such as those of a `finally`. A copy begins with the same instruction."""
     if code.co_name in _COMPREHENSIONS:
         return {}
-    statements, instructions = statements_of(file_of(code.co_filename)), list(dis.get_instructions(code))
-    lines = {offset: line for start, end, line in code.co_lines() for offset in range(start, end, 2) if line}
-    prologue = next((place + 1 for place, each in enumerate(instructions) if each.opname == "RESUME"), 0)
-    placed = [each for each in instructions[prologue:] if each.offset in lines]
+    statements, placed = statements_of(file_of(code.co_filename)), list(_instructions(code))
     if code.co_name == "<lambda>":
-        first = next((each.offset for each in placed), 0)
-        own = statements.lambdas.intersection(lines[each.offset] for each in placed)
-        return {first: lines[first] if lines[first] in own else max(own)} if own else {}
-    starts: dict[int, int] = {}
-    previous = None
-    for each in placed:
-        line = statements.first_line.get(lines[each.offset])
-        kind = statements.kinds.get(line or 0)
-        is_exit = kind in (ast.With, ast.AsyncWith) and line != previous and line in starts.values()
-        if line and not is_exit and (line != previous or (kind is ast.For and each.opname == "FOR_ITER")):
-            starts[each.offset] = line
-        previous = line
+        own = statements.lambdas.intersection(line for _, line, _ in placed)
+        return {offset: line if line in own else max(own) for offset, line, _ in placed[:1] if own}
+    firsts: dict[int, object] = {}
+    starts = {}
+    for offset, number, instruction in placed:
+        if line := statements.first_line.get(number):
+            is_jump = instruction.opname.startswith("JUMP")
+            identity = number, instruction.opname.split("_")[:2], None if is_jump else instruction.argrepr
+            goes_back = instruction.opname == "FOR_ITER" or (is_jump and instruction.argval < offset)
+            if firsts.setdefault(line, identity) == identity or (goes_back and statements.kinds.get(line) is ast.For):
+                starts[offset] = line
     return starts
+
+
+def _instructions(code: CodeType) -> Iterator[tuple[int, int, dis.Instruction]]:
+    """Gives each instruction after the function's prologue, with the offset where its prefix begins and its line."""
+    lines = {offset: line for start, end, line in code.co_lines() for offset in range(start, end, 2)}
+    instructions, start = list(dis.get_instructions(code)), None
+    prologue = next((place + 1 for place, each in enumerate(instructions) if each.opname == "RESUME"), 0)
+    for each in instructions[prologue:]:
+        start = each.offset if start is None else start
+        if each.opname != "EXTENDED_ARG":
+            if line := lines.get(each.offset):
+                yield start, line, each
+            start = None
 
 
 def nested_in(code: CodeType) -> Iterator[CodeType]:

@@ -1,6 +1,5 @@
 """This carries out the orders inside the program: it meets each tensor with the breakpoints, and makes the stops."""
 
-import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -142,7 +141,7 @@ class RunControl:
         line = line_at(frame.f_code.co_filename, number, frame.f_code.co_name)
         verdict = self._at_line(points, live_frame(frame))
         if ends_step and not verdict.reason:
-            verdict.reason, verdict.text = "line", f"Stepped to {os.path.basename(line.file)}:{number}"
+            verdict.reason, verdict.text = "line", f"Stepped to a line of {line.function}"
         if verdict.reason:
             self._pause(self._stop("line", verdict.text, None, (*self._stack(())[:-1], line)))
 

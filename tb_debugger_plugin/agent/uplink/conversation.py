@@ -10,7 +10,7 @@ from ...schema.control import Orders, Plan
 from .. import sources
 from ..console import warn
 from ..session import Session
-from ..stacks import was_in_a_stack
+from ..stacks import is_own, was_in_a_stack
 from .connection import Connection, Target
 
 _MOST_FILES = 50
@@ -59,7 +59,11 @@ class Conversation:
             return
         if isinstance(message, messages.FindFiles):
             words = message.text.lower().split()
-            found = (path for path in sources.loaded_files() if all(word in path.lower() for word in words))
+            found = (
+                path
+                for path in sources.loaded_files()
+                if not is_own(path) and all(word in path.lower() for word in words)
+            )
             session.publisher.send(messages.Reply(message.id, list(itertools.islice(found, _MOST_FILES))))
             return
         if isinstance(message, messages.Welcome):
