@@ -112,3 +112,17 @@ def test_exit_ends_only_the_cell_and_each_cell_gets_its_report(kernel):
     for _ in range(2):
         text = kernel.run("train(good, bad); print('trained on')")
         assert "NaN born in sqrt" in text and "trained on" not in text
+
+
+def test_a_line_of_an_earlier_cell_stops_and_is_stepped_from(kernel, board):
+    kernel.run(MODEL)
+    kernel.run(f"tbdbg.attach({board.address!r});")
+    kernel.start("train(good, 4 * good)\nprint('done')")
+    board.next_stop()
+    board.break_on_line("Cell In[1]", "return super()", condition="x.max() > 1")
+    assert board.go("continue")["step"] == 1
+    assert board.line_at(board.go("step_over")) == "optimizer.step()"
+    assert board.watch("batches[1].sum()") == "24"
+    assert board.line_at(board.go("step_out")) == "print('done')"
+    board.command("continue")
+    assert "done" in kernel.read()

@@ -1,11 +1,12 @@
 """Breakpoints on lines and stepping by line, in PyTorch programs."""
 
 import json
+import signal
 
 import numpy as np
 import pytest
 from gpt import GPT
-from harness import Refused
+from harness import Refused, free_port
 
 
 @pytest.fixture
@@ -155,3 +156,102 @@ def test_a_line_inside_compiled_code_stops(board, debug, tmp_path):
     board.clear_breakpoints()
     board.command("continue")
     process.finish()
+
+
+UNUSUAL = """
+    import torch
+    from torch.utils.checkpoint import checkpoint
+    from torch.utils.data import DataLoader
+    torch.manual_seed(0)
+    def squared(x):
+        count = 2
+        return x**count
+    class Rows(torch.utils.data.Dataset):
+        def __len__(self):
+            return 4
+        def __getitem__(self, index):
+            return squared(torch.full((2,), float(index)))
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2))
+    optimizer = torch.optim.Adam(model.parameters())
+    for epoch in range(2):
+        for x in DataLoader(Rows(), 2, num_workers=1):
+            y = model(x)
+            loss = ({expression}).sum()
+            loss.backward()
+            optimizer.step()
+    print(model[0].weight.tolist())
+"""
+
+
+@pytest.mark.parametrize(
+    ("expression", "stops_in_a_step"),
+    [
+        ("y + 1", 0),
+        ("torch.vmap(squared)(y)", 1),
+        ("torch.func.grad(lambda x: squared(x).sum())(y) * y", 1),
+        ("torch.func.jvp(squared, (y,), (x,))[1]", 1),
+        ("checkpoint(squared, y, use_reentrant=False)", 2),
+        ("torch.jit.trace(squared, y, check_trace=False)(y)", 0),
+    ],
+)
+def test_stops_in_transforms_and_recomputation_change_nothing_and_a_loaders_worker_never_stops(
+    board, warm, script, expression, stops_in_a_step
+):
+    path = script(UNUSUAL.format(expression=expression))
+    process = warm("torch", "tb-debugger", "run", "--address", board.address, "--break-on=nonfinite", path)
+    board.next_stop()
+    board.break_on_line(path, "return x**count")
+    board.break_on_line(path, "optimizer.step()")
+    for _ in range(4):
+        for _ in range(stops_in_a_step):
+            assert board.line_at(board.go("continue")) == "return x**count"
+            assert board.variables()["count"]["text"] == "2"
+            np.testing.assert_array_equal(board.value("=x"), board.value("output"))
+        assert board.line_at(board.go("continue")) == "optimizer.step()"
+    board.command("continue")
+    assert process.finish() == warm("torch", path).finish()
+
+
+def test_ctrl_c_at_a_line_interrupts_the_program_there(board, gpt):
+    process = gpt()
+    board.break_on_line(gpt.path, "loss.backward()")
+    board.go("continue")
+    process.popen.send_signal(signal.SIGINT)
+    assert board.wait_for_status("failed")["headline"].startswith("KeyboardInterrupt")
+
+
+def test_ranks_stop_at_a_line_and_step_together(board, warm, script):
+    path = script("""
+        import torch
+        torch.distributed.init_process_group("gloo")
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for _ in range(2):
+            loss = model(torch.ones(1, 2)).sum()
+            own = torch.distributed.get_rank() + 10
+            loss.backward()
+            optimizer.step()
+    """)
+    job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2"}
+    command = "tb-debugger", "run", "--address", board.address, path
+    ranks = [warm("torch", *command, env=job | {"RANK": str(rank)}) for rank in range(2)]
+
+    def wait_until_both_are_at(text):
+        def are_there(state):
+            stops = [board.get("tab/state", program=each["id"])["program"]["stop"] for each in state["programs"]]
+            return len(stops) == 2 and all(each and text in board.source_line(each["stack"]) for each in stops)
+
+        board.wait(are_there)
+
+    wait_until_both_are_at("loss = model")
+    board.break_on_line(path, "loss.backward")
+    board.command("continue")
+    wait_until_both_are_at("loss.backward")
+    board.command("step_over")
+    wait_until_both_are_at("optimizer.step")
+    for row in board.state()["programs"]:
+        board.program = row["id"]
+        assert board.watch("own") == str(row["rank"] + 10)
+    board.command("detach")
+    for each in ranks:
+        each.finish()

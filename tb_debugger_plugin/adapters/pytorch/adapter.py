@@ -125,7 +125,7 @@ class TorchAdapter(Adapter):
         return peek(item)
 
     def runs_eagerly(self) -> bool:
-        return not (self._finder.replay or private.is_transformed())
+        return not (self._finder.replay or private.is_traced())
 
     def entry_points(self) -> Sequence[tuple[type, str]]:
         optimizers = [(type(each), name) for each in self._updates.optimizers() for name in ("step", "zero_grad")]

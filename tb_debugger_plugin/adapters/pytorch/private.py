@@ -78,16 +78,21 @@ def blindly() -> Iterator[None]:
 
 
 class unobserved:
-    """It is a context for the debugger's own ops, which no mode should see."""
+    """It is a context for the debugger's own ops, which no mode should see, and no transform such as vmap."""
 
-    __slots__ = ("_dispatch", "_function")
+    __slots__ = ("_dispatch", "_function", "_transforms")
 
     def __enter__(self) -> None:
         self._dispatch, self._function = torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction()
         self._dispatch.__enter__()
         self._function.__enter__()
+        self._transforms = torch._C._DisableFuncTorch() if _in_transform() else None
+        if self._transforms:
+            self._transforms.__enter__()
 
     def __exit__(self, *error: Any) -> None:
+        if self._transforms:
+            self._transforms.__exit__(*error)
         self._function.__exit__(*error)
         self._dispatch.__exit__(*error)
 
@@ -104,6 +109,11 @@ def is_transformed() -> bool:
     return forward_ad._current_level >= 0 or is_faking()
 
 
+def is_traced() -> bool:
+    """This is `is_transformed` without vmap and forward mode, in which code does compute numbers as it runs."""
+    return is_being_compiled() or bool(_jit_state() or blind) or is_faking()
+
+
 def is_plain_forward() -> bool:
     """Says that code runs neither transformed nor inside a backward pass. The caller has ruled out torch.compile."""
     if _in_transform() or _jit_state() or _graph_task() != -1 or blind:
@@ -114,6 +124,17 @@ def is_plain_forward() -> bool:
 def is_faking() -> bool:
     """Says whether ops only work out shapes, or are being written into a graph."""
     return _dispatch_mode(_FAKE) is not None or _dispatch_mode(_PROXY) is not None
+
+
+def out_of_transforms(tensor: Any) -> Any:
+    """Gives the plain tensor behind one that vmap or grad has wrapped, with any mapped axes first."""
+    functorch = torch._C._functorch
+    if not functorch.is_functorch_wrapped_tensor(tensor):
+        return tensor
+    inner, axis = functorch.get_unwrapped(tensor), functorch.maybe_get_bdim(tensor)
+    plain = out_of_transforms(inner)
+    outer_axes = plain.dim() - inner.dim()
+    return plain.movedim(outer_axes + axis, outer_axes) if axis >= 0 else plain
 
 
 def in_func_transform() -> bool:

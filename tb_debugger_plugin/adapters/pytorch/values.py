@@ -60,7 +60,7 @@ def peek(item: Any) -> Value | str | None:
         return None
     if private.has_own_dispatch(kind) and not kind.__module__.startswith("torch."):
         return "a subclass that keeps its numbers elsewhere"
-    tensor = item if private.has_own_dispatch(kind) else torch.Tensor.detach(item)
+    tensor = item if private.has_own_dispatch(kind) else torch.Tensor.detach(private.out_of_transforms(item))
     if is_readable(tensor):
         return TorchValue(tensor)
     shape = "nested" if tensor.is_nested else list(tensor.shape)

@@ -14,7 +14,8 @@ from ...schema.control import LINE_STEPS, Breakpoint, Plan, Stop
 from ..contract import Adapter, MarkedLines
 from ..demand import Demand
 from ..error_boundary import ErrorBoundary
-from ..stacks import is_own, is_users, user_frame
+from ..notebooks import cell_name
+from ..stacks import frames_from, is_own, is_users, user_frame
 from ..values import Value
 from ..variables.frames import Frame, results_frame
 from .monitoring import Monitor
@@ -54,6 +55,7 @@ class _Step(NamedTuple):
     frames: tuple[FrameType, ...]
     enters: bool
     path: str  # It began in this file, where every function is worth entering.
+    cell: str  # A notebook runs each of this cell's statements in a frame of its own.
 
 
 class LineControl:
@@ -80,7 +82,7 @@ class LineControl:
             has_monitoring = hasattr(sys, "monitoring")
             self._watcher = Monitor(self._reached) if has_monitoring else Tracer(self._reached, self._entry_points)
         step = self._step
-        self._watcher.watch(self._lines, step.frames if step else (), bool(step and step.enters))
+        self._watcher.watch(self._lines, step.frames if step else (), bool(step and (step.enters or step.cell)))
 
     def _index(self, points: tuple[Breakpoint, ...]) -> None:
         indexed: dict[tuple[str, int], list[Breakpoint]] = {}
@@ -116,7 +118,13 @@ class LineControl:
             path = _path(frames[start])
             outer = [each for each in frames[start + 1 :] if _is_worth_stopping_in(each, path)]
             ends_in = (*[frames[start]] * (plan.mode != "step_out"), *outer)
-            self._step = _Step(plan, threading.get_ident(), ends_in, plan.mode == "step_into", path)
+            cell = _path(frames[-1]) if cell_name(_path(frames[-1])) else ""
+            self._step = _Step(plan, threading.get_ident(), ends_in, plan.mode == "step_into", path, cell)
+        self.follow()
+
+    def program_ended(self) -> None:
+        """The script or the cell is over, so a step has no line left to end at."""
+        self._step = None
         self.follow()
 
     def close(self) -> None:
@@ -159,7 +167,8 @@ def can_step_from_here() -> bool:
 
 
 def _programs_frames() -> list[FrameType]:
-    return [frame for frame, _ in traceback.walk_stack(sys._getframe()) if not is_own(_path(frame))]
+    """The innermost comes first, and what has launched the user's outermost one is left out."""
+    return [frame for frame, _ in reversed(frames_from(threading.get_ident()))]
 
 
 def _path(frame: FrameType) -> str:
@@ -167,9 +176,10 @@ def _path(frame: FrameType) -> str:
 
 
 def _ends_at(step: _Step, frame: FrameType) -> bool:
-    if frame in step.frames:
+    if frame in step.frames or (_path(frame) == step.cell and frame.f_code.co_name == "<module>"):
         return True
-    return step.enters and threading.get_ident() == step.thread and _is_worth_stopping_in(frame, step.path)
+    may_enter = step.enters and threading.get_ident() == step.thread
+    return may_enter and _is_worth_stopping_in(frame, step.path) and can_step_from_here()
 
 
 def _is_worth_stopping_in(frame: FrameType, stepped_path: str) -> bool:

@@ -90,7 +90,7 @@ class FrameVariables:
             try:
                 item = objects.part_at(item, step)
             except LookupError:
-                raise ValueError(f"{path} has no {step.removeprefix('.')}") from None
+                raise ValueError(f"{path} holds no {step.removeprefix('.')}, unless its own code computes it") from None
             yield (path := path + step), item
 
     def find(self, whole_path: str) -> tuple[str, Value] | None:
