@@ -1,11 +1,12 @@
 """Writes the pictures of the README and the manual, from real jobs in a real browser.
 
-python tools/capture_images.py [origin] [live] [saved-stop]
+python tools/capture_images.py [origin] [live] [saved-stop] [line]
 """
 
 import io
 import sys
 import tempfile
+import textwrap
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,6 +17,7 @@ from playwright.sync_api import expect, sync_playwright
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 
+import gpt  # noqa: E402
 import overnight_jobs  # noqa: E402
 from browser.tab import PATIENCE_MS, Tab, debugging, launch_chromium  # noqa: E402
 from harness import BIN, Process, TensorBoard  # noqa: E402
@@ -56,6 +58,26 @@ def capture_live(page):
         sys.exit(f"{path} has {path.stat().st_size:,} bytes, over the limit of {MOST_GIF_BYTES:,}")
 
 
+def capture_line(page):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "train.py")
+        path.write_text(textwrap.dedent(gpt.GPT).lstrip())
+        number = next(at for at, text in enumerate(path.read_text().splitlines(), 1) if "q = q.view" in text)
+        with debugging(page, path, "1000") as tab:
+            tab.source.get_by_role("list").evaluate("list => list.scrollTop = 19 * 17")
+            tab.find("checkbox", f"Break on line {number}").click()
+            expect(tab.find("checkbox", f"Break on line {number}")).to_be_checked()
+            tab.press("Continue")
+            expect(tab.pointed_line).to_contain_text("q = q.view")
+            tab.button("Step over").click()
+            expect(tab.pointed_line).to_contain_text("v = v.view")
+            tab.find("listitem", "q").click()
+            expect(tab.watch("(q @ k.mT).max()")).to_contain_text(".")
+            expect(tab.find("group", "Statistics")).to_contain_text("min")
+            page.mouse.move(0, 0)
+            page.screenshot(path=IMAGES / "line.png")
+
+
 def capture_saved_stop(page):
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
@@ -75,6 +97,7 @@ def capture_saved_stop(page):
 
 def main():
     captures = {"origin": (capture_origin, 1.5), "live": (capture_live, 1), "saved-stop": (capture_saved_stop, 1.5)}
+    captures["line"] = capture_line, 1.5
     expect.set_options(timeout=PATIENCE_MS)
     IMAGES.mkdir(parents=True, exist_ok=True)
     with sync_playwright() as playwright:

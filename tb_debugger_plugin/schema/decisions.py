@@ -9,7 +9,7 @@ from typing import Protocol
 from ..tensors import expressions
 from ..tensors.dtypes import Array
 from ..tensors.evaluation import evaluate, show, truth
-from ..tensors.names import COMPUTED, Scope
+from ..tensors.names import COMPUTED, Scope, UnknownName
 from ..tensors.summary import Summary
 from .catalog import DERIVED_KINDS, STEP_START, Catalog, first_call, short_name
 from .control import LINE_STEPS, Breakpoint, Orders, Reason
@@ -166,7 +166,6 @@ class Decider:
         verdict = Verdict()
         for point in points:
             self._meet(point, _Hit(f"{os.path.basename(point.file)}:{point.line}", moment, source, variables), verdict)
-        verdict.reason = "line" if verdict.reason else None
         return verdict
 
     def _keys(self, name: str) -> set[str]:
@@ -225,7 +224,7 @@ class Decider:
             variables = variables or hit.source.variables()
             try:
                 parsed = expressions.parse(text, self.catalog.resolve, variables)
-            except ValueError:
+            except UnknownName:
                 if hit.moment.step < STEPS_TO_LIST:
                     raise NoValueYet(text, 0) from None
                 raise

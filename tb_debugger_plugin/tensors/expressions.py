@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from . import functions, limits
-from .names import COMPUTED, CONSTANTS, LIBRARIES, Named, Resolver, Scope, replace_names
+from .names import COMPUTED, CONSTANTS, LIBRARIES, Named, Resolver, Scope, UnknownName, replace_names
 from .slicing import index_of, integer, normalize, parse_python
 
 REDUCTIONS = frozenset(
@@ -101,7 +101,7 @@ class _Checker:
             case ast.Attribute(value, name) if name in ATTRIBUTES:
                 return ast.Attribute(inner(value), name)
             case ast.Attribute(_, name):
-                raise ValueError(f"no tensor or attribute is named {name!r}")
+                raise UnknownName(f"no tensor or attribute is named {name!r}")
             case ast.List(items) | ast.Tuple(items):
                 return ast.List([inner(item) for item in items])
             case ast.UnaryOp(op, operand):

@@ -26,6 +26,10 @@ _USED_AS_TENSOR = re.compile(r"\.[^\W\d]|\[")
 Resolver: TypeAlias = Callable[[str], str | None]
 
 
+class UnknownName(ValueError):
+    """The name may yet come to mean something, once the program has listed more tensors."""
+
+
 class Scope(Protocol):
     """It knows the variables of one frame."""
 
@@ -75,11 +79,11 @@ def replace_names(text: str, resolve: Resolver, scope: Scope | None) -> Named:
             is_compared = text[:position].rstrip().endswith(("==", "!=")) and token["quote"] != "`"
             name = None if is_compared else resolve(token["quoted"])
             if name is None and not is_compared:
-                raise ValueError(f"no tensor is named {token['quoted']!r}")
+                raise UnknownName(f"no tensor is named {token['quoted']!r}")
         elif token[0] == "$":
             steps = steps_of(text, end)
             if not (path := "".join(steps[: scope.reach(steps)] if scope and steps else ())):
-                raise ValueError(f"no variable is named {''.join(steps[:1])!r}")
+                raise UnknownName(f"no variable is named {''.join(steps[:1])!r}")
             name, end = COMPUTED + path, end + len(path)
         elif token["word"]:
             name, end = _read_word(text, position, end, resolve, scope)
@@ -108,7 +112,7 @@ def _read_word(text: str, start: int, end: int, resolve: Resolver, scope: Scope 
     if known:
         return known
     if not is_syntax:
-        raise ValueError(f"no tensor {'or variable ' * bool(scope)}is named {text[start:end]!r}")
+        raise UnknownName(f"no tensor {'or variable ' * bool(scope)}is named {text[start:end]!r}")
     if first.startswith("_"):
         raise ValueError(f"unknown function {first!r}")
     return None, cuts[0]

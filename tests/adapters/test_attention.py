@@ -147,3 +147,22 @@ def test_nothing_is_computed_until_numbers_are_asked_for():
     assert not calls
     np.testing.assert_allclose(weights.numpy(), np.full((2, 3, 3), 1 / 3))
     assert calls == [(2, 3, 4)]
+
+
+def test_looking_for_attention_leaves_pytorchs_fast_path_in_place(board, debug):
+    source = """
+        import torch
+        class Own(torch.nn.TransformerEncoderLayer):
+            def forward(self, x):
+                return super().forward(x)
+        fused, calls = torch._transformer_encoder_layer_fwd, []
+        torch._transformer_encoder_layer_fwd = lambda *arguments: calls.append(1) or fused(*arguments)
+        with torch.no_grad():
+            Own(8, 2, batch_first=True).eval()(torch.ones(1, 3, 8))
+        print(len(calls))
+    """
+    process = debug("torch", source)
+    board.next_stop()
+    board.go("to_tensor", tensors=["output"])
+    board.command("continue")
+    assert process.finish() == "1\n"

@@ -17,7 +17,8 @@ _FIRST_HEAD = """canvas => {
     const [left, top] = [first % width, Math.floor(first / width)];
     let side = 0;
     while (left + side < width && at(left + side, top)[3]) side++;
-    const cell = (row, column) => at(...[left + (column + 0.5) * side / 12, top + (row + 0.5) * side / 12].map(Math.floor));
+    const middle = (place) => Math.floor((place + 0.5) * side / 12);
+    const cell = (row, column) => at(left + middle(column), top + middle(row));
     return [...Array(12).keys()].map((row) => [...Array(12).keys()].map((column) => String(cell(row, column))));
 }"""
 

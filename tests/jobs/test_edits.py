@@ -53,7 +53,8 @@ def test_a_large_tensors_change_is_counted_and_found_in_merged_cells(board, debu
     *_, earlier, now = (each["id"] for each in board.history("0.weight"))
     counted = board.post("query", sample=now, earlier=earlier, query={"type": "statistics"})
     assert counted["counts"] == [np.count_nonzero(moved)]
-    spans = {"rows": dict(axis=0, start=0, stop=60_000, cells=60), "columns": dict(axis=1, start=0, stop=32, cells=32)}
+    spans = {"rows": {"axis": 0, "start": 0, "stop": 60_000, "cells": 60}}
+    spans["columns"] = {"axis": 1, "start": 0, "stop": 32, "cells": 32}
     window = board.post("query", sample=now, earlier=earlier, query={"type": "window", "index": [0, 0], **spans})
     cells = np.frombuffer(window["array"]["data"]).reshape(60, 32)
     np.testing.assert_allclose(cells[41], moved, atol=1e-6)

@@ -64,6 +64,10 @@ def _noting_turns(lines):
     return [lines[0].replace("ran() or range(2)", "turns()"), *lines[1:]]
 
 
+def _joined(blocks):
+    return [line for block in blocks for line in block]
+
+
 SIMPLE = st.sampled_from(
     [
         ["x = ran()"],
@@ -73,9 +77,7 @@ SIMPLE = st.sampled_from(
         ["ran() or next(coin) and {}[0]"],
     ]
 )
-BLOCKS = st.recursive(
-    SIMPLE, lambda inner: _compound(inner) | st.lists(inner, min_size=2, max_size=3).map(lambda each: sum(each, []))
-)  # fmt: skip
+BLOCKS = st.recursive(SIMPLE, lambda inner: _compound(inner) | st.lists(inner, min_size=2, max_size=3).map(_joined))
 HEAD = """\
 import itertools, sys
 from contextlib import suppress

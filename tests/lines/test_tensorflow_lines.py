@@ -47,9 +47,8 @@ def test_in_a_graph_a_line_stops_once_a_step_with_the_results_of_its_ops(board, 
 
 
 def test_at_a_tensor_in_a_graph_the_frames_say_that_they_hold_only_symbols(board, debug):
-    debug("tensorflow", KERAS.replace("return gated", "return self.inner(gated)").replace(
-        "class Gate(keras.layers.Layer):", "class Gate(keras.layers.Layer):\n        inner = keras.layers.ReLU(name='r')"
-    ), arguments=["{}"])  # fmt: skip
+    source = KERAS.replace("return gated", "return relu(gated)")
+    debug("tensorflow", "import keras\nrelu = keras.layers.ReLU(name='r')", source, arguments=["{}"])
     board.next_stop()
     board.go("to_tensor", tensors=[next(name for name in board.tensors() if name.endswith("r"))])
     listing = board.listing()

@@ -25,6 +25,7 @@ from .tensors import is_plain_tensor
 _FUSED = torch.nn.functional.scaled_dot_product_attention
 _FORWARD = inspect.signature(torch.nn.MultiheadAttention.forward)
 _CALLS_TO_EXAMINE = 2
+_WITH_FAST_PATH = (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer)
 
 
 class _Thread(threading.local):
@@ -39,6 +40,7 @@ class Attention(private.FunctionMode):  # type: ignore[misc]
         self._parts, self._agent, self._backend = parts, parts.agent, backend
         self._calls: Counter[str] = Counter()  # It has only the layers whose code is not PyTorch's.
         self._attending: set[str] = set()
+        self._has_fast_path: dict[str, bool] = {}
         self._thread = _Thread()
         private.keep_from_compiler(Attention.__torch_function__)
 
@@ -48,8 +50,17 @@ class Attention(private.FunctionMode):  # type: ignore[misc]
         if forward is torch.nn.MultiheadAttention.forward:
             return partial(self._call_multihead, module, layer, run)
         if not str(getattr(forward, "__module__", "")).startswith("torch.") and self._can_look():
-            self._calls[layer.name] += 1
+            if self._may_take_fast_path(module, layer):
+                del self._calls[layer.name]
+            else:
+                self._calls[layer.name] += 1
         return run
+
+    def _may_take_fast_path(self, module: Any, layer: LayerInfo) -> bool:
+        """Its own code may call the `forward` of one of PyTorch's modules directly, as a subclass does."""
+        if layer.name not in self._has_fast_path:
+            self._has_fast_path[layer.name] = any(isinstance(each, _WITH_FAST_PATH) for each in module.modules())
+        return self._has_fast_path[layer.name] and not (private.is_training(module) and torch.is_grad_enabled())
 
     def _can_look(self) -> bool:
         """Compiled code would be compiled again under a mode."""

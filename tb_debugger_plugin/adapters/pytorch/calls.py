@@ -155,7 +155,9 @@ class Calls:
             if isinstance(module, private.LossModule) and parts.is_tapping():
                 with agent.error_boundary:
                     emit_labels(agent, self._backend, kwargs.get("target", args[1] if len(args) > 1 else None))
-            run = self.attention.around(module, layer, partial(self.record, module, layer, partial(original, module)))
+            run: Callable[..., Any] = partial(self.record, module, layer, partial(original, module))
+            with agent.error_boundary:
+                run = self.attention.around(module, layer, run)
             waits_for_replicas = agent.demand.may_pause and isinstance(module, torch.nn.DataParallel)
             with agent.handing_over() if waits_for_replicas else nullcontext():
                 return call_layer(agent, self._backend, layer, run, args, kwargs, private.is_training(module))

@@ -11,13 +11,17 @@ from typing import NamedTuple, Protocol
 
 from ...schema.catalog import Line, is_worth_entering
 from ...schema.control import LINE_STEPS, Breakpoint, Plan, Stop
+from ...schema.decisions import OperandSource
+from ...schema.moment import Moment
 from ..contract import Adapter, MarkedLines
 from ..demand import Demand
 from ..error_boundary import ErrorBoundary
 from ..notebooks import cell_name
-from ..stacks import frames_from, is_own, is_users, user_frame
+from ..stacks import frames_from, is_own, is_users, line_at, user_frame
+from ..uplink.publisher import Publisher
 from ..values import Value
-from ..variables.frames import Frame, results_frame
+from ..variables.frames import Frame, live_frame, results_frame
+from ..variables.reading import FrameVariables
 from .monitoring import Monitor
 from .places import Lines, file_of, statements_of
 from .tracing import Tracer
@@ -31,8 +35,10 @@ class Stopping(Protocol):
 
     training_thread: int
 
-    def meet_line(self, frame: FrameType, number: int, points: Sequence[Breakpoint], ends_step: bool) -> None: ...
-    def meet_traced_line(self, stack: tuple[Line, ...], points: Sequence[Breakpoint], results: Frame) -> None: ...
+    @property
+    def operands(self) -> OperandSource: ...
+    def stop_at_line(self, text: str, line: Line) -> None: ...
+    def stop_at_traced_line(self, text: str, traced: tuple[Line, ...], results: Frame) -> None: ...
 
 
 class Run(Protocol):
@@ -41,8 +47,11 @@ class Run(Protocol):
     demand: Demand
     adapters: list[Adapter]
     error_boundary: ErrorBoundary
+    publisher: Publisher
     lock: "threading.RLock"
 
+    @property
+    def moment(self) -> Moment: ...
     @property
     def control(self) -> Stopping: ...
 
@@ -137,10 +146,10 @@ class LineControl:
             self._watcher.abandon()
 
     def traced_line_ran(self, stack: tuple[Line, ...], results: Mapping[str, Value]) -> None:
-        file, line = stack[-1].file, stack[-1].line
-        if points := self._points.get((file, line)):
-            with self._run.lock:
-                self._run.control.meet_traced_line(stack, points, results_frame(results))
+        points, frame = self._points.get((stack[-1].file, stack[-1].line), ()), results_frame(results)
+        with self._run.lock:
+            if text := self._reason_to_stop(points, frame):
+                self._run.control.stop_at_traced_line(text, stack, frame)
 
     def _reached(self, frame: FrameType, line: int) -> None:
         run, step = self._run, self._step
@@ -151,7 +160,17 @@ class LineControl:
         with run.error_boundary:
             if all(adapter.runs_eagerly() for adapter in run.adapters):
                 with run.lock:
-                    run.control.meet_line(frame, line, points, ends_step)
+                    stepped = f"Stepped to a line of {frame.f_code.co_name}" * ends_step
+                    if text := self._reason_to_stop(points, live_frame(frame)) or stepped:
+                        run.control.stop_at_line(text, line_at(_path(frame), line, frame.f_code.co_name))
+
+    def _reason_to_stop(self, points: Sequence[Breakpoint], frame: Frame) -> str:
+        """It prints the log points. The result is empty if no breakpoint stops the program."""
+        run, variables = self._run, FrameVariables(frame, self._run.adapters, shadows=True)
+        verdict = run.demand.decider.at_line(points, run.moment, run.control.operands, variables)
+        for text in verdict.logs:
+            run.publisher.log(run.moment, text)
+        return verdict.text if verdict.reason else ""
 
     def _is_debuggers(self, frame: FrameType) -> bool:
         """The debugger uses the same libraries as the program, also on threads of its own."""

@@ -4,21 +4,20 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from types import FrameType
 from typing import Protocol
 
 from msgspec import structs
 
 from ...schema import messages
 from ...schema.catalog import DERIVED_KINDS, LABELS, STEP_START, Line, TensorInfo, is_traced
-from ...schema.control import Breakpoint, LiveOrder, Reason, Stop
+from ...schema.control import LiveOrder, Reason, Stop
 from ...schema.decisions import Verdict
 from ..contract import Write
 from ..demand import Demand
 from ..faults.diagnosis import Fault
 from ..lines.control import LineControl, can_step_from_here
 from ..live import show_at_stop
-from ..stacks import frames_from, line_at, placed
+from ..stacks import frames_from, placed
 from ..steps import Phase, Steps
 from ..uplink.publisher import TRAVELS_BYTES
 from ..values import Value
@@ -136,27 +135,12 @@ class RunControl:
     def break_here(self, traced: tuple[Line, ...]) -> None:
         self._pause(self._stop("call", "Reached tbdbg.breakpoint()", None, self._stack(traced)))
 
-    def meet_line(self, frame: FrameType, number: int, points: Sequence[Breakpoint], ends_step: bool) -> None:
-        """The statement is about to run. With `ends_step`, it is where Step over, into or out was going."""
-        line = line_at(frame.f_code.co_filename, number, frame.f_code.co_name)
-        verdict = self._at_line(points, live_frame(frame))
-        if ends_step and not verdict.reason:
-            verdict.reason, verdict.text = "line", f"Stepped to a line of {line.function}"
-        if verdict.reason:
-            self._pause(self._stop("line", verdict.text, None, (*self._stack(())[:-1], line)))
+    def stop_at_line(self, text: str, line: Line) -> None:
+        """The innermost frame is about to run the statement that begins on this line."""
+        self._pause(self._stop("line", text, None, (*self._stack(())[:-1], line)))
 
-    def meet_traced_line(self, stack: tuple[Line, ...], points: Sequence[Breakpoint], results: Frame) -> None:
-        if (verdict := self._at_line(points, results)).reason:
-            stop = self._stop("line", verdict.text, None, self._stack(stack))
-            self._pause(stop, kept=[(stack[-1], results)])
-
-    def _at_line(self, points: Sequence[Breakpoint], frame: Frame) -> Verdict:
-        run = self._run
-        variables = FrameVariables(frame, run.adapters, shadows=True)
-        verdict = run.demand.decider.at_line(points, run.steps.moment, self.operands, variables)
-        for text in verdict.logs:
-            run.publisher.log(run.steps.moment, text)
-        return verdict
+    def stop_at_traced_line(self, text: str, traced: tuple[Line, ...], results: Frame) -> None:
+        self._pause(self._stop("line", text, None, self._stack(traced)), kept=[(traced[-1], results)])
 
     def stop_at(self, fault: Fault) -> Stop:
         """Lists and keeps the fault's tensors, and gives the stop that shows them."""
@@ -190,7 +174,7 @@ class RunControl:
         publisher, moment = self._run.publisher, self._run.steps.moment
         now = {name: each.value for name, each in self.captures.newest_first() if each.moment == moment}
         for info in list(publisher.catalog.tensors.values()):
-            if info.kind in ("input", "labels", "activation", "gradient", "loss"):
+            if info.kind in ("input", "labels", "activation", "attention", "gradient", "loss"):
                 value = now.get(info.name)
                 publisher.declare(structs.replace(info, shape=value.shape if value else None))
 

@@ -34,12 +34,13 @@ def _find(function: Function, marked: MarkedLines) -> list[TapPoint]:
     ops = sorted((function.op(node.name) for node in function.nodes), key=private.position_of)
     hits = [_hits(inside_function(lines_of(op.traceback)), statements) for op in ops]
     points = []
-    for stack in dict.fromkeys(each for own in hits for each in own):
-        runs = itertools.groupby(zip(ops, hits, strict=True), lambda pair, stack=stack: stack in pair[1])  # type: ignore[misc]
-        for is_of_line, run in runs:
-            if is_of_line:
-                made = [op for op, _ in run]
-                points.append(TapPoint("line", private.position_of(made[-1]), _results(function, made), stack))
+    running: dict[tuple[Line, ...], list[Any]] = {}
+    for op, own in zip([*ops, None], [*hits, []], strict=True):
+        for stack in [each for each in running if each not in own]:
+            made = running.pop(stack)
+            points.append(TapPoint("line", private.position_of(made[-1]), _results(function, made), stack))
+        for stack in own:
+            running.setdefault(stack, []).append(op)
     return sorted(points, key=lambda point: (point.position, -len(point.stack)))
 
 
