@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from gpt import GPT
 
 from tb_debugger_plugin.agent.attention import AttentionWeights, Recipe
 from tb_debugger_plugin.agent.values import Value
@@ -166,3 +167,14 @@ def test_looking_for_attention_leaves_pytorchs_fast_path_in_place(board, debug):
     board.go("to_tensor", tensors=["output"])
     board.command("continue")
     assert process.finish() == "1\n"
+
+
+def test_a_stop_that_check_saves_has_the_weights_the_layers_inputs_and_the_guilty_variables(warm, script, board):
+    source = GPT.replace("y = F.scaled", "q = q * torch.tensor(1.0 - it).sqrt()\n        y = F.scaled")
+    warm("torch", "tb-debugger", "check", "--save", board.logdir, script(source), 3).finish(3)
+    (row,) = board.saved_stops(1).values()
+    board.program = row["id"]
+    assert board.variables()["q"]["shape"] == [3, 4, 12, 8] and board.watch("isnan(q).any()") == "False"
+    assert np.isnan(board.value("h.0.attn.attention_weights")[..., 0]).all()
+    np.testing.assert_array_equal(board.value("=h.0.attn.input"), board.value("=x"))
+    np.testing.assert_allclose(board.value("=h.0.input"), board.value("=wte + wpe"))

@@ -40,6 +40,7 @@ def test_the_session_demo_goes_from_a_breakpoint_to_the_guilty_line(board, pytho
     tab.press("More ways to run")
     tab.choose("Until a condition holds…")
     tab.find("combobox", "Measure").select_option("NaN or Inf")
+    tab.find("combobox", "Tensors").select_option("any tensor")
     tab.submit("Continue")
     expect(tab.stop).to_contain_text("loss/Log", timeout=4 * PATIENCE_MS)  # Every tensor of every run is sent.
     expect(tab.pointed_line).to_contain_text("tf.log(probabilities)")

@@ -94,3 +94,39 @@ def test_a_function_without_a_model_stops_at_each_turn_of_its_loop_and_not_while
     board.command("continue")
     assert process.finish() == "54\n"
     assert board.log() == ["Mul = 6", "Mul = 18", "Mul = 54"]
+
+
+CUSTOM = """
+    import keras
+    import tensorflow as tf
+    keras.utils.set_random_seed(0)
+    model, optimizer = keras.Sequential([keras.Input((2,)), keras.layers.Dense(3, name="d")]), keras.optimizers.Adam()
+    @tf.function
+    def loss_of(x, floor):
+        shifted = tf.square(model(x)) + floor
+        return tf.reduce_mean(tf.math.log(shifted))
+    def train(x, floor):
+        with tf.GradientTape() as tape:
+            loss = loss_of(x, floor)
+        optimizer.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
+    train = WRAP(train)
+    for floor in (1.0, 2.0, 3.0, -99.0):
+        train(tf.ones((4, 2)), tf.constant(floor))
+"""
+
+
+@pytest.mark.parametrize("wrap", ["(lambda function: function)", "tf.function"], ids=["eager_tape", "nested"])
+def test_lines_of_a_library_and_of_an_inner_function_stop_once_beside_run_until_nan(board, debug, tmp_path, wrap):
+    debug("tensorflow", CUSTOM.replace("WRAP", wrap), flags=["--break-on=nonfinite"])
+    board.next_stop()
+    board.break_on_line(board.get("tab/files", text="keras core/dense.py")["paths"][0], "matmul(inputs, self.kernel)")
+    board.break_on_line(tmp_path / "train.py", "return tf.reduce_mean")
+    board.break_on_line(tmp_path / "train.py", "optimizer.apply(")
+    for step in range(3):
+        stops = [board.go("continue") for _ in range(3)]
+        assert [each["stack"][-1]["function"] for each in stops] == ["call", "loss_of", "train"]
+        assert {each["step"] for each in stops} == {step}
+    board.clear_breakpoints()
+    stop = board.go("continue")
+    assert (stop["reason"], stop["origin"]["chain"][0]["op"]) == ("nonfinite", "Log")
+    assert board.value("=d.input").tolist() == [[1, 1]] * 4
