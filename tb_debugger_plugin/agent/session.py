@@ -193,7 +193,8 @@ class Session:
 
         Without `is_final`, only a notebook's cell or a checked block has ended.
         """
-        self.lines.program_ended()
+        with self.error_boundary:
+            self.lines.program_ended()
         if not self.is_open or self.responder.has_exited or isinstance(error, KeyboardInterrupt):
             return
         with self.error_boundary:

@@ -73,7 +73,8 @@ class Attachment:
         leave_headroom(self._patches)
         atexit.register(self.finish)
         self.registry.start()
-        self.session.lines.follow()
+        with self.session.error_boundary:
+            self.session.lines.follow()
 
     def program_ended(self, error: BaseException | None, is_final: bool = True) -> None:
         """The program or its cell is over already, so a fault that is found now has nothing left to stop."""

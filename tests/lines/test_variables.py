@@ -45,6 +45,8 @@ KINDS = """
             batch = collections.UserDict({"ids": torch.tensor([[1, 2]]), "it's": 5, 3: Pair(np.float32(1.5), None)})
             many, phase, path, hub_token = list(range(250)), Phase.TRAIN, pathlib.Path("a"), "hf_private"
             bad, meta = torch.tensor([1.0, float("nan")], dtype=torch.bfloat16), torch.empty(4, device="meta")
+            device, size, dates = x.device, x.shape, np.zeros(2, "datetime64[D]")
+            records = np.zeros(2, [("a", int), ("b", float)])
             large, loss = torch.arange(2_000_000.0), 12.5
             tbdbg.breakpoint()
             return self.blocks[0](x).sum()
@@ -65,6 +67,7 @@ WATCHES = {
     "batch['ids'][0, 1] + batch.ids.size(-1)": "4",
     "batch[#1] + batch[3].left": "6.5",
     "traps[0].inner.max() + traps[1]['a'] + traps[2][0] + traps[3] + traps[5][#0]": "12",
+    "size[-1]": "2",
     "subclass.sum()": "2",
     "isnan(bad).sum()": "1",
     "large[-1] - large[9:].min()": "1999990",
@@ -81,6 +84,9 @@ def _check_variables(board):
     assert (own["bad"]["dtype"], own["bad"]["shape"], own["bad"]["summary"]["nan"]) == ("bfloat16", [2], 1)
     texts = [own[name]["text"] for name in ("phase", "path", "many", "meta")]
     assert texts == ["Phase.TRAIN", "PosixPath('a')", "250 items", "float32 [4], with no numbers to read"]
+    texts = [own[name]["text"] for name in ("device", "size", "dates")]
+    assert texts == ["device(type='cpu')", "torch.Size([1, 2])", "datetime64[D] [2]"]
+    assert own["records"]["text"].startswith("cannot be read")
     assert list(board.variables("self")) == ["training", "config", "blocks"]
     assert {name: each["text"] for name, each in board.variables("self.config").items()} == {
         "rate": "0.25",

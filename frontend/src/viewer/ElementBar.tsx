@@ -33,9 +33,10 @@ export function ElementBar({ scene: { subject, name, sample, slicing, cursor }, 
     if (stop !== undefined) openDialog(<SetValueDialog tensor={name} stop={stop} sample={sample.id} start={start} />);
   };
   const lastEdit = program.value?.last_edit;
+  const isLastEdited = [`${name}[`, `${name} = `].some((start) => lastEdit?.startsWith(start));
   const undo = () => stop !== undefined && void orComplain(post("undo", { stop }, program.value?.id));
   return (
-    <div class="bar element-bar">
+    <div class="bar wrapping element-bar">
       {text && (
         <output class="clipped" aria-label="Selected element" title={text}>
           {text}
@@ -44,7 +45,7 @@ export function ElementBar({ scene: { subject, name, sample, slicing, cursor }, 
       <span class="grow clipped muted reason" title={whyNotEditable ?? undefined}>
         {whyNotEditable}
       </span>
-      {lastEdit && (
+      {isLastEdited && (
         <Button icon="undo" title={`Undo ${lastEdit}`} onClick={undo}>
           Undo
         </Button>

@@ -9,6 +9,7 @@ import { Empty } from "../widgets/Empty";
 import { Checkbox, Segments, Select } from "../widgets/fields";
 import { AxisControls } from "./AxisControls";
 import { axesIn, defaultAxes, defaultMode, fitIndex, type Mode, modesFor } from "./axes";
+import { ChangeCount } from "./ChangeCount";
 import { ElementBar } from "./ElementBar";
 import { Heatmap } from "./Heatmap";
 import { Histogram } from "./Histogram";
@@ -99,16 +100,18 @@ export function Explorer({ name, compact, history, position, onPosition, whyNotE
     <>
       <div class="bar wrapping">
         <ModeChoice label="Show as" value={mode} options={modes} onChange={(chosen) => change({ mode: chosen })} />
-        <SliceField
-          value={look.slicing}
-          problem={sliced.error}
-          onChange={(text) => change({ slicing: text, cursor: null, rows: null, columns: null })}
-        />
-        <ValueMenus scene={scene} mode={mode} disabled={!drawable} />
+        <span class="slice-controls">
+          <SliceField
+            value={look.slicing}
+            problem={sliced.error}
+            onChange={(text) => change({ slicing: text, cursor: null, rows: null, columns: null })}
+          />
+          <ValueMenus scene={scene} mode={mode} disabled={!drawable} />
+        </span>
       </div>
       {slicing && (
         <p class="bar slice-note muted">
-          <span class="clipped">The slice has shape {shapeText(shape)}, and its indices count from its own start.</span>
+          <span class="clipped">Indices count within the slice, of shape {shapeText(shape)}.</span>
         </p>
       )}
       {spatial && drawable && <AxisControls scene={scene} mode={mode} chosen={chosenAxes} />}
@@ -136,6 +139,7 @@ export function Explorer({ name, compact, history, position, onPosition, whyNotE
           />
         )}
       </div>
+      {scene.previous && spatial && drawable && <ChangeCount scene={scene} />}
       {look.compare && spatial && !comparable && history.length > 1 && <p class="bar caveat">{compareTitle}.</p>}
       <ElementBar scene={scene} drawable={drawable} whyNotEditable={whyNotEditable} />
     </>

@@ -11,7 +11,7 @@ import { drag } from "../widgets/drag";
 import { hideTooltip, showTooltip } from "../widgets/Tooltip";
 import { useSize } from "../widgets/useSize";
 import { indexAt, roleOf } from "./axes";
-import { ChangeCount, Figure } from "./Figure";
+import { Figure } from "./Figure";
 import { colourHeatmap, colourImage, drawHeatmap, layOut, READABLE } from "./heatmapDrawing";
 import { fitRange, lengthOf, rangeFrom, zoomRange } from "./ranges";
 import { coarse, indexText, type Scene, spanOf, useWindow, type Windowed } from "./scene";
@@ -110,7 +110,6 @@ export function Heatmap({ scene, asImage }: { scene: Scene; asImage: boolean }) 
         {colouring?.ofChange && <span>Change</span>}
         {colouring?.scale && <ColourBar scale={colouring.scale} />}
         <span class="grow clipped">
-          <ChangeCount scene={scene} />{" "}
           {perRow * perColumn > 1 && `Each cell shows the most extreme of ${count(perRow)} × ${count(perColumn)}`}
         </span>
         <span class="buttons">

@@ -4,7 +4,7 @@ import { titleOfPane } from "../state/selection";
 import { count } from "../text/numbers";
 import { Button } from "../widgets/Button";
 import { indexAt } from "./axes";
-import { ChangeCount, Figure } from "./Figure";
+import { Figure } from "./Figure";
 import { fitRange, lengthOf, rangeFrom } from "./ranges";
 import { type Scene, spanOf, useWindow } from "./scene";
 
@@ -38,7 +38,7 @@ export function LineChart({ scene }: { scene: Scene }) {
       />
       <figcaption>
         <span class="grow clipped">
-          <ChangeCount scene={scene} /> Drag across the chart to zoom.
+          Drag across the chart to zoom.
           {stride > 1 && ` Each point is the most extreme of ${count(stride)}.`}
         </span>
         <Button

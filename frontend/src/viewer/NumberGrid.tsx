@@ -4,7 +4,7 @@ import { markFor } from "../drawing/marks";
 import { titleOfPane } from "../state/selection";
 import { useSize } from "../widgets/useSize";
 import { fitIndex, indexAt } from "./axes";
-import { ChangeCount, Figure } from "./Figure";
+import { Figure } from "./Figure";
 import { rangeFrom } from "./ranges";
 import { indexText, type Scene, spanOf, useWindow, type Windowed } from "./scene";
 import { useGridScroll } from "./useGridScroll";
@@ -95,11 +95,6 @@ export function NumberGrid({ scene }: { scene: Scene }) {
           </div>
         </div>
       </div>
-      {scene.previous && (
-        <figcaption>
-          <ChangeCount scene={scene} />
-        </figcaption>
-      )}
     </Figure>
   );
 }

@@ -152,17 +152,18 @@ class LineControl:
                 self._run.control.stop_at_traced_line(text, stack, frame)
 
     def _reached(self, frame: FrameType, line: int) -> None:
-        run, step = self._run, self._step
-        points = self._points.get((file_of(_path(frame)), line), ())
+        run, step, place = self._run, self._step, (file_of(_path(frame)), line)
         ends_step = step is not None and _ends_at(step, frame)
-        if not (points or ends_step) or run.error_boundary.is_entered or self._is_debuggers(frame):
+        if not (place in self._points or ends_step) or run.error_boundary.is_entered or self._is_debuggers(frame):
             return
-        with run.error_boundary:
-            if all(adapter.runs_eagerly() for adapter in run.adapters):
-                with run.lock:
-                    stepped = f"Stepped to a line of {frame.f_code.co_name}" * ends_step
-                    if text := self._reason_to_stop(points, live_frame(frame)) or stepped:
-                        run.control.stop_at_line(text, line_at(_path(frame), line, frame.f_code.co_name))
+        with run.error_boundary, run.lock:
+            if not all(adapter.runs_eagerly() for adapter in run.adapters):
+                return
+            if run.demand.decider.on_lines != self._obeyed:  # The breakpoint may have been removed since.
+                self.follow()
+            text = self._reason_to_stop(self._points.get(place, ()), live_frame(frame))
+            if text := text or f"Stepped to a line of {frame.f_code.co_name}" * ends_step:
+                run.control.stop_at_line(text, line_at(_path(frame), line, frame.f_code.co_name))
 
     def _reason_to_stop(self, points: Sequence[Breakpoint], frame: Frame) -> str:
         """It prints the log points. The result is empty if no breakpoint stops the program."""

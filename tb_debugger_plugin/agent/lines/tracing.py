@@ -184,4 +184,5 @@ class Tracer:
                 if thread.is_traced:
                     _set_trace(self._call)
 
+        vars(rest)["autograph_info__"] = None  # Or TensorFlow's AutoGraph would rewrite it.
         return rest

@@ -1,6 +1,7 @@
 """A variable or a layer's input is often a tensor that a saved stop has already. This saves only the others."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 from ...saved.format import StoredTensor, checksum, encode
 from ...saved.writing import Draft
@@ -31,8 +32,9 @@ class Extras:
         for name, item in derived.items():
             if item.value.nbytes <= room:
                 room -= item.value.nbytes
-                if (saved_as := self._add(name, item.value, item.moment)) != name:
-                    self.aliases[name] = saved_as
+                with suppress(ValueError):  # Attention weights may turn out not to be computable.
+                    if (saved_as := self._add(name, item.value, item.moment)) != name:
+                        self.aliases[name] = saved_as
 
     def _add(self, name: str, value: Value, moment: Moment) -> str:
         array = value.numpy()

@@ -22,6 +22,7 @@ _CODE = (type, ModuleType, FunctionType, BuiltinFunctionType, MethodType)
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")  # A PyTorch module keeps its parts in these.
 _WRAPPED = {"UserDict": "data", "UserList": "data", "ListWrapper": "_storage"}
 _SPELLED = re.compile(r"[!-&(-\[\]-~]+( [!-&(-\[\]-~]+)*")  # An expression can have such a key between quotes.
+_PRINTABLE = {"builtins": ("range",), "torch": ("dtype", "device", "Size"), "pathlib": ("PosixPath", "WindowsPath")}
 _SLOT = (MemberDescriptorType, GetSetDescriptorType)
 
 
@@ -86,13 +87,8 @@ def text_of(item: object) -> str:
 
 def _is_printable(kind: type) -> bool:
     """These have no attributes to open, and print themselves without the program's help."""
-    return kind is range or (_in_class(kind).get("__module__"), _name_of(kind)) in {
-        ("torch", "dtype"),
-        ("torch", "device"),
-        ("torch", "Size"),
-        ("pathlib", "PosixPath"),
-        ("pathlib", "WindowsPath"),
-    }
+    package = str(vars(type)["__module__"].__get__(kind)).partition(".")[0]
+    return _name_of(kind) in _PRINTABLE.get(package, ())
 
 
 def _collection(item: object) -> tuple[Any, Any] | None:

@@ -18,6 +18,7 @@ from .frames import Frame, Unkept
 from .objects import Part, is_a
 
 _SUMMARIZED_BYTES = 256 * MIB  # A listing measures its tensors up to this much in all, as one may be a data set.
+_MOST_STRINGS = 100_000
 _NO_SUCH_VARIABLE = object()
 
 
@@ -59,6 +60,12 @@ class FrameVariables:
 
     def describe(self, part: Part, summarized_bytes: int = 0) -> tuple[Variable, Value | None]:
         """Gives the value too, if the part is a tensor that has numbers."""
+        try:
+            return self._describe(part, summarized_bytes)
+        except Exception as error:  # One odd object must cost neither the pane nor a saved stop.
+            return Variable(part.name, part.step, objects.type_name(part.item), f"cannot be read: {error!r:.200}"), None
+
+    def _describe(self, part: Part, summarized_bytes: int) -> tuple[Variable, Value | None]:
         name, step, item = part
         kind = "Tensor" if is_a(item, (Value, Unkept)) else objects.type_name(item)
         if (value := self._tensor(item)) is None:
@@ -74,10 +81,8 @@ class FrameVariables:
             return item if isinstance(item, Value) else str(item.description)
         if is_a(item, (np.ndarray, np.generic)):
             array = np.ndarray.view(item, np.ndarray) if is_a(item, np.ndarray) else np.asarray(item)
-            try:
-                return Value(as_array(array)) if array.dtype.kind != "O" else f"objects, of shape {list(array.shape)}"
-            except ValueError as error:
-                return str(error)
+            is_read = array.dtype.kind not in "OSUTMm" or (array.dtype.kind in "SUT" and array.size <= _MOST_STRINGS)
+            return Value(as_array(array)) if is_read else f"{array.dtype} {list(array.shape)}"
         return next((found for adapter in self._adapters if (found := adapter.peek(item)) is not None), None)
 
     def _along(self, steps: list[str]) -> Iterator[tuple[str, object]]:

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from ...saved.format import StoredFrame, StoredVariable
 from ...schema.variables import PAGE, Variable
-from ...tensors.limits import MIB
+from ...tensors.limits import MIB, RANK
 from ..values import Value
 from . import objects
 from .objects import Part
@@ -36,7 +36,7 @@ def stored_frames(frames: Mapping[int, FrameVariables], store: Callable[[Value],
         variable, value = frame.describe(part, min(room, _TENSOR_BYTES))
         if value is None:
             siblings.append(_plain(variable, part))
-        elif value.nbytes <= min(room, _TENSOR_BYTES):
+        elif value.nbytes <= min(room, _TENSOR_BYTES) and len(value.shape) <= RANK:
             room -= value.nbytes
             siblings.append(StoredVariable(variable, tensor=store(value)))
         else:
