@@ -128,6 +128,7 @@ def test_an_exception_shows_what_went_in_and_with_the_switch_the_next_run_stops_
     expect(tab.find("list", "What went in")).to_contain_text("self.weightfloat32 [10, 512]")
     expect(tab.stop).not_to_contain_text(re.compile("NaN|update"))
     expect(tab.pointed_line).to_contain_text("self.fc(features.flatten(1))")
+    expect(tab.find("region", "Locals")).to_have_count(0)
     expect(tab.find("treeitem", "input")).to_contain_text("[5,1,10,10]")
     expect(tab.find("tree", "Tensors")).not_to_contain_text("[32")
     tab.find("group", "Calls").get_by_role("button", name="train train.py").click()

@@ -153,7 +153,7 @@ def test_the_sample_slices_and_expressions_have_values():
             r"\| (?:Slice|Expression) \|.*?\n\n", (ROOT / "docs/expressions.md").read_text(), re.DOTALL
         )
     )
-    tensor, names = np.ones((3, 3)), {"fc", "fc.weight", "fc.grad", "fc.weight.grad"}
+    tensor, names = np.ones((3, 3)), {"fc", "fc.weight", "fc.grad", "fc.weight.grad", "fc.input", "q", "k"}
     assert [slicing.apply(tensor, text).size for text in slices] == [3, 9, 2, 6]
     parsed = [expressions.parse(text, lambda name: name if name in names else None) for text in samples]
-    assert [evaluation.evaluate(each, lambda *_: tensor, 0).size for each in parsed] == [1, 1, 1, 3]
+    assert [evaluation.evaluate(each, lambda *_: tensor, 0).size for each in parsed] == [1, 1, 1, 3, 9, 1]

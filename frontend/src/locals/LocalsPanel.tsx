@@ -23,7 +23,8 @@ const unfolded = signal<ReadonlySet<string>>(new Set());
 
 export function LocalsPanel() {
   const shown = program.value;
-  if (!shown?.capabilities.has_variables) return null;
+  // A program that has exited will never have frames again, so the tensor list gets the room.
+  if (!shown?.capabilities.has_variables || ["ended", "failed"].includes(shown.status)) return null;
   const line = shown.stop?.stack[shownFrame.value];
   return (
     <Panel title="Locals" note={line ? `${line.function} · ${placeText(line)}` : ""}>
