@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import shutil
 import time
 import uuid
@@ -64,7 +65,8 @@ class Draft:
         try:
             save_file(self._waiting, path)
         except SafetensorError as error:
-            raise OSError(str(error).rpartition("I/O error: ")[2].partition(" (os error")[0]) from None
+            number = re.search(r"(?:os error|code:) (\d+)", str(error))  # Its releases word the error differently.
+            raise OSError(os.strerror(int(number[1])) if number else str(error)) from None
         path.chmod(self._path.stat().st_mode & 0o666)  # safetensors would let no other user read it.
         _sync(path)
         self._waiting, self._waiting_bytes = {}, 0

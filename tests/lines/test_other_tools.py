@@ -83,12 +83,12 @@ def test_a_module_that_is_imported_later_and_a_thread_of_the_programs_own_stop_t
 
 
 def test_a_breakpoint_that_is_removed_while_the_program_runs_does_not_stop_it(board, launch, script):
-    path = script("import tb_debugger_plugin as tbdbg\ntbdbg.breakpoint()\nprint('waiting')\ninput()\nlast = 1")
+    path = script("import tb_debugger_plugin as tbdbg\ntbdbg.breakpoint()\nprint('reading')\ninput()\nlast = 1")
     process = launch(board, path)
     board.next_stop()
     board.break_on_line(path, "last = 1")
     board.command("continue")
-    process.wait_for("waiting")
+    process.wait_for("reading")
     board.clear_breakpoints()
     board.get("tab/files", text="train")  # The program has the new orders once it has answered this.
     process.tell()

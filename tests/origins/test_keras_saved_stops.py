@@ -1,6 +1,7 @@
 """A saved stop of a Keras or TensorFlow job is restored in another process, and must give the job's own loss."""
 
 import json
+from importlib.metadata import version
 
 import pytest
 from keras_pieces import END, KINKED, LOOP, MODULE, START
@@ -229,6 +230,7 @@ def test_under_run_a_stop_shows_the_guilty_example(board, debug):
     assert board.value(examples["tensor"])[3, 0] == 77
 
 
+@pytest.mark.skipif(version("keras").startswith("3.10."), reason="its fit takes the batch inside the graph")
 def test_a_run_that_was_not_armed_shows_the_example_that_made_its_graph_raise(board, debug):
     source = """
     labels = np.zeros(44, int)

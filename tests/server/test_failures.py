@@ -16,7 +16,7 @@ import numpy as np, tb_debugger_plugin as tbdbg
 for step in range(2):
     tbdbg.watch("x", np.full(3, step))
     tbdbg.step()
-print("waiting")
+print("reading a line")
 input()
 raise KeyError("no such column")
 """
@@ -65,7 +65,7 @@ def test_the_switch_for_exceptions_outlasts_a_restart_of_tensorboard(start_tenso
     first.next_stop()
     first.post("stop_on_exceptions", on=True)
     first.command("continue")
-    job.wait_for("waiting")
+    job.wait_for("reading a line")
     first.process.kill()
     board = start_tensorboard(debugger_port=first.debugger_port)
     assert board.wait_for_status("running")["on_exception"]
@@ -114,7 +114,7 @@ def test_a_tensorboard_that_was_left_behind_stays_for_a_program_and_ends_once_un
     board.next_stop()
     server.tell("0.5")
     board.command("continue")
-    job.wait_for("waiting")
+    job.wait_for("reading a line")
     assert board.state()["program"]["status"] == "running" and not board.state()["can_quit"]
     job.tell()
     job.finish(1)
