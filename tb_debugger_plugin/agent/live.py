@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from ..schema import messages
-from ..schema.control import LiveOrder
-from ..schema.live import BATCHED_KINDS, Frame, draw_section
+from ..schema.live import BATCHED_KINDS, Frame, LiveOrder, draw_section
 from ..schema.moment import Moment
 from ..tensors.dtypes import Array
 from ..tensors.pictures import Layout

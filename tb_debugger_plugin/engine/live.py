@@ -8,8 +8,7 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct, structs
 
-from ..schema.control import LiveOrder
-from ..schema.live import Frame, Section
+from ..schema.live import Frame, LiveOrder, Section
 from ..tensors import limits
 from ..tensors.packing import pack, unpack
 from .painting import Colours

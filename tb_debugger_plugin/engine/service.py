@@ -1,7 +1,6 @@
 """The service is what the tab's routes call. It finds the program, takes the engine's lock and renews leases."""
 
 from contextlib import suppress
-from pathlib import Path
 
 from ..schema.variables import Listing
 from ..tensors.names import COMPUTED
@@ -11,9 +10,8 @@ from .archive import SAVED_PREFIX, Archive
 from .audience import Audience
 from .computing import Calculator
 from .debugger import Debugger
-from .live import derive
+from .live_service import LiveService
 from .program import Program
-from .recording import Recording
 from .store import Sample
 
 _LONG_POLL_SECONDS = 20
@@ -28,7 +26,9 @@ class Service:
     ) -> None:
         self.debugger = debugger
         self._archive, self._audience = archive, audience
-        self._address, self._logdir = address, logdir
+        self._address = address
+        live = LiveService(debugger, self._program, logdir)
+        self.live, self.record, self.recorded_file = live.live, live.record, live.recorded_file
 
     def find(self, wanted: str | None) -> Program | None:
         """It may read a saved stop from disk, so the caller does not hold the engine's lock."""
@@ -170,38 +170,3 @@ class Service:
         with self.debugger.lock:
             samples = [self.debugger.store.get(each) for each in asked.samples]
         return shapes.SliceHistory(inspection.summaries(self.debugger, samples, asked.slicing))
-
-    def live(self, wanted: str | None, asked: shapes.LiveRequest) -> shapes.LiveReply:
-        program = self._program(wanted)
-        with self.debugger.lock:
-            live = program.live
-            live.watch(asked.viewer, asked.settings)
-            self.debugger.send_orders(program, only_views=True)
-            oldest, newest = live.oldest, live.newest
-            number = newest if asked.at is None else min(max(asked.at, oldest), newest)
-            frames = live.up_to(number, asked.settings) if asked.at is not None or number > asked.seen else []
-        return shapes.LiveReply(oldest, newest, number, derive(frames, asked.settings) if frames else None)
-
-    def record(self, wanted: str | None, asked: shapes.RecordRequest) -> None:
-        program = self._program(wanted)
-        commands.refuse_if_saved(program)
-        with self.debugger.changing():
-            recording = program.live.recording
-            if asked.settings is None:
-                program.live.stop_recording()
-            elif program.link is None:
-                raise ValueError(f"there is nothing to record: {program.name} is gone")
-            else:
-                if recording is None or not recording.is_running:
-                    recording = Recording(self._logdir, asked.settings.fps, self.debugger.touch)
-                program.live.record(recording, asked.settings)
-            self.debugger.send_orders(program, only_views=True)
-        if recording and asked.settings is None:
-            recording.wait(timeout=10)
-
-    def recorded_file(self, wanted: str | None, name: str) -> Path:
-        recording = self._program(wanted).live.recording
-        path = next((path for path in recording.files if path.name == name), None) if recording else None
-        if path is None or not path.exists():
-            raise ValueError(f"no recording is called {name!r:.100}")
-        return path

@@ -7,7 +7,6 @@ from msgspec import Struct
 from ..schema.catalog import Kind, Line
 from ..schema.control import Breakpoint, Plan, Stop
 from ..schema.health import Finding
-from ..schema.live import Frame
 from ..schema.origin import RecentStep
 from ..schema.variables import Listing
 from ..tensors.packing import Packed
@@ -16,7 +15,7 @@ from ..tensors.queries import Answer, Query
 from ..tensors.summary import Summary
 from .commands import Command
 from .link import Capabilities, Client
-from .live import LiveSettings
+from .live_shapes import LiveReply, LiveRequest, RecordingState, RecordRequest
 from .program import LogLine, Status
 
 
@@ -100,16 +99,6 @@ class RunKeyRow(Struct):
     targets: str
     count: int
     current: bool
-
-
-class RecordingState(Struct):
-    """This says how Live's recording stands."""
-
-    running: bool
-    frames: int
-    dropped: int
-    files: tuple[str, ...]  # Download with `tab/recording?program=&file=`.
-    error: str
 
 
 class ProgramState(Struct):
@@ -369,30 +358,6 @@ class ShownExample(Struct):
 
 class QuitRequest(Struct, forbid_unknown_fields=True):
     """This ends a TensorBoard that has outlived the program that started it."""
-
-
-class LiveRequest(Struct, forbid_unknown_fields=True):
-    """This asks for a frame. Frames are captured only while it is sent at least every two seconds."""
-
-    viewer: str  # Any id that stays the same for one tab.
-    settings: LiveSettings
-    seen: int = 0  # No frame is sent unless the newest is newer than this.
-    at: int | None = None  # For scrubbing: this frame, not the newest.
-
-
-class LiveReply(Struct):
-    """This is a frame, with the range of those that can be scrubbed through."""
-
-    oldest: int
-    newest: int  # 0 before the first frame.
-    number: int
-    frame: Frame | None
-
-
-class RecordRequest(Struct, forbid_unknown_fields=True):
-    """This starts a recording, or changes the settings of the one that runs. None stops it."""
-
-    settings: LiveSettings | None
 
 
 class HealthRow(Struct):

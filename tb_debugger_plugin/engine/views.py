@@ -9,6 +9,7 @@ from ..schema.health import HealthSample, WeightHealth
 from ..tensors.names import COMPUTED
 from . import editing, inspection, shapes
 from .debugger import Debugger
+from .live_service import recording_state
 from .program import Program
 from .snippets import snippets_for
 from .store import Sample
@@ -64,7 +65,6 @@ def _program(debugger: Debugger, program: Program) -> shapes.ProgramState:
     if not _paused_ranks(debugger, program):
         notices.pop("collective_timeout", None)
     saving = notices.pop("saving", "Saving the stop…" if program.is_saving else "")
-    recording = program.live.recording
     return shapes.ProgramState(
         id=program.id,
         name=program.name,
@@ -92,15 +92,7 @@ def _program(debugger: Debugger, program: Program) -> shapes.ProgramState:
         run_keys=tuple(shapes.RunKeyRow(*key, n, key == program.run_key) for key, n in program.run_counts.items()),
         notices=tuple(notices.values()),
         files=tuple(sorted(program.sources.files, key=is_library)),
-        recording=shapes.RecordingState(
-            recording.is_running,
-            recording.frames,
-            recording.dropped,
-            tuple(path.name for path in recording.files),
-            recording.error,
-        )
-        if recording
-        else None,
+        recording=recording_state(program),
         finding_count=len(program.health.findings),
         catalog_version=program.catalog.version,
         readings_version=program.samples_version,

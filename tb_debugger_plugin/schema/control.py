@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from ..tensors.summary import Summary
 from .catalog import Line, user_line
+from .live import LiveOrder
 from .moment import Moment
 from .origin import Origin
 
@@ -69,15 +70,6 @@ class Plan(Struct, frozen=True):
     step: int = 0  # For `to_step`.
     tensors: tuple[str, ...] = ()  # For `to_tensor`, and for `until`, where none means all.
     condition: Condition | None = None  # For `until`. None runs until a fault stops the program.
-
-
-class LiveOrder(Struct, frozen=True):
-    """This says which tensors Live wants, and how often."""
-
-    tensors: tuple[str, ...]
-    fps: float
-    batch_element: int = 0
-    show_all: bool = False
 
 
 class Orders(Struct, frozen=True):

@@ -12,6 +12,15 @@ from ..tensors.summary import Summary, summarize
 BATCHED_KINDS = frozenset({"input", "activation", "gradient", "attention"})
 
 
+class LiveOrder(Struct, frozen=True):
+    """This says which tensors Live wants, and how often."""
+
+    tensors: tuple[str, ...]
+    fps: float
+    batch_element: int = 0
+    show_all: bool = False
+
+
 class Section(Struct, frozen=True):
     """A section is one tensor in one frame. Without a picture, `note` says why."""
 

@@ -10,8 +10,9 @@ from msgspec import structs
 
 from ...schema import messages
 from ...schema.catalog import DERIVED_KINDS, LABELS, STEP_START, Line, TensorInfo, is_traced
-from ...schema.control import LiveOrder, Reason, Stop
+from ...schema.control import Reason, Stop
 from ...schema.decisions import Verdict
+from ...schema.live import LiveOrder
 from ..contract import Write
 from ..demand import Demand
 from ..faults.diagnosis import Fault
