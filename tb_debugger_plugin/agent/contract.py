@@ -232,6 +232,13 @@ class HealthEvents(Protocol):
         """An op outside any model has combined a prediction and a target of these shapes."""
 
 
+class LiveEvents(Protocol):
+    """An adapter reports this while Live is open."""
+
+    def capture_late(self, name: str, gradient: Value, moment: Moment) -> None:
+        """A tensor that Live wanted at `moment` has got its gradient only in a later step, as a GAN's fakes do."""
+
+
 class Listing(Protocol):
     """An adapter describes its tensors, and its own limits, to the tab through this."""
 
@@ -263,6 +270,8 @@ class Agent(Protocol):
     def listing(self) -> Listing: ...
     @property
     def health(self) -> HealthEvents: ...
+    @property
+    def live(self) -> LiveEvents: ...
     @property
     def moment(self) -> Moment: ...
     @property

@@ -28,7 +28,7 @@ class _Capture:
 class LiveCapture:
     """It gathers one frame at a time, at the rate that the viewer asks for."""
 
-    def __init__(self, publisher: Publisher) -> None:
+    def __init__(self, publisher: Publisher, now: Callable[[], Moment]) -> None:
         self.wanted: frozenset[str] = frozenset()  # In the frame that is being captured.
         self._publisher = publisher
         self._order: LiveOrder | None = None
@@ -54,6 +54,9 @@ class LiveCapture:
         # The sending thread must not read from a device, where the program may be capturing a graph by then.
         copy = value.on_host() if value.is_on_device else value.snapshot()
         self._captures[name] = _Capture(shape, copy.numpy, info.layout, older)
+
+    def capture_late(self, name: str, gradient: Value, moment: Moment) -> None:
+        self.capture(name, gradient, moment.label())
 
     def capture_failure(self, name: str, error: Exception) -> None:
         def read() -> Array:
@@ -94,7 +97,7 @@ def show_at_stop(
     publisher: Publisher, order: LiveOrder, now: Moment, values: Mapping[str, tuple[Value, Moment]]
 ) -> None:
     """While the program is paused, Live shows the stop's values."""
-    still = LiveCapture(publisher)
+    still = LiveCapture(publisher, lambda: now)
     still.begin(order, now, force=True)
     for name in still.wanted & values.keys():
         value, moment = values[name]

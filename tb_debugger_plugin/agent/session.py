@@ -50,7 +50,7 @@ class Session:
         self.steps = Steps()
         self.adapters: list[Adapter] = []
         self.program_step = ProgramStep(self.steps, self.adapters)
-        self.live, self.health = LiveCapture(self.publisher), HealthSampler(self.publisher)
+        self.live, self.health = LiveCapture(self.publisher, lambda: self.moment), HealthSampler(self.publisher)
         self.faults = FaultPolicy(self, self.error_boundary, lambda fault: self.responder.respond(fault), self._found)
         self.job: Job | None = None
         self.wired_at: dict[str, tuple[Line, ...]] = {}

@@ -167,6 +167,7 @@ class TensorRow(Struct):
     inputs: tuple[str, ...]
     device: str
     layout: Layout
+    same_as: str  # A container has only handed on this tensor, which a layer inside it gave.
 
 
 class Tensors(Struct):

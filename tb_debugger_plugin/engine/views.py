@@ -4,7 +4,8 @@ import math
 import os
 import time
 
-from ..schema.catalog import is_library, user_line
+from ..schema.axes import layouts
+from ..schema.catalog import TensorInfo, is_library, user_line
 from ..schema.health import HealthSample, WeightHealth
 from ..tensors.names import COMPUTED
 from . import editing, inspection, shapes
@@ -103,12 +104,15 @@ def _program(debugger: Debugger, program: Program) -> shapes.ProgramState:
 
 def tensors(program: Program) -> shapes.Tensors:
     infos = program.catalog.tensors.values()
-    return shapes.Tensors(
-        tuple(
-            shapes.TensorRow(t.name, t.kind, t.op, t.dtype, t.shape, t.inputs, program.device_of(t), t.layout)
-            for t in infos
+    of_maps = layouts(infos)
+
+    def row(t: TensorInfo) -> shapes.TensorRow:
+        layout = of_maps.get(t.name, t.layout)
+        return shapes.TensorRow(
+            t.name, t.kind, t.op, t.dtype, t.shape, t.inputs, program.device_of(t), layout, t.same_as
         )
-    )
+
+    return shapes.Tensors(tuple(map(row, infos)))
 
 
 def _sample(program: Program, sample: Sample) -> shapes.SampleRow:

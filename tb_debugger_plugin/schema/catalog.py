@@ -69,6 +69,10 @@ class TensorInfo(Struct, frozen=True):
     device: str = ""
     layout: Layout = "unknown"
     node: str = ""  # The op's name in TensorBoard's Graphs tab, where that differs.
+    batch_axis: int | None = None  # The layer's own word on where the batch is. `axes` works it out for the others.
+    transposed: tuple[str, ...] = ()  # These of `inputs` had their axes reordered on the way here.
+    is_container: bool = False  # The layer that gave it has called other layers.
+    same_as: str = ""  # A container has only handed on this tensor, which a layer inside it gave.
 
 
 def user_line(stack: Iterable[Line]) -> Line | None:

@@ -11,6 +11,7 @@ export function tensorRow(name: string, fields: Partial<TensorRow> = {}): Tensor
     inputs: [],
     device: "",
     layout: "unknown",
+    same_as: "",
     ...fields,
   };
 }

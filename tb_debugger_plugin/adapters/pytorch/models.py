@@ -163,6 +163,7 @@ class Models:
             is_model=is_model,
             is_transparent=kind in _WRAPPERS,
             has_weights=next(module.parameters(), None) is not None,
+            batch_axes=_batch_axes(module),
         )
         listing, self._layer_names[module] = self._agent.listing, layer.name
         if is_model and path == prefix:
@@ -282,6 +283,13 @@ class Models:
             device, stack = str(tensor.device), layer.made_at
             info = TensorInfo(name, kind, layer.type, value.dtype, value.shape, (), stack, device, "kernel_out_first")
             self._agent.listing.declare(info)
+
+
+def _batch_axes(module: Any) -> tuple[int, int] | None:
+    """A recurrent layer's state always has the batch second, and an attention's weights always have it first."""
+    if isinstance(module, nn.RNNBase | nn.MultiheadAttention):
+        return int(not module.batch_first), int(isinstance(module, nn.RNNBase))
+    return None
 
 
 def _joined(path: str, name: str) -> str:
