@@ -49,9 +49,10 @@ def main(framework, model, variant, address):
         return models.train_session(address, turns.after_step)
     if variant in ("idle", "nan", "trace_ops", "live", "health", "line", "line_in_loop"):
         import tb_debugger_plugin as tbdbg
-        from tb_debugger_plugin.agent import health, live
+        from tb_debugger_plugin.agent import live
+        from tb_debugger_plugin.agent.health import sampler, schedule
 
-        health.time = live.time = types.SimpleNamespace(monotonic=turns.clock)
+        sampler.time = schedule.time = live.time = types.SimpleNamespace(monotonic=turns.clock)
         sys.argv[0] = variant
         break_on = "nonfinite" if variant in ("nan", "trace_ops") else None
         tbdbg.attach(address, wait=False, break_on=break_on, trace_ops=variant == "trace_ops")

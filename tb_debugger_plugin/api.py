@@ -55,19 +55,21 @@ def attach(
     on_fault: OnFault | None = None,
     save: str | os.PathLike[str] | None = None,
     trace_ops: bool = False,
+    spike_sensitivity: float = 1.0,
 ) -> _Debugger:
     """Attaches this process to the TensorBoard whose `--debugger_port` is at `address`.
 
     With `wait`, the program pauses at the start of its first step, and ConnectionError is raised if
     TensorBoard is not there. Without, it runs on and connects whenever TensorBoard is up.
 
-    `break_on` says what is a fault from the start: "nonfinite", "exception", or both. `on_fault` says what follows:
-    "pause", "skip", "exit" or "pdb". Each fault's stop is saved in the folder `save`. With `trace_ops`, every PyTorch
-    op is watched as it runs, in place of replaying the bad step.
+    `break_on` says what is a fault from the start: "nonfinite", "spike", "exception", or several. `on_fault` says what
+    follows: "pause", "skip", "exit" or "pdb". Each fault's stop is saved in the folder `save`. With `trace_ops`, every
+    PyTorch op is watched as it runs, in place of replaying the bad step. A `spike_sensitivity` above 1 counts smaller
+    jumps as spikes.
 
     A second call replaces the first. Under `tb-debugger`, and in a data loader's worker, it does nothing.
     """
-    options = options_from(break_on, on_fault, save, trace_ops)
+    options = options_from(break_on, on_fault, save, trace_ops, spike_sensitivity=spike_sensitivity)
     if not isinstance(address, str):
         raise TypeError(f"address must be a string such as {DEFAULT_ADDRESS!r}, not {address!r}")
     target = Target(address.removeprefix("grpc://"), read_token())
@@ -82,10 +84,14 @@ def attach(
 
 
 def check(
-    break_on: str | Iterable[str] = "nonfinite", *, save: str | os.PathLike[str] | None = None, trace_ops: bool = False
+    break_on: str | Iterable[str] = "nonfinite",
+    *,
+    save: str | os.PathLike[str] | None = None,
+    trace_ops: bool = False,
+    spike_sensitivity: float = 1.0,
 ) -> AbstractContextManager[None]:
     """Checks a `with` block, with no server. The first fault ends the block ahead of the bad update, with `Fault`."""
-    return CheckedBlock(options_from(break_on, "exit", save, trace_ops))
+    return CheckedBlock(options_from(break_on, "exit", save, trace_ops, spike_sensitivity=spike_sensitivity))
 
 
 def load(path: str | os.PathLike[str]) -> SavedStop:

@@ -3,13 +3,14 @@
 import argparse
 import itertools
 import os
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from .adapters import lightning
 from .agent.console import warn
-from .agent.faults.options import ACTIONS, FaultOptions, folder_from, kinds_from, options_from
+from .agent.faults.options import ACTIONS, FaultOptions, folder_from, kinds_from, options_from, sensitivity_from
 from .agent.uplink.connection import Target
 from .api import DEFAULT_ADDRESS
 from .launch import board
@@ -32,7 +33,9 @@ def main() -> int:
         return _open(options.stop)
     Attachment.is_launched = True
     script.prepare()
-    faults = options_from(options.break_on, options.on_fault, options.save, options.trace_ops, options.report)
+    faults = options_from(
+        options.break_on, options.on_fault, options.save, options.trace_ops, options.report, options.spike_sensitivity
+    )
     lightning.launch_ranks_with([sys.executable, "-c", _ENTRY, options.command, *_flags_for_ranks(options)])
     if options.command == "run":
         return _run(options, faults, script)
@@ -54,7 +57,7 @@ def _argument(convert: Callable[[str], object]) -> Callable[[str], object]:
         try:
             return convert(text)
         except ValueError as error:
-            raise argparse.ArgumentTypeError(str(error).removeprefix("break_on ").removeprefix("save ")) from None
+            raise argparse.ArgumentTypeError(re.sub("^(break_on|save|spike_sensitivity) ", "", str(error))) from None
 
     return converted
 
@@ -85,7 +88,14 @@ def _parser() -> argparse.ArgumentParser:
             "--break-on",
             metavar="KINDS",
             type=_argument(kinds_from),
-            help="what is a fault from the start: nonfinite, exception, or both with a comma between",
+            help="what is a fault from the start: nonfinite, spike, exception, or several with commas between",
+        )
+        command.add_argument(
+            "--spike-sensitivity",
+            metavar="N",
+            type=_argument(sensitivity_from),
+            default=1.0,
+            help="above 1, smaller jumps count as spikes; default: 1",
         )
         command.add_argument("--on-fault", choices=ACTIONS, help=f"what follows a fault; default: {action}")
         command.add_argument("--save", metavar="DIR", type=_argument(folder_from), help="save each fault's stop there")

@@ -21,7 +21,7 @@ time from another thread: read it once for each decision.
 **Errors.** An adapter does its own work inside `with agent.error_boundary`, and runs the user's code outside it.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
@@ -32,6 +32,7 @@ from ..schema.moment import Moment
 from ..schema.origin import Examples
 from ..tensors.dtypes import Array
 from .demand import Demand
+from .faults.examples import Blame
 from .faults.origins import TracedOp
 from .values import State, Value
 
@@ -41,6 +42,9 @@ Write: TypeAlias = Callable[[Array], Value] | str
 
 # These lines have a breakpoint. Each comes with its file, and with the first line of its statement.
 MarkedLines: TypeAlias = frozenset[tuple[str, int, int]]
+
+# This is what a rank has found at an update. A bad loss says more than bad gradients, which all ranks share.
+Verdict: TypeAlias = Literal["clean", "gradient", "loss"]
 
 
 class ModelCall(NamedTuple):
@@ -127,6 +131,21 @@ class FailedStep(NamedTuple):
     examples: Examples | None = None  # These rows of the batch make that op raise.
 
 
+class ReplayedPass(NamedTuple):
+    """This is the pass of a spiking step that had the highest loss, or the largest gradients."""
+
+    why_not: str = ""  # It cannot be run again, for this reason.
+    batch: Batch | None = None
+    tensors: Sequence[tuple[str, Value, Moment]] = ()
+    stack: tuple[Line, ...] = ()  # Its model was called from here.
+    size: int = 0  # Its batch has so many rows.
+    passes: int = 1  # The update has so many losses.
+    # These run it again, and give its loss, or a fixed multiple of its gradient norm, or None if that fails.
+    measure: Callable[[Sequence[int]], float | None] | None = None  # Row `rows[i]` takes the place of row i.
+    measure_kept: Callable[[Any], float | None] | None = None  # A batch from `keep_batch` takes the place of its own.
+    describe: Callable[[Blame], Examples] | None = None
+
+
 class Adapter:
     """The agent calls these operations. Each does nothing by default, for an adapter that has no such thing."""
 
@@ -169,6 +188,25 @@ class Adapter:
     def failed_step(self, error: BaseException) -> FailedStep | None:
         """The program has died of this error. If its last step was recorded, this runs that up to the error."""
         return None
+
+    def replay_pass(self, measure: Literal["loss", "gradient_norm"]) -> ReplayedPass:
+        """The update that is being checked has spiked in this measure."""
+        return ReplayedPass("this framework's steps cannot be run again")
+
+    def keep_batch(self, most_bytes: int) -> object | None:
+        """Copies as many rows as fit of the batch of the update that is being checked."""
+        return None
+
+    def agree(self, own: Verdict) -> Verdict | None:
+        """Gives the worst that any rank has to say of a spike at this update, or None unless all of them say."""
+        return None
+
+    def exchange(self, own: bytes) -> Mapping[int, bytes]:
+        """Publishes this to the job, and gives what some other ranks have published last. It never waits for them."""
+        return {}
+
+    def sample_ended(self, updated: Collection[str]) -> None:
+        """Health has sampled a step that updated these weights. This is the last chance to `suspect` something."""
 
     def complete(self, batch: Batch, examples: Examples | None) -> tuple[Batch, Examples | None]:
         """Adds what only this adapter knows to its backend's account of a fault, such as seeds or indices."""
@@ -214,19 +252,30 @@ class Adapter:
 
 
 class HealthEvents(Protocol):
-    """An adapter reports these while Health samples. A `key` stands for one tensor, without keeping it alive."""
+    """An adapter reports these while the demand says that Health samples."""
 
-    def activation(self, kind: str, input_key: Hashable, output_key: Hashable, value: Value) -> None:
-        """A `relu`, `tanh` or `sigmoid` op has run."""
+    def output(self, name: str, value: Value) -> None:
+        """A layer has given this, or a model has been given it. It may have only the batch's first rows."""
+
+    def activation(self, kind: str, layers: Sequence[str], value: Value) -> None:
+        """A `relu`, `tanh` or `sigmoid` op has run. `layers` return its output or led to its input, nearest first."""
+
+    def updating(
+        self, weights: Iterable[str], gradients: Mapping[str, Value], scale: Callable[[], float] | None
+    ) -> None:
+        """The gradients are about to be applied to `weights`. `scale` reads the loss scale that they still carry."""
 
     def computed(self, weight: str, gradient: Value) -> None:
         """The weight has a gradient, whether or not an optimizer will be given it."""
 
-    def scaler_overflowed(self) -> None:
+    def update_skipped(self) -> None:
         """A loss scaler has skipped the update."""
 
     def find(self, rule: Rule, step: int, text: str, line: Line | None) -> None:
-        """The adapter has seen a fault of its framework's own."""
+        """The adapter has seen a fault of its framework's own. This may come in any step."""
+
+    def suspect(self, rule: Rule, text: str, line: Line | None) -> None:
+        """The adapter has seen something that is a fault if the next samples show it too."""
 
     def check_broadcast(self, op: str, shapes: Sequence[Sequence[int | None]], step: int, line: Line | None) -> None:
         """An op outside any model has combined a prediction and a target of these shapes."""
@@ -286,7 +335,7 @@ class Agent(Protocol):
 
     @property
     def only_checks(self) -> bool:
-        """Says whether nobody will ever look at a tensor, so that the demand never changes."""
+        """Says whether nobody will ever look at a tensor, so that only Health ever changes the demand."""
 
     @property
     def shows_faults(self) -> bool:
@@ -342,13 +391,9 @@ class Agent(Protocol):
         """An optimizer is about to apply its gradients."""
 
     def gradients_ready(
-        self,
-        gradients: Mapping[str, tuple[Value, Write | None]],
-        weights: Iterable[str],
-        scale: Callable[[], float] | None,
-        traced: tuple[Line, ...] = (),
+        self, gradients: Mapping[str, tuple[Value, Write | None]], traced: tuple[Line, ...] = ()
     ) -> None:
-        """These are about to be applied to `weights`. `scale` reads the loss scale that they still carry."""
+        """These are about to be applied."""
 
     def check(self, adapter: Adapter, update: Update) -> bool:
         """Applies the fault policy, and says whether the adapter must leave the update unapplied."""

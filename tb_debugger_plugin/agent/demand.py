@@ -10,6 +10,7 @@ class Demand(NamedTuple):
 
     decider: Decider
     until_nan: bool = False  # Losses, gradients and weights are to be checked.
+    until_spike: bool = False  # A spike is a fault too.
     records: bool = False  # A fault may follow, of either kind, so the step must be one that can be run again.
     may_pause: bool = False  # A breakpoint or the plan acts on tensors, so their taps must be able to block.
     # The step's tensors are kept for a stop that is `expected` soon, or that is only `possible`.
@@ -29,18 +30,18 @@ class Demand(NamedTuple):
         """Says whether the one reason is a possible fault, so that no tap will pause, edit or describe a tensor."""
         return self.taps and not self.looks
 
+    @property
+    def samples_unasked(self) -> bool:
+        """Says whether Health samples with its view closed, and so must leave compiled code as it is."""
+        return self.samples_health and not self.decider.orders.health
+
     def wants_derived(self, name: str) -> bool:
-        """This is `wants` for a layer's input and for attention weights, which neither Health nor a fault asks for."""
+        """This is `wants` for a layer's input and for attention weights, which no fault asks for."""
         return bool(self.keeps and self.may_pause) or name in self.live or self.decider.wants(name)
 
     def wants(self, name: str, can_replay: bool = False) -> bool:
         """Says whether the tensor is to be reported when it is computed. A replay can supply it at a fault."""
-        if (
-            (self.keeps and (self.may_pause or not can_replay))
-            or self.samples_health
-            or name in self.live
-            or self.decider.wants(name)
-        ):
+        if (self.keeps and (self.may_pause or not can_replay)) or name in self.live or self.decider.wants(name):
             return True
         return self.keeps_watched and self.decider.catalog.kind_of(name) == "watch"
 
@@ -76,6 +77,7 @@ def demand_for(
     return Demand(
         decider,
         until_nan=orders.until_nan,
+        until_spike=orders.until_nan and orders.until_spike,
         records=records,
         may_pause=may_pause,
         keeps="expected" if expected else "possible" if possible else None,

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -15,22 +15,23 @@ from ..schema.decisions import STEPS_TO_LIST, Decider
 from ..schema.health import Finding
 from ..schema.moment import Moment
 from ..schema.origin import FaultKind
-from .console import warn
 from .contract import Adapter, Job, MarkedLines, ModelCall, Suspect, Update, Write
 from .demand import Demand, demand_for
 from .error_boundary import ErrorBoundary
-from .faults import report
 from .faults.diagnosis import Fault
 from .faults.options import FaultOptions
 from .faults.policy import FaultPolicy
 from .faults.response import Responder
-from .health import HealthSampler
+from .health.findings import Findings
+from .health.sampler import HealthSampler
+from .health.schedule import NEVER
 from .launches import this_launch
 from .lines.control import LineControl
 from .live import LiveCapture
 from .program_step import ProgramStep
 from .steps import Crossed, Phase, Steps
 from .stops.run_control import RunControl
+from .timeline import TimelineRecorder
 from .uplink.publisher import Publisher
 from .values import State, Value
 
@@ -50,8 +51,15 @@ class Session:
         self.steps = Steps()
         self.adapters: list[Adapter] = []
         self.program_step = ProgramStep(self.steps, self.adapters)
-        self.live, self.health = LiveCapture(self.publisher, lambda: self.moment), HealthSampler(self.publisher)
-        self.faults = FaultPolicy(self, self.error_boundary, lambda fault: self.responder.respond(fault), self._found)
+        self.findings, self.timeline = Findings(self.publisher), TimelineRecorder()
+        self.live, self.health = LiveCapture(self.publisher, lambda: self.moment), HealthSampler(self)
+        self.faults = FaultPolicy(
+            self,
+            self.error_boundary,
+            lambda fault: self.responder.respond(fault),
+            self._found,
+            options.spike_sensitivity,
+        )
         self.job: Job | None = None
         self.wired_at: dict[str, tuple[Line, ...]] = {}
         self.gaps: dict[str, str] = {}
@@ -68,11 +76,11 @@ class Session:
         self._steps_to_list = 0 if self.only_checks else STEPS_TO_LIST
         self._has_checkpoint = False
         self._steady_demand: Demand | None = None
+        self._steady_until = NEVER  # Health wants the step after this one.
         self._steps_near_stop = 0  # For so many more steps, a stop at a line counts as expected.
         self.lines = LineControl(self)
         self.demand: Demand
-        kinds = options.break_on
-        self.orders = Orders(Plan("continue"), until_nan="nonfinite" in kinds, on_exception="exception" in kinds)
+        self.orders = _breaking_on(Orders(Plan("continue")), options.break_on)
         self.obey(self.orders)
         self.control = RunControl(self, self._stop_ended)
 
@@ -116,16 +124,16 @@ class Session:
         """It is called from any thread."""
         with self._swapping:
             self.orders = orders
-            if "nonfinite" in self._insisted:
-                orders = structs.replace(orders, until_nan=True)
-            if "exception" in self._insisted:
-                orders = structs.replace(orders, on_exception=True)
+            orders = _breaking_on(orders, self._insisted)
             self._swap_demand(Decider(orders, self.publisher.catalog, self._hits, short_names=True))
 
     @contextmanager
     def checking(self, options: FaultOptions) -> Iterator[None]:
         """Inside the block, faults are those that the options name, and are answered as they say."""
-        outer = self.responder, self._insisted
+        outer, outer_sensitivity = (self.responder, self._insisted), self.faults.spikes.sensitivity
+        self.faults.spikes.set_sensitivity(
+            options.spike_sensitivity if "spike" in options.break_on else outer_sensitivity
+        )
         self.responder, self._insisted = Responder(self, options, prints=False), self._insisted | options.break_on
         self.obey(self.orders)
         self._released()
@@ -133,6 +141,7 @@ class Session:
             yield
         finally:
             self.responder, self._insisted = outer
+            self.faults.spikes.set_sensitivity(outer_sensitivity)
             self.obey(self.orders)
             self._released()
 
@@ -143,7 +152,7 @@ class Session:
                 self.steps.moment.step,
                 evaluating=self.steps.is_evaluating,
                 connected=self.shows_faults,
-                listing=self._steps_to_list > 0,
+                listing=self._steps_to_list > 0 or (self.health.is_sampling and self.health.is_first),
                 live=self.live.wanted,
                 health=self.health.is_sampling,
                 has_just_stopped=self._steps_near_stop > 0,
@@ -212,6 +221,7 @@ class Session:
                     self.control.tell(self.control.stop_at(diagnose(error)))
             if self.demand.until_nan:
                 self.faults.check_losses()
+                self.health.program_ended()
 
     def cannot_see(self, key: str, text: str) -> None:
         self.gaps[key] = text
@@ -225,12 +235,14 @@ class Session:
 
     def optimizer_made(self, optimizer: object | None) -> None:
         self.steps.optimizer_made(optimizer)
+        self.faults.spikes.start_over(id(optimizer))
         self.program_step.expire()
         self.publisher.announce(TensorInfo(point, "point") for point in (BEFORE_UPDATE, AFTER_UPDATE))
 
     def model_added(self, replaces_another: bool) -> None:
         if replaces_another:
             self.steps.pass_abandoned()
+            self.faults.spikes.start_over()
         self._steady_demand = None
         self.publisher.announce([_LOSS])
         if not self.only_checks:
@@ -240,6 +252,7 @@ class Session:
     def model_called(self, call: ModelCall) -> None:
         demand, thread = self.demand, threading.get_ident()
         is_as_before = demand is self._steady_demand and thread == self.control.training_thread
+        is_as_before &= self.steps.moment.step < self._steady_until
         if is_as_before and self.control.captures.is_empty and self.steps.begins_next_step(call):
             self._begin_steady_step(demand)
             return
@@ -252,6 +265,7 @@ class Session:
             self.health.model_called()
         self._apply_demand()
         self._steady_demand = self.demand if self.demand.is_steady and "step_began" in crossed else None
+        self._steady_until = self.health.schedule.due_step - 1 if self.demand.until_nan else NEVER
 
     def _begin_steady_step(self, demand: Demand) -> None:
         """The last step began under this very demand and kept nothing, so most of a boundary's work is done."""
@@ -288,8 +302,6 @@ class Session:
                 return
             if name in demand.live:
                 self.live.capture(name, value)
-            if key is not None and demand.samples_health:
-                self.health.output(name, key, value)
             self.control.meet_tensor(name, value, write, traced)
 
     def backward_began(self) -> None:
@@ -307,19 +319,14 @@ class Session:
             self._cross(crossed)
 
     def update_began(self, optimizer: object) -> None:
+        self.faults.spikes.optimizer = id(optimizer)
         if crossed := self.steps.update_began(optimizer):
             self._cross(crossed)
 
     def gradients_ready(
-        self,
-        gradients: Mapping[str, tuple[Value, Write | None]],
-        weights: Iterable[str],
-        scale: Callable[[], float] | None,
-        traced: tuple[Line, ...] = (),
+        self, gradients: Mapping[str, tuple[Value, Write | None]], traced: tuple[Line, ...] = ()
     ) -> None:
         with self.lock:
-            if self.demand.samples_health:
-                self.health.updating(weights, {name: value for name, (value, _) in gradients.items()}, scale)
             for name, (value, write) in gradients.items():
                 self.tensor_computed(name, value, None, write, traced)
             writes = {name: write for name, (_, write) in gradients.items() if write}
@@ -398,6 +405,7 @@ class Session:
                     self._begin_batch()
                 elif boundary == "promoted":
                     self.control.captures.promote(self.moment)
+                    self.health.schedule.hurry(self.moment.step + 1)  # A model in eval mode has learnt.
                     self._swap_demand()
                 elif boundary == "pass_began":
                     self._begin_pass()
@@ -415,7 +423,7 @@ class Session:
         self._swap_demand()
         self.control.step_began()
         orders = self.demand.decider.orders
-        self.health.begin(orders.health, self.moment.step, self.state())
+        self.health.begin(self.moment.step, orders.health, orders.until_nan)
         self._next_frame()
         self.control.meet_weights()
 
@@ -474,9 +482,19 @@ class Session:
             self._detach()
 
     def _found(self, finding: Finding) -> None:
-        """`check` prints its findings at the end. Otherwise the log gets each once, and the tab keeps count."""
-        self.publisher.find(finding)
+        """Findings are printed at the end. Beside a tab, the log gets an event at once, and the tab keeps count."""
+        self.findings.add(finding)
         if self.has_server:
-            if finding.count == 1:
-                warn(report.finding_as_text(finding))
-            self.publisher.notice("unused", _UNUSED)
+            self.findings.print_new(only=finding)
+            if finding.rule == "unused_nonfinite":
+                self.publisher.notice("unused", _UNUSED)
+
+
+def _breaking_on(orders: Orders, kinds: frozenset[FaultKind]) -> Orders:
+    """A NaN is the worst of spikes, so whoever stops at those stops at it too."""
+    return structs.replace(
+        orders,
+        until_nan=orders.until_nan or not kinds.isdisjoint(("nonfinite", "spike")),
+        until_spike=orders.until_spike or "spike" in kinds,
+        on_exception=orders.on_exception or "exception" in kinds,
+    )

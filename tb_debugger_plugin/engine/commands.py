@@ -10,7 +10,7 @@ from ..schema.catalog import INPUT_SUFFIX, STEP_START, Kind
 from ..schema.control import Breakpoint, Condition, Plan
 from ..schema.variables import AnyVariables
 from ..tensors import expressions, limits
-from .debugger import Debugger
+from .debugger import Armed, Debugger
 from .program import BreakpointTable, Program
 
 # Within a step, weights are met first, then the forward pass, and these after it.
@@ -22,6 +22,7 @@ _KIND_ORDER: dict[Kind, int] = {
     "gradient": 2,
     "weight_gradient": 3,
 }
+_ARMS: dict[str, Armed] = {"until_nonfinite": "nonfinite", "until_spike": "spike"}
 _PATIENCE = 15  # A command waits so many seconds for a download.
 
 
@@ -33,8 +34,8 @@ class Command(Struct, frozen=True, forbid_unknown_fields=True):
     """A command tells a program how far to run."""
 
     action: Literal[
-        "step", "next_step", "continue", "steps", "to_tensor", "until", "until_nonfinite", "pause", "detach",
-        "step_over", "step_into", "step_out",
+        "step", "next_step", "continue", "steps", "to_tensor", "until", "until_nonfinite", "until_spike", "pause",
+        "detach", "step_over", "step_into", "step_out",
     ]  # fmt: skip
     stop: int | None = None  # The stop that it answers; None while the program runs.
     steps: int = 1  # For `steps`.
@@ -42,7 +43,7 @@ class Command(Struct, frozen=True, forbid_unknown_fields=True):
     condition: Condition | None = None  # For `until`.
     # At a fault, every command but Detach skips the bad update. With `skip_update` it is refused if it cannot.
     skip_update: bool = False
-    let_through: bool = False  # At a fault, this applies the bad update and disarms Run until NaN.
+    let_through: bool = False  # At a fault, this applies the bad update. After a NaN, that disarms the check.
 
 
 def refuse_if_saved(program: Program | None) -> None:
@@ -76,8 +77,8 @@ def run(debugger: Debugger, program: Program, command: Command) -> None:
                 rank.plan = plan
                 debugger.send_orders(rank)
         if command.action != "pause":
-            until_nan = program.capabilities.finds_origins if command.action == "until_nonfinite" else None
-            debugger.run_on(program, plan, until_nan, command.let_through or command.action == "detach")
+            armed = _ARMS.get(command.action) if program.capabilities.finds_origins else None
+            debugger.run_on(program, plan, armed, command.let_through or command.action == "detach")
 
 
 def _plan(program: Program, command: Command) -> Plan:
@@ -98,7 +99,9 @@ def _plan(program: Program, command: Command) -> Plan:
             if command.condition is None:
                 raise ValueError("give the condition to continue until")
             return Plan("until", tensors=names, condition=command.condition)
-        case "until_nonfinite":
+        case "until_spike" if not program.capabilities.finds_origins:
+            raise ValueError("only a program attached with tbdbg.attach() or tb-debugger run can run until a spike")
+        case "until_nonfinite" | "until_spike":
             return Plan("until", condition=None if program.capabilities.finds_origins else Condition("nonfinite"))
         case "step_over" | "step_into" | "step_out" if not (program.stop and program.stop.can_step):
             raise ValueError("the program can go on line by line only from a stop in eager Python code")

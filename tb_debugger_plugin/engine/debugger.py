@@ -5,11 +5,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Literal, TypeAlias
 
 from msgspec import structs
 
 from ..schema.control import Plan, Stop
 from ..schema.messages import Launch
+from ..schema.timeline import Mark
 from ..tensors import limits
 from .link import Link
 from .pauses import Pause, PausedAt
@@ -19,6 +21,9 @@ from .store import UNSUPPORTED, Sample, TensorStore
 _SMALL = 5  # The pause log holds values with fewer elements than this.
 _FINISHED_WITH_FRAMES = 2  # Live frames are outside the store's budget, so old programs do not keep theirs.
 _SAVED_BYTES = 1 << 40  # A saved stop's values stay on disk, and only a few stops are open at a time.
+
+# A program stops at these faults of its updates. With `spike`, it stops at a NaN or an Inf too.
+Armed: TypeAlias = Literal["nothing", "nonfinite", "spike"]
 
 
 class Debugger:
@@ -168,6 +173,8 @@ class Debugger:
         program.status = "saved" if program.capabilities.is_saved else "paused"
         program.has_waited, program.save_error, program.computed, program.edits = True, "", {}, []
         program.move_to(stop.moment, stop.program_step)
+        if not (stop.origin or (program.plain_stops and program.plain_stops[-1].step == stop.step)):
+            program.plain_stops.append(Mark(stop.step, "stop", stop.text))
         if stop.tensor and program.can_pause:
             program.hits[stop.tensor] += 1
         program.samples_version += 1
@@ -198,13 +205,16 @@ class Debugger:
         is_scope = name.partition(":")[0] in program.scopes
         return PausedAt(name, program.device_of(info) if info else "", is_scope, sample.dtype, sample.shape, small)
 
-    def run_on(self, program: Program, plan: Plan, until_nan: bool | None = None, let_through: bool = False) -> None:
+    def run_on(self, program: Program, plan: Plan, armed: Armed | None = None, let_through: bool = False) -> None:
         """Gives every rank of the job the plan, and releases them. A bad update is skipped unless it is let through."""
         stop = program.stop
-        if let_through:
-            until_nan = False  # The weights are about to be spoiled, so every later step would stop too.
+        is_spike = plan.mode != "detach" and stop is not None and stop.reason == "spike"
+        if let_through and not is_spike:
+            armed = "nothing"  # The weights are about to be spoiled, so every later step would stop too.
         for rank in self.group_of(program):
-            rank.plan, rank.until_nan = plan, rank.until_nan if until_nan is None else until_nan
+            rank.plan = plan
+            if armed:
+                rank.until_nan, rank.until_spike = armed != "nothing", armed == "spike"
             rank.on_exception &= plan.mode != "detach"
             if rank.stop:
                 self.resume(rank, let_through)

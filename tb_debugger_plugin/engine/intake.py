@@ -62,7 +62,7 @@ def greet(debugger: Debugger, link: Link, hello: messages.Hello) -> Program:
             program.watches = list(dict.fromkeys([*program.watches, *hello.watches]))
         else:
             debugger.disconnect(program, "running")
-        program.link, program.until_nan = link, hello.until_nan
+        program.link, program.until_nan, program.until_spike = link, hello.until_nan, hello.until_spike
         program.on_exception = hello.on_exception or program.chose_on_exception
         program.plan = Plan("step" if hello.wait else "continue")
         if link.capabilities.has_layers:
@@ -123,9 +123,11 @@ def _apply(debugger: Debugger, program: Program, message: Message) -> None:
                     raise ValueError("malformed frame: a picture is not 3-D float32")
             program.live.add(frame)
         case messages.Sampled(sample):
-            program.health.add(sample, program.catalog)
-        case messages.Found(finding):
-            program.health.find(finding)
+            program.health.add(sample)
+        case messages.Found(finding, holds):
+            program.health.find(finding, holds)
+        case messages.Charted(timeline):
+            program.timeline, program.timeline_version = timeline, program.timeline_version + 1
         case messages.Joined(job, rank):
             debugger.join(program, job, rank)
         case RunBegan(key):

@@ -12,6 +12,7 @@ from ..schema.catalog import NOT_ALL_LISTED, Catalog, TensorInfo
 from ..schema.control import Breakpoint, Orders, Plan, Stop
 from ..schema.messages import Launch
 from ..schema.moment import Moment
+from ..schema.timeline import MOST_MARKS, Mark, Timeline
 from ..tensors import limits
 from ..tensors.dtypes import Array
 from .alerts import Alerts
@@ -79,6 +80,7 @@ class Program:
     save_error: str = ""  # This is why that request failed at `last_stop`.
     plan: Plan = field(default_factory=lambda: Plan("step"))
     until_nan: bool = False
+    until_spike: bool = False
     on_exception: bool = False
     chose_on_exception: bool = False  # The tab has switched it on, so the next run of the script has it too.
     breakpoints: BreakpointTable = field(default_factory=dict)
@@ -109,6 +111,9 @@ class Program:
     live: LiveView = field(default_factory=LiveView)
     alerts: Alerts = field(default_factory=Alerts)
     health: Health = field(default_factory=Health)
+    timeline: Timeline = field(default_factory=Timeline)  # The program marks its faults in it.
+    plain_stops: deque[Mark] = field(default_factory=lambda: deque(maxlen=MOST_MARKS))  # Each step has at most one.
+    timeline_version: int = 0
     orders: Orders | None = None  # As last given to the link.
     breakpoints_version: int = 0
     samples_version: int = 0
@@ -157,7 +162,9 @@ class Program:
     def current_orders(self) -> Orders:
         live, health = self.live.order(), self.health.is_wanted()
         breakpoints, watches = tuple(self.breakpoints), tuple(self.watches)
-        return Orders(self.plan, breakpoints, self.until_nan, live, health, watches, self.on_exception)
+        return Orders(
+            self.plan, breakpoints, self.until_nan, live, health, watches, self.on_exception, self.until_spike
+        )
 
     def declare(self, info: TensorInfo) -> None:
         self.first_device = self.first_device or info.device

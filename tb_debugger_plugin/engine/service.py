@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from ..schema.timeline import Timeline
 from ..schema.variables import Listing
 from ..tensors.names import COMPUTED
 from ..tensors.queries import Answer
@@ -134,6 +135,11 @@ class Service:
             program.health.want()
             self.debugger.send_orders(program, only_views=True)
             return views.health(program)
+
+    def timeline(self, wanted: str | None) -> Timeline:
+        program = self._program(wanted)
+        with self.debugger.lock:
+            return views.timeline(program)
 
     def command(self, wanted: str | None, command: commands.Command) -> None:
         commands.run(self.debugger, self._program(wanted), command)

@@ -8,6 +8,7 @@ from ..schema.catalog import Kind, Line
 from ..schema.control import Breakpoint, Plan, Stop
 from ..schema.health import Finding
 from ..schema.origin import RecentStep
+from ..schema.timeline import Timeline
 from ..schema.variables import Listing
 from ..tensors.packing import Packed
 from ..tensors.pictures import Layout
@@ -125,6 +126,7 @@ class ProgramState(Struct):
     plan: Plan
     last_edit: str  # What Undo would take back.
     until_nan: bool  # Run until NaN is armed.
+    until_spike: bool  # It stops at spikes too.
     on_exception: bool
     watches: tuple[str, ...]
     run_keys: tuple[RunKeyRow, ...]
@@ -137,6 +139,7 @@ class ProgramState(Struct):
     readings_version: int
     source_version: int
     log_version: int
+    timeline_version: int
 
 
 class State(Struct):
@@ -405,6 +408,7 @@ ROUTES: dict[str, tuple[type[Struct] | None, type[Struct]]] = {
     "watches": (None, WatchResults),  # ?frame=PLACE
     "files": (None, Files),  # ?text=TEXT
     "health": (None, HealthReply),
+    "timeline": (None, Timeline),  # Its marks have the findings, and stops of every kind.
     "saved": (None, SavedStops),
     "about": (None, About),
     "command": (Command, Done),

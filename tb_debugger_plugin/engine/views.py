@@ -4,9 +4,12 @@ import math
 import os
 import time
 
+from msgspec import structs
+
 from ..schema.axes import layouts
 from ..schema.catalog import TensorInfo, is_library, user_line
 from ..schema.health import HealthSample, WeightHealth
+from ..schema.timeline import Mark, Timeline
 from ..tensors.names import COMPUTED
 from . import editing, inspection, shapes
 from .debugger import Debugger
@@ -88,6 +91,7 @@ def _program(debugger: Debugger, program: Program) -> shapes.ProgramState:
         plan=program.plan,
         last_edit=program.edits[-1].text if program.stop and program.edits else "",
         until_nan=program.until_nan,
+        until_spike=program.until_spike,
         on_exception=program.on_exception,
         watches=tuple(program.watches),
         run_keys=tuple(shapes.RunKeyRow(*key, n, key == program.run_key) for key, n in program.run_counts.items()),
@@ -99,6 +103,7 @@ def _program(debugger: Debugger, program: Program) -> shapes.ProgramState:
         readings_version=program.samples_version,
         source_version=program.sources.version + program.catalog.version,
         log_version=program.logged,
+        timeline_version=program.timeline_version,
     )
 
 
@@ -176,6 +181,17 @@ def _outputs_of(program: Program, op: str) -> list[str]:
     return names
 
 
+def timeline(program: Program) -> Timeline:
+    """The program has marked each spike itself, where the finding has only the first."""
+    findings = (each for each in program.health.findings.values() if each.rule != "spike")
+    marks = [
+        *program.timeline.marks,
+        *program.plain_stops,
+        *(Mark(each.step, "finding", each.text) for each in findings),
+    ]
+    return structs.replace(program.timeline, marks=tuple(sorted(marks, key=lambda each: each.step)))
+
+
 def health(program: Program) -> shapes.HealthReply:
     samples = list(program.health.samples)
     layers = dict.fromkeys(layer.name for sample in reversed(samples) for layer in sample.layers)
@@ -193,7 +209,7 @@ def health(program: Program) -> shapes.HealthReply:
 
 
 def _add_column(rows: dict[str, shapes.HealthRow], sample: HealthSample) -> None:
-    outputs = {layer.name: layer.output for layer in sample.layers}
+    outputs = {layer.name: layer for layer in sample.layers}
     weights: dict[str, list[WeightHealth]] = {}
     for weight in sample.weights:
         weights.setdefault(weight.layer, []).append(weight)
@@ -201,11 +217,11 @@ def _add_column(rows: dict[str, shapes.HealthRow], sample: HealthSample) -> None
         output, own = outputs.get(name), weights.get(name, [])
         gradient = _joint([weight.gradient_norm for weight in own])
         update, norm = _joint([weight.update_norm for weight in own]), _joint([weight.norm for weight in own])
-        row.activation_scale.append(output.rms if output else None)
-        row.zeros.append(output.zero / output.size if output and output.size else None)
+        row.activation_scale.append(output.scale if output else None)
+        row.zeros.append(output.zeros if output else None)
         row.gradient_norm.append(gradient)
         row.update_ratio.append(update / norm if update is not None and norm else None)
-        row.nonfinite.append(bool(output and (output.nan or output.inf)) or not math.isfinite(gradient or 0))
+        row.nonfinite.append(not math.isfinite((output.scale if output else 0) + (gradient or 0)))
 
 
 def _joint(norms: list[float | None]) -> float | None:

@@ -107,7 +107,9 @@ class Attachment:
                 return
             self._unhook()
         if self.conversation:
+            self.session.findings.print_new()
             self.session.publisher.flush()
+            self.conversation.send_timeline()
             self.conversation.connection.close(goodbye)
 
     def _unhook(self) -> None:

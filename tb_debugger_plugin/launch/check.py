@@ -51,7 +51,14 @@ class Check:
             verdict = f"no update consumed a NaN or Inf; {_counted(len(findings), 'finding')}"
         else:
             verdict = "" if gaps or not has_succeeded else "no NaN or Inf reached a loss, a gradient or a weight"
-        if "nonfinite" not in session.options.break_on:
+        if (
+            verdict
+            and not responder.count
+            and "spike" in session.options.break_on
+            and not any(each.rule == "spike" for each in findings)
+        ):
+            verdict = f"no spike; {verdict}"
+        if not session.options.checks_updates:
             warn(f"looked only for exceptions, and not for NaN or Inf: {verdict if responder.count else 'none came'}.")
         elif not (responder.has_exited and session.job):
             warn(f"{self._counts()}: {verdict}." if verdict else f"{self._counts()}.")

@@ -1,7 +1,6 @@
 """This prints what a check has to say short of a fault: its findings, and the gaps in what it saw."""
 
 from ..agent.console import warn
-from ..agent.faults import report
 from ..schema.health import Finding
 from .attachment import Attachment
 
@@ -9,9 +8,8 @@ _LEFT_ALONE = "A framework was left alone, for the reason given above."
 
 
 def tell(attachment: Attachment, has_fault: bool) -> tuple[list[Finding], list[str]]:
-    findings, gaps = list(attachment.session.faults.unused.findings.values()), _gaps(attachment, has_fault)
-    for finding in findings:
-        warn(report.finding_as_text(finding))
+    findings, gaps = list(attachment.session.findings.standing.values()), _gaps(attachment, has_fault)
+    attachment.session.findings.print_new()
     if gaps:
         told = attachment.registry.refusals.values()  # They were printed as soon as they were known.
         reasons = dict.fromkeys(_LEFT_ALONE if gap in told else gap for gap in gaps)
@@ -24,7 +22,7 @@ def _gaps(attachment: Attachment, has_fault: bool) -> list[str]:
     gaps = list(session.gaps.values())
     if session.error_boundary.error:
         gaps.append(session.error_boundary.summary)
-    elif has_fault or "nonfinite" not in session.options.break_on:
+    elif has_fault or not session.options.checks_updates:
         return gaps
     elif not (faults.checks or attachment.registry.refusals):
         gaps.append("It saw no gradient computed in TensorFlow 2, Keras 3 or PyTorch in this process.")

@@ -8,7 +8,7 @@ import msgspec
 from ..schema.messages import ToProgram, ToServer
 from ..tensors import limits
 
-VERSION = "5"
+VERSION = "6"
 SERVICE, METHOD = "tb_debugger.Debugger", "Attach"
 # These travel as gRPC metadata, which both sides can read whatever has become of the messages.
 VERSION_KEY, TOKEN_KEY = "tb-debugger-version", "tb-debugger-token"

@@ -16,6 +16,7 @@ from ..schema.control import Stop
 from ..schema.messages import Launch
 from ..schema.moment import Moment
 from ..schema.origin import RecentStep
+from ..schema.timeline import Timeline
 from ..schema.variables import Variable
 from ..tensors.dtypes import Array, dtype_named, is_text
 from ..tensors.summary import Summary
@@ -94,6 +95,7 @@ class Contents(Struct, frozen=True):
     # These are only for the tab: the tensors that variables hold, layers' inputs and attention weights.
     extra_tensors: list[StoredTensor] = []
     aliases: dict[str, str] = {}  # A layer's input that equals a stored tensor has that one's name here.
+    timeline: Timeline | None = None
 
 
 def tensor_file(number: int) -> str:

@@ -12,7 +12,7 @@ from .moment import Moment
 from .origin import Origin
 
 Reason: TypeAlias = Literal[
-    "step_start", "breakpoint", "condition", "reached", "pause", "call", "line", "nonfinite", "exception"
+    "step_start", "breakpoint", "condition", "reached", "pause", "call", "line", "nonfinite", "spike", "exception"
 ]
 LINE_STEPS = ("step_over", "step_into", "step_out")
 
@@ -82,6 +82,7 @@ class Orders(Struct, frozen=True):
     health: bool = False
     watches: tuple[str, ...] = ()  # The program only keeps them, for a TensorBoard that is restarted.
     on_exception: bool = False  # Stop at an exception that nothing catches.
+    until_spike: bool = False  # Stop at a spike or a divergence too. It counts only beside `until_nan`.
 
 
 class Stop(Struct, frozen=True):

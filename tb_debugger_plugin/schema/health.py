@@ -1,10 +1,10 @@
 """These are the things that the Health view measures and finds."""
 
+import math
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from ..tensors.summary import Summary
 from .catalog import Line
 from .control import Breakpoint
 
@@ -19,16 +19,25 @@ Rule: TypeAlias = Literal[
     "growing_graph",
     "retracing",
     "unused_nonfinite",
+    "stale_gradients",
+    "double_softmax",
+    "eval_mode",
+    "ranks_differ",
+    "spike",
 ]
+MOST_FINDINGS = 500
+_NAMING_THE_WORST = ("vanishing_gradient", "exploding_gradient", "ranks_differ")
 
 
 class LayerHealth(Struct, frozen=True):
     """This describes a layer's output in one sampled step."""
 
     name: str
-    output: Summary
-    activation: str = ""  # "relu", "tanh" or "sigmoid", if the layer ends in one.
+    scale: float  # Its root mean square, which is not finite if an element is not.
+    zeros: float | None = None  # Their share, after the layer's ReLU if it has one.
+    activation: str = ""  # "relu", "tanh" or "sigmoid", if one follows the layer or ends it.
     stuck: float | None = None  # The share of ReLU units that never fired, or of saturated outputs.
+    rows: int = 0  # Each unit had so many values.
 
 
 class WeightHealth(Struct, frozen=True):
@@ -37,9 +46,15 @@ class WeightHealth(Struct, frozen=True):
     name: str
     layer: str
     rank: int
+    size: int
     norm: float
     gradient_norm: float | None  # None if it got no gradient.
     update_norm: float | None  # None if its optimizer did not run in this step.
+    is_optimized: bool
+
+    @property
+    def rms(self) -> float:
+        return self.norm / math.sqrt(self.size or 1)
 
 
 class HealthSample(Struct, frozen=True):
@@ -65,4 +80,10 @@ class Finding(Struct, frozen=True):
     @property
     def key(self) -> tuple[Rule, str, Line | None]:
         """A later finding with the same key is the same one again."""
-        return self.rule, self.tensor, self.line if self.rule == "unused_nonfinite" else None
+        tensor = "" if self.rule in _NAMING_THE_WORST else self.tensor
+        return self.rule, tensor, self.line if self.rule == "unused_nonfinite" else None
+
+    @property
+    def is_event(self) -> bool:
+        """An event is counted. Any other finding is a state, which was first seen at its `step`."""
+        return self.rule in ("unused_nonfinite", "spike")

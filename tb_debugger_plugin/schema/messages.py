@@ -12,6 +12,7 @@ from .health import Finding, HealthSample
 from .live import Frame
 from .moment import Moment
 from .samples import Report
+from .timeline import Timeline
 from .variables import Listing
 
 
@@ -36,6 +37,7 @@ class Hello(Struct, tag=True):
     breakpoints: tuple[Breakpoint, ...] = ()
     watches: tuple[str, ...] = ()
     on_exception: bool = False
+    until_spike: bool = False
 
 
 class Joined(Struct, tag=True):
@@ -114,9 +116,16 @@ class Sampled(Struct, tag=True):
 
 
 class Found(Struct, tag=True):
-    """The program has noticed a Health finding by itself."""
+    """This is a Health finding, which replaces one with the same key."""
 
     finding: Finding
+    holds: bool = True  # Without this, it is withdrawn.
+
+
+class Charted(Struct, tag=True):
+    """This replaces the program's timeline."""
+
+    timeline: Timeline
 
 
 class Reply(Struct, tag=True):
@@ -236,6 +245,6 @@ Request: TypeAlias = Ask | Evaluate | ListVariables | ReadVariable | Assign | Sa
 ToProgram: TypeAlias = Welcome | NewOrders | Resume | SendSource | FindFiles | Request
 Event: TypeAlias = (
     Joined | Tensors | SourceFile | Progress | Reported | Stopped | Left | Logged | Notice | Framed | Sampled | Found
-    | Goodbye
+    | Charted | Goodbye
 )  # fmt: skip
 ToServer: TypeAlias = Hello | Reply | Event

@@ -1,4 +1,4 @@
-"""This describes a fault: where a NaN or an Inf was born, or where an exception was raised.
+"""This describes a fault: where a NaN or an Inf was born, what is behind a spike, or where an exception was raised.
 
 Saved stops hold these structs, so a field keeps its name and its meaning, and a new one has a default.
 """
@@ -10,7 +10,7 @@ from msgspec import Struct
 from .catalog import Line
 
 Phase: TypeAlias = Literal["forward", "backward", "optimizer", "input"]
-FaultKind: TypeAlias = Literal["nonfinite", "exception"]
+FaultKind: TypeAlias = Literal["nonfinite", "spike", "exception"]
 
 
 class ChainOp(Struct, frozen=True):
@@ -62,10 +62,32 @@ class RecentStep(Struct, frozen=True, gc=False):
     learning_rate: float | None
 
 
+class SpikeFacts(Struct, frozen=True):
+    """This is how far a run has left its course, and what was found out about that."""
+
+    shape: Literal["sudden", "gradual"]
+    measure: Literal["loss", "gradient_norm"]
+    value: float
+    usual: float
+    highest: float  # The most that the measure had shown lately.
+    since: int  # The step at which it left its usual range.
+    blame: Literal["data", "weights", "unknown"] = "unknown"
+    verdict: str = ""  # This gives the evidence for `blame`.
+    tensor: str = ""  # This input or output left its usual range first.
+    tensor_since: int | None = None
+    layers: str = ""  # This says the same in a sentence.
+    updates: str = ""  # This says what the learning rate and the update-to-weight ratio did.
+
+    @property
+    def headline(self) -> str:
+        measure = "Loss" if self.measure == "loss" else "Gradient norm"
+        return f"{measure} {'spiked' if self.shape == 'sudden' else 'diverged'} to {self.value:.3g}"
+
+
 class Origin(Struct, frozen=True):
     """An origin is all that the user is told about a fault."""
 
-    born: str  # "NaN", "+Inf" or "-Inf". It is empty for an exception, whose class is the one op of the chain.
+    born: str  # "NaN", "+Inf" or "-Inf". It is empty for a spike, and for an exception, whose class is the chain's op.
     chain: tuple[ChainOp, ...]  # From the origin op to what it reached.
     reached: str  # "loss", the name of a gradient or a weight, or what else came of it.
     cause: str
@@ -84,10 +106,13 @@ class Origin(Struct, frozen=True):
     kind: FaultKind = "nonfinite"
     examples: Examples | None = None
     traceback: str = ""  # This is an exception's, as Python prints it.
+    spike: SpikeFacts | None = None
 
     @property
     def headline(self) -> str:
         first = self.chain[0]
+        if self.spike:
+            return "Spike on another rank" if self.received else self.spike.headline
         if self.kind == "exception":
             return f"{first.op} in {first.layer}" if first.layer not in ("", "output") else first.op
         if self.received:

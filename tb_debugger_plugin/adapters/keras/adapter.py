@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol, cast
 
@@ -22,6 +22,7 @@ from ..registry import value_of
 from . import private
 from .attention import watch_attention
 from .fit_arrays import FitArrays
+from .habits import MODAL_LAYERS, Habits
 from .models import Models, is_built_in
 from .seeds import Draws
 
@@ -48,6 +49,7 @@ class KerasAdapter(Adapter):
         self._agent, self._backend = agent, backend
         self._models = Models(agent, backend)
         self._inside, self._fit_arrays = _Inside(), FitArrays(patches)
+        self._habits = Habits(agent, self._models.known_name)
         self._journal = cast(_Journaling, backend) if keras.backend.backend() == "tensorflow" else None
         self._seed_before = (self._journal or Draws(agent, patches, backend)).seed_before
         patches.wrap(private.Operation, private.LAYER_CALL, self._call)
@@ -84,6 +86,9 @@ class KerasAdapter(Adapter):
                 generators[name] = seed
         examples = examples and self._fit_arrays.with_indices(examples, batch, self._agent.moment.part + 1)
         return batch._replace(generators=generators), examples
+
+    def sample_ended(self, updated: Collection[str]) -> None:
+        self._habits.sample_ended(updated)
 
     def program_step(self, optimizer: Any) -> int | None:
         return _count(optimizer.iterations) if isinstance(optimizer, private.BaseOptimizer) else None
@@ -139,6 +144,9 @@ class KerasAdapter(Adapter):
         elif not private.is_symbolic_call(args, kwargs) and not self._backend.is_untouchable():
             with self._agent.error_boundary:
                 info = self._models.layer_called(layer, with_weights=self._backend.is_tapping())
+                is_model = info.is_model and not self._backend.nesting.depth
+                if (is_model or isinstance(layer, MODAL_LAYERS)) and self._backend.records_gradients():
+                    self._habits.called_with_gradients(layer, kwargs, is_model)
         if info is None:
             return original(layer, *args, **kwargs)
         return self._backend.call_keras_layer(layer, info, partial(original, layer), args, kwargs)
@@ -148,6 +156,7 @@ class KerasAdapter(Adapter):
         if backend.is_tapping() and not (private.in_symbolic_scope() or backend.is_untouchable()):
             with self._agent.error_boundary:
                 emit_labels(self._agent, backend, args[0] if args else kwargs.get("y_true"))
+                self._habits.loss_called(loss, args[1] if args[1:] else kwargs.get("y_pred"))
         if self._inside.loss or private.in_symbolic_scope() or backend.is_untouchable():
             return original(loss, *args, **kwargs)
         self._inside.loss = True

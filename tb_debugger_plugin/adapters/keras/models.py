@@ -47,6 +47,9 @@ class Models:
     def info_of(self, layer: object) -> LayerInfo | None:
         return self._layers.get(layer)
 
+    def known_name(self, weight: object) -> str | None:
+        return self._weight_names.get(weight)
+
     def layer_called(self, layer: Any, with_weights: bool) -> LayerInfo:
         """Names a layer that is met for the first time, and every layer inside it."""
         info = self._layers.get(layer) or self._add_model(layer)

@@ -91,3 +91,8 @@ def gradient_batches(optimizer: Any) -> Any:
 def backend_variable(variable: Any) -> Any:
     """Not `.value`, which is a cast copy under mixed precision. None until it is initialized."""
     return variable._value
+
+
+def has_logits_behind(tensor: Any) -> bool:
+    """Says whether it is the result of Keras's softmax or sigmoid."""
+    return hasattr(tensor, "_keras_logits")

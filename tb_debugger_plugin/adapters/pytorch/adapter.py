@@ -4,13 +4,13 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import torch
 from msgspec import structs
 
-from ...agent.contract import Adapter, Agent, FailedStep, Job, ModelCall, Suspect, Trace
+from ...agent.contract import Adapter, Agent, FailedStep, Job, ModelCall, ReplayedPass, Suspect, Trace, Verdict
 from ...agent.demand import Demand
 from ...agent.stacks import current_stack
 from ...agent.values import State, Value
@@ -25,7 +25,7 @@ from .blind_spots import BlindSpots
 from .calls import Calls
 from .origins.checks import first_nonfinite
 from .parts import Parts
-from .replay.ranks import shared_id
+from .replay.ranks import exchange, shared_id
 from .replicas import Replicas
 from .restoring.settings import KEY, settings_of
 from .tensors import is_plain_tensor
@@ -103,6 +103,21 @@ class TorchAdapter(Adapter):
         with self._parts.recorder:
             self._updates.list_optimizers()
             return self._finder.failed_step(error)
+
+    def replay_pass(self, measure: Literal["loss", "gradient_norm"]) -> ReplayedPass:
+        checks = self._parts.checks
+        with self._parts.recorder:
+            self._updates.list_optimizers()
+            return self._parts.trials.replay_pass(measure, len(checks.losses) or 1, checks.readings.is_loss_scaled)
+
+    def keep_batch(self, most_bytes: int) -> object | None:
+        return self._parts.trials.keep_batch(most_bytes)
+
+    def agree(self, own: Verdict) -> Verdict | None:
+        return self._parts.checks.spike_ranks.agree(self._updates.count, own)
+
+    def exchange(self, own: bytes) -> Mapping[int, bytes]:
+        return {} if self._models.is_sharded else exchange(own)
 
     def state_before_step(self) -> Mapping[str, Value]:
         return self._models.state_before_step()
@@ -213,10 +228,14 @@ class TorchAdapter(Adapter):
         timeout = "after init_process_group's timeout (by default 10 minutes with NCCL, else 30)"
         self._agent.joined(Job(job if job.strip(":") else shared_id(), rank, size), timeout)
         self._parts.checks.ranks.set_armed(self._parts.is_checking)
+        self._parts.checks.spike_ranks.set_armed(self._agent.demand.until_spike)
 
     def emit(self, info: TensorInfo, tensor: Any, arguments: Sequence[Any]) -> Any:
         if (replay := self._finder.replay) is None:
-            return self._parts.tensors.emit(info, tensor, arguments, can_replay=not self.tracer.is_tracing)
+            tensor = self._parts.tensors.emit(info, tensor, arguments, can_replay=not self.tracer.is_tracing)
+            if self._agent.demand.samples_health:
+                self._parts.health.tensor_named(info, tensor)
+            return tensor
         self._parts.tensors.describe(info, tensor)
         replay.show(info.name, tensor, is_of_batch=info.kind in ("loss", "labels") or replay.was_given(tensor))
         if tensor.grad_fn is not None and info.kind != "loss":

@@ -67,7 +67,7 @@ class Attention(private.FunctionMode):  # type: ignore[misc]
         parts = self._parts
         if parts.finder.replay:
             return parts.finder.replay.shows and parts.compiler.is_eager
-        return self._agent.demand.looks and parts.compiler.is_eager
+        return self._agent.demand.looks and parts.compiler.is_eager and not self._agent.only_checks
 
     def layer_changed(self) -> None:
         layer, demand, is_on = self._parts.nesting.layer, self._agent.demand, False

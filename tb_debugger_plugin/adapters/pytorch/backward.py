@@ -140,6 +140,8 @@ class BackwardPasses:
                 with agent.error_boundary:
                     parts.claim()
                     agent.backward_began()
+                    if agent.demand.samples_health:
+                        parts.habits.backward_began(self._updates.optimizers(), writes_gradients=call.weights is None)
                     losses = list(map(self._report_loss, outputs))
                     parts.tracer.provenance.expects_received = agent.job is not None
                     parts.follow_demand()
@@ -207,7 +209,7 @@ class BackwardPasses:
         if agent.demand.taps and parts.is_tapping():
             self._emit_loss(loss, loss)
         if agent.demand.samples_health:
-            parts.health.note_loss(loss)
+            parts.health.note_loss(loss, parts.recording.entries)
         if not agent.demand.until_nan:
             return None
         value = made.scalar if loss is scaled and is_recorded and made else TorchValue(loss).raw

@@ -233,7 +233,7 @@ class Calls:
             return run(*args, **kwargs)
         finally:
             if was_on:
-                parts.tracer.turn(parts.tracer.is_tracing or parts.tracer.observer is not None)
+                parts.tracer.turn(parts.tracer.is_tracing)
 
     def _report_model(self, compiled: CompiledFunction, args: Any) -> Any:
         """No hook runs inside a compiled function, so the model that it holds is reported as it is entered."""
@@ -251,7 +251,9 @@ class Calls:
         """Says whether Live or Health wants a tensor of this step that compiled code would hide."""
         demand, known = self._agent.demand, self._agent.listing.known
         kinds = (info.kind for name in demand.live if (info := known(name)))
-        return demand.samples_health or any(kind in _INSIDE_COMPILED_CODE for kind in kinds)
+        return (demand.samples_health and not demand.samples_unasked) or any(
+            kind in _INSIDE_COMPILED_CODE for kind in kinds
+        )
 
     def _exchange(self, original: Callable[..., Any], p2p_op_list: Any) -> Any:
         """A pipeline's stages talk through this, which PyTorch 2.7 does not show to a function mode."""

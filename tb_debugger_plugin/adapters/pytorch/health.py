@@ -1,48 +1,103 @@
-"""This looks between PyTorch's modules for what the Health view needs."""
+"""This gives Health what it needs of a sampled PyTorch step.
 
+It reads the autograd graph, and watches no op as it runs: under a dispatch mode some ops would round in another way.
+"""
+
+import re
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from ...agent.contract import Agent
-from ...agent.stacks import user_stack
-from ...schema.catalog import user_line
-from ..layers import Nesting
+from ...agent.stacks import resolved, user_stack
+from ...schema.catalog import Line, TensorInfo, user_line
+from ..activations import OpGraph, describe_double_softmax
 from . import private
-from .values import TorchValue, is_readable, lasting_key
+from .replay.entries import Entry
+from .values import TorchValue, is_readable
 
-_ACTIVATIONS = frozenset({"relu", "tanh", "sigmoid"})
-_COMPARISONS = frozenset({"sub", "mul", "mse_loss", "smooth_l1_loss", "huber_loss"})
+_ACTIVATIONS = {"Relu": "relu", "Tanh": "tanh", "Sigmoid": "sigmoid"}
+_ACTIVATION_MODULES = ("ReLU", "Tanh", "Sigmoid")
+_COMPARISON = re.compile(r"(__r?)?(sub|mul)(__)?|(mse|l1|smooth_l1|huber)_loss")
+# Each of these takes logits or their logarithms, and is wrong after any of the ops that it is listed with.
+_TAKING_LOGITS = {
+    "LogSoftmax": ("Softmax", "Sigmoid"),
+    "NllLoss": ("Softmax",),
+    "NllLoss2D": ("Softmax",),
+    "BinaryCrossEntropyWithLogits": ("Sigmoid", "Softmax"),
+}
+_LAYERS, _TAG = "tb_debugger_layers", "tb_debugger"
 _GRAPHS_ALIVE = 3
 _NODES_TAGGED = 64
+_MOST_NODES = 100_000
 
 
 class _Tag:
     """It lives exactly as long as the autograd node that it is stored in."""
 
 
-class HealthProbe:
-    """It notices activations, broadcast losses and growing graphs in a sampled step."""
+def _type_of(node: Any) -> str:
+    return str(node.name().partition("Backward")[0])
 
-    def __init__(self, agent: Agent, nesting: Nesting) -> None:
-        self._agent, self._nesting = agent, nesting
+
+def _inputs_of(node: Any) -> list[Any]:
+    """Leaves out the weights' own nodes, which outlive a step."""
+    return [each for each, _ in node.next_functions if each is not None and each.next_functions]
+
+
+_GRAPH = OpGraph(_type_of, _inputs_of, lambda node: node.metadata.get(_LAYERS, ()))
+
+
+class HealthProbe:
+    """It notices activations, probabilities in the place of logits, broadcast losses and growing graphs."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
         self._graphs: weakref.WeakKeyDictionary[_Tag, int] = weakref.WeakKeyDictionary()
 
-    def observe(self, op: str, args: Any, result: Any) -> None:
-        op = op.removesuffix("_")
-        if op in _ACTIVATIONS and not private.in_backward() and is_readable(result) and result.layout == torch.strided:
-            keys = lasting_key(args[0]), lasting_key(result)
-            self._agent.health.activation(op, *keys, TorchValue(result))
-        elif op in _COMPARISONS and not private.in_backward() and not self._nesting.in_model:
-            pair = [each for each in args[:2] if isinstance(each, torch.Tensor)]
-            if len(pair) == 2 and pair[0].requires_grad != pair[1].requires_grad:
-                shapes = [_before_expanding(each) for each in pair]
-                self._agent.health.check_broadcast(op, shapes, self._agent.moment.step, user_line(user_stack()))
+    def tensor_named(self, info: TensorInfo, tensor: Any) -> None:
+        if info.kind not in ("input", "activation") or not private.is_dense(tensor):
+            return
+        self._agent.health.output(info.name, value := TorchValue(tensor))
+        if (node := tensor.grad_fn) is not None and info.kind == "activation":
+            node.metadata.setdefault(_LAYERS, []).append(info.name)
+            if info.op in _ACTIVATION_MODULES:  # Its result is at hand now, even if the graph will not keep that.
+                self._agent.health.activation(info.op.lower(), _GRAPH.layers_behind(node), value)
 
-    def note_loss(self, loss: Any) -> None:
+    def call_recorded(self, entry: Entry, args: Any, result: Any) -> None:
+        """An op or a loss module has run outside any model."""
+        pair = [each for each in args[:2] if isinstance(each, torch.Tensor) and private.is_dense(each)]
+        is_comparison = _COMPARISON.fullmatch(entry.name) if entry.role == "op" else not entry.input_name
+        if not (is_comparison and len(pair) == 2 and pair[0].requires_grad != pair[1].requires_grad):
+            return
+        square, root = (pair[0].numel(),) * 2, getattr(result, "grad_fn", None)
+        is_broadcast = root and sorted(each.ndim for each in pair) == [1, 2]
+        if is_broadcast and any(
+            square in private.output_shapes(each) for each in _nodes_behind(root, entry.first_node)
+        ):
+            shapes, line = [tuple(each.shape) for each in pair], user_line(resolved(entry.stack))
+            self._agent.health.check_broadcast(entry.name.strip("_"), shapes, self._agent.moment.step, line)
+
+    def note_loss(self, loss: Any, entries: list[Entry]) -> None:
         if loss.grad_fn is None:
             return
+        health, nodes = self._agent.health, list(_nodes_behind(loss.grad_fn))
+        for node in nodes:
+            kind = _type_of(node)
+            if (
+                kind in _ACTIVATIONS
+                and is_readable(result := private.saved_tensor(node, "result"))
+                and private.is_dense(result)
+            ):
+                health.activation(_ACTIVATIONS[kind], _GRAPH.layers_behind(node), TorchValue(result))
+            logits = node.next_functions[0][0] if kind in _TAKING_LOGITS else None
+            if logits and (source := _GRAPH.source_of(logits)) in _TAKING_LOGITS[kind]:
+                health.suspect("double_softmax", describe_double_softmax(source), _line_of(node, entries))
+        self._check_growth(nodes[:_NODES_TAGGED])
+
+    def _check_growth(self, nodes: list[Any]) -> None:
         step = self._agent.moment.step
         alive = {each for each in self._graphs.values() if each != step}
         if len(alive) >= _GRAPHS_ALIVE:
@@ -51,22 +106,23 @@ class HealthProbe:
                 "Something keeps the loss or a hidden state without .detach() or .item()."
             )
             self._agent.health.find("growing_graph", step, text, user_line(user_stack()))
-        for node in _nodes_behind(loss.grad_fn):
-            self._graphs.setdefault(node.metadata.setdefault("tb_debugger", _Tag()), step)
+        for node in nodes:
+            self._graphs.setdefault(node.metadata.setdefault(_TAG, _Tag()), step)
 
 
-def _nodes_behind(root: Any) -> list[Any]:
-    """Without the weights' own nodes, which outlive a step."""
-    nodes = [root]
+def _nodes_behind(root: Any, first: int = 0) -> Iterator[Any]:
+    """Gives the nodes from number `first` on, the nearest first."""
+    nodes, seen = [root], {root}
     for node in nodes:
-        if len(nodes) < _NODES_TAGGED:
-            nodes += [each for each, _ in node.next_functions if each and each.next_functions and each not in nodes]
-    return nodes
+        yield node
+        new = [each for each in _inputs_of(node) if each not in seen and private.sequence_number(each) >= first]
+        if len(nodes) < _MOST_NODES:
+            seen.update(new)
+            nodes += dict.fromkeys(new)
 
 
-def _before_expanding(tensor: Any) -> tuple[int, ...]:
-    """A loss function expands its arguments before its op sees them."""
-    if tensor.dim() != 2 or tensor.layout != torch.strided:
-        return tuple(tensor.shape)
-    rows, columns = tensor.shape
-    return (columns,) if rows > 1 and not tensor.stride(0) else (rows, columns if tensor.stride(1) else 1)
+def _line_of(node: Any, entries: list[Entry]) -> Line | None:
+    """Gives the line of the top-level call that made the node."""
+    number = private.sequence_number(node)
+    entry = next((each for each in reversed(entries) if each.first_node <= number < (each.end_node or 0)), None)
+    return user_line(resolved(entry.stack) if entry else user_stack())

@@ -6,8 +6,10 @@ from ...agent.faults.origins import ARMED_LATE
 from ..layers import Nesting
 from ..patches import Patches
 from . import private
+from .batches.trials import SpikeTrials
 from .compiler import Around, Compiler
 from .gaps import Gaps
+from .habits import Habits
 from .health import HealthProbe
 from .loaders import Loaders
 from .models import Models
@@ -39,10 +41,12 @@ class Parts:
         self.checks = Checks(agent, adapter, (*shared, self.weights, self.finder))
         self.recorder = Recorder(agent, self.recording, self.checks, self.tracer, self.finder)
         self.tensors = Tensors(agent, self.models.weight_names, self.edited)
-        self.health = HealthProbe(agent, self.nesting)
+        self.health = HealthProbe(agent)
+        self.habits = Habits(agent, self.models)
+        self.trials = SpikeTrials(agent, self.recording, self.finder)
         self.gaps = Gaps(agent, patches, self._is_inside_call, lambda: self.active_tracer.graph_ran())
         self.is_dormant = False  # Everything is off, and stays so until something is asked for.
-        self.is_checking = False  # Without this, the recorder is armed only in case of an exception.
+        self.is_checking = False  # Without this, the recorder is armed only for Health, or in case of an exception.
         self.applied: Demand | None = None
         self.has_run_model = False
 
@@ -78,7 +82,7 @@ class Parts:
         self.applied = demand
         self.models.threads.at_thread_end(self._take_modes_off)
         is_checking = demand.until_nan
-        if is_checking != self.is_checking or demand.records != recorder.is_armed:
+        if is_checking != self.is_checking or (demand.records or demand.samples_health) != recorder.is_armed:
             self._arm(demand)
         if self.needs_eager(demand):
             self.compiler.allow(False)
@@ -89,8 +93,9 @@ class Parts:
                 finder.late_start and (self.compiler.is_off or not self.compiler.exists)
             )
         tracer.is_tracing = is_checking and is_wanted
-        tracer.observer = self.health.observe if demand.samples_health else None
-        tracer.turn(tracer.is_tracing or (tracer.observer is not None and not recorder.is_updating))
+        tracer.turn(tracer.is_tracing)
+        recorder.observer = self.health.call_recorded if demand.samples_health else None
+        self.checks.spike_ranks.set_armed(demand.until_spike)
         recorder.sync()
         if is_checking and self.models.has_new_weights:
             self.models.has_new_weights = False
@@ -114,7 +119,7 @@ class Parts:
     def _arm(self, demand: Demand) -> None:
         """What was recorded only in case of an exception lacks its losses, so checking starts afresh."""
         is_checking = self.is_checking = demand.until_nan
-        self.recorder.is_armed = demand.records
+        self.recorder.is_armed = demand.records or demand.samples_health
         self.finder.late_start = ARMED_LATE if is_checking and (self.nesting.depth or self.has_run_model) else ""
         self.checks.ranks.set_armed(is_checking)
         self.checks.forget()

@@ -34,6 +34,7 @@ NEXT_INDEX = "_next_index"
 PIPELINE_SCHEDULES = "torch.distributed.pipelining.schedules"
 WeightedLayers = (torch.nn.Linear, torch.nn.Embedding, torch.nn.modules.conv._ConvNd)
 LoaderIterator: Any = _BaseDataLoaderIter
+DropoutModule: Any = torch.nn.modules.dropout._DropoutNd
 LossModule: Any = torch.nn.modules.loss._Loss
 
 running_node = torch._C._current_autograd_node
@@ -509,15 +510,24 @@ def matmul_precision() -> dict[str, str]:
 
 
 def saved_target(node: Any) -> Any:
-    """Gives the target that a built-in loss keeps for its backward pass, or None.
+    return saved_tensor(node, "target")
+
+
+def output_shapes(node: Any) -> list[tuple[int, ...]]:
+    """Gives the shapes of what the node's forward op has computed."""
+    return [tuple(each.shape) for each in node._input_metadata]
+
+
+def saved_tensor(node: Any, name: str) -> Any:
+    """Gives a tensor that an op keeps for its backward pass, such as a built-in loss's target, or None.
 
     One that a checkpoint or an offload has packed away is left there, since unpacking it would run code.
     """
-    raw = getattr(node, "_raw_saved_target", None)
+    raw = getattr(node, f"_raw_saved_{name}", None)
     if raw is None or getattr(raw, "unpack_hook", None) is not None:
         return None
     try:
-        return node._saved_target
+        return getattr(node, f"_saved_{name}")
     except RuntimeError:  # It has been freed or overwritten, which the program's own backward pass will say.
         return None
 

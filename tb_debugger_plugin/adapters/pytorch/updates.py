@@ -41,7 +41,7 @@ class Updates:
     def __init__(self, parts: Parts, patches: Patches) -> None:
         self._parts, self._agent, self._models = parts, parts.agent, parts.models
         self._stepping = _Stepping()
-        self._count = 0
+        self.count = 0  # So many updates have begun, which is the same on every rank.
         self._patches = patches
         self._hooked: set[type] = set()
         self._optimizers: IdentityMap[bool] = IdentityMap()
@@ -129,13 +129,15 @@ class Updates:
 
     def _check_optimizer(self, optimizer: Any, carried: _Scale, excused: _Scale, shows: bool = True) -> bool:
         """`carried` reads the scale that the gradients still carry. `excused` reads that of a scaler judging them."""
-        self._count += 1
+        self.count += 1
         self._agent.update_began(optimizer)
         if id(optimizer) not in self._models.optimizers.entries:
             self._list(optimizer)
         if self._agent.demand.is_quiet:
             return False
         read = partial(self._gradients, optimizer)
+        if self._agent.demand.samples_health:
+            self._parts.habits.update_began(optimizer)
         if shows:
             self._show(read, carried)
         groups = optimizer.param_groups
@@ -174,7 +176,10 @@ class Updates:
                 # A stop at a fault reads a gradient where it lives, so there is no need to keep a copy for one.
                 if demand.may_pause or demand.wants(name, can_replay=True):
                     taps[name] = TorchValue(gradient), partial(self._write, gradient)
-            self._agent.gradients_ready(taps, [each.name for each in gradients], scale)
+            if demand.samples_health:
+                values = {name: TorchValue(gradient) for _, name, gradient in _suspects(gradients)}
+                self._agent.health.updating([each.name for each in gradients], values, scale)
+            self._agent.gradients_ready(taps)
 
     def _write(self, tensor: Any, array: Array) -> Value:
         overwrite(tensor, array)
@@ -201,7 +206,7 @@ class Updates:
         if private.in_backward():
             parts.recording.obstacle = _IN_BACKWARD
         has_backward = parts.recording.backward_passes
-        skips = parts.checks.check(gradients, lambda: _suspects(read()), scale, self._count, trailing, rate, carried)
+        skips = parts.checks.check(gradients, lambda: _suspects(read()), scale, self.count, trailing, rate, carried)
         if parts.gaps.has_functional:
             parts.gaps.look(are_gradients_accounted_for=not has_backward or parts.checks.met_unseen_ops)
         return skips
@@ -226,7 +231,7 @@ class Updates:
 
     def check_without_optimizer(self, pairs: list[tuple[Any, Any]]) -> None:
         """The program will apply these itself, so this is the last chance. Skipping zeroes them."""
-        self._count += 1
+        self.count += 1
         gradients = [Gradient(self._models.name_of(weight), weight, gradient) for weight, gradient in pairs]
         self._show(lambda: gradients, None)
         present = [each.gradient for each in gradients if each.gradient is not None]
@@ -242,7 +247,7 @@ class Updates:
             return call.apply([each.gradient for each in call.gradients])
         with self._parts.recorder:
             with agent.error_boundary:
-                self._count += 1
+                self.count += 1
                 agent.update_began(call.optimizer)
                 if not agent.demand.is_quiet:
                     self._show(lambda: call.gradients, call.scale)
@@ -282,22 +287,22 @@ class Updates:
                 agent.update_ended(optimizer)
             elif recorder.is_armed:  # This pass has been checked, so a replay or a skip goes back only to here.
                 self._models.buffers.checkpoint()
-            if tracer.is_on or tracer.observer or parts.finder.traces_ops or parts.finder.late_start:
+            if tracer.is_on or parts.finder.traces_ops or parts.finder.late_start:
                 parts.applied = None
             parts.follow_demand()
 
     def _scaler_step(self, original: Callable[..., Any], scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         if private.is_being_compiled() or private.blind or not scaler.is_enabled():
             return original(scaler, optimizer, *args, **kwargs)
-        count, self._stepping.scaler = self._count, scaler
+        count, self._stepping.scaler = self.count, scaler
         with self._parts.recorder:
             try:
                 result = original(scaler, optimizer, *args, **kwargs)
             finally:
                 self._stepping.scaler = None
-            if self._count == count:  # It skipped the update, which still ends the step.
+            if self.count == count:  # It skipped the update, which still ends the step.
                 with self._agent.error_boundary:
-                    self._agent.health.scaler_overflowed()
+                    self._agent.health.update_skipped()
                     inner = getattr(optimizer, "optimizer", optimizer)
                     self._check_optimizer(inner, None, scaler.get_scale, shows=False)
                     self._finish(inner, None)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import tensorflow as tf
 
-from ...agent.contract import Adapter, Agent, FailedStep, Job, ModelCall, Suspect, Trace
+from ...agent.contract import Adapter, Agent, FailedStep, Job, ModelCall, ReplayedPass, Suspect, Trace
 from ...agent.demand import Demand
 from ...agent.stacks import current_stack
 from ...agent.values import State, Value
@@ -29,6 +29,7 @@ from .origins.earlier_state import before_writes
 from .origins.finder import OriginFinder
 from .origins.journal import Journal, Phases
 from .origins.scalars import unused_scalar
+from .origins.spike_trials import SpikeTrials
 
 _NOT_IN_GRAPH = (
     "tbdbg.watch({!r}) was given this inside a tf.function: {}. There it can show only variables, and the dense "
@@ -46,6 +47,7 @@ class TensorFlowAdapter(Adapter):
         self._variables = Variables(agent)
         self._tensors = Tensors(agent, self._journal)
         self._finder = OriginFinder(agent, self._journal, self._variables.handle_names, Datasets(patches))
+        self._trials = SpikeTrials(agent, self._journal, self._finder)
         parts = phases, self._journal, self._tensors, self._variables, self._finder
         self._gradients = Gradients(agent, self, patches, parts, self.stack, self.name_call)
         runner = Runner(agent, self, self._journal, self._finder, self._variables.handle_names, self._before_model)
@@ -116,6 +118,14 @@ class TensorFlowAdapter(Adapter):
         self._variables.find_modules()
         return self._finder.failed_step(error)
 
+    def replay_pass(self, measure: Literal["loss", "gradient_norm"]) -> ReplayedPass:
+        if self._agent.shows_faults:
+            self._variables.find_modules()
+        return self._trials.replay_pass(measure)
+
+    def keep_batch(self, most_bytes: int) -> object | None:
+        return self._trials.keep_batch(most_bytes)
+
     def state_before_step(self) -> Mapping[str, Value]:
         return self.before_step(dict(self._variables.listed()))
 
@@ -184,7 +194,10 @@ class TensorFlowAdapter(Adapter):
             self._agent.listing.announce(infos)
 
     def emit(self, info: TensorInfo, tensor: Any, arguments: Sequence[Any]) -> Any:
-        return self._tensors.emit(info, tensor)
+        tensor = self._tensors.emit(info, tensor)
+        if self._agent.demand.samples_health and info.kind in ("input", "activation") and tf.executing_eagerly():
+            self._agent.health.output(info.name, values.TensorValue(tensor))
+        return tensor
 
     def emit_derived(self, info: TensorInfo, tensors: Mapping[str, Any], derive: Derive) -> None:
         self._tensors.emit_derived(info, tensors, derive)

@@ -10,7 +10,7 @@ import tensorflow as tf
 from ...agent.stacks import from_first_user_frame, is_own, line_at
 from ...agent.values import Flaws, Value
 from ...schema.catalog import Line
-from ...tensors.dtypes import Array, as_array
+from ...tensors.dtypes import Array, as_array, real
 from ...tensors.limits import MIB
 from ...tensors.summary import BLOCK, Summary, blocks
 from . import devices, private, reductions
@@ -51,7 +51,7 @@ class TensorValue(Value):
 
     def element(self, index: int) -> Value:
         if not self._is_reduced_on_device:
-            return Value(self.numpy()[index, ...])
+            return Value(np.asarray(self.numpy()[index]))
         with private.unobserved():
             return TensorValue(self.raw[index])
 
@@ -118,6 +118,16 @@ class SparseValue(Value):
 
     def flaws(self) -> Flaws:
         return TensorValue(self.raw).flaws()
+
+    def norm(self, minus: Value | None = None) -> float:
+        """The table may be far too large to make dense, so only the rows that have values are added up."""
+        if minus is not None:
+            return super().norm(minus)
+        values = real(TensorValue(self.raw).numpy())
+        places, rows = np.unique(private.host_view(self._indices), return_inverse=True, axis=0)
+        totals = np.zeros((len(places), *values.shape[1:]), values.dtype)
+        np.add.at(totals, rows.reshape(-1), values)
+        return Value(totals).norm()
 
 
 def has_numbers(dtype: Any) -> bool:

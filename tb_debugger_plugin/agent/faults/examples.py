@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from msgspec import structs
 
 from ...schema.origin import Example, Examples
 from ...tensors.dtypes import Array, real
@@ -14,6 +15,7 @@ _MOST_TRIALS = 32
 _MOST_SPLITS = 12  # By then the fault has come with every eighth of the batch.
 _TRIAL_SECONDS = 30
 _MOST_LISTED = 1_000
+_OPENING = "It is in"
 
 # It runs the pass again with row `rows[i]` of the batch in the place of row i, and says whether the fault comes
 # again. It gives None if the pass could not be run so.
@@ -49,10 +51,15 @@ def described(
     place = f"{listed('row', blame.rows)} of the batch" + (f" in pass {part} of this step" if part or parts > 1 else "")
     if indices:
         numbers = ["?" if indices[row] is None else indices[row] for row in blame.rows]
-        text = f"It is in {listed('example', numbers)} of {source}, which is {place}."
+        text = f"{_OPENING} {listed('example', numbers)} of {source}, which is {place}."
     else:
-        text = f"It is in {place}. Its place in the data set is not known: {source}."
+        text = f"{_OPENING} {place}. Its place in the data set is not known: {source}."
     return Examples(text, found, part, tensor, axis, labels)
+
+
+def reworded(found: Examples, opening: str) -> Examples:
+    """Gives the same examples, in a sentence that begins with other words than "It is in"."""
+    return structs.replace(found, text=found.text.replace(_OPENING, opening, 1))
 
 
 def blame(chain: Sequence[TracedOp], size: int, trial: Trial | None, axis: int = 0) -> Blame:

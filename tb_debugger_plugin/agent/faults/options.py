@@ -1,8 +1,11 @@
 """These are the user's choices of what counts as a fault, and of what follows from one."""
 
+import math
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Literal, TypeAlias, cast, get_args
 
@@ -21,6 +24,11 @@ class FaultOptions:
     save: Path | None = None  # Each fault's stop is saved in this folder.
     report: Path | None = None  # The latest fault's report is written to this file.
     traces_ops: bool = False
+    spike_sensitivity: float = 1.0
+
+    @property
+    def checks_updates(self) -> bool:
+        return not self.break_on.isdisjoint(("nonfinite", "spike"))
 
 
 def options_from(
@@ -29,6 +37,7 @@ def options_from(
     save: str | os.PathLike[str] | None,
     traces_ops: bool,
     report: Path | None = None,
+    spike_sensitivity: object = 1.0,
 ) -> FaultOptions:
     """Raises ValueError for a bad choice. Whoever says what to do at a fault wants a NaN to be one, by default."""
     if on_fault not in (None, *ACTIONS):
@@ -36,7 +45,16 @@ def options_from(
     if break_on is None:
         break_on = () if on_fault is None and save is None else "nonfinite"
     folder = None if save is None else folder_from(save)
-    return FaultOptions(kinds_from(break_on), on_fault or "pause", folder, report, traces_ops)
+    return FaultOptions(
+        kinds_from(break_on), on_fault or "pause", folder, report, traces_ops, sensitivity_from(spike_sensitivity)
+    )
+
+
+def sensitivity_from(given: object) -> float:
+    with suppress(ValueError):
+        if isinstance(given, str | Real) and 0 < float(given) < math.inf:
+            return float(given)
+    raise ValueError(f"spike_sensitivity must be a number above 0, such as 0.5 or 2, not {given!r}")
 
 
 def kinds_from(given: str | Iterable[str]) -> frozenset[FaultKind]:
@@ -44,7 +62,7 @@ def kinds_from(given: str | Iterable[str]) -> frozenset[FaultKind]:
     words = [each.strip() for each in given.split(",")] if isinstance(given, str) else given
     words = list(words) if isinstance(words, Iterable) else [words]
     if not all(each in known for each in words):
-        raise ValueError(f"break_on must be {' or '.join(known)}, or both with a comma between, not {given!r}")
+        raise ValueError(f"break_on must be {', '.join(known)}, or several with commas between, not {given!r}")
     return frozenset(cast(list[FaultKind], words))
 
 

@@ -1,32 +1,37 @@
 """This is the fault policy: what counts as a fault, and what follows from one. Adapters only supply the evidence."""
 
-import math
-from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any, Protocol, TypeGuard
+from functools import partial
+from typing import Any, Protocol
 
 from msgspec import structs
 
 from ...schema.catalog import Line
 from ...schema.health import Finding
 from ...schema.moment import Moment
-from ...schema.origin import RecentStep
-from ..contract import Adapter, Job, Suspect, Trace, Update
+from ...schema.origin import Examples
+from ...schema.timeline import Mark
+from ..contract import Adapter, Batch, Job, Suspect, Trace, Update, Verdict
+from ..demand import Demand
 from ..error_boundary import ErrorBoundary
-from ..steps import Steps
-from . import deaths, raising
+from ..health.sampler import HealthSampler
+from ..steps import Phase, Steps
+from ..timeline import TimelineRecorder, is_known
+from ..uplink.publisher import Publisher
+from . import deaths, raising, spike_account
 from .diagnosis import Fault, diagnose
 from .overflows import Overflows
+from .spike_rule import Spike
+from .spikes import Spikes
 from .unused import UnusedValues
 
 _MOST_LOSSES = 4096  # They wait for an update. A program that never makes one has them checked this often.
 _RECENT_LOSSES = 8  # These are enough to tell divergence.
-_RECENT_STEPS = 100
+_KEPT_BATCH_BYTES = 8 << 20
 
 # It shows the fault to whoever can decide, and says whether they chose to apply the update. It may raise.
 Respond = Callable[[Fault], bool]
-_Numbers = tuple[int, float | None, float | None, float | None]  # These are the fields of a `RecentStep`.
 
 
 class Setting(Protocol):
@@ -36,21 +41,30 @@ class Setting(Protocol):
     wired_at: dict[str, tuple[Line, ...]]
     steps: Steps
     adapters: list[Adapter]
+    demand: Demand
+    publisher: Publisher
+    health: HealthSampler
+    timeline: TimelineRecorder
 
 
 class FaultPolicy:
     """It is asked only while Run until NaN is armed. A bad update is applied only if somebody chooses that."""
 
     def __init__(
-        self, setting: Setting, error_boundary: ErrorBoundary, respond: Respond, publish: Callable[[Finding], None]
+        self,
+        setting: Setting,
+        error_boundary: ErrorBoundary,
+        respond: Respond,
+        publish: Callable[[Finding], None],
+        spike_sensitivity: float,
     ) -> None:
         self.checks = 0  # This counts how often a loss or gradients have been looked at.
         self.overflows, self.unused = Overflows(), UnusedValues(publish)
+        self.spikes = Spikes(spike_sensitivity, publish)
         self._setting, self._error_boundary, self._respond = setting, error_boundary, respond
         self._losses: dict[Adapter, list[Suspect]] = {}
         self.in_a_row = 0  # This many faults have come since the latest healthy update.
         self._first_loss: float | None = None
-        self._recent: deque[_Numbers] = deque(maxlen=_RECENT_STEPS)
         self.is_pass_dropped = False  # The latest pass's update was skipped. The next pass clears this.
 
     def loss_computed(self, adapter: Adapter, loss: Any) -> None:
@@ -68,29 +82,24 @@ class FaultPolicy:
             self.unused.confirm()
 
     def disarm(self) -> None:
-        self._losses = {}
+        self._losses, self.spikes.pending = {}, None
 
     def gradients_dropped(self, adapter: Adapter) -> None:
         self._losses.pop(adapter, None)
 
     def found_finite(self, update: Update) -> None:
         self.checks += 1
-        self.overflows.in_a_row, self.unused.latest, self.in_a_row = 0, None, 0
-        recent, step = self._recent, self._setting.steps.moment.step
-        if recent and recent[-1][0] == step:
-            recent.append(_joined(recent.pop(), update))
-        else:
-            recent.append((step, update.loss, update.norm, update.learning_rate))
-        if self._first_loss is None or len(recent) == 1:
-            self._first_loss = recent[-1][1] if _is_known(recent[-1][1]) else None
+        self.overflows.in_a_row, self.unused.latest = 0, None
+        numbers, timeline = (
+            (self._setting.steps.moment.step, update.loss, update.norm, update.learning_rate),
+            self._setting.timeline,
+        )
+        timeline.add(numbers)
+        self.spikes.add(numbers)
+        if self._first_loss is None or len(timeline.latest) == 1:
+            self._first_loss = loss if is_known(loss := timeline.latest[-1][1]) else None
         if self.unused.waiting:
             self.unused.confirm()
-
-    def recent(self) -> tuple[RecentStep, ...]:
-        return tuple(
-            RecentStep(step, *(each if _is_known(each) else None for each in numbers))
-            for step, *numbers in self._recent
-        )
 
     def sighted(self, adapter: Adapter, suspect: Suspect, site: Hashable, moment: Moment) -> None:
         self.unused.sighted(site, moment, lambda: self._diagnose(adapter.find_origin(suspect), suspect))
@@ -121,8 +130,10 @@ class FaultPolicy:
         if bad is None:
             if suspects or update.is_finite:
                 self.found_finite(update)
+            if self.spikes.pending and (update.is_finite or update.gradients or update.rollback):
+                return self._check_for_spike(adapter, update)
             return False
-        self.checks += 1
+        self.checks, self.spikes.pending = self.checks + 1, None
         if bad.kind != "gradient" or update.scale is None:
             return self._handle(adapter, bad, update)
         if self.overflows.note(scale := update.scale()):
@@ -130,6 +141,46 @@ class FaultPolicy:
         trace = adapter.find_origin(bad)
         fault = self._diagnose(trace._replace(remark=f"{trace.remark} {self.overflows.describe(scale)}".strip()), bad)
         return not self.overflows.can_be_cured(fault, scale) and self._handle(adapter, bad, update, fault)
+
+    def _check_for_spike(self, adapter: Adapter, update: Update) -> bool:
+        setting, (rule, step, loss, norm) = self._setting, self.spikes.take()
+        spike = rule.judge(step, loss, norm)
+        # An optimizer that follows another on the same gradients comes too late to keep the weights as they were.
+        stops = setting.demand.until_spike and setting.steps.phase is not Phase.UPDATED
+        own: Verdict = "clean" if spike is None else "loss" if spike.measure == "loss" else "gradient"
+        agreed = adapter.agree(own) if stops and setting.job else None
+        if stops and (agreed or own) != "clean":
+            is_alone = setting.job is not None and agreed is None
+            if spike and agreed in (None, own):
+                explain = partial(self._explain, adapter, spike, not is_alone)
+            else:
+                explain = partial(
+                    spike_account.from_another_rank, spike, step, setting.job.rank if setting.job else None
+                )
+            if self._decide(adapter, update, explain, can_drop=True, is_alone=is_alone):
+                return True
+        elif spike:
+            self.spikes.note_applied(spike, step)
+            setting.timeline.mark(Mark(step, "finding", spike_account.described(spike)))
+        elif stops and setting.demand.samples_health and not setting.health.schedule.is_extra:
+            self.spikes.keep_batch(step, adapter.keep_batch(_KEPT_BATCH_BYTES))
+        rule.accept(step, loss, norm, spike)
+        self.in_a_row = 0
+        return False
+
+    def _explain(self, adapter: Adapter, spike: Spike, can_skip: bool) -> Fault:
+        setting, replayed = self._setting, adapter.replay_pass(spike.measure)
+        batch, describe = replayed.batch, replayed.describe
+        if batch:
+            replayed = replayed._replace(
+                batch=self._completed(batch, None)[0],
+                describe=describe and (lambda blame: self._completed(batch, found := describe(blame))[1] or found),
+            )
+        known = setting.health.history, setting.timeline.recent(), setting.publisher.catalog
+        evidence = spike_account.Evidence(
+            setting.steps.moment.step, replayed, self.spikes.batch_before(spike.since), *known
+        )
+        return spike_account.explain(spike, evidence, setting.job.rank if setting.job else None, can_skip)
 
     def program_failed(self, error: BaseException, adapters: Sequence[Adapter]) -> bool:
         """Says whether the program died of a non-finite value, which is a fault whoever raised the error."""
@@ -152,13 +203,22 @@ class FaultPolicy:
         return fault is not None
 
     def _handle(self, adapter: Adapter, bad: Suspect, update: Update, fault: Fault | None = None) -> bool:
-        """The update is dropped however this ends: by a command, a signal, an exception or an error of our own."""
-        job, rollback = self._setting.job, update.rollback
         # With finite gradients the other ranks saw nothing. They apply the same finite update, so this one must too.
+        job, can_undo = self._setting.job, update.rollback is not None
         is_alone = job is not None and bad.kind == "loss" and adapter.first_nonfinite(update.gradients) is None
-        can_drop, let_through = bad.kind != "weight" or rollback is not None, False
+
+        def explain() -> Fault:
+            return fault or self._diagnose(adapter.find_origin(bad), bad, can_undo, is_alone)
+
+        return self._decide(adapter, update, explain, bad.kind != "weight" or can_undo, is_alone)
+
+    def _decide(
+        self, adapter: Adapter, update: Update, explain: Callable[[], Fault], can_drop: bool, is_alone: bool
+    ) -> bool:
+        """The update is dropped however this ends: by a command, a signal, an exception or an error of our own."""
+        rollback, fault, let_through = update.rollback, None, False
         with self._error_boundary:
-            fault = fault or self._diagnose(adapter.find_origin(bad), bad, rollback is not None, is_alone)
+            fault = explain()
             can_drop = not fault.origin.weights_changed
             self.unused.consumed(fault.origin)
         if can_drop and rollback:
@@ -174,26 +234,21 @@ class FaultPolicy:
                 with self._error_boundary:
                     adapter.restore()
         self.is_pass_dropped = can_drop and not (let_through or is_alone)
+        if self.is_pass_dropped:
+            self._setting.health.update_skipped()
+            self._setting.timeline.mark(Mark(self._setting.steps.moment.step, "skip", "The update was skipped"))
         return self.is_pass_dropped
 
     def _diagnose(self, trace: Trace, bad: Suspect, can_undo: bool = False, is_alone: bool = False) -> Fault:
-        latest = [each[1] for each in self._recent][-_RECENT_LOSSES:]
-        job, losses = self._setting.job, [each for each in (self._first_loss, *latest) if _is_known(each)]
+        latest = [each[1] for each in self._setting.timeline.latest[-_RECENT_LOSSES:]]
+        job, losses = self._setting.job, [each for each in (self._first_loss, *latest) if is_known(each)]
         rank, wired_at = job.rank if job else None, self._setting.wired_at
-        for adapter in self._setting.adapters:
-            if trace.batch:
-                batch, examples = adapter.complete(trace.batch, trace.examples)
-                trace = trace._replace(batch=batch, examples=examples)
+        if trace.batch:
+            batch, examples = self._completed(trace.batch, trace.examples)
+            trace = trace._replace(batch=batch, examples=examples)
         return diagnose(trace, bad, wired_at, losses, rank=rank, can_undo=can_undo, is_alone=is_alone)
 
-
-def _is_known(number: float | None) -> TypeGuard[float]:
-    return number is not None and math.isfinite(number)
-
-
-def _joined(earlier: _Numbers, update: Update) -> _Numbers:
-    """A step is checked in parts if it has several optimizers, or if each of its passes is a compiled call."""
-    step, loss, norm, rate = earlier
-    losses, norms = list(filter(_is_known, (loss, update.loss))), list(filter(_is_known, (norm, update.norm)))
-    rate = rate if _is_known(rate) else update.learning_rate
-    return step, sum(losses) if losses else None, math.hypot(*norms) if norms else None, rate
+    def _completed(self, batch: Batch, examples: Examples | None) -> tuple[Batch, Examples | None]:
+        for adapter in self._setting.adapters:
+            batch, examples = adapter.complete(batch, examples)
+        return batch, examples

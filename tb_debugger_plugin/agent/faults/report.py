@@ -12,45 +12,66 @@ import numpy as np
 from ...schema.catalog import Line
 from ...schema.control import Stop
 from ...schema.health import Finding
-from ...schema.origin import ChainOp, Origin, RecentStep
+from ...schema.origin import ChainOp, Origin, RecentStep, SpikeFacts
 from ...tensors.dtypes import Array, computable, is_text
 from .. import sources
 from ..values import Value
 
 FORMAT = 1
 _CHAIN_SHOWN = 12
+_STEPS_SHOWN = 6
+_TENSORS_NAMED = 5
 
 
-def as_text(origin: Origin, step: int) -> str:
-    first, is_exception = origin.chain[0], origin.kind == "exception"
-    rank = "" if origin.rank is None else f" on rank {origin.rank}"
-    lines = [f"{origin.headline} ({first.phase}) at step {step}{rank}"]
+def as_text(origin: Origin, step: int, recent: Sequence[RecentStep]) -> str:
+    first, spike = origin.chain[0], origin.spike
+    rank, phase = "" if origin.rank is None else f" on rank {origin.rank}", "" if spike else f" ({first.phase})"
+    lines = [f"{origin.headline}{phase} at step {step}{rank}"]
     if first.file and first.line:
         lines += _quoted(first.file, first.line)
     if first.library and first.op != "input":
         lines += _quoted(first.library.file, first.library.line)
-    said = [*origin.cause.splitlines(), origin.examples and origin.examples.text]
+    said = [*origin.cause.splitlines(), spike and spike.verdict, origin.examples and origin.examples.text]
+    said += [spike.layers, spike.updates] if spike else []
     lines += [*(f"  {each}" for each in [*said, origin.remedy and f"Remedy: {origin.remedy}"] if each), ""]
     operands = [*origin.inputs, *filter(None, [origin.output])]
     for operand in operands:
         at = f"; first bad at {list(operand.first_bad)}" if operand.first_bad and operand is origin.output else ""
         lines.append(f"  {operand.label or operand.name.removeprefix('origin.')}: {operand.description}{at}")
-    if is_exception:
+    lines += [""] * bool(operands)
+    if origin.kind == "nonfinite":
+        chain = list(map(_link, origin.chain))
+        if len(chain) > _CHAIN_SHOWN:
+            chain[_CHAIN_SHOWN - 3 : -3] = [f"({len(chain) - _CHAIN_SHOWN} more)"]
+        lines += [f"  From there to {origin.reached}:", *(f"    {link}" for link in chain), ""]
+    lines += _table(recent[-_STEPS_SHOWN:])
+    if origin.kind == "exception":
         return "\n".join(lines).rstrip()
-    chain = list(map(_link, origin.chain))
-    if len(chain) > _CHAIN_SHOWN:
-        chain[_CHAIN_SHOWN - 3 : -3] = [f"({len(chain) - _CHAIN_SHOWN} more)"]
-    lines += ["", f"  From there to {origin.reached}:", *(f"    {link}" for link in chain), ""]
     lines.append("  The weights are already changed." if origin.weights_changed else "  The weights are not updated.")
     if origin.ended_in:
         lines.append(f"  The program ended with {origin.ended_in} because of it.")
     return "\n".join([*lines, *([f"  {origin.caveat}"] if origin.caveat else [])])
 
 
+def _table(steps: Sequence[RecentStep]) -> list[str]:
+    rows = [("step", "loss", "gradient norm", "learning rate")]
+    for each in steps:
+        loss, norm, rate = (
+            "-" if n is None else f"{n:.4g}" for n in (each.loss, each.gradient_norm, each.learning_rate)
+        )
+        rows.append((str(each.step), loss, norm, rate))
+    return [*("  {:>8}  {:>11}  {:>13}  {:>13}".format(*row) for row in rows), ""] if steps else []
+
+
+def more_findings_as_text(findings: Sequence[Finding]) -> str:
+    named = ", ".join(each.tensor for each in findings[:_TENSORS_NAMED]) + ", ..." * (len(findings) > _TENSORS_NAMED)
+    return f"finding {_rule(findings[0])} holds for {len(findings):,} more: {named}"
+
+
 def finding_as_text(finding: Finding) -> str:
-    times = "once" if finding.count == 1 else f"{finding.count:,} times, first"
+    when = f"{finding.count:,} times, first at" if finding.count > 1 else "once at" if finding.is_event else "seen from"
     lines = _quoted(finding.line.file, finding.line.line) if finding.line else []
-    return "\n".join([f"finding {_rule(finding)}, {times} at step {finding.step}", *lines, f"  {finding.text}"])
+    return "\n".join([f"finding {_rule(finding)}, {when} step {finding.step}", *lines, f"  {finding.text}"])
 
 
 def _rule(finding: Finding) -> str:
@@ -72,6 +93,10 @@ def _link(op: ChainOp) -> str:
 def _link_fields(op: ChainOp) -> dict[str, Any]:
     fields = {"op": op.op, "phase": op.phase, "file": op.file, "line": op.line, "layer": op.layer or None}
     return fields | {"library": {"file": op.library.file, "line": op.library.line} if op.library else None}
+
+
+def _spike_fields(spike: SpikeFacts) -> dict[str, Any]:
+    return msgspec.structs.asdict(spike) | {"tensor": spike.tensor or None}
 
 
 def _frame(line: Line) -> str:
@@ -120,6 +145,7 @@ def as_data(origin: Origin, stop: Stop, recent: Sequence[RecentStep]) -> dict[st
         if examples
         else [],
         "examples_note": examples.text if examples else None,
+        "spike": _spike_fields(origin.spike) if origin.spike and not origin.received else None,
         "recent": msgspec.to_builtins(list(recent)),
         "traceback": origin.traceback or None,
         "arrays": None,

@@ -7,14 +7,18 @@ from typing import Any, NamedTuple, Protocol
 
 from msgspec import structs
 
+from ...schema import messages
 from ...schema.control import Orders, Stop
 from ...schema.origin import ChainOp
+from ...schema.timeline import Mark
 from ..console import warn
 from ..contract import Job
 from ..program_step import ProgramStep
 from ..stops import saving
 from ..stops.pauses import Release
 from ..stops.run_control import RunControl
+from ..timeline import TimelineRecorder
+from ..uplink.publisher import Publisher
 from . import election, report, terminal
 from .diagnosis import Fault
 from .options import FaultOptions
@@ -41,6 +45,8 @@ class Run(Protocol):
     job: Job | None
     orders: Orders
     faults: FaultPolicy
+    timeline: TimelineRecorder
+    publisher: Publisher
     control: RunControl
     program_step: ProgramStep
     lock: "threading.RLock"
@@ -73,6 +79,8 @@ class Responder:
         run.program_step.expire()
         with run.lock:
             stop = run.control.stop_at(fault)
+            run.timeline.mark(Mark(stop.step, "stop", stop.text))
+            run.publisher.send(messages.Charted(run.timeline.timeline()))
             if action == "pause" and run.can_pause:
                 return self._pause(self._saved(stop, fault), fault)
             gives_up = self._reason_to_give_up(fault)
@@ -115,8 +123,8 @@ class Responder:
     def _report_and_save(self, stop: Stop, fault: Fault, outcome: str) -> Stop:
         """Of a job's ranks, one writes the report, and each saves its own part."""
         job, path, origin = self._run.job, self.options.report, fault.origin
-        data = report.as_data(origin, stop, self._run.faults.recent())
-        self.latest = Told(report.as_text(origin, stop.step), data)
+        data = report.as_data(origin, stop, recent := self._run.timeline.recent())
+        self.latest = Told(report.as_text(origin, stop.step, recent), data)
         ballot = election.electing(path, job, self.count, stop.step, origin.received) if job and path else None
         with ballot or nullcontext(True) as is_elected:
             if is_elected:
@@ -124,7 +132,8 @@ class Responder:
                 self._print(stop, fault, outcome, written)
             elif job:
                 doing = "stops" if self.has_exited else "has a fault"
-                where = "the first to fail" if origin.kind == "exception" else f"where the {origin.born} was born"
+                places = {"exception": "the first to fail", "spike": "with the spike"}
+                where = places.get(origin.kind, f"where the {origin.born} was born")
                 warn(f"rank {job.rank} {doing} at step {stop.step}; the rank {where} reports it.")
         folder, ends = self.options.save, self.has_exited or origin.ended_in
         with election.holding_exit(folder, job, self.count) if job and folder and ends else nullcontext():
@@ -152,9 +161,10 @@ class Responder:
         if not self.prints:
             return
         if count == 1 or origin.ended_in or self.has_exited or self.options.on_fault == "pdb":
-            warn(report.as_text(origin, stop.step) + (f"\n  {outcome}" if outcome else ""))
+            warn(report.as_text(origin, stop.step, self._run.timeline.recent()) + (f"\n  {outcome}" if outcome else ""))
             for line in written or ():
                 warn(line)
         elif self.options.on_fault == "skip" or count.bit_count() == 1:
             example = f" {origin.examples.text}" if origin.examples and origin.examples.worst_first else ""
-            warn(f"the same fault came again at step {stop.step}, {count:,} times so far.{example} {outcome}")
+            again = f"{origin.headline}. A spike" if origin.spike else "the same fault"
+            warn(f"{again} came again at step {stop.step}, {count:,} times so far.{example} {outcome}")

@@ -22,8 +22,8 @@ from ..contract import Adapter, Job
 from ..faults import report
 from ..faults.diagnosis import Fault
 from ..faults.options import FaultOptions
-from ..faults.policy import FaultPolicy
 from ..program_step import ProgramStep
+from ..timeline import TimelineRecorder
 from ..uplink.publisher import Publisher
 from ..values import State, Value
 from ..variables.reading import FrameVariables
@@ -45,7 +45,7 @@ class Saving(Protocol):
     job: Job | None
     orders: Orders
     adapters: list[Adapter]
-    faults: FaultPolicy
+    timeline: TimelineRecorder
     publisher: Publisher
     program_step: ProgramStep
 
@@ -106,6 +106,7 @@ class Saver:
                     frames=frames,
                     extra_tensors=extras.tensors,
                     aliases=extras.aliases,
+                    timeline=run.timeline.timeline(),
                 )
                 path = draft.finish(self._header(stop, fault, is_automatic), contents)
         finally:
@@ -116,7 +117,7 @@ class Saver:
         return path
 
     def _header(self, stop: Stop, fault: Fault | None, is_automatic: bool) -> Header:
-        run, job, recent = self._run, self._run.job, self._run.faults.recent()
+        run, job, recent = self._run, self._run.job, self._run.timeline.recent()
         return Header(
             FORMAT,
             stop,

@@ -1,6 +1,7 @@
 """This is a session's side of the conversation with TensorBoard."""
 
 import itertools
+import time
 import uuid
 from collections.abc import Callable
 from typing import Literal
@@ -14,6 +15,7 @@ from ..stacks import is_own, was_in_a_stack
 from .connection import Connection, Target
 
 _MOST_FILES = 50
+_CHART_SECONDS = 1
 
 
 class Conversation:
@@ -33,22 +35,31 @@ class Conversation:
         self._identity, self._launch = uuid.uuid4().hex, session.launch
         self._last_orders = Orders(Plan("continue"))  # A restarted TensorBoard takes its breakpoints from these.
         self._reported: messages.Progress | None = None
+        self._charted, self._chart_due = 0, 0.0
         self._warned = self._was_welcomed = False
         session.control.pauses.is_announced = wait
 
     def greeting(self) -> messages.Hello:
         last, own = self._last_orders, self._session.orders
-        facts = own.until_nan, last.breakpoints, last.watches, own.on_exception
+        facts = own.until_nan, last.breakpoints, last.watches, own.on_exception, own.until_spike
         return messages.Hello(self._identity, self._launch, self._client, self._wait, *facts)
 
     def progress(self) -> messages.Progress | None:
         session = self._session
         if not self.connection.is_up:
             return None
+        if time.monotonic() >= self._chart_due:
+            self.send_timeline()
         moment = session.moment
         progress = messages.Progress(moment, session.program_step.at(moment.step), session.publisher.take_passed_hits())
         is_news, self._reported = progress != self._reported or bool(progress.passed_hits), progress
         return progress if is_news else None
+
+    def send_timeline(self) -> None:
+        timeline, self._chart_due = self._session.timeline, time.monotonic() + _CHART_SECONDS
+        if timeline.version != self._charted:
+            self._charted = timeline.version
+            self.connection.send(messages.Charted(timeline.timeline()))
 
     def received(self, message: messages.ToProgram) -> None:
         session = self._session
@@ -67,7 +78,7 @@ class Conversation:
             session.publisher.send(messages.Reply(message.id, list(itertools.islice(found, _MOST_FILES))))
             return
         if isinstance(message, messages.Welcome):
-            self.tab_url, self._wait, self._reported = message.url, False, None
+            self.tab_url, self._wait, self._reported, self._charted = message.url, False, None, 0
             self._was_welcomed = session.steps.is_shown = True
             session.control.history.forget()
             session.publisher.send_again()
@@ -101,7 +112,9 @@ class Conversation:
             return
         if self._last_orders.plan.mode != "detach":
             own = session.orders
-            session.obey(Orders(Plan("continue"), until_nan=own.until_nan, on_exception=own.on_exception))
+            session.obey(
+                Orders(Plan("continue"), (), own.until_nan, on_exception=own.on_exception, until_spike=own.until_spike)
+            )
         if not self._warned and self._client == "native":
             self._warned = True
             warn(f"lost TensorBoard ({reason}); training goes on, and reconnects if it comes back.")

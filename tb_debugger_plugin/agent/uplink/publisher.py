@@ -108,9 +108,13 @@ class Publisher:
             self.stand(("notice", key), messages.Notice(key, text))
 
     def find(self, finding: Finding) -> None:
-        if (key := ("finding", finding.key)) not in self._standing or finding.count > 1:
-            self.send_sources([finding.line] if finding.line else [])
-            self.stand(key, messages.Found(finding))
+        self.send_sources([finding.line] if finding.line else [])
+        self.stand(("finding", finding.key), messages.Found(finding))
+
+    def withdraw(self, finding: Finding) -> None:
+        with self._lock:
+            self._standing.pop(("finding", finding.key), None)
+            self.send(messages.Found(finding, holds=False))
 
     def count_passed_hit(self, tensor: str) -> None:
         with self._lock:

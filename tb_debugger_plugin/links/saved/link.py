@@ -18,6 +18,7 @@ from ...saved.reading import StoredStop, Unreadable
 from ...schema import messages
 from ...schema.control import Orders
 from ...schema.samples import Report
+from ...schema.timeline import Timeline
 from ...schema.variables import Listing
 from ...tensors import evaluation, expressions, limits
 from ...tensors.dtypes import Array, dtype_named, name_of, size_in_bytes
@@ -64,6 +65,7 @@ class SavedLink:
         for number, text in enumerate([self.problem[:1].upper() + self.problem[1:], *contents.notices]):
             yield messages.Notice(f"saved {number}", text)
         yield messages.Tensors(contents.catalog)
+        yield messages.Charted(contents.timeline or Timeline(recent=self._stored.header.recent[-_RECENT_STEPS:]))
         for path, lines in contents.sources.items():
             yield messages.SourceFile(path, lines)
         own = {name: name for name in self._handles if not name.startswith(COMPUTED)}

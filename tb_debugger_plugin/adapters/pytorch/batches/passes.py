@@ -59,6 +59,11 @@ class Pass:
         others = [value for each in self.inputs if (value := as_given(each)) and not name_among(found, value)]
         return found | {f"given.{place}": each for place, each in enumerate(others)}
 
+    @property
+    def has_side_door(self) -> bool:
+        """A tensor that left a module by a side door is known again only by its values, which a trial changes."""
+        return any(type(each) is Held and each.maker for entry in self.entries for each in entry.inputs)
+
     def inputs_by_call(self) -> list[list[Held]]:
         return [_data_of([each]) for each in self.calls]
 

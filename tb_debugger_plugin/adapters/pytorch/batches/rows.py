@@ -57,6 +57,11 @@ class Rows:
         shape, axis = self._layouts[held]
         return np.moveaxis(TorchValue(held.real()).numpy().reshape(shape), axis, 0)
 
+    def laid_out(self, held: Held) -> tuple[Any, int]:
+        """Gives the tensor in a shape in which its rows lie along one axis, and that axis."""
+        shape, axis = self._layouts[held]
+        return held.real().detach().reshape(shape), axis
+
     def axis_in(self, held: Held) -> int | None:
         """Gives None for a tensor in which the rows are merged with another axis."""
         shape, axis = self._layouts[held]
@@ -72,10 +77,10 @@ class Rows:
         """Gives each tensor with row `rows[i]` in the place of row i."""
         found = {}
         with private.unobserved():
-            for held, (shape, axis) in self._layouts.items():
-                tensor = held.real().detach()
-                chosen = tensor.reshape(shape).index_select(axis, torch.tensor(rows, device=tensor.device))
-                found[held] = chosen.reshape(tensor.shape).requires_grad_(held.requires_grad)
+            for held in self.tensors:
+                tensor, axis = self.laid_out(held)
+                chosen = tensor.index_select(axis, torch.tensor(rows, device=tensor.device))
+                found[held] = chosen.reshape(held.real().shape).requires_grad_(held.requires_grad)
         return {held: each for held, each in found.items() if held not in but}
 
     @cached_property

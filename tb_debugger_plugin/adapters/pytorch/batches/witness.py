@@ -66,6 +66,14 @@ class Witness:
         found = _examples([raised], given, rows, batch, Means(lambda held: None, rerun, True), parts=1)
         return batch, found if found.worst_first else None
 
+    def of_spike(
+        self, given: Pass, replayed: Replayed, parts: int
+    ) -> tuple[Rows, Batch, Callable[[examples.Blame], Examples]]:
+        """Gives the pass's rows, its batch, and a function that names the examples in some of those rows."""
+        rows = Rows(given, list(self._loaders.batches))
+        batch = self._batch(given, rows, replayed)
+        return rows, batch, lambda blame: _described(blame, rows.indices(blame.rows, None), given, rows, batch, parts)
+
     def completed(self, trace: Trace, given: Pass, means: Means, parts: int) -> Trace:
         """Gives the trace its batch and its examples. `parts` counts the step's passes."""
         rows = Rows(given, list(self._loaders.batches))
@@ -110,9 +118,7 @@ def _examples(chain: list[TracedOp], given: Pass, rows: Rows, batch: Batch, mean
         chain, axis = [entering(value, value.flaws(), ())], 0
     elif not (means.is_origin_sure or origin.received):
         return examples.unknown("the origin is not known for sure")
-    # A tensor that left a module by a side door is known again only by its values, which a trial changes.
-    has_side_door = any(type(each) is Held and each.maker for entry in given.entries for each in entry.inputs)
-    rerun = None if has_side_door else means.rerun
+    rerun = None if given.has_side_door else means.rerun
     trial = (lambda chosen: rerun(given.entries, rows.rearranged(chosen))) if rerun else None
     blame = examples.blame(chain, rows.size, trial, axis)
     indices = rows.indices(blame.rows, carrier) if blame.rows else Indices(None, "")
@@ -122,6 +128,10 @@ def _examples(chain: list[TracedOp], given: Pass, rows: Rows, batch: Batch, mean
         chosen = [clean[row % len(clean)] if row in blame.rows else row for row in range(rows.size)]
         if rerun is None or rerun(given.entries, rows.rearranged(chosen, but=strangers)) is not False:
             indices = Indices(None, "the pass also has an input that came from no DataLoader, which may be to blame")
+    return _described(blame, indices, given, rows, batch, parts)
+
+
+def _described(blame: examples.Blame, indices: Indices, given: Pass, rows: Rows, batch: Batch, parts: int) -> Examples:
     labels = (name for name in (LABELS, f"input.{LABELS}") if name in batch.tensors)
     tensor, axis = _best_to_show(given, rows, batch)
     return examples.described(

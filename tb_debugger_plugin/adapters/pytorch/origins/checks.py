@@ -6,12 +6,12 @@ from functools import cache
 from numbers import Real
 from typing import Any, TypeAlias
 
-from ....agent.contract import Adapter, Agent, Suspect, Update
+from ....agent.contract import Adapter, Agent, Suspect, Update, Verdict
 from ....schema.moment import Moment
 from ..compiler import Compiler
 from ..models import Models
 from ..replay.entries import Entry
-from ..replay.ranks import Ranks, Verdict
+from ..replay.ranks import Ranks
 from ..replay.readings import Readings
 from ..replay.recording import Recording
 from ..values import TorchValue, is_readable
@@ -34,7 +34,8 @@ class Checks:
         self, agent: Agent, adapter: Adapter, parts: tuple[Models, Tracer, Recording, Compiler, Weights, OriginFinder]
     ) -> None:
         self.losses: list[Any] = []  # No update has followed these yet.
-        self.readings, self.ranks = Readings(self._sighted), Ranks()
+        self.readings, self.ranks = Readings(self._sighted), Ranks("nonfinite")
+        self.spike_ranks = Ranks("spike")
         self.norm = math.nan  # This is the norm of the gradients that the latest check read.
         self.clipping: tuple[Any, float] | None = None  # `clip_grad_norm_` has found this norm, and had this bound.
         self._agent, self._adapter = agent, adapter
@@ -150,7 +151,7 @@ class Checks:
         self._models.buffers.is_start_of_recording = False
 
     def pass_over(self) -> None:
-        """The step was recorded only in case of an exception, and has come to its update without one."""
+        """The step was recorded only for Health or in case of an exception, and has come to its update."""
         self._recording.cut()
         self._recording.obstacle, self._batch = "", None
         self._models.buffers.is_start_of_recording = False

@@ -126,6 +126,14 @@ class OriginFinder(Replayer):
         """Says whether this process can run the step again by itself."""
         return not (self.traces_ops or self._models.is_sharded or self._models.threads.are_several)
 
+    def why_no_trials(self) -> str:
+        """Says why a pass of this step cannot be run again on other rows, if it cannot."""
+        if self.late_start:
+            return "this step was recorded only in part"
+        if self._models.is_sharded:
+            return "its weights are sharded, so one rank cannot run the step again"
+        return "" if self._may_replay else "ops are traced as they run, and no step is run again"
+
     def _completed(self, trace: Trace, bad: Suspect, replay: Replay | None, last: Entry | None) -> Trace:
         """Adds what is known of the data. `last` is the last entry of the pass that went wrong."""
         provenance = (replay.tracer if replay else self._tracer).provenance

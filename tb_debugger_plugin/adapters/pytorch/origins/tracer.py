@@ -53,8 +53,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         super().__init__()
         self.provenance = provenance
         self.is_tracing = False
-        self.is_on = False  # It is on the training thread's stack, to trace or for the observer.
-        self.observer: Callable[[str, Any, Any], None] | None = None  # For Health: the op, its arguments, its result.
+        self.is_on = False  # It is on the training thread's stack.
         self.optimizer: str | None = None  # The one that is updating.
         self.backward_caller: FrameType | None = None
         self._frames = FrameKeeper(peek) if guard and agent.shows_faults else None
@@ -199,8 +198,6 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         try:
             if guard:
                 guard.after(kind, args, result)
-            if self.observer:
-                self.observer(kind.name, args, result)
             if self.is_tracing:
                 self._trace(kind, args, kwargs, result, before)
         except Exception:

@@ -1,6 +1,7 @@
 """This runs a recording again, eagerly and under the tracer, and leaves the program as it found it."""
 
 import gc
+import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,6 +15,7 @@ from ....agent.faults.origins import Flow, TracedOp, next_order
 from ....agent.stacks import resolved
 from ....agent.values import Flaws, Value
 from ....schema.moment import Moment
+from ....tensors.dtypes import real as real_numbers
 from ....tensors.limits import MIB
 from .. import private, reductions
 from ..dataflow import accumulators_of
@@ -41,6 +43,10 @@ class Replay:
         self.differs = False  # Some result is not what the program got.
         self.failure = ""  # This says why some entry could not be run.
         self.substitutes: Mapping[Held, Any] = {}  # A trial runs on these in the place of the program's tensors.
+        self.measures_gradients = False
+        # The first is the last entry's, as its backward pass was given it. The second is known if it was asked for.
+        self.loss: float | None = None
+        self.gradient_norm: float | None = None
         self.has_bad_gradient = self.has_raised_again = False
         # Else a weight's gradient is let go as soon as it proves finite, so that there is no second set of them.
         self.keeps_gradients = True
@@ -79,6 +85,9 @@ class Replay:
             for weight, gradient in self._gradients.values():
                 if gradient is not None and gradient is self._suspect and weight.grad is not None:
                     self._examine(weight.grad)
+            if self.measures_gradients:
+                computed = (weight.grad for weight, _ in self._gradients.values() if is_readable(weight.grad))
+                self.gradient_norm = math.hypot(*(TorchValue(each).norm() for each in computed))
 
     @contextmanager
     def _isolated(self, weights: Sequence[Any]) -> Iterator[None]:
@@ -195,6 +204,8 @@ class Replay:
             if real is None:
                 continue
             self._note_loss(real, replayed)
+            if self.entry is self._entries[-1] and is_readable(replayed):
+                self.loss = (self.loss or 0) + mean_of(replayed)
             if real is self._suspect:
                 self._examine(replayed)
             if self.entry and is_readable(real) and TorchValue(real).flaws():
@@ -275,6 +286,10 @@ class Replay:
     def was_given(self, tensor: Any) -> bool:
         """Says whether the tensor is the program's own, and not one that the replay has computed."""
         return any(isinstance(each, Held) and value is tensor for each, value in self._values.items())
+
+
+def mean_of(loss: Any) -> float:
+    return float(real_numbers(TorchValue(loss).numpy()).mean())
 
 
 def _is_flawed(held: Held) -> bool:

@@ -1,4 +1,4 @@
-"""A step with collective ops in it can be replayed only by all ranks together. This is how they agree to.
+"""Ranks must replay a step with collective ops together, and skip a spike together. This is how they agree to.
 
 They meet in the job's key-value store and not in a collective op, so a rank that is not armed, or has gone, costs the
 others a short wait and never a hang.
@@ -8,18 +8,18 @@ import os
 import uuid
 from contextlib import suppress
 from datetime import timedelta
-from typing import Literal
 
 import torch
 
+from ....agent.contract import Verdict
 from .. import private
 
 _PATIENCE = timedelta(seconds=10)
 _MOST_MISSES = 3
+_MOST_COMPARED = 16
 _PREFIX = "tb-debugger"
 _BITS = 20  # One counter holds three: the ranks that have come, those with a bad gradient, and those with a bad loss.
 
-Verdict = Literal["clean", "gradient", "loss"]
 _VERDICTS: tuple[Verdict, ...] = ("clean", "gradient", "loss")
 
 
@@ -30,10 +30,22 @@ def shared_id() -> str:
     return f"parent {os.getppid()}"
 
 
+def exchange(own: bytes) -> dict[int, bytes]:
+    """Rank 0 gets what some of the others have published, and they get what it has."""
+    with suppress(RuntimeError):
+        if private.has_process_group():
+            store, rank, size = private.job_store(), torch.distributed.get_rank(), torch.distributed.get_world_size()
+            store.set(f"{_PREFIX}/published/{rank}", own)
+            keys = {each: f"{_PREFIX}/published/{each}" for each in ([0] if rank else range(1, size)[:_MOST_COMPARED])}
+            return {each: store.get(key) for each, key in keys.items() if store.check([key])}
+    return {}
+
+
 class Ranks:
     """It tells the other ranks what this one has found at an update, and learns the worst that any has."""
 
-    def __init__(self) -> None:
+    def __init__(self, topic: str) -> None:
+        self._prefix = f"{_PREFIX}/{topic}"
         self._is_counted = False
         self._process = os.getpid()  # A forked child shares the connection to the store, and must not use it.
         self._misses = 0
@@ -43,15 +55,15 @@ class Ranks:
         if is_armed != self._is_counted and private.has_process_group() and os.getpid() == self._process:
             self._is_counted = is_armed
             with suppress(RuntimeError):
-                private.job_store().add(f"{_PREFIX}/armed", 1 if is_armed else -1)
+                private.job_store().add(f"{self._prefix}/armed", 1 if is_armed else -1)
 
     def agree(self, update: int, own: Verdict) -> Verdict | None:
         """Gives None unless every rank comes with the same number of `update`."""
         if self._misses >= _MOST_MISSES or not private.has_process_group():
             return None
-        store, size, key = private.job_store(), torch.distributed.get_world_size(), f"{_PREFIX}/{update}"
+        store, size, key = private.job_store(), torch.distributed.get_world_size(), f"{self._prefix}/{update}"
         with suppress(RuntimeError):
-            if store.add(f"{_PREFIX}/armed", 0) < size:
+            if store.add(f"{self._prefix}/armed", 0) < size:
                 return None
             place = _VERDICTS.index(own)
             total = store.add(f"{key}/count", 1 + (1 << _BITS * place if place else 0))

@@ -45,6 +45,7 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
         self.is_updating = False
         self.owner: int | None = threading.get_ident()
         self.running: Entry | None = None
+        self.observer: Callable[[Entry, Any, Any], None] | None = None  # Health sees each call's arguments and result.
         self._agent, self._recording, self._checks, self._tracer = agent, recording, checks, tracer
         self._finder = finder
         self._notes, self._thread = Notes(), _Thread()
@@ -143,6 +144,8 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
             self.running = None
             try:
                 recording.end(entry, result)
+                if self.observer:
+                    self.observer(entry, args, result)
             except Exception:
                 with self._agent.error_boundary:
                     raise

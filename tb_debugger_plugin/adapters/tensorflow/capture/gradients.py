@@ -152,6 +152,7 @@ class Gradients:
         agent = self._agent
         if tf.executing_eagerly():
             agent.backward_began()
+            self._journal.show_activations()
         for scaled in filter(is_plain_tensor, tf.nest.flatten(target)):
             loss = scaled if (unscaled := self.unscaled.get(scaled)) is None else unscaled
             if agent.demand.taps or not tf.executing_eagerly():
@@ -159,6 +160,7 @@ class Gradients:
             if tf.executing_eagerly():
                 agent.loss_computed(self._adapter, loss)
                 self.has_differentiated = True
+                self._journal.losses += [loss] if agent.demand.until_spike else []
                 self._losses = [*self._losses[-_MOST_LOSSES:], loss] if agent.demand.until_nan else []
 
     def _after_backward(self, weights: list[Any], result: Any) -> Any:
@@ -224,18 +226,24 @@ class Gradients:
             return tensors, False
         if call:
             agent.update_began(call.optimizer)
+        if agent.demand.samples_health and _is_first_replica():
+            agent.health.updating(weights, {name: value_of_tensor(each) for name, each in given}, scale)
         if agent.demand.taps and _is_first_replica():
-            agent.gradients_ready(self._tensors.tap_gradients(names, tensors), weights, scale)
+            agent.gradients_ready(self._tensors.tap_gradients(names, tensors))
         pairs = zip(names, tensors, strict=True)
         suspects = [Suspect("gradient", name, parts_of(each)[0]) for name, each in pairs if _is_gradient(each)]
         losses, update = self._set_aside_skipped(suspects), Update(suspects, scale=scale)
         if agent.demand.until_nan and suspects:
             loss, norm, rate = eager_numbers(call and call.optimizer, losses, [each.tensor for each in suspects])
+            self._journal.gradients = [each.tensor for each in suspects]
             if math.isfinite(norm):  # Then so is every gradient, and none need be read again.
                 suspects = [each._replace(tensor=None) for each in suspects]
             is_whole = not (_is_mirrored() or (call and call.is_accumulating))
             update = Update(suspects, scale=scale, loss=loss, norm=norm if is_whole else None, learning_rate=rate)
-        return tensors, agent.check(self._adapter, update)
+        try:
+            return tensors, agent.check(self._adapter, update)
+        finally:
+            self._journal.losses, self._journal.gradients = [], []
 
 
 def _is_mirrored() -> bool:

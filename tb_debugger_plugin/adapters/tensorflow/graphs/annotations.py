@@ -10,6 +10,7 @@ from ....agent.call_names import CallNames
 from ....agent.values import Value
 from ....schema.catalog import Line, TensorInfo
 from ....schema.origin import Phase
+from ...activations import OpGraph
 from .. import private
 
 _ATTRIBUTE = "_tb_debugger_annotations"
@@ -102,6 +103,17 @@ def annotations_of(graph: Any) -> Annotations:
         annotations = Annotations()
         setattr(graph, _ATTRIBUTE, annotations)
     return annotations
+
+
+def layers_among(infos: Iterable[TensorInfo]) -> list[str]:
+    return [info.name for info in infos if info.kind == "activation"]
+
+
+OPS = OpGraph(
+    lambda tensor: tensor.op.type,
+    lambda tensor: tensor.op.inputs,
+    lambda tensor: layers_among(annotations_of(tensor.graph).infos.get(tensor.name, ())),
+)
 
 
 def named_inputs(

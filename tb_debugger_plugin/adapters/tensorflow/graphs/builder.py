@@ -1,5 +1,6 @@
 """This works out which variant of a function the demand calls for, and builds it the first time."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +17,7 @@ from .annotations import TapPoint
 from .functions import Function, Key, is_unrepeatable
 from .lines import has_line_points, line_points
 from .recovery import Recovery
-from .seeded_random import take_over_seeded_ops
+from .seeded_random import is_seeded, take_over_seeded_ops
 from .stash import Stash
 from .taps import TapHandler
 from .variants import Export, Recipe, Variant, build
@@ -28,6 +29,9 @@ _COPIED_TO_HOST = (
     "To be able to take back a bad update, Run until NaN copies {:,.0f} MiB of variables to the host at each step, "
     "which slows it down. They do not fit in the debugger's memory on the device."
 )
+_RUNS_BEFORE_SAMPLING = 7  # Building a variant takes as long as many steps, so a short run is spared it.
+_SAMPLED_ELEMENTS = 1 << 18
+_USUAL_LENGTH = 128  # This stands for a size that differs from call to call.
 _MOST_VARIANTS = 8  # A function keeps so many. The one that was used longest ago makes way.
 
 
@@ -39,6 +43,7 @@ class _Form(NamedTuple):
     # The kinds of tensor to return, for Live and Health. A returned tensor's buffer cannot be reused in place, and
     # a variant for each choice of tensors would stall the training whenever the user scrolls.
     looks: frozenset[str]
+    first_rows: bool  # Only Health looks, unasked, so those tensors are cut short and take little memory.
     checks: bool
     records: bool  # A fault may follow, so what the call began with is put aside.
     lines: MarkedLines
@@ -59,6 +64,7 @@ class Built:
     checks: bool
     weights: list[int]  # These are the positions of the trained weights among the arguments.
     checked: list[Key]  # These exports are the losses and the gradients.
+    losses: set[Key]
 
 
 class Builder:
@@ -73,10 +79,11 @@ class Builder:
         demand = agent.demand
         lines = self.lines_in(function)
         taps = demand.may_pause or bool(lines) or ("breakpoint" in function.roles and agent.can_pause)
-        is_viewed = (demand.live or demand.samples_health) and not taps
+        samples = demand.samples_health and (not demand.samples_unasked or self._may_sample_unasked(function))
         waits_at = self._waits_at(function) if taps else frozenset()
-        looks = self._kinds_wanted() if is_viewed else frozenset()
-        form = _Form(taps, waits_at, looks, demand.until_nan, demand.records, lines)
+        looks = self._kinds_wanted(samples) if (demand.live or samples) and not taps else frozenset()
+        first_rows = bool(looks) and not demand.live and demand.samples_unasked
+        form = _Form(taps, waits_at, looks, first_rows, demand.until_nan, demand.records, lines)
         if not taps:
             agent.listing.notice("xla", "")
         if not any(form) and not function.seeded_ops:
@@ -102,12 +109,20 @@ class Builder:
         is_certain = demand.keeps == "expected" and (is_involved or demand.decider.plan.mode != "continue")
         return (names - function.derived_names) | asked if is_certain or function.always_breaks else asked
 
-    def _kinds_wanted(self) -> frozenset[str]:
+    def _may_sample_unasked(self, function: Function) -> bool:
+        """A second variant must not compile again, restart a seeded sequence, or differ from another worker's."""
+        if function.runs < _RUNS_BEFORE_SAMPLING or self._agent.job:
+            return False
+        inner = [each for each, _ in function.walk()]
+        has_own_draws = function.seeded_ops is None and any(is_seeded(node) for each in inner for node in each.nodes)
+        return not (has_own_draws or any(each.is_xla for each in inner))
+
+    def _kinds_wanted(self, samples: bool) -> frozenset[str]:
         agent = self._agent
         shown = frozenset(info.kind for name in agent.demand.live if (info := agent.listing.known(name)))
         # The default view has both, and one variant serves whichever of them are on screen.
         shown |= {"input", "activation"} if shown & {"input", "activation"} else set()
-        return (shown & _TAPPED_KINDS) | (_HEALTH_KINDS if agent.demand.samples_health else set())
+        return (shown & _TAPPED_KINDS) | (_HEALTH_KINDS if samples else set())
 
     def _build(self, function: Function, form: _Form, args: list[Any]) -> Built:
         agent = self._agent
@@ -117,13 +132,16 @@ class Builder:
                 agent.listing.notice("seeded ops", _OTHER_NUMBERS)
 
         kinds = form.looks.union(_BATCH_KINDS if form.checks and not agent.only_checks else ())
+        cut = {"activation", "op", "watch"} | ({"input"} if agent.only_checks else set())
 
         def exports(inner: Function) -> Iterator[Export]:
             for point in inner.points:
                 if any(slot.info.kind in kinds for slot in point.slots) or (form.checks and point.is_checked):
                     for slot in point.slots:
                         for tensor in slot.tensors:
-                            yield Export((inner.references[tensor.name],), tensor.dtype, point, slot.info.name)
+                            rows = _rows_to_sample(tensor) if form.first_rows and slot.info.kind in cut else 0
+                            key = (inner.references[tensor.name],)
+                            yield Export(key, tensor.dtype, point, slot.info.name, first_rows=rows)
             if form.checks:
                 yield from _unrepeatable_outputs(inner)
                 for loss in () if function.differentiates else inner.annotations.losses:
@@ -136,7 +154,7 @@ class Builder:
         tap, stash = self._taps.host_function if form.taps else None, Stash()
         at_lines = partial(line_points, marked=form.lines)
         variant = build(function, Recipe(exports, tap, waits_at, at_lines, stash, function.seeded_ops or {}))
-        if form.looks:
+        if form.looks and not form.first_rows:
             self._taps.note_unseen(function, variant, form.looks)
         trained = {name for point in function.all_points for name in point.weights}
         weights = [place for place, each in enumerate(args) if self._handle_names.get(each) in trained]
@@ -148,7 +166,15 @@ class Builder:
             text = _COPIED_TO_HOST.format(wrapper.bytes_to_host / MIB)
             warn(text) if agent.only_checks else agent.listing.notice("copied to host", text)
         keys = [each.key for each in checked.values()]
-        return Built(variant, wrapper, Recovery(function, variant, wrapper, stash), form.checks, weights, keys)
+        losses = {each.key for each in checked.values() if each.point and each.point.is_loss}
+        return Built(variant, wrapper, Recovery(function, variant, wrapper, stash), form.checks, weights, keys, losses)
+
+
+def _rows_to_sample(tensor: Any) -> int:
+    """Gives 0 if all of them are few enough."""
+    if not tensor.shape.rank or (tensor.shape.num_elements() or math.inf) <= _SAMPLED_ELEMENTS:
+        return 0
+    return max(1, _SAMPLED_ELEMENTS // math.prod(size or _USUAL_LENGTH for size in tensor.shape[1:]))
 
 
 def _is_checked(export: Export) -> bool:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from ....agent.contract import MarkedLines
-from ....schema.catalog import TensorInfo
+from ....schema.catalog import Line, TensorInfo
 from .. import private
 from .annotations import Setting, Slot, TapPoint, annotations_of
 
@@ -38,7 +38,8 @@ class Function:
         self.name: str = atomic.name.decode()
         self.definition = atomic.cached_definition
         self.runs = 0
-        self.was_called = self.was_examined = False
+        self.was_called = False
+        self.double_softmax: list[tuple[str, Line | None]] | None = None  # It is None until Health has looked.
         self.seeded_ops: Mapping[Key, Callable[..., Any]] | None = (
             None  # Its seeded random ops, once they are taken over.
         )

@@ -4,10 +4,11 @@ from typing import Any
 
 from ....agent.contract import Agent
 from ....agent.stacks import user_stack
-from ....schema.catalog import user_line
-from ..origins.journal import COMPARISONS
+from ....schema.catalog import Line, user_line
+from ...activations import describe_double_softmax
+from ..origins.journal import COMPARISONS, PROBABILITIES, TAKING_LOGITS
 from ..values import lines_of
-from .annotations import Setting, named_inputs
+from .annotations import OPS, Setting, named_inputs
 from .functions import Function
 
 _RETRACES = 5
@@ -42,11 +43,20 @@ class HealthProbe:
             agent.health.find("retracing", agent.moment.step, text, user_line(user_stack()))
 
     def examine(self, function: Function) -> None:
-        if function.was_examined:
-            return
-        function.was_examined = True
+        """It is called in each sampled step, and looks at the graph in the first."""
+        if function.double_softmax is None:
+            function.double_softmax = []
+            self._look_at_ops(function, function.double_softmax)
+        for text, line in function.double_softmax if function.differentiates else ():
+            self._agent.health.suspect("double_softmax", text, line)
+
+    def _look_at_ops(self, function: Function, found: list[tuple[str, Line | None]]) -> None:
         for inner, _ in function.walk():
             for node in inner.nodes:
+                if node.op in TAKING_LOGITS and inner.setting(node, Setting()).phase == "forward":
+                    op = inner.op(node.name)
+                    if (source := OPS.source_of(op.inputs[0])) in PROBABILITIES:
+                        found.append((describe_double_softmax(source), user_line(lines_of(op.traceback))))
                 if node.op in COMPARISONS and inner.setting(node, Setting()) == Setting():
                     self._check_broadcast(inner, inner.op(node.name))
 

@@ -209,6 +209,9 @@ class Runner(Interpreter):
         if is_finite and function.differentiates:
             self._journal.has_trained = True
             agent.found_finite(numbers)
+        if agent.demand.until_spike:
+            self._journal.losses += [called.exported[key] for key in built.losses]
+            self._journal.gradients = [called.exported[key] for key in built.checked if key not in built.losses]
         called.is_running = True
         try:
             gradients, weights, scale = ((), (), None) if is_finite else self._evidence(called, built)[:3]
@@ -216,8 +219,9 @@ class Runner(Interpreter):
                 rollback = CallRollback(called, may_be_kept=agent.job is not None or not agent.never_lets_through)
                 loss, norm, rate = numbers.loss, numbers.norm, numbers.learning_rate
                 agent.check(self._adapter, Update(gradients, weights, scale, rollback, False, loss, norm, rate))
+                self._journal.losses = []
         finally:
-            called.is_running = False
+            called.is_running, self._journal.gradients = False, []
 
     def _evidence(self, called: Called, built: Built) -> Update:
         """The call's sum is not finite. This reports its losses, and gives the rest."""
@@ -230,7 +234,7 @@ class Runner(Interpreter):
             elif point and point.is_checked:
                 gradients.append(Suspect("gradient", export.name, tensor))
                 scale = scale or point.scale
-            if point and point.role == "tensor":
+            if point and point.role == "tensor" and not export.first_rows:
                 called.named[export.name] = tensor
         if called.function.differentiates and not _has_skipped_itself(called, built):
             for loss in losses:

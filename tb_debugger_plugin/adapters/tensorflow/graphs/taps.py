@@ -13,7 +13,7 @@ from ....tensors.dtypes import Array
 from ...identity import IdentityMap
 from ...layers import report_derived
 from ..values import TensorValue, value_of_parts
-from .annotations import Slot, TapPoint
+from .annotations import OPS, Slot, TapPoint
 from .edits import why_edit_is_lost
 from .functions import Function
 from .variants import Export, Variant
@@ -59,6 +59,7 @@ class TapHandler:
                     rest = iter(tensors)
                     for point, count in zip(points, counts, strict=True):
                         own = list(itertools.islice(rest, count))
+                        self._measure(point, own)
                         self._meet(point, own, results if point is points[-1] else [])
             except BaseException as error:  # TensorFlow would turn it into an UnknownError.
                 self._pending = error
@@ -72,10 +73,31 @@ class TapHandler:
             raise error
 
     def look(self, exports: Sequence[Export], tensors: Sequence[Any]) -> None:
-        is_sampling, shown = self._agent.demand.samples_health, self._agent.demand.live
+        shown = self._agent.demand.live
         for point, group in itertools.groupby(zip(exports, tensors, strict=True), lambda pair: pair[0].point):
-            if point and (is_sampling or any(slot.info.name in shown for slot in point.slots)):
-                self._meet(point, [tensor for _, tensor in group], None)
+            if point:
+                self._measure(point, parts := [tensor for _, tensor in group])
+                if any(slot.info.name in shown for slot in point.slots):
+                    self._meet(point, parts, None)
+
+    def _measure(self, point: TapPoint, parts: list[Any]) -> None:
+        agent, health = self._agent, self._agent.health
+        if not agent.demand.samples_health or not point.slots or point.slots[0].derive:
+            return
+        first, rest = point.slots[0], iter(parts)
+        if point.role == "activation":
+            health.activation(first.info.op, OPS.layers_behind(first.tensors[0]), TensorValue(parts[0]))
+        elif point.role == "tensor" and first.info.kind in ("input", "activation"):
+            health.output(first.info.name, TensorValue(parts[0]))
+        elif point.role in ("computed", "gradients", "update"):
+            values = {
+                slot.info.name: value_of_parts(list(itertools.islice(rest, len(slot.tensors)))) for slot in point.slots
+            }
+            if point.role == "computed":
+                for name, value in values.items():
+                    health.computed(name.removesuffix(".grad"), value.snapshot())
+            elif point.is_first_replica and point.role == ("update" if agent.has_optimizer else "gradients"):
+                health.updating(point.weights, values, point.scale)
 
     def _meet(self, point: TapPoint, parts: list[Any], results: list[Any] | None) -> None:
         """An edit goes into `results`. That is empty if the graph has gone on already, and None after the call."""
@@ -87,21 +109,13 @@ class TapHandler:
             agent.traced_line_ran(point.stack, values)
         elif point.slots and (derive := point.slots[0].derive):
             report_derived(agent, point.slots[0].info, derive(list(map(TensorValue, parts))), point.stack)
-        elif point.role == "activation":
-            if agent.demand.samples_health:
-                slot = point.slots[0]
-                agent.health.activation(slot.info.op, slot.info.name, slot.tensors[0].name, TensorValue(parts[0]))
-        elif point.role == "computed":
-            for slot, value, _ in self._wanted(point, parts, None) if agent.demand.samples_health else ():
-                agent.health.computed(slot.info.name.removesuffix(".grad"), value.snapshot())
         elif point.role == "tensor":
             for slot, value, write in self._wanted(point, parts, results):
-                key = slot.tensors[0].name if slot.info.kind == "activation" else None
                 write = None if slot.info.kind in ("labels", "loss", "watch") else write
-                agent.tensor_computed(slot.info.name, value, key, write, point.stack)
+                agent.tensor_computed(slot.info.name, value, None, write, point.stack)
         elif point.is_first_replica and point.role == ("update" if agent.has_optimizer else "gradients"):
             gradients = {slot.info.name: (value, write) for slot, value, write in self._wanted(point, parts, results)}
-            agent.gradients_ready(gradients, point.weights, point.scale, point.stack)
+            agent.gradients_ready(gradients, point.stack)
 
     def _wanted(
         self, point: TapPoint, parts: list[Any], results: list[Any] | None

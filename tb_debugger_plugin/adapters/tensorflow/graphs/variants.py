@@ -41,6 +41,7 @@ class Export:
     name: str = ""
     is_unused_loss: bool = False  # It is a loss that the function does not differentiate.
     is_flag: bool = False  # Only one boolean is returned, which says whether the tensor is finite.
+    first_rows: int = 0  # Only so many rows are returned, as a copy, which lets the tensor itself go.
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,8 @@ class _Rewrite:
             export, reference = replace(own, key=(*self._place.path, reference)), self._tapped.get(reference, reference)
             if export.is_flag:
                 export, reference = replace(export, dtype=tf.bool), self._add_flag(reference, export.dtype)
+            if export.first_rows:
+                export, reference = replace(export, key=(*export.key, "first rows")), self._add_cut(reference, export)
             self._exports.append((position, reference, export))
         self._exports.sort(key=lambda each: each[0])
         for _, reference, export in self._exports:
@@ -192,6 +195,12 @@ class _Rewrite:
         shape, axis = add_constant(definition, [-1], tf.int32), add_constant(definition, 0, tf.int32)
         flat = add_node(definition, "Reshape", [f"{finite.name}:y:0", shape], T=tf.bool.as_datatype_enum)
         return f"{add_node(definition, 'All', [f'{flat.name}:output:0', axis]).name}:output:0"
+
+    def _add_cut(self, reference: str, export: Export) -> str:
+        definition, dtype = self._definition, export.dtype.as_datatype_enum
+        bounds = [add_constant(definition, [each], tf.int32) for each in (0, export.first_rows, 1)]
+        rows = add_node(definition, "StridedSlice", [reference, *bounds], T=dtype, Index=tf.int32.as_datatype_enum)
+        return f"{add_node(definition, 'DeepCopy', [f'{rows.name}:output:0'], T=dtype).name}:y:0"
 
     def _host_node(
         self, op: str, host: Callable[..., Any], inputs: list[str], takes: list[Any], gives: list[Any], device: str = ""

@@ -25,11 +25,14 @@ from ....agent.values import Flaws, Value
 from ....schema.moment import Moment
 from ...identity import IdentityMap
 from .. import devices, private
+from ..graphs.functions import VARIABLE_WRITES
 from ..values import TensorValue, assign_variable, read_variable
 from .datasets import Datasets
+from .earlier_state import before_writes
 from .entries import Called, Dropped, Executed, flaws_of, numbers_of
 from .guilty_batch import Batches
 from .journal import Journal
+from .passes import Pass
 from .provenance import Provenance
 from .raised import FailedCall, rows_that_raise
 from .replay import Replay, Shown
@@ -115,7 +118,13 @@ class OriginFinder:
         return None
 
     def restore(self) -> None:
-        """Moving averages and metrics took the NaN in during the forward pass."""
+        """Moving averages and metrics took the NaN or the spike in during the forward pass."""
+        entries = self._journal.since_guilty_pass()
+        changed = {id(each.inputs[0]): each.inputs[0] for each in entries if _is_models_write(each)}
+        for key, earlier in before_writes(entries).items():
+            if key in changed and earlier.dtype.is_floating:
+                with private.unobserved():
+                    assign_variable(changed[key], earlier)
         for handle, earlier in self._journal.earlier_values():
             if _spoiled(handle, earlier) is None:
                 continue
@@ -187,6 +196,17 @@ class OriginFinder:
                 found = self.batches.examples_of(guilty, batch, partial(rows_that_raise, called, op, guilty))
             return FailedStep(_named_tensors((), shown.tensors if op else {}), batch, op, found)
 
+    def shown_pass(self, entry: Executed | Called) -> tuple[Pass, list[tuple[str, Value, Moment]]]:
+        """Gives the pass that the entry is part of, and the named tensors that its compiled calls computed."""
+        shown, batches = Shown(), {}
+        for called in self.batches.pass_with(entry, {}).entries:
+            if isinstance(called, Called) and called.function.roles:
+                replay = Replay(called, Provenance(self._handle_names.get), shown)
+                if _run(replay, called.exported[called.checked[0]] if called.checked else None):
+                    shown.tensors.clear()
+                batches[called] = replay.batch
+        return self.batches.pass_with(entry, batches), _named_tensors((), shown.tensors)
+
     def _with_batch(self, trace: Trace, examined: _Examined, suspect: Any) -> Trace:
         """Without a `suspect`, the pass is not run again to test which rows are to blame."""
         chain = chain_to(trace.end)
@@ -226,6 +246,10 @@ class OriginFinder:
                 batches[entry] = replay.batch
                 shown.is_settled |= any(entry.exported[key] is suspect for key in entry.checked)
         return _Examined(provenance, calls, shown, caveat, may_be_xla, starts, batches)
+
+
+def _is_models_write(entry: Executed | Called) -> bool:
+    return isinstance(entry, Executed) and entry.setting.in_model and entry.type.startswith(VARIABLE_WRITES)
 
 
 def _named_tensors(

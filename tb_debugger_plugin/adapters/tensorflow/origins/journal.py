@@ -11,17 +11,19 @@ import tensorflow as tf
 from ....agent.contract import Agent
 from ....agent.stacks import user_frame, user_stack
 from ....schema.catalog import Kind, TensorInfo, user_line
-from ...identity import IdentityKey, IdentityMap
+from ...activations import OpGraph, describe_double_softmax
+from ...identity import IdentityMap
 from ...layers import Nesting
 from .. import devices, private
-from ..graphs.annotations import Setting, named_inputs
+from ..graphs.annotations import Setting, layers_among, named_inputs
 from ..graphs.functions import ACTIVATIONS, VARIABLE_WRITES
-from ..values import TensorValue
-from .entries import Called, Dropped, Executed, flaws_of
+from .entries import Called, Dropped, Executed, flaws_of, numbers_of
 from .given import Given
 from .shedding import SMALL_ELEMENTS, Shedder
 
 COMPARISONS = frozenset({"Sub", "SquaredDifference", "Mul"})
+TAKING_LOGITS = frozenset({"LogSoftmax", "SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits"})
+PROBABILITIES = ("Softmax", "Sigmoid")
 _MOST_ENTRIES = 200_000
 _MOST_AHEAD = 200
 # Keras runs these at every step, and no number comes out of them.
@@ -47,6 +49,9 @@ class Journal:
         self.entries: list[Executed | Called] = []
         self.given = Given()
         self.guilty_from: int | None = None  # The pass that went wrong began at this place among the entries.
+        # These are the losses since the latest update, and the gradients of the one that is being checked for a spike.
+        self.losses: list[Any] = []
+        self.gradients: list[Any] = []
         self.is_on = False
         self.has_trained = False  # Until then, a write to a variable only loads or initializes it.
         self.written: dict[int, Any] = {}  # The handles of variables written outside any layer and optimizer.
@@ -60,6 +65,8 @@ class Journal:
         self._by_attributes: dict[int, tuple[Executed, Any]] = {}
         self._producers: dict[int, Executed | Called] = {}
         self._infos: IdentityMap[list[TensorInfo]] = IdentityMap()
+        self._activations: list[Executed] = []  # Health has yet to measure these, whose layers may not have returned.
+        self._ops = OpGraph(self._type_of, self._given_to, lambda tensor: layers_among(self.infos_of(tensor)))
         self._callback: Callable[..., None] = self._note
 
     def turn(self, on: bool) -> None:
@@ -129,13 +136,26 @@ class Journal:
     def _show_health(self, op: Executed) -> None:
         health = self._agent.health
         if op.type in ACTIVATIONS:
-            given, got = IdentityKey(op.inputs[0]), IdentityKey(op.outputs[0])
-            health.activation(ACTIVATIONS[op.type], given, got, TensorValue(op.outputs[0]))
+            self._activations.append(op)
+        elif op.type in TAKING_LOGITS and (source := self._ops.source_of(op.inputs[0])) in PROBABILITIES:
+            health.suspect("double_softmax", describe_double_softmax(source), user_line(user_stack()))
         elif op.type in COMPARISONS and not op.setting.in_model:
             predicted = [bool(self.inputs_of(each, "activation")) for each in op.inputs]
             if predicted[0] != predicted[1]:
                 shapes = [tuple(each.shape) for each in op.inputs]
                 health.check_broadcast(op.type, shapes, self._agent.moment.step, user_line(user_stack()))
+
+    def show_activations(self) -> None:
+        activations, self._activations = self._activations, []
+        for op in activations:
+            if value := numbers_of(op.outputs[0]):
+                self._agent.health.activation(ACTIVATIONS[op.type], self._ops.layers_behind(op.outputs[0]), value)
+
+    def _type_of(self, tensor: Any) -> str:
+        return str(getattr(self._producers.get(id(tensor)), "type", ""))
+
+    def _given_to(self, tensor: Any) -> Any:
+        return getattr(self._producers.get(id(tensor)), "inputs", ())
 
     def forward_of(self, attributes: Any) -> Executed | None:
         """The tape hands a gradient function the very tuple of attributes that the op callback got."""
@@ -151,7 +171,7 @@ class Journal:
         def name_of(each: Any) -> str | None:
             return next((info.name for info in reversed(self.infos_of(each)) if only in (None, info.kind)), None)
 
-        return named_inputs(tensor, name_of, lambda each: getattr(self._producers.get(id(each)), "inputs", ()))
+        return named_inputs(tensor, name_of, self._given_to)
 
     def note_pass_end(self) -> None:
         if self.entries:
@@ -200,6 +220,7 @@ class Journal:
         self._infos.entries.clear()
         self._step_end = self._elements = self._fresh_bytes = self._looked_over = self._unbroken_from = 0
         self.given.clear()
+        self.losses, self._activations = [], []
         self.guilty_from = None
 
     def earlier_values(self) -> list[tuple[Any, Any]]:

@@ -69,6 +69,16 @@ class Pass:
             changed |= dict(zip(map(id, shares), parts, strict=True))
         return changed
 
+    def fits(self, kept: Sequence[Any]) -> bool:
+        """Says whether these tensors of an earlier batch could take the place of this one's."""
+        own = [(shares[0].dtype, shares[0].ndim) for shares in self.by_row]
+        return not self.is_shared and own == [(each.dtype, each.ndim) for each in kept]
+
+    def filled_from(self, kept: Sequence[Any]) -> dict[int, Any]:
+        """This is `rearranged` for a batch that is made of the rows of those."""
+        pairs = zip(self.by_row, kept, strict=True)
+        return {id(own): tf.gather(each, tf.range(len(own)) % len(each)) for (own,), each in pairs}
+
     def tensors(self) -> dict[str, Value]:
         """A source is left out if the model or a loss was given it as it is."""
         values = {name: _value(each) for name, each in self.named.items()}

@@ -1,7 +1,7 @@
 """This runs a pass again with some rows of its batch replaced by others, to see whether its fault comes again."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import tensorflow as tf
@@ -22,23 +22,36 @@ class Trial:
     def __init__(self, guilty: Pass, suspect: Any) -> None:
         """If the pass did not compute the `suspect`, which may be a sum over passes, any bad gradient counts."""
         self._entries, self._rearranged = guilty.entries, guilty.rearranged
-        self._suspect = suspect if any(each is suspect for entry in self._entries for each in _results(entry)) else None
+        self._suspect = (
+            suspect if any(each is suspect for entry in self._entries for each in results_of(entry)) else None
+        )
         self._last_use = {id(each): entry for entry in self._entries for each in entry.inputs}
         self._changed: dict[int, Any] = {}  # The key is the id of the tensor that the real pass had there.
 
     def __call__(self, rows: Sequence[int]) -> bool | None:
-        try:
+        with self._trying():
             self._changed = self._rearranged(rows)
             return self._run()
-        except (CannotReplay, tf.errors.OpError):
-            return None
-        finally:
-            self._changed = {}
+        return None
+
+    def suspect_with(self, changes: Callable[[], dict[int, Any]]) -> Any:
+        """Gives what the suspect becomes with these changes to the batch, or None if that cannot be computed."""
+        with self._trying():
+            self._changed = changes()
+            self._run()
+            return self._changed.get(id(self._suspect))
+        return None
+
+    def _trying(self) -> "ExitStack[bool]":
+        stack: ExitStack[bool] = ExitStack()
+        stack.callback(setattr, self, "_changed", {})
+        stack.enter_context(suppress(CannotReplay, tf.errors.OpError))
+        return stack
 
     def _run(self) -> bool | None:
         changed, sources = self._changed, set(self._changed)
         for entry in self._entries:
-            results = _results(entry)
+            results = results_of(entry)
             is_affected = any(id(each) in changed for each in (*entry.inputs, *results))
             if isinstance(entry, Called):
                 if is_affected and self._call(entry):
@@ -103,5 +116,5 @@ class _Following(Rerun):
         return outputs
 
 
-def _results(entry: Executed | Called) -> list[Any]:
+def results_of(entry: Executed | Called) -> list[Any]:
     return [*(entry.outputs or ()), *(entry.exported.values() if isinstance(entry, Called) else ())]

@@ -1,0 +1,53 @@
+"""This notices two slips in Keras code: learning without `training=True`, and probabilities given as logits."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import keras
+
+from ...agent.contract import Agent
+from ...agent.stacks import user_stack
+from ...schema.catalog import Line, user_line
+from ..activations import describe_eval_mode
+from ..identity import IdentityMap
+from . import private
+
+MODAL_LAYERS = (
+    keras.layers.BatchNormalization,
+    keras.layers.Dropout,
+    keras.layers.GaussianDropout,
+    keras.layers.AlphaDropout,
+)
+_AS_LOGITS = (
+    "{} has from_logits=True, but is given the probabilities of a softmax or a sigmoid. Keras makes up for that only "
+    "on TensorFlow. Remove the activation, or from_logits."
+)
+
+
+class Habits:
+    """It is told of calls as they run or as they are traced, since a compiled step runs no Python."""
+
+    def __init__(self, agent: Agent, name_of: Callable[[Any], str | None]) -> None:
+        self._agent, self._name_of = agent, name_of
+        self._in_training: IdentityMap[bool] = IdentityMap()  # This goes by each layer's latest call with gradients.
+        self._called_at: IdentityMap[Line | None] = IdentityMap()  # These models were not told to train.
+
+    def called_with_gradients(self, layer: Any, kwargs: Mapping[str, Any], is_model: bool) -> None:
+        is_training = self._in_training[layer] = kwargs.get("training") not in (None, False)
+        if is_model and not is_training and id(layer) not in self._called_at.entries:
+            self._called_at[layer] = user_line(user_stack())
+
+    def sample_ended(self, updated: Collection[str]) -> None:
+        for model, line in self._called_at.items():
+            layers = list(private.with_inner_layers(model))
+            is_modal = any(isinstance(each, MODAL_LAYERS) and getattr(each, "rate", each.trainable) for each in layers)
+            learns = any(self._name_of(each) in updated for each in model.trainable_weights)
+            if is_modal and learns and not any(map(self._in_training.get, layers)):
+                self._agent.health.suspect(
+                    "eval_mode", describe_eval_mode(model.name, "Call it with training=True."), line
+                )
+
+    def loss_called(self, loss: Any, prediction: Any) -> None:
+        if getattr(loss, "from_logits", False) is True and private.has_logits_behind(prediction):
+            text = _AS_LOGITS.format(type(loss).__name__)
+            self._agent.health.find("double_softmax", self._agent.moment.step, text, user_line(user_stack()))

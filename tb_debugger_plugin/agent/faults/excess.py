@@ -1,0 +1,90 @@
+"""This finds the rows of a batch that carry a spike, by running the pass with copies of others in their place."""
+
+import heapq
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+_MOST_TRIALS = 96
+_TRIAL_SECONDS = 20
+_MOST_HALVINGS = 3  # If no eighth of the batch is calm, the excess is all over it.
+_CALM_SHARE = 0.1
+_LEAST_SHARE = 0.03  # Rows that carry less of the excess than this are not followed.
+
+# It gives the loss or the gradient norm with row `rows[i]` of the batch in the place of row i, or None if it failed.
+Measure: TypeAlias = Callable[[Sequence[int]], float | None]
+
+
+class Excess(NamedTuple):
+    """These rows carry `share` of what lies above the usual level, worst first."""
+
+    rows: Sequence[int] = ()
+    share: float = 0.0
+    is_widespread: bool = False  # Then most rows have some, and `rows` has at most one of the worst.
+    is_narrowed: bool = True  # Otherwise the trials ran out, and it is only known to be among `rows`.
+
+
+class _OutOfTrials(Exception):
+    """A trial has failed, or there have been too many."""
+
+
+def calm_level(usual: float, highest: float, whole: float) -> float:
+    """Up to this level, a batch has none of the excess of the `whole` one."""
+    return max(highest, usual + _CALM_SHARE * (whole - usual))
+
+
+def find_excess(measure: Measure, size: int, whole: float, calm: float) -> Excess:
+    """`whole` is the measure of the batch as it was."""
+    return Excess([0], 1.0) if size == 1 else _Search(measure, size).run(whole, calm)
+
+
+class _Search:
+    """It first looks for a calm part of the batch, and then puts ever smaller groups of the other rows into that."""
+
+    def __init__(self, measure: Measure, size: int) -> None:
+        self._measure, self._size = measure, size
+        self._left, self._deadline = _MOST_TRIALS, time.monotonic() + _TRIAL_SECONDS
+
+    def run(self, whole: float, calm: float) -> Excess:
+        filler, level = list(range(self._size)), whole
+        try:
+            for _ in range(_MOST_HALVINGS):
+                if level > calm and len(filler) > 1:
+                    level, filler = min((self._trial((), half), half) for half in _halves(filler))
+        except _OutOfTrials:
+            return Excess()
+        is_calm, total = level <= calm, max(whole - level, math.ulp(0))
+        found: dict[int, float] = {}
+        groups = [(-total, [row for row in range(self._size) if row not in filler])]
+        try:
+            while groups and (is_calm or not found):
+                if len(rows := groups[0][1]) == 1:
+                    found[rows[0]] = -heapq.heappop(groups)[0]
+                    continue
+                parts = [(level - self._trial(half, filler), half) for half in _halves(rows)]
+                heapq.heappop(groups)
+                # Without a calm part, the search only goes down into the worse half.
+                for part in [each for each in parts if -each[0] >= _LEAST_SHARE * total] if is_calm else [min(parts)]:
+                    heapq.heappush(groups, part)
+        except _OutOfTrials:
+            if not found:
+                return Excess(groups[0][1], is_narrowed=False) if is_calm else Excess(is_widespread=True)
+        rows, share = sorted(found, key=found.__getitem__, reverse=True), min(1.0, sum(found.values()) / total)
+        if not is_calm or share < 0.5 or len(rows) > self._size / 2:
+            return Excess(rows[:1], is_widespread=True)
+        return Excess(rows, share)
+
+    def _trial(self, kept: Sequence[int], filler: Sequence[int]) -> float:
+        self._left -= 1
+        if self._left < 0 or time.monotonic() > self._deadline:
+            raise _OutOfTrials
+        stays = {*kept, *filler}
+        result = self._measure([row if row in stays else filler[row % len(filler)] for row in range(self._size)])
+        if result is None or not math.isfinite(result):
+            raise _OutOfTrials
+        return result
+
+
+def _halves(rows: list[int]) -> tuple[list[int], list[int]]:
+    return rows[: len(rows) // 2], rows[len(rows) // 2 :]

@@ -1,0 +1,201 @@
+"""This explains a spike: whether it is the data or the weights, which layer went first, and what the updates did."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from msgspec import structs
+
+from ...schema.catalog import Catalog, Line, library_line, user_line
+from ...schema.origin import ChainOp, Examples, Origin, RecentStep, SpikeFacts
+from ..contract import ReplayedPass
+from ..health.history import FACTOR, Departure, History
+from ..health.sampler import scale_of
+from ..stacks import current_stack
+from . import examples
+from .diagnosis import Fault
+from .excess import Excess, calm_level, find_excess
+from .spike_rule import Spike
+
+_WORDS = {"loss": "loss", "gradient_norm": "gradient norm"}
+_REMEDIES = {
+    "data": "Skip this update, and mend or drop the data.",
+    "weights": "Skipping will not undo it. Resume from before step {since}, with a lower learning rate.",
+    "unknown": "Skip this update. If the next batch spikes too, it is the weights.",
+}
+_NOT_REPRODUCED = "running the pass again gave other numbers"
+
+
+class Evidence(NamedTuple):
+    """This is all that is known of the run besides the spike's own numbers."""
+
+    step: int
+    replayed: ReplayedPass
+    earlier_batch: tuple[int, object] | None  # This one trained well, at that step.
+    history: History
+    recent: Sequence[RecentStep]
+    catalog: Catalog
+
+
+class _Verdict(NamedTuple):
+    blame: Literal["data", "weights", "unknown"]
+    text: str
+    excess: Excess = Excess()
+    why_no_example: str = ""
+
+
+def described(spike: Spike) -> str:
+    word, usual = _WORDS[spike.measure], f"{spike.usual:.3g}"
+    if spike.shape == "sudden":
+        return f"The {word} jumped to {spike.value:.3g}. It was about {usual}, and at most {spike.highest:.3g} lately."
+    return f"The {word} had settled at about {usual}, and has climbed to {spike.value:.3g} since step {spike.since}."
+
+
+def explain(spike: Spike, evidence: Evidence, rank: int | None, can_skip: bool) -> Fault:
+    replayed, kind_of = evidence.replayed, evidence.catalog.kind_of
+    values = {name: value for name, value, _ in replayed.tensors}
+    values = {**(replayed.batch.tensors if replayed.batch else {}), **values}
+    now = {
+        name: scale_of(each)
+        for name, each in values.items()
+        if "float" in each.dtype and kind_of(name) in ("input", "activation")
+    }
+    jump = evidence.history.first_departure(evidence.step, now, is_sudden=True) if now else None
+    verdict = _data_or_weights(spike, evidence, jump if jump and kind_of(jump.name) == "input" else None)
+    departure = jump
+    if verdict.blame == "weights":
+        departure = evidence.history.first_departure(evidence.step, now, is_sudden=False) or jump
+    is_layer = departure is not None and kind_of(departure.name) != "input"
+    layer = departure.name if departure and is_layer else ""
+    info = evidence.catalog.tensors.get(layer) if verdict.blame == "weights" else None
+    stack = info.stack if info and user_line(info.stack) else replayed.stack or current_stack()
+    facts = SpikeFacts(
+        *spike,
+        blame=verdict.blame,
+        verdict=verdict.text,
+        tensor=departure.name if departure else "",
+        tensor_since=departure.since if departure else None,
+        layers=_layer_text(departure, is_layer, evidence, bool(now)),
+        updates=_update_text(evidence),
+    )
+    since = min(spike.since, departure.since) if departure else spike.since
+    origin = structs.replace(
+        _origin(facts, stack, layer, rank, can_skip),
+        cause=described(spike),
+        remedy=_REMEDIES[verdict.blame].format(since=since - (since == evidence.step)),
+        examples=_examples(verdict, replayed),
+    )
+    return Fault(origin, {}, replayed.tensors, replayed.batch)
+
+
+def from_another_rank(spike: Spike | None, step: int, rank: int | None) -> Fault:
+    """This rank's own loss is ordinary. It stops so that all ranks apply the update, or none."""
+    facts = SpikeFacts(*(spike or Spike("sudden", "loss", 0, 0, 0, step)))
+    cause = "This rank's own loss is ordinary, but the other's gradients are averaged into its update."
+    return Fault(structs.replace(_origin(facts, current_stack(), "", rank, True), cause=cause, received=True), {})
+
+
+def _origin(facts: SpikeFacts, stack: tuple[Line, ...], layer: str, rank: int | None, can_skip: bool) -> Origin:
+    line = user_line(stack)
+    file, number = (line.file, line.line) if line else (None, None)
+    link = ChainOp(
+        "spike", "forward" if facts.measure == "loss" else "backward", file, number, layer, library_line(stack)
+    )
+    return Origin("", (link,), "", "", 0, 0, stack=stack, can_skip=can_skip, rank=rank, kind="spike", spike=facts)
+
+
+def _data_or_weights(spike: Spike, evidence: Evidence, odd_input: Departure | None) -> _Verdict:
+    """Trials on parts of the batch come first. If all of it is to blame, an earlier batch tests the weights."""
+    replayed, word = evidence.replayed, _WORDS[spike.measure]
+    measure = replayed.measure
+    whole = measure(range(replayed.size)) if measure and replayed.size else None
+    # A loss is the sum over the step's passes. A gradient norm may have been measured in part, or still be scaled.
+    parts, unit = (replayed.passes, 1.0) if spike.measure == "loss" else (1, (whole or 0) / spike.value)
+    usual, highest = (each * unit / parts for each in (spike.usual, spike.highest))
+    if not (measure and whole and math.isfinite(whole) and whole > highest):
+        return _by_signs(spike, odd_input, Excess(), replayed.why_not or _NOT_REPRODUCED)
+    calm = calm_level(usual, highest, whole)
+    excess = find_excess(measure, replayed.size, whole, calm)
+    if excess.rows and not excess.is_widespread and replayed.size > 1:
+        rows = f"{len(excess.rows):,} of the batch's {replayed.size:,} rows"
+        carry = f"{rows} {'carries' if len(excess.rows) == 1 else 'carry'} {excess.share:.0%} of the excess"
+        found = (
+            carry if excess.is_narrowed else f"the excess lies among {rows}, and time ran out before it was narrowed"
+        )
+        return _Verdict("data", f"It is the data: {found}. On other rows, the {word} is as usual.", excess)
+    why_not = "the trials on parts of the batch failed or took too long"
+    step, batch = evidence.earlier_batch or (0, None)
+    if batch is None or replayed.measure_kept is None or (earlier := replayed.measure_kept(batch)) is None:
+        return _by_signs(spike, odd_input, excess, why_not)
+    result = f"on the batch of step {step}, the present weights give a {word} of {earlier * parts / unit:.3g}"
+    if earlier > calm or math.isnan(earlier):
+        return _Verdict("weights", f"It is the weights: even {result}.", why_no_example="other batches fail too")
+    spread = " Rows all over this batch carry the excess." if excess.is_widespread else ""
+    return _Verdict("data", f"It is the data: {result}.{spread}", excess, why_not)
+
+
+def _by_signs(spike: Spike, odd_input: Departure | None, excess: Excess, why_not: str) -> _Verdict:
+    """No trial has settled it."""
+    if odd_input:
+        return _Verdict("data", f"It looks like the data: {odd_input.name} is far out of its range.", excess, why_not)
+    if spike.shape == "gradual":
+        text = "It looks like the weights, since it has lasted for many batches."
+        return _Verdict("weights", text, why_no_example="it has lasted for many batches")
+    why = "no earlier batch could be run to compare with" if excess.rows else why_not
+    spread = " Rows all over this batch carry the excess." if excess.is_widespread else ""
+    return _Verdict("unknown", f"It may be the data or the weights: {why}.{spread}", excess, why_not)
+
+
+def _examples(verdict: _Verdict, replayed: ReplayedPass) -> Examples:
+    if not (verdict.excess.rows and replayed.describe):
+        return examples.unknown(verdict.why_no_example)
+    found = replayed.describe(examples.Blame(verdict.excess.rows))
+    opening = (
+        "One of the worst is" if verdict.excess.is_widespread else "It is among" * (not verdict.excess.is_narrowed)
+    )
+    return examples.reworded(found, opening) if opening else found
+
+
+def _layer_text(departure: Departure | None, is_layer: bool, evidence: Evidence, has_now: bool) -> str:
+    if departure is None and not evidence.history.has_layers:
+        return "The layers' usual ranges are not known, since their outputs were not sampled."
+    if departure is None:
+        return f"No layer's output {'is' if has_now else 'was, when last sampled,'} over {FACTOR} times its usual size."
+    name, after, since, usual, scale, step = departure
+    when = f"at step {since}" if since == after + 1 else f"after step {after} and by step {since}"
+    if since == evidence.step and since > after + 1:
+        when = f"since it was last sampled, at step {after}"
+    what = f"The output of {name}" if is_layer else f"The model's {name}"
+    latest = "is now" if step == evidence.step else f"at step {step} was"
+    return f"{what} left its usual range first, {when}. Its root mean square {latest} {scale:.3g}, and was {usual:.3g}."
+
+
+def _update_text(evidence: Evidence) -> str:
+    rates = [(each.step, each.learning_rate) for each in evidence.recent if each.learning_rate is not None]
+    ratios = evidence.history.update_ratios()
+    return f"The learning rate {_rate_course(rates)}. The update-to-weight ratio {_ratio_course(ratios)}."
+
+
+def _rate_course(rates: Sequence[tuple[int, float]]) -> str:
+    if not rates:
+        return "is not known"
+    (first_step, first), last = rates[0], rates[-1][1]
+    for (_, before), (step, after) in reversed(list(itertools.pairwise(rates))):
+        if after > FACTOR * before > 0:
+            return f"jumped from {before:.3g} to {after:.3g} at step {step}" + (
+                f", and is {last:.3g}" if last != after else ""
+            )
+    if math.isclose(first, last, rel_tol=0.01):
+        return f"is {last:.3g}, as it was at step {first_step}"
+    return f"has {'risen' if last > first else 'fallen'} from {first:.3g} at step {first_step} to {last:.3g}"
+
+
+def _ratio_course(ratios: Sequence[tuple[int, float]]) -> str:
+    if not ratios:
+        return "was not sampled"
+    step, last = ratios[-1]
+    middle = min(ratios, key=lambda each: abs(each[0] - statistics.mean([ratios[0][0], step])))
+    earlier = f"{middle[1]:.2g} at step {middle[0]}, and " if middle[0] != step else ""
+    return f"was {earlier}{last:.2g} at step {step}, its latest sample"

@@ -1,0 +1,95 @@
+"""These rules say what is wrong in one sample. docs/health.md gives each of them."""
+
+import itertools
+import math
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from ...schema.catalog import AFTER_UPDATE, BEFORE_UPDATE
+from ...schema.control import Breakpoint
+from ...schema.health import HealthSample, Rule, WeightHealth
+
+_DEAD_SHARE = 0.8
+_ENOUGH_ROWS = 16  # A healthy unit is zero for most examples, so with fewer than this only a wholly dead layer tells.
+_SATURATED_SHARE = 0.7
+_VANISHING_RATIO = 1e-5
+_EXPLODING_RATIO = 1e4
+_SMALLEST_CHANGE = 1e-6  # Relative to a weight, an update that is not well above float32's rounding may not show.
+_NEAR_ZERO = 1e-3
+
+
+class Symptom(NamedTuple):
+    """A rule holds in one sample. It becomes a finding if it lasts."""
+
+    rule: Rule
+    tensor: str
+    text: str
+    breakpoint: Breakpoint
+    layer: str = ""
+
+
+def of_layers(sample: HealthSample) -> Iterator[Symptom]:
+    for layer in sample.layers:
+        name, stuck = layer.name, layer.stuck or 0
+        if layer.activation == "relu" and stuck >= (_DEAD_SHARE if layer.rows >= _ENOUGH_ROWS else 1):
+            text = f"{stuck:.0%} of the ReLU units of {name} are zero for the whole batch."
+            yield Symptom("dead_relu", name, text, Breakpoint(name), name)
+        elif layer.activation != "relu" and stuck >= _SATURATED_SHARE:
+            text = f"{stuck:.0%} of the {layer.activation} outputs of {name} are saturated."
+            yield Symptom("saturated", name, text, Breakpoint(name), name)
+
+
+def exploding(sample: HealthSample) -> Iterator[Symptom]:
+    def excess(weight: WeightHealth) -> float:
+        ratio = (weight.gradient_norm or 0) / max(weight.norm, 1)
+        return 0 if math.isnan(ratio) else ratio
+
+    worst = max(sample.weights, key=excess, default=None)
+    if worst and excess(worst) > _EXPLODING_RATIO:
+        gradient, limit = f"{worst.name}.grad", _EXPLODING_RATIO * max(worst.norm, 1)
+        text = f"The gradient of {worst.name} explodes: norm {worst.gradient_norm:.3g}, the weight's {worst.norm:.3g}."
+        point = Breakpoint(gradient, condition=f"norm(`{gradient}`) > {limit:.3g}")
+        yield Symptom("exploding_gradient", worst.name, text, point, worst.layer)
+
+
+def vanishing(sample: HealthSample, began_at_zero: Collection[str]) -> Iterator[Symptom]:
+    """A gradient vanishes on its way back through several layers. Attention's queries and keys merely begin small."""
+    kernels = [each for each in sample.weights if each.rank >= 2 and each.gradient_norm]
+    if any(each.name in began_at_zero and each.rms < _NEAR_ZERO for each in kernels):
+        return  # An adapter or a head that begins at zero passes little back until it has grown.
+    # The gradient of a kernel that no optimizer has is never zeroed, and grows without end.
+    largest = max((each.gradient_norm or 0 for each in kernels if each.is_optimized), default=0)
+    starved: list[WeightHealth] = []
+    for is_faint, group in itertools.groupby(kernels, lambda k: (k.gradient_norm or 0) < _VANISHING_RATIO * largest):
+        if is_faint and len(run := list(group)) >= (2 if run[0] is kernels[0] else 3):
+            starved += run
+    if worst := min(starved, key=lambda weight: weight.gradient_norm or 0, default=None):
+        text = (
+            f"The gradient of {worst.name} vanishes: its norm is {worst.gradient_norm:.2g}, "
+            f"while another layer's is {largest:.2g}."
+        )
+        yield Symptom("vanishing_gradient", worst.name, text, Breakpoint(f"{worst.name}.grad"), worst.layer)
+
+
+def not_learning(sample: HealthSample, has_changed: Collection[str]) -> Iterator[Symptom]:
+    """A weight that `has_changed` at any time is only resting, as the head of another task is."""
+    pace = max(((each.update_norm or 0) / math.sqrt(each.size or 1) for each in sample.weights), default=0)
+    for weight in sample.weights:
+        name = weight.name
+        if name in has_changed or weight.update_norm is None:
+            continue
+        if weight.gradient_norm is None:
+            why = "or cut off from the loss" if weight.is_optimized else "cut off from the loss, or in no optimizer"
+            text = f"{name} is trainable but gets no gradient: it is unused, {why}."
+            yield Symptom("no_gradient", name, text, Breakpoint(BEFORE_UPDATE), weight.layer)
+        elif weight.gradient_norm > max(1e-4 * weight.norm, 1e-6) and (why := _why_unchanged(weight, pace)):
+            text = f"{name} gets a gradient but never changes: {why}."
+            yield Symptom("never_changes", name, text, Breakpoint(AFTER_UPDATE), weight.layer)
+
+
+def _why_unchanged(weight: WeightHealth, pace: float) -> str:
+    """`pace` is how far the elements of the fastest weight have moved. In a warm-up that is too little to show here."""
+    if not weight.is_optimized:
+        return "no optimizer has it"
+    is_warming_up = 0 < pace < _SMALLEST_CHANGE * weight.rms
+    return "" if is_warming_up else "its learning rate is 0, or its dtype is too coarse for the update"

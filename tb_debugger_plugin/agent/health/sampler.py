@@ -1,0 +1,282 @@
+"""This measures one step's layers and weights, and hands the sample to the rules and to the tab."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, Protocol, cast
+
+from ...schema import messages
+from ...schema.catalog import BEFORE_UPDATE, STEP_START, Line
+from ...schema.control import Breakpoint
+from ...schema.health import Finding, HealthSample, LayerHealth, Rule, WeightHealth
+from ...schema.moment import Moment
+from ...tensors.limits import MIB
+from ..contract import Adapter, Job
+from ..uplink.publisher import Publisher
+from ..values import State, Value
+from .findings import Findings
+from .history import History
+from .judging import Judge
+from .ranks import RankComparison
+from .schedule import FIRST_IN_A_ROW, Schedule
+
+_SATURATED = 0.99
+_COPIED_BYTES = 4096 * MIB  # While the view is open, this much of the weights is copied whole to measure updates.
+_COPIED_ELEMENTS = 1 << 14  # Otherwise about so many of each weight are, which gives an estimate.
+_STEPS_WHILE_DRIFTING = 4
+
+
+class Run(Protocol):
+    """Sampling needs this much of the session."""
+
+    publisher: Publisher
+    findings: Findings
+    adapters: list[Adapter]
+    job: Job | None
+
+    def state(self) -> Iterator[State]: ...
+
+
+class _Before(NamedTuple):
+    """This is a weight as the sampled step began. The copy may have only some of its elements."""
+
+    state: State
+    shape: tuple[int, ...]
+    norm: float
+    copy: Value
+
+
+class _Activation(NamedTuple):
+    """This is what follows a layer. Its fields are those of `LayerHealth`."""
+
+    activation: str
+    stuck: float
+    rows: int
+    zeros: float | None
+
+
+class HealthSampler:
+    """It gathers one sample at a time, and implements `contract.HealthEvents`."""
+
+    def __init__(self, run: Run) -> None:
+        self.is_sampling = False
+        self.is_first = True  # No sample has been finished, so the layers' lines may not be known yet.
+        self.schedule, self.history = Schedule(), History()
+        self._run, self._publisher = run, run.publisher
+        self._judge = Judge(run.findings, run.publisher.catalog)
+        self._ranks = RankComparison(run.findings, run.publisher.catalog)
+        self._is_viewed = False
+        self._cost, self._step = 0.0, 0
+        self._optimized: set[str] = set()
+        self._clear()
+
+    def _clear(self) -> None:
+        self._weights: dict[str, _Before] = {}
+        self._weighted: set[str] = set()  # These layers have weights of their own.
+        self._gradients: dict[str, float] = {}
+        self._computed: dict[str, Value] = {}
+        self._updated: set[str] = set()
+        self._inputs: dict[str, float] = {}
+        self._outputs: dict[str, LayerHealth] = {}
+        self._activations: dict[str, _Activation] = {}
+        self._trailing: list[str] = []  # These are the layers from the latest one with weights on.
+        self._last_layers: set[str] = set()
+        self._symptoms: list[Finding] = []
+        self._is_skipped = False
+        self._part = 0
+
+    @contextmanager
+    def _costing(self) -> Iterator[None]:
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            self._cost += time.monotonic() - started
+
+    def begin(self, step: int, is_viewed: bool, is_armed: bool) -> None:
+        self.is_sampling = self.schedule.takes(step, is_viewed, is_armed)
+        if self.is_sampling:
+            self._cost, self._step, self._is_viewed = 0.0, step, is_viewed
+            with self._costing():
+                weights = [item for item in self._run.state() if item.kind == "weight"]
+                self._weights = dict(self._before(item for item in weights if item.trained))
+                self._weighted = {each.layer for each in weights}
+
+    def _before(self, weights: Iterable[State]) -> Iterator[tuple[str, _Before]]:
+        room = _COPIED_BYTES if self._is_viewed else 0
+        for item in weights:
+            value = item.read()
+            room -= value.nbytes
+            yield (
+                item.name,
+                _Before(item, value.shape, value.norm(), (value if room >= 0 else _thinned(value)).snapshot()),
+            )
+
+    def pass_began(self) -> None:
+        self._part += 1
+
+    def model_called(self) -> None:
+        self._last_layers.update(self._trailing)
+        self._trailing = []
+
+    def output(self, name: str, value: Value) -> None:
+        catalog, size = self._publisher.catalog, math.prod(value.shape)
+        if name in self._outputs or name in self._inputs or not size or value.dtype == "string":
+            return
+        with self._costing():
+            if catalog.kind_of(name) == "input":
+                self._inputs |= {name: scale_of(value)} if "float" in value.dtype else {}
+                return
+            if self._is_viewed and (summary := value.summary()):
+                self._publisher.record_summary(name, Moment(self._step, part=self._part), value, summary)
+                scale = math.nan if summary.nan or summary.inf else summary.rms or 0.0
+                self._outputs[name] = LayerHealth(name, scale, summary.zero / size)
+            else:
+                self._outputs[name] = LayerHealth(name, scale_of(value))
+            self._trailing = [name] if _layer_of(name) in self._weighted else [*self._trailing, name]
+
+    def activation(self, kind: str, layers: Sequence[str], value: Value) -> None:
+        name = next((each for each in layers if _layer_of(each) in self._weighted), layers[0] if layers else None)
+        shape, size = value.shape, math.prod(value.shape)
+        if name is None or name in self._activations or len(shape) < 2 or not size:
+            return
+        with self._costing():
+            if kind == "relu":
+                info = self._publisher.catalog.tensors.get(name)
+                axis = 1 if info and info.layout == "channels_first" else len(shape) - 1
+                zeros = 1 - value.share_outside(0, 0) if self._publisher.is_connected else None
+                found = _Activation(kind, value.share_of_silent_units(axis), size // shape[axis], zeros)
+            else:
+                low, high = (
+                    ((1 - _SATURATED) / 2, (1 + _SATURATED) / 2) if kind == "sigmoid" else (-_SATURATED, _SATURATED)
+                )
+                found = _Activation(kind, value.share_outside(low, high), size // shape[-1], None)
+            self._activations[name] = found
+
+    def updating(
+        self, weights: Iterable[str], gradients: Mapping[str, Value], scale: Callable[[], float] | None
+    ) -> None:
+        self._updated.update(weights)
+        self._optimized |= self._updated
+        factor = scale() if scale else 1.0
+        for name, value in gradients.items():
+            self._gradient(name.removesuffix(".grad"), value, factor)
+        self._is_skipped |= bool(scale) and not all(map(math.isfinite, self._gradients.values()))
+
+    def computed(self, weight: str, gradient: Value) -> None:
+        """It counts only if no optimizer is given one for that weight."""
+        if weight in self._weights and weight not in self._gradients:
+            self._computed.setdefault(weight, gradient)
+
+    def _gradient(self, weight: str, value: Value, scale: float) -> None:
+        with self._costing():
+            if weight in self._weights and weight not in self._gradients:
+                self._gradients[weight] = value.norm() / scale
+
+    def update_skipped(self) -> None:
+        """The step says nothing about the weights."""
+        self._is_skipped = self.is_sampling
+
+    def finish(self) -> None:
+        """The sampled step is over."""
+        for weight, gradient in self._computed.items():
+            self._gradient(weight, gradient, 1.0)
+        with self._costing():
+            self.model_called()
+            for adapter in self._run.adapters:
+                adapter.sample_ended(self._updated)
+            weights = [] if self._is_skipped or not self._gradients else [*map(self._weight, self._weights)]
+            sample = HealthSample(self._step, tuple(map(self._layer, self._outputs.values())), tuple(weights))
+            self._publish(sample)
+            self._judge.add(sample, self._symptoms, self._is_viewed)
+            self.history.add(sample, self._inputs)
+            if self._run.job and self.schedule.is_fixed:
+                self._ranks.add(sample)
+                self._compare_ranks()
+            self._clear()
+        self.is_sampling = self.is_first = False
+        self.schedule.sampled(self._cost)
+        if self._judge.is_unsure:
+            self.schedule.hurry(self._step + 1)
+        elif self._step >= FIRST_IN_A_ROW and self.history.is_drifting():
+            self.schedule.hurry(self._step + _STEPS_WHILE_DRIFTING)
+
+    def _publish(self, sample: HealthSample) -> None:
+        self._publisher.flush()
+        if self._publisher.connection and (rows := len(sample.layers) + len(sample.weights)):
+            self._publisher.connection.offer(messages.Sampled(sample), 300 * rows)
+
+    def _layer(self, layer: LayerHealth) -> LayerHealth:
+        """A model's last tanh or sigmoid is meant to saturate."""
+        found = self._activations.get(layer.name)
+        if found is None or (found.activation != "relu" and layer.name in self._last_layers):
+            return layer
+        zeros = layer.zeros if found.zeros is None or not math.isfinite(layer.scale) else found.zeros
+        return LayerHealth(layer.name, layer.scale, zeros, found.activation, found.stuck, found.rows)
+
+    def _weight(self, name: str) -> WeightHealth:
+        state, shape, norm, copy = self._weights[name]
+        size, is_optimized, update = math.prod(shape), name in self._optimized, None
+        if name in self._updated or not is_optimized:  # Otherwise its optimizer runs in other steps.
+            now = state.read()
+            update = (now if copy.shape == shape else _thinned(now)).norm(minus=copy)
+            if copy.shape != shape:  # An update may miss the copied elements, and still shows in the whole norm.
+                update = update * math.sqrt(size / math.prod(copy.shape)) or abs(now.norm() - norm)
+        return WeightHealth(name, state.layer, len(shape), size, norm, self._gradients.get(name), update, is_optimized)
+
+    def _compare_ranks(self) -> None:
+        if job := self._run.job:
+            adapters = self._run.adapters
+            self._ranks.compare(job.rank, lambda own: next(filter(None, (each.exchange(own) for each in adapters)), {}))
+
+    def program_ended(self) -> None:
+        """The latest sample may be long ago. What needs no other step is looked at once more."""
+        unchanged = self._judge.unchanged
+        for item in self._run.state() if unchanged else ():
+            if item.name in unchanged:
+                self._judge.note_weight(item.name, item.read().norm())
+        self._compare_ranks()
+
+    def find(self, rule: Rule, step: int, text: str, line: Line | None) -> None:
+        if (finding := _finding(rule, step, text, line)).key not in self._run.findings.standing:
+            self._run.findings.add(finding)
+
+    def suspect(self, rule: Rule, text: str, line: Line | None) -> None:
+        self._symptoms.append(_finding(rule, self._step, text, line))
+
+    def check_broadcast(self, op: str, shapes: Sequence[Sequence[int | None]], step: int, line: Line | None) -> None:
+        """For an op between a prediction and a target, outside any model. None is an unknown size."""
+        column, row = sorted(shapes, key=len, reverse=True)
+        if (len(column), len(row)) != (2, 1) or column[1] != 1:
+            return
+        sizes = {column[0], row[0]} - {None}
+        if len(sizes) <= 1 and 1 not in sizes:
+            n = row[0] or column[0] or "N"
+            text = f"{op} broadcasts ({n}, 1) against ({n},) into ({n}, {n}): each prediction meets every target."
+            self.find("broadcast_loss", step, text, line)
+
+
+def scale_of(value: Value) -> float:
+    """Gives the root mean square."""
+    return value.norm() / math.sqrt(math.prod(value.shape) or 1)
+
+
+def _finding(rule: Rule, step: int, text: str, line: Line | None) -> Finding:
+    places = {"broadcast_loss": "loss", "double_softmax": "loss", "stale_gradients": BEFORE_UPDATE}
+    tensor = places.get(rule, STEP_START)
+    return Finding(rule, tensor, text, step, line, Breakpoint(tensor))
+
+
+def _layer_of(name: str) -> str:
+    """Gives `fc` for its second call, `fc@2`."""
+    return name.partition("@")[0]
+
+
+def _thinned(value: Value) -> Value:
+    """It keeps some of every row, since an update of an embedding touches only a few rows."""
+    shape = value.shape
+    if len(shape) < 2 or (size := math.prod(shape)) <= _COPIED_ELEMENTS:
+        return value
+    axis = max(range(1, len(shape)), key=shape.__getitem__)
+    return value.element(cast(int, (*[slice(None)] * axis, slice(None, None, math.ceil(size / _COPIED_ELEMENTS)))))

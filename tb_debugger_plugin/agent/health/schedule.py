@@ -1,0 +1,71 @@
+"""This picks the steps that Health samples, so that it costs a fixed share of the run's time."""
+
+import sys
+import time
+
+FIRST_IN_A_ROW = 4  # These are enough for a rule to fire, so that findings come at once.
+NEVER = sys.maxsize
+
+_VIEWED_SHARE = 0.02
+_SHORTEST_GAP_SECONDS = 0.1
+_BACKGROUND_SHARE = 0.005
+_SHORTEST_GAP_STEPS = 16
+_ROUND_STEPS = 1000
+_MOST_EXTRAS = 24
+
+
+class Schedule:
+    """While the view is open it goes by the clock. In the background it goes by steps, which are free to compare."""
+
+    def __init__(self) -> None:
+        self.due_step = 0  # No background sample is wanted before this step.
+        self.is_extra = False  # The latest sample was asked for by `hurry`.
+        self._is_viewed = False
+        self._taken = 0  # This counts from when the view was opened, or else from when the check was armed.
+        self._first_step = self._last_step = self._regular_step = 0
+        self._began = self._ended = self._due_time = self._step_seconds = 0.0
+        self._extras = _MOST_EXTRAS  # So many more can be asked for. Each regular sample earns one.
+
+    def takes(self, step: int, is_viewed: bool, is_armed: bool) -> bool:
+        """Says whether to sample the step that begins."""
+        if (is_viewed and not self._is_viewed) or not (is_viewed or is_armed):
+            self._taken = self.due_step = 0
+        self._is_viewed, now = is_viewed, time.monotonic()
+        is_due = self._taken < FIRST_IN_A_ROW or (now >= self._due_time if is_viewed else step >= self.due_step)
+        if not (is_due and (is_viewed or is_armed)):
+            return False
+        if not self._taken:
+            self._first_step = step
+        elif (between := step - self._last_step - 1) > 0:
+            self._step_seconds = (now - self._ended) / between
+        self.is_extra = self._taken >= FIRST_IN_A_ROW and not is_viewed and step < self._regular_step
+        self._extras = max(0, self._extras - 1) if self.is_extra else min(_MOST_EXTRAS, self._extras + 1)
+        self._began, self._last_step = now, step
+        return True
+
+    def sampled(self, measuring_seconds: float) -> None:
+        """The sampled step is over. Its hooks have cost time besides the measuring, which shows in its length."""
+        self._taken, self._ended = self._taken + 1, time.monotonic()
+        self._due_time = self._ended + max(_SHORTEST_GAP_SECONDS, measuring_seconds / _VIEWED_SHARE)
+        if not self.is_extra:
+            step, usual = self._last_step, self._step_seconds
+            cost = max(measuring_seconds, self._ended - self._began - usual)
+            affordable = max(_SHORTEST_GAP_STEPS, round(cost / _BACKGROUND_SHARE / usual)) if usual else _ROUND_STEPS
+            self._regular_step = min(step + affordable, self._next_fixed(step))
+        self.due_step = self._regular_step if self._taken >= FIRST_IN_A_ROW else 0
+
+    def _next_fixed(self, step: int) -> int:
+        """These steps are sampled whatever they cost, so a short run gets some, and ranks have some in common."""
+        doubled = self._first_step + max(2 * FIRST_IN_A_ROW, 1 << (step - self._first_step).bit_length())
+        return min(doubled, (step // _ROUND_STEPS + 1) * _ROUND_STEPS)
+
+    @property
+    def is_fixed(self) -> bool:
+        """Says whether every rank that was armed at the same step has taken the latest sample too."""
+        step = self._last_step
+        return step - self._first_step < FIRST_IN_A_ROW or step == self._next_fixed(step - 1)
+
+    def hurry(self, step: int) -> None:
+        """Something is amiss, so a sample is wanted by this step, unless too many have been asked for lately."""
+        if self._extras:
+            self.due_step = min(self.due_step, step)
