@@ -24,7 +24,6 @@ from .faults.policy import FaultPolicy
 from .faults.response import Responder
 from .health.findings import Findings
 from .health.sampler import HealthSampler
-from .health.schedule import NEVER
 from .launches import this_launch
 from .lines.control import LineControl
 from .live import LiveCapture
@@ -76,7 +75,6 @@ class Session:
         self._steps_to_list = 0 if self.only_checks else STEPS_TO_LIST
         self._has_checkpoint = False
         self._steady_demand: Demand | None = None
-        self._steady_until = NEVER  # Health wants the step after this one.
         self._steps_near_stop = 0  # For so many more steps, a stop at a line counts as expected.
         self.lines = LineControl(self)
         self.demand: Demand
@@ -252,7 +250,8 @@ class Session:
     def model_called(self, call: ModelCall) -> None:
         demand, thread = self.demand, threading.get_ident()
         is_as_before = demand is self._steady_demand and thread == self.control.training_thread
-        is_as_before &= self.steps.moment.step < self._steady_until
+        if demand.until_nan and self.steps.moment.step + 1 >= self.health.schedule.due_step:
+            is_as_before = False
         if is_as_before and self.control.captures.is_empty and self.steps.begins_next_step(call):
             self._begin_steady_step(demand)
             return
@@ -265,7 +264,6 @@ class Session:
             self.health.model_called()
         self._apply_demand()
         self._steady_demand = self.demand if self.demand.is_steady and "step_began" in crossed else None
-        self._steady_until = self.health.schedule.due_step - 1 if self.demand.until_nan else NEVER
 
     def _begin_steady_step(self, demand: Demand) -> None:
         """The last step began under this very demand and kept nothing, so most of a boundary's work is done."""

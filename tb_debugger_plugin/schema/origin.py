@@ -81,7 +81,7 @@ class SpikeFacts(Struct, frozen=True):
     @property
     def headline(self) -> str:
         measure = "Loss" if self.measure == "loss" else "Gradient norm"
-        return f"{measure} {'spiked' if self.shape == 'sudden' else 'diverged'} to {self.value:.3g}"
+        return f"{measure} {'spiked' if self.shape == 'sudden' else 'diverged'} to {self.value:.4g}"
 
 
 class Origin(Struct, frozen=True):

@@ -96,6 +96,9 @@ class FaultPolicy:
         )
         timeline.add(numbers)
         self.spikes.add(numbers)
+        schedule = self._setting.health.schedule
+        if (update.norm or 0) > schedule.norm_to_watch or (update.learning_rate or 0) > schedule.rate_to_watch:
+            schedule.hurry(numbers[0] + 1)
         if self._first_loss is None or len(timeline.latest) == 1:
             self._first_loss = loss if is_known(loss := timeline.latest[-1][1]) else None
         if self.unused.waiting:

@@ -25,7 +25,8 @@ _REMEDIES = {
     "weights": "Skipping will not undo it. Resume from before step {since}, with a lower learning rate.",
     "unknown": "Skip this update. If the next batch spikes too, it is the weights.",
 }
-_NOT_REPRODUCED = "running the pass again gave other numbers"
+_DIFFERS = "running the pass again gave other numbers"
+_NO_TRIALS = "the trials on parts of the batch failed or took too long"
 
 
 class Evidence(NamedTuple):
@@ -49,8 +50,10 @@ class _Verdict(NamedTuple):
 def described(spike: Spike) -> str:
     word, usual = _WORDS[spike.measure], f"{spike.usual:.3g}"
     if spike.shape == "sudden":
-        return f"The {word} jumped to {spike.value:.3g}. It was about {usual}, and at most {spike.highest:.3g} lately."
-    return f"The {word} had settled at about {usual}, and has climbed to {spike.value:.3g} since step {spike.since}."
+        return f"The {word} jumped to {spike.value:.4g}. It was about {usual}, and at most {spike.highest:.3g} lately."
+    return (
+        f"The {word} had settled at about {usual}, and has climbed to about {spike.value:.4g} since step {spike.since}."
+    )
 
 
 def explain(spike: Spike, evidence: Evidence, rank: int | None, can_skip: bool) -> Fault:
@@ -107,33 +110,42 @@ def _origin(facts: SpikeFacts, stack: tuple[Line, ...], layer: str, rank: int | 
 
 
 def _data_or_weights(spike: Spike, evidence: Evidence, odd_input: Departure | None) -> _Verdict:
-    """Trials on parts of the batch come first. If all of it is to blame, an earlier batch tests the weights."""
+    """An earlier batch tests the weights first, since bad weights too may fail on only a few rows of each batch."""
     replayed, word = evidence.replayed, _WORDS[spike.measure]
     measure = replayed.measure
-    whole = measure(range(replayed.size)) if measure and replayed.size else None
+    whole = measure(range(replayed.size)) if measure else None
     # A loss is the sum over the step's passes. A gradient norm may have been measured in part, or still be scaled.
-    parts, unit = (replayed.passes, 1.0) if spike.measure == "loss" else (1, (whole or 0) / spike.value)
-    usual, highest = (each * unit / parts for each in (spike.usual, spike.highest))
-    if not (measure and whole and math.isfinite(whole) and whole > highest):
-        return _by_signs(spike, odd_input, Excess(), replayed.why_not or _NOT_REPRODUCED)
-    calm = calm_level(usual, highest, whole)
-    excess = find_excess(measure, replayed.size, whole, calm)
-    if excess.rows and not excess.is_widespread and replayed.size > 1:
-        rows = f"{len(excess.rows):,} of the batch's {replayed.size:,} rows"
-        carry = f"{rows} {'carries' if len(excess.rows) == 1 else 'carry'} {excess.share:.0%} of the excess"
-        found = (
-            carry if excess.is_narrowed else f"the excess lies among {rows}, and time ran out before it was narrowed"
-        )
-        return _Verdict("data", f"It is the data: {found}. On other rows, the {word} is as usual.", excess)
-    why_not = "the trials on parts of the batch failed or took too long"
+    share = 1 / replayed.passes if spike.measure == "loss" else (whole or 0) / spike.value
+    if not (measure and whole and math.isfinite(whole) and whole > spike.highest * share):
+        why_not = replayed.why_not or ("this batch is not above the usual" if spike.shape == "gradual" else _DIFFERS)
+        return _by_signs(spike, odd_input, Excess(), why_not)
+    calm = calm_level(spike.usual * share, spike.highest * share, whole)
     step, batch = evidence.earlier_batch or (0, None)
-    if batch is None or replayed.measure_kept is None or (earlier := replayed.measure_kept(batch)) is None:
-        return _by_signs(spike, odd_input, excess, why_not)
-    result = f"on the batch of step {step}, the present weights give a {word} of {earlier * parts / unit:.3g}"
-    if earlier > calm or math.isnan(earlier):
+    earlier = replayed.measure_kept(batch) if replayed.measure_kept and batch is not None else None
+    result = f"on the batch of step {step}, the present weights give a {word} of {(earlier or 0) / share:.3g}"
+    if earlier is not None and not earlier <= calm:
         return _Verdict("weights", f"It is the weights: even {result}.", why_no_example="other batches fail too")
-    spread = " Rows all over this batch carry the excess." if excess.is_widespread else ""
-    return _Verdict("data", f"It is the data: {result}.{spread}", excess, why_not)
+    if earlier is None and spike.shape == "gradual":
+        return _by_signs(spike, odd_input, Excess(), "no earlier batch could be run to compare with")
+    excess = find_excess(measure, replayed.size, whole, calm)
+    spread = _spread(excess, replayed.size)
+    if earlier is not None:
+        return _Verdict("data", f"It is the data: {result}. {spread}".strip(), excess, _NO_TRIALS)
+    if excess.rows and not excess.is_widespread and replayed.size > 1:
+        return _Verdict("data", f"It looks like the data: on its other rows, the {word} is as usual. {spread}", excess)
+    verdict = _by_signs(spike, odd_input, excess, "no earlier batch could be run to compare with")
+    return verdict._replace(text=f"{verdict.text} {spread}".strip(), why_no_example=_NO_TRIALS)
+
+
+def _spread(excess: Excess, size: int) -> str:
+    if excess.is_widespread:
+        return "Rows all over this batch carry the excess."
+    if not excess.rows or size == 1:
+        return ""
+    rows = f"{len(excess.rows):,} of this batch's {size:,} rows"
+    if not excess.is_narrowed:
+        return f"The excess lies among {rows}, and the search ended before it could tell which."
+    return f"{rows} {'carries' if len(excess.rows) == 1 else 'carry'} {excess.share:.0%} of the excess."
 
 
 def _by_signs(spike: Spike, odd_input: Departure | None, excess: Excess, why_not: str) -> _Verdict:
@@ -141,11 +153,8 @@ def _by_signs(spike: Spike, odd_input: Departure | None, excess: Excess, why_not
     if odd_input:
         return _Verdict("data", f"It looks like the data: {odd_input.name} is far out of its range.", excess, why_not)
     if spike.shape == "gradual":
-        text = "It looks like the weights, since it has lasted for many batches."
-        return _Verdict("weights", text, why_no_example="it has lasted for many batches")
-    why = "no earlier batch could be run to compare with" if excess.rows else why_not
-    spread = " Rows all over this batch carry the excess." if excess.is_widespread else ""
-    return _Verdict("unknown", f"It may be the data or the weights: {why}.{spread}", excess, why_not)
+        return _Verdict("weights", "It looks like the weights, since it has lasted for many batches.", excess, why_not)
+    return _Verdict("unknown", f"It may be the data or the weights: {why_not}.", excess, why_not)
 
 
 def _examples(verdict: _Verdict, replayed: ReplayedPass) -> Examples:
@@ -164,12 +173,12 @@ def _layer_text(departure: Departure | None, is_layer: bool, evidence: Evidence,
     if departure is None:
         return f"No layer's output {'is' if has_now else 'was, when last sampled,'} over {FACTOR} times its usual size."
     name, after, since, usual, scale, step = departure
-    when = f"at step {since}" if since == after + 1 else f"after step {after} and by step {since}"
-    if since == evidence.step and since > after + 1:
-        when = f"since it was last sampled, at step {after}"
-    what = f"The output of {name}" if is_layer else f"The model's {name}"
     latest = "is now" if step == evidence.step else f"at step {step} was"
-    return f"{what} left its usual range first, {when}. Its root mean square {latest} {scale:.3g}, and was {usual:.3g}."
+    change = f"Its root mean square {latest} {scale:.3g}, where {usual:.3g} is usual."
+    if not is_layer and since == evidence.step:
+        return f"The model's {name} is the first to be out of its usual range. {change}"
+    when = f"at step {since}" if since == after + 1 else f"between steps {after} and {since}"
+    return f"{'The output of' if is_layer else 'The'} {name} left its usual range first, {when}. {change}"
 
 
 def _update_text(evidence: Evidence) -> str:

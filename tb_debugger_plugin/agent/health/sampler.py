@@ -13,6 +13,7 @@ from ...schema.health import Finding, HealthSample, LayerHealth, Rule, WeightHea
 from ...schema.moment import Moment
 from ...tensors.limits import MIB
 from ..contract import Adapter, Job
+from ..timeline import TimelineRecorder
 from ..uplink.publisher import Publisher
 from ..values import State, Value
 from .findings import Findings
@@ -32,6 +33,7 @@ class Run(Protocol):
 
     publisher: Publisher
     findings: Findings
+    timeline: TimelineRecorder
     adapters: list[Adapter]
     job: Job | None
 
@@ -196,7 +198,7 @@ class HealthSampler:
                 self._compare_ranks()
             self._clear()
         self.is_sampling = self.is_first = False
-        self.schedule.sampled(self._cost)
+        self.schedule.sampled(self._cost, self._run.timeline.latest)
         if self._judge.is_unsure:
             self.schedule.hurry(self._step + 1)
         elif self._step >= FIRST_IN_A_ROW and self.history.is_drifting():

@@ -1,10 +1,12 @@
 """This picks the steps that Health samples, so that it costs a fixed share of the run's time."""
 
-import sys
+import math
 import time
+from collections.abc import Sequence
+
+from ..timeline import Numbers, is_known
 
 FIRST_IN_A_ROW = 4  # These are enough for a rule to fire, so that findings come at once.
-NEVER = sys.maxsize
 
 _VIEWED_SHARE = 0.02
 _SHORTEST_GAP_SECONDS = 0.1
@@ -12,6 +14,7 @@ _BACKGROUND_SHARE = 0.005
 _SHORTEST_GAP_STEPS = 16
 _ROUND_STEPS = 1000
 _MOST_EXTRAS = 24
+_STEPS_COMPARED = 32
 
 
 class Schedule:
@@ -20,6 +23,8 @@ class Schedule:
     def __init__(self) -> None:
         self.due_step = 0  # No background sample is wanted before this step.
         self.is_extra = False  # The latest sample was asked for by `hurry`.
+        # An update with a gradient norm or a learning rate above these is a reason to hurry.
+        self.norm_to_watch = self.rate_to_watch = math.inf
         self._is_viewed = False
         self._taken = 0  # This counts from when the view was opened, or else from when the check was armed.
         self._first_step = self._last_step = self._regular_step = 0
@@ -43,10 +48,14 @@ class Schedule:
         self._began, self._last_step = now, step
         return True
 
-    def sampled(self, measuring_seconds: float) -> None:
+    def sampled(self, measuring_seconds: float, updates: Sequence[Numbers]) -> None:
         """The sampled step is over. Its hooks have cost time besides the measuring, which shows in its length."""
         self._taken, self._ended = self._taken + 1, time.monotonic()
         self._due_time = self._ended + max(_SHORTEST_GAP_SECONDS, measuring_seconds / _VIEWED_SHARE)
+        norms, rates = (
+            list(filter(is_known, (each[place] for each in updates[-_STEPS_COMPARED:]))) for place in (2, 3)
+        )
+        self.norm_to_watch, self.rate_to_watch = (2 * max(each, default=0) or math.inf for each in (norms, rates))
         if not self.is_extra:
             step, usual = self._last_step, self._step_seconds
             cost = max(measuring_seconds, self._ended - self._began - usual)
