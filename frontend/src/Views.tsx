@@ -5,10 +5,11 @@ import { LiveView } from "./live/LiveView";
 import { AboutView } from "./saved/AboutView";
 import { offeredViews, type View, view, widened } from "./state/selection";
 import { program, programKey } from "./state/session";
+import { TimelineView } from "./timeline/TimelineView";
 import { Viewer } from "./viewer/Viewer";
 import { Button } from "./widgets/Button";
 
-const CONTENTS = { Tensor: Viewer, Live: LiveView, Health: HealthView, Graph: GraphView, About: AboutView };
+const CONTENTS = { Tensor: Viewer, Live: LiveView, Health: HealthView, Timeline: TimelineView, Graph: GraphView, About: AboutView };
 const findingCount = computed(() => program.value?.finding_count ?? 0);
 
 function show(name: View): void {

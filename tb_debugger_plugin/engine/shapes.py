@@ -120,6 +120,7 @@ class ProgramState(Struct):
     capabilities: Capabilities
     stop: Stop | None
     last_stop: Stop | None  # Stays after the program has moved on or ended.
+    origin_ranks: tuple[int, ...]  # If the fault of `last_stop` came from other ranks, it began on these.
     has_waited: bool  # Otherwise `last_stop` is a fault that it has skipped or ended at.
     saving: str  # The progress, while a stop is being saved.
     save_error: str  # Why Save failed at `last_stop`.

@@ -46,6 +46,16 @@ def _paused_ranks(debugger: Debugger, program: Program) -> tuple[int, ...]:
     return tuple(sorted(each.rank for each in debugger.group_of(program) if each.stop and each.rank is not None))
 
 
+def _origin_ranks(debugger: Debugger, program: Program) -> tuple[int, ...]:
+    """A rank that has raised may be a step ahead of those that lose their connection to it, or behind."""
+    own = program.last_stop
+    if not (program.job and own and own.origin and own.origin.received):
+        return ()
+    stops = [each.last_stop for each in debugger.programs.values() if each.job == program.job and each.last_stop]
+    origins = [each.origin for each in stops if each.origin and (each.step == own.step or each.origin.ended_in)]
+    return tuple(sorted({each.rank for each in origins if each.rank is not None and not each.received}))
+
+
 def _row(debugger: Debugger, program: Program) -> shapes.ProgramRow:
     stop = program.last_stop if program.status == "failed" and not program.has_waited else program.stop
     origin = stop.origin if stop and stop.step == program.step else None
@@ -85,6 +95,7 @@ def _program(debugger: Debugger, program: Program) -> shapes.ProgramState:
         capabilities=program.capabilities,
         stop=program.stop,
         last_stop=program.last_stop,
+        origin_ranks=_origin_ranks(debugger, program),
         has_waited=program.has_waited,
         saving=saving,
         save_error=program.save_error,

@@ -47,3 +47,29 @@ def test_the_ranks_of_a_job_are_one_group_and_the_guilty_one_is_shown(board, spa
     expect(tab.button("Rank 1: paused, NaN born here")).to_have_attribute("aria-pressed", "true")
     expect(tab.stop).to_contain_text("rank 1")
     expect(tab.pointed_line).to_contain_text("output / scale")
+
+    tab.button("Rank 0: paused").click()
+    expect(tab.stop).to_contain_text("NaN came from another rank")
+    tab.button("born on rank 1", tab.stop).click()
+    expect(tab.pointed_line).to_contain_text("output / scale")
+
+
+def test_the_rank_that_raised_is_shown_and_not_the_one_that_lost_it(board, warm, script, tab):
+    source = DDP.format(address=board.address).replace("tbdbg.breakpoint()", "raise KeyError('no such column')")
+    meeting = {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(free_port()),
+        "WORLD_SIZE": "2",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+    ranks = [warm("torch", script(source), env={**meeting, "RANK": rank}) for rank in "01"]
+    expect(tab.button("Rank 0: paused")).to_be_visible()
+    expect(tab.button("Rank 1: paused")).to_be_visible()
+    tab.press("Continue")
+    for rank in ranks:
+        rank.finish(1)
+    expect(tab.button("Rank 0: failed")).to_be_visible()
+    expect(tab.button("Rank 1: failed, a fault began here")).to_have_attribute("aria-pressed", "true")
+    expect(tab.stop).to_contain_text("no such column")
+    tab.button("Rank 0: failed").click()
+    expect(tab.button("began on rank 1", tab.stop)).to_be_visible()

@@ -6,6 +6,7 @@ import { placeText } from "../text/places";
 import { Button } from "../widgets/Button";
 import { Dialog, openDialog } from "../widgets/Dialog";
 import { Icon } from "../widgets/Icon";
+import { BornOn } from "./BornOn";
 import { GuiltyExample } from "./GuiltyExample";
 import { WaysOn } from "./OriginCard";
 import { PlaceLink } from "./PlaceLink";
@@ -27,6 +28,7 @@ export function ExceptionCard({ stop, origin }: { stop: Stop; origin: Origin }) 
           {stop.batch !== null && <span>evaluation batch {stop.batch}</span>}
           {stop.program_step !== null && <span>program step {stop.program_step}</span>}
           {origin.rank !== null && <span>rank {origin.rank}</span>}
+          <BornOn origin={origin} />
           {place && <PlaceLink place={place} onClick={() => showStop(stop)} />}
           {origin.traceback && <TracebackButton traceback={origin.traceback} />}
         </div>

@@ -4,11 +4,13 @@ import { MarkSign } from "../drawing/legends";
 import { MARK_NAMES, MARK_ORDER } from "../drawing/marks";
 import { canResume, controllable } from "../state/commands";
 import { operandsOf, placeOf, showStop, visit } from "../state/selection";
+import { program } from "../state/session";
 import { count, counted } from "../text/numbers";
 import { placeText } from "../text/places";
 import { Button } from "../widgets/Button";
 import { Icon } from "../widgets/Icon";
 import { run } from "./actions";
+import { BornOn } from "./BornOn";
 import { GuiltyExample } from "./GuiltyExample";
 import { PlaceLink } from "./PlaceLink";
 import { SaveButton } from "./Saving";
@@ -30,6 +32,7 @@ export function OriginCard({ stop, origin, shown }: { stop: Stop; origin: Origin
           <span>step {stop.step}</span>
           {stop.program_step !== null && <span>program step {stop.program_step}</span>}
           {origin.rank !== null && <span>rank {origin.rank}</span>}
+          <BornOn origin={origin} />
           {place && <PlaceLink place={place} onClick={() => showStop(stop)} />}
           {first?.library && first.op !== "input" && <PlaceLink place={first.library} />}
           {origin.size > 0 && (
@@ -69,7 +72,7 @@ export function OriginCard({ stop, origin, shown }: { stop: Stop; origin: Origin
 }
 
 /** What has become of the update. */
-function Outcome({ origin, shown }: { origin: Origin; shown: ProgramState }) {
+export function Outcome({ origin, shown }: { origin: Origin; shown: ProgramState }) {
   if (!shown.stop && shown.has_waited) return <span>last stop</span>;
   if (origin.weights_changed) return <span class="problem">weights already changed</span>;
   if (shown.stop) return <span class="good">weights not yet updated</span>;
@@ -127,21 +130,22 @@ export function WaysOn({ origin }: { origin: Origin }) {
       </div>
     );
   }
+  const watching = program.value?.until_spike ? "until_spike" : "until_nonfinite";
   return (
     <div class="ways-on">
       {origin.can_skip && (
         <Button
-          title="Drop this update, and train on with clean weights until the next NaN. The toolbar's buttons drop it too."
+          title="Drop this update, and train on with clean weights until the next fault. The toolbar's buttons drop it too."
           disabled={!canResume.value}
-          onClick={() => run({ action: "until_nonfinite", skip_update: true })}
+          onClick={() => run({ action: watching, skip_update: true })}
         >
           Skip update
         </Button>
       )}
       <Button
-        title="Apply this update, and stop watching for NaN"
+        title={`Apply this update, and ${origin.spike ? "watch for the next spike" : "stop watching for NaN"}`}
         disabled={!canResume.value}
-        onClick={() => run({ action: "continue", let_through: true })}
+        onClick={() => run({ action: origin.spike ? watching : "continue", let_through: true })}
       >
         Let it through
       </Button>

@@ -39,9 +39,8 @@ export function ProgramPicker() {
 }
 
 function describe(row: ProgramRow | SavedRow): string {
-  const isException =
-    program.value?.last_stop?.origin?.kind === "exception" || ("status" in row && row.status === "failed");
-  const origin = row.has_origin ? (isException ? ", a fault began here" : ", NaN born here") : "";
+  const isNan = (program.value?.last_stop?.origin?.kind ?? "nonfinite") === "nonfinite" && !("status" in row && row.status === "failed");
+  const origin = row.has_origin ? (isNan ? ", NaN born here" : ", a fault began here") : "";
   return `Rank ${row.rank}: ${"status" in row ? rankText(row) : "saved"}${origin}`;
 }
 

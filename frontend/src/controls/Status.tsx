@@ -3,7 +3,7 @@ import type { ProgramState } from "../api/types";
 import { isConnected } from "../state/following";
 import { outage, program, programRow } from "../state/session";
 import { duration } from "../text/numbers";
-import { planText, positionNotes, rankText } from "./wording";
+import { armedText, planText, positionNotes, rankText } from "./wording";
 
 // A stock client is between runs for an instant at every step. Only a longer silence is worth telling.
 const QUIET_SECONDS = 1;
@@ -17,7 +17,7 @@ export function Status() {
   const notes = [
     quiet && `last seen ${duration(silence)} ago`,
     isConnected(shown) && !shown.stop && planText(shown),
-    shown.stop && shown.until_nan && "watching for NaN",
+    shown.stop && shown.until_nan && `watching for ${armedText(shown)}`,
   ].filter(Boolean);
   return (
     <div class="status grow clipped" role="status" aria-label="Status">

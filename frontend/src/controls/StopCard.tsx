@@ -6,6 +6,7 @@ import { ExceptionCard } from "./ExceptionCard";
 import { OriginCard } from "./OriginCard";
 import { PlaceLink } from "./PlaceLink";
 import { SaveButton, SaveProgress } from "./Saving";
+import { SpikeCard } from "./SpikeCard";
 
 /** The reason for the last stop. It stays, dimmed, after the program has moved on. */
 export function StopCard() {
@@ -19,6 +20,8 @@ export function StopCard() {
     <section class={`stop-card ${over ? "over" : ""} ${alarming ? "alarming" : ""}`} aria-label="Stop">
       {stop?.origin?.kind === "exception" ? (
         <ExceptionCard stop={stop} origin={stop.origin} />
+      ) : stop?.origin?.spike ? (
+        <SpikeCard stop={stop} origin={stop.origin} spike={stop.origin.spike} shown={shown} />
       ) : stop?.origin ? (
         <OriginCard stop={stop} origin={stop.origin} shown={shown} />
       ) : stop ? (

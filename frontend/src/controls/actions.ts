@@ -1,6 +1,6 @@
 import type { ReadonlySignal } from "@preact/signals";
 import type { Command } from "../api/types";
-import { canPause, canResume, canStep, command, controllable } from "../state/commands";
+import { canFindSpikes, canPause, canResume, canStep, command, controllable } from "../state/commands";
 import { orComplain } from "../state/complaints";
 import type { IconName } from "../widgets/Icon";
 
@@ -54,6 +54,14 @@ export const RUN_ACTIONS: readonly RunAction[] = [
     keys: ["r"],
     meaning: "Run until a NaN or Inf appears, and show where it was born",
     enabled: controllable,
+  },
+  {
+    name: "Run until spike",
+    action: "until_spike",
+    icon: "spike",
+    keys: ["k"],
+    meaning: "Run until the loss or the gradient norm spikes, diverges or is no longer finite, and show why",
+    enabled: canFindSpikes,
   },
   {
     name: "Detach",

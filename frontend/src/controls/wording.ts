@@ -27,15 +27,20 @@ export function hasThreshold(measure: Condition["measure"]): boolean {
   return measure !== "nonfinite" && measure !== "nan" && measure !== "inf";
 }
 
+export function armedText({ until_spike }: Pick<ProgramState, "until_spike">): string {
+  return until_spike ? "spike or NaN" : "NaN";
+}
+
 /** What a running program will stop for, beyond its breakpoints. */
-export function planText({ plan, until_nan }: Pick<ProgramState, "plan" | "until_nan">): string | null {
+export function planText(shown: Pick<ProgramState, "plan" | "until_nan" | "until_spike">): string | null {
+  const { plan, until_nan } = shown;
   const { condition, tensors } = plan;
   const where = tensors.length > 1 ? `${tensors.length} tensors` : (tensors[0] ?? "any tensor");
   if (plan.mode === "pause") return "pausing";
   if (plan.mode.startsWith("step_")) return "to the next line";
   if (plan.mode === "to_step") return `until step ${plan.step}`;
   if (plan.mode === "to_tensor") return `until ${where}`;
-  if (plan.mode !== "until" || !condition) return until_nan ? "until NaN" : null;
+  if (plan.mode !== "until" || !condition) return until_nan ? `until ${armedText(shown)}` : null;
   const { measure, above, threshold } = condition;
   const limit = hasThreshold(measure) ? ` ${above ? ">" : "<"} ${brief(threshold)}` : "";
   return `until ${MEASURE_WORDS[measure]}${limit} in ${where}`;

@@ -19,6 +19,11 @@ const TITLES: Record<Finding["rule"], string> = {
   growing_graph: "Growing graph",
   retracing: "Retracing",
   unused_nonfinite: "Unused NaN or Inf",
+  stale_gradients: "Stale gradients",
+  double_softmax: "Double softmax",
+  eval_mode: "Left in eval mode",
+  ranks_differ: "Ranks differ",
+  spike: "Spike",
 };
 
 export function Findings({ findings }: { findings: readonly Finding[] }) {

@@ -9,6 +9,7 @@ import { aboutProgram, program } from "../state/session";
 import { counted } from "../text/numbers";
 import { Button } from "../widgets/Button";
 import { Empty } from "../widgets/Empty";
+import { Icon } from "../widgets/Icon";
 import { Findings } from "./Findings";
 import { Heatmaps } from "./Heatmaps";
 
@@ -32,10 +33,12 @@ export function HealthView() {
   );
   if (!health) return error ? <Empty title={error} /> : null;
   const sampled = health.steps.length;
+  const spoiled = health.rows.filter((row) => row.nonfinite.at(-1)).map((row) => row.layer);
   return (
     <div class="health">
+      {spoiled.length > 0 && <Spoiled layers={spoiled} step={health.steps.at(-1) ?? 0} />}
       {health.findings.length > 0 && <Findings findings={health.findings} />}
-      {!health.findings.length && sampled > 0 && (
+      {!health.findings.length && !spoiled.length && sampled > 0 && (
         <p class="bar muted">No findings in {counted(sampled, "sampled step")}.</p>
       )}
       {health.unsupported ? (
@@ -51,11 +54,24 @@ export function HealthView() {
   );
 }
 
+/** No rule can judge a NaN, so their silence must not pass for health. */
+function Spoiled({ layers, step }: { layers: readonly string[]; step: number }) {
+  return (
+    <div class="notice severe" role="alert">
+      <Icon name="warning" />
+      <span class="grow">
+        {counted(layers.length, "layer")} had a NaN or an Inf at step {step}, beginning with {layers[0]}. Run until NaN
+        finds where one is born, if it is armed before that step.
+      </span>
+    </div>
+  );
+}
+
 function NotSampled({ connected }: { connected: boolean }) {
   return (
     <Empty title="No steps sampled yet">
       <p>
-        Layers are sampled while the program trains and this view is open.
+        Layers are sampled while the program trains and this view is open, and now and then under Run until NaN.
         {!connected && " Run the program again, and open Health while it trains."}
       </p>
       {canResume.value && <Button onClick={() => run({ action: "continue" })}>Keep training</Button>}

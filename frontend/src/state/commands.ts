@@ -22,6 +22,8 @@ export const canResume = computed(() => {
 
 export const canStep = computed(() => canResume.value && !!program.value?.stop?.can_step);
 
+export const canFindSpikes = computed(() => controllable.value && !!program.value?.capabilities.finds_origins);
+
 export const canPause = computed(() => controllable.value && !program.value?.stop);
 
 /** Sends the command as the answer to the stop on screen. */

@@ -14,6 +14,12 @@ from . import raising
 from .diagnosis import Fault
 
 _MOST_OPERANDS = 8
+# A rank gets one of these errors because another has failed, so that one's exception is the fault to show.
+_LOST_PEER = re.compile(
+    r"Connection (closed|reset) by peer|Socket closed|Broken pipe|remote process exited|ncclRemoteError"
+    r"|Collective ops is aborted|gloo/transport",
+    re.IGNORECASE,
+)
 _PHASES: dict[Phase, re.Pattern[str]] = {
     "input": re.compile(r"/(torch/utils/data|tensorflow/python/data)/"),
     "backward": re.compile(r"/torch/autograd/(graph|__init__)|/tensorflow/python/eager/(backprop|imperative_grad)"),
@@ -68,6 +74,7 @@ def fault_of(error: Exception, raised: raising.Raised, inputs: Inputs, setting: 
         stack=stack,
         can_skip=False,
         rank=setting.job.rank if setting.job else None,
+        received=setting.job is not None and bool(_LOST_PEER.search(str(error))),
         ended_in=raised.name,
         kind="exception",
         examples=examples,

@@ -123,7 +123,9 @@ def _data_or_weights(spike: Spike, evidence: Evidence, odd_input: Departure | No
     step, batch = evidence.earlier_batch or (0, None)
     earlier = replayed.measure_kept(batch) if replayed.measure_kept and batch is not None else None
     result = f"on the batch of step {step}, the present weights give a {word} of {(earlier or 0) / share:.3g}"
-    if earlier is not None and not earlier <= calm:
+    # A slow climb raises what the run has shown lately, so that says nothing of an earlier batch.
+    limit = calm if spike.shape == "sudden" else calm_level(spike.usual * share, -math.inf, whole)
+    if earlier is not None and not earlier <= limit:
         return _Verdict("weights", f"It is the weights: even {result}.", why_no_example="other batches fail too")
     if earlier is None and spike.shape == "gradual":
         return _by_signs(spike, odd_input, Excess(), "no earlier batch could be run to compare with")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...schema.health import HealthSample
 
 FACTOR = 3  # A tensor has left its usual range if it is so many times above it.
-_DRIFT = 1.5
+_DRIFT, _FURTHER_DRIFT = 1.5, 1.2
 _MOST_SAMPLES = 48
 _LATELY = 3
 
@@ -49,12 +49,18 @@ class History:
         if len(entries) > _MOST_SAMPLES:
             del entries[1 : _MOST_SAMPLES // 2 : 2]
 
-    def is_drifting(self) -> bool:
-        """Says whether some layer has grown so much since the sample before that it is worth following closely."""
+    def steps_to_double(self, is_followed: bool) -> float:
+        """Gives how soon the fastest layer will have doubled if it grows on as it has since the sample before.
+
+        A little growth is only noise, unless the layers are being followed closely already.
+        """
         if len(self._entries) < 2:
-            return False
-        earlier, latest = (each.scales for each in self._entries[-2:])
-        return any(scale > _DRIFT * earlier.get(name, math.inf) > 0 for name, scale in latest.items())
+            return math.inf
+        earlier, latest = self._entries[-2:]
+        ratios = (scale / before for name, scale in latest.scales.items() if (before := earlier.scales.get(name)))
+        growth = max(filter(math.isfinite, ratios), default=0)
+        is_growing = growth > (_FURTHER_DRIFT if is_followed else _DRIFT)
+        return (latest.step - earlier.step) / math.log2(growth) if is_growing else math.inf
 
     def update_ratios(self) -> list[tuple[int, float]]:
         return [(each.step, each.update_ratio) for each in self._entries if each.update_ratio]

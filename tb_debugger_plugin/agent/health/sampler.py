@@ -20,12 +20,12 @@ from .findings import Findings
 from .history import History
 from .judging import Judge
 from .ranks import RankComparison
-from .schedule import FIRST_IN_A_ROW, Schedule
+from .schedule import Schedule
 
 _SATURATED = 0.99
 _COPIED_BYTES = 4096 * MIB  # While the view is open, this much of the weights is copied whole to measure updates.
 _COPIED_ELEMENTS = 1 << 14  # Otherwise about so many of each weight are, which gives an estimate.
-_STEPS_WHILE_DRIFTING = 4
+_FEWEST_STEPS_WHILE_DRIFTING = 4
 
 
 class Run(Protocol):
@@ -201,8 +201,8 @@ class HealthSampler:
         self.schedule.sampled(self._cost, self._run.timeline.latest)
         if self._judge.is_unsure:
             self.schedule.hurry(self._step + 1)
-        elif self._step >= FIRST_IN_A_ROW and self.history.is_drifting():
-            self.schedule.hurry(self._step + _STEPS_WHILE_DRIFTING)
+        elif math.isfinite(steps := self.history.steps_to_double(is_followed=self.schedule.is_extra)):
+            self.schedule.hurry(self._step + max(_FEWEST_STEPS_WHILE_DRIFTING, round(steps / 2)))
 
     def _publish(self, sample: HealthSample) -> None:
         self._publisher.flush()

@@ -1,0 +1,63 @@
+import re
+
+from playwright.sync_api import expect
+
+DIGITS = """
+    import torch
+    from torch import nn
+
+    torch.manual_seed(0)
+    labels = torch.randint(4, (32 * 300,))
+    images = torch.rand(4, 1, 8, 8)[labels] + 0.4 * torch.randn(len(labels), 1, 8, 8)
+    images[32 * 200 + 7] = 2550 * images[labels != labels[32 * 200 + 7]][0]
+    model = nn.Sequential(nn.Conv2d(1, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(144, 4))
+    optimizer = torch.optim.SGD(model.parameters(), 0.02, momentum=0.9)
+    for x, y in torch.utils.data.DataLoader(torch.utils.data.TensorDataset(images, labels), 32):
+        loss = nn.functional.cross_entropy(model(x), y)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        print(loss.item())
+"""
+
+
+def test_run_until_spike_shows_the_guilty_example_and_after_skipping_it_the_loss_stays_down(board, warm, script, tab):
+    program = warm("torch", "tb-debugger", "run", "--address", board.address, script(DIGITS))
+    tab.wait_until_paused()
+    tab.show("Timeline")
+    expect(tab.frame.get_by_text("No update has been checked yet")).to_be_visible()
+    tab.show("Tensor")
+
+    tab.press("Run until spike")
+    tab.wait_until_paused(200)
+    expect(tab.stop).to_contain_text(re.compile("Loss spiked to .*weights not yet updated.*It is the data.*1 of this"))
+    expect(tab.pointed_line).to_contain_text("model(x)")
+    expect(tab.find("figure", "Guilty example")).to_contain_text("Example 6407")
+    loss = tab.frame.get_by_role("figure", name="Loss: from")
+    expect(loss).to_contain_text("logarithmic")
+    peak = loss.locator("figcaption span").first.inner_text()
+    tab.button("Open row 7 of input in the viewer").click()
+    expect(tab.find("textbox", "Slice", tab.viewer("input"))).to_have_value(re.compile(r"^\[7\b"))
+
+    tab.show("Timeline")
+    tab.button("Skip update").click()
+    losses = [float(each) for each in program.finish().split()]
+    assert float(peak) == float(f"{losses[200]:.4g}") > 100 and max(losses[201:]) < 0.5
+    expect(tab.find("status", "Steps shown")).to_have_text("step 299")
+    expect(loss.locator("figcaption span").first).to_have_text(f"{losses[-1]:.4g}")
+    marks = tab.find("list", "Stops, skips and findings").get_by_role("listitem")
+    expect(marks).to_have_text([re.compile(each) for each in ("^Skip step 200", "^Stop step 200 Loss", "^Stop step 0")])
+    tab.button("Latest steps").click()
+    expect(tab.find("region", "Timeline")).not_to_contain_text("step 0")
+
+
+def test_health_does_not_call_layers_full_of_nan_clean(board, warm, script, tab):
+    source = DIGITS.replace("    for x, y", "    model[0].bias.data[0] = float('nan')\n    for x, y")
+    warm("torch", "tb-debugger", "run", "--address", board.address, script(source))
+    tab.wait_until_paused()
+    tab.show("Health")
+    tab.button("Keep training").click()
+    expect(tab.frame.get_by_role("alert")).to_contain_text(
+        re.compile(r"had a NaN or an Inf at step \d+, beginning with 0")
+    )
+    expect(tab.frame.get_by_text("No findings")).to_be_hidden()
