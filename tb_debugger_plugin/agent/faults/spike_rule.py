@@ -1,52 +1,327 @@
-"""The rule that tells a spike or a divergence from healthy training, by each step's loss and gradient norm."""
+"""The rule that tells a spike or a divergence from healthy training, by each step's loss and gradient norm.
+
+docs/spike-rule.md states the rule. Steps are summarised in blocks and the limits are worked out when a block ends, so
+an ordinary step costs a few comparisons. Every limit is a multiple of something that the run has shown, which makes
+the rule indifferent to the scale of the loss.
+"""
 
 from collections import deque
-from statistics import median
+from math import inf
+from statistics import median_low
 from typing import Literal, NamedTuple
+
+# The history. All lengths are in updates.
+OPENING = 20  # The first block, which is the least that any step is compared with.
+SHORTEST_BLOCK, LONGEST_BLOCK = 10, 100
+LATELY = 1000  # "Lately" is the latter half of the run, up to this length.
+BLOCKS = 2 * LATELY // LONGEST_BLOCK + 4
+LONG_GAP = 200  # After this many unseen steps, the history no longer describes the run.
+STEADY_NOISE = 3.0  # Noise is a block's highest value over its median. Up to this, a measure is steady.
+JUMP_FACTOR = 4.0  # A value this far above those just before it has jumped. Any other has climbed.
+
+# A sudden spike is a multiple of the highest value lately. The multiple grows with the noise, up to a cap.
+LOSS_FACTOR, NORM_FACTOR, LARGEST_FACTOR = 5.0, 20.0, 200.0
+# It is also a multiple of the run's peak, since a hard batch can cost what any batch cost the untrained model.
+PEAK_FACTOR, NOISY_PEAK_FACTOR, NOISE_PER_PEAK = 1.5, 20.0, 4.0
+# A young run may not have shown all of its tasks yet.
+YOUNG, YOUNG_PEAK_FACTOR = 80, 150.0
+# A steady run has no hard batches, so there a huge jump counts even below the peak, unless it is next to nothing.
+HUGE_FACTOR, NEGLIGIBLE = 300.0, 0.01
+
+# A gradual spike is a streak of losses at a multiple of the highest loss in the stretch before "lately".
+STREAK = 4
+CLIMB_FACTOR, UNSETTLED_CLIMB_FACTOR, CLIMB_PEAK_FACTOR = 8.0, 30.0, 3.0
+SETTLED = 1.25  # A loss above this multiple of its opening level is still rising, and has not settled.
+NEAR_ZERO = 0.5  # An opening loss below this multiple of its gradient norm may be near 0 by chance, and is no scale.
+# A run that diverges early never settles, so it is also compared with how it began.
+UNTRAINED_FACTOR, UNTRAINED_NORM_FACTOR, FIRST_STEPS = 20.0, 3.0, 3
+
+# The aftermath of a spike ends after a few calm steps, or once a stretch of it is hardly lower than the one before.
+CALM_STEPS, CALM_FACTOR, STILL_FALLING = 8, 2.0, 0.75
 
 
 class Spike(NamedTuple):
     """A step that is far outside what its run has shown."""
 
     shape: Literal["sudden", "gradual"]
-    measure: Literal["loss", "gradient_norm"]
-    value: float
-    usual: float
+    measure: Literal["loss", "gradient_norm"]  # What set it off, which is the loss if both did.
+    value: float  # That measure now. For a gradual spike, its median over the last few steps.
+    usual: float  # Its typical level before.
+    highest: float  # The most that it had shown lately (sudden), or where it had settled at most (gradual).
+    since: int  # The step at which it left its usual range, which is the present one for a sudden spike.
+
+
+class _Block(NamedTuple):
+    """The summary of consecutive values of one measure."""
+
+    end: int  # How many values the history had seen when the block ended.
+    lowest: float
+    median: float
     highest: float
-    since: int
+    peak: float  # The highest value of the whole run up to the block's end.
+
+
+class _Stretch:
+    """The summary of consecutive blocks."""
+
+    def __init__(self, blocks: list[_Block]) -> None:
+        ends, lows, medians, highs, peaks = zip(*blocks, strict=True)
+        self.end: int = ends[-1]
+        self.lowest: float = min(lows)
+        self.usual: float = median_low(medians)
+        self.highest: float = max(highs)
+        self.peak: float = peaks[-1]
+        # Multiples are taken from this level. For a loss that goes negative, it lies well below the lowest value.
+        self.zero = zero = min(0.0, 2 * self.lowest)
+        # Noise is measured within each block, so that a falling loss does not pass for a noisy one.
+        pairs = zip(highs, medians, strict=True)
+        self.noise: float = max([(high - zero) / (median - zero) if median > zero else inf for high, median in pairs])
+
+    def times(self, factor: float, level: float) -> float:
+        return self.zero + factor * (level - self.zero)
+
+
+def _start_of_lately(age: int) -> int:
+    return max(age // 2, age - LATELY)
+
+
+class _History:
+    """What one measure has shown, and the limit above which its next value is a sudden spike."""
+
+    def __init__(self, measure: Literal["loss", "gradient_norm"], factor: float, sensitivity: float) -> None:
+        self._measure, self._factor, self._sensitivity = measure, factor, sensitivity
+        self._peak = -inf
+        self.forget()
+
+    def forget(self) -> None:
+        """Starts afresh, but for the peak, which still tells what is negligible in this run."""
+        self._blocks: deque[_Block] = deque(maxlen=BLOCKS)
+        self._block_length = OPENING
+        self._summarised = 0
+        self.values: list[float] = []  # These are not in a block yet.
+        self.lately: _Stretch | None = None
+        self.sudden_limit = inf
+
+    def add(self, value: float) -> None:
+        values = self.values
+        values.append(value)
+        if len(values) >= self._block_length:
+            self._end_block()
+
+    def adopt(self, values: list[float]) -> None:
+        """Takes the level of these values as the usual one from now on."""
+        self._blocks.clear()
+        self.values = values
+        self._end_block()
+
+    def sudden(self, step: int, value: float) -> Spike | None:
+        """The spike, unless the steps since the limit was set have led up to this value above it."""
+        assert self.lately
+        highest = max([self.lately.highest, *self.values])
+        if highest > self.lately.highest and value <= self.lately.times(JUMP_FACTOR, highest):
+            return None
+        return Spike("sudden", self._measure, value, self.lately.usual, highest, step)
+
+    def _end_block(self) -> None:
+        values, self.values = sorted(self.values), []
+        self._summarised = age = self._summarised + len(values)
+        self._peak = max(self._peak, values[-1])
+        self._blocks.append(_Block(age, values[0], values[(len(values) - 1) // 2], values[-1], self._peak))
+        self._block_length = min(max(age // 10, SHORTEST_BLOCK), LONGEST_BLOCK)
+
+        start = _start_of_lately(age)
+        self.lately = lately = _Stretch([block for block in self._blocks if block.end > start])
+        times, noise, highest, peak = lately.times, lately.noise, lately.highest, lately.peak
+        floor = times(min(max(noise / NOISE_PER_PEAK, PEAK_FACTOR), NOISY_PEAK_FACTOR), peak)
+        if age < YOUNG:
+            floor = times(YOUNG_PEAK_FACTOR, peak)
+        elif noise <= STEADY_NOISE:
+            floor = min(floor, max(times(HUGE_FACTOR, highest), times(NEGLIGIBLE, peak)))
+        limit = max(times(min(self._factor * noise, LARGEST_FACTOR), highest), floor)
+        self.sudden_limit = self._with_sensitivity(limit, highest)
+
+    def _with_sensitivity(self, limit: float, highest: float) -> float:
+        # A measure that has only ever been 0 has no scale yet, and gets no limit.
+        return highest + (limit - highest) / self._sensitivity if limit > highest else inf
+
+
+class _LossHistory(_History):
+    """Also knows where the loss had settled, and the limit above which a streak of losses is a gradual spike."""
+
+    def __init__(self, norms: _History, sensitivity: float) -> None:
+        self._norms = norms
+        super().__init__("loss", LOSS_FACTOR, sensitivity)
+
+    def forget(self) -> None:
+        super().forget()
+        self._opening_level = 0.0  # It stays 0 if the opening gave the loss no scale.
+        self._early_limit = self.gradual_limit = self.settled_highest = inf
+        self._settled_usual = 0.0
+        self._turn, self._turn_age = -inf, 0  # The last jump that was no spike, and so another task's turn.
+        self.away_since: int | None = None  # The step since which every loss has been above the settled ones.
+        self._streak: list[float] = []  # The latest consecutive losses above the gradual limit.
+
+    def adopt(self, values: list[float]) -> None:
+        self._early_limit = inf
+        super().adopt(values)
+
+    def rise(self, step: int, loss: float) -> None:
+        """Follows a loss that is above the settled ones, before it is added."""
+        if self.away_since is None:
+            self.away_since, self._streak = step, []
+            if self.lately and loss > self.lately.times(JUMP_FACTOR, self.lately.highest):
+                self._turn, self._turn_age = loss, self._summarised + len(self.values)
+                self._early_limit = max(self._early_limit, CLIMB_FACTOR * loss)
+                self._set_gradual_limit()
+        self._streak = [*self._streak, loss][1 - STREAK :] if loss > self.gradual_limit else []
+
+    def gradual(self, loss: float) -> Spike | None:
+        """The spike, if this loss above the gradual limit completes a streak."""
+        if self.away_since is None or len(self._streak) + 1 < STREAK:
+            return None
+        level = median_low([*self._streak, loss])
+        if level <= self.gradual_limit:  # The limit has risen since the streak began.
+            return None
+        return Spike("gradual", "loss", level, self._settled_usual, self.settled_highest, self.away_since)
+
+    def _end_block(self) -> None:
+        super()._end_block()
+        if self._summarised == OPENING and (opening := self.lately):
+            norm = self._norms.lately.usual if self._norms.lately else 0.0
+            if opening.lowest > 0 and opening.usual >= NEAR_ZERO * norm:
+                self._opening_level = opening.usual
+                self._early_limit = UNTRAINED_FACTOR * opening.usual if opening.noise <= STEADY_NOISE else inf
+        self._set_gradual_limit()
+
+    def _set_gradual_limit(self) -> None:
+        end = _start_of_lately(self._summarised)
+        start = _start_of_lately(end)
+        before = _Stretch([block for block in self._blocks if start < block.end <= end] or [self._blocks[0]])
+        highest = max(before.highest, self._turn if self._turn_age >= before.end else -inf)
+        # The losses of a GAN's generator or of a value function rise for long, and some have no natural zero.
+        has_settled = before.lowest > 0 and before.usual <= SETTLED * self._opening_level
+        factor = CLIMB_FACTOR if has_settled and before.noise <= STEADY_NOISE else UNSETTLED_CLIMB_FACTOR
+        limit = max(before.times(factor, highest), before.times(CLIMB_PEAK_FACTOR, before.peak))
+        if self._summarised < LATELY and before.lowest > 0:
+            limit = min(limit, max(self._early_limit, CALM_FACTOR * highest))
+        self._settled_usual, self.settled_highest = before.usual, highest
+        self.gradual_limit = self._with_sensitivity(limit, highest)
+
+
+class _Aftermath:
+    """One measure's values since a spike was applied. They stay out of its history, or they would hide the next one."""
+
+    def __init__(self, history: _History, highest: float | None = None) -> None:
+        self._history = history
+        lately = history.lately or _Stretch([_Block(0, 0.0, 0.0, inf, inf)])
+        self._zero = lately.zero
+        self._calm_limit = lately.times(CALM_FACTOR, lately.highest if highest is None else highest)
+        self._calm_steps = self._missing_steps = 0
+        self._values: list[float] = []
+        self._level = inf
+
+    def add(self, value: float | None) -> bool:
+        """Says whether the aftermath is over, because the measure is calm or absent, or has found a new level."""
+        if value is None:
+            self._missing_steps += 1
+            return self._missing_steps >= CALM_STEPS
+        self._missing_steps = 0
+        self._calm_steps = self._calm_steps + 1 if value <= self._calm_limit else 0
+        if self._calm_steps >= CALM_STEPS:
+            return True
+        self._values.append(value)
+        if len(self._values) == OPENING:
+            before, self._level = self._level, median_low(self._values) - self._zero
+            if self._level >= STILL_FALLING * before or self._level <= 0:
+                self._history.adopt(self._values)
+                return True
+            self._values = []
+        return False
 
 
 class SpikeRule:
-    """Judges the updates of one optimizer against those that it has applied."""
+    """Judges the updates of one optimizer against those that it has applied.
+
+    A sensitivity of 2 fires on half the excess over the highest usual value, and one of 0.5 needs twice the excess.
+    Either number of a step may be None, and is then left out.
+    """
 
     def __init__(self, sensitivity: float = 1.0) -> None:
+        if not sensitivity > 0:
+            raise ValueError(f"The spike sensitivity must be a positive number, not {sensitivity}.")
         self._sensitivity = sensitivity
-        self._losses: deque[float] = deque(maxlen=200)
-        self._norms: deque[float] = deque(maxlen=200)
-        self._quiet = 0
+        self._norms = _History("gradient_norm", NORM_FACTOR, sensitivity)
+        self._losses = _LossHistory(self._norms, sensitivity)
+        self._stale_after = -inf  # The history is too old for any later step than this.
+        self._first_step: int | None = None  # The run's first step, for as long as its opening lasts.
+        self._aftermaths: dict[_History, _Aftermath] = {}
 
     def judge(self, step: int, loss: float | None, norm: float | None) -> Spike | None:
-        if self._quiet:
+        """Says whether an update that is about to be applied is a spike. The rule learns nothing from its numbers."""
+        if step > self._stale_after:
             return None
-        if loss is not None and len(self._losses) >= 20:
-            seen = list(self._losses)
-            high = max(seen)
-            if loss > high + 10 * (abs(high) + high - min(seen)) / self._sensitivity:
-                return Spike("sudden", "loss", loss, median(seen), high, step)
-            level, usual, high = median(seen[-5:]), median(seen[:-10]), max(seen[:-10])
-            if level > high + 2 * abs(usual) / self._sensitivity:
-                return Spike("gradual", "loss", level, usual, high, step - 10)
-        if norm is not None and len(self._norms) >= 20:
-            high = max(self._norms)
-            if norm > high + 50 * high / self._sensitivity > 0:
-                return Spike("sudden", "gradient_norm", norm, median(self._norms), high, step)
+        self._stale_after = step + LONG_GAP  # A long row of skipped updates is no gap.
+        if self._aftermaths:
+            return None
+        if loss is not None:
+            losses = self._losses
+            if loss > losses.sudden_limit and (spike := losses.sudden(step, loss)):
+                return spike
+            if loss > losses.gradual_limit and (spike := losses.gradual(loss)):
+                return spike
+            if self._first_step is not None and (spike := self._judge_opening(self._first_step, loss)):
+                return spike
+        if norm is not None and norm > self._norms.sudden_limit:
+            return self._norms.sudden(step, norm)
         return None
 
     def accept(self, step: int, loss: float | None, norm: float | None, spike: Spike | None) -> None:
-        self._quiet = 50 if spike else max(0, self._quiet - 1)
-        if spike and spike.shape == "sudden":
-            return
-        if loss is not None:
-            self._losses.append(loss)
-        if norm is not None:
-            self._norms.append(norm)
+        """Learns from an update that was applied. `spike` is what `judge` said of it."""
+        if step > self._stale_after:
+            self._start(step)
+        if spike:
+            self._start_aftermath(spike)
+        elif self._aftermaths:
+            for history, value in (self._norms, norm), (self._losses, loss):
+                if history in self._aftermaths and self._aftermaths[history].add(value):
+                    del self._aftermaths[history]
+        else:
+            if norm is not None:
+                self._norms.add(norm)
+            if loss is not None:
+                losses = self._losses
+                if loss > losses.settled_highest:
+                    losses.rise(step, loss)
+                else:
+                    losses.away_since = None
+                losses.add(loss)
+                if self._first_step is not None and losses.lately:
+                    self._first_step = None
+
+    def _start(self, step: int) -> None:
+        self._stale_after = step + LONG_GAP
+        # Only an untrained model's first loss says much. In the middle of a run it may be that of an easy batch.
+        self._first_step = step if step < FIRST_STEPS else None
+        self._losses.forget()
+        self._norms.forget()
+        self._aftermaths = {}
+
+    def _judge_opening(self, first_step: int, loss: float) -> Spike | None:
+        """Finds a run that blew up in its first updates and has not come back by the opening's last step."""
+        losses, norms = self._losses.values, self._norms.values
+        if len(losses) != OPENING - 1 or losses[0] <= 0:
+            return None
+        first, later = losses[0], [*losses[FIRST_STEPS:], loss]
+        if min(later) <= first + first * (UNTRAINED_FACTOR - 1) / self._sensitivity:
+            return None
+        # A loss without a natural zero may start near 0 by chance, but then its gradient does not.
+        if not norms or median_low(norms) <= UNTRAINED_NORM_FACTOR * norms[0]:
+            return None
+        return Spike("gradual", "loss", median_low(later[-STREAK:]), first, first, first_step + 1)
+
+    def _start_aftermath(self, spike: Spike) -> None:
+        losses, norms = self._losses, self._norms
+        self._first_step = losses.away_since = None
+        # A climb has already entered the history, so its end is told by where the loss had settled.
+        highest = spike.highest if spike.measure == "loss" else None
+        self._aftermaths = {losses: _Aftermath(losses, highest), norms: _Aftermath(norms)}
