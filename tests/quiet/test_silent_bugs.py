@@ -34,12 +34,13 @@ for step in range(steps):
     optimizer.step()  # update
     print(loss.item())
 """
+NO_NORM = "model.norm.requires_grad_(False); model.norm = nn.Identity()"
 DEAD = "nn.init.constant_(model.conv.bias, -20)"
 ONE_HOT = "criterion = lambda out, y: F.binary_cross_entropy_with_logits(out, F.one_hot(y, 3).float())"
 TORCH_BUGS = {
     "dead after pooling": ("dead-relu", "# conv", DEAD),
     "dead behind a shared module": ("dead-relu", "# conv", f"{DEAD}; activate = lambda net, x: net.relu(x)"),
-    "dead with one example": ("dead-relu", "# conv", f"{DEAD}; size = 1; model.norm = nn.Identity()"),
+    "dead with one example": ("dead-relu", "# conv", f"{DEAD}; size = 1; {NO_NORM}"),
     "dying later": ("dead-relu", "# conv", f"each_step = lambda step: step == 40 and {DEAD}"),
     "never zeroed": ("stale-gradients", "# update", "zero = lambda: None"),
     "never zeroed, accumulating": ("stale-gradients", "# update", "zero, passes = lambda: None, 3"),
@@ -56,8 +57,8 @@ TORCH_HARMLESS = {
     "log softmax": "last = lambda x: x.log_softmax(1)",
     "log of softmax": "last, criterion = lambda x: x.softmax(1).log(), F.nll_loss",
     "frozen batch norm": "model.norm.eval()",
-    "eval without modes": "model.norm = model.drop = nn.Identity(); model.eval(); zero = model.zero_grad",
-    "one example at a time": "size = 1; model.norm = nn.Identity(); model.hidden.bias.data -= 0.3",
+    "eval without modes": f"{NO_NORM}; model.drop.p = 0; model.eval()",
+    "one example at a time": f"size = 1; {NO_NORM}; model.hidden.bias.data -= 0.3",
     "revived": f"{DEAD}; each_step = lambda step: step == 10 and nn.init.zeros_(model.conv.bias)",
     "a head that starts late": "model.late = nn.Linear(3, 3); optimizer.add_param_group(dict(params=model.late.parameters()))\n"
     "last = lambda x: model.late(x) if step > 66 else x",

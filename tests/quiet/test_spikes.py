@@ -127,7 +127,7 @@ def test_in_a_divergence_the_layer_that_grew_first_is_named_with_its_step(checke
     spike = run.report["spike"]
     assert 300 < run.report["step"] < 380
     assert (spike["blame"], spike["tensor"]) == ("weights", "1")
-    assert 137 <= spike["tensor_since"] <= 200  # It has tripled by step 138.
+    assert 137 <= spike["tensor_since"] <= 256  # It has tripled by step 138, and step 256 is always sampled.
 
 
 def test_the_rows_of_a_later_pass_are_ranked_by_their_excess(checked):

@@ -49,7 +49,7 @@ class KerasAdapter(Adapter):
         self._agent, self._backend = agent, backend
         self._models = Models(agent, backend)
         self._inside, self._fit_arrays = _Inside(), FitArrays(patches)
-        self._habits = Habits(agent, self._models.known_name)
+        self._habits = Habits(agent, backend, self._models.known_name)
         self._journal = cast(_Journaling, backend) if keras.backend.backend() == "tensorflow" else None
         self._seed_before = (self._journal or Draws(agent, patches, backend)).seed_before
         patches.wrap(private.Operation, private.LAYER_CALL, self._call)

@@ -10,6 +10,7 @@ from ...agent.stacks import user_stack
 from ...schema.catalog import Line, user_line
 from ..activations import describe_eval_mode
 from ..identity import IdentityMap
+from ..layers import Backend
 from . import private
 
 MODAL_LAYERS = (
@@ -27,15 +28,15 @@ _AS_LOGITS = (
 class Habits:
     """It is told of calls as they run or as they are traced, since a compiled step runs no Python."""
 
-    def __init__(self, agent: Agent, name_of: Callable[[Any], str | None]) -> None:
-        self._agent, self._name_of = agent, name_of
+    def __init__(self, agent: Agent, backend: Backend, name_of: Callable[[Any], str | None]) -> None:
+        self._agent, self._backend, self._name_of = agent, backend, name_of
         self._in_training: IdentityMap[bool] = IdentityMap()  # This goes by each layer's latest call with gradients.
         self._called_at: IdentityMap[Line | None] = IdentityMap()  # These models were not told to train.
 
     def called_with_gradients(self, layer: Any, kwargs: Mapping[str, Any], is_model: bool) -> None:
         is_training = self._in_training[layer] = kwargs.get("training") not in (None, False)
         if is_model and not is_training and id(layer) not in self._called_at.entries:
-            self._called_at[layer] = user_line(user_stack())
+            self._called_at[layer] = self._line()
 
     def sample_ended(self, updated: Collection[str]) -> None:
         for model, line in self._called_at.items():
@@ -48,6 +49,10 @@ class Habits:
                 )
 
     def loss_called(self, loss: Any, prediction: Any) -> None:
-        if getattr(loss, "from_logits", False) is True and private.has_logits_behind(prediction):
+        if private.takes_logits(loss) and private.has_logits_behind(prediction):
             text = _AS_LOGITS.format(type(loss).__name__)
-            self._agent.health.find("double_softmax", self._agent.moment.step, text, user_line(user_stack()))
+            self._agent.health.find("double_softmax", self._agent.moment.step, text, self._line())
+
+    def _line(self) -> Line | None:
+        """In a function that is being traced, only the backend knows the lines behind AutoGraph's code."""
+        return user_line(self._backend.stack() or user_stack())

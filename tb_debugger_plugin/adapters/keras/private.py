@@ -96,3 +96,7 @@ def backend_variable(variable: Any) -> Any:
 def has_logits_behind(tensor: Any) -> bool:
     """Says whether it is the result of Keras's softmax or sigmoid."""
     return hasattr(tensor, "_keras_logits")
+
+
+def takes_logits(loss: Any) -> bool:
+    return getattr(loss, "_fn_kwargs", {}).get("from_logits") is True

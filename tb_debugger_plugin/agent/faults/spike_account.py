@@ -80,7 +80,7 @@ def explain(spike: Spike, evidence: Evidence, rank: int | None, can_skip: bool) 
         verdict=verdict.text,
         tensor=departure.name if departure else "",
         tensor_since=departure.since if departure else None,
-        layers=_layer_text(departure, is_layer, evidence, bool(now)),
+        layers=_layer_text(departure, is_layer, evidence, any(kind_of(name) == "activation" for name in now)),
         updates=_update_text(evidence),
     )
     since = min(spike.since, departure.since) if departure else spike.since

@@ -10,6 +10,7 @@ from ....agent.contract import Agent, ReplayedPass
 from ....agent.values import Value
 from ....schema.moment import Moment
 from .. import devices, private
+from ..graphs.annotations import layers_among
 from ..values import TensorValue
 from .entries import Executed, numbers_of
 from .finder import OriginFinder
@@ -62,13 +63,16 @@ class SpikeTrials:
         )
 
     def _eager_outputs(self, guilty: Pass) -> list[tuple[str, Value, Moment]]:
-        """While no stop can be shown, eager layers are not named. The output of each is then its last op's."""
+        """While nothing is tapped, no stop can be shown and no output is named. A layer's last op then stands in."""
         found: dict[str, Value] = {}
-        for op in () if self._agent.demand.taps else guilty.entries:
-            if isinstance(op, Executed) and op.is_in_forward_pass and op.outputs and op.type != "ReadVariableOp":
-                info, value = self._agent.listing.known(op.setting.layer), numbers_of(op.outputs[0])
-                if info and info.shape and value and info.shape[1:] == value.shape[1:]:
-                    found[info.name] = value
+        for op in guilty.entries:
+            is_forward = isinstance(op, Executed) and op.is_in_forward_pass and op.type != "ReadVariableOp"
+            if not (is_forward and op.outputs and (value := numbers_of(op.outputs[0]))):
+                continue
+            if self._agent.demand.taps:
+                found |= dict.fromkeys(layers_among(self._journal.infos_of(op.outputs[0])), value)
+            elif (info := self._agent.listing.known(op.setting.layer)) and (info.shape or ())[1:] == value.shape[1:]:
+                found[info.name] = value
         return [(name, value, guilty.moment) for name, value in found.items()]
 
 
