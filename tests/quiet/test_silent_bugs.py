@@ -14,7 +14,8 @@ class Net(nn.Module):
     def __init__(self):
         super().__init__()
         self.relu, self.conv, self.flatten = nn.ReLU(inplace=True), nn.Conv2d(1, 6, 3), nn.Flatten()
-        self.norm, self.hidden, self.drop, self.head = nn.BatchNorm1d(24), nn.Linear(24, 16), nn.Dropout(0.1), nn.Linear(16, 3)
+        self.norm, self.hidden = nn.BatchNorm1d(24), nn.Linear(24, 16)
+        self.drop, self.head = nn.Dropout(0.1), nn.Linear(16, 3)
     def forward(self, x):
         x = self.conv(x)  # conv
         x = self.flatten(activate(self, F.max_pool2d(x, 2)))
@@ -53,14 +54,15 @@ TORCH_BUGS = {
 }
 TORCH_HARMLESS = {
     "accumulation": "passes = 3",
-    "zeroed in place": "zero = lambda: [each.grad.data.zero_() for each in model.parameters() if each.grad is not None]",
+    "zeroed in place": "zero = lambda: [p.grad.data.zero_() for p in model.parameters() if p.grad is not None]",
     "log softmax": "last = lambda x: x.log_softmax(1)",
     "log of softmax": "last, criterion = lambda x: x.softmax(1).log(), F.nll_loss",
     "frozen batch norm": "model.norm.eval()",
     "eval without modes": f"{NO_NORM}; model.drop.p = 0; model.eval()",
     "one example at a time": f"size = 1; {NO_NORM}; model.hidden.bias.data -= 0.3",
     "revived": f"{DEAD}; each_step = lambda step: step == 10 and nn.init.zeros_(model.conv.bias)",
-    "a head that starts late": "model.late = nn.Linear(3, 3); optimizer.add_param_group(dict(params=model.late.parameters()))\n"
+    "a head that starts late": "model.late = nn.Linear(3, 3)\n"
+    "optimizer.add_param_group(dict(params=model.late.parameters()))\n"
     "last = lambda x: model.late(x) if step > 66 else x",
     "warm-up": "each_step = lambda step: optimizer.param_groups[0].update(lr=step * 1e-10)",
 }
