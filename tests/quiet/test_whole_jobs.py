@@ -1,8 +1,9 @@
 """Ordinary jobs of many kinds raise nothing, and their broken kin stop at the right step."""
 
 import pytest
-from healthy_jobs import HEALTHY
-from spiking_jobs import SPIKING
+
+from .healthy_jobs import HEALTHY
+from .spiking_jobs import SPIKING
 
 FLAGS = ["--strict", "--break-on", "nonfinite,spike"]
 
