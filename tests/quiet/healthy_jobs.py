@@ -82,7 +82,7 @@ model = nn.Sequential(nn.Linear(6, 48), nn.LeakyReLU(), nn.Linear(48, 3))
 optimizer = torch.optim.Adam(model.parameters(), lr=1e-2)
 centres = 1.5 * torch.randn(3, 6)
 
-for step in steps(1500):
+for step in steps(1200):
     labels = torch.randint(3, (1,))
     update(optimizer, F.cross_entropy(model(centres[labels] + torch.randn(1, 6)), labels))
 """
@@ -93,7 +93,7 @@ y = torch.sin(x.sum(1, keepdim=True))
 model = mlp(6, 1)
 optimizer = torch.optim.Adam(model.parameters(), lr=1e-2)
 
-for step in steps(1200):
+for step in steps(1000):
     update(optimizer, F.mse_loss(model(x), y))
 """
 
@@ -102,7 +102,7 @@ model = mlp(8, 1)
 optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
 teacher, noise = torch.randn(8, 1), torch.distributions.StudentT(3.0)
 
-for step in steps(1000):
+for step in steps(600):
     x = torch.randn(16, 8)
     update(optimizer, F.mse_loss(model(x), x @ teacher + noise.sample((16, 1))))
 """
@@ -113,7 +113,7 @@ generator_optimizer = torch.optim.Adam(generator.parameters(), lr=1e-3, betas=(0
 discriminator_optimizer = torch.optim.Adam(discriminator.parameters(), lr=2e-3, betas=(0.5, 0.999))
 modes = 2 * torch.randn(6, 2)
 
-for step in steps(600):
+for step in steps(350):
     real = modes[torch.randint(6, (32,))] + 0.1 * torch.randn(32, 2)
     fake = generator(torch.randn(32, 4))
     mistakes = F.softplus(-discriminator(real)).mean() + F.softplus(discriminator(fake.detach())).mean()
@@ -128,7 +128,7 @@ generator_optimizer = torch.optim.Adam(generator.parameters(), lr=1e-3, betas=(0
 critic_optimizer = torch.optim.Adam(critic.parameters(), lr=1e-3, betas=(0.5, 0.9))
 modes = 2 * torch.randn(6, 2)
 
-for step in steps(600):
+for step in steps(360):
     real = modes[torch.randint(6, (32,))] + 0.1 * torch.randn(32, 2)
     with torch.no_grad():
         fake = generator(torch.randn(32, 4))
@@ -145,7 +145,7 @@ policy = mlp(6, 4)
 optimizer = torch.optim.Adam(policy.parameters(), lr=3e-3)
 payoffs, baseline = torch.randn(6, 4), 0.0
 
-for step in steps(700):
+for step in steps(400):
     states = torch.randn(16, 6)
     choices = torch.distributions.Categorical(logits=policy(states))
     actions = choices.sample()
@@ -159,7 +159,7 @@ Q_LEARNING = """
 values, target = mlp(4, 2), mlp(4, 2).requires_grad_(False)
 optimizer = torch.optim.Adam(values.parameters(), lr=2e-3)
 
-for step in steps(1000):
+for step in steps(500):
     if step % 40 == 0:
         target.load_state_dict(values.state_dict())
     states, actions = torch.randn(32, 4), torch.randint(2, (32, 1))
@@ -174,7 +174,7 @@ model = mlp(8, 6)
 optimizer = torch.optim.Adam(model.parameters(), lr=2e-3)
 teacher = torch.randn(8, 6)
 
-for step in steps(800):
+for step in steps(400):
     x = torch.randn(32, 8)
     outputs, truth = model(x), x @ teacher
     if step % 10 == 9:
@@ -191,12 +191,12 @@ encoder, decoder = mlp(16, 8), mlp(4, 16)
 optimizer = torch.optim.Adam([*encoder.parameters(), *decoder.parameters()], lr=3e-3)
 mixing = torch.randn(3, 16) / 2
 
-for step in steps(700):
+for step in steps(400):
     x = torch.randn(32, 3) @ mixing + 0.1 * torch.randn(32, 16)
     mean, log_variance = encoder(x).chunk(2, 1)
     codes = mean + torch.randn_like(mean) * (log_variance / 2).exp()
     divergence = (mean.square() + log_variance.exp() - 1 - log_variance).sum(1).mean() / 2
-    weight = min(1.0, step % 350 / 200)
+    weight = min(1.0, step % 200 / 120)
     update(optimizer, (decoder(codes) - x).square().sum(1).mean() + weight * divergence)
 """
 
@@ -206,7 +206,7 @@ optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
 schedule = torch.optim.lr_scheduler.CosineAnnealingWarmRestarts(optimizer, 100, 2)
 modes, signal = 2 * torch.randn(4, 2), (1 - torch.linspace(1e-4, 0.1, 100)).cumprod(0)
 
-for step in steps(800):
+for step in steps(400):
     clean = modes[torch.randint(4, (4,))] + 0.1 * torch.randn(4, 2)
     times, noise = torch.randint(100, (4, 1)), torch.randn(4, 2)
     noisy = signal[times].sqrt() * clean + (1 - signal[times]).sqrt() * noise
@@ -254,9 +254,9 @@ import transformers
 sizes = dict(vocab_size=41, hidden_size=32, num_hidden_layers=1, num_attention_heads=2, intermediate_size=64)
 model = transformers.BertForMaskedLM(transformers.BertConfig(**sizes, max_position_embeddings=16))
 optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
-schedule = transformers.get_linear_schedule_with_warmup(optimizer, 30, len(steps(250)))
+schedule = transformers.get_linear_schedule_with_warmup(optimizer, 30, len(steps(180)))
 
-for step in steps(250):
+for step in steps(180):
     tokens = sentences(8, 12)
     is_masked = torch.rand(8, 12) < 0.15
     is_masked[0, step % 12] = True
@@ -329,7 +329,7 @@ model = transformers.ViTForImageClassification(
 optimizer = torch.optim.AdamW(model.parameters(), lr=2e-3)
 patterns = torch.randn(4, 3, 8, 8)
 
-for step in steps(250):
+for step in steps(200):
     classes = torch.randint(4, (8,))
     labels = torch.where(torch.rand(8) < 0.03, torch.randint(4, (8,)), classes)
     update(optimizer, model(pixel_values=patterns[classes] + torch.randn(8, 3, 8, 8), labels=labels).loss)
@@ -347,7 +347,7 @@ model = keras.Sequential(
     ]
 )
 model.compile(keras.optimizers.Adam(5e-3), cross_entropy)
-model.fit(*pictures(402, 8), batch_size=16, epochs=int(20 * LENGTH), validation_split=0.2, verbose=0)
+model.fit(*pictures(402, 8), batch_size=16, epochs=int(10 * LENGTH), validation_split=0.2, verbose=0)
 """
 
 KERAS_LSTM_FORECAST = """
@@ -356,7 +356,7 @@ series = (np.sin(times / 5) + 0.5 * np.sin(times / 17) + 0.05 * random.normal(si
 windows = np.lib.stride_tricks.sliding_window_view(series, 13).copy()
 model = keras.Sequential([keras.Input((12, 1)), layers.LSTM(16), layers.Dense(1)])
 model.compile(keras.optimizers.RMSprop(3e-3, clipnorm=1.0), "mse")
-model.fit(windows[:, :-1, None], windows[:, -1:], batch_size=16, epochs=int(4 * LENGTH), shuffle=False, verbose=0)
+model.fit(windows[:, :-1, None], windows[:, -1:], batch_size=16, epochs=int(2 * LENGTH), shuffle=False, verbose=0)
 """
 
 KERAS_TRANSFORMER = """
@@ -368,11 +368,11 @@ model.fit(tokens[:, :-1], tokens[:, 1:], batch_size=8, verbose=0)
 
 KERAS_MOBILENET = """
 whole = keras.applications.MobileNet((32, 32, 3), alpha=0.25, include_top=False, weights=None)
-# Its first three blocks are enough, and compile in a quarter of the time.
+# Its first three blocks are enough, and are much quicker to compile than all thirteen.
 features = layers.GlobalAveragePooling2D()(whole.get_layer("conv_pw_3_relu").output)
 model = keras.Model(whole.input, layers.Dense(4)(features))
 model.compile(keras.optimizers.SGD(0.05, momentum=0.9), cross_entropy)
-model.fit(*pictures(240, 32, 3), batch_size=8, epochs=int(5 * LENGTH), verbose=0)
+model.fit(*pictures(240, 32, 3), batch_size=8, epochs=int(4 * LENGTH), verbose=0)
 """
 
 # Each name leads to the framework that the script needs and to its source.

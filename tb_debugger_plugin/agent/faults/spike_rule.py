@@ -22,7 +22,7 @@ JUMP_FACTOR = 4.0  # A value this far above those just before it has jumped. Any
 # A sudden spike is a multiple of the highest value lately. The multiple grows with the noise, up to a cap.
 LOSS_FACTOR, NORM_FACTOR, LARGEST_FACTOR = 5.0, 20.0, 200.0
 # It is also a multiple of the run's peak, since a hard batch can cost what any batch cost the untrained model.
-PEAK_FACTOR, NOISY_PEAK_FACTOR, NOISE_PER_PEAK = 1.5, 20.0, 4.0
+PEAK_FACTOR, NOISY_PEAK_FACTOR, NOISE_PER_PEAK = 3.0, 20.0, 4.0
 # A young run may not have shown all of its tasks yet.
 YOUNG, YOUNG_PEAK_FACTOR = 80, 150.0
 # A steady run has no hard batches, so there a huge jump counts even below the peak, unless it is next to nothing.
@@ -30,9 +30,9 @@ HUGE_FACTOR, NEGLIGIBLE = 300.0, 0.01
 
 # A gradual spike is a streak of losses at a multiple of the highest loss in the stretch before "lately".
 STREAK = 4
-CLIMB_FACTOR, UNSETTLED_CLIMB_FACTOR, CLIMB_PEAK_FACTOR = 8.0, 30.0, 3.0
+CLIMB_FACTOR = 8.0
+UNSETTLED_CLIMB_FACTOR, UNSETTLED_PEAK_FACTOR = 30.0, 10.0
 SETTLED = 1.25  # A loss above this multiple of its opening level is still rising, and has not settled.
-NEAR_ZERO = 0.5  # An opening loss below this multiple of its gradient norm may be near 0 by chance, and is no scale.
 # A run that diverges early never settles, so it is also compared with how it began.
 UNTRAINED_FACTOR, UNTRAINED_NORM_FACTOR, FIRST_STEPS = 20.0, 3.0, 3
 
@@ -154,8 +154,10 @@ class _LossHistory(_History):
 
     def forget(self) -> None:
         super().forget()
+        self.first_step: int | None = None  # It is set during the opening, if that began with the run itself.
         self._opening_level = 0.0  # It stays 0 if the opening gave the loss no scale.
-        self._early_limit = self.gradual_limit = self.settled_highest = inf
+        self._early_limit = inf  # A multiple of the untrained model's loss, if the opening showed that.
+        self.gradual_limit = self.settled_highest = inf
         self._settled_usual = 0.0
         self._turn, self._turn_age = -inf, 0  # The last jump that was no spike, and so another task's turn.
         self.away_since: int | None = None  # The step since which every loss has been above the settled ones.
@@ -188,9 +190,12 @@ class _LossHistory(_History):
         super()._end_block()
         if self._summarised == OPENING and (opening := self.lately):
             norm = self._norms.lately.usual if self._norms.lately else 0.0
-            if opening.lowest > 0 and opening.usual >= NEAR_ZERO * norm:
+            # A loss smaller than its gradient norm may be near 0 by chance, as a WGAN's or a Q-network's is at first.
+            if opening.lowest > 0 and opening.usual >= norm:
                 self._opening_level = opening.usual
-                self._early_limit = UNTRAINED_FACTOR * opening.usual if opening.noise <= STEADY_NOISE else inf
+                if self.first_step is not None and opening.noise <= STEADY_NOISE:
+                    self._early_limit = UNTRAINED_FACTOR * opening.usual
+        self.first_step = None
         self._set_gradual_limit()
 
     def _set_gradual_limit(self) -> None:
@@ -200,9 +205,11 @@ class _LossHistory(_History):
         highest = max(before.highest, self._turn if self._turn_age >= before.end else -inf)
         # The losses of a GAN's generator or of a value function rise for long, and some have no natural zero.
         has_settled = before.lowest > 0 and before.usual <= SETTLED * self._opening_level
-        factor = CLIMB_FACTOR if has_settled and before.noise <= STEADY_NOISE else UNSETTLED_CLIMB_FACTOR
-        limit = max(before.times(factor, highest), before.times(CLIMB_PEAK_FACTOR, before.peak))
-        if self._summarised < LATELY and before.lowest > 0:
+        if has_settled and before.noise <= STEADY_NOISE:
+            limit = max(before.times(CLIMB_FACTOR, highest), before.times(PEAK_FACTOR, before.peak))
+        else:
+            limit = max(before.times(UNSETTLED_CLIMB_FACTOR, highest), before.times(UNSETTLED_PEAK_FACTOR, before.peak))
+        if self._summarised < LATELY and before.lowest > 0:  # Given longer, a healthy loss may grow that much too.
             limit = min(limit, max(self._early_limit, CALM_FACTOR * highest))
         self._settled_usual, self.settled_highest = before.usual, highest
         self.gradual_limit = self._with_sensitivity(limit, highest)
@@ -213,9 +220,11 @@ class _Aftermath:
 
     def __init__(self, history: _History, highest: float | None = None) -> None:
         self._history = history
-        lately = history.lately or _Stretch([_Block(0, 0.0, 0.0, inf, inf)])
-        self._zero = lately.zero
-        self._calm_limit = lately.times(CALM_FACTOR, lately.highest if highest is None else highest)
+        lately = history.lately
+        if highest is None:
+            highest = lately.highest if lately else inf
+        self._zero = lately.zero if lately else 0.0
+        self._calm_limit = self._zero + CALM_FACTOR * (highest - self._zero)
         self._calm_steps = self._missing_steps = 0
         self._values: list[float] = []
         self._level = inf
@@ -253,7 +262,6 @@ class SpikeRule:
         self._norms = _History("gradient_norm", NORM_FACTOR, sensitivity)
         self._losses = _LossHistory(self._norms, sensitivity)
         self._stale_after = -inf  # The history is too old for any later step than this.
-        self._first_step: int | None = None  # The run's first step, for as long as its opening lasts.
         self._aftermaths: dict[_History, _Aftermath] = {}
 
     def judge(self, step: int, loss: float | None, norm: float | None) -> Spike | None:
@@ -269,7 +277,7 @@ class SpikeRule:
                 return spike
             if loss > losses.gradual_limit and (spike := losses.gradual(loss)):
                 return spike
-            if self._first_step is not None and (spike := self._judge_opening(self._first_step, loss)):
+            if losses.first_step is not None and (spike := self._judge_opening(losses.first_step, loss)):
                 return spike
         if norm is not None and norm > self._norms.sudden_limit:
             return self._norms.sudden(step, norm)
@@ -295,15 +303,13 @@ class SpikeRule:
                 else:
                     losses.away_since = None
                 losses.add(loss)
-                if self._first_step is not None and losses.lately:
-                    self._first_step = None
 
     def _start(self, step: int) -> None:
         self._stale_after = step + LONG_GAP
-        # Only an untrained model's first loss says much. In the middle of a run it may be that of an easy batch.
-        self._first_step = step if step < FIRST_STEPS else None
         self._losses.forget()
         self._norms.forget()
+        # Only an untrained model's first losses say much. In the middle of a run they may be those of easy batches.
+        self._losses.first_step = step if step < FIRST_STEPS else None
         self._aftermaths = {}
 
     def _judge_opening(self, first_step: int, loss: float) -> Spike | None:
@@ -321,7 +327,7 @@ class SpikeRule:
 
     def _start_aftermath(self, spike: Spike) -> None:
         losses, norms = self._losses, self._norms
-        self._first_step = losses.away_since = None
+        losses.first_step = losses.away_since = None
         # A climb has already entered the history, so its end is told by where the loss had settled.
         highest = spike.highest if spike.measure == "loss" else None
         self._aftermaths = {losses: _Aftermath(losses, highest), norms: _Aftermath(norms)}
