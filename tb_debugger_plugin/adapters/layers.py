@@ -76,6 +76,7 @@ class Nesting(threading.local):
     in_model = False
     watched = 0  # This many of the calls in progress have frames of the debugger's around them.
     layer = ""  # The innermost one that is running.
+    calls = 0  # This many have begun so far.
 
 
 class Backend(Protocol):
@@ -127,6 +128,7 @@ def call_layer(
             _emit_layer_input(agent, backend, layer, [*args, *kwargs.values()])
     outer = nesting.depth, nesting.in_model, nesting.layer
     nesting.depth, nesting.in_model, nesting.layer = outer[0] + 1, outer[1] or is_model_call, layer.name
+    calls = nesting.calls = nesting.calls + 1
     backend.layer_changed()
     try:
         output = run(*args, **kwargs)
@@ -137,14 +139,18 @@ def call_layer(
     finally:
         nesting.depth, nesting.in_model, nesting.layer = outer
         backend.layer_changed()
-    return emit_output(agent, backend, layer, output, args, kwargs) if backend.is_tapping() else output
+    if not backend.is_tapping():
+        return output
+    return emit_output(agent, backend, layer, output, args, kwargs, is_container=nesting.calls > calls)
 
 
-def emit_output(agent: Agent, backend: Backend, layer: LayerInfo, output: Any, args: Any, kwargs: Any) -> Any:
+def emit_output(
+    agent: Agent, backend: Backend, layer: LayerInfo, output: Any, args: Any, kwargs: Any, is_container: bool = False
+) -> Any:
     """Gives the output to go on with, which is another if the user has edited it."""
     if not layer.is_transparent:
         with agent.error_boundary:
-            output = _emit_output(backend, layer, output, [*args, *kwargs.values()])
+            output = _emit_output(backend, layer, output, [*args, *kwargs.values()], is_container)
     return output
 
 
@@ -220,15 +226,23 @@ def _emit_inputs(
     return _map(args, name, "", backend.is_tensor, emit), _map(kwargs, name, "", backend.is_tensor, emit)
 
 
-def _emit_output(backend: Backend, layer: LayerInfo, output: Any, arguments: list[Any]) -> Any:
+def _emit_output(backend: Backend, layer: LayerInfo, output: Any, arguments: list[Any], is_container: bool) -> Any:
     name, stack = backend.name_call(layer.name), _stack_of(layer, backend.stack())
 
     def emit(part: str, tensor: Any) -> Any:
-        return backend.emit(
-            TensorInfo(part, "activation", layer.type, inputs=layer.weights, stack=stack, layout=layer.layout),
-            tensor,
-            arguments,
+        # With fewer than three axes, a sequence layer has run on one example or on a packed sequence.
+        axis = layer.batch_axes[part != name] if layer.batch_axes and len(tensor.shape) > 2 else None
+        info = TensorInfo(
+            part,
+            "activation",
+            layer.type,
+            inputs=layer.weights,
+            stack=stack,
+            layout=layer.layout,
+            batch_axis=axis,
+            is_container=is_container,
         )
+        return backend.emit(info, tensor, arguments)
 
     return _map(output, name, "out", backend.is_tensor, emit)
 

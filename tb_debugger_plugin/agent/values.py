@@ -99,6 +99,10 @@ class Value:
     def element(self, index: int) -> "Value":
         return type(self)(self.raw[index])
 
+    def take(self, index: int, axis: int) -> "Value":
+        """This is `element` along any axis."""
+        return Value(self.numpy().take(index, axis)) if axis else self.element(index)
+
     def flaws(self) -> Flaws:
         array = self.numpy()
         if array.dtype.kind in "biuO" or not array.size:

@@ -4,11 +4,19 @@ from collections.abc import Callable
 from pathlib import Path
 
 from . import commands
+from .cards import in_a_grid, page_size
 from .debugger import Debugger
-from .live import derive
 from .live_shapes import LiveReply, LiveRequest, RecordingState, RecordRequest
 from .program import Program
 from .recording import Recording
+
+_LINKS = 20
+_PAUSED = "The program is paused, and frames come only while it trains. Continue to record them."
+_WAS_PAUSED = "Nothing was recorded: the program was paused, and frames come only while it trains."
+_NO_FRAMES = "Nothing was recorded: the program computed none of these tensors meanwhile."
+_NO_VIDEO = (
+    "The video extra is missing, so this is a zip of PNG frames. For MP4, pip install av and restart TensorBoard."
+)
 
 
 class LiveService:
@@ -16,45 +24,72 @@ class LiveService:
 
     def __init__(self, debugger: Debugger, find: Callable[[str | None], Program], logdir: str) -> None:
         self.debugger, self._program, self._logdir = debugger, find, logdir
+        self._files: list[Path] = []
 
     def live(self, wanted: str | None, asked: LiveRequest) -> LiveReply:
         program = self._program(wanted)
         with self.debugger.lock:
-            live = program.live
+            live, frames = program.live, program.live.frames
+            self._show_files(program)
             live.watch(asked.viewer, asked.settings)
+            if asked.keep is not None:
+                live.keep(asked.settings.wish_for(asked.keep))
             self.debugger.send_orders(program, only_views=True)
-            oldest, newest = live.oldest, live.newest
+            oldest, newest = frames.oldest, frames.newest
             number = newest if asked.at is None else min(max(asked.at, oldest), newest)
-            frames = live.up_to(number, asked.settings) if asked.at is not None or number > asked.seen else []
-        return LiveReply(oldest, newest, number, derive(frames, asked.settings) if frames else None)
+            is_news = asked.at is not None or number > asked.seen
+            make_frame = frames.seen_with(number, asked.settings) if is_news else None
+        return LiveReply(oldest, newest, number, make_frame() if make_frame else None)
+
+    def _show_files(self, program: Program) -> None:
+        """The links stay when the script is run again."""
+        if program.live.recorded_files is not self._files:
+            program.live.recorded_files = self._files
+            self.debugger.touch()
 
     def record(self, wanted: str | None, asked: RecordRequest) -> None:
-        program = self._program(wanted)
+        program, settings = self._program(wanted), asked.settings
         commands.refuse_if_saved(program)
         with self.debugger.changing():
             recording = program.live.recording
-            if asked.settings is None:
+            self._show_files(program)
+            if settings is None:
+                if recording and recording.is_running:
+                    recording.ended_paused = program.stop is not None
                 program.live.stop_recording()
             elif program.link is None:
                 raise ValueError(f"there is nothing to record: {program.name} is gone")
             else:
+                cards = asked.cards or in_a_grid(settings.tensors)
                 if recording is None or not recording.is_running:
-                    recording = Recording(self._logdir, asked.settings.fps, self.debugger.touch)
-                program.live.record(recording, asked.settings)
+                    page, touch = page_size(cards), self.debugger.touch
+                    recording = Recording(self._logdir, settings.fps, page, self._files.append, touch)
+                program.live.record(recording, settings, cards)
             self.debugger.send_orders(program, only_views=True)
-        if recording and asked.settings is None:
+        if recording and settings is None:
             recording.wait(timeout=10)
 
-    def recorded_file(self, wanted: str | None, name: str) -> Path:
-        recording = self._program(wanted).live.recording
-        path = next((path for path in recording.files if path.name == name), None) if recording else None
+    def recorded_file(self, _: str | None, name: str) -> Path:
+        path = next((path for path in self._files if path.name == name), None)
         if path is None or not path.exists():
             raise ValueError(f"no recording is called {name!r:.100}")
         return path
 
 
 def recording_state(program: Program) -> RecordingState | None:
-    if (recording := program.live.recording) is None:
+    recording, paths = program.live.recording, program.live.recorded_files
+    if recording is None and not paths:
         return None
-    files = tuple(path.name for path in recording.files)
-    return RecordingState(recording.is_running, recording.frames, recording.dropped, files, recording.error)
+    files = tuple(path.name for path in paths[-_LINKS:])
+    notes = [f"{len(paths) - _LINKS:,} earlier recordings are in {paths[0].parent}."] if len(paths) > _LINKS else []
+    if recording is None:
+        return RecordingState(False, 0, 0, files, "", tuple(notes))
+    if recording.is_running and program.stop:
+        notes.append(_PAUSED)
+    if recording.is_finished and not (recording.frames or recording.error):
+        notes.append(_WAS_PAUSED if recording.ended_paused else _NO_FRAMES)
+    elif not recording.is_video:
+        notes.append(_NO_VIDEO)
+    return RecordingState(
+        recording.is_running, recording.frames, recording.dropped, files, recording.error, tuple(notes)
+    )

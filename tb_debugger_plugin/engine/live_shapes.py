@@ -3,7 +3,9 @@
 from msgspec import Struct
 
 from ..schema.live import Frame
-from .live import LiveSettings
+from ..tensors import limits
+from .cards import Card
+from .live_frames import LiveSettings
 
 
 class RecordingState(Struct):
@@ -12,8 +14,9 @@ class RecordingState(Struct):
     running: bool
     frames: int
     dropped: int
-    files: tuple[str, ...]  # Download with `tab/recording?program=&file=`.
+    files: tuple[str, ...]  # Oldest first, earlier recordings included. Download with `tab/recording?program=&file=`.
     error: str
+    notes: tuple[str, ...]  # These say why it is empty, or is no video.
 
 
 class LiveRequest(Struct, forbid_unknown_fields=True):
@@ -23,6 +26,7 @@ class LiveRequest(Struct, forbid_unknown_fields=True):
     settings: LiveSettings
     seen: int = 0  # No frame is sent unless the newest is newer than this.
     at: int | None = None  # For scrubbing: this frame, not the newest.
+    keep: str | None = None  # The next value of this tensor is to go into its history, whole.
 
 
 class LiveReply(Struct):
@@ -38,3 +42,8 @@ class RecordRequest(Struct, forbid_unknown_fields=True):
     """This starts a recording, or changes the settings of the one that runs. None stops it."""
 
     settings: LiveSettings | None
+    cards: tuple[Card, ...] = ()  # Where the sections are on screen. Without these, they are put in a grid.
+
+    def __post_init__(self) -> None:
+        if self.settings and not (self.settings.tensors and len(self.cards) <= limits.LIVE_SECTIONS):
+            raise ValueError(f"a recording needs 1 to {limits.LIVE_SECTIONS} sections")

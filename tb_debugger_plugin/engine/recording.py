@@ -5,16 +5,18 @@ import itertools
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from PIL import Image
 
 from ..schema.live import Frame
-from .painting import Colours, paint
+from .cards import Card
+from .pages import paint
+from .painting import Colours
 
-_BACKLOG = 8
+_BACKLOG = 30
 _FOLDER = Path("plugins", "debugger", "recordings")
 
 
@@ -61,9 +63,16 @@ class _Stills:
 
 
 class Recording:
-    """A recording takes frames until it is stopped, and drops those that it cannot keep up with."""
+    """A recording writes frames to one file until it is stopped, and drops those that it cannot keep up with."""
 
-    def __init__(self, logdir: str, fps: float, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        logdir: str,
+        fps: float,
+        page: tuple[int, int],
+        on_file: Callable[[Path], None],
+        on_change: Callable[[], None],
+    ) -> None:
         """ValueError if the log directory cannot hold a recording."""
         if not logdir or "://" in logdir:
             raise ValueError("Recording needs a local log directory: start TensorBoard with --logdir DIR.")
@@ -72,18 +81,18 @@ class Recording:
             self._folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise ValueError(_cannot_write(self._folder, error)) from None
-        self.files: list[Path] = []
         self.frames = self.dropped = 0
         self.error = ""
-        self.is_running = True
-        self._fps, self._on_change = fps, on_change
-        self._queue: queue.SimpleQueue[tuple[Callable[[], Frame], Colours] | None] = queue.SimpleQueue()
+        self.is_running, self.is_finished, self.ended_paused = True, False, False
+        self.is_video = importlib.util.find_spec("av") is not None
+        self._fps, self._page, self._on_file, self._on_change = fps, page, on_file, on_change
+        self._queue: queue.SimpleQueue[tuple[Callable[[], Frame], Colours, Sequence[Card]] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="tb-debugger-recording", daemon=True)
         self._thread.start()
 
-    def add(self, frame: Callable[[], Frame], colours: Colours) -> None:
+    def add(self, frame: Callable[[], Frame], colours: Colours, cards: Sequence[Card]) -> None:
         if self.is_running and self._queue.qsize() < _BACKLOG:
-            self._queue.put((frame, colours))
+            self._queue.put((frame, colours, cards))
         else:
             self.dropped += self.is_running
 
@@ -95,17 +104,16 @@ class Recording:
         self._thread.join(timeout)
 
     def _run(self) -> None:
-        kind: type[_Video | _Stills] = _Video if importlib.util.find_spec("av") else _Stills
-        writer, size = None, None
+        kind: type[_Video | _Stills] = _Video if self.is_video else _Stills
+        writer = None
         try:
-            for make_frame, colours in iter(self._queue.get, None):
+            for make_frame, colours, cards in iter(self._queue.get, None):
                 if not (frame := make_frame()).sections:
                     continue
-                image = paint(frame, colours)
-                if writer is None or image.size != size:
-                    if writer:
-                        writer.close()
-                    writer, size = kind(self._new_path(kind.suffix), image.size, self._fps), image.size
+                image = paint(frame, colours, cards, self._page)
+                if writer is None:
+                    writer = kind(path := self._new_path(kind.suffix), image.size, self._fps)
+                    self._on_file(path)
                 writer.write(image)
                 self.frames += 1
                 self._on_change()
@@ -116,14 +124,13 @@ class Recording:
             with suppress(Exception):
                 if writer:
                     writer.close()
-        self.is_running = False
+        self.is_running, self.is_finished = False, True
         self._on_change()
 
     def _new_path(self, suffix: str) -> Path:
         stamp = time.strftime("%Y%m%d-%H%M%S")
         paths = (self._folder / f"live-{stamp}-{number}{suffix}" for number in itertools.count(1))
-        self.files.append(next(path for path in paths if not path.exists()))
-        return self.files[-1]
+        return next(path for path in paths if not path.exists())
 
 
 def _cannot_write(folder: Path, error: Exception) -> str:

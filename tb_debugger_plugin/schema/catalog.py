@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ..tensors import limits
 from ..tensors.pictures import Layout
@@ -73,6 +73,12 @@ class TensorInfo(Struct, frozen=True):
     transposed: tuple[str, ...] = ()  # These of `inputs` had their axes reordered on the way here.
     is_container: bool = False  # The layer that gave it has called other layers.
     same_as: str = ""  # A container has only handed on this tensor, which a layer inside it gave.
+
+    def of_gradient(self) -> "TensorInfo":
+        """Describes the gradient of this activation."""
+        same_as = self.same_as and f"{self.same_as}.grad"
+        name = f"{self.name}.grad"
+        return structs.replace(self, name=name, kind="gradient", inputs=(), transposed=(), node="", same_as=same_as)
 
 
 def user_line(stack: Iterable[Line]) -> Line | None:

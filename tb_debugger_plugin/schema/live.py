@@ -2,23 +2,39 @@
 
 from collections.abc import Callable
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ..tensors.dtypes import Array, is_text
 from ..tensors.packing import Packed, pack
-from ..tensors.pictures import Layout, Style, arrange, shrink
+from ..tensors.pictures import Layout, Style, arrange, expose, shrink
 from ..tensors.summary import Summary, summarize
+from .moment import Moment
 
-BATCHED_KINDS = frozenset({"input", "activation", "gradient", "attention"})
+
+class Wish(Struct, frozen=True):
+    """A viewer wants this tensor, in this way."""
+
+    name: str
+    example: int = 0
+    show_all: bool = False
+
+
+class Keep(Struct, frozen=True):
+    """A viewer wants the whole of this tensor in its history, once."""
+
+    number: int  # It tells one such request from the next.
+    name: str
 
 
 class LiveOrder(Struct, frozen=True):
-    """This says which tensors Live wants, and how often."""
+    """This says what Live's viewers want between them, and how often."""
 
-    tensors: tuple[str, ...]
+    wishes: tuple[Wish, ...]
     fps: float
-    batch_element: int = 0
-    show_all: bool = False
+    keep: Keep | None = None
+
+    def wishes_for(self, name: str) -> list[Wish]:
+        return [wish for wish in self.wishes if wish.name == name]
 
 
 class Section(Struct, frozen=True):
@@ -29,9 +45,19 @@ class Section(Struct, frozen=True):
     style: Style = "grid"
     picture: Packed | None = None  # float32 [tiles, rows, columns]. For `rgb`, 1, 3 or 4 channels in 0..255.
     strides: tuple[int, ...] = (1, 1, 1)  # The picture holds every nth tile, row and column.
-    summary: Summary | None = None  # Of the batch element shown, before shrinking.
+    summary: Summary | None = None  # Of the part shown, before shrinking. Of a change or a variance, after it.
     note: str = ""
     older: str = ""  # The moment that it is from, if that is not the frame's.
+    moment: Moment = Moment()
+    example: int | None = None  # The example that was asked for, unless the section is the same for every one.
+    axis: int | None = None  # The picture is of index `example` along this axis.
+    shows: str = ""  # This says in words which part of the tensor that is.
+    show_all: bool = False
+    is_transposed: bool = False  # The picture's rows are the tensor's columns.
+    levels: tuple[float, ...] = (0, 255)  # For `rgb`, these two values are drawn as 0 and as 255.
+    measure: str = ""  # The picture and the summary are of this, such as a change, and not of the values.
+    history: tuple[float, ...] = ()  # A single number has had these values, of which the last is this one.
+    steps: tuple[int, ...] = ()  # The step of each of those.
 
 
 class Frame(Struct, frozen=True):
@@ -40,24 +66,45 @@ class Frame(Struct, frozen=True):
     step: int
     sections: tuple[Section, ...]
     batch: int | None = None  # The evaluation batch, while the program evaluates.
+    part: int = 0  # The step's last pass that gave a section.
+    missed: tuple[str, ...] = ()  # These tensors were wanted, and were not computed.
+    kept: int = 0  # The number of the latest `Keep` that has been served.
+
+    @property
+    def moment(self) -> Moment:
+        return Moment(self.step, self.batch, self.part)
 
 
-def draw_section(
-    name: str, shape: tuple[int, ...] | None, read: Callable[[], Array], layout: Layout, show_all: bool
-) -> Section:
-    """`shape` is the whole tensor's, where `read` gives only one batch element."""
+def dated(section: Section, now: Moment) -> Section:
+    return structs.replace(section, older="" if section.moment == now else section.moment.label(now))
+
+
+def draw_section(blank: Section, read: Callable[[], Array], layout: Layout) -> Section:
+    """Adds the picture to a section. `read` gives the part of the tensor that it shows."""
     try:
         array = read()
-        shape = array.shape if shape is None else shape
         if is_text(array):
-            return Section(name, shape, note="not numeric: it holds strings")
+            return structs.replace(blank, note="not numeric: it holds strings")
         if not array.size:
-            return Section(name, shape, note="empty: it has no elements")
+            return structs.replace(blank, note="empty: it has no elements")
+        if blank.shows and blank.axis is None and array.ndim > 2:
+            # A tensor that all examples share has a size of 1 in the batch's place.
+            array = array.squeeze(next(((axis,) for axis in (0, 1) if array.shape[axis] == 1), ()))
         style, tiles = arrange(array, layout)
-        picture, strides = shrink(style, tiles, show_all)
-    except Exception as error:  # `read` may be a user's function; one bad section must not end the rest.
-        return Section(name, shape or (), note=str(error) or type(error).__name__)
-    summary = summarize(array, sketched=False)
-    if style == "rgb" and array.dtype.kind not in "iu" and (summary.max or 0) <= 1:
-        picture *= 255
-    return Section(name, shape, style, pack(picture), strides, summary)
+        picture, strides = shrink(style, tiles, blank.show_all)
+        levels = expose(picture, array.dtype.name) if style == "rgb" else blank.levels
+    except Exception as error:  # One bad section must not end the rest.
+        return structs.replace(blank, note=reason_of(error))
+    return structs.replace(
+        blank,
+        style=style,
+        picture=pack(picture),
+        strides=strides,
+        summary=summarize(array, sketched=False),
+        is_transposed=style == "grid" and layout == "channels_last",
+        levels=levels,
+    )
+
+
+def reason_of(error: Exception) -> str:
+    return str(error) or type(error).__name__

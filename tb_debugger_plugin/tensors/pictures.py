@@ -82,6 +82,31 @@ def shrink(style: Style, tiles: Array, show_all: bool) -> tuple[Array, tuple[int
     return picture, tuple(strides)
 
 
+@np.errstate(all="ignore")
+def expose(picture: Array, dtype: str) -> tuple[float, float]:
+    """Scales a frame's channels to 0..255 in place, and gives the two values that have become black and white.
+
+    A frame is scaled to its own range. Only bytes are levels as they stand, unless they are a mask's zeros and ones.
+    """
+    colours, alpha = picture[:3], picture[3:]
+    low, high = finite_range(colours)
+    if (dtype == "uint8" and high > 1) or (low == high and 1 < high <= 255):
+        low, high = 0, 255
+    elif low == high:  # A frame of one value has no range of its own.
+        low, high = min(low, 0), max(high, 1)
+    colours[...] = (colours.astype(np.float64) - low) / (high - low) * 255
+    if dtype != "uint8" and finite_range(alpha)[1] <= 1:
+        alpha *= 255
+    return low, high
+
+
+def finite_range(*arrays: Array) -> tuple[float, float]:
+    finite = [part for part in (array[np.isfinite(array)] for array in arrays) if part.size]
+    if not finite:
+        return 0.0, 0.0
+    return float(min(part.min() for part in finite)), float(max(part.max() for part in finite))
+
+
 def _single(values: Array) -> Array:
     """As float32, without turning a large finite float64 into an Inf."""
     if values.dtype == np.float64:

@@ -7,6 +7,7 @@ import { drawMarks } from "../drawing/marks";
 import { cellUnder, fitMosaic } from "../drawing/mosaic";
 import { select, selected } from "../state/selection";
 import { brief } from "../text/numbers";
+import { Name } from "../widgets/Name";
 import { hideTooltip, showTooltip } from "../widgets/Tooltip";
 import { useSize } from "../widgets/useSize";
 import { VirtualList } from "../widgets/VirtualList";
@@ -15,6 +16,7 @@ import { levelOf, MEASURES, type Measure, scaleOf, valueOfLevel, valueText } fro
 /** Layers down, and in each of the four measures, steps across. */
 export function Heatmaps({ health: { rows, steps, findings } }: { health: HealthReply }) {
   const columns = useMemo(() => MEASURES.map((measure) => ({ measure, scale: scaleOf(measure, rows) })), [rows]);
+  const layers = useMemo(() => rows.map((each) => each.layer), [rows]);
   const row = (index: number) => {
     const shown = rows[index] as HealthRow;
     const { layer } = shown;
@@ -24,10 +26,10 @@ export function Heatmaps({ health: { rows, steps, findings } }: { health: Health
         <button
           type="button"
           class={`clipped ${findings.some((finding) => isWithin(finding.tensor)) ? "problem" : ""}`}
-          title={layer}
+          aria-label={layer}
           onClick={() => select(layer)}
         >
-          <bdi>{layer}</bdi>
+          <Name name={layer} peers={layers} />
         </button>
         {columns.map(({ measure, scale }) => (
           <Strip key={measure.key} row={shown} measure={measure} scale={scale} steps={steps} />

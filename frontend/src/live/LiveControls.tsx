@@ -7,9 +7,17 @@ import type { Source } from "./sources";
 const MODE_WORDS = { values: "Values", variance: "Variance", change: "Change" };
 const MOST_FRAMES = 150;
 
-export function LiveControls({ source, sources }: { source: Source; sources: Source[] }) {
+interface Props {
+  source: Source;
+  sources: Source[];
+  /** Whether any section of the source is of a batch, and whether any has a gradient to go beneath it. */
+  hasExamples: boolean;
+  hasGradients: boolean;
+}
+
+export function LiveControls({ source, sources, hasExamples, hasGradients }: Props) {
   const [expanded, setExpanded] = useState(false);
-  const { mode, window, fps, batch_element, colours, show_all, size } = choices.value;
+  const { mode, window, fps, batch_element, colours, show_all, size, gradients } = choices.value;
   const colour = (fields: Partial<Choices["colours"]>) => choose({ colours: { ...colours, ...fields } });
   return (
     <>
@@ -34,7 +42,7 @@ export function LiveControls({ source, sources }: { source: Source; sources: Sou
             />
           </span>
         )}
-        {source !== "Weights" && source !== "Frame" && (
+        {hasExamples && (
           <span class="field">
             Example
             <WholeNumber
@@ -68,6 +76,14 @@ export function LiveControls({ source, sources }: { source: Source; sources: Sou
             options={["small", "medium", "large", "full"]}
             onChange={(chosen) => choose({ size: chosen })}
           />
+          {hasGradients && (
+            <Checkbox
+              label="Gradients beneath"
+              title="Show each layer's gradient beneath its activation"
+              checked={gradients}
+              onChange={(shown) => choose({ gradients: shown })}
+            />
+          )}
           <Checkbox
             label="Centre on zero"
             title="Data of both signs gets a two-sided map, with zero in its middle"

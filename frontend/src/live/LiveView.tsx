@@ -4,38 +4,51 @@ import { unpack } from "../api/cells";
 import type { Frame, ProgramState } from "../api/types";
 import { run } from "../controls/actions";
 import { finiteRange, scaleFor } from "../drawing/colours";
-import { tensors } from "../state/catalog";
+import { tensors, tensorsByName } from "../state/catalog";
 import { canResume } from "../state/commands";
 import { isConnected } from "../state/following";
-import { openInViewer, pinned, togglePin } from "../state/selection";
+import { pinned, togglePin } from "../state/selection";
 import { program } from "../state/session";
 import { Button } from "../widgets/Button";
 import { Empty } from "../widgets/Empty";
 import { Slider } from "../widgets/fields";
 import { openMenu } from "../widgets/Menu";
 import { useSize } from "../widgets/useSize";
-import { layOutCards } from "./cards";
+import { asOnePage, layOutCards, layOutInputs, type Placed, type Slot } from "./cards";
 import { choices, type Settings, settingsFor } from "./choices";
 import { LiveControls } from "./LiveControls";
+import { openCard } from "./opening";
 import { RecordButton, Recordings } from "./Recorder";
 import { type Painted, SectionCard } from "./SectionCard";
-import { type Source, sourcesOf } from "./sources";
+import { inputsOf, isOfBatch, type Source, sourcesOf, withGradients } from "./sources";
 import { useFrames } from "./useFrames";
 import { useThrottled } from "./useThrottled";
 
 // Laying out every caption costs as much as drawing the pictures, and nobody reads 30 numbers a second.
 const CAPTION_MS = 200;
+const MOST_CAPTIONED_FPS = 15;
 
 const sources = computed(() => sourcesOf(tensors.value, pinned.value));
 const source = computed(() => {
   const chosen = choices.value.source;
   return chosen && sources.value.has(chosen) ? chosen : ([...sources.value.keys()][0] as Source);
 });
+const names = computed(() => sources.value.get(source.value) ?? []);
+const hasExamples = computed(() => isOfBatch(tensors.value, names.value));
+const inputs = computed(() => (hasExamples.value ? inputsOf(tensors.value) : []));
+const singles = computed<Slot[]>(() => names.value.map((name) => ({ name })));
+const pairs = computed(() => withGradients(tensorsByName.value, names.value));
+const beneath = computed(() => new Set(pairs.value.flatMap((slot) => slot.beneath ?? [])));
 
 export function LiveView() {
   return (
     <div class="live">
-      <LiveControls source={source.value} sources={[...sources.value.keys()]} />
+      <LiveControls
+        source={source.value}
+        sources={[...sources.value.keys()]}
+        hasExamples={hasExamples.value}
+        hasGradients={beneath.value.size > 0}
+      />
       <Sections />
       <Recordings />
     </div>
@@ -47,7 +60,9 @@ function paint(frame: Frame | null, { map, centred, shared_range }: Settings["co
     section,
     cells: section.picture && unpack(section.picture),
   }));
-  const mapped = parts.flatMap(({ section, cells }) => (cells && section.style !== "rgb" ? [cells.numbers] : []));
+  const mapped = parts.flatMap(({ section, cells }) =>
+    cells && section.style !== "rgb" && !section.history.length ? [cells.numbers] : [],
+  );
   const shared = shared_range ? finiteRange(mapped) : null;
   return new Map(
     parts.map((part) => {
@@ -57,14 +72,19 @@ function paint(frame: Frame | null, { map, centred, shared_range }: Settings["co
   );
 }
 
-function whyNoPicture(shown: ProgramState | null, held: boolean): string {
+function whyNoPicture(name: string, frame: Frame | null, shown: ProgramState | null, held: boolean): string {
   if (held || !shown || !isConnected(shown)) return "Not captured in this frame";
-  return shown.stop ? "Captured when the program runs on" : "Waiting for a frame…";
+  if (shown.stop) return "Captured when the program runs on";
+  return frame?.missed.includes(name) ? "Not computed in the frames so far" : "Waiting for a frame…";
 }
 
-function openCardMenu(event: MouseEvent, name: string): void {
+function momentText({ step, batch, part }: Frame): string {
+  return `step ${step}${batch !== null ? `, evaluation batch ${batch}` : part ? `, pass ${part}` : ""}`;
+}
+
+function openCardMenu(event: MouseEvent, name: string, painted: Painted | undefined): void {
   openMenu(event, name, [
-    { label: "Open in the viewer", run: () => openInViewer(name) },
+    { label: "Open in the viewer", run: () => openCard(name, painted) },
     { label: pinned.value.includes(name) ? "Unpin from Live" : "Pin to Live", run: () => togglePin(name) },
   ]);
 }
@@ -74,20 +94,34 @@ function Sections() {
   const view = useSize(scroller);
   const [scrolled, setScrolled] = useState(0);
   const [at, setAt] = useState<number | null>(null);
-  const names = sources.value.get(source.value) ?? [];
-  const layout = layOutCards(names.length, choices.value.size, view, scrolled);
-  const settings = settingsFor(names.slice(layout.first, layout.end));
+  const { size, gradients } = choices.value;
+  const every = gradients ? pairs.value : singles.value;
+  const above = useMemo(
+    () => (view.width ? layOutInputs(inputs.value, size, view.width) : []),
+    [inputs.value, size, view.width],
+  );
+  const slots = useMemo(() => every.filter(({ name }) => !above.some((card) => card.name === name)), [every, above]);
+  const { cards, totalHeight } = useMemo(() => layOutCards(slots, size, view, scrolled), [slots, size, view, scrolled]);
+  const page = asOnePage(above, cards);
+  const settings = settingsFor(page.map((card) => card.name));
   const { frame, number, oldest, newest, problem } = useFrames(settings, at);
   const painted = useMemo(() => paint(frame, settings.colours), [frame, settings.colours]);
-  const captioned = useThrottled(painted, CAPTION_MS);
-  const waiting = whyNoPicture(program.value, at !== null || !settings.fps);
-  const grid = {
-    height: `${layout.totalHeight}px`,
-    paddingTop: `${(layout.first / layout.across) * layout.height}px`,
-    gridTemplateColumns: `repeat(${layout.across}, ${layout.width}px)`,
-    gridAutoRows: `${layout.height}px`,
-  };
-  const lacking = names.length > 0 && !settings.tensors.some((name) => painted.has(name));
+  const isFast = settings.fps > MOST_CAPTIONED_FPS && at === null;
+  const captioned = useThrottled(painted, isFast ? CAPTION_MS : 0);
+  const card = ({ name, ...box }: Placed) => (
+    <SectionCard
+      key={name}
+      name={name}
+      box={box}
+      isBeneath={beneath.value.has(name)}
+      painted={painted.get(name)}
+      captioned={isFast && painted.has(name) ? captioned.get(name) : undefined}
+      waiting={whyNoPicture(name, frame, program.value, at !== null || !settings.fps)}
+      onOpen={() => openCard(name, painted.get(name))}
+      onMenu={(event) => openCardMenu(event, name, painted.get(name))}
+    />
+  );
+  const lacking = page.length > 0 && !settings.tensors.some((name) => painted.has(name));
   return (
     <>
       {lacking && program.value?.stop && at === null && (
@@ -101,28 +135,17 @@ function Sections() {
           </Button>
         </div>
       )}
+      {above.length > 0 && (
+        <div class="inputs" style={{ height: `${above[0]?.height}px` }}>
+          {above.map(card)}
+        </div>
+      )}
       <div ref={scroller} class="cards" onScroll={(event) => setScrolled(event.currentTarget.scrollTop)}>
-        {names.length ? (
-          <div style={grid}>
-            {settings.tensors.map((name) => (
-              <SectionCard
-                key={name}
-                name={name}
-                painted={painted.get(name)}
-                captioned={captioned.get(name)}
-                waiting={waiting}
-                onOpen={() => openInViewer(name)}
-                onMenu={(event) => openCardMenu(event, name)}
-              />
-            ))}
-          </div>
-        ) : (
-          <NothingToShow />
-        )}
+        {every.length ? <div style={{ height: `${totalHeight}px` }}>{cards.map(card)}</div> : <NothingToShow />}
       </div>
       <div class="bar timeline">
         <b role="status" aria-live="off" aria-label="Frame">
-          {frame ? `step ${frame.step}${frame.batch === null ? "" : `, evaluation batch ${frame.batch}`}` : "no frame"}
+          {frame ? momentText(frame) : "no frame"}
         </b>
         <Slider label="Recent frames" value={at ?? number} min={oldest} max={newest} onChange={setAt} />
         {problem && <span class="problem clipped">{problem}</span>}
@@ -130,7 +153,7 @@ function Sections() {
         <Button disabled={at === null} onClick={() => setAt(null)}>
           Back to live
         </Button>
-        <RecordButton settings={settings} source={source.value} />
+        <RecordButton settings={settings} page={page} />
       </div>
     </>
   );

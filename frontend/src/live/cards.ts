@@ -1,4 +1,5 @@
 import { LIVE_SECTIONS } from "../api/types";
+import type { Box } from "../drawing/mosaic";
 import type { Size } from "../widgets/useSize";
 import type { CardSize } from "./choices";
 
@@ -7,24 +8,60 @@ const LEAST: Record<Exclude<CardSize, "full">, Size> = {
   medium: { width: 280, height: 150 },
   large: { width: 560, height: 320 },
 };
+/** An activation with its gradient beneath it is this many cards tall. */
+const PAIR_HEIGHT = 1.7;
+const MOST_INPUTS = 4;
 
-export interface CardLayout extends Size {
-  across: number;
-  totalHeight: number;
-  /** The cards from `first` up to `end` are on screen. */
-  first: number;
-  end: number;
+/** One cell of the grid. */
+export interface Slot {
+  name: string;
+  /** The gradient that is shown beneath it. */
+  beneath?: string;
 }
 
-/** Cards of one size, grown to fill the view if there are few of them. */
-export function layOutCards(count: number, size: CardSize, view: Size, scrolled: number): CardLayout {
-  const least = size === "full" ? view : LEAST[size];
-  const across = Math.max(1, Math.min(count, Math.floor(view.width / least.width) || 1));
-  const down = Math.ceil(count / across);
+export interface Placed extends Box {
+  name: string;
+}
+
+export interface CardLayout {
+  /** These are on screen, in whole or in part. Gradients come last. */
+  cards: Placed[];
+  totalHeight: number;
+}
+
+/** A row of as many of the inputs as there is room for. */
+export function layOutInputs(inputs: readonly string[], size: CardSize, width: number): Placed[] {
+  const shown = inputs.slice(0, Math.min(MOST_INPUTS, Math.floor(width / LEAST.small.width) || 1));
+  const each = Math.floor(width / shown.length);
+  const { height } = size === "large" || size === "full" ? LEAST.medium : LEAST.small;
+  return shown.map((name, at) => ({ name, x: at * each, y: 0, width: each, height }));
+}
+
+/** Cells of one size, grown to fill the view if there are few of them. */
+export function layOutCards(slots: readonly Slot[], size: CardSize, view: Size, scrolled: number): CardLayout {
+  const hasPairs = slots.some((slot) => slot.beneath);
+  const tall = hasPairs ? PAIR_HEIGHT : 1;
+  const least = size === "full" ? view : { ...LEAST[size], height: Math.round(LEAST[size].height * tall) };
+  const across = Math.max(1, Math.min(slots.length, Math.floor(view.width / least.width) || 1));
+  const down = Math.ceil(slots.length / across);
   const width = Math.floor(view.width / across);
-  const height = Math.max(1, least.height, Math.min(width, Math.floor(view.height / Math.max(1, down))));
+  const height = Math.max(2, least.height, Math.floor(Math.min(width * tall, view.height / Math.max(1, down))));
   const top = Math.max(0, Math.min(scrolled, down * height - view.height));
   const first = Math.floor(top / height) * across;
-  const end = Math.min(count, first + LIVE_SECTIONS, Math.ceil((top + view.height) / height) * across);
-  return { across, width, height, totalHeight: down * height, first, end };
+  const most = (LIVE_SECTIONS - MOST_INPUTS) / (hasPairs ? 2 : 1);
+  const end = Math.min(first + most, Math.ceil((top + view.height) / height) * across);
+  const half = Math.floor(height / 2);
+  const [upper, lower]: [Placed[], Placed[]] = [[], []];
+  slots.slice(first, end).forEach(({ name, beneath }, at) => {
+    const [x, y] = [(at % across) * width, Math.floor((first + at) / across) * height];
+    upper.push({ name, x, y, width, height: beneath ? half : height });
+    if (beneath) lower.push({ name: beneath, x, y: y + half, width, height: height - half });
+  });
+  return { cards: [...upper, ...lower], totalHeight: down * height };
+}
+
+/** The inputs with the grid's cards under them, as one page that does not scroll. */
+export function asOnePage(inputs: readonly Placed[], cards: readonly Placed[]): Placed[] {
+  const shift = (inputs[0]?.height ?? 0) - (cards[0]?.y ?? 0);
+  return [...inputs, ...cards.map((card) => ({ ...card, y: card.y + shift }))];
 }

@@ -8,11 +8,14 @@ export type CardSize = "small" | "medium" | "large" | "full";
 export interface Choices extends Omit<Settings, "tensors"> {
   source: Source | null;
   size: CardSize;
+  /** Whether each activation has its gradient beneath it. */
+  gradients: boolean;
 }
 
 export const choices = remembered<Choices>("live", {
   source: null,
   size: "medium",
+  gradients: true,
   fps: 10,
   batch_element: 0,
   show_all: false,

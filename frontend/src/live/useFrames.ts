@@ -7,7 +7,7 @@ import { isConnected } from "../state/following";
 import { program, programId } from "../state/session";
 import type { Settings } from "./choices";
 
-const VIEWER = Math.random().toString(36).slice(2);
+export const VIEWER = Math.random().toString(36).slice(2);
 const RETRY_MS = 1000;
 const IDLE_MS = 200;
 const EAGER_TRIES = 3;

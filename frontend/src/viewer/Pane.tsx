@@ -2,9 +2,11 @@ import { useLayoutEffect } from "preact/hooks";
 import { get } from "../api/client";
 import type { Operand, Origin, SampleRow } from "../api/types";
 import { run } from "../controls/actions";
+import { clickedPicture } from "../live/opening";
+import { type Painted, SectionCard } from "../live/SectionCard";
 import { breakpointsOn, setBreakpoints } from "../state/breakpoints";
 import { hasFailed, isOlder, tensorsByName } from "../state/catalog";
-import { controllable } from "../state/commands";
+import { canPause, controllable } from "../state/commands";
 import { useFetched } from "../state/fetched";
 import { lookOf } from "../state/looks";
 import {
@@ -52,10 +54,13 @@ export function Pane({ name, compact }: { name: string; compact: boolean }) {
   const sample = history[position];
   const choose = (at: number) =>
     setChosen(history[at] && at < history.length - 1 ? { sample: history[at].id, stop: stop?.id } : null);
+  const picture = position === history.length - 1 && sample?.unavailable !== null ? clickedPicture(name) : null;
   return (
     <section class="pane" aria-label={`Viewer of ${titleOfPane(name)}`} aria-busy={details.busy}>
       <Header name={name} sample={sample} />
-      {sample ? (
+      {picture ? (
+        <LivePicture painted={picture} unavailable={sample?.unavailable} />
+      ) : sample ? (
         <Explorer
           name={name}
           compact={compact}
@@ -115,6 +120,31 @@ function Header({ name, sample }: { name: string; sample: SampleRow | undefined 
         <Button kind="quiet" icon="close" label={`Close ${titleOfPane(name)}`} onClick={() => closePane(name)} />
       </header>
       {operand?.overwritten && <p class="bar caveat">Overwritten in place: this is not what the op was given.</p>}
+    </>
+  );
+}
+
+/** A card was clicked in Live, and the tensor's value has not come, or cannot. */
+function LivePicture({ painted, unavailable }: { painted: Painted; unavailable: string | null | undefined }) {
+  const { name, moment } = painted.section;
+  const why = unavailable
+    ? `There is no whole value: ${unavailable}.`
+    : canPause.value
+      ? "Fetching the next whole value…"
+      : "The whole value was not kept.";
+  return (
+    <>
+      <div class="notice">
+        <span class="grow">
+          This is Live's picture of step {moment.step}. {why}
+        </span>
+        {controllable.value && (
+          <Button onClick={() => run({ action: "to_tensor", tensors: [name] })}>Run to here</Button>
+        )}
+      </div>
+      <div class="still">
+        <SectionCard name={name} painted={painted} />
+      </div>
     </>
   );
 }

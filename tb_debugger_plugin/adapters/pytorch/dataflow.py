@@ -1,62 +1,98 @@
 """This reads off the autograd graph which named tensors another was computed from."""
 
 import itertools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
 from ..identity import IdentityMap
 from . import private
 from .origins.provenance import flattened
+from .values import lasting_key
 
 _MOST_NODES = 5_000
 _NODES_BEHIND_LOSS = 32
+_TRANSPOSING = ("TransposeBackward", "PermuteBackward", "TBackward")
+
+
+class Sources(NamedTuple):
+    """This says where a tensor came from, in the terms of `TensorInfo`."""
+
+    inputs: tuple[str, ...]
+    transposed: tuple[str, ...]
+    same_as: str
 
 
 class Dataflow:
-    """It gives the Graph view its edges, while tensors are being listed."""
+    """It gives the Graph view its edges, and Live its evidence on axes, while tensors are being listed."""
 
     def __init__(self, weight_names: IdentityMap[str]) -> None:
         self._weight_names = weight_names
         self._by_tensor: IdentityMap[str] = IdentityMap()
         self._by_node: dict[tuple[Any, int], str] = {}
+        self._by_numbers: dict[Hashable, str] = {}
         self._named: set[str] = set()
 
-    def add(self, name: str, tensor: Any, arguments: Sequence[Any]) -> tuple[str, ...]:
-        """Names the tensor, and gives its inputs."""
-        inputs = self._walk_back(tensor)
+    def add(self, name: str, tensor: Any, arguments: Sequence[Any]) -> Sources:
+        """Names the tensor, and gives its sources."""
+        paths = self._walk_back(tensor)
         same = self._by_tensor.get(tensor)
         if not tensor.grad_fn and same:
-            inputs = [same]
-        elif self._named.isdisjoint(inputs):  # Autograd does not record data.
-            given = (each for each in flattened(arguments) if private.is_tensor(each))
-            inputs += filter(
-                None, (self._by_tensor.get(each) or self._by_tensor.get(private.viewed(each)) for each in given)
-            )
+            paths = [(same, False)]
+        elif self._named.isdisjoint(source for source, _ in paths):  # Autograd does not record data.
+            paths += filter(None, map(self._path_of, filter(private.is_tensor, flattened(arguments))))
         self._by_tensor[tensor] = name
         self._named.add(name)
         if tensor.grad_fn:
             self._by_node[tensor.grad_fn, tensor.output_nr] = name
-        return tuple(dict.fromkeys(each for each in inputs if each != name))
+        same_as = ""
+        if numbers := _numbers_of(tensor):
+            same_as, self._by_numbers[numbers] = self._by_numbers.get(numbers, ""), name
+        inputs = tuple(dict.fromkeys(source for source, _ in paths if source != name))
+        return Sources(inputs, tuple(each for each in inputs if (each, False) not in paths), same_as)
 
-    def _walk_back(self, tensor: Any) -> list[str]:
-        names: list[str] = []
-        pending = [(tensor.grad_fn, tensor.output_nr)]
-        seen: set[tuple[Any, int]] = set()
+    def _path_of(self, argument: Any) -> tuple[str, bool] | None:
+        if name := self._by_tensor.get(argument):
+            return name, False
+        if name := self._by_tensor.get(base := private.viewed(argument)):
+            with private.unobserved():
+                return name, _order_of_axes(argument) != _order_of_axes(base)
+        return None
+
+    def _walk_back(self, tensor: Any) -> list[tuple[str, bool]]:
+        """Gives the nearest named tensors, each with whether the way to it leads through a transposition."""
+        paths: list[tuple[str, bool]] = []
+        pending = [((tensor.grad_fn, tensor.output_nr), False)]
+        seen: set[tuple[tuple[Any, int], bool]] = set()
         while pending and len(seen) < _MOST_NODES:
-            edge = pending.pop()
+            edge, is_transposed = way = pending.pop()
             node = edge[0]
-            if node is None or edge in seen:
+            if node is None or way in seen:
                 continue
-            seen.add(edge)
+            seen.add(way)
             if name := self._by_node.get(edge) or self._weight_names.get(getattr(node, "variable", None)):
-                names.append(name)
+                paths.append((name, is_transposed))
             else:
-                pending += reversed(node.next_functions)
-        return names
+                is_transposed |= type(node).__name__.startswith(_TRANSPOSING)
+                pending += [(each, is_transposed) for each in reversed(node.next_functions)]
+        return paths
 
     def clear(self) -> None:
         """Lets go of the autograd graph."""
         self._by_node.clear()
+        self._by_numbers.clear()
+
+
+def _order_of_axes(tensor: Any) -> list[int]:
+    return sorted(range(tensor.dim()), key=tensor.stride, reverse=True) if private.is_dense(tensor) else []
+
+
+def _numbers_of(tensor: Any) -> Hashable:
+    """It is the same for two tensors only if they hold the very same numbers, which no in-place op has changed."""
+    with private.unobserved():
+        if not private.is_dense(shard := private.local_shard(tensor)) or shard.is_inference():
+            return None
+        place = shard.storage_offset(), tuple(shard.shape), shard.stride()
+        return lasting_key(shard), place, shard.dtype, private.version(shard)
 
 
 def target_of(loss: Any) -> Any:

@@ -36,16 +36,24 @@ class Tensors:
             self._agent.tensor_computed(info.name, TorchValue(tensor))
             self.tap_gradient(known, tensor, can_replay)
             return tensor
-        if demand.lists or not is_described:
+        # A compiled model shows that it is a container only once Live or Health has it run eagerly.
+        if demand.lists or not is_described or (known and info.is_container and not known.is_container):
             value = TorchValue(tensor)
-            inputs = self.dataflow.add(info.name, tensor, arguments)
+            inputs, transposed, same_as = self.dataflow.add(info.name, tensor, arguments)
             stack, device = info.stack or (known.stack if known else ()), str(tensor.device)
             known = structs.replace(
-                info, dtype=value.dtype, shape=value.shape, inputs=inputs, stack=stack, device=device
+                info,
+                dtype=value.dtype,
+                shape=value.shape,
+                inputs=inputs,
+                stack=stack,
+                device=device,
+                transposed=transposed,
+                same_as=same_as if info.is_container else "",
             )
             listing.declare(known)
             if tensor.grad_fn and info.kind != "loss":
-                listing.declare(structs.replace(known, name=f"{info.name}.grad", kind="gradient", inputs=()))
+                listing.declare(known.of_gradient())
         if demand.wants(info.name, can_replay):
             is_measured = demand.samples_health and info.kind == "activation" and tensor.layout == torch.strided
             key = lasting_key(tensor) if is_measured else None
@@ -70,14 +78,18 @@ class Tensors:
         if not (agent.demand.may_pause or name in agent.demand.live or (agent.demand.keeps and not can_replay)):
             return
         if agent.listing.known(name) is None:
-            agent.listing.declare(structs.replace(info, name=name, kind="gradient", inputs=()))
+            agent.listing.declare(info.of_gradient())
+        live_at = agent.moment if name in agent.demand.live else None
 
         def hook(gradient: Any) -> Any:
-            demand = agent.demand
+            demand, tapped = agent.demand, None
+            is_tapped, is_late = demand.taps and demand.wants(name), live_at and live_at.step != agent.moment.step
             with agent.error_boundary:
-                if demand.taps and not private.is_transformed() and is_plain_tensor(gradient) and demand.wants(name):
-                    return self._tap(name, gradient, None, editable=True)
-            return None
+                if (is_tapped or is_late) and not private.is_transformed() and is_plain_tensor(gradient):
+                    tapped = self._tap(name, gradient, None, editable=True) if is_tapped else None
+                    if live_at and is_late:
+                        agent.live.capture_late(name, TorchValue(gradient if tapped is None else tapped), live_at)
+            return tapped
 
         tensor.register_hook(hook)
 

@@ -150,6 +150,10 @@ class TorchValue(Value):
         return TorchValue(self._dense()[index])
 
     @_unobserved
+    def take(self, index: int, axis: int) -> Value:
+        return TorchValue(self._dense().select(axis, index))
+
+    @_unobserved
     def flaws(self) -> Flaws:
         ends = reductions.ends_of(self.raw)
         return Flaws() if ends is None else Flaws.between(*ends.tolist())

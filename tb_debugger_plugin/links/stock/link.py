@@ -16,9 +16,10 @@ from ...protocol.stock_events import RunStart, Value
 from ...schema import messages
 from ...schema.catalog import STEP_START, TensorInfo, user_line
 from ...schema.control import Breakpoint, Orders, Stop
+from ...schema.cuts import Cutter
 from ...schema.decisions import Decider, NoValueYet, Verdict
 from ...schema.health import Finding
-from ...schema.live import BATCHED_KINDS, Frame, Section, draw_section
+from ...schema.live import Frame, Section, draw_section
 from ...schema.moment import Moment
 from ...schema.variables import Listing
 from ...schema.watch_keys import SUMMARY_OP, watch_of_name
@@ -60,13 +61,15 @@ class StockLink:
         self._recent: dict[str, StockValue] = {}
         self._recent_bytes = 0
         self._oversized: tuple[int, Array] | None = None
-        self._sections: dict[str, Section | None] = {}  # These are of the Live frame that this run makes.
+        self._sections: dict[str, list[Section]] = {}  # These are of the Live frame that this run makes.
         self._next_frame = self._frame_due = 0.0
+        self._kept = 0
         self._wanted: frozenset[Gate] | None = None
         self._connect()
 
     def _connect(self) -> None:
         self.program = intake.greet(self._debugger, self, self._hello)
+        self._cutter = Cutter(self.program.catalog)
         self.send(self.program.current_orders())
 
     def tell(self, message: intake.Message) -> None:
@@ -187,7 +190,7 @@ class StockLink:
             seen = StockValue(value, self._moment)
             self._remember(name, seen)
             if name in self._sections:
-                self._sections[name] = self._draw(name, value)
+                self._sections[name] = self._draw(name, seen)
             if name in self._decider.operands():
                 self._record(name, seen)
             verdict = self._decider.at_tensor(name, self._moment, seen, self)
@@ -198,28 +201,36 @@ class StockLink:
     def end_run(self) -> None:
         with self._debugger.lock:
             self.open_runs -= 1
-            if sections := tuple(section for section in self._sections.values() if section):
-                self.tell(messages.Framed(Frame(self._moment.step, sections)))
+            if sections := tuple(itertools.chain.from_iterable(self._sections.values())):
+                missed = tuple(name for name, drawn in self._sections.items() if not drawn)
+                self.tell(messages.Framed(Frame(self._moment.step, sections, missed=missed, kept=self._kept)))
                 self._next_frame = self._frame_due
             if not self.open_runs:
                 self.tell(intake.RunEnded())
 
     def _start_frame(self) -> None:
         order, now = self._decider.orders.live, time.monotonic()
-        names = order.tensors if order and now >= self._next_frame else ()
+        names = [wish.name for wish in order.wishes] if order and now >= self._next_frame else []
         if names or self._sections:
             self._wanted = None
-        self._sections = dict.fromkeys(names)
+        self._sections = {name: [] for name in names}
+        self._cutter.begin_frame()
         self._frame_due = now + 1 / order.fps if order else now
 
-    def _draw(self, name: str, value: Value) -> Section:
-        order, array, info = self._decider.orders.live, value.array, self.program.catalog.tensors.get(name)
-        if array is None or order is None or info is None:
-            return Section(name, value.shape, note="it has no value to show")
-        if info.kind in BATCHED_KINDS and array.ndim > 1 and len(array):
-            array = array[min(order.batch_element, len(array) - 1)]
-        layout = "unknown" if array.ndim == 2 else info.layout
-        return draw_section(name, value.shape, lambda: array, layout, order.show_all)
+    def _draw(self, name: str, seen: StockValue) -> list[Section]:
+        order, array, shape = self._decider.orders.live, seen.value.array, seen.value.shape
+        if array is None or order is None or name not in self.program.catalog.tensors:
+            return [Section(name, shape, note="it has no value to show", moment=self._moment)]
+        if order.keep and order.keep.name == name and order.keep.number != self._kept:
+            self._kept = order.keep.number
+            self._record(name, seen)
+
+        def draw(blank: Section) -> Section:
+            part = array if blank.axis is None else array.take(blank.example or 0, blank.axis)
+            return draw_section(blank, lambda: part, "unknown" if part.ndim == 2 else self._cutter.layout_of(name))
+
+        blanks = self._cutter.blanks(order.wishes_for(name), shape, self._moment)
+        return [blank if blank.note else draw(blank) for blank in blanks]
 
     def _remember(self, name: str, seen: StockValue) -> None:
         """It is kept in case the run stops, so that the ops ahead of the stop can be looked at."""

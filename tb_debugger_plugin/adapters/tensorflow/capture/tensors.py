@@ -59,6 +59,8 @@ class Tensors:
             inputs = (*self._journal.inputs_of(tensor), *info.inputs) if info.kind != "gradient" else ()
             stack = info.stack or (known.stack if known else ())
             known = structs.replace(described(info, tensor), inputs=_distinct(inputs, info.name), stack=stack)
+            if info.is_container and info.kind == "activation":
+                known = structs.replace(known, same_as=_latest_name(self._journal.infos_of(tensor)))
             agent.listing.declare(known)
             if info.kind == "activation" and tensor.dtype.is_floating and private.is_recording():
                 agent.listing.declare(gradient_info(known))
@@ -86,11 +88,13 @@ class Tensors:
     def _add_point(self, info: TensorInfo, tensor: Any) -> None:
         annotations = annotations_of(tensor.graph)
 
-        def name_of(each: Any) -> str | None:
-            return next((known.name for known in reversed(annotations.infos.get(each.name, ()))), None)
+        def name_of(each: Any) -> str:
+            return _latest_name(annotations.infos.get(each.name, []))
 
         inputs = (*named_inputs(tensor, name_of, _data_inputs), *info.inputs) if info.kind != "gradient" else ()
         info = structs.replace(described(info, tensor), inputs=_distinct(inputs, info.name), node=tensor.name)
+        if info.is_container and info.kind == "activation":
+            info = structs.replace(info, same_as=_latest_name(annotations.infos.get(tensor.name, [])))
         annotations.infos.setdefault(tensor.name, []).append(info)
         stack = inside_function(traced_stack() if info.kind == "gradient" else info.stack)
         annotations.points.append(TapPoint("tensor", tensor.graph.version, (Slot(info, (tensor,)),), stack))
@@ -119,7 +123,7 @@ class Tensors:
 
 
 def gradient_info(info: TensorInfo) -> TensorInfo:
-    return structs.replace(info, name=f"{info.name}.grad", kind="gradient", inputs=(), node="")
+    return info.of_gradient()
 
 
 def writer(tensors: list[Any], place: int) -> Write:
@@ -132,6 +136,10 @@ def writer(tensors: list[Any], place: int) -> Write:
         return TensorValue(edited)
 
     return write
+
+
+def _latest_name(infos: list[TensorInfo]) -> str:
+    return infos[-1].name if infos else ""
 
 
 def _data_inputs(tensor: Any) -> list[Any]:

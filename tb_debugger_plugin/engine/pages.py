@@ -1,0 +1,175 @@
+"""This paints a Live frame as one page of a recording, with its cards laid out and drawn as the tab does."""
+
+import math
+from collections.abc import Sequence
+from functools import cache, lru_cache
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from ..schema.live import Frame, Section
+from ..tensors.dtypes import Array
+from ..tensors.packing import unpack
+from ..tensors.pictures import finite_range
+from .cards import Card, fitted
+from .painting import CAPTION, MARGIN, MARKS, Colours, colour, marked
+
+_LINE = 15
+_LEAST_COVER = 0.25  # Square cells that would cover less of their room than this are stretched.
+_BACKGROUND, _BORDER, _TEXT, _MUTED, _CURVE = (
+    (32, 33, 36),
+    (70, 70, 74),
+    (240, 240, 240),
+    (175, 175, 175),
+    (255, 157, 60),
+)
+
+_Size = tuple[int, int]
+
+
+def paint(frame: Frame, colours: Colours, cards: Sequence[Card], page: _Size) -> Image.Image:
+    """The step comes first, in a band above the page."""
+    sections = {section.name: section for section in frame.sections}
+    mapped = [
+        unpack(each.picture) for each in frame.sections if each.picture and each.style != "rgb" and not each.history
+    ]
+    shared = finite_range(*mapped) if colours.shared_range else None
+    image = Image.new("RGB", (page[0], CAPTION + page[1]), _BACKGROUND)
+    ImageDraw.Draw(image).text((MARGIN, 4), frame.moment.label(), _TEXT, _font(13))
+    for card in fitted(cards, page):
+        section = sections.get(card.name) or Section(card.name, note="Not computed in this frame")
+        image.paste(_card(card, section, colours, shared), (card.x, CAPTION + card.y))
+    return image
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(size)
+
+
+@lru_cache(maxsize=512)
+def _lettering(text: str, size: int) -> Image.Image:
+    """Setting text takes longer than all else on a page, and most of it is the same in every frame."""
+    line = " ".join(text.splitlines())
+    mask = Image.new("L", (math.ceil(_font(size).getlength(line)) + 1, _LINE + 2))
+    ImageDraw.Draw(mask).text((0, 0), line, 255, _font(size))
+    return mask
+
+
+def _card(card: Card, section: Section, colours: Colours, shared: tuple[float, float] | None) -> Image.Image:
+    image = Image.new("RGB", (card.width, card.height), _BACKGROUND)
+    pen, room = ImageDraw.Draw(image), (card.width - 2 * MARGIN, card.height - 3 * _LINE - MARGIN)
+    pen.line([(0, 0), (card.width - 1, 0), (card.width - 1, card.height)], _BORDER)
+    title = _lettering(card.title[-200:], 12)
+    # The end of a name says most, so it is the start that a narrow card hides.
+    image.paste(_TEXT, (min(MARGIN, card.width - MARGIN - title.width), 2), title)
+    image.paste(_MUTED, (MARGIN, 2 + _LINE), _lettering(_subtitle(section), 11))
+    image.paste(_MUTED, (MARGIN, card.height - _LINE - 1), _lettering(_caption(section), 11))
+    if section.picture is None:
+        image.paste(_MUTED, (MARGIN, card.height // 2), _lettering(section.note[:200], 11))
+    elif min(room) > 0:
+        image.paste(_picture(section, unpack(section.picture), colours, shared, room), (MARGIN, 2 * _LINE + 4))
+    return image
+
+
+def _subtitle(section: Section) -> str:
+    shape = f"[{','.join(map(str, section.shape))}]" if section.shape else ""
+    older, sampled = section.older and f"from {section.older}", "sampled" * (max(section.strides) > 1)
+    return "  ".join(filter(None, (older, shape, section.shows, section.measure, sampled)))
+
+
+def _caption(section: Section) -> str:
+    if section.history:
+        return f"{section.history[-1]:.4g}  steps {section.steps[0]} to {section.steps[-1]}"
+    text, summary = "", section.summary
+    if summary and (summary.nan or summary.inf):
+        text += f"{summary.nan} NaN  {summary.inf} Inf  "
+    if summary and summary.mean is not None:
+        text += f"{summary.min:.3g} to {summary.max:.3g}, mean {summary.mean:.3g}"
+    return text
+
+
+def _picture(
+    section: Section, values: Array, colours: Colours, shared: tuple[float, float] | None, room: _Size
+) -> Image.Image:
+    if section.history:
+        return _curve(np.array(section.history), np.array(section.steps), room)
+    aspect = values.shape[2] * section.strides[2] / (values.shape[1] * section.strides[1])
+    if section.style == "rgb":
+        return _mosaic(_photograph(values)[None], aspect, room, may_stretch=False)
+    low, high = shared or finite_range(values)
+    map_name: str = colours.map
+    if colours.centred and low < 0 < high:
+        map_name, low, high = "signed", -max(-low, high), max(-low, high)
+    pixels = colour(values, map_name, low, high)
+    if section.style == "bars":
+        return _bars(values[0, 0], pixels[0, 0], min(low, 0), max(high, 0), room)
+    return _mosaic(pixels, aspect, room, may_stretch=True, marks=~np.isfinite(values))
+
+
+def _photograph(channels: Array) -> Array:
+    levels = np.nan_to_num(np.moveaxis(channels, 0, -1)).clip(0, 255)
+    if len(channels) == 4:
+        alpha = levels[..., 3:] / 255
+        levels = levels[..., :3] * alpha + np.array(_BACKGROUND) * (1 - alpha)
+    pixels = np.broadcast_to(levels, (*levels.shape[:2], 3)).round().astype(np.uint8)
+    with np.errstate(all="ignore"):
+        return marked(pixels, channels.sum(axis=0, dtype=np.float64))
+
+
+def _bars(values: Array, pixels: Array, low: float, high: float, room: _Size) -> Image.Image:
+    """Where several bars share a column, the longest is drawn, so that no spike or NaN is lost."""
+    shown = np.arange(room[0]) * len(values) // room[0]
+    by_length = np.argsort(np.abs(values))
+    shown[by_length * room[0] // len(values)] = by_length
+    values, levels = values[shown], np.linspace(high, low, room[1])[:, None]
+    slack = (high - low) / (2 * room[1])
+    filled = (levels >= np.minimum(values, 0) - slack) & (levels <= np.maximum(values, 0) + slack)
+    image = Image.new("RGB", room, _BORDER)
+    image.paste(Image.fromarray(pixels[shown][None]).resize(room), mask=Image.fromarray(filled | ~np.isfinite(values)))
+    return image
+
+
+def _mosaic(tiles: Array, aspect: float, room: _Size, may_stretch: bool, marks: Array | None = None) -> Image.Image:
+    """It arranges the tiles so that they are largest, by the rule of the tab's `fitMosaic`."""
+    count, rows, columns, _ = tiles.shape
+    gap = 0 if count == 1 else 1 if count > 64 else 3
+
+    def room_of_tile(across: int) -> tuple[float, float]:
+        return max(1, (room[0] + gap) / across - gap), max(1, (room[1] + gap) / math.ceil(count / across) - gap)
+
+    across = max(range(1, count + 1), key=lambda each: min(room_of_tile(each)[1], room_of_tile(each)[0] / aspect))
+    wide, tall = room_of_tile(across)
+    if not may_stretch or min(tall, wide / aspect) ** 2 * aspect >= _LEAST_COVER * wide * tall:
+        wide, tall = min(wide, tall * aspect), min(tall, wide / aspect)
+    width, height = max(1, int(wide)), max(1, int(tall))
+    scaled = tiles.take(_cells_under(height, rows), 1).take(_cells_under(width, columns), 2)
+    if marks is not None:  # A NaN or an Inf must show even where cells are smaller than pixels.
+        tile, row, column = np.nonzero(marks)
+        scaled[tile, row * height // rows, column * width // columns] = tiles[marks]
+    down = math.ceil(count / across)
+    padded = np.full((down * across, height + gap, width + gap, 3), _BACKGROUND, np.uint8)
+    padded[:count, :height, :width] = scaled
+    joined = padded.reshape(down, across, height + gap, -1).swapaxes(1, 2).reshape(down * (height + gap), -1, 3)
+    image = Image.new("RGB", room, _BACKGROUND)
+    image.paste(Image.fromarray(joined), (max(0, room[0] + gap - joined.shape[1]) // 2, 0))
+    return image
+
+
+def _cells_under(pixels: int, cells: int) -> Array:
+    return (2 * np.arange(pixels) + 1) * cells // (2 * pixels)
+
+
+def _curve(values: Array, steps: Array, room: _Size) -> Image.Image:
+    image = Image.new("RGB", room, _BACKGROUND)
+    pen, (low, high) = ImageDraw.Draw(image), finite_range(values)
+    along = steps - steps[0] if (np.diff(steps) > 0).all() else np.arange(len(steps))
+    xs = along / (along[-1] or 1) * (room[0] - 3) + 1
+    ys = (room[1] - 3) * ((high - values) / (high - low) if high > low else np.full(len(values), 0.5)) + 1
+    points = [(x, y) for x, y, value in zip(xs, ys, values, strict=True) if math.isfinite(value)]
+    pen.line(points * (2 if len(points) == 1 else 1), _CURVE, 2)
+    for x in xs[~np.isfinite(values)]:
+        pen.line([(x, 0), (x, room[1])], MARKS["nan"])
+    pen.text((2, 0), f"{high:.3g}", _MUTED, _font(10))
+    pen.text((2, room[1] - 12), f"{low:.3g}", _MUTED, _font(10))
+    return image
