@@ -266,11 +266,11 @@ class Client:
         frame = next(frame for frame in reversed(stack) if not frame["library"])
         return self.get("tab/source", file=frame["file"])["lines"][frame["line"] - 1]
 
-    def live_frame(self, tensors, seen=0, **settings):
+    def live_frame(self, tensors, seen=0, viewer="test", **settings):
         """The first Live reply after frame `seen` that has all the sections."""
 
         def read():
-            reply = self.post("live", viewer="test", settings={"tensors": tensors, **settings}, seen=seen)
+            reply = self.post("live", viewer=viewer, settings={"tensors": tensors, **settings}, seen=seen)
             return reply if reply["frame"] and len(reply["frame"]["sections"]) == len(tensors) else None
 
         return eventually(read, f"a frame of {tensors}")

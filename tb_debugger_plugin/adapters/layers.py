@@ -44,7 +44,11 @@ class LayerInfo:
         kinds: dict[str, Kind] = {self.name: "activation", f"{self.name}.grad": "gradient"}
         if self.type.lower() == "multiheadattention":
             kinds = {self.name + SUFFIX: "attention", **kinds}
-        return [TensorInfo(name, kind, self.type, stack=self.made_at) for name, kind in kinds.items()]
+        axes = {self.name: self.batch_axes[0]} if self.batch_axes else {}
+        return [
+            TensorInfo(name, kind, self.type, stack=self.made_at, batch_axis=axes.get(name))
+            for name, kind in kinds.items()
+        ]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ No tensor says so itself. The evidence is what the layers declare, the sizes, an
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from itertools import groupby
 from typing import Literal, TypeAlias
 
 from ..tensors.pictures import Layout
@@ -54,10 +55,17 @@ class _Evidence:
             if info.kind != "activation" or not self._from_batch.isdisjoint(info.inputs):
                 self._from_batch.add(name)
         declared = {size for each in tensors if (size := _declared_size(each)) is not None}
-        shapes = [_shape(each) for each in _leading_inputs(forward)]
-        shapes = [shape for shape in shapes if len(shape) > 1] or shapes
-        # A batch of one has as many labels as positions, so those are no sign that the sequence comes first.
-        axes = [int(len(each) > 1 and each[0] not in {1, *declared} and each[1] in declared) for each in shapes]
+        labelled = {_shape(each)[0] for each in tensors if each.kind == "labels" and len(_shape(each)) == 1}
+        # In a model's first call, the sequence-first layer that would tell may be yet to come.
+        self._must_wait = not declared and any(each.batch_axis == 1 for each in tensors)
+
+        def axis_in(shape: tuple[int, ...]) -> int:
+            # A batch of one may have a label for each position.
+            known = declared | labelled if shape[0] > 1 else declared
+            return int(len(shape) > 1 and shape[0] not in known and shape[1] in known)
+
+        shapes = _leading_shapes(forward)
+        axes = list(map(axis_in, shapes))
         self._sizes = {shape[axis] for shape, axis in zip(shapes, axes, strict=True)}
         self._sizes = self._sizes - {1} or self._sizes  # Beside a larger batch, a size of 1 is one that broadcasts.
         # A recurrent layer's state has the batch second whatever its input has, so only first outputs count.
@@ -69,6 +77,8 @@ class _Evidence:
     def axis_of(self, info: TensorInfo) -> BatchAxis | None:
         """Gives None where the sizes fit both of the first two axes, and the model uses both orders."""
         shape, is_from_batch = _shape(info), info.name in self._from_batch
+        if self._must_wait:
+            return "unknown"
         if not self._sizes:
             return 0
         if info.batch_axis is not None and shape[info.batch_axis] in self._sizes:
@@ -86,9 +96,11 @@ class _Evidence:
     def _may_have_batch_second(self, info: TensorInfo) -> bool:
         """Else the second axis has features, channels or shared positions, which may be as many as the examples."""
         shape = _shape(info)
-        if info.kind == "input":
-            return self._is_sequence_first and len(shape) < 4
-        return shape[0] != 1 and (len(shape) == 3 or (len(shape) > 3 and info.layout != "channels_first"))
+        if len(shape) > 3:
+            return info.kind != "input" and shape[0] != 1 and info.layout != "channels_first"
+        if len(shape) == 2:
+            return info.kind == "input" and self._is_sequence_first
+        return shape[0] != 1 or (self._is_sequence_first and info.name in self._from_batch)
 
     def settle_ties(self, axes: dict[str, BatchAxis | None]) -> None:
         """A tensor has its batch where its neighbour in the graph has, unless it was transposed on the way."""
@@ -119,14 +131,11 @@ def _declared_size(info: TensorInfo) -> int | None:
     shape = _shape(info)
     if shape and info.batch_axis is not None:
         return shape[info.batch_axis]
-    is_one_per_example = (info.kind == "labels" and len(shape) == 1) or (info.op.endswith("Cell") and len(shape) == 2)
-    return shape[0] if is_one_per_example else None
+    return shape[0] if info.op.endswith("Cell") and len(shape) == 2 else None
 
 
-def _leading_inputs(forward: dict[str, TensorInfo]) -> Iterator[TensorInfo]:
-    """Gives the first input of each model call. Later ones may be masks or tables that serve every example."""
-    previous = ""
-    for info in forward.values():
-        if info.kind == "input" and previous != "input":
-            yield info
-        previous = info.kind
+def _leading_shapes(forward: dict[str, TensorInfo]) -> list[tuple[int, ...]]:
+    """Gives the shape of each model call's first input. Later ones may be masks, and a vector may be of positions."""
+    calls = [list(run) for kind, run in groupby(forward.values(), lambda each: each.kind) if kind == "input"]
+    shapes = [next((_shape(each) for each in call if len(_shape(each)) > 1), ()) for call in calls]
+    return list(filter(None, shapes)) or [_shape(call[0]) for call in calls]

@@ -7,7 +7,6 @@ import pytest
 from harness import Refused, eventually
 from PIL import Image
 
-from tb_debugger_plugin.engine.painting import CAPTION, MARGIN
 from tb_debugger_plugin.tensors.packing import Packed, unpack
 
 PROGRAM = """
@@ -81,23 +80,33 @@ def decoded(data):
 
 
 def colours(image):
-    """Of the left and the right half of the frame, which is drawn eight times its size."""
-    return np.asarray(image)[2 * CAPTION + 100, [MARGIN + 100, MARGIN + 400]]
+    """Of the left and the right half of the frame, which is in the middle of the page."""
+    pixels = np.asarray(image)
+    return pixels[len(pixels) // 2, [pixels.shape[1] // 2 - 100, pixels.shape[1] // 2 + 100]]
 
 
-def test_a_recording_decodes_to_the_frames_shown_and_a_new_size_starts_a_new_file(beholding, tmp_path):
+def test_a_recording_is_one_file_whatever_changes_and_earlier_ones_keep_their_links(beholding, tmp_path):
     board, _ = beholding()
     record(board, 5)
     (tmp_path / "taller").touch()
-    board.wait_for_program(lambda program: len(program["recording"]["files"]) == 2)
+    eventually(lambda: board.live_frame(["frame"])["frame"]["sections"][0]["shape"] == [48, 64, 3])
+    board.post("record", settings={"tensors": ["frame", "ramp", "empty"], "fps": 20})
+    seen = board.live_frame(["frame", "ramp", "empty"])["number"]
+    board.live_frame(["frame"], seen=seen)
     board.post("record", settings=None)
     recording = board.state()["program"]["recording"]
-    first, second = (decoded(board.request("tab/recording", file=name)) for name in recording["files"])
-    assert len(first) + len(second) == recording["frames"] and not recording["running"]
+    (name,) = recording["files"]
+    frames = decoded(board.request("tab/recording", file=name))
+    assert len(frames) == recording["frames"] and not recording["running"] and not recording["notes"]
     shown = board.post("live", viewer="check", at=1, settings={"tensors": ["frame"], "fps": 0})["frame"]
-    np.testing.assert_allclose(colours(first[0]), [[255, 0, 0], [0, 0, shown["step"] * 8 % 256]], atol=6)
+    np.testing.assert_allclose(colours(frames[0]), [[255, 0, 0], [0, 0, shown["step"] * 8 % 256]], atol=6)
     with pytest.raises(Refused, match="no recording"):
         board.request("tab/recording", file="../beholder.address")
+
+    assert record(board, 1)["files"][:-1] == [name]
+    assert len(decoded(board.request("tab/recording", file=name))) == len(frames)
+    with pytest.raises(Refused, match="needs 1 to 64 sections"):
+        board.post("record", settings={"tensors": []})
 
 
 def test_an_interrupted_recording_still_plays(beholding, tmp_path):
@@ -109,7 +118,9 @@ def test_an_interrupted_recording_still_plays(beholding, tmp_path):
 
 def test_without_pyav_the_frames_are_png_files(beholding):
     board, _ = beholding(hide=["av"])
-    (name,) = record(board, 2)["files"]
+    recording = record(board, 2)
+    assert "video extra is missing" in recording["notes"][0]
+    (name,) = recording["files"]
     board.post("record", settings=None)
     archive = zipfile.ZipFile(io.BytesIO(board.request("tab/recording", file=name)))
     assert colours(Image.open(archive.open("000001.png")))[0].tolist() == [255, 0, 0]

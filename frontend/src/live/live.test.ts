@@ -1,10 +1,11 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { LIVE_SECTIONS } from "../api/types";
+import { LIVE_SECTIONS, type TensorRow } from "../api/types";
 import { tensorRow } from "../tree/sampleRows";
-import { layOutCards } from "./cards";
+import { asOnePage, layOutCards, layOutInputs, type Placed } from "./cards";
+import { placesOf } from "./historyDrawing";
 import { bars } from "./sectionDrawing";
-import { sourcesOf } from "./sources";
+import { containersOf, inputsOf, sourcesOf, withGradients } from "./sources";
 
 test("only sources with tensors are offered, and a pin of another program is left out", () => {
   const rows = [tensorRow("input", { kind: "input" }), tensorRow("add"), tensorRow("fc", { kind: "activation" })];
@@ -20,16 +21,52 @@ test("a layer that gives no tensor has no section once the others have run", () 
   expect(sourcesOf([layer("unused", ""), layer("fc", "float32")], []).get("Activations")).toEqual(["fc"]);
 });
 
-test("the cards asked for are on screen, and never more than the server takes", () => {
+test("a container that hands on a layer's output has no section, unless it is pinned", () => {
+  const layer = (name: string, same_as = "") => tensorRow(name, { kind: "activation", same_as });
+  const rows = [layer("block.relu"), layer("block", "block.relu"), layer("output", "block")];
+  expect([...sourcesOf(rows, ["output"]).values()]).toEqual([["block.relu"], ["output"]]);
+  expect([...containersOf(rows)]).toEqual([["block.relu", ["block", "output"]]]);
+});
+
+test("each model's first input comes ahead of masks", () => {
+  const input = (name: string) => tensorRow(name, { kind: "input" });
+  const rows = [input("ids"), input("mask"), tensorRow("fc", { kind: "activation" }), input("critic.input")];
+  expect(inputsOf(rows)).toEqual(["ids", "critic.input", "mask"]);
+});
+
+test("a gradient goes beneath its activation only in a program that trains", () => {
+  const rows = [tensorRow("fc", { kind: "activation" }), tensorRow("fc.grad", { kind: "gradient" })];
+  const slots = (all: TensorRow[], names: string[]) => withGradients(new Map(all.map((row) => [row.name, row])), names);
+  const training = [...rows, tensorRow("loss", { kind: "loss" })];
+  expect(slots(rows, ["fc"])).toEqual([{ name: "fc" }]);
+  expect(slots(training, ["fc"])).toEqual([{ name: "fc", beneath: "fc.grad" }]);
+  expect(slots(training, ["fc", "fc.grad"])).toEqual([{ name: "fc" }, { name: "fc.grad" }]);
+});
+
+test("the cards asked for are on screen, and with the inputs never more than the server takes", () => {
   const pixels = fc.integer({ min: 100, max: 4000 });
+  const counts = fc.integer({ min: 1, max: 2000 });
   fc.assert(
-    fc.property(fc.integer({ min: 1, max: 5000 }), pixels, pixels, fc.nat(1e5), (count, width, height, scrolled) => {
-      const layout = layOutCards(count, "small", { width, height }, scrolled);
-      const shown = layout.end - layout.first;
-      expect(shown > 0 && shown <= LIVE_SECTIONS && layout.end <= count).toBe(true);
-      expect(Math.ceil(shown / layout.across) * layout.height).toBeLessThan(height + 2 * layout.height);
+    fc.property(counts, pixels, pixels, fc.nat(1e5), fc.boolean(), (count, width, height, scrolled, paired) => {
+      const slots = Array.from({ length: count }, (_, at) => ({ name: `${at}`, ...(paired && { beneath: `g${at}` }) }));
+      const { cards, totalHeight } = layOutCards(slots, "small", { width, height }, scrolled);
+      const top = Math.max(0, Math.min(scrolled, totalHeight - height));
+      const reach = (card: Placed) => card.y + card.height * (paired ? 2 : 1) + 1;
+      const upper = cards.filter((card) => !card.name.startsWith("g"));
+      expect(upper.length > 0 && upper.every((card) => reach(card) > top && card.y < top + height)).toBe(true);
+      const page = asOnePage(layOutInputs([..."abcdefgh"], "small", width), cards);
+      expect(page.length).toBeLessThanOrEqual(LIVE_SECTIONS);
+      expect(page.find((card) => card.name === cards[0]?.name)?.y).toBe(page[0]?.height);
     }),
   );
+});
+
+test("a history runs by step, and evenly where evaluation repeats a step", () => {
+  const shares = (steps: number[]) => {
+    const places = placesOf(steps, 300) as [number, number, number];
+    return (places[1] - places[0]) / (places[2] - places[0]);
+  };
+  expect([shares([10, 11, 14]), shares([10, 10, 14])]).toEqual([0.25, 0.5]);
 });
 
 test("bars run up and down from zero, and a NaN fills its column", () => {

@@ -2,7 +2,13 @@ const SEPARATOR = /([./_@])/;
 const GAP = "…";
 const SHORTEST_WORD = 3;
 
-const byLastWord = new WeakMap<readonly string[], Map<string, string[]>>();
+interface Grouped {
+  byLastWord: Map<string, string[]>;
+  /** Each word that the names have, without its number. */
+  words: string[];
+}
+
+const grouped = new WeakMap<readonly string[], Grouped>();
 
 /**
  * The name, cut where it differs least from its `peers`, until it `fits`.
@@ -12,7 +18,7 @@ export function shorten(name: string, peers: readonly string[], fits: (text: str
   if (fits(name)) return name;
   // The words are at the even places, with a separator between each two. One that is left out is null.
   const parts: (string | null)[] = name.split(SEPARATOR);
-  const rivals = (endingIn(peers).get(lastWord(name)) ?? []).filter((peer) => peer !== name);
+  const rivals = (groupedBy(peers).byLastWord.get(lastWord(name)) ?? []).filter((peer) => peer !== name);
   for (let at = 0; at < parts.length - 1; at += 2) {
     const word = parts[at] as string;
     parts[at] = null;
@@ -20,8 +26,9 @@ export function shorten(name: string, peers: readonly string[], fits: (text: str
     if (rivals.some((rival) => couldBe(rival, runs))) parts[at] = word;
     else if (fits(labelOf(parts))) return labelOf(parts);
   }
+  const words = groupedBy(peers).words;
   for (let most = Math.max(...parts.map((part) => part?.length ?? 0)); ; most--) {
-    const label = labelOf(parts.map((part) => part && clipped(part, most)));
+    const label = labelOf(parts.map((part) => part && clipped(part, most, words)));
     if (most <= SHORTEST_WORD || fits(label)) return label;
   }
 }
@@ -30,13 +37,14 @@ function lastWord(name: string): string {
   return name.split(SEPARATOR).at(-1) as string;
 }
 
-function endingIn(peers: readonly string[]): Map<string, string[]> {
-  const known = byLastWord.get(peers);
+function groupedBy(peers: readonly string[]): Grouped {
+  const known = grouped.get(peers);
   if (known) return known;
-  const groups = new Map<string, string[]>(peers.map((peer) => [lastWord(peer), []]));
-  for (const peer of peers) groups.get(lastWord(peer))?.push(peer);
-  byLastWord.set(peers, groups);
-  return groups;
+  const byLastWord = new Map<string, string[]>(peers.map((peer) => [lastWord(peer), []]));
+  for (const peer of peers) byLastWord.get(lastWord(peer))?.push(peer);
+  const words = [...new Set(peers.flatMap((peer) => peer.split(SEPARATOR).map(lettersOf)))];
+  grouped.set(peers, { byLastWord, words });
+  return { byLastWord, words };
 }
 
 /** The text between the gaps, with the separators that border on them. */
@@ -52,11 +60,12 @@ function runsOf(parts: readonly (string | null)[]): string[] {
 function couldBe(name: string, runs: readonly string[]): boolean {
   const [first = "", ...rest] = runs;
   if (!name.startsWith(first) || !name.endsWith(rest.at(-1) ?? "")) return false;
-  let from = first.length;
+  // A gap is easily overlooked, so it may also stand for nothing: two runs can share a separator.
+  let from = first.length - 1;
   for (const run of rest) {
     const found = name.indexOf(run, from);
     if (found < 0) return false;
-    from = found + run.length;
+    from = found + run.length - 1;
   }
   return true;
 }
@@ -68,8 +77,17 @@ function labelOf(parts: readonly (string | null)[]): string {
     .replace(/[./_]?…([./_]?…)*[./_]?/g, GAP);
 }
 
-/** A word keeps its number, as in `linear1`. */
-function clipped(word: string, most: number): string {
-  const [, letters = "", digits = ""] = /^(.*?)(\d*)$/s.exec(word) ?? [];
-  return letters.length > most + 1 ? letters.slice(0, most) + GAP + digits : word;
+function lettersOf(word: string): string {
+  return word.replace(/\d+$/, "");
+}
+
+/** A word keeps its number, as in `linear1`, and as much of its start as tells it from the other words. */
+function clipped(word: string, most: number, words: readonly string[]): string {
+  const letters = lettersOf(word);
+  for (let kept = most; kept < letters.length - 1; kept++) {
+    const start = letters.slice(0, kept);
+    if (!words.some((other) => other !== letters && other.startsWith(start)))
+      return start + GAP + word.slice(letters.length);
+  }
+  return word;
 }
