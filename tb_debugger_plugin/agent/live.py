@@ -71,7 +71,8 @@ class LiveCapture:
             self._late[name] = capture
 
     def capture_failure(self, name: str, error: Exception) -> None:
-        self._captures[name] = _Capture([(Section(name, note=reason_of(error)), None)], None)
+        if self._publisher.known(name):
+            self._captures[name] = _Capture([(Section(name, note=reason_of(error)), None)], None)
 
     def _copy(self, name: str, value: Value, moment: Moment) -> _Capture | None:
         order, info = self._order, self._publisher.known(name)

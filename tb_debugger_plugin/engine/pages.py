@@ -15,6 +15,7 @@ from .cards import Card, fitted
 from .painting import CAPTION, MARGIN, MARKS, Colours, colour, marked
 
 _LINE = 15
+_AXIS = 50  # A curve leaves this much room for the numbers on its left.
 _LEAST_COVER = 0.25  # Square cells that would cover less of their room than this are stretched.
 _BACKGROUND, _BORDER, _TEXT, _MUTED, _CURVE = (
     (32, 33, 36),
@@ -164,7 +165,7 @@ def _curve(values: Array, steps: Array, room: _Size) -> Image.Image:
     image = Image.new("RGB", room, _BACKGROUND)
     pen, (low, high) = ImageDraw.Draw(image), finite_range(values)
     along = steps - steps[0] if (np.diff(steps) > 0).all() else np.arange(len(steps))
-    xs = along / (along[-1] or 1) * (room[0] - 3) + 1
+    xs = along / (along[-1] or 1) * (room[0] - _AXIS - 2) + _AXIS
     ys = (room[1] - 3) * ((high - values) / (high - low) if high > low else np.full(len(values), 0.5)) + 1
     points = [(x, y) for x, y, value in zip(xs, ys, values, strict=True) if math.isfinite(value)]
     pen.line(points * (2 if len(points) == 1 else 1), _CURVE, 2)

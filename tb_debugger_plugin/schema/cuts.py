@@ -63,13 +63,13 @@ class Cutter:
             if len(shape) == 1:
                 return structs.replace(whole, shows="all examples")
             axis, shows = batch, f"example {wish.example}" + f" on axis {batch}" * bool(batch)
-            lacking = f"No example {wish.example}: this batch has {shape[axis]}, counted from 0"
+            lacking = f"No example {wish.example}: this batch has examples 0 to {shape[axis] - 1}"
         else:
             is_small = len(shape) <= (3 if batch == "none" else 2) and math.prod(shape) <= _MOST_SHOWN_WHOLE
             if is_small or len(shape) == 1 or shape[0] == 1:
                 return structs.replace(whole, shows=f"whole, {_WHY_NO_EXAMPLE[batch]}")
             axis, shows = 0, f"index {wish.example} of axis 0, {_WHY_NO_EXAMPLE[batch]}"
-            lacking = f"No index {wish.example}: axis 0 has {shape[0]}, counted from 0"
+            lacking = f"No index {wish.example}: axis 0 runs from 0 to {shape[0] - 1}"
         if wish.example >= shape[axis]:
             return structs.replace(whole, example=wish.example, note=lacking)
         return structs.replace(whole, example=wish.example, axis=axis, shows=shows)

@@ -164,7 +164,7 @@ def test_a_training_model_has_its_input_in_view_gradients_beneath_names_that_dif
     expect(tab.find("region", "output")).to_have_count(0)
     expect(tab.find("region", "input")).to_be_in_viewport()
     tab.find("spinbutton", "Batch element").fill("4")
-    expect(last).to_contain_text("No example 4: this batch has 4")
+    expect(last).to_contain_text("No example 4: this batch has examples 0 to 3")
     tab.find("spinbutton", "Batch element").fill("3")
     expect(tab.find("region", "input")).to_contain_text(re.compile("example 3.*3 to 3, mean 3"))
 

@@ -133,7 +133,7 @@ def test_each_window_gets_its_own_example_along_each_tensors_batch_axis(board, d
         assert_cut_along_the_batch(shown, values, example)
     assert [shown[name]["shows"] for name in ("embed", "position")] == ["example 3 on axis 1", "whole, no batch axis"]
     past = sections(board.live_frame(["embed"], batch_element=4))["embed"]
-    assert past["picture"] is None and past["note"].startswith("No example 4: this batch has 4")
+    assert past["picture"] is None and past["note"] == "No example 4: this batch has examples 0 to 3"
 
 
 def test_the_batch_is_found_where_it_is_as_long_as_the_sequence_and_a_click_fetches_the_whole_value(board, debug):

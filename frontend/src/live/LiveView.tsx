@@ -101,9 +101,11 @@ function Sections() {
     [inputs.value, size, view.width],
   );
   const slots = useMemo(() => every.filter(({ name }) => !above.some((card) => card.name === name)), [every, above]);
-  const { cards, totalHeight } = useMemo(() => layOutCards(slots, size, view, scrolled), [slots, size, view, scrolled]);
-  const page = asOnePage(above, cards);
-  const settings = settingsFor(page.map((card) => card.name));
+  const { cards, recorded, totalHeight } = useMemo(
+    () => layOutCards(slots, size, view, scrolled),
+    [slots, size, view, scrolled],
+  );
+  const settings = settingsFor([...above, ...cards].map((card) => card.name));
   const { frame, number, oldest, newest, problem } = useFrames(settings, at);
   const painted = useMemo(() => paint(frame, settings.colours), [frame, settings.colours]);
   const isFast = settings.fps > MOST_CAPTIONED_FPS && at === null;
@@ -121,7 +123,7 @@ function Sections() {
       onMenu={(event) => openCardMenu(event, name, painted.get(name))}
     />
   );
-  const lacking = page.length > 0 && !settings.tensors.some((name) => painted.has(name));
+  const lacking = settings.tensors.length > 0 && !settings.tensors.some((name) => painted.has(name));
   return (
     <>
       {lacking && program.value?.stop && at === null && (
@@ -153,7 +155,7 @@ function Sections() {
         <Button disabled={at === null} onClick={() => setAt(null)}>
           Back to live
         </Button>
-        <RecordButton settings={settings} page={page} />
+        <RecordButton page={asOnePage(above, recorded)} />
       </div>
     </>
   );

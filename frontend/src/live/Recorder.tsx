@@ -10,7 +10,7 @@ import { Button } from "../widgets/Button";
 import { Icon } from "../widgets/Icon";
 import { fitsIn } from "../widgets/Name";
 import type { Placed } from "./cards";
-import type { Settings } from "./choices";
+import { type Settings, settingsFor } from "./choices";
 import { tensorNames } from "./SectionCard";
 
 // A recording's titles are a little larger than the font that they are measured in here.
@@ -34,7 +34,8 @@ function stop(): void {
 }
 
 /** A recording follows the window that has started it: its settings, its scrolling and its layout. */
-export function RecordButton({ settings, page }: { settings: Settings; page: readonly Placed[] }) {
+export function RecordButton({ page }: { page: readonly Placed[] }) {
+  const settings = settingsFor(page.map((card) => card.name));
   const shown = program.value;
   const running = !!shown?.recording?.running;
   const able = !!shown && isConnected(shown) && settings.fps > 0 && settings.tensors.length > 0;
@@ -63,6 +64,11 @@ export function Recordings() {
   const recording = program.value?.recording;
   if (!recording) return null;
   const { running, frames, dropped, files, error, notes } = recording;
+  const links = files.toReversed().map((file) => (
+    <a key={file} href={urlOf("recording", { program: programId.value, file })} download>
+      <Icon name="download" /> {file}
+    </a>
+  ));
   return (
     <div class="bar wrapping recordings" role="group" aria-label="Recording">
       {(running || frames > 0) && (
@@ -71,6 +77,7 @@ export function Recordings() {
           {dropped > 0 && `, ${dropped} dropped`}
         </span>
       )}
+      {links[0]}
       {error && (
         <span class="problem" role="alert">
           {error}
@@ -81,11 +88,7 @@ export function Recordings() {
           {note}
         </span>
       ))}
-      {files.toReversed().map((file) => (
-        <a key={file} href={urlOf("recording", { program: programId.value, file })} download>
-          <Icon name="download" /> {file}
-        </a>
-      ))}
+      {links.slice(1)}
     </div>
   );
 }

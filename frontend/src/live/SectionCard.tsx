@@ -138,10 +138,11 @@ function captionOf({ summary, measure, history, steps }: Section): string[] {
 
 function Footer({ painted, isBehind }: { painted: Painted | undefined; isBehind: boolean }) {
   const parts = painted ? captionOf(painted.section) : [];
-  if (isBehind && parts.length) parts.unshift(`step ${painted?.section.moment.step}: `);
+  if (isBehind && parts.length && !painted?.section.history.length)
+    parts[0] = `step ${painted?.section.moment.step}: ${parts[0]}`;
   return (
     <footer>
-      <span class="grow whole-parts" title={parts.join("")}>
+      <span class="whole-parts" title={parts.join("")}>
         {parts.map((part, at) => (
           <span key={at}>{part}</span>
         ))}

@@ -1,5 +1,6 @@
 import { LIVE_SECTIONS } from "../api/types";
 import type { Box } from "../drawing/mosaic";
+import { clamp } from "../text/numbers";
 import type { Size } from "../widgets/useSize";
 import type { CardSize } from "./choices";
 
@@ -26,6 +27,8 @@ export interface Placed extends Box {
 export interface CardLayout {
   /** These are on screen, in whole or in part. Gradients come last. */
   cards: Placed[];
+  /** Of those, a recording has these. They are as many at any scroll position, so a sliver of a row is left out. */
+  recorded: Placed[];
   totalHeight: number;
 }
 
@@ -57,7 +60,14 @@ export function layOutCards(slots: readonly Slot[], size: CardSize, view: Size, 
     upper.push({ name, x, y, width, height: beneath ? half : height });
     if (beneath) lower.push({ name: beneath, x, y: y + half, width, height: height - half });
   });
-  return { cards: [...upper, ...lower], totalHeight: down * height };
+  const cards = [...upper, ...lower];
+  const span = Math.ceil(view.height / height) * height;
+  const from = clamp(
+    Math.round((top + (view.height - span) / 2) / height) * height,
+    upper[0]?.y ?? 0,
+    Math.max(0, down * height - span),
+  );
+  return { cards, recorded: cards.filter(({ y }) => y >= from && y < from + span), totalHeight: down * height };
 }
 
 /** The inputs with the grid's cards under them, as one page that does not scroll. */

@@ -49,14 +49,14 @@ test("the cards asked for are on screen, and with the inputs never more than the
   fc.assert(
     fc.property(counts, pixels, pixels, fc.nat(1e5), fc.boolean(), (count, width, height, scrolled, paired) => {
       const slots = Array.from({ length: count }, (_, at) => ({ name: `${at}`, ...(paired && { beneath: `g${at}` }) }));
-      const { cards, totalHeight } = layOutCards(slots, "small", { width, height }, scrolled);
+      const { cards, recorded, totalHeight } = layOutCards(slots, "small", { width, height }, scrolled);
       const top = Math.max(0, Math.min(scrolled, totalHeight - height));
       const reach = (card: Placed) => card.y + card.height * (paired ? 2 : 1) + 1;
       const upper = cards.filter((card) => !card.name.startsWith("g"));
       expect(upper.length > 0 && upper.every((card) => reach(card) > top && card.y < top + height)).toBe(true);
-      const page = asOnePage(layOutInputs([..."abcdefgh"], "small", width), cards);
-      expect(page.length).toBeLessThanOrEqual(LIVE_SECTIONS);
-      expect(page.find((card) => card.name === cards[0]?.name)?.y).toBe(page[0]?.height);
+      const page = asOnePage(layOutInputs([..."abcdefgh"], "small", width), recorded);
+      expect(page.length - recorded.length + cards.length).toBeLessThanOrEqual(LIVE_SECTIONS);
+      expect(page.find((card) => card.name === recorded[0]?.name)?.y).toBe(page[0]?.height);
     }),
   );
 });

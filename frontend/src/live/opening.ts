@@ -17,6 +17,10 @@ export function clickedPicture(name: string): Painted | null {
   return painted?.section.name === name && program === programKey.value ? painted : null;
 }
 
+export function forgetClick(name: string): void {
+  if (clicked.peek()?.painted.section.name === name) clicked.value = null;
+}
+
 /** Opens the tensor at the card's example. A running program is asked for its next value, and does not pause. */
 export function openCard(name: string, painted: Painted | undefined): void {
   clicked.value = painted?.cells ? { program: programKey.value, painted } : null;

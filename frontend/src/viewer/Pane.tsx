@@ -2,8 +2,8 @@ import { useLayoutEffect } from "preact/hooks";
 import { get } from "../api/client";
 import type { Operand, Origin, SampleRow } from "../api/types";
 import { run } from "../controls/actions";
-import { clickedPicture } from "../live/opening";
-import { type Painted, SectionCard } from "../live/SectionCard";
+import { clickedPicture, forgetClick } from "../live/opening";
+import { type Painted, SectionCard, tensorNames } from "../live/SectionCard";
 import { breakpointsOn, setBreakpoints } from "../state/breakpoints";
 import { hasFailed, isOlder, tensorsByName } from "../state/catalog";
 import { canPause, controllable } from "../state/commands";
@@ -24,6 +24,7 @@ import { shapeText } from "../text/tensors";
 import { Button } from "../widgets/Button";
 import { Empty } from "../widgets/Empty";
 import { Slider } from "../widgets/fields";
+import { Name } from "../widgets/Name";
 import { Explorer } from "./Explorer";
 
 const NOT_LATEST = "This is an earlier value. Move History to its end to set the present one.";
@@ -46,6 +47,7 @@ export function Pane({ name, compact }: { name: string; compact: boolean }) {
   };
   // A pane that is opened again shows the latest value.
   useLayoutEffect(() => () => setChosen(null), [name]);
+  useLayoutEffect(() => () => forgetClick(name), [name]);
   const stop = lastStop.value;
   // A variable that this frame lacks must not go on showing another frame's numbers.
   const history = (details.error && isComputed(name) ? null : details.value?.history) ?? [];
@@ -54,7 +56,8 @@ export function Pane({ name, compact }: { name: string; compact: boolean }) {
   const sample = history[position];
   const choose = (at: number) =>
     setChosen(history[at] && at < history.length - 1 ? { sample: history[at].id, stop: stop?.id } : null);
-  const picture = position === history.length - 1 && sample?.unavailable !== null ? clickedPicture(name) : null;
+  const lacksValue = details.value && position === history.length - 1 && sample?.unavailable !== null;
+  const picture = lacksValue ? clickedPicture(name) : null;
   return (
     <section class="pane" aria-label={`Viewer of ${titleOfPane(name)}`} aria-busy={details.busy}>
       <Header name={name} sample={sample} />
@@ -102,7 +105,7 @@ function Header({ name, sample }: { name: string; sample: SampleRow | undefined 
     <>
       <header>
         <h2 class="clipped" title={operand ? `${name}: ${operand.description}` : titleOfPane(name)}>
-          {part ?? titleOfPane(name)}
+          {part ?? (isComputed(name) ? titleOfPane(name) : <Name name={name} peers={tensorNames.value} />)}
         </h2>
         {sample && (
           <span class="muted">

@@ -24,7 +24,7 @@ export function Name({ name, peers, title = name }: { name: string; peers: reado
     return shorten(name, peers, fitsIn(width, `${fontWeight} ${fontSize} ${fontFamily}`));
   }, [name, peers, width]);
   return (
-    <span ref={holder} class="cut-name clipped" title={title}>
+    <span ref={holder} class="cut-name clipped" title={title} data-name={name}>
       <bdi>{label}</bdi>
     </span>
   );
