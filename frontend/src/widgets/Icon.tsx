@@ -9,6 +9,7 @@ const STROKES = {
   next: "M3 3.5l6 4.5-6 4.5zM12.5 3v10",
   pause: "M5.5 3v10M10.5 3v10",
   target: "M8 3.5a4.5 4.5 0 100 9 4.5 4.5 0 000-9zM8 1v4M8 11v4M1 8h4M11 8h4",
+  spike: "M1.5 12h4L8 3l2.5 9h4",
   eject: "M8 3l5 6H3zM3 12.5h10",
   down: "M4.5 6.5L8 10l3.5-3.5",
   right: "M6.5 4.5L10 8l-3.5 3.5",
