@@ -2,9 +2,11 @@ import { useLayoutEffect } from "preact/hooks";
 import { get } from "../api/client";
 import type { Operand, Origin, SampleRow } from "../api/types";
 import { run } from "../controls/actions";
+import { clickedPicture, forgetClick } from "../live/opening";
+import { type Painted, SectionCard, tensorNames } from "../live/SectionCard";
 import { breakpointsOn, setBreakpoints } from "../state/breakpoints";
 import { hasFailed, isOlder, tensorsByName } from "../state/catalog";
-import { controllable } from "../state/commands";
+import { canPause, controllable } from "../state/commands";
 import { useFetched } from "../state/fetched";
 import { lookOf } from "../state/looks";
 import {
@@ -22,6 +24,7 @@ import { shapeText } from "../text/tensors";
 import { Button } from "../widgets/Button";
 import { Empty } from "../widgets/Empty";
 import { Slider } from "../widgets/fields";
+import { Name } from "../widgets/Name";
 import { Explorer } from "./Explorer";
 
 const NOT_LATEST = "This is an earlier value. Move History to its end to set the present one.";
@@ -44,6 +47,7 @@ export function Pane({ name, compact }: { name: string; compact: boolean }) {
   };
   // A pane that is opened again shows the latest value.
   useLayoutEffect(() => () => setChosen(null), [name]);
+  useLayoutEffect(() => () => forgetClick(name), [name]);
   const stop = lastStop.value;
   // A variable that this frame lacks must not go on showing another frame's numbers.
   const history = (details.error && isComputed(name) ? null : details.value?.history) ?? [];
@@ -52,10 +56,14 @@ export function Pane({ name, compact }: { name: string; compact: boolean }) {
   const sample = history[position];
   const choose = (at: number) =>
     setChosen(history[at] && at < history.length - 1 ? { sample: history[at].id, stop: stop?.id } : null);
+  const lacksValue = details.value && position === history.length - 1 && sample?.unavailable !== null;
+  const picture = lacksValue ? clickedPicture(name) : null;
   return (
     <section class="pane" aria-label={`Viewer of ${titleOfPane(name)}`} aria-busy={details.busy}>
       <Header name={name} sample={sample} />
-      {sample ? (
+      {picture ? (
+        <LivePicture painted={picture} unavailable={sample?.unavailable} />
+      ) : sample ? (
         <Explorer
           name={name}
           compact={compact}
@@ -97,7 +105,7 @@ function Header({ name, sample }: { name: string; sample: SampleRow | undefined 
     <>
       <header>
         <h2 class="clipped" title={operand ? `${name}: ${operand.description}` : titleOfPane(name)}>
-          {part ?? titleOfPane(name)}
+          {part ?? (isComputed(name) ? titleOfPane(name) : <Name name={name} peers={tensorNames.value} />)}
         </h2>
         {sample && (
           <span class="muted">
@@ -115,6 +123,31 @@ function Header({ name, sample }: { name: string; sample: SampleRow | undefined 
         <Button kind="quiet" icon="close" label={`Close ${titleOfPane(name)}`} onClick={() => closePane(name)} />
       </header>
       {operand?.overwritten && <p class="bar caveat">Overwritten in place: this is not what the op was given.</p>}
+    </>
+  );
+}
+
+/** A card was clicked in Live, and the tensor's value has not come, or cannot. */
+function LivePicture({ painted, unavailable }: { painted: Painted; unavailable: string | null | undefined }) {
+  const { name, moment } = painted.section;
+  const why = unavailable
+    ? `There is no whole value: ${unavailable}.`
+    : canPause.value
+      ? "Fetching the next whole value…"
+      : "The whole value was not kept.";
+  return (
+    <>
+      <div class="notice">
+        <span class="grow">
+          This is Live's picture of step {moment.step}. {why}
+        </span>
+        {controllable.value && (
+          <Button onClick={() => run({ action: "to_tensor", tensors: [name] })}>Run to here</Button>
+        )}
+      </div>
+      <div class="still">
+        <SectionCard name={name} painted={painted} />
+      </div>
     </>
   );
 }
