@@ -22,8 +22,8 @@ OPENINGS = 5
 TWENTY_SECTIONS = """
 import time, torch
 
-layers = [torch.nn.Conv2d(16, 16, 1) if number % 2 else torch.nn.ReLU() for number in range(18)]
-model = torch.nn.Sequential(*layers)  # With the input and the model's own output, that makes 20.
+layers = [torch.nn.Conv2d(16, 16, 1) if number % 2 else torch.nn.ReLU() for number in range(19)]
+model = torch.nn.Sequential(*layers)  # With the input, that makes 20.
 while True:
     model(torch.randn(1, 16, {side}, {side}))
     time.sleep(0.006)  # As if it waited for a GPU.
@@ -81,6 +81,7 @@ TIME_OPENING = """async row => {
 
 
 def live_rate(tab):
+    tab.page.set_viewport_size({"width": 1280, "height": 840})  # This has room for the input and four rows of cards.
     tab.show("Live")
     tab.button("Hide the side panes").click()
     tab.button("Display").click()
@@ -122,11 +123,12 @@ def opening_time(tab):
 def main():
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright, tempfile.TemporaryDirectory() as folder:
-        page = launch_chromium(playwright).new_page(viewport={"width": 1280, "height": 720})
+        page = launch_chromium(playwright).new_page()
 
         def measure(source, how):
             script = Path(folder, "train.py")
             script.write_text(source)
+            page.set_viewport_size({"width": 1280, "height": 720})
             with debugging(page, script) as tab:
                 return how(tab)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias, TypeGuard
 
 from ..schema.origin import RecentStep
-from ..schema.timeline import MOST_MARKS, Levels, Mark, Span, Timeline
+from ..schema.timeline import MOST_MARKS, Levels, Mark, StepSpan, Timeline
 
 MOST_SPANS = 512
 RECENT_STEPS = 100
@@ -18,7 +18,7 @@ Numbers: TypeAlias = tuple[int, float | None, float | None, float | None]  # The
 class _Folded(NamedTuple):
     """Every span but the last holds `width` updates."""
 
-    spans: tuple[Span, ...] = ()
+    spans: tuple[StepSpan, ...] = ()
     width: int = 1
 
 
@@ -90,8 +90,8 @@ def _fold(folded: _Folded, updates: Sequence[Numbers]) -> _Folded:
     return _Folded(tuple(spans), width)
 
 
-def _span(updates: Sequence[Numbers]) -> Span:
-    return Span(updates[0][0], updates[-1][0], len(updates), *(_levels(updates, place) for place in (1, 2, 3)))
+def _span(updates: Sequence[Numbers]) -> StepSpan:
+    return StepSpan(updates[0][0], updates[-1][0], len(updates), *(_levels(updates, place) for place in (1, 2, 3)))
 
 
 def _levels(updates: Sequence[Numbers], place: int) -> Levels | None:
@@ -101,8 +101,8 @@ def _levels(updates: Sequence[Numbers], place: int) -> Levels | None:
     return Levels(min(known)[0], sum(number / len(known) for number, _ in known), *max(known), len(known))
 
 
-def _merged(one: Span, other: Span) -> Span:
-    return Span(
+def _merged(one: StepSpan, other: StepSpan) -> StepSpan:
+    return StepSpan(
         one.first_step,
         other.last_step,
         one.updates + other.updates,

@@ -22,7 +22,7 @@ class Levels(Struct, frozen=True, gc=False):
     count: int
 
 
-class Span(Struct, frozen=True, gc=False):
+class StepSpan(Struct, frozen=True, gc=False):
     """A span stands for some updates in a row."""
 
     first_step: int
@@ -44,7 +44,7 @@ class Mark(Struct, frozen=True):
 class Timeline(Struct, frozen=True):
     """It covers the updates that were checked, oldest first."""
 
-    spans: tuple[Span, ...] = ()
+    spans: tuple[StepSpan, ...] = ()
     recent: tuple[RecentStep, ...] = ()  # The latest updates are here one by one, as well as in the spans.
     marks: tuple[Mark, ...] = ()
     dropped_marks: int = 0

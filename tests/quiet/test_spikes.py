@@ -239,3 +239,20 @@ def test_a_spike_on_one_rank_is_skipped_by_all(warm, script, tmp_path):
     report = json.loads((tmp_path / "tb-debugger-report.json").read_text())
     assert (report["origin"]["rank"], report["examples"][0]["row"]) == (1, 5)
     assert "the rank with the spike reports it" in ranks[0].stderr
+
+
+def test_the_first_turn_of_another_tasks_head_is_no_spike_but_a_later_bad_batch_is(checked):
+    source = """
+        import torch
+        from torch import nn
+        torch.manual_seed(0)
+        model = nn.ModuleDict(dict(trunk=nn.Linear(6, 16), small=nn.Linear(16, 1), large=nn.Linear(16, 1)))
+        optimizer = torch.optim.Adam(model.parameters(), 1e-3)
+        for step in range(700):
+            x, (head, scale) = torch.randn(32, 6), ("large", 30) if step // 150 % 2 else ("small", 1)
+            loss = nn.functional.mse_loss(model[head](model["trunk"](x)), x[:, :1] * (1e4 if step == 650 else scale))
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+    """
+    assert checked("torch", source, flags=SPIKE, status=3).report["step"] == 650

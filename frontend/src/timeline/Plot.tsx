@@ -1,5 +1,5 @@
 import { useRef } from "preact/hooks";
-import type { Levels, Mark, Span } from "../api/types";
+import type { Levels, Mark, StepSpan } from "../api/types";
 import { brief } from "../text/numbers";
 import { useSize } from "../widgets/useSize";
 import { axisFor, MEASURES, type Measure, stretches } from "./plotting";
@@ -8,12 +8,12 @@ const INSET_PIXELS = 4;
 
 interface Props {
   measure: Measure;
-  spans: readonly Span[];
+  spans: readonly StepSpan[];
   marks: readonly Mark[];
   /** Gives 0 for the first step on screen and 1 for the last. */
   across: (step: number) => number;
   /** Its numbers stand in the heading. */
-  shown: Span;
+  shown: StepSpan;
   onPoint: (share: number | null) => void;
 }
 
@@ -23,10 +23,10 @@ export function Plot({ measure, spans, marks, across, shown, onPoint }: Props) {
   const { width, height } = useSize(holder);
   const levels = spans.flatMap((span) => span[measure] ?? []);
   const axis = levels.length ? axisFor(levels) : null;
-  const middle = (span: Span) => (span.first_step + span.last_step) / 2;
+  const middle = (span: StepSpan) => (span.first_step + span.last_step) / 2;
   const point = (step: number, value: number) =>
     `${across(step) * width},${height - INSET_PIXELS - (axis?.share(value) ?? 0) * (height - 2 * INSET_PIXELS)}`;
-  const points = (run: Span[], key: "low" | "mean" | "high") =>
+  const points = (run: StepSpan[], key: "low" | "mean" | "high") =>
     run.map((span) => point(middle(span), (span[measure] as Levels)[key])).join(" ");
   const rule = (step: number, kind: string) => (
     <line key={`${kind}${step}`} class={kind} x1={across(step) * width} x2={across(step) * width} y2={height} />

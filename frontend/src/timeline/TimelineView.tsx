@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
 import { get } from "../api/client";
-import type { Mark, Span, Timeline } from "../api/types";
+import type { Mark, StepSpan, Timeline } from "../api/types";
 import { run } from "../controls/actions";
 import { remembered } from "../host/remembered";
 import { canFindSpikes } from "../state/commands";
@@ -33,7 +33,7 @@ export function TimelineView() {
   return first && last ? <Plots timeline={timeline} spans={spans} first={first} last={last} /> : <NothingChecked />;
 }
 
-function Plots({ timeline, spans, first, last }: { timeline: Timeline; spans: Span[]; first: Span; last: Span }) {
+function Plots({ timeline, spans, first, last }: { timeline: Timeline; spans: StepSpan[]; first: StepSpan; last: StepSpan }) {
   const [pointed, setPointed] = useState<number | null>(null);
   const marks = timeline.marks.filter((mark) => extent.value === "Whole run" || mark.step >= first.first_step);
   const start = Math.min(first.first_step, marks[0]?.step ?? Infinity);

@@ -1,4 +1,4 @@
-import type { Levels, RecentStep, Span } from "../api/types";
+import type { Levels, RecentStep, StepSpan } from "../api/types";
 
 export const MEASURES = { loss: "Loss", gradient_norm: "Gradient norm", learning_rate: "Learning rate" } as const;
 export type Measure = keyof typeof MEASURES;
@@ -9,7 +9,7 @@ const RANGE_FOR_LOGARITHM = 30;
 // Over more steps than this without a check, a line would show a course that nobody has seen.
 const LONGEST_BRIDGE = 8;
 
-export function spanOfStep({ step, ...numbers }: RecentStep): Span {
+export function spanOfStep({ step, ...numbers }: RecentStep): StepSpan {
   const levels = (value: number | null): Levels | null =>
     value === null ? null : { low: value, mean: value, high: value, peak_step: step, count: 1 };
   return {
@@ -42,8 +42,8 @@ export function axisFor(levels: readonly Levels[]): Axis {
 }
 
 /** Gives the runs of spans that have the measure and follow each other without a long gap. */
-export function stretches(spans: readonly Span[], measure: Measure): Span[][] {
-  const found: Span[][] = [];
+export function stretches(spans: readonly StepSpan[], measure: Measure): StepSpan[][] {
+  const found: StepSpan[][] = [];
   for (const [at, span] of spans.entries()) {
     const before = spans[at - 1];
     if (!span[measure]) continue;
@@ -53,7 +53,7 @@ export function stretches(spans: readonly Span[], measure: Measure): Span[][] {
   return found;
 }
 
-export function spanNearest(spans: readonly Span[], step: number): Span | undefined {
-  const distance = (span: Span) => Math.max(span.first_step - step, step - span.last_step, 0);
-  return spans.reduce<Span | undefined>((best, span) => (best && distance(best) <= distance(span) ? best : span), undefined);
+export function spanNearest(spans: readonly StepSpan[], step: number): StepSpan | undefined {
+  const distance = (span: StepSpan) => Math.max(span.first_step - step, step - span.last_step, 0);
+  return spans.reduce<StepSpan | undefined>((best, span) => (best && distance(best) <= distance(span) ? best : span), undefined);
 }

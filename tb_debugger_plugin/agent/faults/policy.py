@@ -148,6 +148,9 @@ class FaultPolicy:
     def _check_for_spike(self, adapter: Adapter, update: Update) -> bool:
         setting, (rule, step, loss, norm) = self._setting, self.spikes.take()
         spike = rule.judge(step, loss, norm)
+        if spike and setting.health.trains_for_first_time(each.name for each in update.gradients):
+            spike = None  # A new task's head has begun, or layers have been unfrozen, so there is no usual level yet.
+            setting.health.schedule.hurry(step + 1)
         # An optimizer that follows another on the same gradients comes too late to keep the weights as they were.
         stops = setting.demand.until_spike and setting.steps.phase is not Phase.UPDATED
         own: Verdict = "clean" if spike is None else "loss" if spike.measure == "loss" else "gradient"

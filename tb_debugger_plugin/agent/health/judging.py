@@ -62,6 +62,10 @@ class Judge:
                 self._forget((rule, name, None))
         self._first_norms.setdefault(name, norm)
 
+    def is_untrained(self, name: str, norm: float) -> bool:
+        """Says whether a weight is still as the first sample found it, or was frozen in every sample."""
+        return bool(self._first_norms) and name not in self._changed and self._first_norms.get(name, norm) == norm
+
     @property
     def unchanged(self) -> set[str]:
         """These weights have a finding which says that they do not learn."""

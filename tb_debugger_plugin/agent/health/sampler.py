@@ -71,6 +71,7 @@ class HealthSampler:
         self._is_viewed = False
         self._cost, self._step = 0.0, 0
         self._optimized: set[str] = set()
+        self._graded: set[str] = set()  # These weights have had a gradient in some sample.
         self._clear()
 
     def _clear(self) -> None:
@@ -190,6 +191,7 @@ class HealthSampler:
                 adapter.sample_ended(self._updated)
             weights = [] if self._is_skipped or not self._gradients else [*map(self._weight, self._weights)]
             sample = HealthSample(self._step, tuple(map(self._layer, self._outputs.values())), tuple(weights))
+            self._graded.update(self._gradients)
             self._publish(sample)
             self._judge.add(sample, self._symptoms, self._is_viewed)
             self.history.add(sample, self._inputs)
@@ -231,6 +233,16 @@ class HealthSampler:
         if job := self._run.job:
             adapters = self._run.adapters
             self._ranks.compare(job.rank, lambda own: next(filter(None, (each.exchange(own) for each in adapters)), {}))
+
+    def trains_for_first_time(self, gradients: Iterable[str]) -> bool:
+        """Says whether one of these, or of the state's gradients, is of a weight that has had none until now."""
+        state = {item.name: item for item in self._run.state()}
+        graded = {*gradients, *(name for name, item in state.items() if item.kind == "weight_gradient")}
+        weights = (state.get(name.removesuffix(".grad")) for name in graded)
+        return any(
+            each and each.name not in self._graded and self._judge.is_untrained(each.name, each.read().norm())
+            for each in weights
+        )
 
     def program_ended(self) -> None:
         """The latest sample may be long ago. What needs no other step is looked at once more."""
