@@ -119,7 +119,7 @@ def test_the_healthy_twin_raises_nothing_and_its_measures_are_plausible(board, d
     assert first["layer"] == "first"
     assert 0.2 < first["activation_scale"][1] < 2 and first["gradient_norm"][1] > 0
     assert 1e-5 < first["update_ratio"][1] < 1e-3
-    assert first["zeros"][1] == pytest.approx(0 if way == "torch" else 0.5, abs=0.15)
+    assert first["zeros"][1] == pytest.approx(0.5, abs=0.15)
 
 
 def test_the_gradient_that_piles_up_on_a_forgotten_weight_does_not_make_the_others_vanish(board, debug):

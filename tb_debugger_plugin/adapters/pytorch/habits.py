@@ -32,6 +32,8 @@ class Habits:
         self._always_in_eval_mode: IdentityMap[bool] = IdentityMap()
 
     def backward_began(self, optimizers: Iterable[Any], writes_gradients: bool) -> None:
+        if self._models.threads.are_several:  # Another thread may be writing its gradients.
+            return
         if self._step != self._agent.moment.step:
             self._step, self._carried, self._always_in_eval_mode = self._agent.moment.step, IdentityMap(), IdentityMap()
         for weight in (each for optimizer in optimizers for each in _probes(optimizer)) if writes_gradients else ():
@@ -44,7 +46,7 @@ class Habits:
                 self._always_in_eval_mode[model] = not any(map(private.is_training, model.modules()))
 
     def update_began(self, optimizer: Any) -> None:
-        if self._step != self._agent.moment.step:
+        if self._step != self._agent.moment.step or self._models.threads.are_several:
             return
         health, graded = self._agent.health, [each for each in _probes(optimizer) if each.grad is not None]
         if graded and all(self._carried.get(each) == id(each.grad) for each in graded):

@@ -1,6 +1,7 @@
 """This measures one step's layers and weights, and hands the sample to the rules and to the tab."""
 
 import math
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -36,6 +37,7 @@ class Run(Protocol):
     timeline: TimelineRecorder
     adapters: list[Adapter]
     job: Job | None
+    lock: "threading.RLock"
 
     def state(self) -> Iterator[State]: ...
 
@@ -91,11 +93,13 @@ class HealthSampler:
 
     @contextmanager
     def _costing(self) -> Iterator[None]:
-        started = time.monotonic()
-        try:
-            yield
-        finally:
-            self._cost += time.monotonic() - started
+        """Replicas and a graph's taps report from threads of their own, so they measure one at a time."""
+        with self._run.lock:
+            started = time.monotonic()
+            try:
+                yield
+            finally:
+                self._cost += time.monotonic() - started
 
     def begin(self, step: int, is_viewed: bool, is_armed: bool) -> None:
         self.is_sampling = self.schedule.takes(step, is_viewed, is_armed)
@@ -160,12 +164,13 @@ class HealthSampler:
     def updating(
         self, weights: Iterable[str], gradients: Mapping[str, Value], scale: Callable[[], float] | None
     ) -> None:
-        self._updated.update(weights)
-        self._optimized |= self._updated
+        with self._costing():
+            self._updated.update(weights)
+            self._optimized |= self._updated
         factor = scale() if scale else 1.0
         for name, value in gradients.items():
             self._gradient(name.removesuffix(".grad"), value, factor)
-        self._is_skipped |= bool(scale) and not all(map(math.isfinite, self._gradients.values()))
+        self._is_skipped |= bool(scale) and not all(map(math.isfinite, list(self._gradients.values())))
 
     def computed(self, weight: str, gradient: Value) -> None:
         """It counts only if no optimizer is given one for that weight."""
@@ -183,7 +188,7 @@ class HealthSampler:
 
     def finish(self) -> None:
         """The sampled step is over."""
-        for weight, gradient in self._computed.items():
+        for weight, gradient in list(self._computed.items()):
             self._gradient(weight, gradient, 1.0)
         with self._costing():
             self.model_called()
