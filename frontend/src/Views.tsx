@@ -9,7 +9,14 @@ import { TimelineView } from "./timeline/TimelineView";
 import { Viewer } from "./viewer/Viewer";
 import { Button } from "./widgets/Button";
 
-const CONTENTS = { Tensor: Viewer, Live: LiveView, Health: HealthView, Timeline: TimelineView, Graph: GraphView, About: AboutView };
+const CONTENTS = {
+  Tensor: Viewer,
+  Live: LiveView,
+  Health: HealthView,
+  Timeline: TimelineView,
+  Graph: GraphView,
+  About: AboutView,
+};
 const findingCount = computed(() => program.value?.finding_count ?? 0);
 
 function show(name: View): void {

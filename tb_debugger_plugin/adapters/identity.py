@@ -16,19 +16,6 @@ class Reference(weakref.ref[Any]):
     __slots__ = ()
 
 
-class IdentityKey:
-    """It stands for an object without keeping it alive. Unlike an id, it never comes to stand for another."""
-
-    def __init__(self, item: object) -> None:
-        self._id, self._item = id(item), Reference(item)
-
-    def __hash__(self) -> int:
-        return self._id
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, IdentityKey) and self._id == other._id and self._item() is other._item()
-
-
 class IdentityMap(Generic[_Fact]):
     """It is a weak map by identity, since tensors and layers cannot be compared or hashed in the usual way."""
 

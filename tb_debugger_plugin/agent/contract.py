@@ -374,9 +374,9 @@ class Agent(Protocol):
         """`tbdbg.watch` has been called outside traced code."""
 
     def tensor_computed(
-        self, name: str, value: Value, key: Hashable = None, write: Write | None = None, traced: tuple[Line, ...] = ()
+        self, name: str, value: Value, write: Write | None = None, traced: tuple[Line, ...] = ()
     ) -> None:
-        """`key` is given for a layer's output. `traced` holds the frames inside compiled code, which Python lacks."""
+        """`write` is given if it can be edited. `traced` holds the frames inside compiled code, which Python lacks."""
 
     def backward_began(self) -> None:
         """The losses follow this."""

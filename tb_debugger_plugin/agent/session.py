@@ -291,7 +291,7 @@ class Session:
             self._cross(self.steps.tensor_watched())
 
     def tensor_computed(
-        self, name: str, value: Value, key: Hashable = None, write: Write | None = None, traced: tuple[Line, ...] = ()
+        self, name: str, value: Value, write: Write | None = None, traced: tuple[Line, ...] = ()
     ) -> None:
         with self.lock:
             demand = self.demand
@@ -326,7 +326,7 @@ class Session:
     ) -> None:
         with self.lock:
             for name, (value, write) in gradients.items():
-                self.tensor_computed(name, value, None, write, traced)
+                self.tensor_computed(name, value, write, traced)
             writes = {name: write for name, (_, write) in gradients.items() if write}
             self.control.meet_point(BEFORE_UPDATE, writes, traced)
 

@@ -29,6 +29,10 @@ class Flaws:
         return Flaws(math.isnan(low) or math.isnan(high), high == math.inf, low == -math.inf)
 
 
+def stride(step: int, axis: int) -> tuple[slice, ...]:
+    return *[slice(None)] * axis, slice(None, None, step)
+
+
 class Value:
     """It wraps a NumPy array. An adapter's subclass does the same work on the tensor's own device."""
 
@@ -102,6 +106,10 @@ class Value:
     def take(self, index: int, axis: int) -> "Value":
         """This is `element` along any axis."""
         return Value(self.numpy().take(index, axis)) if axis else self.element(index)
+
+    def every(self, step: int, axis: int) -> "Value":
+        """Gives every `step`th element along the axis."""
+        return Value(self.numpy()[stride(step, axis)])
 
     def flaws(self) -> Flaws:
         array = self.numpy()

@@ -82,9 +82,9 @@ def test_many_sections_make_a_grid_that_can_be_squeezed_into_any_page():
     names = [f"layer{number}" for number in range(54)]
     cards = in_a_grid(names)
     assert page_size(cards) == (2240, 1050)
-    kinds = [np.ones(5), np.ones((3, 4)), np.ones((5, 3, 4)), np.ones(0), np.full(3, np.nan), np.float32(2)]
+    kinds = [np.ones(5), np.ones((3, 4)), np.ones((5, 3, 4)), np.ones(0), np.full(3, np.nan), np.float32(2), np.nan]
     frames = Frames()
-    frames.add(Frame(0, tuple(section(kinds[at % 6], name=name) for at, name in enumerate(names))))
+    frames.add(Frame(0, tuple(section(kinds[at % len(kinds)], name=name) for at, name in enumerate(names))))
     frame = frames.seen_with(1, LiveSettings(tuple(names)))()
     for page in [(480, 120), (480, 400)]:
         assert paint(frame, Colours(), cards, page).size == (page[0], page[1] + CAPTION)

@@ -88,9 +88,25 @@ export interface Examples {
   labels: string; // This tensor has their labels, along its first axis.
 }
 
+/** This is how far a run has left its course, and what was found out about that. */
+export interface SpikeFacts {
+  shape: "gradual" | "sudden";
+  measure: "gradient_norm" | "loss";
+  value: number;
+  usual: number;
+  highest: number; // The most that the measure had shown lately.
+  since: number; // The step at which it left its usual range.
+  blame: "data" | "unknown" | "weights";
+  verdict: string; // This gives the evidence for `blame`.
+  tensor: string; // This input or output left its usual range first.
+  tensor_since: number | null;
+  layers: string; // This says the same in a sentence.
+  updates: string; // This says what the learning rate and the update-to-weight ratio did.
+}
+
 /** An origin is all that the user is told about a fault. */
 export interface Origin {
-  born: string; // "NaN", "+Inf" or "-Inf". It is empty for an exception, whose class is the one op of the chain.
+  born: string; // "NaN", "+Inf" or "-Inf". It is empty for a spike, and for an exception, whose class is the chain's op.
   chain: Array<ChainOp>; // From the origin op to what it reached.
   reached: string; // "loss", the name of a gradient or a weight, or what else came of it.
   cause: string;
@@ -106,15 +122,16 @@ export interface Origin {
   caveat: string; // Why this may not be the true origin.
   remedy: string;
   ended_in: string; // The program has died of it, with an exception of this class.
-  kind: "exception" | "nonfinite";
+  kind: "exception" | "nonfinite" | "spike";
   examples: Examples | null;
   traceback: string; // This is an exception's, as Python prints it.
+  spike: SpikeFacts | null;
 }
 
 /** A stop is one pause of a program. */
 export interface Stop {
   id: number;
-  reason: "breakpoint" | "call" | "condition" | "exception" | "line" | "nonfinite" | "pause" | "reached" | "step_start";
+  reason: "breakpoint" | "call" | "condition" | "exception" | "line" | "nonfinite" | "pause" | "reached" | "spike" | "step_start";
   step: number;
   text: string;
   tensor: string | null;
@@ -159,8 +176,9 @@ export interface RecordingState {
   running: boolean;
   frames: number;
   dropped: number;
-  files: Array<string>; // Download with `tab/recording?program=&file=`.
+  files: Array<string>; // Oldest first, earlier recordings included. Download with `tab/recording?program=&file=`.
   error: string;
+  notes: Array<string>; // These say why it is empty, or is no video.
 }
 
 /** This says how the program on screen stands. */
@@ -180,12 +198,14 @@ export interface ProgramState {
   capabilities: Capabilities;
   stop: Stop | null;
   last_stop: Stop | null; // Stays after the program has moved on or ended.
+  origin_ranks: Array<number>; // If the fault of `last_stop` came from other ranks, it began on these.
   has_waited: boolean; // Otherwise `last_stop` is a fault that it has skipped or ended at.
   saving: string; // The progress, while a stop is being saved.
   save_error: string; // Why Save failed at `last_stop`.
   plan: Plan;
   last_edit: string; // What Undo would take back.
   until_nan: boolean; // Run until NaN is armed.
+  until_spike: boolean; // It stops at spikes too.
   on_exception: boolean;
   watches: Array<string>;
   run_keys: Array<RunKeyRow>;
@@ -197,6 +217,7 @@ export interface ProgramState {
   readings_version: number;
   source_version: number;
   log_version: number;
+  timeline_version: number;
 }
 
 /** The tab fetches this at every change, and the rest only when a version in here has moved. */
@@ -225,6 +246,7 @@ export interface TensorRow {
   inputs: Array<string>;
   device: string;
   layout: "channels_first" | "channels_last" | "frame" | "kernel_out_first" | "kernel_out_last" | "unknown";
+  same_as: string; // A container has only handed on this tensor, which a layer inside it gave.
 }
 
 /** These are a program's tensors in execution order. Scopes are split at `/`, and layers' names also at `.`. */
@@ -344,7 +366,7 @@ export interface HealthRow {
 
 /** A finding is something suspicious that stops nothing, with a breakpoint that would stop at it. */
 export interface Finding {
-  rule: "broadcast_loss" | "dead_relu" | "exploding_gradient" | "growing_graph" | "never_changes" | "no_gradient" | "retracing" | "saturated" | "unused_nonfinite" | "vanishing_gradient";
+  rule: "broadcast_loss" | "dead_relu" | "double_softmax" | "eval_mode" | "exploding_gradient" | "growing_graph" | "never_changes" | "no_gradient" | "ranks_differ" | "retracing" | "saturated" | "spike" | "stale_gradients" | "unused_nonfinite" | "vanishing_gradient";
   tensor: string; // The layer or weight at fault; "loss" or "step.start" if there is none.
   text: string;
   step: number;
@@ -360,6 +382,48 @@ export interface HealthReply {
   rows: Array<HealthRow>; // In execution order.
   findings: Array<Finding>;
   unsupported: string | null;
+}
+
+/** This describes one measure over the updates of a span that had it. */
+export interface Levels {
+  low: number;
+  mean: number;
+  high: number;
+  peak_step: number; // It was highest at this step.
+  count: number;
+}
+
+/** A span stands for some updates in a row. */
+export interface StepSpan {
+  first_step: number;
+  last_step: number;
+  updates: number;
+  loss: Levels | null;
+  gradient_norm: Levels | null;
+  learning_rate: Levels | null;
+}
+
+/** These numbers are of one update ahead of the stop. One that is unknown or not finite is None. */
+export interface RecentStep {
+  step: number;
+  loss: number | null;
+  gradient_norm: number | null;
+  learning_rate: number | null;
+}
+
+/** A mark is something that happened at a step. */
+export interface Mark {
+  step: number;
+  kind: "finding" | "skip" | "stop";
+  text: string;
+}
+
+/** It covers the updates that were checked, oldest first. */
+export interface Timeline {
+  spans: Array<StepSpan>;
+  recent: Array<RecentStep>; // The latest updates are here one by one, as well as in the spans.
+  marks: Array<Mark>;
+  dropped_marks: number;
 }
 
 /** This is one saved stop in the list. Of one whose header cannot be read, only the place and time are known. */
@@ -388,14 +452,6 @@ export interface SavedStops {
   notices: Array<string>; // What the search has left out.
 }
 
-/** These numbers are of one update ahead of the stop. One that is unknown or not finite is None. */
-export interface RecentStep {
-  step: number;
-  loss: number | null;
-  gradient_norm: number | null;
-  learning_rate: number | null;
-}
-
 /** This says where a saved stop came from. */
 export interface About {
   path: string;
@@ -411,13 +467,13 @@ export interface About {
 
 /** A command tells a program how far to run. */
 export interface Command {
-  action: "continue" | "detach" | "next_step" | "pause" | "step" | "step_into" | "step_out" | "step_over" | "steps" | "to_tensor" | "until" | "until_nonfinite";
+  action: "continue" | "detach" | "next_step" | "pause" | "step" | "step_into" | "step_out" | "step_over" | "steps" | "to_tensor" | "until" | "until_nonfinite" | "until_spike";
   stop?: number | null; // The stop that it answers; None while the program runs.
   steps?: number; // For `steps`.
   tensors?: Array<string>; // For `to_tensor`, and for `until`, where none means all.
   condition?: Condition | null; // For `until`.
   skip_update?: boolean;
-  let_through?: boolean; // At a fault, this applies the bad update and disarms Run until NaN.
+  let_through?: boolean; // At a fault, this applies the bad update. After a NaN, that disarms the check.
 }
 
 /** This answers a request that has nothing to return. */
@@ -557,9 +613,20 @@ export interface LiveSettings {
   colours?: Colours;
 }
 
+/** This is the place of one section on screen, in pixels. */
+export interface Card {
+  name: string;
+  title: string; // The name, as it is cut to fit.
+  x: number;
+  y: number;
+  width: number;
+  height: number;
+}
+
 /** This starts a recording, or changes the settings of the one that runs. None stops it. */
 export interface RecordRequest {
   settings: LiveSettings | null;
+  cards?: Array<Card>; // Where the sections are on screen. Without these, they are put in a grid.
 }
 
 /** This is answered with the slice's dtype and shape alone. */
@@ -636,6 +703,14 @@ export interface LiveRequest {
   settings: LiveSettings;
   seen?: number; // No frame is sent unless the newest is newer than this.
   at?: number | null; // For scrubbing: this frame, not the newest.
+  keep?: string | null; // The next value of this tensor is to go into its history, whole.
+}
+
+/** Two values belong to the same batch exactly when their moments are equal. Every count starts at 0. */
+export interface Moment {
+  step: number;
+  batch: number | null; // The evaluation batch, while the program evaluates.
+  part: number; // The forward and backward pass within the step, which has several under accumulation.
 }
 
 /** A section is one tensor in one frame. Without a picture, `note` says why. */
@@ -645,9 +720,19 @@ export interface Section {
   style: "bars" | "grid" | "rgb" | "tiles";
   picture: Packed | null; // float32 [tiles, rows, columns]. For `rgb`, 1, 3 or 4 channels in 0..255.
   strides: Array<number>; // The picture holds every nth tile, row and column.
-  summary: Summary | null; // Of the batch element shown, before shrinking.
+  summary: Summary | null; // Of the part shown, before shrinking. Of a change or a variance, after it.
   note: string;
   older: string; // The moment that it is from, if that is not the frame's.
+  moment: Moment;
+  example: number | null; // The example that was asked for, unless the section is the same for every one.
+  axis: number | null; // The picture is of index `example` along this axis.
+  shows: string; // This says in words which part of the tensor that is.
+  show_all: boolean;
+  is_transposed: boolean; // The picture's rows are the tensor's columns.
+  levels: Array<number>; // For `rgb`, these two values are drawn as 0 and as 255.
+  measure: string; // The picture and the summary are of this, such as a change, and not of the values.
+  history: Array<number>; // A single number has had these values, of which the last is this one.
+  steps: Array<number>; // The step of each of those.
 }
 
 /** A frame holds the sections of one step or evaluation batch. */
@@ -655,6 +740,9 @@ export interface Frame {
   step: number;
   sections: Array<Section>;
   batch: number | null; // The evaluation batch, while the program evaluates.
+  part: number; // The step's last pass that gave a section.
+  missed: Array<string>; // These tensors were wanted, and were not computed.
+  kept: number; // The number of the latest `Keep` that has been served.
 }
 
 /** This is a frame, with the range of those that can be scrubbed through. */
@@ -682,6 +770,7 @@ export interface Routes {
   watches: { body: null; reply: WatchResults };
   files: { body: null; reply: Files };
   health: { body: null; reply: HealthReply };
+  timeline: { body: null; reply: Timeline };
   saved: { body: null; reply: SavedStops };
   about: { body: null; reply: About };
   command: { body: Command; reply: Done };

@@ -39,7 +39,9 @@ export function ProgramPicker() {
 }
 
 function describe(row: ProgramRow | SavedRow): string {
-  const isNan = (program.value?.last_stop?.origin?.kind ?? "nonfinite") === "nonfinite" && !("status" in row && row.status === "failed");
+  const isNan =
+    (program.value?.last_stop?.origin?.kind ?? "nonfinite") === "nonfinite" &&
+    !("status" in row && row.status === "failed");
   const origin = row.has_origin ? (isNan ? ", NaN born here" : ", a fault began here") : "";
   return `Rank ${row.rank}: ${"status" in row ? rankText(row) : "saved"}${origin}`;
 }

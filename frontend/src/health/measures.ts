@@ -12,7 +12,11 @@ export const MEASURES: readonly Measure[] = [
   { key: "activation_scale", title: "Activation scale", meaning: "Root mean square of the layer's output" },
   { key: "gradient_norm", title: "Gradient norm", meaning: "Norm of the gradients of the layer's weights" },
   { key: "update_ratio", title: "Update / weight", meaning: "Norm of the update over the norm of the weights" },
-  { key: "zeros", title: "Share of zeros", meaning: "How much of the layer's output is exactly zero, after its ReLU if it has one" },
+  {
+    key: "zeros",
+    title: "Share of zeros",
+    meaning: "How much of the layer's output is exactly zero, after its ReLU if it has one",
+  },
 ];
 
 export function valueText({ key }: Measure, value: number): string {

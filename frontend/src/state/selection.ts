@@ -9,11 +9,11 @@ import { isConnected } from "./following";
 import { lookOf, PLAIN_LOOK } from "./looks";
 import { aboutProgram, isSaved, onlyShowsLive, program, programKey } from "./session";
 
-export type View = "Tensor" | "Live" | "Health" | "Graph" | "About";
-export const VIEWS: readonly View[] = ["Tensor", "Live", "Health", "Graph", "About"];
+export type View = "Tensor" | "Live" | "Health" | "Graph" | "Timeline" | "About";
+export const VIEWS: readonly View[] = ["Tensor", "Live", "Health", "Graph", "Timeline", "About"];
 /** Live and Health need a program that runs, and About tells of a saved stop. */
 export const offeredViews = computed<readonly View[]>(() =>
-  isSaved.value ? ["Tensor", "Graph", "About"] : VIEWS.filter((name) => name !== "About"),
+  isSaved.value ? ["Tensor", "Graph", "Timeline", "About"] : VIEWS.filter((name) => name !== "About"),
 );
 
 const MOST_BESIDE = 5;
@@ -168,9 +168,10 @@ export function showStop(stop: Stop): void {
       return;
     }
     leaveOrigin();
+    if (stop.reason === "spike") view.value = "Timeline";
     if (stop.tensor === null || POINTS.has(stop.tensor)) return;
     selected.value = stop.tensor;
-    if (view.value !== "Graph") view.value = "Tensor";
+    if (view.value !== "Graph" && stop.reason !== "spike") view.value = "Tensor";
   });
 }
 

@@ -28,12 +28,23 @@ export function TimelineView() {
   );
   if (!timeline) return error ? <Empty title={error} /> : null;
   // A stop that an earlier release has saved has only its latest steps.
-  const spans = extent.value === "Whole run" && timeline.spans.length ? timeline.spans : timeline.recent.map(spanOfStep);
+  const spans =
+    extent.value === "Whole run" && timeline.spans.length ? timeline.spans : timeline.recent.map(spanOfStep);
   const [first, last] = [spans[0], spans.at(-1)];
   return first && last ? <Plots timeline={timeline} spans={spans} first={first} last={last} /> : <NothingChecked />;
 }
 
-function Plots({ timeline, spans, first, last }: { timeline: Timeline; spans: StepSpan[]; first: StepSpan; last: StepSpan }) {
+function Plots({
+  timeline,
+  spans,
+  first,
+  last,
+}: {
+  timeline: Timeline;
+  spans: StepSpan[];
+  first: StepSpan;
+  last: StepSpan;
+}) {
   const [pointed, setPointed] = useState<number | null>(null);
   const marks = timeline.marks.filter((mark) => extent.value === "Whole run" || mark.step >= first.first_step);
   const start = Math.min(first.first_step, marks[0]?.step ?? Infinity);

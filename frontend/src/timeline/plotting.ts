@@ -55,5 +55,8 @@ export function stretches(spans: readonly StepSpan[], measure: Measure): StepSpa
 
 export function spanNearest(spans: readonly StepSpan[], step: number): StepSpan | undefined {
   const distance = (span: StepSpan) => Math.max(span.first_step - step, step - span.last_step, 0);
-  return spans.reduce<StepSpan | undefined>((best, span) => (best && distance(best) <= distance(span) ? best : span), undefined);
+  return spans.reduce<StepSpan | undefined>(
+    (best, span) => (best && distance(best) <= distance(span) ? best : span),
+    undefined,
+  );
 }

@@ -1,6 +1,6 @@
 """This lists PyTorch's tensors as the program computes them, and reports those that are asked for."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from ...tensors.dtypes import Array
 from ..identity import IdentityMap
 from . import private
 from .dataflow import Dataflow
-from .values import TorchValue, is_readable, lasting_key, overwrite
+from .values import TorchValue, is_readable, overwrite
 
 
 def is_plain_tensor(item: object) -> bool:
@@ -55,9 +55,7 @@ class Tensors:
             if tensor.grad_fn and info.kind != "loss":
                 listing.declare(known.of_gradient())
         if demand.wants(info.name, can_replay):
-            is_measured = demand.samples_health and info.kind == "activation" and tensor.layout == torch.strided
-            key = lasting_key(tensor) if is_measured else None
-            tensor = self._tap(info.name, tensor, key, editable=info.kind in ("input", "activation"))
+            tensor = self._tap(info.name, tensor, editable=info.kind in ("input", "activation"))
         self.tap_gradient(known, tensor, can_replay)
         return tensor
 
@@ -86,14 +84,14 @@ class Tensors:
             is_tapped, is_late = demand.taps and demand.wants(name), live_at and live_at.step != agent.moment.step
             with agent.error_boundary:
                 if (is_tapped or is_late) and not private.is_transformed() and is_plain_tensor(gradient):
-                    tapped = self._tap(name, gradient, None, editable=True) if is_tapped else None
+                    tapped = self._tap(name, gradient, editable=True) if is_tapped else None
                     if live_at and is_late:
                         agent.live.capture_late(name, TorchValue(gradient if tapped is None else tapped), live_at)
             return tapped
 
         tensor.register_hook(hook)
 
-    def _tap(self, name: str, tensor: Any, key: Hashable, editable: bool) -> Any:
+    def _tap(self, name: str, tensor: Any, editable: bool) -> Any:
         result = [tensor]
 
         def write(array: Array) -> Value:
@@ -103,5 +101,5 @@ class Tensors:
             self._on_edit()
             return TorchValue(edited).snapshot()
 
-        self._agent.tensor_computed(name, TorchValue(tensor), key, write if editable else None)
+        self._agent.tensor_computed(name, TorchValue(tensor), write if editable else None)
         return result[0]

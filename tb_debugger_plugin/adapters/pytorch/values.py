@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from ...agent.values import Flaws, Value
+from ...agent.values import Flaws, Value, stride
 from ...tensors.dtypes import Array, dtype_named
 from ...tensors.summary import Summary
 from . import memory, private, reductions
@@ -152,6 +152,10 @@ class TorchValue(Value):
     @_unobserved
     def take(self, index: int, axis: int) -> Value:
         return TorchValue(self._dense().select(axis, index))
+
+    @_unobserved
+    def every(self, step: int, axis: int) -> Value:
+        return TorchValue(self._dense()[stride(step, axis)])
 
     @_unobserved
     def flaws(self) -> Flaws:

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from ...agent.stacks import from_first_user_frame, is_own, line_at
-from ...agent.values import Flaws, Value
+from ...agent.values import Flaws, Value, stride
 from ...schema.catalog import Line
 from ...tensors.dtypes import Array, as_array, real
 from ...tensors.limits import MIB
@@ -54,6 +54,12 @@ class TensorValue(Value):
             return Value(np.asarray(self.numpy()[index]))
         with private.unobserved():
             return TensorValue(self.raw[index])
+
+    def every(self, step: int, axis: int) -> Value:
+        if not self._is_reduced_on_device:
+            return super().every(step, axis)
+        with private.unobserved():
+            return TensorValue(self.raw[stride(step, axis)])
 
     def flaws(self) -> Flaws:
         if self._is_reduced_on_device:

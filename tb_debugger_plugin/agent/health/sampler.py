@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, Protocol, cast
+from typing import NamedTuple, Protocol
 
 from ...schema import messages
 from ...schema.catalog import BEFORE_UPDATE, STEP_START, Line
@@ -298,4 +298,4 @@ def _thinned(value: Value) -> Value:
     if len(shape) < 2 or (size := math.prod(shape)) <= _COPIED_ELEMENTS:
         return value
     axis = max(range(1, len(shape)), key=shape.__getitem__)
-    return value.element(cast(int, (*[slice(None)] * axis, slice(None, None, math.ceil(size / _COPIED_ELEMENTS)))))
+    return value.every(math.ceil(size / _COPIED_ELEMENTS), axis)

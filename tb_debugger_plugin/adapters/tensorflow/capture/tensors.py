@@ -10,7 +10,6 @@ from ....agent.contract import Agent, Write
 from ....agent.values import Value
 from ....schema.catalog import TensorInfo
 from ....tensors.dtypes import Array
-from ...identity import IdentityKey
 from ...layers import Derive, report_derived
 from .. import private
 from ..graphs.annotations import Slot, TapPoint, annotations_of, named_inputs
@@ -67,8 +66,7 @@ class Tensors:
         result = [tensor]
         if agent.demand.wants(info.name):
             write = writer(result, 0) if info.kind not in ("labels", "loss", "watch") else None
-            key = IdentityKey(tensor) if info.kind == "activation" else None
-            agent.tensor_computed(info.name, TensorValue(tensor), key, write)
+            agent.tensor_computed(info.name, TensorValue(tensor), write)
         if self._journal.is_on:
             self._journal.name(tensor, known)
         return result[0]

@@ -112,7 +112,7 @@ class TapHandler:
         elif point.role == "tensor":
             for slot, value, write in self._wanted(point, parts, results):
                 write = None if slot.info.kind in ("labels", "loss", "watch") else write
-                agent.tensor_computed(slot.info.name, value, None, write, point.stack)
+                agent.tensor_computed(slot.info.name, value, write, point.stack)
         elif point.is_first_replica and point.role == ("update" if agent.has_optimizer else "gradients"):
             gradients = {slot.info.name: (value, write) for slot, value, write in self._wanted(point, parts, results)}
             agent.gradients_ready(gradients, point.stack)
