@@ -45,7 +45,7 @@ class TorchAdapter(Adapter):
         self._replicas = Replicas(parts, self, patches)
         self._calls: Calls = Calls(parts, self, self._updates, self._replicas, patches)
         self._backward = BackwardPasses(parts, self, self._updates, patches)
-        BlindSpots(parts, patches)
+        self._blind_spots = BlindSpots(parts, patches)
         accommodate(patches)
         patches.on_undo(parts.sync)
         parts.sync()
@@ -117,7 +117,8 @@ class TorchAdapter(Adapter):
         return self._parts.checks.spike_ranks.agree(self._updates.count, own)
 
     def exchange(self, own: bytes) -> Mapping[int, bytes]:
-        return {} if self._models.is_sharded else exchange(own)
+        """Shards and a pipeline's stages are no replicas, even if they have the same names and began alike."""
+        return {} if self._models.is_sharded or self._blind_spots.has_pipeline else exchange(own)
 
     def state_before_step(self) -> Mapping[str, Value]:
         return self._models.state_before_step()

@@ -21,6 +21,7 @@ class BlindSpots:
     """It counts the stretches in `private.blind`, which every hook asks about."""
 
     def __init__(self, parts: Parts, patches: Patches) -> None:
+        self.has_pipeline = False  # This process runs some of a pipeline's stages.
         self._parts, self._patches = parts, patches
         private.hook(patches, torch.cuda.CUDAGraph, "capture_begin", self._begin_capture)
         private.hook(patches, torch.cuda.CUDAGraph, "capture_end", self._end_capture)
@@ -33,7 +34,11 @@ class BlindSpots:
     def _hook_pipelines(self) -> None:
         with self._parts.agent.error_boundary:
             for owner, name in private.shape_inference(sys.modules[private.PIPELINE_SCHEDULES]):
-                private.hook(self._patches, owner, name, self._unseen)
+                private.hook(self._patches, owner, name, self._infer_shapes)
+
+    def _infer_shapes(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self.has_pipeline = True
+        return self._unseen(original, *args, **kwargs)
 
     def _unseen(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         self._begin()

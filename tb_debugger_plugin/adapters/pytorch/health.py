@@ -68,6 +68,10 @@ class HealthProbe:
 
     def call_recorded(self, entry: Entry, args: Any, result: Any) -> None:
         """An op or a loss module has run outside any model."""
+        with private.unobserved():
+            self._check_broadcast(entry, args, result)
+
+    def _check_broadcast(self, entry: Entry, args: Any, result: Any) -> None:
         pair = [each for each in args[:2] if isinstance(each, torch.Tensor) and private.is_dense(each)]
         is_comparison = _COMPARISON.fullmatch(entry.name) if entry.role == "op" else not entry.input_name
         if not (is_comparison and len(pair) == 2 and pair[0].requires_grad != pair[1].requires_grad):

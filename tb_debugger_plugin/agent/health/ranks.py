@@ -22,7 +22,7 @@ Exchange: TypeAlias = Callable[[bytes], Mapping[int, bytes]]
 
 
 class RankComparison:
-    """Ranks may hold different weights under one name, as the stages of a pipeline do.
+    """Ranks may hold different weights under one name, as the parts of a model that is split by hand do.
 
     So weights count as replicated only if all of them were once equal on both ranks, or if their gradients are.
     """
