@@ -5,7 +5,7 @@ import statistics
 
 from turns import STEADY, Worker, live_viewer, take_turns, tensorboard
 
-OURS = ["plain", "control", "idle", "nan", "check", "overnight", "live", "health"]
+OURS = ["plain", "control", "idle", "nan", "spike", "check", "overnight", "live", "health"]
 PEERS = {"keras": ["check_numerics", "debugger_v2"], "torch": ["trace_ops", "detect_anomaly"]}
 # Each has a breakpoint that is never reached: in a function that every layer's call runs, and in the running loop.
 LINES = {"line": ("torch/nn/modules/module.py", "return inner()"), "line_in_loop": ("models.py", "torch.autocast(")}
@@ -13,6 +13,7 @@ MODELS = {
     "keras": ["mlp", "convnet", "transformer"],
     "torch": ["mlp", "convnet", "transformer", "deep", "deep_compiled"],
 }
+SAMPLING = ("nan", "spike", "check", "overnight", "health")
 SHORT_STEPS = ("mlp", "deep", "deep_compiled")
 
 
@@ -35,7 +36,7 @@ def start(board, framework, model, variants, env=STEADY):
 
 def ratio(name, times):
     """Health samples seldom, so a median over turns would miss its cost: it gets the ratio of the totals."""
-    if name == "health":
+    if name in SAMPLING:
         return sum(times[name]) / sum(times["plain"])
     return statistics.median(own / plain for own, plain in zip(times[name], times["plain"], strict=True))
 

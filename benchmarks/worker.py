@@ -10,6 +10,9 @@ import types
 
 import models
 
+ATTACHED = ("idle", "nan", "spike", "trace_ops", "live", "health", "line", "line_in_loop")
+UNATTENDED = ("check", "overnight")
+
 
 class Turns:
     """`clock` stands still between turns, or Live and Health would find a sample due at the start of each."""
@@ -47,16 +50,18 @@ def main(framework, model, variant, address):
     turns = CudaTurns() if framework == "cuda" else Turns()
     if framework == "session":
         return models.train_session(address, turns.after_step)
-    if variant in ("idle", "nan", "trace_ops", "live", "health", "line", "line_in_loop"):
-        import tb_debugger_plugin as tbdbg
+    if variant in ATTACHED + UNATTENDED:
         from tb_debugger_plugin.agent import live
         from tb_debugger_plugin.agent.health import sampler, schedule
 
         sampler.time = schedule.time = live.time = types.SimpleNamespace(monotonic=turns.clock)
+    if variant in ATTACHED:
+        import tb_debugger_plugin as tbdbg
+
         sys.argv[0] = variant
-        break_on = "nonfinite" if variant in ("nan", "trace_ops") else None
+        break_on = {"nan": "nonfinite", "trace_ops": "nonfinite", "spike": "spike"}.get(variant)
         tbdbg.attach(address, wait=False, break_on=break_on, trace_ops=variant == "trace_ops")
-    elif variant in ("check", "overnight"):
+    elif variant in UNATTENDED:
         from tb_debugger_plugin.agent.faults.options import options_from
         from tb_debugger_plugin.launch.attachment import Attachment
 
