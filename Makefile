@@ -12,8 +12,10 @@ DEMO ?= demos/keras_digits.py
 demo: $(READY)
 	$(BIN)/tb-debugger run $(DEMO)
 
+# Where PYTHONDONTWRITEBYTECODE is set, each of the tests' many processes would compile the package anew.
 test: lint chromium
 	cd frontend && npm test
+	$(BIN)/python -m compileall -q tb_debugger_plugin
 	$(BIN)/pytest -q -n 3 --dist loadgroup
 
 test-oldest: $(OLDEST_READY)

@@ -34,11 +34,11 @@ def test_a_finding_leads_to_its_source_line_and_becomes_a_breakpoint(board, laun
 
     finding = tab.find("list", "Findings").get_by_role("listitem").filter(has_text="Dead ReLUs")
     finding.get_by_role("button", name="train.py:").click()
-    expect(tab.pointed_line).to_contain_text("self.relu(features)")
-    expect(tab.find("img", "Share of zeros: 100%", tab.find("listitem", "relu"))).to_be_visible()
+    expect(tab.pointed_line).to_contain_text("self.hidden(inputs)")
+    expect(tab.find("img", "Share of zeros: 100%", tab.find("listitem", "hidden"))).to_be_visible()
 
     tab.button("Make breakpoint", finding).click()
-    expect(tab.stop).to_contain_text("Breakpoint at relu")
+    expect(tab.stop).to_contain_text("Breakpoint at hidden")
 
 
 def test_the_graphs_tab_shows_a_health_pill(start_tensorboard, python, script, context, tmp_path):

@@ -49,7 +49,7 @@ def test_the_ranks_of_a_job_are_one_group_and_the_guilty_one_is_shown(board, spa
     expect(tab.pointed_line).to_contain_text("output / scale")
 
     tab.button("Rank 0: paused").click()
-    expect(tab.stop).to_contain_text("NaN came from another rank")
+    expect(tab.stop).to_contain_text("+Inf came from another rank")
     tab.button("born on rank 1", tab.stop).click()
     expect(tab.pointed_line).to_contain_text("output / scale")
 

@@ -89,10 +89,11 @@ finally:
 
 
 @pytest.fixture
-def torchrun(spawn):
+def torchrun(warm):
     def start(*command):
         place = "--nnodes=1", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"
-        return spawn(BIN / "torchrun", *place, "--no-python", BIN / "tb-debugger", *command)
+        main = "from torch.distributed.run import main; main()"
+        return warm("torch", "python", "-c", main, *place, "--no-python", BIN / "tb-debugger", *command)
 
     return start
 

@@ -148,7 +148,7 @@ def test_a_check_block_inside_an_attached_program_raises_and_does_not_pause(debu
     ("call", "message"),
     [
         ("attach(on_fault='ignore')", "on_fault must be one of pause, exit, skip, pdb, not 'ignore'"),
-        ("check(break_on='nan')", "break_on must be nonfinite or exception"),
+        ("check(break_on='nan')", "break_on must be nonfinite, spike, exception, or several"),
     ],
 )
 def test_a_bad_choice_is_named(python, call, message):

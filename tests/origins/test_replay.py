@@ -264,8 +264,9 @@ def test_a_healthy_step_reads_from_the_device_once(warm, script, optimizer):
     def counting(method):
         return lambda tensor, *args: (reads.append(method.__name__), method(tensor, *args))[1]
     optimizer = torch.optim.{optimizer}(model.parameters())
-    for step in range(10):
-        if step == 4:
+    for count in range(16):
+        step = count % 10
+        if count == 10:  # Health samples steps 8 and 16, and none between them.
             for name in ("tolist", "item", "__float__", "__bool__", "numpy"):
                 setattr(torch.Tensor, name, counting(getattr(torch.Tensor, name)))
         for part in range(2):

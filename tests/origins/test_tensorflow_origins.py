@@ -371,7 +371,7 @@ EAGER_LOOP = """
 optimizer = keras.optimizers.Adam(0.01)
 for step in range(10):
     with tf.GradientTape() as tape:
-        loss = tf.reduce_mean(model(x[step * 8 : step * 8 + 8]))
+        loss = tf.reduce_mean(model(x[step * 8 : step * 8 + 8], training=True))
     {}
     gradients = tape.gradient(loss, model.trainable_weights)
     {}

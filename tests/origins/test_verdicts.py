@@ -90,6 +90,7 @@ def test_batches_that_are_skipped_ahead_of_the_model_are_counted(check_quietly):
             continue
         model(rows).mean().backward()
         optimizer.step()
+        optimizer.zero_grad()
     """
     assert [each["count"] for each in check_quietly("torch", START, loop)["findings"]] == [3]
 

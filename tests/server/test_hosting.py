@@ -25,7 +25,7 @@ def test_the_real_command_needs_no_logdir_and_listens_on_loopback_only(start_ten
     with socket.socket() as other_address:
         other_address.bind(("127.0.0.2", board.debugger_port))  # This would fail beside a wildcard listener.
     with pytest.raises(Refused, match="no program"):
-        board.post("record", settings={"tensors": []})
+        board.post("record", settings={"tensors": ["loss"]})
 
 
 def test_without_the_flag_the_routes_say_so(start_tensorboard):
