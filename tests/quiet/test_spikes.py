@@ -127,6 +127,7 @@ def test_in_a_divergence_the_layer_that_grew_first_is_named_with_its_step(checke
     spike = run.report["spike"]
     assert 300 < run.report["step"] < 380
     assert (spike["blame"], spike["tensor"]) == ("weights", "1")
+    assert spike["value"] == run.report["recent"][-1]["loss"]
     assert 137 <= spike["tensor_since"] <= 256  # It has tripled by step 138, and step 256 is always sampled.
 
 

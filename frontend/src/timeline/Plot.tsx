@@ -39,8 +39,8 @@ export function Plot({ measure, spans, marks, across, shown, onPoint }: Props) {
         {axis?.isLogarithmic && <span class="muted">logarithmic</span>}
       </figcaption>
       <div class="ends muted">
-        {axis && <span>{brief(axis.high, 3)}</span>}
-        {axis && axis.low < axis.high && <span>{brief(axis.low, 3)}</span>}
+        {axis && <span>{brief(axis.high)}</span>}
+        {axis && axis.low < axis.high && <span>{brief(axis.low)}</span>}
       </div>
       <div
         ref={holder}

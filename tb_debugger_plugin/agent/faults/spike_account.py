@@ -22,7 +22,7 @@ from .spike_rule import Spike
 _WORDS = {"loss": "loss", "gradient_norm": "gradient norm"}
 _REMEDIES = {
     "data": "Skip this update, and mend or drop the data.",
-    "weights": "Skipping will not undo it. Resume from before step {since}, with a lower learning rate.",
+    "weights": "Skipping will not undo it. Resume from step {sound} or earlier, with a lower learning rate.",
     "unknown": "Skip this update. If the next batch spikes too, it is the weights.",
 }
 _DIFFERS = "running the pass again gave other numbers"
@@ -51,9 +51,7 @@ def described(spike: Spike) -> str:
     word, usual = _WORDS[spike.measure], f"{spike.usual:.3g}"
     if spike.shape == "sudden":
         return f"The {word} jumped to {spike.value:.4g}. It was about {usual}, and at most {spike.highest:.3g} lately."
-    return (
-        f"The {word} had settled at about {usual}, and has climbed to about {spike.value:.4g} since step {spike.since}."
-    )
+    return f"The {word} had settled at about {usual}, and has climbed to {spike.value:.4g} since step {spike.since}."
 
 
 def explain(spike: Spike, evidence: Evidence, rank: int | None, can_skip: bool) -> Fault:
@@ -83,11 +81,12 @@ def explain(spike: Spike, evidence: Evidence, rank: int | None, can_skip: bool) 
         layers=_layer_text(departure, is_layer, evidence, any(kind_of(name) == "activation" for name in now)),
         updates=_update_text(evidence),
     )
-    since = min(spike.since, departure.since) if departure else spike.since
+    # The weights that gave the first high loss were spoilt by the update before it.
+    sound = max(0, min(spike.since - 1, departure.after if departure else spike.since))
     origin = structs.replace(
         _origin(facts, stack, layer, rank, can_skip),
         cause=described(spike),
-        remedy=_REMEDIES[verdict.blame].format(since=since - (since == evidence.step)),
+        remedy=_REMEDIES[verdict.blame].format(sound=sound),
         examples=_examples(verdict, replayed),
     )
     return Fault(origin, {}, replayed.tensors, replayed.batch)

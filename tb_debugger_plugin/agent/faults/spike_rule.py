@@ -45,7 +45,7 @@ class Spike(NamedTuple):
 
     shape: Literal["sudden", "gradual"]
     measure: Literal["loss", "gradient_norm"]  # What set it off, which is the loss if both did.
-    value: float  # That measure now. For a gradual spike, its median over the last few steps.
+    value: float  # That measure now.
     usual: float  # Its typical level before.
     highest: float  # The most that it had shown lately (sudden), or where it had settled at most (gradual).
     since: int  # The step at which it left its usual range, which is the present one for a sudden spike.
@@ -181,10 +181,9 @@ class _LossHistory(_History):
         """The spike, if this loss above the gradual limit completes a streak."""
         if self.away_since is None or len(self._streak) + 1 < STREAK:
             return None
-        level = median_low([*self._streak, loss])
-        if level <= self.gradual_limit:  # The limit has risen since the streak began.
+        if median_low([*self._streak, loss]) <= self.gradual_limit:  # The limit has risen since the streak began.
             return None
-        return Spike("gradual", "loss", level, self._settled_usual, self.settled_highest, self.away_since)
+        return Spike("gradual", "loss", loss, self._settled_usual, self.settled_highest, self.away_since)
 
     def _end_block(self) -> None:
         super()._end_block()
@@ -323,7 +322,7 @@ class SpikeRule:
         # A loss without a natural zero may start near 0 by chance, but then its gradient does not.
         if not norms or median_low(norms) <= UNTRAINED_NORM_FACTOR * norms[0]:
             return None
-        return Spike("gradual", "loss", median_low(later[-STREAK:]), first, first, first_step + 1)
+        return Spike("gradual", "loss", loss, first, first, first_step + 1)
 
     def _start_aftermath(self, spike: Spike) -> None:
         losses, norms = self._losses, self._norms
