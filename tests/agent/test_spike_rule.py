@@ -75,6 +75,14 @@ def test_a_climb_is_found_with_where_it_began(settled_for, growth):
     assert spike.usual <= spike.highest < spike.value / 5
 
 
+@pytest.mark.parametrize("spread", [0.05, 0.5])
+def test_a_climb_that_is_slower_than_the_runs_own_age_is_found_against_its_best_stretch(spread):
+    climb = [(1 + step / 200) * noise for step, noise in enumerate(noisy(4000, spread=spread))]
+    step, spike = next(iter(spikes_in(learning(400) + climb).items()))
+    assert (spike.shape, spike.usual) == ("gradual", pytest.approx(1, rel=0.1))
+    assert 400 < spike.since < step < 400 + 200 * 10
+
+
 def test_a_run_that_climbs_from_its_start_is_found():
     losses = [4 + step**2 / 100 for step in range(200)]
     assert [spike.shape for spike in spikes_in(losses, noisy(200)).values()][:1] == ["gradual"]
@@ -108,6 +116,10 @@ def healthy_series():
         "tasks in turn": with_noise([100 if step % 7 == 6 else 1 for step in steps]),
         "tasks in blocks": with_noise([100 if step // 50 % 2 else 1 for step in steps]),
         "a task that returns": with_noise([1 if step // 300 % 4 else 100 for step in steps]),
+        "a costlier task after one was learnt": [
+            1.2 * level * noise
+            for level, noise in zip([4] * 10 + [1] * 290 + ([12] * 99 + [2] * 99) * 3, noisy(894, 1, 0.02), strict=True)
+        ],
         "sorted lengths": with_noise([5 + step % 300 / 4 for step in steps]),
         "growing values": with_noise([1 + (step / 300) ** 2 for step in steps]),
     }

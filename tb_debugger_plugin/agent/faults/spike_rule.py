@@ -35,6 +35,10 @@ UNSETTLED_CLIMB_FACTOR, UNSETTLED_PEAK_FACTOR = 30.0, 10.0
 SETTLED = 1.25  # A loss above this multiple of its opening level is still rising, and has not settled.
 # A run that diverges early never settles, so it is also compared with how it began.
 UNTRAINED_FACTOR, UNTRAINED_NORM_FACTOR, FIRST_STEPS = 20.0, 3.0, 3
+# A slow climb lifts that stretch along with it, so a run that has learnt is also compared with its best one.
+LEARNT, VERY_STEADY_NOISE = 0.8, 1.5  # Its highest loss is at most this share of the peak, with at most this noise.
+RELAPSE_FACTOR, RELAPSE_PEAK_FACTOR = 3.0, 2.0
+NEAR_FACTOR = 1.5  # A streak that begins straight from this near the best stretch's highest loss is another task's.
 
 # The aftermath of a spike ends after a few calm steps, or once a stretch of it is hardly lower than the one before.
 CALM_STEPS, CALM_FACTOR, STILL_FALLING = 8, 2.0, 0.75
@@ -145,6 +149,39 @@ class _History:
         return highest + (limit - highest) / self._sensitivity if limit > highest else inf
 
 
+class _Best:
+    """The very steady stretch in which the loss was lowest, and how the loss has left its range."""
+
+    def __init__(self) -> None:
+        self.limit = self._usual = self._highest = inf
+        self._away_since: int | None = None
+        self._has_climbed = False  # The loss before the streak was on its way up already.
+        self._streak = 0
+
+    def consider(self, stretch: _Stretch, limit: float) -> None:
+        has_learnt = stretch.lowest > 0 and stretch.highest <= LEARNT * stretch.peak
+        if has_learnt and stretch.noise <= VERY_STEADY_NOISE and stretch.highest < self._highest:
+            self.limit, self._usual, self._highest = limit, stretch.usual, stretch.highest
+
+    def follow(self, step: int, loss: float) -> None:
+        if loss <= self._highest:
+            self._away_since = None
+        elif self._away_since is None:
+            self._away_since = step
+        if loss <= self.limit:
+            self._streak, self._has_climbed = 0, loss > NEAR_FACTOR * self._highest
+        elif (streak := self._streak + 1) < STREAK:
+            self._streak = streak
+        else:  # The run has a costlier task, which may come back.
+            self.limit = inf
+
+    def relapse(self, loss: float) -> Spike | None:
+        """The spike, if this loss above the limit completes a streak."""
+        if self._away_since is None or not self._has_climbed or self._streak + 1 < STREAK:
+            return None
+        return Spike("gradual", "loss", loss, self._usual, self._highest, self._away_since)
+
+
 class _LossHistory(_History):
     """Also knows where the loss had settled, and the limit above which a streak of losses is a gradual spike."""
 
@@ -159,12 +196,13 @@ class _LossHistory(_History):
         self._early_limit = inf  # A multiple of the untrained model's loss, if the opening showed that.
         self.gradual_limit = self.settled_highest = inf
         self._settled_usual = 0.0
+        self.best = _Best()
         self._turn, self._turn_age = -inf, 0  # The last jump that was no spike, and so another task's turn.
         self.away_since: int | None = None  # The step since which every loss has been above the settled ones.
         self._streak: list[float] = []  # The latest consecutive losses above the gradual limit.
 
     def adopt(self, values: list[float]) -> None:
-        self._early_limit = inf
+        self._early_limit, self.best = inf, _Best()
         super().adopt(values)
 
     def rise(self, step: int, loss: float) -> None:
@@ -212,6 +250,8 @@ class _LossHistory(_History):
             limit = min(limit, max(self._early_limit, CALM_FACTOR * highest))
         self._settled_usual, self.settled_highest = before.usual, highest
         self.gradual_limit = self._with_sensitivity(limit, highest)
+        relapse_limit = max(RELAPSE_FACTOR * before.highest, RELAPSE_PEAK_FACTOR * before.peak)
+        self.best.consider(before, self._with_sensitivity(relapse_limit, before.highest))
 
 
 class _Aftermath:
@@ -276,6 +316,8 @@ class SpikeRule:
                 return spike
             if loss > losses.gradual_limit and (spike := losses.gradual(loss)):
                 return spike
+            if loss > losses.best.limit and (spike := losses.best.relapse(loss)):
+                return spike
             if losses.first_step is not None and (spike := self._judge_opening(losses.first_step, loss)):
                 return spike
         if norm is not None and norm > self._norms.sudden_limit:
@@ -301,6 +343,7 @@ class SpikeRule:
                     losses.rise(step, loss)
                 else:
                     losses.away_since = None
+                losses.best.follow(step, loss)
                 losses.add(loss)
 
     def _start(self, step: int) -> None:
