@@ -152,6 +152,31 @@ def test_a_spike_of_the_gradient_alone_is_traced_to_its_example(checked, way):
     assert [each["index"] for each in report["examples"]] == [1605]
 
 
+def test_under_a_trainer_the_norms_are_those_that_it_logs_from_ahead_of_its_clipping(checked):
+    source = """
+        import torch, transformers
+
+        class Net(torch.nn.Linear):
+            def forward(self, inputs, labels):
+                return {"loss": torch.nn.functional.mse_loss(super().forward(inputs), labels)}
+
+        class Log(transformers.TrainerCallback):
+            def on_log(self, *_, logs, **__):
+                print("norm", logs["grad_norm"])
+
+        y[5] = 9999
+        rows = [{"inputs": torch.tensor(one), "labels": torch.tensor(other)} for one, other in zip(x, y)]
+        choices = dict(max_grad_norm=0.1, logging_steps=1, use_cpu=True, report_to="none", disable_tqdm=True)
+        arguments = transformers.TrainingArguments("out", **choices)
+        transformers.Trainer(Net(6, 1), arguments, train_dataset=rows, callbacks=[Log()]).train()
+    """
+    run = checked("torch", DATA, source, flags=SPIKE, status=3)
+    logged = [float(line.split()[1]) for line in run.printed.splitlines() if line.startswith("norm")]
+    *before, last = [each["gradient_norm"] for each in run.report["recent"]]
+    assert before == pytest.approx(logged[-len(before) :], rel=1e-4) and last > 100 * max(before) > 10
+    assert [each["index"] for each in run.report["examples"]] == [5]
+
+
 def test_unless_it_is_a_reason_to_stop_a_spike_is_a_finding_and_changes_nothing(checked, warm, script):
     pieces = DATA, "y[16 * 100 + 5] = 99", PLAIN_TORCH
     plain, run = warm("torch", script(*pieces)), checked("torch", *pieces, flags=["--strict"], status=4)

@@ -1,5 +1,6 @@
 """This hooks PyTorch's backward passes, and what programs do to gradients between those and the update."""
 
+import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
@@ -48,6 +49,7 @@ class BackwardPasses:
             private.hook_when(patches, owner, "zero_grad", parts.recorder, self._zero_grad)
         for name in ("clip_grad_norm_", "clip_grad_value_"):
             private.hook_when(patches, torch.nn.utils, name, parts.recorder, self._clip)
+        private.hook_when(patches, torch.nn.utils, "clip_grads_with_norm_", parts.recorder, self._clip_with_norm)
 
     def _unrecorded(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         with self._parts.recorder:
@@ -67,10 +69,19 @@ class BackwardPasses:
         with self._parts.recorder:
             weights = parameters if isinstance(parameters, torch.Tensor) else list(parameters) or parameters
             norm = self._on_gradients(original.__name__, partial(original, weights, *args, **kwargs))
-        bound = args[0] if args else kwargs.get("max_norm")
-        if type(norm) is torch.Tensor and isinstance(bound, int | float):
-            self._parts.checks.clipping = norm, bound
+        self._note_clipping(norm, args[0] if args else kwargs.get("max_norm"))
         return norm
+
+    def _clip_with_norm(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Accelerate, and so Hugging Face's Trainer, measures the norm first and then clips with this."""
+        given = dict(zip(("parameters", "max_norm", "total_norm"), args, strict=False)) | kwargs
+        self._note_clipping(given.get("total_norm"), given.get("max_norm"))
+        return original(*args, **kwargs)
+
+    def _note_clipping(self, norm: Any, bound: Any) -> None:
+        """With an infinite bound the program only measures, perhaps after it has clipped."""
+        if type(norm) is torch.Tensor and isinstance(bound, int | float) and bound < math.inf:
+            self._parts.checks.clipping = norm, bound
 
     def _on_gradients(self, name: str, run: Callable[[], Any]) -> Any:
         recorder = self._parts.recorder
