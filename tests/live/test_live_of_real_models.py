@@ -158,6 +158,21 @@ def test_a_containers_maps_keep_their_channels_and_it_repeats_a_layer_only_if_it
     assert rows["1"]["layout"] == "channels_first"
 
 
+def test_layers_keep_their_order_when_the_passes_of_a_step_differ_in_length(board, debug):
+    source = """
+        model = nn.Sequential(nn.Conv1d(2, 3, 1), nn.AdaptiveAvgPool1d(1), nn.Flatten())
+        optimizer = torch.optim.SGD(model.parameters(), lr=0)
+        while True:
+            for length in (5, 7):
+                model(torch.ones(4, 2, length)).sum().backward()
+            optimizer.step()
+    """
+    debug("torch", TORCH, source)
+    values_then_run(board, [])
+    forward = [name for name, row in board.tensors().items() if row["kind"] in ("input", "activation")]
+    assert forward == ["input", "0", "1", "2", "output"]
+
+
 def test_keras_containers_and_position_embeddings_are_told_apart_inside_a_graph(board, debug):
     debug("tensorflow", KERAS)
     values = values_then_run(board, ["net/gate", "net/gate/position"])

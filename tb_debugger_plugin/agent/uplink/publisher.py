@@ -76,7 +76,9 @@ class Publisher:
     def declare(self, info: TensorInfo) -> None:
         with self._lock:
             if self.catalog.add(info):
-                self._unsent.pop(info.name, None)
+                # The server takes its order from these, so one moves to the end only if it has in the catalog.
+                if next(reversed(self.catalog.tensors)) == info.name:
+                    self._unsent.pop(info.name, None)
                 self._unsent[info.name] = info
                 self.send_sources(info.stack)
             elif self.catalog.overflowed:
