@@ -1,6 +1,6 @@
 """Writes the pictures of the README and the manual, from real jobs in a real browser.
 
-python tools/capture_images.py [origin] [live] [saved-stop] [line]
+python tools/capture_images.py [origin] [live] [saved-stop] [line] [spike]
 """
 
 import io
@@ -20,6 +20,7 @@ sys.path.insert(0, str(ROOT / "tests"))
 import gpt  # noqa: E402
 import overnight_jobs  # noqa: E402
 from browser.tab import PATIENCE_MS, Tab, debugging, launch_chromium  # noqa: E402
+from browser.test_spikes import DIGITS  # noqa: E402
 from harness import BIN, Process, TensorBoard  # noqa: E402
 
 DEMO = ROOT / "demos" / "keras_digits.py"
@@ -78,6 +79,18 @@ def capture_line(page):
             page.screenshot(path=IMAGES / "line.png")
 
 
+def capture_spike(page):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "train.py")
+        path.write_text(textwrap.dedent(DIGITS).lstrip())
+        with debugging(page, path) as tab:
+            tab.press("Run until spike")
+            expect(tab.find("figure", "Guilty example").locator("canvas")).to_be_visible()
+            expect(tab.find("list", "Stops, skips and findings")).to_contain_text("Loss spiked")
+            page.mouse.move(0, 0)
+            page.screenshot(path=IMAGES / "spike.png")
+
+
 def capture_saved_stop(page):
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
@@ -97,7 +110,7 @@ def capture_saved_stop(page):
 
 def main():
     captures = {"origin": (capture_origin, 1.5), "live": (capture_live, 1), "saved-stop": (capture_saved_stop, 1.5)}
-    captures["line"] = capture_line, 1.5
+    captures |= {"line": (capture_line, 1.5), "spike": (capture_spike, 1.5)}
     expect.set_options(timeout=PATIENCE_MS)
     IMAGES.mkdir(parents=True, exist_ok=True)
     with sync_playwright() as playwright:

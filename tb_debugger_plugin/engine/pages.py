@@ -105,7 +105,8 @@ def _picture(
     pixels = colour(values, map_name, low, high)
     if section.style == "bars":
         return _bars(values[0, 0], pixels[0, 0], min(low, 0), max(high, 0), room)
-    return _mosaic(pixels, aspect, room, may_stretch=True, marks=~np.isfinite(values))
+    is_image_like = section.style == "tiles" and max(aspect, 1 / aspect) <= 2
+    return _mosaic(pixels, aspect, room, may_stretch=not is_image_like, marks=~np.isfinite(values))
 
 
 def _photograph(channels: Array) -> Array:

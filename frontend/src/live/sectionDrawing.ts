@@ -13,9 +13,11 @@ export function mosaicFor({ style, strides }: Section, { shape }: Cells, size: S
   const box = { x: 0, y: 0, ...size };
   if (style === "bars") return fitMosaic(shape, box, { square: false });
   const aspect = (columns * (strides[2] ?? 1)) / (rows * (strides[1] ?? 1));
+  // An image or a feature map keeps its proportions, however wide its card is.
+  const isImageLike = style === "tiles" && Math.max(aspect, 1 / aspect) <= 2;
   return style === "rgb"
     ? fitMosaic([1, rows, columns], box, { aspect, square: true })
-    : fitMosaic([count, rows, columns], box, { aspect });
+    : fitMosaic([count, rows, columns], box, isImageLike ? { aspect, square: true } : { aspect });
 }
 
 export function drawSection(
