@@ -58,11 +58,11 @@ def measure(framework, model, variants, rounds, seconds):
     print(f"{framework} {model}: peak memory {workers['plain'].peak_megabytes:.0f} MB  {peaks}", flush=True)
 
 
-def measure_gpt2(rounds):
+def measure_gpt2(rounds, variants):
     """Each mode beside one plain process, since they do not all fit in memory at once. glibc keeps its defaults."""
     with tensorboard() as board:
         plain = start(board, "torch", "gpt2", ["plain"], env={})
-        for name in [*OURS[1:], *PEERS["torch"]]:
+        for name in variants:
             workers = plain | start(board, "torch", "gpt2", [name], env={})
             times = {each: [] for each in workers}
             workers[name].turn(1)
@@ -95,4 +95,4 @@ if __name__ == "__main__":
             rounds, seconds = (5 * options.rounds, 0.05) if model in SHORT_STEPS else (options.rounds, 0.35)
             measure(framework, model, variants, rounds, seconds)
     if "gpt2" in options.models:
-        measure_gpt2(max(3, options.rounds // 5))
+        measure_gpt2(max(3, options.rounds // 5), options.variants or [*OURS[1:], *PEERS["torch"]])

@@ -67,7 +67,8 @@ def viewing(viewer, period):
 
 def take_turns(workers, rounds, seconds):
     """For each variant, the time of one step in each round. The first variant sets the length of a turn."""
-    warm = {name: (worker.turn(6), worker.turn(4) / 4)[1] for name, worker in workers.items()}
+    # A turn's length is set by steps 10 to 13, of which Health samples none.
+    warm = {name: (worker.turn(8), worker.turn(4) / 4)[1] for name, worker in workers.items()}
     steps = max(1, round(seconds / next(iter(warm.values()))))
     # A slow peer gets fewer steps, so that its turns are not much longer than the others.
     counts = {name: max(1, min(steps, round(2 * seconds / each))) for name, each in warm.items()}
