@@ -19,7 +19,7 @@ from .contract import Adapter, Job, MarkedLines, ModelCall, Suspect, Update, Wri
 from .demand import Demand, demand_for
 from .error_boundary import ErrorBoundary
 from .faults.diagnosis import Fault
-from .faults.options import FaultOptions
+from .faults.options import OF_UPDATES, FaultOptions
 from .faults.policy import FaultPolicy
 from .faults.response import Responder
 from .health.findings import Findings
@@ -492,7 +492,7 @@ def _breaking_on(orders: Orders, kinds: frozenset[FaultKind]) -> Orders:
     """A NaN is the worst of spikes, so whoever stops at those stops at it too."""
     return structs.replace(
         orders,
-        until_nan=orders.until_nan or not kinds.isdisjoint(("nonfinite", "spike")),
+        until_nan=orders.until_nan or not kinds.isdisjoint(OF_UPDATES),
         until_spike=orders.until_spike or "spike" in kinds,
         on_exception=orders.on_exception or "exception" in kinds,
     )

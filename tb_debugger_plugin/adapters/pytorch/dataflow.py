@@ -99,7 +99,7 @@ def target_of(loss: Any) -> Any:
     """Gives the target of the nearest built-in loss, such as `F.cross_entropy`, that this one is computed from."""
     nodes = [loss.grad_fn] if loss.grad_fn else []
     for node in itertools.islice(nodes, _NODES_BEHIND_LOSS):
-        if (target := private.saved_target(node)) is not None and not target.requires_grad:
+        if (target := private.saved_tensor(node, "target")) is not None and not target.requires_grad:
             return target
         nodes += [each for each, _ in node.next_functions if each is not None]
     return None

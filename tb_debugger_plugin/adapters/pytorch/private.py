@@ -509,10 +509,6 @@ def matmul_precision() -> dict[str, str]:
         return {}
 
 
-def saved_target(node: Any) -> Any:
-    return saved_tensor(node, "target")
-
-
 def output_shapes(node: Any) -> list[tuple[int, ...]]:
     """Gives the shapes of what the node's forward op has computed."""
     return [tuple(each.shape) for each in node._input_metadata]

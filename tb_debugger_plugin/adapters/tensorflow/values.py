@@ -51,7 +51,7 @@ class TensorValue(Value):
 
     def element(self, index: int) -> Value:
         if not self._is_reduced_on_device:
-            return Value(np.asarray(self.numpy()[index]))
+            return Value(self.numpy()[index, ...])
         with private.unobserved():
             return TensorValue(self.raw[index])
 

@@ -14,6 +14,8 @@ from ...schema.origin import FaultKind
 OnFault: TypeAlias = Literal["pause", "exit", "skip", "pdb"]
 ACTIONS: tuple[OnFault, ...] = get_args(OnFault)
 
+OF_UPDATES: tuple[FaultKind, ...] = ("nonfinite", "spike")  # Either of these has every update checked.
+
 
 @dataclass(frozen=True)
 class FaultOptions:
@@ -28,7 +30,7 @@ class FaultOptions:
 
     @property
     def checks_updates(self) -> bool:
-        return not self.break_on.isdisjoint(("nonfinite", "spike"))
+        return not self.break_on.isdisjoint(OF_UPDATES)
 
 
 def options_from(

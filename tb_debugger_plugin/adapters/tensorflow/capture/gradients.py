@@ -22,7 +22,7 @@ from ..origins.entries import flaws_of
 from ..origins.finder import OriginFinder
 from ..origins.journal import Journal, Phases
 from ..values import components_of, inside_function, parts_of, traced_stack, value_of_tensor
-from .tensors import Tensors, gradient_info, is_plain_tensor, slot_of
+from .tensors import Tensors, is_plain_tensor, slot_of
 from .variables import Variables
 
 _MOST_LOSSES = 4096
@@ -127,7 +127,7 @@ class Gradients:
         for place, output in enumerate(outputs[: len(gradients)]):
             for info in reversed(self._tensors.infos_of(output) if is_plain_tensor(gradients[place]) else []):
                 if info.kind in ("activation", "watch"):
-                    gradients[place] = self._tensors.emit(gradient_info(info), gradients[place])
+                    gradients[place] = self._tensors.emit(info.of_gradient(), gradients[place])
 
     def _tape_gradient(
         self, original: Callable[..., Any], tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any

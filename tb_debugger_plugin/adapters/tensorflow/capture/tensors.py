@@ -62,7 +62,7 @@ class Tensors:
                 known = structs.replace(known, same_as=_latest_name(self._journal.infos_of(tensor)))
             agent.listing.declare(known)
             if info.kind == "activation" and tensor.dtype.is_floating and private.is_recording():
-                agent.listing.declare(gradient_info(known))
+                agent.listing.declare(known.of_gradient())
         result = [tensor]
         if agent.demand.wants(info.name):
             write = writer(result, 0) if info.kind not in ("labels", "loss", "watch") else None
@@ -118,10 +118,6 @@ class Tensors:
         weight = self._agent.listing.known(name.removesuffix(".grad"))
         stack = weight.stack if weight else ()
         return TensorInfo(name, "weight_gradient", "gradient", stack=stack, layout="kernel_out_last")
-
-
-def gradient_info(info: TensorInfo) -> TensorInfo:
-    return info.of_gradient()
 
 
 def writer(tensors: list[Any], place: int) -> Write:
