@@ -28,6 +28,7 @@ setup(
         "werkzeug>=3.0",
     ],
     extras_require={
+        "jax": ["jax>=0.10"],
         "tensorflow": ["tensorflow>=2.19", "keras>=3.10"],
         "torch": ["torch>=2.7"],
         "video": ["av>=14"],

@@ -28,6 +28,7 @@ class _Framework:
 _FRAMEWORKS = {
     "torch": _Framework("PyTorch", "pytorch", (2, 7)),
     "tensorflow": _Framework("TensorFlow", "tensorflow", (2, 19)),
+    "jax": _Framework("JAX", "jax", (0, 10)),
     "keras": _Framework("Keras", "keras", (3, 10)),
 }
 
@@ -96,7 +97,9 @@ def restore(stop: StoredStop, model: Any, optimizer: Any, prefix: str | None) ->
     for module in reversed(_FRAMEWORKS):
         if sys.modules.get(module) and (batch := _package(module).restore(stop, model, optimizer, prefix)) is not None:
             return batch
-    raise TypeError(f"restore takes a PyTorch, Keras or TensorFlow model, not {type(model).__name__}")
+    raise TypeError(
+        f"restore takes a PyTorch, Keras or TensorFlow model, or a pytree of JAX arrays, not {type(model).__name__}"
+    )
 
 
 def is_being_compiled() -> bool:

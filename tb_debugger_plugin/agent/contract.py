@@ -119,6 +119,7 @@ class Trace(NamedTuple):
     remark: str = ""  # It follows the cause.
     batch: Batch | None = None  # This is of the pass that went wrong.
     examples: Examples | None = None
+    is_only_tried: bool = False  # The update has changed nothing yet, so even an optimizer's own fault can be skipped.
 
 
 class FailedStep(NamedTuple):

@@ -140,6 +140,6 @@ class State:
     name: str
     kind: Kind
     read: Callable[[], Value]
-    write: Callable[[Array], None] | None = None
+    write: Callable[[Array], None] | str | None = None  # A string says why it cannot be set.
     layer: str = ""
     trained: bool = False  # A weight that is not frozen, of a model that gradients are recorded for.

@@ -25,7 +25,7 @@ def _gaps(attachment: Attachment, has_fault: bool) -> list[str]:
     elif has_fault or not session.options.checks_updates:
         return gaps
     elif not (faults.checks or attachment.registry.refusals):
-        gaps.append("It saw no gradient computed in TensorFlow 2, Keras 3 or PyTorch in this process.")
+        gaps.append("It saw no gradient computed in TensorFlow 2, Keras 3, PyTorch or JAX in this process.")
     elif 0 < faults.checks == faults.overflows.skipped:
         gaps.append("A loss scaler skipped every update, and the run ended before its scale could tell why.")
     return gaps

@@ -97,8 +97,8 @@ def library_line(stack: Iterable[Line]) -> Line | None:
 
 
 def is_traced(stack: Iterable[Line]) -> bool:
-    """Says whether the stack leads into a `tf.function`."""
-    return any("polymorphic_function" in line.file for line in stack)
+    """Says whether the stack leads into a `tf.function` or a `jax.jit`."""
+    return any("polymorphic_function" in line.file or line.file.endswith("pjit.py") for line in stack)
 
 
 def is_worth_entering(path: str, function: str) -> bool:
@@ -162,9 +162,10 @@ def is_library(path: str) -> bool:
     return bool(_LIBRARY.search(path.replace("\\", "/")))
 
 
-_FRAMEWORK = re.compile(r"-packages/(torch|keras|tensorflow)/")
+_FRAMEWORK = re.compile(r"-packages/(torch|keras|tensorflow|flax|equinox|optax)/")
 _PLUMBING = re.compile(
     r"-packages/(torch/(_|autograd/|amp/|utils/|overrides|functional|nn/(functional|modules/(module|container)))"
+    r"|jax/|flax/(core/|linen/(module|transforms)|nnx/(transforms/|module|pytreelib))|equinox/_"
     r"|keras/src/(backend/(?!\w+/trainer)|ops/|utils/|layers/layer|models/))|/tensorflow/python/|__autograph_|^<"
     r"|/(lib(64)?/python[\d.]+|Lib)/(?!site-packages|dist-packages)"
 )

@@ -17,11 +17,15 @@ def load(agent: Agent, patches: Patches, loaded: dict[str, Adapter]) -> Adapter 
     if name not in loaded:
         text = (
             f"Keras is running on its {name} backend, which the debugger does not support: its layers are "
-            "not checked. Set KERAS_BACKEND to tensorflow or torch."
+            "not checked. Set KERAS_BACKEND to tensorflow, torch or jax."
         )
         warn(text)
         agent.cannot_see("backend", text)
         return None
+    if name == "jax":
+        from .on_jax import KerasOnJax
+
+        return KerasOnJax(agent, patches, cast(Any, loaded[name]))
     from .adapter import KerasAdapter
 
     return KerasAdapter(agent, patches, cast(Backend, loaded[name]))

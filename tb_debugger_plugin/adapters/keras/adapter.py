@@ -51,13 +51,14 @@ class KerasAdapter(Adapter):
         self._inside, self._fit_arrays = _Inside(), FitArrays(patches)
         self._habits = Habits(agent, backend, self._models.known_name)
         self._journal = cast(_Journaling, backend) if keras.backend.backend() == "tensorflow" else None
-        self._seed_before = (self._journal or Draws(agent, patches, backend)).seed_before
+        # On JAX the seeds are among a step's arguments, and so are in its batch already.
+        self._seeds = self._journal or (Draws(agent, patches, backend) if keras.backend.backend() == "torch" else None)
         patches.wrap(private.Operation, private.LAYER_CALL, self._call)
         patches.wrap(keras.Layer, "__init__", self._layer_made)
         patches.wrap(private.Node, "__init__", self._layer_wired)
         patches.wrap(private.BaseOptimizer, "__init__", self._optimizer_made)
         patches.wrap(keras.losses.Loss, "__call__", self._call_loss)
-        for kind in _with_subclasses(private.BaseOptimizer):
+        for kind in with_subclasses(private.BaseOptimizer):
             for name, around in (("apply", self._apply), ("scale_loss", self._scale_loss)):
                 if name in vars(kind):
                     patches.wrap(kind, name, around)
@@ -82,7 +83,7 @@ class KerasAdapter(Adapter):
     def complete(self, batch: Batch, examples: Examples | None) -> tuple[Batch, Examples | None]:
         generators = dict(batch.generators)
         for name, state in self._models.seeds().items():
-            if (seed := self._seed_before(state, batch.moment)) is not None:
+            if self._seeds and (seed := self._seeds.seed_before(state, batch.moment)) is not None:
                 generators[name] = seed
         examples = examples and self._fit_arrays.with_indices(examples, batch, self._agent.moment.part + 1)
         return batch._replace(generators=generators), examples
@@ -231,5 +232,5 @@ def _count(counter: Any) -> int:
     return int(value_of(counter).numpy())
 
 
-def _with_subclasses(kind: type) -> set[type]:
-    return {kind}.union(*map(_with_subclasses, kind.__subclasses__()))
+def with_subclasses(kind: type) -> set[type]:
+    return {kind}.union(*map(with_subclasses, kind.__subclasses__()))

@@ -175,6 +175,18 @@ class Models:
             named |= _slots(optimizer, prefix)
         return {name: raw for name, each in named.items() if (raw := private.backend_variable(each)) is not None}
 
+    def roles(self) -> dict[int, tuple[str, Kind | None]]:
+        """Gives the name and the kind of each variable, by its id. A random generator's state has no kind."""
+        roles: dict[int, tuple[str, Kind | None]] = {id(each): (name, None) for name, each in self.seeds().items()}
+        for layer, info in self._layers.items():
+            roles |= {
+                id(each): (self._name_weight(each, info.name), _kind_of(each, layer))
+                for each in private.own_weights(layer)
+            }
+        for optimizer, prefix in self._optimizers.items():
+            roles |= {id(each): (name, "optimizer") for name, each in _slots(optimizer, prefix).items()}
+        return roles
+
     def _met(self) -> list[Any]:
         """Gives the layers that were called, and the models around them that only train those, as a GAN's does."""
         outer = (each for each, _ in self._made_at.items() if isinstance(each, keras.Model) and not self.info_of(each))
@@ -214,10 +226,8 @@ class Models:
         if (info := self._layers.get(layer)) is None:
             return
         for weight in private.own_weights(layer):
-            # Moving statistics are buffers. A frozen layer's kernel is still a weight.
-            kind: Kind = "buffer" if not weight.trainable and layer.trainable else "weight"
             trained = weight.trainable and bool(self._learning.get(layer))
-            yield from self._item(self._name_weight(weight, info.name), kind, weight, info, trained)
+            yield from self._item(self._name_weight(weight, info.name), _kind_of(weight, layer), weight, info, trained)
 
     def _item(self, name: str, kind: Kind, variable: Any, layer: LayerInfo, trained: bool) -> Iterator[State]:
         if (raw := private.backend_variable(variable)) is None:
@@ -261,6 +271,11 @@ class Models:
             if not self._learning.get(layer) and any(id(weight) in updated for weight in layer.weights):
                 for inner in private.with_inner_layers(layer):
                     self._learning[inner] = True
+
+
+def _kind_of(weight: Any, layer: Any) -> Kind:
+    """Moving statistics are buffers. A frozen layer's kernel is still a weight."""
+    return "buffer" if not weight.trainable and layer.trainable else "weight"
 
 
 def _slots(optimizer: Any, prefix: str) -> dict[str, Any]:

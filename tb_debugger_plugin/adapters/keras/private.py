@@ -1,12 +1,13 @@
 """Every use of Keras's private API is here. A test fails when one of them moves."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
 from keras.src import tree
 from keras.src.backend.common import global_state
 from keras.src.backend.common.keras_tensor import any_symbolic_tensors
+from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 from keras.src.backend.common.variables import Variable as KerasVariable
 from keras.src.ops.node import Node
@@ -29,6 +30,7 @@ __all__ = [
 
 # The one method that every real forward pass goes through. Keras 3.12, the last for Python 3.10, has only `__call__`.
 LAYER_CALL = "_dispatch_call" if hasattr(Operation, "_dispatch_call") else "__call__"
+TAKE_STATE = "_get_jax_state"  # On JAX, `fit` takes the values out of the variables with this.
 COMPUTE_ATTENTION = "_compute_attention"  # `MultiHeadAttention` hands this its projected queries and keys.
 
 
@@ -100,3 +102,17 @@ def has_logits_behind(tensor: Any) -> bool:
 
 def takes_logits(loss: Any) -> bool:
     return getattr(loss, "_fn_kwargs", {}).get("from_logits") is True
+
+
+def copy_mask(tensor: Any, other: Any) -> None:
+    if (mask := get_keras_mask(tensor)) is not None:
+        set_keras_mask(other, mask)
+
+
+def keeping_state(original: Callable[..., Any], model: Any, **wanted: bool) -> Any:
+    """Keras puts back only the state that a step has returned. A fault in the first step would leave it none."""
+    state = original(model, **wanted)
+    if wanted.get("purge_model_variables") and wanted.get("optimizer_variables"):
+        kinds = ("trainable", "non_trainable", "optimizer", "metrics")
+        model._jax_state = {f"{kind}_variables": values for kind, values in zip(kinds, state, strict=True)}
+    return state

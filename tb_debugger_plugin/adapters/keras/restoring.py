@@ -35,9 +35,10 @@ def restore_model(stop: StoredStop, model: Any, optimizer: Any, prefix: str | No
         from ..tensorflow.restoring import finish
 
         return finish(stop)
-    from ..pytorch.replay.surroundings import restore_generators
+    if keras.backend.backend() == "torch":
+        from ..pytorch.replay.surroundings import restore_generators
 
-    restore_generators(generators)
+        restore_generators(generators)
     return {name: keras.ops.convert_to_tensor(stop.read(name).copy()) for name in stop.contents.batch}
 
 

@@ -112,6 +112,14 @@ def _labels(facts: Facts) -> str | None:
     return _count("label out of range", outside, f"labels are outside 0 to {classes - 1}") if classes else None
 
 
+def _index(facts: Facts) -> str | None:
+    """JAX raises no error for an index that is out of range."""
+    if not (facts.is_nan and np.isfinite(facts.numbers(0)).all() and facts.numbers(1).size):
+        return None
+    shape, largest = list(facts.numbers(0).shape), int(facts.numbers(1).max())
+    return f"index out of range, for which JAX fills in NaN: the indices reach {largest:,} in an array of shape {shape}"
+
+
 def _domain(facts: Facts) -> str | None:
     return _count(f"{facts.op} outside its domain", np.abs(facts.numbers(0)) >= 1, "inputs are not between -1 and 1")
 
@@ -168,7 +176,8 @@ _CAUSES: list[tuple[str, Callable[[Facts], str | None]]] = [
     ("(real|floor|true)?(div|divide|mod)|fmod|remainder", _division(1)),
     ("addcdiv", _division(2)),
     ("reciprocal|inv|r?sqrtgrad", _division(0)),
-    ("pow", _power),
+    ("(integer)?pow", _power),
+    ("gather", _index),
     ("exp(m1)?|sinh|cosh", _exp),
     ("(log|safe)?softmax", _softmax),
     ("sub", _masked_row),

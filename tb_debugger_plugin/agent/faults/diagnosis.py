@@ -45,7 +45,7 @@ def diagnose(
     chain = chain_to(trace.end)
     first = chain[0]
     is_written = bad.kind == "weight" and not (can_undo or first.is_data)
-    weights_changed = is_written or first.phase == "optimizer"
+    weights_changed = is_written or (first.phase == "optimizer" and not (can_undo and trace.is_only_tried))
     stacks = [op.stack + wired_at.get(op.layer, ()) for op in chain]
     stack = stacks[0] = next(filter(None, stacks), ())
     values: dict[str, Value] = {}

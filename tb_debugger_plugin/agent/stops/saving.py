@@ -35,7 +35,20 @@ _GRADIENT_BYTES = 1024 * MIB  # This bounds the weights' gradients. Activations 
 _SUMMARIZED_BYTES = 256 * MIB  # The smallest tensors, up to this much in all, are saved with their statistics.
 _PROGRESS_SECONDS = 2
 _DEFAULT_FOLDER = "tb-debugger-stops"
-_LIBRARIES = ("numpy", "torch", "tensorflow", "keras", "transformers", "lightning", "accelerate", "peft")
+_LIBRARIES = (
+    "numpy",
+    "torch",
+    "tensorflow",
+    "keras",
+    "jax",
+    "flax",
+    "optax",
+    "equinox",
+    "transformers",
+    "lightning",
+    "accelerate",
+    "peft",
+)
 
 
 class Saving(Protocol):

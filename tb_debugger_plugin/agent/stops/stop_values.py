@@ -85,7 +85,7 @@ class StopValues:
             shown.setdefault(name, Shown(capture.value, capture.moment, (writes or {}).get(name), capture))
         for item in sorted(state, key=lambda each: _STATE_ORDER.get(each.kind, 0)):
             # A weight's gradient may have been captured too, but is better read where it lives.
-            copy, write = shown.get(item.name), partial(_write_state, item) if item.write else None
+            copy, write = shown.get(item.name), partial(_write_state, item) if callable(item.write) else item.write
             if copy and copy.capture and copy.moment == moment:
                 history.note(item.name, copy.capture, has_travelled=True)
             shown[item.name] = Shown(item.read(), moment, write, kind=item.kind)
@@ -215,6 +215,6 @@ class StopValues:
 
 
 def _write_state(item: State, array: Array) -> Value:
-    assert item.write is not None
+    assert callable(item.write)
     item.write(array)
     return item.read()

@@ -1,0 +1,179 @@
+"""This lays a jaxpr out as one graph of values, through the functions, loops and branches inside it."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .. import private
+from ..tracing.backend import LayerScope
+from ..tracing.taps import Point, passed_on, tap_p
+
+LOOPS = ("scan", "while")
+# These give their first input's numbers, perhaps in another dtype or on other devices.
+CONVERSIONS = frozenset(
+    ["convert_element_type", "copy", "copy_p", "sharding_constraint", "reshard", "device_put", "name", "stop_gradient"]
+)
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """A node is one value."""
+
+    aval: Any
+    op: str = ""  # This is the primitive's name. It is `carry` in a loop, and `join` where a body is entered or left.
+    parents: list["Node"] = field(default_factory=list)
+    equation: Any = None
+    layer: str = ""
+    place: int | None = None  # It is the jaxpr's input of this number.
+    literal: Any = None
+
+    def source(self) -> "Node":
+        """Gives the earliest node that has the same numbers."""
+        node = self
+        while node.op in CONVERSIONS and len(node.parents) == 1:
+            node = node.parents[0]
+        return node
+
+
+class Site(NamedTuple):
+    """This is one place where a point's tensors are computed."""
+
+    point: Point
+    nodes: Sequence[Node]
+    equation: Any
+    enclosing: tuple[Any, ...]  # These equations hold it in their bodies. The outermost comes first.
+
+    def inside(self, *primitives: str) -> bool:
+        return any(each.primitive.name in primitives for each in self.enclosing)
+
+    @property
+    def is_reachable(self) -> bool:
+        """A walker cannot enter a body such as a `shard_map`'s."""
+        return all(private.body_of(each) or each.primitive.name in (*LOOPS, "cond") for each in self.enclosing)
+
+    @property
+    def repeats(self) -> int:
+        """A `while` counts as one turn, since only running it tells."""
+        count = 1
+        for each in self.enclosing:
+            count *= each.params["length"] if each.primitive.name == "scan" else 1
+        return count
+
+
+class Step(NamedTuple):
+    """This is one equation that has no body."""
+
+    equation: Any
+    outputs: Sequence[Node]
+    enclosing: tuple[Any, ...]
+
+
+def has_taps(jaxpr: Any) -> bool:
+    return any(
+        each.primitive is tap_p or any(map(has_taps, private.inner_jaxprs(each)))
+        for each in private.opened(jaxpr)[0].eqns
+    )
+
+
+def layer_of(equation: Any, outer: str) -> str:
+    return next((str(each) for each in private.scopes_of(equation)[::-1] if isinstance(each, LayerScope)), outer)
+
+
+def ancestors(nodes: Iterable[Node], goes_past: Callable[[Node], bool] = lambda _: True) -> Iterator[Node]:
+    """Gives the nodes and all that they are computed from, nearest first."""
+    queue = list(dict.fromkeys(nodes))
+    seen = set(queue)
+    for node in queue:
+        yield node
+        for parent in node.parents if goes_past(node) else ():
+            if parent not in seen:
+                seen.add(parent)
+                queue.append(parent)
+
+
+class Dataflow:
+    """A tap is no node of its own: its outputs are the nodes that it was given."""
+
+    def __init__(self, jaxpr: Any) -> None:
+        self.sites: list[Site] = []
+        self.steps: list[Step] = []
+        self.inputs = [Node(aval, place=place) for place, aval in enumerate(jaxpr.in_avals)]
+        self._nodes: list[Node] = []
+        self.outputs = self._expand(jaxpr, self.inputs, (), "")
+
+    def descendants(self, nodes: Iterable[Node]) -> set[Node]:
+        found, size = set(nodes), -1
+        while size != len(found):  # A loop's carry leads back to an earlier node.
+            size = len(found)
+            for node in self._nodes:
+                if not found.isdisjoint(node.parents):
+                    found.add(node)
+        return found
+
+    def first_readers(self) -> dict[Node, str]:
+        """Gives for each input the layer in which an op first computes with it, in the order of those ops."""
+        layers: dict[Node, str] = {}
+        origin = {each: each for each in self.inputs}
+        for node in self._nodes:
+            read = [origin[each] for each in node.parents if each in origin]
+            if read and (node.op in CONVERSIONS or node.op in ("join", "carry")):
+                origin[node] = read[0]
+            else:
+                layers.update({each: node.layer for each in read if each not in layers})
+        return layers
+
+    def _node(self, aval: Any, op: str, parents: Sequence[Node], equation: Any = None, layer: str = "") -> Node:
+        self._nodes.append(Node(aval, op, list(parents), equation, layer))
+        return self._nodes[-1]
+
+    def _expand(self, closed: Any, inputs: Sequence[Node], enclosing: tuple[Any, ...], outer: str) -> list[Node]:
+        jaxpr = private.opened(closed)[0]
+        known = {each: Node(each.aval) for each in jaxpr.constvars} | dict(zip(jaxpr.invars, inputs, strict=True))
+
+        def read(atom: Any) -> Node:
+            return Node(atom.aval, literal=atom.val) if isinstance(atom, private.core.Literal) else known[atom]
+
+        for equation in jaxpr.eqns:
+            outputs = self._equation(equation, list(map(read, equation.invars)), enclosing, layer_of(equation, outer))
+            known.update(zip(equation.outvars, outputs, strict=True))
+        return list(map(read, jaxpr.outvars))
+
+    def _equation(self, equation: Any, inputs: list[Node], enclosing: tuple[Any, ...], layer: str) -> list[Node]:
+        name, params, inner = equation.primitive.name, equation.params, (*enclosing, equation)
+        if equation.primitive is tap_p:
+            point = params["point"]
+            is_repeat = point.role != "gradient" and any(map(private.is_recomputation, enclosing))
+            if point.role != "tangent" and not is_repeat:
+                self.sites.append(Site(point, inputs, equation, enclosing))
+            return passed_on(point, inputs)
+        if body := private.body_of(equation):
+            return self._expand(body, inputs, inner, layer)
+        if name == "scan":
+            return self._loop(
+                equation, params["jaxpr"], inputs, params["num_consts"], params["num_carry"], inner, layer
+            )
+        if name == "while":
+            inputs, carried = inputs[params["cond_nconsts"] :], len(equation.outvars)
+            return self._loop(equation, params["body_jaxpr"], inputs, params["body_nconsts"], carried, inner, layer)
+        if name == "cond":
+            branches = [self._expand(each, inputs[1:], inner, layer) for each in params["branches"]]
+            return [self._node(each[0].aval, "join", (*each, inputs[0])) for each in zip(*branches, strict=True)]
+        for each in filter(has_taps, private.inner_jaxprs(equation)):
+            self._expand(each, [self._node(variable.aval, name, inputs) for variable in each.invars], inner, layer)
+        outputs = [self._node(each.aval, name, inputs, equation, layer) for each in equation.outvars]
+        self.steps.append(Step(equation, outputs, enclosing))
+        return outputs
+
+    def _loop(
+        self, equation: Any, body: Any, inputs: list[Node], fixed: int, carried: int, inner: tuple[Any, ...], layer: str
+    ) -> list[Node]:
+        jaxpr, given = body.jaxpr, inputs[:fixed]
+        for place, (variable, node) in enumerate(zip(jaxpr.invars[fixed:], inputs[fixed:], strict=True)):
+            if place < carried and jaxpr.outvars[place] is variable:
+                given.append(node)
+            else:
+                given.append(self._node(variable.aval, "carry" if place < carried else "join", [node]))
+        results = self._expand(body, given, inner, layer)
+        for node, result in zip(given[fixed : fixed + carried], results, strict=False):
+            node.parents += [result] if node is not result else []
+        return [self._node(each.aval, "join", [result]) for each, result in zip(equation.outvars, results, strict=True)]

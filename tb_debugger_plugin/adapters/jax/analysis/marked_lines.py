@@ -1,0 +1,49 @@
+"""No Python line runs when a jaxpr does. So a breakpoint on one is met after the last op that the line made."""
+
+from msgspec import structs
+
+from ....agent.contract import MarkedLines
+from ....schema.catalog import Line
+from .. import private
+from ..tracing.taps import Point
+from .dataflow import Site, Step
+from .habits import stack_of
+from .program import Program
+
+
+def line_sites(program: Program, marked: MarkedLines) -> list[Site]:
+    if program.marked_lines[0] != marked:
+        program.marked_lines = marked, _find(program, marked)
+    return program.marked_lines[1]
+
+
+def _find(program: Program, marked: MarkedLines) -> list[Site]:
+    """Ops that follow each other and were made beneath the same calls are one run of the line."""
+    statements = {(file, line): first for file, line, first in marked}
+    sites: list[Site] = []
+    running: dict[tuple[Line, ...], Step] = {}
+    for step in program.flow.steps:
+        if _is_of_a_derivative(program, step):
+            continue
+        stack = stack_of(step)
+        hits = [
+            (*stack[:place], structs.replace(line, line=statements[line.file, line.line]))
+            for place, line in enumerate(stack)
+            if (line.file, line.line) in statements
+        ]
+        sites += [_site(each, running.pop(each)) for each in sorted(running.keys() - set(hits), key=len, reverse=True)]
+        running |= dict.fromkeys(hits, step)
+    return [*sites, *map(_site, running, running.values())]
+
+
+def _is_of_a_derivative(program: Program, step: Step) -> bool:
+    scopes = (scope for each in (*step.enclosing, step.equation) for scope in private.scopes_of(each))
+    return id(step.equation) not in program.forward and "jvp" in scopes
+
+
+def _site(stack: tuple[Line, ...], last: Step) -> Site:
+    """The op of a function that JAX has traced once for all its callers is met where that function is called."""
+    depth = next((at for at, each in enumerate(last.enclosing) if private.is_library_call(each)), len(last.enclosing))
+    equation = (*last.enclosing, last.equation)[depth]
+    name = equation.params.get("name") or equation.primitive.name
+    return Site(Point("line", stack=stack, names=(str(name),)), last.outputs, equation, last.enclosing[:depth])

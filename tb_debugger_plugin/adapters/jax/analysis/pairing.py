@@ -1,0 +1,107 @@
+"""State goes into a JAX function as arguments and comes out as results. This works out which result is which's."""
+
+import heapq
+import itertools
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from ..paths import Path
+from .dataflow import CONVERSIONS, Dataflow, Node
+
+_SELECTIONS = frozenset(["select_n", "join", "carry"])
+_SUMS = frozenset(["add", "add_any", "sub", "scatter-add"])
+_ELEMENTWISE = _SUMS | {"mul", "div", "neg", "max", "min", "clamp", "scatter", "dynamic_update_slice"}
+_MOST_NODES = 200
+_SMALLEST_SHARE = 0.5  # A weight that is multiplied by less than this is being decayed into a gradient or an average.
+_UNCHANGED = 1_000  # A result that is just the old weight comes last, since the function may return the new one too.
+
+
+def pair(
+    flow: Dataflow,
+    arguments: Sequence[Path],
+    results: Sequence[Path],
+    weights: Collection[int],
+    gradients: Collection[Node],
+) -> dict[int, int]:
+    """Gives the place of the result for the place of each argument that has one.
+
+    An update changes state element by element, so a result belongs to the nearest argument along such ops. The rest,
+    such as a random key, go by where their neighbours in the pytree have gone.
+    """
+    learnt, candidates = flow.descendants(gradients), []
+    for result, node in enumerate(flow.outputs):
+        for place, distance in _lineage(node, weights, gradients).items():
+            shared = _shared_ending(arguments[place], results[result])
+            if place in weights:
+                candidates.append((distance or _UNCHANGED, -shared, place, result))
+            # A bare argument that is nothing to do with the update is data, as in `x + residual(x)`.
+            elif (shared and arguments[place][1:]) or node in learnt or not node.aval.shape or not gradients:
+                candidates.append((distance, -shared, place, result))
+    pairs: dict[int, int] = {}
+    taken: set[int] = set()
+    for *_, place, result in sorted(candidates):
+        if place not in pairs and result not in taken:
+            pairs[place] = result
+            taken.add(result)
+    return pairs | _by_neighbours(flow, arguments, results, pairs, weights)
+
+
+def _shared_ending(one: Path, other: Path) -> int:
+    return sum(1 for _ in itertools.takewhile(bool, map(str.__eq__, one[::-1], other[::-1])))
+
+
+def _is_alike(one: Node, other: Node) -> bool:
+    return bool(one.aval.shape == other.aval.shape and one.aval.dtype == other.aval.dtype)
+
+
+def _lineage(result: Node, weights: Collection[int], gradients: Collection[Node]) -> dict[int, int]:
+    """Gives the arguments that lead to the result element by element, each with the number of ops on the way."""
+    found: dict[int, int] = {}
+    order = itertools.count()
+    # Each entry also says whether a weight would still be mostly itself on this way, and whether a sum lies on it.
+    queue, seen = [(0, next(order), result, True, False)], set()
+    while queue and len(seen) < _MOST_NODES:
+        distance, _, node, keeps_weight, has_sum = heapq.heappop(queue)
+        if (node, keeps_weight) in seen or node in gradients:
+            continue
+        seen.add((node, keeps_weight))
+        if node.place is not None and _is_alike(node, result) and (keeps_weight or node.place not in weights):
+            found.setdefault(node.place, distance)
+        if node.op in CONVERSIONS or node.op in _SELECTIONS or node.op in _ELEMENTWISE:
+            keeps_weight &= node.op != "neg" and (node.op != "mul" or _keeps_size(node, has_sum))
+            for parent in node.parents:
+                if parent.aval.shape == result.aval.shape:
+                    step = distance + (node.op in _ELEMENTWISE)
+                    heapq.heappush(queue, (step, next(order), parent, keeps_weight, has_sum or node.op in _SUMS))
+    return found
+
+
+def _keeps_size(product: Node, is_in_sum: bool) -> bool:
+    """Optax's `updates` hold the weights too, for their decay, but are multiplied by the learning rate at the end."""
+    factors = [source.literal for each in product.parents if (source := each.source()).literal is not None]
+    if factors:
+        return bool(np.real(factors[0]) >= _SMALLEST_SHARE)
+    return is_in_sum or all(each.aval.shape == product.aval.shape for each in product.parents)
+
+
+def _by_neighbours(
+    flow: Dataflow, arguments: Sequence[Path], results: Sequence[Path], pairs: dict[int, int], weights: Collection[int]
+) -> dict[int, int]:
+    moves: dict[Path, Path] = {}
+    for place, result in pairs.items():
+        one, other = arguments[place], results[result]
+        while len(one) > 1 and one[-1:] == other[-1:]:
+            one, other = one[:-1], other[:-1]
+            moves.setdefault(one, other)
+    taken = set(pairs.values())
+    free = {path: result for result, path in enumerate(results) if result not in taken}
+    found = {}
+    for place, path in enumerate(arguments):
+        starts = (path[:size] for size in range(len(path) - 1, 0, -1) if path[:size] in moves)
+        if place in pairs or place in weights or (start := next(starts, None)) is None:
+            continue
+        match = free.get(moves[start] + path[len(start) :])
+        if match is not None and _is_alike(flow.inputs[place], flow.outputs[match]):
+            found[place] = free.pop(results[match])
+    return found

@@ -1,0 +1,120 @@
+"""A program is one trace of a function, with all that is known about it."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.extend.core
+
+from ....agent.contract import MarkedLines
+from .. import private
+from ..tracing.taps import Point
+from ..values import device_of, is_inexact
+from .dataflow import Dataflow, Site, ancestors, has_taps
+from .habits import Habits
+from .layout import Known, Layout, Prefixer, Signature
+from .listing import Listing, shown_sites
+
+
+class Compilation(NamedTuple):
+    """This is what the user asked of `jax.jit`, for the flattened arguments and results."""
+
+    donated: Sequence[bool] = ()
+    in_shardings: Any = private.UNSPECIFIED
+    out_shardings: Any = private.UNSPECIFIED
+    options: Mapping[str, Any] | None = None
+
+
+class Program:
+    """A function without taps is read only once it has been given a model's weights or gradients."""
+
+    def __init__(self, name: str, jaxpr: Any, signature: Signature, compilation: Compilation | None) -> None:
+        """Eager code has no `compilation`."""
+        self.name, self.jaxpr, self.signature, self.compilation = name, jaxpr, signature, compilation
+        self.has_taps = has_taps(jaxpr)
+        self.sorted_for: Known | None = None
+        # The modules that run it keep the rest.
+        self.has_run, self.is_in_reach = False, True
+        self.model: Any = None
+        self.steps = 1  # A loop holds so many.
+        self.jit_params: object = None  # JAX gives this very object for each call of the same jitted function.
+        self.variants: dict[Any, Any] = {}
+        self.bodies: dict[int, Program] = {}
+        self.marked_lines: tuple[MarkedLines, list[Site]] = frozenset(), []
+
+    def sort(self, known: Known, prefixer: Prefixer) -> None:
+        """It is called again for a bystander, if a later call says more about its arguments."""
+        self.layout = Layout(self.flow, self.signature, known, prefixer)
+        self.role, self.sorted_for = self.layout.role, known
+        self.sites = shown_sites(self.flow, self.layout)
+        self.listing = Listing(self.flow, self.layout, self.sites, device_of(None))
+        self.roles = {each.point.role for each in self.sites}
+        self.passes = sum(each.weights.repeats for each in self.layout.passes)
+        slots = [each for each in self.layout.state if each.kind == "weight"]
+        self.new_weights = [each for each in slots if each.result is not None and self.role in ("step", "update")]
+        self.checked_points = frozenset(each.point for each in self.sites if _is_checked(each.point))
+        self.scalars = self._scalars()
+        self.is_checked = bool(self.checked_points or self.scalars or self.new_weights)
+        self.variants.clear()
+
+    @property
+    def is_sorted(self) -> bool:
+        return self.sorted_for is not None
+
+    @cached_property
+    def compiled(self) -> Any:
+        """A loop's body has no jitted function of the program's own."""
+        return jax.jit(lambda *arguments: jax.extend.core.jaxpr_as_fun(self.jaxpr)(*arguments))
+
+    @cached_property
+    def flow(self) -> Dataflow:
+        return Dataflow(self.jaxpr)
+
+    @cached_property
+    def habits(self) -> Habits:
+        return Habits(self.flow, self.layout, self.listing)
+
+    @cached_property
+    def of_passes(self) -> list[Site]:
+        return [site for each in self.layout.passes for site in each]
+
+    def _scalars(self) -> list[int]:
+        """These results of an evaluation are its losses and metrics, unless it names its loss."""
+        is_named = any(each.point.info.kind == "loss" for each in self.sites)
+        results = enumerate(self.jaxpr.out_avals if self.role == "evaluation" and not is_named else ())
+        carried = set(self.layout.pairs.values())
+        return [at for at, each in results if not each.shape and is_inexact(each.dtype) and at not in carried]
+
+    @cached_property
+    def has_own_norm(self) -> bool:
+        """The norm of a sum of gradients, over micro-batches or examples, is not known from the norms of its parts."""
+        passes = self.layout.passes
+        names = [name for each in passes for name in self.layout.weight_names[each.weights.point]]
+        return len(set(names)) == len(names) and all(
+            each.weights.repeats == 1 and not each.loss.nodes[0].aval.shape for each in passes
+        )
+
+    @cached_property
+    def connected(self) -> dict[Point, list[bool]]:
+        """JAX gives zeros for the gradient of a weight that is cut off from the loss. Those come from no argument."""
+        computed = self.flow.descendants(self.flow.inputs)
+        sites = (each.gradients for each in self.layout.passes)
+        return {site.point: [node in computed for node in site.nodes] for site in sites}
+
+    @cached_property
+    def gradient_results(self) -> list[int]:
+        """These results of a gradient's call carry the gradients on to the update."""
+        learnt = self.flow.descendants(node for each in self.layout.passes for node in each.gradients.nodes)
+        return [at for at, node in enumerate(self.flow.outputs) if node in learnt and is_inexact(node.aval.dtype)]
+
+    @cached_property
+    def forward(self) -> set[int]:
+        """These are the ids of the equations that lead to a loss."""
+        gradients = {node for each in self.layout.passes for node in each.gradients.nodes}
+        losses = (each.loss.nodes[0] for each in self.layout.passes)
+        return {id(node.equation) for node in ancestors(losses, lambda node: node not in gradients)}
+
+
+def _is_checked(point: Point) -> bool:
+    return point.role == "gradients" or point.info.kind == "loss"

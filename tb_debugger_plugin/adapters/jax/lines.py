@@ -1,0 +1,64 @@
+"""This turns the frames that JAX noted for an equation into the lines that a user is shown."""
+
+import itertools
+from collections.abc import Hashable
+from typing import Any
+
+from ...agent.stacks import RawStack, current_stack, is_own, line_at, resolved
+from ...schema.catalog import Line, is_traced
+from . import private
+
+# It stands in a stack for all of JAX's frames between a jitted function and its caller.
+_JIT = line_at(private.pjit.__file__, private.pjit.make_jit.__code__.co_firstlineno, "jit")
+
+
+def _lines(frames: RawStack) -> tuple[Line, ...]:
+    return resolved([each for each in frames if not private.is_in_jax(each[0].co_filename)])
+
+
+def _jit_places(frames: RawStack) -> list[int]:
+    return [place for place, (code, _) in enumerate(frames) if code.co_name == private.TRACES_FOR_JIT]
+
+
+def stack_here() -> tuple[Line, ...]:
+    """Gives the stack of code that is being traced."""
+    frames = private.frames_here()
+    if not (places := _jit_places(frames)):
+        return _lines(frames)
+    return (*_lines(frames[places[-1] :]), _JIT, *_lines(frames[: places[-1]]))
+
+
+def stack_of(equation: Any, caller: tuple[Line, ...]) -> tuple[Line, ...]:
+    """JAX keeps a function's first trace, so the frames outside the nearest `jit` may be of another call.
+
+    The `caller`'s stack takes their place.
+    """
+    frames = private.frames_of(equation)
+    if not (places := _jit_places(frames)):
+        return _lines(frames) or caller
+    return (*caller, *(() if is_traced(caller) else (_JIT,)), *_lines(frames[: places[0]]))
+
+
+def beyond_here(stack: tuple[Line, ...]) -> tuple[Line, ...]:
+    """Gives the lines of a traced stack that Python is not running now."""
+    if _JIT in stack:
+        return stack[stack.index(_JIT) :]
+    shared = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(stack, _outside_jax(), strict=False))
+    return (_JIT, *stack[len(list(shared)) :])
+
+
+def _outside_jax() -> list[Line]:
+    return [line for line in current_stack() if not private.is_in_jax(line.file)]
+
+
+def call_site(equation: Any) -> tuple[Hashable, list[str]]:
+    """Gives the expression that called into JAX, and the functions of JAX's beneath it, outermost first.
+
+    An op and the ops of its derivative share that expression.
+    """
+    functions = []
+    for code, offset in private.frames_of(equation):
+        if not (private.is_in_jax(code.co_filename) or is_own(code.co_filename)):
+            return (code, offset), functions[::-1]
+        functions.append(code.co_name)
+    return None, []

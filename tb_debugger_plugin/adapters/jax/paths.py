@@ -1,0 +1,23 @@
+"""This names the leaves of a pytree by their paths, such as `params/Dense_0/kernel`."""
+
+import re
+from typing import Any, TypeAlias
+
+import jax
+
+Path: TypeAlias = tuple[str, ...]
+
+_PART = re.compile(r"\['(.*?)'\]|\[<flat index (\d+)>\]|([^\[\].]+)")
+
+
+def parsed(text: str) -> Path:
+    """Reads a path as JAX prints it, such as `state.params['Dense_0']`. An NNX variable is one with its value."""
+    return tuple("".join(each) for each in _PART.findall(text.removesuffix(".value")))
+
+
+def leaves_with_paths(tree: Any) -> list[tuple[Path, Any]]:
+    return [(parsed(jax.tree_util.keystr(path)), leaf) for path, leaf in jax.tree.leaves_with_path(tree)]
+
+
+def named(path: Path) -> str:
+    return "/".join(path)

@@ -1,0 +1,219 @@
+"""Every use of JAX's private API is here. A test fails when one of them moves."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
+from typing import Any, NamedTuple
+
+import jax
+from jax._src import api, core, pjit, source_info_util, traceback_util
+from jax._src.interpreters import ad, batching, mlir, partial_eval
+from jax._src.lax import lax
+from jax._src.lax.control_flow import loops
+from jax._src.lib import _jax, xla_client
+from jax._src.sharding_impls import UNSPECIFIED
+
+from ...agent.stacks import RawStack
+
+__all__ = ["UNSPECIFIED", "ad", "api", "batching", "core", "mlir", "partial_eval", "pjit"]
+
+MAKE_JIT = (
+    "make_jit"  # `jax.jit` looks this up in `pjit` at each use, so it also serves an early `from jax import jit`.
+)
+VJP = "vjp"  # The functions that `jax.grad` and `jax.value_and_grad` return look this up in `api` at each call.
+TRACES_FOR_JIT = "_trace_for_jit"
+# Called eagerly, these primitives run a jaxpr that no `jax.jit` of the program's has wrapped.
+LOOPS = (loops.scan_p, loops.while_p)
+PjitFunction = _jax.PjitFunction
+Tracer = core.Tracer
+unit_cotangent = lax._one_vjp
+
+_JAX = os.path.dirname(jax.__file__) + os.sep
+_BODIES = {
+    "jit": "jaxpr",
+    "closed_call": "call_jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
+    "remat2": "jaxpr",
+}
+
+
+class Traced(NamedTuple):
+    """A jitted function has been traced for the arguments of one call, or the trace was found in JAX's cache."""
+
+    jaxpr: Any
+    params: dict[str, Any]
+    argument_names: Sequence[str]
+    out_tree: Any
+    leaves: list[Any]
+
+
+def trace(jitted: Any, args: Any, kwargs: Any) -> Traced:
+    """This is the work behind `jitted.trace`, which leaves the call itself nothing to trace."""
+    found, leaves = pjit._infer_params(jitted._fun, jitted._jit_info, args, kwargs)
+    return Traced(found.params["jaxpr"], found.params, found.arg_names, found.out_tree, leaves)
+
+
+def function_of(jitted: Any) -> Any:
+    return getattr(jitted, "_fun", None)
+
+
+def twin_of(jitted: Any) -> Any:
+    """Gives a function that is jitted in the same way, and shares none of this one's traces."""
+    return pjit._cpp_pjit(functools.wraps(jitted._fun)(functools.partial(jitted._fun)), jitted._jit_info)
+
+
+def divert(jitted: Any, target: Callable[..., Any]) -> Callable[[], None]:
+    """Sends the calls of a jitted function to `target`, wherever the program holds it. The result undoes that.
+
+    JAX's C++ dispatcher calls a Python function when it has no executable at hand, and this one never gives it any.
+    """
+    cell = jitted.__getstate__()["cache_miss"].__closure__[0]
+    own = cell.cell_contents
+
+    def put(function: Callable[..., Any]) -> None:
+        cell.cell_contents = function
+        jitted._clear_cache()
+
+    put(lambda *args, **kwargs: (target(*args, **kwargs), None, False))
+    return functools.partial(put, own)
+
+
+def is_in_jax(path: str) -> bool:
+    return path.startswith(_JAX)
+
+
+def is_jitted_by_jax(frame: FrameType | None) -> bool:
+    """`frame` has called `make_jit`. JAX jits functions for itself, such as each primitive that it runs eagerly."""
+    while frame and frame.f_code.co_filename in (api.__file__, pjit.__file__, traceback_util.__file__):
+        frame = frame.f_back
+    return frame is None or is_in_jax(frame.f_code.co_filename)
+
+
+def differentiated_arguments(frame: FrameType) -> tuple[Any, tuple[int, ...]] | None:
+    """If `frame` is `jax.value_and_grad` at work, this gives its function and the places of its differentiated ones."""
+    if frame.f_code.co_name != "value_and_grad_f":
+        return None
+    places = frame.f_locals["argnums"]
+    return frame.f_locals["fun"], (places,) if isinstance(places, int) else tuple(places)
+
+
+def begins_jaxpr(frame: FrameType) -> bool:
+    return frame.f_code.co_name.startswith("trace_to_jaxpr") and is_in_jax(frame.f_code.co_filename)
+
+
+is_eager: Callable[[], bool] = core.trace_state_clean
+
+
+def innermost_sink() -> Any:
+    """Gives the trace that ops end up in, beneath transformations such as `grad` and `vmap`."""
+    found = core.trace_ctx.trace
+    while not is_staging(found) and (parent := getattr(found, "parent_trace", None)) is not None:
+        found = parent
+    return found
+
+
+def is_staging(sink: Any) -> bool:
+    return isinstance(sink, partial_eval.DynamicJaxprTrace)
+
+
+def staging_trace_of(item: object) -> Any:
+    """Gives the trace that is still building the jaxpr in which the item is a variable, if there is one."""
+    is_staged = isinstance(item, partial_eval.DynamicJaxprTracer)
+    return trace if is_staged and (trace := item._trace).is_valid() else None  # type: ignore[attr-defined]
+
+
+def concrete_value(tracer: Any) -> Any:
+    """Under an eager `grad` a tracer has numbers behind it. Under `jit` it has none."""
+    return tracer.to_concrete_value()
+
+
+def scope(name: str) -> Any:
+    """The equations that are traced inside it carry this very object in their name stack."""
+    return source_info_util.extend_name_stack(name)
+
+
+def scopes_of(equation: Any) -> list[str]:
+    return [each.name for each in equation.source_info.name_stack.stack]
+
+
+def source_here() -> Any:
+    return source_info_util.current()
+
+
+def frames_of(equation: Any) -> RawStack:
+    """These were running when the equation was traced. The innermost comes first."""
+    traceback = equation.source_info.traceback
+    return list(zip(*traceback.raw_frames(), strict=True)) if traceback else []
+
+
+def frames_here() -> RawStack:
+    return list(zip(*xla_client.Traceback.get_traceback().raw_frames(), strict=True))
+
+
+def body_of(equation: Any) -> Any:
+    """Gives the jaxpr of an equation that just calls one, and None for any other."""
+    key = _BODIES.get(equation.primitive.name)
+    return key and equation.params[key]
+
+
+def inner_jaxprs(equation: Any) -> Iterator[Any]:
+    return iter(core.jaxprs_in_params(equation.params))
+
+
+def opened(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
+    """Gives a jaxpr that may be closed as an open one and its constants."""
+    return (jaxpr.jaxpr, jaxpr.consts) if isinstance(jaxpr, core.ClosedJaxpr) else (jaxpr, ())
+
+
+def is_recomputation(equation: Any) -> bool:
+    """This is the part of the backward pass in which `jax.checkpoint` runs its forward pass again."""
+    return equation.primitive.name == "remat2" and bool(equation.params["differentiated"])
+
+
+def is_recomputed(equation: Any) -> bool:
+    return "rematted_computation" in scopes_of(equation)
+
+
+def has_mutable_arguments(jaxpr: Any) -> bool:
+    variables = [*jaxpr.jaxpr.constvars, *jaxpr.jaxpr.invars]
+    return bool(jaxpr.jaxpr.is_high) or not all(type(each.aval) is core.ShapedArray for each in variables)
+
+
+def bind(equation: Any, inputs: Sequence[Any]) -> list[Any]:
+    """Applies the equation's primitive, under its own source line. It never donates an input."""
+    params, source = equation.primitive.get_bind_params(equation.params), equation.source_info
+    if any(params.get("donated_invars", ())):
+        params = params | {"donated_invars": (False,) * len(inputs)}
+    names = source_info_util.current_name_stack() + source.name_stack
+    with source_info_util.user_context(source.traceback, name_stack=names), equation.ctx.manager:
+        outputs = equation.primitive.bind(*inputs, **params)
+    return list(outputs) if equation.primitive.multiple_results else [outputs]
+
+
+def closed_jaxpr(inputs: Sequence[Any], outputs: Sequence[Any], equations: Sequence[Any]) -> Any:
+    debug = core.DebugInfo("grad", "eager code", ("",) * len(inputs), ("",) * len(outputs))
+    return core.ClosedJaxpr(core.Jaxpr((), inputs, outputs, equations, debug_info=debug), ())
+
+
+def is_differentiating() -> bool:
+    """Says whether a `grad` surrounds this code, also from outside a `jit` or a loop that is being traced."""
+    found = core.trace_ctx.trace
+    while found is not None and not isinstance(found, ad.LinearizeTrace | ad.JVPTrace):
+        found = getattr(found, "parent_trace", None)
+    return found is not None
+
+
+def is_library_call(equation: Any) -> bool:
+    """Says whether the equation calls a function of JAX's own, such as `jnp.where`."""
+    body = body_of(equation)
+    return bool(body) and is_in_jax(opened(body)[0].debug_info.func_filename or "")
+
+
+def whole_value(tracer: Any) -> Any:
+    """Gives the array behind a tracer of eager transformations, with the axes of any `vmap` first."""
+    if isinstance(tracer, batching.BatchTracer) and (whole := whole_value(tracer.val)) is not None:
+        with core.eval_context():
+            return jax.numpy.moveaxis(whole, tracer.batch_dim, 0) if tracer.batch_dim else whole
+    return whole_value(getattr(tracer, "primal", None)) if isinstance(tracer, Tracer) else tracer

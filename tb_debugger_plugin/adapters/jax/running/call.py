@@ -1,0 +1,132 @@
+"""This is one call of a program, from its arguments to what it returns."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from .. import private
+from ..analysis.program import Program
+from ..tracing.taps import Point
+from ..values import array_like, is_inexact, zeros_like
+from .numbers import Totals, gather
+from .variants import Met, Result, Selection, sites_of, variant_of
+from .walker import Values, Walker
+
+
+class ProgramsOwnError(BaseException):
+    """It carries an error of the program's past the error boundary. Its one argument is that error."""
+
+
+class Call:
+    """It is also the `contract.Rollback` of its update, which is easy: nothing is applied until the call returns."""
+
+    def __init__(self, program: Program, arguments: Values, untouched: Callable[[], Any], structure: Any) -> None:
+        """`untouched` makes the call as the program has asked for it, and `structure` is that of what it gives."""
+        self.program, self.arguments = program, arguments
+        self.outputs: Values | None = None
+        self.is_edited = False
+        self.is_stale = False  # It has been edited since it was last computed.
+        self.is_kept = True
+        self.has_begun = False  # The agent has been told of its pass already.
+        self.first_part = 0  # This is the number, within the step, of its first pass.
+        self.loss: float | None = None  # The check has read this.
+        self._untouched, self._structure = untouched, structure
+        self._returned: Any = None
+
+    def take_back(self) -> None:
+        """The state is still read from the arguments."""
+
+    def finish(self, keep_update: bool) -> None:
+        self.is_kept = keep_update
+
+    def set_argument(self, place: int, numbers: Any) -> None:
+        self.arguments[place] = array_like(self.arguments[place], numbers)
+        self.is_edited = self.is_stale = True
+
+    def set_output(self, place: int, numbers: Any) -> None:
+        assert self.outputs is not None
+        self.outputs[place], self._returned = array_like(self.outputs[place], numbers), None
+
+    def run_untouched(self) -> None:
+        try:
+            self._returned = self._untouched()
+        except Exception as error:
+            raise ProgramsOwnError(error) from None
+        self.outputs = jax.tree.leaves(self._returned)
+
+    def returned(self) -> Any:
+        """This works whatever has become of the debugger."""
+        if self.outputs is None:
+            return self._untouched()
+        return self._structure.unflatten(self.outputs) if self._returned is None else self._returned
+
+    def run_variant(self, selection: Selection) -> Result:
+        """If a variant fails, the program's own function shows whose error it is."""
+        self.is_stale = False
+        try:
+            result = variant_of(self.program, selection).run(self.arguments)
+            result.numbers.block_until_ready()
+        except Exception:
+            self.run_untouched()
+            raise
+        return result
+
+    def result_of_tape(self) -> Result:
+        """Eager code has run already, and its loss and gradients are among its results."""
+        program, outputs, totals = self.program, self._untouched(), Totals()
+        values = dict(zip(program.flow.outputs, outputs, strict=True))
+        for site in program.layout.passes[-1][1:]:
+            totals = totals.plus(site.point, [values[node] for node in site.nodes])
+        return Result(gather(program, totals, self.arguments, outputs), lambda _: outputs)
+
+    def run_again(self, points: frozenset[Point] = frozenset(), arguments: Values | None = None) -> Result:
+        """It leaves no trace, and may be given other arguments."""
+        program, arguments = self.program, self.arguments if arguments is None else arguments
+        if program.compilation:
+            return variant_of(program, Selection(points, is_silent=bool(program.jaxpr.effects))).run(arguments)
+        gatherer = Gatherer(program, points, is_silent=True)
+        return gatherer.result(arguments)
+
+    def without_update(self, outputs: Values) -> Values:
+        """Counters and keys move on, so the next batch is not drawn or dropped out as this one was."""
+        program, outputs = self.program, list(outputs)
+        for result in program.gradient_results if program.role == "gradient" else ():
+            outputs[result] = zeros_like(outputs[result])
+        for place, result in program.layout.pairs.items():
+            if is_inexact(outputs[result].dtype):
+                outputs[result] = array_like(outputs[result], self.arguments[place])
+        return outputs
+
+
+class Gatherer(Walker):
+    """It gives what a variant would, for code that is not to be compiled."""
+
+    def __init__(self, program: Program, points: frozenset[Point], is_silent: bool) -> None:
+        super().__init__(sites_of(program, points), is_silent)
+        self._program, self._wanted = program, points
+        self._totals, self._events = Totals(), list[Met]()
+
+    def meet(self, point: Point, values: Values) -> Values:
+        self._totals = self._totals.plus(point, values)
+        self.note(point, values)
+        return values
+
+    def note(self, point: Point, values: Values) -> None:
+        if point in self._wanted:
+            self._events.append(Met(values, point, True))
+
+    def result(self, arguments: Values) -> Result:
+        outputs = placed(self._program, self.run(self._program.jaxpr, arguments))
+        return Result(gather(self._program, self._totals, arguments, outputs), lambda _: outputs, self._events)
+
+
+def placed(program: Program, outputs: Values) -> Values:
+    """Gives a walker's results as the compiled function would have returned them."""
+    shardings = program.compilation.out_shardings if program.compilation else None
+    shardings = shardings if isinstance(shardings, list) else [private.UNSPECIFIED] * len(outputs)
+    pairs = zip(outputs, shardings, strict=True)
+    return [
+        jax.device_put(each, to) if isinstance(to, jax.sharding.Sharding) else jax.numpy.asarray(each)
+        for each, to in pairs
+    ]

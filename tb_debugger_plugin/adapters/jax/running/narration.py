@@ -1,0 +1,135 @@
+"""This runs a call whose tensors somebody wants: compiled where that will do, and else one op at a time."""
+
+from ....agent.contract import Agent
+from ....agent.demand import Demand
+from ....tensors.limits import MIB
+from ..analysis.dataflow import Site
+from ..analysis.marked_lines import line_sites
+from ..analysis.program import Program
+from ..tracing.taps import Point
+from ..values import bytes_of
+from .call import Call, placed
+from .numbers import Totals, gather
+from .teller import Teller
+from .variants import Result, Selection, unrolled
+from .walker import Values, Walker
+
+_RETURNED_BYTES = 512 * MIB
+_ALWAYS = ("weights", "loss", "gradients", "breakpoint")
+_UNSEEN = "Live and Health see the tensors inside `while_loop` and `cond` only while a breakpoint is set."
+
+
+class _Edited(Exception):
+    """An argument has been edited while the walker had the old one."""
+
+
+class _Stepper(Walker):
+    """It tells each tensor as it is computed, so it needs no room for them, and can follow any loop."""
+
+    def __init__(self, call: Call, teller: Teller, sites: list[Site], has_run: bool) -> None:
+        super().__init__(sites, has_run or teller.is_catching_up)
+        self._call, self._teller, self._has_run = call, teller, has_run
+        self._arguments, self._totals = list(call.arguments), Totals()
+
+    def meet(self, point: Point, values: Values) -> Values:
+        values = self._teller.meet(point, values)
+        self.is_silent = self._has_run or self._teller.is_catching_up
+        if self._call.is_stale and any(map(lambda old, new: old is not new, self._arguments, self._call.arguments)):
+            raise _Edited
+        self._totals = self._totals.plus(point, values)
+        return values
+
+    def result(self) -> Result:
+        program = self._call.program
+        outputs = placed(program, self.run(program.jaxpr, self._arguments))
+        self._call.is_stale = False
+        return Result(gather(program, self._totals, self._arguments, outputs), lambda _: outputs)
+
+
+class Narration:
+    """It lasts as long as its call, since an edit at a fault's stop may need the call to be run once more."""
+
+    def __init__(self, agent: Agent, call: Call, optimizer: object) -> None:
+        self._agent, self._call, self._program = agent, call, call.program
+        self._teller = Teller(agent, call, optimizer)
+        self._has_run = call.program.compilation is None
+        self._lines = (
+            line_sites(call.program, agent.marked_lines())
+            if agent.demand.decider.on_lines and not self._has_run
+            else []
+        )
+
+    def run(self) -> Result:
+        agent, call, program = self._agent, self._call, self._program
+        self._teller.tell_data()
+        demand = agent.demand
+        selection = self._select(demand)
+        is_hidden = any(each.inside("while", "cond") for each in program.sites if each.point in selection.points)
+        if self._has_run or self._lines or (is_hidden and self._may_pause(demand)):
+            return self.walk()
+        if is_hidden and demand.has_views:
+            agent.listing.notice("control flow", _UNSEEN)
+        result, self._has_run = call.run_variant(selection), True
+        for met, turns in unrolled(result.events):
+            self._teller.meet(met.point, [each[turns] for each in met.values] if turns else met.values, met.is_whole)
+            if call.is_stale or (agent.demand is not demand and self._lacks(selection, demand := agent.demand)):
+                return self.walk()
+        return result
+
+    def walk(self) -> Result:
+        program = self._program
+        sites = [
+            *program.sites,
+            *self._lines,
+            *(program.habits.activations if self._agent.demand.samples_health else ()),
+        ]
+        while True:
+            self._teller.start_over()
+            try:
+                result = _Stepper(self._call, self._teller, sites, self._has_run).result()
+            except _Edited:
+                continue
+            self._has_run = True
+            return result
+
+    def _may_pause(self, demand: Demand) -> bool:
+        return demand.may_pause or ("breakpoint" in self._program.roles and self._agent.can_pause)
+
+    def _lacks(self, selection: Selection, demand: Demand) -> bool:
+        """The user has asked for more during a stop."""
+        return demand.may_pause and not self._asked_for(demand) <= selection.points
+
+    def _asked_for(self, demand: Demand) -> set[Point]:
+        """All calls of a layer are taken or none, so that they keep their numbers."""
+        names, sites = self._program.listing.names, self._program.sites
+        is_wanted = (
+            any(name in demand.live or demand.decider.wants(name) for name in names.get(each.point, ()))
+            for each in sites
+        )
+        wanted = {each.point.info.name for each, flag in zip(sites, is_wanted, strict=True) if flag}
+        wanted |= {name.removesuffix(".grad") for name in wanted}
+        return {
+            each.point
+            for each in sites
+            if each.point.info.name in wanted or each.point.role in _ALWAYS or each.point.info.kind == "watch"
+        }
+
+    def _select(self, demand: Demand) -> Selection:
+        """Where all tensors fit they are all taken, so that one variant serves whatever the user asks for next."""
+        program = self._program
+        if demand.samples_unasked and not (self._may_pause(demand) or demand.live):
+            return _sample(program, frozenset(each.point for each in program.of_passes))
+        points, room = self._asked_for(demand), _RETURNED_BYTES
+        sizes: dict[str, int] = {}
+        for site in (each for each in program.sites if each.point.info.name):
+            layer = site.point.info.name.removesuffix(".grad")
+            sizes[layer] = sizes.get(layer, 0) + site.repeats * sum(bytes_of(node.aval) for node in site.nodes)
+        if demand.keeps or sum(sizes.values()) <= room:
+            fitting = {name for name, size in sizes.items() if (room := room - size) >= 0}
+            points |= {each.point for each in program.sites if each.point.info.name.removesuffix(".grad") in fitting}
+        return _sample(program, frozenset(points)) if demand.samples_health else Selection(frozenset(points))
+
+
+def _sample(program: Program, points: frozenset[Point]) -> Selection:
+    outputs = (each.point for each in program.sites if each.point.role == "tensor")
+    return Selection(points, frozenset([*outputs, *(each.point for each in program.habits.activations)]) - points)

@@ -1,0 +1,120 @@
+"""This runs a jaxpr one equation at a time, and enters only the bodies in which something is to be seen."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from .. import private
+from ..analysis.dataflow import LOOPS, Site
+from ..tracing.taps import Point, passed_on, tap_p
+
+Values = list[Any]
+
+
+class Walker:
+    """On its own it runs eagerly, with Python's loops and branches for JAX's. Its subclasses say what it is for."""
+
+    def __init__(self, sites: Iterable[Site] = (), is_silent: bool = False) -> None:
+        self.is_silent = is_silent  # The call has run before, so `jax.debug.print` and its like are left out.
+        self._points: dict[int, dict[Point, None]] = defaultdict(dict)
+        self._entered: set[int] = set()
+        for site in sites:
+            self._points[id(site.equation)][site.point] = None
+            self._entered.update(map(id, site.enclosing))
+
+    def meet(self, point: Point, values: Values) -> Values:
+        """Gives the values to go on with."""
+        return values
+
+    def enters(self, equation: Any) -> bool:
+        return id(equation) in self._entered or (self.is_silent and bool(equation.effects))
+
+    def bind(self, equation: Any, inputs: Values) -> Values:
+        return private.bind(equation, inputs)
+
+    def constant(self, value: Any) -> Any:
+        return value
+
+    def run(self, closed: Any, inputs: Sequence[Any]) -> Values:
+        jaxpr, constants = private.opened(closed)
+        known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*map(self.constant, constants), *inputs], strict=True))
+        self.run_equations(jaxpr.eqns, known, jaxpr.outvars)
+        return read(known, jaxpr.outvars)
+
+    def run_equations(self, equations: Sequence[Any], known: dict[Any, Any], kept: Iterable[Any]) -> None:
+        """A value is let go after its last use, unless it is among those to be `kept`."""
+        last = {id(atom): equation for equation in equations for atom in (*equation.outvars, *equation.invars)}
+        last.update(dict.fromkeys(map(id, kept)))
+        for equation in equations:
+            known.update(zip(equation.outvars, self._step(equation, read(known, equation.invars)), strict=True))
+            for atom in (*equation.invars, *equation.outvars):
+                if last[id(atom)] is equation and not isinstance(atom, private.core.Literal):
+                    known.pop(atom, None)
+
+    def _step(self, equation: Any, inputs: Values) -> Values:
+        is_tap = equation.primitive is tap_p
+        values = inputs if is_tap else self.equation(equation, inputs)
+        for point in self._points.get(id(equation), ()):
+            values = self.meet(point, values)
+        return passed_on(equation.params["point"], values) if is_tap else values
+
+    def equation(self, equation: Any, inputs: Values) -> Values:
+        name, body = equation.primitive.name, private.body_of(equation)
+        if (body or name in (*LOOPS, "cond")) and equation.params.get("length") != 0 and self.enters(equation):
+            run = {"scan": self.scan, "while": self.while_loop, "cond": self.cond}.get(name)
+            return run(equation, inputs) if run else self.run(body, inputs)
+        if self.is_silent and equation.effects and not equation.outvars:
+            return []
+        return self.bind(equation, inputs)
+
+    def body(self, equation: Any, jaxpr: Any, inputs: Values) -> Values:
+        """Runs one turn of a loop, or the branch that is taken."""
+        return self.run(jaxpr, inputs)
+
+    def row(self, stacked: Any, turn: int) -> Any:
+        return jax.lax.dynamic_index_in_dim(stacked, turn, keepdims=False)
+
+    def stacked(self, rows: Values) -> Any:
+        return jnp.stack(rows)
+
+    def scan(self, equation: Any, inputs: Values) -> Values:
+        params = equation.params
+        fixed, carry, sequences = split_scan(equation, inputs)
+        results: list[Values] = [[]] * params["length"]
+        for turn in range(len(results))[:: -1 if params["reverse"] else 1]:
+            rows = [self.row(each, turn) for each in sequences]
+            outputs = self.body(equation, params["jaxpr"], [*fixed, *carry, *rows])
+            carry, results[turn] = outputs[: len(carry)], outputs[len(carry) :]
+        return [*carry, *(self.stacked(list(each)) for each in zip(*results, strict=True))]
+
+    def while_loop(self, equation: Any, inputs: Values) -> Values:
+        """Under `vmap` the test has an answer for each example, and one that is done keeps its values."""
+        params = equation.params
+        tested, fixed = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+        carry = inputs[fixed:]
+        while jnp.any(goes_on := self.run(params["cond_jaxpr"], [*inputs[:tested], *carry])[0]):
+            outputs = self.body(equation, params["body_jaxpr"], [*inputs[tested:fixed], *carry])
+            carry = self.chosen(goes_on, outputs, carry) if jnp.ndim(goes_on) else outputs
+        return carry
+
+    def chosen(self, goes_on: Any, new: Values, old: Values) -> Values:
+        masks = (jax.lax.broadcast_in_dim(goes_on, jnp.shape(each), range(goes_on.ndim)) for each in new)
+        return list(map(jax.lax.select, masks, new, old))
+
+    def cond(self, equation: Any, inputs: Values) -> Values:
+        branches = equation.params["branches"]
+        return self.body(equation, branches[min(int(inputs[0]), len(branches) - 1)], inputs[1:])
+
+
+def read(known: dict[Any, Any], atoms: Iterable[Any]) -> Values:
+    return [each.val if isinstance(each, private.core.Literal) else known[each] for each in atoms]
+
+
+def split_scan(equation: Any, inputs: Values) -> tuple[Values, Values, Values]:
+    """Gives what is the same at every turn, what is carried, and what is scanned over."""
+    fixed = equation.params["num_consts"]
+    carried = fixed + equation.params["num_carry"]
+    return inputs[:fixed], inputs[fixed:carried], inputs[carried:]

@@ -1,0 +1,106 @@
+"""This names Flax's modules, both Linen's and NNX's, and has each call of one reported as a layer's."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ....agent.contract import Agent
+from ....agent.stacks import user_variables
+from ...identity import IdentityMap, free_name
+from ...layers import LayerInfo
+from ...patches import Patches
+from ...recursion import DEEPEST_LAYER
+from .backend import JaxBackend
+
+_OUTPUT = "output"
+
+
+class FlaxModules:
+    """The first model's layers go by their paths. Those of any other have its class's name in front."""
+
+    def __init__(self, agent: Agent, patches: Patches, backend: JaxBackend) -> None:
+        self._agent, self._patches, self._backend = agent, patches, backend
+        self._prefixes: dict[str, str] = {}  # The key is the name of a model's class.
+        self._prefix = ""  # This is of the Linen model that is running.
+        self._nnx_names: IdentityMap[tuple[str, str]] = IdentityMap()  # Each module has its prefix and its path.
+
+    def watch_linen(self) -> None:
+        self._patches.wrap(sys.modules["flax.linen"].Module, "_call_wrapped_method", self._call_linen)
+
+    def watch_nnx(self) -> None:
+        """NNX has no one method that calls go through, so each class is wrapped, now or when it is defined."""
+        base = sys.modules["flax.nnx"].Module
+
+        def defined(kind: type, **options: Any) -> None:
+            super(base, kind).__init_subclass__(**options)  # type: ignore[arg-type]
+            self._wrap_nnx(kind)
+
+        base.__init_subclass__ = classmethod(defined)
+        self._patches.on_undo(lambda: delattr(base, "__init_subclass__"))
+        for kind in set(_subclasses(base)):
+            self._wrap_nnx(kind)
+
+    def _wrap_nnx(self, kind: type) -> None:
+        if inspect.isfunction(vars(kind).get("__call__")):
+            self._patches.wrap(kind, "__call__", self._call_nnx)
+
+    def _is_wanted(self) -> bool:
+        return self._backend.nesting.depth < DEEPEST_LAYER and not self._backend.is_untouchable()
+
+    def _prefix_of(self, model: object) -> str:
+        """A lifted class such as `VmapEncoder` or `CheckpointEncoder` counts as a model of its own."""
+        kind = type(model).__name__
+        if kind not in self._prefixes:
+            self._prefixes[kind] = free_name(kind, {*self._prefixes.values()}.__contains__) if self._prefixes else ""
+        return self._prefixes[kind]
+
+    def _call_linen(self, original: Callable[..., Any], module: Any, method: Any, args: Any, kwargs: Any) -> Any:
+        """A module's other methods count only when they are called from outside it, as `apply` can."""
+        name, layer = getattr(method, "__name__", ""), None
+        nesting = self._backend.nesting
+        if module.scope is not None and (name == "__call__" or not nesting.depth) and name != "setup":
+            with self._agent.error_boundary:
+                if self._is_wanted() and not module.is_initializing():
+                    self._prefix = self._prefix if nesting.depth else self._prefix_of(module)
+                    path = "/".join(module.path) or ("" if name == "__call__" else name)
+                    layer = _layer(module, self._prefix, path)
+        if layer is None or (nesting.depth and layer.name == nesting.layer):
+            return original(module, method, args, kwargs)
+        return self._backend.call_layer(layer, lambda *a, **k: original(module, method, a, k), args, kwargs)
+
+    def _call_nnx(self, original: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        layer, nesting = None, self._backend.nesting
+        with self._agent.error_boundary:
+            if self._is_wanted():
+                layer = _layer(module, *(self._nnx_names.get(module) or self._name_nnx(module)))
+        if layer is None or (nesting.depth and layer.name == nesting.layer):  # It has called its base class.
+            return original(module, *args, **kwargs)
+        return self._backend.call_layer(layer, functools.partial(original, module), args, kwargs)
+
+    def _name_nnx(self, module: Any) -> tuple[str, str]:
+        """A transformation makes its modules anew, so the model is looked for among the user's variables."""
+        nnx, nesting = sys.modules["flax.nnx"], self._backend.nesting
+        if nesting.depth:
+            outer = nesting.layer.removesuffix(_OUTPUT).rstrip("/")
+            root, prefix, start = module, outer, (type(module).__name__,)
+        else:
+            models = (each for _, each in user_variables() if issubclass(type(each), nnx.Module))
+            holders = [each for each in models if any(inner is module for _, inner in nnx.iter_modules(each))]
+            root = max(holders, key=lambda each: len(list(nnx.iter_modules(each))), default=module)
+            prefix, start = self._prefix_of(root), ()  # type: ignore[assignment]
+        for path, inner in nnx.iter_modules(root):
+            self._nnx_names[inner] = prefix, "/".join(map(str, (*start, *path)))
+        return self._nnx_names.get(module) or (prefix, type(module).__name__)
+
+
+def _layer(module: object, prefix: str, path: str) -> LayerInfo:
+    name, given = ("/".join(filter(None, [prefix, each])) for each in (path or _OUTPUT, "input"))
+    return LayerInfo(name, type(module).__name__, given, layout="channels_last")
+
+
+def _subclasses(kind: type) -> Iterator[type]:
+    for each in kind.__subclasses__():
+        yield each
+        yield from _subclasses(each)

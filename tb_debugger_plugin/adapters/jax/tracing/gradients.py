@@ -1,0 +1,110 @@
+"""This marks the weights, the loss and the gradients of each `jax.grad` and `jax.value_and_grad`."""
+
+import inspect
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from types import FrameType
+from typing import Any, NamedTuple
+
+import jax
+
+from ....agent.contract import Agent
+from ....agent.stacks import is_users
+from ....schema.catalog import TensorInfo
+from ...patches import Patches
+from .. import lines, private
+from ..paths import leaves_with_paths, named
+from ..values import is_inexact
+from .taps import Point, tap
+
+_LOSS = TensorInfo("loss", "loss", "loss")
+_NNX_WRAPPER = ("states", "0")
+
+
+class Differentiation(NamedTuple):
+    """This is a gradient that eager code has asked for."""
+
+    weights: dict[str, Any]
+    # It gives the loss with any auxiliary data, and the gradients. Its argument says whether they are to be tapped.
+    compute: Callable[[bool], Any]
+
+
+def watch_gradients(agent: Agent, patches: Patches, run_eagerly: Callable[[Differentiation], Any]) -> None:
+    vjp = getattr(private.api, private.VJP)
+
+    def marking_vjp(function: Any, *primals: Any, **options: Any) -> Any:
+        caller, weights = sys._getframe(1), None
+        with agent.error_boundary:
+            if patches.active and (found := private.differentiated_arguments(caller)):
+                weights = _named_weights(*found, primals)
+                _name_arguments(caller)
+        if not weights:
+            return vjp(function, *primals, **options)
+
+        def compute(taps: bool) -> Any:
+            return _differentiate(lambda: vjp(function, *primals, **options), weights if taps else None)
+
+        results, gradients = run_eagerly(Differentiation(weights, compute)) if private.is_eager() else compute(True)
+        return results[0], lambda _: gradients, *results[1:]
+
+    patches.replace(private.api, private.VJP, marking_vjp)
+
+
+def _differentiate(vjp: Callable[[], Any], weights: dict[str, Any] | None) -> tuple[list[Any], Any]:
+    """The backward pass runs here, ahead of its time. A loss that it cannot take is left for JAX to refuse."""
+    begun = Point("weights", stack=lines.stack_here(), names=tuple(weights)) if weights else None
+    if begun and weights:
+        tap(begun, *weights.values())
+    loss, backward, *auxiliary = vjp()
+    if not (isinstance(loss, jax.Array) and loss.shape == () and is_inexact(loss.dtype)):
+        return [loss, *auxiliary], None
+    if begun is None:
+        return [loss, *auxiliary], backward(private.unit_cotangent(loss))
+    (shown,) = tap(Point("loss", _LOSS, begun.stack, source=begun), loss)
+    leaves, structure = jax.tree.flatten(backward(private.unit_cotangent(loss)))
+    tapped = iter(tap(Point("gradients", stack=begun.stack, source=begun), *filter(_is_float, leaves)))
+    return [shown, *auxiliary], structure.unflatten([next(tapped) if _is_float(each) else each for each in leaves])
+
+
+def _is_float(leaf: Any) -> bool:
+    return getattr(leaf, "dtype", None) != jax.dtypes.float0 and is_inexact(jax.typeof(leaf).dtype)
+
+
+def _named_weights(function: Any, places: Sequence[int], primals: Sequence[Any]) -> dict[str, Any]:
+    """A path begins with its argument's name only if it would say too little without."""
+    parameters: list[str] = []
+    with suppress(TypeError, ValueError):
+        every = inspect.signature(function).parameters.values()
+        parameters = [each.name for each in every if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    weights = {}
+    for place, tree in zip(places, primals, strict=True):
+        argument = parameters[place] if 0 <= place < len(parameters) else f"params{place or ''}"
+        for path, leaf in leaves_with_paths(tree):
+            path = path[2:] if path[:2] == _NNX_WRAPPER else path
+            name = named((argument, *path) if len(places) > 1 or not path or path[0].isdigit() else path)
+            if _is_float(leaf):
+                weights[f"{name}_{len(weights)}" if name in weights else name] = leaf
+    return weights
+
+
+def _name_arguments(frame: FrameType | None) -> None:
+    """NNX, Equinox and `lax.scan` hand JAX bare leaves. The user's own functions have them under telling names."""
+    frames: list[FrameType] = []
+    traced = 0
+    while frame:
+        frames += [frame] if is_users(frame.f_code.co_filename) else []
+        traced = len(frames) if private.begins_jaxpr(frame) else traced
+        frame = frame.f_back
+    by_trace: dict[Any, dict[str, Any]] = defaultdict(dict)
+    for each in reversed(frames[:traced]):
+        arguments = inspect.getargvalues(each)
+        for name in arguments.args:
+            with suppress(TypeError, ValueError):  # The keys of a dict may not be sortable.
+                for path, leaf in leaves_with_paths(arguments.locals.get(name)):
+                    if trace := private.staging_trace_of(leaf):
+                        by_trace[trace].setdefault(named((name, *path)), leaf)
+    for trace, tensors in by_trace.items():
+        with private.core.set_current_trace(trace):
+            tap(Point("names", names=tuple(tensors)), *tensors.values())

@@ -1,0 +1,98 @@
+"""This stands in for the program's jitted functions, so that each call from eager code can be met."""
+
+import functools
+import sys
+import types
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from ....agent.stacks import is_own, is_users
+from ...identity import IdentityMap, existing
+from ...patches import Patches
+from .. import private
+
+Handler = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+
+# For each function of JAX's that has been met, this has what stands in for it. A wrapper's own function has None.
+_MET: IdentityMap["Jitted | None"] = IdentityMap()
+
+
+class Jitted:
+    """It has every attribute of the function that `jax.jit` made, and is that function while nothing is attached."""
+
+    handler: ClassVar[Handler | None] = None
+
+    def __init__(self, jitted: Any) -> None:
+        functools.update_wrapper(self, jitted, updated=())
+        self.__wrapped__, self._jitted = jitted.__wrapped__, jitted
+        # These are the function's own, and not looked up at each use, so that it is a `jax.stages.Wrapped`.
+        self.lower, self.trace = jitted.lower, jitted.trace
+        self._unmarked = 0  # It has compiled so many traces while nothing was attached, which have no taps.
+        _MET[jitted] = None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not private.is_eager():
+            return self._jitted(*args, **kwargs)
+        if (handler := Jitted.handler) is None:
+            compiled = self._jitted._cache_size()
+            outputs = self._jitted(*args, **kwargs)
+            self._unmarked += self._jitted._cache_size() > compiled
+            return outputs
+        if self._unmarked:
+            self._unmarked = 0
+            self._jitted.clear_cache()
+        return handler(self._jitted, args, kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._jitted, name)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A pickle holds JAX's own function, so it loads where this package is not installed."""
+        return self._jitted.__reduce_ex__(protocol)
+
+    def __repr__(self) -> str:
+        return repr(self._jitted)
+
+
+def watch_jit(patches: Patches, handler: Handler) -> None:
+    """`handler` is given JAX's function and the arguments, and makes the call."""
+    make_jit = getattr(private.pjit, private.MAKE_JIT)
+
+    @functools.wraps(make_jit)
+    def make(function: Any, **options: Any) -> Any:
+        jitted, caller = make_jit(function, **options), sys._getframe(1)
+        is_programs = not (private.is_jitted_by_jax(caller) or _is_ours(function))
+        return Jitted(jitted) if patches.active and is_programs else jitted
+
+    patches.replace(private.pjit, private.MAKE_JIT, make)
+    Jitted.handler = handler
+    patches.on_undo(lambda: setattr(Jitted, "handler", None))
+    for jitted in existing(private.PjitFunction):
+        if _is_early(jitted):
+            twin = _MET[jitted] = _MET.get(jitted) or Jitted(private.twin_of(jitted))
+            patches.on_undo(private.divert(jitted, twin))
+
+
+def _file_of(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(getattr(function, "__code__", None), "co_filename", ""))
+
+
+def is_written_by_user(function: Any) -> bool:
+    return bool(path := _file_of(function)) and is_users(path)
+
+
+def _is_ours(function: Any) -> bool:
+    return is_own(_file_of(function)) and not hasattr(function, "__wrapped__")
+
+
+def _is_early(jitted: Any) -> bool:
+    """Says whether the program made this function before the debugger was attached."""
+    function = private.function_of(jitted)
+    if function is None or (id(jitted) in _MET.entries and _MET.get(jitted) is None) or _is_ours(function):
+        return False
+    return not str(getattr(function, "__module__", "")).startswith(("jax.", "jaxlib.", "optax."))

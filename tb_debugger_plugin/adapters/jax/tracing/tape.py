@@ -1,0 +1,78 @@
+"""This writes down eager code as a jaxpr while it runs, so that it can be run again without its Python."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+
+from ...identity import IdentityMap
+from .. import private
+
+core = private.core
+
+
+class Tape(core.Trace):  # type: ignore[name-defined,misc]
+    """Every op runs as it would without it. What no op on it has made is an input of the jaxpr."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.arguments: list[Any] = []
+        self._inputs: list[Any] = []
+        self._equations: list[Any] = []
+        self._variables: IdentityMap[Any] = IdentityMap()
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        with core.set_current_trace(self):
+            yield
+
+    def jaxpr(self, outputs: Sequence[Any]) -> Any:
+        results = [self._atom(each) for each in outputs]
+        return private.closed_jaxpr(self._inputs, results, self._equations)
+
+    def add_input(self, array: Any) -> None:
+        self._atom(array)
+
+    def _atom(self, item: Any) -> Any:
+        if not isinstance(item, jax.Array) and not np.ndim(item):
+            return core.Literal(item, jax.typeof(item))
+        if (variable := self._variables.get(item)) is None:
+            variable = core.Var(jax.typeof(item))
+            self._inputs.append(variable)
+            self.arguments.append(item)
+            if isinstance(item, jax.Array | np.ndarray):
+                self._variables[item] = variable
+        return variable
+
+    def stage_value(self, value: Any) -> Any:
+        with core.eval_context():
+            return core.eval_trace.stage_value(value)
+
+    def process_primitive(self, primitive: Any, arguments: Sequence[Any], params: dict[str, Any], /) -> Any:
+        inputs = list(map(self._atom, arguments))
+        result = core.eval_trace.process_primitive(primitive, arguments, params)
+        outputs = []
+        for array in result if primitive.multiple_results else [result]:
+            outputs.append(core.Var(jax.typeof(array)))
+            if isinstance(array, jax.Array):
+                self._variables[array] = outputs[-1]
+        effects = primitive.abstract_eval(*(each.aval for each in inputs), **params)[1] if not outputs else ()
+        inner = (effect for each in core.jaxprs_in_params(params) for effect in each.effects)
+        equation = core.new_jaxpr_eqn(inputs, outputs, primitive, params, {*effects, *inner}, private.source_here())
+        self._equations.append(equation)
+        return result
+
+    def process_call(self, primitive: Any, function: Any, arguments: Sequence[Any], params: Any, /) -> Any:
+        with self.recording():
+            return function.call_wrapped(*arguments)
+
+    def process_custom_jvp_call(self, primitive: Any, function: Any, rule: Any, arguments: Any, /, **_: Any) -> Any:
+        return self.process_call(primitive, function, arguments, None)
+
+    def process_custom_vjp_call(self, primitive: Any, function: Any, *rest: Any, **_: Any) -> Any:
+        return self.process_call(primitive, function, rest[-1], None)
+
+    def process_shard_map(self, *arguments: Any, **params: Any) -> Any:
+        return core.eval_trace.process_shard_map(*arguments, **params)

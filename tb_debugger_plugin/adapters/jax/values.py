@@ -1,0 +1,102 @@
+"""This reads a JAX array as a `Value`, and turns an edited copy back into an array like it."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ...agent.values import Flaws, Value, stride
+from ...tensors.dtypes import Array
+from . import private
+
+
+def is_key(dtype: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key))
+
+
+def is_inexact(dtype: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(dtype, jnp.inexact))
+
+
+def is_gone(array: Any) -> bool:
+    """A donated array has lost its buffer."""
+    return array is None or (isinstance(array, jax.Array) and array.is_deleted())
+
+
+def device_of(array: Any) -> str:
+    first = min(array.devices(), key=lambda each: each.id) if isinstance(array, jax.Array) else jax.devices()[0]
+    return f"{first.platform.upper()}:{first.id}"
+
+
+class DeviceValue(Value):
+    """It reduces an array on its accelerator. An array in the host's memory is a plain `Value` over a view of it."""
+
+    @property
+    def is_on_device(self) -> bool:
+        return True
+
+    def snapshot(self) -> Value:
+        """An array never changes, but the program may donate it."""
+        return DeviceValue(jnp.copy(self.raw))
+
+    def take(self, index: int, axis: int) -> Value:
+        return DeviceValue(jax.lax.dynamic_index_in_dim(self.raw, index, axis, keepdims=False))
+
+    def every(self, step: int, axis: int) -> Value:
+        return DeviceValue(self.raw[stride(step, axis)])
+
+    def flaws(self) -> Flaws:
+        return Flaws(*_flaws(self.raw).tolist()) if is_inexact(self.raw.dtype) else Flaws()
+
+    def norm(self, minus: Value | None = None) -> float:
+        return float(_distance(self.raw, 0 if minus is None else minus.raw))
+
+
+@jax.jit
+def _flaws(array: Any) -> Any:
+    parts = jnp.stack([array.real, array.imag]) if jnp.iscomplexobj(array) else array
+    return jnp.stack([test(parts).any() for test in (jnp.isnan, jnp.isposinf, jnp.isneginf)])
+
+
+@jax.jit
+def _distance(array: Any, other: Any) -> Any:
+    return jnp.sqrt(sum_of_squares(array - other))
+
+
+def sum_of_squares(array: Any) -> Any:
+    return jnp.square((jnp.abs(array) if jnp.iscomplexobj(array) else array).astype(jnp.float32)).sum()
+
+
+def value_of_array(array: Any) -> Value:
+    """It takes whatever a jitted function does, and shows it in the dtype that JAX computes with."""
+    if isinstance(array, private.Tracer) and (array := private.concrete_value(array)) is None:
+        raise ValueError("being traced, and has no numbers yet")
+    if not isinstance(array, jax.Array):
+        return Value(np.asarray(array, jax.typeof(array).dtype))
+    if array.is_deleted():
+        raise ValueError("donated to a jitted function, and gone")
+    with private.core.eval_context():
+        array = jax.random.key_data(array) if is_key(array.dtype) else array
+    return Value(np.asarray(array)) if device_of(array).startswith("CPU") else DeviceValue(array)
+
+
+def array_like(model: Any, numbers: Any) -> Any:
+    """Gives the numbers with the model's type and placement, so that a function given them is not compiled anew."""
+    kind = jax.typeof(model)
+    if is_key(kind.dtype):
+        is_wrapped = is_key(numbers.dtype)
+        array = numbers if is_wrapped else jax.random.wrap_key_data(numbers, impl=jax.random.key_impl(model))
+    else:
+        array = jnp.asarray(np.array(numbers) if isinstance(numbers, np.ndarray) else numbers, kind.dtype)
+    return jax.device_put(array, model.sharding) if getattr(model, "committed", False) else array
+
+
+def zeros_like(model: Any) -> Any:
+    zeros: Array = np.zeros(model.shape, model.dtype)
+    return array_like(model, zeros)
+
+
+def bytes_of(kind: Any) -> int:
+    """`kind` is an array or an abstract value."""
+    return int(kind.size * kind.dtype.itemsize)

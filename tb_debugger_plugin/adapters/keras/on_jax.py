@@ -1,0 +1,87 @@
+"""On JAX a step is handed its variables' values as arguments. This tells JAX's adapter which is which."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import keras
+
+from ...agent.contract import Agent
+from ...agent.values import State
+from ...schema.catalog import Kind
+from ..jax import private as jax_private
+from ..jax.adapter import JaxAdapter
+from ..patches import Patches
+from . import private
+from .adapter import KerasAdapter, with_subclasses
+
+
+class KerasOnJax(KerasAdapter):
+    """During `fit` Keras's own variables are empty, so the state is for JAX's adapter to show."""
+
+    def __init__(self, agent: Agent, patches: Patches, jax: JaxAdapter) -> None:
+        super().__init__(agent, patches, jax.backend)
+        self._jax = jax
+        jax.backend.carry_over = private.copy_mask
+        patches.wrap(keras.Layer, "stateless_call", self._stateless_call)
+        patches.wrap(keras.Model, private.TAKE_STATE, private.keeping_state)
+        for kind in with_subclasses(private.BaseOptimizer):
+            if "stateless_apply" in vars(kind):
+                patches.wrap(kind, "stateless_apply", self._stateless_apply)
+
+    def state(self) -> Iterator[State]:
+        return iter(())
+
+    def program_step(self, optimizer: Any) -> int | None:
+        return None
+
+    def _stateless_call(
+        self,
+        original: Callable[..., Any],
+        layer: Any,
+        trainable_variables: Any,
+        non_trainable_variables: Any,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        with self._agent.error_boundary:
+            if layer.built and not (private.in_symbolic_scope() or self._backend.is_untouchable()):
+                self._models.layer_called(layer, with_weights=False)
+                variables = [*layer.trainable_variables, *layer.non_trainable_variables]
+                self._name(variables, [*trainable_variables, *non_trainable_variables])
+        return original(layer, trainable_variables, non_trainable_variables, *args, **kwargs)
+
+    def _stateless_apply(
+        self,
+        original: Callable[..., Any],
+        optimizer: Any,
+        optimizer_variables: Any,
+        grads: Any,
+        trainable_variables: Any,
+    ) -> Any:
+        """A loss scaler calls this again, for the optimizer inside it."""
+        apply = partial(original, optimizer, optimizer_variables, grads, trainable_variables)
+        if self._inside.apply or not optimizer.built:
+            return apply()
+        with self._agent.error_boundary:
+            weights = private.built_for(optimizer)
+            self._models.gradients(optimizer, [None] * len(weights), weights)
+            self._name(optimizer.variables, optimizer_variables)
+            inner = getattr(optimizer, "inner_optimizer", optimizer)
+            if batches := inner.gradient_accumulation_steps:
+                place = list(map(id, optimizer.variables)).index(id(private.gradient_batches(inner)))
+                self._name(optimizer.variables[place : place + 1], optimizer_variables[place : place + 1], batches)
+        self._inside.apply = True
+        try:
+            if not jax_private.is_eager():
+                return apply()
+            skipped = trainable_variables, optimizer_variables
+            return self._jax.updates.apply_eagerly(trainable_variables, apply, lambda result: result[0], skipped)
+        finally:
+            self._inside.apply = False
+
+    def _name(self, variables: Sequence[Any], values: Sequence[Any], period: int = 0) -> None:
+        known: Mapping[int, tuple[str, Kind | None]] = self._models.roles()
+        pairs = ((known.get(id(variable)), value) for variable, value in zip(variables, values, strict=False))
+        tensors = {role[0]: (value, role[1]) for role, value in pairs if role and keras.ops.is_tensor(value)}
+        self._jax.backend.name_arguments(tensors, period)
