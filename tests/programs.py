@@ -81,6 +81,58 @@ for step in range(steps):
 KERAS_END = """
 print(json.dumps({"losses": losses[:6], "weight": model.get_weights()[0].tolist()}))
 """
+LINEN = """
+from functools import partial
+import flax.linen as nn
+import jax, optax
+class Root(nn.Module):
+    def __call__(self, x):
+        return jax.numpy.sqrt(x + 50)  # root
+class Model(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        x = Root(name="root")(x)
+        x = nn.Dense(5, use_bias=False, name="hidden")(x)  # hidden
+        return nn.Dense(1, use_bias=False, name="head")(x * 2)
+params, optimizer = jax.device_put({"hidden": {"kernel": first}, "head": {"kernel": second}}), optax.sgd(0.001)
+@partial(jax.jit, donate_argnums=(0, 1))
+def train(params, state, x, y):
+    loss, gradients = jax.value_and_grad(lambda p: ((Model().apply({"params": p}, x) - y) ** 2).mean())(params)
+    updates, state = optimizer.update(gradients, state)
+    return optax.apply_updates(params, updates), state, loss
+state = optimizer.init(params)
+for step in range(steps):
+    params, state, loss = train(params, state, x[step % 6], y[step % 6])
+    losses.append(float(loss))
+print(json.dumps({"losses": losses[:6], "weight": params["hidden"]["kernel"].tolist()}))
+"""
+NNX = """
+import jax, optax
+from flax import nnx
+class Root(nnx.Module):
+    def __call__(self, x):
+        return jax.numpy.sqrt(x + 50)  # root
+class Model(nnx.Module):
+    def __init__(self):
+        self.root = Root()
+        self.hidden = nnx.Linear(3, 5, use_bias=False, kernel_init=lambda *_: jax.device_put(first), rngs=rngs)
+        self.head = nnx.Linear(5, 1, use_bias=False, kernel_init=lambda *_: jax.device_put(second), rngs=rngs)
+    def __call__(self, x):
+        x = self.root(x)
+        x = self.hidden(x)  # hidden
+        return self.head(x * 2)
+@nnx.jit
+def train(model, optimizer, x, y):
+    loss, gradients = nnx.value_and_grad(lambda model: ((model(x) - y) ** 2).mean())(model)
+    optimizer.update(model, gradients)
+    return loss
+rngs = nnx.Rngs(0)
+model = Model()
+optimizer = nnx.Optimizer(model, optax.sgd(0.001), wrt=nnx.Param)
+for step in range(steps):
+    losses.append(float(train(model, optimizer, x[step % 6], y[step % 6])))
+print(json.dumps({"losses": losses[:6], "weight": model.hidden.kernel[...].tolist()}))
+"""
 
 
 @dataclass(frozen=True)
@@ -100,6 +152,9 @@ FLAVOURS = {
     "tf-eager": Flavour("tensorflow", DATA + KERAS_MODEL + TAPE.format("lambda f: f") + KERAS_END),
     "tf-xla": Flavour("tensorflow", DATA + KERAS_MODEL + TAPE.format("tf.function(jit_compile=True)") + KERAS_END),
     "keras-torch": Flavour("keras-torch", DATA + KERAS_MODEL + FIT.format("") + KERAS_END),
+    "linen": Flavour("jax", DATA + LINEN),
+    "nnx": Flavour("jax", DATA + NNX),
+    "keras-jax": Flavour("jax", DATA + KERAS_MODEL + FIT.format("") + KERAS_END),
 }
 
 

@@ -1,6 +1,6 @@
 """Processes forked from an interpreter that has imported a framework or TensorBoard, which saves seconds in each test.
 
-The PyTorch ones cannot import TensorFlow, and the TensorFlow ones cannot import PyTorch.
+Each can import only its own of PyTorch, TensorFlow and JAX.
 """
 
 import atexit
@@ -17,14 +17,11 @@ from harness import BIN, ENVIRONMENT
 
 _SERVER_MODULES = ["tensorboard.main", "tb_debugger_plugin.plugin", "tb_debugger_plugin.hosting.wiring"]
 FRAMEWORKS = {
-    "tensorflow": ("tensorflow", ["tensorflow", "keras"], "torch"),
-    "torch": ("torch", ["torch", "torch._dynamo"], "tensorflow"),
-    "keras-torch": ("torch", ["torch", "torch._dynamo", "keras"], "tensorflow"),
-    "tensorboard": (
-        "",
-        _SERVER_MODULES,
-        "tensorflow",
-    ),
+    "tensorflow": ("tensorflow", ["tensorflow", "keras"]),
+    "torch": ("torch", ["torch", "torch._dynamo"]),
+    "keras-torch": ("torch", ["torch", "torch._dynamo", "keras"]),
+    "jax": ("jax", ["jax", "optax", "flax.linen", "flax.nnx", "equinox", "keras"]),
+    "tensorboard": ("", _SERVER_MODULES),
 }
 
 
@@ -72,7 +69,8 @@ class Forked:
 
 def serve(framework, path):
     """Returns only in a forked child, with its command."""
-    _, modules, hidden = FRAMEWORKS[framework]
+    backend, modules = FRAMEWORKS[framework]
+    hidden = {"tensorflow", "torch", "jax"} - {backend}
     sys.meta_path[:] = [Hiding(hidden, finder) for finder in sys.meta_path]
     for module in modules:
         importlib.import_module(module)
@@ -103,11 +101,11 @@ def serve(framework, path):
 
 
 class Hiding:
-    def __init__(self, name, finder):
-        self._name, self._finder = name, finder
+    def __init__(self, names, finder):
+        self._names, self._finder = names, finder
 
     def find_spec(self, name, path, target=None):
-        return None if name == self._name else self._finder.find_spec(name, path, target)
+        return None if name in self._names else self._finder.find_spec(name, path, target)
 
     def __getattr__(self, attribute):
         return getattr(self._finder, attribute)
