@@ -1,4 +1,6 @@
-"""The benchmark models, the same in Keras and PyTorch. Each `train_*` calls `after_step` for ever."""
+"""The benchmark models, the same in Keras, PyTorch and JAX. Each `train_*` calls `after_step` for ever."""
+
+import functools
 
 import numpy as np
 
@@ -100,6 +102,50 @@ def train_keras(name, after_step):
 
     data = tf.data.Dataset.from_tensor_slices(batches(name)).repeat()
     model.fit(data, steps_per_epoch=10**9, shuffle=False, verbose=0, callbacks=[AfterStep()])
+
+
+def train_jax(name, after_step):
+    """Flax Linen and Optax, with donated state. `after_step` is given a way to wait for the step."""
+    import flax.linen as nn
+    import jax
+    import optax
+
+    class Model(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            if name == "mlp":
+                x = nn.relu(nn.Dense(256)(nn.relu(nn.Dense(128)(x))))
+            elif name == "convnet":
+                for filters in (32, 64):
+                    x = nn.max_pool(nn.relu(nn.Conv(filters, (3, 3), padding="VALID")(x)), (2, 2), (2, 2))
+                x = nn.Dropout(0.5, deterministic=False)(x.reshape(len(x), -1))
+            else:
+                x, dropout = nn.Embed(1000, 128)(x), nn.Dropout(0.1, deterministic=False)
+                for _ in range(4):
+                    attended = nn.MultiHeadAttention(4, dropout_rate=0.1, deterministic=False)(x)
+                    x = nn.LayerNorm()(x + dropout(attended))
+                    x = nn.LayerNorm()(x + dropout(nn.Dense(128)(dropout(nn.relu(nn.Dense(512)(x))))))
+                x = x.mean(1)
+            return nn.Dense(10)(x)
+
+    def loss_of(params, x, y, key):
+        logits = Model().apply(params, x, rngs={"dropout": key})
+        return optax.softmax_cross_entropy_with_integer_labels(logits, y).mean()
+
+    @functools.partial(jax.jit, donate_argnums=(0, 1))
+    def train_step(params, state, key, x, y):
+        key, own = jax.random.split(key)
+        loss, gradients = jax.value_and_grad(loss_of)(params, x, y, own)
+        updates, state = optimizer.update(gradients, state)
+        return optax.apply_updates(params, updates), state, key, loss
+
+    pairs, key = jax.device_put(list(zip(*batches(name), strict=True))), jax.random.key(0)
+    optimizer, params = optax.adam(1e-5), jax.jit(Model().init)(key, pairs[0][0])
+    state = optimizer.init(params)
+    while True:
+        for x, y in pairs:
+            params, state, key, loss = train_step(params, state, key, x, y)
+            after_step(loss.block_until_ready)
 
 
 def train_session(address, after_step):

@@ -6,11 +6,14 @@ import statistics
 from turns import STEADY, Worker, live_viewer, take_turns, tensorboard
 
 OURS = ["plain", "control", "idle", "nan", "spike", "check", "overnight", "live", "health"]
-PEERS = {"keras": ["check_numerics", "debugger_v2"], "torch": ["trace_ops", "detect_anomaly"]}
+PEERS = {"keras": ["check_numerics", "debugger_v2"], "torch": ["trace_ops", "detect_anomaly"], "jax": ["jax_debug_nans"]}
+PEERS["jax_ahead"] = PEERS["jax"]  # This loop never reads its loss, so it runs ahead of the device.
 # Each has a breakpoint that is never reached: in a function that every layer's call runs, and in the running loop.
 LINES = {"line": ("torch/nn/modules/module.py", "return inner()"), "line_in_loop": ("models.py", "torch.autocast(")}
 MODELS = {
     "keras": ["mlp", "convnet", "transformer"],
+    "jax": ["mlp", "convnet", "transformer"],
+    "jax_ahead": ["mlp"],
     "torch": ["mlp", "convnet", "transformer", "deep", "deep_compiled"],
 }
 SAMPLING = ("nan", "spike", "check", "overnight", "health")
@@ -94,5 +97,5 @@ if __name__ == "__main__":
             # Short turns cancel the machine's drift best. Each of the larger models' must hold several Live frames.
             rounds, seconds = (5 * options.rounds, 0.05) if model in SHORT_STEPS else (options.rounds, 0.35)
             measure(framework, model, variants, rounds, seconds)
-    if "gpt2" in options.models:
+    if "gpt2" in options.models and "torch" in options.frameworks:
         measure_gpt2(max(3, options.rounds // 5), options.variants or [*OURS[1:], *PEERS["torch"]])

@@ -16,6 +16,7 @@ STEADY = {
     "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
     "TF_NUM_INTRAOP_THREADS": "1",
     "TF_NUM_INTEROP_THREADS": "1",
+    "NPROC": "1",  # JAX sizes its pool of compute threads by this.
 }
 
 

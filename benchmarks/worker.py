@@ -17,6 +17,8 @@ UNATTENDED = ("check", "overnight")
 class Turns:
     """`clock` stands still between turns, or Live and Health would find a sample due at the start of each."""
 
+    waits_at_each_step = False  # JAX runs ahead of its device unless the program reads a result, as a check must.
+
     def __init__(self):
         self._left, self._started, self._waited, self._waiting_since = 1, time.perf_counter(), 0.0, None
 
@@ -26,9 +28,12 @@ class Turns:
     def peak_kilobytes(self):
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
-    def after_step(self):
+    def after_step(self, catch_up=lambda: None):
         self._left -= 1
+        if self.waits_at_each_step:
+            catch_up()
         if not self._left:
+            catch_up()
             kilobytes = self.peak_kilobytes()
             seconds, self._waiting_since = time.perf_counter() - self._started, time.monotonic()
             print("took", seconds, kilobytes, flush=True)
@@ -48,6 +53,7 @@ class CudaTurns(Turns):
 
 def main(framework, model, variant, address):
     turns = CudaTurns() if framework == "cuda" else Turns()
+    turns.waits_at_each_step = framework == "jax"
     if framework == "session":
         return models.train_session(address, turns.after_step)
     if variant in ATTACHED + UNATTENDED:
@@ -71,6 +77,10 @@ def main(framework, model, variant, address):
         import torch
 
         torch.autograd.set_detect_anomaly(True)
+    elif variant == "jax_debug_nans":
+        import jax
+
+        jax.config.update("jax_debug_nans", True)
     elif variant in ("check_numerics", "debugger_v2"):
         import tensorflow as tf
 
@@ -80,7 +90,7 @@ def main(framework, model, variant, address):
             tf.debugging.experimental.enable_dump_debug_info("dump", "FULL_HEALTH")
     if framework == "cuda":
         return models.train_torch(model, turns.after_step, "cuda")
-    return {"torch": models.train_torch, "keras": models.train_keras}[framework](model, turns.after_step)
+    return getattr(models, f"train_{framework.removesuffix('_ahead')}")(model, turns.after_step)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Hashable
 from typing import Any
 
-from ...agent.stacks import RawStack, current_stack, is_own, line_at, resolved
+from ...agent.stacks import RawStack, current_stack, is_own, line_at, raw_stack, resolved
 from ...schema.catalog import Line, is_traced
 from . import private
 
@@ -16,27 +16,17 @@ def _lines(frames: RawStack) -> tuple[Line, ...]:
     return resolved([each for each in frames if not private.is_in_jax(each[0].co_filename)])
 
 
-def _jit_places(frames: RawStack) -> list[int]:
-    return [place for place, (code, _) in enumerate(frames) if code.co_name == private.TRACES_FOR_JIT]
-
-
 def stack_here() -> tuple[Line, ...]:
     """Gives the stack of code that is being traced."""
-    frames = private.frames_here()
-    if not (places := _jit_places(frames)):
-        return _lines(frames)
-    return (*_lines(frames[places[-1] :]), _JIT, *_lines(frames[: places[-1]]))
+    frames = raw_stack()
+    places = [place for place, (code, _) in enumerate(frames) if code.co_name == private.TRACES_FOR_JIT]
+    return (*_lines(frames[places[-1] :]), _JIT, *_lines(frames[: places[-1]])) if places else _lines(frames)
 
 
 def stack_of(equation: Any, caller: tuple[Line, ...]) -> tuple[Line, ...]:
-    """JAX keeps a function's first trace, so the frames outside the nearest `jit` may be of another call.
-
-    The `caller`'s stack takes their place.
-    """
-    frames = private.frames_of(equation)
-    if not (places := _jit_places(frames)):
-        return _lines(frames) or caller
-    return (*caller, *(() if is_traced(caller) else (_JIT,)), *_lines(frames[: places[0]]))
+    """`caller` is the stack of what runs the equation's jaxpr. Eager code has none, since its frames are whole."""
+    own = _lines(private.frames_of(equation))
+    return (*caller, _JIT, *own) if caller and not is_traced(caller) else (*caller, *own)
 
 
 def beyond_here(stack: tuple[Line, ...]) -> tuple[Line, ...]:

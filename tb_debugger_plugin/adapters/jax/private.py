@@ -2,16 +2,17 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
 import jax
-from jax._src import api, core, pjit, source_info_util, traceback_util
+import numpy as np
+from jax._src import api, core, pjit, source_info_util, traceback_util, tree_util
 from jax._src.interpreters import ad, batching, mlir, partial_eval
 from jax._src.lax import lax
 from jax._src.lax.control_flow import loops
-from jax._src.lib import _jax, xla_client
+from jax._src.lib import _jax, jax_jit
 from jax._src.sharding_impls import UNSPECIFIED
 
 from ...agent.stacks import RawStack
@@ -29,6 +30,7 @@ PjitFunction = _jax.PjitFunction
 Tracer = core.Tracer
 unit_cotangent = lax._one_vjp
 
+_Array, _REGISTRY = _jax.ArrayImpl, tree_util.tracing_registry
 _JAX = os.path.dirname(jax.__file__) + os.sep
 _BODIES = {
     "jit": "jaxpr",
@@ -46,13 +48,36 @@ class Traced(NamedTuple):
     params: dict[str, Any]
     argument_names: Sequence[str]
     out_tree: Any
-    leaves: list[Any]
+    constants: list[Any]
 
 
-def trace(jitted: Any, args: Any, kwargs: Any) -> Traced:
-    """This is the work behind `jitted.trace`, which leaves the call itself nothing to trace."""
-    found, leaves = pjit._infer_params(jitted._fun, jitted._jit_info, args, kwargs)
-    return Traced(found.params["jaxpr"], found.params, found.arg_names, found.out_tree, leaves)
+def trace(jitted: Any, args: Any, kwargs: Any) -> tuple[Traced, list[Any]]:
+    """This is the work behind `jitted.trace`, which leaves the call itself nothing to trace. It gives the leaves too.
+
+    JAX is slow to work out the leaves' types, so the result goes into its own cache under a quicker key. It is then
+    dropped whenever JAX's traces are.
+    """
+    function, info = jitted._fun, jitted._jit_info
+    named = tuple(kwargs.values()), tuple(kwargs)
+    signature, leaves = jax_jit.parse_arguments(args, *named, info.static_argnums, info.static_argnames, _REGISTRY)
+    kinds = tuple([(each.aval, each._sharding) if type(each) is _Array else _kind_of(each) for each in leaves])
+    entry = pjit._infer_params_cached(function, info, signature, kinds, None)
+    if entry.pjit_params is None:
+        found = pjit._infer_params(function, info, args, kwargs)[0]
+        entry.pjit_params = Traced(found.params["jaxpr"], found.params, found.arg_names, found.out_tree, found.consts)
+    traced: Traced = entry.pjit_params
+    return traced, traced.constants + leaves if traced.constants else leaves
+
+
+def _kind_of(leaf: Any) -> Hashable:
+    if (key_data := getattr(leaf, "_base_array", None)) is not None:
+        return leaf._impl, key_data.aval
+    if type(leaf) is np.ndarray:
+        return leaf.shape, leaf.dtype
+    try:
+        return type(leaf), jax.typeof(leaf)
+    except (TypeError, OverflowError):  # JAX has a better error for it.
+        return type(leaf)
 
 
 def function_of(jitted: Any) -> Any:
@@ -143,13 +168,9 @@ def source_here() -> Any:
 
 
 def frames_of(equation: Any) -> RawStack:
-    """These were running when the equation was traced. The innermost comes first."""
+    """These were running when the equation was traced, from the innermost out to the function of its jaxpr."""
     traceback = equation.source_info.traceback
     return list(zip(*traceback.raw_frames(), strict=True)) if traceback else []
-
-
-def frames_here() -> RawStack:
-    return list(zip(*xla_client.Traceback.get_traceback().raw_frames(), strict=True))
 
 
 def body_of(equation: Any) -> Any:

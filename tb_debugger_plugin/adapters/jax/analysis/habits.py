@@ -45,7 +45,7 @@ def functions_of(step: Step) -> list[str]:
 def stack_of(step: Step) -> tuple[Line, ...]:
     stack: tuple[Line, ...] = ()
     for each in step.enclosing:
-        stack = lines.stack_of(each, stack) if each.primitive.name == "jit" else stack
+        stack = lines.stack_of(each, stack)
     return lines.stack_of(step.equation, stack)
 
 

@@ -37,6 +37,7 @@ class Program:
         # The modules that run it keep the rest.
         self.has_run, self.is_in_reach = False, True
         self.model: Any = None
+        self.wait_seconds = 0.0  # Its latest check took so long to be ready.
         self.steps = 1  # A loop holds so many.
         self.jit_params: object = None  # JAX gives this very object for each call of the same jitted function.
         self.variants: dict[Any, Any] = {}

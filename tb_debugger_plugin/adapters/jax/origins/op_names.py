@@ -8,10 +8,44 @@ from ..analysis.program import Program
 
 # These only fill, copy or select, so a NaN or an Inf is never computed by one of them.
 ONLY_MOVE = frozenset(
-    ["broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "slice", "dynamic_slice", "dynamic_update_slice", "concatenate", "split", "pad", "select_n", "copy", "copy_p", "stop_gradient", "sharding_constraint", "reshard", "device_put", "name", "stack", "unstack", "tile", "stage"]
+    [
+        "broadcast_in_dim",
+        "reshape",
+        "squeeze",
+        "transpose",
+        "rev",
+        "slice",
+        "dynamic_slice",
+        "dynamic_update_slice",
+        "concatenate",
+        "split",
+        "pad",
+        "select_n",
+        "copy",
+        "copy_p",
+        "stop_gradient",
+        "sharding_constraint",
+        "reshard",
+        "device_put",
+        "name",
+        "stack",
+        "unstack",
+        "tile",
+        "stage",
+    ]
 )
 _PLUMBING = frozenset(
-    ["op", "reraise_with_filtered_traceback", "cache_miss", "__call__", "bind", "meth", "wrapper", "f_wrapped", "fun_remat"]
+    [
+        "op",
+        "reraise_with_filtered_traceback",
+        "cache_miss",
+        "__call__",
+        "bind",
+        "meth",
+        "wrapper",
+        "f_wrapped",
+        "fun_remat",
+    ]
 )
 
 

@@ -60,7 +60,7 @@ class Replay(Walker):
         self._call, self._program = call, call.program
         self._sources: IdentityMap[TracedOp] = IdentityMap()
         self._rows: IdentityMap[list[TracedOp | None]] = IdentityMap()  # A loop has stacked these, one a turn.
-        self._context = _Context(current_stack())
+        self._context = _Context(current_stack() if call.program.compilation else ())
         self._forward_ops = ForwardOps(call.program)
         self._room = _KEPT_BYTES if keeps_tensors else 0
         self._namer, self._part = Namer(), 0
@@ -78,7 +78,7 @@ class Replay(Walker):
 
     def _entering(self, array: Any, flaws: Flaws, slot: Any) -> TracedOp:
         program, value = self._program, value_of_array(array)
-        stack = self._context.stack
+        stack = current_stack()
         if program.passes:
             stack = (
                 (*stack, *lines.beyond_here(program.layout.passes[0].weights.point.stack))
@@ -138,9 +138,8 @@ class Replay(Walker):
     def equation(self, equation: Any, inputs: Values) -> Values:
         outer = self._context
         if any(True for _ in private.inner_jaxprs(equation)):
-            is_jit = equation.primitive.name == "jit"
             self._context = _Context(
-                lines.stack_of(equation, outer.stack) if is_jit else outer.stack,
+                lines.stack_of(equation, outer.stack),
                 layer_of(equation, outer.layer),
                 outer.function or (function_of(equation) if private.is_library_call(equation) else ""),
                 outer.is_recomputed or private.is_recomputed(equation),

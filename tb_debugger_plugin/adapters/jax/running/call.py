@@ -9,7 +9,7 @@ from .. import private
 from ..analysis.program import Program
 from ..tracing.taps import Point
 from ..values import array_like, is_inexact, zeros_like
-from .numbers import Totals, gather
+from .numbers import Totals, gather, wait_for
 from .variants import Met, Result, Selection, sites_of, variant_of
 from .walker import Values, Walker
 
@@ -66,7 +66,7 @@ class Call:
         self.is_stale = False
         try:
             result = variant_of(self.program, selection).run(self.arguments)
-            result.numbers.block_until_ready()
+            self.program.wait_seconds = wait_for(result.numbers, self.program.wait_seconds)
         except Exception:
             self.run_untouched()
             raise

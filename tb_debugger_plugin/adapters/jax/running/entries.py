@@ -40,9 +40,9 @@ class Entries:
         untouched, call = partial(jitted, *args, **kwargs), None
         if jax.config.jax_disable_jit:
             return untouched()
-        traced = private.trace(jitted, args, kwargs)
+        traced, leaves = private.trace(jitted, args, kwargs)
         with self._agent.error_boundary:
-            call = Call(self._program_of(jitted, traced), traced.leaves, untouched, traced.out_tree)
+            call = Call(self._program_of(jitted, traced), leaves, untouched, traced.out_tree)
         return self._runner.run(call) if call else untouched()
 
     def _program_of(self, jitted: Any, traced: private.Traced) -> Program:
@@ -60,7 +60,7 @@ class Entries:
         )
         key = id(traced.jaxpr) if alike is None or alike.compilation == compilation else (id(traced.jaxpr), id(params))
         if key not in programs:
-            constants = [()] * (len(traced.leaves) - len(traced.argument_names))
+            constants = [()] * len(traced.constants)
             results = [parsed(each)[1:] for each in traced.jaxpr.jaxpr.debug_info.result_paths]
             signature = Signature(
                 [*constants, *map(parsed, traced.argument_names)], results, is_written_by_user(function)

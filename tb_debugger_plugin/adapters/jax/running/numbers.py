@@ -1,6 +1,7 @@
 """A checked call reduces its losses, gradients and new weights to five numbers, which are read back together."""
 
 import math
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from ....agent.contract import Update
 from ..analysis.program import Program
 from ..tracing.taps import Point
 from ..values import sum_of_squares
+
+_POLLED_SECONDS = 0.003
 
 
 class Totals(NamedTuple):
@@ -52,8 +55,19 @@ def gather(program: Program, totals: Totals, arguments: Sequence[Any], outputs: 
     return _gather(totals, [outputs[each] for each in program.scalars], weights, rate, scale)
 
 
+def wait_for(numbers: Any, usual_seconds: float) -> float:
+    """Gives how long it took. A short step is polled, since waking this thread again can take as long as the step."""
+    started = time.perf_counter()
+    while (
+        usual_seconds < _POLLED_SECONDS and not numbers.is_ready() and time.perf_counter() - started < _POLLED_SECONDS
+    ):
+        pass
+    numbers.block_until_ready()
+    return time.perf_counter() - started
+
+
 def read_numbers(program: Program, numbers: Any) -> Update:
-    """This is the one wait for the device. Finite values can overflow a sum, so a bad one only calls for a look."""
+    """Finite values can overflow a sum, so a bad one only calls for a look."""
     loss, squares, weights, rate, scale = np.asarray(numbers).tolist()
     scale = scale or 1.0
     return Update(
