@@ -6,7 +6,11 @@ import statistics
 from turns import STEADY, Worker, live_viewer, take_turns, tensorboard
 
 OURS = ["plain", "control", "idle", "nan", "spike", "check", "overnight", "live", "health"]
-PEERS = {"keras": ["check_numerics", "debugger_v2"], "torch": ["trace_ops", "detect_anomaly"], "jax": ["jax_debug_nans"]}
+PEERS = {
+    "keras": ["check_numerics", "debugger_v2"],
+    "torch": ["trace_ops", "detect_anomaly"],
+    "jax": ["jax_debug_nans"],
+}
 PEERS["jax_ahead"] = PEERS["jax"]  # This loop never reads its loss, so it runs ahead of the device.
 # Each has a breakpoint that is never reached: in a function that every layer's call runs, and in the running loop.
 LINES = {"line": ("torch/nn/modules/module.py", "return inner()"), "line_in_loop": ("models.py", "torch.autocast(")}

@@ -94,7 +94,8 @@ class Model(nn.Module):
         x = Root(name="root")(x)
         x = nn.Dense(5, use_bias=False, name="hidden")(x)  # hidden
         return nn.Dense(1, use_bias=False, name="head")(x * 2)
-params, optimizer = jax.device_put({"hidden": {"kernel": first}, "head": {"kernel": second}}), optax.sgd(0.001)
+params = jax.device_put({"hidden": {"kernel": first}, "head": {"kernel": second}})
+optimizer = optax.inject_hyperparams(optax.sgd)(0.001)
 @partial(jax.jit, donate_argnums=(0, 1))
 def train(params, state, x, y):
     loss, gradients = jax.value_and_grad(lambda p: ((Model().apply({"params": p}, x) - y) ** 2).mean())(params)
@@ -128,7 +129,7 @@ def train(model, optimizer, x, y):
     return loss
 rngs = nnx.Rngs(0)
 model = Model()
-optimizer = nnx.Optimizer(model, optax.sgd(0.001), wrt=nnx.Param)
+optimizer = nnx.Optimizer(model, optax.inject_hyperparams(optax.sgd)(0.001), wrt=nnx.Param)
 for step in range(steps):
     losses.append(float(train(model, optimizer, x[step % 6], y[step % 6])))
 print(json.dumps({"losses": losses[:6], "weight": model.hidden.kernel[...].tolist()}))
@@ -140,6 +141,7 @@ class Flavour:
     framework: str
     source: str
     weight: str = "hidden/kernel"
+    input: str = "input"  # This is its name in a saved stop's batch.
 
     def oriented(self, array):
         """As [inputs, outputs], whichever way the framework keeps a kernel."""
@@ -152,8 +154,8 @@ FLAVOURS = {
     "tf-eager": Flavour("tensorflow", DATA + KERAS_MODEL + TAPE.format("lambda f: f") + KERAS_END),
     "tf-xla": Flavour("tensorflow", DATA + KERAS_MODEL + TAPE.format("tf.function(jit_compile=True)") + KERAS_END),
     "keras-torch": Flavour("keras-torch", DATA + KERAS_MODEL + FIT.format("") + KERAS_END),
-    "linen": Flavour("jax", DATA + LINEN),
-    "nnx": Flavour("jax", DATA + NNX),
+    "linen": Flavour("jax", DATA + LINEN, input="x"),
+    "nnx": Flavour("jax", DATA + NNX, input="x"),
     "keras-jax": Flavour("jax", DATA + KERAS_MODEL + FIT.format("") + KERAS_END),
 }
 

@@ -16,6 +16,7 @@ import sys
 from harness import BIN, ENVIRONMENT
 
 _SERVER_MODULES = ["tensorboard.main", "tb_debugger_plugin.plugin", "tb_debugger_plugin.hosting.wiring"]
+_QUICK_COMPILING = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}  # The tests' models are tiny, so compiling is their cost.
 FRAMEWORKS = {
     "tensorflow": ("tensorflow", ["tensorflow", "keras"]),
     "torch": ("torch", ["torch", "torch._dynamo"]),
@@ -29,6 +30,7 @@ class WarmInterpreter:
     def __init__(self, framework, path):
         self._path = str(path)
         env = {**os.environ, **ENVIRONMENT, "KERAS_BACKEND": FRAMEWORKS[framework][0]}
+        env |= _QUICK_COMPILING if framework == "jax" else {}
         command = [sys.executable, __file__, framework, self._path]
         self._server = subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
         assert self._server.stdout.readline() == b"ready\n"

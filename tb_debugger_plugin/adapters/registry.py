@@ -3,6 +3,7 @@
 import importlib
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, Protocol, cast
@@ -73,6 +74,12 @@ def _is_supported(module: str) -> bool:
     return not _is_older(module, _FRAMEWORKS[module].oldest)
 
 
+def _too_old(module: str) -> str:
+    framework = _FRAMEWORKS[module]
+    needed = f"{framework.title} {'.'.join(map(str, framework.oldest))} or later"
+    return f"{framework.title} {_version(module)} is too old: the debugger needs {needed}."
+
+
 def _runs_on(module: str) -> str:
     """Names the module that computes this framework's tensors. Keras 2 has no backend but TensorFlow."""
     if module != "keras":
@@ -116,6 +123,7 @@ class Registry:
         self.refusals: dict[
             str, str
         ] = {}  # For each backend that is left alone, this has the reason as it was printed.
+        self._jax_refusal = ""
         self._agent, self._adapters = agent, adapters
         self._patches = {module: Patches() for module in (*_FRAMEWORKS, legacy_keras.MODULE)}
         callbacks = {module: partial(self._load, module) for module in _FRAMEWORKS}
@@ -130,16 +138,44 @@ class Registry:
             patches.undo()
 
     def _load(self, module: str) -> None:
-        framework = _FRAMEWORKS[module]
         with self._agent.error_boundary:
             if (backend := _runs_on(module)) in self.refusals:
                 return
-            if not _is_supported(module):
-                needed = f"{framework.title} {'.'.join(map(str, framework.oldest))} or later"
-                self._refuse(backend, f"{framework.title} {_version(module)} is too old: the debugger needs {needed}.")
-            elif adapter := _package(module).load(self._agent, self._patches[module], self.loaded):
-                self.loaded[module] = adapter
-                self._adapters.append(adapter)
+            if module == "jax":
+                self._load_jax()
+            elif backend == "jax" and self._jax_refusal:
+                self._refuse(backend, self._jax_refusal)
+            elif _is_supported(module):
+                self._add(module)
+            else:
+                self._refuse(backend, _too_old(module))
+
+    def _add(self, module: str) -> None:
+        if adapter := _package(module).load(self._agent, self._patches[module], self.loaded):
+            self.loaded[module] = adapter
+            self._adapters.append(adapter)
+
+    def _load_jax(self) -> None:
+        """TensorFlow imports any JAX that is installed, so one that cannot be hooked counts only once it trains."""
+        patches = self._patches["jax"]
+        try:
+            if _is_supported("jax"):
+                self._add("jax")
+                return
+            self._jax_refusal = _too_old("jax")
+        except (ImportError, AttributeError) as error:
+            self._jax_refusal = f"JAX {_version('jax')} has moved something that the debugger needs: {error}."
+        patches.undo()
+        patches = self._patches["jax"] = Patches()
+
+        def differentiated(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            patches.undo()
+            if "jax" not in self.refusals:
+                self._refuse("jax", self._jax_refusal)
+            return original(*args, **kwargs)
+
+        for name in ("grad", "value_and_grad"):
+            patches.wrap(sys.modules["jax"], name, differentiated)
 
     def _watch_legacy_keras(self) -> None:
         with self._agent.error_boundary:

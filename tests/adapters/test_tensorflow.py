@@ -200,10 +200,10 @@ def test_mirrored_replicas_each_show_their_shard_and_make_one_step(board, debug)
 
 
 def test_an_unsupported_backend_is_named_and_not_called_clean(spawn, script):
-    script("from types import SimpleNamespace\nbackend = SimpleNamespace(backend=lambda: 'jax')", name="keras.py")
+    script("from types import SimpleNamespace\nbackend = SimpleNamespace(backend=lambda: 'numpy')", name="keras.py")
     program = spawn(BIN / "tb-debugger", "check", script("import keras\nprint('trained')"))
     assert program.finish() == "trained\n"
-    assert "jax backend, which the debugger does not support" in program.stderr
+    assert "numpy backend, which the debugger does not support" in program.stderr
     assert "not checked in full" in program.stderr
 
 

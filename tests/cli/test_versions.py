@@ -86,6 +86,17 @@ def test_local_and_nightly_builds_are_checked(warm, script, framework, version, 
 
 
 @pytest.mark.parametrize("framework", ["tensorflow", "keras-torch"])
+def test_a_jax_that_cannot_be_hooked_is_a_gap_only_once_it_trains(warm, script, tmp_path):
+    launcher = "import jax, sys\n{}\nfrom tb_debugger_plugin import cli\nsys.exit(cli.main())"
+    old, moved = (script(launcher.format(each)) for each in ("jax.__version__ = '0.4.30'", "del jax._src.api.vjp"))
+    idle = warm("jax", old, *CHECK[1:], script("import jax; print(jax.numpy.ones(2).sum())"))
+    assert idle.finish(4) == "2.0\n" and not own_lines(idle, "JAX 0.4")
+    for path, found, needed in ((old, "JAX 0.4.30", "JAX 0.10 or later"), (moved, "has moved", "vjp")):
+        process = warm("jax", path, *CHECK[1:], script("import jax; jax.grad(abs); print(jax.jit(abs)(-1))"))
+        assert process.finish(4) == "1\n"
+        assert_is_one_gap(process, tmp_path, found, needed)
+
+
 def test_under_an_old_keras_its_backend_is_left_alone_so_that_a_routine_overflow_stops_nothing(
     warm, script, tmp_path, framework
 ):

@@ -62,6 +62,21 @@ for step in range(len(x) // 16):
     print(float(loss))
 print([each.tolist() for each in model.get_weights()])
 """
+LINEN = """
+import flax.linen as nn, jax, optax
+model, optimizer = nn.Sequential([nn.Dense(16), nn.tanh, nn.Dense(1)]), optax.inject_hyperparams(optax.sgd)(0.02, 0.1)
+@jax.jit(donate_argnums=(0, 1))
+def step(params, state, x, y):
+    loss, gradients = jax.value_and_grad(lambda params: ((model.apply(params, x) - y) ** 2).mean())(params)  # call
+    updates, state = optimizer.update(gradients, state)
+    return optax.apply_updates(params, updates), state, loss
+state = optimizer.init(params := model.init(jax.random.key(0), x))
+for at in range(len(x) // 16):
+    state.hyperparams["learning_rate"] = np.float32(rate_at(at))
+    params, state, loss = step(params, state, x[16 * at :][:16], y[16 * at :][:16])
+    print(loss)
+print([each.tolist() for each in jax.tree.leaves(params)])
+"""
 PLAIN_TORCH = TORCH.format(is_scaled=False, run="model")
 WAYS = {
     "torch": ("torch", PLAIN_TORCH),
@@ -71,6 +86,8 @@ WAYS = {
     "xla": ("tensorflow", KERAS + FIT.format(xla=True)),
     "eager": ("tensorflow", KERAS + EAGER),
     "keras-torch": ("keras-torch", KERAS + FIT.format(xla=False)),
+    "keras-jax": ("jax", KERAS + FIT.format(xla=True)),
+    "linen": ("jax", LINEN),
 }
 BAD_LABEL = "y[16 * 100 + 5] = 999"
 RATE_JUMP = "rate_at = lambda step: 40.0 if step == 99 else 0.02"
@@ -89,20 +106,20 @@ def test_one_bad_example_is_named_and_skipping_it_leaves_no_trace(checked, warm,
     assert (report["kind"], report["step"], report["weights_changed"]) == ("spike", 100, False)
     assert (spike["shape"], spike["measure"], spike["blame"]) == ("sudden", "loss", "data")
     assert spike["value"] == pytest.approx(999**2 / 16, rel=0.02) == report["recent"][-1]["loss"]
-    assert report["examples"] == [{"row": 5, "index": None if way == "eager" else 1605, "part": 0}]
+    assert report["examples"] == [{"row": 5, "index": None if way in ("eager", "linen") else 1605, "part": 0}]
     assert report["origin"]["source"].endswith("# call")
     assert "The learning rate is 0.02" in spike["updates"]
     assert "gradient norm" in run.text and "trained on past 1 fault" in run.text and not run.findings
     np.testing.assert_allclose(weights_in(run.printed), weights_in(without.finish()), rtol=1e-3, atol=1e-5)
 
 
-@pytest.mark.parametrize("way", ["torch", "fit", "eager", "keras-torch"])
+@pytest.mark.parametrize("way", ["torch", "fit", "eager", "keras-torch", "linen"])
 def test_after_a_jump_of_the_learning_rate_the_weights_are_blamed(checked, way):
     run = checked(WAYS[way][0], DATA, RATE_JUMP, WAYS[way][1], flags=SPIKE, status=3)
     spike = run.report["spike"]
     assert (run.report["step"], len(run.printed.splitlines())) == (100, 100)
     assert (spike["blame"], run.report["examples"]) == ("weights", [])
-    assert spike["tensor"] in ("0", "2", "3", "net/first", "net/norm", "net/last", "first", "norm", "last")
+    assert spike["tensor"].removeprefix("net/") in ("0", "2", "3", "first", "norm", "last", "layers_0", "layers_2")
     assert run.report["origin"]["layer"] == spike["tensor"]
     assert "jumped from 0.02 to 40 at step 99" in spike["updates"]
 

@@ -38,7 +38,7 @@ def test_a_saved_stop_holds_what_the_program_had(warm, script, tmp_path, name):
 
     given = rows[3]["input"].copy()
     given[2, 1] = -100
-    np.testing.assert_allclose(stop.batch["input"], given, rtol=1e-6)
+    np.testing.assert_allclose(stop.batch[flavour.input], given, rtol=1e-6)
     np.testing.assert_allclose(flavour.oriented(stop.tensors[flavour.weight]), rows[3]["weight"], rtol=1e-4)
     np.testing.assert_allclose(stop.tensors["hidden"][[0, 1, 3]], rows[3]["hidden"][[0, 1, 3]], rtol=1e-4)
     assert np.isnan(stop.tensors["hidden"][2]).all() and np.isnan(stop.tensors[f"{flavour.weight}.grad"]).any()

@@ -17,6 +17,7 @@ from .origins import finder
 from .origins.batches import Rows
 from .origins.checks import Checks, is_flawed
 from .restoring import settings_of
+from .running.eager import EagerGradients
 from .running.entries import Entries
 from .running.holdings import Holdings, Model
 from .running.runner import Runner
@@ -41,10 +42,10 @@ class JaxAdapter(Adapter):
         self._agent, self._patches = agent, patches
         self._holdings, self._checks = Holdings(), Checks(agent, self)
         runner = Runner(agent, self._holdings, self._checks)
-        self.backend, self.updates = JaxBackend(agent, runner.before_model), runner.updates
-        self._entries = entries = Entries(agent, runner)
+        self.backend, self.updates = JaxBackend(agent, runner.begin_evaluation), runner.updates
+        entries, self._eager = Entries(agent, runner), EagerGradients(agent, runner)
         watch_jit(patches, entries.call_jitted)
-        watch_gradients(agent, patches, entries.differentiate)
+        watch_gradients(agent, patches, self._eager.differentiate)
         entries.watch_loops(patches)
         taps.on_unseen.append(tell := partial(agent.cannot_see, "unseen gradient", _UNSEEN))
         patches.on_undo(partial(taps.on_unseen.remove, tell))
@@ -72,8 +73,9 @@ class JaxAdapter(Adapter):
         return self._holdings.state()
 
     def program_step(self, optimizer: object | None) -> int | None:
-        counter = self._holdings.array(optimizer.counter) if isinstance(optimizer, Model) else None
-        return None if counter is None else int(counter) // optimizer.calls_per_update  # type: ignore[union-attr]
+        if not isinstance(optimizer, Model) or (counter := self._holdings.array(optimizer.books.counter)) is None:
+            return None
+        return int(counter) // optimizer.books.calls_per_update
 
     def sample_ended(self, updated: Collection[str]) -> None:
         if self._holdings.has_lost_weights():
@@ -111,7 +113,7 @@ class JaxAdapter(Adapter):
         if private.is_eager():
             return False
         if not is_marking():
-            self._entries.has_requests = True
+            self._eager.has_requests = True
             if isinstance(tensor, private.Tracer):
                 self._watch_transformed(name, tensor)
             return isinstance(tensor, private.Tracer)
@@ -132,5 +134,5 @@ class JaxAdapter(Adapter):
     def defer(self, request: Literal["breakpoint", "step"]) -> bool:
         if is_deferred := is_marking():
             taps.tap(taps.Point(request, stack=lines.stack_here()))
-        self._entries.has_requests |= not private.is_eager()
+        self._eager.has_requests |= not private.is_eager()
         return is_deferred

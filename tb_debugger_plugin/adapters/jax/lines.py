@@ -46,7 +46,7 @@ def call_site(equation: Any) -> tuple[Hashable, list[str]]:
 
     An op and the ops of its derivative share that expression.
     """
-    functions = []
+    functions: list[str] = []
     for code, offset in private.frames_of(equation):
         if not (private.is_in_jax(code.co_filename) or is_own(code.co_filename)):
             return (code, offset), functions[::-1]

@@ -21,3 +21,12 @@ def leaves_with_paths(tree: Any) -> list[tuple[Path, Any]]:
 
 def named(path: Path) -> str:
     return "/".join(path)
+
+
+def numbered(word: str, count: int) -> list[Path]:
+    return [(f"{word}{place}",) for place in range(count)]
+
+
+def is_numbered(name: str) -> bool:
+    """Such an argument has no name that the user would know it by."""
+    return bool(re.fullmatch(r"argument\d+", name))

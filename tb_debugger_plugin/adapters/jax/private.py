@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -28,6 +28,7 @@ TRACES_FOR_JIT = "_trace_for_jit"
 LOOPS = (loops.scan_p, loops.while_p)
 PjitFunction = _jax.PjitFunction
 Tracer = core.Tracer
+compiled: Callable[[Callable[..., Any]], Callable[..., Any]] = jax.jit
 unit_cotangent = lax._one_vjp
 
 _Array, _REGISTRY = _jax.ArrayImpl, tree_util.tracing_registry
@@ -69,7 +70,7 @@ def trace(jitted: Any, args: Any, kwargs: Any) -> tuple[Traced, list[Any]]:
     return traced, traced.constants + leaves if traced.constants else leaves
 
 
-def _kind_of(leaf: Any) -> Hashable:
+def _kind_of(leaf: Any) -> object:
     if (key_data := getattr(leaf, "_base_array", None)) is not None:
         return leaf._impl, key_data.aval
     if type(leaf) is np.ndarray:
@@ -180,7 +181,7 @@ def body_of(equation: Any) -> Any:
 
 
 def inner_jaxprs(equation: Any) -> Iterator[Any]:
-    return iter(core.jaxprs_in_params(equation.params))
+    yield from core.jaxprs_in_params(equation.params)
 
 
 def opened(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
@@ -238,3 +239,23 @@ def whole_value(tracer: Any) -> Any:
         with core.eval_context():
             return jax.numpy.moveaxis(whole, tracer.batch_dim, 0) if tracer.batch_dim else whole
     return whole_value(getattr(tracer, "primal", None)) if isinstance(tracer, Tracer) else tracer
+
+
+def as_given(operand: Any) -> Any:
+    """JAX wraps a NumPy array anew for each op. This gives the program's own, if it has the same numbers."""
+    base = getattr(operand, "base", None) if isinstance(operand, np.ndarray) else None
+    is_same = type(base) is np.ndarray and (base.shape, base.dtype) == (operand.shape, operand.dtype)
+    return base if is_same and base.strides == operand.strides else operand  # type: ignore[union-attr]
+
+
+def with_own_lines(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """JAX places the ops of a custom derivative at the function's call. The result gives them their own lines."""
+
+    @functools.wraps(rule)
+    def placed(*args: Any, **kwargs: Any) -> Any:
+        with source_info_util.user_context(None):  # This puts the outer context back as it ends.
+            names = source_info_util.current_name_stack()
+            source_info_util._source_info_context.context = source_info_util.SourceInfo(None, names)
+            return rule(*args, **kwargs)
+
+    return placed

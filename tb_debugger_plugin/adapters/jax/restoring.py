@@ -95,5 +95,6 @@ def _misfit(stop: StoredStop, saved: Mapping[str, str], start: str, own: Mapping
             return f"the stop does not hold its {path}"
         kind, stored = jax.typeof(leaf), stop.tensors[name]
         if not is_key(kind.dtype) and (kind.dtype.name, kind.shape) != (stored.dtype, stored.shape):
-            return f"its {path} is {kind.dtype} {list(kind.shape)}, but the saved {name} is {stored.dtype} {list(stored.shape)}"
+            found = f"{kind.dtype} {list(kind.shape)}"
+            return f"its {path} is {found}, but the saved {name} is {stored.dtype} {list(stored.shape)}"
     return ""

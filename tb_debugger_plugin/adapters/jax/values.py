@@ -53,13 +53,13 @@ class DeviceValue(Value):
         return float(_distance(self.raw, 0 if minus is None else minus.raw))
 
 
-@jax.jit
+@private.compiled
 def _flaws(array: Any) -> Any:
     parts = jnp.stack([array.real, array.imag]) if jnp.iscomplexobj(array) else array
     return jnp.stack([test(parts).any() for test in (jnp.isnan, jnp.isposinf, jnp.isneginf)])
 
 
-@jax.jit
+@private.compiled
 def _distance(array: Any, other: Any) -> Any:
     return jnp.sqrt(sum_of_squares(array - other))
 

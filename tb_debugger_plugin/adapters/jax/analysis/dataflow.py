@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from .. import private
@@ -110,6 +111,7 @@ class Dataflow:
                     found.add(node)
         return found
 
+    @cached_property
     def first_readers(self) -> dict[Node, str]:
         """Gives for each input the layer in which an op first computes with it, in the order of those ops."""
         layers: dict[Node, str] = {}

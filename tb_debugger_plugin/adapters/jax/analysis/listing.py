@@ -8,6 +8,7 @@ from msgspec import structs
 from ....agent.attention import SUFFIX
 from ....agent.call_names import CallNames
 from ....schema.catalog import INPUT_SUFFIX, TensorInfo
+from ..paths import is_numbered
 from ..tracing.backend import described
 from ..tracing.taps import Point
 from .dataflow import Dataflow, Node, Site, ancestors
@@ -64,15 +65,15 @@ class Listing:
         self.layers: dict[Node, list[str]] = defaultdict(list)  # These have returned the node, innermost first.
         self._latest: dict[Node, str] = {}
         self._layout, self._device = layout, device
+        self.of_arguments = {each.name for each in layout.data if not is_numbered(each.name)} - layout.aliases
         stacks = {each.point.info.name: each.point.info.stack for each in sites if each.point.role == "tensor"}
         start = layout.passes[0].weights.point.stack if layout.passes else ()
-        for slot in (*layout.state, *(each for each in layout.data if each.name not in layout.aliases)):
+        for slot in (*layout.state, *(each for each in layout.data if each.name in self.of_arguments)):
             is_data = slot.kind in ("input", "labels")
             info = TensorInfo(slot.name, slot.kind, slot.kind, stack=stacks.get(slot.layer, start))
             node = flow.inputs[slot.place]
             self._add(structs.replace(info, layout="channels_last" if is_data else "kernel_out_last"), node)
             self._latest[node] = slot.name
-        self.of_arguments = {each.name for each in layout.data} - layout.aliases
         for site, name in self._calls(sites):
             self._add_site(site, name)
 
@@ -102,8 +103,8 @@ class Listing:
 
     def _add_site(self, site: Site, name: str) -> None:
         point, info = site.point, structs.replace(site.point.info, name=name)
-        if point.role == "gradients" and point.source:
-            for weight, node in zip(self._layout.weight_names[point.source], site.nodes, strict=True):
+        if point.role == "gradients":
+            for weight, node in zip(self._layout.weight_names[point], site.nodes, strict=True):
                 stack = self.infos[weight].stack if weight in self.infos else point.stack
                 gradient = TensorInfo(f"{weight}.grad", "weight_gradient", "gradient", stack=stack)
                 self._add(structs.replace(gradient, layout="kernel_out_last"), node)

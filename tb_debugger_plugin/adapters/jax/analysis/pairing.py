@@ -8,27 +8,24 @@ import numpy as np
 
 from ..paths import Path
 from .dataflow import CONVERSIONS, Dataflow, Node
+from .names import Signature
 
 _SELECTIONS = frozenset(["select_n", "join", "carry"])
 _SUMS = frozenset(["add", "add_any", "sub", "scatter-add"])
 _ELEMENTWISE = _SUMS | {"mul", "div", "neg", "max", "min", "clamp", "scatter", "dynamic_update_slice"}
 _MOST_NODES = 200
 _SMALLEST_SHARE = 0.5  # A weight that is multiplied by less than this is being decayed into a gradient or an average.
+_SHRUNK = 100  # An argument that is shrunk on its way is more likely what the state takes in than the state itself.
 _UNCHANGED = 1_000  # A result that is just the old weight comes last, since the function may return the new one too.
 
 
-def pair(
-    flow: Dataflow,
-    arguments: Sequence[Path],
-    results: Sequence[Path],
-    weights: Collection[int],
-    gradients: Collection[Node],
-) -> dict[int, int]:
+def pair(flow: Dataflow, signature: Signature, weights: Collection[int], gradients: Collection[Node]) -> dict[int, int]:
     """Gives the place of the result for the place of each argument that has one.
 
     An update changes state element by element, so a result belongs to the nearest argument along such ops. The rest,
     such as a random key, go by where their neighbours in the pytree have gone.
     """
+    arguments, results = signature.arguments, signature.results
     learnt, candidates = flow.descendants(gradients), []
     for result, node in enumerate(flow.outputs):
         for place, distance in _lineage(node, weights, gradients).items():
@@ -60,14 +57,15 @@ def _lineage(result: Node, weights: Collection[int], gradients: Collection[Node]
     found: dict[int, int] = {}
     order = itertools.count()
     # Each entry also says whether a weight would still be mostly itself on this way, and whether a sum lies on it.
-    queue, seen = [(0, next(order), result, True, False)], set()
+    queue = [(0, next(order), result, True, False)]
+    seen: set[tuple[Node, bool]] = set()
     while queue and len(seen) < _MOST_NODES:
         distance, _, node, keeps_weight, has_sum = heapq.heappop(queue)
         if (node, keeps_weight) in seen or node in gradients:
             continue
         seen.add((node, keeps_weight))
         if node.place is not None and _is_alike(node, result) and (keeps_weight or node.place not in weights):
-            found.setdefault(node.place, distance)
+            found.setdefault(node.place, distance + (0 if keeps_weight else _SHRUNK))
         if node.op in CONVERSIONS or node.op in _SELECTIONS or node.op in _ELEMENTWISE:
             keeps_weight &= node.op != "neg" and (node.op != "mul" or _keeps_size(node, has_sum))
             for parent in node.parents:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..tracing.taps import Point
-from .dataflow import LOOPS, Node, Site, ancestors
+from ..values import is_inexact
+from .dataflow import LOOPS, Site, ancestors
 
 
 class Pass(NamedTuple):
@@ -25,11 +26,16 @@ class Pass(NamedTuple):
         """Only Python can count the steps of such a loop or branch, and check each before the next."""
         return self.weights.inside("while", "cond") or self.is_a_step_in_a_loop
 
-    def scale(self) -> Node | None:
-        """Gives the scalar argument that the loss was last multiplied by, which is a loss scale if it is state."""
+    def arguments(self) -> set[int]:
+        """Gives the places of the arguments that its weights are, or are computed from."""
+        leading = ancestors(self.weights.nodes)
+        return {node.place for node in leading if node.place is not None and is_inexact(node.aval.dtype)}
+
+    def last_factor(self) -> int | None:
+        """Gives the place of the argument that the loss was multiplied by last of all, as it is by a loss scale."""
         product = self.loss.nodes[0].source()
-        factors = [each.source() for each in product.parents] if product.op == "mul" else []
-        return next((each for each in factors if each.place is not None), None)
+        factors = [each.source().place for each in product.parents] if product.op == "mul" else []
+        return next((each for each in factors if each is not None), None)
 
 
 def passes_among(sites: Sequence[Site]) -> list[Pass]:

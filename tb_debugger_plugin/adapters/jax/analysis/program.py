@@ -1,5 +1,6 @@
 """A program is one trace of a function, with all that is known about it."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,10 +12,12 @@ from ....agent.contract import MarkedLines
 from .. import private
 from ..tracing.taps import Point
 from ..values import device_of, is_inexact
-from .dataflow import Dataflow, Site, ancestors, has_taps
+from .bookkeeping import books_of
+from .dataflow import CONVERSIONS, Dataflow, Site, ancestors, has_taps
 from .habits import Habits
-from .layout import Known, Layout, Prefixer, Signature
+from .layout import Known, Layout, Slot
 from .listing import Listing, shown_sites
+from .names import Prefixer, Signature
 
 
 class Compilation(NamedTuple):
@@ -48,8 +51,9 @@ class Program:
         """It is called again for a bystander, if a later call says more about its arguments."""
         self.layout = Layout(self.flow, self.signature, known, prefixer)
         self.role, self.sorted_for = self.layout.role, known
+        self.books = books_of(self.flow, self.layout)
         self.sites = shown_sites(self.flow, self.layout)
-        self.listing = Listing(self.flow, self.layout, self.sites, device_of(None))
+        self.listing = Listing(self.flow, self.layout, [] if self.role == "loop" else self.sites, device_of(None))
         self.roles = {each.point.role for each in self.sites}
         self.passes = sum(each.weights.repeats for each in self.layout.passes)
         slots = [each for each in self.layout.state if each.kind == "weight"]
@@ -76,10 +80,6 @@ class Program:
     def habits(self) -> Habits:
         return Habits(self.flow, self.layout, self.listing)
 
-    @cached_property
-    def of_passes(self) -> list[Site]:
-        return [site for each in self.layout.passes for site in each]
-
     def _scalars(self) -> list[int]:
         """These results of an evaluation are its losses and metrics, unless it names its loss."""
         is_named = any(each.point.info.kind == "loss" for each in self.sites)
@@ -91,23 +91,35 @@ class Program:
     def has_own_norm(self) -> bool:
         """The norm of a sum of gradients, over micro-batches or examples, is not known from the norms of its parts."""
         passes = self.layout.passes
-        names = [name for each in passes for name in self.layout.weight_names[each.weights.point]]
+        names = [name for each in passes for name in self.layout.weight_names[each.gradients.point]]
         return len(set(names)) == len(names) and all(
             each.weights.repeats == 1 and not each.loss.nodes[0].aval.shape for each in passes
         )
 
     @cached_property
-    def connected(self) -> dict[Point, list[bool]]:
+    def connected(self) -> list[bool]:
         """JAX gives zeros for the gradient of a weight that is cut off from the loss. Those come from no argument."""
         computed = self.flow.descendants(self.flow.inputs)
-        sites = (each.gradients for each in self.layout.passes)
-        return {site.point: [node in computed for node in site.nodes] for site in sites}
+        return [node in computed for each in self.layout.passes for node in each.gradients.nodes]
 
     @cached_property
     def gradient_results(self) -> list[int]:
-        """These results of a gradient's call carry the gradients on to the update."""
-        learnt = self.flow.descendants(node for each in self.layout.passes for node in each.gradients.nodes)
-        return [at for at, node in enumerate(self.flow.outputs) if node in learnt and is_inexact(node.aval.dtype)]
+        """These results carry gradients on to an update that is made elsewhere."""
+        if self.role in ("step", "update"):
+            return []
+        flow, state = self.flow, set(self.layout.pairs.values())
+        learnt = flow.descendants([node for each in self.layout.passes for node in each.gradients.nodes] or flow.inputs)
+        results = ((at, node) for at, node in enumerate(flow.outputs) if node in learnt and at not in state)
+        return [at for at, node in results if is_inexact(node.aval.dtype)]
+
+    @cached_property
+    def batch(self) -> list[Slot]:
+        """An argument that is only ever indexed is a whole data set, from which the function picks its own batch."""
+        readers: dict[int | None, set[bool]] = defaultdict(set)
+        for step in (each for each in self.flow.steps if each.outputs and each.outputs[0].op not in CONVERSIONS):
+            for number, node in enumerate(step.outputs[0].parents):
+                readers[node.source().place].add(not number and step.outputs[0].op in ("gather", "dynamic_slice"))
+        return [each for each in self.layout.data if readers[each.place] != {True}]
 
     @cached_property
     def forward(self) -> set[int]:

@@ -28,21 +28,12 @@ class Rows:
     def __init__(self, call: Call, moment: Moment, part: int = 0) -> None:
         """`part` is the pass of the call. A loop over micro-batches may take each from the arguments' first axis."""
         self._call, self._moment, program = call, moment, call.program
-        shapes = {each: shape for each in program.layout.data if (shape := _shape_by_rows(call.arguments[each.place]))}
+        shapes = {each: shape for each in program.batch if (shape := _shape_by_rows(call.arguments[each.place]))}
         turns = program.layout.passes[0].weights.repeats if program.passes else 1
         is_stacked = turns > 1 and bool(shapes) and all(each[0] == turns and each[1:] for each in shapes.values())
         self._turn: tuple[int, ...] = (part % turns,) if is_stacked else ()
         sizes = Counter(each[len(self._turn)] for each in shapes.values())
-        # Where a call is given all the data and the indices of its batch, the shorter of the two is the batch.
         self.size = min(sizes, key=lambda size: (size not in self._given_to_model(), -sizes[size], size), default=0)
-        if len(sizes) > 1 and (
-            indices := [
-                each[0]
-                for slot, each in shapes.items()
-                if len(each) == 1 and each[0] == min(sizes) and _are_indices(call.arguments[slot.place], max(sizes))
-            ]
-        ):
-            self.size = indices[0]
         self._slots = [each for each, shape in shapes.items() if shape[len(self._turn)] == self.size]
 
     def _given_to_model(self) -> set[int]:
@@ -59,7 +50,7 @@ class Rows:
 
     def batch(self) -> Batch | None:
         call, layout = self._call, self._call.program.layout
-        tensors = {each.name: value_of_array(call.arguments[each.place]) for each in layout.data}
+        tensors = {each.name: value_of_array(call.arguments[each.place]) for each in call.program.batch}
         tensors |= {each.name: tensors[each.name].take(self._turn[0], 0) for each in self._slots if self._turn}
         generators = {name: value_of_array(call.arguments[at]).numpy() for name, at in layout.generators.items()}
         return Batch(tensors, self._moment, generators) if tensors else None
@@ -103,10 +94,3 @@ def _shape_by_rows(array: Any) -> tuple[int, ...]:
     kind = jax.typeof(array)
     is_a_key = is_key(kind.dtype) or (kind.dtype == np.uint32 and kind.shape[-1:] == (2,))
     return () if is_a_key else tuple(kind.shape)
-
-
-def _are_indices(array: Any, count: int) -> bool:
-    numbers = value_of_array(array).numpy()
-    return bool(
-        numbers.dtype.kind in "iu" and numbers.size and numbers.min() >= 0 and len(numbers) <= numbers.max() < count
-    )

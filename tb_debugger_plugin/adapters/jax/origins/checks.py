@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import jax
-
 from ....agent.contract import Adapter, Agent, Suspect, Update
+from .. import private
 from ..running.call import Call
 from ..running.holdings import Model
 from ..running.numbers import read_numbers
@@ -35,7 +34,7 @@ class _Verdict:
         self.is_kept = keep_update
 
 
-@jax.jit
+@private.compiled
 def _total(arrays: Sequence[Any]) -> Any:
     return sum(map(sum_of_squares, arrays))
 
@@ -69,14 +68,14 @@ class Checks:
         return result
 
     def _judge(self, call: Call, result: Result, update: Update) -> None:
-        agent, program, scale = self._agent, call.program, call.program.layout.scale
+        agent, program, scale = self._agent, call.program, call.program.books.scale
         events = result.events or call.run_again(program.checked_points).events
         losses, gradients = list[Suspect](), list[Suspect]()
         for met in (each for each, _ in unrolled(events) if each.point in program.checked_points):
             if met.point.info.kind == "loss":
                 losses.append(Suspect("loss", "loss", Evidence(met.values[0], call, met.point)))
-            elif met.point.role == "gradients" and met.point.source:
-                named = enumerate(zip(program.layout.weight_names[met.point.source], met.values, strict=True))
+            elif met.point.role == "gradients":
+                named = enumerate(zip(program.layout.weight_names[met.point], met.values, strict=True))
                 gradients += [
                     Suspect("gradient", f"{name}.grad", Evidence(each, call, met.point, at))
                     for at, (name, each) in named

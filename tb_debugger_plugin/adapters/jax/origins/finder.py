@@ -1,7 +1,6 @@
 """This gives the agent the account of a fault: its origin, its tensors, its batch and its examples."""
 
 import math
-from collections.abc import Callable
 from typing import Any, Literal
 
 from msgspec import structs
@@ -66,7 +65,7 @@ def _tensors_of(replay: Replay, part: int, moment: Moment) -> list[tuple[str, Va
 
 def _differs(call: Call, replay: Replay) -> bool:
     first = call.loss
-    if first is None or call.program.layout.scale is not None or not call.program.passes:
+    if first is None or call.program.books.scale is not None or not call.program.passes:
         return False
     return math.isfinite(first) and not math.isclose(first, replay.loss, rel_tol=_CLOSE_ENOUGH, abs_tol=1e-6)
 

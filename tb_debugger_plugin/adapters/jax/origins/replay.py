@@ -123,8 +123,8 @@ class Replay(Walker):
         return values
 
     def _keep(self, point: Point, values: Values) -> None:
-        if point.role == "gradients" and point.source:
-            names = [f"{each}.grad" for each in self._program.layout.weight_names[point.source]]
+        if point.role == "gradients":
+            names = [f"{each}.grad" for each in self._program.layout.weight_names[point]]
         else:
             names = [self._namer.name(point)] if point.info.name and not point.derive else []
         for name, array in zip(names, values, strict=False):

@@ -1,7 +1,7 @@
 """This is one call of a program, from its arguments to what it returns."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import jax
 
@@ -9,9 +9,12 @@ from .. import private
 from ..analysis.program import Program
 from ..tracing.taps import Point
 from ..values import array_like, is_inexact, zeros_like
-from .numbers import Totals, gather, wait_for
-from .variants import Met, Result, Selection, sites_of, variant_of
+from .numbers import NO_TOTALS, gather, wait_for
+from .variants import Met, Result, Selection, Turns, sites_of, variant_of
 from .walker import Values, Walker
+
+_T = TypeVar("_T")
+_ONLY_NUMBERS = Selection()
 
 
 class ProgramsOwnError(BaseException):
@@ -21,8 +24,10 @@ class ProgramsOwnError(BaseException):
 class Call:
     """It is also the `contract.Rollback` of its update, which is easy: nothing is applied until the call returns."""
 
-    def __init__(self, program: Program, arguments: Values, untouched: Callable[[], Any], structure: Any) -> None:
-        """`untouched` makes the call as the program has asked for it, and `structure` is that of what it gives."""
+    def __init__(
+        self, program: Program, arguments: Values, untouched: Callable[[], Any], structure: Any = None
+    ) -> None:
+        """`untouched` makes the call as the program asked for it, and gives a list or a pytree of `structure`."""
         self.program, self.arguments = program, arguments
         self.outputs: Values | None = None
         self.is_edited = False
@@ -48,50 +53,70 @@ class Call:
         assert self.outputs is not None
         self.outputs[place], self._returned = array_like(self.outputs[place], numbers), None
 
-    def run_untouched(self) -> None:
+    def run_untouched(self, waits: bool = False) -> None:
         try:
-            self._returned = self._untouched()
+            returned = self._untouched()
+            if waits:
+                jax.block_until_ready(returned)
         except Exception as error:
             raise ProgramsOwnError(error) from None
-        self.outputs = jax.tree.leaves(self._returned)
+        self.has_returned(returned)
+
+    def has_returned(self, returned: Any) -> None:
+        self._returned, self.outputs = returned, jax.tree.leaves(returned)
 
     def returned(self) -> Any:
         """This works whatever has become of the debugger."""
         if self.outputs is None:
             return self._untouched()
-        return self._structure.unflatten(self.outputs) if self._returned is None else self._returned
+        if self._returned is not None:
+            return self._returned
+        return self.outputs if self._structure is None else self._structure.unflatten(self.outputs)
 
-    def run_variant(self, selection: Selection) -> Result:
-        """If a variant fails, the program's own function shows whose error it is."""
+    def start(self, selection: Selection) -> Result:
         self.is_stale = False
-        try:
-            result = variant_of(self.program, selection).run(self.arguments)
-            self.program.wait_seconds = wait_for(result.numbers, self.program.wait_seconds)
-        except Exception:
-            self.run_untouched()
-            raise
-        return result
+        return self._guarded(lambda: variant_of(self.program, selection).run(self.arguments))
 
-    def result_of_tape(self) -> Result:
+    def start_checked(self) -> Result:
         """Eager code has run already, and its loss and gradients are among its results."""
-        program, outputs, totals = self.program, self._untouched(), Totals()
+        program = self.program
+        if program.compilation:
+            return self.start(_ONLY_NUMBERS)
+        outputs, totals = self._untouched(), NO_TOTALS
         values = dict(zip(program.flow.outputs, outputs, strict=True))
         for site in program.layout.passes[-1][1:]:
-            totals = totals.plus(site.point, [values[node] for node in site.nodes])
+            totals = totals.plus(program, site.point, [values[node] for node in site.nodes])
         return Result(gather(program, totals, self.arguments, outputs), lambda _: outputs)
+
+    def wait_for(self, result: Result) -> None:
+        self.program.wait_seconds = self._guarded(lambda: wait_for(result.numbers, self.program.wait_seconds))
+
+    def sample(self, selection: Selection) -> Sequence[Met | Turns]:
+        if self.program.compilation:
+            return self._guarded(lambda: jax.block_until_ready(self.start(selection).events))  # type: ignore[no-any-return]
+        return self.run_again(selection.points).events
+
+    def _guarded(self, run: Callable[[], _T]) -> _T:
+        """If a variant fails, the program's own function shows whose error it is."""
+        try:
+            return run()
+        except Exception:
+            if self.outputs is None:
+                self.run_untouched(waits=True)
+            raise
 
     def run_again(self, points: frozenset[Point] = frozenset(), arguments: Values | None = None) -> Result:
         """It leaves no trace, and may be given other arguments."""
         program, arguments = self.program, self.arguments if arguments is None else arguments
         if program.compilation:
-            return variant_of(program, Selection(points, is_silent=bool(program.jaxpr.effects))).run(arguments)
+            return variant_of(program, Selection(points, bool(program.jaxpr.effects))).run(arguments)
         gatherer = Gatherer(program, points, is_silent=True)
         return gatherer.result(arguments)
 
     def without_update(self, outputs: Values) -> Values:
         """Counters and keys move on, so the next batch is not drawn or dropped out as this one was."""
         program, outputs = self.program, list(outputs)
-        for result in program.gradient_results if program.role == "gradient" else ():
+        for result in program.gradient_results:
             outputs[result] = zeros_like(outputs[result])
         for place, result in program.layout.pairs.items():
             if is_inexact(outputs[result].dtype):
@@ -105,16 +130,13 @@ class Gatherer(Walker):
     def __init__(self, program: Program, points: frozenset[Point], is_silent: bool) -> None:
         super().__init__(sites_of(program, points), is_silent)
         self._program, self._wanted = program, points
-        self._totals, self._events = Totals(), list[Met]()
+        self._totals, self._events = NO_TOTALS, list[Met]()
 
     def meet(self, point: Point, values: Values) -> Values:
-        self._totals = self._totals.plus(point, values)
-        self.note(point, values)
-        return values
-
-    def note(self, point: Point, values: Values) -> None:
+        self._totals = self._totals.plus(self._program, point, values)
         if point in self._wanted:
-            self._events.append(Met(values, point, True))
+            self._events.append(Met(values, point))
+        return values
 
     def result(self, arguments: Values) -> Result:
         outputs = placed(self._program, self.run(self._program.jaxpr, arguments))

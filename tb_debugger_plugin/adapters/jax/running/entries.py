@@ -1,4 +1,4 @@
-"""These are the ways into JAX that become calls: a jitted function, an eager loop, an eager gradient."""
+"""This makes a call of each use of a jitted function, and of each loop that is run outside one."""
 
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -11,12 +11,10 @@ from ...identity import IdentityMap
 from ...patches import Patches
 from .. import private
 from ..analysis.dataflow import has_taps
-from ..analysis.layout import Signature
+from ..analysis.names import Signature
 from ..analysis.program import Compilation, Program
-from ..paths import parsed
-from ..tracing.gradients import Differentiation
+from ..paths import numbered, parsed
 from ..tracing.jitted import is_written_by_user
-from ..tracing.tape import Tape
 from ..tracing.taps import sight
 from .call import Call
 from .holdings import Model
@@ -29,21 +27,40 @@ class Entries:
     """A trace is read once. What is known of it goes when its function does."""
 
     def __init__(self, agent: Agent, runner: Runner) -> None:
-        self.has_requests = False  # Eager code has called `tbdbg` under a gradient, so that is always taped.
         self._agent, self._runner = agent, runner
         self._programs: IdentityMap[dict[Hashable, Program]] = IdentityMap()
+        self._usual: IdentityMap[Model | None] = IdentityMap()  # Every call of the function has been a step of this.
         self._loops: dict[Hashable, Program] = {}
-        # An eager gradient's model is known by its weights' paths and shapes. It comes with their order in the model.
-        self._eager: dict[Hashable, tuple[Model, list[int]]] = {}
 
     def call_jitted(self, jitted: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        untouched, call = partial(jitted, *args, **kwargs), None
+        """A function that has only ever made steps is started at once, and what the call was is looked up meanwhile."""
+        agent, untouched, call = self._agent, partial(jitted, *args, **kwargs), None
         if jax.config.jax_disable_jit:
             return untouched()
+        usual = self._usual.get(jitted) if agent.demand.is_quiet else None
+        if usual:
+            with agent.error_boundary:
+                self._runner.begin_ahead(usual)
+        has_run = bool(usual) and agent.demand.is_quiet and not agent.demand.decider.on_lines
+        with sight:
+            returned = untouched() if has_run else None
         traced, leaves = private.trace(jitted, args, kwargs)
-        with self._agent.error_boundary:
+        with agent.error_boundary:
             call = Call(self._program_of(jitted, traced), leaves, untouched, traced.out_tree)
-        return self._runner.run(call) if call else untouched()
+            call.has_begun = bool(usual)
+            if has_run:
+                call.has_returned(returned)
+        if call is None:
+            return returned if has_run else untouched()
+        returned = self._runner.run(call)
+        if not usual or call.program.model is not usual:
+            self._note_usual(jitted, call.program)
+        return returned
+
+    def _note_usual(self, jitted: Any, program: Program) -> None:
+        is_plain = program.model and program.role == "step" and "breakpoint" not in program.roles
+        if id(jitted) not in self._usual.entries or self._usual.get(jitted) is not program.model:
+            self._usual[jitted] = program.model if is_plain and id(jitted) not in self._usual.entries else None
 
     def _program_of(self, jitted: Any, traced: private.Traced) -> Program:
         function, params = private.function_of(jitted), traced.params
@@ -77,69 +94,17 @@ class Entries:
         """A loop that a walker or a tape runs is part of a call already."""
         untouched, call = partial(impl, *arguments, **params), None
         with self._agent.error_boundary:
-            if not sight.is_clear and has_taps(body := params.get("body_jaxpr") or params["jaxpr"]):
+            if not sight.depth and has_taps(body := params.get("body_jaxpr") or params["jaxpr"]):
                 key = id(body), params.get("length"), params.get("reverse"), id(params.get("cond_jaxpr"))
                 if key not in self._loops:
                     jaxpr = jax.make_jaxpr(partial(primitive.bind, **params))(*arguments)
-                    paths = (
-                        [(f"{word}{place}",) for place in range(len(each))]
-                        for word, each in (("argument", arguments), ("result", jaxpr.out_avals))
+                    signature = Signature(
+                        numbered("argument", len(arguments)), numbered("result", len(jaxpr.out_avals))
                     )
-                    _add(self._loops, key, Program(primitive.name, jaxpr, Signature(*paths), Compilation()))
+                    _add(self._loops, key, Program(primitive.name, jaxpr, signature, Compilation()))
                 program = self._loops[key]
-                call = Call(program, list(arguments), untouched, jax.tree.structure([0] * len(program.jaxpr.out_avals)))
+                call = Call(program, list(arguments), untouched)
         return self._runner.run(call) if call else untouched()
-
-    def differentiate(self, asked: Differentiation) -> Any:
-        agent, runner, weights = self._agent, self._runner, list(asked.weights.values())
-        key, known = tuple((name, jax.typeof(each).shape) for name, each in asked.weights.items()), None
-        with agent.error_boundary:
-            if known := self._eager.get(key):
-                runner.begin_ahead(known[0], [weights[place] for place in known[1]])
-        demand = agent.demand
-        if known and not (demand.records or demand.looks or self.has_requests):
-            computed = asked.compute(False)
-            with agent.error_boundary:
-                runner.end_unwatched(known[0])
-            return computed
-        tape = Tape()
-        for each in weights:
-            tape.add_input(each)
-        was_clear, sight.is_clear = sight.is_clear, True
-        try:
-            with tape.recording():
-                computed = asked.compute(True)
-        finally:
-            sight.is_clear = was_clear
-        call = None
-        with agent.error_boundary:
-            call = _call_of(tape, computed, has_begun=known is not None)
-        if call is None:
-            return computed
-        returned = runner.run(call)
-        if call.program.is_sorted and call.program.passes:
-            places = {id(each): place for place, each in enumerate(weights)}
-            self._eager[key] = (
-                call.program.model,
-                [places[id(call.arguments[each.place])] for each in call.program.layout.weights],
-            )
-        leaves, structure = jax.tree.flatten(computed)
-        arrays = iter(returned)
-        return structure.unflatten([next(arrays) if isinstance(each, jax.Array) else each for each in leaves])
-
-
-def _call_of(tape: Tape, computed: Any, has_begun: bool) -> Call:
-    outputs = [each for each in jax.tree.leaves(computed) if isinstance(each, jax.Array)]
-    jaxpr = tape.jaxpr(outputs)
-    signature = Signature(
-        [(f"argument{place}",) for place in range(len(tape.arguments))],
-        [(f"result{place}",) for place in range(len(outputs))],
-    )
-    call = Call(
-        Program("grad", jaxpr, signature, None), tape.arguments, lambda: outputs, jax.tree.structure([0] * len(outputs))
-    )
-    call.has_begun = has_begun
-    return call
 
 
 def _add(programs: dict[Hashable, Program], key: Hashable, program: Program) -> None:

@@ -1,7 +1,7 @@
 """JAX has no model object to ask. This follows the state from the results of one call to the arguments of the next."""
 
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +10,8 @@ import numpy as np
 from ....agent.values import State, Value
 from ....tensors.dtypes import Array
 from ...identity import free_name
-from ..analysis.layout import Layout, Slot
+from ..analysis.bookkeeping import Books
+from ..analysis.layout import Slot
 from ..values import is_gone, value_of_array
 from .call import Call
 
@@ -26,17 +27,11 @@ class Model:
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
         self.weights: list[Callable[[], Any]] = []  # These are weak references to the arrays that they are now.
-        self.counter = ""  # This state counts the calls that have updated it, or that have added up its gradients.
-        self.calls_per_update = 1
+        self.books = Books()  # These are of the function that updates it.
         self.is_fused = False  # One call computes its gradients and applies them.
         self.awaits_update = False
         self.is_dropping = False  # The update that it awaits is to be skipped.
         self.steps_in_a_row = 0  # So many calls have each been given the weights that the one before returned.
-
-    def is_updated_by(self, layout: Layout) -> None:
-        self.is_fused, self.counter = layout.role == "step", layout.counter
-        is_counting_calls = layout.period is not None and not layout.counter.endswith("gradient_step")
-        self.calls_per_update = layout.period[1] if layout.period and is_counting_calls else 1
 
     def has(self, weights: Sequence[Any]) -> bool:
         """A NumPy array may have been changed in place, so it never counts as the same."""
@@ -71,24 +66,38 @@ class Holdings:
         self._pinned: Sequence[Any] = ()
         self._index: dict[str, tuple[Slot, Callable[[], Any], bool]] | None = None
 
-    def prefix_for(self, shapes: Mapping[str, tuple[int, ...]], hint: str) -> str:
+    def prefix_for(self, shapes: Mapping[str, tuple[int, ...]], out: Collection[str], word: str) -> str:
         """Another model's weights get a prefix if their paths are taken, as `Dense_0/kernel` so often is."""
 
         def is_taken(prefix: str) -> bool:
-            return any(self._shapes.get(prefix + name, shape) != shape for name, shape in shapes.items())
+            return any(
+                prefix + name in out or self._shapes.get(prefix + name, shape) != shape
+                for name, shape in shapes.items()
+            )
 
         prefix = ""
-        if is_taken(""):
-            prefix = free_name(hint or "model", lambda name: name == "model" or is_taken(f"{name}/")) + "/"
+        if word or is_taken(""):
+            prefix = free_name(word or "model", lambda name: name == "model" or is_taken(f"{name}/")) + "/"
         self._shapes.update({prefix + name: shape for name, shape in shapes.items()})
         return prefix
 
-    def enter(self, call: Call | None) -> None:
-        self.call, self._index = call, None
+    def weights_among(self, arguments: Sequence[Any]) -> tuple[Model | None, dict[int, str]]:
+        """Gives the model whose weights a call is given, and their names by their places."""
+        places = {id(each): place for place, each in enumerate(arguments)} if self.models else {}
+        for model in sorted(self.models.values(), key=lambda each: not each.awaits_update):
+            held = zip(model.names, (each() for each in model.weights), strict=False)
+            if found := {places[id(array)]: name for name, array in held if array is not None and id(array) in places}:
+                return model, found
+        return None, {}
 
-    def leave(self, call: Call, pins: bool) -> None:
+    def enter(self, call: Call) -> Call | None:
+        """Gives the call that this one is inside, if there is one."""
+        outer, self.call, self._index = self.call, call, None
+        return outer
+
+    def leave(self, call: Call, outer: Call | None, pins: bool) -> None:
         """With `pins`, the arrays stay until the next call, since Live or Health will read them as the step ends."""
-        program, self.call = call.program, None
+        program, self.call = call.program, outer
         if slots := program.layout.state:
             arrays = [self._array(call, each) for each in slots]
             self.hold(program.model, program.role, slots, arrays, pins)
@@ -120,7 +129,7 @@ class Holdings:
             index: dict[str, tuple[Slot, Callable[[], Any], bool]] = {}
             groups = [(role, each.slots, each.references, False) for (_, role), each in self._held.items()]
             if call := self.call:
-                slots = call.program.layout.state
+                slots: Sequence[Slot] = call.program.layout.state
                 groups.append((call.program.role, slots, [partial(self._array, call, each) for each in slots], True))
             for role, slots, references, is_running in groups:
                 for slot, reference in zip(slots, references, strict=True):

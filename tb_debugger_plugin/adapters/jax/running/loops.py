@@ -3,11 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
-from .. import private
-from ..analysis.dataflow import Dataflow
-from ..analysis.layout import Signature
+from ....agent.contract import Agent
+from .. import lines, private
+from ..tracing.backend import described
+from ..tracing.taps import Point
+from ..values import device_of, value_of_array
+from ..analysis.dataflow import LOOPS, Dataflow
+from ..analysis.names import Signature
 from ..analysis.passes import passes_among
 from ..analysis.program import Compilation, Program
+from ..paths import numbered
 from .call import placed
 from .walker import Values, Walker
 
@@ -19,8 +24,8 @@ def body_of(outer: Program, equation: Any, jaxpr: Any) -> Program:
         fixed = params.get("num_consts", params.get("body_nconsts", 0))
         carried = params.get("num_carry", len(jaxpr.out_avals)) if equation.primitive.name != "cond" else 0
         carry = [("carry", str(place)) for place in range(carried)]
-        given = [(f"argument{place}",) for place in range(len(jaxpr.in_avals))]
-        results = [(f"result{place}",) for place in range(carried, len(jaxpr.out_avals))]
+        given = numbered("argument", len(jaxpr.in_avals))
+        results = numbered("result", len(jaxpr.out_avals) - carried)
         signature = Signature([*given[:fixed], *carry, *given[fixed + carried :]], [*carry, *results])
         outer.bodies[id(jaxpr)] = Program(outer.name, jaxpr, signature, Compilation())
     return outer.bodies[id(jaxpr)]
@@ -39,9 +44,24 @@ def first_body(outer: Program) -> tuple[Program, int]:
 class StepByStep(Walker):
     """The ops around the steps run eagerly, and each step is a compiled call of its own."""
 
-    def __init__(self, program: Program, run_body: Callable[[Program, Values], Values]) -> None:
-        super().__init__(each.weights for each in program.layout.passes if each.is_for_the_host)
-        self._program, self._run_body = program, run_body
+    def __init__(self, agent: Agent, program: Program, run_body: Callable[[Program, Values], Values]) -> None:
+        steps = [each.weights for each in program.layout.passes if each.is_for_the_host]
+        requests = [each for each in program.sites if each.point.is_a_request and not each.inside(*LOOPS, "cond")]
+        super().__init__([*steps, *requests])
+        self._agent, self._program, self._run_body = agent, program, run_body
+
+    def meet(self, point: Point, values: Values) -> Values:
+        """Around the steps only `tbdbg`'s own calls are reported."""
+        agent, traced = self._agent, lines.beyond_here(point.stack)
+        if point.role == "breakpoint":
+            agent.break_here(traced)
+        elif point.role == "step":
+            agent.request_step()
+        else:
+            agent.before_watch(point.info.name)
+            agent.listing.declare(described(point.info, values[0], device_of(values[0])))
+            agent.tensor_computed(point.info.name, value_of_array(values[0]), traced=traced)
+        return values
 
     def body(self, equation: Any, jaxpr: Any, inputs: Values) -> Values:
         return self._run_body(body_of(self._program, equation, jaxpr), inputs)

@@ -5,18 +5,17 @@ from ....agent.demand import Demand
 from ....tensors.limits import MIB
 from ..analysis.dataflow import Site
 from ..analysis.marked_lines import line_sites
-from ..analysis.program import Program
 from ..tracing.taps import Point
 from ..values import bytes_of
 from .call import Call, placed
-from .numbers import Totals, gather
+from .numbers import NO_TOTALS, gather
 from .teller import Teller
 from .variants import Result, Selection, unrolled
 from .walker import Values, Walker
 
 _RETURNED_BYTES = 512 * MIB
 _ALWAYS = ("weights", "loss", "gradients", "breakpoint")
-_UNSEEN = "Live and Health see the tensors inside `while_loop` and `cond` only while a breakpoint is set."
+_UNSEEN = "Live sees the tensors inside `while_loop` and `cond` only while a breakpoint is set."
 
 
 class _Edited(Exception):
@@ -29,14 +28,14 @@ class _Stepper(Walker):
     def __init__(self, call: Call, teller: Teller, sites: list[Site], has_run: bool) -> None:
         super().__init__(sites, has_run or teller.is_catching_up)
         self._call, self._teller, self._has_run = call, teller, has_run
-        self._arguments, self._totals = list(call.arguments), Totals()
+        self._arguments, self._totals = list(call.arguments), NO_TOTALS
 
     def meet(self, point: Point, values: Values) -> Values:
         values = self._teller.meet(point, values)
         self.is_silent = self._has_run or self._teller.is_catching_up
         if self._call.is_stale and any(map(lambda old, new: old is not new, self._arguments, self._call.arguments)):
             raise _Edited
-        self._totals = self._totals.plus(point, values)
+        self._totals = self._totals.plus(self._call.program, point, values)
         return values
 
     def result(self) -> Result:
@@ -67,22 +66,18 @@ class Narration:
         is_hidden = any(each.inside("while", "cond") for each in program.sites if each.point in selection.points)
         if self._has_run or self._lines or (is_hidden and self._may_pause(demand)):
             return self.walk()
-        if is_hidden and demand.has_views:
+        if is_hidden and demand.live:
             agent.listing.notice("control flow", _UNSEEN)
-        result, self._has_run = call.run_variant(selection), True
+        result, self._has_run = call.start(selection), True
+        call.wait_for(result)
         for met, turns in unrolled(result.events):
-            self._teller.meet(met.point, [each[turns] for each in met.values] if turns else met.values, met.is_whole)
+            self._teller.meet(met.point, [each[turns] for each in met.values] if turns else met.values)
             if call.is_stale or (agent.demand is not demand and self._lacks(selection, demand := agent.demand)):
                 return self.walk()
         return result
 
     def walk(self) -> Result:
-        program = self._program
-        sites = [
-            *program.sites,
-            *self._lines,
-            *(program.habits.activations if self._agent.demand.samples_health else ()),
-        ]
+        sites = [*self._program.sites, *self._lines]
         while True:
             self._teller.start_over()
             try:
@@ -117,8 +112,6 @@ class Narration:
     def _select(self, demand: Demand) -> Selection:
         """Where all tensors fit they are all taken, so that one variant serves whatever the user asks for next."""
         program = self._program
-        if demand.samples_unasked and not (self._may_pause(demand) or demand.live):
-            return _sample(program, frozenset(each.point for each in program.of_passes))
         points, room = self._asked_for(demand), _RETURNED_BYTES
         sizes: dict[str, int] = {}
         for site in (each for each in program.sites if each.point.info.name):
@@ -127,9 +120,4 @@ class Narration:
         if demand.keeps or sum(sizes.values()) <= room:
             fitting = {name for name, size in sizes.items() if (room := room - size) >= 0}
             points |= {each.point for each in program.sites if each.point.info.name.removesuffix(".grad") in fitting}
-        return _sample(program, frozenset(points)) if demand.samples_health else Selection(frozenset(points))
-
-
-def _sample(program: Program, points: frozenset[Point]) -> Selection:
-    outputs = (each.point for each in program.sites if each.point.role == "tensor")
-    return Selection(points, frozenset([*outputs, *(each.point for each in program.habits.activations)]) - points)
+        return Selection(frozenset(points))

@@ -1,9 +1,7 @@
 """This tells the agent of a call's tensors, in the order in which the call computes them."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 from msgspec import structs
@@ -19,6 +17,9 @@ from ..tracing.taps import Point
 from ..values import array_like, value_of_array
 from .call import Call
 from .walker import Values
+
+# A function does not say which model it runs, so to the agent they are all one.
+TRAINING = ModelCall("jax", records_gradients=True)
 
 _Turn = tuple[Point, int]
 _PINNED = ("tensor", "gradient", "loss", "gradients")
@@ -50,12 +51,9 @@ class Teller:
     def tell_data(self) -> None:
         call, agent = self._call, self._agent
         for slot in self._program.layout.data:
-            if slot.name in self._program.listing.of_arguments:
-                read = partial(self._argument, slot.place)
-                if agent.demand.samples_health and slot.kind == "input" and np.ndim(call.arguments[slot.place]):
-                    agent.health.output(slot.name, read())
-                if agent.demand.wants(slot.name):
-                    agent.tensor_computed(slot.name, read(), partial(self._write_argument, slot.place))
+            if slot.name in self._program.listing.of_arguments and agent.demand.wants(slot.name):
+                write = partial(self._write_argument, slot.place) if call.program.compilation else None
+                agent.tensor_computed(slot.name, self._argument(slot.place), write)
 
     def _argument(self, place: int) -> Value:
         return value_of_array(self._call.arguments[place])
@@ -64,7 +62,7 @@ class Teller:
         self._call.set_argument(place, array)
         return self._argument(place)
 
-    def meet(self, point: Point, values: Values, is_whole: bool = True) -> Values:
+    def meet(self, point: Point, values: Values) -> Values:
         """Gives the values to go on with, which are others if the user has edited them."""
         self._counts[point] += 1
         turn = point, self._counts[point]
@@ -78,15 +76,15 @@ class Teller:
             self._resumes_at = None if turn == self._resumes_at else self._resumes_at
             return self._pins.get(turn, values)
         if begins_pass:
-            self._agent.model_called(ModelCall(self._program.name, records_gradients=True))
+            self._agent.model_called(TRAINING)
         values = list(values)
-        if point.role in _PINNED and is_whole and self._agent.demand.may_pause:
+        if point.role in _PINNED and self._agent.demand.may_pause:
             self._pins[turn] = values
-        self._latest = turn if point.role != "activation" else self._latest
-        self._tell(point, name, values, is_whole)
+        self._latest = turn
+        self._tell(point, name, values)
         return values
 
-    def _tell(self, point: Point, name: str, values: Values, is_whole: bool) -> None:
+    def _tell(self, point: Point, name: str, values: Values) -> None:
         agent = self._agent
         if point.role == "breakpoint":
             agent.break_here(lines.beyond_here(point.stack))
@@ -96,23 +94,19 @@ class Teller:
             )
         elif point.role == "gradients":
             self._tell_gradients(point, values)
-        elif point.role == "activation" and agent.demand.samples_health:
-            agent.health.activation(point.info.op, point.names, value_of_array(values[0]))
         elif point.derive and agent.demand.wants_derived(name):
             value = point.derive(dict(zip(point.names, map(value_of_array, values), strict=True)))
             report_derived(agent, structs.replace(point.info, name=name), value, lines.beyond_here(point.stack))
         elif name and not point.derive:
             if point.role == "loss":
                 agent.backward_began()
-            if point.role == "tensor" and agent.demand.samples_health:
-                agent.health.output(name, value_of_array(values[0]))
-            if is_whole and agent.demand.wants(name):
+            if agent.demand.wants(name):
                 self._tell_tensor(point, name, values)
 
     def _tell_tensor(self, point: Point, name: str, values: Values) -> None:
         value = value_of_array(values[0])
-        if point.role == "loss" and (scale := self._scale()):
-            value = Value(np.asarray(value.numpy() / scale()))
+        if point.role == "loss" and (place := self._program.books.scale) is not None:
+            value = Value(np.asarray(value.numpy() / float(self._call.arguments[place])))
         self._describe(structs.replace(point.info, name=name), value)
         write = partial(self._write, values, 0) if point.role in ("tensor", "gradient") else None
         self._agent.tensor_computed(name, value, write, lines.beyond_here(point.stack))
@@ -129,18 +123,12 @@ class Teller:
         self._call.is_edited = self._call.is_stale = True
         return value_of_array(values[place])
 
-    def _scale(self) -> Callable[[], float] | None:
-        place = self._program.layout.scale
-        return None if place is None else partial(float, self._call.arguments[place])
-
     def _tell_gradients(self, point: Point, values: Values) -> None:
         agent, traced = self._agent, lines.beyond_here(point.stack)
-        names = [f"{each}.grad" for each in self._program.layout.weight_names[point.source or point]]
-        if agent.demand.samples_health and values:
-            self._sample(names, values, self._program.connected[point])
+        names = [f"{each}.grad" for each in self._program.layout.weight_names[point]]
         gradients: dict[str, tuple[Value, Write | None]] = {
             name: (value_of_array(values[place]), partial(self._write, values, place))
-            for place, name in enumerate(names if values else ())
+            for place, name in enumerate(names)
             if agent.demand.wants(name)
         }
         if self._passes_left:
@@ -150,9 +138,3 @@ class Teller:
         if not self._passes_left:
             agent.update_began(self._optimizer)
             agent.gradients_ready(gradients, traced)
-
-    def _sample(self, names: Sequence[str], values: Sequence[Any], connected: Sequence[bool]) -> None:
-        gradients = {
-            name: value_of_array(each) for name, each, is_on in zip(names, values, connected, strict=True) if is_on
-        }
-        self._agent.health.updating([each.removesuffix(".grad") for each in names], gradients, self._scale())

@@ -11,9 +11,6 @@ from ..analysis.program import Program
 from ..origins.checks import Checks
 from .call import Call
 from .holdings import Holdings, Model
-from .variants import Selection
-
-_MOST_MODELS = 64
 
 
 class Updates:
@@ -23,24 +20,6 @@ class Updates:
         self._agent, self._holdings, self._checks = agent, holdings, checks
         self._models = holdings.models
         self._zeros: Sequence[Any] = ()  # These have taken the place of gradients whose update is to be skipped.
-
-    def model_named(self, names: tuple[str, ...]) -> Model:
-        if names not in self._models:
-            if len(self._models) == _MOST_MODELS:
-                del self._models[next(iter(self._models))]
-            model = self._models[names] = Model(names)
-            self._agent.optimizer_made(model)
-            self._agent.model_added(replaces_another=False)
-        return self._models[names]
-
-    def weights_among(self, arguments: Sequence[Any]) -> tuple[Model | None, dict[int, str]]:
-        """Gives the model whose weights a call is given, and their names by their places."""
-        places = {id(each): place for place, each in enumerate(arguments)} if self._models else {}
-        for model in sorted(self._models.values(), key=lambda each: not each.awaits_update):
-            held = zip(model.names, (each() for each in model.weights), strict=False)
-            if found := {places[id(array)]: name for name, array in held if array is not None and id(array) in places}:
-                return model, found
-        return None, {}
 
     def drops(self, program: Program) -> bool:
         return program.role == "update" and program.model.is_dropping
@@ -66,7 +45,7 @@ class Updates:
 
     def after(self, call: Call) -> None:
         program, outputs = call.program, call.outputs
-        model, period = program.model, program.layout.period
+        model, period = program.model, program.books.period
         assert outputs is not None
         if program.role == "gradient":
             model.awaits_update = True
@@ -88,8 +67,8 @@ class Updates:
         if zeros and not zeros.isdisjoint(map(id, call.arguments)):
             if not call.program.is_sorted:
                 call.program.sort(Known(), self._holdings.prefix_for)
-            call.outputs = call.without_update(call.run_variant(Selection()).outputs(False))
-            self._zeros = [*self._zeros, *(out for out in call.outputs if not out.any())]
+            call.outputs = call.without_update(call.start_checked().outputs(False))
+            self._zeros = [*self._zeros, *(call.outputs[place] for place in call.program.gradient_results)]
 
     def apply_eagerly(
         self, weights: Any, apply: Callable[[], Any], new_weights: Callable[[Any], Any], skipped: Any
@@ -97,7 +76,7 @@ class Updates:
         """A library is about to update these weights in eager code. `skipped` is what it gives if it must not."""
         agent, model, leaves = self._agent, None, list[Any]()
         with agent.error_boundary:
-            model, places = self.weights_among(jax.tree.leaves(weights))
+            model, places = self._holdings.weights_among(jax.tree.leaves(weights))
         if model is None or not model.awaits_update or len(places) != len(model.names):
             return apply()
         result = skipped if model.is_dropping else apply()

@@ -6,20 +6,20 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 
 from ....tensors.limits import MIB
+from ...heap import trim_heap
 from .. import private
 from ..analysis.dataflow import Site
 from ..analysis.program import Compilation, Program
 from ..tracing.taps import Point
 from ..values import bytes_of
-from .numbers import Totals, gather
+from .numbers import NO_TOTALS, gather
 from .walker import Values, Walker, read, split_scan
 
 # While no more than this is donated, keeping the old state beside the new costs less than a second compiled call.
 SMALL_STATE_BYTES = 16 * MIB
-_SAMPLED_ELEMENTS = 1 << 18
+_SAMPLED_ELEMENTS = 1 << 16
 _MOST_VARIANTS = 8
 
 
@@ -27,8 +27,8 @@ class Selection(NamedTuple):
     """This is what a variant returns besides the program's own results and its numbers."""
 
     points: frozenset[Point] = frozenset()
-    sampled: frozenset[Point] = frozenset()  # Only the first rows of these are wanted.
     is_silent: bool = False
+    is_sample: bool = False  # Nothing is wanted but the first rows of those points' tensors.
 
 
 @jax.tree_util.register_dataclass
@@ -38,7 +38,6 @@ class Met:
 
     values: Values
     point: Point = field(metadata={"static": True})
-    is_whole: bool = field(metadata={"static": True})
 
 
 @jax.tree_util.register_dataclass
@@ -71,18 +70,18 @@ def unrolled(events: Sequence[Met | Turns], turns: tuple[int, ...] = ()) -> Iter
 class _Stager(Walker):
     """It runs while a variant is traced, and gathers what the variant is to return."""
 
-    def __init__(self, sites: Sequence[Site], selection: Selection) -> None:
+    def __init__(self, program: Program, selection: Selection) -> None:
+        sites = (each for each in sites_of(program, selection.points) if not each.inside("while", "cond"))
         super().__init__(sites, selection.is_silent)
         self.events: list[Met | Turns] = []
-        self.totals = Totals()
-        self._selection = selection
+        self.totals = NO_TOTALS
+        self._program, self._selection = program, selection
 
     def meet(self, point: Point, values: Values) -> Values:
-        self.totals = self.totals.plus(point, values)
+        self.totals = self.totals.plus(self._program, point, values)
         if point in self._selection.points:
-            self.events.append(Met([] if point.role == "weights" else values, point, True))
-        elif point in self._selection.sampled:
-            self.events.append(Met([_first_rows(values[0])], point, False))
+            kept = [] if point.role == "weights" else values
+            self.events.append(Met(list(map(_first_rows, kept)) if self._selection.is_sample else kept, point))
         return values
 
     def scan(self, equation: Any, inputs: Values) -> Values:
@@ -90,14 +89,14 @@ class _Stager(Walker):
         fixed, start, sequences = split_scan(equation, inputs)
 
         def turn(carry: Values, rows: Values) -> Any:
-            self.events, self.totals = [], Totals()
+            self.events, self.totals = [], NO_TOTALS
             outputs = self.run(params["jaxpr"], [*fixed, *carry, *rows])
             return outputs[: len(carry)], (outputs[len(carry) :], self.events, self.totals)
 
         options = {key: params[key] for key in ("length", "reverse", "unroll")}
         carry, (results, events, totals) = jax.lax.scan(turn, start, sequences, **options)
         self.events = [*outer[0], Turns(events, range(params["length"])[:: -1 if params["reverse"] else 1])]
-        self.totals = Totals(*(before + jnp.sum(each) for before, each in zip(outer[1], totals, strict=True)))
+        self.totals = outer[1].joined(jax.tree.map(lambda each: each.sum(0), totals))
         return [*carry, *results]
 
     def while_loop(self, equation: Any, inputs: Values) -> Values:
@@ -124,18 +123,22 @@ class Variant:
         self._program, self._selection = program, selection
         self._compilation = compilation = program.compilation or Compilation()
         self._jaxpr, self._constants = private.opened(program.jaxpr)
-        wanted = selection.points | selection.sampled
-        self._sites = [each for each in sites_of(program, wanted) if not each.inside("while", "cond")]
         donated = (each.aval for each, flag in zip(self._jaxpr.invars, compilation.donated, strict=False) if flag)
         self._cut = self._after_gradients() if sum(map(bytes_of, donated)) > SMALL_STATE_BYTES else None
+        self._is_compiled = False
         self._finishers: dict[bool, Any] = {}
-        if self._cut is None:
+        if selection.is_sample:
+            self._first = self._jit(self._sample, private.UNSPECIFIED)
+        elif self._cut is None:
             self._first = self._jit(self._whole, (compilation.out_shardings, private.UNSPECIFIED))
         else:
             self._live = self._live_at(self._cut)
             self._first = self._jit(self._trial, private.UNSPECIFIED)
 
     def run(self, arguments: Values) -> Result:
+        if not self._is_compiled:  # The compiler's memory is given back before the step needs its own.
+            self._is_compiled = bool(self._first.lower(*arguments).compile())
+            trim_heap()
         made, (numbers, events) = self._first(*arguments)
         if self._cut is None:
             return Result(numbers, lambda _: made, events)
@@ -173,12 +176,16 @@ class Variant:
         return dict(zip([*self._jaxpr.constvars, *self._jaxpr.invars], [*self._constants, *arguments], strict=True))
 
     def _whole(self, *arguments: Any) -> Any:
-        stager = _Stager(self._sites, self._selection)
+        stager = _Stager(self._program, self._selection)
         outputs = stager.run(self._program.jaxpr, arguments)
         return outputs, (gather(self._program, stager.totals, arguments, outputs), stager.events)
 
+    def _sample(self, *arguments: Any) -> Any:
+        """XLA drops whatever does not lead to these, which is the backward pass and the update."""
+        return [], (None, self._whole(*arguments)[1][1])
+
     def _trial(self, *arguments: Any) -> Any:
-        stager, known, jaxpr = _Stager(self._sites, self._selection), self._given(arguments), self._jaxpr
+        stager, known, jaxpr = _Stager(self._program, self._selection), self._given(arguments), self._jaxpr
         stager.run_equations(jaxpr.eqns[: self._cut], known, [*self._live, *jaxpr.invars, *jaxpr.constvars])
         live, stager.is_silent = read(known, self._live), True
         stager.run_equations(jaxpr.eqns[self._cut :], known, jaxpr.outvars)

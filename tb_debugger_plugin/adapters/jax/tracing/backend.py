@@ -32,11 +32,11 @@ def is_marking() -> bool:
 class JaxBackend:
     """Calls are numbered when a jaxpr runs and not here, since JAX may trace a loop's body twice or not at all."""
 
-    def __init__(self, agent: Agent, before_model: Callable[[ModelCall], None]) -> None:
+    def __init__(self, agent: Agent, begin_evaluation: Callable[[], None]) -> None:
         self.nesting = Nesting()
         # A framework that keeps facts on its tensors copies them to the tapped ones with this.
         self.carry_over: Callable[[Any, Any], None] = lambda tensor, tapped: None
-        self._agent, self._before_model = agent, before_model
+        self._agent, self._begin_evaluation = agent, begin_evaluation
 
     def is_tensor(self, item: object) -> bool:
         return isinstance(item, jax.Array) and not is_key(item.dtype)
@@ -62,7 +62,7 @@ class JaxBackend:
 
     def model_called(self, call: ModelCall) -> None:
         if private.is_eager():
-            self._before_model(call)
+            self._begin_evaluation()
 
     def call_layer(self, layer: LayerInfo, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         with private.scope(LayerScope(layer.name)):

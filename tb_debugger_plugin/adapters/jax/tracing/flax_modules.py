@@ -33,8 +33,8 @@ class FlaxModules:
         """NNX has no one method that calls go through, so each class is wrapped, now or when it is defined."""
         base = sys.modules["flax.nnx"].Module
 
-        def defined(kind: type, **options: Any) -> None:
-            super(base, kind).__init_subclass__(**options)  # type: ignore[arg-type]
+        def defined(kind: Any, /, **options: Any) -> None:
+            super(base, kind).__init_subclass__(**options)
             self._wrap_nnx(kind)
 
         base.__init_subclass__ = classmethod(defined)
@@ -50,7 +50,6 @@ class FlaxModules:
         return self._backend.nesting.depth < DEEPEST_LAYER and not self._backend.is_untouchable()
 
     def _prefix_of(self, model: object) -> str:
-        """A lifted class such as `VmapEncoder` or `CheckpointEncoder` counts as a model of its own."""
         kind = type(model).__name__
         if kind not in self._prefixes:
             self._prefixes[kind] = free_name(kind, {*self._prefixes.values()}.__contains__) if self._prefixes else ""
@@ -60,10 +59,11 @@ class FlaxModules:
         """A module's other methods count only when they are called from outside it, as `apply` can."""
         name, layer = getattr(method, "__name__", ""), None
         nesting = self._backend.nesting
-        if module.scope is not None and (name == "__call__" or not nesting.depth) and name != "setup":
+        is_entry = not nesting.depth and name.isidentifier() and name != "setup"
+        if module.scope is not None and (name == "__call__" or is_entry):
             with self._agent.error_boundary:
                 if self._is_wanted() and not module.is_initializing():
-                    self._prefix = self._prefix if nesting.depth else self._prefix_of(module)
+                    self._prefix = self._prefix if nesting.depth else self._prefix_of(_root_of(module))
                     path = "/".join(module.path) or ("" if name == "__call__" else name)
                     layer = _layer(module, self._prefix, path)
         if layer is None or (nesting.depth and layer.name == nesting.layer):
@@ -82,14 +82,11 @@ class FlaxModules:
     def _name_nnx(self, module: Any) -> tuple[str, str]:
         """A transformation makes its modules anew, so the model is looked for among the user's variables."""
         nnx, nesting = sys.modules["flax.nnx"], self._backend.nesting
-        if nesting.depth:
-            outer = nesting.layer.removesuffix(_OUTPUT).rstrip("/")
-            root, prefix, start = module, outer, (type(module).__name__,)
-        else:
-            models = (each for _, each in user_variables() if issubclass(type(each), nnx.Module))
-            holders = [each for each in models if any(inner is module for _, inner in nnx.iter_modules(each))]
-            root = max(holders, key=lambda each: len(list(nnx.iter_modules(each))), default=module)
-            prefix, start = self._prefix_of(root), ()  # type: ignore[assignment]
+        root, start = module, [type(module).__name__] if nesting.depth else []
+        for _, item in () if nesting.depth else user_variables():
+            if issubclass(type(item), nnx.Module) and any(inner is root for _, inner in nnx.iter_modules(item)):
+                root = item
+        prefix = nesting.layer.removesuffix(_OUTPUT).rstrip("/") if nesting.depth else self._prefix_of(root)
         for path, inner in nnx.iter_modules(root):
             self._nnx_names[inner] = prefix, "/".join(map(str, (*start, *path)))
         return self._nnx_names.get(module) or (prefix, type(module).__name__)
@@ -98,6 +95,10 @@ class FlaxModules:
 def _layer(module: object, prefix: str, path: str) -> LayerInfo:
     name, given = ("/".join(filter(None, [prefix, each])) for each in (path or _OUTPUT, "input"))
     return LayerInfo(name, type(module).__name__, given, layout="channels_last")
+
+
+def _root_of(module: Any) -> Any:
+    return _root_of(module.parent) if isinstance(module.parent, sys.modules["flax.linen"].Module) else module
 
 
 def _subclasses(kind: type) -> Iterator[type]:

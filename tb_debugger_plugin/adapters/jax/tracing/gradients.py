@@ -5,6 +5,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from ...patches import Patches
 from .. import lines, private
 from ..paths import leaves_with_paths, named
 from ..values import is_inexact
+from .jitted import is_written_by_user
 from .taps import Point, tap
 
 _LOSS = TensorInfo("loss", "loss", "loss")
@@ -50,6 +52,19 @@ def watch_gradients(agent: Agent, patches: Patches, run_eagerly: Callable[[Diffe
         return results[0], lambda _: gradients, *results[1:]
 
     patches.replace(private.api, private.VJP, marking_vjp)
+    patches.wrap(jax.custom_jvp, "__call__", partial(_call_with_rules, ["jvp"]))
+    patches.wrap(jax.custom_vjp, "__call__", partial(_call_with_rules, ["fwd", "bwd"]))
+
+
+def _call_with_rules(
+    rules: list[str], original: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    """A library's rule is left as it is, since the line that called it says more."""
+    if own := {name: rule for name in rules if is_written_by_user(rule := getattr(function, name, None))}:
+        attributes = vars(function) | {name: private.with_own_lines(rule) for name, rule in own.items()}
+        function = object.__new__(type(function))
+        vars(function).update(attributes)
+    return original(function, *args, **kwargs)
 
 
 def _differentiate(vjp: Callable[[], Any], weights: dict[str, Any] | None) -> tuple[list[Any], Any]:
@@ -78,7 +93,7 @@ def _named_weights(function: Any, places: Sequence[int], primals: Sequence[Any])
     with suppress(TypeError, ValueError):
         every = inspect.signature(function).parameters.values()
         parameters = [each.name for each in every if each.kind <= each.POSITIONAL_OR_KEYWORD]
-    weights = {}
+    weights: dict[str, Any] = {}
     for place, tree in zip(places, primals, strict=True):
         argument = parameters[place] if 0 <= place < len(parameters) else f"params{place or ''}"
         for path, leaf in leaves_with_paths(tree):

@@ -77,9 +77,11 @@ def watch_jit(patches: Patches, handler: Handler) -> None:
 
 
 def _file_of(function: Any) -> str:
-    while isinstance(function, functools.partial):
-        function = function.func
-    return str(getattr(getattr(function, "__code__", None), "co_filename", ""))
+    """It looks through `partial`, and through JAX's transformations, which keep their function's arguments."""
+    if isinstance(function, functools.partial):
+        return _file_of(function.func)
+    path = str(getattr(getattr(function, "__code__", None), "co_filename", ""))
+    return _file_of(getattr(function, "__wrapped__", None)) if private.is_in_jax(path) else path
 
 
 def is_written_by_user(function: Any) -> bool:

@@ -16,12 +16,16 @@ core = private.core
 class Tape(core.Trace):  # type: ignore[name-defined,misc]
     """Every op runs as it would without it. What no op on it has made is an input of the jaxpr."""
 
-    def __init__(self) -> None:
+    def __init__(self, weights: Sequence[Any]) -> None:
+        """The weights are the first inputs."""
         super().__init__()
-        self.arguments: list[Any] = []
-        self._inputs: list[Any] = []
+        self.arguments = list(weights)
+        self._inputs = [core.Var(jax.typeof(each)) for each in weights]
         self._equations: list[Any] = []
         self._variables: IdentityMap[Any] = IdentityMap()
+        for each, variable in zip(weights, self._inputs, strict=True):
+            if isinstance(each, jax.Array | np.ndarray):
+                self._variables[each] = variable
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -32,12 +36,10 @@ class Tape(core.Trace):  # type: ignore[name-defined,misc]
         results = [self._atom(each) for each in outputs]
         return private.closed_jaxpr(self._inputs, results, self._equations)
 
-    def add_input(self, array: Any) -> None:
-        self._atom(array)
-
     def _atom(self, item: Any) -> Any:
         if not isinstance(item, jax.Array) and not np.ndim(item):
             return core.Literal(item, jax.typeof(item))
+        item = private.as_given(item)
         if (variable := self._variables.get(item)) is None:
             variable = core.Var(jax.typeof(item))
             self._inputs.append(variable)

@@ -52,6 +52,11 @@ class Point:
         info = self.info.of_gradient()
         return Point("tangent", source=self), Point("gradient", info, self.stack, source=self)
 
+    @property
+    def is_a_request(self) -> bool:
+        """The program has made it by calling `tbdbg`."""
+        return self.role in ("breakpoint", "step") or self.info.kind == "watch"
+
     def __repr__(self) -> str:
         return self.info.name or self.role
 
@@ -59,7 +64,13 @@ class Point:
 class Sight(threading.local):
     """It tells a gradient that is computed under the adapter's eyes from one that is not."""
 
-    is_clear = False
+    depth = 0
+
+    def __enter__(self) -> None:
+        self.depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.depth -= 1
 
 
 sight = Sight()
@@ -77,7 +88,7 @@ def passed_on(point: Point, tensors: Sequence[Any]) -> list[Any]:
 
 
 def _run(*tensors: Any, point: Point) -> list[Any]:
-    if point.role == "gradients" and not sight.is_clear:
+    if point.role == "gradients" and not sight.depth:
         for tell in on_unseen:
             tell()
     return passed_on(point, tensors)

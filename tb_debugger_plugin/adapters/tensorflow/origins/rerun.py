@@ -1,12 +1,11 @@
 """This runs a call again, op by op and on copies of its variables, without disturbing the program."""
 
-import ctypes
-import sys
 from typing import Any
 
 import tensorflow as tf
 
 from ....tensors.limits import MIB
+from ...heap import trim_heap
 from .. import devices, private
 from ..graphs.annotations import Setting
 from ..graphs.functions import Function, Key, is_unrepeatable
@@ -16,7 +15,6 @@ from .entries import Called
 
 _MOST_OPS = 500_000
 # The replay's small records lie between freed tensors, which keeps glibc from using their memory again.
-_trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 _BYTES_BETWEEN_TRIMS = 128 * MIB
 
 
@@ -63,9 +61,9 @@ class Rerun(Interpreter):
         else:
             raise CannotReplay(f"running {node.op} again could disturb the program")
         self._untrimmed_bytes += sum(devices.bytes_of(each) for each in outputs if has_numbers(each.dtype))
-        if _trim_heap and self._untrimmed_bytes > _BYTES_BETWEEN_TRIMS:
+        if self._untrimmed_bytes > _BYTES_BETWEEN_TRIMS:
             self._untrimmed_bytes = 0
-            _trim_heap(0)
+            trim_heap()
         return outputs
 
     def recorded(self, function: Function, node: Any, path: Key | None) -> list[Any] | None:

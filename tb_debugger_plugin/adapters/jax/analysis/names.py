@@ -1,0 +1,58 @@
+"""This names the arguments of a jaxpr, and the weights among them."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from ....schema.catalog import Kind
+from ..paths import Path, named
+from .dataflow import Dataflow
+from .passes import Pass
+
+# It is given a model's weights with their shapes, the names that are out of the question, and the word that its layers'
+# names begin with. It gives what is to stand ahead of their names.
+Prefixer = Callable[[Mapping[str, tuple[int, ...]], Collection[str], str], str]
+
+
+class Signature(NamedTuple):
+    """These are the paths of a function's flattened arguments and results."""
+
+    arguments: Sequence[Path]
+    results: Sequence[Path]
+    is_users: bool = False  # The user named the arguments, and not a library's wrapper.
+
+
+class ArgumentNames:
+    """A framework's word on its own variable comes first, and then the user's outermost name for an argument."""
+
+    def __init__(self, flow: Dataflow, signature: Signature) -> None:
+        self._flow = flow
+        self.names = list(map(named, signature.arguments))
+        self.kinds: dict[int, Kind | None] = {}  # A framework has given these. None is a random generator's.
+        self.telling = set(range(len(self.names)) if signature.is_users else ())  # These are worth showing.
+        for site in (each for each in flow.sites if each.point.role == "names"):
+            point = site.point
+            for number, node in enumerate(site.nodes):
+                place = node.source().place
+                if place is not None and place not in self.kinds and (point.kinds or place not in self.telling):
+                    self.names[place] = point.names[number]
+                    self.telling.add(place)
+                    self.kinds |= {place: point.kinds[number]} if point.kinds else {}
+
+    def argument_of(self, place: int) -> str:
+        return self.names[place].partition("/")[0]
+
+    def of_weights(self, each: Pass, known: Mapping[int, str], prefixer: Prefixer) -> tuple[str, list[str]]:
+        """Gives a pass's prefix, and its weights' names. `known` has those of the jaxpr's earlier passes."""
+        sources = [node.source() for node in each.weights.nodes]
+        given = {**known, **{place: self.names[place] for place in self.kinds}}
+        own = zip(sources, each.weights.point.names, strict=True)
+        names = [name if node.place is None else given.get(node.place, name) for node, name in own]
+        if all(node.place in known for node in sources):
+            return "", names
+        # The layers of any model but the first begin with its class's name, which the weights' paths do not have.
+        word = next(filter(None, map(self._flow.first_readers.get, sources)), "").partition("/")[0]
+        is_a_model = any(site.point.info.name == f"{word}/input" for site in self._flow.sites)
+        word = word if is_a_model and not any(word in name.split("/") for name in names) else ""
+        shapes = {name: node.aval.shape for name, node in zip(names, sources, strict=True)}
+        prefix = prefixer(shapes, known.values(), word)
+        return prefix, [prefix + name for name in names]
