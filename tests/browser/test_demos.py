@@ -49,7 +49,7 @@ def test_the_session_demo_goes_from_a_breakpoint_to_the_guilty_line(board, pytho
     expect(tab.find("region", "Runs")).to_contain_text(f"×{runs:,}")
 
 
-@pytest.mark.parametrize("demo", ["keras_digits.py", "torch_digits.py"])
+@pytest.mark.parametrize("demo", ["keras_digits.py", "torch_digits.py", "jax_digits.py"])
 def test_one_click_leads_to_the_guilty_line(demo, board, launch, open_tab):
     launch(board, DEMOS / demo)
     tab = open_tab(board)

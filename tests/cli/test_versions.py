@@ -85,7 +85,6 @@ def test_local_and_nightly_builds_are_checked(warm, script, framework, version, 
     warm(framework, launcher, "check", script(FLAVOURS[flavour].source), "bad=1").finish(3)
 
 
-@pytest.mark.parametrize("framework", ["tensorflow", "keras-torch"])
 def test_a_jax_that_cannot_be_hooked_is_a_gap_only_once_it_trains(warm, script, tmp_path):
     launcher = "import jax, sys\n{}\nfrom tb_debugger_plugin import cli\nsys.exit(cli.main())"
     old, moved = (script(launcher.format(each)) for each in ("jax.__version__ = '0.4.30'", "del jax._src.api.vjp"))
@@ -97,6 +96,7 @@ def test_a_jax_that_cannot_be_hooked_is_a_gap_only_once_it_trains(warm, script, 
         assert_is_one_gap(process, tmp_path, found, needed)
 
 
+@pytest.mark.parametrize("framework", ["tensorflow", "keras-torch"])
 def test_under_an_old_keras_its_backend_is_left_alone_so_that_a_routine_overflow_stops_nothing(
     warm, script, tmp_path, framework
 ):

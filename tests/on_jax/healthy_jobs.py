@@ -184,6 +184,20 @@ def training_against_an_attack():
     return params
 
 
+def a_line_search():
+    @jax.jit
+    def step(params, state):
+        loss, gradients = jax.value_and_grad(loss_of := lambda w: jnp.square(X[0] @ w - 1).sum() + (w**4).sum())(params)
+        updates, state = optimizer.update(gradients, state, params, value=loss, grad=gradients, value_fn=loss_of)
+        return optax.apply_updates(params, updates), state
+
+    params, optimizer = jnp.ones(4), optax.lbfgs()
+    state = optimizer.init(params)
+    for _ in range(6):
+        params, state = step(params, state)
+    return params
+
+
 def epochs_in_nested_scans():
     def step(params, batch):
         loss, gradients = jax.value_and_grad(plain_loss)(params, *batch)

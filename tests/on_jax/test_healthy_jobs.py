@@ -22,6 +22,7 @@ BARE = {
     "a_loss_scale_that_overflows_at_first": (0, {"w": "weight"}),
     "a_gan": (0, {"Critic/Dense_0@2": "activation", "Critic/params/Dense_0/kernel": "weight", "Dense_0": "activation"}),
     "training_against_an_attack": (0, {"params/Dense_0/kernel": "weight", "x": "input"}),
+    "a_line_search": (0, {"w": "weight"}),
     "epochs_in_nested_scans": (0, {"batch/0": "input"}),
 }
 LIBRARIES = {

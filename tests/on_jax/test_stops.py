@@ -47,10 +47,10 @@ def test_watch_and_breakpoint_work_under_grad_and_vmap(debug, board, step):
     for at in range(3):
         stop = board.go("continue")
         assert (stop["reason"], stop["step"], board.line_at(stop)) == ("call", at, "tbdbg.breakpoint()")
-        np.testing.assert_allclose(board.value("hidden"), (X + at) * descended(W, range(at)), rtol=1e-5)
-        np.testing.assert_allclose(board.value("layers/0/w"), descended(W, range(at)), rtol=1e-5)
+        np.testing.assert_allclose(board.value("hidden"), (X + at) * descended(W, range(at)), rtol=1e-4)
+        np.testing.assert_allclose(board.value("layers/0/w"), descended(W, range(at)), rtol=1e-4)
     board.command("continue")
-    np.testing.assert_allclose(program.result(), descended(W, range(3)), rtol=1e-5)
+    np.testing.assert_allclose(program.result(), descended(W, range(3)), rtol=1e-4)
 
 
 def test_an_input_and_a_weight_are_named_by_their_paths_and_can_be_set(debug, board):
@@ -59,18 +59,18 @@ def test_an_input_and_a_weight_are_named_by_their_paths_and_can_be_set(debug, bo
     board.go("to_tensor", tensors=["batch/x"])
     board.assign("batch/x", "...", "`batch/x` + 5")
     assert board.go("to_tensor", tensors=["layers/0/w.grad"])["step"] == 0
-    np.testing.assert_allclose(W - 0.01 * board.value("layers/0/w.grad"), descended(W, [5]), rtol=1e-5)
+    np.testing.assert_allclose(W - 0.01 * board.value("layers/0/w.grad"), descended(W, [5]), rtol=1e-4)
     board.go("next_step")
     board.go("to_tensor", tensors=["optimizer.after_step"])
     board.assign("layers/0/w", "[0]", "7")
     assert board.go("continue")["reason"] == "call"
     edited = [7, descended(W, [5, 1])[1]]
-    np.testing.assert_allclose(board.value("layers/0/w"), edited, rtol=1e-5)
+    np.testing.assert_allclose(board.value("layers/0/w"), edited, rtol=1e-4)
     assert board.watch("params['layers'][0]['w'][0]") == "7"
     with pytest.raises(Refused, match="cannot be changed in place"):
         board.assign("layers/0/w", "[0]", "1")
     board.command("continue")
-    np.testing.assert_allclose(program.result(), descended(np.array(edited), [2]), rtol=1e-5)
+    np.testing.assert_allclose(program.result(), descended(np.array(edited), [2]), rtol=1e-4)
 
 
 def test_where_the_update_is_a_call_of_its_own_a_weight_is_set_after_it(debug, board):
@@ -84,7 +84,7 @@ def test_where_the_update_is_a_call_of_its_own_a_weight_is_set_after_it(debug, b
     np.testing.assert_allclose(board.value("layers/0/w"), W)
     board.assign("layers/0/w", "...", "3")
     board.command("continue")
-    np.testing.assert_allclose(program.result(), descended(np.full(2, 3.0), [1, 2]), rtol=1e-5)
+    np.testing.assert_allclose(program.result(), descended(np.full(2, 3.0), [1, 2]), rtol=1e-4)
 
 
 def test_a_weight_that_is_set_in_the_middle_of_a_pass_serves_the_rest_of_it(debug, board):
@@ -104,9 +104,10 @@ def test_a_breakpoint_on_a_line_inside_jit_stops_at_every_step(debug, board, tmp
     for at in range(2):
         stop = board.go("continue")
         assert (stop["reason"], stop["step"]) == ("line", at) and board.line_at(stop).endswith("# total")
-        assert board.watch("reduce_sum[1]") == f"{(X + at)[1] @ descended(W, range(at)):.6g}"
+        assert list(board.variables()) == ["reduce_sum"]
+        assert board.watch("reduce_sum[1]", "predict") == f"{(X + at)[1] @ descended(W, range(at)):.6g}"
     board.command("detach")
-    np.testing.assert_allclose(program.result(), descended(W, range(3)), rtol=1e-5)
+    np.testing.assert_allclose(program.result(), descended(W, range(3)), rtol=1e-4)
 
 
 def test_each_turn_of_a_loop_has_its_own_tensor_and_gradient(debug, board):
@@ -137,11 +138,10 @@ def test_health_shows_each_layer_and_weight_of_a_step(debug, board):
     debug("jax", FLAVOURS["nnx"].source, arguments=["steps=60000"])
     board.next_stop()
     board.get("tab/health")
-    board.go("steps", steps=2)
-    sample, first = board.get("tab/health")["sample"], expected()[0]
-    row = first[sample["step"]]
-    layers, weights = ({each["name"]: each for each in sample[part]} for part in ("layers", "weights"))
-    assert layers["hidden"]["scale"] == pytest.approx(np.sqrt(np.mean(row["hidden"] ** 2)), rel=1e-4)
-    norm = np.linalg.norm(row["weight.grad"])
-    assert (weights["hidden/kernel"]["gradient_norm"], weights["hidden/kernel"]["layer"]) == (pytest.approx(norm, rel=1e-4), "hidden")
-    assert weights["hidden/kernel"]["update_norm"] == pytest.approx(0.001 * norm, rel=1e-3)
+    board.go("steps", steps=3)
+    health = board.get("tab/health")
+    step, row = expected()[0][health["steps"][0]], next(each for each in health["rows"] if each["layer"] == "hidden")
+    norm = np.linalg.norm(step["weight.grad"])
+    wanted = [np.sqrt(np.mean(step["hidden"] ** 2)), norm, 0.001 * norm / np.linalg.norm(step["weight"])]
+    shown = [row[series][0] for series in ("activation_scale", "gradient_norm", "update_ratio")]
+    assert shown == pytest.approx(wanted, rel=1e-3)

@@ -16,7 +16,10 @@ jax.monitoring.register_event_duration_secs_listener(
 def test_while_nothing_is_asked_for_nothing_more_is_compiled(warm, script, debug, board):
     lowered = "train.lower(params, state, x[0], y[0]).as_text()"
     pieces = COUNTING, DATA, LINEN, f"print(json.dumps([list(compiled), before.is_deleted(), {lowered}]))"
-    pieces = [each.replace("    params, state, loss =", "    before = params['head']['kernel']; params, state, loss =") for each in pieces]
+    pieces = [
+        each.replace("    params, state, loss =", "    before = params['head']['kernel']; params, state, loss =")
+        for each in pieces
+    ]
     plain, attached = warm("jax", script(*pieces)), debug("jax", *pieces, flags=["--no-wait"])
     assert attached.result() == plain.result() and plain.result()[1]
     assert board.wait_for_status("ended")["step"] == 6 and board.tensors()["hidden"]["shape"] == [4, 5]
@@ -83,7 +86,9 @@ def test_what_was_made_and_compiled_before_attaching_is_checked_and_is_let_go_af
 
 
 def test_a_print_inside_a_step_comes_once_though_the_step_is_run_again(check):
-    source = FLAVOURS["linen"].source.replace("    updates, state =", "    jax.debug.print('loss {}', loss)\n    updates, state =")
+    source = FLAVOURS["linen"].source.replace(
+        "    updates, state =", "    jax.debug.print('loss {}', loss)\n    updates, state ="
+    )
     process = check("import sys; sys.argv.append('bad=2')", source, flags=["--on-fault=skip"], status=3)
     *prints, last = process.stdout.splitlines()
     assert len(prints) == len(json.loads(last)["losses"]) == 6

@@ -61,12 +61,11 @@ class Layout:
         return self._prefix + self.arguments.names[slot.place] if slot.place in self.arguments.telling else slot.name
 
     def _holds_steps(self) -> bool:
-        """A loop may also search the inputs for an attack, ahead of a pass that is not in it."""
-        driven = [each for each in self.passes if each.is_for_the_host]
-        if driven and self.passes[-1] not in driven:
-            self.passes = [each for each in self.passes if each not in driven]
-            return False
-        return bool(driven)
+        """Beside a pass over the arguments themselves, a loop's gradients only serve that one, as an attack's do."""
+        plain = [each for each in self.passes if not each.is_for_the_host]
+        if any(node.source().place is not None for each in plain for node in each.weights.nodes):
+            self.passes = plain
+        return self.passes != plain
 
     def _sort(self, signature: Signature, known: Known, prefixer: Prefixer) -> Role:
         """The gradient of a model's input, or of one array where others are updated, trains nothing."""

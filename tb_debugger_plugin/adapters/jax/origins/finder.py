@@ -3,6 +3,7 @@
 import math
 from typing import Any, Literal
 
+import numpy as np
 from msgspec import structs
 
 from ....agent.contract import Agent, ReplayedPass, Suspect, Trace, Update
@@ -24,6 +25,7 @@ _EAGER_UPDATE = (
 _JIT_IT = "Put the update in a jitted function to have the op and its line named."
 _EDITED = "A tensor of this step was edited, and the step has no such value without that edit."
 _ONLY_COMPILED = "Run one op at a time, the step is finite. Compiled, its ops are fused and round in another way."
+_MASKED_BY_XLA = "The loss is finite only when compiled, as XLA turns a product with a mask into a selection."
 _CLOSE_ENOUGH = 0.05
 
 
@@ -50,8 +52,12 @@ def find_origin(agent: Agent, suspect: Suspect) -> Trace:
         phase: Any = {"gradient": "backward", "weight": "optimizer"}.get(suspect.kind, "forward")
         cause = _EDITED if call.is_edited else _ONLY_COMPILED
         end = unseen(UNKNOWN_OP, phase, current_stack(), value, value.flaws(), cause)
-    caveat = REPLAY_DIFFERS if _differs(call, replay) and not end.is_unseen else ""
-    return Trace(end, caveat, tensors, batch=rows.batch(), examples=_examples(rows, end), is_only_tried=True)
+    caveat = remark = ""
+    if _differs(call, replay):  # The loss that is shown must be the one that the program got.
+        tensors = [each for each in tensors if each[0] != "loss"]
+        tensors += [("loss", Value(np.asarray(call.loss, np.float32)), moment)] if call.program.passes == 1 else []
+        caveat, remark = (REPLAY_DIFFERS, "") if math.isfinite(replay.loss) else ("", _MASKED_BY_XLA)
+    return Trace(end, caveat, tensors, remark, rows.batch(), _examples(rows, end), is_only_tried=True)
 
 
 def _moment_of(agent: Agent, call: Call, part: int) -> Moment:
@@ -65,7 +71,7 @@ def _tensors_of(replay: Replay, part: int, moment: Moment) -> list[tuple[str, Va
 
 def _differs(call: Call, replay: Replay) -> bool:
     first = call.loss
-    if first is None or call.program.books.scale is not None or not call.program.passes:
+    if first is None or call.program.books.scale is not None:
         return False
     return math.isfinite(first) and not math.isclose(first, replay.loss, rel_tol=_CLOSE_ENOUGH, abs_tol=1e-6)
 

@@ -53,7 +53,7 @@ class EagerGradients:
         if call is None:
             return computed
         arrays = iter(runner.run(call))
-        if call.program.model and len(self._models) < _MOST_MODELS:
+        if call.program.model and call.program.layout.weights and len(self._models) < _MOST_MODELS:
             self._models[key] = call.program.model, [each.place for each in call.program.layout.weights]
         return structure.unflatten([next(arrays) if isinstance(each, jax.Array) else each for each in leaves])
 

@@ -35,7 +35,7 @@ class Model:
 
     def has(self, weights: Sequence[Any]) -> bool:
         """A NumPy array may have been changed in place, so it never counts as the same."""
-        return len(weights) == len(self.weights) and all(
+        return 0 < len(weights) == len(self.weights) and all(
             held() is each and not isinstance(each, np.ndarray)
             for held, each in zip(self.weights, weights, strict=True)
         )

@@ -5,14 +5,14 @@ from typing import Any
 
 from ....agent.contract import Agent
 from .. import lines, private
-from ..tracing.backend import described
-from ..tracing.taps import Point
-from ..values import device_of, value_of_array
 from ..analysis.dataflow import LOOPS, Dataflow
 from ..analysis.names import Signature
 from ..analysis.passes import passes_among
 from ..analysis.program import Compilation, Program
 from ..paths import numbered
+from ..tracing.backend import described
+from ..tracing.taps import Point
+from ..values import device_of, value_of_array
 from .call import placed
 from .walker import Values, Walker
 

@@ -1,6 +1,7 @@
 """This marks the weights, the loss and the gradients of each `jax.grad` and `jax.value_and_grad`."""
 
 import inspect
+import os
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 
 from ....agent.contract import Agent
-from ....agent.stacks import is_users
+from ....agent.stacks import is_users, raw_stack
 from ....schema.catalog import TensorInfo
 from ...patches import Patches
 from .. import lines, private
@@ -22,6 +23,7 @@ from .jitted import is_written_by_user
 from .taps import Point, tap
 
 _LOSS = TensorInfo("loss", "loss", "loss")
+_LINE_SEARCH = os.path.join("optax", "_src", "linesearch.py")
 _NNX_WRAPPER = ("states", "0")
 
 
@@ -39,7 +41,7 @@ def watch_gradients(agent: Agent, patches: Patches, run_eagerly: Callable[[Diffe
     def marking_vjp(function: Any, *primals: Any, **options: Any) -> Any:
         caller, weights = sys._getframe(1), None
         with agent.error_boundary:
-            if patches.active and (found := private.differentiated_arguments(caller)):
+            if patches.active and (found := private.differentiated_arguments(caller)) and not _is_searching():
                 weights = _named_weights(*found, primals)
                 _name_arguments(caller)
         if not weights:
@@ -65,6 +67,11 @@ def _call_with_rules(
         function = object.__new__(type(function))
         vars(function).update(attributes)
     return original(function, *args, **kwargs)
+
+
+def _is_searching() -> bool:
+    """Optax's line search tries weights that no update takes, and copes with a loss that is not finite there."""
+    return any(code.co_filename.endswith(_LINE_SEARCH) for code, _ in raw_stack())
 
 
 def _differentiate(vjp: Callable[[], Any], weights: dict[str, Any] | None) -> tuple[list[Any], Any]:
