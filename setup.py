@@ -7,7 +7,7 @@ from setuptools import find_packages, setup
 setup(
     name="tb_debugger_plugin",
     version="0.1.0",
-    description="A live tensor debugger in TensorBoard, for TensorFlow, Keras 3 and PyTorch",
+    description="A live tensor debugger in TensorBoard, for TensorFlow, Keras 3, PyTorch and JAX",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",

@@ -10,7 +10,7 @@ def snippets_for(address: str | None) -> tuple[Snippet, ...]:
     return (
         Snippet("Launch an unchanged script", "shell", f"tb-debugger run --address {address} train.py"),
         Snippet(
-            "Or attach from Keras, TensorFlow 2 or PyTorch",
+            "Or attach from Keras, TensorFlow 2, PyTorch or JAX",
             "python",
             f'import tb_debugger_plugin as tbdbg\n\ntbdbg.attach("{address}")',
         ),

@@ -86,7 +86,7 @@ def test_local_and_nightly_builds_are_checked(warm, script, framework, version, 
 
 
 def test_a_jax_that_cannot_be_hooked_is_a_gap_only_once_it_trains(warm, script, tmp_path):
-    launcher = "import jax, sys\n{}\nfrom tb_debugger_plugin import cli\nsys.exit(cli.main())"
+    launcher = "import jax, sys\ndel sys.modules['keras']\n{}\nfrom tb_debugger_plugin import cli\nsys.exit(cli.main())"
     old, moved = (script(launcher.format(each)) for each in ("jax.__version__ = '0.4.30'", "del jax._src.api.vjp"))
     idle = warm("jax", old, *CHECK[1:], script("import jax; print(jax.numpy.ones(2).sum())"))
     assert idle.finish(4) == "2.0\n" and not own_lines(idle, "JAX 0.4")

@@ -16,7 +16,8 @@ def loss_of(outputs, x):
 # Each makes `parts` to restore, trains them with `train`, and has `step` run a restored batch with dropout.
 LINEN = """
 model = nn.Sequential([nn.Dense(4), nn.Dropout(0.5, deterministic=False), nn.Dense(1)])
-parts = [TrainState.create(apply_fn=model.apply, params=model.init(jax.random.key(seed), batches[0]), tx=optax.adam(0.1))]
+params = model.init(jax.random.key(seed), batches[0])
+parts = [TrainState.create(apply_fn=model.apply, params=params, tx=optax.adam(0.1))]
 @jax.jit
 def step(state, x, key):
     outputs = lambda params: state.apply_fn(params, x, rngs=key)
@@ -43,7 +44,7 @@ again = lambda restored: (step(*parts, restored["x"]), parts[1].opt_state[0].cou
 """
 KERAS = """
 keras.utils.set_random_seed(seed)
-model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(4), keras.layers.Dropout(0.5), keras.layers.Dense(1, name="output")])
+model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(4), keras.layers.Dropout(0.5), keras.layers.Dense(1)])
 model.compile(keras.optimizers.Adam(0.1), lambda x, outputs: loss_of(outputs, x))
 parts = model, model.optimizer
 train = lambda at: model.train_on_batch(batches[at], batches[at])

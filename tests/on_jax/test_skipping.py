@@ -47,6 +47,7 @@ LARGE = 1500  # Such a state is too large to be held twice, so it is really dona
 CASES = {
     "donated": (4, "", DONATING),
     "donated and large": (LARGE, "", DONATING),
+    "ahead of time": (4, "", f"{DONATING}.lower(params, state, batches[0]).compile()"),
     "apart": (4, "", APART.format("update, donate_argnums=(0, 1)", "b(params, state, a(params, x))")),
     "optimizer apart": (
         4,
@@ -74,16 +75,26 @@ def test_training_goes_on_as_if_the_bad_batch_had_not_come(check, warm, script, 
     assert "checked 5 updates: trained on past 1 fault" in process.stderr and not process.found["gaps"]
 
 
-def test_a_step_that_drops_its_own_bad_update_is_a_finding_and_no_fault(check):
+@pytest.mark.parametrize(
+    "step",
+    [
+        DONATING,
+        APART.format("update", "b(params, state, a(params, x))"),
+        APART.format(
+            "update", "b(params, state, g) if np.isfinite((g := a(params, x))['b']).all() else (params, state)"
+        ),
+    ],
+    ids=["fused", "apart", "never updating"],
+)
+def test_a_program_that_drops_its_own_bad_update_has_a_finding_and_no_fault(check, step):
     guarded = "optimizer = optax.apply_if_finite(optimizer, 5); state = optimizer.init(params)"
-    (finding,) = check(SETUP.format(width=4), guarded, LOOP.format(DONATING)).found["findings"]
+    (finding,) = check(SETUP.format(width=4), guarded, LOOP.format(step)).found["findings"]
     assert (finding["rule"], finding["step"]) == ("unused-nonfinite", 2)
 
 
 @pytest.mark.parametrize(
     ("step", "words"),
     [
-        ("jax.jit(fused).lower(params, state, batches[0]).compile()", "compiled ahead of time"),
         (
             "lambda *given: jax.tree.map(lambda a: a[0], jax.pmap(fused)(*jax.tree.map(lambda a: a[None], given)))",
             "pmap",

@@ -104,8 +104,8 @@ def test_a_breakpoint_on_a_line_inside_jit_stops_at_every_step(debug, board, tmp
     for at in range(2):
         stop = board.go("continue")
         assert (stop["reason"], stop["step"]) == ("line", at) and board.line_at(stop).endswith("# total")
-        assert list(board.variables()) == ["reduce_sum"]
-        assert board.watch("reduce_sum[1]", "predict") == f"{(X + at)[1] @ descended(W, range(at)):.6g}"
+        assert list(board.variables()) == ["ReduceSum"]
+        assert board.watch("ReduceSum[1]", "predict") == f"{(X + at)[1] @ descended(W, range(at)):.6g}"
     board.command("detach")
     np.testing.assert_allclose(program.result(), descended(W, range(3)), rtol=1e-4)
 

@@ -46,7 +46,8 @@ def test_a_wrapped_function_keeps_its_attributes_and_its_errors(warm, script):
     f(1)
     errors = []
     failing = jax.jit(jax.grad(lambda w: w * jax.pure_callback(lambda: 1 / 0, jax.ShapeDtypeStruct((), "float32"))))
-    for call in (lambda: f("text"), lambda: f(1, times=[]), lambda: jax.grad(f)(jnp.ones(2)), lambda: failing(1.0).item()):
+    wrong = lambda: f("text"), lambda: f(1, times=[]), lambda: jax.grad(f)(jnp.ones(2)), lambda: failing(1.0).item()
+    for call in wrong:
         with pytest.raises(Exception) as caught:
             call()
         errors.append([type(caught.value).__name__, str(caught.value)[:30]])

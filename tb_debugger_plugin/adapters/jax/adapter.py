@@ -17,6 +17,7 @@ from .origins import finder
 from .origins.batches import Rows
 from .origins.checks import Checks, is_flawed
 from .restoring import settings_of
+from .running.ahead import AheadOfTime
 from .running.eager import EagerGradients
 from .running.entries import Entries
 from .running.holdings import Holdings, Model
@@ -28,10 +29,7 @@ from .tracing.gradients import watch_gradients
 from .tracing.jitted import watch_jit
 from .values import value_of_array
 
-_UNSEEN = (
-    "A gradient is computed where the debugger cannot check it: under pmap, under an eager vmap, or in a function "
-    "that was compiled ahead of time with lower().compile()."
-)
+_UNSEEN = "A gradient is computed where the debugger cannot check it, such as under pmap or under a vmap outside jit."
 _NO_ARRAY = "tbdbg.watch({!r}) was given a {} inside a traced function, where it can show only arrays."
 
 
@@ -47,6 +45,7 @@ class JaxAdapter(Adapter):
         watch_jit(patches, entries.call_jitted)
         watch_gradients(agent, patches, self._eager.differentiate)
         entries.watch_loops(patches)
+        AheadOfTime(agent, patches, runner)
         taps.on_unseen.append(tell := partial(agent.cannot_see, "unseen gradient", _UNSEEN))
         patches.on_undo(partial(taps.on_unseen.remove, tell))
         modules = FlaxModules(agent, patches, self.backend)
@@ -76,6 +75,9 @@ class JaxAdapter(Adapter):
         if not isinstance(optimizer, Model) or (counter := self._holdings.array(optimizer.books.counter)) is None:
             return None
         return int(counter) // optimizer.books.calls_per_update
+
+    def program_ended(self) -> None:
+        self._checks.forgo(self._holdings.models.values())
 
     def sample_ended(self, updated: Collection[str]) -> None:
         if self._holdings.has_lost_weights():

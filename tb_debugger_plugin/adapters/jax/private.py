@@ -22,7 +22,8 @@ __all__ = ["UNSPECIFIED", "ad", "api", "batching", "core", "mlir", "partial_eval
 MAKE_JIT = (
     "make_jit"  # `jax.jit` looks this up in `pjit` at each use, so it also serves an early `from jax import jit`.
 )
-VJP = "vjp"  # The functions that `jax.grad` and `jax.value_and_grad` return look this up in `api` at each call.
+# The functions that `jax.grad` and `jax.value_and_grad` return look this up in `api` at each call.
+VJP = "_vjp" if hasattr(api, "_vjp") else "vjp"  # JAX 0.10.0 has the former.
 TRACES_FOR_JIT = "_trace_for_jit"
 # Called eagerly, these primitives run a jaxpr that no `jax.jit` of the program's has wrapped.
 LOOPS = (loops.scan_p, loops.while_p)
@@ -79,6 +80,12 @@ def _kind_of(leaf: Any) -> object:
         return type(leaf), jax.typeof(leaf)
     except (TypeError, OverflowError):  # JAX has a better error for it.
         return type(leaf)
+
+
+def traced_of(stage: Any) -> Traced:
+    """`stage` is what `jitted.trace` gives."""
+    names = stage.jaxpr.jaxpr.debug_info.arg_names or [""] * len(stage.jaxpr.in_avals)
+    return Traced(stage.jaxpr, stage._params, names, stage.out_tree, [])
 
 
 def function_of(jitted: Any) -> Any:

@@ -65,7 +65,12 @@ def _distance(array: Any, other: Any) -> Any:
 
 
 def sum_of_squares(array: Any) -> Any:
-    return jnp.square((jnp.abs(array) if jnp.iscomplexobj(array) else array).astype(jnp.float32)).sum()
+    """On a CPU, XLA writes the squares out before it adds them up. A dot product does not, but needs a whole array."""
+    real = (jnp.abs(array) if jnp.iscomplexobj(array) else array).astype(jnp.float32)
+    if not jax.typeof(real).sharding.mesh.empty:
+        return jnp.square(real).sum()
+    axes = tuple(range(real.ndim))
+    return jax.lax.dot_general(real, real, ((axes, axes), ((), ())), precision="highest")
 
 
 def value_of_array(array: Any) -> Value:

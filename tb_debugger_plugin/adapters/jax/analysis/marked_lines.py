@@ -45,5 +45,6 @@ def _site(stack: tuple[Line, ...], last: Step) -> Site:
     """The op of a function that JAX has traced once for all its callers is met where that function is called."""
     depth = next((at for at, each in enumerate(last.enclosing) if private.is_library_call(each)), len(last.enclosing))
     equation = (*last.enclosing, last.equation)[depth]
-    name = equation.params.get("name") or equation.primitive.name
-    return Site(Point("line", stack=stack, names=(str(name),)), last.outputs, equation, last.enclosing[:depth])
+    # A watch may name an op that the source does not mention only if it begins with a capital.
+    name = str(equation.params.get("name") or equation.primitive.name).title().replace("_", "")
+    return Site(Point("line", stack=stack, names=(name,)), last.outputs, equation, last.enclosing[:depth])

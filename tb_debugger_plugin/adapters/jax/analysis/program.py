@@ -10,6 +10,7 @@ import jax.extend.core
 
 from ....agent.contract import MarkedLines
 from .. import private
+from ..paths import parsed
 from ..tracing.taps import Point
 from ..values import device_of, is_inexact
 from .bookkeeping import books_of
@@ -122,11 +123,31 @@ class Program:
         return [each for each in self.layout.data if readers[each.place] != {True}]
 
     @cached_property
+    def can_run_silently(self) -> bool:
+        """A variant leaves out a print, but not a callback whose result is used, or one in a branch or a `while`."""
+        steps = (each for each in self.flow.steps if each.equation.effects)
+        return not any(
+            each.outputs or {"while", "cond"} & {outer.primitive.name for outer in each.enclosing} for each in steps
+        )
+
+    @cached_property
     def forward(self) -> set[int]:
         """These are the ids of the equations that lead to a loss."""
         gradients = {node for each in self.layout.passes for node in each.gradients.nodes}
         losses = (each.loss.nodes[0] for each in self.layout.passes)
         return {id(node.equation) for node in ancestors(losses, lambda node: node not in gradients)}
+
+
+def compilation_of(params: Mapping[str, Any]) -> Compilation:
+    options = dict(params["compiler_options_kvs"]) or None
+    return Compilation(params["donated_invars"], params["in_shardings"], list(params["out_shardings"]), options)
+
+
+def program_of(traced: private.Traced, is_users: bool) -> Program:
+    arguments = [*[()] * len(traced.constants), *map(parsed, traced.argument_names)]
+    results = [parsed(each)[1:] for each in traced.jaxpr.jaxpr.debug_info.result_paths]
+    signature = Signature(arguments, results, is_users)
+    return Program(traced.params["name"], traced.jaxpr, signature, compilation_of(traced.params))
 
 
 def _is_checked(point: Point) -> bool:

@@ -1,9 +1,11 @@
 """This reads a call's check, and hands the agent the evidence on an update."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ....agent.contract import Adapter, Agent, Suspect, Update
+from ....agent.stacks import current_stack
+from ....schema.moment import Moment
 from .. import private
 from ..running.call import Call
 from ..running.holdings import Model
@@ -20,6 +22,14 @@ class Evidence(NamedTuple):
     call: Call | None = None
     point: Point | None = None  # Without one, it is among the call's results.
     place: int = 0  # This is its place among those, or among the point's tensors.
+
+
+class _Awaited(NamedTuple):
+    """These gradients are not finite, and the call that is to apply them has yet to come."""
+
+    losses: Sequence[Suspect]
+    gradients: Sequence[Suspect]
+    moment: Moment
 
 
 class _Verdict:
@@ -49,6 +59,7 @@ class Checks:
     def __init__(self, agent: Agent, adapter: Adapter) -> None:
         self.call: Call | None = None  # The agent is judging this one.
         self._agent, self._adapter = agent, adapter
+        self._awaited: dict[Model, _Awaited] = {}
 
     def check(self, call: Call, result: Result) -> Result:
         """Gives the result that has been checked, and leaves the verdict in `call.is_kept`."""
@@ -59,7 +70,7 @@ class Checks:
             update = read_numbers(program, result.numbers)
         self.call, call.loss = call, update.loss
         try:
-            if not update.is_finite:
+            if not update.is_finite or (program.role == "update" and program.model in self._awaited):
                 self._judge(call, result, update)
             elif program.passes:
                 self._agent.check(self._adapter, update._replace(rollback=call))
@@ -69,7 +80,7 @@ class Checks:
 
     def _judge(self, call: Call, result: Result, update: Update) -> None:
         agent, program, scale = self._agent, call.program, call.program.books.scale
-        events = result.events or call.run_again(program.checked_points).events
+        events = result.events or (call.run_again(program.checked_points).events if program.checked_points else ())
         losses, gradients = list[Suspect](), list[Suspect]()
         for met in (each for each, _ in unrolled(events) if each.point in program.checked_points):
             if met.point.info.kind == "loss":
@@ -83,6 +94,12 @@ class Checks:
         if scale is not None:
             self._report(losses, Update(gradients, (), lambda: float(call.arguments[scale]), call, False, *update[5:]))
             return
+        if self._can_wait(call, gradients):
+            call.keep_for_later(current_stack())
+            self._awaited.setdefault(program.model, _Awaited(losses, gradients, agent.moment))
+            return
+        if program.role == "update" and (awaited := self._awaited.pop(program.model, None)):
+            losses, gradients = list(awaited.losses), list(awaited.gradients)
         outputs = result.outputs(False)
         losses += [Suspect("loss", "loss", Evidence(outputs[at], call, None, at)) for at in program.scalars]
         if program.role == "evaluation" or self._has_dealt_with_it(call, gradients, outputs):
@@ -94,8 +111,24 @@ class Checks:
             for each in program.new_weights
             if (at := each.result) is not None
         ]
-        if program.passes or self._adapter.first_nonfinite(weights):
+        if gradients or self._adapter.first_nonfinite(weights):
             self._report(losses, Update(gradients, weights, None, call, False, *update[5:]))
+
+    def _can_wait(self, call: Call, gradients: Sequence[Suspect]) -> bool:
+        """A jitted update can still be taken back, and it may clean the gradients, or the program may never call it."""
+        model = call.program.model
+        return (
+            call.program.role == "gradient"
+            and model.updated_by == "update"
+            and bool(self._adapter.first_nonfinite(gradients))
+        )
+
+    def forgo(self, models: Iterable[Model]) -> None:
+        """No update has consumed the bad gradients that these models were waiting to have applied."""
+        for model in models:
+            awaited = self._awaited.pop(model, None)
+            if awaited and (bad := self._adapter.first_nonfinite([*awaited.losses, *awaited.gradients])):
+                self._agent.sighted(self._adapter, bad._replace(kind="value"), id(model), awaited.moment)
 
     def _report(self, losses: Sequence[Suspect], update: Update) -> None:
         for each in losses:
@@ -104,14 +137,16 @@ class Checks:
 
     def _has_dealt_with_it(self, call: Call, gradients: Sequence[Suspect], outputs: Sequence[Any]) -> bool:
         """The step has dropped or cleaned its bad gradients itself, as `optax.apply_if_finite` does."""
-        if call.program.role != "step" or not self._adapter.first_nonfinite(gradients):
+        if call.program.role == "gradient" or not self._adapter.first_nonfinite(gradients):
             return False
         return not any(map(is_flawed, _learnt_state(call, outputs)))
 
     def check_written(self, model: Model, weights: Sequence[Any], can_drop: bool) -> bool:
         """Eager code has computed these new weights. This says whether they are to be dropped."""
         if not self._agent.demand.until_nan or model.is_dropping or not is_flawed(_total(weights)):
+            self.forgo([model])
             return False
+        self._awaited.pop(model, None)
         suspects = [Suspect("weight", name, Evidence(each)) for name, each in zip(model.names, weights, strict=True)]
         verdict = _Verdict()
         self._agent.check(self._adapter, Update(weights=suspects, rollback=verdict if can_drop else None))

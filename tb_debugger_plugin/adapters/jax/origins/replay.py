@@ -60,7 +60,7 @@ class Replay(Walker):
         self._call, self._program = call, call.program
         self._sources: IdentityMap[TracedOp] = IdentityMap()
         self._rows: IdentityMap[list[TracedOp | None]] = IdentityMap()  # A loop has stacked these, one a turn.
-        self._context = _Context(current_stack() if call.program.compilation else ())
+        self._context = _Context((call.stack or current_stack()) if call.program.compilation else ())
         self._forward_ops = ForwardOps(call.program)
         self._room = _KEPT_BYTES if keeps_tensors else 0
         self._namer, self._part = Namer(), 0
@@ -78,7 +78,7 @@ class Replay(Walker):
 
     def _entering(self, array: Any, flaws: Flaws, slot: Any) -> TracedOp:
         program, value = self._program, value_of_array(array)
-        stack = current_stack()
+        stack = self._call.stack or current_stack()
         if program.passes:
             stack = (
                 (*stack, *lines.beyond_here(program.layout.passes[0].weights.point.stack))

@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 
+from ....schema.catalog import Line
 from .. import private
 from ..analysis.program import Program
 from ..tracing.taps import Point
@@ -35,9 +37,15 @@ class Call:
         self.is_kept = True
         self.has_begun = False  # The agent has been told of its pass already.
         self.first_part = 0  # This is the number, within the step, of its first pass.
+        self.stack: tuple[Line, ...] = ()  # It was made from here, if it has been kept for later.
         self.loss: float | None = None  # The check has read this.
         self._untouched, self._structure = untouched, structure
         self._returned: Any = None
+
+    def keep_for_later(self, stack: tuple[Line, ...]) -> None:
+        """It may be run again after it has returned, by when the program may have refilled its own arrays."""
+        self.stack = stack
+        self.arguments = [each.copy() if isinstance(each, np.ndarray) else each for each in self.arguments]
 
     def take_back(self) -> None:
         """The state is still read from the arguments."""

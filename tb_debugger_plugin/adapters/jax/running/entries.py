@@ -12,8 +12,8 @@ from ...patches import Patches
 from .. import private
 from ..analysis.dataflow import has_taps
 from ..analysis.names import Signature
-from ..analysis.program import Compilation, Program
-from ..paths import numbered, parsed
+from ..analysis.program import Compilation, Program, compilation_of, program_of
+from ..paths import numbered
 from ..tracing.jitted import is_written_by_user
 from ..tracing.taps import sight
 from .call import Call
@@ -69,20 +69,9 @@ class Entries:
         alike = programs.get(id(traced.jaxpr))
         if alike and alike.jit_params is params:
             return alike
-        compilation = Compilation(
-            params["donated_invars"],
-            params["in_shardings"],
-            list(params["out_shardings"]),
-            dict(params["compiler_options_kvs"]) or None,
-        )
-        key = id(traced.jaxpr) if alike is None or alike.compilation == compilation else (id(traced.jaxpr), id(params))
-        if key not in programs:
-            constants = [()] * len(traced.constants)
-            results = [parsed(each)[1:] for each in traced.jaxpr.jaxpr.debug_info.result_paths]
-            signature = Signature(
-                [*constants, *map(parsed, traced.argument_names)], results, is_written_by_user(function)
-            )
-            _add(programs, key, Program(params["name"], traced.jaxpr, signature, compilation))
+        is_alike = alike is None or alike.compilation == compilation_of(params)
+        if (key := id(traced.jaxpr) if is_alike else (id(traced.jaxpr), id(params))) not in programs:
+            _add(programs, key, program_of(traced, is_written_by_user(function)))
         programs[key].jit_params = params
         return programs[key]
 

@@ -28,7 +28,7 @@ class Model:
         self.names = names
         self.weights: list[Callable[[], Any]] = []  # These are weak references to the arrays that they are now.
         self.books = Books()  # These are of the function that updates it.
-        self.is_fused = False  # One call computes its gradients and applies them.
+        self.updated_by = ""  # This is the role of the call that updates it, once one has been seen.
         self.awaits_update = False
         self.is_dropping = False  # The update that it awaits is to be skipped.
         self.steps_in_a_row = 0  # So many calls have each been given the weights that the one before returned.

@@ -15,7 +15,7 @@ from ..tracing.taps import Point
 from ..values import sum_of_squares
 
 _POLLED_SECONDS = 0.003
-_LEADING = 4  # The loss, the sum of the new weights, the rate and the scale come ahead of each gradient's squares.
+_LEADING = 4  # The loss, a NaN for bad new weights, the rate and the scale come ahead of each gradient's squares.
 
 
 class Totals(NamedTuple):
@@ -53,8 +53,8 @@ def _squares(gradients: Sequence[Any]) -> Any:
 
 @private.compiled
 def _gather(loss: Any, scalars: Any, weights: Any, rate: Any, scale: Any, squares: Sequence[Any]) -> Any:
-    sums = sum(jnp.real(each).astype(jnp.float32).sum() for each in weights)
-    leading = [jnp.asarray(each).astype(jnp.float32) for each in (loss + sum(map(_mean, scalars)), sums, rate, scale)]
+    flaws = sum(jnp.where(jnp.isfinite(each).all(), 0.0, math.nan) for each in weights)
+    leading = [jnp.asarray(each).astype(jnp.float32) for each in (loss + sum(map(_mean, scalars)), flaws, rate, scale)]
     return jnp.concatenate([jnp.stack(leading), *squares])
 
 

@@ -21,7 +21,7 @@ def sample_layers(agent: Agent, call: Call) -> None:
         if slot.kind == "input" and slot.name in program.listing.of_arguments and np.ndim(array):
             health.output(slot.name, value_of_array(array))
     sites = [*(each for each in program.sites if each.point.role == "tensor"), *program.habits.activations]
-    if not sites:
+    if not (sites and program.can_run_silently):
         return
     namer = Namer()
     for met, turns in unrolled(call.sample(Selection(frozenset(each.point for each in sites), True, is_sample=True))):

@@ -62,7 +62,7 @@ class Sorter:
                 else None
             )
             if program.role in ("step", "update"):
-                program.model.books, program.model.is_fused = program.books, program.role == "step"
+                program.model.books, program.model.updated_by = program.books, program.role
             self._list(program)
 
     def _model_of(self, program: Program, is_beside_another: bool) -> Model:

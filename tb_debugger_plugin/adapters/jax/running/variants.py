@@ -139,6 +139,8 @@ class Variant:
         if not self._is_compiled:  # The compiler's memory is given back before the step needs its own.
             self._is_compiled = bool(self._first.lower(*arguments).compile())
             trim_heap()
+        elif self._cut is not None and jax.default_backend() == "cpu":  # So are the last step's gradients.
+            trim_heap()
         made, (numbers, events) = self._first(*arguments)
         if self._cut is None:
             return Result(numbers, lambda _: made, events)

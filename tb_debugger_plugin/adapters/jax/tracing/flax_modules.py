@@ -93,15 +93,15 @@ class FlaxModules:
 
 
 def _layer(module: object, prefix: str, path: str) -> LayerInfo:
-    name, given = ("/".join(filter(None, [prefix, each])) for each in (path or _OUTPUT, "input"))
-    return LayerInfo(name, type(module).__name__, given, layout="channels_last")
+    start = prefix and f"{prefix}/"
+    return LayerInfo(start + (path or _OUTPUT), type(module).__name__, f"{start}input", layout="channels_last")
 
 
 def _root_of(module: Any) -> Any:
     return _root_of(module.parent) if isinstance(module.parent, sys.modules["flax.linen"].Module) else module
 
 
-def _subclasses(kind: type) -> Iterator[type]:
+def _subclasses(kind: Any) -> Iterator[type]:
     for each in kind.__subclasses__():
         yield each
         yield from _subclasses(each)

@@ -62,7 +62,7 @@ def _call_with_rules(
     rules: list[str], original: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
     """A library's rule is left as it is, since the line that called it says more."""
-    if own := {name: rule for name in rules if is_written_by_user(rule := getattr(function, name, None))}:
+    if own := {name: getattr(function, name) for name in rules if is_written_by_user(getattr(function, name, None))}:
         attributes = vars(function) | {name: private.with_own_lines(rule) for name, rule in own.items()}
         function = object.__new__(type(function))
         vars(function).update(attributes)
