@@ -92,3 +92,20 @@ def test_keras_names_the_example_and_keeps_its_weights_at_a_fault_in_the_first_s
     """
     process = check(source, status=3)
     assert process.report["examples"][0]["index"] == 13 and process.stdout == "[1. 1. 1.]\n"
+
+
+def test_an_exception_while_tracing_is_a_fault_with_its_line(check):
+    source = """
+    import flax.linen as nn, jax, numpy as np
+    class Net(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dense(1)(x)  # raises
+    gradient_of = jax.grad(lambda params, x: Net().apply(params, x).sum())
+    step = jax.jit(lambda params, x: jax.tree.map(jax.numpy.subtract, params, gradient_of(params, x)))
+    params = Net().init(jax.random.key(0), np.ones((2, 3)))
+    for width in (3, 3, 4):
+        params = step(params, np.ones((2, width)))
+    """
+    report = check(source, flags=["--break-on=exception"], status=3).report
+    assert (report["kind"], report["step"]) == ("exception", 2) and report["origin"]["source"].endswith("# raises")

@@ -37,7 +37,7 @@ def test_state_of_one_shape_is_paired_in_whatever_order_it_goes_in_and_comes_out
             gradient = jax.grad(lambda w: jnp.sin(w * old["x"]).sum())(old["w"]) + decay * old["w"]
             new = {"mean": rate * old["mean"] + (1 - rate) * gradient, "square": 0.99 * old["square"] + gradient**2}
             new["w"] = old["w"] * 0.999 - 0.1 * new["mean"] / jnp.sqrt(new["square"])
-            new |= {"average": 0.9 * old["average"] + 0.1 * new["w"], "x": jnp.cos(old["x"])}
+            new |= {"average": 0.9 * old["average"] + 0.1 * new["w"], "x": old["x"].sum()}
             return [new[name] for name in returned]
         program = program_of(private.trace(jax.jit(step), [jnp.ones(3)] * 5, {})[0], is_users=True)
         program.sort(Known(), lambda *_: "")

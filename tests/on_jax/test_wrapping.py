@@ -27,7 +27,7 @@ def test_while_nothing_is_asked_for_nothing_more_is_compiled(warm, script, debug
 
 def test_a_wrapped_function_keeps_its_attributes_and_its_errors(warm, script):
     source = '''
-    import copy, inspect, json, pickle, weakref
+    import copy, inspect, json, weakref
     import jax, jax.numpy as jnp, numpy as np, pytest
     traces = []
     def double(x, *, times=2):
@@ -42,6 +42,7 @@ def test_a_wrapped_function_keeps_its_attributes_and_its_errors(warm, script):
     assert (f(1), f(2), f(x=1, times=3), Holder().method(1), jax.vmap(f)(jnp.ones(2)).sum()) == (2, 4, 3, 2, 4)
     assert f.lower(1).compile()(5) == 10 and f.trace(1).jaxpr.eqns and f.eval_shape(np.ones(3)).shape == (3,)
     assert isinstance(f, jax.stages.Wrapped) and f.__wrapped__ is double and weakref.ref(f)() is f
+    assert copy.deepcopy(f)(1) == 2
     f.clear_cache()
     f(1)
     errors = []

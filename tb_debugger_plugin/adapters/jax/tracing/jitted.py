@@ -1,6 +1,7 @@
 """This stands in for the program's jitted functions, so that each call from eager code can be met."""
 
 import functools
+import operator
 import sys
 import types
 from collections.abc import Callable
@@ -49,9 +50,9 @@ class Jitted:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._jitted, name)
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds JAX's own function, so it loads where this package is not installed."""
-        return self._jitted.__reduce_ex__(protocol)
+        return operator.getitem, ([self._jitted], 0)
 
     def __repr__(self) -> str:
         return repr(self._jitted)
