@@ -18,8 +18,9 @@ test: lint chromium
 	$(BIN)/python -m compileall -q tb_debugger_plugin
 	$(BIN)/pytest -q -n 3 --dist loadgroup
 
+# JAX 0.10 needs Python 3.11.
 test-oldest: $(OLDEST_READY)
-	$(OLDEST_BIN)/pytest -q -n 3 --dist loadgroup --ignore tests/browser
+	$(OLDEST_BIN)/pytest -q -n 3 --dist loadgroup --ignore tests/browser -k "not (jax or linen or nnx)"
 
 test-gpu: $(READY)
 	$(BIN)/pytest -q -n 3 -m gpu
