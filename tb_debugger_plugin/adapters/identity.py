@@ -63,6 +63,10 @@ def existing(kind: type) -> list[Any]:
     return [each for each in objects if type(each) in kinds] if kinds else []
 
 
+def with_subclasses(kind: type) -> set[type]:
+    return {kind}.union(*map(with_subclasses, kind.__subclasses__()))
+
+
 def free_name(name: str, is_taken: Callable[[str], bool]) -> str:
     """Gives `name`, or `name_2` and so on. Among many namesakes it searches by halves, and may pass over a gap."""
 

@@ -173,7 +173,7 @@ def emit_labels(agent: Agent, backend: Backend, labels: Any, only_first: bool = 
 
 
 def emit_attention(backend: Backend, layer: str, op: str, tensors: Mapping[str, Any], derive: Derive) -> None:
-    name = _name_of_part(backend, layer, SUFFIX)
+    name = name_of_part(backend.name_call, layer, SUFFIX)
     backend.emit_derived(
         TensorInfo(name, "attention", op, stack=backend.stack(), layout="channels_first"), tensors, derive
     )
@@ -184,13 +184,13 @@ def _emit_layer_input(agent: Agent, backend: Backend, layer: LayerInfo, argument
     given = (part for each in arguments for part in (each[:1] if type(each) in (list, tuple) else [each]))
     first = next(filter(backend.is_tensor, given), None)
     if first is not None and agent.listing.known(layer.name + INPUT_SUFFIX) is None:
-        info = TensorInfo(_name_of_part(backend, layer.name, INPUT_SUFFIX), "layer_input")
+        info = TensorInfo(name_of_part(backend.name_call, layer.name, INPUT_SUFFIX), "layer_input")
         backend.emit_derived(info, {"": first}, operator.itemgetter(""))
 
 
-def _name_of_part(backend: Backend, layer: str, suffix: str) -> str:
+def name_of_part(name_call: Callable[[str], str], layer: str, suffix: str) -> str:
     """Gives `fc@2.input` in a layer's second call."""
-    return layer + backend.name_call(layer + suffix).removeprefix(layer + suffix) + suffix
+    return layer + name_call(layer + suffix).removeprefix(layer + suffix) + suffix
 
 
 def report_derived(agent: Agent, info: TensorInfo, value: Value, traced: tuple[Line, ...] = ()) -> None:

@@ -1,6 +1,6 @@
 """This names the repeated calls of a layer."""
 
-_CALLS_NAMED = 64
+CALLS_NAMED = 64
 
 
 class CallNames:
@@ -10,5 +10,5 @@ class CallNames:
         self.counts: dict[str, int] = {}
 
     def name(self, layer: str) -> str:
-        count = self.counts[layer] = min(self.counts.get(layer, 0) + 1, _CALLS_NAMED)
+        count = self.counts[layer] = min(self.counts.get(layer, 0) + 1, CALLS_NAMED)
         return layer if count == 1 else f"{layer}@{count}"

@@ -145,3 +145,22 @@ def test_health_shows_each_layer_and_weight_of_a_step(debug, board):
     wanted = [np.sqrt(np.mean(step["hidden"] ** 2)), norm, 0.001 * norm / np.linalg.norm(step["weight"])]
     shown = [row[series][0] for series in ("activation_scale", "gradient_norm", "update_ratio")]
     assert shown == pytest.approx(wanted, rel=1e-3)
+
+
+def test_after_attaching_to_a_resumed_job_its_own_step_is_shown(warm, script, board):
+    source = f"""
+    import jax, jax.numpy as jnp, optax
+    import tb_debugger_plugin as tbdbg
+    @jax.jit
+    def step(w, state):
+        updates, state = optimizer.update(jax.grad(lambda w: (w**2).sum())(w), state)
+        return optax.apply_updates(w, updates), state
+    w, optimizer = jnp.ones(2), optax.adam(0.1)
+    state = optax.tree_utils.tree_set(optimizer.init(w), count=jnp.int32(1200))
+    tbdbg.attach({board.address!r})
+    for _ in range(3):
+        w, state = step(w, state)
+    """
+    warm("jax", script(source))
+    stops = board.next_stop(), board.go("steps", steps=2)
+    assert [(each["step"], each["program_step"]) for each in stops] == [(0, 1200), (2, 1202)]

@@ -19,9 +19,8 @@ from ...agent.stacks import RawStack
 
 __all__ = ["UNSPECIFIED", "ad", "api", "batching", "core", "mlir", "partial_eval", "pjit"]
 
-MAKE_JIT = (
-    "make_jit"  # `jax.jit` looks this up in `pjit` at each use, so it also serves an early `from jax import jit`.
-)
+# `jax.jit` looks this up in `pjit` at each use, so it also serves an early `from jax import jit`.
+MAKE_JIT = "make_jit"
 # The functions that `jax.grad` and `jax.value_and_grad` return look this up in `api` at each call.
 VJP = "_vjp" if hasattr(api, "_vjp") else "vjp"  # JAX 0.10.0 has the former.
 TRACES_FOR_JIT = "_trace_for_jit"

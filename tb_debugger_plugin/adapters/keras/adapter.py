@@ -14,7 +14,7 @@ from ...agent.values import State, Value
 from ...schema.moment import Moment
 from ...schema.origin import Examples
 from ...tensors.dtypes import Array
-from ..identity import existing
+from ..identity import existing, with_subclasses
 from ..layers import Backend, Gradient, OptimizerCall, emit_labels
 from ..patches import Patches
 from ..recursion import DEEPEST_LAYER
@@ -230,7 +230,3 @@ def _accumulation_of(optimizer: Any) -> Callable[[], bool] | None:
 
 def _count(counter: Any) -> int:
     return int(value_of(counter).numpy())
-
-
-def with_subclasses(kind: type) -> set[type]:
-    return {kind}.union(*map(with_subclasses, kind.__subclasses__()))

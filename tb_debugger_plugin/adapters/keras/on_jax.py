@@ -9,11 +9,12 @@ import keras
 from ...agent.contract import Agent
 from ...agent.values import State
 from ...schema.catalog import Kind
+from ..identity import with_subclasses
 from ..jax import private as jax_private
 from ..jax.adapter import JaxAdapter
 from ..patches import Patches
 from . import private
-from .adapter import KerasAdapter, with_subclasses
+from .adapter import KerasAdapter
 
 
 class KerasOnJax(KerasAdapter):

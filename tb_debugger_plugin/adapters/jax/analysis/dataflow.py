@@ -68,6 +68,11 @@ class Step(NamedTuple):
     outputs: Sequence[Node]
     enclosing: tuple[Any, ...]
 
+    def outermost(self, stands_for_it: Callable[[Any], bool]) -> tuple[Any, tuple[Any, ...]]:
+        """Gives the outermost enclosing equation that stands for it, or else its own, and those around that one."""
+        depth = next((at for at, each in enumerate(self.enclosing) if stands_for_it(each)), len(self.enclosing))
+        return (*self.enclosing, self.equation)[depth], self.enclosing[:depth]
+
 
 def has_taps(jaxpr: Any) -> bool:
     return any(

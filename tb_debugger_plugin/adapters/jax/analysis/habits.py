@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from ....schema.catalog import Line, TensorInfo, user_line
@@ -74,10 +75,7 @@ class Habits:
             layers = self._graph.layers_behind(node) if kind and _SMOOTH.isdisjoint(functions) else []
             if layers and len(node.aval.shape) > 1:
                 point = Point("activation", TensorInfo("", "point", kind), names=tuple(layers))
-                depth = next(
-                    (at for at, each in enumerate(step.enclosing) if _is_just(each, step)), len(step.enclosing)
-                )
-                found.append(Site(point, [node], (*step.enclosing, step.equation)[depth], step.enclosing[:depth]))
+                found.append(Site(point, [node], *step.outermost(partial(_is_just, step))))
         uses = Counter(id(each.equation) for each in found)
         return (each for each in found if uses[id(each.equation)] == 1 and not each.inside("scan", "while", "cond"))
 
@@ -114,7 +112,7 @@ def _is_against_zero(node: Node) -> bool:
     return any(each.source().literal is not None and each.source().literal == 0 for each in node.parents)
 
 
-def _is_just(outer: Any, step: Step) -> bool:
+def _is_just(step: Step, outer: Any) -> bool:
     """Says whether the outer equation does nothing but call the step's op."""
     while (body := private.body_of(outer)) and len(equations := private.opened(body)[0].eqns) == 1:
         outer = equations[0]

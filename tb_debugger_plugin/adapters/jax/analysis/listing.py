@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator
 from msgspec import structs
 
 from ....agent.attention import SUFFIX
-from ....agent.call_names import CallNames
+from ....agent.call_names import CALLS_NAMED, CallNames
 from ....schema.catalog import INPUT_SUFFIX, TensorInfo
+from ...layers import name_of_part
 from ..paths import is_numbered
 from ..tracing.backend import described
 from ..tracing.taps import Point
 from .dataflow import Dataflow, Node, Site, ancestors
 from .layout import Layout
 
-_MOST_CALLS = 64
 _SUFFIXES = {"attention": SUFFIX, "layer_input": INPUT_SUFFIX}
 
 
@@ -32,9 +32,9 @@ class Namer:
             return f"{names.pop()}.grad" if names else ""
         if info.kind in ("watch", "loss"):
             return info.name
-        name = self._calls.name(info.name)
         if suffix := _SUFFIXES.get(info.kind):
-            return info.name.removesuffix(suffix) + name.removeprefix(info.name) + suffix
+            return name_of_part(self._calls.name, info.name.removesuffix(suffix), suffix)
+        name = self._calls.name(info.name)
         self._awaiting[point].append(name)
         return name
 
@@ -92,7 +92,7 @@ class Listing:
             turns[id(each.weights.enclosing[0]) if each.weights.enclosing else 0] = each.weights.repeats
         for site in sites:
             outer = turns.get(id(site.enclosing[0]), 1) if site.enclosing else 1
-            for _ in range(min(max(1, site.repeats // (outer or 1)), _MOST_CALLS)):
+            for _ in range(min(max(1, site.repeats // (outer or 1)), CALLS_NAMED)):
                 yield site, namer.name(site.point) if site.point.info.name else ""
             if site.point in ends:
                 ends.remove(site.point)

@@ -1,9 +1,8 @@
 """No Python line runs when a jaxpr does. So a breakpoint on one is met after the last op that the line made."""
 
-from msgspec import structs
-
 from ....agent.contract import MarkedLines
 from ....schema.catalog import Line
+from ...marked_lines import hits_of
 from .. import private
 from ..tracing.taps import Point
 from .dataflow import Site, Step
@@ -19,18 +18,13 @@ def line_sites(program: Program, marked: MarkedLines) -> list[Site]:
 
 def _find(program: Program, marked: MarkedLines) -> list[Site]:
     """Ops that follow each other and were made beneath the same calls are one run of the line."""
-    statements = {(file, line): first for file, line, first in marked}
+    hits_in = hits_of(marked)
     sites: list[Site] = []
     running: dict[tuple[Line, ...], Step] = {}
     for step in program.flow.steps:
         if _is_of_a_derivative(program, step):
             continue
-        stack = stack_of(step)
-        hits = [
-            (*stack[:place], structs.replace(line, line=statements[line.file, line.line]))
-            for place, line in enumerate(stack)
-            if (line.file, line.line) in statements
-        ]
+        hits = hits_in(stack_of(step))
         sites += [_site(each, running.pop(each)) for each in sorted(running.keys() - set(hits), key=len, reverse=True)]
         running |= dict.fromkeys(hits, step)
     return [*sites, *map(_site, running, running.values())]
@@ -43,8 +37,7 @@ def _is_of_a_derivative(program: Program, step: Step) -> bool:
 
 def _site(stack: tuple[Line, ...], last: Step) -> Site:
     """The op of a function that JAX has traced once for all its callers is met where that function is called."""
-    depth = next((at for at, each in enumerate(last.enclosing) if private.is_library_call(each)), len(last.enclosing))
-    equation = (*last.enclosing, last.equation)[depth]
+    equation, enclosing = last.outermost(private.is_library_call)
     # A watch may name an op that the source does not mention only if it begins with a capital.
     name = str(equation.params.get("name") or equation.primitive.name).title().replace("_", "")
-    return Site(Point("line", stack=stack, names=(name,)), last.outputs, equation, last.enclosing[:depth])
+    return Site(Point("line", stack=stack, names=(name,)), last.outputs, equation, enclosing)

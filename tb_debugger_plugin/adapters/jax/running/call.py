@@ -8,6 +8,7 @@ import numpy as np
 
 from ....schema.catalog import Line
 from .. import private
+from ..analysis.dataflow import Site
 from ..analysis.program import Program
 from ..tracing.taps import Point
 from ..values import array_like, is_inexact, zeros_like
@@ -118,8 +119,7 @@ class Call:
         program, arguments = self.program, self.arguments if arguments is None else arguments
         if program.compilation:
             return variant_of(program, Selection(points, bool(program.jaxpr.effects))).run(arguments)
-        gatherer = Gatherer(program, points, is_silent=True)
-        return gatherer.result(arguments)
+        return Gatherer(program, sites_of(program, points), is_silent=True, points=points).result(arguments)
 
     def without_update(self, outputs: Values) -> Values:
         """Counters and keys move on, so the next batch is not drawn or dropped out as this one was."""
@@ -135,8 +135,10 @@ class Call:
 class Gatherer(Walker):
     """It gives what a variant would, for code that is not to be compiled."""
 
-    def __init__(self, program: Program, points: frozenset[Point], is_silent: bool) -> None:
-        super().__init__(sites_of(program, points), is_silent)
+    def __init__(
+        self, program: Program, sites: Sequence[Site], is_silent: bool, points: frozenset[Point] = frozenset()
+    ) -> None:
+        super().__init__(sites, is_silent)
         self._program, self._wanted = program, points
         self._totals, self._events = NO_TOTALS, list[Met]()
 

@@ -1,5 +1,7 @@
 """This runs a call whose tensors somebody wants: compiled where that will do, and else one op at a time."""
 
+import operator
+
 from ....agent.contract import Agent
 from ....agent.demand import Demand
 from ....tensors.limits import MIB
@@ -7,11 +9,10 @@ from ..analysis.dataflow import Site
 from ..analysis.marked_lines import line_sites
 from ..tracing.taps import Point
 from ..values import bytes_of
-from .call import Call, placed
-from .numbers import NO_TOTALS, gather
+from .call import Call, Gatherer
 from .teller import Teller
 from .variants import Result, Selection, unrolled
-from .walker import Values, Walker
+from .walker import Values
 
 _RETURNED_BYTES = 512 * MIB
 _ALWAYS = ("weights", "loss", "gradients", "breakpoint")
@@ -22,35 +23,28 @@ class _Edited(Exception):
     """An argument has been edited while the walker had the old one."""
 
 
-class _Stepper(Walker):
+class _Stepper(Gatherer):
     """It tells each tensor as it is computed, so it needs no room for them, and can follow any loop."""
 
     def __init__(self, call: Call, teller: Teller, sites: list[Site], has_run: bool) -> None:
-        super().__init__(sites, has_run or teller.is_catching_up)
+        super().__init__(call.program, sites, has_run or teller.is_catching_up)
         self._call, self._teller, self._has_run = call, teller, has_run
-        self._arguments, self._totals = list(call.arguments), NO_TOTALS
+        self._arguments = list(call.arguments)
 
     def meet(self, point: Point, values: Values) -> Values:
         values = self._teller.meet(point, values)
         self.is_silent = self._has_run or self._teller.is_catching_up
-        if self._call.is_stale and any(map(lambda old, new: old is not new, self._arguments, self._call.arguments)):
+        if self._call.is_stale and any(map(operator.is_not, self._arguments, self._call.arguments)):
             raise _Edited
-        self._totals = self._totals.plus(self._call.program, point, values)
-        return values
-
-    def result(self) -> Result:
-        program = self._call.program
-        outputs = placed(program, self.run(program.jaxpr, self._arguments))
-        self._call.is_stale = False
-        return Result(gather(program, self._totals, self._arguments, outputs), lambda _: outputs)
+        return super().meet(point, values)
 
 
 class Narration:
     """It lasts as long as its call, since an edit at a fault's stop may need the call to be run once more."""
 
-    def __init__(self, agent: Agent, call: Call, optimizer: object) -> None:
+    def __init__(self, agent: Agent, call: Call) -> None:
         self._agent, self._call, self._program = agent, call, call.program
-        self._teller = Teller(agent, call, optimizer)
+        self._teller = Teller(agent, call)
         self._has_run = call.program.compilation is None
         self._lines = (
             line_sites(call.program, agent.marked_lines())
@@ -61,10 +55,12 @@ class Narration:
     def run(self) -> Result:
         agent, call, program = self._agent, self._call, self._program
         self._teller.tell_data()
+        if self._has_run or self._lines:
+            return self.walk()
         demand = agent.demand
         selection = self._select(demand)
         is_hidden = any(each.inside("while", "cond") for each in program.sites if each.point in selection.points)
-        if self._has_run or self._lines or (is_hidden and self._may_pause(demand)):
+        if is_hidden and self._may_pause(demand):
             return self.walk()
         if is_hidden and demand.live:
             agent.listing.notice("control flow", _UNSEEN)
@@ -81,10 +77,10 @@ class Narration:
         while True:
             self._teller.start_over()
             try:
-                result = _Stepper(self._call, self._teller, sites, self._has_run).result()
+                result = _Stepper(self._call, self._teller, sites, self._has_run).result(list(self._call.arguments))
             except _Edited:
                 continue
-            self._has_run = True
+            self._has_run, self._call.is_stale = True, False
             return result
 
     def _may_pause(self, demand: Demand) -> bool:

@@ -102,7 +102,7 @@ class Runner:
         if call.outputs is not None:
             pass
         elif self._is_looked_at(program):
-            result = (narration := Narration(agent, call, program.model)).run()
+            result = (narration := Narration(agent, call)).run()
         elif call.is_edited or is_dropped or samples or (demand.until_nan and program.is_checked):
             result = call.start_checked()
         else:

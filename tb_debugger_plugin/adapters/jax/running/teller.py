@@ -32,8 +32,8 @@ class Teller:
     After an edit the call is run again. Up to the place where it had got to, it then has the values that were shown.
     """
 
-    def __init__(self, agent: Agent, call: Call, optimizer: object) -> None:
-        self._agent, self._call, self._program, self._optimizer = agent, call, call.program, optimizer
+    def __init__(self, agent: Agent, call: Call) -> None:
+        self._agent, self._call, self._program = agent, call, call.program
         self._pins: dict[_Turn, Values] = {}
         self._latest: _Turn | None = None
         self._resumes_at: _Turn | None = None
@@ -136,5 +136,5 @@ class Teller:
                 agent.tensor_computed(name, value, write, traced)
         agent.backward_ended()
         if not self._passes_left:
-            agent.update_began(self._optimizer)
+            agent.update_began(self._program.model)
             agent.gradients_ready(gradients, traced)

@@ -32,9 +32,8 @@ class Updates:
             self._agent.update_began(model)
             self._checks.check_written(model, weights, can_drop=False)
             self._end(model)
-        elif (
-            model.steps_in_a_row > 1 and model.updated_by == "step"
-        ):  # It has been made anew, or loaded from a checkpoint.
+        elif model.steps_in_a_row > 1 and model.updated_by == "step":
+            # It has been made anew, or loaded from a checkpoint.
             self._agent.optimizer_made(model)
         model.steps_in_a_row = 0
 

@@ -3,12 +3,12 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from ....agent.contract import Agent
 from ....agent.stacks import user_variables
-from ...identity import IdentityMap, free_name
+from ...identity import IdentityMap, free_name, with_subclasses
 from ...layers import LayerInfo
 from ...patches import Patches
 from ...recursion import DEEPEST_LAYER
@@ -39,7 +39,7 @@ class FlaxModules:
 
         base.__init_subclass__ = classmethod(defined)
         self._patches.on_undo(lambda: delattr(base, "__init_subclass__"))
-        for kind in set(_subclasses(base)):
+        for kind in with_subclasses(base) - {base}:
             self._wrap_nnx(kind)
 
     def _wrap_nnx(self, kind: type) -> None:
@@ -99,9 +99,3 @@ def _layer(module: object, prefix: str, path: str) -> LayerInfo:
 
 def _root_of(module: Any) -> Any:
     return _root_of(module.parent) if isinstance(module.parent, sys.modules["flax.linen"].Module) else module
-
-
-def _subclasses(kind: Any) -> Iterator[type]:
-    for each in kind.__subclasses__():
-        yield each
-        yield from _subclasses(each)

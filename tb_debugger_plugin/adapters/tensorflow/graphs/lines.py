@@ -2,12 +2,12 @@
 
 import itertools
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
-
-from msgspec import structs
 
 from ....agent.contract import MarkedLines
 from ....schema.catalog import Line, TensorInfo
+from ...marked_lines import Stack, hits_of
 from .. import private
 from ..values import has_numbers, inside_function, lines_of
 from .annotations import Slot, TapPoint
@@ -30,9 +30,9 @@ def line_points(function: Function, marked: MarkedLines) -> list[TapPoint]:
 
 def _find(function: Function, marked: MarkedLines) -> list[TapPoint]:
     """Ops that follow each other and were made beneath the same calls are one run of the line."""
-    statements = {(file, line): first for file, line, first in marked}
+    hits_in = hits_of(marked)
     ops = sorted((function.op(node.name) for node in function.nodes), key=private.position_of)
-    hits = [_hits(inside_function(lines_of(op.traceback)), statements) for op in ops]
+    hits = [_in_this_graph(inside_function(lines_of(op.traceback)), hits_in) for op in ops]
     points = []
     running: dict[tuple[Line, ...], list[Any]] = {}
     for op, own in zip([*ops, None], [*hits, []], strict=True):
@@ -44,14 +44,10 @@ def _find(function: Function, marked: MarkedLines) -> list[TapPoint]:
     return sorted(points, key=lambda point: (point.position, -len(point.stack)))
 
 
-def _hits(stack: tuple[Line, ...], statements: dict[tuple[str, int], int]) -> list[tuple[Line, ...]]:
-    """Gives the stack as far as each marked statement. Frames from before this graph was begun belong to another."""
+def _in_this_graph(stack: Stack, hits_in: Callable[[Stack], list[Stack]]) -> list[Stack]:
+    """Frames from before this graph was begun belong to another."""
     begun = max((place for place, line in enumerate(stack) if private.begins_graph(line)), default=len(stack))
-    return [
-        (*stack[:place], structs.replace(line, line=statements[line.file, line.line]))
-        for place, line in enumerate(stack)
-        if place > begun and (line.file, line.line) in statements
-    ]
+    return [each for each in hits_in(stack) if len(each) - 1 > begun]
 
 
 def _results(function: Function, ops: list[Any]) -> tuple[Slot, ...]:
