@@ -6,10 +6,10 @@ import shutil
 import tempfile
 from contextlib import ExitStack, contextmanager
 
-from harness import BIN, Process, TensorBoard
+from harness import BIN, PATIENCE, Process, TensorBoard
 from playwright.sync_api import expect
 
-PATIENCE_MS = int(os.getenv("TAB_PATIENCE_SECONDS", "60")) * 1000
+PATIENCE_MS = PATIENCE * 1000
 
 _QUIET = (
     "--disable-background-networking",
