@@ -243,6 +243,17 @@ def in_the_optimizer():
         w = step(w, x)
 
 
+def in_a_projection_after_the_last_update():
+    @jax.jit
+    def step(w, x):
+        gradient = jax.grad(lambda w: ((x[3] - 1) * w).sum())(w)
+        return jnp.sqrt(w + 5 * gradient)  # optimizer
+
+    w = jnp.ones(4)
+    for x in batches()[:3]:
+        w = step(w, x)
+
+
 def in_an_update_that_is_a_call_of_its_own():
     @jax.jit
     def update(w, gradient):

@@ -29,6 +29,7 @@ KINDS_OF_STEP = {
     "with_an_epoch_in_an_eager_scan": ("log", "log of 0"),
     "with_steps_in_a_while_loop": ("log", "log of 0"),
     "in_the_optimizer": ("div", "division of 0 by 0"),
+    "in_a_projection_after_the_last_update": ("sqrt", "negative"),
     "in_an_update_that_is_a_call_of_its_own": ("div", "division of 0 by 0"),
     "in_equinox": ("div", "division by 0"),
     "in_linen_layers_that_are_scanned_and_recomputed": ("div", "division of 0 by 0"),
@@ -76,6 +77,21 @@ def test_a_nan_in_the_batch_names_its_argument_and_its_row(check):
     report = check(source, status=3).report
     assert (report["origin"]["phase"], report["examples"][0]["row"]) == ("input", 1)
     assert "batch/y" in report["cause"] and report["origin"]["source"].endswith("# step")
+
+
+@pytest.mark.parametrize(("x", "phase"), [(-1, "forward"), (1, "optimizer")])
+def test_the_update_is_replayed_only_if_the_fault_is_in_it(check, x, phase):
+    source = f"""
+    import jax, jax.numpy as jnp
+    jax.config.update("jax_log_compiles", True)
+    @jax.jit
+    def step(w, x):
+        return jnp.arcsin(w + jax.grad(lambda w: w * jnp.sqrt(x))(w))
+    step(1.0, {x}.0)
+    """
+    process = check(source, status=3)
+    assert process.report["origin"]["phase"] == phase
+    assert ("jit(asin)" in process.stderr) == (phase == "optimizer")
 
 
 def test_keras_names_the_example_and_keeps_its_weights_at_a_fault_in_the_first_step(check):

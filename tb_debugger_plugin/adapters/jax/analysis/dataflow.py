@@ -10,6 +10,7 @@ from ..tracing.backend import LayerScope
 from ..tracing.taps import Point, passed_on, tap_p
 
 LOOPS = ("scan", "while")
+PRODUCTS = ("dot_general", "conv_general_dilated")
 # These give their first input's numbers, perhaps in another dtype or on other devices.
 CONVERSIONS = frozenset(
     ["convert_element_type", "copy", "copy_p", "sharding_constraint", "reshard", "device_put", "name", "stop_gradient"]

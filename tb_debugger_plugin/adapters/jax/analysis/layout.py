@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from ....schema.catalog import Kind, TensorInfo
 from ..tracing.taps import Point
 from ..values import is_key
-from .dataflow import Dataflow, Node
+from .dataflow import PRODUCTS, Dataflow, Node
 from .names import ArgumentNames, Prefixer, Signature
 from .pairing import pair
 from .passes import passes_among
@@ -18,7 +18,6 @@ Role = Literal["step", "gradient", "update", "evaluation", "loop", "bystander"]
 _OF_A_LAYER = re.compile(r"(^|/)(kernel|bias|embedding|weight|scale)$")
 _LABELS = re.compile(r"(^|/)(ys?|y_\w+|labels?|targets?)$")
 _GRADIENTS = re.compile(r".*grad.*|gs?|updates?")  # A call that only updates is handed them under such a name.
-_PRODUCTS = ("dot_general", "conv_general_dilated")
 
 
 class Slot(NamedTuple):
@@ -92,7 +91,7 @@ class Layout:
         names, kinds = self.arguments.names, self.arguments.kinds
         self.state = [Slot(place, names[place], kind, self.pairs.get(place)) for place, kind in kinds.items() if kind]
         self._list_data()
-        computes = known.weights and any(each.equation.primitive.name in _PRODUCTS for each in flow.steps)
+        computes = known.weights and any(each.equation.primitive.name in PRODUCTS for each in flow.steps)
         return "evaluation" if computes or any(each.point.role == "tensor" for each in flow.sites) else "bystander"
 
     def _changes(self, place: int) -> bool:

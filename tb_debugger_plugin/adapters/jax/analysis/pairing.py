@@ -2,12 +2,12 @@
 
 import heapq
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
 from ..paths import Path
-from .dataflow import CONVERSIONS, Dataflow, Node
+from .dataflow import CONVERSIONS, PRODUCTS, Dataflow, Node
 from .names import Signature
 
 _SELECTIONS = frozenset(["select_n", "join", "carry"])
@@ -22,8 +22,9 @@ _UNCHANGED = 1_000  # A result that is just the old weight comes last, since the
 def pair(flow: Dataflow, signature: Signature, weights: Collection[int], gradients: Collection[Node]) -> dict[int, int]:
     """Gives the place of the result for the place of each argument that has one.
 
-    An update changes state element by element, so a result belongs to the nearest argument along such ops. The rest,
-    such as a random key, go by where their neighbours in the pytree have gone.
+    An update changes state element by element, so a result belongs to the nearest argument along such ops. A weight
+    that has none may have been projected after its update. The rest, such as a random key, go by where their neighbours
+    in the pytree have gone.
     """
     arguments, results = signature.arguments, signature.results
     learnt, candidates = flow.descendants(gradients), []
@@ -35,13 +36,27 @@ def pair(flow: Dataflow, signature: Signature, weights: Collection[int], gradien
             # A bare argument that is nothing to do with the update is data, as in `x + residual(x)`.
             elif (shared and arguments[place][1:]) or node in learnt or not node.aval.shape or not gradients:
                 candidates.append((distance, -shared, place, result))
+    pairs = _nearest_first(candidates)
+    if left := set(weights) - pairs.keys():
+        taken = set(pairs.values())
+        pairs |= _nearest_first(
+            (0, -_shared_ending(arguments[place], results[result]), place, result)
+            for result, node in enumerate(flow.outputs)
+            if node in learnt and result not in taken
+            for place in left & _behind_projection(node, gradients, learnt)
+        )
+    return pairs | _by_neighbours(flow, arguments, results, pairs, weights)
+
+
+def _nearest_first(candidates: Iterable[tuple[int, int, int, int]]) -> dict[int, int]:
+    """Each candidate is two numbers to rank it by, the place of an argument and the place of a result."""
     pairs: dict[int, int] = {}
     taken: set[int] = set()
     for *_, place, result in sorted(candidates):
         if place not in pairs and result not in taken:
             pairs[place] = result
             taken.add(result)
-    return pairs | _by_neighbours(flow, arguments, results, pairs, weights)
+    return pairs
 
 
 def _shared_ending(one: Path, other: Path) -> int:
@@ -68,11 +83,41 @@ def _lineage(result: Node, weights: Collection[int], gradients: Collection[Node]
             found.setdefault(node.place, distance + (0 if keeps_weight else _SHRUNK))
         if node.op in CONVERSIONS or node.op in _SELECTIONS or node.op in _ELEMENTWISE:
             keeps_weight &= node.op != "neg" and (node.op != "mul" or _keeps_size(node, has_sum))
+            # What is added to a whole gradient, as in `g + decay * w`, is a penalty on the weight and no step from it.
+            has_sum |= node.op in _SUMS and not any(each in gradients for each in node.parents)
             for parent in node.parents:
                 if parent.aval.shape == result.aval.shape:
                     step = distance + (node.op in _ELEMENTWISE)
-                    heapq.heappush(queue, (step, next(order), parent, keeps_weight, has_sum or node.op in _SUMS))
+                    heapq.heappush(queue, (step, next(order), parent, keeps_weight, has_sum))
     return found
+
+
+def _behind_projection(result: Node, gradients: Collection[Node], learnt: Collection[Node]) -> set[int]:
+    """Gives the arguments that have a step added to them and then become the result, as in `tanh(w - rate * g)`.
+
+    Any op may lie on the way, unless it leaves less than the whole weight, as a norm or a decay's factor does.
+    """
+    found: set[int] = set()
+    queue = [(result, False)]  # Each entry also says whether the step is added between that node and the result.
+    seen = set(queue)
+    for node, has_step in queue:
+        if has_step and node.place is not None and _is_alike(node, result):
+            found.add(node.place)
+        if node in gradients or node.op in (*PRODUCTS, "neg") or (node.op == "mul" and _may_shrink(node, learnt)):
+            continue
+        for parent in node.parents:
+            entry = parent, has_step or (node.op in _SUMS and node in learnt)
+            if getattr(parent.aval, "size", 0) >= result.aval.size and entry not in seen:
+                seen.add(entry)
+                queue.append(entry)
+    return found
+
+
+def _may_shrink(product: Node, learnt: Collection[Node]) -> bool:
+    """A max-norm constraint's factor comes from the updated weight, and a decay's is `1 - x`. Neither is a rate."""
+    factors = [each.source() for each in product.parents]
+    is_decay = any(each.op == "sub" and np.array_equal(each.parents[0].source().literal, 1) for each in factors)
+    return not (_keeps_size(product, False) or is_decay or all(each in learnt for each in factors))
 
 
 def _keeps_size(product: Node, is_in_sum: bool) -> bool:

@@ -20,9 +20,10 @@ from .checks import Evidence
 from .replay import Replay
 
 _EAGER_UPDATE = (
-    "The gradients were finite, and the update spoiled {}. That ran outside jax.jit, where its ops are not watched."
+    "The gradients were finite, and the update spoiled {}. Its ops were not watched: it ran outside jax.jit, "
+    "or in a form that the debugger does not know for an update."
 )
-_JIT_IT = "Put the update in a jitted function to have the op and its line named."
+_JIT_IT = "To have the op and its line named, add the step to the weights in a jitted function that returns them."
 _EDITED = "A tensor of this step was edited, and the step has no such value without that edit."
 _ONLY_COMPILED = "Run one op at a time, the step is finite. Compiled, its ops are fused and round in another way."
 _MASKED_BY_XLA = "The loss is finite only when compiled, as XLA turns a product with a mask into a selection."
@@ -40,10 +41,10 @@ def find_origin(agent: Agent, suspect: Suspect) -> Trace:
             is_only_tried=True,
         )
     replay = Replay(call, keeps_tensors=agent.shows_faults)
-    results = replay.sources_of_results()
     if evidence.point is None:
-        end, part = results[evidence.place], max(0, call.program.passes - 1)
+        end, part = replay.sources_of_results()[evidence.place], max(0, call.program.passes - 1)
     else:
+        replay.run_passes()
         found = ((each.sources[evidence.place], each.part) for each in replay.seen if each.point is evidence.point)
         end, part = next((each for each in found if each[0]), (None, 0))
     moment = _moment_of(agent, call, part)
@@ -83,10 +84,10 @@ def _examples(rows: Rows, end: TracedOp) -> Any:
 
 
 def replay_pass(agent: Agent, call: Call, measure: Literal["loss", "gradient_norm"]) -> ReplayedPass:
-    """The whole call is run again, so its passes count as one."""
+    """All the call's passes are run again, so they count as one."""
     program = call.program
     replay = Replay(call, keeps_tensors=True)
-    replay.sources_of_results()
+    replay.run_passes()
     losses = [(float(value.numpy().mean()), part) for name, value, part in replay.tensors if name == "loss"]
     part = max(losses, default=(0, 0))[1]
     moment = _moment_of(agent, call, part)

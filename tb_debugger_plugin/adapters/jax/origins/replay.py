@@ -68,13 +68,20 @@ class Replay(Walker):
         self._is_differentiating = self._is_past_loss = False
 
     def sources_of_results(self) -> list[TracedOp | None]:
+        return list(map(self._source, self.run(self._program.jaxpr, self._arguments())))
+
+    def run_passes(self) -> None:
+        """Fills in `seen`, `tensors` and `loss`, and leaves the call's results uncomputed."""
+        self.run_to_last_point(self._program.jaxpr, self._arguments())
+
+    def _arguments(self) -> Values:
         layout = self._program.layout
         arguments = list(map(_as_array, self._call.arguments))
         slots = {each.place: each for each in (*layout.data, *layout.state)}
         for place, array in enumerate(arguments):
             if flaws := flaws_of(array):
                 self._sources[array] = self._entering(array, flaws, slots.get(place))
-        return list(map(self._source, self.run(self._program.jaxpr, arguments)))
+        return arguments
 
     def _entering(self, array: Any, flaws: Flaws, slot: Any) -> TracedOp:
         program, value = self._program, value_of_array(array)

@@ -39,10 +39,21 @@ class Walker:
         return value
 
     def run(self, closed: Any, inputs: Sequence[Any]) -> Values:
-        jaxpr, constants = private.opened(closed)
-        known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*map(self.constant, constants), *inputs], strict=True))
+        jaxpr, known = self._opened(closed, inputs)
         self.run_equations(jaxpr.eqns, known, jaxpr.outvars)
         return read(known, jaxpr.outvars)
+
+    def run_to_last_point(self, closed: Any, inputs: Sequence[Any]) -> None:
+        """What follows that is as a rule the update, whose ops would each be compiled for every shape of weight."""
+        jaxpr, known = self._opened(closed, inputs)
+        wanted = self._points.keys() | self._entered
+        count = max((at for at, each in enumerate(jaxpr.eqns, 1) if id(each) in wanted), default=0)
+        self.run_equations(jaxpr.eqns[:count], known, ())
+
+    def _opened(self, closed: Any, inputs: Sequence[Any]) -> tuple[Any, dict[Any, Any]]:
+        jaxpr, constants = private.opened(closed)
+        values = [*map(self.constant, constants), *inputs]
+        return jaxpr, dict(zip([*jaxpr.constvars, *jaxpr.invars], values, strict=True))
 
     def run_equations(self, equations: Sequence[Any], known: dict[Any, Any], kept: Iterable[Any]) -> None:
         """A value is let go after its last use, unless it is among those to be `kept`."""

@@ -1,0 +1,26 @@
+"""A call's results are known for the new weights whatever follows the update, and are not mistaken for them."""
+
+NEW_WEIGHTS = [
+    "squashed",
+    "rounded",
+    "under_a_max_norm",
+    "soft_thresholded",
+    "made_orthogonal",
+    "mirror_descent",
+    "decayed_and_squashed",
+    "as_one_vector",
+    "projected_by_optax",
+]
+OTHERS = [
+    "gradient_with_decay",
+    "gradient_with_l1",
+    "gradient_on_a_sphere",
+    "gradient_clipped_by_the_weight",
+    "updates_of_adamw",
+    "updates_of_lamb",
+]
+
+
+def test_only_new_weights_are_checked_as_weights(run_cases):
+    is_checked = run_cases("updates.py", *NEW_WEIGHTS, *OTHERS)
+    assert [name for name, answer in is_checked.items() if answer] == NEW_WEIGHTS
