@@ -1,5 +1,7 @@
 """A real TensorBoard and real training programs, driven as the tab and as scripts drive them."""
 
+import contextlib
+import itertools
 import json
 import os
 import queue
@@ -23,6 +25,11 @@ BIN = Path(sys.executable).parent
 PATIENCE = int(os.getenv("TEST_PATIENCE_SECONDS", "120"))
 ENVIRONMENT = {"TF_CPP_MIN_LOG_LEVEL": "2", "PYTHONUNBUFFERED": "1", "OMP_NUM_THREADS": "1"}
 
+# The system gives outgoing connections the ports from 32768 up. Each worker has a share of those below, and begins at
+# a place that differs between runs.
+_WORKER = int(os.getenv("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_OWN_PORTS = range(12_000 + _WORKER, 29_000, int(os.getenv("PYTEST_XDIST_WORKER_COUNT", "1")))
+_PORTS = itertools.islice(itertools.cycle(_OWN_PORTS), os.getpid() * 97 % len(_OWN_PORTS), None)
 _OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 # TensorBoard imports TensorFlow if it can, which takes seconds. The plugin must not need either framework.
 _WITHOUT_FRAMEWORKS = (
@@ -32,9 +39,12 @@ _WITHOUT_FRAMEWORKS = (
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """It stays free until it is used, since neither the system nor another of pytest's workers hands it out."""
+    for port in itertools.islice(_PORTS, len(_OWN_PORTS)):
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise OSError(f"every port of {_OWN_PORTS} is in use")
 
 
 def eventually(read, what="the condition", seconds=PATIENCE):

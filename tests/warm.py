@@ -76,6 +76,10 @@ def serve(framework, path):
     sys.meta_path[:] = [Hiding(hidden, finder) for finder in sys.meta_path]
     for module in modules:
         importlib.import_module(module)
+    if framework == "tensorboard":
+        compress_assets_once()
+    else:
+        importlib.import_module("tb_debugger_plugin.cli")
     gc.freeze()  # Or each child would copy every page as its collector looks at them.
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     listener.bind(path)
@@ -100,6 +104,22 @@ def serve(framework, path):
         for descriptor in descriptors:
             os.close(descriptor)
         connection.close()
+
+
+def compress_assets_once():
+    """TensorBoard spends most of its start on compressing its own web files, which are the same for every test."""
+    from tensorboard import assets
+    from tensorboard.plugins.core.core_plugin import CorePlugin
+
+    shared = CorePlugin.__new__(CorePlugin)
+    shared._assets_zip_provider = assets.get_default_assets_zip_provider()
+    apps = shared.get_resource_apps()
+
+    def get_resource_apps(plugin):
+        vars(shared).update(vars(plugin))
+        return apps
+
+    CorePlugin.get_resource_apps = get_resource_apps
 
 
 class Hiding:

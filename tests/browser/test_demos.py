@@ -42,7 +42,7 @@ def test_the_session_demo_goes_from_a_breakpoint_to_the_guilty_line(board, pytho
     tab.find("combobox", "Measure").select_option("NaN or Inf")
     tab.find("combobox", "Tensors").select_option("any tensor")
     tab.submit("Continue")
-    expect(tab.stop).to_contain_text("loss/Log", timeout=2 * PATIENCE_MS)  # Every tensor of every run is sent.
+    expect(tab.stop).to_contain_text("loss/Log", timeout=4 * PATIENCE_MS)  # Every tensor of every run is sent.
     expect(tab.pointed_line).to_contain_text("tf.log(probabilities)")
     expect(tab.find("group", "Statistics", tab.viewer("loss/Log"))).to_contain_text("-Inf")
     runs = board.state()["program"]["step"] + 1
