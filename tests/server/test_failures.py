@@ -68,7 +68,8 @@ def test_the_switch_for_exceptions_outlasts_a_restart_of_tensorboard(start_tenso
     job.wait_for("reading a line")
     first.process.kill()
     board = start_tensorboard(debugger_port=first.debugger_port)
-    assert board.wait_for_status("running")["on_exception"]
+    # A program is listed on its greeting, but can pause only once it has been welcomed and has sent its tensors.
+    assert board.wait_for_program(lambda program: program["catalog_version"])["on_exception"]
     job.tell()
     assert board.next_stop()["reason"] == "exception"
     board.command("continue")
