@@ -23,13 +23,15 @@ class _Framework:
     title: str
     package: str  # This is its adapter's.
     oldest: tuple[int, int]  # This is the first release that has all that the adapter hooks.
+    # The adapter hooks these too. Each may be what imports the framework, and must be whole before the adapter loads.
+    libraries: tuple[str, ...] = ()
 
 
 # Each is listed under its module's name. A backend comes before a framework that runs on it.
 _FRAMEWORKS = {
     "torch": _Framework("PyTorch", "pytorch", (2, 7)),
     "tensorflow": _Framework("TensorFlow", "tensorflow", (2, 19)),
-    "jax": _Framework("JAX", "jax", (0, 10)),
+    "jax": _Framework("JAX", "jax", (0, 10), ("flax.linen", "flax.nnx", "optax", "equinox")),
     "keras": _Framework("Keras", "keras", (3, 10)),
 }
 
@@ -127,7 +129,8 @@ class Registry:
         self._agent, self._adapters = agent, adapters
         self._patches = {module: Patches() for module in (*_FRAMEWORKS, legacy_keras.MODULE)}
         callbacks = {module: partial(self._load, module) for module in _FRAMEWORKS}
-        self._imports = ImportWatcher({**callbacks, legacy_keras.MODULE: self._watch_legacy_keras})
+        libraries = {name: lambda: None for each in _FRAMEWORKS.values() for name in each.libraries}
+        self._imports = ImportWatcher({**callbacks, **libraries, legacy_keras.MODULE: self._watch_legacy_keras})
 
     def start(self) -> None:
         self._imports.start()

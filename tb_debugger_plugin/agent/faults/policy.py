@@ -136,7 +136,8 @@ class FaultPolicy:
             if self.spikes.pending and (update.is_finite or update.gradients or update.rollback):
                 return self._check_for_spike(adapter, update)
             return False
-        self.checks, self.spikes.pending = self.checks + 1, None
+        self.checks += bool(suspects)  # New weights that come alone had their gradients counted earlier.
+        self.spikes.pending = None
         if bad.kind != "gradient" or update.scale is None:
             return self._handle(adapter, bad, update)
         if self.overflows.note(scale := update.scale()):
