@@ -275,6 +275,9 @@ class HealthEvents(Protocol):
     def find(self, rule: Rule, step: int, text: str, line: Line | None) -> None:
         """The adapter has seen a fault of its framework's own. This may come in any step."""
 
+    def withdraw(self, rule: Rule) -> None:
+        """What the adapter gave to `find` has turned out to be no fault."""
+
     def suspect(self, rule: Rule, text: str, line: Line | None) -> None:
         """The adapter has seen something that is a fault if the next samples show it too."""
 

@@ -122,6 +122,10 @@ def test_the_healthy_twin_raises_nothing_and_its_measures_are_plausible(board, d
     assert first["zeros"][1] == pytest.approx(0.5, abs=0.15)
 
 
+def test_traces_that_take_turns_are_not_retracing(board, debug):
+    assert run(board, debug, "graph", "extra = lambda step: step % 6")["findings"] == []
+
+
 def test_the_gradient_that_piles_up_on_a_forgotten_weight_does_not_make_the_others_vanish(board, debug):
     forget = "trained = lambda: list(model.parameters())[2:]"
     pile = "model.first.weight.grad = torch.full_like(model.first.weight, 1e4)"

@@ -49,5 +49,7 @@ def test_a_silent_bug_is_found_with_its_line(check, tmp_path, rule):
 
 
 def test_their_look_alikes_are_not(check):
-    process = check(PRELUDE, JOB.format(change="bias, activate = 20, nn.gelu"), flags=["--strict"])
+    process = check(
+        PRELUDE, JOB.format(change="bias, activate, tag = 20, nn.gelu, lambda at: at % 6"), flags=["--strict"]
+    )
     assert "checked 70 updates and 70 evaluation batches: no NaN or Inf reached" in process.stderr

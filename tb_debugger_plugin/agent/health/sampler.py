@@ -261,6 +261,9 @@ class HealthSampler:
         if (finding := _finding(rule, step, text, line)).key not in self._run.findings.standing:
             self._run.findings.add(finding)
 
+    def withdraw(self, rule: Rule) -> None:
+        self._run.findings.withdraw(_finding(rule, self._step, "", None).key)
+
     def suspect(self, rule: Rule, text: str, line: Line | None) -> None:
         self._symptoms.append(_finding(rule, self._step, text, line))
 

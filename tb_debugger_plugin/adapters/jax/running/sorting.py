@@ -3,8 +3,7 @@
 import jax
 
 from ....agent.contract import Agent
-from ....agent.stacks import user_stack
-from ....schema.catalog import user_line
+from ...retracing import Retracing
 from .. import private
 from ..analysis.layout import Known
 from ..analysis.program import Program
@@ -12,8 +11,11 @@ from .call import Call
 from .holdings import Holdings, Model
 from .loops import first_body
 
-_RETRACES = 5
 _MOST_MODELS = 64
+_RETRACED = (
+    "{} is compiled again at every step. It is given a static value or a shape that changes, "
+    "or the jitted function is made inside the loop."
+)
 _OUT_OF_REACH = "A gradient is computed inside shard_map or the like, where the debugger cannot check it."
 _IN_PLACE = "A function that trains is given arrays that it changes in place, so it cannot be run again or checked."
 _SEVERAL_PROCESSES = "JAX runs in several processes here, which the debugger does not support: nothing is checked."
@@ -25,7 +27,7 @@ class Sorter:
     def __init__(self, agent: Agent, holdings: Holdings) -> None:
         self._agent, self._holdings = agent, holdings
         self._has_steps = False
-        self._fresh: dict[str, tuple[int, int]] = {}  # By function: new traces in a row, and the step of the latest.
+        self._retracing = Retracing(agent, _RETRACED)
 
     def takes(self, call: Call) -> bool:
         """Says whether the call is one to report."""
@@ -37,8 +39,11 @@ class Sorter:
                 self._sort(program, known, model)
             if not program.is_sorted or (program.role == "bystander" and not program.sites):
                 return False
-        if self._fresh or not program.has_run:
-            self._count_traces(program)
+        if program.has_run:
+            self._retracing.old_trace_called(program.name, program)
+        elif program.compilation:
+            program.has_run = True
+            self._retracing.new_trace_called(program.name, program)
         return program.is_in_reach
 
     def _sort(self, program: Program, known: Known, model: Model | None) -> None:
@@ -85,21 +90,6 @@ class Sorter:
             known = listing.known(info.name)
             if known is None or (info.shape is not None and (known.shape is None or program.passes)):
                 listing.declare(info)
-
-    def _count_traces(self, program: Program) -> None:
-        name, step = program.name, self._agent.moment.step
-        if program.has_run or not program.compilation:
-            self._fresh.pop(name, None)
-            return
-        program.has_run = True
-        count, latest = self._fresh.get(name, (0, -1))
-        self._fresh[name] = count + (latest != step), step
-        if self._fresh[name][0] == _RETRACES:
-            text = (
-                f"{name} is compiled again at every step. It is given a static value or a shape that changes, "
-                "or the jitted function is made inside the loop."
-            )
-            self._agent.health.find("retracing", step, text, user_line(user_stack()))
 
 
 def _gap_of(program: Program) -> str:

@@ -3,15 +3,18 @@
 from typing import Any
 
 from ....agent.contract import Agent
-from ....agent.stacks import user_stack
 from ....schema.catalog import Line, user_line
 from ...activations import describe_double_softmax
+from ...retracing import Retracing
 from ..origins.journal import COMPARISONS, PROBABILITIES, TAKING_LOGITS
 from ..values import lines_of
 from .annotations import OPS, Setting, named_inputs
 from .functions import Function
 
-_RETRACES = 5
+_RETRACED = (
+    "{} is traced again at every step. It is given a Python value or a shape that changes, "
+    "or the tf.function is made inside the loop."
+)
 _UNANNOTATED = (
     "A tf.function that trains was traced before the debugger was attached, or loaded ready-made: it is not checked."
 )
@@ -22,25 +25,18 @@ class HealthProbe:
 
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
-        self._fresh: dict[str, tuple[int, int]] = {}  # By function: new traces in a row, and the step of the latest.
+        self._retracing = Retracing(agent, _RETRACED)
 
     def note_call(self, function: Function) -> None:
         agent, name = self._agent, function.graph.name
         if function.was_called:
-            self._fresh.pop(name, None)
+            self._retracing.old_trace_called(name, function)
             return
         function.was_called = True
         nodes = () if function.roles else (node for inner, _ in function.walk() for node in inner.definition.node_def)
         if any(node.name.startswith("gradient_tape/") for node in nodes):
             agent.cannot_see("unmarked", _UNANNOTATED)
-        count, step = self._fresh.get(name, (0, -1))
-        self._fresh[name] = count + (step != agent.moment.step), agent.moment.step
-        if self._fresh[name][0] == _RETRACES:
-            text = (
-                f"{name} is traced again at every step. It is given a Python value or a shape that changes, "
-                "or the tf.function is made inside the loop."
-            )
-            agent.health.find("retracing", agent.moment.step, text, user_line(user_stack()))
+        self._retracing.new_trace_called(name, function)
 
     def examine(self, function: Function) -> None:
         """It is called in each sampled step, and looks at the graph in the first."""
