@@ -2,10 +2,12 @@
 
 import argparse
 import itertools
+import math
 import os
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from .adapters import lightning
@@ -17,9 +19,11 @@ from .launch import board
 from .launch.attachment import Attachment
 from .launch.check import Check
 from .launch.ending import goodbye_after
+from .launch.record import Record
 from .launch.script import Script
 from .protocol.tokens import read_token
 from .saved.reading import open_stop
+from .saved.runs import files_in_the_way, is_recording
 
 _ENTRY = "import sys; from tb_debugger_plugin.cli import main; sys.exit(main())"
 # DeepSpeed and torch.distributed.launch put one of these ahead of all other arguments, and mean it for the script.
@@ -30,19 +34,23 @@ _NO_FLAGS = ("command", "module", "script")
 def main() -> int:
     options, script = _parse(sys.argv[1:])
     if script is None:
-        return _open(options.stop)
+        return _open(options.stop) if options.command == "open" else _diff(options)
     Attachment.is_launched = True
     script.prepare()
+    lightning.launch_ranks_with([sys.executable, "-c", _ENTRY, options.command, *_flags_for_ranks(options)])
+    if options.command == "record":
+        return Record(options.out, options.steps, script).run()
     faults = options_from(
         options.break_on, options.on_fault, options.save, options.trace_ops, options.report, options.spike_sensitivity
     )
-    lightning.launch_ranks_with([sys.executable, "-c", _ENTRY, options.command, *_flags_for_ranks(options)])
     if options.command == "run":
         return _run(options, faults, script)
     return Check(faults, options.findings, options.strict).run(script)
 
 
 def _flags_for_ranks(options: argparse.Namespace) -> list[str]:
+    if options.command == "record":
+        return [f"--out={options.out}", f"--steps={options.steps.start}:{options.steps.stop}"]
     given = vars(options) | {"break_on": options.break_on and ",".join(options.break_on)}
     if options.command == "run":
         given["address"] = options.address or DEFAULT_ADDRESS
@@ -67,6 +75,28 @@ def _output_file(name: str) -> Path:
     if os.path.isdir(name) or not Path(name).parent.is_dir():
         raise argparse.ArgumentTypeError(f"must name a file in a folder that exists, not {name!r}")
     return Path(name).absolute()
+
+
+def _steps(text: str) -> range:
+    found = re.fullmatch(r"(?:([0-9]{1,15}):)?([0-9]{1,15})", text)
+    if not (steps := range(int(found[1] or 0), int(found[2])) if found else None):
+        raise ValueError(f"must be a number of steps from 1 up, or a range such as 100:103, not {text!r}")
+    return steps
+
+
+def _recording_folder(name: str) -> Path:
+    folder = folder_from(name, "a recording")
+    if in_the_way := files_in_the_way(folder):
+        what = "a recording" if is_recording(folder) else f"a file named {in_the_way[0]}"
+        raise ValueError(f"{folder} holds {what} already, which would be lost: remove it, or name another folder")
+    return folder
+
+
+def _tolerance(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise ValueError(f"must be a relative error from 0 up, such as 1e-3, not {text!r}")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -102,10 +132,33 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--trace-ops", action="store_true", help="watch every PyTorch op, in place of replaying the bad step"
         )
+    record = commands.add_parser("record", help="record the script's first steps for diff, and then end it")
+    record.add_argument(
+        "--out", metavar="DIR", type=_argument(_recording_folder), required=True, help="write the recording there"
+    )
+    record.add_argument(
+        "--steps",
+        metavar="N",
+        type=_argument(_steps),
+        default="3",
+        help="the first N steps, or a range such as 100:103 for steps 100, 101 and 102; default: %(default)s",
+    )
+    for command in (run, check, record):
         command.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run, and its arguments")
         command.add_argument("script", nargs=argparse.REMAINDER, help="a script to run, and its arguments")
     opening = commands.add_parser("open", help="show a saved stop in TensorBoard's Debugger tab")
     opening.add_argument("stop", metavar="SAVED_STOP", help="a saved stop, or a folder of them")
+    diff = commands.add_parser("diff", help="name the first tensor that differs in two recordings, and exit with 3")
+    diff.add_argument("--report", metavar="FILE", type=_output_file, help="also write the answer there as JSON")
+    diff.add_argument("--open", action="store_true", help="also show the two runs in TensorBoard's Debugger tab")
+    diff.add_argument(
+        "--tolerance",
+        metavar="ERROR",
+        type=_argument(_tolerance),
+        help="the relative error that a layer may add; 0 asks for identical numbers; default: what its dtype explains",
+    )
+    diff.add_argument("a", metavar="DIR_A", help="the recording of the run that you trust")
+    diff.add_argument("b", metavar="DIR_B", help="the recording of the run in question")
     return parser
 
 
@@ -113,7 +166,7 @@ def _parse(argv: list[str]) -> tuple[argparse.Namespace, Script | None]:
     parser = _parser()
     rank_flags = list(itertools.takewhile(lambda word: word.startswith(_RANK_FLAGS), argv))
     options = parser.parse_args(argv[len(rank_flags) :])
-    if options.command == "open":
+    if options.command in ("open", "diff"):
         return options, None
     is_module = options.module is not None
     # argparse swallows a `--`, so the script's own arguments are cut from the command line itself.
@@ -134,6 +187,12 @@ def _open(path: str) -> int:
     except (ValueError, OSError) as error:
         warn(str(error))
         return 2
+
+
+def _diff(options: argparse.Namespace) -> int:
+    from .launch.diff import diff  # A training program has no use for what this imports.
+
+    return diff(options.a, options.b, options.tolerance, options.report, options.open)
 
 
 def _run(options: argparse.Namespace, faults: FaultOptions, script: Script) -> int:

@@ -225,6 +225,14 @@ class Adapter:
         """Gives as JSON data, under keys of its own, what restoring a saved stop needs besides `state`."""
         return {}
 
+    def generator_state(self) -> bytes:
+        """Gives the state of the framework's global random generators, which changes with each draw."""
+        return b""
+
+    def update_stack(self) -> tuple[Line, ...]:
+        """Gives the lines that made the update which has just ended, if only this adapter can tell them."""
+        return ()
+
     def program_ended(self) -> None:
         """Checks what it had left for the next step to look at."""
 

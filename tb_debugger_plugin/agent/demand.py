@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+from ..schema.catalog import INPUT_SUFFIX
 from ..schema.decisions import Decider
 
 
@@ -24,6 +25,7 @@ class Demand(NamedTuple):
     taps: bool = False  # The same, or for a possible fault. An adapter that replays the step can leave that out.
     is_steady: bool = False  # Nothing but Run until NaN is asked for, so it is the same at every step.
     is_quiet: bool = False  # No tensor is asked for until new orders come, so steps need only be counted.
+    wants_all: bool = False  # `tb-debugger record` takes every tensor of this step, apart from attention weights.
 
     @property
     def only_keeps(self) -> bool:
@@ -37,13 +39,22 @@ class Demand(NamedTuple):
 
     def wants_derived(self, name: str) -> bool:
         """This is `wants` for a layer's input and for attention weights, which no fault asks for."""
+        if self.wants_all:
+            return name.endswith(INPUT_SUFFIX)
         return bool(self.keeps and self.may_pause) or name in self.live or self.decider.wants(name)
 
     def wants(self, name: str, can_replay: bool = False) -> bool:
         """Says whether the tensor is to be reported when it is computed. A replay can supply it at a fault."""
         if (self.keeps and (self.may_pause or not can_replay)) or name in self.live or self.decider.wants(name):
             return True
-        return self.keeps_watched and self.decider.catalog.kind_of(name) == "watch"
+        return self.wants_all or (self.keeps_watched and self.decider.catalog.kind_of(name) == "watch")
+
+
+def demand_for_recording(decider: Decider, is_recorded: bool) -> Demand:
+    """A recording's taps run as a breakpoint's do, since it must read each weight before the update changes it."""
+    if not is_recorded or decider.plan.mode == "detach":
+        return Demand(decider)
+    return Demand(decider, may_pause=True, lists=True, looks=True, taps=True, wants_all=True)
 
 
 def demand_for(

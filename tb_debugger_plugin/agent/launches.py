@@ -1,13 +1,31 @@
-"""This says which program is running, for the tab's picker and for a saved stop."""
+"""This says which program is running, and with which versions."""
 
 import os
+import platform
 import sys
 import time
+from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from ..schema.messages import Launch
 from .notebooks import notebook_path
 from .stacks import is_users
+
+_LIBRARIES = (
+    "numpy",
+    "torch",
+    "tensorflow",
+    "keras",
+    "jax",
+    "flax",
+    "optax",
+    "equinox",
+    "transformers",
+    "lightning",
+    "accelerate",
+    "peft",
+)
 
 
 def this_launch() -> Launch:
@@ -19,3 +37,13 @@ def this_launch() -> Launch:
     name = Path(command).name
     project = os.path.realpath(script if script and is_users(script) else name)
     return Launch(name, project, tuple(sys.argv[1:]), time.time())
+
+
+def versions() -> dict[str, str]:
+    loaded: dict[str, Any] = {name: sys.modules.get(name) for name in _LIBRARIES}
+    return {
+        "tb_debugger_plugin": next((each.version for each in metadata.distributions(name="tb_debugger_plugin")), ""),
+        "python": platform.python_version(),
+        "platform": platform.platform(),
+        **{name: str(module.__version__) for name, module in loaded.items() if hasattr(module, "__version__")},
+    }

@@ -72,6 +72,11 @@ class Steps:
         return self._batch is not None
 
     @property
+    def may_be_promoted(self) -> bool:
+        """Says whether the evaluation batch that is running could yet turn out to be a step's pass."""
+        return self._batch is not None and self._batch.records_gradients
+
+    @property
     def next_step(self) -> int:
         """This is the step whose start comes next."""
         return self._step + (self.phase is not Phase.WAITING)

@@ -37,6 +37,7 @@ class Value:
     """It wraps a NumPy array. An adapter's subclass does the same work on the tensor's own device."""
 
     is_lazy = False  # Its numbers do not exist until they are asked for, and are best computed one example at a time.
+    is_tracked = False  # The framework is known to have recorded how it was computed, for a backward pass.
 
     def __init__(self, raw: Any) -> None:
         self.raw = raw

@@ -1,4 +1,4 @@
-"""This starts a TensorBoard for `tb-debugger run` or `open`. It ends with this process, unless the program fails."""
+"""This starts a TensorBoard for `run`, `open` or `diff --open`. It ends with this process, unless a program fails."""
 
 import atexit
 import os
@@ -45,7 +45,8 @@ class Board:
 def start_unless_running(debugger_port: int, stops: Path | None) -> Board | None:
     """The tab also lists `stops`. Raises ConnectionError, with TensorBoard's output, if it does not come up."""
     logdir = os.path.abspath(_LOGDIR)
-    board = None if _is_listening(debugger_port) else _start(logdir, debugger_port, stops)
+    flags = [f"--debugger_stops={stops}"] if stops else []
+    board = None if _is_listening(debugger_port) else _start(logdir, debugger_port, flags)
     if board:
         warn(f"started TensorBoard; anything that you record in it is kept under {logdir}")
     return board
@@ -54,15 +55,25 @@ def start_unless_running(debugger_port: int, stops: Path | None) -> Board | None
 def show_saved(stop: StoredStop) -> int:
     """Serves the stop until the user presses Ctrl-C, and gives the exit status."""
     # The folder above may be anything, such as a home directory, so it is not made the log directory.
-    board = _start(str(stop.path), None, stop.path)
+    return _show(stop.path.name, stop.path, [f"--debugger_stops={stop.path}"])
+
+
+def show_comparison(a: Path, b: Path, tolerance: float | None) -> None:
+    """Serves the two recordings until the user presses Ctrl-C."""
+    flags = ["--debugger_compare", str(a), str(b)]
+    _show("the comparison", a, flags if tolerance is None else [*flags, f"--debugger_tolerance={tolerance}"])
+
+
+def _show(name: str, logdir: Path, flags: list[str]) -> int:
+    board = _start(str(logdir), None, flags)
     assert board is not None
     with suppress(KeyboardInterrupt):
-        warn(f"{stop.path.name} is open at {board.url} (press Ctrl-C to quit)")
+        warn(f"{name} is open at {board.url} (press Ctrl-C to quit)")
         return board.server.wait()
     return 0
 
 
-def _start(logdir: str, debugger_port: int | None, stops: Path | None) -> Board | None:
+def _start(logdir: str, debugger_port: int | None, flags: list[str]) -> Board | None:
     with socket.socket() as probe:
         if os.name == "posix":  # The last TensorBoard's closed connections would keep the port for a minute.
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -74,7 +85,7 @@ def _start(logdir: str, debugger_port: int | None, stops: Path | None) -> Board 
     command = [sys.executable, "-m", "tb_debugger_plugin.hosting.tethered", "--load_fast=false"]
     command += [f"--port={web_port}", f"--logdir={logdir}"]
     command += [f"--debugger_port={debugger_port}"] if debugger_port else []
-    command += [f"--debugger_stops={stops}"] if stops else []
+    command += flags
     with tempfile.TemporaryFile() as output:
         server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output)
         board = Board(server, f"http://localhost:{web_port}/#debugger")

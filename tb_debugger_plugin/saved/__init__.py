@@ -1,1 +1,1 @@
-"""This package reads and writes saved stops. It needs no framework, and both sides use it."""
+"""This package reads and writes saved stops and run recordings. It needs no framework, and both sides use it."""

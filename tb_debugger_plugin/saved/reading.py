@@ -5,60 +5,33 @@ import json
 import os
 import zlib
 from pathlib import Path
-from typing import TypeVar
 
-import msgspec
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from ..tensors.dtypes import Array, dtype_named
+from ..tensors.dtypes import Array
 from ..tensors.limits import MIB
-from .format import (
-    CONTENTS_FILE,
-    FOLDER_PREFIX,
-    FORMAT,
-    HEADER_FILE,
-    Contents,
-    Header,
-    StoredTensor,
-    checksum,
-    decode,
-    key_of,
-    tensor_file,
-)
-
-_JSON_BYTES = 512 * MIB
-
-_Struct = TypeVar("_Struct")
+from .folder import Folder, Unreadable
+from .format import FOLDER_PREFIX, FORMAT, HEADER_FILE, Contents, Header, StoredTensor, decode, key_of, tensor_file
+from .run_format import RUN_HEADER_FILE
 
 
-class Unreadable(ValueError):
-    """The stop is missing, cut, damaged or too new. The message says which."""
-
-
-class _Version(msgspec.Struct):
-    format: int
-
-
-class StoredStop:
+class StoredStop(Folder):
     """It is one stop's folder. Making it reads only the header, and every method may raise `Unreadable`."""
 
+    noun = "saved stop"
+
     def __init__(self, path: Path) -> None:
-        self.path = path
-        data = self._bytes_in(HEADER_FILE)
-        if (version := self._parse(HEADER_FILE, data, _Version).format) > FORMAT:
-            raise Unreadable(
-                f"{path} is a saved stop of format {version}, and this release reads up to format {FORMAT}: "
-                "upgrade tb_debugger_plugin"
-            )
-        self.header = self._parse(HEADER_FILE, data, Header)
+        super().__init__(path)
+        self.header = self._header(HEADER_FILE, Header, FORMAT)
 
     @functools.cached_property
     def contents(self) -> Contents:
-        data = self._bytes_in(CONTENTS_FILE)
-        if zlib.crc32(data) != self.header.contents_crc32:
-            raise self._damaged(f"{CONTENTS_FILE} is cut short, or does not match its checksum")
-        return self._parse(CONTENTS_FILE, data, Contents)
+        return self._contents(Contents, self.header.contents_crc32)
+
+    @property
+    def file_sizes(self) -> list[int]:
+        return self.contents.file_sizes
 
     @functools.cached_property
     def tensors(self) -> dict[str, StoredTensor]:
@@ -67,11 +40,6 @@ class StoredStop:
     @functools.cached_property
     def _readable(self) -> dict[str, StoredTensor]:
         return {each.name: each for each in self.contents.extra_tensors} | self.tensors
-
-    def check_files(self) -> None:
-        """Finds a file of tensors that is missing or cut, without reading any."""
-        for number in range(len(self.contents.file_sizes)):
-            self._checked_file(number)
 
     def read(self, name: str) -> Array:
         """Raises KeyError if the stop has no such tensor."""
@@ -100,54 +68,13 @@ class StoredStop:
     def generators(self) -> dict[str, Array]:
         return {each.name: self._read(each) for each in self.contents.generators}
 
-    def _read(self, tensor: StoredTensor) -> Array:
-        path = self._checked_file(tensor.file)
-        try:
-            dtype_named(tensor.dtype)  # NumPy learns of bfloat16 through this.
-            with safe_open(path, "numpy") as file:
-                stored = file.get_tensor(key_of(tensor.name))
-            if checksum(stored) != tensor.crc32:
-                raise ValueError(f"{tensor.name} does not match its checksum")
-            return decode(stored, tensor.dtype, tensor.shape)
-        except (SafetensorError, OSError, ValueError, TypeError) as error:
-            raise self._damaged(f"in {path.name}, {error}") from None
-
-    def _checked_file(self, number: int) -> Path:
-        path = self.path / tensor_file(number)
-        size, expected = self._size_of(path.name), sum(self.contents.file_sizes[number : number + 1])
-        if size != expected:
-            how = "is cut short" if size < expected else "is too long"
-            raise self._damaged(f"{path.name} {how}: it has {size:,} bytes, not {expected:,}")
-        return path
-
-    def _size_of(self, name: str) -> int:
-        if not os.path.isfile(self.path / name):
-            raise self._damaged(f"{name} is missing") if self.path.is_dir() else Unreadable(f"{self.path} is gone")
-        return (self.path / name).stat().st_size
-
-    def _bytes_in(self, name: str) -> bytes:
-        try:
-            if self._size_of(name) > _JSON_BYTES:
-                raise self._damaged(f"{name} is larger than {_JSON_BYTES // MIB} MiB")
-            return (self.path / name).read_bytes()
-        except OSError as error:
-            raise Unreadable(f"cannot read {self.path / name}: {error.strerror}") from None
-
-    def _parse(self, name: str, data: bytes, kind: type[_Struct]) -> _Struct:
-        try:
-            return msgspec.json.decode(data, type=kind)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise self._damaged(f"{name} cannot be read ({error})") from None
-
-    def _damaged(self, reason: str) -> Unreadable:
-        return Unreadable(f"the saved stop {self.path} is damaged: {reason}")
-
 
 def is_stop(folder: Path) -> bool:
     """A stop may have been renamed, and one that has lost its header is still to be reported as damaged."""
     if folder.name.startswith(f".{FOLDER_PREFIX}"):  # It is being written.
         return False
-    return os.path.isfile(folder / HEADER_FILE) or os.path.isfile(folder / tensor_file(0))
+    has_tensors = os.path.isfile(folder / tensor_file(0)) and not os.path.exists(folder / RUN_HEADER_FILE)
+    return os.path.isfile(folder / HEADER_FILE) or has_tensors
 
 
 def open_stop(path: str | os.PathLike[str]) -> StoredStop:

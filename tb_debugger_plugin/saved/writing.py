@@ -20,6 +20,7 @@ from ..schema.moment import Moment
 from ..tensors.dtypes import Array, name_of
 from ..tensors.limits import MIB
 from ..tensors.summary import Summary
+from .folder import Unreadable
 from .format import (
     CONTENTS_FILE,
     FOLDER_PREFIX,
@@ -32,7 +33,8 @@ from .format import (
     key_of,
     tensor_file,
 )
-from .reading import StoredStop, Unreadable
+from .reading import StoredStop
+from .run_format import RunContents, RunHeader
 
 KEPT = 3  # Faults leave this many stops in a folder, for each rank.
 _FILE_BYTES = 128 * MIB  # No more than this, or than one tensor, is brought from a device at a time.
@@ -40,7 +42,7 @@ _ABANDONED_SECONDS = 3600  # A draft that has not grown for this long is of a pr
 
 
 class Draft:
-    """It is a stop that is being written, in a hidden folder."""
+    """It is a stop or a run recording that is being written, in a hidden folder."""
 
     def __init__(self, path: Path, on_written: Callable[[int], None]) -> None:
         """`on_written` is told how many bytes of tensors are on disk so far."""
@@ -73,14 +75,18 @@ class Draft:
         self._sizes.append(path.stat().st_size)
         self._on_written(sum(self._sizes))
 
-    def finish(self, header: Header, contents: Contents) -> Path:
-        """Gives the stop its name, and so shows it to readers."""
+    def seal(self, header_file: str, header: Header | RunHeader, contents: Contents | RunContents) -> None:
+        """Writes the last tensors and the two JSON files."""
         self._flush()
         data = msgspec.json.encode(structs.replace(contents, file_sizes=self._sizes))
         header = structs.replace(header, contents_crc32=zlib.crc32(data))
-        for name, text in ((CONTENTS_FILE, data), (HEADER_FILE, msgspec.json.format(msgspec.json.encode(header)))):
+        for name, text in ((CONTENTS_FILE, data), (header_file, msgspec.json.format(msgspec.json.encode(header)))):
             (self._path / name).write_bytes(text)
             _sync(self._path / name)
+
+    def finish(self, header: Header, contents: Contents) -> Path:
+        """Gives the stop its name, and so shows it to readers."""
+        self.seal(HEADER_FILE, header, contents)
         when = time.strftime("%Y%m%d-%H%M%S", time.localtime(header.time))
         name = f"{FOLDER_PREFIX}{when}-step{header.stop.step}" + ("" if header.rank is None else f"-rank{header.rank}")
         names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))

@@ -8,8 +8,9 @@ from typing import Any, Literal
 import jax
 
 from ...agent.contract import Adapter, Agent, ReplayedPass, Suspect, Trace
+from ...agent.stacks import current_stack
 from ...agent.values import State, Value
-from ...schema.catalog import TensorInfo
+from ...schema.catalog import Line, TensorInfo
 from ..imports import ImportWatcher
 from ..patches import Patches
 from . import lines, private
@@ -75,6 +76,15 @@ class JaxAdapter(Adapter):
         if not isinstance(optimizer, Model) or (counter := self._holdings.array(optimizer.books.counter)) is None:
             return None
         return int(counter) // optimizer.books.calls_per_update
+
+    def update_stack(self) -> tuple[Line, ...]:
+        """In a jitted function, the update is the op that computes a weight's next value."""
+        call = self._holdings.call
+        slots = call.program.layout.state if call else []
+        results = [each.result for each in slots if each.kind == "weight" and each.result is not None]
+        equations = (call.program.flow.outputs[each].source().equation for each in results if call)
+        equation = next(filter(None, equations), None)
+        return lines.stack_of(equation, current_stack()) if equation else ()
 
     def program_ended(self) -> None:
         self._checks.forgo(self._holdings.models.values())

@@ -132,6 +132,10 @@ class TorchAdapter(Adapter):
         info = self._models.layers.get(layer)
         return (info.name, info.input_name) if info else None
 
+    def generator_state(self) -> bytes:
+        with private.unobserved():
+            return b"".join(each.get_state().numpy().tobytes() for each in private.default_generators())
+
     def program_ended(self) -> None:
         with self._parts.recorder:
             self._parts.gaps.look()

@@ -101,5 +101,7 @@ class Tensors:
             self._on_edit()
             return TorchValue(edited).snapshot()
 
-        self._agent.tensor_computed(name, TorchValue(tensor), write if editable else None)
+        value = TorchValue(tensor)
+        value.is_tracked = tensor.grad_fn is not None
+        self._agent.tensor_computed(name, value, write if editable else None)
         return result[0]

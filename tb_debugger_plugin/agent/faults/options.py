@@ -68,12 +68,14 @@ def kinds_from(given: str | Iterable[str]) -> frozenset[FaultKind]:
     return frozenset(cast(list[FaultKind], words))
 
 
-def folder_from(given: str | os.PathLike[str]) -> Path:
-    """A folder that cannot be used is refused now, not at three in the morning. It is made at the first fault."""
+def folder_from(given: str | os.PathLike[str], contents: str = "stops") -> Path:
+    """A folder that cannot be used is refused now, not at three in the morning. It is made when it is needed."""
     if not os.fspath(given) or "://" in os.fspath(given):
         raise ValueError(f"save must name a folder on this machine, not {given!r}")
     folder = Path(given).expanduser().resolve()  # The program may change its working directory.
     nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-        raise ValueError(f"stops cannot be saved in {folder}: {nearest} is not a folder that this user can write to")
+        raise ValueError(
+            f"{contents} cannot be saved in {folder}: {nearest} is not a folder that this user can write to"
+        )
     return folder

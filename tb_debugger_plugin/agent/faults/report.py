@@ -110,7 +110,7 @@ def write_findings(findings: Sequence[Finding], gaps: Sequence[str], path: Path)
         | {"file": each.line.file if each.line else None, "line": each.line.line if each.line else None}
         for each in findings
     ]
-    return _write_json(path, {"format": FORMAT, "findings": rows, "gaps": list(gaps)})
+    return write_json(path, {"format": FORMAT, "findings": rows, "gaps": list(gaps)})
 
 
 def as_data(origin: Origin, stop: Stop, recent: Sequence[RecentStep]) -> dict[str, Any]:
@@ -159,7 +159,7 @@ def write(report: dict[str, Any], values: Mapping[str, Value], path: Path) -> li
     arrays = {name.removeprefix("origin."): _storable(value.numpy()) for name, value in values.items()}
     report["arrays"] = arrays_path.name
     return [
-        _write_json(path, report),
+        write_json(path, report),
         _write_whole(arrays_path, lambda file: np.savez(file, **arrays)),  # type: ignore[arg-type]
     ]
 
@@ -167,7 +167,7 @@ def write(report: dict[str, Any], values: Mapping[str, Value], path: Path) -> li
 def write_again(report: dict[str, Any], path: Path) -> None:
     """A failure leaves the report as it was first written. A stream such as /dev/stdout does not get it twice."""
     if path.is_file():
-        _write_json(path, report)
+        write_json(path, report)
 
 
 def _storable(array: Array) -> Array:
@@ -175,7 +175,7 @@ def _storable(array: Array) -> Array:
     return array.astype(bytes) if is_text(array) else array if array.dtype.isbuiltin == 1 else computable(array)
 
 
-def _write_json(path: Path, content: object) -> str:
+def write_json(path: Path, content: object) -> str:
     return _write_whole(path, lambda file: file.write(json.dumps(content, indent=2).encode() + b"\n"))
 
 

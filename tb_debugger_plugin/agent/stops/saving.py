@@ -1,14 +1,12 @@
 """This gathers all that a stop holds, and has it written as a saved stop."""
 
 import os
-import platform
 import socket
 import sys
 import time
 from collections.abc import Iterable
-from importlib import metadata
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from ...saved import writing
 from ...saved.format import FORMAT, Contents, Header
@@ -22,6 +20,7 @@ from ..contract import Adapter, Job
 from ..faults import report
 from ..faults.diagnosis import Fault
 from ..faults.options import FaultOptions
+from ..launches import versions
 from ..program_step import ProgramStep
 from ..timeline import TimelineRecorder
 from ..uplink.publisher import Publisher
@@ -35,20 +34,6 @@ _GRADIENT_BYTES = 1024 * MIB  # This bounds the weights' gradients. Activations 
 _SUMMARIZED_BYTES = 256 * MIB  # The smallest tensors, up to this much in all, are saved with their statistics.
 _PROGRESS_SECONDS = 2
 _DEFAULT_FOLDER = "tb-debugger-stops"
-_LIBRARIES = (
-    "numpy",
-    "torch",
-    "tensorflow",
-    "keras",
-    "jax",
-    "flax",
-    "optax",
-    "equinox",
-    "transformers",
-    "lightning",
-    "accelerate",
-    "peft",
-)
 
 
 class Saving(Protocol):
@@ -139,7 +124,7 @@ class Saver:
             tuple(sys.orig_argv),
             os.getcwd(),
             socket.gethostname(),
-            _versions(),
+            versions(),
             job=job.id if job else None,
             rank=job.rank if job else None,
             ranks=job.size if job else 1,
@@ -191,16 +176,6 @@ def _within_budget(shown: dict[str, Shown]) -> tuple[dict[str, Shown], list[str]
 def _smallest(values: dict[str, Value], budget: int = _SUMMARIZED_BYTES) -> set[str]:
     in_order = sorted(values, key=lambda name: values[name].nbytes)
     return {name for name in in_order if (budget := budget - values[name].nbytes) >= 0}
-
-
-def _versions() -> dict[str, str]:
-    loaded: dict[str, Any] = {name: sys.modules.get(name) for name in _LIBRARIES}
-    return {
-        "tb_debugger_plugin": next((each.version for each in metadata.distributions(name="tb_debugger_plugin")), ""),
-        "python": platform.python_version(),
-        "platform": platform.platform(),
-        **{name: str(module.__version__) for name, module in loaded.items() if hasattr(module, "__version__")},
-    }
 
 
 class _Progress:

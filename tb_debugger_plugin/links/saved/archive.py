@@ -13,7 +13,8 @@ from msgspec import structs
 from ...engine import shapes
 from ...engine.debugger import Debugger
 from ...engine.program import Program
-from ...saved.reading import StoredStop, Unreadable, is_stop
+from ...saved.folder import Unreadable
+from ...saved.reading import StoredStop, is_stop
 from . import search
 from .entries import Entry, grouped_rows, id_of, printable, read_entry, signature_of
 from .link import SavedLink

@@ -13,8 +13,9 @@ from safetensors import SafetensorError, safe_open
 
 from ...engine.archive import SAVED_PREFIX
 from ...engine.shapes import SavedRow
+from ...saved.folder import Unreadable
 from ...saved.format import CONTENTS_FILE, Header, tensor_file
-from ...saved.reading import StoredStop, Unreadable, are_parts, has_origin
+from ...saved.reading import StoredStop, are_parts, has_origin
 from ...schema.catalog import Line, user_line
 from ...schema.control import Stop
 from ...schema.messages import Launch

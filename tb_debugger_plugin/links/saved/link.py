@@ -13,8 +13,9 @@ from ...engine import intake, shapes
 from ...engine.debugger import Debugger
 from ...engine.link import Capabilities, Client
 from ...engine.program import Program
+from ...saved.folder import Unreadable
 from ...saved.format import Contents, StoredTensor
-from ...saved.reading import StoredStop, Unreadable
+from ...saved.reading import StoredStop
 from ...schema import messages
 from ...schema.control import Orders
 from ...schema.samples import Report

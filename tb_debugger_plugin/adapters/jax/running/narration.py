@@ -94,7 +94,8 @@ class Narration:
         """All calls of a layer are taken or none, so that they keep their numbers."""
         names, sites = self._program.listing.names, self._program.sites
         is_wanted = (
-            any(name in demand.live or demand.decider.wants(name) for name in names.get(each.point, ()))
+            demand.wants_all
+            or any(name in demand.live or demand.decider.wants(name) for name in names.get(each.point, ()))
             for each in sites
         )
         wanted = {each.point.info.name for each, flag in zip(sites, is_wanted, strict=True) if flag}

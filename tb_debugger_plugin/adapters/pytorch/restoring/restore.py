@@ -6,7 +6,8 @@ import msgspec
 import torch
 
 from ....agent.console import warn
-from ....saved.reading import StoredStop, Unreadable
+from ....saved.folder import Unreadable
+from ....saved.reading import StoredStop
 from ..models import parts_of
 from ..replay.surroundings import autocast_dtypes, restore_generators
 from ..values import tensor_from

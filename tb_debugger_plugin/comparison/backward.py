@@ -1,0 +1,88 @@
+"""This judges a backward pass. The weights' gradients say whether it differs, and the layers' say where."""
+
+import math
+from collections.abc import Sequence
+
+from ..saved.run_format import Role
+from .matching import split_call
+from .rounding import Handed, Rounding, Ruling, is_half_precision
+from .steps import PassPair
+from .tensors import Gap, Tensor, gap_between
+from .verdicts import Verdict, scales_by_layer
+from .weights import Weights
+
+_SHARE_OF_LARGEST = 1e-3  # A gradient is measured against no less than this share of the step's largest.
+_LEAST_LOSS_SCALE = 8
+_MISSING = Gap(1.0, 1.0, 1.0)
+
+
+class BackwardPass:
+    """A layer's gradient is never a difference by itself: under checkpointing, for one, some runs do not show it."""
+
+    def __init__(self, passes: PassPair, rounding: Rounding, forward: Handed) -> None:
+        self._passes, self._rounding, self._forward = passes, rounding, forward
+        self._gradients = [{(each.entry.role, each.name): each for each in run} for run in passes[:2]]
+        self._loss_scale: float | None = None
+
+    def of_layers(self, forward: Sequence[Verdict]) -> list[Verdict]:
+        verdicts = []
+        for output in (each for each in reversed(forward) if each.role == "output"):
+            a, b = self._gradients_of("output_gradient", sources := output.subjects)
+            if a and b and self._loss_scale is None:
+                self._loss_scale = self._scale_between(a, b)
+            if verdict := self._judge("output_gradient", sources, self._loss_scale or 1.0):
+                # The layers after a detach have no gradient either, up to the next weight. They are not to blame.
+                if not (a and b) and not (output.weights or all(each.entry.is_tracked for each in sources)):
+                    verdict.ruling = Ruling(False, 0.0)
+                verdicts.append(verdict)
+        return verdicts
+
+    def of_weights(self, weights: Weights) -> list[Verdict]:
+        """The gradient of a bias ahead of a normalisation is only rounding, so each is measured against its layer's."""
+        pairs = [(each, self._gradients_of("weight_gradient", (each.a, each.b))) for each in weights.now.values()]
+        both = [(weight, a, b) for weight, (a, b) in pairs if a and b]
+        ratios = sorted(self._scale_between(a, b) for _, a, b in both)
+        factor = ratios[len(ratios) // 2] if ratios else 1.0
+        # Some optimizers are handed gradients that still carry the loss scale. Any other factor is a difference.
+        factor = factor if self._loss_scale in (factor, None) else 1.0
+        sizes = [max(a.root_mean_square, b.root_mean_square * factor) for _, a, b in both]
+        scales = scales_by_layer([weight.a.entry.layer for weight, *_ in both], sizes)
+        least, verdicts = _SHARE_OF_LARGEST * max(sizes, default=0.0), []
+        for weight, _ in pairs:
+            scale = max(least, scales.get(weight.a.entry.layer, 0.0)) * math.sqrt(weight.a.size)
+            if verdict := self._judge("weight_gradient", (weight.a, weight.b), factor, scale):
+                verdicts.append((weight, verdict))
+        gaps = [verdict.gap for _, verdict in verdicts if math.isfinite(verdict.gap.error)]
+        total = math.hypot(*(each.norm for each in gaps))
+        for weight, verdict in verdicts:
+            weight.note_gradient(verdict, math.hypot(*(each.error * each.norm for each in gaps)) / (total or 1))
+        return [verdict for _, verdict in verdicts]
+
+    def _gradients_of(self, role: Role, sources: tuple[Tensor, Tensor]) -> tuple[Tensor | None, Tensor | None]:
+        a, b = (run.get((role, gradient_name(each.name))) for run, each in zip(self._gradients, sources, strict=True))
+        return a, b
+
+    def _scale_between(self, a: Tensor, b: Tensor) -> float:
+        """A loss scaler multiplies a float16 run's gradients by a power of two."""
+        if not (is_half_precision(self._forward.epsilon) and a.digest.norm and b.digest.norm):
+            return 1.0
+        factor = 2.0 ** round(math.log2(a.digest.norm) - math.log2(b.digest.norm))
+        return factor if max(factor, 1 / factor) >= _LEAST_LOSS_SCALE else 1.0
+
+    def _judge(self, role: Role, sources: tuple[Tensor, Tensor], factor: float, scale: float = 0.0) -> Verdict | None:
+        a, b = self._gradients_of(role, sources)
+        if a and b:
+            gap, handed = gap_between(a, b, factor), self._forward.with_dtypes(a, b)
+            ruling = self._rounding.of_gradient(gap.at_scale(scale), handed)
+            return Verdict(role, a, b, gap, ruling, handed, sources=sources, factor=factor)
+        present = a or b
+        if present is None or self._passes.is_cut or not (present.digest.norm or present.digest.nonfinite):
+            return None
+        return Verdict(role, a, b, _MISSING, Ruling(True, 0.0), self._forward, sources=sources)
+
+
+def gradient_name(name: str) -> str:
+    """Gives `fc@2.grad` for a layer's second call, and `cell.grad#2` for the second turn of a graph's loop."""
+    layer, call = split_call(name)
+    called, mark, turn = call.partition("#")
+    return f"{layer}{called}.grad{mark}{turn}"

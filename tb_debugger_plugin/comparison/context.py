@@ -1,0 +1,69 @@
+"""This lists what differs between two runs besides their numbers: layers, command lines, versions and sources."""
+
+import difflib
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+
+from ..saved.runs import StoredRun
+from .judging import Judgement
+from .result import Section
+from .tensors import Tensor
+
+_NAMES = 200
+_PATCH_LINES = 2_000
+_FILE_LINES = 20_000  # Longer files are only said to differ, since the time to compare them can grow with the square.
+
+
+def sections_of(judgement: Judgement) -> tuple[Section, ...]:
+    (a, b), (only_a, only_b) = judgement.runs, judgement.unmatched()
+    renamed = [f"{one.name} is {other.name} in B" for one, other in judgement.matched() if one.name != other.name]
+    commands = [f"{name}  {shlex.join(run.header.command)}" for name, run in (("A", a), ("B", b))]
+    versions = a.header.versions, b.header.versions
+    others = [name for name in {**versions[0], **versions[1]} if versions[0].get(name) != versions[1].get(name)]
+    sections = (
+        Section("Not matched in A", _bounded(list(map(_described, only_a)), _NAMES)),
+        Section("Not matched in B", _bounded(list(map(_described, only_b)), _NAMES)),
+        Section("Matched by value, order or shape", _bounded(renamed, _NAMES)),
+        Section("Command line", tuple(commands) if a.header.command != b.header.command else ()),
+        Section("Versions", tuple(_version(name, *versions) for name in others)),
+        Section("Sources", _bounded(list(_patch(a, b)), _PATCH_LINES), is_patch=True),
+    )
+    return tuple(each for each in sections if each.lines)
+
+
+def _bounded(lines: Sequence[str], most: int) -> tuple[str, ...]:
+    return (*lines[:most], *[f"… and {len(lines) - most:,} more"] * (len(lines) > most))
+
+
+def _described(tensor: Tensor) -> str:
+    role = tensor.entry.role.removeprefix("updated_")
+    return f"{tensor.name} ({tensor.entry.op if role == 'output' else role}, {list(tensor.digest.shape)})"
+
+
+def _version(name: str, a: dict[str, str], b: dict[str, str]) -> str:
+    return f"{name}: {a.get(name, 'not loaded')} in A, {b.get(name, 'not loaded')} in B"
+
+
+def _files(run: StoredRun) -> dict[str, str]:
+    """Two checkouts lie in different folders, so a file goes by its path from the script's. The script goes by ""."""
+    paths = list(run.contents.sources)
+    folder = os.path.dirname(paths[0]) + os.sep if paths else ""
+    return {path.removeprefix(folder) if place else "": path for place, path in enumerate(paths)}
+
+
+def _patch(a: StoredRun, b: StoredRun) -> Iterator[str]:
+    first, second = _files(a), _files(b)
+    for name in sorted(first.keys() - second.keys()):  # The folders may be related in some other way.
+        namesakes = [each for each in second.keys() - first.keys() if os.path.basename(each) == os.path.basename(name)]
+        if len(namesakes) == 1:
+            second[name] = second.pop(namesakes[0])
+    for name in {**first, **second}:
+        if name not in first or name not in second:
+            yield f"Only {'A' if name in first else 'B'} loaded {first.get(name) or second[name]}"
+            continue
+        old, new = a.contents.sources[first[name]], b.contents.sources[second[name]]
+        if old != new and max(len(old), len(new)) > _FILE_LINES:
+            yield f"{first[name]} of A and {second[name]} of B differ"
+        elif old != new:
+            yield from difflib.unified_diff(old, new, f"A  {first[name]}", f"B  {second[name]}", n=1, lineterm="")

@@ -1,0 +1,67 @@
+"""This is the answer to a comparison as plain data. The terminal, the report and the tab all show it."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+Phase: TypeAlias = Literal["initial", "input", "forward", "backward", "optimizer"]
+Cause: TypeAlias = Literal[
+    "data", "starting-weights", "random-draw", "computation", "precision", "missing-gradient", "gradient", "update"
+]
+
+
+class Excerpt(Struct, frozen=True):
+    """This is a line of a recorded source file, with a few of its neighbours."""
+
+    file: str
+    line: int
+    first_line: int = 0  # This is the number of the first of `lines`.
+    lines: tuple[str, ...] = ()
+
+    @property
+    def text(self) -> str:
+        return "".join(self.lines[self.line - self.first_line :][:1]).strip()
+
+
+class Side(Struct, frozen=True):
+    """This is a tensor in one of the two runs."""
+
+    step: int
+    tensor: str
+    op: str
+    dtype: str  # It is empty if this run lacks the tensor.
+    shape: tuple[int, ...]
+    source: Excerpt | None  # This is the innermost line of the user's.
+    library_source: Excerpt | None  # This is a line of a library that the user's has led to.
+
+
+class Difference(Struct, frozen=True):
+    """This is the first difference that matters."""
+
+    phase: Phase
+    cause: Cause
+    place: str  # It names the step, the phase and the tensor.
+    sentence: str
+    facts: tuple[str, ...]  # These give its size, what still agreed, and whatever else points to the cause.
+    error: float | None  # It is None where the tensors cannot be subtracted.
+    a: Side
+    b: Side
+
+
+class Section(Struct, frozen=True):
+    """This is one more way in which the runs differ."""
+
+    title: str
+    lines: tuple[str, ...]
+    is_patch: bool = False  # The lines are a unified diff.
+
+
+class Outcome(Struct, frozen=True):
+    """This is all that `tb-debugger diff` prints."""
+
+    first: Difference | None
+    is_identical: bool  # Every tensor that was compared is bit-identical.
+    headline: str  # It is empty if there is a first difference.
+    summary: str  # It says what was compared.
+    notices: tuple[str, ...]
+    sections: tuple[Section, ...]

@@ -1,0 +1,113 @@
+"""These are the rules for how much error rounding explains. docs/comparing.md gives them in a user's words."""
+
+import functools
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ..tensors.dtypes import dtype_named
+from .tensors import Gap, Tensor
+
+_HALF_PRECISION = 1e-5  # A dtype with a larger epsilon is only stored: its sums are made in float32.
+_EPSILONS, _HALF_EPSILONS = 64, 3  # A layer may add this many of its dtype's epsilon.
+_GRADIENT_EPSILONS = 1024  # A gradient is a sum over the batch, in which most terms cancel.
+_UPDATE_EPSILONS = 512  # In float32, Adam's `1 - beta2 ** step` has only five right digits.
+_STRETCH_EPSILONS = 8
+_STORED_EPSILONS = 4  # One element of a weight or of the data may be off by this many.
+MAGNIFIES = 8  # A layer may multiply the error that it is handed by this much.
+_MAGNIFIES_SMALL, _SMALL = 128, 1e-2  # It may multiply it by this much, as long as the result stays this small.
+_CONCENTRATED = 8  # A peak that is this many times the error comes from a few elements.
+_STRETCHED_SHARE, _STRETCHED_ELEMENTS = 0.7, 16
+_KINKS, _MOST_FROM_KINKS = 30, 0.5
+
+
+class Handed(NamedTuple):
+    """This is the worst of what has gone into a tensor."""
+
+    error: float = 0.0
+    peak: float = 0.0
+    epsilon: float = 0.0  # It is that of the coarsest dtype.
+
+    def with_gap(self, gap: Gap) -> "Handed":
+        """Two tensors that are not even alike count as no further apart than two unrelated ones."""
+        return self.with_all(Handed(min(gap.error, 2.0), min(gap.peak, 2.0)))
+
+    def with_dtypes(self, *tensors: Tensor) -> "Handed":
+        return self.with_all(Handed(epsilon=epsilon_of(*tensors)))
+
+    def with_all(self, other: "Handed") -> "Handed":
+        return Handed(*map(max, self, other))
+
+
+class Ruling(NamedTuple):
+    """This is the measure that decided, with the most of it that rounding explains."""
+
+    differs: bool
+    allowed: float
+    measure: Literal["error", "peak", "stretch", "update"] = "error"
+
+
+class Rounding:
+    """A `tolerance` takes the place of all that the dtypes explain. What a layer is handed is still allowed for."""
+
+    def __init__(self, tolerance: float | None) -> None:
+        self.tolerance = tolerance
+
+    def _own(self, epsilon: float, epsilons: int = _EPSILONS) -> float:
+        if self.tolerance is not None:
+            return self.tolerance
+        return epsilon * (_HALF_EPSILONS if epsilon > _HALF_PRECISION else epsilons)
+
+    def of_value(self, gap: Gap, handed: Handed, size: int, is_stored: bool = False) -> Ruling:
+        """This is for the forward pass. A weight and a batch are `stored`, not computed."""
+        allowed = self._own(handed.epsilon) + inherited(handed.error)
+        if gap.error > allowed:
+            return Ruling(True, allowed)
+        of_peak = self._own(handed.epsilon, _STORED_EPSILONS if is_stored else _EPSILONS)
+        of_peak += inherited(max(handed.error, handed.peak))
+        if gap.peak > max(of_peak, _CONCENTRATED * gap.error):
+            return Ruling(True, of_peak, "peak")
+        # Rounding goes up as often as down. So one factor in all elements, as from a norm's epsilon, shows beneath it.
+        of_stretch = self._own(handed.epsilon, _STRETCH_EPSILONS) + MAGNIFIES * handed.error
+        if size >= _STRETCHED_ELEMENTS and gap.stretch > max(of_stretch, _STRETCHED_SHARE * gap.error):
+            return Ruling(True, of_stretch, "stretch")
+        return Ruling(False, allowed)
+
+    def of_gradient(self, gap: Gap, forward: Handed) -> Ruling:
+        """A forward error of e puts about that share of ReLUs and maxima on the other side of their kinks.
+
+        Each of those changes an element of the gradient outright, which adds up to an error of about the root of e.
+        """
+        root = math.sqrt(forward.error)
+        from_kinks = max(min(_KINKS * root, _MOST_FROM_KINKS), 3 * root, MAGNIFIES * forward.error)
+        allowed = self._own(forward.epsilon, _GRADIENT_EPSILONS) + from_kinks
+        return Ruling(gap.error > allowed, allowed)
+
+    def of_update(self, epsilon: float) -> tuple[float, float]:
+        """Gives the shares of a weight, and of the change to it, by which the same gradients' updates may differ."""
+        if self.tolerance is not None:
+            return self.tolerance, 0.0
+        return 2 * epsilon, self._own(epsilon, _UPDATE_EPSILONS)
+
+
+def inherited(error: float) -> float:
+    return max(MAGNIFIES * error, min(_MAGNIFIES_SMALL * error, _SMALL))
+
+
+def is_half_precision(epsilon: float) -> bool:
+    return epsilon > _HALF_PRECISION
+
+
+def epsilon_of(*tensors: Tensor) -> float:
+    """Gives that of the coarsest dtype. Integers are exact."""
+    return max((_epsilon(each.digest.dtype) for each in tensors if each.is_float), default=0.0)
+
+
+@functools.cache
+def _epsilon(dtype: str) -> float:
+    if (kind := dtype_named(dtype)).isbuiltin == 1:
+        return float(np.finfo(kind).eps)
+    import ml_dtypes
+
+    return float(ml_dtypes.finfo(kind).eps)  # type: ignore[no-untyped-call]

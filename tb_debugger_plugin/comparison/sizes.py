@@ -1,0 +1,91 @@
+"""This says in words how far apart two tensors are, and whether what went into them still agreed."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..saved.digests import matrix_size, sampled_indices
+from .tensors import Tensor, are_sampled_alike
+from .verdicts import Evidence, Verdict
+from .weights import changes_of
+
+
+def size_of(verdict: Verdict) -> Iterator[str]:
+    """Gives the sentences that say how far apart the two tensors are."""
+    a, b, gap, ruling = verdict.a, verdict.b, verdict.gap, verdict.ruling
+    if a is None or b is None:
+        present, run = (verdict.subjects[0], "A") if a else (verdict.subjects[1], "B")
+        yield f"Only {run} has it, with a norm of {present.digest.norm:.3g}."
+    elif gap.is_identical:
+        yield "It is bit-identical in both runs."
+    elif a.shape != b.shape and a.size != b.size:
+        yield f"Its shape is {list(a.digest.shape)} in A and {list(b.digest.shape)} in B."
+    elif a.digest.nonfinite_crc32 != b.digest.nonfinite_crc32:
+        counts = f"{a.digest.nonfinite:,} in A and {b.digest.nonfinite:,} in B"
+        yield f"Other elements are NaN or Inf: {counts}, of {a.size:,}."
+    elif not math.isfinite(gap.error):
+        yield "Its strings differ."
+    else:
+        yield _measured(verdict, a, b) + (f", where up to {ruling.allowed:.2g} is allowed." if ruling.allowed else ".")
+        yield from _largest_gap(a, b) if gap.error and verdict.factor == 1 else ()
+        if verdict.factor != 1:
+            yield f"B's numbers were multiplied by {verdict.factor:g} first, to make up for a loss scale."
+
+
+def _measured(verdict: Verdict, a: Tensor, b: Tensor) -> str:
+    gap, text = verdict.gap, f"The relative error is {verdict.gap.error:.2g}"
+    if verdict.ruling.measure == "update" and verdict.sources:
+        first, second = changes_of((a, b), verdict.sources)
+        share = (first - second).norm / (max(first.norm, second.norm) or 1)
+        return f"{text}. The two updates differ by {share:.2g} of their size"
+    if verdict.ruling.measure == "peak":
+        return f"{text}, but a few elements differ by {gap.peak:.2g} of the largest"
+    return f"{text}, all in one direction" if verdict.ruling.measure == "stretch" else text
+
+
+def _largest_gap(a: Tensor, b: Tensor) -> Iterator[str]:
+    if not are_sampled_alike(a, b):
+        return
+    first, second = a.numbers(), b.numbers()
+    apart = first - second
+    at, (outlier, place) = int(np.abs(apart.sample).argmax()), apart.outlier()
+    if outlier > abs(apart.sample[at]):
+        yield f"An element outside the sample differs by about {outlier:.3g}, most likely at {_index(place, a)}."
+        return
+    rows, columns = sampled_indices(size := matrix_size(a.shape))
+    place = int(rows[at // len(columns)]) * size[1] + int(columns[at % len(columns)])
+    one, other = (_number(each.sample[at], tensor) for each, tensor in ((first, a), (second, b)))
+    where = (
+        f"The largest gap{'' if a.is_whole else ' in the sample'} is at {_index(place, a)}: " if a.shape else "It is "
+    )
+    yield f"{where}{one} in A and {other} in B."
+
+
+def _number(number: float, tensor: Tensor) -> str:
+    """It has just the digits that tell it from its neighbours in its dtype."""
+    if not tensor.is_float:
+        return str(int(number))
+    return str(float(number) if tensor.digest.dtype in ("float64", "complex128") else np.float32(number))
+
+
+def _index(place: int, tensor: Tensor) -> str:
+    return str([int(each) for each in np.unravel_index(place, tensor.shape)])
+
+
+def agreement_of(verdict: Verdict) -> str:
+    """Says whether what went into the tensor still agreed."""
+    if verdict.role in ("output_gradient", "weight_gradient"):
+        error = verdict.handed.error
+        return f"The forward pass had errors of up to {error:.2g}." if error else "The forward pass had no error."
+    is_update = verdict.role in ("updated_weight", "updated_buffer")
+    words = ("Its gradient", "Its old value") if is_update else ("The layer's input", "Its weights")
+    parts = zip(words, (verdict.given, verdict.weights), strict=True)
+    return " ".join(f"{subject} {_agreed(evidence)}." for subject, evidence in parts if evidence)
+
+
+def _agreed(evidence: Evidence) -> str:
+    gap = evidence.gap
+    if evidence.differs:
+        return f"differed already, by {gap.error:.2g}" if math.isfinite(gap.error) else "differed already"
+    return "agreed, bit for bit" if gap.is_identical else f"agreed, with a relative error of {gap.error:.2g}"

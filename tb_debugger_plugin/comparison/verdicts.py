@@ -1,0 +1,57 @@
+"""A verdict is what has been found of one tensor in both runs, with the evidence that a cause is worked out from."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..saved.run_format import Role
+from .rounding import Handed, Ruling
+from .tensors import Gap, Tensor
+
+
+class Evidence(NamedTuple):
+    """This says whether something that went into a tensor still agreed."""
+
+    gap: Gap
+    differs: bool = False
+
+
+@dataclass
+class Verdict:
+    """`a` and `b` are there unless it is of a gradient that one run lacks."""
+
+    role: Role
+    a: Tensor | None
+    b: Tensor | None
+    gap: Gap
+    ruling: Ruling
+    handed: Handed = Handed()  # noqa: RUF009
+    is_data: bool = False  # The program has not computed it from its model's outputs.
+    given: Evidence | None = None  # This is of a layer's input, or of the gradient that a weight was updated from.
+    weights: Evidence | None = None  # This is of a layer's weights, or of a weight ahead of its update.
+    # A gradient is of these. A weight was these ahead of its update. An output came straight after these.
+    sources: tuple[Tensor, Tensor] | None = None
+    factor: float = 1.0  # B's gradient was multiplied by this, to make up for a loss scale.
+    step: int = 0  # This is the place among the steps that are compared.
+    part: int = 0  # This is the pass within that step.
+
+    @property
+    def subjects(self) -> tuple[Tensor, Tensor]:
+        """Gives what has the name and the line in each run. For a missing gradient, that is the tensor it is of."""
+        sources = self.sources or (None, None)
+        a, b = self.a or sources[0], self.b or sources[1]
+        assert a and b
+        return a, b
+
+
+def is_reordered(a: Tensor, b: Tensor, gap: Gap, ruling: Ruling) -> bool:
+    """Says whether two tensors of different shapes may well be the same one with its axes in another order."""
+    has_same_norm = abs(a.digest.norm - b.digest.norm) <= ruling.allowed * gap.norm
+    return ruling.differs and a.shape != b.shape and a.size == b.size and has_same_norm
+
+
+def scales_by_layer(layers: list[str], sizes: list[float]) -> dict[str, float]:
+    """Gives the largest of each layer's sizes."""
+    scales: dict[str, float] = {}
+    for layer, size in zip(layers, sizes, strict=True):
+        scales[layer] = max(size, scales.get(layer, 0.0))
+    return scales

@@ -1,0 +1,143 @@
+"""This follows the weights and buffers of both runs, and judges their starting values and their updates."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..tensors.dtypes import Array
+from .matching import Pairs
+from .rounding import MAGNIFIES, Handed, Rounding, Ruling, epsilon_of
+from .steps import UPDATED, PassPair, Step, is_weight
+from .tensors import Gap, Numbers, Tensor, are_sampled_alike, gap_between
+from .verdicts import Evidence, Verdict, is_reordered, scales_by_layer
+
+# Adam gives a full-size step to a gradient that is only rounding. So where gradients are not bit-identical, an update
+# differs only if this share of the elements that moved did so by more than their own gradients' errors explain.
+_SHARE_OF_ELEMENTS = 0.25
+
+
+@dataclass
+class Weight:
+    """This is a weight or a buffer as it is now in both runs."""
+
+    a: Tensor
+    b: Tensor
+    gap: Gap
+    gradient: Evidence | None = None  # This is of the latest.
+    gradient_error: float = 0.0  # This is the worst so far, since an optimizer's averages remember it.
+    element_errors: Array | None = None  # The same, for each element of the sample.
+
+    @property
+    def is_judged(self) -> bool:
+        """A buffer that is a counter, a random key or a setting shows in what is computed from it."""
+        return is_weight(self.a) or (self.a.is_float and self.a.size > 1)
+
+    def note_gradient(self, verdict: Verdict, error_of_all: float) -> None:
+        """Clipping by the global norm passes the error of all gradients on to each."""
+        a, b, gap = verdict.a, verdict.b, verdict.gap
+        self.gradient = Evidence(gap, verdict.ruling.differs)
+        self.gradient_error = max(self.gradient_error, min(gap.error, 2.0), error_of_all)
+        if a and b and 0 < gap.error < math.inf and are_sampled_alike(a, b):
+            first, second = a.numbers().sample, b.numbers().sample * verdict.factor
+            errors = np.abs(first - second) / np.maximum(np.maximum(np.abs(first), np.abs(second)), 1e-300)
+            earlier = 0 if self.element_errors is None else self.element_errors
+            self.element_errors = np.maximum(errors.astype(np.float32), earlier)
+
+
+class Weights:
+    """It knows each by its name in A."""
+
+    def __init__(self, pairs: Pairs, rounding: Rounding) -> None:
+        self.now: dict[str, Weight] = {}
+        self.reordered: set[str] = set()  # These cannot be compared element by element.
+        self._names, self._rounding = {a.name: b.name for a, b in pairs}, rounding
+        self._scales: dict[str, float] = {}
+
+    def scaled_gap(self, weight: Weight) -> Gap:
+        """A bias that cannot learn is moved by rounding alone, so it is measured against its layer's other weights."""
+        return weight.gap.at_scale(self._scales.get(weight.a.entry.layer, 0.0) * math.sqrt(weight.a.size))
+
+    def _drift(self) -> Handed:
+        drift = Handed()
+        for each in self.now.values():
+            drift = drift.with_gap(self.scaled_gap(each)) if each.is_judged else drift
+        return drift
+
+    def begin_step(self, a: Step, b: Step) -> list[Verdict]:
+        """Judges those that are new, or that the program has changed since the last update."""
+        drift, changed = self._drift(), []
+        for name, other in self._names.items():
+            first, second, known = a.state.get(name), b.state.get(other), self.now.get(name)
+            if (
+                first
+                and second
+                and name not in self.reordered
+                and not (known and (known.a, known.b) == (first, second))
+            ):
+                changed.append(weight := known or Weight(first, second, Gap()))
+                weight.a, weight.b, weight.gap = first, second, gap_between(first, second)
+                self.now[name] = weight
+        judged = [each.a for each in self.now.values() if each.is_judged]
+        scales = scales_by_layer([each.entry.layer for each in judged], [each.root_mean_square for each in judged])
+        self._scales = {layer: scale for layer, scale in scales.items() if layer and (a.number or b.number)}
+        verdicts = []
+        for weight in (each for each in changed if each.is_judged):
+            verdict = self._as_value(weight, drift, is_stored=True)
+            if is_reordered(weight.a, weight.b, verdict.gap, verdict.ruling):
+                self.reordered.add(self.now.pop(weight.a.name).a.name)
+            else:
+                verdict.role = "weight" if is_weight(weight.a) else "buffer"
+                verdicts.append(verdict)
+        self._scales = {layer: scale for layer, scale in scales.items() if layer}
+        return verdicts
+
+    def _as_value(self, weight: Weight, handed: Handed, is_stored: bool = False) -> Verdict:
+        handed = handed.with_dtypes(weight.a, weight.b)
+        ruling = self._rounding.of_value(self.scaled_gap(weight), handed, weight.a.size, is_stored)
+        role = UPDATED[0] if is_weight(weight.a) else UPDATED[1]
+        return Verdict(role, weight.a, weight.b, weight.gap, ruling, handed)
+
+    def update(self, passes: PassPair, forward: Handed) -> list[Verdict]:
+        """Those that change without a gradient, such as moving averages, come last: they may follow the others."""
+        first, second = ({each.name: each for each in run if each.entry.role in UPDATED} for run in passes[:2])
+        changed = [each for each in self.now.values() if each.a.name in first or each.b.name in second]
+        verdicts, drift = [], None
+        for weight in [] if passes.is_cut else sorted(changed, key=lambda each: each.gradient is None):
+            if weight.gradient is None and drift is None:
+                drift = self._drift().with_all(forward)
+            old, earlier = (weight.a, weight.b), Evidence(weight.gap)
+            weight.a, weight.b = first.get(weight.a.name, weight.a), second.get(weight.b.name, weight.b)
+            weight.gap = gap_between(weight.a, weight.b)
+            if weight.is_judged:
+                verdicts.append(verdict := self._as_value(weight, drift or Handed()))
+                verdict.sources, verdict.weights, verdict.given = old, earlier, weight.gradient
+                if weight.gradient and all(are_sampled_alike(weight.a, each) for each in (weight.b, *old)):
+                    verdict.ruling = self._of_update(weight, old)
+        return verdicts
+
+    def _of_update(self, weight: Weight, old: tuple[Tensor, Tensor]) -> Ruling:
+        """It compares the changes, since one update is small beside its weight."""
+        of_weight, of_change = self._rounding.of_update(epsilon_of(weight.a, weight.b))
+        of_change += MAGNIFIES * weight.gradient_error
+        if not math.isfinite(weight.gap.error) or weight.gap.is_identical:
+            return Ruling(not weight.gap.is_identical, of_change, "update")
+        first, second = changes_of((weight.a, weight.b), old)
+        apart, change = first - second, max(first.norm, second.norm)
+        allowed = of_weight * weight.gap.norm + of_change * change
+        if weight.element_errors is None:
+            largest = of_weight * weight.a.digest.largest + of_change * max(first.largest, second.largest)
+            differs = apart.norm > allowed or apart.largest > MAGNIFIES * largest
+        else:
+            moved = np.maximum(np.abs(first.sample), np.abs(second.sample))
+            usual = np.maximum(moved, change / math.sqrt(weight.a.size))
+            each = (
+                of_weight * np.abs(weight.a.numbers().sample) + (of_change + MAGNIFIES * weight.element_errors) * usual
+            )
+            unexplained = int(np.count_nonzero(np.abs(apart.sample) > each))
+            differs = apart.norm > allowed and unexplained > _SHARE_OF_ELEMENTS * int(np.count_nonzero(moved))
+        return Ruling(differs, allowed / (change or 1), "update")
+
+
+def changes_of(new: tuple[Tensor, Tensor], old: tuple[Tensor, Tensor]) -> tuple[Numbers, Numbers]:
+    return new[0].numbers() - old[0].numbers(), new[1].numbers() - old[1].numbers()

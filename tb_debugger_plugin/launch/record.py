@@ -1,0 +1,183 @@
+"""This is `tb-debugger record`. It runs a script with no server, writes its steps to disk, and ends it."""
+
+import os
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..agent import sources
+from ..agent.console import warn
+from ..agent.faults.options import FaultOptions
+from ..agent.launches import versions
+from ..agent.run_recorder import RunRecorder
+from ..agent.stacks import is_users
+from ..saved.digests import Digested
+from ..saved.run_format import RUN_FORMAT, RecordedStep, RunContents, RunHeader
+from ..saved.runs import RunDraft
+from ..schema import messages
+from ..tensors import limits
+from ..tensors.limits import MIB
+from .attachment import Attachment
+from .script import Script
+
+NOT_RECORDED = 2
+BUDGET_BYTES = 4096 * MIB
+_MOST_ENTRIES = 400_000
+
+_EAGER = (
+    "{} was off while it was recorded, so that each layer could be seen. A fault of the compiler's own does not show."
+)
+# The agent's notices are worded for the tab. These are the ones that matter to a recording.
+_NOTICES = {
+    "compile": _EAGER.format("torch.compile"),
+    "xla": _EAGER.format("XLA"),
+    "script": "The layers inside a TorchScript module were not recorded.",
+    "deep": "The most deeply nested layers were not recorded.",
+    "sharded": "Of a sharded weight, only this rank's shard was recorded.",
+    "tensors": "The program has more tensors, or longer names, than can be recorded.",
+}
+
+
+class _Ended(SystemExit):
+    """It is no Exception, so a program's `except Exception` does not swallow it."""
+
+
+class Record:
+    """It runs the script, and is the `Store` of its recorder."""
+
+    def __init__(self, folder: Path, steps: range, script: Script) -> None:
+        self._folder, self._steps, self._script = folder, steps, script
+        self._attachment = Attachment(FaultOptions(), has_server=False)
+        self._session = self._attachment.session
+        self._recorder = RunRecorder(self._session, steps, self, self._end_script)
+        self._directory, self._process = os.getcwd(), os.getpid()
+        self._draft: RunDraft | None = None
+        self._entries = 0
+        self._notices: dict[str, str] = {}
+        self._status: int | None = None  # Once it is set, the recording is finished or given up.
+
+    def run(self) -> int:
+        self._session.record_run(self._recorder)
+        self._attachment.start(watches_ending=False)
+        try:
+            return self._script.run(self._script_ended) or self._status or 0
+        except SystemExit as ending:
+            if ending.code in (None, 0) and self._status:
+                return self._status
+            raise
+
+    @property
+    def is_full(self) -> bool:
+        return self._entries > _MOST_ENTRIES or (self._draft is not None and self._draft.stored_bytes > BUDGET_BYTES)
+
+    def has(self, fingerprint: str) -> bool:
+        return self._draft is not None and fingerprint in self._draft.digests
+
+    def add(self, digests: Mapping[str, Digested], entries: int) -> None:
+        self._entries += entries
+        self._note_notices()
+        try:
+            for fingerprint, digested in digests.items():
+                self._draft = self._draft or RunDraft(self._own_folder)
+                if not self.has(fingerprint):
+                    self._draft.add(fingerprint, digested)
+        except OSError as error:
+            self._give_up(f"cannot write the recording in {self._own_folder}: {error.strerror or error}")
+            raise _Ended(NOT_RECORDED) from None
+
+    @property
+    def _own_folder(self) -> Path:
+        job = self._session.job
+        return self._folder / f"rank-{job.rank}" if job and job.rank else self._folder
+
+    def _note_notices(self) -> None:
+        """Some are withdrawn again before the recording is finished."""
+        for each in self._session.publisher.standing():
+            if type(each) is messages.Notice and each.text and each.key in _NOTICES:
+                self._notices[each.key] = _NOTICES[each.key]
+
+    def _end_script(self) -> None:
+        """It raises again at the next step if the script has swallowed the first."""
+        if self._status is None:
+            self._finish("The budget for a recording is used up." if self.is_full else "", " The script is ended here.")
+        raise _Ended(self._status)
+
+    def _script_ended(self, error: BaseException | None) -> None:
+        if self._status is not None or os.getpid() != self._process:
+            return
+        has_failed = error is not None and not (isinstance(error, SystemExit) and error.code in (None, 0))
+        with self._session.error_boundary:
+            self._recorder.finish(has_failed)
+        if self._session.error_boundary.error:
+            self._give_up(f"nothing was recorded. {self._session.error_boundary.summary}")
+        else:
+            is_short = has_failed or len(self._recorder.steps) < len(self._steps)
+            self._finish(f"The script {'failed' if has_failed else 'ended'} there." if is_short else "")
+
+    def _finish(self, why_short: str, remark: str = "") -> None:
+        steps, folder = self._recorder.steps, self._own_folder
+        if not (steps and self._draft):
+            self._give_up(f"nothing was recorded: {self._why_empty()}")
+            return
+        notices = (*self._notices.values(), *self._session.gaps.values())
+        job, target = self._session.job, ["-m"] * self._script.is_module + [self._script.target]
+        header = RunHeader(
+            RUN_FORMAT,
+            time.time(),
+            tuple(map(_printable, [*target, *self._script.arguments])),
+            steps[0].number,
+            len(steps),
+            _printable(self._directory),
+            versions(),
+            job.rank if job else None,
+            notices,
+        )
+        try:
+            size = self._draft.finish(header, RunContents(steps, self._draft.digests, *_sources_of(steps)))
+        except OSError as error:
+            self._give_up(f"cannot write the recording in {folder}: {error.strerror or error}")
+            return
+        self._status = 0
+        for notice in notices:
+            warn(notice)
+        first, last = steps[0].number, steps[-1].number
+        span = f"step {first}" if first == last else f"steps {first} to {last}"
+        warn(f"recorded {span} in {folder} ({size / MIB:,.1f} MiB). {why_short}".rstrip() + remark)
+
+    def _why_empty(self) -> str:
+        session = self._session
+        if session.gaps:
+            return " ".join(session.gaps.values())
+        if self._steps.start and session.steps.next_step:
+            return f"the script ended after {session.steps.next_step:,} steps, before step {self._steps.start:,}."
+        return "the script ran no training step of PyTorch, Keras 3, TensorFlow 2 or JAX in this process."
+
+    def _give_up(self, message: str) -> None:
+        if self._status is None:
+            warn(message)
+        self._status = NOT_RECORDED
+        if self._draft:
+            self._draft.discard()
+
+
+def _printable(text: str) -> str:
+    """An argument or a path need not be valid Unicode, which JSON must be."""
+    return text.encode(errors="replace").decode()
+
+
+def _sources_of(steps: list[RecordedStep]) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """Gives the user's files, with the script first, and the libraries' files that entries have lines in."""
+    entries = [entry for step in steps for each in (step.start, *step.passes) for entry in each]
+    named = {line.file: line.library for each in entries for line in (each.line, each.library_line) if line}
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    own = [os.path.abspath(script)] if script else []
+    own += [path for path, is_library in named.items() if not is_library]
+    files: tuple[dict[str, list[str]], dict[str, list[str]]] = {}, {}
+    room = limits.SOURCE_BYTES
+    for path in dict.fromkeys([*own, *named, *filter(is_users, sources.loaded_files())]):
+        lines = sources.lines_of(path)
+        if 0 < (size := sum(map(len, lines))) <= min(room, limits.SOURCE_FILE_BYTES):
+            files[named.get(path, False)][_printable(path)] = lines
+            room -= size
+    return files

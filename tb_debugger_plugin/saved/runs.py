@@ -1,0 +1,117 @@
+"""This writes and opens a run recording. It is written in a hidden folder, and its header is moved out last."""
+
+import functools
+import os
+import shutil
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from ..schema.moment import Moment
+from ..tensors.dtypes import Array
+from .digests import Digested
+from .folder import Folder, Unreadable
+from .format import CONTENTS_FILE, HEADER_FILE, StoredTensor, tensor_file
+from .run_format import RUN_FORMAT, RUN_HEADER_FILE, Digest, RunContents, RunHeader
+from .writing import Draft
+
+_DRAFT = ".unfinished-recording"
+
+
+def is_recording(folder: Path) -> bool:
+    return os.path.isfile(folder / RUN_HEADER_FILE) and os.path.isfile(folder / CONTENTS_FILE)
+
+
+def files_in_the_way(folder: Path) -> list[str]:
+    """Gives the names of the files that a recording in this folder would replace."""
+    return [name for name in (RUN_HEADER_FILE, CONTENTS_FILE, tensor_file(0)) if os.path.lexists(folder / name)]
+
+
+class RunDraft:
+    """It is a recording that is being written. Every method raises OSError if the disk refuses."""
+
+    def __init__(self, folder: Path) -> None:
+        self.digests: dict[str, Digest] = {}
+        self.stored_bytes = 0
+        self._folder, self._path = folder, folder / _DRAFT
+        self.discard()  # A program that was killed has left it.
+        self._path.mkdir(parents=True)
+        self._draft = Draft(self._path, lambda _: None)
+
+    def add(self, fingerprint: str, digested: Digested) -> None:
+        sample, sums = self._store(fingerprint, digested.sample), self._store(f"{fingerprint}.sums", digested.sums)
+        self.digests[fingerprint] = structs.replace(digested.digest, sample=sample, sums=sums)
+
+    def _store(self, name: str, array: Array | None) -> StoredTensor | None:
+        if array is None:
+            return None
+        self.stored_bytes += array.nbytes
+        return self._draft.add(name, Moment(), array)
+
+    def finish(self, header: RunHeader, contents: RunContents) -> int:
+        """Gives the recording's size in bytes."""
+        self._draft.seal(RUN_HEADER_FILE, header, contents)
+        files = sorted(self._path.iterdir(), key=lambda each: each.name == RUN_HEADER_FILE)
+        size = sum(each.rename(self._folder / each.name).stat().st_size for each in files)
+        self._path.rmdir()
+        return size
+
+    def discard(self) -> None:
+        shutil.rmtree(self._path, ignore_errors=True)
+
+
+class StoredRun(Folder):
+    """It is one recording. Making it reads only the header, and every method may raise `Unreadable`."""
+
+    noun = "recording"
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.header = self._header(RUN_HEADER_FILE, RunHeader, RUN_FORMAT)
+        self._files: dict[Path, Any] = {}
+
+    @functools.cached_property
+    def contents(self) -> RunContents:
+        contents = self._contents(RunContents, self.header.contents_crc32)
+        if not contents.steps:
+            raise Unreadable(f"the recording {self.path} is empty: it has no step")
+        return contents
+
+    @property
+    def file_sizes(self) -> list[int]:
+        return self.contents.file_sizes
+
+    def digest(self, fingerprint: str) -> Digest:
+        if fingerprint not in self.contents.digests:
+            raise self._damaged(f"{CONTENTS_FILE} names a tensor that it does not have")
+        return self.contents.digests[fingerprint]
+
+    def digested(self, fingerprint: str) -> Digested:
+        digest = self.digest(fingerprint)
+        sample, sums = (self._read(each) if each else None for each in (digest.sample, digest.sums))
+        return Digested(digest, sample, sums)
+
+    def _open(self, path: Path) -> AbstractContextManager[Any]:
+        """A file has thousands of small tensors, and opening it again for each would take longer than reading them."""
+        if path not in self._files:
+            self._files[path] = super()._open(path)
+        return nullcontext(self._files[path])
+
+
+def open_run(given: str | os.PathLike[str]) -> StoredRun:
+    """Raises `Unreadable`, which says what is there in place of a whole recording."""
+    folder = Path(given)
+    if not os.path.isdir(folder):
+        why = "it is not a folder" if os.path.exists(folder) else "it does not exist"
+        raise Unreadable(f"there is no recording at {folder}: {why}")
+    if os.path.exists(folder / HEADER_FILE):
+        raise Unreadable(f"{folder} is a saved stop, not a recording: see it with `tb-debugger open`")
+    if not os.path.exists(folder / RUN_HEADER_FILE) and os.path.exists(folder / _DRAFT):
+        raise Unreadable(f"the recording {folder} is unfinished: its program is still running, or was killed")
+    if not files_in_the_way(folder):
+        raise Unreadable(f"{folder} holds no recording: make one with `tb-debugger record --out DIR SCRIPT`")
+    run = StoredRun(folder)
+    run.check_files()
+    return run

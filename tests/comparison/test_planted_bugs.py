@@ -1,0 +1,81 @@
+"""In every framework, `diff` finds each planted bug where it is, and nothing where there is none."""
+
+import re
+from pathlib import Path
+
+import pytest
+from compared_jobs import BFLOAT16, CANCELLING, DROPOUT, JOBS, LOSE_STATE, PLANTS, REORDERED, line_named
+
+every_framework = pytest.mark.parametrize("framework", JOBS)
+
+
+def assert_names_line(answer, recording, name):
+    first = answer.report["first"]
+    assert Path(first["file"]).read_text().strip() == recording.source.strip()
+    assert first["line"] == line_named(recording.source, name)
+    assert f"{first['file']}:{first['line']}:" in answer.text
+
+
+@every_framework
+@pytest.mark.parametrize("plant", PLANTS.values(), ids=PLANTS)
+def test_a_planted_bug_is_the_first_difference(baseline, record, diff, framework, plant):
+    answer = diff(baseline(framework), changed := record(framework, plant.edits))
+    assert (answer.status, answer.where[:2]) == (3, (plant.step, plant.phase))
+    assert re.fullmatch(plant.tensor, answer.where[2])
+    assert answer.report["details"]["cause"] == plant.cause
+    assert all(words in answer.text for words in plant.words.split("|"))
+    if plant.line:
+        assert_names_line(answer, changed, plant.line)
+
+
+@every_framework
+def test_an_optimizer_that_has_lost_its_state_makes_another_update(baseline, record, diff, framework):
+    answer = diff(baseline(framework), changed := record(framework, LOSE_STATE[framework]))
+    assert answer.where[:2] == (2, "optimizer")
+    assert "The update differs." in answer.text and "B's optimizer had no running averages" in answer.text
+    assert_names_line(answer, changed, "update")
+
+
+@every_framework
+def test_bfloat16_is_a_difference_only_in_the_layer_that_cancels(baseline, record, diff, framework):
+    assert diff(baseline(framework), record(framework, BFLOAT16)).where is None
+    answer = diff(record(framework, CANCELLING), coarse := record(framework, CANCELLING, BFLOAT16))
+    assert answer.where == (0, "forward", "shift")
+    assert "in bfloat16: it loses precision" in answer.text and "input agreed, with a relative error" in answer.text
+    assert_names_line(answer, coarse, "shift")
+
+
+@every_framework
+def test_a_rerun_is_bit_identical_and_reordered_arithmetic_is_no_difference(baseline, record, diff, framework):
+    rerun = diff(baseline(framework), record(framework))
+    assert (rerun.status, rerun.report["first"], rerun.report["identical"]) == (0, None, True)
+    assert "The runs are bit-identical." in rerun.text
+
+    answer = diff(baseline(framework), reordered := record(framework, REORDERED))
+    assert (answer.status, answer.report["first"], answer.report["identical"]) == (0, None, False)
+    assert "first bits differ at step 0, forward pass, shift" in answer.text
+    assert diff(baseline(framework), reordered, tolerance=0).where == (0, "forward", "shift")
+
+
+@every_framework
+def test_another_dropout_mask_is_another_random_draw(record, diff, framework):
+    other = {"model = Model()": "model = Model(); torch.rand(1)", "seed=5": "seed=6", "key(5)": "key(6)"}
+    answer = diff(record(framework, DROPOUT, steps="1"), record(framework, DROPOUT, other, steps="1"))
+    assert answer.where[:2] == (0, "forward") and answer.where[2].endswith("drop")
+    assert "This is another random draw." in answer.text
+
+
+@pytest.mark.parametrize("framework", ["keras-torch", "jax"])
+def test_keras_is_compared_across_backends(baseline, record, diff, framework):
+    on_tensorflow, source = baseline("tensorflow"), JOBS["tensorflow"]
+    same = diff(on_tensorflow, record(framework, source=source))
+    assert (same.status, same.report["identical"]) == (0, False)
+    assert not any(title.startswith("Not matched") for title in same.report["sections"])
+    assert diff(on_tensorflow, record(framework, PLANTS["epsilon"].edits, source=source)).where[1:] == (
+        "forward",
+        "norm",
+    )
+    assert diff(on_tensorflow, record(framework, PLANTS["weight decay"].edits, source=source)).where[:2] == (
+        0,
+        "optimizer",
+    )
