@@ -21,12 +21,15 @@ _PLAIN: dict[type, str] = {
     mi.NoneType: "null",
     mi.BytesType: "Uint8Array",
 }
+_CLASSES: dict[str, type] = {}
 
 
 def spell(kind: mi.Type, declared: dict[str, str]) -> str:
     match kind:
         case mi.StructType():
             name = kind.cls.__name__
+            if _CLASSES.setdefault(name, kind.cls) is not kind.cls:
+                raise TypeError(f"two structs are named {name}, which TypeScript cannot tell apart")
             if name not in declared:
                 declared[name] = declare(kind, declared)
             return name

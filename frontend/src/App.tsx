@@ -1,4 +1,5 @@
 import { BreakpointList } from "./breakpoints/BreakpointList";
+import { ComparisonPage } from "./comparing/ComparisonPage";
 import { Alerts, Notices } from "./controls/Notices";
 import { RunKeys } from "./controls/RunKeys";
 import { StatusBar } from "./controls/StatusBar";
@@ -11,6 +12,7 @@ import { remembered } from "./host/remembered";
 import { LocalsPanel } from "./locals/LocalsPanel";
 import { CallStack } from "./source/CallStack";
 import { SourcePane } from "./source/SourcePane";
+import { comparing } from "./state/comparing";
 import { widened } from "./state/selection";
 import { programId } from "./state/session";
 import { TensorTree } from "./tree/TensorTree";
@@ -27,12 +29,17 @@ export function App() {
   return (
     <div class="app">
       <Alerts />
-      {programId.value === undefined ? <Welcome /> : <Workbench />}
+      <Page />
       <Menu />
       <OpenDialog />
       <Tooltip />
     </div>
   );
+}
+
+function Page() {
+  if (comparing.value) return <ComparisonPage runs={comparing.value} />;
+  return programId.value === undefined ? <Welcome /> : <Workbench />;
 }
 
 function OpenDialog() {

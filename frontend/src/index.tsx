@@ -3,6 +3,7 @@ import { App } from "./App";
 import { listenForShortcuts } from "./controls/shortcuts";
 import { borrowFonts } from "./host/fonts";
 import { followHost } from "./host/frame";
+import { followComparisons } from "./state/comparing";
 import { followRestarts } from "./state/lostBreakpoints";
 import { followStops } from "./state/selection";
 import { followServer } from "./state/session";
@@ -18,6 +19,7 @@ export function render(): void {
   followStops();
   followServer();
   followRestarts();
+  followComparisons();
   listenForShortcuts();
   mount(<App />, document.body.appendChild(document.createElement("div")));
 }

@@ -12,7 +12,7 @@ from msgspec import structs
 from ..agent.attention import SUFFIX
 from ..agent.contract import Agent, ModelCall
 from ..agent.values import Value
-from ..schema.catalog import INPUT_SUFFIX, LABELS, Kind, Line, TensorInfo
+from ..schema.catalog import INPUT_SUFFIX, LABELS, MADE_HERE, Kind, Line, TensorInfo
 from ..tensors.dtypes import Array
 from ..tensors.pictures import Layout
 
@@ -255,7 +255,7 @@ def _stack_of(layer: LayerInfo, stack: tuple[Line, ...]) -> tuple[Line, ...]:
     """A layer that a library container calls has no call line of the user's, so the line that made it serves."""
     if not stack or _is_called_by_user(stack):
         return stack
-    return (*stack, *(structs.replace(line, function="(the layer was made here)") for line in layer.made_at[-1:]))
+    return (*stack, *(structs.replace(line, function=MADE_HERE) for line in layer.made_at[-1:]))
 
 
 def _is_called_by_user(stack: tuple[Line, ...]) -> bool:

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from ..saved.digests import Digested, digest_of, fingerprint_of
 from ..saved.run_format import Entry, RecordedStep, Role
-from ..schema.catalog import INPUT_SUFFIX, Kind, Line, TensorInfo, library_line, user_line
+from ..schema.catalog import INPUT_SUFFIX, MADE_HERE, Kind, Line, TensorInfo, library_line, user_line
 from ..tensors import limits
 from .contract import Adapter
 from .program_step import ProgramStep
@@ -168,7 +168,8 @@ class RunRecorder:
         return passes[-1]
 
     def _entry(self, role: Role, info: TensorInfo, fingerprint: str, current: _Pass) -> Entry:
-        entry = Entry(role, info.name, fingerprint, info.op, "", user_line(info.stack), library_line(info.stack))
+        called_by = library_line(each for each in info.stack if each.function != MADE_HERE)
+        entry = Entry(role, info.name, fingerprint, info.op, "", user_line(info.stack), called_by)
         if role in ("output_gradient", "weight_gradient"):
             return entry
         layer = info.name

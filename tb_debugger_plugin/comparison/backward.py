@@ -1,5 +1,6 @@
 """This judges a backward pass. The weights' gradients say whether it differs, and the layers' say where."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -25,16 +26,17 @@ class BackwardPass:
         self._loss_scale: float | None = None
 
     def of_layers(self, forward: Sequence[Verdict]) -> list[Verdict]:
-        verdicts = []
+        found: list[tuple[Verdict, Verdict]] = []
         for output in (each for each in reversed(forward) if each.role == "output"):
-            a, b = self._gradients_of("output_gradient", sources := output.subjects)
+            a, b = self._gradients_of("output_gradient", output.subjects)
             if a and b and self._loss_scale is None:
                 self._loss_scale = self._scale_between(a, b)
-            if verdict := self._judge("output_gradient", sources, self._loss_scale or 1.0):
-                # The layers after a detach have no gradient either, up to the next weight. They are not to blame.
-                if not (a and b) and not (output.weights or all(each.entry.is_tracked for each in sources)):
-                    verdict.ruling = Ruling(False, 0.0)
-                verdicts.append(verdict)
+            if verdict := self._judge("output_gradient", output.subjects, self._loss_scale or 1.0):
+                found.append((output, verdict))
+        verdicts = [verdict for _, verdict in found]
+        for (output, verdict), following in itertools.zip_longest(found, verdicts[1:]):
+            if not (verdict.a and verdict.b) and not _is_where_gradients_stop(output, following):
+                verdict.ruling = Ruling(False, 0.0)
         return verdicts
 
     def of_weights(self, weights: Weights) -> list[Verdict]:
@@ -79,6 +81,15 @@ class BackwardPass:
         if present is None or self._passes.is_cut or not (present.digest.norm or present.digest.nonfinite):
             return None
         return Verdict(role, a, b, _MISSING, Ruling(True, 0.0), self._forward, sources=sources)
+
+
+def _is_where_gradients_stop(output: Verdict, following: Verdict | None) -> bool:
+    """Two kinds of output lack a gradient and are not to blame.
+
+    One comes after a detach and ahead of the next weight. The other is an unused copy, which the gradient goes around.
+    """
+    is_tracked = all(each.entry.is_tracked for each in output.subjects)
+    return bool(output.weights) or (is_tracked and (following is None or following.ruling.differs))
 
 
 def gradient_name(name: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from ..saved.runs import StoredRun
 from .judging import Judgement
-from .result import Section
+from .result import OtherDifference
 from .tensors import Tensor
 
 _NAMES = 200
@@ -15,19 +15,19 @@ _PATCH_LINES = 2_000
 _FILE_LINES = 20_000  # Longer files are only said to differ, since the time to compare them can grow with the square.
 
 
-def sections_of(judgement: Judgement) -> tuple[Section, ...]:
+def sections_of(judgement: Judgement) -> tuple[OtherDifference, ...]:
     (a, b), (only_a, only_b) = judgement.runs, judgement.unmatched()
     renamed = [f"{one.name} is {other.name} in B" for one, other in judgement.matched() if one.name != other.name]
     commands = [f"{name}  {shlex.join(run.header.command)}" for name, run in (("A", a), ("B", b))]
     versions = a.header.versions, b.header.versions
     others = [name for name in {**versions[0], **versions[1]} if versions[0].get(name) != versions[1].get(name)]
     sections = (
-        Section("Not matched in A", _bounded(list(map(_described, only_a)), _NAMES)),
-        Section("Not matched in B", _bounded(list(map(_described, only_b)), _NAMES)),
-        Section("Matched by value, order or shape", _bounded(renamed, _NAMES)),
-        Section("Command line", tuple(commands) if a.header.command != b.header.command else ()),
-        Section("Versions", tuple(_version(name, *versions) for name in others)),
-        Section("Sources", _bounded(list(_patch(a, b)), _PATCH_LINES), is_patch=True),
+        OtherDifference("Not matched in A", _bounded(list(map(_described, only_a)), _NAMES)),
+        OtherDifference("Not matched in B", _bounded(list(map(_described, only_b)), _NAMES)),
+        OtherDifference("Matched by value, order or shape", _bounded(renamed, _NAMES)),
+        OtherDifference("Command line", tuple(commands) if a.header.command != b.header.command else ()),
+        OtherDifference("Versions", tuple(_version(name, *versions) for name in others)),
+        OtherDifference("Sources", _bounded(list(_patch(a, b)), _PATCH_LINES), is_patch=True),
     )
     return tuple(each for each in sections if each.lines)
 

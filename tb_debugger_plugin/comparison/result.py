@@ -48,7 +48,7 @@ class Difference(Struct, frozen=True):
     b: Side
 
 
-class Section(Struct, frozen=True):
+class OtherDifference(Struct, frozen=True):
     """This is one more way in which the runs differ."""
 
     title: str
@@ -64,4 +64,4 @@ class Outcome(Struct, frozen=True):
     headline: str  # It is empty if there is a first difference.
     summary: str  # It says what was compared.
     notices: tuple[str, ...]
-    sections: tuple[Section, ...]
+    sections: tuple[OtherDifference, ...]

@@ -1,5 +1,6 @@
-"""This is the contract between the engine and the place where saved stops are found."""
+"""This is the contract between the engine and the place where saved stops and run recordings are found."""
 
+from pathlib import Path
 from typing import Protocol
 
 from . import shapes
@@ -18,5 +19,6 @@ class Archive(Protocol):
     def refresh(self) -> None: ...
     def open(self, stop_id: str) -> Program: ...
     def about(self, stop_id: str) -> shapes.About: ...
+    def path_of_run(self, run_id: str) -> Path: ...
     def featured(self) -> Program | None:
         """Gives the stop that TensorBoard was started to show, if there is one."""

@@ -9,6 +9,7 @@ from ..tensors.queries import Answer
 from . import commands, editing, examples, inspection, saving, shapes, views
 from .archive import SAVED_PREFIX, Archive
 from .audience import Audience
+from .comparisons import Comparisons
 from .computing import Calculator
 from .debugger import Debugger
 from .live_service import LiveService
@@ -30,6 +31,8 @@ class Service:
         self._address = address
         live = LiveService(debugger, self._program, logdir)
         self.live, self.record, self.recorded_file = live.live, live.record, live.recorded_file
+        comparisons = Comparisons(archive.path_of_run)
+        self.compare, self.compared_tensors = comparisons.compare, comparisons.compared_tensors
 
     def find(self, wanted: str | None) -> Program | None:
         """It may read a saved stop from disk, so the caller does not hold the engine's lock."""

@@ -15,6 +15,7 @@ from ..tensors.pictures import Layout
 from ..tensors.queries import Answer, Query
 from ..tensors.summary import Summary
 from .commands import Command
+from .comparison_shapes import CellRequest, ComparedTensors, Comparison, RunChoice, RunRow
 from .link import Capabilities, Client
 from .live_shapes import LiveReply, LiveRequest, RecordingState, RecordRequest
 from .program import LogLine, Status
@@ -71,11 +72,13 @@ class SavedRow(Struct, frozen=True):
 
 
 class SavedStops(Struct, frozen=True):
-    """These are the saved stops that were found, newest first."""
+    """These are the saved stops and the run recordings that were found, newest first."""
 
     rows: tuple[SavedRow, ...] = ()
     folders: tuple[str, ...] = ()  # Where they were looked for.
     notices: tuple[str, ...] = ()  # What the search has left out.
+    runs: tuple[RunRow, ...] = ()
+    compared: RunChoice | None = None  # TensorBoard was started to compare these.
 
 
 class About(Struct):
@@ -426,6 +429,8 @@ ROUTES: dict[str, tuple[type[Struct] | None, type[Struct]]] = {
     "record": (RecordRequest, Done),
     "query": (QueryRequest, Answer),
     "live": (LiveRequest, LiveReply),
+    "compare": (RunChoice, Comparison),
+    "compared_tensors": (CellRequest, ComparedTensors),
 }
 # These reply in MessagePack, which carries bytes; the rest in JSON, where a non-finite number is null.
-BINARY_ROUTES = frozenset({"query", "live", "example"})
+BINARY_ROUTES = frozenset({"query", "live", "example", "compared_tensors"})

@@ -51,6 +51,9 @@ def define(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="A folder of saved stops to list besides those beneath --logdir, or one for the tab to open at.",
     )
+    # These two are private. `tb-debugger diff --open` passes them.
+    add("--debugger_compare", nargs=2, help=argparse.SUPPRESS)
+    add("--debugger_tolerance", type=float, help=argparse.SUPPRESS)
     _make_logdir_optional(parser)
 
 

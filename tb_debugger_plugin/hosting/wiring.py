@@ -35,6 +35,8 @@ class Wiring:
         self._audience = Audience()
         folders = debugger_flags.folders_with_stops(flags)
         self._archive = FolderArchive(self._debugger, folders, flags.debugger_stops, logdir)
+        if flags.debugger_compare:
+            self._archive.feature_runs(flags.debugger_compare[0], flags.debugger_compare[1], flags.debugger_tolerance)
         self._listeners: list[Listener] = []
         self._beholder_address: Address | None = None
         self._host: str | None = None
@@ -46,8 +48,9 @@ class Wiring:
     def is_listening(self) -> bool:
         return bool(self._listeners)
 
-    def has_saved_stops(self) -> bool:
-        return bool(self._archive.listing().rows)
+    def has_something_saved(self) -> bool:
+        listing = self._archive.listing()
+        return bool(listing.rows or listing.runs)
 
     @functools.cached_property
     def applications(self) -> dict[str, Any]:

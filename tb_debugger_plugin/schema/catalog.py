@@ -38,6 +38,7 @@ INPUT_SUFFIX = ".input"
 STEP_START = "step.start"
 BEFORE_UPDATE = "optimizer.before_step"
 AFTER_UPDATE = "optimizer.after_step"
+MADE_HERE = "(the layer was made here)"  # A stack that ends with the line which made a layer has this as its function.
 
 NOT_ALL_LISTED = (
     f"Some tensors are not listed: the limits are {limits.TENSORS_PER_PROGRAM:,} tensors "

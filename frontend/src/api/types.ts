@@ -445,11 +445,31 @@ export interface SavedRow {
   has_origin: boolean;
 }
 
-/** These are the saved stops that were found, newest first. */
+/** This is a run recording that was found. */
+export interface RunRow {
+  id: string;
+  place: string; // This is its folder, from the log directory.
+  time: number; // In seconds since 1970.
+  command: string;
+  first_step: number;
+  steps: number;
+  problem: string; // It cannot be opened, for this reason.
+}
+
+/** This names two recordings by their ids. */
+export interface RunChoice {
+  a: string;
+  b: string;
+  tolerance?: number | null;
+}
+
+/** These are the saved stops and the run recordings that were found, newest first. */
 export interface SavedStops {
   rows: Array<SavedRow>;
   folders: Array<string>; // Where they were looked for.
   notices: Array<string>; // What the search has left out.
+  runs: Array<RunRow>;
+  compared: RunChoice | null; // TensorBoard was started to compare these.
 }
 
 /** This says where a saved stop came from. */
@@ -753,6 +773,101 @@ export interface LiveReply {
   frame: Frame | null;
 }
 
+/** This is a line of a recorded source file, with a few of its neighbours. */
+export interface Excerpt {
+  file: string;
+  line: number;
+  first_line: number; // This is the number of the first of `lines`.
+  lines: Array<string>;
+}
+
+/** This is a tensor in one of the two runs. */
+export interface Side {
+  step: number;
+  tensor: string;
+  op: string;
+  dtype: string; // It is empty if this run lacks the tensor.
+  shape: Array<number>;
+  source: Excerpt | null; // This is the innermost line of the user's.
+  library_source: Excerpt | null; // This is a line of a library that the user's has led to.
+}
+
+/** This is the first difference that matters. */
+export interface Difference {
+  phase: "backward" | "forward" | "initial" | "input" | "optimizer";
+  cause: "computation" | "data" | "gradient" | "missing-gradient" | "precision" | "random-draw" | "starting-weights" | "update";
+  place: string; // It names the step, the phase and the tensor.
+  sentence: string;
+  facts: Array<string>; // These give its size, what still agreed, and whatever else points to the cause.
+  error: number | null; // It is None where the tensors cannot be subtracted.
+  a: Side;
+  b: Side;
+}
+
+/** This is one more way in which the runs differ. */
+export interface OtherDifference {
+  title: string;
+  lines: Array<string>;
+  is_patch: boolean; // The lines are a unified diff.
+}
+
+/** This is all that `tb-debugger diff` prints. */
+export interface Outcome {
+  first: Difference | null;
+  is_identical: boolean; // Every tensor that was compared is bit-identical.
+  headline: string; // It is empty if there is a first difference.
+  summary: string; // It says what was compared.
+  notices: Array<string>;
+  sections: Array<OtherDifference>;
+}
+
+/** This is one tensor in one step. */
+export interface ComparedCell {
+  id: number;
+  error: number | null; // It is null where one run lacks the tensor, or the two cannot be subtracted.
+}
+
+/** This is one tensor, by its name in B. */
+export interface ComparedRow {
+  name: string;
+  phase: "backward" | "forward" | "initial" | "input" | "optimizer";
+  part: number; // The pass within the step.
+  cells: Array<ComparedCell | null>; // There is one for each step.
+}
+
+/** This is the answer of `tb-debugger diff`, and every tensor's error. */
+export interface Comparison {
+  outcome: Outcome;
+  steps: Array<number>; // These are B's numbers.
+  rows: Array<ComparedRow>; // In execution order.
+  first: number | null; // This is the cell of the first difference.
+}
+
+/** This asks for the two tensors behind a cell. */
+export interface CellRequest {
+  runs: RunChoice;
+  cell: number;
+}
+
+/** This is a part of a tensor as a matrix, whose columns are its last axis. */
+export interface ComparedPicture {
+  values: Packed; // float64 [rows, columns].
+  places: Packed; // The flat index of each value in the tensor.
+  shape: Array<number>;
+}
+
+/** This is one tensor of both runs. A picture is null where there is nothing to draw. */
+export interface ComparedTensors {
+  place: string;
+  facts: Array<string>;
+  a: Side;
+  b: Side;
+  picture_a: ComparedPicture | null;
+  picture_b: ComparedPicture | null;
+  difference: ComparedPicture | null; // B's minus A's.
+  note: string; // It says which elements the pictures leave out.
+}
+
 /** This is the body of every 4xx reply. 409 means that the command answered a stop that is over. */
 export interface Refusal {
   error: string;
@@ -787,6 +902,8 @@ export interface Routes {
   record: { body: RecordRequest; reply: Done };
   query: { body: QueryRequest; reply: Answer };
   live: { body: LiveRequest; reply: LiveReply };
+  compare: { body: RunChoice; reply: Comparison };
+  compared_tensors: { body: CellRequest; reply: ComparedTensors };
 }
 
 export const COLOUR_MAPS = {"magma": "000004 140e36 3b0f70 641a80 8c2981 b73779 de4968 f7705c fe9f6d fecf92 fcfdbf", "inferno": "000004 160b39 420a68 6a176e 932667 bc3754 dd513a f37819 fca50a f6d746 fcffa4", "plasma": "0d0887 41049d 6a00a8 8f0da4 b12a90 cc4778 e16462 f2844b fca636 fcce25 f0f921", "viridis": "440154 482475 414487 355f8d 2a788e 21918c 22a884 44bf70 7ad151 bddf26 fde725", "grey": "000000 ffffff", "signed": "01564d 35978f a6dbd2 f5f5f5 d4b9e3 9163b5 4a1478"} as const;

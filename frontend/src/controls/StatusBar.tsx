@@ -1,5 +1,6 @@
 import { showSavedStops } from "../saved/SavedList";
 import { tensors } from "../state/catalog";
+import { compareNewest, recordedRuns } from "../state/comparing";
 import { savedGroups } from "../state/savedStops";
 import { state } from "../state/session";
 import { bytes, counted } from "../text/numbers";
@@ -27,6 +28,11 @@ export function StatusBar() {
       {savedGroups.value.length > 0 && (
         <Button kind="link" onClick={showSavedStops}>
           {counted(savedGroups.value.length, "saved stop")}
+        </Button>
+      )}
+      {recordedRuns.value.filter((run) => !run.problem).length > 1 && (
+        <Button kind="link" onClick={compareNewest}>
+          Compare runs
         </Button>
       )}
       <span class="grow" />

@@ -1,8 +1,10 @@
 import { useMemo, useRef, useState } from "preact/hooks";
 import type { Snippet } from "../api/types";
+import { RecordedRuns } from "../comparing/RunPickers";
 import { SavedList } from "../saved/SavedList";
 import { Code } from "../source/Code";
 import { highlight } from "../source/highlight";
+import { recordedRuns } from "../state/comparing";
 import { savedGroups, savedStops } from "../state/savedStops";
 import { outage, state } from "../state/session";
 import { Button } from "../widgets/Button";
@@ -12,22 +14,25 @@ export function Welcome() {
   if (!state.value) return <Unreached />;
   const { address } = state.value;
   const hasSaved = savedGroups.value.length > 0;
+  const hasRuns = recordedRuns.value.length > 0;
   return (
     <div class="welcome">
-      <div class={hasSaved ? "wide" : ""}>
+      <div class={hasSaved || hasRuns ? "wide" : ""}>
+        {hasRuns && <h1>Recorded runs</h1>}
+        {hasRuns && <RecordedRuns />}
         {hasSaved && <h1>Saved stops</h1>}
         {(hasSaved || !!savedStops.value?.notices.length) && <SavedList />}
         <h1>
           {address
             ? "Waiting for a program"
-            : hasSaved
+            : hasSaved || hasRuns
               ? "To debug a running program"
               : "The debugger is not listening"}
         </h1>
         <p class="muted">
           {address
             ? `The debugger listens on ${address}. Attach a training program to set breakpoints on its tensors, watch its activations move, and find the line where a NaN is born.`
-            : "This TensorBoard was started without --debugger_port, so no program can attach to it. Stops that --save writes beneath this log directory, and programs that use Beholder with it, still appear here by themselves."}
+            : "This TensorBoard was started without --debugger_port, so no program can attach to it. Saved stops and recorded runs beneath this log directory, and programs that use Beholder with it, still appear here by themselves."}
         </p>
         <Snippets />
       </div>

@@ -1,4 +1,4 @@
-"""This keeps the list of the saved stops beneath the log directory, and the few of them that are open."""
+"""This keeps the list of the saved stops and run recordings beneath the log directory, and the few open stops."""
 
 import os
 import threading
@@ -11,12 +11,13 @@ from pathlib import Path
 from msgspec import structs
 
 from ...engine import shapes
+from ...engine.comparison_shapes import RunChoice, RunRow
 from ...engine.debugger import Debugger
 from ...engine.program import Program
 from ...saved.folder import Unreadable
 from ...saved.reading import StoredStop, is_stop
 from . import search
-from .entries import Entry, grouped_rows, id_of, printable, read_entry, signature_of
+from .entries import Entry, grouped_rows, id_of, printable, read_entry, run_row, signature_of
 from .link import SavedLink
 
 _LISTED = 1_000
@@ -41,12 +42,20 @@ class FolderArchive:
         if extra:
             self._roots.insert(0, (self._featured.parent, 1) if self._featured else (_absolute(extra), search.DEPTH))
         self._entries: dict[str, Entry] = {}
+        self._featured_runs: list[Path] = []
+        self._compared: RunChoice | None = None
+        self._runs: dict[Path, RunRow] = {}
         self._listing = shapes.SavedStops()
         self._links: OrderedDict[str, SavedLink] = OrderedDict()  # The one that was used last comes last.
         self._due = 0.0
         self._searcher: threading.Thread | None = None
         self._starting, self._searching = threading.Lock(), threading.Lock()
         self._lock = threading.Lock()  # It is over the entries and the links. A search holds it only at its end.
+
+    def feature_runs(self, a: str, b: str, tolerance: float | None) -> None:
+        """Lists these two recordings wherever they are, and has the tab open at their comparison."""
+        self._featured_runs = [Path(os.path.realpath(_absolute(each))) for each in (a, b)]
+        self._compared = RunChoice(id_of(self._featured_runs[0]), id_of(self._featured_runs[1]), tolerance)
 
     def listing(self) -> shapes.SavedStops:
         self.refresh_soon().join(_WAIT_SECONDS)
@@ -75,8 +84,14 @@ class FolderArchive:
         # These come first, so that no bound keeps the search from them.
         first = [(self._featured, 0)] if self._featured else []
         first += [(Path(self.folder_for_saving), 1)] if self.folder_for_saving else []
-        paths, is_partial = search.find_stops([*first, *self._roots])
+        paths, runs, is_partial = search.find_stops(
+            [*first, *((each, 0) for each in self._featured_runs), *self._roots]
+        )
         notices = [_PARTIAL] * is_partial
+        if len(runs) > _LISTED:
+            notices.append(f"Only the newest {_LISTED:,} of {len(runs):,} recorded runs are listed.")
+        runs = [*self._featured_runs, *sorted(runs, key=_modified, reverse=True)[:_LISTED]]
+        self._runs = {each: run_row(each, self._place_of_run(each)) for each in runs}
         if len(paths) > _LISTED:
             notices.append(f"Only the newest {_LISTED:,} of {len(paths):,} saved stops are listed.")
             paths = sorted(paths, key=lambda path: (path != self._featured, -_modified(path)))[:_LISTED]
@@ -93,9 +108,16 @@ class FolderArchive:
     def _place(self, path: Path) -> str:
         return next((str(path.relative_to(root)) for root, _ in self._roots if root in path.parents), path.name)
 
+    def _place_of_run(self, path: Path) -> str:
+        """The two that are featured may have the same name, so they go by the part of their paths that differs."""
+        if path not in self._featured_runs:
+            return self._place(path)
+        return str(path.relative_to(os.path.commonpath([each.parent for each in self._featured_runs])))
+
     def _publish(self, notices: tuple[str, ...]) -> None:
         folders = tuple(dict.fromkeys(printable(root) for root, _ in self._roots if root != self._featured))
-        listing = shapes.SavedStops(grouped_rows(list(self._entries.values())), folders, notices)
+        runs = tuple(sorted(self._runs.values(), key=lambda row: -row.time))
+        listing = shapes.SavedStops(grouped_rows(list(self._entries.values())), folders, notices, runs, self._compared)
         if listing != self._listing:
             with self._debugger.changing():
                 self._listing = listing
@@ -106,6 +128,12 @@ class FolderArchive:
 
     def about(self, stop_id: str) -> shapes.About:
         return self._link(stop_id).about()
+
+    def path_of_run(self, run_id: str) -> Path:
+        self.listing()
+        if (path := next((path for path, row in self._runs.items() if row.id == run_id), None)) is None:
+            raise ValueError("that recording is no longer there: choose another")
+        return path
 
     def featured(self) -> Program | None:
         with suppress(ValueError):

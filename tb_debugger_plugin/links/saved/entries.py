@@ -1,8 +1,9 @@
-"""This makes the list's rows from the headers of saved stops."""
+"""This makes the list's rows from the headers of saved stops and of run recordings."""
 
 import hashlib
 import itertools
 import os
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,10 +13,12 @@ from msgspec import structs
 from safetensors import SafetensorError, safe_open
 
 from ...engine.archive import SAVED_PREFIX
+from ...engine.comparison_shapes import RunRow
 from ...engine.shapes import SavedRow
 from ...saved.folder import Unreadable
 from ...saved.format import CONTENTS_FILE, Header, tensor_file
 from ...saved.reading import StoredStop, are_parts, has_origin
+from ...saved.runs import StoredRun
 from ...schema.catalog import Line, user_line
 from ...schema.control import Stop
 from ...schema.messages import Launch
@@ -48,6 +51,16 @@ def signature_of(path: Path) -> int:
     with os.scandir(path) as listing:
         files = [(each.name, each.stat()) for each in itertools.islice(listing, _FILES) if each.is_file()]
     return hash(frozenset((name, status.st_size, status.st_mtime_ns) for name, status in files))
+
+
+def run_row(path: Path, place: str) -> RunRow:
+    row = RunRow(id_of(path), printable(place))
+    try:
+        header = StoredRun(path).header
+    except Unreadable as error:
+        return structs.replace(row, problem=printable(error))
+    command = shlex.join(header.command)[:_TEXT]
+    return structs.replace(row, time=header.time, command=command, first_step=header.first_step, steps=header.steps)
 
 
 def read_entry(path: Path, place: str, signature: int) -> Entry:

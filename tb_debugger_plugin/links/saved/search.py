@@ -1,4 +1,4 @@
-"""This looks for saved stops beneath some folders, nearest first and within bounds."""
+"""This looks for saved stops and run recordings beneath some folders, nearest first and within bounds."""
 
 import itertools
 import os
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...saved.reading import is_stop
+from ...saved.runs import is_recording
 
 DEPTH = 8
 _FOLDERS = 20_000
@@ -17,15 +18,16 @@ _ENTRIES_IN_A_FOLDER = 20_000  # A data set in the log directory must not use up
 
 
 class Found(NamedTuple):
-    """These are the stops' folders, and whether a bound has kept the search from some other folder."""
+    """These are the folders of stops and of recordings, and whether a bound has kept the search from others."""
 
     paths: list[Path]
+    runs: list[Path]
     is_partial: bool
 
 
 def find_stops(roots: Iterable[tuple[Path, int]]) -> Found:
     """Each root comes with the depth to search it to. Links are followed, and hidden folders left out."""
-    waiting, paths = deque(roots), []
+    waiting, paths, runs = deque(roots), [], []
     seen: set[tuple[int, int | str]] = set()
     is_partial, entries_left = False, _ENTRIES
     while waiting and len(seen) < _FOLDERS and entries_left > 0:
@@ -35,6 +37,7 @@ def find_stops(roots: Iterable[tuple[Path, int]]) -> Found:
             if (identity := (status.st_dev, status.st_ino or str(folder))) in seen:
                 continue
             seen.add(identity)
+            runs += [folder] if is_recording(folder) else []  # Other ranks' recordings may lie inside it.
             if is_stop(folder):
                 paths.append(folder)
             elif depth:
@@ -43,7 +46,7 @@ def find_stops(roots: Iterable[tuple[Path, int]]) -> Found:
                 is_partial |= len(entries) == _ENTRIES_IN_A_FOLDER
                 entries_left -= len(entries)
                 waiting += [(Path(each.path), depth - 1) for each in entries if _is_visible_folder(each)]
-    return Found(paths, is_partial or bool(waiting))
+    return Found(paths, runs, is_partial or bool(waiting))
 
 
 def _is_visible_folder(entry: "os.DirEntry[str]") -> bool:
