@@ -1,6 +1,7 @@
 """This records a run's steps for `tb-debugger diff`: each tensor's digest and line, in the order of execution."""
 
 import math
+import re
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ _ROLES: dict[Kind | None, Role] = {
     "gradient": "output_gradient",
     "weight_gradient": "weight_gradient",
 }
+_INSIDE_OPTIMIZER = re.compile(r"[/\\]optim(izers?)?[/\\.]")  # The line that calls an optimizer says more than these.
 
 
 class Run(Protocol):
@@ -235,7 +237,8 @@ class RunRecorder:
         for entry in self._changed_state("updated_weight", "updated_buffer", known) if self._passes else ():
             gradient = "weight_gradient", f"{entry.name}.grad"
             if entry.role == "updated_weight" and user_line(stack):
-                entry = structs.replace(entry, line=user_line(stack), library_line=library_line(stack))
+                callers = (each for each in stack if not (each.library and _INSIDE_OPTIMIZER.search(each.file)))
+                entry = structs.replace(entry, line=user_line(stack), library_line=library_line(callers))
             owner = next((each for each in reversed(self._passes) if gradient in each.entries), self._passes[-1])
             owner.entries[entry.role, entry.name] = entry
 

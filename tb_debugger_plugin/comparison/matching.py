@@ -103,18 +103,21 @@ class Matcher:
         if names[0] == names[1]:
             return list(zip(a, b, strict=True))
         if names not in self._known:
-            self._match_forward(matching)
+            ops = {each.name: each.entry.op for each in a}
+            self._match_forward(matching, any(ops.get(each.name, each.entry.op) != each.entry.op for each in b))
         matching.places = self._known.setdefault(names, matching.places)
         return matching.pairs()
 
-    def _match_forward(self, matching: _Matching) -> None:
+    def _match_forward(self, matching: _Matching, has_other_types: bool) -> None:
+        """`has_other_types` says that some name stands for layers of different types in the two runs."""
+
         def is_trusted(tensor: Tensor) -> bool:
             """One more layer in a `Sequential` gives all later ones the names of their neighbours."""
             return tensor.entry.role != "output" or not (_is_numbered(tensor) and has_renames)
 
         matching.unique(self._call_of_layer)
         matching.unique(lambda each, _: (each.entry.role, each.entry.op, each.entry.fingerprint))
-        has_renames = self._has_renames or matching.has_renames
+        has_renames = has_other_types or self._has_renames or matching.has_renames
         matching.unique(lambda each, _: (*_kind_of(each), each.name, each.entry.op) if is_trusted(each) else None)
         matching.unique(lambda each, _: None if _is_numbered(each) else (each.entry.role, each.name))
         matching.in_order(lambda each, _: (*_kind_of(each), each.entry.op))

@@ -80,10 +80,14 @@ function Compared({ runs, comparison }: { runs: RunChoice; comparison: Compariso
           {pane === "Tensors" ? (
             <>
               <ErrorChart {...shared} />
-              {pair.error ? <Empty title={pair.error} /> : pair.value && <TensorPair pair={pair.value} />}
+              {pair.error ? (
+                <Empty title={pair.error} />
+              ) : (
+                pair.value && <TensorPair pair={pair.value} isExplained={cell === comparison.first} />
+              )}
             </>
           ) : (
-            <Sections sections={outcome.sections} />
+            <OtherDifferences sections={outcome.sections} />
           )}
         </main>
       </div>
@@ -112,7 +116,7 @@ function Answer({ outcome: { first, headline, notices }, onShow }: { outcome: Ou
   );
 }
 
-function Sections({ sections }: { sections: readonly OtherDifference[] }) {
+function OtherDifferences({ sections }: { sections: readonly OtherDifference[] }) {
   if (!sections.length) return <Empty title="The runs have the same layers, command line, versions and sources" />;
   const classOf = (line: string) => ({ "+": "good", "-": "problem", "@": "muted" })[line.charAt(0)] ?? "";
   return (

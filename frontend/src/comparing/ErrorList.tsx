@@ -1,13 +1,11 @@
 import { useMemo } from "preact/hooks";
 import type { ComparedRow, Comparison } from "../api/types";
-import { colourAll, isLight, type Scale } from "../drawing/colours";
 import { clamp } from "../text/numbers";
 import { Name } from "../widgets/Name";
 import { VirtualList } from "../widgets/VirtualList";
 import { type Choice, errorText, LEAST_POWER, nearestChoice, PHASE_TITLES, powerOf, rowText } from "./errors";
 
 const STEPS_SHOWN = 3;
-const SCALE: Scale = { map: "signed", low: 2 * LEAST_POWER - 1, high: 1 };
 
 interface Props {
   comparison: Comparison;
@@ -18,10 +16,8 @@ interface Props {
 
 /** The larger the error, the deeper the colour. An error of 0 has none. */
 function colourOf(error: number | null) {
-  if (error === 0) return {};
-  const [colour = 0] = colourAll([powerOf(error)], SCALE);
-  const channels = [0, 8, 16].map((shift) => (colour >> shift) & 255);
-  return { background: `rgb(${channels.join(" ")})`, color: isLight(colour) ? "#000" : "#fff" };
+  const depth = 0.06 + 0.7 * (1 - powerOf(error) / LEAST_POWER) ** 2;
+  return error === 0 ? {} : { background: `rgb(145 99 181 / ${depth})`, color: "var(--text)" };
 }
 
 /** Every tensor's error, in the chosen step and its neighbours. The arrow keys move through it. */

@@ -14,7 +14,7 @@ import { hideTooltip, showTooltip } from "../widgets/Tooltip";
 import { useSize } from "../widgets/useSize";
 
 /** One tensor of both runs and their difference, above the line that computed it in each. */
-export function TensorPair({ pair }: { pair: ComparedTensors }) {
+export function TensorPair({ pair, isExplained }: { pair: ComparedTensors; isExplained: boolean }) {
   const { a, b, picture_a, picture_b, difference } = pair;
   const [shared, apart] = useMemo(() => {
     const rangeOf = (...pictures: (ComparedPicture | null)[]) =>
@@ -26,7 +26,7 @@ export function TensorPair({ pair }: { pair: ComparedTensors }) {
   return (
     <section class="tensor-pair" aria-label="Chosen tensor">
       <p>
-        <b>{pair.place.charAt(0).toUpperCase() + pair.place.slice(1)}.</b> {pair.facts.join(" ")}
+        <b>{pair.place.charAt(0).toUpperCase() + pair.place.slice(1)}.</b> {isExplained || pair.facts.join(" ")}
       </p>
       <div class="pictures">
         <Picture title="A" side={a} picture={picture_a} scale={shared} />
@@ -100,7 +100,7 @@ function Sources({ run, side }: { run: string; side: Side }) {
   return (
     <section aria-label={`Source in ${run}`}>
       {excerpts.map((each) => (
-        <Lines key={each.file} run={run} excerpt={each} reach={excerpts.length > 1 ? 1 : 3} />
+        <Lines key={each.file} run={run} excerpt={each} reach={excerpts.length > 1 ? 1 : 2} />
       ))}
       {!excerpts.length && <p class="muted">{run} has no source line for this tensor.</p>}
     </section>
