@@ -17,6 +17,7 @@ from .weights import changes_of
 
 _RANDOM_LAYER = re.compile("drop|noise|random|stochastic|sampling", re.IGNORECASE)
 _RANDOM_KEY = re.compile(r"(^|[./_])(key|rng|seed)s?($|[./_])", re.IGNORECASE)
+_CANCELLED = 1e-3
 _PARALLEL = 0.98  # Two tensors with this cosine differ by one factor.
 
 
@@ -95,6 +96,10 @@ class Explanation:
         if a.entry.op == b.entry.op and (dtype := self._coarser_dtype()):
             self._hints.append("Subtracting numbers that are nearly equal does that, and so does an overflow.")
             return "precision", f"{subject} computes something else in {dtype}: it loses precision."
+        if a.given and b.given and verdict.handed.error and not is_ahead:
+            share = max(a.root_mean_square, b.root_mean_square) / (a.given.root_mean_square or 1)
+            if share < _CANCELLED:
+                self._hints.append(f"Its output is only {share:.2g} of its input's size, so it may be all rounding.")
         return "computation", f"{subject} computes something else."
 
     def _note_what_came_before(self) -> None:

@@ -58,12 +58,11 @@ def _patch(a: StoredRun, b: StoredRun) -> Iterator[str]:
         namesakes = [each for each in second.keys() - first.keys() if os.path.basename(each) == os.path.basename(name)]
         if len(namesakes) == 1:
             second[name] = second.pop(namesakes[0])
-    for name in {**first, **second}:
-        if name not in first or name not in second:
-            yield f"Only {'A' if name in first else 'B'} loaded {first.get(name) or second[name]}"
-            continue
+    for name in (each for each in first if each in second):
         old, new = a.contents.sources[first[name]], b.contents.sources[second[name]]
         if old != new and max(len(old), len(new)) > _FILE_LINES:
             yield f"{first[name]} of A and {second[name]} of B differ"
         elif old != new:
             yield from difflib.unified_diff(old, new, f"A  {first[name]}", f"B  {second[name]}", n=1, lineterm="")
+    for run, own, other in (("A", first, second), ("B", second, first)):
+        yield from (f"Only {run} loaded {path}" for name, path in own.items() if name not in other)

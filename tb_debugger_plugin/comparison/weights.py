@@ -1,7 +1,7 @@
 """This follows the weights and buffers of both runs, and judges their starting values and their updates."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -27,6 +27,9 @@ class Weight:
     gradient: Evidence | None = None  # This is of the latest.
     gradient_error: float = 0.0  # This is the worst so far, since an optimizer's averages remember it.
     element_errors: Array | None = None  # The same, for each element of the sample.
+    largest_change: float = 0.0  # Momentum can cancel to a small step, which still has the errors of the large ones.
+    # These updates were bit-identical, so their sizes have not been read. Each is the new value and the old one.
+    unread: list[tuple[Tensor, Tensor]] = field(default_factory=list)
 
     @property
     def is_judged(self) -> bool:
@@ -121,10 +124,13 @@ class Weights:
         of_weight, of_change = self._rounding.of_update(epsilon_of(weight.a, weight.b))
         of_change += MAGNIFIES * weight.gradient_error
         if not math.isfinite(weight.gap.error) or weight.gap.is_identical:
+            weight.unread += [(weight.a, old[0])] * weight.gap.is_identical
             return Ruling(not weight.gap.is_identical, of_change, "update")
         first, second = changes_of((weight.a, weight.b), old)
         apart, change = first - second, max(first.norm, second.norm)
-        allowed = of_weight * weight.gap.norm + of_change * change
+        earlier = [(after.numbers() - before.numbers()).norm for after, before in weight.unread]
+        weight.largest_change, weight.unread = max(weight.largest_change, change, *earlier), []
+        allowed = of_weight * weight.gap.norm + of_change * weight.largest_change
         if weight.element_errors is None:
             largest = of_weight * weight.a.digest.largest + of_change * max(first.largest, second.largest)
             differs = apart.norm > allowed or apart.largest > MAGNIFIES * largest
