@@ -20,7 +20,7 @@ class Demand(NamedTuple):
     lists: bool = False  # Tensors are to be described anew, with their shapes, inputs and stacks.
     live: frozenset[str] = frozenset()  # These are in the Live frame that is being captured.
     samples_health: bool = False
-    has_views: bool = False  # Live or Health is open, though it may want nothing of this step.
+    has_views: bool = False  # Live or Health is open, or a run is recorded, though nothing may be wanted of this step.
     looks: bool = False  # Layers are to report their tensors, for any of the reasons above but a possible fault.
     taps: bool = False  # The same, or for a possible fault. An adapter that replays the step can leave that out.
     is_steady: bool = False  # Nothing but Run until NaN is asked for, so it is the same at every step.
@@ -52,8 +52,10 @@ class Demand(NamedTuple):
 
 def demand_for_recording(decider: Decider, is_recorded: bool) -> Demand:
     """A recording's taps run as a breakpoint's do, since it must read each weight before the update changes it."""
-    if not is_recorded or decider.plan.mode == "detach":
+    if decider.plan.mode == "detach":
         return Demand(decider)
+    if not is_recorded:  # A compiled loop of steps must not run past the first that is wanted.
+        return Demand(decider, has_views=True)
     return Demand(decider, may_pause=True, lists=True, looks=True, taps=True, wants_all=True)
 
 

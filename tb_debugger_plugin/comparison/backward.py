@@ -47,9 +47,10 @@ class BackwardPass:
         factor = ratios[len(ratios) // 2] if ratios else 1.0
         # Some optimizers are handed gradients that still carry the loss scale. Any other factor is a difference.
         factor = factor if self._loss_scale in (factor, None) else 1.0
-        sizes = [max(a.root_mean_square, b.root_mean_square * factor) for _, a, b in both]
-        scales = scales_by_layer([weight.a.entry.layer for weight, *_ in both], sizes)
-        least, verdicts = _SHARE_OF_LARGEST * max(sizes, default=0.0), []
+        scales = scales_by_layer(
+            (weight.a.entry.layer, max(a.root_mean_square, b.root_mean_square * factor)) for weight, a, b in both
+        )
+        least, verdicts = _SHARE_OF_LARGEST * max(scales.values(), default=0.0), []
         for weight, _ in pairs:
             scale = max(least, scales.get(weight.a.entry.layer, 0.0)) * math.sqrt(weight.a.size)
             if verdict := self._judge("weight_gradient", (weight.a, weight.b), factor, scale):

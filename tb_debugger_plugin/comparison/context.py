@@ -3,10 +3,12 @@
 import difflib
 import os
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ..saved.runs import StoredRun
 from .judging import Judgement
+from .matching import without_call
 from .result import OtherDifference
 from .tensors import Tensor
 
@@ -17,13 +19,14 @@ _FILE_LINES = 20_000  # Longer files are only said to differ, since the time to 
 
 def sections_of(judgement: Judgement) -> tuple[OtherDifference, ...]:
     (a, b), (only_a, only_b) = judgement.runs, judgement.unmatched()
-    renamed = [f"{one.name} is {other.name} in B" for one, other in judgement.matched() if one.name != other.name]
+    names = dict.fromkeys((without_call(one.name), without_call(other.name)) for one, other in judgement.matched())
+    renamed = [f"{one} is {other} in B" for one, other in names if one != other]
     commands = [f"{name}  {shlex.join(run.header.command)}" for name, run in (("A", a), ("B", b))]
     versions = a.header.versions, b.header.versions
     others = [name for name in {**versions[0], **versions[1]} if versions[0].get(name) != versions[1].get(name)]
     sections = (
-        OtherDifference("Not matched in A", _bounded(list(map(_described, only_a)), _NAMES)),
-        OtherDifference("Not matched in B", _bounded(list(map(_described, only_b)), _NAMES)),
+        OtherDifference("Not matched in A", _bounded(_listed(only_a), _NAMES)),
+        OtherDifference("Not matched in B", _bounded(_listed(only_b), _NAMES)),
         OtherDifference("Matched by value, order or shape", _bounded(renamed, _NAMES)),
         OtherDifference("Command line", tuple(commands) if a.header.command != b.header.command else ()),
         OtherDifference("Versions", tuple(_version(name, *versions) for name in others)),
@@ -34,6 +37,14 @@ def sections_of(judgement: Judgement) -> tuple[OtherDifference, ...]:
 
 def _bounded(lines: Sequence[str], most: int) -> tuple[str, ...]:
     return (*lines[:most], *[f"… and {len(lines) - most:,} more"] * (len(lines) > most))
+
+
+def _listed(tensors: Sequence[Tensor]) -> list[str]:
+    """The calls of one layer share a line."""
+    calls: dict[str, list[Tensor]] = defaultdict(list)
+    for tensor in tensors:
+        calls[without_call(tensor.name)].append(tensor)
+    return [_described(each[0]) + f", {len(each):,} calls" * (len(each) > 1) for each in calls.values()]
 
 
 def _described(tensor: Tensor) -> str:

@@ -14,6 +14,7 @@ _Key: TypeAlias = Callable[[Tensor, bool], Hashable | None]
 Pairs: TypeAlias = list[tuple[Tensor, Tensor]]
 
 _LAYER = re.compile(r"(.*?)((?:[@#]\d+)*)", re.DOTALL)
+_CALL = re.compile(r"[@#]\d+")
 _NUMBERED = re.compile(r"\d($|[./@#])")
 
 
@@ -98,6 +99,7 @@ class Matcher:
 
     def forward(self, a: Sequence[Tensor], b: Sequence[Tensor]) -> Pairs:
         """Values tell most in the first pass, before the runs have parted. So later ones are matched as that was."""
+        a, b = _without_uneven_loops(a, b)
         names = tuple(tuple((each.entry.role, each.name, each.entry.op) for each in run) for run in (a, b))
         matching = _Matching(a, b)
         if names[0] == names[1]:
@@ -123,6 +125,21 @@ class Matcher:
         matching.in_order(lambda each, _: (*_kind_of(each), each.entry.op))
         matching.in_order(lambda each, _: (*_kind_of(each), each.entry.is_container))
         matching.in_order(lambda each, _: (each.entry.role, each.name, each.entry.op))
+
+
+def _without_uneven_loops(a: Sequence[Tensor], b: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    """If a layer's loop has more turns in one run, nothing says which belong together.
+
+    Keras on TensorFlow, for one, calls an RNN's cell once more than on other backends, to learn its output's shape.
+    """
+    first, second = (Counter(without_call(each.name) for each in run) for run in (a, b))
+    uneven = {name for name, count in first.items() if count != second[name] and min(count, second[name]) > 1}
+    kept = [[each for each in run if without_call(each.name) not in uneven] for run in (a, b)]
+    return kept[0], kept[1]
+
+
+def without_call(name: str) -> str:
+    return _CALL.sub("", name)
 
 
 def split_call(name: str) -> tuple[str, str]:

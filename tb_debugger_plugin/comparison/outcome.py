@@ -45,9 +45,10 @@ def outcome_of(judgement: Judgement) -> Outcome:
         headline = "The runs are bit-identical" + ("." if is_all else " in every tensor that could be matched.")
     elif not first:
         limit = "rounding" if judgement.tolerance is None else f"the tolerance of {judgement.tolerance:g}"
+        earliest = next((each for each in inexact if each.gap.error), inexact[0])  # Else only dtypes differ.
         worst = max(inexact, key=lambda each: (each.role in ("output", "loss"), each.gap.error))
         headline = (
-            f"No difference beyond {limit}. The first bits differ at {place_of(judgement, inexact[0])}. "
+            f"No difference beyond {limit}. The first bits differ at {place_of(judgement, earliest)}. "
             f"The error reaches {worst.gap.error:.2g} at {place_of(judgement, worst)}."
         )
     a, b = (span_of(list(run)) for run in zip(*judgement.steps, strict=True))
@@ -106,6 +107,9 @@ def _excerpt(run: StoredRun, line: Line | None) -> Excerpt | None:
 
 
 def _notices(judgement: Judgement) -> Iterator[str]:
+    start = max((each.gap.error for each in judgement.verdicts if each.role == "weight" and not each.step), default=0)
+    if start and any(each.number for each in judgement.steps[0]) and not judgement.first:
+        yield f"The weights were up to {start:.2g} apart as the recordings begin. Earlier steps were not compared."
     if judgement.has_merged_passes:
         yield _MERGED
     for name, run, recorded in zip("AB", judgement.runs, judgement.recorded, strict=True):

@@ -1,5 +1,6 @@
 """A verdict is what has been found of one tensor in both runs, with the evidence that a cause is worked out from."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -49,9 +50,9 @@ def is_reordered(a: Tensor, b: Tensor, gap: Gap, ruling: Ruling) -> bool:
     return ruling.differs and a.shape != b.shape and a.size == b.size and has_same_norm
 
 
-def scales_by_layer(layers: list[str], sizes: list[float]) -> dict[str, float]:
+def scales_by_layer(sizes: Iterable[tuple[str, float]]) -> dict[str, float]:
     """Gives the largest of each layer's sizes."""
     scales: dict[str, float] = {}
-    for layer, size in zip(layers, sizes, strict=True):
+    for layer, size in sizes:
         scales[layer] = max(size, scales.get(layer, 0.0))
     return scales

@@ -1,6 +1,8 @@
 """This follows the weights and buffers of both runs, and judges their starting values and their updates."""
 
 import math
+import statistics
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,6 +17,7 @@ from .verdicts import Evidence, Verdict, is_reordered, scales_by_layer
 # Adam gives a full-size step to a gradient that is only rounding. So where gradients are not bit-identical, an update
 # differs only if this share of the elements that moved did so by more than their own gradients' errors explain.
 _SHARE_OF_ELEMENTS = 0.25
+_EARLIER_EPSILONS = 8
 
 
 @dataclass
@@ -69,31 +72,35 @@ class Weights:
 
     def begin_step(self, a: Step, b: Step) -> list[Verdict]:
         """Judges those that are new, or that the program has changed since the last update."""
-        drift, changed = self._drift(), []
-        for name, other in self._names.items():
-            first, second, known = a.state.get(name), b.state.get(other), self.now.get(name)
-            if (
-                first
-                and second
-                and name not in self.reordered
-                and not (known and (known.a, known.b) == (first, second))
-            ):
-                changed.append(weight := known or Weight(first, second, Gap()))
-                weight.a, weight.b, weight.gap = first, second, gap_between(first, second)
-                self.now[name] = weight
-        judged = [each.a for each in self.now.values() if each.is_judged]
-        scales = scales_by_layer([each.entry.layer for each in judged], [each.root_mean_square for each in judged])
-        self._scales = {layer: scale for layer, scale in scales.items() if layer and (a.number or b.number)}
-        verdicts = []
-        for weight in (each for each in changed if each.is_judged):
+        is_first, drift = not self.now, self._drift()
+        changed = [each for each in self._take_changes(a, b) if each.is_judged]
+        has_trained = bool(a.number or b.number)
+        if is_first and has_trained and changed:
+            drift = _drift_of_earlier_steps(changed)
+        scales = scales_by_layer(
+            (each.a.entry.layer, each.a.root_mean_square) for each in self.now.values() if each.is_judged
+        )
+        self._scales, verdicts = scales if has_trained else {}, []
+        for weight in changed:
             verdict = self._as_value(weight, drift, is_stored=True)
             if is_reordered(weight.a, weight.b, verdict.gap, verdict.ruling):
                 self.reordered.add(self.now.pop(weight.a.name).a.name)
             else:
                 verdict.role = "weight" if is_weight(weight.a) else "buffer"
                 verdicts.append(verdict)
-        self._scales = {layer: scale for layer, scale in scales.items() if layer}
+        self._scales = scales
         return verdicts
+
+    def _take_changes(self, a: Step, b: Step) -> Iterator[Weight]:
+        for name, other in self._names.items():
+            first, second = a.state.get(name), b.state.get(other)
+            if first is None or second is None or name in self.reordered:
+                continue
+            known = self.now.get(name)
+            if known is None or (known.a, known.b) != (first, second):
+                weight = self.now[name] = known or Weight(first, second, Gap())
+                weight.a, weight.b, weight.gap = first, second, gap_between(first, second)
+                yield weight
 
     def _as_value(self, weight: Weight, handed: Handed, is_stored: bool = False) -> Verdict:
         handed = handed.with_dtypes(weight.a, weight.b)
@@ -143,6 +150,12 @@ class Weights:
             unexplained = int(np.count_nonzero(np.abs(apart.sample) > each))
             differs = apart.norm > allowed and unexplained > _SHARE_OF_ELEMENTS * int(np.count_nonzero(moved))
         return Ruling(differs, allowed / (change or 1), "update")
+
+
+def _drift_of_earlier_steps(weights: list[Weight]) -> Handed:
+    """Rounding in steps that were not recorded has moved most weights a little, and a few of their elements a lot."""
+    usual = statistics.median(each.gap.error for each in weights)
+    return Handed(min(usual, _EARLIER_EPSILONS * epsilon_of(*(each.a for each in weights))), float(usual > 0))
 
 
 def changes_of(new: tuple[Tensor, Tensor], old: tuple[Tensor, Tensor]) -> tuple[Numbers, Numbers]:

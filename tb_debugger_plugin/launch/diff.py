@@ -1,6 +1,8 @@
 """This is `tb-debugger diff`. It prints how two recordings differ, writes the report, and opens the tab."""
 
+import os
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -33,14 +35,21 @@ def diff(a: str, b: str, tolerance: float | None, report: Path | None, opens_tab
         return CANNOT_COMPARE
     if report:
         warn(write_json(report, _report(outcome)))
-    # A name or a source line must not be able to send commands to the terminal.
-    print("\n".join(_CONTROL.sub(lambda found: repr(found[0])[1:-1], line) for line in _lines(outcome)), flush=True)
+    _print(_lines(outcome))
     if opens_tab:
         try:
             board.show_comparison(Path(a).absolute(), Path(b).absolute(), tolerance)
         except ConnectionError as error:
             warn(str(error))
     return FOUND_DIFFERENCE if outcome.first else 0
+
+
+def _print(lines: Iterator[str]) -> None:
+    """A name or a source line must not be able to send commands to the terminal."""
+    try:
+        print("\n".join(_CONTROL.sub(lambda found: repr(found[0])[1:-1], line) for line in lines), flush=True)
+    except BrokenPipeError:  # A reader such as `head` has left. Python would fail again at exit, and change the status.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _lines(outcome: Outcome) -> Iterator[str]:

@@ -79,3 +79,16 @@ def test_keras_is_compared_across_backends(baseline, record, diff, framework):
         0,
         "optimizer",
     )
+
+
+@pytest.mark.parametrize("framework", ["tensorflow", "jax"])
+def test_keras_fits_an_rnn_several_steps_a_call_with_validation(record, diff, framework):
+    loop = JOBS["tensorflow"][JOBS["tensorflow"].index("for step in") :]
+    fit = {
+        loop: "model.fit(x[:24], y[:24], 8, epochs=3, validation_data=(x[24:32], y[24:32]), shuffle=False, verbose=0)",
+        'Dense(32, name="hidden")(z)': 'SimpleRNN(32, name="hidden")(layers.Reshape((3, 4))(z))',
+    }
+    several = {"from_logits=True)": "from_logits=True), steps_per_execution=2"}
+    one_by_one = record("tensorflow", fit, steps="1:5")
+    answer = diff(one_by_one, record(framework, fit, several, source=JOBS["tensorflow"], steps="1:5"))
+    assert answer.status == 0 and "in steps 1 to 4." in answer.text

@@ -67,7 +67,8 @@ class Attention(private.FunctionMode):  # type: ignore[misc]
         parts = self._parts
         if parts.finder.replay:
             return parts.finder.replay.shows and parts.compiler.is_eager
-        return self._agent.demand.looks and parts.compiler.is_eager and not self._agent.only_checks
+        demand = self._agent.demand
+        return demand.looks and parts.compiler.is_eager and not (self._agent.only_checks or demand.wants_all)
 
     def layer_changed(self) -> None:
         layer, demand, is_on = self._parts.nesting.layer, self._agent.demand, False
