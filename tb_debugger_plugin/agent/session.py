@@ -16,7 +16,7 @@ from ..schema.health import Finding
 from ..schema.moment import Moment
 from ..schema.origin import FaultKind
 from .contract import Adapter, Job, MarkedLines, ModelCall, Suspect, Update, Write
-from .demand import Demand, demand_for, demand_for_recording
+from .demand import Demand, demand_for
 from .error_boundary import ErrorBoundary
 from .faults.diagnosis import Fault
 from .faults.options import OF_UPDATES, FaultOptions
@@ -28,7 +28,6 @@ from .launches import this_launch
 from .lines.control import LineControl
 from .live import LiveCapture
 from .program_step import ProgramStep
-from .run_recorder import RunRecorder
 from .steps import Crossed, Phase, Steps
 from .stops.run_control import RunControl
 from .timeline import TimelineRecorder
@@ -77,7 +76,6 @@ class Session:
         self._has_checkpoint = False
         self._steady_demand: Demand | None = None
         self._steps_near_stop = 0  # For so many more steps, a stop at a line counts as expected.
-        self._recorder: RunRecorder | None = None
         self.lines = LineControl(self)
         self.demand: Demand
         self.orders = _breaking_on(Orders(Plan("continue")), options.break_on)
@@ -145,16 +143,8 @@ class Session:
             self.obey(self.orders)
             self._released()
 
-    def record_run(self, recorder: RunRecorder) -> None:
-        """From now on the demand is the recorder's alone."""
-        self._recorder, self.only_checks = recorder, False
-        self._swap_demand()
-
     def _swap_demand(self, decider: Decider | None = None) -> None:
         with self._swapping:
-            if self._recorder:
-                self.demand = demand_for_recording(decider or self.demand.decider, self._recorder.is_on)
-                return
             self.demand = demand_for(
                 decider or self.demand.decider,
                 self.steps.moment.step,
@@ -272,8 +262,6 @@ class Session:
         self._cross(crossed := self.steps.model_called(call))
         if self.demand.samples_health:
             self.health.model_called()
-        if self._recorder and not crossed:
-            self._follow_with_recorder(self._recorder, crossed)
         self._apply_demand()
         self._steady_demand = self.demand if self.demand.is_steady and "step_began" in crossed else None
 
@@ -310,9 +298,6 @@ class Session:
             if demand.only_keeps:
                 self.control.keep(name, value, demand)
                 return
-            if self._recorder:
-                self._recorder.tensor_computed(name, value)
-                return
             if name in demand.live:
                 self.live.capture(name, value)
             self.control.meet_tensor(name, value, write, traced)
@@ -322,8 +307,6 @@ class Session:
         self.faults.is_pass_dropped = False
         if crossed := self.steps.backward_began():
             self._cross(crossed)
-        if self._recorder:
-            self._recorder.backward_began()
 
     def loss_computed(self, adapter: Adapter, loss: Any) -> None:
         if self.demand.until_nan:
@@ -344,8 +327,6 @@ class Session:
         with self.lock:
             for name, (value, write) in gradients.items():
                 self.tensor_computed(name, value, write, traced)
-            if self._recorder:
-                self._recorder.update_begins(traced)
             writes = {name: write for name, (_, write) in gradients.items() if write}
             self.control.meet_point(BEFORE_UPDATE, writes, traced)
 
@@ -370,7 +351,7 @@ class Session:
         self.control.operands.has_updated, self._has_checkpoint = True, False
         if self.demand.may_pause:
             with self.lock:
-                self._recorder.update_ended() if self._recorder else self.control.meet_point(AFTER_UPDATE, {})
+                self.control.meet_point(AFTER_UPDATE, {})
             self._has_checkpoint = False
         if self.steps.update_ended(optimizer):
             for adapter in self.adapters:
@@ -429,14 +410,7 @@ class Session:
                 else:
                     self._end_evaluation(is_mid_step="step_began" not in boundaries)
             self.lines.follow()
-        if self._recorder:
-            self._follow_with_recorder(self._recorder, boundaries)
         self._detach_if_told()
-
-    def _follow_with_recorder(self, recorder: RunRecorder, boundaries: Crossed) -> None:
-        with self.lock:
-            recorder.promote() if "promoted" in boundaries else recorder.follow()
-            self._swap_demand()
 
     def _begin_step(self) -> None:
         self._read_program_step()

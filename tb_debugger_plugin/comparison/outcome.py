@@ -11,6 +11,7 @@ from .causes import Explanation
 from .context import sections_of
 from .judging import Judgement
 from .result import Difference, Excerpt, Outcome, Phase, Side
+from .rounding import epsilon_of
 from .steps import span_of
 from .verdicts import Verdict
 
@@ -110,6 +111,7 @@ def _notices(judgement: Judgement) -> Iterator[str]:
     start = max((each.gap.error for each in judgement.verdicts if each.role == "weight" and not each.step), default=0)
     if start and any(each.number for each in judgement.steps[0]) and not judgement.first:
         yield f"The weights were up to {start:.2g} apart as the recordings begin. Earlier steps were not compared."
+    yield from _lost_updates(judgement)
     if judgement.has_merged_passes:
         yield _MERGED
     for name, run, recorded in zip("AB", judgement.runs, judgement.recorded, strict=True):
@@ -118,3 +120,17 @@ def _notices(judgement: Judgement) -> Iterator[str]:
         if recorded[-1].recorded.is_cut:
             yield f"{name} ends in the middle of step {recorded[-1].number}, and the rest of that was not compared."
         yield from (f"{name}: {each}" for each in run.header.notices)
+
+
+def _lost_updates(judgement: Judgement) -> Iterator[str]:
+    """An update that is smaller than a weight's rounding is no difference, but that weight will never learn."""
+    updates = [each for each in judgement.verdicts if each.role == "updated_weight"]
+    for run, own, other in (("A", 0, 1), ("B", 1, 0)):
+        coarser = [each for each in updates if epsilon_of(each.subjects[own]) > epsilon_of(each.subjects[other])]
+        moved = {each.subjects[own].name for each in coarser if each.sources and each.subjects[own] not in each.sources}
+        stuck = {
+            each.subjects[own].name: each.subjects[own] for each in coarser if each.subjects[own].name not in moved
+        }
+        if first := next(iter(stuck.values()), None):
+            more = f" and {len(stuck) - 1:,} more" * (len(stuck) > 1)
+            yield f"In {run}, {first.name}{more} never changed: the updates may be too small for {first.digest.dtype}."

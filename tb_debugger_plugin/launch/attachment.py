@@ -38,8 +38,9 @@ class Attachment:
     current: "Attachment | None" = None
     is_launched = False  # `tb-debugger` has started the program, and decides how it is attached.
 
-    def __init__(self, options: FaultOptions, has_server: bool = True) -> None:
-        self.session = Session(options, self.detach, has_server)
+    def __init__(self, options: FaultOptions, has_server: bool = True, session: Session | None = None) -> None:
+        """A `session` of another kind takes the place of the one that the options describe."""
+        self.session = session or Session(options, self.detach, has_server)
         self._patches = Patches()
         self.registry = Registry(self.session, self.session.adapters)
         self.conversation: Conversation | None = None

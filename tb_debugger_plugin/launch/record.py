@@ -8,9 +8,8 @@ from pathlib import Path
 
 from ..agent import sources
 from ..agent.console import warn
-from ..agent.faults.options import FaultOptions
 from ..agent.launches import versions
-from ..agent.run_recorder import RunRecorder
+from ..agent.runs.session import RecordingSession
 from ..agent.stacks import is_users
 from ..saved.digests import Digested
 from ..saved.run_format import RUN_FORMAT, RecordedStep, RunContents, RunHeader
@@ -34,6 +33,7 @@ _NOTICES = {
     "xla": _EAGER.format("XLA"),
     "script": "The layers inside a TorchScript module were not recorded.",
     "deep": "The most deeply nested layers were not recorded.",
+    "turns": "Only the first turns of a long loop of layer calls were recorded.",
     "sharded": "Of a sharded weight, only this rank's shard was recorded.",
     "tensors": "The program has more tensors, or longer names, than can be recorded.",
 }
@@ -48,9 +48,9 @@ class Record:
 
     def __init__(self, folder: Path, steps: range, script: Script) -> None:
         self._folder, self._steps, self._script = folder, steps, script
-        self._attachment = Attachment(FaultOptions(), has_server=False)
-        self._session = self._attachment.session
-        self._recorder = RunRecorder(self._session, steps, self, self._end_script)
+        self._session = RecordingSession(steps, self, lambda: self._attachment.detach())
+        self._attachment: Attachment = Attachment(self._session.options, session=self._session)
+        self._recorder = self._session.recorder
         self._directory, self._process = os.getcwd(), os.getpid()
         self._draft: RunDraft | None = None
         self._entries = 0
@@ -58,7 +58,6 @@ class Record:
         self._status: int | None = None  # Once it is set, the recording is finished or given up.
 
     def run(self) -> int:
-        self._session.record_run(self._recorder)
         self._attachment.start(watches_ending=False)
         try:
             return self._script.run(self._script_ended) or self._status or 0
@@ -97,7 +96,7 @@ class Record:
             if type(each) is messages.Notice and each.text and each.key in _NOTICES:
                 self._notices[each.key] = _NOTICES[each.key]
 
-    def _end_script(self) -> None:
+    def end(self) -> None:
         """It raises again at the next step if the script has swallowed the first."""
         if self._status is None:
             self._finish("The budget for a recording is used up." if self.is_full else "", " The script is ended here.")

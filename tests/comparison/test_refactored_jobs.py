@@ -148,3 +148,36 @@ def test_a_tolerance_lets_a_small_difference_pass(baseline, record, diff):
     assert diff(baseline("torch"), changed, tolerance=1e-5).where == (0, "forward", "norm")
     answer = diff(baseline("torch"), changed, tolerance=1e-3)
     assert answer.status == 0 and "No difference beyond the tolerance of 0.001" in answer.text
+
+
+def test_weights_in_bfloat16_are_no_difference_but_lost_updates_are_said(record, diff):
+    slow, halved = {"1e-2": "1e-3"}, {"Model()": "Model().bfloat16()", "x[rows])": "x[rows]).bfloat16()"}
+    answer = diff(record("torch", slow), record("torch", slow, halved))
+    assert answer.status == 0 and "In B, norm.weight never changed" in answer.text
+
+
+def test_a_model_that_is_built_again_and_loaded_within_a_run_is_the_same_model(baseline, record, diff):
+    again = (
+        "old = model.state_dict(), optimizer.state_dict(); model = Model(); optimizer = make_optimizer(); "
+        "model.load_state_dict(old[0])"
+    )
+    assert diff(baseline("torch"), record("torch", at_step(1, f"{again}; optimizer.load_state_dict(old[1])"))).report[
+        "identical"
+    ]
+    assert diff(baseline("torch"), record("torch", at_step(1, again))).where == (1, "optimizer", "hidden.weight")
+
+
+def test_watched_tensors_stand_in_for_layers_where_there_are_none(record, diff):
+    source = """
+import jax, tb_debugger_plugin as tbdbg
+def loss(w, x):
+    hidden = jax.nn.relu(x @ w)
+    tbdbg.watch("hidden", hidden)  # watch
+    return hidden.sum() ** 2
+train = jax.jit(lambda w, x: w - 0.01 * jax.grad(loss)(w, x))
+w = jax.numpy.eye(3)
+for step in range(5):
+    w = train(w, jax.numpy.arange(6.0).reshape(2, 3) - step)
+"""
+    answer = diff(record("jax", source=source), record("jax", {"relu": "gelu"}, source=source))
+    assert (answer.where, answer.report["first"]["line"]) == ((0, "forward", "hidden"), line_named(source, "watch"))

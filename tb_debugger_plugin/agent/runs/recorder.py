@@ -3,22 +3,23 @@
 import math
 import re
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from msgspec import structs
 
-from ..saved.digests import Digested, digest_of, fingerprint_of
-from ..saved.run_format import Entry, RecordedStep, Role
-from ..schema.catalog import INPUT_SUFFIX, MADE_HERE, Kind, Line, TensorInfo, library_line, user_line
-from ..tensors import limits
-from .contract import Adapter
-from .program_step import ProgramStep
-from .stacks import current_stack
-from .steps import Phase, Steps
-from .uplink.publisher import Publisher
-from .values import State, Value
+from ...saved.digests import Digested, digest_of, fingerprint_of
+from ...saved.run_format import Entry, RecordedStep, Role
+from ...schema.catalog import INPUT_SUFFIX, MADE_HERE, Kind, Line, TensorInfo, library_line, user_line
+from ...tensors import limits
+from ..contract import Adapter
+from ..program_step import ProgramStep
+from ..stacks import current_stack
+from ..steps import Phase, Steps
+from ..uplink.publisher import Publisher
+from ..values import State, Value
 
 _ROLES: dict[Kind | None, Role] = {
     "input": "input",
@@ -29,6 +30,7 @@ _ROLES: dict[Kind | None, Role] = {
     "gradient": "output_gradient",
     "weight_gradient": "weight_gradient",
 }
+_MOST_TURNS = 256
 _INSIDE_OPTIMIZER = re.compile(r"[/\\]optim(izers?)?[/\\.]")  # The line that calls an optimizer says more than these.
 
 
@@ -50,6 +52,8 @@ class Store(Protocol):
     def is_full(self) -> bool: ...
     def has(self, fingerprint: str) -> bool: ...
     def add(self, digests: Mapping[str, Digested], entries: int) -> None: ...
+    def end(self) -> None:
+        """The steps that are wanted are over. This finishes the recording, and ends the program."""
 
 
 @dataclass
@@ -58,6 +62,7 @@ class _Pass:
 
     part: int
     entries: dict[tuple[Role, str], Entry] = field(default_factory=dict)
+    turns: Counter[str] = field(default_factory=Counter)  # Each name has been reported this often.
     roles: set[Role] = field(default_factory=set)
     layer_inputs: dict[str, str] = field(default_factory=dict)  # By layer, the fingerprint of its first argument.
     unstored: dict[str, Digested] = field(default_factory=dict)  # Nothing is stored of a pass that comes to nothing.
@@ -65,10 +70,7 @@ class _Pass:
 
     def add(self, entry: Entry) -> None:
         """A graph's loop reports the same name in each of its turns."""
-        name, turn = entry.name, 1
-        while (entry.role, name) in self.entries:
-            turn += 1
-            name = f"{entry.name}#{turn}"
+        name = entry.name if self.turns[entry.name] == 1 else f"{entry.name}#{self.turns[entry.name]}"
         self.entries[entry.role, name] = structs.replace(entry, name=name)
         self.roles.add(entry.role)
 
@@ -76,10 +78,9 @@ class _Pass:
 class RunRecorder:
     """It follows the step's machine. The session holds its lock while it reports a tensor."""
 
-    def __init__(self, run: Run, wanted: range, store: Store, end: Callable[[], None]) -> None:
-        """`end` is called once the `wanted` steps are over, and ends the program."""
+    def __init__(self, run: Run, wanted: range, store: Store) -> None:
         self.steps: list[RecordedStep] = []
-        self._run, self._wanted, self._store, self._end = run, wanted, store, end
+        self._run, self._wanted, self._store = run, wanted, store
         self._followed: tuple[str, int] | None = None  # How steps are counted, and the number of the latest.
         self._step: RecordedStep | None = None
         self._passes: list[_Pass] = []
@@ -128,7 +129,7 @@ class RunRecorder:
             self._passes, self._update_stack, self._has_updated = [], (), False
             self._step.start += self._changed_state("weight", "buffer")
         elif self._has_trained and number >= self._wanted.start:  # Until then, the count may yet begin again.
-            self._end()
+            self._store.end()
 
     def promote(self) -> None:
         """The latest evaluation batch has led to an update."""
@@ -143,6 +144,10 @@ class RunRecorder:
         role = _ROLES.get(info.kind if info else None)
         is_layer_input = info is None and name.endswith(INPUT_SUFFIX)
         if not (role or is_layer_input) or (current := self._pass_for(role, name)) is None:
+            return
+        current.turns[name] += 1
+        if current.turns[name] > _MOST_TURNS:
+            self._run.publisher.notice("turns", "A loop has too many turns to record.")
             return
         if (fingerprint := self._digest(value, current.unstored)) is None:
             return

@@ -1,0 +1,1 @@
+"""This package records a run inside the program, for `tb-debugger record`."""
