@@ -1,9 +1,10 @@
 """Writes the pictures of the README and the manual, from real jobs in a real browser.
 
-python tools/capture_images.py [origin] [live] [saved-stop] [line] [spike]
+python tools/capture_images.py [origin] [live] [saved-stop] [line] [spike] [comparison]
 """
 
 import io
+import re
 import sys
 import tempfile
 import textwrap
@@ -17,6 +18,7 @@ from playwright.sync_api import expect, sync_playwright
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 
+import compared_jobs  # noqa: E402
 import gpt  # noqa: E402
 import overnight_jobs  # noqa: E402
 from browser.tab import PATIENCE_MS, Tab, debugging, launch_chromium  # noqa: E402
@@ -108,9 +110,25 @@ def capture_saved_stop(page):
         page.screenshot(path=IMAGES / "saved-stop.png")
 
 
+def capture_comparison(page):
+    with ExitStack() as cleanup:
+        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+        for name, edits in (("float32", []), ("bfloat16", [compared_jobs.BFLOAT16])):
+            source = compared_jobs.edited(compared_jobs.JOBS["torch"], compared_jobs.CANCELLING, *edits)
+            (folder / "train.py").write_text(re.sub("  # .*", "", source))
+            Process([BIN / "tb-debugger", "record", "--out", f"logs/{name}", "train.py"], cwd=folder).finish()
+        board = TensorBoard(folder / "logs", debugger_port=None)
+        cleanup.callback(board.process.kill)
+        tab = Tab(page, board.wait_until_up().url)
+        tab.button("Compare runs").click()
+        expect(tab.find("figure", "B − A").locator("canvas")).to_be_visible()
+        page.mouse.move(0, 0)
+        page.screenshot(path=IMAGES / "comparison.png")
+
+
 def main():
     captures = {"origin": (capture_origin, 1.5), "live": (capture_live, 1), "saved-stop": (capture_saved_stop, 1.5)}
-    captures |= {"line": (capture_line, 1.5), "spike": (capture_spike, 1.5)}
+    captures |= {"line": (capture_line, 1.5), "spike": (capture_spike, 1.5), "comparison": (capture_comparison, 1.5)}
     expect.set_options(timeout=PATIENCE_MS)
     IMAGES.mkdir(parents=True, exist_ok=True)
     with sync_playwright() as playwright:

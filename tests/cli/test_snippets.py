@@ -106,7 +106,22 @@ def test_the_tabs_command_starts(start_tensorboard, spawn):
     assert_serves(spawn, shlex.split(snippet["code"]))
 
 
-LAUNCHES = [each for each in commands("tb-debugger") if each.values[0][1] != "open"]
+LAUNCHES = [each for each in commands("tb-debugger") if each.values[0][1] in ("run", "check")]
+
+
+def test_the_docs_record_two_runs_and_compare_them(warm, script):
+    script(TORCH, name="train.py")
+    printed = [warm("torch", *words).finish() for words in COMMANDS if words[1] in ("record", "diff")]
+    assert [each.splitlines()[:1] for each in printed] == [[], [], ["The runs are bit-identical."]] * 2
+
+
+def test_the_docs_links_lead_to_pages_and_headings():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            linked = page.parent / target if target else page
+            assert linked.exists(), (page.name, target)
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE) if anchor else []
+            assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
 
 
 def test_the_readmes_overnight_job_opens_in_the_morning(warm, script):

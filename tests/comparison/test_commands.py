@@ -110,6 +110,21 @@ def test_a_script_with_nothing_to_record_ends_with_2(record, source, steps, word
     assert words in recording.process.stderr and not recording.folder.exists()
 
 
+def test_a_full_disk_ends_with_2_and_leaves_no_recording(record):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))\nimport numpy"
+    recording = record("torch", {"import numpy": limit}, source=LARGE, status=2)
+    assert "cannot write the recording" in recording.process.stderr and not list(recording.folder.iterdir())
+
+
+def test_the_scripts_own_requests_do_not_disturb_a_recording(baseline, record, diff):
+    requests = {
+        "import torch\n": "import torch, tb_debugger_plugin as tbdbg\ntbdbg.attach('localhost:1')\n",
+        "    optimizer.step()": "    with tbdbg.check(): optimizer.step(); tbdbg.breakpoint(); tbdbg.step()",
+    }
+    answer = diff(baseline("torch"), record("torch", requests))
+    assert answer.report["identical"] and "steps 0 to 2." in answer.text and "block checks nothing" in answer.text
+
+
 def test_a_killed_recording_is_unfinished_and_can_be_made_again(warm, script, diff, baseline, tmp_path):
     killed = script(edited(JOBS["torch"], at_step(2, "import os; os.kill(os.getpid(), 9)")))
     warm("torch", "tb-debugger", "record", "--out=run", killed).finish(-signal.SIGKILL)

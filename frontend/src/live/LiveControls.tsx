@@ -92,7 +92,7 @@ export function LiveControls({ source, sources, hasExamples, hasGradients }: Pro
           />
           <Checkbox
             label="One range"
-            title="One colour range over all sections on screen, not one each"
+            title="One colour range over all cards on screen, not one each"
             checked={colours.shared_range}
             onChange={(shared) => colour({ shared_range: shared })}
           />

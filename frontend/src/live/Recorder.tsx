@@ -50,7 +50,7 @@ export function RecordButton({ page }: { page: readonly Placed[] }) {
   );
   return (
     <Button
-      title="Write the sections on screen to a video in the log directory"
+      title="Write the cards on screen to a video in the log directory"
       disabled={!running && !able}
       onClick={() => (running ? stop() : record(settings, page))}
     >

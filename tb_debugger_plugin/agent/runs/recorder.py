@@ -116,11 +116,12 @@ class RunRecorder:
     def _move_to(self, ends_at: str, number: int) -> None:
         is_recounted = self._followed is not None and self._followed[0] != ends_at
         self._followed = ends_at, number
-        if is_recounted:  # The count has begun again at the first optimizer, so earlier calls were no steps.
+        if is_recounted:  # The first optimizer or `tbdbg.step` has begun the count again. Earlier calls were no steps.
             self.steps.clear()
-            if self._step and self._step.number == number and self._has_trained:
+            if not (self._step and self._step.number == 0 and any("loss" in each.roles for each in self._passes)):
+                self._step, self._state = None, {}
+            elif number == 0:
                 return
-            self._step, self._state = None, {}
         self._close_step()
         self._has_trained |= ends_at != "call"
         if number in self._wanted and not self._store.is_full:

@@ -1,6 +1,7 @@
 """This is the session of `tb-debugger record`. It checks nothing and never pauses, and hands every tensor on."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 from ...schema.catalog import Line
 from ...schema.decisions import Decider
@@ -20,6 +21,11 @@ class RecordingSession(Session):
         self.recorder = RunRecorder(self, wanted, store)
         super().__init__(FaultOptions(), detach, has_server=False)
         self.only_checks = False
+
+    @contextmanager
+    def checking(self, options: FaultOptions) -> Iterator[None]:
+        self.cannot_see("check", "A tbdbg.check block checks nothing while a run is recorded.")
+        yield
 
     def _swap_demand(self, decider: Decider | None = None) -> None:
         with self._swapping:
