@@ -26,7 +26,7 @@ from .comparison_shapes import (
     RunChoice,
 )
 
-_ROWS, _COLUMNS = 96, 192  # A picture has no more cells than this, so that each gets a pixel.
+_ROWS, _COLUMNS = 72, 192  # A picture has no more cells than this, so that each gets a pixel.
 _ORDER = {"initial": 0, "input": 1, "forward": 2, "backward": 3, "optimizer": 4}
 
 

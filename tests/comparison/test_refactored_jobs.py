@@ -167,7 +167,7 @@ def test_a_model_that_is_built_again_and_loaded_within_a_run_is_the_same_model(b
     assert diff(baseline("torch"), record("torch", at_step(1, again))).where == (1, "optimizer", "hidden.weight")
 
 
-def test_watched_tensors_stand_in_for_layers_where_there_are_none(record, diff):
+def test_watched_tensors_stand_in_for_layers_in_bare_jax(record, diff):
     source = """
 import jax, tb_debugger_plugin as tbdbg
 def loss(w, x):

@@ -1,24 +1,16 @@
 import { useLayoutEffect, useRef } from "preact/hooks";
-import type { Comparison } from "../api/types";
 import { clamp } from "../text/numbers";
 import { hideTooltip, showTooltip } from "../widgets/Tooltip";
 import { useSize } from "../widgets/useSize";
-import { bandsOf, type Choice, errorText, LEAST_POWER, nearestChoice, powerOf, rowText } from "./errors";
+import { bandsOf, type Choice, type Choosing, errorText, LEAST_POWER, nearestChoice, powerOf, rowText } from "./errors";
 
 const [LEFT, RIGHT, TOP, BOTTOM] = [44, 10, 20, 20];
 /** An error of 0 has no power of ten, and gets a line of its own this far beneath the least. */
 const ZERO_GAP = 1.5;
 const OTHER_STEPS = 6;
 
-interface Props {
-  comparison: Comparison;
-  first: Choice | null;
-  chosen: Choice;
-  onChoose: (choice: Choice) => void;
-}
-
 /** Tensors across, in execution order, with a line for each step. A bug shows as a jump. */
-export function ErrorChart({ comparison: { rows, steps }, first, chosen, onChoose }: Props) {
+export function ErrorChart({ comparison: { rows, steps }, first, chosen, onChoose }: Choosing) {
   const holder = useRef<HTMLDivElement>(null);
   const { width, height } = useSize(holder);
   useLayoutEffect(() => hideTooltip, []);

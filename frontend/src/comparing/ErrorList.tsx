@@ -1,18 +1,11 @@
 import { useMemo } from "preact/hooks";
-import type { ComparedRow, Comparison } from "../api/types";
+import type { ComparedRow } from "../api/types";
 import { clamp } from "../text/numbers";
 import { Name } from "../widgets/Name";
 import { VirtualList } from "../widgets/VirtualList";
-import { type Choice, errorText, LEAST_POWER, nearestChoice, PHASE_TITLES, powerOf, rowText } from "./errors";
+import { type Choosing, errorText, LEAST_POWER, nearestChoice, PHASE_TITLES, powerOf, rowText } from "./errors";
 
 const STEPS_SHOWN = 3;
-
-interface Props {
-  comparison: Comparison;
-  first: Choice | null;
-  chosen: Choice;
-  onChoose: (choice: Choice) => void;
-}
 
 /** The larger the error, the deeper the colour. An error of 0 has none. */
 function colourOf(error: number | null) {
@@ -21,7 +14,7 @@ function colourOf(error: number | null) {
 }
 
 /** Every tensor's error, in the chosen step and its neighbours. The arrow keys move through it. */
-export function ErrorList({ comparison: { rows, steps }, first, chosen, onChoose }: Props) {
+export function ErrorList({ comparison: { rows, steps }, first, chosen, onChoose }: Choosing) {
   const names = useMemo(() => rows.map((each) => each.name), [rows]);
   const start = clamp(chosen.step - 1, 0, Math.max(0, steps.length - STEPS_SHOWN));
   const shown = steps.slice(start, start + STEPS_SHOWN).map((_, at) => start + at);

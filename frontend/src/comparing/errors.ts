@@ -1,4 +1,4 @@
-import type { ComparedRow } from "../api/types";
+import type { ComparedRow, Comparison } from "../api/types";
 import { brief } from "../text/numbers";
 
 export const PHASE_TITLES: Record<ComparedRow["phase"], string> = {
@@ -13,6 +13,14 @@ export const PHASE_TITLES: Record<ComparedRow["phase"], string> = {
 export interface Choice {
   row: number;
   step: number;
+}
+
+/** The chart and the list show the same comparison, and share one choice. */
+export interface Choosing {
+  comparison: Comparison;
+  first: Choice | null;
+  chosen: Choice;
+  onChoose: (choice: Choice) => void;
 }
 
 /** Errors are drawn by their power of ten, from this one up to 0. */

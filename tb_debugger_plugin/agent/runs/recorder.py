@@ -106,6 +106,7 @@ class RunRecorder:
             for each in self._passes[-1:]:
                 each.is_interrupted = True
             return
+        self._trial = None
         if steps.phase is Phase.WAITING:
             return
         if self._followed != (now := (steps.ends_at, steps.moment.step)):
@@ -134,7 +135,7 @@ class RunRecorder:
 
     def promote(self) -> None:
         """The latest evaluation batch has led to an update."""
-        trial, self._trial = self._trial, None
+        trial = self._trial
         self.follow()
         if self._step and trial:
             trial.part = self._run.steps.moment.part
