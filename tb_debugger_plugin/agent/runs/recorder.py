@@ -157,6 +157,11 @@ class RunRecorder:
             current.add(structs.replace(self._entry(role, info, fingerprint, current), is_tracked=value.is_tracked))
         else:
             current.layer_inputs[name.removesuffix(INPUT_SUFFIX)] = fingerprint
+            # A Keras model that is given NumPy arrays reports no input, so its first layer's stands for that.
+            if current.roles.isdisjoint(("input", "output")):
+                current.add(
+                    self._entry("input", TensorInfo(name, "input", stack=current_stack()), fingerprint, current)
+                )
 
     def _pass_for(self, role: Role | None, name: str) -> _Pass | None:
         steps, passes = self._run.steps, self._passes
