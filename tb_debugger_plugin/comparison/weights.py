@@ -77,9 +77,8 @@ class Weights:
         has_trained = bool(a.number or b.number)
         if is_first and has_trained and changed:
             drift = _drift_of_earlier_steps(changed)
-        scales = scales_by_layer(
-            (each.a.entry.layer, each.a.root_mean_square) for each in self.now.values() if each.is_judged
-        )
+        in_layers = (each.a for each in self.now.values() if each.is_judged and each.a.entry.layer)
+        scales = scales_by_layer((each.entry.layer, each.root_mean_square) for each in in_layers)
         self._scales, verdicts = scales if has_trained else {}, []
         for weight in changed:
             verdict = self._as_value(weight, drift, is_stored=True)

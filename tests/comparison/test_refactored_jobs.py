@@ -181,3 +181,16 @@ for step in range(5):
 """
     answer = diff(record("jax", source=source), record("jax", {"relu": "gelu"}, source=source))
     assert (answer.where, answer.report["first"]["line"]) == ((0, "forward", "hidden"), line_named(source, "watch"))
+
+
+def test_in_bare_jax_a_small_weight_is_not_measured_against_a_large_one(record, diff):
+    source = """
+import jax
+weights = {"large": jax.numpy.full(3, 1e4), "small": jax.numpy.full(3, 1.0)}
+gradient = jax.grad(lambda weights: sum((each**2).sum() for each in weights.values()))
+train = jax.jit(lambda weights: jax.tree.map(lambda w, g: w - 0.01 * g, weights, gradient(weights)))
+for step in range(5):
+    weights = train(weights)
+"""
+    answer = diff(*(record("jax", *edits, source=source, steps="1:3") for edits in ([], [{"1.0)": "1.01)"}])))
+    assert answer.where == (1, "initial", "small") and "parted before the recordings begin" in answer.text
