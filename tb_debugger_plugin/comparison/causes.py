@@ -60,7 +60,7 @@ class Explanation:
             self._hints.append("The runs had parted before the recordings begin. Record earlier steps to see where.")
         elif self._has_same_numbers():
             self._hints.append("Both have the same numbers in another order, as a transposed kernel has.")
-        elif 1 < verdict.gap.error < 2 and 0.5 < a.digest.norm / b.digest.norm < 2:
+        elif 1 < verdict.gap.error < 2 and b.digest.norm / 2 < a.digest.norm < 2 * b.digest.norm:
             self._hints.append("They are unrelated but of the same scale, as from another seed.")
         return "starting-weights", "The runs have other starting weights."
 

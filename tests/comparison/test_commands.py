@@ -84,6 +84,17 @@ def test_one_changed_element_of_a_large_tensor_is_found_and_the_recording_stays_
     assert answer.where == (1, "input", "input") and "most likely at [57, 1]" in answer.text
 
 
+def test_a_large_weight_that_starts_at_zero_in_one_run_is_a_difference(record, diff):
+    """The sums put the error of this one a little above 1, which is also where an unrelated weight's lies."""
+    plain, zeroed = (
+        record("torch", *each, source=LARGE, steps="1") for each in ([], [at_step(0, "model[0].weight.data.zero_()")])
+    )
+    for a, b in ((plain, zeroed), (zeroed, plain)):
+        answer = diff(a, b)
+        assert answer.where == (0, "initial", "0.weight") and "another seed" not in answer.text
+        assert answer.report["details"]["error"] > 1
+
+
 def test_a_script_that_fails_keeps_its_status_and_what_it_had_done(baseline, record, diff):
     failing = {"    optimizer.zero_grad()": "    assert step < 1\n    optimizer.zero_grad()"}
     recording = record("torch", failing, status=1)
