@@ -56,9 +56,9 @@ class BackwardPass:
             if verdict := self._judge("weight_gradient", (weight.a, weight.b), factor, scale):
                 verdicts.append((weight, verdict))
         gaps = [verdict.gap for _, verdict in verdicts if math.isfinite(verdict.gap.error)]
-        total = math.hypot(*(each.norm for each in gaps))
+        apart, total = math.hypot(*(each.error * each.norm for each in gaps)), math.hypot(*(each.norm for each in gaps))
         for weight, verdict in verdicts:
-            weight.note_gradient(verdict, math.hypot(*(each.error * each.norm for each in gaps)) / (total or 1))
+            weight.note_gradient(verdict, apart / (total or 1))
         return [verdict for _, verdict in verdicts]
 
     def _gradients_of(self, role: Role, sources: tuple[Tensor, Tensor]) -> tuple[Tensor | None, Tensor | None]:

@@ -10,7 +10,7 @@ import numpy as np
 from .judging import Judgement
 from .result import Cause
 from .rounding import epsilon_of, is_half_precision
-from .sizes import agreement_of, size_of
+from .sizes import facts_of
 from .tensors import Tensor, are_sampled_alike
 from .verdicts import Verdict
 from .weights import changes_of
@@ -32,7 +32,7 @@ class Explanation:
         self.cause, self.sentence = self._explain()
 
     def facts(self) -> tuple[str, ...]:
-        return tuple(filter(None, [*self._hints, *size_of(self._verdict), agreement_of(self._verdict)]))
+        return (*self._hints, *facts_of(self._verdict))
 
     def _explain(self) -> tuple[Cause, str]:
         verdict = self._verdict

@@ -7,7 +7,7 @@ from .backward import BackwardPass
 from .forward import ForwardPass, forward_tensors
 from .matching import Matcher, Pairs
 from .rounding import Handed, Rounding
-from .steps import NothingInCommon, Step, is_weight, paired_passes, paired_steps, steps_of
+from .steps import FORWARD, NothingInCommon, Step, is_weight, paired_passes, paired_steps, steps_of
 from .tensors import Tensor
 from .verdicts import Verdict
 from .weights import Weights
@@ -61,17 +61,19 @@ class Judgement:
     def matched(self) -> Pairs:
         """Gives each weight, buffer and forward tensor that has been compared, once."""
         state = [(a, b) for a, b in self._matcher.state if a.name not in self._weights.reordered]
-        forward = (each.subjects for each in self.verdicts if each.role in ("input", "labels", "output", "loss"))
+        forward = (each.subjects for each in self.verdicts if each.role in FORWARD)
         return list({(a.name, b.name): (a, b) for a, b in (*state, *forward)}.values())
 
     def unmatched(self) -> tuple[list[Tensor], list[Tensor]]:
         matched = self.matched()
-        a, b = (
-            [each for each in _first_of_each([self._state[side], *self._forward[side]]) if each.name not in names]
-            for side in (0, 1)
-            for names in [{pair[side].name for pair in matched}]
-        )
-        return a, b
+
+        def of_run(side: int) -> list[Tensor]:
+            names = {pair[side].name for pair in matched}
+            return [
+                each for each in _first_of_each([self._state[side], *self._forward[side]]) if each.name not in names
+            ]
+
+        return of_run(0), of_run(1)
 
     def _has_something_in_common(self) -> bool:
         alike = [a for a, b in self.matched() if a.shape == b.shape]

@@ -1,6 +1,5 @@
 """This gathers a judgement into the answer that users see."""
 
-import math
 from collections.abc import Iterator
 
 from ..saved.run_format import Role
@@ -87,14 +86,14 @@ def sides_of(judgement: Judgement, verdict: Verdict) -> tuple[Side, Side]:
 
 
 def _difference(judgement: Judgement, verdict: Verdict) -> Difference:
-    told, error = Explanation(judgement, verdict), verdict.gap.error
+    told = Explanation(judgement, verdict)
     return Difference(
         phase_of(verdict),
         told.cause,
         place_of(judgement, verdict),
         told.sentence,
         told.facts(),
-        error if math.isfinite(error) and verdict.a and verdict.b else None,
+        verdict.error,
         *sides_of(judgement, verdict),
     )
 

@@ -57,7 +57,7 @@ class Rounding:
     def _own(self, epsilon: float, epsilons: int = _EPSILONS) -> float:
         if self.tolerance is not None:
             return self.tolerance
-        return epsilon * (_HALF_EPSILONS if epsilon > _HALF_PRECISION else epsilons)
+        return epsilon * (_HALF_EPSILONS if is_half_precision(epsilon) else epsilons)
 
     def of_value(self, gap: Gap, handed: Handed, size: int, is_stored: bool = False) -> Ruling:
         """This is for the forward pass. A weight and a batch are `stored`, not computed."""

@@ -11,7 +11,11 @@ from .verdicts import Evidence, Verdict
 from .weights import changes_of
 
 
-def size_of(verdict: Verdict) -> Iterator[str]:
+def facts_of(verdict: Verdict) -> tuple[str, ...]:
+    return tuple(filter(None, [*_size_of(verdict), _agreement_of(verdict)]))
+
+
+def _size_of(verdict: Verdict) -> Iterator[str]:
     """Gives the sentences that say how far apart the two tensors are."""
     a, b, gap, ruling = verdict.a, verdict.b, verdict.gap, verdict.ruling
     if a is None or b is None:
@@ -73,7 +77,7 @@ def _index(place: int, tensor: Tensor) -> str:
     return str([int(each) for each in np.unravel_index(place, tensor.shape)])
 
 
-def agreement_of(verdict: Verdict) -> str:
+def _agreement_of(verdict: Verdict) -> str:
     """Says whether what went into the tensor still agreed."""
     if verdict.role in ("output_gradient", "weight_gradient"):
         error = verdict.handed.error

@@ -1,5 +1,6 @@
 """A verdict is what has been found of one tensor in both runs, with the evidence that a cause is worked out from."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -34,6 +35,11 @@ class Verdict:
     factor: float = 1.0  # B's gradient was multiplied by this, to make up for a loss scale.
     step: int = 0  # This is the place among the steps that are compared.
     part: int = 0  # This is the pass within that step.
+
+    @property
+    def error(self) -> float | None:
+        """It is None where one run lacks the tensor, or the two cannot be subtracted."""
+        return self.gap.error if self.a and self.b and math.isfinite(self.gap.error) else None
 
     @property
     def subjects(self) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..comparison.judging import Judgement
 from ..comparison.outcome import name_of, outcome_of, phase_of, place_of, sides_of
-from ..comparison.sizes import agreement_of, size_of
+from ..comparison.sizes import facts_of
 from ..comparison.steps import NothingInCommon
 from ..comparison.tensors import Tensor, are_sampled_alike
 from ..saved.digests import matrix_size, sampled_indices
@@ -55,11 +55,10 @@ class Comparisons:
         rows: dict[tuple[int, str, str], ComparedRow] = {}
         first = None
         for number, verdict in enumerate(judgement.verdicts):
-            name, error = name_of(verdict, 1), verdict.gap.error
+            name = name_of(verdict, 1)
             if (key := (verdict.part, verdict.role, name)) not in rows:
                 rows[key] = ComparedRow(name, phase_of(verdict), verdict.part, [None] * len(judgement.steps))
-            is_measured = verdict.a and verdict.b and math.isfinite(error)
-            rows[key].cells[verdict.step] = ComparedCell(number, error if is_measured else None)
+            rows[key].cells[verdict.step] = ComparedCell(number, verdict.error)
             first = number if verdict is judgement.first else first
         ordered = sorted(rows.values(), key=lambda row: (row.part, _ORDER[row.phase]))
         return Comparison(outcome_of(judgement), [b.number for _, b in judgement.steps], ordered, first)
@@ -77,7 +76,7 @@ class Comparisons:
                 is_same = (first == second) | (np.isnan(first) & np.isnan(second))
                 difference = np.where(is_same, 0.0, second * verdict.factor - first)
         pictures = _picture(a, first, difference), _picture(b, second, difference), _picture(a, difference, difference)
-        facts = tuple(filter(None, [*size_of(verdict), agreement_of(verdict)]))
+        facts = facts_of(verdict)
         note = _note(a or b, first if a else second, difference is not None)
         return ComparedTensors(place_of(judgement, verdict), facts, *sides_of(judgement, verdict), *pictures, note)
 

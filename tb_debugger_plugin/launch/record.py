@@ -12,6 +12,7 @@ from ..agent.launches import versions
 from ..agent.runs.session import RecordingSession
 from ..agent.stacks import is_users
 from ..saved.digests import Digested
+from ..saved.format import printable
 from ..saved.run_format import RUN_FORMAT, RecordedStep, RunContents, RunHeader
 from ..saved.runs import RunDraft
 from ..schema import messages
@@ -124,10 +125,10 @@ class Record:
         header = RunHeader(
             RUN_FORMAT,
             time.time(),
-            tuple(map(_printable, [*target, *self._script.arguments])),
+            tuple(map(printable, [*target, *self._script.arguments])),
             steps[0].number,
             len(steps),
-            _printable(self._directory),
+            printable(self._directory),
             versions(),
             job.rank if job else None,
             notices,
@@ -160,11 +161,6 @@ class Record:
             self._draft.discard()
 
 
-def _printable(text: str) -> str:
-    """An argument or a path need not be valid Unicode, which JSON must be."""
-    return text.encode(errors="replace").decode()
-
-
 def _sources_of(steps: list[RecordedStep]) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
     """Gives the user's files, with the script first, and the libraries' files that entries have lines in."""
     entries = [entry for step in steps for each in (step.start, *step.passes) for entry in each]
@@ -177,6 +173,6 @@ def _sources_of(steps: list[RecordedStep]) -> tuple[dict[str, list[str]], dict[s
     for path in dict.fromkeys([*own, *named, *filter(is_users, sources.loaded_files())]):
         lines = sources.lines_of(path)
         if 0 < (size := sum(map(len, lines))) <= min(room, limits.SOURCE_FILE_BYTES):
-            files[named.get(path, False)][_printable(path)] = lines
+            files[named.get(path, False)][printable(path)] = lines
             room -= size
     return files

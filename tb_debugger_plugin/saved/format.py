@@ -102,6 +102,11 @@ def tensor_file(number: int) -> str:
     return f"tensors-{number:05}.safetensors"
 
 
+def printable(text: object) -> str:
+    """A file's name or an argument need not be valid Unicode, which JSON must be."""
+    return str(text).encode(errors="replace").decode()
+
+
 def key_of(name: str) -> str:
     """Gives a tensor's key in its file. safetensors keeps one key for itself."""
     return f"{name}." if name == "__metadata__" else name

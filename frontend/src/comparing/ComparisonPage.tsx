@@ -3,6 +3,7 @@ import { post } from "../api/client";
 import type { Comparison, OtherDifference, Outcome, RunChoice } from "../api/types";
 import { recordedRuns } from "../state/comparing";
 import { useFetched } from "../state/fetched";
+import { capitalised } from "../text/sentences";
 import { Button } from "../widgets/Button";
 import { Empty } from "../widgets/Empty";
 import { Segments, WholeNumber } from "../widgets/fields";
@@ -27,7 +28,7 @@ export function ComparisonPage({ runs }: { runs: RunChoice }) {
         <Compared key={subject} runs={runs} comparison={value} />
       ) : error ? (
         <Empty title="These runs cannot be compared">
-          <p role="alert">{error.charAt(0).toUpperCase() + error.slice(1)}</p>
+          <p role="alert">{capitalised(error)}</p>
         </Empty>
       ) : (
         <Empty title="Comparing the runs…" />

@@ -10,6 +10,7 @@ import { Code } from "../source/Code";
 import { highlight } from "../source/highlight";
 import { brief, exact } from "../text/numbers";
 import { placeText } from "../text/places";
+import { capitalised } from "../text/sentences";
 import { hideTooltip, showTooltip } from "../widgets/Tooltip";
 import { useSize } from "../widgets/useSize";
 
@@ -26,7 +27,7 @@ export function TensorPair({ pair, isExplained }: { pair: ComparedTensors; isExp
   return (
     <section class="tensor-pair" aria-label="Chosen tensor">
       <p>
-        <b>{pair.place.charAt(0).toUpperCase() + pair.place.slice(1)}.</b> {isExplained || pair.facts.join(" ")}
+        <b>{capitalised(pair.place)}.</b> {isExplained || pair.facts.join(" ")}
       </p>
       <div class="pictures">
         <Picture title="A" side={a} picture={picture_a} scale={shared} />

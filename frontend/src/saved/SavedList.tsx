@@ -3,6 +3,7 @@ import { startText } from "../controls/wording";
 import { savedGroups, savedStops } from "../state/savedStops";
 import { pickProgram, programId } from "../state/session";
 import { placeText } from "../text/places";
+import { capitalised } from "../text/sentences";
 import { Dialog, dialog, openDialog } from "../widgets/Dialog";
 import { Icon } from "../widgets/Icon";
 
@@ -65,7 +66,7 @@ function Entry({ parts }: { parts: readonly SavedRow[] }) {
       </button>
       {problems.map(({ id, problem }) => (
         <p key={id} class="problem">
-          {problem.charAt(0).toUpperCase() + problem.slice(1)}
+          {capitalised(problem)}
         </p>
       ))}
     </li>

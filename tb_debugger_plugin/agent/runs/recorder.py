@@ -174,7 +174,7 @@ class RunRecorder:
         # One compiled function may hold several passes and updates, all under one number.
         is_after_gradients = passes and role != "weight_gradient" and "weight_gradient" in passes[-1].roles
         if not passes or passes[-1].part != steps.moment.part or is_after_gradients:
-            self._store_passes()
+            self._store_last_pass()
             if self._store.is_full:
                 self._close_step(is_cut=True)
                 return None
@@ -227,12 +227,12 @@ class RunRecorder:
             return
         if not (self._has_updated or is_cut):  # The program has updated its weights without an optimizer, if at all.
             self._note_updates(self._update_stack)
-        self._store_passes()
+        self._store_last_pass()
         step.passes, step.is_cut = [list(each.entries.values()) for each in self._passes if each.entries], is_cut
         self.steps += [step] if step.passes else []
         self._step, self._passes = None, []
 
-    def _store_passes(self) -> None:
+    def _store_last_pass(self) -> None:
         for each in self._passes[-1:]:
             self._store.add(each.unstored, len(each.entries))
             each.unstored = {}

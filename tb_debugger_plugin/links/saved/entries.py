@@ -16,7 +16,7 @@ from ...engine.archive import SAVED_PREFIX
 from ...engine.comparison_shapes import RunRow
 from ...engine.shapes import SavedRow
 from ...saved.folder import Unreadable
-from ...saved.format import CONTENTS_FILE, Header, tensor_file
+from ...saved.format import CONTENTS_FILE, Header, printable, tensor_file
 from ...saved.reading import StoredStop, are_parts, has_origin
 from ...saved.runs import StoredRun
 from ...schema.catalog import Line, user_line
@@ -39,11 +39,6 @@ class Entry:
 
 def id_of(path: Path) -> str:
     return SAVED_PREFIX + hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
-
-
-def printable(text: object) -> str:
-    """A file's name need not be valid Unicode."""
-    return str(text).encode(errors="replace").decode()
 
 
 def signature_of(path: Path) -> int:

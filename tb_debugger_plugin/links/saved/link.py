@@ -14,7 +14,7 @@ from ...engine.debugger import Debugger
 from ...engine.link import Capabilities, Client
 from ...engine.program import Program
 from ...saved.folder import Unreadable
-from ...saved.format import Contents, StoredTensor
+from ...saved.format import Contents, StoredTensor, printable
 from ...saved.reading import StoredStop
 from ...schema import messages
 from ...schema.control import Orders
@@ -28,7 +28,6 @@ from ...tensors.names import COMPUTED
 from ...tensors.packing import pack_in_place
 from ...tensors.queries import Answer, Query, answer
 from . import variables
-from .entries import printable
 
 _CACHED_BYTES = 64 * MIB  # The tensors read last stay in memory up to this much. A larger one is mapped from its file.
 _RECENT_STEPS = 1_000
