@@ -24,6 +24,7 @@ setup(
         "numpy>=1.26",
         "pillow>=10.1",
         "protobuf>=3.20.3",
+        "psutil>=6.0",
         "safetensors>=0.5",
         "werkzeug>=3.0",
     ],

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .adapters import lightning
-from .agent.console import warn
+from .agent.console import for_terminal, warn
 from .agent.faults.options import ACTIONS, FaultOptions, folder_from, kinds_from, options_from, sensitivity_from
 from .agent.uplink.connection import Target
 from .api import DEFAULT_ADDRESS
@@ -34,10 +34,10 @@ _NO_FLAGS = ("command", "module", "script")
 def main() -> int:
     options, script = _parse(sys.argv[1:])
     if script is None:
-        return _open(options.stop) if options.command == "open" else _diff(options)
+        return _open(options.stop, options.port) if options.command == "open" else _diff(options)
     Attachment.is_launched = True
     script.prepare()
-    lightning.launch_ranks_with([sys.executable, "-c", _ENTRY, options.command, *_flags_for_ranks(options)])
+    lightning.launch_ranks_with(lambda: [sys.executable, "-c", _ENTRY, options.command, *_flags_for_ranks(options)])
     if options.command == "record":
         return Record(options.out, options.steps, script).run()
     faults = options_from(
@@ -52,8 +52,6 @@ def _flags_for_ranks(options: argparse.Namespace) -> list[str]:
     if options.command == "record":
         return [f"--out={options.out}", f"--steps={options.steps.start}:{options.steps.stop}"]
     given = vars(options) | {"break_on": options.break_on and ",".join(options.break_on)}
-    if options.command == "run":
-        given["address"] = options.address or DEFAULT_ADDRESS
     flags = {f"--{name.replace('_', '-')}": each for name, each in given.items() if name not in _NO_FLAGS and each}
     return [flag if each is True else f"{flag}={each}" for flag, each in flags.items()]
 
@@ -65,13 +63,15 @@ def _argument(convert: Callable[[str], object]) -> Callable[[str], object]:
         try:
             return convert(text)
         except ValueError as error:
-            raise argparse.ArgumentTypeError(re.sub("^(break_on|save|spike_sensitivity) ", "", str(error))) from None
+            reason = re.sub("^(break_on|save|spike_sensitivity) ", "", str(error))
+            raise argparse.ArgumentTypeError(for_terminal(reason)) from None
 
     return converted
 
 
 def _output_file(name: str) -> Path:
     """It is made absolute, since the script may change its working directory."""
+    name = os.path.expanduser(name)  # No shell does that in `--report=~/r.json`.
     if os.path.isdir(name) or not Path(name).parent.is_dir():
         raise argparse.ArgumentTypeError(f"must name a file in a folder that exists, not {name!r}")
     return Path(name).absolute()
@@ -99,6 +99,12 @@ def _tolerance(text: str) -> float:
     raise ValueError(f"must be a relative error from 0 up, such as 1e-3, not {text!r}")
 
 
+def _port(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,5}", text) or int(text) > 65535:
+        raise ValueError(f"must be a port from 1 to 65535, or 0 for any that is free, not {text!r}")
+    return int(text)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="tb-debugger", description="Run an unchanged training script, debugged.")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -112,12 +118,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     check.add_argument("--findings", metavar="FILE", type=_output_file, help="write findings and gaps there as JSON")
     check.add_argument("--strict", action="store_true", help="exit with 4 after a finding or a gap")
-    check.set_defaults(break_on=["nonfinite"], on_fault="exit")
+    check.set_defaults(on_fault="exit")
     for command, action in ((run, "pause"), (check, "exit")):
         command.add_argument(
             "--break-on",
             metavar="KINDS",
             type=_argument(kinds_from),
+            action="extend",
             help="what is a fault from the start: nonfinite, spike, exception, or several with commas between",
         )
         command.add_argument(
@@ -159,6 +166,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     diff.add_argument("a", metavar="DIR_A", help="the recording of the run that you trust")
     diff.add_argument("b", metavar="DIR_B", help="the recording of the run in question")
+    for command in (opening, diff):
+        command.add_argument(
+            "--port", type=_argument(_port), help="TensorBoard's web port; default: the first free one from 6006 on"
+        )
     return parser
 
 
@@ -166,6 +177,8 @@ def _parse(argv: list[str]) -> tuple[argparse.Namespace, Script | None]:
     parser = _parser()
     rank_flags = list(itertools.takewhile(lambda word: word.startswith(_RANK_FLAGS), argv))
     options = parser.parse_args(argv[len(rank_flags) :])
+    if options.command == "diff" and options.port is not None and not options.open:
+        parser.error("--port is for the tab, so it needs --open")
     if options.command in ("open", "diff"):
         return options, None
     is_module = options.module is not None
@@ -181,9 +194,9 @@ def _parse(argv: list[str]) -> tuple[argparse.Namespace, Script | None]:
     return options, Script(words[0], is_module, [*rank_flags, *words[1:]])
 
 
-def _open(path: str) -> int:
+def _open(path: str, port: int | None) -> int:
     try:
-        return board.show_saved(open_stop(path))
+        return board.show_saved(open_stop(path), port)
     except (ValueError, OSError) as error:
         warn(str(error))
         return 2
@@ -192,14 +205,17 @@ def _open(path: str) -> int:
 def _diff(options: argparse.Namespace) -> int:
     from .launch.diff import diff  # A training program has no use for what this imports.
 
-    return diff(options.a, options.b, options.tolerance, options.report, options.open)
+    return diff(options.a, options.b, options.tolerance, options.report, options.open, options.port)
 
 
 def _run(options: argparse.Namespace, faults: FaultOptions, script: Script) -> int:
     attachment = Attachment(faults)
     try:
-        target = Target(options.address or DEFAULT_ADDRESS, read_token())
-        started = board.start_unless_running(target.port, faults.save) if options.address is None else None
+        target, started = Target(options.address or DEFAULT_ADDRESS, read_token()), None
+        if options.address is None:
+            port, started = board.find_or_start(target.port, faults.save)
+            target = Target(f"localhost:{port}", target.token)
+            options.address = target.address  # The ranks that Lightning launches are given it.
         attachment.connect(target, wait=not options.no_wait)
     except (ValueError, ConnectionError) as error:
         warn(str(error))

@@ -9,6 +9,7 @@ from tensorboard.plugins import base_plugin
 from werkzeug.exceptions import NotFound
 
 from .hosting import flags as debugger_flags
+from .hosting.web_server import WebServer
 from .protocol.rendezvous import Rendezvous
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ class _DebuggerPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
 
     def __init__(self, flags: argparse.Namespace) -> None:
         self._flags = flags
+        self._web_server = WebServer(flags)
         self._logdir = "" if getattr(flags, "debugger_scratch_logdir", False) else flags.logdir
         self._rendezvous = Rendezvous(self._logdir) if self._logdir and "://" not in self._logdir else None
         self._wiring: Wiring | None = None
@@ -63,7 +65,7 @@ class _DebuggerPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
             if self._wiring is None:
                 from .hosting.wiring import Wiring
 
-                self._wiring = Wiring(self._flags, self._logdir)
+                self._wiring = Wiring(self._flags, self._logdir, self._web_server)
             return self._wiring
 
     def _keep_time(self) -> None:

@@ -1,12 +1,16 @@
 import itertools
+import socket
 import sys
 import textwrap
 
+import psutil
 import pytest
 from harness import BIN, Process, TensorBoard
 from hypothesis import settings
 from modes import Modes
 from warm import WarmInterpreter
+
+from tb_debugger_plugin.protocol import peers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
@@ -53,6 +57,14 @@ def start_tensorboard(tmp_path, spawn, warm_interpreters):
 @pytest.fixture
 def board(start_tensorboard):
     return start_tensorboard()
+
+
+@pytest.fixture
+def outer_address():
+    """This machine's own address beyond loopback."""
+    known = [each for addresses in psutil.net_if_addrs().values() for each in addresses]
+    found = [each.address for each in known if each.family == socket.AF_INET and not peers.is_loopback(each.address)]
+    return found[0] if found else pytest.skip("this machine has no address beyond loopback")
 
 
 @pytest.fixture

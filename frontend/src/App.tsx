@@ -4,6 +4,7 @@ import { Alerts, Notices } from "./controls/Notices";
 import { RunKeys } from "./controls/RunKeys";
 import { StatusBar } from "./controls/StatusBar";
 import { StopCard } from "./controls/StopCard";
+import { TokenPage } from "./controls/TokenPage";
 import { Toolbar } from "./controls/Toolbar";
 import { Welcome } from "./controls/Welcome";
 import { LogPanel } from "./expressions/LogPanel";
@@ -14,7 +15,7 @@ import { CallStack } from "./source/CallStack";
 import { SourcePane } from "./source/SourcePane";
 import { comparing } from "./state/comparing";
 import { widened } from "./state/selection";
-import { programId } from "./state/session";
+import { needsToken, programId } from "./state/session";
 import { TensorTree } from "./tree/TensorTree";
 import { Views } from "./Views";
 import { dialog } from "./widgets/Dialog";
@@ -28,7 +29,7 @@ const rightShare = remembered("right", 0.315);
 export function App() {
   return (
     <div class="app">
-      <Alerts />
+      {!needsToken.value && <Alerts />}
       <Page />
       <Menu />
       <OpenDialog />
@@ -38,6 +39,7 @@ export function App() {
 }
 
 function Page() {
+  if (needsToken.value) return <TokenPage />;
   if (comparing.value) return <ComparisonPage runs={comparing.value} />;
   return programId.value === undefined ? <Welcome /> : <Workbench />;
 }

@@ -1,6 +1,7 @@
 """Lightning's DDP starts the other ranks itself, by running the script again. They go through the launcher too."""
 
 import sys
+from collections.abc import Callable
 from functools import partial
 
 from .imports import ImportWatcher
@@ -11,11 +12,11 @@ _MODULES = [f"{package}.strategies.launchers.subprocess_script" for package in (
 _COMMAND = "_basic_subprocess_cmd"
 
 
-def launch_ranks_with(launcher: list[str]) -> None:
-    """`launcher` takes the place of the `python` in each rank's command."""
+def launch_ranks_with(launcher: Callable[[], list[str]]) -> None:
+    """What `launcher` gives takes the place of the `python` in each rank's command."""
 
     def hook(module: str) -> None:
         if hasattr(sys.modules[module], _COMMAND):
-            Patches().wrap(sys.modules[module], _COMMAND, lambda original: [*launcher, *original()[1:]])
+            Patches().wrap(sys.modules[module], _COMMAND, lambda original: [*launcher(), *original()[1:]])
 
     ImportWatcher({module: partial(hook, module) for module in _MODULES}).start()

@@ -2,17 +2,26 @@
 
 import io
 import os
+import re
 import select
 import sys
 from contextlib import suppress
 
+from ..saved.redaction import redactor
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _CHUNK_BYTES = 512  # A pipe that is writable at all takes this much without blocking.
 _PATIENCE_SECONDS = 1
 
 
+def for_terminal(text: str) -> str:
+    """Gives the text without secrets, and with control characters spelled out, so that it cannot command a terminal."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], redactor().text(text))
+
+
 def warn(text: str) -> None:
     """This is not `warnings.warn`, because a program that turns warnings into errors must not be stopped by it."""
-    stream, line = sys.stderr, f"tb-debugger: {text}\n"
+    stream, line = sys.stderr, f"tb-debugger: {for_terminal(text)}\n"
     with suppress(OSError, ValueError):
         if type(stream) is io.TextIOWrapper and os.name == "posix":
             _write_unbuffered(stream.fileno(), line.encode(stream.encoding, "backslashreplace"))

@@ -222,7 +222,9 @@ class Session:
                 self.health.program_ended()
 
     def cannot_see(self, key: str, text: str) -> None:
-        self.gaps[key] = text
+        if self.gaps.get(key) != text:
+            self.gaps[key] = text
+            self.findings.on_change()
         self.publisher.notice(key, text)
 
     def joined(self, job: Job, timeout: str) -> None:
@@ -480,12 +482,10 @@ class Session:
             self._detach()
 
     def _found(self, finding: Finding) -> None:
-        """Findings are printed at the end. Beside a tab, the log gets an event at once, and the tab keeps count."""
         self.findings.add(finding)
-        if self.has_server:
-            self.findings.print_new(only=finding)
-            if finding.rule == "unused_nonfinite":
-                self.publisher.notice("unused", _UNUSED)
+        self.findings.tell()
+        if self.has_server and finding.rule == "unused_nonfinite":
+            self.publisher.notice("unused", _UNUSED)
 
 
 def _breaking_on(orders: Orders, kinds: frozenset[FaultKind]) -> Orders:

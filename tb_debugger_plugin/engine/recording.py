@@ -11,6 +11,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from ..saved import private_files
 from ..schema.live import Frame
 from .cards import Card
 from .pages import paint
@@ -30,6 +31,7 @@ class _Video:
 
         flags = {"movflags": "frag_every_frame+empty_moov+default_base_moof", "flush_packets": "1"}
         self._from_image = av.VideoFrame.from_image
+        open(path, "xb", opener=private_files.opener).close()
         self._file = av.open(str(path), "w", format="mp4", options=flags)
         quality = {"crf": "14", "preset": "veryfast", "tune": "zerolatency"}
         self._stream = self._file.add_stream("libx264", rate=max(1, round(fps)), options=quality)
@@ -52,7 +54,7 @@ class _Stills:
     suffix = ""
 
     def __init__(self, path: Path, size: tuple[int, int], fps: float) -> None:
-        path.mkdir()
+        private_files.make_folder(path)
         self._paths = (path / f"{number:06}.png" for number in itertools.count())
 
     def write(self, image: Image.Image) -> None:
@@ -78,7 +80,7 @@ class Recording:
             raise ValueError("Recording needs a local log directory: start TensorBoard with --logdir DIR.")
         self._folder = Path(logdir).expanduser() / _FOLDER
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
+            private_files.make_folder(self._folder, exist_ok=True)
         except OSError as error:
             raise ValueError(_cannot_write(self._folder, error)) from None
         self.frames = self.dropped = 0

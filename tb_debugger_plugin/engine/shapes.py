@@ -392,10 +392,11 @@ class Done(Struct):
     """This answers a request that has nothing to return."""
 
 
-class Refusal(Struct):
+class Refusal(Struct, omit_defaults=True):
     """This is the body of every 4xx reply. 409 means that the command answered a stop that is over."""
 
     error: str
+    needs_token: bool = False
 
 
 # Every route under `tab/`: the body it takes (None for a GET) and its reply. All take `?program=ID`;

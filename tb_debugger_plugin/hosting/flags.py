@@ -11,7 +11,7 @@ from typing import Any
 from tensorboard.plugins.base_plugin import FlagsError
 
 from ..protocol import tokens
-from ..web.access import is_loopback
+from ..protocol.peers import is_loopback
 
 NO_PORT = -1
 
@@ -34,11 +34,11 @@ def define(parser: argparse.ArgumentParser) -> None:
         default="localhost",
         help=f"Address that the port listens on. Beyond loopback it needs a token, in ${tokens.VARIABLE} or a file.",
     )
-    add("--debugger_token_file", metavar="FILE", help="File with the token that programs must show.")
+    add("--debugger_token_file", metavar="FILE", help="File with the token that programs must know.")
     add(
         "--debugger_allow_stock_client",
         action="store_true",
-        help="Let in TensorFlow's stock client, which cannot show a token. Anyone who reaches the port can use it.",
+        help="Let in TensorFlow's stock client, which has no token. Beyond loopback, that lets in anyone.",
     )
     add(
         "--debugger_allowed_hosts",
@@ -92,13 +92,12 @@ def check(flags: argparse.Namespace) -> None:
         raise FlagsError(f"The debugger's port must be from 0 to 65535, not {port_of(flags)}.")
     if flags.debugger_memory_mb < 1:
         raise FlagsError(f"--debugger_memory_mb must be 1 or more, not {flags.debugger_memory_mb}.")
-    if port_of(flags) == NO_PORT:
-        return
     try:
         token = tokens.read_token(flags.debugger_token_file)
     except ValueError as error:
         raise FlagsError(str(error)) from None
-    if not is_loopback(flags.debugger_host) and not token and not flags.debugger_allow_stock_client:
+    is_open = port_of(flags) != NO_PORT and not is_loopback(flags.debugger_host)
+    if is_open and not token and not flags.debugger_allow_stock_client:
         raise FlagsError(
             f"--debugger_host {flags.debugger_host} opens the debugger's port to other machines, so it needs a "
             f"token: set {tokens.VARIABLE} or --debugger_token_file. For TensorFlow's stock client, which cannot "

@@ -2,35 +2,30 @@
 
 import argparse
 import functools
-import os
 import secrets
 import socket
 import sys
 from typing import Any
 
-from tensorboard import manager
-
 from ..engine.audience import Audience
 from ..engine.debugger import Debugger
 from ..links.agent import AgentService
-from ..links.listener import Listener
+from ..links.listener import Admit, Listener
 from ..links.saved.archive import FolderArchive
-from ..links.stock.service import StockService
-from ..protocol import tokens
+from ..links.stock.service import StockService, admit_nobody
+from ..protocol import peers, tokens
 from ..protocol.rendezvous import Address, Rendezvous
 from ..tensors.limits import MIB
-from ..web.access import Access, is_loopback
 from . import flags as debugger_flags
 from . import outliving
-
-_STOCK_REFUSAL = "this TensorBoard needs a token, which the stock client cannot send: add --debugger_allow_stock_client"
+from .web_server import WebServer
 
 
 class Wiring:
     """It owns the engine and its listeners for as long as TensorBoard runs."""
 
-    def __init__(self, flags: argparse.Namespace, logdir: str) -> None:
-        self._flags, self._logdir = flags, logdir
+    def __init__(self, flags: argparse.Namespace, logdir: str, web_server: WebServer) -> None:
+        self._flags, self._logdir, self._web_server = flags, logdir, web_server
         self._debugger = Debugger(flags.debugger_memory_mb * MIB)
         self._audience = Audience()
         folders = debugger_flags.folders_with_stops(flags)
@@ -72,36 +67,35 @@ class Wiring:
             **PillRoutes(self._debugger).routes(),
             **TabRoutes(service).routes(),
         }
-        allowed = {name.strip().lower().partition(":")[0] for name in flags.debugger_allowed_hosts.split(",")} - {""}
-        access = Access(not flags.bind_all and is_loopback(flags.host or "localhost"), allowed)
-        public = {path: application(handler, None) for path, handler in scripts.routes().items()}
+        access = self._web_server.access
+        public = {path: application(each, None) for path, each in {**scripts.routes(), "/login": access.log_in}.items()}
         return public | {path: application(handler, access) for path, handler in routes.items()}
 
-    def _tab_url(self) -> str:
-        """TensorBoard does not tell a plugin a port that it picked itself, but notes it for notebooks to find."""
-        flags = self._flags
-        host = socket.getfqdn() if flags.bind_all else flags.host or "localhost"
-        port = flags.port or next((info.port for info in manager.get_all() if info.pid == os.getpid()), None)
-        return f"http://{host}:{port}{flags.path_prefix}/#debugger" if port else ""
-
     def _open_port(self) -> None:
-        flags, token = self._flags, tokens.read_token(self._flags.debugger_token_file)
-        refusal = _STOCK_REFUSAL if token and not flags.debugger_allow_stock_client else None
-        pausing = flags.debugger_port != debugger_flags.NO_PORT
-        handlers = [StockService(self._debugger, "stock" if pausing else "summaries", refusal).handler()]
-        if pausing:
-            # Beyond loopback with no token, only the stock client was let in: nobody can show this one.
-            token = token or (None if is_loopback(flags.debugger_host) else secrets.token_hex())
-            handlers.append(AgentService(self._debugger, token, self._tab_url).handler())
+        flags = self._flags
         try:
-            listener = Listener(flags.debugger_host, self._port, handlers)
+            listener = Listener(flags.debugger_host, self._port)
         except OSError as error:
             # TensorBoard swallows any other exception, and would run on without the debugger.
             reason = (error.strerror or str(error)).partition(" (while")[0]
             sys.exit(f"The debugger cannot listen on port {self._port} of {flags.debugger_host}: {reason}")
+        listener.serve(self._services(listener))
         self._listeners.append(listener)
         everywhere = flags.debugger_host in ("0.0.0.0", "::", "[::]")
         self._host, self._port = socket.gethostname() if everywhere else flags.debugger_host, listener.port
+
+    def _services(self, listener: Listener) -> list[Any]:
+        """A program must know the token if there is one, and otherwise be the owner's."""
+        flags, token = self._flags, tokens.read_token(self._flags.debugger_token_file)
+        is_local, pausing = peers.is_loopback(flags.debugger_host), flags.debugger_port != debugger_flags.NO_PORT
+        admit_stock: Admit = listener.admit_owner if is_local else lambda _: None
+        if token and not flags.debugger_allow_stock_client:
+            admit_stock = admit_nobody
+        stock = StockService(self._debugger, "stock" if pausing else "summaries", admit_stock)
+        # Beyond loopback with no token, only the stock client was let in: nobody knows this one.
+        admit = token or (listener.admit_owner if is_local else secrets.token_hex())
+        agents = AgentService(self._debugger, admit, self._web_server.tab_url)
+        return [stock.handler(), agents.handler()] if pausing else [stock.handler()]
 
     def tick(self) -> None:
         self._debugger.tick()
@@ -121,7 +115,8 @@ class Wiring:
     def invite_beholders(self, rendezvous: Rendezvous) -> None:
         if self._beholder_address is None:
             token = secrets.token_hex()
-            self._listeners.append(Listener("127.0.0.1", 0, [AgentService(self._debugger, token, str).handler()]))
+            self._listeners.append(Listener("127.0.0.1", 0))
+            self._listeners[-1].serve([AgentService(self._debugger, token, str).handler()])
             self._beholder_address = Address(self._listeners[-1].port, token)
         elif rendezvous.addresses():  # Scripts often clear their log directory before a run.
             return

@@ -13,7 +13,7 @@ from ..adapters.layers import watch_info
 from ..adapters.patches import Patches
 from ..adapters.recursion import leave_headroom
 from ..adapters.registry import Registry, value_of
-from ..agent.console import warn
+from ..agent.console import for_terminal, warn
 from ..agent.faults import raising
 from ..agent.faults.diagnosis import Fault
 from ..agent.faults.exceptions import fault_of
@@ -23,6 +23,7 @@ from ..agent.session import Session
 from ..agent.stacks import current_stack
 from ..agent.uplink.connection import Target
 from ..agent.uplink.conversation import Conversation
+from ..saved.redaction import redactor
 from ..schema.messages import Goodbye
 from .cells import CellWatcher
 from .ending import EndingWatcher
@@ -41,6 +42,7 @@ class Attachment:
     def __init__(self, options: FaultOptions, has_server: bool = True, session: Session | None = None) -> None:
         """A `session` of another kind takes the place of the one that the options describe."""
         self.session = session or Session(options, self.detach, has_server)
+        redactor()  # The program may take a secret out of its environment once it has read it.
         self._patches = Patches()
         self.registry = Registry(self.session, self.session.adapters)
         self.conversation: Conversation | None = None
@@ -61,7 +63,7 @@ class Attachment:
             self.detach()
             absent = f"No debugger answers at {target.address}. Start one with:"
             raise ConnectionError(
-                conversation.refusal or f"{absent}\n\n    tensorboard --debugger_port {target.port}\n"
+                for_terminal(conversation.refusal) or f"{absent}\n\n    tensorboard --debugger_port {target.port}\n"
             )
         tab = conversation.tab_url or f"the TensorBoard behind {target.address}"
         warn(f"attached; waiting at the first step for the Debugger tab at {tab}")
@@ -108,7 +110,7 @@ class Attachment:
                 return
             self._unhook()
         if self.conversation:
-            self.session.findings.print_new()
+            self.session.findings.sum_up()
             self.session.publisher.flush()
             self.conversation.send_timeline()
             self.conversation.connection.close(goodbye)

@@ -4,7 +4,9 @@ from contextlib import ExitStack
 from types import TracebackType
 from typing import Any
 
+from ..agent.console import for_terminal
 from ..agent.faults.options import FaultOptions
+from ..saved.redaction import redactor
 from . import doubts
 from .attachment import Attachment
 
@@ -51,4 +53,5 @@ class CheckedBlock:
         if responder.latest and not isinstance(error, KeyboardInterrupt):
             saved = responder.latest.report["saved"]
             text = responder.latest.text + (f"\n  The stop is saved in {saved}" if saved else "")
-            raise Fault(text, responder.latest.report) from (error if isinstance(error, Exception) else None)
+            report = redactor().data(responder.latest.report)
+            raise Fault(for_terminal(text), report) from (error if isinstance(error, Exception) else None)

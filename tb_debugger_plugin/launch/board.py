@@ -2,7 +2,7 @@
 
 import atexit
 import os
-import socket
+import re
 import subprocess
 import sys
 import tempfile
@@ -12,11 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..agent.console import warn
+from ..agent.uplink.connection import Target, knock
+from ..protocol import peers
 from ..saved.reading import StoredStop
 
 _START_SECONDS = 120
 _UNUSED_SECONDS = 3600
-_WEB_PORT = 6006
+_PORTS_TRIED = 100
+_SERVING = re.compile(r"^TensorBoard \S+ at (http://\S+) \(Press", re.MULTILINE)
+_LOST_WEB_PORT = "is in use by another program"  # Werkzeug exits so if the port is taken after TensorBoard's probe.
 _LOGDIR = "tb-debugger-logs"  # TensorBoard does not need it to exist, so only a recording or a saved stop makes it.
 
 
@@ -25,7 +29,7 @@ class Board:
     """This is a TensorBoard that this process has started."""
 
     server: "subprocess.Popen[bytes]"
-    url: str
+    url: str = ""
     is_kept: bool = False
 
     def close(self) -> None:
@@ -42,66 +46,81 @@ class Board:
             )
 
 
-def start_unless_running(debugger_port: int, stops: Path | None) -> Board | None:
-    """The tab also lists `stops`. Raises ConnectionError, with TensorBoard's output, if it does not come up."""
-    logdir = os.path.abspath(_LOGDIR)
-    flags = [f"--debugger_stops={stops}"] if stops else []
-    board = None if _is_listening(debugger_port) else _start(logdir, debugger_port, flags)
-    if board:
-        warn(f"started TensorBoard; anything that you record in it is kept under {logdir}")
-    return board
+def find_or_start(port: int, stops: Path | None) -> tuple[int, Board | None]:
+    """Gives the port of this user's debugger, with the TensorBoard that had to be started for it.
+
+    Past another account's port it tries the next, so all ranks of a job come to the same one. The tab also lists
+    `stops`. Raises ConnectionError, with TensorBoard's output, if it does not come up.
+    """
+    logdir, flags = os.path.abspath(_LOGDIR), [f"--debugger_stops={stops}"] if stops else []
+    for each in range(port, port + _PORTS_TRIED):
+        if (is_own := peers.listens_for_owner("localhost", each)) is None:
+            try:
+                board = _start(logdir, None, [f"--debugger_port={each}", *flags])
+            except ConnectionError:  # Another rank or another account may have been quicker.
+                if (is_own := peers.listens_for_owner("localhost", each)) is None:
+                    raise
+            else:
+                moved = f" on port {each}, as {port} is another account's" if each != port else ""
+                warn(f"started TensorBoard{moved}; anything that you record in it is kept under {logdir}")
+                return each, board
+        # Root's port may be a forwarded one, or root's own debugger. At the default port, other trouble is reported.
+        if is_own and knock(Target(f"localhost:{each}")) in (("answered", "failed") if each == port else ("answered",)):
+            return each, None
+    raise ConnectionError(f"other accounts hold the ports from {port} to {each}: give --address")
 
 
-def show_saved(stop: StoredStop) -> int:
+def show_saved(stop: StoredStop, port: int | None) -> int:
     """Serves the stop until the user presses Ctrl-C, and gives the exit status."""
     # The folder above may be anything, such as a home directory, so it is not made the log directory.
-    return _show(stop.path.name, stop.path, [f"--debugger_stops={stop.path}"])
+    return _show(stop.path.name, stop.path, port, [f"--debugger_stops={stop.path}"])
 
 
-def show_comparison(a: Path, b: Path, tolerance: float | None) -> None:
+def show_comparison(a: Path, b: Path, tolerance: float | None, port: int | None) -> None:
     """Serves the two recordings until the user presses Ctrl-C."""
     flags = ["--debugger_compare", str(a), str(b)]
-    _show("the comparison", a, flags if tolerance is None else [*flags, f"--debugger_tolerance={tolerance}"])
+    _show("the comparison", a, port, flags if tolerance is None else [*flags, f"--debugger_tolerance={tolerance}"])
 
 
-def _show(name: str, logdir: Path, flags: list[str]) -> int:
-    board = _start(str(logdir), None, flags)
-    assert board is not None
+def _show(name: str, logdir: Path, port: int | None, flags: list[str]) -> int:
+    board = _start(str(logdir), port, flags)
     with suppress(KeyboardInterrupt):
         warn(f"{name} is open at {board.url} (press Ctrl-C to quit)")
         return board.server.wait()
     return 0
 
 
-def _start(logdir: str, debugger_port: int | None, flags: list[str]) -> Board | None:
-    with socket.socket() as probe:
-        if os.name == "posix":  # The last TensorBoard's closed connections would keep the port for a minute.
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("localhost", 0 if _is_listening(_WEB_PORT) else _WEB_PORT))
-        except OSError:
-            probe.bind(("localhost", 0))
-        web_port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "tb_debugger_plugin.hosting.tethered", "--load_fast=false"]
-    command += [f"--port={web_port}", f"--logdir={logdir}"]
-    command += [f"--debugger_port={debugger_port}"] if debugger_port else []
-    command += flags
-    with tempfile.TemporaryFile() as output:
+def _start(logdir: str, web_port: int | None, flags: list[str]) -> Board:
+    """Without a `web_port`, TensorBoard takes the first free one from 6006 on."""
+    command = [sys.executable, "-m", "tb_debugger_plugin.hosting.tethered", "--load_fast=false", f"--logdir={logdir}"]
+    if web_port is not None:
+        return _spawn([*command, *flags, f"--port={web_port}"])
+    try:
+        return _spawn([*command, *flags])
+    except ConnectionError as error:
+        if _LOST_WEB_PORT not in str(error):
+            raise
+        return _spawn([*command, *flags, "--port=0"])
+
+
+def _spawn(command: list[str]) -> Board:
+    """Only the server's own word says where it listens: whatever answers on a port may be another's."""
+    with tempfile.NamedTemporaryFile() as output, open(output.name, "rb", opener=_sharing) as reader:
         server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output)
-        board = Board(server, f"http://localhost:{web_port}/#debugger")
+        board = Board(server)
         atexit.register(board.close)
-        deadline = time.monotonic() + _START_SECONDS
-        while not (_is_listening(debugger_port or web_port) and _is_listening(web_port)):
-            if server.poll() is not None and debugger_port and _is_listening(debugger_port):
-                return None  # Another rank of this job was quicker.
-            if server.poll() is not None or time.monotonic() > deadline:
-                output.seek(0)
-                raise ConnectionError(f"TensorBoard did not start:\n{output.read().decode(errors='replace')}")
+        deadline, printed = time.monotonic() + _START_SECONDS, ""
+        while True:
+            has_failed = server.poll() is not None or time.monotonic() > deadline
+            printed += reader.read().decode(errors="replace")
+            if has_failed:
+                raise ConnectionError(f"TensorBoard did not start:\n{printed.strip()}")
+            if serving := _SERVING.search(printed):
+                board.url = f"{serving[1]}#debugger"
+                return board
             time.sleep(0.05)
-    return board
 
 
-def _is_listening(port: int) -> bool:
-    with suppress(OSError), socket.create_connection(("localhost", port), timeout=1):
-        return True
-    return False
+def _sharing(path: str, flags: int) -> int:
+    """Windows opens a temporary file a second time only so."""
+    return os.open(path, flags | getattr(os, "O_TEMPORARY", 0))

@@ -7,6 +7,7 @@ from ..agent.console import warn
 from ..agent.faults import report
 from ..agent.faults.options import FaultOptions
 from ..agent.faults.response import FOUND_FAULT
+from ..agent.files import is_stream, write_json
 from . import doubts
 from .attachment import Attachment
 from .script import Script
@@ -21,12 +22,15 @@ class Check:
         self._findings_path, self._is_strict = findings_path, is_strict
         self._attachment = Attachment(options, has_server=False)
         self._session = self._attachment.session
+        self._was_stopped = False  # A fault has ended the script, and was not merely found as it ended.
 
     def run(self, script: Script) -> int:
         process = os.getpid()
+        self._session.findings.on_change = self._update_findings
+        self._update_findings()  # An earlier run's must not pass for this one's.
         self._attachment.start(watches_ending=False)
         try:
-            status = script.run(self._attachment.program_ended)
+            status = script.run(self._script_ended)
         except BaseException as error:
             if os.getpid() != process:  # A forked child is leaving.
                 raise
@@ -36,17 +40,35 @@ class Check:
             return verdict
         return (self._conclude(status == 0) if os.getpid() == process else None) or status
 
+    def _script_ended(self, error: BaseException | None) -> None:
+        responder = self._session.responder
+        self._was_stopped = responder.has_exited
+        self._attachment.program_ended(error)
+        # A script that gives up at a NaN has its fault too, but under `skip` its own status stands.
+        self._was_stopped |= responder.has_died and (responder.has_exited or not isinstance(error, SystemExit))
+
+    def _update_findings(self) -> None:
+        session = self._session
+        if self._findings_path and not is_stream(self._findings_path):
+            so_far = report.findings_as_data(session.findings.standing.values(), session.gaps.values())
+            self._write_findings(self._findings_path, so_far | {"unfinished": True})
+
+    def _write_findings(self, path: Path, data: object) -> str:
+        rank = self._session.job.rank if self._session.job else 0
+        return write_json(path.with_stem(f"{path.stem}.rank{rank}") if rank else path, data, is_private=False)
+
     def _conclude(self, has_succeeded: bool) -> int | None:
         """Gives the status that takes the place of the script's own, if there is one."""
         session, responder = self._session, self._session.responder
+        session.findings.on_change = lambda: None
         findings, gaps = doubts.tell(self._attachment, has_fault=bool(responder.count))
-        if path := self._findings_path:
-            rank = session.job.rank if session.job else 0
-            warn(report.write_findings(findings, gaps, path.with_stem(f"{path.stem}.rank{rank}") if rank else path))
-        if responder.has_exited or (responder.count and not has_succeeded):
+        if self._findings_path:
+            warn(self._write_findings(self._findings_path, report.findings_as_data(findings, gaps)))
+        if self._was_stopped:
             verdict = "stopped at a fault" if responder.count == 1 else f"stopped after {responder.count:,} faults"
         elif responder.count:
-            verdict = f"trained on past {_counted(responder.count, 'fault')}"
+            verdict = f"{'found' if responder.has_exited else 'trained on past'} {_counted(responder.count, 'fault')}"
+            verdict += "" if has_succeeded else "; the script then ended with a status of its own"
         elif findings:
             verdict = f"no update consumed a NaN or Inf; {_counted(len(findings), 'finding')}"
         else:
@@ -62,7 +84,7 @@ class Check:
             warn(f"looked only for exceptions, and not for NaN or Inf: {verdict if responder.count else 'none came'}.")
         elif not (responder.has_exited and session.job):
             warn(f"{self._counts()}: {verdict}." if verdict else f"{self._counts()}.")
-        if responder.count:
+        if self._was_stopped or (responder.count and has_succeeded):
             return FOUND_FAULT
         return FOUND_DOUBTS if self._is_strict and has_succeeded and (findings or gaps) else None
 

@@ -1,14 +1,13 @@
 """This is `tb-debugger diff`. It prints how two recordings differ, writes the report, and opens the tab."""
 
 import os
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..agent.console import warn
-from ..agent.faults.report import write_json
+from ..agent.console import for_terminal, warn
+from ..agent.files import write_json
 from ..comparison.judging import Judgement
 from ..comparison.outcome import outcome_of
 from ..comparison.result import Outcome, Side
@@ -20,11 +19,11 @@ from . import board
 REPORT_FORMAT = 1
 CANNOT_COMPARE, FOUND_DIFFERENCE = 2, 3
 _NAMES, _PATCH_LINES = 12, 40  # The terminal shows so many lines of a section. The tab and the report have more.
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 
 
-def diff(a: str, b: str, tolerance: float | None, report: Path | None, opens_tab: bool) -> int:
+def diff(a: str, b: str, tolerance: float | None, report: Path | None, opens_tab: bool, port: int | None) -> int:
     """Gives the exit status."""
+    a, b = os.path.expanduser(a), os.path.expanduser(b)
     try:
         outcome = outcome_of(Judgement(open_run(a), open_run(b), tolerance))
     except Unreadable as error:
@@ -38,16 +37,15 @@ def diff(a: str, b: str, tolerance: float | None, report: Path | None, opens_tab
     _print(_lines(outcome))
     if opens_tab:
         try:
-            board.show_comparison(Path(a).absolute(), Path(b).absolute(), tolerance)
+            board.show_comparison(Path(a).absolute(), Path(b).absolute(), tolerance, port)
         except ConnectionError as error:
             warn(str(error))
     return FOUND_DIFFERENCE if outcome.first else 0
 
 
 def _print(lines: Iterator[str]) -> None:
-    """A name or a source line must not be able to send commands to the terminal."""
     try:
-        print("\n".join(_CONTROL.sub(lambda found: repr(found[0])[1:-1], line) for line in lines), flush=True)
+        print("\n".join(for_terminal(line).replace("\n", r"\n") for line in lines), flush=True)
     except BrokenPipeError:  # A reader such as `head` has left. Python would fail again at exit, and change the status.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 

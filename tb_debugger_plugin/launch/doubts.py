@@ -9,7 +9,7 @@ _LEFT_ALONE = "A framework was left alone, for the reason given above."
 
 def tell(attachment: Attachment, has_fault: bool) -> tuple[list[Finding], list[str]]:
     findings, gaps = list(attachment.session.findings.standing.values()), _gaps(attachment, has_fault)
-    attachment.session.findings.print_new()
+    attachment.session.findings.sum_up()
     if gaps:
         told = attachment.registry.refusals.values()  # They were printed as soon as they were known.
         reasons = dict.fromkeys(_LEFT_ALONE if gap in told else gap for gap in gaps)

@@ -12,7 +12,6 @@ from ..agent.launches import versions
 from ..agent.runs.session import RecordingSession
 from ..agent.stacks import is_users
 from ..saved.digests import Digested
-from ..saved.format import printable
 from ..saved.run_format import RUN_FORMAT, RecordedStep, RunContents, RunHeader
 from ..saved.runs import RunDraft
 from ..schema import messages
@@ -125,10 +124,10 @@ class Record:
         header = RunHeader(
             RUN_FORMAT,
             time.time(),
-            tuple(map(printable, [*target, *self._script.arguments])),
+            (*target, *self._script.arguments),
             steps[0].number,
             len(steps),
-            printable(self._directory),
+            self._directory,
             versions(),
             job.rank if job else None,
             notices,
@@ -173,6 +172,6 @@ def _sources_of(steps: list[RecordedStep]) -> tuple[dict[str, list[str]], dict[s
     for path in dict.fromkeys([*own, *named, *filter(is_users, sources.loaded_files())]):
         lines = sources.lines_of(path)
         if 0 < (size := sum(map(len, lines))) <= min(room, limits.SOURCE_FILE_BYTES):
-            files[named.get(path, False)][printable(path)] = lines
+            files[named.get(path, False)][path] = lines
             room -= size
     return files

@@ -1,6 +1,5 @@
 """This is the link to our own agent: one gRPC stream for each program."""
 
-import hmac
 import itertools
 import queue
 import socket
@@ -16,8 +15,8 @@ from ..engine import intake
 from ..engine.debugger import Debugger
 from ..engine.link import Capabilities, Client
 from ..engine.program import Program
+from ..protocol import handshake, tokens
 from ..protocol import native as wire
-from ..protocol import tokens
 from ..schema import messages
 from ..schema.control import Orders
 from ..schema.samples import Report
@@ -25,6 +24,7 @@ from ..schema.variables import Listing
 from ..tensors.dtypes import Array
 from ..tensors.packing import pack
 from ..tensors.queries import Answer, Query
+from .listener import Admit
 
 _REPLY_SECONDS = 120
 _CAPABILITIES = {
@@ -48,10 +48,11 @@ _Result = TypeVar("_Result")
 
 
 class AgentService:
-    """It admits agents that show the right token and version, and gives each a link."""
+    """It admits agents of the right version, and gives each a link."""
 
-    def __init__(self, debugger: Debugger, token: str | None, tab_url: Callable[[], str]) -> None:
-        self._debugger, self._token, self._tab_url = debugger, token, tab_url
+    def __init__(self, debugger: Debugger, admit: Admit | str, tab_url: Callable[[], str]) -> None:
+        """`admit` is a check of the caller, or else the token that an agent must know."""
+        self._debugger, self._admit, self._tab_url = debugger, admit, tab_url
 
     def handler(self) -> grpc.GenericRpcHandler:
         attach: grpc.RpcMethodHandler[bytes, bytes] = grpc.stream_stream_rpc_method_handler(self._attach)
@@ -59,19 +60,35 @@ class AgentService:
 
     def _attach(self, chunks: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
         metadata = dict(context.invocation_metadata())
-        if self._token and not hmac.compare_digest(str(metadata.get(wire.TOKEN_KEY, "")), self._token):
-            context.abort(grpc.StatusCode.UNAUTHENTICATED, f"it needs its token: set {tokens.VARIABLE} to it")
-        if (version := metadata.get(wire.VERSION_KEY)) != wire.VERSION:
+        if (version := metadata.get(handshake.VERSION_KEY)) != wire.VERSION:
             context.abort(
                 grpc.StatusCode.FAILED_PRECONDITION,
                 f"it speaks version {wire.VERSION} of the debugger's protocol and this program version "
                 f"{version!s:.20}: install the same release of tb_debugger_plugin for both",
             )
+        if not isinstance(self._admit, str):
+            self._admit(context)
+            context.send_initial_metadata(handshake.ANSWER)
+        elif not _proves_token(handshake.ServerSide(self._admit, metadata), chunks, context):
+            context.abort(grpc.StatusCode.UNAUTHENTICATED, f"it needs its token: set {tokens.VARIABLE} to it")
         link = _AgentLink(self._debugger, self._tab_url())
         threading.Thread(target=link.listen, args=[chunks], name="tb-debugger-link", daemon=True).start()
         yield from link.outgoing()
         if link.refusal:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, link.refusal)
+
+
+def _proves_token(side: handshake.ServerSide, chunks: Iterator[bytes], context: grpc.ServicerContext) -> bool:
+    context.send_initial_metadata(side.answer)
+    deadline = threading.Timer(handshake.SECONDS, context.cancel)
+    deadline.daemon = True
+    deadline.start()
+    try:
+        return side.is_proved_by(next(chunks, b""))
+    except grpc.RpcError:
+        return False
+    finally:
+        deadline.cancel()
 
 
 class _AgentLink:

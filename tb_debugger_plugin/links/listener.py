@@ -1,13 +1,16 @@
-"""This opens a gRPC port."""
+"""Opens a gRPC port, and tells its owner's calls from those of other accounts."""
 
+import errno
 import socket
 import threading
 from collections.abc import Callable
 from concurrent import futures
-from typing import Any
+from typing import Any, TypeAlias
+from urllib.parse import unquote
 
 import grpc
 
+from ..protocol import peers, tokens
 from ..protocol.native import CHANNEL_OPTIONS
 from ..tensors import limits
 
@@ -16,6 +19,10 @@ _OPTIONS = [
     ("grpc.so_reuseport", 0),  # Or a second TensorBoard would silently share the port.
     ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
 ]
+_NOT_THE_OWNER = f"it serves only the account that started it. To share it, set {tokens.VARIABLE} on both sides"
+
+# It aborts a call that is not to be served.
+Admit: TypeAlias = Callable[[grpc.ServicerContext], None]
 
 
 class _DaemonThreads(futures.ThreadPoolExecutor):
@@ -35,19 +42,31 @@ class _DaemonThreads(futures.ThreadPoolExecutor):
 
 
 class Listener:
-    """It serves the given handlers on one port until it is stopped."""
+    """It holds one port until it is stopped."""
 
-    def __init__(self, host: str, port: int, handlers: list[grpc.GenericRpcHandler]) -> None:
+    def __init__(self, host: str, port: int) -> None:
         """OSError if the port cannot be opened. Port 0 picks a free one."""
-        host = host.strip("[]")
+        host = self._host = host.strip("[]")
         _probe(host, port)
         most_calls = 4 * limits.PROGRAMS
-        self._server = grpc.server(_DaemonThreads(), handlers, options=_OPTIONS, maximum_concurrent_rpcs=most_calls)
+        self._server = grpc.server(_DaemonThreads(), options=_OPTIONS, maximum_concurrent_rpcs=most_calls)
         try:
             self.port = self._server.add_insecure_port(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
         except RuntimeError:
             raise OSError(0, "gRPC cannot bind it") from None
+
+    def serve(self, handlers: list[grpc.GenericRpcHandler]) -> None:
+        self._server.add_generic_rpc_handlers(handlers)
         self._server.start()
+
+    def admit_owner(self, context: grpc.ServicerContext) -> None:
+        """Is the `Admit` of a port on loopback."""
+        family, _, endpoint = unquote(context.peer()).partition(":")
+        address, _, port = endpoint.rpartition(":")
+        # gRPC does not say which of the port's addresses was called, but it has only one of each family.
+        own = "::1" if family == "ipv6" else self._host if self._host.startswith("127.") else "127.0.0.1"
+        if not peers.is_owners((address, int(port)), (own, self.port)):
+            context.abort(grpc.StatusCode.PERMISSION_DENIED, _NOT_THE_OWNER)
 
     def stop(self) -> None:
         self._server.stop(grace=0.5).wait(1)
@@ -57,3 +76,9 @@ def _probe(host: str, port: int) -> None:
     """gRPC gives no reason when it cannot bind, and is content with just one of a name's addresses."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     socket.create_server((host, port), family=family).close()
+    try:
+        if host == "localhost":  # A client tries this address first, so whoever else held it would get the calls.
+            socket.create_server(("::1", port), family=socket.AF_INET6).close()
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise

@@ -6,12 +6,11 @@ from typing import Any
 import msgspec
 
 from ..schema.messages import ToProgram, ToServer
+from ..schema.text import all_printable
 from ..tensors import limits
 
-VERSION = "6"
+VERSION = "7"
 SERVICE, METHOD = "tb_debugger.Debugger", "Attach"
-# These travel as gRPC metadata, which both sides can read whatever has become of the messages.
-VERSION_KEY, TOKEN_KEY = "tb-debugger-version", "tb-debugger-token"
 
 # gRPC's own threads send and answer pings, so a link stays up while Python is busy, and a silent one
 # is given up within 20 s.
@@ -36,17 +35,9 @@ def chunks(message: ToProgram | ToServer) -> list[bytes]:
     try:
         data = msgspec.msgpack.encode(message)
     except UnicodeEncodeError:  # A path or an error text can hold bytes that are not Unicode.
-        data = msgspec.msgpack.encode(_repaired(msgspec.to_builtins(message, builtin_types=[bytes])))
+        data = msgspec.msgpack.encode(all_printable(msgspec.to_builtins(message, builtin_types=[bytes])))
     starts = range(0, len(data), _CHUNK_BYTES)
     return [(_LAST if start == starts[-1] else _MORE) + data[start : start + _CHUNK_BYTES] for start in starts]
-
-
-def _repaired(item: object) -> object:
-    if isinstance(item, dict):
-        return {key: _repaired(value) for key, value in item.items()}
-    if isinstance(item, list | tuple):
-        return [_repaired(each) for each in item]
-    return item.encode(errors="replace").decode() if isinstance(item, str) else item
 
 
 def messages(stream: Iterable[bytes], decoder: msgspec.msgpack.Decoder[Any]) -> Iterator[Any]:

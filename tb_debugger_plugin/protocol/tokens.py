@@ -1,5 +1,6 @@
-"""This reads the secret that a program shows to a TensorBoard whose port is open beyond loopback."""
+"""Reads the secret that a program and a TensorBoard share, and proves knowledge of it without sending it."""
 
+import hmac
 import os
 import re
 from pathlib import Path
@@ -11,10 +12,21 @@ def read_token(file: str | None = None) -> str | None:
     """Never a flag's or an argument's value: other users can read a command line."""
     file = file or (None if os.environ.get(VARIABLE) else os.environ.get(FILE_VARIABLE))
     try:
-        text = Path(file).read_text(encoding="utf-8-sig", errors="replace") if file else os.environ.get(VARIABLE, "")
+        path = file and Path(os.path.expanduser(file))
+        text = path.read_text(encoding="utf-8-sig", errors="replace") if path else os.environ.get(VARIABLE, "")
     except OSError as error:
         raise ValueError(f"cannot read the debugger's token from {file}: {error.strerror}") from None
     token = text.strip()
     if (file or token) and not re.fullmatch(r"[ -~]{1,1000}", token):
         raise ValueError(f"the debugger's token in {file or VARIABLE} must be one line of 1 to 1000 ASCII characters")
     return token or None
+
+
+def proof(token: str, *occasion: object) -> str:
+    """Gives text that only a holder of the token can compute, and that is good for no other occasion."""
+    return hmac.new(token.encode(), ascii(occasion).encode(), "sha256").hexdigest()
+
+
+def is_same(given: object, expected: str) -> bool:
+    """Compares in constant time."""
+    return hmac.compare_digest(ascii(given), ascii(expected))

@@ -22,6 +22,14 @@ class Unreadable(ValueError):
     """The folder is missing, cut, damaged or too new. The message says which."""
 
 
+def refuse_if_closed(folder: Path) -> None:
+    """Raises `Unreadable` for a folder that this user may not look into, which would otherwise seem empty."""
+    try:
+        os.scandir(folder).close()
+    except PermissionError:
+        raise Unreadable(f"cannot read {folder}: only its owner can, who may share it with `chmod -R`") from None
+
+
 class _Version(msgspec.Struct):
     format: int
 

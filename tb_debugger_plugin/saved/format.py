@@ -16,6 +16,7 @@ from ..schema.control import Stop
 from ..schema.messages import Launch
 from ..schema.moment import Moment
 from ..schema.origin import RecentStep
+from ..schema.text import printable
 from ..schema.timeline import Timeline
 from ..schema.variables import Variable
 from ..tensors.dtypes import Array, dtype_named, is_text
@@ -44,7 +45,7 @@ class Header(Struct, frozen=True):
     job: str | None = None  # The parts of one stop have the same job and step.
     rank: int | None = None
     ranks: int = 1
-    is_automatic: bool = True  # A fault has saved it, not the Save button, so newer ones may displace it.
+    is_automatic: bool = True  # A fault has saved it, not the Save button.
     report: dict[str, Any] | None = None  # Only a fault has one.
     recent: tuple[RecentStep, ...] = ()
     contents_crc32: int = 0
@@ -102,14 +103,9 @@ def tensor_file(number: int) -> str:
     return f"tensors-{number:05}.safetensors"
 
 
-def printable(text: object) -> str:
-    """A file's name or an argument need not be valid Unicode, which JSON must be."""
-    return str(text).encode(errors="replace").decode()
-
-
 def key_of(name: str) -> str:
     """Gives a tensor's key in its file. safetensors keeps one key for itself."""
-    return f"{name}." if name == "__metadata__" else name
+    return f"{name}." if name == "__metadata__" else printable(name)
 
 
 def encode(array: Array) -> Array:

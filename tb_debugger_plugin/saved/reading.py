@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 
 from ..tensors.dtypes import Array
 from ..tensors.limits import MIB
-from .folder import Folder, Unreadable
+from .folder import Folder, Unreadable, refuse_if_closed
 from .format import FOLDER_PREFIX, FORMAT, HEADER_FILE, Contents, Header, StoredTensor, decode, key_of, tensor_file
 from .run_format import RUN_HEADER_FILE
 
@@ -82,14 +82,17 @@ def open_stop(path: str | os.PathLike[str]) -> StoredStop:
 
     Of a job's parts, that is the one of the rank where the fault began.
     """
-    folder = Path(path).absolute()
+    folder = Path(os.path.expanduser(path)).absolute()
     if not folder.exists():
         raise FileNotFoundError(f"there is no saved stop at {folder}: it does not exist")
     if folder.is_file() and not is_stop(folder.parent):
         raise Unreadable(f"{folder} is not a saved stop, which is a folder with a {HEADER_FILE} in it")
     folder = folder.parent if folder.is_file() else folder
+    refuse_if_closed(folder)
     stops = [StoredStop(folder)] if is_stop(folder) else _stops_in(folder)
     if not stops:
+        for each in filter(Path.is_dir, folder.glob(f"{FOLDER_PREFIX}*")):
+            refuse_if_closed(each)
         raise Unreadable(f"{folder} is not a saved stop, and holds none")
     newest = max(stops, key=lambda each: each.header.time)
     parts = [each for each in stops if each is newest or are_parts(each.header, newest.header)]

@@ -3,6 +3,7 @@
 import functools
 import os
 import shutil
+import uuid
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,11 @@ from msgspec import structs
 
 from ..schema.moment import Moment
 from ..tensors.dtypes import Array
+from . import private_files
 from .digests import Digested
-from .folder import Folder, Unreadable
+from .folder import Folder, Unreadable, refuse_if_closed
 from .format import CONTENTS_FILE, HEADER_FILE, StoredTensor, tensor_file
+from .redaction import Redactor
 from .run_format import RUN_FORMAT, RUN_HEADER_FILE, Digest, RunContents, RunHeader
 from .writing import Draft
 
@@ -35,9 +38,9 @@ class RunDraft:
     def __init__(self, folder: Path) -> None:
         self.digests: dict[str, Digest] = {}
         self.stored_bytes = 0
-        self._folder, self._path = folder, folder / _DRAFT
-        self.discard()  # A program that was killed has left it.
-        self._path.mkdir(parents=True)
+        self._folder, self._path = folder, folder / f"{_DRAFT}-{uuid.uuid4().hex}"
+        private_files.make_folder(folder, exist_ok=True)
+        private_files.make_folder(self._path)
         self._draft = Draft(self._path, lambda _: None)
 
     def add(self, fingerprint: str, digested: Digested) -> None:
@@ -54,6 +57,8 @@ class RunDraft:
         """Gives the recording's size in bytes."""
         self._draft.seal(RUN_HEADER_FILE, header, contents)
         files = sorted(self._path.iterdir(), key=lambda each: each.name == RUN_HEADER_FILE)
+        if any(os.path.lexists(self._folder / each.name) for each in files):
+            raise FileExistsError("another recording is there")
         size = sum(each.rename(self._folder / each.name).stat().st_size for each in files)
         self._path.rmdir()
         return size
@@ -63,13 +68,17 @@ class RunDraft:
 
 
 class StoredRun(Folder):
-    """It is one recording. Making it reads only the header, and every method may raise `Unreadable`."""
+    """It is one recording. Making it reads only the header, and every method may raise `Unreadable`.
+
+    A recording may have been written with its secrets, so they are removed from what it gives.
+    """
 
     noun = "recording"
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self.header = self._header(RUN_HEADER_FILE, RunHeader, RUN_FORMAT)
+        header, self._redactor = self._header(RUN_HEADER_FILE, RunHeader, RUN_FORMAT), Redactor()
+        self.header = structs.replace(header, command=tuple(self._redactor.command(header.command)))
         self._files: dict[Path, Any] = {}
 
     @functools.cached_property
@@ -77,7 +86,7 @@ class StoredRun(Folder):
         contents = self._contents(RunContents, self.header.contents_crc32)
         if not contents.steps:
             raise Unreadable(f"the recording {self.path} is empty: it has no step")
-        return contents
+        return structs.replace(contents, sources=self._redactor.data(contents.sources, "sources"))
 
     @property
     def file_sizes(self) -> list[int]:
@@ -106,9 +115,10 @@ def open_run(given: str | os.PathLike[str]) -> StoredRun:
     if not os.path.isdir(folder):
         why = "it is not a folder" if os.path.exists(folder) else "it does not exist"
         raise Unreadable(f"there is no recording at {folder}: {why}")
+    refuse_if_closed(folder)
     if os.path.exists(folder / HEADER_FILE):
         raise Unreadable(f"{folder} is a saved stop, not a recording: see it with `tb-debugger open`")
-    if not os.path.exists(folder / RUN_HEADER_FILE) and os.path.exists(folder / _DRAFT):
+    if not os.path.exists(folder / RUN_HEADER_FILE) and any(folder.glob(f"{_DRAFT}*")):
         raise Unreadable(f"the recording {folder} is unfinished: its program is still running, or was killed")
     if not files_in_the_way(folder):
         raise Unreadable(f"{folder} holds no recording: make one with `tb-debugger record --out DIR SCRIPT`")

@@ -7,20 +7,22 @@ import shutil
 import time
 import uuid
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
+import numpy as np
 from msgspec import structs
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from ..schema.moment import Moment
-from ..tensors.dtypes import Array, name_of
+from ..schema.text import all_printable
+from ..tensors.dtypes import Array, is_text, name_of
 from ..tensors.limits import MIB
 from ..tensors.summary import Summary
-from .folder import Unreadable
+from . import private_files
 from .format import (
     CONTENTS_FILE,
     FOLDER_PREFIX,
@@ -33,16 +35,14 @@ from .format import (
     key_of,
     tensor_file,
 )
-from .reading import StoredStop
+from .redaction import redactor
 from .run_format import RunContents, RunHeader
 
-KEPT = 3  # Faults leave this many stops in a folder, for each rank.
 _FILE_BYTES = 128 * MIB  # No more than this, or than one tensor, is brought from a device at a time.
-_ABANDONED_SECONDS = 3600  # A draft that has not grown for this long is of a program that was killed.
 
 
 class Draft:
-    """It is a stop or a run recording that is being written, in a hidden folder."""
+    """It is a stop or a run recording that is being written, in a hidden folder. No secret is written."""
 
     def __init__(self, path: Path, on_written: Callable[[int], None]) -> None:
         """`on_written` is told how many bytes of tensors are on disk so far."""
@@ -53,7 +53,7 @@ class Draft:
 
     def add(self, name: str, moment: Moment, array: Array, summary: Summary | None = None) -> StoredTensor:
         """The array is not copied, so it must stay as it is until the draft is finished."""
-        key, stored = key_of(name), encode(array)
+        key, stored = key_of(name), encode(redactor().array(array) if is_text(array) else array)
         if self._waiting_bytes + stored.nbytes > _FILE_BYTES or key in self._waiting:
             self._flush()
         self._waiting[key] = stored
@@ -69,7 +69,7 @@ class Draft:
         except SafetensorError as error:
             number = re.search(r"(?:os error|code:) (\d+)", str(error))  # Its releases word the error differently.
             raise OSError(os.strerror(int(number[1])) if number else str(error)) from None
-        path.chmod(self._path.stat().st_mode & 0o666)  # safetensors would let no other user read it.
+        private_files.restrict(path)
         _sync(path)
         self._waiting, self._waiting_bytes = {}, 0
         self._sizes.append(path.stat().st_size)
@@ -78,10 +78,11 @@ class Draft:
     def seal(self, header_file: str, header: Header | RunHeader, contents: Contents | RunContents) -> None:
         """Writes the last tensors and the two JSON files."""
         self._flush()
-        data = msgspec.json.encode(structs.replace(contents, file_sizes=self._sizes))
+        data = _json(structs.replace(contents, file_sizes=self._sizes))
         header = structs.replace(header, contents_crc32=zlib.crc32(data))
-        for name, text in ((CONTENTS_FILE, data), (header_file, msgspec.json.format(msgspec.json.encode(header)))):
-            (self._path / name).write_bytes(text)
+        for name, text in ((CONTENTS_FILE, data), (header_file, msgspec.json.format(_json(header)))):
+            with open(self._path / name, "wb", opener=private_files.opener) as file:
+                file.write(text)
             _sync(self._path / name)
 
     def finish(self, header: Header, contents: Contents) -> Path:
@@ -96,35 +97,28 @@ class Draft:
 @contextmanager
 def drafting(folder: Path, on_written: Callable[[int], None] = lambda _: None) -> Iterator[Draft]:
     """Raises OSError if the stop cannot be written. Nothing is left of a draft that is not finished."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for earlier in folder.glob(f".{FOLDER_PREFIX}*"):
-        with suppress(OSError):
-            if time.time() - earlier.stat().st_mtime > _ABANDONED_SECONDS:
-                shutil.rmtree(earlier)
-    path = _hidden_in(folder)
-    path.mkdir()
+    private_files.make_folder(path := _hidden_in(folder))
     try:
         yield Draft(path, on_written)
     finally:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def remove_old(folder: Path, rank: int | None) -> list[Path]:
-    """Removes all but the newest stops that this rank's faults have left. One that was renamed is somebody's."""
-    stops = [each for each in _readable(folder.glob(f"{FOLDER_PREFIX}[0-9]*-step[0-9]*")) if each.header.is_automatic]
-    own = sorted((each for each in stops if each.header.rank == rank), key=lambda each: each.header.time)
-    removed = []
-    for stop in own[:-KEPT]:
-        with suppress(OSError):
-            shutil.rmtree(stop.path.rename(_hidden_in(folder)))
-            removed.append(stop.path)
-    return removed
+def remove(stop: Path) -> None:
+    """Removes a stop so that no reader finds half of it."""
+    shutil.rmtree(stop.rename(_hidden_in(stop.parent)))
 
 
-def _readable(paths: Iterable[Path]) -> Iterator[StoredStop]:
-    for path in paths:
-        with suppress(Unreadable):
-            yield StoredStop(path)
+def try_writing(folder: Path) -> None:
+    """Does all that writing a stop does to a file system, and leaves nothing. Raises OSError if it is refused."""
+    with drafting(folder) as draft:
+        draft.add("trial", Moment(), np.zeros(1))
+        draft._flush()
+        remove(draft._path)
+
+
+def _json(struct: msgspec.Struct) -> bytes:
+    return msgspec.json.encode(all_printable(redactor().data(msgspec.to_builtins(struct))))
 
 
 def _hidden_in(folder: Path) -> Path:

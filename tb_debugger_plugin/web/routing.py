@@ -23,7 +23,7 @@ def application(handler: Handler, access: Access | None) -> Any:
         request.max_content_length = request.max_form_memory_size = limits.REQUEST_BYTES
         try:
             refusal = access.refusal(request) if access else None
-            response = as_json({"error": refusal}, 403) if refusal else handler(request)
+            response = as_json(msgspec.to_builtins(refusal), 403) if refusal else handler(request)
         except RequestEntityTooLarge:
             response = as_json({"error": f"a request may have at most {limits.REQUEST_BYTES:,} bytes"}, 413)
         except Dropped as error:

@@ -129,3 +129,28 @@ def test_behind_a_proxy_the_tab_names_the_flag_that_lets_it_in(start_tensorboard
         expect(tab.find("heading", "Waiting for a program")).to_be_visible()
     finally:
         proxied.close()
+
+
+def test_from_another_machine_the_tab_says_where_the_link_is_and_the_link_opens_it(
+    start_tensorboard, launch, script, playwright, outer_address
+):
+    board = start_tensorboard("--bind_all", prefix="/behind")
+    link, url = board.process.wait_for("token=").split()[-1], board.url.replace("localhost", outer_address)
+    launch(board, script(LOOP))
+    browser = launch_chromium(playwright, "--no-proxy-server")
+    try:
+        tab = Tab(browser.new_page(), url)
+        expect(tab.frame.get_by_role("alert")).to_contain_text("TensorBoard printed it as it started")
+        tab.find("textbox", "Link or token").fill("wrong")
+        tab.button("Open").click()
+        expect(tab.frame.get_by_role("status")).to_contain_text("did not let this browser in")
+        tab.find("textbox", "Link or token").fill(f" {link} ")
+        tab.button("Open").click()
+        tab.wait_until_paused()
+
+        tab = Tab(browser.new_page(), url + link[link.index("data/plugin") :])  # A new page has no cookies.
+        tab.press("Next step")
+        tab.wait_until_paused(1)
+        assert "token" not in tab.page.url
+    finally:
+        browser.close()

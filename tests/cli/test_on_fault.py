@@ -33,12 +33,12 @@ def test_skip_trains_on_as_if_the_bad_update_had_been_left_out(warm, script, tmp
     assert [path.name[-5:] for path in (tmp_path / "stops").iterdir()] == ["step2"]
 
 
-def test_skip_gives_up_after_ten_in_a_row_and_keeps_the_newest_stops(warm, script, tmp_path):
+def test_skip_gives_up_after_ten_in_a_row_and_keeps_the_first_and_the_newest_stops(warm, script, tmp_path):
     program = script(LOOP, "try:\n    train(*[-1] * 9, 1, *[-1] * 20)\nfinally:\n    print(is_clean())")
     process = warm("torch", "tb-debugger", "check", "--on-fault=skip", "--save=stops", program)
     assert process.finish(3) == "True\n"
     assert "That is 10 faults in a row" in process.stderr and "stopped after 19 faults" in process.stderr
-    assert sorted(path.name[-6:] for path in (tmp_path / "stops").iterdir()) == ["step17", "step18", "step19"]
+    assert {int(path.name.partition("step")[2]) for path in (tmp_path / "stops").iterdir()} == {0, 10, 17, 18, 19}
 
 
 def test_pause_with_no_tensorboard_skips_and_never_exits(warm, script, tmp_path):
@@ -46,7 +46,7 @@ def test_pause_with_no_tensorboard_skips_and_never_exits(warm, script, tmp_path)
     process = warm("torch", script(LOOP, attach, "train(1, *[-1] * 25, 1)\nprint(is_clean())"))
     assert process.finish() == "True\n"
     assert process.stderr.count("born in") == 1 and "No TensorBoard is connected" in process.stderr
-    assert len(list((tmp_path / "stops").iterdir())) == 3
+    assert len(list((tmp_path / "stops").iterdir())) == 4
 
 
 def test_exit_runs_finally_blocks_and_passes_through_except_exception(python, script):

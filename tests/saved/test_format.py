@@ -119,14 +119,6 @@ def test_tensors_are_read_only_when_asked_for(tmp_path):
         stop.tensors["input"]
 
 
-def test_only_a_ranks_own_older_automatic_stops_are_removed(tmp_path):
-    by_button, other_rank = write(tmp_path, is_automatic=False), write(tmp_path, rank=1)
-    renamed = write(tmp_path).rename(tmp_path / "keep this")
-    own = [write(tmp_path, time=1e9 + step, step=step) for step in range(1, 6)]
-    writing.remove_old(tmp_path, None)
-    assert set(tmp_path.iterdir()) == {by_button, other_rank, renamed, *own[-writing.KEPT :]}
-
-
 def test_a_stop_is_not_seen_until_it_is_whole(tmp_path):
     with pytest.raises(KeyboardInterrupt), writing.drafting(tmp_path) as draft:
         for _ in range(2):  # The second of one name sends the first to disk.

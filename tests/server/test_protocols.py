@@ -7,7 +7,7 @@ import stock_wire
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tb_debugger_plugin.protocol import native
+from tb_debugger_plugin.protocol import handshake, native
 from tb_debugger_plugin.protocol.stock_events import Reassembler
 from tb_debugger_plugin.schema.messages import Hello, Launch, Logged, Progress
 from tb_debugger_plugin.schema.moment import Moment
@@ -39,12 +39,14 @@ def test_our_own_messages_survive_chunking(text, megabytes):
 
 
 def test_text_that_is_not_unicode_still_travels():
-    assert next(native.messages(native.chunks(Logged(Moment(), "a\udc80")), native.TO_SERVER)).text == "a?"
+    assert next(native.messages(native.chunks(Logged(Moment(), "a\udc80")), native.TO_SERVER)).text == r"a\udc80"
 
 
 def call(board, method, messages, version=native.VERSION):
     with grpc.insecure_channel(board.address, [("grpc.enable_http_proxy", 0)]) as channel:
-        return list(channel.stream_stream(method)(iter(messages), metadata=[(native.VERSION_KEY, version)], timeout=60))
+        return list(
+            channel.stream_stream(method)(iter(messages), metadata=[(handshake.VERSION_KEY, version)], timeout=60)
+        )
 
 
 STOCK, OURS = "/tensorflow.EventListener/SendEvents", f"/{native.SERVICE}/{native.METHOD}"

@@ -10,6 +10,7 @@ export class Refused extends Error {
   constructor(
     readonly status: number,
     reason: string,
+    readonly needsToken = false,
   ) {
     super(reason);
   }
@@ -32,6 +33,17 @@ export function post<R extends Writing>(route: R, body: Routes[R]["body"], progr
   return send<Routes[R]["reply"]>(urlOf(route, { program }), { method: "POST", body: JSON.stringify(body) });
 }
 
+/** Trades the token for a cookie, and says whether the routes now answer. */
+export async function logIn(token: string): Promise<boolean> {
+  try {
+    await fetch(urlOf("../login", { token }), { cache: "no-store", redirect: "manual" });
+    await get("changes");
+    return true;
+  } catch {
+    return false;
+  }
+}
+
 export function reasonOf(error: unknown): string {
   return error instanceof Refused ? error.message : "TensorBoard did not answer.";
 }
@@ -40,7 +52,8 @@ async function send<Reply>(url: string, options: RequestInit): Promise<Reply> {
   const response = await fetch(url, { cache: "no-store", ...options });
   if (!response.ok) {
     const refusal: Refusal | null = await response.json().catch(() => null);
-    throw new Refused(response.status, refusal?.error ?? `TensorBoard answered with status ${response.status}.`);
+    const reason = refusal?.error ?? `TensorBoard answered with status ${response.status}.`;
+    throw new Refused(response.status, reason, refusal?.needs_token);
   }
   const binary = response.headers.get("Content-Type")?.includes("msgpack");
   return binary ? (decode(await response.arrayBuffer()) as Reply) : response.json();

@@ -871,6 +871,7 @@ export interface ComparedTensors {
 /** This is the body of every 4xx reply. 409 means that the command answered a stop that is over. */
 export interface Refusal {
   error: string;
+  needs_token: boolean;
 }
 
 export interface Routes {

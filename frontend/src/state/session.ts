@@ -14,6 +14,7 @@ const RETRY_MS = 1000;
 export const state = signal<State | null>(null);
 /** Why the state on screen may be out of date. */
 export const outage = signal<string | null>(null);
+export const needsToken = signal(false);
 export const program = computed(() => state.value?.program ?? null);
 export const programId = computed(() => program.value?.id);
 export const hasLayers = computed(() => !!program.value?.capabilities.has_layers);
@@ -68,6 +69,7 @@ async function catchUp(): Promise<void> {
     }
   } catch (error) {
     outage.value = error instanceof Refused ? error.message : "TensorBoard is unreachable.";
+    needsToken.value = error instanceof Refused && error.needsToken;
     setTimeout(refresh, RETRY_MS);
   }
   refreshing = false;
@@ -90,6 +92,7 @@ function accept(reply: State, asked: string | null): void {
     if (interrupted || outage.value) outages.value++;
     interrupted = false;
     outage.value = null;
+    needsToken.value = false;
     state.value = reply;
   });
 }

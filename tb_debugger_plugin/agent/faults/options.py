@@ -1,5 +1,6 @@
 """These are the user's choices of what counts as a fault, and of what follows from one."""
 
+import functools
 import math
 import os
 from collections.abc import Iterable
@@ -9,12 +10,15 @@ from numbers import Real
 from pathlib import Path
 from typing import Literal, TypeAlias, cast, get_args
 
+from ...saved.writing import try_writing
 from ...schema.origin import FaultKind
 
 OnFault: TypeAlias = Literal["pause", "exit", "skip", "pdb"]
 ACTIONS: tuple[OnFault, ...] = get_args(OnFault)
 
 OF_UPDATES: tuple[FaultKind, ...] = ("nonfinite", "spike")  # Either of these has every update checked.
+
+_try_once = functools.cache(try_writing)
 
 
 @dataclass(frozen=True)
@@ -72,10 +76,17 @@ def folder_from(given: str | os.PathLike[str], contents: str = "stops") -> Path:
     """A folder that cannot be used is refused now, not at three in the morning. It is made when it is needed."""
     if not os.fspath(given) or "://" in os.fspath(given):
         raise ValueError(f"save must name a folder on this machine, not {given!r}")
-    folder = Path(given).expanduser().resolve()  # The program may change its working directory.
+    folder = Path(os.path.expanduser(given)).resolve()  # The program may change its working directory.
     nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         raise ValueError(
             f"{contents} cannot be saved in {folder}: {nearest} is not a folder that this user can write to"
         )
+    try:
+        _try_once(nearest)
+    except OSError as error:
+        raise ValueError(
+            f"{contents} cannot be saved in {folder}, where a trial failed: {error.strerror or error}. It takes a "
+            "file system that has room and can rename, which a mounted bucket may not: use a local folder"
+        ) from None
     return folder

@@ -10,6 +10,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from ...schema.catalog import Line, user_line
+from ...schema.text import printable
 from ..stacks import from_first_user_frame, is_own, line_at
 
 _LONGEST_MESSAGE = 2_000
@@ -56,7 +57,7 @@ def printed(error: BaseException) -> str:
 
 def _text(error: BaseException) -> str:
     try:
-        return _COLOUR.sub("", str(error)).encode(errors="replace").decode()
+        return printable(_COLOUR.sub("", str(error)))
     except Exception:  # The program's own `__str__` has failed.
         return ""
 

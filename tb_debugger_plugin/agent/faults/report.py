@@ -1,21 +1,16 @@
-"""This writes reports and findings, as text for people and JSON for scripts. docs/origins.md gives the formats."""
+"""Words reports and findings, as text for people and data for scripts. docs/origins.md gives the formats."""
 
-import json
 import os
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
-from typing import Any, BinaryIO
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import msgspec
-import numpy as np
 
-from ...schema.catalog import Line
+from ...schema.catalog import STEP_START, Line
 from ...schema.control import Stop
 from ...schema.health import Finding
 from ...schema.origin import ChainOp, Origin, RecentStep, SpikeFacts
-from ...tensors.dtypes import Array, computable, is_text
 from .. import sources
-from ..values import Value
 
 FORMAT = 1
 _CHAIN_SHOWN = 12
@@ -64,8 +59,16 @@ def _table(steps: Sequence[RecentStep]) -> list[str]:
 
 
 def more_findings_as_text(findings: Sequence[Finding]) -> str:
-    named = ", ".join(each.tensor for each in findings[:_TENSORS_NAMED]) + ", ..." * (len(findings) > _TENSORS_NAMED)
-    return f"finding {_rule(findings[0])} holds for {len(findings):,} more: {named}"
+    return f"finding {_rule(findings[0])} holds for {len(findings):,} more: {_tensors(findings)}"
+
+
+def withdrawal_as_text(findings: Sequence[Finding]) -> str:
+    which = "" if findings[0].tensor == STEP_START else f" for {_tensors(findings)}"
+    return f"finding {_rule(findings[0])} no longer holds{which}"
+
+
+def _tensors(findings: Sequence[Finding]) -> str:
+    return ", ".join(each.tensor for each in findings[:_TENSORS_NAMED]) + ", ..." * (len(findings) > _TENSORS_NAMED)
 
 
 def finding_as_text(finding: Finding) -> str:
@@ -103,18 +106,17 @@ def _frame(line: Line) -> str:
     return f"{line.file}:{line.line} in {line.function}"
 
 
-def write_findings(findings: Sequence[Finding], gaps: Sequence[str], path: Path) -> str:
-    """Gives a line that says whether the file was written."""
+def findings_as_data(findings: Iterable[Finding], gaps: Iterable[str]) -> dict[str, Any]:
     rows = [
         {"rule": _rule(each), "text": each.text, "step": each.step, "count": each.count, "layer": each.layer or None}
         | {"file": each.line.file if each.line else None, "line": each.line.line if each.line else None}
         for each in findings
     ]
-    return write_json(path, {"format": FORMAT, "findings": rows, "gaps": list(gaps)})
+    return {"format": FORMAT, "findings": rows, "gaps": list(gaps)}
 
 
 def as_data(origin: Origin, stop: Stop, recent: Sequence[RecentStep]) -> dict[str, Any]:
-    """`saved` and `arrays` are filled in once those files exist."""
+    """`saved`, `arrays` and `others` are filled in as the files are written."""
     examples = origin.examples
     first, chain = origin.chain[0], list(map(_link_fields, origin.chain))
     source = sources.text_at(first.file, first.line) if first.file and first.line else None
@@ -150,46 +152,5 @@ def as_data(origin: Origin, stop: Stop, recent: Sequence[RecentStep]) -> dict[st
         "traceback": origin.traceback or None,
         "arrays": None,
         "saved": None,
+        "others": [],
     }
-
-
-def write(report: dict[str, Any], values: Mapping[str, Value], path: Path) -> list[str]:
-    """Returns a line for each file, written or not. The small one goes first, in case the disk is nearly full."""
-    arrays_path = path.with_suffix(".npz") if path.suffix != ".npz" else path.with_suffix(".inputs.npz")
-    arrays = {name.removeprefix("origin."): _storable(value.numpy()) for name, value in values.items()}
-    report["arrays"] = arrays_path.name
-    return [
-        write_json(path, report),
-        _write_whole(arrays_path, lambda file: np.savez(file, **arrays)),  # type: ignore[arg-type]
-    ]
-
-
-def write_again(report: dict[str, Any], path: Path) -> None:
-    """A failure leaves the report as it was first written. A stream such as /dev/stdout does not get it twice."""
-    if path.is_file():
-        write_json(path, report)
-
-
-def _storable(array: Array) -> Array:
-    """In a dtype that loads without pickle and without ml_dtypes."""
-    return array.astype(bytes) if is_text(array) else array if array.dtype.isbuiltin == 1 else computable(array)
-
-
-def write_json(path: Path, content: object) -> str:
-    return _write_whole(path, lambda file: file.write(json.dumps(content, indent=2).encode() + b"\n"))
-
-
-def _write_whole(path: Path, fill: Callable[[BinaryIO], object]) -> str:
-    """A reader never finds half a file, and a failure leaves an earlier report as it was."""
-    direct = path.exists() and not path.is_file()  # Such as /dev/stdout.
-    draft = path if direct else path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with draft.open("wb") as file:
-            fill(file)
-        if not direct:
-            draft.replace(path)
-    except OSError as error:
-        if not direct:
-            draft.unlink(missing_ok=True)
-        return f"cannot write {path}: {error.strerror or error}"
-    return f"wrote {path}"

@@ -16,6 +16,7 @@ from ..contract import Job
 from ..program_step import ProgramStep
 from ..stops import saving
 from ..stops.pauses import Release
+from ..stops.pruning import own_stops
 from ..stops.run_control import RunControl
 from ..timeline import TimelineRecorder
 from ..uplink.publisher import Publisher
@@ -23,9 +24,11 @@ from . import election, report, terminal
 from .diagnosis import Fault
 from .options import FaultOptions
 from .policy import FaultPolicy
+from .report_file import ReportFile
+from .retention import POLICY
 
 FOUND_FAULT = 3
-MOST_IN_A_ROW = 10  # `skip` gives up at this many. `pause` never does, but saves no more of them.
+MOST_IN_A_ROW = 10  # `skip` gives up at this many. `pause` never does, but then saves only those of a new origin.
 
 
 class FaultExit(SystemExit):
@@ -65,7 +68,9 @@ class Responder:
         self.count = 0
         self.latest: Told | None = None
         self.has_exited = False
+        self.has_died = False  # The error that ended the program was a fault.
         self._run = run
+        self._report_file = ReportFile(options.report) if options.report else None
         self._printed: Counter[ChainOp] = Counter()
 
     def respond(self, fault: Fault) -> bool:
@@ -74,6 +79,7 @@ class Responder:
         if self.has_exited:  # The program has swallowed that, or trains on in a `finally` block.
             raise FaultExit(FOUND_FAULT)
         self.count += 1
+        self.has_died = bool(origin.ended_in)
         if not (origin.weights_changed or origin.ended_in):  # Else the framework's count may have moved on.
             run.program_step.read(at_once=True)
         run.program_step.expire()
@@ -122,15 +128,18 @@ class Responder:
 
     def _report_and_save(self, stop: Stop, fault: Fault, outcome: str) -> Stop:
         """Of a job's ranks, one writes the report, and each saves its own part."""
-        job, path, origin = self._run.job, self.options.report, fault.origin
+        job, file, origin = self._run.job, self._report_file, fault.origin
         data = report.as_data(origin, stop, recent := self._run.timeline.recent())
         self.latest = Told(report.as_text(origin, stop.step, recent), data)
-        ballot = election.electing(path, job, self.count, stop.step, origin.received) if job and path else None
+        ballot = election.electing(file.path, job, self.count, stop.step, origin.received) if job and file else None
         with ballot or nullcontext(True) as is_elected:
             if is_elected:
-                written = report.write(data, fault.values, path) if path else []  # First, in case stderr holds us up.
+                # The file comes first, in case stderr holds us up.
+                written = file.add(data, fault.values, origin.chain[0], self._continues_streak(fault)) if file else []
                 self._print(stop, fault, outcome, written)
-            elif job:
+            elif job and file:
+                if not self._continues_streak(fault):
+                    file.cede()
                 doing = "stops" if self.has_exited else "has a fault"
                 places = {"exception": "the first to fail", "spike": "with the spike"}
                 where = places.get(origin.kind, f"where the {origin.born} was born")
@@ -139,19 +148,27 @@ class Responder:
         with election.holding_exit(folder, job, self.count) if job and folder and ends else nullcontext():
             stop = self._saved(stop, fault)
             data["saved"] = stop.saved or None
-            if stop.saved and path and is_elected:
-                report.write_again(data, path)
+            if stop.saved and file and is_elected:
+                file.refresh()
         return stop
 
+    def _continues_streak(self, fault: Fault) -> bool:
+        """Says whether no healthy update has come since the last fault. The policy does not count a fatal one."""
+        return self.count > 1 and self._run.faults.in_a_row > (0 if fault.origin.ended_in else 1)
+
     def _saved(self, stop: Stop, fault: Fault) -> Stop:
-        folder = self.options.save
-        if folder is None or self._run.faults.in_a_row > MOST_IN_A_ROW:
+        folder, origin = self.options.save, fault.origin.chain[0]
+        if folder is None or (self._run.faults.in_a_row > MOST_IN_A_ROW and own_stops(folder).has_saved(origin)):
             return stop
         try:
-            return structs.replace(stop, saved=str(self._run.control.save(stop, fault, folder)))
+            path = self._run.control.save(stop, fault, folder)
+            removed = own_stops(folder).add(path, origin, self._continues_streak(fault))
         except Exception as error:  # Whatever goes wrong here must cost the saved stop and no more.
             warn(saving.failure(folder, error))
             return stop
+        for each in removed:
+            warn(f"removed {each.name}; {POLICY}.")
+        return structs.replace(stop, saved=str(path))
 
     def _print(self, stop: Stop, fault: Fault, outcome: str, written: list[str] | None = None) -> None:
         """An origin's report is printed once. A run that never gives up gets ever fewer lines after that."""

@@ -1,6 +1,6 @@
 """This holds a run's findings, whichever part has made them, and keeps the tab's list the same."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Container, Hashable, Iterable
 
 from ...schema.health import MOST_FINDINGS, Finding
 from ..console import warn
@@ -12,16 +12,20 @@ _PRINTED_OF_A_RULE = 3
 
 
 class Findings:
-    """It prints each finding at most once."""
+    """It prints a finding as soon as it is told to, since the job may be killed before it ends."""
 
     def __init__(self, publisher: Publisher) -> None:
         self.standing: dict[Hashable, Finding] = {}
+        self.on_change: Callable[[], None] = lambda: None
         self._publisher = publisher
-        self._printed: set[Hashable] = set()
+        self._has_changed = False
+        self._printed: dict[Hashable, Finding] = {}  # As the log has them.
+        self._withdrawn: set[Hashable] = set()  # One that comes and goes is taken back only once before the end.
 
     def add(self, finding: Finding) -> None:
         """It replaces an earlier one with the same key."""
         if finding.key in self.standing or len(self.standing) < MOST_FINDINGS:
+            self._has_changed |= self.standing.get(finding.key) != finding
             self.standing[finding.key] = finding
             self._publisher.find(finding)
         else:
@@ -29,16 +33,42 @@ class Findings:
 
     def withdraw(self, key: Hashable) -> None:
         if finding := self.standing.pop(key, None):
+            self._has_changed = True
             self._publisher.withdraw(finding)
 
-    def print_new(self, only: Finding | None = None) -> None:
-        """One cause may give a finding for each of a hundred weights, so only the first few of a rule are printed."""
-        new = [each for key, each in self.standing.items() if key not in self._printed and only in (None, each)]
-        self._printed.update(each.key for each in new)
-        for rule in dict.fromkeys(each.rule for each in new):
-            alike = [each for each in new if each.rule == rule]
-            shown = alike if rule == "unused_nonfinite" else alike[:_PRINTED_OF_A_RULE]
-            for finding in shown:
+    def tell(self) -> None:
+        """Prints what has been found or withdrawn since the last call."""
+        if self._has_changed:
+            self._has_changed = False
+            self.on_change()  # First, in case stderr holds us up.
+            self._print_changes(spared=self._withdrawn)
+
+    def sum_up(self) -> None:
+        """Brings the log up to date as the run ends, with the counts of events that have come again."""
+        self._print_changes(spared=())
+        for key, finding in self.standing.items():
+            if finding.count > self._printed[key].count:
+                self._printed[key] = finding
                 warn(report.finding_as_text(finding))
-            if len(alike) > len(shown):
-                warn(report.more_findings_as_text(alike[len(shown) :]))
+
+    def _print_changes(self, spared: Container[Hashable]) -> None:
+        """One cause may give a finding for each of a hundred weights, so only the first few of a rule are in full."""
+        gone = [self._printed.pop(key) for key in list(self._printed) if key not in self.standing and key not in spared]
+        self._withdrawn.update(each.key for each in gone)
+        for alike in _by_rule(gone):
+            warn(report.withdrawal_as_text(alike))
+        for alike in _by_rule(each for key, each in self.standing.items() if key not in self._printed):
+            earlier = sum(each.rule == alike[0].rule for each in self._printed.values())
+            room = len(alike) if alike[0].is_event else max(0, _PRINTED_OF_A_RULE - earlier)
+            self._printed.update((each.key, each) for each in alike)
+            for finding in alike[:room]:
+                warn(report.finding_as_text(finding))
+            if alike[room:]:
+                warn(report.more_findings_as_text(alike[room:]))
+
+
+def _by_rule(findings: Iterable[Finding]) -> list[list[Finding]]:
+    groups: dict[str, list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault(finding.rule, []).append(finding)
+    return list(groups.values())

@@ -204,6 +204,7 @@ class HealthSampler:
                 self._ranks.add(sample)
                 self._compare_ranks()
             self._clear()
+        self._run.findings.tell()
         self.is_sampling = self.is_first = False
         self.schedule.sampled(self._cost, self._run.timeline.latest)
         if self._judge.is_unsure:
@@ -260,9 +261,11 @@ class HealthSampler:
     def find(self, rule: Rule, step: int, text: str, line: Line | None) -> None:
         if (finding := _finding(rule, step, text, line)).key not in self._run.findings.standing:
             self._run.findings.add(finding)
+            self._run.findings.tell()
 
     def withdraw(self, rule: Rule) -> None:
         self._run.findings.withdraw(_finding(rule, self._step, "", None).key)
+        self._run.findings.tell()
 
     def suspect(self, rule: Rule, text: str, line: Line | None) -> None:
         self._symptoms.append(_finding(rule, self._step, text, line))

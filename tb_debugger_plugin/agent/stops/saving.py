@@ -109,9 +109,8 @@ class Saver:
                 path = draft.finish(self._header(stop, fault, is_automatic), contents)
         finally:
             run.publisher.notice("saving", "")
-        removed = writing.remove_old(folder, run.job.rank if run.job else None) if is_automatic else []
-        older = f" Only the newest {writing.KEPT} are kept, so {removed[-1].name} is removed." if removed else ""
-        warn(f"saved the stop ({_size(progress.total)}) in {path}; see it with `tb-debugger open`.{older}")
+        size = sum(each.stat().st_size for each in path.iterdir())
+        warn(f"saved the stop ({_size(size)}) in {path}; see it with `tb-debugger open`.")
         return path
 
     def _header(self, stop: Stop, fault: Fault | None, is_automatic: bool) -> Header:

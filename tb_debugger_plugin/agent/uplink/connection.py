@@ -1,13 +1,17 @@
 """This connects to TensorBoard, reconnects and sends, all on threads of its own."""
 
+import itertools
 import os
+import queue
 import re
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
+from ...protocol import handshake, peers, tokens
 from ...protocol import native as wire
 from ...schema import messages
 from ...tensors.limits import MIB
@@ -15,11 +19,14 @@ from ...tensors.limits import MIB
 # A message, or a function that makes one on the sending thread.
 Outgoing: TypeAlias = "messages.ToServer | Callable[[], messages.ToServer]"
 
-_GREETING_SECONDS = 5
 _RETRY_SECONDS = 0.5
 _PROGRESS_SECONDS = 0.25
 _BACKLOG_BYTES = 64 * MIB
 _FAREWELL_SECONDS = 3
+_NOT_TRUSTED = (
+    "Nothing was sent to {}: what listens there is not a process of this account on loopback, and did not prove that "
+    f"it knows this program's token. Give another address, or set {tokens.VARIABLE} to the same token on both sides."
+)
 
 
 @dataclass(frozen=True)
@@ -41,12 +48,12 @@ class Target:
         return int(self.address.rpartition(":")[2])
 
     @property
-    def is_loopback(self) -> bool:
-        return self.address.startswith(("localhost:", "127.", "[::1]:"))
+    def host(self) -> str:
+        return self.address.rpartition(":")[0]
 
 
 class Listener(Protocol):
-    """A connection calls these on its own threads. An attempt that fails has a `refusal` if a server said no."""
+    """A connection calls these on its own threads. An attempt that fails has a `refusal` if either side said no."""
 
     def greeting(self) -> messages.Hello: ...
     def received(self, message: messages.ToProgram) -> None: ...
@@ -139,27 +146,33 @@ class Connection:
             self._closing.wait(_RETRY_SECONDS)
 
     def _converse(self, target: Target) -> None:
-        # Forked data-loader workers never use this link. gRPC's fork handlers would stall and log in them.
-        os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-        import grpc
-
-        options = [*wire.CHANNEL_OPTIONS, ("grpc.use_local_subchannel_pool", 1)]
-        options += [("grpc.enable_http_proxy", 0)] if target.is_loopback else []
-        metadata = [(wire.VERSION_KEY, wire.VERSION), (wire.TOKEN_KEY, target.token or "none")]
+        is_checkable = peers.is_loopback(target.host) and not target.token
+        if is_checkable and peers.listens_for_owner(target.host, target.port) is False:
+            self._listener.failed(target, _NOT_TRUSTED.format(target.address))
+            return
+        grpc, side = _grpc(), handshake.ProgramSide(target.token)
         outbox = self._opening = _Outbox(self._listener.greeting(), self._listener.progress)
-        with grpc.insecure_channel(target.address, options) as channel:
-            attach: Any = channel.stream_stream(f"/{wire.SERVICE}/{wire.METHOD}")
-            call = self._call = attach(outbox.chunks(), metadata=tuple(metadata))
-            deadline = threading.Timer(0 if self._closing.is_set() else _GREETING_SECONDS, call.cancel)
+        parts: queue.SimpleQueue[Iterable[bytes] | None] = queue.SimpleQueue()  # gRPC sends only what is put here.
+        with _attach_method(target) as attach:
+            call = self._call = attach(itertools.chain.from_iterable(iter(parts.get, None)), metadata=side.opening)
+            deadline = threading.Timer(0 if self._closing.is_set() else handshake.SECONDS, call.cancel)
             deadline.daemon = True
             deadline.start()
-            failure, code = "TensorBoard closed the connection", "OK"
+            failure, code, is_distrusted = "TensorBoard closed the connection", "OK", False
             try:
-                for message in wire.messages(call, wire.TO_PROGRAM):
-                    deadline.cancel()
-                    self._outbox = outbox
-                    self._listener.received(message)
-                    self.tried.set()
+                answer = dict(call.initial_metadata() or ())
+                if not handshake.is_answer(answer):
+                    next(call, None)  # It raises the reason, if the call has failed.
+                elif side.is_proved_by(answer) or peers.is_connected_to_owner(target.port):
+                    parts.put(itertools.chain(side.first_chunks(answer), outbox.chunks()))
+                    parts.put(None)
+                    for message in wire.messages(call, wire.TO_PROGRAM):
+                        deadline.cancel()
+                        self._outbox = outbox
+                        self._listener.received(message)
+                        self.tried.set()
+                else:
+                    is_distrusted = True
             except grpc.RpcError:
                 code = call.code().name
                 failure = {"UNIMPLEMENTED": "it is not a --debugger_port"}.get(code) or call.details()
@@ -167,10 +180,39 @@ class Connection:
                 failure = str(error)
             finally:
                 deadline.cancel()
+                parts.put(None)
                 outbox.put(None)
                 call.cancel()
                 was_up, self._outbox, self._call = self.is_up, None, None
         if was_up:
             self._listener.lost(failure)
+        elif is_distrusted:
+            self._listener.failed(target, _NOT_TRUSTED.format(target.address))
         elif code != "CANCELLED" and not self._closing.is_set():  # We cancel a call that gets no answer at all.
-            self._listener.failed(target, None if code in ("OK", "UNAVAILABLE") else failure)
+            refusal = f"TensorBoard at {target.address} refused this program: {failure}"
+            self._listener.failed(target, None if code in ("OK", "UNAVAILABLE") else refusal)
+
+
+def knock(target: Target) -> Literal["answered", "not the owner", "failed"]:
+    """Begins a handshake and no more, to learn whether a debugger for this account is there."""
+    with _attach_method(target) as attach:
+        call = attach(iter(()), metadata=handshake.ProgramSide(None).opening, timeout=handshake.SECONDS)
+        if handshake.is_answer(dict(call.initial_metadata() or ())):
+            return "answered"
+        return "not the owner" if call.code().name == "PERMISSION_DENIED" else "failed"
+
+
+@contextmanager
+def _attach_method(target: Target) -> Iterator[Any]:
+    options = [*wire.CHANNEL_OPTIONS, ("grpc.use_local_subchannel_pool", 1)]
+    options += [("grpc.enable_http_proxy", 0)] if peers.is_loopback(target.host) else []
+    with _grpc().insecure_channel(target.address, options) as channel:
+        yield channel.stream_stream(f"/{wire.SERVICE}/{wire.METHOD}")
+
+
+def _grpc() -> Any:
+    # Forked data-loader workers never use this link. gRPC's fork handlers would stall and log in them.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    import grpc
+
+    return grpc

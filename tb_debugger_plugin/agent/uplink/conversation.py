@@ -97,7 +97,7 @@ class Conversation:
         if self.refusal or self._client != "native":
             return
         if refusal:
-            self.refusal = f"TensorBoard at {target.address} refused this program: {refusal}"
+            self.refusal = refusal
         elif not self._was_welcomed:
             from . import web_port  # Its HTTP client is slow to import, and a program that connects never needs it.
 

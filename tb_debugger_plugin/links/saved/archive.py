@@ -15,8 +15,8 @@ from ...engine.comparison_shapes import RunChoice, RunRow
 from ...engine.debugger import Debugger
 from ...engine.program import Program
 from ...saved.folder import Unreadable
-from ...saved.format import printable
 from ...saved.reading import StoredStop, is_stop
+from ...schema.text import printable
 from . import search
 from .entries import Entry, grouped_rows, id_of, read_entry, run_row, signature_of
 from .link import SavedLink

@@ -16,12 +16,13 @@ from ...engine.archive import SAVED_PREFIX
 from ...engine.comparison_shapes import RunRow
 from ...engine.shapes import SavedRow
 from ...saved.folder import Unreadable
-from ...saved.format import CONTENTS_FILE, Header, printable, tensor_file
+from ...saved.format import CONTENTS_FILE, Header, tensor_file
 from ...saved.reading import StoredStop, are_parts, has_origin
 from ...saved.runs import StoredRun
 from ...schema.catalog import Line, user_line
 from ...schema.control import Stop
 from ...schema.messages import Launch
+from ...schema.text import printable
 
 _TEXT = 300
 _FILES = 10_000

@@ -14,11 +14,12 @@ from ...engine.debugger import Debugger
 from ...engine.link import Capabilities, Client
 from ...engine.program import Program
 from ...saved.folder import Unreadable
-from ...saved.format import Contents, StoredTensor, printable
+from ...saved.format import Contents, StoredTensor
 from ...saved.reading import StoredStop
 from ...schema import messages
 from ...schema.control import Orders
 from ...schema.samples import Report
+from ...schema.text import printable
 from ...schema.timeline import Timeline
 from ...schema.variables import Listing
 from ...tensors import evaluation, expressions, limits

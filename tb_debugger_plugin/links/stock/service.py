@@ -16,19 +16,25 @@ from ...protocol.stock_events import Graph, Reassembler, RunStart, Value
 from ...schema import messages
 from ...schema.catalog import Line
 from ...tensors import limits
+from ..listener import Admit
 from .gates import Gates
 from .graphs import read_graph, read_stacks
 from .link import StockLink
 
 _logger = logging.getLogger(__name__)
+_NO_TOKEN = "this TensorBoard needs a token, which the stock client cannot send: add --debugger_allow_stock_client"
+
+
+def admit_nobody(context: grpc.ServicerContext) -> None:
+    """Is the `Admit` of a port that has a token."""
+    context.abort(grpc.StatusCode.UNAUTHENTICATED, _NO_TOKEN)
 
 
 class StockService:
     """It works out which program each call is from, since the client does not say."""
 
-    def __init__(self, debugger: Debugger, client: Client, refusal: str | None) -> None:
-        """With a `refusal`, every call gets it as its error."""
-        self.debugger, self._client, self._refusal = debugger, client, refusal
+    def __init__(self, debugger: Debugger, client: Client, admit: Admit) -> None:
+        self.debugger, self._client, self._admit = debugger, client, admit
         # These calls do not say whose they are. They precede the graphs of the program that made them.
         self.stacks: dict[str, tuple[Line, ...]] = {}
         self.files: dict[str, list[str]] = {}
@@ -62,10 +68,6 @@ class StockService:
         lines = (line for stack in self.stacks.values() for line in stack if not line.library)
         folder, script = os.path.split(next((line.file for line in lines), ""))
         return messages.Launch(path.strip("/") or "TensorFlow session", folder, (script,) if script else ())
-
-    def _admit(self, context: grpc.ServicerContext) -> None:
-        if self._refusal:
-            context.abort(grpc.StatusCode.UNAUTHENTICATED, self._refusal)
 
     def _tracebacks(self, data: bytes, context: grpc.ServicerContext) -> bytes:
         self._admit(context)

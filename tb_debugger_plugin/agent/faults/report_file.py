@@ -1,0 +1,61 @@
+"""Keeps the file of `--report`, and the arrays beside it."""
+
+from collections.abc import Hashable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...saved.redaction import redactor
+from ...tensors.dtypes import Array, computable, is_text
+from ..files import is_stream, write_json, write_whole
+from ..values import Value
+from .retention import Retention
+
+
+class ReportFile:
+    """It is about the first fault of the latest streak, and has the other faults that are kept under `others`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._main: dict[str, Any] | None = None  # It is None while another rank's report is in the file.
+        self._retention: Retention[dict[str, Any]] = Retention()
+
+    def add(
+        self, report: dict[str, Any], values: Mapping[str, Value], origin: Hashable, continues_streak: bool
+    ) -> list[str]:
+        """Gives a line for each new file, written or not. The small one goes first, in case the disk is nearly full."""
+        self._retention.add(report, origin, continues_streak)
+        if continues_streak:
+            self.refresh()
+            return []
+        self._main = report
+        arrays = {name.removeprefix("origin."): _storable(value.numpy()) for name, value in values.items()}
+        return [
+            self._write(report),
+            write_whole(self._arrays_path, lambda file: np.savez(file, **arrays)),  # type: ignore[arg-type]
+        ]
+
+    def cede(self) -> None:
+        """Another rank has written the file, so this one leaves it alone for the rest of the streak."""
+        self._main = None
+
+    def refresh(self) -> None:
+        """Writes the reports as they are now. A failure leaves the file as it was, and a stream gets nothing twice."""
+        if self._main and not is_stream(self.path):
+            self._write(self._main)
+
+    @property
+    def _arrays_path(self) -> Path:
+        return self.path.with_suffix(".inputs.npz" if self.path.suffix == ".npz" else ".npz")
+
+    def _write(self, main: dict[str, Any]) -> str:
+        others = [each for each in self._retention.items if each is not main]
+        return write_json(self.path, main | {"arrays": self._arrays_path.name, "others": others})
+
+
+def _storable(array: Array) -> Array:
+    """In a dtype that loads without pickle and without ml_dtypes."""
+    if is_text(array):
+        return redactor().array(array).astype(bytes)
+    return array if array.dtype.isbuiltin == 1 else computable(array)

@@ -1,0 +1,46 @@
+"""Removes the stops of earlier faults. It removes only those that this process has written and nobody has touched."""
+
+import functools
+import os
+from collections.abc import Hashable
+from contextlib import suppress
+from pathlib import Path
+
+from ...saved import writing
+from ..faults.retention import Retention
+
+
+class OwnStops:
+    """The stops that this process's faults have left in one folder."""
+
+    def __init__(self) -> None:
+        self._retention: Retention[tuple[Path, object]] = Retention()
+
+    def has_saved(self, origin: Hashable) -> bool:
+        return origin in self._retention.origins
+
+    def add(self, stop: Path, origin: Hashable, continues_streak: bool) -> list[Path]:
+        """Notes a new stop, and gives those that were removed to make room for it."""
+        removed = []
+        for path, signature in self._retention.add((stop, _signature(stop)), origin, continues_streak):
+            with suppress(OSError):
+                if _signature(path) == signature:
+                    writing.remove(path)
+                    removed.append(path)
+        return removed
+
+
+def own_stops(folder: Path) -> OwnStops:
+    """They outlast a session, so that `tbdbg.check` blocks in a loop share one bound. A forked child has none."""
+    return _own_stops(folder, os.getpid())
+
+
+@functools.cache
+def _own_stops(folder: Path, process: int) -> OwnStops:
+    return OwnStops()
+
+
+def _signature(stop: Path) -> object:
+    """It changes if a file is added, removed, edited, or shared through its permissions."""
+    statuses = {path.name: path.lstat() for path in (stop, *stop.iterdir())}
+    return {name: (each.st_size, each.st_mtime_ns, each.st_mode) for name, each in statuses.items()}
