@@ -14,7 +14,7 @@ from ..saved.redaction import redactor
 
 def is_stream(path: Path) -> bool:
     """Says whether it is such as /dev/stdout, where a second writing would not replace the first."""
-    return os.path.exists(path) and (not os.path.isfile(path) or str(path).startswith(("/dev/std", "/dev/fd/")))
+    return os.path.exists(path) and (not os.path.isfile(path) or str(path.parent) in ("/dev", "/dev/fd"))
 
 
 def write_json(path: Path, content: object, is_private: bool = True) -> str:

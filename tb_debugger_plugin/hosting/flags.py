@@ -92,6 +92,8 @@ def check(flags: argparse.Namespace) -> None:
         raise FlagsError(f"The debugger's port must be from 0 to 65535, not {port_of(flags)}.")
     if flags.debugger_memory_mb < 1:
         raise FlagsError(f"--debugger_memory_mb must be 1 or more, not {flags.debugger_memory_mb}.")
+    if port_of(flags) == NO_PORT and not flags.debugger_token_file:
+        return
     try:
         token = tokens.read_token(flags.debugger_token_file)
     except ValueError as error:

@@ -2,8 +2,10 @@
 
 import argparse
 import functools
+import re
 import socket
 import threading
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from tensorboard.program import WerkzeugServer
@@ -52,5 +54,12 @@ class WebServer:
         hosts = {name.strip().partition(":")[0] for name in flags.debugger_allowed_hosts.split(",")}
         if self._is_beyond_loopback:  # The machine's own name often resolves to loopback.
             hosts |= {socket.gethostname(), socket.getfqdn(), flags.host or ""}
-        token = tokens.read_token(flags.debugger_token_file)
-        return Access({each.lower() for each in hosts if each}, token, lambda: self.url)
+        token = None
+        with suppress(ValueError):  # A TensorBoard that was not asked for the debugger does not fail over its token.
+            token = tokens.read_token(flags.debugger_token_file)
+        return Access({each.lower() for each in hosts if each}, token, self._url_from_outside)
+
+    def _url_from_outside(self) -> str:
+        """For a server on every address, TensorBoard may give one that means nothing on another machine."""
+        local = r"//(localhost|0\.0\.0\.0|\[::\]):"
+        return re.sub(local, f"//{socket.gethostname()}:", self.url) if self._is_beyond_loopback else self.url

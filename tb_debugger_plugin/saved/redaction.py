@@ -62,7 +62,7 @@ class Redactor:
         is_whole = any(is_secret(name, value) for name in names)
         found = [*_in_setting("", value), *[value] * is_whole]
         if len(self._values) < _MOST_VALUES:
-            self._remember(each for each in found if len(each) >= (12 if each.isalpha() else 6))
+            self._remember(each for each in found if len(each) >= (16 if each.isalpha() else 6))
         return is_whole
 
     def _remember(self, secrets: Iterable[str]) -> None:

@@ -1,7 +1,7 @@
 """Recognises secrets: by the name that a value has, or by how one is written in a text.
 
 A name such as `password` is enough. One such as `sort_key` or `max_tokens` only hints, so the value must also look
-random. docs/secrets.md has the rules for users.
+random. docs/security.md has the rules for users.
 """
 
 import re
@@ -19,11 +19,11 @@ _OF_LANGUAGE = re.compile(
     r"\b([bes]o[sdt]|pad|unk|sep|cls|mask|blank|special|placeholder|image|video|audio|start|end|stop|first|last|next"
     r"|prev|current|new|predicted|target|per|to) ?token$"
 )
-_CREDENTIAL = re.compile(r"(?!\d+$)\w[!-~]{3,}", re.ASCII)  # A vocabulary's tokens are short, bracketed or numbers.
+_CREDENTIAL = re.compile(r"(?![\d_]+$)\w[!-~]{3,}", re.ASCII)  # A vocabulary's tokens are short, bracketed or numbers.
 _NO_VALUE = re.compile(r"true|false|none|null|yes|no|on|off|[01]?|\[redacted\]|[$%]?[{(][\w.]*[})]s?", re.IGNORECASE)
 
 _RUN = re.compile(r"[A-Za-z0-9]{8,}")
-_ORDINARY_RUN = re.compile(r"(?=.{,19}$)(\D*(\d\D*){,2}|\D*\d{,8})")
+_ORDINARY_RUN = re.compile(r"(?=.{,19}$)(\D*(\d\D*){,2}|\D*\d{,8})|([A-Z][a-z]{2,})+")  # Words, and few digits.
 _IDENTIFIER = re.compile(r"[A-Za-z_]+|\w+(\.\w+)+|.{,5}")
 
 # Each of these marks a secret by its form alone, with its last group.
@@ -31,7 +31,7 @@ _FORMS = [
     re.compile(r"://[^\s/:@'\"]*:([^\s/'\"]+)@"),
     re.compile(r"://([\w-]{20,})@"),
     re.compile(r"B(?:earer|asic) (?![A-Za-z][a-z-]+\b(?![\w.~+/=-]))([\w.~+/=-]{6,})"),
-    re.compile(r"\b((?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[abps]-|AKIA)[\w-]*[A-Za-z0-9]{16}[\w-]*)"),
+    re.compile(r"\b((?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[abps]-|AKIA)[\w-]{,60}[A-Za-z0-9]{16}[\w-]*)"),
 ]
 
 _NAME_SO_FAR = re.compile(r"[\w-]*$")

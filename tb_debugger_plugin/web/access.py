@@ -18,8 +18,8 @@ from werkzeug.utils import redirect
 from ..engine.shapes import Refusal
 from ..protocol import peers, tokens
 
-_ONLY_THE_OWNER = "Except for the account that started TensorBoard, on loopback, everyone needs a link with a token."
-_PRINTED = "TensorBoard printed it as it started."
+_ONLY_THE_OWNER = "Without a token, only the account that started TensorBoard gets in, and only on loopback."
+_PRINTED = "TensorBoard printed a link with the token as it started."
 
 
 class Access:
@@ -83,7 +83,7 @@ class Access:
                 atexit.register(file.close)
                 print(self._link, file=file, flush=True)
                 self._link_file = file
-            text += f" That account can read the link in the file {self._link_file.name} on {socket.gethostname()}."
+            text += f" Its account can read the link in the file {self._link_file.name} on {socket.gethostname()}."
         return text
 
     def _foreign_page(self, request: Request) -> str | None:

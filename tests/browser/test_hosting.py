@@ -140,7 +140,7 @@ def test_from_another_machine_the_tab_says_where_the_link_is_and_the_link_opens_
     browser = launch_chromium(playwright, "--no-proxy-server")
     try:
         tab = Tab(browser.new_page(), url)
-        expect(tab.frame.get_by_role("alert")).to_contain_text("TensorBoard printed it as it started")
+        expect(tab.frame.get_by_role("alert")).to_contain_text("TensorBoard printed a link with the token")
         tab.find("textbox", "Link or token").fill("wrong")
         tab.button("Open").click()
         expect(tab.frame.get_by_role("status")).to_contain_text("did not let this browser in")

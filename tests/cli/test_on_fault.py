@@ -38,6 +38,7 @@ def test_skip_gives_up_after_ten_in_a_row_and_keeps_the_first_and_the_newest_sto
     process = warm("torch", "tb-debugger", "check", "--on-fault=skip", "--save=stops", program)
     assert process.finish(3) == "True\n"
     assert "That is 10 faults in a row" in process.stderr and "stopped after 19 faults" in process.stderr
+    assert "Begin with the first, at step 10." in process.stderr
     assert {int(path.name.partition("step")[2]) for path in (tmp_path / "stops").iterdir()} == {0, 10, 17, 18, 19}
 
 

@@ -11,7 +11,7 @@ from programs import FLAVOURS
 
 from tb_debugger_plugin.tensors import evaluation, expressions, slicing
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 TORCH = FLAVOURS["torch"].source
 
 

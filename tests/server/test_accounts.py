@@ -157,7 +157,7 @@ def test_beyond_loopback_the_routes_need_the_token_of_the_printed_link(start_ten
     link = board.process.wait_for("token=").split()[-1]
     token, far = link.partition("token=")[2], Client(board.url.replace("localhost", outer_address))
     for query in ({}, {"token": "wrong"}, {"token": "é"}):
-        with pytest.raises(Refused, match=r"403.*printed it") as refusal:
+        with pytest.raises(Refused, match=r"403.*printed a link") as refusal:
             far.get("tab/saved", **query)
     kept = Path(re.search(r"the file (\S+)", refusal.value.body)[1])
     assert kept.read_text().strip() == link and kept.stat().st_mode & 0o777 == 0o600

@@ -70,6 +70,7 @@ class Responder:
         self.has_exited = False
         self.has_died = False  # The error that ended the program was a fault.
         self._run = run
+        self._first_of_streak = 0  # This is its step.
         self._report_file = ReportFile(options.report) if options.report else None
         self._printed: Counter[ChainOp] = Counter()
 
@@ -85,6 +86,8 @@ class Responder:
         run.program_step.expire()
         with run.lock:
             stop = run.control.stop_at(fault)
+            if not self._continues_streak(fault):
+                self._first_of_streak = stop.step
             run.timeline.mark(Mark(stop.step, "stop", stop.text))
             run.publisher.send(messages.Charted(run.timeline.timeline()))
             if action == "pause" and run.can_pause:
@@ -116,8 +119,10 @@ class Responder:
             return ""
         if fault.origin.weights_changed:
             return "It is too late to skip the update, so the program is stopped."
-        is_last = self._run.faults.in_a_row >= MOST_IN_A_ROW
-        return f"That is {MOST_IN_A_ROW} faults in a row, so the program is stopped." if is_last else ""
+        if self._run.faults.in_a_row < MOST_IN_A_ROW:
+            return ""
+        first = f"Begin with the first, at step {self._first_of_streak}."
+        return f"That is {MOST_IN_A_ROW} faults in a row, so the program is stopped. {first}"
 
     def _outcome(self, fault: Fault, why: str) -> str:
         action = self.options.on_fault

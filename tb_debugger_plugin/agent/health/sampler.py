@@ -203,8 +203,8 @@ class HealthSampler:
             if self._run.job and self.schedule.is_fixed:
                 self._ranks.add(sample)
                 self._compare_ranks()
+            self._run.findings.tell()
             self._clear()
-        self._run.findings.tell()
         self.is_sampling = self.is_first = False
         self.schedule.sampled(self._cost, self._run.timeline.latest)
         if self._judge.is_unsure:
