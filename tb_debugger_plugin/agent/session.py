@@ -229,6 +229,7 @@ class Session:
 
     def joined(self, job: Job, timeout: str) -> None:
         self.job = job
+        self.findings.on_change()  # Each rank has a file of its own.
         self.publisher.stand("job", messages.Joined(job.id, job.rank))
         text = f"Ranks that run on wait for the paused ones at their next collective op, which times out {timeout}."
         self.publisher.notice("collective_timeout", text)

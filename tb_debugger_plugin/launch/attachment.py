@@ -110,7 +110,7 @@ class Attachment:
                 return
             self._unhook()
         if self.conversation:
-            self.session.findings.sum_up()
+            self.session.findings.sum_up(with_counts=False)  # The tab has those.
             self.session.publisher.flush()
             self.conversation.send_timeline()
             self.conversation.connection.close(goodbye)

@@ -160,7 +160,8 @@ def test_a_finding_that_no_longer_holds_leaves_the_tab_and_its_layer_shows_its_z
     assert (health["rows"][0]["layer"], health["rows"][0]["zeros"][-1]) == ("conv", 1)
     board.command("continue")
     program.finish()
-    assert board.wait_for_status("ended")["finding_count"] == 0 and "dead-relu" not in program.stderr
+    assert board.wait_for_status("ended")["finding_count"] == 0
+    assert "dead-relu no longer holds for conv" in program.stderr
 
 
 @pytest.mark.parametrize(

@@ -204,7 +204,7 @@ def test_unless_it_is_a_reason_to_stop_a_spike_is_a_finding_and_changes_nothing(
 
 def test_skipping_gives_up_when_it_is_the_weights(checked):
     run = checked("torch", DATA, RATE_JUMP, PLAIN_TORCH, flags=[*SPIKE, "--on-fault", "skip"], status=3)
-    assert run.report["step"] == 109 and "10 faults in a row" in run.text
+    assert (run.report["step"], run.report["others"][-1]["step"]) == (100, 109) and "10 faults in a row" in run.text
 
 
 def test_a_nan_is_a_fault_for_whoever_asks_for_spikes(checked):

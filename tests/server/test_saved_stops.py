@@ -42,7 +42,7 @@ def test_stops_are_listed_as_they_come_and_dropped_as_they_go(plain, logs, tmp_p
     write_stop(logs.joinpath(*"12345678"))
     write_stop(logs / ".hidden")
     rows = list(plain.saved_stops(3).values())
-    assert [row["place"].partition("stop-")[0] for row in rows] == ["mine ?", "linked/", "a/b/"]
+    assert [row["place"].partition("stop-")[0] for row in rows] == [r"mine \udcff", "linked/", "a/b/"]
     assert (rows[2]["text"], rows[2]["step"], rows[2]["line"]["line"]) == ("NaN born in log", STEP, 2)
     assert plain.is_tab_active() and plain.state()["program"] is None
     plain.program = rows[0]["id"]

@@ -43,11 +43,11 @@ class Findings:
             self.on_change()  # First, in case stderr holds us up.
             self._print_changes(spared=self._withdrawn)
 
-    def sum_up(self) -> None:
-        """Brings the log up to date as the run ends, with the counts of events that have come again."""
+    def sum_up(self, with_counts: bool = True) -> None:
+        """Brings the log up to date as the run ends. An event that has come again is printed with its count."""
         self._print_changes(spared=())
         for key, finding in self.standing.items():
-            if finding.count > self._printed[key].count:
+            if with_counts and finding.count > self._printed[key].count:
                 self._printed[key] = finding
                 warn(report.finding_as_text(finding))
 

@@ -2,12 +2,15 @@
 
 import functools
 import os
+import re
 from collections.abc import Hashable
 from contextlib import suppress
 from pathlib import Path
 
 from ...saved import writing
 from ..faults.retention import Retention
+
+_WRITTEN = re.compile(r"\.|(stop|contents)\.json|tensors-\d+\.safetensors")
 
 
 class OwnStops:
@@ -21,10 +24,12 @@ class OwnStops:
 
     def add(self, stop: Path, origin: Hashable, continues_streak: bool) -> list[Path]:
         """Notes a new stop, and gives those that were removed to make room for it."""
+        # The stop has been announced, so somebody may have added a file already.
+        written = {name: each for name, each in _signature(stop).items() if _WRITTEN.fullmatch(name)}
         removed = []
-        for path, signature in self._retention.add((stop, _signature(stop)), origin, continues_streak):
+        for path, signature in self._retention.add((stop, written), origin, continues_streak):
             with suppress(OSError):
-                if _signature(path) == signature:
+                if signature and _signature(path) == signature:
                     writing.remove(path)
                     removed.append(path)
         return removed
@@ -40,7 +45,9 @@ def _own_stops(folder: Path, process: int) -> OwnStops:
     return OwnStops()
 
 
-def _signature(stop: Path) -> object:
+def _signature(stop: Path) -> dict[str, object]:
     """It changes if a file is added, removed, edited, or shared through its permissions."""
-    statuses = {path.name: path.lstat() for path in (stop, *stop.iterdir())}
-    return {name: (each.st_size, each.st_mtime_ns, each.st_mode) for name, each in statuses.items()}
+    with suppress(OSError):
+        statuses = {name: (stop / name).lstat() for name in (".", *os.listdir(stop))}
+        return {name: (each.st_size, each.st_mtime_ns, each.st_mode) for name, each in statuses.items()}
+    return {}
