@@ -47,6 +47,15 @@ def test_the_first_of_each_streak_and_origin_is_kept_beside_the_newest(warm, scr
     assert all(tbdbg.load(each["saved"]).report["step"] == each["step"] for each in (report, *report["others"]))
 
 
+def test_a_report_to_a_stream_is_written_once_and_has_no_file_beside_it(warm, script, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    reader = os.open(tmp_path / "pipe", os.O_RDWR | os.O_NONBLOCK)
+    warm("torch", "tb-debugger", "check", "--on-fault=skip", "--report=pipe", script(LOOP, "train('.ss.')")).finish(3)
+    with open(reader, "rb") as pipe:
+        report = json.loads(pipe.read())
+    assert (report["step"], report["arrays"]) == (1, None) and not list(tmp_path.glob("*.npz"))
+
+
 @given(st.lists(st.tuples(st.integers(0, 12), st.booleans()), max_size=60))
 def test_what_is_kept_is_bounded_and_has_the_causes(faults):
     retention, dropped, first_of, head, streak = Retention(), [], {}, None, None

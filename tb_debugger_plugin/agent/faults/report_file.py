@@ -29,10 +29,12 @@ class ReportFile:
         if continues_streak:
             self.refresh()
             return []
+        if is_stream(self.path):  # It has no folder for the arrays, and is never refreshed.
+            return [self._write(report, arrays=None)]
         self._main = report
         arrays = {name.removeprefix("origin."): _storable(value.numpy()) for name, value in values.items()}
         return [
-            self._write(report),
+            self._write(report, self._arrays_path.name),
             write_whole(self._arrays_path, lambda file: np.savez(file, **arrays)),  # type: ignore[arg-type]
         ]
 
@@ -41,17 +43,17 @@ class ReportFile:
         self._main = None
 
     def refresh(self) -> None:
-        """Writes the reports as they are now. A failure leaves the file as it was, and a stream gets nothing twice."""
-        if self._main and not is_stream(self.path):
-            self._write(self._main)
+        """Writes the reports as they are now. A failure leaves the file as it was."""
+        if self._main:
+            self._write(self._main, self._arrays_path.name)
 
     @property
     def _arrays_path(self) -> Path:
         return self.path.with_suffix(".inputs.npz" if self.path.suffix == ".npz" else ".npz")
 
-    def _write(self, main: dict[str, Any]) -> str:
+    def _write(self, main: dict[str, Any], arrays: str | None) -> str:
         others = [each for each in self._retention.items if each is not main]
-        return write_json(self.path, main | {"arrays": self._arrays_path.name, "others": others})
+        return write_json(self.path, main | {"arrays": arrays, "others": others})
 
 
 def _storable(array: Array) -> Array:
