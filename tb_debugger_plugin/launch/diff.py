@@ -21,7 +21,7 @@ CANNOT_COMPARE, FOUND_DIFFERENCE = 2, 3
 _NAMES, _PATCH_LINES = 12, 40  # The terminal shows so many lines of a section. The tab and the report have more.
 
 
-def diff(a: str, b: str, tolerance: float | None, report: Path | None, opens_tab: bool, port: int | None = None) -> int:
+def diff(a: str, b: str, tolerance: float | None, report: Path | None, opens_tab: bool, port: int | None) -> int:
     """Gives the exit status."""
     a, b = os.path.expanduser(a), os.path.expanduser(b)
     try:

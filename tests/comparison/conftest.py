@@ -57,7 +57,7 @@ def diff(tmp_path, capfd):
         path = tmp_path / "diff.json"
         path.unlink(missing_ok=True)
         capfd.readouterr()
-        status = run_diff(*(str(getattr(each, "folder", each)) for each in (a, b)), tolerance, path, False)
+        status = run_diff(*(str(getattr(each, "folder", each)) for each in (a, b)), tolerance, path, False, None)
         text = "".join(capfd.readouterr())
         print(text)
         return Answer(status, text, json.loads(path.read_text()) if path.exists() else {})

@@ -2,15 +2,13 @@
 
 import functools
 import os
-import re
 from collections.abc import Hashable
 from contextlib import suppress
 from pathlib import Path
 
 from ...saved import writing
+from ...saved.format import CONTENTS_FILE, HEADER_FILE, tensor_file
 from ..faults.retention import Retention
-
-_WRITTEN = re.compile(r"\.|(stop|contents)\.json|tensors-\d+\.safetensors")
 
 
 class OwnStops:
@@ -25,7 +23,9 @@ class OwnStops:
     def add(self, stop: Path, origin: Hashable, continues_streak: bool) -> list[Path]:
         """Notes a new stop, and gives those that were removed to make room for it."""
         # The stop has been announced, so somebody may have added a file already.
-        written = {name: each for name, each in _signature(stop).items() if _WRITTEN.fullmatch(name)}
+        found = _signature(stop)
+        own_names = {".", HEADER_FILE, CONTENTS_FILE, *map(tensor_file, range(len(found)))}
+        written = {name: each for name, each in found.items() if name in own_names}
         removed = []
         for path, signature in self._retention.add((stop, written), origin, continues_streak):
             with suppress(OSError):
