@@ -53,5 +53,5 @@ class CheckedBlock:
         if responder.latest and not isinstance(error, KeyboardInterrupt):
             saved = responder.latest.report["saved"]
             text = responder.latest.text + (f"\n  The stop is saved in {saved}" if saved else "")
-            report = redactor().data(responder.latest.report)
+            report = redactor().data(responder.latest.report) | {"saved": saved}  # The program may load it.
             raise Fault(for_terminal(text), report) from (error if isinstance(error, Exception) else None)

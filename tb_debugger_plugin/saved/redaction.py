@@ -14,7 +14,7 @@ from urllib.parse import quote, unquote
 import numpy as np
 
 from ..tensors.dtypes import Array, is_text
-from .secret_rules import is_secret, spans_in
+from .secret_rules import is_secret, looks_random, spans_in, words_of
 
 REDACTED = "[redacted]"
 SEARCHED = 4_000  # So much of a variable's string is searched for secrets to remember.
@@ -60,14 +60,15 @@ class Redactor:
     def is_secret_variable(self, names: Sequence[str], value: str) -> bool:
         """Says whether a string is secret under its own name or an owner's. It remembers those that are no words."""
         is_whole = any(is_secret(name, value) for name in names)
-        found = [*_in_setting("", value), *[value] * is_whole]
+        # A parser keeps "hf_token" under "--hf-token", and that name must stay in the source.
+        is_name = is_whole and not looks_random(value) and words_of(value) in set(map(words_of, names)) - {""}
+        found = [*_in_setting("", value), *[value] * (is_whole and not is_name)]
         if len(self._values) < _MOST_VALUES:
             self._remember(each for each in found if len(each) >= (16 if each.isalpha() else 6))
         return is_whole
 
     def _remember(self, secrets: Iterable[str]) -> None:
-        """A path that exists is no secret itself, though its file may hold one."""
-        kept = (each for each in secrets if not (os.path.isabs(each) and os.path.exists(each)))
+        kept = (each for each in secrets if not _is_existing_path(each))
         if new := {form for each in kept for form in _spellings(each) if len(form) >= _SHORTEST} - self._values:
             self._values |= new
             self._pattern = re.compile("|".join(map(_pattern_of, sorted(self._values, key=len, reverse=True))))
@@ -91,15 +92,21 @@ class Redactor:
                 yield start, len(kept)
 
     def data(self, data: Any, field: str = "", is_text: bool = False) -> Any:
-        """Gives plain data, such as a report, without the secrets in its text."""
+        """Gives plain data, such as a report, without the secrets in its text and its paths."""
         is_text = is_text or field in _TEXT_FIELDS
         if isinstance(data, dict):
-            return {key: self.data(each, key, is_text) for key, each in data.items()}
+            return {self._in_path(key): self.data(each, key, is_text) for key, each in data.items()}
         if field in ("command", "arguments"):
             return self.command(data)
         if isinstance(data, list | tuple):
             return [self.data(each, "", is_text) for each in data]
-        return self.text(data) if is_text and isinstance(data, str) else data
+        return self.text(data) if is_text and isinstance(data, str) else self._in_path(data)
+
+    def _in_path(self, item: Any) -> Any:
+        """A run's folder may be named after its arguments. A secret that is not random may be there by chance."""
+        if not (isinstance(item, str) and os.path.isabs(item)):
+            return item
+        return self._pattern.sub(lambda found: REDACTED if looks_random(found[0]) else found[0], item)
 
     def array(self, array: Array) -> Array:
         """Gives a tensor of strings without its secrets, and any other as it is."""
@@ -124,7 +131,8 @@ def _in_command(words: Sequence[str]) -> Iterator[tuple[int, str]]:
     for place, word in enumerate(words):
         name, is_assigned, value = word.partition("=")
         found = [] if word.startswith("--") else list(_in_setting(flag, word))
-        found += _in_setting(name, value) if is_assigned and re.fullmatch(r"[\w.+~/-]+", name) else ()
+        if is_assigned and re.fullmatch(r"[\w.+~/-]+", name) and not _is_existing_path(word):
+            found += _in_setting(name, value)
         yield from ((place, each) for each in found)
         if word.startswith("-") or re.fullmatch(r"[A-Z_]+(\.[A-Z_]+)+", word):
             flag = "" if is_assigned else word
@@ -134,10 +142,18 @@ def _in_command(words: Sequence[str]) -> Iterator[tuple[int, str]]:
 
 def _in_setting(name: str, value: str) -> Iterator[str]:
     """Gives the secrets in a named value: the value itself, and any that it holds, as a URL may."""
+    is_path = _is_existing_path(value)
     if is_secret(name, value):
         yield value
-        yield from (each for each in re.split(r"[\s,:\"'\[\]]+", value) if is_secret("key", each))
-    yield from (value[start:end] for start, end in spans_in(value, is_data=True))
+        if not is_path:
+            yield from (each for each in re.split(r"[\s,:\"'\[\]]+", value) if is_secret("key", each))
+    for part in value.split(os.sep) if is_path else [value]:
+        yield from (part[start:end] for start, end in spans_in(part, is_data=True))
+
+
+def _is_existing_path(value: str) -> bool:
+    """Such a path is no secret itself, though its file may hold one."""
+    return os.path.isabs(value) and os.path.exists(value)
 
 
 def _spellings(secret: str) -> set[str]:

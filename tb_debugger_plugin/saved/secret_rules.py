@@ -47,15 +47,20 @@ def is_secret(name: str, value: str) -> bool:
     """Says whether a variable, an argument or a field with this name and this value holds a secret."""
     if not _HINT.search(name.lower()) or _NO_VALUE.fullmatch(value):
         return False
-    words = " ".join(_WORD.findall(name)).lower()
+    words = words_of(name)
     if _CERTAIN.search(words):
         return True
     if words.endswith("token") and not _OF_LANGUAGE.search(words) and _CREDENTIAL.fullmatch(value):
         return True
-    return bool(_HINTING.search(words)) and _looks_random(value)
+    return bool(_HINTING.search(words)) and looks_random(value)
 
 
-def _looks_random(value: str) -> bool:
+def words_of(name: str) -> str:
+    """Gives "hf token" for `--hf-token`, `HF_TOKEN` and `hfToken` alike."""
+    return " ".join(_WORD.findall(name)).lower()
+
+
+def looks_random(value: str) -> bool:
     return " " not in value and not all(map(_ORDINARY_RUN.fullmatch, _RUN.findall(value)))
 
 
@@ -71,7 +76,7 @@ def spans_in(text: str, is_data: bool = False) -> Iterator[tuple[int, int]]:
         if (bare := _BARE.match(text, end)) and is_secret(text[start:end], bare[2]):
             before = text[max(0, start - 1000) : start].rpartition("\n")[2]
             is_text = is_data or before.endswith(("?", "&")) or before.count('"') % 2 or before.count("'") % 2
-            is_value = _looks_random(bare[2]) or not _IDENTIFIER.fullmatch(bare[2])
+            is_value = looks_random(bare[2]) or not _IDENTIFIER.fullmatch(bare[2])
             if (bare[1] != " " or text[start] == "-") and (is_value or (is_text and bare[1] == "=")):
                 yield bare.span(2)
 
@@ -82,7 +87,7 @@ def _quoted_after(text: str, name: str, place: int) -> Iterator[tuple[int, int]]
         return
     place = assigned.end()
     while literal := _LITERAL.match(text, place):
-        if is_secret(name, literal[2]) and (not assigned["comma"] or _looks_random(literal[2])):
+        if is_secret(name, literal[2]) and (not assigned["comma"] or looks_random(literal[2])):
             yield literal.span(2)
         if not assigned["many"]:
             break

@@ -81,6 +81,25 @@ def test_a_stop_and_its_report_hold_no_secret_and_keep_ordinary_values(warm, scr
     assert (found["eos_token"]["literal"], found["sort_key"]["literal"]) == ("'</s>'", "'length'")
     assert [each["literal"] for each in found["tokens"]["parts"]] == ["'the'", "'secret'", "'is'"]
     assert found["config"]["parts"][1]["literal"] == "512"
+    source = (stop.path / "contents.json").read_text()
+    assert r"parser.add_argument(\"--hf-token\")" in source and "from_environment = args.hf_token," in source
+
+
+@pytest.mark.parametrize("rest", ["", ",lr=0.1"])
+def test_a_folder_that_is_named_after_the_arguments_gives_no_secret_away(warm, tmp_path, rest):
+    token = "hush8Zq1xT0r4mW2"
+    (folder := tmp_path / f"hub.token={token}{rest}").mkdir()
+    (folder / "job.py").write_text(JOB)
+    job, environment = (folder / "job.py", "--hf-token", token), ENVIRONMENT | {"PWD": str(folder)}
+    (out := folder / "out").mkdir()
+    flags = "--break-on=exception", f"--save={out}/stops", f"--report={out}/report.json", f"--findings={out}/found.json"
+    warm("torch", "tb-debugger", "check", *flags, *job, env=environment).finish(3)
+    warm("torch", "tb-debugger", "record", f"--out={out}/run", *job, env=environment).finish()
+    warm("torch", "tb-debugger", "diff", f"--report={out}/diff.json", out / "run", out / "run").finish()
+    assert leaks(out) == []
+    stop, file = tbdbg.load(out / "stops"), str(job[0]).replace(token, REDACTED)
+    assert json.loads((stop.path / "stop.json").read_text())["stop"]["stack"][-1]["file"] == file
+    assert file in json.loads((stop.path / "contents.json").read_text())["sources"]
 
 
 def test_recordings_and_their_diff_hold_no_secret(warm, script, tmp_path):
