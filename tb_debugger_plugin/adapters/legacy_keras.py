@@ -8,8 +8,8 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
-from .identity import existing
-from .patches import Patches
+from .common.identity import existing
+from .common.patches import Patches
 
 MODULE = "tf_keras"
 _BASE_CLASSES = attrgetter("layers.Layer", "optimizers.Optimizer", "optimizers.legacy.Optimizer")

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from .imports import ImportWatcher
-from .patches import Patches
+from .common.imports import ImportWatcher
+from .common.patches import Patches
 
 # Lightning's private API, under both of its package names.
 _MODULES = [f"{package}.strategies.launchers.subprocess_script" for package in ("lightning.fabric", "lightning_fabric")]

@@ -14,8 +14,8 @@ from ..agent.values import Value
 from ..saved.reading import StoredStop
 from ..tensors.dtypes import as_array
 from . import legacy_keras
-from .imports import ImportWatcher
-from .patches import Patches
+from .common.imports import ImportWatcher
+from .common.patches import Patches
 
 
 @dataclass(frozen=True)

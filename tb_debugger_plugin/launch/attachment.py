@@ -9,9 +9,9 @@ from typing import Literal
 
 from msgspec import structs
 
-from ..adapters.layers import watch_info
-from ..adapters.patches import Patches
-from ..adapters.recursion import leave_headroom
+from ..adapters.common.layers import watch_info
+from ..adapters.common.patches import Patches
+from ..adapters.common.recursion import leave_headroom
 from ..adapters.registry import Registry, value_of
 from ..agent.console import for_terminal, warn
 from ..agent.faults import raising

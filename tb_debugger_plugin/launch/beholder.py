@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from ..adapters import weights
+from ..adapters import beholder_weights
 from ..adapters.registry import value_of
 from ..agent.faults.options import FaultOptions
 from ..agent.session import Session
@@ -97,11 +97,11 @@ def _sources(session: Any, arrays: Any, frame: Any) -> list[tuple[str, _Source]]
         items = arrays.items() if isinstance(arrays, Mapping) else enumerate(arrays if is_many else [arrays])
         for key, array in items:
             name = str(key) if isinstance(arrays, Mapping) else f"array{key}"
-            sources.append((name, ("array", "unknown", partial(weights.fetched, session, array))))
+            sources.append((name, ("array", "unknown", partial(beholder_weights.fetched, session, array))))
     if frame is not None:
         sources.append(("frame", ("frame", "frame", frame if callable(frame) else lambda: frame)))
-    for name, layout, weight in weights.trainable(session):
-        sources.append((name, ("weight", layout, partial(weights.fetched, session, weight))))
+    for name, layout, weight in beholder_weights.trainable(session):
+        sources.append((name, ("weight", layout, partial(beholder_weights.fetched, session, weight))))
     return sources
 
 

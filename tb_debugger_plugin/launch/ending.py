@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import FrameType, TracebackType
 from typing import Any
 
-from ..adapters.patches import Patches
+from ..adapters.common.patches import Patches
 from ..agent.faults import raising
 from ..agent.faults.response import FaultExit
 from ..schema.messages import Goodbye

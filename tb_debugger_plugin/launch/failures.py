@@ -9,7 +9,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any
 
-from ..adapters.layers import named_inputs
+from ..adapters.common.layers import named_inputs
 from ..adapters.registry import value_of
 from ..agent import sources
 from ..agent.contract import Adapter

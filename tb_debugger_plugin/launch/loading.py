@@ -8,7 +8,7 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Any
 
-from ..adapters.patches import Patches
+from ..adapters.common.patches import Patches
 from ..agent import sources
 from ..schema.catalog import is_library
 

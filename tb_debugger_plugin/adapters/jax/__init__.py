@@ -6,7 +6,7 @@ from typing import Any
 from ...agent.contract import Adapter, Agent
 from ...agent.values import Value
 from ...saved.reading import StoredStop
-from ..patches import Patches
+from ..common.patches import Patches
 
 
 def load(agent: Agent, patches: Patches, loaded: dict[str, Adapter]) -> Adapter:

@@ -11,8 +11,8 @@ from ...agent.contract import Adapter, Agent, ReplayedPass, Suspect, Trace
 from ...agent.stacks import current_stack
 from ...agent.values import State, Value
 from ...schema.catalog import Line, TensorInfo
-from ..imports import ImportWatcher
-from ..patches import Patches
+from ..common.imports import ImportWatcher
+from ..common.patches import Patches
 from . import lines, private
 from .origins import finder
 from .origins.batches import Rows

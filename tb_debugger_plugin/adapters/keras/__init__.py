@@ -8,8 +8,8 @@ from ...agent.contract import Adapter, Agent
 from ...agent.values import Value
 from ...saved.reading import StoredStop
 from .. import registry
-from ..layers import Backend
-from ..patches import Patches
+from ..common.layers import Backend
+from ..common.patches import Patches
 
 
 def load(agent: Agent, patches: Patches, loaded: dict[str, Adapter]) -> Adapter | None:

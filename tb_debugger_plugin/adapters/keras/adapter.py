@@ -14,10 +14,10 @@ from ...agent.values import State, Value
 from ...schema.moment import Moment
 from ...schema.origin import Examples
 from ...tensors.dtypes import Array
-from ..identity import existing, with_subclasses
-from ..layers import Backend, Gradient, OptimizerCall, emit_labels
-from ..patches import Patches
-from ..recursion import DEEPEST_LAYER
+from ..common.identity import existing, with_subclasses
+from ..common.layers import Backend, Gradient, OptimizerCall, emit_labels
+from ..common.patches import Patches
+from ..common.recursion import DEEPEST_LAYER
 from ..registry import value_of
 from . import private
 from .attention import watch_attention

@@ -13,8 +13,8 @@ from ...agent.attention import AttentionWeights, Recipe
 from ...agent.contract import Agent
 from ...agent.values import Value
 from ...tensors.dtypes import Array
-from ..layers import Backend, emit_attention
-from ..patches import Patches
+from ..common.layers import Backend, emit_attention
+from ..common.patches import Patches
 from . import private
 
 

@@ -19,8 +19,8 @@ from ...agent.faults.origins import listed
 from ...schema.origin import Examples
 from ...tensors.dtypes import Array
 from ...tensors.limits import MIB
-from ..identity import IdentityMap
-from ..patches import Patches
+from ..common.identity import IdentityMap
+from ..common.patches import Patches
 from ..registry import value_of
 from . import private
 

@@ -8,9 +8,9 @@ import keras
 from ...agent.contract import Agent
 from ...agent.stacks import user_stack
 from ...schema.catalog import Line, user_line
-from ..activations import describe_eval_mode
-from ..identity import IdentityMap
-from ..layers import Backend
+from ..common.identity import IdentityMap
+from ..common.layers import Backend
+from ..common.op_graph import describe_eval_mode
 from . import private
 
 MODAL_LAYERS = (

@@ -14,10 +14,10 @@ from ...agent.stacks import user_variables
 from ...agent.values import State
 from ...schema.catalog import Kind, Line, TensorInfo
 from ...tensors.pictures import Layout
-from ..identity import IdentityMap, NameMap, free_name
-from ..layers import Backend, Gradient, LayerInfo
+from ..common.identity import IdentityMap, NameMap, free_name
+from ..common.layers import Backend, Gradient, LayerInfo
+from ..common.rebuilt_models import NamedModel, RebuiltModels
 from ..registry import value_of
-from ..succession import Holder, Succession
 from . import private
 from .seeds import GLOBAL_SEED, seeds_in
 
@@ -27,8 +27,8 @@ class Models:
 
     def __init__(self, agent: Agent, backend: Backend) -> None:
         self._agent, self._backend = agent, backend
-        self._succession: Succession[list[LayerInfo]] = Succession()
-        self._holders: IdentityMap[Holder[list[LayerInfo]]] = IdentityMap()
+        self._rebuilt: RebuiltModels[list[LayerInfo]] = RebuiltModels()
+        self._named: IdentityMap[NamedModel[list[LayerInfo]]] = IdentityMap()
         self._layers: IdentityMap[LayerInfo] = IdentityMap()
         self._layer_names = NameMap()
         self._made_at: IdentityMap[tuple[Line, ...]] = IdentityMap()
@@ -42,7 +42,7 @@ class Models:
 
     def layer_made(self, layer: Any, line: tuple[Line, ...]) -> None:
         self._made_at[layer] = line
-        self._succession.layer_made(layer)
+        self._rebuilt.layer_made(layer)
 
     def info_of(self, layer: object) -> LayerInfo | None:
         return self._layers.get(layer)
@@ -53,8 +53,8 @@ class Models:
     def layer_called(self, layer: Any, with_weights: bool) -> LayerInfo:
         """Names a layer that is met for the first time, and every layer inside it."""
         info = self._layers.get(layer) or self._add_model(layer)
-        if holder := self._holders.get(layer):
-            holder.called_at = self._succession.layers_made
+        if named := self._named.get(layer):
+            named.called_at = self._rebuilt.layers_made
         if not with_weights:
             return info
         return replace(info, weights=tuple(self._name_weight(each, info.name) for each in private.own_weights(layer)))
@@ -63,7 +63,7 @@ class Models:
         is_model = isinstance(model, keras.Model) or bool(model.weights)
         variable = next((name for name, item in user_variables() if item is model and name != "self"), "")
         structure = [type(layer).__name__ for layer in private.with_inner_layers(model)]
-        earlier = self._succession.predecessor(model, variable, structure) if is_model else None
+        earlier = self._rebuilt.predecessor(model, variable, structure) if is_model else None
         input_name = earlier.names[0].input_name if earlier else f"{model.name}/input" if self._models else "input"
         self._models += is_model
         if earlier and (retired := earlier.model()) is not None:
@@ -72,7 +72,7 @@ class Models:
         info = self._add(model, "", input_name, is_model, "channels_last", inherited)
         if is_model:
             names = [known for layer in private.with_inner_layers(model) if (known := self._layers.get(layer))]
-            self._holders[model] = self._succession.add(model, variable, structure, names)
+            self._named[model] = self._rebuilt.add(model, variable, structure, names)
             self._backend.announce([TensorInfo(input_name, "input", "input"), *self._outputs(model)])
             for layer in private.with_inner_layers(model):
                 list(self._state_of(layer))
@@ -152,7 +152,7 @@ class Models:
 
     def buffers(self) -> Iterator[Any]:
         """Moving statistics, metrics and the states of seed generators change in the forward pass."""
-        variables = [each for model, _ in self._holders.items() for each in getattr(model, "metrics_variables", ())]
+        variables = [each for model, _ in self._named.items() for each in getattr(model, "metrics_variables", ())]
         for layer, _ in self._layers.items():
             variables += [each for each in private.own_weights(layer) if layer.trainable and not each.trainable]
             variables += private.seed_states(layer)
@@ -190,7 +190,7 @@ class Models:
     def _met(self) -> list[Any]:
         """Gives the layers that were called, and the models around them that only train those, as a GAN's does."""
         outer = (each for each, _ in self._made_at.items() if isinstance(each, keras.Model) and not self.info_of(each))
-        around = [each for each in outer if any(map(self._holders.get, private.with_inner_layers(each)))]
+        around = [each for each in outer if any(map(self._named.get, private.with_inner_layers(each)))]
         return [*(layer for layer, _ in self._layers.items()), *around]
 
     def seeds(self) -> dict[str, Any]:
@@ -205,7 +205,7 @@ class Models:
         models = []
         for layer in self._met():
             info, weights = self._layers.get(layer), [self._weight_names.get(each) for each in layer.weights]
-            if (isinstance(layer, keras.Model) or self._holders.get(layer)) and weights and all(weights):
+            if (isinstance(layer, keras.Model) or self._named.get(layer)) and weights and all(weights):
                 own_seeds = [seeds.get(id(each), "") for each in seeds_in(layer)]
                 models.append({"name": info.name if info else layer.name, "weights": weights, "seeds": own_seeds})
         optimizers = [

@@ -9,10 +9,10 @@ import keras
 from ...agent.contract import Agent
 from ...agent.values import State
 from ...schema.catalog import Kind
-from ..identity import with_subclasses
+from ..common.identity import with_subclasses
+from ..common.patches import Patches
 from ..jax import private as jax_private
 from ..jax.adapter import JaxAdapter
-from ..patches import Patches
 from . import private
 from .adapter import KerasAdapter
 

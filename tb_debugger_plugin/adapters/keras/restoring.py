@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from ...saved.reading import StoredStop
-from ..fitting import Assignments, chosen_model, misfit
+from ..common.fitting import Assignments, chosen_model, misfit
 from . import private
 from .seeds import GLOBAL_SEED, seeds_in
 

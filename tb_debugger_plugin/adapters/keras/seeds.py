@@ -9,9 +9,9 @@ import keras
 from ...agent.contract import Agent
 from ...schema.moment import Moment
 from ...tensors.dtypes import Array
-from ..identity import IdentityMap
-from ..layers import Backend
-from ..patches import Patches
+from ..common.identity import IdentityMap
+from ..common.layers import Backend
+from ..common.patches import Patches
 from ..registry import value_of
 from . import private
 

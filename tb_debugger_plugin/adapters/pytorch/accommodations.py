@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from ..identity import Reference
-from ..patches import Patches
+from ..common.identity import Reference
+from ..common.patches import Patches
 from . import private
 from .origins.tracer import Tracer
 

@@ -16,8 +16,8 @@ from ...agent.stacks import current_stack
 from ...agent.values import State, Value
 from ...schema.catalog import Line, TensorInfo
 from ...tensors.dtypes import Array
-from ..layers import Derive, LayerInfo, OptimizerCall, call_layer, report_derived, watch_info
-from ..patches import Patches
+from ..common.layers import Derive, LayerInfo, OptimizerCall, call_layer, report_derived, watch_info
+from ..common.patches import Patches
 from . import private
 from .accommodations import accommodate
 from .backward import BackwardPasses

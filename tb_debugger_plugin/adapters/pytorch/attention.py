@@ -17,7 +17,7 @@ import torch
 
 from ...agent.attention import SUFFIX, AttentionWeights, Recipe
 from ...tensors.dtypes import Array
-from ..layers import Backend, LayerInfo, emit_attention
+from ..common.layers import Backend, LayerInfo, emit_attention
 from . import private
 from .parts import Parts
 from .tensors import is_plain_tensor

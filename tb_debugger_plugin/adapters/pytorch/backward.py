@@ -10,9 +10,9 @@ import torch
 
 from ...agent.faults.origins import next_order
 from ...schema.catalog import TensorInfo
-from ..identity import IdentityMap
-from ..layers import Backend, emit_labels
-from ..patches import Patches
+from ..common.identity import IdentityMap
+from ..common.layers import Backend, emit_labels
+from ..common.patches import Patches
 from . import private
 from .dataflow import leaves_of, target_of
 from .parts import Parts

@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from ..imports import ImportWatcher
-from ..patches import Patches
+from ..common.imports import ImportWatcher
+from ..common.patches import Patches
 from . import private
 from .parts import Parts
 

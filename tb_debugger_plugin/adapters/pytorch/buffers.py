@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ...tensors.limits import MIB
-from ..identity import IdentityMap
+from ..common.identity import IdentityMap
 from . import memory, private
 from .values import TorchValue, is_readable
 

@@ -10,9 +10,9 @@ import torch
 
 from ...agent.contract import ModelCall
 from ...agent.stacks import user_stack
-from ..layers import Backend, LayerInfo, call_layer, emit_labels, emit_output
-from ..patches import Patches
-from ..recursion import DEEPEST_LAYER
+from ..common.layers import Backend, LayerInfo, call_layer, emit_labels, emit_output
+from ..common.patches import Patches
+from ..common.recursion import DEEPEST_LAYER
 from . import private
 from .attention import Attention
 from .compiler import CompiledFunction

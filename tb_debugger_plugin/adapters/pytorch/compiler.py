@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import torch
 
 from ...agent.contract import Agent
-from ..patches import Patches
+from ..common.patches import Patches
 from . import private
 
 _EAGER = (

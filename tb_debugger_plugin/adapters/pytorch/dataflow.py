@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from ..identity import IdentityMap
+from ..common.identity import IdentityMap
 from . import private
 from .origins.provenance import flattened
 from .values import lasting_key

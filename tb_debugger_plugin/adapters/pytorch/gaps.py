@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ...agent.contract import Agent
-from ..patches import Patches
+from ..common.patches import Patches
 from . import private
 
 _FORKED = "A forked process computed gradients, and only the process that was started is checked."

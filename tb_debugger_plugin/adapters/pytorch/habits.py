@@ -9,8 +9,8 @@ from torch import nn
 from ...agent.contract import Agent
 from ...agent.stacks import is_users, user_stack
 from ...schema.catalog import user_line
-from ..activations import describe_eval_mode
-from ..identity import IdentityMap
+from ..common.identity import IdentityMap
+from ..common.op_graph import describe_eval_mode
 from . import private
 from .models import Models
 from .values import TorchValue, is_readable

@@ -13,7 +13,7 @@ import torch
 from ...agent.contract import Agent
 from ...agent.stacks import resolved, user_stack
 from ...schema.catalog import Line, TensorInfo, user_line
-from ..activations import OpGraph, describe_double_softmax
+from ..common.op_graph import OpGraph, describe_double_softmax
 from . import private
 from .replay.entries import Entry
 from .values import TorchValue, is_readable

@@ -17,7 +17,7 @@ from ...agent.faults.origins import TracedOp, bad_rows, came_through, chain_to
 from ...agent.stacks import RawStack, raw_stack, resolved
 from ...tensors.dtypes import Array, real
 from ...tensors.limits import MIB
-from ..identity import IdentityMap, Reference
+from ..common.identity import IdentityMap, Reference
 from . import private
 from .origins.tracer import Tracer
 from .replay.entries import PLAIN

@@ -15,9 +15,9 @@ from ...agent.stacks import user_variables
 from ...agent.values import State, Value
 from ...schema.catalog import Kind, Line, TensorInfo
 from ...tensors.pictures import Layout
-from ..identity import IdentityMap, NameMap, free_name
-from ..layers import LayerInfo
-from ..succession import Holder, Succession
+from ..common.identity import IdentityMap, NameMap, free_name
+from ..common.layers import LayerInfo
+from ..common.rebuilt_models import NamedModel, RebuiltModels
 from . import private
 from .buffers import Buffers
 from .threads import TrainingThreads
@@ -40,7 +40,7 @@ _TOO_MANY_BUFFERS = "The model has too much in its buffers to copy, so Skip upda
 @dataclass
 class _Root:
     prefix: str
-    holder: Holder[str]
+    named: NamedModel[str]
     trainer: int | None = None  # This thread has last called it with gradients, if any has.
 
 
@@ -70,12 +70,12 @@ class Models:
         self._root_of: IdentityMap[_Root] = IdentityMap()
         self._prefixes, self._layer_names = NameMap(), NameMap()
         self._loose: IdentityMap[str] = IdentityMap()  # Weights that belong to no module.
-        self._succession: Succession[str] = Succession()
+        self._rebuilt: RebuiltModels[str] = RebuiltModels()
         self.buffers = Buffers(lambda: agent.listing.notice("buffers", _TOO_MANY_BUFFERS), self._is_elsewhere)
 
     def module_made(self, module: Any, line: tuple[Line, ...]) -> None:
         self.made_at[module] = line
-        self._succession.layer_made(module)
+        self._rebuilt.layer_made(module)
 
     def add(self, module: Any) -> LayerInfo:
         """Names a module met for the first time, and the whole model that it is part of."""
@@ -86,12 +86,12 @@ class Models:
         known = self._roots.get(root) or self._roots.get(_unwrapped(root))
         inner = _unwrapped(root)
         structure = [type(each).__name__ for each in inner.modules()]
-        earlier = self._succession.predecessor(inner, variable, structure) if is_model and not known else None
+        earlier = self._rebuilt.predecessor(inner, variable, structure) if is_model and not known else None
         if earlier and (retired := earlier.model()) is not None:
             self._retire(retired)
         prefix = known.prefix if known else self._free_prefix(root, variable, is_model, earlier)
         if is_model:
-            facts = known or _Root(prefix, self._succession.add(inner, variable, structure, prefix))
+            facts = known or _Root(prefix, self._rebuilt.add(inner, variable, structure, prefix))
             self._roots[inner], self._prefixes[inner] = facts, prefix
             for part in root.modules():
                 self._root_of[part] = facts
@@ -107,7 +107,7 @@ class Models:
             self._agent.model_added(replaces_another=earlier is not None)
         return self.layers.get(module) or self._name(module, type(module).__name__, prefix, False)
 
-    def _free_prefix(self, root: Any, variable: str, is_model: bool, earlier: Holder[str] | None) -> str:
+    def _free_prefix(self, root: Any, variable: str, is_model: bool, earlier: NamedModel[str] | None) -> str:
         """The first model's names have no prefix. A later one's start with its variable, unless it is a rebuild."""
         is_prefix, is_layer = self._prefixes.is_taken, self._layer_names.is_taken
         if earlier and not is_prefix(earlier.names):
@@ -185,7 +185,7 @@ class Models:
                 thread = root.trainer = threading.get_ident()
                 if thread != self.threads.latest:
                     self.threads.took_over(thread)
-            root.holder.called_at = self._succession.layers_made
+            root.named.called_at = self._rebuilt.layers_made
 
     def _is_elsewhere(self, module: Any) -> bool:
         facts = self._root_of.get(module)

@@ -3,8 +3,8 @@
 from ...agent.contract import Adapter, Agent
 from ...agent.demand import Demand
 from ...agent.faults.origins import ARMED_LATE
-from ..layers import Nesting
-from ..patches import Patches
+from ..common.layers import Nesting
+from ..common.patches import Patches
 from . import private
 from .batches.trials import SpikeTrials
 from .compiler import Around, Compiler

@@ -19,8 +19,8 @@ from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data.dataloader import _BaseDataLoaderIter, _DatasetKind
 
-from ..identity import existing
-from ..patches import Patches
+from ..common.identity import existing
+from ..common.patches import Patches
 
 _State = TypeVar("_State")
 

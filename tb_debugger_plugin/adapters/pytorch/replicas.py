@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..identity import IdentityMap
-from ..layers import Backend, LayerInfo, emit_output
-from ..patches import Patches
+from ..common.identity import IdentityMap
+from ..common.layers import Backend, LayerInfo, emit_output
+from ..common.patches import Patches
 from . import private
 from .parts import Parts
 

@@ -10,7 +10,7 @@ from ...agent.contract import Agent
 from ...agent.values import Value
 from ...schema.catalog import TensorInfo
 from ...tensors.dtypes import Array
-from ..identity import IdentityMap
+from ..common.identity import IdentityMap
 from . import private
 from .dataflow import Dataflow
 from .values import TorchValue, is_readable, overwrite

@@ -14,9 +14,9 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from ...agent.contract import Suspect, Update, Write
 from ...agent.values import Value
 from ...tensors.dtypes import Array
-from ..identity import IdentityMap, existing
-from ..layers import Gradient, LayerInfo, OptimizerCall
-from ..patches import Patches
+from ..common.identity import IdentityMap, existing
+from ..common.layers import Gradient, LayerInfo, OptimizerCall
+from ..common.patches import Patches
 from . import private
 from .compiler import CompiledFunction
 from .parts import Parts

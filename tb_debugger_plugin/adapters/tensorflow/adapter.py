@@ -15,8 +15,8 @@ from ...agent.values import State, Value
 from ...schema.catalog import LABELS, Line, TensorInfo
 from ...schema.moment import Moment
 from ...tensors.dtypes import Array
-from ..layers import Derive, LayerInfo, Nesting, OptimizerCall, call_layer, watch_info
-from ..patches import Patches
+from ..common.layers import Derive, LayerInfo, Nesting, OptimizerCall, call_layer, watch_info
+from ..common.patches import Patches
 from . import private, values
 from .capture.gradients import Gradients
 from .capture.tensors import Tensors, device_of, is_plain_tensor

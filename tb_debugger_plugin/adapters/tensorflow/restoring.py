@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from ...saved.reading import StoredStop
-from ..fitting import Assignments, chosen_model
+from ..common.fitting import Assignments, chosen_model
 from .modules import variables_of
 
 GLOBAL_GENERATOR = "generator.tensorflow"

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ....schema.catalog import Line, TensorInfo, user_line
-from ...activations import OpGraph, describe_double_softmax
+from ...common.op_graph import OpGraph, describe_double_softmax
 from .. import lines, private
 from ..tracing.taps import Point
 from .dataflow import CONVERSIONS, Dataflow, Node, Site, Step, ancestors

@@ -8,7 +8,7 @@ from msgspec import structs
 from ....agent.attention import SUFFIX
 from ....agent.call_names import CALLS_NAMED, CallNames
 from ....schema.catalog import INPUT_SUFFIX, TensorInfo
-from ...layers import name_of_part
+from ...common.layers import name_of_part
 from ..paths import is_numbered
 from ..tracing.backend import described
 from ..tracing.taps import Point

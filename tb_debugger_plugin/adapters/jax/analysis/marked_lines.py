@@ -2,7 +2,7 @@
 
 from ....agent.contract import MarkedLines
 from ....schema.catalog import Line
-from ...marked_lines import hits_of
+from ...common.breakpoint_lines import hits_of
 from .. import private
 from ..tracing.taps import Point
 from .dataflow import Site, Step

@@ -13,7 +13,7 @@ from ....agent.values import Flaws, Value
 from ....schema.catalog import Line
 from ....schema.origin import Phase
 from ....tensors.limits import MIB
-from ...identity import IdentityMap
+from ...common.identity import IdentityMap
 from .. import lines, private
 from ..analysis.dataflow import layer_of
 from ..analysis.listing import Namer

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 
 from ....agent.contract import Agent
-from ...identity import IdentityMap
-from ...patches import Patches
+from ...common.identity import IdentityMap
+from ...common.patches import Patches
 from .. import private
 from ..analysis.dataflow import has_taps
 from ..analysis.program import Program, program_of

@@ -9,7 +9,7 @@ import numpy as np
 
 from ....agent.values import State, Value
 from ....tensors.dtypes import Array
-from ...identity import free_name
+from ...common.identity import free_name
 from ..analysis.bookkeeping import Books
 from ..analysis.layout import Slot
 from ..values import is_gone, value_of_array

@@ -3,7 +3,7 @@
 import jax
 
 from ....agent.contract import Agent
-from ...retracing import Retracing
+from ...common.retracing import Retracing
 from .. import private
 from ..analysis.layout import Known
 from ..analysis.program import Program

@@ -10,7 +10,7 @@ from ....agent.contract import Agent, ModelCall, Write
 from ....agent.values import Value
 from ....schema.catalog import TensorInfo
 from ....tensors.dtypes import Array
-from ...layers import report_derived
+from ...common.layers import report_derived
 from .. import lines
 from ..analysis.listing import Namer
 from ..tracing.taps import Point

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 
 from ....tensors.limits import MIB
-from ...heap import trim_heap
+from ...common.heap import trim_heap
 from .. import private
 from ..analysis.dataflow import Site
 from ..analysis.program import Compilation, Program

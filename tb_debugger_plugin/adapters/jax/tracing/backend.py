@@ -10,7 +10,7 @@ from ....agent.contract import Agent, ModelCall
 from ....agent.values import Value
 from ....schema.catalog import Kind, Line, TensorInfo
 from ....tensors.dtypes import Array
-from ...layers import Derive, LayerInfo, Nesting, OptimizerCall, call_layer, report_derived
+from ...common.layers import Derive, LayerInfo, Nesting, OptimizerCall, call_layer, report_derived
 from .. import lines, private
 from ..values import array_like, device_of, is_key, value_of_array
 from .tape import Tape

@@ -8,10 +8,10 @@ from typing import Any
 
 from ....agent.contract import Agent
 from ....agent.stacks import user_variables
-from ...identity import IdentityMap, free_name, with_subclasses
-from ...layers import LayerInfo
-from ...patches import Patches
-from ...recursion import DEEPEST_LAYER
+from ...common.identity import IdentityMap, free_name, with_subclasses
+from ...common.layers import LayerInfo
+from ...common.patches import Patches
+from ...common.recursion import DEEPEST_LAYER
 from .backend import JaxBackend
 
 _OUTPUT = "output"

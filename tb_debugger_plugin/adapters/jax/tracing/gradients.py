@@ -15,7 +15,7 @@ import jax
 from ....agent.contract import Agent
 from ....agent.stacks import is_users, raw_stack
 from ....schema.catalog import TensorInfo
-from ...patches import Patches
+from ...common.patches import Patches
 from .. import lines, private
 from ..paths import leaves_with_paths, named
 from ..values import is_inexact

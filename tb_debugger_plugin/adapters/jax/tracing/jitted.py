@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from ....agent.stacks import is_own, is_users
-from ...identity import IdentityMap, existing
-from ...patches import Patches
+from ...common.identity import IdentityMap, existing
+from ...common.patches import Patches
 from .. import private
 
 Handler = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]

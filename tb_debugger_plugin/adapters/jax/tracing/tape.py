@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...identity import IdentityMap
+from ...common.identity import IdentityMap
 from .. import private
 
 core = private.core

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import jax.numpy as jnp
 
 from ....schema.catalog import Kind, Line, TensorInfo
-from ...layers import Derive
+from ...common.layers import Derive
 from .. import private
 
 Role = Literal[

@@ -11,7 +11,7 @@ from ....agent.values import Value
 from ....schema.catalog import LABELS
 from ....schema.moment import Moment
 from ....tensors.dtypes import Array
-from ...layers import named_inputs
+from ...common.layers import named_inputs
 from .. import private
 from ..replay.entries import Entry, Held, Made, makers_of_inputs, unpack
 from ..values import TorchValue, is_readable

@@ -17,7 +17,7 @@ from ....agent.faults.origins import TracedOp, chain_to
 from ....agent.stacks import current_stack, resolved
 from ....agent.values import Flaws, Value
 from ....schema.catalog import Line, user_line
-from ...layers import Nesting
+from ...common.layers import Nesting
 from .. import private
 from ..batches.passes import Pass
 from ..batches.witness import Means, Witness

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import torch
 
 from ....agent.stacks import is_users
-from ...identity import IdentityMap
+from ...common.identity import IdentityMap
 
 _LARGEST_NORM = 1e15
 _RANGES = (("lr", 0, 1e3), ("weight_decay", 0, 1), ("momentum", 0, 0.999), ("dampening", 0, 1), ("eps", 1e-12, 1))

@@ -18,7 +18,7 @@ from ....agent.stacks import RawStack, raw_stack, resolved, user_frame
 from ....agent.values import Flaws
 from ....agent.variables.frames import FrameKeeper
 from ....schema.origin import Phase
-from ...layers import Nesting
+from ...common.layers import Nesting
 from .. import memory, private
 from ..replay.entries import tensors_in
 from ..values import TorchValue, is_readable, peek

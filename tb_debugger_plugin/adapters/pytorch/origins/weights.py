@@ -12,8 +12,8 @@ from ....agent.faults.origins import TracedOp, bad_rows, chain_to, entering, lis
 from ....agent.stacks import RawStack, current_stack, raw_stack, resolved
 from ....agent.values import Flaws
 from ....schema.catalog import Line
-from ...identity import IdentityMap
-from ...layers import Gradient
+from ...common.identity import IdentityMap
+from ...common.layers import Gradient
 from .. import private
 from ..models import Models
 from ..values import TorchValue, is_readable, storage_of

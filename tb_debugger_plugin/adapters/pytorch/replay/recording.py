@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ....tensors.limits import MIB
-from ...identity import Reference
+from ...common.identity import Reference
 from .. import memory, private
 from .entries import PLAIN, Entry, Held, Made, makers_of_inputs, pack, tensors_in
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ....agent.contract import Agent, Suspect
 from ....tensors.limits import MIB
-from ...layers import Nesting
+from ...common.layers import Nesting
 from ..compiler import Compiler
 from ..models import Models
 from ..origins.provenance import Provenance

@@ -12,7 +12,7 @@ import torch
 
 from ....tensors.dtypes import Array
 from ....tensors.limits import MIB
-from ...identity import IdentityMap
+from ...common.identity import IdentityMap
 from .. import private
 
 _TWISTER_BYTES = 624 * 4 + 4  # The state of NumPy's global generator: its key, then its position in the key.

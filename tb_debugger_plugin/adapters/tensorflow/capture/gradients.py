@@ -12,9 +12,9 @@ import tensorflow as tf
 
 from ....agent.contract import Adapter, Agent, Suspect, Update
 from ....schema.catalog import Line, TensorInfo
-from ...identity import IdentityMap
-from ...layers import Gradient, OptimizerCall
-from ...patches import Patches
+from ...common.identity import IdentityMap
+from ...common.layers import Gradient, OptimizerCall
+from ...common.patches import Patches
 from .. import private
 from ..graphs.annotations import TapPoint, annotations_of
 from ..optimizers import eager_numbers

@@ -10,7 +10,7 @@ from ....agent.contract import Agent, Write
 from ....agent.values import Value
 from ....schema.catalog import TensorInfo
 from ....tensors.dtypes import Array
-from ...layers import Derive, report_derived
+from ...common.layers import Derive, report_derived
 from .. import private
 from ..graphs.annotations import Slot, TapPoint, annotations_of, named_inputs
 from ..origins.journal import Journal

@@ -9,7 +9,7 @@ import tensorflow as tf
 from ....agent.contract import Agent
 from ....agent.values import State
 from ....schema.catalog import Kind, TensorInfo
-from ...identity import IdentityMap, NameMap, existing, free_name
+from ...common.identity import IdentityMap, NameMap, existing, free_name
 from .. import private
 from ..modules import variables_of
 from ..values import components_of, has_numbers, overwrite, value_of_tensor

@@ -10,7 +10,7 @@ from ....agent.call_names import CallNames
 from ....agent.values import Value
 from ....schema.catalog import Line, TensorInfo
 from ....schema.origin import Phase
-from ...activations import OpGraph
+from ...common.op_graph import OpGraph
 from .. import private
 
 _ATTRIBUTE = "_tb_debugger_annotations"

@@ -12,7 +12,7 @@ from ....agent.console import warn
 from ....agent.contract import Agent, MarkedLines
 from ....schema.catalog import BEFORE_UPDATE
 from ....tensors.limits import MIB
-from ...identity import IdentityMap
+from ...common.identity import IdentityMap
 from .annotations import TapPoint
 from .functions import Function, Key, is_unrepeatable
 from .lines import has_line_points, line_points

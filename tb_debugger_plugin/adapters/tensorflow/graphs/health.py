@@ -4,8 +4,8 @@ from typing import Any
 
 from ....agent.contract import Agent
 from ....schema.catalog import Line, user_line
-from ...activations import describe_double_softmax
-from ...retracing import Retracing
+from ...common.op_graph import describe_double_softmax
+from ...common.retracing import Retracing
 from ..origins.journal import COMPARISONS, PROBABILITIES, TAKING_LOGITS
 from ..values import lines_of
 from .annotations import OPS, Setting, named_inputs

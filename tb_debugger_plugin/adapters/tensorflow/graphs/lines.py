@@ -7,7 +7,7 @@ from typing import Any
 
 from ....agent.contract import MarkedLines
 from ....schema.catalog import Line, TensorInfo
-from ...marked_lines import Stack, hits_of
+from ...common.breakpoint_lines import Stack, hits_of
 from .. import private
 from ..values import has_numbers, inside_function, lines_of
 from .annotations import Slot, TapPoint

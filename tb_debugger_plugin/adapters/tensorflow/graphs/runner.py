@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from ....agent.contract import Adapter, Agent, ModelCall, Suspect, Update
-from ...identity import IdentityMap
+from ...common.identity import IdentityMap
 from .. import private
 from ..origins.entries import Called, flaws_of
 from ..origins.finder import CallRollback, OriginFinder

@@ -10,8 +10,8 @@ from msgspec import structs
 from ....agent.contract import Agent, Write
 from ....agent.values import Value
 from ....tensors.dtypes import Array
-from ...identity import IdentityMap
-from ...layers import report_derived
+from ...common.identity import IdentityMap
+from ...common.layers import report_derived
 from ..values import TensorValue, value_of_parts
 from .annotations import OPS, Slot, TapPoint
 from .edits import why_edit_is_lost

@@ -12,8 +12,8 @@ from ....agent.faults.origins import TracedOp, came_through, chain_to
 from ....schema.catalog import user_line
 from ....schema.moment import Moment
 from ....tensors.dtypes import Array, real
-from ...identity import IdentityMap
-from ...patches import Patches
+from ...common.identity import IdentityMap
+from ...common.patches import Patches
 from .. import private
 from ..graphs.annotations import Setting
 from ..graphs.functions import Function, function_of

@@ -23,7 +23,7 @@ from ....agent.faults.origins import (
 from ....agent.stacks import current_stack
 from ....agent.values import Flaws, Value
 from ....schema.moment import Moment
-from ...identity import IdentityMap
+from ...common.identity import IdentityMap
 from .. import devices, private
 from ..graphs.functions import VARIABLE_WRITES
 from ..values import TensorValue, assign_variable, read_variable

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ....schema.moment import Moment
-from ...layers import named_inputs
+from ...common.layers import named_inputs
 from .. import devices, private
 from ..values import has_numbers
 

@@ -13,7 +13,7 @@ from ....agent.values import Value
 from ....schema.catalog import LABELS
 from ....schema.origin import Examples
 from ....tensors.dtypes import Array
-from ...identity import IdentityMap
+from ...common.identity import IdentityMap
 from .. import private
 from ..restoring import GLOBAL_GENERATOR
 from .earlier_state import seeds_of

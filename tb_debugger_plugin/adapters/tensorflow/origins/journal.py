@@ -11,9 +11,9 @@ import tensorflow as tf
 from ....agent.contract import Agent
 from ....agent.stacks import user_frame, user_stack
 from ....schema.catalog import Kind, TensorInfo, user_line
-from ...activations import OpGraph, describe_double_softmax
-from ...identity import IdentityMap
-from ...layers import Nesting
+from ...common.identity import IdentityMap
+from ...common.layers import Nesting
+from ...common.op_graph import OpGraph, describe_double_softmax
 from .. import devices, private
 from ..graphs.annotations import Setting, layers_among, named_inputs
 from ..graphs.functions import ACTIVATIONS, VARIABLE_WRITES

@@ -11,7 +11,7 @@ from ....agent.stacks import line_at
 from ....agent.values import Flaws, Value
 from ....schema.catalog import Line
 from ....tensors.limits import MIB
-from ...identity import IdentityMap
+from ...common.identity import IdentityMap
 from .. import devices, private
 from ..graphs.annotations import annotations_of
 from ..graphs.functions import VARIABLE_WRITES

@@ -8,7 +8,7 @@ import tensorflow as tf
 from ....agent.faults.examples import Blame, blame
 from ....agent.faults.origins import Flow, TracedOp
 from ....agent.values import Flaws
-from ...identity import IdentityMap
+from ...common.identity import IdentityMap
 from ..graphs.annotations import Setting, annotations_of
 from ..graphs.functions import Function, Key, is_random
 from ..graphs.wrapper import written_variables

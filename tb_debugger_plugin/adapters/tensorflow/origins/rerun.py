@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from ....tensors.limits import MIB
-from ...heap import trim_heap
+from ...common.heap import trim_heap
 from .. import devices, private
 from ..graphs.annotations import Setting
 from ..graphs.functions import Function, Key, is_unrepeatable

@@ -6,7 +6,7 @@ from typing import Any
 
 from ....agent.values import Flaws
 from ....tensors.limits import MIB
-from ...identity import IdentityMap
+from ...common.identity import IdentityMap
 from .. import devices, private
 from ..values import has_numbers
 from .entries import Dropped, Executed, flaws_of

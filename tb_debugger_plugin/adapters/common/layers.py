@@ -9,12 +9,12 @@ from typing import Any, Protocol, TypeAlias
 
 from msgspec import structs
 
-from ..agent.attention import SUFFIX
-from ..agent.contract import Agent, ModelCall
-from ..agent.values import Value
-from ..schema.catalog import INPUT_SUFFIX, LABELS, MADE_HERE, Kind, Line, TensorInfo
-from ..tensors.dtypes import Array
-from ..tensors.pictures import Layout
+from ...agent.attention import SUFFIX
+from ...agent.contract import Agent, ModelCall
+from ...agent.values import Value
+from ...schema.catalog import INPUT_SUFFIX, LABELS, MADE_HERE, Kind, Line, TensorInfo
+from ...tensors.dtypes import Array
+from ...tensors.pictures import Layout
 
 _MOST_PARTS = 64
 _DEEPEST_PART = 8

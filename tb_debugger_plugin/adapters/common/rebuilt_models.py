@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from ..agent.stacks import user_variables
+from ...agent.stacks import user_variables
 from .identity import IdentityMap
 
 _Names = TypeVar("_Names")
@@ -17,7 +17,7 @@ Structure = Sequence[str]  # These are the names of the classes of a model's lay
 
 
 @dataclass
-class Holder(Generic[_Names]):
+class NamedModel(Generic[_Names]):
     """This is the model that last went by one of the user's variables."""
 
     model: weakref.ref[Any]
@@ -26,31 +26,31 @@ class Holder(Generic[_Names]):
     called_at: int  # This many layers had been made when it was last called.
 
 
-class Succession(Generic[_Names]):
+class RebuiltModels(Generic[_Names]):
     """A model succeeds another if it was built after that one's last call, and goes by the same variable."""
 
     def __init__(self) -> None:
         self.layers_made = 0
         self._made_at: IdentityMap[int] = IdentityMap()
-        self._holders: dict[str, Holder[_Names]] = {}
+        self._named: dict[str, NamedModel[_Names]] = {}
 
     def layer_made(self, layer: object) -> None:
         self.layers_made += 1
         self._made_at[layer] = self.layers_made
 
-    def predecessor(self, model: object, variable: str, structure: Structure) -> Holder[_Names] | None:
+    def predecessor(self, model: object, variable: str, structure: Structure) -> NamedModel[_Names] | None:
         """`variable` is empty if none holds the model.
 
         An earlier model of another structure may still be in use, as a teacher is. It is replaced only if the
         variable is known to have moved on, and no other holds it.
         """
-        holder = self._holders.get(variable)
-        if holder is None or (self._made_at.get(model) or 0) <= holder.called_at:
+        named = self._named.get(variable)
+        if named is None or (self._made_at.get(model) or 0) <= named.called_at:
             return None
-        earlier = holder.model()
+        earlier = named.model()
         may_be_in_use = not variable or (earlier is not None and any(item is earlier for _, item in user_variables()))
-        return None if may_be_in_use and holder.structure != structure else holder
+        return None if may_be_in_use and named.structure != structure else named
 
-    def add(self, model: object, variable: str, structure: Structure, names: _Names) -> Holder[_Names]:
-        holder = self._holders[variable] = Holder(weakref.ref(model), structure, names, self.layers_made)
-        return holder
+    def add(self, model: object, variable: str, structure: Structure, names: _Names) -> NamedModel[_Names]:
+        named = self._named[variable] = NamedModel(weakref.ref(model), structure, names, self.layers_made)
+        return named

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from weakref import ref
 
-from ..agent.contract import Agent
-from ..agent.stacks import user_stack
-from ..schema.catalog import user_line
+from ...agent.contract import Agent
+from ...agent.stacks import user_stack
+from ...schema.catalog import user_line
 
 _RETRACES = 5
 _MOST_IN_TURN = 32

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from msgspec import structs
 
-from ..agent.contract import MarkedLines
-from ..schema.catalog import Line
+from ...agent.contract import MarkedLines
+from ...schema.catalog import Line
 
 Stack = tuple[Line, ...]
 

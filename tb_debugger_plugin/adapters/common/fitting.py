@@ -6,8 +6,8 @@ Their names cannot serve, since both frameworks number them anew in each process
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..saved.reading import StoredStop
-from ..tensors.dtypes import Array
+from ...saved.reading import StoredStop
+from ...tensors.dtypes import Array
 
 
 class Assignments:
