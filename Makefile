@@ -20,7 +20,7 @@ test: lint chromium
 
 # JAX 0.10 needs Python 3.11.
 test-oldest: $(OLDEST_READY)
-	$(OLDEST_BIN)/pytest -q -n 3 --dist loadgroup --ignore tests/browser -k "not (jax or linen or nnx)"
+	$(OLDEST_BIN)/pytest -q -n 3 --dist loadgroup --ignore tests/e2e/browser -k "not (jax or linen or nnx)"
 
 test-gpu: $(READY)
 	$(BIN)/pytest -q -n 3 -m gpu

@@ -11,8 +11,8 @@ from playwright.sync_api import expect, sync_playwright
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from browser.tab import PATIENCE_MS, Tab, launch_chromium
-from harness import BIN, Process, TensorBoard
+from support.harness import BIN, Process, TensorBoard
+from support.tab import PATIENCE_MS, Tab, launch_chromium
 
 import tb_debugger_plugin as tbdbg
 

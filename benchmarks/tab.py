@@ -12,7 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from browser.tab import PATIENCE_MS, debugging, launch_chromium
+from support.tab import PATIENCE_MS, debugging, launch_chromium
 
 STOPS = 60
 LIVE_SECONDS = 8

@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from harness import Process, TensorBoard
+from support.harness import Process, TensorBoard
 
 # Without the two thresholds, glibc makes identical processes differ by several percent.
 STEADY = {

@@ -2,16 +2,18 @@ import itertools
 import socket
 import sys
 import textwrap
+from pathlib import Path
 
 import psutil
 import pytest
-from harness import BIN, Process, TensorBoard
 from hypothesis import settings
-from modes import Modes
-from warm import WarmInterpreter
+from support.harness import BIN, Process, TensorBoard
+from support.modes import Modes
+from support.warm import WarmInterpreter
 
 from tb_debugger_plugin.protocol import peers
 
+pytest_plugins = ["support.checked", "support.jax_cases"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 
@@ -73,6 +75,8 @@ def script(tmp_path):
     numbers = itertools.count()
 
     def write(*pieces, name=None):
+        if isinstance(pieces[0], Path):
+            return pieces[0]
         path = tmp_path / (name or f"train{next(numbers) or ''}.py")
         path.write_text("\n".join(textwrap.dedent(piece).strip("\n") for piece in pieces) + "\n")
         return path

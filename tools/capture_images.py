@@ -21,9 +21,9 @@ sys.path.insert(0, str(ROOT / "tests"))
 import compared_jobs  # noqa: E402
 import gpt  # noqa: E402
 import overnight_jobs  # noqa: E402
-from browser.tab import PATIENCE_MS, Tab, debugging, launch_chromium  # noqa: E402
-from browser.test_spikes import DIGITS  # noqa: E402
-from harness import BIN, Process, TensorBoard  # noqa: E402
+from e2e.browser.test_spikes import DIGITS  # noqa: E402
+from support.harness import BIN, Process, TensorBoard  # noqa: E402
+from support.tab import PATIENCE_MS, Tab, debugging, launch_chromium  # noqa: E402
 
 DEMO = ROOT / "demos" / "keras_digits.py"
 IMAGES = ROOT / "docs" / "images"

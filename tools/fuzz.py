@@ -15,7 +15,7 @@ with atheris.instrument_imports(include=["tb_debugger_plugin"]):
     from tb_debugger_plugin.tensors import evaluation, expressions, packing, slicing, summary
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-import stock_wire
+from support import stock_wire
 
 CUBE = np.arange(24.0).reshape(2, 3, 4)
 TENSORS = {

@@ -1,1 +1,0 @@
-"""The tab in a real browser, on a real TensorBoard, with real training programs."""

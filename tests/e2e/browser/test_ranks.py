@@ -1,0 +1,75 @@
+import re
+
+from playwright.sync_api import expect
+from support.harness import BIN, free_port
+
+DDP = """
+    import torch
+    import tb_debugger_plugin as tbdbg
+
+    tbdbg.attach("{address}")
+    torch.distributed.init_process_group("gloo")
+    rank = torch.distributed.get_rank()
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for step in range(10):
+        scale = torch.tensor(0.0 if (step, rank) == (4, 1) else 1.0)
+        output = model(torch.ones(3, 2))
+        if (step, rank) == (2, 1):
+            tbdbg.breakpoint()
+        loss = (output / scale).mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+"""
+
+
+def test_the_ranks_of_a_job_are_one_group_and_the_guilty_one_is_shown(board, spawn, script, tab):
+    path, port = script(DDP.format(address=board.address)), free_port()
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo"}
+    for rank in "01":
+        spawn(BIN / "python", path, env={**meeting, "RANK": rank})
+    expect(tab.button("Rank 0: paused")).to_have_attribute("aria-pressed", "true")
+    expect(tab.button("Rank 1: paused")).to_be_visible()
+    expect(tab.find("combobox", "Program").get_by_role("option")).to_have_text(
+        [re.compile(r"^train.py \(2 ranks\) · [\d:]{8}$")]
+    )
+
+    tab.press("Continue")
+    expect(tab.status).to_contain_text("waits for rank 1")
+    expect(tab.find("region", "Notices")).to_contain_text("time")
+    tab.button("Rank 1: paused").click()
+    expect(tab.pointed_line).to_contain_text("tbdbg.breakpoint()")
+    tab.button("Rank 0: waits for rank 1").click()
+    expect(tab.status).to_contain_text("waits for rank 1")
+
+    tab.press("Run until NaN")
+    expect(tab.button("Rank 1: paused, NaN born here")).to_have_attribute("aria-pressed", "true")
+    expect(tab.stop).to_contain_text("rank 1")
+    expect(tab.pointed_line).to_contain_text("output / scale")
+
+    tab.button("Rank 0: paused").click()
+    expect(tab.stop).to_contain_text("+Inf came from another rank")
+    tab.button("born on rank 1", tab.stop).click()
+    expect(tab.pointed_line).to_contain_text("output / scale")
+
+
+def test_the_rank_that_raised_is_shown_and_not_the_one_that_lost_it(board, warm, script, tab):
+    source = DDP.format(address=board.address).replace("tbdbg.breakpoint()", "raise KeyError('no such column')")
+    meeting = {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(free_port()),
+        "WORLD_SIZE": "2",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+    ranks = [warm("torch", script(source), env={**meeting, "RANK": rank}) for rank in "01"]
+    expect(tab.button("Rank 0: paused")).to_be_visible()
+    expect(tab.button("Rank 1: paused")).to_be_visible()
+    tab.press("Continue")
+    for rank in ranks:
+        rank.finish(1)
+    expect(tab.button("Rank 0: failed")).to_be_visible()
+    expect(tab.button("Rank 1: failed, a fault began here")).to_have_attribute("aria-pressed", "true")
+    expect(tab.stop).to_contain_text("no such column")
+    tab.button("Rank 0: failed").click()
+    expect(tab.button("began on rank 1", tab.stop)).to_be_visible()
