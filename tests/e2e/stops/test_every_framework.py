@@ -5,7 +5,7 @@ import signal
 
 import numpy as np
 import pytest
-from flavours import FLAVOURS, RATE, expected
+from support.flavours import FLAVOURS, RATE, expected
 from support.harness import Refused
 
 from tb_debugger_plugin.tensors.packing import Packed, unpack
@@ -25,7 +25,7 @@ def flavour(request):
 @pytest.fixture
 def start(debug, board, flavour):
     def paused(*arguments):
-        program = debug(flavour.framework, flavour.source, arguments=arguments)
+        program = debug(flavour.framework, flavour.path, arguments=arguments)
         stop = board.next_stop()
         assert (stop["reason"], stop["step"]) == ("step_start", 0)
         return program
@@ -136,7 +136,7 @@ def test_a_bad_update_can_be_skipped_and_training_goes_on_with_clean_weights(boa
 
 
 def test_a_bad_update_can_be_let_through(board, debug, flavour):
-    program = debug(flavour.framework, flavour.source, flags=["--no-wait", "--break-on=nonfinite"], arguments=["bad=1"])
+    program = debug(flavour.framework, flavour.path, flags=["--no-wait", "--break-on=nonfinite"], arguments=["bad=1"])
     assert board.next_stop()["step"] == 1
     board.command("continue", let_through=True)
     assert np.isnan(program.result()["weight"]).any()
@@ -164,7 +164,7 @@ def test_live_shows_the_chosen_batch_element_and_a_breakpoint_set_midway_is_hit(
 def test_the_classic_routes_step_it(board, debug, flavour):
     gate = {"mode": "set_state", "node_name": "loss", "output_slot": 0, "debug_op": "DebugIdentity"}
     board.get("gated_grpc", state="break", **gate)
-    program = debug(flavour.framework, flavour.source)
+    program = debug(flavour.framework, flavour.path)
     first = board.get("comm", pos=1)
     run_key = json.dumps(first["data"]["run_key"])
     gated = board.get("gated_grpc", mode="retrieve_all", run_key=run_key)["gated_grpc_tensors"]

@@ -1,0 +1,1 @@
+../plain/ordinary_record.py
