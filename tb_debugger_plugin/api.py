@@ -121,7 +121,7 @@ def watch(name: str, tensor: _Tensor) -> _Tensor:
                 attachment.watch(*part)
             if next(parts, None):
                 text = f"tbdbg.watch({name!r}) was given more than {MOST_PARTS} tensors, and lists only the first."
-                attachment.session.publisher.notice(f"watch {name}", text)
+                attachment.session.program.publisher.notice(f"watch {name}", text)
     return tensor
 
 

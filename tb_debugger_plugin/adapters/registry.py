@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, Protocol, cast
 
+from ..agent import log
 from ..agent.console import warn
 from ..agent.contract import Adapter, Agent
 from ..agent.values import Value
@@ -118,15 +119,16 @@ def is_being_compiled() -> bool:
 
 
 class Registry:
-    """It adds an adapter to `adapters` for each framework that the program has imported, or imports later."""
+    """Loads an adapter for each framework that the program has imported, or imports later."""
 
-    def __init__(self, agent: Agent, adapters: list[Adapter]) -> None:
+    def __init__(self, agent: Agent, on_change: Callable[[list[Adapter]], None]) -> None:
         self.loaded: dict[str, Adapter] = {}
         self.refusals: dict[
             str, str
         ] = {}  # For each backend that is left alone, this has the reason as it was printed.
         self._jax_refusal = ""
-        self._agent, self._adapters = agent, adapters
+        self._agent = agent
+        self._on_change = on_change
         self._patches = {module: Patches() for module in (*_FRAMEWORKS, legacy_keras.MODULE)}
         callbacks = {module: partial(self._load, module) for module in _FRAMEWORKS}
         libraries = {name: lambda: None for each in _FRAMEWORKS.values() for name in each.libraries}
@@ -156,7 +158,8 @@ class Registry:
     def _add(self, module: str) -> None:
         if adapter := _package(module).load(self._agent, self._patches[module], self.loaded):
             self.loaded[module] = adapter
-            self._adapters.append(adapter)
+            self._on_change([*self.loaded.values()])
+            log.note("adapter", f"{module} {_version(module)} is hooked")
 
     def _load_jax(self) -> None:
         """TensorFlow imports any JAX that is installed, so one that cannot be hooked counts only once it trains."""
@@ -197,9 +200,10 @@ class Registry:
         Under a Keras that we do not know, the backend's adapter would stop at a loss scaler's routine overflow.
         """
         for module in [module for module in reversed(self.loaded) if _runs_on(module) == backend]:
-            self._adapters.remove(self.loaded.pop(module))
+            del self.loaded[module]
+            self._on_change([*self.loaded.values()])
             self._patches[module].undo()
         title = _FRAMEWORKS[backend].title if backend in _FRAMEWORKS else backend
         text = self.refusals[backend] = f"{reason} What runs on {title} is left alone, and is not checked."
         warn(text)
-        self._agent.cannot_see(f"unsupported {backend}", text)
+        self._agent.report_gap(f"unsupported {backend}", text)

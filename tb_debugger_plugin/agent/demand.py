@@ -1,4 +1,4 @@
-"""The demand is everything that adapters are asked for right now."""
+"""The demand: everything that adapters are asked for right now."""
 
 from typing import Literal, NamedTuple
 
@@ -7,12 +7,12 @@ from ..schema.decisions import Decider
 
 
 class Demand(NamedTuple):
-    """A demand never changes. The agent swaps it whole, so a thread that has read one sees no half-made request."""
+    """What adapters must do. The agent swaps it whole, so a thread that has read one sees no half-made request."""
 
     decider: Decider
     until_nan: bool = False  # Losses, gradients and weights are to be checked.
     until_spike: bool = False  # A spike is a fault too.
-    records: bool = False  # A fault may follow, of either kind, so the step must be one that can be run again.
+    replayable: bool = False  # A fault may follow, of either kind, so the step must be one that can be run again.
     may_pause: bool = False  # A breakpoint or the plan acts on tensors, so their taps must be able to block.
     # The step's tensors are kept for a stop that is `expected` soon, or that is only `possible`.
     keeps: Literal["expected", "possible"] | None = None
@@ -21,7 +21,7 @@ class Demand(NamedTuple):
     live: frozenset[str] = frozenset()  # These are in the Live frame that is being captured.
     samples_health: bool = False
     has_views: bool = False  # Live or Health is open, or a run is recorded, though nothing may be wanted of this step.
-    looks: bool = False  # Layers are to report their tensors, for any of the reasons above but a possible fault.
+    inspects: bool = False  # Layers are to report their tensors, for any of the reasons above but a possible fault.
     taps: bool = False  # The same, or for a possible fault. An adapter that replays the step can leave that out.
     is_steady: bool = False  # Nothing but Run until NaN is asked for, so it is the same at every step.
     is_quiet: bool = False  # No tensor is asked for until new orders come, so steps need only be counted.
@@ -29,16 +29,21 @@ class Demand(NamedTuple):
 
     @property
     def only_keeps(self) -> bool:
-        """Says whether the one reason is a possible fault, so that no tap will pause, edit or describe a tensor."""
-        return self.taps and not self.looks
+        """Whether the one reason is a possible fault, so that no tap will pause, edit or describe a tensor."""
+        return self.taps and not self.inspects
 
     @property
     def samples_unasked(self) -> bool:
-        """Says whether Health samples with its view closed, and so must leave compiled code as it is."""
+        """Whether Health samples with its view closed, and so must leave compiled code as it is."""
         return self.samples_health and not self.decider.orders.health
 
+    def summary(self) -> str:
+        """Name the plan and all that is asked for, for the log."""
+        asked = [name if value is True else f"{name}={value}" for name, value in self._asdict().items() if value]
+        return " ".join([self.decider.plan.mode, *asked[1:]])
+
     def wants_derived(self, name: str) -> bool:
-        """This is `wants` for a layer's input and for attention weights, which no fault asks for."""
+        """Return `wants` for a layer's input and for attention weights, which no fault asks for."""
         if self.wants_all:
             return name.endswith(INPUT_SUFFIX)
         return bool(self.keeps and self.may_pause) or name in self.live or self.decider.wants(name)
@@ -50,13 +55,13 @@ class Demand(NamedTuple):
         return self.wants_all or (self.keeps_watched and self.decider.catalog.kind_of(name) == "watch")
 
 
-def demand_for_recording(decider: Decider, is_recorded: bool) -> Demand:
-    """A recording's taps run as a breakpoint's do, since it must read each weight before the update changes it."""
+def demand_for_observer(decider: Decider, wants_tensors: bool) -> Demand:
+    """Return an observer's demand. Its taps block as a breakpoint's do, so it reads each weight before the update."""
     if decider.plan.mode == "detach":
         return Demand(decider)
-    if not is_recorded:  # A compiled loop of steps must not run past the first that is wanted.
+    if not wants_tensors:  # A compiled loop of steps must not run past the first that is wanted.
         return Demand(decider, has_views=True)
-    return Demand(decider, may_pause=True, lists=True, looks=True, taps=True, wants_all=True)
+    return Demand(decider, may_pause=True, lists=True, inspects=True, taps=True, wants_all=True)
 
 
 def demand_for(
@@ -70,8 +75,9 @@ def demand_for(
     health: bool,
     has_just_stopped: bool,
 ) -> Demand:
-    """`live` and `health` say what those views want of the step or the evaluation batch that is running.
+    """Work out the demand for the step or the evaluation batch that is running.
 
+    `live` and `health` say what those views want of it.
     A program that saves its faults counts as `connected`, since a saved stop needs all that a live one does.
     A stop at a line is expected only if the program `has_just_stopped`, so that a line which is seldom reached is free.
     """
@@ -84,14 +90,14 @@ def demand_for(
     lists = (expected or listing) and not evaluating
     samples_health = health and not evaluating
     has_views = bool(orders.live or orders.health)
-    looks = may_pause or lists or samples_health or bool(live)
-    taps = looks or possible
-    records = orders.until_nan or orders.on_exception
+    inspects = may_pause or lists or samples_health or bool(live)
+    taps = inspects or possible
+    replayable = orders.until_nan or orders.on_exception
     return Demand(
         decider,
         until_nan=orders.until_nan,
         until_spike=orders.until_nan and orders.until_spike,
-        records=records,
+        replayable=replayable,
         may_pause=may_pause,
         keeps="expected" if expected else "possible" if possible else None,
         keeps_watched=connected,
@@ -100,7 +106,7 @@ def demand_for(
         samples_health=samples_health,
         has_views=has_views,
         taps=taps,
-        looks=looks,
-        is_steady=not (looks or listing or health or has_views) and orders.plan.mode in ("continue", "until"),
-        is_quiet=not (taps or listing or health or has_views or records) and orders.plan.mode == "continue",
+        inspects=inspects,
+        is_steady=not (inspects or listing or health or has_views) and orders.plan.mode in ("continue", "until"),
+        is_quiet=not (taps or listing or health or has_views or replayable) and orders.plan.mode == "continue",
     )

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from .contract import Adapter
+from .contract import Adapter, CountsUpdates
 from .steps import Steps
 
 _READ_EVERY_SECONDS = 1.0
@@ -34,7 +34,7 @@ class ProgramStep:
             return
         self._due = now + _READ_EVERY_SECONDS
         optimizer, updates = self._steps.leader.current
-        counts = (adapter.program_step(optimizer) for adapter in self._adapters)
+        counts = (adapter.program_step(optimizer) for adapter in CountsUpdates.among(self._adapters))
         count = next(
             (each for each in counts if each is not None), updates if self._steps.ends_at == "update" else None
         )

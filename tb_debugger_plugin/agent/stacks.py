@@ -136,3 +136,8 @@ def user_stack(maker_of: object = None) -> tuple[Line, ...]:
 
 def _is_initializing(frame: FrameType, made: object) -> bool:
     return made is not None and frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is made
+
+
+def can_step_from_here() -> bool:
+    """Return whether this thread has a line of the user's to go on from. One that a framework has started has none."""
+    return user_frame() is not None

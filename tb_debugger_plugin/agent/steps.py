@@ -57,8 +57,10 @@ class Steps:
         self.phase = Phase.WAITING
         self.ends_at: Literal["call", "update", "request"] = "call"
         self.has_optimizer = False
-        self.is_shown = False  # Once TensorBoard has seen a number, the count never goes back.
         self.leader = _Leader()
+        self.optimizer_id = 0  # Of the one that is updating, or that updated last.
+        self.updates = self.backward_passes = 0  # So many have come in the whole run.
+        self._is_shown = False
         self._step = self._part = 0
         self._names = CallNames()
         self._batch: _Batch | None = None
@@ -86,6 +88,10 @@ class Steps:
         """Evaluation counts its calls apart, so it leaves no trace in the names of the training pass."""
         return self._batch.names if self._batch else self._names
 
+    def show(self) -> None:
+        """Note that TensorBoard has seen the step's number, so that the count never goes back."""
+        self._is_shown = True
+
     def optimizer_made(self, optimizer: object | None) -> None:
         """None stands for a trainer that will make its optimizer later."""
         self.has_optimizer = True
@@ -93,7 +99,7 @@ class Steps:
             self.leader.made(optimizer)
 
     def model_called(self, call: ModelCall) -> Crossed:
-        crossed = self.settle()
+        crossed = self._end_step() if self.phase is Phase.UPDATED else ()
         if not self.has_optimizer:
             return self._called_without_optimizer(call)
         if self.ends_at == "call":
@@ -108,25 +114,8 @@ class Steps:
             return crossed
         return crossed + self._evaluate(call)
 
-    def begins_next_step(self, call: ModelCall) -> bool:
-        """Nearly every step begins with a training call straight after an update. This takes that case, quickly.
-
-        If it says yes, it has done all that `model_called` would, and has crossed `step_ended` and `step_began`.
-        """
-        if (
-            self.phase is not Phase.UPDATED
-            or self._batch
-            or not (call.records_gradients and call.in_training_mode and call.has_weights)
-        ):
-            return False
-        self._names.counts.clear()
-        self._roles.seen_in_training_mode.add(call.model)
-        self._learning.add(call.model)
-        self.phase, self._step, self._part = Phase.FORWARD, self._step + 1, 0
-        self.moment = Moment(self._step)
-        return True
-
     def backward_began(self) -> Crossed:
+        self.backward_passes += 1
         if self.phase is Phase.FORWARD and self._batch is None:
             return ()
         if self._batch and self._batch.records_gradients:  # It may be a saliency map or an attack, so wait and see.
@@ -152,6 +141,7 @@ class Steps:
 
     def update_began(self, optimizer: object) -> Crossed:
         self.has_optimizer = True
+        self.optimizer_id = id(optimizer)
         if self.phase is Phase.BACKWARD and self._batch is None and self.ends_at != "call":
             return ()
         if self.ends_at == "call":
@@ -168,6 +158,7 @@ class Steps:
 
     def update_ended(self, optimizer: object) -> bool:
         """Says whether the step is over. It keeps its number until `settle`, in case another optimizer follows."""
+        self.updates += 1
         if self._roles.on_trial:
             self._roles.updated()
         ends_step = self.leader.updated(optimizer, is_trailing=self.phase is Phase.UPDATED)
@@ -215,7 +206,7 @@ class Steps:
             self.pass_abandoned()
         if self._has_differentiated and not call.records_gradients and self.phase is not Phase.FORWARD:
             return crossed + self._evaluate(call)  # The program trains, with updates of its own making.
-        return crossed + self._end_evaluation() + self._forward(call)
+        return crossed + self._forward(call)
 
     def _await_updates(self) -> Crossed:
         """An optimizer has turned up. A lone call before it only built the model, and counts as no step."""
@@ -228,7 +219,7 @@ class Steps:
 
     def _count_from_first(self, ends_at: Literal["update", "request"]) -> None:
         self.ends_at = ends_at
-        if not self.is_shown:
+        if not self._is_shown:
             self._step = 0
             self._note_moment()
 
@@ -249,10 +240,10 @@ class Steps:
                 self.pass_abandoned()
         if self.phase is not Phase.FORWARD and (batch or call.model in self._helping):
             self._close_pass()  # The call that trains gets the plain names.
-        return self._end_evaluation() + self._forward(call)
+        return self._forward(call)
 
     def _forward(self, call: ModelCall) -> Crossed:
-        crossed = self._begin_pass()
+        crossed = (self._end_evaluation() if self._batch else ()) + self._begin_pass()
         self.phase = Phase.FORWARD
         if call.has_weights:
             self._learning.add(call.model)
@@ -299,7 +290,8 @@ class Steps:
 
     def _end_step(self) -> Crossed:
         self._close_pass()
-        self.phase, self._step, self._part = Phase.WAITING, self._step + 1, 0
+        self.phase = Phase.WAITING
+        self._step, self._part = self._step + 1, 0
         self._note_moment()
         return ("step_ended",)
 

@@ -3,6 +3,7 @@
 import atexit
 import os
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Literal
@@ -14,11 +15,14 @@ from ..adapters.common.patches import Patches
 from ..adapters.common.recursion import leave_headroom
 from ..adapters.registry import Registry, value_of
 from ..agent.console import for_terminal, warn
+from ..agent.contract import FrameworkAdapter
 from ..agent.faults import raising
 from ..agent.faults.diagnosis import Fault
 from ..agent.faults.exceptions import fault_of
 from ..agent.faults.options import FaultOptions
 from ..agent.faults.response import FaultExit
+from ..agent.observer import Observer
+from ..agent.program import Program
 from ..agent.session import Session
 from ..agent.stacks import current_stack
 from ..agent.uplink.connection import Target
@@ -39,12 +43,13 @@ class Attachment:
     current: "Attachment | None" = None
     is_launched = False  # `tb-debugger` has started the program, and decides how it is attached.
 
-    def __init__(self, options: FaultOptions, has_server: bool = True, session: Session | None = None) -> None:
-        """A `session` of another kind takes the place of the one that the options describe."""
-        self.session = session or Session(options, self.detach, has_server)
+    def __init__(
+        self, options: FaultOptions, has_server: bool = True, observe: Callable[[Program], Observer] | None = None
+    ) -> None:
+        self.session = Session(options, self.detach, has_server, observe)
         redactor()  # The program may take a secret out of its environment once it has read it.
         self._patches = Patches()
-        self.registry = Registry(self.session, self.session.adapters)
+        self.registry = Registry(self.session, self.session.program.set_adapters)
         self.conversation: Conversation | None = None
         self.ending: Goodbye | None = None  # The launcher sets this, since it sees how the script ends.
         self._watcher: EndingWatcher | None = None
@@ -86,7 +91,7 @@ class Attachment:
 
     def _fault_of(self, error: Exception) -> Fault:
         raised = raising.read(error)
-        return fault_of(error, raised, inputs_of(raised, self.session.adapters), self.session)
+        return fault_of(error, raised, inputs_of(raised, self.session.program.adapters), self.session.program)
 
     def finish(self, ending: Goodbye | None = None) -> None:
         """The program has ended, or an exception has left the `with` block."""
@@ -94,7 +99,7 @@ class Attachment:
         ending = ending or self.ending or (self._watcher.goodbye() if self._watcher else Goodbye("ended"))
         if self._watcher:
             self.program_ended(self._watcher.final_exit())
-        if session.is_open and session.can_pause:
+        if session.is_open and session.setup.can_pause:
             with session.error_boundary:
                 if ending.status == "failed":
                     session.control.send_last_values()
@@ -110,8 +115,8 @@ class Attachment:
                 return
             self._unhook()
         if self.conversation:
-            self.session.findings.sum_up(with_counts=False)  # The tab has those.
-            self.session.publisher.flush()
+            self.session.program.findings.sum_up(with_counts=False)  # The tab has those.
+            self.session.program.publisher.flush()
             self.conversation.send_timeline()
             self.conversation.connection.close(goodbye)
 
@@ -129,23 +134,25 @@ class Attachment:
 
     def watch(self, name: str, tensor: object) -> None:
         session = self.session
-        if any(adapter.watch(name, tensor) for adapter in session.adapters):
+        if any(adapter.watch(name, tensor) for adapter in session.program.adapters):
             return
         session.before_watch(name)
-        known = session.publisher.known(name)
+        known = session.program.publisher.known(name)
         if not (session.demand.lists or session.demand.wants(name) or known is None):
             return
         try:
             value = value_of(tensor)
         except ValueError as error:
-            session.publisher.notice(f"watch {name}", f"tbdbg.watch({name!r}) was given something that is {error}")
+            session.program.publisher.notice(
+                f"watch {name}", f"tbdbg.watch({name!r}) was given something that is {error}"
+            )
             return
         info = watch_info(session, name, current_stack)
-        session.publisher.declare(structs.replace(info, dtype=value.dtype, shape=value.shape))
+        session.program.publisher.declare(structs.replace(info, dtype=value.dtype, shape=value.shape))
         session.tensor_computed(name, value)
 
     def request(self, request: Literal["breakpoint", "step"]) -> None:
-        if not any(adapter.defer(request) for adapter in self.session.adapters):
+        if not any(adapter.defer(request) for adapter in FrameworkAdapter.among(self.session.program.adapters)):
             self.session.break_here() if request == "breakpoint" else self.session.request_step()
 
 

@@ -50,20 +50,20 @@ class Beholder:
         if self._connection.is_up and not own.error_boundary.error:
             with own.error_boundary:
                 self._show(dict(_sources(session, arrays, frame)))
-        own.steps.step_requested()
+        own.program.steps.step_requested()
 
     def _show(self, sources: dict[str, _Source]) -> None:
         own, live = self._session, self._session.live
-        own.publisher.announce(
+        own.program.publisher.announce(
             TensorInfo(name, kind, kind, layout=layout) for name, (kind, layout, _) in sources.items()
         )
-        own.publisher.flush()
+        own.program.publisher.flush()
         live.begin(own.demand.decider.orders.live, own.moment)
         for name in live.wanted & sources.keys():
             try:
                 value = value_of(sources[name][2]())
                 live.capture(name, value)
-                own.publisher.record(name, own.moment, value, only_if_small=True)
+                own.program.publisher.record(name, own.moment, value, only_if_small=True)
             except Exception as error:  # It goes in that section, and the others go on.
                 live.capture_failure(name, error)
         live.finish()

@@ -44,7 +44,7 @@ class CheckedBlock:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         stack, attachment, is_own = self._entered.pop()
-        responder = attachment.session.responder
+        responder = attachment.session.faults.responder
         with stack:
             if responder.latest is None:
                 attachment.program_ended(error, is_final=False)

@@ -28,8 +28,8 @@ class CellWatcher:
 
     def _cell_began(self, _: object) -> None:
         stacks.forget_lines()  # A cell that is run again keeps its path, and gets a new number.
-        self._session.control.pauses.is_announced = False  # What attaching printed is under another cell.
-        self._session.responder.has_exited = False
+        self._session.control.pauses.set_announced(False)  # What attaching printed is under another cell.
+        self._session.faults.responder.cell_began()
 
     def _cell_ended(self, result: Any) -> None:
         if error := getattr(result, "error_in_exec", None):

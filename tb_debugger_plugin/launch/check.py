@@ -26,7 +26,7 @@ class Check:
 
     def run(self, script: Script) -> int:
         process = os.getpid()
-        self._session.findings.on_change = self._update_findings
+        self._session.program.findings.set_listener(self._update_findings)
         self._update_findings()  # An earlier run's must not pass for this one's.
         self._attachment.start(watches_ending=False)
         try:
@@ -41,7 +41,7 @@ class Check:
         return (self._conclude(status == 0) if os.getpid() == process else None) or status
 
     def _script_ended(self, error: BaseException | None) -> None:
-        responder = self._session.responder
+        responder = self._session.faults.responder
         self._was_stopped = responder.has_exited
         self._attachment.program_ended(error)
         # A script that gives up at a NaN has its fault too, but under `skip` its own status stands.
@@ -50,7 +50,9 @@ class Check:
     def _update_findings(self) -> None:
         session = self._session
         if self._findings_path and not is_stream(self._findings_path):
-            so_far = report.findings_as_data(session.findings.standing.values(), session.gaps.values())
+            so_far = report.findings_as_data(
+                session.program.findings.standing.values(), session.program.findings.gaps.values()
+            )
             self._write_findings(self._findings_path, so_far | {"unfinished": True})
 
     def _write_findings(self, path: Path, data: object) -> str:
@@ -59,8 +61,8 @@ class Check:
 
     def _conclude(self, has_succeeded: bool) -> int | None:
         """Gives the status that takes the place of the script's own, if there is one."""
-        session, responder = self._session, self._session.responder
-        session.findings.on_change = lambda: None
+        session, responder = self._session, self._session.faults.responder
+        session.program.findings.set_listener(lambda: None)
         findings, gaps = doubts.tell(self._attachment, has_fault=bool(responder.count))
         if self._findings_path:
             warn(self._write_findings(self._findings_path, report.findings_as_data(findings, gaps)))
@@ -76,11 +78,11 @@ class Check:
         if (
             verdict
             and not responder.count
-            and "spike" in session.options.break_on
+            and "spike" in session.setup.options.break_on
             and not any(each.rule == "spike" for each in findings)
         ):
             verdict = f"no spike; {verdict}"
-        if not session.options.checks_updates:
+        if not session.setup.options.checks_updates:
             warn(f"looked only for exceptions, and not for NaN or Inf: {verdict if responder.count else 'none came'}.")
         elif not (responder.has_exited and session.job):
             warn(f"{self._counts()}: {verdict}." if verdict else f"{self._counts()}.")
@@ -89,7 +91,7 @@ class Check:
         return FOUND_DOUBTS if self._is_strict and has_succeeded and (findings or gaps) else None
 
     def _counts(self) -> str:
-        faults, batches = self._session.faults, self._session.evaluation_batches
+        faults, batches = self._session.faults, self._session.boundaries.evaluation_batches
         skipped = f" (a loss scaler skipped {faults.overflows.skipped:,})" if faults.overflows.skipped else ""
         evaluated = f" and {_counted(batches, 'evaluation batch', 'es')}" if batches else ""
         return f"checked {_counted(faults.checks, 'update')}{skipped}{evaluated}"

@@ -12,7 +12,7 @@ from typing import Any
 from ..adapters.common.layers import named_inputs
 from ..adapters.registry import value_of
 from ..agent import sources
-from ..agent.contract import Adapter
+from ..agent.contract import Adapter, NamesLayers
 from ..agent.faults.exceptions import Inputs
 from ..agent.faults.raising import Raised
 from ..agent.values import Value
@@ -54,7 +54,7 @@ def _layer_calls(frames: list[FrameType], adapters: Sequence[Adapter]) -> list[t
         if (
             is_call
             and layer is not latest
-            and (known := next(filter(None, (a.names_of(layer) for a in adapters)), None))
+            and (known := next(filter(None, (a.names_of(layer) for a in NamesLayers.among(adapters))), None))
         ):
             calls.append((known, args, kwargs))
             latest = layer

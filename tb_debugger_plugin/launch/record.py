@@ -8,8 +8,10 @@ from pathlib import Path
 
 from ..agent import sources
 from ..agent.console import warn
+from ..agent.faults.options import FaultOptions
 from ..agent.launches import versions
-from ..agent.runs.session import RecordingSession
+from ..agent.program import Program
+from ..agent.run_recorder import RunRecorder
 from ..agent.stacks import is_users
 from ..saved.digests import Digested
 from ..saved.run_format import RUN_FORMAT, RecordedStep, RunContents, RunHeader
@@ -48,14 +50,17 @@ class Record:
 
     def __init__(self, folder: Path, steps: range, script: Script) -> None:
         self._folder, self._steps, self._script = folder, steps, script
-        self._session = RecordingSession(steps, self, lambda: self._attachment.detach())
-        self._attachment: Attachment = Attachment(self._session.options, session=self._session)
-        self._recorder = self._session.recorder
+        self._attachment = Attachment(FaultOptions(), has_server=False, observe=self._make_recorder)
+        self._session = self._attachment.session
         self._directory, self._process = os.getcwd(), os.getpid()
         self._draft: RunDraft | None = None
         self._entries = 0
         self._notices: dict[str, str] = {}
         self._status: int | None = None  # Once it is set, the recording is finished or given up.
+
+    def _make_recorder(self, program: Program) -> RunRecorder:
+        self._recorder = RunRecorder(program, self._steps, self)
+        return self._recorder
 
     def run(self) -> int:
         self._attachment.start(watches_ending=False)
@@ -92,7 +97,7 @@ class Record:
 
     def _note_notices(self) -> None:
         """Some are withdrawn again before the recording is finished."""
-        for each in self._session.publisher.standing():
+        for each in self._session.program.publisher.standing():
             if type(each) is messages.Notice and each.text and each.key in _NOTICES:
                 self._notices[each.key] = _NOTICES[each.key]
 
@@ -119,7 +124,7 @@ class Record:
         if not (steps and self._draft):
             self._give_up(f"nothing was recorded: {self._why_empty()}")
             return
-        notices = (*self._notices.values(), *self._session.gaps.values())
+        notices = (*self._notices.values(), *self._session.program.findings.gaps.values())
         job, target = self._session.job, ["-m"] * self._script.is_module + [self._script.target]
         header = RunHeader(
             RUN_FORMAT,
@@ -146,10 +151,12 @@ class Record:
 
     def _why_empty(self) -> str:
         session = self._session
-        if session.gaps:
-            return " ".join(session.gaps.values())
-        if self._steps.start and session.steps.next_step:
-            return f"the script ended after {session.steps.next_step:,} steps, before step {self._steps.start:,}."
+        if session.program.findings.gaps:
+            return " ".join(session.program.findings.gaps.values())
+        if self._steps.start and session.program.steps.next_step:
+            return (
+                f"the script ended after {session.program.steps.next_step:,} steps, before step {self._steps.start:,}."
+            )
         return "the script ran no training step of PyTorch, Keras 3, TensorFlow 2 or JAX in this process."
 
     def _give_up(self, message: str) -> None:

@@ -2,134 +2,49 @@
 
 import copy
 import operator
-import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from msgspec import structs
 
 from ...agent.attention import SUFFIX
-from ...agent.contract import Agent, ModelCall
+from ...agent.contract import Agent, Derive, LayerInfo, Layers, ModelCall
 from ...agent.values import Value
-from ...schema.catalog import INPUT_SUFFIX, LABELS, MADE_HERE, Kind, Line, TensorInfo
-from ...tensors.dtypes import Array
-from ...tensors.pictures import Layout
+from ...schema.catalog import INPUT_SUFFIX, LABELS, MADE_HERE, Line, TensorInfo
 
 _MOST_PARTS = 64
 _DEEPEST_PART = 8
 
-# It makes one value of the values of several named tensors.
-Derive: TypeAlias = Callable[[Mapping[str, Value]], Value]
-
-
-@dataclass(frozen=True)
-class LayerInfo:
-    """This is what is known of a layer before it runs."""
-
-    name: str
-    type: str
-    input_name: str  # For when it is called at the top level.
-    made_at: tuple[Line, ...] = ()
-    layout: Layout = "unknown"
-    weights: tuple[str, ...] = ()
-    is_model: bool = True  # A top-level call of it is a model call. A loss module's is not.
-    is_transparent: bool = False  # A wrapper such as DDP, whose output has a name already.
-    has_weights: bool = True  # It, or a layer inside it, has some.
-    # A sequence layer says which axis is the batch's, in its first output and in its later ones.
-    batch_axes: tuple[int, int] | None = None
-
-    def outputs(self) -> list[TensorInfo]:
-        """As they are listed before the layer has run."""
-        kinds: dict[str, Kind] = {self.name: "activation", f"{self.name}.grad": "gradient"}
-        if self.type.lower() == "multiheadattention":
-            kinds = {self.name + SUFFIX: "attention", **kinds}
-        axes = {self.name: self.batch_axes[0]} if self.batch_axes else {}
-        return [
-            TensorInfo(name, kind, self.type, stack=self.made_at, batch_axis=axes.get(name))
-            for name, kind in kinds.items()
-        ]
-
-
-@dataclass(frozen=True)
-class Gradient:
-    """An optimizer is about to apply this gradient. `weight` is the backend's own variable."""
-
-    name: str
-    weight: Any
-    gradient: Any
-
-
-@dataclass(frozen=True)
-class OptimizerCall:
-    """A Keras optimizer has been handed these gradients."""
-
-    optimizer: Any
-    gradients: list[Gradient]
-    apply: Callable[[list[Any]], Any]  # It takes the gradients, perhaps edited.
-    scale: Callable[[], float] | None  # It reads the loss scale of an optimizer that skips overflows.
-    # After the call, it says whether the optimizer has only added the gradients up. None means that it never does.
-    is_accumulating: Callable[[], bool] | None
-    learning_rate: Any = None  # This is the backend's variable, unless the rate follows a schedule.
-
-
-class Nesting(threading.local):
-    """It says how deep in a model this thread is."""
-
-    depth = 0
-    in_model = False
-    watched = 0  # This many of the calls in progress have frames of the debugger's around them.
-    layer = ""  # The innermost one that is running.
-    calls = 0  # This many have begun so far.
-
-
-class Backend(Protocol):
-    """The code here, and the Keras adapter, need this much of a framework's adapter."""
-
-    nesting: Nesting
-
-    def is_tensor(self, item: object) -> bool: ...
-    def is_untouchable(self) -> bool: ...
-    def is_tapping(self) -> bool: ...
-    def stack(self) -> tuple[Line, ...]: ...  # Empty where the tensors are listed already.
-    def layer_changed(self) -> None: ...
-    def name_call(self, layer: str) -> str: ...
-    def model_called(self, call: ModelCall) -> None: ...
-    def records_gradients(self) -> bool: ...
-    def add_buffers(self, source: Callable[[], Iterable[Any]]) -> None: ...  # A skipped batch must not change them.
-    def emit(self, info: TensorInfo, tensor: Any, arguments: Sequence[Any]) -> Any: ...
-    def emit_derived(self, info: TensorInfo, tensors: Mapping[str, Any], derive: Derive) -> None: ...
-    def name_weight(self, weight: Any, name: str) -> None: ...
-    def announce(self, infos: Iterable[TensorInfo]) -> None: ...
-    def device_of(self, weight: Any) -> str: ...
-    def overwrite(self, weight: Any, array: Array) -> None: ...
-    def call_keras_layer(self, layer: Any, info: LayerInfo, run: Callable[..., Any], args: Any, kwargs: Any) -> Any: ...
-    def call_keras_loss(self, loss: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any: ...
-    def loss_scaled(self, loss: Any, scaled: Any) -> None: ...
-    def apply_gradients(self, call: OptimizerCall) -> Any: ...
-
 
 def call_layer(
     agent: Agent,
-    backend: Backend,
+    backend: Layers,
     layer: LayerInfo,
     run: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     in_training_mode: bool = True,
 ) -> Any:
+    """Run a layer and report its tensors. A call from outside any other layer is reported as a model's first."""
+    if layer.is_model and not backend.nesting.depth:
+        with agent.error_boundary:
+            call = ModelCall(layer.name, backend.records_gradients(), in_training_mode, layer.has_weights)
+            backend.model_called(call)
+    return run_layer(agent, backend, layer, run, args, kwargs)
+
+
+def run_layer(
+    agent: Agent, backend: Layers, layer: LayerInfo, run: Callable[..., Any], args: Any, kwargs: dict[str, Any]
+) -> Any:
+    """Run a layer whose call has been reported, if it is a model's, and report its tensors."""
     nesting = backend.nesting
     is_model_call = not nesting.depth and layer.is_model
-    if is_model_call:
+    if backend.is_tapping():
         with agent.error_boundary:
-            backend.model_called(
-                ModelCall(layer.name, backend.records_gradients(), in_training_mode, layer.has_weights)
-            )
-            if backend.is_tapping():
+            if is_model_call:
                 args, kwargs = _emit_inputs(backend, layer, args, kwargs)
-    if backend.is_tapping() and not layer.is_transparent:
-        with agent.error_boundary:
-            _emit_layer_input(agent, backend, layer, [*args, *kwargs.values()])
+            if not layer.is_transparent and backend.is_tapping():  # A stop at an input may have changed that.
+                _emit_layer_input(agent, backend, layer, [*args, *kwargs.values()])
     outer = nesting.depth, nesting.in_model, nesting.layer
     nesting.depth, nesting.in_model, nesting.layer = outer[0] + 1, outer[1] or is_model_call, layer.name
     calls = nesting.calls = nesting.calls + 1
@@ -149,7 +64,7 @@ def call_layer(
 
 
 def emit_output(
-    agent: Agent, backend: Backend, layer: LayerInfo, output: Any, args: Any, kwargs: Any, is_container: bool = False
+    agent: Agent, backend: Layers, layer: LayerInfo, output: Any, args: Any, kwargs: Any, is_container: bool = False
 ) -> Any:
     """Gives the output to go on with, which is another if the user has edited it."""
     if not layer.is_transparent:
@@ -158,7 +73,7 @@ def emit_output(
     return output
 
 
-def emit_labels(agent: Agent, backend: Backend, labels: Any, only_first: bool = False) -> None:
+def emit_labels(agent: Agent, backend: Layers, labels: Any, only_first: bool = False) -> None:
     """Reports what a loss function was given as its target, unless the program has a tensor of that name itself."""
     known = agent.listing.known(LABELS)
     if known and known.kind != "labels":
@@ -172,14 +87,14 @@ def emit_labels(agent: Agent, backend: Backend, labels: Any, only_first: bool = 
         _map(labels, name, "", backend.is_tensor, emit)
 
 
-def emit_attention(backend: Backend, layer: str, op: str, tensors: Mapping[str, Any], derive: Derive) -> None:
+def emit_attention(backend: Layers, layer: str, op: str, tensors: Mapping[str, Any], derive: Derive) -> None:
     name = name_of_part(backend.name_call, layer, SUFFIX)
     backend.emit_derived(
         TensorInfo(name, "attention", op, stack=backend.stack(), layout="channels_first"), tensors, derive
     )
 
 
-def _emit_layer_input(agent: Agent, backend: Backend, layer: LayerInfo, arguments: list[Any]) -> None:
+def _emit_layer_input(agent: Agent, backend: Layers, layer: LayerInfo, arguments: list[Any]) -> None:
     """It is reported ahead of the call, which may change it in place. A model's own input may have the name already."""
     given = (part for each in arguments for part in (each[:1] if type(each) in (list, tuple) else [each]))
     first = next(filter(backend.is_tensor, given), None)
@@ -218,7 +133,7 @@ def named_inputs(args: Any, kwargs: Any, name: str, is_tensor: Callable[[object]
 
 
 def _emit_inputs(
-    backend: Backend, layer: LayerInfo, args: tuple[Any, ...], kwargs: dict[str, Any]
+    backend: Layers, layer: LayerInfo, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     name, stack = backend.name_call(layer.input_name), backend.stack()
 
@@ -230,7 +145,7 @@ def _emit_inputs(
     return _map(args, name, "", backend.is_tensor, emit), _map(kwargs, name, "", backend.is_tensor, emit)
 
 
-def _emit_output(backend: Backend, layer: LayerInfo, output: Any, arguments: list[Any], is_container: bool) -> Any:
+def _emit_output(backend: Layers, layer: LayerInfo, output: Any, arguments: list[Any], is_container: bool) -> Any:
     name, stack = backend.name_call(layer.name), _stack_of(layer, backend.stack())
 
     def emit(part: str, tensor: Any) -> Any:

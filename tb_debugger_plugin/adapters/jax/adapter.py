@@ -7,7 +7,21 @@ from typing import Any, Literal
 
 import jax
 
-from ...agent.contract import Adapter, Agent, ReplayedPass, Suspect, Trace
+from ...agent.contract import (
+    Agent,
+    CountsUpdates,
+    FrameworkAdapter,
+    JudgesSamples,
+    KerasBackend,
+    LocatesUpdates,
+    OriginTrace,
+    ReadsVariables,
+    ReplayedPass,
+    Replays,
+    Restorable,
+    RunsKeras,
+    Suspect,
+)
 from ...agent.stacks import current_stack
 from ...agent.values import State, Value
 from ...schema.catalog import Line, TensorInfo
@@ -34,7 +48,9 @@ _UNSEEN = "A gradient is computed where the debugger cannot check it, such as un
 _NO_ARRAY = "tbdbg.watch({!r}) was given a {} inside a traced function, where it can show only arrays."
 
 
-class JaxAdapter(Adapter):
+class JaxAdapter(
+    Replays, ReadsVariables, Restorable, RunsKeras, CountsUpdates, JudgesSamples, LocatesUpdates, FrameworkAdapter
+):
     """It is the agent's adapter for JAX. Its `backend` serves Flax, and Keras on JAX."""
 
     def __init__(self, agent: Agent, patches: Patches) -> None:
@@ -47,7 +63,7 @@ class JaxAdapter(Adapter):
         watch_gradients(agent, patches, self._eager.differentiate)
         entries.watch_loops(patches)
         AheadOfTime(agent, patches, runner)
-        taps.on_unseen.append(tell := partial(agent.cannot_see, "unseen gradient", _UNSEEN))
+        taps.on_unseen.append(tell := partial(agent.report_gap, "unseen gradient", _UNSEEN))
         patches.on_undo(partial(taps.on_unseen.remove, tell))
         modules = FlaxModules(agent, patches, self.backend)
         hooks = {"flax.linen": modules.watch_linen, "flax.nnx": modules.watch_nnx}
@@ -68,6 +84,10 @@ class JaxAdapter(Adapter):
             return self.updates.apply_eagerly(args[0], apply, lambda new: new, skipped=args[0])
 
         self._patches.wrap(sys.modules[module], "apply_updates", apply_updates)
+
+    @property
+    def keras_backend(self) -> KerasBackend:
+        return self.backend
 
     def state(self) -> Iterator[State]:
         return self._holdings.state()
@@ -96,12 +116,16 @@ class JaxAdapter(Adapter):
     def first_nonfinite(self, suspects: Sequence[Suspect]) -> Suspect | None:
         return next((each for each in suspects if is_flawed(each.tensor.array)), None)
 
-    def find_origin(self, suspect: Suspect) -> Trace:
+    def find_origin(self, suspect: Suspect) -> OriginTrace:
         return finder.find_origin(self._agent, suspect)
 
     def replay_pass(self, measure: Literal["loss", "gradient_norm"]) -> ReplayedPass:
         call = self._checks.call
-        return finder.replay_pass(self._agent, call, measure) if call else super().replay_pass(measure)
+        return (
+            finder.replay_pass(self._agent, call, measure)
+            if call
+            else ReplayedPass("this framework's steps cannot be run again")
+        )
 
     def keep_batch(self, most_bytes: int) -> object | None:
         call = self._checks.call
@@ -109,6 +133,10 @@ class JaxAdapter(Adapter):
 
     def settings(self) -> Mapping[str, Any]:
         return settings_of(self._holdings.call, self._holdings.models.values())
+
+    def state_before_step(self) -> Mapping[str, Value]:
+        """Return nothing, since a step changes none of its arguments."""
+        return {}
 
     def peek(self, item: Any) -> Value | str | None:
         if not issubclass(type(item), jax.Array | private.Tracer):

@@ -4,31 +4,30 @@ import sys
 from typing import Any, cast
 
 from ...agent.console import warn
-from ...agent.contract import Adapter, Agent
+from ...agent.contract import Adapter, Agent, RunsKeras
 from ...agent.values import Value
 from ...saved.reading import StoredStop
 from .. import registry
-from ..common.layers import Backend
 from ..common.patches import Patches
 
 
 def load(agent: Agent, patches: Patches, loaded: dict[str, Adapter]) -> Adapter | None:
     name = sys.modules["keras"].backend.backend()
-    if name not in loaded:
+    if not isinstance(framework := loaded.get(name), RunsKeras):
         text = (
             f"Keras is running on its {name} backend, which the debugger does not support: its layers are "
             "not checked. Set KERAS_BACKEND to tensorflow, torch or jax."
         )
         warn(text)
-        agent.cannot_see("backend", text)
+        agent.report_gap("backend", text)
         return None
     if name == "jax":
         from .on_jax import KerasOnJax
 
-        return KerasOnJax(agent, patches, cast(Any, loaded[name]))
+        return KerasOnJax(agent, patches, cast(Any, framework))
     from .adapter import KerasAdapter
 
-    return KerasAdapter(agent, patches, cast(Backend, loaded[name]))
+    return KerasAdapter(agent, patches, framework.keras_backend)
 
 
 def value_of(tensor: object) -> Value | None:

@@ -8,14 +8,26 @@ from typing import Any, Protocol, cast
 
 import keras
 
-from ...agent.contract import Adapter, Agent, Batch
+from ...agent.contract import (
+    Agent,
+    Batch,
+    CompletesBatches,
+    CountsUpdates,
+    Gradient,
+    JudgesSamples,
+    KerasBackend,
+    NamesLayers,
+    OptimizerCall,
+    ReadsVariables,
+    Restorable,
+)
 from ...agent.stacks import current_stack, user_stack
 from ...agent.values import State, Value
 from ...schema.moment import Moment
 from ...schema.origin import Examples
 from ...tensors.dtypes import Array
 from ..common.identity import existing, with_subclasses
-from ..common.layers import Backend, Gradient, OptimizerCall, emit_labels
+from ..common.layers import emit_labels
 from ..common.patches import Patches
 from ..common.recursion import DEEPEST_LAYER
 from ..registry import value_of
@@ -42,10 +54,10 @@ class _Journaling(Protocol):
     def name_of_weight(self, weight: Any) -> str: ...
 
 
-class KerasAdapter(Adapter):
+class KerasAdapter(ReadsVariables, NamesLayers, Restorable, CountsUpdates, JudgesSamples, CompletesBatches):
     """It names Keras's layers, weights and optimizer state. Running and checking them is the backend's work."""
 
-    def __init__(self, agent: Agent, patches: Patches, backend: Backend) -> None:
+    def __init__(self, agent: Agent, patches: Patches, backend: KerasBackend) -> None:
         self._agent, self._backend = agent, backend
         self._models = Models(agent, backend)
         self._inside, self._fit_arrays = _Inside(), FitArrays(patches)
@@ -80,7 +92,7 @@ class KerasAdapter(Adapter):
     def settings(self) -> Mapping[str, Any]:
         return self._models.settings(self._journal.name_of_weight if self._journal else str)
 
-    def complete(self, batch: Batch, examples: Examples | None) -> tuple[Batch, Examples | None]:
+    def complete_batch(self, batch: Batch, examples: Examples | None) -> tuple[Batch, Examples | None]:
         generators = dict(batch.generators)
         for name, state in self._models.seeds().items():
             if self._seeds and (seed := self._seeds.seed_before(state, batch.moment)) is not None:
@@ -172,7 +184,7 @@ class KerasAdapter(Adapter):
         if not (line := self._models.wired_at.get(op)) or not is_built_in(op) or self._backend.is_untouchable():
             return run()
         outer, nesting.layer = nesting.layer, f"{nesting.layer}/{op.name}"
-        self._agent.wired_at[nesting.layer] = line
+        self._agent.layer_wired(nesting.layer, line)
         self._backend.layer_changed()
         try:
             return run()

@@ -10,15 +10,15 @@ import keras
 import numpy as np
 
 from ...agent.attention import AttentionWeights, Recipe
-from ...agent.contract import Agent
+from ...agent.contract import Agent, KerasBackend
 from ...agent.values import Value
 from ...tensors.dtypes import Array
-from ..common.layers import Backend, emit_attention
+from ..common.layers import emit_attention
 from ..common.patches import Patches
 from . import private
 
 
-def watch_attention(agent: Agent, patches: Patches, backend: Backend) -> None:
+def watch_attention(agent: Agent, patches: Patches, backend: KerasBackend) -> None:
     owner = keras.layers.MultiHeadAttention
     signature = inspect.signature(getattr(owner, private.COMPUTE_ATTENTION))
 
@@ -33,7 +33,7 @@ def watch_attention(agent: Agent, patches: Patches, backend: Backend) -> None:
     patches.wrap(owner, private.COMPUTE_ATTENTION, compute)
 
 
-def _report(backend: Backend, given: Mapping[str, Any], is_fused: bool) -> None:
+def _report(backend: KerasBackend, given: Mapping[str, Any], is_fused: bool) -> None:
     """Attention over several axes, as over an image's rows and columns, is left out."""
     parts = {name: given[name] for name in ("query", "key", "attention_mask") if given.get(name) is not None}
     if len(parts["query"].shape) == 4 and all(map(backend.is_tensor, parts.values())):

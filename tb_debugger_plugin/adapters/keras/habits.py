@@ -5,11 +5,10 @@ from typing import Any
 
 import keras
 
-from ...agent.contract import Agent
+from ...agent.contract import Agent, KerasBackend
 from ...agent.stacks import user_stack
 from ...schema.catalog import Line, user_line
 from ..common.identity import IdentityMap
-from ..common.layers import Backend
 from ..common.op_graph import describe_eval_mode
 from . import private
 
@@ -28,7 +27,7 @@ _AS_LOGITS = (
 class Habits:
     """It is told of calls as they run or as they are traced, since a compiled step runs no Python."""
 
-    def __init__(self, agent: Agent, backend: Backend, name_of: Callable[[Any], str | None]) -> None:
+    def __init__(self, agent: Agent, backend: KerasBackend, name_of: Callable[[Any], str | None]) -> None:
         self._agent, self._backend, self._name_of = agent, backend, name_of
         self._in_training: IdentityMap[bool] = IdentityMap()  # This goes by each layer's latest call with gradients.
         self._called_at: IdentityMap[Line | None] = IdentityMap()  # These models were not told to train.
@@ -44,7 +43,7 @@ class Habits:
             is_modal = any(isinstance(each, MODAL_LAYERS) and getattr(each, "rate", each.trainable) for each in layers)
             learns = any(self._name_of(each) in updated for each in model.trainable_weights)
             if is_modal and learns and not any(map(self._in_training.get, layers)):
-                self._agent.health.suspect(
+                self._agent.health.symptom(
                     "eval_mode", describe_eval_mode(model.name, "Call it with training=True."), line
                 )
 

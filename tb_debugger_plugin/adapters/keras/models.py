@@ -9,13 +9,12 @@ from typing import Any
 import keras
 from msgspec import structs
 
-from ...agent.contract import Agent
+from ...agent.contract import Agent, Gradient, KerasBackend, LayerInfo
 from ...agent.stacks import user_variables
 from ...agent.values import State
 from ...schema.catalog import Kind, Line, TensorInfo
 from ...tensors.pictures import Layout
 from ..common.identity import IdentityMap, NameMap, free_name
-from ..common.layers import Backend, Gradient, LayerInfo
 from ..common.rebuilt_models import NamedModel, RebuiltModels
 from ..registry import value_of
 from . import private
@@ -25,7 +24,7 @@ from .seeds import GLOBAL_SEED, seeds_in
 class Models:
     """It knows every model that the program has called, without keeping any alive."""
 
-    def __init__(self, agent: Agent, backend: Backend) -> None:
+    def __init__(self, agent: Agent, backend: KerasBackend) -> None:
         self._agent, self._backend = agent, backend
         self._rebuilt: RebuiltModels[list[LayerInfo]] = RebuiltModels()
         self._named: IdentityMap[NamedModel[list[LayerInfo]]] = IdentityMap()
@@ -124,7 +123,7 @@ class Models:
             layout = "channels_last"
         made_at = self.wired_at.get(layer) or self._made_at.get(layer) or ()
         wired_at = self.wired_at.get(layer) or self._agent.wired_at.get(parent, ())
-        self._agent.wired_at[name] = wired_at if is_built_in(layer) else ()
+        self._agent.layer_wired(name, wired_at if is_built_in(layer) else ())
         info = self._layers[layer] = LayerInfo(name, type(layer).__name__, input_name, made_at, layout, (), is_model)
         inner: Layout = "channels_first" if keras.config.image_data_format() == "channels_first" else "channels_last"
         for child in private.children(layer):

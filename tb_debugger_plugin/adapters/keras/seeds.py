@@ -6,11 +6,10 @@ from typing import Any
 
 import keras
 
-from ...agent.contract import Agent
+from ...agent.contract import Agent, KerasBackend
 from ...schema.moment import Moment
 from ...tensors.dtypes import Array
 from ..common.identity import IdentityMap
-from ..common.layers import Backend
 from ..common.patches import Patches
 from ..registry import value_of
 from . import private
@@ -31,14 +30,14 @@ def seeds_in(model: Any) -> list[Any]:
 class Draws:
     """On PyTorch a step's record has no variable's earlier value. But a draw returns a copy of the state it found."""
 
-    def __init__(self, agent: Agent, patches: Patches, backend: Backend) -> None:
+    def __init__(self, agent: Agent, patches: Patches, backend: KerasBackend) -> None:
         self._agent, self._backend = agent, backend
         self._first: IdentityMap[dict[Moment, Any]] = IdentityMap()
         patches.wrap(keras.random.SeedGenerator, "next", self._next)
 
     def _next(self, original: Callable[..., Any], generator: Any, *args: Any, **kwargs: Any) -> Any:
         seed = original(generator, *args, **kwargs)
-        if self._agent.demand.records and not (self._backend.is_untouchable() or private.in_symbolic_scope()):
+        if self._agent.demand.replayable and not (self._backend.is_untouchable() or private.in_symbolic_scope()):
             moment, draws = self._agent.moment, self._first.get(generator.state)
             if moment.batch is None:
                 if not draws or next(iter(draws)).step != moment.step:

@@ -10,13 +10,38 @@ import msgspec
 import torch
 from msgspec import structs
 
-from ...agent.contract import Adapter, Agent, FailedStep, Job, ModelCall, ReplayedPass, Suspect, Trace, Verdict
+from ...agent.contract import (
+    Agent,
+    CountsUpdates,
+    Derive,
+    ExplainsExceptions,
+    FailedStep,
+    FollowsSteps,
+    FrameworkAdapter,
+    HasGlobalGenerators,
+    HasMutableState,
+    Job,
+    KerasBackend,
+    LayerInfo,
+    ModelCall,
+    NamesLayers,
+    OptimizerCall,
+    OriginTrace,
+    RankVote,
+    ReadsVariables,
+    ReplayedPass,
+    Replays,
+    Restorable,
+    RunsKeras,
+    Suspect,
+    TalksToRanks,
+)
 from ...agent.demand import Demand
 from ...agent.stacks import current_stack
 from ...agent.values import State, Value
 from ...schema.catalog import Line, TensorInfo
 from ...tensors.dtypes import Array
-from ..common.layers import Derive, LayerInfo, OptimizerCall, call_layer, report_derived, watch_info
+from ..common.layers import call_layer, report_derived, watch_info
 from ..common.patches import Patches
 from . import private
 from .accommodations import accommodate
@@ -34,8 +59,21 @@ from .updates import Updates
 from .values import TorchValue, overwrite, peek
 
 
-class TorchAdapter(Adapter):
-    """It is the agent's adapter for PyTorch, and the `layers.Backend` of Keras on torch."""
+class TorchAdapter(
+    Replays,
+    ReadsVariables,
+    Restorable,
+    RunsKeras,
+    FollowsSteps,
+    HasMutableState,
+    ExplainsExceptions,
+    TalksToRanks,
+    NamesLayers,
+    CountsUpdates,
+    HasGlobalGenerators,
+    FrameworkAdapter,
+):
+    """It is the agent's adapter for PyTorch, and the `KerasBackend` of Keras on torch."""
 
     def __init__(self, agent: Agent, patches: Patches) -> None:
         parts = self._parts = Parts(agent, self, patches, lambda *call: self._calls.call_compiled(*call))
@@ -52,6 +90,10 @@ class TorchAdapter(Adapter):
 
     def apply(self, demand: Demand) -> None:
         self._parts.apply(demand)
+
+    @property
+    def keras_backend(self) -> KerasBackend:
+        return self
 
     def state(self) -> Iterator[State]:
         return self._models.state()
@@ -77,10 +119,10 @@ class TorchAdapter(Adapter):
         parts.loaders.step_ended()
         self.tracer.end_step()
 
-    def checkpoint(self) -> None:
+    def snapshot_buffers(self) -> None:
         self._models.buffers.checkpoint()
 
-    def restore(self) -> None:
+    def roll_back_buffers(self) -> None:
         self.tracer.provenance.forget(self._models.buffers.restore())
 
     def written_weights(self) -> Sequence[Suspect]:
@@ -89,12 +131,12 @@ class TorchAdapter(Adapter):
     def first_nonfinite(self, suspects: Sequence[Suspect]) -> Suspect | None:
         return first_nonfinite(suspects)
 
-    def find_origin(self, suspect: Suspect) -> Trace:
+    def find_origin(self, suspect: Suspect) -> OriginTrace:
         with self._parts.recorder:
             self._updates.list_optimizers()
             return self._parts.weights.trace(suspect) if suspect.kind == "weight" else self._finder.find_origin(suspect)
 
-    def trace_failure(self, error: BaseException) -> Trace | None:
+    def trace_failure(self, error: BaseException) -> OriginTrace | None:
         with self._parts.recorder:
             self._updates.list_optimizers()
             return self._finder.trace_failure()
@@ -113,7 +155,7 @@ class TorchAdapter(Adapter):
     def keep_batch(self, most_bytes: int) -> object | None:
         return self._parts.trials.keep_batch(most_bytes)
 
-    def agree(self, own: Verdict) -> Verdict | None:
+    def agree(self, own: RankVote) -> RankVote | None:
         return self._parts.checks.spike_ranks.agree(self._updates.count, own)
 
     def exchange(self, own: bytes) -> Mapping[int, bytes]:
@@ -222,7 +264,7 @@ class TorchAdapter(Adapter):
             parts.checks.model_called(moment)
             # The agent asks for a checkpoint only while it may have to skip an update.
             if not (parts.is_checking or self._models.buffers.is_of_this_step or moment.batch is not None):
-                self.checkpoint()
+                self.snapshot_buffers()
         if moment.batch is not None:
             self.tracer.trim()
             parts.tensors.dataflow.clear()
@@ -231,7 +273,7 @@ class TorchAdapter(Adapter):
         job = ":".join(os.environ.get(name, "") for name in ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID"))
         rank, size = torch.distributed.get_rank(), torch.distributed.get_world_size()
         timeout = "after init_process_group's timeout (by default 10 minutes with NCCL, else 30)"
-        self._agent.joined(Job(job if job.strip(":") else shared_id(), rank, size), timeout)
+        self._agent.joined_job(Job(job if job.strip(":") else shared_id(), rank, size), timeout)
         self._parts.checks.ranks.set_armed(self._parts.is_checking)
         self._parts.checks.spike_ranks.set_armed(self._agent.demand.until_spike)
 

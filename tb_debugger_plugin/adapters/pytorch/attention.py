@@ -16,8 +16,9 @@ import numpy as np
 import torch
 
 from ...agent.attention import SUFFIX, AttentionWeights, Recipe
+from ...agent.contract import LayerInfo, Layers
 from ...tensors.dtypes import Array
-from ..common.layers import Backend, LayerInfo, emit_attention
+from ..common.layers import emit_attention
 from . import private
 from .parts import Parts
 from .tensors import is_plain_tensor
@@ -35,7 +36,7 @@ class _Thread(threading.local):
 class Attention(private.FunctionMode):  # type: ignore[misc]
     """It learns in a layer's first calls whether that computes attention, and later looks only into those that do."""
 
-    def __init__(self, parts: Parts, backend: Backend) -> None:
+    def __init__(self, parts: Parts, backend: Layers) -> None:
         super().__init__()
         self._parts, self._agent, self._backend = parts, parts.agent, backend
         self._calls: Counter[str] = Counter()  # It has only the layers whose code is not PyTorch's.
@@ -68,7 +69,7 @@ class Attention(private.FunctionMode):  # type: ignore[misc]
         if parts.finder.replay:
             return parts.finder.replay.shows and parts.compiler.is_eager
         demand = self._agent.demand
-        return demand.looks and parts.compiler.is_eager and not (self._agent.only_checks or demand.wants_all)
+        return demand.inspects and parts.compiler.is_eager and not (self._agent.setup.only_checks or demand.wants_all)
 
     def layer_changed(self) -> None:
         layer, demand, is_on = self._parts.nesting.layer, self._agent.demand, False

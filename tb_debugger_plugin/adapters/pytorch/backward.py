@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ...agent.contract import Layers
 from ...agent.faults.origins import next_order
 from ...schema.catalog import TensorInfo
 from ..common.identity import IdentityMap
-from ..common.layers import Backend, emit_labels
+from ..common.layers import emit_labels
 from ..common.patches import Patches
 from . import private
 from .dataflow import leaves_of, target_of
@@ -35,7 +36,7 @@ class _Pass(NamedTuple):
 class BackwardPasses:
     """It reports each pass with its losses, and has it recorded."""
 
-    def __init__(self, parts: Parts, backend: Backend, updates: Updates, patches: Patches) -> None:
+    def __init__(self, parts: Parts, backend: Layers, updates: Updates, patches: Patches) -> None:
         self._parts, self._agent, self._backend, self._updates = parts, parts.agent, backend, updates
         self._unscaled: IdentityMap[Any] = IdentityMap()
         parts.finder.show_loss = self._show_replayed_loss
@@ -187,7 +188,7 @@ class BackwardPasses:
             return call.function(*call.args, **call.kwargs)
         # On a GPU, autograd runs on a thread of its own. A checkpoint's inner backward pass starts on that one.
         may_pause = self._agent.demand.may_pause and not (private.in_backward() or replay)
-        with tracer.differentiating(), self._agent.handing_over() if may_pause else nullcontext():
+        with tracer.differentiating(), self._agent.waiting_in_framework() if may_pause else nullcontext():
             return call.function(*call.args, **call.kwargs)
 
     def _ended(self, call: _Pass, outputs: list[Any], result: Any) -> None:
@@ -198,7 +199,7 @@ class BackwardPasses:
             if parts.recording.entries:
                 parts.recording.entries[-1].ended_at = parts.finder.backward_ended
             parts.tensors.dataflow.clear()
-        if not agent.has_optimizer and (agent.demand.records or agent.demand.taps):
+        if not agent.has_optimizer and (agent.demand.replayable or agent.demand.taps):
             if call.weights is None:
                 pairs = [(leaf, leaf.grad) for each in filter(is_plain_tensor, outputs) for leaf in leaves_of(each)]
             else:
@@ -224,9 +225,9 @@ class BackwardPasses:
         if not agent.demand.until_nan:
             return None
         value = made.scalar if loss is scaled and is_recorded and made else TorchValue(loss).raw
-        agent.loss_computed(parts.adapter, value)
+        agent.faults.loss_computed(parts.adapter, value)
         parts.checks.losses.append(value)
-        if agent.job and agent.never_lets_through and loss.grad_fn and not parts.models.is_sharded:
+        if agent.job and agent.setup.never_lets_through and loss.grad_fn and not parts.models.is_sharded:
             # A loss can be bad while its gradients are finite, and then the other ranks would update. The factor
             # is exactly 1 for a finite loss, and else a NaN that the all-reduce takes to them all.
             loss.register_hook(lambda gradient: gradient * (value * 0 + 1))

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from ...agent.contract import ModelCall
+from ...agent.contract import LayerInfo, Layers, ModelCall
 from ...agent.stacks import user_stack
-from ..common.layers import Backend, LayerInfo, call_layer, emit_labels, emit_output
+from ..common.layers import call_layer, emit_labels, emit_output
 from ..common.patches import Patches
 from ..common.recursion import DEEPEST_LAYER
 from . import private
@@ -30,7 +30,7 @@ _INSIDE_COMPILED_CODE = ("activation", "gradient", "input", "watch", "attention"
 class Calls:
     """It reports each such call, has it recorded, and keeps the recorder off inside it."""
 
-    def __init__(self, parts: Parts, backend: Backend, updates: Updates, replicas: Replicas, patches: Patches) -> None:
+    def __init__(self, parts: Parts, backend: Layers, updates: Updates, replicas: Replicas, patches: Patches) -> None:
         self.reported: str | None = None  # This model's next call has been reported ahead of it.
         self._parts, self._agent, self._backend, self._updates = parts, parts.agent, backend, updates
         self._replicas, self.attention = replicas, Attention(parts, backend)
@@ -52,7 +52,7 @@ class Calls:
             if is_compiling():
                 return original(self, *args, **kwargs)
             agent, nesting, tracer, finder = always.state
-            is_watched = agent.demand.looks or tracer.is_tracing or finder.replay
+            is_watched = agent.demand.inspects or tracer.is_tracing or finder.replay
             if (nesting.depth and not is_watched) or nesting.watched >= DEEPEST_LAYER:
                 if is_stock and self._compiled_call_impl is None:  # This frame then takes the place of PyTorch's.
                     return self._call_impl(*args, **kwargs)
@@ -105,7 +105,7 @@ class Calls:
             with agent.error_boundary:
                 parts.models.note_call(model, records_gradients := torch.is_grad_enabled())
                 self._backend.model_called(ModelCall(layer.name, records_gradients, model.training, layer.has_weights))
-            if agent.demand.looks or parts.tracer.is_tracing:
+            if agent.demand.inspects or parts.tracer.is_tracing:
                 self.reported = layer.name
                 return self._call_module(original, model, args, kwargs)
             nesting.depth, nesting.in_model, nesting.layer = 1, True, layer.name
@@ -119,7 +119,7 @@ class Calls:
                 raise
             finally:
                 nesting.depth, nesting.in_model, nesting.layer = 0, False, ""
-            return emit_output(agent, self._backend, layer, output, args, kwargs) if agent.demand.looks else output
+            return emit_output(agent, self._backend, layer, output, args, kwargs) if agent.demand.inspects else output
         finally:
             recorder.resume()
 
@@ -159,7 +159,7 @@ class Calls:
             with agent.error_boundary:
                 run = self.attention.around(module, layer, run)
             waits_for_replicas = agent.demand.may_pause and isinstance(module, torch.nn.DataParallel)
-            with agent.handing_over() if waits_for_replicas else nullcontext():
+            with agent.waiting_in_framework() if waits_for_replicas else nullcontext():
                 return call_layer(agent, self._backend, layer, run, args, kwargs, private.is_training(module))
 
     def record(self, module: Any, layer: LayerInfo, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -182,7 +182,7 @@ class Calls:
             output = run()
         finally:
             parts.nesting.depth, parts.nesting.layer = parts.nesting.depth - 1, outer
-        if agent.demand.looks and is_plain_tensor(output) and not (layer.is_transparent or parts.finder.replay):
+        if agent.demand.inspects and is_plain_tensor(output) and not (layer.is_transparent or parts.finder.replay):
             with agent.error_boundary:
                 parts.tensors.tap_gradient(agent.listing.known(layer.name), output)
         return output

@@ -41,10 +41,10 @@ class Gaps:
     def look(self, are_gradients_accounted_for: bool = False) -> None:
         """They are if they were handed to an optimizer, or became part of a loss."""
         if self.has_functional and not are_gradients_accounted_for:
-            self._agent.cannot_see("functional", _FUNCTIONAL)
+            self._agent.report_gap("functional", _FUNCTIONAL)
         self.has_functional = False
         if self._child_has_trained[0]:
-            self._agent.cannot_see("forked", _FORKED)
+            self._agent.report_gap("forked", _FORKED)
 
     def _watch_forked_child(self) -> None:
         """A forked child loses every hook, and gets this one in their place."""
@@ -61,12 +61,12 @@ class Gaps:
         target, args, is_forked = private.process_facts(process)
         is_torch_spawn = getattr(target, "__module__", "") == "torch.multiprocessing.spawn"
         if not is_forked and (is_torch_spawn or any(isinstance(each, torch.nn.Module) for each in args)):
-            self._agent.cannot_see("spawned", _SPAWNED)
+            self._agent.report_gap("spawned", _SPAWNED)
         original(process)
 
     def _replay_graph(self, original: Callable[..., Any], graph: Any) -> Any:
         if self._is_inside_call():  # As with torch.compile and `make_graphed_callables`, the step around it is checked.
             self._on_graph()
         else:
-            self._agent.cannot_see("cuda graph", _CUDA_GRAPH)
+            self._agent.report_gap("cuda graph", _CUDA_GRAPH)
         return original(graph)

@@ -50,12 +50,12 @@ class Habits:
             return
         health, graded = self._agent.health, [each for each in _probes(optimizer) if each.grad is not None]
         if graded and all(self._carried.get(each) == id(each.grad) for each in graded):
-            health.suspect("stale_gradients", _STALE.format(type(optimizer).__name__), user_line(user_stack()))
+            health.symptom("stale_gradients", _STALE.format(type(optimizer).__name__), user_line(user_stack()))
         updated = {id(each) for group in optimizer.param_groups for each in group["params"] if each.grad is not None}
         for model, is_in_eval_mode in self._always_in_eval_mode.items():
             if is_in_eval_mode and not updated.isdisjoint(map(id, model.parameters())) and _has_modes(model):
                 text = describe_eval_mode(type(model).__name__, "Call train() after loading or evaluating it.")
-                health.suspect("eval_mode", text, user_line(user_stack()))
+                health.symptom("eval_mode", text, user_line(user_stack()))
 
 
 def _probes(optimizer: Any) -> list[Any]:

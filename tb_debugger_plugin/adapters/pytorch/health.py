@@ -98,7 +98,7 @@ class HealthProbe:
                 health.activation(_ACTIVATIONS[kind], _GRAPH.layers_behind(node), TorchValue(result))
             logits = node.next_functions[0][0] if kind in _TAKING_LOGITS else None
             if logits and (source := _GRAPH.source_of(logits)) in _TAKING_LOGITS[kind]:
-                health.suspect("double_softmax", describe_double_softmax(source), _line_of(node, entries))
+                health.symptom("double_softmax", describe_double_softmax(source), _line_of(node, entries))
         self._check_growth(nodes[:_NODES_TAGGED])
 
     def _check_growth(self, nodes: list[Any]) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...agent.contract import Trace
+from ...agent.contract import OriginTrace
 from ...agent.faults.origins import TracedOp, bad_rows, came_through, chain_to
 from ...agent.stacks import RawStack, raw_stack, resolved
 from ...tensors.dtypes import Array, real
@@ -110,7 +110,7 @@ class Loaders:
     def forget(self) -> None:
         self.batches, self._bytes, self._indices = deque(), 0, IdentityMap()
 
-    def traced_back(self, trace: Trace, new_tracer: Callable[[Guard], Tracer]) -> Trace:
+    def traced_back(self, trace: OriginTrace, new_tracer: Callable[[Guard], Tracer]) -> OriginTrace:
         """Carries a chain that begins with a tensor from outside on into the loader that gave that tensor."""
         entry = chain_to(trace.end)[0]
         if not entry.entered or entry.is_data or entry.received or entry.output is None:

@@ -10,13 +10,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from ...agent.contract import Agent
+from ...agent.contract import Agent, LayerInfo
 from ...agent.stacks import user_variables
 from ...agent.values import State, Value
 from ...schema.catalog import Kind, Line, TensorInfo
 from ...tensors.pictures import Layout
 from ..common.identity import IdentityMap, NameMap, free_name
-from ..common.layers import LayerInfo
 from ..common.rebuilt_models import NamedModel, RebuiltModels
 from . import private
 from .buffers import Buffers

@@ -1,9 +1,8 @@
 """This joins the parts that PyTorch's hooks share, and sets them to what the demand asks for."""
 
-from ...agent.contract import Adapter, Agent
+from ...agent.contract import Agent, FrameworkAdapter, Nesting
 from ...agent.demand import Demand
 from ...agent.faults.origins import ARMED_LATE
-from ..common.layers import Nesting
 from ..common.patches import Patches
 from . import private
 from .batches.trials import SpikeTrials
@@ -28,7 +27,7 @@ _EDITED = "A value was set in the middle of this step, so the ops before that we
 class Parts:
     """The recorder, the tracer and compilation are each on or off, and `apply` is the one place that decides."""
 
-    def __init__(self, agent: Agent, adapter: Adapter, patches: Patches, around_compiled: Around) -> None:
+    def __init__(self, agent: Agent, adapter: FrameworkAdapter, patches: Patches, around_compiled: Around) -> None:
         self.agent, self.adapter, self.nesting = agent, adapter, Nesting()
         self.models = Models(agent)
         self.weights = Weights(self.models)
@@ -82,7 +81,7 @@ class Parts:
         self.applied = demand
         self.models.threads.at_thread_end(self._take_modes_off)
         is_checking = demand.until_nan
-        if is_checking != self.is_checking or (demand.records or demand.samples_health) != recorder.is_armed:
+        if is_checking != self.is_checking or (demand.replayable or demand.samples_health) != recorder.is_armed:
             self._arm(demand)
         if self.needs_eager(demand):
             self.compiler.allow(False)
@@ -119,11 +118,11 @@ class Parts:
     def _arm(self, demand: Demand) -> None:
         """What was recorded only in case of an exception lacks its losses, so checking starts afresh."""
         is_checking = self.is_checking = demand.until_nan
-        self.recorder.is_armed = demand.records or demand.samples_health
+        self.recorder.is_armed = demand.replayable or demand.samples_health
         self.finder.late_start = ARMED_LATE if is_checking and (self.nesting.depth or self.has_run_model) else ""
         self.checks.ranks.set_armed(is_checking)
         self.checks.forget()
-        if not demand.records:
+        if not demand.replayable:
             self.loaders.forget()
             self.models.buffers.forget()
 
@@ -138,4 +137,4 @@ class Parts:
     def is_tapping(self) -> bool:
         """A replay gives a stop at a fault its tensors, so they need be kept beforehand only while ops are traced."""
         demand, replay = self.agent.demand, self.finder.replay
-        return replay.shows if replay else demand.looks or (demand.taps and self.tracer.is_tracing)
+        return replay.shows if replay else demand.inspects or (demand.taps and self.tracer.is_tracing)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ...agent.contract import LayerInfo, Layers
 from ..common.identity import IdentityMap
-from ..common.layers import Backend, LayerInfo, emit_output
+from ..common.layers import emit_output
 from ..common.patches import Patches
 from . import private
 from .parts import Parts
@@ -32,7 +33,7 @@ class _Running(threading.local):
 class Replicas:
     """It gives a replica the name of its module, and takes the tracer and the taps to its thread."""
 
-    def __init__(self, parts: Parts, backend: Backend, patches: Patches) -> None:
+    def __init__(self, parts: Parts, backend: Layers, patches: Patches) -> None:
         self._parts, self._agent, self._backend = parts, parts.agent, backend
         self._replicas: IdentityMap[_Replica] = IdentityMap()
         self._siblings: dict[int, list[None]] = {}
@@ -41,7 +42,7 @@ class Replicas:
 
     def _replicate(self, original: Callable[[Any], Any], module: Any) -> Any:
         replica, parts = original(module), self._parts
-        is_watched = parts.finder.replay or parts.tracer.is_tracing or self._agent.demand.looks
+        is_watched = parts.finder.replay or parts.tracer.is_tracing or self._agent.demand.inspects
         if is_watched and (layer := parts.models.layers.get(module)):
             siblings = self._siblings.setdefault(id(module), [])
             self._replicas[replica] = _Replica(layer, len(siblings), siblings)

@@ -11,11 +11,10 @@ from typing import Any, TypeAlias
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from ...agent.contract import Suspect, Update, Write
+from ...agent.contract import Gradient, LayerInfo, OptimizerCall, Suspect, Update, Write
 from ...agent.values import Value
 from ...tensors.dtypes import Array
 from ..common.identity import IdentityMap, existing
-from ..common.layers import Gradient, LayerInfo, OptimizerCall
 from ..common.patches import Patches
 from . import private
 from .compiler import CompiledFunction
@@ -168,7 +167,7 @@ class Updates:
         """Shows the gradients to breakpoints and views."""
         demand = self._agent.demand
         self._models.has_gradients = True
-        if demand.looks:
+        if demand.inspects:
             gradients = read()
             taps: dict[str, tuple[Value, Write | None]] = {}
             for _, name, gradient in _suspects(gradients):
@@ -202,7 +201,7 @@ class Updates:
         if not (parts.recorder.is_armed and self._agent.demand.until_nan):
             if parts.recorder.is_armed:
                 parts.checks.pass_over()
-            return self._agent.check(parts.adapter, Update())
+            return self._agent.faults.check(parts.adapter, Update())
         if private.in_backward():
             parts.recording.obstacle = _IN_BACKWARD
         has_backward = parts.recording.backward_passes
@@ -281,7 +280,7 @@ class Updates:
         with recorder:
             recorder.is_updating, tracer.optimizer = False, None
             if read and parts.is_checking and (suspects := parts.weights.updated(read)):
-                agent.check(parts.adapter, Update(weights=suspects))
+                agent.faults.check(parts.adapter, Update(weights=suspects))
             if not is_accumulating:
                 self._models.buffers.is_of_this_step = False
                 agent.update_ended(optimizer)

@@ -8,14 +8,35 @@ from typing import Any, Literal
 
 import tensorflow as tf
 
-from ...agent.contract import Adapter, Agent, FailedStep, Job, ModelCall, ReplayedPass, Suspect, Trace
+from ...agent.contract import (
+    Agent,
+    Derive,
+    ExplainsExceptions,
+    FailedStep,
+    FollowsSteps,
+    FrameworkAdapter,
+    HasMutableState,
+    Job,
+    KerasBackend,
+    LayerInfo,
+    ModelCall,
+    Nesting,
+    OptimizerCall,
+    OriginTrace,
+    ReadsVariables,
+    ReplayedPass,
+    Replays,
+    Restorable,
+    RunsKeras,
+    Suspect,
+)
 from ...agent.demand import Demand
 from ...agent.stacks import current_stack
 from ...agent.values import State, Value
 from ...schema.catalog import LABELS, Line, TensorInfo
 from ...schema.moment import Moment
 from ...tensors.dtypes import Array
-from ..common.layers import Derive, LayerInfo, Nesting, OptimizerCall, call_layer, watch_info
+from ..common.layers import call_layer, watch_info
 from ..common.patches import Patches
 from . import private, values
 from .capture.gradients import Gradients
@@ -37,8 +58,10 @@ _NOT_IN_GRAPH = (
 )
 
 
-class TensorFlowAdapter(Adapter):
-    """It is the agent's adapter for TensorFlow, and the `layers.Backend` of Keras on TensorFlow."""
+class TensorFlowAdapter(
+    Replays, ReadsVariables, Restorable, RunsKeras, FollowsSteps, HasMutableState, ExplainsExceptions, FrameworkAdapter
+):
+    """It is the agent's adapter for TensorFlow, and the `KerasBackend` of Keras on TensorFlow."""
 
     def __init__(self, agent: Agent, patches: Patches) -> None:
         self.nesting, phases = Nesting(), Phases()
@@ -57,12 +80,12 @@ class TensorFlowAdapter(Adapter):
         patches.wrap(threading.Thread, private.THREAD_START, self._start_thread)
         patches.on_undo(lambda: self._journal.turn(False))
         _forget_unannotated_traces()
-        self._journal.turn(agent.demand.records)
+        self._journal.turn(agent.demand.replayable)
 
     def _run_replicas(self, original: Callable[..., Any], strategy: Any, *args: Any, **kwargs: Any) -> Any:
         with self._agent.error_boundary:
             if self._agent.job is None and (task := private.task_of(strategy)):
-                self._agent.joined(Job(*task), "if the strategy was given timeout_seconds")
+                self._agent.joined_job(Job(*task), "if the strategy was given timeout_seconds")
             is_distributed = strategy.num_replicas_in_sync > 1
             self._finder.batches.is_shared = is_distributed and len(strategy.extended.worker_devices) > 1
         return original(strategy, *args, **kwargs)
@@ -77,7 +100,7 @@ class TensorFlowAdapter(Adapter):
         entries = self._journal.take_new()
         is_unused = len(entries) > 1 if self._step_ended else not self._gradients.has_differentiated
         if is_unused and self._agent.demand.until_nan and (found := unused_scalar(entries)):
-            self._agent.sighted(self, Suspect("value", "a value that no update used", found[0]), found[1])
+            self._agent.faults.nonfinite_seen(self, Suspect("value", "a value that no update used", found[0]), found[1])
 
     def _before_model(self, call: ModelCall) -> None:
         self._look_over_batch()
@@ -91,13 +114,20 @@ class TensorFlowAdapter(Adapter):
         self._step_ended = False
 
     def apply(self, demand: Demand) -> None:
-        self._journal.turn(demand.records or demand.taps)
+        self._journal.turn(demand.replayable or demand.taps)
         self._finder.stop_ended()
+
+    @property
+    def keras_backend(self) -> KerasBackend:
+        return self
 
     def state(self) -> Iterator[State]:
         return self._variables.state()
 
-    def restore(self) -> None:
+    def snapshot_buffers(self) -> None:
+        """Copy nothing, since the journal has the earlier value of every variable that a step reads."""
+
+    def roll_back_buffers(self) -> None:
         self._finder.restore()
 
     def written_weights(self) -> Sequence[Suspect]:
@@ -106,12 +136,12 @@ class TensorFlowAdapter(Adapter):
     def first_nonfinite(self, suspects: Sequence[Suspect]) -> Suspect | None:
         return self._finder.first_nonfinite(suspects)
 
-    def find_origin(self, suspect: Suspect) -> Trace:
-        if self._agent.shows_faults:
+    def find_origin(self, suspect: Suspect) -> OriginTrace:
+        if self._agent.setup.shows_faults:
             self._variables.find_modules()
         return self._finder.find_origin(suspect)
 
-    def trace_failure(self, error: BaseException) -> Trace | None:
+    def trace_failure(self, error: BaseException) -> OriginTrace | None:
         return self._finder.trace_failure(error)
 
     def failed_step(self, error: BaseException) -> FailedStep | None:
@@ -119,7 +149,7 @@ class TensorFlowAdapter(Adapter):
         return self._finder.failed_step(error)
 
     def replay_pass(self, measure: Literal["loss", "gradient_norm"]) -> ReplayedPass:
-        if self._agent.shows_faults:
+        if self._agent.setup.shows_faults:
             self._variables.find_modules()
         return self._trials.replay_pass(measure)
 

@@ -10,7 +10,7 @@ from ...schema.moment import Moment
 from ...schema.origin import ChainOp, Operand, Origin
 from ...tensors.queries import locate
 from ...tensors.summary import describe
-from ..contract import Batch, Suspect, Trace
+from ..contract import Batch, OriginTrace, Suspect
 from ..values import Value
 from ..variables.frames import Kept
 from . import causes, examples, mistakes
@@ -32,7 +32,7 @@ class Fault:
 
 
 def diagnose(
-    trace: Trace,
+    trace: OriginTrace,
     bad: Suspect,
     wired_at: Mapping[str, tuple[Line, ...]],
     losses: Sequence[float],

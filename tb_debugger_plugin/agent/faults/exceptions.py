@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from ...schema.catalog import Line, library_line, user_line
 from ...schema.origin import ChainOp, Operand, Origin, Phase
 from ...tensors.summary import describe
-from ..contract import Adapter, Batch, FailedStep, Job
-from ..steps import Steps
+from ..contract import Batch, CompletesBatches, ExplainsExceptions, FailedStep
+from ..program import Program
 from ..values import Value
 from . import raising
 from .diagnosis import Fault
@@ -36,31 +36,24 @@ class Inputs(NamedTuple):
     batch: Mapping[str, Value]
 
 
-class Setting(Protocol):
-    """This much of the run is needed."""
-
-    job: Job | None
-    wired_at: dict[str, tuple[Line, ...]]
-    steps: Steps
-    adapters: list[Adapter]
-
-
-def fault_of(error: Exception, raised: raising.Raised, inputs: Inputs, setting: Setting) -> Fault:
-    step = next(filter(None, (each.failed_step(error) for each in setting.adapters)), FailedStep())
+def fault_of(error: Exception, raised: raising.Raised, inputs: Inputs, program: Program) -> Fault:
+    step = next(
+        filter(None, (each.failed_step(error) for each in ExplainsExceptions.among(program.adapters))), FailedStep()
+    )
     layer, stack, given = inputs.layer, raised.stack, dict(inputs.operands)
     if op := step.op:
         values = {f"input {place} of {op.kernel}": flow.value for place, flow in enumerate(op.inputs) if flow.value}
         layer, stack, given = op.layer or layer, op.stack or stack, {**values} if values else given
-    stack += setting.wired_at.get(layer, ())
+    stack += program.wired_at.get(layer, ())
     operands, values = [], {}
     for place, (label, value) in enumerate(list(given.items())[:_MOST_OPERANDS]):
         name = f"origin.input{place}"
         if isinstance(value, Value):
             values[name], value = value, describe(value.dtype, value.shape, value.summary())
         operands.append(Operand(name, value, has_value=name in values, label=label))
-    batch, examples = step.batch or (Batch(inputs.batch, setting.steps.moment) if inputs.batch else None), step.examples
-    for adapter in setting.adapters:
-        batch, examples = adapter.complete(batch, examples) if batch else (batch, examples)
+    batch, examples = step.batch or (Batch(inputs.batch, program.steps.moment) if inputs.batch else None), step.examples
+    for adapter in CompletesBatches.among(program.adapters):
+        batch, examples = adapter.complete_batch(batch, examples) if batch else (batch, examples)
     line = user_line(stack)
     file, number = (line.file, line.line) if line else (None, None)
     origin = Origin(
@@ -73,8 +66,8 @@ def fault_of(error: Exception, raised: raising.Raised, inputs: Inputs, setting: 
         inputs=tuple(operands),
         stack=stack,
         can_skip=False,
-        rank=setting.job.rank if setting.job else None,
-        received=setting.job is not None and bool(_LOST_PEER.search(str(error))),
+        rank=program.job.rank if program.job else None,
+        received=program.job is not None and bool(_LOST_PEER.search(str(error))),
         ended_in=raised.name,
         kind="exception",
         examples=examples,

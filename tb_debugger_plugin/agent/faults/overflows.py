@@ -18,6 +18,9 @@ class Overflows:
         self.in_a_row += 1
         return scale > 1 and self.in_a_row < _MOST_IN_A_ROW
 
+    def end_streak(self) -> None:
+        self.in_a_row = 0
+
     def can_be_cured(self, fault: Fault, scale: float) -> bool:
         """Gradients that are merely large come into range at a scale below 1. A division by 0 never does."""
         is_large = fault.origin.chain[0].phase == "backward" and " overflows " in fault.origin.cause

@@ -1,29 +1,24 @@
 """This carries out `--on-fault`: it reports a fault and saves its stop, and then pauses, skips, exits or opens pdb."""
 
-import threading
 from collections import Counter
 from contextlib import nullcontext
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from msgspec import structs
 
 from ...schema import messages
-from ...schema.control import Orders, Stop
+from ...schema.control import Stop
 from ...schema.origin import ChainOp
 from ...schema.timeline import Mark
 from ..console import warn
-from ..contract import Job
-from ..program_step import ProgramStep
+from ..demands import Demands
+from ..program import Program
 from ..stops import saving
 from ..stops.pauses import Release
 from ..stops.pruning import own_stops
 from ..stops.run_control import RunControl
-from ..timeline import TimelineRecorder
-from ..uplink.publisher import Publisher
 from . import election, report, terminal
 from .diagnosis import Fault
-from .options import FaultOptions
-from .policy import FaultPolicy
 from .report_file import ReportFile
 from .retention import POLICY
 
@@ -42,60 +37,52 @@ class Told(NamedTuple):
     report: dict[str, Any]
 
 
-class Run(Protocol):
-    """Responding needs this much of the session."""
-
-    job: Job | None
-    orders: Orders
-    faults: FaultPolicy
-    timeline: TimelineRecorder
-    publisher: Publisher
-    control: RunControl
-    program_step: ProgramStep
-    lock: "threading.RLock"
-
-    @property
-    def can_pause(self) -> bool: ...
-    def obey(self, orders: Orders) -> None: ...
-
-
 class Responder:
     """The report always comes ahead of the saved stop, which takes long and may not fit on the disk."""
 
-    def __init__(self, run: Run, options: FaultOptions, prints: bool = True) -> None:
+    def __init__(self, program: Program, demands: Demands, control: RunControl, prints: bool = True) -> None:
         """Without `prints`, the report's text is left to whoever reads `latest`."""
-        self.options, self.prints = options, prints
+        self.options = program.setup.options
+        self._prints = prints
         self.count = 0
         self.latest: Told | None = None
         self.has_exited = False
         self.has_died = False  # The error that ended the program was a fault.
-        self._run = run
+        self._program = program
+        self._demands = demands
+        self._control = control
+        self._in_a_row = 0  # So many faults have come since the latest healthy update.
         self._first_of_streak = 0  # This is its step.
-        self._report_file = ReportFile(options.report) if options.report else None
+        self._report_file = ReportFile(self.options.report) if self.options.report else None
         self._printed: Counter[ChainOp] = Counter()
 
-    def respond(self, fault: Fault) -> bool:
+    def cell_began(self) -> None:
+        """Answer faults afresh in a notebook's next cell, though the last one was ended by one."""
+        self.has_exited = False
+
+    def respond(self, fault: Fault, in_a_row: int) -> bool:
         """Says whether somebody chose to apply the bad update. It raises `FaultExit` to end the program."""
-        run, origin, action = self._run, fault.origin, self.options.on_fault
+        program, origin, action = self._program, fault.origin, self.options.on_fault
         if self.has_exited:  # The program has swallowed that, or trains on in a `finally` block.
             raise FaultExit(FOUND_FAULT)
         self.count += 1
+        self._in_a_row = in_a_row
         self.has_died = bool(origin.ended_in)
         if not (origin.weights_changed or origin.ended_in):  # Else the framework's count may have moved on.
-            run.program_step.read(at_once=True)
-        run.program_step.expire()
-        with run.lock:
-            stop = run.control.stop_at(fault)
+            program.program_step.read(at_once=True)
+        program.program_step.expire()
+        with program.lock:
+            stop = self._control.stop_at(fault)
             if not self._continues_streak(fault):
                 self._first_of_streak = stop.step
-            run.timeline.mark(Mark(stop.step, "stop", stop.text))
-            run.publisher.send(messages.Charted(run.timeline.timeline()))
-            if action == "pause" and run.can_pause:
+            program.timeline.mark(Mark(stop.step, "stop", stop.text))
+            program.publisher.send(messages.Charted(program.timeline.timeline()))
+            if action == "pause" and program.setup.can_pause:
                 return self._pause(self._saved(stop, fault), fault)
             gives_up = self._reason_to_give_up(fault)
             self.has_exited = action == "exit" or bool(gives_up)
             stop = self._report_and_save(stop, fault, gives_up or self._outcome(fault, str(Release.UNATTENDED.value)))
-            run.control.tell(stop)
+            self._control.tell(stop)
         if action == "pdb":
             self.has_exited = not terminal.debug(fault)
         if self.has_exited and not origin.ended_in:
@@ -104,7 +91,7 @@ class Responder:
         return False
 
     def _pause(self, stop: Stop, fault: Fault) -> bool:
-        release = self._run.control.pause_at(stop, fault)
+        release = self._control.pause_at(stop, fault)
         if release in (Release.UNATTENDED, Release.TERMINATING):
             self._print(stop, fault, self._outcome(fault, str(release.value)))
             self._disarm_if_spoiled(fault)
@@ -112,14 +99,14 @@ class Responder:
 
     def _disarm_if_spoiled(self, fault: Fault) -> None:
         if fault.origin.weights_changed:  # Every later step would be a fault too.
-            self._run.obey(structs.replace(self._run.orders, until_nan=False))
+            self._demands.obey(structs.replace(self._demands.orders, until_nan=False))
 
     def _reason_to_give_up(self, fault: Fault) -> str:
         if self.options.on_fault != "skip" or fault.origin.ended_in:
             return ""
         if fault.origin.weights_changed:
             return "It is too late to skip the update, so the program is stopped."
-        if self._run.faults.in_a_row < MOST_IN_A_ROW:
+        if self._in_a_row < MOST_IN_A_ROW:
             return ""
         first = f"Begin with the first, at step {self._first_of_streak}."
         return f"That is {MOST_IN_A_ROW} faults in a row, so the program is stopped. {first}"
@@ -133,8 +120,8 @@ class Responder:
 
     def _report_and_save(self, stop: Stop, fault: Fault, outcome: str) -> Stop:
         """Of a job's ranks, one writes the report, and each saves its own part."""
-        job, file, origin = self._run.job, self._report_file, fault.origin
-        data = report.as_data(origin, stop, recent := self._run.timeline.recent())
+        job, file, origin = self._program.job, self._report_file, fault.origin
+        data = report.as_data(origin, stop, recent := self._program.timeline.recent())
         self.latest = Told(report.as_text(origin, stop.step, recent), data)
         ballot = election.electing(file.path, job, self.count, stop.step, origin.received) if job and file else None
         with ballot or nullcontext(True) as is_elected:
@@ -159,14 +146,14 @@ class Responder:
 
     def _continues_streak(self, fault: Fault) -> bool:
         """Says whether no healthy update has come since the last fault. The policy does not count a fatal one."""
-        return self.count > 1 and self._run.faults.in_a_row > (0 if fault.origin.ended_in else 1)
+        return self.count > 1 and self._in_a_row > (0 if fault.origin.ended_in else 1)
 
     def _saved(self, stop: Stop, fault: Fault) -> Stop:
         folder, origin = self.options.save, fault.origin.chain[0]
-        if folder is None or (self._run.faults.in_a_row > MOST_IN_A_ROW and own_stops(folder).has_saved(origin)):
+        if folder is None or (self._in_a_row > MOST_IN_A_ROW and own_stops(folder).has_saved(origin)):
             return stop
         try:
-            path = self._run.control.save(stop, fault, folder)
+            path = self._control.save(stop, fault, folder)
             removed = own_stops(folder).add(path, origin, self._continues_streak(fault))
         except Exception as error:  # Whatever goes wrong here must cost the saved stop and no more.
             warn(saving.failure(folder, error))
@@ -180,10 +167,13 @@ class Responder:
         origin = fault.origin
         self._printed[origin.chain[0]] += 1
         count = self._printed[origin.chain[0]]
-        if not self.prints:
+        if not self._prints:
             return
         if count == 1 or origin.ended_in or self.has_exited or self.options.on_fault == "pdb":
-            warn(report.as_text(origin, stop.step, self._run.timeline.recent()) + (f"\n  {outcome}" if outcome else ""))
+            warn(
+                report.as_text(origin, stop.step, self._program.timeline.recent())
+                + (f"\n  {outcome}" if outcome else "")
+            )
             for line in written or ():
                 warn(line)
         elif self.options.on_fault == "skip" or count.bit_count() == 1:

@@ -9,6 +9,7 @@ from ...schema.catalog import BEFORE_UPDATE, user_line
 from ...schema.control import Breakpoint
 from ...schema.health import Finding
 from ..stacks import user_stack
+from ..steps import Steps
 from ..timeline import Numbers, is_known, joined
 from .spike_account import described
 from .spike_rule import Spike, SpikeRule
@@ -20,9 +21,9 @@ _KEPT_BATCHES = 3
 class Spikes:
     """Each optimizer is judged on its own, since a GAN's two losses have little to do with each other."""
 
-    def __init__(self, sensitivity: float, publish: Callable[[Finding], None]) -> None:
+    def __init__(self, sensitivity: float, steps: Steps, publish: Callable[[Finding], None]) -> None:
         self.sensitivity = sensitivity
-        self.optimizer = 0  # This is the id of the one that is updating.
+        self._steps = steps
         self.pending: Numbers | None = None  # These have been checked since the latest update was judged.
         self._publish = publish
         self._rules: dict[int, SpikeRule] = {}
@@ -43,23 +44,28 @@ class Spikes:
     def add(self, numbers: Numbers) -> None:
         self.pending = joined(self.pending, numbers) if self.pending else numbers
 
+    def drop_pending(self) -> None:
+        self.pending = None
+
     def take(self) -> tuple[SpikeRule, int, float | None, float | None]:
         """Gives the rule for the update that is about to be applied, and what it is to judge."""
         assert self.pending is not None
         (step, loss, norm, _), self.pending = self.pending, None
-        if (rule := self._rules.get(self.optimizer)) is None:
+        if (rule := self._rules.get(self._steps.optimizer_id)) is None:
             if len(self._rules) == _MOST_OPTIMIZERS:
                 self.start_over(next(iter(self._rules)))
-            rule = self._rules[self.optimizer] = SpikeRule(self.sensitivity)
+            rule = self._rules[self._steps.optimizer_id] = SpikeRule(self.sensitivity)
         return rule, step, loss if is_known(loss) else None, norm if is_known(norm) else None
 
     def keep_batch(self, step: int, batch: object | None) -> None:
         if batch is not None:
-            self._batches.setdefault(self.optimizer, deque(maxlen=_KEPT_BATCHES)).append((step, batch))
+            self._batches.setdefault(self._steps.optimizer_id, deque(maxlen=_KEPT_BATCHES)).append((step, batch))
 
     def batch_before(self, step: int) -> tuple[int, object] | None:
         """Gives the latest kept batch from before that step, with its own."""
-        return next((each for each in reversed(self._batches.get(self.optimizer, ())) if each[0] < step), None)
+        return next(
+            (each for each in reversed(self._batches.get(self._steps.optimizer_id, ())) if each[0] < step), None
+        )
 
     def note_applied(self, spike: Spike, step: int) -> None:
         """The spike is no reason to stop, so it is a finding. A later one only adds to the count."""

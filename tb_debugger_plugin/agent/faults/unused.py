@@ -43,7 +43,7 @@ class UnusedValues:
         self._counts: Counter[Hashable] = Counter()
         self._origins: dict[Hashable, Origin] = {}
 
-    def sighted(self, site: Hashable, moment: Moment, diagnose: Callable[[], Fault]) -> None:
+    def add(self, site: Hashable, moment: Moment, diagnose: Callable[[], Fault]) -> None:
         count = self._counts[site] = self._counts[site] + 1
         if count <= _ALWAYS_TRACED or count.bit_count() == 1:
             fault = diagnose()
@@ -55,6 +55,9 @@ class UnusedValues:
     def consumed(self, origin: Origin) -> None:
         """What has become a fault is no finding."""
         self.waiting = [each for each in self.waiting if each.origin.chain[0] != origin.chain[0]]
+        self.latest = None
+
+    def forget_latest(self) -> None:
         self.latest = None
 
     def confirm(self) -> None:

@@ -16,11 +16,24 @@ class Findings:
 
     def __init__(self, publisher: Publisher) -> None:
         self.standing: dict[Hashable, Finding] = {}
-        self.on_change: Callable[[], None] = lambda: None
+        self.gaps: dict[str, str] = {}  # By key, what has gone unchecked.
+        self._on_change: Callable[[], None] = lambda: None
         self._publisher = publisher
         self._has_changed = False
         self._printed: dict[Hashable, Finding] = {}  # As the log has them.
         self._withdrawn: set[Hashable] = set()  # One that comes and goes is taken back only once before the end.
+
+    def set_listener(self, on_change: Callable[[], None]) -> None:
+        self._on_change = on_change
+
+    def publish_again(self) -> None:
+        self._on_change()
+
+    def add_gap(self, key: str, text: str) -> None:
+        if self.gaps.get(key) != text:
+            self.gaps[key] = text
+            self._on_change()
+        self._publisher.notice(key, text)
 
     def add(self, finding: Finding) -> None:
         """It replaces an earlier one with the same key."""
@@ -40,7 +53,7 @@ class Findings:
         """Prints what has been found or withdrawn since the last call."""
         if self._has_changed:
             self._has_changed = False
-            self.on_change()  # First, in case stderr holds us up.
+            self._on_change()  # First, in case stderr holds us up.
             self._print_changes(spared=self._withdrawn)
 
     def sum_up(self, with_counts: bool = True) -> None:

@@ -1,11 +1,10 @@
 """This measures one step's layers and weights, and hands the sample to the rules and to the tab."""
 
 import math
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from ...schema import messages
 from ...schema.catalog import BEFORE_UPDATE, STEP_START, Line
@@ -13,11 +12,9 @@ from ...schema.control import Breakpoint
 from ...schema.health import Finding, HealthSample, LayerHealth, Rule, WeightHealth
 from ...schema.moment import Moment
 from ...tensors.limits import MIB
-from ..contract import Adapter, Job
-from ..timeline import TimelineRecorder
-from ..uplink.publisher import Publisher
+from ..contract import JudgesSamples, TalksToRanks
+from ..program import Program
 from ..values import State, Value
-from .findings import Findings
 from .history import History
 from .judging import Judge
 from .ranks import RankComparison
@@ -27,19 +24,6 @@ _SATURATED = 0.99
 _COPIED_BYTES = 4096 * MIB  # While the view is open, this much of the weights is copied whole to measure updates.
 _COPIED_ELEMENTS = 1 << 14  # Otherwise about so many of each weight are, which gives an estimate.
 _FEWEST_STEPS_WHILE_DRIFTING = 4
-
-
-class Run(Protocol):
-    """Sampling needs this much of the session."""
-
-    publisher: Publisher
-    findings: Findings
-    timeline: TimelineRecorder
-    adapters: list[Adapter]
-    job: Job | None
-    lock: "threading.RLock"
-
-    def state(self) -> Iterator[State]: ...
 
 
 class _Before(NamedTuple):
@@ -63,13 +47,13 @@ class _Activation(NamedTuple):
 class HealthSampler:
     """It gathers one sample at a time, and implements `contract.HealthEvents`."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, program: Program) -> None:
         self.is_sampling = False
         self.is_first = True  # No sample has been finished, so the layers' lines may not be known yet.
         self.schedule, self.history = Schedule(), History()
-        self._run, self._publisher = run, run.publisher
-        self._judge = Judge(run.findings, run.publisher.catalog)
-        self._ranks = RankComparison(run.findings, run.publisher.catalog)
+        self._program, self._publisher = program, program.publisher
+        self._judge = Judge(program.findings, program.publisher.catalog)
+        self._ranks = RankComparison(program.findings, program.publisher.catalog)
         self._is_viewed = False
         self._cost, self._step = 0.0, 0
         self._optimized: set[str] = set()
@@ -94,7 +78,7 @@ class HealthSampler:
     @contextmanager
     def _costing(self) -> Iterator[None]:
         """Replicas and a graph's taps report from threads of their own, so they measure one at a time."""
-        with self._run.lock:
+        with self._program.lock:
             started = time.monotonic()
             try:
                 yield
@@ -106,7 +90,7 @@ class HealthSampler:
         if self.is_sampling:
             self._cost, self._step, self._is_viewed = 0.0, step, is_viewed
             with self._costing():
-                weights = [item for item in self._run.state() if item.kind == "weight"]
+                weights = [item for item in self._program.state() if item.kind == "weight"]
                 self._weights = dict(self._before(item for item in weights if item.trained))
                 self._weighted = {each.layer for each in weights}
 
@@ -192,7 +176,7 @@ class HealthSampler:
             self._gradient(weight, gradient, 1.0)
         with self._costing():
             self.model_called()
-            for adapter in self._run.adapters:
+            for adapter in JudgesSamples.among(self._program.adapters):
                 adapter.sample_ended(self._updated)
             weights = [] if self._is_skipped or not self._gradients else [*map(self._weight, self._weights)]
             sample = HealthSample(self._step, tuple(map(self._layer, self._outputs.values())), tuple(weights))
@@ -200,13 +184,13 @@ class HealthSampler:
             self._publish(sample)
             self._judge.add(sample, self._symptoms, self._is_viewed)
             self.history.add(sample, self._inputs)
-            if self._run.job and self.schedule.is_fixed:
+            if self._program.job and self.schedule.is_fixed:
                 self._ranks.add(sample)
                 self._compare_ranks()
-            self._run.findings.tell()
+            self._program.findings.tell()
             self._clear()
         self.is_sampling = self.is_first = False
-        self.schedule.sampled(self._cost, self._run.timeline.latest)
+        self.schedule.sampled(self._cost, self._program.timeline.latest)
         if self._judge.is_unsure:
             self.schedule.hurry(self._step + 1)
         elif math.isfinite(steps := self.history.steps_to_double(is_followed=self.schedule.is_extra)):
@@ -236,13 +220,13 @@ class HealthSampler:
         return WeightHealth(name, state.layer, len(shape), size, norm, self._gradients.get(name), update, is_optimized)
 
     def _compare_ranks(self) -> None:
-        if job := self._run.job:
-            adapters = self._run.adapters
+        if job := self._program.job:
+            adapters = TalksToRanks.among(self._program.adapters)
             self._ranks.compare(job.rank, lambda own: next(filter(None, (each.exchange(own) for each in adapters)), {}))
 
     def trains_for_first_time(self, gradients: Iterable[str]) -> bool:
         """Says whether one of these, or of the state's gradients, is of a weight that has had none until now."""
-        state = {item.name: item for item in self._run.state()}
+        state = {item.name: item for item in self._program.state()}
         graded = {*gradients, *(name for name, item in state.items() if item.kind == "weight_gradient")}
         weights = (state.get(name.removesuffix(".grad")) for name in graded)
         return any(
@@ -253,21 +237,21 @@ class HealthSampler:
     def program_ended(self) -> None:
         """The latest sample may be long ago. What needs no other step is looked at once more."""
         unchanged = self._judge.unchanged
-        for item in self._run.state() if unchanged else ():
+        for item in self._program.state() if unchanged else ():
             if item.name in unchanged:
                 self._judge.note_weight(item.name, item.read().norm())
         self._compare_ranks()
 
     def find(self, rule: Rule, step: int, text: str, line: Line | None) -> None:
-        if (finding := _finding(rule, step, text, line)).key not in self._run.findings.standing:
-            self._run.findings.add(finding)
-            self._run.findings.tell()
+        if (finding := _finding(rule, step, text, line)).key not in self._program.findings.standing:
+            self._program.findings.add(finding)
+            self._program.findings.tell()
 
     def withdraw(self, rule: Rule) -> None:
-        self._run.findings.withdraw(_finding(rule, self._step, "", None).key)
-        self._run.findings.tell()
+        self._program.findings.withdraw(_finding(rule, self._step, "", None).key)
+        self._program.findings.tell()
 
-    def suspect(self, rule: Rule, text: str, line: Line | None) -> None:
+    def symptom(self, rule: Rule, text: str, line: Line | None) -> None:
         self._symptoms.append(_finding(rule, self._step, text, line))
 
     def check_broadcast(self, op: str, shapes: Sequence[Sequence[int | None]], step: int, line: Line | None) -> None:

@@ -7,18 +7,16 @@ import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from ...schema.catalog import Line, is_worth_entering
 from ...schema.control import LINE_STEPS, Breakpoint, Plan, Stop
-from ...schema.decisions import OperandSource
-from ...schema.moment import Moment
-from ..contract import Adapter, MarkedLines
-from ..demand import Demand
-from ..error_boundary import ErrorBoundary
+from ..contract import MarkedLines, NamesLayers, ReadsVariables
+from ..demands import Demands
 from ..notebooks import cell_name
-from ..stacks import frames_from, is_own, is_users, line_at, user_frame
-from ..uplink.publisher import Publisher
+from ..program import Program
+from ..stacks import can_step_from_here, frames_from, is_own, is_users, line_at
+from ..stops.run_control import RunControl
 from ..values import Value
 from ..variables.frames import Frame, live_frame, results_frame
 from ..variables.reading import FrameVariables
@@ -28,32 +26,6 @@ from .tracing import Tracer
 
 _LINES = str(Path(__file__).resolve().parent) + os.sep
 _AGENT = str(Path(__file__).resolve().parents[1]) + os.sep
-
-
-class Stopping(Protocol):
-    """This much of run control is needed."""
-
-    training_thread: int
-
-    @property
-    def operands(self) -> OperandSource: ...
-    def stop_at_line(self, text: str, line: Line) -> None: ...
-    def stop_at_traced_line(self, text: str, traced: tuple[Line, ...], results: Frame) -> None: ...
-
-
-class Run(Protocol):
-    """This much of the session is needed."""
-
-    demand: Demand
-    adapters: list[Adapter]
-    error_boundary: ErrorBoundary
-    publisher: Publisher
-    lock: "threading.RLock"
-
-    @property
-    def moment(self) -> Moment: ...
-    @property
-    def control(self) -> Stopping: ...
 
 
 class _Step(NamedTuple):
@@ -70,9 +42,11 @@ class _Step(NamedTuple):
 class LineControl:
     """Orders come on the connection's thread, but take effect only when a thread of the program calls `follow`."""
 
-    def __init__(self, run: Run) -> None:
-        self.marked: MarkedLines = frozenset()
-        self._run = run
+    def __init__(self, program: Program, demands: Demands, control: RunControl) -> None:
+        self._demands = demands
+        self._control = control
+        self._marked: MarkedLines = frozenset()
+        self._program = program
         self._watcher: Monitor | Tracer | None = None
         self._obeyed: tuple[Breakpoint, ...] = ()
         self._points: dict[tuple[str, int], list[Breakpoint]] = {}
@@ -80,7 +54,7 @@ class LineControl:
         self._step: _Step | None = None
 
     def follow(self) -> None:
-        decider = self._run.demand.decider
+        decider = self._demands.current.decider
         if not (decider.follows_lines or self._watcher):
             return
         if decider.on_lines != self._obeyed:
@@ -93,6 +67,10 @@ class LineControl:
         step = self._step
         self._watcher.watch(self._lines, step.frames if step else (), bool(step and (step.enters or step.cell)))
 
+    def marked_lines(self) -> MarkedLines:
+        self.follow()
+        return self._marked
+
     def _index(self, points: tuple[Breakpoint, ...]) -> None:
         indexed: dict[tuple[str, int], list[Breakpoint]] = {}
         for point in points:
@@ -100,7 +78,7 @@ class LineControl:
                 indexed.setdefault((point.file, line), []).append(point)
         self._obeyed, self._points = points, indexed
         self._lines = {file: frozenset(line for other, line in indexed if other == file) for file, _ in indexed}
-        self.marked = frozenset(
+        self._marked = frozenset(
             (file, line, first if first in lines else line)
             for file, lines in self._lines.items()
             for line, first in statements_of(file).first_line.items()
@@ -108,12 +86,12 @@ class LineControl:
         )
 
     def _entry_points(self) -> Iterator[tuple[type, str]]:
-        for adapter in self._run.adapters:
+        for adapter in NamesLayers.among(self._program.adapters):
             yield from adapter.entry_points()
 
     def loading(self, code: CodeType) -> CodeType:
         """Gives the code to run in place of a module's own, which is about to run."""
-        with self._run.error_boundary:
+        with self._program.error_boundary:
             if self._watcher and file_of(code.co_filename) in self._lines:
                 return self._watcher.loading(code)
         return code
@@ -147,30 +125,30 @@ class LineControl:
 
     def traced_line_ran(self, stack: tuple[Line, ...], results: Mapping[str, Value]) -> None:
         points, frame = self._points.get((stack[-1].file, stack[-1].line), ()), results_frame(results)
-        with self._run.lock:
+        with self._program.lock:
             if text := self._reason_to_stop(points, frame):
-                self._run.control.stop_at_traced_line(text, stack, frame)
+                self._control.stop_at_traced_line(text, stack, frame)
 
     def _reached(self, frame: FrameType, line: int) -> None:
-        run, step, place = self._run, self._step, (file_of(_path(frame)), line)
+        program, step, place = self._program, self._step, (file_of(_path(frame)), line)
         ends_step = step is not None and _ends_at(step, frame)
-        if not (place in self._points or ends_step) or run.error_boundary.is_entered or self._is_debuggers(frame):
+        if not (place in self._points or ends_step) or program.error_boundary.is_entered or self._is_debuggers(frame):
             return
-        with run.error_boundary, run.lock:
-            if not all(adapter.runs_eagerly() for adapter in run.adapters):
+        with program.error_boundary, program.lock:
+            if not all(adapter.runs_eagerly() for adapter in ReadsVariables.among(program.adapters)):
                 return
-            if run.demand.decider.on_lines != self._obeyed:  # The breakpoint may have been removed since.
+            if self._demands.current.decider.on_lines != self._obeyed:  # The breakpoint may have been removed since.
                 self.follow()
             text = self._reason_to_stop(self._points.get(place, ()), live_frame(frame))
             if text := text or f"Stepped to a line of {frame.f_code.co_name}" * ends_step:
-                run.control.stop_at_line(text, line_at(_path(frame), line, frame.f_code.co_name))
+                self._control.stop_at_line(text, line_at(_path(frame), line, frame.f_code.co_name))
 
     def _reason_to_stop(self, points: Sequence[Breakpoint], frame: Frame) -> str:
         """It prints the log points. The result is empty if no breakpoint stops the program."""
-        run, variables = self._run, FrameVariables(frame, self._run.adapters, shadows=True)
-        verdict = run.demand.decider.at_line(points, run.moment, run.control.operands, variables)
+        program, variables = self._program, FrameVariables(frame, self._program.adapters, shadows=True)
+        verdict = self._demands.current.decider.at_line(points, program.steps.moment, self._control.operands, variables)
         for text in verdict.logs:
-            run.publisher.log(run.moment, text)
+            program.publisher.log(program.steps.moment, text)
         return verdict.text if verdict.reason else ""
 
     def _is_debuggers(self, frame: FrameType) -> bool:
@@ -178,12 +156,7 @@ class LineControl:
         paths = [_path(each) for each, _ in traceback.walk_stack(frame)]
         if is_own(paths[0]) or any(path.startswith(_AGENT) and not path.startswith(_LINES) for path in paths):
             return True
-        return threading.get_ident() != self._run.control.training_thread and not any(map(is_users, paths))
-
-
-def can_step_from_here() -> bool:
-    """A framework's own thread, such as the one that runs a backward pass on a GPU, has no line to go on from."""
-    return user_frame() is not None
+        return threading.get_ident() != self._program.training_thread and not any(map(is_users, paths))
 
 
 def _programs_frames() -> list[FrameType]:

@@ -15,9 +15,15 @@ class Operands:
     def __init__(
         self, steps: Steps, state: Callable[[], Iterable[State]], variables: Callable[[], Variables | None]
     ) -> None:
-        self.has_updated = False  # An optimizer has run since the step began.
+        self._has_updated = False  # An optimizer has run since the step began.
         self._steps, self._state, self._variables = steps, state, variables
         self._values: dict[tuple[str, bool], list[tuple[Value, Moment]]] = {}  # The newest comes first.
+
+    def step_began(self) -> None:
+        self._has_updated = False
+
+    def update_ended(self) -> None:
+        self._has_updated = True
 
     def variables(self) -> Variables | None:
         return self._variables()
@@ -44,7 +50,7 @@ class Operands:
         if item and not back:
             return item.read().numpy(), now
         values = self._values.get((name, evaluating)) or self._values.get((name, not evaluating), [])
-        place = 0 if item and self.has_updated else back
+        place = 0 if item and self._has_updated else back
         if place >= len(values):
             raise NoValueYet(name, back)
         return values[place][0].numpy(), values[place][1]

@@ -39,11 +39,18 @@ class Pauses:
 
     def __init__(self, publisher: Publisher) -> None:
         self.signals = Signals()
-        self.is_terminating = False  # After SIGTERM nothing pauses, so that the program can save its work.
-        self.is_announced = False  # The next pause is the first of `wait=True`, which attaching has announced.
+        self._is_terminating = False  # After SIGTERM nothing pauses, so that the program can save its work.
+        self._is_announced = False  # The next pause is the first of `wait=True`, which attaching has announced.
         self._publisher = publisher
         self._ids = itertools.count(1)
         self._current: tuple[int, _Inbox] | None = None
+
+    def set_announced(self, is_announced: bool) -> None:
+        self._is_announced = is_announced
+
+    def allow_again(self) -> None:
+        """Pause again after a SIGTERM, since the user has asked for it."""
+        self._is_terminating = False
 
     def deliver(self, message: messages.Resume | messages.Request) -> None:
         """It is called from the connection's thread."""
@@ -100,11 +107,11 @@ class Pauses:
 
     def _signalled(self) -> Release | None:
         heard = self.signals.heard()
-        self.is_terminating |= signal.SIGTERM in heard
-        return Release.TERMINATING if self.is_terminating else Release.INTERRUPTED if heard else None
+        self._is_terminating |= signal.SIGTERM in heard
+        return Release.TERMINATING if self._is_terminating else Release.INTERRUPTED if heard else None
 
     def _announce(self, stop: Stop) -> None:
-        is_announced, self.is_announced = self.is_announced and stop.reason == "step_start", False
+        is_announced, self._is_announced = self._is_announced and stop.reason == "step_start", False
         if not is_announced:
             line = user_line(stop.stack)
             place = f" ({os.path.basename(line.file)}:{line.line})" if line else ""

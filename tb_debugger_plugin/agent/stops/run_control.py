@@ -1,25 +1,24 @@
 """This carries out the orders inside the program: it meets each tensor with the breakpoints, and makes the stops."""
 
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Protocol
 
 from msgspec import structs
 
 from ...schema import messages
-from ...schema.catalog import DERIVED_KINDS, LABELS, STEP_START, Line, TensorInfo, is_traced
+from ...schema.catalog import AFTER_UPDATE, DERIVED_KINDS, LABELS, STEP_START, Line, TensorInfo, is_traced
 from ...schema.control import Reason, Stop
 from ...schema.decisions import Verdict
 from ...schema.live import LiveOrder
 from ..contract import Write
 from ..demand import Demand
+from ..demands import Demands
 from ..faults.diagnosis import Fault
-from ..lines.control import LineControl, can_step_from_here
 from ..live import show_at_stop
-from ..stacks import frames_from, placed
-from ..steps import Phase, Steps
+from ..program import Program
+from ..stacks import can_step_from_here, frames_from, placed
+from ..steps import Phase
 from ..uplink.publisher import TRAVELS_BYTES
 from ..values import Value
 from ..variables.frames import Frame, Kept, frames_at, live_frame
@@ -27,72 +26,63 @@ from ..variables.reading import FrameVariables
 from .captures import BYTES_FOR_EXPECTED_STOP, BYTES_FOR_POSSIBLE_STOP, Capture, Captures
 from .operands import Operands
 from .pauses import Pauses, Release
-from .saving import Saver, Saving
+from .saving import Saver
 from .stop_values import StopValues, ValueHistory
 
 _NOT_ALL_KEPT = "This step's tensors were too large to keep them all. Set a breakpoint on one to see its value."
 
 
-class Run(Saving, Protocol):
-    """Run control needs this much of the session."""
-
-    demand: Demand
-    steps: Steps
-    lines: LineControl
-
-
 class RunControl:
     """It decides where to stop and what to keep. Callers hold the session's lock, so one thread pauses at a time."""
 
-    def __init__(self, run: Run, on_release: Callable[[], None]) -> None:
-        self.pauses, self.captures = Pauses(run.publisher), Captures()
-        self.operands = Operands(run.steps, run.state, self._innermost_variables)
-        self.history, self._saver = ValueHistory(run.publisher), Saver(run)
-        # This thread runs the training loop. A framework's own threads have none of the user's frames.
-        self.training_thread = threading.get_ident()
-        self._run, self._on_release = run, on_release
+    def __init__(self, program: Program, demands: Demands, on_release: Callable[[Stop], None]) -> None:
+        self.pauses, self.captures = Pauses(program.publisher), Captures()
+        self.operands = Operands(program.steps, program.state, self._innermost_variables)
+        self.history, self._saver = ValueHistory(program.publisher), Saver(program, demands)
+        self._demands = demands
+        self._program, self._on_release = program, on_release
 
     def _innermost_variables(self) -> FrameVariables | None:
-        frames = [frame for frame, line in frames_from(self.training_thread) if not line.library]
-        return FrameVariables(live_frame(frames[-1]), self._run.adapters) if frames else None
+        frames = [frame for frame, line in frames_from(self._program.training_thread) if not line.library]
+        return FrameVariables(live_frame(frames[-1]), self._program.adapters) if frames else None
 
     def let_go(self) -> None:
         """Nothing is asked for, so nothing that was kept will be needed."""
-        self.captures.drop_before(self._run.steps.moment.step)
+        self.captures.drop_before(self._program.steps.moment.step)
         self.operands.forget()
         self.history.carried = {}
 
     def step_began(self) -> None:
-        run, operands = self._run, self.operands
-        operands.has_updated = False
-        if run.demand.may_pause:
-            operands.note_state(run.demand.decider.operands())
-            self._act(run.demand.decider.at_step_start(run.steps.moment, operands), STEP_START)
-            operands.note_state(run.demand.decider.operands(), only_new=True)
+        program, operands = self._program, self.operands
+        operands.step_began()
+        if self._demands.current.may_pause:
+            operands.note_state(self._demands.current.decider.operands())
+            self._act(self._demands.current.decider.at_step_start(program.steps.moment, operands), STEP_START)
+            operands.note_state(self._demands.current.decider.operands(), only_new=True)
         else:
             operands.forget()
-        self.captures.drop_before(run.steps.moment.step)
+        self.captures.drop_before(program.steps.moment.step)
 
     def batch_began(self) -> None:
-        self._act(self._run.demand.decider.at_evaluation_batch(self._run.steps.moment))
+        self._act(self._demands.current.decider.at_evaluation_batch(self._program.steps.moment))
 
     def pass_began(self) -> None:
-        self._act(self._run.demand.decider.at_later_pass(self._run.steps.moment))
+        self._act(self._demands.current.decider.at_later_pass(self._program.steps.moment))
 
     def meet_weights(self) -> None:
         """A weight is met once a step, before any op reads it."""
-        run = self._run
-        for item in [] if run.demand.decider.is_idle else list(run.state()):
-            decider, moment = run.demand.decider, run.steps.moment
+        program = self._program
+        for item in [] if self._demands.current.decider.is_idle else list(program.state()):
+            decider, moment = self._demands.current.decider, program.steps.moment
             if item.kind != "weight_gradient" and decider.wants(item.name):
                 verdict = decider.at_tensor(item.name, moment, value := item.read(), self.operands)
                 if verdict.record and not verdict.reason:
-                    run.publisher.record(item.name, moment, value)
+                    program.publisher.record(item.name, moment, value)
                 self._act(verdict, item.name)
 
     def meet_tensor(self, name: str, value: Value, write: Write | None, traced: tuple[Line, ...]) -> None:
-        run = self._run
-        demand, moment = run.demand, run.steps.moment
+        program = self._program
+        demand, moment = self._demands.current, program.steps.moment
         decider, verdict = demand.decider, Verdict()
         operands = decider.operands()
         if name in operands:
@@ -101,7 +91,7 @@ class RunControl:
             verdict = decider.at_tensor(name, moment, value, self.operands)
         is_recorded = verdict.record and not verdict.reason
         if is_recorded:
-            run.publisher.record(name, moment, value)
+            program.publisher.record(name, moment, value)
         capture = self.keep(name, value, demand, is_needed=bool(verdict.reason) or name in operands)
         if capture and is_recorded:
             self.history.note(name, capture, has_travelled=value.nbytes <= TRAVELS_BYTES)
@@ -109,7 +99,7 @@ class RunControl:
 
     def keep(self, name: str, value: Value, demand: Demand, is_needed: bool = False) -> Capture | None:
         """Keeps a tensor for a stop. Unless it `is_needed`, that depends on the demand and on the room left."""
-        kind, moment = self._run.publisher.catalog.kind_of(name), self._run.steps.moment
+        kind, moment = self._program.publisher.catalog.kind_of(name), self._program.steps.moment
         if not (is_needed or demand.keeps or (kind == "watch" and demand.keeps_watched)):
             return None
         is_possible = demand.keeps == "possible"
@@ -124,14 +114,18 @@ class RunControl:
 
     def _is_ahead_of_model(self, name: str) -> bool:
         """A second value after a batch's model call has run is the next batch's."""
-        steps = self._run.steps
+        steps = self._program.steps
         if steps.is_evaluating or steps.phase is Phase.BACKWARD:
             return self.captures.holds(name, steps.moment)
         return steps.phase is Phase.STARTED
 
     def meet_point(self, point: str, writes: Mapping[str, Write], traced: tuple[Line, ...] = ()) -> None:
-        verdict = self._run.demand.decider.at_tensor(point, self._run.steps.moment, None, self.operands)
+        verdict = self._demands.current.decider.at_tensor(point, self._program.steps.moment, None, self.operands)
         self._act(verdict, point, writes, traced)
+
+    def meet_update_end(self) -> None:
+        self.operands.update_ended()
+        self.meet_point(AFTER_UPDATE, {})
 
     def break_here(self, traced: tuple[Line, ...]) -> None:
         self._pause(self._stop("call", "Reached tbdbg.breakpoint()", None, self._stack(traced)))
@@ -145,34 +139,34 @@ class RunControl:
 
     def stop_at(self, fault: Fault) -> Stop:
         """Lists and keeps the fault's tensors, and gives the stop that shows them."""
-        run, origin = self._run, fault.origin
+        program, origin = self._program, fault.origin
         for name, value, moment in fault.tensors:
-            if not self.captures.holds(name, moment) and not self.captures.holds(name, run.steps.moment):
-                kind = run.publisher.catalog.kind_of(name)
+            if not self.captures.holds(name, moment) and not self.captures.holds(name, program.steps.moment):
+                kind = program.publisher.catalog.kind_of(name)
                 budget = None if kind in ("input", "labels", "loss") else BYTES_FOR_POSSIBLE_STOP
                 self.captures.keep(name, value, moment, budget, is_derived=kind in DERIVED_KINDS)
         if batch := fault.batch:
             for name, value in batch.tensors.items():
                 is_labels = name.partition(".")[0] == LABELS
                 new = TensorInfo(name, "labels", "labels") if is_labels else TensorInfo(name, "input", "input")
-                info = run.publisher.known(name) or new
-                run.publisher.declare(structs.replace(info, dtype=value.dtype, shape=value.shape))
+                info = program.publisher.known(name) or new
+                program.publisher.declare(structs.replace(info, dtype=value.dtype, shape=value.shape))
                 self.captures.keep(name, value, batch.moment)
         labels = {each.name: each.label for each in origin.inputs}
         for name, value in fault.values.items():
             op = labels.get(name) or origin.chain[0].op
-            run.publisher.declare(TensorInfo(name, "origin", op, value.dtype, value.shape, (), origin.stack))
-            self.captures.keep(name, value, batch.moment if batch else run.steps.moment)
+            program.publisher.declare(TensorInfo(name, "origin", op, value.dtype, value.shape, (), origin.stack))
+            self.captures.keep(name, value, batch.moment if batch else program.steps.moment)
         if origin.kind == "exception":
             self._describe_as_captured()
-        run.publisher.send_sources(origin.stack)
+        program.publisher.send_sources(origin.stack)
         for file in {link.file for link in origin.chain if link.file}:
-            run.publisher.send_source(file)
+            program.publisher.send_source(file)
         return self._stop(origin.kind, origin.headline, next(reversed(fault.values), None), origin.stack, fault)
 
     def _describe_as_captured(self) -> None:
         """The listed shapes are an earlier step's, and after an exception it is this step's that matter."""
-        publisher, moment = self._run.publisher, self._run.steps.moment
+        publisher, moment = self._program.publisher, self._program.steps.moment
         now = {name: each.value for name, each in self.captures.newest_first() if each.moment == moment}
         for info in list(publisher.catalog.tensors.values()):
             if info.kind in ("input", "labels", "activation", "attention", "gradient", "loss"):
@@ -184,7 +178,7 @@ class RunControl:
 
     def tell(self, stop: Stop) -> None:
         """Shows the tab a fault that the program does not wait at."""
-        if (publisher := self._run.publisher).is_connected:
+        if (publisher := self._program.publisher).is_connected:
             self._values(_shown_first(stop)).send(stays=False)
             publisher.send(messages.Stopped(stop, waits=False))
 
@@ -202,9 +196,9 @@ class RunControl:
         writes: Mapping[str, Write] | None = None,
         traced: tuple[Line, ...] = (),
     ) -> None:
-        publisher = self._run.publisher
+        publisher = self._program.publisher
         for text in verdict.logs:
-            publisher.log(self._run.steps.moment, text)
+            publisher.log(self._program.steps.moment, text)
         if verdict.reason:
             tensor = None if name == STEP_START else name
             stop = self._stop(verdict.reason, verdict.text, tensor, self._stack(traced))
@@ -213,12 +207,12 @@ class RunControl:
             publisher.count_passed_hit(name)
 
     def _stack(self, traced: tuple[Line, ...]) -> tuple[Line, ...]:
-        return tuple(line for _, line in frames_from(self.training_thread)) + traced
+        return tuple(line for _, line in frames_from(self._program.training_thread)) + traced
 
     def _stop(
         self, reason: Reason, text: str, tensor: str | None, stack: tuple[Line, ...], fault: Fault | None = None
     ) -> Stop:
-        steps = self._run.steps
+        steps = self._program.steps
         moment = steps.moment
         return Stop(
             0,
@@ -230,15 +224,15 @@ class RunControl:
             fault.origin if fault else None,
             batch=moment.batch,
             part=moment.part,
-            program_step=self._run.program_step.at(moment.step),
+            program_step=self._program.program_step.at(moment.step),
             next_step=steps.next_step if steps.is_evaluating else moment.step + 1,
             can_step=reason != "exception" and (bool(fault) or not is_traced(stack)) and can_step_from_here(),
         )
 
     def _frames(self, stop: Stop, fault: Fault | None, kept: Kept = ()) -> list[FrameVariables]:
-        live = placed(fault.frames) if fault and fault.frames else frames_from(self.training_thread)
+        live = placed(fault.frames) if fault and fault.frames else frames_from(self._program.training_thread)
         frames = frames_at(stop.stack, live, fault.kept_frames if fault else kept)
-        return [FrameVariables(each, self._run.adapters) for each in frames]
+        return [FrameVariables(each, self._program.adapters) for each in frames]
 
     def _values(
         self,
@@ -246,8 +240,8 @@ class RunControl:
         writes: Mapping[str, Write] | None = None,
         frames: Sequence[FrameVariables] = (),
     ) -> StopValues:
-        run, captures = self._run, self.captures.newest_first()
-        return StopValues(self.history, run.steps.moment, captures, run.state(), first, writes, frames)
+        program, captures = self._program, self.captures.newest_first()
+        return StopValues(self.history, program.steps.moment, captures, program.state(), first, writes, frames)
 
     def _pause(
         self,
@@ -257,30 +251,29 @@ class RunControl:
         fault: Fault | None = None,
         kept: Kept = (),
     ) -> Release:
-        run = self._run
-        if not run.publisher.is_connected or run.demand.decider.plan.mode == "detach":
+        program = self._program
+        if not program.publisher.is_connected or self._demands.current.decider.plan.mode == "detach":
             return Release.UNATTENDED
-        run.publisher.notice("kept", _NOT_ALL_KEPT if self.captures.has_overflowed else "")
+        program.publisher.notice("kept", _NOT_ALL_KEPT if self.captures.has_overflowed else "")
         values = self._values(first, writes, self._frames(stop, fault, kept))
         values.refuse_idle_edits(stop)
         drawn: LiveOrder | None = None
 
         def show_live() -> None:
             nonlocal drawn
-            order = run.demand.decider.orders.live
+            order = self._demands.current.decider.orders.live
             if order and order != drawn:
                 shown = {name: (item.value, item.moment) for name, item in values.shown.items()}
-                show_at_stop(run.publisher, order, stop.moment, shown)
+                show_at_stop(program.publisher, order, stop.moment, shown)
             drawn = order
 
         try:
             release = self.pauses.pause(stop, values, show_live, partial(self._saver.serve, stop, fault, values))
         except BaseException:
-            run.steps.pass_abandoned()
+            program.steps.pass_abandoned()
             raise
-        run.lines.released(run.demand.decider.plan, stop)
-        self._on_release()
-        demand = run.demand  # The release has brought new orders.
+        self._on_release(stop)
+        demand = self._demands.current  # The release has brought new orders.
         may_stop_again = not demand.is_quiet and demand.decider.plan.mode != "detach"
         values.release(carry=may_stop_again and release in (Release.RESUMED, Release.LET_THROUGH))
         return release

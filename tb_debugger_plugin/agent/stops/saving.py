@@ -6,25 +6,23 @@ import sys
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Protocol
 
 from ...saved import writing
 from ...saved.format import FORMAT, Contents, Header
 from ...schema import messages
-from ...schema.control import Orders, Stop
+from ...schema.control import Stop
 from ...tensors import limits
 from ...tensors.limits import MIB
 from .. import sources
 from ..console import warn
-from ..contract import Adapter, Job
+from ..contract import Restorable
+from ..demands import Demands
 from ..faults import report
 from ..faults.diagnosis import Fault
-from ..faults.options import FaultOptions
 from ..launches import versions
-from ..program_step import ProgramStep
-from ..timeline import TimelineRecorder
+from ..program import Program
 from ..uplink.publisher import Publisher
-from ..values import State, Value
+from ..values import Value
 from ..variables.reading import FrameVariables
 from ..variables.saving import stored_frames
 from .extras import Extras
@@ -36,43 +34,31 @@ _PROGRESS_SECONDS = 2
 _DEFAULT_FOLDER = "tb-debugger-stops"
 
 
-class Saving(Protocol):
-    """Saving needs this much of the session."""
-
-    launch: messages.Launch
-    job: Job | None
-    orders: Orders
-    adapters: list[Adapter]
-    timeline: TimelineRecorder
-    publisher: Publisher
-    program_step: ProgramStep
-
-    @property
-    def options(self) -> FaultOptions: ...
-    def state(self) -> Iterable[State]: ...
-
-
 class Saver:
     """It reads each tensor where it lives, so the model is never copied whole."""
 
-    def __init__(self, run: Saving) -> None:
-        self._run = run
+    def __init__(self, program: Program, demands: Demands) -> None:
+        self._program = program
+        self._demands = demands
 
     def serve(self, stop: Stop, fault: Fault | None, values: StopValues, request: messages.Save) -> str:
         """Answers the Save button."""
         offered = request.folder if request.host == socket.gethostname() else ""
-        folder = self._run.options.save or Path(offered or _DEFAULT_FOLDER).absolute()
+        folder = self._program.setup.options.save or Path(offered or _DEFAULT_FOLDER).absolute()
         try:
             return str(self.save(stop, fault, values, folder, is_automatic=False))
         except OSError as error:
             raise ValueError(failure(folder, error)) from None
 
     def save(self, stop: Stop, fault: Fault | None, values: StopValues, folder: Path, is_automatic: bool) -> Path:
-        run = self._run
+        program = self._program
         derived = {name: item for name, item in values.shown.items() if item.capture and item.capture.is_derived}
         shown, notices = _within_budget({name: item for name, item in values.shown.items() if name not in derived})
         earlier = {
-            name: each for adapter in run.adapters if fault for name, each in adapter.state_before_step().items()
+            name: each
+            for adapter in Restorable.among(program.adapters)
+            if fault
+            for name, each in adapter.state_before_step().items()
         }
         chosen = {name: earlier.get(name, item.value) for name, item in shown.items()}
         if (
@@ -81,7 +67,7 @@ class Saver:
             and not any(shown[name].kind == "weight" for name in earlier if name in shown)
         ):
             notices.append("The update itself went wrong, so the weights and the optimizer's state are from after it.")
-        progress, summarized = _Progress(run.publisher, chosen.values()), _smallest(chosen)
+        progress, summarized = _Progress(program.publisher, chosen.values()), _smallest(chosen)
         try:
             with writing.drafting(folder, progress.report) as draft:
                 tensors = [
@@ -93,32 +79,36 @@ class Saver:
                 extras.add_derived(derived)
                 generators = fault.batch.generators if fault and fault.batch else {}
                 contents = Contents(
-                    list(run.publisher.catalog.tensors.values()),
+                    list(program.publisher.catalog.tensors.values()),
                     tensors,
                     [draft.add(name, stop.moment, state) for name, state in generators.items()],
                     self._batch(stop, fault, shown),
                     self._sources(stop),
                     [*self._notices(), *notices],
-                    list(run.orders.watches),
-                    {key: each for adapter in run.adapters for key, each in adapter.settings().items()},
+                    list(self._demands.orders.watches),
+                    {
+                        key: each
+                        for adapter in Restorable.among(program.adapters)
+                        for key, each in adapter.settings().items()
+                    },
                     frames=frames,
                     extra_tensors=extras.tensors,
                     aliases=extras.aliases,
-                    timeline=run.timeline.timeline(),
+                    timeline=program.timeline.timeline(),
                 )
                 path = draft.finish(self._header(stop, fault, is_automatic), contents)
         finally:
-            run.publisher.notice("saving", "")
+            program.publisher.notice("saving", "")
         size = sum(each.stat().st_size for each in path.iterdir())
         warn(f"saved the stop ({_size(size)}) in {path}; see it with `tb-debugger open`.")
         return path
 
     def _header(self, stop: Stop, fault: Fault | None, is_automatic: bool) -> Header:
-        run, job, recent = self._run, self._run.job, self._run.timeline.recent()
+        program, job, recent = self._program, self._program.job, self._program.timeline.recent()
         return Header(
             FORMAT,
             stop,
-            run.launch,
+            program.launch,
             time.time(),
             tuple(sys.orig_argv),
             os.getcwd(),
@@ -135,20 +125,22 @@ class Saver:
     def _batch(self, stop: Stop, fault: Fault | None, shown: dict[str, Shown]) -> list[str]:
         if fault and fault.batch:
             return [name for name in fault.batch.tensors if name in shown]
-        kind_of = self._run.publisher.catalog.kind_of
+        kind_of = self._program.publisher.catalog.kind_of
         return [
             name for name, item in shown.items() if kind_of(name) in ("input", "labels") and item.moment == stop.moment
         ]
 
     def _sources(self, stop: Stop) -> dict[str, list[str]]:
         """These are the user's files, and those of libraries that the stop's stack and chain lead into."""
-        files = {each.path: each.lines for each in self._run.publisher.standing() if type(each) is messages.SourceFile}
+        files = {
+            each.path: each.lines for each in self._program.publisher.standing() if type(each) is messages.SourceFile
+        }
         links = [each.library for each in stop.origin.chain if each.library] if stop.origin else []
         files |= {line.file: sources.lines_of(line.file) for line in (*stop.stack, *links)}
         return {path: lines for path, lines in files.items() if 0 < sum(map(len, lines)) <= limits.SOURCE_FILE_BYTES}
 
     def _notices(self) -> list[str]:
-        notices = (each for each in self._run.publisher.standing() if type(each) is messages.Notice)
+        notices = (each for each in self._program.publisher.standing() if type(each) is messages.Notice)
         return [each.text for each in notices if each.text and each.key not in ("saving", "collective_timeout")]
 
 

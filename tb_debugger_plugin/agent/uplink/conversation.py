@@ -30,17 +30,18 @@ class Conversation:
     ) -> None:
         self.tab_url = ""
         self.refusal = ""  # This says why the address will not do, if something answered there.
-        self.connection = session.publisher.connection = Connection(find_targets, self)
+        self.connection = Connection(find_targets, self)
+        session.program.publisher.connect(self.connection)
         self._session, self._client, self._wait = session, client, wait
-        self._identity, self._launch = uuid.uuid4().hex, session.launch
+        self._identity, self._launch = uuid.uuid4().hex, session.program.launch
         self._last_orders = Orders(Plan("continue"))  # A restarted TensorBoard takes its breakpoints from these.
         self._reported: messages.Progress | None = None
         self._charted, self._chart_due = 0, 0.0
         self._warned = self._was_welcomed = False
-        session.control.pauses.is_announced = wait
+        session.control.pauses.set_announced(wait)
 
     def greeting(self) -> messages.Hello:
-        last, own = self._last_orders, self._session.orders
+        last, own = self._last_orders, self._session.demands.orders
         facts = own.until_nan, last.breakpoints, last.watches, own.on_exception, own.until_spike
         return messages.Hello(self._identity, self._launch, self._client, self._wait, *facts)
 
@@ -51,12 +52,14 @@ class Conversation:
         if time.monotonic() >= self._chart_due:
             self.send_timeline()
         moment = session.moment
-        progress = messages.Progress(moment, session.program_step.at(moment.step), session.publisher.take_passed_hits())
+        progress = messages.Progress(
+            moment, session.program.program_step.at(moment.step), session.program.publisher.take_passed_hits()
+        )
         is_news, self._reported = progress != self._reported or bool(progress.passed_hits), progress
         return progress if is_news else None
 
     def send_timeline(self) -> None:
-        timeline, self._chart_due = self._session.timeline, time.monotonic() + _CHART_SECONDS
+        timeline, self._chart_due = self._session.program.timeline, time.monotonic() + _CHART_SECONDS
         if timeline.version != self._charted:
             self._charted = timeline.version
             self.connection.send(messages.Charted(timeline.timeline()))
@@ -66,7 +69,7 @@ class Conversation:
         if isinstance(message, messages.SendSource):
             # No other file of this machine is TensorBoard's to read.
             if was_in_a_stack(message.path) or message.path in sources.loaded_files():
-                session.publisher.send_source(message.path)
+                session.program.publisher.send_source(message.path)
             return
         if isinstance(message, messages.FindFiles):
             words = message.text.lower().split()
@@ -75,18 +78,19 @@ class Conversation:
                 for path in sources.loaded_files()
                 if not is_own(path) and all(word in path.lower() for word in words)
             )
-            session.publisher.send(messages.Reply(message.id, list(itertools.islice(found, _MOST_FILES))))
+            session.program.publisher.send(messages.Reply(message.id, list(itertools.islice(found, _MOST_FILES))))
             return
         if isinstance(message, messages.Welcome):
             self.tab_url, self._wait, self._reported, self._charted = message.url, False, None, 0
-            self._was_welcomed = session.steps.is_shown = True
+            self._was_welcomed = True
+            session.program.steps.show()
             session.control.history.forget()
-            session.publisher.send_again()
+            session.program.publisher.send_again()
         if isinstance(message, messages.Welcome | messages.NewOrders | messages.Resume) and session.is_open:
             if message.orders.plan.mode == "pause" and self._last_orders.plan.mode != "pause":
-                session.control.pauses.is_terminating = False
+                session.control.pauses.allow_again()
             self._last_orders = message.orders
-            session.obey(message.orders)
+            session.demands.obey(message.orders)
         if isinstance(message, messages.Resume | messages.Request):
             session.control.pauses.deliver(message)
         elif message.orders.plan.mode == "detach":  # It crossed a stop on its way.
@@ -111,8 +115,8 @@ class Conversation:
         if not session.is_open:
             return
         if self._last_orders.plan.mode != "detach":
-            own = session.orders
-            session.obey(
+            own = session.demands.orders
+            session.demands.obey(
                 Orders(Plan("continue"), (), own.until_nan, on_exception=own.on_exception, until_spike=own.until_spike)
             )
         if not self._warned and self._client == "native":

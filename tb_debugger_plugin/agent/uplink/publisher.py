@@ -43,6 +43,9 @@ class Publisher:
     def is_connected(self) -> bool:
         return self.connection is not None and self.connection.is_up
 
+    def connect(self, connection: Connection) -> None:
+        self.connection = connection
+
     def abandon(self) -> None:
         """In a forked child, where a thread that no longer exists may hold the lock."""
         self.connection, self._lock = None, threading.RLock()

@@ -11,7 +11,7 @@ from ...tensors.dtypes import Array, as_array
 from ...tensors.evaluation import show
 from ...tensors.limits import MIB
 from ...tensors.names import steps_of
-from ..contract import Adapter
+from ..contract import Adapter, ReadsVariables
 from ..values import Value
 from . import objects
 from .frames import Frame, Unkept
@@ -27,7 +27,7 @@ class FrameVariables:
 
     def __init__(self, frame: Frame, adapters: Sequence[Adapter], shadows: bool = False) -> None:
         self.shadows, self.note = shadows, frame.note
-        self._frame, self._adapters = frame, adapters
+        self._frame, self._adapters = frame, ReadsVariables.among(adapters)
         self._found: dict[str, Value] = {}
 
     @cached_property

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tb_debugger_plugin.agent.contract import Adapter, Job, ModelCall, Suspect, Trace, Update
+from tb_debugger_plugin.agent.contract import HasMutableState, Job, ModelCall, OriginTrace, Suspect, Update
 from tb_debugger_plugin.agent.faults.options import FaultOptions
 from tb_debugger_plugin.agent.faults.origins import Flow, TracedOp
 from tb_debugger_plugin.agent.session import Session
@@ -15,7 +15,7 @@ from tb_debugger_plugin.schema import messages
 from tb_debugger_plugin.tensors.queries import Shape
 
 
-class Functional(Adapter):
+class Functional(HasMutableState):
     """A step is a pure function from a weight and a batch to a new weight."""
 
     def __init__(self, agent):
@@ -30,9 +30,9 @@ class Functional(Adapter):
         agent.update_began(self)
         gradient = np.log(batch)
         self._current = self._after = weight - gradient
-        agent.loss_computed(self, weight * gradient)
+        agent.faults.loss_computed(self, weight * gradient)
         suspects = [Suspect("gradient", "w.grad", gradient)], [Suspect("weight", "w", self._after)]
-        agent.check(self, Update(*suspects, rollback=self))
+        agent.faults.check(self, Update(*suspects, rollback=self))
         agent.backward_ended()
         agent.update_ended(self)
         return self._current
@@ -46,7 +46,22 @@ class Functional(Adapter):
     def state(self):
         yield State("w", "weight", lambda: Value(self._current))
 
-    def restore(self):
+    def watch(self, name, tensor):
+        return False
+
+    def defer(self, request):
+        return False
+
+    def program_ended(self):
+        pass
+
+    def snapshot_buffers(self):
+        pass
+
+    def written_weights(self):
+        return ()
+
+    def roll_back_buffers(self):
         self.restores += 1
 
     def first_nonfinite(self, suspects):
@@ -55,7 +70,9 @@ class Functional(Adapter):
     @np.errstate(all="ignore")
     def find_origin(self, suspect):
         batch, replayed = Value(self._batch), Value(np.log(self._batch))
-        return Trace(TracedOp("log", "log", "forward", (), replayed.flaws(), replayed, [Flow(batch.flaws(), batch)]))
+        return OriginTrace(
+            TracedOp("log", "log", "forward", (), replayed.flaws(), replayed, [Flow(batch.flaws(), batch)])
+        )
 
 
 def train(respond, job=None):
@@ -63,13 +80,13 @@ def train(respond, job=None):
     session, faults = Session(FaultOptions(frozenset({"nonfinite"})), detach=lambda: None), []
 
     def pause_at(stop, fault):
-        faults.append((session.moment.step, fault.origin.cause, next(session.state()).read().numpy().item()))
+        faults.append((session.moment.step, fault.origin.cause, next(session.program.state()).read().numpy().item()))
         return respond()
 
     adapter, weight = Functional(session), np.ones(1)
-    session.adapters.append(adapter)
-    session.control.pause_at, session.job = pause_at, job
-    session.publisher.connection = SimpleNamespace(is_up=True, send=lambda message: None)
+    session.program.set_adapters([adapter])
+    session.control.pause_at, session.program.job = pause_at, job
+    session.program.publisher.connect(SimpleNamespace(is_up=True, send=lambda message: None))
     session.optimizer_made(adapter)
     try:
         for batch in (np.e, 0, np.e):

@@ -17,7 +17,8 @@ class Program:
 
     def __init__(self, is_shown=True):
         self.steps, self.seen, self.crossed, self._optimizers = Steps(), [], [], {}
-        self.steps.is_shown = is_shown
+        if is_shown:
+            self.steps.show()
 
     def play(self, text):
         for word in text.split():

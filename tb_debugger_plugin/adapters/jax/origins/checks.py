@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ....agent.contract import Adapter, Agent, Suspect, Update
+from ....agent.contract import Agent, FrameworkAdapter, Suspect, Update
 from ....agent.stacks import current_stack
 from ....schema.moment import Moment
 from .. import private
@@ -56,7 +56,7 @@ def is_flawed(array: Any) -> bool:
 class Checks:
     """A healthy call costs one small read. Any other is run again, for the tensors behind its numbers."""
 
-    def __init__(self, agent: Agent, adapter: Adapter) -> None:
+    def __init__(self, agent: Agent, adapter: FrameworkAdapter) -> None:
         self.call: Call | None = None  # The agent is judging this one.
         self._agent, self._adapter = agent, adapter
         self._awaited: dict[Model, _Awaited] = {}
@@ -73,7 +73,7 @@ class Checks:
             if not update.is_finite or (program.role == "update" and program.model in self._awaited):
                 self._judge(call, result, update)
             elif program.passes:
-                self._agent.check(self._adapter, update._replace(rollback=call))
+                self._agent.faults.check(self._adapter, update._replace(rollback=call))
         finally:
             self.call = None
         return result
@@ -104,7 +104,7 @@ class Checks:
         losses += [Suspect("loss", "loss", Evidence(outputs[at], call, None, at)) for at in program.scalars]
         if program.role == "evaluation" or self._has_dealt_with_it(call, gradients, outputs):
             if bad := self._adapter.first_nonfinite([*losses, *gradients]):
-                agent.sighted(self._adapter, bad._replace(kind="value"), id(program))
+                agent.faults.nonfinite_seen(self._adapter, bad._replace(kind="value"), id(program))
             return
         weights = [
             Suspect("weight", each.name, Evidence(outputs[at], call, None, at))
@@ -128,12 +128,12 @@ class Checks:
         for model in models:
             awaited = self._awaited.pop(model, None)
             if awaited and (bad := self._adapter.first_nonfinite([*awaited.losses, *awaited.gradients])):
-                self._agent.sighted(self._adapter, bad._replace(kind="value"), id(model), awaited.moment)
+                self._agent.faults.nonfinite_seen(self._adapter, bad._replace(kind="value"), id(model), awaited.moment)
 
     def _report(self, losses: Sequence[Suspect], update: Update) -> None:
         for each in losses:
-            self._agent.loss_computed(self._adapter, each.tensor)
-        self._agent.check(self._adapter, update)
+            self._agent.faults.loss_computed(self._adapter, each.tensor)
+        self._agent.faults.check(self._adapter, update)
 
     def _has_dealt_with_it(self, call: Call, gradients: Sequence[Suspect], outputs: Sequence[Any]) -> bool:
         """The step has dropped or cleaned its bad gradients itself, as `optax.apply_if_finite` does."""
@@ -149,7 +149,7 @@ class Checks:
         self._awaited.pop(model, None)
         suspects = [Suspect("weight", name, Evidence(each)) for name, each in zip(model.names, weights, strict=True)]
         verdict = _Verdict()
-        self._agent.check(self._adapter, Update(weights=suspects, rollback=verdict if can_drop else None))
+        self._agent.faults.check(self._adapter, Update(weights=suspects, rollback=verdict if can_drop else None))
         return not verdict.is_kept
 
 

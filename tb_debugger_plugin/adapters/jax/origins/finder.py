@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from msgspec import structs
 
-from ....agent.contract import Agent, ReplayedPass, Suspect, Trace, Update
+from ....agent.contract import Agent, OriginTrace, ReplayedPass, Suspect, Update
 from ....agent.faults import examples
 from ....agent.faults.origins import REPLAY_DIFFERS, UNKNOWN_OP, TracedOp, chain_to, unseen
 from ....agent.stacks import current_stack
@@ -30,17 +30,17 @@ _MASKED_BY_XLA = "The loss is finite only when compiled, as XLA turns a product 
 _CLOSE_ENOUGH = 0.05
 
 
-def find_origin(agent: Agent, suspect: Suspect) -> Trace:
+def find_origin(agent: Agent, suspect: Suspect) -> OriginTrace:
     evidence: Evidence = suspect.tensor
     value, call = value_of_array(evidence.array), evidence.call
     if call is None:
         cause = _EAGER_UPDATE.format(suspect.name)
-        return Trace(
+        return OriginTrace(
             unseen("the update", "optimizer", current_stack(), value, value.flaws(), cause),
             remark=_JIT_IT,
             is_only_tried=True,
         )
-    replay = Replay(call, keeps_tensors=agent.shows_faults)
+    replay = Replay(call, keeps_tensors=agent.setup.shows_faults)
     if evidence.point is None:
         end, part = replay.sources_of_results()[evidence.place], max(0, call.program.passes - 1)
     else:
@@ -58,7 +58,7 @@ def find_origin(agent: Agent, suspect: Suspect) -> Trace:
         tensors = [each for each in tensors if each[0] != "loss"]
         tensors += [("loss", Value(np.asarray(call.loss, np.float32)), moment)] if call.program.passes == 1 else []
         caveat, remark = (REPLAY_DIFFERS, "") if math.isfinite(replay.loss) else ("", _MASKED_BY_XLA)
-    return Trace(end, caveat, tensors, remark, rows.batch(), _examples(rows, end), is_only_tried=True)
+    return OriginTrace(end, caveat, tensors, remark, rows.batch(), _examples(rows, end), is_only_tried=True)
 
 
 def _moment_of(agent: Agent, call: Call, part: int) -> Moment:

@@ -37,7 +37,7 @@ class EagerGradients:
         if known := self._models.get(key):
             with agent.error_boundary:
                 runner.begin_ahead(known[0], [weights[place] for place in known[1]])
-        if known and not (agent.demand.records or agent.demand.looks or self.has_requests):
+        if known and not (agent.demand.replayable or agent.demand.inspects or self.has_requests):
             with sight:
                 computed = asked.compute(False)
             with agent.error_boundary:

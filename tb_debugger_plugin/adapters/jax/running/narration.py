@@ -47,7 +47,7 @@ class Narration:
         self._teller = Teller(agent, call)
         self._has_run = call.program.compilation is None
         self._lines = (
-            line_sites(call.program, agent.marked_lines())
+            line_sites(call.program, agent.lines.marked_lines())
             if agent.demand.decider.on_lines and not self._has_run
             else []
         )
@@ -84,7 +84,7 @@ class Narration:
             return result
 
     def _may_pause(self, demand: Demand) -> bool:
-        return demand.may_pause or ("breakpoint" in self._program.roles and self._agent.can_pause)
+        return demand.may_pause or ("breakpoint" in self._program.roles and self._agent.setup.can_pause)
 
     def _lacks(self, selection: Selection, demand: Demand) -> bool:
         """The user has asked for more during a stop."""

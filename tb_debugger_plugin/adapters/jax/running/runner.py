@@ -75,7 +75,7 @@ class Runner:
                     if "step" in program.roles:
                         agent.request_step()
                 finally:
-                    holdings.leave(call, outer, pins=agent.demand.looks and call.outputs is not None)
+                    holdings.leave(call, outer, pins=agent.demand.inspects and call.outputs is not None)
 
     def _begin(self, call: Call) -> None:
         agent, program = self._agent, call.program
@@ -125,15 +125,15 @@ class Runner:
 
     def _is_looked_at(self, program: Program) -> bool:
         agent, demand = self._agent, self._agent.demand
-        if demand.decider.on_lines and program.compilation and line_sites(program, agent.marked_lines()):
+        if demand.decider.on_lines and program.compilation and line_sites(program, agent.lines.marked_lines()):
             return True
-        if "breakpoint" in program.roles and agent.can_pause:
+        if "breakpoint" in program.roles and agent.setup.can_pause:
             return True
         return bool((demand.may_pause or demand.live) and program.listing.infos)
 
     def _run_loop(self, call: Call) -> None:
         agent, program, demand = self._agent, call.program, self._agent.demand
-        is_asked = demand.records or demand.may_pause or demand.has_views or demand.decider.on_lines
+        is_asked = demand.replayable or demand.may_pause or demand.has_views or demand.decider.on_lines
         if call.outputs is None and (is_asked or not program.roles.isdisjoint(("breakpoint", "step"))):
             call.outputs = StepByStep(agent, program, self._run_body).outputs(call.arguments)
             return

@@ -36,7 +36,7 @@ def sample_layers(agent: Agent, call: Call) -> None:
 
 def _examine(agent: Agent, program: Program) -> None:
     for text, line in program.habits.double_softmax:
-        agent.health.suspect("double_softmax", text, line)
+        agent.health.symptom("double_softmax", text, line)
     for each in program.habits.broadcasts:
         agent.health.check_broadcast(each.op, each.shapes, agent.moment.step, each.line)
 

@@ -51,7 +51,7 @@ class Sorter:
         if gap := _gap_of(program):
             program.is_in_reach = False
             if program.layout.passes:
-                self._agent.cannot_see(gap, gap)
+                self._agent.report_gap(gap, gap)
         elif program.role == "loop":
             inner, turns = first_body(program)
             if not inner.is_sorted:

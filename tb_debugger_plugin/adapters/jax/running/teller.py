@@ -89,7 +89,7 @@ class Teller:
         if point.role == "breakpoint":
             agent.break_here(lines.beyond_here(point.stack))
         elif point.role == "line":
-            agent.traced_line_ran(
+            agent.lines.traced_line_ran(
                 lines.beyond_here(point.stack), dict(zip(point.names, map(value_of_array, values), strict=False))
             )
         elif point.role == "gradients":

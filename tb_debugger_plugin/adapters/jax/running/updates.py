@@ -88,7 +88,7 @@ class Updates:
                 result, leaves = skipped, jax.tree.leaves(weights)
             holdings = self._holdings
             holdings.hold(
-                model, "gradient", holdings.slots_of(model), [leaves[place] for place in places], agent.demand.looks
+                model, "gradient", holdings.slots_of(model), [leaves[place] for place in places], agent.demand.inspects
             )
             self._end(model)
         return result

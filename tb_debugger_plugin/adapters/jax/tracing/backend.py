@@ -1,4 +1,4 @@
-"""This is the `layers.Backend` of Flax and of Keras on JAX. It taps a traced tensor, and reports an eager one."""
+"""This is the `KerasBackend` of Flax and of Keras on JAX. It taps a traced tensor, and reports an eager one."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 import jax
 from msgspec import structs
 
-from ....agent.contract import Agent, ModelCall
+from ....agent.contract import Agent, Derive, LayerInfo, ModelCall, Nesting, OptimizerCall
 from ....agent.values import Value
 from ....schema.catalog import Kind, Line, TensorInfo
 from ....tensors.dtypes import Array
-from ...common.layers import Derive, LayerInfo, Nesting, OptimizerCall, call_layer, report_derived
+from ...common.layers import call_layer, report_derived
 from .. import lines, private
 from ..values import array_like, device_of, is_key, value_of_array
 from .tape import Tape
@@ -46,7 +46,7 @@ class JaxBackend:
         return not (private.is_eager() or is_marking())
 
     def is_tapping(self) -> bool:
-        return self._agent.demand.looks if private.is_eager() else is_marking()
+        return self._agent.demand.inspects if private.is_eager() else is_marking()
 
     def stack(self) -> tuple[Line, ...]:
         return lines.stack_here()

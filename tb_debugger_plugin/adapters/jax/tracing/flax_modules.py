@@ -6,10 +6,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ....agent.contract import Agent
+from ....agent.contract import Agent, LayerInfo
 from ....agent.stacks import user_variables
 from ...common.identity import IdentityMap, free_name, with_subclasses
-from ...common.layers import LayerInfo
 from ...common.patches import Patches
 from ...common.recursion import DEEPEST_LAYER
 from .backend import JaxBackend

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import jax.numpy as jnp
 
+from ....agent.contract import Derive
 from ....schema.catalog import Kind, Line, TensorInfo
-from ...common.layers import Derive
 from .. import private
 
 Role = Literal[

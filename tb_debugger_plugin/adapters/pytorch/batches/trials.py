@@ -64,7 +64,7 @@ class SpikeTrials:
         if not why_not:
             replay = finder.new(given.entries, None)
             replay.shows, replay.only_moment = True, last.moment
-            finder.play(replay, with_backward=self._agent.shows_faults)
+            finder.play(replay, with_backward=self._agent.setup.shows_faults)
             tensors = replay.tensors(only_batch=replay.differs)
             why_not = replay.failure and f"the step could not be run again: {replay.failure}"
         rows, batch, describe = finder.witness.of_spike(given, tensors, self._agent.moment.part + 1)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from ....agent.contract import Batch, Trace
+from ....agent.contract import Batch, OriginTrace
 from ....agent.faults import examples
 from ....agent.faults.origins import TracedOp, chain_to, entering
 from ....agent.values import Flaws, Value
@@ -74,7 +74,7 @@ class Witness:
         batch = self._batch(given, rows, replayed)
         return rows, batch, lambda blame: _described(blame, rows.indices(blame.rows, None), given, rows, batch, parts)
 
-    def completed(self, trace: Trace, given: Pass, means: Means, parts: int) -> Trace:
+    def completed(self, trace: OriginTrace, given: Pass, means: Means, parts: int) -> OriginTrace:
         """Gives the trace its batch and its examples. `parts` counts the step's passes."""
         rows = Rows(given, list(self._loaders.batches))
         batch = self._batch(given, rows, trace.tensors)

@@ -6,7 +6,7 @@ from functools import cache
 from numbers import Real
 from typing import Any, TypeAlias
 
-from ....agent.contract import Adapter, Agent, Suspect, Update, Verdict
+from ....agent.contract import Agent, FrameworkAdapter, RankVote, Suspect, Update
 from ....schema.moment import Moment
 from ..compiler import Compiler
 from ..models import Models
@@ -31,7 +31,10 @@ class Checks:
     """It reads the sums, and hands the policy the suspects themselves only if a sum is not finite."""
 
     def __init__(
-        self, agent: Agent, adapter: Adapter, parts: tuple[Models, Tracer, Recording, Compiler, Weights, OriginFinder]
+        self,
+        agent: Agent,
+        adapter: FrameworkAdapter,
+        parts: tuple[Models, Tracer, Recording, Compiler, Weights, OriginFinder],
     ) -> None:
         self.losses: list[Any] = []  # No update has followed these yet.
         self.readings, self.ranks = Readings(self._sighted), Ranks("nonfinite")
@@ -44,7 +47,7 @@ class Checks:
         self._has_seen_backward = self.met_unseen_ops = False
 
     def _sighted(self, suspect: Suspect, site: Hashable, moment: Moment | None) -> None:
-        self._agent.sighted(self._adapter, suspect, site, moment)
+        self._agent.faults.nonfinite_seen(self._adapter, suspect, site, moment)
 
     def backward_ended(self) -> None:
         self._has_seen_backward = True
@@ -101,12 +104,12 @@ class Checks:
                 if self._batch:
                     self._look_over_batch()
                 is_finite = bool(gradients or self.losses)
-                return agent.check(
+                return agent.faults.check(
                     self._adapter, Update(is_finite=is_finite, loss=sums.loss, norm=norm, learning_rate=rate)
                 )
             suspects = [*remote, *name()] if remote and remote[0].kind == "loss" else [*name(), *remote]
             evidence = Update(suspects, [*doubted, *unread], scale, loss=sums.loss, norm=norm, learning_rate=rate)
-            return agent.check(self._adapter, evidence)
+            return agent.faults.check(self._adapter, evidence)
         finally:
             finder.all_ranks_replay, weights.unread = None, []
             self._cut(has_gradients=bool(gradients))
@@ -133,7 +136,7 @@ class Checks:
             self._finder.prepared = bad.name, self._finder.find_origin(bad)
         return sums
 
-    def _verdict(self, gradients: list[Suspect]) -> Verdict:
+    def _verdict(self, gradients: list[Suspect]) -> RankVote:
         bad = first_nonfinite([*self._loss_suspects(), *gradients])
         return "clean" if bad is None else "loss" if bad.kind == "loss" else "gradient"
 
@@ -199,7 +202,7 @@ class Checks:
     def program_ended(self) -> None:
         self._look_over_batch()
         if suspects := self._weights.at_end():
-            self._agent.check(self._adapter, Update(weights=suspects))
+            self._agent.faults.check(self._adapter, Update(weights=suspects))
 
     def before_zero_grad(self, weights: list[Any]) -> None:
         """The program is about to throw gradients away that no update has used, as it does to skip a batch."""
@@ -213,7 +216,7 @@ class Checks:
         readings, had_sighted = self.readings, self.readings.has_sighted
         if not (readings.has_sighted_any or (bad.kind == "gradient" and readings.is_loss_scaled)):
             readings.report(bad, self._recording.entries[-1])
-        self._agent.gradients_dropped(self._adapter)
+        self._agent.faults.gradients_dropped(self._adapter)
         self._cut(has_gradients=False)
         readings.has_sighted = had_sighted
 

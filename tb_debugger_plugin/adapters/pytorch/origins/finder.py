@@ -11,13 +11,12 @@ import numpy as np
 import torch
 
 from ....agent.console import warn
-from ....agent.contract import Agent, FailedStep, Suspect, Trace
+from ....agent.contract import Agent, FailedStep, Nesting, OriginTrace, Suspect
 from ....agent.faults import examples, origins
 from ....agent.faults.origins import TracedOp, chain_to
 from ....agent.stacks import current_stack, resolved
 from ....agent.values import Flaws, Value
 from ....schema.catalog import Line, user_line
-from ...common.layers import Nesting
 from .. import private
 from ..batches.passes import Pass
 from ..batches.witness import Means, Witness
@@ -61,10 +60,10 @@ class OriginFinder(Replayer):
         models, tracer, self._recording, compiler, self._loaders = parts
         super().__init__(agent, nesting, models, tracer, compiler)
         self.witness = Witness(self._recording, self._loaders)
-        self.traces_ops = agent.traces_ops
+        self.traces_ops = agent.setup.traces_ops
         self.late_start = ""  # The rest of this step is traced, since the recording lacks something. This says what.
         self.all_ranks_replay: Callable[[], bool] | None = None  # It is set while the ranks are at an update.
-        self.prepared: tuple[str, Trace] | None = None  # This gradient was followed back ahead of its update.
+        self.prepared: tuple[str, OriginTrace] | None = None  # This gradient was followed back ahead of its update.
         self.backward_ended = 0  # Ops are numbered in the order they ran, and later ones work on gradients.
 
     def trace_from_now_on(self, reason: str) -> None:
@@ -74,7 +73,7 @@ class OriginFinder(Replayer):
             self._agent.listing.notice("tracing", text)
             warn(text)
 
-    def find_origin(self, bad: Suspect) -> Trace:
+    def find_origin(self, bad: Suspect) -> OriginTrace:
         if self.prepared and self.prepared[0] == bad.name and not self._recording.backward_passes:
             return self.prepared[1]
         self._tracer.pending.settle()
@@ -83,14 +82,14 @@ class OriginFinder(Replayer):
         trace = self._from_tracing(bad) if is_traced else self._from_replay(bad, replay)
         return self._completed(trace, bad, replay, self.witness.guilty_entry(bad.tensor, trace.end))
 
-    def trace_failure(self) -> Trace | None:
+    def trace_failure(self) -> OriginTrace | None:
         self._tracer.pending.settle()
         end, entries = self._tracer.provenance.latest, self._recording.entries
         replay = self._run(None, with_backward=True) if entries and self._may_replay else None
         end = (replay and replay.tracer.provenance.latest) or end or self._latest_bad_input()
         if end is None or not (end.flaws.nan or chain_to(end)[0].computed or end.flaws.pos_inf):
             return None
-        trace = Trace(end, tensors=replay.tensors() if replay and not replay.differs else ())
+        trace = OriginTrace(end, tensors=replay.tensors() if replay and not replay.differs else ())
         last = next((each for each in reversed(entries) if each.has_raised), None)
         return self._completed(trace, Suspect("value", "", None), replay, last)
 
@@ -104,7 +103,7 @@ class OriginFinder(Replayer):
         is_compiled = last.has_raised and last.is_compiled
         has_room = not isinstance(error, MemoryError | torch.OutOfMemoryError)
         can_replay = self._may_replay and not self.late_start and has_room
-        if can_replay and (self._agent.shows_faults or is_compiled):
+        if can_replay and (self._agent.setup.shows_faults or is_compiled):
             replay = self.new(entries[: entries.index(last) + 1], None)
             replay.only_moment = moment
             self.play(replay, with_backward=False)
@@ -134,7 +133,7 @@ class OriginFinder(Replayer):
             return "its weights are sharded, so one rank cannot run the step again"
         return "" if self._may_replay else "ops are traced as they run, and no step is run again"
 
-    def _completed(self, trace: Trace, bad: Suspect, replay: Replay | None, last: Entry | None) -> Trace:
+    def _completed(self, trace: OriginTrace, bad: Suspect, replay: Replay | None, last: Entry | None) -> OriginTrace:
         """Adds what is known of the data. `last` is the last entry of the pass that went wrong."""
         provenance = (replay.tracer if replay else self._tracer).provenance
         if last is not None:
@@ -160,10 +159,10 @@ class OriginFinder(Replayer):
                     return self._tracer.provenance.explain(tensor, flaws, resolved(entry.stack))
         return None
 
-    def _from_tracing(self, bad: Suspect) -> Trace:
+    def _from_tracing(self, bad: Suspect) -> OriginTrace:
         provenance = self._tracer.provenance
         if bad.tensor is ELSEWHERE:
-            return Trace(provenance.sent or _received(None))
+            return OriginTrace(provenance.sent or _received(None))
         tensor = bad.tensor.tensor if isinstance(bad.tensor, Held) else _real(bad)
         with private.unobserved():
             end = provenance.explain(private.local_shard(tensor), TorchValue(tensor).flaws(), current_stack())
@@ -171,8 +170,8 @@ class OriginFinder(Replayer):
         if bad.kind == "gradient":
             origins.relabel_after(end, self.backward_ended, "backward")
         if self._models.threads.are_several:
-            return Trace(end, _INTERLEAVED)
-        return Trace(end, self.late_start or _NOT_KEPT * chain_to(end)[0].is_unseen)
+            return OriginTrace(end, _INTERLEAVED)
+        return OriginTrace(end, self.late_start or _NOT_KEPT * chain_to(end)[0].is_unseen)
 
     def _obstacle(self) -> str:
         """Says why the step cannot be run again, if it cannot."""
@@ -186,7 +185,7 @@ class OriginFinder(Replayer):
     def _needs_backward(self, bad: Suspect) -> bool:
         return self._is_of_gradients(bad) or self.all_ranks_replay is not None
 
-    def _from_replay(self, bad: Suspect, replay: Replay | None) -> Trace:
+    def _from_replay(self, bad: Suspect, replay: Replay | None) -> OriginTrace:
         if replay is None:
             return self._unknown(bad, f"The step cannot be run again to find the origin: {self._obstacle()}.")
         is_shared, is_of_gradients = self._agent.job is not None and bad.kind != "loss", self._is_of_gradients(bad)
@@ -197,15 +196,15 @@ class OriginFinder(Replayer):
         if replay.failure:
             return self._unknown(bad, f"The step could not be run again to find the origin: {replay.failure}.", replay)
         if is_shared or bad.tensor is ELSEWHERE:
-            return Trace(_received(_value(bad)), tensors=replay.tensors(only_batch=replay.differs))
+            return OriginTrace(_received(_value(bad)), tensors=replay.tensors(only_batch=replay.differs))
         if compiled and (end := self._only_compiled(bad, replay, compiled[-1], is_of_gradients)):
-            return Trace(end, tensors=replay.tensors(only_batch=True))
+            return OriginTrace(end, tensors=replay.tensors(only_batch=True))
         return self._unknown(bad, _NOT_REPRODUCED, replay)
 
     def _gradient_entries(self) -> list[Entry]:
         return [entry for entry in self._recording.entries if entry.needs_gradients]
 
-    def _reproduced(self, bad: Suspect, end: TracedOp, replay: Replay, is_compiled: bool) -> Trace:
+    def _reproduced(self, bad: Suspect, end: TracedOp, replay: Replay, is_compiled: bool) -> OriginTrace:
         if bad.kind == "gradient" and replay.backward_ended:
             origins.relabel_after(end, replay.backward_ended, "backward")
         caveat = ""
@@ -213,9 +212,9 @@ class OriginFinder(Replayer):
             caveat = _NOT_KEPT + self._fall_back(bad)
         elif replay.differs:
             caveat = _OTHER_DRAWS if is_compiled else origins.REPLAY_DIFFERS + self._fall_back(bad)
-        return Trace(end, caveat, replay.tensors(only_batch=replay.differs))
+        return OriginTrace(end, caveat, replay.tensors(only_batch=replay.differs))
 
-    def _unknown(self, bad: Suspect, caveat: str, replay: Replay | None = None) -> Trace:
+    def _unknown(self, bad: Suspect, caveat: str, replay: Replay | None = None) -> OriginTrace:
         entries, value = self._recording.entries, _value(bad)
         known = [(entry, flaws) for entry in entries if (flaws := _real_flaws(entry)) is not None]
         first_bad = next((entry for entry, flaws in known if flaws.nan or flaws.pos_inf), None)
@@ -228,11 +227,11 @@ class OriginFinder(Replayer):
         stack = resolved(first_bad.stack) if first_bad else current_stack()
         phase: Any = "backward" if bad.kind == "gradient" and not first_bad else "forward"
         end = origins.unseen(origins.UNKNOWN_OP, phase, stack, value, value.flaws() if value else Flaws(True), cause)
-        return Trace(end, caveat + self._fall_back(bad), replay.tensors(only_batch=True) if replay else ())
+        return OriginTrace(end, caveat + self._fall_back(bad), replay.tensors(only_batch=True) if replay else ())
 
     def _fall_back(self, bad: Suspect) -> str:
         """Gives the sentence that says how to learn more. A mere finding is not worth slowing the run for."""
-        if self._agent.ends_at_fault or bad.kind == "value":
+        if self._agent.setup.ends_at_fault or bad.kind == "value":
             return " Run again with --trace-ops to watch every op as it runs."
         self.trace_from_now_on("a replay did not show where a fault came from")
         return " Every op is traced from now on, so the next fault will have its exact origin."

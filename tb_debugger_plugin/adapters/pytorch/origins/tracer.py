@@ -13,12 +13,11 @@ from typing import Any, Protocol
 
 import torch
 
-from ....agent.contract import Agent
+from ....agent.contract import Agent, Nesting
 from ....agent.stacks import RawStack, raw_stack, resolved, user_frame
 from ....agent.values import Flaws
 from ....agent.variables.frames import FrameKeeper
 from ....schema.origin import Phase
-from ...common.layers import Nesting
 from .. import memory, private
 from ..replay.entries import tensors_in
 from ..values import TorchValue, is_readable, peek
@@ -56,7 +55,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         self.is_on = False  # It is on the training thread's stack.
         self.optimizer: str | None = None  # The one that is updating.
         self.backward_caller: FrameType | None = None
-        self._frames = FrameKeeper(peek) if guard and agent.shows_faults else None
+        self._frames = FrameKeeper(peek) if guard and agent.setup.shows_faults else None
         self.first_node = 0  # This is the number of the first autograd node of the entry that is being replayed.
         self._agent, self._nesting, self._guard = agent, nesting, guard
         self._kinds: dict[int, OpKind] = {}

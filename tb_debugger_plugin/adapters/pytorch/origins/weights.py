@@ -6,14 +6,13 @@ from typing import Any
 
 import torch
 
-from ....agent.contract import Suspect, Trace
+from ....agent.contract import Gradient, OriginTrace, Suspect
 from ....agent.faults import examples
 from ....agent.faults.origins import TracedOp, bad_rows, chain_to, entering, listed, next_order, relabel_after
 from ....agent.stacks import RawStack, current_stack, raw_stack, resolved
 from ....agent.values import Flaws
 from ....schema.catalog import Line
 from ...common.identity import IdentityMap
-from ...common.layers import Gradient
 from .. import private
 from ..models import Models
 from ..values import TorchValue, is_readable, storage_of
@@ -120,7 +119,7 @@ class Weights:
                 suspects.append(Suspect("weight", name, weight))
         return suspects
 
-    def trace(self, bad: Suspect) -> Trace:
+    def trace(self, bad: Suspect) -> OriginTrace:
         shard, value = private.local_shard(bad.tensor), TorchValue(bad.tensor)
         if self._came_flawed.get(bad.tensor) or self.tracer.provenance.source_of(shard):
             end = self.tracer.provenance.explain(shard, value.flaws(), current_stack())
@@ -129,7 +128,7 @@ class Weights:
         if self._written_since is not None:
             relabel_after(end, self._written_since, "optimizer")
         self._came_flawed[bad.tensor] = True
-        return Trace(end, examples=examples.unknown("it began in the weights, not in the batch"))
+        return OriginTrace(end, examples=examples.unknown("it began in the weights, not in the batch"))
 
     def source(self, storage: int, flaws: Flaws, stack: tuple[Line, ...]) -> TracedOp | None:
         """No op was seen to make this storage non-finite. Gives what is known, if it is a weight's or a buffer's."""

@@ -11,7 +11,7 @@ from datetime import timedelta
 
 import torch
 
-from ....agent.contract import Verdict
+from ....agent.contract import RankVote
 from .. import private
 
 _PATIENCE = timedelta(seconds=10)
@@ -20,7 +20,7 @@ _MOST_COMPARED = 16
 _PREFIX = "tb-debugger"
 _BITS = 20  # One counter holds three: the ranks that have come, those with a bad gradient, and those with a bad loss.
 
-_VERDICTS: tuple[Verdict, ...] = ("clean", "gradient", "loss")
+_VERDICTS: tuple[RankVote, ...] = ("clean", "gradient", "loss")
 
 
 def shared_id() -> str:
@@ -57,7 +57,7 @@ class Ranks:
             with suppress(RuntimeError):
                 private.job_store().add(f"{self._prefix}/armed", 1 if is_armed else -1)
 
-    def agree(self, update: int, own: Verdict) -> Verdict | None:
+    def agree(self, update: int, own: RankVote) -> RankVote | None:
         """Gives None unless every rank comes with the same number of `update`."""
         if self._misses >= _MOST_MISSES or not private.has_process_group():
             return None

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ....agent.contract import Agent, Suspect
+from ....agent.contract import Agent, Nesting, Suspect
 from ....tensors.limits import MIB
-from ...common.layers import Nesting
 from ..compiler import Compiler
 from ..models import Models
 from ..origins.provenance import Provenance
@@ -35,7 +34,7 @@ class Replayer:
     def new(self, entries: Sequence[Entry], suspect: Any, guard: Guard | None = None, shows: bool = True) -> Replay:
         """Without a `guard` of the caller's, the other ranks take no part."""
         guard = guard or Guard(lambda: False, saves=True)
-        replay = Replay(list(entries), self.new_tracer(guard), guard, suspect, shows and self._agent.shows_faults)
+        replay = Replay(list(entries), self.new_tracer(guard), guard, suspect, shows and self._agent.setup.shows_faults)
         # The program's own code may read any gradient. Clipping can do without those that are finite.
         is_read = any(each.name == "grad" or (each.losses and each.role == "call") for each in entries)
         replay.keeps_gradients = is_read or self._models.is_sharded or suspect is None or isinstance(suspect, Made)

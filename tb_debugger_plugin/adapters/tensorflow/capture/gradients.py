@@ -10,10 +10,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from ....agent.contract import Adapter, Agent, Suspect, Update
+from ....agent.contract import Agent, FrameworkAdapter, Gradient, OptimizerCall, Suspect, Update
 from ....schema.catalog import Line, TensorInfo
 from ...common.identity import IdentityMap
-from ...common.layers import Gradient, OptimizerCall
 from ...common.patches import Patches
 from .. import private
 from ..graphs.annotations import TapPoint, annotations_of
@@ -40,7 +39,7 @@ class Gradients:
     def __init__(
         self,
         agent: Agent,
-        adapter: Adapter,
+        adapter: FrameworkAdapter,
         patches: Patches,
         parts: tuple[Phases, Journal, Tensors, Variables, OriginFinder],
         stack: Callable[[], tuple[Line, ...]],
@@ -64,11 +63,11 @@ class Gradients:
         losses, count, self._losses, self._earlier_losses = self._losses, self._earlier_losses, [], 0
         skipped = [each for each in losses[:count] if flaws_of(each)]
         if skipped and self._adapter.first_nonfinite(gradients) is None:
-            self._agent.gradients_dropped(self._adapter)
+            self._agent.faults.gradients_dropped(self._adapter)
             for loss in skipped:
-                self._agent.sighted(self._adapter, Suspect("value", "loss", loss), "a skipped batch")
+                self._agent.faults.nonfinite_seen(self._adapter, Suspect("value", "loss", loss), "a skipped batch")
             for loss in losses[count:]:
-                self._agent.loss_computed(self._adapter, loss)
+                self._agent.faults.loss_computed(self._adapter, loss)
             return losses[count:]
         return losses
 
@@ -158,7 +157,7 @@ class Gradients:
             if agent.demand.taps or not tf.executing_eagerly():
                 self._tensors.emit(TensorInfo(self._name_call("loss"), "loss", "loss", stack=self._stack()), loss)
             if tf.executing_eagerly():
-                agent.loss_computed(self._adapter, loss)
+                agent.faults.loss_computed(self._adapter, loss)
                 self.has_differentiated = True
                 self._journal.losses += [loss] if agent.demand.until_spike else []
                 self._losses = [*self._losses[-_MOST_LOSSES:], loss] if agent.demand.until_nan else []
@@ -202,7 +201,7 @@ class Gradients:
             with agent.error_boundary:
                 if agent.demand.until_nan:
                     handles = [components_of(each.weight)[0].handle for each in call.gradients]
-                    agent.check(self._adapter, Update(weights=self._finder.updated_weights(handles)))
+                    agent.faults.check(self._adapter, Update(weights=self._finder.updated_weights(handles)))
                 if not (call.is_accumulating and call.is_accumulating()):
                     agent.update_ended(call.optimizer)
         return result
@@ -241,7 +240,7 @@ class Gradients:
             is_whole = not (_is_mirrored() or (call and call.is_accumulating))
             update = Update(suspects, scale=scale, loss=loss, norm=norm if is_whole else None, learning_rate=rate)
         try:
-            return tensors, agent.check(self._adapter, update)
+            return tensors, agent.faults.check(self._adapter, update)
         finally:
             self._journal.losses, self._journal.gradients = [], []
 

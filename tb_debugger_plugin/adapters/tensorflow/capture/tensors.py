@@ -6,11 +6,11 @@ from typing import Any
 import tensorflow as tf
 from msgspec import structs
 
-from ....agent.contract import Agent, Write
+from ....agent.contract import Agent, Derive, Write
 from ....agent.values import Value
 from ....schema.catalog import TensorInfo
 from ....tensors.dtypes import Array
-from ...common.layers import Derive, report_derived
+from ...common.layers import report_derived
 from .. import private
 from ..graphs.annotations import Slot, TapPoint, annotations_of, named_inputs
 from ..origins.journal import Journal
@@ -80,7 +80,7 @@ class Tensors:
                 annotations_of(graph).points.append(
                     TapPoint("tensor", graph.version, (slot,), inside_function(info.stack))
                 )
-        elif tf.executing_eagerly() and self._agent.demand.looks:
+        elif tf.executing_eagerly() and self._agent.demand.inspects:
             report_derived(self._agent, info, derive({name: TensorValue(each) for name, each in tensors.items()}))
 
     def _add_point(self, info: TensorInfo, tensor: Any) -> None:

@@ -78,12 +78,12 @@ class Builder:
         agent = self._agent
         demand = agent.demand
         lines = self.lines_in(function)
-        taps = demand.may_pause or bool(lines) or ("breakpoint" in function.roles and agent.can_pause)
+        taps = demand.may_pause or bool(lines) or ("breakpoint" in function.roles and agent.setup.can_pause)
         samples = demand.samples_health and (not demand.samples_unasked or self._may_sample_unasked(function))
         waits_at = self._waits_at(function) if taps else frozenset()
         looks = self._kinds_wanted(samples) if (demand.live or samples) and not taps else frozenset()
         first_rows = bool(looks) and not demand.live and demand.samples_unasked
-        form = _Form(taps, waits_at, looks, first_rows, demand.until_nan, demand.records, lines)
+        form = _Form(taps, waits_at, looks, first_rows, demand.until_nan, demand.replayable, lines)
         if not taps:
             agent.listing.notice("xla", "")
         if not any(form) and not function.seeded_ops:
@@ -98,7 +98,7 @@ class Builder:
 
     def lines_in(self, function: Function) -> MarkedLines:
         """Gives the marked lines, or none if the function has no op of theirs, so that it stays as it is."""
-        marked = self._agent.marked_lines() if self._agent.demand.decider.on_lines else frozenset()
+        marked = self._agent.lines.marked_lines() if self._agent.demand.decider.on_lines else frozenset()
         return marked if has_line_points(function, marked) else frozenset()
 
     def _waits_at(self, function: Function) -> frozenset[str]:
@@ -126,13 +126,13 @@ class Builder:
 
     def _build(self, function: Function, form: _Form, args: list[Any]) -> Built:
         agent = self._agent
-        if function.seeded_ops is None and not agent.only_checks:  # Then one form serves throughout.
+        if function.seeded_ops is None and not agent.setup.only_checks:  # Then one form serves throughout.
             function.seeded_ops, is_exact = take_over_seeded_ops(function)
             if not is_exact:
                 agent.listing.notice("seeded ops", _OTHER_NUMBERS)
 
-        kinds = form.looks.union(_BATCH_KINDS if form.checks and not agent.only_checks else ())
-        cut = {"activation", "op", "watch"} | ({"input"} if agent.only_checks else set())
+        kinds = form.looks.union(_BATCH_KINDS if form.checks and not agent.setup.only_checks else ())
+        cut = {"activation", "op", "watch"} | ({"input"} if agent.setup.only_checks else set())
 
         def exports(inner: Function) -> Iterator[Export]:
             for point in inner.points:
@@ -164,7 +164,7 @@ class Builder:
         )
         if wrapper.bytes_to_host:
             text = _COPIED_TO_HOST.format(wrapper.bytes_to_host / MIB)
-            warn(text) if agent.only_checks else agent.listing.notice("copied to host", text)
+            warn(text) if agent.setup.only_checks else agent.listing.notice("copied to host", text)
         keys = [each.key for each in checked.values()]
         losses = {each.key for each in checked.values() if each.point and each.point.is_loss}
         return Built(variant, wrapper, Recovery(function, variant, wrapper, stash), form.checks, weights, keys, losses)

@@ -35,7 +35,7 @@ class HealthProbe:
         function.was_called = True
         nodes = () if function.roles else (node for inner, _ in function.walk() for node in inner.definition.node_def)
         if any(node.name.startswith("gradient_tape/") for node in nodes):
-            agent.cannot_see("unmarked", _UNANNOTATED)
+            agent.report_gap("unmarked", _UNANNOTATED)
         self._retracing.new_trace_called(name, function)
 
     def examine(self, function: Function) -> None:
@@ -44,7 +44,7 @@ class HealthProbe:
             function.double_softmax = []
             self._look_at_ops(function, function.double_softmax)
         for text, line in function.double_softmax if function.differentiates else ():
-            self._agent.health.suspect("double_softmax", text, line)
+            self._agent.health.symptom("double_softmax", text, line)
 
     def _look_at_ops(self, function: Function, found: list[tuple[str, Line | None]]) -> None:
         for inner, _ in function.walk():

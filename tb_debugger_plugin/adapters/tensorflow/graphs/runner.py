@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ....agent.contract import Adapter, Agent, ModelCall, Suspect, Update
+from ....agent.contract import Agent, FrameworkAdapter, ModelCall, Suspect, Update
 from ...common.identity import IdentityMap
 from .. import private
 from ..origins.entries import Called, flaws_of
@@ -31,7 +31,7 @@ class Runner(Interpreter):
     def __init__(
         self,
         agent: Agent,
-        adapter: Adapter,
+        adapter: FrameworkAdapter,
         journal: Journal,
         finder: OriginFinder,
         handle_names: IdentityMap[str],
@@ -114,7 +114,7 @@ class Runner(Interpreter):
     ) -> None:
         """The program may die of it. Running out of data or of memory is nothing to run again."""
         is_expected = isinstance(error, tf.errors.OutOfRangeError | tf.errors.ResourceExhaustedError)
-        is_wanted = self._journal.is_on or self._agent.can_pause
+        is_wanted = self._journal.is_on or self._agent.setup.can_pause
         if is_wanted and isinstance(error, tf.errors.OpError) and not is_expected:
             called = self._called(function, args, ())
             called.error, called.earlier, called.effects = weakref.ref(error), earlier, effects
@@ -122,7 +122,7 @@ class Runner(Interpreter):
 
     def _run_many(self, function: Function, args: list[Any], untouched: Callable[[], Any]) -> Any:
         agent, demand = self._agent, self._agent.demand
-        is_asked = demand.records or demand.may_pause or demand.has_views or self._has_lines(function)
+        is_asked = demand.replayable or demand.may_pause or demand.has_views or self._has_lines(function)
         if is_asked or "step" in function.roles:
             step_through, bad_calls = partial(self.step_through, function, args, None, Setting()), self._bad_calls
             with private.unrecorded():
@@ -173,7 +173,7 @@ class Runner(Interpreter):
     def _run_variant(self, function: Function, built: Built, args: list[Any], untouched: Callable[[], Any]) -> Any:
         agent, variant, failure = self._agent, built.variant, None
         try:
-            with agent.handing_over() if variant.calls_host else nullcontext():
+            with agent.waiting_in_framework() if variant.calls_host else nullcontext():
                 results = built.recovery.call(args)
         except Exception as error:
             failure = error
@@ -208,7 +208,7 @@ class Runner(Interpreter):
         called.is_judged = function.differentiates or any(each.is_unused_loss for each in built.variant.exports)
         if is_finite and function.differentiates:
             self._journal.has_trained = True
-            agent.found_finite(numbers)
+            agent.faults.found_finite(numbers)
         if agent.demand.until_spike:
             self._journal.losses += [called.exported[key] for key in built.losses]
             self._journal.gradients = [called.exported[key] for key in built.checked if key not in built.losses]
@@ -216,9 +216,9 @@ class Runner(Interpreter):
         try:
             gradients, weights, scale = ((), (), None) if is_finite else self._evidence(called, built)[:3]
             if "update" in function.roles or ("gradients" in function.roles and not agent.has_optimizer):
-                rollback = CallRollback(called, may_be_kept=agent.job is not None or not agent.never_lets_through)
+                rollback = CallRollback(called, may_be_kept=agent.job is not None or not agent.setup.never_lets_through)
                 loss, norm, rate = numbers.loss, numbers.norm, numbers.learning_rate
-                agent.check(self._adapter, Update(gradients, weights, scale, rollback, False, loss, norm, rate))
+                agent.faults.check(self._adapter, Update(gradients, weights, scale, rollback, False, loss, norm, rate))
                 self._journal.losses = []
         finally:
             called.is_running, self._journal.gradients = False, []
@@ -238,9 +238,9 @@ class Runner(Interpreter):
                 called.named[export.name] = tensor
         if called.function.differentiates and not _has_skipped_itself(called, built):
             for loss in losses:
-                self._agent.loss_computed(self._adapter, loss)
+                self._agent.faults.loss_computed(self._adapter, loss)
         elif (bad := next(filter(flaws_of, losses), None)) is not None:
-            self._agent.sighted(self._adapter, Suspect("value", "loss", bad), called.function.name)
+            self._agent.faults.nonfinite_seen(self._adapter, Suspect("value", "loss", bad), called.function.name)
         weights = [self._finder.weight(called.inputs[place], called.earlier[place]) for place in built.weights]
         return Update(gradients, weights, scale)
 

@@ -106,7 +106,7 @@ class TapHandler:
             agent.break_here(point.stack)
         elif point.role == "line":
             values = {slot.info.name: TensorValue(each) for slot, each in zip(point.slots, parts, strict=True)}
-            agent.traced_line_ran(point.stack, values)
+            agent.lines.traced_line_ran(point.stack, values)
         elif point.slots and (derive := point.slots[0].derive):
             report_derived(agent, point.slots[0].info, derive(list(map(TensorValue, parts))), point.stack)
         elif point.role == "tensor":

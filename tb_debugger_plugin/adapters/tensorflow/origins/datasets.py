@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ....agent.contract import Trace
+from ....agent.contract import OriginTrace
 from ....agent.faults.origins import TracedOp, came_through, chain_to
 from ....schema.catalog import user_line
 from ....schema.moment import Moment
@@ -42,7 +42,7 @@ class Datasets:
             self._iterated[iterator] = dataset
         return iterator
 
-    def traced_back(self, trace: Trace, may_shuffle: bool, may_run_python: bool) -> Trace:
+    def traced_back(self, trace: OriginTrace, may_shuffle: bool, may_run_python: bool) -> OriginTrace:
         """Going through a pipeline again draws another shuffle, and may use up a Python generator."""
         entry = chain_to(trace.end)[0]
         if entry.kernel != FROM_DATASET or entry.output is None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from ....agent.console import warn
-from ....agent.contract import Agent, FailedStep, Suspect, Trace
+from ....agent.contract import Agent, FailedStep, OriginTrace, Suspect
 from ....agent.faults.examples import Blame, blame
 from ....agent.faults.origins import (
     ARMED_LATE,
@@ -138,10 +138,10 @@ class OriginFinder:
     def stop_ended(self) -> None:
         self._agent.listing.notice("replayed", "")
 
-    def find_origin(self, bad: Suspect) -> Trace:
+    def find_origin(self, bad: Suspect) -> OriginTrace:
         handle, tensor = (bad.tensor.handle, _spoiled(*bad.tensor)) if bad.kind == "weight" else (None, bad.tensor)
         with private.unobserved():
-            examined = self._examine(self._agent.shows_faults, tensor)
+            examined = self._examine(self._agent.setup.shows_faults, tensor)
             provenance, calls, shown, caveat = examined[:4]
             flaws = flaws_of(tensor)
             end = (
@@ -159,24 +159,24 @@ class OriginFinder:
                 relabel_after(end, -1, "optimizer")
             if bad.kind != "value":
                 self._agent.listing.notice("replayed", _NOT_ALL_SHOWN if shown.has_overflowed and not caveat else "")
-            trace = Trace(end, caveat, _named_tensors(calls, {} if caveat else shown.tensors))
+            trace = OriginTrace(end, caveat, _named_tensors(calls, {} if caveat else shown.tensors))
             trace = self._with_batch(trace, examined, None if bad.kind == "value" else tensor)
-            is_last_use = self._agent.ends_at_fault and bad.kind != "value"
+            is_last_use = self._agent.setup.ends_at_fault and bad.kind != "value"
             return self._datasets.traced_back(trace, bad.kind != "value", is_last_use)
 
-    def trace_failure(self, error: BaseException) -> Trace | None:
+    def trace_failure(self, error: BaseException) -> OriginTrace | None:
         is_tensorflows_check = isinstance(error, tf.errors.InvalidArgumentError) and "Tensor had" in str(error)
         with private.unobserved():
-            examined = self._examine(self._agent.shows_faults)
+            examined = self._examine(self._agent.setup.shows_faults)
             end, calls, caveat = examined.provenance.latest, examined.calls, examined.caveat
             if end is not None and (end.flaws.nan or chain_to(end)[0].computed):
-                trace = Trace(end, tensors=_named_tensors(calls, {} if caveat else examined.shown.tensors))
+                trace = OriginTrace(end, tensors=_named_tensors(calls, {} if caveat else examined.shown.tensors))
                 return self._datasets.traced_back(
                     self._with_batch(trace, examined, None), may_shuffle=True, may_run_python=True
                 )
             if is_tensorflows_check and calls and calls[-1].has_raised:
                 cause = "A check inside a tf.function found it."
-                return Trace(unseen(UNKNOWN_OP, "forward", (), None, Flaws(nan=True), cause), caveat)
+                return OriginTrace(unseen(UNKNOWN_OP, "forward", (), None, Flaws(nan=True), cause), caveat)
         return None
 
     def failed_step(self, error: BaseException) -> FailedStep | None:
@@ -188,7 +188,7 @@ class OriginFinder:
             if called is None:
                 return FailedStep(batch=batch) if (batch := self.batches.of_open_pass()) else None
             shown = Shown()
-            rerun = FailedCall(called, shown if self._agent.shows_faults else None)
+            rerun = FailedCall(called, shown if self._agent.setup.shows_faults else None)
             rerun.run()
             guilty = self.batches.pass_with(called, {called: rerun.batch})
             batch, found = self.batches.batch_of(guilty), None
@@ -207,7 +207,7 @@ class OriginFinder:
                 batches[called] = replay.batch
         return self.batches.pass_with(entry, batches), _named_tensors((), shown.tensors)
 
-    def _with_batch(self, trace: Trace, examined: _Examined, suspect: Any) -> Trace:
+    def _with_batch(self, trace: OriginTrace, examined: _Examined, suspect: Any) -> OriginTrace:
         """Without a `suspect`, the pass is not run again to test which rows are to blame."""
         chain = chain_to(trace.end)
         # Ops after the first gradient op may only add this pass's gradients to those of later ones.

@@ -8,11 +8,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from ....agent.contract import Agent
+from ....agent.contract import Agent, Nesting
 from ....agent.stacks import user_frame, user_stack
 from ....schema.catalog import Kind, TensorInfo, user_line
 from ...common.identity import IdentityMap
-from ...common.layers import Nesting
 from ...common.op_graph import OpGraph, describe_double_softmax
 from .. import devices, private
 from ..graphs.annotations import Setting, layers_among, named_inputs
@@ -138,7 +137,7 @@ class Journal:
         if op.type in ACTIVATIONS:
             self._activations.append(op)
         elif op.type in TAKING_LOGITS and (source := self._ops.source_of(op.inputs[0])) in PROBABILITIES:
-            health.suspect("double_softmax", describe_double_softmax(source), user_line(user_stack()))
+            health.symptom("double_softmax", describe_double_softmax(source), user_line(user_stack()))
         elif op.type in COMPARISONS and not op.setting.in_model:
             predicted = [bool(self.inputs_of(each, "activation")) for each in op.inputs]
             if predicted[0] != predicted[1]:

@@ -10,16 +10,15 @@ from typing import Protocol
 
 from msgspec import structs
 
-from ...saved.digests import Digested, digest_of, fingerprint_of
-from ...saved.run_format import Entry, RecordedStep, Role
-from ...schema.catalog import INPUT_SUFFIX, MADE_HERE, Kind, Line, TensorInfo, library_line, user_line
-from ...tensors import limits
-from ..contract import Adapter
-from ..program_step import ProgramStep
-from ..stacks import current_stack
-from ..steps import Phase, Steps
-from ..uplink.publisher import Publisher
-from ..values import State, Value
+from ..saved.digests import Digested, digest_of, fingerprint_of
+from ..saved.run_format import Entry, RecordedStep, Role
+from ..schema.catalog import INPUT_SUFFIX, MADE_HERE, Kind, Line, TensorInfo, library_line, user_line
+from ..tensors import limits
+from .contract import HasGlobalGenerators, LocatesUpdates
+from .program import Program
+from .stacks import current_stack
+from .steps import Crossed, Phase
+from .values import State, Value
 
 _ROLES: dict[Kind | None, Role] = {
     "input": "input",
@@ -32,17 +31,6 @@ _ROLES: dict[Kind | None, Role] = {
 }
 _MOST_TURNS = 256
 _INSIDE_OPTIMIZER = re.compile(r"[/\\]optim(izers?)?[/\\.]")  # The line that calls an optimizer says more than these.
-
-
-class Run(Protocol):
-    """Recording needs this much of the session."""
-
-    steps: Steps
-    adapters: list[Adapter]
-    publisher: Publisher
-    program_step: ProgramStep
-
-    def state(self) -> Iterable[State]: ...
 
 
 class Store(Protocol):
@@ -76,11 +64,11 @@ class _Pass:
 
 
 class RunRecorder:
-    """It follows the step's machine. The session holds its lock while it reports a tensor."""
+    """The session's `Observer` under `tb-debugger record`, which gathers the wanted steps."""
 
-    def __init__(self, run: Run, wanted: range, store: Store) -> None:
+    def __init__(self, program: Program, wanted: range, store: Store) -> None:
         self.steps: list[RecordedStep] = []
-        self._run, self._wanted, self._store = run, wanted, store
+        self._program, self._wanted, self._store = program, wanted, store
         self._followed: tuple[str, int] | None = None  # How steps are counted, and the number of the latest.
         self._step: RecordedStep | None = None
         self._passes: list[_Pass] = []
@@ -90,16 +78,18 @@ class RunRecorder:
         self._has_trained = self._has_updated = False
 
     @property
-    def is_on(self) -> bool:
+    def wants_tensors(self) -> bool:
         """Says whether adapters are to report every tensor now."""
-        steps = self._run.steps
+        steps = self._program.steps
         if steps.is_evaluating:
             return steps.may_be_promoted and steps.moment.step in self._wanted
         return steps.moment.step in self._wanted
 
-    def follow(self) -> None:
-        """It is called at each model call, and after each boundary that the step's machine has crossed."""
-        steps = self._run.steps
+    def moved(self, boundaries: Crossed) -> None:
+        self._promote() if "promoted" in boundaries else self._follow()
+
+    def _follow(self) -> None:
+        steps = self._program.steps
         if steps.is_evaluating:
             if self._trial is None or self._trial.part != steps.moment.batch:
                 self._trial = _Pass(steps.moment.batch or 0)
@@ -126,30 +116,30 @@ class RunRecorder:
         self._close_step()
         self._has_trained |= ends_at != "call"
         if number in self._wanted and not self._store.is_full:
-            self._run.program_step.read(at_once=True)
-            self._step = RecordedStep(number, [], [], self._run.program_step.at(number))
+            self._program.program_step.read(at_once=True)
+            self._step = RecordedStep(number, [], [], self._program.program_step.at(number))
             self._passes, self._update_stack, self._has_updated = [], (), False
             self._step.start += self._changed_state("weight", "buffer")
         elif self._has_trained and number >= self._wanted.start:  # Until then, the count may yet begin again.
             self._store.end()
 
-    def promote(self) -> None:
+    def _promote(self) -> None:
         """The latest evaluation batch has led to an update."""
         trial = self._trial
-        self.follow()
+        self._follow()
         if self._step and trial:
-            trial.part = self._run.steps.moment.part
+            trial.part = self._program.steps.moment.part
             self._passes = [*(each for each in self._passes if "loss" in each.roles), trial]
 
     def tensor_computed(self, name: str, value: Value) -> None:
-        info = self._run.publisher.known(name)
+        info = self._program.publisher.known(name)
         role = _ROLES.get(info.kind if info else None)
         is_layer_input = info is None and name.endswith(INPUT_SUFFIX)
         if not (role or is_layer_input) or (current := self._pass_for(role, name)) is None:
             return
         current.turns[name] += 1
         if current.turns[name] > _MOST_TURNS:
-            self._run.publisher.notice("turns", "A loop has too many turns to record.")
+            self._program.publisher.notice("turns", "A loop has too many turns to record.")
             return
         if (fingerprint := self._digest(value, current.unstored)) is None:
             return
@@ -164,9 +154,9 @@ class RunRecorder:
                 )
 
     def _pass_for(self, role: Role | None, name: str) -> _Pass | None:
-        steps, passes = self._run.steps, self._passes
+        steps, passes = self._program.steps, self._passes
         if steps.is_evaluating:
-            return self._trial if self.is_on else None
+            return self._trial if self.wants_tensors else None
         if self._step is None:
             return None
         if passes and role == "input" and passes[-1].is_interrupted and (role, name) in passes[-1].entries:
@@ -189,7 +179,10 @@ class RunRecorder:
         layer = info.name
         while layer and layer not in current.layer_inputs:  # A layer's later outputs have longer names.
             layer = layer.rpartition(".")[0]
-        kind_of, states = self._run.publisher.catalog.kind_of, (each.generator_state() for each in self._run.adapters)
+        kind_of, states = (
+            self._program.publisher.catalog.kind_of,
+            (each.generator_state() for each in HasGlobalGenerators.among(self._program.adapters)),
+        )
         return structs.replace(
             entry,
             is_container=info.is_container,
@@ -199,28 +192,28 @@ class RunRecorder:
         )
 
     def backward_began(self) -> None:
-        self._has_trained |= not self._run.steps.is_evaluating
+        self._has_trained |= not self._program.steps.is_evaluating
 
-    def update_begins(self, stack: tuple[Line, ...]) -> None:
+    def gradients_ready(self, traced: tuple[Line, ...]) -> None:
         """The gradients are about to be applied. By now even a layer that is built in its first call has weights."""
-        if self._step is None or self._run.steps.is_evaluating:
+        if self._step is None or self._program.steps.is_evaluating:
             return
         self._note_start(("weight",))
-        averages = (each.read() for each in self._run.state() if each.kind == "optimizer")
+        averages = (each.read() for each in self._program.state() if each.kind == "optimizer")
         norm = math.hypot(*(each.norm() for each in averages if math.prod(each.shape) > 1 and "float" in each.dtype))
-        self._update_stack = stack or current_stack()
+        self._update_stack = traced or current_stack()
         if not self._has_updated and math.isfinite(norm):
             self._step.optimizer_norm = norm
 
     def update_ended(self) -> None:
         if self._step:
-            stacks = (each.update_stack() for each in self._run.adapters)
+            stacks = (each.update_stack() for each in LocatesUpdates.among(self._program.adapters))
             self._note_updates(next(filter(user_line, [*stacks, self._update_stack]), current_stack()))
             self._has_updated = True
 
     def finish(self, has_failed: bool) -> None:
         """The program has ended by itself."""
-        self._close_step(is_cut=has_failed and self._run.steps.phase not in (Phase.UPDATED, Phase.WAITING))
+        self._close_step(is_cut=has_failed and self._program.steps.phase not in (Phase.UPDATED, Phase.WAITING))
 
     def _close_step(self, is_cut: bool = False) -> None:
         if (step := self._step) is None:
@@ -240,12 +233,12 @@ class RunRecorder:
     def _note_start(self, kinds: tuple[Kind, ...]) -> None:
         """Adds what has come to be known since the step began, such as the weights of a second model."""
         assert self._step is not None
-        new = [each for each in self._run.state() if each.kind in kinds and each.name not in self._state]
+        new = [each for each in self._program.state() if each.kind in kinds and each.name not in self._state]
         self._step.start += self._changed_state("weight", "buffer", new)
 
     def _note_updates(self, stack: tuple[Line, ...]) -> None:
         """A weight goes behind the last pass that gave it a gradient, since any later pass has used its new value."""
-        known = [each for each in self._run.state() if each.name in self._state]
+        known = [each for each in self._program.state() if each.name in self._state]
         for entry in self._changed_state("updated_weight", "updated_buffer", known) if self._passes else ():
             gradient = "weight_gradient", f"{entry.name}.grad"
             if entry.role == "updated_weight" and user_line(stack):
@@ -256,11 +249,11 @@ class RunRecorder:
 
     def _changed_state(self, of_weight: Role, of_buffer: Role, state: Iterable[State] | None = None) -> list[Entry]:
         entries, digests = [], dict[str, Digested]()
-        for item in list(self._run.state()) if state is None else state:
+        for item in list(self._program.state()) if state is None else state:
             fingerprint = self._digest(item.read(), digests) if item.kind in ("weight", "buffer") else None
             if fingerprint and fingerprint != self._state.get(item.name):
                 self._state[item.name] = fingerprint
-                info = self._run.publisher.known(item.name) or TensorInfo(item.name, item.kind)
+                info = self._program.publisher.known(item.name) or TensorInfo(item.name, item.kind)
                 role = of_weight if item.kind == "weight" else of_buffer
                 entries.append(Entry(role, item.name, fingerprint, info.op, item.layer, user_line(info.stack)))
         self._store.add(digests, len(entries))

@@ -1,1 +1,0 @@
-"""This package records a run inside the program, for `tb-debugger record`."""
