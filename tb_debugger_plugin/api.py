@@ -9,9 +9,10 @@ from types import TracebackType
 from typing import TypeVar
 
 from .adapters.registry import is_being_compiled, value_of
+from .agent.containers import MOST_PARTS
 from .agent.faults.options import OnFault, options_from
 from .agent.uplink.connection import Target
-from .agent.watched import MOST_PARTS, parts_of
+from .agent.watched import watched_parts
 from .launch.attachment import Attachment
 from .launch.block import CheckedBlock
 from .launch.ending import goodbye_after
@@ -116,7 +117,7 @@ def watch(name: str, tensor: _Tensor) -> _Tensor:
     """
     if attachment := _attachment():
         with attachment.session.error_boundary:
-            parts = parts_of(str(name), tensor)
+            parts = watched_parts(str(name), tensor)
             for part in itertools.islice(parts, MOST_PARTS):
                 attachment.watch(*part)
             if next(parts, None):

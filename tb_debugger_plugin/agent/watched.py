@@ -1,34 +1,35 @@
-"""`tbdbg.watch` may be given tensors in a list, a tuple or a dict. This names each of them."""
+"""The names of the tensors that `tbdbg.watch` is given in a list, a tuple or a dict."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from numbers import Number
 from typing import Any
 
 import numpy as np
 
-MOST_PARTS = 64
-_DEEPEST = 8
+from .containers import leaves
+
+_MOST_AXES = 8
 
 
-def parts_of(name: str, item: object, depth: int = 0) -> Iterator[tuple[str, object]]:
-    """Gives `heads.0` and `heads.1` for a list of two tensors. A list that spells out one array stays whole."""
-    parts: Iterable[tuple[object, object]]
-    if depth < _DEEPEST and isinstance(item, Mapping):
-        parts = item.items()
-    elif depth < _DEEPEST and isinstance(item, list | tuple) and not _is_one_array(item):
-        parts = zip(getattr(item, "_fields", range(len(item))), item, strict=False)
-    else:
-        yield name, item
-        return
-    for key, part in parts:
-        if part is not None and part is not item:
-            yield from parts_of(f"{name}.{key}", part, depth + 1)
+def watched_parts(name: str, item: object) -> Iterator[tuple[str, object]]:
+    """Yield `heads.0` and `heads.1` for a list of two tensors. A list that spells out one array stays whole."""
+    found = leaves(item, _is_leaf, name, _by_field, most=None)
+    return (each for each in found if each[1] is not None or item is None)
+
+
+def _by_field(name: str, container: Any, key: Any) -> str:
+    fields = getattr(container, "_fields", None) if isinstance(container, tuple) else None
+    return f"{name}.{fields[key] if fields else key}"
+
+
+def _is_leaf(item: object) -> bool:
+    return _is_one_array(item) if isinstance(item, list | tuple) else not isinstance(item, Mapping)
 
 
 def _is_one_array(items: Any, depth: int = 0) -> bool:
     if len({each.shape for each in items if isinstance(each, np.ndarray)}) > 1:
         return False
-    return depth < _DEEPEST and all(
+    return depth < _MOST_AXES and all(
         _is_one_array(each, depth + 1)
         if isinstance(each, list | tuple)
         else isinstance(each, Number | str | bytes | np.ndarray | np.generic)

@@ -1,6 +1,5 @@
 """This holds what a PyTorch module's call and a Keras layer's call have in common."""
 
-import copy
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,12 +7,10 @@ from typing import Any
 from msgspec import structs
 
 from ...agent.attention import SUFFIX
+from ...agent.containers import Naming, leaves, mapped
 from ...agent.contract import Agent, Derive, LayerInfo, Layers, ModelCall
 from ...agent.values import Value
 from ...schema.catalog import INPUT_SUFFIX, LABELS, MADE_HERE, Line, TensorInfo
-
-_MOST_PARTS = 64
-_DEEPEST_PART = 8
 
 
 def call_layer(
@@ -84,7 +81,7 @@ def emit_labels(agent: Agent, backend: Layers, labels: Any, only_first: bool = F
         return backend.emit(TensorInfo(part, "labels", "labels", stack=stack), tensor, ())
 
     if name == LABELS or not only_first:
-        _map(labels, name, "", backend.is_tensor, emit)
+        _emit_each(backend, labels, name, emit)
 
 
 def emit_attention(backend: Layers, layer: str, op: str, tensors: Mapping[str, Any], derive: Derive) -> None:
@@ -128,7 +125,8 @@ def named_inputs(args: Any, kwargs: Any, name: str, is_tensor: Callable[[object]
     """Gives the tensors among a call's arguments, under the names that the tab has for a model's inputs."""
     found: dict[str, Any] = {}
     for item in [args[0]] if len(args) == 1 and not kwargs else [args, kwargs]:
-        _map(item, name, "", is_tensor, found.setdefault)
+        for part, tensor in leaves(item, is_tensor, name, _place_names("", is_tensor)):
+            found.setdefault(part, tensor)
     return found
 
 
@@ -141,8 +139,8 @@ def _emit_inputs(
         return backend.emit(TensorInfo(part, "input", "input", stack=stack, layout=layer.layout), tensor, ())
 
     if len(args) == 1 and not kwargs:  # Most models take one input.
-        return (_map(args[0], name, "", backend.is_tensor, emit),), kwargs
-    return _map(args, name, "", backend.is_tensor, emit), _map(kwargs, name, "", backend.is_tensor, emit)
+        return (_emit_each(backend, args[0], name, emit),), kwargs
+    return _emit_each(backend, args, name, emit), _emit_each(backend, kwargs, name, emit)
 
 
 def _emit_output(backend: Layers, layer: LayerInfo, output: Any, arguments: list[Any], is_container: bool) -> Any:
@@ -163,7 +161,7 @@ def _emit_output(backend: Layers, layer: LayerInfo, output: Any, arguments: list
         )
         return backend.emit(info, tensor, arguments)
 
-    return _map(output, name, "out", backend.is_tensor, emit)
+    return _emit_each(backend, output, name, emit, "out")
 
 
 def _stack_of(layer: LayerInfo, stack: tuple[Line, ...]) -> tuple[Line, ...]:
@@ -179,36 +177,16 @@ def _is_called_by_user(stack: tuple[Line, ...]) -> bool:
     return caller is not None and not caller.library
 
 
-def _map(
-    item: Any,
-    name: str,
-    word: str,
-    is_tensor: Callable[[object], bool],
-    emit: Callable[[str, Any], Any],
-    outer: tuple[int, ...] = (),
-) -> Any:
-    """Emits each tensor in nested tuples, lists and dicts. The same object comes back unless one was edited."""
-    if is_tensor(item):
-        return emit(name, item)
-    if id(item) in outer or len(outer) >= _DEEPEST_PART:  # A container may hold itself.
-        return item
-    if isinstance(item, Mapping):
-        names = {key: f"{name}.{key}" for key in list(item)[:_MOST_PARTS]}
-    elif isinstance(item, tuple | list):
-        names = {place: f"{name}.{word}{place}" if place else name for place in range(min(len(item), _MOST_PARTS))}
-        if len(item) > 1 and not is_tensor(item[0]):
-            names[0] = f"{name}.{word}0"
-    else:
-        return item
-    outer = (*outer, id(item))
-    parts = {key: (part := item[key], _map(part, each, word, is_tensor, emit, outer)) for key, each in names.items()}
-    edited = {key: new for key, (old, new) in parts.items() if new is not old}
-    if not edited:
-        return item
-    if isinstance(item, tuple):
-        values = [edited.get(place, part) for place, part in enumerate(item)]
-        return type(item)(*values) if hasattr(item, "_fields") else type(item)(values)
-    changed: Any = copy.copy(item)
-    for key, part in edited.items():
-        changed[key] = part
-    return changed
+def _place_names(word: str, is_tensor: Callable[[object], bool]) -> Naming:
+    """Name a sequence's parts `fc`, `fc.out1` and so on. The first keeps the plain name unless it is one of several."""
+
+    def naming(name: str, container: Any, key: Any) -> str:
+        if isinstance(container, Mapping):
+            return f"{name}.{key}"
+        return f"{name}.{word}{key}" if key or (len(container) > 1 and not is_tensor(container[0])) else name
+
+    return naming
+
+
+def _emit_each(backend: Layers, item: Any, name: str, emit: Callable[[str, Any], Any], word: str = "") -> Any:
+    return mapped(item, backend.is_tensor, emit, name, _place_names(word, backend.is_tensor))

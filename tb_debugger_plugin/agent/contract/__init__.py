@@ -1,8 +1,9 @@
 """The contract between the agent and the adapter of a framework.
 
 An adapter reports events to `Agent` (agent.py), and offers operations (adapter.py): a small required core, and the
-optional protocols that it declares by inheriting them. What passes between the two is in evidence.py, and what the
-shared code for layers needs of a framework is in layers.py. An adapter decides nothing: what a step is, when to stop
+optional protocols that it declares by inheriting them. What passes between the two is in evidence.py, the way to run
+a pass again in reruns.py, and what the shared code for layers needs of a framework in layers.py.
+ An adapter decides nothing: what a step is, when to stop
 and what follows from a fault are the agent's to say.
 
 **Order.** A step reports `model_called`, its tensors, `backward_began`, `faults.loss_computed`, `backward_ended`, then
@@ -57,11 +58,47 @@ from .evidence import (
     Write,
 )
 from .layers import Derive, Gradient, KerasBackend, LayerInfo, Layers, Nesting, OptimizerCall, RunsKeras
+from .reruns import Measure, Outcome, RecordedPass, RowSources
 
 __all__ = [
-    "Adapter", "Agent", "Batch", "CompletesBatches", "CountsUpdates", "Derive", "ExplainsExceptions", "FailedStep",
-    "FollowsSteps", "FrameworkAdapter", "Gradient", "HasGlobalGenerators", "HasMutableState", "Job", "JudgesSamples",
-    "KerasBackend", "LayerInfo", "Layers", "LocatesUpdates", "MarkedLines", "ModelCall", "NamesLayers", "Nesting",
-    "OptimizerCall", "OriginTrace", "RankVote", "ReadsVariables", "ReplayedPass", "Replays", "Restorable", "Rollback",
-    "RunsKeras", "Suspect", "TalksToRanks", "Update", "Write",
+    "Adapter",
+    "Agent",
+    "Batch",
+    "CompletesBatches",
+    "CountsUpdates",
+    "Derive",
+    "ExplainsExceptions",
+    "FailedStep",
+    "FollowsSteps",
+    "FrameworkAdapter",
+    "Gradient",
+    "HasGlobalGenerators",
+    "HasMutableState",
+    "Job",
+    "JudgesSamples",
+    "KerasBackend",
+    "LayerInfo",
+    "Layers",
+    "LocatesUpdates",
+    "MarkedLines",
+    "Measure",
+    "ModelCall",
+    "NamesLayers",
+    "Nesting",
+    "OptimizerCall",
+    "OriginTrace",
+    "Outcome",
+    "RankVote",
+    "ReadsVariables",
+    "RecordedPass",
+    "ReplayedPass",
+    "Replays",
+    "Restorable",
+    "Rollback",
+    "RowSources",
+    "RunsKeras",
+    "Suspect",
+    "TalksToRanks",
+    "Update",
+    "Write",
 ]  # fmt: skip

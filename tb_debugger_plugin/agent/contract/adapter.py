@@ -12,6 +12,7 @@ from ...schema.origin import Examples
 from ..demand import Demand
 from ..values import State, Value
 from .evidence import Batch, FailedStep, OriginTrace, RankVote, ReplayedPass, Suspect
+from .reruns import Measure, RecordedPass
 
 _Declared = TypeVar("_Declared", bound="Adapter")
 
@@ -85,12 +86,15 @@ class Replays(FrameworkAdapter):
     """For an adapter that can run a pass of the current step again."""
 
     @abstractmethod
-    def replay_pass(self, measure: Literal["loss", "gradient_norm"]) -> ReplayedPass:
+    def replay_pass(self, measure: Measure) -> ReplayedPass:
         """Return the pass that is highest in this measure, of the update that is being checked."""
 
-    @abstractmethod
+    def latest_pass(self) -> RecordedPass | None:
+        """Return the last pass of the update that is being checked. It runs nothing, so a healthy step may ask."""
+        return None  # OLD: becomes abstract
+
     def keep_batch(self, most_bytes: int) -> object | None:
-        """Copy as many rows as fit of the batch of the update that is being checked."""
+        return None  # OLD
 
 
 class ExplainsExceptions(Adapter):

@@ -8,9 +8,9 @@ from ...schema.catalog import Line
 from ...schema.moment import Moment
 from ...schema.origin import Examples
 from ...tensors.dtypes import Array
-from ..faults.examples import Blame
 from ..faults.origins import TracedOp
 from ..values import Value
+from .reruns import RecordedPass
 
 # Takes an edited copy of a tensor, makes the program go on with it, and returns the value to show from then on.
 # Where an edit could not take effect, the reason stands in its place.
@@ -114,9 +114,10 @@ class ReplayedPass(NamedTuple):
     batch: Batch | None = None
     tensors: Sequence[tuple[str, Value, Moment]] = ()
     stack: tuple[Line, ...] = ()  # Its model was called from here.
-    size: int = 0  # Its batch has so many rows.
+    size: int = 0  # OLD
     passes: int = 1  # The update has so many losses.
-    # These run it again, and give its loss, or a fixed multiple of its gradient norm, or None if that fails.
+    recorded: RecordedPass | None = None  # It is there unless `why_not` says otherwise.
+    # OLD
     measure: Callable[[Sequence[int]], float | None] | None = None  # Row `rows[i]` takes the place of row i.
     measure_kept: Callable[[Any], float | None] | None = None  # A batch from `keep_batch` takes the place of its own.
-    describe: Callable[[Blame], Examples] | None = None
+    describe: Callable[[Any], Examples] | None = None

@@ -1,25 +1,22 @@
 """This works out which examples of a batch are behind a fault, and says so in a sentence."""
 
-import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import structs
 
 from ...schema.origin import Example, Examples
 from ...tensors.dtypes import Array, real
+from ..contract.reruns import NO_ROWS, Outcome, RecordedPass, RowSources
 from .origins import TracedOp, listed
+from .trials import OutOfTrials, RowTrials
 
 _MOST_TRIALS = 32
 _MOST_SPLITS = 12  # By then the fault has come with every eighth of the batch.
 _TRIAL_SECONDS = 30
 _MOST_LISTED = 1_000
 _OPENING = "It is in"
-
-# It runs the pass again with row `rows[i]` of the batch in the place of row i, and says whether the fault comes
-# again. It gives None if the pass could not be run so.
-Trial: TypeAlias = Callable[[Sequence[int]], bool | None]
 
 
 class Blame(NamedTuple):
@@ -33,24 +30,21 @@ def unknown(why: str) -> Examples:
     return Examples(f"No example is named: {why}.")
 
 
-def described(
-    blame: Blame,
-    indices: Sequence[int | None] | None,
-    source: str,
-    *,
-    part: int = 0,
-    parts: int = 1,
-    tensor: str = "",
-    axis: int = 0,
-    labels: str = "",
-) -> Examples:
-    """`indices` has each row's index in the data set that `source` names. Without them, `source` says why."""
-    if not blame.rows:
-        return unknown(blame.why_not)
-    found = tuple(Example(row, indices[row] if indices else None) for row in blame.rows[:_MOST_LISTED])
-    place = f"{listed('row', blame.rows)} of the batch" + (f" in pass {part} of this step" if part or parts > 1 else "")
+def find(recorded: RecordedPass, chain: Sequence[TracedOp], is_sure: bool = True, axis: int = 0) -> Examples:
+    """Name the examples behind the fault with this chain. The rows lie along `axis` of the model's input."""
+    if not recorded.size:
+        return unknown(NO_ROWS)
+    found = blame_rows(recorded, chain, axis) if is_sure else Blame(why_not="the origin is not known for sure")
+    return named(found.rows, recorded.row_sources(found.rows)) if found.rows else unknown(found.why_not)
+
+
+def named(rows: Sequence[int], sources: RowSources) -> Examples:
+    """Return these rows, worst first, as examples of their data set."""
+    indices, source, part, parts, tensor, axis, labels = sources
+    found = tuple(Example(row, indices[row] if indices else None) for row in rows[:_MOST_LISTED])
+    place = f"{listed('row', rows)} of the batch" + (f" in pass {part} of this step" if part or parts > 1 else "")
     if indices:
-        numbers = ["?" if indices[row] is None else indices[row] for row in blame.rows]
+        numbers = ["?" if indices[row] is None else indices[row] for row in rows]
         text = f"{_OPENING} {listed('example', numbers)} of {source}, which is {place}."
     else:
         text = f"{_OPENING} {place}. Its place in the data set is not known: {source}."
@@ -62,11 +56,9 @@ def reworded(found: Examples, opening: str) -> Examples:
     return structs.replace(found, text=found.text.replace(_OPENING, opening, 1))
 
 
-def blame(chain: Sequence[TracedOp], size: int, trial: Trial | None, axis: int = 0) -> Blame:
-    """Shapes suggest which rows the origin's bad elements belong to, and running without those rows settles it.
-
-    The rows lie along `axis` of the model's input.
-    """
+def blame_rows(recorded: RecordedPass, chain: Sequence[TracedOp], axis: int = 0) -> Blame:
+    """Find the guilty rows. Shapes suggest which hold the origin's bad elements, and trials settle it."""
+    size = recorded.size
     origin = chain[0]
     if origin.received:
         return Blame(why_not="it came from another rank's batch")
@@ -78,7 +70,7 @@ def blame(chain: Sequence[TracedOp], size: int, trial: Trial | None, axis: int =
     plain = _plain_guess(origin, size, axis, guesses)
     if origin.entered and len(plain) == size:
         return Blame(plain)
-    if trial is not None and (found := _Search(trial, size).run(guesses)) is not None:
+    if recorded.can_run and (found := _Search(recorded).run(guesses)) is not None:
         return found
     return _EVERY_ROW if len(plain) == size else Blame(plain) if plain else _UNMATCHED
 
@@ -116,16 +108,12 @@ def _worst_first(counts: Array) -> list[int]:
     return [int(row) for row in np.argsort(-counts, kind="stable") if counts[row]]
 
 
-class _Unsettled(Exception):
-    """A trial has failed, or there have been too many."""
-
-
 class _Search:
-    """It runs the pass again on some of its rows, with copies of those in the place of the others."""
+    """A search for the rows without which the fault does not come again."""
 
-    def __init__(self, trial: Trial, size: int) -> None:
-        self._trial, self._size = trial, size
-        self._left, self._deadline = _MOST_TRIALS, time.monotonic() + _TRIAL_SECONDS
+    def __init__(self, recorded: RecordedPass) -> None:
+        self._size = recorded.size
+        self._trials = RowTrials(recorded, _MOST_TRIALS, _TRIAL_SECONDS)
 
     def run(self, guesses: list[list[int]]) -> Blame | None:
         """Gives None if the trials say nothing, either for or against the guesses."""
@@ -138,7 +126,7 @@ class _Search:
                     return self._narrowed(guess, clean)
                 is_refuted = True
             return self._by_halves(is_everywhere=any(len(each) == self._size for each in guesses[:1]))
-        except _Unsettled:
+        except OutOfTrials:
             return _UNMATCHED if is_refuted else None
 
     def _by_halves(self, is_everywhere: bool) -> Blame:
@@ -163,7 +151,7 @@ class _Search:
         for place, row in enumerate(guess if len(guess) > 1 else ()):
             try:
                 found += [row] if self._recurs([*clean, row]) else []
-            except _Unsettled:
+            except OutOfTrials:
                 return Blame(guess) if len(found) == place else Blame(found) if found else _UNMATCHED
         return Blame(guess) if len(guess) == 1 else Blame(found) if found else _AS_A_WHOLE
 
@@ -180,11 +168,33 @@ class _Search:
         return sorted(set(range(self._size)) - set(rows))
 
     def _recurs(self, kept: list[int]) -> bool:
-        self._left -= 1
-        if self._left < 0 or time.monotonic() > self._deadline:
-            raise _Unsettled
-        stays = set(kept)
-        recurs = self._trial([row if row in stays else kept[row % len(kept)] for row in range(self._size)])
-        if recurs is None:
-            raise _Unsettled
-        return recurs
+        return self._trials.run(kept).has_fault
+
+
+# BEGIN OLD
+class OldPass(RecordedPass):
+    """The adapters' own trials, as a recorded pass."""
+
+    def __init__(self, size: int, trial: Any, sources: Any = None) -> None:
+        self._size, self._trial = size, trial
+
+    size = property(lambda self: self._size)
+    can_run = property(lambda self: self._trial is not None)
+
+    def rows(self, count: int) -> list[Array]:
+        return [np.arange(count)]
+
+    def run(self, batch: Sequence[Array], *, gradients: bool = False, outputs: bool = False) -> Outcome | None:
+        found = self._trial(batch[0].tolist())
+        return None if found is None else Outcome(found, found, {}, bool(found))
+
+    def row_sources(self, guilty: Sequence[int]) -> RowSources:
+        raise NotImplementedError
+
+
+def blame(chain: Sequence[TracedOp], size: int, trial: Any, axis: int = 0) -> Blame:
+    return blame_rows(OldPass(size, trial), chain, axis)
+
+
+def described(blame: Blame, indices: Any, source: str, **more: Any) -> Examples:
+    return named(blame.rows, RowSources(indices, source, **more)) if blame.rows else unknown(blame.why_not)

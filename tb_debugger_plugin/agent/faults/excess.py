@@ -2,18 +2,17 @@
 
 import heapq
 import math
-import time
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..contract.reruns import Measure, RecordedPass
+from .trials import OutOfTrials, RowTrials
 
 _MOST_TRIALS = 96
 _TRIAL_SECONDS = 20
 _MOST_HALVINGS = 3  # If no eighth of the batch is calm, the excess is all over it.
 _CALM_SHARE = 0.1
 _LEAST_SHARE = 0.03  # Rows that carry less of the excess than this are not followed.
-
-# It gives the loss or the gradient norm with row `rows[i]` of the batch in the place of row i, or None if it failed.
-Measure: TypeAlias = Callable[[Sequence[int]], float | None]
 
 
 class Excess(NamedTuple):
@@ -25,26 +24,23 @@ class Excess(NamedTuple):
     is_narrowed: bool = True  # Otherwise the trials ran out, and it is only known to be among `rows`.
 
 
-class _OutOfTrials(Exception):
-    """A trial has failed, or there have been too many."""
-
-
 def calm_level(usual: float, highest: float, whole: float) -> float:
     """Up to this level, a batch has none of the excess of the `whole` one."""
     return max(highest, usual + _CALM_SHARE * (whole - usual))
 
 
-def find_excess(measure: Measure, size: int, whole: float, calm: float) -> Excess:
-    """`whole` is the measure of the batch as it was."""
-    return Excess([0], 1.0) if size == 1 else _Search(measure, size).run(whole, calm)
+def find_excess(recorded: RecordedPass, measure: Measure, whole: float, calm: float) -> Excess:
+    """Find the rows that carry a spike. `whole` is the measure of the batch as it was."""
+    return Excess([0], 1.0) if recorded.size == 1 else _Search(recorded, measure).run(whole, calm)
 
 
 class _Search:
     """It first looks for a calm part of the batch, and then puts ever smaller groups of the other rows into that."""
 
-    def __init__(self, measure: Measure, size: int) -> None:
-        self._measure, self._size = measure, size
-        self._left, self._deadline = _MOST_TRIALS, time.monotonic() + _TRIAL_SECONDS
+    def __init__(self, recorded: RecordedPass, measure: Measure) -> None:
+        self._measure = measure
+        self._size = recorded.size
+        self._trials = RowTrials(recorded, _MOST_TRIALS, _TRIAL_SECONDS, gradients=measure != "loss")
 
     def run(self, whole: float, calm: float) -> Excess:
         filler, level = list(range(self._size)), whole
@@ -52,7 +48,7 @@ class _Search:
             for _ in range(_MOST_HALVINGS):
                 if level > calm and len(filler) > 1:
                     level, filler = min((self._trial((), half), half) for half in _halves(filler))
-        except _OutOfTrials:
+        except OutOfTrials:
             return Excess()
         is_calm, total = level <= calm, max(whole - level, math.ulp(0))
         found: dict[int, float] = {}
@@ -67,7 +63,7 @@ class _Search:
                 # Without a calm part, the search only goes down into the worse half.
                 for part in [each for each in parts if -each[0] >= _LEAST_SHARE * total] if is_calm else [min(parts)]:
                     heapq.heappush(groups, part)
-        except _OutOfTrials:
+        except OutOfTrials:
             if not found:
                 return Excess(groups[0][1], is_narrowed=False) if is_calm else Excess(is_widespread=True)
         rows, share = sorted(found, key=found.__getitem__, reverse=True), min(1.0, sum(found.values()) / total)
@@ -76,13 +72,9 @@ class _Search:
         return Excess(rows, share)
 
     def _trial(self, kept: Sequence[int], filler: Sequence[int]) -> float:
-        self._left -= 1
-        if self._left < 0 or time.monotonic() > self._deadline:
-            raise _OutOfTrials
-        stays = {*kept, *filler}
-        result = self._measure([row if row in stays else filler[row % len(filler)] for row in range(self._size)])
+        result = self._trials.run(filler, besides=kept).of(self._measure)
         if result is None or not math.isfinite(result):
-            raise _OutOfTrials
+            raise OutOfTrials
         return result
 
 

@@ -39,6 +39,7 @@ from .overflows import Overflows
 from .response import Responder
 from .spike_rule import Spike
 from .spikes import Spikes
+from .trials import kept_batch
 from .unused import UnusedValues
 
 _MOST_LOSSES = 4096  # They wait for an update. A program that never makes one has them checked this often.
@@ -201,7 +202,10 @@ class FaultPolicy:
             and not self._health.schedule.is_extra
             and isinstance(adapter, Replays)
         ):
-            self.spikes.keep_batch(step, adapter.keep_batch(_KEPT_BATCH_BYTES))
+            self.spikes.keep_batch(
+                step,
+                adapter.keep_batch(_KEPT_BATCH_BYTES) or kept_batch(adapter.latest_pass(), _KEPT_BATCH_BYTES) or None,
+            )  # OLD
         rule.accept(step, loss, norm, spike)
         self._in_a_row = 0
         return False
@@ -209,15 +213,15 @@ class FaultPolicy:
     def _explain(self, adapter: FrameworkAdapter, spike: Spike, can_skip: bool) -> Fault:
         program = self._program
         replayed = adapter.replay_pass(spike.measure) if isinstance(adapter, Replays) else ReplayedPass(_NO_REPLAYS)
-        batch, describe = replayed.batch, replayed.describe
-        if batch:
-            replayed = replayed._replace(
-                batch=self._completed(batch, None)[0],
-                describe=describe and (lambda blame: self._completed(batch, found := describe(blame))[1] or found),
-            )
-        known = self._health.history, program.timeline.recent(), program.publisher.catalog
+        batch = replayed.batch
         evidence = spike_account.Evidence(
-            program.steps.moment.step, replayed, self.spikes.batch_before(spike.since), *known
+            program.steps.moment.step,
+            replayed._replace(batch=batch and self._completed(batch, None)[0]),
+            self.spikes.batch_before(spike.since),
+            self._health.history,
+            program.timeline.recent(),
+            program.publisher.catalog,
+            lambda found: (batch and self._completed(batch, found)[1]) or found,
         )
         return spike_account.explain(spike, evidence, program.job.rank if program.job else None, can_skip)
 

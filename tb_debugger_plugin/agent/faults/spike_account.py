@@ -3,8 +3,8 @@
 import itertools
 import math
 import statistics
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
 
 from msgspec import structs
 
@@ -18,6 +18,7 @@ from . import examples
 from .diagnosis import Fault
 from .excess import Excess, calm_level, find_excess
 from .spike_rule import Spike
+from .trials import run_on
 
 _WORDS = {"loss": "loss", "gradient_norm": "gradient norm"}
 _REMEDIES = {
@@ -34,10 +35,11 @@ class Evidence(NamedTuple):
 
     step: int
     replayed: ReplayedPass
-    earlier_batch: tuple[int, object] | None  # This one trained well, at that step.
+    earlier_batch: tuple[int, Any] | None  # This one trained well, at that step.
     history: History
     recent: Sequence[RecentStep]
     catalog: Catalog
+    complete: Callable[[Examples], Examples]  # Adds the indices that a library knows.
 
 
 class _Verdict(NamedTuple):
@@ -87,7 +89,7 @@ def explain(spike: Spike, evidence: Evidence, rank: int | None, can_skip: bool) 
         _origin(facts, stack, layer, rank, can_skip),
         cause=described(spike),
         remedy=_REMEDIES[verdict.blame].format(sound=sound),
-        examples=_examples(verdict, replayed),
+        examples=_examples(verdict, evidence),
     )
     return Fault(origin, {}, replayed.tensors, replayed.batch)
 
@@ -111,16 +113,23 @@ def _origin(facts: SpikeFacts, stack: tuple[Line, ...], layer: str, rank: int | 
 def _data_or_weights(spike: Spike, evidence: Evidence, odd_input: Departure | None) -> _Verdict:
     """An earlier batch tests the weights first, since bad weights too may fail on only a few rows of each batch."""
     replayed, word = evidence.replayed, _WORDS[spike.measure]
-    measure = replayed.measure
-    whole = measure(range(replayed.size)) if measure else None
+    recorded, gradients = None if replayed.why_not else replayed.recorded, spike.measure != "loss"
+    if replayed.measure:  # OLD
+        recorded = examples.OldPass(replayed.size, replayed.measure)
+    again = recorded.run(recorded.rows(recorded.size), gradients=gradients) if recorded else None
+    whole = again.of(spike.measure) if again else None
     # A loss is the sum over the step's passes. A gradient norm may have been measured in part, or still be scaled.
     share = 1 / replayed.passes if spike.measure == "loss" else (whole or 0) / spike.value
-    if not (measure and whole and math.isfinite(whole) and whole > spike.highest * share):
+    if not (recorded and whole and math.isfinite(whole) and whole > spike.highest * share):
         why_not = replayed.why_not or ("this batch is not above the usual" if spike.shape == "gradual" else _DIFFERS)
         return _by_signs(spike, odd_input, Excess(), why_not)
     calm = calm_level(spike.usual * share, spike.highest * share, whole)
     step, batch = evidence.earlier_batch or (0, None)
-    earlier = replayed.measure_kept(batch) if replayed.measure_kept and batch is not None else None
+    if replayed.measure_kept:  # OLD
+        earlier = replayed.measure_kept(batch) if batch is not None else None
+    else:
+        on_earlier = run_on(recorded, batch, gradients) if batch else None
+        earlier = on_earlier.of(spike.measure) if on_earlier else None
     result = f"on the batch of step {step}, the present weights give a {word} of {(earlier or 0) / share:.3g}"
     # A slow climb raises what the run has shown lately, so that says nothing of an earlier batch.
     limit = calm if spike.shape == "sudden" else calm_level(spike.usual * share, -math.inf, whole)
@@ -128,11 +137,11 @@ def _data_or_weights(spike: Spike, evidence: Evidence, odd_input: Departure | No
         return _Verdict("weights", f"It is the weights: even {result}.", why_no_example="other batches fail too")
     if earlier is None and spike.shape == "gradual":
         return _by_signs(spike, odd_input, Excess(), "no earlier batch could be run to compare with")
-    excess = find_excess(measure, replayed.size, whole, calm)
-    spread = _spread(excess, replayed.size)
+    excess = find_excess(recorded, spike.measure, whole, calm)
+    spread = _spread(excess, recorded.size)
     if earlier is not None:
         return _Verdict("data", f"It is the data: {result}. {spread}".strip(), excess, _NO_TRIALS)
-    if excess.rows and not excess.is_widespread and replayed.size > 1:
+    if excess.rows and not excess.is_widespread and recorded.size > 1:
         return _Verdict("data", f"It looks like the data: on its other rows, the {word} is as usual. {spread}", excess)
     verdict = _by_signs(spike, odd_input, excess, "no earlier batch could be run to compare with")
     return verdict._replace(text=f"{verdict.text} {spread}".strip(), why_no_example=_NO_TRIALS)
@@ -158,10 +167,14 @@ def _by_signs(spike: Spike, odd_input: Departure | None, excess: Excess, why_not
     return _Verdict("unknown", f"It may be the data or the weights: {why_not}.", excess, why_not)
 
 
-def _examples(verdict: _Verdict, replayed: ReplayedPass) -> Examples:
-    if not (verdict.excess.rows and replayed.describe):
+def _examples(verdict: _Verdict, evidence: Evidence) -> Examples:
+    rows, recorded = verdict.excess.rows, evidence.replayed.recorded
+    if rows and evidence.replayed.describe:  # OLD
+        found = evidence.complete(evidence.replayed.describe(examples.Blame(rows)))
+    elif not (rows and recorded):
         return examples.unknown(verdict.why_no_example)
-    found = replayed.describe(examples.Blame(verdict.excess.rows))
+    else:
+        found = evidence.complete(examples.named(rows, recorded.row_sources(rows)))
     opening = (
         "One of the worst is" if verdict.excess.is_widespread else "It is among" * (not verdict.excess.is_narrowed)
     )
