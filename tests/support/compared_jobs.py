@@ -12,6 +12,7 @@ JOBS = {
     "tensorflow": PROGRAMS / "keras" / "compared_classifier.py",
     "jax": PROGRAMS / "jax" / "compared_classifier.py",
 }
+VARIANTS = PROGRAMS / "pytorch" / "compared_variants.py"
 
 
 def line_named(path, name):

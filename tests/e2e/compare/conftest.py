@@ -3,14 +3,14 @@ import json
 from typing import NamedTuple
 
 import pytest
-from compared_jobs import JOBS, edited
+from support.compared_jobs import JOBS, VARIANTS
 
 from tb_debugger_plugin.launch.diff import diff as run_diff
 
 
 class Recording(NamedTuple):
     folder: object
-    source: str
+    program: object
     process: object
 
 
@@ -26,18 +26,24 @@ class Answer(NamedTuple):
 
 
 @pytest.fixture
-def record(warm, script, tmp_path):
-    """Records a framework's job with some edits, or any `source`."""
+def record(warm, tmp_path):
+    """Record a framework's classifier, or another `program`, with these arguments."""
     numbers = itertools.count()
 
-    def start(framework, *edits, source=None, steps="3", status=0, env=None):
-        source = edited(source or JOBS.get(framework) or JOBS["tensorflow"], *edits)
+    def start(framework, *arguments, program=None, steps="3", status=0):
+        program = program or JOBS[framework]
         folder = tmp_path / f"run{next(numbers)}"
-        process = warm(framework, "tb-debugger", "record", "--out", folder, "--steps", steps, script(source), env=env)
+        process = warm(framework, "tb-debugger", "record", "--out", folder, "--steps", steps, program, *arguments)
         process.finish(status)
-        return Recording(folder, source, process)
+        return Recording(folder, program, process)
 
     return start
+
+
+@pytest.fixture
+def variant(record):
+    """Record a case of `compared_variants.py`."""
+    return lambda *arguments, **options: record("torch", *arguments, program=VARIANTS, **options)
 
 
 @pytest.fixture(scope="session")
@@ -47,8 +53,15 @@ def _baselines():
 
 @pytest.fixture
 def baseline(record, _baselines):
-    """Gives the recording of a framework's job as it is, which each worker makes once."""
-    return lambda framework: _baselines.get(framework) or _baselines.setdefault(framework, record(framework))
+    """Like `record`, for a recording that several tests only read. Each worker makes it once."""
+
+    def get(*arguments, **options):
+        key = arguments, *options.items()
+        if key not in _baselines:
+            _baselines[key] = record(*arguments, **options)
+        return _baselines[key]
+
+    return get
 
 
 @pytest.fixture

@@ -7,28 +7,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from compared_jobs import JOBS, PLANTS, at_step, edited, line_named
-from flavours import FLAVOURS, expected
-from support.harness import BIN, free_port
+from support.compared_jobs import JOBS, VARIANTS, edited, line_named
+from support.flavours import FLAVOURS, expected
+from support.harness import BIN, PROGRAMS, free_port
 
 from tb_debugger_plugin.comparison.steps import steps_of
 from tb_debugger_plugin.saved.runs import open_run
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
-LARGE = """
-import numpy as np, torch
-torch.manual_seed(0)
-model = torch.nn.Sequential(torch.nn.Linear(1000, 700), torch.nn.Linear(700, 1))
-optimizer, x = torch.optim.SGD(model.parameters(), 0.1), torch.randn(3, 100, 1000)
-for step in range(8):
-    model(x[step % 3]).square().mean().backward()
-    optimizer.step()
-"""
+LARGE = PROGRAMS / "pytorch" / "compared_large.py"
 
 
 @pytest.mark.parametrize("flavour", FLAVOURS.values(), ids=FLAVOURS)
 def test_a_range_of_steps_has_the_programs_own_numbers_in_execution_order(record, flavour):
-    recording = record(flavour.framework, source=flavour.source, steps="2:4")
+    recording = record(flavour.framework, program=flavour.path, steps="2:4")
     assert "losses" not in recording.process.stdout  # The script was ended.
     steps, (rows, _) = steps_of(open_run(recording.folder)), expected()
     assert [each.number for each in steps] == [2, 3]
@@ -48,18 +40,21 @@ def test_a_range_of_steps_has_the_programs_own_numbers_in_execution_order(record
             np.testing.assert_allclose(found[key].numbers().sample, np.ravel(numbers), rtol=2e-4, atol=1e-6)
         start = flavour.oriented(rows[step.number]["weight"])
         np.testing.assert_allclose(step.state[flavour.weight].numbers().sample, start.ravel(), rtol=2e-4)
-        assert found["output", "hidden"].entry.line.line == line_named(flavour.source, "hidden")
+        line = found["output", "hidden"].entry.line
+        assert line.line == line_named(Path(line.file), "hidden")
 
 
-def test_recorded_steps_compute_what_they_do_without_the_debugger(baseline, warm, script):
-    plain = warm("torch", script(JOBS["torch"])).finish().splitlines()
+def test_recorded_steps_compute_what_they_do_without_the_debugger(baseline, warm):
+    plain = warm("torch", JOBS["torch"]).finish().splitlines()
     assert baseline("torch").process.stdout.splitlines() == plain[:3]
 
 
 def test_the_commands_run_from_cold_interpreters_and_say_what_else_differs(spawn, script, tmp_path):
-    for name, edits, arguments in [("before", [], []), ("after", [PLANTS["epsilon"].edits], ["--fast", "a b"])]:
+    before = JOBS["torch"].read_text()
+    after = edited(JOBS["torch"], "eps=options.eps", "eps=1e-6")
+    for name, source, arguments in [("before", before, []), ("after", after, ["--note", "a b"])]:
         (tmp_path / name).mkdir()
-        script(edited(JOBS["torch"], *edits), name=f"{name}/train.py")
+        script(source, name=f"{name}/train.py")
         spawn(BIN / "tb-debugger", "record", "--out", f"runs/{name}", f"{name}/train.py", *arguments).finish()
     header = tmp_path / "runs/before/run.json"
     header.write_text(json.dumps(json.loads(header.read_text()) | {"versions": {"torch": "1.0\x1b[2J"}}))
@@ -71,44 +66,40 @@ def test_the_commands_run_from_cold_interpreters_and_say_what_else_differs(spawn
         f"before/train.py:{line}:  x = self.norm(x)" in printed
         and f"after/train.py:{line}:  x = self.norm(x)" in printed
     )
-    assert "B  after/train.py --fast 'a b'" in printed and r"torch: 1.0\x1b[2J in A, 2." in printed
+    assert "B  after/train.py --note 'a b'" in printed and r"torch: 1.0\x1b[2J in A, 2." in printed
     assert any(each.startswith("  +") and "eps=1e-6" in each for each in printed.splitlines())
 
 
-def test_one_changed_element_of_a_large_tensor_is_found_and_the_recording_stays_small(record, diff):
-    plain = record("torch", source=LARGE)
+def test_one_changed_element_of_a_large_tensor_is_found_and_the_recording_stays_small(baseline, record, diff):
+    plain = baseline("torch", program=LARGE)
     assert sum(each.stat().st_size for each in plain.folder.iterdir()) < 700 * 1000 * 4 * 1.5
-    answer = diff(plain, record("torch", at_step(0, "model[0].weight.data[333, 444] += 1e-5"), source=LARGE))
+    answer = diff(plain, record("torch", "weight", program=LARGE))
     assert answer.where == (0, "initial", "0.weight") and "most likely at [333, 444]" in answer.text
-    answer = diff(plain, record("torch", at_step(1, "x[1, 57, 1] += 1e-3"), source=LARGE))
+    answer = diff(plain, record("torch", "input", program=LARGE))
     assert answer.where == (1, "input", "input") and "most likely at [57, 1]" in answer.text
 
 
 def test_a_large_weight_that_starts_at_zero_in_one_run_is_a_difference(record, diff):
     """The sums put the error of this one a little above 1, which is also where an unrelated weight's lies."""
-    plain, zeroed = (
-        record("torch", *each, source=LARGE, steps="1") for each in ([], [at_step(0, "model[0].weight.data.zero_()")])
-    )
+    plain, zeroed = (record("torch", *each, program=LARGE, steps="1") for each in ([], ["zeroed_weight"]))
     for a, b in ((plain, zeroed), (zeroed, plain)):
         answer = diff(a, b)
         assert answer.where == (0, "initial", "0.weight") and "another seed" not in answer.text
         assert answer.report["details"]["error"] > 1
 
 
-def test_a_script_that_fails_keeps_its_status_and_what_it_had_done(baseline, record, diff):
-    failing = {"    optimizer.zero_grad()": "    assert step < 1\n    optimizer.zero_grad()"}
-    recording = record("torch", failing, status=1)
+def test_a_script_that_fails_keeps_its_status_and_what_it_had_done(variant, baseline, diff):
+    recording = variant("failing", status=1)
     assert "recorded steps 0 to 1" in recording.process.stderr and "The script failed there" in recording.process.stderr
     answer = diff(baseline("torch"), recording)
     assert answer.status == 0 and "B ends in the middle of step 1" in answer.text
 
 
-def test_a_recording_ends_when_its_budget_is_used_up(record, diff):
-    small = "import tb_debugger_plugin.launch.record as record; record.BUDGET_BYTES = 1 << 20\nimport numpy"
-    recording = record("torch", {"import numpy": small}, source=LARGE, steps="8")
+def test_a_recording_ends_when_its_budget_is_used_up(baseline, record, diff):
+    recording = record("torch", "small_budget", program=LARGE, steps="8")
     assert "The budget for a recording is used up." in recording.process.stderr
     assert open_run(recording.folder).header.steps == 2
-    assert diff(recording, record("torch", source=LARGE)).report["identical"]
+    assert diff(recording, baseline("torch", program=LARGE)).report["identical"]
 
 
 @pytest.mark.parametrize(
@@ -116,32 +107,26 @@ def test_a_recording_ends_when_its_budget_is_used_up(record, diff):
     [("print(1)", "3", "ran no training step"), (JOBS["torch"], "20:22", "ended after 8 steps, before step 20")],
     ids=["no training", "too few steps"],
 )
-def test_a_script_with_nothing_to_record_ends_with_2(record, source, steps, words):
-    recording = record("torch", source=source, steps=steps, status=2)
+def test_a_script_with_nothing_to_record_ends_with_2(script, record, source, steps, words):
+    recording = record("torch", program=script(source), steps=steps, status=2)
     assert words in recording.process.stderr and not recording.folder.exists()
 
 
 def test_a_full_disk_ends_with_2_and_leaves_no_recording(record):
-    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))\nimport numpy"
-    recording = record("torch", {"import numpy": limit}, source=LARGE, status=2)
+    recording = record("torch", "full_disk", program=LARGE, status=2)
     assert "cannot write the recording" in recording.process.stderr and not list(recording.folder.iterdir())
 
 
-def test_the_scripts_own_requests_do_not_disturb_a_recording(baseline, record, diff):
-    requests = {
-        "import torch\n": "import torch, tb_debugger_plugin as tbdbg\ntbdbg.attach('localhost:1')\n",
-        "    optimizer.step()": "    with tbdbg.check(): optimizer.step(); tbdbg.breakpoint(); tbdbg.step()",
-    }
-    answer = diff(baseline("torch"), record("torch", requests))
+def test_the_scripts_own_requests_do_not_disturb_a_recording(variant, baseline, diff):
+    answer = diff(baseline("torch"), variant("own_requests", f"--address=localhost:{free_port()}"))
     assert answer.report["identical"] and "steps 0 to 2." in answer.text and "block checks nothing" in answer.text
 
 
-def test_a_killed_recording_is_unfinished_and_can_be_made_again(warm, script, diff, baseline, tmp_path):
-    killed = script(edited(JOBS["torch"], at_step(2, "import os; os.kill(os.getpid(), 9)")))
-    warm("torch", "tb-debugger", "record", "--out=run", killed).finish(-signal.SIGKILL)
+def test_a_killed_recording_is_unfinished_and_can_be_made_again(warm, diff, baseline, tmp_path):
+    warm("torch", "tb-debugger", "record", "--out=run", VARIANTS, "killed").finish(-signal.SIGKILL)
     answer = diff(baseline("torch"), tmp_path / "run")
     assert answer.status == 2 and "is unfinished" in answer.text
-    warm("torch", "tb-debugger", "record", "--out=run", script(JOBS["torch"])).finish()
+    warm("torch", "tb-debugger", "record", "--out=run", JOBS["torch"]).finish()
     assert diff(baseline("torch"), tmp_path / "run").status == 0
 
 
@@ -183,26 +168,23 @@ def test_a_recording_that_cannot_be_read_ends_with_2_and_no_report(diff, tmp_pat
 
 def test_recordings_with_nothing_in_common_end_with_2(baseline, record, diff):
     for other, words in [
-        (record("torch", source=LARGE), "has a match"),
+        (baseline("torch", program=LARGE), "has a match"),
         (record("torch", steps="5:7"), "steps 5 to 6"),
     ]:
         answer = diff(baseline("torch"), other)
         assert answer.status == 2 and "have nothing in common" in answer.text and words in answer.text
 
 
-def test_recordings_of_format_1_still_open_and_match_new_ones(diff, record):
+def test_recordings_of_format_1_still_open_and_match_new_ones(script, diff, record):
     """The fixtures are what `record` wrote, with neutral paths and platform. They must never be written again."""
     before, after = FIXTURES / "run-format-1" / "before", FIXTURES / "run-format-1" / "after"
     answer = diff(before, after)
     assert answer.where == (0, "initial", "0.weight") and "most likely at [100, 24]" in answer.text
     source = "\n".join(*open_run(before).contents.sources.values())
-    assert diff(before, record("torch", source=source, steps="1")).status == 0
+    assert diff(before, record("torch", program=script(source), steps="1")).status == 0
 
 
-def test_each_rank_of_a_job_has_a_recording_of_its_own(spawn, script, diff, tmp_path):
-    joined = """torch.distributed.init_process_group("gloo"); x += torch.distributed.get_rank()
-model = nn.parallel.DistributedDataParallel(Model())"""
-    path = script(edited(JOBS["torch"], {"model = Model()": joined}))
+def test_each_rank_of_a_job_has_a_recording_of_its_own(spawn, diff, tmp_path):
     launcher = [BIN / "torchrun", f"--master-port={free_port()}", "--nproc-per-node=2", "--no-python"]
-    spawn(*launcher, BIN / "tb-debugger", "record", "--out=job", path).finish()
+    spawn(*launcher, BIN / "tb-debugger", "record", "--out=job", VARIANTS, "ranks").finish()
     assert diff(tmp_path / "job", tmp_path / "job/rank-1").where == (0, "input", "input")

@@ -4,22 +4,22 @@ import re
 from pathlib import Path
 
 import pytest
-from compared_jobs import BFLOAT16, CANCELLING, DROPOUT, JOBS, LOSE_STATE, PLANTS, REORDERED, line_named
+from support.compared_jobs import JOBS, PLANTS, line_named
 
 every_framework = pytest.mark.parametrize("framework", JOBS)
 
 
 def assert_names_line(answer, recording, name):
     first = answer.report["first"]
-    assert Path(first["file"]).read_text().strip() == recording.source.strip()
-    assert first["line"] == line_named(recording.source, name)
+    assert Path(first["file"]) == recording.program
+    assert first["line"] == line_named(recording.program, name)
     assert f"{first['file']}:{first['line']}:" in answer.text
 
 
 @every_framework
 @pytest.mark.parametrize("plant", PLANTS.values(), ids=PLANTS)
 def test_a_planted_bug_is_the_first_difference(baseline, record, diff, framework, plant):
-    answer = diff(baseline(framework), changed := record(framework, plant.edits))
+    answer = diff(baseline(framework), changed := record(framework, plant.option))
     assert (answer.status, answer.where[:2]) == (3, (plant.step, plant.phase))
     assert re.fullmatch(plant.tensor, answer.where[2])
     assert answer.report["details"]["cause"] == plant.cause
@@ -30,7 +30,7 @@ def test_a_planted_bug_is_the_first_difference(baseline, record, diff, framework
 
 @every_framework
 def test_an_optimizer_that_has_lost_its_state_makes_another_update(baseline, record, diff, framework):
-    answer = diff(baseline(framework), changed := record(framework, LOSE_STATE[framework]))
+    answer = diff(baseline(framework), changed := record(framework, "--lose-state"))
     assert answer.where[:2] == (2, "optimizer")
     assert "The update differs." in answer.text and "B's optimizer had no running averages" in answer.text
     assert_names_line(answer, changed, "update")
@@ -38,8 +38,10 @@ def test_an_optimizer_that_has_lost_its_state_makes_another_update(baseline, rec
 
 @every_framework
 def test_bfloat16_is_a_difference_only_in_the_layer_that_cancels(baseline, record, diff, framework):
-    assert diff(baseline(framework), record(framework, BFLOAT16)).where is None
-    answer = diff(record(framework, CANCELLING), coarse := record(framework, CANCELLING, BFLOAT16))
+    assert diff(baseline(framework), record(framework, "--bfloat16")).where is None
+    answer = diff(
+        record(framework, "--shift=cancelling"), coarse := record(framework, "--shift=cancelling", "--bfloat16")
+    )
     assert answer.where == (0, "forward", "shift")
     assert "in bfloat16: it loses precision" in answer.text and "input agreed, with a relative error" in answer.text
     assert_names_line(answer, coarse, "shift")
@@ -51,7 +53,7 @@ def test_a_rerun_is_bit_identical_and_reordered_arithmetic_is_no_difference(base
     assert (rerun.status, rerun.report["first"], rerun.report["identical"]) == (0, None, True)
     assert "The runs are bit-identical." in rerun.text
 
-    answer = diff(baseline(framework), reordered := record(framework, REORDERED))
+    answer = diff(baseline(framework), reordered := record(framework, "--shift=reordered"))
     assert (answer.status, answer.report["first"], answer.report["identical"]) == (0, None, False)
     assert "first bits differ at step 0, forward pass, shift" in answer.text
     assert diff(baseline(framework), reordered, tolerance=0).where == (0, "forward", "shift")
@@ -59,48 +61,37 @@ def test_a_rerun_is_bit_identical_and_reordered_arithmetic_is_no_difference(base
 
 @every_framework
 def test_another_dropout_mask_is_another_random_draw(record, diff, framework):
-    other = {"model = Model()": "model = Model(); torch.rand(1)", "seed=5": "seed=6", "key(5)": "key(6)"}
-    answer = diff(record(framework, DROPOUT, steps="1"), record(framework, DROPOUT, other, steps="1"))
+    answer = diff(
+        record(framework, "--dropout=0.3", steps="1"), record(framework, "--dropout=0.3", "--other-mask", steps="1")
+    )
     assert answer.where[:2] == (0, "forward") and answer.where[2].endswith("drop")
     assert "This is another random draw." in answer.text
 
 
 @pytest.mark.parametrize("framework", ["keras-torch", "jax"])
 def test_keras_is_compared_across_backends(baseline, record, diff, framework):
-    on_tensorflow, source = baseline("tensorflow"), JOBS["tensorflow"]
-    same = diff(on_tensorflow, record(framework, source=source))
+    on_tensorflow = baseline("tensorflow")
+    same = diff(on_tensorflow, record(framework, program=JOBS["tensorflow"]))
     assert (same.status, same.report["identical"]) == (0, False)
     unmatched = [line for title, lines in same.report["sections"].items() if "Not matched" in title for line in lines]
     assert all(each.startswith("labels") for each in unmatched)  # An older Keras leaves them as NumPy arrays.
-    assert diff(on_tensorflow, record(framework, PLANTS["epsilon"].edits, source=source)).where[1:] == (
-        "forward",
-        "norm",
-    )
-    assert diff(on_tensorflow, record(framework, PLANTS["weight decay"].edits, source=source)).where[:2] == (
-        0,
-        "optimizer",
-    )
+    epsilon = record(framework, PLANTS["epsilon"].option, program=JOBS["tensorflow"])
+    assert diff(on_tensorflow, epsilon).where[1:] == ("forward", "norm")
+    decay = record(framework, PLANTS["weight decay"].option, program=JOBS["tensorflow"])
+    assert diff(on_tensorflow, decay).where[:2] == (0, "optimizer")
 
 
 @pytest.mark.parametrize("framework", ["tensorflow", "jax"])
-def test_keras_fits_an_rnn_several_steps_a_call_with_validation(record, diff, framework):
-    loop = JOBS["tensorflow"][JOBS["tensorflow"].index("for step in") :]
-    fit = {
-        loop: "model.fit(x[:24], y[:24], 8, epochs=3, validation_data=(x[24:32], y[24:32]), shuffle=False, verbose=0)",
-        'Dense(32, name="hidden")(z)': 'SimpleRNN(32, name="hidden")(layers.Reshape((3, 4))(z))',
-    }
-    several = {"from_logits=True)": "from_logits=True), steps_per_execution=2"}
-    one_by_one = record("tensorflow", fit, steps="1:5")
-    answer = diff(one_by_one, record(framework, fit, several, source=JOBS["tensorflow"], steps="1:5"))
+def test_keras_fits_an_rnn_several_steps_a_call_with_validation(baseline, record, diff, framework):
+    fit = "--loop=fit", "--rnn"
+    one_by_one = baseline("tensorflow", *fit, steps="1:5")
+    answer = diff(
+        one_by_one, record(framework, *fit, "--steps-per-execution=2", program=JOBS["tensorflow"], steps="1:5")
+    )
     assert answer.status == 0 and "in steps 1 to 4." in answer.text
 
 
 def test_a_keras_model_that_is_given_numpy_arrays_has_its_data_compared(record, diff):
-    tape = {
-        "model.train_on_batch(x[rows], y[rows])": """import tensorflow as tf
-    with tf.GradientTape() as tape:
-        loss = model.loss(y[rows], model(x[rows]))
-    model.optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)"""
-    }
-    answer = diff(record("tensorflow", tape), record("tensorflow", tape, PLANTS["reshuffle"].edits))
+    tape = "--loop=tape"
+    answer = diff(record("tensorflow", tape), record("tensorflow", tape, PLANTS["reshuffle"].option))
     assert answer.where[:2] == (2, "input") and "other data" in answer.text
