@@ -1,4 +1,4 @@
-"""This package is a live tensor debugger in TensorBoard, for TensorFlow, Keras 3 and PyTorch.
+"""A live tensor debugger in TensorBoard, for PyTorch, Keras 3, TensorFlow and JAX.
 
 The names here are the whole public Python interface. Every submodule is private.
 """

@@ -1,4 +1,4 @@
-"""These are the functions that a training program calls."""
+"""The functions that a training program calls."""
 
 import itertools
 import os
@@ -27,13 +27,13 @@ _Tensor = TypeVar("_Tensor")
 
 
 class _Debugger:
-    """`attach` returns this. As a context manager, it detaches at the end of the block."""
+    """What `attach` returns. As a context manager, it detaches at the end of the block."""
 
     def __init__(self, attachment: Attachment | None) -> None:
         self._attachment = attachment
 
     def detach(self) -> None:
-        """Removes every hook and closes the connection."""
+        """Remove every hook and close the connection."""
         if self._attachment:
             self._attachment.detach()
 
@@ -58,7 +58,7 @@ def attach(
     trace_ops: bool = False,
     spike_sensitivity: float = 1.0,
 ) -> _Debugger:
-    """Attaches this process to the TensorBoard whose `--debugger_port` is at `address`.
+    """Attach this process to the TensorBoard whose `--debugger_port` is at `address`.
 
     With `wait`, the program pauses at the start of its first step, and ConnectionError is raised if
     TensorBoard is not there. Without, it runs on and connects whenever TensorBoard is up.
@@ -91,17 +91,17 @@ def check(
     trace_ops: bool = False,
     spike_sensitivity: float = 1.0,
 ) -> AbstractContextManager[None]:
-    """Checks a `with` block, with no server. The first fault ends the block ahead of the bad update, with `Fault`."""
+    """Check a `with` block, with no server. The first fault ends the block ahead of the bad update, with `Fault`."""
     return CheckedBlock(options_from(break_on, "exit", save, trace_ops, spike_sensitivity=spike_sensitivity))
 
 
 def load(path: str | os.PathLike[str]) -> SavedStop:
-    """Opens a saved stop, or the newest in a folder of them. Raises ValueError if it is cut, damaged or too new."""
+    """Open a saved stop, or the newest in a folder of them. Raises ValueError if it is cut, damaged or too new."""
     return SavedStop(open_stop(path))
 
 
 def _is_being_spawned() -> bool:
-    """A spawned worker runs the main script's top level again, an unguarded `attach` included."""
+    """Return whether a spawned worker is running the main script's top level again, with any `attach` in it."""
     processes = sys.modules.get("multiprocessing")
     return bool(processes and getattr(processes.current_process(), "_inheriting", False))
 
@@ -111,7 +111,7 @@ def _attachment() -> Attachment | None:
 
 
 def watch(name: str, tensor: _Tensor) -> _Tensor:
-    """Lists a tensor or array in the tab under `name`, and returns it unchanged.
+    """List a tensor or array in the tab under `name`, and return it unchanged.
 
     The tensors in a list, a tuple or a dict are listed one by one, as `name.0` or `name.key`.
     """
@@ -127,21 +127,21 @@ def watch(name: str, tensor: _Tensor) -> _Tensor:
 
 
 def breakpoint() -> None:
-    """Pauses here."""
+    """Pause here."""
     if attachment := _attachment():
         with attachment.session.error_boundary:
             attachment.request("breakpoint")
 
 
 def step() -> None:
-    """Ends a step. Once it has been called, nothing else does."""
+    """End a step. Once it has been called, nothing else does."""
     if attachment := _attachment():
         with attachment.session.error_boundary:
             attachment.request("step")
 
 
 def describe(tensor: object) -> str:
-    """One line: dtype, shape, range, mean, standard deviation, and the counts of NaN and Inf."""
+    """Return one line: dtype, shape, range, mean, standard deviation, and the counts of NaN and Inf."""
     value = value_of(tensor)
     return summary.describe(value.dtype, value.shape, value.summary())
 

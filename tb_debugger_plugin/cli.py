@@ -1,4 +1,4 @@
-"""This is the `tb-debugger` command."""
+"""The `tb-debugger` command."""
 
 import argparse
 import itertools
@@ -57,7 +57,7 @@ def _flags_for_ranks(options: argparse.Namespace) -> list[str]:
 
 
 def _argument(convert: Callable[[str], object]) -> Callable[[str], object]:
-    """argparse prints the message of no other error than its own."""
+    """Make a converter fit for argparse, which prints the message of no other error than its own."""
 
     def converted(text: str) -> object:
         try:
@@ -70,7 +70,7 @@ def _argument(convert: Callable[[str], object]) -> Callable[[str], object]:
 
 
 def _output_file(name: str) -> Path:
-    """It is made absolute, since the script may change its working directory."""
+    """Return the path of a file to write. It is made absolute, since the script may change its working directory."""
     name = os.path.expanduser(name)  # No shell does that in `--report=~/r.json`.
     if os.path.isdir(name) or not Path(name).parent.is_dir():
         raise argparse.ArgumentTypeError(f"must name a file in a folder that exists, not {name!r}")

@@ -1,1 +1,1 @@
-"""Adapters are the only code that imports a framework. `agent/contract.py` says what one must do."""
+"""The adapters, which are the only code that imports a framework. `agent/contract/` says what one must do."""

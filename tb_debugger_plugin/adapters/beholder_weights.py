@@ -1,4 +1,4 @@
-"""This finds the trainable weights of what is handed to Beholder as its `session`."""
+"""The trainable weights of what is handed to Beholder as its `session`."""
 
 import sys
 from typing import Any
@@ -18,7 +18,7 @@ def trainable(holder: Any) -> list[tuple[str, Layout, Any]]:
 
 
 def fetched(session: Any, tensor: Any) -> Any:
-    """A TensorFlow 1 tensor or variable has a value only in its session."""
+    """Return the tensor, or its value if it is one of TensorFlow 1, which has that only in its session."""
     tf = sys.modules.get("tensorflow")
     if (
         tf is None

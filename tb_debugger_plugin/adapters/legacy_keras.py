@@ -1,4 +1,4 @@
-"""This tells when a program uses tf_keras, the Keras 2 that TensorFlow still offers.
+"""Telling when a program uses tf_keras, the Keras 2 that TensorFlow still offers.
 
 That it has been imported says little: Transformers and TensorFlow Hub import it in programs that never use it.
 """
@@ -16,7 +16,7 @@ _BASE_CLASSES = attrgetter("layers.Layer", "optimizers.Optimizer", "optimizers.l
 
 
 def on_first_use(patches: Patches, callback: Callable[[], None]) -> None:
-    """Calls back once one of its layers or optimizers is made, and at once if there is one or if we cannot tell."""
+    """Call back once one of its layers or optimizers is made, and at once if there is one or if we cannot tell."""
     try:
         kinds: tuple[type, ...] = _BASE_CLASSES(sys.modules[MODULE])
     except AttributeError:

@@ -1,4 +1,4 @@
-"""Lightning's DDP starts the other ranks itself, by running the script again. They go through the launcher too."""
+"""Sending through the launcher the ranks that Lightning's DDP starts itself, by running the script again."""
 
 import sys
 from collections.abc import Callable
@@ -13,7 +13,7 @@ _COMMAND = "_basic_subprocess_cmd"
 
 
 def launch_ranks_with(launcher: Callable[[], list[str]]) -> None:
-    """What `launcher` gives takes the place of the `python` in each rank's command."""
+    """Put what `launcher` gives in the place of the `python` in each rank's command."""
 
     def hook(module: str) -> None:
         if hasattr(sys.modules[module], _COMMAND):

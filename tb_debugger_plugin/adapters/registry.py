@@ -1,4 +1,4 @@
-"""This is the one place that names the frameworks. An adapter loads once the program has imported its framework."""
+"""The one place that names the frameworks. An adapter loads once the program has imported its framework."""
 
 import importlib
 import re
@@ -22,8 +22,8 @@ from .common.patches import Patches
 @dataclass(frozen=True)
 class _Framework:
     title: str
-    package: str  # This is its adapter's.
-    oldest: tuple[int, int]  # This is the first release that has all that the adapter hooks.
+    package: str  # Its adapter's.
+    oldest: tuple[int, int]  # The first release that has all that the adapter hooks.
     # The adapter hooks these too. Each may be what imports the framework, and must be whole before the adapter loads.
     libraries: tuple[str, ...] = ()
 
@@ -38,16 +38,16 @@ _FRAMEWORKS = {
 
 
 class Package(Protocol):
-    """Each adapter's package offers these. Importing it must not import its framework."""
+    """What each adapter's package offers. Importing it must not import its framework."""
 
     def load(self, agent: Agent, patches: Patches, loaded: dict[str, Adapter]) -> Adapter | None:
-        """Hooks the framework. `loaded` has the adapters so far, by their framework's module."""
+        """Hook the framework. `loaded` has the adapters so far, by their framework's module."""
 
     def value_of(self, tensor: object) -> Value | None:
-        """Gives None for an object that is not this framework's."""
+        """Return None for an object that is not this framework's."""
 
     def restore(self, stop: StoredStop, model: Any, optimizer: Any, prefix: str | None) -> dict[str, Any] | None:
-        """Gives the model and the optimizer their saved state, and gives the batch as the framework's tensors.
+        """Return the model and the optimizer their saved state, and return the batch as the framework's tensors.
 
         It gives None for a model that is not this framework's, and raises ValueError before it changes one that does
         not fit. `prefix` picks one of several saved models.
@@ -64,12 +64,12 @@ def _version(module: str) -> str:
 
 @lru_cache(maxsize=16)
 def _release(version: str) -> tuple[int, ...]:
-    """Only the first two numbers count, so a nightly such as 2.7.0a0+git1234 passes for its coming release."""
+    """Return a version's first two numbers, so that a nightly such as 2.7.0a0+git1234 passes for its release."""
     return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
 
 
 def _is_older(module: str, release: tuple[int, ...]) -> bool:
-    """A build that states no version is given the benefit of the doubt."""
+    """Return whether the module predates the release. A build that states no version does not."""
     return () < _release(_version(module)) < release
 
 
@@ -84,14 +84,14 @@ def _too_old(module: str) -> str:
 
 
 def _runs_on(module: str) -> str:
-    """Names the module that computes this framework's tensors. Keras 2 has no backend but TensorFlow."""
+    """Name the module that computes this framework's tensors. Keras 2 has no backend but TensorFlow."""
     if module != "keras":
         return module
     return "tensorflow" if _is_older(module, (3,)) else str(sys.modules[module].backend.backend())
 
 
 def value_of(tensor: Any) -> Value:
-    """Reads a tensor of any framework, or an array. Raises ValueError for anything else."""
+    """Read a tensor of any framework, or an array. Raises ValueError for anything else."""
     for module in _FRAMEWORKS:
         if sys.modules.get(module) and _is_supported(module) and (value := _package(module).value_of(tensor)):
             return value
@@ -103,7 +103,7 @@ def value_of(tensor: Any) -> Value:
 
 
 def restore(stop: StoredStop, model: Any, optimizer: Any, prefix: str | None) -> dict[str, Any]:
-    """Keras is asked first, since its models are PyTorch modules too on that backend."""
+    """Restore a stop in the model's framework. Keras is asked first: on PyTorch its models are modules too."""
     for module in reversed(_FRAMEWORKS):
         if sys.modules.get(module) and (batch := _package(module).restore(stop, model, optimizer, prefix)) is not None:
             return batch
@@ -113,7 +113,7 @@ def restore(stop: StoredStop, model: Any, optimizer: Any, prefix: str | None) ->
 
 
 def is_being_compiled() -> bool:
-    """Says whether torch.compile is tracing the caller, in which case the debugger must leave no mark on it."""
+    """Return whether torch.compile is tracing the caller, in which case the debugger must leave no mark on it."""
     compiler: Any = getattr(sys.modules.get("torch"), "compiler", None)
     return hasattr(compiler, "is_compiling") and compiler.is_compiling()  # PyTorch has had it since 2.3.
 
@@ -162,7 +162,7 @@ class Registry:
             log.note("adapter", f"{module} {_version(module)} is hooked")
 
     def _load_jax(self) -> None:
-        """TensorFlow imports any JAX that is installed, so one that cannot be hooked counts only once it trains."""
+        """Hook JAX. TensorFlow imports any that is installed, so one that cannot be hooked counts only if it trains."""
         patches = self._patches["jax"]
         try:
             if _is_supported("jax"):
@@ -195,7 +195,7 @@ class Registry:
                 self._refuse("tensorflow", f"{found} is legacy Keras: the debugger needs {needed}.")
 
     def _refuse(self, backend: str, reason: str) -> None:
-        """Takes every hook out of a backend and of what runs on it.
+        """Take every hook out of a backend and of what runs on it.
 
         Under a Keras that we do not know, the backend's adapter would stop at a loss scaler's routine overflow.
         """

@@ -1,1 +1,1 @@
-"""The agent is the part of the debugger that lives in the training process and knows no framework."""
+"""The agent: the part of the debugger that lives in the training process and knows no framework."""

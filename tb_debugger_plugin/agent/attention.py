@@ -1,4 +1,4 @@
-"""A fused attention kernel never forms its weights. This computes them from the queries and keys, only when asked."""
+"""Attention weights, computed on request from the queries and keys, since a fused kernel never forms them."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -17,7 +17,7 @@ SUFFIX = ".attention_weights"
 
 @dataclass(frozen=True)
 class Recipe:
-    """A recipe says how the weights follow from an attention's parts."""
+    """How the weights follow from an attention's parts."""
 
     shape: tuple[int, ...]  # This is [example, head, query, key].
     # It gives one example's queries and keys as [head, position, feature], and its masks, which broadcast to
@@ -31,7 +31,7 @@ class Recipe:
 
 
 class AttentionWeights(Value):
-    """It holds the parts, which are far smaller than the weights, and computes on the host in float32."""
+    """Weights that are held as their far smaller parts, and are computed on the host in float32."""
 
     is_lazy = True
 

@@ -76,7 +76,7 @@ class Boundaries:
             self._demands.refresh()
 
     def detach_if_told(self) -> None:
-        """Only between steps or batches, and on the training thread, can every hook be taken out."""
+        """Detach if the plan says so. Hooks can come out only between steps or batches, on the training thread."""
         if self._demands.current.decider.plan.mode == "detach":
             self._detach()
 
@@ -138,7 +138,7 @@ class Boundaries:
         self._demands.refresh()
 
     def _end_evaluation(self, is_mid_step: bool) -> None:
-        """A stop at the start of a step still shows the last evaluation batch."""
+        """Let go of the evaluation's tensors, unless a step begins: a stop there still shows the last batch."""
         self._control.captures.claim_watched(self._steps.moment)
         if is_mid_step:
             self._control.captures.drop_evaluation()

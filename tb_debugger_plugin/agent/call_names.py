@@ -1,10 +1,10 @@
-"""This names the repeated calls of a layer."""
+"""The names of a layer's repeated calls."""
 
 CALLS_NAMED = 64
 
 
 class CallNames:
-    """It names the calls of each layer within one pass: `fc`, `fc@2`, and so on up to a bound."""
+    """The names of the calls of each layer within one pass: `fc`, `fc@2`, and so on up to a bound."""
 
     def __init__(self) -> None:
         self.counts: dict[str, int] = {}

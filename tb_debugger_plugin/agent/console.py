@@ -1,4 +1,4 @@
-"""This prints the debugger's messages on the program's stderr, whatever state that stream is in."""
+"""The debugger's messages on the program's stderr, whatever state that stream is in."""
 
 import io
 import os
@@ -15,12 +15,12 @@ _PATIENCE_SECONDS = 1
 
 
 def for_terminal(text: str) -> str:
-    """Gives the text without secrets, and with control characters spelled out, so that it cannot command a terminal."""
+    """Return the text without secrets, and with control characters spelled out so that they command no terminal."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], redactor().text(text))
 
 
 def warn(text: str) -> None:
-    """This is not `warnings.warn`, because a program that turns warnings into errors must not be stopped by it."""
+    """Print a message. Unlike `warnings.warn`, it cannot stop a program that turns warnings into errors."""
     stream, line = sys.stderr, f"tb-debugger: {for_terminal(text)}\n"
     with suppress(OSError, ValueError):
         if type(stream) is io.TextIOWrapper and os.name == "posix":
@@ -30,7 +30,7 @@ def warn(text: str) -> None:
 
 
 def _write_unbuffered(descriptor: int, data: bytes) -> None:
-    """Text left in the stream's buffer would fail again at exit, and turn the exit status into 120.
+    """Write past the stream's buffer, where text would fail again at exit and turn the exit status into 120.
 
     A pipe that nobody reads would block for ever, so the rest of a message is dropped once it is full.
     """

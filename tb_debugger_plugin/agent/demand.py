@@ -49,7 +49,7 @@ class Demand(NamedTuple):
         return bool(self.keeps and self.may_pause) or name in self.live or self.decider.wants(name)
 
     def wants(self, name: str, can_replay: bool = False) -> bool:
-        """Says whether the tensor is to be reported when it is computed. A replay can supply it at a fault."""
+        """Return whether the tensor is to be reported when it is computed. A replay can supply it at a fault."""
         if (self.keeps and (self.may_pause or not can_replay)) or name in self.live or self.decider.wants(name):
             return True
         return self.wants_all or (self.keeps_watched and self.decider.catalog.kind_of(name) == "watch")

@@ -1,4 +1,4 @@
-"""This keeps the debugger's own errors away from the training."""
+"""Keeping the debugger's own errors away from the training."""
 
 import threading
 import traceback
@@ -17,7 +17,7 @@ class _Thread(threading.local):
 
 
 class ErrorBoundary:
-    """It surrounds all of the debugger that runs inside the user's code. An error detaches, with one warning."""
+    """The context for all of the debugger that runs inside the user's code. An error detaches, with one warning."""
 
     def __init__(self, detach: Callable[[], None]) -> None:
         self.error = ""
@@ -26,7 +26,7 @@ class ErrorBoundary:
 
     @property
     def is_entered(self) -> bool:
-        """Says whether this thread is doing the debugger's work, and not the program's."""
+        """Whether this thread is doing the debugger's work, and not the program's."""
         return self._thread.depth > 0
 
     def __enter__(self) -> None:

@@ -1,4 +1,4 @@
-"""Writes the files that a command's flags name: reports and findings."""
+"""Writing the files that a command's flags name: reports and findings."""
 
 import json
 import os
@@ -13,18 +13,18 @@ from ..saved.redaction import redactor
 
 
 def is_stream(path: Path) -> bool:
-    """Says whether it is such as /dev/stdout, where a second writing would not replace the first."""
+    """Return whether it is such as /dev/stdout, where a second writing would not replace the first."""
     return os.path.exists(path) and (not os.path.isfile(path) or str(path.parent) in ("/dev", "/dev/fd"))
 
 
 def write_json(path: Path, content: object, is_private: bool = True) -> str:
-    """Writes it without its secrets, as `write_whole` does."""
+    """Write it without its secrets, as `write_whole` does."""
     data = json.dumps(redactor().data(content), indent=2).encode() + b"\n"
     return write_whole(path, lambda file: file.write(data), is_private)
 
 
 def write_whole(path: Path, fill: Callable[[BinaryIO], object], is_private: bool = True) -> str:
-    """Gives a line that says whether the file was written.
+    """Return a line that says whether the file was written.
 
     A reader never finds half a file, and a failure leaves an earlier one as it was, unless the mount cannot rename.
     """

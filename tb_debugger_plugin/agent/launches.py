@@ -1,4 +1,4 @@
-"""This says which program is running, and with which versions."""
+"""Which program is running, and with which versions."""
 
 import os
 import platform
@@ -29,7 +29,7 @@ _LIBRARIES = (
 
 
 def this_launch() -> Launch:
-    """A module or a library's command has no script of the user's, so its folder tells the project."""
+    """Describe this program. A module or a library's command has no script of the user's, so its folder serves."""
     if notebook := notebook_path():
         return Launch(Path(notebook).name, os.path.realpath(notebook), (), time.time())
     command = sys.argv[0] if sys.argv and sys.argv[0] not in ("", "-c") else "python"

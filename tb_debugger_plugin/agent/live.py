@@ -1,4 +1,4 @@
-"""This captures Live frames. It copies on the training thread, and does the rest on the sending one."""
+"""Capturing Live frames. They are copied on the training thread, and drawn on the sending one."""
 
 import random
 import time
@@ -22,7 +22,7 @@ _STATE_KINDS = ("weight", "weight_gradient", "buffer", "optimizer")
 
 @dataclass(frozen=True)
 class _Capture:
-    """This is one tensor's sections, each with a copy of the part that it shows, if there is one."""
+    """One tensor's sections, each with a copy of the part that it shows, if there is one."""
 
     parts: list[tuple[Section, Value | None]]
     moment: Moment | None  # A weight or its gradient is of the whole step, and so has none.
@@ -35,7 +35,7 @@ class _Capture:
 
 
 class LiveCapture:
-    """It gathers one frame at a time, at the rate that the viewer asks for. It implements `contract.LiveEvents`."""
+    """The agent's `contract.LiveEvents`, which gathers one frame at a time, at the rate that the viewer asks for."""
 
     def __init__(self, publisher: Publisher, now: Callable[[], Moment]) -> None:
         self.wanted: frozenset[str] = frozenset()  # In the frame that is being captured.
@@ -51,7 +51,7 @@ class LiveCapture:
         self._random = random.Random(0)  # The program's own generator must not be drawn from.
 
     def begin(self, order: LiveOrder | None, moment: Moment, force: bool = False) -> None:
-        """Starts a frame if one is due."""
+        """Start a frame if one is due."""
         self.wanted, self._captures = frozenset(), {}
         if order and (force or (now := time.monotonic()) >= self._due):
             self._order, self._moment = order, moment
@@ -61,7 +61,7 @@ class LiveCapture:
                 self._due = max(self._due + 1 / order.fps, now + 0.5 / order.fps)
 
     def capture(self, name: str, value: Value, moment: Moment | None = None) -> None:
-        """The value is of the present moment, unless another is given."""
+        """Copy a tensor into the frame. It is of the present moment, unless another is given."""
         if capture := self._copy(name, value, moment or self._now()):
             self._captures[name] = capture
 
@@ -88,7 +88,7 @@ class LiveCapture:
         return _Capture(parts, None if is_of_step else moment, self._cutter.listed_axis(name))
 
     def finish(self, state: Iterable[State] = ()) -> None:
-        """Sends the frame, if one has been started."""
+        """Send the frame, if one has been started."""
         if not self.wanted:
             return
         for item in state if self.wanted - self._captures.keys() else ():
@@ -135,7 +135,7 @@ def _part_of(value: Value, blank: Section) -> Value | None:
 def show_at_stop(
     publisher: Publisher, order: LiveOrder, now: Moment, values: Mapping[str, tuple[Value, Moment]]
 ) -> None:
-    """While the program is paused, Live shows the stop's values, which the viewer has already."""
+    """Send Live a frame of the stop's values, which the viewer has already."""
     still = LiveCapture(publisher, lambda: now)
     still.begin(structs.replace(order, keep=None), now, force=True)
     for name in still.wanted & values.keys():

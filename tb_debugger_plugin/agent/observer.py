@@ -8,7 +8,7 @@ from .values import Value
 
 
 class Observer(Protocol):
-    """It alone decides what adapters report, so an observed session checks nothing. It is told under the lock."""
+    """A follower that alone decides what adapters report, so that its session checks nothing."""
 
     @property
     def wants_tensors(self) -> bool:

@@ -1,4 +1,4 @@
-"""The program step is the framework's own count of updates, which differs from ours after a resume or in a sweep."""
+"""The program step: the framework's own count of updates, which differs from ours after a resume or in a sweep."""
 
 import time
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ _READ_EVERY_SECONDS = 1.0
 
 
 class ProgramStep:
-    """It keeps the distance between the two counts, as reading the framework's may have to wait for a device."""
+    """The distance between the two counts. It is kept, as reading the framework's may have to wait for a device."""
 
     def __init__(self, steps: Steps, adapters: Sequence[Adapter]) -> None:
         self._steps, self._adapters = steps, adapters
@@ -18,17 +18,14 @@ class ProgramStep:
         self._due = 0.0
 
     def at(self, step: int) -> int | None:
-        """Gives the program's own number for our step, or None if it is the same."""
+        """Return the program's own number for our step, or None if it is the same."""
         return step + self._offset if self._offset and step + self._offset >= 0 else None
-
-    def count_at(self, step: int) -> int:
-        return step if (own := self.at(step)) is None else own
 
     def expire(self) -> None:
         self._due = 0.0
 
     def read(self, at_once: bool) -> None:
-        """It is called between updates, when both counts stand still."""
+        """Read the framework's count if that is due. Call it between updates, when both counts stand still."""
         now = time.monotonic()
         if not (at_once or now >= self._due) or not self._steps.has_optimizer:
             return

@@ -1,4 +1,4 @@
-"""This records a run's steps for `tb-debugger diff`: each tensor's digest and line, in the order of execution."""
+"""Recording a run for `tb-debugger diff`: each tensor's digest and line, in the order of execution."""
 
 import math
 import re
@@ -34,19 +34,19 @@ _INSIDE_OPTIMIZER = re.compile(r"[/\\]optim(izers?)?[/\\.]")  # The line that ca
 
 
 class Store(Protocol):
-    """It takes the digests to disk."""
+    """Where the digests go."""
 
     @property
     def is_full(self) -> bool: ...
     def has(self, fingerprint: str) -> bool: ...
     def add(self, digests: Mapping[str, Digested], entries: int) -> None: ...
     def end(self) -> None:
-        """The steps that are wanted are over. This finishes the recording, and ends the program."""
+        """Finish the recording and end the program, since the steps that are wanted are over."""
 
 
 @dataclass
 class _Pass:
-    """This is one forward and backward pass, with the updates that follow from it."""
+    """One forward and backward pass, with the updates that follow from it."""
 
     part: int
     entries: dict[tuple[Role, str], Entry] = field(default_factory=dict)
@@ -57,7 +57,7 @@ class _Pass:
     is_interrupted: bool = False  # Evaluation has run since it began.
 
     def add(self, entry: Entry) -> None:
-        """A graph's loop reports the same name in each of its turns."""
+        """Add an entry, numbered if its name has come before: a graph's loop reports the same in each of its turns."""
         name = entry.name if self.turns[entry.name] == 1 else f"{entry.name}#{self.turns[entry.name]}"
         self.entries[entry.role, name] = structs.replace(entry, name=name)
         self.roles.add(entry.role)
@@ -79,7 +79,7 @@ class RunRecorder:
 
     @property
     def wants_tensors(self) -> bool:
-        """Says whether adapters are to report every tensor now."""
+        """Whether adapters are to report every tensor now."""
         steps = self._program.steps
         if steps.is_evaluating:
             return steps.may_be_promoted and steps.moment.step in self._wanted
@@ -124,7 +124,7 @@ class RunRecorder:
             self._store.end()
 
     def _promote(self) -> None:
-        """The latest evaluation batch has led to an update."""
+        """Take the latest evaluation batch for the step's pass, since it has led to an update."""
         trial = self._trial
         self._follow()
         if self._step and trial:
@@ -195,7 +195,7 @@ class RunRecorder:
         self._has_trained |= not self._program.steps.is_evaluating
 
     def gradients_ready(self, traced: tuple[Line, ...]) -> None:
-        """The gradients are about to be applied. By now even a layer that is built in its first call has weights."""
+        """Note the state ahead of the update. By now even a layer that is built in its first call has weights."""
         if self._step is None or self._program.steps.is_evaluating:
             return
         self._note_start(("weight",))
@@ -212,7 +212,7 @@ class RunRecorder:
             self._has_updated = True
 
     def finish(self, has_failed: bool) -> None:
-        """The program has ended by itself."""
+        """Close the last step of a program that has ended by itself."""
         self._close_step(is_cut=has_failed and self._program.steps.phase not in (Phase.UPDATED, Phase.WAITING))
 
     def _close_step(self, is_cut: bool = False) -> None:
@@ -231,13 +231,13 @@ class RunRecorder:
             each.unstored = {}
 
     def _note_start(self, kinds: tuple[Kind, ...]) -> None:
-        """Adds what has come to be known since the step began, such as the weights of a second model."""
+        """Add what has come to be known since the step began, such as the weights of a second model."""
         assert self._step is not None
         new = [each for each in self._program.state() if each.kind in kinds and each.name not in self._state]
         self._step.start += self._changed_state("weight", "buffer", new)
 
     def _note_updates(self, stack: tuple[Line, ...]) -> None:
-        """A weight goes behind the last pass that gave it a gradient, since any later pass has used its new value."""
+        """Put each changed weight behind the last pass that gave it a gradient. Any later pass used its new value."""
         known = [each for each in self._program.state() if each.name in self._state]
         for entry in self._changed_state("updated_weight", "updated_buffer", known) if self._passes else ():
             gradient = "weight_gradient", f"{entry.name}.grad"
@@ -260,7 +260,7 @@ class RunRecorder:
         return entries
 
     def _digest(self, value: Value, unstored: dict[str, Digested]) -> str | None:
-        """Gives the value's fingerprint, or None if it has more axes than NumPy can hold."""
+        """Return the value's fingerprint, or None if it has more axes than NumPy can hold."""
         if len(value.shape) >= limits.RANK:
             return None
         fingerprint = fingerprint_of(array := value.numpy())

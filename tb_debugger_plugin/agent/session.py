@@ -213,7 +213,7 @@ class Session:
 
     @contextmanager
     def checking(self, options: FaultOptions) -> Iterator[None]:
-        """Inside the block, faults are those that the options name, and are answered as they say."""
+        """Make the faults inside the block those that the options name, and answer them as they say."""
         with ExitStack() as stack:
             if self._observer:
                 self.report_gap("check", "A tbdbg.check block checks nothing while a run is recorded.")

@@ -1,4 +1,4 @@
-"""This keeps each source file as it was when the program loaded it, since people edit a script while it runs."""
+"""Each source file as it was when the program loaded it, since people edit a script while it runs."""
 
 import linecache
 import os
@@ -12,26 +12,26 @@ _LINES: dict[str, list[str]] = {}
 
 
 def remember(path: str) -> None:
-    """The program is loading this file, perhaps for the second time."""
+    """Keep a file that the program is loading, perhaps for the second time."""
     linecache.checkcache(path)
     if lines := _read(path):
         _LINES[path] = lines
 
 
 def _read(path: str) -> list[str]:
-    """This also knows a notebook's cells."""
+    """Read a file, or a notebook's cell."""
     return [line.rstrip("\n") for line in linecache.getlines(path)]
 
 
 def name_of(path: str) -> str:
-    """Gives the name that stacks have for the file. Code that a front end runs silently has no number of its own."""
+    """Return the name that stacks have for the file. Code that a front end runs silently has no number of its own."""
     if (cell := cell_name(path)) and _LINES.setdefault(cell, lines := _read(path)) == lines:
         return cell
     return os.path.abspath(path) if os.path.exists(path) else path
 
 
 def lines_of(path: str) -> list[str]:
-    """A file that was not seen being loaded is read now. One that cannot be read has no lines."""
+    """Return a file's lines, reading it now if it was not seen being loaded. One that cannot be read has none."""
     if path not in _LINES:
         remember(path)
     return _LINES.get(path, [])
@@ -42,7 +42,7 @@ def text_at(path: str, number: int) -> str:
 
 
 def loaded_files() -> list[str]:
-    """Gives the files that the program has imported or run, with the user's own first."""
+    """Return the files that the program has imported or run, with the user's own first."""
     # A lazy module would load itself on being looked at, so only its table of names is.
     tables = (object.__getattribute__(each, "__dict__") for each in list(sys.modules.values()) if _is_module(each))
     paths = (path for table in tables if type(path := table.get("__file__")) is str and path.endswith(".py"))

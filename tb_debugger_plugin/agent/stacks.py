@@ -1,4 +1,4 @@
-"""This reads the call stack, without the debugger's own frames."""
+"""The call stack, without the debugger's own frames."""
 
 import os
 import sys
@@ -22,7 +22,7 @@ RawStack: TypeAlias = list[tuple[CodeType, int]]
 
 @lru_cache(maxsize=8192)
 def is_users(path: str) -> bool:
-    """A program that is itself an installed package still counts as the user's."""
+    """Return whether a file is the user's, as that of a program which is itself an installed package is too."""
     if path.startswith(_OWN) or path == "<string>":
         return False
     spec = getattr(sys.modules.get("__main__"), "__spec__", None)
@@ -35,7 +35,7 @@ def line_at(path: str, number: int, function: str) -> Line:
     line = Line(sources.name_of(path), number, function, not is_users(path))
     _FILES.add(line.file)
     if not line.library:
-        sources.lines_of(line.file)  # This is the last chance to read the file before it is edited.
+        sources.lines_of(line.file)  # The last chance to read the file before it is edited.
     return line
 
 
@@ -53,12 +53,12 @@ def is_own(path: str) -> bool:
 
 
 def current_stack() -> tuple[Line, ...]:
-    """Gives this thread's stack, outermost first, from the user's first frame on."""
+    """Return this thread's stack, outermost first, from the user's first frame on."""
     return tuple(line for _, line in placed(_frames_to(sys._getframe(1))))
 
 
 def raw_stack(below: FrameType | None = None, skip: int = 0) -> RawStack:
-    """Gives the caller's callers but the first `skip`, as far as the frame `below` if that is among them."""
+    """Return the caller's callers but the first `skip`, as far as the frame `below` if that is among them."""
     frame: FrameType | None = sys._getframe(2 + skip)
     stack = []
     while frame is not None and frame is not below:
@@ -68,20 +68,20 @@ def raw_stack(below: FrameType | None = None, skip: int = 0) -> RawStack:
 
 
 def resolved(stack: RawStack) -> tuple[Line, ...]:
-    """Gives the lines as `current_stack` would have."""
+    """Return the lines as `current_stack` would have."""
     lines = [_line_of(code.co_filename, code, offset) for code, offset in stack if not is_own(code.co_filename)]
     return from_first_user_frame(lines[:_DEPTH][::-1])
 
 
 @lru_cache(maxsize=8192)
 def _line_of(path: str, code: CodeType, offset: int) -> Line:
-    """The path is given because code objects from different files can be equal."""
+    """Return an instruction's line. The path is given because code objects from different files can be equal."""
     number = next((line for start, end, line in code.co_lines() if start <= offset < end and line), code.co_firstlineno)
     return line_at(path, number, code.co_name)
 
 
 def frames_from(thread: int) -> list[tuple[FrameType, Line]]:
-    """Gives the frames of a thread that waits for this one, continued with this one's."""
+    """Return the frames of a thread that waits for this one, continued with this one's."""
     own = placed(_frames_to(sys._getframe(1)))
     if thread == threading.get_ident():
         return own
@@ -99,14 +99,14 @@ def _frames_to(frame: FrameType | None) -> list[tuple[FrameType, int]]:
 
 
 def placed(frames: Sequence[tuple[FrameType, int]]) -> list[tuple[FrameType, Line]]:
-    """Gives each frame with its line, from the user's first frame on."""
+    """Return each frame with its line, from the user's first frame on."""
     lines = [line_at(frame.f_code.co_filename, number, frame.f_code.co_name) for frame, number in frames]
     kept = from_first_user_frame(lines)
     return [(frame, line) for (frame, _), line in zip(frames[len(lines) - len(kept) :], kept, strict=True)]
 
 
 def user_variables() -> Iterator[tuple[str, Any]]:
-    """Gives what the user's running code can name, innermost first."""
+    """Return what the user's running code can name, innermost first."""
     frame: FrameType | None = sys._getframe()
     while frame:
         if is_users(frame.f_code.co_filename):
@@ -119,7 +119,7 @@ def from_first_user_frame(lines: list[Line]) -> tuple[Line, ...]:
 
 
 def user_frame(skip: int = 1) -> FrameType | None:
-    """The innermost frame of the user's. Cheap enough to call at every op."""
+    """Return the innermost frame of the user's. It is cheap enough to call at every op."""
     frame: FrameType | None = sys._getframe(skip)
     while frame and not is_users(frame.f_code.co_filename):
         frame = frame.f_back
@@ -127,7 +127,7 @@ def user_frame(skip: int = 1) -> FrameType | None:
 
 
 def user_stack(maker_of: object = None) -> tuple[Line, ...]:
-    """Just the innermost line of the user's. With `maker_of`, the innermost outside that object's `__init__`."""
+    """Return the innermost line of the user's or, with `maker_of`, the innermost outside that object's `__init__`."""
     frame = user_frame()
     while frame and (not is_users(frame.f_code.co_filename) or _is_initializing(frame, maker_of)):
         frame = frame.f_back

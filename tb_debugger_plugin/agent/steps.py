@@ -1,10 +1,10 @@
-"""The step is a state machine. It is told what the program does, and answers with the boundaries that it crossed.
+"""The step's state machine. It is told what the program does, and answers with the boundaries that it crossed.
 
     WAITING -> STARTED -> FORWARD -> BACKWARD -> UPDATED -> WAITING, one step later
                              ^----------'  (accumulation, or an update that does not end the step)
 
 Evaluation interrupts any of these phases and leaves it as it was. The machine holds no tensor and calls nothing,
-so it is tested on its own. docs/attaching.md gives its rules in a user's words.
+so it is tested on its own. docs/reference/steps-and-names.md gives its rules in a user's words.
 """
 
 import enum
@@ -28,7 +28,7 @@ Crossed: TypeAlias = tuple[Boundary, ...]
 
 
 class Phase(enum.Enum):
-    """A phase says how far the current step has come."""
+    """How far the current step has come."""
 
     WAITING = enum.auto()  # Nothing of the step has run.
     STARTED = enum.auto()  # The step has begun, and no model has run with gradients.
@@ -39,7 +39,7 @@ class Phase(enum.Enum):
 
 @dataclass
 class _Batch:
-    """This is the evaluation batch that is running."""
+    """The evaluation batch that is running."""
 
     number: int
     opener: str  # The first model that it called.
@@ -50,7 +50,7 @@ class _Batch:
 
 
 class Steps:
-    """It knows the step, its phase, the pass or evaluation batch within it, and the optimizer that ends steps."""
+    """The step, its phase, the pass or evaluation batch within it, and the optimizer that ends steps."""
 
     def __init__(self) -> None:
         self.moment = Moment()
@@ -75,17 +75,17 @@ class Steps:
 
     @property
     def may_be_promoted(self) -> bool:
-        """Says whether the evaluation batch that is running could yet turn out to be a step's pass."""
+        """Whether the evaluation batch that is running could yet turn out to be a step's pass."""
         return self._batch is not None and self._batch.records_gradients
 
     @property
     def next_step(self) -> int:
-        """This is the step whose start comes next."""
+        """The step whose start comes next."""
         return self._step + (self.phase is not Phase.WAITING)
 
     @property
     def names(self) -> CallNames:
-        """Evaluation counts its calls apart, so it leaves no trace in the names of the training pass."""
+        """The names of the calls so far. Evaluation counts its own, so it leaves no trace in the training pass's."""
         return self._batch.names if self._batch else self._names
 
     def show(self) -> None:
@@ -93,7 +93,7 @@ class Steps:
         self._is_shown = True
 
     def optimizer_made(self, optimizer: object | None) -> None:
-        """None stands for a trainer that will make its optimizer later."""
+        """Note a new optimizer. None stands for a trainer that will make its optimizer later."""
         self.has_optimizer = True
         if optimizer is not None:
             self.leader.made(optimizer)
@@ -134,7 +134,7 @@ class Steps:
         return ()
 
     def pass_abandoned(self) -> None:
-        """An exception has ended the forward pass, so the next call is not its continuation."""
+        """Close a forward pass that an exception has ended, so that the next call is not its continuation."""
         if self.phase is Phase.FORWARD:
             self._close_pass()
             self.phase = Phase.BACKWARD
@@ -157,7 +157,7 @@ class Steps:
         return ("promoted",)
 
     def update_ended(self, optimizer: object) -> bool:
-        """Says whether the step is over. It keeps its number until `settle`, in case another optimizer follows."""
+        """Return whether the step is over. It keeps its number until `settle`, in case another optimizer follows."""
         self.updates += 1
         if self._roles.on_trial:
             self._roles.updated()
@@ -167,7 +167,7 @@ class Steps:
         return self.phase is Phase.UPDATED
 
     def updates_ran(self, optimizer: object, count: int) -> Crossed:
-        """Compiled code has run whole steps that nobody watched."""
+        """Count whole steps that compiled code has run while nobody watched."""
         crossed = self.settle() + self._end_evaluation()
         for _ in range(count):
             self.update_began(optimizer)
@@ -176,15 +176,15 @@ class Steps:
         return crossed
 
     def tensor_watched(self) -> Crossed:
-        """A watch ahead of the step's first model call begins the step, or nothing could stop on it."""
+        """Begin the step at a watch ahead of its first model call, or nothing could stop on it."""
         return () if self._batch else self.settle() + self._begin_step()
 
     def before_request(self) -> Crossed:
-        """A step in which nothing else has happened still begins, so that it can be stopped at."""
+        """Begin a step in which nothing else has happened, so that it can be stopped at."""
         return self._begin_step() if self._batch is None and (self.ends_at == "request" or not self._step) else ()
 
     def step_requested(self) -> Crossed:
-        """Until the first request, steps end as they would without any. If one has, that request stands for it."""
+        """End the step at `tbdbg.step`. If a step has just ended by itself, the first request stands for that."""
         if self.ends_at != "request":
             self._count_from_first("request")
             if self._step and self.phase is not Phase.UPDATED:
@@ -193,11 +193,11 @@ class Steps:
         return self._end_evaluation() + self._end_step()
 
     def settle(self) -> Crossed:
-        """The program has gone on to something else, so no other optimizer follows the last update."""
+        """End an updated step, since the program has gone on to something else and no other optimizer follows."""
         return self._end_step() if self.phase is Phase.UPDATED else ()
 
     def _called_without_optimizer(self, call: ModelCall) -> Crossed:
-        """Nothing marks the end of a batch, except that a model is called again."""
+        """Follow a call where nothing marks the end of a batch, except that a model is called again."""
         is_next_batch = call.model in self._learning or self.phase is Phase.BACKWARD
         crossed: Crossed = ()
         if is_next_batch and self.ends_at == "call":
@@ -209,7 +209,7 @@ class Steps:
         return crossed + self._forward(call)
 
     def _await_updates(self) -> Crossed:
-        """An optimizer has turned up. A lone call before it only built the model, and counts as no step."""
+        """Count by updates from now on. A lone call before the first optimizer only built the model, and is no step."""
         crossed = self._end_step() if self.phase is not Phase.WAITING and self._step else ()
         if self._learning or self.phase is Phase.BACKWARD:
             self._close_pass()
@@ -224,7 +224,7 @@ class Steps:
             self._note_moment()
 
     def _is_helping(self, call: ModelCall) -> bool:
-        """Says whether a call that trains nothing serves the step all the same, as a teacher's does."""
+        """Return whether a call that trains nothing serves the step all the same, as a teacher's does."""
         calls = self._helping.get(call.model, 0)
         if self.phase is not Phase.FORWARD:
             return not calls and self._roles.may_lead_a_pass(call)
@@ -300,7 +300,7 @@ class Steps:
 
 
 class _Roles:
-    """It remembers what each model's earlier calls turned out to be, since a call does not say so itself."""
+    """What each model's earlier calls turned out to be, since a call does not say so itself."""
 
     def __init__(self) -> None:
         self.helpers: set[str] = set()  # They ran once without gradients, just ahead of another model's training.
@@ -309,13 +309,13 @@ class _Roles:
         self.on_trial: set[str] = set()
 
     def learns(self, call: ModelCall) -> bool:
-        """In eval mode, a call with gradients is most often validation that forgot to turn them off."""
+        """Return whether the call trains. In eval mode, one with gradients is mostly validation that left them on."""
         if call.in_training_mode:
             self.seen_in_training_mode.add(call.model)
         return call.records_gradients and (call.in_training_mode or call.model in self.learn_in_eval_mode)
 
     def may_lead_a_pass(self, call: ModelCall) -> bool:
-        """A pretrained model is loaded in eval mode, and is often trained as it is."""
+        """Return whether a pass may begin with this call. A pretrained model is often trained in eval mode."""
         return call.model not in self.seen_in_training_mode if call.records_gradients else call.model in self.helpers
 
     def helped(self, call: ModelCall) -> None:
@@ -328,7 +328,7 @@ class _Roles:
 
 
 class _Leader:
-    """It follows the optimizer whose updates end steps: the first to update, until another takes over."""
+    """The optimizer whose updates end steps: the first to update, until another takes over."""
 
     def __init__(self) -> None:
         self._leader: weakref.ref[object] | None = None
@@ -339,7 +339,7 @@ class _Leader:
 
     @property
     def current(self) -> tuple[object | None, int]:
-        """This is the optimizer that is expected to end the next step, and how many it has ended."""
+        """The optimizer that is expected to end the next step, and how many it has ended."""
         newcomer = self._newcomer and self._newcomer()
         return (newcomer, 0) if newcomer is not None else (self._leader and self._leader(), self._updates)
 
@@ -350,7 +350,7 @@ class _Leader:
         return id(optimizer) in self._together
 
     def updated(self, optimizer: object, is_trailing: bool) -> bool:
-        """Says whether this update ends the step. A trailing one follows another with no pass between them."""
+        """Return whether this update ends the step. A trailing one follows another with no pass between them."""
         if is_trailing:
             self._together.add(id(optimizer))
             return True

@@ -1,4 +1,4 @@
-"""This keeps each checked update's numbers. Older ones are merged into ever wider spans, which keep their peaks."""
+"""Each checked update's numbers. Older ones are merged into ever wider spans, which keep their peaks."""
 
 import math
 from collections import deque
@@ -12,18 +12,18 @@ MOST_SPANS = 512
 RECENT_STEPS = 100
 _FOLDED_AT_ONCE = 256
 
-Numbers: TypeAlias = tuple[int, float | None, float | None, float | None]  # These are the fields of a `RecentStep`.
+Numbers: TypeAlias = tuple[int, float | None, float | None, float | None]  # The fields of a `RecentStep`.
 
 
 class _Folded(NamedTuple):
-    """Every span but the last holds `width` updates."""
+    """The older updates. Every span but the last holds `width` of them."""
 
     spans: tuple[StepSpan, ...] = ()
     width: int = 1
 
 
 class TimelineRecorder:
-    """The training thread adds to it, and any thread may read it."""
+    """The run's timeline so far. The training thread adds to it, and any thread may read it."""
 
     def __init__(self) -> None:
         self.version = 0
@@ -33,7 +33,7 @@ class TimelineRecorder:
 
     @property
     def latest(self) -> Sequence[Numbers]:
-        """These are at least the last `RECENT_STEPS` updates, if there have been so many."""
+        """At least the last `RECENT_STEPS` updates, if there have been so many."""
         return self._state[1]
 
     def add(self, numbers: Numbers) -> None:
@@ -67,7 +67,7 @@ def is_known(number: float | None) -> TypeGuard[float]:
 
 
 def joined(earlier: Numbers, later: Numbers) -> Numbers:
-    """A step is checked in parts if it has several optimizers, or if each of its passes is a compiled call."""
+    """Join two parts of a step, which has several optimizers, or a compiled call for each of its passes."""
     losses, norms = ([each[place] for each in (earlier, later)] for place in (1, 2))
     known_losses, known_norms = list(filter(is_known, losses)), list(filter(is_known, norms))
     rate = earlier[3] if is_known(earlier[3]) else later[3]

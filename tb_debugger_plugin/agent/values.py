@@ -1,4 +1,4 @@
-"""This puts a tensor of any framework behind the few operations that the debugger needs."""
+"""A tensor of any framework, behind the few operations that the debugger needs."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -14,7 +14,7 @@ from ..tensors.summary import Summary, blocks, summarize
 
 @dataclass(frozen=True)
 class Flaws:
-    """It says which non-finite numbers a tensor holds, and is false if there are none."""
+    """Which non-finite numbers a tensor holds. It is false if there are none."""
 
     nan: bool = False
     pos_inf: bool = False
@@ -25,7 +25,7 @@ class Flaws:
 
     @staticmethod
     def between(low: float, high: float) -> "Flaws":
-        """From a minimum and a maximum that a NaN spreads to."""
+        """Read them from a minimum and a maximum that a NaN spreads to."""
         return Flaws(math.isnan(low) or math.isnan(high), high == math.inf, low == -math.inf)
 
 
@@ -34,7 +34,7 @@ def stride(step: int, axis: int) -> tuple[slice, ...]:
 
 
 class Value:
-    """It wraps a NumPy array. An adapter's subclass does the same work on the tensor's own device."""
+    """A tensor that is a NumPy array. An adapter's subclass does the same work on the tensor's own device."""
 
     is_lazy = False  # Its numbers do not exist until they are asked for, and are best computed one example at a time.
     is_tracked = False  # The framework is known to have recorded how it was computed, for a backward pass.
@@ -56,23 +56,23 @@ class Value:
 
     @property
     def held_bytes(self) -> int:
-        """This is the memory that keeping it takes."""
+        """The memory that keeping it takes."""
         return self.nbytes
 
     def numpy(self) -> Array:
-        """May share memory with the tensor."""
+        """Return it as an array, which may share memory with the tensor."""
         return np.asarray(self.raw)
 
     def numbers(self) -> Any:
-        """Real numbers with NumPy's operators and reductions."""
+        """Return it as real numbers with NumPy's operators and reductions."""
         return real(self.numpy())
 
     def pieces(self) -> Iterator[Any]:
-        """Gives those numbers a few at a time, for work whose temporaries must stay small."""
+        """Return those numbers a few at a time, for work whose temporaries must stay small."""
         return blocks(self.numpy())
 
     def share_of_silent_units(self, axis: int) -> float:
-        """It is for a ReLU's output, which has nothing negative, so only a unit that is always zero adds up to zero."""
+        """Return the share of a ReLU's units that are always zero. With nothing negative, only those add up to zero."""
         totals = self.numbers().sum(tuple(each for each in range(len(self.shape)) if each != axis))
         return float((totals == 0).sum()) / self.shape[axis]
 
@@ -84,11 +84,11 @@ class Value:
         return False
 
     def snapshot(self) -> "Value":
-        """A value that no later in-place op changes."""
+        """Return a value that no later in-place op changes."""
         return Value(self.raw.copy())
 
     def borrow(self) -> "Value | None":
-        """Gives the value without a copy, if `is_intact` can tell when an in-place op has changed it."""
+        """Return the value without a copy, if `is_intact` can tell when an in-place op has changed it."""
         return None
 
     def is_intact(self) -> bool:
@@ -98,18 +98,18 @@ class Value:
         return bool(np.array_equal(self.numpy(), other.numpy()))
 
     def on_host(self) -> "Value":
-        """Gives a snapshot that takes no memory on a device."""
+        """Return a snapshot that takes no memory on a device."""
         return Value(self.numpy().copy())
 
     def element(self, index: int) -> "Value":
         return type(self)(self.raw[index])
 
     def take(self, index: int, axis: int) -> "Value":
-        """This is `element` along any axis."""
+        """Return `element` along any axis."""
         return Value(self.numpy().take(index, axis)) if axis else self.element(index)
 
     def every(self, step: int, axis: int) -> "Value":
-        """Gives every `step`th element along the axis."""
+        """Return every `step`th element along the axis."""
         return Value(self.numpy()[stride(step, axis)])
 
     def flaws(self) -> Flaws:
@@ -136,7 +136,7 @@ class Value:
 
 @dataclass
 class State:
-    """This tensor lives across steps, as a weight or a buffer does, and so can be read at any stop."""
+    """A tensor that lives across steps, as a weight or a buffer does, and so can be read at any stop."""
 
     name: str
     kind: Kind

@@ -1,1 +1,1 @@
-"""This package joins the agent to the adapters, for each way that a program can start the debugger."""
+"""Joining the agent to the adapters, for each way that a program can start the debugger."""

@@ -1,4 +1,4 @@
-"""An attachment is a session joined to the frameworks and, unless it only checks, to TensorBoard."""
+"""The attachment: a session joined to the frameworks and, unless it only checks, to TensorBoard."""
 
 import atexit
 import os
@@ -38,7 +38,7 @@ _FIRST_TRY_SECONDS = 1
 
 
 class Attachment:
-    """It starts and ends the debugger in a process. There is one at most, which is `Attachment.current`."""
+    """Starts and ends the debugger in a process. There is one at most, which is `Attachment.current`."""
 
     current: "Attachment | None" = None
     is_launched = False  # `tb-debugger` has started the program, and decides how it is attached.
@@ -57,7 +57,7 @@ class Attachment:
         self._lock = threading.Lock()
 
     def connect(self, target: Target, wait: bool) -> None:
-        """With `wait`, raises ConnectionError if TensorBoard is not there. Without, it is tried until it is."""
+        """Connect. With `wait`, raise ConnectionError if TensorBoard is not there. Without, try until it is."""
         conversation = self.conversation = Conversation(self.session, lambda: [target], "native", wait)
         connection = conversation.connection
         connection.start()
@@ -85,7 +85,7 @@ class Attachment:
             self.session.lines.follow()
 
     def program_ended(self, error: BaseException | None, is_final: bool = True) -> None:
-        """The program or its cell is over already, so a fault that is found now has nothing left to stop."""
+        """Judge how the program or its cell ended. A fault that is found now has nothing left to stop."""
         with suppress(FaultExit):
             self.session.program_ended(error, self._fault_of, is_final)
 
@@ -94,7 +94,7 @@ class Attachment:
         return fault_of(error, raised, inputs_of(raised, self.session.program.adapters), self.session.program)
 
     def finish(self, ending: Goodbye | None = None) -> None:
-        """The program has ended, or an exception has left the `with` block."""
+        """Say goodbye and detach, since the program has ended or an exception has left the `with` block."""
         session = self.session
         ending = ending or self.ending or (self._watcher.goodbye() if self._watcher else Goodbye("ended"))
         if self._watcher:
@@ -157,7 +157,7 @@ class Attachment:
 
 
 def _leave_in_forked_child() -> None:
-    """A data-loader worker has none of the parent's threads, and must not touch its connection or its locks."""
+    """Unhook in a forked child, such as a loader's worker, which must not touch the parent's connection or locks."""
     if attachment := Attachment.current:
         attachment.session.abandon()
         attachment.conversation = None

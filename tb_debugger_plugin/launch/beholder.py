@@ -1,4 +1,4 @@
-"""This is Beholder's interface, through which a program hands the Live view arrays, weights and frames."""
+"""Beholder's interface, through which a program hands the Live view arrays, weights and frames."""
 
 import os
 import weakref
@@ -21,7 +21,7 @@ _Source = tuple[Kind, Layout, Callable[[], object]]
 
 
 class Beholder:
-    """It shows tensors in the Live view of a plain `tensorboard --logdir LOGDIR` on this machine.
+    """Shows tensors in the Live view of a plain `tensorboard --logdir LOGDIR` on this machine.
 
     Either may start first. It never waits, and does nothing while no TensorBoard runs.
     """
@@ -40,7 +40,7 @@ class Beholder:
         weakref.finalize(self, _close, self._connection, EndingWatcher(lambda _: None), os.getpid())
 
     def update(self, session: Any = None, arrays: Any = None, frame: Any = None) -> None:
-        """Call once a step. Nothing is read unless it is on screen and a frame is due.
+        """Offer this step's tensors. Nothing is read unless it is on screen and a frame is due.
 
         `session` is a TensorFlow 1 session, a Keras model or a PyTorch module, for its trainable weights.
         `arrays` is an array or tensor, a list of them, or a dict of them by name.
@@ -70,13 +70,13 @@ class Beholder:
 
     @staticmethod
     def gradient_helper(optimizer: Any, loss: Any, var_list: Any = None) -> tuple[list[Any], Any]:
-        """For a TensorFlow 1 optimizer: the gradients, to run and hand to `update`, and the op that applies them."""
+        """Return a TensorFlow 1 optimizer's gradients, to run and hand to `update`, and the op that applies them."""
         pairs = optimizer.compute_gradients(loss, var_list=var_list)
         return [gradient for gradient, _ in pairs], optimizer.apply_gradients(pairs)
 
 
 class BeholderHook:
-    """It is a TensorFlow 1 session hook that shows the trainable weights after each run."""
+    """A TensorFlow 1 session hook that shows the trainable weights after each run."""
 
     def __init__(self, logdir: str | os.PathLike[str]) -> None:
         self._beholder = Beholder(logdir)
@@ -85,7 +85,7 @@ class BeholderHook:
         self._beholder.update(run_context.session)
 
     def _ignore(self, *_: Any, **__: Any) -> None:
-        """The rest of a hook's methods. Inheriting them would mean importing TensorFlow."""
+        """Stand in for the rest of a hook's methods. Inheriting them would mean importing TensorFlow."""
 
     begin = after_create_session = before_run = end = _ignore
 

@@ -1,4 +1,4 @@
-"""This is `tbdbg.check`, which checks one block of code with no server."""
+"""`tbdbg.check`, which checks one block of code with no server."""
 
 from contextlib import ExitStack
 from types import TracebackType
@@ -12,7 +12,7 @@ from .attachment import Attachment
 
 
 class Fault(Exception):
-    """`tbdbg.check` raises this. Its message is the full report, and `report` is the same as data."""
+    """What `tbdbg.check` raises. Its message is the full report, and `report` is the same as data."""
 
     __module__ = "tb_debugger_plugin"
 
@@ -25,7 +25,7 @@ class Fault(Exception):
 
 
 class CheckedBlock:
-    """It attaches for the length of the block, or borrows the attachment that the process has."""
+    """Attaches for the length of the block, or borrows the attachment that the process has."""
 
     def __init__(self, options: FaultOptions) -> None:
         self._options = options

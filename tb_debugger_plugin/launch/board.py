@@ -1,4 +1,4 @@
-"""This starts a TensorBoard for `run`, `open` or `diff --open`. It ends with this process, unless a program fails."""
+"""The TensorBoard of `run`, `open` or `diff --open`. It ends with this process, unless a program fails."""
 
 import atexit
 import os
@@ -26,14 +26,14 @@ _LOGDIR = "tb-debugger-logs"  # TensorBoard does not need it to exist, so only a
 
 @dataclass
 class Board:
-    """This is a TensorBoard that this process has started."""
+    """A TensorBoard that this process has started."""
 
     server: "subprocess.Popen[bytes]"
     url: str = ""
     is_kept: bool = False
 
     def close(self) -> None:
-        """A TensorBoard that is kept is left running, so this process and its devices are not held up by it."""
+        """End the TensorBoard. One that is kept is left running, and holds up neither this process nor its devices."""
         if not self.is_kept or self.server.poll() is not None or self.server.stdin is None:
             self.server.terminate()
             self.server.wait()
@@ -47,7 +47,7 @@ class Board:
 
 
 def find_or_start(port: int, stops: Path | None) -> tuple[int, Board | None]:
-    """Gives the port of this user's debugger, with the TensorBoard that had to be started for it.
+    """Return the port of this user's debugger, with the TensorBoard that had to be started for it.
 
     Past another account's port it tries the next, so all ranks of a job come to the same one. The tab also lists
     `stops`. Raises ConnectionError, with TensorBoard's output, if it does not come up.
@@ -71,13 +71,13 @@ def find_or_start(port: int, stops: Path | None) -> tuple[int, Board | None]:
 
 
 def show_saved(stop: StoredStop, port: int | None) -> int:
-    """Serves the stop until the user presses Ctrl-C, and gives the exit status."""
+    """Serve the stop until the user presses Ctrl-C, and return the exit status."""
     # The folder above may be anything, such as a home directory, so it is not made the log directory.
     return _show(stop.path.name, stop.path, port, [f"--debugger_stops={stop.path}"])
 
 
 def show_comparison(a: Path, b: Path, tolerance: float | None, port: int | None) -> None:
-    """Serves the two recordings until the user presses Ctrl-C."""
+    """Serve the two recordings until the user presses Ctrl-C."""
     flags = ["--debugger_compare", str(a), str(b)]
     _show("the comparison", a, port, flags if tolerance is None else [*flags, f"--debugger_tolerance={tolerance}"])
 
@@ -91,7 +91,7 @@ def _show(name: str, logdir: Path, port: int | None, flags: list[str]) -> int:
 
 
 def _start(logdir: str, web_port: int | None, flags: list[str]) -> Board:
-    """Without a `web_port`, TensorBoard takes the first free one from 6006 on."""
+    """Start a TensorBoard. Without a `web_port`, it takes the first free one from 6006 on."""
     command = [sys.executable, "-m", "tb_debugger_plugin.hosting.tethered", "--load_fast=false", f"--logdir={logdir}"]
     if web_port is not None:
         return _spawn([*command, *flags, f"--port={web_port}"])
@@ -104,7 +104,7 @@ def _start(logdir: str, web_port: int | None, flags: list[str]) -> Board:
 
 
 def _spawn(command: list[str]) -> Board:
-    """Only the server's own word says where it listens: whatever answers on a port may be another's."""
+    """Start a server, and take its own word for where it listens: whatever answers on a port may be another's."""
     with tempfile.NamedTemporaryFile() as output, open(output.name, "rb", opener=_sharing) as reader:
         server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output)
         board = Board(server)
@@ -122,5 +122,5 @@ def _spawn(command: list[str]) -> Board:
 
 
 def _sharing(path: str, flags: int) -> int:
-    """Windows opens a temporary file a second time only so."""
+    """Window opens a temporary file a second time only so."""
     return os.open(path, flags | getattr(os, "O_TEMPORARY", 0))

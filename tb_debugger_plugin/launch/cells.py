@@ -1,4 +1,4 @@
-"""A notebook is a program that never ends, so each of its cells begins afresh and may fail by itself."""
+"""A notebook's cells. The program never ends, so each cell begins afresh and may fail by itself."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ from ..agent.session import Session
 
 
 class CellWatcher:
-    """Outside IPython it does nothing."""
+    """Tells the session when a cell begins and fails. Outside IPython it does nothing."""
 
     def __init__(self, session: Session, on_error: Callable[[BaseException], None]) -> None:
         self._session, self._on_error = session, on_error

@@ -1,4 +1,4 @@
-"""This is `tb-debugger check`. It runs a script with no server, and answers with a fault, findings or gaps."""
+"""`tb-debugger check`, which runs a script with no server, and answers with a fault, findings or gaps."""
 
 import os
 from pathlib import Path
@@ -16,7 +16,7 @@ FOUND_DOUBTS = 4
 
 
 class Check:
-    """It runs the script, and works out the exit status."""
+    """Runs the script, and works out the exit status."""
 
     def __init__(self, options: FaultOptions, findings_path: Path | None, is_strict: bool) -> None:
         self._findings_path, self._is_strict = findings_path, is_strict
@@ -60,7 +60,7 @@ class Check:
         return write_json(path.with_stem(f"{path.stem}.rank{rank}") if rank else path, data, is_private=False)
 
     def _conclude(self, has_succeeded: bool) -> int | None:
-        """Gives the status that takes the place of the script's own, if there is one."""
+        """Return the status that takes the place of the script's own, if there is one."""
         session, responder = self._session, self._session.faults.responder
         session.program.findings.set_listener(lambda: None)
         findings, gaps = doubts.tell(self._attachment, has_fault=bool(responder.count))

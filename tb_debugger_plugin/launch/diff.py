@@ -1,4 +1,4 @@
-"""This is `tb-debugger diff`. It prints how two recordings differ, writes the report, and opens the tab."""
+"""`tb-debugger diff`, which prints how two recordings differ, writes the report, and opens the tab."""
 
 import os
 import sys
@@ -22,7 +22,7 @@ _NAMES, _PATCH_LINES = 12, 40  # The terminal shows so many lines of a section. 
 
 
 def diff(a: str, b: str, tolerance: float | None, report: Path | None, opens_tab: bool, port: int | None) -> int:
-    """Gives the exit status."""
+    """Return the exit status."""
     a, b = os.path.expanduser(a), os.path.expanduser(b)
     try:
         outcome = outcome_of(Judgement(open_run(a), open_run(b), tolerance))

@@ -1,4 +1,4 @@
-"""This prints what a check has to say short of a fault: its findings, and the gaps in what it saw."""
+"""What a check has to say short of a fault: its findings, and the gaps in what it saw."""
 
 from ..agent.console import warn
 from ..schema.health import Finding

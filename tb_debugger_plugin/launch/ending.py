@@ -1,4 +1,4 @@
-"""This works out how a program ended, for the tab to show."""
+"""How a program ended, for the tab to show."""
 
 import dis
 import sys
@@ -27,7 +27,7 @@ def goodbye_after(error: BaseException | None) -> Goodbye:
 
 
 class EndingWatcher:
-    """Python tells an exit handler nothing about the exit, so this notes uncaught errors and calls of `sys.exit`."""
+    """Notes uncaught errors and calls of `sys.exit`, since Python tells an exit handler nothing about the exit."""
 
     def __init__(self, on_uncaught: Callable[[BaseException], None]) -> None:
         self._patches, self._on_uncaught = Patches(), on_uncaught
@@ -48,11 +48,11 @@ class EndingWatcher:
         return goodbye_after(self._exit_asked) if self._exit_asked else Goodbye("ended", _UNKNOWN_STATUS)
 
     def final_exit(self) -> SystemExit | None:
-        """Gives the call of `sys.exit` that ended the program, if one did."""
+        """Return the call of `sys.exit` that ended the program, if one did."""
         return self._exit_asked if self._was_cut_short() and not self._uncaught else None
 
     def _was_cut_short(self) -> bool:
-        """A program may catch a `SystemExit` and carry on, so one counts only if the script did not reach its end."""
+        """Return whether the script stopped short. A `SystemExit` counts only then, as a program may catch it."""
         main = self._main
         return not (
             main is None or _is_running(main) or dis.opname[main.f_code.co_code[main.f_lasti]].startswith("RETURN")
@@ -82,7 +82,7 @@ def _is_running(frame: FrameType) -> bool:
 
 
 def _main_frame() -> FrameType | None:
-    """This is the top level of the script. A notebook's cell comes and goes, and has no `__file__`."""
+    """Return the top level of the script. A notebook's cell comes and goes, and has no `__file__`."""
     main = vars(sys.modules["__main__"])
     tops = [frame for frame in _frames() if frame.f_globals is main and frame.f_code.co_name == "<module>"]
     return tops[-1] if tops and ("__file__" in main or sys.argv[:1] == ["-c"]) else None

@@ -1,4 +1,4 @@
-"""This finds, in the frames of an exception, the layer that was running and the tensors that it was given.
+"""The layer that was running when an exception came, and the tensors that it was given, read from the frames.
 
 A traceback keeps its frames alive, so nothing has to be kept ahead of time. None of the program's code is run.
 """
@@ -42,7 +42,7 @@ def inputs_of(raised: Raised, adapters: Sequence[Adapter]) -> Inputs:
 
 
 def _layer_calls(frames: list[FrameType], adapters: Sequence[Adapter]) -> list[tuple[tuple[str, str], Any, Any]]:
-    """Gives each running layer's names and arguments, outermost first.
+    """Return each running layer's names and arguments, outermost first.
 
     The arguments are those in the framework's own frame, since a `forward` often gives its parameter a new value.
     """
@@ -62,7 +62,7 @@ def _layer_calls(frames: list[FrameType], adapters: Sequence[Adapter]) -> list[t
 
 
 def _named_on(line: Line | None, frames: list[FrameType]) -> Iterator[tuple[str, Any]]:
-    """Gives the tensors that the line's statement reads. AutoGraph runs a copy of `f` that is called `tf__f`."""
+    """Return the tensors that the line's statement reads. AutoGraph runs a copy of `f` that is called `tf__f`."""
     if line is None:
         return
     alike = (each for each in reversed(frames) if each.f_code.co_name in (line.function, f"tf__{line.function}"))
@@ -81,7 +81,7 @@ def _named_on(line: Line | None, frames: list[FrameType]) -> Iterator[tuple[str,
 
 
 def _read_by(line: Line) -> Sequence[ast.expr]:
-    """Of a compound statement, such as a loop, only the head is looked at."""
+    """Return the expressions that a line reads. Of a compound statement, such as a loop, only the head counts."""
     with suppress(SyntaxError, ValueError):
         statements = [
             node

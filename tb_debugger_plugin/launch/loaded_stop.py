@@ -1,4 +1,4 @@
-"""This is what `tbdbg.load` gives."""
+"""What `tbdbg.load` returns."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -10,7 +10,7 @@ from ..tensors.dtypes import Array
 
 
 class _Tensors(Mapping[str, Array]):
-    """It reads a tensor from disk each time that it is asked for."""
+    """A stop's tensors, each read from disk whenever it is asked for."""
 
     def __init__(self, stop: StoredStop, names: Iterable[str]) -> None:
         self._stop, self._names = stop, dict.fromkeys(names)
@@ -35,7 +35,7 @@ class _Tensors(Mapping[str, Array]):
 
 
 class SavedStop:
-    """It needs no framework until `restore` is called. docs/saved-stops.md describes its attributes."""
+    """A saved stop, which needs no framework until `restore`. docs/reference/python-api.md has its attributes."""
 
     def __init__(self, stop: StoredStop) -> None:
         self._stop = stop
@@ -45,7 +45,7 @@ class SavedStop:
         self.batch: Mapping[str, Array] = _Tensors(stop, stop.contents.batch)
 
     def restore(self, model: Any, optimizer: Any = None, *, prefix: str | None = None) -> dict[str, Any]:
-        """Puts the model, the optimizer and the random generators back to where the failing pass began.
+        """Put the model, the optimizer and the random generators back to where the failing pass began.
 
         It gives `batch` as tensors of the model's framework. If the program had several models of one shape, `prefix`
         is what the names of the wanted one's weights start with.

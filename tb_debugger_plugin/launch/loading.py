@@ -1,4 +1,4 @@
-"""This has the program's source files remembered as they are loaded."""
+"""Remembering the program's source files as they are loaded."""
 
 import os
 import sys
@@ -14,7 +14,7 @@ from ..schema.catalog import is_library
 
 
 def keep_sources(patches: Patches, prepare: Callable[[CodeType], CodeType]) -> None:
-    """`prepare` gives the code to run in place of a module's own."""
+    """Hook the loading of modules. `prepare` gives the code to run in place of a module's own."""
     for module in list(sys.modules.values()):
         if type(module) is ModuleType:  # A lazy module would load itself on being looked at.
             _keep(vars(module).get("__file__"))

@@ -1,4 +1,4 @@
-"""This is `tb-debugger record`. It runs a script with no server, writes its steps to disk, and ends it."""
+"""`tb-debugger record`, which runs a script with no server, writes its steps to disk, and ends it."""
 
 import os
 import sys
@@ -42,11 +42,11 @@ _NOTICES = {
 
 
 class _Ended(SystemExit):
-    """It is no Exception, so a program's `except Exception` does not swallow it."""
+    """The end of a recorded script. The program's `except Exception` does not swallow it."""
 
 
 class Record:
-    """It runs the script, and is the `Store` of its recorder."""
+    """Runs the script, and is the `Store` of its recorder."""
 
     def __init__(self, folder: Path, steps: range, script: Script) -> None:
         self._folder, self._steps, self._script = folder, steps, script
@@ -96,13 +96,13 @@ class Record:
         return self._folder / f"rank-{job.rank}" if job and job.rank else self._folder
 
     def _note_notices(self) -> None:
-        """Some are withdrawn again before the recording is finished."""
+        """Keep the notices that matter, since some are withdrawn again before the recording is finished."""
         for each in self._session.program.publisher.standing():
             if type(each) is messages.Notice and each.text and each.key in _NOTICES:
                 self._notices[each.key] = _NOTICES[each.key]
 
     def end(self) -> None:
-        """It raises again at the next step if the script has swallowed the first."""
+        """Finish the recording and end the script: again at the next step, if it has swallowed the first time."""
         if self._status is None:
             self._finish("The budget for a recording is used up." if self.is_full else "", " The script is ended here.")
         raise _Ended(self._status)
@@ -168,7 +168,7 @@ class Record:
 
 
 def _sources_of(steps: list[RecordedStep]) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
-    """Gives the user's files, with the script first, and the libraries' files that entries have lines in."""
+    """Return the user's files, with the script first, and the libraries' files that entries have lines in."""
     entries = [entry for step in steps for each in (step.start, *step.passes) for entry in each]
     named = {line.file: line.library for each in entries for line in (each.line, each.library_line) if line}
     script = getattr(sys.modules.get("__main__"), "__file__", None)

@@ -1,4 +1,4 @@
-"""This runs a script or a module in this process, as `python` would."""
+"""Running a script or a module in this process, as `python` would."""
 
 import builtins
 import importlib.machinery
@@ -16,14 +16,14 @@ from .attachment import Attachment
 
 @dataclass(frozen=True)
 class Script:
-    """A script is a file, a folder or a module to run, with its arguments."""
+    """A file, a folder or a module to run, with its arguments."""
 
     target: str
     is_module: bool
     arguments: list[str]
 
     def prepare(self) -> None:
-        """Sets `sys.argv`, the import path and `__main__`, which attaching reads."""
+        """Set `sys.argv`, the import path and `__main__`, which attaching reads."""
         main = types.ModuleType("__main__")
         vars(main).update(__builtins__=builtins, __annotations__={})
         sys.argv = [self.target, *self.arguments]
@@ -44,7 +44,7 @@ class Script:
         return not self.is_module and not os.path.isdir(self.target) and not self.target.endswith((".zip", ".pyz"))
 
     def run(self, on_end: Callable[[BaseException | None], None] = lambda _: None) -> int:
-        """Gives the exit status. SystemExit and KeyboardInterrupt pass through, for Python to handle."""
+        """Return the exit status. SystemExit and KeyboardInterrupt pass through, for Python to handle."""
         try:
             if self._is_file:
                 main = sys.modules["__main__"]
@@ -71,7 +71,7 @@ class Script:
 
 
 def _wait_for_threads() -> None:
-    """A thread that is no daemon may train on after the script's last line. Python waits for those in this way."""
+    """Wait as Python does for the threads that are no daemons, which may train on after the script's last line."""
     vars(threading)["_shutdown"]()
 
 

@@ -1,4 +1,4 @@
-"""This finds the lines with a breakpoint in the stack of an op that was traced."""
+"""The lines with a breakpoint in the stack of an op that was traced."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,7 @@ Stack = tuple[Line, ...]
 
 
 def hits_of(marked: MarkedLines) -> Callable[[Stack], list[Stack]]:
-    """The result gives a stack as far as each marked statement in it, ending at that statement's first line."""
+    """Make a function that gives a stack as far as each marked statement in it, ending at its first line."""
     statements = {(file, line): first for file, line, first in marked}
 
     def hits(stack: Stack) -> list[Stack]:

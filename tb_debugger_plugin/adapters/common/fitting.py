@@ -30,7 +30,7 @@ class Assignments:
 
 
 def misfit(stop: StoredStop, names: Sequence[str], variables: Sequence[Any]) -> str:
-    """Says how the variables differ from the saved tensors of these names, and is empty if they do not."""
+    """Say how the variables differ from the saved tensors of these names, and is empty if they do not."""
     for name, variable in zip(names, variables, strict=False):
         if (saved := stop.tensors.get(name)) is None:
             return f"the stop does not hold {name}"
@@ -46,7 +46,7 @@ def misfit(stop: StoredStop, names: Sequence[str], variables: Sequence[Any]) -> 
 def chosen_model(
     stop: StoredStop, models: Sequence[Mapping[str, Any]], variables: Sequence[Any], prefix: str | None, kind: str
 ) -> Mapping[str, Any]:
-    """Gives the one of the saved `models` that the variables fit. Each has a `name`, and the names of its `weights`."""
+    """Return the saved model that the variables fit. Each has a `name`, and the names of its `weights`."""
     if not models:
         raise ValueError(f"this stop holds no {kind}")
     named = [each for each in models if prefix is None or _has_prefix(each, prefix)]

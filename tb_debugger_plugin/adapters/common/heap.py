@@ -1,4 +1,4 @@
-"""This gives the memory that the debugger's own work has freed back to the system."""
+"""Giving the memory that the debugger's own work has freed back to the system."""
 
 import ctypes
 import sys
@@ -7,6 +7,6 @@ _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform =
 
 
 def trim_heap() -> None:
-    """glibc keeps freed memory that lies between small objects or in another thread's arena, unused."""
+    """Release what glibc would keep unused: freed memory between small objects or in another thread's arena."""
     if _malloc_trim:
         _malloc_trim(0)

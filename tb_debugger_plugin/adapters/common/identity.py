@@ -1,4 +1,4 @@
-"""This keeps facts about a framework's objects outside them, so that they still pickle and copy."""
+"""Facts about a framework's objects, kept outside them so that they still pickle and copy."""
 
 import bisect
 import gc
@@ -11,13 +11,13 @@ _TRIED_IN_TURN = 16
 
 
 class Reference(weakref.ref[Any]):
-    """It is a weak reference that can be told from the program's own."""
+    """A weak reference that can be told from the program's own."""
 
     __slots__ = ()
 
 
 class IdentityMap(Generic[_Fact]):
-    """It is a weak map by identity, since tensors and layers cannot be compared or hashed in the usual way."""
+    """A weak map by identity, since tensors and layers cannot be compared or hashed in the usual way."""
 
     def __init__(self) -> None:
         # The key is the object's id. Code that runs at every step reads this itself, to save a call.
@@ -41,7 +41,7 @@ class IdentityMap(Generic[_Fact]):
 
 
 class NameMap(IdentityMap[str]):
-    """It gives objects names, and knows at once whether a living one has a given name."""
+    """Objects' names, which knows at once whether a living object has a given name."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -57,7 +57,7 @@ class NameMap(IdentityMap[str]):
 
 
 def existing(kind: type) -> list[Any]:
-    """Gives those that the program made before the debugger was attached."""
+    """Return those that the program made before the debugger was attached."""
     objects = gc.get_objects()
     kinds = {each for each in set(map(type, objects)) if issubclass(each, kind)}
     return [each for each in objects if type(each) in kinds] if kinds else []
@@ -68,7 +68,7 @@ def with_subclasses(kind: type) -> set[type]:
 
 
 def free_name(name: str, is_taken: Callable[[str], bool]) -> str:
-    """Gives `name`, or `name_2` and so on. Among many namesakes it searches by halves, and may pass over a gap."""
+    """Return `name`, or `name_2` and so on. Among many namesakes it searches by halves, and may pass over a gap."""
 
     def numbered(number: int) -> str:
         return name if number == 1 else f"{name}_{number}"

@@ -1,4 +1,4 @@
-"""This runs code as soon as the program has imported a module."""
+"""Running code as soon as the program has imported a module."""
 
 import importlib.abc
 import importlib.machinery
@@ -9,7 +9,7 @@ from typing import Any
 
 
 class ImportWatcher(importlib.abc.MetaPathFinder):
-    """It calls each module's callback once, when that module has been imported whole."""
+    """An import hook that calls each module's callback once, when that module has been imported whole."""
 
     def __init__(self, callbacks: dict[str, Callable[[], None]]) -> None:
         self._waiting = dict(callbacks)

@@ -1,4 +1,4 @@
-"""This holds what a PyTorch module's call and a Keras layer's call have in common."""
+"""A layer's call as all frameworks report it: its inputs, its output, and their names."""
 
 import operator
 from collections.abc import Callable, Mapping
@@ -63,7 +63,7 @@ def run_layer(
 def emit_output(
     agent: Agent, backend: Layers, layer: LayerInfo, output: Any, args: Any, kwargs: Any, is_container: bool = False
 ) -> Any:
-    """Gives the output to go on with, which is another if the user has edited it."""
+    """Return the output to go on with, which is another if the user has edited it."""
     if not layer.is_transparent:
         with agent.error_boundary:
             output = _emit_output(backend, layer, output, [*args, *kwargs.values()], is_container)
@@ -71,7 +71,7 @@ def emit_output(
 
 
 def emit_labels(agent: Agent, backend: Layers, labels: Any, only_first: bool = False) -> None:
-    """Reports what a loss function was given as its target, unless the program has a tensor of that name itself."""
+    """Report what a loss function was given as its target, unless the program has a tensor of that name itself."""
     known = agent.listing.known(LABELS)
     if known and known.kind != "labels":
         return
@@ -92,7 +92,7 @@ def emit_attention(backend: Layers, layer: str, op: str, tensors: Mapping[str, A
 
 
 def _emit_layer_input(agent: Agent, backend: Layers, layer: LayerInfo, arguments: list[Any]) -> None:
-    """It is reported ahead of the call, which may change it in place. A model's own input may have the name already."""
+    """Report a layer's first input ahead of the call, which may change it. A model's input may have the name."""
     given = (part for each in arguments for part in (each[:1] if type(each) in (list, tuple) else [each]))
     first = next(filter(backend.is_tensor, given), None)
     if first is not None and agent.listing.known(layer.name + INPUT_SUFFIX) is None:
@@ -101,7 +101,7 @@ def _emit_layer_input(agent: Agent, backend: Layers, layer: LayerInfo, arguments
 
 
 def name_of_part(name_call: Callable[[str], str], layer: str, suffix: str) -> str:
-    """Gives `fc@2.input` in a layer's second call."""
+    """Return `fc@2.input` in a layer's second call."""
     return layer + name_call(layer + suffix).removeprefix(layer + suffix) + suffix
 
 
@@ -115,14 +115,14 @@ def report_derived(agent: Agent, info: TensorInfo, value: Value, traced: tuple[L
 
 
 def watch_info(agent: Agent, name: str, stack: Callable[[], tuple[Line, ...]]) -> TensorInfo:
-    """Describes a tensor of `tbdbg.watch`. Its stack is taken only while tensors are being listed."""
+    """Describe a tensor of `tbdbg.watch`. Its stack is taken only while tensors are being listed."""
     known = agent.listing.known(name)
     is_listed = known is not None and bool(known.stack) and not agent.demand.lists
     return TensorInfo(name, "watch", "watch", stack=known.stack if known and is_listed else stack())
 
 
 def named_inputs(args: Any, kwargs: Any, name: str, is_tensor: Callable[[object], bool]) -> dict[str, Any]:
-    """Gives the tensors among a call's arguments, under the names that the tab has for a model's inputs."""
+    """Return the tensors among a call's arguments, under the names that the tab has for a model's inputs."""
     found: dict[str, Any] = {}
     for item in [args[0]] if len(args) == 1 and not kwargs else [args, kwargs]:
         for part, tensor in leaves(item, is_tensor, name, _place_names("", is_tensor)):
@@ -165,7 +165,7 @@ def _emit_output(backend: Layers, layer: LayerInfo, output: Any, arguments: list
 
 
 def _stack_of(layer: LayerInfo, stack: tuple[Line, ...]) -> tuple[Line, ...]:
-    """A layer that a library container calls has no call line of the user's, so the line that made it serves."""
+    """Return a layer's stack. If a library's container calls it, the line that made it stands for the call."""
     if not stack or _is_called_by_user(stack):
         return stack
     return (*stack, *(structs.replace(line, function=MADE_HERE) for line in layer.made_at[-1:]))

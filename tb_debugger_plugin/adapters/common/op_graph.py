@@ -1,4 +1,4 @@
-"""This reads a framework's graph of ops for Health: whose activation an op is, and what a loss is given."""
+"""Reading a framework's graph of ops for Health: whose activation an op is, and what a loss is given."""
 
 import itertools
 import re
@@ -15,14 +15,14 @@ _KEEPS_UNITS = re.compile(
 
 
 class OpGraph(NamedTuple):
-    """A node is whatever stands for one op's output in that framework."""
+    """A framework's graph of ops. A node is whatever stands there for one op's output."""
 
     type_of: Callable[[Any], str]
     inputs_of: Callable[[Any], Iterable[Any]]
     layers_of: Callable[[Any], Iterable[str]]  # These layers have returned it, innermost first.
 
     def layers_behind(self, activation: Any) -> list[str]:
-        """Gives the layers that have returned the activation or that led to its input, nearest first."""
+        """Return the layers that have returned the activation or that led to its input, nearest first."""
         nodes = [activation]
         for node in itertools.islice(nodes, _MOST_OPS):
             if node is activation or _KEEPS_UNITS.fullmatch(self.type_of(node)):
@@ -30,7 +30,7 @@ class OpGraph(NamedTuple):
         return [name for node in nodes for name in self.layers_of(node)]
 
     def source_of(self, node: Any) -> str:
-        """Gives the type of the op that has computed the node's numbers, which later ones may have rearranged."""
+        """Return the type of the op that has computed the node's numbers, which later ones may have rearranged."""
         while _ONLY_REARRANGES.fullmatch(kind := self.type_of(node)) and (inputs := list(self.inputs_of(node))):
             node = inputs[0]
         return kind

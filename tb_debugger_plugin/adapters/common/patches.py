@@ -1,4 +1,4 @@
-"""This replaces a framework's functions, and puts them back."""
+"""Replacing a framework's functions, and putting them back."""
 
 import functools
 import inspect
@@ -9,14 +9,14 @@ _MISSING = object()
 
 
 class Patches:
-    """It remembers each replacement, so that detaching can undo them all."""
+    """The replacements made so far, so that detaching can undo them all."""
 
     def __init__(self) -> None:
         self._undo: list[Callable[[], object]] = []
         self.active = True
 
     def wrap(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
-        """`around` gets the original function, then the arguments."""
+        """Replace a function or a method by `around`, which gets the original and then the arguments."""
         original = getattr(owner, name)
 
         @functools.wraps(original)

@@ -1,4 +1,4 @@
-"""This tells when a new model is the rebuilt form of an earlier one, as in a notebook or a sweep.
+"""Telling when a new model is the rebuilt form of an earlier one, as in a notebook or a sweep.
 
 The earlier model is often still alive, held by a traceback or a reference cycle. Unless the new one takes over its
 names, breakpoints never hit again.
@@ -13,12 +13,12 @@ from ...agent.stacks import user_variables
 from .identity import IdentityMap
 
 _Names = TypeVar("_Names")
-Structure = Sequence[str]  # These are the names of the classes of a model's layers, in order.
+Structure = Sequence[str]  # The names of the classes of a model's layers, in order.
 
 
 @dataclass
 class NamedModel(Generic[_Names]):
-    """This is the model that last went by one of the user's variables."""
+    """The model that last went by one of the user's variables."""
 
     model: weakref.ref[Any]
     structure: Structure
@@ -27,7 +27,7 @@ class NamedModel(Generic[_Names]):
 
 
 class RebuiltModels(Generic[_Names]):
-    """A model succeeds another if it was built after that one's last call, and goes by the same variable."""
+    """The models by variable. One succeeds another that had its variable, if it was built after its last call."""
 
     def __init__(self) -> None:
         self.layers_made = 0
@@ -39,7 +39,7 @@ class RebuiltModels(Generic[_Names]):
         self._made_at[layer] = self.layers_made
 
     def predecessor(self, model: object, variable: str, structure: Structure) -> NamedModel[_Names] | None:
-        """`variable` is empty if none holds the model.
+        """Return the model that this one replaces, if any. `variable` is empty if none holds the model.
 
         An earlier model of another structure may still be in use, as a teacher is. It is replaced only if the
         variable is known to have moved on, and no other holds it.

@@ -1,4 +1,4 @@
-"""The debugger's frames count towards Python's recursion limit, so this raises the limit by as many."""
+"""Room under Python's recursion limit for the debugger's own frames."""
 
 import sys
 from collections.abc import Callable
@@ -11,7 +11,7 @@ _HEADROOM = DEEPEST_LAYER * 8 + 200  # The 200 are for the work at a stop, and i
 
 
 def leave_headroom(patches: Patches) -> None:
-    """The program goes on seeing, and setting, the limit that it would have without the debugger."""
+    """Raise the limit. The program goes on seeing, and setting, the one that it would have without the debugger."""
     get_limit, set_limit = sys.getrecursionlimit, sys.setrecursionlimit
 
     def set_raised(original: Callable[[int], None], limit: int) -> None:

@@ -1,4 +1,4 @@
-"""This notices a function that is traced anew at every step, for any framework that traces."""
+"""Noticing a function that is traced anew at every step, in any framework that traces."""
 
 from dataclasses import dataclass
 from weakref import ref
@@ -13,7 +13,7 @@ _MOST_IN_TURN = 32
 
 @dataclass
 class _Streak:
-    """Each of these steps has called a trace that had not run before."""
+    """Steps in a row, each of which has called a trace that had not run before."""
 
     first: ref[object]
     steps: int = 0
@@ -21,7 +21,7 @@ class _Streak:
 
 
 class Retracing:
-    """Functions are known by name, since one that is made inside the loop is another object each time."""
+    """The `retracing` rule. It knows functions by name, since one made in the loop is another object each time."""
 
     def __init__(self, agent: Agent, text: str) -> None:
         """`text` is the finding's, with a place for the function's name."""
@@ -37,7 +37,7 @@ class Retracing:
             self._agent.health.find("retracing", step, self._text.format(name), user_line(user_stack()))
 
     def old_trace_called(self, name: str, trace: object) -> None:
-        """An ensemble's steps, or a few fixed shapes, look like retracing until the first has its turn again."""
+        """End a streak. An ensemble's steps, or a few fixed shapes, look like retracing until the first comes again."""
         streak = self._streaks.pop(name, None)
         if streak and streak is self._reported and streak.first() is trace and streak.steps <= _MOST_IN_TURN:
             self._reported = None

@@ -1,1 +1,1 @@
-"""This package decides what counts as a fault and what follows from one, for every framework."""
+"""What counts as a fault and what follows from one, for every framework."""

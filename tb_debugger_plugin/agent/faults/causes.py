@@ -1,4 +1,4 @@
-"""This says in one plain sentence why an op gave a NaN or an Inf, judging by its inputs."""
+"""One plain sentence on why an op gave a NaN or an Inf, judging by its inputs."""
 
 import re
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from .origins import bad_rows, listed
 
 @dataclass(frozen=True)
 class Facts:
-    """These are the facts about the origin op that a cause is drawn from."""
+    """The facts about the origin op that a cause is drawn from."""
 
     op: str
     kernel: str
@@ -23,7 +23,7 @@ class Facts:
     ignored_labels: int = 0
 
     def numbers(self, place: int) -> Array:
-        """No elements if there is no such input."""
+        """Return an input's numbers, or none if there is no such input."""
         array = self.inputs[place] if -len(self.inputs) <= place < len(self.inputs) else None
         return np.empty(0) if array is None else real(array)
 
@@ -94,7 +94,7 @@ def _exp(facts: Facts) -> str | None:
 
 
 def _masked_row(facts: Facts) -> str | None:
-    """A softmax that is written out subtracts each row's maximum or its logsumexp."""
+    """Recognise a fully masked row. A softmax that is written out subtracts each row's maximum or its logsumexp."""
     x = np.atleast_1d(facts.numbers(0))
     axes = reversed(range(x.ndim if x.size > 1 else 0))
     found = (_count("softmax of a fully masked row", (x == -np.inf).all(axis), "rows are all -Inf") for axis in axes)
@@ -113,7 +113,7 @@ def _labels(facts: Facts) -> str | None:
 
 
 def _index(facts: Facts) -> str | None:
-    """JAX raises no error for an index that is out of range."""
+    """Recognise an index that is out of range, for which JAX raises no error."""
     if not (facts.is_nan and np.isfinite(facts.numbers(0)).all() and facts.numbers(1).size):
         return None
     shape, largest = list(facts.numbers(0).shape), int(facts.numbers(1).max())
@@ -132,7 +132,7 @@ def _too_few(facts: Facts) -> str | None:
 
 
 def _all_ignored(facts: Facts) -> str | None:
-    """A trainer may add the losses up and divide by the count of labels itself."""
+    """Recognise labels that are all ignored. A trainer may add the losses up and divide by their count itself."""
     count = facts.ignored_labels
     if not (count and facts.is_nan and facts.phase == "forward"):
         return None
@@ -140,7 +140,7 @@ def _all_ignored(facts: Facts) -> str | None:
 
 
 def _ctc(facts: Facts) -> str | None:
-    """Each label takes one frame, and a repeated label takes another for the blank before it."""
+    """Recognise too few frames for CTC. Each label takes one, and a repeated label another for the blank before it."""
     targets, frames, lengths = (facts.numbers(place).astype(int) for place in (1, 2, 3))
     if not frames.size or frames.shape != lengths.shape:
         return None

@@ -1,4 +1,4 @@
-"""This judges whether the error that ended a program is about a NaN or an Inf."""
+"""Whether the error that ended a program is about a NaN or an Inf."""
 
 import ast
 import dis
@@ -17,7 +17,7 @@ _TEST = re.compile(r"is_?(nan|inf|finite)|\b(nan|inf)\b", re.IGNORECASE)
 
 
 def is_about_numbers(error: BaseException) -> bool:
-    """Says whether its message complains of them, or the program raised it under a test for them."""
+    """Return whether its message complains of them, or the program raised it under a test for them."""
     if isinstance(error, OSError):  # A checkpoint's name may hold the loss.
         return False
     if _COMPLAINT.search(str(error)) or (error.__cause__ is not None and _COMPLAINT.search(str(error.__cause__))):
@@ -27,7 +27,7 @@ def is_about_numbers(error: BaseException) -> bool:
 
 
 def is_giving_up(error: BaseException) -> bool:
-    """Says whether the program's own code chose to fail."""
+    """Return whether the program's own code chose to fail."""
     return _is_deliberate(error) and not (isinstance(error, SystemExit) and error.code in (None, 0))
 
 

@@ -1,4 +1,4 @@
-"""This turns a chain of non-finite values into the origin that the user is shown."""
+"""Turning a chain of non-finite values into the origin that the user is shown."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ _LONGEST_CHAIN = 2_000
 
 @dataclass(frozen=True)
 class Fault:
-    """A fault is an origin, with the values that its operands name and any tensors that a replay gave."""
+    """An origin, with the values that its operands name and any tensors that a replay gave."""
 
     origin: Origin
     values: dict[str, Value]
@@ -41,7 +41,7 @@ def diagnose(
     can_undo: bool,
     is_alone: bool,
 ) -> Fault:
-    """With `can_undo`, an update that only passed the value on is taken back. A rank that `is_alone` cannot skip."""
+    """Word a trace as a fault. With `can_undo` the update can be taken back. A rank that `is_alone` cannot skip."""
     chain = chain_to(trace.end)
     first = chain[0]
     is_written = bad.kind == "weight" and not (can_undo or first.is_data)
@@ -102,7 +102,7 @@ def _link(op: TracedOp, stack: tuple[Line, ...]) -> ChainOp:
 
 
 def _place_in(flow: Flow, output: Value | None, at: tuple[int, ...] | None) -> tuple[int, ...] | None:
-    """The element of an input behind the output's first bad one."""
+    """Return the element of an input that is behind the output's first bad one."""
     if flow.value is None or flow.overwritten or flow.value.dtype == "string":
         return None
     if output and flow.value.shape == output.shape:

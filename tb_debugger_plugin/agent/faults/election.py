@@ -1,4 +1,4 @@
-"""This decides which rank of a job writes the one report, and keeps each alive until all have saved their parts.
+"""Which rank of a job writes the one report, and keeping each alive until all have saved their parts.
 
 A collective op would hang if some rank never met the fault, so the ranks meet in a folder beside the
 report instead, and wait for each other only briefly.
@@ -20,7 +20,7 @@ _SAVING_SECONDS = 1800
 
 @contextmanager
 def electing(report: Path, job: Job, number: int, step: int, received: bool) -> Iterator[bool]:
-    """Gives whether this rank is to report: the lowest one that the earliest NaN was born on.
+    """Return whether this rank is to report: the lowest one that the earliest NaN was born on.
 
     The others wait until it has, because a launcher kills every rank once one exits. `number` counts faults.
     """
@@ -51,7 +51,7 @@ def electing(report: Path, job: Job, number: int, step: int, received: bool) -> 
 
 @contextmanager
 def holding_exit(saved_in: Path, job: Job, number: int) -> Iterator[None]:
-    """The block saves this rank's part. Afterwards it waits for the ranks that are still saving theirs."""
+    """Surround the saving of this rank's part, and then wait for the ranks that are still saving theirs."""
     folder, since = saved_in / f".ranks.{_meeting(job, number)}", time.time() - _SAVING_SECONDS
 
     def count(state: str) -> int:

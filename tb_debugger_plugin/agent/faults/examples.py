@@ -1,4 +1,4 @@
-"""This works out which examples of a batch are behind a fault, and says so in a sentence."""
+"""Which examples of a batch are behind a fault, and the sentence that says so."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ _OPENING = "It is in"
 
 
 class Blame(NamedTuple):
-    """These rows are behind the fault, worst first. Without any, `why_not` completes "No example is named: "."""
+    """The rows behind a fault, worst first. Without any, `why_not` completes "No example is named: "."""
 
     rows: Sequence[int] = ()
     why_not: str = ""
@@ -52,7 +52,7 @@ def named(rows: Sequence[int], sources: RowSources) -> Examples:
 
 
 def reworded(found: Examples, opening: str) -> Examples:
-    """Gives the same examples, in a sentence that begins with other words than "It is in"."""
+    """Return the same examples, in a sentence that begins with other words than "It is in"."""
     return structs.replace(found, text=found.text.replace(_OPENING, opening, 1))
 
 
@@ -82,7 +82,7 @@ _WIDESPREAD = Blame(why_not="rows all over the batch lead to it, so look at the 
 
 
 def _plain_guess(origin: TracedOp, size: int, axis: int, guesses: list[list[int]]) -> list[int]:
-    """Gives the bad rows if the output has them where the input does, and no other axis singles out different ones."""
+    """Return the bad rows if the output has them where the input does, and no other axis singles out different ones."""
     if origin.output is None or origin.output_overwritten or origin.output.shape[axis : axis + 1] != (size,):
         return []
     is_bad = np.moveaxis(~np.isfinite(real(origin.output.numpy())), axis, 0)
@@ -91,7 +91,7 @@ def _plain_guess(origin: TracedOp, size: int, axis: int, guesses: list[list[int]
 
 
 def _guesses(chain: Sequence[TracedOp], size: int) -> Iterator[list[int]]:
-    """Gives the bad rows for each way in which the batch could lie along an axis, also merged with another."""
+    """Return the bad rows for each way in which the batch could lie along an axis, also merged with another."""
     output = chain[0].output
     if output is None or chain[0].output_overwritten:
         return
@@ -116,7 +116,7 @@ class _Search:
         self._trials = RowTrials(recorded, _MOST_TRIALS, _TRIAL_SECONDS)
 
     def run(self, guesses: list[list[int]]) -> Blame | None:
-        """Gives None if the trials say nothing, either for or against the guesses."""
+        """Return None if the trials say nothing, either for or against the guesses."""
         every, is_refuted = list(range(self._size)), False
         try:
             if not self._recurs(every):
@@ -130,7 +130,7 @@ class _Search:
             return _UNMATCHED if is_refuted else None
 
     def _by_halves(self, is_everywhere: bool) -> Blame:
-        """It first looks for rows that are clean together, since copies of a single row may be a fault of their own."""
+        """Bisect the batch, from rows that are clean together: copies of a single row may be a fault of their own."""
         every = list(range(self._size))
         pending, clean = [every], None
         for rows in pending:
@@ -146,7 +146,7 @@ class _Search:
         return Blame(found) if found and not self._recurs(self._without(found)) else _AS_A_WHOLE
 
     def _narrowed(self, guess: list[int], clean: list[int]) -> Blame:
-        """Some rows of a guess may hold values that do no harm. If the trials run out, the rest go as those did."""
+        """Clear the rows of a guess whose values do no harm. If the trials run out, the rest go as those did."""
         found = []
         for place, row in enumerate(guess if len(guess) > 1 else ()):
             try:
@@ -156,7 +156,7 @@ class _Search:
         return Blame(guess) if len(guess) == 1 else Blame(found) if found else _AS_A_WHOLE
 
     def _among(self, rows: list[int], clean: list[int], is_known: bool = False) -> list[int]:
-        """Gives those that bring the fault back when they join the clean ones. `is_known` says that some do."""
+        """Return those that bring the fault back when they join the clean ones. `is_known` says that some do."""
         if not (is_known or self._recurs([*clean, *rows])):
             return []
         if len(rows) == 1:

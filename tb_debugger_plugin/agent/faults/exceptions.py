@@ -1,4 +1,4 @@
-"""This turns an exception that nothing caught into a fault: its line, its layer, and the tensors that went in."""
+"""An exception that nothing caught, as a fault: its line, its layer, and the tensors that went in."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,7 @@ _PHASES: dict[Phase, re.Pattern[str]] = {
 
 
 class Inputs(NamedTuple):
-    """This is what the exception's frames hold."""
+    """What the exception's frames hold."""
 
     layer: str
     # The keys are the program's own words for them. A tensor that has no numbers has a description in their place.

@@ -1,4 +1,4 @@
-"""This finds the rows of a batch that carry a spike, by running the pass with copies of others in their place."""
+"""The rows of a batch that carry a spike, found by running the pass with copies of others in their place."""
 
 import heapq
 import math
@@ -16,7 +16,7 @@ _LEAST_SHARE = 0.03  # Rows that carry less of the excess than this are not foll
 
 
 class Excess(NamedTuple):
-    """These rows carry `share` of what lies above the usual level, worst first."""
+    """The rows that carry `share` of what lies above the usual level, worst first."""
 
     rows: Sequence[int] = ()
     share: float = 0.0
@@ -25,7 +25,7 @@ class Excess(NamedTuple):
 
 
 def calm_level(usual: float, highest: float, whole: float) -> float:
-    """Up to this level, a batch has none of the excess of the `whole` one."""
+    """Return the level up to which a batch has none of the excess of the `whole` one."""
     return max(highest, usual + _CALM_SHARE * (whole - usual))
 
 
@@ -35,7 +35,7 @@ def find_excess(recorded: RecordedPass, measure: Measure, whole: float, calm: fl
 
 
 class _Search:
-    """It first looks for a calm part of the batch, and then puts ever smaller groups of the other rows into that."""
+    """A search that finds a calm part of the batch, and then puts ever smaller groups of the other rows into that."""
 
     def __init__(self, recorded: RecordedPass, measure: Measure) -> None:
         self._measure = measure

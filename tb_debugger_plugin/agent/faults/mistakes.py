@@ -1,4 +1,4 @@
-"""This names the mistake behind an origin where the whole fault shows it, and gives the standard remedy."""
+"""The mistake behind an origin, where the whole fault shows it, and the standard remedy."""
 
 import re
 from collections.abc import Sequence
@@ -28,14 +28,14 @@ _REMEDIES = {
 
 
 class Advice(NamedTuple):
-    """`mistake` follows the cause, and either may be empty."""
+    """The mistake, which follows the cause, and the remedy. Either may be empty."""
 
     mistake: str
     remedy: str
 
 
 def advise(origin: TracedOp, cause: str, bad: Suspect, losses: Sequence[float]) -> Advice:
-    """`losses` are the run's first finite loss, then its latest ones."""
+    """Return the advice for an origin. `losses` are the run's first finite loss, then its latest ones."""
     # Once activations are huge a norm layer can hide them, so an overflow may come some steps after the loss's peak.
     recent = losses[1:] if " overflows " in cause else losses[1:][-2:]
     # A noisy loss near 0 jumps by large factors too, so the measure is where the run began.

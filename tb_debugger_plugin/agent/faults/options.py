@@ -1,4 +1,4 @@
-"""These are the user's choices of what counts as a fault, and of what follows from one."""
+"""The user's choices of what counts as a fault, and of what follows from one."""
 
 import functools
 import math
@@ -23,7 +23,7 @@ _try_once = functools.cache(try_writing)
 
 @dataclass(frozen=True)
 class FaultOptions:
-    """The command line, `attach` and `check` all come down to these."""
+    """What the command line, `attach` and `check` all come down to."""
 
     break_on: frozenset[FaultKind] = frozenset()
     on_fault: OnFault = "pause"
@@ -45,7 +45,7 @@ def options_from(
     report: Path | None = None,
     spike_sensitivity: object = 1.0,
 ) -> FaultOptions:
-    """Raises ValueError for a bad choice. Whoever says what to do at a fault wants a NaN to be one, by default."""
+    """Raise ValueError for a bad choice. Whoever says what to do at a fault wants a NaN to be one, by default."""
     if on_fault not in (None, *ACTIONS):
         raise ValueError(f"on_fault must be one of {', '.join(ACTIONS)}, not {on_fault!r}")
     if break_on is None:
@@ -73,7 +73,7 @@ def kinds_from(given: str | Iterable[str]) -> frozenset[FaultKind]:
 
 
 def folder_from(given: str | os.PathLike[str], contents: str = "stops") -> Path:
-    """A folder that cannot be used is refused now, not at three in the morning. It is made when it is needed."""
+    """Return the folder to save in, unmade. One that cannot be used is refused now, not at three in the morning."""
     if not os.fspath(given) or "://" in os.fspath(given):
         raise ValueError(f"save must name a folder on this machine, not {given!r}")
     folder = Path(os.path.expanduser(given)).resolve()  # The program may change its working directory.

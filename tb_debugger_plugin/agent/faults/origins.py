@@ -1,4 +1,4 @@
-"""This follows non-finite values back to the op that computed the first of them."""
+"""Following non-finite values back to the op that computed the first of them."""
 
 import itertools
 import re
@@ -27,7 +27,7 @@ _MASKING = re.compile(r"^add(_|v2)?$|baddbmm|where|select(v2)?$|masked|attention
 
 @dataclass(eq=False)
 class Flow:
-    """A flow is one input of an op, as it was when the op ran."""
+    """One input of an op, as it was when the op ran."""
 
     flaws: Flaws
     value: Value | None = None
@@ -37,7 +37,7 @@ class Flow:
 
 @dataclass(eq=False)
 class TracedOp:
-    """This op's output holds a NaN or an Inf. With `entered`, it stands for such a value coming from outside."""
+    """An op whose output holds a NaN or an Inf. With `entered`, it stands for such a value coming from outside."""
 
     op: str  # In the backward phase, the forward op.
     kernel: str  # The op that really ran.
@@ -68,13 +68,13 @@ class TracedOp:
         return not any(flow.flaws for flow in self.inputs)
 
     def causes(self) -> list["TracedOp"]:
-        """A NaN that came in explains a NaN that goes out, whatever Infs came in beside it."""
+        """Return the ops behind its bad inputs. A NaN that came in explains one going out, whatever Infs came too."""
         with_nan = [flow for flow in self.inputs if flow.flaws.nan]
         flows = with_nan if self.flaws.nan and with_nan else self.inputs
         return [flow.source for flow in flows if flow.flaws and flow.source]
 
     def shorten(self) -> None:
-        """Keeps of the chain that leads here only its origin."""
+        """Keep of the chain that leads here only its origin."""
         origin = chain_to(self)[0]
         if origin is not self:
             self.inputs, self.only_moves = [Flow(self.flaws, source=origin)], True
@@ -97,19 +97,19 @@ def unseen(op: str, phase: Phase, stack: tuple[Line, ...], value: Value | None, 
 
 
 def bad_rows(array: Array) -> list[int]:
-    """Gives the places along the first axis that hold a NaN or an Inf."""
+    """Return the places along the first axis that hold a NaN or an Inf."""
     numbers = np.atleast_1d(real(array))
     return np.flatnonzero(~np.isfinite(numbers).all(tuple(range(1, numbers.ndim)))).tolist()
 
 
 def listed(noun: str, items: Sequence[object]) -> str:
-    """Gives "row 3", or "rows 3, 5, 8, 9 and 12 more"."""
+    """Return "row 3", or "rows 3, 5, 8, 9 and 12 more"."""
     rest = f" and {len(items) - _LISTED:,} more" if len(items) > _LISTED else ""
     return f"{noun}{'s' * (len(items) != 1)} {', '.join(map(str, items[:_LISTED]))}{rest}"
 
 
 def came_through(entry: TracedOp, loader: str, source: TracedOp) -> None:
-    """What seemed to come from outside was made by `source`, in a loader. That chain was traced last, but ran first."""
+    """Link what seemed to come from outside to its `source` in a loader. That chain was traced last, but ran first."""
     for op in chain_to(source):
         op.phase, op.order = "input", op.order - (1 << 62)
     entry.op = entry.kernel = loader
@@ -117,14 +117,14 @@ def came_through(entry: TracedOp, loader: str, source: TracedOp) -> None:
 
 
 def relabel_after(end: TracedOp, order: int, phase: Phase) -> None:
-    """For a program's own ops on its gradients, such as clipping, or on its weights."""
+    """Give this phase to the ops after `order`: the program's own on its gradients, as in clipping, or weights."""
     for op in chain_to(end):
         if op.phase == "forward" and op.order > order:
             op.phase = phase
 
 
 def chain_to(end: TracedOp) -> list[TracedOp]:
-    """From the origin to `end`."""
+    """Return the ops from the origin to `end`."""
     consumers: dict[TracedOp, TracedOp | None] = {end: None}
     pending = deque([end])
     while pending:

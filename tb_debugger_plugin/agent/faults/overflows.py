@@ -1,4 +1,4 @@
-"""A loss scaler skips overflowed gradients on purpose. This decides when that stops being an excuse."""
+"""The overflows that a loss scaler skips on purpose, and when that stops being an excuse."""
 
 from .diagnosis import Fault
 
@@ -7,13 +7,13 @@ _LOWEST_SCALE = 2.0**-16
 
 
 class Overflows:
-    """It counts the updates that a loss scaler has skipped."""
+    """The count of the updates that a loss scaler has skipped."""
 
     def __init__(self) -> None:
         self.skipped = self.in_a_row = 0
 
     def note(self, scale: float) -> bool:
-        """Counts one, and says whether it is still routine. Above 1, the scale itself may be what overflows."""
+        """Count one, and return whether it is still routine. Above 1, the scale itself may be what overflows."""
         self.skipped += 1
         self.in_a_row += 1
         return scale > 1 and self.in_a_row < _MOST_IN_A_ROW
@@ -22,7 +22,7 @@ class Overflows:
         self.in_a_row = 0
 
     def can_be_cured(self, fault: Fault, scale: float) -> bool:
-        """Gradients that are merely large come into range at a scale below 1. A division by 0 never does."""
+        """Gradient that are merely large come into range at a scale below 1. A division by 0 never does."""
         is_large = fault.origin.chain[0].phase == "backward" and " overflows " in fault.origin.cause
         return is_large and scale > _LOWEST_SCALE and self.in_a_row < _MOST_IN_A_ROW
 

@@ -1,4 +1,4 @@
-"""This is the fault policy: what counts as a fault, and what follows from one. Adapters only supply the evidence."""
+"""The fault policy: what counts as a fault, and what follows from one. Adapters only supply the evidence."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -50,7 +50,7 @@ _UNUSED = "A NaN or Inf came up that no update used, so nothing stopped. Health 
 
 
 class FaultPolicy:
-    """It is asked only while Run until NaN is armed. A bad update is applied only if somebody chooses that."""
+    """The agent's `contract.FaultEvents`. A bad update is applied only if somebody chooses that."""
 
     def __init__(
         self, program: Program, demands: Demands, control: RunControl, health: HealthSampler, settle: Callable[[], None]
@@ -129,7 +129,7 @@ class FaultPolicy:
             self._unused.add(site, moment, lambda: self._diagnose(adapter.find_origin(suspect), suspect))
 
     def check_losses(self) -> None:
-        """Looks at the losses that no update has followed. One that the program has seen itself was skipped by it."""
+        """Look at the losses that no update has followed. One that the program has seen itself was skipped by it."""
         if self._unused.waiting:
             self._losses = {}
             self._unused.confirm()
@@ -137,7 +137,7 @@ class FaultPolicy:
             self.check(adapter, Update())
 
     def _check_written(self, adapter: FrameworkAdapter, suspects: Sequence[Suspect]) -> bool:
-        """Says whether the program has spoiled a weight itself, as a hand-written update or a constraint can."""
+        """Return whether the program has spoiled a weight itself, as a hand-written update or a constraint can."""
         if bad := adapter.first_nonfinite(suspects):
             self._handle(adapter, bad, Update())
         return bad is not None
@@ -247,7 +247,7 @@ class FaultPolicy:
             self._health.program_ended()
 
     def _died_of_nonfinite(self, error: BaseException) -> bool:
-        """Says whether the program died of a non-finite value, which is a fault whoever raised the error."""
+        """Return whether the program died of a non-finite value, which is a fault whoever raised the error."""
         unused, fault = self._unused, None
         latest: Callable[[], Fault | None] = unused.latest or (lambda: None)
         has_just_seen_one = any(each.moment.batch is None for each in unused.waiting)
@@ -279,7 +279,7 @@ class FaultPolicy:
     def _decide(
         self, adapter: FrameworkAdapter, update: Update, explain: Callable[[], Fault], can_drop: bool, is_alone: bool
     ) -> bool:
-        """The update is dropped however this ends: by a command, a signal, an exception or an error of our own."""
+        """Respond to a fault, and drop its update however that ends: by a command, a signal or an error of our own."""
         rollback, fault, let_through = update.rollback, None, False
         with self._program.error_boundary:
             fault = explain()

@@ -1,4 +1,4 @@
-"""This reads an exception: what it says, and the frames that it was raised in.
+"""Reading an exception: what it says, and the frames that it was raised in.
 
 Frameworks hide both. Keras and AutoGraph wrap an error in another and cut frames out of its traceback, and an error
 from a graph or from a loader's worker has its traceback only as text.
@@ -23,7 +23,7 @@ _NODE_DEFINITION = re.compile(r"'\{\{node [^}]*\}\} = (\w+)\[.*?\)'")
 
 
 class Raised(NamedTuple):
-    """This is what an exception says of itself."""
+    """What an exception says of itself."""
 
     name: str
     message: str
@@ -63,7 +63,7 @@ def _text(error: BaseException) -> str:
 
 
 def _unwrapped(error: BaseException) -> list[BaseException]:
-    """Gives the error and those that it only repeats with more words around them."""
+    """Return the error and those that it only repeats with more words around them."""
     errors = [error]
     while (inner := errors[-1].__cause__ or errors[-1].__context__) and inner not in errors and inner.__traceback__:
         said = _text(inner).strip().partition("\n")[0]
@@ -74,7 +74,7 @@ def _unwrapped(error: BaseException) -> list[BaseException]:
 
 
 def _frames(errors: list[BaseException]) -> list[tuple[FrameType, int]]:
-    """A frame that has returned still knows its caller, and that finds the frames which were cut out."""
+    """Return the errors' frames. One that has returned still knows its caller, which finds those that were cut out."""
     numbers = {frame: number for each in errors for frame, number in traceback.walk_tb(each.__traceback__)}
     innermost = [frame for frame, _ in traceback.walk_tb(errors[-1].__traceback__)][-1:]
     callers = dict(traceback.walk_stack(innermost[0])) if innermost else {}

@@ -1,4 +1,4 @@
-"""Words reports and findings, as text for people and data for scripts. docs/origins.md gives the formats."""
+"""Reports and findings, as text for people and data for scripts. docs/reference/file-formats.md has the formats."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -116,7 +116,7 @@ def findings_as_data(findings: Iterable[Finding], gaps: Iterable[str]) -> dict[s
 
 
 def as_data(origin: Origin, stop: Stop, recent: Sequence[RecentStep]) -> dict[str, Any]:
-    """`saved`, `arrays` and `others` are filled in as the files are written."""
+    """Return a report as JSON data. `saved`, `arrays` and `others` are filled in as the files are written."""
     examples = origin.examples
     first, chain = origin.chain[0], list(map(_link_fields, origin.chain))
     source = sources.text_at(first.file, first.line) if first.file and first.line else None

@@ -1,4 +1,4 @@
-"""Keeps the file of `--report`, and the arrays beside it."""
+"""The file of `--report`, and the arrays beside it."""
 
 from collections.abc import Hashable, Mapping
 from pathlib import Path
@@ -14,7 +14,7 @@ from .retention import Retention
 
 
 class ReportFile:
-    """It is about the first fault of the latest streak, and has the other faults that are kept under `others`."""
+    """The report of the latest streak's first fault, with the other faults that are kept under `others`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -24,7 +24,7 @@ class ReportFile:
     def add(
         self, report: dict[str, Any], values: Mapping[str, Value], origin: Hashable, continues_streak: bool
     ) -> list[str]:
-        """Gives a line for each new file, written or not. The small one goes first, in case the disk is nearly full."""
+        """Write the files, and return a line on each new one. The small one goes first, in case the disk is full."""
         self._retention.add(report, origin, continues_streak)
         if continues_streak:
             self.refresh()
@@ -39,11 +39,11 @@ class ReportFile:
         ]
 
     def cede(self) -> None:
-        """Another rank has written the file, so this one leaves it alone for the rest of the streak."""
+        """Leave the file alone for the rest of the streak, since another rank has written it."""
         self._main = None
 
     def refresh(self) -> None:
-        """Writes the reports as they are now. A failure leaves the file as it was."""
+        """Write the reports as they are now. A failure leaves the file as it was."""
         if self._main:
             self._write(self._main, self._arrays_path.name)
 
@@ -57,7 +57,7 @@ class ReportFile:
 
 
 def _storable(array: Array) -> Array:
-    """In a dtype that loads without pickle and without ml_dtypes."""
+    """Return the array in a dtype that loads without pickle and without ml_dtypes."""
     if is_text(array):
         return redactor().array(array).astype(bytes)
     return array if array.dtype.isbuiltin == 1 else computable(array)

@@ -1,4 +1,4 @@
-"""This carries out `--on-fault`: it reports a fault and saves its stop, and then pauses, skips, exits or opens pdb."""
+"""`--on-fault`: reporting a fault and saving its stop, and then pausing, skipping, exiting or opening pdb."""
 
 from collections import Counter
 from contextlib import nullcontext
@@ -27,18 +27,18 @@ MOST_IN_A_ROW = 10  # `skip` gives up at this many. `pause` never does, but then
 
 
 class FaultExit(SystemExit):
-    """It is no Exception, so a program's `except Exception` does not swallow it, and it ends the process with 3."""
+    """The end of the program at a fault, with status 3. The program's `except Exception` does not swallow it."""
 
 
 class Told(NamedTuple):
-    """This is a fault's report, for people and for scripts."""
+    """A fault's report, for people and for scripts."""
 
     text: str
     report: dict[str, Any]
 
 
 class Responder:
-    """The report always comes ahead of the saved stop, which takes long and may not fit on the disk."""
+    """Carries out `--on-fault`. The report comes ahead of the saved stop, which takes long and may not fit."""
 
     def __init__(self, program: Program, demands: Demands, control: RunControl, prints: bool = True) -> None:
         """Without `prints`, the report's text is left to whoever reads `latest`."""
@@ -52,7 +52,7 @@ class Responder:
         self._demands = demands
         self._control = control
         self._in_a_row = 0  # So many faults have come since the latest healthy update.
-        self._first_of_streak = 0  # This is its step.
+        self._first_of_streak = 0  # Its step.
         self._report_file = ReportFile(self.options.report) if self.options.report else None
         self._printed: Counter[ChainOp] = Counter()
 
@@ -61,7 +61,7 @@ class Responder:
         self.has_exited = False
 
     def respond(self, fault: Fault, in_a_row: int) -> bool:
-        """Says whether somebody chose to apply the bad update. It raises `FaultExit` to end the program."""
+        """Return whether somebody chose to apply the bad update. It raises `FaultExit` to end the program."""
         program, origin, action = self._program, fault.origin, self.options.on_fault
         if self.has_exited:  # The program has swallowed that, or trains on in a `finally` block.
             raise FaultExit(FOUND_FAULT)
@@ -119,7 +119,7 @@ class Responder:
         return f"{why}, so {outcome}." if action == "pause" else f"{outcome.capitalize()}."
 
     def _report_and_save(self, stop: Stop, fault: Fault, outcome: str) -> Stop:
-        """Of a job's ranks, one writes the report, and each saves its own part."""
+        """Report the fault and save its stop. Of a job's ranks, one writes the report, and each saves its own part."""
         job, file, origin = self._program.job, self._report_file, fault.origin
         data = report.as_data(origin, stop, recent := self._program.timeline.recent())
         self.latest = Told(report.as_text(origin, stop.step, recent), data)
@@ -145,7 +145,7 @@ class Responder:
         return stop
 
     def _continues_streak(self, fault: Fault) -> bool:
-        """Says whether no healthy update has come since the last fault. The policy does not count a fatal one."""
+        """Return whether no healthy update has come since the last fault. The policy does not count a fatal one."""
         return self.count > 1 and self._in_a_row > (0 if fault.origin.ended_in else 1)
 
     def _saved(self, stop: Stop, fault: Fault) -> Stop:
@@ -163,7 +163,7 @@ class Responder:
         return structs.replace(stop, saved=str(path))
 
     def _print(self, stop: Stop, fault: Fault, outcome: str, written: list[str] | None = None) -> None:
-        """An origin's report is printed once. A run that never gives up gets ever fewer lines after that."""
+        """Print an origin's report once. A run that never gives up gets ever fewer lines after that."""
         origin = fault.origin
         self._printed[origin.chain[0]] += 1
         count = self._printed[origin.chain[0]]

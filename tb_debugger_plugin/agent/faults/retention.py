@@ -1,4 +1,4 @@
-"""Chooses which of a run's faults keep their saved stops and their reports."""
+"""Which of a run's faults keep their saved stops and their reports."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class _Kept(Generic[_Item]):
 
 
 class Retention(Generic[_Item]):
-    """It keeps the newest faults, and the first of each origin and of each streak.
+    """The faults that are kept: the newest, and the first of each origin and of each streak.
 
     In a streak, or faults with no healthy update between them, the later ones are often only the effects of the first.
     Of too many firsts it prefers that of the latest streak, then the earliest origins', then the latest streaks'.
@@ -36,7 +36,7 @@ class Retention(Generic[_Item]):
         return [each.item for each in self._kept]
 
     def add(self, item: _Item, origin: Hashable, continues_streak: bool) -> list[_Item]:
-        """Gives the items that are no longer kept."""
+        """Return the items that are no longer kept."""
         self._kept.append(_Kept(item, origin not in self.origins))
         self.origins.add(origin)
         if continues_streak and self._head:

@@ -1,4 +1,4 @@
-"""This explains a spike: whether it is the data or the weights, which layer went first, and what the updates did."""
+"""The explanation of a spike: the data or the weights, which layer went first, and what the updates did."""
 
 import itertools
 import math
@@ -31,7 +31,7 @@ _NO_TRIALS = "the trials on parts of the batch failed or took too long"
 
 
 class Evidence(NamedTuple):
-    """This is all that is known of the run besides the spike's own numbers."""
+    """All that is known of the run besides the spike's own numbers."""
 
     step: int
     replayed: ReplayedPass
@@ -95,7 +95,7 @@ def explain(spike: Spike, evidence: Evidence, rank: int | None, can_skip: bool) 
 
 
 def from_another_rank(spike: Spike | None, step: int, rank: int | None) -> Fault:
-    """This rank's own loss is ordinary. It stops so that all ranks apply the update, or none."""
+    """Return the fault of a rank whose own loss is ordinary. It stops so that all ranks apply the update, or none."""
     facts = SpikeFacts(*(spike or Spike("sudden", "loss", 0, 0, 0, step)))
     cause = "This rank's own loss is ordinary, but the other's gradients are averaged into its update."
     return Fault(structs.replace(_origin(facts, current_stack(), "", rank, True), cause=cause, received=True), {})
@@ -111,7 +111,7 @@ def _origin(facts: SpikeFacts, stack: tuple[Line, ...], layer: str, rank: int | 
 
 
 def _data_or_weights(spike: Spike, evidence: Evidence, odd_input: Departure | None) -> _Verdict:
-    """An earlier batch tests the weights first, since bad weights too may fail on only a few rows of each batch."""
+    """Put the blame. An earlier batch tests the weights first, since bad ones too may fail on only a few rows."""
     replayed, word = evidence.replayed, _WORDS[spike.measure]
     recorded, gradients = None if replayed.why_not else replayed.recorded, spike.measure != "loss"
     if replayed.measure:  # OLD
@@ -159,7 +159,7 @@ def _spread(excess: Excess, size: int) -> str:
 
 
 def _by_signs(spike: Spike, odd_input: Departure | None, excess: Excess, why_not: str) -> _Verdict:
-    """No trial has settled it."""
+    """Put the blame where no trial has settled it."""
     if odd_input:
         return _Verdict("data", f"It looks like the data: {odd_input.name} is far out of its range.", excess, why_not)
     if spike.shape == "gradual":

@@ -1,8 +1,8 @@
 """The rule that tells a spike or a divergence from healthy training, by each step's loss and gradient norm.
 
-docs/spike-rule.md states the rule. Steps are summarised in blocks and the limits are worked out when a block ends, so
-an ordinary step costs a few comparisons. Every limit is a multiple of something that the run has shown, which makes
-the rule indifferent to the scale of the loss.
+docs/reference/spikes.md states the rule. Steps are summarised in blocks and the limits are worked out when a block
+ends, so an ordinary step costs a few comparisons. Every limit is a multiple of something that the run has shown,
+which makes the rule indifferent to the scale of the loss.
 """
 
 from collections import deque
@@ -98,7 +98,7 @@ class _History:
         self.forget()
 
     def forget(self) -> None:
-        """Starts afresh, but for the peak, which still tells what is negligible in this run."""
+        """Start afresh, but for the peak, which still tells what is negligible in this run."""
         self._blocks: deque[_Block] = deque(maxlen=BLOCKS)
         self._block_length = OPENING
         self._summarised = 0
@@ -113,13 +113,13 @@ class _History:
             self._end_block()
 
     def adopt(self, values: list[float]) -> None:
-        """Takes the level of these values as the usual one from now on."""
+        """Take the level of these values as the usual one from now on."""
         self._blocks.clear()
         self.values = values
         self._end_block()
 
     def sudden(self, step: int, value: float) -> Spike | None:
-        """The spike, unless the steps since the limit was set have led up to this value above it."""
+        """Return the spike, unless the steps since the limit was set have led up to this value above it."""
         assert self.lately
         highest = max([self.lately.highest, *self.values])
         if highest > self.lately.highest and value <= self.lately.times(JUMP_FACTOR, highest):
@@ -176,14 +176,14 @@ class _Best:
             self.limit = inf
 
     def relapse(self, loss: float) -> Spike | None:
-        """The spike, if this loss above the limit completes a streak."""
+        """Return the spike, if this loss above the limit completes a streak."""
         if self._away_since is None or not self._has_climbed or self._streak + 1 < STREAK:
             return None
         return Spike("gradual", "loss", loss, self._usual, self._highest, self._away_since)
 
 
 class _LossHistory(_History):
-    """Also knows where the loss had settled, and the limit above which a streak of losses is a gradual spike."""
+    """A history that also knows where the loss had settled, and above which limit a streak is a gradual spike."""
 
     def __init__(self, norms: _History, sensitivity: float) -> None:
         self._norms = norms
@@ -206,7 +206,7 @@ class _LossHistory(_History):
         super().adopt(values)
 
     def rise(self, step: int, loss: float) -> None:
-        """Follows a loss that is above the settled ones, before it is added."""
+        """Follow a loss that is above the settled ones, before it is added."""
         if self.away_since is None:
             self.away_since, self._streak = step, []
             if self.lately and loss > self.lately.times(JUMP_FACTOR, self.lately.highest):
@@ -216,7 +216,7 @@ class _LossHistory(_History):
         self._streak = [*self._streak, loss][1 - STREAK :] if loss > self.gradual_limit else []
 
     def gradual(self, loss: float) -> Spike | None:
-        """The spike, if this loss above the gradual limit completes a streak."""
+        """Return the spike, if this loss above the gradual limit completes a streak."""
         if self.away_since is None or len(self._streak) + 1 < STREAK:
             return None
         if median_low([*self._streak, loss]) <= self.gradual_limit:  # The limit has risen since the streak began.
@@ -269,7 +269,7 @@ class _Aftermath:
         self._level = inf
 
     def add(self, value: float | None) -> bool:
-        """Says whether the aftermath is over, because the measure is calm or absent, or has found a new level."""
+        """Return whether the aftermath is over, because the measure is calm or absent, or has found a new level."""
         if value is None:
             self._missing_steps += 1
             return self._missing_steps >= CALM_STEPS
@@ -304,7 +304,7 @@ class SpikeRule:
         self._aftermaths: dict[_History, _Aftermath] = {}
 
     def judge(self, step: int, loss: float | None, norm: float | None) -> Spike | None:
-        """Says whether an update that is about to be applied is a spike. The rule learns nothing from its numbers."""
+        """Return whether an update that is about to be applied is a spike. The rule learns nothing from its numbers."""
         if step > self._stale_after:
             return None
         self._stale_after = step + LONG_GAP  # A long row of skipped updates is no gap.
@@ -325,7 +325,7 @@ class SpikeRule:
         return None
 
     def accept(self, step: int, loss: float | None, norm: float | None, spike: Spike | None) -> None:
-        """Learns from an update that was applied. `spike` is what `judge` said of it."""
+        """Learn from an update that was applied. `spike` is what `judge` said of it."""
         if step > self._stale_after:
             self._start(step)
         if spike:
@@ -355,7 +355,7 @@ class SpikeRule:
         self._aftermaths = {}
 
     def _judge_opening(self, first_step: int, loss: float) -> Spike | None:
-        """Finds a run that blew up in its first updates and has not come back by the opening's last step."""
+        """Find a run that blew up in its first updates and has not come back by the opening's last step."""
         losses, norms = self._losses.values, self._norms.values
         if len(losses) != OPENING - 1 or losses[0] <= 0:
             return None

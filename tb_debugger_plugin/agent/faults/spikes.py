@@ -1,4 +1,4 @@
-"""This shows each healthy-looking update to the spike rule, and keeps a few earlier batches to compare a spike with."""
+"""The spike rule of each optimizer, and a few earlier batches to compare a spike with."""
 
 from collections import deque
 from collections.abc import Callable
@@ -19,7 +19,7 @@ _KEPT_BATCHES = 3
 
 
 class Spikes:
-    """Each optimizer is judged on its own, since a GAN's two losses have little to do with each other."""
+    """The run's spike rules. Each optimizer has its own, since a GAN's two losses have little in common."""
 
     def __init__(self, sensitivity: float, steps: Steps, publish: Callable[[Finding], None]) -> None:
         self.sensitivity = sensitivity
@@ -31,7 +31,7 @@ class Spikes:
         self._finding: Finding | None = None
 
     def start_over(self, optimizer: int | None = None) -> None:
-        """A new model or a new optimizer has no history."""
+        """Forget the history of a new optimizer, or of all for a new model."""
         for key in [each for each in self._rules if optimizer in (None, each)]:
             del self._rules[key]
             self._batches.pop(key, None)
@@ -48,7 +48,7 @@ class Spikes:
         self.pending = None
 
     def take(self) -> tuple[SpikeRule, int, float | None, float | None]:
-        """Gives the rule for the update that is about to be applied, and what it is to judge."""
+        """Return the rule for the update that is about to be applied, and what it is to judge."""
         assert self.pending is not None
         (step, loss, norm, _), self.pending = self.pending, None
         if (rule := self._rules.get(self._steps.optimizer_id)) is None:
@@ -62,13 +62,13 @@ class Spikes:
             self._batches.setdefault(self._steps.optimizer_id, deque(maxlen=_KEPT_BATCHES)).append((step, batch))
 
     def batch_before(self, step: int) -> tuple[int, object] | None:
-        """Gives the latest kept batch from before that step, with its own."""
+        """Return the latest kept batch from before that step, with its own."""
         return next(
             (each for each in reversed(self._batches.get(self._steps.optimizer_id, ())) if each[0] < step), None
         )
 
     def note_applied(self, spike: Spike, step: int) -> None:
-        """The spike is no reason to stop, so it is a finding. A later one only adds to the count."""
+        """Make a finding of a spike that is no reason to stop. A later one only adds to the count."""
         if earlier := self._finding:
             text = earlier.text.partition(" The latest")[0] + f" The latest was at step {step}."
             self._finding = structs.replace(earlier, text=text, count=earlier.count + 1)

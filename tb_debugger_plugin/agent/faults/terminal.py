@@ -1,4 +1,4 @@
-"""This is `--on-fault pdb`: Python's own debugger, opened as near to the origin as a frame is still alive."""
+"""`--on-fault pdb`: Python's own debugger, opened as near to the origin as a frame is still alive."""
 
 import inspect
 import traceback
@@ -11,7 +11,7 @@ from .diagnosis import Fault
 
 
 def debug(fault: Fault) -> bool:
-    """Says whether the user wants the program to go on."""
+    """Return whether the user wants the program to go on."""
     import pdb  # Importing it sets readline up, which no other program should be put through.
 
     origin = fault.origin
@@ -31,7 +31,7 @@ def debug(fault: Fault) -> bool:
 
 
 def _nearest(lines: list[Line], guilty: Line | None) -> int:
-    """Gives the place of the guilty function, or else of the user's innermost one."""
+    """Return the place of the guilty function, or else of the user's innermost one."""
     users = [place for place, line in enumerate(lines) if not line.library]
     same = [
         each for each in users if guilty and (lines[each].file, lines[each].function) == (guilty.file, guilty.function)

@@ -1,4 +1,4 @@
-"""This counts the NaNs and Infs that no update consumes, as in a validation loss or a batch that is skipped."""
+"""The NaNs and Infs that no update consumes, as in a validation loss or a batch that is skipped."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable
@@ -25,14 +25,14 @@ _EARLIER = (
 
 @dataclass(frozen=True)
 class Sighting:
-    """The program has computed a non-finite value. It is not yet known whether an update will consume it."""
+    """A non-finite value that the program has computed, and that an update may yet consume."""
 
     origin: Origin
     moment: Moment
 
 
 class UnusedValues:
-    """It holds sightings back until they prove unused, and then counts them by origin."""
+    """Holds non-finite values back until they prove unused, and then counts them by origin."""
 
     def __init__(self, publish: Callable[[Finding], None]) -> None:
         self.findings: dict[ChainOp, Finding] = {}
@@ -53,7 +53,7 @@ class UnusedValues:
         self.waiting.append(Sighting(self._origins[site], moment))
 
     def consumed(self, origin: Origin) -> None:
-        """What has become a fault is no finding."""
+        """Forget the values of an origin that has become a fault, and so is no finding."""
         self.waiting = [each for each in self.waiting if each.origin.chain[0] != origin.chain[0]]
         self.latest = None
 
@@ -61,7 +61,7 @@ class UnusedValues:
         self.latest = None
 
     def confirm(self) -> None:
-        """No update can consume the waiting ones any more."""
+        """Make findings of the waiting values, which no update can consume any more."""
         waiting, self.waiting = self.waiting, []
         for sighting in waiting:
             key = sighting.origin.chain[0]
@@ -72,7 +72,7 @@ class UnusedValues:
 
 
 def _traced_late(diagnose: Callable[[], Fault], earlier: Origin) -> Fault:
-    """The ops may have been let go by now. An earlier sighting then tells the line, but its values are not these."""
+    """Diagnose a value whose ops may be gone. An earlier one at its site then tells the line, but not the values."""
     if (fault := diagnose()).origin.chain[0] == earlier.chain[0]:
         return fault
     return Fault(structs.replace(earlier, inputs=(), output=None, examples=unknown(_NOT_KEPT), caveat=_EARLIER), {})

@@ -1,1 +1,1 @@
-"""Health measures a step now and then, and turns what it sees into findings."""
+"""Health, which measures a step now and then, and turns what it sees into findings."""

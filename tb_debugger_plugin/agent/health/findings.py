@@ -1,4 +1,4 @@
-"""This holds a run's findings, whichever part has made them, and keeps the tab's list the same."""
+"""A run's findings and gaps, whichever part has made them. The tab's list is kept the same."""
 
 from collections.abc import Callable, Container, Hashable, Iterable
 
@@ -12,7 +12,7 @@ _PRINTED_OF_A_RULE = 3
 
 
 class Findings:
-    """It prints a finding as soon as it is told to, since the job may be killed before it ends."""
+    """The findings that stand. They are printed as they come, since the job may be killed before it ends."""
 
     def __init__(self, publisher: Publisher) -> None:
         self.standing: dict[Hashable, Finding] = {}
@@ -36,7 +36,7 @@ class Findings:
         self._publisher.notice(key, text)
 
     def add(self, finding: Finding) -> None:
-        """It replaces an earlier one with the same key."""
+        """Add a finding, in the place of an earlier one with the same key."""
         if finding.key in self.standing or len(self.standing) < MOST_FINDINGS:
             self._has_changed |= self.standing.get(finding.key) != finding
             self.standing[finding.key] = finding
@@ -50,14 +50,14 @@ class Findings:
             self._publisher.withdraw(finding)
 
     def tell(self) -> None:
-        """Prints what has been found or withdrawn since the last call."""
+        """Print what has been found or withdrawn since the last call."""
         if self._has_changed:
             self._has_changed = False
             self._on_change()  # First, in case stderr holds us up.
             self._print_changes(spared=self._withdrawn)
 
     def sum_up(self, with_counts: bool = True) -> None:
-        """Brings the log up to date as the run ends. An event that has come again is printed with its count."""
+        """Bring the log up to date as the run ends. An event that has come again is printed with its count."""
         self._print_changes(spared=())
         for key, finding in self.standing.items():
             if with_counts and finding.count > self._printed[key].count:
@@ -65,7 +65,7 @@ class Findings:
                 warn(report.finding_as_text(finding))
 
     def _print_changes(self, spared: Container[Hashable]) -> None:
-        """One cause may give a finding for each of a hundred weights, so only the first few of a rule are in full."""
+        """Print what is new. One cause may give a finding for each of a hundred weights, so only a few are in full."""
         gone = [self._printed.pop(key) for key in list(self._printed) if key not in self.standing and key not in spared]
         self._withdrawn.update(each.key for each in gone)
         for alike in _by_rule(gone):

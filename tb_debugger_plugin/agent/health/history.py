@@ -1,4 +1,4 @@
-"""This keeps the layers' scales and the size of the updates over a run's samples, to explain a spike by."""
+"""The layers' scales and the size of the updates over a run's samples, to explain a spike by."""
 
 import math
 import statistics
@@ -14,13 +14,13 @@ _LATELY = 3
 
 
 class Departure(NamedTuple):
-    """A tensor's root mean square was last in its usual range at step `after`, and has been above it `since`."""
+    """A tensor whose root mean square was last in its usual range at step `after`, and is above it `since`."""
 
     name: str
     after: int
     since: int
     usual: float
-    scale: float  # This is the latest that is known.
+    scale: float  # The latest that is known.
     step: int  # It is of this step.
 
 
@@ -31,7 +31,7 @@ class _Entry(NamedTuple):
 
 
 class History:
-    """Its older half is thinned out whenever it is full, so it always reaches back to the start."""
+    """The run's samples. The older half is thinned out whenever it is full, so it reaches back to the start."""
 
     def __init__(self) -> None:
         self._entries: list[_Entry] = []
@@ -50,7 +50,7 @@ class History:
             del entries[1 : _MOST_SAMPLES // 2 : 2]
 
     def steps_to_double(self, is_followed: bool) -> float:
-        """Gives how soon the fastest layer will have doubled if it grows on as it has since the sample before.
+        """Return how soon the fastest layer will have doubled if it grows on as it has since the sample before.
 
         A little growth is only noise, unless the layers are being followed closely already.
         """
@@ -66,7 +66,7 @@ class History:
         return [(each.step, each.update_ratio) for each in self._entries if each.update_ratio]
 
     def first_departure(self, step: int, now: Mapping[str, float], is_sudden: bool) -> Departure | None:
-        """Of several that left together, it gives the one that runs first. `now` has the scales of this step.
+        """Return the tensor that left its range first, or ran first of several. `now` has this step's scales.
 
         A sudden change is judged against the latest samples, and any other against the run as a whole.
         """
@@ -85,7 +85,7 @@ class History:
 
 
 def _typical(points: list[tuple[int, float]]) -> float:
-    """This is the median over the run's steps, in which each sample stands for those until the next."""
+    """Return the median over the run's steps, in which each sample stands for those until the next."""
     first, last = points[0][0], points[-1][0]
     steps = [first + (last - first) * share / 16 for share in range(16)]
     return statistics.median_low(next(scale for at, scale in reversed(points) if at <= step) for step in steps)

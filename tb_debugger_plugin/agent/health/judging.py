@@ -1,4 +1,4 @@
-"""This turns symptoms that last into findings, and withdraws a finding that no longer holds."""
+"""Turning symptoms that last into findings, and withdrawing a finding that no longer holds."""
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
@@ -19,14 +19,14 @@ _OF_THE_CODE: tuple[Rule, ...] = ("stale_gradients", "double_softmax", "eval_mod
 
 
 class _Streak(NamedTuple):
-    """`length` is how many samples in a row have shown the symptom, or if it is negative, have been without it."""
+    """A symptom, and how many samples in a row have shown it or, if that is negative, have been without it."""
 
     finding: Finding
     length: int
 
 
 class Judge:
-    """It is given every sample of a run, in order."""
+    """Follows each symptom through the samples of a run, which it is given in order."""
 
     def __init__(self, findings: Findings, catalog: Catalog) -> None:
         self.is_unsure = False  # The latest sample has left something open that the next may settle.
@@ -63,12 +63,12 @@ class Judge:
         self._first_norms.setdefault(name, norm)
 
     def is_untrained(self, name: str, norm: float) -> bool:
-        """Says whether a weight is still as the first sample found it, or was frozen in every sample."""
+        """Return whether a weight is still as the first sample found it, or was frozen in every sample."""
         return bool(self._first_norms) and name not in self._changed and self._first_norms.get(name, norm) == norm
 
     @property
     def unchanged(self) -> set[str]:
-        """These weights have a finding which says that they do not learn."""
+        """The weights with a finding which says that they do not learn."""
         return {each.tensor for each in self._findings.standing.values() if each.rule in _OF_UNCHANGED}
 
     def _finding(self, symptom: rules.Symptom, step: int) -> Finding:
@@ -103,7 +103,7 @@ class Judge:
 
 
 def _measured(sample: HealthSample) -> Iterable[str]:
-    """A sample says nothing of a tensor that it lacks, nor of one that has gone NaN."""
+    """Yield the tensors that the sample says something of: not those that it lacks, nor those that have gone NaN."""
     yield from (each.name for each in sample.layers if each.stuck is not None and math.isfinite(each.scale))
     for each in sample.weights:
         if each.update_norm is not None and math.isfinite(each.gradient_norm or 0):

@@ -1,4 +1,4 @@
-"""This finds replicated weights that have drifted apart between the ranks of a job. No rank waits for another."""
+"""Replicated weights that have drifted apart between the ranks of a job. No rank waits for another."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -22,7 +22,7 @@ Exchange: TypeAlias = Callable[[bytes], Mapping[int, bytes]]
 
 
 class RankComparison:
-    """Ranks may hold different weights under one name, as the parts of a model that is split by hand do.
+    """Compares the ranks' norms. They may hold different weights under one name, if a model is split by hand.
 
     So weights count as replicated only if all of them were once equal on both ranks, or if their gradients are.
     """

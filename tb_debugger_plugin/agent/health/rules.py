@@ -1,4 +1,4 @@
-"""These rules say what is wrong in one sample. docs/health.md gives each of them."""
+"""The rules that say what is wrong in one sample. docs/reference/health.md gives each of them."""
 
 import itertools
 import math
@@ -19,7 +19,7 @@ _NEAR_ZERO = 1e-3
 
 
 class Symptom(NamedTuple):
-    """A rule holds in one sample. It becomes a finding if it lasts."""
+    """A rule that holds in one sample. It becomes a finding if it lasts."""
 
     rule: Rule
     tensor: str
@@ -53,7 +53,7 @@ def exploding(sample: HealthSample) -> Iterator[Symptom]:
 
 
 def vanishing(sample: HealthSample, began_at_zero: Collection[str]) -> Iterator[Symptom]:
-    """A gradient vanishes on its way back through several layers. Attention's queries and keys merely begin small."""
+    """Find a gradient that vanishes through several layers. Attention's queries and keys merely begin small."""
     kernels = [each for each in sample.weights if each.rank >= 2 and each.gradient_norm]
     if any(each.name in began_at_zero and each.rms < _NEAR_ZERO for each in kernels):
         return  # An adapter or a head that begins at zero passes little back until it has grown.
@@ -72,7 +72,7 @@ def vanishing(sample: HealthSample, began_at_zero: Collection[str]) -> Iterator[
 
 
 def not_learning(sample: HealthSample, has_changed: Collection[str]) -> Iterator[Symptom]:
-    """A weight that `has_changed` at any time is only resting, as the head of another task is."""
+    """Find weights that stay as they are. One that `has_changed` only rests, as another task's head does."""
     pace = max(((each.update_norm or 0) / math.sqrt(each.size or 1) for each in sample.weights), default=0)
     for weight in sample.weights:
         name = weight.name
@@ -88,7 +88,7 @@ def not_learning(sample: HealthSample, has_changed: Collection[str]) -> Iterator
 
 
 def _why_unchanged(weight: WeightHealth, pace: float) -> str:
-    """`pace` is how far the elements of the fastest weight have moved. In a warm-up that is too little to show here."""
+    """Word the cause. `pace` is how far the fastest weight's elements moved, which in a warm-up is too little here."""
     if not weight.is_optimized:
         return "no optimizer has it"
     is_warming_up = 0 < pace < _SMALLEST_CHANGE * weight.rms

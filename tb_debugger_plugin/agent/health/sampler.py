@@ -1,4 +1,4 @@
-"""This measures one step's layers and weights, and hands the sample to the rules and to the tab."""
+"""Measuring one step's layers and weights, for the rules and for the tab."""
 
 import math
 import time
@@ -27,7 +27,7 @@ _FEWEST_STEPS_WHILE_DRIFTING = 4
 
 
 class _Before(NamedTuple):
-    """This is a weight as the sampled step began. The copy may have only some of its elements."""
+    """A weight as the sampled step began. The copy may have only some of its elements."""
 
     state: State
     shape: tuple[int, ...]
@@ -36,7 +36,7 @@ class _Before(NamedTuple):
 
 
 class _Activation(NamedTuple):
-    """This is what follows a layer. Its fields are those of `LayerHealth`."""
+    """The activation that follows a layer. Its fields are those of `LayerHealth`."""
 
     activation: str
     stuck: float
@@ -45,7 +45,7 @@ class _Activation(NamedTuple):
 
 
 class HealthSampler:
-    """It gathers one sample at a time, and implements `contract.HealthEvents`."""
+    """The agent's `contract.HealthEvents`, which gathers one sample at a time."""
 
     def __init__(self, program: Program) -> None:
         self.is_sampling = False
@@ -69,7 +69,7 @@ class HealthSampler:
         self._inputs: dict[str, float] = {}
         self._outputs: dict[str, LayerHealth] = {}
         self._activations: dict[str, _Activation] = {}
-        self._trailing: list[str] = []  # These are the layers from the latest one with weights on.
+        self._trailing: list[str] = []  # The layers from the latest one with weights on.
         self._last_layers: set[str] = set()
         self._symptoms: list[Finding] = []
         self._is_skipped = False
@@ -77,7 +77,7 @@ class HealthSampler:
 
     @contextmanager
     def _costing(self) -> Iterator[None]:
-        """Replicas and a graph's taps report from threads of their own, so they measure one at a time."""
+        """Time a measurement, under the lock: replicas and a graph's taps report from threads of their own."""
         with self._program.lock:
             started = time.monotonic()
             try:
@@ -157,7 +157,7 @@ class HealthSampler:
         self._is_skipped |= bool(scale) and not all(map(math.isfinite, list(self._gradients.values())))
 
     def computed(self, weight: str, gradient: Value) -> None:
-        """It counts only if no optimizer is given one for that weight."""
+        """Note a gradient, which counts only if no optimizer is given one for that weight."""
         if weight in self._weights and weight not in self._gradients:
             self._computed.setdefault(weight, gradient)
 
@@ -167,11 +167,11 @@ class HealthSampler:
                 self._gradients[weight] = value.norm() / scale
 
     def update_skipped(self) -> None:
-        """The step says nothing about the weights."""
+        """Leave the weights out of this sample, since the step says nothing about them."""
         self._is_skipped = self.is_sampling
 
     def finish(self) -> None:
-        """The sampled step is over."""
+        """Judge and publish the sample, now that its step is over."""
         for weight, gradient in list(self._computed.items()):
             self._gradient(weight, gradient, 1.0)
         with self._costing():
@@ -202,7 +202,7 @@ class HealthSampler:
             self._publisher.connection.offer(messages.Sampled(sample), 300 * rows)
 
     def _layer(self, layer: LayerHealth) -> LayerHealth:
-        """A model's last tanh or sigmoid is meant to saturate."""
+        """Add a layer's activation to it, unless that is a model's last tanh or sigmoid, which is meant to saturate."""
         found = self._activations.get(layer.name)
         if found is None or (found.activation != "relu" and layer.name in self._last_layers):
             return layer
@@ -225,7 +225,7 @@ class HealthSampler:
             self._ranks.compare(job.rank, lambda own: next(filter(None, (each.exchange(own) for each in adapters)), {}))
 
     def trains_for_first_time(self, gradients: Iterable[str]) -> bool:
-        """Says whether one of these, or of the state's gradients, is of a weight that has had none until now."""
+        """Return whether one of these, or of the state's gradients, is of a weight that has had none until now."""
         state = {item.name: item for item in self._program.state()}
         graded = {*gradients, *(name for name, item in state.items() if item.kind == "weight_gradient")}
         weights = (state.get(name.removesuffix(".grad")) for name in graded)
@@ -235,7 +235,7 @@ class HealthSampler:
         )
 
     def program_ended(self) -> None:
-        """The latest sample may be long ago. What needs no other step is looked at once more."""
+        """Look once more at what needs no other step, since the latest sample may be long ago."""
         unchanged = self._judge.unchanged
         for item in self._program.state() if unchanged else ():
             if item.name in unchanged:
@@ -255,7 +255,7 @@ class HealthSampler:
         self._symptoms.append(_finding(rule, self._step, text, line))
 
     def check_broadcast(self, op: str, shapes: Sequence[Sequence[int | None]], step: int, line: Line | None) -> None:
-        """For an op between a prediction and a target, outside any model. None is an unknown size."""
+        """Find a loss that broadcasts a column of predictions against a row of targets. None is an unknown size."""
         column, row = sorted(shapes, key=len, reverse=True)
         if (len(column), len(row)) != (2, 1) or column[1] != 1:
             return
@@ -267,7 +267,7 @@ class HealthSampler:
 
 
 def scale_of(value: Value) -> float:
-    """Gives the root mean square."""
+    """Return the root mean square."""
     return value.norm() / math.sqrt(math.prod(value.shape) or 1)
 
 
@@ -278,12 +278,12 @@ def _finding(rule: Rule, step: int, text: str, line: Line | None) -> Finding:
 
 
 def _layer_of(name: str) -> str:
-    """Gives `fc` for its second call, `fc@2`."""
+    """Return `fc` for its second call, `fc@2`."""
     return name.partition("@")[0]
 
 
 def _thinned(value: Value) -> Value:
-    """It keeps some of every row, since an update of an embedding touches only a few rows."""
+    """Return a part of a weight with some of every row, since an update of an embedding touches only a few rows."""
     shape = value.shape
     if len(shape) < 2 or (size := math.prod(shape)) <= _COPIED_ELEMENTS:
         return value

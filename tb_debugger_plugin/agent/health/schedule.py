@@ -1,4 +1,4 @@
-"""This picks the steps that Health samples, so that it costs a fixed share of the run's time."""
+"""The steps that Health samples, picked so that it costs a fixed share of the run's time."""
 
 import math
 import time
@@ -18,7 +18,7 @@ _STEPS_COMPARED = 32
 
 
 class Schedule:
-    """While the view is open it goes by the clock. In the background it goes by steps, which are free to compare."""
+    """When to sample: by the clock while the view is open, and else by steps, which are free to compare."""
 
     def __init__(self) -> None:
         self.due_step = 0  # No background sample is wanted before this step.
@@ -32,7 +32,7 @@ class Schedule:
         self._extras = _MOST_EXTRAS  # So many more can be asked for. Each regular sample earns one.
 
     def takes(self, step: int, is_viewed: bool, is_armed: bool) -> bool:
-        """Says whether to sample the step that begins."""
+        """Return whether to sample the step that begins."""
         if (is_viewed and not self._is_viewed) or not (is_viewed or is_armed):
             self._taken = self.due_step = 0
         self._is_viewed, now = is_viewed, time.monotonic()
@@ -49,7 +49,7 @@ class Schedule:
         return True
 
     def sampled(self, measuring_seconds: float, updates: Sequence[Numbers]) -> None:
-        """The sampled step is over. Its hooks have cost time besides the measuring, which shows in its length."""
+        """Plan the next sample. The hooks have cost time besides the measuring, which shows in the step's length."""
         self._taken, self._ended = self._taken + 1, time.monotonic()
         self._due_time = self._ended + max(_SHORTEST_GAP_SECONDS, measuring_seconds / _VIEWED_SHARE)
         norms, rates = (
@@ -64,17 +64,17 @@ class Schedule:
         self.due_step = self._regular_step if self._taken >= FIRST_IN_A_ROW else 0
 
     def _next_fixed(self, step: int) -> int:
-        """These steps are sampled whatever they cost, so a short run gets some, and ranks have some in common."""
+        """Return the next step that is sampled at any cost, so that a short run gets some, and ranks share some."""
         doubled = self._first_step + max(2 * FIRST_IN_A_ROW, 1 << (step - self._first_step).bit_length())
         return min(doubled, (step // _ROUND_STEPS + 1) * _ROUND_STEPS)
 
     @property
     def is_fixed(self) -> bool:
-        """Says whether every rank that was armed at the same step has taken the latest sample too."""
+        """Whether every rank that was armed at the same step has taken the latest sample too."""
         step = self._last_step
         return step - self._first_step < FIRST_IN_A_ROW or step == self._next_fixed(step - 1)
 
     def hurry(self, step: int) -> None:
-        """Something is amiss, so a sample is wanted by this step, unless too many have been asked for lately."""
+        """Ask for a sample by this step, because something is amiss, unless too many have been asked for lately."""
         if self._extras:
             self.due_step = min(self.due_step, step)

@@ -1,4 +1,4 @@
-"""This carries out the breakpoints on lines, and Step over, into and out."""
+"""Breakpoints on lines, and Step over, into and out."""
 
 import os
 import sys
@@ -29,7 +29,7 @@ _AGENT = str(Path(__file__).resolve().parents[1]) + os.sep
 
 
 class _Step(NamedTuple):
-    """A step by line ends at the next statement of one of the `frames`, or with `enters` of a function they call."""
+    """A step by line. It ends at the next statement of one of the `frames`, or with `enters` of one they call."""
 
     plan: Plan
     thread: int
@@ -40,7 +40,7 @@ class _Step(NamedTuple):
 
 
 class LineControl:
-    """Orders come on the connection's thread, but take effect only when a thread of the program calls `follow`."""
+    """The agent's `contract.LineEvents`. New orders take effect only when a thread of the program calls `follow`."""
 
     def __init__(self, program: Program, demands: Demands, control: RunControl) -> None:
         self._demands = demands
@@ -90,14 +90,14 @@ class LineControl:
             yield from adapter.entry_points()
 
     def loading(self, code: CodeType) -> CodeType:
-        """Gives the code to run in place of a module's own, which is about to run."""
+        """Return the code to run in place of a module's own, which is about to run."""
         with self._program.error_boundary:
             if self._watcher and file_of(code.co_filename) in self._lines:
                 return self._watcher.loading(code)
         return code
 
     def released(self, plan: Plan, stop: Stop) -> None:
-        """The program goes on from a stop on this thread."""
+        """Begin the step by line that the plan asks for, as the program goes on from a stop on this thread."""
         self._step = None
         if plan.mode in LINE_STEPS and stop.can_step:
             frames = _programs_frames()
@@ -110,7 +110,7 @@ class LineControl:
         self.follow()
 
     def program_ended(self) -> None:
-        """The script or the cell is over, so a step has no line left to end at."""
+        """Give up a step by line, which has no line left to end at once the script or the cell is over."""
         self._step = None
         self.follow()
 
@@ -144,7 +144,7 @@ class LineControl:
                 self._control.stop_at_line(text, line_at(_path(frame), line, frame.f_code.co_name))
 
     def _reason_to_stop(self, points: Sequence[Breakpoint], frame: Frame) -> str:
-        """It prints the log points. The result is empty if no breakpoint stops the program."""
+        """Print the log points, and return the text of the breakpoint that stops the program, if one does."""
         program, variables = self._program, FrameVariables(frame, self._program.adapters, shadows=True)
         verdict = self._demands.current.decider.at_line(points, program.steps.moment, self._control.operands, variables)
         for text in verdict.logs:
@@ -152,7 +152,7 @@ class LineControl:
         return verdict.text if verdict.reason else ""
 
     def _is_debuggers(self, frame: FrameType) -> bool:
-        """The debugger uses the same libraries as the program, also on threads of its own."""
+        """Return whether the frame runs for the debugger, which uses the same libraries, also on its own threads."""
         paths = [_path(each) for each, _ in traceback.walk_stack(frame)]
         if is_own(paths[0]) or any(path.startswith(_AGENT) and not path.startswith(_LINES) for path in paths):
             return True
@@ -160,7 +160,7 @@ class LineControl:
 
 
 def _programs_frames() -> list[FrameType]:
-    """The innermost comes first, and what has launched the user's outermost one is left out."""
+    """Return this thread's frames, innermost first, without what has launched the user's outermost one."""
     return [frame for frame, _ in reversed(frames_from(threading.get_ident()))]
 
 

@@ -1,4 +1,4 @@
-"""From Python 3.12 on, lines are seen through `sys.monitoring`, which other tools can use at the same time."""
+"""Seeing lines from Python 3.12 on, through `sys.monitoring`, which other tools can use at the same time."""
 
 import sys
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ _FREE_IDS = (4, 3)  # The others are meant for pdb, coverage, profilers and opti
 
 
 class Monitor:
-    """Each line reports itself once. Unless it matters, its event is then turned off, and it runs at full speed."""
+    """Has each line report itself once. Unless it matters, its event is then turned off, and it runs at full speed."""
 
     def __init__(self, on_statement: OnStatement) -> None:
         self._api: Any = vars(sys)["monitoring"]
@@ -20,7 +20,7 @@ class Monitor:
         self._wanted: tuple[Lines, frozenset[int], bool] = {}, frozenset(), False
 
     def watch(self, lines: Lines, frames: Sequence[FrameType], everywhere: bool) -> None:
-        """Reports these statements, every statement of these frames, and with `everywhere` all others."""
+        """Report these statements, every statement of these frames, and with `everywhere` all others."""
         api, wanted = self._api, (lines, frozenset(id(frame.f_code) for frame in frames), everywhere)
         if wanted == self._wanted:
             return
@@ -40,7 +40,7 @@ class Monitor:
         return code
 
     def abandon(self) -> None:
-        """A forked child has nothing to spare itself."""
+        """Do nothing: a forked child has nothing to spare itself."""
 
     def close(self) -> None:
         if (tool := self._tool) is not None:
@@ -71,6 +71,6 @@ class Monitor:
 
 
 def _opening(code: CodeType) -> int | None:
-    """Gives the offset of a first statement that shares the function's own line, which Python 3.13 does not report."""
+    """Return the offset of a first statement that shares the function's own line, which Python 3.13 does not report."""
     first = next(iter(starts_in(code).items()), None)
     return first[0] if first and first[1] == code.co_firstlineno else None

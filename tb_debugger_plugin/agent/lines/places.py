@@ -1,4 +1,4 @@
-"""This relates running code to the statements of its source file."""
+"""Running code, related to the statements of its source file."""
 
 import ast
 import dis
@@ -28,12 +28,12 @@ _statements = lru_cache(maxsize=64)(statements_in)
 
 
 def statement_at(frame: FrameType) -> int | None:
-    """Python reports a line each time that a long statement returns to it. This gives a statement only as it begins."""
+    """Return the statement that the frame begins. Python reports a line also when a long statement returns to it."""
     return starts_in(frame.f_code).get(frame.f_lasti)
 
 
 def starts_in(code: CodeType) -> dict[int, int]:
-    """Gives the statements of the code itself, by the offset of each instruction at which one begins."""
+    """Return the statements of the code itself, by the offset of each instruction at which one begins."""
     if (known := _STARTS.get(id(code))) is None:
         if len(_STARTS) >= _MOST_CODES:
             _STARTS.clear()
@@ -42,7 +42,7 @@ def starts_in(code: CodeType) -> dict[int, int]:
 
 
 def _starts(code: CodeType) -> dict[int, int]:
-    """The compiler repeats some statements, such as those of a `finally`. A copy begins with the same instruction."""
+    """Find where statements begin. The compiler repeats some, as in a `finally`, with the same first instruction."""
     if code.co_name in _COMPREHENSIONS:
         return {}
     statements, placed = statements_of(file_of(code.co_filename)), list(_instructions(code))
@@ -62,7 +62,7 @@ def _starts(code: CodeType) -> dict[int, int]:
 
 
 def _instructions(code: CodeType) -> Iterator[tuple[int, int, dis.Instruction]]:
-    """Gives each instruction after the function's prologue, with the offset where its prefix begins and its line."""
+    """Return each instruction after the function's prologue, with the offset where its prefix begins and its line."""
     lines = {offset: line for start, end, line in code.co_lines() for offset in range(start, end, 2)}
     instructions, start = list(dis.get_instructions(code)), None
     prologue = next((place + 1 for place, each in enumerate(instructions) if each.opname == "RESUME"), 0)
@@ -75,7 +75,7 @@ def _instructions(code: CodeType) -> Iterator[tuple[int, int, dis.Instruction]]:
 
 
 def nested_in(code: CodeType) -> Iterator[CodeType]:
-    """Gives the code, and that of every function and class that it defines."""
+    """Return the code, and that of every function and class that it defines."""
     yield code
     for each in code.co_consts:
         if isinstance(each, CodeType):
@@ -83,7 +83,7 @@ def nested_in(code: CodeType) -> Iterator[CodeType]:
 
 
 def still_ahead(frame: FrameType) -> list[dis.Instruction]:
-    """Gives the instructions that the frame can still come to, by going on or by jumping back."""
+    """Return the instructions that the frame can still come to, by going on or by jumping back."""
     instructions, earliest = list(dis.get_instructions(frame.f_code)), frame.f_lasti
     for each in reversed(instructions):
         if each.offset >= earliest and each.opcode in (*dis.hasjrel, *dis.hasjabs):

@@ -1,4 +1,4 @@
-"""Before Python 3.12, tracing slows every line down. So a function with a breakpoint gets code that calls us instead.
+"""Seeing lines before Python 3.12, where tracing is slow: a function with a breakpoint gets code that calls us.
 
 The file is compiled twice, as it is and with the calls. Code is replaced only if it equals the first result, which
 shows that the source is the one that it came from.
@@ -37,13 +37,13 @@ def hooked_lines(code: CodeType) -> frozenset[int]:
 
 
 def unhooked_in(code: CodeType, lines: Lines) -> bool:
-    """Says whether the code itself has one of the statements, and does not call the hook there."""
+    """Return whether the code itself has one of the statements, and does not call the hook there."""
     marked = lines.get(file_of(code.co_filename))
     return marked is not None and not (marked - hooked_lines(code)).isdisjoint(starts_in(code).values())
 
 
 class Rewriter:
-    """It keeps the program's functions in step with the breakpoints."""
+    """Keeps the program's functions in step with the breakpoints."""
 
     def __init__(self, on_statement: OnStatement) -> None:
         self.is_complete = True  # No function or generator has a breakpoint that only tracing can see.
@@ -68,7 +68,7 @@ class Rewriter:
         self.is_complete &= not (unmet and gc.get_freeze_count())  # The collector does not list what it has frozen.
 
     def loading(self, code: CodeType) -> CodeType:
-        """Gives the code to run in this one's place."""
+        """Return the code to run in this one's place."""
         known = _REWRITTEN.get(code)
         original, file = known.original if known else code, file_of(code.co_filename)
         if not (lines := self._lines.get(file)):
@@ -89,7 +89,7 @@ class Rewriter:
 
 @lru_cache(maxsize=64)
 def _compiled(path: str, text: tuple[str, ...], lines: frozenset[int]) -> dict[CodeType, CodeType]:
-    """Maps each code object of the file that has one of the lines, or defines one that has, to its replacement."""
+    """Map each code object of the file that has one of the lines, or defines one that has, to its replacement."""
     if (tree := parse(text)) is None:
         return {}
     try:
@@ -108,12 +108,12 @@ def _compiled(path: str, text: tuple[str, ...], lines: frozenset[int]) -> dict[C
 
 
 class _Inserter(ast.NodeTransformer):
-    """It calls the hook wherever tracing would report one of the statements, which is at each turn of a loop."""
+    """Inserts a call of the hook wherever tracing would report one of the statements, as at each turn of a loop."""
 
     def __init__(self, lines: frozenset[int]) -> None:
         self._lines = lines
         self._taken = 0  # This line has had its statement, so another that shares it gets no call.
-        self._loop = 0  # This is the line of the innermost loop, if that is a `for` with a breakpoint.
+        self._loop = 0  # The line of the innermost loop, if that is a `for` with a breakpoint.
 
     def visit(self, node: Any) -> Any:
         if isinstance(node, ast.Lambda) and node.body.lineno in self._lines:
@@ -147,10 +147,10 @@ class _Inserter(ast.NodeTransformer):
 
 
 def _calls(line: int) -> list[Any]:
-    """Gives the statement that calls the hook on this line. For line 0 there is none."""
+    """Return the statement that calls the hook on this line. For line 0 there is none."""
     return ast.increment_lineno(ast.parse(_CALL), line - 1).body if line else []
 
 
 def _after_call(value: ast.expr, line: int) -> ast.expr:
-    """The hook gives nothing true, so this has the same value."""
+    """Put the hook's call ahead of an expression. The hook gives nothing true, so the value stays the same."""
     return ast.copy_location(ast.BoolOp(ast.Or(), [_calls(line)[0].value, value]), value)

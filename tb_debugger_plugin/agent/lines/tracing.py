@@ -1,4 +1,4 @@
-"""Before Python 3.12, this sees the lines that `rewriting` cannot: those of running frames, and those stepped to.
+"""Seeing the lines that `rewriting` cannot, before Python 3.12: those of running frames, and those stepped to.
 
 A thread has only one trace function. So while ours is on, it hands every event on to that of pdb or coverage, and
 `sys.settrace` and `sys.gettrace` act on theirs.
@@ -21,7 +21,7 @@ _set_trace, _get_trace = sys.settrace, sys.gettrace
 
 class _Thread(threading.local):
     is_traced = False
-    other: _Trace | None = None  # This is the trace function that the program has set.
+    other: _Trace | None = None  # The trace function that the program has set.
     wanted: object = None  # The thread's frames were last looked over for this.
     frames: Sequence[FrameType] = ()  # These are running, and need to be traced.
     may_rest = False  # No other frame does.
@@ -29,7 +29,7 @@ class _Thread(threading.local):
 
 
 class _FrameTrace:
-    """It stands in for a frame's own trace function."""
+    """A stand-in for a frame's own trace function."""
 
     def __init__(self, tracer: "Tracer", other: _Trace | None) -> None:
         self.tracer, self.other = tracer, other
@@ -45,7 +45,7 @@ class _FrameTrace:
 
 
 class Tracer:
-    """It has the interface of `monitoring.Monitor`, but traces only the threads that call `watch`."""
+    """The counterpart of `monitoring.Monitor`, which traces only the threads that call `watch`."""
 
     def __init__(self, on_statement: OnStatement, entry_points: Callable[[], Iterable[tuple[type, str]]]) -> None:
         self.thread = _Thread()
@@ -86,11 +86,11 @@ class Tracer:
         self._rewriter.close()
 
     def abandon(self) -> None:
-        """In a forked child, looking for the rewritten functions would copy every page of the parent's memory."""
+        """Forget the rewritten functions in a forked child, where a search would copy all the parent's pages."""
         self._lines = {}
 
     def _look_over_frames(self) -> None:
-        """A frame may also be about to define a function, from code that has not been rewritten."""
+        """Trace the running frames that need it. One may be about to define a function from unrewritten code."""
         thread, lines = self.thread, self._lines
         frames, thread.may_rest = list(self._stepped), self._rewriter.is_complete and not self._everywhere
         for frame, _ in traceback.walk_stack(sys._getframe()) if lines else ():
@@ -168,7 +168,7 @@ class Tracer:
         return self.thread.other if self.thread.is_traced else _get_trace()
 
     def _resting(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        """Tracing is off beneath a model's call and the like, since all the breakpoints in there call the hook."""
+        """Wrap an entry point so that tracing is off beneath it, since all the breakpoints in there call the hook."""
         thread = self.thread
 
         @functools.wraps(original)

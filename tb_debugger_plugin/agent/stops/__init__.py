@@ -1,1 +1,1 @@
-"""This package holds a paused program, and the values that its stop shows."""
+"""Holding a paused program, and the values that its stop shows."""

@@ -1,4 +1,4 @@
-"""A program keeps the tensors of the running step here, so that a stop can show them."""
+"""The tensors of the running step, kept so that a stop can show them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _DERIVED_SHARE = 2  # Layers' inputs and what attention weights are computed fro
 
 @dataclass(eq=False)
 class Capture:
-    """This is one computed value of a tensor."""
+    """One computed value of a tensor."""
 
     value: Value
     moment: Moment
@@ -26,7 +26,7 @@ class Capture:
 
 
 class Captures:
-    """It keeps the latest value of each tensor. Evaluation has a shelf of its own, so it displaces nothing."""
+    """The latest value of each tensor. Evaluation keeps its own apart, so it displaces nothing."""
 
     def __init__(self) -> None:
         self.has_overflowed = False  # A tensor of this step found no room.
@@ -52,7 +52,7 @@ class Captures:
         may_borrow: bool = False,
         is_derived: bool = False,
     ) -> Capture | None:
-        """Gives None if all captures together would pass the `budget`.
+        """Return None if all captures together would pass the `budget`.
 
         With `may_borrow`, a tensor that no in-place op has been seen to change is kept without a copy.
         """
@@ -73,13 +73,13 @@ class Captures:
         return capture
 
     def claim_watched(self, moment: Moment) -> None:
-        """A pass or an evaluation batch has begun."""
+        """Give the values that were watched ahead of a model's call to the pass or evaluation batch that has begun."""
         for shelf in (self._training, self._evaluation):
             for name in [name for name, capture in shelf.items() if capture.is_ahead]:
                 self._move(shelf, name, moment)
 
     def promote(self, moment: Moment) -> None:
-        """The latest evaluation batch has turned out to be this step's pass."""
+        """Take the latest evaluation batch's values for this step's, since it has turned out to be its pass."""
         self._clear(self._training)
         for name in list(self._evaluation):
             self._move(self._evaluation, name, moment)
@@ -88,7 +88,7 @@ class Captures:
         self._clear(self._evaluation)
 
     def drop_before(self, step: int) -> None:
-        """The previous step's loss is spared, as it is the latest until this step has one."""
+        """Drop the values of earlier steps. The previous step's loss is spared until this step has one."""
         self.has_overflowed = False
         if self._training or self._evaluation:
             self._clear(self._evaluation)
@@ -97,7 +97,7 @@ class Captures:
                     self._remove(self._training, name)
 
     def newest_first(self) -> Iterator[tuple[str, Capture]]:
-        """Leaves out a borrowed tensor that the program has overwritten after all."""
+        """Leave out a borrowed tensor that the program has overwritten after all."""
         for name, capture in reversed([*self._training.items(), *self._evaluation.items()]):
             if capture.value.is_intact():
                 yield name, capture

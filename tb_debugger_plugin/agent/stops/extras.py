@@ -1,4 +1,4 @@
-"""A variable or a layer's input is often a tensor that a saved stop has already. This saves only the others."""
+"""The variables and layers' inputs of a saved stop. Most are tensors that it has already, and are saved once."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -15,7 +15,7 @@ _DERIVED_BYTES = 128 * MIB
 
 
 class Extras:
-    """It tells equal tensors by their dtype, shape and checksum."""
+    """The tensors besides the listed ones. Equal ones are told by their dtype, shape and checksum."""
 
     def __init__(self, draft: Draft, saved: Iterable[StoredTensor], moment: Moment) -> None:
         self.tensors: list[StoredTensor] = []
@@ -27,7 +27,7 @@ class Extras:
         return self._add(f"{COMPUTED}{len(self.tensors)}", value, self._moment)
 
     def add_derived(self, derived: Mapping[str, Shown]) -> None:
-        """The latest come first, as they are the nearest to the stop."""
+        """Add layers' inputs and attention weights, the latest first, as they are the nearest to the stop."""
         room = _DERIVED_BYTES
         for name, item in derived.items():
             if item.value.nbytes <= room:

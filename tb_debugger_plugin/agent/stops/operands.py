@@ -1,4 +1,4 @@
-"""Conditions and log points read their values from here."""
+"""The values that conditions and log points read."""
 
 from collections.abc import Callable, Iterable, Mapping
 
@@ -10,7 +10,7 @@ from ..values import State, Value
 
 
 class Operands:
-    """It keeps the last two values of each operand. Training and evaluation each have their own, for `prev`."""
+    """The last two values of each operand. Training and evaluation each have their own, for `prev`."""
 
     def __init__(
         self, steps: Steps, state: Callable[[], Iterable[State]], variables: Callable[[], Variables | None]
@@ -33,7 +33,7 @@ class Operands:
         self._values[key] = [(value, moment), *self._values.get(key, [])[:back]]
 
     def note_state(self, wanted: Mapping[str, int], only_new: bool = False) -> None:
-        """It is called at a step's start, so that `prev` of a weight is its value one step earlier."""
+        """Keep the wanted weights at a step's start, so that `prev` of one is its value one step earlier."""
         self._values = {key: values for key, values in self._values.items() if key[0] in wanted}
         for item in self._state() if wanted else ():
             is_known = only_new and (item.name, False) in self._values
@@ -41,7 +41,7 @@ class Operands:
                 self.note(item.name, item.read().snapshot(), self._steps.moment, 1)
 
     def forget(self) -> None:
-        """Nothing is noted while no condition is active, so what is here would no longer be the previous value."""
+        """Drop all values. None is noted while no condition is active, so they would no longer be the previous ones."""
         self._values = {}
 
     def operand(self, name: str, back: int) -> tuple[Array, Moment]:

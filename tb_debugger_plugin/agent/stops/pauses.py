@@ -1,4 +1,4 @@
-"""A paused program waits here, and answers for its stop's values until it is released."""
+"""Where a paused program waits, and answers for its stop's values until it is released."""
 
 import enum
 import itertools
@@ -25,7 +25,7 @@ _Inbox: TypeAlias = "queue.SimpleQueue[messages.Resume | messages.Request | None
 
 
 class Release(enum.Enum):
-    """This says how a stop ended. The values of the last two are the reasons to print."""
+    """How a stop ended. The values of the last two are the reasons to print."""
 
     RESUMED = enum.auto()
     LET_THROUGH = enum.auto()
@@ -35,7 +35,7 @@ class Release(enum.Enum):
 
 
 class Pauses:
-    """It holds one thread at a time. A message for any other stop than the current one is refused or dropped."""
+    """Holds one thread at a time. A message for any other stop than the current one is refused or dropped."""
 
     def __init__(self, publisher: Publisher) -> None:
         self.signals = Signals()
@@ -53,7 +53,7 @@ class Pauses:
         self._is_terminating = False
 
     def deliver(self, message: messages.Resume | messages.Request) -> None:
-        """It is called from the connection's thread."""
+        """Hand a message from the connection's thread to the paused one."""
         current = self._current
         if current and current[0] == message.stop:
             current[1].put(message)
@@ -61,7 +61,7 @@ class Pauses:
             self._publisher.send(messages.Reply(message.id, error="that stop is over"))
 
     def release(self) -> None:
-        """Ends any stop, from any thread, because nobody is there to do it."""
+        """End any stop, from any thread, because nobody is there to do it."""
         if current := self._current:
             current[1].put(None)
 

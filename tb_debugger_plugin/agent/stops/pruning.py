@@ -1,4 +1,4 @@
-"""Removes the stops of earlier faults. It removes only those that this process has written and nobody has touched."""
+"""Removing the stops of earlier faults: only those that this process has written and nobody has touched."""
 
 import functools
 import os
@@ -21,7 +21,7 @@ class OwnStops:
         return origin in self._retention.origins
 
     def add(self, stop: Path, origin: Hashable, continues_streak: bool) -> list[Path]:
-        """Notes a new stop, and gives those that were removed to make room for it."""
+        """Note a new stop, and return those that were removed to make room for it."""
         # The stop has been announced, so somebody may have added a file already.
         found = _signature(stop)
         own_names = {".", HEADER_FILE, CONTENTS_FILE, *map(tensor_file, range(len(found)))}
@@ -36,7 +36,7 @@ class OwnStops:
 
 
 def own_stops(folder: Path) -> OwnStops:
-    """They outlast a session, so that `tbdbg.check` blocks in a loop share one bound. A forked child has none."""
+    """Return its stops. They outlast a session, so that `tbdbg.check` blocks share one bound. A fork has none."""
     return _own_stops(folder, os.getpid())
 
 
@@ -46,7 +46,7 @@ def _own_stops(folder: Path, process: int) -> OwnStops:
 
 
 def _signature(stop: Path) -> dict[str, object]:
-    """It changes if a file is added, removed, edited, or shared through its permissions."""
+    """Return what changes if a stop's file is added, removed, edited, or shared through its permissions."""
     with suppress(OSError):
         statuses = {name: (stop / name).lstat() for name in (".", *os.listdir(stop))}
         return {name: (each.st_size, each.st_mtime_ns, each.st_mode) for name, each in statuses.items()}

@@ -1,4 +1,4 @@
-"""This carries out the orders inside the program: it meets each tensor with the breakpoints, and makes the stops."""
+"""Run control inside the program: meeting each tensor with the breakpoints, and making the stops."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -33,7 +33,7 @@ _NOT_ALL_KEPT = "This step's tensors were too large to keep them all. Set a brea
 
 
 class RunControl:
-    """It decides where to stop and what to keep. Callers hold the session's lock, so one thread pauses at a time."""
+    """Decides where to stop and what to keep. Callers hold the program's lock, so one thread pauses at a time."""
 
     def __init__(self, program: Program, demands: Demands, on_release: Callable[[Stop], None]) -> None:
         self.pauses, self.captures = Pauses(program.publisher), Captures()
@@ -47,7 +47,7 @@ class RunControl:
         return FrameVariables(live_frame(frames[-1]), self._program.adapters) if frames else None
 
     def let_go(self) -> None:
-        """Nothing is asked for, so nothing that was kept will be needed."""
+        """Drop all that was kept, since nothing is asked for."""
         self.captures.drop_before(self._program.steps.moment.step)
         self.operands.forget()
         self.history.carried = {}
@@ -70,7 +70,7 @@ class RunControl:
         self._act(self._demands.current.decider.at_later_pass(self._program.steps.moment))
 
     def meet_weights(self) -> None:
-        """A weight is met once a step, before any op reads it."""
+        """Meet each weight with the breakpoints: once a step, before any op reads it."""
         program = self._program
         for item in [] if self._demands.current.decider.is_idle else list(program.state()):
             decider, moment = self._demands.current.decider, program.steps.moment
@@ -98,7 +98,7 @@ class RunControl:
         self._act(verdict, name, {name: write} if write else {}, traced)
 
     def keep(self, name: str, value: Value, demand: Demand, is_needed: bool = False) -> Capture | None:
-        """Keeps a tensor for a stop. Unless it `is_needed`, that depends on the demand and on the room left."""
+        """Keep a tensor for a stop. Unless it `is_needed`, that depends on the demand and on the room left."""
         kind, moment = self._program.publisher.catalog.kind_of(name), self._program.steps.moment
         if not (is_needed or demand.keeps or (kind == "watch" and demand.keeps_watched)):
             return None
@@ -113,7 +113,7 @@ class RunControl:
         return capture
 
     def _is_ahead_of_model(self, name: str) -> bool:
-        """A second value after a batch's model call has run is the next batch's."""
+        """Return whether a watched value is the next batch's, as a second one after a model's call is."""
         steps = self._program.steps
         if steps.is_evaluating or steps.phase is Phase.BACKWARD:
             return self.captures.holds(name, steps.moment)
@@ -131,14 +131,14 @@ class RunControl:
         self._pause(self._stop("call", "Reached tbdbg.breakpoint()", None, self._stack(traced)))
 
     def stop_at_line(self, text: str, line: Line) -> None:
-        """The innermost frame is about to run the statement that begins on this line."""
+        """Pause where the innermost frame is about to run the statement that begins on this line."""
         self._pause(self._stop("line", text, None, (*self._stack(())[:-1], line)))
 
     def stop_at_traced_line(self, text: str, traced: tuple[Line, ...], results: Frame) -> None:
         self._pause(self._stop("line", text, None, self._stack(traced)), kept=[(traced[-1], results)])
 
     def stop_at(self, fault: Fault) -> Stop:
-        """Lists and keeps the fault's tensors, and gives the stop that shows them."""
+        """List and keep the fault's tensors, and return the stop that shows them."""
         program, origin = self._program, fault.origin
         for name, value, moment in fault.tensors:
             if not self.captures.holds(name, moment) and not self.captures.holds(name, program.steps.moment):
@@ -165,7 +165,7 @@ class RunControl:
         return self._stop(origin.kind, origin.headline, next(reversed(fault.values), None), origin.stack, fault)
 
     def _describe_as_captured(self) -> None:
-        """The listed shapes are an earlier step's, and after an exception it is this step's that matter."""
+        """List the shapes of this step in place of an earlier one's, since they are what matters after an exception."""
         publisher, moment = self._program.publisher, self._program.steps.moment
         now = {name: each.value for name, each in self.captures.newest_first() if each.moment == moment}
         for info in list(publisher.catalog.tensors.values()):
@@ -177,13 +177,13 @@ class RunControl:
         return self._pause(stop, _shown_first(stop), fault=fault)
 
     def tell(self, stop: Stop) -> None:
-        """Shows the tab a fault that the program does not wait at."""
+        """Show the tab a fault that the program does not wait at."""
         if (publisher := self._program.publisher).is_connected:
             self._values(_shown_first(stop)).send(stays=False)
             publisher.send(messages.Stopped(stop, waits=False))
 
     def save(self, stop: Stop, fault: Fault, folder: Path) -> Path:
-        """Raises OSError if the stop cannot be written."""
+        """Raise OSError if the stop cannot be written."""
         return self._saver.save(stop, fault, self._values(frames=self._frames(stop, fault)), folder, is_automatic=True)
 
     def send_last_values(self) -> None:
@@ -280,7 +280,7 @@ class RunControl:
 
 
 def _shown_first(stop: Stop) -> list[str]:
-    """The origin card needs these, so they travel ahead of all others."""
+    """Return the tensors that the origin card needs, which travel ahead of all others."""
     assert stop.origin is not None
     origin, examples = stop.origin, stop.origin.examples
     operands = [each.name for each in (origin.output, *reversed(origin.inputs)) if each]

@@ -1,4 +1,4 @@
-"""This gathers all that a stop holds, and has it written as a saved stop."""
+"""Gathering all that a stop holds, to be written as a saved stop."""
 
 import os
 import socket
@@ -35,14 +35,14 @@ _DEFAULT_FOLDER = "tb-debugger-stops"
 
 
 class Saver:
-    """It reads each tensor where it lives, so the model is never copied whole."""
+    """Saves a stop. It reads each tensor where it lives, so the model is never copied whole."""
 
     def __init__(self, program: Program, demands: Demands) -> None:
         self._program = program
         self._demands = demands
 
     def serve(self, stop: Stop, fault: Fault | None, values: StopValues, request: messages.Save) -> str:
-        """Answers the Save button."""
+        """Answer the Save button."""
         offered = request.folder if request.host == socket.gethostname() else ""
         folder = self._program.setup.options.save or Path(offered or _DEFAULT_FOLDER).absolute()
         try:
@@ -131,7 +131,7 @@ class Saver:
         ]
 
     def _sources(self, stop: Stop) -> dict[str, list[str]]:
-        """These are the user's files, and those of libraries that the stop's stack and chain lead into."""
+        """Return the user's files, and those of libraries that the stop's stack and chain lead into."""
         files = {
             each.path: each.lines for each in self._program.publisher.standing() if type(each) is messages.SourceFile
         }
@@ -154,7 +154,7 @@ def failure(folder: Path, error: Exception) -> str:
 
 
 def _within_budget(shown: dict[str, Shown]) -> tuple[dict[str, Shown], list[str]]:
-    """Gives what is to be saved, and says what is not. Small gradients come first, so that every layer has some."""
+    """Return what is to be saved, and say what is not. Small gradients come first, so that every layer has some."""
     kept = {name: item for name, item in shown.items() if len(item.value.shape) <= limits.RANK}
     gradients = {name: item.value for name, item in kept.items() if item.kind == "weight_gradient"}
     left_out = gradients.keys() - _smallest(gradients, _GRADIENT_BYTES)
@@ -170,7 +170,7 @@ def _smallest(values: dict[str, Value], budget: int = _SUMMARIZED_BYTES) -> set[
 
 
 class _Progress:
-    """It tells stderr and the tab how far a long save has come."""
+    """Tells stderr and the tab how far a long save has come."""
 
     def __init__(self, publisher: Publisher, values: Iterable[Value]) -> None:
         self.total = sum(each.nbytes for each in values)

@@ -1,4 +1,4 @@
-"""This lets a paused thread notice Ctrl-C and SIGTERM.
+"""Letting a paused thread notice Ctrl-C and SIGTERM.
 
 Python runs signal handlers on the main thread, which may be blocked in a graph or a backward pass while another
 thread is paused. A handler may also just set a flag. The wakeup descriptor is written to in every case.
@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 
 
 class Signals:
-    """It collects the signals that arrive inside `listening`."""
+    """The signals that arrive inside `listening`."""
 
     def __init__(self) -> None:
         self._reader: socket.socket | None = None
@@ -22,7 +22,7 @@ class Signals:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        """It does nothing on another thread than the main one, which alone may set the descriptor."""
+        """Collect signals inside the block. It does nothing off the main thread, which alone may set the descriptor."""
         if self._reader or threading.current_thread() is not threading.main_thread():
             yield
             return
@@ -44,7 +44,7 @@ class Signals:
                 self._reader, self._heard = None, {signal.SIGINT} if is_leaving else set()
 
     def heard(self) -> set[int]:
-        """Gives which of SIGINT and SIGTERM have come since listening began."""
+        """Return which of SIGINT and SIGTERM have come since listening began."""
         with suppress(OSError):
             if reader := self._reader:
                 numbers = reader.recv(256)

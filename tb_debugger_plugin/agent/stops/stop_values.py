@@ -1,4 +1,4 @@
-"""A stop owns its values. This sends them to the engine, and answers for those that are too large to travel."""
+"""A stop's values: sending them to the engine, and answering for those that are too large to travel."""
 
 import itertools
 import weakref
@@ -26,7 +26,7 @@ from ..values import State, Value
 from ..variables.reading import FrameVariables
 from .captures import Capture
 
-_BYTES_SENT = 8 * MIB  # This is the most that one stop sends, so that it is on screen at once.
+_BYTES_SENT = 8 * MIB  # The most that one stop sends, so that it is on screen at once.
 _BYTES_CARRIED = 256 * MIB  # This much of the weights that stayed behind is copied for the next stop to compare.
 _ACTIVATION_CARRIED = 64 * MIB  # Any other tensor is copied only if it was looked at, and is no larger than this.
 _STATE_ORDER: dict[Kind, int] = {"weight_gradient": 1, "optimizer": 2}
@@ -39,7 +39,7 @@ _Request: TypeAlias = (
 
 @dataclass(eq=False)
 class Shown:
-    """This tensor can be looked at during a stop."""
+    """A tensor that can be looked at during a stop."""
 
     value: Value
     moment: Moment
@@ -49,13 +49,13 @@ class Shown:
 
 
 class ValueHistory:
-    """It remembers what the engine has been told across stops, so that no value enters a history twice."""
+    """What the engine has been told across stops, so that no value enters a history twice."""
 
     def __init__(self, publisher: Publisher) -> None:
         self.publisher = publisher
         self.handles = itertools.count(1)
         self.carried: dict[int, Value] = {}  # These are copies of the previous stop's large weights, by handle.
-        self.viewed: set[str] = set()  # These are the first to be carried.
+        self.viewed: set[str] = set()  # The first to be carried.
         # For each tensor, this has the capture that was reported last, and whether its value travelled.
         self.reported: dict[str, tuple[weakref.ref[Capture], bool]] = {}
 
@@ -67,7 +67,7 @@ class ValueHistory:
 
 
 class StopValues:
-    """It holds the values of one stop, from the moment that the program pauses until it is released."""
+    """The values of one stop, from the moment that the program pauses until it is released."""
 
     def __init__(
         self,
@@ -107,7 +107,7 @@ class StopValues:
         return {name: item.write for name, item in self.shown.items() if isinstance(item.write, str)}
 
     def refuse_idle_edits(self, stop: Stop) -> None:
-        """Takes away the edits that nothing would ever read."""
+        """Take away the edits that nothing would ever read."""
         for item in self.shown.values():
             if not item.write:
                 continue
@@ -123,7 +123,7 @@ class StopValues:
         return tuple(self._held)
 
     def send(self, stays: bool = True) -> None:
-        """Unless the program `stays` to answer for them, large values are left out."""
+        """Send the values. Unless the program `stays` to answer for them, large ones are left out."""
         self._history.publisher.flush()
         for name, item in self.shown.items():
             reported, has_travelled = self._history.reported.get(name, (None, False))
@@ -179,7 +179,7 @@ class StopValues:
         return Report(*head, handle=handle)
 
     def _array(self, handle: int, example: int | None = None) -> Array:
-        """Of a lazy value only the `example` is computed, if one is given, and it stands in for all the others."""
+        """Return a handle's numbers. Of a lazy value only the `example` is computed, and stands in for the others."""
         if (value := self._held.get(handle)) is None:
             raise ValueError("that value is no longer kept")
         key = handle, example if value.is_lazy else None
@@ -203,7 +203,7 @@ class StopValues:
         self._send(request.name, item)
 
     def release(self, carry: bool) -> None:
-        """With `carry`, the weights that stayed behind are copied, so that the next stop can compare with them."""
+        """Let the values go. With `carry`, weights that stayed behind are copied, for the next stop to compare with."""
         history, room = self._history, _BYTES_CARRIED if carry else 0
         history.carried = {}
         for name in sorted(self._handle_of, key=lambda name: name not in history.viewed):

@@ -1,1 +1,1 @@
-"""This package talks to TensorBoard on the agent's behalf."""
+"""Talking to TensorBoard on the agent's behalf."""

@@ -1,4 +1,4 @@
-"""This connects to TensorBoard, reconnects and sends, all on threads of its own."""
+"""Connecting to TensorBoard, reconnecting and sending, all on threads of their own."""
 
 import itertools
 import os
@@ -31,7 +31,7 @@ _NOT_TRUSTED = (
 
 @dataclass(frozen=True)
 class Target:
-    """A target is a debugger's address, with the token that it wants."""
+    """A debugger's address, with the token that it wants."""
 
     address: str
     token: str | None = None
@@ -53,7 +53,7 @@ class Target:
 
 
 class Listener(Protocol):
-    """A connection calls these on its own threads. An attempt that fails has a `refusal` if either side said no."""
+    """What a connection calls, on its own threads. An attempt that fails has a `refusal` if either side said no."""
 
     def greeting(self) -> messages.Hello: ...
     def received(self, message: messages.ToProgram) -> None: ...
@@ -63,7 +63,7 @@ class Listener(Protocol):
 
 
 class _Outbox:
-    """It queues the messages of one connection."""
+    """The queued messages of one connection."""
 
     def __init__(self, first: messages.ToServer, progress: Callable[[], messages.ToServer | None]) -> None:
         self.backlog = 0
@@ -95,7 +95,7 @@ class _Outbox:
 
 
 class Connection:
-    """It keeps one gRPC stream up for as long as it is open, and never blocks the thread that sends."""
+    """One gRPC stream, kept up for as long as it is open. It never blocks the thread that sends."""
 
     def __init__(self, find_targets: Callable[[], list[Target]], listener: Listener) -> None:
         self.tried = threading.Event()
@@ -118,7 +118,7 @@ class Connection:
             outbox.put(item, size)
 
     def offer(self, item: Outgoing, size: int) -> bool:
-        """For what may be dropped when the server does not keep up. Whether it was taken."""
+        """Send what may be dropped when the server does not keep up, and return whether it was taken."""
         if (outbox := self._outbox) and outbox.backlog < _BACKLOG_BYTES:
             outbox.put(item, size + 1000)
             return True
@@ -194,7 +194,7 @@ class Connection:
 
 
 def knock(target: Target) -> Literal["answered", "not the owner", "failed"]:
-    """Begins a handshake and no more, to learn whether a debugger for this account is there."""
+    """Begin a handshake and no more, to learn whether a debugger for this account is there."""
     with _attach_method(target) as attach:
         call = attach(iter(()), metadata=handshake.ProgramSide(None).opening, timeout=handshake.SECONDS)
         if handshake.is_answer(dict(call.initial_metadata() or ())):

@@ -1,4 +1,4 @@
-"""This is a session's side of the conversation with TensorBoard."""
+"""A session's side of the conversation with TensorBoard."""
 
 import itertools
 import time
@@ -19,7 +19,7 @@ _CHART_SECONDS = 1
 
 
 class Conversation:
-    """It turns the server's messages into the session's orders. Its methods run on the connection's threads."""
+    """Turns the server's messages into the session's orders. Its methods run on the connection's threads."""
 
     def __init__(
         self,
@@ -97,7 +97,7 @@ class Conversation:
             session.control.pauses.release()
 
     def failed(self, target: Target, refusal: str | None) -> None:
-        """A program that waits raises the reason. One that runs on prints it, the first time."""
+        """Note why an attempt failed. A program that waits raises that, and one that runs on prints it once."""
         if self.refusal or self._client != "native":
             return
         if refusal:
@@ -110,7 +110,7 @@ class Conversation:
             warn(self.refusal)
 
     def lost(self, reason: str) -> None:
-        """Run until NaN stays armed, or the next bad update would be applied with nobody told."""
+        """Run on without orders. Run until NaN stays armed, or the next bad update would be applied unseen."""
         session = self._session
         if not session.is_open:
             return

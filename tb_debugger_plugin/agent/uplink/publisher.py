@@ -1,4 +1,4 @@
-"""This tells the server about a program, and keeps enough to tell a new server all of it again."""
+"""Telling the server about a program, and keeping enough to tell a new server all of it again."""
 
 import sys
 import threading
@@ -26,7 +26,7 @@ _DROPPED = "TensorBoard did not keep up, so some recorded values or log lines we
 
 
 class Publisher:
-    """It sends tensors' descriptions, values, sources and notices, and implements `contract.Listing`."""
+    """The agent's `contract.Listing`, which sends tensors' descriptions, values, sources and notices."""
 
     def __init__(self) -> None:
         self.connection: Connection | None = None
@@ -47,7 +47,7 @@ class Publisher:
         self.connection = connection
 
     def abandon(self) -> None:
-        """In a forked child, where a thread that no longer exists may hold the lock."""
+        """Let go of the connection and the lock in a forked child, where a thread that is gone may hold that."""
         self.connection, self._lock = None, threading.RLock()
 
     def send(self, message: messages.ToServer) -> None:
@@ -55,7 +55,7 @@ class Publisher:
             self.connection.send(message)
 
     def stand(self, key: object, message: messages.ToServer) -> None:
-        """Sends a message that holds until one with the same key replaces it."""
+        """Send a message that holds until one with the same key replaces it."""
         with self._lock:
             if self._standing.get(key) != message:
                 self._standing[key] = message
@@ -88,7 +88,7 @@ class Publisher:
                 self.notice("tensors", NOT_ALL_LISTED)
 
     def announce(self, infos: Iterable[TensorInfo]) -> None:
-        """Lists tensors that have not run yet."""
+        """List tensors that have not run yet."""
         for info in infos:
             if info.name not in self.catalog.tensors:
                 self.declare(info)
@@ -108,7 +108,7 @@ class Publisher:
             self.stand(("file", path), messages.SourceFile(path, lines))
 
     def notice(self, key: str, text: str) -> None:
-        """An empty text withdraws it."""
+        """Show a notice in the tab, or with an empty text withdraw it."""
         if text or ("notice", key) in self._standing:
             self.stand(("notice", key), messages.Notice(key, text))
 
@@ -134,7 +134,7 @@ class Publisher:
         self._offer(messages.Logged(moment, text), len(text))
 
     def record(self, name: str, moment: Moment, value: Value, only_if_small: bool = False) -> None:
-        """Adds to the history without a pause, so a value that is too large to send leaves only its summary."""
+        """Add to the history without a pause, so a value that is too large to send leaves only its summary."""
         if only_if_small and value.nbytes > TRAVELS_BYTES:
             return
         if len(value.shape) > limits.RANK:
@@ -153,7 +153,7 @@ class Publisher:
             self.notice("dropped", _DROPPED)
 
     def send_value(self, name: str, moment: Moment, value: Value, unless_same: bool = False) -> None:
-        """With `unless_same`, a value that an earlier stop sent for the same moment is not sent again."""
+        """Send a stop's value. With `unless_same`, not if an earlier stop sent the same for the same moment."""
         if len(value.shape) > limits.RANK:
             self.send(_shape_only(name, moment, value))
             return
@@ -172,5 +172,5 @@ class Publisher:
 
 
 def _shape_only(name: str, moment: Moment, value: Value) -> messages.Reported:
-    """This is for a tensor with more axes than NumPy 1 can hold. The server tells the user."""
+    """Report a tensor with more axes than NumPy 1 can hold. The server tells the user."""
     return messages.Reported(Report(name, moment, value.dtype, value.shape))

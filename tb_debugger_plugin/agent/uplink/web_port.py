@@ -1,4 +1,4 @@
-"""This recognises a common mistake: the address that a browser opens, given in place of the debugger's."""
+"""Recognising a common mistake: the address that a browser opens, given in place of the debugger's."""
 
 import http.client
 from contextlib import closing
@@ -14,7 +14,7 @@ class _Reply(msgspec.Struct):
 
 
 def explain(address: str) -> str | None:
-    """Gives the mistake and its remedy if a web server answers at the address."""
+    """Return the mistake and its remedy if a web server answers at the address."""
     try:
         with closing(http.client.HTTPConnection(address, timeout=_PATIENCE_SECONDS)) as connection:
             connection.request("GET", _ROUTE)

@@ -1,1 +1,1 @@
-"""This reads the variables of the program's frames, without running any of its code."""
+"""Reading the variables of the program's frames, without running any of its code."""

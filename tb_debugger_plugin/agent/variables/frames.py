@@ -1,4 +1,4 @@
-"""This finds the variables that go with each line of a stop's stack."""
+"""The variables that go with each line of a stop's stack."""
 
 import sys
 import traceback
@@ -19,7 +19,7 @@ _REPLAYED = "These are from running the step again, as they were at the origin."
 
 
 class Frame(NamedTuple):
-    """Reading a live frame's variables copies them into a table, so `variables` is called only when they are wanted."""
+    """One frame's variables. Reading a live frame's copies them, so `variables` is called only when they are wanted."""
 
     variables: Callable[[], Mapping[str, object]] = dict
     globals: Mapping[str, object] = {}
@@ -39,19 +39,19 @@ def results_frame(results: Mapping[str, object]) -> Frame:
 
 
 class Unkept(NamedTuple):
-    """This stands in a kept frame for a tensor that there was no room to copy."""
+    """A kept frame's stand-in for a tensor that there was no room to copy."""
 
     description: str
 
 
 class FrameKeeper:
-    """In a replay, it keeps the variables of the functions that are running an op which may be the origin."""
+    """Keeps, in a replay, the variables of the functions that are running an op which may be the origin."""
 
     def __init__(self, peek: Callable[[object], Value | str | None]) -> None:
         self._peek, self._room, self._times = peek, _KEPT_BYTES, 0
 
     def keep(self, below: FrameType) -> Kept:
-        """A tensor is copied, since the rest of the replay may change it. One inside another object is not."""
+        """Keep the running frames. A tensor is copied, as the replay may change it, unless it is inside an object."""
         self._times += 1
         kept: list[tuple[Line, Frame]] = []
         copies: dict[int, object] = {}
@@ -77,7 +77,7 @@ class FrameKeeper:
 
 
 def frames_at(stack: Sequence[Line], live: Sequence[tuple[FrameType, Line]], kept: Kept) -> list[Frame]:
-    """The stack of a fault leads to its origin, so only its outer frames may still be running."""
+    """Return a frame for each line. A fault's stack leads to its origin, so only its outer ones may be running."""
     frames: list[Frame] = []
     for line, (frame, now) in zip(stack, live, strict=False):
         if (line.file, line.function) != (now.file, now.function) or is_traced([line]):

@@ -1,4 +1,4 @@
-"""This looks into any Python object through the built-in types' own methods.
+"""Looking into any Python object through the built-in types' own methods.
 
 So no property, `__getattr__`, `__len__`, `__repr__` or `__eq__` of the program's runs. Even `isinstance` is avoided,
 since it may read a `__class__` property.
@@ -27,7 +27,7 @@ _SLOT = (MemberDescriptorType, GetSetDescriptorType)
 
 
 class Part(NamedTuple):
-    """This is an item or an attribute."""
+    """An item or an attribute."""
 
     name: str
     step: str
@@ -59,7 +59,7 @@ def _in_class(kind: type) -> Mapping[str, Any]:
 
 
 def plain(item: object) -> Any:
-    """Gives a number or a string as the built-in type has it, and None for anything else."""
+    """Return a number or a string as the built-in type has it, and None for anything else."""
     base = next((each for each in _PLAIN if is_a(item, each)), None)
     if base is None:
         return None
@@ -67,7 +67,7 @@ def plain(item: object) -> Any:
 
 
 def is_short(value: Any) -> bool:
-    """Says whether `text_of` gives all of a plain value."""
+    """Return whether `text_of` gives all of a plain value."""
     if isinstance(value, str | bytes):
         return len(value) <= _LONGEST_TEXT
     return not isinstance(value, int) or value.bit_length() <= 3 * _LONGEST_TEXT
@@ -86,13 +86,13 @@ def text_of(item: object) -> str:
 
 
 def _is_printable(kind: type) -> bool:
-    """These have no attributes to open, and print themselves without the program's help."""
+    """Return whether the type has no attributes to open, and prints itself without the program's help."""
     package = str(vars(type)["__module__"].__get__(kind)).partition(".")[0]
     return _name_of(kind) in _PRINTABLE.get(package, ())
 
 
 def _collection(item: object) -> tuple[Any, Any] | None:
-    """Gives the built-in collection that holds the object's items, and its type."""
+    """Return the built-in collection that holds the object's items, and its type."""
     if field := next(filter(None, (_WRAPPED.get(_name_of(each)) for each in _classes(type(item)))), None):
         item = _attributes(item).get(field)
     return next(((item, base) for base in _COLLECTIONS if is_a(item, base)), None)
@@ -119,7 +119,7 @@ def _attributes(item: object) -> dict[str, object]:
 
 
 def _shown_attributes(item: object) -> dict[str, object]:
-    """A framework's layer has dozens of private attributes, of which only its weights are of interest."""
+    """Return the attributes to list. Of a layer's dozens of private ones, only its weights are of interest."""
     found = {} if is_code(item) or plain(item) is not None or _is_printable(type(item)) else _attributes(item)
     is_layer = "_modules" in found or "_layers" in found
     private = {name: each for name, each in found.items() if name[:1] == "_" and name[:2] != "__"}
@@ -154,7 +154,7 @@ def _named(attributes: Iterable[tuple[str, object]]) -> Iterator[Part]:
 
 
 def _entry(place: int, key: object, item: object) -> Part:
-    """An item whose key an expression cannot spell goes by its place."""
+    """Return a mapping's item. One whose key an expression cannot spell goes by its place."""
     name = text_of(key) or type_name(key)
     if type(key) is str and len(key) <= _LONGEST_TEXT and _SPELLED.fullmatch(key):
         return Part(name, f"['{key}']", item)
@@ -162,7 +162,7 @@ def _entry(place: int, key: object, item: object) -> Part:
 
 
 def part_at(item: object, step: str) -> object:
-    """Raises LookupError if there is none. A key may be written as an attribute, and the other way round."""
+    """Raise LookupError if there is none. A key may be written as an attribute, and the other way round."""
     key, collection = key_of(step), _collection(item)
     is_keyed = collection is not None and collection[1] is dict
     if step.startswith("[#") or (re.fullmatch(r"\[-?\d+\]", step) and not is_keyed and (collection or key[0] == "-")):

@@ -1,4 +1,4 @@
-"""This lists the variables of one frame, and reads those that an expression names."""
+"""Listing the variables of one frame, and reading those that an expression names."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -23,7 +23,7 @@ _NO_SUCH_VARIABLE = object()
 
 
 class FrameVariables:
-    """It implements `decisions.Variables`."""
+    """One frame, as `decisions.Variables`."""
 
     def __init__(self, frame: Frame, adapters: Sequence[Adapter], shadows: bool = False) -> None:
         self.shadows, self.note = shadows, frame.note
@@ -35,7 +35,7 @@ class FrameVariables:
         return {name: item for name, item in list(self._frame.variables().items()) if type(name) is str}
 
     def own_parts(self) -> list[Part]:
-        """At a module's top level, its imports and definitions are left out."""
+        """Return the frame's variables. At a module's top level, its imports and definitions are left out."""
         is_module = self._frame.variables() is self._frame.globals
         return [
             Part(name, name, item)
@@ -59,7 +59,7 @@ class FrameVariables:
         return Listing(tuple(variables), total, "" if path else self.note)
 
     def describe(self, part: Part, summarized_bytes: int = 0) -> tuple[Variable, Value | None]:
-        """Gives the value too, if the part is a tensor that has numbers."""
+        """Return the value too, if the part is a tensor that has numbers."""
         try:
             return self._describe(part, summarized_bytes)
         except Exception as error:  # One odd object must cost neither the pane nor a saved stop.
@@ -86,7 +86,7 @@ class FrameVariables:
         return next((found for adapter in self._adapters if (found := adapter.peek(item)) is not None), None)
 
     def _along(self, steps: list[str]) -> Iterator[tuple[str, object]]:
-        """Gives each object on the path, with the path so far. It gives none if the first is no variable."""
+        """Return each object on the path, with the path so far. It gives none if the first is no variable."""
         item = self._variables.get(steps[0], self._frame.globals.get(steps[0], _NO_SUCH_VARIABLE))
         if item is _NO_SUCH_VARIABLE:
             return
@@ -99,7 +99,7 @@ class FrameVariables:
             yield (path := path + step), item
 
     def find(self, whole_path: str) -> tuple[str, Value] | None:
-        """Gives the first value along the path, and the part of the path that leads to it."""
+        """Return the first value along the path, and the part of the path that leads to it."""
         last = None
         for last in self._along(steps_of(whole_path)):
             path, item = last
@@ -122,7 +122,7 @@ class FrameVariables:
 
 
 def plain_value(item: object) -> Value | None:
-    """A number or a string can be computed with as a tensor without axes."""
+    """Return a number or a string as a tensor without axes, so that it can be computed with."""
     if (plain := objects.plain(item)) is None:
         return None
     return Value(as_array(plain)) if type(plain) is not int or abs(plain) < 1 << 63 else None

@@ -1,4 +1,4 @@
-"""This copies the variables of the user's frames into a saved stop, breadth first and within bounds."""
+"""Copying the variables of the user's frames into a saved stop, breadth first and within bounds."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -33,7 +33,7 @@ class _Waiting(NamedTuple):
 
 
 def stored_frames(frames: Mapping[int, FrameVariables], store: Callable[[Value], str]) -> dict[int, StoredFrame]:
-    """`store` saves a tensor, and gives the name that it has in the stop. The innermost frame is served first."""
+    """Copy the frames, the innermost first. `store` saves a tensor, and returns the name that it has in the stop."""
     stored = {place: StoredFrame([], len(frame.own_parts()), frame.note) for place, frame in frames.items()}
     waiting = deque(
         _Waiting(frames[place], part, stored[place].variables, (), (part.name,))
@@ -68,7 +68,7 @@ def stored_frames(frames: Mapping[int, FrameVariables], store: Callable[[Value],
 
 
 def _strings(item: object, value: Value | None) -> list[str]:
-    """Gives the text that a variable holds, which is all that can be a secret."""
+    """Return the text that a variable holds, which is all that can be a secret."""
     found = value.numpy().flat[:PAGE] if value and value.dtype == "string" else [objects.plain(item)]
     return [
         each[:SEARCHED].decode("latin-1") if isinstance(each, bytes) else str(each)[:SEARCHED]
@@ -78,7 +78,7 @@ def _strings(item: object, value: Value | None) -> list[str]:
 
 
 def _labels(parts: list[Part]) -> Iterator[str]:
-    """Gives what names each part besides its place: the first of a pair, as in a list of headers, or a flag ahead."""
+    """Return what names each part besides its place: the first of a pair, as in a list of headers, or a flag ahead."""
     yield ""
     for each in parts:
         text = objects.plain(each.item)
