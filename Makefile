@@ -48,7 +48,8 @@ soak: $(READY)
 	$(BIN)/python benchmarks/soak.py
 
 chromium:
-	@test -n "$$CHROMIUM" || command -v chromium >/dev/null || tools/install_debian_packages.sh chromium
+	@test -n "$$CHROMIUM" || command -v chromium-headless-shell >/dev/null || \
+		tools/install_debian_packages.sh chromium-headless-shell || command -v chromium >/dev/null
 
 # PyTorch goes first and alone, so that no other package picks a build of it.
 $(READY): requirements-dev.txt setup.py

@@ -1,6 +1,8 @@
 import itertools
+import os
 import socket
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -9,13 +11,28 @@ import pytest
 from hypothesis import settings
 from support.harness import BIN, Process, TensorBoard
 from support.modes import Modes
-from support.warm import WarmInterpreter
+from support.warm import WarmInterpreters
 
 from tb_debugger_plugin.protocol import peers
 
 pytest_plugins = ["support.checked", "support.jax_cases"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
+
+_WARM_HOME = pytest.StashKey()  # The folder of this run's warm interpreters, and the process that owns it.
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        config.stash[_WARM_HOME] = config.workerinput["warm_home"]
+        return
+    folder = tempfile.TemporaryDirectory(prefix="warm-", ignore_cleanup_errors=True)
+    config.add_cleanup(folder.cleanup)
+    config.stash[_WARM_HOME] = folder.name, os.getpid()
+
+
+def pytest_configure_node(node):
+    node.workerinput["warm_home"] = node.config.stash[_WARM_HOME]
 
 
 def pytest_runtest_setup(item):
@@ -48,7 +65,7 @@ def spawn(tmp_path):
 def start_tensorboard(tmp_path, spawn, warm_interpreters):
     def start(*flags, logdir=tmp_path / "logs", wait=True, **options):
         if not options.get("stock_command"):
-            options["popen"] = warm_interpreters("tensorboard").popen
+            options["popen"] = warm_interpreters.popen("tensorboard")
         board = TensorBoard(logdir, *flags, **options)
         spawn.processes.append(board.process)
         return board.wait_until_up() if wait else board
@@ -100,23 +117,14 @@ def launch(spawn):
 
 
 @pytest.fixture(scope="session")
-def warm_interpreters(tmp_path_factory):
-    started = {}
-
-    def get(framework):
-        if framework not in started:
-            started[framework] = WarmInterpreter(framework, tmp_path_factory.mktemp("warm") / "socket")
-        return started[framework]
-
-    yield get
-    for each in started.values():
-        each.stop()
+def warm_interpreters(pytestconfig):
+    return WarmInterpreters(*pytestconfig.stash[_WARM_HOME])
 
 
 @pytest.fixture
 def warm(spawn, warm_interpreters):
-    """Runs `tb-debugger ...` or a script in a process that has "tensorflow", "torch" or "keras-torch" imported."""
-    return lambda framework, *command, env=None: spawn(*command, env=env, popen=warm_interpreters(framework).popen)
+    """Run `tb-debugger ...` or a script in a process that is forked from one of `support.warm.INTERPRETERS`."""
+    return lambda framework, *command, env=None: spawn(*command, env=env, popen=warm_interpreters.popen(framework))
 
 
 @pytest.fixture

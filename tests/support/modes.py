@@ -1,4 +1,4 @@
-"""This runs one program in every mode of the debugger, to compare what it does with a plain run."""
+"""One program in every mode of the debugger, compared with a plain run."""
 
 _MOST_STOPS = 80
 
@@ -8,25 +8,27 @@ class Modes:
         self._warm, self._board = warm, board
         self.stops = []
 
-    def same_in_every_mode(self, framework, path, status=0):
+    def same_in_every_mode(self, framework, path, *arguments, status=0):
         """Gives what `check` wrote to stderr."""
-        plain = self._warm(framework, path).finish(status)
+        plain = self._warm(framework, path, *arguments).finish(status)
         assert plain
-        checked = self._warm(framework, "tb-debugger", "check", path)
+        checked = self._warm(framework, "tb-debugger", "check", path, *arguments)
         assert checked.finish(status) == plain, "under check"
-        assert self.idle(framework, path).finish(status) == plain, "idle"
-        assert self.with_breakpoints(framework, path).finish(status) == plain, "with breakpoints"
+        assert self.idle(framework, path, *arguments).finish(status) == plain, "idle"
+        assert self.with_breakpoints(framework, path, arguments=arguments).finish(status) == plain, "with breakpoints"
         return checked.stderr
 
-    def idle(self, framework, path):
-        process = self._attached(framework, path)
+    def idle(self, framework, path, *arguments):
+        process = self._attached(framework, path, *arguments)
         for stop in self._each_stop(process):
             self._board.post("command", action="continue", stop=stop["id"])
         return process
 
-    def with_breakpoints(self, framework, path, *flags):
+    def with_breakpoints(self, framework, path, *flags, arguments=()):
         """It stops at each tensor as soon as that is listed. After many stops it only records them, to save time."""
-        board, process, marked = self._board, self._attached(framework, path, *flags), set()
+        board = self._board
+        process = self._attached(framework, *flags, path, *arguments)
+        marked = set()
         self.stops = []
         for stop in self._each_stop(process):
             assert stop["reason"] != "nonfinite", stop["text"]
@@ -41,10 +43,10 @@ class Modes:
             board.post("command", action="continue", stop=stop["id"])
         return process
 
-    def _attached(self, framework, path, *flags):
+    def _attached(self, framework, *words):
         board = self._board
         earlier = board.state()["program"]
-        process = self._warm(framework, "tb-debugger", "run", "--address", board.address, *flags, path)
+        process = self._warm(framework, "tb-debugger", "run", "--address", board.address, *words)
         board.wait_for_program(lambda program: not earlier or program["id"] != earlier["id"])
         return process
 

@@ -24,9 +24,13 @@ _PIXEL = """(canvas, [x, y]) =>
 
 
 def launch_chromium(playwright, *more_flags):
-    """$CHROMIUM, or the one on the PATH, or else Playwright's own."""
+    """Launch $CHROMIUM, or one on the PATH, or else Playwright's own.
+
+    The headless shell comes first: the whole browser builds a toolbar for each window, which doubles a test's cost.
+    """
+    path = os.getenv("CHROMIUM") or shutil.which("chromium-headless-shell") or shutil.which("chromium")
     flags = [*_QUIET, *more_flags, *(["--no-sandbox"] if os.geteuid() == 0 else [])]
-    return playwright.chromium.launch(executable_path=os.getenv("CHROMIUM") or shutil.which("chromium"), args=flags)
+    return playwright.chromium.launch(executable_path=path, args=flags)
 
 
 @contextmanager

@@ -1,55 +1,123 @@
-"""Processes forked from an interpreter that has imported a framework or TensorBoard, which saves seconds in each test.
+"""Processes forked from a warm interpreter: one that has imported a framework or TensorBoard, which takes seconds.
 
-Each can import only its own of PyTorch, TensorFlow and JAX.
+Each interpreter starts when a test first asks for it, and serves all of pytest's workers. It can import only its own of
+PyTorch, TensorFlow and JAX. What it holds was imported before the debugger attached, so a test of the other order, or
+of how a process exits, needs a fresh process.
 """
 
 import atexit
+import contextlib
+import fcntl
 import gc
 import importlib
 import json
 import os
+import selectors
 import signal
 import socket
 import subprocess
 import sys
+from dataclasses import dataclass
+from pathlib import Path
 
 from .harness import BIN, ENVIRONMENT, ROOT
 
-_SERVER_MODULES = ["tensorboard.main", "tb_debugger_plugin.plugin", "tb_debugger_plugin.hosting.wiring"]
-_QUICK_COMPILING = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}  # The tests' models are tiny, so compiling is their cost.
-FRAMEWORKS = {
-    "tensorflow": ("tensorflow", ["tensorflow", "keras"]),
-    "torch": ("torch", ["torch", "torch._dynamo"]),
-    "keras-torch": ("torch", ["torch", "torch._dynamo", "keras"]),
-    "jax": ("jax", ["jax", "optax", "flax.linen", "flax.nnx", "equinox", "keras"]),
-    "tensorboard": ("", _SERVER_MODULES),
+
+@dataclass(frozen=True)
+class Interpreter:
+    """The modules that a warm interpreter imports, on top of those of the `parent` that it is forked from."""
+
+    backend: str
+    modules: tuple[str, ...]
+    parent: str | None = None
+
+
+_COMMAND = "tb_debugger_plugin.cli"
+_TRANSFORMERS = [f"transformers.models.{each}.modeling_{each}" for each in ("gpt2", "bert", "llama", "t5", "vit")]
+_COMPILER = (
+    "torch._functorch.aot_autograd",
+    "torch._inductor.debug",
+    "torch._inductor.pattern_matcher",
+    "torch.distributed.tensor.experimental",
+)
+_SERVER = "plugin", "hosting.wiring", "engine.service", "web.tab", "web.classic", "web.pills"
+INTERPRETERS = {
+    "tensorflow": Interpreter("tensorflow", ("tensorflow", "keras", _COMMAND)),
+    "torch": Interpreter("torch", ("torch", "torch._dynamo", _COMMAND)),
+    "torch-compiled": Interpreter("torch", _COMPILER, "torch"),
+    "torch-trainers": Interpreter("torch", ("lightning", "transformers.trainer", *_TRANSFORMERS), "torch"),
+    "keras-torch": Interpreter("torch", ("keras",), "torch"),
+    "jax": Interpreter("jax", ("jax", "optax", "flax.linen", "flax.nnx", "equinox", "keras", _COMMAND)),
+    "tensorboard": Interpreter("", ("tensorboard.main", *(f"tb_debugger_plugin.{each}" for each in _SERVER))),
 }
+# Only `tb-debugger` gets an interpreter with the adapter, so that a plain run has met nothing of it.
+_ADAPTERS = {"tensorflow": "tensorflow", "torch": "pytorch", "jax": "jax"}
+_WITH_ADAPTERS = {
+    f"{name}+adapter": Interpreter(each.backend, (f"tb_debugger_plugin.adapters.{package}.adapter",), name)
+    for name, each in INTERPRETERS.items()
+    if (package := _ADAPTERS.get(each.backend))
+}
+_ALL = INTERPRETERS | _WITH_ADAPTERS
+_SERVE = "serve"  # The command that makes a forked process a warm interpreter in its turn.
 
 
-class WarmInterpreter:
-    def __init__(self, framework, path):
-        self._path = str(path)
-        env = {**os.environ, **ENVIRONMENT, "KERAS_BACKEND": FRAMEWORKS[framework][0]}
-        env |= _QUICK_COMPILING if framework == "jax" else {}
-        command = [sys.executable, "-m", __name__, framework, self._path]
-        self._server = subprocess.Popen(
-            command, env=env, cwd=ROOT / "tests", stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-        )
-        assert self._server.stdout.readline() == b"ready\n"
+class WarmInterpreters:
+    """The warm interpreters of one run of pytest. They listen in `folder`, and end when it or `owner` is gone."""
 
-    def popen(self, args, env, cwd, **_):
-        return Forked(self._path, args, env, cwd)
+    def __init__(self, folder, owner):
+        self._folder = Path(folder)
+        self._owner = owner
 
-    def stop(self):
-        self._server.kill()
-        self._server.communicate()
+    def popen(self, name):
+        """Return a stand-in for `subprocess.Popen` that forks from the named interpreter."""
+
+        def fork(args, env, cwd, **_):
+            return Forked(self._socket_of(f"{name}+adapter" if args[0] == "tb-debugger" else name), args, env, cwd)
+
+        return fork
+
+    def _socket_of(self, name):
+        path = self._folder / name
+        with open(f"{path}.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not path.exists():
+                self._start(name, path)
+        return str(path)
+
+    def _start(self, name, path):
+        interpreter = _ALL[name]
+        command = [_SERVE, name, str(path), str(self._owner)]
+        if interpreter.parent:
+            server = Forked(self._socket_of(interpreter.parent), command, {}, ROOT / "tests")
+        else:
+            server = subprocess.Popen(
+                [sys.executable, "-m", __name__, *command],
+                env={**os.environ, **ENVIRONMENT, **self._environment(interpreter.backend)},
+                cwd=ROOT / "tests",
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                text=True,
+            )
+        with server.stdin, server.stdout, server.stderr:
+            assert server.stdout.readline() == "ready\n", Path(f"{path}.log").read_text()
+
+    def _environment(self, backend):
+        # The tests' models are tiny and alike, so compiling is their cost.
+        compiling = {
+            "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+            "JAX_COMPILATION_CACHE_DIR": str(self._folder / "compiled"),
+            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        }
+        return {"KERAS_BACKEND": backend, **(compiling if backend == "jax" else {})}
 
 
 class Forked:
     """The part of `subprocess.Popen` that the tests use."""
 
     def __init__(self, path, args, env, cwd):
-        self.args, self._status = args, None
+        self.args = args
+        self._status = None
         (child_in, stdin), (stdout, child_out), (stderr, child_err) = os.pipe(), os.pipe(), os.pipe()
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._socket.connect(path)
@@ -71,41 +139,84 @@ class Forked:
         return self._status
 
 
-def serve(framework, path):
-    """Returns only in a forked child, with its command."""
-    backend, modules = FRAMEWORKS[framework]
-    hidden = {"tensorflow", "torch", "jax"} - {backend}
-    sys.meta_path[:] = [Hiding(hidden, finder) for finder in sys.meta_path]
-    for module in modules:
+def warm_up(name):
+    interpreter = _ALL[name]
+    if not interpreter.parent:
+        hidden = {"tensorflow", "torch", "jax"} - {interpreter.backend}
+        sys.meta_path[:] = [Hiding(hidden, finder) for finder in sys.meta_path]
+    for module in interpreter.modules:
         importlib.import_module(module)
-    if framework == "tensorboard":
+    if name == "tensorboard":
         compress_assets_once()
-    else:
-        importlib.import_module("tb_debugger_plugin.cli")
     gc.freeze()  # Or each child would copy every page as its collector looks at them.
+
+
+def serve(name, path, owner):
+    """Fork a child for each caller, and tell the caller how it ended. Return only in a child, with its command."""
+    with open(f"{path}.log", "w") as log:
+        os.dup2(log.fileno(), 2)
+    warm_up(name)
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     listener.bind(path)
     listener.listen()
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    endings, wake = socket.socketpair()
+    wake.setblocking(False)
+    signal.set_wakeup_fd(wake.fileno())
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    selector = selectors.PollSelector()
+    for each in (listener, endings):
+        selector.register(each, selectors.EVENT_READ)
+    callers = {}
     print("ready", flush=True)
-    while True:
-        connection, _ = listener.accept()
-        message, descriptors, *_ = socket.recv_fds(connection, 1 << 20, 3)
-        if not os.fork():
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            if not (child := os.fork()):
-                os.setsid()
-                connection.send(b"%d" % os.getpid())
-                for number, descriptor in enumerate(descriptors):
-                    os.dup2(descriptor, number)
-                return json.loads(message)
+    while os.path.exists(path) and is_running(int(owner)):
+        ready = [key.fileobj for key, _ in selector.select(timeout=1)]
+        if endings in ready:
+            endings.recv(1 << 12)
+            report_endings(callers)
+        if listener not in ready:
+            continue
+        caller, _ = listener.accept()
+        message, descriptors, *_ = socket.recv_fds(caller, 1 << 20, 3)
+        if child := os.fork():
+            callers[child] = caller
             for descriptor in descriptors:
                 os.close(descriptor)
-            connection.send(b"%d" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
-            os._exit(0)
-        for descriptor in descriptors:
-            os.close(descriptor)
-        connection.close()
+            continue
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        os.setsid()
+        caller.send(b"%d" % os.getpid())
+        for each in (listener, endings, wake, caller, *callers.values()):
+            each.close()
+        return take_over(descriptors, *json.loads(message))
+    os._exit(0)
+
+
+def is_running(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+def report_endings(callers):
+    for child in list(callers):
+        ended, status = os.waitpid(child, os.WNOHANG)
+        if ended:
+            with callers.pop(child) as caller, contextlib.suppress(OSError):  # The caller may have stopped listening.
+                caller.send(b"%d" % os.waitstatus_to_exitcode(status))
+
+
+def take_over(streams, command, env, cwd):
+    """Give this process the caller's streams, environment and directory, and return its command."""
+    for number, descriptor in enumerate(streams):
+        os.dup2(descriptor, number)
+        os.close(descriptor)
+    os.chdir(cwd)
+    os.environ.update(env)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    return command
 
 
 def compress_assets_once():
@@ -151,10 +262,9 @@ def run(command):
 
 
 if __name__ == "__main__":
-    command, env, cwd = serve(*sys.argv[1:])
-    os.chdir(cwd)
-    os.environ.update(env)
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    command = sys.argv[1:]
+    while command[0] == _SERVE:
+        command = serve(*command[1:])
     status = run(command)
     atexit._run_exitfuncs()
     os._exit(status or 0)  # Taking a framework's modules apart takes longer than most tests.
