@@ -1,6 +1,6 @@
 """The debugger's own log, which `TB_DEBUGGER_LOG` turns on: a file to append to, or `-` for stderr.
 
-It stays apart from `logging`, which programs configure and disable as they please. It holds no tensor's values.
+It stays apart from `logging`, which programs configure and disable as they please. Of a tensor it has only the type.
 """
 
 import functools

@@ -12,6 +12,7 @@ from ...schema.health import Finding
 from ...schema.moment import Moment
 from ...schema.origin import Examples
 from ...schema.timeline import Mark
+from .. import log
 from ..contract import (
     Batch,
     CompletesBatches,
@@ -308,6 +309,7 @@ class FaultPolicy:
         return self._program.steps.moment.step, self._program.steps.backward_passes
 
     def _respond(self, fault: Fault) -> bool:
+        log.note("fault", fault.origin.headline)
         return self.responder.respond(fault, self._in_a_row)
 
     def _publish(self, finding: Finding) -> None:
