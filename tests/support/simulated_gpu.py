@@ -85,3 +85,16 @@ def cpu_and_gpu(stand_in, real=""):
     """Runs a test with `setting` as the stand-in, and under `make test-gpu` as the real thing."""
     settings = [pytest.param(stand_in, id="stand-in"), pytest.param(CUDA + real, id="cuda", marks=pytest.mark.gpu)]
     return pytest.mark.parametrize("setting", settings)
+
+
+def on_cpu_and_cuda(stand_in="cpu"):
+    """Run a test with `device` as the option for this stand-in, and under `make test-gpu` as that for CUDA."""
+    options = [
+        pytest.param(f"--device={stand_in}", id="stand-in"),
+        pytest.param(ON_CUDA, id="cuda", marks=pytest.mark.gpu),
+    ]
+    return pytest.mark.parametrize("device", options)
+
+
+ON_CUDA = "--device=cuda"
+SIMULATED = "--device=simulated"

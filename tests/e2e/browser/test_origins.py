@@ -2,17 +2,19 @@
 
 import pytest
 from playwright.sync_api import expect
-from torch_pieces import GPT, LOOP, ROOT_MODULE, START
+from support.harness import PROGRAMS
+
+HANDLED = PROGRAMS / "pytorch" / "handled_nans.py"
 
 
 @pytest.fixture
-def armed(board, warm, script):
+def armed(board, warm):
     command = "tb-debugger", "run", "--address", board.address, "--no-wait", "--break-on=nonfinite"
-    return lambda *pieces: warm("torch", *command, script("found = {}", START, *pieces))
+    return lambda *program: warm("torch", *command, *program)
 
 
 def test_a_fault_inside_a_library_leads_to_its_layer_and_its_source(board, armed, open_tab):
-    armed(GPT, "model.transformer.h[1].ln_2.eps = -1e9", LOOP)
+    armed(PROGRAMS / "pytorch" / "toy_gpt2.py", "bad_norm")
     tab = open_tab(board)
     tab.wait_until_paused()
     expect(tab.stop).to_contain_text("The op is in transformer.h.1.ln_2")
@@ -23,9 +25,7 @@ def test_a_fault_inside_a_library_leads_to_its_layer_and_its_source(board, armed
 
 
 def test_a_skipped_batch_is_a_finding_with_its_count_and_its_line(board, armed, open_tab):
-    source = ROOT_MODULE.replace("nn.BatchNorm1d(8), ", "") + "x[7, 0] = -100"
-    loop = LOOP.replace("    optimizer.zero_grad()", "    if loss.isnan(): continue\n    optimizer.zero_grad()")
-    program = armed(source, loop)
+    program = armed(HANDLED, "skip_batches", "isnan", 7)
     program.finish()
     assert program.stderr.count("finding unused-nonfinite") == 1
     tab = open_tab(board)
@@ -33,34 +33,24 @@ def test_a_skipped_batch_is_a_finding_with_its_count_and_its_line(board, armed, 
     tab.show("Health")
     findings = tab.find("list", "Findings")
     expect(findings).to_contain_text("2 times, first at step 5")
-    findings.get_by_role("button", name="train.py").click()
-    expect(tab.pointed_line).to_contain_text("# origin")
+    findings.get_by_role("button", name="toy.py").click()
+    expect(tab.pointed_line).to_contain_text("(z + 50).sqrt()  # origin")
 
 
 def test_a_program_that_dies_of_a_nan_stops_at_its_origin_and_then_exits_as_it_would_have(board, armed, open_tab):
-    loop = LOOP.replace("    optimizer.zero_grad()", "    assert loss.isfinite()\n    optimizer.zero_grad()")
-    program = armed(ROOT_MODULE, loop)
+    program = armed(HANDLED, "look_at_the_loss", "assert_finite")
     tab = open_tab(board)
     tab.wait_until_paused(5)
     expect(tab.stop).to_contain_text("the program raised AssertionError")
-    expect(tab.pointed_line).to_contain_text("# origin")
+    expect(tab.pointed_line).to_contain_text("(z + 50).sqrt()  # origin")
     tab.button("Let it exit").click()
     program.finish(1)
 
 
 @pytest.mark.parametrize("view", ["Live", "Health", "Graph"])
-def test_the_origins_panes_scroll_to_the_bad_element_whichever_view_was_open(board, warm, script, open_tab, view):
-    source = """
-        import torch
-        model = torch.nn.Linear(1, 300)
-        optimizer = torch.optim.SGD(model.parameters(), 0.0)
-        for step in range(9):
-            shift = torch.full((200, 300), 9.0)
-            shift[150, 250] -= 99 * (step == 8)
-            (model(torch.ones(200, 1)) + shift).sqrt().sum().backward()
-            optimizer.step()
-    """
-    warm("torch", "tb-debugger", "run", "--address", board.address, script(source))
+def test_the_origins_panes_scroll_to_the_bad_element_whichever_view_was_open(board, warm, open_tab, view):
+    program = PROGRAMS / "pytorch" / "op_faults.py", "one_element_of_a_large_tensor"
+    warm("torch", "tb-debugger", "run", "--address", board.address, *program)
     tab = open_tab(board)
     tab.wait_until_paused()
     tab.show(view)

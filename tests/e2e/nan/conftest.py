@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
+from support.marked_lines import marked_lines
 
 # Whatever way the script ends, say whether the weights in `weights()` are still finite.
 WRAPPER = """
@@ -76,6 +77,79 @@ def check_quietly(warm, script, tmp_path, flags):
         for finding in written["findings"]:
             assert (finding["rule"], Path(finding["file"])) == ("unused-nonfinite", path)
             assert path.read_text().splitlines()[finding["line"] - 1].endswith("# origin")
+        assert ("no NaN or Inf reached" in process.stderr) == (not (status or written["findings"] or written["gaps"]))
+        return written | {"printed": output, "text": process.stderr}
+
+    return run
+
+
+def _framework_for(path):
+    return {"toy_keras": "keras-torch"}.get(path.stem, "torch")
+
+
+@pytest.fixture
+def check_fault(warm, tmp_path, flags):
+    """Run a case of a PyTorch program under `tb-debugger check`, and return the report of its fault.
+
+    If a line of the case ends in `mark`, it must be the origin.
+    """
+
+    def run(path, case, *arguments, step, phase, op=None, cause=None, caveat=None, mark="# origin"):
+        command = "tb-debugger", "check", *flags, "--report", "report.json", path, case, *arguments, "--check-weights"
+        process = warm(_framework_for(path), *command)
+        output = process.finish(3)
+        report = json.loads((tmp_path / "report.json").read_text())
+        origin = report["origin"]
+        assert (report["step"], origin["phase"]) == (step, phase)
+        assert report["chain"][0] == origin
+        if guilty := marked_lines(path, case, mark):
+            assert Path(origin["file"]) in {file for file, _ in guilty}
+            assert (Path(origin["file"]), origin["line"]) in guilty
+        assert op is None or origin["op"] == op
+        assert cause is None or cause in report["cause"]
+        assert report["caveat"] is None if caveat is None else caveat in report["caveat"]
+        assert report["weights_changed"] == (phase == "optimizer")
+        assert phase == "optimizer" or "finite True" in output or "weight" in report["cause"]
+        return report | {"printed": output, "text": process.stderr}
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def plain_outputs():
+    """What each case prints without the debugger, which is the same whatever flags it is compared under."""
+    return {}
+
+
+@pytest.fixture
+def checked_and_plain(warm, flags, plain_outputs):
+    """Return what a healthy case prints under `tb-debugger check`, and without it."""
+
+    def run(path, *case):
+        checked = warm(_framework_for(path), "tb-debugger", "check", *flags, path, *case)
+        if (path, case) not in plain_outputs:
+            plain_outputs[path, case] = warm(_framework_for(path), path, *case).finish()
+        outputs = checked.finish(), plain_outputs[path, case]
+        assert "no NaN or Inf reached" in checked.stderr
+        assert outputs[1]
+        return outputs
+
+    return run
+
+
+@pytest.fixture
+def check_no_fault(warm, tmp_path, flags):
+    """Run a case that has no fault, and return its findings file. Each finding's line ends in `# origin`."""
+
+    def run(path, case, *arguments, status=0, more_flags=()):
+        command = "tb-debugger", "check", *flags, *more_flags, "--findings", "findings.json", path, case, *arguments
+        process = warm(_framework_for(path), *command)
+        output = process.finish(status)
+        assert not (tmp_path / "tb-debugger-report.json").exists()
+        written = json.loads((tmp_path / "findings.json").read_text())
+        for finding in written["findings"]:
+            assert finding["rule"] == "unused-nonfinite"
+            assert (Path(finding["file"]), finding["line"]) in marked_lines(path, case, "# origin")
         assert ("no NaN or Inf reached" in process.stderr) == (not (status or written["findings"] or written["gaps"]))
         return written | {"printed": output, "text": process.stderr}
 

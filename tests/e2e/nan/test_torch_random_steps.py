@@ -3,24 +3,14 @@
 import json
 import os
 import random
+import shutil
 
 import pytest
+from support.harness import PROGRAMS
 
-START = """
-import torch
-from torch import nn
-from torch.nn import functional as F
-torch.manual_seed(0)
-class Halve(torch.autograd.Function):
-    forward = staticmethod(lambda ctx, z: z / 2)
-    backward = staticmethod(lambda ctx, gradient: gradient / 2)
-class Stashing(nn.Linear):
-    def forward(self, z):
-        self.stash = super().forward(z).tanh()
-        return {"out": self.stash + 1}
-block = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(0.2))
-net = nn.ModuleList([nn.Linear(4, 4), block, Stashing(4, 4)])
-optimizer, buffer, total = torch.optim.AdamW(net.parameters()), torch.zeros(6, 4), torch.zeros(())
+IMPORTS = """import torch, torch.utils.checkpoint
+from torch import nn; from torch.nn import functional as F
+from random_step_parts import Halve, buffer, net, optimizer, total
 """
 # Each line assigns to the first variable, and may read the second.
 LINES = [
@@ -61,19 +51,20 @@ def random_program(seed):
     ]
     after = chance.choice(["", "nn.utils.clip_grad_norm_(net.parameters(), 1)", "net[0].bias.grad.mul_(0.5)"])
     loop = "\n        ".join([f"for step in range(5):\n    for part in range({parts}):", *body])
-    return f"import torch.utils.checkpoint{START}{loop}\n    {after}\n    optimizer.step(); optimizer.zero_grad()"
+    return f"{IMPORTS}{loop}\n    {after}\n    optimizer.step(); optimizer.zero_grad()"
 
 
 @pytest.mark.parametrize("seed", range(int(os.getenv("STEP_SEEDS", "12"))))
 def test_replaying_and_tracing_agree(warm, script, tmp_path, seed):
-    path, answers = script(random_program(seed)), []
+    path = script(random_program(seed))
+    shutil.copy(PROGRAMS / "pytorch" / "random_step_parts.py", path.parent)
+    answers = []
     for flags in ([], ["--trace-ops"]):
         process = warm("torch", "tb-debugger", "check", *flags, f"--report=report{len(flags)}.json", path)
         status, report = process.popen.wait(), tmp_path / f"report{len(flags)}.json"
         process.finish(status)
         fields = json.loads(report.read_text()) if status == 3 else {"origin": {}}
-        answers.append(
-            [status, *map(fields.get, ["step", "cause", "caveat"]), *map(fields["origin"].get, ["op", "line", "phase"])]
-        )
+        place = map(fields["origin"].get, ["op", "file", "line", "phase"])
+        answers.append([status, *map(fields.get, ["step", "cause", "caveat"]), *place])
         assert "traces every op" not in process.stderr
     assert answers[0] == answers[1] and answers[0][0] in (0, 3)
