@@ -10,11 +10,11 @@ HANDLED = PROGRAMS / "pytorch" / "handled_nans.py"
 @pytest.fixture
 def armed(board, warm):
     command = "tb-debugger", "run", "--address", board.address, "--no-wait", "--break-on=nonfinite"
-    return lambda *program: warm("torch", *command, *program)
+    return lambda *program, interpreter="torch": warm(interpreter, *command, *program)
 
 
 def test_a_fault_inside_a_library_leads_to_its_layer_and_its_source(board, armed, open_tab):
-    armed(PROGRAMS / "pytorch" / "toy_gpt2.py", "bad_norm")
+    armed(PROGRAMS / "pytorch" / "toy_gpt2.py", "bad_norm", interpreter="torch-trainers")
     tab = open_tab(board)
     tab.wait_until_paused()
     expect(tab.stop).to_contain_text("The op is in transformer.h.1.ln_2")

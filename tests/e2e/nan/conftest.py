@@ -83,20 +83,23 @@ def check_quietly(warm, script, tmp_path, flags):
     return run
 
 
-def _framework_for(path):
-    return {"toy_keras": "keras-torch"}.get(path.stem, "torch")
+def _interpreter_for(path):
+    """Return the warm interpreter that has imported what the program needs."""
+    trainers = dict.fromkeys(["toy_lightning", "toy_gpt2"], "torch-trainers")
+    return {"toy_keras": "keras-torch", "compiled_steps": "torch-compiled", **trainers}.get(path.stem, "torch")
 
 
 @pytest.fixture
 def check_fault(warm, tmp_path, flags):
     """Run a case of a PyTorch program under `tb-debugger check`, and return the report of its fault.
 
-    If a line of the case ends in `mark`, it must be the origin.
+    If a line of the case ends in `mark`, it must be the origin. With `imports_late`, the program imports its libraries
+    after the debugger has attached, as it does for a user, which takes seconds.
     """
 
-    def run(path, case, *arguments, step, phase, op=None, cause=None, caveat=None, mark="# origin"):
+    def run(path, case, *arguments, step, phase, op=None, cause=None, caveat=None, mark="# origin", imports_late=False):
         command = "tb-debugger", "check", *flags, "--report", "report.json", path, case, *arguments, "--check-weights"
-        process = warm(_framework_for(path), *command)
+        process = warm("torch" if imports_late else _interpreter_for(path), *command)
         output = process.finish(3)
         report = json.loads((tmp_path / "report.json").read_text())
         origin = report["origin"]
@@ -126,9 +129,9 @@ def checked_and_plain(warm, flags, plain_outputs):
     """Return what a healthy case prints under `tb-debugger check`, and without it."""
 
     def run(path, *case):
-        checked = warm(_framework_for(path), "tb-debugger", "check", *flags, path, *case)
+        checked = warm(_interpreter_for(path), "tb-debugger", "check", *flags, path, *case)
         if (path, case) not in plain_outputs:
-            plain_outputs[path, case] = warm(_framework_for(path), path, *case).finish()
+            plain_outputs[path, case] = warm(_interpreter_for(path), path, *case).finish()
         outputs = checked.finish(), plain_outputs[path, case]
         assert "no NaN or Inf reached" in checked.stderr
         assert outputs[1]
@@ -143,7 +146,7 @@ def check_no_fault(warm, tmp_path, flags):
 
     def run(path, case, *arguments, status=0, more_flags=()):
         command = "tb-debugger", "check", *flags, *more_flags, "--findings", "findings.json", path, case, *arguments
-        process = warm(_framework_for(path), *command)
+        process = warm(_interpreter_for(path), *command)
         output = process.finish(status)
         assert not (tmp_path / "tb-debugger-report.json").exists()
         written = json.loads((tmp_path / "findings.json").read_text())

@@ -19,7 +19,7 @@ def test_a_fault_has_its_line_and_its_step(check_fault, way):
 
 
 def test_a_function_that_was_compiled_before_attaching_stays_compiled(board, warm):
-    program = warm("torch", COMPILED, "attach_after_compiling", board.address)
+    program = warm("torch-compiled", COMPILED, "attach_after_compiling", board.address)
     stop = board.next_stop()
     assert stop["step"] == 5 and board.source_line(stop["stack"]).endswith("(z + 50).sqrt()  # origin")
     board.command("until_nonfinite")
@@ -36,7 +36,7 @@ def test_compiled_dropout_makes_the_replay_a_likeness_and_the_report_says_so(che
 
 
 def test_live_and_health_take_only_the_steps_that_they_look_into_out_of_compilation(board, debug):
-    program = debug("torch", COMPILED, arguments=["rounds_on_request"], flags=["--no-wait"])
+    program = debug("torch-compiled", COMPILED, arguments=["rounds_on_request"], flags=["--no-wait"])
 
     def compiled_steps(look):
         look()

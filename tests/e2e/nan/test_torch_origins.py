@@ -133,8 +133,8 @@ def test_a_fault_in_a_compiled_model_has_its_line(check_fault):
     check_fault(OPS, "compiled_model", step=5, phase="forward")
 
 
-def test_lightnings_trainer_is_guarded(check_fault):
-    check_fault(LIGHTNING, "forward_fault", step=5, phase="forward", op="sqrt")
+def test_lightnings_trainer_is_guarded(check_fault, flags):
+    check_fault(LIGHTNING, "forward_fault", step=5, phase="forward", op="sqrt", imports_late=not flags)
 
 
 def test_a_transformer_whose_labels_are_all_ignored_is_explained(check_fault):
@@ -212,8 +212,8 @@ def test_the_mistake_is_named_with_its_remedy(check_fault, case, phase, cause):
     assert f"Remedy: {report['remedy']}" in report["text"]
 
 
-def test_under_a_trainer_the_layer_and_the_librarys_line_are_given(check_fault):
-    report = check_fault(GPT2, "bad_norm_under_a_trainer", step=0, phase="forward")
+def test_under_a_trainer_the_layer_and_the_librarys_line_are_given(check_fault, flags):
+    report = check_fault(GPT2, "bad_norm_under_a_trainer", step=0, phase="forward", imports_late=not flags)
     origin = report["origin"]
     assert origin["layer"] == "transformer.h.1.ln_2" and origin["library"]["file"].endswith("modeling_gpt2.py")
     assert "self.ln_2(hidden_states)" in report["text"] and "> modeling_gpt2.py:" in report["text"]
