@@ -6,35 +6,55 @@ OLDEST_PYTHON ?= python3.10
 OLDEST_BIN := .venv-oldest/bin
 OLDEST_READY := .venv-oldest/.ready
 DEMO ?= demos/keras_digits.py
+WORKERS ?= 3
+# FRAMEWORK is any of torch, tensorflow, keras and jax.
+PYTEST_FLAGS := -q -n $(WORKERS) --dist loadgroup $(addprefix --framework=,$(FRAMEWORK))
+CHECKS := lint-types lint-frontend lint-style lint-imports
 
-.PHONY: demo test test-oldest test-gpu lint bundle bench soak chromium
+.PHONY: demo quick test test-frontend test-oldest test-gpu lint $(CHECKS) bytecode bundle bench soak chromium
 
 demo: $(READY)
 	$(BIN)/tb-debugger run $(DEMO)
 
-# Where PYTHONDONTWRITEBYTECODE is set, each of the tests' many processes would compile the package anew.
-test: lint chromium
+quick: lint bytecode
+	$(BIN)/pytest $(PYTEST_FLAGS) tests/e2e/smoke tests/unit
+
+test: lint test-frontend chromium bytecode
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+test-frontend: $(NODE_READY)
 	cd frontend && npm test
-	$(BIN)/python -m compileall -q tb_debugger_plugin
-	$(BIN)/pytest -q -n 3 --dist loadgroup
 
 # JAX 0.10 needs Python 3.11.
 test-oldest: $(OLDEST_READY)
-	$(OLDEST_BIN)/pytest -q -n 3 --dist loadgroup --ignore tests/e2e/browser -k "not (jax or linen or nnx)"
+	$(OLDEST_BIN)/pytest $(PYTEST_FLAGS) --ignore tests/e2e/browser --without-framework=jax
 
 test-gpu: $(READY)
-	$(BIN)/pytest -q -n 3 -m gpu
+	$(BIN)/pytest $(PYTEST_FLAGS) -m gpu
 	$(BIN)/python benchmarks/gpu.py
 
 lint: $(READY) $(NODE_READY)
+	@$(MAKE) --no-print-directory -j 2 $(CHECKS)
+
+lint-style: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+
+lint-types: $(READY)
 	$(BIN)/mypy
+
+lint-imports: $(READY)
 	$(BIN)/lint-imports
+
+lint-frontend: $(READY) $(NODE_READY)
 	cd frontend && npm run check
 	@before=$$(cat frontend/src/api/types.ts tb_debugger_plugin/static/*.js | cksum) && $(MAKE) -s bundle && \
 		test "$$before" = "$$(cat frontend/src/api/types.ts tb_debugger_plugin/static/*.js | cksum)" || \
 		{ echo "The generated types or the bundle were out of date: commit what 'make bundle' writes."; exit 1; }
+
+# Where PYTHONDONTWRITEBYTECODE is set, each of the tests' many processes would compile these anew.
+bytecode: $(READY)
+	$(BIN)/python -m compileall -q tb_debugger_plugin tests/programs tests/support
 
 bundle: $(READY) $(NODE_READY)
 	$(BIN)/python tools/generate_types.py

@@ -15,7 +15,7 @@ from support.warm import WarmInterpreters
 
 from tb_debugger_plugin.protocol import peers
 
-pytest_plugins = ["support.checked", "support.jax_cases"]
+pytest_plugins = ["support.checked", "support.frameworks", "support.jax_cases"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 
@@ -122,9 +122,14 @@ def warm_interpreters(pytestconfig):
 
 
 @pytest.fixture
-def warm(spawn, warm_interpreters):
+def warm(spawn, warm_interpreters, skip_unless_picked):
     """Run `tb-debugger ...` or a script in a process that is forked from one of `support.warm.INTERPRETERS`."""
-    return lambda framework, *command, env=None: spawn(*command, env=env, popen=warm_interpreters.popen(framework))
+
+    def start(framework, *command, env=None):
+        skip_unless_picked(framework, command)
+        return spawn(*command, env=env, popen=warm_interpreters.popen(framework))
+
+    return start
 
 
 @pytest.fixture

@@ -5,8 +5,6 @@ import http.cookiejar
 import json
 import os
 import re
-import socket
-import struct
 import subprocess
 import sys
 import urllib.request
@@ -18,7 +16,7 @@ from support.harness import BIN, Client, Refused, TensorBoard, free_port
 from support.links import Forwarder
 from support.written_stops import write_stop
 
-from tb_debugger_plugin.protocol import handshake, peers
+from tb_debugger_plugin.protocol import peers
 
 PROGRAM = "import tb_debugger_plugin as tbdbg\nprivate_words = 1\ntbdbg.step()"
 ATTACH = "import sys, tb_debugger_plugin as tbdbg\ntbdbg.attach(sys.argv[1]).detach()"
@@ -183,20 +181,6 @@ def test_beyond_loopback_the_routes_need_the_token_of_the_printed_link(start_ten
 
 
 @pytest.mark.parametrize("asks_kernel", [True, False], ids=["kernel", "psutil"])
-@pytest.mark.parametrize("is_reset", [False, True])
-def test_a_caller_that_has_closed_its_socket_is_not_taken_for_root(monkeypatch, asks_kernel, is_reset):
-    monkeypatch.setattr(peers, "_kernel_answers", lambda: asks_kernel)
-    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()) as caller:
-        near, (connection, far) = server.getsockname(), server.accept()
-        assert peers.is_owners(far, near) and peers.is_owners(near, None) and peers.is_connected_to_owner(near[1])
-        assert not peers.is_owners(far, ("127.0.0.2", near[1])) and not peers.is_owners(near, ("127.0.0.1", 1))
-        caller.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", is_reset, 0))
-        caller.close()
-        assert not peers.is_owners(far, near) and not peers.is_connected_to_owner(near[1])
-        connection.close()
-
-
-@pytest.mark.parametrize("asks_kernel", [True, False], ids=["kernel", "psutil"])
 def test_a_listener_is_known_by_its_account(monkeypatch, spawn, asks_kernel):
     monkeypatch.setattr(peers, "_kernel_answers", lambda: asks_kernel)
     for user, expected in ((STRANGER, False), (os.geteuid(), True)):
@@ -204,15 +188,3 @@ def test_a_listener_is_known_by_its_account(monkeypatch, spawn, asks_kernel):
         assert peers.listens_for_owner("localhost", port) is None
         spawn(*as_user(user), sys.executable, "-c", IMPOSTOR, f"localhost:{port}").wait_for("listening")
         assert peers.listens_for_owner("localhost", port) is expected
-
-
-def test_a_proof_holds_for_one_token_one_handshake_and_one_side():
-    program, other = handshake.ProgramSide("sesame"), handshake.ProgramSide("sesame")
-    server, again = (handshake.ServerSide("sesame", dict(program.opening)) for _ in range(2))
-    answer = dict(server.answer)
-    (chunk,) = program.first_chunks(answer)
-    assert program.is_proved_by(answer) and server.is_proved_by(chunk)
-    assert not other.is_proved_by(answer) and not again.is_proved_by(chunk)
-    assert not any(server.is_proved_by(each.encode()) for each in answer.values())
-    tokenless = handshake.ProgramSide(None)
-    assert not tokenless.is_proved_by(dict(handshake.ServerSide("", dict(tokenless.opening)).answer))

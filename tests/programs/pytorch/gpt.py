@@ -56,7 +56,7 @@ class Block(nn.Module):
     def forward(self, x):
         x = x + self.attn(self.ln_1(x))
         x = x + self.mlp(self.ln_2(x))
-        return x  # noqa: RET504 (stepping needs a line of its own here)
+        return x
 
 
 class GPT(nn.Module):

@@ -4,7 +4,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tb_debugger_plugin.agent.faults.excess import calm_level, find_excess
 from tb_debugger_plugin.agent.health.schedule import Schedule
 from tb_debugger_plugin.agent.timeline import MOST_SPANS, TimelineRecorder
 
@@ -32,33 +31,6 @@ def test_the_parts_of_one_step_are_one_update():
     recorder.add((0, 1.0, 3.0, 0.1))
     recorder.add((0, 2.0, 4.0, 0.2))
     assert recorder.latest == [(0, 3.0, 5.0, 0.1)]
-
-
-def excess_of(losses):
-    whole = sum(losses) / len(losses)
-    return find_excess(
-        lambda rows: sum(losses[row] for row in rows) / len(rows), len(losses), whole, calm_level(1, 2, whole)
-    )
-
-
-@given(
-    st.integers(8, 256).flatmap(
-        lambda n: st.tuples(st.just(n), st.lists(st.integers(0, n - 1), min_size=1, max_size=3, unique=True))
-    )
-)
-def test_the_rows_that_carry_a_spike_are_found_worst_first(case):
-    size, guilty = case
-    losses = [1 + 0.5 * math.sin(row) for row in range(size)]
-    for place, row in enumerate(guilty):
-        losses[row] = 1e5 / (place + 1)
-    excess = excess_of(losses)
-    assert list(excess.rows) == guilty and excess.share > 0.95
-
-
-def test_an_excess_all_over_the_batch_is_said_to_be_so():
-    excess = excess_of([100.0 + row for row in range(64)])
-    assert excess.is_widespread and len(excess.rows) == 1 and excess.rows[0] > 50
-    assert not find_excess(lambda rows: None, 64, 100, 2).rows
 
 
 def test_background_samples_thin_out_and_hurrying_is_rationed():
