@@ -47,8 +47,7 @@ class _DebuggerPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
         atexit.register(self._close)
 
     def is_active(self) -> bool:
-        wiring = self._load()
-        return wiring.is_listening or wiring.has_something_saved()
+        return self._load().is_active()
 
     def frontend_metadata(self) -> Any:
         return base_plugin.FrontendMetadata(es_module_path="/index.js", tab_name="Debugger", disable_reload=True)

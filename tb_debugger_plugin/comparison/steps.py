@@ -52,7 +52,7 @@ def steps_of(run: StoredRun) -> list[Step]:
     for recorded in run.contents.steps:
         state = state | {each.name: tensor(each) for each in recorded.start}
         steps.append(Step(recorded, state, [list(map(tensor, each)) for each in recorded.passes]))
-        state = state | {each.name: each for tensors in steps[-1].passes for each in tensors if _is_update(each)}
+        state = state | {each.name: each for part in steps[-1].passes for each in part if each.entry.role in UPDATED}
     return steps
 
 
@@ -98,10 +98,6 @@ def _merged(passes: list[list[Tensor]]) -> list[Tensor]:
         elif role not in ("loss", "output_gradient"):
             merged.append(joined(tensors))
     return [each for each in merged if each]
-
-
-def _is_update(tensor: Tensor) -> bool:
-    return tensor.entry.role in UPDATED
 
 
 def is_weight(tensor: Tensor) -> bool:

@@ -203,9 +203,8 @@ def stop_on_exceptions(debugger: Debugger, program: Program, is_on: bool) -> Non
     if not program.capabilities.stops_on_exceptions:
         raise ValueError("only a program attached with tbdbg.attach() or tb-debugger run can stop on exceptions")
     with debugger.changing():
-        for rank in [each for each in debugger.programs.values() if program.job and each.job == program.job] or [
-            program
-        ]:
+        ranks = [each for each in debugger.programs.values() if program.job and each.job == program.job]
+        for rank in ranks or [program]:
             rank.on_exception = rank.chose_on_exception = is_on
             debugger.send_orders(rank)
 

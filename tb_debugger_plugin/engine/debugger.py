@@ -164,12 +164,14 @@ class Debugger:
         program.notices.pop("saving", None)
         program.live.stop_recording()
 
-    def new_stop_id(self) -> int:
-        return next(self._stop_ids)
+    def _numbered(self, stop: Stop) -> Stop:
+        """Return the stop under an id of the engine's, which no other program's stop has."""
+        return structs.replace(stop, id=next(self._stop_ids))
 
     def pause(self, program: Program, stop: Stop) -> None:
         """The program waits until its link's `resume` is called, which may be at once."""
-        program.stop = program.last_stop = stop
+        program.link_stop = stop.id
+        program.stop = program.last_stop = stop = self._numbered(stop)
         program.status = "saved" if program.capabilities.is_saved else "paused"
         program.has_waited, program.save_error, program.computed, program.edits = True, "", {}, []
         program.move_to(stop.moment, stop.program_step)
@@ -188,7 +190,7 @@ class Debugger:
 
     def pass_fault(self, program: Program, stop: Stop) -> None:
         """The program has skipped this fault or ends at it, so there is nothing to release."""
-        program.last_stop, program.has_waited, program.save_error = stop, False, ""
+        program.last_stop, program.has_waited, program.save_error = self._numbered(stop), False, ""
         if stop.step >= program.step:
             program.move_to(stop.moment, stop.program_step)
         program.samples_version += 1

@@ -4,8 +4,6 @@ import time
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from msgspec import structs
-
 from ..schema import messages
 from ..schema.catalog import Line
 from ..schema.control import Plan
@@ -95,11 +93,10 @@ def _apply(debugger: Debugger, program: Program, message: Message) -> None:
             program.hits.update(passed_hits)
             program.samples_version += bool(passed_hits)
         case messages.Stopped(stop, waits=False):
-            debugger.pass_fault(program, structs.replace(stop, id=debugger.new_stop_id()))
+            debugger.pass_fault(program, stop)
         case messages.Stopped(stop, handles):
             program.keep_handles(handles)
-            program.link_stop = stop.id
-            debugger.pause(program, structs.replace(stop, id=debugger.new_stop_id()))
+            debugger.pause(program, stop)
         case messages.Left(stop, is_terminating):
             debugger.left(program, stop, is_terminating)
         case messages.Goodbye(status, detail, headline):

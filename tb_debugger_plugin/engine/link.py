@@ -34,26 +34,36 @@ class Capabilities(Struct, frozen=True):
 
 
 class Link(Protocol):
-    """The engine reaches a program through this. `send` and `resume` run under its lock, and must not block.
+    """The engine's way to a program. `send` and `resume` run under the engine's lock, and must not block.
 
     `stop` is the id that the link gave the stop. A request for any other than the current one raises ValueError.
+    The methods from `request_source` on are optional: their defaults suit a link that lacks the capability.
     """
 
-    client: Client  # This is only a label.
+    client: Client  # Only a label.
     capabilities: Capabilities
 
     def send(self, orders: Orders) -> None: ...
-    def request_source(self, path: str) -> None: ...
     def resume(self, stop: int, orders: Orders, let_through: bool) -> None: ...
-    def find_files(self, text: str) -> list[str]: ...
     def ask(self, stop: int, handle: int, slicing: str, query: Query, earlier: int | None = None) -> Answer: ...
-    def evaluate(self, stop: int, python: str, operands: list[int | Array], keeps: bool) -> Report | str:
-        """Gives a line of text, or with `keeps` the result itself. The expression has placeholders."""
-
     def list_variables(self, stop: int, frame: int, path: str, start: int) -> Listing: ...
-    def read_variable(self, stop: int, frame: int, path: str) -> Report | None:
-        """The report is named after the part of the path that leads to a value."""
+    def evaluate(self, stop: int, python: str, operands: list[int | Array], keeps: bool) -> Report | str:
+        """Return the result as a line of text, or with `keeps` as a report. The expression has placeholders."""
 
-    def assign(self, stop: int, name: str, slicing: str, value: Array) -> None: ...
+    def request_source(self, path: str) -> None:
+        """Ask the program for a library's file. A path that a program names is never read from this machine."""
+        return
+
+    def find_files(self, text: str) -> list[str]:
+        return []
+
+    def read_variable(self, stop: int, frame: int, path: str) -> Report | None:
+        """Return a variable's value, named after the part of the path that leads to it, or None if there is none."""
+        return None
+
+    def assign(self, stop: int, name: str, slicing: str, value: Array) -> None:
+        raise ValueError(self.capabilities.why_not_editable)
+
     def save(self, stop: int, folder: str) -> str:
-        """Gives the saved stop's path, which may take minutes. `folder` is on this machine, and only an offer."""
+        """Save the stop, which may take minutes, and return its path. `folder` is local, and only an offer."""
+        raise ValueError("this program cannot save a stop")

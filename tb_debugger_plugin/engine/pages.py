@@ -17,13 +17,11 @@ from .painting import CAPTION, MARGIN, MARKS, Colours, colour, marked
 _LINE = 15
 _AXIS = 50  # A curve leaves this much room for the numbers on its left.
 _LEAST_COVER = 0.25  # Square cells that would cover less of their room than this are stretched.
-_BACKGROUND, _BORDER, _TEXT, _MUTED, _CURVE = (
-    (32, 33, 36),
-    (70, 70, 74),
-    (240, 240, 240),
-    (175, 175, 175),
-    (255, 157, 60),
-)
+_BACKGROUND = 32, 33, 36
+_BORDER = 70, 70, 74
+_TEXT = 240, 240, 240
+_MUTED = 175, 175, 175
+_CURVE = 255, 157, 60
 
 _Size = tuple[int, int]
 

@@ -7,7 +7,6 @@ import numpy as np
 from msgspec import Struct
 
 from ..tensors.dtypes import Array
-from ..tensors.pictures import finite_range as finite_range
 
 MapName: TypeAlias = Literal["magma", "inferno", "plasma", "viridis", "grey"]
 

@@ -156,13 +156,13 @@ class Service:
     def assign(self, wanted: str | None, edit: shapes.Assignment) -> None:
         editing.assign(self.debugger, self._program(wanted), edit)
 
-    def undo(self, wanted: str | None, asked: shapes.UndoRequest) -> None:
+    def undo(self, wanted: str | None, asked: shapes.StopRequest) -> None:
         editing.undo(self.debugger, self._program(wanted), asked.stop)
 
     def stop_on_exceptions(self, wanted: str | None, switch: shapes.ExceptionSwitch) -> None:
         commands.stop_on_exceptions(self.debugger, self._program(wanted), switch.on)
 
-    def save(self, wanted: str | None, asked: shapes.SaveRequest) -> None:
+    def save(self, wanted: str | None, asked: shapes.StopRequest) -> None:
         saving.start(self.debugger, self._program(wanted), asked.stop, self._archive)
 
     def quit(self, _: str | None, asked: shapes.QuitRequest) -> None:

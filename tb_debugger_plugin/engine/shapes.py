@@ -314,8 +314,8 @@ class Assignment(Struct, forbid_unknown_fields=True):
     frame: int | None = None  # The expression's variables are of this frame.
 
 
-class UndoRequest(Struct, forbid_unknown_fields=True):
-    """This takes back the latest edit of the stop that it names."""
+class StopRequest(Struct, forbid_unknown_fields=True):
+    """A request that only names its stop: to undo the latest edit there, or to start saving it."""
 
     stop: int
 
@@ -324,12 +324,6 @@ class ExceptionSwitch(Struct, forbid_unknown_fields=True):
     """This says whether an exception that nothing catches is to stop the program."""
 
     on: bool
-
-
-class SaveRequest(Struct, forbid_unknown_fields=True):
-    """This starts to save the stop that it names. The state tells how that goes."""
-
-    stop: int
 
 
 class ExampleRequest(Struct, forbid_unknown_fields=True):
@@ -420,11 +414,11 @@ ROUTES: dict[str, tuple[type[Struct] | None, type[Struct]]] = {
     "edit_breakpoints": (BreakpointEdit, Done),
     "edit_watches": (WatchEdit, Done),
     "assign": (Assignment, Done),
-    "undo": (UndoRequest, Done),
+    "undo": (StopRequest, Done),
     "variables": (VariablesRequest, Listing),
     "slice_history": (SliceHistoryRequest, SliceHistory),
     "stop_on_exceptions": (ExceptionSwitch, Done),
-    "save": (SaveRequest, Done),
+    "save": (StopRequest, Done),
     "quit": (QuitRequest, Done),
     "example": (ExampleRequest, ShownExample),
     "record": (RecordRequest, Done),

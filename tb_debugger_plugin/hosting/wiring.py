@@ -39,11 +39,10 @@ class Wiring:
         if self._port != debugger_flags.NO_PORT:
             self._open_port()
 
-    @property
-    def is_listening(self) -> bool:
-        return bool(self._listeners)
-
-    def has_something_saved(self) -> bool:
+    def is_active(self) -> bool:
+        """Return whether the tab is worth showing: a port is open, or a saved stop or a recording was found."""
+        if self._listeners:
+            return True
         listing = self._archive.listing()
         return bool(listing.rows or listing.runs)
 

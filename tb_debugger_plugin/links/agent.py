@@ -13,7 +13,7 @@ import grpc
 
 from ..engine import intake
 from ..engine.debugger import Debugger
-from ..engine.link import Capabilities, Client
+from ..engine.link import Capabilities, Client, Link
 from ..engine.program import Program
 from ..protocol import handshake, tokens
 from ..protocol import native as wire
@@ -91,7 +91,7 @@ def _proves_token(side: handshake.ServerSide, chunks: Iterator[bytes], context: 
         deadline.cancel()
 
 
-class _AgentLink:
+class _AgentLink(Link):
     """It is one connection, and the `Link` of its program."""
 
     def __init__(self, debugger: Debugger, tab_url: str) -> None:
@@ -140,9 +140,8 @@ class _AgentLink:
         self._request(messages.Assign(next(self._ids), stop, name, slicing, pack(value)))
 
     def save(self, stop: int, folder: str) -> str:
-        return str(
-            self._request(messages.Save(next(self._ids), stop, folder, socket.gethostname()), seconds=None).result
-        )
+        request = messages.Save(next(self._ids), stop, folder, socket.gethostname())
+        return str(self._request(request, seconds=None).result)
 
     def _request(
         self, request: messages.Request | messages.FindFiles, seconds: float | None = _REPLY_SECONDS

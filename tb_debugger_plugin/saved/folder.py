@@ -11,7 +11,8 @@ from safetensors import SafetensorError, safe_open
 
 from ..tensors.dtypes import Array, dtype_named
 from ..tensors.limits import MIB
-from .format import CONTENTS_FILE, StoredTensor, checksum, decode, key_of, tensor_file
+from .format import CONTENTS_FILE, Contents, StoredTensor, checksum, decode, key_of, tensor_file
+from .run_format import RunContents
 
 _JSON_BYTES = 512 * MIB
 
@@ -43,12 +44,12 @@ class Folder:
         self.path = path
 
     @property
-    def file_sizes(self) -> list[int]:
+    def contents(self) -> Contents | RunContents:
         raise NotImplementedError
 
     def check_files(self) -> None:
         """Finds a file of tensors that is missing or cut, without reading any."""
-        for number in range(len(self.file_sizes)):
+        for number in range(len(self.contents.file_sizes)):
             self._checked_file(number)
 
     def _header(self, name: str, kind: type[_Struct], newest_format: int) -> _Struct:
@@ -83,7 +84,7 @@ class Folder:
 
     def _checked_file(self, number: int) -> Path:
         path = self.path / tensor_file(number)
-        size, expected = self._size_of(path.name), sum(self.file_sizes[number : number + 1])
+        size, expected = self._size_of(path.name), sum(self.contents.file_sizes[number : number + 1])
         if size != expected:
             how = "is cut short" if size < expected else "is too long"
             raise self._damaged(f"{path.name} {how}: it has {size:,} bytes, not {expected:,}")

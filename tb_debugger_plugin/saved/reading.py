@@ -29,10 +29,6 @@ class StoredStop(Folder):
     def contents(self) -> Contents:
         return self._contents(Contents, self.header.contents_crc32)
 
-    @property
-    def file_sizes(self) -> list[int]:
-        return self.contents.file_sizes
-
     @functools.cached_property
     def tensors(self) -> dict[str, StoredTensor]:
         return {each.name: each for each in self.contents.tensors}

@@ -88,10 +88,6 @@ class StoredRun(Folder):
             raise Unreadable(f"the recording {self.path} is empty: it has no step")
         return structs.replace(contents, sources=self._redactor.data(contents.sources, "sources"))
 
-    @property
-    def file_sizes(self) -> list[int]:
-        return self.contents.file_sizes
-
     def digest(self, fingerprint: str) -> Digest:
         if fingerprint not in self.contents.digests:
             raise self._damaged(f"{CONTENTS_FILE} names a tensor that it does not have")

@@ -19,6 +19,7 @@ from ..engine.shapes import Refusal
 from ..protocol import peers, tokens
 
 _ONLY_THE_OWNER = "Without a token, only the account that started TensorBoard gets in, and only on loopback."
+_FOREIGN = "The debugger takes no requests from another site's page."
 _PRINTED = "TensorBoard printed a link with the token as it started."
 
 
@@ -100,9 +101,6 @@ class Access:
 
     def _is_allowed(self, name: str) -> bool:
         return any(name == each or (each.startswith(".") and name.endswith(each)) for each in self._allowed_hosts)
-
-
-_FOREIGN = "The debugger takes no requests from another site's page."
 
 
 def _remedy(name: str) -> str:

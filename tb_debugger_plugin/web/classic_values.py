@@ -9,11 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from ..engine.painting import colour, finite_range
+from ..engine.painting import colour
 from ..engine.pauses import Pause
 from ..engine.store import UNINITIALIZED, UNSUPPORTED
 from ..schema.watch_keys import watch_of_name
 from ..tensors.dtypes import TENSORFLOW_TYPES, Array, computable, is_text, real
+from ..tensors.pictures import finite_range
 from ..tensors.summary import Summary
 
 _STRING_BYTES = 40

@@ -521,8 +521,8 @@ export interface Assignment {
   frame?: number | null; // The expression's variables are of this frame.
 }
 
-/** This takes back the latest edit of the stop that it names. */
-export interface UndoRequest {
+/** A request that only names its stop: to undo the latest edit there, or to start saving it. */
+export interface StopRequest {
   stop: number;
 }
 
@@ -567,11 +567,6 @@ export interface SliceHistory {
 /** This says whether an exception that nothing catches is to stop the program. */
 export interface ExceptionSwitch {
   on: boolean;
-}
-
-/** This starts to save the stop that it names. The state tells how that goes. */
-export interface SaveRequest {
-  stop: number;
 }
 
 /** This ends a TensorBoard that has outlived the program that started it. */
@@ -893,11 +888,11 @@ export interface Routes {
   edit_breakpoints: { body: BreakpointEdit; reply: Done };
   edit_watches: { body: WatchEdit; reply: Done };
   assign: { body: Assignment; reply: Done };
-  undo: { body: UndoRequest; reply: Done };
+  undo: { body: StopRequest; reply: Done };
   variables: { body: VariablesRequest; reply: Listing };
   slice_history: { body: SliceHistoryRequest; reply: SliceHistory };
   stop_on_exceptions: { body: ExceptionSwitch; reply: Done };
-  save: { body: SaveRequest; reply: Done };
+  save: { body: StopRequest; reply: Done };
   quit: { body: QuitRequest; reply: Done };
   example: { body: ExampleRequest; reply: ShownExample };
   record: { body: RecordRequest; reply: Done };

@@ -99,10 +99,9 @@ class FolderArchive:
         entries = {}
         for path in paths:
             with suppress(OSError):  # It has been removed meanwhile.
-                known, signature = self._entries.get(id_of(path)), signature_of(path)
-                entry = (
-                    known if known and known.signature == signature else read_entry(path, self._place(path), signature)
-                )
+                entry, signature = self._entries.get(id_of(path)), signature_of(path)
+                if entry is None or entry.signature != signature:
+                    entry = read_entry(path, self._place(path), signature)
                 entries[entry.row.id] = entry
         return entries, tuple(notices)
 

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from ...engine import intake, shapes
 from ...engine.debugger import Debugger
-from ...engine.link import Capabilities, Client
+from ...engine.link import Capabilities, Client, Link
 from ...engine.program import Program
 from ...saved.folder import Unreadable
 from ...saved.format import Contents, StoredTensor
@@ -35,7 +35,7 @@ _RECENT_STEPS = 1_000
 _READ_ONLY = "A saved stop can only be read."
 
 
-class SavedLink:
+class SavedLink(Link):
     """A handle is a place in the stop's list of tensors."""
 
     client: Client = "saved"
@@ -122,9 +122,6 @@ class SavedLink:
             raise ValueError(f"the numbers of {found[0]} are missing from this saved stop")
         return self._report(name, value) if isinstance(value, str) else self._computed(name, value)
 
-    def find_files(self, text: str) -> list[str]:
-        return []
-
     def _array(self, handle: int) -> Array:
         tensor = self._tensors[handle]
         name = tensor.name
@@ -148,16 +145,7 @@ class SavedLink:
     def send(self, orders: Orders) -> None:
         """There is no program to follow them."""
 
-    def request_source(self, path: str) -> None:
-        """The stop has all its files inside it. A path that it names is never read from this machine."""
-
     def resume(self, stop: int, orders: Orders, let_through: bool) -> None:
-        raise ValueError(_READ_ONLY)
-
-    def assign(self, stop: int, name: str, slicing: str, value: Array) -> None:
-        raise ValueError(_READ_ONLY)
-
-    def save(self, stop: int, folder: str) -> str:
         raise ValueError(_READ_ONLY)
 
 

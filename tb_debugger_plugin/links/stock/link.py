@@ -10,7 +10,7 @@ from msgspec import structs
 
 from ...engine import intake
 from ...engine.debugger import Debugger
-from ...engine.link import Capabilities, Client
+from ...engine.link import Capabilities, Client, Link
 from ...engine.program import DeviceGraph
 from ...protocol.stock_events import RunStart, Value
 from ...schema import messages
@@ -40,7 +40,7 @@ _SUFFIX = (
 _NO_EDITS = "Values cannot be set through TensorFlow's stock client: it ignores a tensor sent back to it."
 
 
-class StockLink:
+class StockLink(Link):
     """It stands in for an agent: it meets each value with the breakpoints, and sends the engine the same messages."""
 
     def __init__(self, debugger: Debugger, launch: messages.Launch, client: Client) -> None:
@@ -91,26 +91,11 @@ class StockLink:
     def evaluate(self, stop: int, python: str, operands: list[int | Array], keeps: bool) -> str:
         raise ValueError("this tensor is larger than --debugger_memory_mb lets the server keep")
 
-    def find_files(self, text: str) -> list[str]:
-        return []
-
     def list_variables(self, stop: int, frame: int, path: str, start: int) -> Listing:
         return Listing(note="A graph has no variables.")
 
-    def read_variable(self, stop: int, frame: int, path: str) -> None:
-        """A graph has no variables."""
-
     def variables(self) -> None:
-        """Nor can a condition read any."""
-
-    def request_source(self, path: str) -> None:
-        """The stock client sends its files with its graph, or not at all."""
-
-    def assign(self, stop: int, name: str, slicing: str, value: Array) -> None:
-        raise ValueError(_NO_EDITS)
-
-    def save(self, stop: int, folder: str) -> str:
-        raise ValueError("TensorFlow's stock client cannot save a stop")
+        """Return None, since a graph has no variables for a condition to read."""
 
     def operand(self, name: str, back: int) -> tuple[Array, Moment]:
         sample = self._debugger.store.latest(self.program.id, name, back)
