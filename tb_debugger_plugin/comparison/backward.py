@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..saved.run_format import Role
 from .matching import split_call
-from .rounding import Handed, Rounding, Ruling, is_half_precision
+from .rounding import Rounding, Ruling, Upstream, is_half_precision
 from .steps import PassPair
 from .tensors import Gap, Tensor, gap_between
 from .verdicts import Verdict, scales_by_layer
@@ -20,7 +20,7 @@ _MISSING = Gap(1.0, 1.0, 1.0)
 class BackwardPass:
     """A layer's gradient is never a difference by itself: under checkpointing, for one, some runs do not show it."""
 
-    def __init__(self, passes: PassPair, rounding: Rounding, forward: Handed) -> None:
+    def __init__(self, passes: PassPair, rounding: Rounding, forward: Upstream) -> None:
         self._passes, self._rounding, self._forward = passes, rounding, forward
         self._gradients = [{(each.entry.role, each.name): each for each in run} for run in passes[:2]]
         self._loss_scale: float | None = None
@@ -75,9 +75,9 @@ class BackwardPass:
     def _judge(self, role: Role, sources: tuple[Tensor, Tensor], factor: float, scale: float = 0.0) -> Verdict | None:
         a, b = self._gradients_of(role, sources)
         if a and b:
-            gap, handed = gap_between(a, b, factor), self._forward.with_dtypes(a, b)
-            ruling = self._rounding.of_gradient(gap.at_scale(scale), handed)
-            return Verdict(role, a, b, gap, ruling, handed, sources=sources, factor=factor)
+            gap, upstream = gap_between(a, b, factor), self._forward.with_dtypes(a, b)
+            ruling = self._rounding.of_gradient(gap.at_scale(scale), upstream)
+            return Verdict(role, a, b, gap, ruling, upstream, sources=sources, factor=factor)
         present = a or b
         if present is None or self._passes.is_cut or not (present.digest.norm or present.digest.nonfinite):
             return None

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from .facts import facts_of
 from .judging import Judgement
 from .result import Cause
 from .rounding import epsilon_of, is_half_precision
-from .sizes import facts_of
 from .tensors import Tensor, are_sampled_alike
 from .verdicts import Verdict
 from .weights import changes_of
@@ -96,7 +96,7 @@ class Explanation:
         if a.entry.op == b.entry.op and (dtype := self._coarser_dtype()):
             self._hints.append("Subtracting numbers that are nearly equal does that, and so does an overflow.")
             return "precision", f"{subject} computes something else in {dtype}: it loses precision."
-        if a.given and b.given and verdict.handed.error and not is_ahead:
+        if a.given and b.given and verdict.upstream.error and not is_ahead:
             share = max(a.root_mean_square, b.root_mean_square) / (a.given.root_mean_square or 1)
             if share < _CANCELLED:
                 self._hints.append(f"Its output is only {share:.2g} of its input's size, so it may be all rounding.")

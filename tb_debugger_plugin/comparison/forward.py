@@ -7,20 +7,20 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from .matching import Pairs, split_call
-from .rounding import Handed, Rounding, Ruling
+from .rounding import Rounding, Ruling, Upstream
 from .steps import FORWARD, PassPair
 from .tensors import Tensor, gap_between
-from .verdicts import Evidence, Verdict, is_reordered
+from .verdicts import Agreement, Verdict, is_reordered
 from .weights import Weight, Weights
 
 
 class ForwardPass:
     """Ops between layers are not recorded, so any earlier tensor of the pass may have gone into a later one."""
 
-    def __init__(self, passes: PassPair, pairs: Pairs, weights: Weights, rounding: Rounding, earlier: Handed) -> None:
+    def __init__(self, passes: PassPair, pairs: Pairs, weights: Weights, rounding: Rounding, earlier: Upstream) -> None:
         """`earlier` is from the pass before, whose outputs may be this one's inputs."""
         self.verdicts: list[Verdict] = []
-        self.handed = Handed()
+        self.upstream = Upstream()
         self._passes, self._weights, self._rounding, self._earlier = passes, weights, rounding, earlier
         self._ahead = {
             later: ahead
@@ -32,9 +32,9 @@ class ForwardPass:
         for a, b in pairs:
             if verdict := self._judge(a, b):
                 self.verdicts.append(verdict)
-                self.handed = self.handed.with_gap(verdict.gap)
+                self.upstream = self.upstream.with_gap(verdict.gap)
         if passes.is_merged:  # Micro-batches round in another way, even if none of their tensors could be compared.
-            self.handed = self.handed.with_all(Handed(self.handed.epsilon))
+            self.upstream = self.upstream.with_all(Upstream(self.upstream.epsilon))
 
     def _sort_weights(self, tensors: Sequence[Tensor]) -> dict[str, list[Weight]]:
         """Gives the weights of each layer that calls no other. Any other weight counts for the whole pass."""
@@ -47,7 +47,7 @@ class ForwardPass:
                 layer = re.sub(r"[./]?[^./]*$", "", layer, count=1)
             owned[layer].append(weight)
         for weight in owned.pop("", []):
-            self.handed = self.handed.with_gap(self._weights.scaled_gap(weight)).with_dtypes(weight.a, weight.b)
+            self.upstream = self.upstream.with_gap(self._weights.scaled_gap(weight)).with_dtypes(weight.a, weight.b)
         return owned
 
     def _judge(self, a: Tensor, b: Tensor) -> Verdict | None:
@@ -59,7 +59,7 @@ class ForwardPass:
         if role in ("input", "labels"):
             self._judge_data(verdict, a, b)
         else:
-            self.handed = verdict.handed = self.handed.with_dtypes(a, b)
+            self.upstream = verdict.upstream = self.upstream.with_dtypes(a, b)
             self._judge_loss(verdict, a) if role == "loss" else self._judge_layer(verdict, a, b)
         may_differ_in_size = role == "labels" or (self._passes.is_merged and role == "output")
         if is_reordered(a, b, gap, verdict.ruling) or (may_differ_in_size and a.size != b.size):
@@ -73,33 +73,35 @@ class ForwardPass:
             is_other = (a.digest.dtype, a.shape) == (b.digest.dtype, b.shape) and not verdict.gap.is_identical
             verdict.ruling = Ruling(is_other or verdict.gap.error > 0, 0.0)
             return
-        handed = self.handed.with_all(self._earlier)
-        verdict.handed = (handed._replace(epsilon=0.0) if verdict.is_data else handed).with_dtypes(a, b)
-        verdict.ruling = self._rounding.of_value(verdict.gap, verdict.handed, a.size, is_stored=verdict.is_data)
+        upstream = self.upstream.with_all(self._earlier)
+        verdict.upstream = (upstream._replace(epsilon=0.0) if verdict.is_data else upstream).with_dtypes(a, b)
+        verdict.ruling = self._rounding.of_value(verdict.gap, verdict.upstream, a.size, is_stored=verdict.is_data)
 
     def _judge_loss(self, verdict: Verdict, a: Tensor) -> None:
         """A loss whose terms cancel, as a policy gradient's do, is measured against the outputs that it is made of."""
         scale = min(1.0, self._latest.root_mean_square) if self._latest and self._rounding.tolerance is None else 0.0
-        verdict.ruling = self._rounding.of_value(verdict.gap.at_scale(scale), verdict.handed, a.size)
+        verdict.ruling = self._rounding.of_value(verdict.gap.at_scale(scale), verdict.upstream, a.size)
 
     def _judge_layer(self, verdict: Verdict, a: Tensor, b: Tensor) -> None:
-        self._latest, handed, now = a, verdict.handed, self._weights.now
+        self._latest, upstream, now = a, verdict.upstream, self._weights.now
         if a.given and b.given:
-            gap, ahead = gap_between(a.given, b.given), handed.with_dtypes(a.given, b.given)
+            gap, ahead = gap_between(a.given, b.given), upstream.with_dtypes(a.given, b.given)
             ruling = self._rounding.of_value(gap, ahead, a.given.size)
             if not is_reordered(a.given, b.given, gap, ruling):
-                verdict.given = Evidence(gap, ruling.differs)
-                handed = handed if ruling.differs else handed.with_gap(gap)
+                verdict.given = Agreement(gap, ruling.differs)
+                upstream = upstream if ruling.differs else upstream.with_gap(gap)
         own = [*self._owned.get(split_call(a.name)[0], ()), *(now[each] for each in a.entry.weights if each in now)]
         for weight in own:
-            handed = handed.with_gap(weight.gap).with_dtypes(weight.a, weight.b)
+            upstream = upstream.with_gap(weight.gap).with_dtypes(weight.a, weight.b)
         if own:
-            verdict.weights = Evidence(
+            verdict.weights = Agreement(
                 max((each.gap for each in own), key=lambda gap: (gap.error, not gap.is_identical))
             )
-        verdict.handed, verdict.ruling = handed, self._rounding.of_value(verdict.gap, handed, a.size)
-        if not (a.is_float or math.isinf(verdict.gap.error)) and handed.error:
-            verdict.ruling = self._rounding.of_gradient(verdict.gap, handed)  # An argmax has kinks, as a gradient has.
+        verdict.upstream, verdict.ruling = upstream, self._rounding.of_value(verdict.gap, upstream, a.size)
+        if not (a.is_float or math.isinf(verdict.gap.error)) and upstream.error:
+            verdict.ruling = self._rounding.of_gradient(
+                verdict.gap, upstream
+            )  # An argmax has kinks, as a gradient has.
 
 
 def forward_tensors(tensors: Sequence[Tensor]) -> list[Tensor]:

@@ -6,7 +6,7 @@ from ..saved.runs import StoredRun
 from .backward import BackwardPass
 from .forward import ForwardPass, forward_tensors
 from .matching import Matcher, Pairs
-from .rounding import Handed, Rounding
+from .rounding import Rounding, Upstream
 from .steps import FORWARD, NothingInCommon, Step, is_weight, paired_passes, paired_steps, steps_of
 from .tensors import Tensor
 from .verdicts import Verdict
@@ -24,7 +24,7 @@ class Judgement:
         self.steps = paired_steps(*self.recorded)
         self.verdicts: list[Verdict] = []  # They come in the order of execution.
         self.has_merged_passes = False
-        self._rounding, self._handed = Rounding(tolerance), Handed()
+        self._rounding, self._upstream = Rounding(tolerance), Upstream()
         self._state = [_first_of_each(step.state.values() for step in run) for run in zip(*self.steps, strict=True)]
         self._matcher = Matcher(*self._state)
         self._weights = Weights(self._matcher.state, self._rounding)
@@ -45,13 +45,17 @@ class Judgement:
             tensors = forward_tensors(passes.a), forward_tensors(passes.b)
             for run, each in zip(self._forward, tensors, strict=True):
                 run += [] if passes.is_cut else [each]
-            forward = ForwardPass(passes, self._matcher.forward(*tensors), self._weights, self._rounding, self._handed)
-            self._handed = forward.handed.with_all(self._handed) if part else forward.handed
-            backward = BackwardPass(passes, self._rounding, self._handed)
+            forward = ForwardPass(
+                passes, self._matcher.forward(*tensors), self._weights, self._rounding, self._upstream
+            )
+            self._upstream = forward.upstream.with_all(self._upstream) if part else forward.upstream
+            backward = BackwardPass(passes, self._rounding, self._upstream)
             layers, weights = backward.of_layers(forward.verdicts), backward.of_weights(self._weights)
             of_layers += layers
             of_layers = [] if any(each.ruling.differs for each in weights) else of_layers
-            for verdict in (own := [*forward.verdicts, *layers, *weights, *self._weights.update(passes, self._handed)]):
+            for verdict in (
+                own := [*forward.verdicts, *layers, *weights, *self._weights.update(passes, self._upstream)]
+            ):
                 verdict.part = part
             verdicts += own
         for verdict in of_layers:

@@ -7,8 +7,8 @@ from ..saved.runs import StoredRun
 from ..schema.catalog import Line
 from .backward import gradient_name
 from .causes import Explanation
-from .context import sections_of
 from .judging import Judgement
+from .other_differences import sections_of
 from .result import Difference, Excerpt, Outcome, Phase, Side
 from .rounding import epsilon_of
 from .steps import span_of

@@ -1,4 +1,4 @@
-"""These are the rules for how much error rounding explains. docs/comparing.md gives them in a user's words."""
+"""These are the rules for how much error rounding explains. docs/reference/comparison.md gives them in a user's words."""
 
 import functools
 import math
@@ -22,22 +22,22 @@ _STRETCHED_SHARE, _STRETCHED_ELEMENTS = 0.7, 16
 _KINKS, _MOST_FROM_KINKS = 30, 0.5
 
 
-class Handed(NamedTuple):
+class Upstream(NamedTuple):
     """This is the worst of what has gone into a tensor."""
 
     error: float = 0.0
     peak: float = 0.0
     epsilon: float = 0.0  # It is that of the coarsest dtype.
 
-    def with_gap(self, gap: Gap) -> "Handed":
+    def with_gap(self, gap: Gap) -> "Upstream":
         """Two tensors that are not even alike count as no further apart than two unrelated ones."""
-        return self.with_all(Handed(min(gap.error, 2.0), min(gap.peak, 2.0)))
+        return self.with_all(Upstream(min(gap.error, 2.0), min(gap.peak, 2.0)))
 
-    def with_dtypes(self, *tensors: Tensor) -> "Handed":
-        return self.with_all(Handed(epsilon=epsilon_of(*tensors)))
+    def with_dtypes(self, *tensors: Tensor) -> "Upstream":
+        return self.with_all(Upstream(epsilon=epsilon_of(*tensors)))
 
-    def with_all(self, other: "Handed") -> "Handed":
-        return Handed(*map(max, self, other))
+    def with_all(self, other: "Upstream") -> "Upstream":
+        return Upstream(*map(max, self, other))
 
 
 class Ruling(NamedTuple):
@@ -59,22 +59,22 @@ class Rounding:
             return self.tolerance
         return epsilon * (_HALF_EPSILONS if is_half_precision(epsilon) else epsilons)
 
-    def of_value(self, gap: Gap, handed: Handed, size: int, is_stored: bool = False) -> Ruling:
+    def of_value(self, gap: Gap, upstream: Upstream, size: int, is_stored: bool = False) -> Ruling:
         """This is for the forward pass. A weight and a batch are `stored`, not computed."""
-        allowed = self._own(handed.epsilon) + inherited(handed.error)
+        allowed = self._own(upstream.epsilon) + inherited(upstream.error)
         if gap.error > allowed:
             return Ruling(True, allowed)
-        of_peak = self._own(handed.epsilon, _STORED_EPSILONS if is_stored else _EPSILONS)
-        of_peak += inherited(max(handed.error, handed.peak))
+        of_peak = self._own(upstream.epsilon, _STORED_EPSILONS if is_stored else _EPSILONS)
+        of_peak += inherited(max(upstream.error, upstream.peak))
         if gap.peak > max(of_peak, _CONCENTRATED * gap.error):
             return Ruling(True, of_peak, "peak")
         # Rounding goes up as often as down. So one factor in all elements, as from a norm's epsilon, shows beneath it.
-        of_stretch = self._own(handed.epsilon, _STRETCH_EPSILONS) + MAGNIFIES * handed.error
+        of_stretch = self._own(upstream.epsilon, _STRETCH_EPSILONS) + MAGNIFIES * upstream.error
         if size >= _STRETCHED_ELEMENTS and gap.stretch > max(of_stretch, _STRETCHED_SHARE * gap.error):
             return Ruling(True, of_stretch, "stretch")
         return Ruling(False, allowed)
 
-    def of_gradient(self, gap: Gap, forward: Handed) -> Ruling:
+    def of_gradient(self, gap: Gap, forward: Upstream) -> Ruling:
         """A forward error of e puts about that share of ReLUs and maxima on the other side of their kinks.
 
         Each of those changes an element of the gradient outright, which adds up to an error of about the root of e.

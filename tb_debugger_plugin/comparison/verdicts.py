@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..saved.run_format import Role
-from .rounding import Handed, Ruling
+from .rounding import Ruling, Upstream
 from .tensors import Gap, Tensor
 
 
-class Evidence(NamedTuple):
+class Agreement(NamedTuple):
     """This says whether something that went into a tensor still agreed."""
 
     gap: Gap
@@ -26,10 +26,10 @@ class Verdict:
     b: Tensor | None
     gap: Gap
     ruling: Ruling
-    handed: Handed = Handed()  # noqa: RUF009
+    upstream: Upstream = Upstream()  # noqa: RUF009
     is_data: bool = False  # The program has not computed it from its model's outputs.
-    given: Evidence | None = None  # This is of a layer's input, or of the gradient that a weight was updated from.
-    weights: Evidence | None = None  # This is of a layer's weights, or of a weight ahead of its update.
+    given: Agreement | None = None  # This is of a layer's input, or of the gradient that a weight was updated from.
+    weights: Agreement | None = None  # This is of a layer's weights, or of a weight ahead of its update.
     # A gradient is of these. A weight was these ahead of its update. An output came straight after these.
     sources: tuple[Tensor, Tensor] | None = None
     factor: float = 1.0  # B's gradient was multiplied by this, to make up for a loss scale.

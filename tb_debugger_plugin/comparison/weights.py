@@ -9,10 +9,10 @@ import numpy as np
 
 from ..tensors.dtypes import Array
 from .matching import Pairs
-from .rounding import MAGNIFIES, Handed, Rounding, Ruling, epsilon_of
+from .rounding import MAGNIFIES, Rounding, Ruling, Upstream, epsilon_of
 from .steps import UPDATED, PassPair, Step, is_weight
 from .tensors import Gap, Numbers, Tensor, are_sampled_alike, gap_between
-from .verdicts import Evidence, Verdict, is_reordered, scales_by_layer
+from .verdicts import Agreement, Verdict, is_reordered, scales_by_layer
 
 # Adam gives a full-size step to a gradient that is only rounding. So where gradients are not bit-identical, an update
 # differs only if this share of the elements that moved did so by more than their own gradients' errors explain.
@@ -27,7 +27,7 @@ class Weight:
     a: Tensor
     b: Tensor
     gap: Gap
-    gradient: Evidence | None = None  # This is of the latest.
+    gradient: Agreement | None = None  # This is of the latest.
     gradient_error: float = 0.0  # This is the worst so far, since an optimizer's averages remember it.
     element_errors: Array | None = None  # The same, for each element of the sample.
     largest_change: float = 0.0  # Momentum can cancel to a small step, which still has the errors of the large ones.
@@ -42,7 +42,7 @@ class Weight:
     def note_gradient(self, verdict: Verdict, error_of_all: float) -> None:
         """Clipping by the global norm passes the error of all gradients on to each."""
         a, b, gap = verdict.a, verdict.b, verdict.gap
-        self.gradient = Evidence(gap, verdict.ruling.differs)
+        self.gradient = Agreement(gap, verdict.ruling.differs)
         self.gradient_error = max(self.gradient_error, min(gap.error, 2.0), error_of_all)
         if a and b and 0 < gap.error < math.inf and are_sampled_alike(a, b):
             first, second = a.numbers().sample, b.numbers().sample * verdict.factor
@@ -64,8 +64,8 @@ class Weights:
         """A bias that cannot learn is moved by rounding alone, so it is measured against its layer's other weights."""
         return weight.gap.at_scale(self._scales.get(weight.a.entry.layer, 0.0) * math.sqrt(weight.a.size))
 
-    def _drift(self) -> Handed:
-        drift = Handed()
+    def _drift(self) -> Upstream:
+        drift = Upstream()
         for each in self.now.values():
             drift = drift.with_gap(self.scaled_gap(each)) if each.is_judged else drift
         return drift
@@ -101,13 +101,13 @@ class Weights:
                 weight.a, weight.b, weight.gap = first, second, gap_between(first, second)
                 yield weight
 
-    def _as_value(self, weight: Weight, handed: Handed, is_stored: bool = False) -> Verdict:
-        handed = handed.with_dtypes(weight.a, weight.b)
-        ruling = self._rounding.of_value(self.scaled_gap(weight), handed, weight.a.size, is_stored)
+    def _as_value(self, weight: Weight, upstream: Upstream, is_stored: bool = False) -> Verdict:
+        upstream = upstream.with_dtypes(weight.a, weight.b)
+        ruling = self._rounding.of_value(self.scaled_gap(weight), upstream, weight.a.size, is_stored)
         role = UPDATED[0] if is_weight(weight.a) else UPDATED[1]
-        return Verdict(role, weight.a, weight.b, weight.gap, ruling, handed)
+        return Verdict(role, weight.a, weight.b, weight.gap, ruling, upstream)
 
-    def update(self, passes: PassPair, forward: Handed) -> list[Verdict]:
+    def update(self, passes: PassPair, forward: Upstream) -> list[Verdict]:
         """Those that change without a gradient, such as moving averages, come last: they may follow the others."""
         first, second = ({each.name: each for each in run if each.entry.role in UPDATED} for run in passes[:2])
         changed = [each for each in self.now.values() if each.a.name in first or each.b.name in second]
@@ -115,11 +115,11 @@ class Weights:
         for weight in [] if passes.is_cut else sorted(changed, key=lambda each: each.gradient is None):
             if weight.gradient is None and drift is None:
                 drift = self._drift().with_all(forward)
-            old, earlier = (weight.a, weight.b), Evidence(weight.gap)
+            old, earlier = (weight.a, weight.b), Agreement(weight.gap)
             weight.a, weight.b = first.get(weight.a.name, weight.a), second.get(weight.b.name, weight.b)
             weight.gap = gap_between(weight.a, weight.b)
             if weight.is_judged:
-                verdicts.append(verdict := self._as_value(weight, drift or Handed()))
+                verdicts.append(verdict := self._as_value(weight, drift or Upstream()))
                 verdict.sources, verdict.weights, verdict.given = old, earlier, weight.gradient
                 if weight.gradient and all(are_sampled_alike(weight.a, each) for each in (weight.b, *old)):
                     verdict.ruling = self._of_update(weight, old)
@@ -151,10 +151,10 @@ class Weights:
         return Ruling(differs, allowed / (change or 1), "update")
 
 
-def _drift_of_earlier_steps(weights: list[Weight]) -> Handed:
+def _drift_of_earlier_steps(weights: list[Weight]) -> Upstream:
     """Rounding in steps that were not recorded has moved most weights a little, and a few of their elements a lot."""
     usual = statistics.median(each.gap.error for each in weights)
-    return Handed(min(usual, _EARLIER_EPSILONS * epsilon_of(*(each.a for each in weights))), float(usual > 0))
+    return Upstream(min(usual, _EARLIER_EPSILONS * epsilon_of(*(each.a for each in weights))), float(usual > 0))
 
 
 def changes_of(new: tuple[Tensor, Tensor], old: tuple[Tensor, Tensor]) -> tuple[Numbers, Numbers]:

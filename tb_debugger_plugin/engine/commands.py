@@ -23,7 +23,7 @@ _KIND_ORDER: dict[Kind, int] = {
     "weight_gradient": 3,
 }
 _ARMS: dict[str, Armed] = {"until_nonfinite": "nonfinite", "until_spike": "spike"}
-_PATIENCE = 15  # A command waits so many seconds for a download.
+_DOWNLOAD_SECONDS = 15  # A command waits so many seconds for a download.
 
 
 class Stale(ValueError):
@@ -54,7 +54,9 @@ def refuse_if_saved(program: Program | None) -> None:
 def run(debugger: Debugger, program: Program, command: Command) -> None:
     refuse_if_saved(program)
     with debugger.changing():
-        if not debugger.wait_for(lambda: not any(rank.downloads for rank in debugger.group_of(program)), _PATIENCE):
+        if not debugger.wait_for(
+            lambda: not any(rank.downloads for rank in debugger.group_of(program)), _DOWNLOAD_SECONDS
+        ):
             raise ValueError("a download is still reading from this stop, and the program can go on once that is done")
         if program.link is None or not program.can_pause:
             raise Stale(
@@ -119,7 +121,7 @@ def acknowledge(debugger: Debugger, program: Program | None) -> None:
     """The classic Step. An early one is banked for the next pause."""
     with debugger.changing():
         if program is None or program.link is None or not program.can_pause:
-            debugger.first_acks += 1
+            debugger.unclaimed_acks += 1
         elif program.stop:
             debugger.run_on(program, Plan("step"))
         else:
@@ -140,14 +142,14 @@ def edit_breakpoints(
         ranks = debugger.group_of(program) if program else []
         tables = [rank.breakpoints for rank in ranks]
         if program is None or for_later_programs:
-            tables.append(debugger.first_breakpoints)
+            tables.append(debugger.default_breakpoints)
         if any(len(table.keys() | added.keys()) > limits.BREAKPOINTS for table in tables):
             raise ValueError(f"a program may have at most {limits.BREAKPOINTS:,} breakpoints")
         for table in tables:
             for point in list(filter(is_removed, table)):
                 del table[point]
             table.update(added)
-        debugger.first_breakpoints_version += 1
+        debugger.default_breakpoints_version += 1
         for rank in ranks:
             rank.breakpoints_version += 1
             debugger.send_orders(rank)

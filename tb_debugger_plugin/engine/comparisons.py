@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
+from ..comparison.facts import facts_of
 from ..comparison.judging import Judgement
 from ..comparison.outcome import name_of, outcome_of, phase_of, place_of, sides_of
-from ..comparison.sizes import facts_of
 from ..comparison.steps import NothingInCommon
 from ..comparison.tensors import Tensor, are_sampled_alike
 from ..saved.digests import matrix_size, sampled_indices
 from ..saved.runs import open_run
 from ..tensors.dtypes import Array, computable
 from ..tensors.packing import pack
-from .comparison_shapes import (
+from .comparison_bodies import (
     CellRequest,
     ComparedCell,
     ComparedPicture,

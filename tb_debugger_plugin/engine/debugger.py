@@ -42,9 +42,9 @@ class Debugger:
         self.started = self.version  # A tab tells a restarted TensorBoard by this.
         self.closed = False
         # What was asked without naming a program. One that is no restart of another starts from it.
-        self.first_breakpoints: BreakpointTable = {}
-        self.first_breakpoints_version = 0
-        self.first_acks = 0
+        self.default_breakpoints: BreakpointTable = {}
+        self.default_breakpoints_version = 0
+        self.unclaimed_acks = 0
         self._ids = itertools.count(1)
         self._stop_ids = itertools.count(self.version)
         self._stale = False
@@ -82,7 +82,7 @@ class Debugger:
         with self.changing():
             self.closed = True
             for program in self.programs.values():
-                program.live.stop_recording()
+                program.live.stop_video()
                 if program.capabilities.needs_server:
                     self.run_on(program, Plan("detach"))
 
@@ -117,7 +117,7 @@ class Debugger:
         program = Program(str(next(self._ids)), launch, link.client, link.capabilities, link)
         same = (each for each in reversed(self.programs.values()) if each.launch.project == launch.project)
         earlier = next((each for each in same if (each.name, each.client) == (launch.name, link.client)), None)
-        program.breakpoints = dict(earlier.breakpoints if earlier else self.first_breakpoints)
+        program.breakpoints = dict(earlier.breakpoints if earlier else self.default_breakpoints)
         if earlier:
             program.watches = list(earlier.watches)
             program.chose_on_exception = earlier.chose_on_exception
@@ -126,7 +126,7 @@ class Debugger:
             catalogs = filter(None, (earlier.catalog, earlier.earlier_catalog))  # It may have died at its first stop.
             program.earlier_catalog = max(catalogs, key=lambda catalog: len(catalog.tensors))
         if program.can_pause:
-            program.banked_acks, self.first_acks = self.first_acks, 0
+            program.banked_acks, self.unclaimed_acks = self.unclaimed_acks, 0
         self.programs[program.id] = program
         return program
 
@@ -162,7 +162,7 @@ class Debugger:
         program.stop, program.status, program.detail, program.link = None, status, detail, None
         program.banked_acks, program.orders, program.last_seen, program.headline = 0, None, time.time(), headline
         program.notices.pop("saving", None)
-        program.live.stop_recording()
+        program.live.stop_video()
 
     def _numbered(self, stop: Stop) -> Stop:
         """Return the stop under an id of the engine's, which no other program's stop has."""

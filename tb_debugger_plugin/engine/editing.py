@@ -9,8 +9,8 @@ from ..tensors import limits
 from ..tensors.dtypes import Array, dtype_named
 from ..tensors.queries import Shape
 from . import inspection, shapes
+from .calculator import Calculator
 from .commands import Stale, refuse_if_saved
-from .computing import Calculator
 from .debugger import Debugger
 from .link import Link
 from .program import Edit, Program

@@ -19,7 +19,7 @@ from .program import Program
 from .store import UNINITIALIZED, UNSUPPORTED, Sample
 
 FETCHED = 1 << 24  # A value with up to this many elements is brought into the store if it is needed whole.
-_RUN = 1 << 20  # Elements fetched at a time.
+_CHUNK = 1 << 20  # Elements fetched at a time.
 _HISTORY_ELEMENTS = 1 << 26  # The history of a slice measures no more than this, the latest values first.
 
 
@@ -98,10 +98,10 @@ def why_unavailable(sample: Sample) -> str:
     return f"{value} was not kept; only its summary was" if sample.summary else f"{value} was not kept"
 
 
-def runs_of(debugger: Debugger, sample: Sample, slicing: str, size: int) -> Iterator[Array]:
+def chunks_of(debugger: Debugger, sample: Sample, slicing: str, size: int) -> Iterator[Array]:
     """The slice's elements in row-major order, a bounded number at a time."""
-    for start in range(0, size, _RUN):
-        packed = ask(debugger, sample, slicing, Elements(start, start + _RUN)).array
+    for start in range(0, size, _CHUNK):
+        packed = ask(debugger, sample, slicing, Elements(start, start + _CHUNK)).array
         assert packed is not None
         yield unpack(packed)
 
@@ -111,5 +111,5 @@ def read(debugger: Debugger, sample: Sample, slicing: str, most: int) -> Array:
     size = math.prod(head.shape)
     if size > most:
         raise ValueError(f"{size:,} elements are over the limit of {most:,} for one reply: take a slice")
-    runs = list(runs_of(debugger, sample, slicing, size)) or [np.empty(0, dtype_named(head.dtype))]
-    return np.concatenate(runs).reshape(head.shape)
+    chunks = list(chunks_of(debugger, sample, slicing, size)) or [np.empty(0, dtype_named(head.dtype))]
+    return np.concatenate(chunks).reshape(head.shape)

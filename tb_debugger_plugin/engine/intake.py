@@ -86,7 +86,7 @@ def receive(debugger: Debugger, program: Program, message: Message) -> None:
 def _apply(debugger: Debugger, program: Program, message: Message) -> None:
     match message:
         case messages.Reported(report):
-            _record(debugger, program, report)
+            _store(debugger, program, report)
         case messages.Progress(moment, program_step, passed_hits):
             if program.stop is None:
                 program.move_to(moment, program_step)
@@ -139,7 +139,7 @@ def _apply(debugger: Debugger, program: Program, message: Message) -> None:
                 program.sources.set_stack(op, stack)
 
 
-def _record(debugger: Debugger, program: Program, report: Report) -> None:
+def _store(debugger: Debugger, program: Program, report: Report) -> None:
     store = debugger.store_of(program)
     latest = store.latest(program.id, report.name)
     if report.is_repeat and latest and latest.value is not None:

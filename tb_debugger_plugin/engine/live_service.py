@@ -6,17 +6,15 @@ from pathlib import Path
 from . import commands
 from .cards import in_a_grid, page_size
 from .debugger import Debugger
-from .live_shapes import LiveReply, LiveRequest, RecordingState, RecordRequest
+from .live_bodies import LiveReply, LiveRequest, VideoRequest, VideoState
 from .program import Program
-from .recording import Recording
+from .video import VideoWriter
 
 _LINKS = 20
 _PAUSED = "The program is paused, and frames come only while it trains. Continue to record them."
 _WAS_PAUSED = "Nothing was recorded: the program was paused, and frames come only while it trains."
 _NO_FRAMES = "Nothing was recorded: the program computed none of these tensors meanwhile."
-_NO_VIDEO = (
-    "The video extra is missing, so this is a zip of PNG frames. For MP4, pip install av and restart TensorBoard."
-)
+_NO_MP4 = "The video extra is missing, so this is a zip of PNG frames. For MP4, pip install av and restart TensorBoard."
 
 
 class LiveService:
@@ -43,53 +41,51 @@ class LiveService:
 
     def _show_files(self, program: Program) -> None:
         """The links stay when the script is run again."""
-        if program.live.recorded_files is not self._files:
-            program.live.recorded_files = self._files
+        if program.live.video_files is not self._files:
+            program.live.video_files = self._files
             self.debugger.touch()
 
-    def record(self, wanted: str | None, asked: RecordRequest) -> None:
+    def record(self, wanted: str | None, asked: VideoRequest) -> None:
         program, settings = self._program(wanted), asked.settings
         commands.refuse_if_saved(program)
         with self.debugger.changing():
-            recording = program.live.recording
+            video = program.live.video
             self._show_files(program)
             if settings is None:
-                if recording and recording.is_running:
-                    recording.ended_paused = program.stop is not None
-                program.live.stop_recording()
+                if video and video.is_running:
+                    video.ended_paused = program.stop is not None
+                program.live.stop_video()
             elif program.link is None:
                 raise ValueError(f"there is nothing to record: {program.name} is gone")
             else:
                 cards = asked.cards or in_a_grid(settings.tensors)
-                if recording is None or not recording.is_running:
+                if video is None or not video.is_running:
                     page, touch = page_size(cards), self.debugger.touch
-                    recording = Recording(self._logdir, settings.fps, page, self._files.append, touch)
-                program.live.record(recording, settings, cards)
+                    video = VideoWriter(self._logdir, settings.fps, page, self._files.append, touch)
+                program.live.start_video(video, settings, cards)
             self.debugger.send_orders(program, only_views=True)
-        if recording and settings is None:
-            recording.wait(timeout=10)
+        if video and settings is None:
+            video.wait(timeout=10)
 
-    def recorded_file(self, _: str | None, name: str) -> Path:
+    def video_file(self, _: str | None, name: str) -> Path:
         path = next((path for path in self._files if path.name == name), None)
         if path is None or not path.exists():
             raise ValueError(f"no recording is called {name!r:.100}")
         return path
 
 
-def recording_state(program: Program) -> RecordingState | None:
-    recording, paths = program.live.recording, program.live.recorded_files
-    if recording is None and not paths:
+def video_state(program: Program) -> VideoState | None:
+    video, paths = program.live.video, program.live.video_files
+    if video is None and not paths:
         return None
     files = tuple(path.name for path in paths[-_LINKS:])
     notes = [f"{len(paths) - _LINKS:,} earlier recordings are in {paths[0].parent}."] if len(paths) > _LINKS else []
-    if recording is None:
-        return RecordingState(False, 0, 0, files, "", tuple(notes))
-    if recording.is_running and program.stop:
+    if video is None:
+        return VideoState(False, 0, 0, files, "", tuple(notes))
+    if video.is_running and program.stop:
         notes.append(_PAUSED)
-    if recording.is_finished and not (recording.frames or recording.error):
-        notes.append(_WAS_PAUSED if recording.ended_paused else _NO_FRAMES)
-    elif not recording.is_video:
-        notes.append(_NO_VIDEO)
-    return RecordingState(
-        recording.is_running, recording.frames, recording.dropped, files, recording.error, tuple(notes)
-    )
+    if video.is_finished and not (video.frames or video.error):
+        notes.append(_WAS_PAUSED if video.ended_paused else _NO_FRAMES)
+    elif not video.is_mp4:
+        notes.append(_NO_MP4)
+    return VideoState(video.is_running, video.frames, video.dropped, files, video.error, tuple(notes))

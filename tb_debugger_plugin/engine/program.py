@@ -18,7 +18,7 @@ from ..tensors.dtypes import Array
 from .alerts import Alerts
 from .health import Health
 from .link import Capabilities, Client, Link
-from .live import LiveView
+from .live_view import LiveView
 from .pauses import PauseLog, RunKey
 from .sources import SourceManager, moved_lines
 from .store import Sample

@@ -8,13 +8,13 @@ from ..tensors.names import COMPUTED
 from ..tensors.queries import Answer
 from . import commands, editing, examples, inspection, saving, shapes, views
 from .archive import SAVED_PREFIX, Archive
-from .audience import Audience
+from .calculator import Calculator
 from .comparisons import Comparisons
-from .computing import Calculator
 from .debugger import Debugger
 from .live_service import LiveService
 from .program import Program
 from .store import Sample
+from .tab_activity import TabActivity
 
 _LONG_POLL_SECONDS = 20
 _SOURCE_SECONDS = 3
@@ -24,13 +24,13 @@ class Service:
     """It has a method for each route. `wanted` is a program's id or name, a saved stop's id, or None for the latest."""
 
     def __init__(
-        self, debugger: Debugger, archive: Archive, audience: Audience, address: str | None, logdir: str
+        self, debugger: Debugger, archive: Archive, tab_activity: TabActivity, address: str | None, logdir: str
     ) -> None:
         self.debugger = debugger
-        self._archive, self._audience = archive, audience
+        self._archive, self._tab_activity = archive, tab_activity
         self._address = address
         live = LiveService(debugger, self._program, logdir)
-        self.live, self.record, self.recorded_file = live.live, live.record, live.recorded_file
+        self.live, self.record, self.video_file = live.live, live.record, live.video_file
         comparisons = Comparisons(archive.path_of_run)
         self.compare, self.compared_tensors = comparisons.compare, comparisons.compared_tensors
 
@@ -54,21 +54,23 @@ class Service:
             return sample
 
     def changes(self, seen: int) -> shapes.Changes:
-        self._audience.note_visit()
+        self._tab_activity.note_visit()
         self.debugger.wait_for(lambda: self.debugger.version != seen, _LONG_POLL_SECONDS)
         return shapes.Changes(self.debugger.version)
 
     def state(self, wanted: str | None) -> shapes.State:
-        self._audience.note_visit()
+        self._tab_activity.note_visit()
         program = None
         with suppress(ValueError):  # A tab may still name a program of an earlier TensorBoard, or a removed stop.
             program = self.find(wanted)
         program = program or self.find(None)
         with self.debugger.lock:
-            return views.state(self.debugger, program, self._address, self._archive.version, self._audience.may_quit)
+            return views.state(
+                self.debugger, program, self._address, self._archive.version, self._tab_activity.may_quit
+            )
 
     def saved(self, _: str | None) -> shapes.SavedStops:
-        self._audience.note_visit()
+        self._tab_activity.note_visit()
         return self._archive.listing()
 
     def about(self, wanted: str | None) -> shapes.About:
@@ -112,7 +114,7 @@ class Service:
     def breakpoints(self, wanted: str | None) -> shapes.Breakpoints:
         program = self.find(wanted)
         with self.debugger.lock:
-            return shapes.Breakpoints(tuple(program.breakpoints if program else self.debugger.first_breakpoints))
+            return shapes.Breakpoints(tuple(program.breakpoints if program else self.debugger.default_breakpoints))
 
     def log(self, wanted: str | None) -> shapes.Log:
         program = self._program(wanted)
@@ -166,7 +168,7 @@ class Service:
         saving.start(self.debugger, self._program(wanted), asked.stop, self._archive)
 
     def quit(self, _: str | None, asked: shapes.QuitRequest) -> None:
-        self._audience.quit()
+        self._tab_activity.quit()
 
     def example(self, wanted: str | None, asked: shapes.ExampleRequest) -> shapes.ShownExample:
         return examples.show(self.debugger, self._program(wanted), asked.stop, asked.position)

@@ -15,9 +15,9 @@ from ..tensors.pictures import Layout
 from ..tensors.queries import Answer, Query
 from ..tensors.summary import Summary
 from .commands import Command
-from .comparison_shapes import CellRequest, ComparedTensors, Comparison, RunChoice, RunRow
+from .comparison_bodies import CellRequest, ComparedTensors, Comparison, RunChoice, RunRow
 from .link import Capabilities, Client
-from .live_shapes import LiveReply, LiveRequest, RecordingState, RecordRequest
+from .live_bodies import LiveReply, LiveRequest, VideoRequest, VideoState
 from .program import LogLine, Status
 
 
@@ -136,7 +136,7 @@ class ProgramState(Struct):
     run_keys: tuple[RunKeyRow, ...]
     notices: tuple[str, ...]  # What the debugger cannot see, or has changed. Keep these on screen.
     files: tuple[str, ...]  # The user's own first.
-    recording: RecordingState | None
+    recording: VideoState | None
     finding_count: int
     # Each changes when the route of that name has something new.
     catalog_version: int
@@ -421,7 +421,7 @@ ROUTES: dict[str, tuple[type[Struct] | None, type[Struct]]] = {
     "save": (StopRequest, Done),
     "quit": (QuitRequest, Done),
     "example": (ExampleRequest, ShownExample),
-    "record": (RecordRequest, Done),
+    "record": (VideoRequest, Done),
     "query": (QueryRequest, Answer),
     "live": (LiveRequest, LiveReply),
     "compare": (RunChoice, Comparison),

@@ -13,7 +13,7 @@ from ..schema.timeline import Mark, Timeline
 from ..tensors.names import COMPUTED
 from . import editing, inspection, shapes
 from .debugger import Debugger
-from .live_service import recording_state
+from .live_service import video_state
 from .program import Program
 from .snippets import snippets_for
 from .store import Sample
@@ -36,7 +36,7 @@ def state(
         dropped_values=store.dropped_values,
         programs=tuple(_row(debugger, each) for each in debugger.programs.values()),
         program=_program(debugger, program) if program else None,
-        breakpoints_version=program.breakpoints_version if program else debugger.first_breakpoints_version,
+        breakpoints_version=program.breakpoints_version if program else debugger.default_breakpoints_version,
         saved_version=saved_version,
         can_quit=can_quit,
     )
@@ -108,7 +108,7 @@ def _program(debugger: Debugger, program: Program) -> shapes.ProgramState:
         run_keys=tuple(shapes.RunKeyRow(*key, n, key == program.run_key) for key, n in program.run_counts.items()),
         notices=tuple(notices.values()),
         files=tuple(sorted(program.sources.files, key=is_library)),
-        recording=recording_state(program),
+        recording=video_state(program),
         finding_count=len(program.health.findings),
         catalog_version=program.catalog.version,
         readings_version=program.samples_version,

@@ -7,14 +7,14 @@ import os
 import sys
 import threading
 
-from . import outliving
+from . import idle_exit
 
 
 def _exit_once_closed(pipe: int) -> None:
     if seconds := os.read(pipe, 100):
-        outliving.patience = float(seconds)
+        idle_exit.idle_seconds = float(seconds)
     else:
-        outliving.end()
+        idle_exit.end()
 
 
 def main() -> None:

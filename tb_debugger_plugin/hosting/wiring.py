@@ -7,8 +7,8 @@ import socket
 import sys
 from typing import Any
 
-from ..engine.audience import Audience
 from ..engine.debugger import Debugger
+from ..engine.tab_activity import TabActivity
 from ..links.agent import AgentService
 from ..links.listener import Admit, Listener
 from ..links.saved.archive import FolderArchive
@@ -17,7 +17,7 @@ from ..protocol import peers, tokens
 from ..protocol.rendezvous import Address, Rendezvous
 from ..tensors.limits import MIB
 from . import flags as debugger_flags
-from . import outliving
+from . import idle_exit
 from .web_server import WebServer
 
 
@@ -27,7 +27,7 @@ class Wiring:
     def __init__(self, flags: argparse.Namespace, logdir: str, web_server: WebServer) -> None:
         self._flags, self._logdir, self._web_server = flags, logdir, web_server
         self._debugger = Debugger(flags.debugger_memory_mb * MIB)
-        self._audience = Audience()
+        self._tab_activity = TabActivity()
         folders = debugger_flags.folders_with_stops(flags)
         self._archive = FolderArchive(self._debugger, folders, flags.debugger_stops, logdir)
         if flags.debugger_compare:
@@ -50,9 +50,9 @@ class Wiring:
     def applications(self) -> dict[str, Any]:
         """Each route's WSGI application. They load with the first request."""
         from ..engine.service import Service
-        from ..web import scripts
+        from ..web import bundle
         from ..web.classic import ClassicRoutes
-        from ..web.pills import PillRoutes
+        from ..web.health_pills import HealthPillRoutes
         from ..web.routing import application
         from ..web.tab import TabRoutes
 
@@ -60,14 +60,14 @@ class Wiring:
         pausing = flags.debugger_port != debugger_flags.NO_PORT
         host, port = (self._host, self._port) if pausing else (None, debugger_flags.NO_PORT)
         address = f"{host}:{port}" if pausing else None
-        service = Service(self._debugger, self._archive, self._audience, address, self._logdir)
+        service = Service(self._debugger, self._archive, self._tab_activity, address, self._logdir)
         routes = {
             **ClassicRoutes(self._debugger, host, port).routes(),
-            **PillRoutes(self._debugger).routes(),
+            **HealthPillRoutes(self._debugger).routes(),
             **TabRoutes(service).routes(),
         }
         access = self._web_server.access
-        public = {path: application(each, None) for path, each in {**scripts.routes(), "/login": access.log_in}.items()}
+        public = {path: application(each, None) for path, each in {**bundle.routes(), "/login": access.log_in}.items()}
         return public | {path: application(handler, access) for path, handler in routes.items()}
 
     def _open_port(self) -> None:
@@ -98,17 +98,17 @@ class Wiring:
 
     def tick(self) -> None:
         self._debugger.tick()
-        if self._audience.is_watching:
+        if self._tab_activity.is_watching:
             self._archive.refresh_soon()
-        if outliving.patience is not None:
-            self._end_if_unused(outliving.patience)
+        if idle_exit.idle_seconds is not None:
+            self._end_if_unused(idle_exit.idle_seconds)
 
-    def _end_if_unused(self, patience: float) -> None:
+    def _end_if_unused(self, idle_seconds: float) -> None:
         with self._debugger.lock:
-            could_quit = self._audience.may_quit
-            if self._audience.is_done(patience, any(each.link for each in self._debugger.programs.values())):
-                outliving.end()
-            if self._audience.may_quit != could_quit:
+            could_quit = self._tab_activity.may_quit
+            if self._tab_activity.is_done(idle_seconds, any(each.link for each in self._debugger.programs.values())):
+                idle_exit.end()
+            if self._tab_activity.may_quit != could_quit:
                 self._debugger.touch()
 
     def invite_beholders(self, rendezvous: Rendezvous) -> None:

@@ -42,11 +42,11 @@ def is_owners(far: Endpoint, near: Endpoint | None) -> bool:
 
 def listens_for_owner(host: str, port: int) -> bool | None:
     """Says whether all that listens at a loopback address is the owner's. Gives None if nothing does."""
-    verdicts = []
+    answers = []
     for address in ("127.0.0.1", "::1") if host == "localhost" else (host.strip("[]"),):
         with suppress(OSError), socket.create_connection((address, port), timeout=1) as probe:
-            verdicts.append(is_owners(probe.getpeername()[:2], None))
-    return all(verdicts) if verdicts else None
+            answers.append(is_owners(probe.getpeername()[:2], None))
+    return all(answers) if answers else None
 
 
 def is_connected_to_owner(port: int) -> bool:

@@ -1,4 +1,4 @@
-"""This is the format of a saved stop, which docs/saved-stops.md describes.
+"""This is the format of a saved stop, which docs/reference/file-formats.md describes.
 
 Later releases must open what this one wrote. So here, and in the structs of `schema` that these hold, a field keeps
 its name and its meaning, and a new one has a default. Any other change needs a new `FORMAT` and a migration.

@@ -1,4 +1,4 @@
-"""This is the format of a run recording, which docs/comparing.md describes.
+"""This is the format of a run recording, which docs/reference/file-formats.md describes.
 
 Later releases must open what this one wrote. So a field keeps its name and its meaning, and a new one has a default.
 Any other change, here or in what `digests` keeps of a tensor, needs a new `RUN_FORMAT` and a migration.

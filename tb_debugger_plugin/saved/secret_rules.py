@@ -1,7 +1,7 @@
 """Recognises secrets: by the name that a value has, or by how one is written in a text.
 
 A name such as `password` is enough. One such as `sort_key` or `max_tokens` only hints, so the value must also look
-random. docs/security.md has the rules for users.
+random. docs/reference/security.md has the rules for users.
 """
 
 import re

@@ -21,9 +21,11 @@ _NOT_YET_KNOWN = -1
 def batch_axes(tensors: Iterable[TensorInfo]) -> dict[str, BatchAxis]:
     """Gives the batch axis of each input, activation and attention map that has run, and of its gradient."""
     tensors = list(tensors)
-    evidence = _Evidence({each.name: each for each in tensors if each.kind in _FORWARD_KINDS and each.shape}, tensors)
-    axes = {name: evidence.axis_of(info) for name, info in evidence.forward.items()}
-    evidence.settle_ties(axes)
+    finder = _BatchAxisFinder(
+        {each.name: each for each in tensors if each.kind in _FORWARD_KINDS and each.shape}, tensors
+    )
+    axes = {name: finder.axis_of(info) for name, info in finder.forward.items()}
+    finder.settle_ties(axes)
     found: dict[str, BatchAxis] = {name: "unknown" if axis is None else axis for name, axis in axes.items()}
     return found | {f"{name}.grad": axis for name, axis in found.items()}
 
@@ -45,7 +47,7 @@ def layouts(tensors: Iterable[TensorInfo]) -> dict[str, Layout]:
     return found | {f"{name}.grad": layout for name, layout in found.items()}
 
 
-class _Evidence:
+class _BatchAxisFinder:
     """It holds what the catalog says about the batch. `forward` has the tensors of the forward pass, in order."""
 
     def __init__(self, forward: dict[str, TensorInfo], tensors: list[TensorInfo]) -> None:

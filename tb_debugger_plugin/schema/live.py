@@ -6,7 +6,7 @@ from msgspec import Struct, structs
 
 from ..tensors.dtypes import Array, is_text
 from ..tensors.packing import Packed, pack
-from ..tensors.pictures import Layout, Style, arrange, expose, shrink
+from ..tensors.pictures import Layout, Style, arrange, scale_levels, shrink
 from ..tensors.summary import Summary, summarize
 from .moment import Moment
 
@@ -19,7 +19,7 @@ class Wish(Struct, frozen=True):
     show_all: bool = False
 
 
-class Keep(Struct, frozen=True):
+class KeepRequest(Struct, frozen=True):
     """A viewer wants the whole of this tensor in its history, once."""
 
     number: int  # It tells one such request from the next.
@@ -31,7 +31,7 @@ class LiveOrder(Struct, frozen=True):
 
     wishes: tuple[Wish, ...]
     fps: float
-    keep: Keep | None = None
+    keep: KeepRequest | None = None
 
     def wishes_for(self, name: str) -> list[Wish]:
         return [wish for wish in self.wishes if wish.name == name]
@@ -68,7 +68,7 @@ class Frame(Struct, frozen=True):
     batch: int | None = None  # The evaluation batch, while the program evaluates.
     part: int = 0  # The step's last pass that gave a section.
     missed: tuple[str, ...] = ()  # These tensors were wanted, and were not computed.
-    kept: int = 0  # The number of the latest `Keep` that has been served.
+    kept: int = 0  # The number of the latest `KeepRequest` that has been served.
 
     @property
     def moment(self) -> Moment:
@@ -92,7 +92,7 @@ def draw_section(blank: Section, read: Callable[[], Array], layout: Layout) -> S
             array = array.squeeze(next(((axis,) for axis in (0, 1) if array.shape[axis] == 1), ()))
         style, tiles = arrange(array, layout)
         picture, strides = shrink(style, tiles, blank.show_all)
-        levels = expose(picture, array.dtype.name) if style == "rgb" else blank.levels
+        levels = scale_levels(picture, array.dtype.name) if style == "rgb" else blank.levels
     except Exception as error:  # One bad section must not end the rest.
         return structs.replace(blank, note=reason_of(error))
     return structs.replace(

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from . import functions, limits
-from .names import COMPUTED, CONSTANTS, LIBRARIES, Named, Resolver, Scope, UnknownName, replace_names
+from .names import COMPUTED, CONSTANTS, LIBRARIES, Resolver, Scope, UnknownName, WithPlaceholders, replace_names
 from .slicing import index_of, integer, normalize, parse_python
 
 REDUCTIONS = frozenset(
@@ -55,10 +55,10 @@ def parse(text: str, resolve: Resolver, scope: Scope | None = None) -> Expressio
 
 
 def parse_placeholders(python: str) -> Expression:
-    return _checked(Named(python, re.findall(r"\b_\d+", python), []))
+    return _checked(WithPlaceholders(python, re.findall(r"\b_\d+", python), []))
 
 
-def _checked(named: Named) -> Expression:
+def _checked(named: WithPlaceholders) -> Expression:
     checker = _Checker(named)
     return Expression(checker.check(parse_python(named.python, "expression"), 0), tuple(checker.operands), named.python)
 
@@ -66,7 +66,7 @@ def _checked(named: Named) -> Expression:
 class _Checker:
     """It rewrites a tree into the few forms that `evaluation` knows, and refuses all others."""
 
-    def __init__(self, named: Named) -> None:
+    def __init__(self, named: WithPlaceholders) -> None:
         self._names = {f"_{place}": name for place, name in enumerate(named.names)}
         self._lookalikes = named.lookalikes
         self.operands: list[tuple[str, int]] = []

@@ -42,7 +42,7 @@ class Scope(Protocol):
         """
 
 
-class Named(NamedTuple):
+class WithPlaceholders(NamedTuple):
     """In `python`, `_3` stands for `names[3]`."""
 
     python: str
@@ -68,7 +68,7 @@ def key_of(step: str) -> str:
     return step[1:-1] if step.startswith("[") else step.removeprefix(".")
 
 
-def replace_names(text: str, resolve: Resolver, scope: Scope | None) -> Named:
+def replace_names(text: str, resolve: Resolver, scope: Scope | None) -> WithPlaceholders:
     pieces: list[str] = []
     names: list[str] = []
     lookalikes: list[str] = []
@@ -92,7 +92,7 @@ def replace_names(text: str, resolve: Resolver, scope: Scope | None) -> Named:
         pieces.append(text[position:end] if name is None else f" _{len(names)} ")
         names += [] if name is None else [name]
         position = end
-    return Named("".join(pieces).strip(), names, lookalikes)
+    return WithPlaceholders("".join(pieces).strip(), names, lookalikes)
 
 
 def _read_word(text: str, start: int, end: int, resolve: Resolver, scope: Scope | None) -> tuple[str | None, int]:

@@ -83,7 +83,7 @@ def shrink(style: Style, tiles: Array, show_all: bool) -> tuple[Array, tuple[int
 
 
 @np.errstate(all="ignore")
-def expose(picture: Array, dtype: str) -> tuple[float, float]:
+def scale_levels(picture: Array, dtype: str) -> tuple[float, float]:
     """Scales a frame's channels to 0..255 in place, and gives the two values that have become black and white.
 
     A frame is scaled to its own range. Only bytes are levels as they stand, unless they are a mask's zeros and ones.

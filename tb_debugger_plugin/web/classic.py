@@ -28,7 +28,7 @@ _ACTIONS = ("break", "watch")
 
 
 class ClassicRoutes:
-    """It serves the routes that docs/routes.md describes, apart from the health pills."""
+    """It serves the routes that docs/reference/routes.md describes, apart from the health pills."""
 
     def __init__(self, debugger: Debugger, host: str | None, port: int) -> None:
         self._debugger, self._host, self._port = debugger, host, port
@@ -72,7 +72,7 @@ class ClassicRoutes:
         if mode == "set_state":
             return self._set_state(request, program)
         with self._debugger.lock:
-            table = program.breakpoints if program else self._debugger.first_breakpoints
+            table = program.breakpoints if program else self._debugger.default_breakpoints
             breakpoints = [
                 watch_of_name(name)
                 for name in dict.fromkeys(each.tensor for each in table if each.action == "break" and each.tensor)

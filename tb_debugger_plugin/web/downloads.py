@@ -26,52 +26,52 @@ def tensor(debugger: Debugger, sample: Sample, slicing: str, kind: str) -> Respo
     if kind not in ("npy", "csv"):
         raise ValueError(f"format must be npy or csv, not {kind!r:.40}")
     head = inspection.ask(debugger, sample, slicing, Shape())
-    runs = inspection.runs_of(debugger, sample, slicing, math.prod(head.shape))
+    chunks = inspection.chunks_of(debugger, sample, slicing, math.prod(head.shape))
     if sample.value is not None:  # The store may drop it meanwhile.
-        runs = inspection.runs_of(debugger, replace(sample), slicing, math.prod(head.shape))
+        chunks = inspection.chunks_of(debugger, replace(sample), slicing, math.prod(head.shape))
     elif sample.program in debugger.programs:
         with inspection.downloading(debugger, sample):
-            runs = iter(list(runs)) if head.dtype == "string" else _spooled(runs, dtype_named(head.dtype))
+            chunks = iter(list(chunks)) if head.dtype == "string" else _spooled(chunks, dtype_named(head.dtype))
     if kind == "csv":
-        body = _csv(runs, head.shape[-1] if len(head.shape) > 1 else 1)
+        body = _csv(chunks, head.shape[-1] if len(head.shape) > 1 else 1)
     elif head.dtype == "string":
         buffer = io.BytesIO()
         np.save(buffer, inspection.read(debugger, sample, slicing, limits.JSON_ELEMENTS).astype(bytes))
         body = iter([buffer.getvalue()])
     else:
-        body = _npy(runs, dtype_named(head.dtype), head.shape)
+        body = _npy(chunks, dtype_named(head.dtype), head.shape)
     response = Response(body, mimetype="text/csv" if kind == "csv" else "application/octet-stream")
     name = re.sub(r"[^\w.-]+", "_", sample.name.lstrip("=$"), flags=re.ASCII)[-150:]
     response.headers.set("Content-Disposition", "attachment", filename=f"{name}-step{sample.step}.{kind}")
     return response
 
 
-def _spooled(runs: Iterator[Array], dtype: np.dtype[np.generic]) -> Iterator[Array]:
+def _spooled(chunks: Iterator[Array], dtype: np.dtype[np.generic]) -> Iterator[Array]:
     """Takes all of a value out of the program at once, so that the program can go on however slow the browser is."""
     spool = tempfile.TemporaryFile()  # noqa: SIM115 - it is closed with the iterator that reads it.
     try:
-        sizes = [spool.write(run.tobytes()) for run in runs]
+        sizes = [spool.write(chunk.tobytes()) for chunk in chunks]
     except OSError as error:
         raise ValueError(f"cannot hold the download in {tempfile.gettempdir()}: {error.strerror}") from None
     spool.seek(0)
     return (np.frombuffer(spool.read(size), dtype) for size in sizes)
 
 
-def _npy(runs: Iterator[Array], dtype: np.dtype[np.generic], shape: tuple[int, ...]) -> Iterator[bytes]:
+def _npy(chunks: Iterator[Array], dtype: np.dtype[np.generic], shape: tuple[int, ...]) -> Iterator[bytes]:
     """The format has no bfloat16 or float8, so those are widened, which is exact."""
     stored = dtype if dtype.isbuiltin == 1 else computable(np.empty(0, dtype)).dtype
     header = io.BytesIO()
     np.lib.format.write_array_header_2_0(header, {"descr": stored.str, "fortran_order": False, "shape": shape})
     yield header.getvalue()
-    for run in runs:
-        yield run.astype(stored, copy=False).tobytes()
+    for chunk in chunks:
+        yield chunk.astype(stored, copy=False).tobytes()
 
 
-def _csv(runs: Iterator[Array], columns: int) -> Iterator[bytes]:
+def _csv(chunks: Iterator[Array], columns: int) -> Iterator[bytes]:
     """One row per index of all but the last axis."""
     cells: list[str] = []
-    for run in runs:
-        cells += map(_as_text, run) if is_text(run) else computable(run).astype(str).tolist()
+    for chunk in chunks:
+        cells += map(_as_text, chunk) if is_text(chunk) else computable(chunk).astype(str).tolist()
         whole = len(cells) - len(cells) % columns
         text = io.StringIO()
         csv.writer(text).writerows(cells[start : start + columns] for start in range(0, whole, columns))
@@ -85,7 +85,7 @@ def _as_text(item: bytes) -> str:
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 
-def recording(request: Request, path: Path) -> Response:
+def video(request: Request, path: Path) -> Response:
     if not path.is_dir():
         return send_file(path.resolve(), request.environ, as_attachment=True)
     spool = tempfile.TemporaryFile()  # noqa: SIM115 - the response closes it.

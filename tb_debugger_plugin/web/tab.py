@@ -23,7 +23,7 @@ class TabRoutes:
     def routes(self) -> dict[str, Handler]:
         return {
             "/tab/download": self._download,
-            "/tab/recording": self._recording,
+            "/tab/recording": self._video,
             **{f"/tab/{name}": self._typed(name) for name in shapes.ROUTES},
             "/tab/changes": lambda request: _reply("changes", self._service.changes(integer(request, "after", -1))),
         }
@@ -47,9 +47,9 @@ class TabRoutes:
         sample, slicing = self._service.sample(integer(request, "sample")), request.args.get("slicing", "")
         return downloads.tensor(self._service.debugger, sample, slicing, required(request, "format"))
 
-    def _recording(self, request: Request) -> Response:
-        path = self._service.recorded_file(request.args.get("program"), required(request, "file"))
-        return downloads.recording(request, path)
+    def _video(self, request: Request) -> Response:
+        path = self._service.video_file(request.args.get("program"), required(request, "file"))
+        return downloads.video(request, path)
 
 
 def _reply(route: str, reply: msgspec.Struct) -> Response:

@@ -172,7 +172,7 @@ export interface RunKeyRow {
 }
 
 /** This says how Live's recording stands. */
-export interface RecordingState {
+export interface VideoState {
   running: boolean;
   frames: number;
   dropped: number;
@@ -211,7 +211,7 @@ export interface ProgramState {
   run_keys: Array<RunKeyRow>;
   notices: Array<string>; // What the debugger cannot see, or has changed. Keep these on screen.
   files: Array<string>; // The user's own first.
-  recording: RecordingState | null;
+  recording: VideoState | null;
   finding_count: number;
   catalog_version: number;
   readings_version: number;
@@ -639,7 +639,7 @@ export interface Card {
 }
 
 /** This starts a recording, or changes the settings of the one that runs. None stops it. */
-export interface RecordRequest {
+export interface VideoRequest {
   settings: LiveSettings | null;
   cards?: Array<Card>; // Where the sections are on screen. Without these, they are put in a grid.
 }
@@ -757,7 +757,7 @@ export interface Frame {
   batch: number | null; // The evaluation batch, while the program evaluates.
   part: number; // The step's last pass that gave a section.
   missed: Array<string>; // These tensors were wanted, and were not computed.
-  kept: number; // The number of the latest `Keep` that has been served.
+  kept: number; // The number of the latest `KeepRequest` that has been served.
 }
 
 /** This is a frame, with the range of those that can be scrubbed through. */
@@ -895,7 +895,7 @@ export interface Routes {
   save: { body: StopRequest; reply: Done };
   quit: { body: QuitRequest; reply: Done };
   example: { body: ExampleRequest; reply: ShownExample };
-  record: { body: RecordRequest; reply: Done };
+  record: { body: VideoRequest; reply: Done };
   query: { body: QueryRequest; reply: Answer };
   live: { body: LiveRequest; reply: LiveReply };
   compare: { body: RunChoice; reply: Comparison };

@@ -11,15 +11,15 @@ from pathlib import Path
 from msgspec import structs
 
 from ...engine import shapes
-from ...engine.comparison_shapes import RunChoice, RunRow
+from ...engine.comparison_bodies import RunChoice, RunRow
 from ...engine.debugger import Debugger
 from ...engine.program import Program
 from ...saved.folder import Unreadable
 from ...saved.reading import StoredStop, is_stop
 from ...schema.text import printable
 from . import search
-from .entries import Entry, grouped_rows, id_of, read_entry, run_row, signature_of
 from .link import SavedLink
+from .rows import ListedStop, grouped_rows, id_of, read_listed_stop, run_row, signature_of
 
 _LISTED = 1_000
 _OPEN = 8
@@ -42,7 +42,7 @@ class FolderArchive:
         self._roots = [(_absolute(each), search.DEPTH) for each in folders]
         if extra:
             self._roots.insert(0, (self._featured.parent, 1) if self._featured else (_absolute(extra), search.DEPTH))
-        self._entries: dict[str, Entry] = {}
+        self._stops: dict[str, ListedStop] = {}
         self._featured_runs: list[Path] = []
         self._compared: RunChoice | None = None
         self._runs: dict[Path, RunRow] = {}
@@ -51,7 +51,7 @@ class FolderArchive:
         self._due = 0.0
         self._searcher: threading.Thread | None = None
         self._starting, self._searching = threading.Lock(), threading.Lock()
-        self._lock = threading.Lock()  # It is over the entries and the links. A search holds it only at its end.
+        self._lock = threading.Lock()  # It is over the stops and the links. A search holds it only at its end.
 
     def feature_runs(self, a: str, b: str, tolerance: float | None) -> None:
         """Lists these two recordings wherever they are, and has the tab open at their comparison."""
@@ -73,15 +73,15 @@ class FolderArchive:
     def refresh(self) -> None:
         with self._searching:
             began = time.monotonic()
-            entries, notices = self._search()
+            stops, notices = self._search()
             with self._lock:
-                for stop_id in [each for each in self._links if entries.get(each) is not self._entries[each]]:
+                for stop_id in [each for each in self._links if stops.get(each) is not self._stops[each]]:
                     self._close(stop_id)
-                self._entries = entries
+                self._stops = stops
                 self._publish(notices)
             self._due = time.monotonic() + max(_REST_SECONDS, _REST_FACTOR * (time.monotonic() - began))
 
-    def _search(self) -> tuple[dict[str, Entry], tuple[str, ...]]:
+    def _search(self) -> tuple[dict[str, ListedStop], tuple[str, ...]]:
         # These come first, so that no bound keeps the search from them.
         first = [(self._featured, 0)] if self._featured else []
         first += [(Path(self.folder_for_saving), 1)] if self.folder_for_saving else []
@@ -96,14 +96,14 @@ class FolderArchive:
         if len(paths) > _LISTED:
             notices.append(f"Only the newest {_LISTED:,} of {len(paths):,} saved stops are listed.")
             paths = sorted(paths, key=lambda path: (path != self._featured, -_modified(path)))[:_LISTED]
-        entries = {}
+        stops = {}
         for path in paths:
             with suppress(OSError):  # It has been removed meanwhile.
-                entry, signature = self._entries.get(id_of(path)), signature_of(path)
-                if entry is None or entry.signature != signature:
-                    entry = read_entry(path, self._place(path), signature)
-                entries[entry.row.id] = entry
-        return entries, tuple(notices)
+                listed, signature = self._stops.get(id_of(path)), signature_of(path)
+                if listed is None or listed.signature != signature:
+                    listed = read_listed_stop(path, self._place(path), signature)
+                stops[listed.row.id] = listed
+        return stops, tuple(notices)
 
     def _place(self, path: Path) -> str:
         return next((str(path.relative_to(root)) for root, _ in self._roots if root in path.parents), path.name)
@@ -117,7 +117,7 @@ class FolderArchive:
     def _publish(self, notices: tuple[str, ...]) -> None:
         folders = tuple(dict.fromkeys(printable(root) for root, _ in self._roots if root != self._featured))
         runs = tuple(sorted(self._runs.values(), key=lambda row: -row.time))
-        listing = shapes.SavedStops(grouped_rows(list(self._entries.values())), folders, notices, runs, self._compared)
+        listing = shapes.SavedStops(grouped_rows(list(self._stops.values())), folders, notices, runs, self._compared)
         if listing != self._listing:
             with self._debugger.changing():
                 self._listing = listing
@@ -141,7 +141,7 @@ class FolderArchive:
         return None
 
     def _link(self, stop_id: str) -> SavedLink:
-        if stop_id not in self._entries:
+        if stop_id not in self._stops:
             self.listing()
         with self._lock:
             if stop_id not in self._links:
@@ -152,15 +152,15 @@ class FolderArchive:
             return self._links[stop_id]
 
     def _opened(self, stop_id: str) -> SavedLink:
-        if (entry := self._entries.get(stop_id)) is None:
+        if (listed := self._stops.get(stop_id)) is None:
             raise ValueError(f"no saved stop has the id {stop_id!r:.100}: it may have been removed")
         try:
-            link = SavedLink(self._debugger, stop_id, StoredStop(entry.path))
+            link = SavedLink(self._debugger, stop_id, StoredStop(listed.path))
         except Unreadable as error:
             raise ValueError(printable(error)) from None
         with self._debugger.lock:
             self._debugger.saved[stop_id] = link.program
-        entry.row = structs.replace(entry.row, problem=link.problem)
+        listed.row = structs.replace(listed.row, problem=link.problem)
         self._publish(self._listing.notices)
         return link
 

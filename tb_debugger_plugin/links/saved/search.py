@@ -17,7 +17,7 @@ _ENTRIES = 500_000
 _ENTRIES_IN_A_FOLDER = 20_000  # A data set in the log directory must not use up the whole search.
 
 
-class Found(NamedTuple):
+class SearchResult(NamedTuple):
     """These are the folders of stops and of recordings, and whether a bound has kept the search from others."""
 
     paths: list[Path]
@@ -25,7 +25,7 @@ class Found(NamedTuple):
     is_partial: bool
 
 
-def find_stops(roots: Iterable[tuple[Path, int]]) -> Found:
+def find_stops(roots: Iterable[tuple[Path, int]]) -> SearchResult:
     """Each root comes with the depth to search it to. Links are followed, and hidden folders left out."""
     waiting, paths, runs = deque(roots), [], []
     seen: set[tuple[int, int | str]] = set()
@@ -46,7 +46,7 @@ def find_stops(roots: Iterable[tuple[Path, int]]) -> Found:
                 is_partial |= len(entries) == _ENTRIES_IN_A_FOLDER
                 entries_left -= len(entries)
                 waiting += [(Path(each.path), depth - 1) for each in entries if _is_visible_folder(each)]
-    return Found(paths, runs, is_partial or bool(waiting))
+    return SearchResult(paths, runs, is_partial or bool(waiting))
 
 
 def _is_visible_folder(entry: "os.DirEntry[str]") -> bool:

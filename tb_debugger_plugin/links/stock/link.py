@@ -177,10 +177,10 @@ class StockLink(Link):
             if name in self._sections:
                 self._sections[name] = self._draw(name, seen)
             if name in self._decider.operands():
-                self._record(name, seen)
+                self._report(name, seen)
             verdict = self._decider.at_tensor(name, self._moment, seen, self)
             if verdict.reason or verdict.record:
-                self._record(name, seen)
+                self._report(name, seen)
             self._act(verdict, name, context)
 
     def end_run(self) -> None:
@@ -208,7 +208,7 @@ class StockLink(Link):
             return [Section(name, shape, note="it has no value to show", moment=self._moment)]
         if order.keep and order.keep.name == name and order.keep.number != self._kept:
             self._kept = order.keep.number
-            self._record(name, seen)
+            self._report(name, seen)
 
         def draw(blank: Section) -> Section:
             part = array if blank.axis is None else array.take(blank.example or 0, blank.axis)
@@ -225,10 +225,10 @@ class StockLink(Link):
         while self._recent and self._recent_bytes > self._debugger.store.budget // _RECENT_SHARE:
             self._recent_bytes -= self._recent.pop(next(iter(self._recent))).size
 
-    def _record(self, name: str, seen: StockValue) -> None:
-        if seen.recorded:
+    def _report(self, name: str, seen: StockValue) -> None:
+        if seen.is_reported:
             return
-        seen.recorded, handle, array = True, None, seen.value.array
+        seen.is_reported, handle, array = True, None, seen.value.array
         if array is not None and not self._debugger.store.fits(seen.size):  # It can still be shown while paused.
             self._oversized = (handle := next(self._numbers)), array
         if (info := self.program.catalog.tensors.get(name)) and info.shape != seen.value.shape:
@@ -245,7 +245,7 @@ class StockLink(Link):
                 self.tell(messages.Progress(self._moment, passed_hits={name: 1}))
             return
         for earlier, seen in self._recent.items():
-            self._record(earlier, seen)
+            self._report(earlier, seen)
         info = program.catalog.tensors.get(name or "")
         stop = Stop(
             next(self._numbers), verdict.reason, self._moment.step, verdict.text, name, info.stack if info else ()

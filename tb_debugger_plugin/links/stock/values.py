@@ -21,7 +21,7 @@ class StockValue:
 
     value: Value
     moment: Moment
-    recorded: bool = False
+    is_reported: bool = False
 
     @property
     def size(self) -> int:

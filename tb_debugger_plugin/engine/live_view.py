@@ -1,15 +1,15 @@
-"""This keeps a program's Live view: who is watching, the recent frames, and the recording."""
+"""This keeps a program's Live view: who is watching, the recent frames, and the video."""
 
 import itertools
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..schema.live import Frame, Keep, LiveOrder, Wish
+from ..schema.live import Frame, KeepRequest, LiveOrder, Wish
 from ..tensors import limits
 from .cards import Card
 from .live_frames import Frames, LiveSettings
-from .recording import Recording
+from .video import VideoWriter
 
 _LEASE_SECONDS = 2.5
 _VIEWERS = 64
@@ -18,15 +18,15 @@ _KEEP_FPS = 10
 
 
 class LiveView:
-    """It merges the viewers' wishes, and hands frames on to the recording. The caller holds the engine's lock."""
+    """It merges the viewers' wishes, and hands frames on to the video. The caller holds the engine's lock."""
 
     def __init__(self) -> None:
         self.frames = Frames()
-        self.recording: Recording | None = None
-        self.recorded_files: Sequence[Path] = ()  # These are all that this TensorBoard has written, of any program.
-        self._recorded: tuple[LiveSettings, Sequence[Card]] | None = None
+        self.video: VideoWriter | None = None
+        self.video_files: Sequence[Path] = ()  # These are all that this TensorBoard has written, of any program.
+        self._video_settings: tuple[LiveSettings, Sequence[Card]] | None = None
         self._viewers: dict[str, tuple[LiveSettings, float]] = {}
-        self._keeping: tuple[Keep, Wish, float] | None = None
+        self._keeping: tuple[KeepRequest, Wish, float] | None = None
 
     def watch(self, viewer: str, settings: LiveSettings) -> None:
         """Holds for a moment only, so that a closed or hidden tab stops costing anything."""
@@ -35,14 +35,14 @@ class LiveView:
 
     def keep(self, wish: Wish) -> None:
         """Has the whole tensor added to its history the next time that it is computed."""
-        self._keeping = Keep(time.time_ns() // 1000, wish.name), wish, time.monotonic() + _KEEP_SECONDS
+        self._keeping = KeepRequest(time.time_ns() // 1000, wish.name), wish, time.monotonic() + _KEEP_SECONDS
 
     def order(self) -> LiveOrder | None:
         now = time.monotonic()
         self._viewers = {viewer: lease for viewer, lease in self._viewers.items() if lease[1] > now}
         wanted = [settings for settings, _ in self._viewers.values() if settings.fps and settings.tensors]
-        if self._recorded and self.recording and self.recording.is_running:
-            wanted.insert(0, self._recorded[0])
+        if self._video_settings and self.video and self.video.is_running:
+            wanted.insert(0, self._video_settings[0])
         wishes = [settings.wish_for(name) for settings in wanted for name in settings.tensors]
         keep = None
         if self._keeping and self._keeping[2] > now:
@@ -56,18 +56,18 @@ class LiveView:
         self.frames.add(frame)
         if self._keeping and self._keeping[0].number == frame.kept:
             self._keeping = None
-        if self.recording and self._recorded:
-            settings, cards = self._recorded
+        if self.video and self._video_settings:
+            settings, cards = self._video_settings
             if make_frame := self.frames.seen_with(self.frames.newest, settings):
-                self.recording.add(make_frame, settings.colours, cards)
+                self.video.add(make_frame, settings.colours, cards)
 
     def drop_frames(self) -> None:
         self.frames = Frames()
 
-    def record(self, recording: Recording, settings: LiveSettings, cards: Sequence[Card]) -> None:
-        self.recording, self._recorded = recording, (settings, cards)
+    def start_video(self, video: VideoWriter, settings: LiveSettings, cards: Sequence[Card]) -> None:
+        self.video, self._video_settings = video, (settings, cards)
 
-    def stop_recording(self) -> None:
-        if self.recording:
-            self.recording.stop()
-        self._recorded = None
+    def stop_video(self) -> None:
+        if self.video:
+            self.video.stop()
+        self._video_settings = None

@@ -13,7 +13,7 @@ from msgspec import structs
 from safetensors import SafetensorError, safe_open
 
 from ...engine.archive import SAVED_PREFIX
-from ...engine.comparison_shapes import RunRow
+from ...engine.comparison_bodies import RunRow
 from ...engine.shapes import SavedRow
 from ...saved.folder import Unreadable
 from ...saved.format import CONTENTS_FILE, Header, tensor_file
@@ -29,8 +29,8 @@ _FILES = 10_000
 
 
 @dataclass
-class Entry:
-    """An entry is what is remembered of one stop between searches."""
+class ListedStop:
+    """An listed is what is remembered of one stop between searches."""
 
     path: Path
     signature: int
@@ -59,12 +59,12 @@ def run_row(path: Path, place: str) -> RunRow:
     return structs.replace(row, time=header.time, command=command, first_step=header.first_step, steps=header.steps)
 
 
-def read_entry(path: Path, place: str, signature: int) -> Entry:
+def read_listed_stop(path: Path, place: str, signature: int) -> ListedStop:
     row = SavedRow(id_of(path), printable(path), printable(place), path.stat().st_mtime)
     try:
         stored = StoredStop(path)
     except Unreadable as error:
-        return Entry(path, signature, structs.replace(row, problem=printable(error)))
+        return ListedStop(path, signature, structs.replace(row, problem=printable(error)))
     header, stop = stored.header, stored.header.stop
     is_exception = stop.origin is not None and stop.origin.kind == "exception"
     message = stop.origin.cause.partition("\n")[0] if stop.origin and is_exception else ""
@@ -84,7 +84,7 @@ def read_entry(path: Path, place: str, signature: int) -> Entry:
     )
     launch, job = Launch("", started=header.launch.started), header.job and header.job[:_TEXT]
     brief = Header(header.format, Stop(0, stop.reason, stop.step, ""), launch, header.time, job=job, rank=header.rank)
-    return Entry(path, signature, row, brief)
+    return ListedStop(path, signature, row, brief)
 
 
 def _line_of(stop: Stop) -> Line | None:
@@ -109,18 +109,18 @@ def _evident_problem(stored: StoredStop) -> str:
     return ""
 
 
-def grouped_rows(entries: Sequence[Entry]) -> tuple[SavedRow, ...]:
+def grouped_rows(stops: Sequence[ListedStop]) -> tuple[SavedRow, ...]:
     """Gives the rows newest first. A group has one part for each rank, even where a stop was saved twice."""
-    groups: list[list[Entry]] = []
+    groups: list[list[ListedStop]] = []
     rows = []
-    for entry in sorted(entries, key=lambda each: (-each.row.time, each.path)):
-        group = next((each for each in groups if all(_are_parts(entry, part) for part in each)), None)
+    for listed in sorted(stops, key=lambda each: (-each.row.time, each.path)):
+        group = next((each for each in groups if all(_are_parts(listed, part) for part in each)), None)
         if group is None:
             groups.append(group := [])
-        group.append(entry)
-        rows.append(structs.replace(entry.row, group=group[0].row.id))
+        group.append(listed)
+        rows.append(structs.replace(listed.row, group=group[0].row.id))
     return tuple(rows)
 
 
-def _are_parts(one: Entry, other: Entry) -> bool:
+def _are_parts(one: ListedStop, other: ListedStop) -> bool:
     return one.header is not None and other.header is not None and are_parts(one.header, other.header)

@@ -21,7 +21,7 @@ _BACKLOG = 30
 _FOLDER = Path("plugins", "debugger", "recordings")
 
 
-class _Video:
+class _Mp4File:
     """It writes fragmented MP4 and flushes every frame, so that a file cut short still plays."""
 
     suffix = ".mp4"
@@ -48,7 +48,7 @@ class _Video:
             self._file.close()
 
 
-class _Stills:
+class _PngFolder:
     """It writes a folder of numbered PNG files."""
 
     suffix = ""
@@ -64,7 +64,7 @@ class _Stills:
         """Each file is complete once written."""
 
 
-class Recording:
+class VideoWriter:
     """A recording writes frames to one file until it is stopped, and drops those that it cannot keep up with."""
 
     def __init__(
@@ -86,7 +86,7 @@ class Recording:
         self.frames = self.dropped = 0
         self.error = ""
         self.is_running, self.is_finished, self.ended_paused = True, False, False
-        self.is_video = importlib.util.find_spec("av") is not None
+        self.is_mp4 = importlib.util.find_spec("av") is not None
         self._fps, self._page, self._on_file, self._on_change = fps, page, on_file, on_change
         self._queue: queue.SimpleQueue[tuple[Callable[[], Frame], Colours, Sequence[Card]] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="tb-debugger-recording", daemon=True)
@@ -106,7 +106,7 @@ class Recording:
         self._thread.join(timeout)
 
     def _run(self) -> None:
-        kind: type[_Video | _Stills] = _Video if self.is_video else _Stills
+        kind: type[_Mp4File | _PngFolder] = _Mp4File if self.is_mp4 else _PngFolder
         writer = None
         try:
             for make_frame, colours, cards in iter(self._queue.get, None):

@@ -8,7 +8,7 @@ from .cards import Card
 from .live_frames import LiveSettings
 
 
-class RecordingState(Struct):
+class VideoState(Struct):
     """This says how Live's recording stands."""
 
     running: bool
@@ -38,7 +38,7 @@ class LiveReply(Struct):
     frame: Frame | None
 
 
-class RecordRequest(Struct, forbid_unknown_fields=True):
+class VideoRequest(Struct, forbid_unknown_fields=True):
     """This starts a recording, or changes the settings of the one that runs. None stops it."""
 
     settings: LiveSettings | None

@@ -13,7 +13,7 @@ from .routing import Handler, as_json, integer, required
 _SAMPLING_SECONDS = 60  # Graphs asks only when it reloads.
 
 
-class PillRoutes:
+class HealthPillRoutes:
     """It serves the latest summaries, and the counts of non-finite values."""
 
     def __init__(self, debugger: Debugger) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..saved.digests import matrix_size, sampled_indices
 from .tensors import Tensor, are_sampled_alike
-from .verdicts import Evidence, Verdict
+from .verdicts import Agreement, Verdict
 from .weights import changes_of
 
 
@@ -80,16 +80,16 @@ def _index(place: int, tensor: Tensor) -> str:
 def _agreement_of(verdict: Verdict) -> str:
     """Says whether what went into the tensor still agreed."""
     if verdict.role in ("output_gradient", "weight_gradient"):
-        error = verdict.handed.error
+        error = verdict.upstream.error
         return f"The forward pass had errors of up to {error:.2g}." if error else "The forward pass had no error."
     is_update = verdict.role in ("updated_weight", "updated_buffer")
     words = ("Its gradient", "Its old value") if is_update else ("The layer's input", "Its weights")
     parts = zip(words, (verdict.given, verdict.weights), strict=True)
-    return " ".join(f"{subject} {_agreed(evidence)}." for subject, evidence in parts if evidence)
+    return " ".join(f"{subject} {_agreed(agreement)}." for subject, agreement in parts if agreement)
 
 
-def _agreed(evidence: Evidence) -> str:
-    gap = evidence.gap
-    if evidence.differs:
+def _agreed(agreement: Agreement) -> str:
+    gap = agreement.gap
+    if agreement.differs:
         return f"differed already, by {gap.error:.2g}" if math.isfinite(gap.error) else "differed already"
     return "agreed, bit for bit" if gap.is_identical else f"agreed, with a relative error of {gap.error:.2g}"

@@ -7,7 +7,7 @@ _WATCHING_SECONDS = 30  # An open tab asks for changes more often than this.
 _REPLY_SECONDS = 0.5  # Quitting waits this long, so that the tab gets its answer.
 
 
-class Audience:
+class TabActivity:
     """Every open tab keeps a request for changes under way, also while it is hidden."""
 
     def __init__(self) -> None:
@@ -30,9 +30,9 @@ class Audience:
             )
         self._ends = time.monotonic() + _REPLY_SECONDS
 
-    def is_done(self, patience: float, has_program: bool) -> bool:
+    def is_done(self, idle_seconds: float, has_program: bool) -> bool:
         """It is asked again and again, from the moment that this TensorBoard is left on its own."""
         if has_program or not self.may_quit:
             self._used = time.monotonic()
         self.may_quit = not has_program
-        return time.monotonic() > min(self._ends, self._used + patience)
+        return time.monotonic() > min(self._ends, self._used + idle_seconds)

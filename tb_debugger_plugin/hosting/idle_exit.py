@@ -4,10 +4,10 @@ import os
 import signal
 
 # It is None while that program runs. Then TensorBoard ends once it has been unused for this many seconds.
-patience: float | None = None
+idle_seconds: float | None = None
 
 
 def end() -> None:
-    global patience
-    patience = None  # A second signal would cut TensorBoard's own clean exit short.
+    global idle_seconds
+    idle_seconds = None  # A second signal would cut TensorBoard's own clean exit short.
     os.kill(os.getpid(), signal.SIGTERM)
