@@ -1,4 +1,4 @@
-"""This is TensorBoard's entry point. It loads the rest only when that is needed, so TensorBoard starts fast."""
+"""TensorBoard's entry point. It loads the rest only when that is needed, so TensorBoard starts fast."""
 
 import argparse
 import atexit
@@ -19,7 +19,7 @@ _TICK_SECONDS = 0.25
 
 
 class DebuggerLoader(base_plugin.TBLoader):  # type: ignore[misc]
-    """TensorBoard calls this to define the plugin's flags and to load it."""
+    """The object that TensorBoard calls to define the plugin's flags and to load it."""
 
     def define_flags(self, parser: argparse.ArgumentParser) -> None:
         debugger_flags.define(parser)

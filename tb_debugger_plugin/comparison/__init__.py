@@ -1,1 +1,1 @@
-"""This package compares two run recordings. It needs no framework, and serves both `diff` and the tab."""
+"""The comparison of two run recordings. It needs no framework, and serves both `diff` and the tab."""

@@ -1,4 +1,4 @@
-"""This judges a backward pass. The weights' gradients say whether it differs, and the layers' say where."""
+"""The verdicts on a backward pass. The weights' gradients say whether it differs, and the layers' say where."""
 
 import itertools
 import math
@@ -18,7 +18,7 @@ _MISSING = Gap(1.0, 1.0, 1.0)
 
 
 class BackwardPass:
-    """A layer's gradient is never a difference by itself: under checkpointing, for one, some runs do not show it."""
+    """The judge of gradients. A layer's is no difference by itself: some runs lack it, as under checkpointing."""
 
     def __init__(self, passes: PassPair, rounding: Rounding, forward: Upstream) -> None:
         self._passes, self._rounding, self._forward = passes, rounding, forward
@@ -40,7 +40,7 @@ class BackwardPass:
         return verdicts
 
     def of_weights(self, weights: Weights) -> list[Verdict]:
-        """The gradient of a bias ahead of a normalisation is only rounding, so each is measured against its layer's."""
+        """Judge each weight's gradient at its layer's scale: that of a bias ahead of a norm is only rounding."""
         pairs = [(each, self._gradients_of("weight_gradient", (each.a, each.b))) for each in weights.now.values()]
         both = [(weight, a, b) for weight, (a, b) in pairs if a and b]
         ratios = sorted(self._scale_between(a, b) for _, a, b in both)
@@ -66,7 +66,7 @@ class BackwardPass:
         return a, b
 
     def _scale_between(self, a: Tensor, b: Tensor) -> float:
-        """A loss scaler multiplies a float16 run's gradients by a power of two."""
+        """Return the power of two by which a loss scaler has multiplied one run's float16 gradients, or 1."""
         if not (is_half_precision(self._forward.epsilon) and a.digest.norm and b.digest.norm):
             return 1.0
         factor = 2.0 ** round(math.log2(a.digest.norm) - math.log2(b.digest.norm))
@@ -85,7 +85,7 @@ class BackwardPass:
 
 
 def _is_where_gradients_stop(output: Verdict, following: Verdict | None) -> bool:
-    """Two kinds of output lack a gradient and are not to blame.
+    """Return whether an output is to blame for its missing gradient. Two kinds of output are not.
 
     One comes after a detach and ahead of the next weight. The other is an unused copy, which the gradient goes around.
     """
@@ -94,7 +94,7 @@ def _is_where_gradients_stop(output: Verdict, following: Verdict | None) -> bool
 
 
 def gradient_name(name: str) -> str:
-    """Gives `fc@2.grad` for a layer's second call, and `cell.grad#2` for the second turn of a graph's loop."""
+    """Return `fc@2.grad` for a layer's second call, and `cell.grad#2` for the second turn of a graph's loop."""
     layer, call = split_call(name)
     called, mark, turn = call.partition("#")
     return f"{layer}{called}.grad{mark}{turn}"

@@ -1,4 +1,4 @@
-"""This works out what kind of difference a verdict shows, and what points to its cause."""
+"""The kind of difference that a verdict shows, and what points to its cause."""
 
 import math
 import os
@@ -22,7 +22,7 @@ _PARALLEL = 0.98  # Two tensors with this cosine differ by one factor.
 
 
 class Explanation:
-    """It works out the cause and the sentence as it is made."""
+    """The cause of one verdict, with its sentence and its hints. Making it does the work."""
 
     def __init__(self, judgement: Judgement, verdict: Verdict) -> None:
         self._judgement, self._verdict = judgement, verdict
@@ -117,7 +117,7 @@ class Explanation:
         return [each for each in earlier if (each.step, each.part) == (verdict.step, verdict.part)]
 
     def _is_another_draw(self, a: Tensor, b: Tensor) -> bool:
-        """PyTorch's generators say who has drawn. Elsewhere, the layer's type or a mask of zeros has to tell."""
+        """Return whether the draws differ. PyTorch's generators tell; elsewhere the layer's type or a mask of zeros."""
         if sources := self._verdict.sources:
             drew = [
                 ahead.entry.generator != each.entry.generator
@@ -140,7 +140,7 @@ class Explanation:
         return bool(np.linalg.norm((first - second)[both]) < closeness * np.linalg.norm(first[both]))
 
     def _coarser_dtype(self) -> str:
-        """Gives the 16-bit or smaller dtype that only one of the runs has computed in, up to this tensor."""
+        """Return the 16-bit or smaller dtype that only one of the runs has computed in, up to this tensor."""
         seen = [each.subjects for each in (*self._earlier_in_pass(), self._verdict) if not each.is_data]
         finer, coarser = sorted((max(run, key=epsilon_of) for run in zip(*seen, strict=True)), key=epsilon_of)
         is_coarser = epsilon_of(coarser) > epsilon_of(finer) and is_half_precision(epsilon_of(coarser))
@@ -172,7 +172,7 @@ class Explanation:
         return "gradient", "The backward pass computes something else."
 
     def _factor(self) -> float | None:
-        """Gives the factor from A's tensor to B's, if that is all that sets them apart."""
+        """Return the factor from A's tensor to B's, if that is all that sets them apart."""
         gap, a, b = self._verdict.gap, self._a, self._b
         is_parallel = math.isfinite(gap.error) and gap.stretch > _PARALLEL * gap.error and a.size > 1
         if not (is_parallel and are_sampled_alike(a, b)):

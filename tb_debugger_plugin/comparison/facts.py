@@ -1,4 +1,4 @@
-"""This says in words how far apart two tensors are, and whether what went into them still agreed."""
+"""Sentences on how far apart two tensors are, and on whether what went into them still agreed."""
 
 import math
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ def facts_of(verdict: Verdict) -> tuple[str, ...]:
 
 
 def _size_of(verdict: Verdict) -> Iterator[str]:
-    """Gives the sentences that say how far apart the two tensors are."""
+    """Return the sentences that say how far apart the two tensors are."""
     a, b, gap, ruling = verdict.a, verdict.b, verdict.gap, verdict.ruling
     if a is None or b is None:
         present, run = (verdict.subjects[0], "A") if a else (verdict.subjects[1], "B")
@@ -67,7 +67,7 @@ def _largest_gap(a: Tensor, b: Tensor) -> Iterator[str]:
 
 
 def _number(number: float, tensor: Tensor) -> str:
-    """It has just the digits that tell it from its neighbours in its dtype."""
+    """Spell a number with just the digits that tell it from its neighbours in its dtype."""
     if not tensor.is_float:
         return str(int(number))
     return str(float(number) if tensor.digest.dtype in ("float64", "complex128") else np.float32(number))
@@ -78,7 +78,7 @@ def _index(place: int, tensor: Tensor) -> str:
 
 
 def _agreement_of(verdict: Verdict) -> str:
-    """Says whether what went into the tensor still agreed."""
+    """Return whether what went into the tensor still agreed."""
     if verdict.role in ("output_gradient", "weight_gradient"):
         error = verdict.upstream.error
         return f"The forward pass had errors of up to {error:.2g}." if error else "The forward pass had no error."

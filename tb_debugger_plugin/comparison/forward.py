@@ -1,4 +1,4 @@
-"""This judges a forward pass: each tensor against the largest error that had come up ahead of it."""
+"""The verdicts on a forward pass: each tensor against the largest error that had come up ahead of it."""
 
 import itertools
 import math
@@ -15,10 +15,10 @@ from .weights import Weight, Weights
 
 
 class ForwardPass:
-    """Ops between layers are not recorded, so any earlier tensor of the pass may have gone into a later one."""
+    """The judge of one pass. Ops between layers are not recorded, so any earlier tensor may go into a later one."""
 
     def __init__(self, passes: PassPair, pairs: Pairs, weights: Weights, rounding: Rounding, earlier: Upstream) -> None:
-        """`earlier` is from the pass before, whose outputs may be this one's inputs."""
+        """Judge the pass. `earlier` is from the pass before, whose outputs may be this one's inputs."""
         self.verdicts: list[Verdict] = []
         self.upstream = Upstream()
         self._passes, self._weights, self._rounding, self._earlier = passes, weights, rounding, earlier
@@ -28,7 +28,7 @@ class ForwardPass:
             for ahead, later in itertools.pairwise(each for each in run if each.entry.role in ("input", "output"))
         }
         self._owned = self._sort_weights([a for a, _ in pairs])
-        self._latest: Tensor | None = None  # This is the latest output.
+        self._latest: Tensor | None = None  # The latest output.
         for a, b in pairs:
             if verdict := self._judge(a, b):
                 self.verdicts.append(verdict)
@@ -37,7 +37,7 @@ class ForwardPass:
             self.upstream = self.upstream.with_all(Upstream(self.upstream.epsilon))
 
     def _sort_weights(self, tensors: Sequence[Tensor]) -> dict[str, list[Weight]]:
-        """Gives the weights of each layer that calls no other. Any other weight counts for the whole pass."""
+        """Return the weights of each layer that calls no other. Any other weight counts for the whole pass."""
         outputs = (each for each in tensors if each.entry.role == "output" and not each.entry.is_container)
         layers = {split_call(each.name)[0] for each in outputs}
         owned = defaultdict(list)
@@ -51,7 +51,7 @@ class ForwardPass:
         return owned
 
     def _judge(self, a: Tensor, b: Tensor) -> Verdict | None:
-        """Gives None for two tensors that cannot be compared element by element."""
+        """Return the verdict on two tensors, or None if they cannot be compared element by element."""
         role, gap = a.entry.role, gap_between(a, b)
         verdict = Verdict(role, a, b, gap, Ruling(False, 0.0))
         if a in self._ahead and b in self._ahead:
@@ -78,7 +78,7 @@ class ForwardPass:
         verdict.ruling = self._rounding.of_value(verdict.gap, verdict.upstream, a.size, is_stored=verdict.is_data)
 
     def _judge_loss(self, verdict: Verdict, a: Tensor) -> None:
-        """A loss whose terms cancel, as a policy gradient's do, is measured against the outputs that it is made of."""
+        """Judge a loss against the outputs that it is made of, as its terms may cancel, like a policy gradient's."""
         scale = min(1.0, self._latest.root_mean_square) if self._latest and self._rounding.tolerance is None else 0.0
         verdict.ruling = self._rounding.of_value(verdict.gap.at_scale(scale), verdict.upstream, a.size)
 
@@ -99,9 +99,7 @@ class ForwardPass:
             )
         verdict.upstream, verdict.ruling = upstream, self._rounding.of_value(verdict.gap, upstream, a.size)
         if not (a.is_float or math.isinf(verdict.gap.error)) and upstream.error:
-            verdict.ruling = self._rounding.of_gradient(
-                verdict.gap, upstream
-            )  # An argmax has kinks, as a gradient has.
+            verdict.ruling = self._rounding.of_gradient(verdict.gap, upstream)  # An argmax, too, has kinks.
 
 
 def forward_tensors(tensors: Sequence[Tensor]) -> list[Tensor]:

@@ -1,4 +1,4 @@
-"""This walks two recordings side by side, and gives a verdict on every tensor that both have."""
+"""The walk through two recordings side by side, with a verdict on every tensor that both have."""
 
 from collections.abc import Iterable
 
@@ -16,7 +16,7 @@ _SHARE_OF_WEIGHTS = 0.1  # Two unrelated classifiers still have their last biase
 
 
 class Judgement:
-    """Making it does all the work. It raises `Unreadable` or `NothingInCommon`."""
+    """All verdicts on two recordings. Making it does the work, and may raise `Unreadable` or `NothingInCommon`."""
 
     def __init__(self, a: StoredRun, b: StoredRun, tolerance: float | None) -> None:
         self.runs, self.tolerance = (a, b), tolerance
@@ -63,7 +63,7 @@ class Judgement:
         return verdicts
 
     def matched(self) -> Pairs:
-        """Gives each weight, buffer and forward tensor that has been compared, once."""
+        """Return each weight, buffer and forward tensor that has been compared, once."""
         state = [(a, b) for a, b in self._matcher.state if a.name not in self._weights.reordered]
         forward = (each.subjects for each in self.verdicts if each.role in FORWARD)
         return list({(a.name, b.name): (a, b) for a, b in (*state, *forward)}.values())

@@ -1,4 +1,4 @@
-"""This matches the tensors of two runs: by name where that can be trusted, and else by value, order and shape."""
+"""The matching of the tensors of two runs: by name where that can be trusted, and else by value, order and shape."""
 
 import re
 from collections import Counter
@@ -9,7 +9,7 @@ from typing import TypeAlias
 from .steps import is_weight
 from .tensors import Tensor
 
-# It gives what two tensors must have in common, or None for one that is not to be matched so. A's come with True.
+# A function that gives what two tensors must share, or None for one not to be matched so. A's come with True.
 _Key: TypeAlias = Callable[[Tensor, bool], Hashable | None]
 Pairs: TypeAlias = list[tuple[Tensor, Tensor]]
 
@@ -19,7 +19,7 @@ _NUMBERED = re.compile(r"\d($|[./@#])")
 
 
 class _Matching:
-    """It matches two lists in rounds, each of which takes only what the earlier ones have left."""
+    """A matching of two lists in rounds, each of which takes only what the earlier ones have left."""
 
     def __init__(self, a: Sequence[Tensor], b: Sequence[Tensor]) -> None:
         self._a, self._b = a, b
@@ -33,7 +33,7 @@ class _Matching:
         return [(self._a[one], self._b[other]) for one, other in sorted(self.places.items())]
 
     def _keys(self, key: _Key) -> tuple[list[Hashable], list[Hashable]]:
-        """A pair that is matched has a key of its own, which keeps the rest in order around it."""
+        """Return both lists' keys. A matched pair has a key of its own, which keeps the rest in order around it."""
         back = {other: one for one, other in self.places.items()}
         return (
             [at if at in self.places else key(each, True) or object() for at, each in enumerate(self._a)],
@@ -41,7 +41,7 @@ class _Matching:
         )
 
     def unique(self, key: _Key) -> None:
-        """Matches the tensors that are the only ones with their key on both sides, wherever they stand."""
+        """Match the tensors that are the only ones with their key on both sides, wherever they stand."""
         first, second = self._keys(key)
         counts, places = Counter([*first, *second]), {each: at for at, each in enumerate(second)}
         alone = {each for each, count in Counter(first).items() if count == 1 and counts[each] == 2}
@@ -54,7 +54,7 @@ class _Matching:
 
 
 class Matcher:
-    """It matches the weights once. They then show which layers have been renamed."""
+    """The matcher of two runs. It matches the weights once, and they then show which layers have been renamed."""
 
     def __init__(self, a: Sequence[Tensor], b: Sequence[Tensor]) -> None:
         self._layers: dict[str, str] = {}  # From the name of a layer in A to its name in B.
@@ -86,7 +86,7 @@ class Matcher:
         return any(one != other for one, other in self._layers.items())
 
     def _layer_in_b(self, layer: str, is_of_a: bool) -> str | None:
-        """Gives None for a layer whose weights have not been matched."""
+        """Return a layer's name in B, or None if its weights have not been matched."""
         return self._layers.get(layer) if is_of_a else layer
 
     def _within_layer(self, tensor: Tensor, is_of_a: bool) -> Hashable | None:
@@ -98,7 +98,7 @@ class Matcher:
         return (known, call, tensor.entry.role) if (known := self._layer_in_b(layer, is_of_a)) else None
 
     def forward(self, a: Sequence[Tensor], b: Sequence[Tensor]) -> Pairs:
-        """Values tell most in the first pass, before the runs have parted. So later ones are matched as that was."""
+        """Match a forward pass. Values tell most before the runs have parted, so later passes follow the first."""
         a, b = _without_uneven_loops(a, b)
         names = tuple(tuple((each.entry.role, each.name, each.entry.op) for each in run) for run in (a, b))
         matching = _Matching(a, b)
@@ -111,10 +111,10 @@ class Matcher:
         return matching.pairs()
 
     def _match_forward(self, matching: _Matching, has_other_types: bool) -> None:
-        """`has_other_types` says that some name stands for layers of different types in the two runs."""
+        # `has_other_types` says that some name stands for layers of different types in the two runs.
 
         def is_trusted(tensor: Tensor) -> bool:
-            """One more layer in a `Sequential` gives all later ones the names of their neighbours."""
+            # One more layer in a `Sequential` gives all later ones the names of their neighbours.
             return tensor.entry.role != "output" or not (_is_numbered(tensor) and has_renames)
 
         matching.unique(self._call_of_layer)
@@ -128,7 +128,7 @@ class Matcher:
 
 
 def _without_uneven_loops(a: Sequence[Tensor], b: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-    """If a layer's loop has more turns in one run, nothing says which belong together.
+    """Leave out each layer whose loop has more turns in one run, since nothing says which belong together.
 
     Keras on TensorFlow, for one, calls an RNN's cell once more than on other backends, to learn its output's shape.
     """
@@ -143,7 +143,7 @@ def without_call(name: str) -> str:
 
 
 def split_call(name: str) -> tuple[str, str]:
-    """Gives `fc` and `@2` for the second call of `fc`."""
+    """Return `fc` and `@2` for the second call of `fc`."""
     found = _LAYER.fullmatch(name)
     return (found[1], found[2]) if found else (name, "")
 

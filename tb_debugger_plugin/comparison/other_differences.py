@@ -1,4 +1,4 @@
-"""This lists what differs between two runs besides their numbers: layers, command lines, versions and sources."""
+"""What differs between two runs besides their numbers: layers, command lines, versions and sources."""
 
 import difflib
 import os
@@ -40,7 +40,7 @@ def _bounded(lines: Sequence[str], most: int) -> tuple[str, ...]:
 
 
 def _listed(tensors: Sequence[Tensor]) -> list[str]:
-    """The calls of one layer share a line."""
+    """Return a line for each layer, which its calls share."""
     calls: dict[str, list[Tensor]] = defaultdict(list)
     for tensor in tensors:
         calls[without_call(tensor.name)].append(tensor)
@@ -57,7 +57,7 @@ def _version(name: str, a: dict[str, str], b: dict[str, str]) -> str:
 
 
 def _files(run: StoredRun) -> dict[str, str]:
-    """Two checkouts lie in different folders, so a file goes by its path from the script's. The script goes by ""."""
+    """Return a run's files by their paths from the script's, as two checkouts lie apart. The script goes by ""."""
     paths = list(run.contents.sources)
     folder = os.path.dirname(paths[0]) + os.sep if paths else ""
     return {path.removeprefix(folder) if place else "": path for place, path in enumerate(paths)}

@@ -1,4 +1,4 @@
-"""This gathers a judgement into the answer that users see."""
+"""The answer that users see, gathered from a judgement."""
 
 from collections.abc import Iterator
 
@@ -122,7 +122,7 @@ def _notices(judgement: Judgement) -> Iterator[str]:
 
 
 def _lost_updates(judgement: Judgement) -> Iterator[str]:
-    """An update that is smaller than a weight's rounding is no difference, but that weight will never learn."""
+    """Yield notices of updates smaller than a weight's rounding. That is no difference, but it will never learn."""
     updates = [each for each in judgement.verdicts if each.role == "updated_weight"]
     for run, own, other in (("A", 0, 1), ("B", 1, 0)):
         coarser = [each for each in updates if epsilon_of(each.subjects[own]) > epsilon_of(each.subjects[other])]

@@ -1,4 +1,4 @@
-"""This is the answer to a comparison as plain data. The terminal, the report and the tab all show it."""
+"""The answer to a comparison as plain data. The terminal, the report and the tab all show it."""
 
 from typing import Literal, TypeAlias
 
@@ -11,11 +11,11 @@ Cause: TypeAlias = Literal[
 
 
 class Excerpt(Struct, frozen=True):
-    """This is a line of a recorded source file, with a few of its neighbours."""
+    """A line of a recorded source file, with a few of its neighbours."""
 
     file: str
     line: int
-    first_line: int = 0  # This is the number of the first of `lines`.
+    first_line: int = 0  # The number of the first of `lines`.
     lines: tuple[str, ...] = ()
 
     @property
@@ -24,32 +24,32 @@ class Excerpt(Struct, frozen=True):
 
 
 class Side(Struct, frozen=True):
-    """This is a tensor in one of the two runs."""
+    """A tensor in one of the two runs."""
 
     step: int
     tensor: str
     op: str
-    dtype: str  # It is empty if this run lacks the tensor.
+    dtype: str  # Empty if this run lacks the tensor.
     shape: tuple[int, ...]
-    source: Excerpt | None  # This is the innermost line of the user's.
-    library_source: Excerpt | None  # This is a line of a library that the user's has led to.
+    source: Excerpt | None  # The innermost line of the user's.
+    library_source: Excerpt | None  # A line of a library that the user's has led to.
 
 
 class Difference(Struct, frozen=True):
-    """This is the first difference that matters."""
+    """The first difference that matters."""
 
     phase: Phase
     cause: Cause
-    place: str  # It names the step, the phase and the tensor.
+    place: str  # The step, the phase and the tensor.
     sentence: str
-    facts: tuple[str, ...]  # These give its size, what still agreed, and whatever else points to the cause.
-    error: float | None  # It is None where the tensors cannot be subtracted.
+    facts: tuple[str, ...]  # Its size, what still agreed, and whatever else points to the cause.
+    error: float | None  # None where the tensors cannot be subtracted.
     a: Side
     b: Side
 
 
 class OtherDifference(Struct, frozen=True):
-    """This is one more way in which the runs differ."""
+    """One more way in which the runs differ."""
 
     title: str
     lines: tuple[str, ...]
@@ -57,11 +57,11 @@ class OtherDifference(Struct, frozen=True):
 
 
 class Outcome(Struct, frozen=True):
-    """This is all that `tb-debugger diff` prints."""
+    """All that `tb-debugger diff` prints."""
 
     first: Difference | None
     is_identical: bool  # Every tensor that was compared is bit-identical.
-    headline: str  # It is empty if there is a first difference.
-    summary: str  # It says what was compared.
+    headline: str  # Empty if there is a first difference.
+    summary: str  # What was compared.
     notices: tuple[str, ...]
     sections: tuple[OtherDifference, ...]

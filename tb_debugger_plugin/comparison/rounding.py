@@ -1,4 +1,4 @@
-"""These are the rules for how much error rounding explains. docs/reference/comparison.md gives them in a user's words."""
+"""The rules for how much error rounding explains. docs/reference/comparison.md gives them in a user's words."""
 
 import functools
 import math
@@ -16,21 +16,21 @@ _UPDATE_EPSILONS = 512  # In float32, Adam's `1 - beta2 ** step` has only five r
 _STRETCH_EPSILONS = 8
 _STORED_EPSILONS = 4  # One element of a weight or of the data may be off by this many.
 MAGNIFIES = 8  # A layer may multiply the error that it is handed by this much.
-_MAGNIFIES_SMALL, _SMALL = 128, 1e-2  # It may multiply it by this much, as long as the result stays this small.
+_MAGNIFIES_SMALL, _SMALL = 128, 1e-2  # And by this much, as long as the result stays this small.
 _CONCENTRATED = 8  # A peak that is this many times the error comes from a few elements.
 _STRETCHED_SHARE, _STRETCHED_ELEMENTS = 0.7, 16
 _KINKS, _MOST_FROM_KINKS = 30, 0.5
 
 
 class Upstream(NamedTuple):
-    """This is the worst of what has gone into a tensor."""
+    """The worst of what has gone into a tensor."""
 
     error: float = 0.0
     peak: float = 0.0
-    epsilon: float = 0.0  # It is that of the coarsest dtype.
+    epsilon: float = 0.0  # That of the coarsest dtype.
 
     def with_gap(self, gap: Gap) -> "Upstream":
-        """Two tensors that are not even alike count as no further apart than two unrelated ones."""
+        """Take in a gap. Two tensors that are not even alike count as no further apart than two unrelated ones."""
         return self.with_all(Upstream(min(gap.error, 2.0), min(gap.peak, 2.0)))
 
     def with_dtypes(self, *tensors: Tensor) -> "Upstream":
@@ -41,7 +41,7 @@ class Upstream(NamedTuple):
 
 
 class Ruling(NamedTuple):
-    """This is the measure that decided, with the most of it that rounding explains."""
+    """The measure that decided, with the most of it that rounding explains."""
 
     differs: bool
     allowed: float
@@ -49,7 +49,7 @@ class Ruling(NamedTuple):
 
 
 class Rounding:
-    """A `tolerance` takes the place of all that the dtypes explain. What a layer is handed is still allowed for."""
+    """The allowances for rounding. A `tolerance` replaces what dtypes explain, but not what a layer is handed."""
 
     def __init__(self, tolerance: float | None) -> None:
         self.tolerance = tolerance
@@ -60,7 +60,7 @@ class Rounding:
         return epsilon * (_HALF_EPSILONS if is_half_precision(epsilon) else epsilons)
 
     def of_value(self, gap: Gap, upstream: Upstream, size: int, is_stored: bool = False) -> Ruling:
-        """This is for the forward pass. A weight and a batch are `stored`, not computed."""
+        """Rule on a value of the forward pass. A weight and a batch are `stored`, not computed."""
         allowed = self._own(upstream.epsilon) + inherited(upstream.error)
         if gap.error > allowed:
             return Ruling(True, allowed)
@@ -75,7 +75,7 @@ class Rounding:
         return Ruling(False, allowed)
 
     def of_gradient(self, gap: Gap, forward: Upstream) -> Ruling:
-        """A forward error of e puts about that share of ReLUs and maxima on the other side of their kinks.
+        """Rule on a gradient. A forward error of e puts about that share of ReLUs and maxima across their kinks.
 
         Each of those changes an element of the gradient outright, which adds up to an error of about the root of e.
         """
@@ -85,7 +85,7 @@ class Rounding:
         return Ruling(gap.error > allowed, allowed)
 
     def of_update(self, epsilon: float) -> tuple[float, float]:
-        """Gives the shares of a weight, and of the change to it, by which the same gradients' updates may differ."""
+        """Return the shares of a weight, and of the change to it, by which the same gradients' updates may differ."""
         if self.tolerance is not None:
             return self.tolerance, 0.0
         return 2 * epsilon, self._own(epsilon, _UPDATE_EPSILONS)
@@ -100,7 +100,7 @@ def is_half_precision(epsilon: float) -> bool:
 
 
 def epsilon_of(*tensors: Tensor) -> float:
-    """Gives that of the coarsest dtype. Integers are exact."""
+    """Return the epsilon of the coarsest dtype. Integers are exact."""
     return max((_epsilon(each.digest.dtype) for each in tensors if each.is_float), default=0.0)
 
 

@@ -1,4 +1,4 @@
-"""This works out which step of one recording belongs with which of the other, and which pass with which."""
+"""The pairing of one recording's steps and passes with the other's."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -14,12 +14,12 @@ FORWARD: tuple[Role, ...] = ("input", "labels", "output", "loss")
 
 
 class NothingInCommon(ValueError):
-    """The recordings cannot be compared. The message says why."""
+    """The error for recordings that cannot be compared. The message says why."""
 
 
 @dataclass(frozen=True)
 class Step:
-    """This is one recorded step, with every weight and buffer as it was when the step began."""
+    """One recorded step, with every weight and buffer as it was when the step began."""
 
     recorded: RecordedStep
     state: dict[str, Tensor]
@@ -35,7 +35,7 @@ class Step:
 
 
 class PassPair(NamedTuple):
-    """These are a pass of each run."""
+    """A pass of each run."""
 
     a: list[Tensor]
     b: list[Tensor]
@@ -57,7 +57,7 @@ def steps_of(run: StoredRun) -> list[Step]:
 
 
 def paired_steps(a: list[Step], b: list[Step]) -> list[tuple[Step, Step]]:
-    """A resumed run counts from 0 again, so the same weights are better evidence than the same number."""
+    """Pair the steps. A resumed run counts from 0 again, so equal weights are better evidence than equal numbers."""
     by_number, by_program = b[0].number - a[0].number, b[0].program_step - a[0].program_step
     overlapping = range(1 - len(b), len(a))
     counted = [shift for shift in (by_program, by_number) if shift in overlapping]
@@ -85,7 +85,7 @@ def paired_passes(a: Step, b: Step) -> list[PassPair]:
 
 
 def _merged(passes: list[list[Tensor]]) -> list[Tensor]:
-    """Losses and layers' gradients depend on the size of the micro-batch, and are left out."""
+    """Merge a step's passes. Losses and layers' gradients depend on the size of the micro-batch, and are left out."""
     parts: dict[tuple[Role, str], list[Tensor]] = defaultdict(list)
     for tensor in (tensor for each in passes for tensor in each):
         parts[tensor.entry.role, tensor.name].append(tensor)

@@ -1,4 +1,4 @@
-"""This measures how far apart two recorded tensors are, from their samples and their signed sums."""
+"""The distance between two recorded tensors, measured from their samples and their signed sums."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -25,7 +25,7 @@ _STANDS_OUT = 10  # A sum has one changed element in it if it is this many times
 
 @dataclass(frozen=True)
 class Numbers:
-    """These stand for a whole tensor in linear arithmetic. A NaN or an Inf counts as 0."""
+    """A stand-in for a whole tensor in linear arithmetic. A NaN or an Inf counts as 0."""
 
     sample: Array
     sums: Array | None  # Without these, the sample is the whole tensor.
@@ -39,7 +39,7 @@ class Numbers:
         return Numbers(self.sample * factor, None if self.sums is None else self.sums * factor, self.size)
 
     def dot(self, other: "Numbers") -> float:
-        """The rows' sums and the columns' sums each give an estimate."""
+        """Return the dot product. The rows' sums and the columns' sums each give an estimate."""
         if self.sums is None or other.sums is None:
             return float(np.einsum("i,i", self.sample, other.sample))
         return float(self.sums @ other.sums) / 2
@@ -53,7 +53,7 @@ class Numbers:
         return max(float(np.abs(self.sample).max(initial=0)), self.outlier()[0])
 
     def outlier(self) -> tuple[float, int]:
-        """Gives the least size and the flat index of an element that stands out of the sums. The size is 0 if none."""
+        """Return the least size and the flat index of an element that stands out of the sums. The size is 0 if none."""
         if self.sums is None:
             return 0.0, 0
         width = square_width(self.size)
@@ -64,12 +64,12 @@ class Numbers:
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """This is an entry of a recording with its digest. Its arrays are read only when they are asked for."""
+    """An entry of a recording with its digest. Its arrays are read only when they are asked for."""
 
     entry: Entry
     digest: Digest
     read: Callable[[], Digested]
-    given: "Tensor | None" = None  # This is the layer's first argument.
+    given: "Tensor | None" = None  # The layer's first argument.
 
     @property
     def name(self) -> str:
@@ -101,16 +101,16 @@ class Tensor:
 
 
 class Gap(NamedTuple):
-    """This says how far apart two tensors are. All is infinite if their shapes, strings, NaNs or Infs differ."""
+    """How far apart two tensors are. All is infinite if their shapes, strings, NaNs or Infs differ."""
 
     error: float = 0.0  # The norm of their difference, over the larger of their norms.
     peak: float = 0.0  # The largest element of their difference, over the largest of their elements.
     stretch: float = 0.0  # So much of the error is explained by one factor for all elements.
-    norm: float = 0.0  # This is the larger of their norms.
+    norm: float = 0.0  # The larger of their norms.
     is_identical: bool = False
 
     def at_scale(self, norm: float) -> "Gap":
-        """Measures it against a tensor of this norm if that is larger, since a tensor can be rounding and no more."""
+        """Measure it against a tensor of this norm if that is larger, since a tensor can be rounding and no more."""
         share = self.norm / norm if norm > self.norm and math.isfinite(self.error) else 1.0
         return self._replace(error=self.error * share, peak=self.peak * share, stretch=self.stretch * share)
 
@@ -119,7 +119,7 @@ _APART = Gap(math.inf, math.inf)
 
 
 def gap_between(a: Tensor, b: Tensor, factor: float = 1.0) -> Gap:
-    """B's numbers are multiplied by the `factor` first."""
+    """Return how far apart two tensors are. B's numbers are multiplied by the `factor` first."""
     norm = max(a.digest.norm, b.digest.norm * factor)
     if a.entry.fingerprint == b.entry.fingerprint and factor == 1:
         return Gap(norm=norm, is_identical=True)
@@ -142,7 +142,7 @@ def are_sampled_alike(a: Tensor, b: Tensor) -> bool:
 
 
 def joined(parts: Sequence[Tensor]) -> Tensor | None:
-    """Gives the micro-batches' tensors as one batch's, if all of them were kept whole."""
+    """Return the micro-batches' tensors as one batch's, if all of them were kept whole."""
     first = parts[0]
     if all(each.entry.fingerprint == first.entry.fingerprint for each in parts):
         return first  # It does not depend on the batch, as position embeddings do not.
@@ -160,7 +160,7 @@ def joined(parts: Sequence[Tensor]) -> Tensor | None:
 
 
 def averaged(parts: Sequence[Tensor]) -> Tensor:
-    """Gives the mean of the gradients that an accumulating optimizer was handed."""
+    """Return the mean of the gradients that an accumulating optimizer was handed."""
     if len(parts) == 1:
         return parts[0]
     every = [each.numbers() for each in parts]

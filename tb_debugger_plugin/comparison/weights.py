@@ -1,4 +1,4 @@
-"""This follows the weights and buffers of both runs, and judges their starting values and their updates."""
+"""The weights and buffers of both runs, with the verdicts on their starting values and their updates."""
 
 import math
 import statistics
@@ -22,25 +22,25 @@ _EARLIER_EPSILONS = 8
 
 @dataclass
 class Weight:
-    """This is a weight or a buffer as it is now in both runs."""
+    """A weight or a buffer as it is now in both runs."""
 
     a: Tensor
     b: Tensor
     gap: Gap
-    gradient: Agreement | None = None  # This is of the latest.
-    gradient_error: float = 0.0  # This is the worst so far, since an optimizer's averages remember it.
+    gradient: Agreement | None = None  # Of the latest.
+    gradient_error: float = 0.0  # The worst so far, since an optimizer's averages remember it.
     element_errors: Array | None = None  # The same, for each element of the sample.
     largest_change: float = 0.0  # Momentum can cancel to a small step, which still has the errors of the large ones.
-    # These updates were bit-identical, so their sizes have not been read. Each is the new value and the old one.
+    # Updates that were bit-identical, so that their sizes have not been read. Each is the new value and the old one.
     unread: list[tuple[Tensor, Tensor]] = field(default_factory=list)
 
     @property
     def is_judged(self) -> bool:
-        """A buffer that is a counter, a random key or a setting shows in what is computed from it."""
+        """Whether it gets a verdict. A buffer that is a counter, a random key or a setting shows in its effects."""
         return is_weight(self.a) or (self.a.is_float and self.a.size > 1)
 
     def note_gradient(self, verdict: Verdict, error_of_all: float) -> None:
-        """Clipping by the global norm passes the error of all gradients on to each."""
+        """Note a gradient's verdict. Clipping by the global norm passes the error of all gradients on to each."""
         a, b, gap = verdict.a, verdict.b, verdict.gap
         self.gradient = Agreement(gap, verdict.ruling.differs)
         self.gradient_error = max(self.gradient_error, min(gap.error, 2.0), error_of_all)
@@ -52,16 +52,16 @@ class Weight:
 
 
 class Weights:
-    """It knows each by its name in A."""
+    """The matched weights and buffers as they are now, each by its name in A."""
 
     def __init__(self, pairs: Pairs, rounding: Rounding) -> None:
         self.now: dict[str, Weight] = {}
-        self.reordered: set[str] = set()  # These cannot be compared element by element.
+        self.reordered: set[str] = set()  # Those that cannot be compared element by element.
         self._names, self._rounding = {a.name: b.name for a, b in pairs}, rounding
         self._scales: dict[str, float] = {}
 
     def scaled_gap(self, weight: Weight) -> Gap:
-        """A bias that cannot learn is moved by rounding alone, so it is measured against its layer's other weights."""
+        """Return a weight's gap at its layer's scale, since a bias that cannot learn is moved by rounding alone."""
         return weight.gap.at_scale(self._scales.get(weight.a.entry.layer, 0.0) * math.sqrt(weight.a.size))
 
     def _drift(self) -> Upstream:
@@ -71,7 +71,7 @@ class Weights:
         return drift
 
     def begin_step(self, a: Step, b: Step) -> list[Verdict]:
-        """Judges those that are new, or that the program has changed since the last update."""
+        """Judge those that are new, or that the program has changed since the last update."""
         is_first, drift = not self.now, self._drift()
         changed = [each for each in self._take_changes(a, b) if each.is_judged]
         has_trained = bool(a.number or b.number)
@@ -108,7 +108,7 @@ class Weights:
         return Verdict(role, weight.a, weight.b, weight.gap, ruling, upstream)
 
     def update(self, passes: PassPair, forward: Upstream) -> list[Verdict]:
-        """Those that change without a gradient, such as moving averages, come last: they may follow the others."""
+        """Judge a pass's updates. Those without a gradient, as moving averages, come last: they may follow others."""
         first, second = ({each.name: each for each in run if each.entry.role in UPDATED} for run in passes[:2])
         changed = [each for each in self.now.values() if each.a.name in first or each.b.name in second]
         verdicts, drift = [], None
@@ -126,7 +126,7 @@ class Weights:
         return verdicts
 
     def _of_update(self, weight: Weight, old: tuple[Tensor, Tensor]) -> Ruling:
-        """It compares the changes, since one update is small beside its weight."""
+        """Rule on an update by comparing the changes, since one update is small beside its weight."""
         of_weight, of_change = self._rounding.of_update(epsilon_of(weight.a, weight.b))
         of_change += MAGNIFIES * weight.gradient_error
         if not math.isfinite(weight.gap.error) or weight.gap.is_identical:
@@ -152,7 +152,7 @@ class Weights:
 
 
 def _drift_of_earlier_steps(weights: list[Weight]) -> Upstream:
-    """Rounding in steps that were not recorded has moved most weights a little, and a few of their elements a lot."""
+    """Return the drift from rounding in unrecorded steps: a little in most weights, and a lot in a few elements."""
     usual = statistics.median(each.gap.error for each in weights)
     return Upstream(min(usual, _EARLIER_EPSILONS * epsilon_of(*(each.a for each in weights))), float(usual > 0))
 

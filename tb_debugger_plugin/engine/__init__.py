@@ -1,1 +1,1 @@
-"""The engine is the state that the server owns. It knows neither HTTP nor gRPC."""
+"""The state that the server owns. It knows neither HTTP nor gRPC."""

@@ -1,4 +1,4 @@
-"""This counts how often each tensor has held a NaN or an Inf."""
+"""Counts of how often each tensor has held a NaN or an Inf."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ _ALERTS = 1_000
 
 @dataclass
 class Alert:
-    """An alert holds one tensor's counts."""
+    """One tensor's counts."""
 
     first_time: float
     nan: int = 0
@@ -18,7 +18,7 @@ class Alert:
 
 
 class Alerts:
-    """It keeps the earliest tensors to go wrong, since the later ones follow from them."""
+    """The alerts of the earliest tensors to go wrong, since the later ones follow from them."""
 
     def __init__(self) -> None:
         self.by_tensor: dict[str, Alert] = {}

@@ -1,4 +1,4 @@
-"""This is the contract between the engine and the place where saved stops and run recordings are found."""
+"""The contract between the engine and the place where saved stops and run recordings are found."""
 
 from pathlib import Path
 from typing import Protocol
@@ -10,9 +10,9 @@ SAVED_PREFIX = "saved-"  # Every saved stop's id starts with this.
 
 
 class Archive(Protocol):
-    """Its methods read the disk, so their caller does not hold the engine's lock. A refusal is a ValueError."""
+    """The saved stops and recordings. Methods read the disk, so callers hold no lock. A refusal is a ValueError."""
 
-    version: int  # It changes with the listing.
+    version: int  # Changes with the listing.
     folder_for_saving: str  # A stop that is saved here will be listed. It is empty if there is no such folder.
 
     def listing(self) -> shapes.SavedStops: ...
@@ -21,4 +21,4 @@ class Archive(Protocol):
     def about(self, stop_id: str) -> shapes.About: ...
     def path_of_run(self, run_id: str) -> Path: ...
     def featured(self) -> Program | None:
-        """Gives the stop that TensorBoard was started to show, if there is one."""
+        """Return the stop that TensorBoard was started to show, if there is one."""

@@ -1,4 +1,4 @@
-"""This evaluates expressions for watches, the viewer and Set value, and reads the variables that they name.
+"""The evaluation of expressions for watches, the viewer and Set value, and of the variables that they name.
 
 The engine's lock is never held while computing or while waiting for a program.
 """
@@ -25,7 +25,7 @@ _KEPT_AT_SAVED_STOP = 16  # Its store has no budget, so it keeps only the latest
 
 @dataclass(frozen=True)
 class _Prepared:
-    """This is an expression with a sample for each of its operands."""
+    """An expression with a sample for each of its operands."""
 
     expression: expressions.Expression
     samples: list[Sample]
@@ -33,10 +33,10 @@ class _Prepared:
 
 
 class Calculator:
-    """It serves one request, at the stop that the program is at now. It is also the `names.Scope` of one frame."""
+    """The evaluator for one request, at the program's present stop. It is also the `names.Scope` of one frame."""
 
     def __init__(self, debugger: Debugger, program: Program, frame: int | None) -> None:
-        """`frame` is a place in the stop's stack. Without it, the stop's own frame is taken."""
+        # `frame` is a place in the stop's stack. Without it, the stop's own frame is taken.
         self._debugger, self._program = debugger, program
         with debugger.lock:
             self._stop, self._link, self._link_stop = program.stop, program.link, program.link_stop
@@ -66,7 +66,7 @@ class Calculator:
         return len(steps_of(sample.name.removeprefix(COMPUTED)))
 
     def show(self, text: str) -> tuple[str, str]:
-        """Gives a watch's result, and which of its operands are older."""
+        """Return a watch's result, and which of its operands are older."""
         prepared = self._prepare(text)
         result = self._evaluate(prepared, keeps=False)
         return result if isinstance(result, str) else evaluation.show(_array(result)), prepared.older
@@ -77,7 +77,7 @@ class Calculator:
         return inspection.whole(self._debugger, sample), prepared.older
 
     def history(self, text: str) -> list[Sample]:
-        """Gives the values that the viewer has had of the expression in this function, and last the present one."""
+        """Return the values that the viewer has had of the expression in this function, and last the present one."""
         name, store = COMPUTED + text, self._debugger.store_of(self._program)
         now = self._cache.get((self._frame, name))
         if self._stop and (now is None or store.get(now.id) is None):
@@ -123,7 +123,7 @@ class Calculator:
         return sample
 
     def _sample(self, prepared: _Prepared) -> Sample:
-        """Gives the result, which is of the same moment as its oldest operand."""
+        """Return the result, which is of the same moment as its oldest operand."""
         if prepared.expression.is_one_operand:
             return prepared.samples[0]
         result = self._evaluate(prepared, keeps=True)
@@ -138,7 +138,7 @@ class Calculator:
         return Sample(self._program.id, "", moment, name_of(array), array.shape, summary, array)
 
     def _evaluate(self, prepared: _Prepared, keeps: bool) -> Report | str | Array:
-        """With a very large operand, it is computed in the program."""
+        """Compute the expression here, or in the program if an operand is very large."""
         operands = [self._operand(each) for each in prepared.samples]
         arrays = [each for each in operands if not isinstance(each, int)]
         if self._link and len(arrays) < len(operands):

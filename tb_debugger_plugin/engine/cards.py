@@ -1,4 +1,4 @@
-"""This says where each section lies in a recording."""
+"""The layout of a Live video: where each section lies on its page."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _PLAIN_CARD = 280, 150
 
 
 class Card(Struct, frozen=True, forbid_unknown_fields=True):
-    """This is the place of one section on screen, in pixels."""
+    """The place of one section on screen, in pixels."""
 
     name: str
     title: str  # The name, as it is cut to fit.
@@ -32,7 +32,7 @@ class Card(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def in_a_grid(names: Sequence[str]) -> list[Card]:
-    """This is the layout of a recording that was asked for without one."""
+    """Return the layout of a video that was asked for without one."""
     across = math.ceil(math.sqrt(len(names)))
     down = math.ceil(len(names) / across)
     width, height = max(_PLAIN_CARD[0], _PLAIN_PAGE[0] // across), max(_PLAIN_CARD[1], _PLAIN_PAGE[1] // down)
@@ -42,7 +42,7 @@ def in_a_grid(names: Sequence[str]) -> list[Card]:
 
 
 def page_size(cards: Sequence[Card]) -> tuple[int, int]:
-    """Gives the size of a page that holds the cards. Both sides are even, as video needs."""
+    """Return the size of a page that holds the cards. Both sides are even, as video needs."""
     width, height = (
         min(max(side, least), _LONGEST_SIDE) for side, least in zip(_extent(cards), _SMALLEST, strict=True)
     )
@@ -50,7 +50,7 @@ def page_size(cards: Sequence[Card]) -> tuple[int, int]:
 
 
 def fitted(cards: Sequence[Card], page: tuple[int, int]) -> list[Card]:
-    """A video has one size, so cards that have come to need more room are squeezed into it."""
+    """Squeeze cards that have come to need more room into the page, since a video has one size."""
     across, down = (min(1, room / needed) for room, needed in zip(page, _extent(cards), strict=True))
     return [
         structs.replace(

@@ -1,4 +1,4 @@
-"""This carries out run control and edits of breakpoints. Each function raises ValueError if it refuses."""
+"""Run control and edits of breakpoints. Each function raises ValueError if it refuses."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -27,11 +27,11 @@ _DOWNLOAD_SECONDS = 15  # A command waits so many seconds for a download.
 
 
 class Stale(ValueError):
-    """The command answers a stop that is over."""
+    """The error for a command that answers a stop that is over."""
 
 
 class Command(Struct, frozen=True, forbid_unknown_fields=True):
-    """A command tells a program how far to run."""
+    """An instruction to a program on how far to run."""
 
     action: Literal[
         "step", "next_step", "continue", "steps", "to_tensor", "until", "until_nonfinite", "until_spike", "pause",
@@ -118,7 +118,7 @@ def _known(program: Program, name: str) -> str:
 
 
 def acknowledge(debugger: Debugger, program: Program | None) -> None:
-    """The classic Step. An early one is banked for the next pause."""
+    """Carry out the classic Step. An early one is banked for the next pause."""
     with debugger.changing():
         if program is None or program.link is None or not program.can_pause:
             debugger.unclaimed_acks += 1
@@ -135,7 +135,7 @@ def edit_breakpoints(
     is_removed: Callable[[Breakpoint], bool],
     for_later_programs: bool = False,
 ) -> None:
-    """Applies to every rank of the job. With no program, or `for_later_programs`, also to those to come."""
+    """Edit the breakpoints of every rank. With no program, or `for_later_programs`, also of programs to come."""
     refuse_if_saved(program)
     with debugger.changing():
         added: BreakpointTable = dict.fromkeys(_checked(program, each) for each in add)
@@ -156,7 +156,7 @@ def edit_breakpoints(
 
 
 def _checked(program: Program | None, point: Breakpoint) -> Breakpoint:
-    """One without a tensor goes to the last tensor that it reads, or else to the step's start."""
+    """Return a breakpoint once checked. One without a tensor goes to the last that it reads, or the step's start."""
     if len(point.tensor) > limits.NAME_LENGTH:
         raise ValueError(f"a tensor's name may have at most {limits.NAME_LENGTH:,} characters")
     if point.action == "log" and not point.message.strip():
@@ -200,7 +200,7 @@ def _parsed(program: Program, text: str) -> expressions.Expression:
 
 
 def stop_on_exceptions(debugger: Debugger, program: Program, is_on: bool) -> None:
-    """It applies to every rank of the job, and to the next run of the script."""
+    """Switch stopping at exceptions on or off, for every rank of the job and for the next run of the script."""
     refuse_if_saved(program)
     if not program.capabilities.stops_on_exceptions:
         raise ValueError("only a program attached with tbdbg.attach() or tb-debugger run can stop on exceptions")

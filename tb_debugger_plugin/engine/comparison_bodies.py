@@ -1,4 +1,4 @@
-"""These are the requests and replies with which the tab compares two run recordings."""
+"""The requests and replies with which the tab compares two run recordings."""
 
 from msgspec import Struct
 
@@ -7,19 +7,19 @@ from ..tensors.packing import Packed
 
 
 class RunRow(Struct, frozen=True):
-    """This is a run recording that was found."""
+    """A run recording that was found."""
 
     id: str
-    place: str  # This is its folder, from the log directory.
+    place: str  # Its folder, from the log directory.
     time: float = 0  # In seconds since 1970.
     command: str = ""
     first_step: int = 0
     steps: int = 0
-    problem: str = ""  # It cannot be opened, for this reason.
+    problem: str = ""  # Why it cannot be opened.
 
 
 class RunChoice(Struct, frozen=True, forbid_unknown_fields=True):
-    """This names two recordings by their ids."""
+    """The two recordings to compare, by their ids."""
 
     a: str
     b: str
@@ -27,14 +27,14 @@ class RunChoice(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class ComparedCell(Struct, gc=False):
-    """This is one tensor in one step."""
+    """One tensor in one step."""
 
     id: int
-    error: float | None  # It is null where one run lacks the tensor, or the two cannot be subtracted.
+    error: float | None  # Null where one run lacks the tensor, or the two cannot be subtracted.
 
 
 class ComparedRow(Struct):
-    """This is one tensor, by its name in B."""
+    """One tensor, by its name in B."""
 
     name: str
     phase: Phase
@@ -43,23 +43,23 @@ class ComparedRow(Struct):
 
 
 class Comparison(Struct):
-    """This is the answer of `tb-debugger diff`, and every tensor's error."""
+    """The answer of `tb-debugger diff`, and every tensor's error."""
 
     outcome: Outcome
-    steps: list[int]  # These are B's numbers.
+    steps: list[int]  # B's numbers.
     rows: list[ComparedRow]  # In execution order.
-    first: int | None  # This is the cell of the first difference.
+    first: int | None  # The cell of the first difference.
 
 
 class CellRequest(Struct, forbid_unknown_fields=True):
-    """This asks for the two tensors behind a cell."""
+    """A request for the two tensors behind a cell."""
 
     runs: RunChoice
     cell: int
 
 
 class ComparedPicture(Struct):
-    """This is a part of a tensor as a matrix, whose columns are its last axis."""
+    """A part of a tensor as a matrix, whose columns are its last axis."""
 
     values: Packed  # float64 [rows, columns].
     places: Packed  # The flat index of each value in the tensor.
@@ -67,7 +67,7 @@ class ComparedPicture(Struct):
 
 
 class ComparedTensors(Struct):
-    """This is one tensor of both runs. A picture is null where there is nothing to draw."""
+    """One tensor of both runs. A picture is null where there is nothing to draw."""
 
     place: str
     facts: tuple[str, ...]
@@ -76,4 +76,4 @@ class ComparedTensors(Struct):
     picture_a: ComparedPicture | None
     picture_b: ComparedPicture | None
     difference: ComparedPicture | None  # B's minus A's.
-    note: str  # It says which elements the pictures leave out.
+    note: str  # Which elements the pictures leave out.

@@ -1,4 +1,4 @@
-"""This compares run recordings for the tab, and cuts their tensors down to pictures."""
+"""The comparison of run recordings for the tab, with their tensors cut down to pictures."""
 
 import math
 import threading
@@ -31,7 +31,7 @@ _ORDER = {"initial": 0, "input": 1, "forward": 2, "backward": 3, "optimizer": 4}
 
 
 class Comparisons:
-    """It keeps the latest comparison, and makes one at a time."""
+    """The maker of comparisons, one at a time. It keeps the latest."""
 
     def __init__(self, path_of: Callable[[str], Path]) -> None:
         self._path_of, self._lock = path_of, threading.Lock()
@@ -98,7 +98,7 @@ def _picture(tensor: Tensor | None, matrix: Array | None, difference: Array | No
 
 
 def _most_telling(matrix: Array) -> Array:
-    """Splits the matrix into a picture's cells, and gives the flat index of the largest element in each."""
+    """Split the matrix into a picture's cells, and return the flat index of the largest element in each."""
     tall, wide = math.ceil(matrix.shape[0] / _ROWS), math.ceil(matrix.shape[1] / _COLUMNS)
     padding = (0, -matrix.shape[0] % tall), (0, -matrix.shape[1] % wide)
     indices = np.pad(np.arange(matrix.size).reshape(matrix.shape), padding, mode="edge")

@@ -1,4 +1,4 @@
-"""This holds the programs, the store and the lock over both, and moves programs between running and paused."""
+"""The programs, the store and the lock over both, with a program's moves between running and paused."""
 
 import itertools
 import threading
@@ -27,7 +27,7 @@ Armed: TypeAlias = Literal["nothing", "nonfinite", "spike"]
 
 
 class Debugger:
-    """It is the root of the engine's state. Callers hold `lock` to read, and enter `changing()` to write."""
+    """The root of the engine's state. Callers hold `lock` to read, and enter `changing()` to write."""
 
     def __init__(self, memory_bytes: int) -> None:
         self.lock = threading.Condition()
@@ -51,7 +51,7 @@ class Debugger:
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        """Wakes all who wait for a change."""
+        """Wake all who wait for a change."""
         with self.lock:
             try:
                 yield
@@ -61,11 +61,11 @@ class Debugger:
                 self.lock.notify_all()
 
     def touch(self) -> None:
-        """For changes too frequent to announce each: the next `tick` does."""
+        """Note a change of a kind too frequent to announce each time: the next `tick` does."""
         self._stale = True
 
     def tick(self) -> None:
-        """Called a few times a second. Also ends what closed tabs had asked for."""
+        """Announce the changes noted, and end what closed tabs had asked for. It is called a few times a second."""
         with self.lock:
             for program in self.programs.values():
                 self.send_orders(program, only_views=True)
@@ -78,7 +78,7 @@ class Debugger:
             return bool(self.lock.wait_for(lambda: self.closed or condition(), timeout))
 
     def close(self) -> None:
-        """Releases every program, and closes the stock client's gates at its next chance."""
+        """Release every program, and close the stock client's gates at its next chance."""
         with self.changing():
             self.closed = True
             for program in self.programs.values():
@@ -87,7 +87,7 @@ class Debugger:
                     self.run_on(program, Plan("detach"))
 
     def find(self, wanted: str | None) -> Program | None:
-        """By id or by name; without either, the one that connected last, but not an attached program's Beholder."""
+        """Find a program by id or name, or else the one that connected last, but not an attached program's Beholder."""
         newest_first = reversed(self.programs.values())
         if not wanted:
             pausing = (each for each in reversed(self.programs.values()) if each.can_pause)
@@ -102,13 +102,13 @@ class Debugger:
         return self.saved_store if program.capabilities.is_saved else self.store
 
     def group_of(self, program: Program) -> list[Program]:
-        """The connected ranks of the program's job, or just the program."""
+        """Return the connected ranks of the program's job, or just the program."""
         if program.job is None or program.link is None or program.capabilities.is_saved:
             return [program]
         return [each for each in self.programs.values() if each.job == program.job and each.link]
 
     def connect(self, launch: Launch, link: Link) -> Program:
-        """A restart of a program takes over its breakpoints and watches."""
+        """Add a program. A restart of a program takes over its breakpoints and watches."""
         if len(self.programs) >= limits.PROGRAMS:
             self._forget_one()
         for finished in [each for each in self.programs.values() if each.link is None][:-_FINISHED_WITH_FRAMES]:
@@ -131,7 +131,7 @@ class Debugger:
         return program
 
     def join(self, program: Program, job: str, rank: int) -> None:
-        """A rank that comes late takes up the breakpoints of the others."""
+        """Make the program a rank of a job. One that comes late takes up the breakpoints of the others."""
         program.job, program.rank = program.job or self._run_of_job(program, job, rank), rank
         for other in self.group_of(program):
             program.breakpoints |= other.breakpoints
@@ -142,7 +142,7 @@ class Debugger:
             self.send_orders(program)
 
     def _run_of_job(self, program: Program, job: str, rank: int) -> str:
-        """A job that is run again has the same id, but this rank is taken, or its ranks were gone before this came."""
+        """Return the id of this run of a job: a new one if this rank is taken, or the others left before it came."""
         latest = next((each.job for each in reversed(self.programs.values()) if _is_run_of(each, job)), None)
         ranks = [each for each in self.programs.values() if latest and each.job == latest]
         is_over = all(each.link is None and each.last_seen < program.connected_at for each in ranks)
@@ -157,7 +157,7 @@ class Debugger:
         self.store.forget(self.programs.pop(oldest.id).id)
 
     def disconnect(self, program: Program, status: Status, detail: str = "", headline: str = "") -> None:
-        """The program's tensors, sources and breakpoints stay."""
+        """Mark the program as gone. Its tensors, sources and breakpoints stay."""
         program.keep_handles(())
         program.stop, program.status, program.detail, program.link = None, status, detail, None
         program.banked_acks, program.orders, program.last_seen, program.headline = 0, None, time.time(), headline
@@ -169,7 +169,7 @@ class Debugger:
         return structs.replace(stop, id=next(self._stop_ids))
 
     def pause(self, program: Program, stop: Stop) -> None:
-        """The program waits until its link's `resume` is called, which may be at once."""
+        """Take in a stop. The program waits until its link's `resume` is called, which may be at once."""
         program.link_stop = stop.id
         program.stop = program.last_stop = stop = self._numbered(stop)
         program.status = "saved" if program.capabilities.is_saved else "paused"
@@ -189,7 +189,7 @@ class Debugger:
             self.run_on(program, Plan("step"))
 
     def pass_fault(self, program: Program, stop: Stop) -> None:
-        """The program has skipped this fault or ends at it, so there is nothing to release."""
+        """Note a fault that the program has skipped or ends at, so that there is nothing to release."""
         program.last_stop, program.has_waited, program.save_error = self._numbered(stop), False, ""
         if stop.step >= program.step:
             program.move_to(stop.moment, stop.program_step)
@@ -208,7 +208,7 @@ class Debugger:
         return PausedAt(name, program.device_of(info) if info else "", is_scope, sample.dtype, sample.shape, small)
 
     def run_on(self, program: Program, plan: Plan, armed: Armed | None = None, let_through: bool = False) -> None:
-        """Gives every rank of the job the plan, and releases them. A bad update is skipped unless it is let through."""
+        """Give every rank of the job the plan, and release them. A bad update is skipped unless it is let through."""
         stop = program.stop
         is_spike = plan.mode != "detach" and stop is not None and stop.reason == "spike"
         if let_through and not is_spike:
@@ -232,7 +232,7 @@ class Debugger:
             program.link.resume(program.link_stop, program.orders, let_through)
 
     def left(self, program: Program, link_stop: int, is_terminating: bool) -> None:
-        """The program has left a stop by itself. After SIGTERM its job runs past every breakpoint."""
+        """Note that the program has left a stop by itself. After SIGTERM its job runs past every breakpoint."""
         if program.stop and program.link_stop == link_stop:
             program.stop, program.status = None, "running"
         if is_terminating:
@@ -240,7 +240,7 @@ class Debugger:
             self.run_on(program, Plan("until"))
 
     def send_orders(self, program: Program, only_views: bool = False) -> None:
-        """`only_views` says that nothing but Live and Health can have changed, which is quick to check."""
+        """Send the present orders. With `only_views`, do so only if Live or Health has changed: a quick check."""
         given = program.orders
         if program.link is None or (
             only_views and given and (given.live, given.health) == (program.live.order(), program.health.is_wanted())

@@ -1,4 +1,4 @@
-"""This carries out Set value and Undo. Each function raises ValueError if it refuses."""
+"""Set value and Undo. Each function raises ValueError if it refuses."""
 
 import math
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from .link import Link
 from .program import Edit, Program
 from .store import Sample
 
-_LARGEST = limits.MESSAGE_BYTES // 2  # This bounds a value that is sent, and all that is kept for Undo at a stop.
+_LARGEST = limits.MESSAGE_BYTES // 2  # The bound on a value that is sent, and on all that is kept for Undo at a stop.
 
 
 def assign(debugger: Debugger, program: Program, edit: shapes.Assignment) -> None:
@@ -66,7 +66,7 @@ def why_not_editable(program: Program, name: str) -> str | None:
 
 @contextmanager
 def _editing(debugger: Debugger, program: Program, stop: int) -> Iterator[Link]:
-    """One edit is made at a time, so that a request which is sent twice meets the result of the first."""
+    """Yield the link for one edit at a time, so that a request which is sent twice meets the result of the first."""
     refuse_if_saved(program)
     with debugger.lock:
         debugger.wait_for(lambda: not program.is_editing)
@@ -91,7 +91,7 @@ def _slice_of(debugger: Debugger, sample: Sample, slicing: str) -> Array | None:
 
 
 def _within_bound(edits: list[Edit]) -> list[Edit]:
-    """The oldest edits are the first to lose their earlier values."""
+    """Return the edits with no more earlier values than there is room for. The oldest lose theirs first."""
     room = _LARGEST
     return [
         each if each.earlier is None or (room := room - each.earlier.nbytes) >= 0 else replace(each, earlier=None)

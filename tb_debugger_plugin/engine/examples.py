@@ -1,4 +1,4 @@
-"""This reads one of the examples behind a fault out of its batch: as a picture if it is one, and as its values."""
+"""One of the examples behind a fault, read out of its batch: as a picture if it is one, and as its values."""
 
 import math
 
@@ -75,7 +75,7 @@ def _spelled(run: Array) -> tuple[str, ...]:
 
 
 def _label(debugger: Debugger, labels: Sample, row: int) -> str:
-    """A long label, such as a sentence's next tokens or a mask, is left to the viewer."""
+    """Return a row's label as text. A long one, such as a sentence's next tokens or a mask, is left to the viewer."""
     try:
         label = inspection.read(debugger, labels, f"[{row}]", _LABEL_ELEMENTS).squeeze()
     except (ValueError, IndexError):
@@ -88,7 +88,7 @@ def _label(debugger: Debugger, labels: Sample, row: int) -> str:
 
 
 def is_picture(shape: tuple[int, ...], dtype: str) -> bool:
-    """Whole numbers without channels are tokens, and a long strip is a sequence of features."""
+    """Return whether an example is an image. Whole numbers without channels are tokens; a long strip is features."""
     sides = [size for size in shape if size != 1]
     if dtype == "string" or dtype.startswith("complex"):
         return False
@@ -102,7 +102,7 @@ def is_picture(shape: tuple[int, ...], dtype: str) -> bool:
 
 
 def picture_of(example: Array) -> shapes.ExamplePicture:
-    """The example's own range runs from black to white, which also undoes a normalisation."""
+    """Return an example as an image. Its own range runs from black to white, which also undoes a normalisation."""
     planes = example.squeeze()
     if planes.ndim == 1:
         planes = planes.reshape(_FLAT_SIDES[planes.size], -1)

@@ -1,4 +1,4 @@
-"""This keeps a program's Health samples and findings. The program measures and judges them itself."""
+"""A program's Health samples and findings. The program measures and judges them itself."""
 
 import time
 from collections import deque
@@ -12,7 +12,7 @@ _ROWS = 40_000
 
 
 class Health:
-    """It holds one program's recent samples and its findings, and knows whether anyone is looking."""
+    """One program's recent samples and its findings, and whether anyone is looking."""
 
     def __init__(self) -> None:
         self.samples: deque[HealthSample] = deque()

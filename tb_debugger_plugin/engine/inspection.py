@@ -1,4 +1,4 @@
-"""This answers questions about values, whether they are in the store or still in the program.
+"""Answers to questions about values, whether they are in the store or still in the program.
 
 The engine's lock is never held while computing or while waiting for a program.
 """
@@ -24,7 +24,7 @@ _HISTORY_ELEMENTS = 1 << 26  # The history of a slice measures no more than this
 
 
 class Unavailable(ValueError):
-    """The sample has no value, or no longer."""
+    """The error for a sample that has no value, or no longer."""
 
 
 def _program_of(debugger: Debugger, sample: Sample) -> Program | None:
@@ -32,7 +32,7 @@ def _program_of(debugger: Debugger, sample: Sample) -> Program | None:
 
 
 def ask(debugger: Debugger, sample: Sample, slicing: str, query: Query, earlier: Sample | None = None) -> Answer:
-    """With `earlier`, the question is about the change since that value."""
+    """Answer a query about a slice of a sample. With `earlier`, the question is about the change since that value."""
     with debugger.lock:
         value, handle, program = sample.value, sample.handle, _program_of(debugger, sample)
         link, stop = (program.link, program.link_stop) if program and program.stop else (None, 0)
@@ -51,7 +51,7 @@ def ask(debugger: Debugger, sample: Sample, slicing: str, query: Query, earlier:
 
 
 def whole(debugger: Debugger, sample: Sample) -> Array:
-    """It stays in the store, so that the next stop can compare with it."""
+    """Return a sample's whole value. It stays in the store, so that the next stop can compare with it."""
     if (value := sample.value) is None:
         value = read(debugger, sample, "", FETCHED)
         with debugger.lock:
@@ -60,7 +60,7 @@ def whole(debugger: Debugger, sample: Sample) -> Array:
 
 
 def summaries(debugger: Debugger, samples: Sequence[Sample | None], slicing: str) -> list[Summary | None]:
-    """Gives the statistics of one slice in each sample, or None if its value is gone or the slice does not fit it."""
+    """Return the statistics of one slice in each sample, or None if its value is gone or the slice does not fit it."""
     found: list[Summary | None] = []
     room = _HISTORY_ELEMENTS
     for sample in reversed(samples):
@@ -75,7 +75,7 @@ def summaries(debugger: Debugger, samples: Sequence[Sample | None], slicing: str
 
 @contextmanager
 def downloading(debugger: Debugger, sample: Sample) -> Iterator[None]:
-    """The sample's program is not released meanwhile."""
+    """Keep the sample's program from being released meanwhile."""
     with debugger.lock:
         if program := _program_of(debugger, sample):
             program.downloads += 1
@@ -99,7 +99,7 @@ def why_unavailable(sample: Sample) -> str:
 
 
 def chunks_of(debugger: Debugger, sample: Sample, slicing: str, size: int) -> Iterator[Array]:
-    """The slice's elements in row-major order, a bounded number at a time."""
+    """Yield the slice's elements in row-major order, a bounded number at a time."""
     for start in range(0, size, _CHUNK):
         packed = ask(debugger, sample, slicing, Elements(start, start + _CHUNK)).array
         assert packed is not None

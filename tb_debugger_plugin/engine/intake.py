@@ -1,4 +1,4 @@
-"""Every message from a program enters the engine here, whichever link it came through."""
+"""The one entrance to the engine for every message from a program, whichever link it came through."""
 
 import time
 from dataclasses import dataclass
@@ -21,19 +21,19 @@ _NOTICES = 100
 
 @dataclass(frozen=True)
 class RunBegan:
-    """A program that runs graphs has called `Session.run`."""
+    """The news that a program that runs graphs has called `Session.run`."""
 
     key: RunKey
 
 
 @dataclass(frozen=True)
 class RunEnded:
-    """No call of `Session.run` is under way."""
+    """The news that no call of `Session.run` is under way."""
 
 
 @dataclass(frozen=True)
 class GraphSent:
-    """This is the graph that the current run has on one device."""
+    """The graph that the current run has on one device."""
 
     device: str
     graph: DeviceGraph
@@ -41,7 +41,7 @@ class GraphSent:
 
 @dataclass(frozen=True)
 class OpStacks:
-    """These are the stacks that made a graph's ops."""
+    """The stacks that made a graph's ops."""
 
     stacks: dict[str, tuple[Line, ...]]
 
@@ -50,7 +50,7 @@ Message: TypeAlias = messages.Event | RunBegan | RunEnded | GraphSent | OpStacks
 
 
 def greet(debugger: Debugger, link: Link, hello: messages.Hello) -> Program:
-    """Gives the program that has connected, or has come back. Its `orders` are the link's to deliver."""
+    """Return the program that has connected, or has come back. Its `orders` are the link's to deliver."""
     with debugger.changing():
         program = next((each for each in debugger.programs.values() if each.identity == hello.identity), None)
         if program is None:
@@ -71,7 +71,7 @@ def greet(debugger: Debugger, link: Link, hello: messages.Hello) -> Program:
 
 
 def receive(debugger: Debugger, program: Program, message: Message) -> None:
-    """Raises ValueError if the message is malformed."""
+    """Apply a program's message to the engine's state. Raise ValueError if it is malformed."""
     # The tab is woken at once for a few messages. It hears of the frequent ones a few times a second.
     is_urgent = isinstance(
         message, messages.Stopped | messages.Left | messages.Goodbye | messages.SourceFile | GraphSent

@@ -1,4 +1,4 @@
-"""This is the contract between the engine and a link. A link hands `intake.receive` messages, and offers this."""
+"""The contract between the engine and a link, which hands `intake.receive` its messages and offers `Link`."""
 
 from typing import Literal, Protocol, TypeAlias
 
@@ -15,21 +15,21 @@ Client: TypeAlias = Literal["native", "stock", "beholder", "summaries", "saved"]
 
 
 class Capabilities(Struct, frozen=True):
-    """A link declares what its program can do. Neither the engine nor the tab asks which client it is."""
+    """What a link's program can do. Neither the engine nor the tab asks which client it is."""
 
     can_pause: bool = False
     finds_origins: bool = False  # Without this, Run until NaN stops at the first tensor that is not finite.
     stops_on_exceptions: bool = False
     can_save: bool = False
-    is_saved: bool = False  # It stands at one stop for good, and its values are on disk.
+    is_saved: bool = False  # Stands at one stop for good, and its values are on disk.
     samples_health: bool = False
     # Its tensors are layers' and weights', with scopes split at `.` too. Otherwise it sends graphs of ops.
     has_layers: bool = False
-    sends_sources: bool = False  # It sends a library's file when asked.
+    sends_sources: bool = False  # Sends a library's file when asked.
     breaks_on_lines: bool = False  # Without this, a line's circle stands for the tensors that the line computes.
     has_variables: bool = False
-    outlives_detach: bool = False  # It stays connected after Detach, and can be paused again.
-    needs_server: bool = False  # It raises if the server goes, so it is detached before the server closes.
+    outlives_detach: bool = False  # Stays connected after Detach, and can be paused again.
+    needs_server: bool = False  # Raises if the server goes, so it is detached before the server closes.
     why_not_editable: str | None = "This program's values cannot be set."
 
 

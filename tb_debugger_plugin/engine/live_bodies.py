@@ -1,4 +1,4 @@
-"""These are the bodies of Live's requests and replies."""
+"""The bodies of Live's requests and replies."""
 
 from msgspec import Struct
 
@@ -9,18 +9,18 @@ from .live_frames import LiveSettings
 
 
 class VideoState(Struct):
-    """This says how Live's recording stands."""
+    """The state of Live's video."""
 
     running: bool
     frames: int
     dropped: int
-    files: tuple[str, ...]  # Oldest first, earlier recordings included. Download with `tab/recording?program=&file=`.
+    files: tuple[str, ...]  # Oldest first, earlier videos included. Download with `tab/recording?program=&file=`.
     error: str
-    notes: tuple[str, ...]  # These say why it is empty, or is no video.
+    notes: tuple[str, ...]  # Why it is empty, or is no MP4.
 
 
 class LiveRequest(Struct, forbid_unknown_fields=True):
-    """This asks for a frame. Frames are captured only while it is sent at least every two seconds."""
+    """A request for a frame. Frames are captured only while it is sent at least every two seconds."""
 
     viewer: str  # Any id that stays the same for one tab.
     settings: LiveSettings
@@ -30,7 +30,7 @@ class LiveRequest(Struct, forbid_unknown_fields=True):
 
 
 class LiveReply(Struct):
-    """This is a frame, with the range of those that can be scrubbed through."""
+    """A frame, with the range of those that can be scrubbed through."""
 
     oldest: int
     newest: int  # 0 before the first frame.
@@ -39,7 +39,7 @@ class LiveReply(Struct):
 
 
 class VideoRequest(Struct, forbid_unknown_fields=True):
-    """This starts a recording, or changes the settings of the one that runs. None stops it."""
+    """A request to start a video, or to change the settings of the one that runs. None stops it."""
 
     settings: LiveSettings | None
     cards: tuple[Card, ...] = ()  # Where the sections are on screen. Without these, they are put in a grid.

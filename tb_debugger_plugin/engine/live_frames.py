@@ -1,4 +1,4 @@
-"""This keeps Live's recent frames, and makes of them what one viewer has asked to see."""
+"""Live's recent frames, and what one viewer has asked to see of them."""
 
 import itertools
 from collections import deque
@@ -21,7 +21,7 @@ _HISTORIES = 256
 
 
 class LiveSettings(Struct, frozen=True, forbid_unknown_fields=True):
-    """These are one viewer's choices."""
+    """One viewer's choices."""
 
     tensors: tuple[str, ...]  # The sections on screen, in order.
     fps: float = 10  # 0 asks for no new frames.
@@ -48,7 +48,7 @@ class _Point(NamedTuple):
 
 
 class Frames:
-    """It numbers the frames from 1. The caller holds the engine's lock."""
+    """A program's recent frames, numbered from 1. The caller holds the engine's lock."""
 
     def __init__(self) -> None:
         self.newest = 0
@@ -62,7 +62,7 @@ class Frames:
         return self.newest - len(self._frames) + 1
 
     def add(self, frame: Frame) -> None:
-        """A tensor that the step has not computed keeps its last picture, which says where it is from."""
+        """Add a frame. A tensor that the step has not computed keeps its last picture, which says where it is from."""
         self.newest += 1
         for section in {(each.name, each.example): each for each in frame.sections if _is_scalar(each)}.values():
             self._add_point(section)
@@ -84,7 +84,7 @@ class Frames:
             del self._histories[next(iter(self._histories))]
 
     def seen_with(self, number: int, settings: LiveSettings) -> Callable[[], Frame] | None:
-        """Gives the work that makes that frame for these settings, which can be done without the lock."""
+        """Return a function that makes that frame for these settings, and that can be called without the lock."""
         frames = list(self._frames)[: max(0, number - self.oldest + 1)]
         if not frames:
             return None
@@ -110,13 +110,13 @@ def _is_scalar(section: Section) -> bool:
 
 
 def _find(frame: Frame, wish: Wish) -> Section | None:
-    """Another viewer's example never stands in. Another level of detail does, since a section says if it is sampled."""
+    """Return the section for a wish. Another example never stands in. Another level of detail does, and is labelled."""
     fitting = [each for each in frame.sections if each.name == wish.name and each.example in (None, wish.example)]
     return max(fitting, key=lambda each: each.show_all == wish.show_all, default=None)
 
 
 def _comparable(section: Section, frames: Sequence[Frame], wish: Wish) -> Iterator[Section]:
-    """Gives the section, and then back in time each other capture whose cells stand for the same elements."""
+    """Return the section, and then back in time each other capture whose cells stand for the same elements."""
     yield (later := section)
     for frame in reversed(frames):
         each = _find(frame, wish)

@@ -1,4 +1,4 @@
-"""This serves Live's routes: frames, and recordings of them."""
+"""The service behind Live's routes: frames, and videos of them."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -18,7 +18,7 @@ _NO_MP4 = "The video extra is missing, so this is a zip of PNG frames. For MP4, 
 
 
 class LiveService:
-    """`find` gives the program that a route names."""
+    """The methods of Live's routes. `find` gives the program that a route names."""
 
     def __init__(self, debugger: Debugger, find: Callable[[str | None], Program], logdir: str) -> None:
         self.debugger, self._program, self._logdir = debugger, find, logdir
@@ -40,7 +40,7 @@ class LiveService:
         return LiveReply(oldest, newest, number, make_frame() if make_frame else None)
 
     def _show_files(self, program: Program) -> None:
-        """The links stay when the script is run again."""
+        """Give the program the list of all video files, so that the links stay when the script is run again."""
         if program.live.video_files is not self._files:
             program.live.video_files = self._files
             self.debugger.touch()

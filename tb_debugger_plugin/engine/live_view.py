@@ -1,4 +1,4 @@
-"""This keeps a program's Live view: who is watching, the recent frames, and the video."""
+"""A program's Live view: who is watching, the recent frames, and the video."""
 
 import itertools
 import time
@@ -18,23 +18,23 @@ _KEEP_FPS = 10
 
 
 class LiveView:
-    """It merges the viewers' wishes, and hands frames on to the video. The caller holds the engine's lock."""
+    """The viewers' merged wishes, and the frames for them and for the video. The caller holds the engine's lock."""
 
     def __init__(self) -> None:
         self.frames = Frames()
         self.video: VideoWriter | None = None
-        self.video_files: Sequence[Path] = ()  # These are all that this TensorBoard has written, of any program.
+        self.video_files: Sequence[Path] = ()  # All that this TensorBoard has written, of any program.
         self._video_settings: tuple[LiveSettings, Sequence[Card]] | None = None
         self._viewers: dict[str, tuple[LiveSettings, float]] = {}
         self._keeping: tuple[KeepRequest, Wish, float] | None = None
 
     def watch(self, viewer: str, settings: LiveSettings) -> None:
-        """Holds for a moment only, so that a closed or hidden tab stops costing anything."""
+        """Note a viewer's settings, for a moment only, so that a closed or hidden tab stops costing anything."""
         if viewer in self._viewers or len(self._viewers) < _VIEWERS:
             self._viewers[viewer] = settings, time.monotonic() + _LEASE_SECONDS
 
     def keep(self, wish: Wish) -> None:
-        """Has the whole tensor added to its history the next time that it is computed."""
+        """Have the whole tensor added to its history the next time that it is computed."""
         self._keeping = KeepRequest(time.time_ns() // 1000, wish.name), wish, time.monotonic() + _KEEP_SECONDS
 
     def order(self) -> LiveOrder | None:

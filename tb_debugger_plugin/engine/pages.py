@@ -1,4 +1,4 @@
-"""This paints a Live frame as one page of a recording, with its cards laid out and drawn as the tab does."""
+"""A Live frame painted as one page of a video, with its cards laid out and drawn as the tab does."""
 
 import math
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ _Size = tuple[int, int]
 
 
 def paint(frame: Frame, colours: Colours, cards: Sequence[Card], page: _Size) -> Image.Image:
-    """The step comes first, in a band above the page."""
+    """Paint a frame's page, with its step in a band above."""
     sections = {section.name: section for section in frame.sections}
     mapped = [
         unpack(each.picture) for each in frame.sections if each.picture and each.style != "rgb" and not each.history
@@ -48,7 +48,7 @@ def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
 
 @lru_cache(maxsize=512)
 def _lettering(text: str, size: int) -> Image.Image:
-    """Setting text takes longer than all else on a page, and most of it is the same in every frame."""
+    """Return a line of text as a mask. That takes longer than all else on a page, and most text repeats."""
     line = " ".join(text.splitlines())
     mask = Image.new("L", (math.ceil(_font(size).getlength(line)) + 1, _LINE + 2))
     ImageDraw.Draw(mask).text((0, 0), line, 255, _font(size))
@@ -118,7 +118,7 @@ def _photograph(channels: Array) -> Array:
 
 
 def _bars(values: Array, pixels: Array, low: float, high: float, room: _Size) -> Image.Image:
-    """Where several bars share a column, the longest is drawn, so that no spike or NaN is lost."""
+    """Draw bars. Where several share a column, the longest is drawn, so that no spike or NaN is lost."""
     shown = np.arange(room[0]) * len(values) // room[0]
     by_length = np.argsort(np.abs(values))
     shown[by_length * room[0] // len(values)] = by_length
@@ -131,7 +131,7 @@ def _bars(values: Array, pixels: Array, low: float, high: float, room: _Size) ->
 
 
 def _mosaic(tiles: Array, aspect: float, room: _Size, may_stretch: bool, marks: Array | None = None) -> Image.Image:
-    """It arranges the tiles so that they are largest, by the rule of the tab's `fitMosaic`."""
+    """Arrange the tiles so that they are largest, by the rule of the tab's `fitMosaic`."""
     count, rows, columns, _ = tiles.shape
     gap = 0 if count == 1 else 1 if count > 64 else 3
 

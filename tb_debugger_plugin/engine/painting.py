@@ -1,4 +1,4 @@
-"""This turns numbers into colours, for recordings and for the classic PNG mapping."""
+"""The colours of numbers, for Live's videos and for the classic PNG mapping."""
 
 from functools import cache
 from typing import Literal, TypeAlias
@@ -22,12 +22,12 @@ COLOUR_MAPS = {
 }
 MARKS = {"nan": (255, 0, 0), "pos_inf": (0, 0, 255), "neg_inf": (255, 165, 0)}
 
-CAPTION = 22  # A recording's step is written in a band of this height.
+CAPTION = 22  # A video's step is written in a band of this height.
 MARGIN = 8
 
 
 class Colours(Struct, frozen=True, forbid_unknown_fields=True):
-    """These settings map values to colours."""
+    """The settings that map values to colours."""
 
     map: MapName = "viridis"
     centred: bool = True  # Data of both signs gets the `signed` map, with zero in its middle.
@@ -44,7 +44,7 @@ def _table(name: str) -> Array:
 
 @np.errstate(all="ignore")
 def colour(values: Array, map_name: str, low: float, high: float) -> Array:
-    """RGB for each value, with NaN and the Infs in their own colours."""
+    """Return RGB for each value, with NaN and the Infs in their own colours."""
     shares = (values.astype(np.float64) / 2 - low / 2) / (high / 2 - low / 2 or 1)
     return marked(_table(map_name)[np.rint(np.nan_to_num(shares).clip(0, 1) * 255).astype(np.uint8)], values)
 

@@ -1,4 +1,4 @@
-"""This is the numbered log of a program's pauses, which each reader follows at its own pace."""
+"""The numbered log of a program's pauses, which each reader follows at its own pace."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ RunKey: TypeAlias = tuple[str, str, str]  # Feeds, fetches, targets.
 
 @dataclass(frozen=True)
 class PausedAt:
-    """This is the tensor that a pause was at."""
+    """The tensor that a pause was at."""
 
     name: str
     device: str
@@ -24,7 +24,7 @@ class PausedAt:
 
 @dataclass(frozen=True)
 class Pause:
-    """This is one entry of the log, as the classic `comm` route tells it."""
+    """One entry of the log, as the classic `comm` route tells it."""
 
     time: float
     run_key: RunKey
@@ -32,11 +32,11 @@ class Pause:
 
 
 class Dropped(LookupError):
-    """The entry that was asked for has left the log."""
+    """The error for an entry that has left the log."""
 
 
 class PauseLog:
-    """It keeps the latest pauses, up to a bound."""
+    """The latest pauses, up to a bound."""
 
     def __init__(self) -> None:
         self._pauses: deque[Pause] = deque(maxlen=limits.MESSAGES)
@@ -47,7 +47,7 @@ class PauseLog:
         self._count += 1
 
     def at(self, position: int) -> Pause | None:
-        """Counted from 1. None if it has not happened yet."""
+        """Return the pause at a position counted from 1, or None if it has not happened yet."""
         first = self._count - len(self._pauses) + 1
         if position < first:
             raise Dropped(f"message {position} was dropped; the oldest one kept is {first}")

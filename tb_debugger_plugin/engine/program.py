@@ -1,4 +1,4 @@
-"""This is what the server knows of one attached process."""
+"""What the server knows of one attached process."""
 
 import time
 from collections import Counter, deque
@@ -24,11 +24,11 @@ from .sources import SourceManager, moved_lines
 from .store import Sample
 
 Status: TypeAlias = Literal["running", "paused", "between_runs", "detached", "ended", "failed", "lost", "saved"]
-BreakpointTable: TypeAlias = dict[Breakpoint, None]  # It is a set that keeps its order.
+BreakpointTable: TypeAlias = dict[Breakpoint, None]  # A set that keeps its order.
 
 
 class LogLine(Struct, frozen=True):
-    """This is one line of the tab's Log."""
+    """One line of the tab's Log."""
 
     step: int
     text: str
@@ -37,7 +37,7 @@ class LogLine(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class DeviceGraph:
-    """This is the part of a run's graph that is on one device."""
+    """The part of a run's graph that is on one device."""
 
     graph_def: bytes
     gated: list[tuple[str, str, int, str]]  # Node, op type, slot, debug op.
@@ -45,39 +45,39 @@ class DeviceGraph:
 
 @dataclass(frozen=True)
 class Edit:
-    """This is one use of Set value."""
+    """One use of Set value."""
 
     tensor: str
     slicing: str
-    text: str  # This is what the Log says of it.
+    text: str  # What the Log says of it.
     earlier: Array | None  # The slice held this before, unless that was too large to keep.
 
 
 @dataclass(eq=False)
 class Program:
-    """A program is one run of one process. It stays after the process has gone."""
+    """One run of one process. It stays after the process has gone."""
 
     id: str
     launch: Launch
     client: Client
     capabilities: Capabilities
-    link: Link | None = None  # It is None once the program is gone.
+    link: Link | None = None  # None once the program is gone.
     identity: str | None = None  # The program keeps it when it reconnects.
     status: Status = "running"
     detail: str = ""  # The exception, if it failed; why, if it was lost.
-    headline: str = ""  # This is the line of the exception that says most.
+    headline: str = ""  # The line of the exception that says most.
     moment: Moment = field(default_factory=Moment)
     program_step: int | None = None
     connected_at: float = field(default_factory=time.time)
     last_seen: float = field(default_factory=time.time)
-    job: str | None = None  # It is the same for the ranks of one run of a job, and for no others.
+    job: str | None = None  # The same for the ranks of one run of a job, and for no others.
     rank: int | None = None
     stop: Stop | None = None
-    link_stop: int = 0  # This is the id that the link knows `stop` by.
+    link_stop: int = 0  # The id that the link knows `stop` by.
     last_stop: Stop | None = None
     has_waited: bool = True  # Otherwise `last_stop` is a fault that it has skipped or ended at.
     is_saving: bool = False  # The Save button's request is under way.
-    save_error: str = ""  # This is why that request failed at `last_stop`.
+    save_error: str = ""  # Why that request failed at `last_stop`.
     plan: Plan = field(default_factory=lambda: Plan("step"))
     until_nan: bool = False
     until_spike: bool = False
@@ -93,7 +93,7 @@ class Program:
     graphs: dict[RunKey, dict[str, DeviceGraph]] = field(default_factory=dict)
     catalog: Catalog = field(default_factory=Catalog)
     earlier_catalog: Catalog | None = None  # An earlier run's names are accepted before this one has listed them.
-    # These files have breakpoints that an earlier run had, when the files had this text.
+    # The files in which an earlier run had breakpoints, with the text that they had then.
     earlier_files: dict[str, Sequence[str]] = field(default_factory=dict)
     first_device: str = ""
     scopes: set[str] = field(default_factory=set)
@@ -101,7 +101,7 @@ class Program:
     hits: Counter[str] = field(default_factory=Counter)
     held: list[Sample] = field(default_factory=list)  # The program may answer for these samples' handles.
     computed: dict[tuple[int, str], Sample] = field(default_factory=dict)  # By frame and name, until a value changes.
-    edits: list[Edit] = field(default_factory=list)  # These have been made at this stop, and can be undone.
+    edits: list[Edit] = field(default_factory=list)  # Those made at this stop, which can be undone.
     is_editing: bool = False
     downloads: int = 0  # So many are reading from the program.
     pauses: PauseLog = field(default_factory=PauseLog)
@@ -136,7 +136,7 @@ class Program:
             self.run_counts[self.run_key] = moment.step + 1
 
     def keep_handles(self, handles: Collection[int]) -> None:
-        """Every other handle has expired."""
+        """Keep these handles, and let every other expire."""
         kept = frozenset(handles)
         for sample in self.held:
             sample.handle = sample.handle if sample.handle in kept else None
@@ -146,7 +146,7 @@ class Program:
         return self.catalog.resolve(name) or (self.earlier_catalog.resolve(name) if self.earlier_catalog else None)
 
     def move_breakpoints(self, path: str) -> bool:
-        """Breakpoints follow their lines if the file has been edited since the earlier run. It says whether it was."""
+        """Move breakpoints with their lines if the file was edited since the earlier run, and return whether it was."""
         earlier, now = self.earlier_files.pop(path, None), self.sources.files[path]
         if earlier is None or earlier == now:
             return False
@@ -178,7 +178,7 @@ class Program:
             self.notices["tensors"] = NOT_ALL_LISTED
 
     def device_of(self, info: TensorInfo) -> str:
-        """A tensor that has not run yet has none, and is shown on the program's first."""
+        """Return a tensor's device. One that has not run yet has none, and is shown on the program's first."""
         return info.device or self.first_device or "cpu"
 
     def count_run(self, run_key: RunKey) -> None:

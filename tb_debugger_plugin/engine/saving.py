@@ -1,4 +1,4 @@
-"""This carries out the Save button. A save may take minutes, so it goes on after the request has been answered."""
+"""The Save button. A save may take minutes, so it goes on after the request has been answered."""
 
 import threading
 
@@ -13,7 +13,7 @@ from .program import Program
 
 
 def start(debugger: Debugger, program: Program, stop_id: int, archive: Archive) -> None:
-    """Each rank of the job that is paused saves its own part."""
+    """Have each paused rank of the job save its own part."""
     refuse_if_saved(program)
     if not program.capabilities.can_save:
         raise ValueError("only a program attached with tbdbg.attach() or tb-debugger run can save a stop")

@@ -1,4 +1,4 @@
-"""The service is what the tab's routes call. It finds the program, takes the engine's lock and renews leases."""
+"""The service that the tab's routes call. It finds the program, takes the engine's lock and renews leases."""
 
 from contextlib import suppress
 
@@ -21,7 +21,7 @@ _SOURCE_SECONDS = 3
 
 
 class Service:
-    """It has a method for each route. `wanted` is a program's id or name, a saved stop's id, or None for the latest."""
+    """A method for each route. `wanted` is a program's id or name, a saved stop's id, or None for the latest."""
 
     def __init__(
         self, debugger: Debugger, archive: Archive, tab_activity: TabActivity, address: str | None, logdir: str
@@ -35,7 +35,7 @@ class Service:
         self.compare, self.compared_tensors = comparisons.compare, comparisons.compared_tensors
 
     def find(self, wanted: str | None) -> Program | None:
-        """It may read a saved stop from disk, so the caller does not hold the engine's lock."""
+        """Find a program. That may read a saved stop from disk, so the caller does not hold the engine's lock."""
         if wanted and wanted.startswith(SAVED_PREFIX):
             return self._archive.open(wanted)
         with self.debugger.lock:

@@ -1,4 +1,4 @@
-"""These are the bodies of the tab's requests and replies. `frontend/src/api/types.ts` is generated from them."""
+"""The bodies of the tab's requests and replies. `frontend/src/api/types.ts` is generated from them."""
 
 from typing import Literal
 
@@ -22,13 +22,13 @@ from .program import LogLine, Status
 
 
 class Changes(Struct):
-    """This answers a long poll with the engine's present version."""
+    """The answer to a long poll: the engine's present version."""
 
     version: int
 
 
 class Snippet(Struct):
-    """A snippet is one way to start, as the empty tab shows it."""
+    """One way to start, as the empty tab shows it."""
 
     title: str
     language: Literal["python", "shell"]
@@ -36,7 +36,7 @@ class Snippet(Struct):
 
 
 class ProgramRow(Struct):
-    """This is one program in the picker."""
+    """One program in the picker."""
 
     id: str
     name: str
@@ -47,12 +47,12 @@ class ProgramRow(Struct):
     arguments: tuple[str, ...]
     job: str | None  # Programs with the same job are the ranks of one group.
     rank: int | None
-    waits_for_ranks: tuple[int, ...]  # It runs, but will block at its next collective op: these are paused.
-    has_origin: bool  # It is stopped at a fault that began in this rank, or has ended at one.
+    waits_for_ranks: tuple[int, ...]  # The paused ranks, for which its next collective op will wait.
+    has_origin: bool  # Stopped at a fault that began in this rank, or has ended at one.
 
 
 class SavedRow(Struct, frozen=True):
-    """This is one saved stop in the list. Of one whose header cannot be read, only the place and time are known."""
+    """One saved stop in the list. Of one whose header cannot be read, only the place and time are known."""
 
     id: str  # Routes take it as `program`.
     path: str
@@ -72,7 +72,7 @@ class SavedRow(Struct, frozen=True):
 
 
 class SavedStops(Struct, frozen=True):
-    """These are the saved stops and the run recordings that were found, newest first."""
+    """The saved stops and the run recordings that were found, newest first."""
 
     rows: tuple[SavedRow, ...] = ()
     folders: tuple[str, ...] = ()  # Where they were looked for.
@@ -82,7 +82,7 @@ class SavedStops(Struct, frozen=True):
 
 
 class About(Struct):
-    """This says where a saved stop came from."""
+    """Where a saved stop came from."""
 
     path: str
     time: float  # In seconds since 1970.
@@ -96,7 +96,7 @@ class About(Struct):
 
 
 class RunKeyRow(Struct):
-    """This is one distinct `Session.run` call, with its count."""
+    """One distinct `Session.run` call, with its count."""
 
     feeds: str
     fetches: str
@@ -106,7 +106,7 @@ class RunKeyRow(Struct):
 
 
 class ProgramState(Struct):
-    """This says how the program on screen stands."""
+    """The state of the program on screen."""
 
     id: str
     name: str
@@ -130,7 +130,7 @@ class ProgramState(Struct):
     plan: Plan
     last_edit: str  # What Undo would take back.
     until_nan: bool  # Run until NaN is armed.
-    until_spike: bool  # It stops at spikes too.
+    until_spike: bool  # Stops at spikes too.
     on_exception: bool
     watches: tuple[str, ...]
     run_keys: tuple[RunKeyRow, ...]
@@ -147,24 +147,24 @@ class ProgramState(Struct):
 
 
 class State(Struct):
-    """The tab fetches this at every change, and the rest only when a version in here has moved."""
+    """What the tab fetches at every change. It fetches the rest only when a version in here has moved."""
 
     version: int
-    server: int  # It changes when TensorBoard is restarted.
+    server: int  # Changes when TensorBoard is restarted.
     address: str | None  # None without --debugger_port.
     snippets: tuple[Snippet, ...]  # How to start, for the empty state.
     memory_used: int
     memory_budget: int
     dropped_values: int
     programs: tuple[ProgramRow, ...]  # The one that connected last is last.
-    program: ProgramState | None  # It may be a saved stop, which `programs` does not list.
+    program: ProgramState | None  # May be a saved stop, which `programs` does not list.
     breakpoints_version: int
     saved_version: int
     can_quit: bool  # This TensorBoard has outlived the program that started it.
 
 
 class TensorRow(Struct):
-    """This is one tensor in the tree."""
+    """One tensor in the tree."""
 
     name: str
     kind: Kind
@@ -178,18 +178,18 @@ class TensorRow(Struct):
 
 
 class Tensors(Struct):
-    """These are a program's tensors in execution order. Scopes are split at `/`, and layers' names also at `.`."""
+    """A program's tensors in execution order. Scopes are split at `/`, and layers' names also at `.`."""
 
     rows: tuple[TensorRow, ...]
 
 
 class SampleRow(Struct):
-    """This describes one value in a tensor's history."""
+    """One value in a tensor's history."""
 
     id: int
     step: int
     when: str  # The step, with its pass or evaluation batch where that matters.
-    is_older: bool  # It is not of the batch that the program is at.
+    is_older: bool  # Not of the batch that the program is at.
     dtype: str  # Or "Uninitialized", or "Unsupported" and the type.
     shape: tuple[int, ...]
     summary: Summary | None  # None for strings, and for a large value until a `statistics` query asks.
@@ -197,20 +197,20 @@ class SampleRow(Struct):
 
 
 class Reading(Struct):
-    """This is what the tree shows beside a tensor."""
+    """What the tree shows beside a tensor."""
 
     hits: int
     latest: SampleRow | None
 
 
 class Readings(Struct):
-    """These are the readings of all tensors that have one."""
+    """The readings of all tensors that have one."""
 
     by_name: dict[str, Reading]
 
 
 class Details(Struct):
-    """This is what the viewer needs of one tensor."""
+    """What the viewer needs of one tensor."""
 
     stack: tuple[Line, ...]  # Outermost first.
     history: tuple[SampleRow, ...]  # Oldest first; thinned evenly if long, the latest 200 all there.
@@ -218,21 +218,21 @@ class Details(Struct):
 
 
 class Source(Struct):
-    """This is a source file, with the tensors that each line computes."""
+    """A source file, with the tensors that each line computes."""
 
     lines: tuple[str, ...]
     tensors_by_line: dict[int, list[str]]
-    executable: tuple[int, ...]  # These lines can take a breakpoint of their own.
+    executable: tuple[int, ...]  # The lines that can take a breakpoint of their own.
 
 
 class Files(Struct):
-    """These are some of the files that the program has loaded, with the user's own first."""
+    """Some of the files that the program has loaded, with the user's own first."""
 
     paths: tuple[str, ...]
 
 
 class VariablesRequest(Struct, forbid_unknown_fields=True):
-    """This asks for the variables of a frame of the stop's stack, or with a `path` for the parts of one."""
+    """A request for the variables of a frame of the stop's stack, or with a `path` for the parts of one."""
 
     stop: int
     frame: int
@@ -241,48 +241,48 @@ class VariablesRequest(Struct, forbid_unknown_fields=True):
 
 
 class Breakpoints(Struct):
-    """These are a program's breakpoints, in the order they were added."""
+    """A program's breakpoints, in the order they were added."""
 
     breakpoints: tuple[Breakpoint, ...]
 
 
 class BreakpointEdit(Struct, forbid_unknown_fields=True):
-    """A tensor may have any number of breakpoints. With an empty `tensor`, the server picks the place."""
+    """Breakpoints to add and remove. A tensor may have any number. With an empty `tensor`, the server picks it."""
 
     add: tuple[Breakpoint, ...] = ()
     remove: tuple[Breakpoint, ...] = ()
 
 
 class Log(Struct):
-    """These are the latest lines of a program's log."""
+    """The latest lines of a program's log."""
 
     lines: tuple[LogLine, ...]
     dropped: int
 
 
 class WatchEdit(Struct, forbid_unknown_fields=True):
-    """This replaces a program's watch expressions."""
+    """A request to replace a program's watch expressions."""
 
     watches: list[str]
 
 
 class WatchResult(Struct):
-    """This is one watch expression's result, or the reason why it has none."""
+    """One watch expression's result, or the reason why it has none."""
 
     expression: str
     result: str
     failed: bool
-    older: str = ""  # It names the operands that are not of the batch that the program is at.
+    older: str = ""  # The operands that are not of the batch that the program is at.
 
 
 class WatchResults(Struct):
-    """These are the results of all watch expressions."""
+    """The results of all watch expressions."""
 
     results: tuple[WatchResult, ...]
 
 
 class QueryRequest(Struct, forbid_unknown_fields=True):
-    """This asks about one value of a history. The sample's id pins the stop that the value came from."""
+    """A question about one value of a history. The sample's id pins the stop that the value came from."""
 
     sample: int
     query: Query
@@ -291,20 +291,20 @@ class QueryRequest(Struct, forbid_unknown_fields=True):
 
 
 class SliceHistoryRequest(Struct, forbid_unknown_fields=True):
-    """This asks for the statistics of one slice in each of these samples."""
+    """A request for the statistics of one slice in each of these samples."""
 
     samples: tuple[int, ...]
     slicing: str
 
 
 class SliceHistory(Struct):
-    """A sample whose value is gone, or which the slice does not fit, has no statistics."""
+    """The statistics of one slice in each sample: none if its value is gone, or the slice does not fit it."""
 
     summaries: list[Summary | None]
 
 
 class Assignment(Struct, forbid_unknown_fields=True):
-    """This sets a slice of a tensor, at the stop that it names."""
+    """A request to set a slice of a tensor, at the stop that it names."""
 
     stop: int
     tensor: str
@@ -321,20 +321,20 @@ class StopRequest(Struct, forbid_unknown_fields=True):
 
 
 class ExceptionSwitch(Struct, forbid_unknown_fields=True):
-    """This says whether an exception that nothing catches is to stop the program."""
+    """Whether an exception that nothing catches is to stop the program."""
 
     on: bool
 
 
 class ExampleRequest(Struct, forbid_unknown_fields=True):
-    """This asks for one of the examples behind a stop's fault, counted from the worst."""
+    """A request for one of the examples behind a stop's fault, counted from the worst."""
 
     stop: int
     position: int = 0
 
 
 class ExamplePicture(Struct):
-    """This is an example as an image."""
+    """An example as an image."""
 
     planes: Packed  # float32 [channels, rows, columns]. A large image is thinned out, but keeps every NaN and Inf.
     height: int
@@ -344,12 +344,12 @@ class ExamplePicture(Struct):
 
 
 class ShownExample(Struct):
-    """This is one row of the batch, as the origin card shows it."""
+    """One row of the batch, as the origin card shows it."""
 
     label: str = ""
     unavailable: str = ""  # Why there is nothing more.
     sample: int | None = None
-    slicing: str = ""  # This picks the example out of the sample.
+    slicing: str = ""  # The slice that picks the example out of the sample.
     shape: tuple[int, ...] = ()
     summary: Summary | None = None
     first_bad: tuple[int, ...] | None = None
@@ -359,11 +359,11 @@ class ShownExample(Struct):
 
 
 class QuitRequest(Struct, forbid_unknown_fields=True):
-    """This ends a TensorBoard that has outlived the program that started it."""
+    """A request to end a TensorBoard that has outlived the program that started it."""
 
 
 class HealthRow(Struct):
-    """This is one layer's measures, with an entry for each sampled step in each series."""
+    """One layer's measures, with an entry for each sampled step in each series."""
 
     layer: str
     activation_scale: list[float | None]  # Root mean square of the output.
@@ -374,7 +374,7 @@ class HealthRow(Struct):
 
 
 class HealthReply(Struct):
-    """This is the Health view. The program is sampled only while it is asked for at least every three seconds."""
+    """The Health view. The program is sampled only while it is asked for at least every three seconds."""
 
     steps: tuple[int, ...]
     rows: tuple[HealthRow, ...]  # In execution order.
@@ -383,11 +383,11 @@ class HealthReply(Struct):
 
 
 class Done(Struct):
-    """This answers a request that has nothing to return."""
+    """The answer to a request that has nothing to return."""
 
 
 class Refusal(Struct, omit_defaults=True):
-    """This is the body of every 4xx reply. 409 means that the command answered a stop that is over."""
+    """The body of every 4xx reply. 409 means that the command answered a stop that is over."""
 
     error: str
     needs_token: bool = False
@@ -427,5 +427,5 @@ ROUTES: dict[str, tuple[type[Struct] | None, type[Struct]]] = {
     "compare": (RunChoice, Comparison),
     "compared_tensors": (CellRequest, ComparedTensors),
 }
-# These reply in MessagePack, which carries bytes; the rest in JSON, where a non-finite number is null.
+# The routes that reply in MessagePack, which carries bytes; the rest in JSON, where a non-finite number is null.
 BINARY_ROUTES = frozenset({"query", "live", "example", "compared_tensors"})

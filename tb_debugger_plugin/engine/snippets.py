@@ -1,4 +1,4 @@
-"""These are the ways to start, as the tab's empty state shows them. A test runs each one."""
+"""The ways to start, as the tab's empty state shows them. A test runs each one."""
 
 from .shapes import Snippet
 

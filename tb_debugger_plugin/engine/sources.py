@@ -1,4 +1,4 @@
-"""This indexes the source files that a program sent, by op and by line. Nothing is read from disk."""
+"""The source files that a program sent, indexed by op and by line. Nothing is read from disk."""
 
 import difflib
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from ..tensors import limits
 
 
 class SourceManager:
-    """It holds one program's files and its ops' stacks."""
+    """One program's files and its ops' stacks."""
 
     def __init__(self) -> None:
         self.files: dict[str, Sequence[str]] = {}
@@ -45,12 +45,12 @@ class SourceManager:
         self.version += 1
 
     def ops_by_line(self, path: str) -> dict[int, list[tuple[str, int]]]:
-        """For each line, the ops whose stack passes through it, and at which position."""
+        """Return, for each line, the ops whose stack passes through it, and at which position."""
         return {line: list(ops.items()) for line, ops in self._ops_by_line.get(path, {}).items() if ops}
 
 
 def moved_lines(earlier: Sequence[str], now: Sequence[str]) -> dict[int, int]:
-    """Gives each earlier line's present number. One that was edited keeps its place, and a deleted one has none."""
+    """Return each earlier line's present number. One that was edited keeps its place, and a deleted one has none."""
     matcher = difflib.SequenceMatcher(None, [line.strip() for line in earlier], [line.strip() for line in now])
     return {
         old + 1: min(new_start + old - start, new_end - 1) + 1

@@ -1,4 +1,4 @@
-"""The store keeps the history of every tensor, under one memory budget."""
+"""The history of every tensor, under one memory budget."""
 
 import itertools
 from collections import OrderedDict
@@ -23,7 +23,7 @@ _SUMMARY_SHARE = 4  # Summaries may fill a quarter of the budget, whatever the v
 
 @dataclass(slots=True, eq=False)
 class Sample:
-    """A sample is one value of a tensor. It is here as `value`, still in the program as `handle`, or dropped."""
+    """One value of a tensor. It is here as `value`, still in the program as `handle`, or dropped."""
 
     program: str
     name: str
@@ -51,10 +51,10 @@ class Sample:
 
 
 class TensorStore:
-    """It drops the oldest values first, and adds in constant time. The caller holds the engine's lock."""
+    """The samples. Adding takes constant time, and drops the oldest values. Callers hold the engine's lock."""
 
     def __init__(self, budget: int, ids: Iterator[int] | None = None) -> None:
-        """Stores that share their `ids` never give two samples the same one."""
+        # Stores that share their `ids` never give two samples the same one.
         self.budget = budget
         self.dropped_values = 0
         self._ids = ids or itertools.count(1)
@@ -110,7 +110,7 @@ class TensorStore:
         return list(self._histories.get(program, {}))
 
     def trim(self, program: str, is_counted: Callable[[str], bool], kept: int) -> None:
-        """Of the samples whose names are counted, it keeps only the latest few."""
+        """Keep only the latest few of the samples whose names are counted."""
         samples = [each for name in filter(is_counted, self.names(program)) for each in self.history(program, name)]
         for sample in sorted(samples, key=lambda each: each.id)[:-kept]:
             self._remove(sample)

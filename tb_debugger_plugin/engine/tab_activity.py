@@ -1,4 +1,4 @@
-"""This knows whether anyone has the tab open, and whether they are done with it."""
+"""Whether anyone has the tab open, and whether they are done with it."""
 
 import math
 import time
@@ -8,7 +8,7 @@ _REPLY_SECONDS = 0.5  # Quitting waits this long, so that the tab gets its answe
 
 
 class TabActivity:
-    """Every open tab keeps a request for changes under way, also while it is hidden."""
+    """The tabs' latest activity. Every open tab keeps a request for changes under way, also while it is hidden."""
 
     def __init__(self) -> None:
         self.may_quit = False
@@ -31,7 +31,7 @@ class TabActivity:
         self._ends = time.monotonic() + _REPLY_SECONDS
 
     def is_done(self, idle_seconds: float, has_program: bool) -> bool:
-        """It is asked again and again, from the moment that this TensorBoard is left on its own."""
+        """Return whether TensorBoard should end. It is asked again and again, once TensorBoard is left on its own."""
         if has_program or not self.may_quit:
             self._used = time.monotonic()
         self.may_quit = not has_program

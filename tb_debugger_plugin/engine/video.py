@@ -1,4 +1,4 @@
-"""This writes Live frames to the log directory, on a thread of its own."""
+"""Live's video, written to the log directory on a thread of its own."""
 
 import importlib.util
 import itertools
@@ -22,7 +22,7 @@ _FOLDER = Path("plugins", "debugger", "recordings")
 
 
 class _Mp4File:
-    """It writes fragmented MP4 and flushes every frame, so that a file cut short still plays."""
+    """A fragmented MP4 file, flushed at every frame, so that one cut short still plays."""
 
     suffix = ".mp4"
 
@@ -49,7 +49,7 @@ class _Mp4File:
 
 
 class _PngFolder:
-    """It writes a folder of numbered PNG files."""
+    """A folder of numbered PNG files."""
 
     suffix = ""
 
@@ -61,11 +61,11 @@ class _PngFolder:
         image.save(next(self._paths), compress_level=1)
 
     def close(self) -> None:
-        """Each file is complete once written."""
+        """Do nothing: each file is complete once written."""
 
 
 class VideoWriter:
-    """A recording writes frames to one file until it is stopped, and drops those that it cannot keep up with."""
+    """The writer of one video, until it is stopped. It drops the frames that it cannot keep up with."""
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class VideoWriter:
         on_file: Callable[[Path], None],
         on_change: Callable[[], None],
     ) -> None:
-        """ValueError if the log directory cannot hold a recording."""
+        """Start the writer's thread. Raise ValueError if the log directory cannot hold a video."""
         if not logdir or "://" in logdir:
             raise ValueError("Recording needs a local log directory: start TensorBoard with --logdir DIR.")
         self._folder = Path(logdir).expanduser() / _FOLDER

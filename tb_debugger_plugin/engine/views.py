@@ -1,4 +1,4 @@
-"""This puts the engine's state in the shapes that the tab shows. The caller holds the engine's lock."""
+"""The engine's state as the replies that the tab shows. The caller holds the engine's lock."""
 
 import math
 import os
@@ -47,7 +47,7 @@ def _paused_ranks(debugger: Debugger, program: Program) -> tuple[int, ...]:
 
 
 def _origin_ranks(debugger: Debugger, program: Program) -> tuple[int, ...]:
-    """A rank that has raised may be a step ahead of those that lose their connection to it, or behind."""
+    """Return the ranks where a fault began. One that has raised may be a step ahead of the others, or behind."""
     own = program.last_stop
     if not (program.job and own and own.origin and own.origin.received):
         return ()
@@ -193,7 +193,7 @@ def _outputs_of(program: Program, op: str) -> list[str]:
 
 
 def timeline(program: Program) -> Timeline:
-    """The program has marked each spike itself, where the finding has only the first."""
+    """Return the timeline with all marks. The program has marked each spike, where the finding has only the first."""
     findings = (each for each in program.health.findings.values() if each.rule != "spike")
     marks = [
         *program.timeline.marks,

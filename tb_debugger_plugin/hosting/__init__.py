@@ -1,1 +1,1 @@
-"""This package joins the engine to its links and routes, inside TensorBoard."""
+"""The code that joins the engine to its links and routes, inside TensorBoard."""

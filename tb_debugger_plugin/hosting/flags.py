@@ -1,4 +1,4 @@
-"""These are the flags that the plugin adds to TensorBoard."""
+"""The flags that the plugin adds to TensorBoard."""
 
 import argparse
 import atexit
@@ -58,7 +58,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def _make_logdir_optional(parser: argparse.ArgumentParser) -> None:
-    """TensorBoard's core refuses a missing --logdir before any plugin's `fix_flags` runs."""
+    """Supply a scratch --logdir. TensorBoard's core refuses a missing one before any plugin's `fix_flags` runs."""
     parse = parser.parse_known_args
 
     def parse_with_logdir(*args: Any, **kwargs: Any) -> Any:
@@ -78,7 +78,7 @@ def port_of(flags: argparse.Namespace) -> int:
 
 
 def folders_with_stops(flags: argparse.Namespace) -> list[str]:
-    """Saved stops are looked for beneath each log directory that is on this machine."""
+    """Return the folders to search for saved stops: each log directory that is on this machine."""
     specs = (flags.logdir_spec or "").split(",")
     named = [each if os.path.splitdrive(each)[0] else re.sub(r"^[^:/]+:(?!//)", "", each) for each in specs]
     logdir = "" if getattr(flags, "debugger_scratch_logdir", False) else flags.logdir

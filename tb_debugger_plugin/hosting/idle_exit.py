@@ -1,9 +1,9 @@
-"""The TensorBoard that `tb-debugger run` has started outlives a program that fails. This is how it knows."""
+"""The exit of a TensorBoard that `tb-debugger run` has started, and that has outlived a program that failed."""
 
 import os
 import signal
 
-# It is None while that program runs. Then TensorBoard ends once it has been unused for this many seconds.
+# None while that program runs. Then TensorBoard ends once it has been unused for this many seconds.
 idle_seconds: float | None = None
 
 

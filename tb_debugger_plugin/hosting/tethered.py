@@ -1,4 +1,4 @@
-"""This runs a TensorBoard that exits when its standard input closes, as that does even if its parent is killed.
+"""A TensorBoard that exits when its standard input closes, as that does even if its parent is killed.
 
 A parent that first writes a number of seconds there leaves it running, until it has been unused for that long.
 """

@@ -1,4 +1,4 @@
-"""Knows where TensorBoard's web server is and who may call it, without loading the engine."""
+"""TensorBoard's web server: where it is and who may call it, known without loading the engine."""
 
 import argparse
 import functools
@@ -42,7 +42,7 @@ class WebServer:
             self.access.print_link()
 
     def tab_url(self) -> str:
-        """Gives the address that programs print. It has no token, since their logs are passed around."""
+        """Return the address that programs print. It has no token, since their logs are passed around."""
         self._has_begun.wait(_BEGIN_SECONDS)
         return self.url and f"{self.url}#debugger"
 
@@ -60,6 +60,6 @@ class WebServer:
         return Access({each.lower() for each in hosts if each}, token, self._url_from_outside)
 
     def _url_from_outside(self) -> str:
-        """For a server on every address, TensorBoard may give one that means nothing on another machine."""
+        """Return the address for other machines. For a server on every address, TensorBoard's may be no use there."""
         local = r"//(localhost|0\.0\.0\.0|\[::\]):"
         return re.sub(local, f"//{socket.gethostname()}:", self.url) if self._is_beyond_loopback else self.url

@@ -1,4 +1,4 @@
-"""This wires the engine to its gRPC ports and HTTP routes."""
+"""The wiring of the engine to its gRPC ports and HTTP routes."""
 
 import argparse
 import functools
@@ -22,7 +22,7 @@ from .web_server import WebServer
 
 
 class Wiring:
-    """It owns the engine and its listeners for as long as TensorBoard runs."""
+    """The owner of the engine and its listeners for as long as TensorBoard runs."""
 
     def __init__(self, flags: argparse.Namespace, logdir: str, web_server: WebServer) -> None:
         self._flags, self._logdir, self._web_server = flags, logdir, web_server
@@ -84,7 +84,7 @@ class Wiring:
         self._host, self._port = socket.gethostname() if everywhere else flags.debugger_host, listener.port
 
     def _services(self, listener: Listener) -> list[Any]:
-        """A program must know the token if there is one, and otherwise be the owner's."""
+        """Return the port's gRPC handlers. A program must know the token if there is one, and else be the owner's."""
         flags, token = self._flags, tokens.read_token(self._flags.debugger_token_file)
         is_local, pausing = peers.is_loopback(flags.debugger_host), flags.debugger_port != debugger_flags.NO_PORT
         admit_stock: Admit = listener.admit_owner if is_local else lambda _: None

@@ -1,1 +1,1 @@
-"""A link feeds the engine with one program's messages, and carries its orders back."""
+"""The links, each of which feeds the engine with one program's messages, and carries its orders back."""

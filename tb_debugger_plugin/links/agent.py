@@ -1,4 +1,4 @@
-"""This is the link to our own agent: one gRPC stream for each program."""
+"""The link to our own agent: one gRPC stream for each program."""
 
 import itertools
 import queue
@@ -48,10 +48,10 @@ _Result = TypeVar("_Result")
 
 
 class AgentService:
-    """It admits agents of the right version, and gives each a link."""
+    """The gRPC service that admits agents of the right version, and gives each a link."""
 
     def __init__(self, debugger: Debugger, admit: Admit | str, tab_url: Callable[[], str]) -> None:
-        """`admit` is a check of the caller, or else the token that an agent must know."""
+        # `admit` is a check of the caller, or else the token that an agent must know.
         self._debugger, self._admit, self._tab_url = debugger, admit, tab_url
 
     def handler(self) -> grpc.GenericRpcHandler:
@@ -92,7 +92,7 @@ def _proves_token(side: handshake.ServerSide, chunks: Iterator[bytes], context: 
 
 
 class _AgentLink(Link):
-    """It is one connection, and the `Link` of its program."""
+    """One connection, and the `Link` of its program."""
 
     def __init__(self, debugger: Debugger, tab_url: str) -> None:
         self.refusal = ""
@@ -146,7 +146,7 @@ class _AgentLink(Link):
     def _request(
         self, request: messages.Request | messages.FindFiles, seconds: float | None = _REPLY_SECONDS
     ) -> messages.Reply:
-        """Without `seconds`, it waits for as long as the connection lasts."""
+        """Send a request and return its reply. Without `seconds`, wait for as long as the connection lasts."""
         future = self._replies[request.id] = futures.Future()
         self._outbox.put(request)
         try:
@@ -160,7 +160,7 @@ class _AgentLink(Link):
         return reply
 
     def listen(self, chunks: Iterator[bytes]) -> None:
-        """Every way of losing the connection ends here."""
+        """Hand the engine each message that arrives. Every way of losing the connection ends here."""
         program = None
         ending = messages.Goodbye("lost", _LOST)
         try:

@@ -1,4 +1,4 @@
-"""Opens a gRPC port, and tells its owner's calls from those of other accounts."""
+"""A gRPC port that tells its owner's calls from those of other accounts."""
 
 import errno
 import socket
@@ -21,12 +21,12 @@ _OPTIONS = [
 ]
 _NOT_THE_OWNER = f"it serves only the account that started it. To share it, set {tokens.VARIABLE} on both sides"
 
-# It aborts a call that is not to be served.
+# A function that aborts a call that is not to be served.
 Admit: TypeAlias = Callable[[grpc.ServicerContext], None]
 
 
 class _DaemonThreads(futures.ThreadPoolExecutor):
-    """It starts a thread for each call. The standard pool joins its threads at exit, and would hang on a pause."""
+    """An executor with a thread for each call. The standard pool joins its threads at exit, and hangs on a pause."""
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> futures.Future[Any]:
         future: futures.Future[Any] = futures.Future()
@@ -42,10 +42,10 @@ class _DaemonThreads(futures.ThreadPoolExecutor):
 
 
 class Listener:
-    """It holds one port until it is stopped."""
+    """A gRPC server, which holds one port until it is stopped."""
 
     def __init__(self, host: str, port: int) -> None:
-        """OSError if the port cannot be opened. Port 0 picks a free one."""
+        """Open the port, or raise OSError. Port 0 picks a free one."""
         host = self._host = host.strip("[]")
         _probe(host, port)
         most_calls = 4 * limits.PROGRAMS
@@ -60,7 +60,7 @@ class Listener:
         self._server.start()
 
     def admit_owner(self, context: grpc.ServicerContext) -> None:
-        """Is the `Admit` of a port on loopback."""
+        """Abort a call that is not the owner's, as the `Admit` of a port on loopback."""
         family, _, endpoint = unquote(context.peer()).partition(":")
         address, _, port = endpoint.rpartition(":")
         # gRPC does not say which of the port's addresses was called, but it has only one of each family.
@@ -73,7 +73,7 @@ class Listener:
 
 
 def _probe(host: str, port: int) -> None:
-    """gRPC gives no reason when it cannot bind, and is content with just one of a name's addresses."""
+    """Raise OSError if the port cannot be bound. gRPC gives no reason, and settles for one of a name's addresses."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     socket.create_server((host, port), family=family).close()
     try:

@@ -1,1 +1,1 @@
-"""This package turns what travels over gRPC into bytes, and back."""
+"""The messages that travel over gRPC, as bytes, and the checks of who may send them."""

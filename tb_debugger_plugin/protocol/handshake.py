@@ -1,4 +1,4 @@
-"""Opens a program's stream: each side finds out that the other is the owner's, or knows the token.
+"""The opening of a program's stream: each side finds out that the other is the owner's, or knows the token.
 
 1. The program sends its version and a random challenge, as gRPC metadata.
 2. A TensorBoard with a token answers with a challenge of its own, and a proof over both. One without admits only its
@@ -24,7 +24,7 @@ ANSWER: Metadata = ((VERSION_KEY, VERSION),)
 
 
 def is_answer(metadata: Mapping[str, object]) -> bool:
-    """Says whether a debugger has taken the call. gRPC gives empty metadata for a call that has failed."""
+    """Return whether a debugger has taken the call. gRPC gives empty metadata for a call that has failed."""
     return VERSION_KEY in metadata
 
 

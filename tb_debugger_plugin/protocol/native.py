@@ -1,4 +1,4 @@
-"""This is our agent's private protocol: typed MessagePack messages, in chunks, over one gRPC stream."""
+"""Our agent's private protocol: typed MessagePack messages, in chunks, over one gRPC stream."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -41,7 +41,7 @@ def chunks(message: ToProgram | ToServer) -> list[bytes]:
 
 
 def messages(stream: Iterable[bytes], decoder: msgspec.msgpack.Decoder[Any]) -> Iterator[Any]:
-    """ValueError at the first one that is malformed or too large."""
+    """Yield the messages of a stream of chunks. Raise ValueError at the first that is malformed or too large."""
     data = bytearray()
     for chunk in stream:
         if chunk[:1] not in (_MORE, _LAST):

@@ -1,4 +1,4 @@
-"""Tells whether the other end of a loopback connection is the owner's: a process of this user, or of root.
+"""The check that the other end of a loopback connection is the owner's: a process of this user, or of root.
 
 Linux's kernel is asked about the one socket, which takes microseconds. Where it cannot be asked, as on macOS and
 Windows, psutil looks for the socket among this user's processes, and root's do not count.
@@ -25,7 +25,7 @@ _last_found: deque[int] = deque(maxlen=4)  # Most connections come from the same
 
 
 def is_loopback(name: str) -> bool:
-    """Says whether a host's name or address is this machine's own. Nothing is looked up."""
+    """Return whether a host's name or address is this machine's own. Nothing is looked up."""
     try:
         return _address(name).is_loopback
     except ValueError:
@@ -33,7 +33,7 @@ def is_loopback(name: str) -> bool:
 
 
 def is_owners(far: Endpoint, near: Endpoint | None) -> bool:
-    """Says whether the owner holds the socket at `far` that is connected to `near`, or that listens if that is None."""
+    """Return whether the owner holds the socket at `far` that is connected to `near`, or listens if that is None."""
     with suppress(OSError):
         if is_loopback(far[0]):
             return _user_of(far, near) in (os.geteuid(), 0) if _kernel_answers() else _is_in_own_processes(far, near)
@@ -41,7 +41,7 @@ def is_owners(far: Endpoint, near: Endpoint | None) -> bool:
 
 
 def listens_for_owner(host: str, port: int) -> bool | None:
-    """Says whether all that listens at a loopback address is the owner's. Gives None if nothing does."""
+    """Return whether all that listens at a loopback address is the owner's, or None if nothing does."""
     answers = []
     for address in ("127.0.0.1", "::1") if host == "localhost" else (host.strip("[]"),):
         with suppress(OSError), socket.create_connection((address, port), timeout=1) as probe:
@@ -50,7 +50,7 @@ def listens_for_owner(host: str, port: int) -> bool | None:
 
 
 def is_connected_to_owner(port: int) -> bool:
-    """Says whether this process is connected to that port, and only ever to the owner. gRPC hides its sockets."""
+    """Return whether this process is connected to that port, and only ever to the owner. gRPC hides its sockets."""
     import psutil
 
     try:
@@ -68,14 +68,14 @@ def _address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
 
 @functools.cache
 def _kernel_answers() -> bool:
-    """Says whether `_user_of` is right about a socket of our own. A sandbox's kernel may not know the question."""
+    """Return whether `_user_of` is right about a socket of our own. A sandbox's kernel may not know the question."""
     with suppress(OSError), socket.create_server(("127.0.0.1", 0)) as own:
         return sys.platform == "linux" and _user_of(own.getsockname(), None) == os.geteuid()
     return False
 
 
 def _user_of(far: Endpoint, near: Endpoint | None) -> int | None:
-    """Gives the id of the user whose process holds the socket, or None if no process does."""
+    """Return the id of the user whose process holds the socket, or None if no process does."""
     address, near_port = _address(far[0]), near[1] if near else 0
     family, ports = socket.AF_INET6 if address.version == 6 else socket.AF_INET, struct.pack("!HH", far[1], near_port)
     header = _REQUEST.size, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST

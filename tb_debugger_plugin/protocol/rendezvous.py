@@ -1,4 +1,4 @@
-"""This lets a Beholder and a plain TensorBoard on one machine find each other through the log directory.
+"""The files by which a Beholder and a plain TensorBoard on one machine find each other in the log directory.
 
 The Beholder leaves a marker. TensorBoard, on seeing it, opens a loopback port and leaves the address.
 """
@@ -16,14 +16,14 @@ _MARKER, _ADDRESS = "beholder.marker", "beholder.address"
 
 
 class Address(msgspec.Struct, frozen=True):
-    """It names only a port, so that a file in a shared log directory cannot send tensors to another machine."""
+    """TensorBoard's port and token. It has no host, so a file in a shared log directory cannot send tensors away."""
 
     port: int
     token: str
 
 
 class Rendezvous:
-    """It reads and writes the files by which the two sides of one log directory meet."""
+    """The reader and writer of the files by which the two sides of one log directory meet."""
 
     def __init__(self, logdir: str) -> None:
         path = Path(logdir).expanduser().resolve()

@@ -1,4 +1,4 @@
-"""This describes the two messages of TensorFlow's debugger service that TensorBoard has no classes for.
+"""The two messages of TensorFlow's debugger service that TensorBoard has no classes for.
 
 They are described at run time in a private pool. Generated code would tie the package to one range of
 protobuf versions, and in the default pool their names would clash with TensorFlow's own.
@@ -40,7 +40,7 @@ CallTraceback: Any = _CLASSES["CallTraceback"]
 
 
 def reply(opened: Iterable[tuple[str, int, str]] = (), closed: Iterable[tuple[str, int, str]] = ()) -> bytes:
-    """Each gate is a node, a slot and a debug op."""
+    """Return the reply that opens and closes these gates. Each is a node, a slot and a debug op."""
     message = EventReply()
     for state, gates in ((_READ_WRITE, opened), (_DISABLED, closed)):
         for node, slot, debug_op in gates:

@@ -1,4 +1,4 @@
-"""This makes whole runs, graphs and values out of the stock client's stream of chunks."""
+"""Whole runs, graphs and values, reassembled from the stock client's stream of chunks."""
 
 import math
 from dataclasses import dataclass
@@ -15,11 +15,11 @@ from ..tensors.packing import Packed, unpack
 
 _MOST_CHUNKS = 1 << 16
 _MOST_UNFINISHED = 4096
-_MOST_AXES = 254  # This is TensorFlow's own limit.
+_MOST_AXES = 254  # TensorFlow's own limit.
 
 
 class RunStart(msgspec.Struct):
-    """The client sends this as each `Session.run` begins."""
+    """The client's message as each `Session.run` begins."""
 
     input_names: list[str] = []
     output_names: list[str] = []
@@ -30,7 +30,7 @@ class RunStart(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Graph:
-    """This is the part of a run's graph that is on one device."""
+    """The part of a run's graph that is on one device."""
 
     device: str
     graph_def: Any
@@ -38,7 +38,7 @@ class Graph:
 
 @dataclass(frozen=True)
 class Value:
-    """This is a tensor's value. Without an `array`, it is uninitialized or of a type that holds no data to show."""
+    """A tensor's value. Without an `array`, it is uninitialized or of a type that holds no data to show."""
 
     gate: tuple[str, int, str]
     device: str
@@ -58,14 +58,14 @@ _CHUNK = msgspec.json.Decoder(_Chunk)
 
 
 class Reassembler:
-    """It serves one stream, in which the chunks of tensors computed in parallel arrive interleaved."""
+    """The collector of one stream's chunks, in which those of tensors computed in parallel arrive interleaved."""
 
     def __init__(self) -> None:
         self._unfinished: dict[tuple[object, ...], dict[int, Any]] = {}
         self._bytes: dict[tuple[object, ...], int] = {}
 
     def add(self, data: bytes) -> RunStart | Graph | Value | None:
-        """None until something is whole. ValueError if the message is malformed."""
+        """Take one message, and return what it completes, if anything. Raise ValueError if it is malformed."""
         try:
             event = event_pb2.Event.FromString(data)
             match event.WhichOneof("what"):

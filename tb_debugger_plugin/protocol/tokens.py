@@ -1,4 +1,4 @@
-"""Reads the secret that a program and a TensorBoard share, and proves knowledge of it without sending it."""
+"""The secret that a program and a TensorBoard share, and the proof of knowing it without sending it."""
 
 import hmac
 import os
@@ -9,7 +9,7 @@ VARIABLE, FILE_VARIABLE = "TB_DEBUGGER_TOKEN", "TB_DEBUGGER_TOKEN_FILE"
 
 
 def read_token(file: str | None = None) -> str | None:
-    """Never a flag's or an argument's value: other users can read a command line."""
+    """Return the token from a file or the environment. No flag takes it: other users can read a command line."""
     file = file or (None if os.environ.get(VARIABLE) else os.environ.get(FILE_VARIABLE))
     try:
         path = file and Path(os.path.expanduser(file))
@@ -23,10 +23,10 @@ def read_token(file: str | None = None) -> str | None:
 
 
 def proof(token: str, *occasion: object) -> str:
-    """Gives text that only a holder of the token can compute, and that is good for no other occasion."""
+    """Return text that only a holder of the token can compute, and that is good for no other occasion."""
     return hmac.new(token.encode(), ascii(occasion).encode(), "sha256").hexdigest()
 
 
 def is_same(given: object, expected: str) -> bool:
-    """Compares in constant time."""
+    """Compare in constant time."""
     return hmac.compare_digest(ascii(given), ascii(expected))

@@ -1,1 +1,1 @@
-"""This package reads and writes saved stops and run recordings. It needs no framework, and both sides use it."""
+"""The readers and writers of saved stops and run recordings. They need no framework, and both sides use them."""

@@ -1,4 +1,4 @@
-"""This boils a tensor of any size down to what a run recording keeps: a fingerprint, a sample and signed sums.
+"""What a run recording keeps of a tensor of any size: a fingerprint, a sample and signed sums.
 
 The fingerprint tells whether two tensors are bit-identical. The sample is the same elements of every tensor of one
 shape. The sums say how far apart two tensors are, counting the elements that the sample leaves out: all elements are
@@ -28,7 +28,7 @@ _LARGEST = 1e140  # Squares of larger numbers would overflow as they are added u
 
 
 class Digested(NamedTuple):
-    """This is a digest with its arrays, before they are stored."""
+    """A digest with its arrays, before they are stored."""
 
     digest: Digest
     sample: Array | None = None
@@ -42,7 +42,7 @@ def fingerprint_of(array: Array) -> str:
 
 
 def digest_of(array: Array) -> Digested:
-    """The result shares no memory with the array."""
+    """Return an array's digest, which shares no memory with it."""
     dtype, shape = name_of(array), array.shape
     if is_text(array):
         return Digested(Digest(dtype, shape))
@@ -71,7 +71,7 @@ def digest_of(array: Array) -> Digested:
 
 
 def finite_numbers(array: Array) -> Array:
-    """Gives the numbers as float64, with 0 in place of each NaN and Inf."""
+    """Return the numbers as float64, with 0 in place of each NaN and Inf."""
     with np.errstate(invalid="ignore"):  # Converting a signalling NaN would warn.
         numbers = computable(array).astype(np.float64)
     numbers[~np.isfinite(numbers)] = 0
@@ -79,17 +79,17 @@ def finite_numbers(array: Array) -> Array:
 
 
 def real_shape(dtype: str, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """A complex number counts as two real ones, along one more axis."""
+    """Return the shape in real numbers: a complex one counts as two, along one more axis."""
     return (*shape, 2) if dtype.startswith("complex") else shape
 
 
 def matrix_size(shape: tuple[int, ...]) -> tuple[int, int]:
-    """A tensor is sampled as a matrix, whose columns are its last axis."""
+    """Return the rows and columns of the matrix that a tensor is sampled as. The columns are its last axis."""
     return math.prod(shape[:-1]), math.prod(shape[-1:])
 
 
 def sampled_indices(size: tuple[int, int]) -> tuple[Array, Array]:
-    """Gives the rows and the columns that the sample has. They are spread evenly, and include the first."""
+    """Return the rows and the columns that the sample has. They are spread evenly, and include the first."""
     rows, columns = size
     if not rows * columns:
         return np.arange(0), np.arange(0)
@@ -99,13 +99,13 @@ def sampled_indices(size: tuple[int, int]) -> tuple[Array, Array]:
 
 
 def square_width(elements: int) -> int:
-    """It is a prime, so that the square's rows and columns do not line up with the tensor's own."""
+    """Return the square's width: a prime, so that its rows and columns do not line up with the tensor's own."""
     candidates = itertools.count(math.isqrt(elements) + 2)
     return next(each for each in candidates if all(each % factor for factor in range(2, math.isqrt(each) + 1)))
 
 
 @functools.lru_cache(maxsize=64)
 def _signs(width: int) -> Array:
-    """Gives a sign for each row and for each column. NumPy's generators may change between releases; a hash cannot."""
+    """Return a sign for each row and for each column. NumPy's generators may change between releases; a hash cannot."""
     bits = np.frombuffer(hashlib.shake_128(b"signs").digest(2 * width), np.uint8) & 1
     return (bits * 2.0 - 1).reshape(2, width)

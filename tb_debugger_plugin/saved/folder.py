@@ -1,4 +1,4 @@
-"""This reads the storage that saved stops and run recordings share: two JSON files, and safetensors files."""
+"""The storage that saved stops and run recordings share: two JSON files, and safetensors files."""
 
 import os
 import zlib
@@ -20,11 +20,11 @@ _Struct = TypeVar("_Struct")
 
 
 class Unreadable(ValueError):
-    """The folder is missing, cut, damaged or too new. The message says which."""
+    """The error for a folder that is missing, cut, damaged or too new. The message says which."""
 
 
 def refuse_if_closed(folder: Path) -> None:
-    """Raises `Unreadable` for a folder that this user may not look into, which would otherwise seem empty."""
+    """Raise `Unreadable` for a folder that this user may not look into, which would otherwise seem empty."""
     try:
         os.scandir(folder).close()
     except PermissionError:
@@ -36,7 +36,7 @@ class _Version(msgspec.Struct):
 
 
 class Folder:
-    """It checks each file as it reads it, and raises `Unreadable` for one that is not as it was written."""
+    """A stop or a recording on disk. A file that is not as it was written raises `Unreadable` as it is read."""
 
     noun: str  # Messages call the folder this.
 
@@ -48,7 +48,7 @@ class Folder:
         raise NotImplementedError
 
     def check_files(self) -> None:
-        """Finds a file of tensors that is missing or cut, without reading any."""
+        """Find a file of tensors that is missing or cut, without reading any."""
         for number in range(len(self.contents.file_sizes)):
             self._checked_file(number)
 

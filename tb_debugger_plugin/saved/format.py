@@ -1,4 +1,4 @@
-"""This is the format of a saved stop, which docs/reference/file-formats.md describes.
+"""The format of a saved stop, which docs/reference/file-formats.md describes.
 
 Later releases must open what this one wrote. So here, and in the structs of `schema` that these hold, a field keeps
 its name and its meaning, and a new one has a default. Any other change needs a new `FORMAT` and a migration.
@@ -32,14 +32,14 @@ _LENGTH = np.dtype("<i8")
 
 
 class Header(Struct, frozen=True):
-    """This is `stop.json`: all that it takes to list a stop and to say why the program stopped."""
+    """The contents of `stop.json`: all that it takes to list a stop and to say why the program stopped."""
 
     format: int
     stop: Stop
     launch: Launch
-    time: float  # It was saved then, in seconds since 1970.
+    time: float  # When it was saved, in seconds since 1970.
     command: tuple[str, ...] = ()
-    directory: str = ""  # This was the program's working directory.
+    directory: str = ""  # The program's working directory.
     host: str = ""
     versions: dict[str, str] = {}
     job: str | None = None  # The parts of one stop have the same job and step.
@@ -52,7 +52,7 @@ class Header(Struct, frozen=True):
 
 
 class StoredTensor(Struct, frozen=True):
-    """This says where one value is. Its name is also its key in that safetensors file, but see `key_of`."""
+    """The place of one value on disk. Its name is also its key in that safetensors file, but see `key_of`."""
 
     name: str
     moment: Moment
@@ -64,7 +64,7 @@ class StoredTensor(Struct, frozen=True):
 
 
 class StoredVariable(Struct, frozen=True, omit_defaults=True):
-    """This is a variable, with as many of its parts as were saved."""
+    """A variable, with as many of its parts as were saved."""
 
     variable: Variable
     tensor: str = ""  # Its numbers are those of the stored tensor with this name.
@@ -73,7 +73,7 @@ class StoredVariable(Struct, frozen=True, omit_defaults=True):
 
 
 class StoredFrame(Struct, frozen=True):
-    """These are the variables of one of the user's frames."""
+    """The variables of one of the user's frames."""
 
     variables: list[StoredVariable]
     total: int = 0
@@ -81,19 +81,19 @@ class StoredFrame(Struct, frozen=True):
 
 
 class Contents(Struct, frozen=True):
-    """This is `contents.json`."""
+    """A saved stop's `contents.json`."""
 
     catalog: list[TensorInfo]
     tensors: list[StoredTensor]
     generators: list[StoredTensor] = []
-    batch: list[str] = []  # These tensors are what the pass was given.
+    batch: list[str] = []  # The tensors that the pass was given.
     sources: dict[str, list[str]] = {}
     notices: list[str] = []
     watches: list[str] = []
     settings: dict[str, Any] = {}  # Each adapter keeps here what restoring needs besides tensors.
     file_sizes: list[int] = []
     frames: dict[int, StoredFrame] = {}  # The key is a place in the stop's stack.
-    # These are only for the tab: the tensors that variables hold, layers' inputs and attention weights.
+    # Only for the tab: the tensors that variables hold, layers' inputs and attention weights.
     extra_tensors: list[StoredTensor] = []
     aliases: dict[str, str] = {}  # A layer's input that equals a stored tensor has that one's name here.
     timeline: Timeline | None = None
@@ -104,12 +104,12 @@ def tensor_file(number: int) -> str:
 
 
 def key_of(name: str) -> str:
-    """Gives a tensor's key in its file. safetensors keeps one key for itself."""
+    """Return a tensor's key in its file. safetensors keeps one key for itself."""
     return f"{name}." if name == "__metadata__" else printable(name)
 
 
 def encode(array: Array) -> Array:
-    """Gives the array as safetensors can hold it. Strings become their lengths as int64, and then their bytes."""
+    """Return the array as safetensors can hold it. Strings become their lengths as int64, and then their bytes."""
     if is_text(array):
         lengths = np.array([len(each) for each in array.flat], _LENGTH)
         return np.frombuffer(lengths.tobytes() + b"".join(array.flat), np.uint8)

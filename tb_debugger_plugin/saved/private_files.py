@@ -1,4 +1,4 @@
-"""Makes files and folders that only their owner can read, as a core dump is."""
+"""Files and folders that only their owner can read, as a core dump is."""
 
 import os
 from contextlib import suppress
@@ -6,16 +6,16 @@ from pathlib import Path
 
 
 def opener(path: str, flags: int) -> int:
-    """Is the `opener` for `open`."""
+    """Open a file for its owner alone, as the `opener` of `open`."""
     return os.open(path, flags, 0o600)
 
 
 def make_folder(path: Path, exist_ok: bool = False) -> None:
-    """Makes the folders above it too, with the usual permissions."""
+    """Make the folders above it too, with the usual permissions."""
     path.mkdir(0o700, parents=True, exist_ok=exist_ok)
 
 
 def restrict(path: Path) -> None:
-    """Is for a file that a library has made. A mount that has no permissions of its own decides who reads it."""
+    """Make a library's file private. A mount that has no permissions of its own decides who reads it."""
     with suppress(OSError):
         path.chmod(0o600)

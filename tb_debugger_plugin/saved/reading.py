@@ -1,4 +1,4 @@
-"""This opens a saved stop. A tensor is read only when it is asked for, and is checked as it is read."""
+"""The reader of a saved stop. A tensor is read only when it is asked for, and is checked as it is read."""
 
 import functools
 import json
@@ -17,7 +17,7 @@ from .run_format import RUN_HEADER_FILE
 
 
 class StoredStop(Folder):
-    """It is one stop's folder. Making it reads only the header, and every method may raise `Unreadable`."""
+    """One stop's folder. Making it reads only the header, and every method may raise `Unreadable`."""
 
     noun = "saved stop"
 
@@ -38,11 +38,11 @@ class StoredStop(Folder):
         return {each.name: each for each in self.contents.extra_tensors} | self.tensors
 
     def read(self, name: str) -> Array:
-        """Raises KeyError if the stop has no such tensor."""
+        """Return a tensor's value. Raise KeyError if the stop has no such tensor."""
         return self._read(self._readable[name])
 
     def mapped(self, name: str, is_checked: bool = False) -> Array:
-        """Gives a tensor of numbers as a view of its file, which takes no memory of its own however large it is.
+        """Return a tensor of numbers as a view of its file, which takes no memory of its own however large it is.
 
         Unless it `is_checked` already, it is first read through in pieces, for its checksum.
         """
@@ -66,7 +66,7 @@ class StoredStop(Folder):
 
 
 def is_stop(folder: Path) -> bool:
-    """A stop may have been renamed, and one that has lost its header is still to be reported as damaged."""
+    """Return whether a folder is a stop, even if renamed. One without its header counts, to be reported as damaged."""
     if folder.name.startswith(f".{FOLDER_PREFIX}"):  # It is being written.
         return False
     has_tensors = os.path.isfile(folder / tensor_file(0)) and not os.path.exists(folder / RUN_HEADER_FILE)
@@ -74,7 +74,7 @@ def is_stop(folder: Path) -> bool:
 
 
 def open_stop(path: str | os.PathLike[str]) -> StoredStop:
-    """Takes a stop's folder, a file in it, or a folder of stops. Of several it gives the newest.
+    """Open the stop at a path: its folder, a file in it, or a folder of stops, of which the newest is taken.
 
     Of a job's parts, that is the one of the rank where the fault began.
     """
@@ -98,7 +98,7 @@ def open_stop(path: str | os.PathLike[str]) -> StoredStop:
 
 
 def _stops_in(folder: Path) -> list[StoredStop]:
-    """A damaged stop is passed over only if a newer one is whole. Their names sort by time."""
+    """Return a folder's stops, newest first by name. A damaged one is passed over only if a newer one is whole."""
     stops: list[StoredStop] = []
     for path in sorted(filter(is_stop, folder.iterdir()), reverse=True):
         try:
@@ -110,7 +110,7 @@ def _stops_in(folder: Path) -> list[StoredStop]:
 
 
 def are_parts(one: Header, other: Header) -> bool:
-    """Says whether two ranks have saved these at one stop. A job that is run again may have the same id."""
+    """Return whether two ranks have saved these at one stop. A job that is run again may have the same id."""
     is_same = one.job is not None and (one.job, one.stop.step) == (other.job, other.stop.step)
     return is_same and one.rank != other.rank and one.launch.started < other.time and other.launch.started < one.time
 

@@ -1,4 +1,4 @@
-"""Removes secrets from all that the debugger writes or prints: stops, recordings, reports and messages.
+"""The removal of secrets from all that the debugger writes or prints: stops, recordings, reports and messages.
 
 A secret that has been recognised once, as in an argument or an environment variable, is removed wherever it turns up.
 """
@@ -31,7 +31,7 @@ _SHORTEST_CUT_TEXT = 200  # No text is cut any shorter, so only a longer one can
 
 
 class Redactor:
-    """It remembers the secrets that it has been shown, and removes them from text."""
+    """A set of the secrets seen so far, which it removes from text."""
 
     def __init__(self) -> None:
         self._values: frozenset[str] = frozenset()
@@ -39,7 +39,7 @@ class Redactor:
         self._seen: set[tuple[str, ...]] = set()
 
     def command(self, words: Sequence[str]) -> list[str]:
-        """Gives a command line without its secrets, and remembers them."""
+        """Return a command line without its secrets, and remember them."""
         found = dict.fromkeys(_in_command(words))
         self._remember(value for _, value in found)
         hidden = list(words)
@@ -49,7 +49,7 @@ class Redactor:
         return list(map(self.text, hidden))
 
     def learn(self, commands: Iterable[Sequence[str]], environment: Mapping[str, str]) -> None:
-        """Remembers the secrets in these. It is quick where it has seen them before."""
+        """Remember the secrets in these. It is quick where it has seen them before."""
         for words in set(map(tuple, commands)) - self._seen:
             self.command(words)
             self._seen.add(words)
@@ -58,7 +58,7 @@ class Redactor:
             self._seen.add((name, value))
 
     def is_secret_variable(self, names: Sequence[str], value: str) -> bool:
-        """Says whether a string is secret under its own name or an owner's. It remembers those that are no words."""
+        """Return whether a string is secret under its own name or an owner's. It remembers those that are no words."""
         is_whole = any(is_secret(name, value) for name in names)
         # A parser keeps "hf_token" under "--hf-token", and that name must stay in the source.
         is_name = is_whole and not looks_random(value) and words_of(value) in set(map(words_of, names)) - {""}
@@ -92,7 +92,7 @@ class Redactor:
                 yield start, len(kept)
 
     def data(self, data: Any, field: str = "", is_text: bool = False) -> Any:
-        """Gives plain data, such as a report, without the secrets in its text and its paths."""
+        """Return plain data, such as a report, without the secrets in its text and its paths."""
         is_text = is_text or field in _TEXT_FIELDS
         if isinstance(data, dict):
             return {self._in_path(key): self.data(each, key, is_text) for key, each in data.items()}
@@ -103,13 +103,13 @@ class Redactor:
         return self.text(data) if is_text and isinstance(data, str) else self._in_path(data)
 
     def _in_path(self, item: Any) -> Any:
-        """A run's folder may be named after its arguments. A secret that is not random may be there by chance."""
+        """Redact a path, which may be named after a run's arguments. A secret that is not random may be chance."""
         if not (isinstance(item, str) and os.path.isabs(item)):
             return item
         return self._pattern.sub(lambda found: REDACTED if looks_random(found[0]) else found[0], item)
 
     def array(self, array: Array) -> Array:
-        """Gives a tensor of strings without its secrets, and any other as it is."""
+        """Return a tensor of strings without its secrets, and any other as it is."""
         if not is_text(array):
             return array
         texts = (self.text(each.decode(errors="surrogateescape")) for each in array.flat)
@@ -120,13 +120,13 @@ _OF_PROCESS = Redactor()
 
 
 def redactor() -> Redactor:
-    """Gives this process's redactor, which has seen its command line and its environment as they are now."""
+    """Return this process's redactor, which has seen its command line and its environment as they are now."""
     _OF_PROCESS.learn([sys.orig_argv, list(map(str, sys.argv))], os.environ.copy())
     return _OF_PROCESS
 
 
 def _in_command(words: Sequence[str]) -> Iterator[tuple[int, str]]:
-    """Gives each secret with the place of its word. A flag whose name is a plural takes several words."""
+    """Return each secret with the place of its word. A flag whose name is a plural takes several words."""
     flag = ""
     for place, word in enumerate(words):
         name, is_assigned, value = word.partition("=")
@@ -141,7 +141,7 @@ def _in_command(words: Sequence[str]) -> Iterator[tuple[int, str]]:
 
 
 def _in_setting(name: str, value: str) -> Iterator[str]:
-    """Gives the secrets in a named value: the value itself, and any that it holds, as a URL may."""
+    """Return the secrets in a named value: the value itself, and any that it holds, as a URL may."""
     is_path = _is_existing_path(value)
     if is_secret(name, value):
         yield value
@@ -152,18 +152,18 @@ def _in_setting(name: str, value: str) -> Iterator[str]:
 
 
 def _is_existing_path(value: str) -> bool:
-    """Such a path is no secret itself, though its file may hold one."""
+    """Return whether the value is an existing path, which is no secret itself, though its file may hold one."""
     return os.path.isabs(value) and os.path.exists(value)
 
 
 def _spellings(secret: str) -> set[str]:
-    """A secret turns up as Python, JSON or a URL spells it."""
+    """Return a secret as it stands, and as Python, JSON and a URL spell it."""
     secret = secret.strip()
     return {secret, repr(secret)[1:-1], json.dumps(secret)[1:-1], quote(secret, "", errors="replace"), unquote(secret)}
 
 
 def _pattern_of(value: str) -> str:
-    """A secret that is a word or a number is not found inside a longer one."""
+    """Return the pattern that finds a secret. A word or a number is not found inside a longer one."""
     if len(value) < 12 and (value.isalpha() or value.isdigit()):
         return rf"(?<![A-Za-z0-9]){value}(?![A-Za-z0-9])"
     return re.escape(value)

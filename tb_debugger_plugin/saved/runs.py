@@ -1,4 +1,4 @@
-"""This writes and opens a run recording. It is written in a hidden folder, and its header is moved out last."""
+"""The writer and reader of a run recording. It is written in a hidden folder, and its header is moved out last."""
 
 import functools
 import os
@@ -28,12 +28,12 @@ def is_recording(folder: Path) -> bool:
 
 
 def files_in_the_way(folder: Path) -> list[str]:
-    """Gives the names of the files that a recording in this folder would replace."""
+    """Return the names of the files that a recording in this folder would replace."""
     return [name for name in (RUN_HEADER_FILE, CONTENTS_FILE, tensor_file(0)) if os.path.lexists(folder / name)]
 
 
 class RunDraft:
-    """It is a recording that is being written. Every method raises OSError if the disk refuses."""
+    """A recording that is being written. Every method raises OSError if the disk refuses."""
 
     def __init__(self, folder: Path) -> None:
         self.digests: dict[str, Digest] = {}
@@ -54,7 +54,7 @@ class RunDraft:
         return self._draft.add(name, Moment(), array)
 
     def finish(self, header: RunHeader, contents: RunContents) -> int:
-        """Gives the recording's size in bytes."""
+        """Return the recording's size in bytes."""
         self._draft.seal(RUN_HEADER_FILE, header, contents)
         files = sorted(self._path.iterdir(), key=lambda each: each.name == RUN_HEADER_FILE)
         if any(os.path.lexists(self._folder / each.name) for each in files):
@@ -68,7 +68,7 @@ class RunDraft:
 
 
 class StoredRun(Folder):
-    """It is one recording. Making it reads only the header, and every method may raise `Unreadable`.
+    """One recording. Making it reads only the header, and every method may raise `Unreadable`.
 
     A recording may have been written with its secrets, so they are removed from what it gives.
     """
@@ -99,14 +99,14 @@ class StoredRun(Folder):
         return Digested(digest, sample, sums)
 
     def _open(self, path: Path) -> AbstractContextManager[Any]:
-        """A file has thousands of small tensors, and opening it again for each would take longer than reading them."""
+        """Open a file only once: it has thousands of small tensors, and opening takes longer than reading one."""
         if path not in self._files:
             self._files[path] = super()._open(path)
         return nullcontext(self._files[path])
 
 
 def open_run(given: str | os.PathLike[str]) -> StoredRun:
-    """Raises `Unreadable`, which says what is there in place of a whole recording."""
+    """Open the recording in a folder. `Unreadable` says what is there in place of a whole one."""
     folder = Path(given)
     if not os.path.isdir(folder):
         why = "it is not a folder" if os.path.exists(folder) else "it does not exist"

@@ -1,4 +1,4 @@
-"""Recognises secrets: by the name that a value has, or by how one is written in a text.
+"""The rules that recognise a secret: by the name that a value has, or by how one is written in a text.
 
 A name such as `password` is enough. One such as `sort_key` or `max_tokens` only hints, so the value must also look
 random. docs/reference/security.md has the rules for users.
@@ -36,15 +36,15 @@ _FORMS = [
 
 _NAME_SO_FAR = re.compile(r"[\w-]*$")
 _NAME_GOES_ON = re.compile(r"[\w-]{,60}")
-# This is what stands between a name and its literals in `a = `, `"a": `, `["a"] = [`, `a: str = ` or `"a", default=`.
+# What stands between a name and its literals in `a = `, `"a": `, `["a"] = [`, `a: str = ` or `"a", default=`.
 _ASSIGNED = re.compile(r"""\\?["']?\]?(?:: str)?\s*(?:(?P<comma>,)|[:=](?!=))\s*(?P<many>[\[({])?""")
 _LITERAL = re.compile(r"""[\s,]*(?:\w+=|["'][\w -]*["']\s*:\s*)?b?(\\?["'])(.*?)(?:\1|$)""")
-# This is a value with no quotes, as in a URL, a header or a command line.
+# A value with no quotes, as in a URL, a header or a command line.
 _BARE = re.compile(r"""(=|: ?| )([^\s&"',;()\[\]{}\\]+)""")
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Says whether a variable, an argument or a field with this name and this value holds a secret."""
+    """Return whether a variable, an argument or a field with this name and this value holds a secret."""
     if not _HINT.search(name.lower()) or _NO_VALUE.fullmatch(value):
         return False
     words = words_of(name)
@@ -56,7 +56,7 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def words_of(name: str) -> str:
-    """Gives "hf token" for `--hf-token`, `HF_TOKEN` and `hfToken` alike."""
+    """Return "hf token" for `--hf-token`, `HF_TOKEN` and `hfToken` alike."""
     return " ".join(_WORD.findall(name)).lower()
 
 
@@ -65,7 +65,7 @@ def looks_random(value: str) -> bool:
 
 
 def spans_in(text: str, is_data: bool = False) -> Iterator[tuple[int, int]]:
-    """Gives where the text has secrets. Unless it `is_data`, it may be code, in which `token=name` is none."""
+    """Return where the text has secrets. Unless it `is_data`, it may be code, in which `token=name` is none."""
     for form in _FORMS:
         yield from (each.span(1) for each in form.finditer(text) if not _NO_VALUE.fullmatch(each[1]))
     for hint in _HINT.finditer(text.encode("ascii", "replace").decode().lower()):
@@ -82,7 +82,7 @@ def spans_in(text: str, is_data: bool = False) -> Iterator[tuple[int, int]]:
 
 
 def _quoted_after(text: str, name: str, place: int) -> Iterator[tuple[int, int]]:
-    """Gives the secrets among the literals that are assigned to the name, or that follow it as a default does."""
+    """Return the secrets among the literals that are assigned to the name, or that follow it as a default does."""
     if not (assigned := _ASSIGNED.match(text, place)):
         return
     place = assigned.end()

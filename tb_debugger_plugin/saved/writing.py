@@ -1,4 +1,4 @@
-"""This writes a saved stop, a few tensors at a time, so that a reader finds either all of it or nothing."""
+"""The writer of a saved stop. It takes a few tensors at a time, and a reader finds either all of it or nothing."""
 
 import itertools
 import os
@@ -42,17 +42,17 @@ _FILE_BYTES = 128 * MIB  # No more than this, or than one tensor, is brought fro
 
 
 class Draft:
-    """It is a stop or a run recording that is being written, in a hidden folder. No secret is written."""
+    """A stop or a run recording that is being written, in a hidden folder. No secret is written."""
 
     def __init__(self, path: Path, on_written: Callable[[int], None]) -> None:
-        """`on_written` is told how many bytes of tensors are on disk so far."""
+        # `on_written` is told how many bytes of tensors are on disk so far.
         self._path, self._on_written = path, on_written
         self._waiting: dict[str, Array] = {}
         self._waiting_bytes = 0
         self._sizes: list[int] = []
 
     def add(self, name: str, moment: Moment, array: Array, summary: Summary | None = None) -> StoredTensor:
-        """The array is not copied, so it must stay as it is until the draft is finished."""
+        """Add a tensor. The array is not copied, so it must stay as it is until the draft is finished."""
         key, stored = key_of(name), encode(redactor().array(array) if is_text(array) else array)
         if self._waiting_bytes + stored.nbytes > _FILE_BYTES or key in self._waiting:
             self._flush()
@@ -76,7 +76,7 @@ class Draft:
         self._on_written(sum(self._sizes))
 
     def seal(self, header_file: str, header: Header | RunHeader, contents: Contents | RunContents) -> None:
-        """Writes the last tensors and the two JSON files."""
+        """Write the last tensors and the two JSON files."""
         self._flush()
         data = _json(structs.replace(contents, file_sizes=self._sizes))
         header = structs.replace(header, contents_crc32=zlib.crc32(data))
@@ -86,7 +86,7 @@ class Draft:
             _sync(self._path / name)
 
     def finish(self, header: Header, contents: Contents) -> Path:
-        """Gives the stop its name, and so shows it to readers."""
+        """Return the stop its name, and so shows it to readers."""
         self.seal(HEADER_FILE, header, contents)
         when = time.strftime("%Y%m%d-%H%M%S", time.localtime(header.time))
         name = f"{FOLDER_PREFIX}{when}-step{header.stop.step}" + ("" if header.rank is None else f"-rank{header.rank}")
@@ -96,7 +96,7 @@ class Draft:
 
 @contextmanager
 def drafting(folder: Path, on_written: Callable[[int], None] = lambda _: None) -> Iterator[Draft]:
-    """Raises OSError if the stop cannot be written. Nothing is left of a draft that is not finished."""
+    """Yield a new draft, of which nothing is left unless it is finished. Raise OSError if it cannot be written."""
     private_files.make_folder(path := _hidden_in(folder))
     try:
         yield Draft(path, on_written)
@@ -105,12 +105,12 @@ def drafting(folder: Path, on_written: Callable[[int], None] = lambda _: None) -
 
 
 def remove(stop: Path) -> None:
-    """Removes a stop so that no reader finds half of it."""
+    """Remove a stop so that no reader finds half of it."""
     shutil.rmtree(stop.rename(_hidden_in(stop.parent)))
 
 
 def try_writing(folder: Path) -> None:
-    """Does all that writing a stop does to a file system, and leaves nothing. Raises OSError if it is refused."""
+    """Do all that writing a stop does to a file system, and leave nothing. Raise OSError if it is refused."""
     with drafting(folder) as draft:
         draft.add("trial", Moment(), np.zeros(1))
         draft._flush()
@@ -126,6 +126,6 @@ def _hidden_in(folder: Path) -> Path:
 
 
 def _sync(path: Path) -> None:
-    """A network file system reports a full disk only now, and a machine that dies must not leave a hollow stop."""
+    # A network file system reports a full disk only now, and a machine that dies must not leave a hollow stop.
     with path.open("r+b") as file:
         os.fsync(file.fileno())

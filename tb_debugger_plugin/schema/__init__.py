@@ -1,1 +1,1 @@
-"""The schema is the plain data that the engine and the agent share, with the decision to stop."""
+"""The plain data that the engine and the agent share, with the decision to stop."""

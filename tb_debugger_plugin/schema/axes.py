@@ -1,4 +1,4 @@
-"""This works out from the catalog which axis of each tensor is the batch's, and where its channels are.
+"""The batch axis and the channel layout of each tensor, worked out from the catalog.
 
 No tensor says so itself. The evidence is what the layers declare, the sizes, and what was computed from what.
 """
@@ -19,7 +19,7 @@ _NOT_YET_KNOWN = -1
 
 
 def batch_axes(tensors: Iterable[TensorInfo]) -> dict[str, BatchAxis]:
-    """Gives the batch axis of each input, activation and attention map that has run, and of its gradient."""
+    """Return the batch axis of each input, activation and attention map that has run, and of its gradient."""
     tensors = list(tensors)
     finder = _BatchAxisFinder(
         {each.name: each for each in tensors if each.kind in _FORWARD_KINDS and each.shape}, tensors
@@ -31,7 +31,7 @@ def batch_axes(tensors: Iterable[TensorInfo]) -> dict[str, BatchAxis]:
 
 
 def layouts(tensors: Iterable[TensorInfo]) -> dict[str, Layout]:
-    """Gives the layout of each batch of feature maps. A container has none of its own, so it takes its source's."""
+    """Return the layout of each batch of feature maps. A container has none of its own, so it takes its source's."""
     maps = {each.name: each for each in tensors if each.kind in ("input", "activation") and len(_shape(each)) > 3}
     found: dict[str, Layout] = {}
     for name, info in maps.items():
@@ -48,11 +48,11 @@ def layouts(tensors: Iterable[TensorInfo]) -> dict[str, Layout]:
 
 
 class _BatchAxisFinder:
-    """It holds what the catalog says about the batch. `forward` has the tensors of the forward pass, in order."""
+    """What the catalog says about the batch. `forward` has the tensors of the forward pass, in order."""
 
     def __init__(self, forward: dict[str, TensorInfo], tensors: list[TensorInfo]) -> None:
         self.forward = forward
-        self._from_batch: set[str] = set()  # These are known to be computed from an input.
+        self._from_batch: set[str] = set()  # Known to be computed from an input.
         for name, info in forward.items():
             if info.kind != "activation" or not self._from_batch.isdisjoint(info.inputs):
                 self._from_batch.add(name)
@@ -77,7 +77,7 @@ class _BatchAxisFinder:
         self._sequence_lengths = {_shape(each)[1] for each in forward.values() if len(_shape(each)) == 3}
 
     def axis_of(self, info: TensorInfo) -> BatchAxis | None:
-        """Gives None where the sizes fit both of the first two axes, and the model uses both orders."""
+        """Return the batch axis, or None if sizes fit both of the first two axes and the model has both orders."""
         shape, is_from_batch = _shape(info), info.name in self._from_batch
         if self._must_wait:
             return "unknown"
@@ -88,7 +88,7 @@ class _BatchAxisFinder:
         fits_first = shape[0] in self._sizes or shape[0] == _NOT_YET_KNOWN
         fits_second = len(shape) > 1 and shape[1] in self._sizes and self._may_have_batch_second(info)
         if fits_first and not is_from_batch and info.op == "Embedding" and shape[0] in self._sequence_lengths:
-            return "unknown"  # These may be the embeddings of as many positions as there are examples.
+            return "unknown"  # Perhaps the embeddings of as many positions as there are examples.
         if fits_first and fits_second and self._is_sequence_first:
             return None
         if fits_first or fits_second:
@@ -96,7 +96,7 @@ class _BatchAxisFinder:
         return 0 if is_from_batch and _NOT_YET_KNOWN in self._sizes else "none"
 
     def _may_have_batch_second(self, info: TensorInfo) -> bool:
-        """Else the second axis has features, channels or shared positions, which may be as many as the examples."""
+        """Return False if the second axis has features, channels or shared positions, as many as the batch or not."""
         shape = _shape(info)
         if len(shape) > 3:
             return info.kind != "input" and shape[0] != 1 and info.layout != "channels_first"
@@ -105,7 +105,7 @@ class _BatchAxisFinder:
         return shape[0] != 1 or (self._is_sequence_first and info.name in self._from_batch)
 
     def settle_ties(self, axes: dict[str, BatchAxis | None]) -> None:
-        """A tensor has its batch where its neighbour in the graph has, unless it was transposed on the way."""
+        """Give an undecided tensor the batch axis of its neighbour in the graph, unless transposed on the way."""
         neighbours = defaultdict(list)
         for name, info in self.forward.items():
             for source in _straight_sources(info, self.forward):
@@ -129,7 +129,7 @@ def _straight_sources(info: TensorInfo, among: dict[str, TensorInfo]) -> list[Te
 
 
 def _declared_size(info: TensorInfo) -> int | None:
-    """Gives the size of the batch, if this tensor leaves no doubt about it."""
+    """Return the size of the batch, if this tensor leaves no doubt about it."""
     shape = _shape(info)
     if shape and info.batch_axis is not None:
         return shape[info.batch_axis]
@@ -137,7 +137,7 @@ def _declared_size(info: TensorInfo) -> int | None:
 
 
 def _leading_shapes(forward: dict[str, TensorInfo]) -> list[tuple[int, ...]]:
-    """Gives the shape of each model call's first input. Later ones may be masks, and a vector may be of positions."""
+    """Return the shape of each model call's first input. Later ones may be masks, and a vector may be of positions."""
     calls = [list(run) for kind, run in groupby(forward.values(), lambda each: each.kind) if kind == "input"]
     shapes = [next((_shape(each) for each in call if len(_shape(each)) > 1), ()) for call in calls]
     return list(filter(None, shapes)) or [_shape(call[0]) for call in calls]

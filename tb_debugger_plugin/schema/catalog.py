@@ -1,4 +1,4 @@
-"""The catalog describes the tensors of a program: their names, kinds and source lines."""
+"""The catalog of a program's tensors: their names, kinds and source lines."""
 
 import itertools
 import re
@@ -49,7 +49,7 @@ _CALL_NUMBER = re.compile(r"@\d+")
 
 
 class Line(Struct, frozen=True, gc=False):
-    """A line is one frame of a call stack."""
+    """One frame of a call stack."""
 
     file: str
     line: int
@@ -58,7 +58,7 @@ class Line(Struct, frozen=True, gc=False):
 
 
 class TensorInfo(Struct, frozen=True):
-    """This describes a tensor, apart from its values."""
+    """The description of a tensor, apart from its values."""
 
     name: str
     kind: Kind
@@ -71,24 +71,24 @@ class TensorInfo(Struct, frozen=True):
     layout: Layout = "unknown"
     node: str = ""  # The op's name in TensorBoard's Graphs tab, where that differs.
     batch_axis: int | None = None  # The layer's own word on where the batch is. `axes` works it out for the others.
-    transposed: tuple[str, ...] = ()  # These of `inputs` had their axes reordered on the way here.
+    transposed: tuple[str, ...] = ()  # Those of `inputs` whose axes were reordered on the way here.
     is_container: bool = False  # The layer that gave it has called other layers.
     same_as: str = ""  # A container has only handed on this tensor, which a layer inside it gave.
 
     def of_gradient(self) -> "TensorInfo":
-        """Describes the gradient of this activation."""
+        """Describe the gradient of this activation."""
         same_as = self.same_as and f"{self.same_as}.grad"
         name = f"{self.name}.grad"
         return structs.replace(self, name=name, kind="gradient", inputs=(), transposed=(), node="", same_as=same_as)
 
 
 def user_line(stack: Iterable[Line]) -> Line | None:
-    """The innermost frame in the user's own code."""
+    """Return the innermost frame in the user's own code."""
     return next((line for line in reversed(tuple(stack)) if not line.library), None)
 
 
 def library_line(stack: Iterable[Line]) -> Line | None:
-    """Gives the line inside a library that says most about an op, of those that the user's own line led to.
+    """Return the line inside a library that says most about an op, of those that the user's own line led to.
 
     That is the innermost one of a library such as Transformers, or else of a framework's layers and losses.
     """
@@ -98,28 +98,28 @@ def library_line(stack: Iterable[Line]) -> Line | None:
 
 
 def is_traced(stack: Iterable[Line]) -> bool:
-    """Says whether the stack leads into a `tf.function` or a `jax.jit`."""
+    """Return whether the stack leads into a `tf.function` or a `jax.jit`."""
     return any("polymorphic_function" in line.file or line.file.endswith("pjit.py") for line in stack)
 
 
 def is_worth_entering(path: str, function: str) -> bool:
-    """Step into passes over Python's own library, and over all of a framework but its layers' own code."""
+    """Return whether Step into enters this function: not in Python's library, nor in a framework outside its layers."""
     path = path.replace("\\", "/")
     return not _PLUMBING.search(path) and (function in ("forward", "call") or not _FRAMEWORK.search(path))
 
 
 def first_call(name: str) -> str:
-    """`fc@2.grad`, the gradient of the second call of `fc` in a step, also answers to `fc.grad`."""
+    """Return the name without its call number: `fc@2.grad`, of a step's second call of `fc`, gives `fc.grad`."""
     return _CALL_NUMBER.sub("", name) if "@" in name else name
 
 
 def short_name(name: str) -> str:
-    """Keras puts some models' names ahead of their layers': `dense/kernel` for `sequential/dense/kernel`."""
+    """Return the name without the model's, which Keras may put first: `dense/kernel` for `sequential/dense/kernel`."""
     return name.partition("/")[2]
 
 
 class Catalog:
-    """It lists a program's tensors in execution order, and resolves their short names."""
+    """A program's tensors in execution order, which can also be found by their short names."""
 
     def __init__(self) -> None:
         self.tensors: dict[str, TensorInfo] = {}
@@ -128,7 +128,7 @@ class Catalog:
         self._by_short_name: dict[str, str] = {}
 
     def add(self, info: TensorInfo, keeps_place: bool = False) -> bool:
-        """Says whether that changed anything. A first shape means that a tensor has run, and moves it to the end."""
+        """Return whether that changed anything. A first shape means that a tensor has run, and moves it to the end."""
         known = self.tensors.get(info.name)
         if known == info:
             return False
@@ -159,7 +159,7 @@ class Catalog:
 
 
 def is_library(path: str) -> bool:
-    """Judged by the path alone, because the file may be on another machine."""
+    """Return whether a file is a library's, by its path alone, because the file may be on another machine."""
     return bool(_LIBRARY.search(path.replace("\\", "/")))
 
 

@@ -1,4 +1,4 @@
-"""This says what to stop on, as plain data that either side can evaluate."""
+"""Breakpoints, plans, orders and stops, as plain data that either side can evaluate."""
 
 import math
 from typing import Literal, TypeAlias
@@ -18,7 +18,7 @@ LINE_STEPS = ("step_over", "step_into", "step_out")
 
 
 class Condition(Struct, frozen=True):
-    """A condition is a test on a tensor's statistics, for Continue until."""
+    """A test on a tensor's statistics, for Continue until."""
 
     measure: Literal["nan", "inf", "nonfinite", "min", "max", "range", "mean", "std"]
     above: bool = True
@@ -29,7 +29,7 @@ class Condition(Struct, frozen=True):
         return self.measure not in ("nan", "inf", "nonfinite")
 
     def explain(self, summary: Summary) -> str | None:
-        """Why the condition holds, or None if it does not. An Inf counts as a minimum or a maximum."""
+        """Return why the condition holds, or None if it does not. An Inf counts as a minimum or a maximum."""
         if not self.is_statistic:
             counts = {
                 "NaN": summary.nan * (self.measure != "inf"),
@@ -50,7 +50,7 @@ class Condition(Struct, frozen=True):
 
 
 class Breakpoint(Struct, frozen=True):
-    """A breakpoint acts on a tensor or a line: `break` pauses, `watch` records, and `log` prints `message`."""
+    """An action at a tensor or a line: `break` pauses, `watch` records, and `log` prints `message`."""
 
     tensor: str = ""
     action: Literal["break", "watch", "log"] = "break"
@@ -62,7 +62,7 @@ class Breakpoint(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True):
-    """A plan says how far to run. `to_step`, `to_tensor`, `until` and `detach` run past breakpoints."""
+    """How far to run. `to_step`, `to_tensor`, `until` and `detach` run past breakpoints."""
 
     mode: Literal[
         "step", "pause", "continue", "step_over", "step_into", "step_out", "to_step", "to_tensor", "until", "detach"
@@ -73,7 +73,7 @@ class Plan(Struct, frozen=True):
 
 
 class Orders(Struct, frozen=True):
-    """Orders are everything that the server asks of a program."""
+    """Everything that the server asks of a program."""
 
     plan: Plan
     breakpoints: tuple[Breakpoint, ...] = ()
@@ -86,7 +86,7 @@ class Orders(Struct, frozen=True):
 
 
 class Stop(Struct, frozen=True):
-    """A stop is one pause of a program."""
+    """One pause of a program."""
 
     id: int
     reason: Reason
@@ -101,12 +101,12 @@ class Stop(Struct, frozen=True):
     program_step: int | None = None  # The framework's own count, where that differs from `step`.
     next_step: int | None = None  # The step whose start comes next, which evaluation may stand just ahead of.
     saved: str = ""  # The program has saved this stop in that folder.
-    can_step: bool = False  # It is in eager code, from where the program can go on line by line.
+    can_step: bool = False  # In eager code, from where the program can go on line by line.
     refusals: dict[str, str] = {}  # By tensor, why an edit could not take effect here.
 
     @property
     def own_frame(self) -> int:
-        """Gives the place in `stack` of the frame that the stop is shown in, or -1 if there is none."""
+        """Return the place in `stack` of the frame that the stop is shown in, or -1 if there is none."""
         line = None if self.reason == "line" else user_line(self.stack)
         return max((place for place, each in enumerate(self.stack) if line in (each, None)), default=-1)
 

@@ -1,4 +1,4 @@
-"""This chooses the part of a tensor that a Live section shows, and puts that choice into words."""
+"""The choice of the part of a tensor that a Live section shows, and that choice in words."""
 
 import math
 from collections import defaultdict
@@ -17,7 +17,7 @@ _WHY_NO_EXAMPLE = {"none": "no batch axis", "unknown": "batch axis unknown"}
 
 
 class Cutter:
-    """It works out the axes only when a section needs them, and again only once the catalog has changed."""
+    """The chooser of each section's part. Axes are worked out on demand, and again only if the catalog changes."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog, self._version = catalog, -1
@@ -30,7 +30,7 @@ class Cutter:
         self._sizes.clear()
 
     def listed_axis(self, name: str) -> BatchAxis | None:
-        """Gives None for a tensor that is no part of a batch, such as a weight."""
+        """Return the batch axis by the catalog, or None for a tensor that is no part of a batch, such as a weight."""
         info = self._catalog.tensors[name]
         if info.kind not in _BATCHED_KINDS or self._catalog.kind_of(name.removesuffix(".grad")) == "watch":
             return None
@@ -44,7 +44,7 @@ class Cutter:
         return self._layouts.get(name, info.layout)
 
     def blanks(self, wishes: list[Wish], shape: tuple[int, ...], moment: Moment) -> list[Section]:
-        """Gives the distinct sections that these wishes for one tensor call for, as yet without their pictures."""
+        """Return the distinct sections that these wishes for one tensor call for, as yet without their pictures."""
         return list(dict.fromkeys(self._blank(wish, shape, moment) for wish in wishes))
 
     def _refresh(self) -> None:
@@ -75,7 +75,7 @@ class Cutter:
         return structs.replace(whole, example=wish.example, axis=axis, shows=shows)
 
     def _holds(self, name: str, shape: tuple[int, ...], axis: int, moment: Moment) -> bool:
-        """Says whether the listed axis still follows the input's. It may have had that size by chance, or had none."""
+        """Return whether the listed axis still follows the input's. Its size may have been chance, or unknown."""
         info = self._catalog.tensors[name]
         if info.shape is None:
             return axis < len(shape)

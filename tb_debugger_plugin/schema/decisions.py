@@ -1,4 +1,4 @@
-"""This decides whether to stop. The server decides for the stock client, and the agent decides for itself."""
+"""The decision to stop. The server decides for the stock client, and the agent decides for itself."""
 
 import os
 from collections import Counter
@@ -21,30 +21,30 @@ STEPS_TO_LIST = 2
 
 
 class Measurable(Protocol):
-    """The decider needs this much of a tensor that has just been computed."""
+    """What the decider needs of a tensor that has just been computed."""
 
     def is_finite(self) -> bool: ...
     def summary(self) -> Summary | None: ...
 
 
 class Variables(Scope, Protocol):
-    """These are the variables of the frame that a breakpoint is hit in."""
+    """The variables of the frame that a breakpoint is hit in."""
 
     def array(self, path: str) -> Array: ...
 
 
 class OperandSource(Protocol):
-    """It gives conditions and log points their values."""
+    """The source of the values that conditions and log points read."""
 
     def variables(self) -> Variables | None:
-        """Gives those of the user's innermost frame, if the program's frames can be read."""
+        """Return the variables of the user's innermost frame, if the program's frames can be read."""
 
     def operand(self, name: str, back: int) -> tuple[Array, Moment]:
-        """Gives the latest value, or with `back` the one before it. Raises `NoValueYet` if there is none."""
+        """Return the latest value, or with `back` the one before it. Raise `NoValueYet` if there is none."""
 
 
 class NoValueYet(ValueError):
-    """An operand has not been computed since it was asked for, or has no previous value."""
+    """The error for an operand that has not been computed since it was asked for, or has no previous value."""
 
     def __init__(self, name: str, back: int) -> None:
         super().__init__(f"{name} has no {'previous ' if back else ''}value yet")
@@ -52,7 +52,7 @@ class NoValueYet(ValueError):
 
 @dataclass
 class Verdict:
-    """A verdict says what is to happen at one place. With a `reason`, the program stops."""
+    """What is to happen at one place. With a `reason`, the program stops."""
 
     reason: Reason | None = None
     text: str = ""
@@ -63,7 +63,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class _Hit:
-    """This is one arrival at a breakpoint's place. Only one at a line comes with its `variables`."""
+    """One arrival at a breakpoint's place. Only one at a line comes with its `variables`."""
 
     place: str
     moment: Moment
@@ -72,10 +72,10 @@ class _Hit:
 
 
 class Decider:
-    """A decider indexes one set of orders for the questions that are asked at every tensor."""
+    """One set of orders, indexed for the questions that are asked at every tensor."""
 
     def __init__(self, orders: Orders, catalog: Catalog, hits: Counter[Breakpoint], short_names: bool) -> None:
-        """`hits` outlives the orders. With `short_names`, a tensor also answers to its short name."""
+        # `hits` outlives the orders. With `short_names`, a tensor also answers to its short name.
         self.orders, self.plan, self.catalog = orders, orders.plan, catalog
         self._hits, self._short_names = hits, short_names
         self._targets = frozenset(self.plan.tensors)
@@ -95,12 +95,12 @@ class Decider:
         self._certain = [point.tensor for point in stopping if not (point.condition or point.from_hit)]
         self.can_stop = bool(stopping or self._targets or self._on_all)
         self.is_idle = not (self._breakpoints or self._targets or self._on_all)
-        self._parsed: dict[str, expressions.Expression] = {}  # These read no variable, wherever they are evaluated.
+        self._parsed: dict[str, expressions.Expression] = {}  # Those that read no variable, wherever evaluated.
         self._parsed_at = -1
         self._operands: dict[str, int] = {}
 
     def _is_active(self, point: Breakpoint) -> bool:
-        """A breakpoint that the plan runs past still counts its hits.
+        """Return whether a breakpoint must be met. One that the plan runs past still counts its hits.
 
         Run until NaN counts only for one that waits for its nth hit, as counting would take a graph out of XLA.
         """
@@ -108,7 +108,7 @@ class Decider:
         return self.plan.mode != "detach" and (point.action != "break" or bool(point.from_hit) or not is_until_nan)
 
     def expects_stop(self, step: int) -> bool:
-        """Says whether a stop is certain to come soon."""
+        """Return whether a stop is certain to come soon."""
         if self.plan.mode == "to_step":
             return step + 1 >= self.plan.step
         return self.plan.mode in ("step", "pause", "to_tensor") or any(map(self.catalog.resolve, self._certain))
@@ -119,7 +119,7 @@ class Decider:
         return not self.is_idle and any(key in self._breakpoints or key in self._targets for key in self._keys(name))
 
     def operands(self) -> dict[str, int]:
-        """Gives the tensors that conditions and log points read, and how many values back."""
+        """Return the tensors that conditions and log points read, and how many values back."""
         if self._texts and self._parsed_at != self.catalog.version:
             self._parsed_at = self.catalog.version
             parsed = {text: each for text in self._texts if (each := self._parse(text))}
@@ -143,7 +143,7 @@ class Decider:
         return Verdict()
 
     def at_later_pass(self, moment: Moment) -> Verdict:
-        """Pause need not wait for the end of a step that accumulates many batches."""
+        """Decide at a pass after a step's first, so that Pause need not wait for a step of many batches to end."""
         if self.plan.mode == "pause":
             return Verdict("pause", f"Paused at the start of pass {moment.part} of step {moment.step}")
         return Verdict()
@@ -217,7 +217,7 @@ class Decider:
             verdict.reason, verdict.text = "breakpoint", text
 
     def _evaluate(self, text: str, hit: _Hit) -> tuple[Array, str]:
-        """Gives the value, and a remark in brackets if an operand is from an earlier moment."""
+        """Return the value, and a remark in brackets if an operand is from an earlier moment."""
         self.operands()
         parsed, variables = None if hit.variables else self._parsed.get(text), hit.variables
         if parsed is None:

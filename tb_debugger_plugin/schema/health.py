@@ -1,4 +1,4 @@
-"""These are the things that the Health view measures and finds."""
+"""The things that the Health view measures and finds."""
 
 import math
 from typing import Literal, TypeAlias
@@ -30,7 +30,7 @@ _NAMING_THE_WORST = ("vanishing_gradient", "exploding_gradient", "ranks_differ")
 
 
 class LayerHealth(Struct, frozen=True):
-    """This describes a layer's output in one sampled step."""
+    """The measures of a layer's output in one sampled step."""
 
     name: str
     scale: float  # Its root mean square, which is not finite if an element is not.
@@ -41,7 +41,7 @@ class LayerHealth(Struct, frozen=True):
 
 
 class WeightHealth(Struct, frozen=True):
-    """This describes a trainable weight in one sampled step. Frozen ones are not measured."""
+    """The measures of a trainable weight in one sampled step. Frozen ones are not measured."""
 
     name: str
     layer: str
@@ -58,7 +58,7 @@ class WeightHealth(Struct, frozen=True):
 
 
 class HealthSample(Struct, frozen=True):
-    """A sample holds all the measures of one step."""
+    """All the measures of one step."""
 
     step: int
     layers: tuple[LayerHealth, ...]
@@ -66,7 +66,7 @@ class HealthSample(Struct, frozen=True):
 
 
 class Finding(Struct, frozen=True):
-    """A finding is something suspicious that stops nothing, with a breakpoint that would stop at it."""
+    """Something suspicious that stops nothing, with a breakpoint that would stop at it."""
 
     rule: Rule
     tensor: str  # The layer or weight at fault; "loss" or "step.start" if there is none.
@@ -79,11 +79,11 @@ class Finding(Struct, frozen=True):
 
     @property
     def key(self) -> tuple[Rule, str, Line | None]:
-        """A later finding with the same key is the same one again."""
+        """The finding's identity: a later finding with the same key is the same one again."""
         tensor = "" if self.rule in _NAMING_THE_WORST else self.tensor
         return self.rule, tensor, self.line if self.rule == "unused_nonfinite" else None
 
     @property
     def is_event(self) -> bool:
-        """An event is counted. Any other finding is a state, which was first seen at its `step`."""
+        """Whether the finding is counted. Any other is a state, which was first seen at its `step`."""
         return self.rule in ("unused_nonfinite", "spike")

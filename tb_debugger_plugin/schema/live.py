@@ -1,4 +1,4 @@
-"""These are the frames of the Live view."""
+"""The frames of the Live view, and what its viewers ask for."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,7 @@ from .moment import Moment
 
 
 class Wish(Struct, frozen=True):
-    """A viewer wants this tensor, in this way."""
+    """A tensor that a viewer wants, and the way in which it wants it."""
 
     name: str
     example: int = 0
@@ -20,14 +20,14 @@ class Wish(Struct, frozen=True):
 
 
 class KeepRequest(Struct, frozen=True):
-    """A viewer wants the whole of this tensor in its history, once."""
+    """A viewer's request to have the whole of a tensor added to its history, once."""
 
-    number: int  # It tells one such request from the next.
+    number: int  # Tells one such request from the next.
     name: str
 
 
 class LiveOrder(Struct, frozen=True):
-    """This says what Live's viewers want between them, and how often."""
+    """What Live's viewers want between them, and how often."""
 
     wishes: tuple[Wish, ...]
     fps: float
@@ -38,7 +38,7 @@ class LiveOrder(Struct, frozen=True):
 
 
 class Section(Struct, frozen=True):
-    """A section is one tensor in one frame. Without a picture, `note` says why."""
+    """One tensor in one frame. Without a picture, `note` says why."""
 
     name: str
     shape: tuple[int, ...] = ()
@@ -51,7 +51,7 @@ class Section(Struct, frozen=True):
     moment: Moment = Moment()
     example: int | None = None  # The example that was asked for, unless the section is the same for every one.
     axis: int | None = None  # The picture is of index `example` along this axis.
-    shows: str = ""  # This says in words which part of the tensor that is.
+    shows: str = ""  # In words, which part of the tensor that is.
     show_all: bool = False
     is_transposed: bool = False  # The picture's rows are the tensor's columns.
     levels: tuple[float, ...] = (0, 255)  # For `rgb`, these two values are drawn as 0 and as 255.
@@ -61,13 +61,13 @@ class Section(Struct, frozen=True):
 
 
 class Frame(Struct, frozen=True):
-    """A frame holds the sections of one step or evaluation batch."""
+    """The sections of one step or evaluation batch."""
 
     step: int
     sections: tuple[Section, ...]
     batch: int | None = None  # The evaluation batch, while the program evaluates.
     part: int = 0  # The step's last pass that gave a section.
-    missed: tuple[str, ...] = ()  # These tensors were wanted, and were not computed.
+    missed: tuple[str, ...] = ()  # The tensors that were wanted, and were not computed.
     kept: int = 0  # The number of the latest `KeepRequest` that has been served.
 
     @property
@@ -80,7 +80,7 @@ def dated(section: Section, now: Moment) -> Section:
 
 
 def draw_section(blank: Section, read: Callable[[], Array], layout: Layout) -> Section:
-    """Adds the picture to a section. `read` gives the part of the tensor that it shows."""
+    """Add the picture to a section. `read` gives the part of the tensor that it shows."""
     try:
         array = read()
         if is_text(array):

@@ -1,4 +1,4 @@
-"""These are the messages between a program and the engine. Every link hands the engine the same ones."""
+"""The messages between a program and the engine. Every link hands the engine the same ones."""
 
 from typing import Literal, TypeAlias
 
@@ -17,7 +17,7 @@ from .variables import Listing
 
 
 class Launch(Struct, frozen=True):
-    """A launch tells one run from another, and says whose breakpoints it takes over."""
+    """What tells one run from another, and says whose breakpoints it takes over."""
 
     name: str
     project: str = ""  # Runs with the same one are restarts of each other. It is usually the script's full path.
@@ -26,9 +26,9 @@ class Launch(Struct, frozen=True):
 
 
 class Hello(Struct, tag=True):
-    """The agent opens each connection with this."""
+    """The agent's first message on each connection."""
 
-    identity: str  # It stays the same when a program reconnects.
+    identity: str  # Stays the same when a program reconnects.
     launch: Launch
     client: Literal["native", "beholder"] = "native"
     wait: bool = False
@@ -41,27 +41,27 @@ class Hello(Struct, tag=True):
 
 
 class Joined(Struct, tag=True):
-    """The program is one rank of a distributed job."""
+    """The news that the program is one rank of a distributed job."""
 
     job: str
     rank: int
 
 
 class Tensors(Struct, tag=True):
-    """These tensors are new, or their descriptions have changed."""
+    """The tensors that are new, or whose descriptions have changed."""
 
     infos: list[TensorInfo]
 
 
 class SourceFile(Struct, tag=True):
-    """This is the text of a file that a stack names."""
+    """The text of a file that a stack names."""
 
     path: str
     lines: list[str]
 
 
 class Progress(Struct, tag=True):
-    """The running program has come this far."""
+    """How far the running program has come."""
 
     moment: Moment
     program_step: int | None = None
@@ -69,13 +69,13 @@ class Progress(Struct, tag=True):
 
 
 class Reported(Struct, tag=True):
-    """This is one more value for a tensor's history."""
+    """One more value for a tensor's history."""
 
     report: Report
 
 
 class Stopped(Struct, tag=True):
-    """The program waits. It has reported the stop's values already."""
+    """The news that the program waits. It has reported the stop's values already."""
 
     stop: Stop  # Its id is the program's own, which every request and the `Resume` must repeat.
     handles: tuple[int, ...] = ()  # The program answers for these at this stop. All others have expired.
@@ -83,53 +83,53 @@ class Stopped(Struct, tag=True):
 
 
 class Left(Struct, tag=True):
-    """The program has left a stop by itself, on a signal."""
+    """The news that the program has left a stop by itself, on a signal."""
 
     stop: int
     is_terminating: bool = False  # The signal was SIGTERM, so the program will not pause again unless told to.
 
 
 class Logged(Struct, tag=True):
-    """A log point has printed this."""
+    """The text that a log point has printed."""
 
     moment: Moment
     text: str
 
 
 class Notice(Struct, tag=True):
-    """The tab keeps this on screen until a notice with the same key and no text withdraws it."""
+    """A text that the tab keeps on screen until a notice with the same key and no text withdraws it."""
 
     key: str
     text: str
 
 
 class Framed(Struct, tag=True):
-    """This is the next frame for Live."""
+    """The next frame for Live."""
 
     frame: Frame
 
 
 class Sampled(Struct, tag=True):
-    """Health has measured one step."""
+    """Health's measures of one step."""
 
     sample: HealthSample
 
 
 class Found(Struct, tag=True):
-    """This is a Health finding, which replaces one with the same key."""
+    """A Health finding, which replaces one with the same key."""
 
     finding: Finding
     holds: bool = True  # Without this, it is withdrawn.
 
 
 class Charted(Struct, tag=True):
-    """This replaces the program's timeline."""
+    """The program's timeline, which replaces the earlier one."""
 
     timeline: Timeline
 
 
 class Reply(Struct, tag=True):
-    """This answers the request with the same id."""
+    """The answer to the request with the same id."""
 
     id: int
     result: Answer | str | list[str] | None = None
@@ -140,28 +140,28 @@ class Reply(Struct, tag=True):
 
 
 class Goodbye(Struct, tag=True):
-    """The connection ends with this."""
+    """The last message on a connection."""
 
     status: Literal["ended", "failed", "detached", "lost"]
     detail: str = ""
-    headline: str = ""  # This is the one line of an exception that says most.
+    headline: str = ""  # The one line of an exception that says most.
 
 
 class Welcome(Struct, tag=True):
-    """The engine answers `Hello` with this."""
+    """The engine's answer to `Hello`."""
 
     orders: Orders
     url: str  # The address of the tab.
 
 
 class NewOrders(Struct, tag=True):
-    """These replace the program's orders, and do not release it from a stop."""
+    """Orders that replace the program's, and do not release it from a stop."""
 
     orders: Orders
 
 
 class Resume(Struct, tag=True):
-    """This releases the program from the stop that it names, and from no other."""
+    """The release of the program from the stop that it names, and from no other."""
 
     stop: int
     orders: Orders
@@ -169,20 +169,20 @@ class Resume(Struct, tag=True):
 
 
 class SendSource(Struct, tag=True):
-    """This asks for the `SourceFile` of a library, which a program does not send unasked."""
+    """A request for the `SourceFile` of a library, which a program does not send unasked."""
 
     path: str
 
 
 class FindFiles(Struct, tag=True):
-    """This asks for the paths of the program's loaded files that hold this text. It needs no stop."""
+    """A request for the paths of the program's loaded files that hold this text. It needs no stop."""
 
     id: int
     text: str
 
 
 class Ask(Struct, tag=True):
-    """This asks about a value that has stayed in the program."""
+    """A question about a value that has stayed in the program."""
 
     id: int
     stop: int
@@ -193,17 +193,17 @@ class Ask(Struct, tag=True):
 
 
 class Evaluate(Struct, tag=True):
-    """This asks for an expression whose operands are too large to bring out of the program."""
+    """A request for an expression whose operands are too large to bring out of the program."""
 
     id: int
     stop: int
-    expression: str  # It has placeholders for its operands.
+    expression: str  # With placeholders for its operands.
     operands: list[int | Packed]  # There is a handle or a value for each of them.
-    keeps: bool = False  # It is answered with a report of the result, in place of a line of text.
+    keeps: bool = False  # Answer with a report of the result, in place of a line of text.
 
 
 class ListVariables(Struct, tag=True):
-    """This asks for the variables of a frame of the stop's stack, or with a `path` for the parts of one of them."""
+    """A request for the variables of a frame of the stop's stack, or with a `path` for the parts of one of them."""
 
     id: int
     stop: int
@@ -213,7 +213,7 @@ class ListVariables(Struct, tag=True):
 
 
 class ReadVariable(Struct, tag=True):
-    """This is answered with a report of the first value along the path, or without one if there is no such variable."""
+    """A request for a report of the first value along the path. The reply has none if there is no such variable."""
 
     id: int
     stop: int
@@ -222,7 +222,7 @@ class ReadVariable(Struct, tag=True):
 
 
 class Assign(Struct, tag=True):
-    """This sets a slice of a tensor."""
+    """A request to set a slice of a tensor."""
 
     id: int
     stop: int
@@ -232,7 +232,7 @@ class Assign(Struct, tag=True):
 
 
 class Save(Struct, tag=True):
-    """This has the stop saved, and is answered with its folder. Meanwhile the notice `saving` gives the progress."""
+    """A request to save the stop, answered with its folder. Meanwhile the notice `saving` gives the progress."""
 
     id: int
     stop: int

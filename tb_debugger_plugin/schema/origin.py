@@ -1,4 +1,4 @@
-"""This describes a fault: where a NaN or an Inf was born, what is behind a spike, or where an exception was raised.
+"""The account of a fault: where a NaN or an Inf was born, what is behind a spike, or where an exception was raised.
 
 Saved stops hold these structs, so a field keeps its name and its meaning, and a new one has a default.
 """
@@ -14,47 +14,47 @@ FaultKind: TypeAlias = Literal["nonfinite", "spike", "exception"]
 
 
 class ChainOp(Struct, frozen=True):
-    """This is one op on the way from the origin to what it reached."""
+    """One op on the way from the origin to what it reached."""
 
     op: str
     phase: Phase
     file: str | None
     line: int | None
     layer: str = ""
-    library: Line | None = None  # This is the line inside a library that the user's own line led to.
+    library: Line | None = None  # The line inside a library that the user's own line led to.
 
 
 class Operand(Struct, frozen=True):
-    """An operand is an input or the output of the origin op. Its value is the tensor called `name`."""
+    """An input or the output of the origin op. Its value is the tensor called `name`."""
 
     name: str
     description: str
     first_bad: tuple[int, ...] | None = None  # The element to open the viewer at.
     overwritten: bool = False  # An in-place op has changed it since the origin op ran.
     has_value: bool = True
-    label: str = ""  # This is what the program calls it, such as `self.weight`.
+    label: str = ""  # What the program calls it, such as `self.weight`.
 
 
 class Example(Struct, frozen=True):
-    """An example is one row of the batch."""
+    """One row of the batch."""
 
     row: int
-    index: int | None = None  # This is its index in the data set, if that is known.
+    index: int | None = None  # Its index in the data set, if that is known.
 
 
 class Examples(Struct, frozen=True):
-    """These are the examples behind a fault. Where there are none, `text` says why."""
+    """The examples behind a fault. Where there are none, `text` says why."""
 
     text: str
     worst_first: tuple[Example, ...] = ()
     part: int = 0  # They were in this pass of the step.
-    tensor: str = ""  # This tensor of the batch shows them best.
+    tensor: str = ""  # The tensor of the batch that shows them best.
     axis: int = 0  # Its rows lie along this axis.
-    labels: str = ""  # This tensor has their labels, along its first axis.
+    labels: str = ""  # The tensor with their labels, along its first axis.
 
 
 class RecentStep(Struct, frozen=True, gc=False):
-    """These numbers are of one update ahead of the stop. One that is unknown or not finite is None."""
+    """The numbers of one update ahead of the stop. One that is unknown or not finite is None."""
 
     step: int
     loss: float | None
@@ -63,7 +63,7 @@ class RecentStep(Struct, frozen=True, gc=False):
 
 
 class SpikeFacts(Struct, frozen=True):
-    """This is how far a run has left its course, and what was found out about that."""
+    """How far a run has left its course, and what was found out about that."""
 
     shape: Literal["sudden", "gradual"]
     measure: Literal["loss", "gradient_norm"]
@@ -72,11 +72,11 @@ class SpikeFacts(Struct, frozen=True):
     highest: float  # The most that the measure had shown lately.
     since: int  # The step at which it left its usual range.
     blame: Literal["data", "weights", "unknown"] = "unknown"
-    verdict: str = ""  # This gives the evidence for `blame`.
-    tensor: str = ""  # This input or output left its usual range first.
+    verdict: str = ""  # The evidence for `blame`.
+    tensor: str = ""  # The input or output that left its usual range first.
     tensor_since: int | None = None
-    layers: str = ""  # This says the same in a sentence.
-    updates: str = ""  # This says what the learning rate and the update-to-weight ratio did.
+    layers: str = ""  # The same in a sentence.
+    updates: str = ""  # What the learning rate and the update-to-weight ratio did.
 
     @property
     def headline(self) -> str:
@@ -85,7 +85,7 @@ class SpikeFacts(Struct, frozen=True):
 
 
 class Origin(Struct, frozen=True):
-    """An origin is all that the user is told about a fault."""
+    """All that the user is told about a fault."""
 
     born: str  # "NaN", "+Inf" or "-Inf". It is empty for a spike, and for an exception, whose class is the chain's op.
     chain: tuple[ChainOp, ...]  # From the origin op to what it reached.
@@ -99,13 +99,13 @@ class Origin(Struct, frozen=True):
     weights_changed: bool = False
     can_skip: bool = True
     rank: int | None = None
-    received: bool = False  # It was born on another rank, and came through a collective op.
+    received: bool = False  # Born on another rank, and came through a collective op.
     caveat: str = ""  # Why this may not be the true origin.
     remedy: str = ""
     ended_in: str = ""  # The program has died of it, with an exception of this class.
     kind: FaultKind = "nonfinite"
     examples: Examples | None = None
-    traceback: str = ""  # This is an exception's, as Python prints it.
+    traceback: str = ""  # An exception's, as Python prints it.
     spike: SpikeFacts | None = None
 
     @property

@@ -1,4 +1,4 @@
-"""A program reports each value of a tensor in this form."""
+"""The form in which a program reports each value of a tensor."""
 
 from msgspec import Struct
 
@@ -8,7 +8,7 @@ from .moment import Moment
 
 
 class Report(Struct, frozen=True):
-    """A small value travels. A large one stays in the program, which answers for `handle` while paused."""
+    """One value. A small one travels. A large one stays in the program, which answers for `handle` while paused."""
 
     name: str
     moment: Moment

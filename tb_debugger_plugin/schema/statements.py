@@ -1,4 +1,4 @@
-"""This finds the statements of a source file. A breakpoint on any line of a statement stops ahead of all of it."""
+"""The statements of a source file. A breakpoint on any line of a statement stops ahead of all of it."""
 
 import ast
 import warnings
@@ -10,9 +10,9 @@ _BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
 
 @dataclass
 class Statements:
-    """A statement goes by its first line. Of a compound one, such as a loop, only the head counts."""
+    """A file's statements, each by its first line. Of a compound one, such as a loop, only the head counts."""
 
-    first_line: dict[int, int] = field(default_factory=dict)  # It has each line that can take a breakpoint.
+    first_line: dict[int, int] = field(default_factory=dict)  # For each line that can take a breakpoint.
     kinds: dict[int, type[ast.AST]] = field(default_factory=dict)
     lambdas: set[int] = field(default_factory=set)  # The body of a lambda begins on each of these lines.
 
@@ -30,7 +30,7 @@ def parse(lines: Iterable[str]) -> ast.Module | None:
 
 
 def statements_in(lines: Iterable[str]) -> Statements:
-    """Of a file that cannot be parsed, as one for a newer Python, each line with any code is taken for a statement."""
+    """Return a file's statements. If it cannot be parsed, as one for a newer Python, each line with code is one."""
     lines, found = list(lines), Statements()
     has_code = {number for number, text in enumerate(lines, 1) if text.strip()[:1] not in ("", "#")}
     if (tree := parse(lines)) is None:
@@ -47,14 +47,14 @@ def statements_in(lines: Iterable[str]) -> Statements:
 
 
 def parts_of(node: ast.AST) -> Iterator[ast.AST]:
-    """Gives the statements and clauses directly inside a statement."""
+    """Return the statements and clauses directly inside a statement."""
     for name in _BLOCKS:
         if isinstance(block := getattr(node, name, None), list):
             yield from block
 
 
 def head_of(node: ast.AST) -> range:
-    """Gives the lines of a statement without its blocks. One that runs no code has none."""
+    """Return the lines of a statement without its blocks. One that runs no code has none."""
     match node:
         case ast.Expr(ast.Constant()) | ast.Global() | ast.Nonlocal() | ast.AnnAssign(value=None):
             return range(0)

@@ -1,15 +1,15 @@
-"""Makes text fit for JSON and MessagePack, which take only valid Unicode. A file's name need not be that."""
+"""Text made fit for JSON and MessagePack, which take only valid Unicode. A file's name need not be that."""
 
 from typing import Any
 
 
 def printable(text: object) -> str:
-    """Spells out what is not Unicode, as Python does on stderr."""
+    """Spell out what is not Unicode, as Python does on stderr."""
     return str(text).encode(errors="backslashreplace").decode()
 
 
 def all_printable(data: Any) -> Any:
-    """Gives plain data with every string and key made `printable`."""
+    """Return plain data with every string and key made `printable`."""
     if isinstance(data, dict):
         return {all_printable(key): all_printable(each) for key, each in data.items()}
     if isinstance(data, list | tuple):

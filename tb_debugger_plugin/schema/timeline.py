@@ -1,4 +1,4 @@
-"""A timeline is a whole run's loss, gradient norm and learning rate, in a bounded number of spans.
+"""A whole run's loss, gradient norm and learning rate, in a bounded number of spans.
 
 Saved stops hold these structs, so a field keeps its name and its meaning, and a new one has a default.
 """
@@ -13,17 +13,17 @@ MOST_MARKS = 500
 
 
 class Levels(Struct, frozen=True, gc=False):
-    """This describes one measure over the updates of a span that had it."""
+    """The range and the mean of one measure, over the updates of a span that had it."""
 
     low: float
     mean: float
     high: float
-    peak_step: int  # It was highest at this step.
+    peak_step: int  # The step at which it was highest.
     count: int
 
 
 class StepSpan(Struct, frozen=True, gc=False):
-    """A span stands for some updates in a row."""
+    """Some updates in a row, summed up."""
 
     first_step: int
     last_step: int
@@ -34,7 +34,7 @@ class StepSpan(Struct, frozen=True, gc=False):
 
 
 class Mark(Struct, frozen=True):
-    """A mark is something that happened at a step."""
+    """Something that happened at a step."""
 
     step: int
     kind: Literal["stop", "skip", "finding"]
@@ -42,7 +42,7 @@ class Mark(Struct, frozen=True):
 
 
 class Timeline(Struct, frozen=True):
-    """It covers the updates that were checked, oldest first."""
+    """The course of the updates that were checked, oldest first."""
 
     spans: tuple[StepSpan, ...] = ()
     recent: tuple[RecentStep, ...] = ()  # The latest updates are here one by one, as well as in the spans.

@@ -1,4 +1,4 @@
-"""This describes the variables of a frame, as the Locals pane lists them."""
+"""The variables of a frame, as the Locals pane lists them."""
 
 import re
 from collections.abc import Iterable
@@ -12,10 +12,10 @@ PAGE = 100  # A listing has at most this many variables.
 
 
 class Variable(Struct, frozen=True):
-    """This is a variable, or a part of one. Only a tensor has a `shape`."""
+    """A variable, or a part of one. Only a tensor has a `shape`."""
 
     name: str
-    step: str  # It continues its owner's path, as `.weight` and `['mask']` do.
+    step: str  # The continuation of its owner's path, as `.weight` or `['mask']`.
     type: str
     text: str = ""  # A plain value, the size of a container, or why a tensor has no numbers.
     dtype: str = ""
@@ -25,7 +25,7 @@ class Variable(Struct, frozen=True):
 
 
 class Listing(Struct, frozen=True):
-    """This is one page of a frame's variables, or of a variable's parts."""
+    """One page of a frame's variables, or of a variable's parts."""
 
     variables: tuple[Variable, ...] = ()
     total: int = 0
@@ -33,19 +33,19 @@ class Listing(Struct, frozen=True):
 
 
 def no_value(path: str, variable: Variable) -> ValueError:
-    """A watch of a variable that holds no numbers shows this, so it says what the variable does hold."""
+    """Return the error for a variable that holds no numbers. A watch shows it, so it says what the variable holds."""
     if variable.type == "NoneType":
         return ValueError(f"{path} is None")
     return ValueError(f"{path} is {': '.join(filter(None, [f'of type {variable.type}', variable.text]))}")
 
 
 class AnyVariables:
-    """This is the scope for checking an expression ahead of time, when the frame that it will meet is not known."""
+    """The scope for checking an expression ahead of time, when the frame that it will meet is not known."""
 
     shadows = False
 
     def __init__(self, files: Iterable[Iterable[str]] | None = None) -> None:
-        """With `files`, a name passes only if their lines have it, or if it may be that of a graph's op, as `MatMul`.
+        """Accept any name, or with `files` only one in their lines or one that may be a graph's op, as `MatMul`.
 
         That catches most typing errors.
         """

@@ -1,4 +1,4 @@
-"""This maps tensor names to and from the node, slot and debug op of TensorFlow and the classic routes."""
+"""The mapping of tensor names to and from the node, slot and debug op of TensorFlow and the classic routes."""
 
 import re
 

@@ -1,1 +1,1 @@
-"""This package does the array work that needs only NumPy: dtypes, statistics, slices, expressions and windows."""
+"""The array work that needs only NumPy: dtypes, statistics, slices, expressions and windows."""

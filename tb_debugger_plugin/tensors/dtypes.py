@@ -1,4 +1,4 @@
-"""This finds dtypes by name, and turns arrays of any dtype into numbers that NumPy can compute with."""
+"""Dtypes by name, and arrays of any dtype as numbers that NumPy can compute with."""
 
 from typing import Any, TypeAlias
 
@@ -31,12 +31,12 @@ def name_of(array: Array) -> str:
 
 
 def is_text(array: Array) -> bool:
-    """Strings are kept as object arrays of `bytes`."""
+    """Return whether the array holds strings, which are kept as object arrays of `bytes`."""
     return array.dtype.kind == "O"
 
 
 def computable(array: Array) -> Array:
-    """The same numbers in a dtype with full, fast NumPy support."""
+    """Return the same numbers in a dtype with full, fast NumPy support."""
     if is_text(array):
         raise ValueError("a string tensor holds no numbers")
     if array.dtype.type.__name__ in _EXTENDED:
@@ -45,7 +45,7 @@ def computable(array: Array) -> Array:
 
 
 def real(array: Array) -> Array:
-    """Real numbers to rank and plot: a complex number counts as its magnitude."""
+    """Return real numbers to rank and plot: a complex number counts as its magnitude."""
     array = computable(array)
     if array.dtype.kind == "c":
         return np.where(np.isnan(array), np.nan, np.abs(array))
@@ -53,7 +53,7 @@ def real(array: Array) -> Array:
 
 
 def as_array(value: object) -> Array:
-    """What a user handed in, as an array of a known dtype. ValueError says why it is not one."""
+    """Return what a user handed in as an array of a known dtype. ValueError says why it is not one."""
     try:
         array = np.asarray(value)
     except ValueError:

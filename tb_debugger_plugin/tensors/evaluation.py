@@ -1,4 +1,4 @@
-"""This computes a checked expression, within a bound on the memory it may take."""
+"""The evaluation of a checked expression, within a bound on the memory it may take."""
 
 import ast
 import math
@@ -13,7 +13,7 @@ from .expressions import REDUCTIONS, Expression, axis_of
 from .slicing import index_of, take
 from .summary import describe, summarize
 
-# It gives an operand's value, `back` values ago, and raises ValueError if there is none.
+# A function that gives an operand's value, `back` values ago, and raises ValueError if there is none.
 Operands = Callable[[str, int], Array]
 
 _UFUNCS: dict[type[ast.AST], Callable[..., Any]] = {
@@ -40,7 +40,7 @@ _UFUNCS: dict[type[ast.AST], Callable[..., Any]] = {
 
 
 def evaluate(expression: Expression, operands: Operands, step: int) -> Array:
-    """ValueError gives the reason if the expression has no value."""
+    """Return the expression's value. ValueError gives the reason if it has none."""
     try:
         with np.errstate(all="ignore"):
             return np.asarray(_Evaluation(expression, operands, step).value(expression.tree))
@@ -49,7 +49,7 @@ def evaluate(expression: Expression, operands: Operands, step: int) -> Array:
 
 
 def evaluate_with(expression: Expression, arrays: Sequence[Array], step: int) -> Array:
-    """It takes a value for each of the expression's operands."""
+    """Return the expression's value, given an array for each of its operands."""
     values = dict(zip(expression.operands, arrays, strict=True))
     return evaluate(expression, lambda *key: values[key], step)
 
@@ -61,7 +61,7 @@ def truth(value: Array) -> bool:
 
 
 def show(value: Array) -> str:
-    """A result in one line: the numbers if they are few, else their statistics."""
+    """Return a result in one line: the numbers if they are few, else their statistics."""
     if value.size > 12 or (not value.size and value.ndim > 1):
         return describe(name_of(value), value.shape, None if is_text(value) else summarize(value))
     return _listed(value.tolist() if is_text(value) else computable(value).tolist())
@@ -81,7 +81,7 @@ class _Evaluation:
         self._allowance = limits.EXPRESSION_ELEMENTS
 
     def value(self, node: ast.expr) -> Any:
-        """An array, or a Python number, which takes the dtype of the array it meets as in NumPy."""
+        """Return an array, or a Python number, which takes the dtype of the array it meets as in NumPy."""
         match node:
             case ast.Constant(value):
                 return value

@@ -1,4 +1,4 @@
-"""This parses and checks the expression language. `evaluation` computes the result.
+"""The parser and checker of the expression language. `evaluation` computes the result.
 
 Once `names` has replaced the tensors and variables by placeholders, Python's parser reads the rest, and only the
 forms checked here are accepted.
@@ -29,15 +29,15 @@ _COMPARISONS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq)
 
 @dataclass(frozen=True)
 class Expression:
-    """This is a checked expression. In `tree`, `_3` stands for `operands[3]`: a name, and how far back to look."""
+    """A checked expression. In `tree`, `_3` stands for `operands[3]`: a name, and how far back to look."""
 
     tree: ast.expr
     operands: tuple[tuple[str, int], ...]
-    python: str  # This is its text with placeholders, which `parse_placeholders` reads without knowing any name.
+    python: str  # Its text with placeholders, which `parse_placeholders` reads without knowing any name.
 
     @property
     def tensors(self) -> list[tuple[str, int]]:
-        """These are the operands that are no variables."""
+        """The operands that are no variables."""
         return [each for each in self.operands if not each[0].startswith(COMPUTED)]
 
     @property
@@ -46,7 +46,7 @@ class Expression:
 
 
 def parse(text: str, resolve: Resolver, scope: Scope | None = None) -> Expression:
-    """ValueError gives the reason for a refusal."""
+    """Return the checked expression. ValueError gives the reason for a refusal."""
     if len(text) > limits.EXPRESSION_LENGTH:
         raise ValueError(f"an expression may have at most {limits.EXPRESSION_LENGTH} characters")
     if not text.strip():
@@ -64,7 +64,7 @@ def _checked(named: WithPlaceholders) -> Expression:
 
 
 class _Checker:
-    """It rewrites a tree into the few forms that `evaluation` knows, and refuses all others."""
+    """The rewriter of a tree into the few forms that `evaluation` knows. It refuses all others."""
 
     def __init__(self, named: WithPlaceholders) -> None:
         self._names = {f"_{place}": name for place, name in enumerate(named.names)}
@@ -142,7 +142,7 @@ class _Checker:
         return call
 
     def _with_tensor(self, node: ast.expr) -> ast.expr:
-        """Nobody means to reduce a plain number, so that must have been meant as a layer's name."""
+        """Refuse a node with no tensor in it: a plain number that is reduced must have been meant as a layer's name."""
         if self._lookalikes and not any(isinstance(each, ast.Name) and each.id[0] == "_" for each in ast.walk(node)):
             name = self._lookalikes[0]
             raise ValueError(f"{name} is read as a number here: write `{name}` in backticks for the tensor")

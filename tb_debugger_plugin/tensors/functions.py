@@ -1,4 +1,4 @@
-"""These are the functions of the expression language that rearrange or rank a tensor's elements.
+"""The functions of the expression language that rearrange or rank a tensor's elements.
 
 Each takes NumPy's arguments and PyTorch's. The first argument is told how many elements the function will compute.
 """
@@ -28,7 +28,7 @@ def reshape(spend: Spend, x: Array, *shape: Any) -> Array:
 
 
 def transpose(spend: Spend, x: Array, *axes: Any) -> Array:
-    """Two axes are swapped, as in PyTorch. A list of axes, or three or more, is their new order."""
+    """Swap two axes, as PyTorch does. A list of axes, or three or more, is their new order."""
     order = _whole_numbers(axes)
     return x.swapaxes(*order) if len(axes) == len(order) == 2 else x.transpose(order or None)
 
@@ -54,7 +54,7 @@ def where(spend: Spend, condition: Array, chosen: Any, otherwise: Any) -> Array:
 
 
 def argsort(spend: Spend, x: Array, axis: Any = -1, descending: Any = False) -> Array:
-    """Equal elements keep their order, and a NaN counts as the largest."""
+    """Return the indices that sort an axis. Equal elements keep their order, and a NaN counts as the largest."""
     spend(_SORTING * x.size)
     axis = operator.index(axis)
     if not descending:

@@ -1,4 +1,4 @@
-"""These are the bounds on what a program or a request may bring. docs/reference/limits.md lists them."""
+"""The bounds on what a program or a request may bring. docs/reference/limits.md lists them."""
 
 MIB = 1 << 20
 

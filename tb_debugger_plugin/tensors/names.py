@@ -1,4 +1,4 @@
-"""This finds the tensors and variables that an expression names.
+"""The search for the tensors and variables that an expression names.
 
 Tensor names are not Python names (`dense/kernel`, `0.weight`), so they are found ahead of parsing, by the longest
 known name, and replaced by placeholders. A variable goes by its path, such as `self.cache['k'][0]`.
@@ -22,36 +22,36 @@ _STEP = re.compile(r"""\.?[^\W\d]\w*|\[(?:[-#]?\d{1,18}|'[^'\\]*'|"[^"\\]*")\]""
 _CALLED_OR_SET = re.compile(r" ?(\(|=(?!=))")
 _USED_AS_TENSOR = re.compile(r"\.[^\W\d]|\[")
 
-# It gives the full name of a listed tensor, or None.
+# A function that gives the full name of a listed tensor, or None.
 Resolver: TypeAlias = Callable[[str], str | None]
 
 
 class UnknownName(ValueError):
-    """The name may yet come to mean something, once the program has listed more tensors."""
+    """The error for a name that may yet come to mean something, once the program has listed more tensors."""
 
 
 class Scope(Protocol):
-    """It knows the variables of one frame."""
+    """The variables of one frame."""
 
     shadows: bool  # A variable wins over a listed tensor with the same name.
 
     def reach(self, steps: list[str]) -> int:
-        """Says how many of a path's steps lead to a value, which is 0 if there is no such variable.
+        """Return how many of a path's steps lead to a value, which is 0 if there is no such variable.
 
-        Raises ValueError if the variable exists, but the path ends at something that holds no numbers.
+        Raise ValueError if the variable exists, but the path ends at something that holds no numbers.
         """
 
 
 class WithPlaceholders(NamedTuple):
-    """In `python`, `_3` stands for `names[3]`."""
+    """An expression's text with its names replaced: in `python`, `_3` stands for `names[3]`."""
 
     python: str
     names: list[str]
-    lookalikes: list[str]  # These were read as numbers, though tensors have such names.
+    lookalikes: list[str]  # Words that were read as numbers, though tensors have such names.
 
 
 def steps_of(text: str, start: int = 0) -> list[str]:
-    """Splits the path that begins at `start` into its steps: `self`, `.cache`, `['k']` and `[0]`."""
+    """Split the path that begins at `start` into its steps: `self`, `.cache`, `['k']` and `[0]`."""
     steps: list[str] = []
     while (step := _STEP.match(text, start)) and not _CALLED_OR_SET.match(text, step.end()):
         if (step[0][0] in ".[") != bool(steps):
@@ -62,7 +62,7 @@ def steps_of(text: str, start: int = 0) -> list[str]:
 
 
 def key_of(step: str) -> str:
-    """Gives what a step names, however it is spelled: `k` for both `.k` and `['k']`."""
+    """Return what a step names, however it is spelled: `k` for both `.k` and `['k']`."""
     if step.startswith(("['", '["')):
         return step[2:-2]
     return step[1:-1] if step.startswith("[") else step.removeprefix(".")
@@ -96,7 +96,7 @@ def replace_names(text: str, resolve: Resolver, scope: Scope | None) -> WithPlac
 
 
 def _read_word(text: str, start: int, end: int, resolve: Resolver, scope: Scope | None) -> tuple[str | None, int]:
-    """Gives the tensor or the variable whose name starts the word, if any, and where the token ends."""
+    """Return the tensor or the variable whose name starts the word, if any, and where the token ends."""
     cuts = [start + match.end() for match in re.finditer(r"\w+", text[start:end])]
     first = text[start : cuts[0]]
     known = _listed(text, start, cuts, resolve)
@@ -119,7 +119,7 @@ def _read_word(text: str, start: int, end: int, resolve: Resolver, scope: Scope 
 
 
 def _listed(text: str, start: int, cuts: list[int], resolve: Resolver) -> tuple[str, int] | None:
-    """A name that looks like a number counts only if a method, an attribute or a slice follows it."""
+    """Return the longest listed name, and its end. One like a number needs a method, attribute or slice after it."""
     number = _NUMBER.match(text, start)
     for cut in reversed(cuts):
         word = text[start:cut]

@@ -1,4 +1,4 @@
-"""This is the tensor codec, which writes an array as dtype, shape and bytes."""
+"""The tensor codec, which writes an array as dtype, shape and bytes."""
 
 import math
 from typing import cast
@@ -11,7 +11,7 @@ from .dtypes import Array, dtype_named, is_text, name_of
 
 
 class Packed(Struct, frozen=True):
-    """This is an array as little-endian, row-major `data`. A string tensor has `strings` instead."""
+    """An array as little-endian, row-major `data`. A string tensor has `strings` instead."""
 
     dtype: str
     shape: tuple[int, ...]
@@ -26,14 +26,14 @@ def pack(array: Array) -> Packed:
 
 
 def pack_in_place(array: Array) -> Packed:
-    """It shares the array's memory, for a message that stays in this process."""
+    """Pack an array without copying its memory, for a message that stays in this process."""
     if is_text(array) or not array.flags.c_contiguous:
         return pack(array)
     return Packed(name_of(array), array.shape, cast(bytes, array.reshape(-1).view(np.uint8).data))
 
 
 def unpack(packed: Packed) -> Array:
-    """A read-only array over the packed bytes. ValueError if they do not fit the shape."""
+    """Return a read-only array over the packed bytes. Raise ValueError if they do not fit the shape."""
     dtype = dtype_named(packed.dtype)
     if len(packed.shape) > limits.RANK or not all(0 <= size < 1 << 48 for size in packed.shape):
         raise ValueError(f"not a tensor's shape: {list(packed.shape)!r:.80}")

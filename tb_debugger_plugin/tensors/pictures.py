@@ -1,4 +1,4 @@
-"""This lays a tensor out and shrinks it into the picture of one Live section."""
+"""The picture of one Live section: a tensor, laid out and shrunk."""
 
 import math
 from typing import Literal, TypeAlias
@@ -20,7 +20,7 @@ _BARS = 1024
 
 
 def arrange(array: Array, layout: Layout) -> tuple[Style, Array]:
-    """The array as [tiles, rows, columns]. The tiles of `rgb` are its colour channels."""
+    """Return the array as [tiles, rows, columns]. The tiles of `rgb` are its colour channels."""
     if layout == "frame":
         return _frame(array)
     if array.ndim <= 1:
@@ -37,7 +37,7 @@ def arrange(array: Array, layout: Layout) -> tuple[Style, Array]:
 
 
 def _guess(shape: tuple[int, ...]) -> Layout:
-    """Images and kernels are mostly square, which tells their axes from the channels."""
+    """Guess a layout. Images and kernels are mostly square, which tells their axes from the channels."""
     if shape[-1] == shape[-2] and not (len(shape) == 4 and shape[0] == shape[1] < shape[2]):
         return "channels_first"
     if len(shape) == 4 and shape[0] == shape[1] <= 11:
@@ -54,7 +54,7 @@ def _frame(array: Array) -> tuple[Style, Array]:
 
 
 def shrink(style: Style, tiles: Array, show_all: bool) -> tuple[Array, tuple[int, ...]]:
-    """Every nth element along each axis, as float32, and those n.
+    """Return every nth element along each axis, as float32, and those n.
 
     Each cell is one fixed element, so that its change and variance over frames are true ones. The
     exception: a cell shows any NaN or Inf among the elements it stands for.
@@ -84,7 +84,7 @@ def shrink(style: Style, tiles: Array, show_all: bool) -> tuple[Array, tuple[int
 
 @np.errstate(all="ignore")
 def scale_levels(picture: Array, dtype: str) -> tuple[float, float]:
-    """Scales a frame's channels to 0..255 in place, and gives the two values that have become black and white.
+    """Scale a frame's channels to 0..255 in place, and return the two values that have become black and white.
 
     A frame is scaled to its own range. Only bytes are levels as they stand, unless they are a mask's zeros and ones.
     """
@@ -108,7 +108,7 @@ def finite_range(*arrays: Array) -> tuple[float, float]:
 
 
 def _single(values: Array) -> Array:
-    """As float32, without turning a large finite float64 into an Inf."""
+    """Return the values as float32, without turning a large finite float64 into an Inf."""
     if values.dtype == np.float64:
         largest = np.finfo(np.float32).max
         values = np.where(np.isinf(values), values, np.clip(values, -largest, largest))

@@ -1,4 +1,4 @@
-"""These questions about a tensor are answered wherever its value is, so that only the answer travels."""
+"""Questions about a tensor, which are answered wherever its value is, so that only the answer travels."""
 
 import math
 from collections.abc import Callable
@@ -17,7 +17,7 @@ _WHOLE_BINS = 128  # Up to so many whole numbers get a bin each.
 
 
 class Span(Struct, frozen=True):
-    """A span is the part of an axis that is on screen, and how many cells there is room for."""
+    """The part of an axis that is on screen, and how many cells there is room for."""
 
     axis: int
     start: int
@@ -26,11 +26,11 @@ class Span(Struct, frozen=True):
 
 
 class Shape(Struct, frozen=True, tag="shape"):
-    """This is answered with the slice's dtype and shape alone."""
+    """A query for the slice's dtype and shape alone."""
 
 
 class Statistics(Struct, frozen=True, tag="statistics"):
-    """This is answered with `summary`, and `counts` in about this many equal bins between `edges`.
+    """A query for `summary`, and `counts` in about this many equal bins between `edges`.
 
     Asked of a change, it is answered with the number of elements that differ, as the one count.
     """
@@ -39,7 +39,7 @@ class Statistics(Struct, frozen=True, tag="statistics"):
 
 
 class Window(Struct, frozen=True, tag="window"):
-    """This is answered with `array` as [tiles, rows, columns], and `strides`, the elements per cell on each.
+    """A query for `array` as [tiles, rows, columns], and `strides`, the elements per cell on each.
 
     Axes without a span are fixed at `index`, which has one entry per axis. A cell that covers several
     elements shows a NaN if there is one, else the element of greatest magnitude. Tiles are never merged.
@@ -54,13 +54,13 @@ class Window(Struct, frozen=True, tag="window"):
 
 
 class Locate(Struct, frozen=True, tag="locate"):
-    """This is answered with the `index` of the first such element, or None."""
+    """A query for the `index` of the first such element, or None."""
 
     what: Literal["nan", "nonfinite", "min", "max"]
 
 
 class Elements(Struct, frozen=True, tag="elements"):
-    """This is answered with `array`: a run of the slice's elements in row-major order, exactly."""
+    """A query for `array`: a run of the slice's elements in row-major order, exactly."""
 
     start: int
     stop: int
@@ -70,7 +70,7 @@ Query: TypeAlias = Shape | Statistics | Window | Locate | Elements
 
 
 class Answer(Struct, frozen=True):
-    """An answer has the slice's dtype and shape, and the fields that its query names."""
+    """The slice's dtype and shape, and the fields that its query names."""
 
     dtype: str
     shape: tuple[int, ...]
@@ -83,7 +83,7 @@ class Answer(Struct, frozen=True):
 
 
 def example_asked_about(slice_text: str, query: Query) -> int | None:
-    """Gives the place on the first axis that the answer depends on, if that is only one."""
+    """Return the place on the first axis that the answer depends on, if that is only one."""
     if isinstance(query, Shape):
         return 0
     if chain := slicing.parse(slice_text):
@@ -93,7 +93,7 @@ def example_asked_about(slice_text: str, query: Query) -> int | None:
 
 
 def answer(whole: Array, slice_text: str, query: Query, earlier: Array | None = None) -> Answer:
-    """With `earlier`, the question is about the change since that value."""
+    """Answer a query about a slice. With `earlier`, the question is about the change since that value."""
     array = slicing.apply(whole, slice_text)
     head = name_of(array), array.shape
     if earlier is not None:
@@ -129,7 +129,7 @@ def _change(now: Array, before: Array, query: Query) -> Answer:
 
 @np.errstate(all="ignore")
 def _differences(now: Array, before: Array) -> Array:
-    """A NaN that stays a NaN has not changed. A change that is no number, as from a NaN to 1, is the least there is."""
+    """Return each element's change: none if a NaN stays one, and the least there is if the change is no number."""
     if is_text(now) or is_text(before):
         return np.asarray(now != before, np.float64)
     now, before = computable(now), computable(before)
@@ -141,7 +141,7 @@ def _differences(now: Array, before: Array) -> Array:
 
 
 def _histogram(array: Array, summary: Summary, bins: int) -> tuple[tuple[int, ...], tuple[float, ...]]:
-    """Each bin of whole numbers takes equally many of them, or some bars would stand twice as tall as the others."""
+    """Return counts and edges. Each bin takes equally many whole numbers, or some bars would stand twice as tall."""
     low, high = summary.min, summary.max
     if bins <= 0 or low is None or high is None:
         return (), ()
@@ -159,7 +159,7 @@ def _is_whole(block: Array) -> bool:
 
 
 def locate(array: Array, what: str) -> tuple[int, ...] | None:
-    """`min` and `max` are those of the finite elements."""
+    """Return the index of the first such element. `min` and `max` are those of the finite elements."""
     found: int | None = None
     best, offset = None, 0
     for block in blocks(array):
@@ -181,7 +181,7 @@ def _spans(query: Window) -> tuple[Span | None, ...]:
 
 
 def _part(array: Array, query: Window) -> tuple[Array, tuple[int, ...]]:
-    """Gives all the elements that the window covers, as [tiles, rows, columns], and its strides."""
+    """Return all the elements that the window covers, as [tiles, rows, columns], and its strides."""
     spans = _spans(query)
     axes = [span.axis for span in spans if span]
     if len(query.index) != array.ndim or len(set(axes) & set(range(array.ndim))) != len(axes):
@@ -213,7 +213,7 @@ def _window(array: Array, query: Window) -> tuple[Array, tuple[int, ...]]:
 
 @np.errstate(all="ignore")
 def _extremes(shape: tuple[int, ...], strides: tuple[int, ...], band_of: Callable[[slice], Array]) -> Array:
-    """Works a band of rows at a time, so that a large tensor is read from memory once."""
+    """Work a band of rows at a time, so that a large tensor is read from memory once."""
     starts = np.arange(0, shape[2], strides[2])
     bands = []
     for row in range(0, shape[1], strides[1]):

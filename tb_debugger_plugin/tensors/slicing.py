@@ -1,4 +1,4 @@
-"""This reads slices as people type or paste them, with NumPy's meaning."""
+"""Slices as people type or paste them, with NumPy's meaning."""
 
 import ast
 import re
@@ -19,12 +19,12 @@ _LOOKALIKES = str.maketrans(
 
 
 def normalize(text: str) -> str:
-    """Plain ASCII for the dashes, spaces and ellipses that editors and web pages substitute."""
+    """Return the text with plain ASCII for the dashes, spaces and ellipses that editors and web pages substitute."""
     return " ".join(unicodedata.normalize("NFKC", text).translate(_LOOKALIKES).split())
 
 
 def parse_python(text: str, what: str) -> ast.expr:
-    """The syntax tree of `text`. Nothing in it is ever compiled or run."""
+    """Return the syntax tree of `text`. Nothing in it is ever compiled or run."""
     try:
         return ast.parse(text, mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
@@ -32,7 +32,7 @@ def parse_python(text: str, what: str) -> ast.expr:
 
 
 def parse(text: str) -> list[Index]:
-    """One index per pair of brackets. ValueError gives the reason for anything else."""
+    """Return one index per pair of brackets. ValueError gives the reason for anything else."""
     if len(text) > limits.SLICE_LENGTH:
         raise ValueError(f"a slice may have at most {limits.SLICE_LENGTH} characters")
     text = re.sub(r"\b0+(?=\d)", "", normalize(text))
@@ -92,7 +92,7 @@ def integer(node: ast.expr | None) -> int:
 
 
 def take(array: Array, index: Index) -> Array:
-    """`array[index]`, always an array, and a view unless the index has a list."""
+    """Return `array[index]`, always an array, and a view unless the index has a list."""
     listed = max((len(part) for part in index if isinstance(part, list)), default=0)
     if listed:
         single = tuple([0] if isinstance(part, list) else part for part in index)
@@ -102,14 +102,14 @@ def take(array: Array, index: Index) -> Array:
 
 
 def apply(array: Array, text: str) -> Array:
-    """IndexError or ValueError, as NumPy would raise, if the slice does not fit."""
+    """Return the slice that `text` names. Raise IndexError or ValueError, as NumPy would, if it does not fit."""
     for index in parse(text):
         array = take(array, index)
     return array
 
 
 def assigned(array: Array, text: str, value: Array) -> Array:
-    """A copy of `array` with `value` in the slice. Shape and dtype are checked first."""
+    """Return a copy of `array` with `value` in the slice. Shape and dtype are checked first."""
     chain = parse(text) or [()]
     shape = apply(array, text).shape
     if 0 in shape:

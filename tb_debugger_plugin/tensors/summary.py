@@ -1,4 +1,4 @@
-"""This computes a tensor's statistics."""
+"""A tensor's statistics."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,11 +11,11 @@ from .dtypes import Array, real
 
 BINS = 24
 SKETCHED = 2048
-BLOCK = 1 << 18  # This many elements are worked on at a time.
+BLOCK = 1 << 18  # Elements worked on at a time.
 
 
 class Summary(Struct, frozen=True, gc=False):
-    """It counts all elements. Its min, max, mean and variance are of the finite ones, or None without any."""
+    """Counts of all elements, with the min, max, mean and variance of the finite ones, or None without any."""
 
     size: int
     nan: int = 0
@@ -45,7 +45,7 @@ class Summary(Struct, frozen=True, gc=False):
 
 
 class Part(NamedTuple):
-    """These are the statistics of some of a tensor's elements. The last four are of the finite ones."""
+    """The statistics of some of a tensor's elements. The last four are of the finite ones."""
 
     nan: int = 0
     neg_inf: int = 0
@@ -56,11 +56,11 @@ class Part(NamedTuple):
     low: float = 0.0
     high: float = 0.0
     mean: float = 0.0
-    squares: float = 0.0  # This is the sum of the squared distances from the mean.
+    squares: float = 0.0  # The sum of the squared distances from the mean.
 
 
 def blocks(array: Array) -> Iterator[Array]:
-    """The elements as real numbers in row-major runs, so that no temporary is as large as the array."""
+    """Yield the elements as real numbers in row-major runs, so that no temporary is as large as the array."""
     flat = array.reshape(-1) if array.flags.c_contiguous or array.size <= BLOCK else array.flat
     for start in range(0, array.size, BLOCK):
         yield real(flat[start : start + BLOCK])
@@ -109,7 +109,7 @@ def combined(size: int, parts: Iterable[Part], sample: Array | None) -> Summary:
 
 
 def sketch_stride(size: int) -> int:
-    """Odd, so that the sample does not fall on one channel of a power-of-two shape."""
+    """Return the sample's stride. It is odd, so as not to fall on one channel of a power-of-two shape."""
     return size // SKETCHED | 1
 
 
@@ -119,7 +119,7 @@ def sketch(sample: Array, low: float, high: float) -> tuple[int, ...]:
 
 
 def histogram(values: Array, low: float, high: float, bins: int) -> Array:
-    """Counts of the finite values in equal bins. Halving first keeps the widest range finite."""
+    """Count the finite values in equal bins. Halving first keeps the widest range finite."""
     halves = values[np.isfinite(values)].astype(np.float64) / 2 - low / 2
     width = high / 2 - low / 2
     places = halves / width * bins if width else halves + bins // 2

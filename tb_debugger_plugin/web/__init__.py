@@ -1,1 +1,1 @@
-"""This package holds the HTTP routes: the classic ones, which are public, and the tab's, which are private."""
+"""The HTTP routes: the classic ones, which are public, and the tab's, which are private."""

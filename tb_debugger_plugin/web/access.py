@@ -1,4 +1,4 @@
-"""Decides who may call the routes: the owner on loopback, and anyone else only with a token."""
+"""The rule for who may call the routes: the owner on loopback, and anyone else only with a token."""
 
 import atexit
 import os
@@ -24,10 +24,10 @@ _PRINTED = "TensorBoard printed a link with the token as it started."
 
 
 class Access:
-    """It checks the caller, the Origin and the Host, as TensorBoard checks none and these routes control a process."""
+    """The check of the caller, Origin and Host. TensorBoard checks none, and these routes control a process."""
 
     def __init__(self, allowed_hosts: Collection[str], own_token: str | None, url: Callable[[], str]) -> None:
-        """`own_token` is the user's, which is let in but never shown. `url` gives TensorBoard's address."""
+        # `own_token` is the user's, which is let in but never shown. `url` gives TensorBoard's address.
         self._allowed_hosts, self._url = allowed_hosts, url
         self._token = secrets.token_hex(24)
         self._tokens = [self._token, own_token] if own_token else [self._token]
@@ -44,7 +44,7 @@ class Access:
         return f"{self._url()}data/plugin/debugger/login?token={self._token}"
 
     def log_in(self, request: Request) -> Response:
-        """Trades a token for a cookie, and leads on to the tab, which says so if the token was wrong."""
+        """Trade a token for a cookie, and lead on to the tab, which says so if the token was wrong."""
         response = redirect("../../../#debugger", 303)
         if self._has_token(request):
             # Without a path it is for this route's folder, under whatever prefix the browser sees that.
@@ -67,7 +67,7 @@ class Access:
         return any(tokens.is_same(given, each) for each in self._tokens)
 
     def _cookie(self, request: Request) -> tuple[str, str]:
-        """Gives its name and its value.
+        """Return the cookie's name and value.
 
         A browser sends a cookie to every port of a host, other accounts' too, so it holds only from the browser's own
         address. A proxy's address may change with each request.
@@ -76,7 +76,7 @@ class Access:
         return f"tb-debugger-{tokens.proof(self._token, 'name')[:8]}", tokens.proof(self._token, "cookie", caller)
 
     def _where_the_link_is(self) -> str:
-        """Notebooks and services hide what TensorBoard prints, so the link is also left in a file of the owner's."""
+        """Say where the link is. Notebooks and services hide what is printed, so it is also left in a private file."""
         text = f"{_ONLY_THE_OWNER} {_PRINTED if self._is_link_printed else ''}".strip()
         with self._writing, suppress(OSError):
             if self._link_file is None or not os.path.exists(self._link_file.name):
@@ -116,7 +116,7 @@ def _host_name(url: str) -> str:
 
 
 def _is_from_owner(request: Request) -> bool:
-    """Only TensorBoard's own server hands over the connection. Under any other, everyone needs a token."""
+    """Return whether the owner calls. Only TensorBoard's own server can tell: under any other, all need a token."""
     with suppress(KeyError, OSError):
         connection = request.environ["werkzeug.socket"]
         return peers.is_owners(connection.getpeername()[:2], connection.getsockname()[:2])

@@ -1,4 +1,4 @@
-"""This serves the tab's own code.
+"""The routes that serve the tab's own code.
 
 It is the same for everyone and holds no data, so anyone may fetch it. A browser that the other routes refuse can then
 at least show why.

@@ -1,4 +1,4 @@
-"""These are the routes of TensorBoard's first Debugger. They are public: scripts rely on them."""
+"""The routes of TensorBoard's first Debugger. They are public: scripts rely on them."""
 
 import json
 import select
@@ -28,7 +28,7 @@ _ACTIONS = ("break", "watch")
 
 
 class ClassicRoutes:
-    """It serves the routes that docs/reference/routes.md describes, apart from the health pills."""
+    """The routes that docs/reference/routes.md describes, apart from the health pills."""
 
     def __init__(self, debugger: Debugger, host: str | None, port: int) -> None:
         self._debugger, self._host, self._port = debugger, host, port
@@ -125,7 +125,7 @@ class ClassicRoutes:
         return as_json({"tensor_data": data, "error": None} | ({"older": older} if older else {}))
 
     def _samples(self, request: Request) -> tuple[list[Sample], str]:
-        """Gives those asked for, and a remark if even the tensor's latest value is not of the present moment."""
+        """Return the samples asked for, and a remark if even the tensor's latest value is not of the present moment."""
         name = name_of_watch(*parse_watch_key(required(request, "watch_key")))
         text, mapping = request.args.get("slicing", ""), request.args.get("mapping", "")
         if mapping not in ("", "none", "None", "image/png", "health-pill"):
@@ -183,7 +183,7 @@ class ClassicRoutes:
 
 
 def _has_hung_up(request: Request) -> bool:
-    """So that a reader who gave up does not keep a thread for ever."""
+    """Return whether the reader has gone, so that one who gave up does not keep a thread for ever."""
     connection = request.environ.get("werkzeug.socket")
     try:
         return bool(

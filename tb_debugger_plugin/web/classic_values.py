@@ -1,4 +1,4 @@
-"""This puts values in the forms that the classic routes give them."""
+"""Values in the forms that the classic routes give them."""
 
 import base64
 import binascii
@@ -51,7 +51,7 @@ def listed(array: Array) -> object:
 
 
 def _plain(item: object) -> object:
-    """JSON has no bytes, no complex numbers and no non-finite ones."""
+    """Spell out what JSON lacks: bytes, complex numbers and non-finite ones."""
     match item:
         case list():
             return [_plain(each) for each in item]
@@ -74,7 +74,7 @@ def pill(dtype: str, shape: Sequence[int], summary: Summary) -> object:
 
 
 def pictures(values: list[Array | None]) -> object:
-    """A list of one PNG; or, for several time indices, just the PNG of them stacked."""
+    """Return a list of one PNG; or, for several time indices, just the PNG of them stacked."""
     kept = [real(value) for value in values if value is not None]
     if not kept:
         return values

@@ -1,4 +1,4 @@
-"""This serves tensors and recordings as files. A tensor is streamed, so its size does not matter."""
+"""Downloads of tensors and of Live's videos. A tensor is streamed, so its size does not matter."""
 
 import csv
 import io
@@ -47,7 +47,7 @@ def tensor(debugger: Debugger, sample: Sample, slicing: str, kind: str) -> Respo
 
 
 def _spooled(chunks: Iterator[Array], dtype: np.dtype[np.generic]) -> Iterator[Array]:
-    """Takes all of a value out of the program at once, so that the program can go on however slow the browser is."""
+    """Take all of a value out of the program at once, so that the program can go on however slow the browser is."""
     spool = tempfile.TemporaryFile()  # noqa: SIM115 - it is closed with the iterator that reads it.
     try:
         sizes = [spool.write(chunk.tobytes()) for chunk in chunks]
@@ -58,7 +58,7 @@ def _spooled(chunks: Iterator[Array], dtype: np.dtype[np.generic]) -> Iterator[A
 
 
 def _npy(chunks: Iterator[Array], dtype: np.dtype[np.generic], shape: tuple[int, ...]) -> Iterator[bytes]:
-    """The format has no bfloat16 or float8, so those are widened, which is exact."""
+    """Yield a .npy file. The format has no bfloat16 or float8, so those are widened, which is exact."""
     stored = dtype if dtype.isbuiltin == 1 else computable(np.empty(0, dtype)).dtype
     header = io.BytesIO()
     np.lib.format.write_array_header_2_0(header, {"descr": stored.str, "fortran_order": False, "shape": shape})
@@ -68,7 +68,7 @@ def _npy(chunks: Iterator[Array], dtype: np.dtype[np.generic], shape: tuple[int,
 
 
 def _csv(chunks: Iterator[Array], columns: int) -> Iterator[bytes]:
-    """One row per index of all but the last axis."""
+    """Yield a CSV file, with one row per index of all but the last axis."""
     cells: list[str] = []
     for chunk in chunks:
         cells += map(_as_text, chunk) if is_text(chunk) else computable(chunk).astype(str).tolist()
@@ -80,7 +80,7 @@ def _csv(chunks: Iterator[Array], columns: int) -> Iterator[bytes]:
 
 
 def _as_text(item: bytes) -> str:
-    """A leading apostrophe keeps a spreadsheet from running the string as a formula."""
+    """Return a string's cell. A leading apostrophe keeps a spreadsheet from running it as a formula."""
     text = item.decode(errors="backslashreplace")
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 

@@ -1,4 +1,4 @@
-"""These are the two routes that TensorBoard's Graphs tab calls for its health pills."""
+"""The two routes that TensorBoard's Graphs tab calls for its health pills."""
 
 import msgspec
 from werkzeug import Request, Response
@@ -14,7 +14,7 @@ _SAMPLING_SECONDS = 60  # Graphs asks only when it reloads.
 
 
 class HealthPillRoutes:
-    """It serves the latest summaries, and the counts of non-finite values."""
+    """The routes for the latest summaries, and for the counts of non-finite values."""
 
     def __init__(self, debugger: Debugger) -> None:
         self._debugger = debugger
@@ -78,7 +78,7 @@ class HealthPillRoutes:
 
 
 def _place(program: Program, name: str) -> tuple[str, int, str]:
-    """The node, slot and device that Graphs knows the tensor by."""
+    """Return the node, slot and device that Graphs knows the tensor by."""
     info = program.catalog.tensors.get(name)
     node, slot, _ = watch_of_name(info.node if info and info.node else name)
     return node, slot, info.device if info else ""

@@ -1,4 +1,4 @@
-"""This holds what every route shares: its parameters, and how it refuses."""
+"""What every route shares: its parameters, and how it refuses."""
 
 import json
 from collections.abc import Callable
@@ -17,7 +17,7 @@ Handler: TypeAlias = Callable[[Request], Response]
 
 
 def application(handler: Handler, access: Access | None) -> Any:
-    """Gives the handler as a WSGI application. Without `access`, anyone may call it."""
+    """Return the handler as a WSGI application. Without `access`, anyone may call it."""
 
     def respond(request: Request) -> Response:
         request.max_content_length = request.max_form_memory_size = limits.REQUEST_BYTES

@@ -1,4 +1,4 @@
-"""These are the tab's own routes. They are private: only the bundled front end may rely on them."""
+"""The tab's own routes. They are private: only the bundled front end may rely on them."""
 
 from collections.abc import Callable
 
@@ -10,12 +10,12 @@ from ..engine.service import Service
 from . import downloads
 from .routing import Handler, integer, required
 
-_PARAMETERS = {"details": "tensor", "source": "file", "files": "text"}  # These take one more parameter than `program`.
-_IN_FRAME = ("details", "watches")  # These may also be given a `frame`.
+_PARAMETERS = {"details": "tensor", "source": "file", "files": "text"}  # Take one more parameter than `program`.
+_IN_FRAME = ("details", "watches")  # May also be given a `frame`.
 
 
 class TabRoutes:
-    """Each route reads its request, calls the service's method of the same name, and writes the reply."""
+    """The routes, each of which reads its request, calls the service's method of that name, and writes the reply."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
@@ -43,7 +43,7 @@ class TabRoutes:
         return handle
 
     def _download(self, request: Request) -> Response:
-        """It takes `?sample=ID&slicing=TEXT&format=npy|csv`."""
+        """Serve a tensor as a file, for `?sample=ID&slicing=TEXT&format=npy|csv`."""
         sample, slicing = self._service.sample(integer(request, "sample")), request.args.get("slicing", "")
         return downloads.tensor(self._service.debugger, sample, slicing, required(request, "format"))
 

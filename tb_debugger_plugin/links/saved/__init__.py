@@ -1,1 +1,1 @@
-"""This package finds saved stops, and feeds the engine with those that are opened."""
+"""The search for saved stops, and the link that feeds the engine with one that is opened."""

@@ -1,4 +1,4 @@
-"""This keeps the list of the saved stops and run recordings beneath the log directory, and the few open stops."""
+"""The list of the saved stops and run recordings beneath the log directory, and the few open stops."""
 
 import os
 import threading
@@ -30,10 +30,10 @@ _PARTIAL = "There are too many files here to search them all. Give the stops' fo
 
 
 class FolderArchive:
-    """It is the engine's `Archive`. It searches only while somebody looks, and never under the engine's lock."""
+    """The engine's `Archive`. It searches only while somebody looks, and never under the engine's lock."""
 
     def __init__(self, debugger: Debugger, folders: Sequence[str], extra: str | None, logdir: str) -> None:
-        """`extra` is one more folder, or a stop to feature, whose neighbours may be other ranks' parts of it."""
+        # `extra` is one more folder, or a stop to feature, whose neighbours may be other ranks' parts of it.
         self.version = 0
         is_local = logdir and "://" not in logdir
         self.folder_for_saving = str(_absolute(logdir) / "plugins" / "debugger" / "stops") if is_local else ""
@@ -51,10 +51,10 @@ class FolderArchive:
         self._due = 0.0
         self._searcher: threading.Thread | None = None
         self._starting, self._searching = threading.Lock(), threading.Lock()
-        self._lock = threading.Lock()  # It is over the stops and the links. A search holds it only at its end.
+        self._lock = threading.Lock()  # Guards the stops and the links. A search holds it only at its end.
 
     def feature_runs(self, a: str, b: str, tolerance: float | None) -> None:
-        """Lists these two recordings wherever they are, and has the tab open at their comparison."""
+        """List these two recordings wherever they are, and have the tab open at their comparison."""
         self._featured_runs = [Path(os.path.realpath(_absolute(each))) for each in (a, b)]
         self._compared = RunChoice(id_of(self._featured_runs[0]), id_of(self._featured_runs[1]), tolerance)
 
@@ -63,7 +63,7 @@ class FolderArchive:
         return self._listing
 
     def refresh_soon(self) -> threading.Thread:
-        """Starts a search if one is due, and gives the thread of the latest."""
+        """Start a search if one is due, and return the thread of the latest."""
         with self._starting:
             if self._searcher is None or (time.monotonic() >= self._due and not self._searcher.is_alive()):
                 self._searcher = threading.Thread(target=self.refresh, name="tb-debugger-search", daemon=True)
@@ -109,7 +109,7 @@ class FolderArchive:
         return next((str(path.relative_to(root)) for root, _ in self._roots if root in path.parents), path.name)
 
     def _place_of_run(self, path: Path) -> str:
-        """The two that are featured may have the same name, so they go by the part of their paths that differs."""
+        """Return a recording's place. The featured two may share a name, so they go by where their paths differ."""
         if path not in self._featured_runs:
             return self._place(path)
         return str(path.relative_to(os.path.commonpath([each.parent for each in self._featured_runs])))

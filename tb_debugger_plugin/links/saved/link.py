@@ -1,4 +1,4 @@
-"""This is the link to one saved stop. It tells the engine what a paused program would, and answers from the disk."""
+"""The link to one saved stop. It tells the engine what a paused program would, and answers from the disk."""
 
 import ast
 import math
@@ -36,13 +36,13 @@ _READ_ONLY = "A saved stop can only be read."
 
 
 class SavedLink(Link):
-    """A handle is a place in the stop's list of tensors."""
+    """The `Link` of a saved stop. A handle is a place in the stop's list of tensors."""
 
     client: Client = "saved"
     capabilities = Capabilities(is_saved=True, has_layers=True, has_variables=True, why_not_editable=_READ_ONLY)
 
     def __init__(self, debugger: Debugger, stop_id: str, stored: StoredStop) -> None:
-        """What is whole of a damaged stop is shown all the same, and `problem` says what is not."""
+        """Hand the stop to the engine. What is whole of a damaged one is shown, and `problem` says what is not."""
         self.problem = ""
         self._stored, self._contents = stored, Contents([], [])
         self._tensors: list[StoredTensor] = []
@@ -143,14 +143,14 @@ class SavedLink(Link):
             return array
 
     def send(self, orders: Orders) -> None:
-        """There is no program to follow them."""
+        """Do nothing: there is no program to follow them."""
 
     def resume(self, stop: int, orders: Orders, let_through: bool) -> None:
         raise ValueError(_READ_ONLY)
 
 
 def _refuse_if_too_large(expression: expressions.Expression, arrays: list[Array]) -> None:
-    """Computing with a whole tensor may copy it, as `std` does, and as anything does to bfloat16."""
+    """Refuse a huge operand that is used whole: that may copy it, as `std` does, and as anything does to bfloat16."""
     nodes = list(ast.walk(expression.tree))
     in_part = {node.value for node in nodes if isinstance(node, ast.Subscript | ast.Attribute)}
     whole = {node.id for node in nodes if isinstance(node, ast.Name) and node not in in_part}

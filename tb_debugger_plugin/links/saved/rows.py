@@ -1,4 +1,4 @@
-"""This makes the list's rows from the headers of saved stops and of run recordings."""
+"""The list's rows, made from the headers of saved stops and of run recordings."""
 
 import hashlib
 import itertools
@@ -30,12 +30,12 @@ _FILES = 10_000
 
 @dataclass
 class ListedStop:
-    """An listed is what is remembered of one stop between searches."""
+    """What is remembered of one stop between searches."""
 
     path: Path
     signature: int
     row: SavedRow
-    header: Header | None = None  # It has only what tells the parts of one stop.
+    header: Header | None = None  # Only what tells the parts of one stop.
 
 
 def id_of(path: Path) -> str:
@@ -43,7 +43,7 @@ def id_of(path: Path) -> str:
 
 
 def signature_of(path: Path) -> int:
-    """It changes with any of the stop's files, as they do while the stop is copied here. Raises OSError."""
+    """Return a number that changes with any of the stop's files, as while it is copied here. It may raise OSError."""
     with os.scandir(path) as listing:
         files = [(each.name, each.stat()) for each in itertools.islice(listing, _FILES) if each.is_file()]
     return hash(frozenset((name, status.st_size, status.st_mtime_ns) for name, status in files))
@@ -94,7 +94,7 @@ def _line_of(stop: Stop) -> Line | None:
 
 
 def _evident_problem(stored: StoredStop) -> str:
-    """A safetensors file's own header tells whether it is whole. Only if one is not are the stop's contents read."""
+    """Return the damage that safetensors files' own headers show. Only if there is any are the stop's contents read."""
     files = list(itertools.takewhile(Path.is_file, (stored.path / tensor_file(each) for each in range(_FILES))))
     with suppress(SafetensorError, OSError, ValueError, TypeError):
         for path in files:
@@ -110,7 +110,7 @@ def _evident_problem(stored: StoredStop) -> str:
 
 
 def grouped_rows(stops: Sequence[ListedStop]) -> tuple[SavedRow, ...]:
-    """Gives the rows newest first. A group has one part for each rank, even where a stop was saved twice."""
+    """Return the rows newest first. A group has one part for each rank, even where a stop was saved twice."""
     groups: list[list[ListedStop]] = []
     rows = []
     for listed in sorted(stops, key=lambda each: (-each.row.time, each.path)):

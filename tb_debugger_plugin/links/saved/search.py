@@ -1,4 +1,4 @@
-"""This looks for saved stops and run recordings beneath some folders, nearest first and within bounds."""
+"""The search for saved stops and run recordings beneath some folders, nearest first and within bounds."""
 
 import itertools
 import os
@@ -18,7 +18,7 @@ _ENTRIES_IN_A_FOLDER = 20_000  # A data set in the log directory must not use up
 
 
 class SearchResult(NamedTuple):
-    """These are the folders of stops and of recordings, and whether a bound has kept the search from others."""
+    """The folders of stops and of recordings, and whether a bound has kept the search from others."""
 
     paths: list[Path]
     runs: list[Path]
@@ -26,7 +26,7 @@ class SearchResult(NamedTuple):
 
 
 def find_stops(roots: Iterable[tuple[Path, int]]) -> SearchResult:
-    """Each root comes with the depth to search it to. Links are followed, and hidden folders left out."""
+    """Search each root to the depth that it comes with. Links are followed, and hidden folders left out."""
     waiting, paths, runs = deque(roots), [], []
     seen: set[tuple[int, int | str]] = set()
     is_partial, entries_left = False, _ENTRIES

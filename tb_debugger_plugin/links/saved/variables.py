@@ -1,4 +1,4 @@
-"""This lists and reads the variables that a saved stop holds."""
+"""The variables that a saved stop holds."""
 
 import ast
 
@@ -23,7 +23,7 @@ def listing(frame: StoredFrame | None, path: str, start: int) -> Listing:
 
 
 def find(frame: StoredFrame | None, path: str) -> tuple[str, str | Array] | None:
-    """Gives the part of the path that leads to a value, and that value or the name of its stored tensor."""
+    """Return the part of the path that leads to a value, and that value or the name of its stored tensor."""
     if frame is None or not (passed := _along(frame, path)):
         return None
     reached, last = "".join(steps_of(path)[: len(passed)]), passed[-1]

@@ -1,1 +1,1 @@
-"""This link speaks the protocol of TensorFlow's stock debugger client."""
+"""The link to TensorFlow's stock debugger client."""

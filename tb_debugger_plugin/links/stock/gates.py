@@ -1,4 +1,4 @@
-"""This tracks which of a stock client's gates are open. A gate is TensorFlow's switch on one debug op.
+"""The open gates of a stock client. A gate is TensorFlow's switch on one debug op.
 
 The client sends a tensor only through an open gate, and then waits for exactly one reply: a missing one
 hangs it, and a surplus one lets a later breakpoint run through. Two rules keep the count right.
@@ -17,7 +17,7 @@ Gate: TypeAlias = tuple[str, int, str]
 
 
 class Gates:
-    """It makes the replies that open and close one client's gates."""
+    """One client's gates, with the replies that open and close them."""
 
     def __init__(self) -> None:
         self._open: set[Gate] = set()
@@ -27,7 +27,7 @@ class Gates:
         self._open.add(gate)
 
     def forget_open(self) -> None:
-        """A graph may come from a new process, whose gates are all closed. If not, `saw` learns of them again."""
+        """Take all gates for closed, as a graph may be from a new process. If not, `saw` learns of them again."""
         self._open, self._last_wanted = set(), None
 
     def open_more(self, wanted: frozenset[Gate]) -> bytes:

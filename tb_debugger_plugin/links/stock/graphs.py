@@ -1,4 +1,4 @@
-"""This reads what the stock client's graphs and tracebacks say about its tensors."""
+"""What the stock client's graphs and tracebacks say about its tensors."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -36,7 +36,7 @@ def read_stacks(op_log: bytes) -> dict[str, tuple[Line, ...]]:
 def read_graph(
     device: str, graph: Any, stacks: Mapping[str, tuple[Line, ...]]
 ) -> tuple[DeviceGraph, list[TensorInfo], set[tuple[str, int, str]]]:
-    """The graph without its debug ops, its tensors in execution order, and the debug ops that no gate holds back."""
+    """Return the graph without debug ops, its tensors in execution order, and the debug ops that no gate holds back."""
     copied = {node.name: node.input[0] for node in graph.node if node.op in _COPIES and node.input}
     debug_nodes = [node for node in graph.node if node.name.startswith("__dbg_") and "tensor_name" in node.attr]
     inserted = {*copied, *(node.name for node in debug_nodes)}
@@ -78,7 +78,7 @@ def read_graph(
 
 
 def tensor_name(gate: tuple[str, int, str]) -> str:
-    """A numeric summary is filed under the tensor that it summarizes."""
+    """Return the name of a gate's tensor. A numeric summary is filed under the tensor that it summarizes."""
     return name_of_watch(*gate[:2]) if gate[2] == SUMMARY_OP else name_of_watch(*gate)
 
 
@@ -87,7 +87,7 @@ def _source(reference: str) -> str:
 
 
 def _kinds(nodes: Mapping[str, Any]) -> dict[str, Kind]:
-    """Which tensors Live offers as inputs, activations, weights and gradients."""
+    """Return which tensors Live offers as inputs, activations, weights and gradients."""
     kinds: dict[str, Kind] = {}
     read: set[str] = set()
     for name, node in nodes.items():
@@ -121,7 +121,7 @@ def _layout(node: Any, kind: Kind | None) -> Layout:
 
 
 def _execution_order(nodes: Mapping[str, Any]) -> list[str]:
-    """Each node after its inputs. A loop's back edge is passed over."""
+    """Return the nodes, each after its inputs. A loop's back edge is passed over."""
     order: list[str] = []
     seen: set[str] = set()
     pending = [(name, False) for name in reversed(list(nodes))]

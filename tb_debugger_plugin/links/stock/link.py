@@ -1,4 +1,4 @@
-"""This is one program of the stock client. That client decides nothing, so its orders are carried out here."""
+"""The link to one program of the stock client. That client decides nothing, so its orders are carried out here."""
 
 import itertools
 import time
@@ -41,7 +41,7 @@ _NO_EDITS = "Values cannot be set through TensorFlow's stock client: it ignores 
 
 
 class StockLink(Link):
-    """It stands in for an agent: it meets each value with the breakpoints, and sends the engine the same messages."""
+    """A stand-in for an agent, which meets each value with the breakpoints and sends the engine the same messages."""
 
     def __init__(self, debugger: Debugger, launch: messages.Launch, client: Client) -> None:
         self.client = client
@@ -61,7 +61,7 @@ class StockLink(Link):
         self._recent: dict[str, StockValue] = {}
         self._recent_bytes = 0
         self._oversized: tuple[int, Array] | None = None
-        self._sections: dict[str, list[Section]] = {}  # These are of the Live frame that this run makes.
+        self._sections: dict[str, list[Section]] = {}  # Of the Live frame that this run makes.
         self._next_frame = self._frame_due = 0.0
         self._kept = 0
         self._wanted: frozenset[Gate] | None = None
@@ -116,7 +116,7 @@ class StockLink(Link):
         return self._wanted
 
     def is_of_another_process(self, run: RunStart, has_graphs: bool) -> bool:
-        """The index counts the runs of one process, and a new process begins by sending its graphs."""
+        """Return whether a new process sent this run. It begins by sending its graphs, and counts its runs anew."""
         if self.run_index is None or not has_graphs:
             return False
         return run.session_run_index <= self.run_index or self.program.link is None
@@ -162,7 +162,7 @@ class StockLink(Link):
             self._act(self._decider.at_step_start(self._moment, self), None, context)
 
     def receive(self, value: Value, context: grpc.ServicerContext) -> None:
-        """It returns once the op may go on."""
+        """Take in a value, and return once the op may go on."""
         name = tensor_name(value.gate)
         with self._debugger.lock:
             if self.program.stop:  # It is another worker's.
@@ -218,7 +218,7 @@ class StockLink(Link):
         return [blank if blank.note else draw(blank) for blank in blanks]
 
     def _remember(self, name: str, seen: StockValue) -> None:
-        """It is kept in case the run stops, so that the ops ahead of the stop can be looked at."""
+        """Keep a value in case the run stops, so that the ops ahead of the stop can be looked at."""
         replaced = self._recent.pop(name, None)
         self._recent[name] = seen
         self._recent_bytes += seen.size - (replaced.size if replaced else 0)
@@ -257,7 +257,7 @@ class StockLink(Link):
             self.tell(messages.Goodbye("lost", "The connection was lost while the program was paused."))
 
     def _wait_out_stop(self, context: grpc.ServicerContext, own: Stop | None = None) -> None:
-        """gRPC does not wake a handler whose client has gone, hence the timeout."""
+        """Wait until the stop is over. gRPC does not wake a handler whose client has gone, hence the timeout."""
 
         def is_over() -> bool:
             return self.program.stop is None or (own is not None and self.program.stop is not own)

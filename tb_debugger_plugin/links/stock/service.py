@@ -1,4 +1,4 @@
-"""This is the gRPC service that TensorFlow's stock client calls with its streams, sources and tracebacks."""
+"""The gRPC service that TensorFlow's stock client calls with its streams, sources and tracebacks."""
 
 import logging
 import os
@@ -26,12 +26,12 @@ _NO_TOKEN = "this TensorBoard needs a token, which the stock client cannot send:
 
 
 def admit_nobody(context: grpc.ServicerContext) -> None:
-    """Is the `Admit` of a port that has a token."""
+    """Abort every call, as the `Admit` of a port that has a token."""
     context.abort(grpc.StatusCode.UNAUTHENTICATED, _NO_TOKEN)
 
 
 class StockService:
-    """It works out which program each call is from, since the client does not say."""
+    """The handlers of the client's calls. They work out which program each is from, as the client does not say."""
 
     def __init__(self, debugger: Debugger, client: Client, admit: Admit) -> None:
         self.debugger, self._client, self._admit = debugger, client, admit
@@ -50,7 +50,7 @@ class StockService:
         return grpc.method_handlers_generic_handler(wire.SERVICE, methods)
 
     def link_for(self, run: RunStart | None, has_graphs: bool = False) -> StockLink:
-        """Programs go by their address's suffix. A worker's stream has no run, and is of the program that ran last."""
+        """Return the link for a run's address suffix. A worker's stream has no run, and gets the one that ran last."""
         self._links = {key: link for key, link in self._links.items() if link.program.id in self.debugger.programs}
         latest = max(self._links, key=lambda key: self._links[key].program.last_seen, default="")
         path = run.grpc_path if run else latest
@@ -64,7 +64,7 @@ class StockService:
         return link
 
     def _launch(self, path: str) -> messages.Launch:
-        """The client does not say what it is, but the script is the first of the user's files in any op's stack."""
+        """Return a launch, which the client does not send. The script is the user's first file in any op's stack."""
         lines = (line for stack in self.stacks.values() for line in stack if not line.library)
         folder, script = os.path.split(next((line.file for line in lines), ""))
         return messages.Launch(path.strip("/") or "TensorFlow session", folder, (script,) if script else ())
@@ -106,7 +106,7 @@ class StockService:
 
 
 class _Stream:
-    """A stream is one local run, or all the runs of a distributed worker."""
+    """One local run, or all the runs of a distributed worker."""
 
     def __init__(self, service: StockService, context: grpc.ServicerContext) -> None:
         self._service, self._debugger, self._context = service, service.debugger, context
@@ -116,7 +116,7 @@ class _Stream:
         self._is_worker = False
 
     def answer(self, event: RunStart | Graph | Value) -> bytes | None:
-        """The one reply that the client waits for, or None if it waits for none."""
+        """Return the one reply that the client waits for, or None if it waits for none."""
         if isinstance(event, RunStart):
             return self._start_run(event)
         if isinstance(event, Graph) and self._link is None and "/job:localhost/" in event.device:

@@ -1,4 +1,4 @@
-"""This measures the stock client's values, but only when something asks."""
+"""The stock client's values, measured only when something asks."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ _PILL_LENGTH = 14
 
 @dataclass(slots=True)
 class StockValue:
-    """This is a value that the client has sent in the current run."""
+    """A value that the client has sent in the current run."""
 
     value: Value
     moment: Moment
@@ -44,7 +44,7 @@ class StockValue:
 
 
 def report_of_pill(name: str, moment: Moment, value: Value) -> Report:
-    """From the output of DebugNumericSummary, which is a health pill."""
+    """Return a report from the output of DebugNumericSummary, which is a health pill."""
     pill = value.array
     if pill is None or pill.dtype != np.float64 or pill.ndim != 1 or len(pill) < _PILL_LENGTH:
         raise ValueError(f"malformed numeric summary of {name}")
