@@ -52,7 +52,7 @@ class Wiring:
         from ..engine.service import Service
         from ..web import bundle
         from ..web.classic import ClassicRoutes
-        from ..web.health_pills import HealthPillRoutes
+        from ..web.pills import PillRoutes
         from ..web.routing import application
         from ..web.tab import TabRoutes
 
@@ -63,7 +63,7 @@ class Wiring:
         service = Service(self._debugger, self._archive, self._tab_activity, address, self._logdir)
         routes = {
             **ClassicRoutes(self._debugger, host, port).routes(),
-            **HealthPillRoutes(self._debugger).routes(),
+            **PillRoutes(self._debugger).routes(),
             **TabRoutes(service).routes(),
         }
         access = self._web_server.access

@@ -13,7 +13,7 @@ from .routing import Handler, as_json, integer, required
 _SAMPLING_SECONDS = 60  # Graphs asks only when it reloads.
 
 
-class HealthPillRoutes:
+class PillRoutes:
     """The routes for the latest summaries, and for the counts of non-finite values."""
 
     def __init__(self, debugger: Debugger) -> None:
