@@ -1,4 +1,4 @@
-"""This hooks JAX, and answers the agent's operations from the call that is running or that ran last."""
+"""The hooks into JAX, and the agent's operations, which are answered from the call that is running or that ran last."""
 
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -7,41 +7,27 @@ from typing import Any, Literal
 
 import jax
 
-from ...agent.contract import (
-    Agent,
-    CountsUpdates,
-    FrameworkAdapter,
-    JudgesSamples,
-    KerasBackend,
-    LocatesUpdates,
-    OriginTrace,
-    ReadsVariables,
-    ReplayedPass,
-    Replays,
-    Restorable,
-    RunsKeras,
-    Suspect,
-)
+from ...agent import contract
+from ...agent.contract import Agent, KerasBackend, OriginTrace, ReplayedPass, Suspect
 from ...agent.stacks import current_stack
 from ...agent.values import State, Value
 from ...schema.catalog import Line, TensorInfo
 from ..common.imports import ImportWatcher
 from ..common.patches import Patches
-from . import lines, private
+from . import private, stacks
 from .origins import finder
-from .origins.batches import Rows
 from .origins.checks import Checks, is_flawed
+from .origins.reruns import RecordedCall
 from .restoring import settings_of
-from .running.ahead import AheadOfTime
+from .running.dispatch import Dispatcher
 from .running.eager import EagerGradients
-from .running.entries import Entries
-from .running.holdings import Holdings, Model
+from .running.models import Model, Models
 from .running.runner import Runner
+from .running.state import StateTracker
 from .tracing import taps
-from .tracing.backend import JaxBackend, is_marking
+from .tracing.backend import JaxBackend, is_building_jaxpr
 from .tracing.flax_modules import FlaxModules
 from .tracing.gradients import watch_gradients
-from .tracing.jitted import watch_jit
 from .values import value_of_array
 
 _UNSEEN = "A gradient is computed where the debugger cannot check it, such as under pmap or under a vmap outside jit."
@@ -49,22 +35,30 @@ _NO_ARRAY = "tbdbg.watch({!r}) was given a {} inside a traced function, where it
 
 
 class JaxAdapter(
-    Replays, ReadsVariables, Restorable, RunsKeras, CountsUpdates, JudgesSamples, LocatesUpdates, FrameworkAdapter
+    contract.Replays,
+    contract.ReadsVariables,
+    contract.Restorable,
+    contract.RunsKeras,
+    contract.CountsUpdates,
+    contract.JudgesSamples,
+    contract.LocatesUpdates,
 ):
-    """It is the agent's adapter for JAX. Its `backend` serves Flax, and Keras on JAX."""
+    """The adapter for JAX, which wires the package's parts together. Its `backend` serves Flax, and Keras on JAX."""
 
     def __init__(self, agent: Agent, patches: Patches) -> None:
-        self._agent, self._patches = agent, patches
-        self._holdings, self._checks = Holdings(), Checks(agent, self)
-        runner = Runner(agent, self._holdings, self._checks)
-        self.backend, self.updates = JaxBackend(agent, runner.begin_evaluation), runner.updates
-        entries, self._eager = Entries(agent, runner), EagerGradients(agent, runner)
-        watch_jit(patches, entries.call_jitted)
+        self._agent = agent
+        self._patches = patches
+        self._models = Models()
+        self._state = StateTracker(self._models)
+        self._checks = Checks(agent, self)
+        runner = Runner(agent, self._models, self._state, self._checks)
+        self.backend = JaxBackend(agent, runner.begin_evaluation)
+        self.updates = runner.updates
+        self._eager = EagerGradients(agent, runner)
+        Dispatcher(agent, patches, runner)
         watch_gradients(agent, patches, self._eager.differentiate)
-        entries.watch_loops(patches)
-        AheadOfTime(agent, patches, runner)
-        taps.on_unseen.append(tell := partial(agent.report_gap, "unseen gradient", _UNSEEN))
-        patches.on_undo(partial(taps.on_unseen.remove, tell))
+        taps.on_unseen.append(report := partial(agent.report_gap, "unseen gradient", _UNSEEN))
+        patches.on_undo(partial(taps.on_unseen.remove, report))
         modules = FlaxModules(agent, patches, self.backend)
         hooks = {"flax.linen": modules.watch_linen, "flax.nnx": modules.watch_nnx}
         hooks |= {name: partial(self._watch_updates, name) for name in ("optax", "equinox")}
@@ -90,27 +84,27 @@ class JaxAdapter(
         return self.backend
 
     def state(self) -> Iterator[State]:
-        return self._holdings.state()
+        return self._state.state()
 
     def program_step(self, optimizer: object | None) -> int | None:
-        if not isinstance(optimizer, Model) or (counter := self._holdings.array(optimizer.books.counter)) is None:
+        if not isinstance(optimizer, Model) or (count := self._state.array(optimizer.scalars.counter)) is None:
             return None
-        return int(counter) // optimizer.books.calls_per_update
+        return int(count) // optimizer.scalars.calls_per_update
 
     def update_stack(self) -> tuple[Line, ...]:
-        """In a jitted function, the update is the op that computes a weight's next value."""
-        call = self._holdings.call
-        slots = call.program.layout.state if call else []
-        results = [each.result for each in slots if each.kind == "weight" and each.result is not None]
-        equations = (call.program.flow.outputs[each].source().equation for each in results if call)
+        """Return the lines of the op that computes a weight's next value, which stands for the update."""
+        if (call := self._state.call) is None:
+            return ()
+        results = [each.result for each in call.function.roles.state if each.kind == "weight"]
+        equations = (call.function.flow.outputs[each].source().equation for each in results if each is not None)
         equation = next(filter(None, equations), None)
-        return lines.stack_of(equation, current_stack()) if equation else ()
+        return stacks.stack_of(equation, current_stack()) if equation else ()
 
     def program_ended(self) -> None:
-        self._checks.forgo(self._holdings.models.values())
+        self._checks.report_unused(self._models)
 
     def sample_ended(self, updated: Collection[str]) -> None:
-        if self._holdings.has_lost_weights():
+        if self._state.has_lost_weights():
             self._agent.health.update_skipped()
 
     def first_nonfinite(self, suspects: Sequence[Suspect]) -> Suspect | None:
@@ -119,20 +113,17 @@ class JaxAdapter(
     def find_origin(self, suspect: Suspect) -> OriginTrace:
         return finder.find_origin(self._agent, suspect)
 
-    def replay_pass(self, measure: Literal["loss", "gradient_norm"]) -> ReplayedPass:
-        call = self._checks.call
-        return (
-            finder.replay_pass(self._agent, call, measure)
-            if call
-            else ReplayedPass("this framework's steps cannot be run again")
-        )
+    def replay_pass(self, measure: contract.Measure) -> ReplayedPass:
+        if (checked := self._checks.current) is None:
+            return ReplayedPass("this framework's steps cannot be run again")
+        return finder.replay_pass(self._agent, checked)
 
-    def keep_batch(self, most_bytes: int) -> object | None:
-        call = self._checks.call
-        return call and Rows(call, self._agent.moment).copy(most_bytes)
+    def latest_pass(self) -> RecordedCall | None:
+        checked = self._checks.current
+        return checked and RecordedCall(checked.call, self._agent.moment, max(0, checked.call.function.passes - 1))
 
     def settings(self) -> Mapping[str, Any]:
-        return settings_of(self._holdings.call, self._holdings.models.values())
+        return settings_of(self._state.call, self._models)
 
     def state_before_step(self) -> Mapping[str, Value]:
         """Return nothing, since a step changes none of its arguments."""
@@ -152,27 +143,28 @@ class JaxAdapter(
     def watch(self, name: str, tensor: object) -> bool:
         if private.is_eager():
             return False
-        if not is_marking():
-            self._eager.has_requests = True
+        if not is_building_jaxpr():
+            self._eager.note_request()
             if isinstance(tensor, private.Tracer):
                 self._watch_transformed(name, tensor)
             return isinstance(tensor, private.Tracer)
         if not (isinstance(tensor, jax.Array) or hasattr(tensor, "__array__") or isinstance(tensor, int | float)):
             self._agent.listing.notice(f"watch {name}", _NO_ARRAY.format(name, type(tensor).__name__))
             return True
-        self.backend.emit(TensorInfo(name, "watch", "watch", stack=lines.stack_here()), jax.numpy.asarray(tensor), ())
+        self.backend.emit(TensorInfo(name, "watch", "watch", stack=stacks.stack_here()), jax.numpy.asarray(tensor), ())
         return True
 
     def _watch_transformed(self, name: str, tracer: Any) -> None:
-        """Under an eager `vmap` or `grad` the numbers exist, so they are reported at once."""
+        """Report a tensor of an eager `vmap` or `grad` at once, since its numbers exist."""
         if (array := private.whole_value(tracer)) is not None:
             with private.core.eval_context():
                 self._agent.before_watch(name)
                 if self._agent.demand.wants(name) or self._agent.demand.lists:
-                    self.backend.emit(TensorInfo(name, "watch", "watch", stack=lines.stack_here()), array, ())
+                    self.backend.emit(TensorInfo(name, "watch", "watch", stack=stacks.stack_here()), array, ())
 
     def defer(self, request: Literal["breakpoint", "step"]) -> bool:
-        if is_deferred := is_marking():
-            taps.tap(taps.Point(request, stack=lines.stack_here()))
-        self._eager.has_requests |= not private.is_eager()
+        if is_deferred := is_building_jaxpr():
+            taps.add_tap(taps.TapSpec(request, stack=stacks.stack_here()))
+        if not private.is_eager():
+            self._eager.note_request()
         return is_deferred

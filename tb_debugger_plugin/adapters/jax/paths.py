@@ -1,4 +1,4 @@
-"""This names the leaves of a pytree by their paths, such as `params/Dense_0/kernel`."""
+"""The names of a pytree's leaves, which are their paths, such as `params/Dense_0/kernel`."""
 
 import re
 from typing import Any, TypeAlias
@@ -11,7 +11,7 @@ _PART = re.compile(r"\['(.*?)'\]|\[<flat index (\d+)>\]|([^\[\].]+)")
 
 
 def parsed(text: str) -> Path:
-    """Reads a path as JAX prints it, such as `state.params['Dense_0']`. An NNX variable is one with its value."""
+    """Read a path as JAX prints it, such as `state.params['Dense_0']`. An NNX variable is one with its value."""
     return tuple("".join(each) for each in _PART.findall(text.removesuffix(".value")))
 
 
@@ -28,5 +28,5 @@ def numbered(word: str, count: int) -> list[Path]:
 
 
 def is_numbered(name: str) -> bool:
-    """Such an argument has no name that the user would know it by."""
+    """Return whether the argument has only a number, and no name that the user would know it by."""
     return bool(re.fullmatch(r"argument\d+", name))

@@ -1,4 +1,4 @@
-"""This gives pytrees of weights and of optimizer state the values of a saved stop."""
+"""Giving pytrees of weights and of optimizer state the values of a saved stop."""
 
 import sys
 from collections.abc import Iterable, Mapping
@@ -8,93 +8,77 @@ import jax
 import numpy as np
 
 from ...saved.reading import StoredStop
+from ..common.saved_state import Misfit, check_alike, the_one_that_fits
 from .paths import leaves_with_paths, named
 from .running.call import Call
-from .running.holdings import Model
+from .running.models import Model
 from .values import array_like, is_key
 
-_STATE, _KEYS = "jax.state", "jax.keys"
+_STATE = "jax.state"
+_KEYS = "jax.keys"
 
 
 def settings_of(call: Call | None, models: Iterable[Model]) -> dict[str, Any]:
-    """A tensor's name may be shorter than its path among the step's arguments, which is what a pytree is matched by."""
+    """Return each tensor's path among the step's arguments, by which a pytree is matched, and the keys' kinds."""
     paths = {name: name for model in models for name in model.names}
     keys = {}
     if call:
-        layout = call.program.layout
-        paths |= {each.name: layout.path_of(each) for each in layout.state}
-        given = ((each.name, call.arguments[each.place]) for each in layout.data)
+        roles = call.function.roles
+        paths |= {each.name: roles.path_of(each) for each in roles.state}
+        given = ((each.name, call.arguments[each.place]) for each in roles.data)
         keys = {name: str(jax.random.key_impl(each)) for name, each in given if is_key(jax.typeof(each).dtype)}
     return {_STATE: paths, _KEYS: keys} if paths else {}
 
 
 def restore_trees(stop: StoredStop, model: Any, optimizer: Any, prefix: str | None) -> dict[str, Any] | None:
-    """A pytree cannot be changed, so the restored ones are given beside the batch. NNX's objects are changed too."""
+    """Return the batch with the restored pytrees, since those cannot be changed. NNX's objects are changed too."""
     if not any(isinstance(each, jax.Array) for each in jax.tree.leaves(model)):
         return None
     if not (paths := stop.contents.settings.get(_STATE)):
         raise ValueError("this stop holds no JAX weights")
-    trees = {"model": model} if optimizer is None else {"model": model, "optimizer": optimizer}
-    restored = {
-        word: _restored(stop, paths, tree, word, prefix if word == "model" else None) for word, tree in trees.items()
-    }
+    restored = {"model": _restored(stop, paths, model, "model", prefix)}
+    if optimizer is not None:
+        restored["optimizer"] = _restored(stop, paths, optimizer, "optimizer", None)
     nnx = sys.modules.get("flax.nnx")
-    for word, tree in trees.items():
+    for word, tree in zip(restored, (model, optimizer), strict=False):
         if nnx and isinstance(tree, nnx.Pytree):
             nnx.update(tree, nnx.state(restored[word]))
             restored[word] = tree
     keys = stop.contents.settings.get(_KEYS, {})
     batch = {name: jax.numpy.array(stop.read(name)) for name in stop.contents.batch}
-    return (
-        batch
-        | {name: jax.random.wrap_key_data(batch[name], impl=kind) for name, kind in keys.items() if name in batch}
-        | restored
-    )
+    batch |= {name: jax.random.wrap_key_data(batch[name], impl=kind) for name, kind in keys.items() if name in batch}
+    return batch | restored
 
 
 def _restored(stop: StoredStop, paths: Mapping[str, str], tree: Any, word: str, prefix: str | None) -> Any:
     leaves = leaves_with_paths(tree)
-    own = {
-        named(path): leaf
-        for path, leaf in leaves
-        if isinstance(leaf, jax.Array | np.ndarray | int | float)
-        and (path or np.ndim(leaf))
-        and not _is_static(leaf, path)
-    }
+    own = {named(path): leaf for path, leaf in leaves if _is_state(leaf, path)}
     if not own:
         return tree
     saved = {path: name for name, path in paths.items() if name in stop.tensors}
     first = next(iter(own))
     starts = [path.removesuffix(first) for path in saved if f"/{path}".endswith(f"/{first}") or not first]
-    starts = [
-        each for each in starts if prefix is None or saved[each + first].startswith(prefix) or each.startswith(prefix)
-    ]
-    fitting = [each for each in starts if not _misfit(stop, saved, each, own)]
+    if prefix is not None:
+        starts = [each for each in starts if saved[each + first].startswith(prefix) or each.startswith(prefix)]
     if word == "model":  # An optimizer's moments have the paths and the shapes of the weights.
-        kinds = {each.name: each.kind for each in stop.contents.catalog}
-        fitting = [each for each in fitting if any(kinds.get(saved[each + path]) == "weight" for path in own)]
-    if not fitting:
-        reason = (
-            _misfit(stop, saved, min(starts, key=len), own) if starts else f"the stop holds nothing like its {first}"
-        )
-        raise ValueError(f"the {word} does not fit the saved one: {reason or 'it has none of the saved weights'}")
-    if len(fitting) > 1:
-        raise ValueError(f"several saved {word}s fit this one, so pass one as prefix: {', '.join(map(repr, fitting))}")
-    new = {path: array_like(leaf, stop.read(saved[fitting[0] + path])) for path, leaf in own.items()}
+        weights = {each.name for each in stop.contents.catalog if each.kind == "weight"}
+        starts = [each for each in starts if any(saved.get(each + path) in weights for path in own)]
+    if not starts:
+        raise Misfit(f"this {word} does not fit the saved stop, which holds nothing like its {first}")
+
+    def fit(start: str) -> str:
+        for path, leaf in own.items():
+            if not is_key((kind := jax.typeof(leaf)).dtype) or start + path not in saved:
+                check_alike(stop, saved.get(start + path, ""), path, kind.dtype.name, kind.shape)
+        return start
+
+    start = the_one_that_fits([(each, each) for each in starts], fit, word)
+    new = {path: array_like(leaf, stop.read(saved[start + path])) for path, leaf in own.items()}
     return jax.tree.structure(tree).unflatten([new.get(named(path), leaf) for path, leaf in leaves])
 
 
-def _is_static(leaf: Any, path: tuple[str, ...]) -> bool:
-    """Equinox keeps Python numbers among a model's leaves. Flax's `TrainState` begins its count with one."""
-    return isinstance(leaf, int | float) and path[-1:] != ("step",)
-
-
-def _misfit(stop: StoredStop, saved: Mapping[str, str], start: str, own: Mapping[str, Any]) -> str:
-    for path, leaf in own.items():
-        if (name := saved.get(start + path)) is None:
-            return f"the stop does not hold its {path}"
-        kind, stored = jax.typeof(leaf), stop.tensors[name]
-        if not is_key(kind.dtype) and (kind.dtype.name, kind.shape) != (stored.dtype, stored.shape):
-            found = f"{kind.dtype} {list(kind.shape)}"
-            return f"its {path} is {found}, but the saved {name} is {stored.dtype} {list(stored.shape)}"
-    return ""
+def _is_state(leaf: Any, path: tuple[str, ...]) -> bool:
+    """Return whether to restore it. Equinox's Python numbers are not, but Flax's `TrainState` begins `step` as one."""
+    if isinstance(leaf, int | float):
+        return path[-1:] == ("step",)
+    return isinstance(leaf, jax.Array | np.ndarray) and bool(path or leaf.ndim)

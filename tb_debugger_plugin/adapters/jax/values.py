@@ -1,4 +1,4 @@
-"""This reads a JAX array as a `Value`, and turns an edited copy back into an array like it."""
+"""Reading a JAX array as a `Value`, and turning an edited copy back into an array like it."""
 
 from typing import Any
 
@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...agent.values import Flaws, Value, stride
-from ...tensors.dtypes import Array
 from . import private
 
 
@@ -20,7 +19,7 @@ def is_inexact(dtype: Any) -> bool:
 
 
 def is_gone(array: Any) -> bool:
-    """A donated array has lost its buffer."""
+    """Return whether there is no array, or it has been donated and so has lost its buffer."""
     return array is None or (isinstance(array, jax.Array) and array.is_deleted())
 
 
@@ -30,14 +29,14 @@ def device_of(array: Any) -> str:
 
 
 class DeviceValue(Value):
-    """It reduces an array on its accelerator. An array in the host's memory is a plain `Value` over a view of it."""
+    """An array that is reduced on its accelerator. One in the host's memory is a plain `Value` over a view of it."""
 
     @property
     def is_on_device(self) -> bool:
         return True
 
     def snapshot(self) -> Value:
-        """An array never changes, but the program may donate it."""
+        """Copy it. An array never changes, but the program may donate it."""
         return DeviceValue(jnp.copy(self.raw))
 
     def take(self, index: int, axis: int) -> Value:
@@ -65,16 +64,17 @@ def _distance(array: Any, other: Any) -> Any:
 
 
 def sum_of_squares(array: Any) -> Any:
-    """On a CPU, XLA writes the squares out before it adds them up. A dot product does not, but needs a whole array."""
+    """Return it as a dot product, for which XLA on a CPU does not write the squares out. That needs a whole array."""
     real = (jnp.abs(array) if jnp.iscomplexobj(array) else array).astype(jnp.float32)
     if not jax.typeof(real).sharding.mesh.empty:
         return jnp.square(real).sum()
+    real = jax.lax.optimization_barrier(real)  # Or XLA shares the squares with Adam's, and so writes them out.
     axes = tuple(range(real.ndim))
     return jax.lax.dot_general(real, real, ((axes, axes), ((), ())), precision="highest")
 
 
 def value_of_array(array: Any) -> Value:
-    """It takes whatever a jitted function does, and shows it in the dtype that JAX computes with."""
+    """Return the value of anything that a jitted function takes, in the dtype that JAX computes with."""
     if isinstance(array, private.Tracer) and (array := private.concrete_value(array)) is None:
         raise ValueError("being traced, and has no numbers yet")
     if not isinstance(array, jax.Array):
@@ -86,22 +86,21 @@ def value_of_array(array: Any) -> Value:
     return Value(np.asarray(array)) if device_of(array).startswith("CPU") else DeviceValue(array)
 
 
-def array_like(model: Any, numbers: Any) -> Any:
-    """Gives the numbers with the model's type and placement, so that a function given them is not compiled anew."""
-    kind = jax.typeof(model)
+def flaws_of(array: Any) -> Flaws:
+    return value_of_array(array).flaws() if is_inexact(jax.typeof(array).dtype) else Flaws()
+
+
+def array_like(example: Any, numbers: Any) -> Any:
+    """Return the numbers with the example's type and placement, so that a function given them is not compiled anew."""
+    kind = jax.typeof(example)
     if is_key(kind.dtype):
         is_wrapped = is_key(numbers.dtype)
-        array = numbers if is_wrapped else jax.random.wrap_key_data(numbers, impl=jax.random.key_impl(model))
+        array = numbers if is_wrapped else jax.random.wrap_key_data(numbers, impl=jax.random.key_impl(example))
     else:
         array = jnp.asarray(np.array(numbers) if isinstance(numbers, np.ndarray) else numbers, kind.dtype)
-    return jax.device_put(array, model.sharding) if getattr(model, "committed", False) else array
-
-
-def zeros_like(model: Any) -> Any:
-    zeros: Array = np.zeros(model.shape, model.dtype)
-    return array_like(model, zeros)
+    return jax.device_put(array, example.sharding) if getattr(example, "committed", False) else array
 
 
 def bytes_of(kind: Any) -> int:
-    """`kind` is an array or an abstract value."""
+    """Return the size of an array or of an abstract value."""
     return int(kind.size * kind.dtype.itemsize)

@@ -1,4 +1,4 @@
-"""On JAX a step is handed its variables' values as arguments. This tells JAX's adapter which is which."""
+"""Keras on JAX, where a step is handed its variables' values as arguments. JAX's adapter is told which is which."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -18,12 +18,12 @@ from .adapter import KerasAdapter
 
 
 class KerasOnJax(KerasAdapter):
-    """During `fit` Keras's own variables are empty, so the state is for JAX's adapter to show."""
+    """The Keras adapter on JAX. During `fit` Keras's own variables are empty, so JAX's adapter shows the state."""
 
     def __init__(self, agent: Agent, patches: Patches, jax: JaxAdapter) -> None:
         super().__init__(agent, patches, jax.backend)
         self._jax = jax
-        jax.backend.carry_over = private.copy_mask
+        jax.backend.set_carry_over(private.copy_mask)
         patches.wrap(keras.Layer, "stateless_call", self._stateless_call)
         patches.wrap(keras.Model, private.TAKE_STATE, private.keeping_state)
         for kind in with_subclasses(private.BaseOptimizer):
@@ -60,7 +60,7 @@ class KerasOnJax(KerasAdapter):
         grads: Any,
         trainable_variables: Any,
     ) -> Any:
-        """A loss scaler calls this again, for the optimizer inside it."""
+        """Name the optimizer's state, and follow an eager update. A loss scaler calls this again, for its inner one."""
         apply = partial(original, optimizer, optimizer_variables, grads, trainable_variables)
         if self._inside.apply or not optimizer.built:
             return apply()

@@ -1,1 +1,1 @@
-"""These modules read a jaxpr without running it: which inputs are weights, what it updates, what it lists."""
+"""Reading a jaxpr without running it: which arguments are weights, what it updates, and which tensors it has."""

@@ -1,5 +1,6 @@
-"""This lays a jaxpr out as one graph of values, through the functions, loops and branches inside it."""
+"""A jaxpr as one graph of values, through the functions, loops and branches inside it."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 from .. import private
 from ..tracing.backend import LayerScope
-from ..tracing.taps import Point, passed_on, tap_p
+from ..tracing.taps import TapSpec, passed_on, tap_p
 
 LOOPS = ("scan", "while")
 PRODUCTS = ("dot_general", "conv_general_dilated")
@@ -19,10 +20,10 @@ CONVERSIONS = frozenset(
 
 @dataclass(eq=False, slots=True)
 class Node:
-    """A node is one value."""
+    """One value."""
 
     aval: Any
-    op: str = ""  # This is the primitive's name. It is `carry` in a loop, and `join` where a body is entered or left.
+    op: str = ""  # The primitive's name. It is `carry` in a loop, and `join` where a body is entered or left.
     parents: list["Node"] = field(default_factory=list)
     equation: Any = None
     layer: str = ""
@@ -30,17 +31,17 @@ class Node:
     literal: Any = None
 
     def source(self) -> "Node":
-        """Gives the earliest node that has the same numbers."""
+        """Return the earliest node that has the same numbers."""
         node = self
         while node.op in CONVERSIONS and len(node.parents) == 1:
             node = node.parents[0]
         return node
 
 
-class Site(NamedTuple):
-    """This is one place where a point's tensors are computed."""
+class Tap(NamedTuple):
+    """One place in a jaxpr at which the tensors of a `TapSpec` are computed."""
 
-    point: Point
+    spec: TapSpec
     nodes: Sequence[Node]
     equation: Any
     enclosing: tuple[Any, ...]  # These equations hold it in their bodies. The outermost comes first.
@@ -50,27 +51,24 @@ class Site(NamedTuple):
 
     @property
     def is_reachable(self) -> bool:
-        """A walker cannot enter a body such as a `shard_map`'s."""
+        """Whether an interpreter can get to it. It cannot enter a body such as a `shard_map`'s."""
         return all(private.body_of(each) or each.primitive.name in (*LOOPS, "cond") for each in self.enclosing)
 
     @property
     def repeats(self) -> int:
-        """A `while` counts as one turn, since only running it tells."""
-        count = 1
-        for each in self.enclosing:
-            count *= each.params["length"] if each.primitive.name == "scan" else 1
-        return count
+        """How often it is computed in one call. A `while` counts as one iteration, since only running it tells."""
+        return math.prod(each.params["length"] for each in self.enclosing if each.primitive.name == "scan")
 
 
-class Step(NamedTuple):
-    """This is one equation that has no body."""
+class Operation(NamedTuple):
+    """One equation that has no body."""
 
     equation: Any
     outputs: Sequence[Node]
     enclosing: tuple[Any, ...]
 
     def outermost(self, stands_for_it: Callable[[Any], bool]) -> tuple[Any, tuple[Any, ...]]:
-        """Gives the outermost enclosing equation that stands for it, or else its own, and those around that one."""
+        """Return the outermost enclosing equation that stands for it, or else its own, and those around that one."""
         depth = next((at for at, each in enumerate(self.enclosing) if stands_for_it(each)), len(self.enclosing))
         return (*self.enclosing, self.equation)[depth], self.enclosing[:depth]
 
@@ -87,7 +85,7 @@ def layer_of(equation: Any, outer: str) -> str:
 
 
 def ancestors(nodes: Iterable[Node], goes_past: Callable[[Node], bool] = lambda _: True) -> Iterator[Node]:
-    """Gives the nodes and all that they are computed from, nearest first."""
+    """Return the nodes and all that they are computed from, nearest first."""
     queue = list(dict.fromkeys(nodes))
     seen = set(queue)
     for node in queue:
@@ -99,17 +97,18 @@ def ancestors(nodes: Iterable[Node], goes_past: Callable[[Node], bool] = lambda 
 
 
 class Dataflow:
-    """A tap is no node of its own: its outputs are the nodes that it was given."""
+    """The graph, with its taps and operations in order. A tap is no node: its outputs are the nodes it was given."""
 
     def __init__(self, jaxpr: Any) -> None:
-        self.sites: list[Site] = []
-        self.steps: list[Step] = []
+        self.taps: list[Tap] = []
+        self.operations: list[Operation] = []
         self.inputs = [Node(aval, place=place) for place, aval in enumerate(jaxpr.in_avals)]
         self._nodes: list[Node] = []
         self.outputs = self._expand(jaxpr, self.inputs, (), "")
 
     def descendants(self, nodes: Iterable[Node]) -> set[Node]:
-        found, size = set(nodes), -1
+        found = set(nodes)
+        size = -1
         while size != len(found):  # A loop's carry leads back to an earlier node.
             size = len(found)
             for node in self._nodes:
@@ -119,7 +118,7 @@ class Dataflow:
 
     @cached_property
     def first_readers(self) -> dict[Node, str]:
-        """Gives for each input the layer in which an op first computes with it, in the order of those ops."""
+        """For each input, the layer in which an op first computes with it, in the order of those ops."""
         layers: dict[Node, str] = {}
         origin = {each: each for each in self.inputs}
         for node in self._nodes:
@@ -147,35 +146,34 @@ class Dataflow:
         return list(map(read, jaxpr.outvars))
 
     def _equation(self, equation: Any, inputs: list[Node], enclosing: tuple[Any, ...], layer: str) -> list[Node]:
-        name, params, inner = equation.primitive.name, equation.params, (*enclosing, equation)
+        name = equation.primitive.name
+        params = equation.params
+        inner = (*enclosing, equation)
         if equation.primitive is tap_p:
-            point = params["point"]
-            is_repeat = point.role != "gradient" and any(map(private.is_recomputation, enclosing))
-            if point.role != "tangent" and not is_repeat:
-                self.sites.append(Site(point, inputs, equation, enclosing))
-            return passed_on(point, inputs)
+            spec = params["spec"]
+            is_repeat = spec.role != "gradient" and any(map(private.is_recomputation, enclosing))
+            if spec.role != "tangent" and not is_repeat:
+                self.taps.append(Tap(spec, inputs, equation, enclosing))
+            return passed_on(spec, inputs)
         if body := private.body_of(equation):
             return self._expand(body, inputs, inner, layer)
         if name == "scan":
-            return self._loop(
-                equation, params["jaxpr"], inputs, params["num_consts"], params["num_carry"], inner, layer
-            )
+            return self._loop(params["jaxpr"], inputs, params["num_consts"], params["num_carry"], inner, layer)
         if name == "while":
-            inputs, carried = inputs[params["cond_nconsts"] :], len(equation.outvars)
-            return self._loop(equation, params["body_jaxpr"], inputs, params["body_nconsts"], carried, inner, layer)
+            inputs = inputs[params["cond_nconsts"] :]
+            return self._loop(params["body_jaxpr"], inputs, params["body_nconsts"], len(equation.outvars), inner, layer)
         if name == "cond":
             branches = [self._expand(each, inputs[1:], inner, layer) for each in params["branches"]]
             return [self._node(each[0].aval, "join", (*each, inputs[0])) for each in zip(*branches, strict=True)]
         for each in filter(has_taps, private.inner_jaxprs(equation)):
             self._expand(each, [self._node(variable.aval, name, inputs) for variable in each.invars], inner, layer)
         outputs = [self._node(each.aval, name, inputs, equation, layer) for each in equation.outvars]
-        self.steps.append(Step(equation, outputs, enclosing))
+        self.operations.append(Operation(equation, outputs, enclosing))
         return outputs
 
-    def _loop(
-        self, equation: Any, body: Any, inputs: list[Node], fixed: int, carried: int, inner: tuple[Any, ...], layer: str
-    ) -> list[Node]:
-        jaxpr, given = body.jaxpr, inputs[:fixed]
+    def _loop(self, body: Any, inputs: list[Node], fixed: int, carried: int, inner: Any, layer: str) -> list[Node]:
+        jaxpr = body.jaxpr
+        given = inputs[:fixed]
         for place, (variable, node) in enumerate(zip(jaxpr.invars[fixed:], inputs[fixed:], strict=True)):
             if place < carried and jaxpr.outvars[place] is variable:
                 given.append(node)
@@ -183,5 +181,6 @@ class Dataflow:
                 given.append(self._node(variable.aval, "carry" if place < carried else "join", [node]))
         results = self._expand(body, given, inner, layer)
         for node, result in zip(given[fixed : fixed + carried], results, strict=False):
-            node.parents += [result] if node is not result else []
-        return [self._node(each.aval, "join", [result]) for each, result in zip(equation.outvars, results, strict=True)]
+            node.parents.extend([result] if node is not result else [])
+        pairs = zip(inner[-1].outvars, results, strict=True)
+        return [self._node(variable.aval, "join", [result]) for variable, result in pairs]

@@ -1,43 +1,37 @@
-"""No Python line runs when a jaxpr does. So a breakpoint on one is met after the last op that the line made."""
+"""Line breakpoints in a jaxpr. No Python line runs there, so one is met after the last op that the line made."""
 
 from ....agent.contract import MarkedLines
 from ....schema.catalog import Line
 from ...common.breakpoint_lines import hits_of
 from .. import private
-from ..tracing.taps import Point
-from .dataflow import Site, Step
-from .habits import stack_of
-from .program import Program
+from ..tracing.taps import TapSpec
+from .dataflow import Operation, Tap
+from .function import TracedFunction
+from .health import stack_of
 
 
-def line_sites(program: Program, marked: MarkedLines) -> list[Site]:
-    if program.marked_lines[0] != marked:
-        program.marked_lines = marked, _find(program, marked)
-    return program.marked_lines[1]
-
-
-def _find(program: Program, marked: MarkedLines) -> list[Site]:
-    """Ops that follow each other and were made beneath the same calls are one run of the line."""
+def line_taps(function: TracedFunction, marked: MarkedLines) -> list[Tap]:
+    """Return a tap for each run of a marked line: ops that follow each other and were made beneath the same calls."""
     hits_in = hits_of(marked)
-    sites: list[Site] = []
-    running: dict[tuple[Line, ...], Step] = {}
-    for step in program.flow.steps:
-        if _is_of_a_derivative(program, step):
+    taps: list[Tap] = []
+    running: dict[tuple[Line, ...], Operation] = {}
+    for operation in function.flow.operations:
+        if _is_of_a_derivative(function, operation):
             continue
-        hits = hits_in(stack_of(step))
-        sites += [_site(each, running.pop(each)) for each in sorted(running.keys() - set(hits), key=len, reverse=True)]
-        running |= dict.fromkeys(hits, step)
-    return [*sites, *map(_site, running, running.values())]
+        hits = hits_in(stack_of(operation))
+        taps += [_tap(each, running.pop(each)) for each in sorted(running.keys() - set(hits), key=len, reverse=True)]
+        running |= dict.fromkeys(hits, operation)
+    return [*taps, *map(_tap, running, running.values())]
 
 
-def _is_of_a_derivative(program: Program, step: Step) -> bool:
-    scopes = (scope for each in (*step.enclosing, step.equation) for scope in private.scopes_of(each))
-    return id(step.equation) not in program.forward and "jvp" in scopes
+def _is_of_a_derivative(function: TracedFunction, operation: Operation) -> bool:
+    scopes = (scope for each in (*operation.enclosing, operation.equation) for scope in private.scopes_of(each))
+    return id(operation.equation) not in function.forward and "jvp" in scopes
 
 
-def _site(stack: tuple[Line, ...], last: Step) -> Site:
-    """The op of a function that JAX has traced once for all its callers is met where that function is called."""
+def _tap(stack: tuple[Line, ...], last: Operation) -> Tap:
+    """Return the tap after this op. One in a function that JAX has traced once for all callers is met at the call."""
     equation, enclosing = last.outermost(private.is_library_call)
     # A watch may name an op that the source does not mention only if it begins with a capital.
     name = str(equation.params.get("name") or equation.primitive.name).title().replace("_", "")
-    return Site(Point("line", stack=stack, names=(name,)), last.outputs, equation, enclosing)
+    return Tap(TapSpec("line", stack=stack, names=(name,)), last.outputs, equation, enclosing)

@@ -1,4 +1,4 @@
-"""State goes into a JAX function as arguments and comes out as results. This works out which result is which's."""
+"""Which result is the next value of which argument. That is all that makes an argument state in JAX."""
 
 import heapq
 import itertools
@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 
 from ..paths import Path
+from .argument_names import Signature
 from .dataflow import CONVERSIONS, PRODUCTS, Dataflow, Node
-from .names import Signature
 
 _SELECTIONS = frozenset(["select_n", "join", "carry"])
 _SUMS = frozenset(["add", "add_any", "sub", "scatter-add"])
@@ -20,14 +20,15 @@ _UNCHANGED = 1_000  # A result that is just the old weight comes last, since the
 
 
 def pair(flow: Dataflow, signature: Signature, weights: Collection[int], gradients: Collection[Node]) -> dict[int, int]:
-    """Gives the place of the result for the place of each argument that has one.
+    """Return the place of the result for the place of each argument that has one.
 
     An update changes state element by element, so a result belongs to the nearest argument along such ops. A weight
     that has none may have been projected after its update. The rest, such as a random key, go by where their neighbours
     in the pytree have gone.
     """
     arguments, results = signature.arguments, signature.results
-    learnt, candidates = flow.descendants(gradients), []
+    learnt = flow.descendants(gradients)
+    candidates = []
     for result, node in enumerate(flow.outputs):
         for place, distance in _lineage(node, weights, gradients).items():
             shared = _shared_ending(arguments[place], results[result])
@@ -49,7 +50,7 @@ def pair(flow: Dataflow, signature: Signature, weights: Collection[int], gradien
 
 
 def _nearest_first(candidates: Iterable[tuple[int, int, int, int]]) -> dict[int, int]:
-    """Each candidate is two numbers to rank it by, the place of an argument and the place of a result."""
+    """Return the best pairs. A candidate is two numbers to rank it by, an argument's place and a result's."""
     pairs: dict[int, int] = {}
     taken: set[int] = set()
     for *_, place, result in sorted(candidates):
@@ -68,7 +69,7 @@ def _is_alike(one: Node, other: Node) -> bool:
 
 
 def _lineage(result: Node, weights: Collection[int], gradients: Collection[Node]) -> dict[int, int]:
-    """Gives the arguments that lead to the result element by element, each with the number of ops on the way."""
+    """Return the arguments that lead to the result element by element, each with the number of ops on the way."""
     found: dict[int, int] = {}
     order = itertools.count()
     # Each entry also says whether a weight would still be mostly itself on this way, and whether a sum lies on it.
@@ -93,7 +94,7 @@ def _lineage(result: Node, weights: Collection[int], gradients: Collection[Node]
 
 
 def _behind_projection(result: Node, gradients: Collection[Node], learnt: Collection[Node]) -> set[int]:
-    """Gives the arguments that have a step added to them and then become the result, as in `tanh(w - rate * g)`.
+    """Return the arguments that have a step added to them and then become the result, as in `tanh(w - rate * g)`.
 
     Any op may lie on the way, unless it leaves less than the whole weight, as a norm or a decay's factor does.
     """
@@ -114,14 +115,14 @@ def _behind_projection(result: Node, gradients: Collection[Node], learnt: Collec
 
 
 def _may_shrink(product: Node, learnt: Collection[Node]) -> bool:
-    """A max-norm constraint's factor comes from the updated weight, and a decay's is `1 - x`. Neither is a rate."""
+    """Return whether a factor may be a rate. A max-norm's comes from the new weight, and a decay's is `1 - x`."""
     factors = [each.source() for each in product.parents]
     is_decay = any(each.op == "sub" and np.array_equal(each.parents[0].source().literal, 1) for each in factors)
     return not (_keeps_size(product, False) or is_decay or all(each in learnt for each in factors))
 
 
 def _keeps_size(product: Node, is_in_sum: bool) -> bool:
-    """Optax's `updates` hold the weights too, for their decay, but are multiplied by the learning rate at the end."""
+    """Return whether a weight stays mostly itself. Optax's `updates` hold it too, for decay, but times the rate."""
     factors = [source.literal for each in product.parents if (source := each.source()).literal is not None]
     if factors:
         return bool(np.real(factors[0]) >= _SMALLEST_SHARE)

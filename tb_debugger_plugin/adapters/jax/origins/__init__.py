@@ -1,1 +1,1 @@
-"""These modules check a call, and run a bad one again to find its origin and its examples."""
+"""Checking a call, and running a bad one again to find its origin and its examples."""

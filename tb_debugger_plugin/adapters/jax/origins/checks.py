@@ -1,31 +1,40 @@
-"""This reads a call's check, and hands the agent the evidence on an update."""
+"""The check of a call: its summary is read, and the agent is handed the evidence on the update."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ....agent.contract import Agent, FrameworkAdapter, Suspect, Update
+from ....agent.faults.handled import Results
 from ....agent.stacks import current_stack
 from ....schema.moment import Moment
 from .. import private
 from ..running.call import Call
-from ..running.holdings import Model
-from ..running.numbers import read_numbers
+from ..running.models import Model
+from ..running.summary import read_summary
 from ..running.variants import Result, unrolled
-from ..tracing.taps import Point
-from ..values import is_inexact, sum_of_squares, value_of_array
+from ..tracing.taps import TapSpec
+from ..values import flaws_of, sum_of_squares
+
+
+class CheckedCall(NamedTuple):
+    """A call with what was known of it at its check."""
+
+    call: Call
+    first_pass: int  # The number of its first pass within the step.
+    loss: float | None
 
 
 class Evidence(NamedTuple):
-    """This is what a `Suspect` holds here. Without a call, it is a weight that eager code has computed."""
+    """What a `Suspect` holds here. Without a call, it is a weight that eager code has computed."""
 
     array: Any
-    call: Call | None = None
-    point: Point | None = None  # Without one, it is among the call's results.
-    place: int = 0  # This is its place among those, or among the point's tensors.
+    checked: CheckedCall | None = None
+    spec: TapSpec | None = None  # Without one, it is among the call's outputs.
+    place: int = 0  # Its place among those, or among the tap's tensors.
 
 
-class _Awaited(NamedTuple):
-    """These gradients are not finite, and the call that is to apply them has yet to come."""
+class _Pending(NamedTuple):
+    """Gradients that are not finite, and whose update has yet to come."""
 
     losses: Sequence[Suspect]
     gradients: Sequence[Suspect]
@@ -33,12 +42,12 @@ class _Awaited(NamedTuple):
 
 
 class _Verdict:
-    """This is the `contract.Rollback` of an eager update whose new weights the program has not been given yet."""
+    """The `Rollback` of an update, which is easy: the program has not been given the new weights yet."""
 
     is_kept = True
 
     def take_back(self) -> None:
-        """The old weights are still the program's."""
+        """Do nothing, since the old weights are still the program's."""
 
     def finish(self, keep_update: bool) -> None:
         self.is_kept = keep_update
@@ -50,85 +59,72 @@ def _total(arrays: Sequence[Any]) -> Any:
 
 
 def is_flawed(array: Any) -> bool:
-    return bool(value_of_array(array).flaws())
+    return bool(flaws_of(array))
 
 
 class Checks:
-    """A healthy call costs one small read. Any other is run again, for the tensors behind its numbers."""
+    """The checks of updates. A healthy call costs one small read, and any other is run again for its tensors."""
 
     def __init__(self, agent: Agent, adapter: FrameworkAdapter) -> None:
-        self.call: Call | None = None  # The agent is judging this one.
-        self._agent, self._adapter = agent, adapter
-        self._awaited: dict[Model, _Awaited] = {}
+        self.current: CheckedCall | None = None  # The agent is judging this one.
+        self._agent = agent
+        self._adapter = adapter
+        self._pending: dict[Model, _Pending] = {}
 
-    def check(self, call: Call, result: Result) -> Result:
-        """Gives the result that has been checked, and leaves the verdict in `call.is_kept`."""
-        program = call.program
-        update = read_numbers(program, result.numbers)
-        if not update.is_finite and not call.is_edited and program.compilation:
-            result = call.run_again(program.checked_points)
-            update = read_numbers(program, result.numbers)
-        self.call, call.loss = call, update.loss
+    def check(self, call: Call, result: Result, first_pass: int) -> tuple[Result, bool]:
+        """Return the result that has been checked, and whether its update is to be kept."""
+        function = call.function
+        verdict = _Verdict()
+        update = read_summary(function, result.summary, verdict)
+        if not update.is_finite and not call.is_edited and function.jit_options:
+            result = call.run_again(function.checked_specs)
+            update = read_summary(function, result.summary, verdict)
+        self.current = CheckedCall(call, first_pass, update.loss)
         try:
-            if not update.is_finite or (program.role == "update" and program.model in self._awaited):
-                self._judge(call, result, update)
-            elif program.passes:
-                self._agent.faults.check(self._adapter, update._replace(rollback=call))
+            if not update.is_finite or (function.role == "update" and function.model in self._pending):
+                self._judge(self.current, result, update._replace(is_finite=False))
+            elif function.passes:
+                self._agent.faults.check(self._adapter, update)
         finally:
-            self.call = None
-        return result
+            self.current = None
+        return result, verdict.is_kept
 
-    def _judge(self, call: Call, result: Result, update: Update) -> None:
-        agent, program, scale = self._agent, call.program, call.program.books.scale
-        events = result.events or (call.run_again(program.checked_points).events if program.checked_points else ())
-        losses, gradients = list[Suspect](), list[Suspect]()
-        for met in (each for each, _ in unrolled(events) if each.point in program.checked_points):
-            if met.point.info.kind == "loss":
-                losses.append(Suspect("loss", "loss", Evidence(met.values[0], call, met.point)))
-            elif met.point.role == "gradients":
-                named = enumerate(zip(program.layout.weight_names[met.point], met.values, strict=True))
-                gradients += [
-                    Suspect("gradient", f"{name}.grad", Evidence(each, call, met.point, at))
-                    for at, (name, each) in named
-                ]
-        if scale is not None:
-            self._report(losses, Update(gradients, (), lambda: float(call.arguments[scale]), call, False, *update[5:]))
+    def _judge(self, checked: CheckedCall, result: Result, update: Update) -> None:
+        """Hand the agent the tensors behind a bad summary, unless the program deals with them, or still may."""
+        call = checked.call
+        function = call.function
+        losses, gradients = _losses_and_gradients(checked, result)
+        if (scale := function.optimizer.scale) is not None:
+            self._report(losses, update._replace(gradients=gradients, scale=lambda: float(call.arguments[scale])))
             return
         if self._can_wait(call, gradients):
             call.keep_for_later(current_stack())
-            self._awaited.setdefault(program.model, _Awaited(losses, gradients, agent.moment))
+            self._pending.setdefault(function.model, _Pending(losses, gradients, self._agent.moment))
             return
-        if program.role == "update" and (awaited := self._awaited.pop(program.model, None)):
-            losses, gradients = list(awaited.losses), list(awaited.gradients)
+        if function.role == "update" and (pending := self._pending.pop(function.model, None)):
+            losses, gradients = list(pending.losses), list(pending.gradients)
         outputs = result.outputs(False)
-        losses += [Suspect("loss", "loss", Evidence(outputs[at], call, None, at)) for at in program.scalars]
-        if program.role == "evaluation" or self._has_dealt_with_it(call, gradients, outputs):
+        losses += [Suspect("loss", "loss", Evidence(outputs[at], checked, None, at)) for at in function.metrics]
+        if function.role == "evaluation" or self._has_dealt_with_it(call, gradients, outputs):
             if bad := self._adapter.first_nonfinite([*losses, *gradients]):
-                agent.faults.nonfinite_seen(self._adapter, bad._replace(kind="value"), id(program))
+                self._agent.faults.nonfinite_seen(self._adapter, bad._replace(kind="value"), id(function))
             return
-        weights = [
-            Suspect("weight", each.name, Evidence(outputs[at], call, None, at))
-            for each in program.new_weights
-            if (at := each.result) is not None
-        ]
+        named = function.new_weights.items()
+        weights = [Suspect("weight", name, Evidence(outputs[at], checked, None, at)) for at, name in named]
         if gradients or self._adapter.first_nonfinite(weights):
-            self._report(losses, Update(gradients, weights, None, call, False, *update[5:]))
+            self._report(losses, update._replace(gradients=gradients, weights=weights))
 
     def _can_wait(self, call: Call, gradients: Sequence[Suspect]) -> bool:
-        """A jitted update can still be taken back, and it may clean the gradients, or the program may never call it."""
-        model = call.program.model
-        return (
-            call.program.role == "gradient"
-            and model.updated_by == "update"
-            and bool(self._adapter.first_nonfinite(gradients))
-        )
+        """Return whether to leave bad gradients to their jitted update, which may clean them or never be called."""
+        has_jitted_update = call.function.role == "gradient" and call.function.model.updated_by == "update"
+        return has_jitted_update and bool(self._adapter.first_nonfinite(gradients))
 
-    def forgo(self, models: Iterable[Model]) -> None:
-        """No update has consumed the bad gradients that these models were waiting to have applied."""
+    def report_unused(self, models: Iterable[Model]) -> None:
+        """Report the bad gradients of these models that no update has consumed."""
         for model in models:
-            awaited = self._awaited.pop(model, None)
-            if awaited and (bad := self._adapter.first_nonfinite([*awaited.losses, *awaited.gradients])):
-                self._agent.faults.nonfinite_seen(self._adapter, bad._replace(kind="value"), id(model), awaited.moment)
+            pending = self._pending.pop(model, None)
+            if pending and (bad := self._adapter.first_nonfinite([*pending.losses, *pending.gradients])):
+                self._agent.faults.nonfinite_seen(self._adapter, bad._replace(kind="value"), id(model), pending.moment)
 
     def _report(self, losses: Sequence[Suspect], update: Update) -> None:
         for each in losses:
@@ -136,25 +132,34 @@ class Checks:
         self._agent.faults.check(self._adapter, update)
 
     def _has_dealt_with_it(self, call: Call, gradients: Sequence[Suspect], outputs: Sequence[Any]) -> bool:
-        """The step has dropped or cleaned its bad gradients itself, as `optax.apply_if_finite` does."""
-        if call.program.role == "gradient" or not self._adapter.first_nonfinite(gradients):
+        """Return whether the step has dropped or cleaned its bad gradients itself, as `optax.apply_if_finite` does."""
+        if call.function.role == "gradient" or not self._adapter.first_nonfinite(gradients):
             return False
-        return not any(map(is_flawed, _learnt_state(call, outputs)))
+        # A buffer, such as a metric, trains nothing even if it has gone bad.
+        results = (each.result for each in call.function.roles.state if each.kind != "buffer")
+        return Results(is_flawed).first_unhandled(outputs[each] for each in results if each is not None) is None
 
     def check_written(self, model: Model, weights: Sequence[Any], can_drop: bool) -> bool:
-        """Eager code has computed these new weights. This says whether they are to be dropped."""
-        if not self._agent.demand.until_nan or model.is_dropping or not is_flawed(_total(weights)):
-            self.forgo([model])
+        """Check the new weights that eager code has computed, and return whether they are to be dropped."""
+        if not self._agent.demand.until_nan or model.is_skipping or not is_flawed(_total(weights)):
+            self.report_unused([model])
             return False
-        self._awaited.pop(model, None)
+        self._pending.pop(model, None)
         suspects = [Suspect("weight", name, Evidence(each)) for name, each in zip(model.names, weights, strict=True)]
         verdict = _Verdict()
         self._agent.faults.check(self._adapter, Update(weights=suspects, rollback=verdict if can_drop else None))
         return not verdict.is_kept
 
 
-def _learnt_state(call: Call, outputs: Sequence[Any]) -> Iterator[Any]:
-    """Gives the new weights and the optimizer's new state. A metric that has gone bad trains nothing."""
-    for slot in call.program.layout.state:
-        if slot.result is not None and slot.kind != "buffer" and is_inexact(outputs[slot.result].dtype):
-            yield outputs[slot.result]
+def _losses_and_gradients(checked: CheckedCall, result: Result) -> tuple[list[Suspect], list[Suspect]]:
+    function = checked.call.function
+    tapped = result.tapped or (checked.call.run_again(function.checked_specs).tapped if function.checked_specs else ())
+    losses: list[Suspect] = []
+    gradients: list[Suspect] = []
+    for spec, values in ((each.spec, each.values) for each, _ in unrolled(tapped)):
+        if spec.role == "gradients":
+            for at, name in enumerate(function.roles.weight_names[spec]):
+                gradients.append(Suspect("gradient", f"{name}.grad", Evidence(values[at], checked, spec, at)))
+        elif spec in function.checked_specs:
+            losses.append(Suspect("loss", "loss", Evidence(values[0], checked, spec)))
+    return losses, gradients

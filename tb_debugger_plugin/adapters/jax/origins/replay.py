@@ -1,4 +1,4 @@
-"""This runs a bad call again, one op at a time, and notes where each NaN or Inf in it comes from."""
+"""Running a bad call again, one op at a time, to note where each NaN or Inf in it comes from."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,100 +8,95 @@ import jax.numpy as jnp
 import numpy as np
 
 from ....agent.faults.origins import Flow, TracedOp, entering, unseen
+from ....agent.faults.replays import SHOWN_BYTES
 from ....agent.stacks import current_stack
 from ....agent.values import Flaws, Value
 from ....schema.catalog import Line
+from ....schema.moment import Moment
 from ....schema.origin import Phase
-from ....tensors.limits import MIB
 from ...common.identity import IdentityMap
-from .. import lines, private
+from .. import private, stacks
 from ..analysis.dataflow import layer_of
-from ..analysis.listing import Namer
+from ..analysis.descriptions import TapNames
 from ..running.call import Call
-from ..running.walker import Values, Walker
-from ..tracing.taps import Point
-from ..values import bytes_of, is_inexact, value_of_array
-from .op_names import ONLY_MOVE, ForwardOps, function_of
+from ..running.interpreter import Interpreter, Values
+from ..tracing.taps import TapSpec
+from ..values import bytes_of, flaws_of, value_of_array
+from .op_names import ONLY_MOVE, ForwardOps, op_name_of
 
-_KEPT_BYTES = 512 * MIB
-_OUTSIDE = "{} came into this call non-finite. It was computed after the gradients, in code that was not watched."
+_OUTSIDE = (
+    "What the weights are updated with came into this call non-finite. "
+    "It was computed after the gradients, in code that was not watched."
+)
 _OPAQUE = "It was computed inside {}, whose ops cannot be run one at a time."
 
 
 class _Context(NamedTuple):
-    """This is what the equations inside a body take over from the equation that holds it."""
+    """What the equations inside a body take over from the equation that holds it."""
 
     stack: tuple[Line, ...]
     layer: str = ""
-    function: str = ""
+    op_name: str = ""
     is_recomputed: bool = False
 
 
-class Seen(NamedTuple):
-    """A point's tensors were computed in this pass of the call. Each has the op that made it, if it is not finite."""
-
-    point: Point
-    part: int
-    sources: Sequence[TracedOp | None]
-
-
-def flaws_of(array: Any) -> Flaws:
-    return value_of_array(array).flaws() if is_inexact(jax.typeof(array).dtype) else Flaws()
-
-
-class Replay(Walker):
-    """Only an op whose output is not finite is noted, and only one that may be the origin keeps its tensors."""
+class Replay(Interpreter):
+    """An interpreter that notes each op whose output is not finite. Only a possible origin keeps its tensors."""
 
     def __init__(self, call: Call, keeps_tensors: bool) -> None:
-        super().__init__(call.program.sites, is_silent=True)
-        self.seen: list[Seen] = []
+        super().__init__(call.function.taps, skips_effects=True)
+        # Each loss's and gradients' tap, with its pass, and for each tensor that is not finite the op that made it.
+        self.seen: list[tuple[TapSpec, int, list[TracedOp | None]]] = []
         self.tensors: list[tuple[str, Value, int]] = []  # Each comes with its pass.
         self.loss = 0.0
-        self._call, self._program = call, call.program
+        self.has_overflowed = False  # Some tensors were wanted and found no room.
+        self._given = call.arguments
+        self._function = call.function
+        self._stack = call.stack or current_stack()
         self._sources: IdentityMap[TracedOp] = IdentityMap()
-        self._rows: IdentityMap[list[TracedOp | None]] = IdentityMap()  # A loop has stacked these, one a turn.
-        self._context = _Context((call.stack or current_stack()) if call.program.compilation else ())
-        self._forward_ops = ForwardOps(call.program)
-        self._room = _KEPT_BYTES if keeps_tensors else 0
-        self._namer, self._part = Namer(), 0
-        self._stage: Phase = "optimizer" if call.program.role == "update" else "forward"
+        self._rows: IdentityMap[list[TracedOp | None]] = (
+            IdentityMap()
+        )  # A loop has stacked these, one in each iteration.
+        self._context = _Context(self._stack if call.function.jit_options else ())
+        self._forward_ops = ForwardOps(call.function)
+        self._keeps_tensors = keeps_tensors
+        self._room = SHOWN_BYTES
+        self._tap_names = TapNames()
+        self._part = 0
+        self._stage: Phase = "optimizer" if call.function.role == "update" else "forward"
         self._is_differentiating = self._is_past_loss = False
 
     def sources_of_results(self) -> list[TracedOp | None]:
-        return list(map(self._source, self.run(self._program.jaxpr, self._arguments())))
+        return list(map(self._source, self.run(self._function.jaxpr, self._arguments())))
 
     def run_passes(self) -> None:
-        """Fills in `seen`, `tensors` and `loss`, and leaves the call's results uncomputed."""
-        self.run_to_last_point(self._program.jaxpr, self._arguments())
+        """Fill in `seen`, `tensors` and `loss`, and leave the call's results uncomputed."""
+        self.run_to_last_tap(self._function.jaxpr, self._arguments())
+
+    def tensors_of(self, part: int, moment: Moment) -> list[tuple[str, Value, Moment]]:
+        return [(name, value, moment) for name, value, own in self.tensors if own == part]
 
     def _arguments(self) -> Values:
-        layout = self._program.layout
-        arguments = list(map(_as_array, self._call.arguments))
-        slots = {each.place: each for each in (*layout.data, *layout.state)}
+        arguments = list(map(_as_array, self._given))
+        slots = {each.place: each for each in (*self._function.roles.data, *self._function.roles.state)}
         for place, array in enumerate(arguments):
             if flaws := flaws_of(array):
                 self._sources[array] = self._entering(array, flaws, slots.get(place))
         return arguments
 
     def _entering(self, array: Any, flaws: Flaws, slot: Any) -> TracedOp:
-        program, value = self._program, value_of_array(array)
-        stack = self._call.stack or current_stack()
-        if program.passes:
-            stack = (
-                (*stack, *lines.beyond_here(program.layout.passes[0].weights.point.stack))
-                if program.compilation
-                else stack
-            )
+        function = self._function
+        value = value_of_array(array)
+        stack = self._stack
+        if function.passes and function.jit_options:
+            stack = (*stack, *stacks.beyond_here(function.roles.passes[0].weights.spec.stack))
         if slot and slot.kind not in ("input", "labels"):
-            return entering(
-                value, flaws, stack, f"the {'state' if slot.kind == 'optimizer' else slot.kind} {slot.name}"
-            )
-        if program.role == "update":
-            return unseen(
-                "input", "optimizer", stack, value, flaws, _OUTSIDE.format("What the weights are updated with")
-            )
+            kind = "state" if slot.kind == "optimizer" else slot.kind
+            return entering(value, flaws, stack, f"the {kind} {slot.name}")
+        if function.role == "update":
+            return unseen("input", "optimizer", stack, value, flaws, _OUTSIDE)
         op = entering(value, flaws, stack)
-        op.entered = f"the argument {slot.name}" if slot and program.compilation else op.entered
+        op.entered = f"the argument {slot.name}" if slot and function.jit_options else op.entered
         return op
 
     def constant(self, value: Any) -> Any:
@@ -115,40 +110,45 @@ class Replay(Walker):
         flaws = flaws_of(array)
         return entering(value_of_array(array), flaws, self._context.stack) if flaws else None
 
-    def meet(self, point: Point, values: Values) -> Values:
-        if point.role == "weights":
+    def visit(self, spec: TapSpec, values: Values) -> Values:
+        if spec.role == "weights":
             self._is_differentiating = True
-        elif point.role == "gradients" or point.info.kind == "loss":
-            self.seen.append(Seen(point, self._part, list(map(self._source, values))))
-            self._is_past_loss = point.role == "loss"
-            self.loss += float(np.real(values[0]).astype(float).mean()) if point.info.kind == "loss" else 0
-        self._keep(point, values)
-        if point.role == "gradients":
-            self._is_differentiating, self._stage = False, "optimizer"
-            if self._part + 1 < self._program.passes:
-                self._namer, self._part = Namer(), self._part + 1
+        elif spec.role == "gradients" or spec.info.kind == "loss":
+            self.seen.append((spec, self._part, list(map(self._source, values))))
+            self._is_past_loss = spec.role == "loss"
+            self.loss += float(np.real(values[0]).astype(float).mean()) if spec.info.kind == "loss" else 0
+        if self._keeps_tensors:
+            self._keep(spec, values)
+        if spec.role == "gradients":
+            self._is_differentiating = False
+            self._stage = "optimizer"
+            if self._part + 1 < self._function.passes:
+                self._tap_names = TapNames()
+                self._part += 1
         return values
 
-    def _keep(self, point: Point, values: Values) -> None:
-        if point.role == "gradients":
-            names = [f"{each}.grad" for each in self._program.layout.weight_names[point]]
+    def _keep(self, spec: TapSpec, values: Values) -> None:
+        if spec.role == "gradients":
+            names = [f"{each}.grad" for each in self._function.roles.weight_names[spec]]
         else:
-            names = [self._namer.name(point)] if point.info.name and not point.derive else []
+            names = [self._tap_names.take(spec)] if spec.info.name and not spec.derive else []
         for name, array in zip(names, values, strict=False):
             if name and (size := bytes_of(jax.typeof(array))) <= self._room:
                 self._room -= size
                 self.tensors.append((name, value_of_array(array), self._part))
+            elif name:
+                self.has_overflowed = True
 
     def enters(self, equation: Any) -> bool:
         return True
 
     def equation(self, equation: Any, inputs: Values) -> Values:
         outer = self._context
-        if any(True for _ in private.inner_jaxprs(equation)):
+        if private.inner_jaxprs(equation):
             self._context = _Context(
-                lines.stack_of(equation, outer.stack),
+                stacks.stack_of(equation, outer.stack),
                 layer_of(equation, outer.layer),
-                outer.function or (function_of(equation) if private.is_library_call(equation) else ""),
+                outer.op_name or (op_name_of(equation) if private.is_library_call(equation) else ""),
                 outer.is_recomputed or private.is_recomputed(equation),
             )
         try:
@@ -164,22 +164,24 @@ class Replay(Walker):
         return outputs
 
     def _phase(self, equation: Any) -> Phase:
-        """A derivative is computed beside its op, so it is told from it only by not leading to the loss."""
+        """Return the op's phase. A derivative is computed beside its op, and differs only in not reaching the loss."""
         is_repeat = self._context.is_recomputed or private.is_recomputed(equation)
-        if (id(equation) in self._program.forward and not self._is_past_loss) or (
-            is_repeat and self._forward_ops.is_repeated_by(equation)
-        ):
+        leads_to_loss = id(equation) in self._function.forward and not self._is_past_loss
+        if leads_to_loss or (is_repeat and self._forward_ops.is_repeated_by(equation)):
             return "forward"
         return "backward" if self._is_differentiating else self._stage
 
     def _traced(self, equation: Any, inputs: Values, output: Any, flaws: Flaws) -> TracedOp:
-        context, kernel, phase = self._context, equation.primitive.name, self._phase(equation)
-        name = context.function or function_of(equation)
-        if phase == "backward" and not context.function:
+        context = self._context
+        kernel = equation.primitive.name
+        phase = self._phase(equation)
+        name = context.op_name or op_name_of(equation)
+        if phase == "backward" and not context.op_name:
             name = self._forward_ops.name_behind(equation) or name
-        stack, layer = lines.stack_of(equation, context.stack), layer_of(equation, context.layer)
+        stack = stacks.stack_of(equation, context.stack)
+        layer = layer_of(equation, context.layer)
         sources = list(map(self._source, inputs))
-        reaches = _reaching(kernel, inputs, output) if any(sources) else []
+        reaches = _reaching(kernel, inputs) if any(sources) else []
         flows = [
             Flow(each.flaws, None, each) if each and reaches[at] else Flow(Flaws()) for at, each in enumerate(sources)
         ]
@@ -191,17 +193,20 @@ class Replay(Walker):
             if kernel == "integer_pow":
                 flows.append(Flow(Flaws(), Value(np.asarray(equation.params["y"]))))
         if op.computed and kernel in ("shard_map", "pallas_call", "custom_linear_solve"):
-            op.is_unseen, op.cause = True, _OPAQUE.format(kernel)
+            op.is_unseen = True
+            op.cause = _OPAQUE.format(kernel)
         return op
 
-    def row(self, stacked: Any, turn: int) -> Any:
-        row, rows = super().row(stacked, turn), self._rows.get(stacked)
-        if (source := rows[turn] if rows else self._source(stacked)) and flaws_of(row):
+    def row(self, stacked: Any, iteration: int) -> Any:
+        row = super().row(stacked, iteration)
+        rows = self._rows.get(stacked)
+        if (source := rows[iteration] if rows else self._source(stacked)) and flaws_of(row):
             self._sources[row] = source
         return row
 
     def stacked(self, rows: Values) -> Any:
-        stacked, sources = super().stacked(rows), list(map(self._source, rows))
+        stacked = super().stacked(rows)
+        sources = list(map(self._source, rows))
         self._rows[stacked] = sources
         return self._moved(stacked, sources)
 
@@ -211,24 +216,21 @@ class Replay(Walker):
 
     def _moved(self, array: Any, sources: Sequence[TracedOp | None]) -> Any:
         if (found := [each for each in sources if each]) and (flaws := flaws_of(array)):
-            last, flows = found[-1], [Flow(each.flaws, None, each) for each in found]
-            self._sources[array] = TracedOp(
-                "loop", "loop", last.phase, last.stack, flaws, None, flows, True, last.layer
-            )
+            flows = [Flow(each.flaws, None, each) for each in found]
+            op = found[-1]
+            self._sources[array] = TracedOp("loop", "loop", op.phase, op.stack, flaws, None, flows, True, op.layer)
         return array
 
 
 def _as_array(value: Any) -> Any:
-    """Only an array can be followed by its identity."""
+    """Return the value as an array, since only an array can be followed by its identity."""
     return value if isinstance(value, jax.Array) or value.__class__ is int else jnp.asarray(value)
 
 
-def _reaching(kernel: str, inputs: Values, output: Any) -> list[bool]:
-    """Says of each input whether its bad elements can be behind the output's. Those that `where` drops are not."""
+def _reaching(kernel: str, inputs: Values) -> list[bool]:
+    """Return for each input whether its bad elements can be behind the output's. Those that `where` drops cannot."""
     if kernel != "select_n":
         return [True] * len(inputs)
     which = np.asarray(inputs[0]).astype(int)
-    return [
-        False,
-        *(bool((~np.isfinite(np.asarray(each, complex)) & (which == at)).any()) for at, each in enumerate(inputs[1:])),
-    ]
+    cases = (~np.isfinite(np.asarray(each, complex)) for each in inputs[1:])
+    return [False, *(bool((is_bad & (which == at)).any()) for at, is_bad in enumerate(cases))]

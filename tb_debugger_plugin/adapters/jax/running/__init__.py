@@ -1,1 +1,1 @@
-"""These modules run a call of a jaxpr in the way that the demand needs, and report it to the agent."""
+"""Running a call of a jaxpr in the way that the demand needs, and reporting it to the agent."""

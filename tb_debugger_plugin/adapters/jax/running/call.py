@@ -1,4 +1,4 @@
-"""This is one call of a program, from its arguments to what it returns."""
+"""One call of a traced function, from its arguments to what it returns, and the ways in which it can be computed."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -7,158 +7,150 @@ import jax
 import numpy as np
 
 from ....schema.catalog import Line
-from .. import private
-from ..analysis.dataflow import Site
-from ..analysis.program import Program
-from ..tracing.taps import Point
-from ..values import array_like, is_inexact, zeros_like
-from .numbers import NO_TOTALS, gather, wait_for
-from .variants import Met, Result, Selection, Turns, sites_of, variant_of
-from .walker import Values, Walker
+from ..analysis.function import TracedFunction
+from ..analysis.roles import Slot
+from ..tracing.taps import TapSpec
+from ..values import array_like, is_inexact
+from .interpreter import Values
+from .variants import Gatherer, Iterations, Result, Selection, Tapped, Variant, taps_of
 
 _T = TypeVar("_T")
-_ONLY_NUMBERS = Selection()
+_ONLY_SUMMARY = Selection()
 
 
 class ProgramsOwnError(BaseException):
-    """It carries an error of the program's past the error boundary. Its one argument is that error."""
+    """A carrier that takes an error of the program's, which is its one argument, past the error boundary."""
 
 
 class Call:
-    """It is also the `contract.Rollback` of its update, which is easy: nothing is applied until the call returns."""
+    """The flat arguments and outputs of one call. Nothing is applied until it returns, so any update can be dropped."""
 
-    def __init__(
-        self, program: Program, arguments: Values, untouched: Callable[[], Any], structure: Any = None
-    ) -> None:
-        """`untouched` makes the call as the program asked for it, and gives a list or a pytree of `structure`."""
-        self.program, self.arguments = program, arguments
+    def __init__(self, function: TracedFunction, arguments: Values, original: Callable[[], Any], tree: Any = None):
+        """`original` makes the call as the program asked for it, and gives a list, or a pytree of this `tree`."""
+        self.function = function
+        self.arguments = arguments
         self.outputs: Values | None = None
         self.is_edited = False
         self.is_stale = False  # It has been edited since it was last computed.
-        self.is_kept = True
-        self.has_begun = False  # The agent has been told of its pass already.
-        self.first_part = 0  # This is the number, within the step, of its first pass.
         self.stack: tuple[Line, ...] = ()  # It was made from here, if it has been kept for later.
-        self.loss: float | None = None  # The check has read this.
-        self._untouched, self._structure = untouched, structure
+        self._original = original
+        self._tree = tree
         self._returned: Any = None
+        self._early: Result | None = None
+
+    def arrays_of(self, state: Sequence[Slot]) -> Values:
+        """Return this state as it is now: as it was given, until the call has its outputs."""
+        given, outputs = self.arguments, self.outputs
+        return [given[each.place] if outputs is None or each.result is None else outputs[each.result] for each in state]
+
+    def returned(self) -> Any:
+        """Return what the program is to get, whatever has become of the debugger."""
+        if self.outputs is None:
+            return self._original()
+        if self._returned is not None:
+            return self._returned
+        return self.outputs if self._tree is None else self._tree.unflatten(self.outputs)
 
     def keep_for_later(self, stack: tuple[Line, ...]) -> None:
-        """It may be run again after it has returned, by when the program may have refilled its own arrays."""
+        """Prepare to be run again after returning, by when the program may have refilled its own arrays."""
         self.stack = stack
         self.arguments = [each.copy() if isinstance(each, np.ndarray) else each for each in self.arguments]
 
-    def take_back(self) -> None:
-        """The state is still read from the arguments."""
-
-    def finish(self, keep_update: bool) -> None:
-        self.is_kept = keep_update
-
-    def set_argument(self, place: int, numbers: Any) -> None:
-        self.arguments[place] = array_like(self.arguments[place], numbers)
+    def note_edit(self) -> None:
         self.is_edited = self.is_stale = True
 
-    def set_output(self, place: int, numbers: Any) -> None:
-        assert self.outputs is not None
-        self.outputs[place], self._returned = array_like(self.outputs[place], numbers), None
+    def edit_argument(self, place: int, numbers: Any) -> None:
+        self.arguments[place] = array_like(self.arguments[place], numbers)
+        self.note_edit()
 
-    def run_untouched(self, waits: bool = False) -> None:
+    def edit_output(self, place: int, numbers: Any) -> None:
+        assert self.outputs is not None
+        self.outputs[place] = array_like(self.outputs[place], numbers)
+        self._returned = None
+
+    def set_outputs(self, outputs: Values) -> None:
+        self.outputs = outputs
+
+    def set_returned(self, returned: Any) -> None:
+        self._returned = returned
+        self.outputs = jax.tree.leaves(returned)
+
+    def run_original(self, waits: bool = False) -> None:
         try:
-            returned = self._untouched()
+            returned = self._original()
             if waits:
                 jax.block_until_ready(returned)
         except Exception as error:
             raise ProgramsOwnError(error) from None
-        self.has_returned(returned)
+        self.set_returned(returned)
 
-    def has_returned(self, returned: Any) -> None:
-        self._returned, self.outputs = returned, jax.tree.leaves(returned)
+    def start_early(self) -> None:
+        """Start a short checked step before it is reported, so that the device computes while Python does that.
 
-    def returned(self) -> Any:
-        """This works whatever has become of the debugger."""
-        if self.outputs is None:
-            return self._untouched()
-        if self._returned is not None:
-            return self._returned
-        return self.outputs if self._structure is None else self._structure.unflatten(self.outputs)
+        The variant donates nothing and has no effects, so its result is simply dropped if something else is needed.
+        """
+        if self.function.jit_options and (variant := self.function.memoized(Variant, _ONLY_SUMMARY)).can_start_early:
+            try:
+                self._early = variant.run(self.arguments)
+            except Exception:  # It comes again in `start`, within the step that it belongs to.
+                return
 
     def start(self, selection: Selection) -> Result:
         self.is_stale = False
-        return self._guarded(lambda: variant_of(self.program, selection).run(self.arguments))
+        return self._guarded(self.function.memoized(Variant, selection).run, self.arguments)
 
     def start_checked(self) -> Result:
-        """Eager code has run already, and its loss and gradients are among its results."""
-        program = self.program
-        if program.compilation:
-            return self.start(_ONLY_NUMBERS)
-        outputs, totals = self._untouched(), NO_TOTALS
-        values = dict(zip(program.flow.outputs, outputs, strict=True))
-        for site in program.layout.passes[-1][1:]:
-            totals = totals.plus(program, site.point, [values[node] for node in site.nodes])
-        return Result(gather(program, totals, self.arguments, outputs), lambda _: outputs)
+        """Start computing the outputs and the summary. Eager code has run, and returned its loss and gradients."""
+        function = self.function
+        if function.jit_options:
+            return self._early if self._early and not self.is_edited else self.start(_ONLY_SUMMARY)
+        outputs = self._original()
+        values = dict(zip(function.flow.outputs, outputs, strict=True))
+        gatherer = Gatherer(function, (), _ONLY_SUMMARY)
+        for tap in function.roles.passes[-1][1:]:
+            gatherer.visit(tap.spec, [values[node] for node in tap.nodes])
+        return gatherer.result(self.arguments, outputs)
 
     def wait_for(self, result: Result) -> None:
-        self.program.wait_seconds = self._guarded(lambda: wait_for(result.numbers, self.program.wait_seconds))
+        self._guarded(result.wait, result.summary)
 
-    def sample(self, selection: Selection) -> Sequence[Met | Turns]:
-        if self.program.compilation:
-            return self._guarded(lambda: jax.block_until_ready(self.start(selection).events))  # type: ignore[no-any-return]
-        return self.run_again(selection.points).events
+    def sample(self, specs: frozenset[TapSpec]) -> Sequence[Tapped | Iterations]:
+        """Return these taps' tensors, or only their first rows, from a run without effects."""
+        if not self.function.jit_options:
+            return self.run_again(specs).tapped
+        tapped = self.start(Selection(specs, skips_effects=True, is_sample=True)).tapped
+        self._guarded(jax.block_until_ready, tapped)
+        return tapped
 
-    def _guarded(self, run: Callable[[], _T]) -> _T:
-        """If a variant fails, the program's own function shows whose error it is."""
+    def _guarded(self, run: Callable[[Any], _T], argument: Any) -> _T:
+        """Run a variant, or wait for one. If that fails, the program's own function shows whose error it is."""
         try:
-            return run()
+            return run(argument)
         except Exception:
             if self.outputs is None:
-                self.run_untouched(waits=True)
+                self.run_original(waits=True)
             raise
 
-    def run_again(self, points: frozenset[Point] = frozenset(), arguments: Values | None = None) -> Result:
-        """It leaves no trace, and may be given other arguments."""
-        program, arguments = self.program, self.arguments if arguments is None else arguments
-        if program.compilation:
-            return variant_of(program, Selection(points, bool(program.jaxpr.effects))).run(arguments)
-        return Gatherer(program, sites_of(program, points), is_silent=True, points=points).result(arguments)
+    def interpret(self, gatherer: Gatherer) -> Result:
+        """Compute it one op at a time, with all edits so far."""
+        result = gatherer.interpret(list(self.arguments))
+        self.is_stale = False
+        return result
+
+    def run_again(self, specs: frozenset[TapSpec] = frozenset(), arguments: Values | None = None) -> Result:
+        """Compute it once more, without effects and perhaps on other arguments. The call itself stays as it is."""
+        function = self.function
+        arguments = self.arguments if arguments is None else arguments
+        if function.jit_options:
+            return function.memoized(Variant, Selection(specs, bool(function.jaxpr.effects))).run(arguments)
+        return Gatherer(function, taps_of(function, specs), Selection(specs, True)).interpret(arguments)
 
     def without_update(self, outputs: Values) -> Values:
-        """Counters and keys move on, so the next batch is not drawn or dropped out as this one was."""
-        program, outputs = self.program, list(outputs)
-        for result in program.gradient_results:
-            outputs[result] = zeros_like(outputs[result])
-        for place, result in program.layout.pairs.items():
+        """Return the outputs of a skipped update. Counters and keys move on, so the next batch is drawn anew."""
+        outputs = list(outputs)
+        for result in self.function.gradient_results():
+            outputs[result] = array_like(outputs[result], np.zeros(outputs[result].shape, outputs[result].dtype))
+        for place, result in self.function.roles.pairs.items():
             if is_inexact(outputs[result].dtype):
                 outputs[result] = array_like(outputs[result], self.arguments[place])
         return outputs
-
-
-class Gatherer(Walker):
-    """It gives what a variant would, for code that is not to be compiled."""
-
-    def __init__(
-        self, program: Program, sites: Sequence[Site], is_silent: bool, points: frozenset[Point] = frozenset()
-    ) -> None:
-        super().__init__(sites, is_silent)
-        self._program, self._wanted = program, points
-        self._totals, self._events = NO_TOTALS, list[Met]()
-
-    def meet(self, point: Point, values: Values) -> Values:
-        self._totals = self._totals.plus(self._program, point, values)
-        if point in self._wanted:
-            self._events.append(Met(values, point))
-        return values
-
-    def result(self, arguments: Values) -> Result:
-        outputs = placed(self._program, self.run(self._program.jaxpr, arguments))
-        return Result(gather(self._program, self._totals, arguments, outputs), lambda _: outputs, self._events)
-
-
-def placed(program: Program, outputs: Values) -> Values:
-    """Gives a walker's results as the compiled function would have returned them."""
-    shardings = program.compilation.out_shardings if program.compilation else None
-    shardings = shardings if isinstance(shardings, list) else [private.UNSPECIFIED] * len(outputs)
-    pairs = zip(outputs, shardings, strict=True)
-    return [
-        jax.device_put(each, to) if isinstance(to, jax.sharding.Sharding) else jax.numpy.asarray(each)
-        for each, to in pairs
-    ]

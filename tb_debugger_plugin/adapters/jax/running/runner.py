@@ -1,147 +1,143 @@
-"""This reports each call to the agent as the step, the pass or the evaluation batch that it is, and has it run."""
+"""One call from start to end: it is reported as a step, a pass or an evaluation batch, computed, and checked."""
 
 import threading
 from functools import partial
 from typing import Any
 
 from ....agent.contract import Agent
-from ..analysis.marked_lines import line_sites
-from ..analysis.program import Program
+from ..analysis.function import TracedFunction
 from ..origins.checks import Checks
-from ..tracing.taps import sight
+from ..tracing.taps import handling
 from .call import Call, ProgramsOwnError
-from .holdings import Holdings, Model
+from .classifier import Classifier
+from .health import sample_gradients, sample_layers
+from .inspection import Inspection, is_inspected
+from .interpreter import Values
 from .loops import StepByStep
-from .narration import Narration
-from .sampling import sample_gradients, sample_layers
-from .sorting import Sorter
-from .teller import TRAINING
+from .models import Model, Models
+from .reporter import TRAINING
+from .state import StateTracker
 from .updates import Updates
-from .variants import Result
-from .walker import Values
 
 _EVALUATING = TRAINING._replace(records_gradients=False, in_training_mode=False)
 
 
 class Runner:
-    """While nothing is asked for, it only counts steps around the program's own compiled function."""
+    """The one path that every call takes. While nothing is asked for, it only counts steps around the original."""
 
-    def __init__(self, agent: Agent, holdings: Holdings, checks: Checks) -> None:
-        self._agent, self._holdings, self._checks = agent, holdings, checks
-        self.updates, self._sorter = Updates(agent, holdings, checks), Sorter(agent, holdings)
+    def __init__(self, agent: Agent, models: Models, state: StateTracker, checks: Checks) -> None:
+        self.updates = Updates(agent, models, state, checks)
+        self._agent = agent
+        self._state = state
+        self._checks = checks
+        self._classifier = Classifier(agent, models)
         self._lock = threading.RLock()  # Threads that train or evaluate at once take turns.
 
-    def run(self, call: Call) -> Any:
-        """Gives what the program's call is to return."""
-        with sight:
+    def run(self, call: Call, has_begun: bool = False) -> Any:
+        """Return what the program's call is to return. It `has_begun` if `begin_pass` was called for it."""
+        with handling:
             try:
                 with self._agent.error_boundary:
-                    self._run(call)
+                    self._run(call, has_begun)
                 return call.returned()
             except ProgramsOwnError as carrier:
                 error = carrier.args[0]
         raise error
 
-    def begin_ahead(self, model: Model, weights: Values | None = None) -> None:
-        """A pass is about to run, ahead of its `Call`. With `weights` it is eager, and its own lines may stop."""
+    def begin_pass(self, model: Model, weights: Values | None = None) -> None:
+        """Report a pass that runs before its `Call` exists. With `weights` it is eager, and its own lines may stop."""
         with self._lock:
             if weights is not None:
                 self.updates.before_pass(model, weights)
-                self._holdings.hold(model, "gradient", self._holdings.slots_of(model), weights, pins=False)
+                self._state.hold_weights(model, weights, pins=False)
             self._agent.model_called(TRAINING)
-
-    def end_unwatched(self, model: Model) -> None:
-        self._agent.backward_began()
-        self._agent.backward_ended()
-        model.awaits_update = True
 
     def begin_evaluation(self) -> None:
         self.updates.notice_lost_weights()
         self._agent.model_called(_EVALUATING)
 
-    def _run(self, call: Call) -> None:
-        agent, program, holdings = self._agent, call.program, self._holdings
-        if not self._sorter.takes(call):
+    def _run(self, call: Call, has_begun: bool) -> None:
+        agent = self._agent
+        function = call.function
+        if function.is_checked and agent.demand.is_steady and agent.demand.until_nan:
+            call.start_early()
+        self._classifier.note_call(call)
+        if not function.is_followed:
             self.updates.pass_by(call)
-        elif program.role == "loop":
+        elif function.role == "loop":
             self._run_loop(call)
         else:
             with self._lock:
-                outer = holdings.enter(call)
+                outer = self._state.enter(call)
                 try:
-                    self._begin(call)
-                    self._compute(call)
-                    self.updates.after(call)
-                    if "step" in program.roles:
+                    self._begin(call, has_begun)
+                    self.updates.after(call, is_kept=self._compute(call))
+                    if "step" in function.tap_roles:
                         agent.request_step()
                 finally:
-                    holdings.leave(call, outer, pins=agent.demand.inspects and call.outputs is not None)
+                    self._state.leave(call, outer, pins=agent.demand.inspects and call.outputs is not None)
 
-    def _begin(self, call: Call) -> None:
-        agent, program = self._agent, call.program
-        if program.passes and not call.has_begun:
-            self.updates.before_pass(program.model, [call.arguments[each.place] for each in program.layout.weights])
-            agent.model_called(TRAINING)
-        elif program.role == "evaluation":
+    def _begin(self, call: Call, has_begun: bool) -> None:
+        function = call.function
+        if function.passes and not has_begun:
+            self.updates.before_pass(function.model, [call.arguments[each.place] for each in function.roles.weights])
+            self._agent.model_called(TRAINING)
+        elif function.role == "evaluation":
             self.begin_evaluation()
-        elif program.role == "update":
-            agent.update_began(program.model)
-        for site in program.sites if program.role == "bystander" else ():
-            if site.point.info.kind == "watch":
-                agent.before_watch(site.point.info.name)
-        call.first_part = agent.moment.part
+        elif function.role == "update":
+            self._agent.update_began(function.model)
+        for tap in function.taps if function.role == "other" else ():
+            if tap.spec.info.kind == "watch":
+                self._agent.before_watch(tap.spec.info.name)
 
-    def _compute(self, call: Call) -> None:
-        agent, program = self._agent, call.program
-        demand, is_dropped = agent.demand, self.updates.drops(program)
-        samples = demand.samples_health and program.passes and call.outputs is None
-        narration: Narration | None = None
-        result: Result | None = None
+    def _compute(self, call: Call) -> bool:
+        """Give the call its outputs in the cheapest way that meets the demand. Return whether its update is kept."""
+        agent = self._agent
+        demand = agent.demand
+        function = call.function
+        first_pass = agent.moment.part
+        is_kept = not (function.role == "update" and function.model.is_skipping)
+        samples = demand.samples_health and function.passes and call.outputs is None
+        inspection = result = None
         if samples:
             sample_layers(agent, call)
         if call.outputs is not None:
             pass
-        elif self._is_looked_at(program):
-            result = (narration := Narration(agent, call)).run()
-        elif call.is_edited or is_dropped or samples or (demand.until_nan and program.is_checked):
+        elif is_inspected(agent, function):
+            inspection = Inspection(agent, call)
+            result = inspection.run()
+        elif call.is_edited or not is_kept or samples or (demand.until_nan and function.is_checked):
             result = call.start_checked()
         else:
-            call.run_untouched()
-        if program.passes and not narration:
+            call.run_original()
+        if function.passes and not inspection:
             agent.backward_began()
             agent.backward_ended()
-            agent.update_began(program.model)
+            agent.update_began(function.model)
         if result is None:
-            return
+            return True
         call.wait_for(result)
         if samples:
             sample_gradients(agent, call, result)
-        call.is_kept = not is_dropped
-        if agent.demand.until_nan and program.is_checked and call.is_kept:
-            result = self._checks.check(call, result)
-        if call.is_stale and call.is_kept:
-            result = narration.walk() if narration else call.run_again()
-        call.outputs = result.outputs(True) if call.is_kept else call.without_update(result.outputs(False))
-
-    def _is_looked_at(self, program: Program) -> bool:
-        agent, demand = self._agent, self._agent.demand
-        if demand.decider.on_lines and program.compilation and line_sites(program, agent.lines.marked_lines()):
-            return True
-        if "breakpoint" in program.roles and agent.setup.can_pause:
-            return True
-        return bool((demand.may_pause or demand.live) and program.listing.infos)
+        if is_kept and agent.demand.until_nan and function.is_checked:
+            result, is_kept = self._checks.check(call, result, first_pass)
+        if is_kept and call.is_stale:
+            result = inspection.interpret() if inspection else call.run_again()
+        call.set_outputs(result.outputs(True) if is_kept else call.without_update(result.outputs(False)))
+        return is_kept
 
     def _run_loop(self, call: Call) -> None:
-        agent, program, demand = self._agent, call.program, self._agent.demand
+        demand = self._agent.demand
+        function = call.function
         is_asked = demand.replayable or demand.may_pause or demand.has_views or demand.decider.on_lines
-        if call.outputs is None and (is_asked or not program.roles.isdisjoint(("breakpoint", "step"))):
-            call.outputs = StepByStep(agent, program, self._run_body).outputs(call.arguments)
+        if call.outputs is None and (is_asked or not function.tap_roles.isdisjoint(("breakpoint", "step"))):
+            call.set_outputs(StepByStep(self._agent, function, self._run_body).outputs(call.arguments))
             return
         if call.outputs is None:
-            call.run_untouched()
-        agent.updates_ran(program.model, program.steps)
+            call.run_original()
+        self._agent.updates_ran(function.model, function.steps)
 
-    def _run_body(self, program: Program, arguments: Values) -> Values:
-        call = Call(program, arguments, partial(program.compiled, *arguments))
-        self._run(call)
+    def _run_body(self, body: TracedFunction, arguments: Values) -> Values:
+        call = Call(body, arguments, partial(body.jitted, *arguments))
+        self._run(call, has_begun=False)
         return list(call.returned())

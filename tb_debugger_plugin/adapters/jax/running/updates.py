@@ -1,4 +1,4 @@
-"""This ends each update, whether it is in the gradient's own call, in a later one, or in eager code."""
+"""The end of each update, whether that is in the gradient's own call, in a later one, or in eager code."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,89 +6,86 @@ from typing import Any
 import jax
 
 from ....agent.contract import Agent
-from ..analysis.layout import Known
-from ..analysis.program import Program
+from ..analysis.roles import Hints
 from ..origins.checks import Checks
 from .call import Call
-from .holdings import Holdings, Model
+from .models import Model, Models
+from .state import StateTracker
 
 
 class Updates:
-    """An update that no jitted call makes shows only in its effect: the next gradient is of other arrays."""
+    """What notices updates. One that no call makes shows only in its effect: the next gradient is of other arrays."""
 
-    def __init__(self, agent: Agent, holdings: Holdings, checks: Checks) -> None:
-        self._agent, self._holdings, self._checks = agent, holdings, checks
-        self._models = holdings.models
+    def __init__(self, agent: Agent, models: Models, state: StateTracker, checks: Checks) -> None:
+        self._agent = agent
+        self._models = models
+        self._state = state
+        self._checks = checks
         self._zeros: Sequence[Any] = ()  # These have taken the place of gradients whose update is to be skipped.
 
-    def drops(self, program: Program) -> bool:
-        return program.role == "update" and program.model.is_dropping
-
     def before_pass(self, model: Model, weights: Sequence[Any]) -> None:
-        if model.has(weights):
-            model.steps_in_a_row += 1
-            return
-        if model.awaits_update:
+        """Report what has happened to the model if a pass is given other weights than the last call left."""
+        if has_same_weights := model.has(weights):
+            pass
+        elif model.awaits_update:
             self._agent.update_began(model)
             self._checks.check_written(model, weights, can_drop=False)
             self._end(model)
-        elif model.steps_in_a_row > 1 and model.updated_by == "step":
-            # It has been made anew, or loaded from a checkpoint.
+        elif model.passes_in_a_row > 1 and model.updated_by == "step":  # It is new, or loaded from a checkpoint.
             self._agent.optimizer_made(model)
-        model.steps_in_a_row = 0
+        model.pass_began(has_same_weights)
 
     def notice_lost_weights(self) -> None:
-        """The program has let go of the weights that it had the gradients of, so it has updated them."""
-        for model in self._models.values():
+        """End the update of a model if the program has let go of the weights that it had the gradients of."""
+        for model in self._models:
             if model.awaits_update and model.weights and model.weights[0]() is None:
                 self._agent.update_began(model)
                 self._end(model)
 
-    def after(self, call: Call) -> None:
-        program, outputs = call.program, call.outputs
-        model, period = program.model, program.books.period
-        assert outputs is not None
-        if program.role == "gradient":
-            model.awaits_update = True
-            if not call.is_kept:
-                model.is_dropping, self._zeros = True, outputs
-        elif program.role in ("step", "update"):
-            if period and int(outputs[period[0]]) % period[1]:  # It has only added the gradients up.
-                model.awaits_update = model.is_dropping = False
+    def after(self, call: Call, is_kept: bool) -> None:
+        function = call.function
+        period = function.optimizer.period
+        assert call.outputs is not None
+        if function.role == "gradient":
+            function.model.gradients_computed(are_skipped=not is_kept)
+            self._zeros = self._zeros if is_kept else call.outputs
+        elif function.role in ("step", "update"):
+            if period and int(call.outputs[period[0]]) % period[1]:  # It has only added the gradients up.
+                function.model.gradients_consumed()
             else:
-                self._end(model)
+                self._end(function.model)
 
     def _end(self, model: Model) -> None:
-        model.awaits_update, model.is_dropping, self._zeros = False, False, ()
+        model.gradients_consumed()
+        self._zeros = ()
         self._agent.update_ended(model)
 
     def pass_by(self, call: Call) -> None:
-        """A call that is given a skipped step's gradients but no weights, as `tx.update` is, keeps its state too."""
+        """Make a call that is given a skipped step's gradients but no weights, as `tx.update` is, keep its state."""
         zeros = set(map(id, self._zeros))
         if zeros and not zeros.isdisjoint(map(id, call.arguments)):
-            if not call.program.is_sorted:
-                call.program.sort(Known(), self._holdings.prefix_for)
-            call.outputs = call.without_update(call.start_checked().outputs(False))
-            self._zeros = [*self._zeros, *(call.outputs[place] for place in call.program.gradient_results)]
+            if call.function.hints is None:
+                call.function.classify(Hints(), self._models.claim_prefix)
+            call.set_outputs(outputs := call.without_update(call.start_checked().outputs(False)))
+            self._zeros = [*self._zeros, *(outputs[place] for place in call.function.gradient_results())]
 
     def apply_eagerly(
         self, weights: Any, apply: Callable[[], Any], new_weights: Callable[[Any], Any], skipped: Any
     ) -> Any:
-        """A library is about to update these weights in eager code. `skipped` is what it gives if it must not."""
-        agent, model, leaves = self._agent, None, list[Any]()
+        """Have a library update these weights in eager code, and check them. Return `skipped` if it must not."""
+        agent = self._agent
+        model = None
         with agent.error_boundary:
-            model, places = self._holdings.weights_among(jax.tree.leaves(weights))
+            model, places = self._models.among(jax.tree.leaves(weights))
         if model is None or not model.awaits_update or len(places) != len(model.names):
             return apply()
-        result = skipped if model.is_dropping else apply()
+        result = skipped if model.is_skipping else apply()
         with agent.error_boundary:
             agent.update_began(model)
             leaves = jax.tree.leaves(new_weights(result))
             if self._checks.check_written(model, [leaves[place] for place in places], can_drop=True):
-                result, leaves = skipped, jax.tree.leaves(weights)
-            holdings = self._holdings
-            holdings.hold(
-                model, "gradient", holdings.slots_of(model), [leaves[place] for place in places], agent.demand.inspects
-            )
+                result = skipped
+                leaves = jax.tree.leaves(weights)
+            self._state.hold_weights(model, [leaves[place] for place in places], pins=agent.demand.inspects)
             self._end(model)
         return result

@@ -1,7 +1,8 @@
-"""A variant is a program compiled again, with its check and some of its tensors as further results."""
+"""Variants: a traced function compiled again, with its summary and some of its tensors as further outputs."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,97 +11,130 @@ import jax
 from ....tensors.limits import MIB
 from ...common.heap import trim_heap
 from .. import private
-from ..analysis.dataflow import Site
-from ..analysis.program import Compilation, Program
-from ..tracing.taps import Point
+from ..analysis.dataflow import Tap
+from ..analysis.function import TracedFunction
+from ..tracing.taps import TapSpec
 from ..values import bytes_of
-from .numbers import NO_TOTALS, gather
-from .walker import Values, Walker, read, split_scan
+from .interpreter import Interpreter, Values, read, split_scan
+from .summary import NO_TOTALS, summarize
 
 # While no more than this is donated, keeping the old state beside the new costs less than a second compiled call.
-SMALL_STATE_BYTES = 16 * MIB
+_SMALL_STATE_BYTES = 16 * MIB
+_SHORT_STEP_SECONDS = 0.003
 _SAMPLED_ELEMENTS = 1 << 16
-_MOST_VARIANTS = 8
 
 
 class Selection(NamedTuple):
-    """This is what a variant returns besides the program's own results and its numbers."""
+    """What a variant returns besides the function's own outputs and its summary."""
 
-    points: frozenset[Point] = frozenset()
-    is_silent: bool = False
-    is_sample: bool = False  # Nothing is wanted but the first rows of those points' tensors.
+    specs: frozenset[TapSpec] = frozenset()
+    skips_effects: bool = False
+    is_sample: bool = False  # Nothing is wanted but the first rows of those taps' tensors.
 
 
 @jax.tree_util.register_dataclass
 @dataclass
-class Met:
-    """A point's tensors have been computed."""
+class Tapped:
+    """The tensors that one tap has seen."""
 
     values: Values
-    point: Point = field(metadata={"static": True})
+    spec: TapSpec = field(metadata={"static": True})
+
+    def of_iteration(self, at: tuple[int, ...]) -> Values:
+        return [each[at] for each in self.values] if at else self.values
 
 
 @jax.tree_util.register_dataclass
 @dataclass
-class Turns:
-    """These were met at each turn of a loop. Their tensors have the turns as a first axis."""
+class Iterations:
+    """What the taps in a `scan` have seen, with the iterations as a first axis."""
 
-    events: list[Any]
+    tapped: list[Any]
     order: range = field(metadata={"static": True})
 
 
 class Result(NamedTuple):
-    """A call has been computed, and its arguments are still whole."""
+    """A call that has been started, and whose arguments are still whole."""
 
-    numbers: Any
-    # It gives the call's results. If it is told that it may, it donates what the user's function does.
-    outputs: Callable[[bool], Values]
-    events: Sequence[Met | Turns] = ()
+    summary: Any
+    outputs: Callable[[bool], Values]  # If it is told that it may, it donates what the user's function does.
+    tapped: Sequence[Tapped | Iterations]
+    wait: Callable[[Any], object] = jax.block_until_ready  # It is given the summary.
 
 
-def unrolled(events: Sequence[Met | Turns], turns: tuple[int, ...] = ()) -> Iterator[tuple[Met, tuple[int, ...]]]:
-    for event in events:
-        if isinstance(event, Met):
-            yield event, turns
+def unrolled(tapped: Sequence[Tapped | Iterations], at: tuple[int, ...] = ()) -> Iterator[tuple[Tapped, Any]]:
+    """Yield the tensors in the order in which they were computed, each with its index into the loops around it."""
+    for each in tapped:
+        if isinstance(each, Tapped):
+            yield each, at
         else:
-            for turn in event.order:
-                yield from unrolled(event.events, (*turns, turn))
+            for iteration in each.order:
+                yield from unrolled(each.tapped, (*at, iteration))
 
 
-class _Stager(Walker):
-    """It runs while a variant is traced, and gathers what the variant is to return."""
+class Gatherer(Interpreter):
+    """An interpreter that gathers what a variant returns. By itself it serves code that is not to be compiled."""
 
-    def __init__(self, program: Program, selection: Selection) -> None:
-        sites = (each for each in sites_of(program, selection.points) if not each.inside("while", "cond"))
-        super().__init__(sites, selection.is_silent)
-        self.events: list[Met | Turns] = []
-        self.totals = NO_TOTALS
-        self._program, self._selection = program, selection
+    def __init__(self, function: TracedFunction, taps: Iterable[Tap], selection: Selection) -> None:
+        super().__init__(taps, selection.skips_effects)
+        self._function = function
+        self._selection = selection
+        self._tapped: list[Tapped | Iterations] = []
+        self._totals = NO_TOTALS
 
-    def meet(self, point: Point, values: Values) -> Values:
-        self.totals = self.totals.plus(self._program, point, values)
-        if point in self._selection.points:
-            kept = [] if point.role == "weights" else values
-            self.events.append(Met(list(map(_first_rows, kept)) if self._selection.is_sample else kept, point))
+    def visit(self, spec: TapSpec, values: Values) -> Values:
+        self._totals = self._totals.plus(self._function, spec, values)
+        if spec in self._selection.specs:
+            kept = [] if spec.role == "weights" else values
+            self._tapped.append(Tapped(list(map(_first_rows, kept)) if self._selection.is_sample else kept, spec))
         return values
 
+    def result(self, arguments: Sequence[Any], outputs: Values) -> Result:
+        return Result(summarize(self._function, self._totals, arguments, outputs), lambda _: outputs, self._tapped)
+
+    def interpret(self, arguments: Values) -> Result:
+        return self.result(arguments, placed(self._function, self.run(self._function.jaxpr, arguments)))
+
+
+class _Stager(Gatherer):
+    """The gatherer that runs while a variant is traced. It keeps loops and branches as they are."""
+
+    def __init__(self, function: TracedFunction, selection: Selection) -> None:
+        taps = (each for each in taps_of(function, selection.specs) if not each.inside("while", "cond"))
+        super().__init__(function, taps, selection)
+
+    def stage(self, arguments: Sequence[Any], cut: int | None, live: list[Any]) -> Any:
+        """Return the outputs, or else the values that are `live` at the `cut`, with the summary and the tensors."""
+        jaxpr, known = self.opened(self._function.jaxpr, arguments)
+        if cut is not None:
+            self.run_equations(jaxpr.eqns[:cut], known, [*live, *jaxpr.invars, *jaxpr.constvars])
+            self._skips_effects = True  # The second call runs the remaining equations again.
+        handed_on = read(known, live)
+        self.run_equations(jaxpr.eqns[cut:], known, jaxpr.outvars)
+        outputs = read(known, jaxpr.outvars)
+        if self._selection.is_sample:  # XLA drops whatever does not lead to these: the backward pass and the update.
+            return [], (None, self._tapped)
+        return outputs if cut is None else handed_on, (self.result(arguments, outputs).summary, self._tapped)
+
     def scan(self, equation: Any, inputs: Values) -> Values:
-        params, outer = equation.params, (self.events, self.totals)
+        params = equation.params
+        outer_tapped, outer_totals = self._tapped, self._totals
         fixed, start, sequences = split_scan(equation, inputs)
 
-        def turn(carry: Values, rows: Values) -> Any:
-            self.events, self.totals = [], NO_TOTALS
+        def body(carry: Values, rows: Values) -> Any:
+            self._tapped = []
+            self._totals = NO_TOTALS
             outputs = self.run(params["jaxpr"], [*fixed, *carry, *rows])
-            return outputs[: len(carry)], (outputs[len(carry) :], self.events, self.totals)
+            return outputs[: len(carry)], (outputs[len(carry) :], self._tapped, self._totals)
 
         options = {key: params[key] for key in ("length", "reverse", "unroll")}
-        carry, (results, events, totals) = jax.lax.scan(turn, start, sequences, **options)
-        self.events = [*outer[0], Turns(events, range(params["length"])[:: -1 if params["reverse"] else 1])]
-        self.totals = outer[1].joined(jax.tree.map(lambda each: each.sum(0), totals))
+        carry, (results, tapped, totals) = jax.lax.scan(body, start, sequences, **options)
+        self._tapped = [*outer_tapped, Iterations(tapped, range(params["length"])[:: -1 if params["reverse"] else 1])]
+        self._totals = outer_totals.joined(jax.tree.map(lambda each: each.sum(0), totals))
         return [*carry, *results]
 
     def while_loop(self, equation: Any, inputs: Values) -> Values:
-        """Nothing can be returned from inside this or a branch, so they are entered only to be made silent."""
+        """Leave it whole, like a branch, since no tensor can be returned from inside either."""
         return self.bind(equation, inputs)
 
     cond = while_loop
@@ -113,27 +147,30 @@ def _first_rows(tensor: Any) -> Any:
 
 
 class Variant:
-    """It never donates before the check has been read.
+    """The compiled form of one selection. It never donates before the summary has been read.
 
     A large donated state cannot be held twice. So a first call gives the gradients, and tries the update without
     keeping its results. A second call then makes that update in place.
     """
 
-    def __init__(self, program: Program, selection: Selection) -> None:
-        self._program, self._selection = program, selection
-        self._compilation = compilation = program.compilation or Compilation()
-        self._jaxpr, self._constants = private.opened(program.jaxpr)
-        donated = (each.aval for each, flag in zip(self._jaxpr.invars, compilation.donated, strict=False) if flag)
-        self._cut = self._after_gradients() if sum(map(bytes_of, donated)) > SMALL_STATE_BYTES else None
+    def __init__(self, function: TracedFunction, selection: Selection) -> None:
+        self.can_start_early = False  # It has no effects, and its latest run was short.
+        self._function = function
+        self._selection = selection
+        self._options = function.jit_options or private.JitOptions()
+        self._jaxpr = private.opened(function.jaxpr)[0]
+        donated = (each.aval for each, flag in zip(self._jaxpr.invars, self._options.donated, strict=False) if flag)
+        is_split = sum(map(bytes_of, donated)) > _SMALL_STATE_BYTES
+        self._cut = self._after_gradients() if is_split else None
+        self._live = [] if self._cut is None else self._live_at(self._cut)
+        out_shardings = list(self._options.out_shardings) or private.UNSPECIFIED
+        made_shardings = private.UNSPECIFIED if is_split or selection.is_sample else out_shardings
+        self._first = self._jit(self._stage, (made_shardings, private.UNSPECIFIED))
+        self._second = [
+            self._jit(self._stage_update, out_shardings, 1, donates) for donates in (False, True) if is_split
+        ]
         self._is_compiled = False
-        self._finishers: dict[bool, Any] = {}
-        if selection.is_sample:
-            self._first = self._jit(self._sample, private.UNSPECIFIED)
-        elif self._cut is None:
-            self._first = self._jit(self._whole, (compilation.out_shardings, private.UNSPECIFIED))
-        else:
-            self._live = self._live_at(self._cut)
-            self._first = self._jit(self._trial, private.UNSPECIFIED)
+        self._is_short = True
 
     def run(self, arguments: Values) -> Result:
         if not self._is_compiled:  # The compiler's memory is given back before the step needs its own.
@@ -141,79 +178,69 @@ class Variant:
             trim_heap()
         elif self._cut is not None and jax.default_backend() == "cpu":  # So are the last step's gradients.
             trim_heap()
-        made, (numbers, events) = self._first(*arguments)
+        made, (summary, tapped) = self._first(*arguments)
         if self._cut is None:
-            return Result(numbers, lambda _: made, events)
-        return Result(numbers, lambda donates: self._finisher(donates)(made, *arguments), events)
+            return Result(summary, lambda _: made, tapped, self._wait)
+        return Result(summary, lambda donates: self._second[donates](made, *arguments), tapped, self._wait)
 
-    def _jit(self, function: Callable[..., Any], out_shardings: Any, ahead: int = 0, donates: bool = False) -> Any:
-        """`ahead` counts the function's arguments before the program's own."""
+    def _wait(self, summary: Any) -> None:
+        """Wait for a run. A short one is polled, since waking this thread again can take as long as the step."""
+        deadline = time.perf_counter() + _SHORT_STEP_SECONDS
+        while self._is_short and not summary.is_ready() and time.perf_counter() < deadline:
+            pass
+        summary.block_until_ready()
+        self._is_short = time.perf_counter() < deadline
+        self.can_start_early = self._is_short and not self._jaxpr.effects
+
+    def _jit(self, fun: Callable[..., Any], out_shardings: Any, leading: int = 0, donates: bool = False) -> Any:
+        """Jit `fun` as the user did the function. It has `leading` arguments ahead of that one's."""
 
         def named(*arguments: Any) -> Any:
-            return function(*arguments)
+            return fun(*arguments)
 
-        named.__name__, compilation = self._program.name, self._compilation
-        shardings = compilation.in_shardings
+        named.__name__ = self._function.name
+        options = self._options
+        unspecified = private.UNSPECIFIED
         return jax.jit(
             named,
-            in_shardings=(*[private.UNSPECIFIED] * ahead, *shardings) if isinstance(shardings, tuple) else shardings,
+            in_shardings=(unspecified,) * leading + options.in_shardings if options.in_shardings else unspecified,
             out_shardings=out_shardings,
-            donate_argnums=[ahead + place for place, flag in enumerate(compilation.donated) if flag and donates],
-            compiler_options=compilation.options,
+            donate_argnums=[leading + place for place, flag in enumerate(options.donated) if flag and donates],
+            compiler_options=dict(options.compiler_options) or None,
         )
 
     def _after_gradients(self) -> int:
-        holders = {id((*each.gradients.enclosing, each.gradients.equation)[0]) for each in self._program.layout.passes}
-        if self._program.role == "evaluation":
+        if self._function.role == "evaluation":
             return len(self._jaxpr.eqns)
+        holders = {id((*each.gradients.enclosing, each.gradients.equation)[0]) for each in self._function.roles.passes}
         return max((place + 1 for place, each in enumerate(self._jaxpr.eqns) if id(each) in holders), default=0)
 
     def _live_at(self, cut: int) -> list[Any]:
-        later = {id(atom) for each in self._jaxpr.eqns[cut:] for atom in each.invars} | set(
-            map(id, self._jaxpr.outvars)
-        )
+        later = {id(atom) for each in self._jaxpr.eqns[cut:] for atom in each.invars}
+        later.update(map(id, self._jaxpr.outvars))
         return [variable for each in self._jaxpr.eqns[:cut] for variable in each.outvars if id(variable) in later]
 
-    def _given(self, arguments: Sequence[Any]) -> dict[Any, Any]:
-        return dict(zip([*self._jaxpr.constvars, *self._jaxpr.invars], [*self._constants, *arguments], strict=True))
+    def _stage(self, *arguments: Any) -> Any:
+        return _Stager(self._function, self._selection).stage(arguments, self._cut, self._live)
 
-    def _whole(self, *arguments: Any) -> Any:
-        stager = _Stager(self._program, self._selection)
-        outputs = stager.run(self._program.jaxpr, arguments)
-        return outputs, (gather(self._program, stager.totals, arguments, outputs), stager.events)
-
-    def _sample(self, *arguments: Any) -> Any:
-        """XLA drops whatever does not lead to these, which is the backward pass and the update."""
-        return [], (None, self._whole(*arguments)[1][1])
-
-    def _trial(self, *arguments: Any) -> Any:
-        stager, known, jaxpr = _Stager(self._program, self._selection), self._given(arguments), self._jaxpr
-        stager.run_equations(jaxpr.eqns[: self._cut], known, [*self._live, *jaxpr.invars, *jaxpr.constvars])
-        live, stager.is_silent = read(known, self._live), True
-        stager.run_equations(jaxpr.eqns[self._cut :], known, jaxpr.outvars)
-        return live, (gather(self._program, stager.totals, arguments, read(known, jaxpr.outvars)), stager.events)
-
-    def _finish(self, live: Values, *arguments: Any) -> Values:
-        known = self._given(arguments) | dict(zip(self._live, live, strict=True))
-        Walker((), self._selection.is_silent).run_equations(self._jaxpr.eqns[self._cut :], known, self._jaxpr.outvars)
-        return read(known, self._jaxpr.outvars)
-
-    def _finisher(self, donates: bool) -> Any:
-        if donates not in self._finishers:
-            self._finishers[donates] = self._jit(self._finish, self._compilation.out_shardings, 1, donates)
-        return self._finishers[donates]
+    def _stage_update(self, live: Values, *arguments: Any) -> Values:
+        interpreter = Interpreter((), self._selection.skips_effects)
+        jaxpr, known = interpreter.opened(self._function.jaxpr, arguments)
+        known.update(zip(self._live, live, strict=True))
+        interpreter.run_equations(jaxpr.eqns[self._cut :], known, jaxpr.outvars)
+        return read(known, jaxpr.outvars)
 
 
-def sites_of(program: Program, wanted: frozenset[Point]) -> list[Site]:
-    """Gives the sites of these points, and those that the check reads."""
-    probes = program.habits.activations if any(each.role == "activation" for each in wanted) else []
-    return [*(each for each in program.sites if each.point in wanted or each.point in program.checked_points), *probes]
+def taps_of(function: TracedFunction, wanted: frozenset[TapSpec]) -> list[Tap]:
+    """Return the wanted taps, and those that the summary reads."""
+    taps = [each for each in function.taps if each.spec in wanted or each.spec in function.checked_specs]
+    return taps + function.health.activations if any(each.role == "activation" for each in wanted) else taps
 
 
-def variant_of(program: Program, selection: Selection) -> Variant:
-    variants: dict[Selection, Variant] = program.variants
-    if (variant := variants.get(selection)) is None:
-        if len(variants) == _MOST_VARIANTS:
-            del variants[next(iter(variants))]
-        variant = variants[selection] = Variant(program, selection)
-    return variant
+def placed(function: TracedFunction, outputs: Values) -> Values:
+    """Return an interpreter's outputs on the devices on which the compiled function would have put them."""
+    shardings = (function.jit_options and function.jit_options.out_shardings) or [None] * len(outputs)
+    return [
+        jax.device_put(each, to) if isinstance(to, jax.sharding.Sharding) else jax.numpy.asarray(each)
+        for each, to in zip(outputs, shardings, strict=True)
+    ]

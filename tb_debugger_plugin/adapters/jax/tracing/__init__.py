@@ -1,1 +1,1 @@
-"""These modules meet the program's code while JAX traces it, and mark its tensors in the jaxpr."""
+"""The hooks that meet the program's code while JAX traces it, and put taps into the jaxpr."""

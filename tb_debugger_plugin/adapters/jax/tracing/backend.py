@@ -1,4 +1,4 @@
-"""This is the `KerasBackend` of Flax and of Keras on JAX. It taps a traced tensor, and reports an eager one."""
+"""JAX's side of the layers of Flax and of Keras. A traced tensor is tapped, and an eager one is reported."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -11,48 +11,52 @@ from ....agent.values import Value
 from ....schema.catalog import Kind, Line, TensorInfo
 from ....tensors.dtypes import Array
 from ...common.layers import call_layer, report_derived
-from .. import lines, private
+from .. import private, stacks
 from ..values import array_like, device_of, is_key, value_of_array
 from .tape import Tape
-from .taps import Point, tap
+from .taps import TapSpec, add_tap
 
 _EVALUATED = TensorInfo("loss", "loss", "loss")
 
 
 class LayerScope(str):
-    """Among the scopes in an equation's name stack, one of this type names a layer."""
+    """A scope in an equation's name stack that names a layer."""
 
 
-def is_marking() -> bool:
-    """Says whether this thread's ops are going into a jaxpr."""
+def is_building_jaxpr() -> bool:
+    """Return whether this thread's ops are going into a jaxpr."""
     sink = private.innermost_sink()
     return private.is_staging(sink) or isinstance(sink, Tape)
 
 
 class JaxBackend:
-    """Calls are numbered when a jaxpr runs and not here, since JAX may trace a loop's body twice or not at all."""
+    """The `KerasBackend`. Traced calls get their numbers at run time: JAX may trace a loop's body twice or never."""
 
     def __init__(self, agent: Agent, begin_evaluation: Callable[[], None]) -> None:
         self.nesting = Nesting()
-        # A framework that keeps facts on its tensors copies them to the tapped ones with this.
-        self.carry_over: Callable[[Any, Any], None] = lambda tensor, tapped: None
-        self._agent, self._begin_evaluation = agent, begin_evaluation
+        self._carry_over: Callable[[Any, Any], None] = lambda tensor, tapped: None
+        self._agent = agent
+        self._begin_evaluation = begin_evaluation
+
+    def set_carry_over(self, carry_over: Callable[[Any, Any], None]) -> None:
+        """Take the function with which a library copies its own facts on a tensor to the one that replaces it."""
+        self._carry_over = carry_over
 
     def is_tensor(self, item: object) -> bool:
         return isinstance(item, jax.Array) and not is_key(item.dtype)
 
     def is_untouchable(self) -> bool:
-        """That is so under an eager transformation, unless it is being taped."""
-        return not (private.is_eager() or is_marking())
+        """Return whether an eager transformation is running, and is not being taped."""
+        return not (private.is_eager() or is_building_jaxpr())
 
     def is_tapping(self) -> bool:
-        return self._agent.demand.inspects if private.is_eager() else is_marking()
+        return self._agent.demand.inspects if private.is_eager() else is_building_jaxpr()
 
     def stack(self) -> tuple[Line, ...]:
-        return lines.stack_here()
+        return stacks.stack_here()
 
     def layer_changed(self) -> None:
-        """An equation's name stack says which layer it is in."""
+        """Do nothing, since an equation's name stack says which layer it is in."""
 
     def name_call(self, layer: str) -> str:
         return self._agent.name_call(layer) if private.is_eager() else layer
@@ -72,21 +76,22 @@ class JaxBackend:
         if private.is_eager():
             return self._report(info, tensor)
         if info.kind not in ("input", "activation"):
-            tap(Point("shown", info, info.stack), tensor)
+            add_tap(TapSpec("shown", info, info.stack), tensor)
             return tensor
         # The program may read a constant as a Python number, which a tap's output would not allow.
         if not (isinstance(tensor, private.Tracer) or isinstance(private.innermost_sink(), Tape)):
             return tensor
-        (tapped,) = tap(Point("tensor", info, info.stack), tensor)
-        self.carry_over(tensor, tapped)
+        (tapped,) = add_tap(TapSpec("tensor", info, info.stack), tensor)
+        self._carry_over(tensor, tapped)
         return tapped
 
     def _report(self, info: TensorInfo, tensor: Any) -> Any:
-        agent, result = self._agent, [tensor]
+        agent = self._agent
+        result = [tensor]
 
         def write(array: Array) -> Value:
             result[0] = array_like(tensor, array)
-            self.carry_over(tensor, result[0])
+            self._carry_over(tensor, result[0])
             return value_of_array(result[0])
 
         if (known := agent.listing.known(info.name)) is None or known.shape is None:
@@ -100,14 +105,14 @@ class JaxBackend:
         if private.is_eager():
             report_derived(self._agent, info, derive({name: value_of_array(each) for name, each in tensors.items()}))
         else:
-            tap(Point("derived", info, info.stack, tuple(tensors), derive=derive), *tensors.values())
+            add_tap(TapSpec("derived", info, info.stack, tuple(tensors), derive=derive), *tensors.values())
 
     def name_arguments(self, tensors: Mapping[str, tuple[Any, Kind | None]], period: int = 0) -> None:
-        """Says what these arguments of the step are. One without a kind is the state of a random generator."""
-        if is_marking() and tensors:
+        """Say what these arguments of the step are. One without a kind is the state of a random generator."""
+        if is_building_jaxpr() and tensors:
             kinds = tuple(kind for _, kind in tensors.values())
-            point = Point("names", names=tuple(tensors), kinds=kinds, period=period)
-            tap(point, *(tensor for tensor, _ in tensors.values()))
+            spec = TapSpec("names", names=tuple(tensors), kinds=kinds, period=period)
+            add_tap(spec, *(tensor for tensor, _ in tensors.values()))
 
     def call_keras_layer(self, layer: Any, info: LayerInfo, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return self.call_layer(info, run, args, kwargs)
@@ -115,7 +120,7 @@ class JaxBackend:
     def call_keras_loss(self, loss: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         result = run(*args, **kwargs)
         with self._agent.error_boundary:
-            if is_marking() and not self.records_gradients() and self.is_tensor(result):
+            if is_building_jaxpr() and not self.records_gradients() and self.is_tensor(result):
                 self.emit(structs.replace(_EVALUATED, stack=self.stack()), result, ())
         return result
 
@@ -126,23 +131,23 @@ class JaxBackend:
         return device_of(None)
 
     def announce(self, infos: Iterable[TensorInfo]) -> None:
-        """A jaxpr's tensors are listed when it is about to run, with their shapes."""
+        """Do nothing: a jaxpr's tensors are listed when it is about to run, with their shapes."""
 
     def add_buffers(self, source: Callable[[], Iterable[Any]]) -> None:
-        """A step's buffers are among its arguments, which a skipped batch leaves as they are."""
+        """Do nothing: a step's buffers are among its arguments, which a skipped batch leaves as they are."""
 
     def name_weight(self, weight: Any, name: str) -> None:
-        """A variable's own array is not the one that a step computes with. `name_arguments` names that."""
+        """Do nothing: a step does not compute with a variable's own array, so `name_arguments` does the naming."""
 
     def overwrite(self, weight: Any, array: Array) -> None:
         raise ValueError("a JAX array cannot be changed in place")
 
     def loss_scaled(self, loss: Any, scaled: Any) -> None:
-        """The jaxpr shows the scale, whichever library applies it."""
+        """Do nothing: the jaxpr shows the scale, whichever library applies it."""
 
 
 def described(info: TensorInfo, kind: Any, device: str) -> TensorInfo:
-    """`kind` is an array or an abstract value."""
+    """Return the description with the dtype and shape of `kind`, which is an array or an abstract value."""
     if is_key(kind.dtype):
         kind = jax.eval_shape(jax.random.key_data, jax.ShapeDtypeStruct(kind.shape, kind.dtype))
     return structs.replace(info, dtype=kind.dtype.name, shape=tuple(kind.shape), device=device)

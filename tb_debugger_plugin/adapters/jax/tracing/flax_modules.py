@@ -1,4 +1,4 @@
-"""This names Flax's modules, both Linen's and NNX's, and has each call of one reported as a layer's."""
+"""Flax's modules, both Linen's and NNX's: each is named, and its calls are reported as a layer's."""
 
 import functools
 import inspect
@@ -17,19 +17,21 @@ _OUTPUT = "output"
 
 
 class FlaxModules:
-    """The first model's layers go by their paths. Those of any other have its class's name in front."""
+    """Their hooks. The first model's layers go by their paths, and any other's have its class's name in front."""
 
     def __init__(self, agent: Agent, patches: Patches, backend: JaxBackend) -> None:
-        self._agent, self._patches, self._backend = agent, patches, backend
+        self._agent = agent
+        self._patches = patches
+        self._backend = backend
         self._prefixes: dict[str, str] = {}  # The key is the name of a model's class.
-        self._prefix = ""  # This is of the Linen model that is running.
+        self._prefix = ""  # Of the Linen model that is running.
         self._nnx_names: IdentityMap[tuple[str, str]] = IdentityMap()  # Each module has its prefix and its path.
 
     def watch_linen(self) -> None:
         self._patches.wrap(sys.modules["flax.linen"].Module, "_call_wrapped_method", self._call_linen)
 
     def watch_nnx(self) -> None:
-        """NNX has no one method that calls go through, so each class is wrapped, now or when it is defined."""
+        """Wrap each class, now or when it is defined, since NNX has no one method that all calls go through."""
         base = sys.modules["flax.nnx"].Module
 
         def defined(kind: Any, /, **options: Any) -> None:
@@ -48,21 +50,22 @@ class FlaxModules:
     def _is_wanted(self) -> bool:
         return self._backend.nesting.depth < DEEPEST_LAYER and not self._backend.is_untouchable()
 
-    def _prefix_of(self, model: object) -> str:
+    def _claim_prefix(self, model: object) -> str:
         kind = type(model).__name__
         if kind not in self._prefixes:
             self._prefixes[kind] = free_name(kind, {*self._prefixes.values()}.__contains__) if self._prefixes else ""
         return self._prefixes[kind]
 
     def _call_linen(self, original: Callable[..., Any], module: Any, method: Any, args: Any, kwargs: Any) -> Any:
-        """A module's other methods count only when they are called from outside it, as `apply` can."""
-        name, layer = getattr(method, "__name__", ""), None
+        """Run a method. Any but `__call__` is a layer only if it is called from outside the model, as `apply` can."""
+        name = getattr(method, "__name__", "")
+        layer = None
         nesting = self._backend.nesting
         is_entry = not nesting.depth and name.isidentifier() and name != "setup"
         if module.scope is not None and (name == "__call__" or is_entry):
             with self._agent.error_boundary:
                 if self._is_wanted() and not module.is_initializing():
-                    self._prefix = self._prefix if nesting.depth else self._prefix_of(_root_of(module))
+                    self._prefix = self._prefix if nesting.depth else self._claim_prefix(_root_of(module))
                     path = "/".join(module.path) or ("" if name == "__call__" else name)
                     layer = _layer(module, self._prefix, path)
         if layer is None or (nesting.depth and layer.name == nesting.layer):
@@ -70,7 +73,8 @@ class FlaxModules:
         return self._backend.call_layer(layer, lambda *a, **k: original(module, method, a, k), args, kwargs)
 
     def _call_nnx(self, original: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        layer, nesting = None, self._backend.nesting
+        layer = None
+        nesting = self._backend.nesting
         with self._agent.error_boundary:
             if self._is_wanted():
                 layer = _layer(module, *(self._nnx_names.get(module) or self._name_nnx(module)))
@@ -79,13 +83,15 @@ class FlaxModules:
         return self._backend.call_layer(layer, functools.partial(original, module), args, kwargs)
 
     def _name_nnx(self, module: Any) -> tuple[str, str]:
-        """A transformation makes its modules anew, so the model is looked for among the user's variables."""
-        nnx, nesting = sys.modules["flax.nnx"], self._backend.nesting
-        root, start = module, [type(module).__name__] if nesting.depth else []
+        """Name its model's modules. A transformation makes them anew, so the user's variables are searched for that."""
+        nnx = sys.modules["flax.nnx"]
+        nesting = self._backend.nesting
+        root = module
+        start = [type(module).__name__] if nesting.depth else []
         for _, item in () if nesting.depth else user_variables():
             if issubclass(type(item), nnx.Module) and any(inner is root for _, inner in nnx.iter_modules(item)):
                 root = item
-        prefix = nesting.layer.removesuffix(_OUTPUT).rstrip("/") if nesting.depth else self._prefix_of(root)
+        prefix = nesting.layer.removesuffix(_OUTPUT).rstrip("/") if nesting.depth else self._claim_prefix(root)
         for path, inner in nnx.iter_modules(root):
             self._nnx_names[inner] = prefix, "/".join(map(str, (*start, *path)))
         return self._nnx_names.get(module) or (prefix, type(module).__name__)

@@ -1,4 +1,4 @@
-"""This marks the weights, the loss and the gradients of each `jax.grad` and `jax.value_and_grad`."""
+"""The taps on the weights, the loss and the gradients of each `jax.grad` and `jax.value_and_grad`."""
 
 import inspect
 import os
@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 
@@ -16,30 +16,27 @@ from ....agent.contract import Agent
 from ....agent.stacks import is_users, raw_stack
 from ....schema.catalog import TensorInfo
 from ...common.patches import Patches
-from .. import lines, private
+from .. import private, stacks
 from ..paths import leaves_with_paths, named
 from ..values import is_inexact
 from .jitted import is_written_by_user
-from .taps import Point, tap
+from .taps import TapSpec, add_tap
 
 _LOSS = TensorInfo("loss", "loss", "loss")
 _LINE_SEARCH = os.path.join("optax", "_src", "linesearch.py")
 _NNX_WRAPPER = ("states", "0")
 
-
-class Differentiation(NamedTuple):
-    """This is a gradient that eager code has asked for."""
-
-    weights: dict[str, Any]
-    # It gives the loss with any auxiliary data, and the gradients. Its argument says whether they are to be tapped.
-    compute: Callable[[bool], Any]
+# Returns the loss with any auxiliary data, and the gradients. Its argument says whether they are to be tapped.
+Compute = Callable[[bool], Any]
 
 
-def watch_gradients(agent: Agent, patches: Patches, run_eagerly: Callable[[Differentiation], Any]) -> None:
+def watch_gradients(agent: Agent, patches: Patches, run_eagerly: Callable[[dict[str, Any], Compute], Any]) -> None:
+    """Hook differentiation. A gradient that eager code asks for goes to `run_eagerly`, with its weights by name."""
     vjp = getattr(private.api, private.VJP)
 
-    def marking_vjp(function: Any, *primals: Any, **options: Any) -> Any:
-        caller, weights = sys._getframe(1), None
+    def tapping_vjp(function: Any, *primals: Any, **options: Any) -> Any:
+        caller = sys._getframe(1)
+        weights = None
         with agent.error_boundary:
             if patches.active and (found := private.differentiated_arguments(caller)) and not _is_searching():
                 weights = _named_weights(*found, primals)
@@ -50,18 +47,16 @@ def watch_gradients(agent: Agent, patches: Patches, run_eagerly: Callable[[Diffe
         def compute(taps: bool) -> Any:
             return _differentiate(lambda: vjp(function, *primals, **options), weights if taps else None)
 
-        results, gradients = run_eagerly(Differentiation(weights, compute)) if private.is_eager() else compute(True)
+        results, gradients = run_eagerly(weights, compute) if private.is_eager() else compute(True)
         return results[0], lambda _: gradients, *results[1:]
 
-    patches.replace(private.api, private.VJP, marking_vjp)
+    patches.replace(private.api, private.VJP, tapping_vjp)
     patches.wrap(jax.custom_jvp, "__call__", partial(_call_with_rules, ["jvp"]))
     patches.wrap(jax.custom_vjp, "__call__", partial(_call_with_rules, ["fwd", "bwd"]))
 
 
-def _call_with_rules(
-    rules: list[str], original: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any
-) -> Any:
-    """A library's rule is left as it is, since the line that called it says more."""
+def _call_with_rules(rules: list[str], original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Give the user's own derivative rules their lines. For a library's rule, the line that called it says more."""
     if own := {name: getattr(function, name) for name in rules if is_written_by_user(getattr(function, name, None))}:
         attributes = vars(function) | {name: private.with_own_lines(rule) for name, rule in own.items()}
         function = object.__new__(type(function))
@@ -70,23 +65,23 @@ def _call_with_rules(
 
 
 def _is_searching() -> bool:
-    """Optax's line search tries weights that no update takes, and copes with a loss that is not finite there."""
+    """Return whether Optax's line search is running. It tries weights that no update takes, and copes with NaNs."""
     return any(code.co_filename.endswith(_LINE_SEARCH) for code, _ in raw_stack())
 
 
 def _differentiate(vjp: Callable[[], Any], weights: dict[str, Any] | None) -> tuple[list[Any], Any]:
-    """The backward pass runs here, ahead of its time. A loss that it cannot take is left for JAX to refuse."""
-    begun = Point("weights", stack=lines.stack_here(), names=tuple(weights)) if weights else None
+    """Run both passes, the backward one ahead of its time. A loss that it cannot take is left for JAX to refuse."""
+    begun = TapSpec("weights", stack=stacks.stack_here(), names=tuple(weights)) if weights else None
     if begun and weights:
-        tap(begun, *weights.values())
+        add_tap(begun, *weights.values())
     loss, backward, *auxiliary = vjp()
     if not (isinstance(loss, jax.Array) and loss.shape == () and is_inexact(loss.dtype)):
         return [loss, *auxiliary], None
     if begun is None:
         return [loss, *auxiliary], backward(private.unit_cotangent(loss))
-    (shown,) = tap(Point("loss", _LOSS, begun.stack, source=begun), loss)
+    (shown,) = add_tap(TapSpec("loss", _LOSS, begun.stack, source=begun), loss)
     leaves, structure = jax.tree.flatten(backward(private.unit_cotangent(loss)))
-    tapped = iter(tap(Point("gradients", stack=begun.stack, source=begun), *filter(_is_float, leaves)))
+    tapped = iter(add_tap(TapSpec("gradients", stack=begun.stack, source=begun), *filter(_is_float, leaves)))
     return [shown, *auxiliary], structure.unflatten([next(tapped) if _is_float(each) else each for each in leaves])
 
 
@@ -95,7 +90,7 @@ def _is_float(leaf: Any) -> bool:
 
 
 def _named_weights(function: Any, places: Sequence[int], primals: Sequence[Any]) -> dict[str, Any]:
-    """A path begins with its argument's name only if it would say too little without."""
+    """Return the weights by path. One begins with its argument's name only if it would say too little without."""
     parameters: list[str] = []
     with suppress(TypeError, ValueError):
         every = inspect.signature(function).parameters.values()
@@ -112,7 +107,7 @@ def _named_weights(function: Any, places: Sequence[int], primals: Sequence[Any])
 
 
 def _name_arguments(frame: FrameType | None) -> None:
-    """NNX, Equinox and `lax.scan` hand JAX bare leaves. The user's own functions have them under telling names."""
+    """Tap the names that the user's functions have for the bare leaves that NNX, Equinox and `lax.scan` hand JAX."""
     frames: list[FrameType] = []
     traced = 0
     while frame:
@@ -129,4 +124,4 @@ def _name_arguments(frame: FrameType | None) -> None:
                         by_trace[trace].setdefault(named((name, *path)), leaf)
     for trace, tensors in by_trace.items():
         with private.core.set_current_trace(trace):
-            tap(Point("names", names=tuple(tensors)), *tensors.values())
+            add_tap(TapSpec("names", names=tuple(tensors)), *tensors.values())

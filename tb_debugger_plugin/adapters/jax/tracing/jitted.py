@@ -1,11 +1,11 @@
-"""This stands in for the program's jitted functions, so that each call from eager code can be met."""
+"""Stand-ins for the program's jitted functions, so that each call from eager code can be met."""
 
 import functools
 import operator
 import sys
 import types
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 from ....agent.stacks import is_own, is_users
 from ...common.identity import IdentityMap, existing
@@ -16,33 +16,33 @@ Handler = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
 # For each function of JAX's that has been met, this has what stands in for it. A wrapper's own function has None.
 _MET: IdentityMap["Jitted | None"] = IdentityMap()
+_HANDLERS: list[Handler] = []  # It has one while the debugger is attached.
 
 
 class Jitted:
-    """It has every attribute of the function that `jax.jit` made, and is that function while nothing is attached."""
-
-    handler: ClassVar[Handler | None] = None
+    """A stand-in with every attribute of the function that `jax.jit` made. While detached, it only calls that."""
 
     def __init__(self, jitted: Any) -> None:
         functools.update_wrapper(self, jitted, updated=())
-        self.__wrapped__, self._jitted = jitted.__wrapped__, jitted
-        # These are the function's own, and not looked up at each use, so that it is a `jax.stages.Wrapped`.
+        self.__wrapped__ = jitted.__wrapped__
+        self._jitted = jitted
+        # The function's own, and not looked up at each use, so that it is a `jax.stages.Wrapped`.
         self.lower, self.trace = jitted.lower, jitted.trace
-        self._unmarked = 0  # It has compiled so many traces while nothing was attached, which have no taps.
+        self._untapped = 0  # It has compiled so many traces while nothing was attached, which have no taps.
         _MET[jitted] = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not private.is_eager():
             return self._jitted(*args, **kwargs)
-        if (handler := Jitted.handler) is None:
+        if not (handlers := _HANDLERS[-1:]):
             compiled = self._jitted._cache_size()
             outputs = self._jitted(*args, **kwargs)
-            self._unmarked += self._jitted._cache_size() > compiled
+            self._untapped += self._jitted._cache_size() > compiled
             return outputs
-        if self._unmarked:
-            self._unmarked = 0
+        if self._untapped:
+            self._untapped = 0
             self._jitted.clear_cache()
-        return handler(self._jitted, args, kwargs)
+        return handlers[0](self._jitted, args, kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -51,7 +51,7 @@ class Jitted:
         return getattr(self._jitted, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle holds JAX's own function, so it loads where this package is not installed."""
+        """Pickle JAX's own function, so that it loads where this package is not installed."""
         return operator.getitem, ([self._jitted], 0)
 
     def __repr__(self) -> str:
@@ -59,18 +59,19 @@ class Jitted:
 
 
 def watch_jit(patches: Patches, handler: Handler) -> None:
-    """`handler` is given JAX's function and the arguments, and makes the call."""
+    """Send each call of a jitted function to `handler`, which is given JAX's function and the arguments."""
     make_jit = getattr(private.pjit, private.MAKE_JIT)
 
     @functools.wraps(make_jit)
     def make(function: Any, **options: Any) -> Any:
-        jitted, caller = make_jit(function, **options), sys._getframe(1)
+        jitted = make_jit(function, **options)
+        caller = sys._getframe(1)
         is_programs = not (private.is_jitted_by_jax(caller) or _is_ours(function))
         return Jitted(jitted) if patches.active and is_programs else jitted
 
     patches.replace(private.pjit, private.MAKE_JIT, make)
-    Jitted.handler = handler
-    patches.on_undo(lambda: setattr(Jitted, "handler", None))
+    _HANDLERS.append(handler)
+    patches.on_undo(_HANDLERS.clear)
     for jitted in existing(private.PjitFunction):
         if _is_early(jitted):
             twin = _MET[jitted] = _MET.get(jitted) or Jitted(private.twin_of(jitted))
@@ -78,7 +79,7 @@ def watch_jit(patches: Patches, handler: Handler) -> None:
 
 
 def _file_of(function: Any) -> str:
-    """It looks through `partial`, and through JAX's transformations, which keep their function's arguments."""
+    """Return its file, looking through `partial` and JAX's transformations, which keep a function's arguments."""
     if isinstance(function, functools.partial):
         return _file_of(function.func)
     path = str(getattr(getattr(function, "__code__", None), "co_filename", ""))
@@ -94,8 +95,8 @@ def _is_ours(function: Any) -> bool:
 
 
 def _is_early(jitted: Any) -> bool:
-    """Says whether the program made this function before the debugger was attached."""
-    function = private.function_of(jitted)
+    """Return whether the program made this function before the debugger was attached."""
+    function = private.fun_of(jitted)
     if function is None or (id(jitted) in _MET.entries and _MET.get(jitted) is None) or _is_ours(function):
         return False
     return not str(getattr(function, "__module__", "")).startswith(("jax.", "jaxlib.", "optax."))

@@ -1,7 +1,6 @@
-"""This writes down eager code as a jaxpr while it runs, so that it can be run again without its Python."""
+"""Writing down eager code as a jaxpr while it runs, so that it can be run again without its Python."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -14,23 +13,27 @@ core = private.core
 
 
 class Tape(core.Trace):  # type: ignore[name-defined,misc]
-    """Every op runs as it would without it. What no op on it has made is an input of the jaxpr."""
+    """A trace under which every op runs as it would without. What no op on it has made is an input of the jaxpr."""
 
     def __init__(self, weights: Sequence[Any]) -> None:
-        """The weights are the first inputs."""
+        """Begin with the weights as the first inputs."""
         super().__init__()
-        self.arguments = list(weights)
-        self._inputs = [core.Var(jax.typeof(each)) for each in weights]
+        self.arguments: list[Any] = []
+        self._inputs: list[Any] = []
         self._equations: list[Any] = []
         self._variables: IdentityMap[Any] = IdentityMap()
-        for each, variable in zip(weights, self._inputs, strict=True):
-            if isinstance(each, jax.Array | np.ndarray):
-                self._variables[each] = variable
+        for each in weights:
+            self._add_input(each)
 
-    @contextmanager
-    def recording(self) -> Iterator[None]:
-        with core.set_current_trace(self):
-            yield
+    def _add_input(self, item: Any) -> Any:
+        self.arguments.append(item)
+        self._inputs.append(variable := core.Var(jax.typeof(item)))
+        if isinstance(item, jax.Array | np.ndarray):
+            self._variables[item] = variable
+        return variable
+
+    def recording(self) -> Any:
+        return core.set_current_trace(self)
 
     def jaxpr(self, outputs: Sequence[Any]) -> Any:
         results = [self._atom(each) for each in outputs]
@@ -40,13 +43,7 @@ class Tape(core.Trace):  # type: ignore[name-defined,misc]
         if not isinstance(item, jax.Array) and not np.ndim(item):
             return core.Literal(item, jax.typeof(item))
         item = private.as_given(item)
-        if (variable := self._variables.get(item)) is None:
-            variable = core.Var(jax.typeof(item))
-            self._inputs.append(variable)
-            self.arguments.append(item)
-            if isinstance(item, jax.Array | np.ndarray):
-                self._variables[item] = variable
-        return variable
+        return self._variables.get(item) or self._add_input(item)
 
     def stage_value(self, value: Any) -> Any:
         with core.eval_context():

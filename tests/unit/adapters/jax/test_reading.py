@@ -4,8 +4,8 @@ SOURCE = """
 import jax, jax.numpy as jnp, numpy as np
 from hypothesis import given, settings, strategies as st
 from tb_debugger_plugin.adapters.jax import paths, private, values
-from tb_debugger_plugin.adapters.jax.analysis.layout import Known
-from tb_debugger_plugin.adapters.jax.analysis.program import program_of
+from tb_debugger_plugin.adapters.jax.analysis.roles import Hints
+from tb_debugger_plugin.adapters.jax.analysis.function import function_from
 from tb_debugger_plugin.agent.values import Value
 import tb_debugger_plugin as tbdbg
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=40)
@@ -39,10 +39,10 @@ def test_state_of_one_shape_is_paired_in_whatever_order_it_goes_in_and_comes_out
             new["w"] = old["w"] * 0.999 - 0.1 * new["mean"] / jnp.sqrt(new["square"])
             new |= {"average": 0.9 * old["average"] + 0.1 * new["w"], "x": old["x"].sum()}
             return [new[name] for name in returned]
-        program = program_of(private.trace(jax.jit(step), [jnp.ones(3)] * 5, {})[0], is_users=True)
-        program.sort(Known(), lambda *_: "")
-        assert program.role == "step"
-        assert {given[a]: returned[b] for a, b in program.layout.pairs.items()} == {each: each for each in NAMES[:4]}
+        function = function_from(private.trace(jax.jit(step), [jnp.ones(3)] * 5, {})[0], is_users=True)
+        function.classify(Hints(), lambda *_: "")
+        assert function.role == "step"
+        assert {given[a]: returned[b] for a, b in function.roles.pairs.items()} == {each: each for each in NAMES[:4]}
     with tbdbg.check():
         check()
     """

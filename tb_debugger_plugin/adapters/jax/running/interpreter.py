@@ -1,4 +1,4 @@
-"""This runs a jaxpr one equation at a time, and enters only the bodies in which something is to be seen."""
+"""Running a jaxpr one equation at a time. Only the bodies in which something is to be seen are entered."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,29 +8,29 @@ import jax
 import jax.numpy as jnp
 
 from .. import private
-from ..analysis.dataflow import LOOPS, Site
-from ..tracing.taps import Point, passed_on, tap_p
+from ..analysis.dataflow import LOOPS, Tap
+from ..tracing.taps import TapSpec, passed_on, tap_p
 
 Values = list[Any]
 
 
-class Walker:
-    """On its own it runs eagerly, with Python's loops and branches for JAX's. Its subclasses say what it is for."""
+class Interpreter:
+    """An eager run of a jaxpr, with Python's loops and branches for JAX's. A subclass gives it a purpose."""
 
-    def __init__(self, sites: Iterable[Site] = (), is_silent: bool = False) -> None:
-        self.is_silent = is_silent  # The call has run before, so `jax.debug.print` and its like are left out.
-        self._points: dict[int, dict[Point, None]] = defaultdict(dict)
+    def __init__(self, taps: Iterable[Tap] = (), skips_effects: bool = False) -> None:
+        self._skips_effects = skips_effects  # The call has run before, so `jax.debug.print` and its like are left out.
+        self._specs: dict[int, dict[TapSpec, None]] = defaultdict(dict)
         self._entered: set[int] = set()
-        for site in sites:
-            self._points[id(site.equation)][site.point] = None
-            self._entered.update(map(id, site.enclosing))
+        for tap in taps:
+            self._specs[id(tap.equation)][tap.spec] = None
+            self._entered.update(map(id, tap.enclosing))
 
-    def meet(self, point: Point, values: Values) -> Values:
-        """Gives the values to go on with."""
+    def visit(self, spec: TapSpec, values: Values) -> Values:
+        """Return the values to go on with."""
         return values
 
     def enters(self, equation: Any) -> bool:
-        return id(equation) in self._entered or (self.is_silent and bool(equation.effects))
+        return id(equation) in self._entered or (self._skips_effects and bool(equation.effects))
 
     def bind(self, equation: Any, inputs: Values) -> Values:
         return private.bind(equation, inputs)
@@ -39,24 +39,24 @@ class Walker:
         return value
 
     def run(self, closed: Any, inputs: Sequence[Any]) -> Values:
-        jaxpr, known = self._opened(closed, inputs)
+        jaxpr, known = self.opened(closed, inputs)
         self.run_equations(jaxpr.eqns, known, jaxpr.outvars)
         return read(known, jaxpr.outvars)
 
-    def run_to_last_point(self, closed: Any, inputs: Sequence[Any]) -> None:
-        """What follows that is as a rule the update, whose ops would each be compiled for every shape of weight."""
-        jaxpr, known = self._opened(closed, inputs)
-        wanted = self._points.keys() | self._entered
+    def run_to_last_tap(self, closed: Any, inputs: Sequence[Any]) -> None:
+        """Leave out what follows, as a rule the update, whose ops would each be compiled for every shape of weight."""
+        jaxpr, known = self.opened(closed, inputs)
+        wanted = self._specs.keys() | self._entered
         count = max((at for at, each in enumerate(jaxpr.eqns, 1) if id(each) in wanted), default=0)
         self.run_equations(jaxpr.eqns[:count], known, ())
 
-    def _opened(self, closed: Any, inputs: Sequence[Any]) -> tuple[Any, dict[Any, Any]]:
+    def opened(self, closed: Any, inputs: Sequence[Any]) -> tuple[Any, dict[Any, Any]]:
         jaxpr, constants = private.opened(closed)
         values = [*map(self.constant, constants), *inputs]
         return jaxpr, dict(zip([*jaxpr.constvars, *jaxpr.invars], values, strict=True))
 
     def run_equations(self, equations: Sequence[Any], known: dict[Any, Any], kept: Iterable[Any]) -> None:
-        """A value is let go after its last use, unless it is among those to be `kept`."""
+        """Add their results to `known`. A value is let go after its last use, unless it is to be `kept`."""
         last = {id(atom): equation for equation in equations for atom in (*equation.outvars, *equation.invars)}
         last.update(dict.fromkeys(map(id, kept)))
         for equation in equations:
@@ -68,25 +68,26 @@ class Walker:
     def _step(self, equation: Any, inputs: Values) -> Values:
         is_tap = equation.primitive is tap_p
         values = inputs if is_tap else self.equation(equation, inputs)
-        for point in self._points.get(id(equation), ()):
-            values = self.meet(point, values)
-        return passed_on(equation.params["point"], values) if is_tap else values
+        for spec in self._specs.get(id(equation), ()):
+            values = self.visit(spec, values)
+        return passed_on(equation.params["spec"], values) if is_tap else values
 
     def equation(self, equation: Any, inputs: Values) -> Values:
-        name, body = equation.primitive.name, private.body_of(equation)
+        name = equation.primitive.name
+        body = private.body_of(equation)
         if (body or name in (*LOOPS, "cond")) and equation.params.get("length") != 0 and self.enters(equation):
             run = {"scan": self.scan, "while": self.while_loop, "cond": self.cond}.get(name)
             return run(equation, inputs) if run else self.run(body, inputs)
-        if self.is_silent and equation.effects and not equation.outvars:
+        if self._skips_effects and equation.effects and not equation.outvars:
             return []
         return self.bind(equation, inputs)
 
     def body(self, equation: Any, jaxpr: Any, inputs: Values) -> Values:
-        """Runs one turn of a loop, or the branch that is taken."""
+        """Run one iteration of a loop, or the branch that is taken."""
         return self.run(jaxpr, inputs)
 
-    def row(self, stacked: Any, turn: int) -> Any:
-        return jax.lax.dynamic_index_in_dim(stacked, turn, keepdims=False)
+    def row(self, stacked: Any, iteration: int) -> Any:
+        return jax.lax.dynamic_index_in_dim(stacked, iteration, keepdims=False)
 
     def stacked(self, rows: Values) -> Any:
         return jnp.stack(rows)
@@ -95,16 +96,17 @@ class Walker:
         params = equation.params
         fixed, carry, sequences = split_scan(equation, inputs)
         results: list[Values] = [[]] * params["length"]
-        for turn in range(len(results))[:: -1 if params["reverse"] else 1]:
-            rows = [self.row(each, turn) for each in sequences]
+        for iteration in range(len(results))[:: -1 if params["reverse"] else 1]:
+            rows = [self.row(each, iteration) for each in sequences]
             outputs = self.body(equation, params["jaxpr"], [*fixed, *carry, *rows])
-            carry, results[turn] = outputs[: len(carry)], outputs[len(carry) :]
+            carry, results[iteration] = outputs[: len(carry)], outputs[len(carry) :]
         return [*carry, *(self.stacked(list(each)) for each in zip(*results, strict=True))]
 
     def while_loop(self, equation: Any, inputs: Values) -> Values:
-        """Under `vmap` the test has an answer for each example, and one that is done keeps its values."""
+        """Run a `while`. Under `vmap` its test has an answer for each example, and a finished one keeps its values."""
         params = equation.params
-        tested, fixed = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+        tested = params["cond_nconsts"]
+        fixed = params["cond_nconsts"] + params["body_nconsts"]
         carry = inputs[fixed:]
         while jnp.any(goes_on := self.run(params["cond_jaxpr"], [*inputs[:tested], *carry])[0]):
             outputs = self.body(equation, params["body_jaxpr"], [*inputs[tested:fixed], *carry])
@@ -125,7 +127,7 @@ def read(known: dict[Any, Any], atoms: Iterable[Any]) -> Values:
 
 
 def split_scan(equation: Any, inputs: Values) -> tuple[Values, Values, Values]:
-    """Gives what is the same at every turn, what is carried, and what is scanned over."""
+    """Return what is the same at every turn, what is carried, and what is scanned over."""
     fixed = equation.params["num_consts"]
     carried = fixed + equation.params["num_carry"]
     return inputs[:fixed], inputs[fixed:carried], inputs[carried:]

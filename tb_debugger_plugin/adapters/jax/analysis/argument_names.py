@@ -1,4 +1,4 @@
-"""This names the arguments of a jaxpr, and the weights among them."""
+"""The names of a jaxpr's arguments, and of the weights among them."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
@@ -14,7 +14,7 @@ Prefixer = Callable[[Mapping[str, tuple[int, ...]], Collection[str], str], str]
 
 
 class Signature(NamedTuple):
-    """These are the paths of a function's flattened arguments and results."""
+    """The paths of a function's flattened arguments and results."""
 
     arguments: Sequence[Path]
     results: Sequence[Path]
@@ -22,36 +22,36 @@ class Signature(NamedTuple):
 
 
 class ArgumentNames:
-    """A framework's word on its own variable comes first, and then the user's outermost name for an argument."""
+    """The best name for each argument: a framework's for its own variable, or else the user's outermost one."""
 
     def __init__(self, flow: Dataflow, signature: Signature) -> None:
         self._flow = flow
         self.names = list(map(named, signature.arguments))
         self.kinds: dict[int, Kind | None] = {}  # A framework has given these. None is a random generator's.
-        self.telling = set(range(len(self.names)) if signature.is_users else ())  # These are worth showing.
-        for site in (each for each in flow.sites if each.point.role == "names"):
-            point = site.point
-            for number, node in enumerate(site.nodes):
+        self.meaningful = set(range(len(self.names)) if signature.is_users else ())  # These are worth showing.
+        for tap in (each for each in flow.taps if each.spec.role == "names"):
+            spec = tap.spec
+            for number, node in enumerate(tap.nodes):
                 place = node.source().place
-                if place is not None and place not in self.kinds and (point.kinds or place not in self.telling):
-                    self.names[place] = point.names[number]
-                    self.telling.add(place)
-                    self.kinds |= {place: point.kinds[number]} if point.kinds else {}
+                if place is not None and place not in self.kinds and (spec.kinds or place not in self.meaningful):
+                    self.names[place] = spec.names[number]
+                    self.meaningful.add(place)
+                    self.kinds |= {place: spec.kinds[number]} if spec.kinds else {}
 
     def argument_of(self, place: int) -> str:
         return self.names[place].partition("/")[0]
 
     def of_weights(self, each: Pass, known: Mapping[int, str], prefixer: Prefixer) -> tuple[str, list[str]]:
-        """Gives a pass's prefix, and its weights' names. `known` has those of the jaxpr's earlier passes."""
+        """Return a pass's prefix, and its weights' names. `known` has those of the jaxpr's earlier passes."""
         sources = [node.source() for node in each.weights.nodes]
         given = {**known, **{place: self.names[place] for place in self.kinds}}
-        own = zip(sources, each.weights.point.names, strict=True)
+        own = zip(sources, each.weights.spec.names, strict=True)
         names = [name if node.place is None else given.get(node.place, name) for node, name in own]
         if all(node.place in known for node in sources):
             return "", names
         # The layers of any model but the first begin with its class's name, which the weights' paths do not have.
         word = next(filter(None, map(self._flow.first_readers.get, sources)), "").partition("/")[0]
-        is_a_model = any(site.point.info.name == f"{word}/input" for site in self._flow.sites)
+        is_a_model = any(tap.spec.info.name == f"{word}/input" for tap in self._flow.taps)
         word = word if is_a_model and not any(word in name.split("/") for name in names) else ""
         shapes = {name: node.aval.shape for name, node in zip(names, sources, strict=True)}
         prefix = prefixer(shapes, known.values(), word)

@@ -1,4 +1,4 @@
-"""This turns the frames that JAX noted for an equation into the lines that a user is shown."""
+"""The stacks that a user is shown for traced code, made of the frames that JAX noted for each equation."""
 
 import itertools
 from collections.abc import Hashable
@@ -17,32 +17,29 @@ def _lines(frames: RawStack) -> tuple[Line, ...]:
 
 
 def stack_here() -> tuple[Line, ...]:
-    """Gives the stack of code that is being traced."""
+    """Return the stack of code that is being traced."""
     frames = raw_stack()
     places = [place for place, (code, _) in enumerate(frames) if code.co_name == private.TRACES_FOR_JIT]
     return (*_lines(frames[places[-1] :]), _JIT, *_lines(frames[: places[-1]])) if places else _lines(frames)
 
 
 def stack_of(equation: Any, caller: tuple[Line, ...]) -> tuple[Line, ...]:
-    """`caller` is the stack of what runs the equation's jaxpr. Eager code has none, since its frames are whole."""
+    """Return the equation's stack beneath that of its jaxpr's `caller`. Eager code has none: its frames are whole."""
     own = _lines(private.frames_of(equation))
     return (*caller, _JIT, *own) if caller and not is_traced(caller) else (*caller, *own)
 
 
 def beyond_here(stack: tuple[Line, ...]) -> tuple[Line, ...]:
-    """Gives the lines of a traced stack that Python is not running now."""
+    """Return the lines of a traced stack that Python is not running now."""
     if _JIT in stack:
         return stack[stack.index(_JIT) :]
-    shared = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(stack, _outside_jax(), strict=False))
+    here = (line for line in current_stack() if not private.is_in_jax(line.file))
+    shared = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(stack, here, strict=False))
     return (_JIT, *stack[len(list(shared)) :])
 
 
-def _outside_jax() -> list[Line]:
-    return [line for line in current_stack() if not private.is_in_jax(line.file)]
-
-
 def call_site(equation: Any) -> tuple[Hashable, list[str]]:
-    """Gives the expression that called into JAX, and the functions of JAX's beneath it, outermost first.
+    """Return the expression that called into JAX, and the functions of JAX's beneath it, outermost first.
 
     An op and the ops of its derivative share that expression.
     """

@@ -1,0 +1,195 @@
+"""One trace of a function, with all that has been read from its jaxpr."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from typing import Any, TypeVar
+
+import jax
+import jax.extend.core
+
+from .. import private
+from ..paths import numbered, parsed
+from ..tracing.taps import TapSpec
+from ..values import device_of, is_inexact
+from .argument_names import Prefixer, Signature
+from .dataflow import CONVERSIONS, Dataflow, Tap, ancestors, has_taps
+from .descriptions import Descriptions, shown_taps
+from .health import HealthAnalysis
+from .optimizer_scalars import optimizer_scalars
+from .passes import passes_among
+from .roles import ArgumentRoles, Hints, Role, Slot
+
+_Key = TypeVar("_Key", bound=Hashable)
+_Made = TypeVar("_Made")
+
+_MOST_MEMOIZED = 10
+_OUT_OF_REACH = "A gradient is computed inside shard_map or the like, where the debugger cannot check it."
+_IN_PLACE = "A function that trains is given arrays that it changes in place, so it cannot be run again or checked."
+_SEVERAL_PROCESSES = "JAX runs in several processes here, which the debugger does not support: nothing is checked."
+
+
+class TracedFunction:
+    """A closed jaxpr and its analysis. One without taps is analyzed only once it is given a model's arrays."""
+
+    def __init__(self, name: str, jaxpr: Any, signature: Signature, jit_options: private.JitOptions | None) -> None:
+        self.name = name
+        self.jaxpr = jaxpr
+        self.jit_options = jit_options  # Eager code has none.
+        self.has_taps = has_taps(jaxpr)
+        self.hints: Hints | None = None  # It was last classified with these.
+        self.role: Role = "other"
+        self.taps: list[Tap] = []
+        self.is_followed = False  # Its calls are reported to the agent.
+        self.is_checked = False  # Its calls have something to check.
+        self.model: Any = None  # The `Model` that it trains or updates.
+        self._signature = signature
+        self._bodies: dict[int, TracedFunction] = {}
+        self._memoized: dict[Hashable, Any] = {}
+
+    def classify(self, hints: Hints, prefixer: Prefixer) -> None:
+        """Work out what it and its arguments are. The attributes that are first set here exist only from then on."""
+        self.hints = hints
+        self.roles = roles = ArgumentRoles(self.flow, self._signature, hints, prefixer)
+        self.role = roles.role
+        self.optimizer = optimizer_scalars(self.flow, roles)
+        self.taps = shown_taps(self.flow, roles)
+        self.tap_roles = {each.spec.role for each in self.taps}
+        self.descriptions = Descriptions(self.flow, roles, [] if self.role == "loop" else self.taps, device_of(None))
+        self.passes = sum(each.weights.repeats for each in roles.passes)
+        updated = (each for each in roles.state if each.kind == "weight" and self.role in ("step", "update"))
+        self.new_weights = {each.result: each.name for each in updated if each.result is not None}
+        self.checked_specs = frozenset(each.spec for each in self.taps if _is_checked(each.spec))
+        self.metrics = self._metrics()
+        self.gap = self._gap()
+        self.is_followed = not self.gap and (self.role != "other" or bool(self.taps))
+        is_one_call = self.is_followed and self.role != "loop"
+        self.is_checked = is_one_call and bool(self.checked_specs or self.metrics or self.new_weights)
+        self._memoized.clear()
+
+    def set_model(self, model: Any) -> None:
+        self.model = model
+
+    def memoized(self, make: Callable[["TracedFunction", _Key], _Made], key: _Key) -> _Made:
+        """Return `make(self, key)`, such as a variant. The latest few are kept for as long as the function is."""
+        if (make, key) not in self._memoized:
+            if len(self._memoized) == _MOST_MEMOIZED:
+                del self._memoized[next(iter(self._memoized))]
+            self._memoized[make, key] = make(self, key)
+        made: _Made = self._memoized[make, key]
+        return made
+
+    def body(self, equation: Any, jaxpr: Any) -> "TracedFunction":
+        """Return a loop's body or a branch. A carry has one path as an argument and as a result, so it is state."""
+        if id(jaxpr) not in self._bodies:
+            params = equation.params
+            fixed = params.get("num_consts", params.get("body_nconsts", 0))
+            carried = params.get("num_carry", len(jaxpr.out_avals)) if equation.primitive.name != "cond" else 0
+            carry = [("carry", str(place)) for place in range(carried)]
+            given = numbered("argument", len(jaxpr.in_avals))
+            results = numbered("result", len(jaxpr.out_avals) - carried)
+            signature = Signature([*given[:fixed], *carry, *given[fixed + carried :]], [*carry, *results])
+            self._bodies[id(jaxpr)] = TracedFunction(self.name, jaxpr, signature, private.JitOptions())
+        return self._bodies[id(jaxpr)]
+
+    @cached_property
+    def first_body(self) -> tuple["TracedFunction", int]:
+        """The outermost loop's body that has the first step in it, and how often it runs."""
+        tap = next(each.weights for each in self.roles.passes if each.needs_python_loop)
+        equation = next(each for each in tap.enclosing if not private.body_of(each))
+        params = equation.params
+        bodies = params.get("branches") or [params.get("body_jaxpr") or params["jaxpr"]]
+        jaxpr = next(each for each in bodies if passes_among(Dataflow(each).taps))
+        return self.body(equation, jaxpr), params.get("length", 1)
+
+    @property
+    def steps(self) -> int:
+        """How many steps a call makes."""
+        return self.first_body[0].steps * self.first_body[1] if self.role == "loop" else 1
+
+    @cached_property
+    def jitted(self) -> Any:
+        """The function jitted anew, for a loop's body, which the program has not jitted by itself."""
+        return jax.jit(lambda *arguments: jax.extend.core.jaxpr_as_fun(self.jaxpr)(*arguments))
+
+    @cached_property
+    def flow(self) -> Dataflow:
+        return Dataflow(self.jaxpr)
+
+    @cached_property
+    def health(self) -> HealthAnalysis:
+        return HealthAnalysis(self.flow, self.roles, self.descriptions)
+
+    def _gap(self) -> str:
+        """Return why its calls cannot be checked, if they cannot."""
+        if jax.process_count() > 1:
+            return _SEVERAL_PROCESSES
+        if private.has_mutable_arguments(self.jaxpr):
+            return _IN_PLACE
+        return "" if all(each.weights.is_reachable for each in self.roles.passes) else _OUT_OF_REACH
+
+    def _metrics(self) -> list[int]:
+        """Return the places of an evaluation's scalar results, which stand for its loss unless it names one."""
+        is_named = any(each.spec.info.kind == "loss" for each in self.taps)
+        results = enumerate(self.jaxpr.out_avals if self.role == "evaluation" and not is_named else ())
+        carried = set(self.roles.pairs.values())
+        return [at for at, each in results if not each.shape and is_inexact(each.dtype) and at not in carried]
+
+    @cached_property
+    def has_own_norm(self) -> bool:
+        """Whether the gradients' norm is known. For a sum over micro-batches or examples, it is not."""
+        passes = self.roles.passes
+        names = [name for each in passes for name in self.roles.weight_names[each.gradients.spec]]
+        return len(set(names)) == len(names) and all(
+            each.weights.repeats == 1 and not each.loss.nodes[0].aval.shape for each in passes
+        )
+
+    @cached_property
+    def connected(self) -> list[bool]:
+        """Whether each gradient's weight reaches the loss. If not, JAX gives zeros, which come from no argument."""
+        computed = self.flow.descendants(self.flow.inputs)
+        return [node in computed for each in self.roles.passes for node in each.gradients.nodes]
+
+    def gradient_results(self) -> list[int]:
+        """Return the places of the results that carry gradients on to an update that is made elsewhere."""
+        if self.role in ("step", "update"):
+            return []
+        flow = self.flow
+        learnt = flow.descendants([node for each in self.roles.passes for node in each.gradients.nodes] or flow.inputs)
+        state = set(self.roles.pairs.values())
+        results = ((at, node) for at, node in enumerate(flow.outputs) if node in learnt and at not in state)
+        return [at for at, node in results if is_inexact(node.aval.dtype)]
+
+    @cached_property
+    def batch(self) -> list[Slot]:
+        """The data, less any that is only ever indexed: that is a data set, from which the function picks its batch."""
+        readers: dict[int | None, set[bool]] = defaultdict(set)
+        for result in (each.outputs[0] for each in self.flow.operations if each.outputs):
+            for number, node in enumerate(result.parents if result.op not in CONVERSIONS else ()):
+                readers[node.source().place].add(not number and result.op in ("gather", "dynamic_slice"))
+        return [each for each in self.roles.data if readers[each.place] != {True}]
+
+    @cached_property
+    def can_skip_effects(self) -> bool:
+        """Whether a variant can leave out all effects. It keeps one whose result is used, or in `cond` or `while`."""
+        effects = (each for each in self.flow.operations if each.equation.effects)
+        return not any(
+            each.outputs or {"while", "cond"} & {outer.primitive.name for outer in each.enclosing} for each in effects
+        )
+
+    @cached_property
+    def forward(self) -> set[int]:
+        """The ids of the equations that lead to a loss."""
+        gradients = {node for each in self.roles.passes for node in each.gradients.nodes}
+        losses = (each.loss.nodes[0] for each in self.roles.passes)
+        return {id(node.equation) for node in ancestors(losses, lambda node: node not in gradients)}
+
+
+def function_from(traced: private.Traced, is_users: bool) -> TracedFunction:
+    arguments = [*[()] * len(traced.constants), *map(parsed, traced.argument_names)]
+    results = [parsed(each)[1:] for each in traced.jaxpr.jaxpr.debug_info.result_paths]
+    return TracedFunction(traced.name, traced.jaxpr, Signature(arguments, results, is_users), traced.options)
+
+
+def _is_checked(spec: TapSpec) -> bool:
+    return spec.role == "gradients" or spec.info.kind == "loss"

@@ -1,0 +1,78 @@
+"""The first call of a traced function: its role and its model are worked out, and its tensors are listed."""
+
+from ....agent.contract import Agent
+from ...common.identity import IdentityMap
+from ...common.retracing import Retracing
+from ..analysis.function import TracedFunction
+from ..analysis.roles import Hints
+from .call import Call
+from .models import Model, Models
+
+_RETRACED = (
+    "{} is compiled again at every step. It is given a static value or a shape that changes, "
+    "or the jitted function is made inside the loop."
+)
+
+
+class Classifier:
+    """What classifies functions. Most have the role `other`, as a data pipeline's do, and run as they are."""
+
+    def __init__(self, agent: Agent, models: Models) -> None:
+        self._agent = agent
+        self._models = models
+        self._has_steps = False
+        self._has_run: IdentityMap[bool] = IdentityMap()
+        self._retracing = Retracing(agent, _RETRACED)
+
+    def note_call(self, call: Call) -> None:
+        """Classify the call's function if it is new, or if these arguments say more about one that had no role."""
+        function = call.function
+        if function.role == "other":
+            model, weights = self._models.among(call.arguments)
+            hints = Hints(weights, bool(model and model.awaits_update), self._has_steps)
+            if (function.has_taps and function.hints is None) or (weights and hints != function.hints):
+                self._classify(function, hints, model)
+            if function.role == "other" and not function.taps:
+                return
+        if self._has_run.get(function):
+            self._retracing.old_trace_called(function.name, function)
+        elif function.jit_options:
+            self._has_run[function] = True
+            self._retracing.new_trace_called(function.name, function)
+
+    def _classify(self, function: TracedFunction, hints: Hints, given: Model | None) -> None:
+        function.classify(hints, self._models.claim_prefix)
+        if function.gap:
+            if function.roles.passes:
+                self._agent.report_gap(function.gap, function.gap)
+        elif function.role == "loop":
+            body, _ = function.first_body
+            if body.hints is None:
+                self._classify(body, Hints(), None)
+            function.set_model(body.model)
+        else:
+            self._has_steps |= function.role == "step"
+            if function.passes or function.role == "update":
+                function.set_model(self._find_or_add_model(function, given) if function.passes else given)
+            if function.role in ("step", "update"):
+                function.model.set_updater(function.role, function.optimizer)
+            self._list(function)
+
+    def _find_or_add_model(self, function: TracedFunction, given: Model | None) -> Model:
+        names = tuple(each.name for each in function.roles.weights)
+        if (model := self._models.named(names)) is None:
+            model = self._models.add(names)
+            if given is None:  # A GAN's second model does not take over the counting of steps.
+                self._agent.optimizer_made(model)
+            self._agent.model_added(replaces_another=False)
+        return model
+
+    def _list(self, function: TracedFunction) -> None:
+        """List its tensors. One that several functions compute is described by the one that trains."""
+        listing = self._agent.listing
+        if not function.passes:
+            function.descriptions.keep_only_listed_data(listing.known)
+        for info in function.descriptions.infos.values():
+            known = listing.known(info.name)
+            if known is None or (info.shape is not None and (known.shape is None or function.passes)):
+                listing.declare(info)
