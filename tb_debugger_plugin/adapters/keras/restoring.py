@@ -36,7 +36,7 @@ def restore_model(stop: StoredStop, model: Any, optimizer: Any, prefix: str | No
 
         return finish(stop)
     if keras.backend.backend() == "torch":
-        from ..pytorch.replay.surroundings import restore_generators
+        from ..pytorch.generators import restore_generators
 
         restore_generators(generators)
     return {name: keras.ops.convert_to_tensor(stop.read(name).copy()) for name in stop.contents.batch}

@@ -1,99 +1,198 @@
-"""This hooks PyTorch's classes, never the user's objects, so that models still pickle and copy."""
+"""The agent's adapter for PyTorch, which builds the other parts and answers the agent from them."""
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 import torch
-from msgspec import structs
 
-from ...agent.contract import (
-    Agent,
-    CountsUpdates,
-    Derive,
-    ExplainsExceptions,
-    FailedStep,
-    FollowsSteps,
-    FrameworkAdapter,
-    HasGlobalGenerators,
-    HasMutableState,
-    Job,
-    KerasBackend,
-    LayerInfo,
-    ModelCall,
-    NamesLayers,
-    OptimizerCall,
-    OriginTrace,
-    RankVote,
-    ReadsVariables,
-    ReplayedPass,
-    Replays,
-    Restorable,
-    RunsKeras,
-    Suspect,
-    TalksToRanks,
-)
+from ...agent import contract
+from ...agent.console import warn
+from ...agent.contract import Agent, LayerInfo, ModelCall, OriginTrace, RankVote, Suspect
 from ...agent.demand import Demand
 from ...agent.stacks import current_stack
 from ...agent.values import State, Value
-from ...schema.catalog import Line, TensorInfo
-from ...tensors.dtypes import Array
-from ..common.layers import call_layer, report_derived, watch_info
+from ...schema.catalog import Line
+from ..common.layers import call_layer, watch_info
 from ..common.patches import Patches
 from . import private
-from .accommodations import accommodate
-from .backward import BackwardPasses
-from .blind_spots import BlindSpots
-from .calls import Calls
-from .origins.checks import first_nonfinite
-from .parts import Parts
-from .replay.ranks import exchange, shared_id
-from .replicas import Replicas
+from .checks.ranks import exchange, shared_id
+from .checks.update import UpdateCheck, first_nonfinite
+from .checks.weights import Weights
+from .compiler import Compiler
+from .examples.finder import ExampleFinder
+from .health.graph import GraphRules
+from .health.loop import LoopRules
+from .hooks.attention import Attention
+from .hooks.backward import BackwardHooks
+from .hooks.compiled import CompiledHooks
+from .hooks.data_parallel import Replicas
+from .hooks.gaps import Gaps
+from .hooks.loaders import LoaderHooks
+from .hooks.modules import ModuleHooks
+from .hooks.optimizers import OptimizerHooks
+from .hooks.suspensions import Suspensions
+from .hooks.workarounds import hook_pipeline_messages, install_workarounds
+from .mode import Mode
+from .models import Models
+from .origins.finder import OriginFinder
+from .origins.provenance import Provenance
+from .origins.tracer import Tracer
+from .recording.batches import LoadedBatches
+from .recording.recorder import Recorder
+from .recording.recording import Recording
+from .replay.replayer import Replayer
 from .restoring.settings import KEY, settings_of
-from .tensors import is_plain_tensor
+from .switches import Switches
+from .taps import Taps
 from .trainers import optimizer_step, trainer_step
-from .updates import Updates
-from .values import TorchValue, overwrite, peek
+from .values import is_plain_tensor, overwrite, peek
 
 
 class TorchAdapter(
-    Replays,
-    ReadsVariables,
-    Restorable,
-    RunsKeras,
-    FollowsSteps,
-    HasMutableState,
-    ExplainsExceptions,
-    TalksToRanks,
-    NamesLayers,
-    CountsUpdates,
-    HasGlobalGenerators,
-    FrameworkAdapter,
+    contract.Replays,
+    contract.ReadsVariables,
+    contract.Restorable,
+    contract.RunsKeras,
+    contract.FollowsSteps,
+    contract.HasMutableState,
+    contract.ExplainsExceptions,
+    contract.TalksToRanks,
+    contract.NamesLayers,
+    contract.CountsUpdates,
+    contract.HasGlobalGenerators,
 ):
-    """It is the agent's adapter for PyTorch, and the `KerasBackend` of Keras on torch."""
+    """The adapter, which also serves as the `Layers` of PyTorch's modules and the `KerasBackend` of Keras on torch."""
 
     def __init__(self, agent: Agent, patches: Patches) -> None:
-        parts = self._parts = Parts(agent, self, patches, lambda *call: self._calls.call_compiled(*call))
-        self.nesting, self.tracer = parts.nesting, parts.tracer
-        self._agent, self._models, self._finder = agent, parts.models, parts.finder
-        self._updates = Updates(parts, patches)
-        self._replicas = Replicas(parts, self, patches)
-        self._calls: Calls = Calls(parts, self, self._updates, self._replicas, patches)
-        self._backward = BackwardPasses(parts, self, self._updates, patches)
-        self._blind_spots = BlindSpots(parts, patches)
-        accommodate(patches)
-        patches.on_undo(parts.sync)
-        parts.sync()
+        self._agent = agent
+        nesting = self.nesting = contract.Nesting()
+        mode = self._mode = Mode(threading.get_ident(), agent.setup.traces_ops, self._announce_tracing)
+        models = self._models = Models(agent)
+        compiler = self._compiler = Compiler(agent, patches)
+        provenance = Provenance(lambda *storage: self._weights.source(*storage))
+        tracer = self._tracer = Tracer(agent, mode, nesting, provenance)
+        self._weights: Weights = Weights(models, tracer)
+        recording = Recording(provenance.outlived)
+        batches = self._batches = LoadedBatches(agent.error_boundary)
+        graph, loop = GraphRules(agent), LoopRules(agent, models)
+        taps = self._taps = Taps(agent, self, mode, models, tracer, graph)
+
+        replayer = Replayer(agent, mode, nesting, models, tracer, compiler, taps.report_loss)
+        examples = self._examples = ExampleFinder(agent, recording, batches, replayer)
+        finder = self._finder = OriginFinder(agent, mode, models, tracer, recording, batches, replayer, examples)
+        check = self._check = UpdateCheck(agent, self, mode, models, tracer, recording, compiler, self._weights, finder)
+        recorder = self._recorder = Recorder(agent, mode, recording, check, tracer, graph)
+        switches = self._switches = Switches(agent, mode, nesting, models, recorder, tracer, compiler, check, batches)
+
+        gaps = self._gaps = Gaps(agent, patches, tracer, self._is_inside_call)
+        self._suspensions = Suspensions(agent, patches, tracer)
+        attention, replicas = Attention(agent, self, mode, compiler), Replicas(agent, self, mode, models, tracer)
+        optimizers = OptimizerHooks(agent, mode, switches, models, recorder, check, taps, loop, gaps)
+        modules = ModuleHooks(agent, self, mode, models, recorder, tracer, check, taps, attention, replicas)
+        backward = BackwardHooks(
+            agent, nesting, mode, switches, models, recorder, tracer, check, taps, optimizers, graph, loop, gaps
+        )
+        compiled = CompiledHooks(agent, mode, nesting, recorder, tracer, compiler, modules, optimizers)
+        loaders = LoaderHooks(mode, switches, recorder, tracer, batches)
+        self._optimizers = optimizers
+        self._modules = modules
+
+        # The parts answer these calls of `Layers` and `KerasBackend` themselves.
+        self.is_tensor = is_plain_tensor
+        self.is_untouchable = private.is_transformed
+        self.records_gradients = torch.is_grad_enabled
+        self.is_tapping = taps.is_tapping
+        self.emit = taps.emit
+        self.emit_derived = taps.emit_derived
+        self.layer_changed = attention.layer_changed
+        self.name_call = replicas.name_call
+        self.announce = agent.listing.announce
+        self.name_weight = models.name_weight
+        self.add_buffers = models.buffers.add_source
+        self.overwrite = overwrite
+        self.loss_scaled = backward.loss_scaled
+        self.apply_gradients = optimizers.apply_for_keras
+
+        for hooks in (compiled, optimizers, replicas, modules, loaders, backward):
+            hooks.install(patches)
+        hook_pipeline_messages(agent, patches, mode, recorder, provenance)
+        install_workarounds(patches)
+        patches.on_undo(switches.set)
+        switches.set()
+
+    def _announce_tracing(self, reason: str) -> None:
+        text = f"Run until NaN traces every op from now on, which is slower, because {reason}."
+        self._agent.listing.notice("tracing", text)
+        warn(text)
+
+    def _is_inside_call(self) -> bool:
+        is_in_forward = self.nesting.depth or self._compiler.calls_running or self._recorder.running
+        return bool(is_in_forward or self._mode.replay or private.in_backward())
 
     def apply(self, demand: Demand) -> None:
-        self._parts.apply(demand)
+        self._switches.set(demand)
 
-    @property
-    def keras_backend(self) -> KerasBackend:
-        return self
+    def model_called(self, call: ModelCall) -> None:
+        agent, mode = self._agent, self._mode
+        if mode.replay:
+            return
+        if agent.job:
+            self._tracer.provenance.expect_received(False)
+        elif private.has_process_group():
+            self._join_job()
+        if mode.is_updating:
+            self._optimizers.leave_update()
+        if call.records_gradients and call.has_weights and not (mode.is_idle and agent.demand.is_quiet):
+            self._switches.claim_thread()
+        agent.model_called(call)
+        moment = agent.moment
+        if moment.batch is None:
+            mode.training_pass_began()
+        if mode.is_idle:
+            return
+        if self._compiler.exists:
+            self._compiler.allow(not mode.wants_eager(agent.demand))
+        if mode.is_recording and mode.thread == threading.get_ident():
+            self._check.model_called(moment)
+            # The agent asks for a snapshot only while it may have to skip an update.
+            if not (mode.is_checking or self._models.buffers.is_of_this_step or moment.batch is not None):
+                self.snapshot_buffers()
+        if moment.batch is not None:
+            self._tracer.trim()
+            self._taps.dataflow.clear()
+
+    def _join_job(self) -> None:
+        job = ":".join(os.environ.get(name, "") for name in ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID"))
+        rank, size = torch.distributed.get_rank(), torch.distributed.get_world_size()
+        timeout = "after init_process_group's timeout (by default 10 minutes with NCCL, else 30)"
+        self._agent.joined_job(contract.Job(job if job.strip(":") else shared_id(), rank, size), timeout)
+        self._check.tell_ranks(self._agent.demand)
+
+    def step_ended(self) -> None:
+        mode, demand = self._mode, self._agent.demand
+        for item in self._models.state() if demand.samples_health else ():
+            if item.kind == "weight_gradient":
+                self._agent.health.computed(item.name.removesuffix(".grad"), item.read())
+        self._models.note_gradients(are_of_this_step=False)
+        mode.step_ended()
+        if mode.is_idle:
+            return
+        if self._compiler.exists:
+            self._compiler.allow(not mode.wants_eager(demand))
+        if not demand.is_steady:
+            self._taps.dataflow.clear()
+        self._batches.step_ended()
+        self._tracer.end_step()
+
+    def program_ended(self) -> None:
+        with self._recorder.paused:
+            self._gaps.look()
+            self._check.program_ended()
 
     def state(self) -> Iterator[State]:
         return self._models.state()
@@ -102,72 +201,56 @@ class TorchAdapter(
         count = trainer_step()
         return optimizer_step(optimizer) if count is None and isinstance(optimizer, torch.optim.Optimizer) else count
 
-    def step_ended(self) -> None:
-        parts, demand = self._parts, self._agent.demand
-        if demand.samples_health:
-            for item in self._models.state():
-                if item.kind == "weight_gradient":
-                    self._agent.health.computed(item.name.removesuffix(".grad"), item.read())
-        self._models.has_gradients = parts.has_run_model = False
-        if parts.is_dormant:
-            return
-        self._finder.late_start = ""
-        if parts.compiler.exists:
-            parts.compiler.allow(not parts.needs_eager(demand))
-        if not demand.is_steady:
-            parts.tensors.dataflow.clear()
-        parts.loaders.step_ended()
-        self.tracer.end_step()
-
     def snapshot_buffers(self) -> None:
-        self._models.buffers.checkpoint()
+        self._models.buffers.snapshot()
 
     def roll_back_buffers(self) -> None:
-        self.tracer.provenance.forget(self._models.buffers.restore())
+        self._tracer.provenance.forget(self._models.buffers.roll_back())
 
     def written_weights(self) -> Sequence[Suspect]:
-        return self._parts.weights.written()
+        return self._weights.take_written() if self._tracer.provenance.latest_order or self._tracer.pending.ops else ()
 
     def first_nonfinite(self, suspects: Sequence[Suspect]) -> Suspect | None:
         return first_nonfinite(suspects)
 
+    @contextmanager
+    def _at_fault(self) -> Iterator[None]:
+        with self._recorder.paused:
+            self._optimizers.list_all()
+            yield
+
     def find_origin(self, suspect: Suspect) -> OriginTrace:
-        with self._parts.recorder:
-            self._updates.list_optimizers()
-            return self._parts.weights.trace(suspect) if suspect.kind == "weight" else self._finder.find_origin(suspect)
+        with self._at_fault():
+            return self._check.find_origin(suspect)
 
     def trace_failure(self, error: BaseException) -> OriginTrace | None:
-        with self._parts.recorder:
-            self._updates.list_optimizers()
+        with self._at_fault():
             return self._finder.trace_failure()
 
-    def failed_step(self, error: BaseException) -> FailedStep | None:
-        with self._parts.recorder:
-            self._updates.list_optimizers()
+    def failed_step(self, error: BaseException) -> contract.FailedStep | None:
+        with self._at_fault():
             return self._finder.failed_step(error)
 
-    def replay_pass(self, measure: Literal["loss", "gradient_norm"]) -> ReplayedPass:
-        checks = self._parts.checks
-        with self._parts.recorder:
-            self._updates.list_optimizers()
-            return self._parts.trials.replay_pass(measure, len(checks.losses) or 1, checks.readings.is_loss_scaled)
+    def replay_pass(self, measure: contract.Measure) -> contract.ReplayedPass:
+        with self._at_fault():
+            return self._examples.spiking_pass(measure, len(self._check.losses) or 1)
 
-    def keep_batch(self, most_bytes: int) -> object | None:
-        return self._parts.trials.keep_batch(most_bytes)
+    def latest_pass(self) -> contract.RecordedPass | None:
+        return self._examples.latest_pass()
 
     def agree(self, own: RankVote) -> RankVote | None:
-        return self._parts.checks.spike_ranks.agree(self._updates.count, own)
+        return self._check.spike_ranks.agree(self._optimizers.count, own)
 
     def exchange(self, own: bytes) -> Mapping[int, bytes]:
-        """Shards and a pipeline's stages are no replicas, even if they have the same names and began alike."""
-        return {} if self._models.is_sharded or self._blind_spots.has_pipeline else exchange(own)
+        # Shards and a pipeline's stages are no replicas, even if they have the same names and began alike.
+        return {} if self._models.is_sharded or self._suspensions.has_pipeline else exchange(own)
 
     def state_before_step(self) -> Mapping[str, Value]:
         return self._models.state_before_step()
 
     def settings(self) -> Mapping[str, Any]:
-        with self._parts.recorder, private.unobserved():
-            found = settings_of(self._models, self._finder.witness.settings_at(self._agent.moment))
+        with self._recorder.paused, private.unobserved():
+            found = settings_of(self._models, self._examples.settings_at(self._agent.moment))
         return {KEY: msgspec.to_builtins(found)}
 
     def names_of(self, layer: object) -> tuple[str, str] | None:
@@ -178,146 +261,46 @@ class TorchAdapter(
         with private.unobserved():
             return b"".join(each.get_state().numpy().tobytes() for each in private.default_generators())
 
-    def program_ended(self) -> None:
-        with self._parts.recorder:
-            self._parts.gaps.look()
-            self._parts.checks.program_ended()
-
     def peek(self, item: object) -> Value | str | None:
         return peek(item)
 
     def runs_eagerly(self) -> bool:
-        return not (self._finder.replay or private.is_traced())
+        return not (self._mode.replay or private.is_traced())
 
     def entry_points(self) -> Sequence[tuple[type, str]]:
-        optimizers = [(type(each), name) for each in self._updates.optimizers() for name in ("step", "zero_grad")]
+        optimizers = [(type(each), name) for each in self._optimizers.all() for name in ("step", "zero_grad")]
         return [(torch.nn.Module, "__call__"), (private.LoaderIterator, "__next__"), *optimizers]
 
     def watch(self, name: str, tensor: object) -> bool:
         is_own = isinstance(tensor, torch.Tensor)
-        if is_own and not self.is_untouchable() and is_plain_tensor(tensor) and not private.in_backward():
-            with self._parts.recorder:
-                if not self._finder.replay:
+        if is_own and not private.is_transformed() and is_plain_tensor(tensor) and not private.in_backward():
+            with self._recorder.paused:
+                if not self._mode.replay:
                     self._agent.before_watch(name)
                 self.emit(watch_info(self._agent, name, current_stack), tensor, ())
-                self._parts.sync()
+                self._switches.set()
         return is_own or self.defer("watch")
 
     def defer(self, request: str) -> bool:
-        """A replay runs the user's code again, and must not make its requests again. A blind spot cannot pause."""
-        return self._finder.replay is not None or bool(private.blind)
+        # A replay runs the user's code again, and must not make its requests again. A suspension cannot pause.
+        return self._mode.replay is not None or bool(private.suspensions)
 
-    def is_tensor(self, item: object) -> bool:
-        return is_plain_tensor(item)
-
-    def is_untouchable(self) -> bool:
-        return private.is_transformed()
-
-    def is_tapping(self) -> bool:
-        return self._parts.is_tapping()
+    @property
+    def keras_backend(self) -> contract.KerasBackend:
+        return self
 
     def stack(self) -> tuple[Line, ...]:
-        return current_stack() if self._agent.demand.lists and not self._finder.replay else ()
-
-    def layer_changed(self) -> None:
-        self._calls.attention.layer_changed()
-
-    def name_call(self, layer: str) -> str:
-        replay = self._finder.replay
-        return replay.names.name(layer) if replay else self._replicas.name_call(layer)
-
-    def records_gradients(self) -> bool:
-        return bool(torch.is_grad_enabled())
-
-    def call_keras_layer(self, layer: Any, info: LayerInfo, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        with self._parts.recorder:
-            return call_layer(self._agent, self, info, partial(self._calls.record, layer, info, run), args, kwargs)
-
-    def call_keras_loss(self, loss: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        with (recorder := self._parts.recorder):
-            return (
-                recorder.call("the loss", "call", loss, run, args, kwargs)
-                if recorder.is_at_top
-                else run(*args, **kwargs)
-            )
-
-    def model_called(self, call: ModelCall) -> None:
-        agent, parts, calls = self._agent, self._parts, self._calls
-        if self._finder.replay or calls.reported == call.model:
-            calls.reported = None
-            return
-        if agent.job is None and private.has_process_group():
-            self._join()
-        if parts.recorder.is_updating:  # The update has raised, or its closure runs.
-            self._updates.leave()
-        if not (parts.is_dormant and agent.demand.is_quiet) and call.records_gradients and call.has_weights:
-            parts.claim()
-        self.tracer.provenance.expects_received = False
-        agent.model_called(call)
-        moment = agent.moment
-        parts.has_run_model |= moment.batch is None
-        if parts.is_dormant:
-            return
-        if parts.compiler.exists:
-            parts.compiler.allow(not parts.needs_eager(agent.demand))
-        if parts.recorder.is_armed and parts.recorder.owner == threading.get_ident():
-            parts.checks.model_called(moment)
-            # The agent asks for a checkpoint only while it may have to skip an update.
-            if not (parts.is_checking or self._models.buffers.is_of_this_step or moment.batch is not None):
-                self.snapshot_buffers()
-        if moment.batch is not None:
-            self.tracer.trim()
-            parts.tensors.dataflow.clear()
-
-    def _join(self) -> None:
-        job = ":".join(os.environ.get(name, "") for name in ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID"))
-        rank, size = torch.distributed.get_rank(), torch.distributed.get_world_size()
-        timeout = "after init_process_group's timeout (by default 10 minutes with NCCL, else 30)"
-        self._agent.joined_job(Job(job if job.strip(":") else shared_id(), rank, size), timeout)
-        self._parts.checks.ranks.set_armed(self._parts.is_checking)
-        self._parts.checks.spike_ranks.set_armed(self._agent.demand.until_spike)
-
-    def emit(self, info: TensorInfo, tensor: Any, arguments: Sequence[Any]) -> Any:
-        if (replay := self._finder.replay) is None:
-            tensor = self._parts.tensors.emit(info, tensor, arguments, can_replay=not self.tracer.is_tracing)
-            if self._agent.demand.samples_health:
-                self._parts.health.tensor_named(info, tensor)
-            return tensor
-        self._parts.tensors.describe(info, tensor)
-        replay.show(info.name, tensor, is_of_batch=info.kind in ("loss", "labels") or replay.was_given(tensor))
-        if tensor.grad_fn is not None and info.kind != "loss":
-            of_gradient = structs.replace(info, name=f"{info.name}.grad", kind="gradient", inputs=())
-            tensor.register_hook(partial(self._show_gradient, of_gradient))
-        return tensor
-
-    def emit_derived(self, info: TensorInfo, tensors: Mapping[str, Any], derive: Derive) -> None:
-        replay = self._finder.replay
-        if replay or info.kind == "attention" or self._agent.demand.wants_derived(info.name):
-            value = derive({name: TorchValue(each) for name, each in tensors.items()})
-            replay.show_derived(info.name, value) if replay else report_derived(self._agent, info, value)
-
-    def _show_gradient(self, info: TensorInfo, gradient: Any) -> None:
-        if (replay := self._finder.replay) and is_plain_tensor(gradient) and not private.is_transformed():
-            self._parts.tensors.describe(info, gradient)
-            replay.show(info.name, gradient, is_of_batch=False)
-
-    def add_buffers(self, source: Callable[[], Iterable[Any]]) -> None:
-        self._models.buffers.add_source(source)
-
-    def name_weight(self, weight: Any, name: str) -> None:
-        self._models.name_weight(weight, name)
-
-    def announce(self, infos: Iterable[TensorInfo]) -> None:
-        self._agent.listing.announce(infos)
+        return current_stack() if self._agent.demand.lists and not self._mode.replay else ()
 
     def device_of(self, weight: Any) -> str:
         return str(weight.device)
 
-    def overwrite(self, weight: Any, array: Array) -> None:
-        overwrite(weight, array)
+    def call_keras_layer(self, layer: Any, info: LayerInfo, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        with self._recorder.paused:
+            return call_layer(self._agent, self, info, partial(self._modules.record, layer, info, run), args, kwargs)
 
-    def loss_scaled(self, loss: Any, scaled: Any) -> None:
-        self._backward.loss_scaled(loss, scaled)
-
-    def apply_gradients(self, call: OptimizerCall) -> Any:
-        return self._updates.apply_for_keras(call)
+    def call_keras_loss(self, loss: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        with self._recorder.paused:
+            if self._recorder.is_at_top:
+                return self._recorder.record("the loss", "python", loss, run, args, kwargs)
+            return run(*args, **kwargs)

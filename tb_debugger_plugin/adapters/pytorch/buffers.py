@@ -20,6 +20,7 @@ class _Saved(NamedTuple):
     copy: Any
     table: dict[str, Any] | None  # A module's buffers, in which the program may put another tensor under `name`.
     name: str
+    total_bytes: int  # Those of this buffer and all before it.
 
 
 class Buffers:
@@ -27,34 +28,33 @@ class Buffers:
 
     def __init__(self, on_overflow: Callable[[], None], is_elsewhere: Callable[[Any], bool]) -> None:
         """`is_elsewhere` says whether another thread is training a module, whose buffers are then left alone."""
-        self.sources: list[Callable[[], Iterable[Any]]] = []  # These list buffers that no module registers.
-        self.is_start_of_recording = False  # The copies are of the moment at which a replay would begin.
+        self._sources: list[Callable[[], Iterable[Any]]] = []  # These list buffers that no module registers.
+        self._is_start_of_recording = False  # The copies are of the moment at which a replay would begin.
         self.is_of_this_step = False  # No update has been made since the copies were.
         self._owners: IdentityMap[bool] = IdentityMap()
         self._saved: list[_Saved] | None = None
-        self._bytes = 0
         self._on_overflow, self._is_elsewhere = on_overflow, is_elsewhere
 
     def add_model(self, root: Any) -> None:
-        """A model that is first called in the middle of a step joins that step's checkpoint."""
+        """A model that is first called in the middle of a step joins that step's snapshot."""
         for module in root.modules():
             if private.buffers_of(module) and not self._owners.get(module):
                 self._owners[module] = True
                 if self._saved is not None:
-                    self._save(_entries(module))
+                    self._save(self._saved, _entries(module))
 
     def add_source(self, source: Callable[[], Iterable[Any]]) -> None:
-        """A source is added again when it has a new model, whose buffers then join this step's checkpoint."""
-        if source not in self.sources:
-            self.sources.append(source)
+        """A source is added again when it has a new model, whose buffers then join this step's snapshot."""
+        if source not in self._sources:
+            self._sources.append(source)
         if self._saved is not None:
             known = {id(each.tensor) for each in self._saved}
-            self._save((tensor, None, "") for tensor in source() if id(tensor) not in known)
+            self._save(self._saved, [(tensor, None, "") for tensor in source() if id(tensor) not in known])
 
-    def checkpoint(self) -> None:
+    def snapshot(self) -> None:
         """Most steps have the same buffers as the last, and then one op refreshes all the copies."""
-        self.is_start_of_recording = self.is_of_this_step = True
-        if not (self._owners.entries or self.sources):
+        self._is_start_of_recording = self.is_of_this_step = True
+        if not (self._owners.entries or self._sources):
             self._saved = []
             return
         entries, saved = self._list(), self._saved or []
@@ -64,15 +64,22 @@ class Buffers:
                     private.copy_each([each.copy for each in copied], [each.tensor for each in copied])
             self._saved = saved
             return
-        self._saved, self._bytes = [], 0
-        self._save(entries)
+        self._saved = self._save([], entries)
 
     def _list(self) -> list[_Entry]:
         entries = [entry for module, _ in self._owners.items() for entry in _entries(module)]
-        return entries + [(tensor, None, "") for source in self.sources for tensor in source()]
+        return entries + [(tensor, None, "") for source in self._sources for tensor in source()]
+
+    def recording_moved_on(self) -> None:
+        """Note that the recording no longer begins where the copies were made."""
+        self._is_start_of_recording = False
+
+    def update_ended(self) -> None:
+        self.is_of_this_step = False
 
     def forget(self) -> None:
-        self._saved, self.is_start_of_recording, self.is_of_this_step = None, False, False
+        self._saved = None
+        self._is_start_of_recording = self.is_of_this_step = False
 
     def before_step(self) -> list[_Saved]:
         return self._saved or [] if self.is_of_this_step else []
@@ -81,13 +88,16 @@ class Buffers:
         """Gives the identity of the table, and the key, of each buffer that had no tensor then."""
         return {(id(each.table), each.name) for each in self.before_step() if each.tensor is None}
 
-    def restore(self, with_counters: bool = False) -> list[Any]:
+    def roll_back(self, with_counters: bool = False) -> list[Any]:
         """Gives the tensors that it has written to. Counters and seeds move on after a skipped batch."""
+        return self._put_back(self._saved or [], with_counters)
+
+    def _put_back(self, copies: list[_Saved], with_counters: bool) -> list[Any]:
         others = {id(private.buffers_of(module)) for module, _ in self._owners.items() if self._is_elsewhere(module)}
-        own = (each for each in self._saved or () if id(each.table) not in others)
+        own = (each for each in copies if id(each.table) not in others)
         saved = [each for each in own if with_counters or _can_be_spoiled(each.tensor)]
         with private.unobserved():
-            for tensor, copy, table, name in saved:
+            for tensor, copy, table, name, _ in saved:
                 if copy is not None and _has_changed(tensor, copy):
                     tensor.data.copy_(copy)
                 if table is not None:
@@ -96,28 +106,27 @@ class Buffers:
 
     @contextmanager
     def rewound(self) -> Iterator[None]:
-        """The block starts from the checkpoint, if that fits the recording, and its changes are undone."""
-        present = Buffers(lambda: None, self._is_elsewhere)
-        present._saved, present._owners = [], self._owners
-        present._save(self._list())
+        """The block starts from the snapshot, if that fits the recording, and its changes are undone."""
+        present = self._save([], self._list(), tells_overflow=False)
         try:
-            if self.is_start_of_recording:
-                self.restore(with_counters=True)
+            if self._is_start_of_recording:
+                self.roll_back(with_counters=True)
             yield
         finally:
-            present.restore(with_counters=True)
+            self._put_back(present, with_counters=True)
 
-    def _save(self, entries: Iterable[_Entry]) -> None:
-        assert self._saved is not None
+    def _save(self, saved: list[_Saved], entries: Iterable[_Entry], tells_overflow: bool = True) -> list[_Saved]:
+        """Add copies of these buffers to `saved`, as far as the budget goes."""
+        size = saved[-1].total_bytes if saved else 0
         with private.unobserved():
             for tensor, table, name in entries:
                 can_copy = tensor is not None and _can_be_copied(tensor)
-                self._bytes += tensor.numel() * tensor.element_size() if can_copy else 0
-                if can_copy and self._bytes > _COPIED_BYTES:
-                    can_copy = False
+                size += tensor.numel() * tensor.element_size() if can_copy else 0
+                if can_copy and size > _COPIED_BYTES and tells_overflow:
                     self._on_overflow()
-                copy = memory.copy_anywhere(tensor.detach()) if can_copy else None
-                self._saved.append(_Saved(tensor, copy, table, name))
+                copy = memory.copy_anywhere(tensor.detach()) if can_copy and size <= _COPIED_BYTES else None
+                saved.append(_Saved(tensor, copy, table, name, size))
+        return saved
 
 
 def _still_fits(saved: _Saved, entry: _Entry) -> bool:

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from ..common.identity import IdentityMap
 from . import private
-from .origins.provenance import flattened
-from .values import lasting_key
+from .values import lasting_key, tensors_in
 
 _MOST_NODES = 5_000
 _NODES_BEHIND_LOSS = 32
@@ -39,7 +38,7 @@ class Dataflow:
         if not tensor.grad_fn and same:
             paths = [(same, False)]
         elif self._named.isdisjoint(source for source, _ in paths):  # Autograd does not record data.
-            paths += filter(None, map(self._path_of, filter(private.is_tensor, flattened(arguments))))
+            paths += filter(None, map(self._path_of, tensors_in(arguments)))
         self._by_tensor[tensor] = name
         self._named.add(name)
         if tensor.grad_fn:
@@ -103,11 +102,6 @@ def target_of(loss: Any) -> Any:
             return target
         nodes += [each for each, _ in node.next_functions if each is not None]
     return None
-
-
-def leaves_of(loss: Any) -> list[Any]:
-    """The tensors that a backward pass from `loss` gives gradients to."""
-    return [node.variable for node in accumulators_of(loss)]
 
 
 def accumulators_of(loss: Any) -> list[Any]:

@@ -59,7 +59,7 @@ class Models:
         self.made_at: IdentityMap[tuple[Line, ...]] = IdentityMap()
         self.optimizers: IdentityMap[bool] = IdentityMap()
         self.weight_names = NameMap()
-        self.new_weights: IdentityMap[bool] = IdentityMap()  # Run until NaN has not looked at these yet.
+        self._new_weights: IdentityMap[bool] = IdentityMap()  # Run until NaN has not looked at these yet.
         self.threads = TrainingThreads(lambda: not agent.is_between_steps)
         self.has_gradients = False  # Whether `.grad` is of this step.
         self.is_sharded = False
@@ -190,9 +190,25 @@ class Models:
         facts = self._root_of.get(module)
         return facts is not None and self.threads.is_elsewhere(facts.trainer)
 
+    def note_gradients(self, are_of_this_step: bool) -> None:
+        self.has_gradients = are_of_this_step
+
+    def add_optimizer(self, optimizer: Any) -> None:
+        self.optimizers[optimizer] = True
+        for group in optimizer.param_groups:
+            for weight in group["params"]:
+                self.name_of(weight)  # It may belong to no module.
+
+    def take_new_weights(self) -> list[tuple[Any, str]]:
+        """Return the weights that have been named since this was last called."""
+        new = [(each, name) for each, _ in self._new_weights.items() if (name := self.weight_names.get(each))]
+        self._new_weights = IdentityMap()
+        self.has_new_weights = False
+        return new
+
     def name_weight(self, weight: Any, name: str) -> None:
         if (known := self.weight_names.get(weight)) is None:
-            self.new_weights[weight] = self.has_new_weights = True
+            self._new_weights[weight] = self.has_new_weights = True
         if known != name:
             self.weight_names[weight] = name
 
@@ -234,7 +250,7 @@ class Models:
         """A Keras layer's buffers are in no module's table, and are named as weights are."""
         paths = {id(private.buffers_of(module)): name for module, name in self._paths()}
         found: dict[str, Value] = {}
-        for tensor, copy, table, key in self.buffers.before_step():
+        for tensor, copy, table, key, _ in self.buffers.before_step():
             name = _joined(paths[id(table)], key) if id(table) in paths else self.weight_names.get(tensor)
             if name and copy is not None:
                 found[name] = TorchValue(copy)

@@ -21,6 +21,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter, _DatasetKind
 
 from ..common.identity import existing
 from ..common.patches import Patches
+from .mode import Mode
 
 _State = TypeVar("_State")
 
@@ -64,18 +65,18 @@ _answers: dict[type, bool] = {}
 
 # This has an item for each stretch that is under way in which the debugger must do nothing, on any thread.
 # The item says whether the tracer was on as that stretch began.
-blind: list[bool] = []
+suspensions: list[bool] = []
 
 
 @contextmanager
-def blindly() -> Iterator[None]:
+def suspended() -> Iterator[None]:
     """The program's code that the block runs is no part of any step, whatever modules it calls."""
-    blind.append(False)
+    suspensions.append(False)
     try:
         with no_dispatch_modes():
             yield
     finally:
-        blind.pop()
+        suspensions.pop()
 
 
 class unobserved:
@@ -104,20 +105,20 @@ def is_being_compiled() -> bool:
 
 
 def is_transformed() -> bool:
-    """Says that no tensor is a plain value: in any kind of tracing, in vmap, in forward mode, or in a blind spot."""
-    if is_compiling() or compiler_callback() is not None or _in_transform() or _jit_state() or blind:
+    """Says that no tensor is a plain value: in any kind of tracing, in vmap, in forward mode, or in a suspension."""
+    if is_compiling() or compiler_callback() is not None or _in_transform() or _jit_state() or suspensions:
         return True
     return forward_ad._current_level >= 0 or is_faking()
 
 
 def is_traced() -> bool:
     """This is `is_transformed` without vmap and forward mode, in which code does compute numbers as it runs."""
-    return is_being_compiled() or bool(_jit_state() or blind) or is_faking()
+    return is_being_compiled() or bool(_jit_state() or suspensions) or is_faking()
 
 
 def is_plain_forward() -> bool:
     """Says that code runs neither transformed nor inside a backward pass. The caller has ruled out torch.compile."""
-    if _in_transform() or _jit_state() or _graph_task() != -1 or blind:
+    if _in_transform() or _jit_state() or _graph_task() != -1 or suspensions:
         return False
     return forward_ad._current_level < 0 and not (_dispatch_modes() and is_faking())
 
@@ -418,16 +419,16 @@ def hook(patches: Patches, owner: Any, name: str, around: Callable[..., Any]) ->
     _install(patches, owner, name, wrapper)
 
 
-def hook_when(patches: Patches, owner: Any, name: str, switch: Any, around: Callable[..., Any]) -> None:
+def hook_while_recording(patches: Patches, mode: Mode, owner: Any, name: str, around: Callable[..., Any]) -> None:
     """This is `hook` for a function that runs at every step. It calls `around` only while `switch.is_armed`."""
-    original, held = getattr(owner, name), out_of_sight((switch, around))
+    original, held = getattr(owner, name), out_of_sight((mode, around))
 
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return original(*args, **kwargs)
-        switch, around = held.state
-        if not switch.is_armed or compiler_callback() is not None:
+        mode, around = held.state
+        if not mode.is_recording or compiler_callback() is not None:
             return original(*args, **kwargs)
         return around(original, *args, **kwargs)
 

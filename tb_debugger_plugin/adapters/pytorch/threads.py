@@ -1,7 +1,8 @@
 """This follows the threads that train, since reading a gradient that another thread is writing can crash."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from . import private
 
@@ -23,7 +24,7 @@ class TrainingThreads:
     def __init__(self, is_mid_step: Callable[[], bool]) -> None:
         self.are_several = False
         self.latest: int | None = None  # This one has last called a model with gradients.
-        self.replicas: set[int] = set()  # These run `DataParallel`'s replicas, while their trainer waits.
+        self._replicas: set[int] = set()  # These run `DataParallel`'s replicas, while their trainer waits.
         self._is_mid_step = is_mid_step
         self._earlier: set[int] = set()
         self._own = threading.local()
@@ -42,12 +43,20 @@ class TrainingThreads:
             self._earlier.add(self.latest)
         self.latest = thread
 
+    @contextmanager
+    def running_replica(self) -> Iterator[None]:
+        self._replicas.add(thread := threading.get_ident())
+        try:
+            yield
+        finally:
+            self._replicas.discard(thread)
+
     def is_elsewhere(self, trainer: int | None) -> bool:
         """Says whether that thread runs on, so that what it trains may change at any time."""
         thread = threading.get_ident()
         if trainer in (None, thread):
             return False
-        is_waiting_for_this = not self.are_several and (private.in_backward() or thread in self.replicas)
+        is_waiting_for_this = not self.are_several and (private.in_backward() or thread in self._replicas)
         return not is_waiting_for_this and trainer in _alive()
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from ...agent.containers import leaves
 from ...agent.values import Flaws, Value, stride
 from ...tensors.dtypes import Array, dtype_named
 from ...tensors.summary import Summary
@@ -38,6 +39,20 @@ def is_readable(tensor: Any) -> bool:
     if tensor.is_nested or tensor.is_mkldnn or not _is_known(tensor.dtype):
         return False
     return tensor.layout != torch.strided or _has_memory(tensor)
+
+
+def is_plain_tensor(item: object) -> bool:
+    return isinstance(item, torch.Tensor) and is_readable(item)
+
+
+def flaws_of(tensor: Any) -> Flaws:
+    """Return the NaNs and Infs of a tensor. None, or a tensor that cannot be read, has none."""
+    return TorchValue(tensor).flaws() if is_readable(tensor) else Flaws()
+
+
+def tensors_in(item: Any) -> Iterator[Any]:
+    """Yield the tensors in nested tuples, lists and mappings, always in the same order."""
+    return (each for _, each in leaves(item, private.is_tensor, most=None))
 
 
 def _has_memory(tensor: Any) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import private
-from ..replay.function_kinds import classify
+from ..recording.function_kinds import classify
 
 
 class Bypass(private.FunctionMode):  # type: ignore[misc]

@@ -4,37 +4,36 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
 from ....agent.console import warn
-from ....agent.contract import Agent, FailedStep, Nesting, OriginTrace, Suspect
-from ....agent.faults import examples, origins
+from ....agent.contract import Agent, FailedStep, OriginTrace, Suspect
+from ....agent.faults import examples, origins, replays
 from ....agent.faults.origins import TracedOp, chain_to
 from ....agent.stacks import current_stack, resolved
 from ....agent.values import Flaws, Value
 from ....schema.catalog import Line, user_line
 from .. import private
-from ..batches.passes import Pass
-from ..batches.witness import Means, Witness
-from ..compiler import Compiler
-from ..loaders import Loaders
+from ..examples.finder import ExampleFinder
+from ..mode import SEVERAL_THREADS, Mode
 from ..models import Models
-from ..replay.entries import Entry, Held, Made
+from ..recording.batches import LoadedBatches
+from ..recording.calls import Call, HeldTensor, MadeTensor
+from ..recording.recording import Recording
 from ..replay.guard import Guard
-from ..replay.player import Replay
-from ..replay.recording import Recording
+from ..replay.replay import Replay, Request
 from ..replay.replayer import Replayer
-from ..values import TorchValue, is_readable
+from ..values import TorchValue, flaws_of, is_readable
+from .data_sets import traced_back
 from .provenance import Provenance
 from .tracer import Tracer
 
 ELSEWHERE = object()  # As a suspect's tensor, it stands for one that only another rank has.
 
-_NOT_REPRODUCED = "Running the step again did not reproduce the fault, so its origin is unknown."
 _NOT_KEPT = "The ops that made it were not watched, so its true origin may lie further back."
 _OTHER_DRAWS = (
     "Compiled code rounds and draws random numbers in its own way. The step was run again eagerly, and gave the fault "
@@ -44,203 +43,178 @@ _ONLY_COMPILED = (
     "It exists only under torch.compile: run eagerly, the same step is finite. Compiled code fuses ops, which changes "
     "rounding, and draws other random numbers."
 )
-SEVERAL_THREADS = "several threads train at once"
 _INTERLEAVED = "Several threads train at once, so ops may have been missed, and the true origin may lie further back."
 # An error with these words may be one example's doing. A wrong shape is the whole batch's.
 _ABOUT_VALUES = re.compile(r"out of (range|bounds)|between 0 and 1|class values|invalid values|negative", re.IGNORECASE)
 _ALONE = "its weights are sharded, and the other ranks are not replaying"
 
 
-class OriginFinder(Replayer):
-    """It replays by default. It has ops traced from the next step on once a replay has proved not to be enough."""
+@dataclass(eq=False)
+class OriginFinder:
+    """The search for a fault's origin. It replays, and gives replays up once one has proved not to be enough."""
 
-    def __init__(
-        self, agent: Agent, nesting: Nesting, parts: tuple[Models, Tracer, Recording, Compiler, Loaders]
-    ) -> None:
-        models, tracer, self._recording, compiler, self._loaders = parts
-        super().__init__(agent, nesting, models, tracer, compiler)
-        self.witness = Witness(self._recording, self._loaders)
-        self.traces_ops = agent.setup.traces_ops
-        self.late_start = ""  # The rest of this step is traced, since the recording lacks something. This says what.
-        self.all_ranks_replay: Callable[[], bool] | None = None  # It is set while the ranks are at an update.
-        self.prepared: tuple[str, OriginTrace] | None = None  # This gradient was followed back ahead of its update.
-        self.backward_ended = 0  # Ops are numbered in the order they ran, and later ones work on gradients.
+    _agent: Agent
+    _mode: Mode
+    _models: Models
+    _tracer: Tracer
+    _recording: Recording
+    _batches: LoadedBatches
+    _replayer: Replayer
+    _examples: ExampleFinder
 
-    def trace_from_now_on(self, reason: str) -> None:
-        if not self.traces_ops:
-            self.traces_ops = True
-            text = f"Run until NaN traces every op from now on, which is slower, because {reason}."
-            self._agent.listing.notice("tracing", text)
-            warn(text)
-
-    def find_origin(self, bad: Suspect) -> OriginTrace:
-        if self.prepared and self.prepared[0] == bad.name and not self._recording.backward_passes:
-            return self.prepared[1]
+    def find_origin(self, bad: Suspect, all_ranks_replay: Callable[[], bool] | None) -> OriginTrace:
+        """Follow a suspect back. `all_ranks_replay` is given while a job's ranks are at an update, and asks them."""
         self._tracer.pending.settle()
-        is_traced = self.traces_ops or self.late_start
-        replay = None if is_traced or self._obstacle() else self._run(bad.tensor, self._needs_backward(bad))
-        trace = self._from_tracing(bad) if is_traced else self._from_replay(bad, replay)
-        return self._completed(trace, bad, replay, self.witness.guilty_entry(bad.tensor, trace.end))
+        replay = None
+        if self._mode.traces_every_op or self._mode.why_partial:
+            trace = self._from_tracing(bad)
+        elif obstacle := self._obstacle(all_ranks_replay):
+            trace = self._unknown(bad, replays.could_not_run(obstacle, was_tried=False))
+        else:
+            guard = Guard(all_ranks_replay, saves=not self._models.is_sharded)
+            with_backward = self._is_of_gradients(bad) or all_ranks_replay is not None
+            replay = self._replayer.run(self._request(bad.tensor, with_backward), guard)
+            trace = self._from_replay(bad, replay)
+        return self._completed(trace, bad, replay, self._examples.guilty_call(bad.tensor, trace.end))
+
+    def _request(self, suspect: Any, with_backward: bool) -> Request:
+        return Request(self._recording.calls, with_backward, suspect, shows=self._agent.setup.shows_faults)
 
     def trace_failure(self) -> OriginTrace | None:
         self._tracer.pending.settle()
-        end, entries = self._tracer.provenance.latest, self._recording.entries
-        replay = self._run(None, with_backward=True) if entries and self._may_replay else None
+        end, calls = self._tracer.provenance.latest, self._recording.calls
+        replay = self._replayer.run(self._request(None, True)) if calls and self._replayer.can_run_alone else None
         end = (replay and replay.tracer.provenance.latest) or end or self._latest_bad_input()
         if end is None or not (end.flaws.nan or chain_to(end)[0].computed or end.flaws.pos_inf):
             return None
         trace = OriginTrace(end, tensors=replay.tensors() if replay and not replay.differs else ())
-        last = next((each for each in reversed(entries) if each.has_raised), None)
+        last = next((each for each in reversed(calls) if each.has_raised), None)
         return self._completed(trace, Suspect("value", "", None), replay, last)
 
     def failed_step(self, error: BaseException) -> FailedStep | None:
         """A device that has failed or is full cannot run the step again, and a loader's error has no batch."""
-        moment, entries = self._agent.moment, self._recording.entries
-        last = _failing_entry([each for each in entries if each.moment == moment])
+        moment, calls = self._agent.moment, self._recording.calls
+        last = _failing_call([each for each in calls if each.moment == moment])
         if last is None or private.is_from_loader(error) or private.has_broken_device(error):
             return None
-        given, replay = Pass(entries, last, is_cut_short=True), None
+        replay = None
         is_compiled = last.has_raised and last.is_compiled
         has_room = not isinstance(error, MemoryError | torch.OutOfMemoryError)
-        can_replay = self._may_replay and not self.late_start and has_room
+        can_replay = self._replayer.can_run_alone and not self._mode.why_partial and has_room
         if can_replay and (self._agent.setup.shows_faults or is_compiled):
-            replay = self.new(entries[: entries.index(last) + 1], None)
-            replay.only_moment = moment
-            self.play(replay, with_backward=False)
+            shows = self._agent.setup.shows_faults
+            replay = self._replayer.run(Request(calls[: calls.index(last) + 1], False, shows=shows, only_moment=moment))
         tensors = replay.tensors(only_batch=replay.differs) if replay else ()
-        step = FailedStep(
-            tensors, op=replay.tracer.provenance.raised if replay and is_compiled and replay.has_raised_again else None
-        )
-        is_of_values = last.has_raised and _ABOUT_VALUES.search(str(error.args[:1]))
+        op = replay.tracer.provenance.raised if replay and is_compiled and replay.has_raised_again else None
+        step = FailedStep(tensors, op=op)
+        has_trials = bool(can_replay and last.has_raised and _ABOUT_VALUES.search(str(error.args[:1])))
         with _unless_it_fails():
-            if given.calls:
-                batch, found = self.witness.of_failure(
-                    given, tensors, self.raises_again if can_replay and is_of_values else None
-                )
-                step = step._replace(batch=batch, examples=found)
+            if (found := self._examples.pass_to(last, has_trials, is_cut_short=True)).given.model_calls:
+                step = step._replace(batch=self._examples.batch_of(found, tensors))
+                raised = TracedOp("", "", "forward", (), Flaws(), None)
+                if has_trials and (guilty := found.blame([raised], lambda held: None, is_sure=True)).worst_first:
+                    step = step._replace(examples=guilty)
         return step
 
-    @property
-    def _may_replay(self) -> bool:
-        """Says whether this process can run the step again by itself."""
-        return not (self.traces_ops or self._models.is_sharded or self._models.threads.are_several)
-
-    def why_no_trials(self) -> str:
-        """Says why a pass of this step cannot be run again on other rows, if it cannot."""
-        if self.late_start:
-            return "this step was recorded only in part"
-        if self._models.is_sharded:
-            return "its weights are sharded, so one rank cannot run the step again"
-        return "" if self._may_replay else "ops are traced as they run, and no step is run again"
-
-    def _completed(self, trace: OriginTrace, bad: Suspect, replay: Replay | None, last: Entry | None) -> OriginTrace:
-        """Adds what is known of the data. `last` is the last entry of the pass that went wrong."""
-        provenance = (replay.tracer if replay else self._tracer).provenance
+    def _completed(self, trace: OriginTrace, bad: Suspect, replay: Replay | None, last: Call | None) -> OriginTrace:
+        """Add what is known of the data. `last` is the last call of the pass that went wrong."""
+        source_of = (replay.tracer if replay else self._tracer).provenance.source_of
         if last is not None:
             is_sure = trace.caveat in ("", _OTHER_DRAWS)
-            can_rerun = replay is not None and is_sure and self._may_replay and not replay.failure
-            means = Means(
-                lambda held: provenance.source_of(held.real() if replay else held.tensor),
-                partial(self.recurs, bad) if can_rerun else None,
-                is_sure,
-            )
-            parts = self._agent.moment.part + 1 if last.moment.batch is None else 1
+            can_run = replay is not None and is_sure and self._replayer.can_run_alone and not replay.failure
             with _unless_it_fails():
-                trace = self.witness.completed(trace, Pass(self._recording.entries, last), means, parts)
-        elif self._recording.entries:
+                found = self._examples.pass_to(last, can_run, bad)
+                batch = self._examples.batch_of(found, trace.tensors)
+                guilty = found.blame(
+                    chain_to(trace.end), lambda it: source_of(it.real() if replay else it.tensor), is_sure
+                )
+                trace = trace._replace(batch=batch, examples=guilty)
+        elif self._recording.calls:
             trace = trace._replace(examples=examples.unknown("it is not known which pass of the step went wrong"))
-        return self._loaders.traced_back(trace, self.new_tracer)
+        return traced_back(trace, list(self._batches.batches), self._tracer)
 
     def _latest_bad_input(self) -> TracedOp | None:
         """A module may have refused its input before any op ran on it."""
-        for entry in reversed(self._recording.entries):
-            for tensor in (each.real() for each in entry.inputs):
-                if tensor is not None and is_readable(tensor) and (flaws := TorchValue(tensor).flaws()).nan:
-                    return self._tracer.provenance.explain(tensor, flaws, resolved(entry.stack))
+        for call in reversed(self._recording.calls):
+            for tensor in (each.real() for each in call.inputs):
+                if (flaws := flaws_of(tensor)).nan:
+                    return self._tracer.provenance.explain(tensor, flaws, resolved(call.stack))
         return None
 
     def _from_tracing(self, bad: Suspect) -> OriginTrace:
         provenance = self._tracer.provenance
         if bad.tensor is ELSEWHERE:
             return OriginTrace(provenance.sent or _received(None))
-        tensor = bad.tensor.tensor if isinstance(bad.tensor, Held) else _real(bad)
+        tensor = bad.tensor.tensor if isinstance(bad.tensor, HeldTensor) else _real(bad)
         with private.unobserved():
             end = provenance.explain(private.local_shard(tensor), TorchValue(tensor).flaws(), current_stack())
         end = _own_doing(end, provenance) or end
         if bad.kind == "gradient":
-            origins.relabel_after(end, self.backward_ended, "backward")
+            origins.relabel_after(end, self._tracer.backward_ended, "backward")
         if self._models.threads.are_several:
             return OriginTrace(end, _INTERLEAVED)
-        return OriginTrace(end, self.late_start or _NOT_KEPT * chain_to(end)[0].is_unseen)
+        return OriginTrace(end, self._mode.why_partial or _NOT_KEPT * chain_to(end)[0].is_unseen)
 
-    def _obstacle(self) -> str:
+    def _obstacle(self, all_ranks_replay: Callable[[], bool] | None) -> str:
         """Says why the step cannot be run again, if it cannot."""
-        if self._models.is_sharded and not (self.all_ranks_replay and self.all_ranks_replay()):
+        if self._models.is_sharded and not (all_ranks_replay and all_ranks_replay()):
             return _ALONE
         return SEVERAL_THREADS if self._models.threads.are_several else ""
 
     def _is_of_gradients(self, bad: Suspect) -> bool:
-        return bad.kind == "gradient" or getattr(bad.tensor, "entry", None) in self._gradient_entries()
+        call = bad.tensor.call if isinstance(bad.tensor, MadeTensor) else None
+        return bad.kind == "gradient" or bool(call and call.needs_gradients and call in self._recording.calls)
 
-    def _needs_backward(self, bad: Suspect) -> bool:
-        return self._is_of_gradients(bad) or self.all_ranks_replay is not None
-
-    def _from_replay(self, bad: Suspect, replay: Replay | None) -> OriginTrace:
-        if replay is None:
-            return self._unknown(bad, f"The step cannot be run again to find the origin: {self._obstacle()}.")
+    def _from_replay(self, bad: Suspect, replay: Replay) -> OriginTrace:
         is_shared, is_of_gradients = self._agent.job is not None and bad.kind != "loss", self._is_of_gradients(bad)
         end = _own_doing(replay.found, replay.tracer.provenance)
-        compiled = [entry for entry in self._recording.entries if entry.is_compiled]
+        compiled = [call for call in self._recording.calls if call.is_compiled]
         if end is not None:
             return self._reproduced(bad, end, replay, bool(compiled))
         if replay.failure:
-            return self._unknown(bad, f"The step could not be run again to find the origin: {replay.failure}.", replay)
+            return self._unknown(bad, replays.could_not_run(replay.failure), replay)
         if is_shared or bad.tensor is ELSEWHERE:
             return OriginTrace(_received(_value(bad)), tensors=replay.tensors(only_batch=replay.differs))
         if compiled and (end := self._only_compiled(bad, replay, compiled[-1], is_of_gradients)):
             return OriginTrace(end, tensors=replay.tensors(only_batch=True))
-        return self._unknown(bad, _NOT_REPRODUCED, replay)
-
-    def _gradient_entries(self) -> list[Entry]:
-        return [entry for entry in self._recording.entries if entry.needs_gradients]
+        return self._unknown(bad, replays.NOT_REPRODUCED, replay)
 
     def _reproduced(self, bad: Suspect, end: TracedOp, replay: Replay, is_compiled: bool) -> OriginTrace:
-        if bad.kind == "gradient" and replay.backward_ended:
-            origins.relabel_after(end, replay.backward_ended, "backward")
+        if bad.kind == "gradient" and replay.tracer.backward_ended:
+            origins.relabel_after(end, replay.tracer.backward_ended, "backward")
         caveat = ""
         if chain_to(end)[0].is_unseen:
             caveat = _NOT_KEPT + self._fall_back(bad)
         elif replay.differs:
-            caveat = _OTHER_DRAWS if is_compiled else origins.REPLAY_DIFFERS + self._fall_back(bad)
+            caveat = _OTHER_DRAWS if is_compiled else replays.DIFFERS + self._fall_back(bad)
         return OriginTrace(end, caveat, replay.tensors(only_batch=replay.differs))
 
     def _unknown(self, bad: Suspect, caveat: str, replay: Replay | None = None) -> OriginTrace:
-        entries, value = self._recording.entries, _value(bad)
-        known = [(entry, flaws) for entry in entries if (flaws := _real_flaws(entry)) is not None]
-        first_bad = next((entry for entry, flaws in known if flaws.nan or flaws.pos_inf), None)
-        earlier = entries[: entries.index(first_bad)] if first_bad else entries
-        finite = [entry for entry, flaws in known if not flaws and entry in earlier]
-        modules = [entry for entry in finite if entry.role == "call"] or finite
+        calls = self._recording.calls
+        known = [(call, flaws) for call in calls if (flaws := _real_flaws(call)) is not None]
+        first_bad = next((call for call, flaws in known if flaws.nan or flaws.pos_inf), None)
+        earlier = calls[: calls.index(first_bad)] if first_bad else calls
+        finite = [call for call, flaws in known if not flaws and call in earlier]
+        modules = [call for call in finite if call.role == "python"] or finite
         cause = f"It reached {bad.name}."
         cause += f" The last result known to be finite is that of {_placed(modules[-1])}." if modules else ""
         cause += f" The first known not to be is that of {_placed(first_bad)}." if first_bad else ""
         stack = resolved(first_bad.stack) if first_bad else current_stack()
-        phase: Any = "backward" if bad.kind == "gradient" and not first_bad else "forward"
-        end = origins.unseen(origins.UNKNOWN_OP, phase, stack, value, value.flaws() if value else Flaws(True), cause)
+        end = replays.unknown_origin(bad, _value(bad), stack, cause, "forward" if first_bad else None)
         return OriginTrace(end, caveat + self._fall_back(bad), replay.tensors(only_batch=True) if replay else ())
 
     def _fall_back(self, bad: Suspect) -> str:
         """Gives the sentence that says how to learn more. A mere finding is not worth slowing the run for."""
         if self._agent.setup.ends_at_fault or bad.kind == "value":
             return " Run again with --trace-ops to watch every op as it runs."
-        self.trace_from_now_on("a replay did not show where a fault came from")
+        self._mode.give_up_replays("a replay did not show where a fault came from")
         return " Every op is traced from now on, so the next fault will have its exact origin."
 
-    def _only_compiled(self, bad: Suspect, eager: Replay, last: Entry, with_backward: bool) -> TracedOp | None:
+    def _only_compiled(self, bad: Suspect, eager: Replay, last: Call, with_backward: bool) -> TracedOp | None:
         """Runs the step once more as it was compiled. In a job that could start collective ops, so it is left out."""
         end = None
         if self._agent.job is None:
-            replay = self._run(bad.tensor, with_backward, compiled_after=eager.guard)
+            replay = self._replayer.run(self._request(bad.tensor, with_backward), eager.guard, is_traced=False)
             if replay.found is None:
                 return None
             end = replay.first_bad_compiled
@@ -250,12 +224,6 @@ class OriginFinder(Replayer):
             end = TracedOp(name, name, phase, resolved(last.stack), value.flaws() if value else Flaws(True), value)
         end.cause = _ONLY_COMPILED if self._agent.job is None else _ONLY_COMPILED.replace("It exists", "It may exist")
         return end
-
-    def _run(self, suspect: Any, with_backward: bool, compiled_after: Guard | None = None) -> Replay:
-        guard = compiled_after or Guard(self.all_ranks_replay or (lambda: False), saves=not self._models.is_sharded)
-        replay = self.new(self._recording.entries, suspect, guard)
-        replay.tracer.is_tracing = compiled_after is None
-        return self.play(replay, with_backward)
 
 
 @contextmanager
@@ -268,14 +236,14 @@ def _unless_it_fails() -> Iterator[None]:
         warn(f"the debugger failed to read the batch of the fault: {type(error).__name__}: {error}")
 
 
-def _failing_entry(entries: list[Entry]) -> Entry | None:
+def _failing_call(calls: list[Call]) -> Call | None:
     """A handler may have run a few ops since. If a module has run since, the program had recovered from that error."""
-    latest = next((each for each in reversed(entries) if each.has_raised or each.role != "op"), None)
-    return latest if latest and latest.has_raised else next(reversed(entries), None)
+    latest = next((each for each in reversed(calls) if each.has_raised or each.role != "op"), None)
+    return latest if latest and latest.has_raised else next(reversed(calls), None)
 
 
 def _real(bad: Suspect) -> Any:
-    return bad.tensor.real() if isinstance(bad.tensor, Made | Held) else bad.tensor
+    return bad.tensor.real() if isinstance(bad.tensor, MadeTensor | HeldTensor) else bad.tensor
 
 
 def _value(bad: Suspect) -> Value | None:
@@ -291,14 +259,14 @@ def _own_doing(end: TracedOp | None, provenance: Provenance) -> TracedOp | None:
     return end if end and not chain_to(end)[0].received else provenance.sent or end
 
 
-def _real_flaws(entry: Entry) -> Flaws | None:
+def _real_flaws(call: Call) -> Flaws | None:
     """Gives None if no floating-point result of the real call is left to look at."""
-    reals = [(each, each.real()) for each in entry.results if not entry.needs_gradients]
+    reals = [(each, each.real()) for each in call.results if not call.needs_gradients]
     intact = [real for each, real in reals if real is not None and each.version == private.version(real)]
     found = [TorchValue(each).flaws() for each in intact if each.is_floating_point() and is_readable(each)]
     return max(found, key=bool, default=None)
 
 
-def _placed(entry: Entry) -> str:
-    line: Line | None = user_line(resolved(entry.stack))
-    return f"{entry.name} at {os.path.basename(line.file)}:{line.line}" if line else entry.name
+def _placed(call: Call) -> str:
+    line: Line | None = user_line(resolved(call.stack))
+    return f"{call.name} at {os.path.basename(line.file)}:{line.line}" if line else call.name

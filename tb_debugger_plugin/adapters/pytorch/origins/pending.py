@@ -13,18 +13,18 @@ from ....schema.origin import Phase
 from .. import memory, private
 from ..reductions import ends_of
 from ..values import is_readable
-from .provenance import Call, Place, Provenance, storage_under
-from .sites import Site
+from .forward_ops import SeenOp
+from .provenance import OpCall, Place, Provenance, storage_under
 
 _BYTES_PER_OP = 10_000  # A pending op costs about this much besides its tensors.
 
 
 class _Op(NamedTuple):
-    call: Call
+    call: OpCall
     ends: Any
     before: Any  # These are the ends that an in-place op's target had.
     phase: Phase
-    site: Site
+    seen: SeenOp
     order: int  # It is taken when the op runs, so that the op is not placed after later ones.
 
 
@@ -39,7 +39,7 @@ class Pending:
         self._bytes = 0
         self._lock = threading.Lock()
 
-    def add(self, call: Call, before: Any, phase: Phase, site: Site) -> None:
+    def add(self, call: OpCall, before: Any, phase: Phase, seen: SeenOp) -> None:
         if (ends := ends_on_device(call.output)) is None:
             return
         tensors = [each for each in (*call.inputs, call.output) if isinstance(each, torch.Tensor)]
@@ -50,7 +50,7 @@ class Pending:
         passing = (each for each in tensors if private.has_plain_storage(each) and type(each) is not torch.nn.Parameter)
         sizes = {private.storage_key(each): min(each.nbytes, each.untyped_storage().nbytes()) for each in passing}
         with self._lock:
-            self.ops.append(_Op(call, ends, before, phase, site, next_order()))
+            self.ops.append(_Op(call, ends, before, phase, seen, next_order()))
             self._outputs |= {storage_under(call.output)}
             self._bytes += _BYTES_PER_OP + sum(sizes[key] for key in sizes.keys() - self._kept)
             self._kept |= sizes.keys()
@@ -79,10 +79,10 @@ class Pending:
                 batch = [each.ends for each in ops if each.ends.device == device]
                 for ends, pair in zip(batch, torch.stack(batch).tolist(), strict=True):
                     read[id(ends)] = Flaws.between(*pair)
-            for call, ends, before, phase, site, order in ops:
+            for call, ends, before, phase, seen, order in ops:
                 if read[id(ends)]:
                     call.target_before = Flaws.between(*before.tolist()) if isinstance(before, torch.Tensor) else None
-                    place = Place(site.op, phase, resolved(site.stack), site.layer, order)
+                    place = Place(seen.op, phase, resolved(seen.stack), seen.layer, order)
                     self._provenance.add(call, read[id(ends)], place)
 
     def _take(self) -> list[_Op]:

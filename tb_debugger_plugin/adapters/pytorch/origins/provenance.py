@@ -1,7 +1,7 @@
 """This tracks which storages hold a NaN or an Inf, and the op that put it there."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from ....schema.catalog import Line
 from ....schema.origin import Phase
 from ....tensors.limits import MIB
 from .. import private
-from ..values import TorchValue, is_readable
+from ..values import TorchValue, is_readable, tensors_in
 from .op_kinds import OpKind
 
 _COPIED_BYTES = 1024 * MIB  # Per step, of the inputs and outputs of ops that may turn out to be the origin.
@@ -46,7 +46,7 @@ class Place:
 
 
 @dataclass(slots=True)
-class Call:
+class OpCall:
     """This is an op with one of its outputs. `versions` are the inputs' at the time, if it is looked at later."""
 
     kind: OpKind
@@ -66,14 +66,6 @@ class _Maker(NamedTuple):
     layer: str = ""
 
 
-def flattened(items: Any) -> Iterator[Any]:
-    for item in items:
-        if isinstance(item, list | tuple):
-            yield from flattened(item)
-        else:
-            yield item
-
-
 def _stored(tensor: Any) -> Any:
     tensor = private.local_shard(tensor)
     return tensor if tensor.layout == torch.strided else private.sparse_values(tensor)
@@ -91,14 +83,15 @@ class Provenance:
         """A replay has one of its own, and falls back on the `earlier` one for tensors from before it."""
         # The weak reference keeps a storage's address from being reused while it is a key here.
         self.by_storage: dict[int, tuple[StorageWeakRef, TracedOp]] = {}
-        self.expects_received = False  # Gradients may have been all-reduced where no op was seen.
+        self._expects_received = False  # Gradients may have been all-reduced where no op was seen.
         self.latest: TracedOp | None = None  # This is the step's last op with a NaN, or else with an Inf.
         self.latest_order = 0
         self.raised: TracedOp | None = None  # In a replay, this is the last op to have raised, with its inputs.
-        self.labels: tuple[Any, int] | None = None  # These are the latest loss's labels, and the one that it ignores.
+        self._labels: tuple[Any, int] | None = None  # These are the latest loss's labels, and the one that it ignores.
         self.sent: TracedOp | None = None  # This made the step's first non-finite tensor to go into a collective op.
-        self.graph: Place | None = None  # The step's latest CUDA graph was replayed here.
-        self.weight_source, self._earlier = weight_source, earlier
+        self._graph: Place | None = None  # The step's latest CUDA graph was replayed here.
+        self._weight_source = weight_source
+        self._earlier = earlier
         self._allocations: dict[int, _Maker] = {}  # These are the step's own.
         self._makers: dict[int, _Maker] = {}
         self._makers_swept_at = 0
@@ -109,10 +102,20 @@ class Provenance:
         self._earlier_steps: list[list[TracedOp]] = []
         self._copied = 0
 
+    def for_replay(self) -> "Provenance":
+        return Provenance(self._weight_source, self)
+
+    def expect_received(self, is_expected: bool) -> None:
+        self._expects_received = is_expected
+
+    def note_labels(self, labels: Any, ignored: int) -> None:
+        self._labels = labels, ignored
+
+    def graph_ran(self, place: Place) -> None:
+        self._graph = place
+
     def touches(self, args: Any) -> bool:
-        return any(
-            isinstance(each, torch.Tensor) and storage_under(each) in self.by_storage for each in flattened(args)
-        )
+        return any(storage_under(each) in self.by_storage for each in tensors_in(args))
 
     def source_of(self, tensor: Any) -> TracedOp | None:
         entry = self.by_storage.get(storage_under(tensor))
@@ -125,7 +128,7 @@ class Provenance:
 
     def shared_with_ranks(self, args: Any) -> None:
         """What a collective op gives is this rank's own doing if it put something non-finite in."""
-        tensors = [each for each in flattened(args) if isinstance(each, torch.Tensor) and private.is_dense(each)]
+        tensors = list(filter(private.is_dense, tensors_in(args)))
         own = next(filter(None, (self.source_of(each) for each in tensors)), None)
         if own and not self.sent and not chain_to(own)[0].received:
             self.sent = own
@@ -165,8 +168,8 @@ class Provenance:
         if original in earlier.by_storage:
             source = earlier.by_storage[original][1]
             if chain_to(source)[0].entered:  # It may since have been loaded into a weight.
-                source = self.weight_source(original, flaws, stack) or source
-        elif weight := self.weight_source(original, flaws, stack):
+                source = self._weight_source(original, flaws, stack) or source
+        elif weight := self._weight_source(original, flaws, stack):
             source = weight
         elif maker and maker.phase and not is_shared:
             where, output = resolved(maker.stack), self._copy(tensor)
@@ -177,16 +180,16 @@ class Provenance:
                 (maker.name, resolved(maker.stack), _EARLIER) if maker else (UNKNOWN_OP, stack, _UNRECORDED)
             )
             source = unseen(name, "forward", where, self._copy(tensor), flaws, cause)
-        elif self.graph and not (is_shared or self.expects_received):
-            source = unseen(self.graph.op, self.graph.phase, self.graph.stack, self._copy(tensor), flaws, _BY_GRAPH)
+        elif self._graph and not (is_shared or self._expects_received):
+            source = unseen(self._graph.op, self._graph.phase, self._graph.stack, self._copy(tensor), flaws, _BY_GRAPH)
         else:
-            source = entering(self._copy(tensor), flaws, stack, received=self.expects_received or is_shared)
+            source = entering(self._copy(tensor), flaws, stack, received=self._expects_received or is_shared)
         self._note_source(tensor, source)
         return source
 
     def refused(self, kind: OpKind, inputs: list[Any], place: Place) -> None:
         """An op has raised, perhaps because of what it was given."""
-        flows = [self._flow(Call(kind, inputs, None, None), item, place) for item in inputs]
+        flows = [self._flow(OpCall(kind, inputs, None, None), item, place) for item in inputs]
         if flawed := [flow.flaws for flow in flows if flow.flaws]:
             flaws = max(flawed, key=lambda each: each.nan)
             self.latest = TracedOp(place.op, kind.name, place.phase, place.stack, flaws, None, flows, True, place.layer)
@@ -195,12 +198,12 @@ class Provenance:
         flows = [Flow(Flaws(), self._copy(each)) for each in inputs if isinstance(each, torch.Tensor)]
         self.raised = TracedOp(place.op, kind.name, place.phase, place.stack, Flaws(), None, flows, layer=place.layer)
 
-    def add(self, call: Call, flaws: Flaws, place: Place) -> TracedOp:
+    def add(self, call: OpCall, flaws: Flaws, place: Place) -> TracedOp:
         flows = [self._flow(call, item, place) for item in call.inputs]
         op = TracedOp(place.op, call.kind.name, place.phase, place.stack, flaws, None, flows, call.kind.role == "moves")
         op.layer, op.order = place.layer, place.order
-        if op.computed and self.labels and bool((self.labels[0] == self.labels[1]).all()):
-            op.ignored_labels = self.labels[0].numel()
+        if op.computed and self._labels and bool((self._labels[0] == self._labels[1]).all()):
+            op.ignored_labels = self._labels[0].numel()
         if op.computed or not op.causes():
             op.output, op.output_overwritten = self._copy(call.output), self._has_changed(call, call.output)
             for flow, item in zip(flows, call.inputs, strict=True):
@@ -209,7 +212,7 @@ class Provenance:
         self._note_source(call.output, op)
         return op
 
-    def _flow(self, call: Call, item: Any, place: Place) -> Flow:
+    def _flow(self, call: OpCall, item: Any, place: Place) -> Flow:
         """A value that comes in from outside at this op does so when the op ran, which may be long before now."""
         now = next_order()
         flow = self._flow_at(call, item, place.stack)
@@ -217,7 +220,7 @@ class Provenance:
             flow.source.order = place.order - 1
         return flow
 
-    def _flow_at(self, call: Call, item: Any, stack: tuple[Line, ...]) -> Flow:
+    def _flow_at(self, call: OpCall, item: Any, stack: tuple[Line, ...]) -> Flow:
         if not isinstance(item, torch.Tensor):
             flaws = Flaws() if math.isfinite(item) else Flaws.between(item, item)
             value = Value(np.asarray(item))
@@ -234,12 +237,12 @@ class Provenance:
         if item is call.output and call.target_before is not None:
             flaws = call.target_before
         if flaws and source is None:
-            source = entering(None, flaws, stack, received=self.expects_received)
+            source = entering(None, flaws, stack, received=self._expects_received)
             source.output_overwritten = True
         return Flow(flaws, source=source, overwritten=True)
 
     @staticmethod
-    def _has_changed(call: Call, tensor: Any) -> bool:
+    def _has_changed(call: OpCall, tensor: Any) -> bool:
         return call.versions is not None and private.version(tensor) > call.versions.get(id(tensor), 0)
 
     def _copy(self, tensor: Any) -> Value | None:
@@ -267,8 +270,8 @@ class Provenance:
         if len(self._makers) > self._makers_swept_at:
             self._makers = {key: maker for key, maker in self._makers.items() if not maker.storage.expired()}
             self._makers_swept_at = 2 * len(self._makers) + 16
-        self._allocations, self.graph = {}, None
-        self._shared, self._copied, self.latest, self.sent, self.labels = {}, 0, None, None, None
+        self._allocations, self._graph = {}, None
+        self._shared, self._copied, self.latest, self.sent, self._labels = {}, 0, None, None, None
         if not (self.by_storage or self._earlier_steps):
             return
         self.by_storage = {key: entry for key, entry in self.by_storage.items() if not entry[0].expired()}

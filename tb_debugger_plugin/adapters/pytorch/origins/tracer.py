@@ -14,20 +14,21 @@ from typing import Any, Protocol
 import torch
 
 from ....agent.contract import Agent, Nesting
+from ....agent.faults.origins import next_order
 from ....agent.stacks import RawStack, raw_stack, resolved, user_frame
 from ....agent.values import Flaws
 from ....agent.variables.frames import FrameKeeper
 from ....schema.origin import Phase
 from .. import memory, private
-from ..replay.entries import tensors_in
-from ..values import TorchValue, is_readable, peek
+from ..mode import Mode
+from ..values import flaws_of, is_readable, peek, tensors_in
 from .bypass import Bypass
+from .forward_ops import ForwardOps, SeenOp
 from .op_kinds import OpKind, classify
 from .pending import Pending, ends_on_device
-from .provenance import Call, Place, Provenance, flattened, storage_under
-from .sites import Site, Sites
+from .provenance import OpCall, Place, Provenance, storage_under
 
-_MOST_SITES = 1_000_000
+_MOST_FORWARD_OPS = 1_000_000
 _SUMMED = frozenset({torch.float32, torch.float64, torch.bfloat16})
 _ARITHMETIC = frozenset({"add", "sub", "rsub", "mul", "div", "pow", "remainder", "fmod", "floor_divide"})
 _LIKELIHOODS = ("nll_loss_forward", "nll_loss2d_forward")
@@ -35,7 +36,7 @@ _NUMBERS = (float, int, bool, complex)
 _CLEAN = Flaws()
 
 
-class Bystander(Protocol):
+class OpGuard(Protocol):
     """It is shown each op of a replay."""
 
     def before(self, kind: OpKind, args: Any, kwargs: Any) -> None: ...
@@ -47,19 +48,24 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
 
     supports_higher_order_operators = True
 
-    def __init__(self, agent: Agent, nesting: Nesting, provenance: Provenance, guard: Bystander | None = None) -> None:
+    def __init__(
+        self, agent: Agent, mode: Mode, nesting: Nesting, provenance: Provenance, guard: OpGuard | None = None
+    ) -> None:
         """With a `guard` it serves a replay, where time is no object: it looks at every op, and at once."""
         super().__init__()
         self.provenance = provenance
         self.is_tracing = False
         self.is_on = False  # It is on the training thread's stack.
-        self.optimizer: str | None = None  # The one that is updating.
-        self.backward_caller: FrameType | None = None
+        self.backward_ended = 0  # Ops are numbered in the order they ran, and later ones work on gradients.
+        self._backward_caller: FrameType | None = None
         self._frames = FrameKeeper(peek) if guard and agent.setup.shows_faults else None
         self.first_node = 0  # This is the number of the first autograd node of the entry that is being replayed.
-        self._agent, self._nesting, self._guard = agent, nesting, guard
+        self._agent = agent
+        self._mode = mode
+        self._nesting = nesting
+        self._guard = guard
         self._kinds: dict[int, OpKind] = {}
-        self._sites = Sites()
+        self._forward_ops = ForwardOps()
         self._bypass = Bypass(self.run_untraced)
         self._threads_on: dict[int, bool] = {}  # It is on for these threads. True says that the bypass is too.
         self._is_loading = False
@@ -72,13 +78,32 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
     def _should_skip_dynamo(cls) -> bool:
         return False  # The wrapper costs more than the rest of a call, and compiled code runs eagerly by then.
 
+    @property
+    def active(self) -> "Tracer":
+        """The tracer of the replay that is running, or else this one."""
+        return self._mode.replay.tracer if self._mode.replay else self
+
+    def for_replay(self, guard: OpGuard, is_tracing: bool = True) -> "Tracer":
+        tracer = Tracer(self._agent, self._mode, self._nesting, self.provenance.for_replay(), guard)
+        tracer.look(is_tracing)
+        return tracer
+
+    def look(self, is_tracing: bool) -> None:
+        """Set whether ops are looked at while the mode is on. That can change where the stack of modes cannot."""
+        self.is_tracing = is_tracing
+
+    def trace(self, is_tracing: bool) -> None:
+        self.is_tracing = is_tracing
+        self.turn(is_tracing)
+
     def turn(self, on: bool) -> None:
+        """Put the mode on the training thread's stack, or take it off."""
         if on or self._threads_on:
             self.turn_on_this_thread(on)
         self.is_on = on
 
     def turn_on_this_thread(self, on: bool) -> None:
-        thread, needs_bypass = threading.get_ident(), on and self.optimizer is not None
+        thread, needs_bypass = threading.get_ident(), on and self._mode.is_updating
         private.set_mode(self, on)
         if needs_bypass != self._threads_on.pop(thread, False):
             private.set_function_mode(self._bypass, needs_bypass)
@@ -104,8 +129,8 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         """Traces one call. One that `only_moves` values matters only while something non-finite may be about."""
         if self.is_tracing or (only_moves and not (self.provenance.by_storage or self.pending.ops)):
             return function(*args, **kwargs)
-        was_on, self.is_tracing = self.is_on, True
-        self.turn(True)
+        was_on = self.is_on
+        self.trace(True)
         try:
             return function(*args, **kwargs)
         finally:
@@ -133,35 +158,34 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
     @contextmanager
     def on_replica_thread(self) -> Iterator[None]:
         """`DataParallel` runs each replica on a new thread, which has no modes."""
-        self._sites.replica_threads.add(thread := threading.get_ident())
-        private.set_mode(self, True)
-        try:
-            yield
-        finally:
-            private.set_mode(self, False)
-            self._sites.replica_threads.discard(thread)
+        with self._forward_ops.on_replica_thread():
+            private.set_mode(self, True)
+            try:
+                yield
+            finally:
+                private.set_mode(self, False)
 
     @contextmanager
     def differentiating(self) -> Iterator[None]:
-        """It surrounds each backward pass."""
-        thread, outer = threading.get_ident(), self.backward_caller
-        self.backward_caller = user_frame() if self.is_tracing else None
-        if is_nested := private.in_backward():
-            self._sites.nested.append(thread)
-        else:
-            self._sites.callers.add(thread)
+        """Surround a backward pass."""
+        outer = self._backward_caller
+        self._backward_caller = user_frame() if self.is_tracing else None
         try:
-            yield
+            with self._forward_ops.differentiating():
+                yield
         finally:
-            self.backward_caller = outer
-            self._sites.nested.remove(thread) if is_nested else self._sites.callers.discard(thread)
+            self._backward_caller = outer
+
+    def note_backward_end(self) -> int:
+        self.backward_ended = next_order()
+        return self.backward_ended
 
     def graph_ran(self) -> None:
         """What a CUDA graph gives does not come from outside, though no op is seen to compute it."""
         if self.is_tracing:
             self.pending.settle()  # Those ops came after an earlier graph, or after none.
             phase: Phase = "backward" if private.in_backward() else "forward"
-            self.provenance.graph = Place("a CUDA graph", phase, resolved(self.stack()))
+            self.provenance.graph_ran(Place("a CUDA graph", phase, resolved(self.stack())))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kind = self._kinds.get(id(func))  # An op's own hash is written in Python.
@@ -173,14 +197,14 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         if types and any(map(private.has_own_dispatch, types)):
             if not (self.is_tracing and any(map(private.wraps_plain_tensors, types))):
                 return func(*args, **kwargs)
-            self._note_site(kind)
+            self._note_forward_op(kind)
             return NotImplemented  # The subclass takes the op apart, and the tracer sees the parts.
         if (kind.role == "nothing" and not (kind.allocates or guard)) or private.is_faking():
             return func(*args, **kwargs)
         before = None
         if guard:
             guard.before(kind, args, kwargs)
-        if self.is_tracing and kind.reads_target and not self.optimizer:
+        if self.is_tracing and kind.reads_target and not self._mode.is_updating:
             with self._agent.error_boundary:
                 before = self._look_before(kind, args, kwargs)
         try:
@@ -217,14 +241,14 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         if kind.role == "collective":  # Its result may not have arrived yet.
             self.provenance.shared_with_ranks(args)
             return
-        if kind.allocates and not self.optimizer and private.is_dense(result) and is_readable(result):
-            phase, site = self._whereabouts(kind)
-            self.provenance.allocated(result, site.stack, phase, site.layer)
-        self._note_site(kind)
+        if kind.allocates and not self._mode.is_updating and private.is_dense(result) and is_readable(result):
+            phase, seen = self._whereabouts(kind)
+            self.provenance.allocated(result, seen.stack, phase, seen.layer)
+        self._note_forward_op(kind)
         if kind.role == "nothing":
             return
         if kind.name in _LIKELIHOODS:
-            self.provenance.labels = args[1], args[4]
+            self.provenance.note_labels(args[1], args[4])
         if 0 in kind.written and isinstance(args[0], torch.Tensor):
             self.provenance.written(args[0])
         if not self._may_give_flaws(kind, args, kwargs):
@@ -246,24 +270,20 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
             return True
         if any(type(item) is float and not math.isfinite(item) for item in args):
             return True
-        if self.pending.ops:
-            tensors = (each for each in flattened(args) if isinstance(each, torch.Tensor))
-            if self.pending.has_output_in(map(storage_under, tensors)):
-                return True
+        if self.pending.ops and self.pending.has_output_in(map(storage_under, tensors_in(args))):
+            return True
         return bool(self.provenance.by_storage) and self.provenance.touches(args)
 
     @staticmethod
     def _flaws(tensor: Any) -> Flaws | None:
         """A sum is non-finite if an element is, but finite elements can overflow it too."""
-        if tensor.dtype in _SUMMED and tensor.layout is torch.strided and not tensor.is_nested:
-            if math.isfinite(tensor.sum().item() if tensor.dim() else tensor.item()):
-                return None
-        elif not (tensor.is_floating_point() or tensor.is_complex()) or not is_readable(tensor):
+        is_summed = tensor.dtype in _SUMMED and tensor.layout is torch.strided and not tensor.is_nested
+        if is_summed and math.isfinite(tensor.sum().item() if tensor.dim() else tensor.item()):
             return None
-        return TorchValue(tensor).flaws()
+        return flaws_of(tensor) if tensor.is_floating_point() or tensor.is_complex() else None
 
     @staticmethod
-    def _call(kind: OpKind, args: Any, kwargs: Any, output: Any, before: Flaws | None) -> Call:
+    def _call(kind: OpKind, args: Any, kwargs: Any, output: Any, before: Flaws | None) -> OpCall:
         if kind.is_batch_norm and len(args) > 5 and args[5] is True:  # The statistics play no part in its output.
             args = (*args[:3], *args[5:])
         if kind.scratch:
@@ -276,51 +296,53 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         inputs = [
             item
             for each in given
-            for item in flattened([each])
+            for item in (each if isinstance(each, list | tuple) else [each])
             if isinstance(item, torch.Tensor | float) or (type(each) is int and kind.name.rstrip("_") in _ARITHMETIC)
         ]
-        return Call(kind, inputs, output, before)
+        return OpCall(kind, inputs, output, before)
 
     def stack(self) -> RawStack:
         return raw_stack(self._base) + self._outer
 
-    def _note_site(self, kind: OpKind) -> None:
-        sites = self._sites.own()
-        if self.optimizer or (number := private.next_sequence_number() - 1) in sites:
+    def _note_forward_op(self, kind: OpKind) -> None:
+        table = self._forward_ops.own()
+        if self._mode.is_updating or (number := private.next_sequence_number() - 1) in table:
             return
         if (node := private.running_node()) and not self._is_recomputing(user_frame()):
-            sites[number] = self._sites.of(node)  # A double backward: the new node stands for the same forward op.
+            table[number] = self._forward_ops.of(
+                node
+            )  # A double backward: the new node stands for the same forward op.
         else:
-            sites[number] = Site(kind.name, self.stack(), self._nesting.layer)
+            table[number] = SeenOp(kind.name, self.stack(), self._nesting.layer)
 
     def _is_recomputing(self, frame: FrameType | None) -> bool:
         """Activation checkpointing runs forward ops inside the backward pass."""
-        in_users_code = frame is not None and frame is not self.backward_caller
+        in_users_code = frame is not None and frame is not self._backward_caller
         return bool(torch.is_grad_enabled() and (self._nesting.depth or in_users_code))
 
-    def _whereabouts(self, kind: OpKind) -> tuple[Phase, Site]:
+    def _whereabouts(self, kind: OpKind) -> tuple[Phase, SeenOp]:
         frame = user_frame()
-        phase: Phase = "optimizer" if self.optimizer else "input" if self._is_loading else "forward"
+        phase: Phase = "input" if self._is_loading else "optimizer" if self._mode.is_updating else "forward"
         if (node := private.running_node()) and not self._is_recomputing(frame):
-            phase, caller = "backward", self.backward_caller
+            phase, caller = "backward", self._backward_caller
             # The user's own code runs in a backward pass as a hook, or as the `backward` of a custom Function.
             if not (frame and caller and frame is not caller):
-                return phase, self._sites.of(node)
-        return phase, Site(kind.name, self.stack(), self._nesting.layer)
+                return phase, self._forward_ops.of(node)
+        return phase, SeenOp(kind.name, self.stack(), self._nesting.layer)
 
     def _place(self, kind: OpKind) -> Place:
-        phase, site = self._whereabouts(kind)
-        return Place(site.op, phase, resolved(site.stack), site.layer)
+        phase, seen = self._whereabouts(kind)
+        return Place(seen.op, phase, resolved(seen.stack), seen.layer)
 
     def end_step(self) -> None:
         if self.pending.ops:
             self.pending.settle()
-        self._sites.clear()
+        self._forward_ops.clear()
         self.provenance.end_step()
 
     def trim(self) -> None:
         """For a program that runs its model again and again while no step ends."""
-        if len(self._sites) > _MOST_SITES:
+        if len(self._forward_ops) > _MOST_FORWARD_OPS:
             self.end_step()
         elif self.provenance.is_crowded:
             self.pending.settle()
@@ -341,4 +363,4 @@ def _parts(kind: OpKind, args: Any, kwargs: Any, result: Any) -> Iterator[tuple[
             inputs = [
                 each[place] if isinstance(each, list | tuple) and len(each) == len(outputs) else each for each in args
             ]
-        yield from ((inputs, each) for each in flattened([output]) if isinstance(each, torch.Tensor))
+        yield from ((inputs, each) for each in tensors_in(output))

@@ -8,8 +8,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from .. import memory, private
 from ..origins.op_kinds import OpKind
-from ..values import is_readable
-from .entries import tensors_in
+from ..values import is_readable, tensors_in
 
 
 class CannotReplay(BaseException):
@@ -19,7 +18,7 @@ class CannotReplay(BaseException):
 class Guard:
     """It saves what an op is about to overwrite, unless the replay made that tensor itself."""
 
-    def __init__(self, all_ranks_replay: Callable[[], bool], saves: bool) -> None:
+    def __init__(self, all_ranks_replay: Callable[[], bool] | None = None, saves: bool = True) -> None:
         self.has_met_real_graph = False  # A backward pass would then run into the program's own graph.
         self._all_ranks_replay, self._saves = all_ranks_replay, saves
         self._first_node = private.next_sequence_number()
@@ -27,7 +26,7 @@ class Guard:
         self._saved: dict[tuple[Any, ...], tuple[Any, Any, Any]] = {}
 
     def before(self, kind: OpKind, args: Any, kwargs: Any) -> None:
-        if kind.role == "collective" and not self._all_ranks_replay():
+        if kind.role == "collective" and not (self._all_ranks_replay and self._all_ranks_replay()):
             raise CannotReplay("it uses a collective op, and the other ranks are not replaying")
         if kind.role == "nothing":
             return

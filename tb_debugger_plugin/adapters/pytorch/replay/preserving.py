@@ -18,7 +18,7 @@ import torch
 
 from ....agent.stacks import is_users
 from .. import private
-from .surroundings import Generators
+from ..generators import Generators
 
 _DEEPEST = 4
 _LARGEST = 100_000  # A container with more items than this is data, and is not copied.

@@ -1,74 +1,66 @@
-"""This sets the adapter aside for the length of a replay, and puts it back afterwards."""
+"""Setting the adapter aside for the length of a replay, and putting it back afterwards."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
-from ....agent.contract import Agent, Nesting, Suspect
-from ....tensors.limits import MIB
+from ....agent.contract import Agent, Nesting
+from ....agent.faults.replays import tell_overflow
 from ..compiler import Compiler
+from ..mode import Mode
 from ..models import Models
-from ..origins.provenance import Provenance
 from ..origins.tracer import Tracer
-from .entries import Entry, Held, Made
+from ..recording.calls import MadeTensor
 from .guard import Guard
-from .player import SHOWN_BYTES, Replay
-
-_NOT_ALL_SHOWN = f"Some of the step's activations and gradients were left out: the limit is {SHOWN_BYTES // MIB} MiB."
+from .replay import Replay, Request
 
 
+@dataclass(eq=False)
 class Replayer:
-    """It makes each replay, and runs one at a time."""
+    """The one way to run recorded calls again."""
 
-    def __init__(self, agent: Agent, nesting: Nesting, models: Models, tracer: Tracer, compiler: Compiler) -> None:
-        self.show_loss: Callable[[Any, Any], None] = lambda real, replayed: None
-        self.replay: Replay | None = None  # This is the one that is running.
-        self._agent, self._nesting, self._models = agent, nesting, models
-        self._tracer, self._compiler = tracer, compiler
+    _agent: Agent
+    _mode: Mode
+    _nesting: Nesting
+    _models: Models
+    _tracer: Tracer
+    _compiler: Compiler
+    _report_loss: Callable[[Any, Any], None]
 
-    def new_tracer(self, guard: Guard) -> Tracer:
-        live = self._tracer.provenance
-        tracer = Tracer(self._agent, self._nesting, Provenance(live.weight_source, live), guard)
-        tracer.is_tracing = True
-        return tracer
+    @property
+    def can_run_alone(self) -> bool:
+        """Whether this process can run a step again by itself."""
+        return not (self._mode.traces_every_op or self._models.is_sharded or self._models.threads.are_several)
 
-    def new(self, entries: Sequence[Entry], suspect: Any, guard: Guard | None = None, shows: bool = True) -> Replay:
-        """Without a `guard` of the caller's, the other ranks take no part."""
-        guard = guard or Guard(lambda: False, saves=True)
-        replay = Replay(list(entries), self.new_tracer(guard), guard, suspect, shows and self._agent.setup.shows_faults)
+    def why_no_trials(self) -> str:
+        """Return why a pass of this step cannot be run again on other rows, or nothing if it can."""
+        if self._mode.why_partial:
+            return "this step was recorded only in part"
+        if self._models.is_sharded:
+            return "its weights are sharded, so one rank cannot run the step again"
+        return "" if self.can_run_alone else "ops are traced as they run, and no step is run again"
+
+    def run(self, request: Request, guard: Guard | None = None, is_traced: bool = True) -> Replay:
+        """Run a replay to its end. Without a `guard` of the caller's, the other ranks take no part.
+
+        One that is not traced leaves compiled code compiled.
+        """
+        models, was_on, suspect = self._models, self._tracer.is_on, request.suspect
         # The program's own code may read any gradient. Clipping can do without those that are finite.
-        is_read = any(each.name == "grad" or (each.losses and each.role == "call") for each in entries)
-        replay.keeps_gradients = is_read or self._models.is_sharded or suspect is None or isinstance(suspect, Made)
-        return replay
-
-    def play(self, replay: Replay, with_backward: bool) -> Replay:
-        nesting, was_on, models = self._nesting, self._tracer.is_on, self._models
-        outer = nesting.depth, nesting.in_model, nesting.layer
-        self.replay, nesting.depth, nesting.in_model, nesting.layer = replay, 0, False, ""
+        is_read = any(each.name == "grad" or (each.losses and each.role == "python") for each in request.calls)
+        keeps_gradients = is_read or models.is_sharded or suspect is None or isinstance(suspect, MadeTensor)
+        guard = guard or Guard()
+        replay = Replay(request, self._tracer.for_replay(guard, is_traced), guard, keeps_gradients, self._report_loss)
+        self._mode.replay_began(replay)
         self._tracer.turn(False)
         try:
-            with self._compiler.eager(replay.tracer.is_tracing), models.buffers.rewound():
-                replay.run(with_backward, [weight for weight, _ in models.weight_names.items()], self.show_loss)
+            eager = self._compiler.off_for_replay() if is_traced else nullcontext()
+            with self._nesting.at(0, False, ""), eager, models.buffers.rewound():
+                replay.run([weight for weight, _ in models.weight_names.items()])
         finally:
+            self._mode.replay_ended()
             self._tracer.turn(was_on)
-            self.replay, (nesting.depth, nesting.in_model, nesting.layer) = None, outer
         if replay.shows:
-            self._agent.listing.notice("replayed", _NOT_ALL_SHOWN if replay.has_overflowed else "")
+            tell_overflow(self._agent, replay.has_overflowed)
         return replay
-
-    def raises_again(self, entries: Sequence[Entry], substitutes: Mapping[Held, Any]) -> bool | None:
-        """This is `recurs` for an exception."""
-        replay = self.new(entries, None, shows=False)
-        replay.substitutes = substitutes
-        self.play(replay, with_backward=False)
-        return None if replay.failure else replay.has_raised_again
-
-    def recurs(self, bad: Suspect, entries: Sequence[Entry], substitutes: Mapping[Held, Any]) -> bool | None:
-        """Runs one pass again on other rows, and says whether the fault comes again. None means that it failed."""
-        replay = self.new(entries, bad.tensor, shows=False)
-        replay.substitutes = substitutes
-        self.play(replay, with_backward=bad.kind != "loss")
-        if replay.failure:
-            return None
-        if bad.tensor is None:  # The program has died of it.
-            return bool((latest := replay.tracer.provenance.latest) and latest.flaws.nan)
-        return replay.has_bad_gradient if bad.kind == "gradient" else replay.found is not None

@@ -8,10 +8,12 @@ import torch
 from ....agent.console import warn
 from ....saved.folder import Unreadable
 from ....saved.reading import StoredStop
+from ...common.saved_state import check_readable
+from ..generators import restore_generators
 from ..models import parts_of
-from ..replay.surroundings import autocast_dtypes, restore_generators
+from ..recording.context import autocast_dtypes
 from ..values import tensor_from
-from .fitting import ModelFit, OptimizerFit, fit_model, fit_optimizer
+from .matching import ModelFit, OptimizerFit, fit_model, fit_optimizer
 from .settings import KEY, PassSettings, Settings, from_data, numerics
 
 
@@ -21,9 +23,9 @@ def restore(stop: StoredStop, model: Any, optimizer: Any, prefix: str | None) ->
     except msgspec.ValidationError as error:
         raise Unreadable(f"the saved stop {stop.path} is damaged: its settings cannot be read ({error})") from None
     optimizer = getattr(optimizer, "optimizer", optimizer)  # Accelerate and Lightning wrap it.
-    model_fit = fit_model(model, settings, stop.tensors, prefix, has_optimizer=optimizer is not None)
-    optimizer_fit = None if optimizer is None else fit_optimizer(optimizer, model_fit, settings, stop.tensors)
-    _check_readable(stop, model_fit, optimizer_fit)
+    model_fit = fit_model(model, settings, stop, prefix, has_optimizer=optimizer is not None)
+    optimizer_fit = None if optimizer is None else fit_optimizer(optimizer, model_fit, settings, stop)
+    check_readable(stop, _names_needed(model_fit, optimizer_fit))
     device = next((weight.device for weight, _, _ in model_fit.weights), torch.device("cpu"))
     generators, batch = stop.generators(), _batch(stop, settings.failed_pass or PassSettings(), device)
     with torch.no_grad():
@@ -38,16 +40,12 @@ def restore(stop: StoredStop, model: Any, optimizer: Any, prefix: str | None) ->
     return batch
 
 
-def _check_readable(stop: StoredStop, model: ModelFit, optimizer: OptimizerFit | None) -> None:
-    """Reading each tensor twice costs less than a second copy of the model, or than one that is half restored."""
+def _names_needed(model: ModelFit, optimizer: OptimizerFit | None) -> set[str]:
     names = {name for _, name, _ in model.weights} | {name for _, _, name in model.buffers if name}
     if optimizer:
         names |= {name for group in optimizer.saved.groups for name in group.weights}
         names |= {name for slots in optimizer.saved.state.values() for name in map(_name_in, slots.values()) if name}
-    for name in names:
-        if name not in stop.tensors:
-            raise Unreadable(f"the saved stop {stop.path} lacks {name}")
-        stop.read(name)
+    return names
 
 
 def _name_in(slot: Any) -> str | None:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from msgspec import Struct
 
+from ....agent.values import Value
 from .. import private
 from ..models import Models, parts_of
 from ..values import is_readable
@@ -77,6 +78,20 @@ def settings_of(models: Models, failed_pass: PassSettings | None) -> Settings:
         numerics(),
         models.is_sharded,
     )
+
+
+def pass_settings(autocast: Mapping[str, Any], batch: Mapping[str, Value]) -> PassSettings:
+    return PassSettings(
+        {device: str(dtype) for device, dtype in autocast.items()},
+        {name: list(each.raw.stride()) for name, each in batch.items() if _is_permuted(each.raw)},
+        [name for name, each in batch.items() if each.raw.is_cpu],
+    )
+
+
+def _is_permuted(tensor: Any) -> bool:
+    """Return whether it fills its memory without gaps or overlaps, but in another order, as `channels_last` does."""
+    order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
+    return order != sorted(order) and bool(tensor.permute(order).is_contiguous())
 
 
 def numerics() -> dict[str, Any]:

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tb_debugger_plugin.adapters.pytorch.batches.matching import collated_from, match
+from tb_debugger_plugin.adapters.pytorch.examples.matching import collated_from, match
 
 KINDS = {
     "fractions": lambda random, shape: random.random(shape, np.float32),

@@ -1,0 +1,118 @@
+"""This notices a NaN or an Inf that may never reach an update.
+
+A program that reads or tests a value waits for the device there anyway, so looking at it too costs little. An
+evaluation batch's scalars are read once, when the next batch begins, in case the program only adds them up.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+from ....agent.contract import Suspect
+from ....agent.faults.handled import Results
+from ....schema.moment import Moment
+from ..recording.calls import Call, HeldTensor, MadeTensor
+from ..values import TorchValue, flaws_of, is_readable
+from .readback import read_back
+
+# For each test, this is the answer that means trouble. `eq` and `ne` are tests when they compare a tensor with itself.
+_ALARMS = {"isnan": True, "isinf": True, "isfinite": False, "ne": True, "__ne__": True, "eq": False, "__eq__": False}
+_NEGATIONS = ("__invert__", "logical_not", "bitwise_not")
+_DEEPEST = 6
+
+
+class ProgramReads:
+    """It reports at most one value for each batch."""
+
+    def __init__(self, on_seen: Callable[[Suspect, Hashable, Moment | None], None]) -> None:
+        self.has_reported = False
+        self._has_reported_any = False  # This holds for all the batches of the recording.
+        self.is_loss_scaled = False  # Then overflowed gradients are routine, and so is all that is computed from them.
+        self._on_seen = on_seen
+        self._input_test: object = None
+
+    def loss_scaled(self) -> None:
+        self.is_loss_scaled = True
+
+    def batch_began(self) -> None:
+        self.has_reported = False
+
+    def recording_cut(self, is_same_batch: bool) -> None:
+        self.has_reported &= is_same_batch
+        self._has_reported_any = self.is_loss_scaled = False
+
+    def gradients_dropped(self, bad: Suspect, last: Call) -> None:
+        """Report a NaN whose gradients the program throws away, unless the program was seen to read it first."""
+        if not (self.has_reported or self._has_reported_any or (bad.kind == "gradient" and self.is_loss_scaled)):
+            self._input_test = None
+            self._on_seen(bad, tuple(last.stack), None)
+
+    def read(self, made: MadeTensor, tensor: Any, answer: object) -> None:
+        if type(answer) is float and math.isfinite(answer):
+            return
+        # A batch that is skipped ahead of the model shows itself only by coming to the same test again.
+        if self.has_reported and self._input_test != made.call.stack:
+            return
+        if self.is_loss_scaled and made.call.needs_gradients:
+            return
+        if made.scalar is not None:
+            suspects: Iterator[MadeTensor | HeldTensor] = iter([made])
+        elif tensor.is_floating_point():
+            suspects = iter([made] if flaws_of(tensor).nan else [])
+        else:
+            suspects = _tested(made.call, bool(answer), _DEEPEST) if isinstance(answer, int) else iter(())
+        for suspect in suspects:
+            is_scalar = isinstance(suspect, MadeTensor) and suspect.scalar is not None
+            if _SCALARS.first_unhandled([suspect]) if is_scalar else _is_flawed(suspect):
+                self._report(Suspect("value", _name(suspect), suspect), made.call)
+                self._input_test = made.call.stack if isinstance(suspect, HeldTensor) else None
+                return
+
+    def look_over(self, calls: Sequence[Call]) -> None:
+        """A scalar that a later op turns into another has been dealt with there, or is found there."""
+        if self.has_reported:
+            return
+        scalars = [each for call in calls for each in call.results if each.scalar is not None]
+        ends = Results(_is_flawed, lambda each: each.call.inputs).loose_ends(scalars)
+        ends = [each for each in ends if is_readable(each.scalar) and not each.call.needs_gradients]
+        is_bad = ends and not read_back([TorchValue(each.scalar).raw for each in ends], ()).are_finite
+        if is_bad and (newest := _SCALARS.first_unhandled(ends)):
+            self._report(Suspect("value", _name(newest), newest), newest.call, newest.call.moment)
+
+    def _report(self, suspect: Suspect, call: Call, moment: Moment | None = None) -> None:
+        self.has_reported = self._has_reported_any = True
+        self._input_test = None
+        self._on_seen(suspect, tuple(call.stack), moment)
+
+
+def _tested(call: Call, answer: bool | None, depth: int) -> Iterator[MadeTensor | HeldTensor]:
+    """Gives the values behind a truth value that the program has read, unless the answer shows them to be finite."""
+    is_test = call.name in _ALARMS and (call.name.startswith("is") or call.inputs[:1] == call.inputs[1:])
+    if is_test and answer not in (None, _ALARMS[call.name]):
+        return
+    if call.name in _NEGATIONS:
+        answer = None if answer is None else not answer
+    for each in call.inputs if call.role == "op" and depth else ():
+        real = each.real()
+        if real is not None and real.is_floating_point():
+            # A trainer also tests scalars of its own, such as a best score that starts as Inf.
+            if (is_test and real.dim()) or (isinstance(each, MadeTensor) and each.scalar is not None):
+                yield each
+        elif isinstance(each, MadeTensor):
+            yield from _tested(each.call, answer, depth - 1)
+
+
+def _is_flawed(item: MadeTensor | HeldTensor) -> bool:
+    return bool(flaws_of(item.real()))
+
+
+def _scalar_inputs(item: MadeTensor) -> list[MadeTensor | HeldTensor]:
+    inputs = item.call.inputs if item.call.role == "op" else ()
+    return [each for each in inputs if (real := each.real()) is not None and not real.dim()]
+
+
+_SCALARS = Results(_is_flawed, _scalar_inputs, lambda item: isinstance(item, MadeTensor))
+
+
+def _name(item: MadeTensor | HeldTensor) -> str:
+    return f"the result of {item.call.name}" if isinstance(item, MadeTensor) else "the tensor that the program tested"

@@ -1,0 +1,273 @@
+"""This makes the one check of a PyTorch step, and lets go of the recording that the check has cleared."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from numbers import Real
+from typing import Any, TypeAlias
+
+from ....agent.contract import Agent, FrameworkAdapter, Gradient, OriginTrace, RankVote, Suspect, Update
+from ....agent.demand import Demand
+from ....schema.moment import Moment
+from .. import private
+from ..compiler import Compiler
+from ..mode import Mode
+from ..models import Models
+from ..origins.finder import ELSEWHERE, OriginFinder
+from ..origins.tracer import Tracer
+from ..recording.calls import Call
+from ..recording.recording import Recording
+from ..taps import as_suspects
+from ..values import flaws_of, is_readable
+from .ranks import Ranks
+from .readback import Readback, read_back
+from .reads import ProgramReads
+from .weights import Weights
+
+Gradients: TypeAlias = Callable[[], list[Gradient]]  # Naming them costs time, so it is done only on request.
+Scale: TypeAlias = Callable[[], float] | None
+
+_PLAIN = (float, type(None))
+_CLIPPING_ERROR = 0.02  # This allows for gradients in bfloat16.
+_NO_BACKWARD = "an update's gradients came from no backward pass that could be replayed"
+_IN_BACKWARD = "an optimizer steps inside the backward pass"
+_UNSEEN_OPS = "gradients pass through ops that run outside any module and out of Python's sight"
+
+
+@dataclass(eq=False)
+class UpdateCheck:
+    """The check of each update. The fault policy is handed the tensors themselves only if a sum is not finite."""
+
+    _agent: Agent
+    _adapter: FrameworkAdapter
+    _mode: Mode
+    _models: Models
+    _tracer: Tracer
+    _recording: Recording
+    _compiler: Compiler
+    weights: Weights
+    _finder: OriginFinder
+
+    def __post_init__(self) -> None:
+        self.losses: list[Any] = []  # No update has followed these yet.
+        self.reads = ProgramReads(partial(self._agent.faults.nonfinite_seen, self._adapter))
+        self.spike_ranks = Ranks("spike")
+        self.norm = math.nan  # That of the gradients which the latest check read.
+        self.met_unseen_ops = False
+        self._ranks = Ranks("nonfinite")
+        self._all_ranks_replay: Callable[[], bool] | None = None  # The ranks can agree only while they are at a check.
+        self._traced_ahead: dict[str, OriginTrace] = {}  # This gradient was followed back ahead of its update.
+        self._clipping: tuple[Any, float] | None = None  # `clip_grad_norm_` has found this norm, and had this bound.
+        self._batch: Moment | None = None  # The latest batch, if it trains nothing.
+        self._has_seen_backward = False
+
+    def tell_ranks(self, demand: Demand) -> None:
+        """Tell the other ranks what this one checks for."""
+        self._ranks.set_armed(self._mode.is_checking)
+        self.spike_ranks.set_armed(demand.until_spike)
+
+    def loss_computed(self, loss: Any) -> None:
+        self._agent.faults.loss_computed(self._adapter, loss)
+        self.losses.append(loss)
+
+    def backward_ended(self) -> None:
+        self._recording.backward_ended()
+        if not self._has_seen_backward:
+            self._has_seen_backward = True
+            self.weights.training_began()
+
+    def gradients_clipped(self, norm: Any, bound: float) -> None:
+        self._clipping = norm, bound
+
+    def check(
+        self,
+        gradients: list[Any],
+        named: Gradients,
+        scale: Scale,
+        update: int,
+        rate: Any,
+        carried: Any,
+        trailing: Sequence[Any],
+    ) -> bool:
+        """Check update number `update`, and return whether to skip it. `scale` reads that of a scaler which judges it.
+
+        The learning `rate`, and the loss scale that is still `carried` by the gradients, are each a number, a tensor
+        or None if unknown. `trailing` are the weights of other optimizers, which may yet apply the same backward pass.
+        """
+        weights, is_sharded = self.weights, self._models.is_sharded
+        unread, flawed = weights.unread, weights.take_flawed() if weights.flawed else ()
+        besides = [each.tensor for each in unread] if unread else []
+        are_plain = type(rate) in _PLAIN and type(carried) in _PLAIN
+        numbers = [] if are_plain else [each for each in (rate, carried) if is_readable(each)]
+        if clipping := self._clipping:
+            self._clipping = None
+            numbers.append(clipping[0])
+        read = partial(self._read_with_trailing, trailing) if trailing else self._read
+        sums = read(gradients, besides, numbers)
+        self.norm = math.hypot(sums.norm, sums.norm_besides)
+        if not are_plain:
+            values = iter(sums.numbers)
+            rate, carried = (next(values) if is_readable(each) else _as_float(each) for each in (rate, carried))
+        # A rank of a sharded job has only its own part of the gradients.
+        norm = sums.norm / carried if gradients and carried and not is_sharded else None
+        # A clipped norm is only the bound. If it is not, the clipping was of other gradients or by another norm.
+        if clipping and norm and math.isclose(norm, clipping[1], rel_tol=_CLIPPING_ERROR):
+            norm = max(norm, sums.numbers[-1])
+        is_clean, remote = sums.are_finite and not flawed, []
+        if is_sharded:
+            vote = self._ranks.agree(update, "clean" if sums.are_finite else self._vote(as_suspects(named())))
+            self._all_ranks_replay = lambda: vote not in (None, "clean")
+            if vote in ("gradient", "loss"):
+                is_clean, remote = False, [Suspect(vote, f"a {vote} on another rank", ELSEWHERE)]
+        elif not is_clean and self._agent.job:
+            self._all_ranks_replay = cache(lambda: self._ranks.agree(update, "gradient") is not None)
+        try:
+            if is_clean:
+                if self._batch:
+                    self._look_over_batch()
+                is_finite = bool(gradients or self.losses)
+                evidence = Update(is_finite=is_finite, loss=sums.loss, norm=norm, learning_rate=rate)
+            else:
+                own = as_suspects(named())
+                suspects = [*remote, *own] if remote and remote[0].kind == "loss" else [*own, *remote]
+                evidence = Update(suspects, [*flawed, *unread], scale, loss=sums.loss, norm=norm, learning_rate=rate)
+            return self._agent.faults.check(self._adapter, evidence)
+        finally:
+            self._all_ranks_replay = None
+            if unread:
+                weights.were_read()
+            self._cut(bool(gradients), _IN_BACKWARD if private.in_backward() else "")
+
+    def check_weights(self, named: Gradients) -> None:
+        """Check the weights that an update has changed, unless it was a safe one."""
+        if suspects := self.weights.update_ended(named):
+            self._agent.faults.check(self._adapter, Update(weights=suspects))
+
+    def find_origin(self, bad: Suspect) -> OriginTrace:
+        if bad.kind == "weight":
+            return self.weights.find_origin(bad)
+        if bad.name in self._traced_ahead and not self._recording.backward_passes:
+            return self._traced_ahead[bad.name]
+        return self._finder.find_origin(bad, self._all_ranks_replay)
+
+    def _read(self, tensors: Sequence[Any], besides: Sequence[Any] = (), numbers: Sequence[Any] = ()) -> Readback:
+        pending = self._tracer.pending
+        sums = read_back(self.losses, tensors, pending.ends() if pending.ops else (), besides, numbers)
+        if pending.ops:
+            pending.forget() if math.isfinite(sums.others) else pending.settle()
+        return sums
+
+    def _read_with_trailing(self, weights: Sequence[Any], own: list[Any], besides: list[Any], numbers: Any) -> Readback:
+        """Read, and follow a later optimizer's fault back now: after this update the step cannot be replayed."""
+        graded = [weight for weight in weights if weight.grad is not None]
+        sums = self._read(own, besides + [weight.grad for weight in graded], numbers)
+        self._traced_ahead = {}
+        if sums.are_finite or not (sums := self._read(own, besides, numbers)).are_finite:
+            return sums
+        # An optimizer that is left over from an earlier run may still have that run's bad gradients.
+        used = [each for each in graded if self._models.weight_names.get(each) or id(each) in self._recording.known]
+        if bad := first_nonfinite(self._named(used)):
+            self._traced_ahead = {bad.name: self._finder.find_origin(bad, None)}
+        return sums
+
+    def _vote(self, gradients: list[Suspect]) -> RankVote:
+        bad = first_nonfinite([*self._loss_suspects(), *gradients])
+        return "clean" if bad is None else "loss" if bad.kind == "loss" else "gradient"
+
+    def _cut(self, has_gradients: bool, obstacle: str = "", is_same_batch: bool = False) -> None:
+        """Let go of what has been checked. An `obstacle` says why no replay could have repeated it."""
+        obstacle = _UNSEEN_OPS if self._recording.cut() else obstacle
+        self.met_unseen_ops = bool(obstacle)
+        obstacle = obstacle or (_NO_BACKWARD if has_gradients and not self._has_seen_backward else "")
+        # Tracing would turn compilation off, and so change the results of a healthy run.
+        if obstacle and not (self._compiler.exists or self._mode.why_partial):
+            self._mode.give_up_replays(obstacle)
+        self.losses = []
+        self._batch = None
+        self.reads.recording_cut(is_same_batch)
+        self._models.buffers.recording_moved_on()
+
+    def pass_over(self) -> bool:
+        """Let an update go unchecked. Its step was recorded, if at all, only for Health or in case of an exception."""
+        if self._mode.is_recording:
+            self._recording.cut()
+            self._batch = None
+            self._models.buffers.recording_moved_on()
+        return self._agent.faults.check(self._adapter, Update())
+
+    def forget(self) -> None:
+        self._recording.clear()
+        self.losses = []
+        self._batch = None
+
+    def check_early(self) -> None:
+        """Make room in a recording that holds too much, as when many large batches are accumulated."""
+        recording = self._recording
+        if not recording.backward_passes or self._read(self._all_gradients()).are_finite:
+            if recording.backward_passes:
+                self._models.buffers.recording_moved_on()
+            recording.cut(is_early=True)
+        recording.raise_limits()
+
+    def _all_gradients(self) -> list[Any]:
+        weights = (weight for weight, _ in self._models.weight_names.items() if weight.is_leaf)
+        return [gradient for weight in weights if (gradient := weight.grad) is not None and is_readable(gradient)]
+
+    def model_called(self, moment: Moment) -> None:
+        recording, agent = self._recording, self._agent
+        if self._batch is not None and moment != self._batch:
+            calls = self._look_over_batch()
+            if not any(call.losses for call in calls) and (moment.batch is not None or not agent.has_optimizer):
+                recording.drop_batch([each for each in recording.calls if self._trains_nothing(each.moment)])
+        self._batch = moment if moment.batch is not None or not agent.has_optimizer else None
+        if self.reads.has_reported:
+            self.reads.batch_began()
+
+    def _trains_nothing(self, moment: Moment) -> bool:
+        return moment.batch is not None or not self._agent.has_optimizer
+
+    def _look_over_batch(self) -> list[Call]:
+        calls = [call for call in self._recording.calls if call.moment == self._batch] if self._batch else []
+        if calls and not any(call.losses for call in calls):
+            self.reads.look_over(calls)
+        return calls
+
+    def end_evaluation(self) -> None:
+        """Another model is being built, as in a sweep, so the recording must not keep the last one alive."""
+        recording = self._recording
+        if recording.calls and self._batch and self._batch.batch is not None and not recording.backward_passes:
+            self._look_over_batch()
+            self.forget()
+
+    def program_ended(self) -> None:
+        self._look_over_batch()
+        if suspects := self.weights.at_end():
+            self._agent.faults.check(self._adapter, Update(weights=suspects))
+
+    def before_zero_grad(self, weights: list[Any]) -> None:
+        """The program is about to throw gradients away that no update has used, as it does to skip a batch."""
+        graded = [weight for weight in weights if weight.grad is not None]
+        if not graded or self._read([weight.grad for weight in graded]).are_finite:
+            return
+        bad = first_nonfinite([*self._loss_suspects(), *self._named(graded)])
+        own = {id(weight.grad) for weight in graded}
+        if bad is None or not read_back((), [each for each in self._all_gradients() if id(each) not in own]).are_finite:
+            return  # Another optimizer is still to be given the same NaN.
+        self.reads.gradients_dropped(bad, self._recording.calls[-1])
+        self._agent.faults.gradients_dropped(self._adapter)
+        self._cut(has_gradients=False, is_same_batch=True)
+
+    def _loss_suspects(self) -> list[Suspect]:
+        return [Suspect("loss", "loss", each) for each in self.losses]
+
+    def _named(self, weights: list[Any]) -> list[Suspect]:
+        return [Suspect("gradient", f"{self._models.name_of(each)}.grad", each.grad) for each in weights]
+
+
+def _as_float(number: object) -> float | None:
+    return float(number) if isinstance(number, Real) else None
+
+
+def first_nonfinite(suspects: Sequence[Suspect]) -> Suspect | None:
+    return next((each for each in suspects if each.tensor is ELSEWHERE or flaws_of(each.tensor)), None)

@@ -1,0 +1,137 @@
+"""This picks one forward and backward pass out of a recording, and names the tensors that it was given."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ....agent.call_names import CallNames
+from ....agent.values import Value
+from ....schema.catalog import LABELS
+from ....schema.moment import Moment
+from ....tensors.dtypes import Array
+from ...common.layers import named_inputs
+from .. import private
+from ..recording.calls import Call, HeldTensor, MadeTensor, makers_of_inputs, unpack
+from ..replay.replay import mean_of
+from ..values import TorchValue, is_readable
+
+
+class Pass:
+    """It holds the calls that led to `last`, and those beside them that may have changed a tensor on the way."""
+
+    def __init__(self, calls: Sequence[Call], last: Call, classes: Iterable[Any], is_cut_short: bool = False) -> None:
+        """In a pass that an exception has cut short, any call may have been meant for the loss."""
+        self.is_cut_short = is_cut_short
+        self._classes = classes
+        calls = calls[: calls.index(last) + 1]
+        alongside = {each for each in calls if each.moment == last.moment}
+        needed = _leading_to(calls, alongside if is_cut_short else {last})
+        first = next(place for place, each in enumerate(calls) if each in needed)
+        self.calls = [each for each in calls[first:] if each in needed or each in alongside]
+        # What looked like an evaluation batch was the step's own pass, if it has been differentiated.
+        self.moment = Moment(last.moment.step, None, last.moment.part) if last.losses else last.moment
+        self.model_calls = [each for each in self.calls if each in needed and (each.input_name or each.is_compiled)]
+        ahead = _leading_to(calls, set(self.model_calls))
+        # These came from outside. The `inputs` went into a model, and the `labels` only into the loss.
+        self.inputs = _data_of([each for each in self.calls if each in ahead])
+        later = [each for each in self.calls if each in needed and each not in ahead]
+        self._targets = _data_of(sorted(later, key=lambda each: not _is_loss_function(each)))
+        self.labels = [each for each in self._targets if each not in self.inputs]
+        if not self.model_calls:
+            self.inputs, self.labels, self._targets = self.labels, [], []
+
+    def tensors(self, replayed: Mapping[str, Value]) -> dict[str, Value]:
+        """`replayed` has the tensors that a replay met in this pass, which alone sees inside a compiled function."""
+        found: dict[str, Value] = {}
+        names = CallNames()
+        for call in self.model_calls:
+            if call.input_name:
+                args, kwargs = unpack(call.args, _itself), {k: unpack(v, _itself) for k, v in call.kwargs.items()}
+                for name, item in named_inputs(args, kwargs, names.name(call.input_name), _is_reference).items():
+                    if isinstance(item, HeldTensor) or call is self.model_calls[0]:
+                        found |= {name: value} if (value := as_given(item) or replayed.get(name)) else {}
+            else:
+                found |= {name: each for name, each in replayed.items() if name.split(".")[0] in ("input", LABELS)}
+        targets = list(filter(None, map(as_given, self._targets))) if LABELS not in found else []
+        if targets and not any(_is_loss_function(each) and self._targets[0] in each.inputs for each in self.calls):
+            targets[:0] = [each for each in map(TorchValue, self._classes) if _is_one_hot(targets[0], each)][-1:]
+        found |= {f"{LABELS}.{place}" if place else LABELS: each for place, each in enumerate(targets)}
+        # These went into a compiled function or through a transform, so they are no model's arguments.
+        others = [value for each in self.inputs if (value := as_given(each)) and not name_among(found, value)]
+        return found | {f"given.{place}": each for place, each in enumerate(others)}
+
+    @property
+    def has_side_door(self) -> bool:
+        """A tensor that left a module by a side door is known again only by its values, which a trial changes."""
+        return any(type(each) is HeldTensor and each.maker for call in self.calls for each in call.inputs)
+
+    def inputs_by_call(self) -> list[list[HeldTensor]]:
+        return [_data_of([each]) for each in self.model_calls]
+
+    def list_length(self) -> int | None:
+        """A detection model takes a list with a tensor for each example. This gives the length of such an argument."""
+        first = next(iter(self.model_calls[0].args), None) if self.model_calls else None
+        return len(first) if isinstance(first, list) and all(isinstance(each, HeldTensor) for each in first) else None
+
+    def loss(self) -> float:
+        return sum(mean_of(each) for each in self.calls[-1].losses if each is not None)
+
+    def autocast(self) -> dict[str, Any]:
+        return next((each.context.autocast for each in self.model_calls if each.context.autocast), {})
+
+    def generators(self) -> dict[str, Array]:
+        """They are as the first model found them. What was drawn ahead of that is in its inputs."""
+        calls = self.calls[self.calls.index(self.model_calls[0]) :] if self.model_calls else self.calls
+        noted = next(filter(None, (each.context.generators for each in calls)), None)
+        return noted.as_arrays() if noted else {}
+
+
+def as_given(item: MadeTensor | HeldTensor) -> Value | None:
+    """Gives None if the tensor is gone, or has been overwritten since."""
+    tensor = item.real()
+    if tensor is None or not is_readable(tensor):
+        return None
+    is_copy = isinstance(item, HeldTensor) and item.copy is not None
+    return TorchValue(tensor) if is_copy or item.version == private.version(tensor) else None
+
+
+def name_among(tensors: Mapping[str, Value], value: Value | None) -> str:
+    for name, each in tensors.items():
+        is_alike = value is not None and (each.shape, each.dtype) == (value.shape, value.dtype)
+        if value and is_alike and each.numpy().tobytes() == value.numpy().tobytes():
+            return name
+    return ""
+
+
+def _leading_to(calls: Sequence[Call], ends: set[Call]) -> set[Call]:
+    found = set(ends)
+    for call in reversed(calls):
+        if call in found:
+            found.update(makers_of_inputs(call))
+    return found
+
+
+def _data_of(calls: Sequence[Call]) -> list[HeldTensor]:
+    """Leaves out weights, single numbers, and what a module has computed."""
+    held = dict.fromkeys(each for call in calls for each in call.inputs if isinstance(each, HeldTensor))
+    dense = (each for each in held if is_readable(each.tensor) and private.is_dense(each.tensor) and each.tensor.ndim)
+    return [each for each in dense if not (isinstance(each.tensor, torch.nn.Parameter) or each.maker)]
+
+
+def _is_loss_function(call: Call) -> bool:
+    return any(word in call.name.lower() for word in ("loss", "entropy", "kl_div"))
+
+
+def _is_one_hot(encoded: Value, classes: Value) -> bool:
+    """A loss that is written by hand often encodes its labels itself, and so has to be given the class numbers."""
+    return encoded.shape[:-1] == classes.shape and np.array_equal(encoded.numbers().argmax(-1), classes.numpy())
+
+
+def _itself(item: Any) -> Any:
+    return item
+
+
+def _is_reference(item: object) -> bool:
+    return isinstance(item, MadeTensor | HeldTensor)

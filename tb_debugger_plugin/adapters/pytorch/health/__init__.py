@@ -1,0 +1,1 @@
+"""What Health needs of a sampled step, besides its tensors."""

@@ -1,0 +1,112 @@
+"""This notes the batches that leave a data loader, so that a NaN in one can be followed into the data set."""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+from ....agent.containers import leaves
+from ....agent.stacks import RawStack, raw_stack
+from ....tensors.limits import MIB
+from ...common.identity import IdentityMap, Reference
+from .. import private
+from ..generators import Generators
+from ..origins.tracer import Tracer
+from ..values import is_readable
+
+_ALWAYS_KEPT = 2  # A trainer fetches one batch ahead.
+_KEPT_BYTES = 32 * MIB
+_SMALL = MIB // 16  # Past the budget, a batch still keeps tensors of this size, such as its labels.
+_MOST_KEPT = 256
+
+
+@dataclass(slots=True, eq=False)
+class LoadedBatch:
+    """This is a batch as a loader gave it."""
+
+    tensors: dict[str, Any]  # A weak reference stands for one that there was no room to keep.
+    versions: list[int]
+    size: int  # This many bytes count against the budget.
+    has_indices: bool
+    indices: Any
+    dataset: Any
+    collate: Any
+    fetcher: Any  # It is None if the batch cannot be fetched again in this process.
+    generators: Generators | None
+    stack: RawStack
+
+    def living(self) -> dict[str, Any]:
+        found = {name: each() if type(each) is Reference else each for name, each in self.tensors.items()}
+        return {name: each for name, each in found.items() if each is not None and is_readable(each)}
+
+    def intact(self) -> dict[str, Any]:
+        """Leaves out what the program has overwritten since."""
+        versions = dict(zip(self.tensors, self.versions, strict=True))
+        dense = ((name, each) for name, each in self.living().items() if private.is_dense(each))
+        return {name: each for name, each in dense if private.version(each) == versions[name]}
+
+
+class LoadedBatches:
+    """It keeps the latest batches with their indices, and fetches a bad one again under the tracer."""
+
+    def __init__(self, error_boundary: AbstractContextManager[None]) -> None:
+        self.batches: deque[LoadedBatch] = deque()
+        self._error_boundary = error_boundary
+        self._bytes = 0
+        self._indices: IdentityMap[dict[int, Any]] = IdentityMap()
+
+    def index_drawn(self, iterator: Any, indices: Any) -> None:
+        """A batch sampler may fill the same list again."""
+        if (drawn := self._indices.get(iterator)) is None:
+            drawn = self._indices[iterator] = {}
+        if (number := private.next_batch_to_send(iterator)) is not None:
+            drawn[number] = indices.copy() if type(indices) is list else indices
+
+    def fetch(self, iterator: Any, run: Callable[[], Any], tracer: Tracer | None) -> Any:
+        """An iterable data set cannot give a batch twice, so its ops are shown to the `tracer` as they run."""
+        generators, is_stream = None, False
+        with self._error_boundary:
+            _, _, fetcher, has_indices = private.loader_facts(iterator)
+            generators = Generators(with_host=True) if fetcher and has_indices else None
+            is_stream = bool(fetcher) and not has_indices
+        batch = tracer.watch_loading(run) if tracer and is_stream else run()
+        with self._error_boundary:
+            self._keep(iterator, batch, generators)
+        return batch
+
+    def _keep(self, iterator: Any, batch: Any, generators: Generators | None) -> None:
+        dataset, collate, fetcher, has_indices = private.loader_facts(iterator)
+        indices = (self._indices.get(iterator) or {}).pop(private.last_batch_received(iterator), None)
+        tensors, batches = named_tensors(batch), self.batches
+        versions, size = list(map(private.version, tensors.values())), sum(map(_size_of, tensors.values()))
+        facts = has_indices, indices if has_indices else None, dataset, collate, fetcher, generators, raw_stack()
+        batches.append(LoadedBatch(tensors, versions, size, *facts))
+        self._bytes += size
+        if len(batches) > _MOST_KEPT:
+            self._bytes -= batches.popleft().size
+        for each in list(batches)[:-_ALWAYS_KEPT] if self._bytes > _KEPT_BYTES else ():
+            if each.size:
+                self._bytes, each.size = self._bytes - each.size, 0
+                each.tensors = {name: _weak_if_large(tensor) for name, tensor in each.tensors.items()}
+
+    def step_ended(self) -> None:
+        while len(self.batches) > _ALWAYS_KEPT:
+            self._bytes -= self.batches.popleft().size
+
+    def forget(self) -> None:
+        self.batches, self._bytes, self._indices = deque(), 0, IdentityMap()
+
+
+def named_tensors(batch: Any) -> dict[str, Any]:
+    """Name the tensors of a batch, which may also be an object that keeps them in attributes."""
+    is_container = private.is_tensor(batch) or isinstance(batch, list | tuple | Mapping)
+    return dict(leaves(batch if is_container else getattr(batch, "__dict__", {}), private.is_tensor, "loaded"))
+
+
+def _size_of(tensor: Any) -> int:
+    return int(tensor.numel() * tensor.element_size())
+
+
+def _weak_if_large(tensor: Any) -> Any:
+    return Reference(tensor) if _size_of(tensor) > _SMALL else tensor

@@ -1,0 +1,143 @@
+"""A call is one call at the top level of a step. Its arguments name the tensors that they stood for."""
+
+import copy
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
+from typing import Any, Literal
+
+import torch
+from msgspec import Struct
+
+from ....agent.stacks import RawStack
+from ....schema.moment import Moment
+from .. import private
+from ..values import tensors_in
+from .context import CallContext
+
+_DEEPEST = 6
+_DEEPEST_OBJECT = 3
+PLAIN = frozenset({int, float, bool, str, type(None), slice, torch.dtype, torch.device, torch.Size})
+_OPAQUE = (torch.nn.Module, torch.optim.Optimizer, type, ModuleType)
+
+# An `op` is one PyTorch function, and `python` runs Python code, such as a module's. A `backward` writes to the
+# weights' `.grad`. `gradients` reads or changes those.
+Role = Literal["op", "python", "backward", "gradients"]
+
+
+class Call(Struct, eq=False):
+    """One call at a step's top level. It is made as the call begins, so the latest may still be running."""
+
+    name: str
+    role: Role
+    function: Any
+    stack: RawStack
+    moment: Moment
+    context: CallContext
+    first_node: int  # Autograd numbers its nodes in order. The call made those from this one to `end_node`.
+    needs_gradients: bool  # It cannot run unless the earlier backward passes have.
+    input_name: str  # If it is a model's call, the tab has this name for its arguments.
+    inputs: list["MadeTensor | HeldTensor"] = []
+    sources: list["Call"] = []  # A backward pass through it goes on into these.
+    args: Any = ()
+    kwargs: Any = None
+    results: Sequence["MadeTensor"] = ()
+    end_node: int | None = None
+    gives_target: bool = False  # It changed its first argument and gave nothing back, so that is its result.
+    losses: Sequence[Any] = ()  # Its backward passes began at these. None stands for what is no loss.
+    frees_graph: bool = False
+    is_scaled: bool = False  # Its backward pass began at a multiple of those losses.
+    is_reached: bool = False  # A backward pass has gone through it.
+    is_compiled: bool = False  # Some of it ran as compiled code.
+    has_raised: bool = False
+    ended_at: int = 0  # Traced ops are numbered in the order they ran, and those of its backward pass come before this.
+    cuts: int = 0  # It has outlived this many checks.
+
+    def note_compiled(self) -> None:
+        self.is_compiled = True
+
+    def note_backward(self, losses: Sequence[Any], frees_graph: bool, is_scaled: bool) -> None:
+        self.losses = [*self.losses, *losses]
+        self.frees_graph = frees_graph
+        self.is_scaled = is_scaled
+
+    def note_backward_end(self, order: int) -> None:
+        self.ended_at = order
+
+
+class MadeTensor(Struct, eq=False):
+    """A call made this tensor. It is not held, since a replay makes it again."""
+
+    call: Call
+    tensor: weakref.ref[Any]
+    version: int | None  # It is None if a replay is not expected to give the same value.
+    requires_grad: bool
+    scalar: Any = None  # A floating-point scalar costs nothing to keep, and may be a loss.
+    tested: Any = None  # The program is testing it for NaNs, and may have let go of it by the time of the answer.
+
+    def real(self) -> Any:
+        return next((each for each in (self.scalar, self.tested) if each is not None), self.tensor())
+
+
+class HeldTensor(Struct, eq=False):
+    """This tensor came from outside the calls, as a batch or a weight does."""
+
+    tensor: Any
+    version: int
+    requires_grad: bool
+    passes_before: int
+    node: int | None = None  # The number of its autograd node, if it has one.
+    copy: Any = None
+    maker: Call | None = None  # It left this call by a side door, such as a hook or an attribute.
+
+    def real(self) -> Any:
+        return self.tensor if self.copy is None else self.copy
+
+
+class _Packed(Struct, eq=False):
+    """This stands for a dict, a dataclass or a similar object, which the call may have changed since."""
+
+    original: Any
+    parts: dict[Any, Any]
+
+
+def makers_of_inputs(call: Call) -> Iterator[Call]:
+    return filter(None, (each.call if isinstance(each, MadeTensor) else each.maker for each in call.inputs))
+
+
+def pack(item: Any, refer: Callable[[Any], Any], depth: int = 0) -> Any:
+    """Copies the containers in an argument, with `refer(tensor)` in place of each tensor."""
+    if isinstance(item, torch.Tensor):
+        return refer(item) if private.is_tensor(item) else item
+    kind = type(item)
+    if kind in PLAIN or depth > _DEEPEST:
+        return item
+    if isinstance(item, list | tuple):
+        return _like(item, [pack(each, refer, depth + 1) for each in item])
+    if isinstance(item, dict):
+        return _Packed(item if kind is not dict else {}, {k: pack(v, refer, depth + 1) for k, v in item.items()})
+    if depth < _DEEPEST_OBJECT and not callable(item) and not isinstance(item, _OPAQUE):
+        fields = {name: each for name, each in getattr(item, "__dict__", {}).items() if list(tensors_in(each))}
+        if fields:
+            return _Packed(item, {name: pack(each, refer, _DEEPEST_OBJECT) for name, each in fields.items()})
+    return item
+
+
+def unpack(item: Any, value_of: Callable[[MadeTensor | HeldTensor], Any]) -> Any:
+    if isinstance(item, MadeTensor | HeldTensor):
+        return value_of(item)
+    if isinstance(item, list | tuple) and type(item) not in PLAIN:
+        return _like(item, [unpack(each, value_of) for each in item])
+    if not isinstance(item, _Packed):
+        return item
+    rebuilt = copy.copy(item.original)
+    for key, part in item.parts.items():
+        (rebuilt if isinstance(rebuilt, dict) else vars(rebuilt))[key] = unpack(part, value_of)
+    return rebuilt
+
+
+def _like(sequence: Any, items: list[Any]) -> Any:
+    """A subclass other than a named tuple becomes its base class, since its constructor is unknown."""
+    if isinstance(sequence, list):
+        return items
+    return tuple.__new__(type(sequence), items) if hasattr(sequence, "_fields") else tuple(items)

@@ -1,0 +1,318 @@
+"""This runs a recording again, eagerly and under the tracer, and leaves the program as it found it."""
+
+import gc
+import math
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+
+from ....agent.call_names import CallNames
+from ....agent.faults.origins import Flow, TracedOp
+from ....agent.faults.replays import SHOWN_BYTES, TOLERANCE
+from ....agent.stacks import resolved
+from ....agent.values import Flaws, Value
+from ....schema.moment import Moment
+from ....tensors.dtypes import real as real_numbers
+from .. import private, reductions
+from ..dataflow import accumulators_of
+from ..origins.tracer import Tracer
+from ..recording.calls import Call, HeldTensor, MadeTensor, unpack
+from ..values import TorchValue, flaws_of, is_readable, tensors_in
+from .guard import CannotReplay, Guard
+from .preserving import preserving
+
+
+class CaughtUp(BaseException):
+    """The replay has come as far as the real call, which is still running."""
+
+
+class Request(NamedTuple):
+    """What a replay is to run, and what is wanted of it."""
+
+    calls: Sequence[Call]
+    with_backward: bool
+    suspect: Any = None  # Its origin is sought. It is a call's result or input, a loss or a gradient.
+    shows: bool = False  # The layers' tensors are kept.
+    only_moment: Moment | None = None  # Only those of this pass. By default, it is the pass that goes wrong.
+    substitutes: Mapping[HeldTensor, Any] = {}  # A trial runs on these in the place of the program's tensors.
+    measures_gradients: bool = False
+
+
+class Replay:
+    """One repetition of recorded calls, and what it has shown."""
+
+    def __init__(
+        self, request: Request, tracer: Tracer, guard: Guard, keeps_gradients: bool, on_loss: Callable[[Any, Any], None]
+    ) -> None:
+        """`on_loss` is given each loss that a backward pass starts from, as it was and as it is replayed."""
+        self.tracer = tracer
+        self.guard = guard
+        self.shows = request.shows
+        self.found: TracedOp | None = None  # This made the replay's counterpart of the suspect non-finite.
+        self.differs = False  # Some result is not what the program got.
+        self.failure = ""  # This says why some call could not be run.
+        # The first is the last call's, as its backward pass was given it. The second is known if it was asked for.
+        self.loss: float | None = None
+        self.gradient_norm: float | None = None
+        self.has_bad_gradient = self.has_raised_again = False
+        # Else a weight's gradient is let go as soon as it proves finite, so that there is no second set of them.
+        self._keeps_gradients = keeps_gradients
+        self.has_overflowed = False  # Some tensor that was to be shown found no room.
+        self._only_moment = request.only_moment
+        self.names = CallNames()
+        self.first_bad_compiled: TracedOp | None = None
+        self._shown: dict[str, tuple[Value, Moment, bool]] = {}
+        self._running: Call | None = None
+        self._request = request
+        self._calls = list(request.calls)
+        self._suspect = request.suspect
+        self._note_loss = on_loss
+        self._values: dict[MadeTensor | HeldTensor, Any] = {}
+        self._gradients: dict[int, tuple[Any, Any]] = {}  # These are the weights, with the program's own gradients.
+        self._losses: Iterator[Any] = iter(())
+        self._losses_left = self._shown_bytes = self._derived_bytes = 0
+        self._unclaimed: list[HeldTensor] = []
+        self._other_threads = set(threading.enumerate())
+
+    def run(self, weights: Sequence[Any]) -> None:
+        calls, with_backward = self._calls, self._request.with_backward
+        last_use = {each: call for call in calls for each in call.inputs}
+        held = [each for each in last_use if isinstance(each, HeldTensor)]
+        self._unclaimed = [each for each in held if each.maker or (not each.requires_grad and flaws_of(each.real()))]
+        with self._isolated(weights):
+            for call in calls:
+                if self._running and self._running.moment != call.moment:
+                    self.names = CallNames()
+                if not with_backward and self._is_for_show(call):
+                    self._play_for_show(call)
+                else:
+                    self._play(call, with_backward or not call.needs_gradients)
+                for each in (*call.inputs, *call.results):
+                    if last_use.get(each, call) is call:
+                        self._values.pop(each, None)
+            for weight, gradient in self._gradients.values():
+                if gradient is not None and gradient is self._suspect and weight.grad is not None:
+                    self._examine(weight.grad)
+            if self._request.measures_gradients:
+                computed = (weight.grad for weight, _ in self._gradients.values() if is_readable(weight.grad))
+                self.gradient_norm = math.hypot(*(TorchValue(each).norm() for each in computed))
+
+    @contextmanager
+    def _isolated(self, weights: Sequence[Any]) -> Iterator[None]:
+        roots = [item for each in self._calls for item in (each.function, *each.args, *each.kwargs.values())]
+        with ExitStack() as stack:
+            stack.enter_context(preserving(roots))
+            stack.callback(self.guard.undo)
+            stack.callback(self._give_gradients_back)
+            stack.callback(self._values.clear)
+            stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(private.without_saved_tensor_hooks())
+            self._set_gradients_aside(weights)
+            yield
+
+    def _set_gradients_aside(self, weights: Sequence[Any]) -> None:
+        for weight in weights:
+            if id(weight) not in self._gradients and weight.is_leaf and weight.requires_grad:
+                self._gradients[id(weight)] = weight, weight.grad
+                weight.grad = None
+
+    def _give_gradients_back(self) -> None:
+        for weight, gradient in self._gradients.values():
+            if weight.grad is not gradient:
+                weight.grad = gradient
+
+    def _is_for_show(self, call: Call) -> bool:
+        """A bad loss is followed back without its backward pass, but the stop is to have that pass's gradients."""
+        is_suspects = call.role == "backward" and any(each is self._suspect for each in call.losses)
+        return is_suspects and self.shows and self._suspect is not None
+
+    def _play_for_show(self, call: Call) -> None:
+        failure, self._keeps_gradients = self.failure, False
+        self._play(call, runs=True)
+        self.failure = failure
+
+    def _play(self, call: Call, runs: bool) -> None:
+        self._running, self._losses, self._losses_left = call, iter(call.losses), len(call.losses)
+        if any(isinstance(each, MadeTensor) and each not in self._values for each in call.inputs):
+            return
+        args = unpack(call.args, self._value_of)
+        kwargs = {name: unpack(each, self._value_of) for name, each in call.kwargs.items()}
+        if not runs:
+            if call.role == "backward":
+                self._losses_met(list(tensors_in(args[0])))
+            return
+        try:
+            with call.context.restored(), self.tracer.replaying(call.stack):
+                result = call.function(*args, **kwargs)
+        except CaughtUp:
+            return
+        except (Exception, SystemExit, CannotReplay) as error:
+            self.has_raised_again = call.has_raised
+            if isinstance(error, CannotReplay) or not call.has_raised:
+                self.failure = self.failure or str(error).strip().partition("\n")[0] or type(error).__name__
+            return
+        self.differs |= call.has_raised
+        results = list(tensors_in(args[0] if call.gives_target else result))
+        self.differs |= len(results) != len(call.results)
+        if call.is_compiled and self.tracer.is_tracing and (generators := call.context.generators):
+            self.differs |= generators.have_moved()
+        for made, tensor in zip(call.results, results, strict=False):
+            self._values[made] = tensor
+            self._compare(made, tensor)
+        if call.role == "python":
+            self._claim_escaped(call)
+
+    def _value_of(self, item: MadeTensor | HeldTensor) -> Any:
+        if isinstance(item, HeldTensor) and item not in self._values:
+            tensor = self._request.substitutes.get(item, item.real())
+            self.differs |= item.copy is None and item.version != private.version(tensor) and item.node is None
+            self.tracer.provenance.stands_for(tensor, item.tensor, is_unseen=item.node is not None)
+            if item.node is not None:
+                with private.unobserved(), torch.enable_grad():
+                    tensor = tensor.detach().requires_grad_().view_as(tensor)
+            self._set_gradients_aside([tensor])
+            self._values[item] = tensor
+            if item is self._suspect:
+                self._examine(tensor)
+        return self._values[item]
+
+    def _compare(self, made: MadeTensor, tensor: Any) -> None:
+        real = made.real()
+        if made is self._suspect or (real is not None and real is self._suspect and not made.call.needs_gradients):
+            self._examine(tensor)
+        if real is not None and made.version == private.version(real) and not made.call.needs_gradients:
+            self.differs |= _distance(real, tensor) > TOLERANCE
+
+    def _examine(self, tensor: Any) -> None:
+        if self.found is None and (flaws := flaws_of(tensor)):
+            stack = resolved(self._running.stack) if self._running else ()
+            self.found = self.tracer.provenance.explain(private.local_shard(tensor), flaws, stack)
+
+    def _claim_escaped(self, call: Call) -> None:
+        """What a hook or an attribute took out of the real call, it has now taken out of the replayed one."""
+        wanted = [each for each in self._unclaimed if each not in self._values and each.maker in (call, None)]
+        young = [each for each in gc.get_objects(0) if issubclass(type(each), torch.Tensor)] if wanted else []
+        for held in wanted:
+            real, node = held.real(), (held.node or 0) - call.first_node + self.tracer.first_node
+            alike = [each for each in young if each is not real and (each.grad_fn is None) == (held.node is None)]
+            ranked = [
+                (_distance(real, each), held.node is not None and private.sequence_number(each.grad_fn) != node, place)
+                for place, each in enumerate(alike)
+                if held.node is None or private.sequence_number(each.grad_fn) >= self.tracer.first_node
+            ]
+            distance, _, place = min(ranked, default=(float("inf"), 0, 0))
+            if distance <= TOLERANCE and (held.maker or self.tracer.provenance.source_of(alike[place])):
+                self._values[held] = alike[place]
+            elif held.maker:
+                self.differs = True
+
+    def _losses_met(self, losses: list[Any]) -> None:
+        for replayed, real in zip(losses, self._losses, strict=False):
+            self._losses_left -= 1
+            if real is None:
+                continue
+            self._note_loss(real, replayed)
+            if self._running is self._calls[-1] and is_readable(replayed):
+                self.loss = (self.loss or 0) + mean_of(replayed)
+            if real is self._suspect:
+                self._examine(replayed)
+            if self._running and flaws_of(real):
+                self._only_moment = self._only_moment or self._running.moment
+
+    def differentiate(self, outputs: list[Any], run: Callable[[], Any], writes_gradients: bool) -> Any:
+        """Each backward pass of the replay comes through here, whether it is a call or inside one."""
+        self._losses_met(outputs)
+        if self.guard.has_met_real_graph:
+            raise CannotReplay("a module uses a tensor with a graph that it was not given as an argument")
+        nodes = [node for each in outputs for node in accumulators_of(each)] if writes_gradients else []
+        self._set_gradients_aside([node.variable for node in nodes])
+        with ExitStack() as hooks:
+            for node in nodes:
+                hooks.enter_context(node.register_hook(partial(self._accumulated, node.variable)))
+            result = run()
+        # A reentrant checkpoint hides its weights from the graph.
+        hidden = self._gradients.keys() - {id(node.variable) for node in nodes} if writes_gradients else ()
+        for key in hidden:
+            self._accumulated(self._gradients[key][0])
+        if self.has_bad_gradient and self._running:
+            self._only_moment = self._only_moment or self._running.moment
+        order = self.tracer.note_backward_end()
+        if self._running:
+            self._running.note_backward_end(order)
+        if self._running and self._running.end_node is None and self._losses_left <= 0:
+            raise CaughtUp
+        return result
+
+    def _accumulated(self, weight: Any, *_: object) -> None:
+        with private.unobserved():
+            is_bad = bool(flaws_of(weight.grad))
+            self.has_bad_gradient |= is_bad
+            is_suspect = self._suspect is not None and self._gradients.get(id(weight), (None, None))[1] is self._suspect
+            follows = self._request.with_backward and not self._request.substitutes
+            if not (self._keeps_gradients or is_suspect or (is_bad and follows)):
+                weight.grad = None
+
+    def compiled_code_ran(self, name: str, args: Any, result: Any) -> None:
+        """A replay that leaves compiled code compiled sees only what goes in and what comes out."""
+        outputs = [TorchValue(each) for each in tensors_in(result) if is_readable(each)]
+        bad = next((each for each in outputs if each.flaws()), None)
+        if bad and self.first_bad_compiled is None and self._running:
+            inputs = [TorchValue(each).snapshot() for each in tensors_in(args) if is_readable(each)]
+            op, flows = f"torch.compile({name})", [Flow(Flaws(), each) for each in inputs]
+            stack = resolved(self.tracer.stack())
+            self.first_bad_compiled = TracedOp(op, op, "forward", stack, bad.flaws(), bad.snapshot(), flows)
+
+    def show(self, name: str, tensor: Any, is_of_batch: bool) -> None:
+        """Keeps a tensor for the stop. One that `is_of_batch` is the program's own, and true whatever differs."""
+        moment = self._running.moment if self._running else Moment()
+        if moment == self._only_moment or (moment.batch is None and self._only_moment is None):
+            value, earlier = TorchValue(tensor), self._shown.pop(name, None)
+            self._shown_bytes -= earlier[0].nbytes if earlier else 0
+            if is_of_batch or self._shown_bytes + value.nbytes <= SHOWN_BYTES:
+                self._shown_bytes += value.nbytes
+                self._shown[name] = value.snapshot(), moment, is_of_batch
+            else:
+                self.has_overflowed = True
+
+    def show_derived(self, name: str, value: Value) -> None:
+        """A layer's input or attention weights never take the room of another tensor."""
+        moment = self._running.moment if self._running else Moment()
+        if moment == self._only_moment or (moment.batch is None and self._only_moment is None):
+            earlier = self._shown.pop(name, None)
+            self._derived_bytes -= earlier[0].held_bytes if earlier else 0
+            if self._derived_bytes + value.held_bytes <= SHOWN_BYTES // 4:
+                self._derived_bytes += value.held_bytes
+                self._shown[name] = value.snapshot(), moment, False
+
+    def tensors(self, only_batch: bool = False) -> list[tuple[str, Value, Moment]]:
+        return [
+            (name, value, at) for name, (value, at, is_of_batch) in self._shown.items() if is_of_batch or not only_batch
+        ]
+
+    def owns_thread(self) -> bool:
+        """Return whether the replay has started this thread."""
+        return threading.current_thread() not in self._other_threads
+
+    def was_given(self, tensor: Any) -> bool:
+        """Says whether the tensor is the program's own, and not one that the replay has computed."""
+        return any(isinstance(each, HeldTensor) and value is tensor for each, value in self._values.items())
+
+
+def mean_of(loss: Any) -> float:
+    return float(real_numbers(TorchValue(loss).numpy()).mean())
+
+
+def _distance(real: Any, replayed: Any) -> float:
+    if not (is_readable(real) and is_readable(replayed) and private.is_dense(real) and private.is_dense(replayed)):
+        return 0.0 if type(real) is type(replayed) and real.layout == replayed.layout else float("inf")
+    one, other = TorchValue(real).raw, TorchValue(replayed).raw
+    if (one.shape, one.dtype, one.device) != (other.shape, other.dtype, other.device):
+        return float("inf")
+    if not (one.is_floating_point() and one.numel()):
+        return 0.0
+    with private.unobserved():
+        return reductions.distance(one, other)

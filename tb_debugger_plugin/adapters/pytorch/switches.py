@@ -1,0 +1,72 @@
+"""Turning the recorder, the tracer and compilation on and off, as the mode says."""
+
+import threading
+from dataclasses import dataclass
+
+from ...agent.contract import Agent, Nesting
+from ...agent.demand import Demand
+from . import private
+from .checks.update import UpdateCheck
+from .compiler import Compiler
+from .mode import Mode
+from .models import Models
+from .origins.tracer import Tracer
+from .recording.batches import LoadedBatches
+from .recording.recorder import Recorder
+
+
+@dataclass(eq=False)
+class Switches:
+    """The link from the demand to the mode, and on to PyTorch. A switch holds for the thread that sets it."""
+
+    _agent: Agent
+    _mode: Mode
+    _nesting: Nesting
+    _models: Models
+    _recorder: Recorder
+    _tracer: Tracer
+    _compiler: Compiler
+    _check: UpdateCheck
+    _batches: LoadedBatches
+
+    def follow(self) -> None:
+        """Set the switches if the demand or the mode has changed since they were set."""
+        if self._agent.demand is not self._mode.demand:
+            self.set()
+
+    def set(self, demand: Demand | None = None) -> None:
+        """Set the switches for this demand or the present one. In a backward pass or a transform, that has to wait."""
+        mode, tracer, compiler = self._mode, self._tracer, self._compiler
+        demand = demand or self._agent.demand
+        if (demand.is_quiet and mode.is_idle) or mode.replay:
+            return
+        if private.in_backward() or private.is_transformed():
+            if not demand.until_nan:
+                tracer.look(False)
+            return
+        self._models.threads.at_thread_end(self._take_modes_off)
+        with self._recorder.paused:  # It comes back on only if the mode says so.
+            if mode.follow(demand, is_inside_model=self._nesting.depth > 0):
+                self._check.forget()
+                if not demand.replayable:
+                    self._batches.forget()
+                    self._models.buffers.forget()
+            if mode.wants_eager(demand):
+                compiler.allow(False)
+            tracer.trace(mode.wants_tracer(runs_compiled=compiler.exists and not compiler.is_off))
+            if mode.is_checking and self._models.has_new_weights:
+                self._check.weights.look_at_new()
+            self._check.tell_ranks(demand)
+        if not (tracer.is_on or compiler.is_off):
+            mode.rest()
+
+    def claim_thread(self) -> None:
+        """Record this thread, which trains, unless it only serves a call that is being recorded."""
+        if self._models.threads.are_several:
+            self._mode.threads_collided(can_trace=not self._compiler.exists)
+        elif (thread := threading.get_ident()) != self._mode.thread and self._recorder.running is None:
+            self._mode.thread_took_over(thread)
+
+    def _take_modes_off(self) -> None:
+        self._tracer.turn_on_this_thread(False)
+        private.set_function_mode(self._recorder, False)
