@@ -64,13 +64,13 @@ def _distance(array: Any, other: Any) -> Any:
 
 
 def sum_of_squares(array: Any) -> Any:
-    """Return it as a dot product, for which XLA on a CPU does not write the squares out. That needs a whole array."""
+    """Return it in float32. On a CPU, XLA writes the squares out first, unless it is given a flat dot product."""
     real = (jnp.abs(array) if jnp.iscomplexobj(array) else array).astype(jnp.float32)
-    if not jax.typeof(real).sharding.mesh.empty:
+    may_be_sharded = jax.device_count() > 1 or not jax.typeof(real).sharding.mesh.empty
+    if may_be_sharded or jax.default_backend() != "cpu":
         return jnp.square(real).sum()
-    real = jax.lax.optimization_barrier(real)  # Or XLA shares the squares with Adam's, and so writes them out.
-    axes = tuple(range(real.ndim))
-    return jax.lax.dot_general(real, real, ((axes, axes), ((), ())), precision="highest")
+    flat = jax.lax.optimization_barrier(real.ravel())  # Or XLA would share the squares with Adam's.
+    return jnp.dot(flat, flat, precision="highest")
 
 
 def value_of_array(array: Any) -> Value:
