@@ -1,5 +1,6 @@
 """The first call of a traced function: its role and its model are worked out, and its tensors are listed."""
 
+from ....agent import log
 from ....agent.contract import Agent
 from ...common.identity import IdentityMap
 from ...common.retracing import Retracing
@@ -42,6 +43,8 @@ class Classifier:
 
     def _classify(self, function: TracedFunction, hints: Hints, given: Model | None) -> None:
         function.classify(hints, self._models.claim_prefix)
+        if log.is_on:
+            log.note("jax", f"{function.name} has the role {function.role}. {function.gap}".strip())
         if function.gap:
             if function.roles.passes:
                 self._agent.report_gap(function.gap, function.gap)
@@ -52,19 +55,20 @@ class Classifier:
             function.set_model(body.model)
         else:
             self._has_steps |= function.role == "step"
-            if function.passes or function.role == "update":
-                function.set_model(self._find_or_add_model(function, given) if function.passes else given)
+            if function.passes:
+                names = tuple(each.name for each in function.roles.weights)
+                function.set_model(self._models.named(names) or self._add_model(names, given is not None))
+            elif function.role == "update":
+                function.set_model(given)
             if function.role in ("step", "update"):
                 function.model.set_updater(function.role, function.optimizer)
             self._list(function)
 
-    def _find_or_add_model(self, function: TracedFunction, given: Model | None) -> Model:
-        names = tuple(each.name for each in function.roles.weights)
-        if (model := self._models.named(names)) is None:
-            model = self._models.add(names)
-            if given is None:  # A GAN's second model does not take over the counting of steps.
-                self._agent.optimizer_made(model)
-            self._agent.model_added(replaces_another=False)
+    def _add_model(self, names: tuple[str, ...], is_beside_another: bool) -> Model:
+        model = self._models.add(names)
+        if not is_beside_another:  # A GAN's second model does not take over the counting of steps.
+            self._agent.optimizer_made(model)
+        self._agent.model_added(replaces_another=False)
         return model
 
     def _list(self, function: TracedFunction) -> None:

@@ -56,14 +56,11 @@ class Reporter:
         for slot in self._function.roles.data:
             if slot.name in self._function.descriptions.of_arguments and self._agent.demand.wants(slot.name):
                 write = partial(self._write_argument, slot.place) if self._function.jit_options else None
-                self._agent.tensor_computed(slot.name, self._argument(slot.place), write)
-
-    def _argument(self, place: int) -> Value:
-        return value_of_array(self._call.arguments[place])
+                self._agent.tensor_computed(slot.name, value_of_array(self._call.arguments[slot.place]), write)
 
     def _write_argument(self, place: int, array: Array) -> Value:
         self._call.edit_argument(place, array)
-        return self._argument(place)
+        return value_of_array(self._call.arguments[place])
 
     def visit(self, spec: TapSpec, values: Values) -> Values:
         """Return the values to go on with, which are others if the user has edited them."""
