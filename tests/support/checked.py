@@ -1,3 +1,5 @@
+"""The fixture that runs a program under `tb-debugger check`."""
+
 import json
 from types import SimpleNamespace
 
@@ -5,22 +7,28 @@ import pytest
 
 
 @pytest.fixture
-def checked(warm, script, tmp_path):
-    """Runs source under `tb-debugger check`, and gives what it printed, its findings and its report."""
+def checked(warm, tmp_path):
+    """Run a program under `tb-debugger check`, and return what it printed, its findings and its report.
 
-    def run(framework, *pieces, flags=(), status=0):
-        path, report = script(*pieces), tmp_path / "report.json"
+    `findings` has the last finding of each rule, and `all_findings` has every one. A finding in the program's own file
+    has the text of its line as `source`.
+    """
+
+    def run(framework, program, *arguments, flags=(), status=0, env=None):
+        report = tmp_path / "report.json"
         report.unlink(missing_ok=True)
-        process = warm(framework, "tb-debugger", "check", "--report", report, "--findings", "found.json", *flags, path)
-        printed, found = process.finish(status), json.loads((tmp_path / "found.json").read_text())
-        lines = path.read_text().splitlines()
+        command = "tb-debugger", "check", "--report", report, "--findings", "found.json", *flags
+        process = warm(framework, *command, program, *arguments, env=env)
+        printed = process.finish(status)
+        found = json.loads((tmp_path / "found.json").read_text())
+        lines = program.read_text().splitlines()
         for each in found["findings"]:
-            each["source"] = lines[each["line"] - 1] if each["file"] == str(path) else None
+            each["source"] = lines[each["line"] - 1] if each["file"] == str(program) else None
         return SimpleNamespace(
-            path=path,
             printed=printed,
             text=process.stderr,
             findings={each["rule"]: each for each in found["findings"]},
+            all_findings=found["findings"],
             gaps=found["gaps"],
             report=json.loads(report.read_text()) if report.exists() else None,
         )

@@ -1,6 +1,7 @@
 """An ordinary job computes what it would alone, has its steps counted and its tensors named, and raises no doubt."""
 
 import pytest
+from support.harness import PROGRAMS
 
 # Each has its evaluation batches, and some of its tensors with their kinds.
 BARE = {
@@ -48,8 +49,8 @@ KERAS = dict.fromkeys(
 
 
 @pytest.mark.parametrize("jobs", [BARE, LIBRARIES, KERAS], ids=["bare", "libraries", "keras"])
-def test_it_is_unharmed_and_understood(run_cases, jobs):
-    for name, seen in run_cases("healthy_jobs.py", *jobs).items():
+def test_it_is_unharmed_and_understood(warm, jobs):
+    for name, seen in warm("jax", PROGRAMS / "jax" / "healthy_jobs.py", *jobs).result().items():
         evaluated, kinds = jobs[name]
         assert (seen["is_same"], seen["doubts"], seen["steps"], seen["evaluated"]) == (True, [], 6, evaluated), name
         assert {each: seen["kinds"].get(each) for each in kinds} == kinds, name

@@ -1,86 +1,24 @@
 """Each finding on a script that has the fault, and none on its healthy twin."""
 
 import pytest
-from support.harness import ROOT, eventually
+from support.harness import PROGRAMS, ROOT, eventually
 
-TORCH = """
-import torch
-from torch import nn
-from torch.nn import functional as F
-torch.manual_seed(0)
-class Model(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.first = nn.Linear(8, 16)  # first
-        self.middle = nn.Sequential(*(each for _ in range(depth) for each in (nn.Linear(16, 16), between())))
-        self.last = nn.Linear(16, 1)
-    def forward(self, x):
-        x = activation(self.first(x))  # first
-        return self.last(self.middle(cut(x)))
-depth, between, activation, cut, gain, bias = 1, nn.Tanh, F.relu, lambda x: x, 1, 0
-trained, target_shape, kept = lambda: model.parameters(), (32, 1), lambda loss: loss.item()
-{change}
-model = Model()
-with torch.no_grad():
-    model.first.bias += bias
-    for layer in model.middle[::2]:
-        layer.weight *= gain
-{prepare}
-optimizer, total = torch.optim.Adam(trained(), 1e-4), 0
-for step in range(12):
-    x = torch.randn(32, 8)
-    loss = F.mse_loss(model(x), x[:, 0].reshape(target_shape))  # loss
-    optimizer.zero_grad()
-    loss.backward()  # backward
-    optimizer.step()
-    total += kept(loss)
-"""
-KERAS = """
-import keras, numpy as np, tensorflow as tf
-from keras import layers
-keras.utils.set_random_seed(0)
-depth, between, activation, cut, gain, bias = 1, "tanh", "relu", lambda x: x, 1, 0
-trained, target_shape, extra = lambda: model.trainable_weights, (32, 1), lambda step: 0
-{change}
-inputs = keras.Input((8,))
-x = layers.Dense(16, activation, bias_initializer=keras.initializers.Constant(bias), name="first")(inputs)  # first
-x = layers.Lambda(cut)(x)
-for _ in range(depth):
-    x = layers.Dense(16, between, kernel_initializer=keras.initializers.VarianceScaling(gain**2 / 3))(x)
-model = keras.Model(inputs, layers.Dense(1)(x))
-{prepare}
-optimizer = keras.optimizers.Adam(1e-4)
-@({decorator})
-def train(x, _):
-    with tf.GradientTape() as tape:
-        loss = tf.reduce_mean((model(x) - tf.reshape(x[:, 0], target_shape)) ** 2)  # loss
-    gradients = dict(zip(map(id, model.trainable_weights), tape.gradient(loss, model.trainable_weights)))
-    optimizer.apply([gradients[id(each)] for each in trained()], trained())
-for step in range(12):
-    train(tf.random.normal((32, 8)), extra(step))  # call
-"""
-# The rule, the start of the tensor's name, the end of its line; then the change in PyTorch and in Keras.
+TORCH = PROGRAMS / "pytorch" / "health_mlp.py"
+TENSORFLOW = PROGRAMS / "tensorflow" / "health_mlp.py"
+WAYS = ["torch", "eager", "graph"]
+# Each rule has the start of its tensor's name, the mark of its line, and the ways in which it can go wrong.
 FAULTS = {
-    "dead_relu": ("first", "# first", "bias = -20", "bias = -20"),
-    "saturated": ("first", "# first", "activation, bias = torch.tanh, 9", "activation, bias = 'tanh', 9"),
-    "vanishing_gradient": ("", "", "depth, between = 10, nn.Sigmoid", "depth, between = 10, 'sigmoid'"),
-    "exploding_gradient": ("", "", "depth, between, gain = 6, nn.Identity, 8", "depth, between, gain = 6, None, 8"),
-    "no_gradient": ("first", "# first", "cut = torch.detach", "cut = tf.stop_gradient"),
-    "never_changes": (
-        "first", "# first", "trained = lambda: list(model.parameters())[2:]",
-        "trained = lambda: model.trainable_weights[2:]",
-    ),
-    "broadcast_loss": ("loss", "# loss", "target_shape = (32,)", "target_shape = (32,)"),
-    "growing_graph": ("step.start", "# backward", "kept = lambda loss: loss", None),
-    "retracing": ("step.start", "# call", None, "extra = lambda step: step"),
-}  # fmt: skip
-WAYS = {"torch": None, "eager": "lambda f: f", "graph": "tf.function"}
-CASES = [
-    (way, rule)
-    for rule, (*_, in_torch, in_keras) in FAULTS.items()
-    for way in WAYS
-    if (in_torch if way == "torch" else in_keras) and (way, rule) != ("eager", "retracing")
-]
+    "dead_relu": ("first", "# first", WAYS),
+    "saturated": ("first", "# first", WAYS),
+    "vanishing_gradient": ("", "", WAYS),
+    "exploding_gradient": ("", "", WAYS),
+    "no_gradient": ("first", "# first", WAYS),
+    "never_changes": ("first", "# first", WAYS),
+    "broadcast_loss": ("loss", "# loss", WAYS),
+    "growing_graph": ("step.start", "# backward", ["torch"]),
+    "retracing": ("step.start", "# call", ["graph"]),
+}
+CASES = [(way, rule) for rule, (*_, ways) in FAULTS.items() for way in ways]
 
 
 def health_of(board, program):
@@ -94,15 +32,16 @@ def health_of(board, program):
     return board.get("tab/health")
 
 
-def run(board, debug, way, change="", prepare=""):
-    source = (TORCH if way == "torch" else KERAS).format(change=change, prepare=prepare, decorator=WAYS[way])
-    return health_of(board, debug("torch" if way == "torch" else "tensorflow", source))
+def run(board, debug, way, case):
+    if way == "torch":
+        return health_of(board, debug("torch", TORCH, arguments=[case]))
+    return health_of(board, debug("tensorflow", TENSORFLOW, arguments=[case, way]))
 
 
 @pytest.mark.parametrize(("way", "rule"), CASES)
 def test_a_fault_is_found_with_its_layer_and_line_and_can_become_a_breakpoint(board, debug, way, rule):
-    tensor, comment, in_torch, in_keras = FAULTS[rule]
-    findings = run(board, debug, way, in_torch if way == "torch" else in_keras)["findings"]
+    tensor, comment, _ = FAULTS[rule]
+    findings = run(board, debug, way, rule)["findings"]
     finding = next(each for each in findings if each["rule"] == rule)
     assert finding["tensor"].startswith(tensor)
     assert board.source_line([finding["line"]]).endswith(comment)
@@ -112,7 +51,7 @@ def test_a_fault_is_found_with_its_layer_and_line_and_can_become_a_breakpoint(bo
 
 @pytest.mark.parametrize("way", WAYS)
 def test_the_healthy_twin_raises_nothing_and_its_measures_are_plausible(board, debug, way):
-    health = run(board, debug, way)
+    health = run(board, debug, way, "healthy")
     assert health["findings"] == []
     assert health["steps"][:4] == [0, 1, 2, 3]
     first = health["rows"][0]
@@ -123,20 +62,17 @@ def test_the_healthy_twin_raises_nothing_and_its_measures_are_plausible(board, d
 
 
 def test_traces_that_take_turns_are_not_retracing(board, debug):
-    assert run(board, debug, "graph", "extra = lambda step: step % 6")["findings"] == []
+    assert run(board, debug, "graph", "traces_in_turn")["findings"] == []
 
 
 def test_the_gradient_that_piles_up_on_a_forgotten_weight_does_not_make_the_others_vanish(board, debug):
-    forget = "trained = lambda: list(model.parameters())[2:]"
-    pile = "model.first.weight.grad = torch.full_like(model.first.weight, 1e4)"
-    rules = {each["rule"] for each in run(board, debug, "torch", forget, pile)["findings"]}
+    rules = {each["rule"] for each in run(board, debug, "torch", "piled_up_on_a_forgotten_weight")["findings"]}
     assert "never_changes" in rules and "vanishing_gradient" not in rules
 
 
 @pytest.mark.parametrize("way", WAYS)
 def test_frozen_layers_raise_nothing(board, debug, way):
-    freeze = "model.first.requires_grad_(False)" if way == "torch" else "model.get_layer('first').trainable = False"
-    assert run(board, debug, way, prepare=freeze)["findings"] == []
+    assert run(board, debug, way, "frozen")["findings"] == []
 
 
 @pytest.mark.parametrize(("framework", "demo"), [("torch", "torch_digits.py"), ("tensorflow", "keras_digits.py")])
@@ -148,5 +84,5 @@ def test_the_demos_without_their_bugs_raise_nothing(board, warm, framework, demo
 
 
 def test_nothing_is_sampled_unless_it_is_asked_for(board, debug):
-    debug("torch", TORCH.format(change="bias = -20", prepare=""), flags=["--no-wait"]).finish()
+    debug("torch", TORCH, flags=["--no-wait"], arguments=["dead_relu"]).finish()
     assert board.get("tab/health")["steps"] == []

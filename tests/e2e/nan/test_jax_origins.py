@@ -1,6 +1,9 @@
 """The origin is found through every kind of control flow, in each phase, and however the step is put together."""
 
 import pytest
+from support.harness import PROGRAMS
+
+ODD_FAULTS = PROGRAMS / "jax" / "odd_faults.py"
 
 # Each has the op that it must name, and words of the cause.
 CONTROL_FLOW = {
@@ -37,8 +40,8 @@ KINDS_OF_STEP = {
 
 
 @pytest.mark.parametrize("cases", [CONTROL_FLOW, KINDS_OF_STEP], ids=["control flow", "kinds of step"])
-def test_the_step_the_phase_the_line_and_the_row_are_named(run_cases, cases):
-    for name, report in run_cases("broken_steps.py", *cases).items():
+def test_the_step_the_phase_the_line_and_the_row_are_named(warm, cases):
+    for name, report in warm("jax", PROGRAMS / "jax" / "broken_steps.py", *cases).result().items():
         op, cause = cases[name]
         origin = report["origin"]
         assert report["line"].endswith(f"# {origin['phase']}"), name
@@ -48,80 +51,31 @@ def test_the_step_the_phase_the_line_and_the_row_are_named(run_cases, cases):
         assert report["rows"] == ([] if has_no_rows else [3]), name
 
 
-EAGER_UPDATE = """
-import jax, jax.numpy as jnp, numpy as np, optax
-w, gradient_of = jnp.ones(2), jax.jit(jax.grad(lambda w, x: w @ x))
-for x in np.array([[1, 1], [1, 2], [0, 1], [1, 1]], "float32"):
-    gradient = gradient_of(w, x)
-    w = {}
-"""
-
-
-@pytest.mark.parametrize(
-    ("update", "is_too_late"), [("w - gradient / abs(gradient)", True), ("optax.apply_updates(w, 1 / gradient)", False)]
-)
-def test_an_update_outside_jit_is_blamed_without_claiming_to_know_the_op(check_jax, update, is_too_late):
-    report = check_jax(EAGER_UPDATE.format(update), status=3).report
+@pytest.mark.parametrize(("updater", "is_too_late"), [("by_hand", True), ("optax", False)])
+def test_an_update_outside_jit_is_blamed_without_claiming_to_know_the_op(checked, updater, is_too_late):
+    report = checked("jax", ODD_FAULTS, "in_an_update_outside_jit", updater, status=3).report
     assert (report["step"], report["origin"]["phase"], report["weights_changed"]) == (2, "optimizer", is_too_late)
     assert "outside jax.jit" in report["cause"] and "No op computed" not in report["cause"]
 
 
-def test_a_nan_in_the_batch_names_its_argument_and_its_row(check_jax):
-    source = """
-    import jax, numpy as np
-    @jax.jit
-    def step(w, batch):
-        return w - jax.grad(lambda w: ((batch["x"] @ w - batch["y"]) ** 2).mean())(w)  # step
-    step(np.ones(2, "float32"), {"x": np.ones((3, 2)), "y": np.array([1, np.nan, 1])})
-    """
-    report = check_jax(source, status=3).report
+def test_a_nan_in_the_batch_names_its_argument_and_its_row(checked):
+    report = checked("jax", ODD_FAULTS, "in_the_batch", status=3).report
     assert (report["origin"]["phase"], report["examples"][0]["row"]) == ("input", 1)
     assert "batch/y" in report["cause"] and report["origin"]["source"].endswith("# step")
 
 
 @pytest.mark.parametrize(("x", "phase"), [(-1, "forward"), (1, "optimizer")])
-def test_the_update_is_replayed_only_if_the_fault_is_in_it(check_jax, x, phase):
-    source = f"""
-    import jax, jax.numpy as jnp
-    jax.config.update("jax_log_compiles", True)
-    @jax.jit
-    def step(w, x):
-        return jnp.arcsin(w + jax.grad(lambda w: w * jnp.sqrt(x))(w))
-    step(1.0, {x}.0)
-    """
-    process = check_jax(source, status=3)
-    assert process.report["origin"]["phase"] == phase
-    assert ("jit(asin)" in process.stderr) == (phase == "optimizer")
+def test_the_update_is_replayed_only_if_the_fault_is_in_it(checked, x, phase):
+    run = checked("jax", ODD_FAULTS, "in_the_pass_or_the_update", x, status=3)
+    assert run.report["origin"]["phase"] == phase
+    assert ("jit(asin)" in run.text) == (phase == "optimizer")
 
 
-def test_keras_names_the_example_and_keeps_its_weights_at_a_fault_in_the_first_step(check_jax):
-    source = """
-    import keras, numpy as np
-    x = np.random.default_rng(0).uniform(1, 2, (20, 3))
-    x[13, 1] = np.inf
-    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1, kernel_initializer="ones")])
-    model.compile("adam", "mse")
-    try:
-        model.fit(x, np.ones(20), batch_size=20, verbose=0)
-    finally:
-        print(model.get_weights()[0].ravel())
-    """
-    process = check_jax(source, status=3)
-    assert process.report["examples"][0]["index"] == 13 and process.stdout == "[1. 1. 1.]\n"
+def test_keras_names_the_example_and_keeps_its_weights_at_a_fault_in_the_first_step(checked):
+    run = checked("jax", ODD_FAULTS, "in_the_first_batch_of_keras", status=3)
+    assert run.report["examples"][0]["index"] == 13 and run.printed == "[1. 1. 1.]\n"
 
 
-def test_an_exception_while_tracing_is_a_fault_with_its_line(check_jax):
-    source = """
-    import flax.linen as nn, jax, numpy as np
-    class Net(nn.Module):
-        @nn.compact
-        def __call__(self, x):
-            return nn.Dense(1)(x)  # raises
-    gradient_of = jax.grad(lambda params, x: Net().apply(params, x).sum())
-    step = jax.jit(lambda params, x: jax.tree.map(jax.numpy.subtract, params, gradient_of(params, x)))
-    params = Net().init(jax.random.key(0), np.ones((2, 3)))
-    for width in (3, 3, 4):
-        params = step(params, np.ones((2, width)))
-    """
-    report = check_jax(source, flags=["--break-on=exception"], status=3).report
+def test_an_exception_while_tracing_is_a_fault_with_its_line(checked):
+    report = checked("jax", ODD_FAULTS, "while_tracing", flags=["--break-on=exception"], status=3).report
     assert (report["kind"], report["step"]) == ("exception", 2) and report["origin"]["source"].endswith("# raises")

@@ -1,5 +1,7 @@
 """A call's results are known for the new weights whatever follows the update, and are not mistaken for them."""
 
+from support.harness import PROGRAMS
+
 NEW_WEIGHTS = [
     "squashed",
     "rounded",
@@ -21,6 +23,6 @@ OTHERS = [
 ]
 
 
-def test_only_new_weights_are_checked_as_weights(run_cases):
-    is_checked = run_cases("updates.py", *NEW_WEIGHTS, *OTHERS)
+def test_only_new_weights_are_checked_as_weights(warm):
+    is_checked = warm("jax", PROGRAMS / "jax" / "updates.py", *NEW_WEIGHTS, *OTHERS).result()
     assert [name for name, answer in is_checked.items() if answer] == NEW_WEIGHTS

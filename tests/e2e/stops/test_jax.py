@@ -2,36 +2,12 @@
 
 import numpy as np
 import pytest
-from flavours import FLAVOURS, expected
-from support.harness import Refused
+from support.flavours import FLAVOURS, expected
+from support.harness import PROGRAMS, Refused
 
-BARE = """
-import json
-import jax, jax.numpy as jnp, numpy as np
-import tb_debugger_plugin as tbdbg
-def predict(params, row):
-    hidden = tbdbg.watch("hidden", row * params["layers"][0]["w"])
-    {inside}
-    total = hidden.sum()  # total
-    return total
-def loss_of(params, batch):
-    return jnp.square(jax.vmap(predict, (None, 0))(params, batch["x"])).mean()
-def descend(params, gradients):
-    return jax.tree.map(lambda weight, gradient: weight - 0.01 * gradient, params, gradients)
-def step(params, batch):
-    return descend(params, jax.grad(loss_of)(params, batch))
-params, step = {{"layers": [{{"w": jnp.array([1.0, 2.0])}}]}}, {step}
-for at in range(3):
-    params = step(params, {{"x": np.arange(6.0).reshape(3, 2) + at}})
-    {between}
-print(json.dumps(params["layers"][0]["w"].tolist()))
-"""
-X, W = np.arange(6.0).reshape(3, 2), np.array([1.0, 2.0])
-APART = "lambda params, batch, a=jax.jit(jax.grad(loss_of)), b=jax.jit(descend): b(params, a(params, batch))"
-
-
-def bare(step="jax.jit(step, donate_argnums=0)", inside="", between=""):
-    return BARE.format(step=step, inside=inside, between=between)
+BARE = PROGRAMS / "jax" / "bare_descent.py"
+X = np.arange(6.0).reshape(3, 2)
+W = np.array([1.0, 2.0])
 
 
 def descended(w, steps):
@@ -40,9 +16,9 @@ def descended(w, steps):
     return w
 
 
-@pytest.mark.parametrize("step", ["jax.jit(step)", "step"], ids=["jit", "eager"])
+@pytest.mark.parametrize("step", ["jit", "eager"])
 def test_watch_and_breakpoint_work_under_grad_and_vmap(debug, board, step):
-    program = debug("jax", bare(step, inside="tbdbg.breakpoint()"))
+    program = debug("jax", BARE, arguments=[step, "inside"])
     board.next_stop()
     for at in range(3):
         stop = board.go("continue")
@@ -54,7 +30,7 @@ def test_watch_and_breakpoint_work_under_grad_and_vmap(debug, board, step):
 
 
 def test_an_input_and_a_weight_are_named_by_their_paths_and_can_be_set(debug, board):
-    program = debug("jax", bare(between="at == 1 and tbdbg.breakpoint()"))
+    program = debug("jax", BARE, arguments=["donating", "between"])
     board.next_stop()
     board.go("to_tensor", tensors=["batch/x"])
     board.assign("batch/x", "...", "`batch/x` + 5")
@@ -74,7 +50,7 @@ def test_an_input_and_a_weight_are_named_by_their_paths_and_can_be_set(debug, bo
 
 
 def test_where_the_update_is_a_call_of_its_own_a_weight_is_set_after_it(debug, board):
-    program = debug("jax", bare(APART))
+    program = debug("jax", BARE, arguments=["apart"])
     board.next_stop()
     with pytest.raises(Refused, match="update is made outside this call"):
         board.assign("layers/0/w", "...", "0")
@@ -88,7 +64,7 @@ def test_where_the_update_is_a_call_of_its_own_a_weight_is_set_after_it(debug, b
 
 
 def test_a_weight_that_is_set_in_the_middle_of_a_pass_serves_the_rest_of_it(debug, board):
-    debug("jax", FLAVOURS["linen"].source)
+    debug("jax", FLAVOURS["linen"].path)
     board.next_stop()
     board.go("to_tensor", tensors=["hidden"])
     for name in ("hidden/kernel", "head/kernel"):
@@ -97,10 +73,10 @@ def test_a_weight_that_is_set_in_the_middle_of_a_pass_serves_the_rest_of_it(debu
     np.testing.assert_allclose(board.value("head"), 2 * expected()[0][0]["hidden"].sum(1, keepdims=True), rtol=1e-4)
 
 
-def test_a_breakpoint_on_a_line_inside_jit_stops_at_every_step(debug, board, tmp_path):
-    program = debug("jax", bare())
+def test_a_breakpoint_on_a_line_inside_jit_stops_at_every_step(debug, board):
+    program = debug("jax", BARE, arguments=["donating"])
     board.next_stop()
-    board.break_on_line(tmp_path / "train.py", "# total")
+    board.break_on_line(BARE, "# total")
     for at in range(2):
         stop = board.go("continue")
         assert (stop["reason"], stop["step"]) == ("line", at) and board.line_at(stop).endswith("# total")
@@ -111,22 +87,7 @@ def test_a_breakpoint_on_a_line_inside_jit_stops_at_every_step(debug, board, tmp
 
 
 def test_each_turn_of_a_loop_has_its_own_tensor_and_gradient(debug, board):
-    source = """
-    import flax.linen as nn, jax, jax.numpy as jnp
-    class Double(nn.Module):
-        def __call__(self, x):
-            return 2 * x
-    class Net(nn.Module):
-        @nn.compact
-        def __call__(self, x):
-            x = nn.Dense(1, use_bias=False, kernel_init=nn.initializers.ones)(x)
-            turn = lambda layer, x, _: (layer(x), None)
-            x, _ = nn.scan(turn, length=3)(Double(name="double"), x, None)
-            return nn.cond(x.sum() > 0, lambda layer, x: layer(x), lambda layer, x: x, Double(name="branch"), x)
-    step = jax.jit(lambda params, x: jax.tree.map(jnp.add, params, jax.grad(lambda p: Net().apply(p, x).sum())(params)))
-    step({"params": {"Dense_0": {"kernel": jnp.ones((1, 1))}}}, jnp.ones((1, 1)))
-    """
-    debug("jax", source)
+    debug("jax", PROGRAMS / "jax" / "scanned_layer.py")
     board.next_stop()
     board.break_at("double", "branch", "double.grad")
     seen = [(name := board.go("continue")["tensor"], board.value(name).item()) for _ in range(7)]
@@ -135,7 +96,7 @@ def test_each_turn_of_a_loop_has_its_own_tensor_and_gradient(debug, board):
 
 
 def test_health_shows_each_layer_and_weight_of_a_step(debug, board):
-    debug("jax", FLAVOURS["nnx"].source, arguments=["steps=60000"])
+    debug("jax", FLAVOURS["nnx"].path, arguments=["steps=60000"])
     board.next_stop()
     board.get("tab/health")
     board.go("steps", steps=3)
@@ -147,20 +108,7 @@ def test_health_shows_each_layer_and_weight_of_a_step(debug, board):
     assert shown == pytest.approx(wanted, rel=1e-3)
 
 
-def test_after_attaching_to_a_resumed_job_its_own_step_is_shown(warm, script, board):
-    source = f"""
-    import jax, jax.numpy as jnp, optax
-    import tb_debugger_plugin as tbdbg
-    @jax.jit
-    def step(w, state):
-        updates, state = optimizer.update(jax.grad(lambda w: (w**2).sum())(w), state)
-        return optax.apply_updates(w, updates), state
-    w, optimizer = jnp.ones(2), optax.adam(0.1)
-    state = optax.tree_utils.tree_set(optimizer.init(w), count=jnp.int32(1200))
-    tbdbg.attach({board.address!r})
-    for _ in range(3):
-        w, state = step(w, state)
-    """
-    warm("jax", script(source))
+def test_after_attaching_to_a_resumed_job_its_own_step_is_shown(warm, board):
+    warm("jax", PROGRAMS / "jax" / "resumed_job.py", board.address)
     stops = board.next_stop(), board.go("steps", steps=2)
     assert [(each["step"], each["program_step"]) for each in stops] == [(0, 1200), (2, 1202)]

@@ -1,5 +1,10 @@
-"""Steps that go wrong in step 2, by row 3 of its batch. Each guilty line ends in a comment with the phase."""
+"""Steps that go wrong in step 2, by row 3 of its batch. Each guilty line ends in a comment with the phase.
 
+`broken_steps.py CASE...` runs each in a checked block of its own, and prints the outcomes as JSON.
+"""
+
+import json
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -28,7 +33,7 @@ def outcome(case):
 
 
 def batches():
-    """All of it is positive, except for one row of zeros."""
+    """Return four batches that are positive, except for one row of zeros."""
     x = np.random.default_rng(0).uniform(1, 2, (4, 8, 4)).astype("float32")
     x[2, 3] = 0
     return x
@@ -303,3 +308,7 @@ def in_nnx_without_jit():
     optimizer = nnx.Optimizer(model, optax.adam(0.01), wrt=nnx.Param)
     for x in batches():
         optimizer.update(model, nnx.grad(lambda model, x: (model(x) / x[:, :1]).mean())(model, x))  # forward
+
+
+if __name__ == "__main__":
+    print(json.dumps({name: outcome(globals()[name]) for name in sys.argv[1:]}))

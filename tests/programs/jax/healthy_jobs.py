@@ -1,5 +1,10 @@
-"""Ordinary jobs of six updates. Each gives its losses and weights, which must be the same while it is checked."""
+"""Ordinary jobs of six updates. Each gives its losses and weights, which must be the same while it is checked.
 
+`healthy_jobs.py JOB...` runs each in a checked block of its own, and prints the outcomes as JSON.
+"""
+
+import json
+import sys
 from functools import partial
 
 import equinox as eqx
@@ -31,9 +36,12 @@ def outcome(job):
         session.settle()
         seen = {
             "steps": session.moment.step,
-            "evaluated": session.evaluation_batches,
-            "kinds": {name: each.kind for name, each in session.publisher.catalog.tensors.items()},
-            "doubts": [*(each.text for each in session.findings.standing.values()), *session.gaps.values()],
+            "evaluated": session.boundaries.evaluation_batches,
+            "kinds": {name: each.kind for name, each in session.program.publisher.catalog.tensors.items()},
+            "doubts": [
+                *(each.text for each in session.program.findings.standing.values()),
+                *session.program.findings.gaps.values(),
+            ],
         }
     return seen | {"is_same": bool(np.allclose(plain, checked, rtol=1e-4, atol=1e-6))}
 
@@ -310,3 +318,7 @@ def keras_with_masks_and_attention():
     model = keras.Model(given, x)
     model.compile("adam", "mse")
     return model.fit(tokens, np.ones((48, 3)), 16, 2, 0).history, model.get_weights()
+
+
+if __name__ == "__main__":
+    print(json.dumps({name: outcome(globals()[name]) for name in sys.argv[1:]}))

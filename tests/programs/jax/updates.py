@@ -1,5 +1,10 @@
-"""Jitted calls that differentiate, and then return either the new weights or something to update them with."""
+"""Jitted calls that differentiate, and then return either the new weights or something to update them with.
 
+`updates.py CASE...` runs each in a checked block of its own, and prints the outcomes as JSON.
+"""
+
+import json
+import sys
 from functools import partial
 
 import jax
@@ -12,7 +17,7 @@ import tb_debugger_plugin as tbdbg
 
 
 def outcome(finish):
-    """Says whether the results are checked as weights. A NaN rate spoils them, but not the gradients."""
+    """Return whether the results are checked as weights. A NaN rate spoils them, but not the gradients."""
 
     @jax.jit
     def step(w, x, rate):
@@ -63,3 +68,7 @@ gradient_on_a_sphere = for_each_weight(lambda w, g, rate: g - w * (rate * w * g)
 gradient_clipped_by_the_weight = partial(updates_of, optax.adaptive_grad_clip)
 updates_of_adamw = partial(updates_of, optax.adamw)
 updates_of_lamb = partial(updates_of, optax.lamb)
+
+
+if __name__ == "__main__":
+    print(json.dumps({name: outcome(globals()[name]) for name in sys.argv[1:]}))

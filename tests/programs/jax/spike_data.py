@@ -1,0 +1,1 @@
+../plain/spike_data.py

@@ -1,0 +1,1 @@
+../tensorflow/cpu_devices.py
