@@ -5,25 +5,18 @@ import socket
 import urllib.request
 
 import pytest
-from flavours import FLAVOURS
-from support.harness import BIN, ROOT, Client, eventually, free_port
+from support.flavours import FLAVOURS
+from support.harness import BIN, PROGRAMS, ROOT, Client, eventually, free_port
 
 import tb_debugger_plugin as tbdbg
 
-INTROSPECT = """
-import json, pickle, sys
-import __main__
-class Point:
-    pass
-pickle.loads(pickle.dumps(Point()))
-print(json.dumps([sys.argv, sys.path[0], __name__, __file__, __package__, vars(__main__) is globals()]))
-"""
+INTROSPECT = PROGRAMS / "plain" / "introspect.py"
 
 
 @pytest.mark.parametrize("target", [["inner/tool.py"], ["-m", "inner.tool"]])
 def test_a_script_sees_what_python_would_show_it(spawn, python, script, tmp_path, target):
     (tmp_path / "inner").mkdir()
-    script(INTROSPECT, name="inner/tool.py")
+    script(INTROSPECT.read_text(), name="inner/tool.py")
     arguments = [*target, "--report", "x", "--", "-m", "a b", "--help"]
     assert spawn(BIN / "tb-debugger", "check", *arguments).result() == python(*arguments).result()
 
@@ -31,7 +24,7 @@ def test_a_script_sees_what_python_would_show_it(spawn, python, script, tmp_path
 @pytest.mark.parametrize("flag", ["--local_rank=1", "--local-rank=1"])
 @pytest.mark.parametrize("target", [["tool.py"], ["-m", "tool"]])
 def test_the_rank_that_a_launcher_puts_first_reaches_the_script(spawn, python, script, flag, target):
-    script(INTROSPECT, name="tool.py")
+    script(INTROSPECT.read_text(), name="tool.py")
     launched = spawn(BIN / "tb-debugger", flag, "check", *target, "--epochs=2")
     assert launched.result() == python(*target, flag, "--epochs=2").result()
 
@@ -64,17 +57,10 @@ def test_bad_arguments_are_refused_before_the_script_runs(spawn, script, argumen
 
 
 @pytest.mark.parametrize("name", ["torch", "keras-fit"])
-def test_check_hooks_a_framework_as_it_is_imported_and_raises_through_except_exception(spawn, script, tmp_path, name):
-    inner = script(FLAVOURS[name].source)
-    outer = f"""
-    try:
-        __import__("runpy").run_path({str(inner)!r})
-    except Exception:
-        pass
-    finally:
-        print("done")
-    """
-    process = spawn(BIN / "tb-debugger", "check", script(outer), "bad=1")
+def test_check_hooks_a_framework_as_it_is_imported_and_raises_through_except_exception(spawn, tmp_path, name):
+    process = spawn(
+        BIN / "tb-debugger", "check", PROGRAMS / "plain" / "swallowing_errors.py", FLAVOURS[name].path, "bad=1"
+    )
     assert process.finish(3) == "done\n"
     assert "sqrt(" in process.stderr and "square root of a negative number" in process.stderr
     assert json.loads((tmp_path / "tb-debugger-report.json").read_text())["format"] == 1
@@ -84,18 +70,18 @@ def test_a_full_disk_costs_the_files_but_not_the_report_or_the_status(warm, scri
     (tmp_path / "report.json").write_text("earlier")
     limit = "import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (10, 10))"
     process = warm(
-        "torch", "tb-debugger", "check", "--report=report.json", script(limit, FLAVOURS["torch"].source), "bad=1"
+        "torch", "tb-debugger", "check", "--report=report.json", script(limit, FLAVOURS["torch"].statement), "bad=1"
     )
     process.finish(3)
     assert "NaN born in sqrt" in process.stderr and "cannot write" in process.stderr
     assert {path.name: path.read_text() for path in tmp_path.glob("*report*")} == {"report.json": "earlier"}
 
 
-def test_a_nan_with_no_server_to_tell_is_printed_once_and_training_goes_on(warm, script):
+def test_a_nan_with_no_server_to_tell_is_printed_once_and_training_goes_on(warm):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         flags = f"--address=127.0.0.1:{unused.getsockname()[1]}", "--no-wait", "--break-on=nonfinite"
-        process = warm("torch", "tb-debugger", "run", *flags, script(FLAVOURS["torch"].source), "bad=1")
+        process = warm("torch", "tb-debugger", "run", *flags, FLAVOURS["torch"].path, "bad=1")
         assert len(process.result()["losses"]) == 6
     assert process.stderr.count("NaN born in sqrt") == 1
 
@@ -117,16 +103,8 @@ def is_default_port_closed():
 
 
 @pytest.mark.xdist_group("default port")
-def test_the_tensorboard_that_run_starts_records_and_the_recording_outlives_it(spawn, script, tmp_path):
-    source = """
-    import os, time
-    import numpy as np, tb_debugger_plugin as tbdbg
-    while not os.path.exists("enough"):
-        tbdbg.watch("noise", np.random.rand(8, 8))
-        tbdbg.step()
-        time.sleep(0.01)
-    """
-    process = spawn(BIN / "tb-debugger", "run", "--no-wait", script(source))
+def test_the_tensorboard_that_run_starts_records_and_the_recording_outlives_it(spawn, tmp_path):
+    process = spawn(BIN / "tb-debugger", "run", "--no-wait", PROGRAMS / "plain" / "noise_until_enough.py")
     logdir = tmp_path / "tb-debugger-logs"
     assert str(logdir) in process.wait_for("started TensorBoard")
     board = Client(re.search(r"(http://\S+/)#debugger", process.wait_for("#debugger"))[1])
@@ -138,28 +116,9 @@ def test_the_tensorboard_that_run_starts_records_and_the_recording_outlives_it(s
     assert recording.stat().st_size
 
 
-# On Windows, NumPy's import waits for any read of standard input that is under way. This fails in place of hanging.
-WINDOWS_STAND_IN = """
-import os, sys, threading
-read, begun, blocks = os.read, threading.Event(), []
-def noted_read(descriptor, size):
-    blocks.append(os.path.sameopenfile(descriptor, 0))
-    begun.set()
-    return read(descriptor, size)
-def audit(event, arguments):
-    if event == "import" and arguments[0] == "numpy" and begun.wait() and any(blocks):
-        os.write(2, b"deadlock")
-        os._exit(1)
-if "--load_fast=false" in sys.orig_argv:
-    os.read = noted_read
-    sys.addaudithook(audit)
-    open("stood in", "w").close()
-"""
-
-
 @pytest.mark.xdist_group("default port")
 def test_the_tensorboard_that_run_starts_does_not_block_standard_input_as_numpy_loads(spawn, script, tmp_path):
-    script(WINDOWS_STAND_IN, name="sitecustomize.py")
+    script((PROGRAMS / "plain" / "windows_stand_in.py").read_text(), name="sitecustomize.py")
     env = {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT)])}
     assert spawn(BIN / "tb-debugger", "run", "--no-wait", script("print('ran')"), env=env).finish() == "ran\n"
     assert (tmp_path / "stood in").exists()
@@ -193,13 +152,3 @@ def test_a_program_that_does_not_wait_is_told_of_the_web_port_when_tensorboard_c
     process.tell()
     process.finish()
     assert process.stderr.count("web port") == 1
-
-
-def test_unattached_the_functions_do_nothing_and_bad_arguments_are_named():
-    thing = object()
-    assert tbdbg.watch("thing", thing) is thing
-    assert tbdbg.breakpoint() is tbdbg.step() is None
-    with pytest.raises(ValueError, match="break_on must be"):
-        tbdbg.attach(break_on="nan")
-    with pytest.raises(TypeError, match="address must be a string"):
-        tbdbg.attach(6064)

@@ -6,22 +6,10 @@ import sys
 import pytest
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpec
-from support.harness import ENVIRONMENT, PATIENCE, free_port
+from support.harness import ENVIRONMENT, PATIENCE, PROGRAMS, free_port
 
-MODEL = """\
-import torch, tb_debugger_plugin as tbdbg
-class Model(torch.nn.Linear):
-    def forward(self, x):
-        return super().forward(x.sqrt())
-model = Model(2, 1)
-optimizer = torch.optim.SGD(model.parameters(), 0.1)
-def train(*batches):
-    for x in batches:
-        optimizer.zero_grad()
-        model(x).sum().backward()
-        optimizer.step()
-good, bad = torch.ones(3, 2), -torch.ones(3, 2)
-"""
+MODEL = (PROGRAMS / "pytorch" / "notebook_cell.py").read_text()
+SQRT_LINE = MODEL[: MODEL.index("x.sqrt()")].count("\n") + 1
 
 
 class Kernel:
@@ -69,7 +57,9 @@ def test_a_notebook_from_check_to_a_paused_cell_and_an_exception(kernel, board):
     kernel.run(MODEL)
     for _ in range(2):
         text = kernel.run("with tbdbg.check():\n    train(good, good, bad)")
-        assert "Fault: NaN born in sqrt (forward) at step 2\n  Cell In[1], line 4\n    return super()" in text
+        assert (
+            f"Fault: NaN born in sqrt (forward) at step 2\n  Cell In[1], line {SQRT_LINE}\n    return super()" in text
+        )
     assert kernel.run("with tbdbg.check():\n    train(good)") == ""
 
     assert "attached" in kernel.run(f"tbdbg.attach({board.address!r}, break_on='nonfinite');")
@@ -89,7 +79,7 @@ def test_a_notebook_from_check_to_a_paused_cell_and_an_exception(kernel, board):
 
     kernel.start("train(good, bad)")
     assert board.next_stop()["origin"]["chain"][0]["file"] == "Cell In[1]"
-    assert "(Cell In[1]:4): NaN born in sqrt" in kernel.read(until="Debugger tab")
+    assert f"(Cell In[1]:{SQRT_LINE}): NaN born in sqrt" in kernel.read(until="Debugger tab")
     kernel.manager.interrupt_kernel()
     assert "KeyboardInterrupt" in kernel.read()
     assert kernel.run("print(bool(model.weight.isfinite().all()))") == "True\n"
@@ -99,7 +89,7 @@ def test_a_notebook_from_check_to_a_paused_cell_and_an_exception(kernel, board):
     board.wait(lambda state: len(state["programs"]) > 1 or state["program"]["id"] != program["id"])
     kernel.start("train(good, torch.ones(3, 5))")
     origin = board.next_stop()["origin"]
-    assert (origin["chain"][0]["op"], origin["chain"][0]["line"]) == ("RuntimeError", 4)
+    assert (origin["chain"][0]["op"], origin["chain"][0]["line"]) == ("RuntimeError", SQRT_LINE)
     assert board.value("origin.input0").shape == (3, 5)
     board.command("continue")
     assert "3x5 and 2x1" in kernel.read()

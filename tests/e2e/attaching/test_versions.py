@@ -3,39 +3,13 @@
 import json
 
 import pytest
-from flavours import FLAVOURS
-from support.harness import BIN
+from support.flavours import FLAVOURS
+from support.harness import BIN, PROGRAMS
 
-# Every batch overflows float16 at first, so the loss scaler skips some updates, as it does in any healthy run.
-SCALED = """
-import keras, numpy as np
-keras.mixed_precision.set_global_policy("mixed_float16")
-model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1, kernel_initializer="ones")])
-model.compile(keras.optimizers.SGD(1e-4), "mse")
-model.fit(np.full((16, 2), 4.0), np.zeros(16), batch_size=1, verbose=0)
-print(np.isfinite(model.get_weights()[0]).all())
-"""
-# These are the parts of tf_keras that the debugger looks at.
-TF_KERAS = """
-from types import SimpleNamespace
-__version__ = "2.19.0"
-class Layer: pass
-class Optimizer: pass
-class LegacyOptimizer: pass
-layers = SimpleNamespace(Layer=Layer)
-optimizers = SimpleNamespace(Optimizer=Optimizer, legacy=SimpleNamespace(Optimizer=LegacyOptimizer))
-"""
-# This is what its loss scaler does: the gradient overflows, and the update is skipped.
-UNKNOWN_SCALER = """
-import tensorflow as tf
-weight = tf.Variable(4.0, dtype=tf.float16)
-for scale in (2.0**15, 1.0):
-    with tf.GradientTape() as tape:
-        loss = tf.cast(weight * weight, tf.float32) * scale
-    if tf.math.is_finite(gradient := tape.gradient(loss, weight)):
-        weight.assign_sub(gradient / 8)
-print(float(weight))
-"""
+SCALED = PROGRAMS / "keras" / "versions_loss_scaler.py"
+TF_KERAS = PROGRAMS / "tensorflow" / "versions_tf_keras.py"
+UNKNOWN_SCALER = PROGRAMS / "tensorflow" / "versions_unknown_scaler.py"
+DISGUISED = PROGRAMS / "plain" / "versions_disguised.py"
 
 
 def own_lines(process, text):
@@ -79,58 +53,47 @@ def test_an_old_framework_is_never_touched(spawn, script, tmp_path, versions, fo
         ("tensorflow", "2.20.0-dev1", "keras-fit"),
     ],
 )
-def test_local_and_nightly_builds_are_checked(warm, script, framework, version, flavour):
-    attach = f"import sys, {framework}\n{framework}.__version__ = {version!r}"
-    launcher = script(attach, "from tb_debugger_plugin.cli import main\nsys.exit(main())")
-    warm(framework, launcher, "check", script(FLAVOURS[flavour].source), "bad=1").finish(3)
+def test_local_and_nightly_builds_are_checked(warm, framework, version, flavour):
+    warm(framework, DISGUISED, framework, version, "check", FLAVOURS[flavour].path, "bad=1").finish(3)
 
 
 def test_a_jax_that_cannot_be_hooked_is_a_gap_only_once_it_trains(warm, script, tmp_path):
-    launcher = "import jax, sys\ndel sys.modules['keras']\n{}\nfrom tb_debugger_plugin import cli\nsys.exit(cli.main())"
-    old, moved = (script(launcher.format(each)) for each in ("jax.__version__ = '0.4.30'", "del jax._src.api.vjp"))
-    idle = warm("jax", old, *CHECK[1:], script("import jax; print(jax.numpy.ones(2).sum())"))
+    old, moved = (DISGUISED, "jax", "0.4.30"), (DISGUISED, "jax", "moved")
+    idle = warm("jax", *old, *CHECK[1:], script("import jax; print(jax.numpy.ones(2).sum())"))
     assert idle.finish(4) == "2.0\n" and not own_lines(idle, "JAX 0.4")
-    for path, found, needed in ((old, "JAX 0.4.30", "JAX 0.10 or later"), (moved, "has moved", "vjp")):
-        process = warm("jax", path, *CHECK[1:], script("import jax; jax.grad(abs); print(jax.jit(abs)(-1))"))
+    for launcher, found, needed in ((old, "JAX 0.4.30", "JAX 0.10 or later"), (moved, "has moved", "vjp")):
+        process = warm("jax", *launcher, *CHECK[1:], script("import jax; jax.grad(abs); print(jax.jit(abs)(-1))"))
         assert process.finish(4) == "1\n"
         assert_is_one_gap(process, tmp_path, found, needed)
 
 
 @pytest.mark.parametrize("framework", ["tensorflow", "keras-torch"])
 def test_under_an_old_keras_its_backend_is_left_alone_so_that_a_routine_overflow_stops_nothing(
-    warm, script, tmp_path, framework
+    warm, tmp_path, framework
 ):
-    launcher = script(
-        "import keras, sys\nkeras.__version__ = '3.9.2'", "from tb_debugger_plugin.cli import main\nsys.exit(main())"
-    )
-    process = warm(framework, launcher, *CHECK[1:], script(SCALED))
+    process = warm(framework, DISGUISED, "keras", "3.9.2", *CHECK[1:], SCALED)
     assert process.finish(4) == "True\n"
     assert_is_one_gap(process, tmp_path, "Keras 3.9.2", "Keras 3.10 or later")
 
 
 @pytest.mark.parametrize("use", ["layers.Layer", "optimizers.Optimizer", "optimizers.legacy.Optimizer"])
 def test_once_tf_keras_is_used_a_routine_overflow_stops_nothing(warm, script, tmp_path, use):
-    script(TF_KERAS, name="tf_keras.py")
-    process = warm("tensorflow", *CHECK, script(f"import tf_keras\ntf_keras.{use}()", UNKNOWN_SCALER))
+    script(TF_KERAS.read_text(), name="tf_keras.py")
+    process = warm("tensorflow", *CHECK, script(UNKNOWN_SCALER.read_text()), use)
     assert process.finish(4) == "3.0\n"
     assert_is_one_gap(process, tmp_path, "tf_keras 2.19.0", "Keras 3.10 or later")
 
 
 def test_a_keras_3_program_that_merely_imports_tf_keras_is_checked(warm, script):
-    script(TF_KERAS, name="tf_keras.py")
-    path = script("import tf_keras", FLAVOURS["keras-fit"].source)
+    script(TF_KERAS.read_text(), name="tf_keras.py")
+    path = script("import tf_keras", FLAVOURS["keras-fit"].statement)
     warm("tensorflow", *CHECK, path).finish(0)
     warm("tensorflow", *CHECK, path, "bad=1").finish(3)
 
 
 def test_the_tab_says_so_even_of_a_model_that_was_built_before_attaching(board, warm, script):
-    script(TF_KERAS, name="tf_keras.py")
-    source = f"""
-    import tensorflow as tf, tf_keras, tb_debugger_plugin as tbdbg
-    layer = tf_keras.layers.Layer()
-    tbdbg.attach({board.address!r}, wait=True, break_on="nonfinite")
-    """
-    process = warm("tensorflow", script(source, UNKNOWN_SCALER))
+    script(TF_KERAS.read_text(), name="tf_keras.py")
+    process = warm("tensorflow", script(UNKNOWN_SCALER.read_text()), "layers.Layer", board.address)
     assert process.finish() == "3.0\n"
     (notice,) = board.wait_for_status("ended")["notices"]
     assert own_lines(process, "tf_keras 2.19.0") == [f"tb-debugger: {notice}"]

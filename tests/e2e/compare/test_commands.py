@@ -184,7 +184,9 @@ def test_recordings_of_format_1_still_open_and_match_new_ones(script, diff, reco
     assert diff(before, record("torch", program=script(source), steps="1")).status == 0
 
 
-def test_each_rank_of_a_job_has_a_recording_of_its_own(spawn, diff, tmp_path):
-    launcher = [BIN / "torchrun", f"--master-port={free_port()}", "--nproc-per-node=2", "--no-python"]
-    spawn(*launcher, BIN / "tb-debugger", "record", "--out=job", VARIANTS, "ranks").finish()
+def test_each_rank_of_a_job_has_a_recording_of_its_own(warm, diff, tmp_path):
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2"}
+    command = "tb-debugger", "record", "--out=job", VARIANTS, "ranks"
+    for rank in [warm("torch", *command, env={**meeting, "RANK": rank}) for rank in "01"]:
+        rank.finish()
     assert diff(tmp_path / "job", tmp_path / "job/rank-1").where == (0, "input", "input")

@@ -5,33 +5,12 @@ import socket
 import threading
 
 import pytest
-from support.harness import BIN, Refused, free_port
+from support.harness import BIN, PROGRAMS, Refused, free_port
 from support.links import Forwarder
 
-# It needs no framework, so these tests are quick. It goes on to its end once `go` exists.
-PROGRAM = """
-import os, sys, time
-import numpy as np
-import tb_debugger_plugin as tbdbg
-large, step = np.arange(6_000_000, dtype="float32"), 0
-while step < 3 or not os.path.exists("go"):
-    tbdbg.watch("small", np.full(3, step))
-    tbdbg.watch("large", large)
-    tbdbg.step()
-    step += 1
-    time.sleep(0.01)
-print(int(large[-1]))
-"""
-STOCK = """
-import sys
-import tensorflow.compat.v1 as tf
-from tensorflow.python import debug as tf_debug
-tf.disable_v2_behavior()
-large = tf.range(tf.placeholder_with_default(6_000_000, []), name="large")
-session = tf_debug.TensorBoardDebugWrapperSession(tf.Session(), sys.argv[1])
-while True:
-    session.run(large)
-"""
+# It needs no framework, so these tests are quick.
+PROGRAM = PROGRAMS / "plain" / "until_go.py"
+STOCK = PROGRAMS / "tensorflow" / "stock_large_tensor.py"
 
 
 def bring_to(board, state):
@@ -51,20 +30,20 @@ def assert_finishes_alone(program, tmp_path):
 
 
 @pytest.mark.parametrize("state", ["running", "paused", "sending"])
-def test_a_killed_tensorboard_releases_the_program(board, launch, script, tmp_path, state):
-    program = launch(board, script(PROGRAM))
+def test_a_killed_tensorboard_releases_the_program(board, launch, tmp_path, state):
+    program = launch(board, PROGRAM)
     bring_to(board, state)
     board.process.kill()
     assert_finishes_alone(program, tmp_path)
 
 
 @pytest.mark.parametrize("state", ["running", "paused", "sending"])
-def test_a_killed_program_is_shown_as_lost_and_keeps_its_tensors(board, launch, script, state):
-    program = launch(board, script(PROGRAM))
+def test_a_killed_program_is_shown_as_lost_and_keeps_its_tensors(board, launch, state):
+    program = launch(board, PROGRAM)
     bring_to(board, state)
     program.kill()
     assert board.wait_for_status("lost")["stop"] is None
-    assert board.state()["program"]["files"][0].endswith("train.py")
+    assert board.state()["program"]["files"][0] == str(PROGRAM)
     with pytest.raises(Refused, match="409"):
         board.command("step")
 
@@ -75,12 +54,14 @@ def test_silent_cuts_are_noticed_on_both_sides_in_every_state(board, spawn, scri
     for state in ("running", "paused", "sending"):
         links.append(link := Forwarder(board.debugger_port))
         programs.append(
-            spawn(BIN / "tb-debugger", "run", "--address", link.address, script(PROGRAM, name=f"{state}.py"))
+            spawn(
+                BIN / "tb-debugger", "run", "--address", link.address, script(PROGRAM.read_text(), name=f"{state}.py")
+            )
         )
         board.wait_for_program(lambda program, state=state: program["name"] == f"{state}.py")
         bring_to(board, state)
     links.append(Forwarder(board.debugger_port))
-    warm("tensorflow", script(STOCK), links[-1].address)
+    warm("tensorflow", STOCK, links[-1].address)
     board.wait_for_program(lambda program: program["client"] == "stock" and program["stop"])
     links[2].bytes_until_silent = 3_000_000
     for link in (*links[:2], links[3]):
@@ -94,9 +75,9 @@ def test_silent_cuts_are_noticed_on_both_sides_in_every_state(board, spawn, scri
         link.close()
 
 
-def test_a_stock_client_killed_in_the_middle_of_a_large_tensor_leaves_the_server_working(board, warm, script):
+def test_a_stock_client_killed_in_the_middle_of_a_large_tensor_leaves_the_server_working(board, warm):
     link = Forwarder(board.debugger_port)
-    program = warm("tensorflow", script(STOCK), link.address)
+    program = warm("tensorflow", STOCK, link.address)
     board.next_stop()
     board.break_at("large")
     link.bytes_until_silent = 9_000_000
@@ -104,14 +85,14 @@ def test_a_stock_client_killed_in_the_middle_of_a_large_tensor_leaves_the_server
     assert link.is_silent.wait(60)
     program.kill()
     link.close()
-    warm("tensorflow", script(STOCK), board.address)
+    warm("tensorflow", STOCK, board.address)
     board.next_stop()
     board.go()
     assert [row["summary"]["max"] for row in board.history("large")] == [5_999_999]
 
 
-def test_a_server_that_stops_reading_costs_dropped_values_and_not_the_training(board, launch, script, tmp_path):
-    program = launch(board, script(PROGRAM.replace("    step += 1", "    step += 1\n    print('step', step)")))
+def test_a_server_that_stops_reading_costs_dropped_values_and_not_the_training(board, launch, tmp_path):
+    program = launch(board, PROGRAM, "--print-steps")
     bring_to(board, "sending")
     board.process.popen.send_signal(signal.SIGSTOP)
     program.wait_for(f"step {len(program.stdout.splitlines()) + 15}")
@@ -121,8 +102,8 @@ def test_a_server_that_stops_reading_costs_dropped_values_and_not_the_training(b
     assert program.result() == 5_999_999
 
 
-def test_a_viewer_that_stops_reading_holds_nothing_up(board, launch, script, tmp_path):
-    program = launch(board, script(PROGRAM))
+def test_a_viewer_that_stops_reading_holds_nothing_up(board, launch, tmp_path):
+    program = launch(board, PROGRAM)
     board.next_stop()
     board.break_at("large")
     board.go()
@@ -137,17 +118,15 @@ def test_a_viewer_that_stops_reading_holds_nothing_up(board, launch, script, tmp
         assert program.result() == 5_999_999
 
 
-def test_a_program_that_raises_shows_its_exception_and_keeps_its_tensors(board, launch, script):
-    source = PROGRAM.replace("    tbdbg.step()", "    1 / (2 - step)\n    tbdbg.step()")
-    launch(board, "--no-wait", script(source)).finish(1)
+def test_a_program_that_raises_shows_its_exception_and_keeps_its_tensors(board, launch):
+    launch(board, "--no-wait", PROGRAM, "--raise-at=2").finish(1)
     assert "ZeroDivisionError" in board.wait_for_status("failed")["detail"]
     assert board.value("small").tolist() == [2, 2, 2]
 
 
-def test_without_waiting_it_connects_when_a_server_appears_and_again_after_a_restart(start_tensorboard, python, script):
+def test_without_waiting_it_connects_when_a_server_appears_and_again_after_a_restart(start_tensorboard, python):
     port = free_port()
-    attach = f"import tb_debugger_plugin\ntb_debugger_plugin.attach('localhost:{port}', wait=False)\nprint('running')"
-    python(script(attach, PROGRAM)).wait_for("running")
+    python(PROGRAM, f"--attach=localhost:{port}").wait_for("running")
     for _ in range(2):
         board = start_tensorboard(debugger_port=port)
         board.wait_for_program(lambda program: program["catalog_version"])
@@ -164,19 +143,18 @@ def test_no_server_is_an_error_that_gives_the_command(python):
     assert "ConnectionError" in program.stderr and f"tensorboard --debugger_port {port}" in program.stderr
 
 
-def test_a_proxy_in_the_environment_does_not_catch_loopback_traffic(board, launch, script):
+def test_a_proxy_in_the_environment_does_not_catch_loopback_traffic(board, launch):
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         used = threading.Event()
         threading.Thread(target=lambda: proxy.accept() and used.set(), daemon=True).start()
         url = f"http://127.0.0.1:{proxy.getsockname()[1]}"
-        launch(board, script(PROGRAM), env={"http_proxy": url, "https_proxy": url, "grpc_proxy": url, "no_proxy": ""})
+        launch(board, PROGRAM, env={"http_proxy": url, "https_proxy": url, "grpc_proxy": url, "no_proxy": ""})
         assert board.next_stop()["step"] == 0 and not used.is_set()
 
 
-def test_an_error_in_the_debugger_detaches_with_one_warning(board, launch, script, tmp_path):
-    sabotage = "import tb_debugger_plugin.agent.session as s\ns.Session.tensor_computed = None"
+def test_an_error_in_the_debugger_detaches_with_one_warning(board, launch, tmp_path):
     (tmp_path / "go").touch()
-    program = launch(board, "--no-wait", script(sabotage, PROGRAM))
+    program = launch(board, "--no-wait", PROGRAM, "--break-debugger")
     program.expects_debugger_to_fail = True
     assert program.result() == 5_999_999
     assert program.stderr.count("the debugger failed") == 1
@@ -184,17 +162,16 @@ def test_an_error_in_the_debugger_detaches_with_one_warning(board, launch, scrip
 
 
 def test_breakpoints_outlive_a_restart_and_unrelated_programs_are_controlled_separately(board, launch, script):
-    path = script(PROGRAM)
-    first = launch(board, path)
+    first = launch(board, PROGRAM)
     board.next_stop()
     board.break_at("small")
     first.kill()
     board.wait_for_status("lost")
-    launch(board, script(PROGRAM, name="other.py"))
+    launch(board, script(PROGRAM.read_text(), name="other.py"))
     board.next_stop()
     assert board.get("tab/breakpoints")["breakpoints"] == []
-    launch(board, path)
-    board.wait_for_program(lambda program: program["name"] == "train.py")
+    launch(board, PROGRAM)
+    board.wait_for_program(lambda program: program["name"] == PROGRAM.name)
     board.next_stop()
     assert board.go("continue")["tensor"] == "small"
     assert board.get("tab/state", program="2")["program"]["stop"]["reason"] == "step_start"

@@ -2,62 +2,12 @@
 
 import numpy as np
 import pytest
-from support.harness import Refused
+from support.harness import PROGRAMS, Refused
 
 import tb_debugger_plugin as tbdbg
 
-KINDS = """
-    import collections, dataclasses, enum, pathlib
-    import numpy as np
-    import torch
-    import tb_debugger_plugin as tbdbg
-
-    RAN = []
-    def noisy(self, *arguments, **options):
-        RAN.append(arguments)
-        raise RuntimeError("the program's code ran")
-    METHODS = "__repr__ __str__ __len__ __iter__ __getitem__ __getattr__ __eq__ __bool__ __array__ __float__ items keys"
-    def trap(base):
-        members = dict.fromkeys(METHODS.split(), noisy) | {"costly": property(noisy), "__hash__": object.__hash__}
-        return type(f"Noisy{base.__name__}", (base,), members | {"__class__": property(noisy)})
-    class NoisyTensor(torch.Tensor):
-        __torch_function__ = classmethod(noisy)
-        __getattr__ = detach = __repr__ = noisy
-
-    @dataclasses.dataclass(slots=True)
-    class Config:
-        rate: float = 0.25
-        name: str = "small"
-    class Phase(enum.Enum):
-        TRAIN = 1
-    Pair = collections.namedtuple("Pair", "left right")
-    LIMIT = 7
-
-    class Net(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.blocks, self.config = torch.nn.ModuleList([torch.nn.Linear(2, 2), torch.nn.Linear(2, 3)]), Config()
-        def forward(self, x, step=41):
-            thing = trap(object)()
-            vars(thing)["inner"] = np.arange(3)
-            traps = [thing, trap(dict)(a=1), trap(list)([2]), trap(int)(3), trap(str)("s"), {trap(object)(): 4}]
-            subclass = torch.ones(2).as_subclass(NoisyTensor)
-            batch = collections.UserDict({"ids": torch.tensor([[1, 2]]), "it's": 5, 3: Pair(np.float32(1.5), None)})
-            many, phase, path, hub_token = list(range(250)), Phase.TRAIN, pathlib.Path("a"), "hf_private"
-            bad, meta = torch.tensor([1.0, float("nan")], dtype=torch.bfloat16), torch.empty(4, device="meta")
-            device, size, dates = x.device, x.shape, np.zeros(2, "datetime64[D]")
-            records = np.zeros(2, [("a", int), ("b", float)])
-            large, loss = torch.arange(2_000_000.0), 12.5
-            tbdbg.breakpoint()
-            return self.blocks[0](x).sum()
-
-    model = Net()
-    optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    for epoch in range(1):
-        model(torch.ones(1, 2)).backward()
-        optimizer.step()
-    print(RAN)
-"""
+KINDS = PROGRAMS / "pytorch" / "variables_of_every_kind.py"
+FAULTY = PROGRAMS / "pytorch" / "variables_at_fault.py"
 WATCHES = {
     "x.sum() + LIMIT": "9",
     "self.config.rate * 4": "1",
@@ -133,26 +83,8 @@ def test_every_kind_of_variable_is_read_live_and_saved_and_none_of_the_programs_
     assert not [name for name in saved.tensors if name.startswith("=")]
 
 
-FAULTY = """
-    import torch
-    class Net(torch.nn.Linear):
-        def forward(self, x, floor):
-            hidden = super().forward(x).abs()
-            shifted = hidden * 0 + floor
-            scores = shifted.log()
-            hidden.add_(1)
-            return scores.sum() * hidden.sum()
-    model = Net(2, 3)
-    optimizer = torch.optim.SGD(model.parameters(), 0.01)
-    for turn, floor in enumerate([1.0, 1.0, -2.0]):
-        loss = model(torch.ones(1, 2), floor)
-        loss.backward()
-        optimizer.step()
-"""
-
-
 def test_at_a_nan_the_guilty_function_has_its_variables_as_they_were_at_the_origin(board, debug):
-    debug("torch", FAULTY)
+    debug("torch", FAULTY, arguments=["nan"])
     board.next_stop()
     assert board.go("until_nonfinite")["reason"] == "nonfinite"
     assert "running the step again" in board.listing()["note"]
@@ -160,13 +92,14 @@ def test_at_a_nan_the_guilty_function_has_its_variables_as_they_were_at_the_orig
     assert board.watch("shifted") == "[[-2, -2, -2]]"
     assert "scores" not in own
     np.testing.assert_array_equal(board.value("=hidden"), abs(board.value("=weight.sum(1) + bias"))[None])
-    assert "has gone on to line 14" in board.listing(function="<module>")["note"]
+    update = FAULTY.read_text().splitlines().index("    optimizer.step()") + 1
+    assert f"has gone on to line {update}" in board.listing(function="<module>")["note"]
     assert board.watch("turn", "<module>") == "2"
     assert board.watch("output.input") == "[[1, 1]]"
 
 
 def test_at_an_exception_each_frame_has_its_variables_and_nothing_can_be_set(board, debug):
-    debug("torch", FAULTY.replace("shifted.log()", "shifted @ x"), flags=["--break-on", "exception"])
+    debug("torch", FAULTY, arguments=["exception"], flags=["--break-on", "exception"])
     board.next_stop()
     stop = board.go("continue")
     assert (stop["reason"], stop["can_step"]) == ("exception", False)
@@ -176,7 +109,7 @@ def test_at_an_exception_each_frame_has_its_variables_and_nothing_can_be_set(boa
 
 
 def test_a_condition_on_a_tensor_reads_the_calling_frame_and_prefers_listed_tensors(board, debug):
-    debug("torch", FAULTY.replace("-2.0", "3.0, 4.0"))
+    debug("torch", FAULTY, arguments=["healthy"])
     board.next_stop()
     board.break_at("loss", condition="floor == 3 and loss == $loss")
     assert board.go("continue")["step"] == 2

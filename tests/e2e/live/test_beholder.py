@@ -5,27 +5,9 @@ import av
 import numpy as np
 import pytest
 from PIL import Image
-from support.harness import Refused, eventually
+from support.harness import PROGRAMS, Refused, eventually
 
 from tb_debugger_plugin.tensors.packing import Packed, unpack
-
-PROGRAM = """
-import os, time
-import numpy as np
-from tb_debugger_plugin import Beholder
-beholder, drawn = Beholder("logs"), []
-def frame():
-    if not drawn:
-        drawn.append(print("frame drawn"))
-    image = np.zeros((48 if os.path.exists("taller") else 32, 64, 3), "uint8")
-    image[:, :32, 0], image[:, 32:, 2] = 255, step * 8 % 256
-    return image
-print("started")
-for step in range(10**9):
-    arrays = {"ramp": np.arange(4.0) * step, "empty": [], "ragged": [[1], [1, 2]], "words": ["a"], "thing": object()}
-    beholder.update(arrays=arrays, frame=frame)
-    time.sleep(0.005)
-"""
 
 
 def picture(section):
@@ -33,9 +15,9 @@ def picture(section):
 
 
 @pytest.fixture
-def beholding(start_tensorboard, python, script):
+def beholding(start_tensorboard, python):
     def start(**options):
-        program = python(script(PROGRAM))
+        program = python(PROGRAMS / "plain" / "beholder_arrays.py")
         program.wait_for("started")
         board = start_tensorboard(debugger_port=None, **options)
         board.wait_for_program(lambda state: state["catalog_version"])
@@ -145,19 +127,9 @@ def test_a_full_disk_ends_the_recording_with_its_reason_and_live_goes_on(beholdi
     assert board.live_frame(["ramp"])["frame"]
 
 
-def test_an_old_script_with_the_hook_and_the_gradient_helper_works(start_tensorboard, warm, script):
+def test_an_old_script_with_the_hook_and_the_gradient_helper_works(start_tensorboard, warm):
     board = start_tensorboard(debugger_port=None)
-    source = """
-    import tensorflow.compat.v1 as tf
-    from tb_debugger_plugin import Beholder, BeholderHook
-    tf.disable_v2_behavior()
-    weight = tf.Variable([[1.0, 2.0]], name="weight")
-    gradients, train = Beholder.gradient_helper(tf.train.GradientDescentOptimizer(1.0), tf.reduce_sum(weight))
-    with tf.train.MonitoredSession(hooks=[BeholderHook("logs")]) as session:
-        while True:
-            assert session.run([gradients, train])[0][0].tolist() == [[1, 1]]
-    """
-    warm("tensorflow", script(source))
+    warm("tensorflow", PROGRAMS / "tensorflow" / "beholder_hook.py")
     eventually(lambda: board.state()["program"])
     frame = board.live_frame(["weight"])["frame"]
     assert picture(frame["sections"][0]).ravel().tolist() == [-frame["step"], 1 - frame["step"]]

@@ -1,35 +1,11 @@
 """Live shows of a real model the part that it says it shows."""
 
 import numpy as np
-from support.harness import eventually
+from support.harness import PROGRAMS, eventually
 
 from tb_debugger_plugin.tensors.packing import Packed, unpack
 
-TORCH = """
-    import itertools, time, torch
-    from torch import nn
-
-    def train(model, batch):
-        optimizer = torch.optim.SGD(model.parameters(), lr=0)
-        while True:
-            optimizer.zero_grad()
-            model(batch).square().mean().backward()
-            optimizer.step()
-            time.sleep(0.01)
-"""
-SEQUENCE_FIRST = """
-    class Net(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.embed, self.position = nn.Embedding(50, 4), nn.Embedding(9, 4)
-            layer = nn.TransformerEncoderLayer(4, 2, 8, dropout=0)
-            self.encoder = nn.TransformerEncoder(layer, 1, enable_nested_tensor=False)
-            self.lstm, self.head = nn.LSTM(4, 6, 2, batch_first=True), nn.Linear(6, 3)
-
-        def forward(self, tokens):
-            encoded = self.encoder(self.embed(tokens) * 2 + self.position(torch.arange(len(tokens)))[:, None])
-            return self.head(self.lstm(encoded.transpose(0, 1))[0][:, -1])
-"""
+TORCH = PROGRAMS / "pytorch" / "live_models.py"
 AXES = {
     "input": 1,
     "embed": 1,
@@ -41,53 +17,6 @@ AXES = {
     "lstm.out1": 1,
     "head": 0,
 }
-MAPS = """
-    class Residual(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.conv = nn.Conv2d(5, 5, 1)
-
-        def forward(self, x):
-            y = self.conv(x)
-            y += x
-            return y
-
-    block = nn.Sequential(nn.Conv2d(5, 5, 1), nn.ReLU(inplace=True))
-    train(nn.Sequential(block, Residual()), torch.randn(3, 5, 5, 7))
-"""
-KERAS = """
-    import keras, numpy as np
-    from keras import layers, ops
-
-    class PatchAttention(layers.Layer):
-        def __init__(self):
-            super().__init__(name="gate")
-            self.conv, self.position = layers.Conv2D(6, 1), layers.Embedding(7, 6, name="position")
-
-        def call(self, x):
-            return ops.sigmoid(self.conv(x)) + self.position(ops.arange(7))
-
-    block = keras.Sequential([layers.Conv2D(6, 1), layers.ReLU(name="relu")], name="block")
-    model = keras.Sequential([keras.Input((5, 7, 2)), block, PatchAttention()], name="net")
-    model.compile(keras.optimizers.SGD(0.0), "mse")
-    images = np.random.rand(3, 5, 7, 2)
-    while True:
-        model.train_on_batch(images, np.zeros((3, 5, 7, 6)))
-"""
-GAN = """
-    critic, maker = nn.Sequential(nn.Linear(3, 1)), nn.Sequential(nn.Linear(2, 3))
-    of_critic, of_maker = (torch.optim.SGD(each.parameters(), lr=0) for each in (critic, maker))
-    nn.init.ones_(critic[0].weight)
-    for step in itertools.count():
-        critic(torch.ones(4, 3)).sum().backward()
-        fake = maker(torch.ones(4, 2))
-        critic(fake.detach()).sum().backward()
-        of_critic.step()
-        if step % 3 == 0:
-            (critic(fake).sum() * step).backward()
-            of_maker.step()
-        time.sleep(0.002)
-"""
 
 
 def picture(section):
@@ -116,7 +45,7 @@ def assert_cut_along_the_batch(shown, values, example):
 
 
 def test_each_window_gets_its_own_example_along_each_tensors_batch_axis(board, debug):
-    debug("torch", TORCH, SEQUENCE_FIRST, "train(Net(), torch.randint(50, (7, 4)))")
+    debug("torch", TORCH, arguments=["sequence_first", 7])
     board.next_stop()
     board.go("to_tensor", tensors=["embed"])
     assert sections(board.live_frame(["embed"]))["embed"]["shows"] == "index 0 of axis 0, batch axis unknown"
@@ -137,7 +66,7 @@ def test_each_window_gets_its_own_example_along_each_tensors_batch_axis(board, d
 
 
 def test_the_batch_is_found_where_it_is_as_long_as_the_sequence_and_a_click_fetches_the_whole_value(board, debug):
-    debug("torch", TORCH, SEQUENCE_FIRST, "train(Net(), torch.randint(50, (4, 4)))")
+    debug("torch", TORCH, arguments=["sequence_first", 4])
     values = values_then_run(board, AXES)
     assert_cut_along_the_batch(sections(board.live_frame(list(AXES), batch_element=2)), values, 2)
 
@@ -148,7 +77,7 @@ def test_the_batch_is_found_where_it_is_as_long_as_the_sequence_and_a_click_fetc
 
 
 def test_a_containers_maps_keep_their_channels_and_it_repeats_a_layer_only_if_it_has_the_same_numbers(board, debug):
-    debug("torch", TORCH, MAPS)
+    debug("torch", TORCH, arguments=["feature_maps"])
     values = values_then_run(board, ["input", "0", "1", "1.grad"])
     for name, section in sections(board.live_frame(list(values), batch_element=1)).items():
         np.testing.assert_allclose(picture(section), values[name][1], err_msg=name)
@@ -159,22 +88,14 @@ def test_a_containers_maps_keep_their_channels_and_it_repeats_a_layer_only_if_it
 
 
 def test_layers_keep_their_order_when_the_passes_of_a_step_differ_in_length(board, debug):
-    source = """
-        model = nn.Sequential(nn.Conv1d(2, 3, 1), nn.AdaptiveAvgPool1d(1), nn.Flatten())
-        optimizer = torch.optim.SGD(model.parameters(), lr=0)
-        while True:
-            for length in (5, 7):
-                model(torch.ones(4, 2, length)).sum().backward()
-            optimizer.step()
-    """
-    debug("torch", TORCH, source)
+    debug("torch", TORCH, arguments=["uneven_passes"])
     values_then_run(board, [])
     forward = [name for name, row in board.tensors().items() if row["kind"] in ("input", "activation")]
     assert forward == ["input", "0", "1", "2", "output"]
 
 
 def test_keras_containers_and_position_embeddings_are_told_apart_inside_a_graph(board, debug):
-    debug("tensorflow", KERAS)
+    debug("tensorflow", PROGRAMS / "keras" / "live_containers.py")
     values = values_then_run(board, ["net/gate", "net/gate/position"])
     shown = sections(board.live_frame(list(values), batch_element=2))
     np.testing.assert_allclose(picture(shown["net/gate"]), np.moveaxis(values["net/gate"][2], -1, 0), atol=1e-6)
@@ -186,7 +107,7 @@ def test_keras_containers_and_position_embeddings_are_told_apart_inside_a_graph(
 
 
 def test_a_generators_gradients_stay_on_screen_and_say_which_step_they_are_of(board, debug):
-    debug("torch", TORCH, GAN, flags=["--no-wait"])
+    debug("torch", TORCH, arguments=["gan"], flags=["--no-wait"])
     names = ["maker.0", "maker.0.grad", "maker.0.weight.grad"]
     board.wait(lambda state: state["program"])
     number, steps = board.live_frame(names, fps=30)["number"], set()

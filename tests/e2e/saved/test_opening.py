@@ -10,17 +10,10 @@ import ml_dtypes
 import msgspec
 import numpy as np
 import pytest
-from support.harness import BIN, Client, Refused
+from support.harness import BIN, PROGRAMS, Client, Refused
 from support.written_stops import FILE, SOURCE, STEP, cut, make_newer, write_stop
 
 from tb_debugger_plugin.tensors.packing import Packed, unpack
-
-LOOP = """
-import numpy as np, tb_debugger_plugin as tbdbg
-for step in range(3):
-    tbdbg.watch("x", np.full(3, step))
-    tbdbg.step()
-"""
 
 
 @pytest.fixture
@@ -157,9 +150,9 @@ def test_a_large_tensor_is_not_read_until_it_is_looked_at_and_never_held(plain, 
         plain.value("input", "[0]")
 
 
-def test_saved_stops_take_neither_the_place_nor_the_memory_of_a_program(start_tensorboard, launch, script, logs):
+def test_saved_stops_take_neither_the_place_nor_the_memory_of_a_program(start_tensorboard, launch, logs):
     board = start_tensorboard("--debugger_memory_mb=1")
-    launch(board, script(LOOP))
+    launch(board, PROGRAMS / "plain" / "three_watched_steps.py")
     board.next_stop()
     board.break_at("x")
     board.go()

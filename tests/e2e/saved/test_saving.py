@@ -5,32 +5,19 @@ from importlib.metadata import version
 
 import numpy as np
 import pytest
-from flavours import FLAVOURS, expected
-from support.harness import BIN
+from support.flavours import FLAVOURS, expected
+from support.harness import PROGRAMS
 
 import tb_debugger_plugin as tbdbg
 
-TORCH = FLAVOURS["torch"].source
-LARGE = """
-import resource, torch
-model = torch.nn.Sequential(*[torch.nn.Linear(2048, 2048, bias=False) for _ in range(16)])
-optimizer = torch.optim.SGD(model.parameters(), 0.0)
-try:
-    for step in range(3):
-        optimizer.zero_grad(set_to_none=False)
-        (model(torch.ones(1, 2048)).sum() / (step < 2)).backward()
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        optimizer.step()
-finally:
-    print(before)
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
-"""
+TORCH = FLAVOURS["torch"]
+LARGE = PROGRAMS / "pytorch" / "saving_large_model.py"
 
 
 @pytest.mark.parametrize("name", FLAVOURS)
-def test_a_saved_stop_holds_what_the_program_had(warm, script, tmp_path, name):
+def test_a_saved_stop_holds_what_the_program_had(warm, tmp_path, name):
     flavour, rows = FLAVOURS[name], expected()[0]
-    path = script(flavour.source)
+    path = flavour.path
     warm(flavour.framework, "tb-debugger", "check", "--save=stops", "--report=report.json", path, "bad=3").finish(3)
     stop, written = tbdbg.load(tmp_path / "stops"), json.loads((tmp_path / "report.json").read_text())
     assert stop.report | {"arrays": written["arrays"]} == written and written["saved"] == str(stop.path)
@@ -51,22 +38,16 @@ def test_a_saved_stop_holds_what_the_program_had(warm, script, tmp_path, name):
     assert header["launch"]["arguments"] == ["bad=3"] and header["versions"]["numpy"] == np.__version__
 
 
-def test_reading_needs_no_framework(warm, python, script):
-    warm("torch", "tb-debugger", "check", "--save=stops", script(TORCH), "bad=1").finish(3)
-    code = """
-    import sys
-    sys.modules.update(torch=None, tensorflow=None, keras=None)
-    import tb_debugger_plugin as tbdbg
-    stop = tbdbg.load("stops")
-    print(stop.report["origin"]["op"], stop.batch["input"][2, 1], len(dict(stop.tensors)) > 5)
-    """
-    assert python(script(code)).finish() == "sqrt -100.0 True\n"
+def test_reading_needs_no_framework(warm, python):
+    warm("torch", "tb-debugger", "check", "--save=stops", TORCH.path, "bad=1").finish(3)
+    assert python(PROGRAMS / "plain" / "reading_without_frameworks.py").finish() == "sqrt -100.0 True\n"
 
 
 def test_a_full_disk_loses_the_stop_and_not_the_report(warm, script, tmp_path):
     limit = "import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))"
-    ballast = TORCH.replace("model = Model()", "model = Model()\nmodel.register_buffer('ballast', torch.ones(50_000))")
-    process = warm("torch", "tb-debugger", "check", "--save=stops", script(limit, ballast), "bad=1")
+    process = warm(
+        "torch", "tb-debugger", "check", "--save=stops", script(limit, TORCH.statement), "bad=1", "ballast=50000"
+    )
     process.finish(3)
     assert "NaN born in sqrt" in process.stderr
     assert f"cannot save the stop in {tmp_path / 'stops'}: File too large\n" in process.stderr
@@ -74,12 +55,10 @@ def test_a_full_disk_loses_the_stop_and_not_the_report(warm, script, tmp_path):
     assert not list((tmp_path / "stops").iterdir())
 
 
-def test_a_large_model_is_saved_with_progress_and_without_a_second_copy(spawn, script, tmp_path):
-    # By default, glibc keeps freed blocks, which adds anything up to the size of the weights to the peak.
-    allocator = {"MALLOC_MMAP_THRESHOLD_": str(1 << 20)}
+def test_a_large_model_is_saved_with_progress_and_without_a_second_copy(warm, tmp_path):
     peaks = {}
     for flags in ((), ("--save=stops",)):
-        process = spawn(BIN / "tb-debugger", "check", *flags, script(LARGE), env=allocator)
+        process = warm("torch", "tb-debugger", "check", *flags, LARGE)
         before, after = map(int, process.finish(3).split())
         peaks[flags] = (after - before) / 1024
     assert "saving the stop: 2" in process.stderr and "% of 512" in process.stderr

@@ -3,37 +3,15 @@
 import time
 
 import pytest
-from flavours import FLAVOURS
-from support.harness import BIN, free_port
+from support.flavours import FLAVOURS
+from support.harness import BIN, PROGRAMS, free_port
 
-TORCH = """
-import sys, torch
-from torch import nn
-class Net(nn.Module):
-    def __init__(self, width=2):
-        super().__init__()
-        self.features = nn.Sequential(nn.Linear(2, width), nn.ReLU(), nn.Linear(width, 1))
-    def forward(self, x):
-        return self.features[2:](self.features[:2](x))
-def train(call, steps=3):
-    optimizer = torch.optim.Adam(model.parameters())
-    for step in range(steps):
-        call(torch.full((1, 2), float(step))).sum().backward()
-        optimizer.step()
-"""
-COUNTER = """
-import itertools, time
-import numpy as np
-import tb_debugger_plugin as tbdbg
-for step in itertools.count():
-    tbdbg.watch("counter", np.array(step))
-    tbdbg.step()
-    time.sleep(0.005)
-"""
+TORCH = PROGRAMS / "pytorch" / "layer_names.py"
+COUNTER = PROGRAMS / "plain" / "counter.py"
 
 
-def test_a_tensor_takes_several_conditions_and_log_points(board, launch, script):
-    launch(board, script(COUNTER))
+def test_a_tensor_takes_several_conditions_and_log_points(board, launch):
+    launch(board, COUNTER)
     board.next_stop()
     for step in (2, 4):
         board.break_at("counter", condition=f"counter == {step}")
@@ -42,8 +20,8 @@ def test_a_tensor_takes_several_conditions_and_log_points(board, launch, script)
     assert [line["text"] for line in board.get("tab/log")["lines"]] == ["counter * 2 = 2", "counter * 4 = 4"]
 
 
-def test_hits_are_counted_while_a_command_runs_past_them(board, launch, script):
-    launch(board, script(COUNTER))
+def test_hits_are_counted_while_a_command_runs_past_them(board, launch):
+    launch(board, COUNTER)
     board.next_stop()
     board.break_at("counter", from_hit=8)
     board.go("steps", steps=5)
@@ -52,26 +30,26 @@ def test_hits_are_counted_while_a_command_runs_past_them(board, launch, script):
 
 
 @pytest.mark.parametrize("name", ["torch", "tf-eager"])
-def test_conditions_on_tensors_that_have_not_run_yet_work_at_once_and_after_a_restart(board, warm, script, name):
+def test_conditions_on_tensors_that_have_not_run_yet_work_at_once_and_after_a_restart(board, warm, name):
     flavour = FLAVOURS[name]
-    path = script(flavour.source.replace("SGD(0.001", "Adam(0.001").replace("SGD(model", "Adam(model"))
+    command = "tb-debugger", "run", "--address", board.address, flavour.path, "optimizer=Adam"
     slot = "hidden.weight.exp_avg" if name == "torch" else "adam/hidden_kernel_momentum"
-    first = warm(flavour.framework, "tb-debugger", "run", "--address", board.address, path)
+    first = warm(flavour.framework, *command)
     board.next_stop()
     board.break_at("", condition="loss > 0 and step == 2")
     assert board.go("continue")["tensor"] == "loss"
     board.break_at("input", condition=f"isnan(`{slot}`).any()")
     first.kill()
     board.wait_for_status("lost")
-    warm(flavour.framework, "tb-debugger", "run", "--address", board.address, path)
+    warm(flavour.framework, *command)
     board.next_stop()
     board.break_at("head", condition=f"isinf(`{slot}`).any()")
     assert board.go("continue")["text"] == "Breakpoint at loss: loss > 0 and step == 2"
 
 
-@pytest.mark.parametrize("call", ["model", "lambda x: model.features[2:](model.features[:2](x))"])
-def test_layers_keep_their_names_in_a_slice_of_a_sequential(board, debug, call):
-    debug("torch", TORCH, f"model = Net()\ntrain({call})")
+@pytest.mark.parametrize("case", ["slices_inside_the_model", "slices_outside_the_model"])
+def test_layers_keep_their_names_in_a_slice_of_a_sequential(board, debug, case):
+    debug("torch", TORCH, arguments=[case])
     board.next_stop()
     board.break_at("features.0", "features.2")
     stops = [board.go("continue") for _ in range(6)]
@@ -82,20 +60,7 @@ def test_layers_keep_their_names_in_a_slice_of_a_sequential(board, debug, call):
 
 
 def test_a_model_rebuilt_after_an_interrupt_takes_over_the_names(board, debug):
-    source = """
-    def interrupt(*_):
-        raise KeyboardInterrupt
-    model = Net(2)
-    train(model)
-    model.features[2].register_forward_pre_hook(interrupt)
-    try:
-        train(model)
-    except KeyboardInterrupt:
-        sys.last_traceback = sys.exc_info()[2]  # This is how a notebook keeps the old model alive.
-    model = Net(5)
-    train(model)
-    """
-    debug("torch", TORCH, source)
+    debug("torch", TORCH, arguments=["rebuilt_after_interrupt"])
     board.next_stop()
     board.break_at("features.2", condition="features.0.size == 5")
     stop = board.go("continue")
@@ -105,24 +70,16 @@ def test_a_model_rebuilt_after_an_interrupt_takes_over_the_names(board, debug):
 
 
 def test_a_second_model_that_is_built_later_does_not_take_the_first_ones_names(board, debug):
-    debug("torch", TORCH, "model = Net()\ntrain(model)\nhead = nn.Linear(1, 1)\ntrain(lambda x: head(model(x)))")
+    debug("torch", TORCH, arguments=["second_model"])
     board.next_stop()
     board.go("steps", steps=4)
     assert {"head.weight", "features.0.weight"} <= board.tensors().keys()
     assert not board.history("features.0.weight")[-1]["is_older"]
 
 
-@pytest.mark.parametrize("naming", ["", ", name='hidden'"], ids=["numbered", "named"])
+@pytest.mark.parametrize("naming", [[], ["hidden"]], ids=["numbered", "named"])
 def test_a_rebuilt_keras_model_takes_over_the_names(board, debug, naming):
-    source = f"""
-    import keras, numpy as np
-    kept = []
-    for width in (2, 5):
-        model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(width{naming})])
-        model.compile("adam", "mse")
-        kept.append(model.fit(np.ones((2, 2)), np.ones((2, 1)), 1, verbose=0))
-    """
-    debug("tensorflow", source)
+    debug("tensorflow", PROGRAMS / "keras" / "rebuilt_model.py", arguments=naming)
     board.next_stop()
     layer = "hidden" if naming else "dense"
     board.break_at(layer)
@@ -133,7 +90,7 @@ def test_a_rebuilt_keras_model_takes_over_the_names(board, debug, naming):
 def test_breakpoints_stay_with_their_project(board, launch, script, tmp_path):
     for project, inherited in (("one", 0), ("two", 0), ("one", 1)):
         (tmp_path / project).mkdir(exist_ok=True)
-        program = launch(board, script(COUNTER, name=f"{project}/train.py"), "--rate", "3")
+        program = launch(board, script(COUNTER.read_text(), name=f"{project}/train.py"), "--rate", "3")
         board.next_stop()
         assert len(board.get("tab/breakpoints")["breakpoints"]) == inherited
         board.break_at("counter")
@@ -145,9 +102,9 @@ def test_breakpoints_stay_with_their_project(board, launch, script, tmp_path):
 
 
 def test_a_running_program_brings_its_breakpoints_and_watches_to_a_restarted_tensorboard(
-    board, start_tensorboard, launch, script
+    board, start_tensorboard, launch
 ):
-    launch(board, script(COUNTER))
+    launch(board, COUNTER)
     board.next_stop()
     board.break_at("counter", condition="counter % 7 == 3")
     board.watch("counter % 7")
@@ -193,20 +150,11 @@ def test_the_tab_says_how_a_program_ended(board, spawn, python, script, way, end
     assert shown["status"] == status and detail in shown["detail"] and bool(detail) == bool(shown["detail"])
 
 
-@pytest.mark.parametrize("ending", ["sys.exit('fatal')", "1 / 0"])
-def test_a_beholder_script_that_crashes_has_failed(start_tensorboard, python, script, ending):
-    source = f"""
-    import sys
-    from tb_debugger_plugin import Beholder
-    def main():
-        beholder = Beholder("logs")
-        input()
-        {ending}
-    main()
-    """
-    board, program = start_tensorboard(debugger_port=None), python(script(source))
+@pytest.mark.parametrize(("ending", "detail"), [("exit", "fatal"), ("raise", "ZeroDivisionError")])
+def test_a_beholder_script_that_crashes_has_failed(start_tensorboard, python, ending, detail):
+    board, program = start_tensorboard(debugger_port=None), python(PROGRAMS / "plain" / "beholder_crash.py", ending)
     board.wait_for_status("running")
     program.tell()
     program.finish(1)
     shown = board.wait_for_program(lambda program: program["status"] != "running")
-    assert shown["status"] == "failed" and ENDINGS[ending][2] in shown["detail"]
+    assert shown["status"] == "failed" and detail in shown["detail"]

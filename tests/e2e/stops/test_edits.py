@@ -7,17 +7,10 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from support.harness import Refused
+from support.harness import PROGRAMS, Refused
 
-TORCH = """
-    import torch
-    model = torch.nn.Sequential(torch.nn.Embedding(60_000, 32), torch.nn.ReLU(inplace=True), torch.nn.Linear(32, 2))
-    optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    for step in range(3):
-        optimizer.zero_grad()
-        model(torch.tensor([41_234])).sum().backward()
-        optimizer.step()
-"""
+TORCH = PROGRAMS / "pytorch" / "large_embedding.py"
+KERAS = PROGRAMS / "keras" / "one_dense_layer.py"
 
 
 def test_an_edit_names_the_value_on_screen_and_edits_are_undone_in_turn(board, debug):
@@ -62,7 +55,7 @@ def test_a_large_tensors_change_is_counted_and_found_in_merged_cells(board, debu
 
 
 def test_a_download_that_is_read_slowly_is_whole_though_the_program_has_gone_on(board, debug):
-    process = debug("torch", TORCH.replace("60_000", "400_000"))
+    process = debug("torch", TORCH, arguments=[400_000])
     board.next_stop()
     last = board.value("0.weight", "[-1]")
     query = urllib.parse.urlencode({"sample": board.history("0.weight")[-1]["id"], "format": "npy"})
@@ -73,17 +66,6 @@ def test_a_download_that_is_read_slowly_is_whole_though_the_program_has_gone_on(
         process.finish()
         table = np.load(io.BytesIO(reply.read()))
     np.testing.assert_array_equal(table[-1], last)
-
-
-KERAS = """
-    import sys
-    import keras
-    import numpy as np
-    activation, loss, is_eager = sys.argv[1:]
-    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2, activation, name="out")])
-    model.compile("sgd", loss, run_eagerly=is_eager == "eager")
-    model.fit(np.ones((1, 3)), np.array([[0.0, 1.0]]), verbose=0)
-"""
 
 
 @pytest.mark.parametrize(

@@ -122,8 +122,9 @@ def test_the_update_is_the_rate_times_the_gradient_and_edits_take_effect(board, 
     assert_close(losses[2:4], [np.mean(step["target"] ** 2) for step in STEPS[2:4]])
 
 
-def test_a_bad_update_can_be_skipped_and_training_goes_on_with_clean_weights(board, start, flavour):
+def test_a_stop_at_a_nan_has_that_steps_values_and_skipping_it_leaves_clean_weights(board, start, flavour):
     program = start("bad=2")
+    board.go("next_step")  # This leaves older values, which the next stop must not show.
     stop = board.go("until_nonfinite")
     origin = stop["origin"]
     assert (stop["step"], origin["born"], origin["bad"], origin["weights_changed"]) == (2, "NaN", 1, False)
@@ -131,6 +132,15 @@ def test_a_bad_update_can_be_skipped_and_training_goes_on_with_clean_weights(boa
     assert origin["output"]["first_bad"] == origin["inputs"][0]["first_bad"] == [2, 1]
     assert board.value(origin["inputs"][0]["name"])[2, 1] == -50
     assert_close(flavour.oriented(board.value(flavour.weight)), STEPS[2]["weight"])
+
+    assert board.value("input")[2, 1] == -100
+    assert_close(board.value("hidden")[:2], STEPS[2]["hidden"][:2])
+    assert np.isnan(board.value("hidden")[2]).all() and board.watch("loss") == "nan"
+    if flavour.path == FLAVOURS["keras-fit"].path:
+        assert_close(board.value("labels"), STEPS[2]["target"])
+    for tensor in ("input", "root", "hidden", "head", "loss"):
+        assert (board.history(tensor)[-1]["when"], board.history(tensor)[-1]["is_older"]) == ("step 2", False)
+
     board.command("until_nonfinite", skip_update=True)
     assert_close(program.result()["weight"], expected(skip=2)[1])
 
@@ -142,8 +152,8 @@ def test_a_bad_update_can_be_let_through(board, debug, flavour):
     assert np.isnan(program.result()["weight"]).any()
 
 
-def test_live_shows_the_chosen_batch_element_and_a_breakpoint_set_midway_is_hit(board, start, flavour):
-    start("steps=60000")
+def test_a_long_run_is_shown_live_stopped_midway_and_ended_by_ctrl_c_inside_a_step(board, start, flavour):
+    program = start("steps=60000")
     board.command("continue")
     names = ["input", "root", "hidden.grad", flavour.weight, f"{flavour.weight}.grad"]
     first = board.live_frame(names, batch_element=2)
@@ -159,6 +169,11 @@ def test_live_shows_the_chosen_batch_element_and_a_breakpoint_set_midway_is_hit(
     board.clear_breakpoints()
     board.command("continue")
     assert board.go("pause")["reason"] == "pause"
+
+    board.go("to_tensor", tensors=["hidden.grad" if "hidden.grad" in board.tensors() else "hidden"])
+    program.popen.send_signal(signal.SIGINT)
+    program.finish(-signal.SIGINT)
+    assert "KeyboardInterrupt" in program.stderr
 
 
 def test_the_classic_routes_step_it(board, debug, flavour):
@@ -181,14 +196,6 @@ def test_the_classic_routes_step_it(board, debug, flavour):
     assert_close(history, [step["loss"] for step in STEPS[:2]])
     board.command("detach")
     assert_untouched(program)
-
-
-def test_ctrl_c_works_while_paused_inside_a_step(board, start):
-    program = start()
-    board.go("to_tensor", tensors=["hidden.grad" if "hidden.grad" in board.tensors() else "hidden"])
-    program.popen.send_signal(signal.SIGINT)
-    program.finish(-signal.SIGINT)
-    assert "KeyboardInterrupt" in program.stderr
 
 
 def test_when_tensorboard_dies_training_goes_on_with_one_warning(board, start):

@@ -4,59 +4,19 @@ import json
 
 import numpy as np
 import pytest
+from support.harness import PROGRAMS
 
 import tb_debugger_plugin as tbdbg
 
-TORCH = """
-import torch
-from torch import nn
-class Net(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.conv, self.head = nn.Conv1d(1, 2, 1), nn.Sequential(nn.Linear(8, 3))
-    def forward(self, x):
-        x = self.conv(x).flatten(1)
-        return self.head(x)  # head
-class Data(torch.utils.data.Dataset):
-    def __len__(self):
-        return 8
-    def __getitem__(self, index):
-        x = torch.full((1, 4 + (index > 3 and case == "shape")), float(index))
-        x = x.view(3, 3) if index == 5 and case == "worker" else x  # worker
-        return x, 7 if index == 5 and case == "label" else 0
-model = Net()
-optimizer = torch.optim.SGD(model.parameters(), 0.1)
-for x, y in torch.utils.data.DataLoader(Data(), 2, num_workers=int(case == "worker")):
-    logits = model(x)
-    loss = nn.functional.cross_entropy(logits, y)  # label
-    optimizer.zero_grad()
-    loss.backward()
-    optimizer.step()
-"""
-KERAS = """
-import keras, numpy as np
-class Mix(keras.layers.Layer):
-    def build(self, shape):
-        self.w = self.add_weight((4, 2))
-    def call(self, x):
-        return keras.ops.matmul(x, self.w)  # mix
-class Net(keras.Model):
-    def __init__(self):
-        super().__init__()
-        self.first, self.mix = keras.layers.Dense(5), Mix(name="mix")
-    def call(self, x):
-        return self.mix(self.first(x))
-model = Net()
-model.compile("sgd", "mse", run_eagerly=case == "eager")
-model.fit(np.ones((8, 3)), np.ones((8, 2)), 4, verbose=0)
-"""
+TORCH = PROGRAMS / "pytorch" / "exception_in_step.py"
+KERAS = PROGRAMS / "keras" / "exception_in_layer.py"
 
 
 @pytest.fixture
-def failure(warm, script, tmp_path):
-    def run(framework, source, case):
+def failure(warm, tmp_path):
+    def run(framework, program, case):
         flags = "--break-on=exception", "--report=report.json", "--save=stops"
-        process = warm(framework, "tb-debugger", "check", *flags, script(f"case = {case!r}", source))
+        process = warm(framework, "tb-debugger", "check", *flags, program, case)
         process.finish(3)
         report = json.loads((tmp_path / "report.json").read_text())
         assert report["kind"] == "exception" and "\\x1b" not in repr(report) and "Traceback" in report["traceback"]
@@ -107,8 +67,8 @@ def test_a_keras_error_is_told_without_its_wrapping(failure, framework, case, ca
     assert inputs["x"].startswith("float32 [4, 5]") and inputs["self.w"].startswith("float32 [4, 2]")
 
 
-def test_without_the_option_the_script_keeps_its_own_status(warm, script, tmp_path):
-    warm("torch", "tb-debugger", "check", script("case = 'shape'", TORCH)).finish(1)
+def test_without_the_option_the_script_keeps_its_own_status(warm, tmp_path):
+    warm("torch", "tb-debugger", "check", TORCH, "shape").finish(1)
     assert not (tmp_path / "tb-debugger-report.json").exists()
 
 

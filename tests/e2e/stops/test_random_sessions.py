@@ -8,11 +8,29 @@ import random
 import re
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
-from ordinary_jobs import JOBS
+from support.harness import PROGRAMS
 
+
+@dataclass(frozen=True)
+class Job:
+    framework: str
+    path: Path
+    weight: str = "hidden/kernel"
+    is_fit: bool = False  # It has one optimizer, which is handed every batch's gradients and adds them up itself.
+    is_compiled: bool = False
+
+
+JOBS = {
+    "torch": Job("torch", PROGRAMS / "pytorch" / "ordinary_job.py", "hidden.weight"),
+    "keras-fit": Job("tensorflow", PROGRAMS / "keras" / "ordinary_fit.py", is_fit=True),
+    "keras-torch": Job("keras-torch", PROGRAMS / "keras" / "ordinary_fit.py", is_fit=True),
+    "tf-eager": Job("tensorflow", PROGRAMS / "keras" / "ordinary_tape.py"),
+    "tf-function": Job("tensorflow", PROGRAMS / "keras" / "ordinary_tape.py", is_compiled=True),
+}
 SEEDS = range(int(os.getenv("JOB_SEEDS", "4")))
 BEFORE, AFTER = "optimizer.before_step", "optimizer.after_step"
 CONDITIONS = {
@@ -99,7 +117,7 @@ def check_place(board, stop, place, job, resumed, lines):
     assert stop["program_step"] == (place.moment[0] + resumed if resumed else None)
     program = board.state()["program"]
     assert all(program[field] == stop[field] for field in ("step", "batch", "part", "program_step"))
-    frames = [each["line"] for each in stop["stack"] if each["file"].endswith("train.py")]
+    frames = [each["line"] for each in stop["stack"] if each["file"] == str(job.path)]
     assert frames[: len(place.frames)] == place.frames
     comment = {"input": "# input", "loss": "# loss", BEFORE: "# update", AFTER: "# update"}.get(place.name)
     if comment and not job.is_fit:
@@ -159,7 +177,7 @@ def edit_breakpoints(board, oracle, rng, job):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("name", JOBS)
-def test_every_stop_name_stack_and_value_is_the_programs_own(board, warm, script, name, seed):
+def test_every_stop_name_stack_and_value_is_the_programs_own(board, warm, name, seed):
     job, rng = JOBS[name], random.Random(f"{name} {seed}")
     options = {
         "seed": seed,
@@ -167,8 +185,9 @@ def test_every_stop_name_stack_and_value_is_the_programs_own(board, warm, script
         "optimizers": 1 if job.is_fit else 1 + seed // 2 % 2,
         "resumed": 100 * (seed % 3 == 1),
         "sloppy": int(seed % 4 == 3),
+        "compiled": int(job.is_compiled),
     }
-    path, arguments = script(job.source), [f"{key}={value}" for key, value in options.items()]
+    path, arguments = job.path, [f"{key}={value}" for key, value in options.items()]
     plain = warm(job.framework, path, *arguments)
     program = warm(job.framework, "tb-debugger", "run", "--address", board.address, path, *arguments)
     record, lines = plain.result(), path.read_text().splitlines()

@@ -2,52 +2,13 @@
 
 import numpy as np
 import pytest
-from flavours import FLAVOURS, expected
-from support.harness import Refused
+from support.harness import PROGRAMS, Refused
 
-STEPS, _ = expected()
-TORCH = """
-import torch
-from torch import nn
-import tb_debugger_plugin as tbdbg
-torch.manual_seed(0)
-"""
-LOOP = """
-optimizer = torch.optim.Adam(model.parameters(), 0.1)
-for step in range(8):
-    optimizer.zero_grad()
-    compute().backward()
-    optimizer.step()
-"""
-
-
-def assert_close(actual, wanted):
-    np.testing.assert_allclose(actual, wanted, rtol=1e-3, atol=1e-5)
-
-
-@pytest.mark.parametrize("name", FLAVOURS)
-def test_a_stop_at_a_nan_has_that_steps_input_activations_and_loss(board, debug, name):
-    debug(FLAVOURS[name].framework, FLAVOURS[name].source, arguments=["bad=4"])
-    board.next_stop()
-    board.go("next_step")
-    assert board.go("until_nonfinite")["step"] == 4
-    assert board.value("input")[2, 1] == -100
-    assert_close(board.value("hidden")[:2], STEPS[4]["hidden"][:2])
-    assert np.isnan(board.value("hidden")[2]).all() and board.watch("loss") == "nan"
-    if name.startswith("keras"):
-        assert_close(board.value("labels"), STEPS[4]["target"])
-    for tensor in ("input", "root", "hidden", "head", "loss"):
-        assert (board.history(tensor)[-1]["when"], board.history(tensor)[-1]["is_older"]) == ("step 4", False)
+CASES = PROGRAMS / "pytorch" / "stop_values.py"
 
 
 def test_an_activation_that_is_overwritten_in_place_is_right_or_absent_at_a_conditional_stop(board, debug):
-    source = """
-    model = nn.Sequential(nn.Linear(2, 8), nn.ReLU(inplace=True), nn.Linear(8, 8), nn.Linear(8, 1))
-    model[3].register_forward_pre_hook(lambda _, inputs: inputs[0].zero_() if step == 6 else None)
-    criterion = nn.MSELoss()
-    compute = lambda: criterion(model(torch.randn(4, 2)), torch.full((4, 1), float(step)))
-    """
-    debug("torch", TORCH, source, LOOP)
+    debug("torch", CASES, arguments=["overwritten"])
     board.next_stop()
     board.break_at("loss", condition="step >= 5")
     board.go("continue")
@@ -58,7 +19,7 @@ def test_an_activation_that_is_overwritten_in_place_is_right_or_absent_at_a_cond
 
 
 def test_a_log_point_a_condition_and_live_say_when_an_operand_is_older(board, debug):
-    debug("torch", TORCH, "model = nn.Sequential(nn.Linear(2, 1))\ncompute = lambda: model(torch.ones(2)).sum()", LOOP)
+    debug("torch", CASES, arguments=["sequential"])
     board.next_stop()
     board.break_at("input", action="log", message="loss * 0")
     board.break_at("input", condition="step == 3 and isfinite(loss)")
@@ -69,7 +30,7 @@ def test_a_log_point_a_condition_and_live_say_when_an_operand_is_older(board, de
 
 
 def test_a_watch_says_which_step_prev_is_from(board, debug):
-    debug("torch", TORCH, "model = nn.Linear(2, 1)\ncompute = lambda: model(torch.ones(2)).sum()", LOOP)
+    debug("torch", CASES, arguments=["linear"])
     board.next_stop()
     board.break_at("loss", condition="step % 5 == 1")
     board.go("continue"), board.go("continue"), board.watch("loss - prev(loss)")
@@ -77,13 +38,7 @@ def test_a_watch_says_which_step_prev_is_from(board, debug):
 
 
 def test_prev_shows_no_change_when_an_update_changed_nothing(board, debug):
-    source = """
-    model = nn.Linear(2, 1)
-    def compute():
-        optimizer.param_groups[0]["lr"] = 0.1 * (step == 0)
-        return model(torch.ones(2)).sum()
-    """
-    debug("torch", TORCH, source, LOOP)
+    debug("torch", CASES, arguments=["rate_falls_to_zero"])
     board.next_stop()
     board.break_at("optimizer.before_step", "optimizer.after_step")
     changes = [board.go("continue") and float(board.watch("abs(weight - prev(weight)).max()")) for _ in range(4)]
@@ -93,8 +48,7 @@ def test_prev_shows_no_change_when_an_update_changed_nothing(board, debug):
 
 @pytest.mark.parametrize("width", [512, 1100], ids=["1 MB", "over 4 MiB"])
 def test_every_weight_of_a_large_model_can_be_compared_and_an_edit_leaves_its_history_alone(board, debug, width):
-    source = f"model = nn.Sequential(*(nn.Linear({width}, {width}) for _ in range(12)))"
-    debug("torch", TORCH, source, f"compute = lambda: model(torch.ones({width})).sum()", LOOP)
+    debug("torch", CASES, arguments=["large", width])
     board.next_stop()
     board.break_at("optimizer.before_step", "optimizer.after_step")
     board.go("continue")
@@ -113,24 +67,15 @@ def test_every_weight_of_a_large_model_can_be_compared_and_an_edit_leaves_its_hi
 
 
 def test_the_stack_of_a_stop_on_a_weight_or_a_gradient_is_where_the_program_is(board, debug):
-    source = """
-    model = nn.Sequential(nn.Linear(2, 1))
-    def compute():
-        return model(torch.ones(2)).sum()  # call
-    """
-    debug("torch", TORCH, source, LOOP)
+    debug("torch", CASES, arguments=["sequential"])
     board.next_stop()
     board.break_at("0.weight", "0.grad", "0.weight.grad")
     lines = [board.source_line(board.go("continue")["stack"]).strip() for _ in range(3)]
-    assert lines == ["return model(torch.ones(2)).sum()  # call", "compute().backward()", "optimizer.step()"]
+    assert lines == ["return model(torch.ones(2)).sum()  # call", "compute(step).backward()", "optimizer.step()"]
 
 
 def test_the_programs_own_labels_keep_their_name(board, debug):
-    source = """
-    model = nn.Linear(2, 2)
-    compute = lambda: nn.functional.cross_entropy(model(torch.ones(1, 2)), tbdbg.watch("labels", torch.tensor([0])) + 1)
-    """
-    debug("torch", TORCH, source, LOOP)
+    debug("torch", CASES, arguments=["own_labels"])
     board.next_stop()
     board.go("to_tensor", tensors=["loss"])
     assert board.value("labels").tolist() == [0]
