@@ -131,19 +131,21 @@ def test_a_job_that_is_run_again_is_another_job(board, warm, script):
 
 
 ENDINGS = {
-    "sys.exit('fatal')": (1, "failed", "fatal"),
-    "sys.exit(4)": (4, "failed", "status 4"),
-    "sys.exit(0)": (0, "ended", ""),
-    "1 / 0": (1, "failed", "ZeroDivisionError"),
-    "try:\n    sys.exit(2)\nexcept SystemExit:\n    pass": (0, "ended", ""),
+    "exit=fatal": (1, "failed", "fatal"),
+    "exit=4": (4, "failed", "status 4"),
+    "exit=0": (0, "ended", ""),
+    "raise": (1, "failed", "ZeroDivisionError"),
+    "caught_exit": (0, "ended", ""),
 }
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
 @pytest.mark.parametrize("way", ["run", "attach"])
-def test_the_tab_says_how_a_program_ended(board, spawn, python, script, way, ending):
-    path = script(f"import sys, tb_debugger_plugin\ntb_debugger_plugin.attach('{board.address}')", ending)
-    program = spawn(BIN / "tb-debugger", "run", "--address", board.address, path) if way == "run" else python(path)
+def test_the_tab_says_how_a_program_ended(board, spawn, python, way, ending):
+    command = PROGRAMS / "plain" / "endings.py", ending, board.address
+    program = (
+        spawn(BIN / "tb-debugger", "run", "--address", board.address, *command) if way == "run" else python(*command)
+    )
     code, status, detail = ENDINGS[ending]
     program.finish(code)
     shown = board.wait_for_program(lambda program: program["status"] != "running")

@@ -72,8 +72,8 @@ def test_without_the_option_the_script_keeps_its_own_status(warm, tmp_path):
     assert not (tmp_path / "tb-debugger-report.json").exists()
 
 
-def test_a_caught_exception_and_an_exit_are_no_faults(warm, script):
-    program = script("import sys\ntry:\n    1 / 0\nexcept ZeroDivisionError:\n    sys.exit(5)")
-    process = warm("torch", "tb-debugger", "check", "--break-on=exception", program)
+def test_a_caught_exception_and_an_exit_are_no_faults(warm):
+    program = PROGRAMS / "plain" / "endings.py", "exit_while_handling"
+    process = warm("torch", "tb-debugger", "check", "--break-on=exception", *program)
     process.finish(5)
     assert "none came" in process.stderr
