@@ -1,38 +1,52 @@
+"""Unusual but legal PyTorch programs do the same with the debugger as without it."""
+
+import re
+
 import pytest
-from support.simulated_gpu import CUDA
-from unusual_torch import CUDA_PROGRAMS, PROGRAMS, START
+from support.harness import PROGRAMS
+from support.simulated_gpu import ON_CUDA
+
+INTERRUPTED = PROGRAMS / "pytorch" / "interrupted_training.py"
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
-def test_a_program_does_the_same_in_every_mode(same_in_every_mode, name):
-    same_in_every_mode("torch", START, PROGRAMS[name])
+def cases_of(*topics):
+    """Return the program of each case. Every top-level function of these programs is one."""
+    paths = [PROGRAMS / "pytorch" / f"unusual_{topic}.py" for topic in topics]
+    return {name: path for path in paths for name in re.findall(r"^def (\w+)", path.read_text(), re.MULTILINE)}
+
+
+CASES = cases_of("differentiation", "tracing", "tensors", "modules", "training")
+CUDA_CASES = CASES | cases_of("cuda")
+
+
+def interpreter_for(case):
+    return "torch-compiled" if re.search("compiled|^cond|export", case) else "torch"
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_program_does_the_same_in_every_mode(modes, case):
+    modes.same_in_every_mode(interpreter_for(case), CASES[case], case)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", PROGRAMS | CUDA_PROGRAMS)
-def test_a_program_does_the_same_in_every_mode_on_cuda(same_in_every_mode, name):
-    same_in_every_mode("torch", CUDA, START, (PROGRAMS | CUDA_PROGRAMS)[name])
+@pytest.mark.parametrize("case", CUDA_CASES)
+def test_a_program_does_the_same_in_every_mode_on_cuda(modes, case):
+    modes.same_in_every_mode("torch", CUDA_CASES[case], case, ON_CUDA)
 
 
-def test_a_program_that_fails_does_so_in_every_mode(same_in_every_mode):
-    same_in_every_mode("torch", START, "train()\nraise SystemExit(7)", status=7)
+def test_a_program_that_fails_does_so_in_every_mode(modes):
+    modes.same_in_every_mode("torch", INTERRUPTED, "exit_with_7", status=7)
 
 
-@pytest.mark.parametrize("name", ["linear-algebra", "jit-trace", "dual-tensors", "gradcheck", "two-threads", "cond"])
-def test_tracing_every_op_changes_nothing_either(warm, script, name):
-    path = script(START, PROGRAMS[name])
-    assert warm("torch", "tb-debugger", "check", "--trace-ops", path).finish() == warm("torch", path).finish()
+@pytest.mark.parametrize("case", ["linear_algebra", "jit_trace", "dual_tensors", "gradcheck", "two_threads", "cond"])
+def test_tracing_every_op_changes_nothing_either(warm, case):
+    traced = warm(interpreter_for(case), "tb-debugger", "check", "--trace-ops", CASES[case], case)
+    assert traced.finish() == warm(interpreter_for(case), CASES[case], case).finish()
 
 
 @pytest.mark.parametrize("action", ["continue", "detach"])
 def test_health_may_stop_sampling_inside_inference_mode(board, debug, action):
-    source = """
-    train()
-    with torch.inference_mode():
-        model(x[0]); model(x[1])
-    train()
-    """
-    program = debug("torch", START, source)
+    program = debug("torch", INTERRUPTED, arguments=["inference_between_trainings"])
     board.next_stop()
     board.get("tab/health")
     board.break_at("0", condition="step == 3")
@@ -42,11 +56,7 @@ def test_health_may_stop_sampling_inside_inference_mode(board, debug, action):
     assert len(program.finish().splitlines()) == 6
 
 
-def test_check_waits_for_a_thread_that_trains_on_after_the_last_line(warm, script):
-    source = """
-    x[2] = torch.nan
-    threading.Thread(target=lambda: threading.main_thread().join() or train()).start()
-    """
-    checked = warm("torch", "tb-debugger", "check", script(START, source))
+def test_check_waits_for_a_thread_that_trains_on_after_the_last_line(warm):
+    checked = warm("torch", "tb-debugger", "check", INTERRUPTED, "fault_on_a_thread_that_outlives_the_script")
     checked.finish(3)
     assert "checked 3 updates: stopped at a fault" in checked.stderr

@@ -5,13 +5,12 @@ import signal
 
 import numpy as np
 import pytest
-from gpt import GPT
-from support.harness import Refused, free_port
+from support.harness import PROGRAMS, Refused, free_port
 
 
 @pytest.fixture
 def gpt(board, warm, script):
-    path = script(GPT)
+    path = script((PROGRAMS / "pytorch" / "gpt.py").read_text())  # A test edits this copy.
 
     def start(steps=3):
         process = warm("torch", "tb-debugger", "run", "--address", board.address, path, steps)
@@ -69,24 +68,12 @@ def test_stepping_goes_into_over_and_out_by_statement(board, gpt):
     assert board.state()["program"]["stop"]["step"] == 0
 
 
-def test_a_line_stops_only_there_though_other_lines_call_the_same_module(board, debug, tmp_path):
-    debug(
-        "torch",
-        """
-        import torch
-        model = torch.nn.Linear(2, 1)
-        optimizer = torch.optim.SGD(model.parameters(), 0.1)
-        for epoch in range(40):
-            model(torch.ones(1, 2)).sum().backward()
-            optimizer.step()
-            with torch.no_grad():
-                checked = model(torch.zeros(1, 2))
-                total = checked.sum()
-        """,
-    )
+def test_a_line_stops_only_there_though_other_lines_call_the_same_module(board, debug):
+    path = PROGRAMS / "pytorch" / "lines_same_module.py"
+    debug("torch", path)
     board.next_stop()
-    board.break_on_line(tmp_path / "train.py", "total = ", condition="epoch % 10 == 9 and checked.shape[0] == 1")
-    board.break_on_line(tmp_path / "train.py", "optimizer.step", action="log", message="epoch * 2", from_hit=9)
+    board.break_on_line(path, "total = ", condition="epoch % 10 == 9 and checked.shape[0] == 1")
+    board.break_on_line(path, "optimizer.step", action="log", message="epoch * 2", from_hit=9)
     for epoch in (9, 19):
         assert board.line_at(board.go("continue")) == "total = checked.sum()"
         assert board.watch("epoch") == str(epoch)
@@ -111,7 +98,7 @@ def test_a_line_that_cannot_stop_and_a_file_that_is_not_the_programs_are_refused
     gpt()
     (tmp_path / "private.py").write_text("x = 1\n")
     with pytest.raises(Refused, match="has no code that runs"):
-        board.post("edit_breakpoints", add=[{"file": str(gpt.path), "line": 5}])
+        board.post("edit_breakpoints", add=[{"file": str(gpt.path), "line": 2}])
     with pytest.raises(Refused, match="sent no file"):
         board.get("tab/source", file=str(tmp_path / "private.py"))
     with pytest.raises(Refused, match="no tensor or variable is named 'qq'"):
@@ -132,25 +119,12 @@ def test_a_breakpoint_follows_its_line_into_the_next_run_of_an_edited_script(boa
     second.finish()
 
 
-def test_a_line_inside_compiled_code_stops(board, debug, tmp_path):
-    process = debug(
-        "torch",
-        """
-        import torch
-        class Net(torch.nn.Linear):
-            def forward(self, x):
-                hidden = super().forward(x).relu()
-                return hidden.sum()
-        model = torch.compile(Net(2, 3), backend="aot_eager")
-        optimizer = torch.optim.SGD(model.parameters(), 0.1)
-        for it in range(12):
-            model(torch.full((1, 2), float(it))).backward()
-            optimizer.step()
-        """,
-    )
+def test_a_line_inside_compiled_code_stops(board, debug):
+    path = PROGRAMS / "pytorch" / "lines_compiled.py"
+    process = debug("torch-compiled", path)
     board.next_stop()
     board.go("steps", steps=4)
-    board.break_on_line(tmp_path / "train.py", "return hidden", condition="x[0, 0] == 9")
+    board.break_on_line(path, "return hidden", condition="x[0, 0] == 9")
     assert board.go("continue")["step"] == 9
     assert board.variables()["hidden"]["shape"] == [1, 3]
     board.clear_breakpoints()
@@ -158,47 +132,15 @@ def test_a_line_inside_compiled_code_stops(board, debug, tmp_path):
     process.finish()
 
 
-UNUSUAL = """
-    import torch
-    from torch.utils.checkpoint import checkpoint
-    from torch.utils.data import DataLoader
-    torch.manual_seed(0)
-    def squared(x):
-        count = 2
-        return x**count
-    class Rows(torch.utils.data.Dataset):
-        def __len__(self):
-            return 4
-        def __getitem__(self, index):
-            return squared(torch.full((2,), float(index)))
-    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2))
-    optimizer = torch.optim.Adam(model.parameters())
-    for epoch in range(2):
-        for x in DataLoader(Rows(), 2, num_workers=1):
-            y = model(x)
-            loss = ({expression}).sum()
-            loss.backward()
-            optimizer.step()
-    print(model[0].weight.tolist())
-"""
-
-
 @pytest.mark.parametrize(
-    ("expression", "stops_in_a_step"),
-    [
-        ("y + 1", 0),
-        ("torch.vmap(squared)(y)", 1),
-        ("torch.func.grad(lambda x: squared(x).sum())(y) * y", 1),
-        ("torch.func.jvp(squared, (y,), (x,))[1]", 1),
-        ("checkpoint(squared, y, use_reentrant=False)", 2),
-        ("torch.jit.trace(squared, y, check_trace=False)(y)", 0),
-    ],
+    ("transform", "stops_in_a_step"),
+    [("none", 0), ("vmap", 1), ("grad", 1), ("jvp", 1), ("checkpoint", 2), ("trace", 0)],
 )
 def test_stops_in_transforms_and_recomputation_change_nothing_and_a_loaders_worker_never_stops(
-    board, warm, script, expression, stops_in_a_step
+    board, warm, transform, stops_in_a_step
 ):
-    path = script(UNUSUAL.format(expression=expression))
-    process = warm("torch", "tb-debugger", "run", "--address", board.address, "--break-on=nonfinite", path)
+    path = PROGRAMS / "pytorch" / "lines_in_transforms.py"
+    process = warm("torch", "tb-debugger", "run", "--address", board.address, "--break-on=nonfinite", path, transform)
     board.next_stop()
     board.break_on_line(path, "return x**count")
     board.break_on_line(path, "optimizer.step()")
@@ -209,7 +151,7 @@ def test_stops_in_transforms_and_recomputation_change_nothing_and_a_loaders_work
             np.testing.assert_array_equal(board.value("=x"), board.value("output"))
         assert board.line_at(board.go("continue")) == "optimizer.step()"
     board.command("continue")
-    assert process.finish() == warm("torch", path).finish()
+    assert process.finish() == warm("torch", path, transform).finish()
 
 
 def test_ctrl_c_at_a_line_interrupts_the_program_there(board, gpt):
@@ -220,18 +162,8 @@ def test_ctrl_c_at_a_line_interrupts_the_program_there(board, gpt):
     assert board.wait_for_status("failed")["headline"].startswith("KeyboardInterrupt")
 
 
-def test_ranks_stop_at_a_line_and_step_together(board, warm, script):
-    path = script("""
-        import torch
-        torch.distributed.init_process_group("gloo")
-        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
-        optimizer = torch.optim.SGD(model.parameters(), 0.1)
-        for _ in range(2):
-            loss = model(torch.ones(1, 2)).sum()
-            own = torch.distributed.get_rank() + 10
-            loss.backward()
-            optimizer.step()
-    """)
+def test_ranks_stop_at_a_line_and_step_together(board, warm):
+    path = PROGRAMS / "pytorch" / "lines_ranks.py"
     job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2"}
     command = "tb-debugger", "run", "--address", board.address, path
     ranks = [warm("torch", *command, env=job | {"RANK": str(rank)}) for rank in range(2)]

@@ -1,0 +1,11 @@
+"""Two ranks of `tb-debugger` under torchrun."""
+
+from .harness import BIN, PROGRAMS, free_port
+
+
+def torchrun(warm, *command, forks=True):
+    """Start the ranks, with this command of `tb-debugger`'s. Unless it `forks` them, each has PyTorch to import."""
+    place = "--nnodes=1", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"
+    main = "from torch.distributed.run import main; main()"
+    launcher = [PROGRAMS / "pytorch" / "forking_torchrun.py"] if forks else ["python", "-c", main]
+    return warm("torch", *launcher, *place, "--no-python", BIN / "tb-debugger", *command)
