@@ -16,6 +16,7 @@ def cases_of(*topics):
 
 
 CASES = cases_of("differentiation", "tracing", "tensors", "modules", "training")
+CASES["freed_at_once"] = PROGRAMS / "pytorch" / "freed_at_once.py"  # It is about top-level variables.
 CUDA_CASES = CASES | cases_of("cuda")
 
 

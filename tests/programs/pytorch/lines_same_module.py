@@ -4,7 +4,7 @@ import torch
 
 model = torch.nn.Linear(2, 1)
 optimizer = torch.optim.SGD(model.parameters(), 0.1)
-for epoch in range(40):  # noqa: B007 (a breakpoint's condition reads it)
+for epoch in range(40):
     model(torch.ones(1, 2)).sum().backward()
     optimizer.step()
     with torch.no_grad():

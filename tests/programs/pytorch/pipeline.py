@@ -30,7 +30,7 @@ stages = [
 schedule = getattr(pipelining, options.schedule)(stages if stages[1:] else stages[0], 2, nn.functional.mse_loss)
 optimizer = torch.optim.SGD(nn.ModuleList(parts).parameters(), 0.1)
 losses = []
-for step in range(4):  # noqa: B007 (`Part` reads it)
+for step in range(4):
     optimizer.zero_grad()
     if rank:
         schedule.step(target=torch.ones(4, 4), losses=losses)

@@ -1,12 +1,10 @@
 """Unusual modules, and unusual things to do to them."""
 
 import copy
-import gc
 import io
 import pickle
 import sys
 import warnings
-import weakref
 
 import torch
 from cases import run_case
@@ -101,21 +99,6 @@ def pickled_functions():
     train(model)
     functions = torch.autograd.grad, nn.utils.clip_grad_norm_, torch.compile, torch.optim.Adam.step
     print([pickle.loads(pickle.dumps(each)) is each for each in functions])
-
-
-def freed_at_once():
-    model = mlp()
-    gc.disable()
-    outputs = []
-
-    def compute(step):
-        outputs.append(weakref.ref(output := model(x[step])))
-        return output.mean()
-
-    train(model, compute)
-    earlier = weakref.ref(model)
-    model = None
-    print([each() for each in (*outputs, earlier)])
 
 
 def odd_arguments():
