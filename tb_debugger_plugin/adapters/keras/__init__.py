@@ -1,4 +1,13 @@
-"""This adapter hooks Keras 3's layers, weights and optimizers, over the adapter of its backend."""
+"""The adapter for Keras 3, which runs over the adapter of its backend.
+
+It knows names, and the backend knows tensors. `adapter.py` hooks the calls of layers, losses and optimizers, and hands
+each to the contract's `KerasBackend`, which reports its tensors, checks the update and finds origins. `models.py` names
+each layer and weight when its model is first called, and lists the state of the layers and optimizers.
+
+After a fault it adds what only Keras knows: the seeds that the guilty pass began with (`seeds.py`), and the places of
+the guilty rows in the arrays that `fit` was given (`fit_arrays.py`). On JAX, where a step is handed its variables'
+values as arguments, `on_jax.py` tells the backend which is which.
+"""
 
 import sys
 from typing import Any, cast
@@ -9,6 +18,7 @@ from ...agent.values import Value
 from ...saved.reading import StoredStop
 from .. import registry
 from ..common.patches import Patches
+from .variable_history import SeedHistory
 
 
 def load(agent: Agent, patches: Patches, loaded: dict[str, Adapter]) -> Adapter | None:
@@ -26,8 +36,11 @@ def load(agent: Agent, patches: Patches, loaded: dict[str, Adapter]) -> Adapter 
 
         return KerasOnJax(agent, patches, cast(Any, framework))
     from .adapter import KerasAdapter
+    from .seeds import FirstDraws
 
-    return KerasAdapter(agent, patches, framework.keras_backend)
+    backend = framework.keras_backend
+    seeds = backend if isinstance(backend, SeedHistory) else FirstDraws(agent, patches, backend)
+    return KerasAdapter(agent, patches, backend, seeds)
 
 
 def value_of(tensor: object) -> Value | None:

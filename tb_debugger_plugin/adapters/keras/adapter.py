@@ -1,31 +1,18 @@
-"""This hooks Keras's layers and optimizers, and hands their tensors to the adapter of the backend."""
+"""Hooking Keras's layers, losses and optimizers, and handing their tensors to the backend."""
 
 import itertools
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, Protocol, cast
+from typing import Any
 
 import keras
 
-from ...agent.contract import (
-    Agent,
-    Batch,
-    CompletesBatches,
-    CountsUpdates,
-    Gradient,
-    JudgesSamples,
-    KerasBackend,
-    NamesLayers,
-    OptimizerCall,
-    ReadsVariables,
-    Restorable,
-)
+from ...agent import contract
+from ...agent.contract import Agent, Batch, Gradient, KerasBackend, OptimizerCall
 from ...agent.stacks import current_stack, user_stack
 from ...agent.values import State, Value
-from ...schema.moment import Moment
 from ...schema.origin import Examples
-from ...tensors.dtypes import Array
 from ..common.identity import existing, with_subclasses
 from ..common.layers import emit_labels
 from ..common.patches import Patches
@@ -34,37 +21,39 @@ from ..registry import value_of
 from . import private
 from .attention import watch_attention
 from .fit_arrays import FitArrays
-from .habits import MODAL_LAYERS, Habits
+from .health import MODAL_LAYERS, KerasHealth
 from .models import Models, is_built_in
-from .seeds import Draws
+from .variable_history import SeedHistory, VariableHistory
 
 _TOO_DEEP = f"Layers that are nested more than {DEEPEST_LAYER} deep have no breakpoints."
+_SYMBOLIC = "tbdbg.watch({!r}) was given a KerasTensor, which has no value. Call it inside a layer's call()."
 
 
 class _Inside(threading.local):
+    """Which of the hooked calls this thread is inside, since an optimizer or a loss may call another."""
+
     apply = loss = False
     gradients: Sequence[Gradient] = ()  # An optimizer has been handed these, and has not returned yet.
 
 
-class _Journaling(Protocol):
-    """TensorFlow's adapter offers these besides, since its journal has what each variable held earlier."""
+class KerasAdapter(
+    contract.ReadsVariables,
+    contract.NamesLayers,
+    contract.Restorable,
+    contract.CountsUpdates,
+    contract.JudgesSamples,
+    contract.CompletesBatches,
+):
+    """The agent's adapter for Keras. It names the layers and the state, which the backend runs and checks."""
 
-    def before_step(self, variables: Mapping[str, Any]) -> dict[str, Value]: ...
-    def seed_before(self, state: Any, moment: Moment) -> Array | None: ...
-    def name_of_weight(self, weight: Any) -> str: ...
-
-
-class KerasAdapter(ReadsVariables, NamesLayers, Restorable, CountsUpdates, JudgesSamples, CompletesBatches):
-    """It names Keras's layers, weights and optimizer state. Running and checking them is the backend's work."""
-
-    def __init__(self, agent: Agent, patches: Patches, backend: KerasBackend) -> None:
-        self._agent, self._backend = agent, backend
+    def __init__(self, agent: Agent, patches: Patches, backend: KerasBackend, seeds: SeedHistory | None = None) -> None:
+        """Without `seeds`, they are among a step's arguments, as on JAX, and so are in its batch already."""
+        self._agent, self._backend, self._seeds = agent, backend, seeds
+        self._history = backend if isinstance(backend, VariableHistory) else None
         self._models = Models(agent, backend)
-        self._inside, self._fit_arrays = _Inside(), FitArrays(patches)
-        self._habits = Habits(agent, backend, self._models.known_name)
-        self._journal = cast(_Journaling, backend) if keras.backend.backend() == "tensorflow" else None
-        # On JAX the seeds are among a step's arguments, and so are in its batch already.
-        self._seeds = self._journal or (Draws(agent, patches, backend) if keras.backend.backend() == "torch" else None)
+        self._inside = _Inside()
+        self._fit_arrays = FitArrays(patches)
+        self._health = KerasHealth(agent, backend, self._models.known_name)
         patches.wrap(private.Operation, private.LAYER_CALL, self._call)
         patches.wrap(keras.Layer, "__init__", self._layer_made)
         patches.wrap(private.Node, "__init__", self._layer_wired)
@@ -82,26 +71,23 @@ class KerasAdapter(ReadsVariables, NamesLayers, Restorable, CountsUpdates, Judge
     def state(self) -> Iterator[State]:
         yield from self._models.state()
         # TensorFlow's adapter keeps the gradients for a fault itself. PyTorch's does so only for a breakpoint.
-        if not (self._journal or self._agent.demand.may_pause):
+        if not (self._history or self._agent.demand.may_pause):
             yield from self._models.state_of_gradients(self._inside.gradients)
 
     def state_before_step(self) -> Mapping[str, Value]:
-        """PyTorch's adapter has copies of the buffers itself."""
-        return self._journal.before_step(self._models.variables()) if self._journal else {}
+        """Return what the backend remembers. PyTorch's adapter reports its copies of the buffers itself."""
+        return self._history.values_before(self._models.variables()) if self._history else {}
 
     def settings(self) -> Mapping[str, Any]:
-        return self._models.settings(self._journal.name_of_weight if self._journal else str)
+        return self._models.settings(self._history.name_of_plain if self._history else str)
 
     def complete_batch(self, batch: Batch, examples: Examples | None) -> tuple[Batch, Examples | None]:
-        generators = dict(batch.generators)
-        for name, state in self._models.seeds().items():
-            if self._seeds and (seed := self._seeds.seed_before(state, batch.moment)) is not None:
-                generators[name] = seed
+        seeds = self._seeds.seeds_before(self._models.seeds(), batch.moment) if self._seeds else {}
         examples = examples and self._fit_arrays.with_indices(examples, batch, self._agent.moment.part + 1)
-        return batch._replace(generators=generators), examples
+        return batch._replace(generators={**batch.generators, **seeds}), examples
 
     def sample_ended(self, updated: Collection[str]) -> None:
-        self._habits.sample_ended(updated)
+        self._health.sample_ended(updated)
 
     def program_step(self, optimizer: Any) -> int | None:
         return _count(optimizer.iterations) if isinstance(optimizer, private.BaseOptimizer) else None
@@ -113,7 +99,7 @@ class KerasAdapter(ReadsVariables, NamesLayers, Restorable, CountsUpdates, Judge
     def peek(self, item: Any) -> Value | str | None:
         if issubclass(type(item), keras.KerasTensor):
             return f"a symbol for {item.dtype} {list(item.shape)}"
-        if not issubclass(type(item), private.KerasVariable):
+        if not issubclass(type(item), private.Variable):
             return None
         return "not built yet" if (raw := private.backend_variable(item)) is None else value_of(raw)
 
@@ -126,10 +112,7 @@ class KerasAdapter(ReadsVariables, NamesLayers, Restorable, CountsUpdates, Judge
 
     def watch(self, name: str, tensor: object) -> bool:
         if is_symbolic := isinstance(tensor, keras.KerasTensor):
-            text = (
-                f"tbdbg.watch({name!r}) was given a KerasTensor, which has no value. Call it inside a layer's call()."
-            )
-            self._agent.listing.notice(f"watch {name}", text)
+            self._agent.listing.notice(f"watch {name}", _SYMBOLIC.format(name))
         return is_symbolic
 
     def _layer_made(self, original: Callable[..., None], layer: Any, *args: Any, **kwargs: Any) -> None:
@@ -137,11 +120,11 @@ class KerasAdapter(ReadsVariables, NamesLayers, Restorable, CountsUpdates, Judge
         self._models.layer_made(layer, user_stack(maker_of=layer))
 
     def _layer_wired(self, original: Callable[..., None], node: Any, *args: Any, **kwargs: Any) -> None:
-        """A functional model's line is the one that calls the layer, unless Sequential does that."""
+        """Note the line that calls a layer of a functional model, unless Sequential does that."""
         original(node, *args, **kwargs)
         callers = itertools.takewhile(lambda line: line.library, reversed(current_stack()))
         if not any(line.file.endswith("sequential.py") for line in callers):
-            self._models.wired_at[node.operation] = user_stack()
+            self._models.layer_wired(node.operation, user_stack())
 
     def _optimizer_made(self, original: Callable[..., None], optimizer: Any, *args: Any, **kwargs: Any) -> None:
         original(optimizer, *args, **kwargs)
@@ -159,7 +142,7 @@ class KerasAdapter(ReadsVariables, NamesLayers, Restorable, CountsUpdates, Judge
                 info = self._models.layer_called(layer, with_weights=self._backend.is_tapping())
                 is_model = info.is_model and not self._backend.nesting.depth
                 if (is_model or isinstance(layer, MODAL_LAYERS)) and self._backend.records_gradients():
-                    self._habits.called_with_gradients(layer, kwargs, is_model)
+                    self._health.called_with_gradients(layer, kwargs, is_model)
         if info is None:
             return original(layer, *args, **kwargs)
         return self._backend.call_keras_layer(layer, info, partial(original, layer), args, kwargs)
@@ -169,7 +152,7 @@ class KerasAdapter(ReadsVariables, NamesLayers, Restorable, CountsUpdates, Judge
         if backend.is_tapping() and not (private.in_symbolic_scope() or backend.is_untouchable()):
             with self._agent.error_boundary:
                 emit_labels(self._agent, backend, args[0] if args else kwargs.get("y_true"))
-                self._habits.loss_called(loss, args[1] if args[1:] else kwargs.get("y_pred"))
+                self._health.loss_called(loss, args[1] if args[1:] else kwargs.get("y_pred"))
         if self._inside.loss or private.in_symbolic_scope() or backend.is_untouchable():
             return original(loss, *args, **kwargs)
         self._inside.loss = True
@@ -179,17 +162,16 @@ class KerasAdapter(ReadsVariables, NamesLayers, Restorable, CountsUpdates, Judge
             self._inside.loss = False
 
     def _call_op(self, run: Callable[[], Any], op: Any) -> Any:
-        """One of `keras.ops` in a functional model. It is named while it runs, for the sake of an origin in it."""
+        """Run one of `keras.ops` in a functional model. It is named while it runs, for the sake of an origin in it."""
         nesting = self._backend.nesting
-        if not (line := self._models.wired_at.get(op)) or not is_built_in(op) or self._backend.is_untouchable():
+        if not (line := self._models.wired_at(op)) or not is_built_in(op) or self._backend.is_untouchable():
             return run()
-        outer, nesting.layer = nesting.layer, f"{nesting.layer}/{op.name}"
-        self._agent.layer_wired(nesting.layer, line)
-        self._backend.layer_changed()
         try:
-            return run()
+            with nesting.at(nesting.depth, nesting.in_model, f"{nesting.layer}/{op.name}"):
+                self._agent.layer_wired(nesting.layer, line)
+                self._backend.layer_changed()
+                return run()
         finally:
-            nesting.layer = outer
             self._backend.layer_changed()
 
     def _scale_loss(self, original: Callable[..., Any], optimizer: Any, loss: Any) -> Any:
@@ -226,7 +208,7 @@ class KerasAdapter(ReadsVariables, NamesLayers, Restorable, CountsUpdates, Judge
 
 
 def _scale_of(optimizer: Any) -> Callable[[], float] | None:
-    """For an optimizer that skips an update whose gradients overflowed: reads its loss scale."""
+    """Return a reader of the loss scale, if the optimizer skips an update whose gradients overflowed."""
     if not isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
         return None
     return lambda: float(optimizer.dynamic_scale if optimizer.built else optimizer.initial_scale)

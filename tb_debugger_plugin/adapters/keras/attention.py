@@ -1,4 +1,4 @@
-"""This reports what the weights of a `MultiHeadAttention` follow from. The layer itself runs as ever."""
+"""Reporting what the weights of a `MultiHeadAttention` follow from. The layer itself runs as ever."""
 
 import inspect
 import math
@@ -34,7 +34,7 @@ def watch_attention(agent: Agent, patches: Patches, backend: KerasBackend) -> No
 
 
 def _report(backend: KerasBackend, given: Mapping[str, Any], is_fused: bool) -> None:
-    """Attention over several axes, as over an image's rows and columns, is left out."""
+    """Report the queries, keys and mask. Attention over several axes, as an image's two, is left out."""
     parts = {name: given[name] for name in ("query", "key", "attention_mask") if given.get(name) is not None}
     if len(parts["query"].shape) == 4 and all(map(backend.is_tensor, parts.values())):
         weights = partial(_weights, bool(given.get("use_causal_mask")), is_fused)
@@ -42,7 +42,7 @@ def _report(backend: KerasBackend, given: Mapping[str, Any], is_fused: bool) -> 
 
 
 def _weights(is_causal: bool, is_fused: bool, parts: Mapping[str, Value]) -> Value:
-    """In a graph, sizes are known only once it runs."""
+    """Make the weights' value. In a graph, sizes are known only once it runs."""
     examples, queries, heads, width = parts["query"].shape
     shape = examples, heads, queries, parts["key"].shape[1]
     batched = frozenset(name for name, each in parts.items() if len(each.shape) > 2)

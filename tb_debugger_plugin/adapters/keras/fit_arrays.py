@@ -1,4 +1,4 @@
-"""This finds a batch's rows in the arrays that `fit` was given.
+"""Finding a batch's rows in the arrays that `fit` was given.
 
 Keras shuffles inside its input pipeline, which keeps no indices. So a row is looked up by its values, after a fault.
 """
@@ -13,7 +13,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from ...agent.contract import Batch
+from ...agent.contract import Batch, RowSources
 from ...agent.faults import examples
 from ...agent.faults.origins import listed
 from ...schema.origin import Examples
@@ -31,7 +31,7 @@ _SOURCES = {"fit": "the arrays that Keras was given", "evaluate": "the validatio
 
 
 class FitArrays:
-    """It holds the data only weakly, so it goes when `fit` lets go of it."""
+    """The data that `fit` and `evaluate` were given. It is held only weakly, so it goes when they let go of it."""
 
     def __init__(self, patches: Patches) -> None:
         self._data: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
@@ -45,7 +45,7 @@ class FitArrays:
         self._data[private.purpose_of_iterator(inspect.currentframe())] = iterator.data_adapter
 
     def _run_epoch(self, original: Callable[..., Any], iterator: Any) -> ExitStack:
-        """A graph's error is looked into after `fit` has ended, so the data lives for as long as that error does."""
+        """Keep the data for as long as an error lives, since a graph's is looked into after `fit` has ended."""
 
         def note(kind: object, error: BaseException | None, trace: object) -> None:
             with suppress(TypeError):  # Python's own errors take no weak reference, and neither does None.
@@ -57,7 +57,7 @@ class FitArrays:
         return stack
 
     def with_indices(self, found: Examples, batch: Batch, parts: int) -> Examples:
-        """`parts` counts the step's passes."""
+        """Add the examples' places in the arrays, where they can be found. `parts` counts the step's passes."""
         purpose = "fit" if batch.moment.batch is None else "evaluate"
         arrays = [each for each in map(_as_array, private.arrays_of(self._data.get(purpose))) if each is not None]
         shown = batch.tensors.get(found.tensor)
@@ -66,19 +66,14 @@ class FitArrays:
             return found
         size = shown.shape[0]
         tensors = [each.numpy() for each in batch.tensors.values() if each.shape[:1] == (size,)]
-        rows, deadline = [each.row for each in found.worst_first], time.monotonic() + _SEARCH_SECONDS
+        rows = [each.row for each in found.worst_first]
+        deadline = time.monotonic() + _SEARCH_SECONDS
         places = {row: _places_of(row, tensors, arrays) for row in rows if time.monotonic() < deadline}
         indices = [each[0] if len(each := places.get(row, [])) == 1 else None for row in range(size)]
         is_found = any(each is not None for each in indices)
-        return examples.described(
-            examples.Blame(rows),
-            indices if is_found else None,
-            _SOURCES[purpose] if is_found else _why_not(places, _SOURCES[purpose]),
-            part=found.part,
-            parts=parts,
-            tensor=found.tensor,
-            labels=found.labels,
-        )
+        source = _SOURCES[purpose] if is_found else _why_not(places, _SOURCES[purpose])
+        sources = RowSources(indices if is_found else None, source, found.part, parts, found.tensor, 0, found.labels)
+        return examples.named(rows, sources)
 
 
 def _why_not(places: Mapping[int, list[int]], source: str) -> str:
@@ -88,7 +83,7 @@ def _why_not(places: Mapping[int, list[int]], source: str) -> str:
 
 
 def _as_array(data: Any) -> Array | None:
-    """Gives None for what is not numbers in memory, such as text, a sparse matrix or a data set in a file."""
+    """Return None for what is not numbers in memory, such as text, a sparse matrix or a data set in a file."""
     with suppress(ValueError, TypeError):
         if isinstance(data, np.ndarray) or hasattr(data, "iloc"):
             array = np.asarray(data.to_numpy(float) if hasattr(data, "iloc") else data)
@@ -99,7 +94,7 @@ def _as_array(data: Any) -> Array | None:
 
 
 def _places_of(row: int, tensors: list[Array], arrays: list[Array]) -> list[int]:
-    """Gives each index at which every array has what some tensor has in this row. The true one is always among them."""
+    """Return each index at which every array has what some tensor has in this row. The true one is among them."""
     places = None
     for array in arrays:
         alike = [each[row] for each in tensors if each.dtype.kind not in "OSU" and each[0].size == array[0].size]
@@ -111,8 +106,9 @@ def _places_of(row: int, tensors: list[Array], arrays: list[Array]) -> list[int]
 
 @np.errstate(all="ignore")
 def _equal_rows(array: Array, among: Array, row: Array) -> Array:
-    """Keras may have cast the array to the row's dtype."""
-    array, flat = array.reshape(-1, 1) if array.ndim == 1 else array, row.reshape(-1)
+    """Return the places `among` the array's that equal the row. Keras may have cast the array to the row's dtype."""
+    array = array.reshape(-1, 1) if array.ndim == 1 else array
+    flat = row.reshape(-1)
 
     def kept(places: Array, values: Array, wanted: Array) -> Array:
         values = values.reshape(len(places), len(wanted))

@@ -1,4 +1,4 @@
-"""This names Keras's layers, and lists the variables that they and their optimizers keep."""
+"""Naming Keras's layers, and listing the variables that they and their optimizers keep."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -20,9 +20,11 @@ from ..registry import value_of
 from . import private
 from .seeds import GLOBAL_SEED, seeds_in
 
+_REBUILT = "{} is a rebuilt model. Its layers go by the earlier one's names, so breakpoints carry on."
+
 
 class Models:
-    """It knows every model that the program has called, without keeping any alive."""
+    """Every model that the program has called, with the names of its layers and weights. None is kept alive."""
 
     def __init__(self, agent: Agent, backend: KerasBackend) -> None:
         self._agent, self._backend = agent, backend
@@ -31,7 +33,7 @@ class Models:
         self._layers: IdentityMap[LayerInfo] = IdentityMap()
         self._layer_names = NameMap()
         self._made_at: IdentityMap[tuple[Line, ...]] = IdentityMap()
-        self.wired_at: IdentityMap[tuple[Line, ...]] = IdentityMap()
+        self._wired_at: IdentityMap[tuple[Line, ...]] = IdentityMap()
         self._weight_names = NameMap()
         self._loose: IdentityMap[str] = IdentityMap()  # Weights of no layer that has been called.
         self._learning: IdentityMap[bool] = IdentityMap()  # Layers of a model that an optimizer has updated.
@@ -43,6 +45,12 @@ class Models:
         self._made_at[layer] = line
         self._rebuilt.layer_made(layer)
 
+    def layer_wired(self, layer: Any, line: tuple[Line, ...]) -> None:
+        self._wired_at[layer] = line
+
+    def wired_at(self, layer: object) -> tuple[Line, ...] | None:
+        return self._wired_at.get(layer)
+
     def info_of(self, layer: object) -> LayerInfo | None:
         return self._layers.get(layer)
 
@@ -50,7 +58,7 @@ class Models:
         return self._weight_names.get(weight)
 
     def layer_called(self, layer: Any, with_weights: bool) -> LayerInfo:
-        """Names a layer that is met for the first time, and every layer inside it."""
+        """Describe a layer. If it is met for the first time, name it and every layer inside it."""
         info = self._layers.get(layer) or self._add_model(layer)
         if named := self._named.get(layer):
             named.called_at = self._rebuilt.layers_made
@@ -80,7 +88,7 @@ class Models:
         return info
 
     def _retire(self, model: Any, kept: set[int]) -> None:
-        """If it is ever traced again, it is named like any new model. The `kept` layers live on in its successor."""
+        """Forget a model that was rebuilt, except for its `kept` layers. If it comes back, it is named anew."""
         for layer in private.with_inner_layers(model):
             if id(layer) not in kept:
                 self._layers.discard(layer)
@@ -90,7 +98,7 @@ class Models:
         self._optimizers.discard(getattr(model, "optimizer", None))
 
     def _inherited_names(self, model: Any, earlier: list[LayerInfo]) -> dict[int, str]:
-        """Keras numbers a rebuilt model's layers anew, as `dense_2` for `dense`, which no breakpoint would follow."""
+        """Return the earlier names. Keras would say `dense_2` for `dense`, which no breakpoint would follow."""
         layers = list(private.with_inner_layers(model))
         renamed = {
             id(layer): info.name
@@ -98,20 +106,11 @@ class Models:
             if _unnumbered(layer.name) == _unnumbered(info.name.rpartition("/")[2])
         }
         if any(not renamed.get(id(layer), layer.name).endswith(layer.name) for layer in layers):
-            text = (
-                f"{model.name} is a rebuilt model. Its layers go by the earlier one's names, so breakpoints carry on."
-            )
-            self._agent.listing.notice("rebuilt", text)
+            self._agent.listing.notice("rebuilt", _REBUILT.format(model.name))
         return renamed
 
     def _add(
-        self,
-        layer: Any,
-        parent: str,
-        input_name: str,
-        is_model: bool,
-        layout: Layout,
-        inherited: dict[int, str],
+        self, layer: Any, parent: str, input_name: str, is_model: bool, layout: Layout, inherited: dict[int, str]
     ) -> LayerInfo:
         own_name = layer.path or (f"{parent}/{layer.name}" if parent else layer.name)
         name = self._layer_names[layer] = free_name(inherited.get(id(layer), own_name), self._layer_names.is_taken)
@@ -121,15 +120,14 @@ class Models:
             layout = "channels_first"  # One tile per head.
         elif private.own_weights(layer):
             layout = "channels_last"
-        made_at = self.wired_at.get(layer) or self._made_at.get(layer) or ()
-        wired_at = self.wired_at.get(layer) or self._agent.wired_at.get(parent, ())
+        made_at = self._wired_at.get(layer) or self._made_at.get(layer) or ()
+        wired_at = self._wired_at.get(layer) or self._agent.wired_at.get(parent, ())
         self._agent.layer_wired(name, wired_at if is_built_in(layer) else ())
         info = self._layers[layer] = LayerInfo(name, type(layer).__name__, input_name, made_at, layout, (), is_model)
         inner: Layout = "channels_first" if keras.config.image_data_format() == "channels_first" else "channels_last"
         for child in private.children(layer):
             if self._layers.get(child) is None:
-                own_input = f"{child.name}/input"
-                inner = self._add(child, name, own_input, is_model, inner, inherited).layout
+                inner = self._add(child, name, f"{child.name}/input", is_model, inner, inherited).layout
         return info
 
     def _outputs(self, layer: Any) -> Iterator[TensorInfo]:
@@ -150,7 +148,7 @@ class Models:
         return name
 
     def buffers(self) -> Iterator[Any]:
-        """Moving statistics, metrics and the states of seed generators change in the forward pass."""
+        """Return what a forward pass changes: moving statistics, metrics and the states of seed generators."""
         variables = [each for model, _ in self._named.items() for each in getattr(model, "metrics_variables", ())]
         for layer, _ in self._layers.items():
             variables += [each for each in private.own_weights(layer) if layer.trainable and not each.trainable]
@@ -168,42 +166,41 @@ class Models:
                 yield from self._item(name, "optimizer", slot, LayerInfo("", type(optimizer).__name__, ""), False)
 
     def variables(self) -> dict[str, Any]:
-        """Gives the backend's variable behind each item of `state`."""
+        """Return the backend's variable behind each item of `state`."""
         named = {name: weight for weight, name in self._weight_names.items()}
         for optimizer, prefix in self._optimizers.items():
             named |= _slots(optimizer, prefix)
         return {name: raw for name, each in named.items() if (raw := private.backend_variable(each)) is not None}
 
     def roles(self) -> dict[int, tuple[str, Kind | None]]:
-        """Gives the name and the kind of each variable, by its id. A random generator's state has no kind."""
+        """Return the name and the kind of each variable, by its id. A random generator's state has no kind."""
         roles: dict[int, tuple[str, Kind | None]] = {id(each): (name, None) for name, each in self.seeds().items()}
         for layer, info in self._layers.items():
-            roles |= {
-                id(each): (self._name_weight(each, info.name), _kind_of(each, layer))
-                for each in private.own_weights(layer)
-            }
+            for each in private.own_weights(layer):
+                roles[id(each)] = self._name_weight(each, info.name), _kind_of(each, layer)
         for optimizer, prefix in self._optimizers.items():
             roles |= {id(each): (name, "optimizer") for name, each in _slots(optimizer, prefix).items()}
         return roles
 
     def _met(self) -> list[Any]:
-        """Gives the layers that were called, and the models around them that only train those, as a GAN's does."""
+        """Return the layers that were called, and the models around them that only train those, as a GAN's does."""
         outer = (each for each, _ in self._made_at.items() if isinstance(each, keras.Model) and not self.info_of(each))
         around = [each for each in outer if any(map(self._named.get, private.with_inner_layers(each)))]
         return [*(layer for layer, _ in self._layers.items()), *around]
 
     def seeds(self) -> dict[str, Any]:
-        """Gives the state variable of each random generator, under the name that a saved stop has for it."""
+        """Return the state variable of each random generator, under the name that a saved stop has for it."""
         states = {id(each): each for layer in self._met() for each in seeds_in(layer)}
         named = {f"{GLOBAL_SEED}.{place}": each for place, each in enumerate(states.values())}
         return named | dict(zip([GLOBAL_SEED], private.global_seed_states(), strict=False))
 
     def settings(self, name_of_plain: Callable[[Any], str]) -> dict[str, Any]:
-        """Describes the models and optimizers for `restoring`."""
+        """Describe the models and optimizers for `restoring`."""
         seeds = {id(each): name for name, each in self.seeds().items()}
         models = []
         for layer in self._met():
-            info, weights = self._layers.get(layer), [self._weight_names.get(each) for each in layer.weights]
+            info = self._layers.get(layer)
+            weights = [self._weight_names.get(each) for each in layer.weights]
             if (isinstance(layer, keras.Model) or self._named.get(layer)) and weights and all(weights):
                 own_seeds = [seeds.get(id(each), "") for each in seeds_in(layer)]
                 models.append({"name": info.name if info else layer.name, "weights": weights, "seeds": own_seeds})
@@ -231,14 +228,11 @@ class Models:
     def _item(self, name: str, kind: Kind, variable: Any, layer: LayerInfo, trained: bool) -> Iterator[State]:
         if (raw := private.backend_variable(variable)) is None:
             return
-        listing = self._agent.listing
-        known = listing.known(name)
-        if known is None or known.shape != tuple(variable.shape):
-            shape, device = tuple(variable.shape), self._backend.device_of(raw)
-            info = TensorInfo(
-                name, kind, layer.type, variable.dtype, shape, (), layer.made_at, device, "kernel_out_last"
-            )
-            listing.declare(info)
+        shape = tuple(variable.shape)
+        if (known := self._agent.listing.known(name)) is None or known.shape != shape:
+            at = self._backend.device_of(raw)
+            info = TensorInfo(name, kind, layer.type, variable.dtype, shape, (), layer.made_at, at, "kernel_out_last")
+            self._agent.listing.declare(info)
         yield State(name, kind, partial(value_of, raw), partial(self._backend.overwrite, raw), layer.name, trained)
 
     def gradients(self, optimizer: Any, grads: list[Any], weights: list[Any]) -> list[Gradient]:
@@ -257,15 +251,15 @@ class Models:
     def state_of_gradients(self, gradients: Sequence[Gradient]) -> Iterator[State]:
         for each in gradients:
             if each.name and self._backend.is_tensor(each.gradient):
-                name, weight = f"{each.name}.grad", self._agent.listing.known(each.name)
+                name = f"{each.name}.grad"
+                weight = self._agent.listing.known(each.name)
                 if weight and not self._agent.listing.known(name):
-                    self._agent.listing.declare(
-                        structs.replace(weight, name=name, kind="weight_gradient", op="gradient")
-                    )
+                    info = structs.replace(weight, name=name, kind="weight_gradient", op="gradient")
+                    self._agent.listing.declare(info)
                 yield State(name, "weight_gradient", partial(value_of, each.gradient))
 
     def _note_learning(self, updated: set[int]) -> None:
-        """A model that no optimizer touches, such as a teacher, is not expected to learn."""
+        """Mark the models that have these weights. One that no optimizer touches, as a teacher, need not learn."""
         for layer, _ in self._layers.items():
             if not self._learning.get(layer) and any(id(weight) in updated for weight in layer.weights):
                 for inner in private.with_inner_layers(layer):
@@ -273,12 +267,12 @@ class Models:
 
 
 def _kind_of(weight: Any, layer: Any) -> Kind:
-    """Moving statistics are buffers. A frozen layer's kernel is still a weight."""
+    """Return `buffer` for moving statistics. A frozen layer's kernel is still a weight."""
     return "buffer" if not weight.trainable and layer.trainable else "weight"
 
 
 def _slots(optimizer: Any, prefix: str) -> dict[str, Any]:
-    """A loss scaler has a counter and a rate of its own beside those of the optimizer that it wraps."""
+    """Name the optimizer's variables. A loss scaler has a counter and a rate beside those of the one that it wraps."""
     slots: dict[str, Any] = {}
     for slot in optimizer.variables:
         slots[free_name(f"{prefix}/{slot.path.rpartition('/')[2]}", slots.__contains__)] = slot

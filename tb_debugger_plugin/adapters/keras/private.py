@@ -1,5 +1,6 @@
-"""Every use of Keras's private API is here. A test fails when one of them moves."""
+"""Every use of Keras's private API. A test fails when one of them moves."""
 
+import operator
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
@@ -8,30 +9,24 @@ from keras.src import tree
 from keras.src.backend.common import global_state
 from keras.src.backend.common.keras_tensor import any_symbolic_tensors
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
-from keras.src.backend.common.symbolic_scope import in_symbolic_scope
-from keras.src.backend.common.variables import Variable as KerasVariable
-from keras.src.ops.node import Node
-from keras.src.ops.operation import Operation
-from keras.src.optimizers.base_optimizer import BaseOptimizer
-from keras.src.random.seed_generator import global_seed_generator
+from keras.src.backend.common.symbolic_scope import in_symbolic_scope as in_symbolic_scope
+from keras.src.backend.common.variables import Variable as Variable
+from keras.src.ops.node import Node as Node
+from keras.src.ops.operation import Operation as Operation
+from keras.src.optimizers.base_optimizer import BaseOptimizer as BaseOptimizer
+from keras.src.random.seed_generator import global_seed_generator as global_seed_generator
 from keras.src.trainers.data_adapters.array_data_adapter import ArrayDataAdapter
-from keras.src.trainers.epoch_iterator import EpochIterator
-
-__all__ = [
-    "LAYER_CALL",
-    "BaseOptimizer",
-    "EpochIterator",
-    "KerasVariable",
-    "Node",
-    "Operation",
-    "global_seed_generator",
-    "in_symbolic_scope",
-]
+from keras.src.trainers.epoch_iterator import EpochIterator as EpochIterator
 
 # The one method that every real forward pass goes through. Keras 3.12, the last for Python 3.10, has only `__call__`.
 LAYER_CALL = "_dispatch_call" if hasattr(Operation, "_dispatch_call") else "__call__"
 TAKE_STATE = "_get_jax_state"  # On JAX, `fit` takes the values out of the variables with this.
 COMPUTE_ATTENTION = "_compute_attention"  # `MultiHeadAttention` hands this its projected queries and keys.
+
+# None until it is initialized. `.value` will not do, as it is a cast copy under mixed precision.
+backend_variable: Callable[[Any], Any] = operator.attrgetter("_value")
+# Counts the calls of an optimizer's `apply`, where `iterations` counts only those that updated the weights.
+gradient_batches: Callable[[Any], Any] = operator.attrgetter("_iterations")
 
 
 def is_symbolic_call(args: Any, kwargs: Any) -> bool:
@@ -57,46 +52,36 @@ def seed_states(layer: Any) -> list[Any]:
 
 
 def global_seed_states() -> list[Any]:
-    """It is empty until a random op without a seed has run. Making the generator would draw from Python's."""
+    """Return the global generator's state, if a random op has made it yet. Making it would draw from Python's."""
     generator = global_state.get_global_attribute("global_seed_generator")
     return [generator.state] if generator else []
 
 
 def purpose_of_iterator(frame: FrameType | None) -> str:
-    """Gives `fit`, `evaluate` or `predict` for the `EpochIterator` that this frame makes. A fit's second validates."""
+    """Return `fit`, `evaluate` or `predict` for the `EpochIterator` that this frame makes. A fit's second validates."""
     while frame and frame.f_code.co_name not in ("fit", "evaluate", "predict"):
         frame = frame.f_back
     return "" if frame is None else "evaluate" if "epoch_iterator" in frame.f_locals else frame.f_code.co_name
 
 
 def arrays_of(data_adapter: Any) -> list[Any]:
-    """It is empty unless `fit` was given arrays. A `validation_split` has taken its part off their end."""
+    """Return the arrays that `fit` was given, if any. A `validation_split` has taken its part off their end."""
     return list(tree.flatten(data_adapter._inputs)) if isinstance(data_adapter, ArrayDataAdapter) else []
 
 
 def built_for(optimizer: Any) -> list[Any]:
-    """The weights that `apply` updates when it is given none."""
+    """Return the weights that `apply` updates when it is given none."""
     return list(getattr(optimizer, "_trainable_variables", ()))
 
 
 def rate_variable(optimizer: Any) -> Any:
-    """Gives the backend's variable, or None if the learning rate follows a schedule."""
+    """Return the backend's variable for the learning rate, or None if the rate follows a schedule."""
     rate = getattr(optimizer, "inner_optimizer", optimizer)._learning_rate
-    return rate._value if isinstance(rate, KerasVariable) else None
-
-
-def gradient_batches(optimizer: Any) -> Any:
-    """Counts the calls of `apply`, where `iterations` counts only those that updated the weights."""
-    return optimizer._iterations
-
-
-def backend_variable(variable: Any) -> Any:
-    """Not `.value`, which is a cast copy under mixed precision. None until it is initialized."""
-    return variable._value
+    return rate._value if isinstance(rate, Variable) else None
 
 
 def has_logits_behind(tensor: Any) -> bool:
-    """Says whether it is the result of Keras's softmax or sigmoid."""
+    """Return whether it is the result of Keras's softmax or sigmoid."""
     return hasattr(tensor, "_keras_logits")
 
 
@@ -110,7 +95,7 @@ def copy_mask(tensor: Any, other: Any) -> None:
 
 
 def keeping_state(original: Callable[..., Any], model: Any, **wanted: bool) -> Any:
-    """Keras puts back only the state that a step has returned. A fault in the first step would leave it none."""
+    """Leave the model its state. Keras puts back only what a step has returned, and the first may end in a fault."""
     state = original(model, **wanted)
     if wanted.get("purge_model_variables") and wanted.get("optimizer_variables"):
         kinds = ("trainable", "non_trainable", "optimizer", "metrics")

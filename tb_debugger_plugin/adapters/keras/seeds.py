@@ -1,7 +1,7 @@
-"""This knows the state that a model's random generators had when a pass began."""
+"""Finding a model's random generators, and the states that they had when a pass began."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
@@ -13,12 +13,13 @@ from ..common.identity import IdentityMap
 from ..common.patches import Patches
 from ..registry import value_of
 from . import private
+from .variable_history import SeedHistory
 
 GLOBAL_SEED = "generator.keras"
 
 
 def seeds_in(model: Any) -> list[Any]:
-    """Gives the state variable of each `SeedGenerator` and `tf.random.Generator` that the model's layers hold."""
+    """Return the state variable of each `SeedGenerator` and `tf.random.Generator` that the model's layers hold."""
     kind = sys.modules["tensorflow"].random.Generator if keras.backend.backend() == "tensorflow" else ()
     found = []
     for layer in private.with_inner_layers(model):
@@ -27,8 +28,8 @@ def seeds_in(model: Any) -> list[Any]:
     return list({id(each): each for each in found}.values())
 
 
-class Draws:
-    """On PyTorch a step's record has no variable's earlier value. But a draw returns a copy of the state it found."""
+class FirstDraws(SeedHistory):
+    """The seeds of a backend that keeps no earlier values, as PyTorch: a draw returns a copy of the state it found."""
 
     def __init__(self, agent: Agent, patches: Patches, backend: KerasBackend) -> None:
         self._agent, self._backend = agent, backend
@@ -45,6 +46,6 @@ class Draws:
                 draws.setdefault(moment, seed)
         return seed
 
-    def seed_before(self, state: Any, moment: Moment) -> Array | None:
-        seed = (self._first.get(state) or {}).get(moment)
-        return None if seed is None else value_of(seed).numpy()
+    def seeds_before(self, states: Mapping[str, Any], moment: Moment) -> dict[str, Array]:
+        seeds = {name: (self._first.get(state) or {}).get(moment) for name, state in states.items()}
+        return {name: value_of(seed).numpy() for name, seed in seeds.items() if seed is not None}

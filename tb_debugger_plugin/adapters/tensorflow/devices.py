@@ -1,4 +1,4 @@
-"""This tells an accelerator from the host, and shares out the debugger's budget of memory on one."""
+"""Telling an accelerator from the host, and sharing out the debugger's budget of memory on one."""
 
 import weakref
 from collections import Counter
@@ -11,9 +11,9 @@ from . import private
 
 HOST = "/device:CPU:0"
 
-KEPT_BYTES = DEVICE_BYTES // 2  # These are the tensors that are kept for a stop or for Health.
-VARIABLE_BYTES = DEVICE_BYTES * 3 // 8  # These are the copies of variables that let a call be taken back.
-JOURNAL_BYTES = DEVICE_BYTES // 8  # These are an eager step's tensors that the program has let go of, on the host too.
+KEPT_BYTES = DEVICE_BYTES // 2  # For the tensors that are kept for a stop or for Health.
+VARIABLE_BYTES = DEVICE_BYTES * 3 // 8  # For the copies of variables that let a call be taken back.
+JOURNAL_BYTES = DEVICE_BYTES // 8  # For an eager step's tensors that the program has let go of, on the host too.
 
 _kept: Counter[str] = Counter()
 
@@ -27,7 +27,7 @@ def bytes_of(tensor: Any) -> int:
 
 
 def reserve(tensor: Any, holder: object) -> bool:
-    """Says whether there is room to keep the tensor on its accelerator, and then counts it while `holder` lives."""
+    """Return whether there is room to keep the tensor on its accelerator, and if so count it while `holder` lives."""
     device, size = tensor.backing_device, bytes_of(tensor)
     if _kept[device] + size > KEPT_BYTES:
         return False
@@ -37,7 +37,7 @@ def reserve(tensor: Any, holder: object) -> bool:
 
 
 def on_host(tensor: Any) -> Any:
-    """Gives the tensor itself if it is there already."""
+    """Return a copy on the host, or the tensor itself if it is there already."""
     if not is_accelerator(tensor.backing_device):
         return tensor
     with private.unobserved(), tf.device(HOST):

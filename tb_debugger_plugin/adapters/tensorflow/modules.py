@@ -1,15 +1,16 @@
-"""This lists the variables of a `tf.Module` in an order that another process finds again."""
+"""Listing the variables of a `tf.Module` in an order that another process finds again."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
 
+from ...agent.containers import parts_of
 from . import private
 
 
 def variables_of(module: Any) -> dict[str, Any]:
-    """Gives each under its path of attributes. Those of its generators and Keras layers count, but no optimizer's."""
+    """Return each under its path of attributes. Those of its generators and Keras layers count, but no optimizer's."""
     return dict(_beneath(module, "", set()))
 
 
@@ -30,8 +31,7 @@ def _parts(item: Any) -> list[tuple[Any, Any]]:
         return [("state", item.state)]
     if isinstance(item, Mapping):
         return [(key, item[key]) for key in sorted((each for each in item if isinstance(each, str | int)), key=str)]
-    if isinstance(item, list | tuple):
-        return list(enumerate(item))
     if isinstance(item, tf.Module):
         return sorted((key, each) for key, each in vars(item).items() if not key.startswith(private.MODULE_FIELDS))
-    return list(enumerate(item.variables)) if hasattr(type(item), "stateless_call") else []  # That is a Keras layer.
+    is_keras_layer = hasattr(type(item), "stateless_call")
+    return list(parts_of(item.variables if is_keras_layer else item))

@@ -1,4 +1,4 @@
-"""This reads a Keras optimizer's learning rate and loss scale, without running code that could disturb the program."""
+"""Reading a Keras optimizer's learning rate and loss scale, without running code that could disturb the program."""
 
 import copy
 import math
@@ -14,14 +14,14 @@ from .values import TensorValue, components_of
 
 
 def loss_scale_of(optimizer: Any) -> Any:
-    """Gives the variable or the number by which the optimizer divides its gradients."""
+    """Return the variable or the number by which the optimizer divides its gradients."""
     if hasattr(optimizer, "dynamic_scale"):
         return components_of(private.wrapped_variable(optimizer.dynamic_scale))[0]
     return float(getattr(optimizer, "initial_scale", None) or optimizer.loss_scale_factor or 1)
 
 
 def traced_schedule(schedule: Any, dtype: Any) -> Any:
-    """Gives a function from the count of updates to the rate, or None if the schedule depends on anything else."""
+    """Return a function from the count of updates to the rate, or None if the schedule depends on anything else."""
     if not hasattr(schedule, "get_config"):  # It is a plain function, which may do anything.
         return None
     own = copy.copy(schedule)  # A schedule may keep its latest result, which would now be a symbol.
@@ -34,7 +34,7 @@ def traced_schedule(schedule: Any, dtype: Any) -> Any:
 
 
 def eager_numbers(optimizer: Any, losses: Sequence[Any], gradients: Sequence[Any]) -> list[float]:
-    """Gives the sum of the losses, the gradients' norm and the learning rate. One that is not known is NaN.
+    """Return the sum of the losses, the gradients' norm and the learning rate. One that is not known is NaN.
 
     What is on an accelerator is reduced there, and read at once.
     """

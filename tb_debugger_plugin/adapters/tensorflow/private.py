@@ -1,6 +1,7 @@
-"""Every use of TensorFlow's private API is here. A test fails when one of them moves."""
+"""Every use of TensorFlow's private API. A test fails when one of them moves."""
 
 import functools
+import operator
 import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -8,8 +9,9 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-from tensorflow.core.framework import function_pb2, node_def_pb2
+from tensorflow.core.framework import function_pb2
 from tensorflow.python.data.util import structure
+from tensorflow.python.distribute import distribute_lib
 from tensorflow.python.eager import context, execute, record
 from tensorflow.python.eager.polymorphic_function import atomic_function, polymorphic_function
 from tensorflow.python.framework import auto_control_deps_utils, errors, op_callbacks, op_def_registry, ops, registry
@@ -22,30 +24,34 @@ from ...schema.catalog import Line
 AtomicFunction: Any = atomic_function.AtomicFunction
 PolymorphicFunction: Any = polymorphic_function.Function
 FunctionDef: Any = function_pb2.FunctionDef
-NodeDef: Any = node_def_pb2.NodeDef
 EagerTensor: Any = ops.EagerTensor
 Trackable: Any = base.Trackable
 Registry: Any = registry.Registry
 gradient_registry: Any = ops._gradient_registry
 execution: Any = execute  # Graph ops reach the gradient tape through its `record_gradient`.
 
-add_op_callback: Callable[[Any], None] = op_callbacks.add_op_callback
 tensors_of_element: Callable[[Any, Any], list[Any]] = structure.to_tensor_list
 op_definition: Callable[[str], Any] = functools.lru_cache(4096)(op_def_registry.get)
 unrecorded: Callable[[], Any] = record.stop_recording
 is_recording: Callable[[], bool] = record.could_possibly_record
 source_mapped_stack: Callable[[], Any] = tf_stack.extract_stack  # Undoes AutoGraph's rewriting.
+element_count: Callable[[Any], int] = operator.methodcaller("_num_elements")
+rank_of: Callable[[Any], int] = operator.methodcaller("_rank")
+host_view: Callable[[Any], Any] = operator.methodcaller("_numpy")  # Without the copy that `.numpy()` makes.
+inputs_of_dataset: Callable[[Any], Sequence[Any]] = operator.methodcaller("_inputs")
+atomic_of: Callable[[Any], Any] = operator.attrgetter("_inference_function")
 
 XLA_ATTRIBUTE = "_XlaMustCompile"
 VARIANT_SUFFIX, VARIANT_CALL = "_tb_debugger_", "tb_debugger_call"  # These name a variant, and the node that calls it.
 _VARIANT_MARKS = re.compile(rf"{VARIANT_SUFFIX}\d+|{VARIANT_CALL}/")
-MODULE_FIELDS = ("_self_", "_name")  # A `tf.Module` keeps its own records in attributes that begin so.
+MODULE_FIELDS = ("_self_", "_name")  # A `tf.Module` keeps its own data in attributes that begin so.
 THREAD_START = "_bootstrap_inner"  # This method of `threading.Thread` is the first to run on a new thread.
 
 
-def remove_op_callback(callback: Any) -> None:
-    if callback in context.context().op_callbacks:
-        op_callbacks.remove_op_callback(callback)
+def set_op_callback(callback: Any, on: bool) -> None:
+    """Add the callback to this thread's, or remove it."""
+    if on != (callback in context.context().op_callbacks):
+        (op_callbacks.add_op_callback if on else op_callbacks.remove_op_callback)(callback)
 
 
 class _Own(threading.local):
@@ -57,7 +63,7 @@ _OWN = _Own()
 
 @contextmanager
 def unobserved() -> Iterator[None]:
-    """For the debugger's own ops: eager, and seen by no tape and by none of its hooks."""
+    """Run the debugger's own ops: eagerly, and seen by no tape and by none of its hooks."""
     was, _OWN.is_running = _OWN.is_running, True
     try:
         with context.eager_mode(), record.stop_recording():
@@ -71,7 +77,7 @@ def is_unobserved() -> bool:
 
 
 def silent_reads(kind: str, inputs: Sequence[Any], frame: FrameType) -> list[tuple[Any, Any]]:
-    """An eager op that is handed a variable reads it without telling any op callback. This gives handle and value.
+    """Return handle and value of each variable that an eager op was handed, and read without telling a callback.
 
     The `frame` is that of the op's generated function, whose parameters are named after the op's inputs.
     """
@@ -93,7 +99,7 @@ def wrapped_variable(keras_variable: Any) -> Any:
 
 
 def learning_rate_of(optimizer: Any) -> tuple[Any, Any]:
-    """Gives a Keras optimizer's rate, which is a variable or a schedule, and the counter that a schedule is given."""
+    """Return a Keras optimizer's rate, which is a variable or a schedule, and the counter that a schedule takes."""
     inner = getattr(optimizer, "inner_optimizer", optimizer)
     variable = wrapped_variable(inner._learning_rate)
     is_variable = resource_variable_ops.is_resource_variable(variable)
@@ -101,20 +107,24 @@ def learning_rate_of(optimizer: Any) -> tuple[Any, Any]:
 
 
 def global_generator() -> Any:
-    """Gives None if the program has not asked for it yet, since making it would draw a seed."""
+    """Return the global generator, or None if the program has not asked for it yet: making it would draw a seed."""
     return stateful_random_ops.global_generator
 
 
 def tracing_graph() -> Any:
-    """The `tf.function` graph that is being traced on this thread, or None."""
+    """Return the `tf.function` graph that is being traced on this thread, or None."""
     if context.executing_eagerly():
         return None
     graph = ops.get_default_graph()
     return graph if graph.building_function else None
 
 
+def is_in_v1_graph() -> bool:
+    return not context.executing_eagerly() and tracing_graph() is None
+
+
 def is_in_scope(tensor: Any) -> bool:
-    """Says whether a symbolic tensor belongs to the function that is being traced, or to one around it."""
+    """Return whether a symbolic tensor belongs to the function that is being traced, or to one around it."""
     graph = tracing_graph()
     while graph is not None and graph.building_function:
         if graph is tensor.graph:
@@ -124,20 +134,8 @@ def is_in_scope(tensor: Any) -> bool:
 
 
 def position_of(op: Any) -> int:
-    """Comparable with `graph.version`, which is the position of the graph's latest op."""
+    """Return the op's place in its graph. `graph.version` is that of the graph's latest op."""
     return int(op._id) - 1
-
-
-def element_count(tensor: Any) -> int:
-    return int(tensor._num_elements())
-
-
-def rank_of(tensor: Any) -> int:
-    return int(tensor._rank())
-
-
-def inputs_of_dataset(dataset: Any) -> list[Any]:
-    return list(dataset._inputs())
 
 
 def graphs_of_dataset(dataset: Any) -> list[Any]:
@@ -145,38 +143,30 @@ def graphs_of_dataset(dataset: Any) -> list[Any]:
 
 
 def map_function_of(dataset: Any) -> Any:
-    """Gives the concrete function of `Dataset.map`, or None for any other kind of stage."""
+    """Return the concrete function of `Dataset.map`, or None for any other kind of stage."""
     return dataset._map_func.function if type(dataset).__name__ in ("_MapDataset", "_ParallelMapDataset") else None
 
 
-def atomic_of(concrete: Any) -> Any:
-    return concrete._inference_function
-
-
-def host_view(tensor: Any) -> Any:
-    """Without the copy that `.numpy()` makes."""
-    return tensor._numpy()
-
-
 def variable_dtype(tensor: Any) -> int | None:
-    """None unless the tensor is a variable's handle."""
+    """Return the dtype of the variable whose handle this is, or None for any other tensor."""
     data = getattr(tensor, "_handle_data", None)
     return int(data.shape_and_type[0].dtype) if data is not None and len(data.shape_and_type) == 1 else None
 
 
 def plain_variable(value: Any) -> Any:
-    """One that no distribution strategy mirrors, on the device where the value is."""
+    """Make a variable that no distribution strategy mirrors, on the device where the value is."""
     # A worker of a cluster goes on calling its tensors' devices by the job that it had before it joined.
     with ops.device("/device:" + value.backing_device.rpartition("/device:")[2]):
         return resource_variable_ops.ResourceVariable(value, trainable=False)
 
 
-def replica_number(replica_context: Any) -> int:
-    return int(replica_context._replica_id or 0) if replica_context else 0
+def is_first_replica() -> bool:
+    replica = distribute_lib.get_replica_context()
+    return not (replica and replica._replica_id)
 
 
 def task_of(strategy: Any) -> tuple[str, int, int] | None:
-    """A multi-worker strategy's cluster, this worker's place in it, and its size."""
+    """Return a multi-worker strategy's cluster, this worker's place in it, and its size."""
     extended = strategy.extended
     if getattr(extended, "_num_workers", 1) < 2:
         return None
@@ -184,13 +174,12 @@ def task_of(strategy: Any) -> tuple[str, int, int] | None:
 
 
 def callee(function: Any, name: str) -> Any:
-    return function.graph._get_function(name) or next(
-        (child for child in function.children if child.name.decode() == name), None
-    )
+    children = (child for child in function.children if child.name.decode() == name)
+    return function.graph._get_function(name) or next(children, None)
 
 
 def read_only_arguments(graph: Any) -> set[int]:
-    """Gives the positions of the variables that the function only reads."""
+    """Return the positions of the variables that the function only reads."""
     return set(auto_control_deps_utils.get_read_only_resource_input_indices_graph(graph))
 
 
@@ -203,7 +192,7 @@ def forget_traces(function: Any) -> None:
 
 
 def register(definition: Any) -> Any:
-    """The function stays registered while the result is alive."""
+    """Make a function callable by its name, for as long as the result is alive."""
     return atomic_function.from_function_def(definition, None)
 
 
@@ -212,7 +201,7 @@ def call(name: str, args: Sequence[Any], outputs: int) -> list[Any]:
 
 
 def call_as(function: Any, name: str, args: Sequence[Any], outputs: int) -> list[Any]:
-    """Calls a variant as `call_flat` calls the function: off the tape, and with its source lines in errors."""
+    """Call a variant as `call_flat` calls the function: off the tape, and with its source lines in errors."""
     try:
         if not is_recording():
             return call(name, args, outputs)
@@ -236,16 +225,16 @@ def run_op(kind: str, inputs: Sequence[Any], attributes: Sequence[Any], outputs:
 
 
 def taking_tensors(function: Callable[..., Any], gives: Sequence[Any]) -> Callable[..., Any]:
-    """Makes a function fit for an EagerPyFunc node, which hands it tensors that stay on their device."""
+    """Make a function fit for an EagerPyFunc node, which hands it tensors that stay on their device."""
     wrapped: Callable[..., Any] = script_ops.EagerFunc(function, list(gives), False)
     return wrapped
 
 
 def host_function_token(function: Callable[..., Any]) -> bytes:
-    """For a PyFunc or an EagerPyFunc node. The caller keeps the function alive."""
+    """Return the token by which a PyFunc or an EagerPyFunc node calls a function. The caller keeps that alive."""
     return str(script_ops._py_funcs.insert(function)).encode()
 
 
 def begins_graph(line: Line) -> bool:
-    """The frames beneath this one trace a function, a branch or a loop's body."""
+    """Return whether the frames beneath this one trace a function, a branch or a loop's body."""
     return line.function == "func_graph_from_py_func"

@@ -1,4 +1,4 @@
-"""This reduces a tensor on its own device, a part at a time, so that it needs less than a quarter of its size."""
+"""Reducing a tensor on its own device, a part at a time, so that it takes less than a quarter of its size."""
 
 import math
 from collections.abc import Iterator
@@ -18,7 +18,8 @@ _NON_FINITE = (tf.math.is_nan, lambda part: tf.equal(part, -math.inf), lambda pa
 
 
 def _parts(tensor: Any) -> Iterator[Any]:
-    flat, step = tf.reshape(tensor, [-1]), max(devices.bytes_of(tensor) // (4 * _BYTES_PER_ELEMENT), _SMALLEST_PART)
+    flat = tf.reshape(tensor, [-1])
+    step = max(devices.bytes_of(tensor) // (4 * _BYTES_PER_ELEMENT), _SMALLEST_PART)
     for start in range(0, private.element_count(tensor), step):
         yield flat[start : start + step]
 
@@ -37,7 +38,7 @@ def flaws(tensor: Any) -> Flaws:
 
 
 def norm(tensor: Any, minus: Any = None) -> float:
-    """In float32 the squares of a vanishing or an exploding gradient would not be representable."""
+    """Return the norm, in float64: the squares of a vanishing or an exploding gradient do not fit in float32."""
     with private.unobserved(), tf.device(tensor.backing_device):
         parts = (tf.cast(part, tf.float64) for part in _parts(tensor))
         if minus is not None:
@@ -61,11 +62,12 @@ def summary(tensor: Any) -> Summary:
 
 
 def _statistics(part: Any) -> Any:
-    """Gives the fields of a `Part`, in their order."""
+    """Return the fields of a `Part`, in their order."""
     counts = [_count(each(part)) for each in _NON_FINITE]
     finite = tf.math.is_finite(part)
     ends = [tf.reduce_min(tf.where(finite, part, math.inf)), tf.reduce_max(tf.where(finite, part, -math.inf))]
-    kept, count = tf.where(finite, part, 0.0), _count(finite)
+    kept = tf.where(finite, part, 0.0)
+    count = _count(finite)
     mean = tf.reduce_sum(kept / count)
     squares = tf.reduce_sum(tf.square(tf.where(finite, part, mean) - mean))
     return tf.stack([*counts, _count(kept < 0), _count(kept > 0), count, *ends, mean, squares])

@@ -1,7 +1,8 @@
-"""This reads and writes TensorFlow's tensors and variables, and reads its stack traces."""
+"""Reading and writing TensorFlow's tensors and variables, and reading its stack traces."""
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ _DENSE_BYTES = 1024 * MIB  # A sparse tensor is shown as a dense one, unless tha
 
 
 class TensorValue(Value):
-    """It is the `Value` of an eager tensor, which stays on its device until numbers are wanted."""
+    """The `Value` of an eager tensor, which stays on its device until numbers are wanted."""
 
     @property
     def dtype(self) -> str:
@@ -43,7 +44,7 @@ class TensorValue(Value):
         return as_array(private.host_view(self.raw))
 
     def snapshot(self) -> Value:
-        """An eager tensor never changes, so it is copied only to make room on its accelerator."""
+        """Return it as it is, since an eager tensor never changes, or on the host if its accelerator has no room."""
         if not self.is_on_device:
             return self
         kept = TensorValue(self.raw)
@@ -93,10 +94,11 @@ class TensorValue(Value):
 
 
 class SparseValue(Value):
-    """It is the `Value` of a sparse tensor or gradient, which is made dense on the host only if numbers are wanted."""
+    """The `Value` of a sparse tensor or gradient, which is made dense on the host only if numbers are wanted."""
 
     def __init__(self, values: Any, indices: Any, shape: Any) -> None:
-        self.raw, self._indices, self._shape = values, indices, tuple(private.host_view(shape).tolist())
+        self.raw, self._indices = values, indices
+        self._shape = tuple(private.host_view(shape).tolist())
 
     @property
     def dtype(self) -> str:
@@ -126,7 +128,7 @@ class SparseValue(Value):
         return TensorValue(self.raw).flaws()
 
     def norm(self, minus: Value | None = None) -> float:
-        """The table may be far too large to make dense, so only the rows that have values are added up."""
+        """Return the norm of the rows that have values, since the table may be far too large to make dense."""
         if minus is not None:
             return super().norm(minus)
         values = real(TensorValue(self.raw).numpy())
@@ -136,12 +138,32 @@ class SparseValue(Value):
         return Value(totals).norm()
 
 
+@dataclass(eq=False)
+class FreedTensor:
+    """What stands in a record for a tensor whose memory has been freed."""
+
+    dtype: Any
+    flaws: Flaws
+    shape: tuple[int, ...]
+
+
+def flaws_of(tensor: Any) -> Flaws:
+    if isinstance(tensor, private.EagerTensor):
+        return TensorValue(tensor).flaws() if tensor.dtype.is_floating or tensor.dtype.is_complex else Flaws()
+    return tensor.flaws if isinstance(tensor, FreedTensor) else Flaws()
+
+
+def numbers_of(tensor: Any) -> Value | None:
+    """Return the value of a recorded tensor, or None if it is a handle or has been freed."""
+    return TensorValue(tensor) if isinstance(tensor, private.EagerTensor) and has_numbers(tensor.dtype) else None
+
+
 def has_numbers(dtype: Any) -> bool:
     return bool(dtype not in (tf.resource, tf.variant))
 
 
 def value_of_tensor(tensor: Any) -> Value:
-    """ValueError if it has no value to read."""
+    """Return the value of any kind of tensor or variable, or raise ValueError if it has none to read."""
     if isinstance(tensor, tf.distribute.DistributedValues):  # Reading it whole could be a collective op.
         return value_of_tensor(tensor.values[0])
     if isinstance(tensor, tf.RaggedTensor):
@@ -175,24 +197,35 @@ def _eager(tensor: Any) -> Any:
 
 
 def parts_of(gradient: Any) -> list[Any]:
-    """A dense gradient is one tensor; a sparse one is its values, indices and shape."""
+    """Return a dense gradient's one tensor, or a sparse one's values, indices and shape."""
     if not isinstance(gradient, tf.IndexedSlices):
         return [gradient]
-    return (
-        [gradient.values] if gradient.dense_shape is None else [gradient.values, gradient.indices, gradient.dense_shape]
-    )
+    parts = [gradient.values, gradient.indices, gradient.dense_shape]
+    return parts[:1] if gradient.dense_shape is None else parts
 
 
 def value_of_parts(parts: list[Any]) -> Value:
     return TensorValue(*parts) if len(parts) == 1 else SparseValue(*parts)
 
 
-def read_variable(handle: Any, dtype: int) -> Any:
-    return tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.as_dtype(dtype))
+def read_variable(handle: Any, dtype: Any) -> Any:
+    with private.unobserved():
+        return tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.as_dtype(dtype))
 
 
 def assign_variable(handle: Any, value: Any) -> None:
-    tf.raw_ops.AssignVariableOp(resource=handle, value=value)
+    with private.unobserved():
+        tf.raw_ops.AssignVariableOp(resource=handle, value=value)
+
+
+def variable_of(source: object) -> Any:
+    """Return the `tf.Variable` that this is, or that Keras has wrapped in it, and else None."""
+    variable = source if isinstance(source, tf.Variable) else private.wrapped_variable(source)
+    return variable if isinstance(variable, tf.Variable) else None
+
+
+def handle_of(variable: Any) -> Any:
+    return components_of(variable)[0].handle
 
 
 def components_of(variable: Any) -> list[Any]:
@@ -206,17 +239,17 @@ def overwrite(variable: Any, array: Array) -> None:
 
 
 def traced_stack() -> tuple[Line, ...]:
-    """Gives the stack while a function is traced, with the lines that AutoGraph has rewritten put back."""
+    """Return the stack while a function is traced, with the lines that AutoGraph has rewritten put back."""
     return lines_of(private.source_mapped_stack())
 
 
 def inside_function(stack: tuple[Line, ...]) -> tuple[Line, ...]:
-    """Cuts a traced stack down to the frames inside the function. The outer ones are of its first call alone."""
-    entries = (place for place, line in enumerate(stack) if "polymorphic_function" in line.file)
-    return stack[next(entries, 0) :]
+    """Cut a traced stack down to the frames inside the function. The outer ones are of its first call alone."""
+    starts = (place for place, line in enumerate(stack) if "polymorphic_function" in line.file)
+    return stack[next(starts, 0) :]
 
 
 def lines_of(frames: Any) -> tuple[Line, ...]:
-    """From one of TensorFlow's stack traces."""
+    """Return the lines of one of TensorFlow's stack traces."""
     lines = [line_at(frame.filename, frame.lineno, frame.name) for frame in frames or () if not is_own(frame.filename)]
     return from_first_user_frame(lines)

@@ -50,7 +50,7 @@ def test_a_replay_says_when_it_cannot_show_every_tensor(board, debug):
     debug("tensorflow", REGRESSION, flags=["--no-wait", "--break-on=nonfinite"], arguments=arguments)
     board.next_stop()
     assert np.isnan(board.value("root")).sum() == 1 and not board.history("hidden")
-    assert "too large to keep them all" in board.state()["program"]["notices"][0]
+    assert "were left out" in board.state()["program"]["notices"][0]
     board.go("next_step")
     assert not board.state()["program"]["notices"]
 

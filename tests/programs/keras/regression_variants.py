@@ -13,8 +13,8 @@ from tensorflow.python.ops import script_ops
 
 import tb_debugger_plugin as tbdbg
 from tb_debugger_plugin.adapters.tensorflow import devices, private
-from tb_debugger_plugin.adapters.tensorflow.origins import replay
-from tb_debugger_plugin.adapters.tensorflow.origins.finder import CallRollback
+from tb_debugger_plugin.adapters.tensorflow.rollback import CallRollback
+from tb_debugger_plugin.agent.faults import replays
 
 
 def fit(after_batch=None, **compile_options):
@@ -39,7 +39,7 @@ def mirrored():
 
 
 def with_little_room_for_a_replay():
-    replay._SHOWN_BYTES = 150
+    replays.SHOWN_BYTES = 150
     fit()
 
 
@@ -77,7 +77,7 @@ def with_little_room_for_variables():
     take_back = CallRollback.take_back
 
     def note(rollback):
-        copies = rollback._called.earlier.values()
+        copies = rollback._call.earlier.values()
         print("host", [each.shape.as_list() for each in copies if each.ndim == 2 and "CPU:0" in each.backing_device])
         take_back(rollback)
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 from ways import COMPILE_OPTIONS
 
 from tb_debugger_plugin.adapters.tensorflow import private
-from tb_debugger_plugin.adapters.tensorflow.graphs import definitions, step_numbers
+from tb_debugger_plugin.adapters.tensorflow.graphs import function_defs, step_numbers
 
 keras.utils.set_random_seed(0)
 x = np.random.normal(size=(16, 3)).astype("float32")
@@ -39,9 +39,11 @@ def sabotage(when):
         tensors = [*(each for _, each in checked), *weights]
         after = ["^" + reference.partition(":")[0] for reference, _ in tensors]
         if when == "at_once":
-            node = definitions.add_node(definition, "L2Loss", [definitions.add_constant(definition, 0, tf.int8)], T=6)
+            node = function_defs.add_node(
+                definition, "L2Loss", [function_defs.add_constant(definition, 0, tf.int8)], T=6
+            )
         else:
-            node = definitions.add_node(definition, "PyFunc", after, Tin=[], Tout=[1])
+            node = function_defs.add_node(definition, "PyFunc", after, Tin=[], Tout=[1])
             node.attr["token"].s = private.host_function_token(fails_in_third_call)
         return node.name + ":output:0", 1
 

@@ -1,1 +1,1 @@
-"""This package names TensorFlow's tensors, gradients and variables, eager or traced, and reports them."""
+"""Naming TensorFlow's tensors, gradients and variables, eager or traced, and reporting them."""

@@ -1,20 +1,26 @@
-"""This taps a named tensor at once in eager code, and gives it a tap point in a graph that is being traced."""
+"""Tapping a named tensor: at once in eager code, or through a tap point in a graph that is being traced."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
 from msgspec import structs
 
 from ....agent.contract import Agent, Derive, Write
+from ....agent.stacks import current_stack
 from ....agent.values import Value
-from ....schema.catalog import TensorInfo
+from ....schema.catalog import Line, TensorInfo
 from ....tensors.dtypes import Array
-from ...common.layers import report_derived
-from .. import private
-from ..graphs.annotations import Slot, TapPoint, annotations_of, named_inputs
-from ..origins.journal import Journal
+from ...common.layers import report_derived, watch_info
+from .. import private, values
+from ..graphs.annotations import Symbol, TapPoint, annotations_of, nearest_names
+from ..recording.recorder import Recorder
 from ..values import TensorValue, has_numbers, inside_function, parts_of, traced_stack, value_of_tensor
+
+_NOT_IN_GRAPH = (
+    "tbdbg.watch({!r}) was given this inside a tf.function: {}. There it can show only variables, and the dense "
+    "tensors that the function computes."
+)
 
 
 def is_plain_tensor(item: object) -> bool:
@@ -22,7 +28,7 @@ def is_plain_tensor(item: object) -> bool:
 
 
 def device_of(tensor: Any) -> str:
-    """In a graph most tensors have none until it is placed, so the default one stands in."""
+    """Return the tensor's device. In a graph most have none until it is placed, so the default one stands in."""
     kind, _, number = (tensor.device or "").rpartition("device:")[2].partition(":")
     return f"{kind or ('GPU' if tf.config.get_visible_devices('GPU') else 'CPU')}:{number or 0}"
 
@@ -33,21 +39,53 @@ def described(info: TensorInfo, tensor: Any) -> TensorInfo:
     return structs.replace(info, dtype=tensor.dtype.name, shape=shape, device=device_of(tensor))
 
 
-def slot_of(info: TensorInfo, gradient: Any) -> Slot:
-    """In the graph that is being traced, which captures a part from outside it."""
+def symbol_of(info: TensorInfo, gradient: Any) -> Symbol:
+    """Return the gradient as a symbol of the graph that is being traced, which captures a part from outside it."""
     graph = private.tracing_graph()
     parts = tuple(each if getattr(each, "graph", None) is graph else graph.capture(each) for each in parts_of(gradient))
-    return Slot(described(info, gradient), parts)
+    return Symbol(described(info, gradient), parts)
 
 
 class Tensors:
-    """It describes each named tensor, with the named tensors that it was computed from."""
+    """The reporter of named tensors. It describes each with the named ones that it was computed from."""
 
-    def __init__(self, agent: Agent, journal: Journal) -> None:
-        self._agent, self._journal = agent, journal
+    def __init__(self, agent: Agent, recorder: Recorder) -> None:
+        self._agent, self._recorder = agent, recorder
+
+    def is_tapping(self) -> bool:
+        return self._agent.demand.taps or not tf.executing_eagerly()
+
+    def stack(self) -> tuple[Line, ...]:
+        if not tf.executing_eagerly():
+            return traced_stack()
+        return current_stack() if self._agent.demand.lists else ()
+
+    def name_call(self, layer: str) -> str:
+        graph = private.tracing_graph()
+        return annotations_of(graph).calls.name(layer) if graph else self._agent.name_call(layer)
+
+    def watch(self, name: str, tensor: Any) -> bool:
+        if private.tracing_graph():
+            self._watch_in_graph(name, tensor)
+            return True
+        if not (isinstance(tensor, private.EagerTensor) and is_plain_tensor(tensor)) or private.is_in_v1_graph():
+            return False
+        self._agent.before_watch(name)
+        self.emit(watch_info(self._agent, name, current_stack), tensor)
+        return True
+
+    def _watch_in_graph(self, name: str, tensor: Any) -> None:
+        variable = values.variable_of(tensor)
+        if variable is not None and _is_readable_here(variable):
+            tensor = tf.convert_to_tensor(tensor)
+        if tf.is_symbolic_tensor(tensor) and is_plain_tensor(tensor) and private.is_in_scope(tensor):
+            self.emit(watch_info(self._agent, name, self.stack), tensor)
+        else:
+            kind = f"{tensor.dtype.name} tensor" if isinstance(tensor, tf.Tensor) else type(tensor).__name__
+            self._agent.listing.notice(f"watch {name}", _NOT_IN_GRAPH.format(name, kind))
 
     def emit(self, info: TensorInfo, tensor: Any) -> Any:
-        """Gives the tensor to go on with."""
+        """Report the tensor, and return the one to go on with."""
         if tf.is_symbolic_tensor(tensor):
             self._add_point(info, tensor)
             return tensor
@@ -55,55 +93,54 @@ class Tensors:
             return tensor
         agent, known = self._agent, self._agent.listing.known(info.name)
         if agent.demand.lists or known is None or known.shape is None:
-            inputs = (*self._journal.inputs_of(tensor), *info.inputs) if info.kind != "gradient" else ()
             stack = info.stack or (known.stack if known else ())
-            known = structs.replace(described(info, tensor), inputs=_distinct(inputs, info.name), stack=stack)
-            if info.is_container and info.kind == "activation":
-                known = structs.replace(known, same_as=_latest_name(self._journal.infos_of(tensor)))
+            known = structs.replace(self._linked(info, tensor, self._recorder.ops.inputs_of), stack=stack)
             agent.listing.declare(known)
             if info.kind == "activation" and tensor.dtype.is_floating and private.is_recording():
                 agent.listing.declare(known.of_gradient())
         result = [tensor]
         if agent.demand.wants(info.name):
-            write = writer(result, 0) if info.kind not in ("labels", "loss", "watch") else None
+            write = _writer(result, 0) if info.kind not in ("labels", "loss", "watch") else None
             agent.tensor_computed(info.name, TensorValue(tensor), write)
-        if self._journal.is_on:
-            self._journal.name(tensor, known)
+        if self._recorder.journal.is_on:
+            self._recorder.name(tensor, known)
         return result[0]
 
     def emit_derived(self, info: TensorInfo, tensors: Mapping[str, Any], derive: Derive) -> None:
-        """A graph's tap can take only the graph's own tensors, so one that comes from outside it is left out."""
+        """Report a derived value. A graph's tap can take only the graph's own tensors, so any other is left out."""
         if graph := private.tracing_graph():
             if all(tf.is_symbolic_tensor(each) and each.graph is graph for each in tensors.values()):
                 names = tuple(tensors)
-                slot = Slot(info, tuple(tensors.values()), lambda values: derive(dict(zip(names, values, strict=True))))
-                annotations_of(graph).points.append(
-                    TapPoint("tensor", graph.version, (slot,), inside_function(info.stack))
-                )
+                symbol = Symbol(info, tuple(tensors.values()), lambda own: derive(dict(zip(names, own, strict=True))))
+                annotations_of(graph).add(TapPoint("tensor", graph.version, (symbol,), inside_function(info.stack)))
         elif tf.executing_eagerly() and self._agent.demand.inspects:
             report_derived(self._agent, info, derive({name: TensorValue(each) for name, each in tensors.items()}))
 
     def _add_point(self, info: TensorInfo, tensor: Any) -> None:
-        annotations = annotations_of(tensor.graph)
-
-        def name_of(each: Any) -> str:
-            return _latest_name(annotations.infos.get(each.name, []))
-
-        inputs = (*named_inputs(tensor, name_of, _data_inputs), *info.inputs) if info.kind != "gradient" else ()
-        info = structs.replace(described(info, tensor), inputs=_distinct(inputs, info.name), node=tensor.name)
-        if info.is_container and info.kind == "activation":
-            info = structs.replace(info, same_as=_latest_name(annotations.infos.get(tensor.name, [])))
-        annotations.infos.setdefault(tensor.name, []).append(info)
+        info = structs.replace(self._linked(info, tensor, _data_inputs), node=tensor.name)
         stack = inside_function(traced_stack() if info.kind == "gradient" else info.stack)
-        annotations.points.append(TapPoint("tensor", tensor.graph.version, (Slot(info, (tensor,)),), stack))
+        annotations_of(tensor.graph).name(tensor, info)
+        annotations_of(tensor.graph).add(TapPoint("tensor", tensor.graph.version, (Symbol(info, (tensor,)),), stack))
+
+    def _linked(self, info: TensorInfo, tensor: Any, inputs_of: Callable[[Any], Iterable[Any]]) -> TensorInfo:
+        """Describe the tensor, with the named ones that it was computed from and the one that it merely repeats."""
+
+        def names_of(each: Any) -> list[str]:
+            return [known.name for known in self.infos_of(each)]
+
+        inputs = () if info.kind == "gradient" else (*nearest_names(tensor, names_of, inputs_of), *info.inputs)
+        distinct = tuple(dict.fromkeys(name for name in inputs if name != info.name))
+        if info.is_container and info.kind == "activation":
+            info = structs.replace(info, same_as=(names_of(tensor) or [""])[-1])
+        return structs.replace(described(info, tensor), inputs=distinct)
 
     def infos_of(self, tensor: Any) -> list[TensorInfo]:
         if tf.is_symbolic_tensor(tensor):
             return annotations_of(tensor.graph).infos.get(tensor.name, [])
-        return self._journal.infos_of(tensor)
+        return self._recorder.infos_of(tensor)
 
     def tap_gradients(self, names: list[str], gradients: list[Any]) -> dict[str, tuple[Value, Write | None]]:
-        """For eager gradients of weights. An edit replaces the one in `gradients`."""
+        """Return the wanted ones among weights' eager gradients. An edit replaces the one in `gradients`."""
         taps: dict[str, tuple[Value, Write | None]] = {}
         for place, (name, gradient) in enumerate(zip(names, gradients, strict=True)):
             if gradient is None:
@@ -111,7 +148,7 @@ class Tensors:
             if self._agent.listing.known(name) is None:
                 self._agent.listing.declare(described(self.weight_gradient_info(name), gradient))
             if self._agent.demand.wants(name):
-                taps[name] = value_of_tensor(gradient), writer(gradients, place)
+                taps[name] = value_of_tensor(gradient), _writer(gradients, place)
         return taps
 
     def weight_gradient_info(self, name: str) -> TensorInfo:
@@ -120,7 +157,7 @@ class Tensors:
         return TensorInfo(name, "weight_gradient", "gradient", stack=stack, layout="kernel_out_last")
 
 
-def writer(tensors: list[Any], place: int) -> Write:
+def _writer(tensors: list[Any], place: int) -> Write:
     def write(array: Array) -> Value:
         with private.unobserved():
             edited = tf.constant(array)
@@ -132,13 +169,11 @@ def writer(tensors: list[Any], place: int) -> Write:
     return write
 
 
-def _latest_name(infos: list[TensorInfo]) -> str:
-    return infos[-1].name if infos else ""
-
-
 def _data_inputs(tensor: Any) -> list[Any]:
     return [] if tensor.op.type in ("Shape", "ShapeN", "Size") else list(tensor.op.inputs)
 
 
-def _distinct(names: tuple[str, ...], own: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name for name in names if name != own))
+def _is_readable_here(variable: Any) -> bool:
+    """Return False for a variable of a TensorFlow 1 graph, since reading one would spoil the function being traced."""
+    handle = getattr(values.components_of(variable)[0], "handle", None)
+    return handle is not None and (not tf.is_symbolic_tensor(handle) or private.is_in_scope(handle))

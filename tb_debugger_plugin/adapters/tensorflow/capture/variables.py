@@ -1,4 +1,4 @@
-"""This names TensorFlow's variables, and lists the plain ones that no Keras layer owns."""
+"""Naming TensorFlow's variables, and listing the plain ones that no Keras layer owns."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,18 +6,19 @@ from typing import Any
 
 import tensorflow as tf
 
-from ....agent.contract import Agent
+from ....agent.contract import Agent, Suspect
 from ....agent.values import State
 from ....schema.catalog import Kind, TensorInfo
 from ...common.identity import IdentityMap, NameMap, existing, free_name
 from .. import private
 from ..modules import variables_of
+from ..recording.earlier_values import EarlierValue
 from ..values import components_of, has_numbers, overwrite, value_of_tensor
 from .tensors import described
 
 
 class Variables:
-    """It knows a variable's name both by the variable and by its handle, which is all that a graph has."""
+    """Each variable's name, both by the variable and by its handle, which is all that a graph has."""
 
     def __init__(self, agent: Agent) -> None:
         self.handle_names: IdentityMap[str] = IdentityMap()
@@ -35,14 +36,11 @@ class Variables:
                 for component in components_of(variable):
                     self.handle_names[component.handle] = name
 
-    @staticmethod
-    def variable_of(source: object) -> Any:
-        """The variable behind a source of a gradient, or None if it is only a tensor."""
-        variable = source if isinstance(source, tf.Variable) else private.wrapped_variable(source)
-        return variable if isinstance(variable, tf.Variable) else None
+    def suspect(self, handle: Any, earlier: Any) -> Suspect:
+        return Suspect("weight", self.handle_names.get(handle) or "a weight", EarlierValue(handle, earlier))
 
     def name_of(self, variable: Any) -> str:
-        """Names a variable that a gradient is taken for."""
+        """Return the name of a variable that a gradient is taken for, and list it if it is new."""
         name = self.names.get(variable)
         if name is None or self._beside.get(variable):
             name = self._plain[variable] = name or self._add(variable, "weight")
@@ -57,7 +55,7 @@ class Variables:
         return name
 
     def find_modules(self) -> None:
-        """No hook sees a `tf.Module` being called. So those that own a trained variable are looked for, once."""
+        """Look, once, for each `tf.Module` that owns a trained variable, since no hook sees one being called."""
         is_due, self._has_new = self._has_new, False
         for module in existing(tf.Module) if is_due else ():
             variables = variables_of(module).values()
@@ -68,7 +66,7 @@ class Variables:
                         self._beside[each] = self._add(each, _kind_of(each))
 
     def modules(self) -> list[dict[str, Any]]:
-        """Describes each `tf.Module` for `restoring`."""
+        """Describe each `tf.Module` for `restoring`."""
         found, taken = [], set[str]()
         for module, _ in self._modules.items():
             variables = variables_of(module)

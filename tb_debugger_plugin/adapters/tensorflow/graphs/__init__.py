@@ -1,1 +1,1 @@
-"""This package annotates a `tf.function` as it is traced, and runs rewritten copies of it."""
+"""Annotating a `tf.function` as it is traced, and building and running variants of its graph."""

@@ -1,12 +1,14 @@
-"""This holds what is learnt while a `tf.function` is traced. The graph itself is left as it would be."""
+"""What is learnt while a `tf.function` is traced. The graph itself is left as it would be."""
 
 import bisect
 import weakref
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from ....agent.call_names import CallNames
+from ....agent.contract import Nesting
 from ....agent.values import Value
 from ....schema.catalog import Line, TensorInfo
 from ....schema.origin import Phase
@@ -17,8 +19,8 @@ _ATTRIBUTE = "_tb_debugger_annotations"
 _MOST_OPS = 5_000
 
 
-class Setting(NamedTuple):
-    """A setting says where in a step an op runs."""
+class OpContext(NamedTuple):
+    """Where in a step an op runs."""
 
     phase: Phase = "forward"
     layer: str = ""
@@ -26,26 +28,33 @@ class Setting(NamedTuple):
     forward: Any = None  # In the backward phase, the op that is being differentiated.
 
 
+PLAIN = OpContext()  # Outside any layer, gradient and optimizer.
+
+
 @dataclass(frozen=True)
-class Slot:
-    """A slot is a named value in a graph: one tensor, or the parts of a sparse gradient."""
+class Symbol:
+    """A named value in a graph: one tensor, or the parts of a sparse gradient."""
 
     info: TensorInfo
     tensors: tuple[Any, ...]
-    derive: Callable[[list[Value]], Value] | None = None  # It gives a layer's input, or attention weights.
+    derive: Callable[[list[Value]], Value] | None = None  # Gives a layer's input, or attention weights.
+
+    @property
+    def name(self) -> str:
+        return self.info.name
 
 
 @dataclass(frozen=True, eq=False)
 class TapPoint:
-    """A tap point is a place in a graph where a variant can call the debugger, or return tensors to it.
+    """A place in a graph where a variant can call the debugger, or return tensors to it.
 
     A tape's result is `computed` if an optimizer will take it, else `gradients`. `activation` is for Health.
     """
 
     role: Literal["model", "tensor", "activation", "computed", "gradients", "update", "breakpoint", "line", "step"]
     position: int  # It comes after the op at this position.
-    slots: tuple[Slot, ...] = ()
-    stack: tuple[Line, ...] = ()  # These are the frames inside the function.
+    symbols: tuple[Symbol, ...] = ()
+    stack: tuple[Line, ...] = ()  # The frames inside the function.
     optimizer: weakref.ref[Any] | None = None
     weights: tuple[str, ...] = ()
     scale: Callable[[], float] | None = None
@@ -56,53 +65,89 @@ class TapPoint:
 
     @property
     def tensors(self) -> list[Any]:
-        return [tensor for slot in self.slots for tensor in slot.tensors]
+        return [tensor for symbol in self.symbols for tensor in symbol.tensors]
 
     @property
     def is_loss(self) -> bool:
-        return self.role == "tensor" and self.slots[0].info.kind == "loss"
+        return self.role == "tensor" and self.symbols[0].info.kind == "loss"
 
     @property
     def is_checked(self) -> bool:
-        """Says whether Run until NaN looks at its tensors, which are a loss or the gradients of weights."""
+        """Whether Run until NaN looks at its tensors, which are a loss or the gradients of weights."""
         return self.role in ("update", "gradients") or self.is_loss
 
 
-@dataclass
 class Annotations:
-    """These are the tap points and the settings of one graph."""
+    """The tap points of one graph, and the contexts of its ops."""
 
-    points: list[TapPoint] = field(default_factory=list)
-    infos: dict[str, list[TensorInfo]] = field(default_factory=dict)  # By the graph's name for the tensor.
-    losses: list[Any] = field(default_factory=list)  # These are the results of Keras's loss functions.
-    calls: CallNames = field(default_factory=CallNames)
-    functions: dict[str, Any] = field(default_factory=dict)  # What has been worked out for each compiled form.
-    lost_edits: dict[str, str] = field(default_factory=dict)  # By tensor, why an edit would change nothing.
-    _positions: list[int] = field(default_factory=list)
-    _settings: list[Setting] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.points: list[TapPoint] = []
+        self.infos: dict[str, list[TensorInfo]] = {}  # By the graph's name for the tensor.
+        self.losses: list[Any] = []  # The results of Keras's loss functions.
+        self.calls = CallNames()
+        self._positions: list[int] = []
+        self._contexts: list[OpContext] = []
 
-    def enter(self, position: int, setting: Setting) -> None:
+    def add(self, point: TapPoint) -> None:
+        self.points.append(point)
+
+    def name(self, tensor: Any, info: TensorInfo) -> None:
+        self.infos.setdefault(tensor.name, []).append(info)
+
+    def add_loss(self, loss: Any) -> None:
+        self.losses.append(loss)
+
+    def enter(self, position: int, context: OpContext) -> None:
         self._positions.append(position)
-        self._settings.append(setting)
+        self._contexts.append(context)
 
-    def setting_of(self, op: Any) -> Setting:
-        return self.setting_at(private.position_of(op), Setting())
-
-    def setting_at(self, position: int, outer: Setting) -> Setting:
-        """`outer` is that of the op that calls this graph, which holds where the graph says nothing."""
+    def context_at(self, position: int, outer: OpContext) -> OpContext:
+        """Return the context here. Where the graph says nothing, that of the `outer` op that calls it holds."""
         place = bisect.bisect_left(self._positions, position)
-        own = self._settings[place - 1] if place else Setting()
+        own = self._contexts[place - 1] if place else PLAIN
         phase = outer.phase if own.phase == "forward" else own.phase
-        return Setting(phase, own.layer or outer.layer, own.in_model or outer.in_model, own.forward or outer.forward)
+        return OpContext(phase, own.layer or outer.layer, own.in_model or outer.in_model, own.forward or outer.forward)
 
 
 def annotations_of(graph: Any) -> Annotations:
-    """They hang on the graph, which they refer to, so that both are collected together."""
+    """Return the graph's annotations. They hang on it, since they refer to it, so that both are collected together."""
     annotations: Annotations | None = getattr(graph, _ATTRIBUTE, None)
     if annotations is None:
-        annotations = Annotations()
-        setattr(graph, _ATTRIBUTE, annotations)
+        setattr(graph, _ATTRIBUTE, annotations := Annotations())
     return annotations
+
+
+def context_of(op: Any) -> OpContext:
+    """Return the context of a recorded op, or of one in a graph."""
+    return getattr(op, "context", None) or annotations_of(op.graph).context_at(private.position_of(op), PLAIN)
+
+
+class Contexts(Nesting):
+    """This thread's place in a model and its phase, which together are the context of its ops."""
+
+    _phase: Phase = "forward"
+    _forward: Any = None
+
+    def current(self) -> OpContext:
+        return OpContext(self._phase, self.layer, self.in_model, self._forward)
+
+    def note_in_graph(self) -> None:
+        """Give the ops that are traced from here on the current context."""
+        if graph := private.tracing_graph():
+            annotations_of(graph).enter(graph.version, self.current())
+
+    @contextmanager
+    def in_phase(self, phase: Phase, forward: Any = None) -> Iterator[None]:
+        """Run the block in this phase. `forward` is the op that is being differentiated, if it is known."""
+        outer = self._phase, self._forward
+        self._phase = phase
+        self._forward = forward or self._forward
+        self.note_in_graph()
+        try:
+            yield
+        finally:
+            self._phase, self._forward = outer
+            self.note_in_graph()
 
 
 def layers_among(infos: Iterable[TensorInfo]) -> list[str]:
@@ -116,17 +161,18 @@ OPS = OpGraph(
 )
 
 
-def named_inputs(
-    tensor: Any, name_of: Callable[[Any], str | None], inputs_of: Callable[[Any], Iterable[Any]]
+def nearest_names(
+    tensor: Any, names_of: Callable[[Any], Iterable[str]], inputs_of: Callable[[Any], Iterable[Any]]
 ) -> list[str]:
-    """The nearest named tensors that this one is computed from."""
-    names, pending = [], [tensor]
+    """Return the latest name of each of the nearest named tensors that this one is computed from."""
+    names = []
+    pending = [tensor]
     seen: dict[int, Any] = {}
     while pending and len(seen) < _MOST_OPS:
         if id(each := pending.pop()) not in seen:
             seen[id(each)] = each
-            if name := name_of(each):
-                names.append(name)
+            if own := list(names_of(each)):
+                names.append(own[-1])
             else:
                 pending += reversed(list(inputs_of(each)))
     return names

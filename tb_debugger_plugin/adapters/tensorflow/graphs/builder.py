@@ -1,8 +1,7 @@
-"""This works out which variant of a function the demand calls for, and builds it the first time."""
+"""Working out which variant of a function the demand calls for, and building it."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,14 +13,11 @@ from ....schema.catalog import BEFORE_UPDATE
 from ....tensors.limits import MIB
 from ...common.identity import IdentityMap
 from .annotations import TapPoint
-from .functions import Function, Key, is_unrepeatable
-from .lines import has_line_points, line_points
-from .recovery import Recovery
-from .seeded_random import is_seeded, take_over_seeded_ops
-from .stash import Stash
+from .functions import Function, is_unrepeatable
+from .seeded_random import is_seeded, stand_ins_for_seeded_ops
 from .taps import TapHandler
-from .variants import Export, Recipe, Variant, build
-from .wrapper import Check, Wrapper, wrap
+from .variants import Export, VariantSpec
+from .wrapper import Wrapper
 
 LEFT_XLA = "XLA is off while a breakpoint or a condition is set. Rounding and random draws may differ."
 _OTHER_NUMBERS = "This function's seeded random ops draw other numbers than they would have without the debugger."
@@ -31,21 +27,20 @@ _COPIED_TO_HOST = (
 )
 _RUNS_BEFORE_SAMPLING = 7  # Building a variant takes as long as many steps, so a short run is spared it.
 _SAMPLED_ELEMENTS = 1 << 18
-_USUAL_LENGTH = 128  # This stands for a size that differs from call to call.
-_MOST_VARIANTS = 8  # A function keeps so many. The one that was used longest ago makes way.
+_USUAL_LENGTH = 128  # Stands for a size that differs from call to call.
 
 
-class _Form(NamedTuple):
-    """A form says what is wanted of one call."""
+class _Request(NamedTuple):
+    """What is wanted of one call."""
 
     taps: bool
     waits_at: frozenset[str]  # The graph waits at the taps of these tensors, so that they can be edited at a stop.
     # The kinds of tensor to return, for Live and Health. A returned tensor's buffer cannot be reused in place, and
     # a variant for each choice of tensors would stall the training whenever the user scrolls.
-    looks: frozenset[str]
+    returns: frozenset[str]
     first_rows: bool  # Only Health looks, unasked, so those tensors are cut short and take little memory.
     checks: bool
-    records: bool  # A fault may follow, so what the call began with is put aside.
+    replayable: bool  # A fault may follow, so what the call began with is put aside.
     lines: MarkedLines
 
 
@@ -54,55 +49,39 @@ _TAPPED_KINDS = _HEALTH_KINDS | {"gradient", "attention"}
 _BATCH_KINDS = ("input", "labels")  # A checked call returns these too, for a stop at a fault to show.
 
 
-@dataclass(frozen=True)
-class Built:
-    """This is a variant that is ready to be called."""
-
-    variant: Variant
-    wrapper: Wrapper
-    recovery: Recovery
-    checks: bool
-    weights: list[int]  # These are the positions of the trained weights among the arguments.
-    checked: list[Key]  # These exports are the losses and the gradients.
-    losses: set[Key]
-
-
 class Builder:
-    """It keeps each variant with its function."""
+    """The chooser of each call's variant. It builds one the first time, and keeps it with its function."""
 
     def __init__(self, agent: Agent, taps: TapHandler, handle_names: IdentityMap[str]) -> None:
         self._agent, self._taps, self._handle_names = agent, taps, handle_names
 
-    def choose(self, function: Function, args: list[Any]) -> Built | None:
-        """Gives None if the function's own trace is to run."""
+    def choose(self, function: Function, args: list[Any]) -> Wrapper | None:
+        """Return the variant for this call, or None if the function's own trace is to run."""
         agent = self._agent
         demand = agent.demand
         lines = self.lines_in(function)
         taps = demand.may_pause or bool(lines) or ("breakpoint" in function.roles and agent.setup.can_pause)
         samples = demand.samples_health and (not demand.samples_unasked or self._may_sample_unasked(function))
         waits_at = self._waits_at(function) if taps else frozenset()
-        looks = self._kinds_wanted(samples) if (demand.live or samples) and not taps else frozenset()
-        first_rows = bool(looks) and not demand.live and demand.samples_unasked
-        form = _Form(taps, waits_at, looks, first_rows, demand.until_nan, demand.replayable, lines)
+        returns = self._kinds_wanted(samples) if (demand.live or samples) and not taps else frozenset()
+        first_rows = bool(returns) and not demand.live and demand.samples_unasked
+        request = _Request(taps, waits_at, returns, first_rows, demand.until_nan, demand.replayable, lines)
         if not taps:
             agent.listing.notice("xla", "")
-        if not any(form) and not function.seeded_ops:
+        if not any(request) and not function.seeded_ops:
             return None
-        forms: dict[_Form, Built] = function.variants_of(self)
-        built = forms[form] = forms.pop(form) if form in forms else self._build(function, form, args)
-        if len(forms) > _MOST_VARIANTS:
-            del forms[next(iter(forms))]
-        if built.variant.left_xla:
+        wrapper: Wrapper = function.variant(self, request, partial(self._build, function, request, args))
+        if wrapper.variant.left_xla:
             agent.listing.notice("xla", LEFT_XLA)
-        return built
+        return wrapper
 
     def lines_in(self, function: Function) -> MarkedLines:
-        """Gives the marked lines, or none if the function has no op of theirs, so that it stays as it is."""
+        """Return the marked lines, or none if the function has no op of theirs, so that it stays as it is."""
         marked = self._agent.lines.marked_lines() if self._agent.demand.decider.on_lines else frozenset()
-        return marked if has_line_points(function, marked) else frozenset()
+        return marked if marked and any(each.line_points(marked) for each, _ in function.walk()) else frozenset()
 
     def _waits_at(self, function: Function) -> frozenset[str]:
-        """Where a stop is certain, the user may go on to any tensor of the call. Else only those asked for can stop."""
+        """Return the tensors that can stop. Where a stop is certain, the user may go on to any tensor of the call."""
         demand, names = self._agent.demand, function.tensor_names
         asked = frozenset(filter(demand.decider.wants, names))
         is_involved = bool(asked) or (function.differentiates and demand.decider.wants(BEFORE_UPDATE))
@@ -110,7 +89,7 @@ class Builder:
         return (names - function.derived_names) | asked if is_certain or function.always_breaks else asked
 
     def _may_sample_unasked(self, function: Function) -> bool:
-        """A second variant must not compile again, restart a seeded sequence, or differ from another worker's."""
+        """Return False if a new variant would compile again, restart a seeded sequence or differ between workers."""
         if function.runs < _RUNS_BEFORE_SAMPLING or self._agent.job:
             return False
         inner = [each for each, _ in function.walk()]
@@ -124,65 +103,56 @@ class Builder:
         shown |= {"input", "activation"} if shown & {"input", "activation"} else set()
         return (shown & _TAPPED_KINDS) | (_HEALTH_KINDS if samples else set())
 
-    def _build(self, function: Function, form: _Form, args: list[Any]) -> Built:
+    def _build(self, function: Function, request: _Request, args: list[Any]) -> Wrapper:
         agent = self._agent
-        if function.seeded_ops is None and not agent.setup.only_checks:  # Then one form serves throughout.
-            function.seeded_ops, is_exact = take_over_seeded_ops(function)
+        if function.seeded_ops is None and not agent.setup.only_checks:  # Then one variant serves throughout.
+            ops, is_exact = stand_ins_for_seeded_ops(function)
+            function.replace_seeded_ops(ops)
             if not is_exact:
                 agent.listing.notice("seeded ops", _OTHER_NUMBERS)
 
-        kinds = form.looks.union(_BATCH_KINDS if form.checks and not agent.setup.only_checks else ())
+        kinds = request.returns.union(_BATCH_KINDS if request.checks and not agent.setup.only_checks else ())
         cut = {"activation", "op", "watch"} | ({"input"} if agent.setup.only_checks else set())
 
         def exports(inner: Function) -> Iterator[Export]:
             for point in inner.points:
-                if any(slot.info.kind in kinds for slot in point.slots) or (form.checks and point.is_checked):
-                    for slot in point.slots:
-                        for tensor in slot.tensors:
-                            rows = _rows_to_sample(tensor) if form.first_rows and slot.info.kind in cut else 0
+                if any(symbol.info.kind in kinds for symbol in point.symbols) or (request.checks and point.is_checked):
+                    for symbol in point.symbols:
+                        for tensor in symbol.tensors:
+                            rows = _rows_to_sample(tensor) if request.first_rows and symbol.info.kind in cut else 0
                             key = (inner.references[tensor.name],)
-                            yield Export(key, tensor.dtype, point, slot.info.name, first_rows=rows)
-            if form.checks:
+                            yield Export(key, tensor.dtype, point, symbol.name, first_rows=rows)
+            if request.checks:
                 yield from _unrepeatable_outputs(inner)
                 for loss in () if function.differentiates else inner.annotations.losses:
                     if loss.name in inner.references:
                         yield Export((inner.references[loss.name],), loss.dtype, is_unused_loss=True)
 
         def waits_at(point: TapPoint) -> bool:
-            return point.role == "tensor" and point.slots[0].info.name in form.waits_at
+            return point.role == "tensor" and point.symbols[0].info.name in request.waits_at
 
-        tap, stash = self._taps.host_function if form.taps else None, Stash()
-        at_lines = partial(line_points, marked=form.lines)
-        variant = build(function, Recipe(exports, tap, waits_at, at_lines, stash, function.seeded_ops or {}))
-        if form.looks and not form.first_rows:
-            self._taps.note_unseen(function, variant, form.looks)
+        tap = self._taps.host_function if request.taps else None
+        spec = VariantSpec(exports, tap, waits_at, request.lines, function.seeded_ops or {})
         trained = {name for point in function.all_points for name in point.weights}
         weights = [place for place, each in enumerate(args) if self._handle_names.get(each) in trained]
-        checked = {place: each for place, each in enumerate(variant.exports) if _is_checked(each)}
-        wrapper = wrap(
-            function, variant, stash, args, Check(list(checked), weights) if form.checks else None, any(form)
-        )
+        wrapper = Wrapper(function, spec, args, weights if request.checks else None, is_asked=any(request))
+        if request.returns and not request.first_rows:
+            self._taps.note_unseen(function, wrapper.variant, request.returns)
         if wrapper.bytes_to_host:
             text = _COPIED_TO_HOST.format(wrapper.bytes_to_host / MIB)
             warn(text) if agent.setup.only_checks else agent.listing.notice("copied to host", text)
-        keys = [each.key for each in checked.values()]
-        losses = {each.key for each in checked.values() if each.point and each.point.is_loss}
-        return Built(variant, wrapper, Recovery(function, variant, wrapper, stash), form.checks, weights, keys, losses)
+        return wrapper
 
 
 def _rows_to_sample(tensor: Any) -> int:
-    """Gives 0 if all of them are few enough."""
+    """Return how many of the tensor's rows Health takes unasked, or 0 for all."""
     if not tensor.shape.rank or (tensor.shape.num_elements() or math.inf) <= _SAMPLED_ELEMENTS:
         return 0
     return max(1, _SAMPLED_ELEMENTS // math.prod(size or _USUAL_LENGTH for size in tensor.shape[1:]))
 
 
-def _is_checked(export: Export) -> bool:
-    return export.is_unused_loss or (export.point is not None and export.point.is_checked)
-
-
 def _unrepeatable_outputs(function: Function) -> Iterator[Export]:
-    """Random draws, batches and the results of collective ops, which a replay takes as they were."""
+    """Yield the random draws, batches and results of collective ops, which a replay takes as they were."""
     for node in filter(is_unrepeatable, function.nodes):
         for reference, dtype in function.outputs(node):
             if dtype != tf.resource:

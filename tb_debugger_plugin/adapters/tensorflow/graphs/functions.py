@@ -1,14 +1,15 @@
-"""This joins a compiled function, as the runtime has it, with the annotations from its trace."""
+"""A compiled function as the runtime has it, joined with the annotations from its trace."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
 from ....agent.contract import MarkedLines
-from ....schema.catalog import Line, TensorInfo
+from ....schema.catalog import TensorInfo
 from .. import private
-from .annotations import Setting, Slot, TapPoint, annotations_of
+from .annotations import OpContext, Symbol, TapPoint, annotations_of
+from .lines import line_points
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 DATASET_LOOPS = ("ScanDataset", "TakeWhileDataset", "ReduceDataset")  # What AutoGraph makes of `for batch in dataset`.
@@ -17,52 +18,81 @@ BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
 _CALLING = CALLS + LOOPS + BRANCHES
 VARIABLE_WRITES = ("Assign", "ResourceApply", "ResourceSparseApply", "ResourceScatter")
 ACTIVATIONS = {"Relu": "relu", "Tanh": "tanh", "Sigmoid": "sigmoid"}
+_ATTRIBUTE = "_tb_debugger_functions"
+_MOST_VARIANTS = 8
 
 # A tensor within a function and those that it calls: the call nodes down to it, then its reference.
 Key = tuple[str, ...]
 
 
 def function_of(atomic: Any) -> "Function":
-    known = annotations_of(atomic.graph).functions
-    if atomic.name not in known:
-        known[atomic.name] = Function(atomic)
-    function: Function = known[atomic.name]
-    return function
+    """Return what is known of one compiled form of a graph. It hangs on that graph, as its annotations do."""
+    known: dict[bytes, Function] | None = getattr(atomic.graph, _ATTRIBUTE, None)
+    if known is None:
+        setattr(atomic.graph, _ATTRIBUTE, known := {})
+    return known.get(atomic.name) or known.setdefault(atomic.name, Function(atomic))
 
 
 class Function:
-    """It reads a function's definition, which is the truth. The graph may have grown since, to serve a gradient."""
+    """A compiled function. Its definition is the truth, as its graph may have grown since, to serve a gradient."""
 
     def __init__(self, atomic: Any) -> None:
-        self.atomic, self.graph, self.annotations = atomic, atomic.graph, annotations_of(atomic.graph)
+        self.atomic = atomic
+        self.graph = atomic.graph
+        self.annotations = annotations_of(atomic.graph)
         self.name: str = atomic.name.decode()
         self.definition = atomic.cached_definition
+        self.input_count = len(self.definition.signature.input_arg)
+        self.output_count = len(self.definition.signature.output_arg)
+        self.is_xla = private.XLA_ATTRIBUTE in self.definition.attr and self.definition.attr[private.XLA_ATTRIBUTE].b
+        self._ops = {op.name: op for op in self.graph.get_operations()}
+        calling = (node for node in self.definition.node_def if node.op in _CALLING)
+        self.calling_nodes = sorted(calling, key=lambda node: self.position(node.name))
+
+        self.all_points: list[TapPoint] = self._points_with_callees()
+        self.roles = frozenset(point.role for point in self.all_points)
+        self.has_backward_pass = not self.roles.isdisjoint(("computed", "gradients"))
+        self.differentiates = self.has_backward_pass or "update" in self.roles
+        self.updates = [point for point in self.all_points if point.role == "update" and point.is_first_replica]
+        self.first_model = next((point.model for point in self.all_points if point.role == "model"), self.name)
+        symbols = [symbol for point in self.all_points if point.role != "activation" for symbol in point.symbols]
+        self.first_watch = next((symbol.name for symbol in symbols if symbol.info.kind == "watch"), "")
+        self.tensor_names = frozenset(symbol.name for symbol in symbols)  # A breakpoint can be set on these.
+        self.derived_names = frozenset(symbol.name for symbol in symbols if symbol.derive)
+
         self.runs = 0
-        self.was_called = False
-        self.double_softmax: list[tuple[str, Line | None]] | None = None  # It is None until Health has looked.
-        self.seeded_ops: Mapping[Key, Callable[..., Any]] | None = (
-            None  # Its seeded random ops, once they are taken over.
-        )
-        self.lone_nodes: dict[tuple[str, bool], Any] = {}  # One-node functions, by the node's name and use of XLA.
-        self.line_points: tuple[MarkedLines, list[TapPoint]] = (
-            frozenset(),
-            [],
-        )  # They are for the lines last asked about.
-        self._variants: dict[Any, Any] = {}
+        self.seeded_ops: Mapping[Key, Callable[..., Any]] | None = None  # The stand-ins, once it has them.
+        # These refer to its graph, so anywhere else they would keep its model alive.
+        self._line_points: dict[MarkedLines, list[TapPoint]] = {}
+        self._variants: dict[Hashable, Any] = {}
         self._builder: object = None
 
-    def variants_of(self, builder: object) -> dict[Any, Any]:
-        """Gives the place for its variants. They refer to its graph, so anywhere else they would keep its model alive.
+    def count_run(self) -> None:
+        self.runs += 1
 
-        Those of an earlier `builder` call an agent that has detached since, and are dropped.
-        """
-        if builder is not self._builder:
-            self._builder, self._variants = builder, {}
-        return self._variants
+    def replace_seeded_ops(self, stand_ins: Mapping[Key, Callable[..., Any]]) -> None:
+        self.seeded_ops = stand_ins
+
+    def variant(self, builder: object, request: Hashable, build: Callable[[], Any]) -> Any:
+        """Return the kept variant for the request, or a new one, for which the one used longest ago makes way."""
+        if builder is not self._builder:  # An earlier one's call an agent that has detached since.
+            self._builder = builder
+            self._variants = {}
+        found = self._variants[request] = self._variants.pop(request, None) or build()
+        if len(self._variants) > _MOST_VARIANTS:
+            del self._variants[next(iter(self._variants))]
+        return found
+
+    def line_points(self, marked: MarkedLines) -> list[TapPoint]:
+        """Return its own tap points for these lines. Only those for the latest lines are kept."""
+        if marked and marked not in self._line_points:
+            ops = [self.op(node.name) for node in self.nodes]
+            self._line_points = {marked: line_points(ops, self.references, marked)}
+        return self._line_points.get(marked, [])
 
     @cached_property
     def nodes(self) -> list[Any]:
-        """In the order they were traced, but each after its inputs."""
+        """Its nodes in the order that they were traced, but each after its inputs."""
         by_name = {node.name: node for node in self.definition.node_def}
         order: dict[str, Any] = {}
         pending = [(name, False) for name in sorted(by_name, key=self.position, reverse=True)]
@@ -71,15 +101,13 @@ class Function:
             if is_ready:
                 order.setdefault(name, by_name[name])
             elif name in by_name and name not in order:
-                pending += [
-                    (name, True),
-                    *((each.lstrip("^").partition(":")[0], False) for each in by_name[name].input),
-                ]
+                pending.append((name, True))
+                pending += [(each.lstrip("^").partition(":")[0], False) for each in by_name[name].input]
         return list(order.values())
 
     @cached_property
     def run_order(self) -> list[Any]:
-        """A backward pass asks for the shapes of many tensors. Taking those at once lets the tensors go early."""
+        """Its nodes, with each `Shape` first. A backward pass asks for many, and their tensors can then go early."""
         places = {node.name: place for place, node in enumerate(self.nodes)}
 
         def turn(node: Any) -> float:
@@ -91,25 +119,21 @@ class Function:
 
     @cached_property
     def uses(self) -> Counter[str]:
-        """It counts how often each tensor is an input of a node, or an output of the function."""
+        """How often each tensor is an input of a node, or an output of the function."""
         return Counter([*(each for node in self.nodes for each in node.input), *self.definition.ret.values()])
 
-    @cached_property
-    def _ops(self) -> dict[str, Any]:
-        return {op.name: op for op in self.graph.get_operations()}
-
     def op(self, name: str) -> Any:
-        """A node that has an argument's name is renamed with a suffix."""
+        """Return the graph's op for a node. A node that has an argument's name is renamed with a suffix."""
         return self._ops.get(name) or self._ops[name.rpartition("_")[0]]
 
     def position(self, name: str) -> int:
         return private.position_of(self.op(name))
 
-    def setting(self, node: Any, outer: Setting) -> Setting:
-        return self.annotations.setting_at(self.position(node.name), outer)
+    def context(self, node: Any, outer: OpContext) -> OpContext:
+        return self.annotations.context_at(self.position(node.name), outer)
 
     def outputs(self, node: Any) -> list[tuple[str, Any]]:
-        """The reference and the dtype of each."""
+        """Return the reference and the dtype of each of the node's outputs."""
         references = []
         for argument in private.op_definition(node.op).output_arg:
             count = node.attr[argument.number_attr].i if argument.number_attr else 1
@@ -119,7 +143,7 @@ class Function:
 
     @cached_property
     def references(self) -> dict[str, str]:
-        """From the graph's name for a tensor to the definition's."""
+        """The definition's name for each tensor, by the graph's."""
         arguments = self.definition.signature.input_arg
         found = {tensor.name: argument.name for tensor, argument in zip(self.graph.inputs, arguments, strict=False)}
         for node in self.nodes:
@@ -128,99 +152,60 @@ class Function:
         return found
 
     def callees(self, node: Any) -> list["Function"]:
-        """A loop's condition and body, a conditional's branches, or the one function called."""
+        """Return a loop's condition and body, a conditional's branches, or the one function that the node calls."""
         if node.op not in _CALLING:
             return []
         return [function_of(private.callee(self.atomic, each.name)) for each in callee_attributes(node)]
 
     @cached_property
-    def calling_nodes(self) -> list[Any]:
-        calling = (node for node in self.definition.node_def if node.op in _CALLING)
-        return sorted(calling, key=lambda node: self.position(node.name))
-
-    @cached_property
     def points(self) -> list[TapPoint]:
-        """Its own, in order."""
-        points = [
-            point
-            for point in self.annotations.points
-            if all(tensor.name in self.references for slot in point.slots for tensor in slot.tensors)
-        ]
+        """Its own tap points, in order."""
+        annotated = self.annotations.points
+        points = [point for point in annotated if all(each.name in self.references for each in point.tensors)]
         for node in self.nodes if points else ():
             if node.op in ACTIVATIONS:
                 op = self.op(node.name)
-                slot = Slot(TensorInfo(op.inputs[0].name, "op", ACTIVATIONS[node.op]), (op.outputs[0],))
-                points.insert(0, TapPoint("activation", private.position_of(op), (slot,)))
+                symbol = Symbol(TensorInfo(op.inputs[0].name, "op", ACTIVATIONS[node.op]), (op.outputs[0],))
+                points.insert(0, TapPoint("activation", private.position_of(op), (symbol,)))
         return sorted(points, key=lambda point: point.position)
 
-    @cached_property
-    def all_points(self) -> list[TapPoint]:
-        """With those of the functions that it calls."""
-        inner = [
-            (self.position(node.name) - 0.5, point)
-            for node in self.calling_nodes
-            for callee in self.callees(node)
-            for point in callee.all_points
-        ]
+    def _points_with_callees(self) -> list[TapPoint]:
+        calls = ((self.position(node.name) - 0.5, each) for node in self.calling_nodes for each in self.callees(node))
+        inner = [(position, point) for position, callee in calls for point in callee.all_points]
         own = [(float(point.position), point) for point in self.points]
         return [point for _, point in sorted(own + inner, key=lambda pair: pair[0])]
 
     @cached_property
-    def roles(self) -> frozenset[str]:
-        return frozenset(point.role for point in self.all_points)
-
-    @cached_property
-    def tensor_names(self) -> frozenset[str]:
-        """These are the names of its tensors that a breakpoint can be set on."""
-        return frozenset(slot.info.name for each in self.all_points if each.role != "activation" for slot in each.slots)
-
-    @cached_property
-    def derived_names(self) -> frozenset[str]:
-        return frozenset(slot.info.name for each in self.all_points for slot in each.slots if slot.derive)
-
-    @cached_property
     def listed(self) -> dict[str, list[TensorInfo]]:
-        """It has the descriptions of each of its own dense tensors that the tab lists, by the tensor's reference."""
+        """The descriptions of each of its own dense tensors that the tab lists, by the tensor's reference."""
         found: dict[str, list[TensorInfo]] = {}
         for point in self.points:
-            for slot in point.slots if point.role in ("tensor", "gradients", "update") else ():
-                if len(slot.tensors) == 1:
-                    found.setdefault(self.references[slot.tensors[0].name], []).append(slot.info)
+            for symbol in point.symbols if point.role in ("tensor", "gradients", "update") else ():
+                if len(symbol.tensors) == 1:
+                    found.setdefault(self.references[symbol.tensors[0].name], []).append(symbol.info)
         return found
 
     @cached_property
     def given_arguments(self) -> list[int]:
-        """These are the positions of the arguments that its caller passes. It has captured the others."""
+        """The positions of the arguments that its caller passes. It has captured the others."""
         captured = set(map(id, self.graph.internal_captures + self.graph.deferred_internal_captures))
-        inputs = self.graph.inputs[: len(self.definition.signature.input_arg)]
+        inputs = self.graph.inputs[: self.input_count]
         return [place for place, each in enumerate(inputs) if id(each) not in captured]
 
     @cached_property
     def always_breaks(self) -> bool:
-        """Says whether it reaches a `tbdbg.breakpoint` that is in no conditional or loop."""
+        """Whether it reaches a `tbdbg.breakpoint` that is in no conditional or loop."""
         called = (each for node in self.calling_nodes if node.op in CALLS for each in self.callees(node))
         return any(point.role == "breakpoint" for point in self.points) or any(each.always_breaks for each in called)
 
-    @cached_property
-    def differentiates(self) -> bool:
-        return not self.roles.isdisjoint(("computed", "gradients", "update"))
-
-    @cached_property
-    def has_backward_pass(self) -> bool:
-        return not self.roles.isdisjoint(("computed", "gradients"))
-
-    @cached_property
-    def first_model(self) -> str:
-        """This names the call for the step's machine. A function that calls no model goes by its own name."""
-        return next((point.model for point in self.all_points if point.role == "model"), self.name)
-
-    @property
-    def optimizers(self) -> list[Any]:
-        return [each for point in self.updates if point.optimizer and (each := point.optimizer()) is not None]
-
-    @cached_property
-    def updates(self) -> list[TapPoint]:
-        return [point for point in self.all_points if point.role == "update" and point.is_first_replica]
+    def optimizers(self, only_applied: bool = False) -> list[Any]:
+        """Return the optimizer of each update. After a call, one that only added gradients up has applied none."""
+        return [
+            optimizer
+            for point in self.updates
+            if point.optimizer and (optimizer := point.optimizer()) is not None
+            if not (only_applied and point.is_accumulating and point.is_accumulating())
+        ]
 
     @cached_property
     def holds_many_steps(self) -> bool:
@@ -237,12 +222,8 @@ class Function:
         whole_steps = [node for node in driving if any("model" in each.roles for each in self.callees(node))]
         return len(whole_steps) > 1 or any(node.op in BRANCHES for node in whole_steps)
 
-    @cached_property
-    def is_xla(self) -> bool:
-        return private.XLA_ATTRIBUTE in self.definition.attr and bool(self.definition.attr[private.XLA_ATTRIBUTE].b)
-
     def walk(self, path: Key = ()) -> Iterator[tuple["Function", Key]]:
-        """Itself and every function beneath it."""
+        """Yield itself and every function beneath it, each with its path."""
         yield self, path
         for node in self.calling_nodes:
             for callee in self.callees(node):
@@ -252,11 +233,8 @@ class Function:
 def callee_attributes(node: Any) -> list[Any]:
     if node.op.endswith("Case"):
         return list(node.attr["branches"].list.func)
-    return [
-        node.attr[name].func
-        for name in ("f", "predicate", "cond", "body", "then_branch", "else_branch")
-        if name in node.attr
-    ]
+    names = ("f", "predicate", "cond", "body", "then_branch", "else_branch")
+    return [node.attr[name].func for name in names if name in node.attr]
 
 
 def is_variable_op(kind: str) -> bool:
@@ -268,13 +246,13 @@ def is_random(node: Any) -> bool:
 
 
 def has_effect(node: Any) -> bool:
-    """Says whether it changes or reads state other than variables, as taking a batch or printing does."""
+    """Return whether it changes or reads state other than variables, as taking a batch or printing does."""
     is_harmless = node.op == "Assert" or is_random(node)
     return node.op.startswith("LookupTableFind") or (is_unrepeatable(node) and not is_harmless)
 
 
 def is_unrepeatable(node: Any) -> bool:
-    """Whether running it again would give something else, or do something twice."""
+    """Return whether running it again would give something else, or do something twice."""
     if node.op in _CALLING or is_variable_op(node.op) or node.op.startswith("LookupTableFind"):
         return False
     return bool(private.op_definition(node.op).is_stateful) and not node.op.startswith(("CheckNumerics", "Stateful"))

@@ -1,43 +1,63 @@
-"""This runs a compiled function one node at a time."""
+"""Running a compiled function one node at a time."""
 
 import itertools
-from abc import ABC, abstractmethod
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from .. import private
 from ..values import has_numbers
-from .annotations import Setting
-from .definitions import add_output, must_run, new_name
+from .annotations import PLAIN, OpContext
+from .function_defs import add_output, must_run, new_name
 from .functions import BRANCHES, CALLS, DATASET_LOOPS, LOOPS, Function, Key
 
+# For each function, one-node functions by the node's name and their use of XLA.
+_lone_nodes: weakref.WeakKeyDictionary[Function, dict[tuple[str, bool], Any]] = weakref.WeakKeyDictionary()
 
-class Interpreter(ABC):
-    """It carries out the control flow. A subclass says how a function is called and how an op is run."""
 
-    @abstractmethod
-    def call(self, function: Function, args: list[Any], path: Key | None, setting: Setting) -> list[Any]:
-        """`path` is None inside a loop or a conditional."""
+class Scope(NamedTuple):
+    """Where a function or a node is, within the outermost call."""
 
-    @abstractmethod
-    def run_node(
-        self, function: Function, node: Any, inputs: list[Any], path: Key | None, setting: Setting
-    ) -> list[Any]:
-        """For every node that calls no function."""
+    context: OpContext = PLAIN
+    path: Key = ()
+    in_control_flow: bool = False  # Nothing in a loop or a conditional can be exported.
+    in_loop: bool = False
+    in_xla: bool = False
 
-    def computed(self, function: Function, reference: str, tensor: Any, path: Key | None) -> None:  # noqa: B027
-        """A subclass may look at each argument and result here, before it is let go."""
+    def within(self, function: Function) -> "Scope":
+        return self._replace(in_xla=self.in_xla or function.is_xla)
 
-    def step_through(self, function: Function, args: list[Any], path: Key | None, outer: Setting) -> list[Any]:
-        """Gives the function's outputs. Any other tensor is let go after its last use."""
-        signature, uses_left = function.definition.signature, function.uses.copy()
+    def beneath(self, node: Any) -> "Scope":
+        in_control_flow = self.in_control_flow or node.op not in CALLS
+        in_loop = self.in_loop or node.op in LOOPS
+        return self._replace(path=(*self.path, node.name), in_control_flow=in_control_flow, in_loop=in_loop)
+
+    def keys(self, function: Function, node: Any) -> list[Key]:
+        return [(*self.path, reference) for reference, _ in function.outputs(node)]
+
+
+class Interpreter:
+    """Carries out the control flow. A subclass may change how a function is called and how an op is run."""
+
+    def run_node(self, function: Function, node: Any, inputs: list[Any], scope: Scope) -> list[Any]:
+        """Run a node that calls no function."""
+        return run_alone(function, node, inputs)
+
+    def computed(self, function: Function, reference: str, tensor: Any, scope: Scope) -> None:
+        """Look at an argument or a result, before it is let go."""
+
+    def call(self, function: Function, args: list[Any], scope: Scope) -> list[Any]:
+        """Step through the function, and return its outputs. Any other tensor is let go after its last use."""
+        scope = scope.within(function)
+        signature = function.definition.signature
+        uses_left = function.uses.copy()
         values: dict[str, Any] = {}
 
         def keep(references: Iterable[str], tensors: list[Any]) -> None:
             for reference, tensor in zip(references, tensors, strict=False):
-                self.computed(function, reference, tensor, path)
+                self.computed(function, reference, tensor, scope)
                 if uses_left[reference]:
                     values[reference] = tensor
 
@@ -49,34 +69,33 @@ class Interpreter(ABC):
         for node in function.run_order:
             inputs = [use(each) for each in node.input if not each.startswith("^")]
             references = (reference for reference, _ in function.outputs(node))
-            keep(references, self._evaluate(function, node, inputs, path, function.setting(node, outer)))
+            at_node = scope._replace(context=function.context(node, scope.context))
+            keep(references, self._evaluate(function, node, inputs, at_node))
         return [values[function.definition.ret[each.name]] for each in signature.output_arg]
 
-    def _evaluate(
-        self, function: Function, node: Any, inputs: list[Any], path: Key | None, setting: Setting
-    ) -> list[Any]:
-        callees = function.callees(node)
+    def _evaluate(self, function: Function, node: Any, inputs: list[Any], scope: Scope) -> list[Any]:
         if node.op in ("Identity", "IdentityN", "NoOp"):
             return inputs
+        if not (callees := function.callees(node)):
+            return self.run_node(function, node, inputs, scope)
+        inner = scope.beneath(node)
         if node.op in CALLS:
-            return self.call(callees[0], inputs, None if path is None else (*path, node.name), setting)
+            return self.call(callees[0], inputs, inner)
         if node.op in BRANCHES:
             chosen = int(inputs[0]) if node.op.endswith("Case") else int(not _is_true(inputs[0]))
-            return self.call(callees[chosen if 0 <= chosen < len(callees) else -1], inputs[1:], None, setting)
+            return self.call(callees[chosen if 0 <= chosen < len(callees) else -1], inputs[1:], inner)
         if node.op in DATASET_LOOPS:
             if isinstance(inputs[0], Iterator) or "scan_body" in callees[0].name:
-                return self._loop_over_dataset(callees[0], node, inputs, setting)
-            return self.run_node(function, node, inputs, path, setting)
-        if node.op in LOOPS:
-            while _is_true(self.call(callees[0], inputs, None, setting)[0]):
-                results = self.call(callees[1], inputs, None, setting)
-                # A handle goes round unchanged, and only the original is known as a variable's.
-                inputs = [old if old.dtype == tf.resource else new for old, new in zip(inputs, results, strict=True)]
-            return inputs
-        return self.run_node(function, node, inputs, path, setting)
+                return self._loop_over_dataset(callees[0], node, inputs, inner)
+            return self.run_node(function, node, inputs, scope)
+        while _is_true(self.call(callees[0], inputs, inner)[0]):
+            results = self.call(callees[1], inputs, inner)
+            # A handle goes round unchanged, and only the original is known as a variable's.
+            inputs = [old if old.dtype == tf.resource else new for old, new in zip(inputs, results, strict=True)]
+        return inputs
 
-    def _loop_over_dataset(self, body: Function, node: Any, inputs: list[Any], setting: Setting) -> list[Any]:
-        """A generator stands in for each dataset between the loop's three ops."""
+    def _loop_over_dataset(self, body: Function, node: Any, inputs: list[Any], scope: Scope) -> list[Any]:
+        """Run one of the three ops of a loop over a dataset. A generator stands in for each dataset between them."""
         kept = len(node.attr["Tstate"].list.type) if "Tstate" in node.attr else 0
         elements, state, captured = inputs[0], inputs[1 : 1 + kept], inputs[1 + kept :]
         if not isinstance(elements, Iterator):
@@ -84,7 +103,7 @@ class Interpreter(ABC):
             elements = _elements(elements, [each.type for each in arguments[kept : len(arguments) - len(captured)]])
 
         def run(element: list[Any]) -> list[Any]:
-            results = self.call(body, [*state, *element, *captured], None, setting)
+            results = self.call(body, [*state, *element, *captured], scope)
             state[:] = results[:kept]
             return results[kept:]
 
@@ -98,10 +117,7 @@ class Interpreter(ABC):
 
 
 def _elements(dataset: Any, dtypes: list[int]) -> Iterator[list[Any]]:
-    kinds = {
-        "output_types": [tf.as_dtype(each) for each in dtypes],
-        "output_shapes": [tf.TensorShape(None)] * len(dtypes),
-    }
+    kinds = {"output_types": list(map(tf.as_dtype, dtypes)), "output_shapes": [tf.TensorShape(None)] * len(dtypes)}
     iterator = tf.raw_ops.AnonymousIteratorV3(**kinds)
     tf.raw_ops.MakeIterator(dataset=dataset, iterator=iterator)
     while True:
@@ -123,7 +139,8 @@ def run_alone(function: Function, node: Any, inputs: Sequence[Any], xla: bool = 
     if attributes is not None:
         return private.run_op(node.op, inputs, attributes, len(outputs))
     key = node.name, xla
-    if key not in function.lone_nodes:
+    known = _lone_nodes.setdefault(function, {})
+    if key not in known:
         definition = private.FunctionDef()
         definition.signature.name = new_name(function)
         alone = definition.node_def.add()
@@ -137,12 +154,12 @@ def run_alone(function: Function, node: Any, inputs: Sequence[Any], xla: bool = 
         must_run(definition, node.name)
         if xla:
             definition.attr[private.XLA_ATTRIBUTE].b = True
-        function.lone_nodes[key] = private.register(definition)
-    return private.call(function.lone_nodes[key].name.decode(), inputs, len(outputs))
+        known[key] = private.register(definition)
+    return private.call(known[key].name.decode(), inputs, len(outputs))
 
 
 def _eager_attributes(node: Any) -> list[Any] | None:
-    """None if the node has one that eager execution does not take."""
+    """Return the node's attributes as eager execution takes them, or None if it has one that it does not take."""
     flat: list[Any] = []
     for declared in private.op_definition(node.op).attr:
         value = node.attr.get(declared.name, declared.default_value)

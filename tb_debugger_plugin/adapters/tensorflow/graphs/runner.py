@@ -1,47 +1,42 @@
-"""This takes each call of a compiled function, and runs a variant in its place while something is asked for."""
+"""Taking each call of a compiled function, and running a variant in its place while something is asked for."""
 
 import weakref
-from collections.abc import Callable, Hashable
-from contextlib import nullcontext
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
 from ....agent.contract import Agent, FrameworkAdapter, ModelCall, Suspect, Update
-from ...common.identity import IdentityMap
 from .. import private
-from ..origins.entries import Called, flaws_of
-from ..origins.finder import CallRollback, OriginFinder
-from ..origins.journal import Journal
-from ..values import TensorValue, read_variable
-from .annotations import Setting
-from .builder import LEFT_XLA, Builder, Built
-from .functions import Function, Key, function_of
-from .health import HealthProbe
-from .interpreter import Interpreter, run_alone
-from .recovery import taking_apart
+from ..capture.pass_tracker import PassTracker
+from ..capture.variables import Variables
+from ..health import GraphHealth
+from ..recording.recorder import Recorder
+from ..recording.records import RecordedCall
+from ..rollback import CallRollback
+from ..values import TensorValue, flaws_of, read_variable
+from .builder import LEFT_XLA, Builder
+from .functions import Function, function_of
+from .interpreter import Interpreter, Scope
+from .recovery import finish_call, taking_apart
 from .step_numbers import read_numbers
 from .taps import TapHandler
+from .wrapper import Wrapper
 
 
 class Runner(Interpreter):
-    """It reports a call's step to the agent, and has a checked call judged."""
+    """Reports a call's step to the agent, and has it checked. A function of many steps is interpreted down to each."""
 
     def __init__(
-        self,
-        agent: Agent,
-        adapter: FrameworkAdapter,
-        journal: Journal,
-        finder: OriginFinder,
-        handle_names: IdentityMap[str],
-        before_model: Callable[[ModelCall], None],
+        self, agent: Agent, adapter: FrameworkAdapter, recorder: Recorder, variables: Variables, passes: PassTracker
     ) -> None:
-        self._agent, self._journal, self._finder = agent, journal, finder
-        self._adapter, self._before_model = adapter, before_model
+        self._agent, self._adapter, self._recorder = agent, adapter, recorder
+        self._variables, self._passes = variables, passes
+        self._journal = recorder.journal
         self._taps = TapHandler(agent)
-        self._builder = Builder(agent, self._taps, handle_names)
-        self._health = HealthProbe(agent)
+        self._builder = Builder(agent, self._taps, variables.handle_names)
+        self._health = GraphHealth(agent)
         self._bad_calls = 0  # So many calls have not been finite.
 
     def call_flat(self, original: Callable[..., Any], atomic: Any, *args: Any) -> Any:
@@ -49,42 +44,35 @@ class Runner(Interpreter):
         if tf.executing_eagerly() and not private.is_unobserved():
             with agent.error_boundary:
                 function = function_of(atomic)
-                self._health.note_call(function)
+                self._health.function_called(function)
                 function = function if function.roles or self._journal.is_on or agent.demand.decider.on_lines else None
-        if function is None or len(args) != len(function.definition.signature.input_arg):
+        if function is None or len(args) != function.input_count:
             return original(atomic, *args)
         return private.with_handle_data(atomic, self._run(function, list(args), partial(original, atomic, *args)))
 
-    def call(self, function: Function, args: list[Any], path: Key | None, setting: Setting) -> list[Any]:
-        outputs = len(function.definition.signature.output_arg)
-        return list(self._run(function, args, partial(private.call, function.name, args, outputs)))
-
-    def run_node(
-        self, function: Function, node: Any, inputs: list[Any], path: Key | None, setting: Setting
-    ) -> list[Any]:
-        return run_alone(function, node, inputs)
+    def call(self, function: Function, args: list[Any], scope: Scope) -> list[Any]:
+        return list(self._run(function, args, partial(private.call, function.name, args, function.output_count)))
 
     def _run(self, function: Function, args: list[Any], untouched: Callable[[], Any]) -> Any:
-        agent = self._agent
+        """Run the call. `untouched` runs the function's own trace."""
         if not (function.roles or self._has_lines(function)):
-            outputs = self._noting_errors(function, args, untouched)
+            outputs = self._run_untouched(function, args, untouched)
             if self._journal.is_on:
-                self._journal.add(self._called(function, args, outputs))
+                self._recorder.record_call(function, args, outputs)
             return outputs
-        built, holds_many_steps = None, False
-        with agent.error_boundary:
+        wrapper, holds_many_steps = None, False
+        with self._agent.error_boundary:
             self._taps.declare(function)
             if not (holds_many_steps := function.holds_many_steps):
                 self._begin(function)
-                built = self._builder.choose(function, args)
+                wrapper = self._builder.choose(function, args)
         if holds_many_steps:
             return self._run_many(function, args, untouched)
-        if built:
-            outputs = self._run_variant(function, built, args, untouched)
+        if wrapper:
+            outputs = self._run_variant(wrapper, args, untouched)
         else:
-            outputs = self._noting_errors(function, args, untouched)
-        function.runs += 1
-        with agent.error_boundary:
+            outputs = self._run_untouched(function, args, untouched)
+        with self._agent.error_boundary:
             self._end(function)
         return outputs
 
@@ -93,46 +81,32 @@ class Runner(Interpreter):
             return bool(self._builder.lines_in(function))
         return False
 
-    def _called(self, function: Function, args: list[Any], outputs: Any) -> Called:
-        setting, moment = self._journal.setting(), self._agent.moment
-        return Called(function, args, list(outputs or ()), setting, moment, is_taped=private.is_recording())
-
-    def _noting_errors(self, function: Function, args: list[Any], run: Callable[[], Any]) -> Any:
+    def _run_untouched(self, function: Function, args: list[Any], untouched: Callable[[], Any]) -> Any:
         try:
-            return run()
+            return untouched()
         except tf.errors.OpError as error:
-            self._note_error(function, args, error, {}, {})
+            self._record_error(function, args, error)
             raise
 
-    def _note_error(
-        self,
-        function: Function,
-        args: list[Any],
-        error: Exception,
-        earlier: dict[int, Any],
-        effects: dict[Hashable, list[Any]],
-    ) -> None:
-        """The program may die of it. Running out of data or of memory is nothing to run again."""
+    def _record_error(self, function: Function, args: list[Any], error: Exception, **details: Any) -> None:
+        """Record a call that the program may die of. Running out of data or of memory is nothing to replay."""
         is_expected = isinstance(error, tf.errors.OutOfRangeError | tf.errors.ResourceExhaustedError)
         is_wanted = self._journal.is_on or self._agent.setup.can_pause
         if is_wanted and isinstance(error, tf.errors.OpError) and not is_expected:
-            called = self._called(function, args, ())
-            called.error, called.earlier, called.effects = weakref.ref(error), earlier, effects
-            self._journal.add(called)
+            self._recorder.record_call(function, args, (), error=weakref.ref(error), **details)
 
     def _run_many(self, function: Function, args: list[Any], untouched: Callable[[], Any]) -> Any:
         agent, demand = self._agent, self._agent.demand
         is_asked = demand.replayable or demand.may_pause or demand.has_views or self._has_lines(function)
         if is_asked or "step" in function.roles:
-            step_through, bad_calls = partial(self.step_through, function, args, None, Setting()), self._bad_calls
+            step_through = partial(super().call, function, args, Scope())
+            before = self._bad_calls
             with private.unrecorded():
                 if not function.is_xla:
                     return step_through()
                 agent.listing.notice("xla", LEFT_XLA)
                 # Running it again would apply any bad update that has been skipped in it.
-                return taking_apart(
-                    function, args, step_through, untouched, lambda: self._bad_calls == bad_calls, agent.error_boundary
-                )
+                return taking_apart(agent, function, args, step_through, untouched, lambda: self._bad_calls == before)
         optimizer = function.updates[0].optimizer() if function.updates[0].optimizer else None
         before = 0
         with agent.error_boundary:
@@ -143,118 +117,129 @@ class Runner(Interpreter):
         return outputs
 
     def _begin(self, function: Function) -> None:
-        agent, points = self._agent, function.all_points
+        agent = self._agent
         if "model" in function.roles or function.has_backward_pass:
-            self._before_model(ModelCall(function.first_model, function.differentiates or private.is_recording()))
-        elif watched := next((s.info.name for each in points for s in each.slots if s.info.kind == "watch"), None):
-            agent.before_watch(watched)
+            records_gradients = function.differentiates or private.is_recording()
+            self._passes.model_called(ModelCall(function.first_model, records_gradients))
+        elif function.first_watch:
+            agent.before_watch(function.first_watch)
         if function.has_backward_pass:
             agent.backward_began()
-        if optimizers := function.optimizers:
+        if optimizers := function.optimizers():
             agent.update_began(optimizers[0])
         if agent.demand.samples_health:
-            self._health.examine(function)
+            self._health.function_sampled(function)
 
     def _end(self, function: Function) -> None:
         agent = self._agent
+        function.count_run()
         if function.has_backward_pass:
-            self._journal.note_pass_end()
+            self._journal.end_pass(agent.moment)
             agent.backward_ended()
-        applied = [each for each in function.updates if not (each.is_accumulating and each.is_accumulating())]
-        optimizers = [each.optimizer() for each in applied if each.optimizer]
-        for optimizer in {id(each): each for each in optimizers}.values():
+        optimizers = function.optimizers(only_applied=True)
+        ids = list(map(id, optimizers))
+        for optimizer in dict(zip(ids, optimizers, strict=True)).values():
             agent.update_began(optimizer)
             agent.update_ended(optimizer)
-        if repeats := sum(each is optimizers[0] for each in optimizers[1:]):  # It has run several steps in one call.
+        if ids and (repeats := ids.count(ids[0]) - 1):  # It has run several steps in one call.
             agent.updates_ran(optimizers[0], repeats)
         if "step" in function.roles:
-            self._agent.request_step()
+            agent.request_step()
 
-    def _run_variant(self, function: Function, built: Built, args: list[Any], untouched: Callable[[], Any]) -> Any:
-        agent, variant, failure = self._agent, built.variant, None
+    def _run_variant(self, wrapper: Wrapper, args: list[Any], untouched: Callable[[], Any]) -> Any:
+        agent, function, variant = self._agent, wrapper.function, wrapper.variant
+        failure = None
         try:
-            with agent.waiting_in_framework() if variant.calls_host else nullcontext():
-                results = built.recovery.call(args)
+            if variant.calls_host:
+                with agent.waiting_in_framework():
+                    results = wrapper.call(args)
+            else:
+                results = wrapper.call(args)
         except Exception as error:
             failure = error
         if failure is not None:
             try:
-                note = partial(self._note_error, function, args, failure)
-                return built.recovery.finish(failure, args, untouched, agent.error_boundary, note)
+                record = partial(self._record_error, function, args, failure)
+                return finish_call(agent, wrapper, args, failure, untouched, record)
             finally:
-                del failure, note  # The error's traceback holds this frame.
+                del failure, record  # The error's traceback holds this frame.
                 self._taps.raise_pending()
         self._taps.raise_pending()
-        own = variant.outputs + len(variant.exports)
-        outputs, exported = results[: variant.outputs], results[variant.outputs : own]
+        outputs = results[: function.output_count]
         with agent.error_boundary:
             # A breakpoint that was set during this call must wait for the next, since the update is applied by now.
             demand = agent.demand
             if (demand.live or demand.samples_health) and not (variant.has_taps or demand.may_pause):
-                self._taps.look(variant.exports, exported)
-            if built.checks and agent.demand.until_nan:
-                called = self._called(function, args, outputs)
-                called.checked = built.checked
-                called.earlier = dict(zip(built.wrapper.variables, results[own:], strict=False))
-                called.exported = {export.key: each for export, each in zip(variant.exports, exported, strict=True)}
-                self._judge(called, built, read_numbers(results[-1]))
+                self._taps.report_exports(variant.exports, results[function.output_count :])
+            if wrapper.checks and agent.demand.until_nan:
+                self._check(wrapper, args, results)
             elif self._journal.is_on:
-                self._journal.add(self._called(function, args, outputs))
+                self._recorder.record_call(function, args, outputs)
         return outputs
 
-    def _judge(self, called: Called, built: Built, numbers: Update) -> None:
-        agent, function, is_finite = self._agent, called.function, numbers.is_finite
-        self._journal.add(called)
-        called.is_judged = function.differentiates or any(each.is_unused_loss for each in built.variant.exports)
-        if is_finite and function.differentiates:
-            self._journal.has_trained = True
+    def _check(self, wrapper: Wrapper, args: list[Any], results: list[Any]) -> None:
+        """Record a checked call, and hand its update to the fault policy."""
+        agent, journal, function = self._agent, self._journal, wrapper.function
+        numbers = read_numbers(results[-1])
+        exported = dict(zip(wrapper.keys, results[function.output_count :], strict=False))
+        earlier = dict(zip(wrapper.variables, results[function.output_count + len(wrapper.keys) :], strict=False))
+        call = self._recorder.record_call(
+            function,
+            args,
+            results[: function.output_count],
+            exported=exported,
+            earlier=earlier,
+            checked=wrapper.checked,
+            has_checked_losses=function.differentiates or bool(wrapper.checked),
+            named={} if numbers.is_finite else _named(wrapper, exported),
+        )
+        if numbers.is_finite and function.differentiates:
             agent.faults.found_finite(numbers)
-        if agent.demand.until_spike:
-            self._journal.losses += [called.exported[key] for key in built.losses]
-            self._journal.gradients = [called.exported[key] for key in built.checked if key not in built.losses]
-        called.is_running = True
+        for key in wrapper.losses:
+            journal.add_loss(exported[key])
+        is_update = "update" in function.roles or ("gradients" in function.roles and not agent.has_optimizer)
+        journal.begin_check(list(map(exported.__getitem__, wrapper.gradients)), call)
         try:
-            gradients, weights, scale = ((), (), None) if is_finite else self._evidence(called, built)[:3]
-            if "update" in function.roles or ("gradients" in function.roles and not agent.has_optimizer):
-                rollback = CallRollback(called, may_be_kept=agent.job is not None or not agent.setup.never_lets_through)
+            gradients, weights, scale = ((), (), None) if numbers.is_finite else self._evidence(call, wrapper)
+            if is_update:
+                rollback = CallRollback(agent, call)
                 loss, norm, rate = numbers.loss, numbers.norm, numbers.learning_rate
                 agent.faults.check(self._adapter, Update(gradients, weights, scale, rollback, False, loss, norm, rate))
-                self._journal.losses = []
         finally:
-            called.is_running, self._journal.gradients = False, []
+            journal.end_check(is_update)
 
-    def _evidence(self, called: Called, built: Built) -> Update:
-        """The call's sum is not finite. This reports its losses, and gives the rest."""
+    def _evidence(self, call: RecordedCall, wrapper: Wrapper) -> tuple[list[Suspect], list[Suspect], Any]:
+        """Report the losses of a call whose sum is not finite. Return its gradients, its weights and its loss scale."""
         self._bad_calls += 1
         losses, gradients, scale = [], [], None
-        for export in built.variant.exports:
-            point, tensor = export.point, called.exported[export.key]
-            if export.is_unused_loss or (point and point.is_checked and point.role == "tensor"):
-                losses.append(tensor)
-            elif point and point.is_checked:
-                gradients.append(Suspect("gradient", export.name, tensor))
-                scale = scale or point.scale
-            if point and point.role == "tensor" and not export.first_rows:
-                called.named[export.name] = tensor
-        if called.function.differentiates and not _has_skipped_itself(called, built):
+        for export in wrapper.variant.exports:
+            if export.is_loss:
+                losses.append(call.exported[export.key])
+            elif export.point and export.point.is_checked:
+                gradients.append(Suspect("gradient", export.name, call.exported[export.key]))
+                scale = scale or export.point.scale
+        if call.function.differentiates and not _has_skipped_itself(call, wrapper):
             for loss in losses:
                 self._agent.faults.loss_computed(self._adapter, loss)
         elif (bad := next(filter(flaws_of, losses), None)) is not None:
-            self._agent.faults.nonfinite_seen(self._adapter, Suspect("value", "loss", bad), called.function.name)
-        weights = [self._finder.weight(called.inputs[place], called.earlier[place]) for place in built.weights]
-        return Update(gradients, weights, scale)
+            self._agent.faults.nonfinite_seen(self._adapter, Suspect("value", "loss", bad), call.function.name)
+        weights = [self._variables.suspect(call.inputs[place], call.earlier[place]) for place in wrapper.weights]
+        return gradients, weights, scale
 
 
-def _has_skipped_itself(called: Called, built: Built) -> bool:
-    """Says whether the function's update is inside a conditional, and has changed no weight."""
-    updates = called.function.updates
-    is_conditional = not any(each.point in updates for each in built.variant.exports)
+def _named(wrapper: Wrapper, exported: dict[Any, Any]) -> dict[str, Any]:
+    whole = (each for each in wrapper.variant.exports if not each.first_rows)
+    return {each.name: exported[each.key] for each in whole if each.point and each.point.role == "tensor"}
+
+
+def _has_skipped_itself(call: RecordedCall, wrapper: Wrapper) -> bool:
+    """Return whether the function's update is inside a conditional, and has changed no weight."""
+    updates = call.function.updates
+    is_conditional = not any(each.point in updates for each in wrapper.variant.exports)
     if not (updates and is_conditional) or any(each.scale or each.is_accumulating for each in updates):
         return False
-    with private.unobserved():
-        pairs = [(called.inputs[place], called.earlier[place]) for place in built.weights]
-        now = [(read_variable(handle, earlier.dtype.as_datatype_enum), earlier) for handle, earlier in pairs]
-    return all(TensorValue(value).equals(TensorValue(earlier)) for value, earlier in now)
+    now = {place: read_variable(call.inputs[place], call.earlier[place].dtype) for place in wrapper.weights}
+    return all(TensorValue(value).equals(TensorValue(call.earlier[place])) for place, value in now.items())
 
 
 def _iterations(optimizer: Any) -> int:

@@ -1,4 +1,4 @@
-"""This makes seeded random ops draw the same numbers whichever variant of a function runs.
+"""Making seeded random ops draw the same numbers whichever variant of a function runs.
 
 A stateful random op keeps its counter in its kernel, and each variant has kernels of its own, so a variant
 would start the sequence again. The op is a Philox generator that moves on by 256 per element, so once a
@@ -20,7 +20,8 @@ _TWINS = {
     "RandomStandardNormal": "StatelessRandomNormalV2",
     "TruncatedNormal": "StatelessTruncatedNormalV2",
 }
-_PHILOX, _PER_ELEMENT = 1, 256
+_PHILOX = 1
+_PER_ELEMENT = 256
 
 
 def is_seeded(node: Any) -> bool:
@@ -28,16 +29,19 @@ def is_seeded(node: Any) -> bool:
 
 
 class SeededOp:
-    """It stands in for one seeded op, and keeps that op's counter."""
+    """The stand-in for one seeded op, which keeps that op's counter."""
 
     def __init__(self, node: Any, op: Any, earlier_runs: int) -> None:
-        self._twin, self._dtype = getattr(tf.raw_ops, _TWINS[node.op]), op.outputs[0].dtype
+        self._twin = getattr(tf.raw_ops, _TWINS[node.op])
+        self._dtype = op.outputs[0].dtype
         self._key, self._stream = node.attr["seed"].i % 2**64, node.attr["seed2"].i % 2**64
-        self._earlier_runs, self._counter = earlier_runs, 0
+        self._earlier_runs = earlier_runs
+        self._counter = 0
 
     def __call__(self, shape: Any, *bounds: Any) -> Any:
         skip = math.prod(shape.tolist()) * _PER_ELEMENT
-        start, self._earlier_runs = self._counter + self._earlier_runs * skip, 0
+        start = self._counter + self._earlier_runs * skip
+        self._earlier_runs = 0
         self._counter = start + skip
         key, counter = np.array([self._key], np.uint64), np.array([start % 2**64, self._stream], np.uint64)
         rest = {"minval": bounds[0], "maxval": bounds[1]} if bounds else {"dtype": self._dtype}
@@ -45,8 +49,8 @@ class SeededOp:
             return self._twin(shape=shape, key=key, counter=counter, alg=_PHILOX, **rest).numpy()
 
 
-def take_over_seeded_ops(function: Function) -> tuple[dict[Key, SeededOp], bool]:
-    """By node, and whether every seeded sequence goes on exactly."""
+def stand_ins_for_seeded_ops(function: Function) -> tuple[dict[Key, SeededOp], bool]:
+    """Return a stand-in for each seeded node, and whether every seeded sequence goes on exactly."""
     ops, is_exact = {}, True
     runs_once: dict[Key, bool] = {(): True}
     compiled: set[Key] = set()

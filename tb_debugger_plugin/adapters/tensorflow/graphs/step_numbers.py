@@ -1,4 +1,4 @@
-"""This adds to a checked call the ops that give, in one small tensor, its verdict and the numbers of its update."""
+"""The ops that give a checked call's verdict, and the numbers of its update, in one small tensor."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,25 +8,25 @@ import tensorflow as tf
 
 from ....agent.contract import Update
 from .. import optimizers, private
-from ..values import components_of
+from ..values import handle_of
 from .annotations import TapPoint
-from .definitions import add_constant, add_node
+from .function_defs import add_constant, add_node, reduce_all
 from .functions import Function
 from .variants import Export
 
 _FLOAT = tf.float32.as_datatype_enum
-_Tensor = tuple[str, int]  # This is a reference in a function's definition, and a dtype.
+_Tensor = tuple[str, int]  # A reference in a function's definition, and a dtype.
 
 
 def read_numbers(numbers: Any) -> Update:
-    """Takes the tensor of `StepNumbers.add`. A number that is not known is NaN."""
+    """Read the tensor of `StepNumbers.add`. A number that is not known is NaN."""
     total, loss, half_square, scale, rate = private.host_view(numbers).tolist()
     norm = math.sqrt(2 * half_square) / scale if scale else math.nan
     return Update(is_finite=math.isfinite(total), loss=loss, norm=norm, learning_rate=rate)
 
 
 class StepNumbers:
-    """The gradients' squares are summed for the verdict anyway, so their norm costs nothing more."""
+    """Adds those ops. The gradients' squares are summed for the verdict anyway, so their norm costs nothing more."""
 
     def __init__(self, definition: Any, function: Function, args: Sequence[Any], before: Mapping[int, _Tensor]) -> None:
         """`before` has the value of each variable ahead of the call, by its position among the arguments."""
@@ -36,7 +36,7 @@ class StepNumbers:
         self._unknown = add_constant(definition, math.nan, tf.float32)
 
     def add(self, checked: Sequence[tuple[Export, _Tensor]], weights: Sequence[_Tensor]) -> _Tensor:
-        """The verdict is a sum of squares, which is one op for any rank. Its overflow costs only a closer look."""
+        """Add the tensor. Its verdict is a sum of squares, one op for any rank. An overflow costs only a look."""
         tensors = {each.key: tensor for each, tensor in checked}
         squares = {key: self._half_square(tensor) for key, tensor in tensors.items()}
         total = self._sum([*squares.values(), *map(self._half_square, weights)])
@@ -45,12 +45,13 @@ class StepNumbers:
         losses = [each for each in points if each.role == "tensor"]
         loss = self._unknown
         if losses and exported.issuperset(losses):
-            loss = self._sum([self._total(tensor) for each, tensor in checked if each.point in losses])
+            floats = [self._as_float(tensor) for each, tensor in checked if each.point in losses]
+            loss = self._sum([reduce_all(self._definition, "Sum", each, _FLOAT) for each in floats])
         updates = [each for each in points if each.role == "update"] or [each for each in points if each not in losses]
         half_square = self._unknown
         if updates and exported.issuperset(updates) and all(map(_is_whole, updates)):
             half_square = self._sum([squares[each.key] for each, _ in checked if each.point in updates])
-        every = self._function.optimizers
+        every = self._function.optimizers()
         scale = self._scale(every) if every else add_constant(self._definition, 1, tf.float32)
         rate = self._rate(every[0]) if every else self._unknown
         node = add_node(self._definition, "Pack", [total, loss, half_square, scale, rate], T=_FLOAT)
@@ -67,7 +68,7 @@ class StepNumbers:
         rate, counter = private.learning_rate_of(optimizer)
         if isinstance(rate, tf.Variable):
             return self._read(rate)
-        if (count := self._before.get(id(components_of(counter)[0].handle))) is None:
+        if (count := self._before.get(id(handle_of(counter)))) is None:
             return self._unknown
         self.schedule = optimizers.traced_schedule(rate, counter.dtype)
         if self.schedule is None:
@@ -77,7 +78,7 @@ class StepNumbers:
         return f"{call.name}:output:0"
 
     def _read(self, variable: Any) -> str:
-        value = self._before.get(id(components_of(variable)[0].handle))
+        value = self._before.get(id(handle_of(variable)))
         return self._as_float(value) if value else self._unknown
 
     def _as_float(self, tensor: _Tensor) -> str:
@@ -91,16 +92,10 @@ class StepNumbers:
         return f"{add_node(self._definition, 'Cast', [reference], SrcT=number, DstT=_FLOAT).name}:y:0"
 
     def _half_square(self, tensor: _Tensor) -> str:
-        """Gives an empty reference for a tensor of integers, such as a sparse gradient's indices."""
+        """Return an empty reference for a tensor of integers, such as a sparse gradient's indices."""
         if not ((dtype := tf.as_dtype(tensor[1])).is_floating or dtype.is_complex):
             return ""
         return f"{add_node(self._definition, 'L2Loss', [self._as_float(tensor)], T=_FLOAT).name}:output:0"
-
-    def _total(self, tensor: _Tensor) -> str:
-        definition = self._definition
-        shape, axis = add_constant(definition, [-1], tf.int32), add_constant(definition, 0, tf.int32)
-        flat = add_node(definition, "Reshape", [self._as_float(tensor), shape], T=_FLOAT)
-        return f"{add_node(definition, 'Sum', [f'{flat.name}:output:0', axis], T=_FLOAT).name}:output:0"
 
     def _sum(self, references: Sequence[str]) -> str:
         terms = [each for each in references if each] or [add_constant(self._definition, 0, tf.float32)]
@@ -112,5 +107,5 @@ class StepNumbers:
 
 
 def _is_whole(update: TapPoint) -> bool:
-    """One replica's gradients, or one pass's that the optimizer adds up, are not those that get applied."""
+    """Return False for one replica's gradients, or one pass's that the optimizer adds up: those are not applied."""
     return not (update.is_shared or update.is_accumulating)

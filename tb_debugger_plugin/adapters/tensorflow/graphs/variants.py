@@ -1,4 +1,4 @@
-"""A variant is a copy of a compiled function that calls back at its tap points, or returns more of its tensors.
+"""Variants: copies of a compiled function that call back at its tap points, or return more of its tensors.
 
 They are made from the finished definition, gradients included. So no Python code runs again, nothing has
 to be differentiated through a tap, and the function's own trace stays as it is for when nothing is asked.
@@ -10,18 +10,15 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from ....agent.contract import MarkedLines
 from .. import devices, private
 from .annotations import TapPoint
-from .definitions import add_constant, add_node, add_output, must_run, new_name
-from .functions import CALLS, LOOPS, Function, Key, callee_attributes, has_effect, is_variable_op
-from .stash import Stash
+from .function_defs import add_constant, add_node, add_output, must_run, new_name, reduce_all
+from .functions import Function, Key, callee_attributes, has_effect, is_variable_op
+from .interpreter import Scope
+from .staging import Staging
 
-_BARRIERS = (
-    "update",
-    "gradients",
-    "breakpoint",
-    "line",
-)  # No variable is written while the program is paused at these.
+_BARRIERS = ("update", "gradients", "breakpoint", "line")  # No variable is written while the program pauses at these.
 _POINTS_PER_TAP = 16  # Their tensors stay alive until that tap has run.
 _STATEFUL = {
     "PartitionedCall": "StatefulPartitionedCall",
@@ -33,7 +30,7 @@ _STATEFUL = {
 
 @dataclass(frozen=True)
 class Export:
-    """An export is a tensor that a variant returns beside the function's own outputs."""
+    """A tensor that a variant returns beside the function's own outputs."""
 
     key: Key
     dtype: Any
@@ -43,55 +40,50 @@ class Export:
     is_flag: bool = False  # Only one boolean is returned, which says whether the tensor is finite.
     first_rows: int = 0  # Only so many rows are returned, as a copy, which lets the tensor itself go.
 
+    @property
+    def is_loss(self) -> bool:
+        return self.is_unused_loss or bool(self.point and self.point.is_loss)
+
+    @property
+    def is_checked(self) -> bool:
+        return self.is_unused_loss or bool(self.point and self.point.is_checked)
+
 
 @dataclass(frozen=True)
-class Recipe:
-    """A recipe says how a variant differs from its function."""
+class VariantSpec:
+    """How a variant is to differ from its function."""
 
     # The tensors to return from a function. Those inside loops and conditionals cannot be.
-    exports: Callable[[Function], Iterable[Export]] = lambda _: ()
+    exports: Callable[[Function], Iterable[Export]]
     # Gives the Python function for a tap, which takes the tensors of several points. If the graph waits at the last
     # of them, which the second argument says, the function returns that one's tensors, perhaps edited.
     tap: Callable[[Sequence[TapPoint], bool], Callable[..., Any]] | None = None
     waits_at: Callable[[TapPoint], bool] = lambda _: True
-    more_points: Callable[[Function], list[TapPoint]] = lambda _: []  # These are tapped beside a function's own.
-    stash: Stash | None = None
+    lines: MarkedLines = frozenset()  # These are tapped beside a function's own points.
     seeded_ops: Mapping[Key, Callable[..., Any]] = field(default_factory=dict)
 
 
-@dataclass
-class Variant:
-    """This is a registered copy of a function, which can be called by its name."""
+class Variant(NamedTuple):
+    """A registered copy of a function, which can be called by its name. Its exports follow the function's outputs."""
 
     name: str
-    outputs: int  # The function's own. The exports follow them.
-    exports: list[Export] = field(default_factory=list)
-    has_taps: bool = False
+    has_taps: bool
+    exports: Sequence[Export] = ()
     calls_host: bool = False
     left_xla: bool = False
-    keep_alive: list[Any] = field(default_factory=list)
+    keep_alive: Sequence[Any] = ()
 
 
-def build(function: Function, recipe: Recipe) -> Variant:
-    variant = Variant(function.name, len(function.definition.signature.output_arg))
-    variant.has_taps = recipe.tap is not None
-    variant.name, variant.exports, variant.calls_host = _Rewrite(function, _Place(), recipe, variant).run()
-    return variant
-
-
-class _Place(NamedTuple):
-    """This says where a function is called, within the one that the variant is of."""
-
-    path: Key = ()
-    can_export: bool = True
-    in_loop: bool = False
-    in_xla: bool = False
+def build(function: Function, spec: VariantSpec, staging: Staging | None = None) -> Variant:
+    return _Rewrite(function, Scope(), spec, staging).run()
 
 
 class _Rewrite:
-    def __init__(self, function: Function, place: _Place, recipe: Recipe, variant: Variant) -> None:
-        self._function, self._recipe, self._variant = function, recipe, variant
-        self._place = place._replace(in_xla=place.in_xla or function.is_xla)
+    """The making of one function's copy, and of copies of the functions that it calls."""
+
+    def __init__(self, function: Function, scope: Scope, spec: VariantSpec, staging: Staging | None) -> None:
+        self._function, self._spec, self._staging = function, spec, staging
+        self._scope = scope.within(function)
         self._definition = private.FunctionDef()
         self._definition.CopyFrom(function.definition)
         self._nodes = {node.name: node for node in self._definition.node_def}
@@ -100,13 +92,13 @@ class _Rewrite:
         self._last: list[str] = []  # A control input on the latest tap, which keeps the taps in order.
         self._barrier: list[str] = []
         self._passed: list[TapPoint] = []  # The next tap takes the tensors of these points too.
-        self._uses_host = self._is_changed = False
+        self._keep_alive: list[Any] = []
+        self._uses_host = self._is_changed = self._left_xla = False
 
-    def run(self) -> tuple[str, list[Export], bool]:
-        """The copy's name, its exports, and whether it calls the host."""
+    def run(self) -> Variant:
         function, definition = self._function, self._definition
-        at_tensors = [point for point in function.points if point.slots or point.role in ("update", "breakpoint")]
-        tapped = [*at_tensors, *self._recipe.more_points(function)] if self._recipe.tap else []
+        at_tensors = [point for point in function.points if point.symbols or point.role in ("update", "breakpoint")]
+        tapped = [*at_tensors, *function.line_points(self._spec.lines)] if self._spec.tap else []
         points = sorted(tapped, key=lambda point: point.position)[::-1]
         for original in function.nodes:
             position = function.position(original.name)
@@ -116,85 +108,72 @@ class _Rewrite:
         for point in reversed(points):
             self._meet(point)
         self._add_tap()
-        for name, reference in definition.ret.items():
-            definition.ret[name] = self._tapped.get(reference, reference)
-        for own in self._recipe.exports(function) if self._place.can_export else ():
-            reference, position = own.key[0], own.point.position if own.point else 0
-            export, reference = replace(own, key=(*self._place.path, reference)), self._tapped.get(reference, reference)
-            if export.is_flag:
-                export, reference = replace(export, dtype=tf.bool), self._add_flag(reference, export.dtype)
-            if export.first_rows:
-                export, reference = replace(export, key=(*export.key, "first rows")), self._add_cut(reference, export)
-            self._exports.append((position, reference, export))
+        for output, reference in definition.ret.items():
+            definition.ret[output] = self._tapped.get(reference, reference)
+        for own in self._spec.exports(function) if not self._scope.in_control_flow else ():
+            export = replace(own, key=(*self._scope.path, *own.key))
+            reference = self._tapped.get(own.key[0], own.key[0])
+            if own.is_flag:
+                reference = self._add_flag(reference, own.dtype)
+                export = replace(export, dtype=tf.bool)
+            if own.first_rows:
+                reference = self._add_cut(reference, own)
+                export = replace(export, key=(*export.key, "first rows"))
+            self._exports.append((own.point.position if own.point else 0, reference, export))
         self._exports.sort(key=lambda each: each[0])
         for _, reference, export in self._exports:
             add_output(definition, reference, export.dtype.as_datatype_enum)
         if not (self._is_changed or self._uses_host or self._exports):
-            return function.name, [], False
+            return Variant(function.name, bool(self._spec.tap))
         if self._last:
             must_run(definition, self._last[0][1:])
         if self._uses_host:
             definition.signature.is_stateful = True
-            self._variant.left_xla |= function.is_xla
+            self._left_xla |= function.is_xla
             definition.attr.pop(private.XLA_ATTRIBUTE, None)
-        definition.signature.name = new_name(function)
-        self._variant.keep_alive.append(private.register(definition))
-        return definition.signature.name, [export for _, _, export in self._exports], self._uses_host
+        name = definition.signature.name = new_name(function)
+        self._keep_alive.append(private.register(definition))
+        exports = [export for _, _, export in self._exports]
+        return Variant(name, bool(self._spec.tap), exports, self._uses_host, self._left_xla, self._keep_alive)
 
     def _is_computed(self, point: TapPoint) -> bool:
-        """Not so only where a loop was given a later op as an input, which then comes ahead of its turn."""
+        """Return whether its tensors' ops have been visited. A loop that takes a later op comes ahead of its turn."""
         return not any(tensor.op.name in self._nodes for tensor in point.tensors)
 
     def _visit(self, node: Any, original: Any, position: int) -> None:
         node.input[:] = [self._tapped.get(each, each) for each in node.input]
         callees = self._function.callees(original)
+        scope = self._scope
         if self._barrier and (callees or (is_variable_op(node.op) and "Read" not in node.op)):
             node.input.extend(self._barrier)
-        if draw := self._recipe.seeded_ops.get((*self._place.path, self._function.name, node.name)):
+        if draw := self._spec.seeded_ops.get((*scope.path, self._function.name, node.name)):
             self._run_on_host(node, draw)
-        if self._recipe.stash and has_effect(original) and not self._place.in_xla:
-            self._put_aside(self._recipe.stash, original)
+        if self._staging and has_effect(original) and not scope.in_xla:
+            self._is_changed |= self._staging.put_effect(self._definition, self._function, original, scope.in_loop)
         if any(callee.roles for callee in callees):
             self._add_tap()
-        outer = self._place
-        place = _Place(
-            (*outer.path, node.name),
-            outer.can_export and node.op in CALLS,
-            outer.in_loop or node.op in LOOPS,
-            outer.in_xla,
-        )
         for attribute, callee in zip(callee_attributes(node) if callees else (), callees, strict=True):
-            attribute.name, exports, uses_host = _Rewrite(callee, place, self._recipe, self._variant).run()
-            self._is_changed |= attribute.name != callee.name
-            for export in exports:
+            inner = _Rewrite(callee, scope.beneath(node), self._spec, self._staging).run()
+            attribute.name = inner.name
+            self._is_changed |= inner.name != callee.name
+            self._left_xla |= inner.left_xla
+            self._keep_alive += inner.keep_alive
+            for export in inner.exports:
                 types = node.attr["Tout"].list.type
                 self._exports.append((position - 0.5, f"{node.name}:output:{len(types)}", export))
                 types.append(export.dtype.as_datatype_enum)
                 node.attr.pop("_output_shapes", None)
                 node.ClearField("experimental_type")
-            if uses_host:
+            if inner.calls_host:
                 self._uses_host = True
                 node.op = _STATEFUL.get(node.op, node.op)
                 node.attr.pop(private.XLA_ATTRIBUTE, None)
                 node.input.extend(each for each in self._last if each != f"^{node.name}")
                 self._last = [f"^{node.name}"]
 
-    def _put_aside(self, stash: Stash, node: Any) -> None:
-        stash.effects.add(node.name)
-        if self._place.in_loop or node.op.startswith(("Collective", "Nccl")):
-            stash.misses_effects = True
-            return
-        results = [(reference, dtype.as_datatype_enum) for reference, dtype in self._function.outputs(node)]
-        key = self._function.name, node.name
-        stash.put(self._definition, key, results, node.device or devices.HOST, [f"^{node.name}"])
-        self._is_changed = True
-
     def _add_flag(self, reference: str, dtype: Any) -> str:
-        definition = self._definition
-        finite = add_node(definition, "IsFinite", [reference], T=dtype.as_datatype_enum)
-        shape, axis = add_constant(definition, [-1], tf.int32), add_constant(definition, 0, tf.int32)
-        flat = add_node(definition, "Reshape", [f"{finite.name}:y:0", shape], T=tf.bool.as_datatype_enum)
-        return f"{add_node(definition, 'All', [f'{flat.name}:output:0', axis]).name}:output:0"
+        finite = add_node(self._definition, "IsFinite", [reference], T=dtype.as_datatype_enum)
+        return reduce_all(self._definition, "All", f"{finite.name}:y:0", tf.bool.as_datatype_enum)
 
     def _add_cut(self, reference: str, export: Export) -> str:
         definition, dtype = self._definition, export.dtype.as_datatype_enum
@@ -202,44 +181,42 @@ class _Rewrite:
         rows = add_node(definition, "StridedSlice", [reference, *bounds], T=dtype, Index=tf.int32.as_datatype_enum)
         return f"{add_node(definition, 'DeepCopy', [f'{rows.name}:output:0'], T=dtype).name}:y:0"
 
-    def _host_node(
-        self, op: str, host: Callable[..., Any], inputs: list[str], takes: list[Any], gives: list[Any], device: str = ""
-    ) -> Any:
-        takes, gives = ([each.as_datatype_enum for each in dtypes] for dtypes in (takes, gives))
+    def _host_node(self, op: str, host: Any, inputs: list[str], takes: Any, gives: Any, device: str = "") -> Any:
+        takes, gives = ([each.dtype.as_datatype_enum for each in tensors] for tensors in (takes, gives))
         node = add_node(self._definition, op, inputs, device, Tin=takes, Tout=gives)
         node.attr["token"].s = private.host_function_token(host)
-        self._variant.keep_alive.append(host)
+        self._keep_alive.append(host)
         self._uses_host = True
         return node
 
     def _run_on_host(self, node: Any, draw: Callable[..., Any]) -> None:
         op = self._function.op(node.name)
-        takes, gives = [each.dtype for each in op.inputs], [op.outputs[0].dtype]
-        host = self._host_node("PyFunc", draw, list(node.input), takes, gives)
-        node.op, node.input[:] = "Identity", [f"{host.name}:output:0"]
+        host = self._host_node("PyFunc", draw, list(node.input), op.inputs, op.outputs[:1])
+        node.op = "Identity"
+        node.input[:] = [f"{host.name}:output:0"]
         node.attr.clear()
         node.attr["T"].type = op.outputs[0].dtype.as_datatype_enum
 
     def _meet(self, point: TapPoint) -> None:
-        """The graph waits only where a stop may come. The points between those share taps, and hold no op up."""
+        """Add the point to a tap. The graph waits only where a stop may come, and the points between share taps."""
         if self._passed and _device_of(point) != _device_of(self._passed[-1]):
             self._add_tap()
         self._passed.append(point)
-        if point.role in _BARRIERS or self._recipe.waits_at(point):
+        if point.role in _BARRIERS or self._spec.waits_at(point):
             self._add_tap(waits=True)
         elif len(self._passed) == _POINTS_PER_TAP:
             self._add_tap()
 
     def _add_tap(self, waits: bool = False) -> None:
         points, self._passed = self._passed, []
-        if not (points and self._recipe.tap):
+        if not (points and self._spec.tap):
             return
-        tensors, references = [each for point in points for each in point.tensors], self._function.references
+        references = self._function.references
+        tensors = [each for point in points for each in point.tensors]
         inputs = [self._tapped.get(references[each.name], references[each.name]) for each in tensors]
         held = points[-1].tensors if waits else []
-        takes, gives = [each.dtype for each in tensors], [each.dtype for each in held]
-        host = private.taking_tensors(self._recipe.tap(points, waits), gives)
-        node = self._host_node("EagerPyFunc", host, [*inputs, *self._last], takes, gives, _device_of(points[-1]))
+        host = private.taking_tensors(self._spec.tap(points, waits), [each.dtype for each in held])
+        node = self._host_node("EagerPyFunc", host, [*inputs, *self._last], tensors, held, _device_of(points[-1]))
         # Later ops take the tap's output, so they wait while it is paused, and see an edit.
         for place, tensor in enumerate(held):
             self._tapped[references[tensor.name]] = f"{node.name}:output:{place}"
@@ -249,7 +226,7 @@ class _Rewrite:
 
 
 def _device_of(point: TapPoint) -> str:
-    """A tap runs where its tensors are, so that none of them is copied."""
+    """Return where the point's tap runs: where its tensors are, so that none of them is copied."""
     if any(each.dtype == tf.string for each in point.tensors):
         return devices.HOST
     return str(point.tensors[0].device) if point.tensors else ""

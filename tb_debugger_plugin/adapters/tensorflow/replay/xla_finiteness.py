@@ -1,4 +1,4 @@
-"""Some NaNs exist only under XLA. This asks the compiled function which of its tensors are finite, for a replay."""
+"""Asking a function that XLA has compiled which of its tensors are finite, since some NaNs exist only there."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -7,15 +7,15 @@ import tensorflow as tf
 
 from .. import private
 from ..graphs.functions import Function, Key, is_unrepeatable
-from ..graphs.variants import Export, Recipe, build
+from ..graphs.variants import Export, VariantSpec, build
 from ..reductions import REDUCIBLE
-from .entries import flaws_of
+from ..values import flaws_of
 
 _MOST_TENSORS = 8  # Each takes a compilation. A NaN spreads by itself from the first few.
 
 
-class XlaWitness:
-    """It has one flag for each tensor of a call. Returning the tensors would take as much memory as all of them."""
+class XlaFiniteness:
+    """One flag for each tensor of a call. Returning the tensors would take as much memory as all of them."""
 
     def __init__(self, function: Function, args: list[Any], variables: dict[int, Any], path: Key) -> None:
         """`variables` has what each one holds as the call begins, by the id of its handle."""
@@ -24,26 +24,20 @@ class XlaWitness:
         self._asked = 0
 
     def corrected(self, key: Key, tensor: Any) -> Any:
-        """Gives XLA's own value in place of a plain kernel's, if only one of them is finite."""
+        """Return XLA's own value in place of a plain kernel's, if only one of them is finite."""
         if key not in self._is_finite or self._is_finite[key] != bool(flaws_of(tensor)) or self._asked == _MOST_TENSORS:
             return tensor
         self._asked += 1
-
-        def export(inner: Function) -> list[Export]:
-            return (
-                [Export(key[-1:], tensor.dtype)]
-                if Export(key[-1:], tensor.dtype, is_flag=True) in _flags(inner)
-                else []
-            )
-
-        return self._run(export).get(key, tensor)
+        flag = Export(key[-1:], tensor.dtype, is_flag=True)
+        return self._run(lambda inner: [Export(flag.key, flag.dtype)] if flag in _flags(inner) else []).get(key, tensor)
 
     def _run(self, exports: Callable[[Function], Iterable[Export]]) -> dict[Key, Any]:
-        variant = build(self._function, Recipe(exports))
+        variant = build(self._function, VariantSpec(exports))
         spare = {key: private.plain_variable(value) for key, value in self._variables.items()}
         inputs = [spare[id(each)].handle if id(each) in spare else each for each in self._args]
+        own = self._function.output_count
         try:
-            results = private.call(variant.name, inputs, variant.outputs + len(variant.exports))[variant.outputs :]
+            results = private.call(variant.name, inputs, own + len(variant.exports))[own:]
         except tf.errors.OpError:
             return {}  # The comparison with the real call then says that the fault was not reproduced.
         return {(*self._path, *export.key): each for export, each in zip(variant.exports, results, strict=True)}

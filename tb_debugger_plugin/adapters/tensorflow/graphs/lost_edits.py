@@ -1,4 +1,4 @@
-"""In a graph, what reads a tensor is known ahead. This tells when an edit of one would change nothing."""
+"""Telling when an edit of a graph's tensor would change nothing, since what reads it is known ahead."""
 
 from typing import Any
 
@@ -13,17 +13,14 @@ _BYPASSED = (
 
 
 def why_edit_is_lost(tensor: Any) -> str:
-    """It is empty if the edit takes effect."""
-    known = annotations_of(tensor.graph).lost_edits
-    if tensor.name not in known:
-        is_read = any(op.type not in _READ_NO_NUMBERS for op in tensor.consumers())
-        is_read |= any(each is tensor for each in tensor.graph.outputs)
-        known[tensor.name] = _BYPASSED if _is_bypassed(tensor) else "" if is_read else _UNREAD
-    return known[tensor.name]
+    """Return the reason why an edit of the tensor would change nothing, or an empty string if it takes effect."""
+    is_read = any(op.type not in _READ_NO_NUMBERS for op in tensor.consumers())
+    is_read |= any(each is tensor for each in tensor.graph.outputs)
+    return _BYPASSED if _is_bypassed(tensor) else "" if is_read else _UNREAD
 
 
 def _is_bypassed(tensor: Any) -> bool:
-    """Keras's cross-entropies look behind a softmax or a sigmoid, since the logits give a more exact result."""
+    """Return whether the loss reads the logits behind it, as Keras's cross-entropies do for a more exact result."""
     logits = tensor.op.inputs[0] if tensor.op.type in ("Softmax", "Sigmoid") else getattr(tensor, "_keras_logits", None)
     if logits is None:
         return False

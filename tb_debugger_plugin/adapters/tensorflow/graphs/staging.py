@@ -1,4 +1,4 @@
-"""A call that fails returns nothing. So a variant puts aside, as it runs, what is needed to finish its call without it.
+"""Putting aside, as a variant runs, what is needed to finish its call without it: a failed call returns nothing.
 
 That is what the variables held before, and the result of each op that must not run twice, such as taking a batch.
 They go into TensorFlow's staging areas, which copy nothing. A call that succeeds ends by emptying them.
@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from .. import private
-from .definitions import add_constant, add_node, must_run
+from .. import devices, private
+from .function_defs import add_constant, add_node, must_run
+from .functions import Function
 
 _NUMBERS = itertools.count()
 
@@ -22,30 +23,40 @@ class _Area(NamedTuple):
     dtypes: list[int]
 
 
-class Stash:
-    """It adds the nodes that put tensors aside to one variant, and takes the tensors out after a failure."""
+class Staging:
+    """The staging areas of one variant. It adds the nodes that fill them, and takes the tensors out after a failure."""
 
     def __init__(self) -> None:
-        self.effects: set[str] = set()  # These are the names of the nodes that must not run twice.
-        self.misses_effects = False  # Some of those are in a loop, or involve other processes, and leave no record.
+        self.effects: set[str] = set()  # The names of the nodes that must not run twice.
+        self.misses_effects = False  # Some of those are in a loop, or involve other processes, and leave nothing.
         self._areas: dict[Hashable, _Area] = {}
 
     def put(
         self, definition: Any, key: Hashable, tensors: Sequence[tuple[str, int]], device: str, after: Sequence[str] = ()
     ) -> str:
-        """Adds a node that puts the tensors aside under the key, and gives a control input on it."""
+        """Add a node that puts the tensors aside under the key, and return a control input on it."""
         tensors = tensors or [(add_constant(definition, False, tf.bool, device), tf.bool.as_datatype_enum)]
-        area = _Area(f"tb_debugger_stash_{next(_NUMBERS)}", device, [dtype for _, dtype in tensors])
+        area = _Area(f"tb_debugger_staging_{next(_NUMBERS)}", device, [dtype for _, dtype in tensors])
         node = _add(definition, "Stage", self._areas.setdefault(key, area), [*(each for each, _ in tensors), *after])
         return f"^{node.name}"
 
+    def put_effect(self, definition: Any, function: Function, node: Any, in_loop: bool) -> bool:
+        """Note a node that must not run twice, and return whether its results could be put aside."""
+        self.effects.add(node.name)
+        if in_loop or node.op.startswith(("Collective", "Nccl")):
+            self.misses_effects = True
+            return False
+        results = [(reference, dtype.as_datatype_enum) for reference, dtype in function.outputs(node)]
+        self.put(definition, (function.name, node.name), results, node.device or devices.HOST, [f"^{node.name}"])
+        return True
+
     def empty(self, definition: Any, after: str) -> None:
-        """Adds the nodes that end a call which has succeeded."""
+        """Add the nodes that end a call which has succeeded."""
         for area in self._areas.values():
             _add(definition, "StageClear", area, [after])
 
     def take(self) -> dict[Hashable, list[list[Any]]]:
-        """Gives what a failed call has left under each key, in the order that it was put there."""
+        """Take what a failed call has left under each key, in the order that it was put there."""
         found = {}
         for key, area in self._areas.items():
             with private.unobserved(), tf.device(area.device):

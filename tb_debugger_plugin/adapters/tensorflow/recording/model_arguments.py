@@ -1,4 +1,4 @@
-"""This notes what Keras models and losses are called with in eager code, since no op shows that."""
+"""Keeping what Keras's models and losses are called with in eager code, since no op shows that."""
 
 from collections import Counter
 from typing import Any
@@ -13,43 +13,42 @@ from ..values import has_numbers
 _MOST_CALLS = 256
 
 
-class Given:
-    """It keeps the latest pass's tensors, and those of the step's earlier passes within the journal's budget."""
+class ModelArguments:
+    """The latest pass's arguments, and those of the step's earlier passes within the journal's budget."""
 
     def __init__(self) -> None:
         self._passes: dict[Moment, dict[str, Any]] = {}
-        self._calls: Counter[str] = Counter()  # These are the latest pass's.
+        self._calls: Counter[str] = Counter()  # In the latest pass.
         self._bytes = 0
 
-    def note(self, moment: Moment, name: str, args: Any, kwargs: Any) -> None:
-        """The tensors get the tab's names, in which a second call's have `@2`."""
+    def add(self, moment: Moment, name: str, args: Any, kwargs: Any) -> None:
+        """Keep a call's tensors under the tab's names, in which a second call's have `@2`."""
         if moment not in self._passes:
             while self._passes and self._bytes > devices.JOURNAL_BYTES:
                 self._bytes -= _size(self._passes.pop(next(iter(self._passes))))
-            self._passes[moment], self._calls = {}, Counter()
+            self._passes[moment] = {}
+            self._calls.clear()
         count = self._calls[name] = self._calls[name] + 1
         if count <= _MOST_CALLS:
             found = named_inputs(args, kwargs, name if count == 1 else f"{name}@{count}", _is_array)
             # The program may fill the same array with its next batch.
-            self._passes[moment] |= {key: each.copy() if _is_numpy(each) else each for key, each in found.items()}
+            copies = {key: each.copy() for key, each in found.items() if isinstance(each, np.ndarray)}
+            self._passes[moment] |= found | copies
             self._bytes += _size(found)
 
     def clear(self) -> None:
-        self._passes, self._bytes = {}, 0
+        self._passes = {}
+        self._bytes = 0
 
     def at(self, moment: Moment) -> dict[str, Any]:
         return dict(self._passes.get(moment, {}))
 
 
 def _size(tensors: dict[str, Any]) -> int:
-    return sum(each.nbytes if _is_numpy(each) else devices.bytes_of(each) for each in tensors.values())
-
-
-def _is_numpy(item: Any) -> bool:
-    return isinstance(item, np.ndarray)
+    return sum(each.nbytes if isinstance(each, np.ndarray) else devices.bytes_of(each) for each in tensors.values())
 
 
 def _is_array(item: Any) -> bool:
-    if _is_numpy(item):
+    if isinstance(item, np.ndarray):
         return item.dtype.kind in "biuf"
     return isinstance(item, private.EagerTensor) and has_numbers(item.dtype)

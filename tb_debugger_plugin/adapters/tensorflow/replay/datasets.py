@@ -1,4 +1,4 @@
-"""This follows a NaN that left a `tf.data` pipeline back into the map function that computed it."""
+"""Following a NaN that left a `tf.data` pipeline back into the map function that computed it."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -8,20 +8,20 @@ import numpy as np
 import tensorflow as tf
 
 from ....agent.contract import OriginTrace
-from ....agent.faults.origins import TracedOp, came_through, chain_to
+from ....agent.faults.origins import TracedOp, came_through, chain_to, entering
 from ....schema.catalog import user_line
 from ....schema.moment import Moment
 from ....tensors.dtypes import Array, real
 from ...common.identity import IdentityMap
 from ...common.patches import Patches
 from .. import private
-from ..graphs.annotations import Setting
+from ..graphs.annotations import OpContext
 from ..graphs.functions import Function, function_of
-from ..values import TensorValue, lines_of
-from .entries import Called, flaws_of
+from ..recording.records import RecordedCall
+from ..values import TensorValue, flaws_of, lines_of
+from .call_replay import CannotReplay
+from .origin_replay import OriginReplay
 from .provenance import FROM_DATASET, Provenance
-from .replay import Replay
-from .rerun import CannotReplay
 
 _SEARCH_SECONDS = 15
 _PYTHON_SOURCES = ("GeneratorDataset", "PyFunc", "EagerPyFunc")
@@ -29,8 +29,8 @@ _UNSEEN = "It was in the batch that tf.data gave, and running the pipeline's map
 _OTHER_ELEMENT = "The pipeline was run again to find this op, so its values may be another element's than the step's."
 
 
-class Datasets:
-    """A pipeline runs on TensorFlow's own threads, so it is searched again for an element that goes bad."""
+class DatasetSearch:
+    """A search of the pipelines for an element that goes bad. They run on TensorFlow's own threads, unrecorded."""
 
     def __init__(self, patches: Patches) -> None:
         self._iterated: IdentityMap[Any] = IdentityMap()
@@ -43,7 +43,7 @@ class Datasets:
         return iterator
 
     def traced_back(self, trace: OriginTrace, may_shuffle: bool, may_run_python: bool) -> OriginTrace:
-        """Going through a pipeline again draws another shuffle, and may use up a Python generator."""
+        """Extend a chain that begins at an iterator. That draws another shuffle, and may use up a Python generator."""
         entry = chain_to(trace.end)[0]
         if entry.kernel != FROM_DATASET or entry.output is None:
             return trace
@@ -54,12 +54,13 @@ class Datasets:
         for stage in maps:
             if _is_safe(private.inputs_of_dataset(stage)[0], may_shuffle, may_run_python):
                 for source, is_in_batch in _bad_elements(stage, batch):
-                    is_data |= bool(chain_to(source)[0].entered) and stage is maps[0]
-                    if not chain_to(source)[0].entered:
+                    if chain_to(source)[0].entered:
+                        is_data |= stage is maps[0]
+                    elif is_in_batch:
+                        came_through(entry, "tf.data", source)
+                        return trace
+                    else:
                         guess = guess or source
-                        if is_in_batch:
-                            came_through(entry, "tf.data", source)
-                            return trace
         if guess:
             came_through(entry, "tf.data", guess)
             return trace._replace(caveat=trace.caveat or _OTHER_ELEMENT)
@@ -83,7 +84,7 @@ def _users_map(dataset: Any) -> bool:
 
 
 def _is_users_op(op: Any) -> bool:
-    """Keras maps functions of its own, under a stack that has the user's call of `fit` in it."""
+    """Return whether the user's map made the op. Keras maps functions of its own, beneath the user's `fit`."""
     lines = lines_of(op.traceback)
     traced = next((place for place, line in enumerate(lines) if "structured_function" in line.file), len(lines))
     return user_line(lines[traced:]) is not None
@@ -97,14 +98,16 @@ def _is_safe(dataset: Any, may_shuffle: bool, may_run_python: bool) -> bool:
 
 
 def _bad_elements(stage: Any, batch: Array) -> Iterator[tuple[TracedOp, bool]]:
-    """Gives how the map made an element non-finite, and whether that is in the batch. Few are replayed in vain."""
-    concrete, source = private.map_function_of(stage), private.inputs_of_dataset(stage)[0]
-    function, has_given = function_of(private.atomic_of(concrete)), False
+    """Yield how the map made an element non-finite, and whether that is in the batch. Few are replayed in vain."""
+    concrete = private.map_function_of(stage)
+    function = function_of(private.atomic_of(concrete))
+    source = private.inputs_of_dataset(stage)[0]
+    has_given = False
     deadline = time.monotonic() + _SEARCH_SECONDS
     try:
         for element in source:
             args = [*private.tensors_of_element(source.element_spec, element), *concrete.captured_inputs]
-            outputs = private.call(function.name, args, len(function.definition.signature.output_arg))
+            outputs = private.call(function.name, args, function.output_count)
             for place, output in enumerate(outputs):
                 is_in_batch = bool(flaws_of(output)) and _is_in(TensorValue(output).numpy(), batch)
                 if (is_in_batch or (flaws_of(output) and not has_given)) and (op := _replay(function, args, place)):
@@ -118,9 +121,9 @@ def _bad_elements(stage: Any, batch: Array) -> Iterator[tuple[TracedOp, bool]]:
 
 def _replay(function: Function, args: list[Any], place: int) -> TracedOp | None:
     provenance = Provenance(lambda _: None)
-    replay = Replay(Called(function, args, [], Setting("input"), Moment()), provenance)
-    output = replay.call(function, args, (), Setting("input"))[place]
-    return provenance.explain(output) if flaws_of(output) else None
+    output = OriginReplay(RecordedCall(function, args, [], OpContext("input"), Moment()), provenance).run_call()[place]
+    flaws = flaws_of(output)
+    return provenance.source_of(output) or entering(TensorValue(output), flaws, ()) if flaws else None
 
 
 def _is_in(element: Array, batch: Array) -> bool:

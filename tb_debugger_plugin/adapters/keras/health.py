@@ -1,4 +1,4 @@
-"""This notices two slips in Keras code: learning without `training=True`, and probabilities given as logits."""
+"""Health's two findings in Keras code: learning without `training=True`, and probabilities given as logits."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -24,12 +24,12 @@ _AS_LOGITS = (
 )
 
 
-class Habits:
-    """It is told of calls as they run or as they are traced, since a compiled step runs no Python."""
+class KerasHealth:
+    """Looks at calls as they run or as they are traced, since a compiled step runs no Python."""
 
     def __init__(self, agent: Agent, backend: KerasBackend, name_of: Callable[[Any], str | None]) -> None:
         self._agent, self._backend, self._name_of = agent, backend, name_of
-        self._in_training: IdentityMap[bool] = IdentityMap()  # This goes by each layer's latest call with gradients.
+        self._in_training: IdentityMap[bool] = IdentityMap()  # By each layer's latest call with gradients.
         self._called_at: IdentityMap[Line | None] = IdentityMap()  # These models were not told to train.
 
     def called_with_gradients(self, layer: Any, kwargs: Mapping[str, Any], is_model: bool) -> None:
@@ -43,9 +43,8 @@ class Habits:
             is_modal = any(isinstance(each, MODAL_LAYERS) and getattr(each, "rate", each.trainable) for each in layers)
             learns = any(self._name_of(each) in updated for each in model.trainable_weights)
             if is_modal and learns and not any(map(self._in_training.get, layers)):
-                self._agent.health.symptom(
-                    "eval_mode", describe_eval_mode(model.name, "Call it with training=True."), line
-                )
+                text = describe_eval_mode(model.name, "Call it with training=True.")
+                self._agent.health.symptom("eval_mode", text, line)
 
     def loss_called(self, loss: Any, prediction: Any) -> None:
         if private.takes_logits(loss) and private.has_logits_behind(prediction):
@@ -53,5 +52,5 @@ class Habits:
             self._agent.health.find("double_softmax", self._agent.moment.step, text, self._line())
 
     def _line(self) -> Line | None:
-        """In a function that is being traced, only the backend knows the lines behind AutoGraph's code."""
+        """Return the user's line. While a function is traced, only the backend knows those behind AutoGraph's code."""
         return user_line(self._backend.stack() or user_stack())

@@ -1,4 +1,4 @@
-"""These add nodes and outputs to the definition of a function."""
+"""Adding nodes and outputs to a `FunctionDef`."""
 
 import itertools
 from collections.abc import Sequence
@@ -30,9 +30,17 @@ def add_node(definition: Any, op: str, inputs: Sequence[str], device: str = "", 
 
 
 def add_constant(definition: Any, value: object, dtype: Any, device: str = "") -> str:
-    """Gives the reference to it."""
+    """Add a constant, and return the reference to it."""
     node = add_node(definition, "Const", [], device, dtype=dtype.as_datatype_enum)
     node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value, dtype))
+    return f"{node.name}:output:0"
+
+
+def reduce_all(definition: Any, op: str, reference: str, dtype: int) -> str:
+    """Add a `Sum` or an `All` over a tensor of any rank, and return the reference to it."""
+    flat = add_node(definition, "Reshape", [reference, add_constant(definition, [-1], tf.int32)], T=dtype)
+    inputs = [f"{flat.name}:output:0", add_constant(definition, 0, tf.int32)]
+    node = add_node(definition, op, inputs) if op == "All" else add_node(definition, op, inputs, T=dtype)
     return f"{node.name}:output:0"
 
 
