@@ -41,6 +41,10 @@ class Program:
         # By layer or op of a functional model that runs none of the user's code: the line that wired it in.
         self.wired_at: dict[str, tuple[Line, ...]] = {}
 
+    @property
+    def rank(self) -> int | None:
+        return self.job.rank if self.job else None
+
     def set_adapters(self, adapters: list[Adapter]) -> None:
         self.adapters[:] = adapters
         self.step_followers = FollowsSteps.among(adapters)

@@ -1,5 +1,6 @@
 """The call stack, without the debugger's own frames."""
 
+import inspect
 import os
 import sys
 import threading
@@ -14,6 +15,7 @@ from . import sources
 
 _OWN = str(Path(__file__).resolve().parents[1]) + os.sep
 _DEPTH = 200
+_UNSHARED = 3  # The references of the frame, of our variable and of the call that counts them.
 _FILES: set[str] = set()
 
 # Each frame's code and instruction, innermost first. It is quick to take, and becomes lines only if it is needed.
@@ -110,8 +112,23 @@ def user_variables() -> Iterator[tuple[str, Any]]:
     frame: FrameType | None = sys._getframe()
     while frame:
         if is_users(frame.f_code.co_filename):
-            yield from [*frame.f_locals.items(), *frame.f_globals.items()]
+            yield from [*_locals_of(frame), *frame.f_globals.items()]
         frame = frame.f_back
+
+
+def _locals_of(frame: FrameType) -> list[tuple[str, Any]]:
+    """Read a frame's variables without keeping them alive.
+
+    Before Python 3.13 a function's frame holds on to the snapshot that this takes, past any `del`. The snapshot is
+    left alone if the program holds it too, or if a trace function may write it back.
+    """
+    snapshot, code = frame.f_locals, frame.f_code
+    found = list(snapshot.items())
+    is_snapshot = type(snapshot) is dict and code.co_flags & inspect.CO_OPTIMIZED
+    if is_snapshot and frame.f_trace is None and sys.getrefcount(snapshot) == _UNSHARED:
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            snapshot.pop(name, None)
+    return found
 
 
 def from_first_user_frame(lines: list[Line]) -> tuple[Line, ...]:

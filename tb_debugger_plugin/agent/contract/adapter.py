@@ -89,12 +89,9 @@ class Replays(FrameworkAdapter):
     def replay_pass(self, measure: Measure) -> ReplayedPass:
         """Return the pass that is highest in this measure, of the update that is being checked."""
 
+    @abstractmethod
     def latest_pass(self) -> RecordedPass | None:
         """Return the last pass of the update that is being checked. It runs nothing, so a healthy step may ask."""
-        return None  # OLD: becomes abstract
-
-    def keep_batch(self, most_bytes: int) -> object | None:
-        return None  # OLD
 
 
 class ExplainsExceptions(Adapter):

@@ -114,10 +114,5 @@ class ReplayedPass(NamedTuple):
     batch: Batch | None = None
     tensors: Sequence[tuple[str, Value, Moment]] = ()
     stack: tuple[Line, ...] = ()  # Its model was called from here.
-    size: int = 0  # OLD
     passes: int = 1  # The update has so many losses.
     recorded: RecordedPass | None = None  # It is there unless `why_not` says otherwise.
-    # OLD
-    measure: Callable[[Sequence[int]], float | None] | None = None  # Row `rows[i]` takes the place of row i.
-    measure_kept: Callable[[Any], float | None] | None = None  # A batch from `keep_batch` takes the place of its own.
-    describe: Callable[[Any], Examples] | None = None

@@ -74,7 +74,6 @@ class Nesting(threading.local):
 
     depth = 0
     in_model = False
-    watched = 0  # This many of the calls in progress have frames of the debugger's around them.
     layer = ""  # The innermost one that is running.
     calls = 0  # This many have begun so far.
 

@@ -1,7 +1,7 @@
 """Turning a chain of non-finite values into the origin that the user is shown."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import FrameType
 
@@ -11,6 +11,7 @@ from ...schema.origin import ChainOp, Operand, Origin
 from ...tensors.queries import locate
 from ...tensors.summary import describe
 from ..contract import Batch, OriginTrace, Suspect
+from ..program import Program
 from ..values import Value
 from ..variables.frames import Kept
 from . import causes, examples, mistakes
@@ -32,21 +33,14 @@ class Fault:
 
 
 def diagnose(
-    trace: OriginTrace,
-    bad: Suspect,
-    wired_at: Mapping[str, tuple[Line, ...]],
-    losses: Sequence[float],
-    *,
-    rank: int | None,
-    can_undo: bool,
-    is_alone: bool,
+    trace: OriginTrace, bad: Suspect, program: Program, losses: Sequence[float], *, can_undo: bool, is_alone: bool
 ) -> Fault:
     """Word a trace as a fault. With `can_undo` the update can be taken back. A rank that `is_alone` cannot skip."""
     chain = chain_to(trace.end)
     first = chain[0]
     is_written = bad.kind == "weight" and not (can_undo or first.is_data)
     weights_changed = is_written or (first.phase == "optimizer" and not (can_undo and trace.is_only_tried))
-    stacks = [op.stack + wired_at.get(op.layer, ()) for op in chain]
+    stacks = [op.stack + program.wired_at.get(op.layer, ()) for op in chain]
     stack = stacks[0] = next(filter(None, stacks), ())
     values: dict[str, Value] = {}
 
@@ -85,7 +79,7 @@ def diagnose(
         stack=stack,
         weights_changed=weights_changed,
         can_skip=not (weights_changed or is_alone),
-        rank=rank,
+        rank=program.rank,
         received=first.received,
         caveat=trace.caveat,
         remedy=advice.remedy,

@@ -1,14 +1,14 @@
 """Which examples of a batch are behind a fault, and the sentence that says so."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import structs
 
 from ...schema.origin import Example, Examples
 from ...tensors.dtypes import Array, real
-from ..contract.reruns import NO_ROWS, Outcome, RecordedPass, RowSources
+from ..contract.reruns import NO_ROWS, RecordedPass, RowSources
 from .origins import TracedOp, listed
 from .trials import OutOfTrials, RowTrials
 
@@ -169,32 +169,3 @@ class _Search:
 
     def _recurs(self, kept: list[int]) -> bool:
         return self._trials.run(kept).has_fault
-
-
-# BEGIN OLD
-class OldPass(RecordedPass):
-    """The adapters' own trials, as a recorded pass."""
-
-    def __init__(self, size: int, trial: Any, sources: Any = None) -> None:
-        self._size, self._trial = size, trial
-
-    size = property(lambda self: self._size)
-    can_run = property(lambda self: self._trial is not None)
-
-    def rows(self, count: int) -> list[Array]:
-        return [np.arange(count)]
-
-    def run(self, batch: Sequence[Array], *, gradients: bool = False, outputs: bool = False) -> Outcome | None:
-        found = self._trial(batch[0].tolist())
-        return None if found is None else Outcome(found, found, {}, bool(found))
-
-    def row_sources(self, guilty: Sequence[int]) -> RowSources:
-        raise NotImplementedError
-
-
-def blame(chain: Sequence[TracedOp], size: int, trial: Any, axis: int = 0) -> Blame:
-    return blame_rows(OldPass(size, trial), chain, axis)
-
-
-def described(blame: Blame, indices: Any, source: str, **more: Any) -> Examples:
-    return named(blame.rows, RowSources(indices, source, **more)) if blame.rows else unknown(blame.why_not)

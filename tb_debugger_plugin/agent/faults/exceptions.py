@@ -66,7 +66,7 @@ def fault_of(error: Exception, raised: raising.Raised, inputs: Inputs, program: 
         inputs=tuple(operands),
         stack=stack,
         can_skip=False,
-        rank=program.job.rank if program.job else None,
+        rank=program.rank,
         received=program.job is not None and bool(_LOST_PEER.search(str(error))),
         ended_in=raised.name,
         kind="exception",

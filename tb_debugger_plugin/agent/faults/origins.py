@@ -17,7 +17,6 @@ from ..variables.frames import Kept
 ARMED_LATE = "Run until NaN was armed in the middle of this step, so its earlier ops were not seen."
 
 UNKNOWN_OP = "an unknown op"
-REPLAY_DIFFERS = "Running the step again gave the fault but other numbers, so this may not be the first run's origin."
 
 _LISTED = 4
 _ORDER = itertools.count()

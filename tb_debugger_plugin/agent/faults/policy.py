@@ -106,10 +106,8 @@ class FaultPolicy:
         if self.overflows.in_a_row or self._unused.latest:
             self.overflows.end_streak()
             self._unused.forget_latest()
-        numbers, timeline = (
-            (self._program.steps.moment.step, update.loss, update.norm, update.learning_rate),
-            self._program.timeline,
-        )
+        timeline = self._program.timeline
+        numbers = self._program.steps.moment.step, update.loss, update.norm, update.learning_rate
         timeline.add(numbers)
         self.spikes.add(numbers)
         schedule = self._health.schedule
@@ -189,27 +187,20 @@ class FaultPolicy:
             if spike and agreed in (None, own):
                 explain = partial(self._explain, adapter, spike, not is_alone)
             else:
-                explain = partial(
-                    spike_account.from_another_rank, spike, step, program.job.rank if program.job else None
-                )
+                explain = partial(spike_account.from_another_rank, spike, step, program.rank)
             if self._decide(adapter, update, explain, can_drop=True, is_alone=is_alone):
                 return True
         elif spike:
             self.spikes.note_applied(spike, step)
             program.timeline.mark(Mark(step, "finding", spike_account.described(spike)))
-        elif (
-            stops
-            and self._demands.current.samples_health
-            and not self._health.schedule.is_extra
-            and isinstance(adapter, Replays)
-        ):
-            self.spikes.keep_batch(
-                step,
-                adapter.keep_batch(_KEPT_BATCH_BYTES) or kept_batch(adapter.latest_pass(), _KEPT_BATCH_BYTES) or None,
-            )  # OLD
+        elif stops and self._is_regular_sample() and isinstance(adapter, Replays):
+            self.spikes.keep_batch(step, kept_batch(adapter.latest_pass(), _KEPT_BATCH_BYTES))
         rule.accept(step, loss, norm, spike)
         self._in_a_row = 0
         return False
+
+    def _is_regular_sample(self) -> bool:
+        return self._demands.current.samples_health and not self._health.schedule.is_extra
 
     def _explain(self, adapter: FrameworkAdapter, spike: Spike, can_skip: bool) -> Fault:
         program = self._program
@@ -224,7 +215,7 @@ class FaultPolicy:
             program.publisher.catalog,
             lambda found: (batch and self._completed(batch, found)[1]) or found,
         )
-        return spike_account.explain(spike, evidence, program.job.rank if program.job else None, can_skip)
+        return spike_account.explain(spike, evidence, program.rank, can_skip)
 
     def program_ended(
         self, error: BaseException | None, diagnose: Callable[[Exception], Fault], is_final: bool
@@ -321,12 +312,11 @@ class FaultPolicy:
 
     def _diagnose(self, trace: OriginTrace, bad: Suspect, can_undo: bool = False, is_alone: bool = False) -> Fault:
         latest = [each[1] for each in self._program.timeline.latest[-_RECENT_LOSSES:]]
-        job, losses = self._program.job, [each for each in (self._first_loss, *latest) if is_known(each)]
-        rank, wired_at = job.rank if job else None, self._program.wired_at
+        losses = [each for each in (self._first_loss, *latest) if is_known(each)]
         if trace.batch:
             batch, examples = self._completed(trace.batch, trace.examples)
             trace = trace._replace(batch=batch, examples=examples)
-        return diagnose(trace, bad, wired_at, losses, rank=rank, can_undo=can_undo, is_alone=is_alone)
+        return diagnose(trace, bad, self._program, losses, can_undo=can_undo, is_alone=is_alone)
 
     def _completed(self, batch: Batch, examples: Examples | None) -> tuple[Batch, Examples | None]:
         for adapter in CompletesBatches.among(self._program.adapters):

@@ -4,12 +4,13 @@ import itertools
 import math
 import statistics
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import structs
 
 from ...schema.catalog import Catalog, Line, library_line, user_line
 from ...schema.origin import ChainOp, Examples, Origin, RecentStep, SpikeFacts
+from ...tensors.dtypes import Array
 from ..contract import ReplayedPass
 from ..health.history import FACTOR, Departure, History
 from ..health.sampler import scale_of
@@ -35,7 +36,7 @@ class Evidence(NamedTuple):
 
     step: int
     replayed: ReplayedPass
-    earlier_batch: tuple[int, Any] | None  # This one trained well, at that step.
+    earlier_batch: tuple[int, list[Array]] | None  # This one trained well, at that step.
     history: History
     recent: Sequence[RecentStep]
     catalog: Catalog
@@ -114,8 +115,6 @@ def _data_or_weights(spike: Spike, evidence: Evidence, odd_input: Departure | No
     """Put the blame. An earlier batch tests the weights first, since bad ones too may fail on only a few rows."""
     replayed, word = evidence.replayed, _WORDS[spike.measure]
     recorded, gradients = None if replayed.why_not else replayed.recorded, spike.measure != "loss"
-    if replayed.measure:  # OLD
-        recorded = examples.OldPass(replayed.size, replayed.measure)
     again = recorded.run(recorded.rows(recorded.size), gradients=gradients) if recorded else None
     whole = again.of(spike.measure) if again else None
     # A loss is the sum over the step's passes. A gradient norm may have been measured in part, or still be scaled.
@@ -124,12 +123,9 @@ def _data_or_weights(spike: Spike, evidence: Evidence, odd_input: Departure | No
         why_not = replayed.why_not or ("this batch is not above the usual" if spike.shape == "gradual" else _DIFFERS)
         return _by_signs(spike, odd_input, Excess(), why_not)
     calm = calm_level(spike.usual * share, spike.highest * share, whole)
-    step, batch = evidence.earlier_batch or (0, None)
-    if replayed.measure_kept:  # OLD
-        earlier = replayed.measure_kept(batch) if batch is not None else None
-    else:
-        on_earlier = run_on(recorded, batch, gradients) if batch else None
-        earlier = on_earlier.of(spike.measure) if on_earlier else None
+    step, batch = evidence.earlier_batch or (0, [])
+    on_earlier = run_on(recorded, batch, gradients) if batch else None
+    earlier = on_earlier.of(spike.measure) if on_earlier else None
     result = f"on the batch of step {step}, the present weights give a {word} of {(earlier or 0) / share:.3g}"
     # A slow climb raises what the run has shown lately, so that says nothing of an earlier batch.
     limit = calm if spike.shape == "sudden" else calm_level(spike.usual * share, -math.inf, whole)
@@ -169,12 +165,9 @@ def _by_signs(spike: Spike, odd_input: Departure | None, excess: Excess, why_not
 
 def _examples(verdict: _Verdict, evidence: Evidence) -> Examples:
     rows, recorded = verdict.excess.rows, evidence.replayed.recorded
-    if rows and evidence.replayed.describe:  # OLD
-        found = evidence.complete(evidence.replayed.describe(examples.Blame(rows)))
-    elif not (rows and recorded):
+    if not (rows and recorded):
         return examples.unknown(verdict.why_no_example)
-    else:
-        found = evidence.complete(examples.named(rows, recorded.row_sources(rows)))
+    found = evidence.complete(examples.named(rows, recorded.row_sources(rows)))
     opening = (
         "One of the worst is" if verdict.excess.is_widespread else "It is among" * (not verdict.excess.is_narrowed)
     )

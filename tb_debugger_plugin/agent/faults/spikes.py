@@ -8,6 +8,7 @@ from msgspec import structs
 from ...schema.catalog import BEFORE_UPDATE, user_line
 from ...schema.control import Breakpoint
 from ...schema.health import Finding
+from ...tensors.dtypes import Array
 from ..stacks import user_stack
 from ..steps import Steps
 from ..timeline import Numbers, is_known, joined
@@ -27,7 +28,7 @@ class Spikes:
         self.pending: Numbers | None = None  # These have been checked since the latest update was judged.
         self._publish = publish
         self._rules: dict[int, SpikeRule] = {}
-        self._batches: dict[int, deque[tuple[int, object]]] = {}
+        self._batches: dict[int, deque[tuple[int, list[Array]]]] = {}
         self._finding: Finding | None = None
 
     def start_over(self, optimizer: int | None = None) -> None:
@@ -57,11 +58,11 @@ class Spikes:
             rule = self._rules[self._steps.optimizer_id] = SpikeRule(self.sensitivity)
         return rule, step, loss if is_known(loss) else None, norm if is_known(norm) else None
 
-    def keep_batch(self, step: int, batch: object | None) -> None:
-        if batch is not None:
+    def keep_batch(self, step: int, batch: list[Array]) -> None:
+        if batch:
             self._batches.setdefault(self._steps.optimizer_id, deque(maxlen=_KEPT_BATCHES)).append((step, batch))
 
-    def batch_before(self, step: int) -> tuple[int, object] | None:
+    def batch_before(self, step: int) -> tuple[int, list[Array]] | None:
         """Return the latest kept batch from before that step, with its own."""
         return next(
             (each for each in reversed(self._batches.get(self._steps.optimizer_id, ())) if each[0] < step), None
