@@ -1,11 +1,12 @@
 """Tables of small PyTorch cases, run one after another in one process by `programs/pytorch/many_cases.py`."""
 
 import json
+import re
 
 from .harness import PROGRAMS
 
 
-def run_cases(warm, path, cases, *, check=None, interpreter="torch", command=(), status=0):
+def run_cases(warm, path, cases, *, check=None, interpreter="torch-compiled", command=(), status=0):
     """Return each case's "report" and what it "noted", with the "stderr" of them all.
 
     A case is a function's name and its arguments, parted by spaces. With `check`, each runs in a `tbdbg.check` of its
@@ -13,5 +14,6 @@ def run_cases(warm, path, cases, *, check=None, interpreter="torch", command=(),
     """
     options = [] if check is None else ["--check", json.dumps(check)]
     process = warm(interpreter, *command, PROGRAMS / "pytorch" / "many_cases.py", *options, path, *cases)
-    results = json.loads(process.finish(status).splitlines()[-1])
+    lines = re.findall(r"^result (.*)", process.finish(status), re.MULTILINE)
+    results = {each["case"]: each for each in map(json.loads, lines)}
     return {case: results[case] | {"stderr": process.stderr} for case in cases}

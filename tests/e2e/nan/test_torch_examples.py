@@ -62,7 +62,7 @@ NOT_KNOWN = {
 }
 
 
-def reports_of(warm, path, cases, interpreter="torch", **options):
+def reports_of(warm, path, cases, interpreter="torch-compiled", **options):
     results = run_cases(warm, path, cases, check=options, interpreter=interpreter)
     return {name: each["report"] for name, each in results.items()}
 

@@ -30,9 +30,15 @@ def test_copies_that_do_not_fit_the_budget_go_to_the_host_and_are_still_right(bo
     assert 40_000 <= program.result() <= 100_000
 
 
+@pytest.fixture(scope="module")
+def plain_peaks():
+    """The large job's peak on each device without the debugger, once it has been measured."""
+    return {}
+
+
 @on_cpu_and_cuda("simulated")
 @pytest.mark.parametrize("flags", [[], ["--break-on", "nonfinite", "--trace-ops"]], ids=["breakpoint", "traced"])
-def test_a_large_job_gives_up_no_more_of_its_device_than_the_budget(board, debug, warm, device, flags):
+def test_a_large_job_gives_up_no_more_of_its_device_than_the_budget(board, debug, warm, plain_peaks, device, flags):
     program = debug("torch", MANNERS, arguments=["large_job", device], flags=flags)
     board.next_stop()
     board.get("tab/health")
@@ -41,7 +47,9 @@ def test_a_large_job_gives_up_no_more_of_its_device_than_the_budget(board, debug
     assert board.query("25", {"type": "statistics"}).summary.min == 0
     board.clear_breakpoints()
     board.command("continue")
-    assert program.result() - warm("torch", MANNERS, "large_job", device).result() <= DEVICE_BYTES
+    if device not in plain_peaks:
+        plain_peaks[device] = warm("torch", MANNERS, "large_job", device).result()
+    assert program.result() - plain_peaks[device] <= DEVICE_BYTES
 
 
 @on_cpu_and_cuda()

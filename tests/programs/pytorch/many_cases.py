@@ -2,12 +2,13 @@
 
     python many_cases.py [--check OPTIONS_AS_JSON] PROGRAM.py "CASE [ARGUMENTS]"...
 
-The last line of output is JSON: each case's report, if it had a fault, and what it noted.
+Each case prints "result" and a line of JSON: its report, if it had a fault, and what it noted.
+
+A saved stop copies the variables of all the program's frames, so those here are kept small.
 """
 
 import argparse
 import contextlib
-import copy
 import gc
 import importlib
 import json
@@ -18,25 +19,31 @@ from digits import noted
 
 import tb_debugger_plugin as tbdbg
 
-parser = argparse.ArgumentParser()
-parser.add_argument("--check", type=json.loads, help="run each case in a `tbdbg.check` with these options")
-parser.add_argument("program")
-parser.add_argument("cases", nargs="+")
-options = parser.parse_args()
 
-functions = vars(importlib.import_module(Path(options.program).stem))
-gc.freeze()  # Each check looks through all objects for optimizers.
-results = {}
-# Attaching is slower once anything has been compiled, so those cases go last.
-for case in sorted(options.cases, key=lambda each: "compiled" in each.lower()):
+def command_line():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--check", type=json.loads, help="run each case in a `tbdbg.check` with these options")
+    parser.add_argument("program", type=lambda path: importlib.import_module(Path(path).stem))
+    parser.add_argument("cases", nargs="+")
+    return parser.parse_args()
+
+
+def run(program, case, check):
     name, *arguments = case.split()
     stops = Path.cwd() / "_".join([name, *arguments, "stops"])
     report = None
     noted.clear()
     try:
-        with contextlib.nullcontext() if options.check is None else tbdbg.check(save=stops, **options.check):
-            functions[name](*map(literal, arguments))
+        with contextlib.nullcontext() if check is None else tbdbg.check(save=stops, **check):
+            getattr(program, name)(*map(literal, arguments))
     except tbdbg.Fault as fault:
         report = fault.report
-    results[case] = {"report": report, "noted": copy.deepcopy(noted)}
-print(json.dumps(results))
+    return json.dumps({"case": case, "report": report, "noted": noted})
+
+
+options = command_line()
+gc.freeze()  # Each check looks through all objects for optimizers.
+# Attaching is slower once anything has been compiled, so those cases go last.
+options.cases.sort(key=lambda case: "compiled" in case.lower())
+for case in options.cases:
+    print("result", run(options.program, case, options.check), flush=True)

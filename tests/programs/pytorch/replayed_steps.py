@@ -260,7 +260,7 @@ def count_batches_alive():
         counts.append(sum(each() is not None for each in alive))
         return rows
 
-    model = nn.Sequential(nn.Linear(4, 1), nn.Tanh())
+    model = mlp()
     optimizer = adam(model)
     for _ in range(2):
         for _ in range(20):
