@@ -7,7 +7,6 @@ import io
 import re
 import sys
 import tempfile
-import textwrap
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -18,17 +17,22 @@ from playwright.sync_api import expect, sync_playwright
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 
-import compared_jobs  # noqa: E402
-import gpt  # noqa: E402
-import overnight_jobs  # noqa: E402
-from e2e.browser.test_spikes import DIGITS  # noqa: E402
-from support.harness import BIN, Process, TensorBoard  # noqa: E402
+from support.compared_jobs import JOBS  # noqa: E402
+from support.harness import BIN, PROGRAMS, Process, TensorBoard  # noqa: E402
+from support.overnight_jobs import DIGITS, write_digits  # noqa: E402
 from support.tab import PATIENCE_MS, Tab, debugging, launch_chromium  # noqa: E402
 
 DEMO = ROOT / "demos" / "keras_digits.py"
 IMAGES = ROOT / "docs" / "images"
 FRAMES = 40
 MOST_GIF_BYTES = 1_500_000
+
+
+def as_train_py(program, folder):
+    """Copy a program to where the pictures show it under a usual name, without the comments that tests look for."""
+    path = Path(folder, "train.py")
+    path.write_text(re.sub("  # .*", "", program.read_text()))
+    return path
 
 
 def capture_origin(page):
@@ -63,11 +67,10 @@ def capture_live(page):
 
 def capture_line(page):
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "train.py")
-        path.write_text(textwrap.dedent(gpt.GPT).lstrip())
+        path = as_train_py(PROGRAMS / "pytorch" / "gpt.py", folder)
         number = next(at for at, text in enumerate(path.read_text().splitlines(), 1) if "q = q.view" in text)
         with debugging(page, path, "1000") as tab:
-            tab.source.get_by_role("list").evaluate("list => list.scrollTop = 19 * 17")
+            tab.source.get_by_role("list").evaluate("list => list.scrollTop = 19 * 20")
             tab.find("checkbox", f"Break on line {number}").click()
             expect(tab.find("checkbox", f"Break on line {number}")).to_be_checked()
             tab.press("Continue")
@@ -83,8 +86,7 @@ def capture_line(page):
 
 def capture_spike(page):
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "train.py")
-        path.write_text(textwrap.dedent(DIGITS).lstrip())
+        path = as_train_py(PROGRAMS / "pytorch" / "tab_spike.py", folder)
         with debugging(page, path) as tab:
             tab.press("Run until spike")
             expect(tab.find("figure", "Guilty example").locator("canvas")).to_be_visible()
@@ -96,9 +98,9 @@ def capture_spike(page):
 def capture_saved_stop(page):
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-        overnight_jobs.write_digits(folder)
-        (folder / "train.py").write_text(overnight_jobs.DIGITS + overnight_jobs.ONE_EPOCH)
-        Process([BIN / "tb-debugger", "check", "--save", "logs", "train.py"], cwd=folder).finish(3)
+        write_digits(folder)
+        as_train_py(DIGITS, folder)
+        Process([BIN / "tb-debugger", "check", "--save", "logs", "train.py", "epoch"], cwd=folder).finish(3)
         board = TensorBoard(folder / "logs", debugger_port=None)
         cleanup.callback(board.process.kill)
         tab = Tab(page, board.wait_until_up().url)
@@ -113,10 +115,10 @@ def capture_saved_stop(page):
 def capture_comparison(page):
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-        for name, edits in (("float32", []), ("bfloat16", [compared_jobs.BFLOAT16])):
-            source = compared_jobs.edited(compared_jobs.JOBS["torch"], compared_jobs.CANCELLING, *edits)
-            (folder / "train.py").write_text(re.sub("  # .*", "", source))
-            Process([BIN / "tb-debugger", "record", "--out", f"logs/{name}", "train.py"], cwd=folder).finish()
+        as_train_py(JOBS["torch"], folder)
+        for name, options in (("float32", []), ("bfloat16", ["--bfloat16"])):
+            program = "train.py", "--shift=cancelling", *options
+            Process([BIN / "tb-debugger", "record", "--out", f"logs/{name}", *program], cwd=folder).finish()
         board = TensorBoard(folder / "logs", debugger_port=None)
         cleanup.callback(board.process.kill)
         tab = Tab(page, board.wait_until_up().url)

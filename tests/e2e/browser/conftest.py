@@ -1,5 +1,6 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from support.harness import PROGRAMS
 from support.tab import PATIENCE_MS, Tab, launch_chromium
 
 expect.set_options(timeout=PATIENCE_MS)
@@ -42,11 +43,11 @@ def tab(open_tab, board):
 
 
 @pytest.fixture
-def debug(board, launch, script, open_tab):
-    """Runs a NumPy script under the debugger, and gives the tab once the program has first paused."""
+def paused_tab(board, launch, open_tab):
+    """Run a program of `programs/plain` under the debugger, and return the tab once it has first paused."""
 
-    def start(source):
-        launch(board, script("import numpy as np", "import tb_debugger_plugin as tbdbg", source))
+    def start(program, *arguments):
+        launch(board, PROGRAMS / "plain" / program, *arguments)
         tab = open_tab(board)
         tab.wait_until_paused()
         return tab

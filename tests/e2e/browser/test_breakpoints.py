@@ -1,32 +1,26 @@
 import re
 
 from playwright.sync_api import expect
-
-LOOP = """
-    for step in range(1000):
-        tbdbg.watch("block/first", np.full(3, step))
-        tbdbg.watch("block/second", np.full(3, 2 * step))
-        tbdbg.step()
-"""
+from support.harness import PROGRAMS
 
 
-def listed(debug):
+def listed(paused_tab):
     """The tab at the start of step 1, when both tensors are known."""
-    tab = debug(LOOP)
+    tab = paused_tab("tab_two_tensors.py")
     tab.press("Next step")
     tab.wait_until_paused(1)
     return tab
 
 
-def test_a_click_in_the_gutter_breaks_on_the_line_and_the_keyboard_steps_from_there(debug):
-    tab = listed(debug)
-    gutter = tab.find("checkbox", "Break on line 5")
+def test_a_click_in_the_gutter_breaks_on_the_line_and_the_keyboard_steps_from_there(paused_tab):
+    tab = listed(paused_tab)
+    gutter = tab.find("checkbox", "Break on line 9")
     gutter.click()
     expect(gutter).to_be_checked()
     expect(tab.find("checkbox", "Break on block")).to_have_attribute("aria-checked", "false")
 
     tab.page.keyboard.press("c")
-    expect(tab.stop).to_contain_text("Breakpoint at train.py:5")
+    expect(tab.stop).to_contain_text("Breakpoint at tab_two_tensors.py:9")
     expect(tab.pointed_line).to_contain_text('watch("block/second"')
     tab.page.keyboard.press("o")
     expect(tab.pointed_line).to_contain_text("tbdbg.step()")
@@ -36,8 +30,8 @@ def test_a_click_in_the_gutter_breaks_on_the_line_and_the_keyboard_steps_from_th
     expect(tab.find("region", "Breakpoints").get_by_role("listitem")).to_have_count(0)
 
 
-def test_the_keyboard_reaches_the_tree_its_menu_and_the_list_of_shortcuts(debug):
-    tab = listed(debug)
+def test_the_keyboard_reaches_the_tree_its_menu_and_the_list_of_shortcuts(paused_tab):
+    tab = listed(paused_tab)
     tree = tab.find("tree", "Tensors")
     for key in ("Home", "Space"):
         tree.press(key)
@@ -51,8 +45,8 @@ def test_the_keyboard_reaches_the_tree_its_menu_and_the_list_of_shortcuts(debug)
     expect(tab.find("dialog", "Keyboard shortcuts")).to_contain_text("Run until NaN")
 
 
-def test_a_conditional_breakpoint_waits_for_its_hit_while_a_log_point_prints(debug):
-    tab = listed(debug)
+def test_a_conditional_breakpoint_waits_for_its_hit_while_a_log_point_prints(paused_tab):
+    tab = listed(paused_tab)
     tab.from_menu("block/first", "Log point…")
     field = tab.find("combobox", "Expression to print")
     field.press_sequentially("fir")
@@ -75,8 +69,8 @@ def test_a_conditional_breakpoint_waits_for_its_hit_while_a_log_point_prints(deb
     expect(tab.frame.get_by_role("log")).to_contain_text("step 7 block/first.sum() = 21")
 
 
-def test_continue_until_a_statistic_passes_its_threshold(debug):
-    tab = listed(debug)
+def test_continue_until_a_statistic_passes_its_threshold(paused_tab):
+    tab = listed(paused_tab)
     tab.from_menu("block/first", "Continue until a condition holds…")
     tab.find("combobox", "Measure").select_option("mean")
     tab.find("spinbutton", "Threshold").fill("40.5")
@@ -84,23 +78,8 @@ def test_continue_until_a_statistic_passes_its_threshold(debug):
     expect(tab.stop).to_contain_text("block/first: mean 41 is above 40.5")
 
 
-def test_twenty_thousand_ops_stay_usable_in_the_tree_and_the_graph(board, python, script, open_tab):
-    source = f"""
-        import tensorflow.compat.v1 as tf
-        from tensorflow.python import debug as tf_debug
-
-        tf.disable_v2_behavior()
-        value = start = tf.placeholder(tf.float32, [2], name="start")
-        for block in range(100):
-            with tf.name_scope(f"block{{block}}"):
-                for number in range(200):
-                    value = (tf.cos if number % 2 else tf.sin)(value, name=f"op{{number}}")
-        config = tf.ConfigProto()
-        config.graph_options.rewrite_options.disable_meta_optimizer = True
-        session = tf_debug.TensorBoardDebugWrapperSession(tf.Session(config=config), "{board.address}")
-        session.run(value, {{start: [0, 1]}})
-    """
-    python(script(source))
+def test_twenty_thousand_ops_stay_usable_in_the_tree_and_the_graph(board, warm, open_tab):
+    warm("tensorflow", PROGRAMS / "tensorflow" / "stock_sessions.py", board.address, "twenty_thousand_ops")
     tab = open_tab(board)
     tab.wait_until_paused()
     rows = tab.frame.get_by_role("treeitem")

@@ -3,19 +3,19 @@
 import re
 import signal
 
-from compared_jobs import JOBS, PLANTS, edited, line_named
 from playwright.sync_api import expect
+from support.compared_jobs import JOBS, PLANTS, edited, line_named
 from support.tab import Tab, pixel
 
 
-def record_both(warm, script, plant):
-    for name, edits in (("before", []), ("after", [PLANTS[plant].edits])):
-        path = script(edited(JOBS["torch"], *edits), name=f"{name}.py")
-        warm("torch", "tb-debugger", "record", "--out", f"logs/{name}", path).finish()
+def record(warm, name, *program):
+    warm("torch", "tb-debugger", "record", "--out", f"logs/{name}", *program).finish()
 
 
 def test_diff_opens_at_the_first_difference(warm, script, context):
-    record_both(warm, script, "activation")
+    activation = "nn.GELU() if options.gelu else nn.ReLU()"
+    for name, layer in (("before", "nn.ReLU()"), ("after", "nn.GELU()")):
+        record(warm, name, script(edited(JOBS["torch"], activation, layer), name=f"{name}.py"))
     process = warm("torch", "tb-debugger", "diff", "--open", "logs/before", "logs/after")
     tab = Tab(context.new_page(), re.search(r"http://\S+/", process.wait_for("Ctrl-C"))[0])
     answer, chosen = tab.find("region", "Answer"), tab.find("region", "Chosen tensor")
@@ -45,8 +45,9 @@ def test_diff_opens_at_the_first_difference(warm, script, context):
     process.finish(3)
 
 
-def test_recordings_under_the_log_directory_are_offered(warm, script, start_tensorboard, open_tab, tmp_path):
-    record_both(warm, script, "detach")
+def test_recordings_under_the_log_directory_are_offered(warm, start_tensorboard, open_tab, tmp_path):
+    record(warm, "before", JOBS["torch"])
+    record(warm, "after", JOBS["torch"], PLANTS["detach"].option)
     tab = open_tab(start_tensorboard(debugger_port=None))
     expect(tab.find("region", "Recorded runs")).to_contain_text("steps 0 to 2")
     expect(tab.frame.get_by_text("Saved stops", exact=True)).to_be_hidden()

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from playwright.sync_api import expect
-from sklearn.datasets import load_digits
 from support.harness import ROOT
 from support.tab import PATIENCE_MS
 
@@ -11,6 +10,8 @@ DEMOS = ROOT / "demos"
 
 
 def first_batch():
+    from sklearn.datasets import load_digits  # It takes a second, which only this test should pay.
+
     digits = load_digits()
     return (digits.images / 16).astype("float32")[np.random.default_rng(0).integers(len(digits.images), size=64)]
 

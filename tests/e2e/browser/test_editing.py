@@ -2,34 +2,14 @@
 
 import pytest
 from playwright.sync_api import expect
-
-TORCH = """
-    import torch
-
-    model = torch.nn.Sequential()
-    model.add_module("fc", torch.nn.Linear(2, 1, bias=False))
-    torch.nn.init.ones_(model.fc.weight)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.125)
-    for _ in range(5):
-        loss = model(torch.ones(4, 2)).square().mean()
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-"""
-KERAS = """
-    import keras
-    import numpy as np
-
-    layer = keras.layers.Dense(1, use_bias=False, kernel_initializer="ones", name="fc")
-    model = keras.Sequential([keras.Input([2]), layer])
-    model.compile(keras.optimizers.SGD(0.125), "mse")
-    model.fit(np.ones((20, 2)), np.zeros((20, 1)), batch_size=4, verbose=0)
-"""
+from support.harness import PROGRAMS
 
 
-@pytest.mark.parametrize("source", [TORCH, KERAS], ids=["torch", "keras"])
-def test_an_update_is_checked_and_a_weight_overwritten(source, board, launch, script, open_tab):
-    launch(board, script(source))
+@pytest.mark.parametrize(
+    ("framework", "folder"), [("torch", "pytorch"), ("tensorflow", "keras")], ids=["torch", "keras"]
+)
+def test_an_update_is_checked_and_a_weight_overwritten(framework, folder, board, warm, open_tab):
+    warm(framework, "tb-debugger", "run", "--address", board.address, PROGRAMS / folder / "tab_one_weight.py")
     tab = open_tab(board)
     tab.wait_until_paused()
     weight = next(name for name, row in board.tensors().items() if row["kind"] == "weight")

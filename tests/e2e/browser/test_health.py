@@ -1,39 +1,17 @@
 import re
 
 from playwright.sync_api import expect
-from support.harness import free_port
-
-DEAD_RELU = """
-    import torch
-
-    class Network(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.hidden, self.relu, self.head = torch.nn.Linear(4, 16), torch.nn.ReLU(), torch.nn.Linear(16, 1)
-            torch.nn.init.constant_(self.hidden.bias, -100)
-
-        def forward(self, inputs):
-            features = self.hidden(inputs)
-            features = self.relu(features)
-            return self.head(features)
-
-    model = Network()
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.001)
-    while True:
-        optimizer.zero_grad()
-        (model(torch.rand(32, 4)) - torch.rand(32, 1)).square().mean().backward()
-        optimizer.step()
-"""
+from support.harness import PROGRAMS, free_port
 
 
-def test_a_finding_leads_to_its_source_line_and_becomes_a_breakpoint(board, launch, script, open_tab):
-    launch(board, script(DEAD_RELU))
+def test_a_finding_leads_to_its_source_line_and_becomes_a_breakpoint(board, warm, open_tab):
+    warm("torch", "tb-debugger", "run", "--address", board.address, PROGRAMS / "pytorch" / "tab_dead_relu.py")
     tab = open_tab(board)
     tab.show("Health")
     tab.button("Keep training").click()
 
     finding = tab.find("list", "Findings").get_by_role("listitem").filter(has_text="Dead ReLUs")
-    finding.get_by_role("button", name="train.py:").click()
+    finding.get_by_role("button", name="tab_dead_relu.py:").click()
     expect(tab.pointed_line).to_contain_text("self.hidden(inputs)")
     expect(tab.find("img", "Share of zeros: 100%", tab.find("listitem", "hidden"))).to_be_visible()
 
@@ -41,26 +19,13 @@ def test_a_finding_leads_to_its_source_line_and_becomes_a_breakpoint(board, laun
     expect(tab.stop).to_contain_text("Breakpoint at hidden")
 
 
-def test_the_graphs_tab_shows_a_health_pill(start_tensorboard, python, script, context, tmp_path):
-    source = """
-        import sys
-        import tensorflow.compat.v1 as tf
-        from tensorflow.python import debug as tf_debug
-
-        tf.disable_v2_behavior()
-        values = tf.placeholder(tf.float32, [4], name="values")
-        total = tf.reduce_sum(tf.log(values, name="logarithm"), name="total")
-        tf.summary.FileWriter(sys.argv[1], tf.get_default_graph()).close()
-        print("written")
-        summaries = lambda *_: tf_debug.WatchOptions(debug_ops="DebugNumericSummary")
-        session = tf_debug.GrpcDebugWrapperSession(tf.Session(), input(), watch_fn=summaries)
-        session.run(total, {values: [-1, 0, 1, 2]})
-    """
-    program = python(script(source), tmp_path / "logs")
-    program.wait_for("written")
+def test_the_graphs_tab_shows_a_health_pill(start_tensorboard, warm, context, tmp_path):
     port = free_port()
+    sessions = PROGRAMS / "tensorflow" / "stock_sessions.py"
+    program = warm("tensorflow", sessions, f"localhost:{port}", "health_pill", tmp_path / "logs")
+    program.wait_for("written")
     board = start_tensorboard(f"--debugger_data_server_grpc_port={port}", debugger_port=None)
-    program.tell(f"localhost:{port}")
+    program.tell()
     program.finish()
 
     page = context.new_page()

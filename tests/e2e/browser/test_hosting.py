@@ -2,16 +2,10 @@
 
 import pytest
 from playwright.sync_api import expect
+from support.harness import PROGRAMS
 from support.tab import Tab, launch_chromium
 
-LOOP = """
-    import numpy as np
-    import tb_debugger_plugin as tbdbg
-
-    for step in range(1000):
-        tbdbg.watch("counter", np.array([step]))
-        tbdbg.step()
-"""
+COUNTER = PROGRAMS / "plain" / "tab_counter.py"
 
 
 def test_without_a_debugger_port_the_tab_says_how_to_start(start_tensorboard, open_tab, context):
@@ -23,11 +17,11 @@ def test_without_a_debugger_port_the_tab_says_how_to_start(start_tensorboard, op
     assert tab.page.evaluate("navigator.clipboard.readText()").endswith("--debugger_port 6064")
 
 
-def test_under_a_path_prefix_a_reload_changes_nothing(start_tensorboard, launch, script, open_tab):
+def test_under_a_path_prefix_a_reload_changes_nothing(start_tensorboard, launch, open_tab):
     board = start_tensorboard(prefix="/behind/a/proxy")
     tab = open_tab(board)
     expect(tab.find("region", "Launch an unchanged script")).to_contain_text(board.address)
-    launch(board, script(LOOP))
+    launch(board, COUNTER)
     tab.press("Next step")
     tab.break_at("counter")
     for step in (1, 2):
@@ -42,10 +36,10 @@ def test_under_a_path_prefix_a_reload_changes_nothing(start_tensorboard, launch,
 
 
 @pytest.mark.parametrize(("count", "locks"), [(8, True), (2, False)], ids=["sharing one poll", "without Web Locks"])
-def test_many_tabs_all_follow_the_program(count, locks, board, launch, script, open_tab, context):
+def test_many_tabs_all_follow_the_program(count, locks, board, launch, open_tab, context):
     if not locks:
         context.add_init_script("delete Navigator.prototype.locks")
-    launch(board, script(LOOP))
+    launch(board, COUNTER)
     tabs = []
     for _ in range(count):
         tabs.append(open_tab(board))
@@ -63,7 +57,7 @@ def test_many_tabs_all_follow_the_program(count, locks, board, launch, script, o
 
 def test_the_tab_says_when_tensorboard_is_gone_and_recovers(start_tensorboard, launch, script, open_tab):
     board = start_tensorboard()
-    launch(board, script(LOOP, name="train.py"))
+    launch(board, script(COUNTER.read_text(), name="train.py"))
     tab = open_tab(board)
     expect(tab.source).to_contain_text('watch("counter"')
 
@@ -71,24 +65,25 @@ def test_the_tab_says_when_tensorboard_is_gone_and_recovers(start_tensorboard, l
     expect(tab.frame.get_by_role("alert")).to_contain_text("TensorBoard is unreachable")
     expect(tab.button("Step")).to_be_disabled()
 
-    launch(start_tensorboard(port=board.port), script(LOOP.replace("counter", "other"), name="train.py"))
+    launch(start_tensorboard(port=board.port), script(COUNTER.read_text().replace("counter", "other"), name="train.py"))
     expect(tab.source).to_contain_text('watch("other"')
     expect(tab.frame.get_by_role("alert")).to_be_hidden()
     expect(tab.button("Step")).to_be_enabled()
 
 
 def test_breakpoints_that_a_restart_of_tensorboard_lost_are_announced_and_can_be_restored(
-    start_tensorboard, launch, script, open_tab
+    start_tensorboard, launch, open_tab
 ):
-    board, path = start_tensorboard(), script(LOOP)
-    program, tab = launch(board, path), open_tab(board)
+    board = start_tensorboard()
+    program = launch(board, COUNTER)
+    tab = open_tab(board)
     tab.break_at("counter")
     program.kill()
     board.process.kill()
     again = start_tensorboard(port=board.port)
     expect(tab.frame.get_by_role("alert")).to_contain_text("restarted, and lost 1 breakpoint")
 
-    launch(again, path, "--rate", "0.1")
+    launch(again, COUNTER, "--rate", "0.1")
     tab.button("Restore").click()
     expect(tab.frame.get_by_role("alert")).to_be_hidden()
     tab.press("Continue")
@@ -100,11 +95,11 @@ def test_the_newest_program_is_followed_unless_another_was_picked(board, launch,
     picker = tab.find("combobox", "Program")
     shown = picker.locator("option:checked")
     for name in ("first.py", "second.py"):
-        launch(board, script(LOOP, name=name))
+        launch(board, script(COUNTER.read_text(), name=name))
         expect(shown).to_contain_text(name)
     picker.select_option(index=1)
     expect(tab.find("list", "first.py")).to_be_visible()
-    launch(board, script(LOOP, name="third.py"))
+    launch(board, script(COUNTER.read_text(), name="third.py"))
     expect(picker.get_by_role("option")).to_have_count(3)
     expect(shown).to_contain_text("first.py")
 
@@ -131,11 +126,11 @@ def test_behind_a_proxy_the_tab_names_the_flag_that_lets_it_in(start_tensorboard
 
 
 def test_from_another_machine_the_tab_says_where_the_link_is_and_the_link_opens_it(
-    start_tensorboard, launch, script, playwright, outer_address
+    start_tensorboard, launch, playwright, outer_address
 ):
     board = start_tensorboard("--bind_all", prefix="/behind")
     link, url = board.process.wait_for("token=").split()[-1], board.url.replace("localhost", outer_address)
-    launch(board, script(LOOP))
+    launch(board, COUNTER)
     browser = launch_chromium(playwright, "--no-proxy-server")
     try:
         tab = Tab(browser.new_page(), url)

@@ -4,9 +4,8 @@ import json
 import re
 
 import numpy as np
-from gpt import GPT
 from playwright.sync_api import expect
-from support.harness import eventually
+from support.harness import PROGRAMS, eventually
 
 # It gives the colours of the 12 × 12 cells of a canvas's first tile.
 _FIRST_HEAD = """canvas => {
@@ -23,8 +22,8 @@ _FIRST_HEAD = """canvas => {
 }"""
 
 
-def start_gpt(board, warm, script, open_tab):
-    path = script(GPT)
+def start_gpt(board, warm, open_tab):
+    path = PROGRAMS / "pytorch" / "gpt.py"
     process = warm("torch", "tb-debugger", "run", "--address", board.address, path, 1_000_000)
     tab = open_tab(board)
     tab.wait_until_paused()
@@ -32,11 +31,9 @@ def start_gpt(board, warm, script, open_tab):
     return process, tab, lambda start: next(number for text, number in numbers.items() if text.startswith(start))
 
 
-def test_a_line_of_a_gpt_is_clicked_stepped_and_read_and_its_causal_attention_moves_in_live(
-    board, warm, script, open_tab
-):
-    process, tab, line_of = start_gpt(board, warm, script, open_tab)
-    tab.source.get_by_role("list").evaluate("list => list.scrollTop = 19 * 17")
+def test_a_line_of_a_gpt_is_clicked_stepped_and_read_and_its_causal_attention_moves_in_live(board, warm, open_tab):
+    process, tab, line_of = start_gpt(board, warm, open_tab)
+    tab.source.get_by_role("list").evaluate("list => list.scrollTop = 19 * 20")
     gutter = tab.find("checkbox", f"Break on line {line_of('q = q.view')}")
     gutter.click()
     expect(gutter).to_be_checked()
@@ -81,10 +78,8 @@ def test_a_line_of_a_gpt_is_clicked_stepped_and_read_and_its_causal_attention_mo
         assert (head[np.tril_indices(12)] != masked).mean() > 0.9
 
 
-def test_a_librarys_file_is_found_and_takes_a_condition_and_the_viewer_draws_attention_by_head(
-    board, warm, script, open_tab
-):
-    _, tab, _ = start_gpt(board, warm, script, open_tab)
+def test_a_librarys_file_is_found_and_takes_a_condition_and_the_viewer_draws_attention_by_head(board, warm, open_tab):
+    _, tab, _ = start_gpt(board, warm, open_tab)
     tab.button("Open another file").click()
     tab.find("searchbox", "Words in the file's path").fill("nn modules sparse")
     tab.frame.get_by_role("dialog").get_by_role("button", name="sparse.py").first.click()

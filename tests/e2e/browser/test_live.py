@@ -2,37 +2,17 @@ import re
 
 import pytest
 from playwright.sync_api import expect
-from support.harness import eventually
+from support.harness import PROGRAMS, eventually
 from support.tab import pixel
 
 BLACK, WHITE, RED, BLUE, ORANGE = (0, 0, 0), (255, 255, 255), (255, 0, 0), (0, 0, 255), (255, 165, 0)
 
-# Each line on stdin sets which half of `halves` is lit.
-BEHOLDER = """
-    import sys, threading, time
-    import numpy as np
-    from tb_debugger_plugin import Beholder
-
-    lit = [0]
-    threading.Thread(target=lambda: [lit.append(int(line)) for line in sys.stdin], daemon=True).start()
-    beholder = Beholder(sys.argv[1])
-    while True:
-        arrays = {
-            "halves": np.eye(2)[[lit[-1]]],
-            "broken": np.array([[np.nan, np.inf, -np.inf]]),
-            "ragged": [[1], [2, 3]],
-            "level": 5.0 + lit[-1],
-        }
-        beholder.update(arrays=arrays, frame=np.tile(np.uint8([10, 120, 240]), (4, 6, 1)))
-        time.sleep(0.01)
-"""
-
 
 @pytest.fixture
-def beholder(start_tensorboard, python, script, open_tab):
+def beholder(start_tensorboard, python, open_tab):
     """A plain TensorBoard, with no debugger port, and its tab open on a Beholder's arrays."""
     board = start_tensorboard(debugger_port=None)
-    program = python(script(BEHOLDER), board.logdir)
+    program = python(PROGRAMS / "plain" / "tab_beholder.py", board.logdir)
     tab = open_tab(board)
     expect(tab.find("region", "halves")).to_contain_text("0 to 1, mean 0.5")
     return tab, program
@@ -91,15 +71,8 @@ def test_a_recording_can_be_downloaded(beholder):
     assert download.value.path().stat().st_size > 500
 
 
-def test_live_shows_each_layer_in_order_and_asks_only_for_what_is_on_screen(board, launch, script, open_tab):
-    source = """
-        import torch
-
-        model = torch.nn.Sequential(*[torch.nn.Linear(8, 8) for _ in range(40)])
-        while True:
-            model(torch.rand(4, 8))
-    """
-    launch(board, script(source))
+def test_live_shows_each_layer_in_order_and_asks_only_for_what_is_on_screen(board, warm, open_tab):
+    warm("torch", "tb-debugger", "run", "--address", board.address, PROGRAMS / "pytorch" / "tab_forty_layers.py")
     tab = open_tab(board)
     tab.wait_until_paused()
     asked = []
@@ -119,34 +92,18 @@ def test_live_shows_each_layer_in_order_and_asks_only_for_what_is_on_screen(boar
     expect(tab.viewer("39.weight")).to_be_visible()
 
 
-BERT_LIKE = """
-    import time, torch
-    from collections import OrderedDict
-    from torch import nn
-
-    def named(path, *layers):
-        for name in reversed(path.split(".")):
-            layers = [nn.Sequential(OrderedDict([(name, *layers)]))]
-        return layers[0]
-
-    def block():
-        heads = nn.Sequential(OrderedDict((name, nn.Linear(8, 8)) for name in ("query", "key", "value")))
-        return named("multi_head_attention.scaled_self_attention", heads)
-
-    model = named("bert_for_pretraining.encoder.layer", nn.Sequential(block(), block(), block()))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    while True:
-        model(torch.arange(4.0)[:, None, None].expand(4, 5, 8)).square().mean().backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        time.sleep(0.02)
-"""
-
-
 def test_a_training_model_has_its_input_in_view_gradients_beneath_names_that_differ_and_cards_that_open(
-    board, warm, script, open_tab
+    board, warm, open_tab
 ):
-    warm("torch", "tb-debugger", "run", "--address", board.address, "--no-wait", script(BERT_LIKE))
+    warm(
+        "torch",
+        "tb-debugger",
+        "run",
+        "--address",
+        board.address,
+        "--no-wait",
+        PROGRAMS / "pytorch" / "tab_long_names.py",
+    )
     tab = open_tab(board)
     tab.show("Live")
     layer = "bert_for_pretraining.encoder.layer.{}.multi_head_attention.scaled_self_attention.{}".format

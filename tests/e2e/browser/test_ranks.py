@@ -1,38 +1,21 @@
 import re
 
 from playwright.sync_api import expect
-from support.harness import BIN, free_port
-
-DDP = """
-    import torch
-    import tb_debugger_plugin as tbdbg
-
-    tbdbg.attach("{address}")
-    torch.distributed.init_process_group("gloo")
-    rank = torch.distributed.get_rank()
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    for step in range(10):
-        scale = torch.tensor(0.0 if (step, rank) == (4, 1) else 1.0)
-        output = model(torch.ones(3, 2))
-        if (step, rank) == (2, 1):
-            tbdbg.breakpoint()
-        loss = (output / scale).mean()
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-"""
+from support.harness import PROGRAMS, free_port
 
 
-def test_the_ranks_of_a_job_are_one_group_and_the_guilty_one_is_shown(board, spawn, script, tab):
-    path, port = script(DDP.format(address=board.address)), free_port()
-    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo"}
-    for rank in "01":
-        spawn(BIN / "python", path, env={**meeting, "RANK": rank})
+def start_ranks(warm, board, *arguments):
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "GLOO_SOCKET_IFNAME": "lo"}
+    env = meeting | {"WORLD_SIZE": "2", "DEBUGGER_ADDRESS": board.address}
+    return [warm("torch", PROGRAMS / "pytorch" / "tab_ranks.py", *arguments, env=env | {"RANK": rank}) for rank in "01"]
+
+
+def test_the_ranks_of_a_job_are_one_group_and_the_guilty_one_is_shown(board, warm, tab):
+    start_ranks(warm, board)
     expect(tab.button("Rank 0: paused")).to_have_attribute("aria-pressed", "true")
     expect(tab.button("Rank 1: paused")).to_be_visible()
     expect(tab.find("combobox", "Program").get_by_role("option")).to_have_text(
-        [re.compile(r"^train.py \(2 ranks\) · [\d:]{8}$")]
+        [re.compile(r"^tab_ranks.py \(2 ranks\) · [\d:]{8}$")]
     )
 
     tab.press("Continue")
@@ -54,15 +37,8 @@ def test_the_ranks_of_a_job_are_one_group_and_the_guilty_one_is_shown(board, spa
     expect(tab.pointed_line).to_contain_text("output / scale")
 
 
-def test_the_rank_that_raised_is_shown_and_not_the_one_that_lost_it(board, warm, script, tab):
-    source = DDP.format(address=board.address).replace("tbdbg.breakpoint()", "raise KeyError('no such column')")
-    meeting = {
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(free_port()),
-        "WORLD_SIZE": "2",
-        "GLOO_SOCKET_IFNAME": "lo",
-    }
-    ranks = [warm("torch", script(source), env={**meeting, "RANK": rank}) for rank in "01"]
+def test_the_rank_that_raised_is_shown_and_not_the_one_that_lost_it(board, warm, tab):
+    ranks = start_ranks(warm, board, "raise")
     expect(tab.button("Rank 0: paused")).to_be_visible()
     expect(tab.button("Rank 1: paused")).to_be_visible()
     tab.press("Continue")

@@ -5,9 +5,9 @@ import shutil
 import signal
 
 import numpy as np
-import overnight_jobs as jobs
 import pytest
 from playwright.sync_api import expect
+from support.overnight_jobs import DIGITS, GUILTY, write_digits
 from support.written_stops import cut, make_newer, write_stop
 
 _CELLS = """(canvas, side) => Array.from({ length: side * side }, (_, at) => {
@@ -27,9 +27,9 @@ def cells_of(figure, side):
 def test_a_killed_job_leaves_a_stop_that_shows_its_line_and_its_digit_in_one_click(
     warm, script, start_tensorboard, open_tab, tmp_path
 ):
-    images, labels = jobs.write_digits(tmp_path)
-    source = script(jobs.DIGITS, jobs.ONE_EPOCH, jobs.WAIT)
-    job = warm("torch", "tb-debugger", "check", "--on-fault", "skip", "--save", tmp_path / "logs/night", source)
+    images, labels = write_digits(tmp_path)
+    source = script(DIGITS.read_text())
+    job = warm("torch", "tb-debugger", "check", "--on-fault", "skip", "--save", tmp_path / "logs/night", source, "wait")
     job.wait_for("the epoch is over")
     job.popen.send_signal(signal.SIGKILL)
     job.finish(-signal.SIGKILL)
@@ -40,8 +40,8 @@ def test_a_killed_job_leaves_a_stop_that_shows_its_line_and_its_digit_in_one_cli
     tab.find("list", "Saved stops").get_by_role("button", name="NaN born in sqrt").click()
     expect(tab.pointed_line).to_contain_text("brightened = images.sqrt()")
     example = tab.find("figure", "Guilty example")
-    expect(example).to_contain_text(re.compile(rf"Example {jobs.GUILTY}row \d+label {labels[jobs.GUILTY]}$"))
-    digit = images[jobs.GUILTY].copy()
+    expect(example).to_contain_text(re.compile(rf"Example {GUILTY}row \d+label {labels[GUILTY]}$"))
+    digit = images[GUILTY].copy()
     digit[0, 7] = -1
     grey = (digit + 1) / (digit.max() + 1) * 255
     np.testing.assert_allclose(cells_of(example, 8), np.stack([grey] * 3, axis=-1), atol=0.51)
@@ -101,14 +101,14 @@ def test_the_list_follows_the_disk_and_a_stop_opens_with_its_ranks_and_examples(
 
 
 @pytest.fixture
-def digits_job(board, warm, script, tmp_path):
-    jobs.write_digits(tmp_path)
+def digits_job(board, warm, tmp_path):
+    write_digits(tmp_path)
     command = "tb-debugger", "run", "--address", board.address, "--no-wait"
-    return lambda flags, *pieces: warm("torch", *command, *flags, script(jobs.DIGITS, *pieces, name="train.py"))
+    return lambda flags, case: warm("torch", *command, *flags, DIGITS, case)
 
 
 def test_a_skipped_fault_has_a_card_and_its_saved_stop_takes_the_tab_only_when_asked(digits_job, board, tab):
-    digits_job(["--on-fault=skip", "--save", board.logdir], jobs.ONE_EPOCH, jobs.WAIT).wait_for("the epoch is over")
+    digits_job(["--on-fault=skip", "--save", board.logdir], "wait").wait_for("the epoch is over")
     expect(tab.stop).to_contain_text("update skipped")
     expect(tab.find("figure", "Guilty example").locator("canvas")).to_be_visible()
     expect(tab.button("1 saved stop")).to_be_visible()
@@ -121,7 +121,7 @@ def test_a_skipped_fault_has_a_card_and_its_saved_stop_takes_the_tab_only_when_a
 
 
 def test_an_exception_shows_what_went_in_and_with_the_switch_the_next_run_stops_there(digits_job, board, tab):
-    digits_job([], jobs.WRONG_SHAPE).finish(1)
+    digits_job([], "wrong_shape").finish(1)
     expect(tab.status).to_contain_text("failed · step 3")
     expect(tab.stop).to_contain_text("RuntimeError in fc")
     expect(tab.stop).to_contain_text("mat1 and mat2 shapes cannot be multiplied (5x800 and 512x10)")
@@ -131,7 +131,7 @@ def test_an_exception_shows_what_went_in_and_with_the_switch_the_next_run_stops_
     expect(tab.find("region", "Locals")).to_have_count(0)
     expect(tab.find("treeitem", "input")).to_contain_text("[5,1,10,10]")
     expect(tab.find("tree", "Tensors")).not_to_contain_text("[32")
-    tab.find("group", "Calls").get_by_role("button", name="train train.py").click()
+    tab.find("group", "Calls").get_by_role("button", name="train overnight_digits.py").click()
     expect(tab.pointed_line).to_contain_text("cross_entropy")
     tab.button("Full traceback").click()
     expect(tab.find("dialog", "Traceback")).to_contain_text(re.compile(r"most recent call last.*512x10", re.S))
@@ -140,7 +140,7 @@ def test_an_exception_shows_what_went_in_and_with_the_switch_the_next_run_stops_
     switch = tab.find("checkbox", "Stop on exceptions")
     switch.click()
     board.wait_for_program(lambda program: program["on_exception"])
-    job = digits_job([], jobs.WRONG_SHAPE)
+    job = digits_job([], "wrong_shape")
     tab.wait_until_paused(3)
     expect(switch).to_be_checked()
     tab.button("Save this stop").click()

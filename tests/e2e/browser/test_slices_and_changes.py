@@ -3,21 +3,11 @@
 import re
 
 from playwright.sync_api import expect
-
-EMBEDDING = """
-    import torch
-    model = torch.nn.Embedding(10_000, 32)
-    torch.nn.init.ones_(model.weight)
-    optimizer = torch.optim.SGD(model.parameters(), 0.25)
-    for step in range(5):
-        optimizer.zero_grad()
-        model(torch.tensor([7_000])).sum().backward()
-        optimizer.step()
-"""
+from support.harness import PROGRAMS
 
 
-def test_compare_and_set_value_on_a_large_embedding(board, warm, script, open_tab):
-    warm("torch", "tb-debugger", "run", "--address", board.address, script(EMBEDDING))
+def test_compare_and_set_value_on_a_large_embedding(board, warm, open_tab):
+    warm("torch", "tb-debugger", "run", "--address", board.address, PROGRAMS / "pytorch" / "tab_embedding.py")
     tab = open_tab(board)
     tab.wait_until_paused()
     viewer = tab.view("weight")
@@ -50,13 +40,8 @@ def test_compare_and_set_value_on_a_large_embedding(board, warm, script, open_ta
     expect(tab.find("combobox", "Tensors")).to_have_value("given")
 
 
-def test_history_follows_the_slice_and_a_slice_that_no_longer_fits_leaves_no_old_numbers(debug):
-    tab = debug("""
-        for step, size in enumerate([3, 3, 3, 1]):
-            tbdbg.watch("x", np.array([-50.0, 50.0, 7 + step])[:size])
-            tbdbg.step()
-        tbdbg.step()
-    """)
+def test_history_follows_the_slice_and_a_slice_that_no_longer_fits_leaves_no_old_numbers(paused_tab):
+    tab = paused_tab("tab_arrays.py", "shrinking")
     tab.page.set_viewport_size({"width": 1024, "height": 720})
     for step in (1, 2, 3):
         tab.press("Next step")
@@ -76,11 +61,8 @@ def test_history_follows_the_slice_and_a_slice_that_no_longer_fits_leaves_no_old
     assert tab.status.evaluate("status => status.scrollWidth <= status.clientWidth")
 
 
-def test_a_large_index_is_given_in_full(debug):
-    tab = debug("""
-        tbdbg.watch("long", np.arange(3_000_000, dtype="int8"))
-        tbdbg.breakpoint()
-    """)
+def test_a_large_index_is_given_in_full(paused_tab):
+    tab = paused_tab("tab_arrays.py", "millions_in_a_row")
     tab.press("Continue")
     viewer = tab.view("long")
     expect(viewer).to_contain_text("most extreme of")

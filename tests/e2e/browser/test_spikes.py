@@ -1,28 +1,13 @@
 import re
 
 from playwright.sync_api import expect
+from support.harness import PROGRAMS
 
-DIGITS = """
-    import torch
-    from torch import nn
-
-    torch.manual_seed(0)
-    labels = torch.randint(4, (32 * 300,))
-    images = torch.rand(4, 1, 8, 8)[labels] + 0.4 * torch.randn(len(labels), 1, 8, 8)
-    images[32 * 200 + 7] = 2550 * images[labels != labels[32 * 200 + 7]][0]
-    model = nn.Sequential(nn.Conv2d(1, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(144, 4))
-    optimizer = torch.optim.SGD(model.parameters(), 0.02, momentum=0.9)
-    for x, y in torch.utils.data.DataLoader(torch.utils.data.TensorDataset(images, labels), 32):
-        loss = nn.functional.cross_entropy(model(x), y)
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        print(loss.item())
-"""
+SPIKE = PROGRAMS / "pytorch" / "tab_spike.py"
 
 
-def test_run_until_spike_shows_the_guilty_example_and_after_skipping_it_the_loss_stays_down(board, warm, script, tab):
-    program = warm("torch", "tb-debugger", "run", "--address", board.address, script(DIGITS))
+def test_run_until_spike_shows_the_guilty_example_and_after_skipping_it_the_loss_stays_down(board, warm, tab):
+    program = warm("torch", "tb-debugger", "run", "--address", board.address, SPIKE)
     tab.wait_until_paused()
     tab.show("Timeline")
     expect(tab.frame.get_by_text("No update has been checked yet")).to_be_visible()
@@ -51,9 +36,8 @@ def test_run_until_spike_shows_the_guilty_example_and_after_skipping_it_the_loss
     expect(tab.find("region", "Timeline")).not_to_contain_text("step 0")
 
 
-def test_health_does_not_call_layers_full_of_nan_clean(board, warm, script, tab):
-    source = DIGITS.replace("    for x, y", "    model[0].bias.data[0] = float('nan')\n    for x, y")
-    warm("torch", "tb-debugger", "run", "--address", board.address, script(source))
+def test_health_does_not_call_layers_full_of_nan_clean(board, warm, tab):
+    warm("torch", "tb-debugger", "run", "--address", board.address, SPIKE, "nan")
     tab.wait_until_paused()
     tab.show("Health")
     tab.button("Keep training").click()

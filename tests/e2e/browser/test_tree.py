@@ -2,16 +2,9 @@
 
 from playwright.sync_api import expect
 
-LAYERS = """
-    for part in ("weight", "bias"):
-        tbdbg.watch(f"encoder.transformer_layer_11.multi_head_self_attention.output_projection.{part}", np.ones(2))
-    tbdbg.watch("head", np.ones(2))
-    tbdbg.breakpoint()
-"""
 
-
-def test_a_regular_expression_that_would_never_end_is_given_up_and_the_next_one_works(debug):
-    tab = debug(LAYERS)
+def test_a_regular_expression_that_would_never_end_is_given_up_and_the_next_one_works(paused_tab):
+    tab = paused_tab("tab_arrays.py", "long_names")
     tab.press("Continue")
     expect(tab.find("treeitem", "head")).to_be_visible()
     tree, field = tab.find("region", "Tensors"), tab.find("searchbox", "Filter")
@@ -32,8 +25,8 @@ def test_a_regular_expression_that_would_never_end_is_given_up_and_the_next_one_
     expect(tab.find("treeitem", "head")).to_be_visible()
 
 
-def test_a_regular_expression_finds_tensors_that_are_listed_later(debug):
-    tab = debug(LAYERS)
+def test_a_regular_expression_finds_tensors_that_are_listed_later(paused_tab):
+    tab = paused_tab("tab_arrays.py", "long_names")
     tab.button("Regular expression").click()
     tab.find("searchbox", "Filter").fill("^h.ad$")
     expect(tab.find("region", "Tensors")).to_contain_text("No name or op type matches")

@@ -7,17 +7,17 @@ from support.tab import pixel
 VIRIDIS_ENDS = (0x44, 0x01, 0x54), (0xFD, 0xE7, 0x25)
 
 
-def stopped_with(debug, **arrays):
-    """The tab, with the program at a stop after it has watched each array."""
-    tab = debug("\n".join([*(f"tbdbg.watch({name!r}, {code})" for name, code in arrays.items()), "tbdbg.breakpoint()"]))
+def stopped_with(paused_tab, case):
+    """Return the tab at the stop that follows the case's arrays."""
+    tab = paused_tab("tab_arrays.py", case)
     tab.press("Step")
     expect(tab.stop).to_contain_text("breakpoint()")
     return tab
 
 
-def test_slices_give_numpys_answer_and_a_bad_one_gets_its_reason(debug, tmp_path):
+def test_slices_give_numpys_answer_and_a_bad_one_gets_its_reason(paused_tab):
     cube = np.arange(24).reshape(2, 3, 4)
-    tab = stopped_with(debug, cube="np.arange(24).reshape(2, 3, 4)")
+    tab = stopped_with(paused_tab, "cube")
     viewer = tab.view("cube")
     cells = viewer.get_by_role("gridcell")
 
@@ -40,12 +40,8 @@ def test_slices_give_numpys_answer_and_a_bad_one_gets_its_reason(debug, tmp_path
     expect(cells).to_have_text([str(value) for value in cube[1].T.flat])
 
 
-def test_each_mode_draws_the_tensor(debug):
-    tab = stopped_with(
-        debug,
-        halves="np.repeat([[0.0, 1.0]], 20, axis=0).repeat(20, axis=1)",
-        photo="np.tile(np.uint8([200, 100, 50]), (6, 7, 1))",
-    )
+def test_each_mode_draws_the_tensor(paused_tab):
+    tab = stopped_with(paused_tab, "pictures")
     viewer = tab.view("halves")
     settled = viewer.locator("figure[aria-busy=false]")
     heatmap = tab.find("img", "Heatmap of halves", settled)
@@ -67,15 +63,8 @@ def test_each_mode_draws_the_tensor(debug):
     expect(tab.frame.get_by_role("tabpanel").get_by_role("heading")).to_have_text(["photo", "halves"])
 
 
-def test_one_nan_among_millions_is_marked_and_can_be_jumped_to(debug):
-    tab = debug("""
-        large = np.ones((4000, 3000), "float32")
-        large[3210, 1234], large[17, 2999] = np.nan, 7.25
-        tbdbg.watch("large", large)
-        tbdbg.breakpoint()
-    """)
-    tab.press("Step")
-    expect(tab.stop).to_contain_text("breakpoint()")
+def test_one_nan_among_millions_is_marked_and_can_be_jumped_to(paused_tab):
+    tab = stopped_with(paused_tab, "one_nan_among_millions")
     sizes = []
     tab.page.on("response", lambda reply: "tab/query" in reply.url and sizes.append(reply.headers["content-length"]))
     viewer = tab.view("large")
@@ -98,12 +87,8 @@ def test_one_nan_among_millions_is_marked_and_can_be_jumped_to(debug):
     assert max(map(int, sizes)) < 1_000_000
 
 
-def test_history_goes_back_through_the_steps(debug):
-    tab = debug("""
-        for step in range(50):
-            tbdbg.watch("ramp", np.array([step, 100.0, 200.0]))
-            tbdbg.step()
-    """)
+def test_history_goes_back_through_the_steps(paused_tab):
+    tab = paused_tab("tab_arrays.py", "ramp")
     tab.press("Next step")
     tab.from_menu("ramp", "Record without pausing")
     expect(tab.find("region", "Breakpoints")).to_contain_text("ramp")
@@ -126,29 +111,17 @@ def test_history_goes_back_through_the_steps(debug):
     expect(tab.find("slider", "History")).to_have_value("0")
 
 
-def test_every_kind_of_element_is_written_as_it_is(debug):
-    shown = {
-        "wide": ("np.int64([2**62 + 1])", "4611686018427387905"),
-        "flags": ("np.array([True])", "True"),
-        "waves": ("np.complex64([1 - 2j])", "1-2j"),
-        "half": ("np.float16(0.5)", "0.5"),
-        "words": ("np.array(['naïve'])", "naïve"),
-    }
-    tab = stopped_with(debug, nothing="np.zeros((0, 3))", **{name: code for name, (code, _) in shown.items()})
-    for name, (_, text) in shown.items():
+def test_every_kind_of_element_is_written_as_it_is(paused_tab):
+    shown = {"wide": "4611686018427387905", "flags": "True", "waves": "1-2j", "half": "0.5", "words": "naïve"}
+    tab = stopped_with(paused_tab, "every_kind_of_element")
+    for name, text in shown.items():
         expect(tab.view(name).get_by_role("gridcell")).to_have_text(text)
     expect(tab.view("nothing")).to_contain_text("No elements")
 
 
-def test_markup_in_names_strings_source_and_errors_is_shown_as_text(debug):
+def test_markup_in_names_strings_source_and_errors_is_shown_as_text(paused_tab):
     markup = "<img src=x onerror=alert(1)>"
-    tab = debug(f"""
-        tbdbg.watch("{markup}", np.array(["{markup}"]))
-        tbdbg.breakpoint()
-        raise ValueError("{markup}")
-    """)
-    tab.press("Step")
-    expect(tab.stop).to_contain_text("breakpoint()")
+    tab = stopped_with(paused_tab, "markup")
     expect(tab.view(markup).get_by_role("gridcell")).to_have_text(markup)
     expect(tab.source).to_contain_text(f'tbdbg.watch("{markup}"')
     expect(tab.watch(f"`{markup}`")).to_contain_text(markup)

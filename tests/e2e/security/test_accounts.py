@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from support.accounts import OWNER, STRANGER, as_user
-from support.harness import BIN, Client, Refused, TensorBoard, free_port
+from support.harness import BIN, PROGRAMS, Client, Refused, TensorBoard, free_port
 from support.links import Forwarder
 from support.written_stops import write_stop
 
@@ -20,51 +20,8 @@ from tb_debugger_plugin.protocol import peers
 
 PROGRAM = "import tb_debugger_plugin as tbdbg\nprivate_words = 1\ntbdbg.step()"
 ATTACH = "import sys, tb_debugger_plugin as tbdbg\ntbdbg.attach(sys.argv[1]).detach()"
-# It calls both ports with no check of its own, as a changed client would.
-CALLER = """
-import grpc, json, sys
-from support.harness import Client, Refused
-from tb_debugger_plugin.protocol import handshake, native
-from tb_debugger_plugin.schema.messages import Hello, Launch
-found = []
-for route in ("tab/state", "tab/saved", "source_code", "ack", "numerics_alert_report"):
-    try:
-        found.append(bool(Client(sys.argv[1]).request(route, mode="paths")))
-    except Refused as refusal:
-        found.append(refusal.status)
-with grpc.insecure_channel(sys.argv[2], [("grpc.enable_http_proxy", 0)]) as channel:
-    for method, chunks in [
-        (f"/{native.SERVICE}/{native.METHOD}", native.chunks(Hello("id", Launch("by hand")))),
-        ("/tensorflow.EventListener/SendEvents", [b"\\xff"]),
-        ("/tensorflow.EventListener/SendSourceFiles", [b""]),
-    ]:
-        call = channel.stream_stream(method)(iter(chunks), metadata=handshake.ProgramSide(None).opening)
-        try:
-            found.append(next(call) is not None)
-        except grpc.RpcError:
-            found.append(call.code().name)
-print(json.dumps(found))
-"""
-# It answers as a debugger does, and prints all that it is sent.
-IMPOSTOR = """
-import grpc, sys
-from concurrent import futures
-from tb_debugger_plugin.protocol import handshake, native
-def attach(chunks, context):
-    print(context.invocation_metadata())
-    context.send_initial_metadata(handshake.ServerSide("a guess", dict(context.invocation_metadata())).answer)
-    for chunk in chunks:
-        print("chunk", chunk)
-    yield b""
-methods = {native.METHOD: grpc.stream_stream_rpc_method_handler(attach)}
-handler = grpc.method_handlers_generic_handler(native.SERVICE, methods)
-server = grpc.server(futures.ThreadPoolExecutor(4), [handler])
-server.add_insecure_port(sys.argv[1])
-server.start()
-print("listening")
-server.wait_for_termination()
-"""
-TESTS = {"PYTHONPATH": str(Path(__file__).parents[2])}
+CALLER = PROGRAMS / "plain" / "unchecking_client.py"
+IMPOSTOR = PROGRAMS / "plain" / "impostor.py"
 
 
 @pytest.fixture
@@ -83,12 +40,12 @@ def board_of(spawn, tmp_path):
 
 def test_both_ports_serve_the_owner_and_root_and_no_other_account(board_of, spawn):
     board = board_of(OWNER)
-    arguments = sys.executable, "-c", CALLER, board.url
+    arguments = sys.executable, CALLER, board.url
     for address in (board.address, f"127.0.0.1:{board.debugger_port}"):
-        refused = spawn(*as_user(STRANGER), *arguments, address, env=TESTS).result()
+        refused = spawn(*as_user(STRANGER), *arguments, address).result()
         assert refused == [403] * 5 + ["PERMISSION_DENIED"] * 3
     assert board.state()["programs"] == []
-    served = spawn(*as_user(OWNER), *arguments, board.address, env=TESTS).result()
+    served = spawn(*as_user(OWNER), *arguments, board.address).result()
     assert served == [True] * 6 + ["INVALID_ARGUMENT", True]
 
 
@@ -109,7 +66,7 @@ def test_a_token_lets_two_accounts_share_a_debugger(board_of, spawn):
 @pytest.mark.parametrize("token", ["", "open sesame"])
 def test_a_program_sends_nothing_to_another_accounts_listener(spawn, script, token):
     address, env = f"localhost:{free_port()}", {"TB_DEBUGGER_TOKEN": token}
-    impostor = spawn(*as_user(STRANGER), sys.executable, "-c", IMPOSTOR, address)
+    impostor = spawn(*as_user(STRANGER), sys.executable, IMPOSTOR, address)
     impostor.wait_for("listening")
     waiting = spawn(BIN / "tb-debugger", "run", "--address", address, script(PROGRAM), env=env)
     running = spawn(BIN / "tb-debugger", "run", "--no-wait", "--address", address, script("input()"), env=env)
@@ -126,7 +83,7 @@ def test_a_program_sends_nothing_to_another_accounts_listener(spawn, script, tok
 @pytest.mark.parametrize("token", ["", "open sesame"])
 def test_a_program_sends_nothing_beyond_loopback_without_a_proof(python, outer_address, token):
     address = f"{outer_address}:{free_port()}"
-    impostor = python("-c", IMPOSTOR, address)
+    impostor = python(IMPOSTOR, address)
     impostor.wait_for("listening")
     program = python("-c", ATTACH, address, env={"TB_DEBUGGER_TOKEN": token, "no_grpc_proxy": outer_address})
     program.finish(1)
@@ -186,5 +143,5 @@ def test_a_listener_is_known_by_its_account(monkeypatch, spawn, asks_kernel):
     for user, expected in ((STRANGER, False), (os.geteuid(), True)):
         port = free_port()
         assert peers.listens_for_owner("localhost", port) is None
-        spawn(*as_user(user), sys.executable, "-c", IMPOSTOR, f"localhost:{port}").wait_for("listening")
+        spawn(*as_user(user), sys.executable, IMPOSTOR, f"localhost:{port}").wait_for("listening")
         assert peers.listens_for_owner("localhost", port) is expected

@@ -10,37 +10,14 @@ from pathlib import Path
 
 import pytest
 from support.accounts import STRANGER, as_user
+from support.harness import PROGRAMS
 
 import tb_debugger_plugin as tbdbg
 from tb_debugger_plugin.saved.redaction import REDACTED
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 # Each secret has "hush" in it, and nothing else has.
-JOB = """
-import argparse, os, sys, types
-import numpy as np, torch
-torch.manual_seed(0)
-parser = argparse.ArgumentParser()
-parser.add_argument("--hf-token")
-args, rest = parser.parse_known_args()
-copied, from_environment = args.hf_token, os.environ.pop("WANDB_API_KEY")
-address_part = os.environ["DATABASE_URL"].split(":")[2].split("@")[0]
-long_line = "x" * 190 + copied
-secrets = {"db": "hushone", "nested": ["hu" + "shtwo"]}
-api_keys = ["hush-three", "hush-four"]
-config = types.SimpleNamespace(http={"headers": {"Authorization": "Bearer hush5five"}}, max_tokens=512)
-pairs = [("X-Api-Key", "hu" + "shsix")]
-url = "https://me:hushseven@example.org/data?access_token=hush8&page=2"
-users = {copied: "by its token"}
-strings, as_bytes = np.array([copied, "kept"]), copied.encode()
-eos_token, tokens, sort_key = "</s>", ["the", "secret", "is"], "length"
-model = torch.nn.Linear(2, 1)
-optimizer = torch.optim.SGD(model.parameters(), 0.1)
-for step in range(4):
-    model(torch.ones(3, 2)).sum().backward()
-    optimizer.step()
-raise RuntimeError(f"cannot log in with {copied} or {from_environment} at {url}")
-"""
+JOB = PROGRAMS / "pytorch" / "careless_job.py"
 ARGUMENTS = (
     "--hf-token",
     "hushnine",
@@ -62,10 +39,10 @@ def leaks(*folders):
     return [(path.name, each) for path in files for each in re.findall(rb".{,30}hush.{,9}", path.read_bytes())]
 
 
-def test_a_stop_and_its_report_hold_no_secret_and_keep_ordinary_values(warm, script, tmp_path):
+def test_a_stop_and_its_report_hold_no_secret_and_keep_ordinary_values(warm, tmp_path):
     (tmp_path / "out").mkdir()
     flags = "--break-on=exception", "--save=out/stops", "--report=out/report.json"
-    process = warm("torch", "tb-debugger", "check", *flags, script(JOB), *ARGUMENTS, env=ENVIRONMENT)
+    process = warm("torch", "tb-debugger", "check", *flags, JOB, *ARGUMENTS, env=ENVIRONMENT)
     process.finish(3)
     assert leaks(tmp_path / "out") == [] and "hush" not in process.stderr.partition("tb-debugger:")[2]
     stop = tbdbg.load(tmp_path / "out/stops")
@@ -84,7 +61,7 @@ def test_a_stop_and_its_report_hold_no_secret_and_keep_ordinary_values(warm, scr
 def test_a_folder_that_is_named_after_the_arguments_gives_no_secret_away(warm, tmp_path, rest):
     token = "hush8Zq1xT0r4mW2"
     (folder := tmp_path / f"hub.token={token}{rest}").mkdir()
-    (folder / "job.py").write_text(JOB)
+    (folder / "job.py").write_text(JOB.read_text())
     job, environment = (folder / "job.py", "--hf-token", token), ENVIRONMENT | {"PWD": str(folder)}
     (out := folder / "out").mkdir()
     flags = "--break-on=exception", f"--save={out}/stops", f"--report={out}/report.json", f"--findings={out}/found.json"
@@ -97,10 +74,9 @@ def test_a_folder_that_is_named_after_the_arguments_gives_no_secret_away(warm, t
     assert file in json.loads((stop.path / "contents.json").read_text())["sources"]
 
 
-def test_recordings_and_their_diff_hold_no_secret(warm, script, tmp_path):
-    job = script(JOB)
+def test_recordings_and_their_diff_hold_no_secret(warm, tmp_path):
     for name, more in (("a", []), ("b", ["--api-keys", "hush14", "hush15", "--fast"])):
-        warm("torch", "tb-debugger", "record", f"--out=out/{name}", job, *ARGUMENTS, *more, env=ENVIRONMENT).finish()
+        warm("torch", "tb-debugger", "record", f"--out=out/{name}", JOB, *ARGUMENTS, *more, env=ENVIRONMENT).finish()
     printed = warm("torch", "tb-debugger", "diff", "--report=out/diff.json", "out/a", "out/b").finish()
     assert leaks(tmp_path / "out") == [] and "hush" not in printed and "--max_tokens=512" in printed
 
@@ -114,7 +90,7 @@ def test_diff_hides_the_secrets_of_a_recording_that_was_written_with_them(warm, 
 
 
 def test_no_other_account_can_read_a_stop_a_recording_or_a_report(warm, script):
-    job = script("import os; os.umask(0)", JOB)
+    job = script("import os; os.umask(0)", JOB.read_text())
     with tempfile.TemporaryDirectory() as name:
         (folder := Path(name)).chmod(0o755)
         flags = "--break-on=exception", f"--save={folder}/stops", f"--report={folder}/report.json"

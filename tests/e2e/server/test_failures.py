@@ -6,30 +6,16 @@ from http.client import HTTPException
 from pathlib import Path
 
 import pytest
-from support.harness import BIN, Client, Refused, eventually, free_port
+from support.harness import BIN, PROGRAMS, Client, Refused, eventually, free_port
 from support.written_stops import write_stop
 
 import tb_debugger_plugin as tbdbg
 
-FAILING = """
-import numpy as np, tb_debugger_plugin as tbdbg
-for step in range(2):
-    tbdbg.watch("x", np.full(3, step))
-    tbdbg.step()
-print("reading a line")
-input()
-raise KeyError("no such column")
-"""
-# The save reports its progress, and then waits for a line of input.
-SLOW_SAVE = """
-from tb_debugger_plugin.agent.stops import saving
-report = saving._Progress.report
-saving._Progress.report = lambda self, written: (report(self, 0), input())
-"""
+FAILING = PROGRAMS / "plain" / "failing_after_input.py"
 
 
-def test_save_shows_its_progress_its_error_and_its_result_and_holds_the_program_meanwhile(board, launch, script):
-    job = launch(board, script(SLOW_SAVE, FAILING))
+def test_save_shows_its_progress_its_error_and_its_result_and_holds_the_program_meanwhile(board, launch):
+    job = launch(board, FAILING, "--slow-save")
     board.next_stop()
     board.break_at("x")
     stop = board.go()
@@ -59,9 +45,9 @@ def test_save_shows_its_progress_its_error_and_its_result_and_holds_the_program_
     assert program["save_error"] == "the program did not answer"
 
 
-def test_the_switch_for_exceptions_outlasts_a_restart_of_tensorboard(start_tensorboard, launch, script):
+def test_the_switch_for_exceptions_outlasts_a_restart_of_tensorboard(start_tensorboard, launch):
     first = start_tensorboard()
-    job = launch(first, script(FAILING))
+    job = launch(first, FAILING)
     first.next_stop()
     first.post("stop_on_exceptions", on=True)
     first.command("continue")
@@ -77,8 +63,8 @@ def test_the_switch_for_exceptions_outlasts_a_restart_of_tensorboard(start_tenso
     assert board.wait_for_status("failed")["headline"] == "KeyError: 'no such column'"
 
 
-def test_a_fault_that_the_program_does_not_wait_at_is_no_pause(board, launch, script):
-    job = launch(board, "--no-wait", script(FAILING))
+def test_a_fault_that_the_program_does_not_wait_at_is_no_pause(board, launch):
+    job = launch(board, "--no-wait", FAILING)
     job.tell()
     job.finish(1)
     program = board.wait_for_status("failed")
@@ -93,9 +79,9 @@ def is_gone(board):
 
 
 @pytest.mark.xdist_group("default port")
-def test_the_tensorboard_that_run_starts_lists_its_stops_and_outlives_a_failure_until_quit(spawn, script, tmp_path):
+def test_the_tensorboard_that_run_starts_lists_its_stops_and_outlives_a_failure_until_quit(spawn, tmp_path):
     earlier = write_stop(tmp_path / "stops")
-    job = spawn(BIN / "tb-debugger", "run", "--no-wait", "--save", "stops", script(FAILING))
+    job = spawn(BIN / "tb-debugger", "run", "--no-wait", "--save", "stops", FAILING)
     board = Client(re.search(r"(http://\S+/)#debugger", job.wait_for("#debugger"))[1])
     assert earlier in board.saved_stops(1) and not board.state()["can_quit"]
     job.tell()
@@ -106,12 +92,12 @@ def test_the_tensorboard_that_run_starts_lists_its_stops_and_outlives_a_failure_
     eventually(lambda: is_gone(board))
 
 
-def test_a_tensorboard_that_was_left_behind_stays_for_a_program_and_ends_once_unused(spawn, script):
+def test_a_tensorboard_that_was_left_behind_stays_for_a_program_and_ends_once_unused(spawn):
     port = free_port()
     flags = "--load_fast=false", f"--port={free_port()}", f"--debugger_port={port}"
     server = spawn(sys.executable, "-m", "tb_debugger_plugin.hosting.tethered", *flags)
     board = Client(server.wait_for("CTRL+C").split()[3])
-    job = spawn(BIN / "tb-debugger", "run", "--address", f"localhost:{port}", script(FAILING))
+    job = spawn(BIN / "tb-debugger", "run", "--address", f"localhost:{port}", FAILING)
     board.next_stop()
     server.tell("0.5")
     board.command("continue")

@@ -6,7 +6,7 @@ import sys
 import grpc
 import pytest
 from support import stock_wire
-from support.harness import Refused, free_port
+from support.harness import PROGRAMS, Refused, free_port
 
 ATTACH = "import sys, tb_debugger_plugin as tbdbg\ntbdbg.attach(sys.argv[1]).detach()"
 
@@ -150,25 +150,16 @@ def test_a_waiting_program_says_where_the_tab_is_even_if_tensorboard_picked_its_
 
 def test_jupyters_launcher_starts_it(python, tmp_path):
     port = free_port()
-    source = f"""
-import json, os, urllib.request
-from tensorboard import manager
-info = manager.start(["--logdir", "logs", "--debugger_port", "{port}"]).info
-opener = urllib.request.build_opener(urllib.request.ProxyHandler({{}}))
-print(json.load(opener.open(f"http://localhost:{{info.port}}/data/plugin/debugger/debugger_grpc_host_port"))["port"])
-os.kill(info.pid, 15)
-"""
     env = {"TENSORBOARD_BINARY": sys.executable.rpartition("/")[0] + "/tensorboard", "TMPDIR": str(tmp_path)}
-    assert python("-c", source, env=env).result() == port
+    assert python(PROGRAMS / "plain" / "jupyter_launcher.py", port, env=env).result() == port
 
 
 def test_neither_the_package_nor_the_plugin_imports_a_framework(python):
-    source = """
-import sys
-from tb_debugger_plugin import *
-import tb_debugger_plugin.plugin, tb_debugger_plugin.hosting.wiring, tb_debugger_plugin.web.tab
-print(len({"tensorflow", "torch", "keras", "ml_dtypes"} & set(sys.modules)))
-"""
+    source = (
+        "import sys; from tb_debugger_plugin import *\n"
+        "import tb_debugger_plugin.plugin, tb_debugger_plugin.hosting.wiring, tb_debugger_plugin.web.tab\n"
+        "print(len({'tensorflow', 'torch', 'keras', 'ml_dtypes'} & set(sys.modules)))"
+    )
     assert python("-c", source).result() == 0
 
 

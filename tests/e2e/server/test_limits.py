@@ -1,11 +1,11 @@
 """A program that goes past what can be listed or shown is told so, and stays attached."""
 
 import pytest
-from support.harness import Refused
+from support.harness import PROGRAMS, Refused
 
 from tb_debugger_plugin.tensors import limits
 
-IMPORTS = "import numpy as np, tb_debugger_plugin as tbdbg"
+PAST_THE_LIMITS = PROGRAMS / "plain" / "past_the_limits.py"
 
 
 def notices_at_breakpoint(board):
@@ -14,33 +14,21 @@ def notices_at_breakpoint(board):
     return board.state()["program"]["notices"]
 
 
-def test_tensors_past_the_limit_are_announced(board, python, script):
-    # Beholder lists its arrays in one go, which is much quicker than a `watch` for each.
-    source = f"""
-    beholder = tbdbg.Beholder({str(board.logdir)!r})
-    arrays = dict.fromkeys(map(str, range({limits.TENSORS_PER_PROGRAM + 1})), np.ones(1))
-    while True:
-        beholder.update(arrays=arrays)
-    """
-    python(script(IMPORTS, source))
+def test_tensors_past_the_limit_are_announced(board, python):
+    python(PAST_THE_LIMITS, "too_many_tensors", board.logdir)
     (notice,) = board.wait_for_program(lambda program: program["notices"])["notices"]
     assert "not listed" in notice and f"{limits.TENSORS_PER_PROGRAM:,}" in notice
 
 
-def test_a_name_that_is_too_long_is_announced(board, launch, script):
-    launch(board, script(IMPORTS, f"tbdbg.watch('x' * {limits.NAME_LENGTH + 1}, np.ones(1))", "tbdbg.breakpoint()"))
+def test_a_name_that_is_too_long_is_announced(board, launch):
+    launch(board, PAST_THE_LIMITS, "too_long_a_name")
     (notice,) = notices_at_breakpoint(board)
     assert "not listed" in notice and f"{limits.NAME_LENGTH:,} characters" in notice
 
 
 @pytest.mark.parametrize("last_axis", [1, 1 << 21], ids=["sent", "left in the program"])
 def test_a_tensor_of_too_many_axes_is_listed_without_values(board, debug, last_axis):
-    source = f"""
-    import torch
-    tbdbg.watch("deep", torch.ones([1] * {limits.RANK} + [{last_axis}]))
-    tbdbg.watch("flat", torch.ones(2))
-    """
-    program = debug("torch", IMPORTS, source)
+    program = debug("torch", PROGRAMS / "pytorch" / "too_many_axes.py", arguments=[last_axis])
     board.next_stop()
     board.break_at("deep", action="watch")
     board.break_at("flat")

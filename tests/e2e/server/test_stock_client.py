@@ -9,52 +9,21 @@ import urllib.parse
 import numpy as np
 import pytest
 from PIL import Image
-from support.harness import Refused, eventually, free_port
+from support.harness import PROGRAMS, Refused, eventually, free_port
 
 from tb_debugger_plugin.tensors.packing import Packed, unpack
 
-START = """
-import json, sys
-import numpy as np
-import tensorflow.compat.v1 as tf
-from tensorflow.python import debug as tf_debug
-tf.disable_v2_behavior()
-address = sys.argv[1]
-plain = tf.ConfigProto()
-plain.graph_options.rewrite_options.disable_meta_optimizer = True
-plain.graph_options.optimizer_options.opt_level = -1
-wrap = lambda session=None, **options: tf_debug.TensorBoardDebugWrapperSession(
-    session or tf.Session(config=plain), address, **options)
-"""
-COUNTDOWN = """
-level = tf.placeholder(tf.float32, [], name="level")
-ramp = tf.multiply(level, tf.constant([[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]), name="ramp")
-logs = tf.log(ramp, name="logs")  # logs
-total = tf.Variable(0.0, name="total")
-add = tf.assign_add(total, tf.reduce_sum(logs), name="add")
-inner = tf.Session(config=plain)
-inner.run(total.initializer)
-session = wrap(inner)
-print(json.dumps([float(session.run(add, {level: each})) for each in (5, 4, 3, 2, 1, 0)]))
-"""
-FOREVER = """
-x = tf.placeholder(tf.float32, [2, 3], name="x")
-y = tf.nn.relu(x, name="y")
-session = wrap(send_traceback_and_source_code=False)
-for step in range(10**9):
-    session.run(y, {x: np.arange(6).reshape(2, 3) + step})
-    print("ran", step)
-"""
+SESSIONS = PROGRAMS / "tensorflow" / "stock_sessions.py"
 RAMP = np.arange(1, 7).reshape(2, 3)
 
 
 @pytest.fixture
-def stock(warm, script, board):
-    return lambda *pieces, address=board.address: warm("tensorflow", script(START, *pieces), address)
+def stock(warm, board):
+    return lambda *words, address=board.address: warm("tensorflow", SESSIONS, address, *words)
 
 
 def test_run_control_and_a_conditional_stop_before_any_op_consumes_the_tensor(board, stock):
-    program = stock(COUNTDOWN)
+    program = stock("countdown")
     assert board.next_stop()["step"] == 0
     board.break_at("ramp")
     board.break_at("total", action="watch")
@@ -81,7 +50,7 @@ def test_run_control_and_a_conditional_stop_before_any_op_consumes_the_tensor(bo
 
 
 def test_a_conditional_breakpoint_and_a_log_point_work(board, stock):
-    stock(COUNTDOWN)
+    stock("countdown")
     board.next_stop()
     board.break_at("", condition="ramp[0, 0] < 4", from_hit=2)
     board.break_at("logs", action="log", message="exp(logs).min()")
@@ -93,7 +62,7 @@ def test_the_classic_routes_give_images_pills_and_reasons(board, stock):
     for _ in range(11):
         board.get("ack")
     board.get("gated_grpc", mode="set_state", node_name="logs", output_slot=0, debug_op="DebugIdentity", state="break")
-    stock(COUNTDOWN)
+    stock("countdown")
     assert board.get("comm", pos=12)["data"]["node_name"] == "logs"
 
     def data(**query):
@@ -123,19 +92,7 @@ def test_the_classic_routes_give_images_pills_and_reasons(board, stock):
 
 def test_every_dtype_is_decoded(board, stock):
     numeric = "float16 bfloat16 float64 int8 uint16 uint64 bool complex64 complex128 float8_e4m3fn float8_e5m2".split()  # noqa: SIM905
-    source = f"""
-    from tensorflow.python.framework import dtypes
-    names = {numeric}
-    fetches = [tf.constant(np.array([1, 0]).astype(dtypes.as_dtype(n).as_numpy_dtype), name=n) for n in names]
-    fetches += [tf.constant([(1,), (0,)], kind, [2], kind.name) for kind in (tf.qint8, tf.quint8, tf.qint32)]
-    fetches += [tf.constant([b"a\\0", b""], name="text"), tf.zeros([0, 3], name="empty")]
-    fetches += [tf.is_variable_initialized(tf.Variable([1.0], name="unset"))]
-    fetches += [tf.Variable(1.0, name="handle", use_resource=True).initializer]
-    fetches += [tf.range(2_500_000, dtype=tf.float32, name=name)[-1] for name in ("wide", "wider")]
-    session = wrap()
-    session.run(fetches), session.run(fetches[0])
-    """
-    stock(source)
+    stock("every_dtype", *numeric)
     board.next_stop()
     board.break_at(
         *numeric, "qint8", "quint8", "qint32", "text", "empty", "unset", "handle", "wide", "wider", action="watch"
@@ -152,14 +109,8 @@ def test_every_dtype_is_decoded(board, stock):
 
 
 def test_parallel_breakpoints_take_one_reply_each_and_can_be_disabled_mid_run(board, stock):
-    source = """
-    x = tf.placeholder(tf.float32, [200, 200])
-    branches = [tf.matmul(x, x + n, name=f"branch{n}") for n in range(6)]
-    plain.inter_op_parallelism_threads = 6
-    session = wrap()
-    print(json.dumps([float(session.run(branches, {x: np.eye(200)})[5][0, 0]) for _ in range(20)]))
-    """
-    program, names = stock(source), [f"branch{n}" for n in range(6)]
+    program = stock("parallel_branches")
+    names = [f"branch{n}" for n in range(6)]
     board.next_stop()
     for step in range(0, 18, 3):
         board.break_at(*names)
@@ -174,34 +125,33 @@ def test_parallel_breakpoints_take_one_reply_each_and_can_be_disabled_mid_run(bo
 
 
 def test_breakpoints_outlive_a_killed_program_and_reach_its_successor(board, stock):
-    first = stock(COUNTDOWN)
+    first = stock("countdown")
     board.next_stop()
     board.break_at("logs")
     board.go("steps", steps=2)
     board.go()
     first.kill()
     assert board.wait_for_status("lost")["stop"] is None
-    stock(COUNTDOWN)
+    stock("countdown")
     assert board.next_stop()["step"] == 0
     assert board.go("continue")["tensor"] == "logs"
     assert [each["status"] for each in board.state()["programs"]] == ["lost", "paused"]
 
 
 def test_a_second_process_after_a_finished_one_pauses_again_with_the_breakpoints(board, stock):
-    first = stock(COUNTDOWN)
+    first = stock("countdown")
     board.next_stop()
     board.break_at("logs")
     board.command("steps", steps=100)
     first.finish()
     board.wait_for_status("between_runs")
-    stock(COUNTDOWN)
+    stock("countdown")
     assert board.next_stop()["step"] == 0
     assert board.go("continue")["tensor"] == "logs"
 
 
 def test_a_restarted_server_answers_gates_that_it_never_opened(board, stock, start_tensorboard):
-    source = FOREVER.replace('    print("ran", step)', '    print("ran", step), input()')
-    program = stock(source)
+    program = stock("a_run_for_each_line")
     board.next_stop()
     board.break_at("y")
     board.go()
@@ -219,9 +169,9 @@ def test_a_restarted_server_answers_gates_that_it_never_opened(board, stock, sta
 
 
 def test_address_suffixes_tell_programs_apart_and_the_tab_says_what_they_cost(board, stock):
-    stock(FOREVER, address=f"{board.address}/left")
+    stock("forever", address=f"{board.address}/left")
     board.next_stop()
-    stock(FOREVER, address=f"{board.address}/right")
+    stock("forever", address=f"{board.address}/right")
     board.wait(lambda state: [each["status"] for each in state["programs"]] == ["paused"] * 2)
     board.program = board.state()["programs"][0]["id"]
     assert board.go("steps", steps=3)["step"] == 3
@@ -230,7 +180,7 @@ def test_address_suffixes_tell_programs_apart_and_the_tab_says_what_they_cost(bo
 
 
 def test_live_shows_a_batch_element_and_never_pauses(board, stock):
-    stock(FOREVER)
+    stock("forever")
     board.next_stop()
     board.command("continue")
     frame = board.live_frame(["y"], batch_element=1)["frame"]
@@ -238,21 +188,11 @@ def test_live_shows_a_batch_element_and_never_pauses(board, stock):
     assert board.state()["program"]["stop"] is None
 
 
-def test_the_hook_and_in_graph_workers_stop_at_breakpoints(board, stock, warm, script):
-    cluster = {"worker": [f"localhost:{free_port()}", f"localhost:{free_port()}"]}
+def test_the_hook_and_in_graph_workers_stop_at_breakpoints(board, stock):
+    workers = f"localhost:{free_port()}", f"localhost:{free_port()}"
     for index in (0, 1):
-        warm("tensorflow", script(START, f"tf.train.Server({cluster}, 'worker', {index}).join()"), "")
-    source = f"""
-    with tf.device("/job:worker/task:1"):
-        counter = tf.Variable(0.0, name="counter")
-        far = tf.assign_add(counter, 1.0, name="far")
-    with tf.device("/job:worker/task:0"):
-        near = tf.multiply(far, 10.0, name="near")
-    creator = tf.train.ChiefSessionCreator(master="grpc://{cluster["worker"][0]}", config=plain)
-    with tf.train.MonitoredSession(creator, [tf_debug.TensorBoardDebugHook(address)]) as session:
-        print(json.dumps([float(session.run(near)) for _ in range(4)]))
-    """
-    program = stock(source)
+        stock("worker", index, *workers)
+    program = stock("chief", workers[0])
     board.next_stop()
     board.break_at("near")
     assert board.go("continue")["tensor"] == "near"
@@ -266,7 +206,7 @@ def test_the_hook_and_in_graph_workers_stop_at_breakpoints(board, stock, warm, s
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_tensorboard_exits_on_a_signal_while_a_program_is_paused(board, stock, number):
-    stock(COUNTDOWN)
+    stock("countdown")
     board.next_stop()
     board.break_at("ramp")
     board.go()
@@ -276,7 +216,7 @@ def test_tensorboard_exits_on_a_signal_while_a_program_is_paused(board, stock, n
 
 def test_a_tensor_larger_than_the_memory_budget_can_still_be_read_while_paused(start_tensorboard, stock):
     board = start_tensorboard("--debugger_memory_mb=1")
-    stock("wrap().run(tf.range(1_000_000, name='wide'))", address=board.address)
+    stock("one_wide_tensor", address=board.address)
     board.next_stop()
     board.go("to_tensor", tensors=["wide"])
     assert board.value("wide", "-1") == 999_999
@@ -284,7 +224,7 @@ def test_a_tensor_larger_than_the_memory_budget_can_still_be_read_while_paused(s
 
 
 def test_a_graph_that_grows_at_every_run_is_a_finding(board, stock):
-    program = stock("session = wrap()\nfor step in range(7):\n    session.run(tf.constant(step) + 1)  # grows")
+    program = stock("growing_graph")
     board.next_stop()
     board.command("continue")
     program.finish()
@@ -295,9 +235,7 @@ def test_a_graph_that_grows_at_every_run_is_a_finding(board, stock):
 def test_the_summary_port_serves_health_pills_and_alerts_and_never_pauses(start_tensorboard, stock):
     port = free_port()
     board = start_tensorboard(f"--debugger_data_server_grpc_port={port}", debugger_port=None)
-    options = 'tf_debug.WatchOptions(debug_ops=["DebugNumericSummary"])'
-    wrapper = f"tf_debug.GrpcDebugWrapperSession(inner, address, lambda *_: {options})"
-    stock(COUNTDOWN.replace("wrap(inner)", wrapper), address=f"localhost:{port}").finish()
+    stock("summarized_countdown", address=f"localhost:{port}").finish()
 
     def pills(**fields):
         form = urllib.parse.urlencode({"node_names": '["ramp", "absent"]', "run": ".", **fields}).encode()
