@@ -15,7 +15,7 @@ from support.warm import WarmInterpreters
 
 from tb_debugger_plugin.protocol import peers
 
-pytest_plugins = ["support.checked", "support.frameworks", "support.jax_cases"]
+pytest_plugins = ["support.checked", "support.frameworks"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 
