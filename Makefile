@@ -16,7 +16,7 @@ CHECKS := lint-types lint-frontend lint-style lint-imports
 demo: $(READY)
 	$(BIN)/tb-debugger run $(DEMO)
 
-quick: lint bytecode
+quick: lint test-frontend bytecode
 	$(BIN)/pytest $(PYTEST_FLAGS) tests/e2e/smoke tests/unit
 
 test: lint test-frontend chromium bytecode
