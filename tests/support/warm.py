@@ -167,6 +167,7 @@ def serve(name, path, owner):
     for each in (listener, endings):
         selector.register(each, selectors.EVENT_READ)
     callers = {}
+    interpreters = set()  # These children end by themselves, after their own.
     print("ready", flush=True)
     while os.path.exists(path) and is_running(int(owner)):
         ready = [key.fileobj for key, _ in selector.select(timeout=1)]
@@ -177,8 +178,11 @@ def serve(name, path, owner):
             continue
         caller, _ = listener.accept()
         message, descriptors, *_ = socket.recv_fds(caller, 1 << 20, 3)
+        command, env, cwd = json.loads(message)
         if child := os.fork():
             callers[child] = caller
+            if command[0] == _SERVE:
+                interpreters.add(child)
             for descriptor in descriptors:
                 os.close(descriptor)
             continue
@@ -188,7 +192,10 @@ def serve(name, path, owner):
         caller.send(b"%d" % os.getpid())
         for each in (listener, endings, wake, caller, *callers.values()):
             each.close()
-        return take_over(descriptors, *json.loads(message))
+        return take_over(descriptors, command, env, cwd)
+    for child in callers.keys() - interpreters:  # Only a pytest that was killed leaves any.
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(child, signal.SIGKILL)
     os._exit(0)
 
 
