@@ -25,7 +25,7 @@ _AS_LOGITS = (
 
 
 class KerasHealth:
-    """Looks at calls as they run or as they are traced, since a compiled step runs no Python."""
+    """A look at each call as it runs or is traced, since a compiled step runs no Python."""
 
     def __init__(self, agent: Agent, backend: KerasBackend, name_of: Callable[[Any], str | None]) -> None:
         self._agent, self._backend, self._name_of = agent, backend, name_of

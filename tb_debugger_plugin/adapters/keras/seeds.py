@@ -39,7 +39,8 @@ class FirstDraws(SeedHistory):
     def _next(self, original: Callable[..., Any], generator: Any, *args: Any, **kwargs: Any) -> Any:
         seed = original(generator, *args, **kwargs)
         if self._agent.demand.replayable and not (self._backend.is_untouchable() or private.in_symbolic_scope()):
-            moment, draws = self._agent.moment, self._first.get(generator.state)
+            moment = self._agent.moment
+            draws = self._first.get(generator.state)
             if moment.batch is None:
                 if not draws or next(iter(draws)).step != moment.step:
                     draws = self._first[generator.state] = {}

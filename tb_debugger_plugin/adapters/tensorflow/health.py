@@ -26,7 +26,7 @@ _UNANNOTATED = (
 
 
 class EagerHealth:
-    """Looks at the eager forward ops of a sampled step as they run."""
+    """A look at each eager forward op of a sampled step, as it runs."""
 
     def __init__(self, agent: Agent, ops: OpGraph) -> None:
         self._agent, self._ops = agent, ops
@@ -44,14 +44,11 @@ class EagerHealth:
         for op in self._activations:
             if value := numbers_of(op.outputs[0]):
                 self._agent.health.activation(ACTIVATIONS[op.type], self._ops.layers_behind(op.outputs[0]), value)
-        self.clear()
-
-    def clear(self) -> None:
         self._activations = []
 
 
 class GraphHealth:
-    """Looks at each compiled function's graph once, and notices retracing and training that was traced out of sight."""
+    """One look at each function's graph, and a watch for retracing and for training that was traced unseen."""
 
     def __init__(self, agent: Agent) -> None:
         self._agent = agent

@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,13 +14,13 @@ from ....schema.catalog import TensorInfo
 from ...common.identity import IdentityMap
 from ...common.patches import Patches
 from .. import private
-from ..graphs.annotations import Symbol, TapPoint, annotations_of, context_of
+from ..graphs.annotations import TapPoint, annotations_of, context_of
 from ..optimizers import eager_numbers
 from ..recording.earlier_values import first_values
 from ..recording.recorder import Recorder
 from ..values import handle_of, inside_function, parts_of, traced_stack, value_of_tensor, variable_of
 from .pass_tracker import PassTracker
-from .tensors import Tensors, is_plain_tensor, symbol_of
+from .tensors import Tensors, is_plain_tensor
 from .variables import Variables
 
 
@@ -45,7 +45,7 @@ class Gradients:
         self._agent, self._adapter, self._recorder = agent, adapter, recorder
         self._variables, self._passes = variables, passes
         self._tensors = Tensors(agent, recorder)
-        self._journal, self._contexts = recorder.journal, recorder.contexts
+        self._journal = recorder.journal
         self._unscaled: IdentityMap[Any] = IdentityMap()
         patches.wrap(tf.GradientTape, "gradient", self._tape_gradient)
         patches.wrap(private.Registry, "lookup", self._lookup)
@@ -70,12 +70,13 @@ class Gradients:
         return partial(self._differentiate, found) if self._journal.is_on or private.tracing_graph() else found
 
     def _differentiate(self, gradient_function: Callable[..., Any], op: Any, *gradients: Any) -> Any:
-        given, stands_for = list(gradients), None
+        given = list(gradients)
+        stands_for = None
         with self._agent.error_boundary:
             if forward := self._forward_of(op):
                 self._emit_gradients(forward.outputs, given)
                 stands_for = context_of(forward).forward or forward  # A gradient op's gradient stands for the same op.
-        with self._contexts.in_phase("backward", stands_for):
+        with self._recorder.contexts.in_phase("backward", stands_for):
             return gradient_function(op, *given)
 
     def _forward_of(self, op: Any) -> Any:
@@ -102,7 +103,7 @@ class Gradients:
                 weights = [variable_of(each) for each in tf.nest.flatten(sources)]
             if any(each is not None for each in weights):  # Else it is part of a loss, such as a gradient penalty.
                 self._note_losses(target)
-        with self._contexts.in_phase("backward"):
+        with self._recorder.contexts.in_phase("backward"):
             result = original(tape, target, sources, *args, **kwargs)
         with agent.error_boundary:
             if any(each is not None for each in weights):
@@ -143,7 +144,7 @@ class Gradients:
         """Tell Health of the gradients, so that it can tell a weight in no optimizer from one that gets none."""
         named = [(name, gradient) for weight, gradient in pairs if (name := self._variables.names.get(weight))]
         if graph := private.tracing_graph():
-            symbols = self._symbols((f"{name}.grad", each) for name, each in named)
+            symbols = tuple(self._tensors.symbol_of(f"{name}.grad", each) for name, each in named)
             annotations_of(graph).add(TapPoint("computed", graph.version, symbols))
         elif tf.executing_eagerly() and self._agent.demand.samples_health:
             for name, gradient in named:
@@ -158,7 +159,7 @@ class Gradients:
         if skip and _is_mirrored():  # The other replicas wait for this one at their merge, so it adds nothing to it.
             edited, skip = [None if each is None else tf.zeros_like(each) for each in edited], False
         if not skip:
-            with self._contexts.in_phase("optimizer"):
+            with self._recorder.contexts.in_phase("optimizer"):
                 result = call.apply(edited)
         if tf.executing_eagerly() and private.is_first_replica():
             with agent.error_boundary:
@@ -177,9 +178,9 @@ class Gradients:
         names = [f"{name}.grad" for name in weights]
         given = [(name, each) for name, each in zip(names, tensors, strict=True) if _is_gradient(each)]
         if graph := private.tracing_graph():
-            stack = inside_function(traced_stack())
-            point = TapPoint("gradients", graph.version, self._symbols(given), stack, weights=weights, scale=scale)
-            point = replace(point, is_first_replica=private.is_first_replica(), is_shared=_is_mirrored())
+            symbols = tuple(self._tensors.symbol_of(name, each) for name, each in given)
+            point = TapPoint("gradients", graph.version, symbols, inside_function(traced_stack()), weights=weights)
+            point = replace(point, scale=scale, is_first_replica=private.is_first_replica(), is_shared=_is_mirrored())
             if call:
                 optimizer = weakref.ref(call.optimizer)
                 point = replace(point, role="update", optimizer=optimizer, is_accumulating=call.is_accumulating)
@@ -192,7 +193,7 @@ class Gradients:
             agent.health.updating(weights, {name: value_of_tensor(each) for name, each in given}, scale)
         if agent.demand.taps and private.is_first_replica():
             agent.gradients_ready(self._tensors.tap_gradients(names, tensors))
-        pairs = zip(names, tensors, strict=True)
+        pairs = zip(names, tensors, strict=True)  # A stop may have edited them.
         suspects = [Suspect("gradient", name, parts_of(each)[0]) for name, each in pairs if _is_gradient(each)]
         return tensors, self._check(suspects, call)
 
@@ -218,9 +219,6 @@ class Gradients:
         handles = [handle_of(each.weight) for each in call.gradients]
         weights = [self._variables.suspect(each, earlier.get(id(each))) for each in handles]
         self._agent.faults.check(self._adapter, Update(weights=weights))
-
-    def _symbols(self, gradients: Iterable[tuple[str, Any]]) -> tuple[Symbol, ...]:
-        return tuple(symbol_of(self._tensors.weight_gradient_info(name), each) for name, each in gradients)
 
 
 def _is_mirrored() -> bool:

@@ -39,13 +39,6 @@ def described(info: TensorInfo, tensor: Any) -> TensorInfo:
     return structs.replace(info, dtype=tensor.dtype.name, shape=shape, device=device_of(tensor))
 
 
-def symbol_of(info: TensorInfo, gradient: Any) -> Symbol:
-    """Return the gradient as a symbol of the graph that is being traced, which captures a part from outside it."""
-    graph = private.tracing_graph()
-    parts = tuple(each if getattr(each, "graph", None) is graph else graph.capture(each) for each in parts_of(gradient))
-    return Symbol(described(info, gradient), parts)
-
-
 class Tensors:
     """The reporter of named tensors. It describes each with the named ones that it was computed from."""
 
@@ -91,7 +84,8 @@ class Tensors:
             return tensor
         if not tf.executing_eagerly():
             return tensor
-        agent, known = self._agent, self._agent.listing.known(info.name)
+        agent = self._agent
+        known = agent.listing.known(info.name)
         if agent.demand.lists or known is None or known.shape is None:
             stack = info.stack or (known.stack if known else ())
             known = structs.replace(self._linked(info, tensor, self._recorder.ops.inputs_of), stack=stack)
@@ -146,15 +140,21 @@ class Tensors:
             if gradient is None:
                 continue
             if self._agent.listing.known(name) is None:
-                self._agent.listing.declare(described(self.weight_gradient_info(name), gradient))
+                self._agent.listing.declare(self._gradient_info(name, gradient))
             if self._agent.demand.wants(name):
                 taps[name] = value_of_tensor(gradient), _writer(gradients, place)
         return taps
 
-    def weight_gradient_info(self, name: str) -> TensorInfo:
+    def symbol_of(self, name: str, gradient: Any) -> Symbol:
+        """Return a weight's gradient as a symbol of the graph being traced, which captures a part from outside it."""
+        graph = private.tracing_graph()
+        parts = (each if getattr(each, "graph", None) is graph else graph.capture(each) for each in parts_of(gradient))
+        return Symbol(self._gradient_info(name, gradient), tuple(parts))
+
+    def _gradient_info(self, name: str, gradient: Any) -> TensorInfo:
         weight = self._agent.listing.known(name.removesuffix(".grad"))
-        stack = weight.stack if weight else ()
-        return TensorInfo(name, "weight_gradient", "gradient", stack=stack, layout="kernel_out_last")
+        info = TensorInfo(name, "weight_gradient", "gradient", layout="kernel_out_last")
+        return described(structs.replace(info, stack=weight.stack) if weight else info, gradient)
 
 
 def _writer(tensors: list[Any], place: int) -> Write:

@@ -11,8 +11,8 @@ from ....agent.values import State
 from ....schema.catalog import Kind, TensorInfo
 from ...common.identity import IdentityMap, NameMap, existing, free_name
 from .. import private
-from ..modules import variables_of
 from ..recording.earlier_values import EarlierValue
+from ..restoring import variables_of
 from ..values import components_of, has_numbers, overwrite, value_of_tensor
 from .tensors import described
 

@@ -123,7 +123,7 @@ def context_of(op: Any) -> OpContext:
 
 
 class Contexts(Nesting):
-    """This thread's place in a model and its phase, which together are the context of its ops."""
+    """A thread's place in a model and its phase, which together are the context of its ops."""
 
     _phase: Phase = "forward"
     _forward: Any = None

@@ -82,7 +82,8 @@ class Builder:
 
     def _waits_at(self, function: Function) -> frozenset[str]:
         """Return the tensors that can stop. Where a stop is certain, the user may go on to any tensor of the call."""
-        demand, names = self._agent.demand, function.tensor_names
+        demand = self._agent.demand
+        names = function.tensor_names
         asked = frozenset(filter(demand.decider.wants, names))
         is_involved = bool(asked) or (function.differentiates and demand.decider.wants(BEFORE_UPDATE))
         is_certain = demand.keeps == "expected" and (is_involved or demand.decider.plan.mode != "continue")

@@ -39,7 +39,7 @@ class Scope(NamedTuple):
 
 
 class Interpreter:
-    """Carries out the control flow. A subclass may change how a function is called and how an op is run."""
+    """The control flow of a function, carried out in Python. A subclass may change how calls and ops run."""
 
     def run_node(self, function: Function, node: Any, inputs: list[Any], scope: Scope) -> list[Any]:
         """Run a node that calls no function."""

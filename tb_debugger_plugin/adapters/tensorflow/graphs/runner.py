@@ -26,7 +26,7 @@ from .wrapper import Wrapper
 
 
 class Runner(Interpreter):
-    """Reports a call's step to the agent, and has it checked. A function of many steps is interpreted down to each."""
+    """The reporter and checker of each call's step. A function of many steps is interpreted down to each one."""
 
     def __init__(
         self, agent: Agent, adapter: FrameworkAdapter, recorder: Recorder, variables: Variables, passes: PassTracker
@@ -40,7 +40,8 @@ class Runner(Interpreter):
         self._bad_calls = 0  # So many calls have not been finite.
 
     def call_flat(self, original: Callable[..., Any], atomic: Any, *args: Any) -> Any:
-        agent, function = self._agent, None
+        agent = self._agent
+        function = None
         if tf.executing_eagerly() and not private.is_unobserved():
             with agent.error_boundary:
                 function = function_of(atomic)
@@ -60,7 +61,8 @@ class Runner(Interpreter):
             if self._journal.is_on:
                 self._recorder.record_call(function, args, outputs)
             return outputs
-        wrapper, holds_many_steps = None, False
+        wrapper = None
+        holds_many_steps = False
         with self._agent.error_boundary:
             self._taps.declare(function)
             if not (holds_many_steps := function.holds_many_steps):
@@ -191,7 +193,7 @@ class Runner(Interpreter):
             earlier=earlier,
             checked=wrapper.checked,
             has_checked_losses=function.differentiates or bool(wrapper.checked),
-            named={} if numbers.is_finite else _named(wrapper, exported),
+            named={} if numbers.is_finite else {name: exported[key] for name, key in wrapper.named.items()},
         )
         if numbers.is_finite and function.differentiates:
             agent.faults.found_finite(numbers)
@@ -225,11 +227,6 @@ class Runner(Interpreter):
             self._agent.faults.nonfinite_seen(self._adapter, Suspect("value", "loss", bad), call.function.name)
         weights = [self._variables.suspect(call.inputs[place], call.earlier[place]) for place in wrapper.weights]
         return gradients, weights, scale
-
-
-def _named(wrapper: Wrapper, exported: dict[Any, Any]) -> dict[str, Any]:
-    whole = (each for each in wrapper.variant.exports if not each.first_rows)
-    return {each.name: exported[each.key] for each in whole if each.point and each.point.role == "tensor"}
 
 
 def _has_skipped_itself(call: RecordedCall, wrapper: Wrapper) -> bool:

@@ -51,7 +51,8 @@ class SeededOp:
 
 def stand_ins_for_seeded_ops(function: Function) -> tuple[dict[Key, SeededOp], bool]:
     """Return a stand-in for each seeded node, and whether every seeded sequence goes on exactly."""
-    ops, is_exact = {}, True
+    ops = {}
+    is_exact = True
     runs_once: dict[Key, bool] = {(): True}
     compiled: set[Key] = set()
     for inner, path in function.walk():

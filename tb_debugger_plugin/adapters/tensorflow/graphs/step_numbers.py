@@ -26,7 +26,7 @@ def read_numbers(numbers: Any) -> Update:
 
 
 class StepNumbers:
-    """Adds those ops. The gradients' squares are summed for the verdict anyway, so their norm costs nothing more."""
+    """The adder of those ops. The verdict sums the gradients' squares anyway, so their norm costs nothing more."""
 
     def __init__(self, definition: Any, function: Function, args: Sequence[Any], before: Mapping[int, _Tensor]) -> None:
         """`before` has the value of each variable ahead of the call, by its position among the arguments."""

@@ -176,7 +176,8 @@ class _Rewrite:
         return reduce_all(self._definition, "All", f"{finite.name}:y:0", tf.bool.as_datatype_enum)
 
     def _add_cut(self, reference: str, export: Export) -> str:
-        definition, dtype = self._definition, export.dtype.as_datatype_enum
+        definition = self._definition
+        dtype = export.dtype.as_datatype_enum
         bounds = [add_constant(definition, [each], tf.int32) for each in (0, export.first_rows, 1)]
         rows = add_node(definition, "StridedSlice", [reference, *bounds], T=dtype, Index=tf.int32.as_datatype_enum)
         return f"{add_node(definition, 'DeepCopy', [f'{rows.name}:output:0'], T=dtype).name}:y:0"

@@ -37,10 +37,13 @@ class Wrapper:
         self.variant = build(function, spec, self.staging)
         self.checks = weights is not None
         self.weights = weights or []
-        self.keys = [each.key for each in self.variant.exports]
-        self.checked = [each.key for each in self.variant.exports if each.is_checked]
-        self.losses = list({each.key: each for each in self.variant.exports if each.point and each.point.is_loss})
-        self.gradients = [each.key for each in self.variant.exports if each.is_checked and not each.is_loss]
+        exports = self.variant.exports
+        self.keys = [each.key for each in exports]
+        self.checked = [each.key for each in exports if each.is_checked]
+        self.losses = list({each.key: each for each in exports if each.point and each.point.is_loss})
+        self.gradients = [each.key for each in exports if each.is_checked and not each.is_loss]
+        whole = (each for each in exports if not each.first_rows)
+        self.named = {each.name: each.key for each in whole if each.point and each.point.role == "tensor"}
         self._dtypes = {place: dtype for place, each in enumerate(args) if (dtype := _variable_dtype(each)) is not None}
         written = written_variables(function, args)
         too_large = _past_the_budget(args, written)

@@ -16,7 +16,7 @@ _SMALL_VARIABLE_BYTES = MIB  # Skipping a batch puts back what a moving average 
 
 
 class Freer:
-    """Frees large tensors. It reads each one once, however long the program goes on holding it."""
+    """The freeing of large tensors. It reads each one once, however long the program goes on holding it."""
 
     def __init__(self) -> None:
         self._flaws: IdentityMap[Flaws] = IdentityMap()

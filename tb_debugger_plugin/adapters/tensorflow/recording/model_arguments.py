@@ -1,6 +1,5 @@
 """Keeping what Keras's models and losses are called with in eager code, since no op shows that."""
 
-from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ class ModelArguments:
 
     def __init__(self) -> None:
         self._passes: dict[Moment, dict[str, Any]] = {}
-        self._calls: Counter[str] = Counter()  # In the latest pass.
+        self._calls: dict[str, int] = {}  # In the latest pass.
         self._bytes = 0
 
     def add(self, moment: Moment, name: str, args: Any, kwargs: Any) -> None:
@@ -28,17 +27,13 @@ class ModelArguments:
                 self._bytes -= _size(self._passes.pop(next(iter(self._passes))))
             self._passes[moment] = {}
             self._calls.clear()
-        count = self._calls[name] = self._calls[name] + 1
+        count = self._calls[name] = self._calls.get(name, 0) + 1
         if count <= _MOST_CALLS:
             found = named_inputs(args, kwargs, name if count == 1 else f"{name}@{count}", _is_array)
             # The program may fill the same array with its next batch.
             copies = {key: each.copy() for key, each in found.items() if isinstance(each, np.ndarray)}
             self._passes[moment] |= found | copies
             self._bytes += _size(found)
-
-    def clear(self) -> None:
-        self._passes = {}
-        self._bytes = 0
 
     def at(self, moment: Moment) -> dict[str, Any]:
         return dict(self._passes.get(moment, {}))

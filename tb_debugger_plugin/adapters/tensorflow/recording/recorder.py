@@ -38,8 +38,6 @@ class Recorder:
             lambda tensor: getattr(self._producers.get(id(tensor)), "inputs", ()),
             lambda tensor: layers_among(self.infos_of(tensor)),
         )
-        self.health = EagerHealth(agent, self.ops)
-        self.arguments = ModelArguments()
         self._agent = agent
         self._freer = Freer()
         self._freeing = threading.Lock()
@@ -52,8 +50,8 @@ class Recorder:
         self._infos: IdentityMap[list[TensorInfo]] = IdentityMap()
         self._elements = 0
         self._fresh_bytes = 0  # So much has come in since tensors were last freed.
-        self.arguments.clear()
-        self.health.clear()
+        self.arguments = ModelArguments()
+        self.health = EagerHealth(self._agent, self.ops)
         for record in records:
             self._index(record)
 

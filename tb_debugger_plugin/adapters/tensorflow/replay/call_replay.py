@@ -103,7 +103,8 @@ class CallReplay(Interpreter):
 
     def _real_outputs(self, function: Function, node: Any, scope: Scope) -> list[Any] | None:
         """Return what a node that must not run twice gave in the real call, if that was kept."""
-        exported, keys = self._recorded.exported, scope.keys(function, node)
+        exported = self._recorded.exported
+        keys = scope.keys(function, node)
         return [exported[key] for key in keys] if all(key in exported for key in keys) else None
 
     def _execute(self, function: Function, node: Any, inputs: list[Any], in_xla: bool) -> list[Any]:

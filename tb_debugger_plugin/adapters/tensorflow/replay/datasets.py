@@ -50,7 +50,8 @@ class DatasetSearch:
         batch = entry.output.numpy()
         datasets = [each for _, each in self._iterated.items() if _could_give(each, batch)][::-1]
         maps = [each for dataset in datasets for each in _upstream_first(dataset) if _users_map(each)]
-        guess, is_data = None, False
+        guess = None
+        is_data = False
         for stage in maps:
             if _is_safe(private.inputs_of_dataset(stage)[0], may_shuffle, may_run_python):
                 for source, is_in_batch in _bad_elements(stage, batch):

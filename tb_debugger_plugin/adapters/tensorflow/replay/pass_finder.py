@@ -1,7 +1,7 @@
 """Picking a pass out of the journal, and offering the agent its batch, its rows and a way to run it again."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -71,11 +71,13 @@ class PassFinder:
     def highest_pass(self, measure: Measure) -> ReplayedPass:
         """Replay the pass with the highest loss or, for the gradients' norm, with the largest gradient."""
         journal = self._journal
-        highest = max(journal.losses, key=_total, default=None) if measure == "loss" else _largest(journal.gradients)
+        candidates, size_of = (journal.losses, _total) if measure == "loss" else (journal.gradients, _norm)
+        highest = max(candidates, key=size_of, default=None)
         maker = next((each for each in journal.unbroken() if any(one is highest for one in each.results)), None)
         if maker is None:
             return ReplayedPass("the ops of this step were not kept")
-        shown, batches = ShownTensors(), {}
+        shown = ShownTensors()
+        batches = {}
         for call in self.pass_with(maker, {}).calls:
             if call.function.roles:
                 provenance = Provenance(self._variables.handle_names.get)
@@ -96,7 +98,7 @@ class PassFinder:
     def _measurable(self, found: TrainingPass) -> RecordedPass:
         """Offer to run the pass as far as its highest loss, or as far as its largest gradient, which stands for all."""
         loss = max(filter(found.has_computed, self._journal.losses), key=_total, default=None)
-        gradient = cache(lambda: _largest(filter(found.has_computed, self._journal.gradients)))
+        gradient = cache(lambda: max(filter(found.has_computed, self._journal.gradients), key=_norm, default=None))
 
         def rerun(changed: Changed, gradients: bool, outputs: bool) -> Outcome | None:
             target = gradient() if gradients else loss
@@ -119,7 +121,8 @@ class PassFinder:
         for op in found.records:
             if not (isinstance(op, RecordedOp) and op.is_in_forward_pass and op.outputs) or op.type == "ReadVariableOp":
                 continue
-            output, info = op.outputs[0], self._agent.listing.known(op.context.layer)
+            output = op.outputs[0]
+            info = self._agent.listing.known(op.context.layer)
             if self._agent.demand.taps:
                 outputs |= dict.fromkeys(self._recorder.ops.layers_of(output), output)
             elif info and has_numbers(output.dtype) and (info.shape or ())[1:] == tuple(output.shape)[1:]:
@@ -139,7 +142,3 @@ def _total(loss: Any) -> float:
 
 def _norm(gradient: Any) -> float:
     return TensorValue(gradient).norm() if gradient.dtype.is_floating else 0.0
-
-
-def _largest(gradients: Iterable[Any]) -> Any:
-    return max(gradients, key=_norm, default=None)

@@ -49,14 +49,12 @@ class Provenance:
     def __init__(self, weight_name: Callable[[Any], str | None]) -> None:
         self._weight_name = weight_name
         self._sources: IdentityMap[TracedOp] = IdentityMap()
+        self.source_of = self._sources.get
         self._clean: IdentityMap[bool] = IdentityMap()
         self._writes: dict[int, tuple[RecordedOp, list[Flow]]] = {}
         self._explained: set[TracedOp] = set()  # Each of these computed its flaw, or follows from an op that did.
         self._kept_bytes = 0
         self.latest: TracedOp | None = None  # The last op with a NaN, or else with an Inf.
-
-    def source_of(self, tensor: Any) -> TracedOp | None:
-        return self._sources.get(tensor)
 
     def same(self, real: Any, replayed: Any) -> None:
         if (source := self.source_of(replayed)) and not self.source_of(real):

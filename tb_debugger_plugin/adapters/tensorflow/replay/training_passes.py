@@ -131,7 +131,8 @@ def passes_of(records: Sequence[Record], now: Moment) -> list[TrainingPass]:
         parts[-1].append(record)
         if record.ends_pass:
             parts.append([])
-    lineage, passes = _Lineage(), list[TrainingPass]()
+    lineage = _Lineage()
+    passes: list[TrainingPass] = []
     for part in parts:
         sources: dict[int, Any] = {}
         for record in part:
@@ -159,7 +160,8 @@ class _Lineage:
             if len(found) < _MOST_SOURCES:
                 found |= _as_source(tensor) if behind is None else behind
         is_loaded = isinstance(record, RecordedOp) and self._gives_batch(record)
-        has_variables = any(_is_variable(each) or id(each) in self._from_variables for each in record.inputs)
+        takes_handle = any(getattr(each, "dtype", None) is tf.resource for each in record.inputs)
+        has_variables = takes_handle or not self._from_variables.isdisjoint(map(id, record.inputs))
         for output in record.outputs:
             self._sources.setdefault(id(output), _as_source(output) if is_loaded else found)
             if has_variables and not is_loaded:
@@ -206,10 +208,6 @@ def _per_replica(recorded: RecordedCall) -> Iterator[tuple[Any, ...]]:
 
 def _as_source(tensor: Any) -> dict[int, Any]:
     return {id(tensor): tensor} if _rows(tensor) else {}
-
-
-def _is_variable(tensor: Any) -> bool:
-    return getattr(tensor, "dtype", None) is tf.resource
 
 
 def _rows(tensor: Any) -> int | None:
