@@ -45,8 +45,8 @@ def test_a_stop_from_a_custom_loop_gives_the_failing_loss_again(warm):
 def test_a_model_that_does_not_fit_is_refused_before_anything_changes(warm):
     expected = [
         "is float32 [4, 9], but the saved",
-        "several saved models fit this one",
-        "no saved model has the prefix 'middle'",
+        "several saved models fit this Keras model",
+        "no saved weight starts with 'middle'",
         "has no weights yet",
         "it has 1 random generators",
         "it is SGD, but the saved one is LossScaleOptimizer",
