@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .api import attach, breakpoint, check, describe, load, step, watch
     from .launch.beholder import Beholder, BeholderHook
-    from .launch.block import Fault
+    from .launch.check_block import Fault
 
 __all__ = ["Beholder", "BeholderHook", "Fault", "attach", "breakpoint", "check", "describe", "load", "step", "watch"]
-_MODULES = {"Beholder": ".launch.beholder", "BeholderHook": ".launch.beholder", "Fault": ".launch.block"}
+_MODULES = {"Beholder": ".launch.beholder", "BeholderHook": ".launch.beholder", "Fault": ".launch.check_block"}
 
 
 def __getattr__(name: str) -> Any:

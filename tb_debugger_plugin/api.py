@@ -5,16 +5,15 @@ import os
 import sys
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from types import TracebackType
 from typing import TypeVar
 
 from .adapters.registry import is_being_compiled, value_of
 from .agent.containers import MOST_PARTS
 from .agent.faults.options import OnFault, options_from
 from .agent.uplink.connection import Target
-from .agent.watched import watched_parts
+from .agent.watch_names import watched_parts
 from .launch.attachment import Attachment
-from .launch.block import CheckedBlock
+from .launch.check_block import CheckedBlock
 from .launch.ending import goodbye_after
 from .launch.loaded_stop import SavedStop
 from .protocol.tokens import read_token
@@ -40,9 +39,7 @@ class _Debugger:
     def __enter__(self) -> "_Debugger":
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if self._attachment and isinstance(error, Exception | SystemExit):
             self._attachment.program_ended(error)
             self._attachment.finish(goodbye_after(error))
@@ -122,7 +119,7 @@ def watch(name: str, tensor: _Tensor) -> _Tensor:
                 attachment.watch(*part)
             if next(parts, None):
                 text = f"tbdbg.watch({name!r}) was given more than {MOST_PARTS} tensors, and lists only the first."
-                attachment.session.program.publisher.notice(f"watch {name}", text)
+                attachment.session.listing.notice(f"watch {name}", text)
     return tensor
 
 

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from .adapters import lightning
 from .agent.console import for_terminal, warn
@@ -33,8 +34,12 @@ _NO_FLAGS = ("command", "module", "script")
 
 def main() -> int:
     options, script = _parse(sys.argv[1:])
+    if options.command == "diff":
+        from .launch.diff import diff  # A training program has no use for what this imports.
+
+        return diff(options.a, options.b, options.tolerance, options.report, options.open, options.port)
     if script is None:
-        return _open(options.stop, options.port) if options.command == "open" else _diff(options)
+        return _open(options.stop, options.port)
     Attachment.is_launched = True
     script.prepare()
     lightning.launch_ranks_with(lambda: [sys.executable, "-c", _ENTRY, options.command, *_flags_for_ranks(options)])
@@ -54,19 +59,6 @@ def _flags_for_ranks(options: argparse.Namespace) -> list[str]:
     given = vars(options) | {"break_on": options.break_on and ",".join(options.break_on)}
     flags = {f"--{name.replace('_', '-')}": each for name, each in given.items() if name not in _NO_FLAGS and each}
     return [flag if each is True else f"{flag}={each}" for flag, each in flags.items()]
-
-
-def _argument(convert: Callable[[str], object]) -> Callable[[str], object]:
-    """Make a converter fit for argparse, which prints the message of no other error than its own."""
-
-    def converted(text: str) -> object:
-        try:
-            return convert(text)
-        except ValueError as error:
-            reason = re.sub("^(break_on|save|spike_sensitivity) ", "", str(error))
-            raise argparse.ArgumentTypeError(for_terminal(reason)) from None
-
-    return converted
 
 
 def _output_file(name: str) -> Path:
@@ -105,6 +97,22 @@ def _port(text: str) -> int:
     return int(text)
 
 
+def _option(
+    command: argparse.ArgumentParser, usage: str, convert: Callable[[str], object], text: str, **more: Any
+) -> None:
+    """Add an option that takes a value, as in `--save DIR`. argparse prints no other error's message than its own."""
+
+    def converted(given: str) -> object:
+        try:
+            return convert(given)
+        except ValueError as error:
+            reason = re.sub("^(break_on|save|spike_sensitivity) ", "", str(error))
+            raise argparse.ArgumentTypeError(for_terminal(reason)) from None
+
+    flag, metavar = usage.split()
+    command.add_argument(flag, metavar=metavar, type=converted, help=text, **more)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="tb-debugger", description="Run an unchanged training script, debugged.")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -113,63 +121,37 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--no-wait", action="store_true", help="do not pause at the first step")
     run.set_defaults(report=None)
     check = commands.add_parser("check", help="stop at the first NaN or Inf, report its origin and exit with 3")
-    check.add_argument(
-        "--report", metavar="FILE", type=_output_file, default="tb-debugger-report.json", help="default: %(default)s"
-    )
-    check.add_argument("--findings", metavar="FILE", type=_output_file, help="write findings and gaps there as JSON")
+    _option(check, "--report FILE", _output_file, "default: %(default)s", default="tb-debugger-report.json")
+    _option(check, "--findings FILE", _output_file, "write findings and gaps there as JSON")
     check.add_argument("--strict", action="store_true", help="exit with 4 after a finding or a gap")
     check.set_defaults(on_fault="exit")
     for command, action in ((run, "pause"), (check, "exit")):
-        command.add_argument(
-            "--break-on",
-            metavar="KINDS",
-            type=_argument(kinds_from),
-            action="extend",
-            help="what is a fault from the start: nonfinite, spike, exception, or several with commas between",
-        )
-        command.add_argument(
-            "--spike-sensitivity",
-            metavar="N",
-            type=_argument(sensitivity_from),
-            default=1.0,
-            help="above 1, smaller jumps count as spikes; default: 1",
-        )
+        text = "what is a fault from the start: nonfinite, spike, exception, or several with commas between"
+        _option(command, "--break-on KINDS", kinds_from, text, action="extend")
+        text = "above 1, smaller jumps count as spikes; default: 1"
+        _option(command, "--spike-sensitivity N", sensitivity_from, text, default=1.0)
         command.add_argument("--on-fault", choices=ACTIONS, help=f"what follows a fault; default: {action}")
-        command.add_argument("--save", metavar="DIR", type=_argument(folder_from), help="save each fault's stop there")
-        command.add_argument(
-            "--trace-ops", action="store_true", help="watch every PyTorch op, in place of replaying the bad step"
-        )
+        _option(command, "--save DIR", folder_from, "save each fault's stop there")
+        text = "watch every PyTorch op, in place of replaying the bad step"
+        command.add_argument("--trace-ops", action="store_true", help=text)
     record = commands.add_parser("record", help="record the script's first steps for diff, and then end it")
-    record.add_argument(
-        "--out", metavar="DIR", type=_argument(_recording_folder), required=True, help="write the recording there"
-    )
-    record.add_argument(
-        "--steps",
-        metavar="N",
-        type=_argument(_steps),
-        default="3",
-        help="the first N steps, or a range such as 100:103 for steps 100, 101 and 102; default: %(default)s",
-    )
+    _option(record, "--out DIR", _recording_folder, "write the recording there", required=True)
+    text = "the first N steps, or a range such as 100:103 for steps 100, 101 and 102; default: %(default)s"
+    _option(record, "--steps N", _steps, text, default="3")
     for command in (run, check, record):
         command.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run, and its arguments")
         command.add_argument("script", nargs=argparse.REMAINDER, help="a script to run, and its arguments")
     opening = commands.add_parser("open", help="show a saved stop in TensorBoard's Debugger tab")
     opening.add_argument("stop", metavar="SAVED_STOP", help="a saved stop, or a folder of them")
     diff = commands.add_parser("diff", help="name the first tensor that differs in two recordings, and exit with 3")
-    diff.add_argument("--report", metavar="FILE", type=_output_file, help="also write the answer there as JSON")
+    _option(diff, "--report FILE", _output_file, "also write the answer there as JSON")
     diff.add_argument("--open", action="store_true", help="also show the two runs in TensorBoard's Debugger tab")
-    diff.add_argument(
-        "--tolerance",
-        metavar="ERROR",
-        type=_argument(_tolerance),
-        help="the relative error that a layer may add; 0 asks for identical numbers; default: what its dtype explains",
-    )
+    text = "the relative error that a layer may add; 0 asks for identical numbers; default: what its dtype explains"
+    _option(diff, "--tolerance ERROR", _tolerance, text)
     diff.add_argument("a", metavar="DIR_A", help="the recording of the run that you trust")
     diff.add_argument("b", metavar="DIR_B", help="the recording of the run in question")
     for command in (opening, diff):
-        command.add_argument(
-            "--port", type=_argument(_port), help="TensorBoard's web port; default: the first free one from 6006 on"
-        )
+        _option(command, "--port PORT", _port, "TensorBoard's web port; default: the first free one from 6006 on")
     return parser
 
 
@@ -200,12 +182,6 @@ def _open(path: str, port: int | None) -> int:
     except (ValueError, OSError) as error:
         warn(str(error))
         return 2
-
-
-def _diff(options: argparse.Namespace) -> int:
-    from .launch.diff import diff  # A training program has no use for what this imports.
-
-    return diff(options.a, options.b, options.tolerance, options.report, options.open, options.port)
 
 
 def _run(options: argparse.Namespace, faults: FaultOptions, script: Script) -> int:

@@ -20,11 +20,7 @@ def trainable(holder: Any) -> list[tuple[str, Layout, Any]]:
 def fetched(session: Any, tensor: Any) -> Any:
     """Return the tensor, or its value if it is one of TensorFlow 1, which has that only in its session."""
     tf = sys.modules.get("tensorflow")
-    if (
-        tf is None
-        or not hasattr(session, "run")
-        or not (tf.is_symbolic_tensor(tensor) or isinstance(tensor, tf.Variable))
-    ):
+    if not (tf and hasattr(session, "run") and (tf.is_symbolic_tensor(tensor) or isinstance(tensor, tf.Variable))):
         return tensor
     # A run of a monitored session would call its hooks, which count it as a step.
     if hasattr(session, "run_step_fn"):

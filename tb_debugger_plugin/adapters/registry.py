@@ -47,7 +47,7 @@ class Package(Protocol):
         """Return None for an object that is not this framework's."""
 
     def restore(self, stop: StoredStop, model: Any, optimizer: Any, prefix: str | None) -> dict[str, Any] | None:
-        """Return the model and the optimizer their saved state, and return the batch as the framework's tensors.
+        """Give the model and the optimizer their saved state, and return the batch as the framework's tensors.
 
         It gives None for a model that is not this framework's, and raises ValueError before it changes one that does
         not fit. `prefix` picks one of several saved models.
@@ -123,9 +123,7 @@ class Registry:
 
     def __init__(self, agent: Agent, on_change: Callable[[list[Adapter]], None]) -> None:
         self.loaded: dict[str, Adapter] = {}
-        self.refusals: dict[
-            str, str
-        ] = {}  # For each backend that is left alone, this has the reason as it was printed.
+        self.refusals: dict[str, str] = {}  # For each backend that is left alone, the reason as it was printed.
         self._jax_refusal = ""
         self._agent = agent
         self._on_change = on_change

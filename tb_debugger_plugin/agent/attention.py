@@ -34,13 +34,10 @@ class AttentionWeights(Value):
     """Weights that are held as their far smaller parts, and are computed on the host in float32."""
 
     is_lazy = True
+    dtype = "float32"
 
     def __init__(self, recipe: Recipe, parts: Mapping[str, Value]) -> None:
         self._recipe, self._parts = recipe, parts
-
-    @property
-    def dtype(self) -> str:
-        return "float32"
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -1,54 +1,55 @@
 """The work that belongs at the boundaries of steps, passes and evaluation batches."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from ..schema.catalog import TensorInfo
 from . import log
 from .demand import Demand
-from .demands import Demands
+from .demand_keeper import DemandKeeper
 from .health.sampler import HealthSampler
 from .lines.control import LineControl
 from .live import LiveCapture
 from .observer import Observer
 from .program import Program
-from .steps import Crossed
+from .steps import Crossed, Steps
 from .stops.run_control import RunControl
 
 LOSS = TensorInfo("loss", "loss", "loss")
+_OF_STEPS = frozenset({"step_ended", "step_began"})
 
 
+@dataclass(eq=False)
 class Boundaries:
     """Tells each part of the boundaries that the step's machine has crossed."""
 
-    def __init__(
-        self,
-        program: Program,
-        demands: Demands,
-        control: RunControl,
-        lines: LineControl,
-        health: HealthSampler,
-        live: LiveCapture,
-        observer: Observer | None,
-        detach: Callable[[], None],
-    ) -> None:
-        self.evaluation_batches = 0
-        self._program = program
-        self._steps = program.steps
-        self._demands = demands
-        self._control = control
-        self._lines = lines
-        self._health = health
-        self._live = live
-        self._observer = observer
-        self._detach = detach
-        self._settled: Demand | None = None  # The latest step began under this steady demand, and kept nothing.
+    _program: Program
+    _steps: Steps
+    _demands: DemandKeeper
+    _control: RunControl
+    _lines: LineControl
+    _health: HealthSampler
+    _live: LiveCapture
+    _observer: Observer | None
+    _detach: Callable[[], None]
+    _steady: Demand | None = None  # The latest step began under this demand, which is the same at every step.
+    evaluation_batches: int = 0
 
     def cross(self, boundaries: Crossed) -> None:
-        """Do the work of each boundary, in order. The step's machine has passed them all already."""
+        """Do the work of each boundary, in order. Between two steady steps nearly all of it is done already."""
         if not boundaries:
             return
         if log.is_on:
             log.note("steps", f"{', '.join(boundaries)}; now {self._steps.moment}")
+        demand, steps = self._demands.current, self._steps
+        is_as_before = demand is self._steady and steps.ends_at == "update" and _OF_STEPS.issuperset(boundaries)
+        is_sample_due = demand.until_nan and steps.moment.step >= self._health.schedule.due_step
+        if is_as_before and not is_sample_due and self._control.captures.is_empty:
+            if demand.keeps_watched:  # That is so exactly while a stop could be shown.
+                self._read_program_step()
+            if demand.decider.follows_lines:
+                self._lines.follow()
+            return
         with self._program.lock:
             for boundary in boundaries:
                 if boundary == "step_ended":
@@ -63,10 +64,8 @@ class Boundaries:
                     self._begin_pass()
                 else:
                     self._end_evaluation(is_mid_step="step_began" not in boundaries)
-            if self._demands.current is not self._settled or self._settled.decider.follows_lines:
-                self._lines.follow()
-        if self._demands.current is not self._settled:
-            self.detach_if_told()
+            self._lines.follow()
+        self.detach_if_told()
         if self._observer:
             self.tell_observer(self._observer, boundaries)
 
@@ -81,33 +80,25 @@ class Boundaries:
             self._detach()
 
     def _begin_step(self) -> None:
-        demands, control, step = self._demands, self._control, self._steps.moment.step
-        demand = demands.current
-        is_sample_due = demand.until_nan and step >= self._health.schedule.due_step
-        is_routine = demand is self._settled and not is_sample_due and control.captures.is_empty
-        if demand.keeps_watched or not is_routine:  # The first holds exactly while a stop could be shown.
-            self._read_program_step()
-        if is_routine:
-            return
-        if demand.is_quiet:
+        demands, control = self._demands, self._control
+        self._read_program_step()
+        if demands.current.is_quiet:
             control.let_go()
         else:
             self._program.publisher.announce([LOSS] if self._steps.has_optimizer else [])
             demands.refresh()
             control.step_began()
             orders = demands.current.decider.orders
-            self._health.begin(step, orders.health, orders.until_nan)
+            self._health.begin(self._steps.moment.step, orders.health, orders.until_nan)
             self._next_frame()
             control.meet_weights()
         demand = demands.current
-        self._settled = demand if demand.is_steady else None
+        self._steady = demand if demand.is_steady else None
 
     def _end_step(self) -> None:
         if self._steps.ends_at != "update":
             for adapter in self._program.step_followers:
                 adapter.step_ended()
-        elif self._demands.current is self._settled:
-            return
         self._program.publisher.flush()
         if self._demands.current.is_quiet:
             return

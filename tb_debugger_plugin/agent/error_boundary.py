@@ -3,7 +3,6 @@
 import threading
 import traceback
 from collections.abc import Callable
-from types import TracebackType
 
 from .console import warn
 
@@ -32,9 +31,7 @@ class ErrorBoundary:
     def __enter__(self) -> None:
         self._thread.depth += 1
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> bool:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
         self._thread.depth -= 1
         if error is None or not isinstance(error, Exception):
             return False

@@ -81,9 +81,8 @@ class LiveCapture:
         if order.keep and order.keep.name == name and order.keep.number != self._kept:
             self._kept = order.keep.number
             self._publisher.record(name, moment, value)
-        parts = [
-            (each, _part_of(value, each)) for each in self._cutter.blanks(order.wishes_for(name), value.shape, moment)
-        ]
+        blanks = self._cutter.blanks(order.wishes_for(name), value.shape, moment)
+        parts = [(each, _part_of(value, each)) for each in blanks]
         is_of_step = info.kind in _STATE_KINDS and moment.step == self._moment.step
         return _Capture(parts, None if is_of_step else moment, self._cutter.listed_axis(name))
 
@@ -106,9 +105,8 @@ class LiveCapture:
         if is_behind or not (drawn and connection):
             return
         begun, missed, kept = self._moment, tuple(wanted - captures.keys()), self._kept
-        passes = [
-            at.part for each, _ in drawn if (at := each.moment) and (at.step, at.batch) == (begun.step, begun.batch)
-        ]
+        moments = (each.moment for each, _ in drawn if each.moment)
+        passes = [at.part for at in moments if (at.step, at.batch) == (begun.step, begun.batch)]
         if missed and self._order:  # At an even pace, frames could miss for ever what runs only in every nth step.
             self._due += self._random.uniform(-0.5, 0.5) / self._order.fps
         now = structs.replace(begun, part=max([begun.part, *passes]))

@@ -37,12 +37,11 @@ def note(topic: str, text: object) -> None:
         warn(f"cannot write TB_DEBUGGER_LOG={_TARGET}: {error.strerror or error}. Nothing more is logged.")
 
 
-def note_calls(topic: str, target: object, *protocols: type) -> None:
-    """Log each call of the protocols' methods on the target. With the log off, the target is left as it is."""
-    for protocol in protocols if is_on else ():
-        for name, member in vars(protocol).items():
-            if inspect.isfunction(member) and not name.startswith("_"):
-                setattr(target, name, _noting(topic, name, getattr(target, name)))
+def note_calls(topic: str, target: object, protocol: type) -> None:
+    """Log each call of the protocol's methods on the target. With the log off, the target is left as it is."""
+    for name, member in vars(protocol).items() if is_on else ():
+        if inspect.isfunction(member) and not name.startswith("_"):
+            setattr(target, name, _noting(topic, name, getattr(target, name)))
 
 
 def _noting(topic: str, name: str, method: Callable[..., Any]) -> Callable[..., Any]:

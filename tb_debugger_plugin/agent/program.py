@@ -9,7 +9,7 @@ from .contract import Adapter, FollowsSteps, HasMutableState, Job
 from .error_boundary import ErrorBoundary
 from .faults.options import FaultOptions
 from .health.findings import Findings
-from .launches import this_launch
+from .launch_facts import this_launch
 from .program_step import ProgramStep
 from .setup import Setup
 from .steps import Steps

@@ -32,7 +32,6 @@ class ProgramStep:
         self._due = now + _READ_EVERY_SECONDS
         optimizer, updates = self._steps.leader.current
         counts = (adapter.program_step(optimizer) for adapter in CountsUpdates.among(self._adapters))
-        count = next(
-            (each for each in counts if each is not None), updates if self._steps.ends_at == "update" else None
-        )
+        own_count = updates if self._steps.ends_at == "update" else None
+        count = next((each for each in counts if each is not None), own_count)
         self._offset = 0 if count is None else count - self._steps.moment.step

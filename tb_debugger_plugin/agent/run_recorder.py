@@ -79,11 +79,8 @@ class RunRecorder:
 
     @property
     def wants_tensors(self) -> bool:
-        """Whether adapters are to report every tensor now."""
         steps = self._program.steps
-        if steps.is_evaluating:
-            return steps.may_be_promoted and steps.moment.step in self._wanted
-        return steps.moment.step in self._wanted
+        return steps.moment.step in self._wanted and (steps.may_be_promoted or not steps.is_evaluating)
 
     def moved(self, boundaries: Crossed) -> None:
         self._promote() if "promoted" in boundaries else self._follow()
@@ -149,9 +146,8 @@ class RunRecorder:
             current.layer_inputs[name.removesuffix(INPUT_SUFFIX)] = fingerprint
             # A Keras model that is given NumPy arrays reports no input, so its first layer's stands for that.
             if current.roles.isdisjoint(("input", "output")):
-                current.add(
-                    self._entry("input", TensorInfo(name, "input", stack=current_stack()), fingerprint, current)
-                )
+                info = TensorInfo(name, "input", stack=current_stack())
+                current.add(self._entry("input", info, fingerprint, current))
 
     def _pass_for(self, role: Role | None, name: str) -> _Pass | None:
         steps, passes = self._program.steps, self._passes
@@ -179,10 +175,8 @@ class RunRecorder:
         layer = info.name
         while layer and layer not in current.layer_inputs:  # A layer's later outputs have longer names.
             layer = layer.rpartition(".")[0]
-        kind_of, states = (
-            self._program.publisher.catalog.kind_of,
-            (each.generator_state() for each in HasGlobalGenerators.among(self._program.adapters)),
-        )
+        kind_of = self._program.publisher.catalog.kind_of
+        states = (each.generator_state() for each in HasGlobalGenerators.among(self._program.adapters))
         return structs.replace(
             entry,
             is_container=info.is_container,

@@ -14,7 +14,7 @@ from .boundaries import LOSS, Boundaries
 from .contract import Agent, Job, ModelCall, Write
 from .contract.agent import FaultEvents, HealthEvents, LineEvents
 from .demand import Demand
-from .demands import Demands
+from .demand_keeper import DemandKeeper
 from .faults.diagnosis import Fault
 from .faults.options import FaultOptions
 from .faults.policy import FaultPolicy
@@ -53,22 +53,26 @@ class Session:
         self.is_open = True
         self._detach = detach
         self.program = program = Program(options, detach, has_server, is_observed=observe is not None)
-        self._steps = program.steps
+        self._steps = steps = program.steps
         self._observer = observer = observe(program) if observe else None
         self.error_boundary = program.error_boundary
         self.setup = program.setup
         self.listing = program.publisher
+        self.report_gap = program.findings.add_gap
+        self.joined_job = program.joined_job
+        self.layer_wired = program.layer_wired
+        self.pass_abandoned = steps.pass_abandoned
         self.live = LiveCapture(program.publisher, lambda: self.moment)
         self.health = HealthSampler(program)
-        self.demands = demands = Demands(program, self.live, self.health, observer)
+        self.demands = demands = DemandKeeper(program, self.live, self.health, observer)
         self.control = RunControl(program, demands, self._stop_ended)
         self.lines = LineControl(program, demands, self.control)
         self.boundaries = Boundaries(
-            program, demands, self.control, self.lines, self.health, self.live, observer, self._detach_once
+            program, steps, demands, self.control, self.lines, self.health, self.live, observer, self._detach_once
         )
         self.faults = FaultPolicy(program, demands, self.control, self.health, self.settle)
         self._applied: Demand | None = None  # The adapters have this steady demand, and nothing else has changed.
-        self._snapshot_at: tuple[int, int] | None = None  # The step and the count of updates at the buffers' snapshot.
+        self._snapshot_at: int | None = None  # So many updates and steps had ended at the buffers' snapshot.
         log.note_calls("event", self, Agent)
         log.note_calls("faults", self.faults, FaultEvents)
         log.note_calls("health", self.health, HealthEvents)
@@ -77,15 +81,6 @@ class Session:
     @property
     def is_between_steps(self) -> bool:
         return self._steps.phase in (Phase.WAITING, Phase.UPDATED) and not self._steps.is_evaluating
-
-    def report_gap(self, key: str, text: str) -> None:
-        self.program.findings.add_gap(key, text)
-
-    def joined_job(self, job: Job, timeout: str) -> None:
-        self.program.joined_job(job, timeout)
-
-    def layer_wired(self, layer: str, stack: tuple[Line, ...]) -> None:
-        self.program.layer_wired(layer, stack)
 
     def optimizer_made(self, optimizer: object | None) -> None:
         self._steps.optimizer_made(optimizer)
@@ -104,7 +99,6 @@ class Session:
         steps, boundaries = self._steps, self.boundaries
         if get_ident() != self.program.training_thread:
             self._claim_thread()
-        boundaries.cross(steps.settle())
         if self.demands.current.until_nan:
             self.faults.model_called()
         boundaries.cross(crossed := steps.model_called(call))
@@ -116,10 +110,8 @@ class Session:
         if demand is not self._applied or "step_began" not in crossed:
             self._apply(demand)
             self._applied = demand if demand.is_steady and "step_began" in crossed else None
-        self._keep_snapshot(demand)
-
-    def pass_abandoned(self) -> None:
-        self._steps.pass_abandoned()
+        elif demand.until_nan:
+            self._keep_snapshot()
 
     def name_call(self, layer: str) -> str:
         return self._steps.names.name(layer)
@@ -267,21 +259,20 @@ class Session:
     def _follow_new_orders(self) -> None:
         self.demands.refresh()
         if get_ident() == self.program.training_thread:  # Hooks belong to the thread that sets them.
-            demand = self.demands.current
-            self._apply(demand)
-            self._keep_snapshot(demand)
+            self._apply(self.demands.current)
 
     def _apply(self, demand: Demand) -> None:
         for adapter in self.program.step_followers:
             adapter.apply(demand)
         self.lines.follow()
-
-    def _keep_snapshot(self, demand: Demand) -> None:
-        """Have the buffers copied once for each step and update, while a batch may have to be skipped."""
-        steps = self._steps
-        if not demand.until_nan:
+        if demand.until_nan:
+            self._keep_snapshot()
+        else:
             self._snapshot_at = None
-        elif (now := (steps.moment.step, steps.updates)) != self._snapshot_at and steps.moment.batch is None:
-            self._snapshot_at = now
+
+    def _keep_snapshot(self) -> None:
+        """Have the buffers copied once for each step and update, since a batch may have to be skipped."""
+        if self._snapshot_at != self._steps.endings and self._steps.moment.batch is None:
+            self._snapshot_at = self._steps.endings
             for adapter in self.program.mutable_states:
                 adapter.snapshot_buffers()

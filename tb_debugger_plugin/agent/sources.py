@@ -44,12 +44,8 @@ def text_at(path: str, number: int) -> str:
 def loaded_files() -> list[str]:
     """Return the files that the program has imported or run, with the user's own first."""
     # A lazy module would load itself on being looked at, so only its table of names is.
-    tables = (object.__getattribute__(each, "__dict__") for each in list(sys.modules.values()) if _is_module(each))
+    modules = (each for each in list(sys.modules.values()) if issubclass(type(each), ModuleType))
+    tables = (object.__getattribute__(each, "__dict__") for each in modules)
     paths = (path for table in tables if type(path := table.get("__file__")) is str and path.endswith(".py"))
-    return sorted(
-        {*_LINES, *map(os.path.abspath, paths)}, key=lambda path: (is_library(path), path.count(os.sep), path)
-    )
-
-
-def _is_module(item: object) -> bool:
-    return issubclass(type(item), ModuleType)
+    files = {*_LINES, *map(os.path.abspath, paths)}
+    return sorted(files, key=lambda path: (is_library(path), path.count(os.sep), path))

@@ -59,7 +59,9 @@ class Steps:
         self.has_optimizer = False
         self.leader = _Leader()
         self.optimizer_id = 0  # Of the one that is updating, or that updated last.
-        self.updates = self.backward_passes = 0  # So many have come in the whole run.
+        # These two only ever rise, while a step's number may begin again.
+        self.endings = 0  # So many updates and steps have ended.
+        self.backward_passes = 0
         self._is_shown = False
         self._step = self._part = 0
         self._names = CallNames()
@@ -105,9 +107,11 @@ class Steps:
         if self.ends_at == "call":
             crossed += self._await_updates()
         if self._roles.learns(call):
-            return crossed + self._train(call)
+            if self._batch or self._helping:
+                self._training_follows(call)
+            return crossed + self._forward(call)
         if self._batch is None and self._is_helping(call):
-            crossed += self._begin_pass() if self.phase is not Phase.FORWARD else ()
+            crossed += self._begin_pass() if self.phase is Phase.BACKWARD else self._begin_step()
             if call.has_weights:
                 self._helping[call.model] = self._helping.get(call.model, 0) + 1
             self._roles.helped(call)
@@ -158,7 +162,7 @@ class Steps:
 
     def update_ended(self, optimizer: object) -> bool:
         """Return whether the step is over. It keeps its number until `settle`, in case another optimizer follows."""
-        self.updates += 1
+        self.endings += 1
         if self._roles.on_trial:
             self._roles.updated()
         ends_step = self.leader.updated(optimizer, is_trailing=self.phase is Phase.UPDATED)
@@ -232,7 +236,8 @@ class Steps:
             return not calls and call.in_training_mode
         return calls < _HELPER_CALLS
 
-    def _train(self, call: ModelCall) -> Crossed:
+    def _training_follows(self, call: ModelCall) -> None:
+        """Settle what the calls without gradients were, now that one which trains has come after them."""
         if batch := self._batch:
             if not batch.number and call.model not in batch.models:
                 self._roles.helpers |= batch.models
@@ -240,10 +245,10 @@ class Steps:
                 self.pass_abandoned()
         if self.phase is not Phase.FORWARD and (batch or call.model in self._helping):
             self._close_pass()  # The call that trains gets the plain names.
-        return self._forward(call)
 
     def _forward(self, call: ModelCall) -> Crossed:
-        crossed = (self._end_evaluation() if self._batch else ()) + self._begin_pass()
+        crossed = self._end_evaluation() if self._batch else ()
+        crossed += self._begin_pass() if self.phase is Phase.BACKWARD else self._begin_step()
         self.phase = Phase.FORWARD
         if call.has_weights:
             self._learning.add(call.model)
@@ -277,8 +282,6 @@ class Steps:
         return ("step_began",)
 
     def _begin_pass(self) -> Crossed:
-        if self.phase is not Phase.BACKWARD:
-            return self._begin_step()
         self.phase, self._part = Phase.STARTED, self._part + 1
         self._note_moment()
         return ("pass_began",)
@@ -291,6 +294,7 @@ class Steps:
     def _end_step(self) -> Crossed:
         self._close_pass()
         self.phase = Phase.WAITING
+        self.endings += 1
         self._step, self._part = self._step + 1, 0
         self._note_moment()
         return ("step_ended",)

@@ -52,10 +52,8 @@ class TimelineRecorder:
         self.version += 1
 
     def recent(self) -> tuple[RecentStep, ...]:
-        return tuple(
-            RecentStep(step, *(each if is_known(each) else None for each in numbers))
-            for step, *numbers in self.latest[-RECENT_STEPS:]
-        )
+        latest = self.latest[-RECENT_STEPS:]
+        return tuple(RecentStep(step, *(each if is_known(each) else None for each in rest)) for step, *rest in latest)
 
     def timeline(self) -> Timeline:
         (folded, latest), marks = self._state, tuple(self._marks)
@@ -68,15 +66,9 @@ def is_known(number: float | None) -> TypeGuard[float]:
 
 def joined(earlier: Numbers, later: Numbers) -> Numbers:
     """Join two parts of a step, which has several optimizers, or a compiled call for each of its passes."""
-    losses, norms = ([each[place] for each in (earlier, later)] for place in (1, 2))
-    known_losses, known_norms = list(filter(is_known, losses)), list(filter(is_known, norms))
+    losses, norms = (list(filter(is_known, (earlier[place], later[place]))) for place in (1, 2))
     rate = earlier[3] if is_known(earlier[3]) else later[3]
-    return (
-        later[0],
-        sum(known_losses) if known_losses else None,
-        math.hypot(*known_norms) if known_norms else None,
-        rate,
-    )
+    return later[0], sum(losses) if losses else None, math.hypot(*norms) if norms else None, rate
 
 
 def _fold(folded: _Folded, updates: Sequence[Numbers]) -> _Folded:
@@ -85,13 +77,10 @@ def _fold(folded: _Folded, updates: Sequence[Numbers]) -> _Folded:
         if len(spans) == MOST_SPANS and spans[-1].updates == width:
             spans, width = list(map(_merged, spans[::2], spans[1::2])), 2 * width
         room = width - spans[-1].updates if spans else 0
-        new, updates = _span(updates[: room or width]), updates[room or width :]
+        some, updates = updates[: room or width], updates[room or width :]
+        new = StepSpan(some[0][0], some[-1][0], len(some), *(_levels(some, place) for place in (1, 2, 3)))
         spans.append(_merged(spans.pop(), new) if room else new)
     return _Folded(tuple(spans), width)
-
-
-def _span(updates: Sequence[Numbers]) -> StepSpan:
-    return StepSpan(updates[0][0], updates[-1][0], len(updates), *(_levels(updates, place) for place in (1, 2, 3)))
 
 
 def _levels(updates: Sequence[Numbers], place: int) -> Levels | None:
@@ -102,14 +91,8 @@ def _levels(updates: Sequence[Numbers], place: int) -> Levels | None:
 
 
 def _merged(one: StepSpan, other: StepSpan) -> StepSpan:
-    return StepSpan(
-        one.first_step,
-        other.last_step,
-        one.updates + other.updates,
-        _merged_levels(one.loss, other.loss),
-        _merged_levels(one.gradient_norm, other.gradient_norm),
-        _merged_levels(one.learning_rate, other.learning_rate),
-    )
+    levels = ((each.loss, each.gradient_norm, each.learning_rate) for each in (one, other))
+    return StepSpan(one.first_step, other.last_step, one.updates + other.updates, *map(_merged_levels, *levels))
 
 
 def _merged_levels(one: Levels | None, other: Levels | None) -> Levels | None:

@@ -16,9 +16,9 @@ from ..adapters.common.recursion import leave_headroom
 from ..adapters.registry import Registry, value_of
 from ..agent.console import for_terminal, warn
 from ..agent.contract import FrameworkAdapter
-from ..agent.faults import raising
 from ..agent.faults.diagnosis import Fault
-from ..agent.faults.exceptions import fault_of
+from ..agent.faults.exceptions import tracebacks
+from ..agent.faults.exceptions.diagnosis import fault_of
 from ..agent.faults.options import FaultOptions
 from ..agent.faults.response import FaultExit
 from ..agent.observer import Observer
@@ -28,13 +28,15 @@ from ..agent.stacks import current_stack
 from ..agent.uplink.connection import Target
 from ..agent.uplink.conversation import Conversation
 from ..saved.redaction import redactor
+from ..schema.health import Finding
 from ..schema.messages import Goodbye
 from .cells import CellWatcher
 from .ending import EndingWatcher
-from .failures import inputs_of
-from .loading import keep_sources
+from .exception_inputs import inputs_of
+from .source_loading import keep_sources
 
 _FIRST_TRY_SECONDS = 1
+_LEFT_ALONE = "A framework was left alone, for the reason given above."
 
 
 class Attachment:
@@ -90,7 +92,7 @@ class Attachment:
             self.session.program_ended(error, self._fault_of, is_final)
 
     def _fault_of(self, error: Exception) -> Fault:
-        raised = raising.read(error)
+        raised = tracebacks.read(error)
         return fault_of(error, raised, inputs_of(raised, self.session.program.adapters), self.session.program)
 
     def finish(self, ending: Goodbye | None = None) -> None:
@@ -106,6 +108,29 @@ class Attachment:
                 session.settle()
         self._close(ending)
 
+    def sum_up(self, has_fault: bool) -> tuple[list[Finding], list[str]]:
+        """Print what a check has to say short of a fault, and return that: its findings, and the gaps."""
+        findings, gaps = self.session.program.findings, self._gaps(has_fault)
+        findings.sum_up()
+        if gaps:
+            told = self.registry.refusals.values()  # They were printed as soon as they were known.
+            reasons = dict.fromkeys(_LEFT_ALONE if gap in told else gap for gap in gaps)
+            warn(" ".join(["this run was not checked in full.", *reasons]))
+        return list(findings.standing.values()), gaps
+
+    def _gaps(self, has_fault: bool) -> list[str]:
+        session, faults = self.session, self.session.faults
+        gaps = list(session.program.findings.gaps.values())
+        if session.error_boundary.error:
+            gaps.append(session.error_boundary.summary)
+        elif has_fault or not session.setup.options.checks_updates:
+            return gaps
+        elif not (faults.checks or self.registry.refusals):
+            gaps.append("It saw no gradient computed in TensorFlow 2, Keras 3, PyTorch or JAX in this process.")
+        elif 0 < faults.checks == faults.overflows.skipped:
+            gaps.append("A loss scaler skipped every update, and the run ended before its scale could tell why.")
+        return gaps
+
     def detach(self) -> None:
         self._close(Goodbye("detached", self.session.error_boundary.error))
 
@@ -116,7 +141,7 @@ class Attachment:
             self._unhook()
         if self.conversation:
             self.session.program.findings.sum_up(with_counts=False)  # The tab has those.
-            self.session.program.publisher.flush()
+            self.session.listing.flush()
             self.conversation.send_timeline()
             self.conversation.connection.close(goodbye)
 
@@ -137,18 +162,16 @@ class Attachment:
         if any(adapter.watch(name, tensor) for adapter in session.program.adapters):
             return
         session.before_watch(name)
-        known = session.program.publisher.known(name)
+        known = session.listing.known(name)
         if not (session.demand.lists or session.demand.wants(name) or known is None):
             return
         try:
             value = value_of(tensor)
         except ValueError as error:
-            session.program.publisher.notice(
-                f"watch {name}", f"tbdbg.watch({name!r}) was given something that is {error}"
-            )
+            session.listing.notice(f"watch {name}", f"tbdbg.watch({name!r}) was given something that is {error}")
             return
         info = watch_info(session, name, current_stack)
-        session.program.publisher.declare(structs.replace(info, dtype=value.dtype, shape=value.shape))
+        session.listing.declare(structs.replace(info, dtype=value.dtype, shape=value.shape))
         session.tensor_computed(name, value)
 
     def request(self, request: Literal["breakpoint", "step"]) -> None:

@@ -54,16 +54,14 @@ class Beholder:
 
     def _show(self, sources: dict[str, _Source]) -> None:
         own, live = self._session, self._session.live
-        own.program.publisher.announce(
-            TensorInfo(name, kind, kind, layout=layout) for name, (kind, layout, _) in sources.items()
-        )
-        own.program.publisher.flush()
+        own.listing.announce(TensorInfo(name, kind, kind, layout=layout) for name, (kind, layout, _) in sources.items())
+        own.listing.flush()
         live.begin(own.demand.decider.orders.live, own.moment)
         for name in live.wanted & sources.keys():
             try:
                 value = value_of(sources[name][2]())
                 live.capture(name, value)
-                own.program.publisher.record(name, own.moment, value, only_if_small=True)
+                own.listing.record(name, own.moment, value, only_if_small=True)
             except Exception as error:  # It goes in that section, and the others go on.
                 live.capture_failure(name, error)
         live.finish()

@@ -122,5 +122,5 @@ def _spawn(command: list[str]) -> Board:
 
 
 def _sharing(path: str, flags: int) -> int:
-    """Window opens a temporary file a second time only so."""
+    """Windows opens a temporary file a second time only so."""
     return os.open(path, flags | getattr(os, "O_TEMPORARY", 0))

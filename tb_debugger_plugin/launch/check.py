@@ -8,11 +8,10 @@ from ..agent.faults import report
 from ..agent.faults.options import FaultOptions
 from ..agent.faults.response import FOUND_FAULT
 from ..agent.files import is_stream, write_json
-from . import doubts
 from .attachment import Attachment
 from .script import Script
 
-FOUND_DOUBTS = 4
+FAILED_STRICT = 4
 
 
 class Check:
@@ -48,22 +47,20 @@ class Check:
         self._was_stopped |= responder.has_died and (responder.has_exited or not isinstance(error, SystemExit))
 
     def _update_findings(self) -> None:
-        session = self._session
+        findings = self._session.program.findings
         if self._findings_path and not is_stream(self._findings_path):
-            so_far = report.findings_as_data(
-                session.program.findings.standing.values(), session.program.findings.gaps.values()
-            )
+            so_far = report.findings_as_data(findings.standing.values(), findings.gaps.values())
             self._write_findings(self._findings_path, so_far | {"unfinished": True})
 
     def _write_findings(self, path: Path, data: object) -> str:
-        rank = self._session.job.rank if self._session.job else 0
+        rank = self._session.program.rank
         return write_json(path.with_stem(f"{path.stem}.rank{rank}") if rank else path, data, is_private=False)
 
     def _conclude(self, has_succeeded: bool) -> int | None:
         """Return the status that takes the place of the script's own, if there is one."""
         session, responder = self._session, self._session.faults.responder
         session.program.findings.set_listener(lambda: None)
-        findings, gaps = doubts.tell(self._attachment, has_fault=bool(responder.count))
+        findings, gaps = self._attachment.sum_up(has_fault=bool(responder.count))
         if self._findings_path:
             warn(self._write_findings(self._findings_path, report.findings_as_data(findings, gaps)))
         if self._was_stopped:
@@ -75,12 +72,8 @@ class Check:
             verdict = f"no update consumed a NaN or Inf; {_counted(len(findings), 'finding')}"
         else:
             verdict = "" if gaps or not has_succeeded else "no NaN or Inf reached a loss, a gradient or a weight"
-        if (
-            verdict
-            and not responder.count
-            and "spike" in session.setup.options.break_on
-            and not any(each.rule == "spike" for each in findings)
-        ):
+        has_no_spike = "spike" in session.setup.options.break_on and not any(each.rule == "spike" for each in findings)
+        if verdict and has_no_spike and not responder.count:
             verdict = f"no spike; {verdict}"
         if not session.setup.options.checks_updates:
             warn(f"looked only for exceptions, and not for NaN or Inf: {verdict if responder.count else 'none came'}.")
@@ -88,7 +81,7 @@ class Check:
             warn(f"{self._counts()}: {verdict}." if verdict else f"{self._counts()}.")
         if self._was_stopped or (responder.count and has_succeeded):
             return FOUND_FAULT
-        return FOUND_DOUBTS if self._is_strict and has_succeeded and (findings or gaps) else None
+        return FAILED_STRICT if self._is_strict and has_succeeded and (findings or gaps) else None
 
     def _counts(self) -> str:
         faults, batches = self._session.faults, self._session.boundaries.evaluation_batches

@@ -4,11 +4,11 @@ import dis
 import sys
 import traceback
 from collections.abc import Callable
-from types import FrameType, TracebackType
+from types import FrameType
 from typing import Any
 
 from ..adapters.common.patches import Patches
-from ..agent.faults import raising
+from ..agent.faults.exceptions import tracebacks
 from ..agent.faults.response import FaultExit
 from ..schema.messages import Goodbye
 
@@ -23,7 +23,7 @@ def goodbye_after(error: BaseException | None) -> Goodbye:
             return Goodbye("ended")
         is_status = isinstance(error.code, int)
         return Goodbye("failed", f"It exited with status {error.code}." if is_status else f"SystemExit: {error.code}")
-    return Goodbye("failed", raising.printed(error), raising.read(error).headline) if error else Goodbye("ended")
+    return Goodbye("failed", tracebacks.printed(error), tracebacks.read(error).headline) if error else Goodbye("ended")
 
 
 class EndingWatcher:
@@ -54,13 +54,11 @@ class EndingWatcher:
     def _was_cut_short(self) -> bool:
         """Return whether the script stopped short. A `SystemExit` counts only then, as a program may catch it."""
         main = self._main
-        return not (
-            main is None or _is_running(main) or dis.opname[main.f_code.co_code[main.f_lasti]].startswith("RETURN")
-        )
+        if main is None or main in _frames():
+            return False
+        return not dis.opname[main.f_code.co_code[main.f_lasti]].startswith("RETURN")
 
-    def _excepthook(
-        self, original: Callable[..., Any], kind: type[BaseException], error: BaseException, trace: TracebackType | None
-    ) -> None:
+    def _excepthook(self, original: Callable[..., Any], kind: object, error: BaseException, trace: object) -> None:
         self._uncaught = goodbye_after(error)
         original(kind, error, trace)
         self._on_uncaught(error)
@@ -75,10 +73,6 @@ class EndingWatcher:
 
 def _frames() -> list[FrameType]:
     return [frame for frame, _ in traceback.walk_stack(sys._getframe())]
-
-
-def _is_running(frame: FrameType) -> bool:
-    return frame in _frames()
 
 
 def _main_frame() -> FrameType | None:

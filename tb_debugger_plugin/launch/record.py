@@ -9,14 +9,13 @@ from pathlib import Path
 from ..agent import sources
 from ..agent.console import warn
 from ..agent.faults.options import FaultOptions
-from ..agent.launches import versions
+from ..agent.launch_facts import versions
 from ..agent.program import Program
 from ..agent.run_recorder import RunRecorder
 from ..agent.stacks import is_users
 from ..saved.digests import Digested
 from ..saved.run_format import RUN_FORMAT, RecordedStep, RunContents, RunHeader
 from ..saved.runs import RunDraft
-from ..schema import messages
 from ..tensors import limits
 from ..tensors.limits import MIB
 from .attachment import Attachment
@@ -80,7 +79,8 @@ class Record:
 
     def add(self, digests: Mapping[str, Digested], entries: int) -> None:
         self._entries += entries
-        self._note_notices()
+        # Some notices are withdrawn again before the recording is finished.
+        self._notices |= {key: _NOTICES[key] for key in self._session.listing.notices() if key in _NOTICES}
         try:
             for fingerprint, digested in digests.items():
                 self._draft = self._draft or RunDraft(self._own_folder)
@@ -92,14 +92,7 @@ class Record:
 
     @property
     def _own_folder(self) -> Path:
-        job = self._session.job
-        return self._folder / f"rank-{job.rank}" if job and job.rank else self._folder
-
-    def _note_notices(self) -> None:
-        """Keep the notices that matter, since some are withdrawn again before the recording is finished."""
-        for each in self._session.program.publisher.standing():
-            if type(each) is messages.Notice and each.text and each.key in _NOTICES:
-                self._notices[each.key] = _NOTICES[each.key]
+        return self._folder / f"rank-{rank}" if (rank := self._session.program.rank) else self._folder
 
     def end(self) -> None:
         """Finish the recording and end the script: again at the next step, if it has swallowed the first time."""
@@ -125,17 +118,11 @@ class Record:
             self._give_up(f"nothing was recorded: {self._why_empty()}")
             return
         notices = (*self._notices.values(), *self._session.program.findings.gaps.values())
-        job, target = self._session.job, ["-m"] * self._script.is_module + [self._script.target]
+        target = ["-m"] * self._script.is_module + [self._script.target]
+        command, rank = (*target, *self._script.arguments), self._session.program.rank
+        first, last = steps[0].number, steps[-1].number
         header = RunHeader(
-            RUN_FORMAT,
-            time.time(),
-            (*target, *self._script.arguments),
-            steps[0].number,
-            len(steps),
-            self._directory,
-            versions(),
-            job.rank if job else None,
-            notices,
+            RUN_FORMAT, time.time(), command, first, len(steps), self._directory, versions(), rank, notices
         )
         try:
             size = self._draft.finish(header, RunContents(steps, self._draft.digests, *_sources_of(steps)))
@@ -145,18 +132,15 @@ class Record:
         self._status = 0
         for notice in notices:
             warn(notice)
-        first, last = steps[0].number, steps[-1].number
         span = f"step {first}" if first == last else f"steps {first} to {last}"
         warn(f"recorded {span} in {folder} ({size / MIB:,.1f} MiB). {why_short}".rstrip() + remark)
 
     def _why_empty(self) -> str:
-        session = self._session
-        if session.program.findings.gaps:
-            return " ".join(session.program.findings.gaps.values())
-        if self._steps.start and session.program.steps.next_step:
-            return (
-                f"the script ended after {session.program.steps.next_step:,} steps, before step {self._steps.start:,}."
-            )
+        program = self._session.program
+        if program.findings.gaps:
+            return " ".join(program.findings.gaps.values())
+        if self._steps.start and program.steps.next_step:
+            return f"the script ended after {program.steps.next_step:,} steps, before step {self._steps.start:,}."
         return "the script ran no training step of PyTorch, Keras 3, TensorFlow 2 or JAX in this process."
 
     def _give_up(self, message: str) -> None:

@@ -86,9 +86,8 @@ def emit_labels(agent: Agent, backend: Layers, labels: Any, only_first: bool = F
 
 def emit_attention(backend: Layers, layer: str, op: str, tensors: Mapping[str, Any], derive: Derive) -> None:
     name = name_of_part(backend.name_call, layer, SUFFIX)
-    backend.emit_derived(
-        TensorInfo(name, "attention", op, stack=backend.stack(), layout="channels_first"), tensors, derive
-    )
+    info = TensorInfo(name, "attention", op, stack=backend.stack(), layout="channels_first")
+    backend.emit_derived(info, tensors, derive)
 
 
 def _emit_layer_input(agent: Agent, backend: Layers, layer: LayerInfo, arguments: list[Any]) -> None:
@@ -166,15 +165,10 @@ def _emit_output(backend: Layers, layer: LayerInfo, output: Any, arguments: list
 
 def _stack_of(layer: LayerInfo, stack: tuple[Line, ...]) -> tuple[Line, ...]:
     """Return a layer's stack. If a library's container calls it, the line that made it stands for the call."""
-    if not stack or _is_called_by_user(stack):
+    callers = (line for line in reversed(stack) if line.function in ("forward", "call") or not line.library)
+    if not stack or ((caller := next(callers, None)) and not caller.library):
         return stack
     return (*stack, *(structs.replace(line, function=MADE_HERE) for line in layer.made_at[-1:]))
-
-
-def _is_called_by_user(stack: tuple[Line, ...]) -> bool:
-    callers = (line for line in reversed(stack) if line.function in ("forward", "call") or not line.library)
-    caller = next(callers, None)
-    return caller is not None and not caller.library
 
 
 def _place_names(word: str, is_tensor: Callable[[object], bool]) -> Naming:

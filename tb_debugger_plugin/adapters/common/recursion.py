@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 
 from .patches import Patches
 
@@ -19,10 +20,8 @@ def leave_headroom(patches: Patches) -> None:
         original(min(limit + _HEADROOM, 2**31 - 1))
 
     def lower() -> None:
-        try:
+        with suppress(RecursionError):  # The program is deep inside the headroom right now, and so keeps it.
             set_limit(get_limit() - _HEADROOM)
-        except RecursionError:  # The program is deep inside the headroom right now, and so keeps it.
-            return
 
     set_raised(set_limit, get_limit())
     patches.on_undo(lower)

@@ -3,8 +3,7 @@
 An adapter reports events to `Agent` (agent.py), and offers operations (adapter.py): a small required core, and the
 optional protocols that it declares by inheriting them. What passes between the two is in evidence.py, the way to run
 a pass again in reruns.py, and what the shared code for layers needs of a framework in layers.py.
- An adapter decides nothing: what a step is, when to stop
-and what follows from a fault are the agent's to say.
+An adapter decides nothing: what a step is, when to stop and what follows from a fault are the agent's to say.
 
 **Order.** A step reports `model_called`, its tensors, `backward_began`, `faults.loss_computed`, `backward_ended`, then
 `update_began`, `gradients_ready`, `faults.check` and `update_ended`. Everything up to `backward_ended` may repeat.
@@ -24,6 +23,10 @@ time from another thread: read it once for each decision.
 **Imports.** Besides this package, an adapter may import the agent's plain data and functions, and none of the parts
 that own its state. import-linter holds the list.
 """
+
+# Every name here is imported for the adapters to use.
+# mypy: implicit-reexport
+# ruff: noqa: F401
 
 from .adapter import (
     Adapter,
@@ -59,46 +62,3 @@ from .evidence import (
 )
 from .layers import Derive, Gradient, KerasBackend, LayerInfo, Layers, Nesting, OptimizerCall, RunsKeras
 from .reruns import Measure, Outcome, RecordedPass, RowSources
-
-__all__ = [
-    "Adapter",
-    "Agent",
-    "Batch",
-    "CompletesBatches",
-    "CountsUpdates",
-    "Derive",
-    "ExplainsExceptions",
-    "FailedStep",
-    "FollowsSteps",
-    "FrameworkAdapter",
-    "Gradient",
-    "HasGlobalGenerators",
-    "HasMutableState",
-    "Job",
-    "JudgesSamples",
-    "KerasBackend",
-    "LayerInfo",
-    "Layers",
-    "LocatesUpdates",
-    "MarkedLines",
-    "Measure",
-    "ModelCall",
-    "NamesLayers",
-    "Nesting",
-    "OptimizerCall",
-    "OriginTrace",
-    "Outcome",
-    "RankVote",
-    "ReadsVariables",
-    "RecordedPass",
-    "ReplayedPass",
-    "Replays",
-    "Restorable",
-    "Rollback",
-    "RowSources",
-    "RunsKeras",
-    "Suspect",
-    "TalksToRanks",
-    "Update",
-    "Write",
-]  # fmt: skip

@@ -7,14 +7,15 @@ from types import FrameType
 
 from ...schema.catalog import Line, library_line, user_line
 from ...schema.moment import Moment
-from ...schema.origin import ChainOp, Operand, Origin
+from ...schema.origin import ChainOp, Operand, Origin, Phase
 from ...tensors.queries import locate
 from ...tensors.summary import describe
 from ..contract import Batch, OriginTrace, Suspect
 from ..program import Program
 from ..values import Value
 from ..variables.frames import Kept
-from . import causes, examples, mistakes
+from . import examples
+from .nonfinite import causes, remedies
 from .origins import Flow, TracedOp, chain_to
 
 _LONGEST_CHAIN = 2_000
@@ -46,9 +47,8 @@ def diagnose(
 
     def operand(name: str, value: Value | None, overwritten: bool, at: tuple[int, ...] | None) -> Operand:
         if value is None or overwritten:
-            return Operand(
-                name, "overwritten by an in-place op" if overwritten else "not kept", None, overwritten, False
-            )
+            why = "overwritten by an in-place op" if overwritten else "not kept"
+            return Operand(name, why, None, overwritten, False)
         values[name] = value
         return Operand(name, describe(value.dtype, value.shape, value.summary()), at)
 
@@ -60,18 +60,18 @@ def diagnose(
         operand(f"origin.input{place}", flow.value, flow.overwritten, _place_in(flow, output, at))
         for place, flow in enumerate(flows)
     )
-    links = list(map(_link, chain, stacks))
+    links = [link_at(op.op, op.phase, each, op.layer) for op, each in zip(chain, stacks, strict=True)]
     # One forward op's gradient is often several kernels.
     links = [link for link, _ in itertools.groupby(links)]
     cause = _cause(first, output)
-    advice = mistakes.advise(first, cause, bad, losses)
+    mistake, remedy = remedies.advise(first, cause, bad, losses)
     remarks = [*(op.remark for op in chain), trace.remark]
     where = f"The op is in {first.layer}." if first.layer not in ("", "output") else ""
     origin = Origin(
         born="NaN" if first.flaws.nan else "+Inf" if first.flaws.pos_inf else "-Inf",
         chain=tuple(links if len(links) <= _LONGEST_CHAIN else [*links[: _LONGEST_CHAIN - 1], links[-1]]),
         reached=bad.name,
-        cause=" ".join(filter(None, [cause, advice.mistake, *remarks, where])),
+        cause=" ".join(filter(None, [cause, mistake, *remarks, where])),
         bad=(summary.nan or summary.inf) if summary else 0,
         size=summary.size if summary else 0,
         inputs=inputs,
@@ -82,26 +82,26 @@ def diagnose(
         rank=program.rank,
         received=first.received,
         caveat=trace.caveat,
-        remedy=advice.remedy,
+        remedy=remedy,
         examples=trace.examples or examples.unknown("the batch of this step was not seen"),
     )
     return Fault(origin, values, trace.tensors, trace.batch, kept_frames=first.frames)
 
 
-def _link(op: TracedOp, stack: tuple[Line, ...]) -> ChainOp:
+def link_at(op: str, phase: Phase, stack: tuple[Line, ...], layer: str) -> ChainOp:
     line = user_line(stack)
-    return ChainOp(
-        op.op, op.phase, line.file if line else None, line.line if line else None, op.layer, library_line(stack)
-    )
+    return ChainOp(op, phase, line.file if line else None, line.line if line else None, layer, library_line(stack))
 
 
 def _place_in(flow: Flow, output: Value | None, at: tuple[int, ...] | None) -> tuple[int, ...] | None:
     """Return the element of an input that is behind the output's first bad one."""
-    if flow.value is None or flow.overwritten or flow.value.dtype == "string":
+    if (value := _readable(flow)) is None:
         return None
-    if output and flow.value.shape == output.shape:
-        return at
-    return locate(flow.value.numpy(), "nonfinite")
+    return at if output and value.shape == output.shape else locate(value.numpy(), "nonfinite")
+
+
+def _readable(flow: Flow) -> Value | None:
+    return None if flow.value is None or flow.overwritten or flow.value.dtype == "string" else flow.value
 
 
 def _cause(op: TracedOp, output: Value | None) -> str:
@@ -111,11 +111,7 @@ def _cause(op: TracedOp, output: Value | None) -> str:
         return "It was born on another rank, and came here through a collective op."
     if op.entered:
         return causes.of_entry(op.entered, output.numpy() if output else None, op.is_data)
-    arrays = [
-        None if flow.value is None or flow.overwritten or flow.value.dtype == "string" else flow.value.numpy()
-        for flow in op.inputs
-    ]
-    facts = causes.Facts(
-        op.op, op.kernel, op.phase, arrays, output.dtype if output else "", op.flaws.nan, op.ignored_labels
-    )
+    arrays = [each.numpy() if each else None for each in map(_readable, op.inputs)]
+    dtype = output.dtype if output else ""
+    facts = causes.Facts(op.op, op.kernel, op.phase, arrays, dtype, op.flaws.nan, op.ignored_labels)
     return causes.of_op(facts) if op.computed else f"{op.op} was given this value to fill in; no op computed it."

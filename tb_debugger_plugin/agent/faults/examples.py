@@ -10,7 +10,7 @@ from ...schema.origin import Example, Examples
 from ...tensors.dtypes import Array, real
 from ..contract.reruns import NO_ROWS, RecordedPass, RowSources
 from .origins import TracedOp, listed
-from .trials import OutOfTrials, RowTrials
+from .trials import OutOfTrials, RowTrials, halves
 
 _MOST_TRIALS = 32
 _MOST_SPLITS = 12  # By then the fault has come with every eighth of the batch.
@@ -66,8 +66,10 @@ def blame_rows(recorded: RecordedPass, chain: Sequence[TracedOp], axis: int = 0)
         return Blame(why_not="it began in the weights, not in the batch")
     if size == 1:
         return Blame([0])
-    guesses = sorted(_guesses(chain, size), key=len)
-    plain = _plain_guess(origin, size, axis, guesses)
+    output = None if origin.output_overwritten else origin.output
+    is_bad = ~np.isfinite(real(output.numpy())) if output else np.zeros((), bool)
+    guesses = sorted(_guesses(is_bad, size), key=len)
+    plain = _plain_guess(is_bad, size, axis, [] if origin.entered else guesses)
     if origin.entered and len(plain) == size:
         return Blame(plain)
     if recorded.can_run and (found := _Search(recorded).run(guesses)) is not None:
@@ -81,21 +83,16 @@ _AS_A_WHOLE = Blame(why_not="it takes the batch as a whole, and no row leads to 
 _WIDESPREAD = Blame(why_not="rows all over the batch lead to it, so look at the weights or the code")
 
 
-def _plain_guess(origin: TracedOp, size: int, axis: int, guesses: list[list[int]]) -> list[int]:
+def _plain_guess(is_bad: Array, size: int, axis: int, guesses: list[list[int]]) -> list[int]:
     """Return the bad rows if the output has them where the input does, and no other axis singles out different ones."""
-    if origin.output is None or origin.output_overwritten or origin.output.shape[axis : axis + 1] != (size,):
+    if is_bad.shape[axis : axis + 1] != (size,):
         return []
-    is_bad = np.moveaxis(~np.isfinite(real(origin.output.numpy())), axis, 0)
-    rows = _worst_first(is_bad.reshape(size, -1).sum(1))
-    return rows if origin.entered or all(len(each) == size or set(each) == set(rows) for each in guesses) else []
+    rows = _worst_first(np.moveaxis(is_bad, axis, 0).reshape(size, -1).sum(1))
+    return rows if all(len(each) == size or set(each) == set(rows) for each in guesses) else []
 
 
-def _guesses(chain: Sequence[TracedOp], size: int) -> Iterator[list[int]]:
+def _guesses(is_bad: Array, size: int) -> Iterator[list[int]]:
     """Return the bad rows for each way in which the batch could lie along an axis, also merged with another."""
-    output = chain[0].output
-    if output is None or chain[0].output_overwritten:
-        return
-    is_bad = ~np.isfinite(real(output.numpy()))
     for axis, length in enumerate(is_bad.shape):
         if length and not length % size:
             counts = is_bad.sum(tuple(each for each in range(is_bad.ndim) if each != axis))
@@ -134,12 +131,12 @@ class _Search:
         every = list(range(self._size))
         pending, clean = [every], None
         for rows in pending:
-            halves = [rows[: len(rows) // 2], rows[len(rows) // 2 :]] if len(rows) > 1 else []
-            if clean := next((half for half in halves if not self._recurs(half)), None):
+            parts = halves(rows) if len(rows) > 1 else []
+            if clean := next((half for half in parts if not self._recurs(half)), None):
                 break
             if len(pending) > (2 if is_everywhere else _MOST_SPLITS):
                 return _WIDESPREAD
-            pending += halves
+            pending += parts
         if not clean:
             return _EVERY_ROW
         found = self._among(self._without(clean), clean, is_known=True)

@@ -51,9 +51,8 @@ def options_from(
     if break_on is None:
         break_on = () if on_fault is None and save is None else "nonfinite"
     folder = None if save is None else folder_from(save)
-    return FaultOptions(
-        kinds_from(break_on), on_fault or "pause", folder, report, traces_ops, sensitivity_from(spike_sensitivity)
-    )
+    kinds = kinds_from(break_on)
+    return FaultOptions(kinds, on_fault or "pause", folder, report, traces_ops, sensitivity_from(spike_sensitivity))
 
 
 def sensitivity_from(given: object) -> float:
@@ -77,16 +76,15 @@ def folder_from(given: str | os.PathLike[str], contents: str = "stops") -> Path:
     if not os.fspath(given) or "://" in os.fspath(given):
         raise ValueError(f"save must name a folder on this machine, not {given!r}")
     folder = Path(os.path.expanduser(given)).resolve()  # The program may change its working directory.
+    refusal = f"{contents} cannot be saved in {folder}"
     nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-        raise ValueError(
-            f"{contents} cannot be saved in {folder}: {nearest} is not a folder that this user can write to"
-        )
+        raise ValueError(f"{refusal}: {nearest} is not a folder that this user can write to")
     try:
         _try_once(nearest)
     except OSError as error:
         raise ValueError(
-            f"{contents} cannot be saved in {folder}, where a trial failed: {error.strerror or error}. It takes a "
+            f"{refusal}, where a trial failed: {error.strerror or error}. It takes a "
             "file system that has room and can rename, which a mounted bucket may not: use a local folder"
         ) from None
     return folder

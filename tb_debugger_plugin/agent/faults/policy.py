@@ -12,36 +12,24 @@ from ...schema.health import Finding
 from ...schema.moment import Moment
 from ...schema.origin import Examples
 from ...schema.timeline import Mark
-from .. import log
-from ..contract import (
-    Batch,
-    CompletesBatches,
-    ExplainsExceptions,
-    FrameworkAdapter,
-    HasMutableState,
-    OriginTrace,
-    RankVote,
-    ReplayedPass,
-    Replays,
-    Suspect,
-    TalksToRanks,
-    Update,
-)
-from ..demands import Demands
+from .. import contract, log
+from ..contract import Batch, FrameworkAdapter, HasMutableState, OriginTrace, ReplayedPass, Replays, Suspect, Update
+from ..demand_keeper import DemandKeeper
 from ..health.sampler import HealthSampler
 from ..program import Program
 from ..steps import Phase
 from ..stops.run_control import RunControl
 from ..timeline import is_known
-from . import deaths, raising, spike_account
 from .diagnosis import Fault, diagnose
+from .exceptions import tracebacks
+from .nonfinite.loss_scaling import Overflows
+from .nonfinite.unused import UnusedValues
 from .options import FaultOptions
-from .overflows import Overflows
 from .response import Responder
-from .spike_rule import Spike
-from .spikes import Spikes
+from .spikes import explanation
+from .spikes.detector import SpikeDetector
+from .spikes.rule import Spike
 from .trials import kept_batch
-from .unused import UnusedValues
 
 _MOST_LOSSES = 4096  # They wait for an update. A program that never makes one has them checked this often.
 _RECENT_LOSSES = 8  # These are enough to tell divergence.
@@ -54,11 +42,16 @@ class FaultPolicy:
     """The agent's `contract.FaultEvents`. A bad update is applied only if somebody chooses that."""
 
     def __init__(
-        self, program: Program, demands: Demands, control: RunControl, health: HealthSampler, settle: Callable[[], None]
+        self,
+        program: Program,
+        demands: DemandKeeper,
+        control: RunControl,
+        health: HealthSampler,
+        settle: Callable[[], None],
     ) -> None:
         self.checks = 0  # How often a loss or gradients have been looked at.
         self.overflows = Overflows()
-        self.spikes = Spikes(program.setup.options.spike_sensitivity, program.steps, self._publish)
+        self.spikes = SpikeDetector(program.setup.options.spike_sensitivity, program.steps, self._publish)
         self.responder = Responder(program, demands, control)
         self._program = program
         self._demands = demands
@@ -91,11 +84,14 @@ class FaultPolicy:
                 self.check(adapter, Update())
 
     def model_called(self) -> None:
+        """Judge what has come since the last update. It counts for the next step, so the last one is ended first."""
         for adapter in self._program.mutable_states:
             if suspects := adapter.written_weights():
+                self._settle()
                 self._check_written(adapter, suspects)
         # A value that no backward pass has taken up by now belongs to a batch that is over.
         if self._unused.waiting and not self._losses:
+            self._settle()
             self._unused.confirm()
 
     def gradients_dropped(self, adapter: FrameworkAdapter) -> None:
@@ -173,40 +169,38 @@ class FaultPolicy:
         return not self.overflows.can_be_cured(fault, scale) and self._handle(adapter, bad, update, fault)
 
     def _check_for_spike(self, adapter: FrameworkAdapter, update: Update) -> bool:
-        program, (rule, step, loss, norm) = self._program, self.spikes.take()
+        program, demand = self._program, self._demands.current
+        rule, step, loss, norm = self.spikes.take()
         spike = rule.judge(step, loss, norm)
         if spike and self._health.trains_for_first_time(each.name for each in update.gradients):
             spike = None  # A new task's head has begun, or layers have been unfrozen, so there is no usual level yet.
             self._health.schedule.hurry(step + 1)
         # An optimizer that follows another on the same gradients comes too late to keep the weights as they were.
-        stops = self._demands.current.until_spike and program.steps.phase is not Phase.UPDATED
-        own: RankVote = "clean" if spike is None else "loss" if spike.measure == "loss" else "gradient"
-        agreed = adapter.agree(own) if stops and program.job and isinstance(adapter, TalksToRanks) else None
+        stops = demand.until_spike and program.steps.phase is not Phase.UPDATED
+        own: contract.RankVote = "clean" if spike is None else "loss" if spike.measure == "loss" else "gradient"
+        agreed = adapter.agree(own) if stops and program.job and isinstance(adapter, contract.TalksToRanks) else None
         if stops and (agreed or own) != "clean":
             is_alone = program.job is not None and agreed is None
             if spike and agreed in (None, own):
                 explain = partial(self._explain, adapter, spike, not is_alone)
             else:
-                explain = partial(spike_account.from_another_rank, spike, step, program.rank)
+                explain = partial(explanation.from_another_rank, spike, step, program.rank)
             if self._decide(adapter, update, explain, can_drop=True, is_alone=is_alone):
                 return True
         elif spike:
             self.spikes.note_applied(spike, step)
-            program.timeline.mark(Mark(step, "finding", spike_account.described(spike)))
-        elif stops and self._is_regular_sample() and isinstance(adapter, Replays):
+            program.timeline.mark(Mark(step, "finding", explanation.described(spike)))
+        elif stops and demand.samples_health and not self._health.schedule.is_extra and isinstance(adapter, Replays):
             self.spikes.keep_batch(step, kept_batch(adapter.latest_pass(), _KEPT_BATCH_BYTES))
         rule.accept(step, loss, norm, spike)
         self._in_a_row = 0
         return False
 
-    def _is_regular_sample(self) -> bool:
-        return self._demands.current.samples_health and not self._health.schedule.is_extra
-
     def _explain(self, adapter: FrameworkAdapter, spike: Spike, can_skip: bool) -> Fault:
         program = self._program
         replayed = adapter.replay_pass(spike.measure) if isinstance(adapter, Replays) else ReplayedPass(_NO_REPLAYS)
         batch = replayed.batch
-        evidence = spike_account.Evidence(
+        evidence = explanation.Evidence(
             program.steps.moment.step,
             replayed._replace(batch=batch and self._completed(batch, None)[0]),
             self.spikes.batch_before(spike.since),
@@ -215,7 +209,7 @@ class FaultPolicy:
             program.publisher.catalog,
             lambda found: (batch and self._completed(batch, found)[1]) or found,
         )
-        return spike_account.explain(spike, evidence, program.rank, can_skip)
+        return explanation.explain(spike, evidence, program.rank, can_skip)
 
     def program_ended(
         self, error: BaseException | None, diagnose: Callable[[Exception], Fault], is_final: bool
@@ -233,7 +227,7 @@ class FaultPolicy:
             if demands.orders.on_exception or "exception" in demands.insisted:
                 self._respond(diagnose(error))
             elif self._program.setup.can_pause and is_final:
-                control.tell(control.stop_at(diagnose(error)))
+                control.show_without_pausing(control.stop_at(diagnose(error)))
         if demands.current.until_nan:
             self.check_losses()
             self._health.program_ended()
@@ -242,20 +236,20 @@ class FaultPolicy:
         """Return whether the program died of a non-finite value, which is a fault whoever raised the error."""
         unused, fault = self._unused, None
         latest: Callable[[], Fault | None] = unused.latest or (lambda: None)
-        has_just_seen_one = any(each.moment.batch is None for each in unused.waiting)
-        if deaths.is_about_numbers(error):
+        has_just_seen_one = any(moment.batch is None for _, moment in unused.waiting)
+        if tracebacks.is_about_numbers(error):
             fault = latest() if unused.waiting else None
-            for adapter in ExplainsExceptions.among(self._program.adapters):
+            for adapter in contract.ExplainsExceptions.among(self._program.adapters):
                 if fault is None and (trace := adapter.trace_failure(error)):
                     fault = self._diagnose(trace, Suspect("value", type(error).__name__, None))
             fault = fault or latest()
-        elif has_just_seen_one and deaths.is_giving_up(error):
+        elif has_just_seen_one and tracebacks.is_giving_up(error):
             fault = latest()
         if fault:
             self._losses = {}
             unused.consumed(fault.origin)
             origin = structs.replace(fault.origin, can_skip=False, ended_in=type(error).__name__)
-            self._respond(replace(fault, origin=origin, frames=raising.read(error).frames))
+            self._respond(replace(fault, origin=origin, frames=tracebacks.read(error).frames))
         return fault is not None
 
     def _handle(self, adapter: FrameworkAdapter, bad: Suspect, update: Update, fault: Fault | None = None) -> bool:
@@ -306,7 +300,7 @@ class FaultPolicy:
     def _publish(self, finding: Finding) -> None:
         program = self._program
         program.findings.add(finding)
-        program.findings.tell()
+        program.findings.flush()
         if program.setup.has_server and finding.rule == "unused_nonfinite":
             program.publisher.notice("unused", _UNUSED)
 
@@ -319,6 +313,6 @@ class FaultPolicy:
         return diagnose(trace, bad, self._program, losses, can_undo=can_undo, is_alone=is_alone)
 
     def _completed(self, batch: Batch, examples: Examples | None) -> tuple[Batch, Examples | None]:
-        for adapter in CompletesBatches.among(self._program.adapters):
+        for adapter in contract.CompletesBatches.among(self._program.adapters):
             batch, examples = adapter.complete_batch(batch, examples)
         return batch, examples

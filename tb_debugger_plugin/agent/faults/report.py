@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from ...schema.catalog import STEP_START, Line
+from ...schema.catalog import STEP_START
 from ...schema.control import Stop
 from ...schema.health import Finding
-from ...schema.origin import ChainOp, Origin, RecentStep, SpikeFacts
+from ...schema.origin import ChainOp, Operand, Origin, RecentStep
 from .. import sources
 
 FORMAT = 1
@@ -49,12 +49,10 @@ def as_text(origin: Origin, step: int, recent: Sequence[RecentStep]) -> str:
 
 
 def _table(steps: Sequence[RecentStep]) -> list[str]:
-    rows = [("step", "loss", "gradient norm", "learning rate")]
+    rows: list[tuple[str, ...]] = [("step", "loss", "gradient norm", "learning rate")]
     for each in steps:
-        loss, norm, rate = (
-            "-" if n is None else f"{n:.4g}" for n in (each.loss, each.gradient_norm, each.learning_rate)
-        )
-        rows.append((str(each.step), loss, norm, rate))
+        numbers = each.loss, each.gradient_norm, each.learning_rate
+        rows.append((str(each.step), *("-" if number is None else f"{number:.4g}" for number in numbers)))
     return [*("  {:>8}  {:>11}  {:>13}  {:>13}".format(*row) for row in rows), ""] if steps else []
 
 
@@ -98,12 +96,9 @@ def _link_fields(op: ChainOp) -> dict[str, Any]:
     return fields | {"library": {"file": op.library.file, "line": op.library.line} if op.library else None}
 
 
-def _spike_fields(spike: SpikeFacts) -> dict[str, Any]:
-    return msgspec.structs.asdict(spike) | {"tensor": spike.tensor or None}
-
-
-def _frame(line: Line) -> str:
-    return f"{line.file}:{line.line} in {line.function}"
+def _input_fields(operand: Operand) -> dict[str, Any]:
+    fields = {"name": operand.name.removeprefix("origin."), "label": operand.label or None}
+    return fields | {"description": operand.description, "overwritten": operand.overwritten}
 
 
 def findings_as_data(findings: Iterable[Finding], gaps: Iterable[str]) -> dict[str, Any]:
@@ -117,10 +112,11 @@ def findings_as_data(findings: Iterable[Finding], gaps: Iterable[str]) -> dict[s
 
 def as_data(origin: Origin, stop: Stop, recent: Sequence[RecentStep]) -> dict[str, Any]:
     """Return a report as JSON data. `saved`, `arrays` and `others` are filled in as the files are written."""
-    examples = origin.examples
+    examples, spike = origin.examples, None if origin.received else origin.spike
+    rows = [{"row": x.row, "index": x.index, "part": examples.part} for x in examples.worst_first] if examples else []
     first, chain = origin.chain[0], list(map(_link_fields, origin.chain))
     source = sources.text_at(first.file, first.line) if first.file and first.line else None
-    chain[0] |= {"source": source, "stack": list(map(_frame, origin.stack))}
+    chain[0] |= {"source": source, "stack": [f"{x.file}:{x.line} in {x.function}" for x in origin.stack]}
     return {
         "format": FORMAT,
         "kind": origin.kind,
@@ -134,20 +130,10 @@ def as_data(origin: Origin, stop: Stop, recent: Sequence[RecentStep]) -> dict[st
         "remedy": origin.remedy or None,
         "weights_changed": origin.weights_changed,
         "caveat": origin.caveat or None,
-        "inputs": [
-            {
-                "name": each.name.removeprefix("origin."),
-                "label": each.label or None,
-                "description": each.description,
-                "overwritten": each.overwritten,
-            }
-            for each in origin.inputs
-        ],
-        "examples": [{"row": each.row, "index": each.index, "part": examples.part} for each in examples.worst_first]
-        if examples
-        else [],
+        "inputs": list(map(_input_fields, origin.inputs)),
+        "examples": rows,
         "examples_note": examples.text if examples else None,
-        "spike": _spike_fields(origin.spike) if origin.spike and not origin.received else None,
+        "spike": msgspec.structs.asdict(spike) | {"tensor": spike.tensor or None} if spike else None,
         "recent": msgspec.to_builtins(list(recent)),
         "traceback": origin.traceback or None,
         "arrays": None,

@@ -1,6 +1,7 @@
 """`--on-fault`: reporting a fault and saving its stop, and then pausing, skipping, exiting or opening pdb."""
 
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -11,13 +12,13 @@ from ...schema.control import Stop
 from ...schema.origin import ChainOp
 from ...schema.timeline import Mark
 from ..console import warn
-from ..demands import Demands
+from ..demand_keeper import DemandKeeper
 from ..program import Program
 from ..stops import saving
 from ..stops.pauses import Release
 from ..stops.pruning import own_stops
 from ..stops.run_control import RunControl
-from . import election, report, terminal
+from . import pdb_prompt, rank_meeting, report
 from .diagnosis import Fault
 from .report_file import ReportFile
 from .retention import POLICY
@@ -30,7 +31,7 @@ class FaultExit(SystemExit):
     """The end of the program at a fault, with status 3. The program's `except Exception` does not swallow it."""
 
 
-class Told(NamedTuple):
+class FaultReport(NamedTuple):
     """A fault's report, for people and for scripts."""
 
     text: str
@@ -40,12 +41,12 @@ class Told(NamedTuple):
 class Responder:
     """Carries out `--on-fault`. The report comes ahead of the saved stop, which takes long and may not fit."""
 
-    def __init__(self, program: Program, demands: Demands, control: RunControl, prints: bool = True) -> None:
+    def __init__(self, program: Program, demands: DemandKeeper, control: RunControl, prints: bool = True) -> None:
         """Without `prints`, the report's text is left to whoever reads `latest`."""
         self.options = program.setup.options
         self._prints = prints
         self.count = 0
-        self.latest: Told | None = None
+        self.latest: FaultReport | None = None
         self.has_exited = False
         self.has_died = False  # The error that ended the program was a fault.
         self._program = program
@@ -82,9 +83,9 @@ class Responder:
             gives_up = self._reason_to_give_up(fault)
             self.has_exited = action == "exit" or bool(gives_up)
             stop = self._report_and_save(stop, fault, gives_up or self._outcome(fault, str(Release.UNATTENDED.value)))
-            self._control.tell(stop)
+            self._control.show_without_pausing(stop)
         if action == "pdb":
-            self.has_exited = not terminal.debug(fault)
+            self.has_exited = not pdb_prompt.debug(fault)
         if self.has_exited and not origin.ended_in:
             raise FaultExit(FOUND_FAULT)
         self._disarm_if_spoiled(fault)
@@ -122,8 +123,8 @@ class Responder:
         """Report the fault and save its stop. Of a job's ranks, one writes the report, and each saves its own part."""
         job, file, origin = self._program.job, self._report_file, fault.origin
         data = report.as_data(origin, stop, recent := self._program.timeline.recent())
-        self.latest = Told(report.as_text(origin, stop.step, recent), data)
-        ballot = election.electing(file.path, job, self.count, stop.step, origin.received) if job and file else None
+        self.latest = FaultReport(report.as_text(origin, stop.step, recent), data)
+        ballot = rank_meeting.electing(file.path, job, self.count, stop.step, origin.received) if job and file else None
         with ballot or nullcontext(True) as is_elected:
             if is_elected:
                 # The file comes first, in case stderr holds us up.
@@ -137,7 +138,7 @@ class Responder:
                 where = places.get(origin.kind, f"where the {origin.born} was born")
                 warn(f"rank {job.rank} {doing} at step {stop.step}; the rank {where} reports it.")
         folder, ends = self.options.save, self.has_exited or origin.ended_in
-        with election.holding_exit(folder, job, self.count) if job and folder and ends else nullcontext():
+        with rank_meeting.holding_exit(folder, job, self.count) if job and folder and ends else nullcontext():
             stop = self._saved(stop, fault)
             data["saved"] = stop.saved or None
             if stop.saved and file and is_elected:
@@ -162,7 +163,7 @@ class Responder:
             warn(f"removed {each.name}; {POLICY}.")
         return structs.replace(stop, saved=str(path))
 
-    def _print(self, stop: Stop, fault: Fault, outcome: str, written: list[str] | None = None) -> None:
+    def _print(self, stop: Stop, fault: Fault, outcome: str, written: Sequence[str] = ()) -> None:
         """Print an origin's report once. A run that never gives up gets ever fewer lines after that."""
         origin = fault.origin
         self._printed[origin.chain[0]] += 1
@@ -170,11 +171,9 @@ class Responder:
         if not self._prints:
             return
         if count == 1 or origin.ended_in or self.has_exited or self.options.on_fault == "pdb":
-            warn(
-                report.as_text(origin, stop.step, self._program.timeline.recent())
-                + (f"\n  {outcome}" if outcome else "")
-            )
-            for line in written or ():
+            text = report.as_text(origin, stop.step, self._program.timeline.recent())
+            warn(f"{text}\n  {outcome}" if outcome else text)
+            for line in written:
                 warn(line)
         elif self.options.on_fault == "skip" or count.bit_count() == 1:
             example = f" {origin.examples.text}" if origin.examples and origin.examples.worst_first else ""

@@ -17,10 +17,9 @@ class RowTrials:
     """Runs a pass on some of its rows, with copies of those in the place of the others, within a budget."""
 
     def __init__(self, recorded: RecordedPass, most: int, seconds: float, gradients: bool = False) -> None:
-        self.size = recorded.size
         self._recorded = recorded
         self._gradients = gradients
-        self._batch = recorded.rows(self.size)
+        self._batch = recorded.rows(recorded.size)
         self._left = most
         self._deadline = time.monotonic() + seconds
 
@@ -30,7 +29,7 @@ class RowTrials:
         if self._left < 0 or time.monotonic() > self._deadline:
             raise OutOfTrials
         stays = {*filler, *besides}
-        order = [row if row in stays else filler[row % len(filler)] for row in range(self.size)]
+        order = [row if row in stays else filler[row % len(filler)] for row in range(self._recorded.size)]
         outcome = self._recorded.run([each[order] for each in self._batch], gradients=self._gradients)
         if outcome is None:
             raise OutOfTrials
@@ -51,3 +50,7 @@ def run_on(recorded: RecordedPass, kept: Sequence[Array], gradients: bool) -> Ou
     if [(each.dtype, each.ndim) for each in kept] != [(each.dtype, each.ndim) for each in recorded.rows(1)]:
         return None
     return recorded.run([each[np.arange(recorded.size) % len(each)] for each in kept], gradients=gradients)
+
+
+def halves(rows: list[int]) -> list[list[int]]:
+    return [rows[: len(rows) // 2], rows[len(rows) // 2 :]]

@@ -49,7 +49,7 @@ class Findings:
             self._has_changed = True
             self._publisher.withdraw(finding)
 
-    def tell(self) -> None:
+    def flush(self) -> None:
         """Print what has been found or withdrawn since the last call."""
         if self._has_changed:
             self._has_changed = False

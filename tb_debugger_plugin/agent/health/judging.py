@@ -44,9 +44,7 @@ class Judge:
         symptoms = [*rules.of_layers(sample), *rules.exploding(sample), *rules.vanishing(sample, began_at_zero)]
         if is_viewed or sample.step >= self._first_step + _STEPS_TO_CHANGE:
             symptoms += rules.not_learning(sample, self._changed)
-        shown = {
-            each.key: each for each in (*(self._finding(each, sample.step) for each in symptoms), *seen_by_adapters)
-        }
+        shown = {each.key: each for each in (*map(self._with_line, symptoms), *seen_by_adapters)}
         self.is_unsure = False
         for finding in shown.values():
             self._holds(finding)
@@ -71,10 +69,9 @@ class Judge:
         """The weights with a finding which says that they do not learn."""
         return {each.tensor for each in self._findings.standing.values() if each.rule in _OF_UNCHANGED}
 
-    def _finding(self, symptom: rules.Symptom, step: int) -> Finding:
+    def _with_line(self, symptom: Finding) -> Finding:
         info = self._catalog.tensors.get(symptom.tensor)
-        line = user_line(info.stack) if info else None
-        return Finding(symptom.rule, symptom.tensor, symptom.text, step, line, symptom.breakpoint, layer=symptom.layer)
+        return structs.replace(symptom, line=user_line(info.stack)) if info else symptom
 
     def _holds(self, finding: Finding) -> None:
         earlier = self._streaks.get(finding.key)

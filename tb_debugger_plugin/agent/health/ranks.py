@@ -1,7 +1,7 @@
 """Replicated weights that have drifted apart between the ranks of a job. No rank waits for another."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 import msgspec
@@ -59,7 +59,8 @@ class RankComparison:
         own = self._own[step]
         if own.keys() != theirs.keys():
             return []
-        names = list(_differing(own, theirs))
+        finite = (name for name in own if math.isfinite(own[name][0] + theirs[name][0]))
+        names = [name for name in finite if not math.isclose(own[name][0], theirs[name][0], rel_tol=_TOLERANCE)]
         if not names:
             self._replicas.add(other)
         return [name for name in names if other in self._replicas or (own[name][1] and own[name][1] == theirs[name][1])]
@@ -74,12 +75,5 @@ class RankComparison:
         )
         text = f"{name}{more} between ranks {ranks[0]} and {ranks[1]}, at step {step}. {why}"
         since = self._finding.step if self._finding else since
-        return Finding(
-            "ranks_differ", name, text, since, user_line(info.stack) if info else None, Breakpoint(AFTER_UPDATE)
-        )
-
-
-def _differing(own: _Norms, theirs: _Norms) -> Iterable[str]:
-    for name, (norm, _) in own.items():
-        if math.isfinite(norm + theirs[name][0]) and not math.isclose(norm, theirs[name][0], rel_tol=_TOLERANCE):
-            yield name
+        line = user_line(info.stack) if info else None
+        return Finding("ranks_differ", name, text, since, line, Breakpoint(AFTER_UPDATE))

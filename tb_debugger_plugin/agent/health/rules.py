@@ -1,13 +1,15 @@
-"""The rules that say what is wrong in one sample. docs/reference/health.md gives each of them."""
+"""The rules that say what is wrong in one sample. docs/reference/health.md gives each of them.
+
+What they yield is only a symptom, which the judge makes a finding if it lasts.
+"""
 
 import itertools
 import math
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
 
 from ...schema.catalog import AFTER_UPDATE, BEFORE_UPDATE
 from ...schema.control import Breakpoint
-from ...schema.health import HealthSample, Rule, WeightHealth
+from ...schema.health import Finding, HealthSample, WeightHealth
 
 _DEAD_SHARE = 0.8
 _ENOUGH_ROWS = 16  # A healthy unit is zero for most examples, so with fewer than this only a wholly dead layer tells.
@@ -18,28 +20,18 @@ _SMALLEST_CHANGE = 1e-6  # Relative to a weight, an update that is not well abov
 _NEAR_ZERO = 1e-3
 
 
-class Symptom(NamedTuple):
-    """A rule that holds in one sample. It becomes a finding if it lasts."""
-
-    rule: Rule
-    tensor: str
-    text: str
-    breakpoint: Breakpoint
-    layer: str = ""
-
-
-def of_layers(sample: HealthSample) -> Iterator[Symptom]:
+def of_layers(sample: HealthSample) -> Iterator[Finding]:
     for layer in sample.layers:
         name, stuck = layer.name, layer.stuck or 0
         if layer.activation == "relu" and stuck >= (_DEAD_SHARE if layer.rows >= _ENOUGH_ROWS else 1):
             text = f"{stuck:.0%} of the ReLU units of {name} are zero for the whole batch."
-            yield Symptom("dead_relu", name, text, Breakpoint(name), name)
+            yield Finding("dead_relu", name, text, sample.step, None, Breakpoint(name), layer=name)
         elif layer.activation != "relu" and stuck >= _SATURATED_SHARE:
             text = f"{stuck:.0%} of the {layer.activation} outputs of {name} are saturated."
-            yield Symptom("saturated", name, text, Breakpoint(name), name)
+            yield Finding("saturated", name, text, sample.step, None, Breakpoint(name), layer=name)
 
 
-def exploding(sample: HealthSample) -> Iterator[Symptom]:
+def exploding(sample: HealthSample) -> Iterator[Finding]:
     def excess(weight: WeightHealth) -> float:
         ratio = (weight.gradient_norm or 0) / max(weight.norm, 1)
         return 0 if math.isnan(ratio) else ratio
@@ -49,10 +41,10 @@ def exploding(sample: HealthSample) -> Iterator[Symptom]:
         gradient, limit = f"{worst.name}.grad", _EXPLODING_RATIO * max(worst.norm, 1)
         text = f"The gradient of {worst.name} explodes: norm {worst.gradient_norm:.3g}, the weight's {worst.norm:.3g}."
         point = Breakpoint(gradient, condition=f"norm(`{gradient}`) > {limit:.3g}")
-        yield Symptom("exploding_gradient", worst.name, text, point, worst.layer)
+        yield Finding("exploding_gradient", worst.name, text, sample.step, None, point, layer=worst.layer)
 
 
-def vanishing(sample: HealthSample, began_at_zero: Collection[str]) -> Iterator[Symptom]:
+def vanishing(sample: HealthSample, began_at_zero: Collection[str]) -> Iterator[Finding]:
     """Find a gradient that vanishes through several layers. Attention's queries and keys merely begin small."""
     kernels = [each for each in sample.weights if each.rank >= 2 and each.gradient_norm]
     if any(each.name in began_at_zero and each.rms < _NEAR_ZERO for each in kernels):
@@ -68,10 +60,11 @@ def vanishing(sample: HealthSample, began_at_zero: Collection[str]) -> Iterator[
             f"The gradient of {worst.name} vanishes: its norm is {worst.gradient_norm:.2g}, "
             f"while another layer's is {largest:.2g}."
         )
-        yield Symptom("vanishing_gradient", worst.name, text, Breakpoint(f"{worst.name}.grad"), worst.layer)
+        point = Breakpoint(f"{worst.name}.grad")
+        yield Finding("vanishing_gradient", worst.name, text, sample.step, None, point, layer=worst.layer)
 
 
-def not_learning(sample: HealthSample, has_changed: Collection[str]) -> Iterator[Symptom]:
+def not_learning(sample: HealthSample, has_changed: Collection[str]) -> Iterator[Finding]:
     """Find weights that stay as they are. One that `has_changed` only rests, as another task's head does."""
     pace = max(((each.update_norm or 0) / math.sqrt(each.size or 1) for each in sample.weights), default=0)
     for weight in sample.weights:
@@ -81,10 +74,10 @@ def not_learning(sample: HealthSample, has_changed: Collection[str]) -> Iterator
         if weight.gradient_norm is None:
             why = "or cut off from the loss" if weight.is_optimized else "cut off from the loss, or in no optimizer"
             text = f"{name} is trainable but gets no gradient: it is unused, {why}."
-            yield Symptom("no_gradient", name, text, Breakpoint(BEFORE_UPDATE), weight.layer)
+            yield Finding("no_gradient", name, text, sample.step, None, Breakpoint(BEFORE_UPDATE), layer=weight.layer)
         elif weight.gradient_norm > max(1e-4 * weight.norm, 1e-6) and (why := _why_unchanged(weight, pace)):
             text = f"{name} gets a gradient but never changes: {why}."
-            yield Symptom("never_changes", name, text, Breakpoint(AFTER_UPDATE), weight.layer)
+            yield Finding("never_changes", name, text, sample.step, None, Breakpoint(AFTER_UPDATE), layer=weight.layer)
 
 
 def _why_unchanged(weight: WeightHealth, pace: float) -> str:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from msgspec import structs
+
 from ...schema import messages
 from ...schema.catalog import BEFORE_UPDATE, STEP_START, Line
 from ...schema.control import Breakpoint
@@ -21,6 +23,7 @@ from .ranks import RankComparison
 from .schedule import Schedule
 
 _SATURATED = 0.99
+_SIGMOID_RANGE = (1 - _SATURATED) / 2, (1 + _SATURATED) / 2
 _COPIED_BYTES = 4096 * MIB  # While the view is open, this much of the weights is copied whole to measure updates.
 _COPIED_ELEMENTS = 1 << 14  # Otherwise about so many of each weight are, which gives an estimate.
 _FEWEST_STEPS_WHILE_DRIFTING = 4
@@ -33,15 +36,6 @@ class _Before(NamedTuple):
     shape: tuple[int, ...]
     norm: float
     copy: Value
-
-
-class _Activation(NamedTuple):
-    """The activation that follows a layer. Its fields are those of `LayerHealth`."""
-
-    activation: str
-    stuck: float
-    rows: int
-    zeros: float | None
 
 
 class HealthSampler:
@@ -68,7 +62,7 @@ class HealthSampler:
         self._updated: set[str] = set()
         self._inputs: dict[str, float] = {}
         self._outputs: dict[str, LayerHealth] = {}
-        self._activations: dict[str, _Activation] = {}
+        self._activations: dict[str, LayerHealth] = {}  # Each lacks the scale, which the layer's output gives.
         self._trailing: list[str] = []  # The layers from the latest one with weights on.
         self._last_layers: set[str] = set()
         self._symptoms: list[Finding] = []
@@ -99,10 +93,8 @@ class HealthSampler:
         for item in weights:
             value = item.read()
             room -= value.nbytes
-            yield (
-                item.name,
-                _Before(item, value.shape, value.norm(), (value if room >= 0 else _thinned(value)).snapshot()),
-            )
+            copy = (value if room >= 0 else _thinned(value)).snapshot()
+            yield item.name, _Before(item, value.shape, value.norm(), copy)
 
     def pass_began(self) -> None:
         self._part += 1
@@ -133,17 +125,15 @@ class HealthSampler:
         if name is None or name in self._activations or len(shape) < 2 or not size:
             return
         with self._costing():
-            if kind == "relu":
-                info = self._publisher.catalog.tensors.get(name)
-                axis = 1 if info and info.layout == "channels_first" else len(shape) - 1
-                zeros = 1 - value.share_outside(0, 0) if self._publisher.is_connected else None
-                found = _Activation(kind, value.share_of_silent_units(axis), size // shape[axis], zeros)
+            info, is_relu = self._publisher.known(name), kind == "relu"
+            axis = 1 if is_relu and info and info.layout == "channels_first" else len(shape) - 1
+            zeros = 1 - value.share_outside(0, 0) if is_relu and self._publisher.is_connected else None
+            if is_relu:
+                stuck = value.share_of_silent_units(axis)
             else:
-                low, high = (
-                    ((1 - _SATURATED) / 2, (1 + _SATURATED) / 2) if kind == "sigmoid" else (-_SATURATED, _SATURATED)
-                )
-                found = _Activation(kind, value.share_outside(low, high), size // shape[-1], None)
-            self._activations[name] = found
+                low, high = _SIGMOID_RANGE if kind == "sigmoid" else (-_SATURATED, _SATURATED)
+                stuck = value.share_outside(low, high)
+            self._activations[name] = LayerHealth(name, math.nan, zeros, kind, stuck, size // shape[axis])
 
     def updating(
         self, weights: Iterable[str], gradients: Mapping[str, Value], scale: Callable[[], float] | None
@@ -187,7 +177,7 @@ class HealthSampler:
             if self._program.job and self.schedule.is_fixed:
                 self._ranks.add(sample)
                 self._compare_ranks()
-            self._program.findings.tell()
+            self._program.findings.flush()
             self._clear()
         self.is_sampling = self.is_first = False
         self.schedule.sampled(self._cost, self._program.timeline.latest)
@@ -207,7 +197,7 @@ class HealthSampler:
         if found is None or (found.activation != "relu" and layer.name in self._last_layers):
             return layer
         zeros = layer.zeros if found.zeros is None or not math.isfinite(layer.scale) else found.zeros
-        return LayerHealth(layer.name, layer.scale, zeros, found.activation, found.stuck, found.rows)
+        return structs.replace(found, scale=layer.scale, zeros=zeros)
 
     def _weight(self, name: str) -> WeightHealth:
         state, shape, norm, copy = self._weights[name]
@@ -245,11 +235,11 @@ class HealthSampler:
     def find(self, rule: Rule, step: int, text: str, line: Line | None) -> None:
         if (finding := _finding(rule, step, text, line)).key not in self._program.findings.standing:
             self._program.findings.add(finding)
-            self._program.findings.tell()
+            self._program.findings.flush()
 
     def withdraw(self, rule: Rule) -> None:
         self._program.findings.withdraw(_finding(rule, self._step, "", None).key)
-        self._program.findings.tell()
+        self._program.findings.flush()
 
     def symptom(self, rule: Rule, text: str, line: Line | None) -> None:
         self._symptoms.append(_finding(rule, self._step, text, line))

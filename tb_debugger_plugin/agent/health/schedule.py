@@ -52,9 +52,8 @@ class Schedule:
         """Plan the next sample. The hooks have cost time besides the measuring, which shows in the step's length."""
         self._taken, self._ended = self._taken + 1, time.monotonic()
         self._due_time = self._ended + max(_SHORTEST_GAP_SECONDS, measuring_seconds / _VIEWED_SHARE)
-        norms, rates = (
-            list(filter(is_known, (each[place] for each in updates[-_STEPS_COMPARED:]))) for place in (2, 3)
-        )
+        latest = updates[-_STEPS_COMPARED:]
+        norms, rates = (filter(is_known, [each[place] for each in latest]) for place in (2, 3))
         self.norm_to_watch, self.rate_to_watch = (2 * max(each, default=0) or math.inf for each in (norms, rates))
         if not self.is_extra:
             step, usual = self._last_step, self._step_seconds

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ...schema.catalog import Line, is_worth_entering
 from ...schema.control import LINE_STEPS, Breakpoint, Plan, Stop
 from ..contract import MarkedLines, NamesLayers, ReadsVariables
-from ..demands import Demands
+from ..demand_keeper import DemandKeeper
 from ..notebooks import cell_name
 from ..program import Program
 from ..stacks import can_step_from_here, frames_from, is_own, is_users, line_at
@@ -42,7 +42,7 @@ class _Step(NamedTuple):
 class LineControl:
     """The agent's `contract.LineEvents`. New orders take effect only when a thread of the program calls `follow`."""
 
-    def __init__(self, program: Program, demands: Demands, control: RunControl) -> None:
+    def __init__(self, program: Program, demands: DemandKeeper, control: RunControl) -> None:
         self._demands = demands
         self._control = control
         self._marked: MarkedLines = frozenset()
@@ -100,7 +100,7 @@ class LineControl:
         """Begin the step by line that the plan asks for, as the program goes on from a stop on this thread."""
         self._step = None
         if plan.mode in LINE_STEPS and stop.can_step:
-            frames = _programs_frames()
+            frames = [frame for frame, _ in reversed(frames_from(threading.get_ident()))]  # The innermost comes first.
             start = 0 if stop.reason == "line" else next(at for at, each in enumerate(frames) if is_users(_path(each)))
             path = _path(frames[start])
             outer = [each for each in frames[start + 1 :] if _is_worth_stopping_in(each, path)]
@@ -159,11 +159,6 @@ class LineControl:
         return threading.get_ident() != self._program.training_thread and not any(map(is_users, paths))
 
 
-def _programs_frames() -> list[FrameType]:
-    """Return this thread's frames, innermost first, without what has launched the user's outermost one."""
-    return [frame for frame, _ in reversed(frames_from(threading.get_ident()))]
-
-
 def _path(frame: FrameType) -> str:
     return frame.f_code.co_filename
 
@@ -177,6 +172,5 @@ def _ends_at(step: _Step, frame: FrameType) -> bool:
 
 def _is_worth_stopping_in(frame: FrameType, stepped_path: str) -> bool:
     path = _path(frame)
-    return not is_own(path) and (
-        path == stepped_path or is_users(path) or is_worth_entering(path, frame.f_code.co_name)
-    )
+    is_wanted = path == stepped_path or is_users(path) or is_worth_entering(path, frame.f_code.co_name)
+    return is_wanted and not is_own(path)

@@ -148,9 +148,8 @@ class Tracer:
     def _patch(self) -> None:
         if self._originals:
             return
-        owners = {
-            (next(each for each in kind.__mro__ if name in vars(each)), name) for kind, name in self._entry_points()
-        }
+        points = self._entry_points()
+        owners = {(next(each for each in kind.__mro__ if name in vars(each)), name) for kind, name in points}
         resting = [(owner, name, self._resting(vars(owner)[name])) for owner, name in owners]
         for owner, name, replacement in [(sys, "settrace", self._set), (sys, "gettrace", self._get), *resting]:
             self._originals.append((owner, name, vars(owner)[name], replacement))

@@ -16,7 +16,8 @@ class Operands:
         self, steps: Steps, state: Callable[[], Iterable[State]], variables: Callable[[], Variables | None]
     ) -> None:
         self._has_updated = False  # An optimizer has run since the step began.
-        self._steps, self._state, self._variables = steps, state, variables
+        self._steps, self._state = steps, state
+        self.variables = variables
         self._values: dict[tuple[str, bool], list[tuple[Value, Moment]]] = {}  # The newest comes first.
 
     def step_began(self) -> None:
@@ -24,9 +25,6 @@ class Operands:
 
     def update_ended(self) -> None:
         self._has_updated = True
-
-    def variables(self) -> Variables | None:
-        return self._variables()
 
     def note(self, name: str, value: Value, moment: Moment, back: int) -> None:
         key = name, moment.batch is not None

@@ -1,7 +1,7 @@
 """Removing the stops of earlier faults: only those that this process has written and nobody has touched."""
 
-import functools
 import os
+from collections import defaultdict
 from collections.abc import Hashable
 from contextlib import suppress
 from pathlib import Path
@@ -35,14 +35,12 @@ class OwnStops:
         return removed
 
 
+_STOPS: defaultdict[tuple[Path, int], OwnStops] = defaultdict(OwnStops)
+
+
 def own_stops(folder: Path) -> OwnStops:
     """Return its stops. They outlast a session, so that `tbdbg.check` blocks share one bound. A fork has none."""
-    return _own_stops(folder, os.getpid())
-
-
-@functools.cache
-def _own_stops(folder: Path, process: int) -> OwnStops:
-    return OwnStops()
+    return _STOPS[folder, os.getpid()]
 
 
 def _signature(stop: Path) -> dict[str, object]:

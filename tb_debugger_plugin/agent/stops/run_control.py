@@ -13,7 +13,7 @@ from ...schema.decisions import Verdict
 from ...schema.live import LiveOrder
 from ..contract import Write
 from ..demand import Demand
-from ..demands import Demands
+from ..demand_keeper import DemandKeeper
 from ..faults.diagnosis import Fault
 from ..live import show_at_stop
 from ..program import Program
@@ -35,7 +35,7 @@ _NOT_ALL_KEPT = "This step's tensors were too large to keep them all. Set a brea
 class RunControl:
     """Decides where to stop and what to keep. Callers hold the program's lock, so one thread pauses at a time."""
 
-    def __init__(self, program: Program, demands: Demands, on_release: Callable[[Stop], None]) -> None:
+    def __init__(self, program: Program, demands: DemandKeeper, on_release: Callable[[Stop], None]) -> None:
         self.pauses, self.captures = Pauses(program.publisher), Captures()
         self.operands = Operands(program.steps, program.state, self._innermost_variables)
         self.history, self._saver = ValueHistory(program.publisher), Saver(program, demands)
@@ -176,7 +176,7 @@ class RunControl:
     def pause_at(self, stop: Stop, fault: Fault) -> Release:
         return self._pause(stop, _shown_first(stop), fault=fault)
 
-    def tell(self, stop: Stop) -> None:
+    def show_without_pausing(self, stop: Stop) -> None:
         """Show the tab a fault that the program does not wait at."""
         if (publisher := self._program.publisher).is_connected:
             self._values(_shown_first(stop)).send(stays=False)
@@ -190,17 +190,13 @@ class RunControl:
         self._values().send(stays=False)
 
     def _act(
-        self,
-        verdict: Verdict,
-        name: str | None = None,
-        writes: Mapping[str, Write] | None = None,
-        traced: tuple[Line, ...] = (),
+        self, verdict: Verdict, name: str = "", writes: Mapping[str, Write] = {}, traced: tuple[Line, ...] = ()
     ) -> None:
         publisher = self._program.publisher
         for text in verdict.logs:
             publisher.log(self._program.steps.moment, text)
         if verdict.reason:
-            tensor = None if name == STEP_START else name
+            tensor = None if name in ("", STEP_START) else name
             stop = self._stop(verdict.reason, verdict.text, tensor, self._stack(traced))
             self._pause(stop, [tensor] if tensor else [], writes)
         elif verdict.is_hit and name:
@@ -235,10 +231,7 @@ class RunControl:
         return [FrameVariables(each, self._program.adapters) for each in frames]
 
     def _values(
-        self,
-        first: Sequence[str] = (),
-        writes: Mapping[str, Write] | None = None,
-        frames: Sequence[FrameVariables] = (),
+        self, first: Sequence[str] = (), writes: Mapping[str, Write] = {}, frames: Sequence[FrameVariables] = ()
     ) -> StopValues:
         program, captures = self._program, self.captures.newest_first()
         return StopValues(self.history, program.steps.moment, captures, program.state(), first, writes, frames)
@@ -247,7 +240,7 @@ class RunControl:
         self,
         stop: Stop,
         first: Sequence[str] = (),
-        writes: Mapping[str, Write] | None = None,
+        writes: Mapping[str, Write] = {},
         fault: Fault | None = None,
         kept: Kept = (),
     ) -> Release:

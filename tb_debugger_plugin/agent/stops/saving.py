@@ -4,42 +4,47 @@ import os
 import socket
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from ...saved import writing
-from ...saved.format import FORMAT, Contents, Header
+from ...saved.format import FORMAT, Contents, Header, StoredTensor, checksum, encode
+from ...saved.writing import Draft
 from ...schema import messages
 from ...schema.control import Stop
+from ...schema.moment import Moment
 from ...tensors import limits
 from ...tensors.limits import MIB
+from ...tensors.names import COMPUTED
 from .. import sources
 from ..console import warn
 from ..contract import Restorable
-from ..demands import Demands
+from ..demand_keeper import DemandKeeper
 from ..faults import report
 from ..faults.diagnosis import Fault
-from ..launches import versions
+from ..launch_facts import versions
 from ..program import Program
 from ..uplink.publisher import Publisher
 from ..values import Value
-from ..variables.reading import FrameVariables
 from ..variables.saving import stored_frames
-from .extras import Extras
 from .stop_values import Shown, StopValues
 
 _GRADIENT_BYTES = 1024 * MIB  # This bounds the weights' gradients. Activations are bounded as they are captured.
 _SUMMARIZED_BYTES = 256 * MIB  # The smallest tensors, up to this much in all, are saved with their statistics.
 _PROGRESS_SECONDS = 2
+_UNSAVED = ("saving", "collective_timeout")  # These notices hold only while the program runs.
 _DEFAULT_FOLDER = "tb-debugger-stops"
+_DERIVED_BYTES = 128 * MIB
 
 
+@dataclass(eq=False)
 class Saver:
     """Saves a stop. It reads each tensor where it lives, so the model is never copied whole."""
 
-    def __init__(self, program: Program, demands: Demands) -> None:
-        self._program = program
-        self._demands = demands
+    _program: Program
+    _demands: DemandKeeper
 
     def serve(self, stop: Stop, fault: Fault | None, values: StopValues, request: messages.Save) -> str:
         """Answer the Save button."""
@@ -51,21 +56,13 @@ class Saver:
             raise ValueError(failure(folder, error)) from None
 
     def save(self, stop: Stop, fault: Fault | None, values: StopValues, folder: Path, is_automatic: bool) -> Path:
-        program = self._program
+        program, adapters = self._program, Restorable.among(self._program.adapters)
         derived = {name: item for name, item in values.shown.items() if item.capture and item.capture.is_derived}
         shown, notices = _within_budget({name: item for name, item in values.shown.items() if name not in derived})
-        earlier = {
-            name: each
-            for adapter in Restorable.among(program.adapters)
-            if fault
-            for name, each in adapter.state_before_step().items()
-        }
+        earlier = {name: each for adapter in adapters if fault for name, each in adapter.state_before_step().items()}
         chosen = {name: earlier.get(name, item.value) for name, item in shown.items()}
-        if (
-            fault
-            and fault.origin.weights_changed
-            and not any(shown[name].kind == "weight" for name in earlier if name in shown)
-        ):
+        has_earlier_weights = any(shown[name].kind == "weight" for name in earlier if name in shown)
+        if fault and fault.origin.weights_changed and not has_earlier_weights:
             notices.append("The update itself went wrong, so the weights and the optimizer's state are from after it.")
         progress, summarized = _Progress(program.publisher, chosen.values()), _smallest(chosen)
         try:
@@ -74,8 +71,9 @@ class Saver:
                     draft.add(name, shown[name].moment, value.numpy(), value.summary() if name in summarized else None)
                     for name, value in chosen.items()
                 ]
-                extras = Extras(draft, tensors, stop.moment)
-                frames = stored_frames(_users_frames(stop, values), extras.add_variable)
+                extras = _Extras(draft, tensors, stop.moment)
+                places = (at for at, line in enumerate(stop.stack) if not line.library or at == stop.own_frame)
+                frames = stored_frames({at: values.frames[at] for at in places}, extras.add_variable)
                 extras.add_derived(derived)
                 generators = fault.batch.generators if fault and fault.batch else {}
                 contents = Contents(
@@ -84,13 +82,9 @@ class Saver:
                     [draft.add(name, stop.moment, state) for name, state in generators.items()],
                     self._batch(stop, fault, shown),
                     self._sources(stop),
-                    [*self._notices(), *notices],
+                    [*(text for key, text in program.publisher.notices().items() if key not in _UNSAVED), *notices],
                     list(self._demands.orders.watches),
-                    {
-                        key: each
-                        for adapter in Restorable.among(program.adapters)
-                        for key, each in adapter.settings().items()
-                    },
+                    {key: each for adapter in adapters for key, each in adapter.settings().items()},
                     frames=frames,
                     extra_tensors=extras.tensors,
                     aliases=extras.aliases,
@@ -126,26 +120,16 @@ class Saver:
         if fault and fault.batch:
             return [name for name in fault.batch.tensors if name in shown]
         kind_of = self._program.publisher.catalog.kind_of
-        return [
-            name for name, item in shown.items() if kind_of(name) in ("input", "labels") and item.moment == stop.moment
-        ]
+        now = (name for name, item in shown.items() if item.moment == stop.moment)
+        return [name for name in now if kind_of(name) in ("input", "labels")]
 
     def _sources(self, stop: Stop) -> dict[str, list[str]]:
         """Return the user's files, and those of libraries that the stop's stack and chain lead into."""
-        files = {
-            each.path: each.lines for each in self._program.publisher.standing() if type(each) is messages.SourceFile
-        }
+        standing = self._program.publisher.standing()
+        files = {each.path: each.lines for each in standing if type(each) is messages.SourceFile}
         links = [each.library for each in stop.origin.chain if each.library] if stop.origin else []
         files |= {line.file: sources.lines_of(line.file) for line in (*stop.stack, *links)}
         return {path: lines for path, lines in files.items() if 0 < sum(map(len, lines)) <= limits.SOURCE_FILE_BYTES}
-
-    def _notices(self) -> list[str]:
-        notices = (each for each in self._program.publisher.standing() if type(each) is messages.Notice)
-        return [each.text for each in notices if each.text and each.key not in ("saving", "collective_timeout")]
-
-
-def _users_frames(stop: Stop, values: StopValues) -> dict[int, FrameVariables]:
-    return {at: each for at, each in enumerate(values.frames) if not stop.stack[at].library or at == stop.own_frame}
 
 
 def failure(folder: Path, error: Exception) -> str:
@@ -158,9 +142,8 @@ def _within_budget(shown: dict[str, Shown]) -> tuple[dict[str, Shown], list[str]
     kept = {name: item for name, item in shown.items() if len(item.value.shape) <= limits.RANK}
     gradients = {name: item.value for name, item in kept.items() if item.kind == "weight_gradient"}
     left_out = gradients.keys() - _smallest(gradients, _GRADIENT_BYTES)
-    notice = (
-        f"The {len(left_out):,} largest gradients of weights were not saved: the limit is {_size(_GRADIENT_BYTES)}."
-    )
+    limit = _size(_GRADIENT_BYTES)
+    notice = f"The {len(left_out):,} largest gradients of weights were not saved: the limit is {limit}."
     return {name: item for name, item in kept.items() if name not in left_out}, [notice] if left_out else []
 
 
@@ -187,3 +170,34 @@ class _Progress:
 def _size(count: int) -> str:
     unit, size = next((each for each in (("GiB", 1024 * MIB), ("MiB", MIB)) if count >= each[1]), ("KiB", 1024))
     return f"{count / size:.1f} {unit}"
+
+
+class _Extras:
+    """The variables and layers' inputs. Most equal a tensor that is saved already, as their checksums tell."""
+
+    def __init__(self, draft: Draft, saved: Iterable[StoredTensor], moment: Moment) -> None:
+        self.tensors: list[StoredTensor] = []
+        self.aliases: dict[str, str] = {}
+        self._draft, self._moment = draft, moment
+        self._names = {(each.dtype, each.shape, each.crc32, each.moment): each.name for each in saved}
+
+    def add_variable(self, value: Value) -> str:
+        return self._add(f"{COMPUTED}{len(self.tensors)}", value, self._moment)
+
+    def add_derived(self, derived: Mapping[str, Shown]) -> None:
+        """Add layers' inputs and attention weights, the latest first, as they are the nearest to the stop."""
+        room = _DERIVED_BYTES
+        for name, item in derived.items():
+            if item.value.nbytes <= room:
+                room -= item.value.nbytes
+                with suppress(ValueError):  # Attention weights may turn out not to be computable.
+                    if (saved_as := self._add(name, item.value, item.moment)) != name:
+                        self.aliases[name] = saved_as
+
+    def _add(self, name: str, value: Value, moment: Moment) -> str:
+        array = value.numpy()
+        key = value.dtype, value.shape, checksum(encode(array)), moment
+        if key not in self._names:
+            self.tensors.append(self._draft.add(name, moment, array))
+            self._names[key] = name
+        return self._names[key]

@@ -75,14 +75,14 @@ class StopValues:
         moment: Moment,
         captures: Iterable[tuple[str, Capture]],
         state: Iterable[State],
-        first: Sequence[str] = (),
-        writes: Mapping[str, Write] | None = None,
-        frames: Sequence[FrameVariables] = (),
+        first: Sequence[str],
+        writes: Mapping[str, Write],
+        frames: Sequence[FrameVariables],
     ) -> None:
         """The tensors named `first` are the first to travel, then the latest computed ones, then the weights."""
         shown: dict[str, Shown] = {}
         for name, capture in captures:
-            shown.setdefault(name, Shown(capture.value, capture.moment, (writes or {}).get(name), capture))
+            shown.setdefault(name, Shown(capture.value, capture.moment, writes.get(name), capture))
         for item in sorted(state, key=lambda each: _STATE_ORDER.get(each.kind, 0)):
             # A weight's gradient may have been captured too, but is better read where it lives.
             copy, write = shown.get(item.name), partial(_write_state, item) if callable(item.write) else item.write

@@ -31,9 +31,10 @@ class Conversation:
         self.tab_url = ""
         self.refusal = ""  # This says why the address will not do, if something answered there.
         self.connection = Connection(find_targets, self)
-        session.program.publisher.connect(self.connection)
+        self._program, self._publisher = session.program, session.program.publisher
+        self._publisher.connect(self.connection)
         self._session, self._client, self._wait = session, client, wait
-        self._identity, self._launch = uuid.uuid4().hex, session.program.launch
+        self._identity = uuid.uuid4().hex
         self._last_orders = Orders(Plan("continue"))  # A restarted TensorBoard takes its breakpoints from these.
         self._reported: messages.Progress | None = None
         self._charted, self._chart_due = 0, 0.0
@@ -43,23 +44,20 @@ class Conversation:
     def greeting(self) -> messages.Hello:
         last, own = self._last_orders, self._session.demands.orders
         facts = own.until_nan, last.breakpoints, last.watches, own.on_exception, own.until_spike
-        return messages.Hello(self._identity, self._launch, self._client, self._wait, *facts)
+        return messages.Hello(self._identity, self._program.launch, self._client, self._wait, *facts)
 
     def progress(self) -> messages.Progress | None:
-        session = self._session
         if not self.connection.is_up:
             return None
         if time.monotonic() >= self._chart_due:
             self.send_timeline()
-        moment = session.moment
-        progress = messages.Progress(
-            moment, session.program.program_step.at(moment.step), session.program.publisher.take_passed_hits()
-        )
+        moment, hits = self._session.moment, self._publisher.take_passed_hits()
+        progress = messages.Progress(moment, self._program.program_step.at(moment.step), hits)
         is_news, self._reported = progress != self._reported or bool(progress.passed_hits), progress
         return progress if is_news else None
 
     def send_timeline(self) -> None:
-        timeline, self._chart_due = self._session.program.timeline, time.monotonic() + _CHART_SECONDS
+        timeline, self._chart_due = self._program.timeline, time.monotonic() + _CHART_SECONDS
         if timeline.version != self._charted:
             self._charted = timeline.version
             self.connection.send(messages.Charted(timeline.timeline()))
@@ -69,23 +67,20 @@ class Conversation:
         if isinstance(message, messages.SendSource):
             # No other file of this machine is TensorBoard's to read.
             if was_in_a_stack(message.path) or message.path in sources.loaded_files():
-                session.program.publisher.send_source(message.path)
+                self._publisher.send_source(message.path)
             return
         if isinstance(message, messages.FindFiles):
             words = message.text.lower().split()
-            found = (
-                path
-                for path in sources.loaded_files()
-                if not is_own(path) and all(word in path.lower() for word in words)
-            )
-            session.program.publisher.send(messages.Reply(message.id, list(itertools.islice(found, _MOST_FILES))))
+            paths = itertools.filterfalse(is_own, sources.loaded_files())
+            found = (path for path in paths if all(word in path.lower() for word in words))
+            self._publisher.send(messages.Reply(message.id, list(itertools.islice(found, _MOST_FILES))))
             return
         if isinstance(message, messages.Welcome):
             self.tab_url, self._wait, self._reported, self._charted = message.url, False, None, 0
             self._was_welcomed = True
             session.program.steps.show()
             session.control.history.forget()
-            session.program.publisher.send_again()
+            self._publisher.send_again()
         if isinstance(message, messages.Welcome | messages.NewOrders | messages.Resume) and session.is_open:
             if message.orders.plan.mode == "pause" and self._last_orders.plan.mode != "pause":
                 session.control.pauses.allow_again()

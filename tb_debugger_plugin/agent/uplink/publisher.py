@@ -73,6 +73,9 @@ class Publisher:
         with self._lock:
             return list(self._standing.values())
 
+    def notices(self) -> dict[str, str]:
+        return {each.key: each.text for each in self.standing() if type(each) is messages.Notice and each.text}
+
     def known(self, name: str) -> TensorInfo | None:
         return self.catalog.tensors.get(name)
 
@@ -88,7 +91,6 @@ class Publisher:
                 self.notice("tensors", NOT_ALL_LISTED)
 
     def announce(self, infos: Iterable[TensorInfo]) -> None:
-        """List tensors that have not run yet."""
         for info in infos:
             if info.name not in self.catalog.tensors:
                 self.declare(info)

@@ -24,10 +24,7 @@ def explain(address: str) -> str | None:
     host = address.rpartition(":")[0]
     try:
         port = msgspec.json.decode(body, type=_Reply).port
-    except (
-        msgspec.DecodeError,
-        ValueError,
-    ):  # TensorBoard has a path prefix or lacks the plugin, or it is no TensorBoard.
+    except (msgspec.DecodeError, ValueError):  # TensorBoard has a path prefix or lacks the plugin, or it is none.
         return (
             f"{address} is a web port, not the debugger's. "
             f"Give the port that TensorBoard got as --debugger_port, such as {host}:6064."

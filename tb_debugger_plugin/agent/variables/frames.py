@@ -62,9 +62,8 @@ class FrameKeeper:
                 for item in (variables := dict(frame.f_locals)).values():
                     copies[id(item)] = copies[id(item)] if id(item) in copies else self._copy(item)
                 held = {name: copies[id(item)] for name, item in variables.items()}
-                kept.append(
-                    (line_at(code.co_filename, number, code.co_name), Frame(held.copy, frame.f_globals, _REPLAYED))
-                )
+                line = line_at(code.co_filename, number, code.co_name)
+                kept.append((line, Frame(held.copy, frame.f_globals, _REPLAYED)))
         return kept[::-1]
 
     def _copy(self, item: object) -> object:

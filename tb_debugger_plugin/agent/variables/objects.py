@@ -8,7 +8,7 @@ import collections
 import enum
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from types import BuiltinFunctionType, FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -54,7 +54,7 @@ def _classes(kind: type) -> tuple[type, ...]:
     return tuple(vars(type)["__mro__"].__get__(kind))
 
 
-def _in_class(kind: type) -> Mapping[str, Any]:
+def _in_class(kind: type) -> collections.ChainMap[str, Any]:
     return collections.ChainMap(*(vars(type)["__dict__"].__get__(each) for each in _classes(kind)))
 
 
@@ -99,8 +99,7 @@ def _collection(item: object) -> tuple[Any, Any] | None:
 
 
 def _slots(kind: type) -> list[tuple[str, Any]]:
-    tables = (vars(type)["__dict__"].__get__(each) for each in _classes(kind))
-    members = (each for table in tables if "__slots__" in table for each in table.items())
+    members = (each for table in _in_class(kind).maps if "__slots__" in table for each in table.items())
     return [(name, slot) for name, slot in members if type(slot) is MemberDescriptorType and name[:2] != "__"]
 
 

@@ -124,3 +124,16 @@ def test_a_request_for_a_stop_that_is_over_is_refused():
 
     Pauses(sent := Publisher()).deliver(messages.Ask(7, 1, 1, "", Shape()))
     assert sent == [messages.Reply(7, error="that stop is over")]
+
+
+def test_buffers_are_copied_anew_when_the_count_of_steps_begins_again():
+    session, copies = Session(FaultOptions(frozenset({"nonfinite"})), detach=lambda: None), []
+    adapter = Functional(session)
+    adapter.snapshot_buffers = lambda: copies.append(session.moment.step)
+    session.program.set_adapters([adapter])
+    with session.checking(session.setup.options):
+        session.backward_began()
+        session.backward_ended()  # With no model and no optimizer, this ends a step.
+        session.optimizer_made(adapter)
+        session.model_called(ModelCall("model", records_gradients=True))
+        assert copies == [0, 0]

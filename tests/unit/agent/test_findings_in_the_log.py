@@ -12,9 +12,9 @@ def test_a_finding_that_comes_and_goes_does_not_flood_the_log_which_ends_right(c
     findings, finding = Findings(Publisher()), Finding("dead_relu", "fc", "Dead.", 3, None, Breakpoint("fc"))
     for _ in range(20):
         findings.add(finding)
-        findings.tell()
+        findings.flush()
         findings.withdraw(finding.key)
-        findings.tell()
+        findings.flush()
     findings.sum_up()
     said = re.findall(r"finding dead-relu,? (seen|no longer holds for fc)", capfd.readouterr().err)
     assert said == ["seen", "no longer holds for fc"] * 2

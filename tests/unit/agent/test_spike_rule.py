@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tb_debugger_plugin.agent.faults.spike_rule import Spike, SpikeRule
+from tb_debugger_plugin.agent.faults.spikes.rule import Spike, SpikeRule
 
 quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 

@@ -1,6 +1,6 @@
 """The overflows that a loss scaler skips on purpose, and when that stops being an excuse."""
 
-from .diagnosis import Fault
+from ..diagnosis import Fault
 
 _MOST_IN_A_ROW = 50  # A scaler that halves its scale has tried every sensible one long before this.
 _LOWEST_SCALE = 2.0**-16
@@ -22,7 +22,7 @@ class Overflows:
         self.in_a_row = 0
 
     def can_be_cured(self, fault: Fault, scale: float) -> bool:
-        """Gradient that are merely large come into range at a scale below 1. A division by 0 never does."""
+        """Gradients that are merely large come into range at a scale below 1. A division by 0 never does."""
         is_large = fault.origin.chain[0].phase == "backward" and " overflows " in fault.origin.cause
         return is_large and scale > _LOWEST_SCALE and self.in_a_row < _MOST_IN_A_ROW
 

@@ -13,8 +13,8 @@ from ..adapters.common.layers import named_inputs
 from ..adapters.registry import value_of
 from ..agent import sources
 from ..agent.contract import Adapter, NamesLayers
-from ..agent.faults.exceptions import Inputs
-from ..agent.faults.raising import Raised
+from ..agent.faults.exceptions.diagnosis import Inputs
+from ..agent.faults.exceptions.tracebacks import Raised
 from ..agent.values import Value
 from ..schema.catalog import Line, library_line, user_line
 from ..tensors.limits import MIB
@@ -51,11 +51,8 @@ def _layer_calls(frames: list[FrameType], adapters: Sequence[Adapter]) -> list[t
         names = frame.f_locals
         layer, args, kwargs = names.get("self"), names.get("args"), names.get("kwargs")
         is_call = "call" in frame.f_code.co_name and isinstance(args, tuple | list) and isinstance(kwargs, dict)
-        if (
-            is_call
-            and layer is not latest
-            and (known := next(filter(None, (a.names_of(layer) for a in NamesLayers.among(adapters))), None))
-        ):
+        found = (each.names_of(layer) for each in NamesLayers.among(adapters))
+        if is_call and layer is not latest and (known := next(filter(None, found), None)):
             calls.append((known, args, kwargs))
             latest = layer
     return calls
@@ -65,38 +62,27 @@ def _named_on(line: Line | None, frames: list[FrameType]) -> Iterator[tuple[str,
     """Return the tensors that the line's statement reads. AutoGraph runs a copy of `f` that is called `tf__f`."""
     if line is None:
         return
-    alike = (each for each in reversed(frames) if each.f_code.co_name in (line.function, f"tf__{line.function}"))
-    frame = next(
-        (
-            each
-            for each in alike
-            if sources.name_of(each.f_code.co_filename) == line.file or "tf__" in each.f_code.co_name
-        ),
-        None,
-    )
-    nodes = _read_by(line) if frame else []
-    for node in sorted(nodes, key=lambda node: (node.lineno, node.col_offset)):
-        if frame and _is_tensor(item := _look_up(node, {**frame.f_globals, **frame.f_locals})):
-            yield ast.unparse(node), item
+    for frame in reversed(frames):
+        name, file = frame.f_code.co_name, frame.f_code.co_filename
+        if name in (line.function, f"tf__{line.function}") and (sources.name_of(file) == line.file or "tf__" in name):
+            for node in sorted(_read_by(line), key=lambda node: (node.lineno, node.col_offset)):
+                if _is_tensor(item := _look_up(node, {**frame.f_globals, **frame.f_locals})):
+                    yield ast.unparse(node), item
+            return
 
 
 def _read_by(line: Line) -> Sequence[ast.expr]:
     """Return the expressions that a line reads. Of a compound statement, such as a loop, only the head counts."""
     with suppress(SyntaxError, ValueError):
-        statements = [
-            node
-            for node in ast.walk(ast.parse("\n".join(sources.lines_of(line.file))))
-            if isinstance(node, ast.stmt) and node.lineno <= line.line <= (node.end_lineno or 0)
-        ]
+        tree = ast.parse("\n".join(sources.lines_of(line.file)))
+        every = (node for node in ast.walk(tree) if isinstance(node, ast.stmt))
+        statements = [node for node in every if node.lineno <= line.line <= (node.end_lineno or 0)]
         for statement in statements[-1:]:
             parts = [each for each in ast.iter_child_nodes(statement) if not isinstance(each, ast.stmt)]
             targets = [statement.target] if isinstance(statement, ast.AugAssign) else []
-            return targets + [
-                node
-                for part in parts
-                for node in ast.walk(part)
-                if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Load)
-            ]
+            nodes = (node for part in parts for node in ast.walk(part))
+            places = (node for node in nodes if isinstance(node, ast.Name | ast.Attribute | ast.Subscript))
+            return targets + [node for node in places if isinstance(node.ctx, ast.Load)]
     return []
 
 

@@ -8,18 +8,18 @@ from typing import Literal, NamedTuple
 
 from msgspec import structs
 
-from ...schema.catalog import Catalog, Line, library_line, user_line
-from ...schema.origin import ChainOp, Examples, Origin, RecentStep, SpikeFacts
-from ...tensors.dtypes import Array
-from ..contract import ReplayedPass
-from ..health.history import FACTOR, Departure, History
-from ..health.sampler import scale_of
-from ..stacks import current_stack
-from . import examples
-from .diagnosis import Fault
-from .excess import Excess, calm_level, find_excess
-from .spike_rule import Spike
-from .trials import run_on
+from ....schema.catalog import Catalog, Line, user_line
+from ....schema.origin import Examples, Origin, RecentStep, SpikeFacts
+from ....tensors.dtypes import Array
+from ...contract import ReplayedPass
+from ...health.history import FACTOR, Departure, History
+from ...health.sampler import scale_of
+from ...stacks import current_stack
+from .. import examples
+from ..diagnosis import Fault, link_at
+from ..trials import run_on
+from .guilty_rows import Excess, calm_level, find_excess
+from .rule import Spike
 
 _WORDS = {"loss": "loss", "gradient_norm": "gradient norm"}
 _REMEDIES = {
@@ -43,7 +43,7 @@ class Evidence(NamedTuple):
     complete: Callable[[Examples], Examples]  # Adds the indices that a library knows.
 
 
-class _Verdict(NamedTuple):
+class _Culprit(NamedTuple):
     blame: Literal["data", "weights", "unknown"]
     text: str
     excess: Excess = Excess()
@@ -61,37 +61,32 @@ def explain(spike: Spike, evidence: Evidence, rank: int | None, can_skip: bool) 
     replayed, kind_of = evidence.replayed, evidence.catalog.kind_of
     values = {name: value for name, value, _ in replayed.tensors}
     values = {**(replayed.batch.tensors if replayed.batch else {}), **values}
-    now = {
-        name: scale_of(each)
-        for name, each in values.items()
-        if "float" in each.dtype and kind_of(name) in ("input", "activation")
-    }
+    floats = {name: each for name, each in values.items() if "float" in each.dtype}
+    now = {name: scale_of(each) for name, each in floats.items() if kind_of(name) in ("input", "activation")}
     jump = evidence.history.first_departure(evidence.step, now, is_sudden=True) if now else None
-    verdict = _data_or_weights(spike, evidence, jump if jump and kind_of(jump.name) == "input" else None)
+    culprit = _data_or_weights(spike, evidence, jump if jump and kind_of(jump.name) == "input" else None)
     departure = jump
-    if verdict.blame == "weights":
+    if culprit.blame == "weights":
         departure = evidence.history.first_departure(evidence.step, now, is_sudden=False) or jump
     is_layer = departure is not None and kind_of(departure.name) != "input"
     layer = departure.name if departure and is_layer else ""
-    info = evidence.catalog.tensors.get(layer) if verdict.blame == "weights" else None
+    info = evidence.catalog.tensors.get(layer) if culprit.blame == "weights" else None
     stack = info.stack if info and user_line(info.stack) else replayed.stack or current_stack()
+    rate, ratio = _rate_course(evidence.recent), _ratio_course(evidence.history.update_ratios())
     facts = SpikeFacts(
         *spike,
-        blame=verdict.blame,
-        verdict=verdict.text,
+        blame=culprit.blame,
+        verdict=culprit.text,
         tensor=departure.name if departure else "",
         tensor_since=departure.since if departure else None,
         layers=_layer_text(departure, is_layer, evidence, any(kind_of(name) == "activation" for name in now)),
-        updates=_update_text(evidence),
+        updates=f"The learning rate {rate}. The update-to-weight ratio {ratio}.",
     )
     # The weights that gave the first high loss were spoilt by the update before it.
     sound = max(0, min(spike.since - 1, departure.after if departure else spike.since))
-    origin = structs.replace(
-        _origin(facts, stack, layer, rank, can_skip),
-        cause=described(spike),
-        remedy=_REMEDIES[verdict.blame].format(sound=sound),
-        examples=_examples(verdict, evidence),
-    )
+    remedy = _REMEDIES[culprit.blame].format(sound=sound)
+    origin = _origin(facts, stack, layer, rank, can_skip)
+    origin = structs.replace(origin, cause=described(spike), remedy=remedy, examples=_examples(culprit, evidence))
     return Fault(origin, {}, replayed.tensors, replayed.batch)
 
 
@@ -103,15 +98,11 @@ def from_another_rank(spike: Spike | None, step: int, rank: int | None) -> Fault
 
 
 def _origin(facts: SpikeFacts, stack: tuple[Line, ...], layer: str, rank: int | None, can_skip: bool) -> Origin:
-    line = user_line(stack)
-    file, number = (line.file, line.line) if line else (None, None)
-    link = ChainOp(
-        "spike", "forward" if facts.measure == "loss" else "backward", file, number, layer, library_line(stack)
-    )
+    link = link_at("spike", "forward" if facts.measure == "loss" else "backward", stack, layer)
     return Origin("", (link,), "", "", 0, 0, stack=stack, can_skip=can_skip, rank=rank, kind="spike", spike=facts)
 
 
-def _data_or_weights(spike: Spike, evidence: Evidence, odd_input: Departure | None) -> _Verdict:
+def _data_or_weights(spike: Spike, evidence: Evidence, odd_input: Departure | None) -> _Culprit:
     """Put the blame. An earlier batch tests the weights first, since bad ones too may fail on only a few rows."""
     replayed, word = evidence.replayed, _WORDS[spike.measure]
     recorded, gradients = None if replayed.why_not else replayed.recorded, spike.measure != "loss"
@@ -130,17 +121,17 @@ def _data_or_weights(spike: Spike, evidence: Evidence, odd_input: Departure | No
     # A slow climb raises what the run has shown lately, so that says nothing of an earlier batch.
     limit = calm if spike.shape == "sudden" else calm_level(spike.usual * share, -math.inf, whole)
     if earlier is not None and not earlier <= limit:
-        return _Verdict("weights", f"It is the weights: even {result}.", why_no_example="other batches fail too")
+        return _Culprit("weights", f"It is the weights: even {result}.", why_no_example="other batches fail too")
     if earlier is None and spike.shape == "gradual":
         return _by_signs(spike, odd_input, Excess(), "no earlier batch could be run to compare with")
     excess = find_excess(recorded, spike.measure, whole, calm)
     spread = _spread(excess, recorded.size)
     if earlier is not None:
-        return _Verdict("data", f"It is the data: {result}. {spread}".strip(), excess, _NO_TRIALS)
+        return _Culprit("data", f"It is the data: {result}. {spread}".strip(), excess, _NO_TRIALS)
     if excess.rows and not excess.is_widespread and recorded.size > 1:
-        return _Verdict("data", f"It looks like the data: on its other rows, the {word} is as usual. {spread}", excess)
-    verdict = _by_signs(spike, odd_input, excess, "no earlier batch could be run to compare with")
-    return verdict._replace(text=f"{verdict.text} {spread}".strip(), why_no_example=_NO_TRIALS)
+        return _Culprit("data", f"It looks like the data: on its other rows, the {word} is as usual. {spread}", excess)
+    culprit = _by_signs(spike, odd_input, excess, "no earlier batch could be run to compare with")
+    return culprit._replace(text=f"{culprit.text} {spread}".strip(), why_no_example=_NO_TRIALS)
 
 
 def _spread(excess: Excess, size: int) -> str:
@@ -154,24 +145,23 @@ def _spread(excess: Excess, size: int) -> str:
     return f"{rows} {'carries' if len(excess.rows) == 1 else 'carry'} {excess.share:.0%} of the excess."
 
 
-def _by_signs(spike: Spike, odd_input: Departure | None, excess: Excess, why_not: str) -> _Verdict:
+def _by_signs(spike: Spike, odd_input: Departure | None, excess: Excess, why_not: str) -> _Culprit:
     """Put the blame where no trial has settled it."""
     if odd_input:
-        return _Verdict("data", f"It looks like the data: {odd_input.name} is far out of its range.", excess, why_not)
+        return _Culprit("data", f"It looks like the data: {odd_input.name} is far out of its range.", excess, why_not)
     if spike.shape == "gradual":
-        return _Verdict("weights", "It looks like the weights, since it has lasted for many batches.", excess, why_not)
-    return _Verdict("unknown", f"It may be the data or the weights: {why_not}.", excess, why_not)
+        return _Culprit("weights", "It looks like the weights, since it has lasted for many batches.", excess, why_not)
+    return _Culprit("unknown", f"It may be the data or the weights: {why_not}.", excess, why_not)
 
 
-def _examples(verdict: _Verdict, evidence: Evidence) -> Examples:
-    rows, recorded = verdict.excess.rows, evidence.replayed.recorded
+def _examples(culprit: _Culprit, evidence: Evidence) -> Examples:
+    rows, recorded = culprit.excess.rows, evidence.replayed.recorded
     if not (rows and recorded):
-        return examples.unknown(verdict.why_no_example)
+        return examples.unknown(culprit.why_no_example)
     found = evidence.complete(examples.named(rows, recorded.row_sources(rows)))
-    opening = (
-        "One of the worst is" if verdict.excess.is_widespread else "It is among" * (not verdict.excess.is_narrowed)
-    )
-    return examples.reworded(found, opening) if opening else found
+    if culprit.excess.is_widespread:
+        return examples.reworded(found, "One of the worst is")
+    return found if culprit.excess.is_narrowed else examples.reworded(found, "It is among")
 
 
 def _layer_text(departure: Departure | None, is_layer: bool, evidence: Evidence, has_now: bool) -> str:
@@ -188,21 +178,15 @@ def _layer_text(departure: Departure | None, is_layer: bool, evidence: Evidence,
     return f"{'The output of' if is_layer else 'The'} {name} left its usual range first, {when}. {change}"
 
 
-def _update_text(evidence: Evidence) -> str:
-    rates = [(each.step, each.learning_rate) for each in evidence.recent if each.learning_rate is not None]
-    ratios = evidence.history.update_ratios()
-    return f"The learning rate {_rate_course(rates)}. The update-to-weight ratio {_ratio_course(ratios)}."
-
-
-def _rate_course(rates: Sequence[tuple[int, float]]) -> str:
+def _rate_course(recent: Sequence[RecentStep]) -> str:
+    rates = [(each.step, each.learning_rate) for each in recent if each.learning_rate is not None]
     if not rates:
         return "is not known"
     (first_step, first), last = rates[0], rates[-1][1]
     for (_, before), (step, after) in reversed(list(itertools.pairwise(rates))):
         if after > FACTOR * before > 0:
-            return f"jumped from {before:.3g} to {after:.3g} at step {step}" + (
-                f", and is {last:.3g}" if last != after else ""
-            )
+            since = f", and is {last:.3g}" if last != after else ""
+            return f"jumped from {before:.3g} to {after:.3g} at step {step}{since}"
     if math.isclose(first, last, rel_tol=0.01):
         return f"is {last:.3g}, as it was at step {first_step}"
     return f"has {'risen' if last > first else 'fallen'} from {first:.3g} at step {first_step} to {last:.3g}"

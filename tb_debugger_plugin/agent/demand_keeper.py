@@ -11,7 +11,7 @@ from ..schema.control import Breakpoint, Orders, Plan
 from ..schema.decisions import STEPS_TO_LIST, Decider
 from ..schema.origin import FaultKind
 from . import log
-from .demand import Demand, demand_for, demand_for_observer
+from .demand import Demand
 from .faults.options import OF_UPDATES
 from .health.sampler import HealthSampler
 from .live import LiveCapture
@@ -22,7 +22,7 @@ from .steps import Phase
 _STEPS_NEAR_STOP = 2
 
 
-class Demands:
+class DemandKeeper:
     """Works out the `current` demand. Its methods may be called from any thread, and hook or unhook nothing."""
 
     def __init__(self, program: Program, live: LiveCapture, health: HealthSampler, observer: Observer | None) -> None:
@@ -63,7 +63,6 @@ class Demands:
 
     def stop_ended(self) -> None:
         self._steps_near_stop = _STEPS_NEAR_STOP if self.current.decider.follows_lines else 0
-        self.refresh()
 
     def step_ended(self) -> None:
         self._steps_to_list = max(0, self._steps_to_list - 1)
@@ -78,18 +77,44 @@ class Demands:
                 log.note("demand", text)
 
     def _demand(self, decider: Decider) -> Demand:
-        if self._observer:
-            return demand_for_observer(decider, self._observer.wants_tensors)
-        steps, health = self._program.steps, self._health
-        return demand_for(
+        """Work out the demand for the step or the evaluation batch that is running."""
+        orders, steps, health, live = decider.orders, self._program.steps, self._health, self._live.wanted
+        if orders.plan.mode == "detach":
+            return Demand(decider)
+        if self._observer and self._observer.wants_tensors:
+            # Its taps block as a breakpoint's do, so it reads each weight before the update.
+            return Demand(decider, may_pause=True, lists=True, inspects=True, taps=True, wants_all=True)
+        if self._observer:  # A compiled loop of steps must not run past the first that is wanted.
+            return Demand(decider, has_views=True)
+        is_training = not steps.is_evaluating
+        is_shown = self._program.setup.shows_faults  # A saved stop needs all that a live one does.
+        listing = self._steps_to_list > 0 or (health.is_sampling and health.is_first)
+        # A stop at a line is expected only just after another, so that a line which is seldom reached is free.
+        expected = decider.expects_stop(steps.moment.step) or (decider.follows_lines and self._steps_near_stop > 0)
+        possible = decider.can_stop or (orders.until_nan and is_shown and is_training)
+        may_pause = expected or not decider.is_idle or bool(decider.operands())
+        lists = (expected or listing) and is_training
+        samples_health = health.is_sampling and is_training
+        has_views = bool(orders.live or orders.health)
+        inspects = may_pause or lists or samples_health or bool(live)
+        replayable = orders.until_nan or orders.on_exception
+        varies = inspects or listing or health.is_sampling or has_views
+        return Demand(
             decider,
-            steps.moment.step,
-            evaluating=steps.is_evaluating,
-            connected=self._program.setup.shows_faults,
-            listing=self._steps_to_list > 0 or (health.is_sampling and health.is_first),
-            live=self._live.wanted,
-            health=health.is_sampling,
-            has_just_stopped=self._steps_near_stop > 0,
+            until_nan=orders.until_nan,
+            until_spike=orders.until_nan and orders.until_spike,
+            replayable=replayable,
+            may_pause=may_pause,
+            keeps="expected" if expected else "possible" if possible else None,
+            keeps_watched=is_shown,
+            lists=lists,
+            live=live,
+            samples_health=samples_health,
+            has_views=has_views,
+            taps=inspects or possible,
+            inspects=inspects,
+            is_steady=not varies and orders.plan.mode in ("continue", "until"),
+            is_quiet=not (varies or possible or replayable) and orders.plan.mode == "continue",
         )
 
     def abandon(self) -> None:

@@ -1,13 +1,11 @@
 """`tbdbg.check`, which checks one block of code with no server."""
 
 from contextlib import ExitStack
-from types import TracebackType
 from typing import Any
 
 from ..agent.console import for_terminal
 from ..agent.faults.options import FaultOptions
 from ..saved.redaction import redactor
-from . import doubts
 from .attachment import Attachment
 
 
@@ -40,16 +38,14 @@ class CheckedBlock:
         stack.enter_context(attachment.session.checking(self._options))
         self._entered.append((stack, attachment, is_own))
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         stack, attachment, is_own = self._entered.pop()
         responder = attachment.session.faults.responder
         with stack:
             if responder.latest is None:
                 attachment.program_ended(error, is_final=False)
             if is_own:
-                doubts.tell(attachment, has_fault=responder.latest is not None)
+                attachment.sum_up(has_fault=responder.latest is not None)
         if responder.latest and not isinstance(error, KeyboardInterrupt):
             saved = responder.latest.report["saved"]
             text = responder.latest.text + (f"\n  The stop is saved in {saved}" if saved else "")

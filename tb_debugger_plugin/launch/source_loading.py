@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Callable
-from functools import partial
 from importlib.machinery import SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Any
@@ -18,18 +17,12 @@ def keep_sources(patches: Patches, prepare: Callable[[CodeType], CodeType]) -> N
     for module in list(sys.modules.values()):
         if type(module) is ModuleType:  # A lazy module would load itself on being looked at.
             _keep(vars(module).get("__file__"))
-    patches.wrap(SourceFileLoader, "get_code", partial(_get_code, prepare))
 
+    def get_code(original: Callable[..., Any], loader: SourceFileLoader, *args: Any, **kwargs: Any) -> Any:
+        _keep(loader.path)
+        return (code := original(loader, *args, **kwargs)) and prepare(code)
 
-def _get_code(
-    prepare: Callable[[CodeType], CodeType],
-    original: Callable[..., Any],
-    loader: SourceFileLoader,
-    *args: Any,
-    **kwargs: Any,
-) -> Any:
-    _keep(loader.path)
-    return (code := original(loader, *args, **kwargs)) and prepare(code)
+    patches.wrap(SourceFileLoader, "get_code", get_code)
 
 
 def _keep(path: object) -> None:

@@ -2,18 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from functools import partial
 
 from msgspec import structs
 
-from ...schema.catalog import STEP_START, user_line
-from ...schema.control import Breakpoint
-from ...schema.health import Finding
-from ...schema.moment import Moment
-from ...schema.origin import ChainOp, Origin
-from .diagnosis import Fault
-from .examples import unknown
+from ....schema.catalog import STEP_START, user_line
+from ....schema.control import Breakpoint
+from ....schema.health import Finding
+from ....schema.moment import Moment
+from ....schema.origin import ChainOp, Origin
+from ..diagnosis import Fault
+from ..examples import unknown
 
 _ALWAYS_TRACED = 8  # After this many at one place in the program, only every doubling of the count is followed back.
 _MOST_FINDINGS = 100
@@ -23,20 +22,12 @@ _EARLIER = (
 )
 
 
-@dataclass(frozen=True)
-class Sighting:
-    """A non-finite value that the program has computed, and that an update may yet consume."""
-
-    origin: Origin
-    moment: Moment
-
-
 class UnusedValues:
     """Holds non-finite values back until they prove unused, and then counts them by origin."""
 
     def __init__(self, publish: Callable[[Finding], None]) -> None:
-        self.findings: dict[ChainOp, Finding] = {}
-        self.waiting: list[Sighting] = []
+        self._findings: dict[ChainOp, Finding] = {}
+        self.waiting: list[tuple[Origin, Moment]] = []  # An update may yet consume these.
         # It gives the latest one as a fault, and lasts until a healthy update, in case the program dies of that one.
         self.latest: Callable[[], Fault] | None = None
         self._publish = publish
@@ -50,11 +41,11 @@ class UnusedValues:
             self.latest, self._origins[site] = lambda: fault, fault.origin
         else:
             self.latest = partial(_traced_late, diagnose, self._origins[site])
-        self.waiting.append(Sighting(self._origins[site], moment))
+        self.waiting.append((self._origins[site], moment))
 
     def consumed(self, origin: Origin) -> None:
         """Forget the values of an origin that has become a fault, and so is no finding."""
-        self.waiting = [each for each in self.waiting if each.origin.chain[0] != origin.chain[0]]
+        self.waiting = [(each, moment) for each, moment in self.waiting if each.chain[0] != origin.chain[0]]
         self.latest = None
 
     def forget_latest(self) -> None:
@@ -63,12 +54,12 @@ class UnusedValues:
     def confirm(self) -> None:
         """Make findings of the waiting values, which no update can consume any more."""
         waiting, self.waiting = self.waiting, []
-        for sighting in waiting:
-            key = sighting.origin.chain[0]
-            known = self.findings.get(key)
-            if known or len(self.findings) < _MOST_FINDINGS:
-                self.findings[key] = structs.replace(known, count=known.count + 1) if known else _finding(sighting)
-                self._publish(self.findings[key])
+        for origin, moment in waiting:
+            known = self._findings.get(key := origin.chain[0])
+            if known or len(self._findings) < _MOST_FINDINGS:
+                found = structs.replace(known, count=known.count + 1) if known else _finding(origin, moment)
+                self._findings[key] = found
+                self._publish(found)
 
 
 def _traced_late(diagnose: Callable[[], Fault], earlier: Origin) -> Fault:
@@ -78,8 +69,7 @@ def _traced_late(diagnose: Callable[[], Fault], earlier: Origin) -> Fault:
     return Fault(structs.replace(earlier, inputs=(), output=None, examples=unknown(_NOT_KEPT), caveat=_EARLIER), {})
 
 
-def _finding(sighting: Sighting) -> Finding:
-    origin, moment = sighting.origin, sighting.moment
+def _finding(origin: Origin, moment: Moment) -> Finding:
     where = "a batch that no update used" if moment.batch is None else "an evaluation batch"
     text = " ".join(filter(None, [f"{origin.headline}, in {where}:", origin.cause, origin.remedy, origin.caveat]))
     layer = origin.chain[0].layer

@@ -9,6 +9,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from ..contract import Job
@@ -26,20 +27,16 @@ def electing(report: Path, job: Job, number: int, step: int, received: bool) -> 
     """
     folder = report.with_name(f".{report.name}.{_meeting(job, number)}")
     own = f"claim-{int(received)}-{step:020}-{job.rank:010}"
-
-    def claims() -> list[str]:
-        with suppress(OSError):
-            return sorted(path.name for path in folder.glob("claim-*") if path.stat().st_mtime > since)
-        return []
-
-    since = time.time() - _MEETING_SECONDS - _WRITING_SECONDS  # Older claims are of a job that was killed.
+    since = time.time() - _MEETING_SECONDS - _WRITING_SECONDS
+    claims = partial(_marks, folder, "claim", since)
     with suppress(OSError):
         folder.mkdir(exist_ok=True)
         (folder / own).touch()
     _wait(lambda: len(claims()) >= job.size or not folder.exists(), _MEETING_SECONDS)
     made = claims() or [own]
     may_report = not received or len(made) >= job.size  # If every rank only received it, one must still say so.
-    elected = may_report and made[0] == own and (folder.exists() or not _is_fresh(report, since))
+    is_reported = not folder.exists() and report.exists() and report.stat().st_mtime > since
+    elected = may_report and made[0] == own and not is_reported
     try:
         yield elected
     finally:
@@ -53,12 +50,7 @@ def electing(report: Path, job: Job, number: int, step: int, received: bool) -> 
 def holding_exit(saved_in: Path, job: Job, number: int) -> Iterator[None]:
     """Surround the saving of this rank's part, and then wait for the ranks that are still saving theirs."""
     folder, since = saved_in / f".ranks.{_meeting(job, number)}", time.time() - _SAVING_SECONDS
-
-    def count(state: str) -> int:
-        with suppress(OSError):
-            return sum(path.stat().st_mtime > since for path in folder.glob(f"{state}-*"))
-        return 0
-
+    came, done = (partial(_marks, folder, state, since) for state in ("came", "done"))
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"came-{job.rank}").touch()
@@ -67,8 +59,8 @@ def holding_exit(saved_in: Path, job: Job, number: int) -> Iterator[None]:
     finally:
         with suppress(OSError):
             (folder / f"done-{job.rank}").touch()
-    _wait(lambda: count("came") >= job.size or not folder.exists(), _MEETING_SECONDS)
-    _wait(lambda: count("done") >= count("came"), _SAVING_SECONDS)
+    _wait(lambda: len(came()) >= job.size or not folder.exists(), _MEETING_SECONDS)
+    _wait(lambda: len(done()) >= len(came()), _SAVING_SECONDS)
     shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -76,8 +68,11 @@ def _meeting(job: Job, number: int) -> str:
     return f"{hashlib.sha256(job.id.encode()).hexdigest()[:12]}-{number}"
 
 
-def _is_fresh(report: Path, since: float) -> bool:
-    return report.exists() and report.stat().st_mtime > since
+def _marks(folder: Path, state: str, since: float) -> list[str]:
+    """Return the names of the files by which ranks have marked this state. Older ones are of a job that was killed."""
+    with suppress(OSError):
+        return sorted(path.name for path in folder.glob(f"{state}-*") if path.stat().st_mtime > since)
+    return []
 
 
 def _wait(condition: Callable[[], bool], seconds: float) -> None:

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from ..contract import Suspect
-from .origins import TracedOp
+from ...contract import Suspect
+from ..origins import TracedOp
 
 _DIVERGED_RATIO = 50
 _DROPPED = (
@@ -27,23 +26,16 @@ _REMEDIES = {
 }
 
 
-class Advice(NamedTuple):
-    """The mistake, which follows the cause, and the remedy. Either may be empty."""
-
-    mistake: str
-    remedy: str
-
-
-def advise(origin: TracedOp, cause: str, bad: Suspect, losses: Sequence[float]) -> Advice:
-    """Return the advice for an origin. `losses` are the run's first finite loss, then its latest ones."""
+def advise(origin: TracedOp, cause: str, bad: Suspect, losses: Sequence[float]) -> tuple[str, str]:
+    """Return the mistake and the remedy, or empty texts. `losses` are the first finite one, then the latest ones."""
     # Once activations are huge a norm layer can hide them, so an overflow may come some steps after the loss's peak.
     recent = losses[1:] if " overflows " in cause else losses[1:][-2:]
     # A noisy loss near 0 jumps by large factors too, so the measure is where the run began.
     if origin.computed and origin.phase != "input" and recent and max(recent) > _DIVERGED_RATIO * abs(losses[0]) > 0:
         growth = f"the loss began at {losses[0]:.3g} and has grown to {max(recent):.3g}"
-        return Advice(f"Training has diverged: {growth}.", _LOWER_THE_RATE)
+        return (f"Training has diverged: {growth}.", _LOWER_THE_RATE)
     # Losses are looked at first, so a gradient is the suspect only if they are finite.
     is_known = not (origin.received or origin.is_unseen or origin.is_data)
     if bad.kind == "gradient" and origin.phase in ("forward", "input") and is_known:
-        return Advice(_DROPPED, _MASK_FIRST)
-    return Advice("", next((remedy for pattern, remedy in _REMEDIES.items() if re.search(pattern, cause)), ""))
+        return (_DROPPED, _MASK_FIRST)
+    return ("", next((remedy for pattern, remedy in _REMEDIES.items() if re.search(pattern, cause)), ""))

@@ -2,7 +2,7 @@
 
 import inspect
 import traceback
-from types import FrameType, TracebackType
+from types import TracebackType
 
 from ...schema.catalog import Line, user_line
 from ..console import warn
@@ -24,23 +24,18 @@ def debug(fault: Fault) -> bool:
         warn(f"{guilty.function} has returned, so pdb opens in {lines[place].function}.")
     if not origin.ended_in:
         warn(f"`continue` {'skips the update and ' * origin.can_skip}trains on; `quit` stops the program.")
+    trace = None
+    for frame, number in reversed(frames[: place + 1]):
+        trace = TracebackType(trace, frame, frame.f_lasti, number)
     debugger = pdb.Pdb(nosigint=True)
     debugger.reset()
-    debugger.interaction(None, _as_traceback(frames[: place + 1]))
+    debugger.interaction(None, trace)
     return not debugger.quitting
 
 
 def _nearest(lines: list[Line], guilty: Line | None) -> int:
     """Return the place of the guilty function, or else of the user's innermost one."""
     users = [place for place, line in enumerate(lines) if not line.library]
-    same = [
-        each for each in users if guilty and (lines[each].file, lines[each].function) == (guilty.file, guilty.function)
-    ]
+    wanted = guilty and (guilty.file, guilty.function)
+    same = [each for each in users if (lines[each].file, lines[each].function) == wanted]
     return (same or users or [len(lines) - 1])[-1]
-
-
-def _as_traceback(frames: list[tuple[FrameType, int]]) -> TracebackType | None:
-    trace = None
-    for frame, number in reversed(frames):
-        trace = TracebackType(trace, frame, frame.f_lasti, number)
-    return trace

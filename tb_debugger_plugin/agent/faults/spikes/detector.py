@@ -5,21 +5,21 @@ from collections.abc import Callable
 
 from msgspec import structs
 
-from ...schema.catalog import BEFORE_UPDATE, user_line
-from ...schema.control import Breakpoint
-from ...schema.health import Finding
-from ...tensors.dtypes import Array
-from ..stacks import user_stack
-from ..steps import Steps
-from ..timeline import Numbers, is_known, joined
-from .spike_account import described
-from .spike_rule import Spike, SpikeRule
+from ....schema.catalog import BEFORE_UPDATE, user_line
+from ....schema.control import Breakpoint
+from ....schema.health import Finding
+from ....tensors.dtypes import Array
+from ...stacks import user_stack
+from ...steps import Steps
+from ...timeline import Numbers, is_known, joined
+from .explanation import described
+from .rule import Spike, SpikeRule
 
 _MOST_OPTIMIZERS = 16
 _KEPT_BATCHES = 3
 
 
-class Spikes:
+class SpikeDetector:
     """The run's spike rules. Each optimizer has its own, since a GAN's two losses have little in common."""
 
     def __init__(self, sensitivity: float, steps: Steps, publish: Callable[[Finding], None]) -> None:
@@ -64,9 +64,8 @@ class Spikes:
 
     def batch_before(self, step: int) -> tuple[int, list[Array]] | None:
         """Return the latest kept batch from before that step, with its own."""
-        return next(
-            (each for each in reversed(self._batches.get(self._steps.optimizer_id, ())) if each[0] < step), None
-        )
+        kept = self._batches.get(self._steps.optimizer_id, ())
+        return next((each for each in reversed(kept) if each[0] < step), None)
 
     def note_applied(self, spike: Spike, step: int) -> None:
         """Make a finding of a spike that is no reason to stop. A later one only adds to the count."""

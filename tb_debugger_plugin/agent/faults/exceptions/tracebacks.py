@@ -1,17 +1,21 @@
-"""Reading an exception: what it says, and the frames that it was raised in.
+"""Reading an exception: what it says, the frames that it was raised in, and whether it is about a NaN or an Inf.
 
-Frameworks hide both. Keras and AutoGraph wrap an error in another and cut frames out of its traceback, and an error
-from a graph or from a loader's worker has its traceback only as text.
+Frameworks hide the first two. Keras and AutoGraph wrap an error in another and cut frames out of its traceback, and
+an error from a graph or from a loader's worker has its traceback only as text.
 """
 
+import ast
+import dis
 import re
 import traceback
+from contextlib import suppress
 from types import FrameType
 from typing import NamedTuple
 
-from ...schema.catalog import Line, user_line
-from ...schema.text import printable
-from ..stacks import from_first_user_frame, is_own, line_at
+from ....schema.catalog import Line, user_line
+from ....schema.text import printable
+from ... import sources
+from ...stacks import from_first_user_frame, is_own, is_users, line_at
 
 _LONGEST_MESSAGE = 2_000
 _LONGEST_TRACEBACK = 100_000
@@ -20,6 +24,11 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _QUOTED_FRAME = re.compile(r'^ *File "(.+\.py)", line (\d+), in (\S+).*\n(?:(?: {4,}(?!File |\w+: ).*)?\n)*', re.M)
 _GRAPH_NODE = re.compile(r"\{\{function_node [^}]*\}\} ?|\s*\[\[(?:\{\{)?[\w/]+.*?\]\]|\s*\[Op:[^\]]*\]( name: *\S*)?")
 _NODE_DEFINITION = re.compile(r"'\{\{node [^}]*\}\} = (\w+)\[.*?\)'")
+# Besides the plain words, these are how distributions, losses and decompositions complain of non-finite input.
+_COMPLAINT = re.compile(
+    r"\b(nans?|infs?)\b|finite|infinit|between 0 and 1|invalid values|converge|diverge|ill-conditioned", re.IGNORECASE
+)
+_TEST = re.compile(r"is_?(nan|inf|finite)|\b(nan|inf)\b", re.IGNORECASE)
 
 
 class Raised(NamedTuple):
@@ -86,3 +95,39 @@ def _frames(errors: list[BaseException]) -> list[tuple[FrameType, int]]:
 def _quoted_frames(text: str) -> tuple[Line, ...]:
     found = [each.groups() for each in _QUOTED_FRAME.finditer(text)]
     return from_first_user_frame([line_at(file, int(number), name) for file, number, name in found if not is_own(file)])
+
+
+def is_about_numbers(error: BaseException) -> bool:
+    """Return whether its message complains of them, or the program raised it under a test for them."""
+    if isinstance(error, OSError):  # A checkpoint's name may hold the loss.
+        return False
+    if _COMPLAINT.search(str(error)) or (error.__cause__ is not None and _COMPLAINT.search(str(error.__cause__))):
+        return True
+    places = [(frame.f_code.co_filename, number) for frame, number in traceback.walk_tb(error.__traceback__)]
+    return _is_deliberate(error) and any(_is_under_test(*place) for place in places if is_users(place[0]))
+
+
+def is_giving_up(error: BaseException) -> bool:
+    """Return whether the program's own code chose to fail."""
+    return _is_deliberate(error) and not (isinstance(error, SystemExit) and error.code in (None, 0))
+
+
+def _is_deliberate(error: BaseException) -> bool:
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    if trace is None or isinstance(error, SystemExit | OSError):
+        return isinstance(error, SystemExit)
+    code = trace.tb_frame.f_code
+    return is_users(code.co_filename) and dis.opname[code.co_code[trace.tb_lasti]] == "RAISE_VARARGS"
+
+
+def _is_under_test(path: str, number: int) -> bool:
+    with suppress(SyntaxError):
+        return any(
+            node.lineno <= number <= ((node.body[-1] if isinstance(node, ast.If) else node).end_lineno or 0)
+            and _TEST.search(ast.unparse(node.test))
+            for node in ast.walk(ast.parse("\n".join(sources.lines_of(path))))
+            if isinstance(node, ast.If | ast.Assert)
+        )
+    return False

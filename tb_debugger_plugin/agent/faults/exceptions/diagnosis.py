@@ -1,17 +1,16 @@
 """An exception that nothing caught, as a fault: its line, its layer, and the tensors that went in."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from ...schema.catalog import Line, library_line, user_line
-from ...schema.origin import ChainOp, Operand, Origin, Phase
-from ...tensors.summary import describe
-from ..contract import Batch, CompletesBatches, ExplainsExceptions, FailedStep
-from ..program import Program
-from ..values import Value
-from . import raising
-from .diagnosis import Fault
+from ....schema.origin import Operand, Origin, Phase
+from ....tensors.summary import describe
+from ...contract import Batch, CompletesBatches, ExplainsExceptions, FailedStep
+from ...program import Program
+from ...values import Value
+from ..diagnosis import Fault, link_at
+from . import tracebacks
 
 _MOST_OPERANDS = 8
 # A rank gets one of these errors because another has failed, so that one's exception is the fault to show.
@@ -36,10 +35,9 @@ class Inputs(NamedTuple):
     batch: Mapping[str, Value]
 
 
-def fault_of(error: Exception, raised: raising.Raised, inputs: Inputs, program: Program) -> Fault:
-    step = next(
-        filter(None, (each.failed_step(error) for each in ExplainsExceptions.among(program.adapters))), FailedStep()
-    )
+def fault_of(error: Exception, raised: tracebacks.Raised, inputs: Inputs, program: Program) -> Fault:
+    steps = (each.failed_step(error) for each in ExplainsExceptions.among(program.adapters))
+    step = next(filter(None, steps), FailedStep())
     layer, stack, given = inputs.layer, raised.stack, dict(inputs.operands)
     if op := step.op:
         values = {f"input {place} of {op.kernel}": flow.value for place, flow in enumerate(op.inputs) if flow.value}
@@ -54,11 +52,11 @@ def fault_of(error: Exception, raised: raising.Raised, inputs: Inputs, program: 
     batch, examples = step.batch or (Batch(inputs.batch, program.steps.moment) if inputs.batch else None), step.examples
     for adapter in CompletesBatches.among(program.adapters):
         batch, examples = adapter.complete_batch(batch, examples) if batch else (batch, examples)
-    line = user_line(stack)
-    file, number = (line.file, line.line) if line else (None, None)
+    files = " ".join(line.file.replace("\\", "/") for line in stack)
+    phase: Phase = next((each for each, pattern in _PHASES.items() if pattern.search(files)), "forward")
     origin = Origin(
         born="",
-        chain=(ChainOp(raised.name, op.phase if op else _phase(stack), file, number, layer, library_line(stack)),),
+        chain=(link_at(raised.name, op.phase if op else phase, stack, layer),),
         reached="",
         cause=raised.message,
         bad=0,
@@ -71,11 +69,6 @@ def fault_of(error: Exception, raised: raising.Raised, inputs: Inputs, program: 
         ended_in=raised.name,
         kind="exception",
         examples=examples,
-        traceback=raising.printed(error),
+        traceback=tracebacks.printed(error),
     )
     return Fault(origin, values, step.tensors, batch, raised.frames)
-
-
-def _phase(stack: Sequence[Line]) -> Phase:
-    files = " ".join(line.file.replace("\\", "/") for line in stack)
-    return next((phase for phase, pattern in _PHASES.items() if pattern.search(files)), "forward")

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...tensors.dtypes import Array, real
-from .origins import bad_rows, listed
+from ....tensors.dtypes import Array, real
+from ..origins import bad_rows, listed
 
 
 @dataclass(frozen=True)

@@ -12,20 +12,8 @@ from ..schema.messages import Launch
 from .notebooks import notebook_path
 from .stacks import is_users
 
-_LIBRARIES = (
-    "numpy",
-    "torch",
-    "tensorflow",
-    "keras",
-    "jax",
-    "flax",
-    "optax",
-    "equinox",
-    "transformers",
-    "lightning",
-    "accelerate",
-    "peft",
-)
+_FRAMEWORKS = ("numpy", "torch", "tensorflow", "keras", "jax")
+_LIBRARIES = ("flax", "optax", "equinox", "transformers", "lightning", "accelerate", "peft")
 
 
 def this_launch() -> Launch:
@@ -40,7 +28,7 @@ def this_launch() -> Launch:
 
 
 def versions() -> dict[str, str]:
-    loaded: dict[str, Any] = {name: sys.modules.get(name) for name in _LIBRARIES}
+    loaded: dict[str, Any] = {name: sys.modules.get(name) for name in (*_FRAMEWORKS, *_LIBRARIES)}
     return {
         "tb_debugger_plugin": next((each.version for each in metadata.distributions(name="tb_debugger_plugin")), ""),
         "python": platform.python_version(),

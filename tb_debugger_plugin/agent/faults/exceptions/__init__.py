@@ -1,0 +1,1 @@
+"""Exceptions that end a program, as faults."""

@@ -1,0 +1,1 @@
+"""NaNs and Infs: their causes and remedies, and those that are no fault."""

@@ -1,0 +1,1 @@
+"""Spikes of the loss or of the gradient norm: detecting one, and explaining it."""
