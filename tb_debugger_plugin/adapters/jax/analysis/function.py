@@ -72,11 +72,11 @@ class TracedFunction:
 
     def memoized(self, make: Callable[["TracedFunction", _Key], _Made], key: _Key) -> _Made:
         """Return `make(self, key)`, such as a variant. The latest few are kept for as long as the function is."""
-        if (make, key) not in self._memoized:
+        made: _Made | None = self._memoized.get((make, key))  # An early start reads this without the runner's lock.
+        if made is None:
             if len(self._memoized) == _MOST_MEMOIZED:
                 del self._memoized[next(iter(self._memoized))]
-            self._memoized[make, key] = make(self, key)
-        made: _Made = self._memoized[make, key]
+            made = self._memoized[make, key] = make(self, key)
         return made
 
     def body(self, equation: Any, jaxpr: Any) -> "TracedFunction":

@@ -58,6 +58,7 @@ class Call:
 
     def note_edit(self) -> None:
         self.is_edited = self.is_stale = True
+        self._early = None
 
     def edit_argument(self, place: int, numbers: Any) -> None:
         self.arguments[place] = array_like(self.arguments[place], numbers)
@@ -76,6 +77,7 @@ class Call:
         self.outputs = jax.tree.leaves(returned)
 
     def run_original(self, waits: bool = False) -> None:
+        self._early = None
         try:
             returned = self._original()
             if waits:
@@ -88,6 +90,7 @@ class Call:
         """Start a short checked step before it is reported, so that the device computes while Python does that.
 
         The variant donates nothing and has no effects, so its result is simply dropped if something else is needed.
+        That is done before anything else is computed, since the result is as large as the state.
         """
         if self.function.jit_options and (variant := self.function.memoized(Variant, _ONLY_SUMMARY)).can_start_early:
             try:
@@ -97,13 +100,15 @@ class Call:
 
     def start(self, selection: Selection) -> Result:
         self.is_stale = False
+        self._early = None
         return self._guarded(self.function.memoized(Variant, selection).run, self.arguments)
 
     def start_checked(self) -> Result:
         """Start computing the outputs and the summary. Eager code has run, and returned its loss and gradients."""
         function = self.function
         if function.jit_options:
-            return self._early if self._early and not self.is_edited else self.start(_ONLY_SUMMARY)
+            early, self._early = self._early, None  # A call that is kept for later must not hold its results.
+            return early or self.start(_ONLY_SUMMARY)
         outputs = self._original()
         values = dict(zip(function.flow.outputs, outputs, strict=True))
         gatherer = Gatherer(function, (), _ONLY_SUMMARY)
@@ -133,6 +138,7 @@ class Call:
 
     def interpret(self, gatherer: Gatherer) -> Result:
         """Compute it one op at a time, with all edits so far."""
+        self._early = None
         result = gatherer.interpret(list(self.arguments))
         self.is_stale = False
         return result

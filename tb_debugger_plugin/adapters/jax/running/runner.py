@@ -59,7 +59,8 @@ class Runner:
     def _run(self, call: Call, has_begun: bool) -> None:
         agent = self._agent
         function = call.function
-        if function.is_checked and agent.demand.is_steady and agent.demand.until_nan:
+        # One without a role may be given one now, and with that another summary.
+        if function.is_checked and function.role != "other" and agent.demand.is_steady and agent.demand.until_nan:
             call.start_early()
         self._classifier.note_call(call)
         if not function.is_followed:

@@ -1,5 +1,7 @@
 """A short checked step is started before it is reported. Nothing may come of that if the step then turns out other."""
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -14,7 +16,13 @@ def next_call(jax, analyzed, monkeypatch):
 
     monkeypatch.setattr(variants, "_SHORT_STEP_SECONDS", 3600)
     runs, run = [], variants.Variant.run
-    monkeypatch.setattr(variants.Variant, "run", lambda *given: runs.append(1) or run(*given))
+
+    def noting_run(*given):
+        result = run(*given)
+        runs.append(weakref.ref(result.outputs(False)[0]))
+        return result
+
+    monkeypatch.setattr(variants.Variant, "run", noting_run)
 
     def make(effect=lambda: None):
         def step(w, x):
@@ -23,7 +31,7 @@ def next_call(jax, analyzed, monkeypatch):
 
         arguments = jax.numpy.ones(2), jax.numpy.full(2, 2.0)
         function = analyzed(step, *arguments)
-        first, call = (Call(function, list(arguments), pytest.fail) for _ in range(2))
+        first, call = (Call(function, list(arguments), list) for _ in range(2))
         first.wait_for(first.start_checked())
         runs.clear()
         call.start_early()
@@ -46,6 +54,22 @@ def test_an_edit_after_the_early_start_is_not_lost(next_call):
     call, _ = next_call()
     call.edit_argument(0, np.full(2, 5.0))
     assert new_weights(call) == [3, 3]
+
+
+@pytest.mark.parametrize("way", ["checked", "unchecked", "inspected", "interpreted"])
+def test_the_call_does_not_hold_the_early_result_once_it_is_computed(next_call, way):
+    from tb_debugger_plugin.adapters.jax.running.variants import Gatherer, Selection
+
+    call, runs = next_call()
+    selection = Selection(call.function.checked_specs)
+    assert runs[0]() is not None
+    {
+        "checked": call.start_checked,
+        "unchecked": call.run_original,
+        "inspected": lambda: call.start(selection),
+        "interpreted": lambda: call.interpret(Gatherer(call.function, (), selection)),
+    }[way]()
+    assert runs[0]() is None
 
 
 def test_a_step_that_prints_is_not_started_early(jax, next_call):
