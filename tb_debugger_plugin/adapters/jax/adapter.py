@@ -16,7 +16,7 @@ from ..common.imports import ImportWatcher
 from ..common.patches import Patches
 from . import private, stacks
 from .origins import finder
-from .origins.checks import Checks, is_flawed
+from .origins.checks import Checks
 from .origins.reruns import RecordedCall
 from .restoring import settings_of
 from .running.dispatch import Dispatcher
@@ -28,7 +28,7 @@ from .tracing import taps
 from .tracing.backend import JaxBackend, is_building_jaxpr
 from .tracing.flax_modules import FlaxModules
 from .tracing.gradients import watch_gradients
-from .values import value_of_array
+from .values import flaws_of, value_of_array
 
 _UNSEEN = "A gradient is computed where the debugger cannot check it, such as under pmap or under a vmap outside jit."
 _NO_ARRAY = "tbdbg.watch({!r}) was given a {} inside a traced function, where it can show only arrays."
@@ -108,7 +108,7 @@ class JaxAdapter(
             self._agent.health.update_skipped()
 
     def first_nonfinite(self, suspects: Sequence[Suspect]) -> Suspect | None:
-        return next((each for each in suspects if is_flawed(each.tensor.array)), None)
+        return next((each for each in suspects if flaws_of(each.tensor.array)), None)
 
     def find_origin(self, suspect: Suspect) -> OriginTrace:
         return finder.find_origin(self._agent, suspect)

@@ -1,13 +1,22 @@
 """The names of a pytree's leaves, which are their paths, such as `params/Dense_0/kernel`."""
 
 import re
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 
 Path: TypeAlias = tuple[str, ...]
 
 _PART = re.compile(r"\['(.*?)'\]|\[<flat index (\d+)>\]|([^\[\].]+)")
+
+
+class Signature(NamedTuple):
+    """The paths of a function's flattened arguments and results."""
+
+    arguments: Sequence[Path]
+    results: Sequence[Path]
+    is_users: bool = False  # The user named the arguments, and not a library's wrapper.
 
 
 def parsed(text: str) -> Path:

@@ -229,11 +229,6 @@ def bind(equation: Any, inputs: Sequence[Any]) -> list[Any]:
     return list(outputs) if equation.primitive.multiple_results else [outputs]
 
 
-def closed_jaxpr(inputs: Sequence[Any], outputs: Sequence[Any], equations: Sequence[Any]) -> Any:
-    debug = core.DebugInfo("grad", "eager code", ("",) * len(inputs), ("",) * len(outputs))
-    return core.ClosedJaxpr(core.Jaxpr((), inputs, outputs, equations, debug_info=debug), ())
-
-
 def concrete_value(tracer: Any) -> Any:
     """Return the numbers behind a tracer of an eager `grad`, or None for one of `jit`."""
     return tracer.to_concrete_value()

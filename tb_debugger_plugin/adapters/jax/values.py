@@ -18,11 +18,6 @@ def is_inexact(dtype: Any) -> bool:
     return bool(jax.dtypes.issubdtype(dtype, jnp.inexact))
 
 
-def is_gone(array: Any) -> bool:
-    """Return whether there is no array, or it has been donated and so has lost its buffer."""
-    return array is None or (isinstance(array, jax.Array) and array.is_deleted())
-
-
 def device_of(array: Any) -> str:
     first = min(array.devices(), key=lambda each: each.id) if isinstance(array, jax.Array) else jax.devices()[0]
     return f"{first.platform.upper()}:{first.id}"
@@ -31,9 +26,7 @@ def device_of(array: Any) -> str:
 class DeviceValue(Value):
     """An array that is reduced on its accelerator. One in the host's memory is a plain `Value` over a view of it."""
 
-    @property
-    def is_on_device(self) -> bool:
-        return True
+    is_on_device = True
 
     def snapshot(self) -> Value:
         """Copy it. An array never changes, but the program may donate it."""

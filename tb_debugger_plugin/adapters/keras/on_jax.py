@@ -1,6 +1,6 @@
 """Keras on JAX, where a step is handed its variables' values as arguments. JAX's adapter is told which is which."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -37,28 +37,17 @@ class KerasOnJax(KerasAdapter):
         return None
 
     def _stateless_call(
-        self,
-        original: Callable[..., Any],
-        layer: Any,
-        trainable_variables: Any,
-        non_trainable_variables: Any,
-        *args: Any,
-        **kwargs: Any,
+        self, call: Any, layer: Any, trainable_variables: Any, non_trainable_variables: Any, *args: Any, **kwargs: Any
     ) -> Any:
         with self._agent.error_boundary:
             if layer.built and not (private.in_symbolic_scope() or self._backend.is_untouchable()):
                 self._models.layer_called(layer, with_weights=False)
                 variables = [*layer.trainable_variables, *layer.non_trainable_variables]
                 self._name(variables, [*trainable_variables, *non_trainable_variables])
-        return original(layer, trainable_variables, non_trainable_variables, *args, **kwargs)
+        return call(layer, trainable_variables, non_trainable_variables, *args, **kwargs)
 
     def _stateless_apply(
-        self,
-        original: Callable[..., Any],
-        optimizer: Any,
-        optimizer_variables: Any,
-        grads: Any,
-        trainable_variables: Any,
+        self, original: Any, optimizer: Any, optimizer_variables: Any, grads: Any, trainable_variables: Any
     ) -> Any:
         """Name the optimizer's state, and follow an eager update. A loss scaler calls this again, for its inner one."""
         apply = partial(original, optimizer, optimizer_variables, grads, trainable_variables)

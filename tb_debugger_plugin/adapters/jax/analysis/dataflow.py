@@ -1,4 +1,4 @@
-"""A jaxpr as one graph of values, through the functions, loops and branches inside it."""
+"""A jaxpr as one graph of values, through the functions, loops and branches inside it, and its passes."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from .. import private
+from ....schema.catalog import Line
+from .. import private, stacks
 from ..tracing.backend import LayerScope
 from ..tracing.taps import TapSpec, passed_on, tap_p
+from ..values import is_inexact
 
 LOOPS = ("scan", "while")
 PRODUCTS = ("dot_general", "conv_general_dilated")
@@ -60,6 +62,35 @@ class Tap(NamedTuple):
         return math.prod(each.params["length"] for each in self.enclosing if each.primitive.name == "scan")
 
 
+class Pass(NamedTuple):
+    """The three taps of one differentiation."""
+
+    weights: Tap
+    loss: Tap
+    gradients: Tap
+
+    @property
+    def needs_python_loop(self) -> bool:
+        """Whether it is a step in a loop or a branch. Only Python can count those, and check each before the next.
+
+        A `scan` that only adds gradients up is told apart by reading the same weights at every iteration.
+        """
+        leading = ancestors(self.weights.nodes, lambda node: node.op != "carry")
+        is_carried = self.weights.inside("scan") and any(node.op == "carry" and node.aval.shape for node in leading)
+        return is_carried or self.weights.inside("while", "cond")
+
+    def arguments(self) -> set[int]:
+        """Return the places of the arguments that its weights are, or are computed from."""
+        leading = ancestors(self.weights.nodes)
+        return {node.place for node in leading if node.place is not None and is_inexact(node.aval.dtype)}
+
+    def last_factor(self) -> int | None:
+        """Return the place of the argument that the loss was multiplied by last of all, as it is by a loss scale."""
+        product = self.loss.nodes[0].source()
+        factors = [each.source().place for each in product.parents] if product.op == "mul" else []
+        return next((each for each in factors if each is not None), None)
+
+
 class Operation(NamedTuple):
     """One equation that has no body."""
 
@@ -71,6 +102,12 @@ class Operation(NamedTuple):
         """Return the outermost enclosing equation that stands for it, or else its own, and those around that one."""
         depth = next((at for at, each in enumerate(self.enclosing) if stands_for_it(each)), len(self.enclosing))
         return (*self.enclosing, self.equation)[depth], self.enclosing[:depth]
+
+    def stack(self) -> tuple[Line, ...]:
+        stack: tuple[Line, ...] = ()
+        for each in (*self.enclosing, self.equation):
+            stack = stacks.stack_of(each, stack)
+        return stack
 
 
 def has_taps(jaxpr: Any) -> bool:
@@ -115,6 +152,23 @@ class Dataflow:
                 if not found.isdisjoint(node.parents):
                     found.add(node)
         return found
+
+    def passes(self) -> list[Pass]:
+        """Return the passes. A gradient inside another's forward pass is none, and has mostly lost two taps by now."""
+        begun: list[Tap] = []
+        losses: dict[TapSpec | None, Tap] = {}
+        found: list[tuple[int, Pass]] = []
+        for tap in self.taps:
+            if tap.spec.role == "weights":
+                begun.append(tap)
+            elif tap.spec.role == "loss":
+                losses[tap.spec.source] = tap
+            elif tap.spec.role == "gradients" and tap.spec.source in losses:
+                places = [place for place, each in enumerate(begun) if each.spec is tap.spec.source]
+                if places:
+                    found = [each for each in found if each[0] < places[-1]]
+                    found.append((places[-1], Pass(begun[places[-1]], losses.pop(tap.spec.source), tap)))
+        return [each for _, each in found]
 
     @cached_property
     def first_readers(self) -> dict[Node, str]:

@@ -12,6 +12,7 @@ from ...common.layers import name_of_part
 from ..paths import is_numbered
 from ..tracing.backend import described
 from ..tracing.taps import TapSpec
+from ..values import device_of
 from .dataflow import Dataflow, Node, Tap, ancestors
 from .roles import ArgumentRoles
 
@@ -60,13 +61,13 @@ def shown_taps(flow: Dataflow, roles: ArgumentRoles) -> list[Tap]:
 class Descriptions:
     """Each tensor's description, and the names that each tap's tensors go by."""
 
-    def __init__(self, flow: Dataflow, roles: ArgumentRoles, taps: list[Tap], device: str) -> None:
+    def __init__(self, flow: Dataflow, roles: ArgumentRoles, taps: list[Tap]) -> None:
         self.infos: dict[str, TensorInfo] = {}
         self.names: dict[TapSpec, list[str]] = defaultdict(list)
         self.layers: dict[Node, list[str]] = defaultdict(list)  # These have returned the node, innermost first.
         self._latest: dict[Node, str] = {}
         self._roles = roles
-        self._device = device
+        self._device = device_of(None)
         self.of_arguments = {each.name for each in roles.data if not is_numbered(each.name)} - roles.aliases
         stacks = {each.spec.info.name: each.spec.info.stack for each in taps if each.spec.role == "tensor"}
         start = roles.passes[0].weights.spec.stack if roles.passes else ()

@@ -9,16 +9,13 @@ import jax
 import jax.extend.core
 
 from .. import private
-from ..paths import numbered, parsed
-from ..tracing.taps import TapSpec
-from ..values import device_of, is_inexact
-from .argument_names import Prefixer, Signature
+from ..paths import Signature, numbered, parsed
+from ..values import is_inexact
 from .dataflow import CONVERSIONS, Dataflow, Tap, ancestors, has_taps
 from .descriptions import Descriptions, shown_taps
 from .health import HealthAnalysis
 from .optimizer_scalars import optimizer_scalars
-from .passes import passes_among
-from .roles import ArgumentRoles, Hints, Role, Slot
+from .roles import ArgumentRoles, Hints, Prefixer, Role, Slot
 
 _Key = TypeVar("_Key", bound=Hashable)
 _Made = TypeVar("_Made")
@@ -55,11 +52,12 @@ class TracedFunction:
         self.optimizer = optimizer_scalars(self.flow, roles)
         self.taps = shown_taps(self.flow, roles)
         self.tap_roles = {each.spec.role for each in self.taps}
-        self.descriptions = Descriptions(self.flow, roles, [] if self.role == "loop" else self.taps, device_of(None))
+        self.descriptions = Descriptions(self.flow, roles, [] if self.role == "loop" else self.taps)
         self.passes = sum(each.weights.repeats for each in roles.passes)
         updated = (each for each in roles.state if each.kind == "weight" and self.role in ("step", "update"))
         self.new_weights = {each.result: each.name for each in updated if each.result is not None}
-        self.checked_specs = frozenset(each.spec for each in self.taps if _is_checked(each.spec))
+        specs = (each.spec for each in self.taps)
+        self.checked_specs = frozenset(each for each in specs if each.role == "gradients" or each.info.kind == "loss")
         self.metrics = self._metrics()
         self.gap = self._gap()
         self.is_followed = not self.gap and (self.role != "other" or bool(self.taps))
@@ -99,7 +97,7 @@ class TracedFunction:
         equation = next(each for each in tap.enclosing if not private.body_of(each))
         params = equation.params
         bodies = params.get("branches") or [params.get("body_jaxpr") or params["jaxpr"]]
-        jaxpr = next(each for each in bodies if passes_among(Dataflow(each).taps))
+        jaxpr = next(each for each in bodies if Dataflow(each).passes())
         return self.body(equation, jaxpr), params.get("length", 1)
 
     @property
@@ -189,7 +187,3 @@ def function_from(traced: private.Traced, is_users: bool) -> TracedFunction:
     arguments = [*[()] * len(traced.constants), *map(parsed, traced.argument_names)]
     results = [parsed(each)[1:] for each in traced.jaxpr.jaxpr.debug_info.result_paths]
     return TracedFunction(traced.name, traced.jaxpr, Signature(arguments, results, is_users), traced.options)
-
-
-def _is_checked(spec: TapSpec) -> bool:
-    return spec.role == "gradients" or spec.info.kind == "loss"

@@ -29,13 +29,6 @@ def functions_of(operation: Operation) -> list[str]:
     return [*called, *(each.debug_info.func_name for each in bodies), *stacks.call_site(operation.equation)[1]]
 
 
-def stack_of(operation: Operation) -> tuple[Line, ...]:
-    stack: tuple[Line, ...] = ()
-    for each in operation.enclosing:
-        stack = stacks.stack_of(each, stack)
-    return stacks.stack_of(operation.equation, stack)
-
-
 class HealthAnalysis:
     """The activations, double softmaxes and suspect broadcasts among the ops that lead to a loss."""
 
@@ -78,7 +71,7 @@ class HealthAnalysis:
                 is_softmax = source.op == "div" and "softmax" in functions_of(maker)
                 if (is_softmax and node.op == "reduce_max") or source.op == "logistic":
                     text = describe_double_softmax("softmax" if is_softmax else "sigmoid")
-                    yield text, user_line(stack_of(operation))
+                    yield text, user_line(operation.stack())
 
     def _broadcasts(self, predicted: set[Node]) -> Iterator[tuple[list[Any], Line | None]]:
         """Yield the shapes in each prediction minus a target, from before JAX gave one of them a new axis."""
@@ -86,7 +79,7 @@ class HealthAnalysis:
             is_difference = node.op == "sub" and not node.layer and len(node.aval.shape) == 2
             if is_difference and sum(each in predicted for each in node.parents) == 1:
                 given = [each.parents[0] if each.op == "broadcast_in_dim" else each for each in node.parents]
-                yield [each.aval.shape for each in given], user_line(stack_of(operation))
+                yield [each.aval.shape for each in given], user_line(operation.stack())
 
 
 def _is_against_zero(node: Node) -> bool:

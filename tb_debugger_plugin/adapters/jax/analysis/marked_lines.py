@@ -7,7 +7,6 @@ from .. import private
 from ..tracing.taps import TapSpec
 from .dataflow import Operation, Tap
 from .function import TracedFunction
-from .health import stack_of
 
 
 def line_taps(function: TracedFunction, marked: MarkedLines) -> list[Tap]:
@@ -18,7 +17,7 @@ def line_taps(function: TracedFunction, marked: MarkedLines) -> list[Tap]:
     for operation in function.flow.operations:
         if _is_of_a_derivative(function, operation):
             continue
-        hits = hits_in(stack_of(operation))
+        hits = hits_in(operation.stack())
         taps += [_tap(each, running.pop(each)) for each in sorted(running.keys() - set(hits), key=len, reverse=True)]
         running |= dict.fromkeys(hits, operation)
     return [*taps, *map(_tap, running, running.values())]

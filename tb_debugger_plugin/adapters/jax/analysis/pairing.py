@@ -6,8 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from ..paths import Path
-from .argument_names import Signature
+from ..paths import Path, Signature
 from .dataflow import CONVERSIONS, PRODUCTS, Dataflow, Node
 
 _SELECTIONS = frozenset(["select_n", "join", "carry"])

@@ -1,19 +1,21 @@
-"""The role of each argument of a jaxpr, and so of the function: a step, a gradient, an update or less."""
+"""The name and role of each argument of a jaxpr, and so the function's role: a step, a gradient, an update or less."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Literal, NamedTuple
 
 from ....schema.catalog import Kind, TensorInfo
+from ..paths import Signature, named
 from ..tracing.taps import TapSpec
 from ..values import is_key
-from .argument_names import ArgumentNames, Prefixer, Signature
-from .dataflow import PRODUCTS, Dataflow, Node
+from .dataflow import PRODUCTS, Dataflow, Node, Pass
 from .pairing import pair
-from .passes import passes_among
 
 # A `step` differentiates and updates. A `loop` holds whole steps. Any `other` may still have watched tensors.
 Role = Literal["step", "gradient", "update", "evaluation", "loop", "other"]
+# It is given a model's weights with their shapes, the names that are out of the question, and the word that its layers'
+# names begin with. It gives what is to stand ahead of their names.
+Prefixer = Callable[[Mapping[str, tuple[int, ...]], Collection[str], str], str]
 
 _OF_A_LAYER = re.compile(r"(^|/)(kernel|bias|embedding|weight|scale)$")
 _LABELS = re.compile(r"(^|/)(ys?|y_\w+|labels?|targets?)$")
@@ -39,13 +41,50 @@ class Hints(NamedTuple):
     has_steps: bool = False  # Some other function both differentiates and updates.
 
 
+class ArgumentNames:
+    """The best name for each argument: a framework's for its own variable, or else the user's outermost one."""
+
+    def __init__(self, flow: Dataflow, signature: Signature) -> None:
+        self._flow = flow
+        self.names = list(map(named, signature.arguments))
+        self.kinds: dict[int, Kind | None] = {}  # A framework has given these. None is a random generator's.
+        self.meaningful = set(range(len(self.names)) if signature.is_users else ())  # These are worth showing.
+        for tap in (each for each in flow.taps if each.spec.role == "names"):
+            spec = tap.spec
+            for number, node in enumerate(tap.nodes):
+                place = node.source().place
+                if place is not None and place not in self.kinds and (spec.kinds or place not in self.meaningful):
+                    self.names[place] = spec.names[number]
+                    self.meaningful.add(place)
+                    self.kinds |= {place: spec.kinds[number]} if spec.kinds else {}
+
+    def argument_of(self, place: int) -> str:
+        return self.names[place].partition("/")[0]
+
+    def of_weights(self, each: Pass, known: Mapping[int, str], prefixer: Prefixer) -> tuple[str, list[str]]:
+        """Return a pass's prefix, and its weights' names. `known` has those of the jaxpr's earlier passes."""
+        sources = [node.source() for node in each.weights.nodes]
+        given = {**known, **{place: self.names[place] for place in self.kinds}}
+        own = zip(sources, each.weights.spec.names, strict=True)
+        names = [name if node.place is None else given.get(node.place, name) for node, name in own]
+        if all(node.place in known for node in sources):
+            return "", names
+        # The layers of any model but the first begin with its class's name, which the weights' paths do not have.
+        word = next(filter(None, map(self._flow.first_readers.get, sources)), "").partition("/")[0]
+        is_a_model = any(tap.spec.info.name == f"{word}/input" for tap in self._flow.taps)
+        word = word if is_a_model and not any(word in name.split("/") for name in names) else ""
+        shapes = {name: node.aval.shape for name, node in zip(names, sources, strict=True)}
+        prefix = prefixer(shapes, known.values(), word)
+        return prefix, [prefix + name for name in names]
+
+
 class ArgumentRoles:
     """A function's arguments, sorted into weights, other state, data and random generators."""
 
     def __init__(self, flow: Dataflow, signature: Signature, hints: Hints, prefixer: Prefixer) -> None:
         self._flow = flow
         self.arguments = ArgumentNames(flow, signature)
-        self.passes = passes_among(flow.taps)
+        self.passes = flow.passes()
         plain = [each for each in self.passes if not each.needs_python_loop]
         if any(node.source().place is not None for each in plain for node in each.weights.nodes):
             self.passes = plain  # Beside a pass over the arguments themselves, a loop only serves, as an attack's does.

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ....agent.contract import Agent, FrameworkAdapter, Suspect, Update
-from ....agent.faults.handled import Results
 from ....agent.stacks import current_stack
 from ....schema.moment import Moment
 from .. import private
@@ -56,10 +55,6 @@ class _Verdict:
 @private.compiled
 def _total(arrays: Sequence[Any]) -> Any:
     return sum(map(sum_of_squares, arrays))
-
-
-def is_flawed(array: Any) -> bool:
-    return bool(flaws_of(array))
 
 
 class Checks:
@@ -137,11 +132,11 @@ class Checks:
             return False
         # A buffer, such as a metric, trains nothing even if it has gone bad.
         results = (each.result for each in call.function.roles.state if each.kind != "buffer")
-        return Results(is_flawed).first_unhandled(outputs[each] for each in results if each is not None) is None
+        return not any(flaws_of(outputs[each]) for each in results if each is not None)
 
     def check_written(self, model: Model, weights: Sequence[Any], can_drop: bool) -> bool:
         """Check the new weights that eager code has computed, and return whether they are to be dropped."""
-        if not self._agent.demand.until_nan or model.is_skipping or not is_flawed(_total(weights)):
+        if not self._agent.demand.until_nan or model.is_skipping or not flaws_of(_total(weights)):
             self.report_unused([model])
             return False
         self._pending.pop(model, None)

@@ -1,6 +1,7 @@
 """The account of a fault or a spike: its origin, its tensors, its batch and its examples."""
 
 import math
+from typing import Any
 
 import numpy as np
 from msgspec import structs
@@ -45,9 +46,7 @@ def find_origin(agent: Agent, suspect: Suspect) -> OriginTrace:
         found = ((sources[evidence.place], part) for spec, part, sources in replay.seen if spec is evidence.spec)
         end, part = next((each for each in found if each[0]), (None, 0))
     replays.tell_overflow(agent, replay.has_overflowed)
-    moment = _moment_of(agent, checked, part)
-    recorded = RecordedCall(call, moment, part)
-    tensors = replay.tensors_of(part, moment)
+    moment, recorded, tensors = _pass_of(agent, checked, replay, part)
     end = end or replays.unknown_origin(suspect, value, current_stack(), _EDITED if call.is_edited else _ONLY_COMPILED)
     caveat = remark = ""
     if _differs(checked, replay):  # The loss that is shown must be the one that the program got.
@@ -58,9 +57,11 @@ def find_origin(agent: Agent, suspect: Suspect) -> OriginTrace:
     return OriginTrace(end, caveat, tensors, remark, recorded.batch(), guilty, is_only_tried=True)
 
 
-def _moment_of(agent: Agent, checked: CheckedCall, part: int) -> Moment:
-    """Return the moment of one of the call's passes, which the agent has counted only if they were inspected."""
-    return structs.replace(agent.moment, part=checked.first_pass + part)
+def _pass_of(agent: Agent, checked: CheckedCall, replay: Replay, part: int) -> tuple[Moment, RecordedCall, list[Any]]:
+    """Return one of the call's passes with its tensors. The agent has counted them only if they were inspected."""
+    moment = structs.replace(agent.moment, part=checked.first_pass + part)
+    tensors = [(name, value, moment) for name, value, own in replay.tensors if own == part]
+    return moment, RecordedCall(checked.call, moment, part), tensors
 
 
 def _differs(checked: CheckedCall, replay: Replay) -> bool:
@@ -76,10 +77,7 @@ def replay_pass(agent: Agent, checked: CheckedCall) -> ReplayedPass:
     replay = Replay(call, keeps_tensors=True)
     replay.run_passes()
     losses = [(float(value.numpy().mean()), part) for name, value, part in replay.tensors if name == "loss"]
-    part = max(losses, default=(0, 0))[1]
-    moment = _moment_of(agent, checked, part)
-    recorded = RecordedCall(call, moment, part)
+    _, recorded, tensors = _pass_of(agent, checked, replay, max(losses, default=(0, 0))[1])
     stack = (*current_stack(), *stacks.beyond_here(call.function.roles.passes[0].weights.spec.stack))
     why_not = "" if recorded.size else NO_ROWS
-    tensors = replay.tensors_of(part, moment)
     return ReplayedPass(why_not, recorded.batch(), tensors, stack, passes=checked.first_pass + 1, recorded=recorded)

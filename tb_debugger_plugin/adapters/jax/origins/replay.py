@@ -12,7 +12,6 @@ from ....agent.faults.replays import SHOWN_BYTES
 from ....agent.stacks import current_stack
 from ....agent.values import Flaws, Value
 from ....schema.catalog import Line
-from ....schema.moment import Moment
 from ....schema.origin import Phase
 from ...common.identity import IdentityMap
 from .. import private, stacks
@@ -54,9 +53,7 @@ class Replay(Interpreter):
         self._function = call.function
         self._stack = call.stack or current_stack()
         self._sources: IdentityMap[TracedOp] = IdentityMap()
-        self._rows: IdentityMap[list[TracedOp | None]] = (
-            IdentityMap()
-        )  # A loop has stacked these, one in each iteration.
+        self._rows = IdentityMap[list[TracedOp | None]]()  # A loop has stacked these, one in each iteration.
         self._context = _Context(self._stack if call.function.jit_options else ())
         self._forward_ops = ForwardOps(call.function)
         self._keeps_tensors = keeps_tensors
@@ -70,11 +67,11 @@ class Replay(Interpreter):
         return list(map(self._source, self.run(self._function.jaxpr, self._arguments())))
 
     def run_passes(self) -> None:
-        """Fill in `seen`, `tensors` and `loss`, and leave the call's results uncomputed."""
-        self.run_to_last_tap(self._function.jaxpr, self._arguments())
-
-    def tensors_of(self, part: int, moment: Moment) -> list[tuple[str, Value, Moment]]:
-        return [(name, value, moment) for name, value, own in self.tensors if own == part]
+        """Fill in `seen`, `tensors` and `loss`. The update is left out: each op would be compiled for each shape."""
+        jaxpr, known = self.opened(self._function.jaxpr, self._arguments())
+        wanted = self._specs.keys() | self._entered
+        count = max((at for at, each in enumerate(jaxpr.eqns, 1) if id(each) in wanted), default=0)
+        self.run_equations(jaxpr.eqns[:count], known, ())
 
     def _arguments(self) -> Values:
         arguments = list(map(_as_array, self._given))

@@ -22,6 +22,9 @@ from ..values import array_like, is_key, value_of_array
 class RecordedCall(RecordedPass):
     """One pass of a call. Its batch is those arguments that are no state and have the same number of rows."""
 
+    size = 0
+    can_run = True
+
     def __init__(self, call: Call, moment: Moment, part: int) -> None:
         """`part` is the pass of the call. A loop over micro-batches may take each from the arguments' first axis."""
         self._call = call
@@ -34,16 +37,8 @@ class RecordedCall(RecordedPass):
         self._at: tuple[int, ...] = (part % loops,) if is_stacked else ()  # The index of its micro-batch.
         sizes = Counter(each[len(self._at)] for each in shapes.values())
         given = {each.nodes[0].aval.shape[:1] for each in function.taps if each.spec.info.kind == "input"}
-        self._size = min(sizes, key=lambda size: ((size,) not in given, -sizes[size], size), default=0)
-        self._slots = [each for each, shape in shapes.items() if shape[len(self._at)] == self._size]
-
-    @property
-    def size(self) -> int:
-        return self._size
-
-    @property
-    def can_run(self) -> bool:
-        return True
+        self.size = min(sizes, key=lambda size: ((size,) not in given, -sizes[size], size), default=0)
+        self._slots = [each for each, shape in shapes.items() if shape[len(self._at)] == self.size]
 
     def _value(self, slot: Slot) -> Value:
         return value_of_array(self._call.arguments[slot.place])

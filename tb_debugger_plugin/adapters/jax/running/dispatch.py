@@ -10,10 +10,9 @@ from ....agent.contract import Agent
 from ...common.identity import IdentityMap
 from ...common.patches import Patches
 from .. import private
-from ..analysis.argument_names import Signature
 from ..analysis.dataflow import has_taps
 from ..analysis.function import TracedFunction, function_from
-from ..paths import numbered
+from ..paths import Signature, numbered
 from ..tracing.jitted import is_written_by_user, watch_jit
 from ..tracing.taps import handling
 from .call import Call

@@ -9,9 +9,8 @@ import numpy as np
 from ....agent.containers import parts_of
 from ....agent.contract import Agent
 from ....agent.stacks import user_variables
-from ..analysis.argument_names import Signature
 from ..analysis.function import TracedFunction
-from ..paths import Path, numbered
+from ..paths import Path, Signature, numbered
 from ..tracing.gradients import Compute
 from ..tracing.tape import Tape
 from ..tracing.taps import handling

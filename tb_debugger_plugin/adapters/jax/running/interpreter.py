@@ -40,23 +40,15 @@ class Interpreter:
 
     def run(self, closed: Any, inputs: Sequence[Any]) -> Values:
         jaxpr, known = self.opened(closed, inputs)
-        self.run_equations(jaxpr.eqns, known, jaxpr.outvars)
-        return read(known, jaxpr.outvars)
-
-    def run_to_last_tap(self, closed: Any, inputs: Sequence[Any]) -> None:
-        """Leave out what follows, as a rule the update, whose ops would each be compiled for every shape of weight."""
-        jaxpr, known = self.opened(closed, inputs)
-        wanted = self._specs.keys() | self._entered
-        count = max((at for at, each in enumerate(jaxpr.eqns, 1) if id(each) in wanted), default=0)
-        self.run_equations(jaxpr.eqns[:count], known, ())
+        return self.run_equations(jaxpr.eqns, known, jaxpr.outvars)
 
     def opened(self, closed: Any, inputs: Sequence[Any]) -> tuple[Any, dict[Any, Any]]:
         jaxpr, constants = private.opened(closed)
         values = [*map(self.constant, constants), *inputs]
         return jaxpr, dict(zip([*jaxpr.constvars, *jaxpr.invars], values, strict=True))
 
-    def run_equations(self, equations: Sequence[Any], known: dict[Any, Any], kept: Iterable[Any]) -> None:
-        """Add their results to `known`. A value is let go after its last use, unless it is to be `kept`."""
+    def run_equations(self, equations: Sequence[Any], known: dict[Any, Any], kept: Sequence[Any]) -> Values:
+        """Add their results to `known`, and return the `kept` values. Any other is let go after its last use."""
         last = {id(atom): equation for equation in equations for atom in (*equation.outvars, *equation.invars)}
         last.update(dict.fromkeys(map(id, kept)))
         for equation in equations:
@@ -64,6 +56,7 @@ class Interpreter:
             for atom in (*equation.invars, *equation.outvars):
                 if last[id(atom)] is equation and not isinstance(atom, private.core.Literal):
                     known.pop(atom, None)
+        return read(known, kept)
 
     def _step(self, equation: Any, inputs: Values) -> Values:
         is_tap = equation.primitive is tap_p

@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+import jax
+
 from ....agent.values import State, Value
 from ....tensors.dtypes import Array
 from ..analysis.roles import Slot
-from ..values import is_gone, value_of_array
+from ..values import value_of_array
 from .call import Call
 from .models import Model, Models, Reference, references_to
 
@@ -82,7 +84,7 @@ class StateTracker:
         """Return the array of this name, or None if there is none, or it has been freed or donated."""
         slot, reference = self._entries().get(name, (None, None))
         array = reference() if reference else slot and self.call and self.call.arrays_of([slot])[0]
-        return None if is_gone(array) else array
+        return None if isinstance(array, jax.Array) and array.is_deleted() else array
 
     def has_lost_weights(self) -> bool:
         return any(slot.trained and self.array(name) is None for name, (slot, _) in self._entries().items())

@@ -1,8 +1,8 @@
 """The summary of a checked call: its loss, gradients and new weights as one short vector, which is read back once."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,30 +12,14 @@ from .. import private
 from ..analysis.function import TracedFunction
 from ..tracing.taps import TapSpec
 from ..values import sum_of_squares
+from .interpreter import Values
 
 _LEADING = 4  # The loss, a NaN for bad new weights, the rate and the scale come ahead of each gradient's squares.
 
 
-class Totals(NamedTuple):
-    """What adds up over the passes of a call."""
-
-    loss: Any
-    squares: dict[int, Any]  # By the place of a pass in its function. There is a number for each gradient.
-
-    def plus(self, function: TracedFunction, spec: TapSpec, values: Sequence[Any]) -> "Totals":
-        if spec.info.kind == "loss":
-            return self.joined(Totals(_mean(values[0]), {}))
-        if spec.role != "gradients":
-            return self
-        place = [each.gradients.spec for each in function.roles.passes].index(spec)
-        return self.joined(Totals(0.0, {place: _squares(values)}))
-
-    def joined(self, other: "Totals") -> "Totals":
-        both = {place: self.squares[place] + each for place, each in other.squares.items() if place in self.squares}
-        return Totals(self.loss + other.loss, self.squares | other.squares | both)
-
-
-NO_TOTALS = Totals(0.0, {})
+def term_of(spec: TapSpec, values: Sequence[Any]) -> Any:
+    """Return what a checked tap adds to its total: the loss, or a number for each gradient."""
+    return _squares(values) if spec.role == "gradients" else _mean(values[0])
 
 
 @private.compiled
@@ -50,19 +34,21 @@ def _squares(gradients: Sequence[Any]) -> Any:
 
 
 @private.compiled
-def _vector(loss: Any, metrics: Any, weights: Any, rate: Any, scale: Any, squares: Sequence[Any]) -> Any:
+def _vector(losses: Any, weights: Any, rate: Any, scale: Any, squares: Sequence[Any]) -> Any:
     flaws = sum(jnp.where(jnp.isfinite(each).all(), 0.0, math.nan) for each in weights)
-    leading = [jnp.asarray(each).astype(jnp.float32) for each in (loss + sum(map(_mean, metrics)), flaws, rate, scale)]
+    leading = [jnp.asarray(each).astype(jnp.float32) for each in (sum(map(_mean, losses)), flaws, rate, scale)]
     return jnp.concatenate([jnp.stack(leading), *squares])
 
 
-def summarize(function: TracedFunction, totals: Totals, arguments: Sequence[Any], outputs: Sequence[Any]) -> Any:
+def summarize(function: TracedFunction, totals: Mapping[TapSpec, Any], arguments: Values, outputs: Values) -> Any:
     rate = math.nan if function.optimizer.rate is None else arguments[function.optimizer.rate]
     scale = 1.0 if function.optimizer.scale is None else arguments[function.optimizer.scale]
     weights = [outputs[result] for result in function.new_weights]
-    sizes = [len(each.gradients.nodes) for each in function.roles.passes]
-    squares = [totals.squares.get(place, np.zeros(size, np.float32)) for place, size in enumerate(sizes)]
-    return _vector(totals.loss, [outputs[each] for each in function.metrics], weights, rate, scale, squares)
+    losses = [total for spec, total in totals.items() if spec.role != "gradients"]
+    left = dict(totals)  # Passes that call the same jitted function share a spec, whose total is taken once.
+    taps = (each.gradients for each in function.roles.passes)
+    squares = [left.pop(each.spec, np.zeros(len(each.nodes), np.float32)) for each in taps]
+    return _vector([*losses, *(outputs[each] for each in function.metrics)], weights, rate, scale, squares)
 
 
 def read_summary(function: TracedFunction, summary: Any, rollback: Rollback | None = None) -> Update:

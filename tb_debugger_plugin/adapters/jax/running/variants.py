@@ -16,7 +16,7 @@ from ..analysis.function import TracedFunction
 from ..tracing.taps import TapSpec
 from ..values import bytes_of
 from .interpreter import Interpreter, Values, read, split_scan
-from .summary import NO_TOTALS, summarize
+from .summary import summarize, term_of
 
 # While no more than this is donated, keeping the old state beside the new costs less than a second compiled call.
 _SMALL_STATE_BYTES = 16 * MIB
@@ -80,16 +80,20 @@ class Gatherer(Interpreter):
         self._function = function
         self._selection = selection
         self._tapped: list[Tapped | Iterations] = []
-        self._totals = NO_TOTALS
+        self._totals: dict[TapSpec, Any] = {}  # They add up over the passes of a call.
+
+    def _add(self, spec: TapSpec, term: Any) -> None:
+        self._totals[spec] = self._totals[spec] + term if spec in self._totals else term
 
     def visit(self, spec: TapSpec, values: Values) -> Values:
-        self._totals = self._totals.plus(self._function, spec, values)
+        if spec in self._function.checked_specs:
+            self._add(spec, term_of(spec, values))
         if spec in self._selection.specs:
             kept = [] if spec.role == "weights" else values
             self._tapped.append(Tapped(list(map(_first_rows, kept)) if self._selection.is_sample else kept, spec))
         return values
 
-    def result(self, arguments: Sequence[Any], outputs: Values) -> Result:
+    def result(self, arguments: Values, outputs: Values) -> Result:
         return Result(summarize(self._function, self._totals, arguments, outputs), lambda _: outputs, self._tapped)
 
     def interpret(self, arguments: Values) -> Result:
@@ -103,15 +107,14 @@ class _Stager(Gatherer):
         taps = (each for each in taps_of(function, selection.specs) if not each.inside("while", "cond"))
         super().__init__(function, taps, selection)
 
-    def stage(self, arguments: Sequence[Any], cut: int | None, live: list[Any]) -> Any:
+    def stage(self, arguments: Values, cut: int | None, live: list[Any]) -> Any:
         """Return the outputs, or else the values that are `live` at the `cut`, with the summary and the tensors."""
         jaxpr, known = self.opened(self._function.jaxpr, arguments)
         if cut is not None:
             self.run_equations(jaxpr.eqns[:cut], known, [*live, *jaxpr.invars, *jaxpr.constvars])
             self._skips_effects = True  # The second call runs the remaining equations again.
         handed_on = read(known, live)
-        self.run_equations(jaxpr.eqns[cut:], known, jaxpr.outvars)
-        outputs = read(known, jaxpr.outvars)
+        outputs = self.run_equations(jaxpr.eqns[cut:], known, jaxpr.outvars)
         if self._selection.is_sample:  # XLA drops whatever does not lead to these: the backward pass and the update.
             return [], (None, self._tapped)
         return outputs if cut is None else handed_on, (self.result(arguments, outputs).summary, self._tapped)
@@ -123,14 +126,16 @@ class _Stager(Gatherer):
 
         def body(carry: Values, rows: Values) -> Any:
             self._tapped = []
-            self._totals = NO_TOTALS
+            self._totals = {}
             outputs = self.run(params["jaxpr"], [*fixed, *carry, *rows])
-            return outputs[: len(carry)], (outputs[len(carry) :], self._tapped, self._totals)
+            return outputs[: len(carry)], (outputs[len(carry) :], self._tapped, list(self._totals.values()))
 
         options = {key: params[key] for key in ("length", "reverse", "unroll")}
         carry, (results, tapped, totals) = jax.lax.scan(body, start, sequences, **options)
         self._tapped = [*outer_tapped, Iterations(tapped, range(params["length"])[:: -1 if params["reverse"] else 1])]
-        self._totals = outer_totals.joined(jax.tree.map(lambda each: each.sum(0), totals))
+        specs, self._totals = self._totals.keys(), outer_totals
+        for spec, terms in zip(specs, totals, strict=True):
+            self._add(spec, terms.sum(0))
         return [*carry, *results]
 
     def while_loop(self, equation: Any, inputs: Values) -> Values:
@@ -166,9 +171,7 @@ class Variant:
         out_shardings = list(self._options.out_shardings) or private.UNSPECIFIED
         made_shardings = private.UNSPECIFIED if is_split or selection.is_sample else out_shardings
         self._first = self._jit(self._stage, (made_shardings, private.UNSPECIFIED))
-        self._second = [
-            self._jit(self._stage_update, out_shardings, 1, donates) for donates in (False, True) if is_split
-        ]
+        self._second = [self._jit(self._stage_update, out_shardings, 1, each) for each in (False, True) if is_split]
         self._is_compiled = False
         self._is_short = True
 
@@ -221,14 +224,13 @@ class Variant:
         return [variable for each in self._jaxpr.eqns[:cut] for variable in each.outvars if id(variable) in later]
 
     def _stage(self, *arguments: Any) -> Any:
-        return _Stager(self._function, self._selection).stage(arguments, self._cut, self._live)
+        return _Stager(self._function, self._selection).stage(list(arguments), self._cut, self._live)
 
     def _stage_update(self, live: Values, *arguments: Any) -> Values:
         interpreter = Interpreter((), self._selection.skips_effects)
         jaxpr, known = interpreter.opened(self._function.jaxpr, arguments)
         known.update(zip(self._live, live, strict=True))
-        interpreter.run_equations(jaxpr.eqns[self._cut :], known, jaxpr.outvars)
-        return read(known, jaxpr.outvars)
+        return interpreter.run_equations(jaxpr.eqns[self._cut :], known, jaxpr.outvars)
 
 
 def taps_of(function: TracedFunction, wanted: frozenset[TapSpec]) -> list[Tap]:

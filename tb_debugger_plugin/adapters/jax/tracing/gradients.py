@@ -43,10 +43,7 @@ def watch_gradients(agent: Agent, patches: Patches, run_eagerly: Callable[[dict[
                 _name_arguments(caller)
         if not weights:
             return vjp(function, *primals, **options)
-
-        def compute(taps: bool) -> Any:
-            return _differentiate(lambda: vjp(function, *primals, **options), weights if taps else None)
-
+        compute = partial(_differentiate, partial(vjp, function, *primals, **options), weights)
         results, gradients = run_eagerly(weights, compute) if private.is_eager() else compute(True)
         return results[0], lambda _: gradients, *results[1:]
 
@@ -69,10 +66,10 @@ def _is_searching() -> bool:
     return any(code.co_filename.endswith(_LINE_SEARCH) for code, _ in raw_stack())
 
 
-def _differentiate(vjp: Callable[[], Any], weights: dict[str, Any] | None) -> tuple[list[Any], Any]:
+def _differentiate(vjp: Callable[[], Any], weights: dict[str, Any], taps: bool) -> tuple[list[Any], Any]:
     """Run both passes, the backward one ahead of its time. A loss that it cannot take is left for JAX to refuse."""
-    begun = TapSpec("weights", stack=stacks.stack_here(), names=tuple(weights)) if weights else None
-    if begun and weights:
+    begun = TapSpec("weights", stack=stacks.stack_here(), names=tuple(weights)) if taps else None
+    if begun:
         add_tap(begun, *weights.values())
     loss, backward, *auxiliary = vjp()
     if not (isinstance(loss, jax.Array) and loss.shape == () and is_inexact(loss.dtype)):

@@ -37,7 +37,8 @@ class Tape(core.Trace):  # type: ignore[name-defined,misc]
 
     def jaxpr(self, outputs: Sequence[Any]) -> Any:
         results = [self._atom(each) for each in outputs]
-        return private.closed_jaxpr(self._inputs, results, self._equations)
+        debug = core.DebugInfo("grad", "eager code", ("",) * len(self._inputs), ("",) * len(results))
+        return core.ClosedJaxpr(core.Jaxpr((), self._inputs, results, self._equations, debug_info=debug), ())
 
     def _atom(self, item: Any) -> Any:
         if not isinstance(item, jax.Array) and not np.ndim(item):
@@ -67,11 +68,10 @@ class Tape(core.Trace):  # type: ignore[name-defined,misc]
         with self.recording():
             return function.call_wrapped(*arguments)
 
-    def process_custom_jvp_call(self, primitive: Any, function: Any, rule: Any, arguments: Any, /, **_: Any) -> Any:
-        return self.process_call(primitive, function, arguments, None)
-
     def process_custom_vjp_call(self, primitive: Any, function: Any, *rest: Any, **_: Any) -> Any:
         return self.process_call(primitive, function, rest[-1], None)
+
+    process_custom_jvp_call = process_custom_vjp_call
 
     def process_shard_map(self, *arguments: Any, **params: Any) -> Any:
         return core.eval_trace.process_shard_map(*arguments, **params)
