@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ....agent.contract import Agent, FrameworkAdapter, Suspect, Update
+from ....agent.faults.handled import Results
 from ....agent.stacks import current_stack
 from ....schema.moment import Moment
 from .. import private
@@ -132,7 +133,8 @@ class Checks:
             return False
         # A buffer, such as a metric, trains nothing even if it has gone bad.
         results = (each.result for each in call.function.roles.state if each.kind != "buffer")
-        return not any(flaws_of(outputs[each]) for each in results if each is not None)
+        ends = (outputs[each] for each in results if each is not None)
+        return Results(lambda each: bool(flaws_of(each))).first_unhandled(ends) is None
 
     def check_written(self, model: Model, weights: Sequence[Any], can_drop: bool) -> bool:
         """Check the new weights that eager code has computed, and return whether they are to be dropped."""

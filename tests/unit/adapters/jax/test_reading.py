@@ -70,3 +70,20 @@ def test_the_sum_of_squares_of_a_large_array_misses_no_element(jax, element):
     array = np.ones((777, 129), np.float32)
     array[-1, -1] = element
     np.testing.assert_allclose(jax.jit(sum_of_squares)(array), array.size * element)
+
+
+def test_the_summary_adds_up_the_passes_of_a_loop_and_of_a_function_that_is_called_twice(jax, analyzed):
+    from tb_debugger_plugin.adapters.jax.running.summary import gradient_norms, read_summary
+    from tb_debugger_plugin.adapters.jax.running.variants import Selection, Variant
+
+    gradient = jax.jit(jax.grad(lambda w, x: (w * x).sum()))
+
+    def step(w, xs):
+        looped = jax.lax.map(lambda x: gradient(w, x), xs[:2]).sum(0)
+        return w - looped - gradient(w, xs[2])
+
+    arguments = [jax.numpy.ones(1), jax.numpy.array([[1.0], [2.0], [2.0]])]
+    function = analyzed(step, *arguments)
+    summary = Variant(function, Selection()).run(arguments).summary
+    assert read_summary(function, summary).loss == 5
+    assert np.linalg.norm(gradient_norms(summary)) == pytest.approx(3)
