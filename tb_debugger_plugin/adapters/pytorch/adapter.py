@@ -25,8 +25,7 @@ from .checks.update import UpdateCheck, first_nonfinite
 from .checks.weights import Weights
 from .compiler import Compiler
 from .examples.finder import ExampleFinder
-from .health.graph import GraphRules
-from .health.loop import LoopRules
+from .health import HealthRules
 from .hooks.attention import Attention
 from .hooks.backward import BackwardHooks
 from .hooks.compiled import CompiledHooks
@@ -50,7 +49,7 @@ from .restoring.settings import KEY, settings_of
 from .switches import Switches
 from .taps import Taps
 from .trainers import optimizer_step, trainer_step
-from .values import is_plain_tensor, overwrite, peek
+from .values import is_readable, overwrite, peek
 
 
 class TorchAdapter(
@@ -68,34 +67,37 @@ class TorchAdapter(
 ):
     """The adapter, which also serves as the `Layers` of PyTorch's modules and the `KerasBackend` of Keras on torch."""
 
+    first_nonfinite = staticmethod(first_nonfinite)
+    peek = staticmethod(peek)
+
     def __init__(self, agent: Agent, patches: Patches) -> None:
         self._agent = agent
         nesting = self.nesting = contract.Nesting()
         mode = self._mode = Mode(threading.get_ident(), agent.setup.traces_ops, self._announce_tracing)
-        models = self._models = Models(agent)
+        models = self._models = Models(agent, mode)
         compiler = self._compiler = Compiler(agent, patches)
         provenance = Provenance(lambda *storage: self._weights.source(*storage))
-        tracer = self._tracer = Tracer(agent, mode, nesting, provenance)
+        tracer = self._tracer = Tracer(agent, mode, nesting, provenance, guard=None)
         self._weights: Weights = Weights(models, tracer)
         recording = Recording(provenance.outlived)
         batches = self._batches = LoadedBatches(agent.error_boundary)
-        graph, loop = GraphRules(agent), LoopRules(agent, models)
-        taps = self._taps = Taps(agent, self, mode, models, tracer, graph)
+        health = HealthRules(agent, models)
+        taps = self._taps = Taps(agent, self, mode, models, tracer, health)
 
         replayer = Replayer(agent, mode, nesting, models, tracer, compiler, taps.report_loss)
         examples = self._examples = ExampleFinder(agent, recording, batches, replayer)
         finder = self._finder = OriginFinder(agent, mode, models, tracer, recording, batches, replayer, examples)
         check = self._check = UpdateCheck(agent, self, mode, models, tracer, recording, compiler, self._weights, finder)
-        recorder = self._recorder = Recorder(agent, mode, recording, check, tracer, graph)
+        recorder = self._recorder = Recorder(agent, mode, recording, check, tracer, health)
         switches = self._switches = Switches(agent, mode, nesting, models, recorder, tracer, compiler, check, batches)
 
         gaps = self._gaps = Gaps(agent, patches, tracer, self._is_inside_call)
         self._suspensions = Suspensions(agent, patches, tracer)
         attention, replicas = Attention(agent, self, mode, compiler), Replicas(agent, self, mode, models, tracer)
-        optimizers = OptimizerHooks(agent, mode, switches, models, recorder, check, taps, loop, gaps)
+        optimizers = OptimizerHooks(agent, mode, switches, models, recorder, check, taps, health, gaps)
         modules = ModuleHooks(agent, self, mode, models, recorder, tracer, check, taps, attention, replicas)
         backward = BackwardHooks(
-            agent, nesting, mode, switches, models, recorder, tracer, check, taps, optimizers, graph, loop, gaps
+            agent, nesting, mode, switches, models, recorder, tracer, check, taps, optimizers, health, gaps
         )
         compiled = CompiledHooks(agent, mode, nesting, recorder, tracer, compiler, modules, optimizers)
         loaders = LoaderHooks(mode, switches, recorder, tracer, batches)
@@ -103,7 +105,7 @@ class TorchAdapter(
         self._modules = modules
 
         # The parts answer these calls of `Layers` and `KerasBackend` themselves.
-        self.is_tensor = is_plain_tensor
+        self.is_tensor = is_readable
         self.is_untouchable = private.is_transformed
         self.records_gradients = torch.is_grad_enabled
         self.is_tapping = taps.is_tapping
@@ -131,7 +133,7 @@ class TorchAdapter(
         warn(text)
 
     def _is_inside_call(self) -> bool:
-        is_in_forward = self.nesting.depth or self._compiler.calls_running or self._recorder.running
+        is_in_forward = self.nesting.depth or self._compiler.running or self._recorder.running
         return bool(is_in_forward or self._mode.replay or private.in_backward())
 
     def apply(self, demand: Demand) -> None:
@@ -178,7 +180,6 @@ class TorchAdapter(
         for item in self._models.state() if demand.samples_health else ():
             if item.kind == "weight_gradient":
                 self._agent.health.computed(item.name.removesuffix(".grad"), item.read())
-        self._models.note_gradients(are_of_this_step=False)
         mode.step_ended()
         if mode.is_idle:
             return
@@ -186,7 +187,8 @@ class TorchAdapter(
             self._compiler.allow(not mode.wants_eager(demand))
         if not demand.is_steady:
             self._taps.dataflow.clear()
-        self._batches.step_ended()
+        if self._batches.batches:
+            self._batches.step_ended()
         self._tracer.end_step()
 
     def program_ended(self) -> None:
@@ -209,9 +211,6 @@ class TorchAdapter(
 
     def written_weights(self) -> Sequence[Suspect]:
         return self._weights.take_written() if self._tracer.provenance.latest_order or self._tracer.pending.ops else ()
-
-    def first_nonfinite(self, suspects: Sequence[Suspect]) -> Suspect | None:
-        return first_nonfinite(suspects)
 
     @contextmanager
     def _at_fault(self) -> Iterator[None]:
@@ -261,9 +260,6 @@ class TorchAdapter(
         with private.unobserved():
             return b"".join(each.get_state().numpy().tobytes() for each in private.default_generators())
 
-    def peek(self, item: object) -> Value | str | None:
-        return peek(item)
-
     def runs_eagerly(self) -> bool:
         return not (self._mode.replay or private.is_traced())
 
@@ -273,7 +269,7 @@ class TorchAdapter(
 
     def watch(self, name: str, tensor: object) -> bool:
         is_own = isinstance(tensor, torch.Tensor)
-        if is_own and not private.is_transformed() and is_plain_tensor(tensor) and not private.in_backward():
+        if is_own and not private.is_transformed() and is_readable(tensor) and not private.in_backward():
             with self._recorder.paused:
                 if not self._mode.replay:
                     self._agent.before_watch(name)

@@ -1,4 +1,4 @@
-"""This copies the buffers that a forward pass can change, for Skip update and for a replay to start from."""
+"""Snapshots of the buffers that a forward pass can change, for Skip update and for a replay to start from."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -24,7 +24,7 @@ class _Saved(NamedTuple):
 
 
 class Buffers:
-    """It copies every buffer, since neither batch norm nor a write to `.data` bumps a version."""
+    """The snapshot of every buffer. All are copied, since neither batch norm nor a write to `.data` bumps a version."""
 
     def __init__(self, on_overflow: Callable[[], None], is_elsewhere: Callable[[Any], bool]) -> None:
         """`is_elsewhere` says whether another thread is training a module, whose buffers are then left alone."""
@@ -36,7 +36,7 @@ class Buffers:
         self._on_overflow, self._is_elsewhere = on_overflow, is_elsewhere
 
     def add_model(self, root: Any) -> None:
-        """A model that is first called in the middle of a step joins that step's snapshot."""
+        """Follow a model's buffers. If it is first called in the middle of a step, they join that step's snapshot."""
         for module in root.modules():
             if private.buffers_of(module) and not self._owners.get(module):
                 self._owners[module] = True
@@ -44,7 +44,7 @@ class Buffers:
                     self._save(self._saved, _entries(module))
 
     def add_source(self, source: Callable[[], Iterable[Any]]) -> None:
-        """A source is added again when it has a new model, whose buffers then join this step's snapshot."""
+        """Follow buffers that no module registers. A source that has a new model is added again, to join the step."""
         if source not in self._sources:
             self._sources.append(source)
         if self._saved is not None:
@@ -52,7 +52,7 @@ class Buffers:
             self._save(self._saved, [(tensor, None, "") for tensor in source() if id(tensor) not in known])
 
     def snapshot(self) -> None:
-        """Most steps have the same buffers as the last, and then one op refreshes all the copies."""
+        """Copy the buffers. Most steps have the same ones as the last, and then one op refreshes all the copies."""
         self._is_start_of_recording = self.is_of_this_step = True
         if not (self._owners.entries or self._sources):
             self._saved = []
@@ -85,11 +85,11 @@ class Buffers:
         return self._saved or [] if self.is_of_this_step else []
 
     def unset_before_step(self) -> set[tuple[int, str]]:
-        """Gives the identity of the table, and the key, of each buffer that had no tensor then."""
+        """Return the identity of the table, and the key, of each buffer that had no tensor then."""
         return {(id(each.table), each.name) for each in self.before_step() if each.tensor is None}
 
     def roll_back(self, with_counters: bool = False) -> list[Any]:
-        """Gives the tensors that it has written to. Counters and seeds move on after a skipped batch."""
+        """Put the snapshot back, and return the tensors written to. Counters and seeds move on after a skip."""
         return self._put_back(self._saved or [], with_counters)
 
     def _put_back(self, copies: list[_Saved], with_counters: bool) -> list[Any]:
@@ -106,7 +106,7 @@ class Buffers:
 
     @contextmanager
     def rewound(self) -> Iterator[None]:
-        """The block starts from the snapshot, if that fits the recording, and its changes are undone."""
+        """Start the block from the snapshot, if that fits the recording, and undo the block's changes."""
         present = self._save([], self._list(), tells_overflow=False)
         try:
             if self._is_start_of_recording:
@@ -140,7 +140,7 @@ def _entries(module: Any) -> Iterator[tuple[Any, dict[str, Any], str]]:
 
 
 def _has_changed(tensor: Any, copy: Any) -> bool:
-    """A constant is left alone, as it may be an expanded view that cannot be written to."""
+    """Return whether it must be put back. A constant may be an expanded view that cannot be written to."""
     return copy.shape == tensor.shape and is_readable(tensor) and not TorchValue(tensor).equals(TorchValue(copy))
 
 

@@ -10,6 +10,7 @@ import torch
 
 from ...agent.contract import Agent
 from ..common.patches import Patches
+from .threads import ThreadSet
 
 _EAGER = (
     "torch.compile is off while a breakpoint is set or every op is traced, and in the steps whose layers Live or "
@@ -45,7 +46,7 @@ class Compiler:
     def __init__(self, agent: Agent, patches: Patches) -> None:
         self.exists = False  # The program has compiled something of its own.
         self.is_off = False
-        self.calls_running = 0
+        self.running = ThreadSet()  # These are inside a compiled call.
         self._agent = agent
         self._patches = patches
         self._stance: Any = None
@@ -57,11 +58,8 @@ class Compiler:
         """Whether no compiled code can run now."""
         return not self.exists or self.is_off or self._is_replaying
 
-    def note_compiled(self) -> None:
-        self.exists = True
-
-    def count_call(self, change: int) -> None:
-        self.calls_running += change
+    def note_compiled(self, is_users: bool) -> None:
+        self.exists |= is_users
 
     def allow(self, is_allowed: bool) -> None:
         """Turn compilation on or off. A compiled call raises if it comes back on mid-call, so that has to wait."""
@@ -69,7 +67,7 @@ class Compiler:
             self._stance = torch.compiler.set_stance("force_eager")
             self.is_off = True
             self._agent.listing.notice("compile", _EAGER)
-        elif is_allowed and self.is_off and not (self.calls_running and self._patches.active):
+        elif is_allowed and self.is_off and not (self.running and self._patches.active):
             self.is_off = False
             self._stance.__exit__(None, None, None)
             self._agent.listing.notice("compile", _EAGER if self._agent.demand.has_views else "")

@@ -1,28 +1,22 @@
-"""This reads off the autograd graph which named tensors another was computed from."""
+"""Reading off the autograd graph which tensors another was computed from."""
 
 import itertools
-from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from ..common.identity import IdentityMap
 from . import private
-from .values import lasting_key, tensors_in
+from .values import tensors_in
 
 _MOST_NODES = 5_000
 _NODES_BEHIND_LOSS = 32
 _TRANSPOSING = ("TransposeBackward", "PermuteBackward", "TBackward")
 
 
-class Sources(NamedTuple):
-    """This says where a tensor came from, in the terms of `TensorInfo`."""
-
-    inputs: tuple[str, ...]
-    transposed: tuple[str, ...]
-    same_as: str
-
-
 class Dataflow:
-    """It gives the Graph view its edges, and Live its evidence on axes, while tensors are being listed."""
+    """The Graph view's edges, and Live's evidence on axes. They are gathered while tensors are being listed."""
 
     def __init__(self, weight_names: IdentityMap[str]) -> None:
         self._weight_names = weight_names
@@ -31,8 +25,8 @@ class Dataflow:
         self._by_numbers: dict[Hashable, str] = {}
         self._named: set[str] = set()
 
-    def add(self, name: str, tensor: Any, arguments: Sequence[Any]) -> Sources:
-        """Names the tensor, and gives its sources."""
+    def add(self, name: str, tensor: Any, arguments: Sequence[Any]) -> tuple[tuple[str, ...], tuple[str, ...], str]:
+        """Name the tensor, and return the `inputs`, `transposed` and `same_as` of its `TensorInfo`."""
         paths = self._walk_back(tensor)
         same = self._by_tensor.get(tensor)
         if not tensor.grad_fn and same:
@@ -47,7 +41,7 @@ class Dataflow:
         if numbers := _numbers_of(tensor):
             same_as, self._by_numbers[numbers] = self._by_numbers.get(numbers, ""), name
         inputs = tuple(dict.fromkeys(source for source, _ in paths if source != name))
-        return Sources(inputs, tuple(each for each in inputs if (each, False) not in paths), same_as)
+        return inputs, tuple(each for each in inputs if (each, False) not in paths), same_as
 
     def _path_of(self, argument: Any) -> tuple[str, bool] | None:
         if name := self._by_tensor.get(argument):
@@ -58,7 +52,7 @@ class Dataflow:
         return None
 
     def _walk_back(self, tensor: Any) -> list[tuple[str, bool]]:
-        """Gives the nearest named tensors, each with whether the way to it leads through a transposition."""
+        """Return the nearest named tensors, each with whether the way to it leads through a transposition."""
         paths: list[tuple[str, bool]] = []
         pending = [((tensor.grad_fn, tensor.output_nr), False)]
         seen: set[tuple[tuple[Any, int], bool]] = set()
@@ -76,7 +70,7 @@ class Dataflow:
         return paths
 
     def clear(self) -> None:
-        """Lets go of the autograd graph."""
+        """Let go of the autograd graph."""
         self._by_node.clear()
         self._by_numbers.clear()
 
@@ -86,29 +80,33 @@ def _order_of_axes(tensor: Any) -> list[int]:
 
 
 def _numbers_of(tensor: Any) -> Hashable:
-    """It is the same for two tensors only if they hold the very same numbers, which no in-place op has changed."""
+    """Return a key that two tensors share only if they hold the very same numbers, unchanged by any in-place op."""
     with private.unobserved():
         if not private.is_dense(shard := private.local_shard(tensor)) or shard.is_inference():
             return None
+        # The weak reference lets the memory be freed, but keeps its address from being reused.
         place = shard.storage_offset(), tuple(shard.shape), shard.stride()
-        return lasting_key(shard), place, shard.dtype, private.version(shard)
+        return StorageWeakRef(shard.untyped_storage()), place, shard.dtype, private.version(shard)
 
 
 def target_of(loss: Any) -> Any:
-    """Gives the target of the nearest built-in loss, such as `F.cross_entropy`, that this one is computed from."""
-    nodes = [loss.grad_fn] if loss.grad_fn else []
-    for node in itertools.islice(nodes, _NODES_BEHIND_LOSS):
-        if (target := private.saved_tensor(node, "target")) is not None and not target.requires_grad:
-            return target
-        nodes += [each for each, _ in node.next_functions if each is not None]
-    return None
+    """Return the target of the nearest built-in loss, such as `F.cross_entropy`, that this one is computed from."""
+    nodes = itertools.islice(nodes_behind(loss.grad_fn), _NODES_BEHIND_LOSS)
+    targets = (private.saved_tensor(node, "target") for node in nodes)
+    return next((each for each in targets if each is not None and not each.requires_grad), None)
 
 
 def accumulators_of(loss: Any) -> list[Any]:
-    """Gives the autograd nodes that write to a `.grad`."""
-    pending, seen = [loss.grad_fn], set()
-    while pending:
-        if (node := pending.pop()) is not None and node not in seen:
-            seen.add(node)
-            pending += [each for each, _ in node.next_functions]
-    return [node for node in seen if hasattr(node, "variable")]
+    """Return the autograd nodes that write to a `.grad`."""
+    return [node for node in nodes_behind(loss.grad_fn) if hasattr(node, "variable")]
+
+
+def nodes_behind(root: Any, is_followed: Callable[[Any], object] = lambda node: True) -> Iterator[Any]:
+    """Yield an autograd node, unless it is None, and those behind it, the nearest first."""
+    nodes, seen = [] if root is None else [root], {root, None}
+    for node in nodes:
+        yield node
+        for each, _ in node.next_functions:
+            if each not in seen and is_followed(each):
+                seen.add(each)
+                nodes.append(each)

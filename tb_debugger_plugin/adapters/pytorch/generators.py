@@ -15,9 +15,7 @@ _PYTHON, _NUMPY = "generator.python", "generator.numpy"
 
 
 class Generators:
-    """This is the state of PyTorch's random generators and, `with_host`, of Python's and NumPy's too."""
-
-    __slots__ = ("_numpy", "_python", "_torch")
+    """The state of PyTorch's random generators and, `with_host`, of Python's and NumPy's too."""
 
     def __init__(self, with_host: bool) -> None:
         self._torch = [(each, each.get_state()) for each in private.default_generators()]
@@ -28,12 +26,12 @@ class Generators:
             self._numpy = ctypes.string_at(twister.ctypes.state_address, _TWISTER_BYTES)
 
     def have_moved(self) -> bool:
-        """Says whether PyTorch has drawn since."""
+        """Return whether PyTorch has drawn since."""
         with private.unobserved():
             return not all(torch.equal(generator.get_state(), state) for generator, state in self._torch)
 
     def as_arrays(self) -> dict[str, Array]:
-        """`restore_generators` takes these."""
+        """Return the state in the form that `restore_generators` takes."""
         with private.unobserved():
             arrays = {f"generator.torch.{each.device}": np.from_dlpack(state) for each, state in self._torch}
         if self._python:
@@ -52,7 +50,7 @@ class Generators:
 
 
 def restore_generators(arrays: Mapping[str, Array], moved: Mapping[str, str] | None = None) -> None:
-    """`moved` leads from a device to the one whose place it takes. One that this process lacks is left out."""
+    """Set the generators that this process has. `moved` leads from a device to the one that it replaces."""
     for generator in private.default_generators():
         device = (moved or {}).get(str(generator.device), generator.device)
         if (state := arrays.get(f"generator.torch.{device}")) is not None:

@@ -1,4 +1,4 @@
-"""This keeps what the debugger holds on each accelerator within `DEVICE_BYTES`.
+"""The budget that keeps what the debugger holds on each accelerator within `DEVICE_BYTES`.
 
 Five eighths of that are for copies, and for tensors that are kept alive for a stop. A quarter is for the ops that wait
 for their sums to be read back. The rest covers a recording's batches, and the pieces that statistics are taken from.
@@ -22,7 +22,7 @@ _lock = threading.Lock()
 
 
 class _Lease:
-    """It is stored on a tensor, and gives that tensor's bytes back when the tensor goes."""
+    """A share of the budget. It is stored on a tensor, and so is given back when the tensor goes."""
 
     def __init__(self, device: Any, size: int) -> None:
         self._give_back, self._share = _returned.append, (device, size)
@@ -47,7 +47,7 @@ def _lease(device: Any, size: int) -> _Lease | None:
 
 
 def may_keep(alias: Any) -> bool:
-    """Says whether there is room to keep this dense tensor's storage alive, and counts it for as long as `alias` is."""
+    """Return whether there is room to keep this dense tensor's storage alive, and count it while `alias` lives."""
     if not is_on_device(alias):
         return True
     alias.lease = _lease(alias.device, alias.untyped_storage().nbytes())
@@ -55,7 +55,7 @@ def may_keep(alias: Any) -> bool:
 
 
 def copy_beside(tensor: Any) -> Any:
-    """Gives a copy on the tensor's own device, or None if the budget or the device has no room for one."""
+    """Return a copy on the tensor's own device, or None if the budget or the device has no room for one."""
     if not is_on_device(tensor):
         return tensor.clone()
     if lease := _lease(tensor.device, tensor.numel() * tensor.element_size()):
@@ -67,6 +67,6 @@ def copy_beside(tensor: Any) -> Any:
 
 
 def copy_anywhere(tensor: Any) -> Any:
-    """Gives a copy, which is on the host if there is no room beside the tensor."""
+    """Return a copy, which is on the host if there is no room beside the tensor."""
     copy = copy_beside(tensor)
     return tensor.to("cpu", copy=True) if copy is None else copy

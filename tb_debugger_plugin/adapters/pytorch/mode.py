@@ -39,6 +39,7 @@ class Mode:
         self.demand: Demand | None = None  # The switches are set for this. None means that they must be set again.
         self.is_idle = self.is_recording = self.is_checking = False
         self.is_updating = False  # An optimizer's own ops are running.
+        self.has_gradients = False  # The weights' `.grad` is of this step.
         self.replay: Replay | None = None
         self.thread: int | None = thread  # The one that trains, or None if several do.
         self.recorded_thread: int | None = None  # The same, but only while its top-level calls are to be recorded.
@@ -85,20 +86,24 @@ class Mode:
     def training_pass_began(self) -> None:
         self._has_run_model = True
 
+    def gradients_computed(self) -> None:
+        self.has_gradients = True
+
     def update_began(self, is_risky: bool) -> None:
         """Stop recording. Only a risky update has its ops traced."""
         self.is_updating = True
         self._is_update_risky = is_risky
-        self._changed("update began", affects_tracer=is_risky or self.traces_every_op or bool(self.why_partial))
+        if self.is_recording or log.is_on:
+            self._changed("update began", is_risky or self.traces_every_op or bool(self.why_partial))
 
     def update_ended(self) -> None:
         """Record again. An update also ends by raising, and while its closure runs."""
-        was_traced, self._is_update_risky = self._is_update_risky, False
         self.is_updating = False
-        self._changed("update ended", affects_tracer=was_traced or self.traces_every_op or bool(self.why_partial))
+        if self.is_recording or log.is_on:
+            self._changed("update ended", self._is_update_risky or self.traces_every_op or bool(self.why_partial))
 
     def step_ended(self) -> None:
-        self._has_run_model = False
+        self._has_run_model = self.has_gradients = False
         if self.why_partial:
             self.why_partial = ""
             self._changed("partial step ended", affects_tracer=True)

@@ -1,4 +1,4 @@
-"""This names the program's modules, and lists the tensors that they and their optimizers keep."""
+"""Naming the program's modules, and listing the tensors that they and their optimizers keep."""
 
 import sys
 import threading
@@ -19,6 +19,7 @@ from ..common.identity import IdentityMap, NameMap, free_name
 from ..common.rebuilt_models import NamedModel, RebuiltModels
 from . import private
 from .buffers import Buffers
+from .mode import Mode
 from .threads import TrainingThreads
 from .trainers import trainer_step
 from .values import TorchValue, is_readable, overwrite
@@ -43,25 +44,17 @@ class _Root:
     trainer: int | None = None  # This thread has last called it with gradients, if any has.
 
 
-@dataclass(eq=False, slots=True)
-class _Reader:
-    tensor: Any
-
-    def __call__(self) -> Value:
-        return TorchValue(self.tensor)
-
-
 class Models:
-    """It knows every model that the program has called, without keeping any alive."""
+    """Every model that the program has called. None is kept alive."""
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Agent, mode: Mode) -> None:
         self.layers: IdentityMap[LayerInfo] = IdentityMap()
         self.made_at: IdentityMap[tuple[Line, ...]] = IdentityMap()
         self.optimizers: IdentityMap[bool] = IdentityMap()
         self.weight_names = NameMap()
         self._new_weights: IdentityMap[bool] = IdentityMap()  # Run until NaN has not looked at these yet.
         self.threads = TrainingThreads(lambda: not agent.is_between_steps)
-        self.has_gradients = False  # Whether `.grad` is of this step.
+        self._mode = mode
         self.is_sharded = False
         self.has_new_weights = True
         self._agent = agent
@@ -77,7 +70,7 @@ class Models:
         self._rebuilt.layer_made(module)
 
     def add(self, module: Any) -> LayerInfo:
-        """Names a module met for the first time, and the whole model that it is part of."""
+        """Name a module met for the first time, and the whole model that it is part of."""
         if view := self._add_slice(module):
             return view
         root, variable = _find_root(module)
@@ -107,7 +100,7 @@ class Models:
         return self.layers.get(module) or self._name(module, type(module).__name__, prefix, False)
 
     def _free_prefix(self, root: Any, variable: str, is_model: bool, earlier: NamedModel[str] | None) -> str:
-        """The first model's names have no prefix. A later one's start with its variable, unless it is a rebuild."""
+        """Return a model's prefix: none for the first, and for a later one its variable, unless it is a rebuild."""
         is_prefix, is_layer = self._prefixes.is_taken, self._layer_names.is_taken
         if earlier and not is_prefix(earlier.names):
             return earlier.names
@@ -116,7 +109,7 @@ class Models:
         return free_name(variable or type(root).__name__, lambda name: is_prefix(name) or (is_model and is_layer(name)))
 
     def _retire(self, root: Any) -> None:
-        """If it is ever called again, it is named like any new model."""
+        """Free a model's names. If it is ever called again, it is named like any new model."""
         facts = self._roots.get(root)
         self._roots.discard(root)
         self._prefixes.discard(root)
@@ -129,7 +122,7 @@ class Models:
                     self.weight_names.discard(weight)
 
     def _add_slice(self, module: Any) -> LayerInfo | None:
-        """A slice of a `Sequential` is a new module around layers of a model, which must keep their names."""
+        """Describe a slice of a `Sequential`: a new module around layers of a model, which must keep their names."""
         if not isinstance(module, nn.Sequential) or not (children := list(module.children())):
             return None
         if any(self.layers.get(child) is None for child in children):
@@ -177,7 +170,7 @@ class Models:
         return layer
 
     def note_call(self, module: Any, records_gradients: bool) -> None:
-        """A model that only ever runs without gradients, such as a teacher, is not expected to learn."""
+        """Note who calls a model. One that only ever runs without gradients, as a teacher does, need not learn."""
         if known := self._root_of.entries.get(id(module)):
             root = known[1]
             if records_gradients:
@@ -189,9 +182,6 @@ class Models:
     def _is_elsewhere(self, module: Any) -> bool:
         facts = self._root_of.get(module)
         return facts is not None and self.threads.is_elsewhere(facts.trainer)
-
-    def note_gradients(self, are_of_this_step: bool) -> None:
-        self.has_gradients = are_of_this_step
 
     def add_optimizer(self, optimizer: Any) -> None:
         self.optimizers[optimizer] = True
@@ -224,7 +214,7 @@ class Models:
         seen: set[int] = set()  # A tied weight goes by its first name.
         for root, facts in self._roots.items():
             yield from self._state_of(root, facts, seen)
-        has_gradients = self.has_gradients and not self.threads.are_several
+        has_gradients = self._mode.has_gradients and not self.threads.are_several
         for weight, name in self._loose.items():
             if id(weight) not in seen:
                 seen.add(id(weight))
@@ -238,16 +228,16 @@ class Models:
                         yield from self._item(f"{self.name_of(weight)}.{slot}", "optimizer", tensor, layer)
 
     def roots(self) -> list[tuple[Any, str]]:
-        """Gives each model with its prefix."""
+        """Return each model with its prefix."""
         return [(root, facts.prefix) for root, facts in self._roots.items()]
 
     def saved_names(self) -> dict[int, str]:
-        """Gives the name of each tensor of `state`, by its identity. Of two with one name, a stop has the later."""
-        tensors = {item.name: item.read.tensor for item in self.state() if isinstance(item.read, _Reader)}
+        """Return the name of each tensor of `state`, by its identity. Of two with one name, a stop has the later."""
+        tensors = {item.name: item.read.args[0] for item in self.state() if isinstance(item.read, partial)}
         return {id(tensor): name for name, tensor in tensors.items()}
 
     def state_before_step(self) -> dict[str, Value]:
-        """A Keras layer's buffers are in no module's table, and are named as weights are."""
+        """Name the buffers' snapshot. A Keras layer's are in no module's table, and are named as weights are."""
         paths = {id(private.buffers_of(module)): name for module, name in self._paths()}
         found: dict[str, Value] = {}
         for tensor, copy, table, key, _ in self.buffers.before_step():
@@ -263,7 +253,7 @@ class Models:
                     yield module, facts.prefix if module is root else layer.name
 
     def _state_of(self, root: Any, facts: _Root, seen: set[int]) -> Iterator[State]:
-        has_gradients = self.has_gradients and not self.threads.is_elsewhere(facts.trainer)
+        has_gradients = self._mode.has_gradients and not self.threads.is_elsewhere(facts.trainer)
         for module in root.modules():
             if (layer := self.layers.get(module)) is None:
                 continue
@@ -289,7 +279,7 @@ class Models:
             self._agent.listing.notice("sharded", _SHARDED)
         if is_readable(tensor):
             self.declare(name, kind, tensor, layer)
-            yield State(name, kind, _Reader(tensor), partial(overwrite, tensor), layer.name, trained)
+            yield State(name, kind, partial(TorchValue, tensor), partial(overwrite, tensor), layer.name, trained)
 
     def declare(self, name: str, kind: Kind, tensor: Any, layer: LayerInfo) -> None:
         known = self._agent.listing.known(name)
@@ -301,7 +291,7 @@ class Models:
 
 
 def _batch_axes(module: Any) -> tuple[int, int] | None:
-    """A recurrent layer's state always has the batch second, and an attention's weights always have it first."""
+    """Return them. A recurrent layer's state always has the batch second, and an attention's weights first."""
     if isinstance(module, nn.RNNBase | nn.MultiheadAttention):
         return int(not module.batch_first), int(isinstance(module, nn.RNNBase))
     return None
@@ -318,7 +308,7 @@ def _unwrapped(module: Any) -> Any:
 
 
 def parts_of(model: Any, path: str = "", outer: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
-    """Gives each module with its path, which leaves out wrappers. One that is used in two places comes twice."""
+    """Return each module with its path, which leaves out wrappers. One that is used in two places comes twice."""
     model = _unwrapped(model)
     yield path, model
     for name, child in private.children_of(model):
@@ -327,7 +317,7 @@ def parts_of(model: Any, path: str = "", outer: tuple[int, ...] = ()) -> Iterato
 
 
 def _find_root(module: Any) -> tuple[Any, str]:
-    """The largest model that holds the module, and the user's name for it.
+    """Return the largest model that holds the module, and the user's name for it.
 
     A model's parts are often called without it, as in Lightning's `training_step`.
     """
@@ -341,11 +331,11 @@ def _find_root(module: Any) -> tuple[Any, str]:
 
 
 def _modules(module: Any) -> Iterator[Any]:
-    """None of a module whose `__init__` has not got as far as its base class's."""
+    """Return its modules, or none if its `__init__` has not got as far as its base class's."""
     return iter(module.modules() if "_modules" in vars(module) else ())
 
 
 def is_keras(module: object) -> bool:
-    """On its torch backend a Keras layer is a module too. The Keras adapter names and taps those."""
+    """Return whether it is a Keras layer, which on torch is a module too. The Keras adapter names and taps those."""
     keras = sys.modules.get("keras")
     return keras is not None and isinstance(module, getattr(keras, "Layer", ()))

@@ -1,4 +1,4 @@
-"""Every use of PyTorch's private API is here, or in `accommodations`. A test fails when one of them moves."""
+"""Every use of PyTorch's private API, apart from hooks/workarounds.py. A test fails when one of them moves."""
 
 import ctypes
 import functools
@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import FunctionType, ModuleType
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any
 
 import torch
 from torch.autograd import forward_ad
@@ -22,8 +22,6 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter, _DatasetKind
 from ..common.identity import existing
 from ..common.patches import Patches
 from .mode import Mode
-
-_State = TypeVar("_State")
 
 DispatchMode: Any = TorchDispatchMode
 FunctionMode: Any = TorchFunctionMode
@@ -40,6 +38,10 @@ LossModule: Any = torch.nn.modules.loss._Loss
 
 running_node = torch._C._current_autograd_node
 next_sequence_number = torch.autograd._get_sequence_nr
+sequence_number: Callable[[Any], int] = operator.methodcaller("_sequence_nr")  # That of an autograd node.
+storage_key: Callable[[Any], int] = torch._C._storage_address  # It is the same for a tensor and its views.
+viewed = operator.attrgetter("_base")  # The tensor that this one is a view of, or None.
+buffers_of = operator.attrgetter("_buffers")  # A module's own table, where a buffer may also be None.
 set_compiler_callback = torch._C._dynamo.eval_frame.set_eval_frame
 is_compiling = torch.compiler.is_compiling
 no_dispatch_modes: Callable[[], AbstractContextManager[None]] = torch._C._DisableTorchDispatch
@@ -56,7 +58,7 @@ pop_function_mode = torch._C._pop_torch_function_stack
 set_grad_enabled = torch._C._set_grad_enabled
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _dispatch_mode = torch._C._get_dispatch_mode
-_in_transform = torch._C._are_functorch_transforms_active
+in_func_transform = torch._C._are_functorch_transforms_active
 _jit_state = torch._C._get_tracing_state
 _graph_task = torch._C._current_graph_task_id
 
@@ -70,7 +72,7 @@ suspensions: list[bool] = []
 
 @contextmanager
 def suspended() -> Iterator[None]:
-    """The program's code that the block runs is no part of any step, whatever modules it calls."""
+    """Keep the program's code in the block out of any step, whatever modules it calls."""
     suspensions.append(False)
     try:
         with no_dispatch_modes():
@@ -80,7 +82,7 @@ def suspended() -> Iterator[None]:
 
 
 class unobserved:
-    """It is a context for the debugger's own ops, which no mode should see, and no transform such as vmap."""
+    """A context for the debugger's own ops, which no mode should see, and no transform such as vmap."""
 
     __slots__ = ("_dispatch", "_function", "_transforms")
 
@@ -88,7 +90,7 @@ class unobserved:
         self._dispatch, self._function = torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction()
         self._dispatch.__enter__()
         self._function.__enter__()
-        self._transforms = torch._C._DisableFuncTorch() if _in_transform() else None
+        self._transforms = torch._C._DisableFuncTorch() if in_func_transform() else None
         if self._transforms:
             self._transforms.__enter__()
 
@@ -100,36 +102,34 @@ class unobserved:
 
 
 def is_being_compiled() -> bool:
-    """Says whether torch.compile is tracing the caller, or is running code around it that it has compiled."""
+    """Return whether torch.compile is tracing the caller, or is running code around it that it has compiled."""
     return is_compiling() or compiler_callback() is not None
 
 
 def is_transformed() -> bool:
-    """Says that no tensor is a plain value: in any kind of tracing, in vmap, in forward mode, or in a suspension."""
-    if is_compiling() or compiler_callback() is not None or _in_transform() or _jit_state() or suspensions:
-        return True
-    return forward_ad._current_level >= 0 or is_faking()
+    """Return whether no tensor is a plain value: in any tracing, in vmap, in forward mode, or in a suspension."""
+    return is_traced() or in_func_transform() or forward_ad._current_level >= 0
 
 
 def is_traced() -> bool:
-    """This is `is_transformed` without vmap and forward mode, in which code does compute numbers as it runs."""
-    return is_being_compiled() or bool(_jit_state() or suspensions) or is_faking()
+    """Return `is_transformed` without vmap and forward mode, in which code does compute numbers as it runs."""
+    return is_compiling() or bool(compiler_callback() is not None or _jit_state() or suspensions) or is_faking()
 
 
 def is_plain_forward() -> bool:
-    """Says that code runs neither transformed nor inside a backward pass. The caller has ruled out torch.compile."""
-    if _in_transform() or _jit_state() or _graph_task() != -1 or suspensions:
+    """Return whether code runs neither transformed nor in a backward pass. The caller rules out torch.compile."""
+    if in_func_transform() or _jit_state() or _graph_task() != -1 or suspensions:
         return False
     return forward_ad._current_level < 0 and not (_dispatch_modes() and is_faking())
 
 
 def is_faking() -> bool:
-    """Says whether ops only work out shapes, or are being written into a graph."""
+    """Return whether ops only work out shapes, or are being written into a graph."""
     return _dispatch_mode(_FAKE) is not None or _dispatch_mode(_PROXY) is not None
 
 
 def out_of_transforms(tensor: Any) -> Any:
-    """Gives the plain tensor behind one that vmap or grad has wrapped, with any mapped axes first."""
+    """Return the plain tensor behind one that vmap or grad has wrapped, with any mapped axes first."""
     functorch = torch._C._functorch
     if not functorch.is_functorch_wrapped_tensor(tensor):
         return tensor
@@ -139,12 +139,8 @@ def out_of_transforms(tensor: Any) -> Any:
     return plain.movedim(outer_axes + axis, outer_axes) if axis >= 0 else plain
 
 
-def in_func_transform() -> bool:
-    return bool(_in_transform())
-
-
 def is_tensor(item: Any) -> bool:
-    """A subclass that refuses even to say what dtype it has is of no use to the debugger, and counts as no tensor."""
+    """Return whether it is one. A subclass that refuses even to say what dtype it has counts as none."""
     if (answers := _answers.get(kind := type(item))) is None:
         if not isinstance(item, torch.Tensor):
             return False
@@ -161,28 +157,29 @@ def is_dense(tensor: Any) -> bool:
 
 
 def has_numbers(tensor: Any) -> bool:
-    """A gradient that vmap has batched has no storage, and forward mode's zeros have nothing in theirs."""
+    """Return whether it has any. A gradient batched by vmap has no storage, and forward mode's zeros no data."""
     return torch._C._has_storage(tensor) and not tensor._is_zerotensor()
 
 
 def has_plain_storage(tensor: Any) -> bool:
-    """Says whether it is dense, and no subclass that keeps its numbers elsewhere."""
-    return is_dense(tensor) and (type(tensor) is torch.Tensor or not has_own_dispatch(type(tensor)))
+    """Return whether it is dense, and no subclass that keeps its numbers elsewhere."""
+    is_plain = type(tensor) is torch.Tensor or not has_own_dispatch(type(tensor))
+    return is_plain and tensor.layout is torch.strided and not tensor.is_nested
 
 
 def default_generators() -> tuple[Any, ...]:
-    """CUDA's are listed once it has been initialized."""
+    """Return the global generators. CUDA's are listed once it has been initialized."""
     return torch.default_generator, *torch.cuda.default_generators
 
 
 def version_keeper(tensor: Any) -> AbstractContextManager[None]:
-    """Each time that this context is left, the tensor's version returns to what it is now."""
+    """Return a context that, each time it is left, sets the tensor's version back to what it is now."""
     return nullcontext() if tensor.is_inference() else torch.autograd._unsafe_preserve_version_counter(tensor)
 
 
 @contextmanager
 def without_saved_tensor_hooks() -> Iterator[None]:
-    """An activation checkpoint around the caller would take the block's tensors for its own."""
+    """Turn them off, or an activation checkpoint around the caller takes the block's tensors for its own."""
     autograd, hooks = torch._C._autograd, []
     if not hasattr(autograd, "_top_saved_tensors_default_hooks"):
         # PyTorch 2.7 cannot say which hooks are set, so they are covered with some that do nothing.
@@ -200,16 +197,16 @@ def without_saved_tensor_hooks() -> Iterator[None]:
 
 
 def has_process_group() -> bool:
-    """This is `torch.distributed.is_initialized` without its five calls, since it is asked at every step."""
+    """Return `torch.distributed.is_initialized()` without its five calls, since it is asked at every step."""
     return _C10D is not None and _C10D._world._default_pg is not None
 
 
 def job_store() -> Any:
-    return torch.distributed.distributed_c10d._get_default_store()
+    return _C10D._get_default_store()
 
 
 def call_without_ddp(wrapper: Any, args: Any, kwargs: Any) -> Any:
-    """Calls the module inside a DistributedDataParallel as that would, but prepares no all-reduce."""
+    """Call the module inside a DistributedDataParallel as that would, but prepare no all-reduce."""
     if wrapper.device_ids:
         device = torch.device(wrapper.device_type, wrapper.device_ids[0])
         (args,), (kwargs,) = torch.distributed.utils._to_kwargs(args, kwargs, device, False)
@@ -217,23 +214,23 @@ def call_without_ddp(wrapper: Any, args: Any, kwargs: Any) -> Any:
 
 
 def is_training(module: Any) -> bool:
-    """A frozen TorchScript module has no mode."""
+    """Return whether it is in training mode. A frozen TorchScript module has no mode."""
     return getattr(module, "training", False)
 
 
 def shape_inference(schedules: ModuleType) -> list[tuple[type, str]]:
-    """Gives the methods in which a pipeline runs its stages to learn the shapes that they send each other."""
+    """Return the methods in which a pipeline runs its stages to learn the shapes that they send each other."""
     single, multiple = schedules.PipelineScheduleSingle, schedules.PipelineScheduleMulti
     return [(single, "_initialize_stage"), (multiple, "_initialize_stages")]
 
 
 def compiles_to_run(module: str) -> bool:
-    """Says whether this is one of PyTorch's modules, such as that of `torch.cond`, that fail with compilation off."""
+    """Return whether this is one of PyTorch's modules, such as that of `torch.cond`, that fail with compilation off."""
     return module.startswith(("torch._higher_order_ops.", "torch.nn.attention."))
 
 
 def has_hooks(module: Any) -> bool:
-    """Says whether the program has given the module code of its own to run."""
+    """Return whether the program has given the module code of its own to run."""
     return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
 
 
@@ -247,7 +244,7 @@ def is_replica(module: Any) -> bool:
 
 
 def loader_facts(iterator: Any) -> tuple[Any, Any, Any, bool]:
-    """Gives a loader's data set and collate function, its fetcher if that is in this process, and if it has indices."""
+    """Return a loader's data set and collate function, its fetcher if in this process, and whether it has indices."""
     fetcher = getattr(iterator, "_dataset_fetcher", None)
     return iterator._dataset, iterator._collate_fn, fetcher, iterator._dataset_kind == _DatasetKind.Map
 
@@ -258,22 +255,22 @@ def is_from_loader(error: BaseException) -> bool:
 
 
 def has_broken_device(error: BaseException) -> bool:
-    """After an error such as a failed assertion in a kernel, no tensor on the device can be read."""
+    """Return whether no tensor on the device can be read, as after a failed assertion in a kernel."""
     return isinstance(error, getattr(torch, "AcceleratorError", ())) or "CUDA error" in str(error.args[:1])
 
 
 def next_batch_to_send(iterator: Any) -> int | None:
-    """A loader with workers numbers its batches, and one without has only one under way. None means in any order."""
+    """Return its number, or None if batches come in any order. Without workers only one is under way."""
     return int(getattr(iterator, "_send_idx", 0)) if getattr(iterator, "_in_order", True) else None
 
 
 def last_batch_received(iterator: Any) -> int:
-    """Gives -1 if the batches come in any order."""
+    """Return its number, or -1 if batches come in any order."""
     return int(getattr(iterator, "_rcvd_idx", 1)) - 1 if getattr(iterator, "_in_order", True) else -1
 
 
 def process_facts(process: Any) -> tuple[Any, Any, bool]:
-    """Gives a process's function and arguments, and whether it will be forked."""
+    """Return a process's function and arguments, and whether it will be forked."""
     method = getattr(process, "_start_method", None) or multiprocessing.get_start_method(allow_none=True)
     method = method or multiprocessing.get_all_start_methods()[0]
     return getattr(process, "_target", None), getattr(process, "_args", ()), method == "fork"
@@ -281,15 +278,6 @@ def process_facts(process: Any) -> tuple[Any, Any, bool]:
 
 def in_backward() -> bool:
     return bool(_graph_task() != -1)
-
-
-def sequence_number(node: Any) -> int:
-    return int(node._sequence_nr())
-
-
-def storage_key(tensor: Any) -> int:
-    """The same for a tensor and its views."""
-    return int(torch._C._storage_address(tensor))
 
 
 def version(tensor: Any) -> int:
@@ -300,12 +288,13 @@ def version(tensor: Any) -> int:
     return count
 
 
-def sparse_values(tensor: Any) -> Any:
-    return tensor._values() if tensor.is_sparse else tensor.values()
+def stored(tensor: Any) -> Any:
+    """Return a sparse tensor's values, or a dense tensor itself."""
+    return tensor if tensor.layout is torch.strided else tensor._values() if tensor.is_sparse else tensor.values()
 
 
 def kernel_of(op: Any) -> Any:
-    """What calling the op calls."""
+    """Return what calling the op calls."""
     return op._op if type(op) is torch._ops.OpOverload else op
 
 
@@ -314,7 +303,7 @@ def schema_of(op: Any) -> Any:
 
 
 def leading_tensors(op: Any) -> int:
-    """Counts the arguments at the start of an op that take only a tensor. Arithmetic takes numbers there as well."""
+    """Count the arguments at the start of an op that take only a tensor. Arithmetic takes numbers there as well."""
     schema = schema_of(op)
     if schema is None or torch._C._should_allow_numbers_as_tensors(schema.name.partition("::")[2]):
         return 0
@@ -322,7 +311,7 @@ def leading_tensors(op: Any) -> int:
 
 
 def with_numbers_as_tensors(op: Any, args: Any) -> list[Any]:
-    """A mode is handed a number in place of a tensor that stands for one, as a TorchScript graph's constants do."""
+    """Restore the tensors that a mode is handed as numbers, such as a TorchScript graph's constants."""
     wide = {float: torch.float64, int: torch.int64, bool: torch.bool, complex: torch.complex128}
     places = leading_tensors(op)
     return [
@@ -340,19 +329,19 @@ def has_own_dispatch(kind: type[Any]) -> bool:
 
 
 def wraps_plain_tensors(kind: type[Any]) -> bool:
-    """Says whether this subclass, such as a jagged or a distributed tensor, computes with plain tensors inside it."""
+    """Return whether this subclass, such as a jagged or a distributed tensor, computes with plain tensors inside it."""
     return hasattr(kind, "__tensor_flatten__") and not kind.__module__.startswith("torch._subclasses")
 
 
 def compiled_functions() -> list[Any]:
-    """Gives functions among which are the results of any torch.compile from before the debugger was attached."""
+    """Return functions among which are the results of any torch.compile from before the debugger was attached."""
     if not (existing(torch._TorchCompileInductorWrapper) or existing(torch._TorchCompileWrapper)):
         return []
     return existing(FunctionType)
 
 
 def compiled_parts(compiled: Any) -> tuple[Any, Any] | None:
-    """Gives the function in a result of torch.compile, and its closure cell for what it calls with compilation on."""
+    """Return the function in a result of torch.compile, and its closure cell for what it calls with compilation on."""
     function = vars(compiled).get("_forward", compiled.forward) if isinstance(compiled, torch.nn.Module) else compiled
     frames = sys.modules.get("torch._dynamo.eval_frame")
     if type(function) is not FunctionType or frames is None or function.__code__.co_filename != frames.__file__:
@@ -362,14 +351,14 @@ def compiled_parts(compiled: Any) -> tuple[Any, Any] | None:
 
 
 def keep_from_compiler(function: Any, with_callees: bool = False) -> None:
-    """Its frame is not compiled, so that compiled code stays cached on the user's own functions."""
+    """Leave its frame uncompiled, so that compiled code stays cached on the user's own functions."""
     frames = torch._C._dynamo.eval_frame
     skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip if with_callees else default))
 
 
 def _callback_getter() -> Callable[[], Any]:
-    """In PyTorch 2.7 the getter drops a reference to what it gives, so that Python crashes after enough calls."""
+    """Return a safe getter. PyTorch 2.7's drops a reference to what it gives, until Python crashes."""
 
     def by_swapping() -> Any:
         callback = set_compiler_callback(None)
@@ -390,55 +379,33 @@ def _callback_getter() -> Callable[[], Any]:
 compiler_callback = _callback_getter()
 
 
-class Holder(Protocol[_State]):
-    """This is a function that is never called, and only carries an attribute."""
-
-    state: _State
-
-
-def out_of_sight(state: _State) -> Holder[_State]:
-    """A hook that torch.compile may trace must have only plain functions in its closure, or the graph breaks there."""
+def out_of_sight(state: object) -> Any:
+    """Hide `state` on a function: torch.compile breaks its graph at a hook with anything else in its closure."""
     holder: Any = lambda: None  # noqa: E731
     holder.state = state
-    return cast(Holder[_State], holder)
+    return holder
 
 
-def hook(patches: Patches, owner: Any, name: str, around: Callable[..., Any]) -> None:
-    """Wraps a function that compiled code may call, without giving the compiler any new frame to work on."""
-    original, held = getattr(owner, name), out_of_sight((patches, around))
+def hook(patches: Patches, owner: Any, name: str, around: Callable[..., Any], mode: Mode | None = None) -> None:
+    """Wrap a function that compiled code may call, without giving the compiler any new frame to work on.
+
+    With a `mode`, `around` is called only while that records, and never from compiled code.
+    """
+    original, held = getattr(owner, name), out_of_sight((patches, mode, around))
 
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return original(*args, **kwargs)
-        patches, around = held.state
-        return around(original, *args, **kwargs) if patches.active else original(*args, **kwargs)
+        patches, mode, around = held.state
+        if patches.active if mode is None else mode.is_recording and compiler_callback() is None:
+            return around(original, *args, **kwargs)
+        return original(*args, **kwargs)
 
-    for each in (wrapper, around, is_being_compiled, is_transformed):
+    for each in (wrapper, around, is_being_compiled, is_transformed, is_traced):
         keep_from_compiler(each)
-    _install(patches, owner, name, wrapper)
-
-
-def hook_while_recording(patches: Patches, mode: Mode, owner: Any, name: str, around: Callable[..., Any]) -> None:
-    """This is `hook` for a function that runs at every step. It calls `around` only while `switch.is_armed`."""
-    original, held = getattr(owner, name), out_of_sight((mode, around))
-
-    @functools.wraps(original)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling():
-            return original(*args, **kwargs)
-        mode, around = held.state
-        if not mode.is_recording or compiler_callback() is not None:
-            return original(*args, **kwargs)
-        return around(original, *args, **kwargs)
-
-    keep_from_compiler(wrapper)
-    _install(patches, owner, name, wrapper)
-
-
-def _install(patches: Patches, owner: Any, name: str, wrapper: Any) -> None:
-    """Pickle looks for a function in the module that defines it, and TorchScript knows its built-ins by identity."""
-    original, home = wrapper.__wrapped__, sys.modules.get(wrapper.__module__)
+    # Pickle looks for a function in the module that defines it, and TorchScript knows its built-ins by identity.
+    home = sys.modules.get(wrapper.__module__)
     patches.replace(owner, name, wrapper)
     if getattr(home, name, None) is original:
         patches.replace(home, name, wrapper)
@@ -448,17 +415,17 @@ def _install(patches: Patches, owner: Any, name: str, wrapper: Any) -> None:
 
 
 def is_stock_call(call: Any) -> bool:
-    """Says whether `Module.__call__` is PyTorch's own, which only chooses between a module's two `_call_impl`s."""
+    """Return whether `Module.__call__` is PyTorch's own, which only chooses between a module's two `_call_impl`s."""
     return call is torch.nn.Module._wrapped_call_impl
 
 
 def has_mode(mode: Any) -> bool:
-    """Says whether the dispatch mode is on for this thread."""
+    """Return whether the dispatch mode is on for this thread."""
     return any(torch._C._get_dispatch_stack_at(place) is mode for place in range(_dispatch_modes()))
 
 
 def set_mode(mode: Any, on: bool) -> None:
-    """On this thread. Ours goes beneath the program's own modes, whose `with` blocks pop the top one."""
+    """Set it on this thread. Ours goes beneath the program's own modes, whose `with` blocks pop the top one."""
     if on and not torch._C._len_torch_dispatch_stack():
         torch._C._push_on_torch_dispatch_stack(mode)
         return
@@ -472,13 +439,13 @@ def set_mode(mode: Any, on: bool) -> None:
 
 
 def match_keys_to_modes() -> None:
-    """Two flags tell the dispatcher that this thread has a mode. If they are set without one, the next op fails."""
+    """Set the two flags that say this thread has a mode. If they are set without one, the next op fails."""
     for key in (torch._C.DispatchKey.Python, torch._C.DispatchKey.PythonTLSSnapshot):
         torch._C._dispatch_tls_set_dispatch_key_included(key, bool(_dispatch_modes()))
 
 
 def set_function_mode(mode: Any, on: bool) -> None:
-    """On this thread. Ours goes beneath the program's own modes, but above that of a default device."""
+    """Set it on this thread. Ours goes beneath the program's own modes, but above a default device's."""
     others = [each for _ in range(function_modes()) if (each := pop_function_mode()) is not mode][::-1]
     if on:
         # Only one that was entered from Python keeps to the bottom. In PyTorch 2.7, `with torch.device` is not.
@@ -487,14 +454,8 @@ def set_function_mode(mode: Any, on: bool) -> None:
         push_function_mode(each)
 
 
-def buffers_of(module: Any) -> dict[str, Any]:
-    """This is the module's own table, where a buffer may also be None."""
-    table: dict[str, Any] = module._buffers
-    return table
-
-
 def children_of(module: Any) -> list[tuple[str, Any]]:
-    """Unlike `named_children`, it gives a child under each of its names."""
+    """Return its children. Unlike `named_children`, it gives one under each of its names."""
     return [(name, child) for name, child in module._modules.items() if child is not None]
 
 
@@ -503,7 +464,7 @@ def is_persistent(module: Any, buffer: str) -> bool:
 
 
 def matmul_precision() -> dict[str, str]:
-    """PyTorch refuses to say if the program has used both its older and its newer switches."""
+    """Return that setting, unless PyTorch refuses because the program used both its old and new switches."""
     try:
         return {"torch.set_float32_matmul_precision": torch.get_float32_matmul_precision()}
     except RuntimeError:
@@ -511,12 +472,12 @@ def matmul_precision() -> dict[str, str]:
 
 
 def output_shapes(node: Any) -> list[tuple[int, ...]]:
-    """Gives the shapes of what the node's forward op has computed."""
+    """Return the shapes of what the node's forward op has computed."""
     return [tuple(each.shape) for each in node._input_metadata]
 
 
 def saved_tensor(node: Any, name: str) -> Any:
-    """Gives a tensor that an op keeps for its backward pass, such as a built-in loss's target, or None.
+    """Return a tensor that an op keeps for its backward pass, such as a built-in loss's target, or None.
 
     One that a checkpoint or an offload has packed away is left there, since unpacking it would run code.
     """
@@ -527,8 +488,3 @@ def saved_tensor(node: Any, name: str) -> Any:
         return getattr(node, f"_saved_{name}")
     except RuntimeError:  # It has been freed or overwritten, which the program's own backward pass will say.
         return None
-
-
-def viewed(tensor: Any) -> Any:
-    """The tensor that this one is a view of, or None."""
-    return tensor._base

@@ -1,4 +1,4 @@
-"""This reduces a tensor on its own device, piece by piece, so that no temporary is nearly as large as the tensor."""
+"""Reducing a tensor on its own device, piece by piece, so that no temporary is nearly as large as the tensor."""
 
 import math
 from collections.abc import Iterator
@@ -18,9 +18,8 @@ _LARGEST_PIECE = 1 << 22
 
 
 def floats_of(tensor: Any) -> Any:
-    """Gives the stored numbers in a dtype that reductions take, or None if they cannot be non-finite."""
-    if tensor.layout != torch.strided:
-        tensor = private.sparse_values(tensor)
+    """Return the stored numbers in a dtype that reductions take, or None if they cannot be non-finite."""
+    tensor = private.stored(tensor)
     if tensor.dtype in _REDUCIBLE:
         return tensor
     if tensor.is_complex():
@@ -29,7 +28,7 @@ def floats_of(tensor: Any) -> Any:
 
 
 def pieces(tensor: Any) -> Iterator[Any]:
-    """Gives views of a dense tensor in row-major order. Two tensors of one shape and dtype are cut alike."""
+    """Return views of a dense tensor in row-major order. Two tensors of one shape and dtype are cut alike."""
     share = tensor.numel() * min(tensor.element_size(), 4) // _BYTES_PER_ELEMENT
     return _cut(tensor, min(max(share, BLOCK), _LARGEST_PIECE))
 
@@ -44,20 +43,18 @@ def _cut(tensor: Any, most: int) -> Iterator[Any]:
             yield from _cut(row, most)
 
 
-def _stored(tensor: Any) -> Any:
-    if tensor.layout is torch.strided:
-        return tensor
-    return private.sparse_values(tensor.coalesce() if tensor.is_sparse else tensor)
+def _coalesced(tensor: Any) -> Any:
+    return private.stored(tensor.coalesce() if tensor.is_sparse else tensor)
 
 
 def _wide(tensor: Any) -> Any:
-    """In float32 the squares of a vanishing or an exploding gradient would not be representable."""
+    """Return the widest dtype. In float32 the squares of a vanishing or an exploding gradient would not fit."""
     return torch.float32 if tensor.is_mps else torch.float64
 
 
 def ends_of(tensor: Any) -> Any:
-    """Gives the minimum and the maximum, still on the device, or None if the tensor cannot hold a NaN."""
-    stored = tensor if tensor.layout is torch.strided else private.sparse_values(tensor)
+    """Return the minimum and the maximum, still on the device, or None if the tensor cannot hold a NaN."""
+    stored = private.stored(tensor)
     if not ((stored.is_floating_point() or stored.is_complex()) and stored.numel()):
         return None
     if not (stored.dtype in _REDUCIBLE and stored.is_contiguous()):  # Then `aminmax` works on a copy.
@@ -66,10 +63,10 @@ def ends_of(tensor: Any) -> Any:
 
 
 def norm_of(tensor: Any, minus: Any = None) -> float:
-    """`minus` has the tensor's shape and dtype, but may be on another device."""
+    """Return the norm of the tensor less `minus`, which has its shape and dtype but may be on another device."""
     if minus is not None and tensor.layout is not torch.strided:
         tensor, minus = tensor - minus.to(tensor.device), None
-    parts = pieces(_stored(tensor))
+    parts = pieces(_coalesced(tensor))
     if minus is not None:
         parts = (each - other.to(each.device) for each, other in zip(parts, pieces(minus), strict=True))
     floats = (each for each in map(floats_of, parts) if each is not None)
@@ -84,7 +81,7 @@ def are_equal(one: Any, other: Any) -> bool:
 
 
 def distance(one: Any, other: Any) -> float:
-    """Gives the largest difference relative to the largest element, or Inf if other elements are non-finite."""
+    """Return the largest difference relative to the largest element, or Inf if other elements are non-finite."""
     difference = size = 0.0
     for a, b in zip(pieces(one), pieces(other), strict=True):
         a, b = a.float(), b.float()
@@ -97,8 +94,8 @@ def distance(one: Any, other: Any) -> float:
 
 
 def summary_of(tensor: Any) -> Summary:
-    """Everything is read back at once. A sparse tensor's zeros are counted, and never made."""
-    stored, stride, start = _stored(tensor), sketch_stride(tensor.numel()), 0
+    """Summarize a tensor, with one read from the device. A sparse tensor's zeros are counted, and never made."""
+    stored, stride, start = _coalesced(tensor), sketch_stride(tensor.numel()), 0
     rows, samples = [], []
     for piece in pieces(stored) if stored.numel() else ():
         row, sample = _measure(piece, -start % stride, stride)
@@ -118,7 +115,7 @@ def _part(row: list[float]) -> Part:
 
 
 def _measure(piece: Any, start: int, stride: int) -> tuple[Any, Any]:
-    """Gives the fields of a `Part`, and a sample. It works in place on one copy of the piece."""
+    """Return the fields of a `Part`, and a sample. It works in place on one copy of the piece."""
     x = piece.abs() if piece.is_complex() else piece
     x = x.to(_wide(x), copy=True, memory_format=torch.contiguous_format).view(-1)
     sample = x[start::stride].clone()

@@ -29,11 +29,6 @@ class Switches:
     _check: UpdateCheck
     _batches: LoadedBatches
 
-    def follow(self) -> None:
-        """Set the switches if the demand or the mode has changed since they were set."""
-        if self._agent.demand is not self._mode.demand:
-            self.set()
-
     def set(self, demand: Demand | None = None) -> None:
         """Set the switches for this demand or the present one. In a backward pass or a transform, that has to wait."""
         mode, tracer, compiler = self._mode, self._tracer, self._compiler
@@ -42,7 +37,7 @@ class Switches:
             return
         if private.in_backward() or private.is_transformed():
             if not demand.until_nan:
-                tracer.look(False)
+                tracer.trace(False, can_turn=False)
             return
         self._models.threads.at_thread_end(self._take_modes_off)
         with self._recorder.paused:  # It comes back on only if the mode says so.

@@ -1,6 +1,7 @@
-"""This lists PyTorch's tensors as the program computes them, and reports those that are asked for."""
+"""Listing tensors as the program computes them, and reporting those that are asked for."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -8,31 +9,31 @@ from msgspec import structs
 
 from ...agent.contract import Agent, Derive, Gradient, LayerInfo, Layers, Suspect, Write
 from ...agent.values import Value
-from ...schema.catalog import TensorInfo
+from ...schema.catalog import Line, TensorInfo
 from ...tensors.dtypes import Array
 from ..common.layers import emit_labels, report_derived
 from . import private
 from .dataflow import Dataflow, target_of
-from .health.graph import GraphRules
+from .health import HealthRules
 from .mode import Mode
 from .models import Models
 from .origins.tracer import Tracer
-from .values import TorchValue, is_plain_tensor, is_readable, overwrite
+from .values import TorchValue, is_readable, overwrite
 
 
+@dataclass(eq=False)
 class Taps:
     """The places at which a tensor is handed to the agent, or to the replay that is running."""
 
-    def __init__(
-        self, agent: Agent, backend: Layers, mode: Mode, models: Models, tracer: Tracer, graph_rules: GraphRules
-    ) -> None:
-        self.dataflow = Dataflow(models.weight_names)
-        self._agent = agent
-        self._backend = backend
-        self._mode = mode
-        self._models = models
-        self._tracer = tracer
-        self._graph_rules = graph_rules
+    _agent: Agent
+    _backend: Layers
+    _mode: Mode
+    _models: Models
+    _tracer: Tracer
+    _health: HealthRules
+
+    def __post_init__(self) -> None:
+        self.dataflow = Dataflow(self._models.weight_names)
 
     def is_tapping(self) -> bool:
         """Return whether layers are to report their tensors. Where a replay can supply them at a fault, they wait."""
@@ -44,25 +45,25 @@ class Taps:
         if (replay := self._mode.replay) is None:
             tensor = self._report(info, tensor, arguments, can_replay=not self._tracer.is_tracing)
             if self._agent.demand.samples_health:
-                self._graph_rules.tensor_named(info, tensor)
+                self._health.tensor_named(info, tensor)
             return tensor
         self._describe(info, tensor)
-        replay.show(info.name, tensor, is_of_batch=info.kind in ("loss", "labels") or replay.was_given(tensor))
+        replay.show(info.name, TorchValue(tensor), info.kind in ("loss", "labels") or replay.was_given(tensor))
         if tensor.grad_fn is not None and info.kind != "loss":
             of_gradient = structs.replace(info, name=f"{info.name}.grad", kind="gradient", inputs=())
             tensor.register_hook(partial(self._show_replayed_gradient, of_gradient))
         return tensor
 
     def _show_replayed_gradient(self, info: TensorInfo, gradient: Any) -> None:
-        if (replay := self._mode.replay) and is_plain_tensor(gradient) and not private.is_transformed():
+        if (replay := self._mode.replay) and is_readable(gradient) and not private.is_transformed():
             self._describe(info, gradient)
-            replay.show(info.name, gradient, is_of_batch=False)
+            replay.show(info.name, TorchValue(gradient))
 
     def emit_derived(self, info: TensorInfo, tensors: Mapping[str, Any], derive: Derive) -> None:
         replay = self._mode.replay
         if replay or info.kind == "attention" or self._agent.demand.wants_derived(info.name):
             value = derive({name: TorchValue(each) for name, each in tensors.items()})
-            replay.show_derived(info.name, value) if replay else report_derived(self._agent, info, value)
+            replay.show(info.name, value, is_derived=True) if replay else report_derived(self._agent, info, value)
 
     def report_loss(self, loss: Any, with_graph: Any) -> None:
         """Report a loss, and the labels that are found in the graph of it or of its replayed twin."""
@@ -75,8 +76,7 @@ class Taps:
     def report_gradients(self, named: Callable[[], list[Gradient]], scale: Callable[[], float] | None) -> None:
         """Show an update's gradients to breakpoints and views. `scale` reads the loss scale that they still carry."""
         demand = self._agent.demand
-        if not self._models.has_gradients:
-            self._models.note_gradients(are_of_this_step=True)
+        self._mode.gradients_computed()
         if not demand.inspects:
             return
         gradients = named()
@@ -106,19 +106,9 @@ class Taps:
             return tensor
         # A compiled model shows that it is a container only once Live or Health has it run eagerly.
         if demand.lists or not is_described or (known and info.is_container and not known.is_container):
-            value = TorchValue(tensor)
             inputs, transposed, same_as = self.dataflow.add(info.name, tensor, arguments)
-            stack, device = info.stack or (known.stack if known else ()), str(tensor.device)
-            known = structs.replace(
-                info,
-                dtype=value.dtype,
-                shape=value.shape,
-                inputs=inputs,
-                stack=stack,
-                device=device,
-                transposed=transposed,
-                same_as=same_as if info.is_container else "",
-            )
+            known = _described(info, tensor, info.stack or (known.stack if known else ()))
+            known = structs.replace(known, inputs=inputs, transposed=transposed, same_as=same_as * info.is_container)
             listing.declare(known)
             if tensor.grad_fn and info.kind != "loss":
                 listing.declare(known.of_gradient())
@@ -128,12 +118,10 @@ class Taps:
         return tensor
 
     def _describe(self, info: TensorInfo, tensor: Any) -> None:
-        """Lists a tensor that only a replay has met, such as one inside compiled code."""
+        """List a tensor that only a replay has met, such as one inside compiled code."""
         known = self._agent.listing.known(info.name)
         if known is None or known.shape is None:
-            value, stack = TorchValue(tensor), known.stack if known else ()
-            described = structs.replace(info, dtype=value.dtype, shape=value.shape, stack=stack)
-            self._agent.listing.declare(structs.replace(described, device=str(tensor.device)))
+            self._agent.listing.declare(_described(info, tensor, known.stack if known else ()))
 
     def tap_gradient(self, info: TensorInfo | None, tensor: Any, can_replay: bool = True) -> None:
         agent = self._agent
@@ -151,7 +139,7 @@ class Taps:
             demand, tapped = agent.demand, None
             is_tapped, is_late = demand.taps and demand.wants(name), live_at and live_at.step != agent.moment.step
             with agent.error_boundary:
-                if (is_tapped or is_late) and not private.is_transformed() and is_plain_tensor(gradient):
+                if (is_tapped or is_late) and not private.is_transformed() and is_readable(gradient):
                     tapped = self._tap(name, gradient, editable=True) if is_tapped else None
                     if live_at and is_late:
                         agent.live.capture_late(name, TorchValue(gradient if tapped is None else tapped), live_at)
@@ -172,6 +160,11 @@ class Taps:
         value.is_tracked = tensor.grad_fn is not None
         self._agent.tensor_computed(name, value, write if editable else None)
         return result[0]
+
+
+def _described(info: TensorInfo, tensor: Any, stack: tuple[Line, ...]) -> TensorInfo:
+    value = TorchValue(tensor)
+    return structs.replace(info, dtype=value.dtype, shape=value.shape, stack=stack, device=str(tensor.device))
 
 
 def as_suspects(gradients: list[Gradient]) -> list[Suspect]:

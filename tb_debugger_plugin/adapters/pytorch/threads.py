@@ -1,14 +1,13 @@
-"""This follows the threads that train, since reading a gradient that another thread is writing can crash."""
+"""Following the threads that train, since reading a gradient that another thread is writing can crash."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from . import private
 
 
 class _Farewell:
-    """It is kept in a thread's own storage, which Python clears on that thread as it ends."""
+    """A callback for the end of a thread. It is kept in the thread's own storage, which Python then clears."""
 
     def __init__(self, on_end: Callable[[], None]) -> None:
         self._on_end, self._thread = on_end, threading.get_ident()
@@ -18,19 +17,29 @@ class _Farewell:
             self._on_end()
 
 
+class ThreadSet(list[int]):
+    """The identities of the threads that are inside this context."""
+
+    def __enter__(self) -> None:
+        self.append(threading.get_ident())
+
+    def __exit__(self, *_: object) -> None:
+        self.remove(threading.get_ident())
+
+
 class TrainingThreads:
-    """It knows whether several threads train at once. One that takes over from another for good does not count."""
+    """Whether several threads train at once. One that takes over from another for good does not count."""
 
     def __init__(self, is_mid_step: Callable[[], bool]) -> None:
         self.are_several = False
         self.latest: int | None = None  # This one has last called a model with gradients.
-        self._replicas: set[int] = set()  # These run `DataParallel`'s replicas, while their trainer waits.
+        self.replicas = ThreadSet()  # These run `DataParallel`'s replicas, while their trainer waits.
         self._is_mid_step = is_mid_step
         self._earlier: set[int] = set()
         self._own = threading.local()
 
     def at_thread_end(self, on_end: Callable[[], None]) -> None:
-        """A mode that is left on a thread is freed after Python has let go of it, which can abort the process."""
+        """Call back as this thread ends. A mode left on it is freed too late, which can abort the process."""
         if not hasattr(self._own, "farewell"):
             is_main = threading.get_ident() == threading.main_thread().ident
             self._own.farewell = None if is_main else _Farewell(on_end)
@@ -43,20 +52,12 @@ class TrainingThreads:
             self._earlier.add(self.latest)
         self.latest = thread
 
-    @contextmanager
-    def running_replica(self) -> Iterator[None]:
-        self._replicas.add(thread := threading.get_ident())
-        try:
-            yield
-        finally:
-            self._replicas.discard(thread)
-
     def is_elsewhere(self, trainer: int | None) -> bool:
-        """Says whether that thread runs on, so that what it trains may change at any time."""
+        """Return whether that thread runs on, so that what it trains may change at any time."""
         thread = threading.get_ident()
         if trainer in (None, thread):
             return False
-        is_waiting_for_this = not self.are_several and (private.in_backward() or thread in self._replicas)
+        is_waiting_for_this = not self.are_several and (private.in_backward() or thread in self.replicas)
         return not is_waiting_for_this and trainer in _alive()
 
 

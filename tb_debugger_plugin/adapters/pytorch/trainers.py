@@ -1,4 +1,4 @@
-"""This finds the Hugging Face or Lightning trainer that is running, and reads the framework's own count of updates."""
+"""The count of updates that a running Hugging Face or Lightning trainer, or an optimizer, keeps itself."""
 
 import sys
 from collections.abc import Callable
@@ -15,7 +15,7 @@ _TRAINERS: list[tuple[str, tuple[str, ...], Callable[[Any], Any]]] = [
 
 
 def trainer_step() -> int | None:
-    """Gives None outside a trainer."""
+    """Return the running trainer's count, or None outside one."""
     frame: FrameType | None = sys._getframe()
     while frame:
         code = frame.f_code
@@ -29,7 +29,7 @@ def trainer_step() -> int | None:
 
 
 def optimizer_step(optimizer: Any) -> int | None:
-    """Adam and its relatives count updates for each weight. A seldom used one lags, so a few are read."""
+    """Return the count of Adam or a relative. Each weight has its own and a seldom used one lags, so read a few."""
     counts = [slots.get("step") for slots in list(optimizer.state.values()) if isinstance(slots, dict)]
     tensors = [count for count in counts if isinstance(count, torch.Tensor) and count.numel() == 1]
     sample = [*tensors[:2], *tensors[-2:]] or [count for count in counts if isinstance(count, int)]

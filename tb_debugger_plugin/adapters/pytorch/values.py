@@ -1,12 +1,11 @@
-"""This reads and writes PyTorch tensors. Reductions run on the tensor's device."""
+"""Reading and writing tensors. Reductions run on the tensor's device."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import torch
-from torch.multiprocessing.reductions import StorageWeakRef
 
 from ...agent.containers import leaves
 from ...agent.values import Flaws, Value, stride
@@ -18,7 +17,7 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
-def _unobserved(method: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+def unobserved(method: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     @functools.wraps(method)
     def wrapper(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         with private.unobserved():
@@ -28,7 +27,7 @@ def _unobserved(method: Callable[_Arguments, _Result]) -> Callable[_Arguments, _
 
 
 def is_readable(tensor: Any) -> bool:
-    """Not meta, lazy, nested, batched by vmap or freed by FSDP, and no subclass that keeps its numbers elsewhere."""
+    """Return whether it has numbers here: not meta, lazy, nested, batched, freed by FSDP or an opaque subclass."""
     if type(tensor) is torch.Tensor and tensor.dtype is torch.float32 and tensor.layout is torch.strided:  # Most are.
         return not (tensor.is_meta or tensor.is_nested) and _has_memory(tensor)
     if not private.is_tensor(tensor):
@@ -39,10 +38,6 @@ def is_readable(tensor: Any) -> bool:
     if tensor.is_nested or tensor.is_mkldnn or not _is_known(tensor.dtype):
         return False
     return tensor.layout != torch.strided or _has_memory(tensor)
-
-
-def is_plain_tensor(item: object) -> bool:
-    return isinstance(item, torch.Tensor) and is_readable(item)
 
 
 def flaws_of(tensor: Any) -> Flaws:
@@ -68,9 +63,9 @@ def _is_known(dtype: Any) -> bool:
     return True
 
 
-@_unobserved
+@unobserved
 def peek(item: Any) -> Value | str | None:
-    """It calls no method of a subclass that is not PyTorch's own."""
+    """Read a variable, and call no method of a subclass that is not PyTorch's own."""
     if not issubclass(kind := type(item), torch.Tensor):
         return None
     if private.has_own_dispatch(kind) and not kind.__module__.startswith("torch."):
@@ -83,19 +78,13 @@ def peek(item: Any) -> Value | str | None:
 
 
 def storage_of(tensor: Any) -> int | None:
-    """Gives the same number for a dense tensor and its views. Of a sharded tensor, it goes by the local shard."""
+    """Return the same number for a dense tensor and its views. Of a sharded tensor, it goes by the local shard."""
     shard = private.local_shard(tensor)
     return private.storage_key(shard) if is_readable(shard) and private.is_dense(shard) else None
 
 
-def lasting_key(tensor: Any) -> Hashable:
-    """It is the same for a dense tensor and its views. Their memory is freed while it is held, but it is not reused."""
-    key: Hashable = StorageWeakRef(private.local_shard(tensor).untyped_storage())
-    return key
-
-
 class TorchValue(Value):
-    """It is the `Value` of a PyTorch tensor, whose memory it shares."""
+    """The `Value` of a PyTorch tensor, whose memory it shares."""
 
     def __init__(self, tensor: Any) -> None:
         """A sharded tensor stands for its local shard: gathering it would be a collective op."""
@@ -116,10 +105,10 @@ class TorchValue(Value):
     def is_on_device(self) -> bool:
         return memory.is_on_device(self.raw)
 
-    def _dense(self) -> Any:
+    def numbers(self) -> Any:
         return self.raw if self.raw.layout == torch.strided else self.raw.to_dense()
 
-    @_unobserved
+    @unobserved
     def numpy(self) -> Array:
         tensor = self.raw.cpu()
         tensor = (tensor if tensor.layout == torch.strided else tensor.to_dense()).resolve_conj().resolve_neg()
@@ -131,16 +120,13 @@ class TorchValue(Value):
         # `.numpy()` would forbid resizing the storage from then on, which FSDP and `out=` arguments need.
         return np.from_dlpack(tensor).view(dtype)
 
-    def numbers(self) -> Any:
-        return self._dense()
-
     def pieces(self) -> Iterator[Any]:
-        return (piece.float() for piece in reductions.pieces(self._dense()))
+        return (piece.float() for piece in reductions.pieces(self.numbers()))
 
-    share_of_silent_units = _unobserved(Value.share_of_silent_units)
-    share_outside = _unobserved(Value.share_outside)
+    share_of_silent_units = unobserved(Value.share_of_silent_units)
+    share_outside = unobserved(Value.share_outside)
 
-    @_unobserved
+    @unobserved
     def snapshot(self) -> Value:
         copy = TorchValue.__new__(TorchValue)  # A clone is detached and plain already.
         raw = self.raw
@@ -155,41 +141,41 @@ class TorchValue(Value):
         can_tell = self.raw.layout is torch.strided and not self.raw.is_inference()
         return _BorrowedValue(self.raw) if can_tell and memory.may_keep(self.raw) else None
 
-    @_unobserved
+    @unobserved
     def equals(self, other: Value) -> bool:
         is_comparable = self.raw.layout == torch.strided and self.raw.dtype != torch.complex32
         return is_comparable and reductions.are_equal(self.raw, other.raw)
 
-    @_unobserved
+    @unobserved
     def element(self, index: int) -> Value:
-        return TorchValue(self._dense()[index])
+        return TorchValue(self.numbers()[index])
 
-    @_unobserved
+    @unobserved
     def take(self, index: int, axis: int) -> Value:
-        return TorchValue(self._dense().select(axis, index))
+        return TorchValue(self.numbers().select(axis, index))
 
-    @_unobserved
+    @unobserved
     def every(self, step: int, axis: int) -> Value:
-        return TorchValue(self._dense()[stride(step, axis)])
+        return TorchValue(self.numbers()[stride(step, axis)])
 
-    @_unobserved
+    @unobserved
     def flaws(self) -> Flaws:
         ends = reductions.ends_of(self.raw)
         return Flaws() if ends is None else Flaws.between(*ends.tolist())
 
-    @_unobserved
+    @unobserved
     def summary(self) -> Summary | None:
         is_for_numpy = self.raw.is_quantized or not (self.is_on_device or self.raw.layout is not torch.strided)
         return super().summary() if is_for_numpy else reductions.summary_of(self.raw)
 
-    @_unobserved
+    @unobserved
     def norm(self, minus: Value | None = None) -> float:
         is_comparable = minus is not None and (minus.shape, minus.dtype) == (self.shape, self.dtype)
         return reductions.norm_of(self.raw, minus.raw if minus and is_comparable else None)
 
 
 class _BorrowedValue(TorchValue):
-    """It shares the program's memory, and the version counter that in-place ops bump."""
+    """A value that shares the program's memory, and the version counter that in-place ops bump."""
 
     def __init__(self, raw: Any) -> None:
         self.raw, self._version = raw, private.version(raw)
@@ -199,17 +185,16 @@ class _BorrowedValue(TorchValue):
 
 
 def tensor_from(array: Array) -> Any:
-    """It goes through bytes, since PyTorch takes no array of bfloat16. It shares the memory where it can."""
+    """Make a tensor, sharing the memory where it can. It goes through bytes, since PyTorch takes no bfloat16."""
     flat = np.require(array, requirements=["C", "W"]).reshape(-1).view(np.uint8)
     dtype = getattr(torch, array.dtype.name)
-    return (
-        torch.from_numpy(flat).view(dtype).reshape(array.shape) if array.size else torch.empty(array.shape, dtype=dtype)
-    )
+    tensor = torch.from_numpy(flat).view(dtype) if array.size else torch.empty(0, dtype=dtype)
+    return tensor.reshape(array.shape)
 
 
-@_unobserved
+@unobserved
 def overwrite(tensor: Any, array: Array) -> None:
-    """Through `.data`, so that autograd does not refuse a backward pass that is under way."""
+    """Set a tensor through `.data`, so that autograd does not refuse a backward pass that is under way."""
     if private.local_shard(tensor) is not tensor or tensor.layout != torch.strided:
         raise ValueError("a sharded or sparse tensor cannot be set")
     flat = np.ascontiguousarray(array).reshape(-1).view(np.uint8).copy()

@@ -1,4 +1,4 @@
-"""This is all that a healthy step pays for: one read of its losses and of the norm of its gradients."""
+"""The one read from the device that a healthy step pays for: its losses, and the norm of its gradients."""
 
 import math
 from collections.abc import Sequence
@@ -13,30 +13,22 @@ from ..values import is_readable
 
 # On a CPU, joining more than a few tensors up to this size is quicker than summing each.
 _SMALL, _FEW = 4096, 8
+_Many = Sequence[Any]
 
 
 class Readback(Struct):
-    """A sum is non-finite if an element is, but finite elements can overflow it too."""
+    """The sums that were read. One is non-finite if an element is, but finite elements can overflow it too."""
 
-    loss: float | None  # This is the sum of the losses.
+    are_finite: bool  # Of the next three.
+    loss: float | None  # The sum of the losses.
     norm: float
+    norm_besides: float
+    numbers: Sequence[float]
     others: float
-    norm_besides: float = 0.0
-    numbers: Sequence[float] = ()
-
-    @property
-    def are_finite(self) -> bool:
-        return math.isfinite((self.loss or 0) + self.norm + self.norm_besides)
 
 
-def read_back(
-    losses: Sequence[Any],
-    tensors: Sequence[Any],
-    others: Sequence[Any] = (),
-    besides: Sequence[Any] = (),
-    numbers: Sequence[Any] = (),
-) -> Readback:
-    """Gives the norm of all `tensors` together, and the plain sum of `others`, which all have one shape.
+def read_back(losses: _Many, tensors: _Many, others: _Many = (), besides: _Many = (), numbers: _Many = ()) -> Readback:
+    """Return the norm of all `tensors` together, and the plain sum of `others`, which all have one shape.
 
     The tensors `besides` have a norm of their own. `numbers` have one element each, and come back as they are.
     """
@@ -44,8 +36,7 @@ def read_back(
     private.set_grad_enabled(False)
     try:
         with private.no_dispatch_modes():
-            parts = [each if each.dtype is torch.float32 and not each.ndim else _mean(each) for each in losses]
-            parts += _norms(tensors)
+            parts = [*map(_mean, losses), *_norms(tensors)]
             norms_end = len(parts)
             parts += _norms(besides) if besides else ()
             besides_end = len(parts)
@@ -53,32 +44,25 @@ def read_back(
             numbers_end = len(parts)
             for device in {each.device for each in others} if others else ():
                 parts.append(torch.stack([each for each in others if each.device == device]).sum())
-            values = _read(parts) if parts else []
+            # A model may be spread over several devices. Their sums meet on one, so that there is still one read.
+            for each in parts:
+                if not each.is_cpu:
+                    parts = [part.to(each.device) for part in parts]
+                    break
+            values = torch.stack(parts).tolist() if parts else []
     finally:
         private.set_grad_enabled(was_recording)
     count = len(losses)
-    return Readback(
-        sum(values[:count]) if count else None,
-        math.hypot(*values[count:norms_end]),
-        sum(values[numbers_end:]),
-        math.hypot(*values[norms_end:besides_end]),
-        values[besides_end:numbers_end],
-    )
+    loss, norm = sum(values[:count]) if count else None, math.hypot(*values[count:norms_end])
+    norm_besides = math.hypot(*values[norms_end:besides_end])
+    are_finite = math.isfinite((loss or 0) + norm + norm_besides)
+    return Readback(are_finite, loss, norm, norm_besides, values[besides_end:numbers_end], sum(values[numbers_end:]))
 
 
 def _mean(loss: Any) -> Any:
-    floats = floats_of(loss)
-    return torch.zeros(()) if floats is None else floats.mean().float()
-
-
-def _read(scalars: list[Any]) -> list[float]:
-    """A model may be spread over several devices. Their sums meet on one, so that there is still one read."""
-    for each in scalars:
-        if not each.is_cpu:
-            scalars = [scalar.to(each.device) for scalar in scalars]
-            break
-    values: list[float] = torch.stack(scalars).tolist()
-    return values
+    if loss.dtype is torch.float32 and not loss.ndim:
+        return loss
+    return torch.zeros(()) if (floats := floats_of(loss)) is None else floats.mean().float()
 
 
 def _norms(tensors: Sequence[Any]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""This notices a NaN or an Inf that may never reach an update.
+"""Noticing a NaN or an Inf that may never reach an update.
 
 A program that reads or tests a value waits for the device there anyway, so looking at it too costs little. An
 evaluation batch's scalars are read once, when the next batch begins, in case the program only adds them up.
@@ -19,10 +19,11 @@ from .readback import read_back
 _ALARMS = {"isnan": True, "isinf": True, "isfinite": False, "ne": True, "__ne__": True, "eq": False, "__eq__": False}
 _NEGATIONS = ("__invert__", "logical_not", "bitwise_not")
 _DEEPEST = 6
+_TESTED = "the tensor that the program tested"
 
 
 class ProgramReads:
-    """It reports at most one value for each batch."""
+    """A second look at the values that the program reads or tests. At most one is reported for each batch."""
 
     def __init__(self, on_seen: Callable[[Suspect, Hashable, Moment | None], None]) -> None:
         self.has_reported = False
@@ -64,12 +65,11 @@ class ProgramReads:
         for suspect in suspects:
             is_scalar = isinstance(suspect, MadeTensor) and suspect.scalar is not None
             if _SCALARS.first_unhandled([suspect]) if is_scalar else _is_flawed(suspect):
-                self._report(Suspect("value", _name(suspect), suspect), made.call)
-                self._input_test = made.call.stack if isinstance(suspect, HeldTensor) else None
+                self._report(suspect, made.call)
                 return
 
     def look_over(self, calls: Sequence[Call]) -> None:
-        """A scalar that a later op turns into another has been dealt with there, or is found there."""
+        """Report a bad scalar of a batch that is over, unless the program has dealt with it."""
         if self.has_reported:
             return
         scalars = [each for call in calls for each in call.results if each.scalar is not None]
@@ -77,16 +77,17 @@ class ProgramReads:
         ends = [each for each in ends if is_readable(each.scalar) and not each.call.needs_gradients]
         is_bad = ends and not read_back([TorchValue(each.scalar).raw for each in ends], ()).are_finite
         if is_bad and (newest := _SCALARS.first_unhandled(ends)):
-            self._report(Suspect("value", _name(newest), newest), newest.call, newest.call.moment)
+            self._report(newest, newest.call, newest.call.moment)
 
-    def _report(self, suspect: Suspect, call: Call, moment: Moment | None = None) -> None:
+    def _report(self, item: MadeTensor | HeldTensor, call: Call, moment: Moment | None = None) -> None:
         self.has_reported = self._has_reported_any = True
-        self._input_test = None
-        self._on_seen(suspect, tuple(call.stack), moment)
+        self._input_test = call.stack if isinstance(item, HeldTensor) else None
+        name = f"the result of {item.call.name}" if isinstance(item, MadeTensor) else _TESTED
+        self._on_seen(Suspect("value", name, item), tuple(call.stack), moment)
 
 
 def _tested(call: Call, answer: bool | None, depth: int) -> Iterator[MadeTensor | HeldTensor]:
-    """Gives the values behind a truth value that the program has read, unless the answer shows them to be finite."""
+    """Return the values behind a truth value that the program has read, unless the answer shows them to be finite."""
     is_test = call.name in _ALARMS and (call.name.startswith("is") or call.inputs[:1] == call.inputs[1:])
     if is_test and answer not in (None, _ALARMS[call.name]):
         return
@@ -112,7 +113,3 @@ def _scalar_inputs(item: MadeTensor) -> list[MadeTensor | HeldTensor]:
 
 
 _SCALARS = Results(_is_flawed, _scalar_inputs, lambda item: isinstance(item, MadeTensor))
-
-
-def _name(item: MadeTensor | HeldTensor) -> str:
-    return f"the result of {item.call.name}" if isinstance(item, MadeTensor) else "the tensor that the program tested"

@@ -1,4 +1,4 @@
-"""This tells how closely an update must be watched.
+"""How closely an update must be watched.
 
 With gradients below 1e15, Adam's second moment stays below 1e30, and its step below
 1e3 (the rate) * 1e3 (the bias correction) * 1e15 / 1e-12 (epsilon) = 1e33. SGD's is smaller. Both fit a float32 and
@@ -36,13 +36,13 @@ class _History:
 
 
 class SafeUpdates:
-    """It remembers which optimizers have kept within the bounds at every update."""
+    """The memory of which optimizers have kept within the bounds at every update."""
 
     def __init__(self) -> None:
         self._histories: IdentityMap[_History] = IdentityMap()
 
     def judge(self, optimizer: Any, gradient_norm: float) -> Risk:
-        """It is called before every update. The norm is NaN if it was not taken."""
+        """Return the risk of the update that is about to run. The norm is NaN if it was not taken."""
         groups = getattr(optimizer, "param_groups", ())  # A Keras optimizer has none.
         is_within = gradient_norm < _LARGEST_NORM and all(map(_is_mild, groups))
         history, state = self._histories.get(optimizer), id(vars(optimizer).get("state"))
@@ -59,13 +59,13 @@ class SafeUpdates:
 
 
 def _is_users(optimizer: Any) -> bool:
-    """A fault in the user's own optimizer has a line of its own, which only tracing can name."""
+    """Return whether the user wrote it. A fault in it then has a line of its own, which only tracing can name."""
     step = getattr(type(optimizer), "update_step", None) or type(optimizer).step
     return is_users(getattr(getattr(inspect.unwrap(step), "__code__", None), "co_filename", "<string>"))
 
 
 def _is_mild(group: dict[str, Any]) -> bool:
-    """A setting that is a tensor, or that an optimizer gives another meaning, is taken to be mild."""
+    """Return whether its settings are in bounds. A tensor, or one that has another meaning, is taken to be."""
     for name, low, high in _RANGES:
         if name in group and isinstance(value := group[name], _NUMBERS) and not low <= value <= high:
             return False

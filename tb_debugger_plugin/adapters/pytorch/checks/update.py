@@ -1,4 +1,4 @@
-"""This makes the one check of a PyTorch step, and lets go of the recording that the check has cleared."""
+"""The one check of a step, which then lets go of the recording that it has cleared."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from functools import cache, partial
 from numbers import Real
 from typing import Any, TypeAlias
 
-from ....agent.contract import Agent, FrameworkAdapter, Gradient, OriginTrace, RankVote, Suspect, Update
+from ....agent.contract import Agent, FrameworkAdapter, Gradient, OriginTrace, Suspect, Update
 from ....agent.demand import Demand
 from ....schema.moment import Moment
 from .. import private
@@ -81,14 +81,7 @@ class UpdateCheck:
         self._clipping = norm, bound
 
     def check(
-        self,
-        gradients: list[Any],
-        named: Gradients,
-        scale: Scale,
-        update: int,
-        rate: Any,
-        carried: Any,
-        trailing: Sequence[Any],
+        self, gradients: list[Any], named: Gradients, scale: Scale, update: int, rate: Any, carried: Any, trailing: Any
     ) -> bool:
         """Check update number `update`, and return whether to skip it. `scale` reads that of a scaler which judges it.
 
@@ -96,7 +89,7 @@ class UpdateCheck:
         or None if unknown. `trailing` are the weights of other optimizers, which may yet apply the same backward pass.
         """
         weights, is_sharded = self.weights, self._models.is_sharded
-        unread, flawed = weights.unread, weights.take_flawed() if weights.flawed else ()
+        unread, flawed = weights.unread, weights.flawed
         besides = [each.tensor for each in unread] if unread else []
         are_plain = type(rate) in _PLAIN and type(carried) in _PLAIN
         numbers = [] if are_plain else [each for each in (rate, carried) if is_readable(each)]
@@ -116,7 +109,8 @@ class UpdateCheck:
             norm = max(norm, sums.numbers[-1])
         is_clean, remote = sums.are_finite and not flawed, []
         if is_sharded:
-            vote = self._ranks.agree(update, "clean" if sums.are_finite else self._vote(as_suspects(named())))
+            bad = None if sums.are_finite else self._first_bad(as_suspects(named()))
+            vote = self._ranks.agree(update, "clean" if bad is None else "loss" if bad.kind == "loss" else "gradient")
             self._all_ranks_replay = lambda: vote not in (None, "clean")
             if vote in ("gradient", "loss"):
                 is_clean, remote = False, [Suspect(vote, f"a {vote} on another rank", ELSEWHERE)]
@@ -135,8 +129,8 @@ class UpdateCheck:
             return self._agent.faults.check(self._adapter, evidence)
         finally:
             self._all_ranks_replay = None
-            if unread:
-                weights.were_read()
+            if unread or flawed:
+                weights.were_checked()
             self._cut(bool(gradients), _IN_BACKWARD if private.in_backward() else "")
 
     def check_weights(self, named: Gradients) -> None:
@@ -153,7 +147,9 @@ class UpdateCheck:
 
     def _read(self, tensors: Sequence[Any], besides: Sequence[Any] = (), numbers: Sequence[Any] = ()) -> Readback:
         pending = self._tracer.pending
-        sums = read_back(self.losses, tensors, pending.ends() if pending.ops else (), besides, numbers)
+        sums = read_back(
+            self.losses, tensors, [each.ends for each in pending.ops] if pending.ops else (), besides, numbers
+        )
         if pending.ops:
             pending.forget() if math.isfinite(sums.others) else pending.settle()
         return sums
@@ -170,10 +166,6 @@ class UpdateCheck:
         if bad := first_nonfinite(self._named(used)):
             self._traced_ahead = {bad.name: self._finder.find_origin(bad, None)}
         return sums
-
-    def _vote(self, gradients: list[Suspect]) -> RankVote:
-        bad = first_nonfinite([*self._loss_suspects(), *gradients])
-        return "clean" if bad is None else "loss" if bad.kind == "loss" else "gradient"
 
     def _cut(self, has_gradients: bool, obstacle: str = "", is_same_batch: bool = False) -> None:
         """Let go of what has been checked. An `obstacle` says why no replay could have repeated it."""
@@ -219,13 +211,11 @@ class UpdateCheck:
         if self._batch is not None and moment != self._batch:
             calls = self._look_over_batch()
             if not any(call.losses for call in calls) and (moment.batch is not None or not agent.has_optimizer):
-                recording.drop_batch([each for each in recording.calls if self._trains_nothing(each.moment)])
+                trains = agent.has_optimizer
+                recording.drop_batch([each for each in recording.calls if each.moment.batch is not None or not trains])
         self._batch = moment if moment.batch is not None or not agent.has_optimizer else None
         if self.reads.has_reported:
             self.reads.batch_began()
-
-    def _trains_nothing(self, moment: Moment) -> bool:
-        return moment.batch is not None or not self._agent.has_optimizer
 
     def _look_over_batch(self) -> list[Call]:
         calls = [call for call in self._recording.calls if call.moment == self._batch] if self._batch else []
@@ -234,7 +224,7 @@ class UpdateCheck:
         return calls
 
     def end_evaluation(self) -> None:
-        """Another model is being built, as in a sweep, so the recording must not keep the last one alive."""
+        """Let go of an evaluation batch, so that it keeps no model alive while another is built, as in a sweep."""
         recording = self._recording
         if recording.calls and self._batch and self._batch.batch is not None and not recording.backward_passes:
             self._look_over_batch()
@@ -246,11 +236,11 @@ class UpdateCheck:
             self._agent.faults.check(self._adapter, Update(weights=suspects))
 
     def before_zero_grad(self, weights: list[Any]) -> None:
-        """The program is about to throw gradients away that no update has used, as it does to skip a batch."""
+        """Check gradients that no update has used and that are about to be thrown away, as to skip a batch."""
         graded = [weight for weight in weights if weight.grad is not None]
         if not graded or self._read([weight.grad for weight in graded]).are_finite:
             return
-        bad = first_nonfinite([*self._loss_suspects(), *self._named(graded)])
+        bad = self._first_bad(self._named(graded))
         own = {id(weight.grad) for weight in graded}
         if bad is None or not read_back((), [each for each in self._all_gradients() if id(each) not in own]).are_finite:
             return  # Another optimizer is still to be given the same NaN.
@@ -258,8 +248,8 @@ class UpdateCheck:
         self._agent.faults.gradients_dropped(self._adapter)
         self._cut(has_gradients=False, is_same_batch=True)
 
-    def _loss_suspects(self) -> list[Suspect]:
-        return [Suspect("loss", "loss", each) for each in self.losses]
+    def _first_bad(self, gradients: list[Suspect]) -> Suspect | None:
+        return first_nonfinite([*(Suspect("loss", "loss", each) for each in self.losses), *gradients])
 
     def _named(self, weights: list[Any]) -> list[Suspect]:
         return [Suspect("gradient", f"{self._models.name_of(each)}.grad", each.grad) for each in weights]

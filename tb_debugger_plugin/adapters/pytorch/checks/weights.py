@@ -1,4 +1,4 @@
-"""This watches the weights: as they come, after an update, and after the program writes to them by hand."""
+"""Watching the weights: as they come, after an update, and after the program writes to them by hand."""
 
 import math
 import sys
@@ -12,7 +12,7 @@ from ....agent.stacks import RawStack, current_stack, raw_stack, resolved
 from ....agent.values import Flaws
 from ....schema.catalog import Line
 from ...common.identity import IdentityMap
-from .. import private
+from .. import memory, private
 from ..models import Models
 from ..origins.tracer import Tracer
 from ..values import TorchValue, flaws_of, is_readable, storage_of
@@ -23,7 +23,7 @@ _UNTRACED = "Its gradients and settings were ordinary, so its state or the weigh
 
 
 class Weights:
-    """It gives the weights that need a look, and says where a bad one got its value."""
+    """The weights that need a look, and where a bad one got its value."""
 
     def __init__(self, models: Models, tracer: Tracer) -> None:
         self.unread: list[Suspect] = []  # An update on an accelerator has changed these, and the next check reads them.
@@ -39,7 +39,7 @@ class Weights:
         self._written_since: int | None = None
 
     def look_at_new(self) -> None:
-        """A weight may hold a NaN before any training, and then no op is to blame."""
+        """Look at the weights that are new. One may hold a NaN before any training, and then no op is to blame."""
         new = [(each, name) for each, name in self._models.take_new_weights() if self._came_flawed.get(each) is None]
         is_clean = math.isfinite(read_back((), [each for each, _ in new]).norm)
         for weight, name in new:
@@ -51,7 +51,7 @@ class Weights:
                 self.flawed.append(Suspect("weight", name, weight))
 
     def _note_flawed(self, weight: Any, name: str, flaws: Flaws) -> None:
-        """Ops that only carried the values here explain nothing. One that computed them is still the origin."""
+        """Note a weight that came with a NaN. An op that computed it is the origin, but not one that carried it."""
         provenance, shard = self._tracer.provenance, private.local_shard(weight)
         self._tracer.pending.settle()
         source = provenance.source_of(shard)
@@ -62,12 +62,9 @@ class Weights:
         if self._tracer.is_tracing:  # Then an op that only selects from the weight is seen as well.
             provenance.explain(shard, flaws, current_stack())
 
-    def take_flawed(self) -> list[Suspect]:
-        flawed, self.flawed = self.flawed, []
-        return flawed
-
-    def were_read(self) -> None:
+    def were_checked(self) -> None:
         self.unread = []
+        self.flawed = []
 
     def training_began(self) -> None:
         self._checked = min(self._checked, next_order())
@@ -83,23 +80,21 @@ class Weights:
         return self._risk == "risky"
 
     def update_ended(self, named: Callable[[], list[Gradient]]) -> list[Suspect]:
-        """Gives the weights that the update may have spoiled, if a sum shows that there are any."""
+        """Return the weights that the update may have spoiled, if a sum shows that there are any."""
         if self._risk == "risky":
             self._tracer.pending.settle()
         self._checked = next_order()
         self._written_since = None
         if self._risk == "safe":
             return []
-        weights = [
-            Suspect("weight", each.name, each.weight) for each in named() if not self._came_flawed.get(each.weight)
-        ]
-        if self._risk == "ordinary" and weights and self._tracer.is_late(weights[0].tensor):
+        weights = [Suspect("weight", it.name, it.weight) for it in named() if not self._came_flawed.get(it.weight)]
+        if self._risk == "ordinary" and weights and memory.is_on_device(weights[0].tensor):
             self.unread += weights
             return []
         return self._unless_finite(weights)
 
     def at_end(self) -> list[Suspect]:
-        """No later step will show what the last update did."""
+        """Return the weights that the last update has spoiled, which no later step will show."""
         named = self._models.weight_names.items() if self._update else ()
         weights = [Suspect("weight", name, each) for each, name in named if self._came_flawed.get(each) is False]
         return [each for each in self._unless_finite(weights) if self._is_updates_doing(each.tensor)]
@@ -137,7 +132,7 @@ class Weights:
         return OriginTrace(end, examples=examples.unknown("it began in the weights, not in the batch"))
 
     def source(self, storage: int, flaws: Flaws, stack: tuple[Line, ...]) -> TracedOp | None:
-        """No op was seen to make this storage non-finite. Gives what is known, if it is a weight's or a buffer's."""
+        """Explain a storage that no op was seen to make non-finite, if it is a weight's or a buffer's."""
         for weight, name in self._models.weight_names.items():
             if storage_of(weight) == storage:
                 value = TorchValue(weight)
@@ -154,8 +149,7 @@ class Weights:
             return False
         states = [optimizer.state.get(weight) for optimizer, _ in self._models.optimizers.items()]
         slots = [each for state in states if isinstance(state, dict) for each in state.values()]
-        has_bad_state = any(map(flaws_of, slots))
-        return has_bad_state or any(each.tensor is weight for each in self.unread)
+        return any(map(flaws_of, slots)) or any(each.tensor is weight for each in self.unread)
 
     def _by_update(self, value: TorchValue) -> TracedOp:
         name, stack = self._update or ("the update", [])

@@ -1,1 +1,1 @@
-"""This finds the batch behind a fault, the guilty rows in it, and their places in the data set."""
+"""Finding the batch behind a fault, the guilty rows in it, and their places in the data set."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ....agent.contract import Agent, Batch, Measure, ReplayedPass, Suspect
+from ....agent.contract import Agent, Batch, Measure, Outcome, ReplayedPass, Suspect
 from ....agent.faults.origins import TracedOp, chain_to
 from ....agent.stacks import resolved
 from ....schema.moment import Moment
@@ -14,6 +14,7 @@ from ..replay.replay import Request
 from ..replay.replayer import Replayer
 from ..restoring.settings import PassSettings, pass_settings
 from .passes import Pass
+from .rows import Rows
 from .trials import NO_ROWS, Replayed, TorchPass
 
 _SIDE_DOOR = "a part of the loss leaves its module by a hook or an attribute, so other rows cannot be tried"
@@ -33,9 +34,8 @@ class ExampleFinder:
         """Return the pass that ends in this call. With a fault, its trials tell whether that comes again."""
         given = Pass(self._recording.calls, last, self._recording.classes, is_cut_short)
         parts = self._agent.moment.part + 1 if last.moment.batch is None and not is_cut_short else 1
-        return TorchPass(
-            self._agent, given, list(self._batches.batches), self._replayer if can_run else None, bad, parts
-        )
+        rows = Rows(given, list(self._batches.batches))
+        return TorchPass(self._agent, given, rows, self._replayer if can_run else None, bad, parts)
 
     def batch_of(self, found: TorchPass, replayed: Replayed) -> Batch:
         """Copy the pass's batch: the program may go on, and die of a fault only after it has reused that memory."""
@@ -72,8 +72,10 @@ class ExampleFinder:
         why_not = self._replayer.why_no_trials()
         if not (passes := [self.pass_to(each, can_run=not why_not) for each in self._last_calls()]):
             return ReplayedPass("the step's passes were not recorded")
-        is_by_loss = measure == "loss" or why_not or len(passes) == 1
-        found = max(passes, key=lambda each: each.given.loss() if is_by_loss else each.gradient_norm())
+        found = max(passes, key=lambda each: each.given.loss())
+        if measure != "loss" and len(passes) > 1 and not why_not:
+            outcomes = {each: each.run(each.rows(each.size), gradients=True) or Outcome() for each in passes}
+            found = max(passes, key=lambda each: outcomes[each].gradient_norm or 0)
         given, last, tensors = found.given, found.given.calls[-1], []
         if not why_not:
             with_backward = self._agent.setup.shows_faults

@@ -1,4 +1,4 @@
-"""This says which examples of its data set the rows of a loader's batch are."""
+"""Which examples of its data set the rows of a loader's batch are."""
 
 import copy
 import operator
@@ -27,14 +27,14 @@ _ORDERLY = ("transformers.data.data_collator", "keras.src.trainers.data_adapters
 
 
 class Indices(NamedTuple):
-    """`source` names the data set. Without `of_rows`, it says why they are not known."""
+    """The index of each row. `source` names the data set or, without `of_rows`, says why they are not known."""
 
     of_rows: Sequence[int | None] | None
     source: str
 
 
 def indices_of(batch: LoadedBatch, size: int) -> Indices:
-    """`size` is the number of rows that the loader gave."""
+    """Return the indices of the `size` rows that the loader gave."""
     line = user_line(resolved(batch.stack))
     where = f" at {os.path.basename(line.file)}:{line.line}" if line else ""
     dataset = batch.dataset
@@ -91,7 +91,7 @@ def _places(batch: LoadedBatch, dataset: Any, size: int, drawn: int) -> Places |
 
 
 def _keeps_order(collated: Callable[[list[Any]], list[Array]], samples: list[Any], singles: list[list[Array]]) -> bool:
-    """A data set that augments never gives a batch twice, so the collate function is tried on one, both ways round."""
+    """Try the collate function on a batch, both ways round: a data set that augments never gives one twice."""
     in_order = list(range(len(samples)))
     for step in (1, -1) * (1 if len(samples) > _FEW else _FEW):  # A shuffle may leave a few rows as they are.
         places = collated_from(collated(samples[::step]), singles[::step])
@@ -101,7 +101,7 @@ def _keeps_order(collated: Callable[[list[Any]], list[Array]], samples: list[Any
 
 
 def _collated(collate: Callable[[list[Any]], Any], names: list[str], samples: list[Any]) -> list[Array]:
-    """Gives no tensors for examples that the function drops. It may change its samples, so it is given copies."""
+    """Return no tensors for examples that the function drops. It may change its samples, so it is given copies."""
     with suppress(Exception):
         found = named_tensors(collate(list(map(copy.copy, samples))))
         return [TorchValue(found[name]).numpy() for name in names]

@@ -1,4 +1,4 @@
-"""This works out, from values alone, which row of one batch has become which row of another.
+"""Working out, from values alone, which row of one batch has become which row of another.
 
 A training loop may move, cast, scale, cut, filter or reorder a batch, and a healthy step pays nothing to watch it do
 so. A match counts only if chance could hardly have given it.
@@ -23,14 +23,14 @@ Places: TypeAlias = Sequence[int | None]
 
 
 class Match(NamedTuple):
-    """Of two matches, the one with the lower `doubt` is the better."""
+    """A pairing of rows. Of two, the one with the lower `doubt` is the better."""
 
     doubt: int
     places: Places
 
 
 def match(later: Array, earlier: Array) -> Match | None:
-    """Both have their rows along the first axis."""
+    """Pair the rows of two arrays, which both have them along the first axis."""
     in_order = range(len(later))
     for form in _forms(earlier, later):
         new, old = _table(later), _table(form.astype(later.dtype) if later.dtype.kind not in "biu" else form)
@@ -45,14 +45,14 @@ def match(later: Array, earlier: Array) -> Match | None:
 
 
 def is_shuffle_of(later: Array, earlier: Array) -> bool:
-    """Mixup and CutMix give the loss the labels twice, once in the order of the examples that they mix in."""
+    """Return whether the rows are the same in another order, as the second labels of Mixup and CutMix are."""
     if later.shape != earlier.shape or np.array_equal(real(later), real(earlier), equal_nan=True):
         return False
     return _found_in(_table(later), _table(earlier)) is not None
 
 
 def collated_from(batch: Sequence[Array], singles: Sequence[Sequence[Array]]) -> Places | None:
-    """`singles` has each example as a batch of its own. A tensor that is drawn anew at each fetch tells nothing."""
+    """Find each row among `singles`, the examples as batches of one. A tensor drawn at each fetch tells nothing."""
     fitting = []
     for place, tensor in enumerate(batch):
         # The key is the shape of an example's tensor, and then its values.
@@ -76,7 +76,7 @@ def collated_from(batch: Sequence[Array], singles: Sequence[Sequence[Array]]) ->
 
 
 def _forms(earlier: Array, later: Array) -> Iterator[Array]:
-    """Gives the ways in which a row may have been laid out anew, or cut as a language model's tokens are."""
+    """Return the ways in which a row may have been laid out anew, or cut as a language model's tokens are."""
     if not (earlier.ndim and earlier.size and later.size) or len(earlier) < len(later):
         return
     if earlier[0].size == later[0].size:
@@ -88,7 +88,7 @@ def _forms(earlier: Array, later: Array) -> Iterator[Array]:
 
 
 def _table(array: Array) -> Array:
-    """Gives some columns of each row, with one bit pattern for every NaN."""
+    """Return some columns of each row, with one bit pattern for every NaN."""
     rows = array.reshape(len(array), -1)
     columns = np.unique(np.linspace(0, rows.shape[1] - 1, _MOST_COLUMNS).astype(int))
     numbers = real(rows[:, columns]).astype(np.float64)
@@ -96,7 +96,7 @@ def _table(array: Array) -> Array:
 
 
 def _bits(table: Array) -> float:
-    """Estimates how unlikely it is that another batch has the same values. Equal columns count once."""
+    """Estimate how unlikely it is that another batch has the same values. Equal columns count once."""
     distinct = np.unique(np.nan_to_num(table), axis=1)
     if len(table) > 1:
         distinct = distinct[:, (distinct != distinct[0]).any(0)]
@@ -116,7 +116,7 @@ def _found_in(new: Array, old: Array) -> Places | None:
 
 
 def _keeps_order(new: Array, old: Array) -> bool:
-    """Normalizing keeps the order of the values within each column, or else within each row."""
+    """Return whether the values keep their order within each column, or else each row, as normalizing does."""
     for axis in (0, 1):
         order = old.argsort(axis, kind="stable")
         with np.errstate(all="ignore"):
@@ -137,7 +137,7 @@ def _key(array: Array) -> bytes:
 
 
 def _unpadded(row: Array, shape: tuple[int, ...]) -> Iterator[bytes]:
-    """Gives the key of each part of that shape that has only one value filled in before it or after it."""
+    """Return the key of each part of that shape that has only one value filled in before it or after it."""
     if row.shape == shape:
         yield _key(row)
     elif row.ndim == len(shape) and all(np.greater_equal(row.shape, shape)):

@@ -1,4 +1,4 @@
-"""This picks one forward and backward pass out of a recording, and names the tensors that it was given."""
+"""Picking one forward and backward pass out of a recording, and naming the tensors that it was given."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -13,13 +13,13 @@ from ....schema.moment import Moment
 from ....tensors.dtypes import Array
 from ...common.layers import named_inputs
 from .. import private
-from ..recording.calls import Call, HeldTensor, MadeTensor, makers_of_inputs, unpack
+from ..recording.calls import Call, HeldTensor, MadeTensor, makers_of_inputs
 from ..replay.replay import mean_of
 from ..values import TorchValue, is_readable
 
 
 class Pass:
-    """It holds the calls that led to `last`, and those beside them that may have changed a tensor on the way."""
+    """The calls that led to `last`, and those beside them that may have changed a tensor on the way."""
 
     def __init__(self, calls: Sequence[Call], last: Call, classes: Iterable[Any], is_cut_short: bool = False) -> None:
         """In a pass that an exception has cut short, any call may have been meant for the loss."""
@@ -43,12 +43,12 @@ class Pass:
             self.inputs, self.labels, self._targets = self.labels, [], []
 
     def tensors(self, replayed: Mapping[str, Value]) -> dict[str, Value]:
-        """`replayed` has the tensors that a replay met in this pass, which alone sees inside a compiled function."""
+        """Name what it was given. `replayed` is what a replay met in it: only that sees inside compiled code."""
         found: dict[str, Value] = {}
         names = CallNames()
         for call in self.model_calls:
             if call.input_name:
-                args, kwargs = unpack(call.args, _itself), {k: unpack(v, _itself) for k, v in call.kwargs.items()}
+                args, kwargs = call.arguments(lambda reference: reference)
                 for name, item in named_inputs(args, kwargs, names.name(call.input_name), _is_reference).items():
                     if isinstance(item, HeldTensor) or call is self.model_calls[0]:
                         found |= {name: value} if (value := as_given(item) or replayed.get(name)) else {}
@@ -64,14 +64,14 @@ class Pass:
 
     @property
     def has_side_door(self) -> bool:
-        """A tensor that left a module by a side door is known again only by its values, which a trial changes."""
+        """Whether a hook or an attribute took a tensor out of a module. Only its values identify such a one."""
         return any(type(each) is HeldTensor and each.maker for call in self.calls for each in call.inputs)
 
     def inputs_by_call(self) -> list[list[HeldTensor]]:
         return [_data_of([each]) for each in self.model_calls]
 
     def list_length(self) -> int | None:
-        """A detection model takes a list with a tensor for each example. This gives the length of such an argument."""
+        """Return the length of a first argument that lists a tensor for each example, as a detection model's does."""
         first = next(iter(self.model_calls[0].args), None) if self.model_calls else None
         return len(first) if isinstance(first, list) and all(isinstance(each, HeldTensor) for each in first) else None
 
@@ -82,14 +82,14 @@ class Pass:
         return next((each.context.autocast for each in self.model_calls if each.context.autocast), {})
 
     def generators(self) -> dict[str, Array]:
-        """They are as the first model found them. What was drawn ahead of that is in its inputs."""
+        """Return their state as the first model found it. What was drawn ahead of that is in its inputs."""
         calls = self.calls[self.calls.index(self.model_calls[0]) :] if self.model_calls else self.calls
         noted = next(filter(None, (each.context.generators for each in calls)), None)
         return noted.as_arrays() if noted else {}
 
 
 def as_given(item: MadeTensor | HeldTensor) -> Value | None:
-    """Gives None if the tensor is gone, or has been overwritten since."""
+    """Return the tensor as the call got it, or None if it is gone or has been overwritten since."""
     tensor = item.real()
     if tensor is None or not is_readable(tensor):
         return None
@@ -114,7 +114,7 @@ def _leading_to(calls: Sequence[Call], ends: set[Call]) -> set[Call]:
 
 
 def _data_of(calls: Sequence[Call]) -> list[HeldTensor]:
-    """Leaves out weights, single numbers, and what a module has computed."""
+    """Leave out weights, single numbers, and what a module has computed."""
     held = dict.fromkeys(each for call in calls for each in call.inputs if isinstance(each, HeldTensor))
     dense = (each for each in held if is_readable(each.tensor) and private.is_dense(each.tensor) and each.tensor.ndim)
     return [each for each in dense if not (isinstance(each.tensor, torch.nn.Parameter) or each.maker)]
@@ -125,12 +125,8 @@ def _is_loss_function(call: Call) -> bool:
 
 
 def _is_one_hot(encoded: Value, classes: Value) -> bool:
-    """A loss that is written by hand often encodes its labels itself, and so has to be given the class numbers."""
+    """Return whether it encodes these classes. A hand-written loss often does so itself, and needs the numbers."""
     return encoded.shape[:-1] == classes.shape and np.array_equal(encoded.numbers().argmax(-1), classes.numpy())
-
-
-def _itself(item: Any) -> Any:
-    return item
 
 
 def _is_reference(item: object) -> bool:

@@ -1,4 +1,4 @@
-"""This finds the rows in the tensors that a pass was given, and the loader's batch that they came from."""
+"""Finding the rows in the tensors that a pass was given, and the loader's batch that they came from."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -23,7 +23,7 @@ _MIXED = "the program mixes the examples of a batch"
 
 
 class _Source(NamedTuple):
-    """One tensor of the pass came from this batch, which has `size` rows."""
+    """A batch of `size` rows that one tensor of the pass came from."""
 
     match: Match
     batch: LoadedBatch
@@ -31,7 +31,7 @@ class _Source(NamedTuple):
 
 
 class Rows:
-    """The first tensor that went into a model says how many rows the batch has."""
+    """The rows of a pass's tensors. The first tensor that went into a model says how many there are."""
 
     def __init__(self, given: Pass, batches: Sequence[LoadedBatch]) -> None:
         self._given, self._batches = given, batches
@@ -44,11 +44,8 @@ class Rows:
         self.axis = _axis_of_rows(shapes, drawn) if held else 0
         self.size = shapes[0][self.axis] if held else 0
         # For each tensor that has rows, this has a shape in which they lie along one axis, and that axis.
-        self._layouts = {
-            each: layout
-            for each, shape in zip(held, shapes, strict=True)
-            if (layout := _layout(shape, shapes[0], self.axis))
-        }
+        layouts = (_layout(shape, shapes[0], self.axis) for shape in shapes)
+        self._layouts = {each: layout for each, layout in zip(held, layouts, strict=True) if layout}
         self.tensors = list(self._layouts)
 
     def array(self, held: HeldTensor, count: int | None = None) -> Array:
@@ -58,12 +55,12 @@ class Rows:
             return TorchValue(held.real().detach().reshape(shape).movedim(axis, 0)[:count]).numpy()
 
     def axis_in(self, held: HeldTensor) -> int | None:
-        """Gives None for a tensor in which the rows are merged with another axis."""
+        """Return the axis of the tensor's rows, or None if they are merged with another axis."""
         shape, axis = self._layouts[held]
         return axis if shape == tuple(held.tensor.shape) else None
 
     def from_no_loader(self) -> list[HeldTensor]:
-        """Gives the inputs of model calls that got nothing from a loader while others did, as a GAN's noise is."""
+        """Return the inputs of model calls that got nothing from a loader while others did, as a GAN's noise is."""
         calls = self._given.inputs_by_call()
         apart = [inputs for inputs in calls if self.sources.keys().isdisjoint(inputs)]
         return [each for inputs in apart for each in inputs if each in self.tensors] if len(apart) < len(calls) else []
@@ -80,7 +77,7 @@ class Rows:
 
     @cached_property
     def sources(self) -> dict[HeldTensor, list[_Source]]:
-        """Gives the batches that fit each tensor best, newest first."""
+        """The batches that fit each tensor best, newest first."""
         loaded = [(batch, each) for batch in reversed(self._batches) for each in batch.intact().values()]
         found = {}
         for held in self.tensors:
@@ -96,12 +93,12 @@ class Rows:
         return found
 
     def indices(self, guilty: Sequence[int], carrier: HeldTensor | None) -> Indices:
-        """`carrier` is the tensor that brought the bad values in, if one did."""
+        """Return the rows' indices. `carrier` is the tensor that brought the bad values in, if one did."""
         if not (sources := self.sources):
             return Indices(None, _CHANGED if self._batches else _NO_LOADER)
         if carrier in sources:
             sources = {carrier: sources[carrier]}
-        elif doubt := self._doubt(sources, guilty, carrier):
+        elif doubt := self._doubt(guilty, carrier):
             return Indices(None, doubt)
         every = [each for fits in sources.values() for each in fits]
         known = {id(each.batch): each for each in every}
@@ -119,26 +116,24 @@ class Rows:
             return Indices(None, "the rows were reordered, and several examples of the batch look alike")
         return Indices([min(each) if len(each) == 1 else None for each in merged], answers[0].source)
 
-    def _doubt(
-        self, sources: dict[HeldTensor, list[_Source]], guilty: Sequence[int], carrier: HeldTensor | None
-    ) -> str:
-        """An input that fits no batch may be an augmented copy of one, and then the labels vouch for its order."""
+    def _doubt(self, guilty: Sequence[int], carrier: HeldTensor | None) -> str:
+        """Return why the order is unsure. An input that fits no batch may be augmented, and its labels then vouch."""
+        sources = self.sources
         if all(each in sources for each in self.tensors if each in self._given.inputs):
             return ""
         source = next(iter(sources.values()))[0]
         if any(each.dataset is not source.batch.dataset for each in self._batches):
             return _SEVERAL
         loaded = [TorchValue(each).numpy() for each in source.batch.intact().values()]
-        if any(
-            is_shuffle_of(self.array(held), each) for held in self.tensors if held not in sources for each in loaded
-        ):
+        unmatched = (self.array(held) for held in self.tensors if held not in sources)
+        if any(is_shuffle_of(array, each) for array in unmatched for each in loaded):
             return _MIXED
         flawed = [set(rows) for each in loaded if each.shape[:1] == (source.size,) and (rows := bad_rows(each))]
         return _MIXED if carrier and flawed and {source.match.places[row] for row in guilty} not in flawed else ""
 
 
 def _axis_of_rows(shapes: Sequence[tuple[int, ...]], drawn: set[int]) -> int:
-    """A recurrent network's input has time along its first axis. The loader, the labels or its state tell."""
+    """Return 1 if time comes first, as in a recurrent network. The loader, the labels or its state tell."""
     first = shapes[0]
     counts = drawn | {shape[0] for shape in shapes[1:] if len(shape) == 1}
     counts |= {shape[1] for shape in shapes[1:] if len(shape) == 3 and shape[0] not in first[:2]}
@@ -147,7 +142,7 @@ def _axis_of_rows(shapes: Sequence[tuple[int, ...]], drawn: set[int]) -> int:
 
 
 def _layout(shape: tuple[int, ...], first: tuple[int, ...], axis: int) -> tuple[tuple[int, ...], int] | None:
-    """A language model's labels often have the first two axes of its input merged into one."""
+    """Return the shape and the axis of its rows. A language model's labels often merge its input's first two axes."""
     if shape[: axis + 1] == first[: axis + 1]:
         return shape, axis
     if shape[0] == first[axis]:

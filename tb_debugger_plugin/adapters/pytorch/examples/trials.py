@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -13,7 +14,6 @@ from ....schema.catalog import LABELS
 from ....schema.moment import Moment
 from ....schema.origin import Examples
 from ....tensors.dtypes import Array
-from ..recording.batches import LoadedBatch
 from ..recording.calls import HeldTensor
 from ..replay.replay import Replay, Request
 from ..replay.replayer import Replayer
@@ -27,26 +27,18 @@ NO_ROWS = "no tensor with a row for each example was seen to go into the model"
 _OTHER_INPUT = "the pass also has an input that came from no DataLoader, which may be to blame"
 
 
+@dataclass(eq=False)
 class TorchPass(RecordedPass):
     """A pass of the recording, as the agent runs trials on it. Without a `replayer` it cannot be run."""
 
-    def __init__(
-        self,
-        agent: Agent,
-        given: Pass,
-        batches: list[LoadedBatch],
-        replayer: Replayer | None,
-        bad: Suspect | None,
-        parts: int,
-    ) -> None:
-        self.given = given
-        self._agent = agent
-        self._rows = Rows(given, batches)
-        self._replayer = replayer
-        self._bad = bad
-        self._parts = parts
-        self._tensors: dict[str, Value] = {}
-        self._carrier: HeldTensor | None = None  # The tensor of the batch that brought the bad values in.
+    _agent: Agent
+    given: Pass
+    _rows: Rows
+    _replayer: Replayer | None
+    _bad: Suspect | None
+    _parts: int  # The step has so many passes.
+    _tensors: dict[str, Value] = field(default_factory=dict)
+    _carrier: HeldTensor | None = None  # The tensor of the batch that brought the bad values in.
 
     @property
     def size(self) -> int:
@@ -63,15 +55,9 @@ class TorchPass(RecordedPass):
         if (replay := self._replay(self._rows.in_place(batch), gradients, outputs)).failure:
             return None
         known = self._agent.listing.known
-        shown = {
-            name: each for name, each, _ in replay.tensors() if (info := known(name)) and info.kind == "activation"
-        }
+        shown = {name: it for name, it, _ in replay.tensors() if (info := known(name)) and info.kind == "activation"}
         loss = replay.loss and replay.loss / self._loss_scale
         return Outcome(loss, replay.gradient_norm, shown, self._has_fault(replay))
-
-    def gradient_norm(self) -> float:
-        replay = self._replay({}, gradients=True)
-        return 0 if replay.failure else replay.gradient_norm or 0
 
     @cached_property
     def _loss_scale(self) -> float:
@@ -84,10 +70,8 @@ class TorchPass(RecordedPass):
         assert self._replayer
         calls, bad = self.given.calls, self._bad
         with_backward = gradients or (bad is not None and bad.kind != "loss")
-        suspect = bad.tensor if bad else None
-        return self._replayer.run(
-            Request(calls, with_backward, suspect, shows, calls[-1].moment, substitutes, gradients)
-        )
+        request = Request(calls, with_backward, bad and bad.tensor, shows, calls[-1].moment, substitutes, gradients)
+        return self._replayer.run(request)
 
     def _has_fault(self, replay: Replay) -> bool:
         if self._bad is None:
@@ -104,9 +88,7 @@ class TorchPass(RecordedPass):
             self._tensors |= {f"{name}{suffix}": TorchValue(each) for name, each in source.intact().items()}
         return self._tensors
 
-    def blame(
-        self, chain: list[TracedOp], source_of: Callable[[HeldTensor], TracedOp | None], is_sure: bool
-    ) -> Examples:
+    def blame(self, chain: list[TracedOp], source_of: Callable[[HeldTensor], object], is_sure: bool) -> Examples:
         """Find the guilty examples. `source_of` gives the op that made a tensor of the batch non-finite."""
         rows, origin = self._rows, chain[0]
         if not rows.size:

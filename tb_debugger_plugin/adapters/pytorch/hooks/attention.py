@@ -1,4 +1,4 @@
-"""This finds PyTorch's attention calls, and reports what their weights follow from. The calls themselves run as ever.
+"""Finding attention calls, and reporting what their weights follow from. The calls themselves run as ever.
 
 `scaled_dot_product_attention` is seen through a function mode, since tensor subclasses know it by its identity and
 would not know a wrapper. The mode is on only in the program's own modules: PyTorch's leave their fast paths under one.
@@ -22,9 +22,10 @@ from ...common.layers import emit_attention
 from .. import private
 from ..compiler import Compiler
 from ..mode import Mode
-from ..values import is_plain_tensor
+from ..values import is_readable
 
 _FUSED = torch.nn.functional.scaled_dot_product_attention
+_FUSED_ARGUMENTS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal", "scale")
 _FORWARD = inspect.signature(torch.nn.MultiheadAttention.forward)
 _CALLS_TO_EXAMINE = 2
 _WITH_FAST_PATH = (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer)
@@ -35,7 +36,7 @@ class _Thread(threading.local):
 
 
 class Attention(private.FunctionMode):  # type: ignore[misc]
-    """It learns in a layer's first calls whether that computes attention, and later looks only into those that do."""
+    """The function mode that learns in a layer's first calls whether it attends, and later looks only if so."""
 
     def __init__(self, agent: Agent, backend: Layers, mode: Mode, compiler: Compiler) -> None:
         super().__init__()
@@ -50,7 +51,7 @@ class Attention(private.FunctionMode):  # type: ignore[misc]
         private.keep_from_compiler(Attention.__torch_function__)
 
     def around(self, module: Any, layer: LayerInfo, run: Callable[..., Any]) -> Callable[..., Any]:
-        """Gives what is to run the module's call."""
+        """Return what is to run the module's call."""
         forward = next((own for kind in type(module).__mro__ if (own := vars(kind).get("forward"))), None)
         if forward is torch.nn.MultiheadAttention.forward:
             return partial(self._call_multihead, module, layer, run)
@@ -62,13 +63,13 @@ class Attention(private.FunctionMode):  # type: ignore[misc]
         return run
 
     def _may_take_fast_path(self, module: Any, layer: LayerInfo) -> bool:
-        """Its own code may call the `forward` of one of PyTorch's modules directly, as a subclass does."""
+        """Return whether it may. Its own code can call a PyTorch module's `forward`, as a subclass does."""
         if layer.name not in self._has_fast_path:
             self._has_fast_path[layer.name] = any(isinstance(each, _WITH_FAST_PATH) for each in module.modules())
         return self._has_fast_path[layer.name] and not (private.is_training(module) and torch.is_grad_enabled())
 
     def _can_look(self) -> bool:
-        """Compiled code would be compiled again under a mode."""
+        """Return whether the mode may be on. Compiled code would be compiled again under it."""
         if self._mode.replay:
             return self._mode.replay.shows and self._compiler.is_eager
         demand = self._agent.demand
@@ -90,21 +91,12 @@ class Attention(private.FunctionMode):  # type: ignore[misc]
         result = function(*args, **(kwargs or {}))
         if function is _FUSED and not private.is_dynamo_compiling() and not private.is_transformed():
             with self._agent.error_boundary:
-                self._report_fused(*args, **(kwargs or {}))
+                self._report_fused(dict(zip(_FUSED_ARGUMENTS, args, strict=False)) | (kwargs or {}))
         return result
 
-    def _report_fused(
-        self,
-        query: Any,
-        key: Any,
-        value: Any,
-        attn_mask: Any = None,
-        dropout_p: float = 0.0,
-        is_causal: bool = False,
-        scale: float | None = None,
-        **_: Any,
-    ) -> None:
-        given = _readable({"query": query, "key": key, "mask": attn_mask})
+    def _report_fused(self, call: dict[str, Any]) -> None:
+        query, key, scale = call["query"], call["key"], call.get("scale")
+        given = _readable({"query": query, "key": key, "mask": call.get("attn_mask")})
         if given is None or private.in_backward() or not (layer := self._backend.nesting.layer):
             return
         self._attending.add(layer)
@@ -114,12 +106,12 @@ class Attention(private.FunctionMode):  # type: ignore[misc]
         examples, *heads = map(max, parts["query"].shape[:-2], parts["key"].shape[:-2])
         shape = examples, math.prod(heads), query.shape[-2], key.shape[-2]
         scale = 1 / math.sqrt(query.shape[-1] or 1) if scale is None else scale
-        recipe = Recipe(shape, partial(_unpack_fused, tuple(heads)), frozenset(parts), scale, is_causal)
+        recipe = Recipe(
+            shape, partial(_unpack_fused, tuple(heads)), frozenset(parts), scale, call.get("is_causal", False)
+        )
         emit_attention(self._backend, layer, _FUSED.__name__, parts, partial(AttentionWeights, recipe))
 
-    def _call_multihead(
-        self, module: Any, layer: LayerInfo, run: Callable[..., Any], /, *args: Any, **kwargs: Any
-    ) -> Any:
+    def _call_multihead(self, module: Any, layer: LayerInfo, run: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = run(*args, **kwargs)
         if self._backend.is_tapping():
             with self._agent.error_boundary:
@@ -131,11 +123,11 @@ class Attention(private.FunctionMode):  # type: ignore[misc]
 
 
 def _readable(given: Mapping[str, Any]) -> dict[str, Any] | None:
-    """Leaves out the parts that are None. A subclass, such as a causal bias or a shard, may not be what it seems."""
+    """Leave out the parts that are None. A subclass, such as a causal bias or a shard, may not be what it seems."""
     parts = {name: each for name, each in given.items() if each is not None}
     with private.unobserved():
         is_plain = all(type(each) in (torch.Tensor, torch.nn.Parameter) for each in parts.values())
-        return parts if is_plain and all(map(is_plain_tensor, parts.values())) else None
+        return parts if is_plain and all(map(is_readable, parts.values())) else None
 
 
 def _unpack_fused(heads: tuple[int, ...], parts: Mapping[str, Array]) -> tuple[Array, Array, list[Array]]:
@@ -147,7 +139,7 @@ def _unpack_fused(heads: tuple[int, ...], parts: Mapping[str, Array]) -> tuple[A
 
 
 def _multihead(module: Any, args: Any, kwargs: Any) -> tuple[Recipe, dict[str, Any]] | None:
-    """The module never gives out its queries and keys, so its inputs and its projections are kept instead."""
+    """Return the recipe and its parts. The module hides its queries and keys, so its inputs and weights serve."""
     try:
         (call := _FORWARD.bind(module, *args, **kwargs)).apply_defaults()
     except TypeError:  # A hook has changed the arguments.
@@ -185,7 +177,7 @@ def _multihead(module: Any, args: Any, kwargs: Any) -> tuple[Recipe, dict[str, A
 
 
 def _unpack_multihead(heads: int, added: int, parts: Mapping[str, Array]) -> tuple[Array, Array, list[Array]]:
-    """The module may add a learnt key and a key of zeros, which no mask hides."""
+    """Return queries, keys and masks. The module may add a learnt key and one of zeros, which no mask hides."""
     width = parts["query"].shape[-1]
     weights = np.split(parts["in_proj_weight"], 3) if "in_proj_weight" in parts else None
     to_query, to_key = weights[:2] if weights else (parts["q_proj_weight"], parts["k_proj_weight"])

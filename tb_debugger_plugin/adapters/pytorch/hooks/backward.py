@@ -15,15 +15,14 @@ from ...common.patches import Patches
 from .. import private
 from ..checks.update import UpdateCheck
 from ..dataflow import accumulators_of
-from ..health.graph import GraphRules
-from ..health.loop import LoopRules
+from ..health import HealthRules
 from ..mode import Mode
 from ..models import Models
 from ..origins.tracer import Tracer
 from ..recording.recorder import Recorder
 from ..switches import Switches
 from ..taps import Taps
-from ..values import TorchValue, is_plain_tensor
+from ..values import TorchValue, is_readable
 from .gaps import Gaps
 from .optimizers import OptimizerHooks
 
@@ -42,8 +41,7 @@ class BackwardHooks:
     _check: UpdateCheck
     _taps: Taps
     _optimizers: OptimizerHooks
-    _graph_rules: GraphRules
-    _loop_rules: LoopRules
+    _health: HealthRules
     _gaps: Gaps
     _unscaled: IdentityMap[Any] = field(default_factory=IdentityMap)
 
@@ -52,7 +50,7 @@ class BackwardHooks:
         private.hook(patches, torch.autograd, "grad", self._grad)
         private.hook(patches, torch.amp.GradScaler, "scale", self._scale)
         # These touch every weight, and would be slow if the recorder saw each of their ops.
-        hook = partial(private.hook_while_recording, patches, self._mode)
+        hook = partial(private.hook, patches, mode=self._mode)
         hook(torch.Tensor, "backward", self._recorder.run_paused)
         hook(torch.amp.GradScaler, "unscale_", self._recorder.run_paused)
         hook(torch.amp.GradScaler, "update", self._recorder.run_paused)
@@ -105,14 +103,26 @@ class BackwardHooks:
             self._unscaled[scaled] = loss
             self._check.reads.loss_scaled()
 
-    def _backward(self, original: Callable[..., None], tensors: Any, *args: Any, **kwargs: Any) -> None:
+    def _backward(self, original: Callable[..., None], tensors: Any, *args: Any, **kwargs: Any) -> Any:
         # Compiled code comes out of its graph to call this, so the debugger can work here if the compiler looks away.
         callback = private.set_compiler_callback(None)
+        is_idle = self._mode.is_idle and self._agent.demand.is_quiet
         try:
+            if is_idle and private.is_plain_forward() and not self._nesting.depth:
+                return self._count(original, tensors, args, kwargs)
             is_kept = kwargs.get("retain_graph") or kwargs.get("create_graph") or any(args[1:3])
-            self._differentiate(original, (tensors, *args), kwargs, None, True, not is_kept)
+            return self._differentiate(original, (tensors, *args), kwargs, None, True, not is_kept)
         finally:
             private.set_compiler_callback(callback)
+
+    def _count(self, original: Callable[..., None], tensors: Any, args: Any, kwargs: Any) -> None:
+        """Run a backward pass while nothing is asked for."""
+        with self._agent.error_boundary:
+            self._agent.backward_began()
+        original(tensors, *args, **kwargs)
+        self._mode.gradients_computed()
+        with self._agent.error_boundary:
+            self._agent.backward_ended()
 
     def _grad(self, original: Callable[..., Any], outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if private.is_being_compiled():
@@ -124,10 +134,8 @@ class BackwardHooks:
         frees_graph = is_loss and not (kwargs.get("retain_graph") or any(args[1:2]))
         return self._differentiate(original, (outputs, inputs, *args), kwargs, inputs, is_loss, frees_graph)
 
-    def _differentiate(
-        self, original: Callable[..., Any], args: Any, kwargs: Any, weights: Any, is_loss: bool, frees_graph: bool
-    ) -> Any:
-        """Run `backward`, or `grad` if it has `weights` to give the gradients of."""
+    def _differentiate(self, original: Any, args: Any, kwargs: Any, weights: Any, is_loss: bool, frees: bool) -> Any:
+        """Run `backward`, or `grad` if it has `weights` to give the gradients of. Most passes free their graph."""
         agent, mode, recorder = self._agent, self._mode, self._recorder
         outputs = [args[0]] if type(args[0]) is torch.Tensor else _listed(args[0])
         with recorder.paused:
@@ -140,7 +148,7 @@ class BackwardHooks:
             if is_step := is_loss and not self._nesting.depth:
                 with agent.error_boundary:
                     losses = self._began(outputs, writes_gradients=weights is None)
-            run = partial(self._run, original, losses, frees_graph)
+            run = partial(self._run, original, losses, frees)
             if not recorder.is_at_top:
                 result = run(*args, **kwargs)
             elif weights is None:
@@ -157,17 +165,15 @@ class BackwardHooks:
     def _began(self, outputs: list[Any], writes_gradients: bool) -> list[Any]:
         """Report a step's backward pass, and return those of its losses that are to be checked."""
         agent = self._agent
-        if self._mode.is_idle and agent.demand.is_quiet:
-            agent.backward_began()
-            return [None] * len(outputs)
         self._switches.claim_thread()
         agent.backward_began()
         if agent.demand.samples_health:
-            self._loop_rules.backward_began(self._optimizers.all(), writes_gradients)
+            self._health.backward_began(self._optimizers.all(), writes_gradients)
         losses = list(map(self._report_loss, outputs))
         if agent.job:
             self._tracer.provenance.expect_received(True)
-        self._switches.follow()
+        if agent.demand is not self._mode.demand:
+            self._switches.set()
         return losses
 
     def _run(self, original: Callable[..., Any], losses: Any, frees_graph: bool, /, *args: Any, **kwargs: Any) -> Any:
@@ -184,10 +190,7 @@ class BackwardHooks:
 
     def _ended(self, outputs: list[Any], weights: Any, result: Any) -> None:
         agent, demand = self._agent, self._agent.demand
-        self._models.note_gradients(are_of_this_step=True)
-        if self._mode.is_idle:
-            agent.backward_ended()
-            return
+        self._mode.gradients_computed()
         if self._tracer.is_on or not demand.is_steady:
             order = self._tracer.note_backward_end()
             for call in self._recorder.recording.calls[-1:]:
@@ -195,13 +198,14 @@ class BackwardHooks:
             self._taps.dataflow.clear()
         if (demand.replayable or demand.taps) and not agent.has_optimizer:
             if weights is None:
-                nodes = (node for each in filter(is_plain_tensor, outputs) for node in accumulators_of(each))
+                nodes = (node for each in filter(is_readable, outputs) for node in accumulators_of(each))
                 pairs = [(node.variable, node.variable.grad) for node in nodes]
             else:
                 pairs = list(zip(_listed(weights), _listed(result), strict=False))
             self._optimizers.check_without_optimizer(pairs)
         agent.backward_ended()
-        self._switches.follow()
+        if agent.demand is not self._mode.demand:
+            self._switches.set()
         if self._optimizers.in_compiled:
             self._optimizers.check_ahead()
 
@@ -210,13 +214,13 @@ class BackwardHooks:
         agent, recording = self._agent, self._recorder.recording
         made = recording.made(scaled)
         is_recorded = made is not None and type(made.scalar) is torch.Tensor and not scaled.is_meta
-        if not (is_recorded or is_plain_tensor(scaled)):
+        if not (is_recorded or is_readable(scaled)):
             return None
         loss = unscaled if self._unscaled.entries and (unscaled := self._unscaled.get(scaled)) is not None else scaled
         if agent.demand.taps:
             self._taps.report_loss(loss, loss)
         if agent.demand.samples_health:
-            self._graph_rules.note_loss(loss, recording.calls)
+            self._health.note_loss(loss, recording.calls)
         if not agent.demand.until_nan:
             return None
         value = made.scalar if loss is scaled and is_recorded and made else TorchValue(loss).raw

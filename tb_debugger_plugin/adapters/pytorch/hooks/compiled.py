@@ -54,8 +54,7 @@ class CompiledHooks:
         """Replace the function that a result of torch.compile calls. The result itself stays the same object."""
         if (found := private.compiled_parts(compiled)) is None:
             return
-        if is_users:
-            self._compiler.note_compiled()
+        self._compiler.note_compiled(is_users)
         wrapper, cell = found
         function = getattr(cell.cell_contents, _ORIGINAL, cell.cell_contents)
         facts, set_callback = CompiledFunction(function, wrapper), private.set_compiler_callback
@@ -71,13 +70,11 @@ class CompiledHooks:
             if private.is_compiling() or not self._patches.active:
                 return function(*args, **kwargs)
             callback = set_callback(None)
-            self._compiler.count_call(+1)
             try:
-                return self._call(
-                    facts, function if callback is None else partial(run_compiled, callback), args, kwargs
-                )
+                with self._compiler.running:
+                    run = function if callback is None else partial(run_compiled, callback)
+                    return self._call(facts, run, args, kwargs)
             finally:
-                self._compiler.count_call(-1)
                 set_callback(callback)
 
         private.keep_from_compiler(run_compiled)

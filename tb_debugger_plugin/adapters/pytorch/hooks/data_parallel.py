@@ -1,4 +1,4 @@
-"""`DataParallel` makes its replicas anew at each call, and runs each on a new thread. This follows them there."""
+"""Following `DataParallel`, which makes its replicas anew at each call and runs each on a new thread."""
 
 import threading
 from collections.abc import Callable
@@ -63,7 +63,7 @@ class Replicas:
         self._siblings = {}  # All the replicas of this call have been made by now.
         with ExitStack() as stack:
             if not nesting.depth:  # A new thread has no modes.
-                stack.enter_context(self._models.threads.running_replica())
+                stack.enter_context(self._models.threads.replicas)
                 if self._tracer.active.is_tracing:
                     stack.enter_context(self._tracer.active.on_replica_thread())
             stack.enter_context(nesting.at(nesting.depth + 1, True, replica.layer.name if replica else nesting.layer))

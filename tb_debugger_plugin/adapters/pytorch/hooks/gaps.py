@@ -1,4 +1,4 @@
-"""This notices training that the debugger cannot see, so that such a run is never called clean."""
+"""Noticing training that the debugger cannot see, so that such a run is never called clean."""
 
 import mmap
 import multiprocessing.process
@@ -22,7 +22,7 @@ _CUDA_GRAPH = "A CUDA graph was replayed, and no Python runs inside one, so its 
 
 
 class Gaps:
-    """It tells the agent of each kind of unseen training, however many other steps were checked."""
+    """The hooks that tell the agent of each kind of unseen training, however many other steps were checked."""
 
     def __init__(self, agent: Agent, patches: Patches, tracer: Tracer, is_inside_call: Callable[[], bool]) -> None:
         self._agent = agent
@@ -39,7 +39,7 @@ class Gaps:
         self.has_functional |= not self._is_inside_call()
 
     def look(self, are_gradients_used: bool = False) -> None:
-        """They are if they were handed to an optimizer, or became part of a loss."""
+        """Report the gaps so far. Gradients of torch.func are used if an optimizer got them, or they joined a loss."""
         if self.has_functional and not are_gradients_used:
             self._agent.report_gap("functional", _FUNCTIONAL)
         self.has_functional = False
@@ -47,7 +47,7 @@ class Gaps:
             self._agent.report_gap("forked", _FORKED)
 
     def _watch_forked_child(self) -> None:
-        """A forked child loses every hook, and gets this one in their place."""
+        """Give a forked child this one hook, in the place of all those that it loses."""
 
         def backward(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             if not private.is_compiling():

@@ -36,11 +36,11 @@ class LoaderHooks:
         return indices
 
     def _next_batch(self, original: Callable[[Any], Any], iterator: Any) -> Any:
-        mode, recorder = self._mode, self._recorder
-        if private.is_being_compiled() or mode.is_idle or mode.replay or recorder.is_loading or private.suspensions:
+        mode, loading, thread = self._mode, self._recorder.loading, threading.get_ident()
+        if private.is_being_compiled() or private.suspensions or mode.is_idle or mode.replay or thread in loading:
             return original(iterator)
-        tracer = self._tracer if threading.get_ident() == mode.thread else None
-        with recorder.loading():
+        tracer = self._tracer if thread == mode.thread else None
+        with self._recorder.paused, loading:
             if tracer:
                 tracer.trace(False)
             try:

@@ -21,7 +21,7 @@ from ..models import Models, is_keras
 from ..origins.tracer import Tracer
 from ..recording.recorder import Recorder
 from ..taps import Taps
-from ..values import is_plain_tensor
+from ..values import is_readable
 from .attention import Attention
 from .data_parallel import Replicas
 
@@ -119,7 +119,8 @@ class ModuleHooks:
             if not backend.nesting.depth:
                 with agent.error_boundary:
                     self._report(module, layer)
-            run = partial(self.record, module, layer, run)
+            if self._mode.is_recording or agent.demand.inspects:  # A stop at its inputs may yet begin the recording.
+                run = partial(self.record, module, layer, run)
             if not layer.is_model and agent.is_between_steps and not replay:
                 return run(*args, **kwargs)
             if is_watched or agent.demand.inspects:
@@ -180,7 +181,7 @@ class ModuleHooks:
             self._reported = None
 
     def record(self, module: Any, layer: LayerInfo, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Run a layer, and record it if it is at the top level. A stop at its inputs may only just have decided so."""
+        """Run a layer, and record it if it is at the top level."""
         if not self._recorder.is_at_top:
             return run(*args, **kwargs)
         name = layer.type if layer.name == "output" or not layer.is_model else layer.name
@@ -194,7 +195,7 @@ class ModuleHooks:
         agent, nesting = self._agent, self._backend.nesting
         with nesting.at(nesting.depth + 1, nesting.in_model, layer.name):
             output = run()
-        if agent.demand.inspects and is_plain_tensor(output) and not (layer.is_transparent or self._mode.replay):
+        if agent.demand.inspects and is_readable(output) and not (layer.is_transparent or self._mode.replay):
             with agent.error_boundary:
                 self._taps.tap_gradient(agent.listing.known(layer.name), output)
         return output

@@ -2,8 +2,8 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from types import FrameType
@@ -18,7 +18,7 @@ from ...common.patches import Patches
 from .. import private
 from ..checks.update import Gradients, Scale, UpdateCheck
 from ..compiler import CompiledFunction
-from ..health.loop import LoopRules
+from ..health import HealthRules
 from ..mode import Mode
 from ..models import Models
 from ..recording.recorder import Recorder
@@ -46,7 +46,7 @@ class OptimizerHooks:
     _recorder: Recorder
     _check: UpdateCheck
     _taps: Taps
-    _loop_rules: LoopRules
+    _health: HealthRules
     _gaps: Gaps
 
     def install(self, patches: Patches) -> None:
@@ -76,7 +76,7 @@ class OptimizerHooks:
         self._optimizers[optimizer] = True
         if (kind := type(optimizer)) not in self._hooked and "step" in vars(kind):
             self._hooked.add(kind)
-            private.hook_while_recording(self._patches, self._mode, kind, "step", self._step)
+            private.hook(self._patches, kind, "step", self._step, self._mode)
         self._agent.optimizer_made(optimizer)
 
     def all(self) -> list[Any]:
@@ -90,9 +90,7 @@ class OptimizerHooks:
 
     def _step(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Keep the profiler's ops from the recorder, under which they are slow. A closure does have to be recorded."""
-        if kwargs.get("closure") or args[1:]:
-            return original(*args, **kwargs)
-        with self._recorder.paused:
+        with nullcontext() if kwargs.get("closure") or args[1:] else self._recorder.paused:
             return original(*args, **kwargs)
 
     def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
@@ -121,13 +119,18 @@ class OptimizerHooks:
 
     def _begin_update(self, optimizer: Any) -> None:
         carried = excused = None
-        with self._agent.error_boundary, self._recorder.paused:
+        with self._agent.error_boundary:
             if scaler := self._stepping.scaler:
                 # A fused optimizer is handed gradients that are still scaled, and skips an overflow itself.
-                carried = partial(_as_number, getattr(optimizer, "grad_scale", None))
+                carried = partial(float, 1.0 if (scale := getattr(optimizer, "grad_scale", None)) is None else scale)
                 excused = scaler.get_scale if hasattr(optimizer, "found_inf") else None
-            self._check_optimizer(optimizer, carried, excused)
-            self._enter_update(optimizer)
+            if self._mode.is_idle and self._agent.demand.is_quiet:
+                self._check_optimizer(optimizer, carried, excused)
+                self._mode.update_began(is_risky=False)
+                return
+            with self._recorder.paused:
+                self._check_optimizer(optimizer, carried, excused)
+                self._enter_update(optimizer)
 
     def _check_optimizer(self, optimizer: Any, carried: Scale, excused: Scale, shows: bool = True) -> bool:
         """Report and check an optimizer's update, and return whether it is skipped.
@@ -143,8 +146,8 @@ class OptimizerHooks:
             return False
         named = partial(self._gradients, optimizer)
         if agent.demand.samples_health:
-            self._loop_rules.update_began(optimizer)
-        if shows:
+            self._health.update_began(optimizer)
+        if shows and (agent.demand.inspects or not self._mode.has_gradients):
             self._taps.report_gradients(named, carried)
         groups = optimizer.param_groups
         gradients = [each for group in groups for weight in group["params"] if (each := weight.grad) is not None]
@@ -171,22 +174,14 @@ class OptimizerHooks:
     def _gradients(self, optimizer: Any) -> list[Gradient]:
         return [Gradient(self._models.name_of(weight), weight, weight.grad) for weight in _weights_of(optimizer)]
 
-    def _skips(
-        self,
-        gradients: list[Any],
-        named: Gradients,
-        scale: Scale,
-        rate: Any,
-        carried: Any,
-        trailing: Sequence[Any] = (),
-    ) -> bool:
+    def _skips(self, tensors: list[Any], named: Gradients, scale: Scale, rate: Any, carried: Any, others: Any) -> bool:
         """Check an update, and return whether to skip it. The arguments are those of `UpdateCheck.check`."""
         if self._agent.demand is not self._mode.demand or self._models.has_new_weights:
             self._switches.set()
         if not (self._mode.is_recording and self._agent.demand.until_nan):
             return self._check.pass_over()
         has_backward = self._recorder.recording.backward_passes
-        skips = self._check.check(gradients, named, scale, self.count, rate, carried, trailing)
+        skips = self._check.check(tensors, named, scale, self.count, rate, carried, others)
         if self._gaps.has_functional:
             self._gaps.look(are_gradients_used=not has_backward or self._check.met_unseen_ops)
         return skips
@@ -209,7 +204,7 @@ class OptimizerHooks:
         gradients = [Gradient(self._models.name_of(weight), weight, gradient) for weight, gradient in pairs]
         self._taps.report_gradients(lambda: gradients, None)
         present = [each.gradient for each in gradients if each.gradient is not None]
-        if self._skips(present, lambda: gradients, None, None, 1.0):
+        if self._skips(present, lambda: gradients, None, None, 1.0, ()):
             for gradient in present:
                 gradient.data.zero_()
 
@@ -227,7 +222,7 @@ class OptimizerHooks:
                     self._taps.report_gradients(lambda: call.gradients, call.scale)
                     present = [each.gradient for each in call.gradients if each.gradient is not None]
                     carried = None if call.scale or call.is_accumulating else 1.0  # Then the norm is not known.
-                    skips = self._skips(present, lambda: call.gradients, call.scale, call.learning_rate, carried)
+                    skips = self._skips(present, lambda: call.gradients, call.scale, call.learning_rate, carried, ())
                 self._enter_update(call.optimizer)
             result = None if skips else call.apply([each.gradient for each in call.gradients])
             with agent.error_boundary:
@@ -240,21 +235,26 @@ class OptimizerHooks:
             return
         if sys._getframe(1) is self._stepping.frame:
             self._stepping.frame = None
-            with self._agent.error_boundary, self._recorder.paused:
+            with self._agent.error_boundary:
                 self._finish(optimizer, partial(self._gradients, optimizer))
 
     def _finish(self, optimizer: Any, named: Gradients | None, is_accumulating: bool = False) -> None:
-        """End an update. Without `named` gradients, it has changed no weight. The recorder must be paused."""
+        """End an update. Without `named` gradients, it has changed no weight."""
         mode = self._mode
         mode.update_ended()
-        if named and mode.is_checking:
-            self._check.check_weights(named)
-        if not is_accumulating:
-            self._models.buffers.update_ended()
+        if mode.is_idle and self._agent.demand.is_quiet and not is_accumulating:
             self._agent.update_ended(optimizer)
-        elif mode.is_recording:  # This pass has been checked, so a replay or a skip goes back only to here.
-            self._models.buffers.snapshot()
-        self._switches.follow()
+            return
+        with self._recorder.paused:
+            if named and mode.is_checking:
+                self._check.check_weights(named)
+            if not is_accumulating:
+                self._models.buffers.update_ended()
+                self._agent.update_ended(optimizer)
+            elif mode.is_recording:  # This pass has been checked, so a replay or a skip goes back only to here.
+                self._models.buffers.snapshot()
+            if self._agent.demand is not mode.demand:
+                self._switches.set()
 
     def _scaler_step(self, original: Callable[..., Any], scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         if private.is_being_compiled() or private.suspensions or not scaler.is_enabled():
@@ -289,7 +289,7 @@ class OptimizerHooks:
             if reached or self._updating_functions.get(compiled):
                 scalers = [each for each in compiled.reaches(torch.amp.GradScaler, args) if each.is_enabled()]
                 self.in_compiled = optimizers, scalers[0].get_scale if scalers else None
-                if self._models.has_gradients:
+                if self._mode.has_gradients:
                     self.check_ahead()
         try:
             yield
@@ -297,7 +297,7 @@ class OptimizerHooks:
             self.in_compiled = None
         with self._agent.error_boundary:
             for optimizer, version in versions.items():
-                has_stepped = self._models.has_gradients and _version_of(optimizer) != version
+                has_stepped = self._mode.has_gradients and _version_of(optimizer) != version
                 if has_stepped or self._checked_ahead.get(optimizer):
                     self._updating_functions[compiled] = True
                     if optimizer not in self._checked_ahead:
@@ -313,10 +313,6 @@ class OptimizerHooks:
         for optimizer in optimizers:
             if any(weight.grad is not None for weight in _weights_of(optimizer)):
                 self._checked_ahead[optimizer] = self._check_optimizer(optimizer, scale, scale)
-
-
-def _as_number(scale: Any) -> float:
-    return 1.0 if scale is None else float(scale)
 
 
 def _weights_of(optimizer: Any) -> list[Any]:

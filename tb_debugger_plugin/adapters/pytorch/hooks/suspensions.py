@@ -1,4 +1,4 @@
-"""In some stretches of a program the debugger must do nothing at all. This hooks where they begin and end.
+"""The hooks that begin and end a suspension: a stretch of the program in which the debugger must do nothing at all.
 
 While a CUDA graph is captured, a read from the device would fail the capture, and a copy would become part of the
 graph. While a pipeline works out its shapes, or `make_graphed_callables` warms up, the model runs on memory that holds
@@ -19,7 +19,7 @@ from ..origins.tracer import Tracer
 
 
 class Suspensions:
-    """It counts the stretches in `private.suspensions`, which every hook asks about."""
+    """The keeper of `private.suspensions`, which every hook asks about."""
 
     def __init__(self, agent: Agent, patches: Patches, tracer: Tracer) -> None:
         self.has_pipeline = False  # This process runs some of a pipeline's stages.
@@ -66,8 +66,8 @@ class Suspensions:
 
     def _begin(self) -> None:
         tracer = self._tracer.active
-        private.suspensions.append(private.has_mode(tracer))
-        if private.suspensions[-1]:
+        private.suspensions.append(was_on := private.has_mode(tracer))
+        if was_on:
             tracer.turn(False)
 
     def _end(self) -> None:

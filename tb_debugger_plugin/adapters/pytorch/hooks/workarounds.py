@@ -1,4 +1,4 @@
-"""In a few places PyTorch would trip over the debugger's presence. This patches them, through private API."""
+"""Patches, through private API, for the few places where PyTorch would trip over the debugger or hide from it."""
 
 import weakref
 from collections.abc import Callable
@@ -39,7 +39,7 @@ def hook_pipeline_messages(agent: Agent, patches: Patches, mode: Mode, recorder:
 
 
 def _hide_from_swap_tensors(patches: Patches) -> None:
-    """`swap_tensors` refuses a tensor that has weak references. Ours are meant to stay with the Python object."""
+    """Hide our weak references, for which it would refuse a tensor. They stay with the Python object."""
 
     def getweakrefs(tensor: Any) -> list[Any]:
         return [each for each in weakref.getweakrefs(tensor) if type(each) is not Reference]
@@ -48,7 +48,7 @@ def _hide_from_swap_tensors(patches: Patches) -> None:
 
 
 def _keep_keys_across_inference_mode(patches: Patches) -> None:
-    """Leaving inference mode puts the dispatcher's flags back as they were, though the tracer may have gone since."""
+    """Mend the dispatcher's flags, which leaving inference mode resets though the tracer may have gone."""
     original = torch.inference_mode.__exit__
 
     def __exit__(self: Any, *error: Any) -> None:
@@ -60,6 +60,6 @@ def _keep_keys_across_inference_mode(patches: Patches) -> None:
 
 
 def _dispatch_higher_order_op(original: Callable[..., Any], op: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """In PyTorch 2.7, an op such as `torch.cond` raises under any kind of mode that it has no rule for."""
+    """Give an op such as `torch.cond` a rule for the tracer, without which it raises in PyTorch 2.7."""
     op.python_key_table.setdefault(Tracer, lambda _, /, *args, **kwargs: op(*args, **kwargs))
     return original(op, *args, **kwargs)

@@ -1,1 +1,1 @@
-"""This package finds the PyTorch op in which a NaN or an Inf was born."""
+"""Finding the op in which a NaN or an Inf was born."""

@@ -16,9 +16,12 @@ from ..replay.preserving import preserving
 from ..values import TorchValue
 from .tracer import Tracer
 
+_IN_WORKER = "It was in the batch that a worker process gave, and the ops in a worker are not seen."
+_IN_LOADER = "It was in the batch that the loader gave, and no PyTorch op was seen to compute it there."
+
 
 def traced_back(trace: OriginTrace, batches: Sequence[LoadedBatch], live: Tracer) -> OriginTrace:
-    """Carries a chain that begins with a tensor from outside on into the loader that gave that tensor."""
+    """Carry a chain that begins with a tensor from outside on into the loader that gave that tensor."""
     entry = chain_to(trace.end)[0]
     if not entry.entered or entry.is_data or entry.received or entry.output is None:
         return trace
@@ -37,12 +40,13 @@ def traced_back(trace: OriginTrace, batches: Sequence[LoadedBatch], live: Tracer
         came_through(entry, "DataLoader", source)
         entry.stack = resolved(batch.stack)
     elif source is None:  # The tensor was not seen being made, so it cannot be said that no op computed it.
-        entry.stack, entry.cause = resolved(batch.stack), _unseen_cause(batch)
+        entry.stack = resolved(batch.stack)
+        entry.cause = _IN_WORKER if batch.fetcher is None else _IN_LOADER
     return trace
 
 
 def _unlikeness(entered: Array, loaded: Array) -> float:
-    """The program may have moved, cast or reshaped the batch before any op was seen to use it."""
+    """Rank how unlike they are. The program may have moved, cast or reshaped the batch before any op used it."""
     if entered.shape == loaded.shape and np.array_equal(real(entered), real(loaded), equal_nan=True):
         return 0
     counts = [np.count_nonzero(~np.isfinite(real(each))) for each in (entered, loaded)]
@@ -50,7 +54,7 @@ def _unlikeness(entered: Array, loaded: Array) -> float:
 
 
 class _NumPyErrors:
-    """NumPy writes to this when it computes a NaN or an Inf."""
+    """The log that NumPy writes to when it computes a NaN or an Inf."""
 
     def __init__(self, tracer: Tracer) -> None:
         self.first: tuple[str, RawStack] | None = None
@@ -83,9 +87,3 @@ def _fetch_again(batch: LoadedBatch, name: str, live: Tracer) -> TracedOp | None
         op = "numpy." + re.sub(r".* in (scalar )?", "", message)
         return TracedOp(op, op, "input", resolved(stack), value.flaws(), value, cause=f"In NumPy: {message}.")
     return source
-
-
-def _unseen_cause(batch: LoadedBatch) -> str:
-    if batch.fetcher is None:
-        return "It was in the batch that a worker process gave, and the ops in a worker are not seen."
-    return "It was in the batch that the loader gave, and no PyTorch op was seen to compute it there."

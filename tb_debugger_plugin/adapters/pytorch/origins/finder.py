@@ -1,4 +1,4 @@
-"""This follows a bad PyTorch tensor back: through a replay of the step, or through ops that were traced as they ran."""
+"""Following a bad tensor back: through a replay of the step, or through ops that were traced as they ran."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from ....agent.faults import examples, origins, replays
 from ....agent.faults.origins import TracedOp, chain_to
 from ....agent.stacks import current_stack, resolved
 from ....agent.values import Flaws, Value
-from ....schema.catalog import Line, user_line
+from ....schema.catalog import user_line
 from .. import private
 from ..examples.finder import ExampleFinder
 from ..mode import SEVERAL_THREADS, Mode
@@ -92,7 +92,7 @@ class OriginFinder:
         return self._completed(trace, Suspect("value", "", None), replay, last)
 
     def failed_step(self, error: BaseException) -> FailedStep | None:
-        """A device that has failed or is full cannot run the step again, and a loader's error has no batch."""
+        """Replay up to an error. A device that has failed or is full cannot, and a loader's error has no batch."""
         moment, calls = self._agent.moment, self._recording.calls
         last = _failing_call([each for each in calls if each.moment == moment])
         if last is None or private.is_from_loader(error) or private.has_broken_device(error):
@@ -125,16 +125,15 @@ class OriginFinder:
             with _unless_it_fails():
                 found = self._examples.pass_to(last, can_run, bad)
                 batch = self._examples.batch_of(found, trace.tensors)
-                guilty = found.blame(
-                    chain_to(trace.end), lambda it: source_of(it.real() if replay else it.tensor), is_sure
-                )
+                chain = chain_to(trace.end)
+                guilty = found.blame(chain, lambda held: source_of(held.real() if replay else held.tensor), is_sure)
                 trace = trace._replace(batch=batch, examples=guilty)
         elif self._recording.calls:
             trace = trace._replace(examples=examples.unknown("it is not known which pass of the step went wrong"))
         return traced_back(trace, list(self._batches.batches), self._tracer)
 
     def _latest_bad_input(self) -> TracedOp | None:
-        """A module may have refused its input before any op ran on it."""
+        """Explain the latest input with a NaN, which a module may have refused before any op ran on it."""
         for call in reversed(self._recording.calls):
             for tensor in (each.real() for each in call.inputs):
                 if (flaws := flaws_of(tensor)).nan:
@@ -156,7 +155,7 @@ class OriginFinder:
         return OriginTrace(end, self._mode.why_partial or _NOT_KEPT * chain_to(end)[0].is_unseen)
 
     def _obstacle(self, all_ranks_replay: Callable[[], bool] | None) -> str:
-        """Says why the step cannot be run again, if it cannot."""
+        """Return why the step cannot be run again, if it cannot."""
         if self._models.is_sharded and not (all_ranks_replay and all_ranks_replay()):
             return _ALONE
         return SEVERAL_THREADS if self._models.threads.are_several else ""
@@ -204,14 +203,14 @@ class OriginFinder:
         return OriginTrace(end, caveat + self._fall_back(bad), replay.tensors(only_batch=True) if replay else ())
 
     def _fall_back(self, bad: Suspect) -> str:
-        """Gives the sentence that says how to learn more. A mere finding is not worth slowing the run for."""
+        """Return the sentence that says how to learn more. A mere finding is not worth slowing the run for."""
         if self._agent.setup.ends_at_fault or bad.kind == "value":
             return " Run again with --trace-ops to watch every op as it runs."
         self._mode.give_up_replays("a replay did not show where a fault came from")
         return " Every op is traced from now on, so the next fault will have its exact origin."
 
     def _only_compiled(self, bad: Suspect, eager: Replay, last: Call, with_backward: bool) -> TracedOp | None:
-        """Runs the step once more as it was compiled. In a job that could start collective ops, so it is left out."""
+        """Run the step once more as it was compiled. In a job that could start collective ops, so it is left out."""
         end = None
         if self._agent.job is None:
             replay = self._replayer.run(self._request(bad.tensor, with_backward), eager.guard, is_traced=False)
@@ -228,7 +227,7 @@ class OriginFinder:
 
 @contextmanager
 def _unless_it_fails() -> Iterator[None]:
-    """The fault is still reported without its batch, which may be too large to copy."""
+    """Let the block fail with a warning, so that a batch too large to copy does not cost the report."""
     try:
         with np.errstate(all="ignore"):
             yield
@@ -237,7 +236,7 @@ def _unless_it_fails() -> Iterator[None]:
 
 
 def _failing_call(calls: list[Call]) -> Call | None:
-    """A handler may have run a few ops since. If a module has run since, the program had recovered from that error."""
+    """Return the call that raised. A handler may have run ops since, but a module shows that it recovered."""
     latest = next((each for each in reversed(calls) if each.has_raised or each.role != "op"), None)
     return latest if latest and latest.has_raised else next(reversed(calls), None)
 
@@ -255,12 +254,12 @@ def _received(value: Value | None) -> TracedOp:
 
 
 def _own_doing(end: TracedOp | None, provenance: Provenance) -> TracedOp | None:
-    """What this rank put into a collective op may have come back to it, or have landed in another rank's shard."""
+    """Prefer what this rank put into a collective op, which may have come back or gone to another's shard."""
     return end if end and not chain_to(end)[0].received else provenance.sent or end
 
 
 def _real_flaws(call: Call) -> Flaws | None:
-    """Gives None if no floating-point result of the real call is left to look at."""
+    """Return the flaws of the real call's results, or None if no floating-point one is left to look at."""
     reals = [(each, each.real()) for each in call.results if not call.needs_gradients]
     intact = [real for each, real in reals if real is not None and each.version == private.version(real)]
     found = [TorchValue(each).flaws() for each in intact if each.is_floating_point() and is_readable(each)]
@@ -268,5 +267,5 @@ def _real_flaws(call: Call) -> Flaws | None:
 
 
 def _placed(call: Call) -> str:
-    line: Line | None = user_line(resolved(call.stack))
+    line = user_line(resolved(call.stack))
     return f"{call.name} at {os.path.basename(line.file)}:{line.line}" if line else call.name

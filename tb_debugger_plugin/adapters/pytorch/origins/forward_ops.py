@@ -1,16 +1,15 @@
-"""A backward op is blamed on the forward op that made its node. This finds that op by the node's number."""
+"""Finding the forward op that made an autograd node, by the node's number. A backward op is blamed on it."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from ....agent.stacks import RawStack
 from .. import private
+from ..threads import ThreadSet
 
 
 class SeenOp(NamedTuple):
-    """This is a forward op, and where it ran."""
+    """An op, and where it ran."""
 
     op: str
     stack: RawStack
@@ -18,16 +17,16 @@ class SeenOp(NamedTuple):
 
 
 class ForwardOps:
-    """It keeps a table for each kind of thread, since every thread numbers its nodes from 0.
+    """The step's forward ops, in a table for each kind of thread, since every thread numbers its nodes from 0.
 
     The kinds are the thread that calls the model, `DataParallel`'s replicas, and autograd's own threads, on which
     checkpoints are computed again.
     """
 
     def __init__(self) -> None:
-        self._replica_threads: set[int] = set()
-        self._callers: list[int] = []  # These have started a backward pass from outside any other.
-        self._nested: list[int] = []  # These are running a backward pass inside another, over nodes of their own.
+        self.replica_threads = ThreadSet()
+        self.callers = ThreadSet()  # These have started a backward pass from outside any other.
+        self.nested = ThreadSet()  # These are running a backward pass inside another, over nodes of their own.
         self._model: dict[int, SeenOp] = {}
         self._replicas: dict[int, SeenOp] = {}
         self._autograd: dict[int, SeenOp] = {}
@@ -38,35 +37,18 @@ class ForwardOps:
     def clear(self) -> None:
         self._model, self._replicas, self._autograd = {}, {}, {}
 
-    @contextmanager
-    def on_replica_thread(self) -> Iterator[None]:
-        self._replica_threads.add(thread := threading.get_ident())
-        try:
-            yield
-        finally:
-            self._replica_threads.discard(thread)
-
-    @contextmanager
-    def differentiating(self) -> Iterator[None]:
-        threads = self._nested if private.in_backward() else self._callers
-        threads.append(thread := threading.get_ident())
-        try:
-            yield
-        finally:
-            threads.remove(thread)
-
     def own(self) -> dict[int, SeenOp]:
         thread = threading.get_ident()
-        if thread in self._replica_threads:
+        if thread in self.replica_threads:
             return self._replicas
-        return self._autograd if thread not in self._callers and private.in_backward() else self._model
+        return self._autograd if thread not in self.callers and private.in_backward() else self._model
 
     def of(self, node: Any) -> SeenOp:
         number, name = private.sequence_number(node), node.name()
         # An in-place op on a view is wrapped in a node made just after its own.
         wraps = "CopySlices" in name
         nearby = range(number - 1, number - 4, -1) if wraps else [number]
-        tables = [self.own()] if threading.get_ident() in self._nested else []
+        tables = [self.own()] if threading.get_ident() in self.nested else []
         tables += [self._model, self._replicas, self._autograd]
         found = [table[each] for each in nearby for table in tables if each in table]
         alike = (each for each in found if name.lower().startswith(each.op.replace("_", "")))

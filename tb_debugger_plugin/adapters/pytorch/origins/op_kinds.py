@@ -1,8 +1,9 @@
-"""This works out once, from its schema, what each ATen op can do to a finite value."""
+"""What each ATen op can do to a finite value, worked out once from its schema."""
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from .. import private
@@ -34,7 +35,7 @@ _MOVING, _EMPTY = frozenset(_MOVES.split()), frozenset(_NOTHING.split())
 
 @dataclass(frozen=True, slots=True)
 class OpKind:
-    """This is what the tracer needs to know of one op."""
+    """What the tracer needs to know of one op."""
 
     op: Any  # HeldTensor, so that its id stays its own.
     run: Callable[..., Any]
@@ -51,16 +52,11 @@ class OpKind:
 
 
 def classify(op: Any) -> OpKind:
-    kind = _classify(op)
-    return replace(kind, refuses_numbers=private.leading_tensors(op))
-
-
-def _classify(op: Any) -> OpKind:
     schema = private.schema_of(op)
     if schema is None:
         return OpKind(op, op, str(op), "nothing")
     space, _, name = schema.name.partition("::")
-    run = private.kernel_of(op)
+    kind = partial(OpKind, op, private.kernel_of(op), name, refuses_numbers=private.leading_tensors(op))
     plain = name.removesuffix("_")
     written = tuple(
         argument.name if argument.kwarg_only else place
@@ -69,9 +65,9 @@ def _classify(op: Any) -> OpKind:
     )
     gives_tensors = any("Tensor" in str(result.type) for result in schema.returns)
     if "c10d" in space:
-        return OpKind(op, run, name, "collective")
+        return kind("collective")
     if op.is_view or plain in _EMPTY or not (written or gives_tensors) or space == "profiler":
-        return OpKind(op, run, name, "nothing", allocates="empty" in plain)
+        return kind("nothing", allocates="empty" in plain)
     reads_target = any(isinstance(each, int) for each in written) and plain not in _IGNORES_TARGET
     role: Literal["moves", "computes"] = "moves" if plain in _MOVING and space == "aten" else "computes"
     is_batch_norm = "batch_norm" in name and "backward" not in name
@@ -79,7 +75,7 @@ def _classify(op: Any) -> OpKind:
     results = next((count for pattern, count in _RESULTS.items() if re.fullmatch(pattern, name)), None)
     scratch = tuple(place for place, argument in enumerate(schema.arguments) if argument.name in _SCRATCH)
     allocates = "zeros" in plain
-    return OpKind(op, run, name, role, written, reads_target, is_batch_norm, allocates, is_harmless, results, scratch)
+    return kind(role, written, reads_target, is_batch_norm, allocates, is_harmless, results, scratch)
 
 
 def _with_small_number(args: Any, kwargs: Any) -> bool:

@@ -1,4 +1,4 @@
-"""On an accelerator the tracer does not wait for each op. It notes the output's ends here, and reads them together."""
+"""Tracing on an accelerator without waiting for each op: the ends of the outputs are read together, later."""
 
 import threading
 from collections.abc import Iterable
@@ -29,7 +29,7 @@ class _Op(NamedTuple):
 
 
 class Pending:
-    """It holds the ops whose outputs have not been looked at, until the update or until they take too much memory."""
+    """The ops whose outputs have not been looked at. They wait for the update, or until they take too much memory."""
 
     def __init__(self, provenance: Provenance) -> None:
         self.ops: list[_Op] = []
@@ -44,9 +44,8 @@ class Pending:
             return
         tensors = [each for each in (*call.inputs, call.output) if isinstance(each, torch.Tensor)]
         # An in-place op's own version is counted only once it has returned.
-        call.versions = {
-            id(each): private.version(each) + bool(call.kind.written and each is call.output) for each in tensors
-        }
+        written = call.output if call.kind.written else None
+        call.versions = {id(each): private.version(each) + (each is written) for each in tensors}
         passing = (each for each in tensors if private.has_plain_storage(each) and type(each) is not torch.nn.Parameter)
         sizes = {private.storage_key(each): min(each.nbytes, each.untyped_storage().nbytes()) for each in passing}
         with self._lock:
@@ -60,16 +59,13 @@ class Pending:
     def has_output_in(self, storages: Iterable[int | None]) -> bool:
         return not self._outputs.isdisjoint(storages)
 
-    def ends(self) -> list[Any]:
-        return [each.ends for each in self.ops]
-
     def forget(self) -> None:
-        """The step's one read has shown them all to be finite."""
+        """Drop them, since the step's one read has shown them all to be finite."""
         with self._lock:
             self._take()
 
     def settle(self) -> None:
-        """Reads them back, and hands the non-finite ones to the provenance."""
+        """Read them back, and hand the non-finite ones to the provenance."""
         if not self.ops:
             return
         with self._lock, private.unobserved():
@@ -92,7 +88,7 @@ class Pending:
 
 
 def ends_on_device(tensor: Any) -> Any:
-    """Gives the minimum and the maximum as float32, or None if the tensor cannot hold a NaN."""
+    """Return the minimum and the maximum as float32, or None if the tensor cannot hold a NaN."""
     if (ends := ends_of(tensor) if is_readable(tensor) else None) is None:
         return None
     return (ends.clamp(-1, 1).where(ends.isfinite(), ends) if ends.dtype == torch.float64 else ends).float()

@@ -1,4 +1,4 @@
-"""This tracks which storages hold a NaN or an Inf, and the op that put it there."""
+"""Which storages hold a NaN or an Inf, and the op that put it there."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -36,7 +36,7 @@ WeightSource = Callable[[int, Flaws, tuple[Line, ...]], TracedOp | None]
 
 @dataclass(frozen=True, slots=True)
 class Place:
-    """A place says where in the step, and in the source, an op ran."""
+    """Where in the step, and in the source, an op ran."""
 
     op: str
     phase: Phase
@@ -47,7 +47,7 @@ class Place:
 
 @dataclass(slots=True)
 class OpCall:
-    """This is an op with one of its outputs. `versions` are the inputs' at the time, if it is looked at later."""
+    """An op with one of its outputs. `versions` are the inputs' at the time, if it is looked at later."""
 
     kind: OpKind
     inputs: list[Any]
@@ -57,7 +57,7 @@ class OpCall:
 
 
 class _Maker(NamedTuple):
-    """This made a storage whose values no op was seen to compute."""
+    """The maker of a storage whose values no op was seen to compute."""
 
     storage: StorageWeakRef
     name: str
@@ -66,18 +66,13 @@ class _Maker(NamedTuple):
     layer: str = ""
 
 
-def _stored(tensor: Any) -> Any:
-    tensor = private.local_shard(tensor)
-    return tensor if tensor.layout == torch.strided else private.sparse_values(tensor)
-
-
 def storage_under(tensor: Any) -> int:
-    """Gives the storage that holds the tensor's numbers, whether it is dense, sparse or sharded."""
-    return private.storage_key(_stored(tensor))
+    """Return the storage that holds the tensor's numbers, whether it is dense, sparse or sharded."""
+    return private.storage_key(private.stored(private.local_shard(tensor)))
 
 
 class Provenance:
-    """It links each op with a non-finite output to the ops that made its non-finite inputs."""
+    """The links from each op with a non-finite output to the ops that made its non-finite inputs."""
 
     def __init__(self, weight_source: WeightSource, earlier: "Provenance | None" = None) -> None:
         """A replay has one of its own, and falls back on the `earlier` one for tensors from before it."""
@@ -122,12 +117,12 @@ class Provenance:
         return entry[1] if entry else None
 
     def forget(self, tensors: Iterable[Any]) -> None:
-        """The debugger itself has put clean values in these."""
+        """Forget tensors in which the debugger itself has put clean values."""
         for tensor in tensors:
             self.by_storage.pop(storage_under(tensor), None)
 
     def shared_with_ranks(self, args: Any) -> None:
-        """What a collective op gives is this rank's own doing if it put something non-finite in."""
+        """Note a collective op. What it gives is this rank's own doing if that put something non-finite in."""
         tensors = list(filter(private.is_dense, tensors_in(args)))
         own = next(filter(None, (self.source_of(each) for each in tensors)), None)
         if own and not self.sent and not chain_to(own)[0].received:
@@ -142,12 +137,12 @@ class Provenance:
         self._allocations[private.storage_key(tensor)] = _Maker(storage, "a custom kernel", stack, phase, layer)
 
     def written(self, tensor: Any) -> None:
-        """An op that was seen has filled this tensor, so no kernel is to blame for what it holds."""
+        """Note that an op has filled this tensor, so that no kernel is blamed for what it holds."""
         if self._allocations and private.has_plain_storage(tensor):
             self._allocations.pop(private.storage_key(tensor), None)
 
     def outlived(self, tensor: Any, name: str, stack: RawStack) -> None:
-        """The call that made this tensor can no longer be replayed."""
+        """Note a tensor whose call can no longer be replayed."""
         self._makers[private.storage_key(tensor)] = _Maker(StorageWeakRef(tensor.untyped_storage()), name, stack, None)
 
     def stands_for(self, copy: Any, original: Any, is_unseen: bool) -> None:
@@ -156,7 +151,7 @@ class Provenance:
             self._unseen |= {private.storage_key(copy)} if is_unseen else set()
 
     def explain(self, tensor: Any, flaws: Flaws, stack: tuple[Line, ...]) -> TracedOp:
-        """Gives the op that made a tensor non-finite. If none was seen, it gives what is known of the tensor."""
+        """Return the op that made a tensor non-finite. If none was seen, it gives what is known of the tensor."""
         if source := self.source_of(tensor):
             return source
         key = storage_under(tensor)
@@ -175,11 +170,10 @@ class Provenance:
             where, output = resolved(maker.stack), self._copy(tensor)
             source = TracedOp(maker.name, maker.name, maker.phase, where, flaws, output, layer=maker.layer)
             source.cause = _BY_KERNEL
-        elif (maker or key in self._unseen) and not is_shared:
-            name, where, cause = (
-                (maker.name, resolved(maker.stack), _EARLIER) if maker else (UNKNOWN_OP, stack, _UNRECORDED)
-            )
-            source = unseen(name, "forward", where, self._copy(tensor), flaws, cause)
+        elif maker and not is_shared:
+            source = unseen(maker.name, "forward", resolved(maker.stack), self._copy(tensor), flaws, _EARLIER)
+        elif key in self._unseen and not is_shared:
+            source = unseen(UNKNOWN_OP, "forward", stack, self._copy(tensor), flaws, _UNRECORDED)
         elif self._graph and not (is_shared or self._expects_received):
             source = unseen(self._graph.op, self._graph.phase, self._graph.stack, self._copy(tensor), flaws, _BY_GRAPH)
         else:
@@ -188,7 +182,7 @@ class Provenance:
         return source
 
     def refused(self, kind: OpKind, inputs: list[Any], place: Place) -> None:
-        """An op has raised, perhaps because of what it was given."""
+        """Note an op that has raised, perhaps because of what it was given."""
         flows = [self._flow(OpCall(kind, inputs, None, None), item, place) for item in inputs]
         if flawed := [flow.flaws for flow in flows if flow.flaws]:
             flaws = max(flawed, key=lambda each: each.nan)
@@ -213,7 +207,7 @@ class Provenance:
         return op
 
     def _flow(self, call: OpCall, item: Any, place: Place) -> Flow:
-        """A value that comes in from outside at this op does so when the op ran, which may be long before now."""
+        """Describe an input. One that comes in from outside does so when the op ran, which may be long before now."""
         now = next_order()
         flow = self._flow_at(call, item, place.stack)
         if flow.source and flow.source.order > now:
@@ -253,7 +247,7 @@ class Provenance:
         return value.snapshot() if self._copied <= _COPIED_BYTES else None
 
     def _note_source(self, tensor: Any, op: TracedOp) -> None:
-        stored = _stored(tensor)
+        stored = private.stored(private.local_shard(tensor))
         self.by_storage[private.storage_key(stored)] = StorageWeakRef(stored.untyped_storage()), op
         self._this_step.append(op)
         self.latest_order = max(self.latest_order, op.order)
@@ -266,7 +260,7 @@ class Provenance:
         return is_long or self._copied > _COPIED_IN_EVALUATION or len(self._makers) > self._makers_swept_at + 1000
 
     def end_step(self) -> None:
-        """Forgets the storages that are gone, and cuts old chains down to their origin, so memory stays flat."""
+        """Forget the storages that are gone, and cut old chains down to their origin, so memory stays flat."""
         if len(self._makers) > self._makers_swept_at:
             self._makers = {key: maker for key, maker in self._makers.items() if not maker.storage.expired()}
             self._makers_swept_at = 2 * len(self._makers) + 16

@@ -1,4 +1,4 @@
-"""The tracer is a dispatch mode that sees every op: of a replay, of a single call, or of the whole run.
+"""The tracer, a dispatch mode that sees every op: of a replay, of a single call, or of the whole run.
 
 Each op that can compute a non-finite value costs one sum. Everything else is done only after a hit.
 """
@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
@@ -21,8 +21,9 @@ from ....agent.variables.frames import FrameKeeper
 from ....schema.origin import Phase
 from .. import memory, private
 from ..mode import Mode
+from ..recording import function_kinds
+from ..replay.guard import Guard
 from ..values import flaws_of, is_readable, peek, tensors_in
-from .bypass import Bypass
 from .forward_ops import ForwardOps, SeenOp
 from .op_kinds import OpKind, classify
 from .pending import Pending, ends_on_device
@@ -36,42 +37,50 @@ _NUMBERS = (float, int, bool, complex)
 _CLEAN = Flaws()
 
 
-class OpGuard(Protocol):
-    """It is shown each op of a replay."""
+class _Bypass(private.FunctionMode):  # type: ignore[misc]
+    """The function mode that takes past the tracer the few functions which choose another algorithm under it.
 
-    def before(self, kind: OpKind, args: Any, kwargs: Any) -> None: ...
-    def after(self, kind: OpKind, args: Any, result: Any) -> None: ...
+    It is on only while an optimizer is traced, since a function mode would turn attention's fast path off.
+    """
+
+    def __init__(self, run_untraced: Callable[..., Any]) -> None:
+        super().__init__()
+        self._run_untraced = run_untraced
+        private.keep_from_compiler(_Bypass.__torch_function__)
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not private.is_being_compiled() and (kind := function_kinds.classify(function)).is_mode_sensitive:
+            return self._run_untraced(kind.name, function, *args, **kwargs or {})
+        return function(*args, **kwargs or {})
 
 
 class Tracer(private.DispatchMode):  # type: ignore[misc]
-    """It looks at each op's output, and hands the non-finite ones to `Provenance`."""
+    """The dispatch mode that looks at each op's output, and hands the non-finite ones to `Provenance`."""
 
     supports_higher_order_operators = True
 
-    def __init__(
-        self, agent: Agent, mode: Mode, nesting: Nesting, provenance: Provenance, guard: OpGuard | None = None
-    ) -> None:
+    def __init__(self, agent: Agent, mode: Mode, nesting: Nesting, known: Provenance, guard: Guard | None) -> None:
         """With a `guard` it serves a replay, where time is no object: it looks at every op, and at once."""
         super().__init__()
-        self.provenance = provenance
+        self.provenance = known
         self.is_tracing = False
         self.is_on = False  # It is on the training thread's stack.
         self.backward_ended = 0  # Ops are numbered in the order they ran, and later ones work on gradients.
         self._backward_caller: FrameType | None = None
         self._frames = FrameKeeper(peek) if guard and agent.setup.shows_faults else None
-        self.first_node = 0  # This is the number of the first autograd node of the entry that is being replayed.
+        self.first_node = 0  # This is the number of the first autograd node of the call that is being replayed.
         self._agent = agent
         self._mode = mode
         self._nesting = nesting
         self._guard = guard
         self._kinds: dict[int, OpKind] = {}
         self._forward_ops = ForwardOps()
-        self._bypass = Bypass(self.run_untraced)
+        self._bypass = _Bypass(self.run_untraced)
         self._threads_on: dict[int, bool] = {}  # It is on for these threads. True says that the bypass is too.
-        self._is_loading = False
+        self._phase: Phase = "forward"  # That of the single call which is being watched.
         self._base: FrameType | None = None
         self._outer: RawStack = []
-        self.pending = Pending(provenance)
+        self.pending = Pending(known)
         private.keep_from_compiler(Tracer.__torch_dispatch__, with_callees=True)
 
     @classmethod
@@ -83,18 +92,16 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         """The tracer of the replay that is running, or else this one."""
         return self._mode.replay.tracer if self._mode.replay else self
 
-    def for_replay(self, guard: OpGuard, is_tracing: bool = True) -> "Tracer":
+    def for_replay(self, guard: Guard, is_tracing: bool = True) -> "Tracer":
         tracer = Tracer(self._agent, self._mode, self._nesting, self.provenance.for_replay(), guard)
-        tracer.look(is_tracing)
+        tracer.trace(is_tracing, can_turn=False)
         return tracer
 
-    def look(self, is_tracing: bool) -> None:
-        """Set whether ops are looked at while the mode is on. That can change where the stack of modes cannot."""
+    def trace(self, is_tracing: bool, can_turn: bool = True) -> None:
+        """Begin or stop looking at ops. Where the stack of modes must stay as it is, the tracer is not turned."""
         self.is_tracing = is_tracing
-
-    def trace(self, is_tracing: bool) -> None:
-        self.is_tracing = is_tracing
-        self.turn(is_tracing)
+        if can_turn:
+            self.turn(is_tracing)
 
     def turn(self, on: bool) -> None:
         """Put the mode on the training thread's stack, or take it off."""
@@ -111,7 +118,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
             self._threads_on[thread] = needs_bypass
 
     def run_untraced(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """The function counts as one op. With a gradient to record, it would choose the same algorithm either way."""
+        """Run a function as one op. With a gradient to record, it would choose the same algorithm either way."""
         is_differentiable = torch.is_grad_enabled() and any(each.requires_grad for each in tensors_in([args, kwargs]))
         if is_differentiable or not private.has_mode(self):
             return function(*args, **kwargs)
@@ -125,28 +132,23 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         finally:
             private.set_mode(self, True)
 
-    def watch(self, function: Callable[..., Any], args: Any, kwargs: Any, only_moves: bool) -> Any:
-        """Traces one call. One that `only_moves` values matters only while something non-finite may be about."""
+    def watch(self, function: Any, args: Any, kwargs: Any, only_moves: bool = False, phase: Phase = "forward") -> Any:
+        """Trace one call. One that `only_moves` values matters only while something non-finite may be about."""
         if self.is_tracing or (only_moves and not (self.provenance.by_storage or self.pending.ops)):
             return function(*args, **kwargs)
         was_on = self.is_on
+        self._phase = phase
         self.trace(True)
         try:
             return function(*args, **kwargs)
         finally:
+            self._phase = "forward"
             self.is_tracing = False
             self.turn(was_on)
 
-    def watch_loading(self, fetch: Callable[[], Any]) -> Any:
-        self._is_loading = True
-        try:
-            return self.watch(fetch, (), {}, only_moves=False)
-        finally:
-            self._is_loading = False
-
     @contextmanager
     def replaying(self, stack: RawStack) -> Iterator[None]:
-        """Traces the block as if that stack had called it."""
+        """Trace the block as if that stack had called it."""
         self._base, self._outer, self.first_node = sys._getframe(2), stack, private.next_sequence_number()
         self.turn(self.is_tracing)
         try:
@@ -157,8 +159,8 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
 
     @contextmanager
     def on_replica_thread(self) -> Iterator[None]:
-        """`DataParallel` runs each replica on a new thread, which has no modes."""
-        with self._forward_ops.on_replica_thread():
+        """Trace the block on one of `DataParallel`'s new threads, which has no modes."""
+        with self._forward_ops.replica_threads:
             private.set_mode(self, True)
             try:
                 yield
@@ -171,7 +173,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         outer = self._backward_caller
         self._backward_caller = user_frame() if self.is_tracing else None
         try:
-            with self._forward_ops.differentiating():
+            with self._forward_ops.nested if private.in_backward() else self._forward_ops.callers:
                 yield
         finally:
             self._backward_caller = outer
@@ -181,7 +183,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         return self.backward_ended
 
     def graph_ran(self) -> None:
-        """What a CUDA graph gives does not come from outside, though no op is seen to compute it."""
+        """Note a CUDA graph. What it gives does not come from outside, though no op is seen to compute it."""
         if self.is_tracing:
             self.pending.settle()  # Those ops came after an earlier graph, or after none.
             phase: Phase = "backward" if private.in_backward() else "forward"
@@ -228,14 +230,14 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
                 raise
         return result
 
-    def is_late(self, tensor: Any) -> bool:
+    def _is_late(self, tensor: Any) -> bool:
         return self._guard is None and memory.is_on_device(tensor)
 
     def _look_before(self, kind: OpKind, args: Any, kwargs: Any) -> Any:
         target = args[0]
         if not isinstance(target, torch.Tensor) or not self._may_give_flaws(kind, args, kwargs):
             return None
-        return ends_on_device(target) if self.is_late(target) else self._flaws(target) or _CLEAN
+        return ends_on_device(target) if self._is_late(target) else self._flaws(target) or _CLEAN
 
     def _trace(self, kind: OpKind, args: Any, kwargs: Any, result: Any, before: Any) -> None:
         if kind.role == "collective":  # Its result may not have arrived yet.
@@ -253,10 +255,9 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
             self.provenance.written(args[0])
         if not self._may_give_flaws(kind, args, kwargs):
             return
-        for inputs, output in (
-            ((args, result),) if isinstance(result, torch.Tensor) else _parts(kind, args, kwargs, result)
-        ):
-            if self.is_late(output):
+        parts = [(args, result)] if isinstance(result, torch.Tensor) else _parts(kind, args, kwargs, result)
+        for inputs, output in parts:
+            if self._is_late(output):
                 self.pending.add(self._call(kind, inputs, kwargs, output, None), before, *self._whereabouts(kind))
             elif flaws := self._flaws(output):
                 self.pending.settle()  # What it was computed from may still be waiting on a device.
@@ -276,7 +277,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
 
     @staticmethod
     def _flaws(tensor: Any) -> Flaws | None:
-        """A sum is non-finite if an element is, but finite elements can overflow it too."""
+        """Return a tensor's flaws. A sum is non-finite if an element is, but finite elements can overflow it too."""
         is_summed = tensor.dtype in _SUMMED and tensor.layout is torch.strided and not tensor.is_nested
         if is_summed and math.isfinite(tensor.sum().item() if tensor.dim() else tensor.item()):
             return None
@@ -309,20 +310,18 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         if self._mode.is_updating or (number := private.next_sequence_number() - 1) in table:
             return
         if (node := private.running_node()) and not self._is_recomputing(user_frame()):
-            table[number] = self._forward_ops.of(
-                node
-            )  # A double backward: the new node stands for the same forward op.
+            table[number] = self._forward_ops.of(node)  # In a double backward, it stands for the same forward op.
         else:
             table[number] = SeenOp(kind.name, self.stack(), self._nesting.layer)
 
     def _is_recomputing(self, frame: FrameType | None) -> bool:
-        """Activation checkpointing runs forward ops inside the backward pass."""
+        """Return whether activation checkpointing is running forward ops inside the backward pass."""
         in_users_code = frame is not None and frame is not self._backward_caller
         return bool(torch.is_grad_enabled() and (self._nesting.depth or in_users_code))
 
     def _whereabouts(self, kind: OpKind) -> tuple[Phase, SeenOp]:
         frame = user_frame()
-        phase: Phase = "input" if self._is_loading else "optimizer" if self._mode.is_updating else "forward"
+        phase: Phase = "optimizer" if self._mode.is_updating and self._phase == "forward" else self._phase
         if (node := private.running_node()) and not self._is_recomputing(frame):
             phase, caller = "backward", self._backward_caller
             # The user's own code runs in a backward pass as a hook, or as the `backward` of a custom Function.
@@ -341,7 +340,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         self.provenance.end_step()
 
     def trim(self) -> None:
-        """For a program that runs its model again and again while no step ends."""
+        """Bound the memory of a program that runs its model again and again while no step ends."""
         if len(self._forward_ops) > _MOST_FORWARD_OPS:
             self.end_step()
         elif self.provenance.is_crowded:
@@ -350,7 +349,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
 
 
 def _parts(kind: OpKind, args: Any, kwargs: Any, result: Any) -> Iterator[tuple[Any, Any]]:
-    """Each output with its inputs. A foreach or a fused op is one op per position in its lists."""
+    """Yield each output with its inputs. A foreach or a fused op is one op per position in its lists."""
     outputs = result
     if kind.written and result is None:
         first = kind.written[0]

@@ -1,4 +1,4 @@
-"""This notes the batches that leave a data loader, so that a NaN in one can be followed into the data set."""
+"""Keeping the batches that leave a data loader, so that a fault can be followed into the data set."""
 
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -23,7 +23,7 @@ _MOST_KEPT = 256
 
 @dataclass(slots=True, eq=False)
 class LoadedBatch:
-    """This is a batch as a loader gave it."""
+    """A batch as a loader gave it."""
 
     tensors: dict[str, Any]  # A weak reference stands for one that there was no room to keep.
     versions: list[int]
@@ -41,14 +41,14 @@ class LoadedBatch:
         return {name: each for name, each in found.items() if each is not None and is_readable(each)}
 
     def intact(self) -> dict[str, Any]:
-        """Leaves out what the program has overwritten since."""
+        """Leave out what the program has overwritten since."""
         versions = dict(zip(self.tensors, self.versions, strict=True))
         dense = ((name, each) for name, each in self.living().items() if private.is_dense(each))
         return {name: each for name, each in dense if private.version(each) == versions[name]}
 
 
 class LoadedBatches:
-    """It keeps the latest batches with their indices, and fetches a bad one again under the tracer."""
+    """The latest batches, with their indices."""
 
     def __init__(self, error_boundary: AbstractContextManager[None]) -> None:
         self.batches: deque[LoadedBatch] = deque()
@@ -57,20 +57,20 @@ class LoadedBatches:
         self._indices: IdentityMap[dict[int, Any]] = IdentityMap()
 
     def index_drawn(self, iterator: Any, indices: Any) -> None:
-        """A batch sampler may fill the same list again."""
+        """Keep a copy of a batch's indices, since a batch sampler may fill the same list again."""
         if (drawn := self._indices.get(iterator)) is None:
             drawn = self._indices[iterator] = {}
         if (number := private.next_batch_to_send(iterator)) is not None:
             drawn[number] = indices.copy() if type(indices) is list else indices
 
     def fetch(self, iterator: Any, run: Callable[[], Any], tracer: Tracer | None) -> Any:
-        """An iterable data set cannot give a batch twice, so its ops are shown to the `tracer` as they run."""
+        """Fetch and keep a batch. An iterable data set cannot give one twice, so its ops are traced as they run."""
         generators, is_stream = None, False
         with self._error_boundary:
             _, _, fetcher, has_indices = private.loader_facts(iterator)
             generators = Generators(with_host=True) if fetcher and has_indices else None
             is_stream = bool(fetcher) and not has_indices
-        batch = tracer.watch_loading(run) if tracer and is_stream else run()
+        batch = tracer.watch(run, (), {}, phase="input") if tracer and is_stream else run()
         with self._error_boundary:
             self._keep(iterator, batch, generators)
         return batch
@@ -88,7 +88,9 @@ class LoadedBatches:
         for each in list(batches)[:-_ALWAYS_KEPT] if self._bytes > _KEPT_BYTES else ():
             if each.size:
                 self._bytes, each.size = self._bytes - each.size, 0
-                each.tensors = {name: _weak_if_large(tensor) for name, tensor in each.tensors.items()}
+                each.tensors = {
+                    name: Reference(it) if _size_of(it) > _SMALL else it for name, it in each.tensors.items()
+                }
 
     def step_ended(self) -> None:
         while len(self.batches) > _ALWAYS_KEPT:
@@ -106,7 +108,3 @@ def named_tensors(batch: Any) -> dict[str, Any]:
 
 def _size_of(tensor: Any) -> int:
     return int(tensor.numel() * tensor.element_size())
-
-
-def _weak_if_large(tensor: Any) -> Any:
-    return Reference(tensor) if _size_of(tensor) > _SMALL else tensor

@@ -1,4 +1,4 @@
-"""A call is one call at the top level of a step. Its arguments name the tensors that they stood for."""
+"""A recorded call, and the references that stand for the tensors among its arguments."""
 
 import copy
 import weakref
@@ -53,6 +53,10 @@ class Call(Struct, eq=False):
     ended_at: int = 0  # Traced ops are numbered in the order they ran, and those of its backward pass come before this.
     cuts: int = 0  # It has outlived this many checks.
 
+    def arguments(self, value_of: Callable[[Any], Any]) -> tuple[Any, dict[str, Any]]:
+        """Rebuild its arguments, with `value_of(reference)` in the place of each tensor."""
+        return _unpack(self.args, value_of), {name: _unpack(each, value_of) for name, each in self.kwargs.items()}
+
     def note_compiled(self) -> None:
         self.is_compiled = True
 
@@ -66,7 +70,7 @@ class Call(Struct, eq=False):
 
 
 class MadeTensor(Struct, eq=False):
-    """A call made this tensor. It is not held, since a replay makes it again."""
+    """A tensor that a recorded call made. It is not kept alive, since a replay makes it again."""
 
     call: Call
     tensor: weakref.ref[Any]
@@ -80,7 +84,7 @@ class MadeTensor(Struct, eq=False):
 
 
 class HeldTensor(Struct, eq=False):
-    """This tensor came from outside the calls, as a batch or a weight does."""
+    """A tensor from outside the recorded calls, such as a batch or a weight. It is kept alive for a replay."""
 
     tensor: Any
     version: int
@@ -95,7 +99,7 @@ class HeldTensor(Struct, eq=False):
 
 
 class _Packed(Struct, eq=False):
-    """This stands for a dict, a dataclass or a similar object, which the call may have changed since."""
+    """The copy of a dict, a dataclass or a similar object, which the call may have changed since."""
 
     original: Any
     parts: dict[Any, Any]
@@ -106,7 +110,7 @@ def makers_of_inputs(call: Call) -> Iterator[Call]:
 
 
 def pack(item: Any, refer: Callable[[Any], Any], depth: int = 0) -> Any:
-    """Copies the containers in an argument, with `refer(tensor)` in place of each tensor."""
+    """Copy the containers in an argument, with `refer(tensor)` in place of each tensor."""
     if isinstance(item, torch.Tensor):
         return refer(item) if private.is_tensor(item) else item
     kind = type(item)
@@ -123,21 +127,21 @@ def pack(item: Any, refer: Callable[[Any], Any], depth: int = 0) -> Any:
     return item
 
 
-def unpack(item: Any, value_of: Callable[[MadeTensor | HeldTensor], Any]) -> Any:
+def _unpack(item: Any, value_of: Callable[[MadeTensor | HeldTensor], Any]) -> Any:
     if isinstance(item, MadeTensor | HeldTensor):
         return value_of(item)
     if isinstance(item, list | tuple) and type(item) not in PLAIN:
-        return _like(item, [unpack(each, value_of) for each in item])
+        return _like(item, [_unpack(each, value_of) for each in item])
     if not isinstance(item, _Packed):
         return item
     rebuilt = copy.copy(item.original)
     for key, part in item.parts.items():
-        (rebuilt if isinstance(rebuilt, dict) else vars(rebuilt))[key] = unpack(part, value_of)
+        (rebuilt if isinstance(rebuilt, dict) else vars(rebuilt))[key] = _unpack(part, value_of)
     return rebuilt
 
 
 def _like(sequence: Any, items: list[Any]) -> Any:
-    """A subclass other than a named tuple becomes its base class, since its constructor is unknown."""
+    """Return the items in the same kind of sequence. A subclass's constructor is unknown, so its base class serves."""
     if isinstance(sequence, list):
         return items
     return tuple.__new__(type(sequence), items) if hasattr(sequence, "_fields") else tuple(items)

@@ -1,4 +1,4 @@
-"""A call's result depends on more than its arguments. This notes the rest as the call begins, and brings it back."""
+"""What a call's result depends on besides its arguments: noted as the call begins, and brought back for a replay."""
 
 import weakref
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _FRAMEWORKS = ("torch.", "keras.")
 
 
 class _Plan:
-    """This says what to note before a call of one module. It is made anew at calls 1, 2, 4 and so on."""
+    """What to note before a call of one module. It is made anew at calls 1, 2, 4 and so on."""
 
     def __init__(self, root: Any, calls: int) -> None:
         self.calls = calls
@@ -32,7 +32,7 @@ class _Plan:
 
 
 class ContextReader:
-    """It notes the context of each call. A forward pass may keep a count or a hidden state in an attribute."""
+    """The reader of each call's context. A forward pass may keep a count or a hidden state in an attribute."""
 
     def __init__(self) -> None:
         self._plans: IdentityMap[_Plan] = IdentityMap()
@@ -68,10 +68,10 @@ def _is_large(item: object) -> bool:
 
 
 class CallContext(Struct, frozen=True):
-    """These are the modes, generators and attributes that a call began with."""
+    """The modes, generators and attributes that a call began with."""
 
     records_gradients: bool
-    autocast: dict[str, Any] | None  # This has the dtype for each type of device on which it was on.
+    autocast: dict[str, Any] | None = None  # This has the dtype for each type of device on which it was on.
     generators: Generators | None = None
     attributes: list[tuple[dict[str, Any], dict[str, Any]]] | None = None
     module: Any = None  # This is the module that was called.
@@ -79,7 +79,7 @@ class CallContext(Struct, frozen=True):
 
     @contextmanager
     def restored(self) -> Iterator[None]:
-        """The caller puts the generators and the attributes back as they are now."""
+        """Run the block in this context. The caller puts the generators and the attributes back as they are now."""
         if self.generators:
             self.generators.restore()
         if self.module is not None and private.is_training(self.module) != self.was_training:

@@ -1,4 +1,4 @@
-"""This works out once, from its name, what each PyTorch function means for a recording."""
+"""What each PyTorch function means for a recording, worked out once from its name."""
 
 import functools
 import re
@@ -27,7 +27,7 @@ _MOVES = re.compile(
 
 
 class FunctionKind(NamedTuple):
-    """This is what the recorder needs to know of one function."""
+    """What the recorder needs to know of one function."""
 
     name: str
     # A `read` brings a value to Python. An `allocation` holds nothing yet, and a kernel may fill it unseen.
@@ -55,9 +55,8 @@ def classify(function: Any) -> FunctionKind:
     is_custom = not isinstance(getattr(function, "__module__", "torch"), str) or "_ops" in type(function).__module__
     is_mode_sensitive = name.startswith("linalg_") or name in ("svd", "norm", "nuclear_norm")
     draws, only_moves = is_custom or bool(_DRAWS.search(name)), bool(_MOVES.fullmatch(name))
-    return FunctionKind(
-        name, "op", bool(_IN_PLACE.fullmatch(name)), draws, only_moves, name in _TESTS, is_mode_sensitive
-    )
+    writes = bool(_IN_PLACE.fullmatch(name))
+    return FunctionKind(name, "op", writes, draws, only_moves, name in _TESTS, is_mode_sensitive)
 
 
 def _classify_property(name: str, is_set: bool) -> FunctionKind:

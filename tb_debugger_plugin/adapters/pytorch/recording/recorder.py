@@ -1,12 +1,11 @@
-"""The recorder is a function mode that is on between a step's modules, and off inside them.
+"""The recorder, a function mode that is on between a step's modules and off inside them.
 
-A call becomes a call if it is a module's, or if it continues from a call or a weight. The few other ops, which
+A call is recorded if it is a module's, or if it continues from a recorded call or a weight. The few other ops, which
 prepare data or change weights by hand, could not be run again later. So the tracer watches those as they run.
 """
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,19 +15,19 @@ from ....agent.contract import Agent
 from ....agent.stacks import raw_stack
 from .. import private
 from ..checks.update import UpdateCheck
-from ..health.graph import GraphRules
+from ..health import HealthRules
 from ..mode import Mode
 from ..origins.tracer import Tracer
+from ..threads import ThreadSet
 from ..values import tensors_in
-from .calls import Call, MadeTensor, Role
+from .calls import Call, Role
 from .context import CallContext, ContextReader
 from .function_kinds import FunctionKind, classify
 from .recording import Recording
 
 _LONGEST_INDEX = 8  # A longer list that does not start with a tensor is taken to hold numbers.
 _OF_GRADIENTS = ("backward", "gradients")
-_PLAIN_CONTEXTS = CallContext(False, None), CallContext(True, None)
-_HOOKS = ("register_hook", "retain_grad")
+_WITHOUT_GRAPH = ("data", "detach", "register_hook", "retain_grad")
 
 
 class _Pause(threading.local):
@@ -53,10 +52,10 @@ class _Pause(threading.local):
         self._depth -= 1
         if not self._depth and self._mode.recorded_thread == threading.get_ident():
             self._is_on = True
-            recorder = self._recorder
-            private.set_function_mode(recorder, True) if private.function_modes() else private.push_function_mode(
-                recorder
-            )
+            if private.function_modes():
+                private.set_function_mode(self._recorder, True)
+            else:
+                private.push_function_mode(self._recorder)
 
     def by_pytorch(self, run: Callable[..., Any], *args: Any) -> Any:
         """Run a function while PyTorch has taken the recorder off, which it then puts back itself."""
@@ -71,7 +70,7 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
     """The function mode that adds one thread's top-level calls to the recording."""
 
     def __init__(
-        self, agent: Agent, mode: Mode, recording: Recording, check: UpdateCheck, tracer: Tracer, rules: GraphRules
+        self, agent: Agent, mode: Mode, recording: Recording, check: UpdateCheck, tracer: Tracer, health: HealthRules
     ) -> None:
         super().__init__()
         self.recording = recording
@@ -81,9 +80,9 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
         self._mode = mode
         self._check = check
         self._tracer = tracer
-        self._rules = rules
+        self._health = health
         self._contexts = ContextReader()
-        self._loading: set[int] = set()  # These threads are fetching a batch.
+        self.loading = ThreadSet()  # A data set's transforms may be modules, and are no part of the step.
         private.keep_from_compiler(Recorder.__torch_function__)
 
     def run_paused(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -91,26 +90,10 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
             return function(*args, **kwargs)
 
     @property
-    def is_loading(self) -> bool:
-        return threading.get_ident() in self._loading
-
-    @contextmanager
-    def loading(self) -> Iterator[None]:
-        """Record nothing of the block, which fetches a batch. A data set's transforms may be modules."""
-        with self.paused:
-            self._loading.add(thread := threading.get_ident())
-            try:
-                yield
-            finally:
-                self._loading.discard(thread)
-
-    @property
     def is_at_top(self) -> bool:
         """Whether a call that is made now is to be recorded."""
-        thread = threading.get_ident()
-        return self._mode.recorded_thread == thread and not (
-            self.running or private.suspensions or thread in self._loading
-        )
+        is_recorded = self._mode.recorded_thread == (thread := threading.get_ident())
+        return is_recorded and not (self.running or private.suspensions or thread in self.loading)
 
     def record(
         self,
@@ -124,17 +107,15 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
         module: Any = None,
         input_name: str = "",
     ) -> Any:
-        """Gives `run(*args, **kwargs)`, and records that a replay is to call `function`. The mode must be off."""
-        recording, runs_python = self.recording, role == "python"
+        """Return `run(*args, **kwargs)`, and record that a replay is to call `function`. It must be paused."""
+        recording, is_code = self.recording, role == "python"
         try:
             # Bytes count only when a module is called, so that a step with one large batch is not checked twice.
-            is_heavy = runs_python and recording.held_bytes > recording.most_bytes
+            is_heavy = is_code and recording.held_bytes > recording.most_bytes
             if is_heavy or len(recording.calls) > recording.most_calls:
                 self._check.check_early()
-            if runs_python or draws or private.is_any_autocast_on():
-                context = self._contexts.take(module, runs_python, draws)
-            else:
-                context = _PLAIN_CONTEXTS[torch.is_grad_enabled()]
+            is_plain = not (is_code or draws or private.is_any_autocast_on())
+            context = CallContext(torch.is_grad_enabled()) if is_plain else self._contexts.take(module, is_code, draws)
             stack, node, needs_gradients = raw_stack(skip=2), private.next_sequence_number(), role in _OF_GRADIENTS
             call = Call(name, role, function, stack, self._agent.moment, context, node, needs_gradients, input_name)
             recording.begin(call, args, kwargs)
@@ -154,7 +135,7 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
             try:
                 recording.end(call, result)
                 if self._agent.demand.samples_health:
-                    self._rules.call_recorded(call, args, result)
+                    self._health.call_recorded(call, args, result)
             except Exception:
                 with self._agent.error_boundary:
                     raise
@@ -169,18 +150,17 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
         return self.paused.by_pytorch(self._op if kind.role == "op" else self._other, kind, function, args, kwargs)
 
     def _op(self, kind: FunctionKind, function: Any, args: Any, kwargs: Any) -> Any:
-        recording, continues, is_differentiable = self.recording, False, False
+        recording, is_differentiable = self.recording, False
         if kind.is_mode_sensitive and "out" not in kwargs:
             run = partial(self._tracer.run_untraced, kind.name, function)
             return self.record(kind.name, "op", function, run, args, kwargs)
-        if args and type(first := recording.known.get(id(args[0]))) is MadeTensor and first.tensor() is args[0]:
-            continues = True
+        continues = bool(args) and recording.made(args[0]) is not None
         for tensor in () if continues else _tensors_among((*args, *kwargs.values())):
             continues |= recording.made(tensor) is not None
             is_differentiable |= tensor.requires_grad
         if continues and not (kind.writes or kind.is_test or "out" in kwargs or "inplace" in kwargs):
             return self.record(kind.name, "op", function, function, args, kwargs, draws=kind.draws)
-        is_differentiable &= torch.is_grad_enabled() and kind.name not in ("data", "detach", *_HOOKS)
+        is_differentiable &= torch.is_grad_enabled() and kind.name not in _WITHOUT_GRAPH
         is_recorded = continues or is_differentiable or kind.is_test or kind.is_mode_sensitive
         targets = _targets(kind, args, kwargs) if kind.writes or kwargs else ()
         # A write to a weight, as in initializing or updating it by hand, must not be done a second time.
@@ -200,7 +180,7 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
         recording, writes_outside = self.recording, False
 
         def write(*args: Any, **kwargs: Any) -> Any:
-            """It runs once the recording holds the targets."""
+            """Run the op, once the recording holds its targets."""
             nonlocal writes_outside
             with self._agent.error_boundary:
                 writes_outside = bool([each for each in targets if recording.before_write(each, is_recorded=True)])
@@ -226,7 +206,7 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
         if kind.role in ("allocation", "collective"):
             for tensor in tensors_in(args) if kind.role == "collective" else ():
                 recording.not_repeated(tensor)
-            return self._tracer.watch(function, args, kwargs, False)
+            return self._tracer.watch(function, args, kwargs)
         result = function(*args, **kwargs)
         if kind.role == "read" and args and (made := recording.made(args[0])):
             with self._agent.error_boundary:
@@ -235,7 +215,7 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
 
 
 def _targets(kind: FunctionKind, args: Any, kwargs: Any) -> list[Any]:
-    """Gives the tensors that the call will change. The functions of `torch.nn.init` pass theirs by name."""
+    """Return the tensors that the call will change. The functions of `torch.nn.init` pass theirs by name."""
     if kind.writes or kwargs.get("inplace"):
         return _tensors_among(args[:1] or [kwargs.get("tensor")])
     return _tensors_among([kwargs.get("out")])

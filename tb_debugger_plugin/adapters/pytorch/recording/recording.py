@@ -1,4 +1,4 @@
-"""A recording holds the calls since the latest check, and the tensors from outside that they were given."""
+"""The recording: the calls since the latest check, and the tensors from outside that they were given."""
 
 from collections import deque
 from collections.abc import Callable
@@ -24,7 +24,7 @@ _RECENT = 64
 
 
 class Recording:
-    """It knows, for each tensor that the step's top level has used, the call that made it or the value it had."""
+    """The calls, and for each tensor that they have used, the call that made it or the value that it had."""
 
     def __init__(self, on_outliving: Callable[[Any, str, RawStack], None]) -> None:
         """`on_outliving` is told of each tensor that is still alive when its call is dropped."""
@@ -47,7 +47,7 @@ class Recording:
         self._has_overwritten = False
 
     def raise_limits(self) -> None:
-        """What is left is still needed."""
+        """Allow twice what is left, which is still needed."""
         self.most_bytes = max(self.most_bytes, 2 * self.held_bytes)
         self.most_calls = max(self.most_calls, 2 * len(self.calls))
 
@@ -116,19 +116,19 @@ class Recording:
         return held
 
     def _is_current(self, held: HeldTensor, tensor: Any) -> bool:
-        """After a backward pass, the next batch may arrive in the same buffer."""
+        """Return whether it is as it was held. After a backward pass, the next batch may come in the same buffer."""
         now = private.version(tensor), tensor.requires_grad, self.backward_passes
         return (held.version, held.requires_grad, held.passes_before) == now
 
     def _sharing(self, tensor: Any) -> list[HeldTensor]:
-        """Gives the held tensors with the same storage."""
+        """Return the held tensors with the same storage."""
         while self._unlisted:
             held = self._unlisted.pop()
             self._held.setdefault(private.storage_key(held.tensor), []).append(held)
         return self._held.get(private.storage_key(tensor), []) if private.has_plain_storage(tensor) else []
 
     def before_write(self, tensor: Any, is_recorded: bool) -> bool:
-        """Says whether the tensor is one from outside, which is then copied first."""
+        """Return whether the tensor is one from outside, which is then copied first."""
         sharing = self._sharing(tensor)
         for held in sharing:
             if held.copy is None and held.tensor.nbytes <= _LARGEST_COPY:
@@ -151,7 +151,7 @@ class Recording:
         self.backward_passes += 1
 
     def keep_tested(self, tensor: Any) -> None:
-        """Only the latest is kept."""
+        """Keep a tensor that the program is testing for NaNs, in the place of the last such."""
         if self._tested:
             self._tested.tested = None
         self._tested = self.made(tensor)
@@ -179,7 +179,7 @@ class Recording:
         return had_unseen_ops
 
     def drop_batch(self, calls: list[Call]) -> None:
-        """These trained nothing. But a live result may be a teacher's that a loss will use, or the next batch."""
+        """Drop calls that trained nothing, but not those with a live result: a teacher's, or the next batch."""
         live = {each for each in calls[-_RECENT:] if each.cuts < _MOST_CUTS and _has_live_tensor(each)}
         self._drop(set(calls), set(), live, ages=True)
 
@@ -190,7 +190,7 @@ class Recording:
         self.classes.clear()
 
     def _recent(self, finished: set[Call]) -> set[Call]:
-        """Gives the latest calls that have a live result and owe nothing to the `finished` ones."""
+        """Return the latest calls that have a live result and owe nothing to the `finished` ones."""
         finished = set(finished)
         for call in self.calls:
             if call.needs_gradients or not finished.isdisjoint(makers_of_inputs(call)):
@@ -199,7 +199,7 @@ class Recording:
         return set(filter(_has_live_tensor, latest))
 
     def _drop(self, going: set[Call], spent: set[Call], kept: set[Call], ages: bool) -> None:
-        """A call that is still running stays, and so does what a later backward pass may yet go through."""
+        """Drop these, except a call that is still running and what a later backward pass may yet go through."""
         for call in self.calls:
             if not spent.isdisjoint(call.sources):
                 spent.add(call)
@@ -236,7 +236,7 @@ class Recording:
             self._on_outliving(tensor, call.name, call.stack)
 
     def _differentiated(self) -> set[Call]:
-        """Gives the calls whose graph a backward pass has freed, and notes if one went through unrecorded ops."""
+        """Return the calls whose graph a backward pass has freed, and note if one went through unrecorded ops."""
         spent: set[Call] = set()
         for call in reversed(self.calls):
             if call.losses or call.is_reached:
@@ -255,14 +255,13 @@ def _has_live_tensor(call: Call) -> bool:
 
 
 def _awaits_backward(call: Call) -> bool:
-    """A GAN's generator is called before the discriminator's update, and differentiated after it.
+    """Return whether it may yet be differentiated, as a GAN's generator is after the discriminator's update.
 
     A call such as `weight.to(device)` may give the weight itself, which lives on and awaits nothing.
     """
     results = (each.tensor() for each in call.results if each.requires_grad)
-    return call.cuts <= _MOST_CUTS and any(
-        each is not None and type(each) is not torch.nn.Parameter for each in results
-    )
+    is_live = any(each is not None and type(each) is not torch.nn.Parameter for each in results)
+    return is_live and call.cuts <= _MOST_CUTS
 
 
 def _copy(held: HeldTensor) -> None:

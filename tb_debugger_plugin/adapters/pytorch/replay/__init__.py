@@ -1,1 +1,1 @@
-"""This package records a PyTorch step at its top level, and runs it again after a fault."""
+"""Running recorded calls again, without changing the program."""

@@ -1,4 +1,4 @@
-"""The guard sees each op of a replay before it runs, and keeps it from touching the real program."""
+"""The guard, which sees each op of a replay before it runs and keeps it from touching the real program."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,11 +12,11 @@ from ..values import is_readable, tensors_in
 
 
 class CannotReplay(BaseException):
-    """The step does something that is not safe to do twice. It is no Exception, so that no model swallows it."""
+    """The refusal of what is not safe to do twice. It is no Exception, so that no model swallows it."""
 
 
 class Guard:
-    """It saves what an op is about to overwrite, unless the replay made that tensor itself."""
+    """The keeper of what a replay's ops overwrite, unless the replay made that tensor itself."""
 
     def __init__(self, all_ranks_replay: Callable[[], bool] | None = None, saves: bool = True) -> None:
         self.has_met_real_graph = False  # A backward pass would then run into the program's own graph.
@@ -49,14 +49,14 @@ class Guard:
         return _is_dense(tensor) and private.storage_key(tensor) not in self._own
 
     def _has_real_graph(self, tensor: Any) -> bool:
-        """Another thread numbers its nodes from 0, so an old number alone does not tell."""
+        """Return whether its graph is the program's. Each thread numbers from 0, so an old number does not tell."""
         base = private.viewed(tensor)
         nodes = (each.grad_fn for each in (tensor, base) if each is not None)
         is_old = all(node is not None and private.sequence_number(node) < self._first_node for node in nodes)
         return is_old and self._is_real(tensor)
 
     def undo(self) -> None:
-        """It can be called again, after code that writes to the same tensors."""
+        """Put back what was overwritten. It can be called again, after code that writes to the same tensors."""
         with private.unobserved(), torch.inference_mode():
             for tensor, earlier, version in reversed(self._saved.values()):
                 with version:

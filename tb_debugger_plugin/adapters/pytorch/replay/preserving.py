@@ -1,4 +1,4 @@
-"""A replay runs the user's code a second time. This puts back what that code changes."""
+"""Putting back the Python state that the user's code changes when it runs a second time."""
 
 import dis
 import functools
@@ -27,7 +27,7 @@ _LOOKED_INTO = 1_000
 
 @contextmanager
 def preserving(roots: Iterable[Any]) -> Iterator[None]:
-    """Restores the generators, and the Python state within reach of these modules, functions and objects.
+    """Restore the generators, and the Python state within reach of these modules, functions and objects.
 
     That is their attributes, their closures, the globals that the user's functions name, and the lists and dicts among
     those. What the block prints is dropped, since the program has printed it once already.
@@ -48,7 +48,7 @@ def preserving(roots: Iterable[Any]) -> Iterator[None]:
 
 
 class _Muted:
-    """It drops what the thread that made it writes, and passes on what other threads write."""
+    """A stream that drops what the thread that made it writes, and passes on what other threads write."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream, self._thread = stream, threading.get_ident()
@@ -61,7 +61,7 @@ class _Muted:
 
 
 class _Walk:
-    """It goes from object to object, and registers how to undo a change to each."""
+    """A walk from object to object, which registers how to undo a change to each."""
 
     def __init__(self, on_exit: Callable[..., object]) -> None:
         self._on_exit = on_exit
@@ -80,7 +80,7 @@ class _Walk:
             self.visit(part, depth + 1)
 
     def _save(self, item: Any, kind: type, depth: int) -> Iterable[Any]:
-        """Gives the objects to go on to."""
+        """Return the objects to go on to."""
         if issubclass(kind, dict | list | set | deque | tuple):
             if len(item) <= _LARGEST and not issubclass(kind, tuple):
                 self._on_exit(_refill, item, list(item.items() if isinstance(item, dict) else item))
@@ -122,12 +122,12 @@ class _Walk:
 
 
 def _is_users_class(kind: type) -> bool:
-    """A script that another runs with `runpy` has no module of its own, so its classes go by their methods."""
+    """Return whether its methods are the user's. A script that `runpy` runs has no module of its own."""
     return any(type(each) is FunctionType and is_users(each.__code__.co_filename) for each in vars(kind).values())
 
 
 def _refill(container: Any, items: list[Any]) -> None:
-    """An unchanged container is left alone, since it may be one that refuses changes."""
+    """Give a container its items back. An unchanged one is left alone, since it may refuse changes."""
     if isinstance(container, dict):
         earlier = dict(items)
         for key in [key for key in container if key not in earlier]:

@@ -1,4 +1,4 @@
-"""This runs a recording again, eagerly and under the tracer, and leaves the program as it found it."""
+"""One replay: it runs recorded calls again, eagerly and under the tracer, and leaves the program as it found it."""
 
 import gc
 import math
@@ -20,14 +20,14 @@ from ....tensors.dtypes import real as real_numbers
 from .. import private, reductions
 from ..dataflow import accumulators_of
 from ..origins.tracer import Tracer
-from ..recording.calls import Call, HeldTensor, MadeTensor, unpack
+from ..recording.calls import Call, HeldTensor, MadeTensor
 from ..values import TorchValue, flaws_of, is_readable, tensors_in
 from .guard import CannotReplay, Guard
 from .preserving import preserving
 
 
 class CaughtUp(BaseException):
-    """The replay has come as far as the real call, which is still running."""
+    """The signal that a replay has come as far as the real call, which is still running."""
 
 
 class Request(NamedTuple):
@@ -74,7 +74,8 @@ class Replay:
         self._values: dict[MadeTensor | HeldTensor, Any] = {}
         self._gradients: dict[int, tuple[Any, Any]] = {}  # These are the weights, with the program's own gradients.
         self._losses: Iterator[Any] = iter(())
-        self._losses_left = self._shown_bytes = self._derived_bytes = 0
+        self._losses_left = 0
+        self._room = {False: SHOWN_BYTES, True: SHOWN_BYTES // 4}  # By whether a tensor is derived.
         self._unclaimed: list[HeldTensor] = []
         self._other_threads = set(threading.enumerate())
 
@@ -88,7 +89,9 @@ class Replay:
                 if self._running and self._running.moment != call.moment:
                     self.names = CallNames()
                 if not with_backward and self._is_for_show(call):
-                    self._play_for_show(call)
+                    failure, self._keeps_gradients = self.failure, False
+                    self._play(call, runs=True)
+                    self.failure = failure
                 else:
                     self._play(call, with_backward or not call.needs_gradients)
                 for each in (*call.inputs, *call.results):
@@ -126,21 +129,15 @@ class Replay:
                 weight.grad = gradient
 
     def _is_for_show(self, call: Call) -> bool:
-        """A bad loss is followed back without its backward pass, but the stop is to have that pass's gradients."""
+        """Return whether it is a bad loss's backward pass, which runs only to give the stop its gradients."""
         is_suspects = call.role == "backward" and any(each is self._suspect for each in call.losses)
         return is_suspects and self.shows and self._suspect is not None
-
-    def _play_for_show(self, call: Call) -> None:
-        failure, self._keeps_gradients = self.failure, False
-        self._play(call, runs=True)
-        self.failure = failure
 
     def _play(self, call: Call, runs: bool) -> None:
         self._running, self._losses, self._losses_left = call, iter(call.losses), len(call.losses)
         if any(isinstance(each, MadeTensor) and each not in self._values for each in call.inputs):
             return
-        args = unpack(call.args, self._value_of)
-        kwargs = {name: unpack(each, self._value_of) for name, each in call.kwargs.items()}
+        args, kwargs = call.arguments(self._value_of)
         if not runs:
             if call.role == "backward":
                 self._losses_met(list(tensors_in(args[0])))
@@ -193,7 +190,7 @@ class Replay:
             self.found = self.tracer.provenance.explain(private.local_shard(tensor), flaws, stack)
 
     def _claim_escaped(self, call: Call) -> None:
-        """What a hook or an attribute took out of the real call, it has now taken out of the replayed one."""
+        """Find the replayed twins of the tensors that a hook or an attribute took out of the real call."""
         wanted = [each for each in self._unclaimed if each not in self._values and each.maker in (call, None)]
         young = [each for each in gc.get_objects(0) if issubclass(type(each), torch.Tensor)] if wanted else []
         for held in wanted:
@@ -224,7 +221,7 @@ class Replay:
                 self._only_moment = self._only_moment or self._running.moment
 
     def differentiate(self, outputs: list[Any], run: Callable[[], Any], writes_gradients: bool) -> Any:
-        """Each backward pass of the replay comes through here, whether it is a call or inside one."""
+        """Run a backward pass of the replay, whether it is a recorded call or inside one."""
         self._losses_met(outputs)
         if self.guard.has_met_real_graph:
             raise CannotReplay("a module uses a tensor with a graph that it was not given as an argument")
@@ -257,7 +254,7 @@ class Replay:
                 weight.grad = None
 
     def compiled_code_ran(self, name: str, args: Any, result: Any) -> None:
-        """A replay that leaves compiled code compiled sees only what goes in and what comes out."""
+        """Look at what went into and came out of compiled code, which is all that an untraced replay sees."""
         outputs = [TorchValue(each) for each in tensors_in(result) if is_readable(each)]
         bad = next((each for each in outputs if each.flaws()), None)
         if bad and self.first_bad_compiled is None and self._running:
@@ -266,39 +263,30 @@ class Replay:
             stack = resolved(self.tracer.stack())
             self.first_bad_compiled = TracedOp(op, op, "forward", stack, bad.flaws(), bad.snapshot(), flows)
 
-    def show(self, name: str, tensor: Any, is_of_batch: bool) -> None:
-        """Keeps a tensor for the stop. One that `is_of_batch` is the program's own, and true whatever differs."""
-        moment = self._running.moment if self._running else Moment()
-        if moment == self._only_moment or (moment.batch is None and self._only_moment is None):
-            value, earlier = TorchValue(tensor), self._shown.pop(name, None)
-            self._shown_bytes -= earlier[0].nbytes if earlier else 0
-            if is_of_batch or self._shown_bytes + value.nbytes <= SHOWN_BYTES:
-                self._shown_bytes += value.nbytes
-                self._shown[name] = value.snapshot(), moment, is_of_batch
-            else:
-                self.has_overflowed = True
+    def show(self, name: str, value: Value, is_of_batch: bool = False, is_derived: bool = False) -> None:
+        """Keep a tensor for the stop. One that `is_of_batch` is the program's own, and true whatever differs.
 
-    def show_derived(self, name: str, value: Value) -> None:
-        """A layer's input or attention weights never take the room of another tensor."""
+        Layers' inputs and attention weights are derived, and never take the room of another tensor.
+        """
         moment = self._running.moment if self._running else Moment()
         if moment == self._only_moment or (moment.batch is None and self._only_moment is None):
             earlier = self._shown.pop(name, None)
-            self._derived_bytes -= earlier[0].held_bytes if earlier else 0
-            if self._derived_bytes + value.held_bytes <= SHOWN_BYTES // 4:
-                self._derived_bytes += value.held_bytes
-                self._shown[name] = value.snapshot(), moment, False
+            self._room[is_derived] += earlier[0].held_bytes if earlier else 0
+            if is_of_batch or value.held_bytes <= self._room[is_derived]:
+                self._room[is_derived] -= value.held_bytes
+                self._shown[name] = value.snapshot(), moment, is_of_batch
+            else:
+                self.has_overflowed |= not is_derived
 
     def tensors(self, only_batch: bool = False) -> list[tuple[str, Value, Moment]]:
-        return [
-            (name, value, at) for name, (value, at, is_of_batch) in self._shown.items() if is_of_batch or not only_batch
-        ]
+        return [(name, value, at) for name, (value, at, is_own) in self._shown.items() if is_own or not only_batch]
 
     def owns_thread(self) -> bool:
         """Return whether the replay has started this thread."""
         return threading.current_thread() not in self._other_threads
 
     def was_given(self, tensor: Any) -> bool:
-        """Says whether the tensor is the program's own, and not one that the replay has computed."""
+        """Return whether the tensor is the program's own, and not one that the replay has computed."""
         return any(isinstance(each, HeldTensor) and value is tensor for each, value in self._values.items())
 
 

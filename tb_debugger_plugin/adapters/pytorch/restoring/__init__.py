@@ -1,1 +1,1 @@
-"""This notes what restoring a saved stop needs besides its tensors, and later does the restoring."""
+"""Noting what restoring a saved stop needs besides its tensors, and later doing the restoring."""

@@ -1,4 +1,4 @@
-"""This pairs a program's model and optimizer with those of a saved stop, or says why they do not fit."""
+"""Pairing a program's model and optimizer with those of a saved stop, or saying why they do not fit."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from .settings import ModelSettings, OptimizerSettings, Settings
 
 
 class ModelFit(NamedTuple):
-    """Each name is that of a saved tensor."""
+    """A model's tensors, each with the name of its saved twin."""
 
     saved: ModelSettings
     weights: list[tuple[Any, str, bool]]  # This has each weight, its name, and whether it was trained.
@@ -23,7 +23,7 @@ class ModelFit(NamedTuple):
 
 
 class OptimizerFit(NamedTuple):
-    """`groups` has the optimizer's own weights, grouped as the saved one's were."""
+    """A saved optimizer, and the program's own weights grouped as its weights were."""
 
     saved: OptimizerSettings
     groups: list[list[Any]]
@@ -47,7 +47,7 @@ def fit_model(model: Any, settings: Settings, stop: StoredStop, prefix: str | No
 
 
 def _under(models: list[ModelSettings], prefix: str) -> list[ModelSettings]:
-    """A prefix may also name a part of a model, such as the network inside a LightningModule."""
+    """Return the models with this prefix. It may also name a part of one, such as a LightningModule's network."""
     if whole := [each for each in models if each.prefix == prefix]:
         return whole
     found = []
@@ -56,11 +56,8 @@ def _under(models: list[ModelSettings], prefix: str) -> list[ModelSettings]:
         if path in each.training and (path != prefix or not each.prefix):
             frozen = list(_inside(dict.fromkeys(each.frozen), path))
             training = _inside(each.training, path) | {"": each.training[path]}
-            found.append(
-                ModelSettings(
-                    prefix, _inside(each.weights, path), _inside(each.buffers, path), frozen, training, each.device
-                )
-            )
+            weights, buffers = _inside(each.weights, path), _inside(each.buffers, path)
+            found.append(ModelSettings(prefix, weights, buffers, frozen, training, each.device))
     return found
 
 
@@ -106,7 +103,7 @@ def _check_settable(stop: StoredStop, name: str, key: str, tensor: Any) -> None:
 
 
 def fit_optimizer(optimizer: Any, model: ModelFit, settings: Settings, stop: StoredStop) -> OptimizerFit | None:
-    """Gives None if the program had no optimizer yet."""
+    """Find the saved optimizer that fits, or return None if the program had none yet."""
     kind, names = type(optimizer).__name__, {id(weight): name for weight, name, _ in model.weights}
     if not isinstance(optimizer, torch.optim.Optimizer):
         raise Misfit(f"a PyTorch model is restored with a PyTorch optimizer, not with a {kind}")

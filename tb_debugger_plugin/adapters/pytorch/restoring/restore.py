@@ -1,4 +1,4 @@
-"""This puts a model, its optimizer and the random generators back to where a saved stop's failing pass began."""
+"""Putting a model, its optimizer and the random generators back to where a saved stop's failing pass began."""
 
 from typing import Any
 
@@ -70,7 +70,7 @@ def _restore_model(stop: StoredStop, model: Any, fit: ModelFit, device: Any) -> 
 
 
 def _restore_optimizer(stop: StoredStop, optimizer: Any, fit: OptimizerFit, in_model: set[int]) -> None:
-    """PyTorch's own loading knows which slot belongs on which device."""
+    """Restore it through PyTorch's own loading, which knows which slot belongs on which device."""
     groups: list[dict[str, Any]] = []
     state, count = {}, 0
     for saved, weights in zip(fit.saved.groups, fit.groups, strict=True):
@@ -101,7 +101,7 @@ def _batch(stop: StoredStop, settings: PassSettings, device: Any) -> dict[str, A
 
 
 def _tell_differences(settings: Settings) -> None:
-    """These belong to the whole process, so they are the program's to set."""
+    """Warn of the settings that differ. They belong to the whole process, so they are the program's to set."""
     present = autocast_dtypes()
     for device, dtype in settings.failed_pass.autocast.items() if settings.failed_pass else ():
         if str(present.get(device)) != dtype:

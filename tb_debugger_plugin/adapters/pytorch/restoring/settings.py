@@ -1,10 +1,11 @@
-"""This is PyTorch's part of a saved stop's settings, which ties the program's objects to the saved tensors.
+"""PyTorch's part of a saved stop's settings, which ties the program's objects to the saved tensors.
 
 Later releases must read what this one wrote, so a field keeps its name and its meaning, and a new one has a default.
 """
 
 import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ KEY = "torch"
 
 
 class ModelSettings(Struct):
-    """Each key is a path inside the model, without wrappers such as DDP."""
+    """A saved model. Each key is a path inside it, without wrappers such as DDP."""
 
     prefix: str
     weights: dict[str, str]  # Each value names a saved tensor. Tied weights have the same one.
@@ -31,14 +32,14 @@ class ModelSettings(Struct):
 
 
 class GroupSettings(Struct):
-    """This is one of an optimizer's `param_groups`."""
+    """One of an optimizer's `param_groups`."""
 
     weights: list[str]
     options: dict[str, Any]
 
 
 class OptimizerSettings(Struct):
-    """`state` has the slots of each weight. One that is saved as a tensor is `{"saved": name}`."""
+    """A saved optimizer. `state` has each weight's slots, with `{"saved": name}` for a saved tensor."""
 
     kind: str
     groups: list[GroupSettings]
@@ -47,7 +48,7 @@ class OptimizerSettings(Struct):
 
 
 class PassSettings(Struct):
-    """The pass that went wrong ran under these."""
+    """What the pass that went wrong ran under."""
 
     autocast: dict[str, str] = {}  # This has the dtype for each type of device on which it was on.
     strides: dict[str, list[int]] = {}  # The layout of an input decides which kernel runs.
@@ -55,17 +56,13 @@ class PassSettings(Struct):
 
 
 class Settings(Struct):
-    """`numerics` has the settings of the process that decide the last bits of a result."""
+    """All of them. `numerics` has the settings of the process that decide the last bits of a result."""
 
     models: list[ModelSettings] = []
     optimizers: list[OptimizerSettings] = []
     failed_pass: PassSettings | None = None
     numerics: dict[str, Any] = {}
     is_sharded: bool = False
-
-
-class _NotData(Exception):
-    """JSON cannot hold this value."""
 
 
 def settings_of(models: Models, failed_pass: PassSettings | None) -> Settings:
@@ -95,7 +92,7 @@ def _is_permuted(tensor: Any) -> bool:
 
 
 def numerics() -> dict[str, Any]:
-    """Each key is the function that sets its value."""
+    """Return those settings. Each key is the function that sets its value."""
     return {
         "torch.set_num_threads": torch.get_num_threads(),
         "torch.use_deterministic_algorithms": torch.are_deterministic_algorithms_enabled(),
@@ -138,15 +135,13 @@ def _of_optimizer(optimizer: Any, names: Mapping[int, str]) -> OptimizerSettings
 def _as_data_where_possible(items: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     found = {}
     for key, item in items:
-        try:
+        with suppress(TypeError):
             found[str(key)] = _as_data(item)
-        except _NotData:
-            continue
     return found
 
 
 def _as_data(item: Any) -> Any:
-    """A dict with one key stands for what JSON has no form of. `from_data` reads it."""
+    """Return it as JSON data, for `from_data`. A dict with one key stands for what JSON has no form of."""
     item = item.item() if isinstance(item, np.number | np.bool_) else item
     if isinstance(item, float) and not math.isfinite(item):
         return {"float": str(item)}
@@ -157,7 +152,7 @@ def _as_data(item: Any) -> Any:
         return items if isinstance(item, list) else {"tuple": items}
     if is_readable(item) and not item.ndim and item.dtype in (torch.float32, torch.float64):
         return {"scalar": [_as_data(item.item()), item.dtype is torch.float64]}
-    raise _NotData
+    raise TypeError("JSON cannot hold this value")
 
 
 def from_data(item: Any) -> Any:

@@ -157,7 +157,11 @@ class AnyOrder(RuleBasedStateMachine):
         assert self.mode.is_idle == demand.is_quiet
 
     @precondition(lambda self: not self.mode.replay)
-    @rule(name=st.sampled_from(["wake", "training_pass_began", "update_ended", "step_ended", "value_edited"]))
+    @rule(
+        name=st.sampled_from(
+            ["wake", "training_pass_began", "gradients_computed", "update_ended", "step_ended", "value_edited"]
+        )
+    )
     def plain_event(self, name):
         getattr(self.mode, name)()
 

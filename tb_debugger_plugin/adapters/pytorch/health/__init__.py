@@ -1,1 +1,0 @@
-"""What Health needs of a sampled step, besides its tensors."""
