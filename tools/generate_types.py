@@ -1,4 +1,4 @@
-"""Write frontend/src/api/types.ts from the Python side's request and reply shapes."""
+"""Write frontend/src/api/types.ts from the Python side's request and reply bodies."""
 
 import inspect
 import json
@@ -7,8 +7,8 @@ from pathlib import Path
 
 import msgspec.inspect as mi
 
-from tb_debugger_plugin.engine import shapes
-from tb_debugger_plugin.engine.painting import COLOUR_MAPS, MARKS
+from tb_debugger_plugin.engine import bodies
+from tb_debugger_plugin.engine.colours import COLOUR_MAPS, MARKS
 from tb_debugger_plugin.schema.variables import PAGE
 from tb_debugger_plugin.tensors import expressions, limits
 
@@ -64,9 +64,9 @@ def generate() -> str:
     declared: dict[str, str] = {}
     routes = [
         f"  {name}: {{ body: {spell(mi.type_info(body), declared)}; reply: {spell(mi.type_info(reply), declared)} }};"
-        for name, (body, reply) in shapes.ROUTES.items()
+        for name, (body, reply) in bodies.ROUTES.items()
     ]
-    spell(mi.type_info(shapes.Refusal), declared)
+    spell(mi.type_info(bodies.Refusal), declared)
     constants = {
         "COLOUR_MAPS": COLOUR_MAPS,
         "MARKS": MARKS,

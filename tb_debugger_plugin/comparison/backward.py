@@ -8,13 +8,13 @@ from ..saved.run_format import Role
 from .matching import split_call
 from .rounding import Rounding, Ruling, Upstream, is_half_precision
 from .steps import PassPair
-from .tensors import Gap, Tensor, gap_between
+from .tensors import Distance, Tensor, distance_between
 from .verdicts import Verdict, scales_by_layer
 from .weights import Weights
 
 _SHARE_OF_LARGEST = 1e-3  # A gradient is measured against no less than this share of the step's largest.
 _LEAST_LOSS_SCALE = 8
-_MISSING = Gap(1.0, 1.0, 1.0)
+_MISSING = Distance(1.0, 1.0, 1.0)
 
 
 class BackwardPass:
@@ -47,16 +47,18 @@ class BackwardPass:
         factor = ratios[len(ratios) // 2] if ratios else 1.0
         # Some optimizers are handed gradients that still carry the loss scale. Any other factor is a difference.
         factor = factor if self._loss_scale in (factor, None) else 1.0
-        scales = scales_by_layer(
-            (weight.a.entry.layer, max(a.root_mean_square, b.root_mean_square * factor)) for weight, a, b in both
-        )
+        sizes = ((each.a.entry.layer, max(a.root_mean_square, b.root_mean_square * factor)) for each, a, b in both)
+        scales = scales_by_layer(sizes)
         least, verdicts = _SHARE_OF_LARGEST * max(scales.values(), default=0.0), []
         for weight, _ in pairs:
             scale = max(least, scales.get(weight.a.entry.layer, 0.0)) * math.sqrt(weight.a.size)
             if verdict := self._judge("weight_gradient", (weight.a, weight.b), factor, scale):
                 verdicts.append((weight, verdict))
-        gaps = [verdict.gap for _, verdict in verdicts if math.isfinite(verdict.gap.error)]
-        apart, total = math.hypot(*(each.error * each.norm for each in gaps)), math.hypot(*(each.norm for each in gaps))
+        distances = [verdict.distance for _, verdict in verdicts if math.isfinite(verdict.distance.error)]
+        apart, total = (
+            math.hypot(*(each.error * each.norm for each in distances)),
+            math.hypot(*(each.norm for each in distances)),
+        )
         for weight, verdict in verdicts:
             weight.note_gradient(verdict, apart / (total or 1))
         return [verdict for _, verdict in verdicts]
@@ -75,9 +77,9 @@ class BackwardPass:
     def _judge(self, role: Role, sources: tuple[Tensor, Tensor], factor: float, scale: float = 0.0) -> Verdict | None:
         a, b = self._gradients_of(role, sources)
         if a and b:
-            gap, upstream = gap_between(a, b, factor), self._forward.with_dtypes(a, b)
-            ruling = self._rounding.of_gradient(gap.at_scale(scale), upstream)
-            return Verdict(role, a, b, gap, ruling, upstream, sources=sources, factor=factor)
+            distance, upstream = distance_between(a, b, factor), self._forward.with_dtypes(a, b)
+            ruling = self._rounding.of_gradient(distance.at_scale(scale), upstream)
+            return Verdict(role, a, b, distance, ruling, upstream, sources=sources, factor=factor)
         present = a or b
         if present is None or self._passes.is_cut or not (present.digest.norm or present.digest.nonfinite):
             return None

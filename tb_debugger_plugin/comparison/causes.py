@@ -30,9 +30,7 @@ class Explanation:
         self._steps = judgement.steps[verdict.step]
         self._hints: list[str] = []
         self.cause, self.sentence = self._explain()
-
-    def facts(self) -> tuple[str, ...]:
-        return (*self._hints, *facts_of(self._verdict))
+        self.facts = (*self._hints, *facts_of(verdict))
 
     def _explain(self) -> tuple[Cause, str]:
         verdict = self._verdict
@@ -43,7 +41,8 @@ class Explanation:
         if verdict.role in ("output_gradient", "weight_gradient"):
             return self._of_gradient()
         if verdict.role == "updated_weight":
-            return self._of_update()
+            self._hints += self._hints_on_update()
+            return "update", "The update differs."
         if verdict.role == "updated_buffer":
             return "computation", "This layer computes something else for its buffer, as with another momentum."
         return self._of_forward()
@@ -51,16 +50,15 @@ class Explanation:
     def _of_starting_weights(self) -> tuple[Cause, str]:
         verdict, a, b = self._verdict, self._a, self._b
         weights = [each for each in self._judgement.verdicts if (each.role, each.step) == (verdict.role, verdict.step)]
-        self._hints.append(
-            f"{sum(each.ruling.differs for each in weights):,} of {len(weights):,} {verdict.role}s differ."
-        )
+        differing = sum(each.ruling.differs for each in weights)
+        self._hints.append(f"{differing:,} of {len(weights):,} {verdict.role}s differ.")
         if verdict.step:
             return "starting-weights", "This step has other starting weights: the script changed them after the update."
         if self._steps[0].number and self._steps[1].number:
             self._hints.append("The runs had parted before the recordings begin. Record earlier steps to see where.")
         elif self._has_same_numbers():
             self._hints.append("Both have the same numbers in another order, as a transposed kernel has.")
-        elif 1 < verdict.gap.error < 2 and b.digest.norm / 2 < a.digest.norm < 2 * b.digest.norm:
+        elif 1 < verdict.distance.error < 2 and b.digest.norm / 2 < a.digest.norm < 2 * b.digest.norm:
             self._hints.append("They are unrelated but of the same scale, as from another seed.")
         return "starting-weights", "The runs have other starting weights."
 
@@ -74,7 +72,7 @@ class Explanation:
 
     def _has_same_numbers(self) -> bool:
         a, b = self._a.digest, self._b.digest
-        is_alike = a.norm > 0 and a.largest == b.largest and math.isfinite(self._verdict.gap.error)
+        is_alike = a.norm > 0 and a.largest == b.largest and math.isfinite(self._verdict.distance.error)
         if not (is_alike and math.isclose(a.norm, b.norm, rel_tol=1e-12)):
             return False
         first, second = (np.sort(each.numbers().sample) for each in (self._a, self._b))
@@ -119,17 +117,14 @@ class Explanation:
     def _is_another_draw(self, a: Tensor, b: Tensor) -> bool:
         """Return whether the draws differ. PyTorch's generators tell; elsewhere the layer's type or a mask of zeros."""
         if sources := self._verdict.sources:
-            drew = [
-                ahead.entry.generator != each.entry.generator
-                for ahead, each in zip(sources, (self._a, self._b), strict=True)
-            ]
+            pairs = zip(sources, (self._a, self._b), strict=True)
+            drew = [ahead.entry.generator != each.entry.generator for ahead, each in pairs]
             if drew[0] != drew[1]:
-                self._hints.append(
-                    f"Only {'A' if drew[0] else 'B'} draws random numbers here. Is the other in eval mode?"
-                )
+                run = "A" if drew[0] else "B"
+                self._hints.append(f"Only {run} draws random numbers here. Is the other in eval mode?")
             if any(drew):
                 return all(drew) and sources[0].entry.generator != sources[1].entry.generator
-        if not math.isfinite(self._verdict.gap.error) or not are_sampled_alike(a, b):
+        if not math.isfinite(self._verdict.distance.error) or not are_sampled_alike(a, b):
             return False
         first, second = a.numbers().sample, b.numbers().sample
         if not ((first == 0) & (second != 0)).any() or not ((first != 0) & (second == 0)).any():
@@ -162,27 +157,22 @@ class Explanation:
             advice = "Look at clipping, at zero_grad, and at how the loss is scaled or accumulated."
             self._hints.append(f"B's gradient is {factor:.3g} times A's. {advice}")
         elif dtype := self._coarser_dtype():
-            if verdict.gap.error == math.inf:
+            if verdict.distance.error == math.inf:
                 self._hints.append("Under a loss scaler an overflow is expected, and that update is skipped.")
             return "precision", f"The backward pass computes something else in {dtype}: it loses precision."
         elif layers and verdict.role == "weight_gradient":
-            self._hints.append(
-                "The layers' gradients agreed. Look at zero_grad, at clipping, and at penalties on the weight."
-            )
+            advice = "Look at zero_grad, at clipping, and at penalties on the weight."
+            self._hints.append(f"The layers' gradients agreed. {advice}")
         return "gradient", "The backward pass computes something else."
 
     def _factor(self) -> float | None:
         """Return the factor from A's tensor to B's, if that is all that sets them apart."""
-        gap, a, b = self._verdict.gap, self._a, self._b
-        is_parallel = math.isfinite(gap.error) and gap.stretch > _PARALLEL * gap.error and a.size > 1
+        distance, a, b = self._verdict.distance, self._a, self._b
+        is_parallel = math.isfinite(distance.error) and distance.stretch > _PARALLEL * distance.error and a.size > 1
         if not (is_parallel and are_sampled_alike(a, b)):
             return None
         first = a.numbers()
         return first.dot(b.numbers()) * self._verdict.factor / first.dot(first)
-
-    def _of_update(self) -> tuple[Cause, str]:
-        self._hints += self._hints_on_update()
-        return "update", "The update differs."
 
     def _hints_on_update(self) -> Iterator[str]:
         verdict, (in_a, in_b) = self._verdict, (each.recorded.optimizer_norm for each in self._steps)
@@ -193,7 +183,7 @@ class Explanation:
             yield f"The optimizers' running averages differed already: a norm of {in_a:.3g} in A, {in_b:.3g} in B."
         if (counts := [each.program_step for each in self._steps])[0] != counts[1]:
             yield f"The optimizer had counted {counts[0]:,} updates in A and {counts[1]:,} in B."
-        if verdict.ruling.measure != "update" or not verdict.sources or not math.isfinite(verdict.gap.error):
+        if verdict.ruling.measure != "update" or not verdict.sources or not math.isfinite(verdict.distance.error):
             return
         (first, second), weight = changes_of((self._a, self._b), verdict.sources), verdict.sources[0].numbers()
         apart = second - first

@@ -16,39 +16,38 @@ def facts_of(verdict: Verdict) -> tuple[str, ...]:
 
 
 def _size_of(verdict: Verdict) -> Iterator[str]:
-    """Return the sentences that say how far apart the two tensors are."""
-    a, b, gap, ruling = verdict.a, verdict.b, verdict.gap, verdict.ruling
+    a, b, distance, ruling = verdict.a, verdict.b, verdict.distance, verdict.ruling
     if a is None or b is None:
         present, run = (verdict.subjects[0], "A") if a else (verdict.subjects[1], "B")
         yield f"Only {run} has it, with a norm of {present.digest.norm:.3g}."
-    elif gap.is_identical:
+    elif distance.is_identical:
         yield "It is bit-identical in both runs."
     elif a.shape != b.shape and a.size != b.size:
         yield f"Its shape is {list(a.digest.shape)} in A and {list(b.digest.shape)} in B."
     elif a.digest.nonfinite_crc32 != b.digest.nonfinite_crc32:
         counts = f"{a.digest.nonfinite:,} in A and {b.digest.nonfinite:,} in B"
         yield f"Other elements are NaN or Inf: {counts}, of {a.size:,}."
-    elif not math.isfinite(gap.error):
+    elif not math.isfinite(distance.error):
         yield "Its strings differ."
     else:
         yield _measured(verdict, a, b) + (f", where up to {ruling.allowed:.2g} is allowed." if ruling.allowed else ".")
-        yield from _largest_gap(a, b) if gap.error and verdict.factor == 1 else ()
+        yield from _largest_distance(a, b) if distance.error and verdict.factor == 1 else ()
         if verdict.factor != 1:
             yield f"B's numbers were multiplied by {verdict.factor:g} first, to make up for a loss scale."
 
 
 def _measured(verdict: Verdict, a: Tensor, b: Tensor) -> str:
-    gap, text = verdict.gap, f"The relative error is {verdict.gap.error:.2g}"
+    distance, text = verdict.distance, f"The relative error is {verdict.distance.error:.2g}"
     if verdict.ruling.measure == "update" and verdict.sources:
         first, second = changes_of((a, b), verdict.sources)
         share = (first - second).norm / (max(first.norm, second.norm) or 1)
         return f"{text}. The two updates differ by {share:.2g} of their size"
     if verdict.ruling.measure == "peak":
-        return f"{text}, but a few elements differ by {gap.peak:.2g} of the largest"
+        return f"{text}, but a few elements differ by {distance.peak:.2g} of the largest"
     return f"{text}, all in one direction" if verdict.ruling.measure == "stretch" else text
 
 
-def _largest_gap(a: Tensor, b: Tensor) -> Iterator[str]:
+def _largest_distance(a: Tensor, b: Tensor) -> Iterator[str]:
     if not are_sampled_alike(a, b):
         return
     first, second = a.numbers(), b.numbers()
@@ -60,9 +59,8 @@ def _largest_gap(a: Tensor, b: Tensor) -> Iterator[str]:
     rows, columns = sampled_indices(size := matrix_size(a.shape))
     place = int(rows[at // len(columns)]) * size[1] + int(columns[at % len(columns)])
     one, other = (_number(each.sample[at], tensor) for each, tensor in ((first, a), (second, b)))
-    where = (
-        f"The largest gap{'' if a.is_whole else ' in the sample'} is at {_index(place, a)}: " if a.shape else "It is "
-    )
+    among = "" if a.is_whole else " in the sample"
+    where = f"The largest gap{among} is at {_index(place, a)}: " if a.shape else "It is "
     yield f"{where}{one} in A and {other} in B."
 
 
@@ -89,7 +87,7 @@ def _agreement_of(verdict: Verdict) -> str:
 
 
 def _agreed(agreement: Agreement) -> str:
-    gap = agreement.gap
+    distance = agreement.distance
     if agreement.differs:
-        return f"differed already, by {gap.error:.2g}" if math.isfinite(gap.error) else "differed already"
-    return "agreed, bit for bit" if gap.is_identical else f"agreed, with a relative error of {gap.error:.2g}"
+        return f"differed already, by {distance.error:.2g}" if math.isfinite(distance.error) else "differed already"
+    return "agreed, bit for bit" if distance.is_identical else f"agreed, with a relative error of {distance.error:.2g}"

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ..saved.runs import StoredRun
 from .backward import BackwardPass
-from .forward import ForwardPass, forward_tensors
+from .forward import ForwardPass
 from .matching import Matcher, Pairs
 from .rounding import Rounding, Upstream
 from .steps import FORWARD, NothingInCommon, Step, is_weight, paired_passes, paired_steps, steps_of
@@ -42,20 +42,18 @@ class Judgement:
         of_layers: list[Verdict] = []  # These gradients have yet to lead to the weights'.
         for part, passes in enumerate(paired_passes(a, b)):
             self.has_merged_passes |= passes.is_merged
-            tensors = forward_tensors(passes.a), forward_tensors(passes.b)
+            tensors = [[each for each in run if each.entry.role in FORWARD] for run in passes[:2]]
             for run, each in zip(self._forward, tensors, strict=True):
                 run += [] if passes.is_cut else [each]
-            forward = ForwardPass(
-                passes, self._matcher.forward(*tensors), self._weights, self._rounding, self._upstream
-            )
+            pairs = self._matcher.forward(*tensors)
+            forward = ForwardPass(passes, pairs, self._weights, self._rounding, self._upstream)
             self._upstream = forward.upstream.with_all(self._upstream) if part else forward.upstream
             backward = BackwardPass(passes, self._rounding, self._upstream)
             layers, weights = backward.of_layers(forward.verdicts), backward.of_weights(self._weights)
             of_layers += layers
             of_layers = [] if any(each.ruling.differs for each in weights) else of_layers
-            for verdict in (
-                own := [*forward.verdicts, *layers, *weights, *self._weights.update(passes, self._upstream)]
-            ):
+            own = [*forward.verdicts, *layers, *weights, *self._weights.update(passes, self._upstream)]
+            for verdict in own:
                 verdict.part = part
             verdicts += own
         for verdict in of_layers:
@@ -68,16 +66,9 @@ class Judgement:
         forward = (each.subjects for each in self.verdicts if each.role in FORWARD)
         return list({(a.name, b.name): (a, b) for a, b in (*state, *forward)}.values())
 
-    def unmatched(self) -> tuple[list[Tensor], list[Tensor]]:
-        matched = self.matched()
-
-        def of_run(side: int) -> list[Tensor]:
-            names = {pair[side].name for pair in matched}
-            return [
-                each for each in _first_of_each([self._state[side], *self._forward[side]]) if each.name not in names
-            ]
-
-        return of_run(0), of_run(1)
+    def unmatched(self, side: int) -> list[Tensor]:
+        names = {pair[side].name for pair in self.matched()}
+        return [each for each in _first_of_each([self._state[side], *self._forward[side]]) if each.name not in names]
 
     def _has_something_in_common(self) -> bool:
         alike = [a for a, b in self.matched() if a.shape == b.shape]

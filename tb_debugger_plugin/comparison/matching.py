@@ -127,15 +127,14 @@ class Matcher:
         matching.in_order(lambda each, _: (each.entry.role, each.name, each.entry.op))
 
 
-def _without_uneven_loops(a: Sequence[Tensor], b: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+def _without_uneven_loops(a: Sequence[Tensor], b: Sequence[Tensor]) -> list[list[Tensor]]:
     """Leave out each layer whose loop has more turns in one run, since nothing says which belong together.
 
     Keras on TensorFlow, for one, calls an RNN's cell once more than on other backends, to learn its output's shape.
     """
     first, second = (Counter(without_call(each.name) for each in run) for run in (a, b))
     uneven = {name for name, count in first.items() if count != second[name] and min(count, second[name]) > 1}
-    kept = [[each for each in run if without_call(each.name) not in uneven] for run in (a, b)]
-    return kept[0], kept[1]
+    return [[each for each in run if without_call(each.name) not in uneven] for run in (a, b)]
 
 
 def without_call(name: str) -> str:

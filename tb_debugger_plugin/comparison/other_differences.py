@@ -18,18 +18,19 @@ _FILE_LINES = 20_000  # Longer files are only said to differ, since the time to 
 
 
 def sections_of(judgement: Judgement) -> tuple[OtherDifference, ...]:
-    (a, b), (only_a, only_b) = judgement.runs, judgement.unmatched()
+    a, b = judgement.runs
     names = dict.fromkeys((without_call(one.name), without_call(other.name)) for one, other in judgement.matched())
     renamed = [f"{one} is {other} in B" for one, other in names if one != other]
     commands = [f"{name}  {shlex.join(run.header.command)}" for name, run in (("A", a), ("B", b))]
-    versions = a.header.versions, b.header.versions
-    others = [name for name in {**versions[0], **versions[1]} if versions[0].get(name) != versions[1].get(name)]
+    in_a, in_b = a.header.versions, b.header.versions
+    others = [name for name in in_a | in_b if in_a.get(name) != in_b.get(name)]
+    versions = [f"{name}: {in_a.get(name, 'not loaded')} in A, {in_b.get(name, 'not loaded')} in B" for name in others]
     sections = (
-        OtherDifference("Not matched in A", _bounded(_listed(only_a), _NAMES)),
-        OtherDifference("Not matched in B", _bounded(_listed(only_b), _NAMES)),
+        OtherDifference("Not matched in A", _bounded(_listed(judgement.unmatched(0)), _NAMES)),
+        OtherDifference("Not matched in B", _bounded(_listed(judgement.unmatched(1)), _NAMES)),
         OtherDifference("Matched by value, order or shape", _bounded(renamed, _NAMES)),
         OtherDifference("Command line", tuple(commands) if a.header.command != b.header.command else ()),
-        OtherDifference("Versions", tuple(_version(name, *versions) for name in others)),
+        OtherDifference("Versions", tuple(versions)),
         OtherDifference("Sources", _bounded(list(_patch(a, b)), _PATCH_LINES), is_patch=True),
     )
     return tuple(each for each in sections if each.lines)
@@ -50,10 +51,6 @@ def _listed(tensors: Sequence[Tensor]) -> list[str]:
 def _described(tensor: Tensor) -> str:
     role = tensor.entry.role.removeprefix("updated_")
     return f"{tensor.name} ({tensor.entry.op if role == 'output' else role}, {list(tensor.digest.shape)})"
-
-
-def _version(name: str, a: dict[str, str], b: dict[str, str]) -> str:
-    return f"{name}: {a.get(name, 'not loaded')} in A, {b.get(name, 'not loaded')} in B"
 
 
 def _files(run: StoredRun) -> dict[str, str]:

@@ -37,19 +37,19 @@ _MERGED = (
 
 def outcome_of(judgement: Judgement) -> Outcome:
     first = _difference(judgement, judgement.first) if judgement.first else None
-    inexact = [each for each in judgement.verdicts if not each.gap.is_identical and each.a and each.b]
+    inexact = [each for each in judgement.verdicts if not each.distance.is_identical and each.a and each.b]
     sections = sections_of(judgement)
     headline = ""
     if not (first or inexact):
-        is_all = not any(judgement.unmatched())
+        is_all = not (judgement.unmatched(0) or judgement.unmatched(1))
         headline = "The runs are bit-identical" + ("." if is_all else " in every tensor that could be matched.")
     elif not first:
         limit = "rounding" if judgement.tolerance is None else f"the tolerance of {judgement.tolerance:g}"
-        earliest = next((each for each in inexact if each.gap.error), inexact[0])  # Else only dtypes differ.
-        worst = max(inexact, key=lambda each: (each.role in ("output", "loss"), each.gap.error))
+        earliest = next((each for each in inexact if each.distance.error), inexact[0])  # Else only dtypes differ.
+        worst = max(inexact, key=lambda each: (each.role in ("output", "loss"), each.distance.error))
         headline = (
             f"No difference beyond {limit}. The first bits differ at {place_of(judgement, earliest)}. "
-            f"The error reaches {worst.gap.error:.2g} at {place_of(judgement, worst)}."
+            f"The error reaches {worst.distance.error:.2g} at {place_of(judgement, worst)}."
         )
     a, b = (span_of(list(run)) for run in zip(*judgement.steps, strict=True))
     summary = f"Compared {len(judgement.verdicts):,} tensors in {a}" + ("." if a == b else f" of A and {b} of B.")
@@ -78,24 +78,16 @@ def sides_of(judgement: Judgement, verdict: Verdict) -> tuple[Side, Side]:
         run, tensor, entry = judgement.runs[index], (verdict.a, verdict.b)[index], verdict.subjects[index].entry
         dtype, shape = (tensor.digest.dtype, tensor.digest.shape) if tensor else ("", ())
         lines = _excerpt(run, entry.line), _excerpt(run, entry.library_line)
-        return Side(
-            judgement.steps[verdict.step][index].number, name_of(verdict, index), entry.op, dtype, shape, *lines
-        )
+        step = judgement.steps[verdict.step][index].number
+        return Side(step, name_of(verdict, index), entry.op, dtype, shape, *lines)
 
     return side(0), side(1)
 
 
 def _difference(judgement: Judgement, verdict: Verdict) -> Difference:
     told = Explanation(judgement, verdict)
-    return Difference(
-        phase_of(verdict),
-        told.cause,
-        place_of(judgement, verdict),
-        told.sentence,
-        told.facts(),
-        verdict.error,
-        *sides_of(judgement, verdict),
-    )
+    place, sides = place_of(judgement, verdict), sides_of(judgement, verdict)
+    return Difference(phase_of(verdict), told.cause, place, told.sentence, told.facts, verdict.error, *sides)
 
 
 def _excerpt(run: StoredRun, line: Line | None) -> Excerpt | None:
@@ -107,7 +99,9 @@ def _excerpt(run: StoredRun, line: Line | None) -> Excerpt | None:
 
 
 def _notices(judgement: Judgement) -> Iterator[str]:
-    start = max((each.gap.error for each in judgement.verdicts if each.role == "weight" and not each.step), default=0)
+    start = max(
+        (each.distance.error for each in judgement.verdicts if each.role == "weight" and not each.step), default=0
+    )
     if start and any(each.number for each in judgement.steps[0]) and not judgement.first:
         yield f"The weights were up to {start:.2g} apart as the recordings begin. Earlier steps were not compared."
     yield from _lost_updates(judgement)
@@ -127,9 +121,8 @@ def _lost_updates(judgement: Judgement) -> Iterator[str]:
     for run, own, other in (("A", 0, 1), ("B", 1, 0)):
         coarser = [each for each in updates if epsilon_of(each.subjects[own]) > epsilon_of(each.subjects[other])]
         moved = {each.subjects[own].name for each in coarser if each.sources and each.subjects[own] not in each.sources}
-        stuck = {
-            each.subjects[own].name: each.subjects[own] for each in coarser if each.subjects[own].name not in moved
-        }
+        weights = (each.subjects[own] for each in coarser)
+        stuck = {each.name: each for each in weights if each.name not in moved}
         if first := next(iter(stuck.values()), None):
             more = f" and {len(stuck) - 1:,} more" * (len(stuck) > 1)
             yield f"In {run}, {first.name}{more} never changed: the updates may be too small for {first.digest.dtype}."

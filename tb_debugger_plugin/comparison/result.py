@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-Phase: TypeAlias = Literal["initial", "input", "forward", "backward", "optimizer"]
+Phase: TypeAlias = Literal["initial", "input", "forward", "backward", "optimizer"]  # In the order of execution.
 Cause: TypeAlias = Literal[
     "data", "starting-weights", "random-draw", "computation", "precision", "missing-gradient", "gradient", "update"
 ]

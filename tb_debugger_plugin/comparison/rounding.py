@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..tensors.dtypes import dtype_named
-from .tensors import Gap, Tensor
+from .tensors import Distance, Tensor
 
 _HALF_PRECISION = 1e-5  # A dtype with a larger epsilon is only stored: its sums are made in float32.
 _EPSILONS, _HALF_EPSILONS = 64, 3  # A layer may add this many of its dtype's epsilon.
@@ -29,9 +29,9 @@ class Upstream(NamedTuple):
     peak: float = 0.0
     epsilon: float = 0.0  # That of the coarsest dtype.
 
-    def with_gap(self, gap: Gap) -> "Upstream":
-        """Take in a gap. Two tensors that are not even alike count as no further apart than two unrelated ones."""
-        return self.with_all(Upstream(min(gap.error, 2.0), min(gap.peak, 2.0)))
+    def with_distance(self, distance: Distance) -> "Upstream":
+        """Take in a distance. Two tensors that are not even alike count as no further apart than two unrelated ones."""
+        return self.with_all(Upstream(min(distance.error, 2.0), min(distance.peak, 2.0)))
 
     def with_dtypes(self, *tensors: Tensor) -> "Upstream":
         return self.with_all(Upstream(epsilon=epsilon_of(*tensors)))
@@ -48,33 +48,32 @@ class Ruling(NamedTuple):
     measure: Literal["error", "peak", "stretch", "update"] = "error"
 
 
-class Rounding:
+class Rounding(NamedTuple):
     """The allowances for rounding. A `tolerance` replaces what dtypes explain, but not what a layer is handed."""
 
-    def __init__(self, tolerance: float | None) -> None:
-        self.tolerance = tolerance
+    tolerance: float | None
 
     def _own(self, epsilon: float, epsilons: int = _EPSILONS) -> float:
         if self.tolerance is not None:
             return self.tolerance
         return epsilon * (_HALF_EPSILONS if is_half_precision(epsilon) else epsilons)
 
-    def of_value(self, gap: Gap, upstream: Upstream, size: int, is_stored: bool = False) -> Ruling:
+    def of_value(self, distance: Distance, upstream: Upstream, size: int, is_stored: bool = False) -> Ruling:
         """Rule on a value of the forward pass. A weight and a batch are `stored`, not computed."""
         allowed = self._own(upstream.epsilon) + inherited(upstream.error)
-        if gap.error > allowed:
+        if distance.error > allowed:
             return Ruling(True, allowed)
         of_peak = self._own(upstream.epsilon, _STORED_EPSILONS if is_stored else _EPSILONS)
         of_peak += inherited(max(upstream.error, upstream.peak))
-        if gap.peak > max(of_peak, _CONCENTRATED * gap.error):
+        if distance.peak > max(of_peak, _CONCENTRATED * distance.error):
             return Ruling(True, of_peak, "peak")
         # Rounding goes up as often as down. So one factor in all elements, as from a norm's epsilon, shows beneath it.
         of_stretch = self._own(upstream.epsilon, _STRETCH_EPSILONS) + MAGNIFIES * upstream.error
-        if size >= _STRETCHED_ELEMENTS and gap.stretch > max(of_stretch, _STRETCHED_SHARE * gap.error):
+        if size >= _STRETCHED_ELEMENTS and distance.stretch > max(of_stretch, _STRETCHED_SHARE * distance.error):
             return Ruling(True, of_stretch, "stretch")
         return Ruling(False, allowed)
 
-    def of_gradient(self, gap: Gap, forward: Upstream) -> Ruling:
+    def of_gradient(self, distance: Distance, forward: Upstream) -> Ruling:
         """Rule on a gradient. A forward error of e puts about that share of ReLUs and maxima across their kinks.
 
         Each of those changes an element of the gradient outright, which adds up to an error of about the root of e.
@@ -82,7 +81,7 @@ class Rounding:
         root = math.sqrt(forward.error)
         from_kinks = max(min(_KINKS * root, _MOST_FROM_KINKS), 3 * root, MAGNIFIES * forward.error)
         allowed = self._own(forward.epsilon, _GRADIENT_EPSILONS) + from_kinks
-        return Ruling(gap.error > allowed, allowed)
+        return Ruling(distance.error > allowed, allowed)
 
     def of_update(self, epsilon: float) -> tuple[float, float]:
         """Return the shares of a weight, and of the change to it, by which the same gradients' updates may differ."""

@@ -1,7 +1,6 @@
 """The pairing of one recording's steps and passes with the other's."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -17,8 +16,7 @@ class NothingInCommon(ValueError):
     """The error for recordings that cannot be compared. The message says why."""
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     """One recorded step, with every weight and buffer as it was when the step began."""
 
     recorded: RecordedStep
@@ -32,6 +30,9 @@ class Step:
     @property
     def program_step(self) -> int:
         return self.number if self.recorded.program_step is None else self.recorded.program_step
+
+    def weight_fingerprints(self) -> list[str]:
+        return sorted(each.entry.fingerprint for each in self.state.values() if is_weight(each))
 
 
 class PassPair(NamedTuple):
@@ -61,7 +62,7 @@ def paired_steps(a: list[Step], b: list[Step]) -> list[tuple[Step, Step]]:
     by_number, by_program = b[0].number - a[0].number, b[0].program_step - a[0].program_step
     overlapping = range(1 - len(b), len(a))
     counted = [shift for shift in (by_program, by_number) if shift in overlapping]
-    weights = [[_weights_of(step) for step in run] for run in (a, b)]
+    weights = [[step.weight_fingerprints() for step in run] for run in (a, b)]
     shifts = [shift for shift in (by_number, by_program) if shift in overlapping] + sorted(overlapping, key=abs)
     same = (each for each in shifts if weights[0][max(0, each)] == weights[1][max(0, -each)] != [])
     if (shift := next(same, counted[0] if counted else None)) is None:
@@ -102,7 +103,3 @@ def _merged(passes: list[list[Tensor]]) -> list[Tensor]:
 
 def is_weight(tensor: Tensor) -> bool:
     return tensor.entry.role in ("weight", "updated_weight")
-
-
-def _weights_of(step: Step) -> list[str]:
-    return sorted(each.entry.fingerprint for each in step.state.values() if is_weight(each))

@@ -8,15 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import structs
 
-from ..saved.digests import (
-    SAMPLE_ELEMENTS,
-    Digested,
-    digest_of,
-    fingerprint_of,
-    finite_numbers,
-    real_shape,
-    square_width,
-)
+from ..saved import digests
+from ..saved.digests import Digested
 from ..saved.run_format import Digest, Entry
 from ..tensors.dtypes import Array
 
@@ -56,7 +49,7 @@ class Numbers:
         """Return the least size and the flat index of an element that stands out of the sums. The size is 0 if none."""
         if self.sums is None:
             return 0.0, 0
-        width = square_width(self.size)
+        width = digests.square_width(self.size)
         rows, columns = np.abs(self.sums[:-width]), np.abs(self.sums[-width:])
         excess = min(float(each.max() - _STANDS_OUT * np.median(each)) for each in (rows, columns))
         return max(0.0, excess), min(self.size - 1, int(rows.argmax()) * width + int(columns.argmax()))
@@ -77,7 +70,7 @@ class Tensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return real_shape(self.digest.dtype, self.digest.shape)
+        return digests.real_shape(self.digest.dtype, self.digest.shape)
 
     @property
     def size(self) -> int:
@@ -85,7 +78,7 @@ class Tensor:
 
     @property
     def is_whole(self) -> bool:
-        return self.size <= SAMPLE_ELEMENTS
+        return self.size <= digests.SAMPLE_ELEMENTS
 
     @property
     def is_float(self) -> bool:
@@ -97,10 +90,10 @@ class Tensor:
 
     def numbers(self) -> Numbers:
         _, sample, sums = self.read()
-        return Numbers(np.zeros(0) if sample is None else finite_numbers(sample).reshape(-1), sums, self.size)
+        return Numbers(np.zeros(0) if sample is None else digests.finite_numbers(sample).reshape(-1), sums, self.size)
 
 
-class Gap(NamedTuple):
+class Distance(NamedTuple):
     """How far apart two tensors are. All is infinite if their shapes, strings, NaNs or Infs differ."""
 
     error: float = 0.0  # The norm of their difference, over the larger of their norms.
@@ -109,32 +102,32 @@ class Gap(NamedTuple):
     norm: float = 0.0  # The larger of their norms.
     is_identical: bool = False
 
-    def at_scale(self, norm: float) -> "Gap":
+    def at_scale(self, norm: float) -> "Distance":
         """Measure it against a tensor of this norm if that is larger, since a tensor can be rounding and no more."""
         share = self.norm / norm if norm > self.norm and math.isfinite(self.error) else 1.0
         return self._replace(error=self.error * share, peak=self.peak * share, stretch=self.stretch * share)
 
 
-_APART = Gap(math.inf, math.inf)
+_APART = Distance(math.inf, math.inf)
 
 
-def gap_between(a: Tensor, b: Tensor, factor: float = 1.0) -> Gap:
+def distance_between(a: Tensor, b: Tensor, factor: float = 1.0) -> Distance:
     """Return how far apart two tensors are. B's numbers are multiplied by the `factor` first."""
     norm = max(a.digest.norm, b.digest.norm * factor)
     if a.entry.fingerprint == b.entry.fingerprint and factor == 1:
-        return Gap(norm=norm, is_identical=True)
+        return Distance(norm=norm, is_identical=True)
     has_text = "string" in (a.digest.dtype, b.digest.dtype)
     if has_text or a.size != b.size or a.digest.nonfinite_crc32 != b.digest.nonfinite_crc32:
         return _APART
     if not norm:
-        return Gap()
+        return Distance()
     first, second = a.numbers(), b.numbers() * factor
     if not are_sampled_alike(a, b):  # One is a reshape of the other, which changes the sample but not the sums.
         first, second = (replace(each, sample=np.zeros(0)) for each in (first, second))
     difference = first - second
     largest = max(a.digest.largest, b.digest.largest * factor)
     stretch = abs(difference.dot(first)) / (first.norm or 1) / norm
-    return Gap(difference.norm / norm, difference.largest / largest, stretch, norm)
+    return Distance(difference.norm / norm, difference.largest / largest, stretch, norm)
 
 
 def are_sampled_alike(a: Tensor, b: Tensor) -> bool:
@@ -152,10 +145,10 @@ def joined(parts: Sequence[Tensor]) -> Tensor | None:
     arrays = [sample.reshape(shape) for sample, shape in samples if sample is not None and sample.size]
     if len(arrays) < len(parts):
         return None
-    digested = digest_of(array := np.concatenate(arrays))
+    digested = digests.digest_of(array := np.concatenate(arrays))
     inputs = [each.given for each in parts if each.given]
     given = joined(inputs) if len(inputs) == len(parts) else None
-    entry = structs.replace(first.entry, fingerprint=fingerprint_of(array))
+    entry = structs.replace(first.entry, fingerprint=digests.fingerprint_of(array))
     return Tensor(entry, digested.digest, lambda: digested, given)
 
 

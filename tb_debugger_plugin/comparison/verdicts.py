@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from ..saved.run_format import Role
 from .rounding import Ruling, Upstream
-from .tensors import Gap, Tensor
+from .tensors import Distance, Tensor
 
 
 class Agreement(NamedTuple):
     """Whether something that went into a tensor still agreed."""
 
-    gap: Gap
+    distance: Distance
     differs: bool = False
 
 
@@ -24,7 +24,7 @@ class Verdict:
     role: Role
     a: Tensor | None
     b: Tensor | None
-    gap: Gap
+    distance: Distance
     ruling: Ruling
     upstream: Upstream = Upstream()  # noqa: RUF009
     is_data: bool = False  # The program has not computed it from its model's outputs.
@@ -39,7 +39,7 @@ class Verdict:
     @property
     def error(self) -> float | None:
         """The relative error, or None where one run lacks the tensor or the two cannot be subtracted."""
-        return self.gap.error if self.a and self.b and math.isfinite(self.gap.error) else None
+        return self.distance.error if self.a and self.b and math.isfinite(self.distance.error) else None
 
     @property
     def subjects(self) -> tuple[Tensor, Tensor]:
@@ -50,9 +50,9 @@ class Verdict:
         return a, b
 
 
-def is_reordered(a: Tensor, b: Tensor, gap: Gap, ruling: Ruling) -> bool:
+def is_reordered(a: Tensor, b: Tensor, distance: Distance, ruling: Ruling) -> bool:
     """Return whether two tensors of different shapes may well be the same one with its axes in another order."""
-    has_same_norm = abs(a.digest.norm - b.digest.norm) <= ruling.allowed * gap.norm
+    has_same_norm = abs(a.digest.norm - b.digest.norm) <= ruling.allowed * distance.norm
     return ruling.differs and a.shape != b.shape and a.size == b.size and has_same_norm
 
 

@@ -1,5 +1,6 @@
 """The weights and buffers of both runs, with the verdicts on their starting values and their updates."""
 
+import functools
 import math
 import statistics
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from ..tensors.dtypes import Array
 from .matching import Pairs
 from .rounding import MAGNIFIES, Rounding, Ruling, Upstream, epsilon_of
 from .steps import UPDATED, PassPair, Step, is_weight
-from .tensors import Gap, Numbers, Tensor, are_sampled_alike, gap_between
+from .tensors import Distance, Numbers, Tensor, are_sampled_alike, distance_between
 from .verdicts import Agreement, Verdict, is_reordered, scales_by_layer
 
 # Adam gives a full-size step to a gradient that is only rounding. So where gradients are not bit-identical, an update
@@ -26,7 +27,7 @@ class Weight:
 
     a: Tensor
     b: Tensor
-    gap: Gap
+    distance: Distance
     gradient: Agreement | None = None  # Of the latest.
     gradient_error: float = 0.0  # The worst so far, since an optimizer's averages remember it.
     element_errors: Array | None = None  # The same, for each element of the sample.
@@ -41,10 +42,10 @@ class Weight:
 
     def note_gradient(self, verdict: Verdict, error_of_all: float) -> None:
         """Note a gradient's verdict. Clipping by the global norm passes the error of all gradients on to each."""
-        a, b, gap = verdict.a, verdict.b, verdict.gap
-        self.gradient = Agreement(gap, verdict.ruling.differs)
-        self.gradient_error = max(self.gradient_error, min(gap.error, 2.0), error_of_all)
-        if a and b and 0 < gap.error < math.inf and are_sampled_alike(a, b):
+        a, b, distance = verdict.a, verdict.b, verdict.distance
+        self.gradient = Agreement(distance, verdict.ruling.differs)
+        self.gradient_error = max(self.gradient_error, min(distance.error, 2.0), error_of_all)
+        if a and b and 0 < distance.error < math.inf and are_sampled_alike(a, b):
             first, second = a.numbers().sample, b.numbers().sample * verdict.factor
             errors = np.abs(first - second) / np.maximum(np.maximum(np.abs(first), np.abs(second)), 1e-300)
             earlier = 0 if self.element_errors is None else self.element_errors
@@ -60,15 +61,13 @@ class Weights:
         self._names, self._rounding = {a.name: b.name for a, b in pairs}, rounding
         self._scales: dict[str, float] = {}
 
-    def scaled_gap(self, weight: Weight) -> Gap:
-        """Return a weight's gap at its layer's scale, since a bias that cannot learn is moved by rounding alone."""
-        return weight.gap.at_scale(self._scales.get(weight.a.entry.layer, 0.0) * math.sqrt(weight.a.size))
+    def scaled_distance(self, weight: Weight) -> Distance:
+        """Return a weight's distance at its layer's scale, as a bias that cannot learn is moved by rounding alone."""
+        return weight.distance.at_scale(self._scales.get(weight.a.entry.layer, 0.0) * math.sqrt(weight.a.size))
 
     def _drift(self) -> Upstream:
-        drift = Upstream()
-        for each in self.now.values():
-            drift = drift.with_gap(self.scaled_gap(each)) if each.is_judged else drift
-        return drift
+        distances = (self.scaled_distance(each) for each in self.now.values() if each.is_judged)
+        return functools.reduce(Upstream.with_distance, distances, Upstream())
 
     def begin_step(self, a: Step, b: Step) -> list[Verdict]:
         """Judge those that are new, or that the program has changed since the last update."""
@@ -82,7 +81,7 @@ class Weights:
         self._scales, verdicts = scales if has_trained else {}, []
         for weight in changed:
             verdict = self._as_value(weight, drift, is_stored=True)
-            if is_reordered(weight.a, weight.b, verdict.gap, verdict.ruling):
+            if is_reordered(weight.a, weight.b, verdict.distance, verdict.ruling):
                 self.reordered.add(self.now.pop(weight.a.name).a.name)
             else:
                 verdict.role = "weight" if is_weight(weight.a) else "buffer"
@@ -97,15 +96,15 @@ class Weights:
                 continue
             known = self.now.get(name)
             if known is None or (known.a, known.b) != (first, second):
-                weight = self.now[name] = known or Weight(first, second, Gap())
-                weight.a, weight.b, weight.gap = first, second, gap_between(first, second)
+                weight = self.now[name] = known or Weight(first, second, Distance())
+                weight.a, weight.b, weight.distance = first, second, distance_between(first, second)
                 yield weight
 
     def _as_value(self, weight: Weight, upstream: Upstream, is_stored: bool = False) -> Verdict:
         upstream = upstream.with_dtypes(weight.a, weight.b)
-        ruling = self._rounding.of_value(self.scaled_gap(weight), upstream, weight.a.size, is_stored)
+        ruling = self._rounding.of_value(self.scaled_distance(weight), upstream, weight.a.size, is_stored)
         role = UPDATED[0] if is_weight(weight.a) else UPDATED[1]
-        return Verdict(role, weight.a, weight.b, weight.gap, ruling, upstream)
+        return Verdict(role, weight.a, weight.b, weight.distance, ruling, upstream)
 
     def update(self, passes: PassPair, forward: Upstream) -> list[Verdict]:
         """Judge a pass's updates. Those without a gradient, as moving averages, come last: they may follow others."""
@@ -115,9 +114,9 @@ class Weights:
         for weight in [] if passes.is_cut else sorted(changed, key=lambda each: each.gradient is None):
             if weight.gradient is None and drift is None:
                 drift = self._drift().with_all(forward)
-            old, earlier = (weight.a, weight.b), Agreement(weight.gap)
+            old, earlier = (weight.a, weight.b), Agreement(weight.distance)
             weight.a, weight.b = first.get(weight.a.name, weight.a), second.get(weight.b.name, weight.b)
-            weight.gap = gap_between(weight.a, weight.b)
+            weight.distance = distance_between(weight.a, weight.b)
             if weight.is_judged:
                 verdicts.append(verdict := self._as_value(weight, drift or Upstream()))
                 verdict.sources, verdict.weights, verdict.given = old, earlier, weight.gradient
@@ -129,23 +128,22 @@ class Weights:
         """Rule on an update by comparing the changes, since one update is small beside its weight."""
         of_weight, of_change = self._rounding.of_update(epsilon_of(weight.a, weight.b))
         of_change += MAGNIFIES * weight.gradient_error
-        if not math.isfinite(weight.gap.error) or weight.gap.is_identical:
-            weight.unread += [(weight.a, old[0])] * weight.gap.is_identical
-            return Ruling(not weight.gap.is_identical, of_change, "update")
+        if not math.isfinite(weight.distance.error) or weight.distance.is_identical:
+            weight.unread += [(weight.a, old[0])] * weight.distance.is_identical
+            return Ruling(not weight.distance.is_identical, of_change, "update")
         first, second = changes_of((weight.a, weight.b), old)
         apart, change = first - second, max(first.norm, second.norm)
         earlier = [(after.numbers() - before.numbers()).norm for after, before in weight.unread]
         weight.largest_change, weight.unread = max(weight.largest_change, change, *earlier), []
-        allowed = of_weight * weight.gap.norm + of_change * weight.largest_change
+        allowed = of_weight * weight.distance.norm + of_change * weight.largest_change
         if weight.element_errors is None:
             largest = of_weight * weight.a.digest.largest + of_change * max(first.largest, second.largest)
             differs = apart.norm > allowed or apart.largest > MAGNIFIES * largest
         else:
             moved = np.maximum(np.abs(first.sample), np.abs(second.sample))
             usual = np.maximum(moved, change / math.sqrt(weight.a.size))
-            each = (
-                of_weight * np.abs(weight.a.numbers().sample) + (of_change + MAGNIFIES * weight.element_errors) * usual
-            )
+            rounded = of_weight * np.abs(weight.a.numbers().sample)
+            each = rounded + (of_change + MAGNIFIES * weight.element_errors) * usual
             unexplained = int(np.count_nonzero(np.abs(apart.sample) > each))
             differs = apart.norm > allowed and unexplained > _SHARE_OF_ELEMENTS * int(np.count_nonzero(moved))
         return Ruling(differs, allowed / (change or 1), "update")
@@ -153,7 +151,7 @@ class Weights:
 
 def _drift_of_earlier_steps(weights: list[Weight]) -> Upstream:
     """Return the drift from rounding in unrecorded steps: a little in most weights, and a lot in a few elements."""
-    usual = statistics.median(each.gap.error for each in weights)
+    usual = statistics.median(each.distance.error for each in weights)
     return Upstream(min(usual, _EARLIER_EPSILONS * epsilon_of(*(each.a for each in weights))), float(usual > 0))
 
 

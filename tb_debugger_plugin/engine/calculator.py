@@ -4,7 +4,9 @@ The engine's lock is never held while computing or while waiting for a program.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from ..schema.decisions import NoValueYet
 from ..schema.moment import older_note
@@ -23,8 +25,7 @@ from .store import Sample
 _KEPT_AT_SAVED_STOP = 16  # Its store has no budget, so it keeps only the latest few results.
 
 
-@dataclass(frozen=True)
-class _Prepared:
+class _Prepared(Struct, frozen=True):
     """An expression with a sample for each of its operands."""
 
     expression: expressions.Expression
@@ -73,8 +74,7 @@ class Calculator:
 
     def value(self, text: str) -> tuple[Array, str]:
         prepared = self._prepare(text)
-        sample = self._sample(prepared)
-        return inspection.whole(self._debugger, sample), prepared.older
+        return inspection.whole(self._debugger, self._sample(prepared)), prepared.older
 
     def history(self, text: str) -> list[Sample]:
         """Return the values that the viewer has had of the expression in this function, and last the present one."""
@@ -127,9 +127,8 @@ class Calculator:
         if prepared.expression.is_one_operand:
             return prepared.samples[0]
         result = self._evaluate(prepared, keeps=True)
-        present = (
-            each for each, (_, back) in zip(prepared.samples, prepared.expression.operands, strict=True) if not back
-        )
+        operands = zip(prepared.samples, prepared.expression.operands, strict=True)
+        present = (each for each, (_, back) in operands if not back)
         moment = next((each.moment for each in present if each.moment != self._moment), self._moment)
         if isinstance(result, Report):
             return replace(Sample.of(self._program.id, result), moment=moment)

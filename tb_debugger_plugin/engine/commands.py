@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from ..schema.catalog import INPUT_SUFFIX, STEP_START, Kind
+from ..schema.catalog import INPUT_SUFFIX, STEP_START
 from ..schema.control import Breakpoint, Condition, Plan
 from ..schema.variables import AnyVariables
 from ..tensors import expressions, limits
@@ -14,16 +14,9 @@ from .debugger import Armed, Debugger
 from .program import BreakpointTable, Program
 
 # Within a step, weights are met first, then the forward pass, and these after it.
-_KIND_ORDER: dict[Kind, int] = {
-    "weight": -1,
-    "buffer": -1,
-    "optimizer": -1,
-    "loss": 1,
-    "gradient": 2,
-    "weight_gradient": 3,
-}
+_KIND_ORDER = {"weight": -1, "buffer": -1, "optimizer": -1, "loss": 1, "gradient": 2, "weight_gradient": 3}
 _ARMS: dict[str, Armed] = {"until_nonfinite": "nonfinite", "until_spike": "spike"}
-_DOWNLOAD_SECONDS = 15  # A command waits so many seconds for a download.
+_WAIT_SECONDS = 15  # A command waits so many seconds for a download.
 
 
 class Stale(ValueError):
@@ -54,14 +47,11 @@ def refuse_if_saved(program: Program | None) -> None:
 def run(debugger: Debugger, program: Program, command: Command) -> None:
     refuse_if_saved(program)
     with debugger.changing():
-        if not debugger.wait_for(
-            lambda: not any(rank.downloads for rank in debugger.group_of(program)), _DOWNLOAD_SECONDS
-        ):
+        if not debugger.wait_for(lambda: not any(each.downloads for each in debugger.group_of(program)), _WAIT_SECONDS):
             raise ValueError("a download is still reading from this stop, and the program can go on once that is done")
         if program.link is None or not program.can_pause:
-            raise Stale(
-                f"{program.name} cannot be controlled: it is {'not a program that pauses' if program.link else 'gone'}"
-            )
+            what = "not a program that pauses" if program.link else "gone"
+            raise Stale(f"{program.name} cannot be controlled: it is {what}")
         if command.action == "pause" and program.stop:
             return
         if command.action != "detach" and command.stop != (program.stop and program.stop.id):
@@ -193,10 +183,8 @@ def _check_line(program: Program | None, point: Breakpoint, texts: list[str]) ->
 
 
 def _parsed(program: Program, text: str) -> expressions.Expression:
-    has_variables = program.capabilities.has_variables
-    return expressions.parse(
-        text, program.resolve, AnyVariables(program.sources.files.values()) if has_variables else None
-    )
+    scope = AnyVariables(program.sources.files.values()) if program.capabilities.has_variables else None
+    return expressions.parse(text, program.resolve, scope)
 
 
 def stop_on_exceptions(debugger: Debugger, program: Program, is_on: bool) -> None:

@@ -4,30 +4,23 @@ import math
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
 from ..comparison.facts import facts_of
 from ..comparison.judging import Judgement
 from ..comparison.outcome import name_of, outcome_of, phase_of, place_of, sides_of
+from ..comparison.result import Phase
 from ..comparison.steps import NothingInCommon
 from ..comparison.tensors import Tensor, are_sampled_alike
 from ..saved.digests import matrix_size, sampled_indices
 from ..saved.runs import open_run
 from ..tensors.dtypes import Array, computable
 from ..tensors.packing import pack
-from .comparison_bodies import (
-    CellRequest,
-    ComparedCell,
-    ComparedPicture,
-    ComparedRow,
-    ComparedTensors,
-    Comparison,
-    RunChoice,
-)
+from .bodies import CellRequest, ComparedCell, ComparedPicture, ComparedRow, ComparedTensors, Comparison, RunChoice
 
 _ROWS, _COLUMNS = 72, 192  # A picture has no more cells than this, so that each gets a pixel.
-_ORDER = {"initial": 0, "input": 1, "forward": 2, "backward": 3, "optimizer": 4}
 
 
 class Comparisons:
@@ -50,7 +43,7 @@ class Comparisons:
                     raise ValueError(f"the recordings have nothing in common: {error}") from None
             return self._latest[1]
 
-    def compare(self, _: str | None, asked: RunChoice) -> Comparison:
+    def compare(self, asked: RunChoice) -> Comparison:
         judgement = self._judgement(asked)
         rows: dict[tuple[int, str, str], ComparedRow] = {}
         first = None
@@ -60,10 +53,10 @@ class Comparisons:
                 rows[key] = ComparedRow(name, phase_of(verdict), verdict.part, [None] * len(judgement.steps))
             rows[key].cells[verdict.step] = ComparedCell(number, verdict.error)
             first = number if verdict is judgement.first else first
-        ordered = sorted(rows.values(), key=lambda row: (row.part, _ORDER[row.phase]))
+        ordered = sorted(rows.values(), key=lambda row: (row.part, get_args(Phase).index(row.phase)))
         return Comparison(outcome_of(judgement), [b.number for _, b in judgement.steps], ordered, first)
 
-    def compared_tensors(self, _: str | None, asked: CellRequest) -> ComparedTensors:
+    def compared_tensors(self, asked: CellRequest) -> ComparedTensors:
         judgement = self._judgement(asked.runs)
         if not 0 <= asked.cell < len(judgement.verdicts):
             raise ValueError(f"the comparison has no tensor number {asked.cell}")
@@ -76,8 +69,8 @@ class Comparisons:
                 is_same = (first == second) | (np.isnan(first) & np.isnan(second))
                 difference = np.where(is_same, 0.0, second * verdict.factor - first)
         pictures = _picture(a, first, difference), _picture(b, second, difference), _picture(a, difference, difference)
-        facts = facts_of(verdict)
         note = _note(a or b, first if a else second, difference is not None)
+        facts = facts_of(verdict)
         return ComparedTensors(place_of(judgement, verdict), facts, *sides_of(judgement, verdict), *pictures, note)
 
 
@@ -110,9 +103,8 @@ def _most_telling(matrix: Array) -> Array:
 def _note(tensor: Tensor | None, matrix: Array | None, has_difference: bool) -> str:
     if tensor is None or matrix is None:
         return ""
-    notes = (
-        [] if tensor.is_whole else [f"The recording has a sample of {matrix.size:,} of its {tensor.size:,} elements."]
-    )
+    sampled = f"The recording has a sample of {matrix.size:,} of its {tensor.size:,} elements."
+    notes = [] if tensor.is_whole else [sampled]
     if matrix.shape[0] > _ROWS or matrix.shape[1] > _COLUMNS:
         which = "the one that differs most" if has_difference else "the largest"
         notes.append(f"Where neighbours share a cell, it shows {which}.")

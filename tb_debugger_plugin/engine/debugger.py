@@ -14,6 +14,7 @@ from ..schema.messages import Launch
 from ..schema.timeline import Mark
 from ..tensors import limits
 from .link import Link
+from .live_frames import Frames
 from .pauses import Pause, PausedAt
 from .program import BreakpointTable, Program, Status
 from .store import UNSUPPORTED, Sample, TensorStore
@@ -88,12 +89,13 @@ class Debugger:
 
     def find(self, wanted: str | None) -> Program | None:
         """Find a program by id or name, or else the one that connected last, but not an attached program's Beholder."""
-        newest_first = reversed(self.programs.values())
-        if not wanted:
-            pausing = (each for each in reversed(self.programs.values()) if each.can_pause)
-            newest, other = next(newest_first, None), next(pausing, None)
-            return other if other and other.link and other.capabilities.has_layers else newest
-        found = self.programs.get(wanted) or next((each for each in newest_first if each.name == wanted), None)
+        with self.lock:
+            newest_first = list(reversed(self.programs.values()))
+            if not wanted:
+                pausing = next((each for each in newest_first if each.can_pause), None)
+                is_attached = pausing and pausing.link and pausing.capabilities.has_layers
+                return pausing if is_attached else next(iter(newest_first), None)
+            found = self.programs.get(wanted) or next((each for each in newest_first if each.name == wanted), None)
         if found is None:
             raise ValueError(f"no program is called {wanted!r:.100}")
         return found
@@ -112,7 +114,7 @@ class Debugger:
         if len(self.programs) >= limits.PROGRAMS:
             self._forget_one()
         for finished in [each for each in self.programs.values() if each.link is None][:-_FINISHED_WITH_FRAMES]:
-            finished.live.drop_frames()
+            finished.live.frames = Frames()
         launch = structs.replace(launch, started=launch.started or time.time())
         program = Program(str(next(self._ids)), launch, link.client, link.capabilities, link)
         same = (each for each in reversed(self.programs.values()) if each.launch.project == launch.project)
@@ -143,7 +145,8 @@ class Debugger:
 
     def _run_of_job(self, program: Program, job: str, rank: int) -> str:
         """Return the id of this run of a job: a new one if this rank is taken, or the others left before it came."""
-        latest = next((each.job for each in reversed(self.programs.values()) if _is_run_of(each, job)), None)
+        runs = (each.job for each in reversed(self.programs.values()) if each.job)
+        latest = next((each for each in runs if each.rpartition("#")[0] == job), None)
         ranks = [each for each in self.programs.values() if latest and each.job == latest]
         is_over = all(each.link is None and each.last_seen < program.connected_at for each in ranks)
         if latest is None or is_over or any(each.rank == rank for each in ranks):
@@ -242,16 +245,11 @@ class Debugger:
     def send_orders(self, program: Program, only_views: bool = False) -> None:
         """Send the present orders. With `only_views`, do so only if Live or Health has changed: a quick check."""
         given = program.orders
-        if program.link is None or (
-            only_views and given and (given.live, given.health) == (program.live.order(), program.health.is_wanted())
-        ):
+        if only_views and given and (given.live, given.health) == (program.live.order(), program.health.is_wanted()):
             return
-        program.orders = program.current_orders()
-        program.link.send(program.orders)
-
-
-def _is_run_of(program: Program, job: str) -> bool:
-    return program.job is not None and program.job.rpartition("#")[0] == job
+        if program.link:
+            program.orders = program.current_orders()
+            program.link.send(program.orders)
 
 
 def _same_place(one: Stop, other: Stop) -> bool:

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+
+from msgspec import structs
 
 from ..tensors import limits
 from ..tensors.dtypes import Array, dtype_named
 from ..tensors.queries import Shape
-from . import inspection, shapes
+from . import bodies, inspection
 from .calculator import Calculator
 from .commands import Stale, refuse_if_saved
 from .debugger import Debugger
@@ -19,7 +20,7 @@ from .store import Sample
 _LARGEST = limits.MESSAGE_BYTES // 2  # The bound on a value that is sent, and on all that is kept for Undo at a stop.
 
 
-def assign(debugger: Debugger, program: Program, edit: shapes.Assignment) -> None:
+def assign(debugger: Debugger, program: Program, edit: bodies.Assignment) -> None:
     with _editing(debugger, program, edit.stop) as link:
         with debugger.lock:
             if refusal := why_not_editable(program, edit.tensor):
@@ -39,8 +40,8 @@ def assign(debugger: Debugger, program: Program, edit: shapes.Assignment) -> Non
             program.edits = _within_bound([*program.edits, Edit(edit.tensor, edit.slicing, text, earlier)])
 
 
-def undo(debugger: Debugger, program: Program, stop: int) -> None:
-    with _editing(debugger, program, stop) as link:
+def undo(debugger: Debugger, program: Program, asked: bodies.StopRequest) -> None:
+    with _editing(debugger, program, asked.stop) as link:
         if not program.edits:
             raise ValueError("nothing has been set at this stop")
         if (edit := program.edits[-1]).earlier is None:
@@ -93,7 +94,8 @@ def _slice_of(debugger: Debugger, sample: Sample, slicing: str) -> Array | None:
 def _within_bound(edits: list[Edit]) -> list[Edit]:
     """Return the edits with no more earlier values than there is room for. The oldest lose theirs first."""
     room = _LARGEST
-    return [
-        each if each.earlier is None or (room := room - each.earlier.nbytes) >= 0 else replace(each, earlier=None)
-        for each in reversed(edits)
-    ][::-1]
+    kept = []
+    for edit in reversed(edits):
+        room -= 0 if edit.earlier is None else edit.earlier.nbytes
+        kept.append(edit if room >= 0 else structs.replace(edit, earlier=None))
+    return kept[::-1]

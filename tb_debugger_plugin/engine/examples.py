@@ -9,7 +9,7 @@ from ..tensors import evaluation, pictures
 from ..tensors.dtypes import Array, is_text, real
 from ..tensors.packing import pack, unpack
 from ..tensors.queries import Elements, Locate, Statistics
-from . import inspection, shapes
+from . import bodies, inspection
 from .commands import Stale
 from .debugger import Debugger
 from .program import Program
@@ -25,22 +25,22 @@ _FLAT_SIDES = {64: 8, 784: 28}  # Digits come as rows of these widths. Other squ
 _OUTLIER = 100  # A pixel that lies this many times the others' range away does not set black or white.
 
 
-def show(debugger: Debugger, program: Program, stop_id: int, position: int) -> shapes.ShownExample:
+def show(debugger: Debugger, program: Program, asked: bodies.ExampleRequest) -> bodies.ShownExample:
     with debugger.lock:
         stop = program.last_stop
-        if stop is None or stop.id != stop_id:
+        if stop is None or stop.id != asked.stop:
             raise Stale("the program has moved on from that stop")
         examples = stop.origin.examples if stop.origin else None
-        if examples is None or not 0 <= position < len(examples.worst_first):
-            raise ValueError(f"this stop names no example number {position}")
+        if examples is None or not 0 <= asked.position < len(examples.worst_first):
+            raise ValueError(f"this stop names no example number {asked.position}")
         # The program may have gone on since, and the same row of another batch is another example.
         moment, store = Moment(stop.step, stop.batch, examples.part), debugger.store_of(program)
         sample, labels = (
             next((each for each in reversed(store.history(program.id, name)) if each.moment == moment), None)
             for name in (examples.tensor, examples.labels)
         )
-    row, axis = examples.worst_first[position].row, examples.axis
-    shown = shapes.ShownExample(label=_label(debugger, labels, row) if labels else "")
+    row, axis = examples.worst_first[asked.position].row, examples.axis
+    shown = bodies.ShownExample(label=_label(debugger, labels, row) if labels else "")
     if sample is None:
         shown.unavailable = "its batch was not kept" if program.has_waited else "its batch was too large to send"
     elif not (0 <= axis < len(sample.shape) and 0 <= row < sample.shape[axis]):
@@ -54,7 +54,7 @@ def show(debugger: Debugger, program: Program, stop_id: int, position: int) -> s
     return shown
 
 
-def _fill(shown: shapes.ShownExample, debugger: Debugger, sample: Sample) -> None:
+def _fill(shown: bodies.ShownExample, debugger: Debugger, sample: Sample) -> None:
     size = math.prod(shown.shape)
     if sample.dtype != "string":
         shown.summary = inspection.ask(debugger, sample, shown.slicing, Statistics()).summary
@@ -62,16 +62,13 @@ def _fill(shown: shapes.ShownExample, debugger: Debugger, sample: Sample) -> Non
     if shown.first_bad:
         place = int(np.ravel_multi_index(shown.first_bad, shown.shape))
         shown.start = max(0, min(place - _VALUES // 4, size - _VALUES))
-    run = inspection.ask(debugger, sample, shown.slicing, Elements(shown.start, shown.start + _VALUES)).array
-    shown.values = _spelled(unpack(run)) if run else ()
+    if packed := inspection.ask(debugger, sample, shown.slicing, Elements(shown.start, shown.start + _VALUES)).array:
+        run = unpack(packed)
+        texts = (evaluation.show(run[place, ...]) for place in range(run.size))
+        shown.values = tuple(_NONFINITE.get(text, text) for text in texts)
     shown.sample = sample.id
     if size <= _PICTURE_ELEMENTS and is_picture(shown.shape, sample.dtype):
         shown.picture = picture_of(inspection.read(debugger, sample, shown.slicing, size))
-
-
-def _spelled(run: Array) -> tuple[str, ...]:
-    texts = (evaluation.show(run[place, ...]) for place in range(run.size))
-    return tuple(_NONFINITE.get(text, text) for text in texts)
 
 
 def _label(debugger: Debugger, labels: Sample, row: int) -> str:
@@ -101,7 +98,7 @@ def is_picture(shape: tuple[int, ...], dtype: str) -> bool:
     return len(sides) == 1 and sides[0] in _FLAT_SIDES
 
 
-def picture_of(example: Array) -> shapes.ExamplePicture:
+def picture_of(example: Array) -> bodies.ExamplePicture:
     """Return an example as an image. Its own range runs from black to white, which also undoes a normalisation."""
     planes = example.squeeze()
     if planes.ndim == 1:
@@ -112,7 +109,7 @@ def picture_of(example: Array) -> shapes.ExamplePicture:
         planes = np.moveaxis(planes, -1, 0)
     _, height, width = planes.shape
     cells, _ = pictures.shrink("tiles", planes, show_all=False)
-    return shapes.ExamplePicture(pack(cells), height, width, *_black_and_white(cells))
+    return bodies.ExamplePicture(pack(cells), height, width, *_black_and_white(cells))
 
 
 def _black_and_white(cells: Array) -> tuple[float, float]:

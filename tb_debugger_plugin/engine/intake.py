@@ -1,8 +1,9 @@
 """The one entrance to the engine for every message from a program, whichever link it came through."""
 
 import time
-from dataclasses import dataclass
 from typing import TypeAlias
+
+from msgspec import Struct
 
 from ..schema import messages
 from ..schema.catalog import Line
@@ -13,40 +14,39 @@ from ..tensors.packing import unpack
 from .debugger import Debugger
 from .link import Link
 from .pauses import RunKey
-from .program import DeviceGraph, Program
+from .program import Alert, DeviceGraph, Program
 from .store import Sample
 
 _NOTICES = 100
+_ALERTS = 1_000  # The earliest tensors to go wrong are counted, since the later ones follow from them.
 
 
-@dataclass(frozen=True)
-class RunBegan:
+class RunBegan(Struct, frozen=True):
     """The news that a program that runs graphs has called `Session.run`."""
 
     key: RunKey
 
 
-@dataclass(frozen=True)
-class RunEnded:
+class RunEnded(Struct, frozen=True):
     """The news that no call of `Session.run` is under way."""
 
 
-@dataclass(frozen=True)
-class GraphSent:
+class GraphSent(Struct, frozen=True):
     """The graph that the current run has on one device."""
 
     device: str
     graph: DeviceGraph
 
 
-@dataclass(frozen=True)
-class OpStacks:
+class OpStacks(Struct, frozen=True):
     """The stacks that made a graph's ops."""
 
     stacks: dict[str, tuple[Line, ...]]
 
 
 Message: TypeAlias = messages.Event | RunBegan | RunEnded | GraphSent | OpStacks
+# The tab is woken at once for these. It hears of the frequent ones a few times a second.
+_URGENT = messages.Stopped, messages.Left, messages.Goodbye, messages.SourceFile, GraphSent
 
 
 def greet(debugger: Debugger, link: Link, hello: messages.Hello) -> Program:
@@ -72,10 +72,7 @@ def greet(debugger: Debugger, link: Link, hello: messages.Hello) -> Program:
 
 def receive(debugger: Debugger, program: Program, message: Message) -> None:
     """Apply a program's message to the engine's state. Raise ValueError if it is malformed."""
-    # The tab is woken at once for a few messages. It hears of the frequent ones a few times a second.
-    is_urgent = isinstance(
-        message, messages.Stopped | messages.Left | messages.Goodbye | messages.SourceFile | GraphSent
-    )
+    is_urgent = isinstance(message, _URGENT)
     with debugger.changing() if is_urgent else debugger.lock:
         program.last_seen = time.time()
         _apply(debugger, program, message)
@@ -150,5 +147,9 @@ def _store(debugger: Debugger, program: Program, report: Report) -> None:
     program.samples_version += 1
     if sample.handle is not None:
         program.held.append(sample)
-    if sample.summary:
-        program.alerts.notice(sample.name, sample.time, sample.summary)
+    summary, alerts = sample.summary, program.alerts
+    if summary and (summary.nan or summary.inf) and (sample.name in alerts or len(alerts) < _ALERTS):
+        alert = alerts.setdefault(sample.name, Alert(sample.time))
+        alert.nan += bool(summary.nan)
+        alert.neg_inf += bool(summary.neg_inf)
+        alert.pos_inf += bool(summary.pos_inf)

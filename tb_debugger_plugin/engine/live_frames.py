@@ -12,7 +12,7 @@ from ..schema.live import Frame, Section, Wish, dated
 from ..tensors import limits
 from ..tensors.packing import pack, unpack
 from ..tensors.summary import summarize
-from .painting import Colours
+from .colours import Colours
 
 _FRAMES = 150
 _FRAME_BYTES = 48 * limits.MIB
@@ -88,17 +88,15 @@ class Frames:
         frames = list(self._frames)[: max(0, number - self.oldest + 1)]
         if not frames:
             return None
-        sections = [each for name in settings.tensors if (each := _find(frames[-1], settings.wish_for(name)))]
+        last = frames[-1]
+        sections = [each for name in settings.tensors if (each := _find(last, settings.wish_for(name)))]
         sections = [self._with_history(each, number) if _is_scalar(each) else each for each in sections]
-        return lambda: structs.replace(
-            frames[-1], sections=tuple(_in_mode(each, frames, settings) for each in sections)
-        )
+        return lambda: structs.replace(last, sections=tuple(_in_mode(each, frames, settings) for each in sections))
 
     def _with_history(self, section: Section, number: int) -> Section:
         points = [each for each in self._histories.get((section.name, section.example), ()) if each.frame <= number]
-        return structs.replace(
-            section, history=tuple(each.value for each in points), steps=tuple(each.step for each in points)
-        )
+        values, steps = tuple(each.value for each in points), tuple(each.step for each in points)
+        return structs.replace(section, history=values, steps=steps)
 
 
 def _size(frame: Frame) -> int:

@@ -1,14 +1,13 @@
 """The service behind Live's routes: frames, and videos of them."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 from . import commands
-from .cards import in_a_grid, page_size
+from .bodies import LiveReply, LiveRequest, VideoRequest, VideoState
 from .debugger import Debugger
-from .live_bodies import LiveReply, LiveRequest, VideoRequest, VideoState
 from .program import Program
 from .video import VideoWriter
+from .video_page import in_a_grid, page_size
 
 _LINKS = 20
 _PAUSED = "The program is paused, and frames come only while it trains. Continue to record them."
@@ -18,14 +17,13 @@ _NO_MP4 = "The video extra is missing, so this is a zip of PNG frames. For MP4, 
 
 
 class LiveService:
-    """The methods of Live's routes. `find` gives the program that a route names."""
+    """The methods of Live's routes."""
 
-    def __init__(self, debugger: Debugger, find: Callable[[str | None], Program], logdir: str) -> None:
-        self.debugger, self._program, self._logdir = debugger, find, logdir
+    def __init__(self, debugger: Debugger, logdir: str) -> None:
+        self.debugger, self._logdir = debugger, logdir
         self._files: list[Path] = []
 
-    def live(self, wanted: str | None, asked: LiveRequest) -> LiveReply:
-        program = self._program(wanted)
+    def live(self, program: Program, asked: LiveRequest) -> LiveReply:
         with self.debugger.lock:
             live, frames = program.live, program.live.frames
             self._show_files(program)
@@ -45,8 +43,8 @@ class LiveService:
             program.live.video_files = self._files
             self.debugger.touch()
 
-    def record(self, wanted: str | None, asked: VideoRequest) -> None:
-        program, settings = self._program(wanted), asked.settings
+    def record(self, program: Program, asked: VideoRequest) -> None:
+        settings = asked.settings
         commands.refuse_if_saved(program)
         with self.debugger.changing():
             video = program.live.video
@@ -60,14 +58,13 @@ class LiveService:
             else:
                 cards = asked.cards or in_a_grid(settings.tensors)
                 if video is None or not video.is_running:
-                    page, touch = page_size(cards), self.debugger.touch
-                    video = VideoWriter(self._logdir, settings.fps, page, self._files.append, touch)
+                    video = VideoWriter(self._logdir, settings.fps, page_size(cards), self._files, self.debugger.touch)
                 program.live.start_video(video, settings, cards)
             self.debugger.send_orders(program, only_views=True)
         if video and settings is None:
             video.wait(timeout=10)
 
-    def video_file(self, _: str | None, name: str) -> Path:
+    def video_file(self, name: str) -> Path:
         path = next((path for path in self._files if path.name == name), None)
         if path is None or not path.exists():
             raise ValueError(f"no recording is called {name!r:.100}")

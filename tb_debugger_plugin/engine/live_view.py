@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ..schema.live import Frame, KeepRequest, LiveOrder, Wish
 from ..tensors import limits
-from .cards import Card
 from .live_frames import Frames, LiveSettings
 from .video import VideoWriter
+from .video_page import Card
 
 _LEASE_SECONDS = 2.5
 _VIEWERS = 64
@@ -60,9 +60,6 @@ class LiveView:
             settings, cards = self._video_settings
             if make_frame := self.frames.seen_with(self.frames.newest, settings):
                 self.video.add(make_frame, settings.colours, cards)
-
-    def drop_frames(self) -> None:
-        self.frames = Frames()
 
     def start_video(self, video: VideoWriter, settings: LiveSettings, cards: Sequence[Card]) -> None:
         self.video, self._video_settings = video, (settings, cards)

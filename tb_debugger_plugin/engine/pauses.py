@@ -1,8 +1,9 @@
 """The numbered log of a program's pauses, which each reader follows at its own pace."""
 
 from collections import deque
-from dataclasses import dataclass
 from typing import TypeAlias
+
+from msgspec import Struct
 
 from ..tensors import limits
 from ..tensors.dtypes import Array
@@ -10,8 +11,7 @@ from ..tensors.dtypes import Array
 RunKey: TypeAlias = tuple[str, str, str]  # Feeds, fetches, targets.
 
 
-@dataclass(frozen=True)
-class PausedAt:
+class PausedAt(Struct, frozen=True):
     """The tensor that a pause was at."""
 
     name: str
@@ -22,8 +22,7 @@ class PausedAt:
     small_value: Array | None
 
 
-@dataclass(frozen=True)
-class Pause:
+class Pause(Struct, frozen=True):
     """One entry of the log, as the classic `comm` route tells it."""
 
     time: float

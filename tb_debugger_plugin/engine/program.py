@@ -15,7 +15,6 @@ from ..schema.moment import Moment
 from ..schema.timeline import MOST_MARKS, Mark, Timeline
 from ..tensors import limits
 from ..tensors.dtypes import Array
-from .alerts import Alerts
 from .health import Health
 from .link import Capabilities, Client, Link
 from .live_view import LiveView
@@ -35,22 +34,29 @@ class LogLine(Struct, frozen=True):
     when: str  # The step, with its pass or evaluation batch if it has one.
 
 
-@dataclass(frozen=True)
-class DeviceGraph:
+class DeviceGraph(Struct, frozen=True):
     """The part of a run's graph that is on one device."""
 
     graph_def: bytes
     gated: list[tuple[str, str, int, str]]  # Node, op type, slot, debug op.
 
 
-@dataclass(frozen=True)
-class Edit:
+class Edit(Struct, frozen=True):
     """One use of Set value."""
 
     tensor: str
     slicing: str
     text: str  # What the Log says of it.
     earlier: Array | None  # The slice held this before, unless that was too large to keep.
+
+
+class Alert(Struct):
+    """Counts of how often one tensor has held a NaN or an Inf."""
+
+    first_time: float
+    nan: int = 0
+    neg_inf: int = 0
+    pos_inf: int = 0
 
 
 @dataclass(eq=False)
@@ -109,7 +115,7 @@ class Program:
     logged: int = 0
     notices: dict[str, str] = field(default_factory=dict)
     live: LiveView = field(default_factory=LiveView)
-    alerts: Alerts = field(default_factory=Alerts)
+    alerts: dict[str, Alert] = field(default_factory=dict)  # By tensor.
     health: Health = field(default_factory=Health)
     timeline: Timeline = field(default_factory=Timeline)  # The program marks its faults in it.
     plain_stops: deque[Mark] = field(default_factory=lambda: deque(maxlen=MOST_MARKS))  # Each step has at most one.
@@ -161,10 +167,8 @@ class Program:
 
     def current_orders(self) -> Orders:
         live, health = self.live.order(), self.health.is_wanted()
-        breakpoints, watches = tuple(self.breakpoints), tuple(self.watches)
-        return Orders(
-            self.plan, breakpoints, self.until_nan, live, health, watches, self.on_exception, self.until_spike
-        )
+        points, watches = tuple(self.breakpoints), tuple(self.watches)
+        return Orders(self.plan, points, self.until_nan, live, health, watches, self.on_exception, self.until_spike)
 
     def declare(self, info: TensorInfo) -> None:
         self.first_device = self.first_device or info.device

@@ -6,19 +6,20 @@ from msgspec import structs
 
 from ..schema.control import Stop
 from .archive import Archive
+from .bodies import StopRequest
 from .commands import Stale, refuse_if_saved
 from .debugger import Debugger
 from .link import Link
 from .program import Program
 
 
-def start(debugger: Debugger, program: Program, stop_id: int, archive: Archive) -> None:
+def start(debugger: Debugger, archive: Archive, program: Program, asked: StopRequest) -> None:
     """Have each paused rank of the job save its own part."""
     refuse_if_saved(program)
     if not program.capabilities.can_save:
         raise ValueError("only a program attached with tbdbg.attach() or tb-debugger run can save a stop")
     with debugger.changing():
-        if program.stop is None or program.stop.id != stop_id:
+        if program.stop is None or program.stop.id != asked.stop:
             raise Stale("the program has moved on since this command was given")
         for rank in debugger.group_of(program):
             if rank.stop and rank.link and not rank.is_saving:

@@ -116,9 +116,8 @@ class TensorStore:
             self._remove(sample)
 
     def forget(self, program: str) -> None:
-        for name in self.names(program):
-            for sample in self.history(program, name):
-                self._remove(sample)
+        for sample in [each for history in self._histories.get(program, {}).values() for each in history.values()]:
+            self._remove(sample)
         self._histories.pop(program, None)
 
     def _make_room(self) -> None:

@@ -5,6 +5,7 @@ import time
 
 _WATCHING_SECONDS = 30  # An open tab asks for changes more often than this.
 _REPLY_SECONDS = 0.5  # Quitting waits this long, so that the tab gets its answer.
+_IN_USE = "the tab can end only a TensorBoard that tb-debugger run has left behind, and no program uses"
 
 
 class TabActivity:
@@ -13,7 +14,7 @@ class TabActivity:
     def __init__(self) -> None:
         self.may_quit = False
         self._ends = math.inf
-        self._visited: float | None = None
+        self._visited = -math.inf
         self._used = time.monotonic()
 
     def note_visit(self) -> None:
@@ -21,13 +22,11 @@ class TabActivity:
 
     @property
     def is_watching(self) -> bool:
-        return self._visited is not None and time.monotonic() - self._visited < _WATCHING_SECONDS
+        return time.monotonic() - self._visited < _WATCHING_SECONDS
 
     def quit(self) -> None:
         if not self.may_quit:
-            raise ValueError(
-                "the tab can end only a TensorBoard that tb-debugger run has left behind, and no program uses"
-            )
+            raise ValueError(_IN_USE)
         self._ends = time.monotonic() + _REPLY_SECONDS
 
     def is_done(self, idle_seconds: float, has_program: bool) -> bool:

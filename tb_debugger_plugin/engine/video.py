@@ -13,9 +13,8 @@ from PIL import Image
 
 from ..saved import private_files
 from ..schema.live import Frame
-from .cards import Card
-from .pages import paint
-from .painting import Colours
+from .colours import Colours
+from .video_page import Card, Size, paint
 
 _BACKLOG = 30
 _FOLDER = Path("plugins", "debugger", "recordings")
@@ -26,7 +25,7 @@ class _Mp4File:
 
     suffix = ".mp4"
 
-    def __init__(self, path: Path, size: tuple[int, int], fps: float) -> None:
+    def __init__(self, path: Path, size: Size, fps: float) -> None:
         import av
 
         flags = {"movflags": "frag_every_frame+empty_moov+default_base_moof", "flush_packets": "1"}
@@ -53,7 +52,7 @@ class _PngFolder:
 
     suffix = ""
 
-    def __init__(self, path: Path, size: tuple[int, int], fps: float) -> None:
+    def __init__(self, path: Path, size: Size, fps: float) -> None:
         private_files.make_folder(path)
         self._paths = (path / f"{number:06}.png" for number in itertools.count())
 
@@ -67,15 +66,8 @@ class _PngFolder:
 class VideoWriter:
     """The writer of one video, until it is stopped. It drops the frames that it cannot keep up with."""
 
-    def __init__(
-        self,
-        logdir: str,
-        fps: float,
-        page: tuple[int, int],
-        on_file: Callable[[Path], None],
-        on_change: Callable[[], None],
-    ) -> None:
-        """Start the writer's thread. Raise ValueError if the log directory cannot hold a video."""
+    def __init__(self, logdir: str, fps: float, page: Size, files: list[Path], on_change: Callable[[], None]) -> None:
+        """Start the thread, which adds its file to `files`. Raise ValueError if `logdir` cannot hold a video."""
         if not logdir or "://" in logdir:
             raise ValueError("Recording needs a local log directory: start TensorBoard with --logdir DIR.")
         self._folder = Path(logdir).expanduser() / _FOLDER
@@ -87,7 +79,7 @@ class VideoWriter:
         self.error = ""
         self.is_running, self.is_finished, self.ended_paused = True, False, False
         self.is_mp4 = importlib.util.find_spec("av") is not None
-        self._fps, self._page, self._on_file, self._on_change = fps, page, on_file, on_change
+        self._fps, self._page, self._files, self._on_change = fps, page, files, on_change
         self._queue: queue.SimpleQueue[tuple[Callable[[], Frame], Colours, Sequence[Card]] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="tb-debugger-recording", daemon=True)
         self._thread.start()
@@ -115,7 +107,7 @@ class VideoWriter:
                 image = paint(frame, colours, cards, self._page)
                 if writer is None:
                     writer = kind(path := self._new_path(kind.suffix), image.size, self._fps)
-                    self._on_file(path)
+                    self._files.append(path)
                 writer.write(image)
                 self.frames += 1
                 self._on_change()

@@ -7,15 +7,14 @@ import time
 from msgspec import structs
 
 from ..schema.axes import layouts
-from ..schema.catalog import TensorInfo, is_library, user_line
+from ..schema.catalog import is_library, user_line
 from ..schema.health import HealthSample, WeightHealth
 from ..schema.timeline import Mark, Timeline
 from ..tensors.names import COMPUTED
-from . import editing, inspection, shapes
+from . import bodies, editing, inspection
 from .debugger import Debugger
 from .live_service import video_state
 from .program import Program
-from .snippets import snippets_for
 from .store import Sample
 
 _HISTORY = 1_000
@@ -24,21 +23,35 @@ _RECENT = 200
 
 def state(
     debugger: Debugger, program: Program | None, address: str | None, saved_version: int, can_quit: bool
-) -> shapes.State:
-    store = debugger.store
-    return shapes.State(
+) -> bodies.State:
+    return bodies.State(
         version=debugger.version,
         server=debugger.started,
         address=address,
-        snippets=snippets_for(address),
-        memory_used=store.used,
-        memory_budget=store.budget,
-        dropped_values=store.dropped_values,
+        snippets=_snippets(address),
+        memory_used=debugger.store.used,
+        memory_budget=debugger.store.budget,
+        dropped_values=debugger.store.dropped_values,
         programs=tuple(_row(debugger, each) for each in debugger.programs.values()),
         program=_program(debugger, program) if program else None,
         breakpoints_version=program.breakpoints_version if program else debugger.default_breakpoints_version,
         saved_version=saved_version,
         can_quit=can_quit,
+    )
+
+
+def _snippets(address: str | None) -> tuple[bodies.Snippet, ...]:
+    """Return the ways to start, as the tab's empty state shows them. A test runs each one."""
+    if address is None:
+        command = "tensorboard --logdir logs --debugger_port 6064"
+        return (bodies.Snippet("Restart TensorBoard with the debugger's port open", "shell", command),)
+    attach = f'import tb_debugger_plugin as tbdbg\n\ntbdbg.attach("{address}")'
+    wrap = "from tensorflow.python import debug as tf_debug\n\n"
+    wrap += f'session = tf_debug.TensorBoardDebugWrapperSession(session, "{address}")'
+    return (
+        bodies.Snippet("Launch an unchanged script", "shell", f"tb-debugger run --address {address} train.py"),
+        bodies.Snippet("Or attach from Keras, TensorFlow 2, PyTorch or JAX", "python", attach),
+        bodies.Snippet("Or wrap a TensorFlow 1 session", "python", wrap),
     )
 
 
@@ -56,10 +69,10 @@ def _origin_ranks(debugger: Debugger, program: Program) -> tuple[int, ...]:
     return tuple(sorted({each.rank for each in origins if each.rank is not None and not each.received}))
 
 
-def _row(debugger: Debugger, program: Program) -> shapes.ProgramRow:
+def _row(debugger: Debugger, program: Program) -> bodies.ProgramRow:
     stop = program.last_stop if program.status == "failed" and not program.has_waited else program.stop
     origin = stop.origin if stop and stop.step == program.step else None
-    return shapes.ProgramRow(
+    return bodies.ProgramRow(
         id=program.id,
         name=program.name,
         client=program.client,
@@ -74,12 +87,12 @@ def _row(debugger: Debugger, program: Program) -> shapes.ProgramRow:
     )
 
 
-def _program(debugger: Debugger, program: Program) -> shapes.ProgramState:
+def _program(debugger: Debugger, program: Program) -> bodies.ProgramState:
     notices = dict(program.notices)
     if not _paused_ranks(debugger, program):
         notices.pop("collective_timeout", None)
     saving = notices.pop("saving", "Saving the stop…" if program.is_saving else "")
-    return shapes.ProgramState(
+    return bodies.ProgramState(
         id=program.id,
         name=program.name,
         client=program.client,
@@ -105,7 +118,7 @@ def _program(debugger: Debugger, program: Program) -> shapes.ProgramState:
         until_spike=program.until_spike,
         on_exception=program.on_exception,
         watches=tuple(program.watches),
-        run_keys=tuple(shapes.RunKeyRow(*key, n, key == program.run_key) for key, n in program.run_counts.items()),
+        run_keys=tuple(bodies.RunKeyRow(*key, n, key == program.run_key) for key, n in program.run_counts.items()),
         notices=tuple(notices.values()),
         files=tuple(sorted(program.sources.files, key=is_library)),
         recording=video_state(program),
@@ -118,60 +131,49 @@ def _program(debugger: Debugger, program: Program) -> shapes.ProgramState:
     )
 
 
-def tensors(program: Program) -> shapes.Tensors:
+def tensors(program: Program) -> bodies.Tensors:
     infos = program.catalog.tensors.values()
     of_maps = layouts(infos)
-
-    def row(t: TensorInfo) -> shapes.TensorRow:
-        layout = of_maps.get(t.name, t.layout)
-        return shapes.TensorRow(
-            t.name, t.kind, t.op, t.dtype, t.shape, t.inputs, program.device_of(t), layout, t.same_as
-        )
-
-    return shapes.Tensors(tuple(map(row, infos)))
+    rows = []
+    for t in infos:
+        device, layout = program.device_of(t), of_maps.get(t.name, t.layout)
+        rows.append(bodies.TensorRow(t.name, t.kind, t.op, t.dtype, t.shape, t.inputs, device, layout, t.same_as))
+    return bodies.Tensors(tuple(rows))
 
 
-def _sample(program: Program, sample: Sample) -> shapes.SampleRow:
+def _sample(program: Program, sample: Sample) -> bodies.SampleRow:
     gone = sample.value is None and (sample.handle is None or program.stop is None)
     why = inspection.why_unavailable(sample) if gone else None
     when, is_older = sample.moment.label(program.moment), sample.moment != program.moment
     if sample.frame:
         when += f", {os.path.basename(sample.frame.file)}:{sample.frame.line}"
         is_older |= not program.stop or sample.stop != program.stop.id
-    return shapes.SampleRow(sample.id, sample.step, when, is_older, sample.dtype, sample.shape, sample.summary, why)
+    return bodies.SampleRow(sample.id, sample.step, when, is_older, sample.dtype, sample.shape, sample.summary, why)
 
 
-def readings(debugger: Debugger, program: Program) -> shapes.Readings:
+def readings(debugger: Debugger, program: Program) -> bodies.Readings:
     store = debugger.store_of(program)
-    names = {name for name in (*store.names(program.id), *program.hits) if not name.startswith(COMPUTED)}
-    latest = {name: store.latest(program.id, name) for name in names}
-    return shapes.Readings(
-        {
-            name: shapes.Reading(program.hits[name], _sample(program, last) if last else None)
-            for name, last in latest.items()
-        }
-    )
+    by_name = {}
+    for name in {name for name in (*store.names(program.id), *program.hits) if not name.startswith(COMPUTED)}:
+        latest = store.latest(program.id, name)
+        by_name[name] = bodies.Reading(program.hits[name], _sample(program, latest) if latest else None)
+    return bodies.Readings(by_name)
 
 
-def details(debugger: Debugger, program: Program, name: str) -> shapes.Details:
-    info = program.catalog.tensors.get(name)
-    if info is None:
+def details(debugger: Debugger, program: Program, name: str) -> bodies.Details:
+    if (info := program.catalog.tensors.get(name)) is None:
         raise ValueError(f"no tensor is named {name!r:.200}")
     history = debugger.store_of(program).history(program.id, name)
-    return shapes.Details(info.stack, _rows(program, history), editing.why_not_editable(program, name))
+    return bodies.Details(info.stack, sample_rows(program, history), editing.why_not_editable(program, name))
 
 
-def details_of_computed(program: Program, history: list[Sample]) -> shapes.Details:
-    return shapes.Details((), _rows(program, history), "Only a listed tensor can be set.")
-
-
-def _rows(program: Program, history: list[Sample]) -> tuple[shapes.SampleRow, ...]:
+def sample_rows(program: Program, history: list[Sample]) -> tuple[bodies.SampleRow, ...]:
     older, recent = history[:-_RECENT], history[-_RECENT:]
     shown = older[:: math.ceil(len(older) / (_HISTORY - _RECENT)) or 1] + recent
     return tuple(_sample(program, each) for each in shown)
 
 
-def source(program: Program, path: str) -> shapes.Source:
+def source(program: Program, path: str) -> bodies.Source:
     if path not in program.sources.files:
         raise ValueError(f"the program sent no file called {path!r:.300}")
     by_line: dict[int, list[str]] = {}
@@ -181,7 +183,7 @@ def source(program: Program, path: str) -> shapes.Source:
             if stack[position] == user_line(stack) and (names := _outputs_of(program, op)):
                 by_line.setdefault(number, []).extend(names)
     executable = program.sources.executable_lines(path) if program.capabilities.breaks_on_lines else ()
-    return shapes.Source(tuple(program.sources.files[path]), by_line, tuple(sorted(executable)))
+    return bodies.Source(tuple(program.sources.files[path]), by_line, tuple(sorted(executable)))
 
 
 def _outputs_of(program: Program, op: str) -> list[str]:
@@ -194,24 +196,21 @@ def _outputs_of(program: Program, op: str) -> list[str]:
 
 def timeline(program: Program) -> Timeline:
     """Return the timeline with all marks. The program has marked each spike, where the finding has only the first."""
-    findings = (each for each in program.health.findings.values() if each.rule != "spike")
-    marks = [
-        *program.timeline.marks,
-        *program.plain_stops,
-        *(Mark(each.step, "finding", each.text) for each in findings),
-    ]
+    findings = program.health.findings.values()
+    marks = [*program.timeline.marks, *program.plain_stops]
+    marks += [Mark(each.step, "finding", each.text) for each in findings if each.rule != "spike"]
     return structs.replace(program.timeline, marks=tuple(sorted(marks, key=lambda each: each.step)))
 
 
-def health(program: Program) -> shapes.HealthReply:
+def health(program: Program) -> bodies.HealthReply:
     samples = list(program.health.samples)
     layers = dict.fromkeys(layer.name for sample in reversed(samples) for layer in sample.layers)
     layers |= dict.fromkeys(weight.layer for sample in reversed(samples) for weight in sample.weights)
-    rows = {name: shapes.HealthRow(name, [], [], [], [], []) for name in layers}
+    rows = {name: bodies.HealthRow(name, [], [], [], [], []) for name in layers}
     for sample in samples:
         _add_column(rows, sample)
     unsupported = "Health needs a program attached with tbdbg.attach() or tb-debugger run."
-    return shapes.HealthReply(
+    return bodies.HealthReply(
         steps=tuple(sample.step for sample in samples),
         rows=tuple(rows.values()),
         findings=tuple(program.health.findings.values()),
@@ -219,7 +218,7 @@ def health(program: Program) -> shapes.HealthReply:
     )
 
 
-def _add_column(rows: dict[str, shapes.HealthRow], sample: HealthSample) -> None:
+def _add_column(rows: dict[str, bodies.HealthRow], sample: HealthSample) -> None:
     outputs = {layer.name: layer for layer in sample.layers}
     weights: dict[str, list[WeightHealth]] = {}
     for weight in sample.weights:

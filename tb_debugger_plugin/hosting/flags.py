@@ -17,8 +17,7 @@ NO_PORT = -1
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("debugger plugin")
-    add = group.add_argument
+    add = parser.add_argument_group("debugger plugin").add_argument
     add("--debugger_port", metavar="PORT", type=int, default=NO_PORT, help="Port that training programs attach to.")
     add(
         "--debugger_data_server_grpc_port",

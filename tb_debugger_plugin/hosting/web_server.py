@@ -30,16 +30,13 @@ class WebServer:
         # TensorBoard does not tell a plugin a port that it picked itself.
         def note_and_serve(server: Any, *args: Any, **kwargs: Any) -> None:
             WerkzeugServer.serve_forever = serve
-            self._began(server.get_url())
+            self.url = server.get_url()
+            self._has_begun.set()
+            if self._is_beyond_loopback:
+                self.access.print_link()
             serve(server, *args, **kwargs)
 
         WerkzeugServer.serve_forever = note_and_serve
-
-    def _began(self, url: str) -> None:
-        self.url = url
-        self._has_begun.set()
-        if self._is_beyond_loopback:
-            self.access.print_link()
 
     def tab_url(self) -> str:
         """Return the address that programs print. It has no token, since their logs are passed around."""

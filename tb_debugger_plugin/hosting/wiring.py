@@ -50,24 +50,18 @@ class Wiring:
     def applications(self) -> dict[str, Any]:
         """Each route's WSGI application. They load with the first request."""
         from ..engine.service import Service
-        from ..web import bundle
-        from ..web.classic import ClassicRoutes
-        from ..web.pills import PillRoutes
+        from ..web import classic, pills, tab
         from ..web.routing import application
-        from ..web.tab import TabRoutes
 
-        flags = self._flags
-        pausing = flags.debugger_port != debugger_flags.NO_PORT
+        pausing = self._flags.debugger_port != debugger_flags.NO_PORT
         host, port = (self._host, self._port) if pausing else (None, debugger_flags.NO_PORT)
         address = f"{host}:{port}" if pausing else None
         service = Service(self._debugger, self._archive, self._tab_activity, address, self._logdir)
-        routes = {
-            **ClassicRoutes(self._debugger, host, port).routes(),
-            **PillRoutes(self._debugger).routes(),
-            **TabRoutes(service).routes(),
-        }
+        routes = classic.ClassicRoutes(self._debugger).routes(host, port)
+        routes |= pills.routes(self._debugger) | tab.routes(service)
         access = self._web_server.access
-        public = {path: application(each, None) for path, each in {**bundle.routes(), "/login": access.log_in}.items()}
+        open_to_all = {**tab.public_routes(), "/login": access.log_in}
+        public = {path: application(handler, None) for path, handler in open_to_all.items()}
         return public | {path: application(handler, access) for path, handler in routes.items()}
 
     def _open_port(self) -> None:
@@ -100,10 +94,8 @@ class Wiring:
         self._debugger.tick()
         if self._tab_activity.is_watching:
             self._archive.refresh_soon()
-        if idle_exit.idle_seconds is not None:
-            self._end_if_unused(idle_exit.idle_seconds)
-
-    def _end_if_unused(self, idle_seconds: float) -> None:
+        if (idle_seconds := idle_exit.idle_seconds) is None:
+            return
         with self._debugger.lock:
             could_quit = self._tab_activity.may_quit
             if self._tab_activity.is_done(idle_seconds, any(each.link for each in self._debugger.programs.values())):

@@ -73,7 +73,8 @@ class AgentService:
             context.abort(grpc.StatusCode.UNAUTHENTICATED, f"it needs its token: set {tokens.VARIABLE} to it")
         link = _AgentLink(self._debugger, self._tab_url())
         threading.Thread(target=link.listen, args=[chunks], name="tb-debugger-link", daemon=True).start()
-        yield from link.outgoing()
+        for message in iter(link.outbox.get, None):
+            yield from wire.chunks(message)
         if link.refusal:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, link.refusal)
 
@@ -99,23 +100,19 @@ class _AgentLink(Link):
         self.client: Client = "native"
         self.capabilities = Capabilities()
         self._debugger, self._tab_url = debugger, tab_url
-        self._outbox: queue.SimpleQueue[messages.ToProgram | None] = queue.SimpleQueue()
+        self.outbox: queue.SimpleQueue[messages.ToProgram | None] = queue.SimpleQueue()
         self._replies: dict[int, futures.Future[messages.Reply]] = {}
         self._ids = itertools.count(1)
         self._closed = False
 
-    def outgoing(self) -> Iterator[bytes]:
-        for message in iter(self._outbox.get, None):
-            yield from wire.chunks(message)
-
     def send(self, orders: Orders) -> None:
-        self._outbox.put(messages.NewOrders(orders))
+        self.outbox.put(messages.NewOrders(orders))
 
     def request_source(self, path: str) -> None:
-        self._outbox.put(messages.SendSource(path))
+        self.outbox.put(messages.SendSource(path))
 
     def resume(self, stop: int, orders: Orders, let_through: bool) -> None:
-        self._outbox.put(messages.Resume(stop, orders, let_through))
+        self.outbox.put(messages.Resume(stop, orders, let_through))
 
     def find_files(self, text: str) -> list[str]:
         return _expected(self._request(messages.FindFiles(next(self._ids), text)).result, list)
@@ -141,14 +138,13 @@ class _AgentLink(Link):
 
     def save(self, stop: int, folder: str) -> str:
         request = messages.Save(next(self._ids), stop, folder, socket.gethostname())
-        return str(self._request(request, seconds=None).result)
+        return str(self._request(request, waits=True).result)
 
-    def _request(
-        self, request: messages.Request | messages.FindFiles, seconds: float | None = _REPLY_SECONDS
-    ) -> messages.Reply:
-        """Send a request and return its reply. Without `seconds`, wait for as long as the connection lasts."""
+    def _request(self, request: messages.Request | messages.FindFiles, waits: bool = False) -> messages.Reply:
+        """Send a request and return its reply. If it `waits`, it does so for as long as the connection lasts."""
+        seconds = None if waits else _REPLY_SECONDS
         future = self._replies[request.id] = futures.Future()
-        self._outbox.put(request)
+        self.outbox.put(request)
         try:
             reply = future.result(0 if self._closed else seconds)
         except (futures.TimeoutError, futures.CancelledError):
@@ -189,7 +185,7 @@ class _AgentLink(Link):
             self._closed = True
             for future in list(self._replies.values()):
                 future.cancel()
-            self._outbox.put(None)
+            self.outbox.put(None)
 
     def _greet(self, hello: messages.ToServer) -> Program:
         if not isinstance(hello, messages.Hello):
@@ -197,7 +193,7 @@ class _AgentLink(Link):
         self.client, self.capabilities = hello.client, _CAPABILITIES[hello.client]
         with self._debugger.lock:
             program = intake.greet(self._debugger, self, hello)
-            self._outbox.put(messages.Welcome(program.current_orders(), self._tab_url))
+            self.outbox.put(messages.Welcome(program.current_orders(), self._tab_url))
             for path in {point.file for point in program.breakpoints if point.file}:
                 self.request_source(path)
         return program

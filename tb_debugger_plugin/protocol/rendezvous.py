@@ -27,7 +27,8 @@ class Rendezvous:
 
     def __init__(self, logdir: str) -> None:
         path = Path(logdir).expanduser().resolve()
-        digest = hashlib.sha256(os.fsencode(path) + _user().encode()).hexdigest()[:24]
+        user = str(os.getuid()) if hasattr(os, "getuid") else getpass.getuser()
+        digest = hashlib.sha256(os.fsencode(path) + user.encode()).hexdigest()[:24]
         # The second place serves when the log directory cannot be written.
         self._places = (path / "plugins" / "debugger", Path(tempfile.gettempdir(), f"tb-debugger-{digest}"))
 
@@ -71,7 +72,3 @@ def _read(place: Path) -> Address | None:
             return msgspec.json.decode(file.read(1000), type=Address)
     except (OSError, msgspec.DecodeError):
         return None
-
-
-def _user() -> str:
-    return str(os.getuid()) if hasattr(os, "getuid") else getpass.getuser()

@@ -1,7 +1,6 @@
 """Whole runs, graphs and values, reassembled from the stock client's stream of chunks."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -28,16 +27,14 @@ class RunStart(msgspec.Struct):
     grpc_path: str = ""
 
 
-@dataclass(frozen=True)
-class Graph:
+class Graph(msgspec.Struct, frozen=True):
     """The part of a run's graph that is on one device."""
 
     device: str
     graph_def: Any
 
 
-@dataclass(frozen=True)
-class Value:
+class Value(msgspec.Struct, frozen=True):
     """A tensor's value. Without an `array`, it is uninitialized or of a type that holds no data to show."""
 
     gate: tuple[str, int, str]

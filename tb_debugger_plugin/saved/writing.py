@@ -22,19 +22,9 @@ from ..schema.text import all_printable
 from ..tensors.dtypes import Array, is_text, name_of
 from ..tensors.limits import MIB
 from ..tensors.summary import Summary
+from . import format as stop_format
 from . import private_files
-from .format import (
-    CONTENTS_FILE,
-    FOLDER_PREFIX,
-    HEADER_FILE,
-    Contents,
-    Header,
-    StoredTensor,
-    checksum,
-    encode,
-    key_of,
-    tensor_file,
-)
+from .format import CONTENTS_FILE, FOLDER_PREFIX, HEADER_FILE, Contents, Header, StoredTensor, checksum, tensor_file
 from .redaction import redactor
 from .run_format import RunContents, RunHeader
 
@@ -53,7 +43,7 @@ class Draft:
 
     def add(self, name: str, moment: Moment, array: Array, summary: Summary | None = None) -> StoredTensor:
         """Add a tensor. The array is not copied, so it must stay as it is until the draft is finished."""
-        key, stored = key_of(name), encode(redactor().array(array) if is_text(array) else array)
+        key, stored = stop_format.key_of(name), stop_format.encode(redactor().array(array) if is_text(array) else array)
         if self._waiting_bytes + stored.nbytes > _FILE_BYTES or key in self._waiting:
             self._flush()
         self._waiting[key] = stored
@@ -86,7 +76,7 @@ class Draft:
             _sync(self._path / name)
 
     def finish(self, header: Header, contents: Contents) -> Path:
-        """Return the stop its name, and so shows it to readers."""
+        """Give the stop its name, and so show it to readers."""
         self.seal(HEADER_FILE, header, contents)
         when = time.strftime("%Y%m%d-%H%M%S", time.localtime(header.time))
         name = f"{FOLDER_PREFIX}{when}-step{header.stop.step}" + ("" if header.rank is None else f"-rank{header.rank}")

@@ -20,10 +20,7 @@ _NOT_YET_KNOWN = -1
 
 def batch_axes(tensors: Iterable[TensorInfo]) -> dict[str, BatchAxis]:
     """Return the batch axis of each input, activation and attention map that has run, and of its gradient."""
-    tensors = list(tensors)
-    finder = _BatchAxisFinder(
-        {each.name: each for each in tensors if each.kind in _FORWARD_KINDS and each.shape}, tensors
-    )
+    finder = _BatchAxisFinder(list(tensors))
     axes = {name: finder.axis_of(info) for name, info in finder.forward.items()}
     finder.settle_ties(axes)
     found: dict[str, BatchAxis] = {name: "unknown" if axis is None else axis for name, axis in axes.items()}
@@ -50,8 +47,8 @@ def layouts(tensors: Iterable[TensorInfo]) -> dict[str, Layout]:
 class _BatchAxisFinder:
     """What the catalog says about the batch. `forward` has the tensors of the forward pass, in order."""
 
-    def __init__(self, forward: dict[str, TensorInfo], tensors: list[TensorInfo]) -> None:
-        self.forward = forward
+    def __init__(self, tensors: list[TensorInfo]) -> None:
+        forward = self.forward = {each.name: each for each in tensors if each.kind in _FORWARD_KINDS and each.shape}
         self._from_batch: set[str] = set()  # Known to be computed from an input.
         for name, info in forward.items():
             if info.kind != "activation" or not self._from_batch.isdisjoint(info.inputs):
@@ -71,9 +68,8 @@ class _BatchAxisFinder:
         self._sizes = {shape[axis] for shape, axis in zip(shapes, axes, strict=True)}
         self._sizes = self._sizes - {1} or self._sizes  # Beside a larger batch, a size of 1 is one that broadcasts.
         # A recurrent layer's state has the batch second whatever its input has, so only first outputs count.
-        self._is_sequence_first = any(axes) or any(
-            each.batch_axis == 1 and ".out1" not in each.name for each in forward.values()
-        )
+        firsts = (each for each in forward.values() if ".out1" not in each.name)
+        self._is_sequence_first = any(axes) or any(each.batch_axis == 1 for each in firsts)
         self._sequence_lengths = {_shape(each)[1] for each in forward.values() if len(_shape(each)) == 3}
 
     def axis_of(self, info: TensorInfo) -> BatchAxis | None:

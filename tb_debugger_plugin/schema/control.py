@@ -31,10 +31,7 @@ class Condition(Struct, frozen=True):
     def explain(self, summary: Summary) -> str | None:
         """Return why the condition holds, or None if it does not. An Inf counts as a minimum or a maximum."""
         if not self.is_statistic:
-            counts = {
-                "NaN": summary.nan * (self.measure != "inf"),
-                "Inf": summary.inf * (self.measure != "nan"),
-            }
+            counts = {"NaN": summary.nan * (self.measure != "inf"), "Inf": summary.inf * (self.measure != "nan")}
             found = " and ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
             return f"{found} among {summary.size:,} elements" if found else None
         ends = [end for end in (summary.min, summary.max) if end is not None]

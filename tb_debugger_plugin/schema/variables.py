@@ -54,10 +54,7 @@ class AnyVariables:
     def reach(self, steps: list[str]) -> int:
         if steps[0] in LIBRARIES and (len(steps) == 1 or key_of(steps[1]) in ("inf", "nan", "pi")):
             return 0
+        if self._files is None or steps[0][0].isupper():
+            return len(steps)
         word = re.compile(rf"(?<![\w.]){re.escape(steps[0])}\b")
-        is_known = (
-            self._files is None
-            or steps[0][0].isupper()
-            or any(word.search(line) for lines in self._files for line in lines)
-        )
-        return len(steps) if is_known else 0
+        return len(steps) if any(word.search(line) for lines in self._files for line in lines) else 0

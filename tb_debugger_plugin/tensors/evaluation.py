@@ -152,6 +152,5 @@ class _Evaluation:
     def _spend(self, elements: int) -> None:
         self._allowance -= elements
         if self._allowance < 0:
-            raise ValueError(
-                f"the expression would compute over {limits.EXPRESSION_ELEMENTS:,} elements: slice it first"
-            )
+            most = limits.EXPRESSION_ELEMENTS
+            raise ValueError(f"the expression would compute over {most:,} elements: slice it first")

@@ -25,6 +25,7 @@ FUNCTIONS = REDUCTIONS | ELEMENTWISE | PAIRWISE | {"prev", *filter(str.isidentif
 
 _OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.BitAnd, ast.BitOr)
 _COMPARISONS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq)
+_Check = Callable[[ast.expr], ast.expr]
 
 
 @dataclass(frozen=True)
@@ -131,9 +132,7 @@ class _Checker:
                 return self._call(name, [subject, *args], keywords, inner)
         raise ValueError("expressions allow names, numbers, slices, arithmetic, comparisons and reductions")
 
-    def _call(
-        self, name: str, args: list[ast.expr], keywords: list[ast.keyword], inner: Callable[[ast.expr], ast.expr]
-    ) -> ast.Call:
+    def _call(self, name: str, args: list[ast.expr], keywords: list[ast.keyword], inner: _Check) -> ast.Call:
         if name in functions.BY_NAME:
             return _rearranging(name, args, keywords, inner)
         call = _numpy_call(name, args, keywords, inner)
@@ -153,9 +152,7 @@ def _is_topk(call: ast.Call) -> bool:
     return getattr(call.func, "id", None) == "topk" or getattr(call.func, "attr", None) == "topk"
 
 
-def _rearranging(
-    name: str, args: list[ast.expr], keywords: list[ast.keyword], inner: Callable[[ast.expr], ast.expr]
-) -> ast.Call:
+def _rearranging(name: str, args: list[ast.expr], keywords: list[ast.keyword], inner: _Check) -> ast.Call:
     named = {"axis" if each.arg == "dim" else each.arg or "": each.value for each in keywords}
     signature = inspect.signature(functions.BY_NAME[name])
     try:
@@ -168,18 +165,13 @@ def _rearranging(
     return ast.Call(ast.Name(name), checked, [ast.keyword(key, inner(each)) for key, each in named.items()])
 
 
-def _numpy_call(
-    name: str, args: list[ast.expr], keywords: list[ast.keyword], inner: Callable[[ast.expr], ast.expr]
-) -> ast.Call:
+def _numpy_call(name: str, args: list[ast.expr], keywords: list[ast.keyword], inner: _Check) -> ast.Call:
     if name not in REDUCTIONS | ELEMENTWISE | PAIRWISE:
         raise ValueError(f"unknown function {name!r}")
     wanted = 2 if name in PAIRWISE else 1
     axes = args[wanted:] + [keyword.value for keyword in keywords]
-    if (
-        len(args) < wanted
-        or len(axes) > (name in REDUCTIONS)
-        or any(keyword.arg not in ("axis", "dim") for keyword in keywords)
-    ):
+    has_other_keywords = any(keyword.arg not in ("axis", "dim") for keyword in keywords)
+    if len(args) < wanted or len(axes) > (name in REDUCTIONS) or has_other_keywords:
         takes = "a tensor and an optional axis" if name in REDUCTIONS else f"{wanted} argument(s)"
         raise ValueError(f"{name}() takes {takes}")
     for axis in axes:

@@ -71,11 +71,7 @@ def shrink(style: Style, tiles: Array, show_all: bool) -> tuple[Array, tuple[int
     values = real(tiles)
     picture = _single(values[:: strides[0], :: strides[1], :: strides[2]])
     if max(strides) > 1 and not np.isfinite(values).all():
-        for mark, where in (
-            (-np.inf, values == -np.inf),
-            (np.inf, values == np.inf),
-            (np.nan, np.isnan(values)),
-        ):
+        for mark, where in ((-np.inf, values == -np.inf), (np.inf, values == np.inf), (np.nan, np.isnan(values))):
             for axis, stride in enumerate(strides):
                 where = np.logical_or.reduceat(where, np.arange(0, where.shape[axis], stride), axis=axis)
             picture[where] = mark

@@ -1,6 +1,7 @@
 """Slices as people type or paste them, with NumPy's meaning."""
 
 import ast
+import itertools
 import re
 import unicodedata
 from types import EllipsisType
@@ -13,9 +14,7 @@ from .dtypes import Array, computable, name_of
 
 Index: TypeAlias = tuple[int | slice | EllipsisType | list[int] | None, ...]
 
-_LOOKALIKES = str.maketrans(
-    {**dict.fromkeys("\u2212\u2010\u2011\u2012\u2013\u2014", "-"), **dict.fromkeys("\u200b\ufeff", "")}
-)
+_LOOKALIKES = str.maketrans("\u2212\u2010\u2011\u2012\u2013\u2014", "------", "\u200b\ufeff")
 
 
 def normalize(text: str) -> str:
@@ -50,12 +49,8 @@ def parse(text: str) -> list[Index]:
 
 
 def _has_outer_comma(text: str) -> bool:
-    depth = 0
-    for character in text:
-        depth += (character == "[") - (character == "]")
-        if character == "," and not depth:
-            return True
-    return False
+    depths = itertools.accumulate((character == "[") - (character == "]") for character in text)
+    return (",", 0) in zip(text, depths, strict=True)
 
 
 def index_of(node: ast.expr) -> Index:

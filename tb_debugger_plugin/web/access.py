@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from werkzeug import Request, Response
 from werkzeug.utils import redirect
 
-from ..engine.shapes import Refusal
+from ..engine.bodies import Refusal
 from ..protocol import peers, tokens
 
 _ONLY_THE_OWNER = "Without a token, only the account that started TensorBoard gets in, and only on loopback."

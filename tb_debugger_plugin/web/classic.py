@@ -30,12 +30,12 @@ _ACTIONS = ("break", "watch")
 class ClassicRoutes:
     """The routes that docs/reference/routes.md describes, apart from the health pills."""
 
-    def __init__(self, debugger: Debugger, host: str | None, port: int) -> None:
-        self._debugger, self._host, self._port = debugger, host, port
+    def __init__(self, debugger: Debugger) -> None:
+        self._debugger = debugger
 
-    def routes(self) -> dict[str, Handler]:
+    def routes(self, host: str | None, port: int) -> dict[str, Handler]:
         return {
-            "/debugger_grpc_host_port": lambda _: as_json({"host": self._host, "port": self._port}),
+            "/debugger_grpc_host_port": lambda _: as_json({"host": host, "port": port}),
             "/comm": self._comm,
             "/ack": self._ack,
             "/gated_grpc": self._gated_grpc,
@@ -45,8 +45,7 @@ class ClassicRoutes:
         }
 
     def _program(self, request: Request) -> Program | None:
-        with self._debugger.lock:
-            return self._debugger.find(request.args.get("program"))
+        return self._debugger.find(request.args.get("program"))
 
     def _comm(self, request: Request) -> Response:
         position = integer(request, "pos")
@@ -73,10 +72,8 @@ class ClassicRoutes:
             return self._set_state(request, program)
         with self._debugger.lock:
             table = program.breakpoints if program else self._debugger.default_breakpoints
-            breakpoints = [
-                watch_of_name(name)
-                for name in dict.fromkeys(each.tensor for each in table if each.action == "break" and each.tensor)
-            ]
+            names = dict.fromkeys(each.tensor for each in table if each.action == "break" and each.tensor)
+            breakpoints = list(map(watch_of_name, names))
             if mode == "breakpoints":
                 return as_json(breakpoints)
             if mode not in ("retrieve_all", "retrieve_device_names"):
@@ -186,9 +183,8 @@ def _has_hung_up(request: Request) -> bool:
     """Return whether the reader has gone, so that one who gave up does not keep a thread for ever."""
     connection = request.environ.get("werkzeug.socket")
     try:
-        return bool(
-            connection and select.select([connection], [], [], 0)[0] and not connection.recv(1, socket.MSG_PEEK)
-        )
+        is_readable = connection and select.select([connection], [], [], 0)[0]
+        return bool(connection and is_readable and not connection.recv(1, socket.MSG_PEEK))
     except OSError:
         return True
     except ValueError:  # A descriptor too high for select(), or TLS.

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from ..engine.painting import colour
+from ..engine.colours import colour
 from ..engine.pauses import Pause
 from ..engine.store import UNINITIALIZED, UNSUPPORTED
 from ..schema.watch_keys import watch_of_name

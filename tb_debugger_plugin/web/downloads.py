@@ -26,10 +26,9 @@ def tensor(debugger: Debugger, sample: Sample, slicing: str, kind: str) -> Respo
     if kind not in ("npy", "csv"):
         raise ValueError(f"format must be npy or csv, not {kind!r:.40}")
     head = inspection.ask(debugger, sample, slicing, Shape())
-    chunks = inspection.chunks_of(debugger, sample, slicing, math.prod(head.shape))
-    if sample.value is not None:  # The store may drop it meanwhile.
-        chunks = inspection.chunks_of(debugger, replace(sample), slicing, math.prod(head.shape))
-    elif sample.program in debugger.programs:
+    kept = sample if sample.value is None else replace(sample)  # The store may drop the value meanwhile.
+    chunks = inspection.chunks_of(debugger, kept, slicing, math.prod(head.shape))
+    if kept is sample and sample.program in debugger.programs:
         with inspection.downloading(debugger, sample):
             chunks = iter(list(chunks)) if head.dtype == "string" else _spooled(chunks, dtype_named(head.dtype))
     if kind == "csv":

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import msgspec
@@ -51,9 +52,7 @@ def integer(request: Request, name: str, default: int | None = None) -> int:
     if default is not None and not request.values.get(name):
         return default
     text = required(request, name)
-    try:
+    with suppress(ValueError):
         if abs(number := int(text)) < 1 << 62:
             return number
-    except ValueError:
-        pass
     raise ValueError(f"the parameter {name} must be a whole number, not {text!r:.40}")

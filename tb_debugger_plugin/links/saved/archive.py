@@ -10,8 +10,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from ...engine import shapes
-from ...engine.comparison_bodies import RunChoice, RunRow
+from ...engine.bodies import About, RunChoice, RunRow, SavedStops
 from ...engine.debugger import Debugger
 from ...engine.program import Program
 from ...saved.folder import Unreadable
@@ -46,7 +45,7 @@ class FolderArchive:
         self._featured_runs: list[Path] = []
         self._compared: RunChoice | None = None
         self._runs: dict[Path, RunRow] = {}
-        self._listing = shapes.SavedStops()
+        self._listing = SavedStops()
         self._links: OrderedDict[str, SavedLink] = OrderedDict()  # The one that was used last comes last.
         self._due = 0.0
         self._searcher: threading.Thread | None = None
@@ -58,7 +57,7 @@ class FolderArchive:
         self._featured_runs = [Path(os.path.realpath(_absolute(each))) for each in (a, b)]
         self._compared = RunChoice(id_of(self._featured_runs[0]), id_of(self._featured_runs[1]), tolerance)
 
-    def listing(self) -> shapes.SavedStops:
+    def listing(self) -> SavedStops:
         self.refresh_soon().join(_WAIT_SECONDS)
         return self._listing
 
@@ -85,14 +84,13 @@ class FolderArchive:
         # These come first, so that no bound keeps the search from them.
         first = [(self._featured, 0)] if self._featured else []
         first += [(Path(self.folder_for_saving), 1)] if self.folder_for_saving else []
-        paths, runs, is_partial = search.find_stops(
-            [*first, *((each, 0) for each in self._featured_runs), *self._roots]
-        )
+        first += [(each, 0) for each in self._featured_runs]
+        paths, runs, is_partial = search.find_stops(first + self._roots)
         notices = [_PARTIAL] * is_partial
         if len(runs) > _LISTED:
             notices.append(f"Only the newest {_LISTED:,} of {len(runs):,} recorded runs are listed.")
         runs = [*self._featured_runs, *sorted(runs, key=_modified, reverse=True)[:_LISTED]]
-        self._runs = {each: run_row(each, self._place_of_run(each)) for each in runs}
+        self._runs = {each: run_row(each, self._place(each)) for each in runs}
         if len(paths) > _LISTED:
             notices.append(f"Only the newest {_LISTED:,} of {len(paths):,} saved stops are listed.")
             paths = sorted(paths, key=lambda path: (path != self._featured, -_modified(path)))[:_LISTED]
@@ -106,18 +104,14 @@ class FolderArchive:
         return stops, tuple(notices)
 
     def _place(self, path: Path) -> str:
+        if path in self._featured_runs:  # These two may share a name, so they go by where their paths differ.
+            return str(path.relative_to(os.path.commonpath([each.parent for each in self._featured_runs])))
         return next((str(path.relative_to(root)) for root, _ in self._roots if root in path.parents), path.name)
-
-    def _place_of_run(self, path: Path) -> str:
-        """Return a recording's place. The featured two may share a name, so they go by where their paths differ."""
-        if path not in self._featured_runs:
-            return self._place(path)
-        return str(path.relative_to(os.path.commonpath([each.parent for each in self._featured_runs])))
 
     def _publish(self, notices: tuple[str, ...]) -> None:
         folders = tuple(dict.fromkeys(printable(root) for root, _ in self._roots if root != self._featured))
         runs = tuple(sorted(self._runs.values(), key=lambda row: -row.time))
-        listing = shapes.SavedStops(grouped_rows(list(self._stops.values())), folders, notices, runs, self._compared)
+        listing = SavedStops(grouped_rows(list(self._stops.values())), folders, notices, runs, self._compared)
         if listing != self._listing:
             with self._debugger.changing():
                 self._listing = listing
@@ -126,7 +120,7 @@ class FolderArchive:
     def open(self, stop_id: str) -> Program:
         return self._link(stop_id).program
 
-    def about(self, stop_id: str) -> shapes.About:
+    def about(self, stop_id: str) -> About:
         return self._link(stop_id).about()
 
     def path_of_run(self, run_id: str) -> Path:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
-from ...engine import intake, shapes
+from ...engine import bodies, intake
 from ...engine.debugger import Debugger
 from ...engine.link import Capabilities, Client, Link
 from ...engine.program import Program
@@ -73,18 +73,17 @@ class SavedLink(Link):
         for name, saved_as in (own | contents.aliases).items():
             if saved_as in self._handles:
                 yield messages.Reported(self._report(name, saved_as))
-        stop = structs.replace(
-            self._stored.header.stop, editable=(), refusals={}, can_step=False, saved=printable(self._stored.path)
-        )
+        path = printable(self._stored.path)
+        stop = structs.replace(self._stored.header.stop, editable=(), refusals={}, can_step=False, saved=path)
         yield messages.Stopped(stop, tuple(range(len(self._tensors))))
 
     def _report(self, name: str, saved_as: str) -> Report:
         each = self._tensors[handle := self._handles[saved_as]]
         return Report(name, each.moment, each.dtype, each.shape, each.summary, handle=handle)
 
-    def about(self) -> shapes.About:
+    def about(self) -> bodies.About:
         header = self._stored.header
-        return shapes.About(
+        return bodies.About(
             path=printable(self._stored.path),
             time=header.time,
             command=shlex.join(header.command),
@@ -127,10 +126,8 @@ class SavedLink(Link):
         name = tensor.name
         with self._reading:
             try:
-                if (
-                    tensor.dtype != "string"
-                    and math.prod(tensor.shape) * dtype_named(tensor.dtype).itemsize > _CACHED_BYTES
-                ):
+                size = 0 if tensor.dtype == "string" else math.prod(tensor.shape) * dtype_named(tensor.dtype).itemsize
+                if size > _CACHED_BYTES:
                     array = self._stored.mapped(name, is_checked=name in self._checked)
                     self._checked.add(name)
                     return array

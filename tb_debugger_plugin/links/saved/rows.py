@@ -13,8 +13,7 @@ from msgspec import structs
 from safetensors import SafetensorError, safe_open
 
 from ...engine.archive import SAVED_PREFIX
-from ...engine.comparison_bodies import RunRow
-from ...engine.shapes import SavedRow
+from ...engine.bodies import RunRow, SavedRow
 from ...saved.folder import Unreadable
 from ...saved.format import CONTENTS_FILE, Header, tensor_file
 from ...saved.reading import StoredStop, are_parts, has_origin
@@ -36,6 +35,9 @@ class ListedStop:
     signature: int
     row: SavedRow
     header: Header | None = None  # Only what tells the parts of one stop.
+
+    def is_sibling_of(self, other: "ListedStop") -> bool:
+        return self.header is not None and other.header is not None and are_parts(self.header, other.header)
 
 
 def id_of(path: Path) -> str:
@@ -114,13 +116,9 @@ def grouped_rows(stops: Sequence[ListedStop]) -> tuple[SavedRow, ...]:
     groups: list[list[ListedStop]] = []
     rows = []
     for listed in sorted(stops, key=lambda each: (-each.row.time, each.path)):
-        group = next((each for each in groups if all(_are_parts(listed, part) for part in each)), None)
+        group = next((each for each in groups if all(listed.is_sibling_of(part) for part in each)), None)
         if group is None:
             groups.append(group := [])
         group.append(listed)
         rows.append(structs.replace(listed.row, group=group[0].row.id))
     return tuple(rows)
-
-
-def _are_parts(one: ListedStop, other: ListedStop) -> bool:
-    return one.header is not None and other.header is not None and are_parts(one.header, other.header)

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from ...saved.reading import is_stop
 from ...saved.runs import is_recording
@@ -17,16 +16,11 @@ _ENTRIES = 500_000
 _ENTRIES_IN_A_FOLDER = 20_000  # A data set in the log directory must not use up the whole search.
 
 
-class SearchResult(NamedTuple):
-    """The folders of stops and of recordings, and whether a bound has kept the search from others."""
+def find_stops(roots: Iterable[tuple[Path, int]]) -> tuple[list[Path], list[Path], bool]:
+    """Return the folders of stops and of recordings, and whether a bound has kept the search from others.
 
-    paths: list[Path]
-    runs: list[Path]
-    is_partial: bool
-
-
-def find_stops(roots: Iterable[tuple[Path, int]]) -> SearchResult:
-    """Search each root to the depth that it comes with. Links are followed, and hidden folders left out."""
+    Each root is searched to the depth that it comes with. Links are followed, and hidden folders left out.
+    """
     waiting, paths, runs = deque(roots), [], []
     seen: set[tuple[int, int | str]] = set()
     is_partial, entries_left = False, _ENTRIES
@@ -46,7 +40,7 @@ def find_stops(roots: Iterable[tuple[Path, int]]) -> SearchResult:
                 is_partial |= len(entries) == _ENTRIES_IN_A_FOLDER
                 entries_left -= len(entries)
                 waiting += [(Path(each.path), depth - 1) for each in entries if _is_visible_folder(each)]
-    return SearchResult(paths, runs, is_partial or bool(waiting))
+    return paths, runs, is_partial or bool(waiting)
 
 
 def _is_visible_folder(entry: "os.DirEntry[str]") -> bool:

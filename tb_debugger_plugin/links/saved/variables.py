@@ -30,13 +30,10 @@ def find(frame: StoredFrame | None, path: str) -> tuple[str, str | Array] | None
     if not (last.tensor or last.literal):
         raise no_value(reached, last.variable)
     try:
-        return reached, last.tensor or as_array(_number_or_text(last.literal))
+        parse = float if last.literal in ("nan", "inf", "-inf") else ast.literal_eval
+        return reached, last.tensor or as_array(parse(last.literal))
     except (SyntaxError, MemoryError, RecursionError):
         raise ValueError(f"the saved value of {reached} cannot be read") from None
-
-
-def _number_or_text(literal: str) -> object:
-    return float(literal) if literal in ("nan", "inf", "-inf") else ast.literal_eval(literal)
 
 
 def _along(frame: StoredFrame, path: str) -> list[StoredVariable]:

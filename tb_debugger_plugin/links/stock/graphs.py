@@ -43,9 +43,8 @@ def read_graph(
     clean = graph_pb2.GraphDef(versions=graph.versions, library=graph.library)
     clean.node.extend(node for node in graph.node if node.name not in inserted)
     for node in clean.node:
-        node.input[:] = [
-            copied.get(each, each) for each in node.input if each.lstrip("^") not in inserted or each in copied
-        ]
+        kept = [each for each in node.input if each.lstrip("^") not in inserted or each in copied]
+        node.input[:] = [copied.get(each, each) for each in kept]
     nodes = {node.name: node for node in clean.node}
     watches: dict[str, list[tuple[str, int, str]]] = {}
     ungated, gated, dtypes = set(), [], {}

@@ -247,9 +247,8 @@ class StockLink(Link):
         for earlier, seen in self._recent.items():
             self._report(earlier, seen)
         info = program.catalog.tensors.get(name or "")
-        stop = Stop(
-            next(self._numbers), verdict.reason, self._moment.step, verdict.text, name, info.stack if info else ()
-        )
+        stack = info.stack if info else ()
+        stop = Stop(next(self._numbers), verdict.reason, self._moment.step, verdict.text, name, stack)
         self.tell(messages.Stopped(stop, self._oversized[:1] if self._oversized else ()))
         waiting = program.stop
         self._wait_out_stop(context, waiting)

@@ -102,7 +102,8 @@ class StockService:
         except grpc.RpcError:
             pass
         finally:
-            stream.end()
+            if stream.link and not stream.is_worker:
+                stream.link.end_run()
 
 
 class _Stream:
@@ -110,21 +111,21 @@ class _Stream:
 
     def __init__(self, service: StockService, context: grpc.ServicerContext) -> None:
         self._service, self._debugger, self._context = service, service.debugger, context
-        self._link: StockLink | None = None
+        self.link: StockLink | None = None
         self._gates = Gates()
         self._early_graphs: list[Graph] = []
-        self._is_worker = False
+        self.is_worker = False
 
     def answer(self, event: RunStart | Graph | Value) -> bytes | None:
         """Return the one reply that the client waits for, or None if it waits for none."""
         if isinstance(event, RunStart):
             return self._start_run(event)
-        if isinstance(event, Graph) and self._link is None and "/job:localhost/" in event.device:
+        if isinstance(event, Graph) and self.link is None and "/job:localhost/" in event.device:
             if len(self._early_graphs) >= limits.PROGRAMS:
                 raise ValueError("malformed stream: graphs without a run")
             self._early_graphs.append(event)
             return b""
-        link = self._open(None) if self._link is None or self._is_worker else self._link
+        link = self._open(None) if self.link is None or self.is_worker else self.link
         if isinstance(event, Graph):
             self._add_graph(link, event)
         else:
@@ -135,19 +136,19 @@ class _Stream:
             if not awaits_reply:
                 return None
         with self._debugger.lock:
-            return self._gates.open_more(link.wanted_gates(self._is_worker))
+            return self._gates.open_more(link.wanted_gates(self.is_worker))
 
     def _open(self, run: RunStart | None) -> StockLink:
         with self._debugger.lock:
-            link = self._link = self._service.link_for(run, bool(self._early_graphs))
-            self._is_worker = run is None
-            if not self._is_worker:
+            link = self.link = self._service.link_for(run, bool(self._early_graphs))
+            self.is_worker = run is None
+            if not self.is_worker:
                 self._gates = link.gates
                 link.open_runs += 1
         return link
 
     def _start_run(self, run: RunStart) -> bytes:
-        link = self._link or self._open(run)
+        link = self.link or self._open(run)
         graphs, self._early_graphs = self._early_graphs, []
         with self._debugger.lock:
             link.start_run(run, bool(graphs), self._service.graph_version)
@@ -174,7 +175,3 @@ class _Stream:
                 if sources.files.get(path) is not lines:
                     link.tell(messages.SourceFile(path, lines))
             link.tell(intake.OpStacks(self._service.stacks))
-
-    def end(self) -> None:
-        if self._link and not self._is_worker:
-            self._link.end_run()

@@ -1,8 +1,7 @@
 """The stock client's values, measured only when something asks."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from ...engine.store import UNINITIALIZED, UNSUPPORTED
 from ...protocol.stock_events import Value
@@ -15,8 +14,7 @@ from ...tensors.summary import Summary, summarize
 _PILL_LENGTH = 14
 
 
-@dataclass(slots=True)
-class StockValue:
+class StockValue(Struct):
     """A value that the client has sent in the current run."""
 
     value: Value

@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-from tb_debugger_plugin.engine.cards import Card, in_a_grid, page_size
+from tb_debugger_plugin.engine.colours import Colours
 from tb_debugger_plugin.engine.live_frames import Frames, LiveSettings
-from tb_debugger_plugin.engine.pages import paint
-from tb_debugger_plugin.engine.painting import CAPTION, Colours
+from tb_debugger_plugin.engine.video_page import CAPTION, Card, in_a_grid, page_size, paint
 from tb_debugger_plugin.schema.live import Frame, Section, draw_section
 from tb_debugger_plugin.schema.moment import Moment
 from tb_debugger_plugin.tensors.packing import unpack

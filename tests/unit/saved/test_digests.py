@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tb_debugger_plugin.comparison.matching import Matcher
-from tb_debugger_plugin.comparison.tensors import Tensor, gap_between
+from tb_debugger_plugin.comparison.tensors import Tensor, distance_between
 from tb_debugger_plugin.saved.digests import SAMPLE_ELEMENTS, digest_of, fingerprint_of
 from tb_debugger_plugin.saved.run_format import Entry
 
@@ -28,8 +28,8 @@ def test_the_error_of_small_tensors_is_exact(shape, seed, dtype):
     a, b = np.random.default_rng(seed).normal(0, 3, (2, *shape)).round(1).astype(dtype)
     first, second = np.asarray(a).astype("float64"), np.asarray(b).astype("float64")
     error = np.linalg.norm(first - second) / (max(np.linalg.norm(first), np.linalg.norm(second)) or 1)
-    assert gap_between(tensor(a), tensor(b)).error == pytest.approx(error)
-    assert gap_between(tensor(a), tensor(np.array(a, order="F"))).is_identical
+    assert distance_between(tensor(a), tensor(b)).error == pytest.approx(error)
+    assert distance_between(tensor(a), tensor(np.array(a, order="F"))).is_identical
 
 
 @settings(max_examples=30)
@@ -39,7 +39,7 @@ def test_the_error_of_large_tensors_is_estimated_closely_from_a_bounded_digest(s
     a = rng.normal(size=shape)
     noise = rng.normal(size=(*shape[:-1], 1)) * rng.normal(size=shape[-1]) if is_of_rank_one else rng.normal(size=shape)
     error = np.linalg.norm(noise * 1e-4) / np.linalg.norm(a)
-    assert gap_between(tensor(a), tensor(a + noise * 1e-4)).error == pytest.approx(error, rel=0.3)
+    assert distance_between(tensor(a), tensor(a + noise * 1e-4)).error == pytest.approx(error, rel=0.3)
     digest, sample, sums = digest_of(a)
     assert sample.size <= SAMPLE_ELEMENTS and sums.size < 2.1 * math.sqrt(a.size)
     assert (digest.norm, digest.largest) == (pytest.approx(np.linalg.norm(a)), np.abs(a).max())
@@ -62,16 +62,18 @@ def test_tensors_agree_only_if_their_nans_and_infs_do(shape, seed, value):
     a, place = np.ones(shape), np.random.default_rng(seed).integers(math.prod(shape))
     a.flat[place] = value
     other = np.where(np.isfinite(a), a, np.inf if np.isnan(value) else -value)
-    assert gap_between(tensor(a), tensor(a.astype("float16"))).error == 0
-    assert {gap_between(tensor(a), tensor(each)).error for each in (np.roll(a, 1), other)} == {math.inf}
+    assert distance_between(tensor(a), tensor(a.astype("float16"))).error == 0
+    assert {distance_between(tensor(a), tensor(each)).error for each in (np.roll(a, 1), other)} == {math.inf}
 
 
 def test_strings_complex_numbers_and_huge_numbers_are_compared():
     words = [np.array(each, object) for each in ([b"a", b"bc"], [b"ab", b"c"])]
-    assert gap_between(tensor(words[0]), tensor(words[0].copy())).is_identical
-    assert gap_between(*map(tensor, words)).error == math.inf
-    assert gap_between(tensor([3 + 4j]), tensor([3 - 4j])).error == pytest.approx(8 / 5)
-    assert gap_between(tensor(np.full(50_000, 1e308)), tensor(np.full(50_000, -1e308))).error == pytest.approx(2, 0.3)
+    assert distance_between(tensor(words[0]), tensor(words[0].copy())).is_identical
+    assert distance_between(*map(tensor, words)).error == math.inf
+    assert distance_between(tensor([3 + 4j]), tensor([3 - 4j])).error == pytest.approx(8 / 5)
+    assert distance_between(tensor(np.full(50_000, 1e308)), tensor(np.full(50_000, -1e308))).error == pytest.approx(
+        2, 0.3
+    )
 
 
 @given(st.lists(st.sampled_from(["Linear", "ReLU", "Added"]), max_size=12), seeds)

@@ -22,9 +22,6 @@ COLOUR_MAPS = {
 }
 MARKS = {"nan": (255, 0, 0), "pos_inf": (0, 0, 255), "neg_inf": (255, 165, 0)}
 
-CAPTION = 22  # A video's step is written in a band of this height.
-MARGIN = 8
-
 
 class Colours(Struct, frozen=True, forbid_unknown_fields=True):
     """The settings that map values to colours."""

@@ -5,15 +5,22 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 
 import numpy as np
+from msgspec import Struct, structs
 from PIL import Image, ImageDraw, ImageFont
 
 from ..schema.live import Frame, Section
+from ..tensors import limits
 from ..tensors.dtypes import Array
 from ..tensors.packing import unpack
 from ..tensors.pictures import finite_range
-from .cards import Card, fitted
-from .painting import CAPTION, MARGIN, MARKS, Colours, colour, marked
+from .colours import MARKS, Colours, colour, marked
 
+CAPTION = 22  # A video's step is written in a band of this height.
+MARGIN = 8
+_LONGEST_SIDE = 3840
+_SMALLEST = 480, 120
+_PLAIN_PAGE = 800, 450
+_PLAIN_CARD = 280, 150
 _LINE = 15
 _AXIS = 50  # A curve leaves this much room for the numbers on its left.
 _LEAST_COVER = 0.25  # Square cells that would cover less of their room than this are stretched.
@@ -23,19 +30,72 @@ _TEXT = 240, 240, 240
 _MUTED = 175, 175, 175
 _CURVE = 255, 157, 60
 
-_Size = tuple[int, int]
+Size = tuple[int, int]
 
 
-def paint(frame: Frame, colours: Colours, cards: Sequence[Card], page: _Size) -> Image.Image:
+class Card(Struct, frozen=True, forbid_unknown_fields=True):
+    """The place of one section on screen, in pixels."""
+
+    name: str
+    title: str  # The name, as it is cut to fit.
+    x: int
+    y: int
+    width: int
+    height: int
+
+    def __post_init__(self) -> None:
+        sides = self.x, self.y, self.width - 1, self.height - 1
+        if not all(0 <= side < 1 << 16 for side in sides) or len(self.title) > limits.NAME_LENGTH:
+            raise ValueError(
+                "a card needs a place from 0, a size from 1 to 65,536 pixels, and a title of a name's length"
+            )
+
+
+def in_a_grid(names: Sequence[str]) -> list[Card]:
+    """Return the layout of a video that was asked for without one."""
+    across = math.ceil(math.sqrt(len(names)))
+    down = math.ceil(len(names) / across)
+    width, height = max(_PLAIN_CARD[0], _PLAIN_PAGE[0] // across), max(_PLAIN_CARD[1], _PLAIN_PAGE[1] // down)
+    return [
+        Card(name, name, at % across * width, at // across * height, width, height) for at, name in enumerate(names)
+    ]
+
+
+def page_size(cards: Sequence[Card]) -> Size:
+    """Return the size of a page that holds the cards. Both sides are even, as video needs."""
+    sides = zip(_extent(cards), _SMALLEST, strict=True)
+    width, height = (min(max(side, least), _LONGEST_SIDE) for side, least in sides)
+    return width + width % 2, height + height % 2
+
+
+def _fitted(cards: Sequence[Card], page: Size) -> list[Card]:
+    """Squeeze cards that have come to need more room into the page, since a video has one size."""
+    across, down = (min(1, room / needed) for room, needed in zip(page, _extent(cards), strict=True))
+    return [
+        structs.replace(
+            card,
+            x=round(card.x * across),
+            y=round(card.y * down),
+            width=math.ceil(card.width * across),
+            height=math.ceil(card.height * down),
+        )
+        for card in cards
+    ]
+
+
+def _extent(cards: Sequence[Card]) -> Size:
+    return max(card.x + card.width for card in cards), max(card.y + card.height for card in cards)
+
+
+def paint(frame: Frame, colours: Colours, cards: Sequence[Card], page: Size) -> Image.Image:
     """Paint a frame's page, with its step in a band above."""
     sections = {section.name: section for section in frame.sections}
-    mapped = [
-        unpack(each.picture) for each in frame.sections if each.picture and each.style != "rgb" and not each.history
-    ]
+    pictures = (each.picture for each in frame.sections if each.style != "rgb" and not each.history)
+    mapped = [unpack(each) for each in pictures if each]
     shared = finite_range(*mapped) if colours.shared_range else None
     image = Image.new("RGB", (page[0], CAPTION + page[1]), _BACKGROUND)
     ImageDraw.Draw(image).text((MARGIN, 4), frame.moment.label(), _TEXT, _font(13))
-    for card in fitted(cards, page):
+    for card in _fitted(cards, page):
         section = sections.get(card.name) or Section(card.name, note="Not computed in this frame")
         image.paste(_card(card, section, colours, shared), (card.x, CAPTION + card.y))
     return image
@@ -89,7 +149,7 @@ def _caption(section: Section) -> str:
 
 
 def _picture(
-    section: Section, values: Array, colours: Colours, shared: tuple[float, float] | None, room: _Size
+    section: Section, values: Array, colours: Colours, shared: tuple[float, float] | None, room: Size
 ) -> Image.Image:
     if section.history:
         return _curve(np.array(section.history), np.array(section.steps), room)
@@ -117,7 +177,7 @@ def _photograph(channels: Array) -> Array:
         return marked(pixels, channels.sum(axis=0, dtype=np.float64))
 
 
-def _bars(values: Array, pixels: Array, low: float, high: float, room: _Size) -> Image.Image:
+def _bars(values: Array, pixels: Array, low: float, high: float, room: Size) -> Image.Image:
     """Draw bars. Where several share a column, the longest is drawn, so that no spike or NaN is lost."""
     shown = np.arange(room[0]) * len(values) // room[0]
     by_length = np.argsort(np.abs(values))
@@ -130,7 +190,7 @@ def _bars(values: Array, pixels: Array, low: float, high: float, room: _Size) ->
     return image
 
 
-def _mosaic(tiles: Array, aspect: float, room: _Size, may_stretch: bool, marks: Array | None = None) -> Image.Image:
+def _mosaic(tiles: Array, aspect: float, room: Size, may_stretch: bool, marks: Array | None = None) -> Image.Image:
     """Arrange the tiles so that they are largest, by the rule of the tab's `fitMosaic`."""
     count, rows, columns, _ = tiles.shape
     gap = 0 if count == 1 else 1 if count > 64 else 3
@@ -160,7 +220,7 @@ def _cells_under(pixels: int, cells: int) -> Array:
     return (2 * np.arange(pixels) + 1) * cells // (2 * pixels)
 
 
-def _curve(values: Array, steps: Array, room: _Size) -> Image.Image:
+def _curve(values: Array, steps: Array, room: Size) -> Image.Image:
     image = Image.new("RGB", room, _BACKGROUND)
     pen, (low, high) = ImageDraw.Draw(image), finite_range(values)
     along = steps - steps[0] if (np.diff(steps) > 0).all() else np.arange(len(steps))

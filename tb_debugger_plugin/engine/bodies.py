@@ -4,21 +4,24 @@ from typing import Literal
 
 from msgspec import Struct
 
+from ..comparison.result import Outcome, Phase, Side
 from ..schema.catalog import Kind, Line
 from ..schema.control import Breakpoint, Plan, Stop
 from ..schema.health import Finding
+from ..schema.live import Frame
 from ..schema.origin import RecentStep
 from ..schema.timeline import Timeline
 from ..schema.variables import Listing
+from ..tensors import limits
 from ..tensors.packing import Packed
 from ..tensors.pictures import Layout
 from ..tensors.queries import Answer, Query
 from ..tensors.summary import Summary
 from .commands import Command
-from .comparison_bodies import CellRequest, ComparedTensors, Comparison, RunChoice, RunRow
 from .link import Capabilities, Client
-from .live_bodies import LiveReply, LiveRequest, VideoRequest, VideoState
+from .live_frames import LiveSettings
 from .program import LogLine, Status
+from .video_page import Card
 
 
 class Changes(Struct):
@@ -49,6 +52,79 @@ class ProgramRow(Struct):
     rank: int | None
     waits_for_ranks: tuple[int, ...]  # The paused ranks, for which its next collective op will wait.
     has_origin: bool  # Stopped at a fault that began in this rank, or has ended at one.
+
+
+class RunRow(Struct, frozen=True):
+    """A run recording that was found."""
+
+    id: str
+    place: str  # Its folder, from the log directory.
+    time: float = 0  # In seconds since 1970.
+    command: str = ""
+    first_step: int = 0
+    steps: int = 0
+    problem: str = ""  # Why it cannot be opened.
+
+
+class RunChoice(Struct, frozen=True, forbid_unknown_fields=True):
+    """The two recordings to compare, by their ids."""
+
+    a: str
+    b: str
+    tolerance: float | None = None
+
+
+class ComparedCell(Struct, gc=False):
+    """One tensor in one step."""
+
+    id: int
+    error: float | None  # Null where one run lacks the tensor, or the two cannot be subtracted.
+
+
+class ComparedRow(Struct):
+    """One tensor, by its name in B."""
+
+    name: str
+    phase: Phase
+    part: int  # The pass within the step.
+    cells: list[ComparedCell | None]  # There is one for each step.
+
+
+class Comparison(Struct):
+    """The answer of `tb-debugger diff`, and every tensor's error."""
+
+    outcome: Outcome
+    steps: list[int]  # B's numbers.
+    rows: list[ComparedRow]  # In execution order.
+    first: int | None  # The cell of the first difference.
+
+
+class CellRequest(Struct, forbid_unknown_fields=True):
+    """A request for the two tensors behind a cell."""
+
+    runs: RunChoice
+    cell: int
+
+
+class ComparedPicture(Struct):
+    """A part of a tensor as a matrix, whose columns are its last axis."""
+
+    values: Packed  # float64 [rows, columns].
+    places: Packed  # The flat index of each value in the tensor.
+    shape: tuple[int, ...]
+
+
+class ComparedTensors(Struct):
+    """One tensor of both runs. A picture is null where there is nothing to draw."""
+
+    place: str
+    facts: tuple[str, ...]
+    a: Side
+    b: Side
+    picture_a: ComparedPicture | None
+    picture_b: ComparedPicture | None
+    difference: ComparedPicture | None  # B's minus A's.
+    note: str  # Which elements the pictures leave out.
 
 
 class SavedRow(Struct, frozen=True):
@@ -93,6 +169,47 @@ class About(Struct):
     recent: tuple[RecentStep, ...]  # Oldest first.
     values: int
     bytes: int
+
+
+class VideoState(Struct):
+    """The state of Live's video."""
+
+    running: bool
+    frames: int
+    dropped: int
+    files: tuple[str, ...]  # Oldest first, earlier videos included. Download with `tab/recording?program=&file=`.
+    error: str
+    notes: tuple[str, ...]  # Why it is empty, or is no MP4.
+
+
+class LiveRequest(Struct, forbid_unknown_fields=True):
+    """A request for a frame. Frames are captured only while it is sent at least every two seconds."""
+
+    viewer: str  # Any id that stays the same for one tab.
+    settings: LiveSettings
+    seen: int = 0  # No frame is sent unless the newest is newer than this.
+    at: int | None = None  # For scrubbing: this frame, not the newest.
+    keep: str | None = None  # The next value of this tensor is to go into its history, whole.
+
+
+class LiveReply(Struct):
+    """A frame, with the range of those that can be scrubbed through."""
+
+    oldest: int
+    newest: int  # 0 before the first frame.
+    number: int
+    frame: Frame | None
+
+
+class VideoRequest(Struct, forbid_unknown_fields=True):
+    """A request to start a video, or to change the settings of the one that runs. None stops it."""
+
+    settings: LiveSettings | None
+    cards: tuple[Card, ...] = ()  # Where the sections are on screen. Without these, they are put in a grid.
+
+    def __post_init__(self) -> None:
+        if self.settings and not (self.settings.tensors and len(self.cards) <= limits.LIVE_SECTIONS):
+            raise ValueError(f"a recording needs 1 to {limits.LIVE_SECTIONS} sections")
 
 
 class RunKeyRow(Struct):
