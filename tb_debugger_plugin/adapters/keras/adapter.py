@@ -1,6 +1,5 @@
 """Hooking Keras's layers, losses and optimizers, and handing their tensors to the backend."""
 
-import itertools
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
@@ -10,7 +9,6 @@ import keras
 
 from ...agent import contract
 from ...agent.contract import Agent, Batch, Gradient, KerasBackend, OptimizerCall
-from ...agent.stacks import current_stack, user_stack
 from ...agent.values import State, Value
 from ...schema.origin import Examples
 from ..common.identity import existing, with_subclasses
@@ -50,13 +48,11 @@ class KerasAdapter(
         """Without `seeds`, they are among a step's arguments, as on JAX, and so are in its batch already."""
         self._agent, self._backend, self._seeds = agent, backend, seeds
         self._history = backend if isinstance(backend, VariableHistory) else None
-        self._models = Models(agent, backend)
+        self._models = Models(agent, patches, backend)
         self._inside = _Inside()
         self._fit_arrays = FitArrays(patches)
         self._health = KerasHealth(agent, backend, self._models.known_name)
         patches.wrap(private.Operation, private.LAYER_CALL, self._call)
-        patches.wrap(keras.Layer, "__init__", self._layer_made)
-        patches.wrap(private.Node, "__init__", self._layer_wired)
         patches.wrap(private.BaseOptimizer, "__init__", self._optimizer_made)
         patches.wrap(keras.losses.Loss, "__call__", self._call_loss)
         for kind in with_subclasses(private.BaseOptimizer):
@@ -115,17 +111,6 @@ class KerasAdapter(
             self._agent.listing.notice(f"watch {name}", _SYMBOLIC.format(name))
         return is_symbolic
 
-    def _layer_made(self, original: Callable[..., None], layer: Any, *args: Any, **kwargs: Any) -> None:
-        original(layer, *args, **kwargs)
-        self._models.layer_made(layer, user_stack(maker_of=layer))
-
-    def _layer_wired(self, original: Callable[..., None], node: Any, *args: Any, **kwargs: Any) -> None:
-        """Note the line that calls a layer of a functional model, unless Sequential does that."""
-        original(node, *args, **kwargs)
-        callers = itertools.takewhile(lambda line: line.library, reversed(current_stack()))
-        if not any(line.file.endswith("sequential.py") for line in callers):
-            self._models.layer_wired(node.operation, user_stack())
-
     def _optimizer_made(self, original: Callable[..., None], optimizer: Any, *args: Any, **kwargs: Any) -> None:
         original(optimizer, *args, **kwargs)
         self._agent.optimizer_made(optimizer)
@@ -149,11 +134,12 @@ class KerasAdapter(
 
     def _call_loss(self, original: Callable[..., Any], loss: Any, *args: Any, **kwargs: Any) -> Any:
         backend = self._backend
-        if backend.is_tapping() and not (private.in_symbolic_scope() or backend.is_untouchable()):
+        is_real = not (private.in_symbolic_scope() or backend.is_untouchable())
+        if is_real and backend.is_tapping():
             with self._agent.error_boundary:
                 emit_labels(self._agent, backend, args[0] if args else kwargs.get("y_true"))
                 self._health.loss_called(loss, args[1] if args[1:] else kwargs.get("y_pred"))
-        if self._inside.loss or private.in_symbolic_scope() or backend.is_untouchable():
+        if self._inside.loss or not is_real:
             return original(loss, *args, **kwargs)
         self._inside.loss = True
         try:

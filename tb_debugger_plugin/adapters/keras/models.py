@@ -1,5 +1,6 @@
 """Naming Keras's layers, and listing the variables that they and their optimizers keep."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -10,11 +11,12 @@ import keras
 from msgspec import structs
 
 from ...agent.contract import Agent, Gradient, KerasBackend, LayerInfo
-from ...agent.stacks import user_variables
+from ...agent.stacks import current_stack, user_stack, user_variables
 from ...agent.values import State
 from ...schema.catalog import Kind, Line, TensorInfo
 from ...tensors.pictures import Layout
 from ..common.identity import IdentityMap, NameMap, free_name
+from ..common.patches import Patches
 from ..common.rebuilt_models import NamedModel, RebuiltModels
 from ..registry import value_of
 from . import private
@@ -26,7 +28,7 @@ _REBUILT = "{} is a rebuilt model. Its layers go by the earlier one's names, so 
 class Models:
     """Every model that the program has called, with the names of its layers and weights. None is kept alive."""
 
-    def __init__(self, agent: Agent, backend: KerasBackend) -> None:
+    def __init__(self, agent: Agent, patches: Patches, backend: KerasBackend) -> None:
         self._agent, self._backend = agent, backend
         self._rebuilt: RebuiltModels[list[LayerInfo]] = RebuiltModels()
         self._named: IdentityMap[NamedModel[list[LayerInfo]]] = IdentityMap()
@@ -40,22 +42,23 @@ class Models:
         self._optimizers = NameMap()
         self._trained: IdentityMap[list[Any]] = IdentityMap()  # Each optimizer was first given these weights.
         self._models = 0
+        self.info_of = self._layers.get
+        self.wired_at = self._wired_at.get
+        self.known_name = self._weight_names.get
+        patches.wrap(keras.Layer, "__init__", self._layer_made)
+        patches.wrap(private.Node, "__init__", self._layer_wired)
 
-    def layer_made(self, layer: Any, line: tuple[Line, ...]) -> None:
-        self._made_at[layer] = line
+    def _layer_made(self, original: Callable[..., None], layer: Any, *args: Any, **kwargs: Any) -> None:
+        original(layer, *args, **kwargs)
+        self._made_at[layer] = user_stack(maker_of=layer)
         self._rebuilt.layer_made(layer)
 
-    def layer_wired(self, layer: Any, line: tuple[Line, ...]) -> None:
-        self._wired_at[layer] = line
-
-    def wired_at(self, layer: object) -> tuple[Line, ...] | None:
-        return self._wired_at.get(layer)
-
-    def info_of(self, layer: object) -> LayerInfo | None:
-        return self._layers.get(layer)
-
-    def known_name(self, weight: object) -> str | None:
-        return self._weight_names.get(weight)
+    def _layer_wired(self, original: Callable[..., None], node: Any, *args: Any, **kwargs: Any) -> None:
+        """Note the line that calls a layer of a functional model, unless Sequential does that."""
+        original(node, *args, **kwargs)
+        callers = itertools.takewhile(lambda line: line.library, reversed(current_stack()))
+        if not any(line.file.endswith("sequential.py") for line in callers):
+            self._wired_at[node.operation] = user_stack()
 
     def layer_called(self, layer: Any, with_weights: bool) -> LayerInfo:
         """Describe a layer. If it is met for the first time, name it and every layer inside it."""
@@ -69,19 +72,20 @@ class Models:
     def _add_model(self, model: Any) -> LayerInfo:
         is_model = isinstance(model, keras.Model) or bool(model.weights)
         variable = next((name for name, item in user_variables() if item is model and name != "self"), "")
-        structure = [type(layer).__name__ for layer in private.with_inner_layers(model)]
+        layers = list(private.with_inner_layers(model))
+        structure = [type(layer).__name__ for layer in layers]
         earlier = self._rebuilt.predecessor(model, variable, structure) if is_model else None
         input_name = earlier.names[0].input_name if earlier else f"{model.name}/input" if self._models else "input"
         self._models += is_model
         if earlier and (retired := earlier.model()) is not None:
-            self._retire(retired, kept={id(layer) for layer in private.with_inner_layers(model)})
-        inherited = self._inherited_names(model, earlier.names) if earlier and earlier.structure == structure else {}
+            self._retire(retired, kept=set(map(id, layers)))
+        inherited = self._inherited_names(layers, earlier.names) if earlier and earlier.structure == structure else {}
         info = self._add(model, "", input_name, is_model, "channels_last", inherited)
         if is_model:
-            names = [known for layer in private.with_inner_layers(model) if (known := self._layers.get(layer))]
+            names = [known for layer in layers if (known := self._layers.get(layer))]
             self._named[model] = self._rebuilt.add(model, variable, structure, names)
             self._backend.announce([TensorInfo(input_name, "input", "input"), *self._outputs(model)])
-            for layer in private.with_inner_layers(model):
+            for layer in layers:
                 list(self._state_of(layer))
             self._backend.add_buffers(self.buffers)
             self._agent.model_added(replaces_another=earlier is not None)
@@ -97,16 +101,15 @@ class Models:
                     self._weight_names.discard(weight)
         self._optimizers.discard(getattr(model, "optimizer", None))
 
-    def _inherited_names(self, model: Any, earlier: list[LayerInfo]) -> dict[int, str]:
+    def _inherited_names(self, layers: list[Any], earlier: list[LayerInfo]) -> dict[int, str]:
         """Return the earlier names. Keras would say `dense_2` for `dense`, which no breakpoint would follow."""
-        layers = list(private.with_inner_layers(model))
         renamed = {
             id(layer): info.name
             for layer, info in zip(layers, earlier, strict=True)
             if _unnumbered(layer.name) == _unnumbered(info.name.rpartition("/")[2])
         }
         if any(not renamed.get(id(layer), layer.name).endswith(layer.name) for layer in layers):
-            self._agent.listing.notice("rebuilt", _REBUILT.format(model.name))
+            self._agent.listing.notice("rebuilt", _REBUILT.format(layers[0].name))
         return renamed
 
     def _add(
@@ -240,7 +243,11 @@ class Models:
             self._optimizers[optimizer] = free_name(optimizer.name, self._optimizers.is_taken)
             self._trained[optimizer] = weights
             list(self.state())  # Names the weights of layers that were built late.
-            self._note_learning({id(weight) for weight in weights})
+            updated = set(map(id, weights))  # A model that no optimizer touches, as a teacher, need not learn.
+            for layer, _ in self._layers.items():
+                if not self._learning.get(layer) and not updated.isdisjoint(map(id, layer.weights)):
+                    for inner in private.with_inner_layers(layer):
+                        self._learning[inner] = True
         return [
             Gradient(self._name_weight(weight, None), private.backend_variable(weight), gradient)
             if isinstance(weight, keras.Variable)
@@ -257,13 +264,6 @@ class Models:
                     info = structs.replace(weight, name=name, kind="weight_gradient", op="gradient")
                     self._agent.listing.declare(info)
                 yield State(name, "weight_gradient", partial(value_of, each.gradient))
-
-    def _note_learning(self, updated: set[int]) -> None:
-        """Mark the models that have these weights. One that no optimizer touches, as a teacher, need not learn."""
-        for layer, _ in self._layers.items():
-            if not self._learning.get(layer) and any(id(weight) in updated for weight in layer.weights):
-                for inner in private.with_inner_layers(layer):
-                    self._learning[inner] = True
 
 
 def _kind_of(weight: Any, layer: Any) -> Kind:

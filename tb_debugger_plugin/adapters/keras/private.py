@@ -27,14 +27,11 @@ COMPUTE_ATTENTION = "_compute_attention"  # `MultiHeadAttention` hands this its 
 backend_variable: Callable[[Any], Any] = operator.attrgetter("_value")
 # Counts the calls of an optimizer's `apply`, where `iterations` counts only those that updated the weights.
 gradient_batches: Callable[[Any], Any] = operator.attrgetter("_iterations")
+children: Callable[[Any], list[Any]] = operator.attrgetter("_layers")
 
 
 def is_symbolic_call(args: Any, kwargs: Any) -> bool:
     return bool(in_symbolic_scope() or (LAYER_CALL == "__call__" and any_symbolic_tensors(args, kwargs)))
-
-
-def children(layer: Any) -> list[Any]:
-    return list(layer._layers)
 
 
 def with_inner_layers(layer: Any) -> Iterator[Any]:

@@ -45,10 +45,10 @@ class TensorFlowAdapter(
         recorder = self._recorder = Recorder(agent)
         journal = self._journal = recorder.journal
         variables = self._variables = Variables(agent)
-        tracker = self._tracker = PassTracker(agent, self, journal)
+        tracker = self._tracker = PassTracker(agent, self, journal, variables)
         self._passes = PassFinder(agent, recorder, variables)
         self._origins = OriginFinder(agent, journal, variables, self._passes, DatasetSearch(patches))
-        gradients = Gradients(agent, self, patches, recorder, variables, tracker)
+        gradients = Gradients(agent, patches, recorder, variables, tracker)
         self._backend = TensorFlowBackend(agent, recorder, variables, tracker, gradients)
         patches.wrap(private.AtomicFunction, "call_flat", Runner(agent, self, recorder, variables, tracker).call_flat)
         patches.wrap(tf.distribute.Strategy, "run", self._run_replicas)

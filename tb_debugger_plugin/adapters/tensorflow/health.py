@@ -1,6 +1,6 @@
 """Health's findings that show in TensorFlow's ops, eager or traced, or in how a `tf.function` is called."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from ...agent.contract import Agent
@@ -9,7 +9,7 @@ from ...schema.catalog import Line, user_line
 from ..common.identity import IdentityMap
 from ..common.op_graph import OpGraph, describe_double_softmax
 from ..common.retracing import Retracing
-from .graphs.annotations import OPS, PLAIN, nearest_names
+from .graphs.annotations import OPS, PLAIN, context_of, nearest_names
 from .graphs.functions import ACTIVATIONS, Function
 from .recording.records import RecordedOp
 from .values import lines_of, numbers_of
@@ -68,19 +68,14 @@ class GraphHealth:
 
     def function_sampled(self, function: Function) -> None:
         if (found := self._double_softmax.get(function)) is None:
-            found = self._double_softmax[function] = list(self._look_at_ops(function))
-        for text, line in found if function.differentiates else ():
-            self._agent.health.symptom("double_softmax", text, line)
-
-    def _look_at_ops(self, function: Function) -> Iterator[tuple[str, Line | None]]:
-        """Check the broadcasts, and yield each double softmax."""
-        for inner, _ in function.walk():
-            for node in inner.nodes:
-                op, context = inner.op(node.name), inner.context(node, PLAIN)
-                if context.phase == "forward" and (text := _double_softmax(OPS, op)):
-                    yield text, user_line(lines_of(op.traceback))
+            found = self._double_softmax[function] = []
+            for op in (inner.op(node.name) for inner, _ in function.walk() for node in inner.nodes):
+                if (context := context_of(op)).phase == "forward" and (text := _double_softmax(OPS, op)):
+                    found.append((text, user_line(lines_of(op.traceback))))
                 elif context == PLAIN:
                     _check_broadcast(self._agent, OPS, op, lambda: lines_of(op.traceback))  # noqa: B023
+        for text, line in found if function.differentiates else ():
+            self._agent.health.symptom("double_softmax", text, line)
 
 
 def _double_softmax(ops: OpGraph, op: Any) -> str:

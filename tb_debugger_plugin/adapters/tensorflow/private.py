@@ -40,6 +40,8 @@ rank_of: Callable[[Any], int] = operator.methodcaller("_rank")
 host_view: Callable[[Any], Any] = operator.methodcaller("_numpy")  # Without the copy that `.numpy()` makes.
 inputs_of_dataset: Callable[[Any], Sequence[Any]] = operator.methodcaller("_inputs")
 atomic_of: Callable[[Any], Any] = operator.attrgetter("_inference_function")
+# The positions of the variables that a function's graph only reads.
+read_only_arguments: Callable[[Any], list[int]] = auto_control_deps_utils.get_read_only_resource_input_indices_graph
 
 XLA_ATTRIBUTE = "_XlaMustCompile"
 VARIANT_SUFFIX, VARIANT_CALL = "_tb_debugger_", "tb_debugger_call"  # These name a variant, and the node that calls it.
@@ -59,6 +61,7 @@ class _Own(threading.local):
 
 
 _OWN = _Own()
+is_unobserved: Callable[[], bool] = functools.partial(getattr, _OWN, "is_running")  # Every op asks, so it has no frame.
 
 
 @contextmanager
@@ -70,10 +73,6 @@ def unobserved() -> Iterator[None]:
             yield
     finally:
         _OWN.is_running = was
-
-
-def is_unobserved() -> bool:
-    return _OWN.is_running
 
 
 def silent_reads(kind: str, inputs: Sequence[Any], frame: FrameType) -> list[tuple[Any, Any]]:
@@ -178,11 +177,6 @@ def callee(function: Any, name: str) -> Any:
     return function.graph._get_function(name) or next(children, None)
 
 
-def read_only_arguments(graph: Any) -> set[int]:
-    """Return the positions of the variables that the function only reads."""
-    return set(auto_control_deps_utils.get_read_only_resource_input_indices_graph(graph))
-
-
 def traces_of(function: Any) -> list[Any]:
     return [concrete.graph for concrete in vars(function).get("_function_cache", {}).values()]
 
@@ -224,10 +218,9 @@ def run_op(kind: str, inputs: Sequence[Any], attributes: Sequence[Any], outputs:
     return list(execute.execute(kind, outputs, list(inputs), tuple(attributes), context.context()) or ())
 
 
-def taking_tensors(function: Callable[..., Any], gives: Sequence[Any]) -> Callable[..., Any]:
+def taking_tensors(function: Callable[..., Any], gives: list[Any]) -> Any:
     """Make a function fit for an EagerPyFunc node, which hands it tensors that stay on their device."""
-    wrapped: Callable[..., Any] = script_ops.EagerFunc(function, list(gives), False)
-    return wrapped
+    return script_ops.EagerFunc(function, gives, False)
 
 
 def host_function_token(function: Callable[..., Any]) -> bytes:

@@ -19,8 +19,8 @@ from . import devices, private, reductions
 _DENSE_BYTES = 1024 * MIB  # A sparse tensor is shown as a dense one, unless that would be larger.
 
 
-class TensorValue(Value):
-    """The `Value` of an eager tensor, which stays on its device until numbers are wanted."""
+class _EagerValue(Value):
+    """A `Value` whose elements are an eager tensor's."""
 
     @property
     def dtype(self) -> str:
@@ -29,6 +29,10 @@ class TensorValue(Value):
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * int(self.raw.dtype.size)
+
+
+class TensorValue(_EagerValue):
+    """The `Value` of an eager tensor, which stays on its device until numbers are wanted."""
 
     @property
     def is_on_device(self) -> bool:
@@ -93,7 +97,7 @@ class TensorValue(Value):
         return (flat[start : start + BLOCK] for start in range(0, flat.size, BLOCK))
 
 
-class SparseValue(Value):
+class SparseValue(_EagerValue):
     """The `Value` of a sparse tensor or gradient, which is made dense on the host only if numbers are wanted."""
 
     def __init__(self, values: Any, indices: Any, shape: Any) -> None:
@@ -101,16 +105,8 @@ class SparseValue(Value):
         self._shape = tuple(private.host_view(shape).tolist())
 
     @property
-    def dtype(self) -> str:
-        return str(self.raw.dtype.name)
-
-    @property
     def shape(self) -> tuple[int, ...]:
         return self._shape
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self._shape) * int(self.raw.dtype.size)
 
     def numpy(self) -> Array:
         values, indices = TensorValue(self.raw).numpy(), private.host_view(self._indices)

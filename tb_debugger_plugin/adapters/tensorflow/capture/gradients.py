@@ -1,6 +1,5 @@
 """Hooking the backward pass and the update, and linking each gradient op to its forward op."""
 
-import math
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,14 +8,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from ....agent.contract import Agent, FrameworkAdapter, Gradient, OptimizerCall, Suspect, Update
+from ....agent.contract import Agent, Gradient, OptimizerCall, Suspect
 from ....schema.catalog import TensorInfo
 from ...common.identity import IdentityMap
 from ...common.patches import Patches
 from .. import private
 from ..graphs.annotations import TapPoint, annotations_of, context_of
-from ..optimizers import eager_numbers
-from ..recording.earlier_values import first_values
 from ..recording.recorder import Recorder
 from ..values import handle_of, inside_function, parts_of, traced_stack, value_of_tensor, variable_of
 from .pass_tracker import PassTracker
@@ -34,18 +31,10 @@ class Gradients:
     """The reporter of losses, gradients and updates. In a graph that is being traced, it annotates them."""
 
     def __init__(
-        self,
-        agent: Agent,
-        adapter: FrameworkAdapter,
-        patches: Patches,
-        recorder: Recorder,
-        variables: Variables,
-        passes: PassTracker,
+        self, agent: Agent, patches: Patches, recorder: Recorder, variables: Variables, passes: PassTracker
     ) -> None:
-        self._agent, self._adapter, self._recorder = agent, adapter, recorder
-        self._variables, self._passes = variables, passes
+        self._agent, self._recorder, self._variables, self._passes = agent, recorder, variables, passes
         self._tensors = Tensors(agent, recorder)
-        self._journal = recorder.journal
         self._unscaled: IdentityMap[Any] = IdentityMap()
         patches.wrap(tf.GradientTape, "gradient", self._tape_gradient)
         patches.wrap(private.Registry, "lookup", self._lookup)
@@ -67,23 +56,20 @@ class Gradients:
         found = original(registry, name)
         if registry is not private.gradient_registry or found is None:
             return found
-        return partial(self._differentiate, found) if self._journal.is_on or private.tracing_graph() else found
+        return partial(self._differentiate, found) if self._recorder.journal.is_on or private.tracing_graph() else found
 
     def _differentiate(self, gradient_function: Callable[..., Any], op: Any, *gradients: Any) -> Any:
         given = list(gradients)
         stands_for = None
         with self._agent.error_boundary:
-            if forward := self._forward_of(op):
+            forward = op
+            if not isinstance(op, tf.Operation):  # A tape hands on only a stand-in for a traced or a recorded op.
+                forward = getattr(op.attrs, "op", None) or self._recorder.forward_of(op.attrs)
+            if forward:
                 self._emit_gradients(forward.outputs, given)
                 stands_for = context_of(forward).forward or forward  # A gradient op's gradient stands for the same op.
         with self._recorder.contexts.in_phase("backward", stands_for):
             return gradient_function(op, *given)
-
-    def _forward_of(self, op: Any) -> Any:
-        """Return the graph's op, or the recorded one. A tape hands its gradient functions only a stand-in."""
-        if isinstance(op, tf.Operation):
-            return op
-        return getattr(op.attrs, "op", None) or self._recorder.forward_of(op.attrs)
 
     def _emit_gradients(self, outputs: Any, gradients: list[Any]) -> None:
         if not (self._agent.demand.taps or private.tracing_graph()):
@@ -109,7 +95,7 @@ class Gradients:
             if any(each is not None for each in weights):
                 result = self._after_backward(weights, result)
                 if tf.executing_eagerly():
-                    self._journal.end_pass(agent.moment)
+                    self._recorder.journal.end_pass(agent.moment)
                     agent.backward_ended()
         return result
 
@@ -164,7 +150,7 @@ class Gradients:
         if tf.executing_eagerly() and private.is_first_replica():
             with agent.error_boundary:
                 if agent.demand.until_nan:
-                    self._check_weights(call)
+                    self._passes.check_weights([handle_of(each.weight) for each in call.gradients])
                 if not (call.is_accumulating and call.is_accumulating()):
                     agent.update_ended(call.optimizer)
         return result
@@ -195,30 +181,7 @@ class Gradients:
             agent.gradients_ready(self._tensors.tap_gradients(names, tensors))
         pairs = zip(names, tensors, strict=True)  # A stop may have edited them.
         suspects = [Suspect("gradient", name, parts_of(each)[0]) for name, each in pairs if _is_gradient(each)]
-        return tensors, self._check(suspects, call)
-
-    def _check(self, suspects: list[Suspect], call: OptimizerCall | None) -> bool:
-        """Hand eager gradients to the fault policy, and return whether to skip their update."""
-        losses = self._passes.take_losses(suspects)
-        update = Update(suspects, scale=call.scale if call else None)
-        if self._agent.demand.until_nan and suspects:
-            gradients = [each.tensor for each in suspects]
-            loss, norm, rate = eager_numbers(call and call.optimizer, losses, gradients)
-            if math.isfinite(norm):  # Then so is every gradient, and none need be read again.
-                suspects = [each._replace(tensor=None) for each in suspects]
-            is_whole = not (_is_mirrored() or (call and call.is_accumulating))
-            update = update._replace(gradients=suspects, loss=loss, norm=norm if is_whole else None, learning_rate=rate)
-            self._journal.begin_check(gradients)
-        try:
-            return self._agent.faults.check(self._adapter, update)
-        finally:
-            self._journal.end_check(was_update=True)
-
-    def _check_weights(self, call: OptimizerCall) -> None:
-        earlier = {key: each.value for key, each in first_values(self._journal.records).items()}
-        handles = [handle_of(each.weight) for each in call.gradients]
-        weights = [self._variables.suspect(each, earlier.get(id(each))) for each in handles]
-        self._agent.faults.check(self._adapter, Update(weights=weights))
+        return tensors, self._passes.check_gradients(suspects, call, is_shared=_is_mirrored())
 
 
 def _is_mirrored() -> bool:

@@ -34,8 +34,7 @@ def device_of(tensor: Any) -> str:
 
 
 def described(info: TensorInfo, tensor: Any) -> TensorInfo:
-    sizes = tensor.shape if tensor.shape.rank is not None else None
-    shape = None if sizes is None else tuple(-1 if size is None else size for size in sizes)
+    shape = None if tensor.shape.rank is None else tuple(-1 if size is None else size for size in tensor.shape)
     return structs.replace(info, dtype=tensor.dtype.name, shape=shape, device=device_of(tensor))
 
 
@@ -68,8 +67,9 @@ class Tensors:
         return True
 
     def _watch_in_graph(self, name: str, tensor: Any) -> None:
-        variable = values.variable_of(tensor)
-        if variable is not None and _is_readable_here(variable):
+        handle = getattr(values.components_of(values.variable_of(tensor))[0], "handle", None)
+        # Reading a variable of a TensorFlow 1 graph would spoil the function that is being traced.
+        if handle is not None and (not tf.is_symbolic_tensor(handle) or private.is_in_scope(handle)):
             tensor = tf.convert_to_tensor(tensor)
         if tf.is_symbolic_tensor(tensor) and is_plain_tensor(tensor) and private.is_in_scope(tensor):
             self.emit(watch_info(self._agent, name, self.stack), tensor)
@@ -113,7 +113,6 @@ class Tensors:
     def _add_point(self, info: TensorInfo, tensor: Any) -> None:
         info = structs.replace(self._linked(info, tensor, _data_inputs), node=tensor.name)
         stack = inside_function(traced_stack() if info.kind == "gradient" else info.stack)
-        annotations_of(tensor.graph).name(tensor, info)
         annotations_of(tensor.graph).add(TapPoint("tensor", tensor.graph.version, (Symbol(info, (tensor,)),), stack))
 
     def _linked(self, info: TensorInfo, tensor: Any, inputs_of: Callable[[Any], Iterable[Any]]) -> TensorInfo:
@@ -171,9 +170,3 @@ def _writer(tensors: list[Any], place: int) -> Write:
 
 def _data_inputs(tensor: Any) -> list[Any]:
     return [] if tensor.op.type in ("Shape", "ShapeN", "Size") else list(tensor.op.inputs)
-
-
-def _is_readable_here(variable: Any) -> bool:
-    """Return False for a variable of a TensorFlow 1 graph, since reading one would spoil the function being traced."""
-    handle = getattr(values.components_of(variable)[0], "handle", None)
-    return handle is not None and (not tf.is_symbolic_tensor(handle) or private.is_in_scope(handle))

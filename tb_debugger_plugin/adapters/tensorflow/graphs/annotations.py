@@ -85,26 +85,22 @@ class Annotations:
         self.infos: dict[str, list[TensorInfo]] = {}  # By the graph's name for the tensor.
         self.losses: list[Any] = []  # The results of Keras's loss functions.
         self.calls = CallNames()
-        self._positions: list[int] = []
-        self._contexts: list[OpContext] = []
+        self._contexts: list[tuple[int, OpContext]] = [(-1, PLAIN)]  # Each holds for the ops after its position.
 
     def add(self, point: TapPoint) -> None:
         self.points.append(point)
-
-    def name(self, tensor: Any, info: TensorInfo) -> None:
-        self.infos.setdefault(tensor.name, []).append(info)
+        if point.role == "tensor" and not (symbol := point.symbols[0]).derive:
+            self.infos.setdefault(symbol.tensors[0].name, []).append(symbol.info)
 
     def add_loss(self, loss: Any) -> None:
         self.losses.append(loss)
 
     def enter(self, position: int, context: OpContext) -> None:
-        self._positions.append(position)
-        self._contexts.append(context)
+        self._contexts.append((position, context))
 
     def context_at(self, position: int, outer: OpContext) -> OpContext:
         """Return the context here. Where the graph says nothing, that of the `outer` op that calls it holds."""
-        place = bisect.bisect_left(self._positions, position)
-        own = self._contexts[place - 1] if place else PLAIN
+        _, own = self._contexts[bisect.bisect_left(self._contexts, (position,)) - 1]
         phase = outer.phase if own.phase == "forward" else own.phase
         return OpContext(phase, own.layer or outer.layer, own.in_model or outer.in_model, own.forward or outer.forward)
 

@@ -12,7 +12,6 @@ from ....agent.contract import Agent, MarkedLines
 from ....schema.catalog import BEFORE_UPDATE
 from ....tensors.limits import MIB
 from ...common.identity import IdentityMap
-from .annotations import TapPoint
 from .functions import Function, is_unrepeatable
 from .seeded_random import is_seeded, stand_ins_for_seeded_ops
 from .taps import TapHandler
@@ -122,18 +121,17 @@ class Builder:
                         for tensor in symbol.tensors:
                             rows = _rows_to_sample(tensor) if request.first_rows and symbol.info.kind in cut else 0
                             key = (inner.references[tensor.name],)
-                            yield Export(key, tensor.dtype, point, symbol.name, first_rows=rows)
+                            yield Export(key, tensor.dtype, point, symbol.name, point.is_checked, point.is_loss, rows)
             if request.checks:
-                yield from _unrepeatable_outputs(inner)
+                # A replay takes random draws, batches and the results of collective ops as they were.
+                given = (each for node in filter(is_unrepeatable, inner.nodes) for each in inner.outputs(node))
+                yield from (Export((reference,), dtype) for reference, dtype in given if dtype != tf.resource)
                 for loss in () if function.differentiates else inner.annotations.losses:
                     if loss.name in inner.references:
-                        yield Export((inner.references[loss.name],), loss.dtype, is_unused_loss=True)
-
-        def waits_at(point: TapPoint) -> bool:
-            return point.role == "tensor" and point.symbols[0].info.name in request.waits_at
+                        yield Export((inner.references[loss.name],), loss.dtype, is_checked=True, is_loss=True)
 
         tap = self._taps.host_function if request.taps else None
-        spec = VariantSpec(exports, tap, waits_at, request.lines, function.seeded_ops or {})
+        spec = VariantSpec(exports, tap, request.waits_at, request.lines, function.seeded_ops or {})
         trained = {name for point in function.all_points for name in point.weights}
         weights = [place for place, each in enumerate(args) if self._handle_names.get(each) in trained]
         wrapper = Wrapper(function, spec, args, weights if request.checks else None, is_asked=any(request))
@@ -150,11 +148,3 @@ def _rows_to_sample(tensor: Any) -> int:
     if not tensor.shape.rank or (tensor.shape.num_elements() or math.inf) <= _SAMPLED_ELEMENTS:
         return 0
     return max(1, _SAMPLED_ELEMENTS // math.prod(size or _USUAL_LENGTH for size in tensor.shape[1:]))
-
-
-def _unrepeatable_outputs(function: Function) -> Iterator[Export]:
-    """Yield the random draws, batches and results of collective ops, which a replay takes as they were."""
-    for node in filter(is_unrepeatable, function.nodes):
-        for reference, dtype in function.outputs(node):
-            if dtype != tf.resource:
-                yield Export((reference,), dtype)

@@ -29,6 +29,15 @@ def add_node(definition: Any, op: str, inputs: Sequence[str], device: str = "", 
     return node
 
 
+def add_op(definition: Any, op: str, inputs: Sequence[str], device: str = "", **types: int) -> str:
+    """Add a node that has one output, and return the reference to that."""
+    node = add_node(definition, op, inputs, device, **types)
+    declared = private.op_definition(op)
+    if count := declared.input_arg[0].number_attr:
+        node.attr[count].i = len(inputs)
+    return f"{node.name}:{declared.output_arg[0].name}:0"
+
+
 def add_constant(definition: Any, value: object, dtype: Any, device: str = "") -> str:
     """Add a constant, and return the reference to it."""
     node = add_node(definition, "Const", [], device, dtype=dtype.as_datatype_enum)
@@ -38,10 +47,9 @@ def add_constant(definition: Any, value: object, dtype: Any, device: str = "") -
 
 def reduce_all(definition: Any, op: str, reference: str, dtype: int) -> str:
     """Add a `Sum` or an `All` over a tensor of any rank, and return the reference to it."""
-    flat = add_node(definition, "Reshape", [reference, add_constant(definition, [-1], tf.int32)], T=dtype)
-    inputs = [f"{flat.name}:output:0", add_constant(definition, 0, tf.int32)]
-    node = add_node(definition, op, inputs) if op == "All" else add_node(definition, op, inputs, T=dtype)
-    return f"{node.name}:output:0"
+    flat = add_op(definition, "Reshape", [reference, add_constant(definition, [-1], tf.int32)], T=dtype)
+    inputs = [flat, add_constant(definition, 0, tf.int32)]
+    return add_op(definition, op, inputs) if op == "All" else add_op(definition, op, inputs, T=dtype)
 
 
 def add_output(definition: Any, reference: str, dtype: int) -> None:

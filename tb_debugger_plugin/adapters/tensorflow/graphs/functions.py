@@ -46,19 +46,21 @@ class Function:
         self.output_count = len(self.definition.signature.output_arg)
         self.is_xla = private.XLA_ATTRIBUTE in self.definition.attr and self.definition.attr[private.XLA_ATTRIBUTE].b
         self._ops = {op.name: op for op in self.graph.get_operations()}
-        calling = (node for node in self.definition.node_def if node.op in _CALLING)
-        self.calling_nodes = sorted(calling, key=lambda node: self.position(node.name))
+        calls = ((node, callee) for node in self.definition.node_def for callee in self.callees(node))
+        self._calls = sorted(calls, key=lambda call: self.position(call[0].name))
 
-        self.all_points: list[TapPoint] = self._points_with_callees()
+        inner = [(self.position(node.name) - 0.5, point) for node, callee in self._calls for point in callee.all_points]
+        placed = sorted([*((point.position, point) for point in self.points), *inner], key=lambda pair: pair[0])
+        self.all_points: list[TapPoint] = [point for _, point in placed]  # Its own and its callees', in order.
         self.roles = frozenset(point.role for point in self.all_points)
         self.has_backward_pass = not self.roles.isdisjoint(("computed", "gradients"))
         self.differentiates = self.has_backward_pass or "update" in self.roles
         self.updates = [point for point in self.all_points if point.role == "update" and point.is_first_replica]
         self.first_model = next((point.model for point in self.all_points if point.role == "model"), self.name)
-        symbols = [symbol for point in self.all_points if point.role != "activation" for symbol in point.symbols]
-        self.first_watch = next((symbol.name for symbol in symbols if symbol.info.kind == "watch"), "")
-        self.tensor_names = frozenset(symbol.name for symbol in symbols)  # A breakpoint can be set on these.
-        self.derived_names = frozenset(symbol.name for symbol in symbols if symbol.derive)
+        self.symbols = [symbol for point in self.all_points if point.role != "activation" for symbol in point.symbols]
+        self.first_watch = next((symbol.name for symbol in self.symbols if symbol.info.kind == "watch"), "")
+        self.tensor_names = frozenset(symbol.name for symbol in self.symbols)  # A breakpoint can be set on these.
+        self.derived_names = frozenset(symbol.name for symbol in self.symbols if symbol.derive)
 
         self.runs = 0
         self.seeded_ops: Mapping[Key, Callable[..., Any]] | None = None  # The stand-ins, once it has them.
@@ -109,13 +111,9 @@ class Function:
     def run_order(self) -> list[Any]:
         """Its nodes, with each `Shape` first. A backward pass asks for many, and their tensors can then go early."""
         places = {node.name: place for place, node in enumerate(self.nodes)}
-
-        def turn(node: Any) -> float:
-            if node.op == "Shape":
-                return places.get(node.input[0].partition(":")[0], -1) + 0.5
-            return places[node.name]
-
-        return sorted(self.nodes, key=turn)
+        shapes = (node for node in self.nodes if node.op == "Shape")
+        early = {node.name: places.get(node.input[0].partition(":")[0], -1) + 0.5 for node in shapes}
+        return sorted(self.nodes, key=lambda node: early.get(node.name, places[node.name]))
 
     @cached_property
     def uses(self) -> Counter[str]:
@@ -169,12 +167,6 @@ class Function:
                 points.insert(0, TapPoint("activation", private.position_of(op), (symbol,)))
         return sorted(points, key=lambda point: point.position)
 
-    def _points_with_callees(self) -> list[TapPoint]:
-        calls = ((self.position(node.name) - 0.5, each) for node in self.calling_nodes for each in self.callees(node))
-        inner = [(position, point) for position, callee in calls for point in callee.all_points]
-        own = [(float(point.position), point) for point in self.points]
-        return [point for _, point in sorted(own + inner, key=lambda pair: pair[0])]
-
     @cached_property
     def listed(self) -> dict[str, list[TensorInfo]]:
         """The descriptions of each of its own dense tensors that the tab lists, by the tensor's reference."""
@@ -195,7 +187,7 @@ class Function:
     @cached_property
     def always_breaks(self) -> bool:
         """Whether it reaches a `tbdbg.breakpoint` that is in no conditional or loop."""
-        called = (each for node in self.calling_nodes if node.op in CALLS for each in self.callees(node))
+        called = (callee for node, callee in self._calls if node.op in CALLS)
         return any(point.role == "breakpoint" for point in self.points) or any(each.always_breaks for each in called)
 
     def optimizers(self, only_applied: bool = False) -> list[Any]:
@@ -210,11 +202,7 @@ class Function:
     @cached_property
     def holds_many_steps(self) -> bool:
         """Whether it only drives steps, as with `steps_per_execution`, and so can be taken apart between them."""
-
-        def ends_steps(function: Function) -> bool:
-            return not function.roles.isdisjoint(("update", "step"))
-
-        driving = [node for node in self.calling_nodes if any(map(ends_steps, self.callees(node)))]
+        driving = [node for node, callee in self._calls if not callee.roles.isdisjoint(("update", "step"))]
         if any(node.op in LOOPS or any(each.holds_many_steps for each in self.callees(node)) for node in driving):
             return True
         if any(point.role in ("model", "computed", "gradients", "update") for point in self.points):
@@ -225,9 +213,8 @@ class Function:
     def walk(self, path: Key = ()) -> Iterator[tuple["Function", Key]]:
         """Yield itself and every function beneath it, each with its path."""
         yield self, path
-        for node in self.calling_nodes:
-            for callee in self.callees(node):
-                yield from callee.walk((*path, node.name))
+        for node, callee in self._calls:
+            yield from callee.walk((*path, node.name))
 
 
 def callee_attributes(node: Any) -> list[Any]:

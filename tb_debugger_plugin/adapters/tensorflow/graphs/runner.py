@@ -167,30 +167,29 @@ class Runner(Interpreter):
                 del failure, record  # The error's traceback holds this frame.
                 self._taps.raise_pending()
         self._taps.raise_pending()
-        outputs = results[: function.output_count]
+        outputs, extras = results[: function.output_count], results[function.output_count :]
         with agent.error_boundary:
             # A breakpoint that was set during this call must wait for the next, since the update is applied by now.
             demand = agent.demand
-            if (demand.live or demand.samples_health) and not (variant.has_taps or demand.may_pause):
-                self._taps.report_exports(variant.exports, results[function.output_count :])
+            if (demand.live or demand.samples_health) and not (wrapper.has_taps or demand.may_pause):
+                self._taps.report_exports(variant.exports, extras)
             if wrapper.checks and agent.demand.until_nan:
-                self._check(wrapper, args, results)
+                self._check(wrapper, args, outputs, extras)
             elif self._journal.is_on:
                 self._recorder.record_call(function, args, outputs)
         return outputs
 
-    def _check(self, wrapper: Wrapper, args: list[Any], results: list[Any]) -> None:
+    def _check(self, wrapper: Wrapper, args: list[Any], outputs: list[Any], extras: list[Any]) -> None:
         """Record a checked call, and hand its update to the fault policy."""
         agent, journal, function = self._agent, self._journal, wrapper.function
-        numbers = read_numbers(results[-1])
-        exported = dict(zip(wrapper.keys, results[function.output_count :], strict=False))
-        earlier = dict(zip(wrapper.variables, results[function.output_count + len(wrapper.keys) :], strict=False))
+        numbers = read_numbers(extras[-1])
+        exported = dict(zip(wrapper.keys, extras, strict=False))
         call = self._recorder.record_call(
             function,
             args,
-            results[: function.output_count],
+            outputs,
             exported=exported,
-            earlier=earlier,
+            earlier=dict(zip(wrapper.variables, extras[len(wrapper.keys) :], strict=False)),
             checked=wrapper.checked,
             has_checked_losses=function.differentiates or bool(wrapper.checked),
             named={} if numbers.is_finite else {name: exported[key] for name, key in wrapper.named.items()},
@@ -217,7 +216,7 @@ class Runner(Interpreter):
         for export in wrapper.variant.exports:
             if export.is_loss:
                 losses.append(call.exported[export.key])
-            elif export.point and export.point.is_checked:
+            elif export.point and export.is_checked:
                 gradients.append(Suspect("gradient", export.name, call.exported[export.key]))
                 scale = scale or export.point.scale
         if call.function.differentiates and not _has_skipped_itself(call, wrapper):

@@ -9,8 +9,7 @@ import tensorflow as tf
 from ....agent.contract import Update
 from .. import optimizers, private
 from ..values import handle_of
-from .annotations import TapPoint
-from .function_defs import add_constant, add_node, reduce_all
+from .function_defs import add_constant, add_node, add_op, reduce_all
 from .functions import Function
 from .variants import Export
 
@@ -49,14 +48,13 @@ class StepNumbers:
             loss = self._sum([reduce_all(self._definition, "Sum", each, _FLOAT) for each in floats])
         updates = [each for each in points if each.role == "update"] or [each for each in points if each not in losses]
         half_square = self._unknown
-        if updates and exported.issuperset(updates) and all(map(_is_whole, updates)):
+        # One replica's gradients are not applied, and nor are one pass's that the optimizer adds up.
+        if updates and all(each in exported and not (each.is_shared or each.is_accumulating) for each in updates):
             half_square = self._sum([squares[each.key] for each, _ in checked if each.point in updates])
         every = self._function.optimizers()
         scale = self._scale(every) if every else add_constant(self._definition, 1, tf.float32)
         rate = self._rate(every[0]) if every else self._unknown
-        node = add_node(self._definition, "Pack", [total, loss, half_square, scale, rate], T=_FLOAT)
-        node.attr["N"].i = len(node.input)
-        return f"{node.name}:output:0", _FLOAT
+        return add_op(self._definition, "Pack", [total, loss, half_square, scale, rate], T=_FLOAT), _FLOAT
 
     def _scale(self, every: Sequence[Any]) -> str:
         first, *others = map(optimizers.loss_scale_of, every)
@@ -85,27 +83,17 @@ class StepNumbers:
         reference, number = tensor
         if (dtype := tf.as_dtype(number)).is_complex:  # A cast would drop the imaginary part.
             real = dtype.real_dtype.as_datatype_enum
-            size = add_node(self._definition, "ComplexAbs", [reference], T=number, Tout=real)
-            reference, number = f"{size.name}:y:0", real
+            return self._as_float((add_op(self._definition, "ComplexAbs", [reference], T=number, Tout=real), real))
         if number == _FLOAT:
             return reference
-        return f"{add_node(self._definition, 'Cast', [reference], SrcT=number, DstT=_FLOAT).name}:y:0"
+        return add_op(self._definition, "Cast", [reference], SrcT=number, DstT=_FLOAT)
 
     def _half_square(self, tensor: _Tensor) -> str:
         """Return an empty reference for a tensor of integers, such as a sparse gradient's indices."""
         if not ((dtype := tf.as_dtype(tensor[1])).is_floating or dtype.is_complex):
             return ""
-        return f"{add_node(self._definition, 'L2Loss', [self._as_float(tensor)], T=_FLOAT).name}:output:0"
+        return add_op(self._definition, "L2Loss", [self._as_float(tensor)], T=_FLOAT)
 
     def _sum(self, references: Sequence[str]) -> str:
         terms = [each for each in references if each] or [add_constant(self._definition, 0, tf.float32)]
-        if len(terms) == 1:
-            return terms[0]
-        node = add_node(self._definition, "AddN", terms, T=_FLOAT)
-        node.attr["N"].i = len(terms)
-        return f"{node.name}:sum:0"
-
-
-def _is_whole(update: TapPoint) -> bool:
-    """Return False for one replica's gradients, or one pass's that the optimizer adds up: those are not applied."""
-    return not (update.is_shared or update.is_accumulating)
+        return terms[0] if len(terms) == 1 else add_op(self._definition, "AddN", terms, T=_FLOAT)

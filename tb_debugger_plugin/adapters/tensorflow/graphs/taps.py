@@ -32,17 +32,16 @@ class TapHandler:
         self._pending: BaseException | None = None
 
     def declare(self, function: Function) -> None:
-        if not self._declared.get(function):
-            self._declared[function] = True
-            for point in function.all_points:
-                for symbol in point.symbols if point.role != "activation" else ():
-                    if symbol.derive:
-                        self._agent.listing.announce([symbol.info] if symbol.info.kind == "attention" else [])
-                        continue
-                    known = self._agent.listing.known(symbol.name)
-                    # A tensor that both compute is described by the training function, not the evaluating one.
-                    if known is None or known.shape is None or function.differentiates:
-                        self._agent.listing.declare(symbol.info)
+        if id(function) in self._declared.entries:
+            return
+        self._declared[function] = True
+        listing = self._agent.listing
+        for symbol in function.symbols:
+            if symbol.derive:
+                listing.announce([symbol.info] if symbol.info.kind == "attention" else [])
+            # A tensor that both compute is described by the training function, not the evaluating one.
+            elif (known := listing.known(symbol.name)) is None or known.shape is None or function.differentiates:
+                listing.declare(symbol.info)
 
     def note_unseen(self, function: Function, variant: Variant, kinds: frozenset[str]) -> None:
         seen = {export.point for export in variant.exports}

@@ -13,7 +13,7 @@ import tensorflow as tf
 from ....agent.contract import MarkedLines
 from .. import devices, private
 from .annotations import TapPoint
-from .function_defs import add_constant, add_node, add_output, must_run, new_name, reduce_all
+from .function_defs import add_constant, add_node, add_op, add_output, must_run, new_name, reduce_all
 from .functions import Function, Key, callee_attributes, has_effect, is_variable_op
 from .interpreter import Scope
 from .staging import Staging
@@ -36,17 +36,10 @@ class Export:
     dtype: Any
     point: TapPoint | None = None
     name: str = ""
-    is_unused_loss: bool = False  # It is a loss that the function does not differentiate.
-    is_flag: bool = False  # Only one boolean is returned, which says whether the tensor is finite.
+    is_checked: bool = False  # It is a loss or a weight's gradient.
+    is_loss: bool = False  # Without a `point`, it is one that the function does not differentiate.
     first_rows: int = 0  # Only so many rows are returned, as a copy, which lets the tensor itself go.
-
-    @property
-    def is_loss(self) -> bool:
-        return self.is_unused_loss or bool(self.point and self.point.is_loss)
-
-    @property
-    def is_checked(self) -> bool:
-        return self.is_unused_loss or bool(self.point and self.point.is_checked)
+    is_flag: bool = False  # Only one boolean is returned, which says whether the tensor is finite.
 
 
 @dataclass(frozen=True)
@@ -58,7 +51,7 @@ class VariantSpec:
     # Gives the Python function for a tap, which takes the tensors of several points. If the graph waits at the last
     # of them, which the second argument says, the function returns that one's tensors, perhaps edited.
     tap: Callable[[Sequence[TapPoint], bool], Callable[..., Any]] | None = None
-    waits_at: Callable[[TapPoint], bool] = lambda _: True
+    waits_at: frozenset[str] = frozenset()  # The names of tensors.
     lines: MarkedLines = frozenset()  # These are tapped beside a function's own points.
     seeded_ops: Mapping[Key, Callable[..., Any]] = field(default_factory=dict)
 
@@ -67,21 +60,16 @@ class Variant(NamedTuple):
     """A registered copy of a function, which can be called by its name. Its exports follow the function's outputs."""
 
     name: str
-    has_taps: bool
     exports: Sequence[Export] = ()
     calls_host: bool = False
     left_xla: bool = False
     keep_alive: Sequence[Any] = ()
 
 
-def build(function: Function, spec: VariantSpec, staging: Staging | None = None) -> Variant:
-    return _Rewrite(function, Scope(), spec, staging).run()
+class Rewrite:
+    """The making of one function's variant, and of variants of the functions that it calls."""
 
-
-class _Rewrite:
-    """The making of one function's copy, and of copies of the functions that it calls."""
-
-    def __init__(self, function: Function, scope: Scope, spec: VariantSpec, staging: Staging | None) -> None:
+    def __init__(self, function: Function, spec: VariantSpec, staging: Staging | None, scope: Scope) -> None:
         self._function, self._spec, self._staging = function, spec, staging
         self._scope = scope.within(function)
         self._definition = private.FunctionDef()
@@ -111,20 +99,12 @@ class _Rewrite:
         for output, reference in definition.ret.items():
             definition.ret[output] = self._tapped.get(reference, reference)
         for own in self._spec.exports(function) if not self._scope.in_control_flow else ():
-            export = replace(own, key=(*self._scope.path, *own.key))
-            reference = self._tapped.get(own.key[0], own.key[0])
-            if own.is_flag:
-                reference = self._add_flag(reference, own.dtype)
-                export = replace(export, dtype=tf.bool)
-            if own.first_rows:
-                reference = self._add_cut(reference, own)
-                export = replace(export, key=(*export.key, "first rows"))
-            self._exports.append((own.point.position if own.point else 0, reference, export))
+            self._add_export(own)
         self._exports.sort(key=lambda each: each[0])
         for _, reference, export in self._exports:
             add_output(definition, reference, export.dtype.as_datatype_enum)
         if not (self._is_changed or self._uses_host or self._exports):
-            return Variant(function.name, bool(self._spec.tap))
+            return Variant(function.name)
         if self._last:
             must_run(definition, self._last[0][1:])
         if self._uses_host:
@@ -134,7 +114,7 @@ class _Rewrite:
         name = definition.signature.name = new_name(function)
         self._keep_alive.append(private.register(definition))
         exports = [export for _, _, export in self._exports]
-        return Variant(name, bool(self._spec.tap), exports, self._uses_host, self._left_xla, self._keep_alive)
+        return Variant(name, exports, self._uses_host, self._left_xla, self._keep_alive)
 
     def _is_computed(self, point: TapPoint) -> bool:
         """Return whether its tensors' ops have been visited. A loop that takes a later op comes ahead of its turn."""
@@ -153,7 +133,7 @@ class _Rewrite:
         if any(callee.roles for callee in callees):
             self._add_tap()
         for attribute, callee in zip(callee_attributes(node) if callees else (), callees, strict=True):
-            inner = _Rewrite(callee, scope.beneath(node), self._spec, self._staging).run()
+            inner = Rewrite(callee, self._spec, self._staging, scope.beneath(node)).run()
             attribute.name = inner.name
             self._is_changed |= inner.name != callee.name
             self._left_xla |= inner.left_xla
@@ -171,16 +151,21 @@ class _Rewrite:
                 node.input.extend(each for each in self._last if each != f"^{node.name}")
                 self._last = [f"^{node.name}"]
 
-    def _add_flag(self, reference: str, dtype: Any) -> str:
-        finite = add_node(self._definition, "IsFinite", [reference], T=dtype.as_datatype_enum)
-        return reduce_all(self._definition, "All", f"{finite.name}:y:0", tf.bool.as_datatype_enum)
-
-    def _add_cut(self, reference: str, export: Export) -> str:
+    def _add_export(self, own: Export) -> None:
         definition = self._definition
-        dtype = export.dtype.as_datatype_enum
-        bounds = [add_constant(definition, [each], tf.int32) for each in (0, export.first_rows, 1)]
-        rows = add_node(definition, "StridedSlice", [reference, *bounds], T=dtype, Index=tf.int32.as_datatype_enum)
-        return f"{add_node(definition, 'DeepCopy', [f'{rows.name}:output:0'], T=dtype).name}:y:0"
+        export = replace(own, key=(*self._scope.path, *own.key))
+        reference = self._tapped.get(own.key[0], own.key[0])
+        dtype = own.dtype.as_datatype_enum
+        if own.is_flag:
+            finite = add_op(definition, "IsFinite", [reference], T=dtype)
+            reference = reduce_all(definition, "All", finite, tf.bool.as_datatype_enum)
+            export = replace(export, dtype=tf.bool)
+        elif own.first_rows:
+            bounds = [add_constant(definition, [each], tf.int32) for each in (0, own.first_rows, 1)]
+            rows = add_op(definition, "StridedSlice", [reference, *bounds], T=dtype, Index=tf.int32.as_datatype_enum)
+            reference = add_op(definition, "DeepCopy", [rows], T=dtype)
+            export = replace(export, key=(*export.key, "first rows"))
+        self._exports.append((own.point.position if own.point else 0, reference, export))
 
     def _host_node(self, op: str, host: Any, inputs: list[str], takes: Any, gives: Any, device: str = "") -> Any:
         takes, gives = ([each.dtype.as_datatype_enum for each in tensors] for tensors in (takes, gives))
@@ -203,7 +188,7 @@ class _Rewrite:
         if self._passed and _device_of(point) != _device_of(self._passed[-1]):
             self._add_tap()
         self._passed.append(point)
-        if point.role in _BARRIERS or self._spec.waits_at(point):
+        if point.role in _BARRIERS or (point.role == "tensor" and point.symbols[0].name in self._spec.waits_at):
             self._add_tap(waits=True)
         elif len(self._passed) == _POINTS_PER_TAP:
             self._add_tap()

@@ -13,11 +13,12 @@ import tensorflow as tf
 
 from .. import devices, private
 from ..values import read_variable
-from .function_defs import add_node, add_output, must_run, new_name
+from .function_defs import add_node, add_op, add_output, must_run, new_name
 from .functions import Function
+from .interpreter import Scope
 from .staging import Staging
 from .step_numbers import StepNumbers
-from .variants import VariantSpec, build
+from .variants import Rewrite, VariantSpec
 
 BEGUN = "begun"  # Something is staged under this key from before the variant's first op until after its last.
 
@@ -34,13 +35,14 @@ class Wrapper:
         """
         self.function = function
         self.staging = Staging()
-        self.variant = build(function, spec, self.staging)
+        self.variant = Rewrite(function, spec, self.staging, Scope()).run()
+        self.has_taps = spec.tap is not None
         self.checks = weights is not None
         self.weights = weights or []
         exports = self.variant.exports
         self.keys = [each.key for each in exports]
         self.checked = [each.key for each in exports if each.is_checked]
-        self.losses = list({each.key: each for each in exports if each.point and each.point.is_loss})
+        self.losses = list({each.key: each for each in exports if each.point and each.is_loss})
         self.gradients = [each.key for each in exports if each.is_checked and not each.is_loss]
         whole = (each for each in exports if not each.first_rows)
         self.named = {each.name: each.key for each in whole if each.point and each.point.role == "tensor"}
@@ -63,18 +65,21 @@ class Wrapper:
     def _define(self, args: Sequence[Any], too_large: Container[int]) -> int:
         """Register the wrapper's definition, and return the number of its outputs."""
         source, staging = self.function.definition, self.staging
-        definition = _with_same_arguments(source, self._name)
+        definition = private.FunctionDef(arg_attr=source.arg_attr)
+        definition.signature.name = self._name
+        definition.signature.input_arg.extend(source.signature.input_arg)
+        for key in {"_input_shapes", "_construction_context"} & set(source.attr):
+            definition.attr[key].CopyFrom(source.attr[key])
         names = [argument.name for argument in source.signature.input_arg]
 
         def read(place: int, *after: str) -> tuple[str, int]:
-            node = add_node(definition, "ReadVariableOp", [names[place], *after], dtype=self._dtypes[place])
-            return f"{node.name}:value:0", self._dtypes[place]
+            dtype = self._dtypes[place]
+            return add_op(definition, "ReadVariableOp", [names[place], *after], dtype=dtype), dtype
 
         before = {place: read(place) for place in self.variables}
         for place, (reference, dtype) in before.items():
             if place in too_large:  # The variant waits for this copy, and can then write the variable in place.
-                copy = add_node(definition, "DeepCopy", [reference], devices.HOST, T=dtype)
-                before[place] = f"{copy.name}:y:0", dtype
+                before[place] = add_op(definition, "DeepCopy", [reference], devices.HOST, T=dtype), dtype
             is_on_device = devices.is_accelerator(args[place].device) and place not in too_large
             self.staged.setdefault(args[place].device if is_on_device else BEGUN, []).append(place)
         kept = {key: [before[place] for place in places] for key, places in self.staged.items()}
@@ -124,20 +129,9 @@ class Wrapper:
             return None if self._is_shared or self._running else self.staging.take()
 
 
-def _with_same_arguments(source: Any, name: str) -> Any:
-    definition = private.FunctionDef()
-    definition.signature.name = name
-    definition.signature.input_arg.extend(source.signature.input_arg)
-    for place, attributes in source.arg_attr.items():
-        definition.arg_attr[place].CopyFrom(attributes)
-    for key in {"_input_shapes", "_construction_context"} & set(source.attr):
-        definition.attr[key].CopyFrom(source.attr[key])
-    return definition
-
-
 def written_variables(function: Function, args: Sequence[Any]) -> dict[int, int]:
     """Return the dtype of each variable that the function may write, by its position among the arguments."""
-    read_only = private.read_only_arguments(function.graph)
+    read_only = set(private.read_only_arguments(function.graph))
     dtypes = ((place, _variable_dtype(each)) for place, each in enumerate(args) if place not in read_only)
     return {place: dtype for place, dtype in dtypes if dtype is not None}
 

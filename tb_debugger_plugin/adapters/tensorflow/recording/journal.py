@@ -1,6 +1,6 @@
 """The journal: the records of the current step, unexamined until something goes wrong.
 
-    off --start--> on --stop--> off                   stopping drops every record
+    off --turn--> on --turn--> off                    turning it off drops every record
     in a step --end_step--> ended --begin_pass--> in a step
 
 A second optimizer may still apply a pass's gradients after its step has ended. So an ended step is dropped only when
@@ -42,16 +42,12 @@ class Journal:
 
     # Transitions
 
-    def start(self) -> None:
-        if not self.is_on:
-            log.note("mode", "tensorflow: recording")
-            self.is_on = True
-
-    def stop(self) -> None:
-        if self.is_on:
-            log.note("mode", "tensorflow: not recording")
-            self.is_on = False
-            self._keep_only([], [])
+    def turn(self, on: bool) -> None:
+        if on != self.is_on:
+            log.note("mode", "tensorflow: recording" if on else "tensorflow: not recording")
+            self.is_on = on
+            if not on:
+                self._keep_only([], [])
 
     def add(self, record: Record) -> None:
         self.records.append(record)

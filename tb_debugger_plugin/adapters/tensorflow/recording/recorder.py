@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -41,7 +41,6 @@ class Recorder:
         self._agent = agent
         self._freer = Freer()
         self._freeing = threading.Lock()
-        self._callback: Callable[..., None] = self._record_op
         self._index_anew(())
 
     def _index_anew(self, records: Sequence[Record]) -> None:
@@ -57,11 +56,8 @@ class Recorder:
 
     def turn(self, on: bool) -> None:
         """Start or stop recording. An op callback belongs to one thread, so each thread that runs ops must call it."""
-        private.set_op_callback(self._callback, on)
-        if on:
-            self.journal.start()
-        else:
-            self.journal.stop()
+        private.set_op_callback(self._record_op, on)
+        self.journal.turn(on)
 
     def record_call(self, function: Function, args: list[Any], outputs: Any, **details: Any) -> RecordedCall:
         context, moment = self.contexts.current(), self._agent.moment

@@ -1,5 +1,6 @@
 """Following a NaN that left a `tf.data` pipeline back into the map function that computed it."""
 
+import itertools
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -80,15 +81,11 @@ def _upstream_first(dataset: Any) -> list[Any]:
 
 
 def _users_map(dataset: Any) -> bool:
+    """Return whether the stage maps the user's code. Keras maps functions of its own, beneath the user's `fit`."""
     concrete = private.map_function_of(dataset)
-    return concrete is not None and any(map(_is_users_op, concrete.graph.get_operations()))
-
-
-def _is_users_op(op: Any) -> bool:
-    """Return whether the user's map made the op. Keras maps functions of its own, beneath the user's `fit`."""
-    lines = lines_of(op.traceback)
-    traced = next((place for place, line in enumerate(lines) if "structured_function" in line.file), len(lines))
-    return user_line(lines[traced:]) is not None
+    stacks = (lines_of(op.traceback) for op in (concrete.graph.get_operations() if concrete is not None else ()))
+    traced = (itertools.dropwhile(lambda line: "structured_function" not in line.file, each) for each in stacks)
+    return any(user_line(tuple(lines)) is not None for lines in traced)
 
 
 def _is_safe(dataset: Any, may_shuffle: bool, may_run_python: bool) -> bool:
@@ -122,7 +119,8 @@ def _bad_elements(stage: Any, batch: Array) -> Iterator[tuple[TracedOp, bool]]:
 
 def _replay(function: Function, args: list[Any], place: int) -> TracedOp | None:
     provenance = Provenance(lambda _: None)
-    output = OriginReplay(RecordedCall(function, args, [], OpContext("input"), Moment()), provenance).run_call()[place]
+    call = RecordedCall(function, args, [], OpContext("input"), Moment())
+    output = OriginReplay(call, provenance, None, is_running=False, asks_xla=False).run_call()[place]
     flaws = flaws_of(output)
     return provenance.source_of(output) or entering(TensorValue(output), flaws, ()) if flaws else None
 

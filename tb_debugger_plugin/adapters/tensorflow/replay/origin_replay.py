@@ -27,18 +27,13 @@ class OriginReplay(CallReplay):
     """A replay that hands each op to the provenance as it runs, so that no tensor outlives its use."""
 
     def __init__(
-        self,
-        recorded: RecordedCall,
-        provenance: Provenance,
-        shown: ShownTensors | None = None,
-        is_running: bool = False,
-        asks_xla: bool = False,
+        self, call: RecordedCall, provenance: Provenance, shown: ShownTensors | None, is_running: bool, asks_xla: bool
     ) -> None:
         """With `asks_xla`, XLA's word is taken wherever it differs from plain kernels on what is finite.
 
         While a call `is_running`, Python has not returned from it, and its variables are as it left them.
         """
-        super().__init__(recorded, shown if recorded.moment.batch is None else None)
+        super().__init__(call, shown if call.moment.batch is None else None)
         self.is_reproduced = True  # What the real call gave is finite exactly where the replay's is.
         self.met_xla = False
         self._agrees = True  # Its numbers are the replay's too, up to rounding.

@@ -81,7 +81,7 @@ class PassFinder:
         for call in self.pass_with(maker, {}).calls:
             if call.function.roles:
                 provenance = Provenance(self._variables.handle_names.get)
-                replay = OriginReplay(call, provenance, shown, is_running=call is journal.checked_call)
+                replay = OriginReplay(call, provenance, shown, is_running=call is journal.checked_call, asks_xla=False)
                 if replay.run(call.exported[call.checked[0]] if call.checked else None):
                     shown = ShownTensors()
                 batches[call] = replay.batch
@@ -97,8 +97,8 @@ class PassFinder:
 
     def _measurable(self, found: TrainingPass) -> RecordedPass:
         """Offer to run the pass as far as its highest loss, or as far as its largest gradient, which stands for all."""
-        loss = max(filter(found.has_computed, self._journal.losses), key=_total, default=None)
-        gradient = cache(lambda: max(filter(found.has_computed, self._journal.gradients), key=_norm, default=None))
+        loss = max(found.own(self._journal.losses), key=_total, default=None)
+        gradient = cache(lambda: max(found.own(self._journal.gradients), key=_norm, default=None))
 
         def rerun(changed: Changed, gradients: bool, outputs: bool) -> Outcome | None:
             target = gradient() if gradients else loss

@@ -66,7 +66,8 @@ class Provenance:
             self._note_write(handle, op)
         for output in op.outputs:
             if output.dtype == tf.variant:  # A loop's list or a branch's optional carries what was put in it.
-                self._carry(op, output)
+                if carried := [flow.source for flow in self._flows(op) if flow.source]:
+                    self._sources[output] = min(carried, key=lambda source: source.order)
             elif not (flaws := flaws_of(output)):
                 self._clean[output] = True
             elif handle is not None and op.type in ("ReadVariableOp", "ResourceGather", "ResourceGatherNd"):
@@ -84,11 +85,6 @@ class Provenance:
             if any(flow.flaws.nan for flow in flows):
                 flows = [replace(flow, value=None) for flow in flows]
             self._writes[id(handle)] = replace(op, inputs=(), outputs=()), flows
-
-    def _carry(self, op: RecordedOp, output: Any) -> None:
-        sources = [flow.source for flow in self._flows(op) if flow.source]
-        if sources:
-            self._sources[output] = min(sources, key=lambda source: source.order)
 
     def of_variable(self, handle: Any, value: Any, read: RecordedOp | None = None) -> TracedOp:
         """Return the write that gave the variable this non-finite value, or else say that it came in as a weight."""

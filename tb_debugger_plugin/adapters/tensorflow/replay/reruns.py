@@ -32,7 +32,7 @@ class PassRun:
         self.changed = dict(changed)  # The target and the `kept` tensors stay in it. Others go after their last use.
         self.layer_outputs: dict[str, Any] = {}  # Those inside compiled calls, with `keeps_layers`.
         self._records = real.records
-        self._target = id(target) if real.has_computed(target) else None
+        self._target = id(target) if real.own([target]) else None
         self._sources = set(changed)
         self._kept = set(map(id, kept))
         self._keeps_layers = keeps_layers

@@ -53,12 +53,10 @@ class TrainingPass(RecordedPass):
     def calls(self) -> list[RecordedCall]:
         return [each for each in self.records if isinstance(each, RecordedCall)]
 
-    @cached_property
-    def _result_ids(self) -> set[int]:
-        return {id(each) for record in self.records for each in record.results}
-
-    def has_computed(self, tensor: Any) -> bool:
-        return id(tensor) in self._result_ids
+    def own(self, tensors: Iterable[Any]) -> list[Any]:
+        """Return those of the tensors that this pass has computed."""
+        results = {id(each) for record in self.records for each in record.results}
+        return [each for each in tensors if id(each) in results]
 
     @cached_property
     def by_row(self) -> list[tuple[Any, ...]]:
@@ -211,9 +209,8 @@ def _as_source(tensor: Any) -> dict[int, Any]:
 
 
 def _rows(tensor: Any) -> int | None:
-    if isinstance(tensor, FreedTensor):
-        return tensor.shape[0] if tensor.shape else None
-    is_array = isinstance(tensor, np.ndarray) or (isinstance(tensor, private.EagerTensor) and has_numbers(tensor.dtype))
+    is_tensor = isinstance(tensor, private.EagerTensor) and has_numbers(tensor.dtype)
+    is_array = is_tensor or isinstance(tensor, np.ndarray | FreedTensor)
     return int(tensor.shape[0]) if is_array and len(tensor.shape) else None
 
 

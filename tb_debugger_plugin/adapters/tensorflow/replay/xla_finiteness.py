@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from .. import private
 from ..graphs.functions import Function, Key, is_unrepeatable
-from ..graphs.variants import Export, VariantSpec, build
+from ..graphs.interpreter import Scope
+from ..graphs.variants import Export, Rewrite, VariantSpec
 from ..reductions import REDUCIBLE
 from ..values import flaws_of
 
@@ -32,7 +33,7 @@ class XlaFiniteness:
         return self._run(lambda inner: [Export(flag.key, flag.dtype)] if flag in _flags(inner) else []).get(key, tensor)
 
     def _run(self, exports: Callable[[Function], Iterable[Export]]) -> dict[Key, Any]:
-        variant = build(self._function, VariantSpec(exports))
+        variant = Rewrite(self._function, VariantSpec(exports), None, Scope()).run()
         spare = {key: private.plain_variable(value) for key, value in self._variables.items()}
         inputs = [spare[id(each)].handle if id(each) in spare else each for each in self._args]
         own = self._function.output_count

@@ -26,7 +26,7 @@ def is_flawed(record):
 
 def journal_with(*records, on_drop=lambda carried: None):
     journal = Journal(is_flawed, on_drop)
-    journal.start()
+    journal.turn(True)
     for record in records:
         journal.add(record)
     return journal
@@ -110,8 +110,8 @@ def test_each_change_of_mode_is_logged_once(monkeypatch):
     lines = []
     monkeypatch.setattr(log, "note", lambda topic, text: lines.append(f"{topic}: {text}"))
     journal = journal_with(op())
-    for transition in (journal.start, journal.stop, journal.stop):
-        transition()
+    for on in (True, False, False):
+        journal.turn(on)
     assert lines == ["mode: tensorflow: recording", "mode: tensorflow: not recording"] and not journal.records
 
 
@@ -162,9 +162,9 @@ class AnyOrderOfTransitions(RuleBasedStateMachine):
 
     @rule()
     def restart(self):
-        self.journal.stop()
+        self.journal.turn(False)
         assert not self.journal.records
-        self.journal.start()
+        self.journal.turn(True)
         self.in_this_step = []
 
     @invariant()
