@@ -50,6 +50,11 @@ class RecordedPass(ABC):
     def can_run(self) -> bool:
         """Whether it can be run on a changed batch. If not, only `size` and `row_sources` may be asked for."""
 
+    @property
+    def why_no_example(self) -> str:
+        """Why none of its rows can be named as an example, even if it can be run. Most passes have no such reason."""
+        return ""
+
     @abstractmethod
     def rows(self, count: int) -> list[Array]:
         """Copy the first rows of each tensor that has one for each example, with the rows along the first axis.

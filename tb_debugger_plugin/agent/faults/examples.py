@@ -32,8 +32,8 @@ def unknown(why: str) -> Examples:
 
 def find(recorded: RecordedPass, chain: Sequence[TracedOp], is_sure: bool = True, axis: int = 0) -> Examples:
     """Name the examples behind the fault with this chain. The rows lie along `axis` of the model's input."""
-    if not recorded.size:
-        return unknown(NO_ROWS)
+    if why_not := (recorded.why_no_example if recorded.size else NO_ROWS):
+        return unknown(why_not)
     found = blame_rows(recorded, chain, axis) if is_sure else Blame(why_not="the origin is not known for sure")
     return named(found.rows, recorded.row_sources(found.rows)) if found.rows else unknown(found.why_not)
 

@@ -57,6 +57,11 @@ def test_after_a_jump_of_the_learning_rate_the_weights_are_blamed(checked, way):
     assert "jumped from 0.02 to 40 at step 99" in spike["updates"]
 
 
+def test_a_ragged_batch_is_told_from_the_weights_but_none_of_its_rows_is_named(checked):
+    report = checked("tensorflow", KERAS, "ragged", "bad_label", flags=SPIKE, status=3).report
+    assert report["spike"]["verdict"].startswith("It is the data") and report["examples"] == []
+
+
 def test_in_a_divergence_the_layer_that_grew_first_is_named_with_its_step(checked):
     run = checked("torch", PUZZLES, "a_layer_that_grows_unseen", flags=SPIKE, status=3)
     spike = run.report["spike"]

@@ -1,6 +1,6 @@
-"""A regression with a trouble from `spike_data.py`: `spike_regression.py fit|xla|tape TROUBLE`.
+"""A regression with a trouble from `spike_data.py`: `spike_regression.py fit|xla|tape|ragged TROUBLE`.
 
-It prints each step's loss, and then its weights. Only `tape` needs TensorFlow.
+It prints each step's loss, and then its weights. `ragged` is `tape` with a ragged batch, and both need TensorFlow.
 """
 
 import sys
@@ -21,13 +21,15 @@ def steep(y, prediction):
     return (prediction - y[:, :1]) ** 2 + keras.ops.sin(prediction * y[:, 1:])
 
 
-if way == "tape":
+if way in ("tape", "ragged"):
     import tensorflow as tf
 
     for step in range(len(x) // 16):
         optimizer.learning_rate.assign(rate_at(step, trouble))
         inputs = tf.constant(x[16 * step :][:16])
         targets = tf.constant(y[16 * step :][:16])
+        if way == "ragged":
+            inputs = tf.RaggedTensor.from_tensor(inputs).to_tensor()
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean((model(inputs, training=True) - targets) ** 2)
         optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)  # call

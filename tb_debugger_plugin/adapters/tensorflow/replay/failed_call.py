@@ -1,10 +1,12 @@
 """Replaying a call that has raised, as far as the op that raised, to show what went into that op."""
 
+from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
 
 from ....agent.contract import FailedStep, Outcome
+from ....agent.faults import examples
 from ....agent.faults.origins import Flow, TracedOp
 from ....agent.values import Flaws
 from ...common.identity import IdentityMap
@@ -16,7 +18,7 @@ from ..recording.journal import Journal
 from ..recording.records import RecordedCall
 from ..values import lines_of, numbers_of
 from .call_replay import CallReplay, CannotReplay, ShownTensors
-from .pass_finder import PassFinder, examples_of
+from .pass_finder import PassFinder
 
 
 def failed_step(error: BaseException, journal: Journal, passes: PassFinder, shows_tensors: bool) -> FailedStep | None:
@@ -35,8 +37,8 @@ def failed_step(error: BaseException, journal: Journal, passes: PassFinder, show
     batch = passes.blame(guilty)
     if replay.op is None:
         return FailedStep(batch=batch)
-    examples = examples_of(guilty, [replay.op], lambda rows, *_: _FailedCallReplay(call.with_tensors(rows)).run())
-    return FailedStep(list(shown.tensors.values()), batch, replay.op, examples)
+    guilty = replace(guilty, rerun=lambda rows, *_: _FailedCallReplay(call.with_tensors(rows)).run())
+    return FailedStep(list(shown.tensors.values()), batch, replay.op, examples.find(guilty, [replay.op]))
 
 
 class _FailedCallReplay(CallReplay):

@@ -1,12 +1,13 @@
 """Following a non-finite value back through the journal's eager ops, and through replays of its calls."""
 
 import bisect
+from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
 
 from ....agent.contract import Agent, OriginTrace, Suspect
-from ....agent.faults import origins, replays
+from ....agent.faults import examples, origins, replays
 from ....agent.stacks import current_stack
 from ....agent.values import Flaws, Value
 from ....schema.moment import Moment
@@ -17,7 +18,7 @@ from ..values import TensorValue, flaws_of, numbers_of
 from .call_replay import ShownTensors
 from .datasets import DatasetSearch
 from .origin_replay import NOT_REPRODUCED, OriginReplay
-from .pass_finder import PassFinder, examples_of
+from .pass_finder import PassFinder
 from .provenance import Provenance
 from .reruns import PassRun
 
@@ -120,5 +121,5 @@ class OriginFinder:
         guilty = self._passes.pass_with(step.record_of(telling), step.batches)
         batch = self._passes.blame(guilty)
         rerun = None if suspect is None else lambda changed, *_: PassRun(guilty, changed, suspect).outcome()
-        examples = examples_of(guilty, chain, rerun, is_sure=not trace.caveat or chain[0].phase == "input")
-        return trace._replace(batch=batch, examples=examples)
+        is_sure = not trace.caveat or chain[0].phase == "input"
+        return trace._replace(batch=batch, examples=examples.find(replace(guilty, rerun=rerun), chain, is_sure))

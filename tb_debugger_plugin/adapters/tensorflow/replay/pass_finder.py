@@ -1,16 +1,13 @@
 """Picking a pass out of the journal, and offering the agent its batch, its rows and a way to run it again."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from ....agent.contract import Agent, Batch, Measure, Outcome, RecordedPass, ReplayedPass
 from ....agent.contract.reruns import NO_ROWS
-from ....agent.faults import examples
-from ....agent.faults.origins import TracedOp
-from ....schema.origin import Examples
 from .. import private
 from ..capture.variables import Variables
 from ..recording.earlier_values import seeds_before
@@ -22,9 +19,7 @@ from .call_replay import ShownTensors
 from .origin_replay import OriginReplay
 from .provenance import Provenance
 from .reruns import PassRun
-from .training_passes import Changed, Rerun, TrainingPass, passes_of
-
-_UNEVEN_ROWS = "the rows of a sparse or ragged batch are not followed"
+from .training_passes import Changed, TrainingPass, passes_of
 
 
 class PassFinder:
@@ -91,9 +86,7 @@ class PassFinder:
         found = ReplayedPass(batch=self.blame(guilty), tensors=tensors, passes=len(journal.losses))
         if measure != "loss" and guilty.moment.part:
             return found._replace(why_not="its gradients are a sum over several passes")
-        if not guilty.by_row or guilty.has_uneven_rows:
-            return found._replace(why_not=_UNEVEN_ROWS if guilty.by_row else NO_ROWS)
-        return found._replace(recorded=self._measurable(guilty))
+        return found._replace(recorded=self._measurable(guilty)) if guilty.by_row else found._replace(why_not=NO_ROWS)
 
     def _measurable(self, found: TrainingPass) -> RecordedPass:
         """Offer to run the pass as far as its highest loss, or as far as its largest gradient, which stands for all."""
@@ -128,12 +121,6 @@ class PassFinder:
             elif info and has_numbers(output.dtype) and (info.shape or ())[1:] == tuple(output.shape)[1:]:
                 outputs[info.name] = output
         return outputs
-
-
-def examples_of(guilty: TrainingPass, chain: Sequence[TracedOp], rerun: Rerun | None, is_sure: bool = True) -> Examples:
-    if guilty.size and guilty.has_uneven_rows:
-        return examples.unknown(_UNEVEN_ROWS)
-    return examples.find(replace(guilty, rerun=rerun), chain, is_sure)
 
 
 def _total(loss: Any) -> float:

@@ -83,11 +83,12 @@ class TrainingPass(RecordedPass):
         return 0 if self.is_shared else self._named_size() or 0
 
     @property
-    def has_uneven_rows(self) -> bool:
+    def why_no_example(self) -> str:
         types = (each.type for each in self.records if isinstance(each, RecordedOp))
         specs = tf.nest.flatten([each.function.graph.structured_input_signature or () for each in self.calls])
         is_given = any(isinstance(each, tf.SparseTensorSpec | tf.RaggedTensorSpec) for each in specs)
-        return is_given or any(each.startswith(("Ragged", "SparseTensorDense", "SparseToDense")) for each in types)
+        is_uneven = is_given or any(each.startswith(("Ragged", "SparseTensorDense", "SparseToDense")) for each in types)
+        return "the rows of a sparse or ragged batch are not followed" if is_uneven else ""
 
     @property
     def can_run(self) -> bool:

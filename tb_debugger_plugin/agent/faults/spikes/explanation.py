@@ -158,6 +158,8 @@ def _examples(culprit: _Culprit, evidence: Evidence) -> Examples:
     rows, recorded = culprit.excess.rows, evidence.replayed.recorded
     if not (rows and recorded):
         return examples.unknown(culprit.why_no_example)
+    if recorded.why_no_example:
+        return examples.unknown(recorded.why_no_example)
     found = evidence.complete(examples.named(rows, recorded.row_sources(rows)))
     if culprit.excess.is_widespread:
         return examples.reworded(found, "One of the worst is")
