@@ -16,7 +16,7 @@ from tb_debugger_plugin.engine.store import Sample
 from tb_debugger_plugin.schema.catalog import Line, TensorInfo
 from tb_debugger_plugin.schema.messages import Launch, Reported
 from tb_debugger_plugin.schema.moment import Moment
-from tb_debugger_plugin.schema.samples import Report
+from tb_debugger_plugin.schema.value_report import Report
 from tb_debugger_plugin.tensors.packing import pack
 from tb_debugger_plugin.tensors.summary import summarize
 

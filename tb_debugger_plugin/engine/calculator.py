@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from ..schema.decisions import NoValueYet
 from ..schema.moment import older_note
-from ..schema.samples import Report
+from ..schema.value_report import Report
 from ..schema.variables import AnyVariables, Listing
 from ..tensors import evaluation, expressions
 from ..tensors.dtypes import Array, is_text, name_of

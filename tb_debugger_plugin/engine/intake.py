@@ -8,7 +8,7 @@ from msgspec import Struct
 from ..schema import messages
 from ..schema.catalog import Line
 from ..schema.control import Plan
-from ..schema.samples import Report
+from ..schema.value_report import Report
 from ..tensors import limits
 from ..tensors.packing import unpack
 from .debugger import Debugger

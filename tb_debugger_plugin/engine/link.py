@@ -5,7 +5,7 @@ from typing import Literal, Protocol, TypeAlias
 from msgspec import Struct
 
 from ..schema.control import Orders
-from ..schema.samples import Report
+from ..schema.value_report import Report
 from ..schema.variables import Listing
 from ..tensors.dtypes import Array
 from ..tensors.queries import Answer, Query

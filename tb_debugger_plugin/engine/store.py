@@ -8,7 +8,7 @@ from time import time as now
 
 from ..schema.catalog import Line
 from ..schema.moment import Moment
-from ..schema.samples import Report
+from ..schema.value_report import Report
 from ..tensors.dtypes import Array, size_in_bytes
 from ..tensors.packing import unpack
 from ..tensors.summary import Summary

@@ -92,7 +92,13 @@ def _show(name: str, logdir: Path, port: int | None, flags: list[str]) -> int:
 
 def _start(logdir: str, web_port: int | None, flags: list[str]) -> Board:
     """Start a TensorBoard. Without a `web_port`, it takes the first free one from 6006 on."""
-    command = [sys.executable, "-m", "tb_debugger_plugin.hosting.tethered", "--load_fast=false", f"--logdir={logdir}"]
+    command = [
+        sys.executable,
+        "-m",
+        "tb_debugger_plugin.hosting.child_tensorboard",
+        "--load_fast=false",
+        f"--logdir={logdir}",
+    ]
     if web_port is not None:
         return _spawn([*command, *flags, f"--port={web_port}"])
     try:

@@ -19,7 +19,7 @@ from ..protocol import handshake, tokens
 from ..protocol import native as wire
 from ..schema import messages
 from ..schema.control import Orders
-from ..schema.samples import Report
+from ..schema.value_report import Report
 from ..schema.variables import Listing
 from ..tensors.dtypes import Array
 from ..tensors.packing import pack

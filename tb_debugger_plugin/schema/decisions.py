@@ -51,7 +51,7 @@ class NoValueYet(ValueError):
 
 
 @dataclass
-class Verdict:
+class Decision:
     """What is to happen at one place. With a `reason`, the program stops."""
 
     reason: Reason | None = None
@@ -127,46 +127,46 @@ class Decider:
             self._operands = dict(sorted(operand for each in parsed.values() for operand in each.tensors))
         return self._operands
 
-    def at_step_start(self, moment: Moment, source: OperandSource) -> Verdict:
-        verdict, step = self._check_breakpoints(STEP_START, moment, source), moment.step
+    def at_step_start(self, moment: Moment, source: OperandSource) -> Decision:
+        decision, step = self._check_breakpoints(STEP_START, moment, source), moment.step
         if self.plan.mode == "pause":
-            verdict.reason, verdict.text = "pause", f"Paused at the start of step {step}"
+            decision.reason, decision.text = "pause", f"Paused at the start of step {step}"
         elif self.plan.mode == "step" or (self.plan.mode == "to_step" and step >= self.plan.step):
-            verdict.reason, verdict.text = "step_start", f"Start of step {step}"
-        return verdict
+            decision.reason, decision.text = "step_start", f"Start of step {step}"
+        return decision
 
-    def at_evaluation_batch(self, moment: Moment) -> Verdict:
+    def at_evaluation_batch(self, moment: Moment) -> Decision:
         if self.plan.mode == "pause":
-            return Verdict("pause", f"Paused at the start of evaluation batch {moment.batch}")
+            return Decision("pause", f"Paused at the start of evaluation batch {moment.batch}")
         if self.plan.mode == "step":
-            return Verdict("step_start", f"Start of evaluation batch {moment.batch}")
-        return Verdict()
+            return Decision("step_start", f"Start of evaluation batch {moment.batch}")
+        return Decision()
 
-    def at_later_pass(self, moment: Moment) -> Verdict:
+    def at_later_pass(self, moment: Moment) -> Decision:
         """Decide at a pass after a step's first, so that Pause need not wait for a step of many batches to end."""
         if self.plan.mode == "pause":
-            return Verdict("pause", f"Paused at the start of pass {moment.part} of step {moment.step}")
-        return Verdict()
+            return Decision("pause", f"Paused at the start of pass {moment.part} of step {moment.step}")
+        return Decision()
 
-    def at_tensor(self, name: str, moment: Moment, value: Measurable | None, source: OperandSource) -> Verdict:
-        verdict = self._check_breakpoints(name, moment, source)
+    def at_tensor(self, name: str, moment: Moment, value: Measurable | None, source: OperandSource) -> Decision:
+        decision = self._check_breakpoints(name, moment, source)
         targeted = bool(self._targets) and not self._targets.isdisjoint(self._keys(name))
         condition = self.plan.condition
         if self.plan.mode == "to_tensor" and targeted:
-            verdict.reason, verdict.text = "reached", f"Reached {name}"
+            decision.reason, decision.text = "reached", f"Reached {name}"
         elif condition and value and (targeted or (self._on_all and self.catalog.kind_of(name) not in DERIVED_KINDS)):
             summary = value.summary() if condition.is_statistic or not value.is_finite() else None
             if summary and (why := condition.explain(summary)):
-                verdict.reason, verdict.text = "condition", f"{name}: {why}"
-        return verdict
+                decision.reason, decision.text = "condition", f"{name}: {why}"
+        return decision
 
     def at_line(
         self, points: Iterable[Breakpoint], moment: Moment, source: OperandSource, variables: Variables
-    ) -> Verdict:
-        verdict = Verdict()
+    ) -> Decision:
+        decision = Decision()
         for point in points:
-            self._meet(point, _Hit(f"{os.path.basename(point.file)}:{point.line}", moment, source, variables), verdict)
-        return verdict
+            self._meet(point, _Hit(f"{os.path.basename(point.file)}:{point.line}", moment, source, variables), decision)
+        return decision
 
     def _keys(self, name: str) -> set[str]:
         keys = {name, first_call(name)}
@@ -178,26 +178,26 @@ class Decider:
         except ValueError:
             return None
 
-    def _check_breakpoints(self, name: str, moment: Moment, source: OperandSource) -> Verdict:
-        verdict = Verdict()
+    def _check_breakpoints(self, name: str, moment: Moment, source: OperandSource) -> Decision:
+        decision = Decision()
         for key in self._keys(name) if self._breakpoints else ():
             for point in self._breakpoints.get(key, ()):
-                self._meet(point, _Hit(name, moment, source), verdict)
-        return verdict
+                self._meet(point, _Hit(name, moment, source), decision)
+        return decision
 
-    def _meet(self, point: Breakpoint, hit: _Hit, verdict: Verdict) -> None:
+    def _meet(self, point: Breakpoint, hit: _Hit, decision: Decision) -> None:
         try:
-            self._check(point, hit, verdict)
+            self._check(point, hit, decision)
         except NoValueYet:
             return
         except ValueError as error:
             # As in an IDE, a broken condition stops: running past it would hide the mistake.
             problem = f"Cannot evaluate the {point.action} point at {hit.place}: {error}"
-            verdict.logs.append(problem)
+            decision.logs.append(problem)
             if point.action == "break" and self._stops_at_breakpoints:
-                verdict.reason, verdict.text = "breakpoint", problem
+                decision.reason, decision.text = "breakpoint", problem
 
-    def _check(self, point: Breakpoint, hit: _Hit, verdict: Verdict) -> None:
+    def _check(self, point: Breakpoint, hit: _Hit, decision: Decision) -> None:
         text = f"Breakpoint at {hit.place}"
         if point.condition:
             holds, note = self._evaluate(point.condition, hit)
@@ -205,16 +205,16 @@ class Decider:
                 return
             text += f": {point.condition}{note}"
         self._hits[point] += 1
-        verdict.is_hit |= point.action == "break"
+        decision.is_hit |= point.action == "break"
         if self._hits[point] < point.from_hit:
             return
         if point.action == "log":
             value, note = self._evaluate(point.message, hit)
-            verdict.logs.append(f"{point.message} = {show(value)}{note}")
+            decision.logs.append(f"{point.message} = {show(value)}{note}")
         elif point.action == "watch":
-            verdict.record = True
+            decision.record = True
         elif self._stops_at_breakpoints:
-            verdict.reason, verdict.text = "breakpoint", text
+            decision.reason, decision.text = "breakpoint", text
 
     def _evaluate(self, text: str, hit: _Hit) -> tuple[Array, str]:
         """Return the value, and a remark in brackets if an operand is from an earlier moment."""

@@ -11,8 +11,8 @@ from .control import Breakpoint, Orders, Stop
 from .health import Finding, HealthSample
 from .live import Frame
 from .moment import Moment
-from .samples import Report
 from .timeline import Timeline
+from .value_report import Report
 from .variables import Listing
 
 

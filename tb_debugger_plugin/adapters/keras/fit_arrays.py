@@ -15,7 +15,7 @@ import numpy as np
 
 from ...agent.contract import Batch, RowSources
 from ...agent.faults import examples
-from ...agent.faults.origins import listed
+from ...agent.faults.nonfinite.origins import listed
 from ...schema.origin import Examples
 from ...tensors.dtypes import Array
 from ...tensors.limits import MIB

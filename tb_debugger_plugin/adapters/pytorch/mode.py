@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from ...agent import log
 from ...agent.demand import Demand
-from ...agent.faults.origins import ARMED_LATE
+from ...agent.faults.nonfinite.origins import ARMED_LATE
 
 if TYPE_CHECKING:
     from .replay.replay import Replay

@@ -9,7 +9,7 @@ import tensorflow as tf
 from ...agent import contract
 from ...agent.contract import Agent, Suspect
 from ...agent.demand import Demand
-from ...agent.faults import replays
+from ...agent.faults.nonfinite import replays
 from ...agent.values import State, Value
 from ..common.identity import existing
 from ..common.patches import Patches

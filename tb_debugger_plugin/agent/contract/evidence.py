@@ -8,7 +8,7 @@ from ...schema.catalog import Line
 from ...schema.moment import Moment
 from ...schema.origin import Examples
 from ...tensors.dtypes import Array
-from ..faults.origins import TracedOp
+from ..faults.nonfinite.origins import TracedOp
 from ..values import Value
 from .reruns import RecordedPass
 

@@ -16,7 +16,7 @@ from ..values import Value
 from ..variables.frames import Kept
 from . import examples
 from .nonfinite import causes, remedies
-from .origins import Flow, TracedOp, chain_to
+from .nonfinite.origins import Flow, TracedOp, chain_to
 
 _LONGEST_CHAIN = 2_000
 

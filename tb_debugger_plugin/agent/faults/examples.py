@@ -9,7 +9,7 @@ from msgspec import structs
 from ...schema.origin import Example, Examples
 from ...tensors.dtypes import Array, real
 from ..contract.reruns import NO_ROWS, RecordedPass, RowSources
-from .origins import TracedOp, listed
+from .nonfinite.origins import TracedOp, listed
 from .trials import OutOfTrials, RowTrials, halves
 
 _MOST_TRIALS = 32

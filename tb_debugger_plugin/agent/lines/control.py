@@ -146,10 +146,12 @@ class LineControl:
     def _reason_to_stop(self, points: Sequence[Breakpoint], frame: Frame) -> str:
         """Print the log points, and return the text of the breakpoint that stops the program, if one does."""
         program, variables = self._program, FrameVariables(frame, self._program.adapters, shadows=True)
-        verdict = self._demands.current.decider.at_line(points, program.steps.moment, self._control.operands, variables)
-        for text in verdict.logs:
+        decision = self._demands.current.decider.at_line(
+            points, program.steps.moment, self._control.operands, variables
+        )
+        for text in decision.logs:
             program.publisher.log(program.steps.moment, text)
-        return verdict.text if verdict.reason else ""
+        return decision.text if decision.reason else ""
 
     def _is_debuggers(self, frame: FrameType) -> bool:
         """Return whether the frame runs for the debugger, which uses the same libraries, also on its own threads."""

@@ -9,7 +9,7 @@ from msgspec import structs
 from ...schema import messages
 from ...schema.catalog import AFTER_UPDATE, DERIVED_KINDS, LABELS, STEP_START, Line, TensorInfo, is_traced
 from ...schema.control import Reason, Stop
-from ...schema.decisions import Verdict
+from ...schema.decisions import Decision
 from ...schema.live import LiveOrder
 from ..contract import Write
 from ..demand import Demand
@@ -75,27 +75,27 @@ class RunControl:
         for item in [] if self._demands.current.decider.is_idle else list(program.state()):
             decider, moment = self._demands.current.decider, program.steps.moment
             if item.kind != "weight_gradient" and decider.wants(item.name):
-                verdict = decider.at_tensor(item.name, moment, value := item.read(), self.operands)
-                if verdict.record and not verdict.reason:
+                decision = decider.at_tensor(item.name, moment, value := item.read(), self.operands)
+                if decision.record and not decision.reason:
                     program.publisher.record(item.name, moment, value)
-                self._act(verdict, item.name)
+                self._act(decision, item.name)
 
     def meet_tensor(self, name: str, value: Value, write: Write | None, traced: tuple[Line, ...]) -> None:
         program = self._program
         demand, moment = self._demands.current, program.steps.moment
-        decider, verdict = demand.decider, Verdict()
+        decider, decision = demand.decider, Decision()
         operands = decider.operands()
         if name in operands:
             self.operands.note(name, value.snapshot(), moment, operands[name])
         if decider.wants(name):
-            verdict = decider.at_tensor(name, moment, value, self.operands)
-        is_recorded = verdict.record and not verdict.reason
+            decision = decider.at_tensor(name, moment, value, self.operands)
+        is_recorded = decision.record and not decision.reason
         if is_recorded:
             program.publisher.record(name, moment, value)
-        capture = self.keep(name, value, demand, is_needed=bool(verdict.reason) or name in operands)
+        capture = self.keep(name, value, demand, is_needed=bool(decision.reason) or name in operands)
         if capture and is_recorded:
             self.history.note(name, capture, has_travelled=value.nbytes <= TRAVELS_BYTES)
-        self._act(verdict, name, {name: write} if write else {}, traced)
+        self._act(decision, name, {name: write} if write else {}, traced)
 
     def keep(self, name: str, value: Value, demand: Demand, is_needed: bool = False) -> Capture | None:
         """Keep a tensor for a stop. Unless it `is_needed`, that depends on the demand and on the room left."""
@@ -120,8 +120,8 @@ class RunControl:
         return steps.phase is Phase.STARTED
 
     def meet_point(self, point: str, writes: Mapping[str, Write], traced: tuple[Line, ...] = ()) -> None:
-        verdict = self._demands.current.decider.at_tensor(point, self._program.steps.moment, None, self.operands)
-        self._act(verdict, point, writes, traced)
+        decision = self._demands.current.decider.at_tensor(point, self._program.steps.moment, None, self.operands)
+        self._act(decision, point, writes, traced)
 
     def meet_update_end(self) -> None:
         self.operands.update_ended()
@@ -190,16 +190,16 @@ class RunControl:
         self._values().send(stays=False)
 
     def _act(
-        self, verdict: Verdict, name: str = "", writes: Mapping[str, Write] = {}, traced: tuple[Line, ...] = ()
+        self, decision: Decision, name: str = "", writes: Mapping[str, Write] = {}, traced: tuple[Line, ...] = ()
     ) -> None:
         publisher = self._program.publisher
-        for text in verdict.logs:
+        for text in decision.logs:
             publisher.log(self._program.steps.moment, text)
-        if verdict.reason:
+        if decision.reason:
             tensor = None if name in ("", STEP_START) else name
-            stop = self._stop(verdict.reason, verdict.text, tensor, self._stack(traced))
+            stop = self._stop(decision.reason, decision.text, tensor, self._stack(traced))
             self._pause(stop, [tensor] if tensor else [], writes)
-        elif verdict.is_hit and name:
+        elif decision.is_hit and name:
             publisher.count_passed_hit(name)
 
     def _stack(self, traced: tuple[Line, ...]) -> tuple[Line, ...]:

@@ -13,7 +13,7 @@ from ...schema import messages
 from ...schema.catalog import AFTER_UPDATE, Kind
 from ...schema.control import Stop
 from ...schema.moment import Moment
-from ...schema.samples import Report
+from ...schema.value_report import Report
 from ...tensors import evaluation, expressions, limits, slicing
 from ...tensors.dtypes import Array
 from ...tensors.limits import MIB

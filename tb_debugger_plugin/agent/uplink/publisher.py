@@ -10,7 +10,7 @@ from ...schema import messages
 from ...schema.catalog import NOT_ALL_LISTED, Catalog, Line, TensorInfo
 from ...schema.health import Finding
 from ...schema.moment import Moment
-from ...schema.samples import Report
+from ...schema.value_report import Report
 from ...tensors import limits
 from ...tensors.packing import pack
 from ...tensors.summary import Summary

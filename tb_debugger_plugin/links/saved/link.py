@@ -18,9 +18,9 @@ from ...saved.format import Contents, StoredTensor
 from ...saved.reading import StoredStop
 from ...schema import messages
 from ...schema.control import Orders
-from ...schema.samples import Report
 from ...schema.text import printable
 from ...schema.timeline import Timeline
+from ...schema.value_report import Report
 from ...schema.variables import Listing
 from ...tensors import evaluation, expressions, limits
 from ...tensors.dtypes import Array, dtype_named, name_of, size_in_bytes

@@ -16,11 +16,11 @@ from ...protocol.stock_events import RunStart, Value
 from ...schema import messages
 from ...schema.catalog import STEP_START, TensorInfo, user_line
 from ...schema.control import Breakpoint, Orders, Stop
-from ...schema.cuts import Cutter
-from ...schema.decisions import Decider, NoValueYet, Verdict
+from ...schema.decisions import Decider, Decision, NoValueYet
 from ...schema.health import Finding
 from ...schema.live import Frame, Section, draw_section
 from ...schema.moment import Moment
+from ...schema.section_parts import PartChooser
 from ...schema.variables import Listing
 from ...schema.watch_keys import SUMMARY_OP, watch_of_name
 from ...tensors.dtypes import Array
@@ -69,7 +69,7 @@ class StockLink(Link):
 
     def _connect(self) -> None:
         self.program = intake.greet(self._debugger, self, self._hello)
-        self._cutter = Cutter(self.program.catalog)
+        self._parts = PartChooser(self.program.catalog)
         self.send(self.program.current_orders())
 
     def tell(self, message: intake.Message) -> None:
@@ -178,10 +178,10 @@ class StockLink(Link):
                 self._sections[name] = self._draw(name, seen)
             if name in self._decider.operands():
                 self._report(name, seen)
-            verdict = self._decider.at_tensor(name, self._moment, seen, self)
-            if verdict.reason or verdict.record:
+            decision = self._decider.at_tensor(name, self._moment, seen, self)
+            if decision.reason or decision.record:
                 self._report(name, seen)
-            self._act(verdict, name, context)
+            self._act(decision, name, context)
 
     def end_run(self) -> None:
         with self._debugger.lock:
@@ -199,7 +199,7 @@ class StockLink(Link):
         if names or self._sections:
             self._wanted = None
         self._sections = {name: [] for name in names}
-        self._cutter.begin_frame()
+        self._parts.begin_frame()
         self._frame_due = now + 1 / order.fps if order else now
 
     def _draw(self, name: str, seen: StockValue) -> list[Section]:
@@ -212,9 +212,9 @@ class StockLink(Link):
 
         def draw(blank: Section) -> Section:
             part = array if blank.axis is None else array.take(blank.example or 0, blank.axis)
-            return draw_section(blank, lambda: part, "unknown" if part.ndim == 2 else self._cutter.layout_of(name))
+            return draw_section(blank, lambda: part, "unknown" if part.ndim == 2 else self._parts.layout_of(name))
 
-        blanks = self._cutter.blanks(order.wishes_for(name), shape, self._moment)
+        blanks = self._parts.blanks(order.wishes_for(name), shape, self._moment)
         return [blank if blank.note else draw(blank) for blank in blanks]
 
     def _remember(self, name: str, seen: StockValue) -> None:
@@ -235,20 +235,20 @@ class StockLink(Link):
             self.tell(messages.Tensors([structs.replace(info, shape=seen.value.shape)]))
         self.tell(messages.Reported(seen.report(name, handle)))
 
-    def _act(self, verdict: Verdict, name: str | None, context: grpc.ServicerContext) -> None:
+    def _act(self, decision: Decision, name: str | None, context: grpc.ServicerContext) -> None:
         program = self.program
-        for text in verdict.logs:
+        for text in decision.logs:
             self.tell(messages.Logged(self._moment, text))
-        if verdict.reason is None or not self.capabilities.can_pause or program.link is None:
+        if decision.reason is None or not self.capabilities.can_pause or program.link is None:
             self._oversized = None
-            if verdict.is_hit and name:
+            if decision.is_hit and name:
                 self.tell(messages.Progress(self._moment, passed_hits={name: 1}))
             return
         for earlier, seen in self._recent.items():
             self._report(earlier, seen)
         info = program.catalog.tensors.get(name or "")
         stack = info.stack if info else ()
-        stop = Stop(next(self._numbers), verdict.reason, self._moment.step, verdict.text, name, stack)
+        stop = Stop(next(self._numbers), decision.reason, self._moment.step, decision.text, name, stack)
         self.tell(messages.Stopped(stop, self._oversized[:1] if self._oversized else ()))
         waiting = program.stop
         self._wait_out_stop(context, waiting)

@@ -6,7 +6,7 @@ from msgspec import Struct
 from ...engine.store import UNINITIALIZED, UNSUPPORTED
 from ...protocol.stock_events import Value
 from ...schema.moment import Moment
-from ...schema.samples import Report
+from ...schema.value_report import Report
 from ...tensors.dtypes import TENSORFLOW_TYPES, computable, is_text, size_in_bytes
 from ...tensors.packing import pack_in_place
 from ...tensors.summary import Summary, summarize

@@ -95,7 +95,7 @@ def test_the_tensorboard_that_run_starts_lists_its_stops_and_outlives_a_failure_
 def test_a_tensorboard_that_was_left_behind_stays_for_a_program_and_ends_once_unused(spawn):
     port = free_port()
     flags = "--load_fast=false", f"--port={free_port()}", f"--debugger_port={port}"
-    server = spawn(sys.executable, "-m", "tb_debugger_plugin.hosting.tethered", *flags)
+    server = spawn(sys.executable, "-m", "tb_debugger_plugin.hosting.child_tensorboard", *flags)
     board = Client(server.wait_for("CTRL+C").split()[3])
     job = spawn(BIN / "tb-debugger", "run", "--address", f"localhost:{port}", FAILING)
     board.next_stop()

@@ -14,7 +14,7 @@ from tensorflow.python.ops import script_ops
 import tb_debugger_plugin as tbdbg
 from tb_debugger_plugin.adapters.tensorflow import devices, private
 from tb_debugger_plugin.adapters.tensorflow.rollback import CallRollback
-from tb_debugger_plugin.agent.faults import replays
+from tb_debugger_plugin.agent.faults.nonfinite import replays
 
 
 def fit(after_batch=None, **compile_options):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from tb_debugger_plugin.agent.contract import HasMutableState, Job, ModelCall, OriginTrace, Suspect, Update
+from tb_debugger_plugin.agent.faults.nonfinite.origins import Flow, TracedOp
 from tb_debugger_plugin.agent.faults.options import FaultOptions
-from tb_debugger_plugin.agent.faults.origins import Flow, TracedOp
 from tb_debugger_plugin.agent.session import Session
 from tb_debugger_plugin.agent.stops.pauses import Pauses, Release
 from tb_debugger_plugin.agent.values import State, Value

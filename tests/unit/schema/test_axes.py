@@ -4,9 +4,9 @@ import pytest
 
 from tb_debugger_plugin.schema.axes import batch_axes
 from tb_debugger_plugin.schema.catalog import Catalog, TensorInfo
-from tb_debugger_plugin.schema.cuts import Cutter
 from tb_debugger_plugin.schema.live import Wish
 from tb_debugger_plugin.schema.moment import Moment
+from tb_debugger_plugin.schema.section_parts import PartChooser
 
 
 def given(*shape, name="input"):
@@ -64,7 +64,7 @@ def test_an_axis_that_had_the_batchs_size_only_by_chance_is_not_called_an_exampl
     catalog = Catalog()
     for info in (given(4, 7), layer("expert", (4, 16), "input")):
         catalog.add(info)
-    cutter = Cutter(catalog)
+    cutter = PartChooser(catalog)
     shapes = {"input": (3, 7), "expert": (9, 16)}
     shown = [cutter.blanks([Wish(name, 2)], shape, Moment())[0].shows for name, shape in shapes.items()]
     assert shown == ["example 2", "whole, batch axis unknown"]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ....agent.contract import Agent, FrameworkAdapter, Suspect, Update
-from ....agent.faults.handled import Results
+from ....agent.faults.nonfinite.handled import Results
 from ....agent.stacks import current_stack
 from ....schema.moment import Moment
 from .. import private

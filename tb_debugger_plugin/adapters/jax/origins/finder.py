@@ -8,8 +8,9 @@ from msgspec import structs
 
 from ....agent.contract import Agent, OriginTrace, ReplayedPass, Suspect
 from ....agent.contract.reruns import NO_ROWS
-from ....agent.faults import examples, replays
-from ....agent.faults.origins import chain_to, unseen
+from ....agent.faults import examples
+from ....agent.faults.nonfinite import replays
+from ....agent.faults.nonfinite.origins import chain_to, unseen
 from ....agent.stacks import current_stack
 from ....agent.values import Value
 from ....schema.moment import Moment

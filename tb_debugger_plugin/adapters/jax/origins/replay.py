@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ....agent.faults.origins import Flow, TracedOp, entering, unseen
-from ....agent.faults.replays import SHOWN_BYTES
+from ....agent.faults.nonfinite.origins import Flow, TracedOp, entering, unseen
+from ....agent.faults.nonfinite.replays import SHOWN_BYTES
 from ....agent.stacks import current_stack
 from ....agent.values import Flaws, Value
 from ....schema.catalog import Line

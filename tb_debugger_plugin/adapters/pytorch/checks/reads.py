@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from ....agent.contract import Suspect
-from ....agent.faults.handled import Results
+from ....agent.faults.nonfinite.handled import Results
 from ....schema.moment import Moment
 from ..recording.calls import Call, HeldTensor, MadeTensor
 from ..values import TorchValue, flaws_of, is_readable

@@ -7,7 +7,7 @@ from typing import Any
 
 from ....agent.contract import Gradient, OriginTrace, Suspect
 from ....agent.faults import examples
-from ....agent.faults.origins import TracedOp, bad_rows, chain_to, entering, listed, next_order, relabel_after
+from ....agent.faults.nonfinite.origins import TracedOp, bad_rows, chain_to, entering, listed, next_order, relabel_after
 from ....agent.stacks import RawStack, current_stack, raw_stack, resolved
 from ....agent.values import Flaws
 from ....schema.catalog import Line

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ....agent.contract import Agent, Batch, Measure, Outcome, ReplayedPass, Suspect
-from ....agent.faults.origins import TracedOp, chain_to
+from ....agent.faults.nonfinite.origins import TracedOp, chain_to
 from ....agent.stacks import resolved
 from ....schema.moment import Moment
 from ..recording.batches import LoadedBatches

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....agent.faults.origins import bad_rows
+from ....agent.faults.nonfinite.origins import bad_rows
 from ....tensors.dtypes import Array
 from .. import private
 from ..recording.batches import LoadedBatch

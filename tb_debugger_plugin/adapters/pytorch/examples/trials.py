@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from ....agent.contract import Agent, Outcome, RecordedPass, RowSources, Suspect
 from ....agent.faults import examples
-from ....agent.faults.origins import TracedOp, entering
+from ....agent.faults.nonfinite.origins import TracedOp, entering
 from ....agent.values import Value
 from ....schema.catalog import LABELS
 from ....schema.moment import Moment

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ....agent.contract import OriginTrace
-from ....agent.faults.origins import TracedOp, bad_rows, came_through, chain_to
+from ....agent.faults.nonfinite.origins import TracedOp, bad_rows, came_through, chain_to
 from ....agent.stacks import RawStack, resolved
 from ....tensors.dtypes import Array, real
 from ..recording.batches import LoadedBatch, named_tensors

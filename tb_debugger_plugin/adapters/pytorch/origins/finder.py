@@ -12,8 +12,9 @@ import torch
 
 from ....agent.console import warn
 from ....agent.contract import Agent, FailedStep, OriginTrace, Suspect
-from ....agent.faults import examples, origins, replays
-from ....agent.faults.origins import TracedOp, chain_to
+from ....agent.faults import examples
+from ....agent.faults.nonfinite import origins, replays
+from ....agent.faults.nonfinite.origins import TracedOp, chain_to
 from ....agent.stacks import current_stack, resolved
 from ....agent.values import Flaws, Value
 from ....schema.catalog import user_line

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ....agent.faults.origins import next_order
+from ....agent.faults.nonfinite.origins import next_order
 from ....agent.stacks import resolved
 from ....agent.values import Flaws
 from ....schema.origin import Phase

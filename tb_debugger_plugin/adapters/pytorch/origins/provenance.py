@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from ....agent.faults.origins import UNKNOWN_OP, Flow, TracedOp, chain_to, entering, next_order, unseen
+from ....agent.faults.nonfinite.origins import UNKNOWN_OP, Flow, TracedOp, chain_to, entering, next_order, unseen
 from ....agent.stacks import RawStack, resolved
 from ....agent.values import Flaws, Value
 from ....schema.catalog import Line

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from ....agent.contract import Agent, Nesting
-from ....agent.faults.origins import next_order
+from ....agent.faults.nonfinite.origins import next_order
 from ....agent.stacks import RawStack, raw_stack, resolved, user_frame
 from ....agent.values import Flaws
 from ....agent.variables.frames import FrameKeeper

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import torch
 
 from ....agent.call_names import CallNames
-from ....agent.faults.origins import Flow, TracedOp
-from ....agent.faults.replays import SHOWN_BYTES, TOLERANCE
+from ....agent.faults.nonfinite.origins import Flow, TracedOp
+from ....agent.faults.nonfinite.replays import SHOWN_BYTES, TOLERANCE
 from ....agent.stacks import resolved
 from ....agent.values import Flaws, Value
 from ....schema.moment import Moment

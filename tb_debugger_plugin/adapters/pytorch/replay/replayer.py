@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ....agent.contract import Agent, Nesting
-from ....agent.faults.replays import tell_overflow
+from ....agent.faults.nonfinite.replays import tell_overflow
 from ..compiler import Compiler
 from ..mode import Mode
 from ..models import Models

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ....agent.faults.origins import listed
+from ....agent.faults.nonfinite.origins import listed
 from ....saved.reading import StoredStop
 from ...common.saved_state import Misfit, check_alike, no_such_prefix, the_one_that_fits
 from .. import private

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from ....agent.contract import Agent, FrameworkAdapter, ModelCall, OptimizerCall, Suspect, Update
-from ....agent.faults.handled import Results
+from ....agent.faults.nonfinite.handled import Results
 from .. import private
 from ..optimizers import eager_numbers
 from ..recording.earlier_values import first_values

@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ....agent.faults import replays
+from ....agent.faults.nonfinite import replays
 from ....agent.values import Value
 from ....schema.catalog import TensorInfo
 from ....schema.moment import Moment

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from ....agent.contract import OriginTrace
-from ....agent.faults.origins import TracedOp, came_through, chain_to, entering
+from ....agent.faults.nonfinite.origins import TracedOp, came_through, chain_to, entering
 from ....schema.catalog import user_line
 from ....schema.moment import Moment
 from ....tensors.dtypes import Array, real

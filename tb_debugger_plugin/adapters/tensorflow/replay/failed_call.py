@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from ....agent.contract import FailedStep, Outcome
 from ....agent.faults import examples
-from ....agent.faults.origins import Flow, TracedOp
+from ....agent.faults.nonfinite.origins import Flow, TracedOp
 from ....agent.values import Flaws
 from ...common.identity import IdentityMap
 from ..graphs.annotations import OpContext, context_of

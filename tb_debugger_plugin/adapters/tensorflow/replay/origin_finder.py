@@ -7,7 +7,8 @@ from typing import Any
 import tensorflow as tf
 
 from ....agent.contract import Agent, OriginTrace, Suspect
-from ....agent.faults import examples, origins, replays
+from ....agent.faults import examples
+from ....agent.faults.nonfinite import origins, replays
 from ....agent.stacks import current_stack
 from ....agent.values import Flaws, Value
 from ....schema.moment import Moment

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ....agent.faults import replays
+from ....agent.faults.nonfinite import replays
 from ....agent.stacks import current_stack
 from ....tensors.summary import blocks
 from ..graphs.functions import VARIABLE_WRITES, Function, Key, is_unrepeatable

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ....agent.faults.origins import Flow, TracedOp, entering
+from ....agent.faults.nonfinite.origins import Flow, TracedOp, entering
 from ....agent.stacks import line_at
 from ....agent.values import Flaws, Value
 from ....schema.catalog import Line

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....tensors.dtypes import Array, real
-from ..origins import bad_rows, listed
+from .origins import bad_rows, listed
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ...contract import Suspect
-from ..origins import TracedOp
+from .origins import TracedOp
 
 _DIVERGED_RATIO = 50
 _DROPPED = (

@@ -13,7 +13,7 @@ from tb_debugger_plugin.adapters.pytorch import mode as mode_module
 from tb_debugger_plugin.adapters.pytorch.mode import EDITED, SEVERAL_THREADS, Mode
 from tb_debugger_plugin.agent import log
 from tb_debugger_plugin.agent.demand import Demand
-from tb_debugger_plugin.agent.faults.origins import ARMED_LATE
+from tb_debugger_plugin.agent.faults.nonfinite.origins import ARMED_LATE
 
 DECIDER = SimpleNamespace(follows_lines=False)
 QUIET = Demand(DECIDER, is_quiet=True)

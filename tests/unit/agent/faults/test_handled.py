@@ -1,7 +1,7 @@
 import math
 from typing import NamedTuple
 
-from tb_debugger_plugin.agent.faults.handled import Results
+from tb_debugger_plugin.agent.faults.nonfinite.handled import Results
 
 
 class Scalar(NamedTuple):

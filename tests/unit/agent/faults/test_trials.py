@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tb_debugger_plugin.agent.contract import Outcome, RecordedPass, RowSources
 from tb_debugger_plugin.agent.faults import examples, trials
-from tb_debugger_plugin.agent.faults.origins import TracedOp
+from tb_debugger_plugin.agent.faults.nonfinite.origins import TracedOp
 from tb_debugger_plugin.agent.faults.spikes.guilty_rows import calm_level, find_excess
 from tb_debugger_plugin.agent.values import Flaws, Value
 

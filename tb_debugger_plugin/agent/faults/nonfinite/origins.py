@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...schema.catalog import Line
-from ...schema.origin import Phase
-from ...tensors.dtypes import Array, real
-from ..values import Flaws, Value
-from ..variables.frames import Kept
+from ....schema.catalog import Line
+from ....schema.origin import Phase
+from ....tensors.dtypes import Array, real
+from ...values import Flaws, Value
+from ...variables.frames import Kept
 
 ARMED_LATE = "Run until NaN was armed in the middle of this step, so its earlier ops were not seen."
 

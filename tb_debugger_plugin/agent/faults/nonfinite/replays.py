@@ -1,10 +1,10 @@
 """What the user is told after a replay, and the limits that every framework's replay shares."""
 
-from ...schema.catalog import Line
-from ...schema.origin import Phase
-from ...tensors.limits import MIB
-from ..contract import Agent, Suspect
-from ..values import Flaws, Value
+from ....schema.catalog import Line
+from ....schema.origin import Phase
+from ....tensors.limits import MIB
+from ...contract import Agent, Suspect
+from ...values import Flaws, Value
 from .origins import UNKNOWN_OP, TracedOp, unseen
 
 SHOWN_BYTES = 512 * MIB  # A replay keeps this much of the step's tensors for the stop.

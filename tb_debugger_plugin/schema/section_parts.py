@@ -16,7 +16,7 @@ _MOST_SHOWN_WHOLE = 1 << 22  # A larger activation is not copied whole, even if 
 _WHY_NO_EXAMPLE = {"none": "no batch axis", "unknown": "batch axis unknown"}
 
 
-class Cutter:
+class PartChooser:
     """The chooser of each section's part. Axes are worked out on demand, and again only if the catalog changes."""
 
     def __init__(self, catalog: Catalog) -> None:
