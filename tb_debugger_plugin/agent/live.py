@@ -40,7 +40,7 @@ class LiveCapture:
     def __init__(self, publisher: Publisher, now: Callable[[], Moment]) -> None:
         self.wanted: frozenset[str] = frozenset()  # In the frame that is being captured.
         self._publisher, self._now = publisher, now
-        self._parts = PartChooser(publisher.catalog)
+        self._chooser = PartChooser(publisher.catalog)
         self._order: LiveOrder | None = None
         self._captures: dict[str, _Capture] = {}
         self._late: dict[str, _Capture] = {}  # These go into the next frame, unless it has newer ones.
@@ -56,7 +56,7 @@ class LiveCapture:
         if order and (force or (now := time.monotonic()) >= self._due):
             self._order, self._moment = order, moment
             self.wanted = frozenset(wish.name for wish in order.wishes)
-            self._parts.begin_frame()
+            self._chooser.begin_frame()
             if not force:
                 self._due = max(self._due + 1 / order.fps, now + 0.5 / order.fps)
 
@@ -81,10 +81,10 @@ class LiveCapture:
         if order.keep and order.keep.name == name and order.keep.number != self._kept:
             self._kept = order.keep.number
             self._publisher.record(name, moment, value)
-        blanks = self._parts.blanks(order.wishes_for(name), value.shape, moment)
+        blanks = self._chooser.blanks(order.wishes_for(name), value.shape, moment)
         parts = [(each, _part_of(value, each)) for each in blanks]
         is_of_step = info.kind in _STATE_KINDS and moment.step == self._moment.step
-        return _Capture(parts, None if is_of_step else moment, self._parts.listed_axis(name))
+        return _Capture(parts, None if is_of_step else moment, self._chooser.listed_axis(name))
 
     def finish(self, state: Iterable[State] = ()) -> None:
         """Send the frame, if one has been started."""
@@ -97,9 +97,9 @@ class LiveCapture:
         self.wanted, self._captures, self._late = frozenset(), {}, {}
         # In a model's first call, a later layer can show that an earlier one was cut along the wrong axis.
         drawn = [
-            (each, self._parts.layout_of(name))
+            (each, self._chooser.layout_of(name))
             for name, each in captures.items()
-            if name in wanted and each.axis == self._parts.listed_axis(name)
+            if name in wanted and each.axis == self._chooser.listed_axis(name)
         ]
         is_behind = time.monotonic() < self._busy_until  # The last frame is not on its way yet: frames never queue.
         if is_behind or not (drawn and connection):
