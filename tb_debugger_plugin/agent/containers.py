@@ -47,7 +47,8 @@ def leaves(
         yield name, item
     elif id(item) not in outer and len(outer) < _DEEPEST:  # A container may hold itself.
         for key, part in itertools.islice(parts_of(item), most):
-            yield from leaves(part, is_leaf, naming(name, item, key), naming, most, (*outer, id(item)))
+            if is_leaf(part) or isinstance(part, list | tuple | Mapping):
+                yield from leaves(part, is_leaf, naming(name, item, key), naming, most, (*outer, id(item)))
 
 
 def mapped(

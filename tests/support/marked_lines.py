@@ -4,6 +4,13 @@ import ast
 import functools
 
 
+def marked_in(path, definition, mark="# origin"):
+    """Return the numbers of the marked lines in one top-level function or class alone."""
+    file, node = _definitions(path)[definition]
+    lines = file.read_text().splitlines()
+    return [at for at in range(node.lineno, node.end_lineno + 1) if lines[at - 1].endswith(mark)]
+
+
 def marked_lines(path, case, mark):
     """Return each marked line, as (file, number), in the function `case` and in all that it names.
 
@@ -17,8 +24,7 @@ def marked_lines(path, case, mark):
         if node in seen:
             continue
         seen.add(node)
-        lines = file.read_text().splitlines()
-        found |= {(file, at) for at in range(node.lineno, node.end_lineno + 1) if lines[at - 1].endswith(mark)}
+        found |= {(file, at) for at in marked_in(file, node.name, mark)}
         known = _definitions(file)
         waiting += [known[name] for name in _free_names(node) if name in known]
     return found

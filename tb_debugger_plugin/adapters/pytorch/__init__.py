@@ -2,7 +2,7 @@
 
 **Hooks** (`hooks/`) are set on PyTorch's classes, never on the user's objects, so models still pickle and copy. They
 report model calls, backward passes and updates to the agent, and hand it the tensors that it wants (`taps.py`).
-`mode.py` owns what the adapter is doing, and `switches.py` turns the rest on and off to match.
+`mode.py` owns what the adapter is doing, and `switches.py` sets the recorder and the tracer to match.
 
 **A healthy step** is recorded at its top level only (`recording/`). A module's call is one recorded call, with its
 arguments and the random generators' state, and nothing watches inside it, so compiled code runs untouched. Between
@@ -16,7 +16,7 @@ other rows find the guilty examples (`examples/`).
 **Where a replay would not do**, the tracer watches ops as they run: those that prepare data or write to weights, a
 risky update, the rest of a step that was recorded only in part, and every op once replays have been given up.
 
-`adapter.py` builds the parts and gives each what it needs. A part writes only its own state.
+`adapter.py` builds the parts and gives each what it needs. No part writes another's fields.
 """
 
 import sys

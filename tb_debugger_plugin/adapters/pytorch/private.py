@@ -1,4 +1,4 @@
-"""Every use of PyTorch's private API, apart from hooks/workarounds.py. A test fails when one of them moves."""
+"""The uses of PyTorch's private API, apart from hooks/workarounds.py. A test fails when one of them moves."""
 
 import ctypes
 import functools

@@ -7,7 +7,6 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 import torch
 
-from ...agent.containers import leaves
 from ...agent.values import Flaws, Value, stride
 from ...tensors.dtypes import Array, dtype_named
 from ...tensors.summary import Summary
@@ -15,6 +14,8 @@ from . import memory, private, reductions
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+
+_DEEPEST = 6
 
 
 def unobserved(method: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -45,9 +46,17 @@ def flaws_of(tensor: Any) -> Flaws:
     return TorchValue(tensor).flaws() if is_readable(tensor) else Flaws()
 
 
-def tensors_in(item: Any) -> Iterator[Any]:
-    """Yield the tensors in nested tuples, lists and mappings, always in the same order."""
-    return (each for _, each in leaves(item, private.is_tensor, most=None))
+def tensors_in(item: Any, depth: int = 0) -> Iterator[Any]:
+    """Yield the tensors in nested tuples, lists and dicts, always in the same order.
+
+    Healthy steps call it, so unlike `containers.leaves` it names nothing, and runs no code of another mapping.
+    """
+    if private.is_tensor(item):
+        yield item
+    elif isinstance(item, list | tuple | dict) and depth < _DEEPEST:
+        for each in item.values() if isinstance(item, dict) else item:
+            if type(each) not in (int, float, bool, str):
+                yield from tensors_in(each, depth + 1)
 
 
 def _has_memory(tensor: Any) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.flavours import expected
 from support.harness import PROGRAMS
-from support.marks import marked_lines
+from support.marked_lines import marked_in
 
 SWEEP = PROGRAMS / "keras" / "sweep.py"
 REGRESSION = PROGRAMS / "keras" / "regression_variants.py"
@@ -31,7 +31,7 @@ def test_a_sweep_keeps_no_earlier_model(request, warm, framework, trial, mode):
 @pytest.mark.parametrize("way", ["eager", "graph", "xla"])
 def test_finding_an_origin_does_not_keep_every_intermediate(checked, tmp_path, way):
     run = checked("tensorflow", MEMORY_USE, "a_long_chain", way, status=3)
-    assert [run.report["origin"]["line"]] == marked_lines(MEMORY_USE, "a_long_chain")
+    assert [run.report["origin"]["line"]] == marked_in(MEMORY_USE, "a_long_chain")
     assert run.report["caveat"] is None and np.isnan(np.load(tmp_path / "report.npz")["output"]).all()
     assert int(run.printed) < 640
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.harness import PROGRAMS
-from support.marks import marked_lines
+from support.marked_lines import marked_in
 
 STEPS = PROGRAMS / "tensorflow" / "nonfinite_steps.py"
 WAYS = ["eager", "graph", "xla"]
@@ -22,7 +22,7 @@ def check(checked):
         origin = report["origin"]
         assert (report["step"], origin["phase"]) == (step, phase)
         assert report["chain"][0] == origin
-        if (marked := marked_lines(STEPS, within or case)) or within:
+        if (marked := marked_in(STEPS, within or case)) or within:
             assert origin["file"] == str(STEPS)
             assert [origin["line"]] == marked
         assert op is None or origin["op"] == op
@@ -44,7 +44,7 @@ def only_finding(checked):
         assert result.report is None
         (finding,) = result.all_findings
         assert (finding["rule"], finding["file"]) == ("unused-nonfinite", str(program))
-        assert [finding["line"]] == marked_lines(program, within)
+        assert [finding["line"]] == marked_in(program, within)
         assert "no NaN or Inf reached" not in result.text
         return finding
 

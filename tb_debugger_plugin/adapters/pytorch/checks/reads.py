@@ -71,13 +71,14 @@ class ProgramReads:
     def look_over(self, calls: Sequence[Call]) -> None:
         """Report a bad scalar of a batch that is over, unless the program has dealt with it."""
         if self.has_reported:
-            return
+            return None
         scalars = [each for call in calls for each in call.results if each.scalar is not None]
         ends = Results(_is_flawed, lambda each: each.call.inputs).loose_ends(scalars)
         ends = [each for each in ends if is_readable(each.scalar) and not each.call.needs_gradients]
         is_bad = ends and not read_back([TorchValue(each.scalar).raw for each in ends], ()).are_finite
-        if is_bad and (newest := _SCALARS.first_unhandled(ends)):
-            self._report(newest, newest.call, newest.call.moment)
+        for end in ends if is_bad else ():
+            if newest := _SCALARS.first_unhandled([end]):
+                return self._report(newest, newest.call, newest.call.moment)
 
     def _report(self, item: MadeTensor | HeldTensor, call: Call, moment: Moment | None = None) -> None:
         self.has_reported = self._has_reported_any = True

@@ -89,7 +89,8 @@ class UpdateCheck:
         or None if unknown. `trailing` are the weights of other optimizers, which may yet apply the same backward pass.
         """
         weights, is_sharded = self.weights, self._models.is_sharded
-        unread, flawed = weights.unread, weights.flawed
+        unread = weights.unread
+        flawed = weights.take_flawed() if weights.flawed else ()
         besides = [each.tensor for each in unread] if unread else []
         are_plain = type(rate) in _PLAIN and type(carried) in _PLAIN
         numbers = [] if are_plain else [each for each in (rate, carried) if is_readable(each)]
@@ -129,7 +130,7 @@ class UpdateCheck:
             return self._agent.faults.check(self._adapter, evidence)
         finally:
             self._all_ranks_replay = None
-            if unread or flawed:
+            if unread:
                 weights.were_checked()
             self._cut(bool(gradients), _IN_BACKWARD if private.in_backward() else "")
 

@@ -64,7 +64,10 @@ class Weights:
 
     def were_checked(self) -> None:
         self.unread = []
-        self.flawed = []
+
+    def take_flawed(self) -> list[Suspect]:
+        flawed, self.flawed = self.flawed, []
+        return flawed
 
     def training_began(self) -> None:
         self._checked = min(self._checked, next_order())

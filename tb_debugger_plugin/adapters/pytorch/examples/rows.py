@@ -52,7 +52,7 @@ class Rows:
         """Return the tensor, or its first `count` rows, with the rows along the first axis."""
         shape, axis = self._layouts[held]
         with private.unobserved():
-            return TorchValue(held.real().detach().reshape(shape).movedim(axis, 0)[:count]).numpy()
+            return TorchValue(TorchValue(held.real()).raw.reshape(shape).movedim(axis, 0)[:count]).numpy()
 
     def axis_in(self, held: HeldTensor) -> int | None:
         """Return the axis of the tensor's rows, or None if they are merged with another axis."""

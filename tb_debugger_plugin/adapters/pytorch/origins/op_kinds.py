@@ -37,7 +37,7 @@ _MOVING, _EMPTY = frozenset(_MOVES.split()), frozenset(_NOTHING.split())
 class OpKind:
     """What the tracer needs to know of one op."""
 
-    op: Any  # HeldTensor, so that its id stays its own.
+    op: Any  # Held, so that its id stays its own.
     run: Callable[..., Any]
     name: str
     role: Literal["nothing", "moves", "computes", "collective"]

@@ -92,6 +92,11 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         """The tracer of the replay that is running, or else this one."""
         return self._mode.replay.tracer if self._mode.replay else self
 
+    @property
+    def _is_in_update(self) -> bool:
+        """Whether its ops are an optimizer's. Those of a replay are not, even after an update that has raised."""
+        return self._mode.is_updating and self._guard is None
+
     def for_replay(self, guard: Guard, is_tracing: bool = True) -> "Tracer":
         tracer = Tracer(self._agent, self._mode, self._nesting, self.provenance.for_replay(), guard)
         tracer.trace(is_tracing, can_turn=False)
@@ -110,7 +115,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         self.is_on = on
 
     def turn_on_this_thread(self, on: bool) -> None:
-        thread, needs_bypass = threading.get_ident(), on and self._mode.is_updating
+        thread, needs_bypass = threading.get_ident(), on and self._is_in_update
         private.set_mode(self, on)
         if needs_bypass != self._threads_on.pop(thread, False):
             private.set_function_mode(self._bypass, needs_bypass)
@@ -206,7 +211,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         before = None
         if guard:
             guard.before(kind, args, kwargs)
-        if self.is_tracing and kind.reads_target and not self._mode.is_updating:
+        if self.is_tracing and kind.reads_target and not self._is_in_update:
             with self._agent.error_boundary:
                 before = self._look_before(kind, args, kwargs)
         try:
@@ -243,7 +248,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         if kind.role == "collective":  # Its result may not have arrived yet.
             self.provenance.shared_with_ranks(args)
             return
-        if kind.allocates and not self._mode.is_updating and private.is_dense(result) and is_readable(result):
+        if kind.allocates and not self._is_in_update and private.is_dense(result) and is_readable(result):
             phase, seen = self._whereabouts(kind)
             self.provenance.allocated(result, seen.stack, phase, seen.layer)
         self._note_forward_op(kind)
@@ -307,7 +312,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
 
     def _note_forward_op(self, kind: OpKind) -> None:
         table = self._forward_ops.own()
-        if self._mode.is_updating or (number := private.next_sequence_number() - 1) in table:
+        if self._is_in_update or (number := private.next_sequence_number() - 1) in table:
             return
         if (node := private.running_node()) and not self._is_recomputing(user_frame()):
             table[number] = self._forward_ops.of(node)  # In a double backward, it stands for the same forward op.
@@ -321,7 +326,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
 
     def _whereabouts(self, kind: OpKind) -> tuple[Phase, SeenOp]:
         frame = user_frame()
-        phase: Phase = "optimizer" if self._mode.is_updating and self._phase == "forward" else self._phase
+        phase: Phase = "optimizer" if self._is_in_update and self._phase == "forward" else self._phase
         if (node := private.running_node()) and not self._is_recomputing(frame):
             phase, caller = "backward", self._backward_caller
             # The user's own code runs in a backward pass as a hook, or as the `backward` of a custom Function.

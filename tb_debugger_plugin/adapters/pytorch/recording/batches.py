@@ -1,7 +1,7 @@
 """Keeping the batches that leave a data loader, so that a fault can be followed into the data set."""
 
-from collections import deque
-from collections.abc import Callable, Mapping
+from collections import UserDict, deque
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -102,8 +102,13 @@ class LoadedBatches:
 
 def named_tensors(batch: Any) -> dict[str, Any]:
     """Name the tensors of a batch, which may also be an object that keeps them in attributes."""
-    is_container = private.is_tensor(batch) or isinstance(batch, list | tuple | Mapping)
-    return dict(leaves(batch if is_container else getattr(batch, "__dict__", {}), private.is_tensor, "loaded"))
+    parts = batch if private.is_tensor(batch) or not _is_closed(batch) else getattr(batch, "__dict__", {})
+    return {name: each for name, each in leaves(parts, _is_closed, "loaded") if private.is_tensor(each)}
+
+
+def _is_closed(item: Any) -> bool:
+    """Return whether an item is left unopened, as a mapping of another kind is: it may read a file for each key."""
+    return not isinstance(item, list | tuple | dict | UserDict)
 
 
 def _size_of(tensor: Any) -> int:
