@@ -78,7 +78,8 @@ class ProgramReads:
         is_bad = ends and not read_back([TorchValue(each.scalar).raw for each in ends], ()).are_finite
         for end in ends if is_bad else ():
             if newest := _SCALARS.first_unhandled([end]):
-                return self._report(newest, newest.call, newest.call.moment)
+                self._report(newest, newest.call, newest.call.moment)
+                return
 
     def _report(self, item: MadeTensor | HeldTensor, call: Call, moment: Moment | None = None) -> None:
         self.has_reported = self._has_reported_any = True
