@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tb_debugger_plugin.agent.contract import HasMutableState, Job, ModelCall, OriginTrace, Suspect, Update
+from tb_debugger_plugin.agent.contract import HasMutableState, Job, ModelCall, OriginTrace, Replays, Suspect, Update
 from tb_debugger_plugin.agent.faults.nonfinite.origins import Flow, TracedOp
 from tb_debugger_plugin.agent.faults.options import FaultOptions
 from tb_debugger_plugin.agent.session import Session
@@ -137,3 +137,12 @@ def test_buffers_are_copied_anew_when_the_count_of_steps_begins_again():
         session.optimizer_made(adapter)
         session.model_called(ModelCall("model", records_gradients=True))
         assert copies == [0, 0]
+
+
+def test_an_adapter_that_forgets_a_method_of_a_protocol_that_it_declares_cannot_be_made():
+    class Forgetful(Functional, Replays):
+        def latest_pass(self):
+            return None
+
+    with pytest.raises(TypeError, match="replay_pass"):
+        Forgetful(agent=None)
