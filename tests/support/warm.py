@@ -58,6 +58,12 @@ _WITH_ADAPTERS = {
     if (package := _ADAPTERS.get(each.backend))
 }
 _ALL = INTERPRETERS | _WITH_ADAPTERS
+# The tests' models are tiny, so making machine code for them is their cost. XLA aborts at a flag that it does not know.
+_IN_ONE_PIECE = "--xla_cpu_parallel_codegen_split_count=1"
+_QUICK_COMPILING = {
+    "tensorflow": {"XLA_FLAGS": f"{_IN_ONE_PIECE} --xla_backend_optimization_level=0"},
+    "jax": {"XLA_FLAGS": f"{_IN_ONE_PIECE} --xla_cpu_use_fusion_emitters=false", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"},
+}
 _SERVE = "serve"  # The command that makes a forked process a warm interpreter in its turn.
 
 
@@ -103,13 +109,11 @@ class WarmInterpreters:
             assert server.stdout.readline() == "ready\n", Path(f"{path}.log").read_text()
 
     def _environment(self, backend):
-        # The tests' models are tiny and alike, so compiling is their cost.
-        compiling = {
-            "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+        caching = {
             "JAX_COMPILATION_CACHE_DIR": str(self._folder / "compiled"),
             "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         }
-        return {"KERAS_BACKEND": backend, **(compiling if backend == "jax" else {})}
+        return {"KERAS_BACKEND": backend, **_QUICK_COMPILING.get(backend, {}), **(caching if backend == "jax" else {})}
 
 
 class Forked:
@@ -144,11 +148,13 @@ def warm_up(name):
     if not interpreter.parent:
         hidden = {"tensorflow", "torch", "jax"} - {interpreter.backend}
         sys.meta_path[:] = [Hiding(hidden, finder) for finder in sys.meta_path]
+    gc.disable()  # Importing leaves little garbage, and much to look through.
     for module in interpreter.modules:
         importlib.import_module(module)
     if name == "tensorboard":
         compress_assets_once()
     gc.freeze()  # Or each child would copy every page as its collector looks at them.
+    gc.enable()
 
 
 def serve(name, path, owner):
@@ -221,6 +227,8 @@ def take_over(streams, command, env, cwd):
         os.dup2(descriptor, number)
         os.close(descriptor)
     os.chdir(cwd)
+    if "XLA_FLAGS" in env:
+        env["XLA_FLAGS"] = f"{os.getenv('XLA_FLAGS', '')} {env['XLA_FLAGS']}".strip()
     os.environ.update(env)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     return command
