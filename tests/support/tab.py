@@ -21,6 +21,13 @@ _QUIET = (
 )
 _PIXEL = """(canvas, [x, y]) =>
     [...canvas.getContext("2d").getImageData(x * canvas.width, y * canvas.height, 1, 1).data]"""
+# The iframe as TensorBoard makes it, beneath a header of 64 pixels.
+_ADD_IFRAME = """window === top && addEventListener("DOMContentLoaded", () => {
+    const iframe = document.createElement("iframe");
+    iframe.src = "data/plugin_entry.html?name=debugger";
+    iframe.style.cssText = "position: fixed; top: 64px; left: 0; width: 100%; height: calc(100% - 64px); border: 0";
+    document.body.append(iframe);
+})"""
 
 
 def launch_chromium(playwright, *more_flags):
@@ -31,6 +38,19 @@ def launch_chromium(playwright, *more_flags):
     path = os.getenv("CHROMIUM") or shutil.which("chromium-headless-shell") or shutil.which("chromium")
     flags = [*_QUIET, *more_flags, *(["--no-sandbox"] if os.geteuid() == 0 else [])]
     return playwright.chromium.launch(executable_path=path, args=flags)
+
+
+def bare_page(context):
+    """Return a page that will load TensorBoard's document, its fonts and the tab, but not TensorBoard's own script.
+
+    That script takes two seconds to start, and gives the tab only its iframe and its theme.
+    """
+    page = context.new_page()
+    devtools = context.new_cdp_session(page)
+    devtools.send("Network.enable")
+    devtools.send("Network.setBlockedURLs", {"urls": ["*/index.js?_file_hash=*"]})
+    page.add_init_script(_ADD_IFRAME)
+    return page
 
 
 @contextmanager

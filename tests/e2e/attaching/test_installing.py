@@ -44,7 +44,7 @@ def test_it_serves_the_tab_without_node(repository, spawn, tmp_path, source, mon
     if source == "wheel":
         run(sys.executable, "-m", "build", "--wheel", "--no-isolation", repository, env={"PATH": str(tools)})
         (target,) = repository.glob("dist/*.whl")
-    run(*pip, target, env={"PATH": str(tools)})
+    run(*pip, "--no-compile", target, env={"PATH": str(tools)})
     shutil.rmtree(repository)
     where = run(home / "bin/python", "-c", "import tb_debugger_plugin as t; print(t.__file__)", cwd=tmp_path)
     assert where.startswith(str(packages))

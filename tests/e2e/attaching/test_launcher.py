@@ -56,11 +56,10 @@ def test_bad_arguments_are_refused_before_the_script_runs(spawn, script, argumen
     assert process.finish(2) == "" and reason in process.stderr
 
 
-@pytest.mark.parametrize("name", ["torch", "keras-fit"])
-def test_check_hooks_a_framework_as_it_is_imported_and_raises_through_except_exception(spawn, tmp_path, name):
-    process = spawn(
-        BIN / "tb-debugger", "check", PROGRAMS / "plain" / "swallowing_errors.py", FLAVOURS[name].path, "bad=1"
-    )
+@pytest.mark.parametrize(("framework", "name"), [("torch", "torch"), ("tensorflow", "keras-fit")])
+def test_check_raises_through_except_exception(warm, tmp_path, framework, name):
+    program = PROGRAMS / "plain" / "swallowing_errors.py", FLAVOURS[name].path, "bad=1"
+    process = warm(framework, "tb-debugger", "check", *program)
     assert process.finish(3) == "done\n"
     assert "sqrt(" in process.stderr and "square root of a negative number" in process.stderr
     assert json.loads((tmp_path / "tb-debugger-report.json").read_text())["format"] == 1

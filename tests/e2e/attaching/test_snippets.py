@@ -44,6 +44,7 @@ def continue_to_the_end(board, process):
 
 
 DROPOUT = PROGRAMS / "pytorch" / "snippet_model.py"
+FORKING_TORCHRUN = PROGRAMS / "pytorch" / "forking_torchrun.py"
 ATTACHING = [code for code in blocks("python") if not re.search(r"tbdbg\.(check|load)", code)]
 
 
@@ -83,22 +84,23 @@ def test_the_tabs_snippets_attach_a_program(launch, board, warm, spawn, script):
         process.finish()
 
 
-def assert_serves(spawn, words, env=None):
+def assert_serves(spawn, words, folder):
+    """TensorFlow is hidden, since TensorBoard takes seconds to import it. `server/test_hosting.py` starts beside it."""
+    (folder / "tensorflow.py").write_text("raise ImportError")
+    env = {"PYTHONPATH": os.pathsep.join([str(folder), str(ROOT)])}
     port = str(free_port())
     words = [port if word == "6064" else word for word in words]
     assert "TensorBoard" in spawn(BIN / words[0], *words[1:], "--port=0", env=env).wait_for("CTRL+C")
 
 
 @pytest.mark.parametrize("words", commands("tensorboard"))
-def test_the_docs_tensorboard_commands_start(spawn, script, tmp_path, words):
-    """TensorFlow is hidden, since TensorBoard takes seconds to import it. The next test starts beside it."""
-    script("raise ImportError", name="tensorflow.py")
-    assert_serves(spawn, words, env={"PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT)])})
+def test_the_docs_tensorboard_commands_start(spawn, tmp_path, words):
+    assert_serves(spawn, words, tmp_path)
 
 
-def test_the_tabs_command_starts(start_tensorboard, spawn):
+def test_the_tabs_command_starts(start_tensorboard, spawn, tmp_path):
     (snippet,) = start_tensorboard(debugger_port=None).state()["snippets"]
-    assert_serves(spawn, shlex.split(snippet["code"]))
+    assert_serves(spawn, shlex.split(snippet["code"]), tmp_path)
 
 
 LAUNCHES = [each for each in commands("tb-debugger") if each.values[0][1] in ("run", "check")]
@@ -118,15 +120,15 @@ def test_the_readmes_overnight_job_opens_in_the_morning(warm, script):
 
 
 @pytest.mark.parametrize("words", LAUNCHES + commands("ssh") + commands("torchrun"))
-def test_the_docs_launch_commands_train(board, spawn, warm, script, words):
+def test_the_docs_launch_commands_train(board, warm, script, words):
     script(TORCH, name="train.py")
     words = [board.address if word == "localhost:6064" else word for word in words]
     if "run" in words and "--address" not in words:  # The default port has a test of its own.
         words.insert(words.index("run") + 1, f"--address={board.address}")
     if words[0] == "torchrun":
         script("import torch\ntorch.distributed.init_process_group('gloo')", TORCH, name="train.py")
-        words = [BIN / word if word in ("torchrun", "tb-debugger") else word for word in words]
-        process = spawn(words[0], f"--master-port={free_port()}", *words[1:])
+        words = [BIN / word if word == "tb-debugger" else word for word in words]
+        process = warm("torch", FORKING_TORCHRUN, f"--master-port={free_port()}", *words[1:])
     else:  # What ssh would run. The forwarded port has tests of its own.
         process = warm("torch", *words[words.index("tb-debugger") :])
     assert '"losses"' in continue_to_the_end(board, process)

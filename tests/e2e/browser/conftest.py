@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.harness import PROGRAMS
-from support.tab import PATIENCE_MS, Tab, launch_chromium
+from support.tab import PATIENCE_MS, Tab, bare_page, launch_chromium
 
 expect.set_options(timeout=PATIENCE_MS)
 
@@ -34,7 +34,8 @@ def context(browser):
 
 @pytest.fixture
 def open_tab(context):
-    return lambda board: Tab(context.new_page(), board.url)
+    """Open the tab on a `bare_page`, or with `hosted` inside the whole of TensorBoard's application."""
+    return lambda board, hosted=False: Tab(context.new_page() if hosted else bare_page(context), board.url)
 
 
 @pytest.fixture

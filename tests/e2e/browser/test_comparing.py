@@ -5,7 +5,7 @@ import signal
 
 from playwright.sync_api import expect
 from support.compared_jobs import JOBS, PLANTS, edited, line_named
-from support.tab import Tab, pixel
+from support.tab import Tab, bare_page, pixel
 
 
 def record(warm, name, *program):
@@ -17,7 +17,7 @@ def test_diff_opens_at_the_first_difference(warm, script, context):
     for name, layer in (("before", "nn.ReLU()"), ("after", "nn.GELU()")):
         record(warm, name, script(edited(JOBS["torch"], activation, layer), name=f"{name}.py"))
     process = warm("torch", "tb-debugger", "diff", "--open", "logs/before", "logs/after")
-    tab = Tab(context.new_page(), re.search(r"http://\S+/", process.wait_for("Ctrl-C"))[0])
+    tab = Tab(bare_page(context), re.search(r"http://\S+/", process.wait_for("Ctrl-C"))[0])
     answer, chosen = tab.find("region", "Answer"), tab.find("region", "Chosen tensor")
     expect(answer).to_contain_text("This layer computes something else.")
     expect(tab.find("img", "Relative error by tensor and step")).to_contain_text("first difference, step 0")

@@ -7,6 +7,7 @@ from support.harness import ROOT
 from support.tab import PATIENCE_MS
 
 DEMOS = ROOT / "demos"
+FRAMEWORKS = {"keras_digits.py": "tensorflow", "torch_digits.py": "torch", "jax_digits.py": "jax"}
 
 
 def first_batch():
@@ -16,8 +17,8 @@ def first_batch():
     return (digits.images / 16).astype("float32")[np.random.default_rng(0).integers(len(digits.images), size=64)]
 
 
-def test_the_session_demo_goes_from_a_breakpoint_to_the_guilty_line(board, python, open_tab):
-    python(DEMOS / "session_digits.py", "--address", board.address)
+def test_the_session_demo_goes_from_a_breakpoint_to_the_guilty_line(board, warm, open_tab):
+    warm("tensorflow", DEMOS / "session_digits.py", "--address", board.address)
     tab = open_tab(board)
     tab.wait_until_paused()
     images = next(name for name in board.tensors() if "images" in name)
@@ -37,22 +38,30 @@ def test_the_session_demo_goes_from_a_breakpoint_to_the_guilty_line(board, pytho
     expect(tab.pointed_line).to_contain_text("tf.nn.softmax(logits")
     expect(tab.find("region", "Call stack")).to_contain_text("library frames")
 
+    # With a condition on any tensor, every tensor of every run is sent. So a condition on one covers most of the way.
+    tab.from_menu("loss/probabilities", "Continue until a condition holds…")
+    tab.find("combobox", "Measure").select_option("minimum")
+    tab.find("combobox", "Side").select_option("below")
+    tab.find("spinbutton", "Threshold").fill("1e-33")
+    tab.submit("Continue")
+    expect(tab.stop).to_contain_text("is below")
+
     tab.press("More ways to run")
     tab.choose("Until a condition holds…")
     tab.find("combobox", "Measure").select_option("NaN or Inf")
     tab.find("combobox", "Tensors").select_option("any tensor")
     tab.submit("Continue")
-    expect(tab.stop).to_contain_text("loss/Log", timeout=4 * PATIENCE_MS)  # Every tensor of every run is sent.
+    expect(tab.stop).to_contain_text("loss/Log", timeout=4 * PATIENCE_MS)
     expect(tab.pointed_line).to_contain_text("tf.log(probabilities)")
     expect(tab.find("group", "Statistics", tab.viewer("loss/Log"))).to_contain_text("-Inf")
     runs = board.state()["program"]["step"] + 1
     expect(tab.find("region", "Runs")).to_contain_text(f"×{runs:,}")
 
 
-@pytest.mark.parametrize("demo", ["keras_digits.py", "torch_digits.py", "jax_digits.py"])
-def test_one_click_leads_to_the_guilty_line(demo, board, launch, open_tab):
-    launch(board, DEMOS / demo)
-    tab = open_tab(board)
+@pytest.mark.parametrize("demo", FRAMEWORKS)
+def test_one_click_leads_to_the_guilty_line(demo, board, warm, open_tab):
+    warm(FRAMEWORKS[demo], "tb-debugger", "run", "--address", board.address, DEMOS / demo)
+    tab = open_tab(board, hosted=demo == "torch_digits.py")
     tab.wait_until_paused()
     tab.press("Run until NaN")
 

@@ -10,7 +10,7 @@ COUNTER = PROGRAMS / "plain" / "tab_counter.py"
 
 def test_without_a_debugger_port_the_tab_says_how_to_start(start_tensorboard, open_tab, context):
     context.grant_permissions(["clipboard-read", "clipboard-write"])
-    tab = open_tab(start_tensorboard(debugger_port=None))
+    tab = open_tab(start_tensorboard(debugger_port=None), hosted=True)
     expect(tab.find("heading", "The debugger is not listening")).to_be_visible()
     tab.button("Copy").click()
     expect(tab.button("Copied")).to_be_visible()
@@ -19,7 +19,7 @@ def test_without_a_debugger_port_the_tab_says_how_to_start(start_tensorboard, op
 
 def test_under_a_path_prefix_a_reload_changes_nothing(start_tensorboard, launch, open_tab):
     board = start_tensorboard(prefix="/behind/a/proxy")
-    tab = open_tab(board)
+    tab = open_tab(board, hosted=True)
     expect(tab.find("region", "Launch an unchanged script")).to_contain_text(board.address)
     launch(board, COUNTER)
     tab.press("Next step")
@@ -58,7 +58,7 @@ def test_many_tabs_all_follow_the_program(count, locks, board, launch, open_tab,
 def test_the_tab_says_when_tensorboard_is_gone_and_recovers(start_tensorboard, launch, script, open_tab):
     board = start_tensorboard()
     launch(board, script(COUNTER.read_text(), name="train.py"))
-    tab = open_tab(board)
+    tab = open_tab(board, hosted=True)
     expect(tab.source).to_contain_text('watch("counter"')
 
     board.process.kill()
@@ -104,7 +104,8 @@ def test_the_newest_program_is_followed_unless_another_was_picked(board, launch,
     expect(shown).to_contain_text("first.py")
 
 
-def test_the_tab_takes_tensorboards_theme(tab):
+def test_the_tab_takes_tensorboards_theme(board, open_tab):
+    tab = open_tab(board, hosted=True)
     body = tab.frame.locator("body")
     expect(body).to_have_css("background-color", "rgb(255, 255, 255)")
     tab.page.emulate_media(color_scheme="dark")

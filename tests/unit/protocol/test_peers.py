@@ -1,5 +1,6 @@
 """The account behind a connection."""
 
+import os
 import socket
 import struct
 
@@ -12,6 +13,7 @@ from tb_debugger_plugin.protocol import peers
 @pytest.mark.parametrize("is_reset", [False, True])
 def test_a_caller_that_has_closed_its_socket_is_not_taken_for_root(monkeypatch, asks_kernel, is_reset):
     monkeypatch.setattr(peers, "_kernel_answers", lambda: asks_kernel)
+    monkeypatch.setattr("psutil.pids", lambda: [os.getpid(), os.getppid()])  # Searching all takes seconds.
     with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()) as caller:
         near, (connection, far) = server.getsockname(), server.accept()
         assert peers.is_owners(far, near) and peers.is_owners(near, None) and peers.is_connected_to_owner(near[1])

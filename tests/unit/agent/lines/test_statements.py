@@ -1,9 +1,11 @@
 """Each way of seeing lines reports every run of a statement exactly once. These need no framework."""
 
+import gc
 import itertools
 import os
 import sys
 import textwrap
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -91,6 +93,15 @@ def main(arm):
     arm()
     with suppress(KeyError):
 """
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_heap():
+    """Hide the objects that exist already from the search for functions, which walks the heap for each program."""
+    gc.freeze()
+    with mock.patch("gc.get_freeze_count", return_value=0):  # Or the tracer would not trust its search, and trace.
+        yield
+    gc.unfreeze()
 
 
 @pytest.mark.parametrize("when", WHEN)
