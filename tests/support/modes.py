@@ -1,12 +1,14 @@
 """One program in every mode of the debugger, compared with a plain run."""
 
-_MOST_STOPS = 80
+from collections import Counter
+
+_MOST_HITS = 80
+_STATE = ("weight", "buffer", "optimizer")
 
 
 class Modes:
     def __init__(self, warm, board):
         self._warm, self._board = warm, board
-        self.stops = []
 
     def same_in_every_mode(self, framework, path, *arguments, status=0):
         """Gives what `check` wrote to stderr."""
@@ -15,33 +17,50 @@ class Modes:
         checked = self._warm(framework, "tb-debugger", "check", path, *arguments)
         assert checked.finish(status) == plain, "under check"
         assert self.idle(framework, path, *arguments).finish(status) == plain, "idle"
-        assert self.with_breakpoints(framework, path, arguments=arguments).finish(status) == plain, "with breakpoints"
+        assert self.with_breakpoints(framework, path, *arguments).finish(status) == plain, "with breakpoints"
         return checked.stderr
 
     def idle(self, framework, path, *arguments):
         process = self._attached(framework, path, *arguments)
-        for stop in self._each_stop(process):
-            self._board.post("command", action="continue", stop=stop["id"])
+        for program in self._at_each_stop(process):
+            self._board.post("command", action="continue", stop=program["stop"]["id"])
         return process
 
-    def with_breakpoints(self, framework, path, *flags, arguments=()):
-        """It stops at each tensor as soon as that is listed. After many stops it only records them, to save time."""
+    def with_breakpoints(self, framework, path, *arguments):
+        """Stop at each tensor as soon as that is listed. After many hits only record them, to save time."""
         board = self._board
-        process = self._attached(framework, *flags, path, *arguments)
-        marked = set()
-        self.stops = []
-        for stop in self._each_stop(process):
+        process = self._attached(framework, path, *arguments)
+        kinds = {}
+        stands_for = {}
+        catalog_version = None
+        hits_left = _MOST_HITS
+        for program in self._at_each_stop(process):
+            stop = program["stop"]
             assert stop["reason"] != "nonfinite", stop["text"]
-            self.stops.append(stop)
-            names = set(board.tensors())
-            if len(self.stops) == _MOST_STOPS:
-                board.clear_breakpoints()
-                board.break_at(*names, action="watch")
-            elif names - marked:
-                board.break_at(*names - marked)
-            marked = names
+            if program["catalog_version"] != catalog_version:
+                catalog_version = program["catalog_version"]
+                new = {name: row["kind"] for name, row in board.tensors().items() if name not in kinds}
+                stands_for |= self._mark(new)
+                kinds |= new
+            if hits_left > 0:
+                hits_left -= stands_for.get(stop["tensor"], 1)
+                if hits_left <= 0:
+                    board.clear_breakpoints()
+                    board.break_at(*kinds, action="watch")
             board.post("command", action="continue", stop=stop["id"])
         return process
+
+    def _mark(self, kinds):
+        """Set a breakpoint on each tensor, and return for how many tensors each of those that pause stands.
+
+        A step meets all of its state at one place, so one tensor of each such kind pauses and the others are recorded.
+        """
+        first = {}
+        stands_for = Counter(first.setdefault(kind, name) if kind in _STATE else name for name, kind in kinds.items())
+        if kinds:
+            added = [{"tensor": name, "action": "break" if name in stands_for else "watch"} for name in kinds]
+            self._board.post("edit_breakpoints", add=added)
+        return stands_for
 
     def _attached(self, framework, *words):
         board = self._board
@@ -50,7 +69,7 @@ class Modes:
         board.wait_for_program(lambda program: not earlier or program["id"] != earlier["id"])
         return process
 
-    def _each_stop(self, process):
+    def _at_each_stop(self, process):
         last = None
 
         def has_news(program):
@@ -58,5 +77,5 @@ class Modes:
 
         while (program := self._board.wait_for_program(has_news))["status"] == "paused":
             last = program["stop"]["id"]
-            yield program["stop"]
+            yield program
         assert program["status"] in ("ended", "failed"), process.stderr
