@@ -1,5 +1,7 @@
 """Each finding on a script that has the fault, and none on its healthy twin."""
 
+import time
+
 import pytest
 from support.harness import PROGRAMS, ROOT, eventually
 
@@ -23,10 +25,16 @@ CASES = [(way, rule) for rule, (*_, ways) in FAULTS.items() for way in ways]
 
 def health_of(board, program):
     """Keeps the Health view open until the program ends."""
+
+    def is_over():
+        board.get("tab/health")
+        time.sleep(0.2)  # The view stays open for seconds after a request, and its reply is costly.
+        return board.state()["program"]["status"] != "running"
+
     board.next_stop()
     board.get("tab/health")
     board.command("continue")
-    eventually(lambda: board.get("tab/health") and board.state()["program"]["status"] != "running")
+    eventually(is_over)
     program.finish()
     assert "debugger failed" not in program.stderr
     return board.get("tab/health")

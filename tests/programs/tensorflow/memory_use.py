@@ -32,7 +32,7 @@ def a_long_chain(way):
         with tf.GradientTape() as tape:
             z = tf.sqrt(batch)  # origin
             for _ in range(80):
-                z = tf.sin(z) + 1
+                z = tf.abs(z - 1)
             loss = tf.reduce_mean(z) * weight
         weight.assign_sub(tape.gradient(loss, weight))
 
