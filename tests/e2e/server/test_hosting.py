@@ -1,12 +1,13 @@
 """Flags, ports, and who may call the routes."""
 
+import os
 import socket
 import sys
 
 import grpc
 import pytest
 from support import stock_wire
-from support.harness import PROGRAMS, Refused, free_port
+from support.harness import PROGRAMS, ROOT, Refused, free_port
 
 ATTACH = "import sys, tb_debugger_plugin as tbdbg\ntbdbg.attach(sys.argv[1]).detach()"
 
@@ -19,8 +20,10 @@ def status_of(board, route="ack", **headers):
     return 200
 
 
-def test_the_real_command_needs_no_logdir_and_listens_on_loopback_only(start_tensorboard):
-    board = start_tensorboard(logdir=None, stock_command=True)
+def test_the_real_command_needs_no_logdir_and_listens_on_loopback_only(start_tensorboard, script, tmp_path):
+    script("raise ImportError", name="tensorflow.py")  # It takes seconds. Jupyter's launcher starts beside it, below.
+    env = {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT)])}
+    board = start_tensorboard(logdir=None, stock_command=True, env=env)
     assert board.get("debugger_grpc_host_port") == {"host": "localhost", "port": board.debugger_port}
     with socket.socket() as other_address:
         other_address.bind(("127.0.0.2", board.debugger_port))  # This would fail beside a wildcard listener.
