@@ -134,8 +134,18 @@ def test_the_docs_launch_commands_train(board, warm, script, words):
     assert '"losses"' in continue_to_the_end(board, process)
 
 
+LOGGED = "TB_DEBUGGER_LOG=-"
+
+
+def test_the_contributors_first_command_finds_its_fault(warm):
+    """`test_log.py` reads the log that it asks for."""
+    (words,) = (words for words in COMMANDS if words[0] == LOGGED)
+    *_, action, program, argument = words
+    assert "NaN born in sqrt" in warm("torch", "tb-debugger", action, ROOT / program, argument).wait_for("born in")
+
+
 def test_the_remaining_commands_are_those_that_build_and_test_the_project():
-    programs = {words[0] for words in COMMANDS} - {"tensorboard", "tb-debugger", "ssh", "torchrun"}
+    programs = {words[0] for words in COMMANDS} - {"tensorboard", "tb-debugger", "ssh", "torchrun", LOGGED}
     assert programs <= {"make", "pip", "cd", "npm", "pytest", "python"}
     targets = re.findall(r"^(\w+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
     assert all(words[1] in targets for words in COMMANDS if words[0] == "make")
