@@ -71,7 +71,7 @@ class ProgramReads:
     def look_over(self, calls: Sequence[Call]) -> None:
         """Report a bad scalar of a batch that is over, unless the program has dealt with it."""
         if self.has_reported:
-            return None
+            return
         scalars = [each for call in calls for each in call.results if each.scalar is not None]
         ends = Results(_is_flawed, lambda each: each.call.inputs).loose_ends(scalars)
         ends = [each for each in ends if is_readable(each.scalar) and not each.call.needs_gradients]
