@@ -35,7 +35,7 @@ class Redactor:
 
     def __init__(self) -> None:
         self._values: frozenset[str] = frozenset()
-        self._pattern = re.compile("(?!)")
+        self._pattern = re.compile(r"\A(?!)")
         self._seen: set[tuple[str, ...]] = set()
 
     def command(self, words: Sequence[str]) -> list[str]:

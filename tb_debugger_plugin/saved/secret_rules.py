@@ -66,7 +66,7 @@ def looks_random(value: str) -> bool:
 
 def spans_in(text: str, is_data: bool = False) -> Iterator[tuple[int, int]]:
     """Return where the text has secrets. Unless it `is_data`, it may be code, in which `token=name` is none."""
-    for form in _FORMS:
+    for form in (each for each in _FORMS if each.search(text)):  # Few texts have any, and a search is quicker.
         yield from (each.span(1) for each in form.finditer(text) if not _NO_VALUE.fullmatch(each[1]))
     for hint in _HINT.finditer(text.encode("ascii", "replace").decode().lower()):
         start, end = hint.span()

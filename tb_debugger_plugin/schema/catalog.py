@@ -160,7 +160,7 @@ class Catalog:
 
 def is_library(path: str) -> bool:
     """Return whether a file is a library's, by its path alone, because the file may be on another machine."""
-    return bool(_LIBRARY.search(path.replace("\\", "/")))
+    return "/site-packages/" in path or bool(_LIBRARY.search(path.replace("\\", "/")))
 
 
 _FRAMEWORK = re.compile(r"-packages/(torch|keras|tensorflow|flax|equinox|optax)/")
