@@ -1,17 +1,19 @@
 """Processes forked from a warm interpreter: one that has imported a framework or TensorBoard, which takes seconds.
 
 Each interpreter starts when a test first asks for it, and serves all of pytest's workers. It can import only its own of
-PyTorch, TensorFlow and JAX. What it holds was imported before the debugger attached, so a test of the other order, or
-of how a process exits, needs a fresh process.
+PyTorch, TensorFlow and JAX. What it holds was imported before the debugger attached, so a test of the other order needs
+a fresh process. Only the command `python SCRIPT` ends as Python does: the others leave after their exit handlers.
 """
 
 import atexit
 import contextlib
+import ctypes
 import fcntl
 import gc
 import importlib
 import json
 import os
+import runpy
 import selectors
 import signal
 import socket
@@ -41,6 +43,7 @@ _COMPILER = (
     "torch.distributed.tensor.experimental",
 )
 _SERVER = "plugin", "hosting.wiring", "engine.service", "web.tab", "web.classic", "web.pills"
+_LATE = "grpc", "psutil", "ml_dtypes"  # The debugger imports these when it first needs them.
 INTERPRETERS = {
     "tensorflow": Interpreter("tensorflow", ("tensorflow", "keras", _COMMAND)),
     "torch": Interpreter("torch", ("torch", "torch._dynamo", _COMMAND)),
@@ -48,12 +51,12 @@ INTERPRETERS = {
     "torch-trainers": Interpreter("torch", ("lightning", "transformers.trainer", *_TRANSFORMERS), "torch"),
     "keras-torch": Interpreter("torch", ("keras",), "torch"),
     "jax": Interpreter("jax", ("jax", "optax", "flax.linen", "flax.nnx", "equinox", "keras", _COMMAND)),
-    "tensorboard": Interpreter("", ("tensorboard.main", *(f"tb_debugger_plugin.{each}" for each in _SERVER))),
+    "tensorboard": Interpreter("", ("tensorboard.main", *_LATE, *(f"tb_debugger_plugin.{each}" for each in _SERVER))),
 }
 # Only `tb-debugger` gets an interpreter with the adapter, so that a plain run has met nothing of it.
 _ADAPTERS = {"tensorflow": "tensorflow", "torch": "pytorch", "jax": "jax"}
 _WITH_ADAPTERS = {
-    f"{name}+adapter": Interpreter(each.backend, (f"tb_debugger_plugin.adapters.{package}.adapter",), name)
+    f"{name}+adapter": Interpreter(each.backend, (f"tb_debugger_plugin.adapters.{package}.adapter", *_LATE), name)
     for name, each in INTERPRETERS.items()
     if (package := _ADAPTERS.get(each.backend))
 }
@@ -77,8 +80,9 @@ class WarmInterpreters:
     def popen(self, name):
         """Return a stand-in for `subprocess.Popen` that forks from the named interpreter."""
 
-        def fork(args, env, cwd, **_):
-            return Forked(self._socket_of(f"{name}+adapter" if args[0] == "tb-debugger" else name), args, env, cwd)
+        def fork(args, env, cwd, stderr=subprocess.PIPE, **_):
+            path = self._socket_of(f"{name}+adapter" if args[0] == "tb-debugger" else name)
+            return Forked(path, args, env, cwd, stderr)
 
         return fork
 
@@ -119,10 +123,12 @@ class WarmInterpreters:
 class Forked:
     """The part of `subprocess.Popen` that the tests use."""
 
-    def __init__(self, path, args, env, cwd):
+    def __init__(self, path, args, env, cwd, errors_to=subprocess.PIPE):
         self.args = args
         self._status = None
         (child_in, stdin), (stdout, child_out), (stderr, child_err) = os.pipe(), os.pipe(), os.pipe()
+        if errors_to != subprocess.PIPE:
+            os.dup2(errors_to, child_err, inheritable=False)
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._socket.connect(path)
         socket.send_fds(self._socket, [json.dumps([args, env, str(cwd)]).encode()], [child_in, child_out, child_err])
@@ -153,6 +159,8 @@ def warm_up(name):
         importlib.import_module(module)
     if name == "tensorboard":
         compress_assets_once()
+    if name == "tensorflow":
+        register_xla_kernels()
     gc.freeze()  # Or each child would copy every page as its collector looks at them.
     gc.enable()
 
@@ -250,6 +258,13 @@ def compress_assets_once():
     CorePlugin.get_resource_apps = get_resource_apps
 
 
+def register_xla_kernels():
+    """TensorFlow does this at its first op, which cannot be run ahead of a fork because it starts threads."""
+    path = Path(sys.modules["tensorflow"].__file__).with_name("libtensorflow_cc.so.2")
+    with contextlib.suppress(OSError, AttributeError):  # With another build, each child does it for itself.
+        ctypes.CDLL(str(path))._ZN10tensorflow13XlaOpRegistry26RegisterCompilationKernelsEv()
+
+
 class Hiding:
     def __init__(self, names, finder):
         self._names, self._finder = names, finder
@@ -276,10 +291,23 @@ def run(command):
     return script.run()
 
 
+def run_as_python(path, *arguments):
+    """Run a script, and leave its exception, its buffered output and its exit to the interpreter."""
+    sys.argv = [path, *arguments]
+    sys.path[0] = os.path.dirname(path)
+    if not os.getenv("PYTHONUNBUFFERED"):
+        sys.stdout = sys.__stdout__ = os.fdopen(1, "w", closefd=False)
+        sys.stderr = sys.__stderr__ = os.fdopen(2, "w", buffering=1, errors="backslashreplace", closefd=False)
+    runpy.run_path(path, run_name="__main__")
+    sys.exit()
+
+
 if __name__ == "__main__":
     command = sys.argv[1:]
     while command[0] == _SERVE:
         command = serve(*command[1:])
+    if command[0] == "python" and command[1] != "-c":
+        run_as_python(*command[1:])
     status = run(command)
     atexit._run_exitfuncs()
     os._exit(status or 0)  # Taking a framework's modules apart takes longer than most tests.

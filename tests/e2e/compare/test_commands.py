@@ -49,13 +49,14 @@ def test_recorded_steps_compute_what_they_do_without_the_debugger(baseline, warm
     assert baseline("torch").process.stdout.splitlines() == plain[:3]
 
 
-def test_the_commands_run_from_cold_interpreters_and_say_what_else_differs(spawn, script, tmp_path):
+def test_the_commands_run_from_cold_interpreters_and_say_what_else_differs(spawn, warm, script, tmp_path):
     before = JOBS["torch"].read_text()
     after = edited(JOBS["torch"], "eps=options.eps", "eps=1e-6")
-    for name, source, arguments in [("before", before, []), ("after", after, ["--note", "a b"])]:
+    for name, source in [("before", before), ("after", after)]:
         (tmp_path / name).mkdir()
         script(source, name=f"{name}/train.py")
-        spawn(BIN / "tb-debugger", "record", "--out", f"runs/{name}", f"{name}/train.py", *arguments).finish()
+    warm("torch", "tb-debugger", "record", "--out", "runs/before", "before/train.py").finish()
+    spawn(BIN / "tb-debugger", "record", "--out", "runs/after", "after/train.py", "--note", "a b").finish()
     header = tmp_path / "runs/before/run.json"
     header.write_text(json.dumps(json.loads(header.read_text()) | {"versions": {"torch": "1.0\x1b[2J"}}))
     printed = spawn(BIN / "tb-debugger", "diff", "--report=diff.json", "runs/before", "runs/after").finish(3)

@@ -142,22 +142,23 @@ def unwritable(request):
         os.close(each)
 
 
-def start_with(stderr, *arguments, cwd):
-    environment = {**os.environ, **ENVIRONMENT, "PYTHONUNBUFFERED": ""}
-    command = [BIN / "tb-debugger", *arguments]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr, env=environment, cwd=cwd)
+def buffered():
+    return {**os.environ, **ENVIRONMENT, "PYTHONUNBUFFERED": ""}
 
 
 def test_an_unwritable_stderr_neither_hangs_a_paused_job_nor_changes_its_status(board, script, tmp_path, unwritable):
     path = script("import tb_debugger_plugin as tbdbg\ntbdbg.breakpoint()\nprint('done')")
-    with start_with(unwritable, "run", "--no-wait", "--address", board.address, path, cwd=tmp_path) as program:
+    command = BIN / "tb-debugger", "run", "--no-wait", "--address", board.address, path
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=unwritable, env=buffered(), cwd=tmp_path) as program:
         board.next_stop()
         board.process.kill()
         assert (program.communicate(timeout=PATIENCE)[0], program.returncode) == (b"done\n", 0)
 
 
-def test_an_unwritable_stderr_loses_neither_the_report_nor_its_status(tmp_path, unwritable):
-    with start_with(unwritable, "check", FLAVOURS["torch"].path, "bad=2", cwd=tmp_path) as program:
+def test_an_unwritable_stderr_loses_neither_the_report_nor_its_status(warm_interpreters, tmp_path, unwritable):
+    command = ["python", str(BIN / "tb-debugger"), "check", str(FLAVOURS["torch"].path), "bad=2"]
+    program = warm_interpreters.popen("torch")(command, buffered(), tmp_path, stderr=unwritable)
+    with program.stdin, program.stdout, program.stderr:
         assert program.wait(PATIENCE) == 3
     assert json.loads((tmp_path / "tb-debugger-report.json").read_text())["step"] == 2
 
@@ -176,7 +177,7 @@ def test_a_program_sends_no_file_that_none_of_its_stacks_has_named(board, debug,
 
 
 @pytest.mark.parametrize("ending", ["raise", "exit"])
-def test_an_attached_program_that_dies_of_a_nan_reports_it_and_keeps_its_status(python, ending):
-    program = python(PROGRAMS / "pytorch" / "dying_of_its_loss.py", f"127.0.0.1:{free_port()}", ending)
+def test_an_attached_program_that_dies_of_a_nan_reports_it_and_keeps_its_status(warm, ending):
+    program = warm("torch", "python", PROGRAMS / "pytorch" / "dying_of_its_loss.py", f"127.0.0.1:{free_port()}", ending)
     program.finish(1 if ending == "raise" else 2)
     assert "-Inf born in log (forward) at step 0" in program.stderr

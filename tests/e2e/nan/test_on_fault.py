@@ -36,8 +36,9 @@ def test_pause_with_no_tensorboard_skips_and_never_exits(warm, tmp_path):
     assert len(list((tmp_path / "stops").iterdir())) == 4
 
 
-def test_exit_runs_finally_blocks_and_passes_through_except_exception(python):
-    assert python(LOOP, "exit_through_handlers", f"localhost:{free_port()}").finish(3) == "saved a checkpoint True\n"
+def test_exit_runs_finally_blocks_and_passes_through_except_exception(warm):
+    program = warm("torch", "python", LOOP, "exit_through_handlers", f"localhost:{free_port()}")
+    assert program.finish(3) == "saved a checkpoint True\n"
 
 
 def test_pdb_opens_in_the_nearest_living_frame_and_obeys_continue_and_quit(warm):

@@ -4,7 +4,7 @@ import json
 from importlib.metadata import version
 
 import pytest
-from support.harness import BIN, PROGRAMS, free_port
+from support.harness import PROGRAMS, free_port
 from support.torchrun import torchrun
 
 import tb_debugger_plugin as tbdbg
@@ -65,7 +65,7 @@ def drive_two_ranks(board, tensor):
 
 
 def test_ddp_ranks_stop_and_go_together_and_all_skip_the_bad_update(board, warm, tmp_path):
-    job = torchrun(warm, "run", "--address", board.address, DDP, forks=False)
+    job = torchrun(warm, "run", "--address", board.address, DDP)
     drive_two_ranks(board, "0")
     job.finish()
     assert_weights_are_clean_and_equal(tmp_path)
@@ -112,8 +112,8 @@ def test_a_fault_in_a_pipeline_is_reported_by_its_stage(warm, tmp_path):
     assert PIPELINE.read_text().splitlines()[report["origin"]["line"] - 1].endswith("# origin")
 
 
-def test_lightnings_own_ddp_ranks_are_checked_too(spawn, tmp_path):
-    job = spawn(BIN / "tb-debugger", "check", "--report=report.json", LIGHTNING)
+def test_lightnings_own_ddp_ranks_are_checked_too(warm, tmp_path):
+    job = warm("torch", "tb-debugger", "check", "--report=report.json", LIGHTNING)  # It must import Lightning itself.
     job.finish(3)
     assert_one_report(tmp_path, LIGHTNING, job.stderr)
 

@@ -95,8 +95,8 @@ def shrink_the_device(scale):
 
 
 def large_job():
-    """Print the peak of two steps. The stand-in has a sixteenth of the sizes, and scales its result up."""
-    width = 4096 if devices.ON_CUDA else 1024
+    """Print the peak of two steps. The stand-in has a 64th of the sizes, and scales its result up."""
+    width = 4096 if devices.ON_CUDA else 512
     scale = (4096 // width) ** 2
     if not devices.ON_CUDA:
         shrink_the_device(scale)
