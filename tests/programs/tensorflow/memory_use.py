@@ -36,7 +36,7 @@ def a_long_chain(way):
             loss = tf.reduce_mean(z) * weight
         weight.assign_sub(tape.gradient(loss, weight))
 
-    batch = tf.ones((1 << 20, 2))
+    batch = tf.ones((1 << 8, 1 << 13))
     before = peak_mib()
     atexit.register(lambda: print(peak_mib() - before))
     train(batch)
