@@ -63,8 +63,9 @@ _WITH_ADAPTERS = {
 _ALL = INTERPRETERS | _WITH_ADAPTERS
 # The tests' models are tiny, so making machine code for them is their cost. XLA aborts at a flag that it does not know.
 _IN_ONE_PIECE = "--xla_cpu_parallel_codegen_split_count=1"
+_WITHOUT_MLIR = "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
 _QUICK_COMPILING = {
-    "tensorflow": {"XLA_FLAGS": f"{_IN_ONE_PIECE} --xla_backend_optimization_level=0"},
+    "tensorflow": {"XLA_FLAGS": f"{_IN_ONE_PIECE} {_WITHOUT_MLIR} --xla_backend_optimization_level=0"},
     "jax": {"XLA_FLAGS": f"{_IN_ONE_PIECE} --xla_cpu_use_fusion_emitters=false", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"},
 }
 _SERVE = "serve"  # The command that makes a forked process a warm interpreter in its turn.
