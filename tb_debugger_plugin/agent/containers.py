@@ -42,10 +42,13 @@ def leaves(
     most: int | None = MOST_PARTS,
     outer: tuple[int, ...] = (),
 ) -> Iterator[tuple[str, Any]]:
-    """Yield each leaf with its name, always in the same order. Only the first `most` parts of a container count."""
-    if is_leaf(item):
+    """Yield each leaf with its name, always in the same order. Only the first `most` parts of a container count.
+
+    A container that lies too deep is yielded whole, so that the caller can say that it was left out.
+    """
+    if is_leaf(item) or len(outer) >= _DEEPEST:
         yield name, item
-    elif id(item) not in outer and len(outer) < _DEEPEST:  # A container may hold itself.
+    elif id(item) not in outer:  # A container may hold itself.
         for key, part in itertools.islice(parts_of(item), most):
             if is_leaf(part) or isinstance(part, list | tuple | Mapping):
                 yield from leaves(part, is_leaf, naming(name, item, key), naming, most, (*outer, id(item)))

@@ -125,7 +125,8 @@ def named_inputs(args: Any, kwargs: Any, name: str, is_tensor: Callable[[object]
     found: dict[str, Any] = {}
     for item in [args[0]] if len(args) == 1 and not kwargs else [args, kwargs]:
         for part, tensor in leaves(item, is_tensor, name, _place_names("", is_tensor)):
-            found.setdefault(part, tensor)
+            if is_tensor(tensor):
+                found.setdefault(part, tensor)
     return found
 
 
