@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 from support.harness import BIN, Process, TensorBoard
 from support.modes import Modes
 from support.warm import WarmInterpreters
@@ -17,7 +18,10 @@ from tb_debugger_plugin.protocol import peers
 
 pytest_plugins = ["support.checked", "support.frameworks"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.register_profile("exploring", settings.get_profile("seeded"), derandomize=False, max_examples=2000)
 settings.load_profile("seeded")
+# Hypothesis also draws literals from the modules that are loaded, so its examples would vary with the tests' order.
+providers.is_local_module_file = lambda _: False
 
 _WARM_HOME = pytest.StashKey()  # The folder of this run's warm interpreters, and the process that owns it.
 

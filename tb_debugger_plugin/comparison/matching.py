@@ -1,10 +1,10 @@
 """The matching of the tensors of two runs: by name where that can be trusted, and else by value, order and shape."""
 
 import re
-from collections import Counter
+from bisect import bisect_left
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from difflib import SequenceMatcher
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from .steps import is_weight
 from .tensors import Tensor
@@ -49,8 +49,29 @@ class _Matching:
 
     def in_order(self, key: _Key) -> None:
         if len(self.places) < min(len(self._a), len(self._b)):
-            for one, other, length in SequenceMatcher(None, *self._keys(key), autojunk=False).get_matching_blocks():
-                self.places |= {one + offset: other + offset for offset in range(length)}
+            self.places |= longest_common_subsequence(*self._keys(key))
+
+
+def longest_common_subsequence(a: Sequence[Hashable], b: Sequence[Hashable]) -> dict[int, int]:
+    """Pair as many equal items as their order allows, by place. `difflib` takes long blocks first, and so finds fewer.
+
+    This is Hunt and Szymanski's algorithm.
+    """
+    places: dict[Hashable, list[int]] = defaultdict(list)
+    for other, item in enumerate(b):
+        places[item].append(other)
+    ends = [-1]  # For each length, this is the earliest place in `b` at which a subsequence ends.
+    links: list[Any] = [None]  # These are those subsequences, as linked lists.
+    for one, item in enumerate(a):
+        for other in reversed(places[item]):
+            if (length := bisect_left(ends, other)) == len(ends) or other < ends[length]:
+                ends[length : length + 1] = [other]
+                links[length : length + 1] = [(one, other, links[length - 1])]
+    pairs, link = {}, links[-1]
+    while link:
+        one, other, link = link
+        pairs[one] = other
+    return pairs
 
 
 class Matcher:

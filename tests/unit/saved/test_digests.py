@@ -1,14 +1,15 @@
 """What a recording keeps of a tensor is enough to measure its distance from another."""
 
+import itertools
 import math
 
 import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tb_debugger_plugin.comparison.matching import Matcher
+from tb_debugger_plugin.comparison.matching import Matcher, longest_common_subsequence
 from tb_debugger_plugin.comparison.tensors import Tensor, distance_between
 from tb_debugger_plugin.saved.digests import SAMPLE_ELEMENTS, digest_of, fingerprint_of
 from tb_debugger_plugin.saved.run_format import Entry
@@ -76,7 +77,16 @@ def test_strings_complex_numbers_and_huge_numbers_are_compared():
     )
 
 
+@given(st.text("abc", max_size=7), st.text("abc", max_size=7))
+def test_as_many_items_are_paired_as_their_order_allows(a, b):
+    pairs = sorted(longest_common_subsequence(a, b).items())
+    assert all(a[one] == b[other] for one, other in pairs)
+    assert all(earlier[1] < later[1] for earlier, later in itertools.pairwise(pairs))
+    assert set(itertools.combinations(a, len(pairs) + 1)).isdisjoint(itertools.combinations(b, len(pairs) + 1))
+
+
 @given(st.lists(st.sampled_from(["Linear", "ReLU", "Added"]), max_size=12), seeds)
+@example(["ReLU", "Added", "ReLU", "ReLU"], 0)
 def test_layers_are_matched_wherever_others_are_added_to_a_sequential(kinds, seed):
     def model(with_added, noise):
         rng, weights, outputs, originals = np.random.default_rng(seed), [], [], {}
