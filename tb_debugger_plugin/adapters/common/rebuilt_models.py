@@ -38,6 +38,9 @@ class RebuiltModels(Generic[_Names]):
         self.layers_made += 1
         self._made_at[layer] = self.layers_made
 
+    def model_called(self, named: NamedModel[_Names]) -> None:
+        named.called_at = self.layers_made
+
     def predecessor(self, model: object, variable: str, structure: Structure) -> NamedModel[_Names] | None:
         """Return the model that this one replaces, if any. `variable` is empty if none holds the model.
 

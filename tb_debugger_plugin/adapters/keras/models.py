@@ -64,7 +64,7 @@ class Models:
         """Describe a layer. If it is met for the first time, name it and every layer inside it."""
         info = self._layers.get(layer) or self._add_model(layer)
         if named := self._named.get(layer):
-            named.called_at = self._rebuilt.layers_made
+            self._rebuilt.model_called(named)
         if not with_weights:
             return info
         return replace(info, weights=tuple(self._name_weight(each, info.name) for each in private.own_weights(layer)))

@@ -16,7 +16,8 @@ other rows find the guilty examples (`examples/`).
 **Where a replay would not do**, the tracer watches ops as they run: those that prepare data or write to weights, a
 risky update, the rest of a step that was recorded only in part, and every op once replays have been given up.
 
-`adapter.py` builds the parts and gives each what it needs. No part writes another's fields.
+`adapter.py` builds the parts and gives each what it needs. No part writes another's fields. Parts share only plain
+records, such as a recorded call.
 """
 
 import sys

@@ -99,7 +99,7 @@ class TorchAdapter(
         backward = BackwardHooks(
             agent, nesting, mode, switches, models, recorder, tracer, check, taps, optimizers, health, gaps
         )
-        compiled = CompiledHooks(agent, mode, nesting, recorder, tracer, compiler, modules, optimizers)
+        compiled = CompiledHooks(agent, mode, switches, nesting, recorder, tracer, compiler, modules, optimizers)
         loaders = LoaderHooks(mode, switches, recorder, tracer, batches)
         self._optimizers = optimizers
         self._modules = modules
@@ -158,7 +158,7 @@ class TorchAdapter(
         if mode.is_idle:
             return
         if self._compiler.exists:
-            self._compiler.allow(not mode.wants_eager(agent.demand))
+            self._switches.set_compilation()
         if mode.is_recording and mode.thread == threading.get_ident():
             self._check.model_called(moment)
             # The agent asks for a snapshot only while it may have to skip an update.
@@ -184,7 +184,7 @@ class TorchAdapter(
         if mode.is_idle:
             return
         if self._compiler.exists:
-            self._compiler.allow(not mode.wants_eager(demand))
+            self._switches.set_compilation()
         if not demand.is_steady:
             self._taps.dataflow.clear()
         if self._batches.batches:

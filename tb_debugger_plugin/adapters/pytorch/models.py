@@ -177,7 +177,7 @@ class Models:
                 thread = root.trainer = threading.get_ident()
                 if thread != self.threads.latest:
                     self.threads.took_over(thread)
-            root.named.called_at = self._rebuilt.layers_made
+            self._rebuilt.model_called(root.named)
 
     def _is_elsewhere(self, module: Any) -> bool:
         facts = self._root_of.get(module)

@@ -45,7 +45,6 @@ buffers_of = operator.attrgetter("_buffers")  # A module's own table, where a bu
 set_compiler_callback = torch._C._dynamo.eval_frame.set_eval_frame
 is_compiling = torch.compiler.is_compiling
 no_dispatch_modes: Callable[[], AbstractContextManager[None]] = torch._C._DisableTorchDispatch
-flatten_together = torch._C._nn.flatten_dense_tensors
 norms_of = torch._foreach_norm
 copy_each = torch._foreach_copy_
 _C10D: Any = getattr(torch.distributed, "distributed_c10d", None)

@@ -55,6 +55,15 @@ class Switches:
         if not (tracer.is_on or compiler.is_off):
             mode.rest()
 
+    def set_compilation(self) -> None:
+        """Turn compilation on or off as the mode says. It comes back on only here, ahead of a pass or after a step."""
+        self._compiler.allow(not self._mode.wants_eager(self._agent.demand))
+
+    def look_into_compiled(self) -> None:
+        """Turn compilation off for the call that begins, since something has to see inside it."""
+        self._compiler.allow(False)
+        self._mode.wake()
+
     def claim_thread(self) -> None:
         """Record this thread, which trains, unless it only serves a call that is being recorded."""
         if self._models.threads.are_several:

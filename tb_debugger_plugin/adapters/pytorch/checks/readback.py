@@ -11,8 +11,8 @@ from .. import private
 from ..reductions import floats_of
 from ..values import is_readable
 
-# On a CPU, joining more than a few tensors up to this size is quicker than summing each.
-_SMALL, _FEW = 4096, 8
+# On a CPU, stacking several tensors of one shape up to this size is quicker than summing each.
+_SMALL, _FEW = 4096, 2
 _Many = Sequence[Any]
 
 
@@ -44,12 +44,7 @@ def read_back(losses: _Many, tensors: _Many, others: _Many = (), besides: _Many 
             numbers_end = len(parts)
             for device in {each.device for each in others} if others else ():
                 parts.append(torch.stack([each for each in others if each.device == device]).sum())
-            # A model may be spread over several devices. Their sums meet on one, so that there is still one read.
-            for each in parts:
-                if not each.is_cpu:
-                    parts = [part.to(each.device) for part in parts]
-                    break
-            values = torch.stack(parts).tolist() if parts else []
+            values = _to_host(parts)
     finally:
         private.set_grad_enabled(was_recording)
     count = len(losses)
@@ -59,6 +54,14 @@ def read_back(losses: _Many, tensors: _Many, others: _Many = (), besides: _Many 
     return Readback(are_finite, loss, norm, norm_besides, values[besides_end:numbers_end], sum(values[numbers_end:]))
 
 
+def _to_host(scalars: list[Any]) -> list[float]:
+    """Read them. Those of a model that is spread over several devices meet on one, so that there is still one read."""
+    for each in scalars:
+        if not each.is_cpu:
+            return list(torch.stack([scalar.to(each.device) for scalar in scalars]).tolist())
+    return list(map(torch.Tensor.tolist, scalars))
+
+
 def _mean(loss: Any) -> Any:
     if loss.dtype is torch.float32 and not loss.ndim:
         return loss
@@ -66,19 +69,20 @@ def _mean(loss: Any) -> Any:
 
 
 def _norms(tensors: Sequence[Any]) -> list[Any]:
-    small: list[Any] = []
-    large: list[Any] = []
+    by_shape: dict[Any, list[Any]] = {}
     groups: dict[tuple[Any, Any], list[Any]] = {}
     tensor_class, float32, strided = torch.Tensor, torch.float32, torch.strided
     for each in tensors:
         if type(each) is tensor_class and each.is_cpu and each.dtype is float32 and each.layout is strided:
-            (small if each.numel() <= _SMALL else large).append(each)
+            by_shape.setdefault(each.shape, []).append(each)
         elif type(each) is tensor_class and each.is_cuda and each.is_floating_point() and each.layout is strided:
             groups.setdefault((each.device, each.dtype), []).append(each)
         elif is_readable(each) and (floats := floats_of(private.local_shard(each))) is not None:
             groups.setdefault((floats.device, floats.dtype), []).append(floats)
-    large += [private.flatten_together(small)] if len(small) > _FEW else small
-    totals = list(private.norms_of(large)) if large else []
+    on_cpu: list[Any] = []
+    for shape, alike in by_shape.items():
+        on_cpu += [torch.stack(alike)] if len(alike) > _FEW and shape.numel() <= _SMALL else alike
+    totals = list(private.norms_of(on_cpu)) if on_cpu else []
     for (_, dtype), group in groups.items():
         norms = private.norms_of(group, 2, float32 if dtype is torch.float16 else None)
         totals.append(torch.stack(norms).float().norm())

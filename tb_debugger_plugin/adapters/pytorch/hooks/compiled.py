@@ -15,6 +15,7 @@ from ..compiler import CompiledFunction, Compiler
 from ..mode import Mode
 from ..origins.tracer import Tracer
 from ..recording.recorder import Recorder
+from ..switches import Switches
 from .modules import ModuleHooks
 from .optimizers import OptimizerHooks
 
@@ -28,6 +29,7 @@ class CompiledHooks:
 
     _agent: Agent
     _mode: Mode
+    _switches: Switches
     _nesting: Nesting
     _recorder: Recorder
     _tracer: Tracer
@@ -87,8 +89,7 @@ class CompiledHooks:
     def _call(self, compiled: CompiledFunction, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         mode, recorder, compiler, demand = self._mode, self._recorder, self._compiler, self._agent.demand
         if demand.decider.follows_lines and not (private.is_transformed() or mode.replay):
-            compiler.allow(False)
-            mode.wake()
+            self._switches.look_into_compiled()
         is_idle_inside_model = mode.is_idle and self._nesting.depth and demand.is_quiet
         if is_idle_inside_model or run is compiled.function or private.is_transformed():
             return run(*args, **kwargs)
@@ -103,7 +104,7 @@ class CompiledHooks:
                 # No hook runs inside a compiled function, so the model that it holds is reported as it is entered.
                 model = self._modules.report_first(compiled.reaches(torch.nn.Module, args)) if is_top else None
                 if self._agent.demand.inspects and self._is_looked_into() and compiled.reaches(torch.nn.Module, args):
-                    compiler.allow(False)
+                    self._switches.look_into_compiled()
             if not compiler.is_off:
                 run = partial(self._run_untraced, run)
                 if not is_top:

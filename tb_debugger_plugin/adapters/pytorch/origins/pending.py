@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -45,11 +46,11 @@ class Pending:
         tensors = [each for each in (*call.inputs, call.output) if isinstance(each, torch.Tensor)]
         # An in-place op's own version is counted only once it has returned.
         written = call.output if call.kind.written else None
-        call.versions = {id(each): private.version(each) + (each is written) for each in tensors}
+        versions = {id(each): private.version(each) + (each is written) for each in tensors}
         passing = (each for each in tensors if private.has_plain_storage(each) and type(each) is not torch.nn.Parameter)
         sizes = {private.storage_key(each): min(each.nbytes, each.untyped_storage().nbytes()) for each in passing}
         with self._lock:
-            self.ops.append(_Op(call, ends, before, phase, seen, next_order()))
+            self.ops.append(_Op(replace(call, versions=versions), ends, before, phase, seen, next_order()))
             self._outputs |= {storage_under(call.output)}
             self._bytes += _BYTES_PER_OP + sum(sizes[key] for key in sizes.keys() - self._kept)
             self._kept |= sizes.keys()
@@ -77,9 +78,9 @@ class Pending:
                     read[id(ends)] = Flaws.between(*pair)
             for call, ends, before, phase, seen, order in ops:
                 if read[id(ends)]:
-                    call.target_before = Flaws.between(*before.tolist()) if isinstance(before, torch.Tensor) else None
+                    target = Flaws.between(*before.tolist()) if isinstance(before, torch.Tensor) else None
                     place = Place(seen.op, phase, resolved(seen.stack), seen.layer, order)
-                    self._provenance.add(call, read[id(ends)], place)
+                    self._provenance.add(replace(call, target_before=target), read[id(ends)], place)
 
     def _take(self) -> list[_Op]:
         ops, self.ops = self.ops, []

@@ -45,7 +45,7 @@ class Place:
     order: int = field(default_factory=next_order)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, frozen=True)
 class OpCall:
     """An op with one of its outputs. `versions` are the inputs' at the time, if it is looked at later."""
 

@@ -60,6 +60,9 @@ class Call(Struct, eq=False):
     def note_compiled(self) -> None:
         self.is_compiled = True
 
+    def note_raised(self) -> None:
+        self.has_raised = True
+
     def note_backward(self, losses: Sequence[Any], frees_graph: bool, is_scaled: bool) -> None:
         self.losses = [*self.losses, *losses]
         self.frees_graph = frees_graph

@@ -128,7 +128,7 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
         try:
             result = run(*args, **kwargs)
         except BaseException:
-            call.has_raised = True
+            call.note_raised()
             raise
         finally:
             self.running = None
@@ -189,14 +189,12 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
         result = self.record(kind.name, "op", function, write if targets else function, args, kwargs, draws=kind.draws)
         if (targets or kind.is_test) and self._mode.is_recording:
             with self._agent.error_boundary:
-                call = recording.calls[-1]
                 if kind.is_test and args:
                     recording.keep_tested(args[0])
                 elif result is None and targets and args and args[0] is targets[0]:
-                    call.gives_target = True
-                    recording.end(call, args[0])
-                for made in call.results if writes_outside else ():
-                    made.version = None  # It may be a buffer, which a replay rewinds.
+                    recording.take_as_result(args[0])
+                if writes_outside:
+                    recording.wrote_outside()
         return result
 
     def _other(self, kind: FunctionKind, function: Any, args: Any, kwargs: Any) -> Any:

@@ -137,6 +137,16 @@ class Recording:
                 self.known.pop(id(held.tensor), None)
         return bool(sharing)
 
+    def take_as_result(self, target: Any) -> None:
+        """Note that the latest call has changed its first argument and given nothing back."""
+        self.calls[-1].gives_target = True
+        self.end(self.calls[-1], target)
+
+    def wrote_outside(self) -> None:
+        """Note that the latest call has changed a tensor from outside. It may be a buffer, which a replay rewinds."""
+        for made in self.calls[-1].results:
+            made.version = None
+
     def not_repeated(self, tensor: Any) -> None:
         """Note that a collective op changes the tensor. A replay leaves that out, and takes the result as it came."""
         if made := self.made(tensor):
