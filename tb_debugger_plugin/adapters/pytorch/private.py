@@ -67,6 +67,8 @@ _answers: dict[type, bool] = {}
 # This has an item for each stretch that is under way in which the debugger must do nothing, on any thread.
 # The item says whether the tracer was on as that stretch began.
 suspensions: list[bool] = []
+# The types of the saved-tensor hooks that the program has used. They are noted only where a tensor cannot be asked.
+packing_seen: set[type] = set()
 
 
 @contextmanager
@@ -182,8 +184,11 @@ def without_saved_tensor_hooks() -> Iterator[None]:
     autograd, hooks = torch._C._autograd, []
     if not hasattr(autograd, "_top_saved_tensors_default_hooks"):
         # PyTorch 2.7 cannot say which hooks are set, so they are covered with some that do nothing.
-        with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda tensor: tensor):
+        autograd._push_saved_tensors_default_hooks(torch.Tensor.detach, lambda tensor: tensor)
+        try:
             yield
+        finally:
+            autograd._pop_saved_tensors_default_hooks()
         return
     while top := autograd._top_saved_tensors_default_hooks(True):
         hooks.append(top)
@@ -481,7 +486,7 @@ def saved_tensor(node: Any, name: str) -> Any:
     One that a checkpoint or an offload has packed away is left there, since unpacking it would run code.
     """
     raw = getattr(node, f"_raw_saved_{name}", None)
-    if raw is None or getattr(raw, "unpack_hook", None) is not None:
+    if raw is None or getattr(raw, "unpack_hook", packing_seen or None) is not None:
         return None
     try:
         return getattr(node, f"_saved_{name}")

@@ -114,6 +114,17 @@ def both_checkpoints():
     train(model, lambda step: checkpoint(model[1:], model[0](x[step]), use_reentrant=False).mean())
 
 
+def offloaded_activations():
+    """Each saved tensor can be unpacked only once."""
+    model = mlp()
+
+    def compute(step):
+        with torch.autograd.graph.saved_tensors_hooks(lambda tensor: [tensor.detach()], list.pop):
+            return nn.functional.mse_loss(model(x[step]).relu(), y[step])
+
+    train(model, compute)
+
+
 def selective_checkpoint():
     model = mlp()
     kept = [torch.ops.aten.addmm.default, torch.ops.aten.mean.default]

@@ -28,7 +28,7 @@ class Functional(HasMutableState):
         agent.model_called(ModelCall("model", records_gradients=True))
         agent.backward_began()
         agent.update_began(self)
-        gradient = np.log(batch)
+        gradient = np.log2(batch)
         self._current = self._after = weight - gradient
         agent.faults.loss_computed(self, weight * gradient)
         suspects = [Suspect("gradient", "w.grad", gradient)], [Suspect("weight", "w", self._after)]
@@ -69,7 +69,7 @@ class Functional(HasMutableState):
 
     @np.errstate(all="ignore")
     def find_origin(self, suspect):
-        batch, replayed = Value(self._batch), Value(np.log(self._batch))
+        batch, replayed = Value(self._batch), Value(np.log2(self._batch))
         return OriginTrace(
             TracedOp("log", "log", "forward", (), replayed.flaws(), replayed, [Flow(batch.flaws(), batch)])
         )
@@ -89,7 +89,7 @@ def train(respond, job=None):
     session.program.publisher.connect(SimpleNamespace(is_up=True, send=lambda message: None))
     session.optimizer_made(adapter)
     try:
-        for batch in (np.e, 0, np.e):
+        for batch in (2, 0, 2):
             weight = adapter.step(weight, np.array([batch]))
     except KeyboardInterrupt:
         weight = adapter._current

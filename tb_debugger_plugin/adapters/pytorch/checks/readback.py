@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from msgspec import Struct
 
-from .. import private
+from .. import memory, private
 from ..reductions import floats_of
 from ..values import is_readable
 
@@ -57,7 +57,7 @@ def read_back(losses: _Many, tensors: _Many, others: _Many = (), besides: _Many 
 def _to_host(scalars: list[Any]) -> list[float]:
     """Read them. Those of a model that is spread over several devices meet on one, so that there is still one read."""
     for each in scalars:
-        if not each.is_cpu:
+        if memory.is_on_device(each):
             return list(torch.stack([scalar.to(each.device) for scalar in scalars]).tolist())
     return list(map(torch.Tensor.tolist, scalars))
 

@@ -22,6 +22,8 @@ def install_workarounds(patches: Patches) -> None:
     _keep_keys_across_inference_mode(patches)
     if not hasattr(private.DispatchMode, "supports_higher_order_operators"):
         private.hook(patches, torch._ops.HigherOrderOperator, "dispatch", _dispatch_higher_order_op)
+    if not hasattr(torch._C._autograd.SavedTensor, "unpack_hook"):
+        private.hook(patches, torch.autograd.graph.saved_tensors_hooks, "__enter__", _note_packing)
 
 
 def hook_pipeline_messages(agent: Agent, patches: Patches, mode: Mode, recorder: Recorder, known: Provenance) -> None:
@@ -57,6 +59,12 @@ def _keep_keys_across_inference_mode(patches: Patches) -> None:
 
     private.keep_from_compiler(__exit__, with_callees=True)
     patches.replace(torch.inference_mode, "__exit__", __exit__)
+
+
+def _note_packing(original: Callable[..., Any], hooks: Any) -> Any:
+    """Take any saved tensor to be packed from now on, since PyTorch 2.7 does not say which are."""
+    private.packing_seen.add(type(hooks))
+    return original(hooks)
 
 
 def _dispatch_higher_order_op(original: Callable[..., Any], op: Any, /, *args: Any, **kwargs: Any) -> Any:
