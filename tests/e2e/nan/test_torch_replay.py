@@ -95,6 +95,12 @@ def test_a_recording_holds_no_batch_for_long(warm):
     assert json.loads(warm("torch", "tb-debugger", "check", STEPS, "count_batches_alive").finish()) <= 7
 
 
+@pytest.mark.parametrize("logging", ["cast", "in_place", "total", "module"])
+def test_logging_after_the_update_keeps_no_graph_alive(warm, logging):
+    program = warm("torch", "tb-debugger", "check", "--strict", STEPS, "count_outputs_alive", logging)
+    assert json.loads(program.finish()) == 1
+
+
 def test_a_recording_keeps_no_model_of_a_sweep_alive(warm):
     program = warm("torch", "tb-debugger", "check", PROGRAMS / "pytorch" / "sweep.py")
     assert program.finish().split() == ["0", "False", "False"]

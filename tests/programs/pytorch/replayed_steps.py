@@ -271,5 +271,27 @@ def count_batches_alive():
     print(max(counts))
 
 
+def count_outputs_alive(logging):
+    """Print how many steps' outputs were alive at once, in a loop that logs in this way after each update."""
+    log = {
+        "cast": lambda output, loss: (output.to("cpu").float().argmax(1), loss.float().item()),
+        "in_place": lambda output, loss: output.mul_(2),
+        "total": lambda output, loss: torch.zeros(()).add_(2 * loss),
+        "module": lambda output, loss: nn.Identity()(output),
+    }[logging]
+    model, alive, counts = mlp(), [], []
+    optimizer = adam(model)
+    for step in range(10):
+        output = model(x[step])
+        loss = F.mse_loss(output, y[step])
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        log(output, loss)
+        alive.append(weakref.ref(output))
+        counts.append(sum(each() is not None for each in alive))
+    print(max(counts))
+
+
 if __name__ == "__main__":
     run_case(globals())

@@ -177,6 +177,8 @@ class Recording:
         had_unseen_ops = self._has_unseen_ops
         self._has_unseen_ops &= is_early
         if not is_early:
+            if len(spent) < len(self.calls):
+                spent |= self._kept_alive_by_itself()
             self._copied_up_to = _LARGEST_COPY if self._has_overwritten else _SMALL * (self.backward_passes != 1)
             self.most_bytes, self.most_calls = _MOST_BYTES, _MOST_CALLS
             self._first_node = private.next_sequence_number()
@@ -198,6 +200,21 @@ class Recording:
         self.backward_passes = 0
         self._has_unseen_ops = False
         self.classes.clear()
+
+    def _kept_alive_by_itself(self) -> set[Call]:
+        """Return the calls that go on from a checked step's graph and give a held tensor, as `loss.float()` does.
+
+        The recording keeps such a result alive, so that is no sign of a backward pass to come.
+        """
+        held: set[int] = set()
+        on_old_graph: set[Call] = set()
+        for call in self.calls:
+            own = [each for each in call.inputs if type(each) is HeldTensor]
+            held.update(id(each.tensor) for each in own)
+            is_old = any(each.node is not None and not each.maker and each.node < self._first_node for each in own)
+            if is_old or not on_old_graph.isdisjoint(call.sources):
+                on_old_graph.add(call)
+        return {call for call in on_old_graph if any(id(each.tensor()) in held for each in call.results)}
 
     def _recent(self, finished: set[Call]) -> set[Call]:
         """Return the latest calls that have a live result and owe nothing to the `finished` ones."""
