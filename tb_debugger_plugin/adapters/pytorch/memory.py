@@ -4,8 +4,10 @@ Five eighths of that are for copies, and for tensors that are kept alive for a s
 for their sums to be read back. The rest covers a recording's batches, and the pieces that statistics are taken from.
 """
 
+import operator
 import threading
 from collections import Counter, deque
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -15,6 +17,8 @@ from ...tensors.limits import DEVICE_BYTES
 
 KEPT_BYTES = DEVICE_BYTES * 5 // 8
 WAITING_BYTES = DEVICE_BYTES // 4
+
+is_on_host: Callable[[Any], bool] = operator.attrgetter("is_cpu")  # Each step asks often, so it costs no Python call.
 
 _held: Counter[Any] = Counter()
 _returned: deque[tuple[Any, int]] = deque()  # A finalizer can run at any point, so it takes no lock.
@@ -31,10 +35,6 @@ class _Lease:
         self._give_back(self._share)
 
 
-def is_on_device(tensor: Any) -> bool:
-    return not tensor.is_cpu
-
-
 def _lease(device: Any, size: int) -> _Lease | None:
     with _lock:
         while _returned:
@@ -48,7 +48,7 @@ def _lease(device: Any, size: int) -> _Lease | None:
 
 def may_keep(alias: Any) -> bool:
     """Return whether there is room to keep this dense tensor's storage alive, and count it while `alias` lives."""
-    if not is_on_device(alias):
+    if is_on_host(alias):
         return True
     alias.lease = _lease(alias.device, alias.untyped_storage().nbytes())
     return alias.lease is not None
@@ -56,7 +56,7 @@ def may_keep(alias: Any) -> bool:
 
 def copy_beside(tensor: Any) -> Any:
     """Return a copy on the tensor's own device, or None if the budget or the device has no room for one."""
-    if not is_on_device(tensor):
+    if is_on_host(tensor):
         return tensor.clone()
     if lease := _lease(tensor.device, tensor.numel() * tensor.element_size()):
         with suppress(torch.OutOfMemoryError):

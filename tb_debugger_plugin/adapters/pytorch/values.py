@@ -112,7 +112,7 @@ class TorchValue(Value):
 
     @property
     def is_on_device(self) -> bool:
-        return memory.is_on_device(self.raw)
+        return not memory.is_on_host(self.raw)
 
     def numbers(self) -> Any:
         return self.raw if self.raw.layout == torch.strided else self.raw.to_dense()

@@ -16,7 +16,7 @@ def use_device():
     if ON_CUDA:
         torch.set_default_device("cuda")
     elif command_line().device == "simulated":
-        debuggers_memory().is_on_device = lambda tensor: True
+        debuggers_memory().is_on_host = lambda tensor: False
 
 
 def debuggers_memory():

@@ -23,7 +23,7 @@ def forward_fault_that_only_the_gradients_show():
 
 def through_the_host():
     if not devices.ON_CUDA:
-        devices.debuggers_memory().is_on_device = lambda tensor: tensor.dtype != torch.float64
+        devices.debuggers_memory().is_on_host = lambda tensor: tensor.dtype == torch.float64
     model = failing_model()
     train(model, lambda step: model(x[step]).double().cpu().mul(2).mean())
 

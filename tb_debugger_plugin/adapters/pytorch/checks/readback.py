@@ -1,5 +1,6 @@
 """The one read from the device that a healthy step pays for: its losses, and the norm of its gradients."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -56,10 +57,10 @@ def read_back(losses: _Many, tensors: _Many, others: _Many = (), besides: _Many 
 
 def _to_host(scalars: list[Any]) -> list[float]:
     """Read them. Those of a model that is spread over several devices meet on one, so that there is still one read."""
-    for each in scalars:
-        if memory.is_on_device(each):
-            return list(torch.stack([scalar.to(each.device) for scalar in scalars]).tolist())
-    return list(map(torch.Tensor.tolist, scalars))
+    on_device = next(itertools.filterfalse(memory.is_on_host, scalars), None)
+    if on_device is None:
+        return list(map(torch.Tensor.tolist, scalars))
+    return list(torch.stack([each.to(on_device.device) for each in scalars]).tolist())
 
 
 def _mean(loss: Any) -> Any:

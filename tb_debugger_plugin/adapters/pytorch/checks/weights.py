@@ -91,7 +91,7 @@ class Weights:
         if self._risk == "safe":
             return []
         weights = [Suspect("weight", it.name, it.weight) for it in named() if not self._came_flawed.get(it.weight)]
-        if self._risk == "ordinary" and weights and memory.is_on_device(weights[0].tensor):
+        if self._risk == "ordinary" and weights and not memory.is_on_host(weights[0].tensor):
             self.unread += weights
             return []
         return self._unless_finite(weights)

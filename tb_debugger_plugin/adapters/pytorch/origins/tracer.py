@@ -236,7 +236,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         return result
 
     def _is_late(self, tensor: Any) -> bool:
-        return self._guard is None and memory.is_on_device(tensor)
+        return self._guard is None and not memory.is_on_host(tensor)
 
     def _look_before(self, kind: OpKind, args: Any, kwargs: Any) -> Any:
         target = args[0]
