@@ -1,10 +1,8 @@
 """Saving and restoring the global random generators: PyTorch's, Python's and NumPy's."""
 
 import ctypes
-import functools
 import random
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,14 +12,6 @@ from . import private
 
 _TWISTER_BYTES = 624 * 4 + 4  # The state of NumPy's global generator: its key, then its position in the key.
 _PYTHON, _NUMPY = "generator.python", "generator.numpy"
-_RANDOM: Any = random.getstate.__self__  # type: ignore[attr-defined]
-_RANDOM_MEMORY = id(_RANDOM) + object.__basicsize__, random.Random.__basicsize__ - object.__basicsize__
-
-
-@functools.lru_cache(1)
-def _python_state(memory: bytes, next_gaussian: float | None) -> tuple[Any, ...]:
-    """Return the state of Python's generator. Its 625 integers are made anew only if its memory has changed."""
-    return random.getstate()
 
 
 class Generators:
@@ -29,7 +19,7 @@ class Generators:
 
     def __init__(self, with_host: bool) -> None:
         self._torch = [(each, each.get_state()) for each in private.default_generators()]
-        self._python = _python_state(ctypes.string_at(*_RANDOM_MEMORY), _RANDOM.gauss_next) if with_host else None
+        self._python = random.getstate() if with_host else None
         self._numpy = None
         if with_host and type(twister := np.random.mtrand.get_bit_generator()) is np.random.MT19937:
             # `get_state` takes 40 microseconds, which is 3% of a small model's step.
