@@ -56,7 +56,7 @@ class Switches:
             mode.rest()
 
     def set_compilation(self) -> None:
-        """Turn compilation on or off as the mode says. It comes back on only here, ahead of a pass or after a step."""
+        """Turn compilation on or off as the mode says. It is safe to turn on ahead of a pass or after a step."""
         self._compiler.allow(not self._mode.wants_eager(self._agent.demand))
 
     def look_into_compiled(self) -> None:
