@@ -71,6 +71,9 @@ class AttentionWeights(Value):
     def snapshot(self) -> Value:
         return self._with(lambda each: each.snapshot())
 
+    def set_aside(self, keep: Callable[[Value], Value]) -> Value:
+        return self._with(lambda each: each.set_aside(keep))
+
     def on_host(self) -> Value:
         return self._with(lambda each: each.on_host())
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from .faults.options import FaultOptions
+from .spill import Spill
 
 
 class Setup:
@@ -17,6 +18,7 @@ class Setup:
         self.traces_ops = options.traces_ops  # The user wants every op watched as it runs, in place of a replay.
         # Nobody will ever look at a tensor, so only Health ever changes the demand.
         self.only_checks = not (has_server or options.save or is_observed)
+        self.spill = Spill(lambda: self.options.save)
         self._is_connected = is_connected
 
     @contextmanager

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..schema.catalog import Kind
-from ..tensors.dtypes import Array, computable, is_text, name_of, real
+from ..tensors.dtypes import Array, is_text, name_of, real
 from ..tensors.summary import Summary, blocks, summarize
 
 
@@ -51,6 +51,11 @@ class Value:
         return tuple(self.raw.shape)
 
     @property
+    def strides(self) -> tuple[int, ...]:
+        """How the program's tensor lies in memory, in elements. It is empty where a framework has no say in that."""
+        return ()
+
+    @property
     def nbytes(self) -> int:
         return int(self.raw.nbytes)
 
@@ -83,9 +88,18 @@ class Value:
     def is_on_device(self) -> bool:
         return False
 
+    @property
+    def is_from_device(self) -> bool:
+        """Whether it is on an accelerator, or was until it was written out."""
+        return self.is_on_device
+
     def snapshot(self) -> "Value":
         """Return a value that no later in-place op changes."""
         return Value(self.raw.copy())
+
+    def set_aside(self, keep: "Callable[[Value], Value]") -> "Value":
+        """Return a snapshot, with `keep` making that of each dense array that it consists of."""
+        return keep(self)
 
     def borrow(self) -> "Value | None":
         """Return the value without a copy, if `is_intact` can tell when an in-place op has changed it."""
@@ -116,10 +130,11 @@ class Value:
         array = self.numpy()
         if array.dtype.kind in "biuO" or not array.size:
             return Flaws()
-        array = computable(array)
-        if array.dtype.kind == "c":
-            array = np.stack([array.real, array.imag])
-        return Flaws.between(float(array.min()), float(array.max()))
+        parts = (array.real, array.imag) if array.dtype.kind == "c" else (array,)
+        # NumPy takes the ends of its own floats without a copy. Others are widened, so a block at a time.
+        runs = (run for part in parts for run in ([part] if part.dtype.char in "fd" else blocks(part)))
+        ends = np.array([(run.min(), run.max()) for run in runs])
+        return Flaws.between(float(ends.min()), float(ends.max()))
 
     def is_finite(self) -> bool:
         return not self.flaws()
@@ -130,8 +145,8 @@ class Value:
 
     def norm(self, minus: "Value | None" = None) -> float:
         with np.errstate(all="ignore"):
-            numbers = self.numbers() if minus is None else self.numbers() - minus.numbers()
-            return math.sqrt(np.square(numbers, dtype=np.float64).sum())
+            pieces = self.pieces() if minus is None else blocks(np.asarray(self.numbers() - minus.numbers()))
+            return math.sqrt(sum(np.square(each, dtype=np.float64).sum() for each in pieces))
 
 
 @dataclass

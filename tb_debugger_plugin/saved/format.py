@@ -4,8 +4,10 @@ Later releases must open what this one wrote. So here, and in the structs of `sc
 its name and its meaning, and a new one has a default. Any other change needs a new `FORMAT` and a migration.
 """
 
+import json
 import re
 import zlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -115,6 +117,20 @@ def encode(array: Array) -> Array:
         return np.frombuffer(lengths.tobytes() + b"".join(array.flat), np.uint8)
     array = np.require(array, requirements="C")
     return array if _NATIVE.fullmatch(array.dtype.name) else _bytes_of(array)
+
+
+def file_of(stored: Mapping[str, Array]) -> Iterator[bytes | memoryview]:
+    """Yield the parts of a safetensors file. The library's own writer renames a temporary file, and may copy it all."""
+    keys = sorted(stored, key=lambda key: -stored[key].itemsize)  # Each then starts at a multiple of its own size.
+    entries, start = {}, 0
+    for key in keys:
+        array = stored[key]
+        dtype = array.dtype.name.replace("uint", "u").replace("int", "i").replace("float", "f").upper()
+        entries[key] = {"dtype": dtype, "shape": array.shape, "data_offsets": [start, start := start + array.nbytes]}
+    header = json.dumps(entries, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % _LENGTH.itemsize)
+    yield len(header).to_bytes(_LENGTH.itemsize, "little") + header
+    yield from (_bytes_of(stored[key]).data for key in keys)
 
 
 def decode(stored: Array, dtype: str, shape: tuple[int, ...]) -> Array:

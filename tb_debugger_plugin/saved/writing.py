@@ -2,20 +2,17 @@
 
 import itertools
 import os
-import re
 import shutil
 import time
 import uuid
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
 import numpy as np
 from msgspec import structs
-from safetensors import SafetensorError
-from safetensors.numpy import save_file
 
 from ..schema.moment import Moment
 from ..schema.text import all_printable
@@ -29,6 +26,7 @@ from .redaction import redactor
 from .run_format import RunContents, RunHeader
 
 _FILE_BYTES = 128 * MIB  # No more than this, or than one tensor, is brought from a device at a time.
+_COPIED_BYTES = 4 * MIB
 
 
 class Draft:
@@ -38,31 +36,32 @@ class Draft:
         # `on_written` is told how many bytes of tensors are on disk so far.
         self._path, self._on_written = path, on_written
         self._waiting: dict[str, Array] = {}
-        self._waiting_bytes = 0
+        self._waiting_bytes = self._copied_bytes = 0
         self._sizes: list[int] = []
 
-    def add(self, name: str, moment: Moment, array: Array, summary: Summary | None = None) -> StoredTensor:
-        """Add a tensor. The array is not copied, so it must stay as it is until the draft is finished."""
+    def add(
+        self, name: str, moment: Moment, array: Array, summary: Summary | None = None, is_copy: bool = False
+    ) -> StoredTensor:
+        """Add a tensor. The array is not copied, so it must stay as it is until the draft is finished.
+
+        One that `is_copy` takes memory for as long as it waits here, and so is written soon.
+        """
         key, stored = stop_format.key_of(name), stop_format.encode(redactor().array(array) if is_text(array) else array)
         if self._waiting_bytes + stored.nbytes > _FILE_BYTES or key in self._waiting:
             self._flush()
         self._waiting[key] = stored
         self._waiting_bytes += stored.nbytes
-        return StoredTensor(name, moment, name_of(array), array.shape, len(self._sizes), checksum(stored), summary)
+        tensor = StoredTensor(name, moment, name_of(array), array.shape, len(self._sizes), checksum(stored), summary)
+        self._copied_bytes += stored.nbytes if is_copy else 0
+        if self._copied_bytes > _COPIED_BYTES:
+            self._flush()
+        return tensor
 
     def _flush(self) -> None:
         if not self._waiting:
             return
-        path = self._path / tensor_file(len(self._sizes))
-        try:
-            save_file(self._waiting, path)
-        except SafetensorError as error:
-            number = re.search(r"(?:os error|code:) (\d+)", str(error))  # Its releases word the error differently.
-            raise OSError(os.strerror(int(number[1])) if number else str(error)) from None
-        private_files.restrict(path)
-        _sync(path)
-        self._waiting, self._waiting_bytes = {}, 0
-        self._sizes.append(path.stat().st_size)
+        self._sizes.append(_write(self._path / tensor_file(len(self._sizes)), stop_format.file_of(self._waiting)))
+        self._waiting, self._waiting_bytes, self._copied_bytes = {}, 0, 0
         self._on_written(sum(self._sizes))
 
     def seal(self, header_file: str, header: Header | RunHeader, contents: Contents | RunContents) -> None:
@@ -70,10 +69,8 @@ class Draft:
         self._flush()
         data = _json(structs.replace(contents, file_sizes=self._sizes))
         header = structs.replace(header, contents_crc32=zlib.crc32(data))
-        for name, text in ((CONTENTS_FILE, data), (header_file, msgspec.json.format(_json(header)))):
-            with open(self._path / name, "wb", opener=private_files.opener) as file:
-                file.write(text)
-            _sync(self._path / name)
+        _write(self._path / CONTENTS_FILE, [data])
+        _write(self._path / header_file, [msgspec.json.format(_json(header))])
 
     def finish(self, header: Header, contents: Contents) -> Path:
         """Give the stop its name, and so show it to readers."""
@@ -115,7 +112,11 @@ def _hidden_in(folder: Path) -> Path:
     return folder / f".{FOLDER_PREFIX}{uuid.uuid4().hex}"
 
 
-def _sync(path: Path) -> None:
-    # A network file system reports a full disk only now, and a machine that dies must not leave a hollow stop.
-    with path.open("r+b") as file:
+def _write(path: Path, parts: Iterable[bytes | memoryview]) -> int:
+    """Write a new file from start to end, which is all that a mounted bucket allows, and return its size."""
+    with open(path, "xb", opener=private_files.opener) as file:
+        size = sum(map(file.write, parts))
+        file.flush()
+        # A network file system reports a full disk only now, and a machine that dies must not leave a hollow stop.
         os.fsync(file.fileno())
+    return size

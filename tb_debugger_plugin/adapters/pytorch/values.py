@@ -107,6 +107,10 @@ class TorchValue(Value):
         return str(self.raw.dtype).removeprefix("torch.")
 
     @property
+    def strides(self) -> tuple[int, ...]:
+        return tuple(self.raw.stride()) if self.raw.layout is torch.strided else ()
+
+    @property
     def nbytes(self) -> int:
         return int(self.raw.numel() * self.raw.element_size())
 
@@ -145,6 +149,9 @@ class TorchValue(Value):
         else:
             copy.raw = memory.copy_anywhere(raw)
         return copy
+
+    def set_aside(self, keep: Callable[[Value], Value]) -> Value:
+        return keep(self) if self.raw.layout is torch.strided and not self.raw.is_quantized else self.snapshot()
 
     def borrow(self) -> Value | None:
         can_tell = self.raw.layout is torch.strided and not self.raw.is_inference()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
 
 from msgspec import structs
@@ -139,24 +140,24 @@ class RunControl:
 
     def stop_at(self, fault: Fault) -> Stop:
         """List and keep the fault's tensors, and return the stop that shows them."""
-        program, origin = self._program, fault.origin
+        program, origin, spill = self._program, fault.origin, self._program.setup.spill
         for name, value, moment in fault.tensors:
             if not self.captures.holds(name, moment) and not self.captures.holds(name, program.steps.moment):
                 kind = program.publisher.catalog.kind_of(name)
                 budget = None if kind in ("input", "labels", "loss") else BYTES_FOR_POSSIBLE_STOP
-                self.captures.keep(name, value, moment, budget, is_derived=kind in DERIVED_KINDS)
+                self.captures.keep(name, spill.keep(value), moment, budget, is_derived=kind in DERIVED_KINDS)
         if batch := fault.batch:
             for name, value in batch.tensors.items():
                 is_labels = name.partition(".")[0] == LABELS
                 new = TensorInfo(name, "labels", "labels") if is_labels else TensorInfo(name, "input", "input")
                 info = program.publisher.known(name) or new
                 program.publisher.declare(structs.replace(info, dtype=value.dtype, shape=value.shape))
-                self.captures.keep(name, value, batch.moment)
+                self.captures.keep(name, spill.keep(value), batch.moment)
         labels = {each.name: each.label for each in origin.inputs}
         for name, value in fault.values.items():
             op = labels.get(name) or origin.chain[0].op
             program.publisher.declare(TensorInfo(name, "origin", op, value.dtype, value.shape, (), origin.stack))
-            self.captures.keep(name, value, batch.moment if batch else program.steps.moment)
+            self.captures.keep(name, spill.keep(value), batch.moment if batch else program.steps.moment)
         if origin.kind == "exception":
             self._describe_as_captured()
         program.publisher.send_sources(origin.stack)
@@ -268,7 +269,8 @@ class RunControl:
         self._on_release(stop)
         demand = self._demands.current  # The release has brought new orders.
         may_stop_again = not demand.is_quiet and demand.decider.plan.mode != "detach"
-        values.release(carry=may_stop_again and release in (Release.RESUMED, Release.LET_THROUGH))
+        carries = may_stop_again and release in (Release.RESUMED, Release.LET_THROUGH)
+        values.release(carries, program.setup.spill.try_keep if fault else methodcaller("on_host"))
         return release
 
 

@@ -1,6 +1,7 @@
 """Gathering all that a stop holds, to be written as a saved stop."""
 
 import os
+import shutil
 import socket
 import sys
 import time
@@ -26,6 +27,7 @@ from ..faults import report
 from ..faults.diagnosis import Fault
 from ..launch_facts import versions
 from ..program import Program
+from ..spill import Spilled
 from ..uplink.publisher import Publisher
 from ..values import Value
 from ..variables.saving import stored_frames
@@ -37,6 +39,7 @@ _PROGRESS_SECONDS = 2
 _UNSAVED = ("saving", "collective_timeout")  # These notices hold only while the program runs.
 _DEFAULT_FOLDER = "tb-debugger-stops"
 _DERIVED_BYTES = 128 * MIB
+_OTHER_FILES_BYTES = 4 * MIB  # On a full disk, this is left for the catalog, the sources and the variables.
 
 
 @dataclass(eq=False)
@@ -59,6 +62,10 @@ class Saver:
         program, adapters = self._program, Restorable.among(self._program.adapters)
         derived = {name: item for name, item in values.shown.items() if item.capture and item.capture.is_derived}
         shown, notices = _within_budget({name: item for name, item in values.shown.items() if name not in derived})
+        needed = {*fault.values, *(fault.batch.tensors if fault.batch else ())} if fault else set()
+        if left_out := _without_room(shown, needed, folder):
+            shown, derived = {name: item for name, item in shown.items() if name not in left_out}, {}
+            notices.append(f"The {len(left_out):,} largest of the step's tensors were not saved: the disk is too full.")
         earlier = {name: each for adapter in adapters if fault for name, each in adapter.state_before_step().items()}
         chosen = {name: earlier.get(name, item.value) for name, item in shown.items()}
         has_earlier_weights = any(shown[name].kind == "weight" for name in earlier if name in shown)
@@ -67,10 +74,7 @@ class Saver:
         progress, summarized = _Progress(program.publisher, chosen.values()), _smallest(chosen)
         try:
             with writing.drafting(folder, progress.report) as draft:
-                tensors = [
-                    draft.add(name, shown[name].moment, value.numpy(), value.summary() if name in summarized else None)
-                    for name, value in chosen.items()
-                ]
+                tensors = [_add(draft, name, shown[name].moment, it, name in summarized) for name, it in chosen.items()]
                 extras = _Extras(draft, tensors, stop.moment)
                 places = (at for at, line in enumerate(stop.stack) if not line.library or at == stop.own_frame)
                 frames = stored_frames({at: values.frames[at] for at in places}, extras.add_variable)
@@ -147,7 +151,29 @@ def _within_budget(shown: dict[str, Shown]) -> tuple[dict[str, Shown], list[str]
     return {name: item for name, item in kept.items() if name not in left_out}, [notice] if left_out else []
 
 
-def _smallest(values: dict[str, Value], budget: int = _SUMMARIZED_BYTES) -> set[str]:
+def _without_room(shown: dict[str, Shown], needed: set[str], folder: Path) -> set[str]:
+    """Return the tensors that were written out and do not fit a second time, so that they cannot cost the stop."""
+    spare = {name: item.value for name, item in shown.items() if isinstance(item.value, Spilled) and name not in needed}
+    try:
+        disk = shutil.disk_usage(folder)
+    except OSError:
+        return set()
+    room = disk.free - _OTHER_FILES_BYTES - sum(item.value.nbytes for name, item in shown.items() if name not in spare)
+    return spare.keys() - _smallest(spare, room) if disk.total else set()
+
+
+def _add(draft: Draft, name: str, moment: Moment, value: Value, has_summary: bool) -> StoredTensor:
+    array, is_copy = value.numpy(), _is_made_anew(value)
+    summary = (Value(array) if is_copy else value).summary() if has_summary else None
+    return draft.add(name, moment, array, summary, is_copy)
+
+
+def _is_made_anew(value: Value) -> bool:
+    """Return whether its array is read from disk or computed, in memory that the program does not hold anyway."""
+    return value.is_lazy or isinstance(value, Spilled)
+
+
+def _smallest(values: Mapping[str, Value], budget: int = _SUMMARIZED_BYTES) -> set[str]:
     in_order = sorted(values, key=lambda name: values[name].nbytes)
     return {name for name in in_order if (budget := budget - values[name].nbytes) >= 0}
 
@@ -198,6 +224,6 @@ class _Extras:
         array = value.numpy()
         key = value.dtype, value.shape, checksum(encode(array)), moment
         if key not in self._names:
-            self.tensors.append(self._draft.add(name, moment, array))
+            self.tensors.append(self._draft.add(name, moment, array, is_copy=_is_made_anew(value)))
             self._names[key] = name
         return self._names[key]

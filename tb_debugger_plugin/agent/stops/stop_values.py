@@ -2,7 +2,7 @@
 
 import itertools
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
@@ -202,16 +202,16 @@ class StopValues:
         self._host_copy, self._allowance = None, _BYTES_SENT
         self._send(request.name, item)
 
-    def release(self, carry: bool) -> None:
+    def release(self, carry: bool, copy: Callable[[Value], Value | None]) -> None:
         """Let the values go. With `carry`, weights that stayed behind are copied, for the next stop to compare with."""
         history, room = self._history, _BYTES_CARRIED if carry else 0
         history.carried = {}
         for name in sorted(self._handle_of, key=lambda name: name not in history.viewed):
             item = self.shown[name]
             is_wanted = item.capture is None or (name in history.viewed and item.value.nbytes <= _ACTIVATION_CARRIED)
-            if is_wanted and item.value.nbytes <= room:
+            if is_wanted and item.value.nbytes <= room and (kept := copy(item.value)):
                 room -= item.value.nbytes
-                history.carried[self._handle_of[name]] = item.value.on_host()
+                history.carried[self._handle_of[name]] = kept
 
 
 def _write_state(item: State, array: Array) -> Value:

@@ -47,8 +47,8 @@ class Unkept(NamedTuple):
 class FrameKeeper:
     """Keeps, in a replay, the variables of the functions that are running an op which may be the origin."""
 
-    def __init__(self, peek: Callable[[object], Value | str | None]) -> None:
-        self._peek, self._room, self._times = peek, _KEPT_BYTES, 0
+    def __init__(self, peek: Callable[[object], Value | str | None], keep: Callable[[Value], Value | None]) -> None:
+        self._peek, self._keep, self._room, self._times = peek, keep, _KEPT_BYTES, 0
 
     def keep(self, below: FrameType) -> Kept:
         """Keep the running frames. A tensor is copied, as the replay may change it, unless it is inside an object."""
@@ -69,10 +69,10 @@ class FrameKeeper:
     def _copy(self, item: object) -> object:
         if not isinstance(value := self._peek(item), Value):
             return item
-        if value.nbytes > self._room:
+        if value.nbytes > self._room or (kept := self._keep(value)) is None:
             return Unkept(f"{value.dtype} {list(value.shape)}, too large to keep")
         self._room -= value.nbytes
-        return value.snapshot()
+        return kept
 
 
 def frames_at(stack: Sequence[Line], live: Sequence[tuple[FrameType, Line]], kept: Kept) -> list[Frame]:

@@ -41,7 +41,8 @@ class ExampleFinder:
         """Copy the pass's batch: the program may go on, and die of a fault only after it has reused that memory."""
         given, tensors = found.given, found.name_tensors(replayed)
         self._settings = given.moment.step, pass_settings(given.autocast(), tensors)
-        return Batch({name: each.snapshot() for name, each in tensors.items()}, given.moment, given.generators())
+        keep = self._agent.setup.spill.keep
+        return Batch({name: keep(each) for name, each in tensors.items()}, given.moment, given.generators())
 
     def settings_at(self, moment: Moment) -> PassSettings | None:
         """Return those of the latest batch that was copied, if that is of this step."""

@@ -74,7 +74,7 @@ def _fetch_again(batch: LoadedBatch, name: str, live: Tracer) -> TracedOp | None
             batch.generators.restore()
             with tracer.replaying(batch.stack):
                 tensor = named_tensors(batch.fetcher.fetch(batch.indices))[name]
-        value = TorchValue(tensor).snapshot()
+        value = live.spill.keep(TorchValue(tensor))
         source = tracer.provenance.explain(tensor, value.flaws(), resolved(batch.stack))
     except (Exception, CannotReplay):  # The data set's own code has failed, though it worked the first time.
         return None

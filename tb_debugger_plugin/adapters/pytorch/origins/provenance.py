@@ -10,6 +10,7 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from ....agent.faults.nonfinite.origins import UNKNOWN_OP, Flow, TracedOp, chain_to, entering, next_order, unseen
+from ....agent.spill import Spill
 from ....agent.stacks import RawStack, resolved
 from ....agent.values import Flaws, Value
 from ....schema.catalog import Line
@@ -96,6 +97,10 @@ class Provenance:
         self._this_step: list[TracedOp] = []
         self._earlier_steps: list[list[TracedOp]] = []
         self._copied = 0
+        self._spill: Spill | None = None
+
+    def keep_in(self, spill: Spill) -> None:
+        self._spill = spill
 
     def for_replay(self) -> "Provenance":
         return Provenance(self._weight_source, self)
@@ -167,17 +172,19 @@ class Provenance:
         elif weight := self._weight_source(original, flaws, stack):
             source = weight
         elif maker and maker.phase and not is_shared:
-            where, output = resolved(maker.stack), self._copy(tensor)
+            where, output = resolved(maker.stack), self._copy(tensor, flaws)
             source = TracedOp(maker.name, maker.name, maker.phase, where, flaws, output, layer=maker.layer)
             source.cause = _BY_KERNEL
         elif maker and not is_shared:
-            source = unseen(maker.name, "forward", resolved(maker.stack), self._copy(tensor), flaws, _EARLIER)
+            source = unseen(maker.name, "forward", resolved(maker.stack), self._copy(tensor, flaws), flaws, _EARLIER)
         elif key in self._unseen and not is_shared:
-            source = unseen(UNKNOWN_OP, "forward", stack, self._copy(tensor), flaws, _UNRECORDED)
+            source = unseen(UNKNOWN_OP, "forward", stack, self._copy(tensor, flaws), flaws, _UNRECORDED)
         elif self._graph and not (is_shared or self._expects_received):
-            source = unseen(self._graph.op, self._graph.phase, self._graph.stack, self._copy(tensor), flaws, _BY_GRAPH)
+            source = unseen(
+                self._graph.op, self._graph.phase, self._graph.stack, self._copy(tensor, flaws), flaws, _BY_GRAPH
+            )
         else:
-            source = entering(self._copy(tensor), flaws, stack, received=self._expects_received or is_shared)
+            source = entering(self._copy(tensor, flaws), flaws, stack, received=self._expects_received or is_shared)
         self._note_source(tensor, source)
         return source
 
@@ -189,7 +196,7 @@ class Provenance:
             self.latest = TracedOp(place.op, kind.name, place.phase, place.stack, flaws, None, flows, True, place.layer)
 
     def note_raised(self, kind: OpKind, inputs: list[Any], place: Place) -> None:
-        flows = [Flow(Flaws(), self._copy(each)) for each in inputs if isinstance(each, torch.Tensor)]
+        flows = [Flow(Flaws(), self._copy(each, Flaws())) for each in inputs if isinstance(each, torch.Tensor)]
         self.raised = TracedOp(place.op, kind.name, place.phase, place.stack, Flaws(), None, flows, layer=place.layer)
 
     def add(self, call: OpCall, flaws: Flaws, place: Place) -> TracedOp:
@@ -199,10 +206,10 @@ class Provenance:
         if op.computed and self._labels and bool((self._labels[0] == self._labels[1]).all()):
             op.ignored_labels = self._labels[0].numel()
         if op.computed or not op.causes():
-            op.output, op.output_overwritten = self._copy(call.output), self._has_changed(call, call.output)
+            op.output, op.output_overwritten = self._copy(call.output, flaws), self._has_changed(call, call.output)
             for flow, item in zip(flows, call.inputs, strict=True):
                 if flow.value is None and not flow.overwritten:
-                    flow.value = self._copy(item)
+                    flow.value = self._copy(item, flaws)
         self._note_source(call.output, op)
         return op
 
@@ -239,12 +246,15 @@ class Provenance:
     def _has_changed(call: OpCall, tensor: Any) -> bool:
         return call.versions is not None and private.version(tensor) > call.versions.get(id(tensor), 0)
 
-    def _copy(self, tensor: Any) -> Value | None:
+    def _copy(self, tensor: Any, flaws: Flaws) -> Value | None:
+        """Keep a tensor of an op with these flaws. Healthy steps have Infs too, in masks, and must wait for no disk."""
         if not is_readable(tensor):
             return None
         value = TorchValue(tensor)
         self._copied += value.nbytes
-        return value.snapshot() if self._copied <= _COPIED_BYTES else None
+        if self._copied > _COPIED_BYTES:
+            return None
+        return self._spill.keep(value) if self._spill and (self._earlier or flaws.nan) else value.snapshot()
 
     def _note_source(self, tensor: Any, op: TracedOp) -> None:
         stored = private.stored(private.local_shard(tensor))

@@ -63,11 +63,13 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         """With a `guard` it serves a replay, where time is no object: it looks at every op, and at once."""
         super().__init__()
         self.provenance = known
+        self.spill = agent.setup.spill
+        known.keep_in(self.spill)
         self.is_tracing = False
         self.is_on = False  # It is on the training thread's stack.
         self.backward_ended = 0  # Ops are numbered in the order they ran, and later ones work on gradients.
         self._backward_caller: FrameType | None = None
-        self._frames = FrameKeeper(peek) if guard and agent.setup.shows_faults else None
+        self._frames = FrameKeeper(peek, self.spill.try_keep) if guard and agent.setup.shows_faults else None
         self.first_node = 0  # This is the number of the first autograd node of the call that is being replayed.
         self._agent = agent
         self._mode = mode

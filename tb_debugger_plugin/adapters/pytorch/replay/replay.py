@@ -258,10 +258,11 @@ class Replay:
         outputs = [TorchValue(each) for each in tensors_in(result) if is_readable(each)]
         bad = next((each for each in outputs if each.flaws()), None)
         if bad and self.first_bad_compiled is None and self._running:
-            inputs = [TorchValue(each).snapshot() for each in tensors_in(args) if is_readable(each)]
+            keep = self.tracer.spill.keep
+            inputs = [keep(TorchValue(each)) for each in tensors_in(args) if is_readable(each)]
             op, flows = f"torch.compile({name})", [Flow(Flaws(), each) for each in inputs]
             stack = resolved(self.tracer.stack())
-            self.first_bad_compiled = TracedOp(op, op, "forward", stack, bad.flaws(), bad.snapshot(), flows)
+            self.first_bad_compiled = TracedOp(op, op, "forward", stack, bad.flaws(), keep(bad), flows)
 
     def show(self, name: str, value: Value, is_of_batch: bool = False, is_derived: bool = False) -> None:
         """Keep a tensor for the stop. One that `is_of_batch` is the program's own, and true whatever differs.
@@ -272,9 +273,10 @@ class Replay:
         if moment == self._only_moment or (moment.batch is None and self._only_moment is None):
             earlier = self._shown.pop(name, None)
             self._room[is_derived] += earlier[0].held_bytes if earlier else 0
-            if is_of_batch or value.held_bytes <= self._room[is_derived]:
+            keep = self.tracer.spill.keep if is_of_batch else self.tracer.spill.try_keep
+            if (is_of_batch or value.held_bytes <= self._room[is_derived]) and (kept := keep(value)):
                 self._room[is_derived] -= value.held_bytes
-                self._shown[name] = value.snapshot(), moment, is_of_batch
+                self._shown[name] = kept, moment, is_of_batch
             else:
                 self.has_overflowed |= not is_derived
 

@@ -80,15 +80,18 @@ def settings_of(models: Models, failed_pass: PassSettings | None) -> Settings:
 def pass_settings(autocast: Mapping[str, Any], batch: Mapping[str, Value]) -> PassSettings:
     return PassSettings(
         {device: str(dtype) for device, dtype in autocast.items()},
-        {name: list(each.raw.stride()) for name, each in batch.items() if _is_permuted(each.raw)},
-        [name for name, each in batch.items() if each.raw.is_cpu],
+        {name: list(each.strides) for name, each in batch.items() if _is_permuted(each)},
+        [name for name, each in batch.items() if not each.is_from_device],
     )
 
 
-def _is_permuted(tensor: Any) -> bool:
+def _is_permuted(value: Value) -> bool:
     """Return whether it fills its memory without gaps or overlaps, but in another order, as `channels_last` does."""
-    order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
-    return order != sorted(order) and bool(tensor.permute(order).is_contiguous())
+    order = sorted(range(len(value.strides)), key=value.strides.__getitem__, reverse=True)
+    if order == sorted(order):
+        return False
+    with private.unobserved():
+        return bool(torch.empty_strided(value.shape, value.strides, device="meta").permute(order).is_contiguous())
 
 
 def numerics() -> dict[str, Any]:

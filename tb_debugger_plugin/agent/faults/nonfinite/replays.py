@@ -14,7 +14,7 @@ DIFFERS = "Running the step again gave the fault but other numbers, so this may 
 NOT_REPRODUCED = "Running the step again did not reproduce the fault, so its origin is unknown."
 
 _NOT_ALL_SHOWN = (
-    f"Some of the step's tensors were left out: the limit is {SHOWN_BYTES // MIB} MiB. "
+    f"Some of the step's tensors were left out: the limit is {SHOWN_BYTES // MIB} MiB, or less on a full disk. "
     "Set a breakpoint on one to see its value."
 )
 _PHASES: dict[str, Phase] = {"gradient": "backward", "weight": "optimizer"}
