@@ -28,7 +28,7 @@ class Program:
         self.publisher = publisher = Publisher()
         self.setup = Setup(options, has_server, is_observed, lambda: publisher.is_connected)
         self.steps = Steps()
-        self.findings = Findings(publisher)
+        self.findings = Findings(publisher, self.error_boundary)
         self.timeline = TimelineRecorder()
         self.adapters: list[Adapter] = []
         # Every step asks for these two kinds of adapter, so they are kept sorted out.

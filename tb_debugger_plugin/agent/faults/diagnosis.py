@@ -7,18 +7,20 @@ from types import FrameType
 
 from ...schema.catalog import Line, library_line, user_line
 from ...schema.moment import Moment
-from ...schema.origin import ChainOp, Operand, Origin, Phase
+from ...schema.origin import ChainOp, Examples, Operand, Origin, Phase
 from ...tensors.queries import locate
 from ...tensors.summary import describe
-from ..contract import Batch, OriginTrace, Suspect
+from ..contract import Adapter, Batch, CompletesBatches, OriginTrace, Suspect
 from ..program import Program
+from ..stacks import current_stack
 from ..values import Value
 from ..variables.frames import Kept
 from . import examples
 from .nonfinite import causes, remedies
-from .nonfinite.origins import Flow, TracedOp, chain_to
+from .nonfinite.origins import UNKNOWN_OP, Flow, TracedOp, chain_to
 
 _LONGEST_CHAIN = 2_000
+NOT_EXPLAINED = "The debugger could not explain it: {}."
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,33 @@ def diagnose(
         examples=trace.examples or examples.unknown("the batch of this step was not seen"),
     )
     return Fault(origin, values, trace.tensors, trace.batch, kept_frames=first.frames)
+
+
+def undiagnosed(bad: Suspect, failure: str, program: Program, *, can_undo: bool, is_alone: bool) -> Fault:
+    """Return what is known of a non-finite value whose diagnosis has failed. It reads no tensor."""
+    stack, weights_changed = current_stack(), bad.kind == "weight" and not can_undo
+    phase: Phase = "optimizer" if bad.kind == "weight" else "backward" if bad.kind == "gradient" else "forward"
+    origin = Origin(
+        born="NaN or Inf",
+        chain=(link_at(UNKNOWN_OP, phase, stack, ""),),
+        reached=bad.name,
+        cause=f"It reached {bad.name}.",
+        bad=0,
+        size=0,
+        stack=stack,
+        weights_changed=weights_changed,
+        can_skip=not (weights_changed or is_alone),
+        rank=program.rank,
+        caveat=NOT_EXPLAINED.format(failure),
+    )
+    return Fault(origin, {})
+
+
+def completed(batch: Batch, named: Examples | None, adapters: Sequence[Adapter]) -> tuple[Batch, Examples | None]:
+    """Add what the libraries above the framework know of a batch and its examples."""
+    for adapter in CompletesBatches.among(adapters):
+        batch, named = adapter.complete_batch(batch, named)
+    return batch, named
 
 
 def link_at(op: str, phase: Phase, stack: tuple[Line, ...], layer: str) -> ChainOp:

@@ -10,31 +10,27 @@ from msgspec import structs
 
 from ...schema.health import Finding
 from ...schema.moment import Moment
-from ...schema.origin import Examples
+from ...schema.origin import Origin
 from ...schema.timeline import Mark
 from .. import contract, log
-from ..contract import Batch, FrameworkAdapter, HasMutableState, OriginTrace, ReplayedPass, Replays, Suspect, Update
+from ..contract import FrameworkAdapter, HasMutableState, OriginTrace, Suspect, Update
 from ..demand_keeper import DemandKeeper
 from ..health.sampler import HealthSampler
 from ..program import Program
+from ..stacks import current_stack
 from ..steps import Phase
 from ..stops.run_control import RunControl
 from ..timeline import is_known
-from .diagnosis import Fault, diagnose
+from .diagnosis import NOT_EXPLAINED, Fault, completed, diagnose, link_at, undiagnosed
 from .exceptions import tracebacks
 from .nonfinite.loss_scaling import Overflows
 from .nonfinite.unused import UnusedValues
 from .options import FaultOptions
 from .response import Responder
-from .spikes import explanation
 from .spikes.detector import SpikeDetector
-from .spikes.rule import Spike
-from .trials import kept_batch
 
 _MOST_LOSSES = 4096  # They wait for an update. A program that never makes one has them checked this often.
 _RECENT_LOSSES = 8  # These are enough to tell divergence.
-_KEPT_BATCH_BYTES = 8 << 20
-_NO_REPLAYS = "this framework's steps cannot be run again"
 _UNUSED = "A NaN or Inf came up that no update used, so nothing stopped. Health has its origin."
 
 
@@ -51,7 +47,7 @@ class FaultPolicy:
     ) -> None:
         self.checks = 0  # How often a loss or gradients have been looked at.
         self.overflows = Overflows()
-        self.spikes = SpikeDetector(program.setup.options.spike_sensitivity, program.steps, self._publish)
+        self.spikes = SpikeDetector(program, demands, health)
         self.responder = Responder(program, demands, control)
         self._program = program
         self._demands = demands
@@ -121,7 +117,7 @@ class FaultPolicy:
             if moment is None:
                 self._settle()
             moment = moment or self._program.steps.moment
-            self._unused.add(site, moment, lambda: self._diagnose(adapter.find_origin(suspect), suspect))
+            self._unused.add(site, moment, partial(self._diagnose, adapter.find_origin, suspect))
 
     def check_losses(self) -> None:
         """Look at the losses that no update has followed. One that the program has seen itself was skipped by it."""
@@ -164,52 +160,24 @@ class FaultPolicy:
             return self._handle(adapter, bad, update)
         if self.overflows.note(scale := update.scale()):
             return False
-        trace = adapter.find_origin(bad)
-        fault = self._diagnose(trace._replace(remark=f"{trace.remark} {self.overflows.describe(scale)}".strip()), bad)
+        fault = self._diagnose(adapter.find_origin, bad, remark=self.overflows.describe(scale))
         return not self.overflows.can_be_cured(fault, scale) and self._handle(adapter, bad, update, fault)
 
     def _check_for_spike(self, adapter: FrameworkAdapter, update: Update) -> bool:
-        program, demand = self._program, self._demands.current
-        rule, step, loss, norm = self.spikes.take()
-        spike = rule.judge(step, loss, norm)
-        if spike and self._health.trains_for_first_time(each.name for each in update.gradients):
-            spike = None  # A new task's head has begun, or layers have been unfrozen, so there is no usual level yet.
-            self._health.schedule.hurry(step + 1)
+        program, spikes = self._program, self.spikes
         # An optimizer that follows another on the same gradients comes too late to keep the weights as they were.
-        stops = demand.until_spike and program.steps.phase is not Phase.UPDATED
-        own: contract.RankVote = "clean" if spike is None else "loss" if spike.measure == "loss" else "gradient"
+        stops = self._demands.current.until_spike and program.steps.phase is not Phase.UPDATED
+        own = spikes.judge(adapter, update)
         agreed = adapter.agree(own) if stops and program.job and isinstance(adapter, contract.TalksToRanks) else None
-        if stops and (agreed or own) != "clean":
+        if is_fault := stops and (agreed or own) != "clean":
             is_alone = program.job is not None and agreed is None
-            if spike and agreed in (None, own):
-                explain = partial(self._explain, adapter, spike, not is_alone)
-            else:
-                explain = partial(explanation.from_another_rank, spike, step, program.rank)
+            explain = partial(spikes.explain, adapter, is_own=agreed in (None, own), can_skip=not is_alone)
             if self._decide(adapter, update, explain, can_drop=True, is_alone=is_alone):
+                spikes.skipped(adapter, self._in_a_row)
                 return True
-        elif spike:
-            self.spikes.note_applied(spike, step)
-            program.timeline.mark(Mark(step, "finding", explanation.described(spike)))
-        elif stops and demand.samples_health and not self._health.schedule.is_extra and isinstance(adapter, Replays):
-            self.spikes.keep_batch(step, kept_batch(adapter.latest_pass(), _KEPT_BATCH_BYTES))
-        rule.accept(step, loss, norm, spike)
+        spikes.applied(adapter, stops, is_fault)
         self._in_a_row = 0
         return False
-
-    def _explain(self, adapter: FrameworkAdapter, spike: Spike, can_skip: bool) -> Fault:
-        program = self._program
-        replayed = adapter.replay_pass(spike.measure) if isinstance(adapter, Replays) else ReplayedPass(_NO_REPLAYS)
-        batch = replayed.batch
-        evidence = explanation.Evidence(
-            program.steps.moment.step,
-            replayed._replace(batch=batch and self._completed(batch, None)[0]),
-            self.spikes.batch_before(spike.since),
-            self._health.history,
-            program.timeline.recent(),
-            program.publisher.catalog,
-            lambda found: (batch and self._completed(batch, found)[1]) or found,
-        )
-        return explanation.explain(spike, evidence, program.rank, can_skip)
 
     def program_ended(
         self, error: BaseException | None, diagnose: Callable[[Exception], Fault], is_final: bool
@@ -225,12 +193,22 @@ class FaultPolicy:
             is_explained = demands.current.until_nan and self._died_of_nonfinite(error)
         if isinstance(error, Exception) and not is_explained:
             if demands.orders.on_exception or "exception" in demands.insisted:
-                self._respond(diagnose(error))
+                self._respond(self._diagnose_exception(error, diagnose))
             elif self._program.setup.can_pause and is_final:
-                control.show_without_pausing(control.stop_at(diagnose(error)))
+                with self._program.error_boundary.attempt("show an exception"):
+                    control.show_without_pausing(control.stop_at(diagnose(error)))
         if demands.current.until_nan:
             self.check_losses()
             self._health.program_ended()
+
+    def _diagnose_exception(self, error: Exception, diagnose: Callable[[Exception], Fault]) -> Fault:
+        with self._program.error_boundary.attempt("explain an exception") as attempt:
+            fault = diagnose(error)
+        if not attempt.failure:
+            return fault
+        name, stack, rank = type(error).__name__, current_stack(), self._program.rank
+        cause, chain = NOT_EXPLAINED.format(attempt.failure), (link_at(name, "forward", stack, ""),)
+        return Fault(Origin("", chain, "", cause, 0, 0, can_skip=False, rank=rank, ended_in=name, kind="exception"), {})
 
     def _died_of_nonfinite(self, error: BaseException) -> bool:
         """Return whether the program died of a non-finite value, which is a fault whoever raised the error."""
@@ -240,8 +218,9 @@ class FaultPolicy:
         if tracebacks.is_about_numbers(error):
             fault = latest() if unused.waiting else None
             for adapter in contract.ExplainsExceptions.among(self._program.adapters):
-                if fault is None and (trace := adapter.trace_failure(error)):
-                    fault = self._diagnose(trace, Suspect("value", type(error).__name__, None))
+                with self._program.error_boundary.attempt("explain an exception"):
+                    if fault is None and (trace := adapter.trace_failure(error)):
+                        fault = self._diagnose(lambda _: trace, Suspect("value", type(error).__name__, None))
             fault = fault or latest()
         elif has_just_seen_one and tracebacks.is_giving_up(error):
             fault = latest()
@@ -258,7 +237,7 @@ class FaultPolicy:
         is_alone = job is not None and bad.kind == "loss" and adapter.first_nonfinite(update.gradients) is None
 
         def explain() -> Fault:
-            return fault or self._diagnose(adapter.find_origin(bad), bad, can_undo, is_alone)
+            return fault or self._diagnose(adapter.find_origin, bad, can_undo, is_alone)
 
         return self._decide(adapter, update, explain, bad.kind != "weight" or can_undo, is_alone)
 
@@ -301,18 +280,28 @@ class FaultPolicy:
         program = self._program
         program.findings.add(finding)
         program.findings.flush()
-        if program.setup.has_server and finding.rule == "unused_nonfinite":
+        if program.setup.has_server:
             program.publisher.notice("unused", _UNUSED)
 
-    def _diagnose(self, trace: OriginTrace, bad: Suspect, can_undo: bool = False, is_alone: bool = False) -> Fault:
-        latest = [each[1] for each in self._program.timeline.latest[-_RECENT_LOSSES:]]
-        losses = [each for each in (self._first_loss, *latest) if is_known(each)]
-        if trace.batch:
-            batch, examples = self._completed(trace.batch, trace.examples)
-            trace = trace._replace(batch=batch, examples=examples)
-        return diagnose(trace, bad, self._program, losses, can_undo=can_undo, is_alone=is_alone)
-
-    def _completed(self, batch: Batch, examples: Examples | None) -> tuple[Batch, Examples | None]:
-        for adapter in contract.CompletesBatches.among(self._program.adapters):
-            batch, examples = adapter.complete_batch(batch, examples)
-        return batch, examples
+    def _diagnose(
+        self,
+        follow: Callable[[Suspect], OriginTrace],
+        bad: Suspect,
+        can_undo: bool = False,
+        is_alone: bool = False,
+        remark: str = "",
+    ) -> Fault:
+        """Follow a non-finite value back, and word its fault. If either fails, it is a fault all the same."""
+        program = self._program
+        with program.error_boundary.attempt("explain a NaN or Inf") as attempt:
+            trace = follow(bad)
+            trace = trace._replace(remark=f"{trace.remark} {remark}".strip())
+            latest = [each[1] for each in program.timeline.latest[-_RECENT_LOSSES:]]
+            losses = [each for each in (self._first_loss, *latest) if is_known(each)]
+            if trace.batch:
+                batch, examples = completed(trace.batch, trace.examples, program.adapters)
+                trace = trace._replace(batch=batch, examples=examples)
+            fault = diagnose(trace, bad, program, losses, can_undo=can_undo, is_alone=is_alone)
+        if attempt.failure:
+            return undiagnosed(bad, attempt.failure, program, can_undo=can_undo, is_alone=is_alone)
+        return fault

@@ -48,6 +48,13 @@ def as_text(origin: Origin, step: int, recent: Sequence[RecentStep]) -> str:
     return "\n".join([*lines, *([f"  {origin.caveat}"] if origin.caveat else [])])
 
 
+def in_brief(origin: Origin, step: int) -> tuple[str, dict[str, Any]]:
+    """Return the text and the data that stand in for a report which could not be made. It reads no source file."""
+    text = " ".join(filter(None, [f"{origin.headline} at step {step}.", origin.cause, origin.caveat]))
+    data = {"format": FORMAT, "kind": origin.kind, "step": step, "reached": origin.reached or None, "cause": text}
+    return text, data | {"weights_changed": origin.weights_changed, "arrays": None, "saved": None, "others": []}
+
+
 def _table(steps: Sequence[RecentStep]) -> list[str]:
     rows: list[tuple[str, ...]] = [("step", "loss", "gradient norm", "learning rate")]
     for each in steps:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from typing import Any, NamedTuple
 
 from msgspec import structs
@@ -39,7 +39,10 @@ class FaultReport(NamedTuple):
 
 
 class Responder:
-    """Carries out `--on-fault`. The report comes ahead of the saved stop, which takes long and may not fit."""
+    """Carries out `--on-fault`. The report comes ahead of the saved stop, which takes long and may not fit.
+
+    Each way of telling of the fault is an attempt of its own, and none of them decides what follows.
+    """
 
     def __init__(self, program: Program, demands: DemandKeeper, control: RunControl, prints: bool = True) -> None:
         """Without `prints`, the report's text is left to whoever reads `latest`."""
@@ -50,6 +53,7 @@ class Responder:
         self.has_exited = False
         self.has_died = False  # The error that ended the program was a fault.
         self._program = program
+        self._attempt = program.error_boundary.attempt
         self._demands = demands
         self._control = control
         self._in_a_row = 0  # So many faults have come since the latest healthy update.
@@ -70,20 +74,23 @@ class Responder:
         self._in_a_row = in_a_row
         self.has_died = bool(origin.ended_in)
         if not (origin.weights_changed or origin.ended_in):  # Else the framework's count may have moved on.
-            program.program_step.read(at_once=True)
+            with self._attempt("read the program's own step"):
+                program.program_step.read(at_once=True)
         program.program_step.expire()
         with program.lock:
-            stop = self._control.stop_at(fault)
+            stop = self._stop_at(fault)
             if not self._continues_streak(fault):
                 self._first_of_streak = stop.step
             program.timeline.mark(Mark(stop.step, "stop", stop.text))
-            program.publisher.send(messages.Charted(program.timeline.timeline()))
+            with self._attempt("show a fault"):
+                program.publisher.send(messages.Charted(program.timeline.timeline()))
             if action == "pause" and program.setup.can_pause:
                 return self._pause(self._saved(stop, fault), fault)
             gives_up = self._reason_to_give_up(fault)
             self.has_exited = action == "exit" or bool(gives_up)
             stop = self._report_and_save(stop, fault, gives_up or self._outcome(fault, str(Release.UNATTENDED.value)))
-            self._control.show_without_pausing(stop)
+            with self._attempt("show a fault"):
+                self._control.show_without_pausing(stop)
         if action == "pdb":
             self.has_exited = not pdb_prompt.debug(fault)
         if self.has_exited and not origin.ended_in:
@@ -91,12 +98,30 @@ class Responder:
         self._disarm_if_spoiled(fault)
         return False
 
+    def _stop_at(self, fault: Fault) -> Stop:
+        with self._attempt("keep the tensors of a fault"):
+            return self._control.stop_at(fault)
+        origin, moment = fault.origin, self._program.steps.moment
+        return Stop(0, origin.kind, moment.step, origin.headline, None, origin.stack, origin, next_step=moment.step + 1)
+
     def _pause(self, stop: Stop, fault: Fault) -> bool:
-        release = self._control.pause_at(stop, fault)
-        if release in (Release.UNATTENDED, Release.TERMINATING):
-            self._print(stop, fault, self._outcome(fault, str(release.value)))
+        release = None
+        with self._attempt("show a fault"):
+            release = self._control.pause_at(stop, fault)
+        if release in (None, Release.UNATTENDED, Release.TERMINATING):
+            why = str(release.value) if release else "The stop cannot be shown"
+            self._print(self._worded(stop, fault).text, stop, fault, self._outcome(fault, why))
             self._disarm_if_spoiled(fault)
         return release is Release.LET_THROUGH
+
+    def _worded(self, stop: Stop, fault: Fault) -> FaultReport:
+        origin, recent = fault.origin, self._program.timeline.recent()
+        text, data = report.in_brief(origin, stop.step)
+        with self._attempt("word a report"):
+            text = report.as_text(origin, stop.step, recent)
+        with self._attempt("word a report"):
+            data = report.as_data(origin, stop, recent)
+        return FaultReport(text, data)
 
     def _disarm_if_spoiled(self, fault: Fault) -> None:
         if fault.origin.weights_changed:  # Every later step would be a fault too.
@@ -122,14 +147,18 @@ class Responder:
     def _report_and_save(self, stop: Stop, fault: Fault, outcome: str) -> Stop:
         """Report the fault and save its stop. Of a job's ranks, one writes the report, and each saves its own part."""
         job, file, origin = self._program.job, self._report_file, fault.origin
-        data = report.as_data(origin, stop, recent := self._program.timeline.recent())
-        self.latest = FaultReport(report.as_text(origin, stop.step, recent), data)
-        ballot = rank_meeting.electing(file.path, job, self.count, stop.step, origin.received) if job and file else None
-        with ballot or nullcontext(True) as is_elected:
+        text, data = self.latest = self._worded(stop, fault)
+        with ExitStack() as meeting:
+            is_elected, written = True, []
+            if job and file:
+                with self._attempt("meet the other ranks"):
+                    ballot = rank_meeting.electing(file.path, job, self.count, stop.step, origin.received)
+                    is_elected = meeting.enter_context(ballot)
             if is_elected:
-                # The file comes first, in case stderr holds us up.
-                written = file.add(data, fault.values, origin.chain[0], self._continues_streak(fault)) if file else []
-                self._print(stop, fault, outcome, written)
+                if file:  # It comes first, in case stderr holds us up.
+                    with self._attempt("write a report"):
+                        written = file.add(data, fault.values, origin.chain[0], self._continues_streak(fault))
+                self._print(text, stop, fault, outcome, written)
             elif job and file:
                 if not self._continues_streak(fault):
                     file.cede()
@@ -142,7 +171,8 @@ class Responder:
             stop = self._saved(stop, fault)
             data["saved"] = stop.saved or None
             if stop.saved and file and is_elected:
-                file.refresh()
+                with self._attempt("write a report"):
+                    file.refresh()
         return stop
 
     def _continues_streak(self, fault: Fault) -> bool:
@@ -153,17 +183,17 @@ class Responder:
         folder, origin = self.options.save, fault.origin.chain[0]
         if folder is None or (self._in_a_row > MOST_IN_A_ROW and own_stops(folder).has_saved(origin)):
             return stop
-        try:
-            path = self._control.save(stop, fault, folder)
-            removed = own_stops(folder).add(path, origin, self._continues_streak(fault))
-        except Exception as error:  # Whatever goes wrong here must cost the saved stop and no more.
-            warn(saving.failure(folder, error))
-            return stop
-        for each in removed:
-            warn(f"removed {each.name}; {POLICY}.")
-        return structs.replace(stop, saved=str(path))
+        with self._attempt("save a stop"):
+            try:
+                path = self._control.save(stop, fault, folder)
+                stop = structs.replace(stop, saved=str(path))
+                for each in own_stops(folder).add(path, origin, self._continues_streak(fault)):
+                    warn(f"removed {each.name}; {POLICY}.")
+            except OSError as error:  # The disk has failed, and not the debugger.
+                warn(saving.failure(folder, error))
+        return stop
 
-    def _print(self, stop: Stop, fault: Fault, outcome: str, written: Sequence[str] = ()) -> None:
+    def _print(self, text: str, stop: Stop, fault: Fault, outcome: str, written: Sequence[str] = ()) -> None:
         """Print an origin's report once. A run that never gives up gets ever fewer lines after that."""
         origin = fault.origin
         self._printed[origin.chain[0]] += 1
@@ -171,7 +201,6 @@ class Responder:
         if not self._prints:
             return
         if count == 1 or origin.ended_in or self.has_exited or self.options.on_fault == "pdb":
-            text = report.as_text(origin, stop.step, self._program.timeline.recent())
             warn(f"{text}\n  {outcome}" if outcome else text)
             for line in written:
                 warn(line)

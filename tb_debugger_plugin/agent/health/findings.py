@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Hashable, Iterable
 
 from ...schema.health import MOST_FINDINGS, Finding
 from ..console import warn
+from ..error_boundary import ErrorBoundary
 from ..faults import report
 from ..uplink.publisher import Publisher
 
@@ -14,25 +15,26 @@ _PRINTED_OF_A_RULE = 3
 class Findings:
     """The findings that stand. They are printed as they come, since the job may be killed before it ends."""
 
-    def __init__(self, publisher: Publisher) -> None:
+    def __init__(self, publisher: Publisher, error_boundary: ErrorBoundary) -> None:
         self.standing: dict[Hashable, Finding] = {}
         self.gaps: dict[str, str] = {}  # By key, what has gone unchecked.
-        self._on_change: Callable[[], None] = lambda: None
-        self._publisher = publisher
+        self._listener: Callable[[], None] = lambda: None
+        self._publisher, self._attempt = publisher, error_boundary.attempt
         self._has_changed = False
         self._printed: dict[Hashable, Finding] = {}  # As the log has them.
         self._withdrawn: set[Hashable] = set()  # One that comes and goes is taken back only once before the end.
 
     def set_listener(self, on_change: Callable[[], None]) -> None:
-        self._on_change = on_change
+        self._listener = on_change
 
     def publish_again(self) -> None:
-        self._on_change()
+        with self._attempt("write the findings"):
+            self._listener()
 
     def add_gap(self, key: str, text: str) -> None:
         if self.gaps.get(key) != text:
             self.gaps[key] = text
-            self._on_change()
+            self.publish_again()
         self._publisher.notice(key, text)
 
     def add(self, finding: Finding) -> None:
@@ -53,7 +55,7 @@ class Findings:
         """Print what has been found or withdrawn since the last call."""
         if self._has_changed:
             self._has_changed = False
-            self._on_change()  # First, in case stderr holds us up.
+            self.publish_again()  # First, in case stderr holds us up.
             self._print_changes(spared=self._withdrawn)
 
     def sum_up(self, with_counts: bool = True) -> None:
@@ -62,7 +64,7 @@ class Findings:
         for key, finding in self.standing.items():
             if with_counts and finding.count > self._printed[key].count:
                 self._printed[key] = finding
-                warn(report.finding_as_text(finding))
+                self._print(finding)
 
     def _print_changes(self, spared: Container[Hashable]) -> None:
         """Print what is new. One cause may give a finding for each of a hundred weights, so only a few are in full."""
@@ -75,9 +77,15 @@ class Findings:
             room = len(alike) if alike[0].is_event else max(0, _PRINTED_OF_A_RULE - earlier)
             self._printed.update((each.key, each) for each in alike)
             for finding in alike[:room]:
-                warn(report.finding_as_text(finding))
+                self._print(finding)
             if alike[room:]:
                 warn(report.more_findings_as_text(alike[room:]))
+
+    def _print(self, finding: Finding) -> None:
+        with self._attempt("word a finding") as wording:
+            warn(report.finding_as_text(finding))
+        if wording.failure:
+            warn(f"finding at step {finding.step}: {finding.text}")
 
 
 def _by_rule(findings: Iterable[Finding]) -> list[list[Finding]]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ...schema.health import HealthSample
+from ..timeline import is_known
 
 FACTOR = 3  # A tensor has left its usual range if it is so many times above it.
 _DRIFT, _FURTHER_DRIFT = 1.5, 1.2
@@ -45,7 +46,9 @@ class History:
         norm = math.hypot(*(each.norm for each in updated))
         ratio = math.hypot(*(each.update_norm or 0 for each in updated)) / norm if norm else None
         entries = self._entries
-        entries.append(_Entry(sample.step, {**inputs, **{each.name: each.scale for each in sample.layers}}, ratio))
+        scales = {**inputs, **{each.name: each.scale for each in sample.layers}}
+        # A NaN is no part of a usual range, and cannot be compared with one.
+        entries.append(_Entry(sample.step, {name: each for name, each in scales.items() if is_known(each)}, ratio))
         if len(entries) > _MOST_SAMPLES:
             del entries[1 : _MOST_SAMPLES // 2 : 2]
 
@@ -63,7 +66,7 @@ class History:
         return (latest.step - earlier.step) / math.log2(growth) if is_growing else math.inf
 
     def update_ratios(self) -> list[tuple[int, float]]:
-        return [(each.step, each.update_ratio) for each in self._entries if each.update_ratio]
+        return [(each.step, ratio) for each in self._entries if is_known(ratio := each.update_ratio) and ratio]
 
     def first_departure(self, step: int, now: Mapping[str, float], is_sudden: bool) -> Departure | None:
         """Return the tensor that left its range first, or ran first of several. `now` has this step's scales.

@@ -27,6 +27,7 @@ _SIGMOID_RANGE = (1 - _SATURATED) / 2, (1 + _SATURATED) / 2
 _COPIED_BYTES = 4096 * MIB  # While the view is open, this much of the weights is copied whole to measure updates.
 _COPIED_ELEMENTS = 1 << 14  # Otherwise about so many of each weight are, which gives an estimate.
 _FEWEST_STEPS_WHILE_DRIFTING = 4
+_SAMPLE_LOST = "Health has lost samples, and so may have missed findings: {}."
 
 
 class _Before(NamedTuple):
@@ -67,12 +68,22 @@ class HealthSampler:
         self._last_layers: set[str] = set()
         self._symptoms: list[Finding] = []
         self._is_skipped = False
+        self._has_failed = False  # Some of the sample is missing, so it would show symptoms that the run has not.
         self._part = 0
+
+    @contextmanager
+    def measuring(self) -> Iterator[None]:
+        with self._program.error_boundary.attempt("take a sample for Health") as attempt:
+            yield
+        if attempt.failure:
+            self._has_failed = self.is_sampling
+            if "health" not in self._program.findings.gaps:
+                self._program.findings.add_gap("health", _SAMPLE_LOST.format(attempt.failure))
 
     @contextmanager
     def _costing(self) -> Iterator[None]:
         """Time a measurement, under the lock: replicas and a graph's taps report from threads of their own."""
-        with self._program.lock:
+        with self._program.lock, self.measuring():
             started = time.monotonic()
             try:
                 yield
@@ -141,9 +152,9 @@ class HealthSampler:
         with self._costing():
             self._updated.update(weights)
             self._optimized |= self._updated
-        factor = scale() if scale else 1.0
-        for name, value in gradients.items():
-            self._gradient(name.removesuffix(".grad"), value, factor)
+            factor = scale() if scale else 1.0
+            for name, value in gradients.items():
+                self._gradient(name.removesuffix(".grad"), value, factor)
         self._is_skipped |= bool(scale) and not all(map(math.isfinite, list(self._gradients.values())))
 
     def computed(self, weight: str, gradient: Value) -> None:
@@ -152,39 +163,43 @@ class HealthSampler:
             self._computed.setdefault(weight, gradient)
 
     def _gradient(self, weight: str, value: Value, scale: float) -> None:
-        with self._costing():
-            if weight in self._weights and weight not in self._gradients:
-                self._gradients[weight] = value.norm() / scale
+        if weight in self._weights and weight not in self._gradients:
+            self._gradients[weight] = value.norm() / scale
 
     def update_skipped(self) -> None:
-        """Leave the weights out of this sample, since the step says nothing about them."""
+        """Leave the weights out of this sample, and the sample out of the history, since the step was no usual one."""
         self._is_skipped = self.is_sampling
 
     def finish(self) -> None:
         """Judge and publish the sample, now that its step is over."""
-        for weight, gradient in list(self._computed.items()):
-            self._gradient(weight, gradient, 1.0)
         with self._costing():
+            for weight, gradient in list(self._computed.items()):
+                self._gradient(weight, gradient, 1.0)
             self.model_called()
             for adapter in JudgesSamples.among(self._program.adapters):
                 adapter.sample_ended(self._updated)
-            weights = [] if self._is_skipped or not self._gradients else [*map(self._weight, self._weights)]
-            sample = HealthSample(self._step, tuple(map(self._layer, self._outputs.values())), tuple(weights))
-            self._graded.update(self._gradients)
-            self._publish(sample)
-            self._judge.add(sample, self._symptoms, self._is_viewed)
-            self.history.add(sample, self._inputs)
-            if self._program.job and self.schedule.is_fixed:
-                self._ranks.add(sample)
-                self._compare_ranks()
-            self._program.findings.flush()
-            self._clear()
+            if not self._has_failed:
+                self._judge_sample()
+        self._clear()
         self.is_sampling = self.is_first = False
         self.schedule.sampled(self._cost, self._program.timeline.latest)
         if self._judge.is_unsure:
             self.schedule.hurry(self._step + 1)
         elif math.isfinite(steps := self.history.steps_to_double(is_followed=self.schedule.is_extra)):
             self.schedule.hurry(self._step + max(_FEWEST_STEPS_WHILE_DRIFTING, round(steps / 2)))
+
+    def _judge_sample(self) -> None:
+        weights = [] if self._is_skipped or not self._gradients else [*map(self._weight, self._weights)]
+        sample = HealthSample(self._step, tuple(map(self._layer, self._outputs.values())), tuple(weights))
+        self._graded.update(self._gradients)
+        self._publish(sample)
+        if not self._is_skipped:
+            self.history.add(sample, self._inputs)
+        self._judge.add(sample, self._symptoms, self._is_viewed)
+        if self._program.job and self.schedule.is_fixed:
+            self._ranks.add(sample)
+            self._compare_ranks()
+        self._program.findings.flush()
 
     def _publish(self, sample: HealthSample) -> None:
         self._publisher.flush()
@@ -219,18 +234,21 @@ class HealthSampler:
         state = {item.name: item for item in self._program.state()}
         graded = {*gradients, *(name for name, item in state.items() if item.kind == "weight_gradient")}
         weights = (state.get(name.removesuffix(".grad")) for name in graded)
-        return any(
-            each and each.name not in self._graded and self._judge.is_untrained(each.name, each.read().norm())
-            for each in weights
-        )
+        with self.measuring():
+            return any(
+                each and each.name not in self._graded and self._judge.is_untrained(each.name, each.read().norm())
+                for each in weights
+            )
+        return False
 
     def program_ended(self) -> None:
         """Look once more at what needs no other step, since the latest sample may be long ago."""
         unchanged = self._judge.unchanged
-        for item in self._program.state() if unchanged else ():
-            if item.name in unchanged:
-                self._judge.note_weight(item.name, item.read().norm())
-        self._compare_ranks()
+        with self.measuring():
+            for item in self._program.state() if unchanged else ():
+                if item.name in unchanged:
+                    self._judge.note_weight(item.name, item.read().norm())
+            self._compare_ranks()
 
     def find(self, rule: Rule, step: int, text: str, line: Line | None) -> None:
         if (finding := _finding(rule, step, text, line)).key not in self._program.findings.standing:

@@ -59,10 +59,13 @@ def test_detach_applies_the_update(board, debug):
     assert np.isnan(program.result()["weight"]).any()
 
 
-def test_an_error_in_the_diagnosis_still_skips_the_update(board, debug):
+def test_an_error_in_the_diagnosis_still_stops_and_skips_the_update(board, debug):
     sabotage = "import tb_debugger_plugin.agent.faults.policy as policy\npolicy.diagnose = None"
     program = debug("torch", sabotage, FLAVOURS["torch"].statement, flags=ARMED, arguments=["bad=2"])
     program.expects_debugger_to_fail = True
+    stop = board.next_stop()
+    assert (stop["step"], stop["text"]) == (2, "NaN or Inf born in an unknown op")
+    board.command("until_nonfinite")
     assert_skipped(program)
 
 

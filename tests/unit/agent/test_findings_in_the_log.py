@@ -2,6 +2,7 @@
 
 import re
 
+from tb_debugger_plugin.agent.error_boundary import ErrorBoundary
 from tb_debugger_plugin.agent.health.findings import Findings
 from tb_debugger_plugin.agent.uplink.publisher import Publisher
 from tb_debugger_plugin.schema.control import Breakpoint
@@ -9,7 +10,8 @@ from tb_debugger_plugin.schema.health import Finding
 
 
 def test_a_finding_that_comes_and_goes_does_not_flood_the_log_which_ends_right(capfd):
-    findings, finding = Findings(Publisher()), Finding("dead_relu", "fc", "Dead.", 3, None, Breakpoint("fc"))
+    findings = Findings(Publisher(), ErrorBoundary(detach=None))
+    finding = Finding("dead_relu", "fc", "Dead.", 3, None, Breakpoint("fc"))
     for _ in range(20):
         findings.add(finding)
         findings.flush()

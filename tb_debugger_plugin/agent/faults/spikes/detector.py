@@ -1,41 +1,73 @@
-"""The spike rule of each optimizer, and a few earlier batches to compare a spike with."""
+"""Each optimizer's spike rule and new normal, and a few earlier batches to compare a spike with."""
 
 from collections import deque
-from collections.abc import Callable
+from math import inf, isfinite
 
 from msgspec import structs
 
 from ....schema.catalog import BEFORE_UPDATE, user_line
 from ....schema.control import Breakpoint
 from ....schema.health import Finding
+from ....schema.origin import Examples
+from ....schema.timeline import Mark
 from ....tensors.dtypes import Array
+from ...console import warn
+from ...contract import FrameworkAdapter, RankVote, ReplayedPass, Replays, Update
+from ...demand_keeper import DemandKeeper
+from ...health.sampler import HealthSampler
+from ...program import Program
 from ...stacks import user_stack
-from ...steps import Steps
-from ...timeline import Numbers, is_known, joined
-from .explanation import described
-from .rule import Spike, SpikeRule
+from ...timeline import Numbers, joined
+from ..diagnosis import Fault, completed
+from ..trials import kept_batch
+from . import explanation, lead_up
+from .explanation import Cause, described
+from .normal import NewNormal, Sighting
+from .rule import OPENING, Spike, SpikeRule
 
 _MOST_OPTIMIZERS = 16
 _KEPT_BATCHES = 3
+_KEPT_BATCH_BYTES = 8 << 20
+_STEPS_TO_FRESH_BATCH = 16
+_NO_REPLAYS = "this framework's steps cannot be run again"
+
+
+class _Course:
+    """What is known of one optimizer's updates."""
+
+    def __init__(self, sensitivity: float) -> None:
+        self.rule, self.normal = SpikeRule(sensitivity), NewNormal()
+        self.batches: deque[tuple[int, list[Array]]] = deque(maxlen=_KEPT_BATCHES)
+        self.batch_due: float = inf  # A batch is to be kept from this step on, whether or not Health samples it.
+        self.calm_step: int | None = None  # That of the latest update that was applied, unless that was a spike.
+        self.let_through: list[tuple[float | None, float | None]] = []  # The new normal's latest updates in a row.
 
 
 class SpikeDetector:
-    """The run's spike rules. Each optimizer has its own, since a GAN's two losses have little in common."""
+    """Judges each update, and learns from what became of it. Each optimizer has its own course, as a GAN needs.
 
-    def __init__(self, sensitivity: float, steps: Steps, publish: Callable[[Finding], None]) -> None:
-        self.sensitivity = sensitivity
-        self._steps = steps
+    `judge` comes first, then `explain` if the update is a fault, and then `skipped` or `applied`.
+    """
+
+    # These describe the update that was judged last.
+    _course: _Course
+    _numbers: tuple[int, float | None, float | None]
+    _spike: Spike | None = None
+    _is_normal = False  # Its spike is within the new normal.
+    _cause: Cause | None = None
+
+    def __init__(self, program: Program, demands: DemandKeeper, health: HealthSampler) -> None:
+        self.sensitivity = program.setup.options.spike_sensitivity
         self.pending: Numbers | None = None  # These have been checked since the latest update was judged.
-        self._publish = publish
-        self._rules: dict[int, SpikeRule] = {}
-        self._batches: dict[int, deque[tuple[int, list[Array]]]] = {}
+        self._program, self._demands, self._health = program, demands, health
+        self._steps, self._attempt = program.steps, program.error_boundary.attempt
+        self._courses: dict[int, _Course] = {}
         self._finding: Finding | None = None
 
     def start_over(self, optimizer: int | None = None) -> None:
         """Forget the history of a new optimizer, or of all for a new model."""
-        for key in [each for each in self._rules if optimizer in (None, each)]:
-            del self._rules[key]
-            self._batches.pop(key, None)
+        for key in [each for each in self._courses if optimizer in (None, each)]:
+            del self._courses[key]
 
     def set_sensitivity(self, sensitivity: float) -> None:
         if sensitivity != self.sensitivity:
@@ -48,34 +80,135 @@ class SpikeDetector:
     def drop_pending(self) -> None:
         self.pending = None
 
-    def take(self) -> tuple[SpikeRule, int, float | None, float | None]:
-        """Return the rule for the update that is about to be applied, and what it is to judge."""
+    def judge(self, adapter: FrameworkAdapter, update: Update) -> RankVote:
+        """Return what this rank has against the pending update."""
         assert self.pending is not None
         (step, loss, norm, _), self.pending = self.pending, None
-        if (rule := self._rules.get(self._steps.optimizer_id)) is None:
-            if len(self._rules) == _MOST_OPTIMIZERS:
-                self.start_over(next(iter(self._rules)))
-            rule = self._rules[self._steps.optimizer_id] = SpikeRule(self.sensitivity)
-        return rule, step, loss if is_known(loss) else None, norm if is_known(norm) else None
+        self._course = course = self._courses.get(self._steps.optimizer_id) or self._new_course()
+        loss = loss if loss is not None and isfinite(loss) else None
+        norm = norm if norm is not None and isfinite(norm) else None
+        self._numbers = step, loss, norm
+        self._spike = spike = course.rule.judge(step, loss, norm)
+        if spike is None:
+            return "clean"
+        self._cause, self._is_normal = None, self._is_covered(adapter, spike)
+        if self._is_normal:
+            return "clean"
+        if self._health.trains_for_first_time(each.name for each in update.gradients):
+            self._spike = None  # A new task's head has begun, or layers have been unfrozen: there is no usual level.
+            self._health.schedule.hurry(step + 1)
+            return "clean"
+        return "loss" if spike.measure == "loss" else "gradient"
 
-    def keep_batch(self, step: int, batch: list[Array]) -> None:
-        if batch:
-            self._batches.setdefault(self._steps.optimizer_id, deque(maxlen=_KEPT_BATCHES)).append((step, batch))
+    def explain(self, adapter: FrameworkAdapter, is_own: bool, can_skip: bool) -> Fault:
+        """Return the update's fault. Unless it `is_own`, another rank has more to say of it."""
+        spike, step, rank = self._spike, self._numbers[0], self._program.rank
+        if spike is None or self._is_normal or not is_own:
+            return explanation.from_another_rank(spike, step, rank)
+        with self._attempt("explain a spike") as attempt:
+            fault, self._cause = explanation.explain(spike, self._evidence(adapter, spike), rank, can_skip)
+        if attempt.failure:
+            fault, self._cause = explanation.unexplained(spike, attempt.failure, rank, can_skip), Cause("unknown")
+        return fault
 
-    def batch_before(self, step: int) -> tuple[int, list[Array]] | None:
-        """Return the latest kept batch from before that step, with its own."""
-        kept = self._batches.get(self._steps.optimizer_id, ())
-        return next((each for each in reversed(kept) if each[0] < step), None)
+    def skipped(self, adapter: FrameworkAdapter, in_a_row: int) -> None:
+        """Count a spike that was skipped unasked. Whoever was asked, and chose to skip it, does not want its like."""
+        setup = self._program.setup
+        if setup.options.on_fault == "skip" or (setup.options.on_fault == "pause" and not setup.can_pause):
+            self._count(adapter, in_a_row)
 
-    def note_applied(self, spike: Spike, step: int) -> None:
-        """Make a finding of a spike that is no reason to stop. A later one only adds to the count."""
-        if earlier := self._finding:
-            text = earlier.text.partition(" The latest")[0] + f" The latest was at step {step}."
-            self._finding = structs.replace(earlier, text=text, count=earlier.count + 1)
+    def applied(self, adapter: FrameworkAdapter, stops: bool, was_fault: bool) -> None:
+        """Learn from the update. With `stops`, a spike is a fault now."""
+        course, spike, (step, loss, norm) = self._course, self._spike, self._numbers
+        if spike is None:
+            course.rule.accept(step, loss, norm, None)
+            course.calm_step = step
+            is_sampled = self._demands.current.samples_health and not self._health.schedule.is_extra
+            if stops and (is_sampled or step >= course.batch_due) and not was_fault:
+                self._keep_batch(adapter)
+            return
+        if self._is_normal:
+            self._let_through(adapter, spike)
         else:
-            text = f"{described(spike)} Run until spike, or --break-on spike, stops there and explains it."
-            self._finding = Finding("spike", "loss", text, step, user_line(user_stack()), _breakpoint(spike))
-        self._publish(self._finding)
+            self._count(adapter, 1) if was_fault else self._make_finding(spike, step)
+            course.rule.accept(step, loss, norm, spike)
+        # If the data has changed for good, the weights will forget the batches that are kept.
+        course.calm_step, course.batch_due = None, step + _STEPS_TO_FRESH_BATCH if self._is_normal else inf
+
+    def _new_course(self) -> _Course:
+        if len(self._courses) == _MOST_OPTIMIZERS:
+            self.start_over(next(iter(self._courses)))
+        course = self._courses[self._steps.optimizer_id] = _Course(self.sensitivity)
+        return course
+
+    def _is_covered(self, adapter: FrameworkAdapter, spike: Spike) -> bool:
+        course, (step, _, norm) = self._course, self._numbers
+        rates = lead_up.rates(self._program.timeline.latest)
+        if not course.normal.covers(step, spike, *rates):
+            return False
+        of_norm = course.rule.judge(step, None, norm) if spike.measure == "loss" else None
+        return of_norm is None or course.normal.covers(step, of_norm, *rates)
+
+    def _count(self, adapter: FrameworkAdapter, in_a_row: int) -> None:
+        """Count the fault towards a new normal if it is the data's, or if nothing speaks for the weights."""
+        course, spike, cause, timeline = self._course, self._spike, self._cause, self._program.timeline
+        if spike is None or cause is None or cause.blame == "weights":
+            return
+        if cause.blame == "data" or lead_up.was_calm(timeline.latest, course.calm_step, is_in_streak=in_a_row > 1):
+            step, loss, norm = self._numbers
+            top_rate = lead_up.top_rate(timeline.timeline())
+            seen = Sighting(step, spike, loss, norm, top_rate, cause.is_broad, cause.example, in_a_row)
+            course.normal.add(seen, self.sensitivity)
+
+    def _let_through(self, adapter: FrameworkAdapter, spike: Spike) -> None:
+        """Keep a spike of the new normal out of the history, where it would hide larger ones, unless all are such."""
+        course, program, (step, loss, norm) = self._course, self._program, self._numbers
+        if level := course.normal.came_back(step):
+            text = explanation.new_normal(spike, step, level)
+            warn(text)
+            program.timeline.mark(Mark(step, "finding", text))
+            program.publisher.notice("new normal", text)
+        course.let_through = [*(course.let_through if course.calm_step is None else ()), (loss, norm)]
+        if len(course.let_through) == OPENING:
+            course.rule.adopt(course.let_through)
+            course.let_through = []
+
+    def _keep_batch(self, adapter: FrameworkAdapter) -> None:
+        self._course.batch_due = inf
+        with self._attempt("keep a batch to compare a spike with"):
+            if isinstance(adapter, Replays) and (batch := kept_batch(adapter.latest_pass(), _KEPT_BATCH_BYTES)):
+                self._course.batches.append((self._numbers[0], batch))
+
+    def _evidence(self, adapter: FrameworkAdapter, spike: Spike) -> explanation.Evidence:
+        program = self._program
+        replayed = adapter.replay_pass(spike.measure) if isinstance(adapter, Replays) else ReplayedPass(_NO_REPLAYS)
+
+        def complete(examples: Examples) -> Examples:
+            return (completed(replayed.batch, examples, program.adapters)[1] if replayed.batch else None) or examples
+
+        return explanation.Evidence(
+            program.steps.moment.step,
+            replayed._replace(batch=replayed.batch and completed(replayed.batch, None, program.adapters)[0]),
+            next((each for each in reversed(self._course.batches) if each[0] < spike.since), None),
+            self._health.history,
+            program.timeline.recent(),
+            program.publisher.catalog,
+            complete,
+        )
+
+    def _make_finding(self, spike: Spike, step: int) -> None:
+        """Make a finding of a spike that is no reason to stop. A later one only adds to the count."""
+        program = self._program
+        with self._attempt("word a finding"):
+            if earlier := self._finding:
+                text = earlier.text.partition(" The latest")[0] + f" The latest was at step {step}."
+                self._finding = structs.replace(earlier, text=text, count=earlier.count + 1)
+            else:
+                text = f"{described(spike)} Run until spike, or --break-on spike, stops there and explains it."
+                self._finding = Finding("spike", "loss", text, step, user_line(user_stack()), _breakpoint(spike))
+            program.findings.add(self._finding)
+            program.findings.flush()
+            program.timeline.mark(Mark(step, "finding", described(spike)))
 
 
 def _breakpoint(spike: Spike) -> Breakpoint:

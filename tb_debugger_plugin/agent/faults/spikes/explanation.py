@@ -3,6 +3,7 @@
 import itertools
 import math
 import statistics
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
@@ -16,9 +17,10 @@ from ...health.history import FACTOR, Departure, History
 from ...health.sampler import scale_of
 from ...stacks import current_stack
 from .. import examples
-from ..diagnosis import Fault, link_at
+from ..diagnosis import NOT_EXPLAINED, Fault, link_at
 from ..trials import run_on
 from .guilty_rows import Excess, calm_level, find_excess
+from .normal import Level
 from .rule import Spike
 
 _WORDS = {"loss": "loss", "gradient_norm": "gradient norm"}
@@ -29,6 +31,7 @@ _REMEDIES = {
 }
 _DIFFERS = "running the pass again gave other numbers"
 _NO_TRIALS = "the trials on parts of the batch failed or took too long"
+_FEW_ROWS = 1 / 8  # Up to this share of a batch may well be corrupt examples.
 
 
 class Evidence(NamedTuple):
@@ -41,6 +44,14 @@ class Evidence(NamedTuple):
     recent: Sequence[RecentStep]
     catalog: Catalog
     complete: Callable[[Examples], Examples]  # Adds the indices that a library knows.
+
+
+class Cause(NamedTuple):
+    """What an explanation says of whether the spike may be a new kind of data."""
+
+    blame: Literal["data", "weights", "unknown"]
+    is_broad: bool = False  # More than a few rows of the batch carry it.
+    example: int | None = None  # If a few rows do: the worst one's index in the data set, or else a hash of it.
 
 
 class _Culprit(NamedTuple):
@@ -57,7 +68,15 @@ def described(spike: Spike) -> str:
     return f"The {word} had settled at about {usual}, and has climbed to {spike.value:.4g} since step {spike.since}."
 
 
-def explain(spike: Spike, evidence: Evidence, rank: int | None, can_skip: bool) -> Fault:
+def new_normal(spike: Spike, step: int, level: Level) -> str:
+    word, ceiling = _WORDS[spike.measure], level.loss if spike.measure == "loss" else level.norm
+    return (
+        f"Spikes in the data have kept coming since step {level.since}, so they are this run's new normal. "
+        f"From step {step} on, where the {word} is {spike.value:.4g}, one of up to {ceiling:.3g} is let through."
+    )
+
+
+def explain(spike: Spike, evidence: Evidence, rank: int | None, can_skip: bool) -> tuple[Fault, Cause]:
     replayed, kind_of = evidence.replayed, evidence.catalog.kind_of
     values = {name: value for name, value, _ in replayed.tensors}
     values = {**(replayed.batch.tensors if replayed.batch else {}), **values}
@@ -87,7 +106,14 @@ def explain(spike: Spike, evidence: Evidence, rank: int | None, can_skip: bool) 
     remedy = _REMEDIES[culprit.blame].format(sound=sound)
     origin = _origin(facts, stack, layer, rank, can_skip)
     origin = structs.replace(origin, cause=described(spike), remedy=remedy, examples=_examples(culprit, evidence))
-    return Fault(origin, {}, replayed.tensors, replayed.batch)
+    return Fault(origin, {}, replayed.tensors, replayed.batch), _cause(culprit, replayed, origin.examples)
+
+
+def unexplained(spike: Spike, failure: str, rank: int | None, can_skip: bool) -> Fault:
+    """Return what is known of a spike whose explanation has failed."""
+    origin = _origin(SpikeFacts(*spike), current_stack(), "", rank, can_skip)
+    caveat = NOT_EXPLAINED.format(failure)
+    return Fault(structs.replace(origin, cause=described(spike), remedy=_REMEDIES["unknown"], caveat=caveat), {})
 
 
 def from_another_rank(spike: Spike | None, step: int, rank: int | None) -> Fault:
@@ -132,6 +158,18 @@ def _data_or_weights(spike: Spike, evidence: Evidence, odd_input: Departure | No
         return _Culprit("data", f"It looks like the data: on its other rows, the {word} is as usual. {spread}", excess)
     culprit = _by_signs(spike, odd_input, excess, "no earlier batch could be run to compare with")
     return culprit._replace(text=f"{culprit.text} {spread}".strip(), why_no_example=_NO_TRIALS)
+
+
+def _cause(culprit: _Culprit, replayed: ReplayedPass, named: Examples | None) -> Cause:
+    excess, recorded = culprit.excess, replayed.recorded
+    if recorded is None or not (excess.rows or excess.is_widespread):
+        return Cause(culprit.blame)
+    if excess.is_widespread or len(excess.rows) > max(1, _FEW_ROWS * recorded.size):
+        return Cause(culprit.blame, is_broad=True)
+    if named and named.worst_first and (index := named.worst_first[0].index) is not None:
+        return Cause(culprit.blame, example=index)
+    row = excess.rows[0]
+    return Cause(culprit.blame, example=zlib.crc32(b"".join(each[row:].tobytes() for each in recorded.rows(row + 1))))
 
 
 def _spread(excess: Excess, size: int) -> str:

@@ -42,6 +42,7 @@ NEAR_FACTOR = 1.5  # A streak that begins straight from this near the best stret
 
 # The aftermath of a spike ends after a few calm steps, or once a stretch of it is hardly lower than the one before.
 CALM_STEPS, CALM_FACTOR, STILL_FALLING = 8, 2.0, 0.75
+OUTLIER_FACTOR = 10.0  # A value so far above a new level is no part of it.
 
 
 class Spike(NamedTuple):
@@ -345,6 +346,14 @@ class SpikeRule:
                     losses.away_since = None
                 losses.best.follow(step, loss)
                 losses.add(loss)
+
+    def adopt(self, updates: list[tuple[float | None, float | None]]) -> None:
+        """Take the level of these losses and norms as the usual one, but for any that stand far above the rest."""
+        self._losses.away_since = None
+        for history, place in (self._norms, 1), (self._losses, 0):
+            if values := [value for each in updates if (value := each[place]) is not None]:
+                usual = median_low(values)
+                history.adopt([each for each in values if each <= usual + OUTLIER_FACTOR * abs(usual)])
 
     def _start(self, step: int) -> None:
         self._stale_after = step + LONG_GAP
