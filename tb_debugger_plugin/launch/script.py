@@ -25,12 +25,16 @@ class Script:
     def prepare(self) -> None:
         """Set `sys.argv`, the import path and `__main__`, which attaching reads."""
         main = types.ModuleType("__main__")
-        vars(main).update(__builtins__=builtins, __annotations__={})
+        vars(main).update(__builtins__=builtins)
+        if sys.version_info < (3, 14):  # From then on they are computed when asked for, unless a module has them.
+            main.__annotations__ = {}
         sys.argv = [self.target, *self.arguments]
         folder = os.getcwd()
         if self._is_file:
             path = os.path.abspath(self.target)
-            vars(main).update(__file__=path, __cached__=None)
+            main.__file__ = path
+            if sys.version_info < (3, 15):
+                vars(main).update(__cached__=None)
             main.__loader__ = importlib.machinery.SourceFileLoader("__main__", path)
             folder = os.path.dirname(os.path.realpath(path))
         elif not self.is_module:

@@ -13,7 +13,8 @@ from .. import sources
 Lines: TypeAlias = Mapping[str, frozenset[int]]  # By file, these are the first lines of statements.
 OnStatement: TypeAlias = Callable[[FrameType, int], None]
 
-_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
+# The compiler makes these functions out of a part of a statement.
+_PARTS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>", "<generic parameters of ", "__annotate__")
 _MOST_CODES = 4096
 _STARTS: dict[int, tuple[CodeType, dict[int, int]]] = {}  # It goes by identity, since hashing code is slow.
 
@@ -43,7 +44,7 @@ def starts_in(code: CodeType) -> dict[int, int]:
 
 def _starts(code: CodeType) -> dict[int, int]:
     """Find where statements begin. The compiler repeats some, as in a `finally`, with the same first instruction."""
-    if code.co_name in _COMPREHENSIONS:
+    if code.co_name.startswith(_PARTS):
         return {}
     statements, placed = statements_of(file_of(code.co_filename)), list(_instructions(code))
     if code.co_name == "<lambda>":

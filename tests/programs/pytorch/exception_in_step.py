@@ -31,7 +31,8 @@ class Data(torch.utils.data.Dataset):
 
 model = Net()
 optimizer = torch.optim.SGD(model.parameters(), 0.1)
-for x, y in torch.utils.data.DataLoader(Data(), 2, num_workers=int(case == "worker")):
+workers = {"num_workers": 1, "multiprocessing_context": "fork"} if case == "worker" else {}
+for x, y in torch.utils.data.DataLoader(Data(), 2, **workers):
     logits = model(x)
     loss = nn.functional.cross_entropy(logits, y)  # label
     optimizer.zero_grad()

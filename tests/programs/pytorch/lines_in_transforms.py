@@ -32,7 +32,7 @@ torch.manual_seed(0)
 model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2))
 optimizer = torch.optim.Adam(model.parameters())
 for _ in range(2):
-    for x in DataLoader(Rows(), 2, num_workers=1):
+    for x in DataLoader(Rows(), 2, num_workers=1, multiprocessing_context="fork"):
         y = model(x)
         loss = transform(x, y).sum()
         loss.backward()

@@ -150,13 +150,41 @@ def test_closures_lambdas_generators_methods_and_handlers_all_stop(tmp_path, whe
     assert result == ([1, 5], 3, "It keeps its text.")
 
 
+def test_a_statement_does_not_run_again_when_its_annotations_are_read(tmp_path):
+    source = textwrap.dedent("""\
+        import dataclasses, typing
+        def main(arm):
+            arm()
+            @dataclasses.dataclass
+            class Options:
+                rate: float = 0.1
+            def scaled(x: int) -> float:
+                return x
+            return list(typing.get_type_hints(Options)), list(typing.get_type_hints(scaled))
+    """)
+    assert hits_of(tmp_path, source, {6, 7}, "before_the_call") == ([6, 7], (["rate"], ["x", "return"]))
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="the syntax is newer")
+def test_a_statement_with_type_parameters_is_one_hit(tmp_path):
+    source = textwrap.dedent("""\
+        def main(arm):
+            arm()
+            type Many[T] = list[T]
+            def first[T: int](x: T) -> T:
+                return x
+            return first(1)
+    """)
+    assert hits_of(tmp_path, source, {3, 4, 5}, "before_the_call") == ([3, 4, 5], 1)
+
+
 def test_nothing_is_left_behind_and_a_function_with_a_breakpoint_needs_no_tracing(tmp_path):
     source = "import sys\ndef main(arm):\n    return sys.gettrace(), main\n"
     tracing = sys.gettrace(), sys.settrace
     hits, (trace, main) = hits_of(tmp_path, source, {3}, "before_the_call")
     assert (hits, trace) == ([3], tracing[0])
     assert (sys.gettrace(), sys.settrace) == tracing
-    assert main.__code__ == compile(source, "", "exec").co_consts[2]
+    assert main.__code__ in compile(source, "", "exec").co_consts
 
 
 def test_only_lines_with_code_take_a_breakpoint():
