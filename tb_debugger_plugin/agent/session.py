@@ -16,6 +16,7 @@ from .contract.agent import FaultEvents, HealthEvents, LineEvents
 from .demand import Demand
 from .demand_keeper import DemandKeeper
 from .faults.diagnosis import Fault
+from .faults.exceptions import tracebacks
 from .faults.options import FaultOptions
 from .faults.policy import FaultPolicy
 from .health.sampler import HealthSampler
@@ -228,7 +229,7 @@ class Session:
             self.lines.program_ended()
         if self.is_open and not self.faults.responder.has_exited and not isinstance(error, KeyboardInterrupt):
             with self.error_boundary:
-                self.faults.program_ended(error, diagnose, is_final)
+                self.faults.program_ended(tracebacks.behind(error), diagnose, is_final)
 
     def close(self) -> None:
         self.is_open = False

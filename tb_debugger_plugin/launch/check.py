@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ..agent.console import warn
 from ..agent.faults import report
+from ..agent.faults.exceptions import tracebacks
 from ..agent.faults.options import FaultOptions
 from ..agent.faults.response import FOUND_FAULT
 from ..agent.files import is_stream, write_json
@@ -44,7 +45,9 @@ class Check:
         self._was_stopped = responder.has_exited
         self._attachment.program_ended(error)
         # A script that gives up at a NaN has its fault too, but under `skip` its own status stands.
-        self._was_stopped |= responder.has_died and (responder.has_exited or not isinstance(error, SystemExit))
+        # To exit with 1 over an exception, as Hydra does, is only what Python would have done.
+        has_own_status = isinstance(error, SystemExit) and (error.code != 1 or tracebacks.behind(error) is error)
+        self._was_stopped |= responder.has_died and (responder.has_exited or not has_own_status)
 
     def _update_findings(self) -> None:
         findings = self._session.program.findings
@@ -66,7 +69,8 @@ class Check:
         if self._was_stopped:
             verdict = "stopped at a fault" if responder.count == 1 else f"stopped after {responder.count:,} faults"
         elif responder.count:
-            verdict = f"{'found' if responder.has_exited else 'trained on past'} {_counted(responder.count, 'fault')}"
+            did = "found" if responder.has_exited or responder.has_died else "trained on past"
+            verdict = f"{did} {_counted(responder.count, 'fault')}"
             verdict += "" if has_succeeded else "; the script then ended with a status of its own"
         elif findings:
             verdict = f"no update consumed a NaN or Inf; {_counted(len(findings), 'finding')}"

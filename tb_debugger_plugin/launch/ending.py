@@ -21,8 +21,10 @@ def goodbye_after(error: BaseException | None) -> Goodbye:
     if isinstance(error, SystemExit):
         if error.code in (None, 0):
             return Goodbye("ended")
-        is_status = isinstance(error.code, int)
-        return Goodbye("failed", f"It exited with status {error.code}." if is_status else f"SystemExit: {error.code}")
+        how = f"It exited with status {error.code}." if isinstance(error.code, int) else f"SystemExit: {error.code}"
+        if isinstance(handled := tracebacks.behind(error), Exception):
+            return Goodbye("failed", tracebacks.printed(handled) + how, tracebacks.read(handled).headline)
+        return Goodbye("failed", how)
     return Goodbye("failed", tracebacks.printed(error), tracebacks.read(error).headline) if error else Goodbye("ended")
 
 

@@ -9,6 +9,7 @@ from support.harness import PROGRAMS
 import tb_debugger_plugin as tbdbg
 
 TORCH = PROGRAMS / "pytorch" / "exception_in_step.py"
+WRAPPED = PROGRAMS / "pytorch" / "exception_into_exit.py"
 KERAS = PROGRAMS / "keras" / "exception_in_layer.py"
 
 
@@ -72,8 +73,38 @@ def test_without_the_option_the_script_keeps_its_own_status(warm, tmp_path):
     assert not (tmp_path / "tb-debugger-report.json").exists()
 
 
-def test_a_caught_exception_and_an_exit_are_no_faults(warm):
-    program = PROGRAMS / "plain" / "endings.py", "exit_while_handling"
-    process = warm("torch", "tb-debugger", "check", "--break-on=exception", *program)
+@pytest.mark.parametrize(
+    ("case", "flags", "status", "last_words"),
+    [
+        ("hydra", (), 3, "stopped at a fault."),
+        ("hydra", ("--on-fault=skip",), 3, "stopped at a fault."),
+        ("own", (), 3, "stopped at a fault."),
+        ("own", ("--on-fault=skip",), 75, "found 1 fault; the script then ended with a status of its own."),
+    ],
+)
+def test_an_exception_that_is_turned_into_an_exit_is_a_fault(warm, tmp_path, case, flags, status, last_words):
+    if case == "hydra":
+        pytest.importorskip("hydra")
+    process = warm("torch", "tb-debugger", "check", "--break-on=exception", *flags, WRAPPED, case)
+    process.finish(status)
+    report = json.loads((tmp_path / "tb-debugger-report.json").read_text())
+    origin = report["origin"]
+    assert (report["step"], origin["op"], origin["layer"]) == (2, "RuntimeError", "0")
+    assert origin["source"].endswith("# origin") and process.stderr.endswith(f"{last_words}\n")
+
+
+def test_the_tab_stops_at_an_exception_that_an_attached_program_turns_into_an_exit(warm, board):
+    process = warm("torch", "python", WRAPPED, "own", board.address)
+    board.next_stop()
+    assert board.source_line(board.go("continue")["stack"]).endswith("# origin")
+    assert board.variables()["width"]["text"] == "5"
+    board.command("continue")
+    process.finish(75)
+    detail = board.wait_for_status("failed")["detail"]
+    assert "RuntimeError: mat1 and mat2" in detail and detail.endswith("It exited with status 75.")
+
+
+def test_a_plain_exit_is_no_fault(warm):
+    process = warm("torch", "tb-debugger", "check", "--break-on=exception", PROGRAMS / "plain" / "endings.py", "exit=5")
     process.finish(5)
     assert "none came" in process.stderr

@@ -15,10 +15,5 @@ match sys.argv[1].split("="):
     case ["caught_exit"]:
         with contextlib.suppress(SystemExit):
             sys.exit(2)
-    case ["exit_while_handling"]:
-        try:
-            1 / 0
-        except ZeroDivisionError:
-            sys.exit(5)
     case unknown:
         raise ValueError(unknown)

@@ -8,6 +8,7 @@ import ast
 import dis
 import re
 import traceback
+from collections.abc import Iterator
 from contextlib import suppress
 from types import FrameType
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from ...stacks import from_first_user_frame, is_own, is_users, line_at
 _LONGEST_MESSAGE = 2_000
 _LONGEST_TRACEBACK = 100_000
 _DEPTH = 200
+_USAGE_STATUS = 2  # Parsers of command lines exit so.
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _QUOTED_FRAME = re.compile(r'^ *File "(.+\.py)", line (\d+), in (\S+).*\n(?:(?: {4,}(?!File |\w+: ).*)?\n)*', re.M)
 _GRAPH_NODE = re.compile(r"\{\{function_node [^}]*\}\} ?|\s*\[\[(?:\{\{)?[\w/]+.*?\]\]|\s*\[Op:[^\]]*\]( name: *\S*)?")
@@ -60,6 +62,45 @@ def read(error: BaseException) -> Raised:
     return Raised(name, message[:_LONGEST_MESSAGE], stack[-_DEPTH:], frames[-_DEPTH:])
 
 
+def behind(ending: BaseException | None) -> BaseException | None:
+    """Return the exception that a failing exit was handling, as Hydra's is, or else the ending itself.
+
+    A library that exits may do so through exceptions of its own, such as a usage error. Those are only looked behind.
+    """
+    if not isinstance(ending, SystemExit) or ending.code in (None, 0):
+        return ending
+    library = _exiting_library(ending)
+    if library and ending.code == _USAGE_STATUS:
+        return ending
+    chain = list(_chain(ending))
+    for place, error in enumerate(chain):
+        if isinstance(error, KeyboardInterrupt):  # Ctrl-C may have come while anything was being handled.
+            break
+        if isinstance(error, Exception) and type(error).__module__.partition(".")[0] != library:
+            # Behind a library's own error may be no more than the bad flag that it could not parse.
+            frames = (frame for each in chain[1 : place + 1] for frame, _ in traceback.walk_tb(each.__traceback__))
+            return error if place == 1 or any(is_users(each.f_code.co_filename) for each in frames) else ending
+    return ending
+
+
+def _exiting_library(ending: SystemExit) -> str | None:
+    """Return the package that called for the exit, unless the program did so itself."""
+    for frame, _ in reversed(list(traceback.walk_tb(ending.__traceback__))):
+        path, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
+        if not is_own(path) and module != "_sitebuiltins":  # The built-in `exit` is there.
+            return None if is_users(path) else module.partition(".")[0]
+    return None
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    """Return the error, the one that it came of, and so on."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
 def printed(error: BaseException) -> str:
     return _COLOUR.sub("", "".join(traceback.format_exception(error)))[-_LONGEST_TRACEBACK:]
 
@@ -74,9 +115,9 @@ def _text(error: BaseException) -> str:
 def _unwrapped(error: BaseException) -> list[BaseException]:
     """Return the error and those that it only repeats with more words around them."""
     errors = [error]
-    while (inner := errors[-1].__cause__ or errors[-1].__context__) and inner not in errors and inner.__traceback__:
+    for inner in list(_chain(error))[1:]:
         said = _text(inner).strip().partition("\n")[0]
-        if len(said.split()) < 3 or said not in _text(errors[-1]):
+        if not inner.__traceback__ or len(said.split()) < 3 or said not in _text(errors[-1]):
             break
         errors.append(inner)
     return errors
