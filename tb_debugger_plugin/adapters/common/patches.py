@@ -26,10 +26,14 @@ class Patches:
         self.replace(owner, name, wrapper)
 
     def replace(self, owner: Any, name: str, replacement: Any) -> None:
-        own = vars(owner).get(name, _MISSING)
         if isinstance(owner, type):
             replacement.__signature__ = inspect.signature(getattr(owner, name))  # Keras reads it, unwrapped.
         replacement.autograph_info__ = None  # Or TensorFlow's AutoGraph would rewrite it.
+        self.set(owner, name, replacement)
+
+    def set(self, owner: Any, name: str, replacement: Any) -> None:
+        """Replace an attribute that is no function."""
+        own = vars(owner).get(name, _MISSING)
         setattr(owner, name, replacement)
 
         def undo() -> None:

@@ -19,17 +19,20 @@ from ...agent.values import State, Value
 from ...schema.catalog import Line
 from ..common.layers import call_layer, watch_info
 from ..common.patches import Patches
-from . import private
-from .checks.ranks import exchange, shared_id
+from . import private, private_names
+from .checks.store import JobStore
+from .checks.taken import TakenGradients
 from .checks.update import UpdateCheck, first_nonfinite
 from .checks.weights import Weights
 from .compiler import Compiler
 from .examples.finder import ExampleFinder
+from .foreign import ForeignCode
 from .health import HealthRules
 from .hooks.attention import Attention
 from .hooks.backward import BackwardHooks
 from .hooks.compiled import CompiledHooks
 from .hooks.data_parallel import Replicas
+from .hooks.deepspeed import DeepSpeedHooks
 from .hooks.gaps import Gaps
 from .hooks.loaders import LoaderHooks
 from .hooks.modules import ModuleHooks
@@ -71,6 +74,7 @@ class TorchAdapter(
     peek = staticmethod(peek)
 
     def __init__(self, agent: Agent, patches: Patches) -> None:
+        private_names.check()
         self._agent = agent
         nesting = self.nesting = contract.Nesting()
         mode = self._mode = Mode(threading.get_ident(), agent.setup.traces_ops, self._announce_tracing)
@@ -84,10 +88,17 @@ class TorchAdapter(
         health = HealthRules(agent, models)
         taps = self._taps = Taps(agent, self, mode, models, tracer, health)
 
-        replayer = Replayer(agent, mode, nesting, models, tracer, compiler, taps.report_loss)
+        foreign, taken = ForeignCode(agent, models), TakenGradients(agent)
+        store = self._store = JobStore()
+
+        replayer = Replayer(agent, mode, nesting, models, foreign, tracer, compiler, taps.report_loss)
         examples = self._examples = ExampleFinder(agent, recording, batches, replayer)
-        finder = self._finder = OriginFinder(agent, mode, models, tracer, recording, batches, replayer, examples)
-        check = self._check = UpdateCheck(agent, self, mode, models, tracer, recording, compiler, self._weights, finder)
+        finder = self._finder = OriginFinder(
+            agent, mode, models, foreign, tracer, recording, batches, replayer, examples
+        )
+        check = self._check = UpdateCheck(
+            agent, self, mode, models, foreign, store, tracer, recording, compiler, self._weights, finder
+        )
         recorder = self._recorder = Recorder(agent, mode, recording, check, tracer, health)
         switches = self._switches = Switches(agent, mode, nesting, models, recorder, tracer, compiler, check, batches)
 
@@ -97,10 +108,11 @@ class TorchAdapter(
         optimizers = OptimizerHooks(agent, mode, switches, models, recorder, check, taps, health, gaps)
         modules = ModuleHooks(agent, self, mode, models, recorder, tracer, check, taps, attention, replicas)
         backward = BackwardHooks(
-            agent, nesting, mode, switches, models, recorder, tracer, check, taps, optimizers, health, gaps
+            agent, nesting, mode, switches, models, recorder, tracer, check, taps, optimizers, health, gaps, taken
         )
         compiled = CompiledHooks(agent, mode, switches, nesting, recorder, tracer, compiler, modules, optimizers)
         loaders = LoaderHooks(mode, switches, recorder, tracer, batches)
+        deepspeed = DeepSpeedHooks(agent, models, foreign, taken, backward, optimizers)
         self._optimizers = optimizers
         self._modules = modules
 
@@ -120,7 +132,7 @@ class TorchAdapter(
         self.loss_scaled = backward.loss_scaled
         self.apply_gradients = optimizers.apply_for_keras
 
-        for hooks in (compiled, optimizers, replicas, modules, loaders, backward):
+        for hooks in (compiled, optimizers, replicas, modules, loaders, backward, deepspeed):
             hooks.install(patches)
         hook_pipeline_messages(agent, patches, mode, recorder, provenance)
         install_workarounds(patches)
@@ -145,7 +157,7 @@ class TorchAdapter(
             return
         if agent.job:
             self._tracer.provenance.expect_received(False)
-        elif private.has_process_group():
+        if private.process_group() is not None:
             self._join_job()
         if mode.is_updating:
             self._optimizers.leave_update()
@@ -169,10 +181,15 @@ class TorchAdapter(
             self._taps.dataflow.clear()
 
     def _join_job(self) -> None:
+        self._store.join()
+        if self._suspensions.has_pipeline:
+            self._check.pipeline_seen()
+        if self._agent.job:
+            return
         job = ":".join(os.environ.get(name, "") for name in ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID"))
         rank, size = torch.distributed.get_rank(), torch.distributed.get_world_size()
         timeout = "after init_process_group's timeout (by default 10 minutes with NCCL, else 30)"
-        self._agent.joined_job(contract.Job(job if job.strip(":") else shared_id(), rank, size), timeout)
+        self._agent.joined_job(contract.Job(job if job.strip(":") else self._store.shared_id(), rank, size), timeout)
         self._check.tell_ranks(self._agent.demand)
 
     def step_ended(self) -> None:
@@ -242,7 +259,13 @@ class TorchAdapter(
 
     def exchange(self, own: bytes) -> Mapping[int, bytes]:
         # Shards and a pipeline's stages are no replicas, even if they have the same names and began alike.
-        return {} if self._models.is_sharded or self._suspensions.has_pipeline else exchange(own)
+        return {} if self._models.is_sharded or self._check.has_stages else self._store.exchange(own)
+
+    def post(self, topic: str, note: bytes) -> None:
+        self._store.post(topic, note)
+
+    def posted(self, topic: str) -> bytes:
+        return self._store.posted(topic)
 
     def state_before_step(self) -> Mapping[str, Value]:
         return self._models.state_before_step()

@@ -31,9 +31,11 @@ _WRAPPERS = {
     "OptimizedModule": "_orig_mod",
     "FullyShardedDataParallel": "_fsdp_wrapped_module",
     "CheckpointWrapper": "_checkpoint_wrapped_module",
+    "DeepSpeedEngine": "module",
+    "PipelineEngine": "module",
 }
 _CHANNELS_FIRST = ("Conv", "Pool", "BatchNorm", "InstanceNorm", "GroupNorm", "Upsample", "Attention", "Pad")
-_SHARDED = "Some weights are sharded (FSDP or DTensor). The tab shows only this rank's shard."
+_SHARDED = "Some weights are sharded (FSDP, DTensor or ZeRO-3). The tab shows at most this rank's shard."
 _TOO_MANY_BUFFERS = "The model has too much in its buffers to copy, so Skip update restores only some of them."
 
 
@@ -56,6 +58,8 @@ class Models:
         self.threads = TrainingThreads(lambda: not agent.is_between_steps)
         self._mode = mode
         self.is_sharded = False
+        self.why_never_replayed = ""  # An engine's state would not survive a second pass, for this reason.
+        self.stateful_wrapper = ""  # This one's might not.
         self.has_new_weights = True
         self._agent = agent
         self._roots: IdentityMap[_Root] = IdentityMap()
@@ -141,6 +145,9 @@ class Models:
 
     def _name(self, module: Any, path: str, prefix: str, is_model: bool, layout: Layout = "unknown") -> LayerInfo:
         kind = type(module).__name__
+        if kind == "FullyShardedDataParallel" or (_is_fsdp2(module) and not hasattr(module, "reset_iter_state")):
+            self.stateful_wrapper = "FSDP"  # It cannot be brought back from a pass that ends part of the way.
+            self.note_sharded()
         if any(word in base.__name__ for base in type(module).__mro__ for word in _CHANNELS_FIRST):
             layout = "channels_first"
         elif list(module.parameters(recurse=False)):
@@ -168,6 +175,11 @@ class Models:
         if is_model and not is_container and listing.known(layer.name) is None:
             listing.announce(layer.outputs())
         return layer
+
+    def note_sharded(self, why_never_replayed: str = "") -> None:
+        self.is_sharded = True
+        self.why_never_replayed = self.why_never_replayed or why_never_replayed
+        self._agent.listing.notice("sharded", _SHARDED)
 
     def note_call(self, module: Any, records_gradients: bool) -> None:
         """Note who calls a model. One that only ever runs without gradients, as a teacher does, need not learn."""
@@ -274,9 +286,8 @@ class Models:
                 yield from self._item(f"{name}.grad", "weight_gradient", weight.grad, layer)
 
     def _item(self, name: str, kind: Kind, tensor: Any, layer: LayerInfo, trained: bool = False) -> Iterator[State]:
-        if private.local_shard(tensor) is not tensor or name.endswith("_flat_param"):
-            self.is_sharded = True
-            self._agent.listing.notice("sharded", _SHARDED)
+        if private.local_shard(tensor) is not tensor:
+            self.note_sharded()
         if is_readable(tensor):
             self.declare(name, kind, tensor, layer)
             yield State(name, kind, partial(TorchValue, tensor), partial(overwrite, tensor), layer.name, trained)
@@ -333,6 +344,14 @@ def _find_root(module: Any) -> tuple[Any, str]:
 def _modules(module: Any) -> Iterator[Any]:
     """Return its modules, or none if its `__init__` has not got as far as its base class's."""
     return iter(module.modules() if "_modules" in vars(module) else ())
+
+
+def _is_fsdp2(module: Any) -> bool:
+    return any(base.__name__ == "FSDPModule" for base in type(module).__mro__)
+
+
+def is_engine(module: Any) -> bool:
+    return type(module).__name__ == "DeepSpeedEngine"
 
 
 def is_keras(module: object) -> bool:

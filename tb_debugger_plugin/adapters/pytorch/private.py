@@ -1,15 +1,17 @@
-"""The uses of PyTorch's private API, apart from hooks/workarounds.py. A test fails when one of them moves."""
+"""The uses of PyTorch's private API, apart from hooks/workarounds.py. private_names.py checks that each is there."""
 
 import ctypes
 import functools
+import importlib
+import inspect
 import itertools
 import multiprocessing
 import operator
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from types import FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -17,7 +19,12 @@ from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.data.dataloader import _BaseDataLoaderIter, _DatasetKind
+from torch.utils.data.dataloader import (
+    _BaseDataLoaderIter,
+    _DatasetKind,
+    _MultiProcessingDataLoaderIter,
+    _SingleProcessDataLoaderIter,
+)
 
 from ..common.identity import existing
 from ..common.patches import Patches
@@ -25,8 +32,24 @@ from .mode import Mode
 
 DispatchMode: Any = TorchDispatchMode
 FunctionMode: Any = TorchFunctionMode
-# `Function.apply` ends in this class's `apply`, which torch.compile never looks at.
-FunctionBase: Any = torch.autograd.function._SingleLevelFunction
+apply_function = vars(torch._C._FunctionBase)["apply"]
+# Every custom Function comes to `apply_function` through this class. Until PyTorch 2.14, `Function.apply` is Python
+# code that ends in its base's, which torch.compile never looks at.
+FunctionBase: Any = torch.autograd.Function
+if vars(FunctionBase)["apply"] is not apply_function:
+    FunctionBase = torch.autograd.function._SingleLevelFunction
+AutogradEngine: Any = torch._C._ImperativeEngine
+ENGINE = "_execution_engine"  # `torch.autograd.Variable` keeps it under this name.
+ENGINE_ARGUMENTS = (
+    "tensors",
+    "grad_tensors",
+    "keep_graph",
+    "create_graph",
+    "inputs",
+    "allow_unreachable",
+    "accumulate_grad",
+)
+ENGINE_CALLER = vars(torch.autograd.graph)  # PyTorch's own calls of the engine come from here.
 RUN_BACKWARD = "_engine_run_backward"  # Both `backward` and `grad` of `torch.autograd` end in this function.
 REPLICATE = "_replicate_for_data_parallel"
 NEXT_INDEX = "_next_index"
@@ -35,6 +58,10 @@ WeightedLayers = (torch.nn.Linear, torch.nn.Embedding, torch.nn.modules.conv._Co
 LoaderIterator: Any = _BaseDataLoaderIter
 DropoutModule: Any = torch.nn.modules.dropout._DropoutNd
 LossModule: Any = torch.nn.modules.loss._Loss
+_HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+GLOBAL_MODULE_HOOKS = [getattr(torch.nn.modules.module, f"_global{table}") for table in _HOOK_TABLES]
+_STEP_WRAPPER = torch.optim.Optimizer.profile_hook_step(print).__code__
+_STEP_CELL = _STEP_WRAPPER.co_freevars.index("func")
 
 running_node = torch._C._current_autograd_node
 next_sequence_number = torch.autograd._get_sequence_nr
@@ -47,7 +74,7 @@ is_compiling = torch.compiler.is_compiling
 no_dispatch_modes: Callable[[], AbstractContextManager[None]] = torch._C._DisableTorchDispatch
 norms_of = torch._foreach_norm
 copy_each = torch._foreach_copy_
-_C10D: Any = getattr(torch.distributed, "distributed_c10d", None)
+_C10D: Any = torch.distributed.distributed_c10d if torch.distributed.is_available() else None
 _FAKE, _PROXY = torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY
 is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 is_any_autocast_on = torch._C._is_any_autocast_enabled
@@ -200,9 +227,9 @@ def without_saved_tensor_hooks() -> Iterator[None]:
             autograd._push_saved_tensors_default_hooks(*each)
 
 
-def has_process_group() -> bool:
-    """Return `torch.distributed.is_initialized()` without its five calls, since it is asked at every step."""
-    return _C10D is not None and _C10D._world._default_pg is not None
+def process_group() -> Any:
+    """Return the default one or None, without the public function's five calls, since it is asked at every step."""
+    return _C10D and _C10D._world._default_pg
 
 
 def job_store() -> Any:
@@ -238,9 +265,37 @@ def has_hooks(module: Any) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
 
 
+def hook_tables(module: Any) -> list[dict[int, Any]]:
+    """Return its tables of hooks. A module whose `__init__` is still to come has none."""
+    return [vars(module)[table] for table in _HOOK_TABLES if table in vars(module)]
+
+
 def hooks_of(module: Any) -> list[Any]:
-    tables = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
-    return [hook for table in tables for hook in vars(module).get(table, {}).values()]
+    return [hook for table in hook_tables(module) for hook in table.values()]
+
+
+def gradient_hook_tables(weight: Any) -> list[dict[int, Any]]:
+    """Return the table of the hooks that see a weight's gradient on its way to `.grad`, and those of later hooks."""
+    tables = [weight._backward_hooks or {}, weight._post_accumulate_grad_hooks or {}]
+    with unobserved(), torch.inference_mode(False), torch.enable_grad():
+        if has_plain_storage(weight) and not torch.nn.parameter.is_lazy(weight):
+            # A node shows its table only to a hook that joins it.
+            with weight.view_as(weight).grad_fn.next_functions[0][0].register_hook(print) as joined:
+                tables.append(joined.hooks_dict_ref())
+    return tables
+
+
+def step_cells(kind: type) -> Iterator[CellType]:
+    """Yield the cells in which PyTorch's wrappers hold the `step` of an optimizer's class and of its bases."""
+    for step in (vars(base).get("step") for base in kind.__mro__):
+        step = step and inspect.unwrap(step, stop=lambda each: getattr(each, "__code__", None) is _STEP_WRAPPER)
+        if isinstance(step, FunctionType) and step.__code__ is _STEP_WRAPPER and step.__closure__:
+            yield step.__closure__[_STEP_CELL]
+
+
+def fsdp_roots(fsdp: ModuleType, modules: Iterable[Any]) -> list[Any]:
+    """Return those of the modules that FSDP2 has sharded as a whole model."""
+    return [each for each in modules if isinstance(each, fsdp.FSDPModule) and each._get_fsdp_state()._is_root]
 
 
 def is_replica(module: Any) -> bool:
@@ -249,7 +304,7 @@ def is_replica(module: Any) -> bool:
 
 def loader_facts(iterator: Any) -> tuple[Any, Any, Any, bool]:
     """Return a loader's data set and collate function, its fetcher if in this process, and whether it has indices."""
-    fetcher = getattr(iterator, "_dataset_fetcher", None)
+    fetcher = iterator._dataset_fetcher if isinstance(iterator, _SingleProcessDataLoaderIter) else None
     return iterator._dataset, iterator._collate_fn, fetcher, iterator._dataset_kind == _DatasetKind.Map
 
 
@@ -264,13 +319,17 @@ def has_broken_device(error: BaseException) -> bool:
 
 
 def next_batch_to_send(iterator: Any) -> int | None:
-    """Return its number, or None if batches come in any order. Without workers only one is under way."""
-    return int(getattr(iterator, "_send_idx", 0)) if getattr(iterator, "_in_order", True) else None
+    """Return its number, or None if batches may come in any order. Without workers only one is under way."""
+    if isinstance(iterator, _MultiProcessingDataLoaderIter):
+        return int(iterator._send_idx) if iterator._in_order else None
+    return 0 if isinstance(iterator, _SingleProcessDataLoaderIter) else None
 
 
 def last_batch_received(iterator: Any) -> int:
-    """Return its number, or -1 if batches come in any order."""
-    return int(getattr(iterator, "_rcvd_idx", 1)) - 1 if getattr(iterator, "_in_order", True) else -1
+    """Return its number, or -1 if batches may come in any order."""
+    if isinstance(iterator, _MultiProcessingDataLoaderIter):
+        return int(iterator._rcvd_idx) - 1 if iterator._in_order else -1
+    return 0 if isinstance(iterator, _SingleProcessDataLoaderIter) else -1
 
 
 def process_facts(process: Any) -> tuple[Any, Any, bool]:
@@ -347,11 +406,23 @@ def compiled_functions() -> list[Any]:
 def compiled_parts(compiled: Any) -> tuple[Any, Any] | None:
     """Return the function in a result of torch.compile, and its closure cell for what it calls with compilation on."""
     function = vars(compiled).get("_forward", compiled.forward) if isinstance(compiled, torch.nn.Module) else compiled
-    frames = sys.modules.get("torch._dynamo.eval_frame")
-    if type(function) is not FunctionType or frames is None or function.__code__.co_filename != frames.__file__:
+    if type(function) is not FunctionType or function.__code__ is not _compile_wrapper() or not function.__closure__:
         return None
-    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-    return (function, cells["fn"]) if cells.keys() >= {"fn", "callback"} else None
+    return function, function.__closure__[function.__code__.co_freevars.index("fn")]
+
+
+@functools.cache
+def _compile_wrapper() -> CodeType:
+    """Return the code of what torch.compile gives. The compiler takes seconds to import, so this waits for its use."""
+    outer = importlib.import_module("torch._dynamo.eval_frame")._TorchDynamoContext.__call__.__code__
+    for code in outer.co_consts:
+        if (
+            isinstance(code, CodeType)
+            and {"fn", "callback"} <= set(code.co_freevars)
+            and "set_eval_frame" in code.co_names
+        ):
+            return code
+    raise AttributeError("torch.compile wraps a function in a way that the debugger does not know")
 
 
 def keep_from_compiler(function: Any, with_callees: bool = False) -> None:

@@ -117,6 +117,14 @@ class TalksToRanks(Adapter):
     def exchange(self, own: bytes) -> Mapping[int, bytes]:
         """Publish this to the job, and return what some other ranks have published last. It never waits for them."""
 
+    @abstractmethod
+    def post(self, topic: str, note: bytes) -> None:
+        """Replace the job's note on this topic."""
+
+    @abstractmethod
+    def posted(self, topic: str) -> bytes:
+        """Return the job's note on this topic, which is empty if there is none. It never waits."""
+
 
 class ReadsVariables(Adapter):
     """For showing the program's variables, and stopping on its lines."""

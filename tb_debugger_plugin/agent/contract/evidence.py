@@ -72,6 +72,9 @@ class Update(NamedTuple):
     loss: float | None = None  # The sum of the step's losses, which is what the gradients are of.
     norm: float | None = None  # Of all the gradients together, unscaled and ahead of any clipping by norm.
     learning_rate: float | None = None
+    # Says why the update must be left to run whatever it holds, or gives "". It is asked only at a fault that could
+    # be skipped, at most once and ahead of any replay, so it may wait for the other ranks.
+    why_no_skip: Callable[[], str] | None = None
 
 
 class Batch(NamedTuple):

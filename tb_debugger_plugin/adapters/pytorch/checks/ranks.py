@@ -1,84 +1,98 @@
-"""How ranks agree to replay a step with collective ops together, or to skip a spike together.
+"""How ranks agree to skip an update together, and to replay a step that has collective ops.
 
 They meet in the job's key-value store and not in a collective op, so a rank that is not armed, or has gone, costs the
 others a short wait and never a hang.
 """
 
-import os
-import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
-
-import torch
+from functools import cached_property
 
 from ....agent.contract import RankVote
-from .. import private
+from .store import PATIENCE_SECONDS, JobStore
 
-_PATIENCE = timedelta(seconds=10)
+_PATIENCE_IN_REPLAY = 120  # Seconds. A rank whose replay fails says so at once, so this is for one that has died.
 _MOST_MISSES = 3
-_MOST_COMPARED = 16
-_PREFIX = "tb-debugger"
+_MISSED = "missed"
 _BITS = 20  # One counter holds three: the ranks that have come, those with a bad gradient, and those with a bad loss.
 
 _VOTES: tuple[RankVote, ...] = ("clean", "gradient", "loss")
 
 
-def shared_id() -> str:
-    """Name a job whose launcher, such as `srun`, gave it no name. The first rank to ask chooses it for all."""
-    with suppress(RuntimeError):
-        return str(private.job_store().compare_set(f"{_PREFIX}/job", "", uuid.uuid4().hex).decode())
-    return f"parent {os.getppid()}"
-
-
-def exchange(own: bytes) -> dict[int, bytes]:
-    """Publish this. Rank 0 gets what some of the others have published, and they get what it has."""
-    with suppress(RuntimeError):
-        if private.has_process_group():
-            store, rank, size = private.job_store(), torch.distributed.get_rank(), torch.distributed.get_world_size()
-            store.set(f"{_PREFIX}/published/{rank}", own)
-            keys = {each: f"{_PREFIX}/published/{each}" for each in ([0] if rank else range(1, size)[:_MOST_COMPARED])}
-            return {each: store.get(key) for each, key in keys.items() if store.check([key])}
-    return {}
-
-
 class Ranks:
-    """A vote of all ranks on each update, whose outcome is the worst that any has found."""
+    """Votes of all ranks on one topic. The outcome of each is the worst that any rank has found."""
 
-    def __init__(self, topic: str) -> None:
-        self._prefix = f"{_PREFIX}/{topic}"
-        self._is_counted = False
-        self._process = os.getpid()  # A forked child shares the connection to the store, and must not use it.
+    def __init__(self, store: JobStore, topic: str) -> None:
+        self._store = store
+        self._topic = topic
         self._misses = 0
         self._stale: list[str] = []
 
     def set_armed(self, is_armed: bool) -> None:
-        if is_armed != self._is_counted and private.has_process_group() and os.getpid() == self._process:
-            self._is_counted = is_armed
-            with suppress(RuntimeError):
-                private.job_store().add(f"{self._prefix}/armed", 1 if is_armed else -1)
+        self._store.count_in(self._topic, is_armed)
 
-    def agree(self, update: int, own: RankVote) -> RankVote | None:
+    def agree(self, update: int | str, own: RankVote, patience: float = PATIENCE_SECONDS) -> RankVote | None:
         """Vote, and return the outcome, or None unless every rank comes with the same number of `update`."""
-        if self._misses >= _MOST_MISSES or not private.has_process_group():
+        if self._misses >= _MOST_MISSES:
             return None
-        store, size, key = private.job_store(), torch.distributed.get_world_size(), f"{self._prefix}/{update}"
+        size, key = self._store.size, f"{self._topic}/{update}"
         with suppress(RuntimeError):
-            if store.add(f"{self._prefix}/armed", 0) < size:
+            store = self._store.open()
+            if store.add(self._topic, 0) < size:
                 return None
             place = _VOTES.index(own)
             total = store.add(f"{key}/count", 1 + (1 << _BITS * place if place else 0))
-            proposal = "missed"
+            proposal = _MISSED
             if total % (1 << _BITS) == size:
                 proposal = _VOTES[(total.bit_length() - 1) // _BITS]
-                # Every rank has come to this update, so all have read the outcome of an earlier one.
+                # Every rank has come to this vote, so all have read the outcome of an earlier one.
                 stale, self._stale = self._stale, [key, f"{key}/count"]
                 for each in stale:
                     store.delete_key(each)
             else:
                 with suppress(RuntimeError):
-                    store.wait([key], _PATIENCE)
-            # The first to write decides, so a rank that comes late does not replay alone.
+                    store.wait([key], timedelta(seconds=patience))
+            # The first to write decides, so a rank that comes late does not act alone.
             outcome = store.compare_set(key, "", proposal).decode()
-            self._misses = (self._misses + 1) * (outcome == "missed")
+            self._misses = (self._misses + 1) * (outcome == _MISSED)
             return next((each for each in _VOTES if each == outcome), None)
         return None
+
+    def stay_away(self, update: str) -> None:
+        """Spare the others their wait for this rank's vote."""
+        with suppress(RuntimeError):
+            self._store.open().compare_set(f"{self._topic}/{update}", "", "left")
+
+
+class SharedFault:
+    """One fault as the job's ranks meet it: whether all of them have, and their replay in lockstep."""
+
+    def __init__(self, ranks: Ranks, update: int, vote: Callable[[], RankVote | None]) -> None:
+        self._ranks = ranks
+        self._update = update
+        self._vote = vote
+        self._collectives = 0
+        self._has_left = False
+
+    @cached_property
+    def is_on_all_ranks(self) -> bool:
+        return self._vote() is not None
+
+    def all_enter_collective(self) -> bool:
+        """Return whether every rank's replay has come to its next collective op, so that none is stranded in it."""
+        if self._has_left or not self.is_on_all_ranks:
+            return False
+        self._has_left = self._ranks.agree(self._next_vote, "clean", _PATIENCE_IN_REPLAY) is None
+        self._collectives += 1
+        return not self._has_left
+
+    def leave(self) -> None:
+        """Enter no more collective ops, and tell the ranks that may count on this one."""
+        if not self._has_left and vars(self).get("is_on_all_ranks"):
+            self._ranks.stay_away(self._next_vote)
+        self._has_left = True
+
+    @property
+    def _next_vote(self) -> str:
+        return f"{self._update}/{self._collectives}"

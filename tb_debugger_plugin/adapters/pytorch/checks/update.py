@@ -3,15 +3,17 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from ....agent.contract import Agent, FrameworkAdapter, Gradient, OriginTrace, Suspect, Update
 from ....agent.demand import Demand
+from ....agent.faults import standing_down
 from ....schema.moment import Moment
 from .. import private
 from ..compiler import Compiler
+from ..foreign import ForeignCode
 from ..mode import Mode
 from ..models import Models
 from ..origins.finder import ELSEWHERE, OriginFinder
@@ -20,9 +22,10 @@ from ..recording.calls import Call
 from ..recording.recording import Recording
 from ..taps import as_suspects
 from ..values import flaws_of, is_readable
-from .ranks import Ranks
+from .ranks import Ranks, SharedFault
 from .readback import Readback, read_back
 from .reads import ProgramReads
+from .store import JobStore
 from .weights import Weights
 
 Gradients: TypeAlias = Callable[[], list[Gradient]]  # Naming them costs time, so it is done only on request.
@@ -35,6 +38,22 @@ _IN_BACKWARD = "an optimizer steps inside the backward pass"
 _UNSEEN_OPS = "gradients pass through ops that run outside any module and out of Python's sight"
 
 
+class PendingUpdate(NamedTuple):
+    """An update that is about to run."""
+
+    number: int  # It is the same on every rank.
+    gradients: list[Any]
+    named: Gradients
+    scale: Scale = None  # Reads that of a loss scaler which judges the gradients.
+    # The learning rate, and the loss scale that the gradients still carry. Each is a number, a tensor or None.
+    rate: Any = None
+    carried: Any = 1.0
+    trailing: Sequence[Any] = ()  # The weights of other optimizers, which may yet apply the same backward pass.
+    # An engine has taken the gradients, and those above are only the norms of this rank's own.
+    are_taken: bool = False
+    why_no_skip: str = ""
+
+
 @dataclass(eq=False)
 class UpdateCheck:
     """The check of each update. The fault policy is handed the tensors themselves only if a sum is not finite."""
@@ -43,6 +62,8 @@ class UpdateCheck:
     _adapter: FrameworkAdapter
     _mode: Mode
     _models: Models
+    _foreign: ForeignCode
+    _store: JobStore
     _tracer: Tracer
     _recording: Recording
     _compiler: Compiler
@@ -52,11 +73,14 @@ class UpdateCheck:
     def __post_init__(self) -> None:
         self.losses: list[Any] = []  # No update has followed these yet.
         self.reads = ProgramReads(partial(self._agent.faults.nonfinite_seen, self._adapter))
-        self.spike_ranks = Ranks("spike")
+        self.spike_ranks = Ranks(self._store, "spike")
         self.norm = math.nan  # That of the gradients which the latest check read.
+        self.was_clean = True  # That check found nothing non-finite, on any rank.
         self.met_unseen_ops = False
-        self._ranks = Ranks("nonfinite")
-        self._all_ranks_replay: Callable[[], bool] | None = None  # The ranks can agree only while they are at a check.
+        self._ranks = Ranks(self._store, "nonfinite")
+        self.has_stages = False  # Each rank runs some of a pipeline's stages.
+        self._pending: PendingUpdate | None = None
+        self._shared: SharedFault | None = None  # The ranks can agree only while they are at a check.
         self._traced_ahead: dict[str, OriginTrace] = {}  # This gradient was followed back ahead of its update.
         self._clipping: tuple[Any, float] | None = None  # `clip_grad_norm_` has found this norm, and had this bound.
         self._batch: Moment | None = None  # The latest batch, if it trains nothing.
@@ -76,19 +100,25 @@ class UpdateCheck:
         if not self._has_seen_backward:
             self._has_seen_backward = True
             self.weights.training_began()
+            with self._agent.error_boundary:
+                self._foreign.report_gap()
+
+    def pipeline_seen(self) -> None:
+        self.has_stages = True
+
+    @property
+    def can_stop_all_ranks(self) -> bool:
+        """Whether a NaN that this rank put into its gradients would be skipped by every rank."""
+        store = self._store
+        return (store.is_whole or store.may_be_whole()) and not self._foreign.taker
 
     def gradients_clipped(self, norm: Any, bound: float) -> None:
         self._clipping = norm, bound
 
-    def check(
-        self, gradients: list[Any], named: Gradients, scale: Scale, update: int, rate: Any, carried: Any, trailing: Any
-    ) -> bool:
-        """Check update number `update`, and return whether to skip it. `scale` reads that of a scaler which judges it.
-
-        The learning `rate`, and the loss scale that is still `carried` by the gradients, are each a number, a tensor
-        or None if unknown. `trailing` are the weights of other optimizers, which may yet apply the same backward pass.
-        """
-        weights, is_sharded = self.weights, self._models.is_sharded
+    def check(self, pending: PendingUpdate) -> bool:
+        """Check an update, and return whether to skip it."""
+        _, gradients, named, scale, rate, carried, trailing, are_taken, _ = self._pending = pending
+        weights, is_sharded = self.weights, self._models.is_sharded or are_taken
         unread = weights.unread
         flawed = weights.take_flawed() if weights.flawed else ()
         besides = [each.tensor for each in unread] if unread else []
@@ -109,30 +139,56 @@ class UpdateCheck:
         if clipping and norm and math.isclose(norm, clipping[1], rel_tol=_CLIPPING_ERROR):
             norm = max(norm, sums.numbers[-1])
         is_clean, remote = sums.are_finite and not flawed, []
-        if is_sharded:
-            bad = None if sums.are_finite else self._first_bad(as_suspects(named()))
-            vote = self._ranks.agree(update, "clean" if bad is None else "loss" if bad.kind == "loss" else "gradient")
-            self._all_ranks_replay = lambda: vote not in (None, "clean")
-            if vote in ("gradient", "loss"):
-                is_clean, remote = False, [Suspect(vote, f"a {vote} on another rank", ELSEWHERE)]
-        elif not is_clean and self._agent.job:
-            self._all_ranks_replay = cache(lambda: self._ranks.agree(update, "gradient") is not None)
+        if self._agent.job:
+            remote = self._meet_ranks(pending, is_clean, votes_always=is_sharded or self.has_stages)
+            is_clean = is_clean and not remote
+        self.was_clean = is_clean
         try:
             if is_clean:
                 if self._batch:
                     self._look_over_batch()
                 is_finite = bool(gradients or self.losses)
-                evidence = Update(is_finite=is_finite, loss=sums.loss, norm=norm, learning_rate=rate)
+                evidence = Update((), (), None, None, is_finite, sums.loss, norm, rate, self._why_no_skip)
             else:
                 own = as_suspects(named())
                 suspects = [*remote, *own] if remote and remote[0].kind == "loss" else [*own, *remote]
-                evidence = Update(suspects, [*flawed, *unread], scale, loss=sums.loss, norm=norm, learning_rate=rate)
+                evidence = Update(
+                    suspects, [*flawed, *unread], scale, None, False, sums.loss, norm, rate, self._why_no_skip
+                )
             return self._agent.faults.check(self._adapter, evidence)
         finally:
-            self._all_ranks_replay = None
+            if self._shared:
+                self._shared.leave()
+            self._pending = self._shared = None
             if unread:
                 weights.were_checked()
             self._cut(bool(gradients), _IN_BACKWARD if private.in_backward() else "")
+
+    def _meet_ranks(self, pending: PendingUpdate, is_clean: bool, votes_always: bool) -> list[Suspect]:
+        """Return what stands for another rank's fault.
+
+        Replicas all get a NaN through their all-reduce, and need vote only then. Other ranks must at every update.
+        """
+        store, number = self._store, pending.number
+        if not store.is_whole and (debugged := store.take_census()):
+            self._agent.report_gap("ranks", standing_down.missing_ranks(debugged, store.size))
+        if not votes_always:
+            if not is_clean:
+                self._shared = SharedFault(self._ranks, number, partial(self._ranks.agree, number, "gradient"))
+            return []
+        bad = None if is_clean else self._first_bad(as_suspects(pending.named()))
+        vote = self._ranks.agree(number, "clean" if bad is None else "loss" if bad.kind == "loss" else "gradient")
+        outcome = None if vote == "clean" else vote
+        if outcome or not is_clean:
+            self._shared = SharedFault(self._ranks, number, lambda: outcome)
+        return [Suspect(outcome, f"a {outcome} on another rank", ELSEWHERE)] if outcome else []
+
+    def _why_no_skip(self) -> str:
+        """Return that. The ranks agree on a spike in a vote of its own."""
+        pending, shared = self._pending, self._shared
+        if reason := (pending and pending.why_no_skip) or self._foreign.why_no_skip():
+            return reason
+        return standing_down.NOT_ALL_RANKS if shared and not shared.is_on_all_ranks else ""
 
     def check_weights(self, named: Gradients) -> None:
         """Check the weights that an update has changed, unless it was a safe one."""
@@ -144,7 +200,12 @@ class UpdateCheck:
             return self.weights.find_origin(bad)
         if bad.name in self._traced_ahead and not self._recording.backward_passes:
             return self._traced_ahead[bad.name]
-        return self._finder.find_origin(bad, self._all_ranks_replay)
+        pending = self._pending
+        taken = pending.named() if pending and pending.are_taken else ()
+        weight = next((each.weight for each in taken if each.gradient is bad.tensor), None)
+        # A loss scaler's overflow may yet turn out to be no fault.
+        is_fault = bad.kind == "loss" or (bad.kind == "gradient" and not (pending and pending.scale))
+        return self._finder.find_origin(bad, self._shared, is_fault and self._agent.setup.ends_at_fault, weight)
 
     def _read(self, tensors: Sequence[Any], besides: Sequence[Any] = (), numbers: Sequence[Any] = ()) -> Readback:
         pending = self._tracer.pending
@@ -165,7 +226,7 @@ class UpdateCheck:
         # An optimizer that is left over from an earlier run may still have that run's bad gradients.
         used = [each for each in graded if self._models.weight_names.get(each) or id(each) in self._recording.known]
         if bad := first_nonfinite(self._named(used)):
-            self._traced_ahead = {bad.name: self._finder.find_origin(bad, None)}
+            self._traced_ahead = {bad.name: self._finder.find_origin(bad, None, self._agent.setup.ends_at_fault)}
         return sums
 
     def _cut(self, has_gradients: bool, obstacle: str = "", is_same_batch: bool = False) -> None:

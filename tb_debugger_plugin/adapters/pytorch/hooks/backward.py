@@ -1,6 +1,8 @@
 """The hooks on backward passes, and on what programs do to gradients between those and the update."""
 
 import math
+import sys
+import weakref
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -13,12 +15,14 @@ from ....agent.contract import Agent, Nesting
 from ...common.identity import IdentityMap
 from ...common.patches import Patches
 from .. import private
+from ..checks.taken import TakenGradients
 from ..checks.update import UpdateCheck
 from ..dataflow import accumulators_of
 from ..health import HealthRules
 from ..mode import Mode
 from ..models import Models
 from ..origins.tracer import Tracer
+from ..recording.calls import MadeTensor
 from ..recording.recorder import Recorder
 from ..switches import Switches
 from ..taps import Taps
@@ -43,12 +47,16 @@ class BackwardHooks:
     _optimizers: OptimizerHooks
     _health: HealthRules
     _gaps: Gaps
+    _taken: TakenGradients
+    scaler: Callable[[], Any] = lambda: None  # The latest loss scaler to have scaled a loss, while that lives.
+    _is_in_engine: bool = False
     _unscaled: IdentityMap[Any] = field(default_factory=IdentityMap)
 
     def install(self, patches: Patches) -> None:
         private.hook(patches, torch.autograd, "backward", self._backward)
         private.hook(patches, torch.autograd, "grad", self._grad)
-        private.hook(patches, torch.amp.GradScaler, "scale", self._scale)
+        private.hook(patches, torch.amp.GradScaler, "scale", self._grad_scaler_scale)
+        self._hook_autograd_engine(patches)
         # These touch every weight, and would be slow if the recorder saw each of their ops.
         hook = partial(private.hook, patches, mode=self._mode)
         hook(torch.Tensor, "backward", self._recorder.run_paused)
@@ -59,6 +67,35 @@ class BackwardHooks:
         hook(torch.nn.utils, "clip_grad_norm_", self._clip)
         hook(torch.nn.utils, "clip_grad_value_", self._clip)
         hook(torch.nn.utils, "clip_grads_with_norm_", self._clip_with_norm)
+
+    def _hook_autograd_engine(self, patches: Patches) -> None:
+        """See the backward passes of code that calls autograd's engine itself, as Megatron's pipeline does."""
+        original, hooks = private.AutogradEngine.run_backward, self
+
+        class Engine(private.AutogradEngine):  # type: ignore[misc]
+            def run_backward(self, *args: Any, **kwargs: Any) -> Any:
+                if sys._getframe(1).f_globals is private.ENGINE_CALLER or not patches.active:
+                    return original(self, *args, **kwargs)
+                given = dict(zip(private.ENGINE_ARGUMENTS, args, strict=False)) | kwargs
+                if not given.get("accumulate_grad"):
+                    return original(self, *args, **kwargs)
+                others = given["grad_tensors"], given["keep_graph"], given["create_graph"]
+                return hooks._backward(lambda *_: original(self, *args, **kwargs), given["tensors"], *others)
+
+        private.keep_from_compiler(Engine.run_backward)
+        patches.set(torch.autograd.Variable, private.ENGINE, Engine())
+
+    def by_engine(self, backward: Callable[[Any], Any], loss: Any) -> Any:
+        """Take an engine's `backward` for the pass. It scales the loss and moves gradients, which no replay repeats."""
+
+        def run(loss: Any) -> Any:
+            self._is_in_engine = True
+            try:
+                return backward(loss)
+            finally:
+                self._is_in_engine = False
+
+        return backward(loss) if private.is_being_compiled() else self._backward(run, loss)
 
     def _zero_grad(self, original: Callable[..., Any], owner: Any, *args: Any, **kwargs: Any) -> Any:
         with self._recorder.paused:
@@ -92,7 +129,12 @@ class BackwardHooks:
             return self._recorder.record(name, "gradients", run, run, (), {})
         return run()
 
-    def _scale(self, original: Callable[..., Any], scaler: Any, loss: Any) -> Any:
+    def _grad_scaler_scale(self, original: Callable[..., Any], scaler: Any, loss: Any) -> Any:
+        if self._taken.exist and not private.is_being_compiled() and scaler.is_enabled():
+            self.scaler = weakref.ref(scaler)
+        return self.scale(original, scaler, loss)
+
+    def scale(self, original: Callable[..., Any], scaler: Any, loss: Any) -> Any:
         scaled = original(scaler, loss)
         if not private.is_being_compiled():
             self.loss_scaled(loss, scaled)
@@ -103,7 +145,9 @@ class BackwardHooks:
             self._unscaled[scaled] = loss
             self._check.reads.loss_scaled()
 
-    def _backward(self, original: Callable[..., None], tensors: Any, *args: Any, **kwargs: Any) -> Any:
+    def _backward(self, original: Callable[..., Any], tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._is_in_engine and not self._mode.replay:
+            return original(tensors, *args, **kwargs)
         # Compiled code comes out of its graph to call this, so the debugger can work here if the compiler looks away.
         callback = private.set_compiler_callback(None)
         is_idle = self._mode.is_idle and self._agent.demand.is_quiet
@@ -115,14 +159,15 @@ class BackwardHooks:
         finally:
             private.set_compiler_callback(callback)
 
-    def _count(self, original: Callable[..., None], tensors: Any, args: Any, kwargs: Any) -> None:
+    def _count(self, original: Callable[..., Any], tensors: Any, args: Any, kwargs: Any) -> Any:
         """Run a backward pass while nothing is asked for."""
         with self._agent.error_boundary:
             self._agent.backward_began()
-        original(tensors, *args, **kwargs)
+        result = original(tensors, *args, **kwargs)
         self._mode.gradients_computed()
         with self._agent.error_boundary:
             self._agent.backward_ended()
+        return result
 
     def _grad(self, original: Callable[..., Any], outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if private.is_being_compiled():
@@ -149,6 +194,8 @@ class BackwardHooks:
                 with agent.error_boundary:
                     losses = self._began(outputs, writes_gradients=weights is None)
             run = partial(self._run, original, losses, frees)
+            if self._taken.exist and mode.is_checking and weights is None:
+                run = self._taken.measuring()(run)
             if not recorder.is_at_top:
                 result = run(*args, **kwargs)
             elif weights is None:
@@ -213,6 +260,13 @@ class BackwardHooks:
         """Report a loss, and return its value as it was before any scaling if it is to be checked."""
         agent, recording = self._agent, self._recorder.recording
         made = recording.made(scaled)
+        if (made is None or made.scalar is None) and _is_emptied(scaled):
+            before = next(iter(made.call.inputs), None) if made and made.call.name == "data" else None
+            return (
+                self._report_loss(before.scalar)
+                if isinstance(before, MadeTensor) and before.scalar is not None
+                else None
+            )
         is_recorded = made is not None and type(made.scalar) is torch.Tensor and not scaled.is_meta
         if not (is_recorded or is_readable(scaled)):
             return None
@@ -225,11 +279,24 @@ class BackwardHooks:
             return None
         value = made.scalar if loss is scaled and is_recorded and made else TorchValue(loss).raw
         self._check.loss_computed(value)
-        if agent.job and agent.setup.never_lets_through and loss.grad_fn and not self._models.is_sharded:
+        is_replica = agent.job and not (self._models.is_sharded or self._taken.exist)
+        if is_replica and agent.setup.never_lets_through and loss.grad_fn and self._check.can_stop_all_ranks:
             # A loss can be bad while its gradients are finite, and then the other ranks would update. The factor
             # is exactly 1 for a finite loss, and else a NaN that the all-reduce takes to them all.
             loss.register_hook(lambda gradient: gradient * (value * 0 + 1))
         return value
+
+
+def _is_emptied(output: Any) -> bool:
+    """Return whether its numbers were thrown away to keep only its graph, which leaves stray bytes in their place."""
+    if (
+        type(output) is not torch.Tensor
+        or output.grad_fn is None
+        or not private.is_dense(output)
+        or output.numel() != 1
+    ):
+        return False
+    return private.output_shapes(output.grad_fn)[output.output_nr] != tuple(output.shape)
 
 
 def _listed(tensors: Any) -> list[Any]:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ....agent.contract import Agent, Nesting
+from ...common.identity import IdentityMap
 from ...common.patches import Patches
 from .. import private
 from ..compiler import CompiledFunction, Compiler
@@ -39,6 +40,8 @@ class CompiledHooks:
 
     def install(self, patches: Patches) -> None:
         self._patches = patches
+        self._wrapped: IdentityMap[bool] = IdentityMap()
+        patches.on_undo(self._unwrap_all)
         private.hook(patches, torch, "compile", self._compile)
         for each in private.compiled_functions():
             self._wrap(each)
@@ -58,7 +61,10 @@ class CompiledHooks:
             return
         self._compiler.note_compiled(is_users)
         wrapper, cell = found
-        function = getattr(cell.cell_contents, _ORIGINAL, cell.cell_contents)
+        if self._wrapped.get(wrapper):
+            return
+        self._wrapped[wrapper] = True
+        function = cell.cell_contents
         facts, set_callback = CompiledFunction(function, wrapper), private.set_compiler_callback
 
         def run_compiled(callback: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -85,6 +91,12 @@ class CompiledHooks:
         cell.cell_contents = call
         if ahead_of_time := getattr(wrapper, "aot_compile", None):
             wrapper.aot_compile = partial(_with_contents, cell, function, ahead_of_time)
+
+    def _unwrap_all(self) -> None:
+        for wrapper, cell in filter(None, (private.compiled_parts(each) for each, _ in self._wrapped.items())):
+            cell.cell_contents = getattr(cell.cell_contents, _ORIGINAL)
+            if isinstance(ahead_of_time := getattr(wrapper, "aot_compile", None), partial):
+                wrapper.aot_compile = ahead_of_time.args[-1]
 
     def _call(self, compiled: CompiledFunction, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         mode, recorder, compiler, demand = self._mode, self._recorder, self._compiler, self._agent.demand

@@ -17,7 +17,7 @@ from ...common.recursion import DEEPEST_LAYER
 from .. import private
 from ..checks.update import UpdateCheck
 from ..mode import Mode
-from ..models import Models, is_keras
+from ..models import Models, is_engine, is_keras
 from ..origins.tracer import Tracer
 from ..recording.recorder import Recorder
 from ..taps import Taps
@@ -85,15 +85,14 @@ class ModuleHooks:
         mode, recorder, base = self._mode, self._recorder, private.FunctionBase
 
         def apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-            run = super(base, function).apply  # type: ignore[misc]
+            run = private.apply_function.__get__(None, function)
             if recorder.running or not mode.is_recording or private.is_transformed() or not recorder.is_at_top:
                 return run(*args, **kwargs)
             with recorder.paused:
                 return recorder.record(function.__name__, "python", run, run, args, kwargs)
 
         private.keep_from_compiler(apply)
-        base.apply = classmethod(apply)
-        patches.on_undo(lambda: delattr(base, "apply"))
+        patches.set(base, "apply", classmethod(apply))
 
     def _module_made(self, original: Callable[..., None], module: Any, *args: Any, **kwargs: Any) -> None:
         original(module, *args, **kwargs)
@@ -141,6 +140,8 @@ class ModuleHooks:
             return partial(self._replicas.call, original, module)
         if is_beside_replay or (layer is None and is_keras(module)):
             return lambda args, kwargs: original(module, *args, **kwargs)
+        if replay and is_engine(module):
+            return lambda args, kwargs: module.module(*args, **kwargs)
         is_ddp = replay and isinstance(module, torch.nn.parallel.DistributedDataParallel)
         return partial(private.call_without_ddp, module) if is_ddp else None
 

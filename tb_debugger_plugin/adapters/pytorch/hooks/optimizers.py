@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
@@ -16,7 +16,7 @@ from ....agent.contract import Agent, Gradient, OptimizerCall
 from ...common.identity import IdentityMap, existing
 from ...common.patches import Patches
 from .. import private
-from ..checks.update import Gradients, Scale, UpdateCheck
+from ..checks.update import Gradients, PendingUpdate, Scale, UpdateCheck
 from ..compiler import CompiledFunction
 from ..health import HealthRules
 from ..mode import Mode
@@ -26,6 +26,7 @@ from ..replay.replay import CaughtUp
 from ..switches import Switches
 from ..taps import Taps
 from .gaps import Gaps
+from .skips import Skips
 
 
 class _Stepping(threading.local):
@@ -33,6 +34,16 @@ class _Stepping(threading.local):
 
     frame: FrameType | None = None  # That of the outermost `step`.
     scaler: Any = None
+
+
+class EngineUpdate(NamedTuple):
+    """An update that an engine makes, in which it may step any optimizer any number of times."""
+
+    optimizer: Any  # The engine's own.
+    norms: list[tuple[Any, Any]]  # Each weight with the norm of the gradient that this rank has computed for it.
+    weights: Gradients
+    scale: Scale
+    why_no_skip: str
 
 
 @dataclass(eq=False)
@@ -58,6 +69,7 @@ class OptimizerHooks:
         self._hooked: set[type] = set()
         self._stepping = _Stepping()
         self._patches = patches
+        self._skips = Skips(patches)
         private.hook(patches, torch.optim.Optimizer, "__init__", self._optimizer_made)
         private.hook(patches, torch.amp.GradScaler, "step", self._scaler_step)
         for hook in (self._before_step, self._after_step):
@@ -98,24 +110,41 @@ class OptimizerHooks:
             return None
         if self._mode.replay:
             raise CaughtUp
-        caller, stepping = sys._getframe(1), self._stepping
-        if stepping.frame and _is_running(stepping.frame, caller):  # One optimizer wraps another.
+        if self._stepping.frame and self._is_wrapped():
             return None
-        stepping.frame = caller
+        self._stepping.frame = sys._getframe(1)
         closure = (kwargs and kwargs.get("closure")) or (args[1:] and args[1])
         if not callable(closure):
             self._begin_update(optimizer)
             return None
 
+        version = None
+        with self._agent.error_boundary:
+            if not self._agent.demand.is_quiet:
+                self._skips.guard(optimizer)
+                self._skips.end(optimizer)
+                with self._recorder.paused:
+                    version = _version_of(optimizer)
+
         def closure_then_check() -> Any:
             self.leave_update()
             loss = closure()
             self._begin_update(optimizer)
+            # An optimizer that has moved the weights to probe them, as L-BFGS does, must go on and settle them.
+            if self._skips.uncalled and self._skips.has(optimizer) and _version_of(optimizer) == version:
+                self._skips.abandon(loss)
             return loss
 
         if kwargs.get("closure"):
             return args, {**kwargs, "closure": closure_then_check}
         return (args[0], closure_then_check, *args[2:]), kwargs
+
+    def _is_wrapped(self) -> bool:
+        """Return whether the caller runs inside the update of an engine, or of an optimizer that wraps another."""
+        wanted, frame = self._stepping.frame, sys._getframe().f_back
+        while wanted and frame and frame is not wanted:
+            frame = frame.f_back
+        return wanted is not None and frame is wanted
 
     def _begin_update(self, optimizer: Any) -> None:
         carried = excused = None
@@ -129,8 +158,7 @@ class OptimizerHooks:
                 self._mode.update_began(is_risky=False)
                 return
             with self._recorder.paused:
-                self._check_optimizer(optimizer, carried, excused)
-                self._enter_update(optimizer)
+                self._enter_update(optimizer, self._check_optimizer(optimizer, carried, excused))
 
     def _check_optimizer(self, optimizer: Any, carried: Scale, excused: Scale, shows: bool = True) -> bool:
         """Report and check an optimizer's update, and return whether it is skipped.
@@ -139,6 +167,8 @@ class OptimizerHooks:
         """
         agent = self._agent
         self.count += 1
+        if self._skips.uncalled:
+            self._skips.end(optimizer)
         agent.update_began(optimizer)
         if id(optimizer) not in self._models.optimizers.entries:
             self._models.add_optimizer(optimizer)
@@ -156,9 +186,9 @@ class OptimizerHooks:
             scale = getattr(optimizer, "grad_scale", None)
             factor = None if self.in_compiled else 1.0 if scale is None else scale
         trailing = self._trailing(optimizer) if len(self._optimizers.entries) > 1 else ()
-        if skips := self._skips(gradients, named, excused, groups[0].get("lr") if groups else None, factor, trailing):
-            for weight in _weights_of(optimizer):
-                weight.grad = None  # An optimizer leaves a weight without a gradient alone.
+        rate = groups[0].get("lr") if groups else None
+        if skips := self._is_skipped(PendingUpdate(self.count, gradients, named, excused, rate, factor, trailing)):
+            self._skips.skip([optimizer], gradients)
         return skips
 
     def _trailing(self, optimizer: Any) -> list[Any]:
@@ -174,22 +204,22 @@ class OptimizerHooks:
     def _gradients(self, optimizer: Any) -> list[Gradient]:
         return [Gradient(self._models.name_of(weight), weight, weight.grad) for weight in _weights_of(optimizer)]
 
-    def _skips(self, tensors: list[Any], named: Gradients, scale: Scale, rate: Any, carried: Any, others: Any) -> bool:
-        """Check an update, and return whether to skip it. The arguments are those of `UpdateCheck.check`."""
+    def _is_skipped(self, pending: PendingUpdate) -> bool:
         if self._agent.demand is not self._mode.demand or self._models.has_new_weights:
             self._switches.set()
         if not (self._mode.is_recording and self._agent.demand.until_nan):
             return self._check.pass_over()
         has_backward = self._recorder.recording.backward_passes
-        skips = self._check.check(tensors, named, scale, self.count, rate, carried, others)
+        skips = self._check.check(pending)
         if self._gaps.has_functional:
             self._gaps.look(are_gradients_used=not has_backward or self._check.met_unseen_ops)
         return skips
 
-    def _enter_update(self, optimizer: Any) -> None:
+    def _enter_update(self, optimizer: Any, is_skipped: bool) -> None:
         """Prepare for the optimizer's own ops."""
         mode = self._mode
-        mode.update_began(mode.is_checking and self._check.weights.judge_update(optimizer, self._check.norm))
+        is_judged = mode.is_checking and not is_skipped
+        mode.update_began(is_judged and self._check.weights.judge_update(optimizer, self._check.norm))
         if mode.demand is None:
             self._switches.set()
 
@@ -204,9 +234,34 @@ class OptimizerHooks:
         gradients = [Gradient(self._models.name_of(weight), weight, gradient) for weight, gradient in pairs]
         self._taps.report_gradients(lambda: gradients, None)
         present = [each.gradient for each in gradients if each.gradient is not None]
-        if self._skips(present, lambda: gradients, None, None, 1.0, ()):
-            for gradient in present:
-                gradient.data.zero_()
+        if self._is_skipped(PendingUpdate(self.count, present, lambda: gradients)):
+            self._skips.skip((), present)
+
+    def by_engine(self, update: EngineUpdate, run: Callable[[], Any]) -> tuple[Any, bool]:
+        """Check an engine's update and `run` it. Return its result, and whether it was checked and found finite."""
+        agent, optimizer, skips, is_finite = self._agent, update.optimizer, False, False
+        with self._recorder.paused:
+            with agent.error_boundary:
+                self.count += 1
+                agent.update_began(optimizer)
+                if not agent.demand.is_quiet:
+                    self._mode.gradients_computed()
+                    named = [Gradient(self._models.name_of(weight), weight, norm) for weight, norm in update.norms]
+                    norms, rate = [each.gradient for each in named], optimizer.param_groups[0].get("lr")
+                    pending = PendingUpdate(self.count, norms, lambda: named, update.scale, rate, are_taken=True)
+                    skips = self._is_skipped(pending._replace(why_no_skip=update.why_no_skip))
+                    is_finite = self._mode.is_checking and self._check.was_clean
+                self._enter_update(optimizer, skips)
+                self._skips.skip(self.all() if skips else (), ())
+            self._stepping.frame = sys._getframe()
+            try:
+                result = run()
+            finally:
+                self._stepping.frame = None
+                self._skips.uncalled.clear()
+            with agent.error_boundary:
+                self._finish(optimizer, update.weights)
+        return result, is_finite
 
     def apply_for_keras(self, call: OptimizerCall) -> Any:
         agent, skips = self._agent, False
@@ -222,8 +277,11 @@ class OptimizerHooks:
                     self._taps.report_gradients(lambda: call.gradients, call.scale)
                     present = [each.gradient for each in call.gradients if each.gradient is not None]
                     carried = None if call.scale or call.is_accumulating else 1.0  # Then the norm is not known.
-                    skips = self._skips(present, lambda: call.gradients, call.scale, call.learning_rate, carried, ())
-                self._enter_update(call.optimizer)
+                    scale, rate = call.scale, call.learning_rate
+                    skips = self._is_skipped(
+                        PendingUpdate(self.count, present, lambda: call.gradients, scale, rate, carried)
+                    )
+                self._enter_update(call.optimizer, skips)
             result = None if skips else call.apply([each.gradient for each in call.gradients])
             with agent.error_boundary:
                 is_accumulating = bool(call.is_accumulating and call.is_accumulating())
@@ -242,6 +300,8 @@ class OptimizerHooks:
         """End an update. Without `named` gradients, it has changed no weight."""
         mode = self._mode
         mode.update_ended()
+        if self._skips.uncalled:
+            self._skips.end(optimizer)
         if mode.is_idle and self._agent.demand.is_quiet and not is_accumulating:
             self._agent.update_ended(optimizer)
             return
@@ -257,7 +317,7 @@ class OptimizerHooks:
                 self._switches.set()
 
     def _scaler_step(self, original: Callable[..., Any], scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-        if private.is_being_compiled() or private.suspensions or not scaler.is_enabled():
+        if private.is_being_compiled() or private.suspensions or not scaler.is_enabled() or self._is_wrapped():
             return original(scaler, optimizer, *args, **kwargs)
         count = self.count
         self._stepping.scaler = scaler
@@ -321,9 +381,3 @@ def _weights_of(optimizer: Any) -> list[Any]:
 
 def _version_of(optimizer: Any) -> int:
     return sum(map(private.version, _weights_of(optimizer)))
-
-
-def _is_running(wanted: FrameType, frame: FrameType | None) -> bool:
-    while frame and frame is not wanted:
-        frame = frame.f_back
-    return frame is wanted

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,9 @@ from ....agent.stacks import current_stack, resolved
 from ....agent.values import Flaws, Value
 from ....schema.catalog import user_line
 from .. import private
+from ..checks.ranks import SharedFault
 from ..examples.finder import ExampleFinder
+from ..foreign import ForeignCode
 from ..mode import SEVERAL_THREADS, Mode
 from ..models import Models
 from ..recording.batches import LoadedBatches
@@ -47,6 +49,7 @@ _ONLY_COMPILED = (
 _INTERLEAVED = "Several threads train at once, so ops may have been missed, and the true origin may lie further back."
 # An error with these words may be one example's doing. A wrong shape is the whole batch's.
 _ABOUT_VALUES = re.compile(r"out of (range|bounds)|between 0 and 1|class values|invalid values|negative", re.IGNORECASE)
+_TRACE_OPS = " Run again with --trace-ops to watch every op as it runs."
 _ALONE = "its weights are sharded, and the other ranks are not replaying"
 
 
@@ -57,26 +60,52 @@ class OriginFinder:
     _agent: Agent
     _mode: Mode
     _models: Models
+    _foreign: ForeignCode
     _tracer: Tracer
     _recording: Recording
     _batches: LoadedBatches
     _replayer: Replayer
     _examples: ExampleFinder
 
-    def find_origin(self, bad: Suspect, all_ranks_replay: Callable[[], bool] | None) -> OriginTrace:
-        """Follow a suspect back. `all_ranks_replay` is given while a job's ranks are at an update, and asks them."""
+    def find_origin(self, bad: Suspect, shared: SharedFault | None, is_ending: bool, weight: Any = None) -> OriginTrace:
+        """Follow a suspect back. The fault may be `shared` only while a job's ranks are at an update.
+
+        The `weight` is given if an engine has taken its gradient away, and the suspect only stands for that.
+        """
         self._tracer.pending.settle()
         replay = None
         if self._mode.traces_every_op or self._mode.why_partial:
             trace = self._from_tracing(bad)
-        elif obstacle := self._obstacle(all_ranks_replay):
-            trace = self._unknown(bad, replays.could_not_run(obstacle, was_tried=False))
+        elif obstacle := self._obstacle(shared, is_ending):
+            trace = self._not_replayed(bad, obstacle)
         else:
-            guard = Guard(all_ranks_replay, saves=not self._models.is_sharded)
-            with_backward = self._is_of_gradients(bad) or all_ranks_replay is not None
-            replay = self._replayer.run(self._request(bad.tensor, with_backward), guard)
+            with_backward = self._is_of_gradients(bad) or shared is not None
+            replay = self._replay(self._request(bad.tensor if weight is None else weight, with_backward), shared)
             trace = self._from_replay(bad, replay)
         return self._completed(trace, bad, replay, self._examples.guilty_call(bad.tensor, trace.end))
+
+    def _replay(self, request: Request, shared: SharedFault | None) -> Replay:
+        """Replay in lockstep with any other ranks. Once one has failed, none enters another collective op."""
+
+        def all_ranks_enter() -> bool:
+            has_failed = self._mode.replay is None or bool(self._mode.replay.failure)
+            return shared is not None and not has_failed and shared.all_enter_collective()
+
+        replay = None
+        try:
+            replay = self._replayer.run(request, Guard(all_ranks_enter, saves=not self._models.is_sharded))
+            return replay
+        finally:
+            if shared:
+                shared.leave()
+            if self._models.is_sharded and not self._models.stateful_wrapper and (replay is None or replay.failure):
+                self._foreign.mend_sharding()
+
+    def _not_replayed(self, bad: Suspect, obstacle: str) -> OriginTrace:
+        """Say what is known without a replay. Nothing has gone wrong with one, so the run is not slowed by tracing."""
+        if bad.tensor is ELSEWHERE:
+            return OriginTrace(_received(None))
+        return OriginTrace(self._unknown_op(bad), replays.could_not_run(obstacle, was_tried=False) + _TRACE_OPS)
 
     def _request(self, suspect: Any, with_backward: bool) -> Request:
         return Request(self._recording.calls, with_backward, suspect, shows=self._agent.setup.shows_faults)
@@ -155,9 +184,11 @@ class OriginFinder:
             return OriginTrace(end, _INTERLEAVED)
         return OriginTrace(end, self._mode.why_partial or _NOT_KEPT * chain_to(end)[0].is_unseen)
 
-    def _obstacle(self, all_ranks_replay: Callable[[], bool] | None) -> str:
+    def _obstacle(self, shared: SharedFault | None, is_ending: bool) -> str:
         """Return why the step cannot be run again, if it cannot."""
-        if self._models.is_sharded and not (all_ranks_replay and all_ranks_replay()):
+        if reason := self._foreign.why_no_replay(is_ending):
+            return reason
+        if self._models.is_sharded and not (shared and shared.is_on_all_ranks):
             return _ALONE
         return SEVERAL_THREADS if self._models.threads.are_several else ""
 
@@ -171,7 +202,7 @@ class OriginFinder:
         compiled = [call for call in self._recording.calls if call.is_compiled]
         if end is not None:
             return self._reproduced(bad, end, replay, bool(compiled))
-        if replay.failure:
+        if replay.failure and bad.tensor is not ELSEWHERE:
             return self._unknown(bad, replays.could_not_run(replay.failure), replay)
         if is_shared or bad.tensor is ELSEWHERE:
             return OriginTrace(_received(_value(bad)), tensors=replay.tensors(only_batch=replay.differs))
@@ -189,7 +220,10 @@ class OriginFinder:
             caveat = _OTHER_DRAWS if is_compiled else replays.DIFFERS + self._fall_back(bad)
         return OriginTrace(end, caveat, replay.tensors(only_batch=replay.differs))
 
-    def _unknown(self, bad: Suspect, caveat: str, replay: Replay | None = None) -> OriginTrace:
+    def _unknown(self, bad: Suspect, caveat: str, replay: Replay) -> OriginTrace:
+        return OriginTrace(self._unknown_op(bad), caveat + self._fall_back(bad), replay.tensors(only_batch=True))
+
+    def _unknown_op(self, bad: Suspect) -> TracedOp:
         calls = self._recording.calls
         known = [(call, flaws) for call in calls if (flaws := _real_flaws(call)) is not None]
         first_bad = next((call for call, flaws in known if flaws.nan or flaws.pos_inf), None)
@@ -200,13 +234,12 @@ class OriginFinder:
         cause += f" The last result known to be finite is that of {_placed(modules[-1])}." if modules else ""
         cause += f" The first known not to be is that of {_placed(first_bad)}." if first_bad else ""
         stack = resolved(first_bad.stack) if first_bad else current_stack()
-        end = replays.unknown_origin(bad, _value(bad), stack, cause, "forward" if first_bad else None)
-        return OriginTrace(end, caveat + self._fall_back(bad), replay.tensors(only_batch=True) if replay else ())
+        return replays.unknown_origin(bad, _value(bad), stack, cause, "forward" if first_bad else None)
 
     def _fall_back(self, bad: Suspect) -> str:
         """Return the sentence that says how to learn more. A mere finding is not worth slowing the run for."""
         if self._agent.setup.ends_at_fault or bad.kind == "value":
-            return " Run again with --trace-ops to watch every op as it runs."
+            return _TRACE_OPS
         self._mode.give_up_replays("a replay did not show where a fault came from")
         return " Every op is traced from now on, so the next fault will have its exact origin."
 

@@ -1,5 +1,6 @@
 """The guard, which sees each op of a replay before it runs and keeps it from touching the real program."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,8 @@ from .. import memory, private
 from ..origins.op_kinds import OpKind
 from ..values import is_readable, tensors_in
 
+_POINT_TO_POINT = re.compile("send|recv|p2p")  # Ranks that wait for each other ahead of these would never meet.
+
 
 class CannotReplay(BaseException):
     """The refusal of what is not safe to do twice. It is no Exception, so that no model swallows it."""
@@ -18,16 +21,20 @@ class CannotReplay(BaseException):
 class Guard:
     """The keeper of what a replay's ops overwrite, unless the replay made that tensor itself."""
 
-    def __init__(self, all_ranks_replay: Callable[[], bool] | None = None, saves: bool = True) -> None:
+    def __init__(self, all_ranks_enter: Callable[[], bool] | None = None, saves: bool = True) -> None:
+        """`all_ranks_enter` is asked ahead of each collective op."""
         self.has_met_real_graph = False  # A backward pass would then run into the program's own graph.
-        self._all_ranks_replay, self._saves = all_ranks_replay, saves
+        self._all_ranks_enter = all_ranks_enter
+        self._saves = saves
         self._first_node = private.next_sequence_number()
         self._own: dict[int, StorageWeakRef] = {}
         self._saved: dict[tuple[Any, ...], tuple[Any, Any, Any]] = {}
 
     def before(self, kind: OpKind, args: Any, kwargs: Any) -> None:
-        if kind.role == "collective" and not (self._all_ranks_replay and self._all_ranks_replay()):
-            raise CannotReplay("it uses a collective op, and the other ranks are not replaying")
+        if kind.role == "collective" and _POINT_TO_POINT.search(kind.name):
+            raise CannotReplay("it sends tensors from one rank to another")
+        if kind.role == "collective" and not (self._all_ranks_enter and self._all_ranks_enter()):
+            raise CannotReplay("it uses a collective op, to which the other ranks' replays have not come")
         if kind.role == "nothing":
             return
         if torch.is_grad_enabled() and self._saves:

@@ -8,6 +8,7 @@ from typing import Any
 from ....agent.contract import Agent, Nesting
 from ....agent.faults.nonfinite.replays import tell_overflow
 from ..compiler import Compiler
+from ..foreign import ForeignCode
 from ..mode import Mode
 from ..models import Models
 from ..origins.tracer import Tracer
@@ -24,6 +25,7 @@ class Replayer:
     _mode: Mode
     _nesting: Nesting
     _models: Models
+    _foreign: ForeignCode
     _tracer: Tracer
     _compiler: Compiler
     _report_loss: Callable[[Any, Any], None]
@@ -31,7 +33,8 @@ class Replayer:
     @property
     def can_run_alone(self) -> bool:
         """Whether this process can run a step again by itself."""
-        return not (self._mode.traces_every_op or self._models.is_sharded or self._models.threads.are_several)
+        is_ruled_out = self._mode.traces_every_op or self._models.is_sharded or self._models.threads.are_several
+        return not (is_ruled_out or self._foreign.why_no_replay(self._agent.setup.ends_at_fault))
 
     def why_no_trials(self) -> str:
         """Return why a pass of this step cannot be run again on other rows, or nothing if it can."""
@@ -39,6 +42,8 @@ class Replayer:
             return "this step was recorded only in part"
         if self._models.is_sharded:
             return "its weights are sharded, so one rank cannot run the step again"
+        if reason := self._foreign.why_no_replay(self._agent.setup.ends_at_fault):
+            return reason
         return "" if self.can_run_alone else "ops are traced as they run, and no step is run again"
 
     def run(self, request: Request, guard: Guard | None = None, is_traced: bool = True) -> Replay:
@@ -56,7 +61,7 @@ class Replayer:
         self._tracer.turn(False)
         try:
             eager = self._compiler.off_for_replay() if is_traced else nullcontext()
-            with self._nesting.at(0, False, ""), eager, models.buffers.rewound():
+            with self._nesting.at(0, False, ""), eager, models.buffers.rewound(), self._foreign.set_aside():
                 replay.run([weight for weight, _ in models.weight_names.items()])
         finally:
             self._mode.replay_ended()
