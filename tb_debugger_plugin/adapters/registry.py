@@ -4,6 +4,7 @@ import importlib
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, Protocol, cast
@@ -14,7 +15,7 @@ from ..agent.contract import Adapter, Agent
 from ..agent.values import Value
 from ..saved.reading import StoredStop
 from ..tensors.dtypes import as_array
-from . import legacy_keras
+from . import legacy_keras, proofs
 from .common.imports import ImportWatcher
 from .common.patches import Patches
 
@@ -24,16 +25,17 @@ class _Framework:
     title: str
     package: str  # Its adapter's.
     oldest: tuple[int, int]  # The first release that has all that the adapter hooks.
+    newest: tuple[int, int, int]  # The last that it was tested with. On a later one it has to prove itself.
     # The adapter hooks these too. Each may be what imports the framework, and must be whole before the adapter loads.
     libraries: tuple[str, ...] = ()
 
 
 # Each is listed under its module's name. A backend comes before a framework that runs on it.
 _FRAMEWORKS = {
-    "torch": _Framework("PyTorch", "pytorch", (2, 7)),
-    "tensorflow": _Framework("TensorFlow", "tensorflow", (2, 19)),
-    "jax": _Framework("JAX", "jax", (0, 10), ("flax.linen", "flax.nnx", "optax", "equinox")),
-    "keras": _Framework("Keras", "keras", (3, 10)),
+    "torch": _Framework("PyTorch", "pytorch", (2, 7), (2, 16, 0)),
+    "tensorflow": _Framework("TensorFlow", "tensorflow", (2, 19), (2, 22, 1)),
+    "jax": _Framework("JAX", "jax", (0, 10), (0, 12, 2), ("flax.linen", "flax.nnx", "optax", "equinox")),
+    "keras": _Framework("Keras", "keras", (3, 10), (3, 16, 0)),
 }
 
 
@@ -64,8 +66,8 @@ def _version(module: str) -> str:
 
 @lru_cache(maxsize=16)
 def _release(version: str) -> tuple[int, ...]:
-    """Return a version's first two numbers, so that a nightly such as 2.7.0a0+git1234 passes for its release."""
-    return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
+    """Return a version's first three numbers, so that a nightly such as 2.7.0a0+git1234 passes for its release."""
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:3])
 
 
 def _is_older(module: str, release: tuple[int, ...]) -> bool:
@@ -83,6 +85,17 @@ def _too_old(module: str) -> str:
     return f"{framework.title} {_version(module)} is too old: the debugger needs {needed}."
 
 
+def _fails_proof(module: str) -> str:
+    """Return why the adapter cannot be trusted with a release past the newest tested one, if it cannot."""
+    modules = list(dict.fromkeys([module, _runs_on(module)]))
+    new = [each for each in modules if each in _FRAMEWORKS and _release(_version(each)) > _FRAMEWORKS[each].newest]
+    if not new or modules[-1] not in _FRAMEWORKS:
+        return ""
+    title = " on ".join(f"{_FRAMEWORKS[each].title} {_version(each)}" for each in modules)
+    failure = proofs.failure(_FRAMEWORKS[module].package, title, modules)
+    return failure and f"{title} is newer than any release that the debugger was tested with, and {failure}."
+
+
 def _runs_on(module: str) -> str:
     """Name the module that computes this framework's tensors. Keras 2 has no backend but TensorFlow."""
     if module != "keras":
@@ -93,10 +106,11 @@ def _runs_on(module: str) -> str:
 def value_of(tensor: Any) -> Value:
     """Read a tensor of any framework, or an array. Raises ValueError for anything else."""
     for module in _FRAMEWORKS:
-        if sys.modules.get(module) and _is_supported(module) and (value := _package(module).value_of(tensor)):
-            return value
+        with suppress(ImportError, AttributeError):  # The framework has moved something.
+            if sys.modules.get(module) and _is_supported(module) and (value := _package(module).value_of(tensor)):
+                return value
     try:
-        # NumPy can read most tensors of a framework that is too old for its adapter.
+        # NumPy can read most tensors of a framework that its adapter does not know.
         return Value(as_array(tensor.detach().cpu() if hasattr(tensor, "requires_grad") else tensor))
     except (TypeError, RuntimeError, AttributeError) as error:
         raise ValueError(f"not readable as an array: {error}") from None
@@ -144,32 +158,33 @@ class Registry:
         with self._agent.error_boundary:
             if (backend := _runs_on(module)) in self.refusals:
                 return
-            if module == "jax":
-                self._load_jax()
-            elif backend == "jax" and self._jax_refusal:
-                self._refuse(backend, self._jax_refusal)
-            elif _is_supported(module):
-                self._add(module)
-            else:
-                self._refuse(backend, _too_old(module))
+            reason = (backend == "jax" and self._jax_refusal) or self._add(module)
+            if reason and module == "jax":
+                self._refuse_jax_once_it_trains(reason)
+            elif reason:
+                self._refuse(backend, reason)
 
-    def _add(self, module: str) -> None:
-        if adapter := _package(module).load(self._agent, self._patches[module], self.loaded):
+    def _add(self, module: str) -> str:
+        """Hook a framework. Return why not, if it is left as it was."""
+        if reason := _fails_proof(module) if _is_supported(module) else _too_old(module):
+            return reason
+        try:
+            adapter = _package(module).load(self._agent, self._patches[module], self.loaded)
+        except Exception as error:
+            self._patches[module].undo()
+            moved = str(error).partition("\n")[0].rstrip(".")
+            return (
+                f"{_FRAMEWORKS[module].title} {_version(module)} has moved something that the debugger needs: {moved}."
+            )
+        if adapter:
             self.loaded[module] = adapter
             self._on_change([*self.loaded.values()])
             log.note("adapter", f"{module} {_version(module)} is hooked")
+        return ""
 
-    def _load_jax(self) -> None:
-        """Hook JAX. TensorFlow imports any that is installed, so one that cannot be hooked counts only if it trains."""
-        patches = self._patches["jax"]
-        try:
-            if _is_supported("jax"):
-                self._add("jax")
-                return
-            self._jax_refusal = _too_old("jax")
-        except (ImportError, AttributeError) as error:
-            self._jax_refusal = f"JAX {_version('jax')} has moved something that the debugger needs: {error}."
-        patches.undo()
+    def _refuse_jax_once_it_trains(self, reason: str) -> None:
+        """Wait with the refusal, since TensorFlow imports any JAX that is installed."""
+        self._jax_refusal = reason
         patches = self._patches["jax"] = Patches()
 
         def differentiated(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

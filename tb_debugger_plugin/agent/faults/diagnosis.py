@@ -35,10 +35,8 @@ class Fault:
     kept_frames: Kept = ()  # A replay has kept these as they were at the origin.
 
 
-def diagnose(
-    trace: OriginTrace, bad: Suspect, program: Program, losses: Sequence[float], *, can_undo: bool, is_alone: bool
-) -> Fault:
-    """Word a trace as a fault. With `can_undo` the update can be taken back. A rank that `is_alone` cannot skip."""
+def diagnose(trace: OriginTrace, bad: Suspect, program: Program, losses: Sequence[float], *, can_undo: bool) -> Fault:
+    """Word a trace as a fault. With `can_undo` the update can be taken back."""
     chain = chain_to(trace.end)
     first = chain[0]
     is_written = bad.kind == "weight" and not (can_undo or first.is_data)
@@ -80,7 +78,7 @@ def diagnose(
         output=operand("origin.output", first.output, first.output_overwritten, at),
         stack=stack,
         weights_changed=weights_changed,
-        can_skip=not (weights_changed or is_alone),
+        can_skip=not weights_changed,
         rank=program.rank,
         received=first.received,
         caveat=trace.caveat,
@@ -90,7 +88,7 @@ def diagnose(
     return Fault(origin, values, trace.tensors, trace.batch, kept_frames=first.frames)
 
 
-def undiagnosed(bad: Suspect, failure: str, program: Program, *, can_undo: bool, is_alone: bool) -> Fault:
+def undiagnosed(bad: Suspect, failure: str, program: Program, *, can_undo: bool) -> Fault:
     """Return what is known of a non-finite value whose diagnosis has failed. It reads no tensor."""
     stack, weights_changed = current_stack(), bad.kind == "weight" and not can_undo
     phase: Phase = "optimizer" if bad.kind == "weight" else "backward" if bad.kind == "gradient" else "forward"
@@ -103,7 +101,7 @@ def undiagnosed(bad: Suspect, failure: str, program: Program, *, can_undo: bool,
         size=0,
         stack=stack,
         weights_changed=weights_changed,
-        can_skip=not (weights_changed or is_alone),
+        can_skip=not weights_changed,
         rank=program.rank,
         caveat=NOT_EXPLAINED.format(failure),
     )

@@ -21,6 +21,7 @@ from ..stacks import current_stack
 from ..steps import Phase
 from ..stops.run_control import RunControl
 from ..timeline import is_known
+from . import standing_down
 from .diagnosis import NOT_EXPLAINED, Fault, completed, diagnose, link_at, undiagnosed
 from .exceptions import tracebacks
 from .nonfinite.loss_scaling import Overflows
@@ -59,6 +60,7 @@ class FaultPolicy:
         self._in_a_row = 0  # So many faults have come since the latest healthy update.
         self._first_loss: float | None = None
         self._dropped_pass: tuple[int, int] | None = None  # The step and the backward pass whose update was skipped.
+        self._applied: tuple[int, Fault] | None = None  # This step's update could not be skipped, in spite of this.
 
     @contextmanager
     def responding_as(self, options: FaultOptions) -> Iterator[None]:
@@ -95,6 +97,7 @@ class FaultPolicy:
 
     def found_finite(self, update: Update) -> None:
         self.checks += 1
+        self._applied = None
         if self.overflows.in_a_row or self._unused.latest:
             self.overflows.end_streak()
             self._unused.forget_latest()
@@ -170,9 +173,9 @@ class FaultPolicy:
         own = spikes.judge(adapter, update)
         agreed = adapter.agree(own) if stops and program.job and isinstance(adapter, contract.TalksToRanks) else None
         if is_fault := stops and (agreed or own) != "clean":
-            is_alone = program.job is not None and agreed is None
-            explain = partial(spikes.explain, adapter, is_own=agreed in (None, own), can_skip=not is_alone)
-            if self._decide(adapter, update, explain, can_drop=True, is_alone=is_alone):
+            why_kept = self._why_no_skip(update, is_alone=program.job is not None and agreed is None)
+            explain = partial(spikes.explain, adapter, is_own=agreed in (None, own), can_skip=True)
+            if self._decide(adapter, update, explain, can_drop=True, why_kept=why_kept):
                 spikes.skipped(adapter, self._in_a_row)
                 return True
         spikes.applied(adapter, stops, is_fault)
@@ -236,19 +239,39 @@ class FaultPolicy:
         job, can_undo = self._program.job, update.rollback is not None
         is_alone = job is not None and bad.kind == "loss" and adapter.first_nonfinite(update.gradients) is None
 
-        def explain() -> Fault:
-            return fault or self._diagnose(adapter.find_origin, bad, can_undo, is_alone)
+        can_drop = bad.kind != "weight" or can_undo
+        # A `fault` that is known already is an overflow, which the loss scaler skips whatever is decided here.
+        why_kept = self._why_no_skip(update, is_alone) if can_drop and fault is None else ""
+        (step, applied), self._applied = self._applied or (0, None), None
+        if applied and not can_drop and step == self._program.steps.moment.step:
+            fault = replace(applied, origin=structs.replace(applied.origin, weights_changed=True))
 
-        return self._decide(adapter, update, explain, bad.kind != "weight" or can_undo, is_alone)
+        def explain() -> Fault:
+            return fault or self._diagnose(adapter.find_origin, bad, can_undo)
+
+        return self._decide(adapter, update, explain, can_drop, why_kept)
+
+    def _why_no_skip(self, update: Update, is_alone: bool) -> str:
+        """Return why the update must be left to run. There is no need to ask if the program ends ahead of it."""
+        if self._program.setup.ends_at_fault:
+            return ""
+        return standing_down.NOT_ALL_RANKS if is_alone else update.why_no_skip() if update.why_no_skip else ""
 
     def _decide(
-        self, adapter: FrameworkAdapter, update: Update, explain: Callable[[], Fault], can_drop: bool, is_alone: bool
+        self, adapter: FrameworkAdapter, update: Update, explain: Callable[[], Fault], can_drop: bool, why_kept: str
     ) -> bool:
-        """Respond to a fault, and drop its update however that ends: by a command, a signal or an error of our own."""
+        """Respond to a fault, and drop its update however that ends: by a command, a signal or an error of our own.
+
+        Only an update with a reason `why_kept` runs unasked, just as it would without the debugger.
+        """
         rollback, fault, let_through = update.rollback, None, False
         with self._program.error_boundary:
             fault = explain()
             can_drop = not fault.origin.weights_changed
+            if can_drop and why_kept:
+                caveat = f"{fault.origin.caveat} {standing_down.cannot_skip(why_kept)}".strip()
+                fault = replace(fault, origin=structs.replace(fault.origin, can_skip=False, caveat=caveat))
+                self._applied = (self._program.steps.moment.step, fault) if fault.origin.kind == "nonfinite" else None
             self._unused.consumed(fault.origin)
         if can_drop and rollback:
             rollback.take_back()
@@ -257,12 +280,12 @@ class FaultPolicy:
             with self._program.error_boundary:
                 let_through = fault is not None and self._respond(fault)
         finally:
+            is_dropped = can_drop and not (let_through or why_kept)
             if can_drop and rollback:
-                rollback.finish(keep_update=let_through or is_alone)
-            if can_drop and not let_through and isinstance(adapter, HasMutableState):
+                rollback.finish(keep_update=not is_dropped)
+            if is_dropped and isinstance(adapter, HasMutableState):
                 with self._program.error_boundary:
                     adapter.roll_back_buffers()
-        is_dropped = can_drop and not (let_through or is_alone)
         self._dropped_pass = self._pass_now() if is_dropped else None
         if is_dropped:
             self._health.update_skipped()
@@ -288,7 +311,6 @@ class FaultPolicy:
         follow: Callable[[Suspect], OriginTrace],
         bad: Suspect,
         can_undo: bool = False,
-        is_alone: bool = False,
         remark: str = "",
     ) -> Fault:
         """Follow a non-finite value back, and word its fault. If either fails, it is a fault all the same."""
@@ -301,7 +323,7 @@ class FaultPolicy:
             if trace.batch:
                 batch, examples = completed(trace.batch, trace.examples, program.adapters)
                 trace = trace._replace(batch=batch, examples=examples)
-            fault = diagnose(trace, bad, program, losses, can_undo=can_undo, is_alone=is_alone)
+            fault = diagnose(trace, bad, program, losses, can_undo=can_undo)
         if attempt.failure:
-            return undiagnosed(bad, attempt.failure, program, can_undo=can_undo, is_alone=is_alone)
+            return undiagnosed(bad, attempt.failure, program, can_undo=can_undo)
         return fault

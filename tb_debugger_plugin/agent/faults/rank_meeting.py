@@ -20,10 +20,11 @@ _SAVING_SECONDS = 1800
 
 
 @contextmanager
-def electing(report: Path, job: Job, number: int, step: int, received: bool) -> Iterator[bool]:
+def electing(report: Path, job: Job, number: int, step: int, received: bool, is_partial: bool) -> Iterator[bool]:
     """Return whether this rank is to report: the lowest one that the earliest NaN was born on.
 
     The others wait until it has, because a launcher kills every rank once one exits. `number` counts faults.
+    If the job `is_partial`, some ranks run without the debugger, and the NaN may have been born on one of those.
     """
     folder = report.with_name(f".{report.name}.{_meeting(job, number)}")
     own = f"claim-{int(received)}-{step:020}-{job.rank:010}"
@@ -34,7 +35,8 @@ def electing(report: Path, job: Job, number: int, step: int, received: bool) -> 
         (folder / own).touch()
     _wait(lambda: len(claims()) >= job.size or not folder.exists(), _MEETING_SECONDS)
     made = claims() or [own]
-    may_report = not received or len(made) >= job.size  # If every rank only received it, one must still say so.
+    # If every rank only received it, one must still say so.
+    may_report = not received or len(made) >= job.size or is_partial
     is_reported = not folder.exists() and report.exists() and report.stat().st_mtime > since
     elected = may_report and made[0] == own and not is_reported
     try:

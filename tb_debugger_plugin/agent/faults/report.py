@@ -42,7 +42,8 @@ def as_text(origin: Origin, step: int, recent: Sequence[RecentStep]) -> str:
     lines += _table(recent[-_STEPS_SHOWN:])
     if origin.kind == "exception":
         return "\n".join(lines).rstrip()
-    lines.append("  The weights are already changed." if origin.weights_changed else "  The weights are not updated.")
+    yet = "" if origin.can_skip or origin.ended_in else " yet"
+    lines.append(f"  The weights are {'already changed' if origin.weights_changed else f'not updated{yet}'}.")
     if origin.ended_in:
         lines.append(f"  The program ended with {origin.ended_in} because of it.")
     return "\n".join([*lines, *([f"  {origin.caveat}"] if origin.caveat else [])])

@@ -18,7 +18,7 @@ from ..stops import saving
 from ..stops.pauses import Release
 from ..stops.pruning import own_stops
 from ..stops.run_control import RunControl
-from . import pdb_prompt, rank_meeting, report
+from . import pdb_prompt, rank_meeting, report, standing_down
 from .diagnosis import Fault
 from .report_file import ReportFile
 from .retention import POLICY
@@ -151,8 +151,9 @@ class Responder:
         with ExitStack() as meeting:
             is_elected, written = True, []
             if job and file:
+                is_partial = standing_down.RANKS_GAP in self._program.findings.gaps
                 with self._attempt("meet the other ranks"):
-                    ballot = rank_meeting.electing(file.path, job, self.count, stop.step, origin.received)
+                    ballot = rank_meeting.electing(file.path, job, self.count, stop.step, origin.received, is_partial)
                     is_elected = meeting.enter_context(ballot)
             if is_elected:
                 if file:  # It comes first, in case stderr holds us up.

@@ -1,6 +1,7 @@
 """What the user is told where the debugger only watches, because it does not understand every part of a step."""
 
-NOT_ALL_RANKS = "not every rank of the job has come to the same fault"
+RANKS_GAP = "ranks"  # The key of `missing_ranks`.
+NOT_ALL_RANKS = "not every rank of the job has stopped at it"
 
 
 def cannot_skip(reason: str) -> str:

@@ -171,7 +171,7 @@ class UpdateCheck:
         """
         store, number = self._store, pending.number
         if not store.is_whole and (debugged := store.take_census()):
-            self._agent.report_gap("ranks", standing_down.missing_ranks(debugged, store.size))
+            self._agent.report_gap(standing_down.RANKS_GAP, standing_down.missing_ranks(debugged, store.size))
         if not votes_always:
             if not is_clean:
                 self._shared = SharedFault(self._ranks, number, partial(self._ranks.agree, number, "gradient"))

@@ -296,7 +296,7 @@ def _is_emptied(output: Any) -> bool:
         or output.numel() != 1
     ):
         return False
-    return private.output_shapes(output.grad_fn)[output.output_nr] != tuple(output.shape)
+    return private.output_shapes(output.grad_fn)[int(output.output_nr)] != tuple(output.shape)
 
 
 def _listed(tensors: Any) -> list[Any]:
