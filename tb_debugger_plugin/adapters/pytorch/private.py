@@ -279,8 +279,8 @@ def gradient_hook_tables(weight: Any) -> list[dict[int, Any]]:
     tables = [weight._backward_hooks or {}, weight._post_accumulate_grad_hooks or {}]
     with unobserved(), torch.inference_mode(False), torch.enable_grad():
         if has_plain_storage(weight) and not torch.nn.parameter.is_lazy(weight):
-            # A node shows its table only to a hook that joins it.
-            with weight.view_as(weight).grad_fn.next_functions[0][0].register_hook(print) as joined:
+            node = weight.view_as(weight).grad_fn.next_functions[0][0]
+            with node.register_hook(print) as joined:  # A node shows its table only to a hook that joins it.
                 tables.append(joined.hooks_dict_ref())
     return tables
 
