@@ -2,7 +2,7 @@
 
 A test is of the frameworks that its id names. If that leaves it open, the process that the test starts decides, by
 the warm interpreter that it is forked from and the folder of `tests/programs` that it runs from. Such a test is
-skipped at that point, since nothing can deselect it any more.
+skipped at that point, since nothing can deselect it any more. So is a test that names NNX, where that cannot be imported.
 """
 
 import re
@@ -26,9 +26,12 @@ def pytest_addoption(parser):
     parser.addoption("--without-framework", help="leave out the tests of this framework; may be repeated", **options)
 
 
+def _words(text):
+    return set(re.split("[^a-z]+", text.lower()))
+
+
 def _named_in(text):
-    words = set(re.split("[^a-z]+", text.lower()))
-    return {framework for framework, names in _NAMES.items() if names & words}
+    return {framework for framework, names in _NAMES.items() if names & _words(text)}
 
 
 def _choice(config):
@@ -60,7 +63,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture
-def skip_unless_picked(request):
+def skip_unless_picked(request, warm_interpreters):
     """Skip the test, given an interpreter's name and a command, if they show that it is of another framework."""
     picked, left_out = _choice(request.config)
     known = _named_in(request.node.nodeid)
@@ -70,5 +73,8 @@ def skip_unless_picked(request):
         known.update(_named_in(interpreter), *(_named_in(each.parent.name) for each in programs))
         if known & left_out or (picked and not known & picked):
             pytest.skip("it is a test of another framework")
+        names = " ".join([request.node.name, *(each.name for each in programs)])
+        if "nnx" in _words(names) and (error := warm_interpreters.failed_imports("jax").get("flax.nnx")):
+            pytest.skip(f"flax.nnx cannot be imported: {error}")
 
     return skip

@@ -11,6 +11,7 @@ import ctypes
 import fcntl
 import gc
 import importlib
+import importlib.metadata
 import json
 import os
 import runpy
@@ -64,10 +65,12 @@ _ALL = INTERPRETERS | _WITH_ADAPTERS
 # The tests' models are tiny, so making machine code for them is their cost. XLA aborts at a flag that it does not know.
 _IN_ONE_PIECE = "--xla_cpu_parallel_codegen_split_count=1"
 _WITHOUT_MLIR = "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
+# Each has the distribution that XLA comes with, the last release of that which is known to take the flags, and those.
 _QUICK_COMPILING = {
-    "tensorflow": {"XLA_FLAGS": f"{_IN_ONE_PIECE} {_WITHOUT_MLIR} --xla_backend_optimization_level=0"},
-    "jax": {"XLA_FLAGS": f"{_IN_ONE_PIECE} --xla_cpu_use_fusion_emitters=false", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"},
+    "tensorflow": ("tensorflow", (2, 22), f"{_IN_ONE_PIECE} {_WITHOUT_MLIR} --xla_backend_optimization_level=0"),
+    "jax": ("jaxlib", (0, 10), f"{_IN_ONE_PIECE} --xla_cpu_use_fusion_emitters=false"),
 }
+_MAY_FAIL = {"flax.nnx"}  # It uses JAX's private names, so the newest JAX may have no release of it that works.
 _SERVE = "serve"  # The command that makes a forked process a warm interpreter in its turn.
 
 
@@ -86,6 +89,10 @@ class WarmInterpreters:
             return Forked(path, args, env, cwd, stderr)
 
         return fork
+
+    def failed_imports(self, name):
+        """Return the error of each module that the named interpreter could not import."""
+        return json.loads(Path(f"{self._socket_of(name)}.failed").read_text())
 
     def _socket_of(self, name):
         path = self._folder / name
@@ -114,11 +121,17 @@ class WarmInterpreters:
             assert server.stdout.readline() == "ready\n", Path(f"{path}.log").read_text()
 
     def _environment(self, backend):
-        caching = {
-            "JAX_COMPILATION_CACHE_DIR": str(self._folder / "compiled"),
-            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-        }
-        return {"KERAS_BACKEND": backend, **_QUICK_COMPILING.get(backend, {}), **(caching if backend == "jax" else {})}
+        environment = {"KERAS_BACKEND": backend}
+        if backend in _QUICK_COMPILING:
+            distribution, last, flags = _QUICK_COMPILING[backend]
+            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+                if tuple(map(int, importlib.metadata.version(distribution).split(".")[:2])) <= last:
+                    environment["XLA_FLAGS"] = flags
+        if backend == "jax":
+            environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+            environment["JAX_COMPILATION_CACHE_DIR"] = str(self._folder / "compiled")
+            environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+        return environment
 
 
 class Forked:
@@ -151,26 +164,34 @@ class Forked:
 
 
 def warm_up(name):
+    """Import the interpreter's modules, and return the errors of those that may fail and did."""
+    failed = {}
     interpreter = _ALL[name]
     if not interpreter.parent:
         hidden = {"tensorflow", "torch", "jax"} - {interpreter.backend}
         sys.meta_path[:] = [Hiding(hidden, finder) for finder in sys.meta_path]
     gc.disable()  # Importing leaves little garbage, and much to look through.
     for module in interpreter.modules:
-        importlib.import_module(module)
+        try:
+            importlib.import_module(module)
+        except (ImportError, AttributeError) as error:
+            if module not in _MAY_FAIL:
+                raise
+            failed[module] = str(error)
     if name == "tensorboard":
         compress_assets_once()
     if name == "tensorflow":
         register_xla_kernels()
     gc.freeze()  # Or each child would copy every page as its collector looks at them.
     gc.enable()
+    return failed
 
 
 def serve(name, path, owner):
     """Fork a child for each caller, and tell the caller how it ended. Return only in a child, with its command."""
     with open(f"{path}.log", "w") as log:
         os.dup2(log.fileno(), 2)
-    warm_up(name)
+    Path(f"{path}.failed").write_text(json.dumps(warm_up(name)))
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     listener.bind(path)
     listener.listen()

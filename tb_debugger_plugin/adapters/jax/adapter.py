@@ -14,7 +14,7 @@ from ...agent.values import State, Value
 from ...schema.catalog import Line, TensorInfo
 from ..common.imports import ImportWatcher
 from ..common.patches import Patches
-from . import private, stacks
+from . import private, probe, stacks
 from .origins import finder
 from .origins.checks import Checks
 from .origins.reruns import RecordedCall
@@ -26,11 +26,13 @@ from .running.runner import Runner
 from .running.state import StateTracker
 from .tracing import taps
 from .tracing.backend import JaxBackend, is_building_jaxpr
+from .tracing.caches import keep_traces_apart
 from .tracing.flax_modules import FlaxModules
-from .tracing.gradients import watch_gradients
+from .tracing.gradients import Gradients
 from .values import flaws_of, value_of_array
 
 _UNSEEN = "A gradient is computed where the debugger cannot check it, such as under pmap or under a vmap outside jit."
+_MOVED = "{} has moved something that the debugger needs: {}. It is left alone, so its {} are not seen."
 _NO_ARRAY = "tbdbg.watch({!r}) was given a {} inside a traced function, where it can show only arrays."
 
 
@@ -46,6 +48,7 @@ class JaxAdapter(
     """The adapter for JAX, which wires the package's parts together. Its `backend` serves Flax, and Keras on JAX."""
 
     def __init__(self, agent: Agent, patches: Patches) -> None:
+        probe.check_layout()
         self._agent = agent
         self._patches = patches
         self._models = Models()
@@ -54,30 +57,42 @@ class JaxAdapter(
         runner = Runner(agent, self._models, self._state, self._checks)
         self.backend = JaxBackend(agent, runner.begin_evaluation)
         self.updates = runner.updates
-        self._eager = EagerGradients(agent, runner)
+        self._eager = EagerGradients(agent, patches, runner)
+        keep_traces_apart(agent, patches)
+        taps.listen(patches, agent.error_boundary, partial(agent.report_gap, "unseen gradient", _UNSEEN))
         Dispatcher(agent, patches, runner)
-        watch_gradients(agent, patches, self._eager.differentiate)
-        taps.on_unseen.append(report := partial(agent.report_gap, "unseen gradient", _UNSEEN))
-        patches.on_undo(partial(taps.on_unseen.remove, report))
+        self._gradients = Gradients(agent.error_boundary, patches, self._eager.differentiate)
         modules = FlaxModules(agent, patches, self.backend)
-        hooks = {"flax.linen": modules.watch_linen, "flax.nnx": modules.watch_nnx}
-        hooks |= {name: partial(self._watch_updates, name) for name in ("optax", "equinox")}
-        imports = ImportWatcher({name: partial(self._guarded, hook) for name, hook in hooks.items()})
+        hooks = {
+            "flax.linen": (modules.watch_linen, "layers"),
+            "flax.nnx": (modules.watch_nnx, "layers"),
+            "optax": (self._watch_optax, "updates outside jax.jit"),
+            "equinox": (self._watch_updates, "updates outside jax.jit"),
+        }
+        imports = ImportWatcher({name: partial(self._hook_library, name, *each) for name, each in hooks.items()})
         patches.on_undo(imports.stop)
         imports.start()
 
-    def _guarded(self, hook: Callable[[], None]) -> None:
+    def _hook_library(self, name: str, hook: Callable[[Any], None], unseen: str) -> None:
+        """Hook a library on top of JAX. Steps are checked without it, so one that has changed is only a gap."""
         with self._agent.error_boundary:
-            hook()
+            try:
+                hook(sys.modules[name])
+            except AttributeError as error:
+                self._agent.report_gap(f"moved {name}", _MOVED.format(name, error, unseen))
 
-    def _watch_updates(self, module: str) -> None:
+    def _watch_optax(self, optax: Any) -> None:
+        self._gradients.ignore_line_search(optax)
+        self._watch_updates(optax)
+
+    def _watch_updates(self, library: Any) -> None:
         def apply_updates(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             apply = partial(original, *args, **kwargs)
             if not (args and private.is_eager()):
                 return apply()
             return self.updates.apply_eagerly(args[0], apply, lambda new: new, skipped=args[0])
 
-        self._patches.wrap(sys.modules[module], "apply_updates", apply_updates)
+        self._patches.wrap(library, "apply_updates", apply_updates)
 
     @property
     def keras_backend(self) -> KerasBackend:
@@ -157,7 +172,7 @@ class JaxAdapter(
     def _watch_transformed(self, name: str, tracer: Any) -> None:
         """Report a tensor of an eager `vmap` or `grad` at once, since its numbers exist."""
         if (array := private.whole_value(tracer)) is not None:
-            with private.core.eval_context():
+            with private.eval_context():
                 self._agent.before_watch(name)
                 if self._agent.demand.wants(name) or self._agent.demand.lists:
                     self.backend.emit(TensorInfo(name, "watch", "watch", stack=stacks.stack_here()), array, ())

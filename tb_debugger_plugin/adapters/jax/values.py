@@ -74,7 +74,7 @@ def value_of_array(array: Any) -> Value:
         return Value(np.asarray(array, jax.typeof(array).dtype))
     if array.is_deleted():
         raise ValueError("donated to a jitted function, and gone")
-    with private.core.eval_context():
+    with private.eval_context():
         array = jax.random.key_data(array) if is_key(array.dtype) else array
     return Value(np.asarray(array)) if device_of(array).startswith("CPU") else DeviceValue(array)
 
@@ -91,7 +91,7 @@ def array_like(example: Any, numbers: Any) -> Any:
         array = numbers if is_wrapped else jax.random.wrap_key_data(numbers, impl=jax.random.key_impl(example))
     else:
         array = jnp.asarray(np.array(numbers) if isinstance(numbers, np.ndarray) else numbers, kind.dtype)
-    return jax.device_put(array, example.sharding) if getattr(example, "committed", False) else array
+    return jax.device_put(array, example.sharding) if isinstance(example, jax.Array) and example.committed else array
 
 
 def bytes_of(kind: Any) -> int:

@@ -9,10 +9,11 @@ JOB = PROGRAMS / "jax" / "first_import.py"
 
 
 @pytest.mark.parametrize("first", ["jax", "optax", "equinox", "flax.linen", "flax.nnx"])
-def test_a_library_may_be_what_imports_jax(spawn, tmp_path, first):
+def test_a_library_may_be_what_imports_jax(spawn, warm_interpreters, tmp_path, first):
     process = spawn(BIN / "tb-debugger", "check", "--report=report.json", "--save=stops", JOB, first)
     process.finish(3)
     assert "checked 3 updates" in process.stderr
     assert json.loads((tmp_path / "report.json").read_text())["step"] == 2
     (contents,) = (tmp_path / "stops").glob("*/contents.json")
-    assert "OfLinen" in contents.read_text() and "OfNnx" in contents.read_text()
+    assert "OfLinen" in contents.read_text()
+    assert ("OfNnx" in contents.read_text()) != ("flax.nnx" in warm_interpreters.failed_imports("jax"))

@@ -28,12 +28,14 @@ BARE = {
 }
 LIBRARIES = {
     "a_recurrent_network": (0, {"layers_0/cell@4": "activation", "layers_0/cell@4.grad": "gradient"}),
+    "equinox_with_validation": (3, {"layers/0/weight": "weight", "state/0/mu/layers/0/weight": "optimizer"}),
+    "keras_with_masks_and_attention": (0, {"attend.attention_weights": "attention"}),
+}
+NNX = {
     "nnx_with_metrics_and_validation": (
         3,
         {"first/kernel": "weight", "optimizer/step": "optimizer", "metrics/loss/count": "buffer", "norm": "activation"},
     ),
-    "equinox_with_validation": (3, {"layers/0/weight": "weight", "state/0/mu/layers/0/weight": "optimizer"}),
-    "keras_with_masks_and_attention": (0, {"attend.attention_weights": "attention"}),
 }
 OF_KERAS = 2, {"net/first/kernel": "weight", "net/norm/moving_mean": "buffer", "labels": "labels"}
 KERAS = dict.fromkeys(
@@ -48,7 +50,7 @@ KERAS = dict.fromkeys(
 )
 
 
-@pytest.mark.parametrize("jobs", [BARE, LIBRARIES, KERAS], ids=["bare", "libraries", "keras"])
+@pytest.mark.parametrize("jobs", [BARE, LIBRARIES, NNX, KERAS], ids=["bare", "libraries", "nnx", "keras"])
 def test_it_is_unharmed_and_understood(warm, jobs):
     for name, seen in warm("jax", PROGRAMS / "jax" / "healthy_jobs.py", *jobs).result().items():
         evaluated, kinds = jobs[name]

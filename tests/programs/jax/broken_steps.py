@@ -14,7 +14,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax import nnx
 from jax import lax
 
 import tb_debugger_plugin as tbdbg
@@ -304,6 +303,8 @@ def in_linen_layers_that_are_scanned_and_recomputed():
 
 
 def in_nnx_without_jit():
+    from flax import nnx
+
     model = nnx.Linear(4, 1, rngs=nnx.Rngs(0))
     optimizer = nnx.Optimizer(model, optax.adam(0.01), wrt=nnx.Param)
     for x in batches():

@@ -14,7 +14,6 @@ import jax.numpy as jnp
 import keras
 import numpy as np
 import optax
-from flax import nnx
 from flax.training import dynamic_scale, train_state
 from jax import lax
 
@@ -233,6 +232,8 @@ def a_recurrent_network():
 
 
 def nnx_with_metrics_and_validation():
+    from flax import nnx
+
     class Model(nnx.Module):
         def __init__(self, rngs):
             self.first, self.norm = nnx.Linear(4, 8, rngs=rngs), nnx.BatchNorm(8, rngs=rngs)

@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import keras
 import numpy as np
 import optax
-from flax import nnx
 from flax.training.train_state import TrainState
 
 import tb_debugger_plugin as tbdbg
@@ -51,6 +50,8 @@ def in_linen(seed, stop=None):
 
 
 def in_nnx(seed, stop=None):
+    from flax import nnx
+
     @nnx.jit
     def step(model, optimizer, x):
         gradients, outputs = nnx.grad(lambda model: (loss_of(outputs := model(x), x), outputs), has_aux=True)(model)

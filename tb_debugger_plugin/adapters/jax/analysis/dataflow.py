@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from jax.extend.core import Literal
+
 from ....schema.catalog import Line
 from .. import private, stacks
 from ..tracing.backend import LayerScope
@@ -59,7 +61,8 @@ class Tap(NamedTuple):
     @property
     def repeats(self) -> int:
         """How often it is computed in one call. A `while` counts as one iteration, since only running it tells."""
-        return math.prod(each.params["length"] for each in self.enclosing if each.primitive.name == "scan")
+        loops = filter(None, map(private.loop_of, self.enclosing))
+        return math.prod(each.length for each in loops if each.length is not None)
 
 
 class Pass(NamedTuple):
@@ -192,7 +195,7 @@ class Dataflow:
         known = {each: Node(each.aval) for each in jaxpr.constvars} | dict(zip(jaxpr.invars, inputs, strict=True))
 
         def read(atom: Any) -> Node:
-            return Node(atom.aval, literal=atom.val) if isinstance(atom, private.core.Literal) else known[atom]
+            return Node(atom.aval, literal=atom.val) if isinstance(atom, Literal) else known[atom]
 
         for equation in jaxpr.eqns:
             outputs = self._equation(equation, list(map(read, equation.invars)), enclosing, layer_of(equation, outer))
@@ -211,11 +214,8 @@ class Dataflow:
             return passed_on(spec, inputs)
         if body := private.body_of(equation):
             return self._expand(body, inputs, inner, layer)
-        if name == "scan":
-            return self._loop(params["jaxpr"], inputs, params["num_consts"], params["num_carry"], inner, layer)
-        if name == "while":
-            inputs = inputs[params["cond_nconsts"] :]
-            return self._loop(params["body_jaxpr"], inputs, params["body_nconsts"], len(equation.outvars), inner, layer)
+        if loop := private.loop_of(equation):
+            return self._loop(loop.body, inputs[loop.tested :], loop.fixed, loop.carried, inner, layer)
         if name == "cond":
             branches = [self._expand(each, inputs[1:], inner, layer) for each in params["branches"]]
             return [self._node(each[0].aval, "join", (*each, inputs[0])) for each in zip(*branches, strict=True)]

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import jax
-import jax.extend.core
+from jax.extend.core import jaxpr_as_fun
 
 from .. import private
 from ..paths import Signature, numbered, parsed
@@ -80,9 +80,8 @@ class TracedFunction:
     def body(self, equation: Any, jaxpr: Any) -> "TracedFunction":
         """Return a loop's body or a branch. A carry has one path as an argument and as a result, so it is state."""
         if id(jaxpr) not in self._bodies:
-            params = equation.params
-            fixed = params.get("num_consts", params.get("body_nconsts", 0))
-            carried = params.get("num_carry", len(jaxpr.out_avals)) if equation.primitive.name != "cond" else 0
+            loop = private.loop_of(equation)
+            fixed, carried = (loop.fixed, loop.carried) if loop else (0, 0)
             carry = [("carry", str(place)) for place in range(carried)]
             given = numbered("argument", len(jaxpr.in_avals))
             results = numbered("result", len(jaxpr.out_avals) - carried)
@@ -95,10 +94,9 @@ class TracedFunction:
         """The outermost loop's body that has the first step in it, and how often it runs."""
         tap = next(each.weights for each in self.roles.passes if each.needs_python_loop)
         equation = next(each for each in tap.enclosing if not private.body_of(each))
-        params = equation.params
-        bodies = params.get("branches") or [params.get("body_jaxpr") or params["jaxpr"]]
-        jaxpr = next(each for each in bodies if Dataflow(each).passes())
-        return self.body(equation, jaxpr), params.get("length", 1)
+        loop = private.loop_of(equation)
+        jaxpr = loop.body if loop else next(each for each in equation.params["branches"] if Dataflow(each).passes())
+        return self.body(equation, jaxpr), 1 if loop is None or loop.length is None else loop.length
 
     @property
     def steps(self) -> int:
@@ -108,7 +106,7 @@ class TracedFunction:
     @cached_property
     def jitted(self) -> Any:
         """The function jitted anew, for a loop's body, which the program has not jitted by itself."""
-        return jax.jit(lambda *arguments: jax.extend.core.jaxpr_as_fun(self.jaxpr)(*arguments))
+        return jax.jit(lambda *arguments: jaxpr_as_fun(self.jaxpr)(*arguments))
 
     @cached_property
     def flow(self) -> Dataflow:

@@ -25,12 +25,12 @@ def line_taps(function: TracedFunction, marked: MarkedLines) -> list[Tap]:
 
 def _is_of_a_derivative(function: TracedFunction, operation: Operation) -> bool:
     scopes = (scope for each in (*operation.enclosing, operation.equation) for scope in private.scopes_of(each))
-    return id(operation.equation) not in function.forward and "jvp" in scopes
+    return id(operation.equation) not in function.forward and private.DERIVATIVE in scopes
 
 
 def _tap(stack: tuple[Line, ...], last: Operation) -> Tap:
     """Return the tap after this op. One in a function that JAX has traced once for all callers is met at the call."""
     equation, enclosing = last.outermost(private.is_library_call)
     # A watch may name an op that the source does not mention only if it begins with a capital.
-    name = str(equation.params.get("name") or equation.primitive.name).title().replace("_", "")
-    return Tap(TapSpec("line", stack=stack, names=(name,)), last.outputs, equation, enclosing)
+    name = equation.params["name"] if equation.primitive.name == "jit" else equation.primitive.name
+    return Tap(TapSpec("line", stack=stack, names=(name.title().replace("_", ""),)), last.outputs, equation, enclosing)

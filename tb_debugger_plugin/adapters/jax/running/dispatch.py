@@ -27,13 +27,14 @@ class Dispatcher:
 
     def __init__(self, agent: Agent, patches: Patches, runner: Runner) -> None:
         self._agent = agent
+        self._patches = patches
         self._runner = runner
         self._traces: IdentityMap[dict[Hashable, TracedFunction]] = IdentityMap()  # By Python function.
         self._loops: dict[Hashable, TracedFunction] = {}
         # `lower` and `compile` each make a new object, which has lost the jaxpr, so it is handed from one to the next.
         self._stages: IdentityMap[TracedFunction] = IdentityMap()
         self._always_trains: IdentityMap[Model | None] = IdentityMap()  # By jitted function: each call was its step.
-        watch_jit(patches, self._call_jitted)
+        watch_jit(agent, patches, self._call_jitted)
         patches.wrap(jax.stages.Traced, "lower", self._lower)
         patches.wrap(jax.stages.Lowered, "compile", self._compile)
         patches.wrap(jax.stages.Compiled, "__call__", self._call_compiled)
@@ -56,17 +57,24 @@ class Dispatcher:
         if has_run := has_begun and agent.demand.is_quiet and not agent.demand.decider.on_lines:
             with handling:
                 returned = original()
-        traced, leaves = private.trace(jitted, args, kwargs)
+        try:
+            found = private.trace(jitted, args, kwargs, may_trace=False)
+        except Exception:  # It comes again below, where it shows whose error it is.
+            found = None
+        if not (found or has_run):
+            jitted.trace(*args, **kwargs)
         with agent.error_boundary:
-            call = Call(self._read(private.fun_of(jitted), traced), leaves, original, traced.out_tree)
-            if has_run:
-                call.set_returned(returned)
+            if self._patches.active and (found := found or private.trace(jitted, args, kwargs)):
+                traced, leaves = found
+                call = Call(self._read(private.fun_of(jitted), traced), leaves, original, traced.out_tree)
+                if has_run:
+                    call.set_returned(returned)
         if call is None:
             return returned if has_run else original()
         returned = self._runner.run(call, has_begun)
         function = call.function
         if id(jitted) not in self._always_trains.entries:
-            is_plain_step = function.role == "step" and "breakpoint" not in function.tap_roles
+            is_plain_step = function.model and function.role == "step" and "breakpoint" not in function.tap_roles
             self._always_trains[jitted] = function.model if is_plain_step else None
         elif model and model is not function.model:
             self._always_trains[jitted] = None
@@ -97,18 +105,21 @@ class Dispatcher:
         original = partial(call, compiled, *args, **kwargs)
         if (function := self._stages.get(compiled)) is None or not private.is_eager():
             return original()
-        leaves = jax.tree.leaves((args, kwargs))
-        if [getattr(each, "shape", ()) for each in leaves] != [each.shape for each in function.jaxpr.in_avals]:
-            return original()
-        return self._runner.run(Call(function, leaves, original, compiled.out_tree))
+        own = None
+        with self._agent.error_boundary:
+            leaves = jax.tree.leaves((args, kwargs))
+            if [getattr(each, "shape", ()) for each in leaves] == [each.shape for each in function.jaxpr.in_avals]:
+                own = Call(function, leaves, original, compiled.out_tree)
+        return self._runner.run(own) if own else original()
 
     def _call_loop(self, primitive: Any, impl: Callable[..., Any], *arguments: Any, **params: Any) -> Any:
         """Run an eager `scan` or `while`. One that an interpreter or a tape runs is part of a call already."""
         original = partial(impl, *arguments, **params)
         call = None
         with self._agent.error_boundary:
-            if not handling.depth and has_taps(body := params.get("body_jaxpr") or params["jaxpr"]):
-                key = id(body), params.get("length"), params.get("reverse"), id(params.get("cond_jaxpr"))
+            loop = private.loop_from(primitive, params)
+            if self._patches.active and not handling.depth and has_taps(loop.body):
+                key = id(loop.body), loop.length, loop.reverse, id(loop.test)
                 if key not in self._loops:
                     jaxpr = jax.make_jaxpr(partial(primitive.bind, **params))(*arguments)
                     names = Signature(numbered("argument", len(arguments)), numbered("result", len(jaxpr.out_avals)))

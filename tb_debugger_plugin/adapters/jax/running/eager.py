@@ -1,6 +1,7 @@
 """Gradients that eager code computes, each of which is made into a call."""
 
 from collections.abc import Hashable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from ....agent.containers import parts_of
 from ....agent.contract import Agent
 from ....agent.stacks import user_variables
+from ...common.patches import Patches
 from ..analysis.function import TracedFunction
 from ..paths import Path, Signature, numbered
 from ..tracing.gradients import Compute
@@ -25,7 +27,8 @@ _MOST_PARTS = 16
 class EagerGradients:
     """The hook for them. Each is computed as ever, on a tape if anything is asked for, and its call comes later."""
 
-    def __init__(self, agent: Agent, runner: Runner) -> None:
+    def __init__(self, agent: Agent, patches: Patches, runner: Runner) -> None:
+        self._patches = patches
         self._has_requests = False  # The program has called `tbdbg` under a gradient, so that is always taped.
         self._agent = agent
         self._runner = runner
@@ -38,28 +41,28 @@ class EagerGradients:
     def differentiate(self, named: dict[str, Any], compute: Compute) -> Any:
         agent = self._agent
         weights = list(named.values())
-        key = tuple((name, np.shape(each)) for name, each in named.items())
-        if known := self._models.get(key):
-            with agent.error_boundary:
+        known = tape = call = None
+        with agent.error_boundary:
+            key = tuple((name, np.shape(each)) for name, each in named.items())
+            if known := self._models.get(key):
                 self._runner.begin_pass(known[0], [weights[place] for place in known[1]])
-        if known and not (agent.demand.replayable or agent.demand.inspects or self._has_requests):
-            with handling:
-                computed = compute(False)
-            with agent.error_boundary:
+            if not known or agent.demand.replayable or agent.demand.inspects or self._has_requests:
+                tape = Tape(weights, agent.error_boundary)
+        with handling, tape.recording() if tape else nullcontext():
+            computed = compute(tape is not None)
+        if not self._patches.active:
+            return computed
+        with agent.error_boundary:
+            if tape:
+                leaves, structure = jax.tree.flatten(computed)
+                outputs = [each for each in leaves if isinstance(each, jax.Array)]
+                jaxpr = tape.jaxpr(outputs)
+                signature = Signature(_paths_of(tape.arguments), numbered("result", len(outputs)))
+                call = Call(TracedFunction("grad", jaxpr, signature, None), tape.arguments, lambda: outputs)
+            elif known:
                 agent.backward_began()
                 agent.backward_ended()
                 known[0].gradients_computed()
-            return computed
-        tape = Tape(weights)
-        call = None
-        with handling, tape.recording():
-            computed = compute(True)
-        leaves, structure = jax.tree.flatten(computed)
-        with agent.error_boundary:
-            outputs = [each for each in leaves if isinstance(each, jax.Array)]
-            jaxpr = tape.jaxpr(outputs)
-            signature = Signature(_paths_of(tape.arguments), numbered("result", len(outputs)))
-            call = Call(TracedFunction("grad", jaxpr, signature, None), tape.arguments, lambda: outputs)
         if call is None:
             return computed
         arrays = iter(self._runner.run(call, has_begun=known is not None))

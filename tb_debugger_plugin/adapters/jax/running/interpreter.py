@@ -6,9 +6,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import Literal
 
 from .. import private
-from ..analysis.dataflow import LOOPS, Tap
+from ..analysis.dataflow import Tap
 from ..tracing.taps import TapSpec, passed_on, tap_p
 
 Values = list[Any]
@@ -54,7 +55,7 @@ class Interpreter:
         for equation in equations:
             known.update(zip(equation.outvars, self._step(equation, read(known, equation.invars)), strict=True))
             for atom in (*equation.invars, *equation.outvars):
-                if last[id(atom)] is equation and not isinstance(atom, private.core.Literal):
+                if last[id(atom)] is equation and not isinstance(atom, Literal):
                     known.pop(atom, None)
         return read(known, kept)
 
@@ -66,11 +67,13 @@ class Interpreter:
         return passed_on(equation.params["spec"], values) if is_tap else values
 
     def equation(self, equation: Any, inputs: Values) -> Values:
-        name = equation.primitive.name
-        body = private.body_of(equation)
-        if (body or name in (*LOOPS, "cond")) and equation.params.get("length") != 0 and self.enters(equation):
-            run = {"scan": self.scan, "while": self.while_loop, "cond": self.cond}.get(name)
-            return run(equation, inputs) if run else self.run(body, inputs)
+        if self.enters(equation):
+            if body := private.body_of(equation):
+                return self.run(body, inputs)
+            if (loop := private.loop_of(equation)) and loop.length != 0:
+                return (self.while_loop if loop.length is None else self.scan)(equation, loop, inputs)
+            if equation.primitive.name == "cond":
+                return self.cond(equation, inputs)
         if self._skips_effects and equation.effects and not equation.outvars:
             return []
         return self.bind(equation, inputs)
@@ -85,24 +88,20 @@ class Interpreter:
     def stacked(self, rows: Values) -> Any:
         return jnp.stack(rows)
 
-    def scan(self, equation: Any, inputs: Values) -> Values:
-        params = equation.params
-        fixed, carry, sequences = split_scan(equation, inputs)
-        results: list[Values] = [[]] * params["length"]
-        for iteration in range(len(results))[:: -1 if params["reverse"] else 1]:
+    def scan(self, equation: Any, loop: private.Loop, inputs: Values) -> Values:
+        fixed, carry, sequences = loop.split(inputs)
+        results: list[Values] = [[]] * len(loop.order)
+        for iteration in loop.order:
             rows = [self.row(each, iteration) for each in sequences]
-            outputs = self.body(equation, params["jaxpr"], [*fixed, *carry, *rows])
+            outputs = self.body(equation, loop.body, [*fixed, *carry, *rows])
             carry, results[iteration] = outputs[: len(carry)], outputs[len(carry) :]
         return [*carry, *(self.stacked(list(each)) for each in zip(*results, strict=True))]
 
-    def while_loop(self, equation: Any, inputs: Values) -> Values:
+    def while_loop(self, equation: Any, loop: private.Loop, inputs: Values) -> Values:
         """Run a `while`. Under `vmap` its test has an answer for each example, and a finished one keeps its values."""
-        params = equation.params
-        tested = params["cond_nconsts"]
-        fixed = params["cond_nconsts"] + params["body_nconsts"]
-        carry = inputs[fixed:]
-        while jnp.any(goes_on := self.run(params["cond_jaxpr"], [*inputs[:tested], *carry])[0]):
-            outputs = self.body(equation, params["body_jaxpr"], [*inputs[tested:fixed], *carry])
+        fixed, carry, _ = loop.split(inputs)
+        while jnp.any(goes_on := self.run(loop.test, [*inputs[: loop.tested], *carry])[0]):
+            outputs = self.body(equation, loop.body, [*fixed, *carry])
             carry = self.chosen(goes_on, outputs, carry) if jnp.ndim(goes_on) else outputs
         return carry
 
@@ -116,11 +115,4 @@ class Interpreter:
 
 
 def read(known: dict[Any, Any], atoms: Iterable[Any]) -> Values:
-    return [each.val if isinstance(each, private.core.Literal) else known[each] for each in atoms]
-
-
-def split_scan(equation: Any, inputs: Values) -> tuple[Values, Values, Values]:
-    """Return what is the same at every turn, what is carried, and what is scanned over."""
-    fixed = equation.params["num_consts"]
-    carried = fixed + equation.params["num_carry"]
-    return inputs[:fixed], inputs[fixed:carried], inputs[carried:]
+    return [each.val if isinstance(each, Literal) else known[each] for each in atoms]

@@ -15,7 +15,7 @@ from ..analysis.dataflow import Tap
 from ..analysis.function import TracedFunction
 from ..tracing.taps import TapSpec
 from ..values import bytes_of
-from .interpreter import Interpreter, Values, read, split_scan
+from .interpreter import Interpreter, Values, read
 from .summary import summarize, term_of
 
 # While no more than this is donated, keeping the old state beside the new costs less than a second compiled call.
@@ -119,30 +119,29 @@ class _Stager(Gatherer):
             return [], (None, self._tapped)
         return outputs if cut is None else handed_on, (self.result(arguments, outputs).summary, self._tapped)
 
-    def scan(self, equation: Any, inputs: Values) -> Values:
-        params = equation.params
+    def scan(self, equation: Any, loop: private.Loop, inputs: Values) -> Values:
         outer_tapped, outer_totals = self._tapped, self._totals
-        fixed, start, sequences = split_scan(equation, inputs)
+        fixed, start, sequences = loop.split(inputs)
 
         def body(carry: Values, rows: Values) -> Any:
             self._tapped = []
             self._totals = {}
-            outputs = self.run(params["jaxpr"], [*fixed, *carry, *rows])
+            outputs = self.run(loop.body, [*fixed, *carry, *rows])
             return outputs[: len(carry)], (outputs[len(carry) :], self._tapped, list(self._totals.values()))
 
-        options = {key: params[key] for key in ("length", "reverse", "unroll")}
-        carry, (results, tapped, totals) = jax.lax.scan(body, start, sequences, **options)
-        self._tapped = [*outer_tapped, Iterations(tapped, range(params["length"])[:: -1 if params["reverse"] else 1])]
+        carry, (results, tapped, totals) = jax.lax.scan(body, start, sequences, loop.length, loop.reverse, loop.unroll)
+        self._tapped = [*outer_tapped, Iterations(tapped, loop.order)]
         specs, self._totals = self._totals.keys(), outer_totals
         for spec, terms in zip(specs, totals, strict=True):
             self._add(spec, terms.sum(0))
         return [*carry, *results]
 
-    def while_loop(self, equation: Any, inputs: Values) -> Values:
+    def while_loop(self, equation: Any, loop: private.Loop, inputs: Values) -> Values:
         """Leave it whole, like a branch, since no tensor can be returned from inside either."""
         return self.bind(equation, inputs)
 
-    cond = while_loop
+    def cond(self, equation: Any, inputs: Values) -> Values:
+        return self.bind(equation, inputs)
 
 
 def _first_rows(tensor: Any) -> Any:

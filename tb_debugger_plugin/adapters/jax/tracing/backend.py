@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
+from jax.extend.source_info_util import extend_name_stack
 from msgspec import structs
 
 from ....agent.contract import Agent, Derive, LayerInfo, ModelCall, Nesting, OptimizerCall
@@ -69,7 +70,7 @@ class JaxBackend:
             self._begin_evaluation()
 
     def call_layer(self, layer: LayerInfo, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        with private.scope(LayerScope(layer.name)):
+        with extend_name_stack(LayerScope(layer.name)):  # The equations inside have this very object in their stacks.
             return call_layer(self._agent, self, layer, run, args, kwargs)
 
     def emit(self, info: TensorInfo, tensor: Any, arguments: Sequence[Any]) -> Any:

@@ -11,6 +11,7 @@ from ....agent.stacks import user_variables
 from ...common.identity import IdentityMap, free_name, with_subclasses
 from ...common.patches import Patches
 from ...common.recursion import DEEPEST_LAYER
+from .. import private
 from .backend import JaxBackend
 
 _OUTPUT = "output"
@@ -27,16 +28,19 @@ class FlaxModules:
         self._prefix = ""  # Of the Linen model that is running.
         self._nnx_names: IdentityMap[tuple[str, str]] = IdentityMap()  # Each module has its prefix and its path.
 
-    def watch_linen(self) -> None:
-        self._patches.wrap(sys.modules["flax.linen"].Module, "_call_wrapped_method", self._call_linen)
+    def watch_linen(self, linen: Any) -> None:
+        private.check_linen(linen)
+        self._patches.wrap(linen.Module, private.CALLS_LINEN_METHOD, self._call_linen)
 
-    def watch_nnx(self) -> None:
+    def watch_nnx(self, nnx: Any) -> None:
         """Wrap each class, now or when it is defined, since NNX has no one method that all calls go through."""
-        base = sys.modules["flax.nnx"].Module
+        private.check_nnx(nnx)
+        base = nnx.Module
 
         def defined(kind: Any, /, **options: Any) -> None:
             super(base, kind).__init_subclass__(**options)
-            self._wrap_nnx(kind)
+            with self._agent.error_boundary:
+                self._wrap_nnx(kind)
 
         base.__init_subclass__ = classmethod(defined)
         self._patches.on_undo(lambda: delattr(base, "__init_subclass__"))
@@ -62,9 +66,9 @@ class FlaxModules:
         layer = None
         nesting = self._backend.nesting
         is_entry = not nesting.depth and name.isidentifier() and name != "setup"
-        if module.scope is not None and (name == "__call__" or is_entry):
+        if name == "__call__" or is_entry:
             with self._agent.error_boundary:
-                if self._is_wanted() and not module.is_initializing():
+                if module.scope is not None and self._is_wanted() and not module.is_initializing():
                     self._prefix = self._prefix if nesting.depth else self._claim_prefix(_root_of(module))
                     path = "/".join(module.path) or ("" if name == "__call__" else name)
                     layer = _layer(module, self._prefix, path)

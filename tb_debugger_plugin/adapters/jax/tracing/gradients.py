@@ -1,18 +1,18 @@
 """The taps on the weights, the loss and the gradients of each `jax.grad` and `jax.value_and_grad`."""
 
 import inspect
-import os
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
-from types import FrameType
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 import jax
+import numpy as np
+from jax.extend.core import set_current_trace
 
-from ....agent.contract import Agent
 from ....agent.stacks import is_users, raw_stack
 from ....schema.catalog import TensorInfo
 from ...common.patches import Patches
@@ -23,63 +23,83 @@ from .jitted import is_written_by_user
 from .taps import TapSpec, add_tap
 
 _LOSS = TensorInfo("loss", "loss", "loss")
-_LINE_SEARCH = os.path.join("optax", "_src", "linesearch.py")
 _NNX_WRAPPER = ("states", "0")
 
 # Returns the loss with any auxiliary data, and the gradients. Its argument says whether they are to be tapped.
 Compute = Callable[[bool], Any]
 
 
-def watch_gradients(agent: Agent, patches: Patches, run_eagerly: Callable[[dict[str, Any], Compute], Any]) -> None:
-    """Hook differentiation. A gradient that eager code asks for goes to `run_eagerly`, with its weights by name."""
-    vjp = getattr(private.api, private.VJP)
+class Gradients:
+    """The hooks on differentiation. A gradient that eager code asks for goes to `run_eagerly`, with its weights."""
 
-    def tapping_vjp(function: Any, *primals: Any, **options: Any) -> Any:
-        caller = sys._getframe(1)
-        weights = None
-        with agent.error_boundary:
-            if patches.active and (found := private.differentiated_arguments(caller)) and not _is_searching():
-                weights = _named_weights(*found, primals)
+    def __init__(
+        self,
+        boundary: AbstractContextManager[Any],
+        patches: Patches,
+        run_eagerly: Callable[[dict[str, Any], Compute], Any],
+    ) -> None:
+        self._boundary = boundary
+        self._run_eagerly = run_eagerly
+        self._line_search = ""  # Optax has it in this file.
+        patches.wrap(private.api, private.VJP, self._vjp)
+        for kind, rules in private.RULES.items():
+            patches.wrap(kind, "__call__", partial(self._call_with_rules, rules))
+
+    def ignore_line_search(self, optax: Any) -> None:
+        """Leave its gradients alone. It tries weights that no update takes, and copes with NaNs."""
+        self._line_search = private.line_search_file(optax)
+
+    def _vjp(self, vjp: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+        caller = sys._getframe(2)  # The patch's wrapper lies between.
+        compute = None
+        with self._boundary:
+            found = private.differentiated_arguments(caller)
+            if found and not any(code.co_filename == self._line_search for code, _ in raw_stack()):
+                weights = _named_weights(*found, args[1:])
                 _name_arguments(caller)
-        if not weights:
-            return vjp(function, *primals, **options)
-        compute = partial(_differentiate, partial(vjp, function, *primals, **options), weights)
-        results, gradients = run_eagerly(weights, compute) if private.is_eager() else compute(True)
-        return results[0], lambda _: gradients, *results[1:]
+                has_logs = private.wants_logs(caller)
+                if weights:
+                    compute = partial(self._differentiate, partial(vjp, *args, **options), weights, has_logs)
+        if compute is None:
+            return vjp(*args, **options)
+        results, pulled = self._run_eagerly(weights, compute) if private.is_eager() else compute(True)
+        return results[0], SimpleNamespace(with_logs=lambda _: pulled) if has_logs else lambda _: pulled, *results[1:]
 
-    patches.replace(private.api, private.VJP, tapping_vjp)
-    patches.wrap(jax.custom_jvp, "__call__", partial(_call_with_rules, ["jvp"]))
-    patches.wrap(jax.custom_vjp, "__call__", partial(_call_with_rules, ["fwd", "bwd"]))
+    def _differentiate(
+        self, vjp: Callable[[], Any], weights: dict[str, Any], has_logs: bool, taps: bool
+    ) -> tuple[list[Any], Any]:
+        """Run both passes, the backward one ahead of its time. A loss that it cannot take is left for JAX to refuse."""
+        begun = None
+        with self._boundary:
+            if taps:
+                begun = TapSpec("weights", stack=stacks.stack_here(), names=tuple(weights))
+                add_tap(begun, *weights.values())
+        loss, backward, *auxiliary = vjp()
+        if not (isinstance(loss, jax.Array) and loss.shape == () and jax.dtypes.issubdtype(loss.dtype, np.inexact)):
+            return [loss, *auxiliary], None
+        cotangent = partial(private.unit_cotangent, loss)
+        if begun:
+            (loss,) = add_tap(TapSpec("loss", _LOSS, begun.stack, source=begun), loss)
+        gradients, logs = backward.with_logs(cotangent()) if has_logs else (backward(cotangent()), None)
+        if begun:
+            with self._boundary:
+                gradients = _tapped(gradients, begun)
+        return [loss, *auxiliary], (gradients, logs) if has_logs else gradients
+
+    def _call_with_rules(self, rules: Sequence[str], original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Give the user's own derivative rules their lines. For a library's rule, the line that called it says more."""
+        with self._boundary:
+            if own := {name: rule for name in rules if is_written_by_user(rule := getattr(function, name))}:
+                attributes = vars(function) | {name: private.with_own_lines(rule) for name, rule in own.items()}
+                function = object.__new__(type(function))
+                vars(function).update(attributes)
+        return original(function, *args, **kwargs)
 
 
-def _call_with_rules(rules: list[str], original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Give the user's own derivative rules their lines. For a library's rule, the line that called it says more."""
-    if own := {name: getattr(function, name) for name in rules if is_written_by_user(getattr(function, name, None))}:
-        attributes = vars(function) | {name: private.with_own_lines(rule) for name, rule in own.items()}
-        function = object.__new__(type(function))
-        vars(function).update(attributes)
-    return original(function, *args, **kwargs)
-
-
-def _is_searching() -> bool:
-    """Return whether Optax's line search is running. It tries weights that no update takes, and copes with NaNs."""
-    return any(code.co_filename.endswith(_LINE_SEARCH) for code, _ in raw_stack())
-
-
-def _differentiate(vjp: Callable[[], Any], weights: dict[str, Any], taps: bool) -> tuple[list[Any], Any]:
-    """Run both passes, the backward one ahead of its time. A loss that it cannot take is left for JAX to refuse."""
-    begun = TapSpec("weights", stack=stacks.stack_here(), names=tuple(weights)) if taps else None
-    if begun:
-        add_tap(begun, *weights.values())
-    loss, backward, *auxiliary = vjp()
-    if not (isinstance(loss, jax.Array) and loss.shape == () and is_inexact(loss.dtype)):
-        return [loss, *auxiliary], None
-    if begun is None:
-        return [loss, *auxiliary], backward(private.unit_cotangent(loss))
-    (shown,) = add_tap(TapSpec("loss", _LOSS, begun.stack, source=begun), loss)
-    leaves, structure = jax.tree.flatten(backward(private.unit_cotangent(loss)))
+def _tapped(gradients: Any, begun: TapSpec) -> Any:
+    leaves, structure = jax.tree.flatten(gradients)
     tapped = iter(add_tap(TapSpec("gradients", stack=begun.stack, source=begun), *filter(_is_float, leaves)))
-    return [shown, *auxiliary], structure.unflatten([next(tapped) if _is_float(each) else each for each in leaves])
+    return structure.unflatten([next(tapped) if _is_float(each) else each for each in leaves])
 
 
 def _is_float(leaf: Any) -> bool:
@@ -120,5 +140,5 @@ def _name_arguments(frame: FrameType | None) -> None:
                     if trace := private.staging_trace_of(leaf):
                         by_trace[trace].setdefault(named((name, *path)), leaf)
     for trace, tensors in by_trace.items():
-        with private.core.set_current_trace(trace):
+        with set_current_trace(trace):
             add_tap(TapSpec("names", names=tuple(tensors)), *tensors.values())

@@ -7,6 +7,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from ....agent.contract import Agent
 from ....agent.stacks import is_own, is_users
 from ...common.identity import IdentityMap, existing
 from ...common.patches import Patches
@@ -28,21 +29,12 @@ class Jitted:
         self._jitted = jitted
         # The function's own, and not looked up at each use, so that it is a `jax.stages.Wrapped`.
         self.lower, self.trace = jitted.lower, jitted.trace
-        self._untapped = 0  # It has compiled so many traces while nothing was attached, which have no taps.
         _MET[jitted] = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not private.is_eager():
-            return self._jitted(*args, **kwargs)
-        if not (handlers := _HANDLERS[-1:]):
-            compiled = self._jitted._cache_size()
-            outputs = self._jitted(*args, **kwargs)
-            self._untapped += self._jitted._cache_size() > compiled
-            return outputs
-        if self._untapped:
-            self._untapped = 0
-            self._jitted.clear_cache()
-        return handlers[0](self._jitted, args, kwargs)
+        if (handlers := _HANDLERS[-1:]) and private.is_eager():
+            return handlers[0](self._jitted, args, kwargs)
+        return self._jitted(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -58,7 +50,7 @@ class Jitted:
         return repr(self._jitted)
 
 
-def watch_jit(patches: Patches, handler: Handler) -> None:
+def watch_jit(agent: Agent, patches: Patches, handler: Handler) -> None:
     """Send each call of a jitted function to `handler`, which is given JAX's function and the arguments."""
     make_jit = getattr(private.pjit, private.MAKE_JIT)
 
@@ -66,8 +58,10 @@ def watch_jit(patches: Patches, handler: Handler) -> None:
     def make(function: Any, **options: Any) -> Any:
         jitted = make_jit(function, **options)
         caller = sys._getframe(1)
-        is_programs = not (private.is_jitted_by_jax(caller) or _is_ours(function))
-        return Jitted(jitted) if patches.active and is_programs else jitted
+        with agent.error_boundary:
+            if patches.active and not (private.is_jitted_by_jax(caller) or _is_ours(function)):
+                return Jitted(jitted)
+        return jitted
 
     patches.replace(private.pjit, private.MAKE_JIT, make)
     _HANDLERS.append(handler)
@@ -96,7 +90,8 @@ def _is_ours(function: Any) -> bool:
 
 def _is_early(jitted: Any) -> bool:
     """Return whether the program made this function before the debugger was attached."""
-    function = private.fun_of(jitted)
-    if function is None or (id(jitted) in _MET.entries and _MET.get(jitted) is None) or _is_ours(function):
+    if not private.is_made_by_jit(jitted) or (id(jitted) in _MET.entries and _MET.get(jitted) is None):
         return False
-    return not str(getattr(function, "__module__", "")).startswith(("jax.", "jaxlib.", "optax."))
+    function = private.fun_of(jitted)
+    is_librarys = str(getattr(function, "__module__", "")).startswith(("jax.", "jaxlib.", "optax."))
+    return not (is_librarys or _is_ours(function))

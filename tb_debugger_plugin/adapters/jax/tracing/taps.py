@@ -2,15 +2,18 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
+from jax.extend.core import Primitive, Var
+from jax.interpreters import ad, batching, mlir, partial_eval
 
 from ....agent.contract import Derive
 from ....schema.catalog import Kind, Line, TensorInfo
-from .. import private
+from ...common.patches import Patches
 
 Role = Literal[
     "tensor",  # A model's input, or a layer's output.
@@ -73,14 +76,36 @@ class Handling(threading.local):
         self.depth -= 1
 
 
+class _Listener(NamedTuple):
+    boundary: AbstractContextManager[Any]
+    on_unseen: Callable[[], None]
+
+
+class _Tap(Primitive):  # type: ignore[misc]
+    """A primitive that leaves itself out once nobody listens, as it does where one of its own rules has failed."""
+
+    multiple_results = True
+
+    def bind(self, *tensors: Any, spec: TapSpec) -> list[Any]:
+        for listener in _LISTENERS[-1:]:
+            with listener.boundary:
+                return list(super().bind(*tensors, spec=spec))
+        return passed_on(spec, tensors)
+
+
+_LISTENERS: list[_Listener] = []  # It has one while the debugger is attached.
 handling = Handling()
-on_unseen: list[Callable[[], None]] = []  # Called when a gradient is run or compiled unseen.
-tap_p = private.core.Primitive("tbdbg_tap")
-tap_p.multiple_results = True
+tap_p = _Tap("tbdbg_tap")
+
+
+def listen(patches: Patches, boundary: AbstractContextManager[Any], on_unseen: Callable[[], None]) -> None:
+    """Have taps go into traces until the patches are undone. `on_unseen` is told of a gradient that runs unseen."""
+    _LISTENERS.append(_Listener(boundary, on_unseen))
+    patches.on_undo(_LISTENERS.pop)
 
 
 def add_tap(spec: TapSpec, *tensors: Any) -> list[Any]:
-    return list(tap_p.bind(*tensors, spec=spec))
+    return tap_p.bind(*tensors, spec=spec)
 
 
 def passed_on(spec: TapSpec, tensors: Sequence[Any]) -> list[Any]:
@@ -89,8 +114,9 @@ def passed_on(spec: TapSpec, tensors: Sequence[Any]) -> list[Any]:
 
 def _run(*tensors: Any, spec: TapSpec) -> list[Any]:
     if spec.role == "gradients" and not handling.depth:
-        for tell in on_unseen:
-            tell()
+        for listener in _LISTENERS[-1:]:
+            with listener.boundary:
+                listener.on_unseen()
     return passed_on(spec, tensors)
 
 
@@ -104,7 +130,7 @@ def _differentiate(primals: Sequence[Any], tangents: Sequence[Any], *, spec: Tap
 
 def _transpose(cotangents: Sequence[Any], *operands: Any, spec: TapSpec) -> list[Any]:
     """Turn a tangent's tap into a gradient's. Only `jax.linear_transpose` meets any other tap here."""
-    if spec.source is None or spec.role != "tangent" or type(cotangents[0]) is private.ad.Zero:
+    if spec.source is None or spec.role != "tangent" or type(cotangents[0]) is ad.Zero:
         return list(cotangents) or [None] * len(operands)
     return add_tap(spec.source.backward[1], *cotangents)
 
@@ -115,7 +141,8 @@ def _batch(tensors: Sequence[Any], axes: Sequence[int | None], *, spec: TapSpec)
     return add_tap(spec, *moved), passed_on(spec, [axis and 0 for axis in axes])
 
 
-def _prune(is_used: list[bool], equation: Any) -> tuple[list[bool], Any]:
+def _prune(is_used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
+    equation = rest[-1]  # JAX 0.12 has the live inputs ahead of it.
     stays = any(is_used) or equation.params["spec"].role in _WANTED_IF_UNUSED
     return [stays] * len(equation.invars), equation if stays else None
 
@@ -125,17 +152,15 @@ def _split_for_remat(saveable: Any, unknown: list[bool], ready: list[bool], equa
     outputs = len(equation.outvars)
     if not outputs:
         return None if any(unknown) else equation, None, [], [], []
-    needed = [
-        each for each, has in zip(equation.invars, ready, strict=True) if type(each) is private.core.Var and not has
-    ]
+    needed = [each for each, has in zip(equation.invars, ready, strict=True) if type(each) is Var and not has]
     return None if any(unknown) else equation, equation, [any(unknown)] * outputs, [True] * outputs, needed
 
 
 tap_p.def_impl(_run)
 tap_p.def_abstract_eval(lambda *types, spec: passed_on(spec, types))
-private.mlir.register_lowering(tap_p, lambda _, *operands, spec: _run(*operands, spec=spec), cacheable=False)
-private.ad.primitive_jvps[tap_p] = _differentiate
-private.ad.primitive_transposes[tap_p] = _transpose
-private.batching.primitive_batchers[tap_p] = _batch
-private.partial_eval.dce_rules[tap_p] = _prune
-private.partial_eval.partial_eval_jaxpr_custom_rules[tap_p] = _split_for_remat
+mlir.register_lowering(tap_p, lambda _, *operands, spec: _run(*operands, spec=spec), cacheable=False)
+ad.primitive_jvps[tap_p] = _differentiate
+ad.primitive_transposes[tap_p] = _transpose
+batching.primitive_batchers[tap_p] = _batch
+partial_eval.dce_rules[tap_p] = _prune
+partial_eval.partial_eval_jaxpr_custom_rules[tap_p] = _split_for_remat

@@ -1,5 +1,4 @@
 import contextlib
-import types
 
 import pytest
 
@@ -18,11 +17,13 @@ def analyzed(jax):
     from tb_debugger_plugin.adapters.jax import private
     from tb_debugger_plugin.adapters.jax.analysis.function import function_from
     from tb_debugger_plugin.adapters.jax.analysis.roles import Hints
-    from tb_debugger_plugin.adapters.jax.tracing.gradients import watch_gradients
+    from tb_debugger_plugin.adapters.jax.tracing.gradients import Gradients
+    from tb_debugger_plugin.adapters.jax.tracing.taps import listen
 
     def analyze(fun, *arguments):
         patches = Patches()
-        watch_gradients(types.SimpleNamespace(error_boundary=contextlib.nullcontext()), patches, None)
+        listen(patches, contextlib.nullcontext(), lambda: None)
+        Gradients(contextlib.nullcontext(), patches, None)
         try:
             function = function_from(private.trace(jax.jit(fun), arguments, {})[0], is_users=True)
         finally:
