@@ -2,7 +2,8 @@
 
 A test is of the frameworks that its id names. If that leaves it open, the process that the test starts decides, by
 the warm interpreter that it is forked from and the folder of `tests/programs` that it runs from. Such a test is
-skipped at that point, since nothing can deselect it any more. So is a test that names NNX, where that cannot be imported.
+skipped at that point, since nothing can deselect it any more. So is a test that names NNX, where that
+cannot be imported.
 """
 
 import re

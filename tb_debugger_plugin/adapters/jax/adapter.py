@@ -58,7 +58,7 @@ class JaxAdapter(
         self.backend = JaxBackend(agent, runner.begin_evaluation)
         self.updates = runner.updates
         self._eager = EagerGradients(agent, patches, runner)
-        keep_traces_apart(agent, patches)
+        keep_traces_apart(patches)
         taps.listen(patches, agent.error_boundary, partial(agent.report_gap, "unseen gradient", _UNSEEN))
         Dispatcher(agent, patches, runner)
         self._gradients = Gradients(agent.error_boundary, patches, self._eager.differentiate)

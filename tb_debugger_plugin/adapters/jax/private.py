@@ -6,6 +6,8 @@ Importing this looks up what JAX's modules and classes must have. `probe.py` tri
 import functools
 import inspect
 import os
+import sys
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
@@ -257,6 +259,18 @@ def wants_logs(frame: FrameType) -> bool:
 
 def begins_jaxpr(frame: FrameType) -> bool:
     return frame.f_code.co_name.startswith("trace_to_jaxpr") and is_in_jax(frame.f_code.co_filename)
+
+
+def is_tracing() -> bool:
+    """Return whether this thread is building a jaxpr, even if it is running a rule or eager code for that."""
+    return not is_eager() or any(begins_jaxpr(frame) for frame, _ in traceback.walk_stack(sys._getframe()))
+
+
+def is_pruning_for_program(frame: FrameType) -> bool:
+    """Return whether the caller of a rule for dead code works for code outside JAX, which will see the outcome."""
+    while frame.f_back and is_in_jax(frame.f_back.f_code.co_filename):
+        frame = frame.f_back
+    return frame.f_code.co_name.startswith("dce_jaxpr")
 
 
 def innermost_sink() -> Any:

@@ -4,6 +4,7 @@ The function is only traced. That starts no backend, whose devices the program m
 """
 
 import sys
+import traceback
 from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any
@@ -64,9 +65,7 @@ def _loss(w: Any) -> Any:
 
 def _step(w: Any) -> Any:
     """Make an update, and use each primitive of `private.PARAMETERS`."""
-    frames, frame = [], sys._getframe()
-    while frame.f_back:
-        frames.append(frame := frame.f_back)
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
     _expect(any(map(private.begins_jaxpr, frames)), "the function that begins a jaxpr")
     _expect(any(each.f_code.co_name == private.TRACES_FOR_JIT for each in frames), private.TRACES_FOR_JIT)
     _expect(private.staging_trace_of(w) and private.concrete_value(w) is None, "the insides of a tracer")
@@ -102,7 +101,7 @@ def _check_trace() -> None:
     _expect(loop and (loop.tested, loop.fixed, loop.carried) == (1, 1, 1), "the operands of while")
     _expect(not private.is_library_call(equations["jit"]) and private.frames_of(equations["jit"]), "source lines")
     _check_taps(flow)
-    _expect(has_taps(partial_eval.dce_jaxpr(jaxpr, [True, False])[0]), "the removal of dead code")
+    _expect(not has_taps(partial_eval.dce_jaxpr(jaxpr, [False, True])[0]), "the removal of dead code")
     _check_tape(equations["integer_pow"], w)
 
 

@@ -1,7 +1,7 @@
 """A NaN in the third update, after a chosen library was the first to be imported: `first_import.py LIBRARY`.
 
-The last update is seen only through `apply_updates`, and a layer is named only through Flax's hooks. The job does without NNX
-where that cannot be imported.
+The last update is seen only through `apply_updates`, and a layer is named only through Flax's hooks.
+The job does without NNX where that cannot be imported.
 """
 
 import importlib

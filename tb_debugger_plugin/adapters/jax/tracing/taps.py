@@ -1,5 +1,6 @@
 """The tap, a primitive that marks tensors in a jaxpr. It compiles to nothing, so the function is as fast as ever."""
 
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -14,6 +15,7 @@ from jax.interpreters import ad, batching, mlir, partial_eval
 from ....agent.contract import Derive
 from ....schema.catalog import Kind, Line, TensorInfo
 from ...common.patches import Patches
+from .. import private
 
 Role = Literal[
     "tensor",  # A model's input, or a layer's output.
@@ -142,8 +144,10 @@ def _batch(tensors: Sequence[Any], axes: Sequence[int | None], *, spec: TapSpec)
 
 
 def _prune(is_used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
+    """Keep a tap that has something to show, unless that would mislead: Flax asks so which inputs a `scan` needs."""
     equation = rest[-1]  # JAX 0.12 has the live inputs ahead of it.
-    stays = any(is_used) or equation.params["spec"].role in _WANTED_IF_UNUSED
+    is_wanted = equation.params["spec"].role in _WANTED_IF_UNUSED
+    stays = any(is_used) or (is_wanted and not private.is_pruning_for_program(sys._getframe(1)))
     return [stays] * len(equation.invars), equation if stays else None
 
 
