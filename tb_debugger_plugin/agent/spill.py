@@ -20,6 +20,7 @@ import numpy as np
 from ..tensors.dtypes import Array, dtype_named, real
 from ..tensors.limits import MIB
 from ..tensors.summary import BLOCK
+from .trimming import Trimmer
 from .values import Value
 
 IN_MEMORY_BYTES = 4 * MIB  # So much is simply copied, and a small job never needs a disk.
@@ -125,6 +126,7 @@ class Spill:
     """The place for the tensors that are kept for a fault. What it gives back no later in-place op changes."""
 
     def __init__(self, save_folder: Callable[[], Path | None]) -> None:
+        self.trim = Trimmer().trim
         self._save_folder = save_folder
         self._in_memory: weakref.WeakSet[Value] = weakref.WeakSet()
         self._copied = 0  # Their size.
@@ -156,6 +158,7 @@ class Spill:
             self._copied += value.nbytes
             weakref.finalize(copy, self._freed.append, value.nbytes)
             return copy
+        self.trim()
         array = value.numpy()
         # An expanded mask may take far less than its shape says.
         stored = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]

@@ -20,7 +20,7 @@ from ..common.op_graph import OpGraph, describe_double_softmax, describe_eval_mo
 from . import private
 from .dataflow import nodes_behind
 from .models import Models
-from .recording.calls import Call
+from .recording.calls import Call, maker_of
 from .values import TorchValue, is_readable, unobserved
 
 _ACTIVATIONS = {"Relu": "relu", "Tanh": "tanh", "Sigmoid": "sigmoid"}
@@ -149,14 +149,13 @@ class HealthRules:
 
 def _nodes_behind(root: Any, first: int = 0) -> Iterator[Any]:
     """Return the nodes from number `first` on, the nearest first."""
-    nodes = nodes_behind(root, lambda each: each.next_functions and private.sequence_number(each) >= first)
+    nodes = nodes_behind(root, is_followed=lambda each: each.next_functions and private.sequence_number(each) >= first)
     return itertools.islice(nodes, _MOST_NODES)
 
 
 def _line_of(node: Any, calls: list[Call]) -> Line | None:
     """Return the line of the top-level call that made the node."""
-    number = private.sequence_number(node)
-    call = next((each for each in reversed(calls) if each.first_node <= number < (each.end_node or 0)), None)
+    call = maker_of(private.sequence_number(node), calls)
     return user_line(resolved(call.stack) if call else user_stack())
 
 

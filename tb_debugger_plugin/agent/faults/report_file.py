@@ -32,7 +32,7 @@ class ReportFile:
         if is_stream(self.path):  # It has no folder for the arrays, and is never refreshed.
             return [self._write(report, arrays=None)]
         self._main = report
-        arrays = {name.removeprefix("origin."): _storable(value.numpy()) for name, value in values.items()}
+        arrays = {name.removeprefix("origin."): _ReadLater(value) for name, value in values.items()}
         return [
             self._write(report, self._arrays_path.name),
             write_whole(self._arrays_path, lambda file: np.savez(file, **arrays)),  # type: ignore[arg-type]
@@ -54,6 +54,16 @@ class ReportFile:
     def _write(self, main: dict[str, Any], arrays: str | None) -> str:
         others = [each for each in self._retention.items if each is not main]
         return write_json(self.path, main | {"arrays": arrays, "others": others})
+
+
+class _ReadLater:
+    """What NumPy takes for an array as it comes to write it, so that only one is in memory at a time."""
+
+    def __init__(self, value: Value) -> None:
+        self._value = value
+
+    def __array__(self, *_: object, **__: object) -> Array:
+        return _storable(self._value.numpy())
 
 
 def _storable(array: Array) -> Array:

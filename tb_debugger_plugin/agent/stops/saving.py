@@ -71,6 +71,7 @@ class Saver:
         has_earlier_weights = any(shown[name].kind == "weight" for name in earlier if name in shown)
         if fault and fault.origin.weights_changed and not has_earlier_weights:
             notices.append("The update itself went wrong, so the weights and the optimizer's state are from after it.")
+        program.setup.spill.trim()
         progress, summarized = _Progress(program.publisher, chosen.values()), _smallest(chosen)
         try:
             with writing.drafting(folder, progress.report) as draft:

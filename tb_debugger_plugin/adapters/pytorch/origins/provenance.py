@@ -102,6 +102,9 @@ class Provenance:
     def keep_in(self, spill: Spill) -> None:
         self._spill = spill
 
+    def keep_no_values(self) -> None:
+        self._copied = _COPIED_BYTES
+
     def for_replay(self) -> "Provenance":
         return Provenance(self._weight_source, self)
 

@@ -104,6 +104,11 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         tracer.trace(is_tracing, can_turn=False)
         return tracer
 
+    def keep_no_values(self) -> None:
+        """Follow only where NaNs go, which is all that a trial asks."""
+        self._frames = None
+        self.provenance.keep_no_values()
+
     def trace(self, is_tracing: bool, can_turn: bool = True) -> None:
         """Begin or stop looking at ops. Where the stack of modes must stay as it is, the tracer is not turned."""
         self.is_tracing = is_tracing
@@ -212,6 +217,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
             return func(*args, **kwargs)
         before = None
         if guard:
+            self.spill.trim()
             guard.before(kind, args, kwargs)
         if self.is_tracing and kind.reads_target and not self._is_in_update:
             with self._agent.error_boundary:

@@ -1,6 +1,8 @@
 """A recorded call, and the references that stand for the tensors among its arguments."""
 
+import bisect
 import copy
+import operator
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
@@ -110,6 +112,12 @@ class _Packed(Struct, eq=False):
 
 def makers_of_inputs(call: Call) -> Iterator[Call]:
     return filter(None, (each.call if isinstance(each, MadeTensor) else each.maker for each in call.inputs))
+
+
+def maker_of(node: int, calls: Sequence[Call]) -> Call | None:
+    """Return the call that made the autograd node of this number."""
+    after = bisect.bisect_right(calls, node, key=operator.attrgetter("first_node"))
+    return calls[after - 1] if after and node < (calls[after - 1].end_node or 0) else None
 
 
 def pack(item: Any, refer: Callable[[Any], Any], depth: int = 0) -> Any:

@@ -12,7 +12,7 @@ from ....tensors.limits import MIB
 from ...common.identity import Reference
 from .. import memory, private
 from ..values import tensors_in
-from .calls import PLAIN, Call, HeldTensor, MadeTensor, makers_of_inputs, pack
+from .calls import PLAIN, Call, HeldTensor, MadeTensor, maker_of, makers_of_inputs, pack
 
 _SMALL = 1 * MIB
 _LARGEST_COPY = 256 * MIB
@@ -104,8 +104,8 @@ class Recording:
         if held.requires_grad:
             if tensor.grad_fn is not None:
                 node = held.node = private.sequence_number(tensor.grad_fn)
-                makers = (each for each in reversed(self.calls) if each.role == "python")
-                held.maker = next((each for each in makers if each.first_node <= node < (each.end_node or 0)), None)
+                maker = maker_of(node, self.calls)
+                held.maker = maker if maker and maker.role == "python" else None
         elif private.has_plain_storage(tensor):
             self._unlisted.append(held)
             size = tensor.nbytes

@@ -1,14 +1,15 @@
 """One replay: it runs recorded calls again, eagerly and under the tracer, and leaves the program as it found it."""
 
-import gc
+import itertools
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from torch.autograd.function import BackwardCFunction
 
 from ....agent.call_names import CallNames
 from ....agent.faults.nonfinite.origins import Flow, TracedOp
@@ -17,13 +18,16 @@ from ....agent.stacks import resolved
 from ....agent.values import Flaws, Value
 from ....schema.moment import Moment
 from ....tensors.dtypes import real as real_numbers
-from .. import private, reductions
-from ..dataflow import accumulators_of
+from .. import private
+from ..dataflow import nodes_behind
 from ..origins.tracer import Tracer
 from ..recording.calls import Call, HeldTensor, MadeTensor
 from ..values import TorchValue, flaws_of, is_readable, tensors_in
+from .escaped import Escaped, distance
 from .guard import CannotReplay, Guard
 from .preserving import preserving
+
+_HOOKS = "saved tensor hooks"
 
 
 class CaughtUp(BaseException):
@@ -35,7 +39,7 @@ class Request(NamedTuple):
 
     calls: Sequence[Call]
     with_backward: bool
-    suspect: Any = None  # Its origin is sought. It is a call's result or input, a loss or a gradient.
+    suspect: Any = None  # Its origin is sought. It is a call's result or input, a loss, a gradient or its weight.
     shows: bool = False  # The layers' tensors are kept.
     only_moment: Moment | None = None  # Only those of this pass. By default, it is the pass that goes wrong.
     substitutes: Mapping[HeldTensor, Any] = {}  # A trial runs on these in the place of the program's tensors.
@@ -46,7 +50,7 @@ class Replay:
     """One repetition of recorded calls, and what it has shown."""
 
     def __init__(
-        self, request: Request, tracer: Tracer, guard: Guard, keeps_gradients: bool, on_loss: Callable[[Any, Any], None]
+        self, request: Request, tracer: Tracer, guard: Guard, is_sharded: bool, on_loss: Callable[[Any, Any], None]
     ) -> None:
         """`on_loss` is given each loss that a backward pass starts from, as it was and as it is replayed."""
         self.tracer = tracer
@@ -60,7 +64,10 @@ class Replay:
         self.gradient_norm: float | None = None
         self.has_bad_gradient = self.has_raised_again = False
         # Else a weight's gradient is let go as soon as it proves finite, so that there is no second set of them.
-        self._keeps_gradients = keeps_gradients
+        self._keeps_gradients = is_sharded or _reads_gradients(request)
+        # Clipping spreads a bad gradient to the others, and a few bad ones show that as well as all.
+        self._room_for_bad_gradients = 0
+        self._norms: list[float] = []  # Those of the gradients that were let go, if they are to be measured.
         self.has_overflowed = False  # Some tensor that was to be shown found no room.
         self._only_moment = request.only_moment
         self.names = CallNames()
@@ -69,21 +76,29 @@ class Replay:
         self._running: Call | None = None
         self._request = request
         self._calls = list(request.calls)
+        self._last_backward = next((each for each in reversed(self._calls) if each.losses), None)
         self._suspect = request.suspect
         self._note_loss = on_loss
         self._values: dict[MadeTensor | HeldTensor, Any] = {}
+        self._given: dict[int, HeldTensor] = {}  # The key is the identity of its value.
         self._gradients: dict[int, tuple[Any, Any]] = {}  # These are the weights, with the program's own gradients.
         self._losses: Iterator[Any] = iter(())
         self._losses_left = 0
         self._room = {False: SHOWN_BYTES, True: SHOWN_BYTES // 4}  # By whether a tensor is derived.
-        self._unclaimed: list[HeldTensor] = []
+        self._escaped = Escaped(self._calls, tracer)
+        # No backward pass follows these. The program's own graph may still be alive, and two would not fit.
+        self._without_graph: set[Call] = set()
         self._other_threads = set(threading.enumerate())
 
     def run(self, weights: Sequence[Any]) -> None:
         calls, with_backward = self._calls, self._request.with_backward
         last_use = {each: call for call in calls for each in call.inputs}
-        held = [each for each in last_use if isinstance(each, HeldTensor)]
-        self._unclaimed = [each for each in held if each.maker or (not each.requires_grad and flaws_of(each.real()))]
+        if self._request.substitutes:
+            self.tracer.keep_no_values()
+        if with_backward and not self._request.substitutes and any(each.role == "gradients" for each in calls):
+            self._room_for_bad_gradients = sum(map(_size_of, filter(is_readable, weights))) // 4 + 1
+        if self.tracer.is_tracing:
+            self._without_graph = set(itertools.takewhile(_is_only_forward, reversed(calls)))
         with self._isolated(weights):
             for call in calls:
                 if self._running and self._running.moment != call.moment:
@@ -97,12 +112,12 @@ class Replay:
                 for each in (*call.inputs, *call.results):
                     if last_use.get(each, call) is call:
                         self._values.pop(each, None)
-            for weight, gradient in self._gradients.values():
-                if gradient is not None and gradient is self._suspect and weight.grad is not None:
+            for weight, _ in self._gradients.values():
+                if self._is_suspect(weight) and weight.grad is not None:
                     self._examine(weight.grad)
             if self._request.measures_gradients:
                 computed = (weight.grad for weight, _ in self._gradients.values() if is_readable(weight.grad))
-                self.gradient_norm = math.hypot(*(TorchValue(each).norm() for each in computed))
+                self.gradient_norm = math.hypot(*self._norms, *(TorchValue(each).norm() for each in computed))
 
     @contextmanager
     def _isolated(self, weights: Sequence[Any]) -> Iterator[None]:
@@ -142,12 +157,20 @@ class Replay:
             if call.role == "backward":
                 self._losses_met(list(tensors_in(args[0])))
             return
+        saves_nothing = call in self._without_graph
+        counts = self.names.counts.copy() if saves_nothing else {}
+        self._escaped.call_begins(call)
         try:
-            with call.context.restored(), self.tracer.replaying(call.stack):
+            saving = torch.autograd.graph.saved_tensors_hooks(_drop, _refuse) if saves_nothing else nullcontext()
+            with call.context.restored(), saving, self.tracer.replaying(call.stack):
                 result = call.function(*args, **kwargs)
         except CaughtUp:
             return
         except (Exception, SystemExit, CannotReplay) as error:
+            if saves_nothing and _HOOKS in str(error):  # `torch.func` refuses to run under them.
+                self.names.counts, self._without_graph = counts, set()
+                self._play(call, runs)
+                return
             self.has_raised_again = call.has_raised
             if isinstance(error, CannotReplay) or not call.has_raised:
                 self.failure = self.failure or str(error).strip().partition("\n")[0] or type(error).__name__
@@ -160,8 +183,10 @@ class Replay:
         for made, tensor in zip(call.results, results, strict=False):
             self._values[made] = tensor
             self._compare(made, tensor)
-        if call.role == "python":
-            self._claim_escaped(call)
+        for held, twin in self._escaped.claim(call):
+            self.differs |= twin is None
+            if twin is not None:
+                self._values[held], self._given[id(twin)] = twin, held
 
     def _value_of(self, item: MadeTensor | HeldTensor) -> Any:
         if isinstance(item, HeldTensor) and item not in self._values:
@@ -172,7 +197,7 @@ class Replay:
                 with private.unobserved(), torch.enable_grad():
                     tensor = tensor.detach().requires_grad_().view_as(tensor)
             self._set_gradients_aside([tensor])
-            self._values[item] = tensor
+            self._values[item], self._given[id(tensor)] = tensor, item
             if item is self._suspect:
                 self._examine(tensor)
         return self._values[item]
@@ -182,30 +207,12 @@ class Replay:
         if made is self._suspect or (real is not None and real is self._suspect and not made.call.needs_gradients):
             self._examine(tensor)
         if real is not None and made.version == private.version(real) and not made.call.needs_gradients:
-            self.differs |= _distance(real, tensor) > TOLERANCE
+            self.differs |= distance(real, tensor) > TOLERANCE
 
     def _examine(self, tensor: Any) -> None:
         if self.found is None and (flaws := flaws_of(tensor)):
             stack = resolved(self._running.stack) if self._running else ()
             self.found = self.tracer.provenance.explain(private.local_shard(tensor), flaws, stack)
-
-    def _claim_escaped(self, call: Call) -> None:
-        """Find the replayed twins of the tensors that a hook or an attribute took out of the real call."""
-        wanted = [each for each in self._unclaimed if each not in self._values and each.maker in (call, None)]
-        young = [each for each in gc.get_objects(0) if issubclass(type(each), torch.Tensor)] if wanted else []
-        for held in wanted:
-            real, node = held.real(), (held.node or 0) - call.first_node + self.tracer.first_node
-            alike = [each for each in young if each is not real and (each.grad_fn is None) == (held.node is None)]
-            ranked = [
-                (_distance(real, each), held.node is not None and private.sequence_number(each.grad_fn) != node, place)
-                for place, each in enumerate(alike)
-                if held.node is None or private.sequence_number(each.grad_fn) >= self.tracer.first_node
-            ]
-            distance, _, place = min(ranked, default=(float("inf"), 0, 0))
-            if distance <= TOLERANCE and (held.maker or self.tracer.provenance.source_of(alike[place])):
-                self._values[held] = alike[place]
-            elif held.maker:
-                self.differs = True
 
     def _losses_met(self, losses: list[Any]) -> None:
         for replayed, real in zip(losses, self._losses, strict=False):
@@ -225,16 +232,18 @@ class Replay:
         self._losses_met(outputs)
         if self.guard.has_met_real_graph:
             raise CannotReplay("a module uses a tensor with a graph that it was not given as an argument")
-        nodes = [node for each in outputs for node in accumulators_of(each)] if writes_gradients else []
+        graph = list(nodes_behind(*(each.grad_fn for each in outputs))) if writes_gradients else []
+        nodes = [node for node in graph if hasattr(node, "variable")]
         self._set_gradients_aside([node.variable for node in nodes])
         with ExitStack() as hooks:
             for node in nodes:
                 hooks.enter_context(node.register_hook(partial(self._accumulated, node.variable)))
             result = run()
-        # A reentrant checkpoint hides its weights from the graph.
-        hidden = self._gradients.keys() - {id(node.variable) for node in nodes} if writes_gradients else ()
-        for key in hidden:
-            self._accumulated(self._gradients[key][0])
+        # A custom Function, as a reentrant checkpoint is, may hide weights from the graph. So may a wrapper's hooks.
+        may_hide = self._keeps_gradients or any(isinstance(node, BackwardCFunction) for node in graph)
+        if writes_gradients and (may_hide or self._running is self._last_backward):
+            for key in self._gradients.keys() - {id(node.variable) for node in nodes}:
+                self._accumulated(self._gradients[key][0])
         if self.has_bad_gradient and self._running:
             self._only_moment = self._only_moment or self._running.moment
         order = self.tracer.note_backward_end()
@@ -248,10 +257,19 @@ class Replay:
         with private.unobserved():
             is_bad = bool(flaws_of(weight.grad))
             self.has_bad_gradient |= is_bad
-            is_suspect = self._suspect is not None and self._gradients.get(id(weight), (None, None))[1] is self._suspect
-            follows = self._request.with_backward and not self._request.substitutes
-            if not (self._keeps_gradients or is_suspect or (is_bad and follows)):
-                weight.grad = None
+            if self._keeps_gradients or self._is_suspect(weight):
+                return
+            if is_bad and self._room_for_bad_gradients > 0:
+                self._room_for_bad_gradients -= _size_of(weight)
+                return
+            if self._request.measures_gradients and is_readable(weight.grad):
+                self._norms.append(TorchValue(weight.grad).norm())
+            weight.grad = None
+
+    def _is_suspect(self, weight: Any) -> bool:
+        """Return whether the suspect is its gradient. Where an engine has taken that away, the weight stands for it."""
+        own = self._gradients.get(id(weight), (None, None))
+        return self._suspect is not None and any(each is self._suspect for each in own)
 
     def compiled_code_ran(self, name: str, args: Any, result: Any) -> None:
         """Look at what went into and came out of compiled code, which is all that an untraced replay sees."""
@@ -289,20 +307,34 @@ class Replay:
 
     def was_given(self, tensor: Any) -> bool:
         """Return whether the tensor is the program's own, and not one that the replay has computed."""
-        return any(isinstance(each, HeldTensor) and value is tensor for each, value in self._values.items())
+        return (held := self._given.get(id(tensor))) is not None and self._values.get(held) is tensor
+
+
+def _reads_gradients(request: Request) -> bool:
+    """Return whether all gradients are needed. The program's code may read any, but clipping need only spread a NaN."""
+    calls, suspect = request.calls, request.suspect
+    if any(each.name == "grad" or (each.losses and each.role == "python") for each in calls):
+        return True
+    if request.measures_gradients and sum(each.role == "backward" for each in calls) > 1:
+        return True
+    return (suspect is None or isinstance(suspect, MadeTensor)) and any(each.role == "gradients" for each in calls)
+
+
+def _size_of(tensor: Any) -> int:
+    return int(tensor.numel() * tensor.element_size())
+
+
+def _is_only_forward(call: Call) -> bool:
+    return not call.losses and call.role != "backward" and call.end_node is not None
+
+
+def _drop(tensor: Any) -> None:
+    """Save nothing for a backward pass."""
+
+
+def _refuse(_: None) -> Any:
+    raise RuntimeError(f"a backward pass ran under the debugger's {_HOOKS}")
 
 
 def mean_of(loss: Any) -> float:
     return float(real_numbers(TorchValue(loss).numpy()).mean())
-
-
-def _distance(real: Any, replayed: Any) -> float:
-    if not (is_readable(real) and is_readable(replayed) and private.is_dense(real) and private.is_dense(replayed)):
-        return 0.0 if type(real) is type(replayed) and real.layout == replayed.layout else float("inf")
-    one, other = TorchValue(real).raw, TorchValue(replayed).raw
-    if (one.shape, one.dtype, one.device) != (other.shape, other.dtype, other.device):
-        return float("inf")
-    if not (one.is_floating_point() and one.numel()):
-        return 0.0
-    with private.unobserved():
-        return reductions.distance(one, other)

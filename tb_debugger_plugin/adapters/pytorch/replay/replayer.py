@@ -12,7 +12,6 @@ from ..foreign import ForeignCode
 from ..mode import Mode
 from ..models import Models
 from ..origins.tracer import Tracer
-from ..recording.calls import MadeTensor
 from .guard import Guard
 from .replay import Replay, Request
 
@@ -51,12 +50,9 @@ class Replayer:
 
         One that is not traced leaves compiled code compiled.
         """
-        models, was_on, suspect = self._models, self._tracer.is_on, request.suspect
-        # The program's own code may read any gradient. Clipping can do without those that are finite.
-        is_read = any(each.name == "grad" or (each.losses and each.role == "python") for each in request.calls)
-        keeps_gradients = is_read or models.is_sharded or suspect is None or isinstance(suspect, MadeTensor)
+        models, was_on = self._models, self._tracer.is_on
         guard = guard or Guard()
-        replay = Replay(request, self._tracer.for_replay(guard, is_traced), guard, keeps_gradients, self._report_loss)
+        replay = Replay(request, self._tracer.for_replay(guard, is_traced), guard, models.is_sharded, self._report_loss)
         self._mode.replay_began(replay)
         self._tracer.turn(False)
         try:
