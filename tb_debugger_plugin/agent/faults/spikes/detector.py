@@ -154,7 +154,8 @@ class SpikeDetector:
         course, spike, cause, timeline = self._course, self._spike, self._cause, self._program.timeline
         if spike is None or cause is None or cause.blame == "weights":
             return
-        if cause.blame == "data" or lead_up.was_calm(timeline.latest, course.calm_step, is_in_streak=in_a_row > 1):
+        is_sudden = spike.shape == "sudden"
+        if cause.blame == "data" or (is_sudden and lead_up.was_calm(timeline.latest, course.calm_step, in_a_row > 1)):
             step, loss, norm = self._numbers
             top_rate = lead_up.top_rate(timeline.timeline())
             seen = Sighting(step, spike, loss, norm, top_rate, cause.is_broad, cause.example, in_a_row)

@@ -31,6 +31,7 @@ _REMEDIES = {
 }
 _DIFFERS = "running the pass again gave other numbers"
 _NO_TRIALS = "the trials on parts of the batch failed or took too long"
+_OR_THE_LOSS = "No layer's output has jumped, though, so look also for a change in how the loss is computed."
 _FEW_ROWS = 1 / 8  # Up to this share of a batch may well be corrupt examples.
 
 
@@ -85,8 +86,13 @@ def explain(spike: Spike, evidence: Evidence, rank: int | None, can_skip: bool) 
     jump = evidence.history.first_departure(evidence.step, now, is_sudden=True) if now else None
     culprit = _data_or_weights(spike, evidence, jump if jump and kind_of(jump.name) == "input" else None)
     departure = jump
+    has_now = any(kind_of(name) == "activation" for name in now)
+    cause = Cause(culprit.blame)
     if culprit.blame == "weights":
         departure = evidence.history.first_departure(evidence.step, now, is_sudden=False) or jump
+        # An earlier batch is run through the present loss, so it fails too if that has got a new term or factor.
+        if spike.shape == "sudden" and jump is None and has_now and evidence.history.has_layers:
+            culprit, cause = culprit._replace(text=f"{culprit.text} {_OR_THE_LOSS}"), Cause("unknown")
     is_layer = departure is not None and kind_of(departure.name) != "input"
     layer = departure.name if departure and is_layer else ""
     info = evidence.catalog.tensors.get(layer) if culprit.blame == "weights" else None
@@ -98,7 +104,7 @@ def explain(spike: Spike, evidence: Evidence, rank: int | None, can_skip: bool) 
         verdict=culprit.text,
         tensor=departure.name if departure else "",
         tensor_since=departure.since if departure else None,
-        layers=_layer_text(departure, is_layer, evidence, any(kind_of(name) == "activation" for name in now)),
+        layers=_layer_text(departure, is_layer, evidence, has_now),
         updates=f"The learning rate {rate}. The update-to-weight ratio {ratio}.",
     )
     # The weights that gave the first high loss were spoilt by the update before it.
@@ -106,7 +112,7 @@ def explain(spike: Spike, evidence: Evidence, rank: int | None, can_skip: bool) 
     remedy = _REMEDIES[culprit.blame].format(sound=sound)
     origin = _origin(facts, stack, layer, rank, can_skip)
     origin = structs.replace(origin, cause=described(spike), remedy=remedy, examples=_examples(culprit, evidence))
-    return Fault(origin, {}, replayed.tensors, replayed.batch), _cause(culprit, replayed, origin.examples)
+    return Fault(origin, {}, replayed.tensors, replayed.batch), _with_rows(cause, culprit.excess, replayed, origin.examples)
 
 
 def unexplained(spike: Spike, failure: str, rank: int | None, can_skip: bool) -> Fault:
@@ -160,16 +166,15 @@ def _data_or_weights(spike: Spike, evidence: Evidence, odd_input: Departure | No
     return culprit._replace(text=f"{culprit.text} {spread}".strip(), why_no_example=_NO_TRIALS)
 
 
-def _cause(culprit: _Culprit, replayed: ReplayedPass, named: Examples | None) -> Cause:
-    excess, recorded = culprit.excess, replayed.recorded
-    if recorded is None or not (excess.rows or excess.is_widespread):
-        return Cause(culprit.blame)
+def _with_rows(cause: Cause, excess: Excess, replayed: ReplayedPass, named: Examples | None) -> Cause:
+    if (recorded := replayed.recorded) is None or not (excess.rows or excess.is_widespread):
+        return cause
     if excess.is_widespread or len(excess.rows) > max(1, _FEW_ROWS * recorded.size):
-        return Cause(culprit.blame, is_broad=True)
+        return cause._replace(is_broad=True)
     if named and named.worst_first and (index := named.worst_first[0].index) is not None:
-        return Cause(culprit.blame, example=index)
+        return cause._replace(example=index)
     row = excess.rows[0]
-    return Cause(culprit.blame, example=zlib.crc32(b"".join(each[row:].tobytes() for each in recorded.rows(row + 1))))
+    return cause._replace(example=zlib.crc32(b"".join(each[row:].tobytes() for each in recorded.rows(row + 1))))
 
 
 def _spread(excess: Excess, size: int) -> str:

@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from .rule import LATELY, LOSS_FACTOR, NORM_FACTOR, Spike
 
 # So many spikes of a like size within `LATELY` steps make a new normal. Those in a row count once.
-RETURNS = 5
+RETURNS = 4
 DOUBTFUL_RETURNS = 8  # A few rows may be corrupt examples, and so may a spike whose rows are not known.
 ALIKE = 10.0  # Sizes within this factor are alike.
 # So many faults in a row are a lasting change, if some of them were spikes in the data. `skip` gives up at ten.
