@@ -41,6 +41,9 @@ class FaultEvents(Protocol):
 class HealthEvents(Protocol):
     """What Health measures. An adapter reports these while the demand says that Health samples."""
 
+    def measuring(self) -> AbstractContextManager[None]:
+        """Surround an adapter's own work for Health. An error in it costs the sample, and the checking goes on."""
+
     def output(self, name: str, value: Value) -> None:
         """Report a layer's output, or a model's input. It may have only the batch's first rows."""
 
@@ -119,6 +122,11 @@ class Agent(Protocol):
     def listing(self) -> Listing: ...
     @property
     def error_boundary(self) -> AbstractContextManager[None]: ...
+
+    @property
+    def attempt(self) -> Callable[[str], AbstractContextManager[object]]:
+        """Gives a context for a part of an explanation, named as in "read the batch". An error costs only that part."""
+
     @property
     def setup(self) -> Setup: ...
     @property

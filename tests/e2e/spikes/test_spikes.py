@@ -1,6 +1,7 @@
 """A spike stops the program before its update, and is explained, in every way of training."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -104,6 +105,24 @@ def test_skipping_gives_up_when_it_is_the_weights(checked):
     assert (run.report["step"], run.report["others"][-1]["step"]) == (100, 109) and "10 faults in a row" in run.text
 
 
+@pytest.mark.parametrize("way", ["torch", "fit", "linen"])
+def test_skipping_ends_when_the_data_has_changed_for_good(checked, way):
+    run = checked(*WAYS[way], "new_labels", flags=[*SPIKE, "--on-fault", "skip"], status=3)
+    assert run.text.count("new normal") == 1 and "From step 108 on" in run.text
+    assert "trained on past 8 faults" in run.text and len(run.printed.splitlines()) == 121
+
+
+def test_running_out_of_memory_costs_the_explanations_and_nothing_else(warm):
+    command = "torch", "tb-debugger", "check", *SPIKE, "--on-fault", "skip", TORCH
+    usual = warm(*command, "with_nans_at_steps_16_and_110", "bad_label")
+    starved = warm(*command, "the_same_out_of_memory", "bad_label")
+    starved.expects_debugger_to_fail = True
+    assert starved.finish(3) == usual.finish(3) and "It is the data" in usual.stderr
+    assert "NaN or Inf born in an unknown op (forward) at step 16" in starved.stderr
+    assert starved.stderr.count("could not explain it: torch.OutOfMemoryError: CUDA out of memory") == 2
+    assert "Health has lost samples" in starved.stderr and "120 updates: trained on past 3 faults" in starved.stderr
+
+
 def test_a_nan_is_a_fault_for_whoever_asks_for_spikes(checked):
     run = checked(*PLAIN_TORCH, "nan_label", flags=SPIKE, status=3)
     assert (run.report["kind"], run.report["spike"]) == ("nonfinite", None)
@@ -140,20 +159,32 @@ def test_letting_a_spike_through_applies_it_and_keeps_watching(board, debug, war
     assert [each["kind"] for each in board.get("tab/timeline")["marks"]] == ["stop", "stop"]
 
 
-def test_a_spike_on_one_rank_is_skipped_by_all(warm, tmp_path):
+def on_two_ranks(warm, case):
     meeting = {
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": str(free_port()),
         "WORLD_SIZE": "2",
         "GLOO_SOCKET_IFNAME": "lo",
     }
-    command = "tb-debugger", "check", *SPIKE, "--on-fault", "skip", TORCH, "with_a_bad_label_on_rank_1", "none"
-    ranks = [warm("torch", *command, env={**meeting, "RANK": rank}) for rank in "01"]
+    command = "tb-debugger", "check", *SPIKE, "--on-fault", "skip", TORCH, case, "none"
+    return [warm("torch", *command, env={**meeting, "RANK": rank}) for rank in "01"]
+
+
+def test_a_spike_on_one_rank_is_skipped_by_all(warm, tmp_path):
+    ranks = on_two_ranks(warm, "with_a_bad_label_on_rank_1")
     weights = [weights_in(each.finish(3)) for each in ranks]
     assert np.array_equal(*weights) and np.abs(weights[0]).max() < 3
     report = json.loads((tmp_path / "tb-debugger-report.json").read_text())
     assert (report["origin"]["rank"], report["examples"][0]["row"]) == (1, 5)
     assert "the rank with the spike reports it" in ranks[0].stderr
+
+
+def test_the_ranks_learn_a_new_source_together_whichever_of_them_meets_it(warm):
+    ranks = on_two_ranks(warm, "with_a_new_source_on_each_rank_in_turn")
+    assert np.array_equal(*(weights_in(each.finish(3)) for each in ranks))
+    said = ranks[0].stderr + ranks[1].stderr
+    assert set(re.findall(r"(?:spiked to \S+|came again) at step (\d+)", said)) == {"90", "95", "100", "105", "118"}
+    assert "From step 110 on" in said and said.count("trained on past 5 faults") == 2
 
 
 def test_the_first_turn_of_another_tasks_head_is_no_spike_but_a_later_bad_batch_is(checked):

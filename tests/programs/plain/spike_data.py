@@ -6,6 +6,7 @@
 - `nan_label`: a label of step 2 is NaN.
 - `steep`: the labels have a second column for a sine's frequency, which is 0 but in row 5 of step 100.
 - `rate_jump`: the learning rate is 40 in step 99.
+- `new_labels`: from step 100 on, every label is 20 higher.
 - `none`: nothing.
 """
 
@@ -28,6 +29,8 @@ def data(trouble):
     elif trouble == "steep":
         y = np.hstack([y, 0 * y])
         y[1605, 1] = 1e6
+    elif trouble == "new_labels":
+        y[1600:] += 20
     elif trouble not in ("rate_jump", "none"):
         for index, label in _LABELS[trouble].items():
             y[index] = label

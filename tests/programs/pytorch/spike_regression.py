@@ -4,6 +4,7 @@ It prints each step's loss, and then its state.
 """
 
 import sys
+from unittest import mock
 
 import numpy as np
 import torch
@@ -68,6 +69,35 @@ def with_a_bad_label_on_rank_1(trouble):
     y[1605] += 999 * rank
     model = train(x, y, trouble, nn.parallel.DistributedDataParallel)
     print([each.tolist() for each in model.parameters()])
+
+
+def with_a_new_source_on_each_rank_in_turn(trouble):
+    """From step 90 on, every fifth batch of one rank has labels that are 20 higher. At step 118 they are 9,999."""
+    torch.distributed.init_process_group("gloo")
+    rank = torch.distributed.get_rank()
+    x, y = (np.tile(each[rank::2], (2, 1)) for each in data(trouble))
+    for step in range(90 + 5 * rank, 120, 10):
+        y[16 * step :][:16] += 20
+    y[16 * 118 :][:16] += 9999 * rank
+    model = train(x, y, trouble, nn.parallel.DistributedDataParallel)
+    print([each.tolist() for each in model.parameters()])
+
+
+def with_nans_at_steps_16_and_110(trouble):
+    x, y = data(trouble)
+    y[16 * 16] = y[16 * 110] = np.nan
+    train(x, y, trouble)
+
+
+def the_same_out_of_memory(trouble):
+    """Leave the debugger no room to trace an op, to run a trial or to measure an activation."""
+
+    def fail(*args, **kwargs):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+
+    for each in "origins.tracer.Tracer._trace", "examples.passes.TorchPass.run", "values.TorchValue.share_outside":
+        mock.patch(f"tb_debugger_plugin.adapters.pytorch.{each}", fail).start()
+    with_nans_at_steps_16_and_110(trouble)
 
 
 if __name__ == "__main__":

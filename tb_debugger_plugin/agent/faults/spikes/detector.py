@@ -1,9 +1,10 @@
 """Each optimizer's spike rule and new normal, and a few earlier batches to compare a spike with."""
 
+import itertools
 from collections import deque
 from math import inf, isfinite
 
-from msgspec import structs
+from msgspec import msgpack, structs
 
 from ....schema.catalog import BEFORE_UPDATE, user_line
 from ....schema.control import Breakpoint
@@ -12,7 +13,7 @@ from ....schema.origin import Examples
 from ....schema.timeline import Mark
 from ....tensors.dtypes import Array
 from ...console import warn
-from ...contract import FrameworkAdapter, RankVote, ReplayedPass, Replays, Update
+from ...contract import FrameworkAdapter, RankVote, ReplayedPass, Replays, TalksToRanks, Update
 from ...demand_keeper import DemandKeeper
 from ...health.sampler import HealthSampler
 from ...program import Program
@@ -35,8 +36,9 @@ _NO_REPLAYS = "this framework's steps cannot be run again"
 class _Course:
     """What is known of one optimizer's updates."""
 
-    def __init__(self, sensitivity: float) -> None:
+    def __init__(self, sensitivity: float, number: int) -> None:
         self.rule, self.normal = SpikeRule(sensitivity), NewNormal()
+        self.topic = f"new normal {number}"  # The ranks of a job meet their optimizers in the same order.
         self.batches: deque[tuple[int, list[Array]]] = deque(maxlen=_KEPT_BATCHES)
         self.batch_due: float = inf  # A batch is to be kept from this step on, whether or not Health samples it.
         self.calm_step: int | None = None  # That of the latest update that was applied, unless that was a spike.
@@ -62,6 +64,7 @@ class SpikeDetector:
         self._program, self._demands, self._health = program, demands, health
         self._steps, self._attempt = program.steps, program.error_boundary.attempt
         self._courses: dict[int, _Course] = {}
+        self._numbering = itertools.count()
         self._finding: Finding | None = None
 
     def start_over(self, optimizer: int | None = None) -> None:
@@ -130,7 +133,10 @@ class SpikeDetector:
         if self._is_normal:
             self._let_through(adapter, spike)
         else:
-            self._count(adapter, 1) if was_fault else self._make_finding(spike, step)
+            if was_fault:
+                self._count(adapter, in_a_row=1)
+            else:
+                self._make_finding(spike, step)
             course.rule.accept(step, loss, norm, spike)
         # If the data has changed for good, the weights will forget the batches that are kept.
         course.calm_step, course.batch_due = None, step + _STEPS_TO_FRESH_BATCH if self._is_normal else inf
@@ -138,12 +144,13 @@ class SpikeDetector:
     def _new_course(self) -> _Course:
         if len(self._courses) == _MOST_OPTIMIZERS:
             self.start_over(next(iter(self._courses)))
-        course = self._courses[self._steps.optimizer_id] = _Course(self.sensitivity)
+        course = self._courses[self._steps.optimizer_id] = _Course(self.sensitivity, next(self._numbering))
         return course
 
     def _is_covered(self, adapter: FrameworkAdapter, spike: Spike) -> bool:
         course, (step, _, norm) = self._course, self._numbers
         rates = lead_up.rates(self._program.timeline.latest)
+        self._fetch_normal(adapter)
         if not course.normal.covers(step, spike, *rates):
             return False
         of_norm = course.rule.judge(step, None, norm) if spike.measure == "loss" else None
@@ -159,12 +166,28 @@ class SpikeDetector:
             step, loss, norm = self._numbers
             top_rate = lead_up.top_rate(timeline.timeline())
             seen = Sighting(step, spike, loss, norm, top_rate, cause.is_broad, cause.example, in_a_row)
+            self._fetch_normal(adapter)
             course.normal.add(seen, self.sensitivity)
+            self._post_normal(adapter)
+
+    def _fetch_normal(self, adapter: FrameworkAdapter) -> None:
+        """Take over what the job has learnt, since a new source may come on any rank, and its updates move them all.
+
+        A rank that is behind only has the job skip one more update: the vote decides, and not this.
+        """
+        if self._program.job and isinstance(adapter, TalksToRanks) and (note := adapter.posted(self._course.topic)):
+            self._course.normal = msgpack.decode(note, type=NewNormal)
+
+    def _post_normal(self, adapter: FrameworkAdapter) -> None:
+        if self._program.job and isinstance(adapter, TalksToRanks):
+            adapter.post(self._course.topic, msgpack.encode(self._course.normal, enc_hook=float))
 
     def _let_through(self, adapter: FrameworkAdapter, spike: Spike) -> None:
         """Keep a spike of the new normal out of the history, where it would hide larger ones, unless all are such."""
         course, program, (step, loss, norm) = self._course, self._program, self._numbers
-        if level := course.normal.came_back(step):
+        level = course.normal.came_back(step)
+        self._post_normal(adapter)
+        if level:
             text = explanation.new_normal(spike, step, level)
             warn(text)
             program.timeline.mark(Mark(step, "finding", text))

@@ -112,7 +112,9 @@ def explain(spike: Spike, evidence: Evidence, rank: int | None, can_skip: bool) 
     remedy = _REMEDIES[culprit.blame].format(sound=sound)
     origin = _origin(facts, stack, layer, rank, can_skip)
     origin = structs.replace(origin, cause=described(spike), remedy=remedy, examples=_examples(culprit, evidence))
-    return Fault(origin, {}, replayed.tensors, replayed.batch), _with_rows(cause, culprit.excess, replayed, origin.examples)
+    return Fault(origin, {}, replayed.tensors, replayed.batch), _with_rows(
+        cause, culprit.excess, replayed, origin.examples
+    )
 
 
 def unexplained(spike: Spike, failure: str, rank: int | None, can_skip: bool) -> Fault:

@@ -86,6 +86,8 @@ class NewNormal(Struct):
     def add(self, new: Sighting, sensitivity: float) -> None:
         """Count a spike. If it is one too many, the next ones are let through."""
         earlier = [each for each in self.sightings if new.step - LATELY <= each.step <= new.step]
+        if earlier and (earlier[-1].step, earlier[-1].in_a_row) == (new.step, new.in_a_row):
+            new = max(new, earlier.pop(), key=lambda each: each.excess)  # Several ranks have seen this one.
         last = earlier[-1] if earlier else None
         is_in_streak = last is not None and new.in_a_row > 1 and new.step - last.step < new.in_a_row
         new = structs.replace(new, streak=last.streak if last and is_in_streak else new.step)
