@@ -4,7 +4,6 @@ It prints each step's loss, and then its state.
 """
 
 import sys
-from unittest import mock
 
 import numpy as np
 import torch
@@ -90,13 +89,19 @@ def with_nans_at_steps_16_and_110(trouble):
 
 
 def the_same_out_of_memory(trouble):
-    """Leave the debugger no room to trace an op, to run a trial or to measure an activation."""
+    """Leave the debugger no room to trace an op that gives a NaN, to run a trial or to measure an activation."""
+    from tb_debugger_plugin.adapters.pytorch.examples.trials import TorchPass
+    from tb_debugger_plugin.adapters.pytorch.origins.tracer import Tracer
+    from tb_debugger_plugin.adapters.pytorch.values import TorchValue
 
     def fail(*args, **kwargs):
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
 
-    for each in "origins.tracer.Tracer._trace", "examples.passes.TorchPass.run", "values.TorchValue.share_outside":
-        mock.patch(f"tb_debugger_plugin.adapters.pytorch.{each}", fail).start()
+    def trace(tracer, kind, args, kwargs, result, before, original=Tracer._trace):
+        is_nan = isinstance(result, torch.Tensor) and result.isnan().any()
+        (fail if is_nan else original)(tracer, kind, args, kwargs, result, before)
+
+    Tracer._trace, TorchPass.run, TorchValue.share_outside = trace, fail, fail
     with_nans_at_steps_16_and_110(trouble)
 
 
