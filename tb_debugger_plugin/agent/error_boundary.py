@@ -5,6 +5,7 @@ import textwrap
 import threading
 import traceback
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 from . import log
 from .console import warn
@@ -31,10 +32,15 @@ class ErrorBoundary:
         self._detach, self._thread = detach, _Thread()
         self._attempts: list[Attempt] = []  # Those of all threads, since a replay's backward pass may have its own.
         self._told: set[tuple[str, type]] = set()
+        self.live_tracing = self.attempt("trace an op")  # After its failure, any origin may lie in an unseen op.
 
     def attempt(self, task: str) -> "Attempt":
         """Return a context for work that the checking can do without. `task` completes "the debugger failed to"."""
         return Attempt(task, self._attempts, self._told)
+
+    def tracing(self) -> AbstractContextManager[object]:
+        """Return the context for tracing an op, which in a replay is a part of the explanation under way."""
+        return self if self._attempts else self.live_tracing
 
     @property
     def is_entered(self) -> bool:

@@ -56,7 +56,8 @@ class Session:
         self.program = program = Program(options, detach, has_server, is_observed=observe is not None)
         self._steps = steps = program.steps
         self._observer = observer = observe(program) if observe else None
-        self.error_boundary, self.attempt = program.error_boundary, program.error_boundary.attempt
+        self.error_boundary = boundary = program.error_boundary
+        self.attempt, self.tracing = boundary.attempt, boundary.tracing
         self.setup = program.setup
         self.listing = program.publisher
         self.report_gap = program.findings.add_gap

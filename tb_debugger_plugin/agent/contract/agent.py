@@ -128,6 +128,10 @@ class Agent(Protocol):
         """Gives a context for a part of an explanation, named as in "read the batch". An error costs only that part."""
 
     @property
+    def tracing(self) -> Callable[[], AbstractContextManager[object]]:
+        """Gives a context for tracing an op. An error in it costs the certainty of an origin, and not the checking."""
+
+    @property
     def setup(self) -> Setup: ...
     @property
     def demand(self) -> Demand: ...

@@ -174,7 +174,7 @@ class FaultPolicy:
         agreed = adapter.agree(own) if stops and program.job and isinstance(adapter, contract.TalksToRanks) else None
         if is_fault := stops and (agreed or own) != "clean":
             why_kept = self._why_no_skip(update, is_alone=program.job is not None and agreed is None)
-            explain = partial(spikes.explain, adapter, is_own=agreed in (None, own), can_skip=True)
+            explain = partial(spikes.explain, adapter, is_own=agreed in (None, own))
             if self._decide(adapter, update, explain, can_drop=True, why_kept=why_kept):
                 spikes.skipped(adapter, self._in_a_row)
                 return True

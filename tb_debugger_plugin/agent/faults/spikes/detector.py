@@ -103,15 +103,15 @@ class SpikeDetector:
             return "clean"
         return "loss" if spike.measure == "loss" else "gradient"
 
-    def explain(self, adapter: FrameworkAdapter, is_own: bool, can_skip: bool) -> Fault:
+    def explain(self, adapter: FrameworkAdapter, is_own: bool) -> Fault:
         """Return the update's fault. Unless it `is_own`, another rank has more to say of it."""
         spike, step, rank = self._spike, self._numbers[0], self._program.rank
         if spike is None or self._is_normal or not is_own:
             return explanation.from_another_rank(spike, step, rank)
         with self._attempt("explain a spike") as attempt:
-            fault, self._cause = explanation.explain(spike, self._evidence(adapter, spike), rank, can_skip)
+            fault, self._cause = explanation.explain(spike, self._evidence(adapter, spike), rank)
         if attempt.failure:
-            fault, self._cause = explanation.unexplained(spike, attempt.failure, rank, can_skip), Cause("unknown")
+            fault, self._cause = explanation.unexplained(spike, attempt.failure, rank), Cause("unknown")
         return fault
 
     def skipped(self, adapter: FrameworkAdapter, in_a_row: int) -> None:

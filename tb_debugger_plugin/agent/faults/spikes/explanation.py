@@ -77,7 +77,7 @@ def new_normal(spike: Spike, step: int, level: Level) -> str:
     )
 
 
-def explain(spike: Spike, evidence: Evidence, rank: int | None, can_skip: bool) -> tuple[Fault, Cause]:
+def explain(spike: Spike, evidence: Evidence, rank: int | None) -> tuple[Fault, Cause]:
     replayed, kind_of = evidence.replayed, evidence.catalog.kind_of
     values = {name: value for name, value, _ in replayed.tensors}
     values = {**(replayed.batch.tensors if replayed.batch else {}), **values}
@@ -110,16 +110,16 @@ def explain(spike: Spike, evidence: Evidence, rank: int | None, can_skip: bool) 
     # The weights that gave the first high loss were spoilt by the update before it.
     sound = max(0, min(spike.since - 1, departure.after if departure else spike.since))
     remedy = _REMEDIES[culprit.blame].format(sound=sound)
-    origin = _origin(facts, stack, layer, rank, can_skip)
+    origin = _origin(facts, stack, layer, rank)
     origin = structs.replace(origin, cause=described(spike), remedy=remedy, examples=_examples(culprit, evidence))
     return Fault(origin, {}, replayed.tensors, replayed.batch), _with_rows(
         cause, culprit.excess, replayed, origin.examples
     )
 
 
-def unexplained(spike: Spike, failure: str, rank: int | None, can_skip: bool) -> Fault:
+def unexplained(spike: Spike, failure: str, rank: int | None) -> Fault:
     """Return what is known of a spike whose explanation has failed."""
-    origin = _origin(SpikeFacts(*spike), current_stack(), "", rank, can_skip)
+    origin = _origin(SpikeFacts(*spike), current_stack(), "", rank)
     caveat = NOT_EXPLAINED.format(failure)
     return Fault(structs.replace(origin, cause=described(spike), remedy=_REMEDIES["unknown"], caveat=caveat), {})
 
@@ -128,12 +128,12 @@ def from_another_rank(spike: Spike | None, step: int, rank: int | None) -> Fault
     """Return the fault of a rank whose own loss is ordinary. It stops so that all ranks apply the update, or none."""
     facts = SpikeFacts(*(spike or Spike("sudden", "loss", 0, 0, 0, step)))
     cause = "This rank's own loss is ordinary, but the other's gradients are averaged into its update."
-    return Fault(structs.replace(_origin(facts, current_stack(), "", rank, True), cause=cause, received=True), {})
+    return Fault(structs.replace(_origin(facts, current_stack(), "", rank), cause=cause, received=True), {})
 
 
-def _origin(facts: SpikeFacts, stack: tuple[Line, ...], layer: str, rank: int | None, can_skip: bool) -> Origin:
+def _origin(facts: SpikeFacts, stack: tuple[Line, ...], layer: str, rank: int | None) -> Origin:
     link = link_at("spike", "forward" if facts.measure == "loss" else "backward", stack, layer)
-    return Origin("", (link,), "", "", 0, 0, stack=stack, can_skip=can_skip, rank=rank, kind="spike", spike=facts)
+    return Origin("", (link,), "", "", 0, 0, stack=stack, rank=rank, kind="spike", spike=facts)
 
 
 def _data_or_weights(spike: Spike, evidence: Evidence, odd_input: Departure | None) -> _Culprit:
