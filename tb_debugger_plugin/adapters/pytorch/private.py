@@ -384,7 +384,7 @@ def with_numbers_as_tensors(op: Any, args: Any) -> list[Any]:
 
 
 def local_shard(tensor: Any) -> Any:
-    return getattr(tensor, "_local_tensor", tensor)
+    return tensor._local_tensor if hasattr(tensor, "to_local") else tensor
 
 
 def has_own_dispatch(kind: type[Any]) -> bool:

@@ -42,6 +42,7 @@ def check() -> None:
     require_in_code(torch.nn.Module, *_IN_A_MODULE.split(), "_non_persistent_buffers_set", "_is_replica")
     require_in_code(torch.utils.hooks.RemovableHandle, "hooks_dict_ref")
     require_in_code(torch.utils._device.DeviceContext, "old_device")
+    require_in_code(torch._subclasses.FakeTensorMode, "_mode_key")
     require_in_code(private.LoaderIterator, "_collate_fn", "_dataset", "_dataset_kind")
     require_in_code(dataloader._SingleProcessDataLoaderIter, "_dataset_fetcher")
     require_in_code(dataloader._MultiProcessingDataLoaderIter, "_in_order", "_rcvd_idx", "_send_idx")

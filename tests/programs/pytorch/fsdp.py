@@ -8,22 +8,26 @@ import json
 
 import torch
 from torch import nn
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--first-row", type=int, default=0, help="0 spoils the backward pass, and -1 the forward pass")
 parser.add_argument("--optimizer", default="Adam")
 parser.add_argument("--without-bad-step", action="store_true")
+parser.add_argument("--fsdp1", choices=["original", "flat"], help="use FSDP1, with these parameters")
+parser.add_argument("--failing-replay", action="store_true", help="have rank 0 run out of memory in a second pass")
 options = parser.parse_args()
 
 
 class Root(nn.Module):
     def forward(self, x):
+        if options.failing_replay and rank == 0 and torch._C._len_torch_dispatch_stack():
+            raise torch.OutOfMemoryError("out of memory")
         return x.sqrt()  # origin
 
 
 def shards():
-    return [each.to_local().tolist() for each in model.parameters()]
+    return [(each if options.fsdp1 else each.to_local()).tolist() for each in model.parameters()]
 
 
 torch.distributed.init_process_group("gloo")
@@ -33,8 +37,13 @@ torch.manual_seed(0)
 model = nn.Sequential(nn.Embedding(8, 2), Root(), nn.Linear(2, 2))
 with torch.no_grad():
     model[0].weight.fill_(1)[0] = options.first_row
-fully_shard(model[0])
-fully_shard(model)
+if options.fsdp1:
+    settings = {"device_id": torch.device("cpu"), "use_orig_params": options.fsdp1 == "original"}
+    model[0] = FullyShardedDataParallel(model[0], **settings)
+    model = FullyShardedDataParallel(model, **settings)
+else:
+    fully_shard(model[0])
+    fully_shard(model)
 optimizer = getattr(torch.optim, options.optimizer)(model.parameters(), 0.01)
 try:
     for step in (0, 1, 2, 4, 5) if options.without_bad_step else range(6):

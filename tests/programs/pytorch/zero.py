@@ -1,6 +1,6 @@
 """One of two ranks under DeepSpeed, which trains one model for each setting in turn. Run it under torchrun.
 
-At the bad step of each, rank 1 takes the root of 0. Each rank writes its losses, and the updates that DeepSpeed skipped.
+At the bad step of each, rank 1 takes the root of 0. Each rank writes its losses, and how often DeepSpeed skipped.
 """
 
 import argparse

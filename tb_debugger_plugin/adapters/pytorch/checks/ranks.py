@@ -7,7 +7,6 @@ others a short wait and never a hang.
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
-from functools import cached_property
 
 from ....agent.contract import RankVote
 from .store import PATIENCE_SECONDS, JobStore
@@ -72,16 +71,18 @@ class SharedFault:
         self._ranks = ranks
         self._update = update
         self._vote = vote
+        self._is_on_all_ranks: bool | None = None  # They have not been asked.
         self._collectives = 0
         self._has_left = False
 
-    @cached_property
     def is_on_all_ranks(self) -> bool:
-        return self._vote() is not None
+        if self._is_on_all_ranks is None:
+            self._is_on_all_ranks = self._vote() is not None
+        return self._is_on_all_ranks
 
     def all_enter_collective(self) -> bool:
         """Return whether every rank's replay has come to its next collective op, so that none is stranded in it."""
-        if self._has_left or not self.is_on_all_ranks:
+        if self._has_left or not self.is_on_all_ranks():
             return False
         self._has_left = self._ranks.agree(self._next_vote, "clean", _PATIENCE_IN_REPLAY) is None
         self._collectives += 1
@@ -89,7 +90,7 @@ class SharedFault:
 
     def leave(self) -> None:
         """Enter no more collective ops, and tell the ranks that may count on this one."""
-        if not self._has_left and vars(self).get("is_on_all_ranks"):
+        if not self._has_left and self._is_on_all_ranks:
             self._ranks.stay_away(self._next_vote)
         self._has_left = True
 

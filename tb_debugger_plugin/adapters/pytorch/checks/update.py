@@ -188,7 +188,7 @@ class UpdateCheck:
         pending, shared = self._pending, self._shared
         if reason := (pending and pending.why_no_skip) or self._foreign.why_no_skip():
             return reason
-        return standing_down.NOT_ALL_RANKS if shared and not shared.is_on_all_ranks else ""
+        return standing_down.NOT_ALL_RANKS if shared and not shared.is_on_all_ranks() else ""
 
     def check_weights(self, named: Gradients) -> None:
         """Check the weights that an update has changed, unless it was a safe one."""

@@ -262,11 +262,9 @@ class BackwardHooks:
         made = recording.made(scaled)
         if (made is None or made.scalar is None) and _is_emptied(scaled):
             before = next(iter(made.call.inputs), None) if made and made.call.name == "data" else None
-            return (
-                self._report_loss(before.scalar)
-                if isinstance(before, MadeTensor) and before.scalar is not None
-                else None
-            )
+            if not isinstance(before, MadeTensor) or before.scalar is None:
+                return None
+            made, scaled = before, before.scalar
         is_recorded = made is not None and type(made.scalar) is torch.Tensor and not scaled.is_meta
         if not (is_recorded or is_readable(scaled)):
             return None

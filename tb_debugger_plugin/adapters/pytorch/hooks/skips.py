@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from types import CellType
 from typing import Any
 
+import torch
+
 from ...common.patches import Patches
 from .. import private
 
@@ -31,9 +33,9 @@ class Skips:
         for optimizer in optimizers:
             self.guard(optimizer)
             self.uncalled.append(optimizer)
-        with private.unobserved():
+        with private.unobserved(), torch.no_grad():
             for gradient in gradients:
-                gradient.detach().zero_()
+                gradient.zero_()
 
     def end(self, optimizer: Any) -> None:
         self.uncalled[:] = [each for each in self.uncalled if each is not optimizer]

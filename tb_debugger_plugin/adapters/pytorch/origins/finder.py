@@ -188,7 +188,7 @@ class OriginFinder:
         """Return why the step cannot be run again, if it cannot."""
         if reason := self._foreign.why_no_replay(is_ending):
             return reason
-        if self._models.is_sharded and not (shared and shared.is_on_all_ranks):
+        if self._models.is_sharded and not (shared and shared.is_on_all_ranks()):
             return _ALONE
         return SEVERAL_THREADS if self._models.threads.are_several else ""
 
