@@ -4,10 +4,12 @@ So no property, `__getattr__`, `__len__`, `__repr__` or `__eq__` of the program'
 since it may read a `__class__` property.
 """
 
+import builtins
 import collections
 import enum
 import itertools
 import re
+import types
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from types import BuiltinFunctionType, FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
@@ -17,8 +19,11 @@ from ...tensors.names import key_of
 
 _LONGEST_TEXT = 200
 _PLAIN: tuple[Any, ...] = (bool, int, float, complex, str, bytes)
-_COLLECTIONS: tuple[Any, ...] = (dict, list, tuple, collections.deque, set, frozenset)
-_CODE = (type, ModuleType, FunctionType, BuiltinFunctionType, MethodType)
+# Python 3.15 adds `frozendict`, and the stand-in for a `lazy import` that has not been used yet.
+_MAPPINGS: tuple[Any, ...] = (dict, getattr(builtins, "frozendict", dict))
+_LAZY_IMPORT = getattr(types, "LazyImportType", ModuleType)
+_COLLECTIONS: tuple[Any, ...] = (*_MAPPINGS, list, tuple, collections.deque, set, frozenset)
+_CODE = (type, ModuleType, _LAZY_IMPORT, FunctionType, BuiltinFunctionType, MethodType)
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")  # A PyTorch module keeps its parts in these.
 _WRAPPED = {"UserDict": "data", "UserList": "data", "ListWrapper": "_storage"}
 _SPELLED = re.compile(r"[!-&(-\[\]-~]+( [!-&(-\[\]-~]+)*")  # An expression can have such a key between quotes.
@@ -137,9 +142,9 @@ def parts_of(item: object, start: int = 0, stop: int | None = None) -> Iterator[
         return
     own, base = collection
     fields = _in_class(type(item)).get("_fields") if base is tuple else None
-    items = list(itertools.islice(dict.items(own) if base is dict else base.__iter__(own), start, stop))
+    items = list(itertools.islice(base.items(own) if base in _MAPPINGS else base.__iter__(own), start, stop))
     for place, each in enumerate(items, start):
-        if base is dict:
+        if base in _MAPPINGS:
             yield _entry(place, *each)
         elif type(fields) is tuple and place < len(fields) and type(fields[place]) is str:
             yield Part(fields[place], f".{fields[place]}", each)
@@ -163,7 +168,7 @@ def _entry(place: int, key: object, item: object) -> Part:
 def part_at(item: object, step: str) -> object:
     """Raise LookupError if there is none. A key may be written as an attribute, and the other way round."""
     key, collection = key_of(step), _collection(item)
-    is_keyed = collection is not None and collection[1] is dict
+    is_keyed = collection is not None and collection[1] in _MAPPINGS
     if step.startswith("[#") or (re.fullmatch(r"\[-?\d+\]", step) and not is_keyed and (collection or key[0] == "-")):
         numbered = count_parts(item) if collection else sum(map(str.isdigit, _attributes(item)))
         place = int(key.lstrip("#")) + numbered * (key[0] == "-")
