@@ -2,16 +2,25 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 NODE_READY := frontend/node_modules/.ready
-OLDEST_PYTHON ?= python3.10
+FIND_PYTHON := $(PYTHON) tools/find_python.py
+OLDEST_PYTHON ?= $(or $(shell $(FIND_PYTHON) 3.10 3.10),python3.10)
 OLDEST_BIN := .venv-oldest/bin
 OLDEST_READY := .venv-oldest/.ready
+NEWEST_PYTHON ?= $(or $(shell $(FIND_PYTHON) 3.13 3.13),python3.13)
+NEWEST_VENV := .venv-newest
+# Lines are seen in one way before Python 3.12, and in another from it on. This is on the other side from .venv.
+OTHER_SIDE = $(shell $(BIN)/python -c "import sys; print('3.12 3.99' if sys.version_info < (3, 12) else '3.10 3.11')")
+LINES_PYTHON ?= $(shell $(FIND_PYTHON) $(OTHER_SIDE))
+LINES_VENV := .venv-lines
+FIGURES ?= build/gpu-figures.txt
 DEMO ?= demos/keras_digits.py
 WORKERS ?= 3
 # FRAMEWORK is any of torch, tensorflow, keras and jax.
 PYTEST_FLAGS := -q -n $(WORKERS) --dist loadgroup $(addprefix --framework=,$(FRAMEWORK))
 CHECKS := lint-types lint-frontend lint-style lint-imports
 
-.PHONY: demo quick test test-frontend test-oldest test-gpu lint $(CHECKS) bytecode bundle bench soak chromium
+.PHONY: demo quick test test-frontend test-lines test-oldest test-newest test-gpu
+.PHONY: lint $(CHECKS) bytecode bundle bench soak chromium
 
 demo: $(READY)
 	$(BIN)/tb-debugger run $(DEMO)
@@ -19,19 +28,32 @@ demo: $(READY)
 quick: lint test-frontend bytecode
 	$(BIN)/pytest $(PYTEST_FLAGS) tests/e2e/smoke tests/unit
 
-test: lint test-frontend chromium bytecode
+test: lint test-frontend test-lines chromium bytecode
 	$(BIN)/pytest $(PYTEST_FLAGS)
 
 test-frontend: $(NODE_READY)
 	cd frontend && npm test
 
+test-lines: $(READY)
+	@python="$(LINES_PYTHON)"; \
+	if [ -z "$$python" ]; then echo "No Python on the other side of 3.12 was found: lines are tested on one side."; \
+	else $(MAKE) -s $(LINES_VENV)/.ready LINES_PYTHON="$$python" && $(LINES_VENV)/bin/python --version && \
+		$(LINES_VENV)/bin/pytest -q tests/unit/agent/lines tests/e2e/lines/test_other_tools.py; fi
+
 # JAX 0.10 needs Python 3.11.
 test-oldest: $(OLDEST_READY)
 	$(OLDEST_BIN)/pytest $(PYTEST_FLAGS) --ignore tests/e2e/browser --without-framework=jax
 
+# Each run upgrades everything, so that it tests what a user would get today.
+test-newest:
+	test -x $(NEWEST_VENV)/bin/pip || $(NEWEST_PYTHON) -m venv $(NEWEST_VENV)
+	$(NEWEST_VENV)/bin/pip install -q --upgrade --upgrade-strategy eager -r requirements-newest.txt -e .
+	$(NEWEST_VENV)/bin/pip freeze | grep -iE '^(jax|keras|tensorboard|tensorflow(.cpu)?|torch)=='
+	$(NEWEST_VENV)/bin/pytest $(PYTEST_FLAGS) --ignore tests/e2e/browser
+
+# The figures come first, since a device is often lent for minutes. A case that fails does not keep the tests back.
 test-gpu: $(READY)
-	$(BIN)/pytest $(PYTEST_FLAGS) -m gpu
-	$(BIN)/python benchmarks/gpu.py
+	$(BIN)/python benchmarks/gpu.py --out $(FIGURES); status=$$?; $(BIN)/pytest $(PYTEST_FLAGS) -m gpu && exit $$status
 
 lint: $(READY) $(NODE_READY)
 	@$(MAKE) --no-print-directory -j 2 $(CHECKS)
@@ -87,6 +109,11 @@ $(OLDEST_READY): requirements-oldest.txt setup.py
 	@if $(OLDEST_BIN)/pip freeze --all | grep -vxFf - .venv-oldest/before.txt; then \
 		echo "Installing this package replaced the versions above."; exit 1; fi
 	$(OLDEST_BIN)/pip check
+	touch $@
+
+$(LINES_VENV)/.ready: requirements-dev.txt setup.py
+	$(LINES_PYTHON) -m venv --clear $(LINES_VENV)
+	$(LINES_VENV)/bin/pip install -q -c requirements-dev.txt coverage hypothesis pytest pytest-timeout pytest-xdist -e .
 	touch $@
 
 $(NODE_READY): frontend/package-lock.json
