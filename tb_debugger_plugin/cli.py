@@ -25,6 +25,7 @@ from .launch.script import Script
 from .protocol.tokens import read_token
 from .saved.reading import open_stop
 from .saved.runs import files_in_the_way, is_recording
+from .schema.paths import on_this_machine
 
 _ENTRY = "import sys; from tb_debugger_plugin.cli import main; sys.exit(main())"
 # DeepSpeed and torch.distributed.launch put one of these ahead of all other arguments, and mean it for the script.
@@ -63,7 +64,7 @@ def _flags_for_ranks(options: argparse.Namespace) -> list[str]:
 
 def _output_file(name: str) -> Path:
     """Return the path of a file to write. It is made absolute, since the script may change its working directory."""
-    name = os.path.expanduser(name)  # No shell does that in `--report=~/r.json`.
+    name = on_this_machine(name)  # No shell does that in `--report=~/r.json`.
     if os.path.isdir(name) or not Path(name).parent.is_dir():
         raise argparse.ArgumentTypeError(f"must name a file in a folder that exists, not {name!r}")
     return Path(name).absolute()
@@ -97,10 +98,8 @@ def _port(text: str) -> int:
     return int(text)
 
 
-def _option(
-    command: argparse.ArgumentParser, usage: str, convert: Callable[[str], object], text: str, **more: Any
-) -> None:
-    """Add an option that takes a value, as in `--save DIR`. argparse prints no other error's message than its own."""
+def _checked(convert: Callable[[str], object]) -> Callable[[str], object]:
+    """Make an argument's type of a function. argparse prints no other error's message than its own."""
 
     def converted(given: str) -> object:
         try:
@@ -109,8 +108,15 @@ def _option(
             reason = re.sub("^(break_on|save|spike_sensitivity) ", "", str(error))
             raise argparse.ArgumentTypeError(for_terminal(reason)) from None
 
+    return converted
+
+
+def _option(
+    command: argparse.ArgumentParser, usage: str, convert: Callable[[str], object], text: str, **more: Any
+) -> None:
+    """Add an option that takes a value, as in `--save DIR`."""
     flag, metavar = usage.split()
-    command.add_argument(flag, metavar=metavar, type=converted, help=text, **more)
+    command.add_argument(flag, metavar=metavar, type=_checked(convert), help=text, **more)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -148,8 +154,9 @@ def _parser() -> argparse.ArgumentParser:
     diff.add_argument("--open", action="store_true", help="also show the two runs in TensorBoard's Debugger tab")
     text = "the relative error that a layer may add; 0 asks for identical numbers; default: what its dtype explains"
     _option(diff, "--tolerance ERROR", _tolerance, text)
-    diff.add_argument("a", metavar="DIR_A", help="the recording of the run that you trust")
-    diff.add_argument("b", metavar="DIR_B", help="the recording of the run in question")
+    folder = _checked(on_this_machine)
+    diff.add_argument("a", metavar="DIR_A", type=folder, help="the recording of the run that you trust")
+    diff.add_argument("b", metavar="DIR_B", type=folder, help="the recording of the run in question")
     for command in (opening, diff):
         _option(command, "--port PORT", _port, "TensorBoard's web port; default: the first free one from 6006 on")
     return parser

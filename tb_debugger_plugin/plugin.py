@@ -38,7 +38,7 @@ class _DebuggerPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
         self._flags = flags
         self._web_server = WebServer(flags)
         self._logdir = "" if getattr(flags, "debugger_scratch_logdir", False) else flags.logdir
-        self._rendezvous = Rendezvous(self._logdir) if self._logdir and "://" not in self._logdir else None
+        self._rendezvous = Rendezvous(self._logdir) if self._logdir else None
         self._wiring: Wiring | None = None
         self._loading, self._closing = threading.Lock(), threading.Event()
         if debugger_flags.port_of(flags) != debugger_flags.NO_PORT:

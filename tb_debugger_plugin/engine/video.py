@@ -1,6 +1,7 @@
 """Live's video, written to the log directory on a thread of its own."""
 
 import importlib.util
+import io
 import itertools
 import queue
 import threading
@@ -13,6 +14,7 @@ from PIL import Image
 
 from ..saved import private_files
 from ..schema.live import Frame
+from ..schema.paths import is_url
 from .colours import Colours
 from .video_page import Card, Size, paint
 
@@ -30,8 +32,9 @@ class _Mp4File:
 
         flags = {"movflags": "frag_every_frame+empty_moov+default_base_moof", "flush_packets": "1"}
         self._from_image = av.VideoFrame.from_image
-        open(path, "xb", opener=private_files.opener).close()
-        self._file = av.open(str(path), "w", format="mp4", options=flags)
+        # A mounted bucket lets a file be opened for writing only once.
+        self._output = io.FileIO(str(path), "x", opener=private_files.opener)
+        self._file = av.open(self._output, "w", format="mp4", options=flags)
         quality = {"crf": "14", "preset": "veryfast", "tune": "zerolatency"}
         self._stream = self._file.add_stream("libx264", rate=max(1, round(fps)), options=quality)
         self._stream.width, self._stream.height = size
@@ -41,10 +44,8 @@ class _Mp4File:
         self._file.mux(self._stream.encode(self._from_image(image)))
 
     def close(self) -> None:
-        try:
+        with self._output, self._file:
             self._file.mux(self._stream.encode(None))
-        finally:
-            self._file.close()
 
 
 class _PngFolder:
@@ -68,8 +69,9 @@ class VideoWriter:
 
     def __init__(self, logdir: str, fps: float, page: Size, files: list[Path], on_change: Callable[[], None]) -> None:
         """Start the thread, which adds its file to `files`. Raise ValueError if `logdir` cannot hold a video."""
-        if not logdir or "://" in logdir:
-            raise ValueError("Recording needs a local log directory: start TensorBoard with --logdir DIR.")
+        if not logdir or is_url(logdir):
+            why = ", and this one is a URL" if logdir else ""
+            raise ValueError(f"Recording needs a local log directory{why}: start TensorBoard with --logdir DIR.")
         self._folder = Path(logdir).expanduser() / _FOLDER
         try:
             private_files.make_folder(self._folder, exist_ok=True)

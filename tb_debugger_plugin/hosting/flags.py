@@ -12,6 +12,7 @@ from tensorboard.plugins.base_plugin import FlagsError
 
 from ..protocol import tokens
 from ..protocol.peers import is_loopback
+from ..schema.paths import is_url, on_this_machine
 
 NO_PORT = -1
 
@@ -81,7 +82,7 @@ def folders_with_stops(flags: argparse.Namespace) -> list[str]:
     specs = (flags.logdir_spec or "").split(",")
     named = [each if os.path.splitdrive(each)[0] else re.sub(r"^[^:/]+:(?!//)", "", each) for each in specs]
     logdir = "" if getattr(flags, "debugger_scratch_logdir", False) else flags.logdir
-    return [each for each in (logdir, *named) if each and "://" not in each]
+    return [each for each in (logdir, *named) if each and not is_url(each)]
 
 
 def check(flags: argparse.Namespace) -> None:
@@ -91,6 +92,10 @@ def check(flags: argparse.Namespace) -> None:
         raise FlagsError(f"The debugger's port must be from 0 to 65535, not {port_of(flags)}.")
     if flags.debugger_memory_mb < 1:
         raise FlagsError(f"--debugger_memory_mb must be 1 or more, not {flags.debugger_memory_mb}.")
+    try:
+        on_this_machine(flags.debugger_stops or "")
+    except ValueError as error:
+        raise FlagsError(f"--debugger_stops: {error}") from None
     if port_of(flags) == NO_PORT and not flags.debugger_token_file:
         return
     try:

@@ -8,7 +8,7 @@ from ..agent.faults import report
 from ..agent.faults.exceptions import tracebacks
 from ..agent.faults.options import FaultOptions
 from ..agent.faults.response import FOUND_FAULT
-from ..agent.files import is_stream, write_json
+from ..agent.files import is_written_once, write_json
 from .attachment import Attachment
 from .script import Script
 
@@ -51,7 +51,7 @@ class Check:
 
     def _update_findings(self) -> None:
         findings = self._session.program.findings
-        if self._findings_path and not is_stream(self._findings_path):
+        if self._findings_path and not is_written_once(self._findings_path):
             so_far = report.findings_as_data(findings.standing.values(), findings.gaps.values())
             self._write_findings(self._findings_path, so_far | {"unfinished": True})
 

@@ -23,7 +23,6 @@ _NAMES, _PATCH_LINES = 12, 40  # The terminal shows so many lines of a section. 
 
 def diff(a: str, b: str, tolerance: float | None, report: Path | None, opens_tab: bool, port: int | None) -> int:
     """Return the exit status."""
-    a, b = os.path.expanduser(a), os.path.expanduser(b)
     try:
         outcome = outcome_of(Judgement(open_run(a), open_run(b), tolerance))
     except Unreadable as error:

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import msgspec
 
+from ..schema.paths import is_url
+
 _MARKER, _ADDRESS = "beholder.marker", "beholder.address"
 
 
@@ -26,11 +28,12 @@ class Rendezvous:
     """The reader and writer of the files by which the two sides of one log directory meet."""
 
     def __init__(self, logdir: str) -> None:
-        path = Path(logdir).expanduser().resolve()
+        path = Path(logdir) if is_url(logdir) else Path(logdir).expanduser().resolve()
         user = str(os.getuid()) if hasattr(os, "getuid") else getpass.getuser()
         digest = hashlib.sha256(os.fsencode(path) + user.encode()).hexdigest()[:24]
-        # The second place serves when the log directory cannot be written.
-        self._places = (path / "plugins" / "debugger", Path(tempfile.gettempdir(), f"tb-debugger-{digest}"))
+        self._places = [] if is_url(logdir) else [path / "plugins" / "debugger"]
+        # This serves when the log directory is a URL, or cannot be written.
+        self._places.append(Path(tempfile.gettempdir(), f"tb-debugger-{digest}"))
 
     def mark(self) -> None:
         self._write(_MARKER, b"")

@@ -1,7 +1,6 @@
 """Files and folders that only their owner can read, as a core dump is."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 
@@ -13,9 +12,3 @@ def opener(path: str, flags: int) -> int:
 def make_folder(path: Path, exist_ok: bool = False) -> None:
     """Make the folders above it too, with the usual permissions."""
     path.mkdir(0o700, parents=True, exist_ok=exist_ok)
-
-
-def restrict(path: Path) -> None:
-    """Make a library's file private. A mount that has no permissions of its own decides who reads it."""
-    with suppress(OSError):
-        path.chmod(0o600)

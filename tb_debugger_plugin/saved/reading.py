@@ -9,10 +9,22 @@ from pathlib import Path
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
+from ..schema.paths import on_this_machine
 from ..tensors.dtypes import Array
 from ..tensors.limits import MIB
 from .folder import Folder, Unreadable, refuse_if_closed
-from .format import FOLDER_PREFIX, FORMAT, HEADER_FILE, Contents, Header, StoredTensor, decode, key_of, tensor_file
+from .format import (
+    CONTENTS_FILE,
+    FOLDER_PREFIX,
+    FORMAT,
+    HEADER_FILE,
+    Contents,
+    Header,
+    StoredTensor,
+    decode,
+    key_of,
+    tensor_file,
+)
 from .run_format import RUN_HEADER_FILE
 
 
@@ -69,8 +81,9 @@ def is_stop(folder: Path) -> bool:
     """Return whether a folder is a stop, even if renamed. One without its header counts, to be reported as damaged."""
     if folder.name.startswith(f".{FOLDER_PREFIX}"):  # It is being written.
         return False
-    has_tensors = os.path.isfile(folder / tensor_file(0)) and not os.path.exists(folder / RUN_HEADER_FILE)
-    return os.path.isfile(folder / HEADER_FILE) or has_tensors
+    # Tensors alone are a stop that is being written in place.
+    has_the_rest = all(os.path.isfile(folder / name) for name in (tensor_file(0), CONTENTS_FILE))
+    return os.path.isfile(folder / HEADER_FILE) or (has_the_rest and not os.path.exists(folder / RUN_HEADER_FILE))
 
 
 def open_stop(path: str | os.PathLike[str]) -> StoredStop:
@@ -78,7 +91,7 @@ def open_stop(path: str | os.PathLike[str]) -> StoredStop:
 
     Of a job's parts, that is the one of the rank where the fault began.
     """
-    folder = Path(os.path.expanduser(path)).absolute()
+    folder = Path(on_this_machine(path)).absolute()
     if not folder.exists():
         raise FileNotFoundError(f"there is no saved stop at {folder}: it does not exist")
     if folder.is_file() and not is_stop(folder.parent):

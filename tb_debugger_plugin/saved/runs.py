@@ -1,10 +1,9 @@
-"""The writer and reader of a run recording. It is written in a hidden folder, and its header is moved out last."""
+"""The writer and reader of a run recording. Its header is the last file to appear."""
 
 import functools
 import os
-import shutil
 import uuid
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from . import private_files
 from .digests import Digested
 from .folder import Folder, Unreadable, refuse_if_closed
 from .format import CONTENTS_FILE, HEADER_FILE, StoredTensor, tensor_file
+from .mounts import abilities_of
 from .redaction import Redactor
 from .run_format import RUN_FORMAT, RUN_HEADER_FILE, Digest, RunContents, RunHeader
 from .writing import Draft
@@ -33,15 +33,20 @@ def files_in_the_way(folder: Path) -> list[str]:
 
 
 class RunDraft:
-    """A recording that is being written. Every method raises OSError if the disk refuses."""
+    """A recording that is being written: in a hidden folder or, where its files cannot be moved out, in place.
+
+    Every method raises OSError if the disk refuses.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.digests: dict[str, Digest] = {}
         self.stored_bytes = 0
-        self._folder, self._path = folder, folder / f"{_DRAFT}-{uuid.uuid4().hex}"
         private_files.make_folder(folder, exist_ok=True)
-        private_files.make_folder(self._path)
-        self._draft = Draft(self._path, lambda _: None)
+        self._folder = folder
+        self._hidden = folder / f"{_DRAFT}-{uuid.uuid4().hex}" if abilities_of(folder).renames else None
+        if self._hidden:
+            private_files.make_folder(self._hidden)
+        self._draft = Draft(self._hidden or folder, lambda _: None)
 
     def add(self, fingerprint: str, digested: Digested) -> None:
         sample, sums = self._store(fingerprint, digested.sample), self._store(f"{fingerprint}.sums", digested.sums)
@@ -56,15 +61,20 @@ class RunDraft:
     def finish(self, header: RunHeader, contents: RunContents) -> int:
         """Return the recording's size in bytes."""
         self._draft.seal(RUN_HEADER_FILE, header, contents)
-        files = sorted(self._path.iterdir(), key=lambda each: each.name == RUN_HEADER_FILE)
-        if any(os.path.lexists(self._folder / each.name) for each in files):
-            raise FileExistsError("another recording is there")
-        size = sum(each.rename(self._folder / each.name).stat().st_size for each in files)
-        self._path.rmdir()
-        return size
+        files = self._draft.files
+        if self._hidden:
+            if any(os.path.lexists(self._folder / each.name) for each in files):
+                raise FileExistsError("another recording is there")
+            files = [each.rename(self._folder / each.name) for each in files]
+            self._hidden.rmdir()
+        return sum(each.stat().st_size for each in files)
 
     def discard(self) -> None:
-        shutil.rmtree(self._path, ignore_errors=True)
+        with suppress(OSError):
+            for each in self._draft.files:
+                each.unlink(missing_ok=True)
+            if self._hidden:
+                self._hidden.rmdir()
 
 
 class StoredRun(Folder):
@@ -114,9 +124,10 @@ def open_run(given: str | os.PathLike[str]) -> StoredRun:
     refuse_if_closed(folder)
     if os.path.exists(folder / HEADER_FILE):
         raise Unreadable(f"{folder} is a saved stop, not a recording: see it with `tb-debugger open`")
-    if not os.path.exists(folder / RUN_HEADER_FILE) and any(folder.glob(f"{_DRAFT}*")):
+    present = files_in_the_way(folder)
+    if present == [tensor_file(0)] or (RUN_HEADER_FILE not in present and any(folder.glob(f"{_DRAFT}*"))):
         raise Unreadable(f"the recording {folder} is unfinished: its program is still running, or was killed")
-    if not files_in_the_way(folder):
+    if not present:
         raise Unreadable(f"{folder} holds no recording: make one with `tb-debugger record --out DIR SCRIPT`")
     run = StoredRun(folder)
     run.check_files()

@@ -6,12 +6,11 @@ import shutil
 import time
 import uuid
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
-import numpy as np
 from msgspec import structs
 
 from ..schema.moment import Moment
@@ -22,6 +21,7 @@ from ..tensors.summary import Summary
 from . import format as stop_format
 from . import private_files
 from .format import CONTENTS_FILE, FOLDER_PREFIX, HEADER_FILE, Contents, Header, StoredTensor, checksum, tensor_file
+from .mounts import abilities_of
 from .redaction import redactor
 from .run_format import RunContents, RunHeader
 
@@ -30,7 +30,7 @@ _COPIED_BYTES = 4 * MIB
 
 
 class Draft:
-    """A stop or a run recording that is being written, in a hidden folder. No secret is written."""
+    """The files of a stop or a run recording that is being written. No secret is written."""
 
     def __init__(self, path: Path, on_written: Callable[[int], None]) -> None:
         # `on_written` is told how many bytes of tensors are on disk so far.
@@ -38,6 +38,7 @@ class Draft:
         self._waiting: dict[str, Array] = {}
         self._waiting_bytes = self._copied_bytes = 0
         self._sizes: list[int] = []
+        self.files: list[Path] = []  # In the order of their writing, so the header comes last.
 
     def add(
         self, name: str, moment: Moment, array: Array, summary: Summary | None = None, is_copy: bool = False
@@ -60,7 +61,7 @@ class Draft:
     def _flush(self) -> None:
         if not self._waiting:
             return
-        self._sizes.append(_write(self._path / tensor_file(len(self._sizes)), stop_format.file_of(self._waiting)))
+        self._sizes.append(self._write(tensor_file(len(self._sizes)), stop_format.file_of(self._waiting)))
         self._waiting, self._waiting_bytes, self._copied_bytes = {}, 0, 0
         self._on_written(sum(self._sizes))
 
@@ -69,39 +70,62 @@ class Draft:
         self._flush()
         data = _json(structs.replace(contents, file_sizes=self._sizes))
         header = structs.replace(header, contents_crc32=zlib.crc32(data))
-        _write(self._path / CONTENTS_FILE, [data])
-        _write(self._path / header_file, [msgspec.json.format(_json(header))])
+        self._write(CONTENTS_FILE, [data])
+        self._write(header_file, [msgspec.json.format(_json(header))])
 
-    def finish(self, header: Header, contents: Contents) -> Path:
-        """Give the stop its name, and so show it to readers."""
-        self.seal(HEADER_FILE, header, contents)
+    def _write(self, name: str, parts: Iterable[bytes | memoryview]) -> int:
+        """Write a new file from start to end, which is all that a mounted bucket allows, and return its size."""
+        with open(self._path / name, "xb", opener=private_files.opener) as file:
+            self.files.append(self._path / name)
+            size = sum(map(file.write, parts))
+            file.flush()
+            # A network file system reports a full disk only now, and a machine that dies must not leave a hollow stop.
+            os.fsync(file.fileno())
+        return size
+
+
+class StopDraft(Draft):
+    """A stop that is being written: in a hidden folder or, where that cannot be renamed, in its own."""
+
+    def __init__(self, folder: Path, header: Header, on_written: Callable[[int], None]) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
         when = time.strftime("%Y%m%d-%H%M%S", time.localtime(header.time))
-        name = f"{FOLDER_PREFIX}{when}-step{header.stop.step}" + ("" if header.rank is None else f"-rank{header.rank}")
-        names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-        return self._path.rename(next(path for each in names if not (path := self._path.with_name(each)).exists()))
+        rank = "" if header.rank is None else f"-rank{header.rank}"
+        self._header, self._name = header, f"{FOLDER_PREFIX}{when}-step{header.stop.step}{rank}"
+        self._is_hidden, self._is_finished = abilities_of(folder).renames, False
+        # Other machines do not see a bucket's new folder until it has a file, so no name is known to be free.
+        path = _hidden_in(folder) if self._is_hidden else folder / f"{self._name}-{uuid.uuid4().hex[:6]}"
+        private_files.make_folder(path)
+        super().__init__(path, on_written)
+
+    def finish(self, contents: Contents) -> Path:
+        """Show the stop to readers, and return its folder."""
+        self.seal(HEADER_FILE, self._header, contents)
+        if self._is_hidden:
+            names = itertools.chain([self._name], (f"{self._name}-{number}" for number in itertools.count(2)))
+            free = next(path for each in names if not (path := self._path.with_name(each)).exists())
+            self._path = self._path.rename(free)
+        self._is_finished = True
+        return self._path
+
+    def close(self) -> None:
+        if not self._is_finished:
+            shutil.rmtree(self._path, ignore_errors=True)
 
 
-@contextmanager
-def drafting(folder: Path, on_written: Callable[[int], None] = lambda _: None) -> Iterator[Draft]:
-    """Yield a new draft, of which nothing is left unless it is finished. Raise OSError if it cannot be written."""
-    private_files.make_folder(path := _hidden_in(folder))
-    try:
-        yield Draft(path, on_written)
-    finally:
-        shutil.rmtree(path, ignore_errors=True)
+def drafting(folder: Path, header: Header, on_written: Callable[[int], None] = lambda _: None) -> "closing[StopDraft]":
+    """Begin a stop, of which nothing is left unless it is finished. Raise OSError if it cannot be written."""
+    return closing(StopDraft(folder, header, on_written))
 
 
 def remove(stop: Path) -> None:
     """Remove a stop so that no reader finds half of it."""
-    shutil.rmtree(stop.rename(_hidden_in(stop.parent)))
-
-
-def try_writing(folder: Path) -> None:
-    """Do all that writing a stop does to a file system, and leave nothing. Raise OSError if it is refused."""
-    with drafting(folder) as draft:
-        draft.add("trial", Moment(), np.zeros(1))
-        draft._flush()
-        remove(draft._path)
+    if abilities_of(stop.parent).renames:
+        shutil.rmtree(stop.rename(_hidden_in(stop.parent)))
+        return
+    for name in (HEADER_FILE, CONTENTS_FILE):
+        (stop / name).unlink()
+    shutil.rmtree(stop, ignore_errors=True)  # A bucket's folder goes with its last file.
 
 
 def _json(struct: msgspec.Struct) -> bytes:
@@ -110,13 +134,3 @@ def _json(struct: msgspec.Struct) -> bytes:
 
 def _hidden_in(folder: Path) -> Path:
     return folder / f".{FOLDER_PREFIX}{uuid.uuid4().hex}"
-
-
-def _write(path: Path, parts: Iterable[bytes | memoryview]) -> int:
-    """Write a new file from start to end, which is all that a mounted bucket allows, and return its size."""
-    with open(path, "xb", opener=private_files.opener) as file:
-        size = sum(map(file.write, parts))
-        file.flush()
-        # A network file system reports a full disk only now, and a machine that dies must not leave a hollow stop.
-        os.fsync(file.fileno())
-    return size

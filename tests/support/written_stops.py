@@ -32,13 +32,11 @@ def write_stop(folder, tensors=None, rows=(), axis=0, text="NaN born in log", fi
     stop = Stop(0, "nonfinite", STEP, text, None, stack, origin)
     recent = tuple(RecentStep(step, 2 - step / 4, step * 1.5, 0.01) for step in range(4, STEP))
     header = {"command": ("python", "train.py", "--name", "a b"), "versions": {"torch": "9.1"}, **header}
-    with writing.drafting(folder) as draft:
+    whole = Header(FORMAT, stop, Launch("train.py"), next(_SECONDS), recent=recent, **header)
+    with writing.drafting(folder, whole) as draft:
         stored = [draft.add(name, Moment(STEP), value) for name, value in tensors.items()]
         catalog = [TensorInfo(name, "input", "input", name_of(each), each.shape) for name, each in tensors.items()]
-        return draft.finish(
-            Header(FORMAT, stop, Launch("train.py"), next(_SECONDS), recent=recent, **header),
-            Contents(catalog, stored, sources={FILE: SOURCE}),
-        )
+        return draft.finish(Contents(catalog, stored, sources={FILE: SOURCE}))
 
 
 def cut(path):

@@ -1,6 +1,5 @@
 """The user's choices of what counts as a fault, and of what follows from one."""
 
-import functools
 import math
 import os
 from collections.abc import Iterable
@@ -10,15 +9,14 @@ from numbers import Real
 from pathlib import Path
 from typing import Literal, TypeAlias, cast, get_args
 
-from ...saved.writing import try_writing
+from ...saved.mounts import abilities_of
 from ...schema.origin import FaultKind
+from ...schema.paths import on_this_machine
 
 OnFault: TypeAlias = Literal["pause", "exit", "skip", "pdb"]
 ACTIONS: tuple[OnFault, ...] = get_args(OnFault)
 
 OF_UPDATES: tuple[FaultKind, ...] = ("nonfinite", "spike")  # Either of these has every update checked.
-
-_try_once = functools.cache(try_writing)
 
 
 @dataclass(frozen=True)
@@ -73,18 +71,15 @@ def kinds_from(given: str | Iterable[str]) -> frozenset[FaultKind]:
 
 def folder_from(given: str | os.PathLike[str], contents: str = "stops") -> Path:
     """Return the folder to save in, unmade. One that cannot be used is refused now, not at three in the morning."""
-    if not os.fspath(given) or "://" in os.fspath(given):
+    if not os.fspath(given):
         raise ValueError(f"save must name a folder on this machine, not {given!r}")
-    folder = Path(os.path.expanduser(given)).resolve()  # The program may change its working directory.
+    folder = Path(on_this_machine(given)).resolve()  # The program may change its working directory.
     refusal = f"{contents} cannot be saved in {folder}"
     nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         raise ValueError(f"{refusal}: {nearest} is not a folder that this user can write to")
     try:
-        _try_once(nearest)
+        abilities_of(nearest)
     except OSError as error:
-        raise ValueError(
-            f"{refusal}, where a trial failed: {error.strerror or error}. It takes a "
-            "file system that has room and can rename, which a mounted bucket may not: use a local folder"
-        ) from None
+        raise ValueError(f"{refusal}, where writing a file failed: {error.strerror or error}") from None
     return folder

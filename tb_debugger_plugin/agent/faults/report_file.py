@@ -8,7 +8,7 @@ import numpy as np
 
 from ...saved.redaction import redactor
 from ...tensors.dtypes import Array, computable, is_text
-from ..files import is_stream, write_json, write_whole
+from ..files import is_written_once, write_json, write_whole
 from ..values import Value
 from .retention import Retention
 
@@ -29,7 +29,7 @@ class ReportFile:
         if continues_streak:
             self.refresh()
             return []
-        if is_stream(self.path):  # It has no folder for the arrays, and is never refreshed.
+        if is_written_once(self.path):  # It is never refreshed, and no file of arrays could be told to be its own.
             return [self._write(report, arrays=None)]
         self._main = report
         arrays = {name.removeprefix("origin."): _ReadLater(value) for name, value in values.items()}

@@ -184,6 +184,8 @@ class Responder:
         folder, origin = self.options.save, fault.origin.chain[0]
         if folder is None or (self._in_a_row > MOST_IN_A_ROW and own_stops(folder).has_saved(origin)):
             return stop
+        if not own_stops(folder).has_room_for(origin):
+            return stop
         with self._attempt("save a stop"):
             try:
                 path = self._control.save(stop, fault, folder)

@@ -74,7 +74,7 @@ class Saver:
         program.setup.spill.trim()
         progress, summarized = _Progress(program.publisher, chosen.values()), _smallest(chosen)
         try:
-            with writing.drafting(folder, progress.report) as draft:
+            with writing.drafting(folder, self._header(stop, fault, is_automatic), progress.report) as draft:
                 tensors = [_add(draft, name, shown[name].moment, it, name in summarized) for name, it in chosen.items()]
                 extras = _Extras(draft, tensors, stop.moment)
                 places = (at for at, line in enumerate(stop.stack) if not line.library or at == stop.own_frame)
@@ -95,7 +95,7 @@ class Saver:
                     aliases=extras.aliases,
                     timeline=program.timeline.timeline(),
                 )
-                path = draft.finish(self._header(stop, fault, is_automatic), contents)
+                path = draft.finish(contents)
         finally:
             program.publisher.notice("saving", "")
         size = sum(each.stat().st_size for each in path.iterdir())

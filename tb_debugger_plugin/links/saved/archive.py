@@ -15,6 +15,7 @@ from ...engine.debugger import Debugger
 from ...engine.program import Program
 from ...saved.folder import Unreadable
 from ...saved.reading import StoredStop, is_stop
+from ...schema.paths import is_url
 from ...schema.text import printable
 from . import search
 from .link import SavedLink
@@ -25,6 +26,7 @@ _OPEN = 8
 _WAIT_SECONDS = 2  # TensorBoard's whole page waits for the first listing, so a slow search ends in the background.
 _REST_SECONDS = 1
 _REST_FACTOR = 20  # On a slow file system, searching takes no more than one part in this many of the time.
+_REMOTE = "The log directory is a URL, so it is not searched. Give the stops' folder as --debugger_stops."
 _PARTIAL = "There are too many files here to search them all. Give the stops' folder as --debugger_stops."
 
 
@@ -34,7 +36,8 @@ class FolderArchive:
     def __init__(self, debugger: Debugger, folders: Sequence[str], extra: str | None, logdir: str) -> None:
         # `extra` is one more folder, or a stop to feature, whose neighbours may be other ranks' parts of it.
         self.version = 0
-        is_local = logdir and "://" not in logdir
+        is_local = logdir and not is_url(logdir)
+        self._notices = [_REMOTE] * (is_url(logdir) and not extra)
         self.folder_for_saving = str(_absolute(logdir) / "plugins" / "debugger" / "stops") if is_local else ""
         self._debugger = debugger
         self._featured = _absolute(extra) if extra and is_stop(_absolute(extra)) else None
@@ -86,7 +89,7 @@ class FolderArchive:
         first += [(Path(self.folder_for_saving), 1)] if self.folder_for_saving else []
         first += [(each, 0) for each in self._featured_runs]
         paths, runs, is_partial = search.find_stops(first + self._roots)
-        notices = [_PARTIAL] * is_partial
+        notices = self._notices + [_PARTIAL] * is_partial
         if len(runs) > _LISTED:
             notices.append(f"Only the newest {_LISTED:,} of {len(runs):,} recorded runs are listed.")
         runs = [*self._featured_runs, *sorted(runs, key=_modified, reverse=True)[:_LISTED]]

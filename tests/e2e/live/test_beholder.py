@@ -38,6 +38,17 @@ def test_it_is_found_by_a_plain_tensorboard_and_bad_arrays_get_notes(beholding):
     assert board.value("ramp").shape == (4,)
 
 
+def test_a_log_directory_that_is_a_url_works_but_for_its_files(start_tensorboard, python, tmp_path):
+    env, url = {"TMPDIR": str(tmp_path)}, "nowhere://bucket/logs"
+    python(PROGRAMS / "plain" / "beholder_arrays.py", f"{url}/", env=env).wait_for("started")
+    board = start_tensorboard(logdir=url, debugger_port=None, env=env)
+    board.wait_for_program(lambda state: state["catalog_version"])
+    assert picture(board.live_frame(["ramp"])["frame"]["sections"][0]).size == 4
+    with pytest.raises(Refused, match="this one is a URL"):
+        board.post("record", settings={"tensors": ["frame"]})
+    assert "is a URL" in board.get("tab/saved")["notices"][0] and not list(tmp_path.glob("nowhere*"))
+
+
 def test_change_and_variance_are_taken_over_the_frames_that_can_be_scrubbed_through(beholding):
     board, _ = beholding()
     last = board.live_frame(["ramp"], seen=3)["number"]

@@ -102,25 +102,6 @@ def test_names_that_are_not_utf8_lose_neither_a_stop_nor_a_recording(warm, scrip
     assert r"caf\udce9/t.py" in warm("torch", "tb-debugger", "diff", f"{odd}/a", f"{odd}/b").finish()
 
 
-REFUSING = PROGRAMS / "plain" / "refusing_mount.py"
-
-
-def test_a_mount_that_cannot_chmod_gets_its_stops(warm, tmp_path):
-    warm("torch", REFUSING, "os.chmod", *OVERNIGHT[1:], LOOP, ".s.").finish(3)
-    assert tbdbg.load(tmp_path / "stops").report["step"] == 1
-
-
-def test_a_mount_that_cannot_rename_is_refused_at_the_start_for_stops_and_still_gets_a_report(warm, tmp_path):
-    job = LOOP, "announce", ".s."
-    command = "torch", REFUSING, "os.rename"
-    for words in (OVERNIGHT[1:], ["record", "--out=run"]):
-        process = warm(*command, *words, *job)
-        assert process.finish(2) == "" and "can rename" in process.stderr
-    warm(*command, "check", "--report=report.json", *job).finish(3)
-    assert json.loads((tmp_path / "report.json").read_text())["step"] == 1
-    assert {each.name for each in tmp_path.iterdir()} == {"report.json", "report.npz"}
-
-
 def test_flags_mean_what_people_type_and_the_log_is_plain_and_true(warm, tmp_path):
     flags = "--break-on=nonfinite", "--break-on=exception", "--report=~/r.json", "--findings=~/f.json", "--save=~/s"
     (home := tmp_path / "home").mkdir()

@@ -1,13 +1,14 @@
 """A loop without end that gives a Beholder good and bad arrays, and a frame that grows once `taller` exists."""
 
 import os
+import sys
 import time
 
 import numpy as np
 
 from tb_debugger_plugin import Beholder
 
-beholder = Beholder("logs")
+beholder = Beholder(sys.argv[1] if sys.argv[1:] else "logs")
 drawn = []
 
 

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 import tb_debugger_plugin as tbdbg
 from tb_debugger_plugin.saved import writing
 from tb_debugger_plugin.saved.format import FORMAT, Contents, Header
+from tb_debugger_plugin.saved.mounts import Abilities
 from tb_debugger_plugin.schema.control import Stop
 from tb_debugger_plugin.schema.messages import Launch
 from tb_debugger_plugin.schema.moment import Moment
@@ -26,10 +27,10 @@ SAMPLE = {"input": np.arange(12, dtype="float32").reshape(3, 4), "labels": np.ar
 
 
 def write(folder, arrays=SAMPLE, time=1e9, step=0, **fields):
-    with writing.drafting(folder) as draft:
+    header = Header(FORMAT, Stop(0, "pause", step, "Paused"), Launch("train.py"), time, **fields)
+    with writing.drafting(folder, header) as draft:
         tensors = [draft.add(name, Moment(step), array) for name, array in arrays.items()]
-        header = Header(FORMAT, Stop(0, "pause", step, "Paused"), Launch("train.py"), time, **fields)
-        return draft.finish(header, Contents([], tensors))
+        return draft.finish(Contents([], tensors))
 
 
 @st.composite
@@ -119,8 +120,11 @@ def test_tensors_are_read_only_when_asked_for(tmp_path):
         stop.tensors["input"]
 
 
-def test_a_stop_is_not_seen_until_it_is_whole(tmp_path):
-    with pytest.raises(KeyboardInterrupt), writing.drafting(tmp_path) as draft:
+@pytest.mark.parametrize("renames", [True, False])
+def test_a_stop_is_not_seen_until_it_is_whole(tmp_path, monkeypatch, renames):
+    monkeypatch.setattr(writing, "abilities_of", lambda _: Abilities(renames, removes=True))
+    header = Header(FORMAT, Stop(0, "pause", 0, "Paused"), Launch("train.py"), 1e9)
+    with pytest.raises(KeyboardInterrupt), writing.drafting(tmp_path, header) as draft:
         for _ in range(2):  # The second of one name sends the first to disk.
             draft.add("input", Moment(0), SAMPLE["input"])
         assert list(tmp_path.glob("*/*.safetensors"))
