@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, TypeAlias
 
 from ..schema.catalog import Line, is_library, user_line
@@ -30,6 +30,17 @@ def is_users(path: str) -> bool:
     spec = getattr(sys.modules.get("__main__"), "__spec__", None)
     package = sys.modules.get(spec.name.partition(".")[0]) if spec else None
     return not is_library(path) or any(path.startswith(f"{root}{os.sep}") for root in getattr(package, "__path__", ()))
+
+
+def is_users_module(module: object) -> bool:
+    return is_users(vars(module).get("__file__") or "<string>")
+
+
+def is_users_class(kind: type) -> bool:
+    """Return whether it is. A script that `runpy` runs has no module of its own, and is known by its functions."""
+    if kind.__module__ == "__main__" or ((home := sys.modules.get(kind.__module__)) and is_users_module(home)):
+        return True
+    return any(type(each) is FunctionType and is_users(each.__code__.co_filename) for each in vars(kind).values())
 
 
 @lru_cache(maxsize=65536)

@@ -20,6 +20,7 @@ from ...schema.catalog import Line
 from ..common.layers import call_layer, watch_info
 from ..common.patches import Patches
 from . import private, private_names
+from .accelerators import default_generators
 from .checks.store import JobStore
 from .checks.taken import TakenGradients
 from .checks.update import UpdateCheck, first_nonfinite
@@ -281,7 +282,7 @@ class TorchAdapter(
 
     def generator_state(self) -> bytes:
         with private.unobserved():
-            return b"".join(each.get_state().numpy().tobytes() for each in private.default_generators())
+            return b"".join(each.get_state().numpy().tobytes() for each in default_generators())
 
     def runs_eagerly(self) -> bool:
         return not (self._mode.replay or private.is_traced())

@@ -1,7 +1,7 @@
 """Snapshots of the buffers that a forward pass can change, for Skip update and for a replay to start from."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +9,7 @@ import torch
 from ...tensors.limits import MIB
 from ..common.identity import IdentityMap
 from . import memory, private
+from .unregistered.snapshots import Snapshots
 from .values import TorchValue, is_readable
 
 _COPIED_BYTES = 1024 * MIB
@@ -34,9 +35,11 @@ class Buffers:
         self._owners: IdentityMap[bool] = IdentityMap()
         self._saved: list[_Saved] | None = None
         self._on_overflow, self._is_elsewhere = on_overflow, is_elsewhere
+        self._unregistered = Snapshots(on_overflow, is_elsewhere)
 
     def add_model(self, root: Any) -> None:
         """Follow a model's buffers. If it is first called in the middle of a step, they join that step's snapshot."""
+        self._unregistered.add_model(root)
         for module in root.modules():
             if private.buffers_of(module) and not self._owners.get(module):
                 self._owners[module] = True
@@ -54,6 +57,7 @@ class Buffers:
     def snapshot(self) -> None:
         """Copy the buffers. Most steps have the same ones as the last, and then one op refreshes all the copies."""
         self._is_start_of_recording = self.is_of_this_step = True
+        self._unregistered.snapshot()
         if not (self._owners.entries or self._sources):
             self._saved = []
             return
@@ -76,8 +80,11 @@ class Buffers:
 
     def update_ended(self) -> None:
         self.is_of_this_step = False
+        if self._unregistered.is_surveying:
+            self._unregistered.end_survey()
 
     def forget(self) -> None:
+        self._unregistered.forget()
         self._saved = None
         self._is_start_of_recording = self.is_of_this_step = False
 
@@ -88,9 +95,9 @@ class Buffers:
         """Return the identity of the table, and the key, of each buffer that had no tensor then."""
         return {(id(each.table), each.name) for each in self.before_step() if each.tensor is None}
 
-    def roll_back(self, with_counters: bool = False) -> list[Any]:
+    def roll_back(self) -> list[Any]:
         """Put the snapshot back, and return the tensors written to. Counters and seeds move on after a skip."""
-        return self._put_back(self._saved or [], with_counters)
+        return self._put_back(self._saved or [], with_counters=False) + self._unregistered.roll_back()
 
     def _put_back(self, copies: list[_Saved], with_counters: bool) -> list[Any]:
         others = {id(private.buffers_of(module)) for module, _ in self._owners.items() if self._is_elsewhere(module)}
@@ -110,8 +117,9 @@ class Buffers:
         present = self._save([], self._list(), tells_overflow=False)
         try:
             if self._is_start_of_recording:
-                self.roll_back(with_counters=True)
-            yield
+                self._put_back(self._saved or [], with_counters=True)
+            with self._unregistered.rewound() if self._is_start_of_recording else nullcontext():
+                yield
         finally:
             self._put_back(present, with_counters=True)
 

@@ -9,6 +9,7 @@ import torch
 
 from ...tensors.dtypes import Array
 from . import private
+from .accelerators import default_generators
 
 _TWISTER_BYTES = 624 * 4 + 4  # The state of NumPy's global generator: its key, then its position in the key.
 _PYTHON, _NUMPY = "generator.python", "generator.numpy"
@@ -18,7 +19,7 @@ class Generators:
     """The state of PyTorch's random generators and, `with_host`, of Python's and NumPy's too."""
 
     def __init__(self, with_host: bool) -> None:
-        self._torch = [(each, each.get_state()) for each in private.default_generators()]
+        self._torch = [(each, each.get_state()) for each in default_generators()]
         self._python = random.getstate() if with_host else None
         self._numpy = None
         if with_host and type(twister := np.random.mtrand.get_bit_generator()) is np.random.MT19937:
@@ -51,7 +52,7 @@ class Generators:
 
 def restore_generators(arrays: Mapping[str, Array], moved: Mapping[str, str] | None = None) -> None:
     """Set the generators that this process has. `moved` leads from a device to the one that it replaces."""
-    for generator in private.default_generators():
+    for generator in default_generators():
         device = (moved or {}).get(str(generator.device), generator.device)
         if (state := arrays.get(f"generator.torch.{device}")) is not None:
             generator.set_state(torch.from_numpy(state.copy()))

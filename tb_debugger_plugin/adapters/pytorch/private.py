@@ -77,7 +77,6 @@ copy_each = torch._foreach_copy_
 _C10D: Any = torch.distributed.distributed_c10d if torch.distributed.is_available() else None
 _FAKE, _PROXY = torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY
 is_dynamo_compiling = torch.compiler.is_dynamo_compiling
-is_any_autocast_on = torch._C._is_any_autocast_enabled
 function_modes = torch._C._len_torch_function_stack
 push_function_mode = torch._C._push_on_torch_function_stack
 pop_function_mode = torch._C._pop_torch_function_stack
@@ -195,11 +194,6 @@ def has_plain_storage(tensor: Any) -> bool:
     return is_plain and tensor.layout is torch.strided and not tensor.is_nested
 
 
-def default_generators() -> tuple[Any, ...]:
-    """Return the global generators. CUDA's are listed once it has been initialized."""
-    return torch.default_generator, *torch.cuda.default_generators
-
-
 def version_keeper(tensor: Any) -> AbstractContextManager[None]:
     """Return a context that, each time it is left, sets the tensor's version back to what it is now."""
     return nullcontext() if tensor.is_inference() else torch.autograd._unsafe_preserve_version_counter(tensor)
@@ -268,10 +262,6 @@ def has_hooks(module: Any) -> bool:
 def hook_tables(module: Any) -> list[dict[int, Any]]:
     """Return its tables of hooks. A module whose `__init__` is still to come has none."""
     return [vars(module)[table] for table in _HOOK_TABLES if table in vars(module)]
-
-
-def hooks_of(module: Any) -> list[Any]:
-    return [hook for table in hook_tables(module) for hook in table.values()]
 
 
 def gradient_hook_tables(weight: Any) -> list[dict[int, Any]]:
@@ -452,6 +442,17 @@ def _callback_getter() -> Callable[[], Any]:
 
 
 compiler_callback = _callback_getter()
+
+
+def autocast_test(accelerator: torch.device | None) -> Callable[[], bool]:
+    """Return what says whether autocast is on for any device. Older versions of PyTorch's own test overlook two."""
+    test: Callable[[], bool] = torch._C._is_any_autocast_enabled
+    if accelerator is None or accelerator.type not in ("mps", "mtia"):
+        return test
+    return lambda: test() or torch.is_autocast_enabled(accelerator.type)
+
+
+is_any_autocast_on = autocast_test(torch.accelerator.current_accelerator())
 
 
 def out_of_sight(state: object) -> Any:

@@ -17,6 +17,7 @@ _C._DisableFuncTorch _C._autograd._pop_saved_tensors_default_hooks _C._autograd.
 _C._autograd.SavedTensor _C._disabled_torch_dispatch_impl _C._dispatch_tls_set_dispatch_key_included
 _C._dynamo.eval_frame._FrameAction.SKIP _C._dynamo.eval_frame._FrameExecStrategy _C._functorch.get_unwrapped
 _C._functorch.is_functorch_wrapped_tensor _C._functorch.maybe_get_bdim _C._get_dispatch_stack_at _C._has_storage
+_C._is_any_autocast_enabled
 _C._pop_torch_dispatch_stack _C._push_on_torch_dispatch_stack _C._should_allow_numbers_as_tensors
 _C.DisableTorchFunction _C.DispatchKey.Python _C.DispatchKey.PythonTLSSnapshot _TorchCompileInductorWrapper
 _TorchCompileWrapper _ops.HigherOrderOperator _ops.OpOverload autograd._engine_run_backward

@@ -81,13 +81,13 @@ class Taps:
             return
         gradients = named()
         taps: dict[str, tuple[Value, Write | None]] = {}
-        for _, name, gradient in as_suspects(gradients):
+        for _, name, gradient, _ in as_suspects(gradients):
             self._models.declare(name, "weight_gradient", gradient, LayerInfo("", "gradient", ""))
             # A stop at a fault reads a gradient where it lives, so there is no need to keep a copy for one.
             if demand.may_pause or demand.wants(name, can_replay=True):
                 taps[name] = TorchValue(gradient), partial(self._write, gradient)
         if demand.samples_health:
-            values = {name: TorchValue(gradient) for _, name, gradient in as_suspects(gradients)}
+            values = {name: TorchValue(gradient) for _, name, gradient, _ in as_suspects(gradients)}
             self._agent.health.updating([each.name for each in gradients], values, scale)
         self._agent.gradients_ready(taps)
 

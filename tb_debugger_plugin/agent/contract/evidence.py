@@ -47,6 +47,7 @@ class Suspect(NamedTuple):
     kind: Literal["loss", "gradient", "weight", "value"]  # A `value` is any other that the program looks at.
     name: str
     tensor: Any  # Only the adapter looks inside it.
+    is_unused: bool = False  # No update has taken it up, so it is a mere finding.
 
 
 class Rollback(Protocol):

@@ -8,6 +8,19 @@ import numpy as np
 from ...tensors.dtypes import Array
 from ..contract.reruns import Outcome, RecordedPass
 
+_MOST_NAMED = 5
+
+
+def would_run_twice(name: str) -> str:
+    """Return why a replay has stopped short of using this thing."""
+    return f"it uses {name}, which cannot be restored and would run twice"
+
+
+def ran_twice(names: Sequence[str]) -> str:
+    """Return the sentence about what a replay has used a second time, or nothing if there is no such thing."""
+    listed = ", ".join(names[:_MOST_NAMED]) + " and more" * (len(names) > _MOST_NAMED)
+    return f"In the replay, {listed} ran twice. That cannot be undone, so no trials were run." if names else ""
+
 
 class OutOfTrials(Exception):
     """A trial has failed, or there have been too many."""
@@ -28,8 +41,8 @@ class RowTrials:
         self._left -= 1
         if self._left < 0 or time.monotonic() > self._deadline:
             raise OutOfTrials
-        stays = {*filler, *besides}
-        order = [row if row in stays else filler[row % len(filler)] for row in range(self._recorded.size)]
+        order, stays = np.resize(np.array(filler, int), self._recorded.size), [*filler, *besides]
+        order[stays] = stays
         outcome = self._recorded.run([each[order] for each in self._batch], gradients=self._gradients)
         if outcome is None:
             raise OutOfTrials

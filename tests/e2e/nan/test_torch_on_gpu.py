@@ -63,6 +63,12 @@ def test_what_a_cuda_graph_computes_is_not_said_to_come_from_outside(check_fault
     check_fault(FAULTS, "in_a_cuda_graph", device, step=4, phase="forward", op="a CUDA graph", caveat=caveat)
 
 
+def test_a_step_in_any_accelerators_graph_is_a_gap(warm):
+    program = warm("torch", "tb-debugger", "check", PROGRAMS / "pytorch" / "kept_state.py", "step_in_a_graph")
+    program.finish()
+    assert "graph was replayed" in program.stderr
+
+
 @pytest.mark.gpu
 class TestOnlyOnCuda:
     @pytest.mark.parametrize("backend", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"])

@@ -7,6 +7,7 @@ from support.harness import PROGRAMS, free_port
 from support.simulated_gpu import SIMULATED
 
 STEPS = PROGRAMS / "pytorch" / "replayed_steps.py"
+KEPT = PROGRAMS / "pytorch" / "kept_state.py"
 
 
 @pytest.mark.parametrize(
@@ -74,7 +75,7 @@ def unattended(warm, *command):
 def test_after_a_replay_that_differs_the_next_fault_is_traced(warm):
     program = unattended(warm, STEPS, "unrepeatable")
     program.finish()
-    assert program.stderr.index("born in an unknown op") < program.stderr.index("born in div (forward) at step 6")
+    assert program.stderr.index("born in an unknown op") < program.stderr.index("born in div (forward) at step 7")
 
 
 def test_a_replay_leaves_no_trace(warm):
@@ -83,6 +84,36 @@ def test_a_replay_leaves_no_trace(warm):
     debugged = unattended(warm, path, "updates")
     assert debugged.finish() == skipping_itself.finish()
     assert "born in sqrt (backward) at step 3" in debugged.stderr
+
+
+def test_an_iterator_in_the_model_runs_twice_at_most_and_costs_the_trials_only_if_it_is_used(warm):
+    program = warm("torch", "tb-debugger", "check", "--on-fault=skip", KEPT, "bad_batch", True, False)
+    drawing, holding = map(json.loads, program.finish(3).splitlines())
+    assert drawing == [11, 10, 1010, 11]
+    assert holding[:3] == [0, 10, 1010]
+    first, second = program.stderr.split("the same fault came again")
+    assert "born in sqrt (forward) at step 4" in first
+    assert "In the replay, Mixer.extra ran twice" in first
+    assert "No example is named" in first
+    assert "row 3 of the batch" in second
+
+
+def test_a_run_that_ends_at_the_fault_has_its_trials_whatever_they_use_up(check_fault):
+    text = check_fault(KEPT, "bad_batch", True, step=4, phase="forward", op="sqrt")["text"]
+    assert "row 3 of the batch" in text
+    assert "twice" not in text
+
+
+def test_a_mere_finding_goes_without_a_replay_that_would_use_something_up(warm):
+    program = warm("torch", "tb-debugger", "check", KEPT, "batches_that_the_program_skips")
+    assert json.loads(program.finish())[:3] == [10, 10, 910]
+    assert program.stderr.count("it uses Mixer.extra, which cannot be restored") == 2
+
+
+@pytest.mark.parametrize("place", ["loop", "model", "module"])
+def test_logits_that_the_loss_overwrites_unseen_are_no_sign_of_other_numbers(check_fault, place):
+    report = check_fault(KEPT, "loss_that_overwrites_the_logits", place, step=4, phase="forward", op="div")
+    assert "row 3 of the batch" in report["text"]
 
 
 @pytest.mark.parametrize("optimizer", ["AdamW", "RMSprop"])

@@ -18,7 +18,7 @@ class Busy(nn.Module):
         super().__init__()
         self.calls = 0
         self.history = []
-        self.sums = torch.zeros(1)
+        self.sums = torch.zeros(1, dtype=torch.long)
         self.generator = torch.Generator().manual_seed(0)
         self.norm = nn.BatchNorm1d(4)
         self.register_buffer("ticks", torch.zeros((), dtype=torch.long))
@@ -29,7 +29,7 @@ class Busy(nn.Module):
         self.calls += 1
         total += 1
         self.history.append(random.random() + np.random.rand())
-        self.sums.add_(torch.rand(1, generator=self.generator))
+        self.sums.add_(torch.randint(99, [1], generator=self.generator))
         self.ticks += 1
         return F.dropout(self.norm(z), 0.1)
 

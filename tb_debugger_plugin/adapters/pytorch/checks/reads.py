@@ -46,7 +46,7 @@ class ProgramReads:
         """Report a NaN whose gradients the program throws away, unless the program was seen to read it first."""
         if not (self.has_reported or self._has_reported_any or (bad.kind == "gradient" and self.is_loss_scaled)):
             self._input_test = None
-            self._on_seen(bad, tuple(last.stack), None)
+            self._on_seen(bad._replace(is_unused=True), tuple(last.stack), None)
 
     def read(self, made: MadeTensor, tensor: Any, answer: object) -> None:
         if type(answer) is float and math.isfinite(answer):
@@ -85,7 +85,7 @@ class ProgramReads:
         self.has_reported = self._has_reported_any = True
         self._input_test = call.stack if isinstance(item, HeldTensor) else None
         name = f"the result of {item.call.name}" if isinstance(item, MadeTensor) else _TESTED
-        self._on_seen(Suspect("value", name, item), tuple(call.stack), moment)
+        self._on_seen(Suspect("value", name, item, is_unused=True), tuple(call.stack), moment)
 
 
 def _tested(call: Call, answer: bool | None, depth: int) -> Iterator[MadeTensor | HeldTensor]:

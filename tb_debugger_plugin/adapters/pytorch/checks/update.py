@@ -204,7 +204,7 @@ class UpdateCheck:
         taken = pending.named() if pending and pending.are_taken else ()
         weight = next((each.weight for each in taken if each.gradient is bad.tensor), None)
         # A loss scaler's overflow may yet turn out to be no fault.
-        is_fault = bad.kind == "loss" or (bad.kind == "gradient" and not (pending and pending.scale))
+        is_fault = not (bad.is_unused or (bad.kind == "gradient" and pending and pending.scale))
         return self._finder.find_origin(bad, self._shared, is_fault and self._agent.setup.ends_at_fault, weight)
 
     def _read(self, tensors: Sequence[Any], besides: Sequence[Any] = (), numbers: Sequence[Any] = ()) -> Readback:

@@ -34,7 +34,8 @@ class ExampleFinder:
         """Return the pass that ends in this call. With a fault, its trials tell whether that comes again."""
         given = Pass(self._recording.calls, last, self._recording.classes, is_cut_short)
         parts = self._agent.moment.part + 1 if last.moment.batch is None and not is_cut_short else 1
-        rows = Rows(given, list(self._batches.batches))
+        rows = Rows(given, list(self._batches.batches), self._replayer.may_repeat)
+        can_run &= bad is None or not self._replayer.ran_twice
         return TorchPass(self._agent, given, rows, self._replayer if can_run else None, bad, parts)
 
     def batch_of(self, found: TorchPass, replayed: Replayed) -> Batch:
@@ -70,6 +71,7 @@ class ExampleFinder:
 
     def spiking_pass(self, measure: Measure, losses: int) -> ReplayedPass:
         """Replay the pass that is highest in this measure, of an update that has so many `losses`."""
+        self._replayer.begin("end" if self._agent.setup.ends_at_fault else "finding")  # Each replay here is a trial.
         why_not = self._replayer.why_no_trials()
         if not (passes := [self.pass_to(each, can_run=not why_not) for each in self._last_calls()]):
             return ReplayedPass("the step's passes were not recorded")

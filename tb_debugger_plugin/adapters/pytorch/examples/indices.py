@@ -16,6 +16,7 @@ from ....schema.catalog import user_line
 from ....tensors.dtypes import Array
 from .. import private
 from ..recording.batches import LoadedBatch, named_tensors
+from ..replay.guard import CannotReplay
 from ..replay.preserving import preserving
 from ..values import TorchValue
 from .matching import Places, collated_from
@@ -33,8 +34,8 @@ class Indices(NamedTuple):
     source: str
 
 
-def indices_of(batch: LoadedBatch, size: int) -> Indices:
-    """Return the indices of the `size` rows that the loader gave."""
+def indices_of(batch: LoadedBatch, size: int, may_repeat: bool) -> Indices:
+    """Return the indices of the `size` rows that the loader gave. `may_repeat` is as for `preserving`."""
     line = user_line(resolved(batch.stack))
     where = f" at {os.path.basename(line.file)}:{line.line}" if line else ""
     dataset = batch.dataset
@@ -45,7 +46,7 @@ def indices_of(batch: LoadedBatch, size: int) -> Indices:
         return Indices(None, f"the indices that {loader} drew for this batch were not seen")
     if (drawn := _whole_numbers(batch.indices)) is None:
         return Indices(None, f"{loader} does not ask for its examples by a list of numbers")
-    places = _places(batch, dataset, size, len(drawn))
+    places = _places(batch, dataset, size, len(drawn), may_repeat)
     if places is None:
         return Indices(None, f"the collate_fn of {loader} may have reordered, dropped or merged examples")
     indices = [None if place is None else drawn[place] for place in places]
@@ -64,7 +65,7 @@ def _whole_numbers(indices: Any) -> list[int] | None:
     return None
 
 
-def _places(batch: LoadedBatch, dataset: Any, size: int, drawn: int) -> Places | None:
+def _places(batch: LoadedBatch, dataset: Any, size: int, drawn: int, may_repeat: bool) -> Places | None:
     collate = getattr(batch.collate, "data_collator", batch.collate)  # A Trainer wraps the one that it is given.
     is_orderly = collate in (default_collate, default_convert) or getattr(collate, "__module__", "") in _ORDERLY
     if size == drawn and (is_orderly or size == 1):
@@ -72,8 +73,9 @@ def _places(batch: LoadedBatch, dataset: Any, size: int, drawn: int) -> Places |
     tensors = {name: each for name, each in batch.intact().items() if each.shape[:1] == (size,)}
     if not tensors or size > drawn:
         return None
+    roots = [(type(dataset).__name__, dataset), ("collate_fn", batch.collate)]
     # The program's code may work only in a worker.
-    with private.suspended(), preserving([dataset, batch.collate]), suppress(Exception):
+    with private.suspended(), preserving(roots, may_repeat), suppress(Exception, CannotReplay):
         samples, deadline = [], time.monotonic() + _FETCH_SECONDS
         for index in batch.indices:
             samples.append(dataset[index])

@@ -33,8 +33,8 @@ class _Source(NamedTuple):
 class Rows:
     """The rows of a pass's tensors. The first tensor that went into a model says how many there are."""
 
-    def __init__(self, given: Pass, batches: Sequence[LoadedBatch]) -> None:
-        self._given, self._batches = given, batches
+    def __init__(self, given: Pass, batches: Sequence[LoadedBatch], may_repeat: bool) -> None:
+        self._given, self._batches, self._may_repeat = given, batches, may_repeat
         held = [each for each in (*given.inputs, *given.labels) if as_given(each) and each.tensor.numel()]
         drawn = {len(each.indices) for each in batches if isinstance(each.indices, list)}
         if held and drawn.isdisjoint(held[0].tensor.shape[:2]):  # It may be a table that serves every batch.
@@ -102,7 +102,7 @@ class Rows:
             return Indices(None, doubt)
         every = [each for fits in sources.values() for each in fits]
         known = {id(each.batch): each for each in every}
-        of_batches = {key: indices_of(each.batch, each.size) for key, each in known.items()}
+        of_batches = {key: indices_of(each.batch, each.size, self._may_repeat) for key, each in known.items()}
         answers = []
         for each in every:
             of_rows, source = of_batches[id(each.batch)]

@@ -11,6 +11,7 @@ import torch
 from ....agent.contract import Agent
 from ...common.patches import Patches
 from .. import private
+from ..accelerators import graph_classes
 from ..origins.tracer import Tracer
 
 _FORKED = "A forked process computed gradients, and only the process that was started is checked."
@@ -18,7 +19,7 @@ _SPAWNED = (
     "A spawned process was given a model or a training function, and only the process that was started is checked."
 )
 _FUNCTIONAL = "Gradients that torch.func computed went to no optimizer, so they were not checked."
-_CUDA_GRAPH = "A CUDA graph was replayed, and no Python runs inside one, so its work was not checked."
+_GRAPH = "A captured {} graph was replayed, and no Python runs inside one, so its work was not checked."
 
 
 class Gaps:
@@ -33,7 +34,10 @@ class Gaps:
         self._child_has_trained = mmap.mmap(-1, 1)  # A forked child shares this byte.
         patches.on_undo(self._watch_forked_child)
         patches.wrap(multiprocessing.process.BaseProcess, "start", self._start_process)
-        private.hook(patches, torch.cuda.CUDAGraph, "replay", self._replay_graph)
+        for kind in graph_classes():
+            private.hook(
+                patches, kind, "replay", self._graph_hook(kind.__name__.removesuffix("Graph") or "accelerator")
+            )
 
     def functional_gradients_taken(self) -> None:
         self.has_functional |= not self._is_inside_call()
@@ -64,9 +68,12 @@ class Gaps:
             self._agent.report_gap("spawned", _SPAWNED)
         original(process)
 
-    def _replay_graph(self, original: Callable[..., Any], graph: Any) -> Any:
-        if self._is_inside_call():  # As with torch.compile and `make_graphed_callables`, the step around it is checked.
-            self._tracer.active.graph_ran()
-        else:
-            self._agent.report_gap("cuda graph", _CUDA_GRAPH)
-        return original(graph)
+    def _graph_hook(self, device: str) -> Callable[..., Any]:
+        def replay(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            if self._is_inside_call():  # As with torch.compile or `make_graphed_callables`, the step is checked.
+                self._tracer.active.graph_ran("a CUDA graph" if device == "CUDA" else f"a captured {device} graph")
+            else:
+                self._agent.report_gap("graph", _GRAPH.format(device))
+            return original(*args, **kwargs)
+
+        return replay

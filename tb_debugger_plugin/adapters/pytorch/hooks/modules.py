@@ -86,6 +86,8 @@ class ModuleHooks:
 
         def apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             run = private.apply_function.__get__(None, function)
+            if mode.replay:
+                mode.replay.overwrites.given_to_function(args)
             if recorder.running or not mode.is_recording or private.is_transformed() or not recorder.is_at_top:
                 return run(*args, **kwargs)
             with recorder.paused:

@@ -1,6 +1,6 @@
 """The hooks that begin and end a suspension: a stretch of the program in which the debugger must do nothing at all.
 
-While a CUDA graph is captured, a read from the device would fail the capture, and a copy would become part of the
+While a device's graph is captured, a read from the device would fail the capture, and a copy would become part of the
 graph. While a pipeline works out its shapes, or `make_graphed_callables` warms up, the model runs on memory that holds
 no numbers yet.
 """
@@ -9,12 +9,11 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from ....agent.contract import Agent
 from ...common.imports import ImportWatcher
 from ...common.patches import Patches
 from .. import private
+from ..accelerators import device_modules, graph_classes
 from ..origins.tracer import Tracer
 
 
@@ -26,9 +25,14 @@ class Suspensions:
         self._agent = agent
         self._patches = patches
         self._tracer = tracer
-        private.hook(patches, torch.cuda.CUDAGraph, "capture_begin", self._begin_capture)
-        private.hook(patches, torch.cuda.CUDAGraph, "capture_end", self._end_capture)
-        private.hook(patches, torch.cuda, "make_graphed_callables", self._run_suspended)
+        for kind in graph_classes():
+            private.hook(patches, kind, "capture_begin", self._begin_capture)
+            # Where the end has two halves, a program may call them itself, and the first one ends the capture.
+            end = "capture_end_pre" if "capture_end_pre" in vars(kind) else "capture_end"
+            private.hook(patches, kind, end, self._end_capture)
+        for module in device_modules().values():
+            if hasattr(module, "make_graphed_callables"):
+                private.hook(patches, module, "make_graphed_callables", self._run_suspended)
         pipelines = ImportWatcher({private.PIPELINE_SCHEDULES: self._hook_pipelines})
         patches.on_undo(pipelines.stop)
         patches.on_undo(private.suspensions.clear)

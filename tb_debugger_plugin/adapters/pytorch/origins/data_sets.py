@@ -20,7 +20,7 @@ _IN_WORKER = "It was in the batch that a worker process gave, and the ops in a w
 _IN_LOADER = "It was in the batch that the loader gave, and no PyTorch op was seen to compute it there."
 
 
-def traced_back(trace: OriginTrace, batches: Sequence[LoadedBatch], live: Tracer) -> OriginTrace:
+def traced_back(trace: OriginTrace, batches: Sequence[LoadedBatch], live: Tracer, may_repeat: bool) -> OriginTrace:
     """Carry a chain that begins with a tensor from outside on into the loader that gave that tensor."""
     entry = chain_to(trace.end)[0]
     if not entry.entered or entry.is_data or entry.received or entry.output is None:
@@ -35,7 +35,8 @@ def traced_back(trace: OriginTrace, batches: Sequence[LoadedBatch], live: Tracer
     unlikeness, _, name, batch = min(found, default=(math.inf, 0, "", None), key=lambda each: each[:2])
     if batch is None or unlikeness == math.inf:
         return trace
-    source = _fetch_again(batch, name, live) if batch.generators and batch.indices is not None else None
+    can_fetch = batch.generators and batch.indices is not None
+    source = _fetch_again(batch, name, live, may_repeat) if can_fetch else None
     if source and not chain_to(source)[0].entered:
         came_through(entry, "DataLoader", source)
         entry.stack = resolved(batch.stack)
@@ -64,12 +65,15 @@ class _NumPyErrors:
         self.first = self.first or (message.removeprefix("Warning: ").strip(), self._tracer.stack())
 
 
-def _fetch_again(batch: LoadedBatch, name: str, live: Tracer) -> TracedOp | None:
+def _fetch_again(batch: LoadedBatch, name: str, live: Tracer, may_repeat: bool) -> TracedOp | None:
     guard = Guard()
     tracer = live.for_replay(guard)
-    errors = _NumPyErrors(tracer)
+    errors, roots = _NumPyErrors(tracer), [("the loader", batch.fetcher)]
     try:
-        with preserving([batch.fetcher]), np.errstate(all="log", under="ignore", call=errors):
+        with (
+            preserving(roots, may_repeat),
+            np.errstate(all="log", under="ignore", call=errors),
+        ):
             assert batch.generators is not None
             batch.generators.restore()
             with tracer.replaying(batch.stack):

@@ -15,6 +15,7 @@ from ....agent.contract import Agent, FailedStep, OriginTrace, Suspect
 from ....agent.faults import examples
 from ....agent.faults.nonfinite import origins, replays
 from ....agent.faults.nonfinite.origins import TracedOp, chain_to
+from ....agent.faults.trials import ran_twice
 from ....agent.stacks import current_stack, resolved
 from ....agent.values import Flaws, Value
 from ....schema.catalog import user_line
@@ -73,6 +74,7 @@ class OriginFinder:
         The `weight` is given if an engine has taken its gradient away, and the suspect only stands for that.
         """
         self._tracer.pending.settle()
+        self._replayer.begin("end" if is_ending else "finding" if bad.is_unused else "fault")
         replay = None
         if self._mode.traces_every_op or self._mode.why_partial:
             trace = self._from_tracing(bad)
@@ -112,6 +114,7 @@ class OriginFinder:
 
     def trace_failure(self) -> OriginTrace | None:
         self._tracer.pending.settle()
+        self._replayer.begin("end")
         end, calls = self._tracer.provenance.latest, self._recording.calls
         replay = self._replayer.run(self._request(None, True)) if calls and self._replayer.can_run_alone else None
         end = (replay and replay.tracer.provenance.latest) or end or self._latest_bad_input()
@@ -127,6 +130,7 @@ class OriginFinder:
         last = _failing_call([each for each in calls if each.moment == moment])
         if last is None or private.is_from_loader(error) or private.has_broken_device(error):
             return None
+        self._replayer.begin("end")
         replay = None
         is_compiled = last.has_raised and last.is_compiled
         has_room = not isinstance(error, MemoryError | torch.OutOfMemoryError)
@@ -160,7 +164,8 @@ class OriginFinder:
                 trace = trace._replace(batch=batch, examples=guilty)
         elif self._recording.calls:
             trace = trace._replace(examples=examples.unknown("it is not known which pass of the step went wrong"))
-        return traced_back(trace, list(self._batches.batches), self._tracer)
+        trace = trace._replace(remark=ran_twice(self._replayer.ran_twice))
+        return traced_back(trace, list(self._batches.batches), self._tracer, self._replayer.may_repeat)
 
     def _latest_bad_input(self) -> TracedOp | None:
         """Explain the latest input with a NaN, which a module may have refused before any op ran on it."""
@@ -238,7 +243,7 @@ class OriginFinder:
 
     def _fall_back(self, bad: Suspect) -> str:
         """Return the sentence that says how to learn more. A mere finding is not worth slowing the run for."""
-        if self._agent.setup.ends_at_fault or bad.kind == "value":
+        if self._agent.setup.ends_at_fault or bad.is_unused:
             return _TRACE_OPS
         self._mode.give_up_replays("a replay did not show where a fault came from")
         return " Every op is traced from now on, so the next fault will have its exact origin."

@@ -28,7 +28,7 @@ _BY_KERNEL = (
     "line allocates."
 )
 _EARLIER = "This call gave it in an earlier step or batch, whose ops were not kept."
-_BY_GRAPH = "It came out of a CUDA graph, whose ops cannot be watched."
+_BY_GRAPH = "It came out of a captured graph, whose ops cannot be watched."
 _UNRECORDED = "It came with a graph, from ops that a replay cannot reach."
 
 # Given a storage that no op was seen to make non-finite, it says what is known if that is a weight's.
@@ -85,7 +85,7 @@ class Provenance:
         self.raised: TracedOp | None = None  # In a replay, this is the last op to have raised, with its inputs.
         self._labels: tuple[Any, int] | None = None  # These are the latest loss's labels, and the one that it ignores.
         self.sent: TracedOp | None = None  # This made the step's first non-finite tensor to go into a collective op.
-        self._graph: Place | None = None  # The step's latest CUDA graph was replayed here.
+        self._graph: Place | None = None  # The step's latest captured graph was replayed here.
         self._weight_source = weight_source
         self._earlier = earlier
         self._allocations: dict[int, _Maker] = {}  # These are the step's own.

@@ -194,12 +194,12 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         self.backward_ended = next_order()
         return self.backward_ended
 
-    def graph_ran(self) -> None:
-        """Note a CUDA graph. What it gives does not come from outside, though no op is seen to compute it."""
+    def graph_ran(self, name: str) -> None:
+        """Note a captured graph. What it gives does not come from outside, though no op is seen to compute it."""
         if self.is_tracing:
             self.pending.settle()  # Those ops came after an earlier graph, or after none.
             phase: Phase = "backward" if private.in_backward() else "forward"
-            self.provenance.graph_ran(Place("a CUDA graph", phase, resolved(self.stack())))
+            self.provenance.graph_ran(Place(name, phase, resolved(self.stack())))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kind = self._kinds.get(id(func))  # An op's own hash is written in Python.

@@ -103,7 +103,7 @@ class HeldTensor(Struct, eq=False):
         return self.tensor if self.copy is None else self.copy
 
 
-class _Packed(Struct, eq=False):
+class Packed(Struct, eq=False):
     """The copy of a dict, a dataclass or a similar object, which the call may have changed since."""
 
     original: Any
@@ -130,11 +130,11 @@ def pack(item: Any, refer: Callable[[Any], Any], depth: int = 0) -> Any:
     if isinstance(item, list | tuple):
         return _like(item, [pack(each, refer, depth + 1) for each in item])
     if isinstance(item, dict):
-        return _Packed(item if kind is not dict else {}, {k: pack(v, refer, depth + 1) for k, v in item.items()})
+        return Packed(item if kind is not dict else {}, {k: pack(v, refer, depth + 1) for k, v in item.items()})
     if depth < _DEEPEST_OBJECT and not callable(item) and not isinstance(item, _OPAQUE):
         fields = {name: each for name, each in getattr(item, "__dict__", {}).items() if list(tensors_in(each))}
         if fields:
-            return _Packed(item, {name: pack(each, refer, _DEEPEST_OBJECT) for name, each in fields.items()})
+            return Packed(item, {name: pack(each, refer, _DEEPEST_OBJECT) for name, each in fields.items()})
     return item
 
 
@@ -143,7 +143,7 @@ def _unpack(item: Any, value_of: Callable[[MadeTensor | HeldTensor], Any]) -> An
         return value_of(item)
     if isinstance(item, list | tuple) and type(item) not in PLAIN:
         return _like(item, [_unpack(each, value_of) for each in item])
-    if not isinstance(item, _Packed):
+    if not isinstance(item, Packed):
         return item
     rebuilt = copy.copy(item.original)
     for key, part in item.parts.items():

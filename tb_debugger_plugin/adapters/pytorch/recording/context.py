@@ -11,6 +11,7 @@ from msgspec import Struct
 from ....tensors.limits import MIB
 from ...common.identity import IdentityMap
 from .. import private
+from ..accelerators import autocast_devices
 from ..generators import Generators
 
 _LARGEST_ATTRIBUTE = 4 * MIB
@@ -97,5 +98,4 @@ class CallContext(Struct, frozen=True):
 
 
 def autocast_dtypes() -> dict[str, Any]:
-    devices = ("cpu", "cuda", "mps", "xpu")
-    return {each: torch.get_autocast_dtype(each) for each in devices if torch.is_autocast_enabled(each)}
+    return {each: torch.get_autocast_dtype(each) for each in autocast_devices() if torch.is_autocast_enabled(each)}

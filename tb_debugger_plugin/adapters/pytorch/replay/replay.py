@@ -25,7 +25,7 @@ from ..recording.calls import Call, HeldTensor, MadeTensor
 from ..values import TorchValue, flaws_of, is_readable, tensors_in
 from .escaped import Escaped, distance
 from .guard import CannotReplay, Guard
-from .preserving import preserving
+from .overwrites import Overwrites
 
 _HOOKS = "saved tensor hooks"
 
@@ -55,6 +55,7 @@ class Replay:
         """`on_loss` is given each loss that a backward pass starts from, as it was and as it is replayed."""
         self.tracer = tracer
         self.guard = guard
+        self.overwrites = Overwrites()
         self.shows = request.shows
         self.found: TracedOp | None = None  # This made the replay's counterpart of the suspect non-finite.
         self.differs = False  # Some result is not what the program got.
@@ -112,6 +113,7 @@ class Replay:
                 for each in (*call.inputs, *call.results):
                     if last_use.get(each, call) is call:
                         self._values.pop(each, None)
+            self.differs |= self.overwrites.settle()
             for weight, _ in self._gradients.values():
                 if self._is_suspect(weight) and weight.grad is not None:
                     self._examine(weight.grad)
@@ -121,9 +123,7 @@ class Replay:
 
     @contextmanager
     def _isolated(self, weights: Sequence[Any]) -> Iterator[None]:
-        roots = [item for each in self._calls for item in (each.function, *each.args, *each.kwargs.values())]
         with ExitStack() as stack:
-            stack.enter_context(preserving(roots))
             stack.callback(self.guard.undo)
             stack.callback(self._give_gradients_back)
             stack.callback(self._values.clear)
@@ -206,8 +206,9 @@ class Replay:
         real = made.real()
         if made is self._suspect or (real is not None and real is self._suspect and not made.call.needs_gradients):
             self._examine(tensor)
-        if real is not None and made.version == private.version(real) and not made.call.needs_gradients:
-            self.differs |= distance(real, tensor) > TOLERANCE
+        is_intact = real is not None and made.version == private.version(real) and not made.call.needs_gradients
+        if is_intact and not self.differs and distance(real, tensor) > TOLERANCE:
+            self.overwrites.note_unlike(tensor)
 
     def _examine(self, tensor: Any) -> None:
         if self.found is None and (flaws := flaws_of(tensor)):
