@@ -50,6 +50,7 @@ INTERPRETERS = {
     "torch": Interpreter("torch", ("torch", "torch._dynamo", _COMMAND)),
     "torch-compiled": Interpreter("torch", _COMPILER, "torch"),
     "torch-trainers": Interpreter("torch", ("lightning", "transformers.trainer", *_TRANSFORMERS), "torch"),
+    "torch-deepspeed": Interpreter("torch", ("deepspeed",), "torch"),
     "keras-torch": Interpreter("torch", ("keras",), "torch"),
     "jax": Interpreter("jax", ("jax", "optax", "flax.linen", "flax.nnx", "equinox", "keras", _COMMAND)),
     "tensorboard": Interpreter("", ("tensorboard.main", *_LATE, *(f"tb_debugger_plugin.{each}" for each in _SERVER))),
@@ -71,6 +72,7 @@ _QUICK_COMPILING = {
     "jax": ("jaxlib", (0, 10), f"{_IN_ONE_PIECE} --xla_cpu_use_fusion_emitters=false"),
 }
 _MAY_FAIL = {"flax.nnx"}  # It uses JAX's private names, so the newest JAX may have no release of it that works.
+_HIDDEN = {"tensorflow", "torch", "jax", "deepspeed"}  # Accelerate would spend seconds on importing the last.
 _SERVE = "serve"  # The command that makes a forked process a warm interpreter in its turn.
 
 
@@ -121,7 +123,7 @@ class WarmInterpreters:
             assert server.stdout.readline() == "ready\n", Path(f"{path}.log").read_text()
 
     def _environment(self, backend):
-        environment = {"KERAS_BACKEND": backend}
+        environment = {"KERAS_BACKEND": backend, "DS_ACCELERATOR": "cpu"}
         if backend in _QUICK_COMPILING:
             distribution, last, flags = _QUICK_COMPILING[backend]
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -168,8 +170,8 @@ def warm_up(name):
     failed = {}
     interpreter = _ALL[name]
     if not interpreter.parent:
-        hidden = {"tensorflow", "torch", "jax"} - {interpreter.backend}
-        sys.meta_path[:] = [Hiding(hidden, finder) for finder in sys.meta_path]
+        sys.meta_path[:] = [Hiding(_HIDDEN, finder) for finder in sys.meta_path]
+    _HIDDEN.difference_update([interpreter.backend, *interpreter.modules])
     gc.disable()  # Importing leaves little garbage, and much to look through.
     for module in interpreter.modules:
         try:

@@ -89,7 +89,7 @@ class TorchAdapter(
         health = HealthRules(agent, models)
         taps = self._taps = Taps(agent, self, mode, models, tracer, health)
 
-        foreign, taken = ForeignCode(agent, models), TakenGradients(agent)
+        foreign, taken = ForeignCode(agent, models), TakenGradients(agent, models)
         store = self._store = JobStore()
 
         replayer = Replayer(agent, mode, nesting, models, foreign, tracer, compiler, taps.report_loss)
@@ -98,7 +98,7 @@ class TorchAdapter(
             agent, mode, models, foreign, tracer, recording, batches, replayer, examples
         )
         check = self._check = UpdateCheck(
-            agent, self, mode, models, foreign, store, tracer, recording, compiler, self._weights, finder
+            agent, self, mode, models, foreign, store, taken, tracer, recording, compiler, self._weights, finder
         )
         recorder = self._recorder = Recorder(agent, mode, recording, check, tracer, health)
         switches = self._switches = Switches(agent, mode, nesting, models, recorder, tracer, compiler, check, batches)

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -60,6 +60,8 @@ class Models:
         self.is_sharded = False
         self.why_never_replayed = ""  # An engine's state would not survive a second pass, for this reason.
         self.stateful_wrapper = ""  # This one's might not.
+        # These engines and wrappers take the gradients away, of the weights that each one's function lists.
+        self.gradient_takers: IdentityMap[Callable[[Any], Iterable[Any]]] = IdentityMap()
         self.has_new_weights = True
         self._agent = agent
         self._roots: IdentityMap[_Root] = IdentityMap()
@@ -145,9 +147,7 @@ class Models:
 
     def _name(self, module: Any, path: str, prefix: str, is_model: bool, layout: Layout = "unknown") -> LayerInfo:
         kind = type(module).__name__
-        if kind == "FullyShardedDataParallel" or (_is_fsdp2(module) and not hasattr(module, "reset_iter_state")):
-            self.stateful_wrapper = "FSDP"  # It cannot be brought back from a pass that ends part of the way.
-            self.note_sharded()
+        self._note_fsdp(module)
         if any(word in base.__name__ for base in type(module).__mro__ for word in _CHANNELS_FIRST):
             layout = "channels_first"
         elif list(module.parameters(recurse=False)):
@@ -175,6 +175,15 @@ class Models:
         if is_model and not is_container and listing.known(layer.name) is None:
             listing.announce(layer.outputs())
         return layer
+
+    def _note_fsdp(self, module: Any) -> None:
+        bases = {base.__name__: base.__module__ for base in type(module).__mro__}
+        if bases.keys() & {"FullyShardedDataParallel", "FSDPModule"}:
+            self.note_sharded()
+            if not hasattr(module, "reset_iter_state"):  # Nothing brings it back from a pass that ends part of the way.
+                self.stateful_wrapper = "FSDP"
+        if bases.get("FullyShardedDataParallel", "").startswith("torch."):
+            self.gradient_takers[module] = private.flat_weights
 
     def note_sharded(self, why_never_replayed: str = "") -> None:
         self.is_sharded = True
@@ -344,10 +353,6 @@ def _find_root(module: Any) -> tuple[Any, str]:
 def _modules(module: Any) -> Iterator[Any]:
     """Return its modules, or none if its `__init__` has not got as far as its base class's."""
     return iter(module.modules() if "_modules" in vars(module) else ())
-
-
-def _is_fsdp2(module: Any) -> bool:
-    return any(base.__name__ == "FSDPModule" for base in type(module).__mro__)
 
 
 def is_engine(module: Any) -> bool:

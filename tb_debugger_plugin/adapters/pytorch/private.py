@@ -283,6 +283,11 @@ def step_cells(kind: type) -> Iterator[CellType]:
             yield step.__closure__[_STEP_CELL]
 
 
+def flat_weights(wrapper: Any) -> list[Any]:
+    """Return the one tensor in which an FSDP1 wrapper keeps its own weights, if it has any."""
+    return [] if wrapper._flat_param is None else [wrapper._flat_param]
+
+
 def fsdp_roots(fsdp: ModuleType, modules: Iterable[Any]) -> list[Any]:
     """Return those of the modules that FSDP2 has sharded as a whole model."""
     return [each for each in modules if isinstance(each, fsdp.FSDPModule) and each._get_fsdp_state()._is_root]

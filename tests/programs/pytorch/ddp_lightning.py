@@ -1,4 +1,6 @@
-"""Two ranks that Lightning starts by itself, of which rank 1 has a bad loss at step 3."""
+"""Two ranks that Lightning starts by itself, of which rank 1 has a bad loss at step 3. Hydra may run it."""
+
+import sys
 
 import lightning
 import torch
@@ -16,6 +18,14 @@ class Task(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.01)
 
 
-quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=1, **quiet)
-trainer.fit(Task(), torch.utils.data.DataLoader(torch.ones(12, 2)))
+def main(config=None):
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=1, **quiet)
+    trainer.fit(Task(), torch.utils.data.DataLoader(torch.ones(12, 2)))
+
+
+if "+launcher=hydra" in sys.argv:
+    import hydra
+
+    main = hydra.main(version_base=None)(main)
+main()

@@ -1,9 +1,10 @@
-"""torchrun for `--no-python tb-debugger ...`, with ranks that are forked and so need not import PyTorch again.
+"""torchrun for `--no-python tb-debugger` or `python`, with ranks that are forked and so need not import PyTorch again.
 
 The store, the ranks' environment and the ending of all ranks when one fails are torchrun's own.
 """
 
 import atexit
+import runpy
 import sys
 
 from torch.distributed import run
@@ -13,6 +14,9 @@ from tb_debugger_plugin import cli
 
 def rank(*command):
     sys.argv = list(command)
+    if command[0] == "python":
+        runpy.run_path(sys.argv.pop(1), run_name="__main__")
+        return
     try:
         status = cli.main()
     finally:

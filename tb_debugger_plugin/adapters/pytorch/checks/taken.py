@@ -10,27 +10,27 @@ import torch
 from ....agent.contract import Agent
 from ...common.identity import IdentityMap
 from .. import private
+from ..models import Models
 from ..values import is_readable
 
 
 class TakenGradients:
-    """The sum of the norms of each weight's gradients since its last update, which stands in for them in the check."""
+    """The sum of the norms of each weight's gradients since its last update.
 
-    def __init__(self, agent: Agent) -> None:
-        self.exist = False
+    Unlike the gradients that an engine has reduced, these are this rank's own, and so tell where a NaN was born.
+    """
+
+    def __init__(self, agent: Agent, models: Models) -> None:
         self._agent = agent
-        self._models: IdentityMap[bool] = IdentityMap()
+        self._takers = models.gradient_takers
         self._norms: IdentityMap[Any] = IdentityMap()
-
-    def take_from(self, model: Any) -> None:
-        self.exist = self._models[model] = True
 
     @contextmanager
     def measuring(self) -> Iterator[None]:
         """Surround a backward pass. The hooks last no longer, so the weights carry nothing of the debugger's."""
         with ExitStack() as hooks:
-            for model, _ in self._models.items():
-                for weight in model.parameters():
+            for taker, weights_of in self._takers.items():
+                for weight in weights_of(taker):
                     if weight.requires_grad:
                         hooks.enter_context(weight.register_hook(partial(self._measure, weight)))
             yield
@@ -43,9 +43,10 @@ class TakenGradients:
                 earlier = self._norms.get(weight)
                 self._norms[weight] = norm if earlier is None else earlier + norm
 
-    def take(self, model: Any) -> list[tuple[Any, Any]]:
-        """Return each weight that has had a gradient, with that sum, and begin again."""
-        weights = model.parameters() if self._norms.entries else ()
+    def take(self, taker: Any = None) -> list[tuple[Any, Any]]:
+        """Return each weight that has had a gradient, with that sum, and begin again. A `taker` gets only its own."""
+        takers = [each for each in self._takers.items() if taker is None or each[0] is taker]
+        weights = (weight for each, weights_of in takers for weight in weights_of(each))
         taken = [(weight, norm) for weight in weights if (norm := self._norms.get(weight)) is not None]
         for weight, _ in taken:
             self._norms.discard(weight)

@@ -26,6 +26,7 @@ from .ranks import Ranks, SharedFault
 from .readback import Readback, read_back
 from .reads import ProgramReads
 from .store import JobStore
+from .taken import TakenGradients
 from .weights import Weights
 
 Gradients: TypeAlias = Callable[[], list[Gradient]]  # Naming them costs time, so it is done only on request.
@@ -49,8 +50,8 @@ class PendingUpdate(NamedTuple):
     rate: Any = None
     carried: Any = 1.0
     trailing: Sequence[Any] = ()  # The weights of other optimizers, which may yet apply the same backward pass.
-    # An engine has taken the gradients, and those above are only the norms of this rank's own.
-    are_taken: bool = False
+    # An engine has taken these weights' gradients. Each has the norm of this rank's own, which stands for it above.
+    taken: list[tuple[Any, Any]] | None = None
     why_no_skip: str = ""
 
 
@@ -64,6 +65,7 @@ class UpdateCheck:
     _models: Models
     _foreign: ForeignCode
     _store: JobStore
+    _taken: TakenGradients
     _tracer: Tracer
     _recording: Recording
     _compiler: Compiler
@@ -117,8 +119,10 @@ class UpdateCheck:
 
     def check(self, pending: PendingUpdate) -> bool:
         """Check an update, and return whether to skip it."""
-        _, gradients, named, scale, rate, carried, trailing, are_taken, _ = self._pending = pending
-        weights, is_sharded = self.weights, self._models.is_sharded or are_taken
+        _, gradients, named, scale, rate, carried, trailing, taken, _ = self._pending = pending
+        if taken is None and self._models.gradient_takers.entries:
+            self._pending = pending._replace(taken=self._taken.take())
+        weights, is_sharded = self.weights, self._models.is_sharded or taken is not None
         unread = weights.unread
         flawed = weights.take_flawed() if weights.flawed else ()
         besides = [each.tensor for each in unread] if unread else []
@@ -201,11 +205,10 @@ class UpdateCheck:
         if bad.name in self._traced_ahead and not self._recording.backward_passes:
             return self._traced_ahead[bad.name]
         pending = self._pending
-        taken = pending.named() if pending and pending.are_taken else ()
-        weight = next((each.weight for each in taken if each.gradient is bad.tensor), None)
+        taken = (pending and pending.taken) or ()
         # A loss scaler's overflow may yet turn out to be no fault.
         is_fault = not (bad.is_unused or (bad.kind == "gradient" and pending and pending.scale))
-        return self._finder.find_origin(bad, self._shared, is_fault and self._agent.setup.ends_at_fault, weight)
+        return self._finder.find_origin(bad, self._shared, is_fault and self._agent.setup.ends_at_fault, taken)
 
     def _read(self, tensors: Sequence[Any], besides: Sequence[Any] = (), numbers: Sequence[Any] = ()) -> Readback:
         pending = self._tracer.pending

@@ -130,7 +130,7 @@ class BackwardHooks:
         return run()
 
     def _grad_scaler_scale(self, original: Callable[..., Any], scaler: Any, loss: Any) -> Any:
-        if self._taken.exist and not private.is_being_compiled() and scaler.is_enabled():
+        if self._models.gradient_takers.entries and not private.is_being_compiled() and scaler.is_enabled():
             self.scaler = weakref.ref(scaler)
         return self.scale(original, scaler, loss)
 
@@ -194,7 +194,7 @@ class BackwardHooks:
                 with agent.error_boundary:
                     losses = self._began(outputs, writes_gradients=weights is None)
             run = partial(self._run, original, losses, frees)
-            if self._taken.exist and mode.is_checking and weights is None:
+            if self._models.gradient_takers.entries and mode.is_checking and weights is None:
                 run = self._taken.measuring()(run)
             if not recorder.is_at_top:
                 result = run(*args, **kwargs)
@@ -277,7 +277,7 @@ class BackwardHooks:
             return None
         value = made.scalar if loss is scaled and is_recorded and made else TorchValue(loss).raw
         self._check.loss_computed(value)
-        is_replica = agent.job and not (self._models.is_sharded or self._taken.exist)
+        is_replica = agent.job and not (self._models.is_sharded or self._models.gradient_takers.entries)
         if is_replica and agent.setup.never_lets_through and loss.grad_fn and self._check.can_stop_all_ranks:
             # A loss can be bad while its gradients are finite, and then the other ranks would update. The factor
             # is exactly 1 for a finite loss, and else a NaN that the all-reduce takes to them all.

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import torch
+
 from ....agent.contract import Agent, Gradient
 from ...common.identity import existing
 from ...common.imports import ImportWatcher
@@ -78,7 +80,7 @@ class DeepSpeedHooks:
                 private.hook(self._patches, kind, "scale", self._backward.scale)
             self._foreign.adapt(_PACKAGE)
             self._agent.listing.notice(_PACKAGE, _NOTICE)
-        self._taken.take_from(engine)
+        self._models.gradient_takers[engine] = torch.nn.Module.parameters
         if engine.zero_optimization_stage() == 3:
             self._models.note_sharded(why_never_replayed="ZeRO-3 follows the order in which the layers run")
         elif engine.pipeline_parallelism:

@@ -248,7 +248,7 @@ class OptimizerHooks:
                     self._mode.gradients_computed()
                     named = [Gradient(self._models.name_of(weight), weight, norm) for weight, norm in update.norms]
                     norms, rate = [each.gradient for each in named], optimizer.param_groups[0].get("lr")
-                    pending = PendingUpdate(self.count, norms, lambda: named, update.scale, rate, are_taken=True)
+                    pending = PendingUpdate(self.count, norms, lambda: named, update.scale, rate, taken=update.norms)
                     skips = self._is_skipped(pending._replace(why_no_skip=update.why_no_skip))
                     is_finite = self._mode.is_checking and self._check.was_clean
                 self._enter_update(optimizer, skips)

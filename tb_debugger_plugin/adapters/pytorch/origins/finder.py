@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -36,6 +36,8 @@ from .data_sets import traced_back
 from .provenance import Provenance
 from .tracer import Tracer
 
+Taken: TypeAlias = Sequence[tuple[Any, Any]]
+
 ELSEWHERE = object()  # As a suspect's tensor, it stands for one that only another rank has.
 
 _NOT_KEPT = "The ops that made it were not watched, so its true origin may lie further back."
@@ -51,6 +53,7 @@ _INTERLEAVED = "Several threads train at once, so ops may have been missed, and 
 # An error with these words may be one example's doing. A wrong shape is the whole batch's.
 _ABOUT_VALUES = re.compile(r"out of (range|bounds)|between 0 and 1|class values|invalid values|negative", re.IGNORECASE)
 _TRACE_OPS = " Run again with --trace-ops to watch every op as it runs."
+_ANY_RANK = "It may have been born on any rank."
 _ALONE = "its weights are sharded, and the other ranks are not replaying"
 
 
@@ -68,10 +71,10 @@ class OriginFinder:
     _replayer: Replayer
     _examples: ExampleFinder
 
-    def find_origin(self, bad: Suspect, shared: SharedFault | None, is_ending: bool, weight: Any = None) -> OriginTrace:
+    def find_origin(self, bad: Suspect, shared: SharedFault | None, is_ending: bool, taken: Taken = ()) -> OriginTrace:
         """Follow a suspect back. The fault may be `shared` only while a job's ranks are at an update.
 
-        The `weight` is given if an engine has taken its gradient away, and the suspect only stands for that.
+        `taken` has the weights whose gradients an engine took, each with the norm of this rank's own.
         """
         self._tracer.pending.settle()
         self._replayer.begin("end" if is_ending else "finding" if bad.is_unused else "fault")
@@ -79,11 +82,12 @@ class OriginFinder:
         if self._mode.traces_every_op or self._mode.why_partial:
             trace = self._from_tracing(bad)
         elif obstacle := self._obstacle(shared, is_ending):
-            trace = self._not_replayed(bad, obstacle)
+            trace = self._not_replayed(bad, obstacle, taken)
         else:
             with_backward = self._is_of_gradients(bad) or shared is not None
-            replay = self._replay(self._request(bad.tensor if weight is None else weight, with_backward), shared)
-            trace = self._from_replay(bad, replay)
+            sought = next((weight for weight, norm in taken if norm is bad.tensor), bad.tensor)
+            replay = self._replay(self._request(sought, with_backward), shared)
+            trace = self._from_replay(bad, replay, is_own=sought is not bad.tensor)
         return self._completed(trace, bad, replay, self._examples.guilty_call(bad.tensor, trace.end))
 
     def _replay(self, request: Request, shared: SharedFault | None) -> Replay:
@@ -103,11 +107,15 @@ class OriginFinder:
             if self._models.is_sharded and not self._models.stateful_wrapper and (replay is None or replay.failure):
                 self._foreign.mend_sharding()
 
-    def _not_replayed(self, bad: Suspect, obstacle: str) -> OriginTrace:
+    def _not_replayed(self, bad: Suspect, obstacle: str, taken: Taken) -> OriginTrace:
         """Say what is known without a replay. Nothing has gone wrong with one, so the run is not slowed by tracing."""
-        if bad.tensor is ELSEWHERE:
+        is_gradient = bad.kind == "gradient"
+        is_own = any(flaws_of(norm) for _, norm in taken) if taken and is_gradient else bad.tensor is not ELSEWHERE
+        if not is_own:
             return OriginTrace(_received(None))
-        return OriginTrace(self._unknown_op(bad), replays.could_not_run(obstacle, was_tried=False) + _TRACE_OPS)
+        end = self._unknown_op(bad._replace(tensor=ELSEWHERE) if taken and is_gradient else bad)
+        remark = _ANY_RANK if self._agent.job and is_gradient and not taken else ""
+        return OriginTrace(end, replays.could_not_run(obstacle, was_tried=False) + _TRACE_OPS, remark=remark)
 
     def _request(self, suspect: Any, with_backward: bool) -> Request:
         return Request(self._recording.calls, with_backward, suspect, shows=self._agent.setup.shows_faults)
@@ -201,8 +209,9 @@ class OriginFinder:
         call = bad.tensor.call if isinstance(bad.tensor, MadeTensor) else None
         return bad.kind == "gradient" or bool(call and call.needs_gradients and call in self._recording.calls)
 
-    def _from_replay(self, bad: Suspect, replay: Replay) -> OriginTrace:
-        is_shared, is_of_gradients = self._agent.job is not None and bad.kind != "loss", self._is_of_gradients(bad)
+    def _from_replay(self, bad: Suspect, replay: Replay, is_own: bool) -> OriginTrace:
+        is_shared = self._agent.job is not None and bad.kind != "loss" and not is_own
+        is_of_gradients = self._is_of_gradients(bad)
         end = _own_doing(replay.found, replay.tracer.provenance)
         compiled = [call for call in self._recording.calls if call.is_compiled]
         if end is not None:

@@ -12,7 +12,7 @@ from tb_debugger_plugin.adapters.pytorch import private, private_names
 
 # These are in modules that take long to import, and raise when a program first uses them, or they may be missing.
 CHECKED_LATER = {"_TorchDynamoContext", "_forward", "_higher_order_ops", "_get_fsdp_state", "_is_root", "_local_tensor"}
-CHECKED_LATER |= {"_initialize_stage", "_initialize_stages", "_top_saved_tensors_default_hooks"}
+CHECKED_LATER |= {"_flat_param", "_initialize_stage", "_initialize_stages", "_top_saved_tensors_default_hooks"}
 
 
 def test_asking_whether_code_is_being_compiled_drops_no_reference():
@@ -41,7 +41,9 @@ def test_every_private_name_is_looked_up_as_the_adapter_loads():
     module = ast.parse(inspect.getsource(private))
     functions = [each for each in module.body if isinstance(each, ast.FunctionDef | ast.ClassDef)]
     at_load = inspect.getsource(private_names) + " ".join(ast.unparse(x) for x in module.body if x not in functions)
-    used = {word for each in functions for word in re.findall(r"(?<!self)[.'](_[a-zA-Z]\w*[^_\W])\b", ast.unparse(each))}
+    used = {
+        word for each in functions for word in re.findall(r"(?<!self)[.'](_[a-zA-Z]\w*[^_\W])\b", ast.unparse(each))
+    }
     assert used - set(private.unobserved.__slots__) - set(re.findall(r"\w+", at_load)) == CHECKED_LATER
 
 
