@@ -89,7 +89,9 @@ class Buffers:
         self._is_start_of_recording = self.is_of_this_step = False
 
     def before_step(self) -> list[_Saved]:
-        return self._saved or [] if self.is_of_this_step else []
+        if not self.is_of_this_step:
+            return []
+        return [*(self._saved or ()), *(_Saved(*each, None, "", 0) for each in self._unregistered.before_step())]
 
     def unset_before_step(self) -> set[tuple[int, str]]:
         """Return the identity of the table, and the key, of each buffer that had no tensor then."""

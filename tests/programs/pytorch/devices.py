@@ -3,6 +3,7 @@
 import concurrent.futures
 import functools
 import threading
+import types
 
 import torch
 from cases import command_line
@@ -119,5 +120,18 @@ class Graph:
 
     __class__ = torch.cuda.CUDAGraph
 
+    _has_graph_exec = _keep_graph = True
+    _retained = types.SimpleNamespace(sync_before_fire=False)
+
+    def __init__(self):
+        torch.cuda.current_device = lambda: 0
+        GraphBase.capture_end_pre = lambda graph: GraphBase.capture_end(graph)
+        GraphBase.capture_end_post = lambda graph: None
+
+    def _get_rng_state_buffers(self):
+        return ()
+
     def __getattr__(self, name):
+        if name.endswith("_hooks"):
+            return {}
         return None if name.startswith("_") else functools.partial(getattr(torch.cuda.CUDAGraph, name), self)

@@ -100,9 +100,13 @@ def as_given(item: MadeTensor | HeldTensor) -> Value | None:
 def name_among(tensors: Mapping[str, Value], value: Value | None) -> str:
     for name, each in tensors.items():
         is_alike = value is not None and (each.shape, each.dtype) == (value.shape, value.dtype)
-        if value and is_alike and each.numpy().tobytes() == value.numpy().tobytes():
+        if value and is_alike and np.array_equal(_bytes_of(each), _bytes_of(value)):
             return name
     return ""
+
+
+def _bytes_of(value: Value) -> Array:
+    return np.ascontiguousarray(value.numpy()).view(np.uint8)
 
 
 def _leading_to(calls: Sequence[Call], ends: set[Call]) -> set[Call]:

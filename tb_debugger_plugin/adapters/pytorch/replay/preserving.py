@@ -10,6 +10,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
@@ -71,8 +72,8 @@ class _Uses:
             self._walk.visit(roots)
             self._walk.visit(("the model", each) for each in copies)  # By now most of what they hold has its name.
         self._patches.wrap(logging.Logger, "handle", lambda handle, *args: self.is_by_block() or handle(*args))
-        for module in (builtins, io):
-            self._patches.wrap(module, "open", self._open)
+        for owner in (builtins, io, Path):
+            self._patches.wrap(owner, "open", self._open)
 
     def end(self) -> None:
         self._patches.undo()

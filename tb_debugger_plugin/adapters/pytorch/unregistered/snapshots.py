@@ -42,7 +42,7 @@ class Snapshots:
         self._in_survey: IdentityMap[bool] = IdentityMap()
         self._new: IdentityMap[bool] = IdentityMap()  # No step has begun with these modules yet.
         self._late: IdentityMap[list[tuple[Path, Any, Any]]] = IdentityMap()  # A spoiled value, and the earlier one.
-        self._steps = 0
+        self._steps = self._copied_bytes = self._followed_bytes = 0
         self.is_surveying = False
 
     def add_model(self, root: Any) -> None:
@@ -64,7 +64,7 @@ class Snapshots:
         due = self._new if self._steps & (self._steps - 1) else self._surveyed
         if due.entries:
             self._new = IdentityMap()
-            self._survey([module for module, _ in due.items()])
+            self._survey([module for module, _ in due.items()], recounts=True)
 
     def forget(self) -> None:
         self._steps, self.is_surveying = 0, False
@@ -92,7 +92,8 @@ class Snapshots:
             if same:
                 private.copy_each([each.copy for each in same], [each.tensor for each in same])
 
-    def _survey(self, modules: list[Any]) -> None:
+    def _survey(self, modules: list[Any], recounts: bool = False) -> None:
+        """If it `recounts` the bytes, those of models that are gone are free again."""
         with private.unobserved(), torch.inference_mode(False):
             found = []
             for module in modules:
@@ -103,22 +104,25 @@ class Snapshots:
                         found += [(module, path, notes)] if notes[path].size else []
                 self._surveyed[module], self._in_survey[module] = notes, True
             self.is_surveying = True
+            if recounts:
+                copied = (it for _, notes in self._surveyed.items() for it in notes.values() if it.copy is not None)
+                self._copied_bytes = sum(each.size for each in copied)
+                self._followed_bytes = sum(it.size for _, notes in self._followed.items() for it in notes.values())
             if found:
                 self._look_at(sorted(found, key=lambda each: each[2][each[1]].size))
 
     def _look_at(self, tensors: list[tuple[Any, Path, dict[Path, Note]]]) -> None:
         """Copy what fits. An attribute may be an output, and holding it through the step then costs memory too."""
-        copied = sum(it.size for _, notes in self._surveyed.items() for it in notes.values() if it.copy is not None)
-        held = presumed = self._followed_bytes()
+        held = self._followed_bytes
         for module, path, notes in tensors:
             note = notes[path]
             is_weight = type(note.item) is torch.nn.Parameter
             if (note.size if is_weight else (held := held + note.size)) > _FOLLOWED_BYTES:
                 notes[path] = Note(UNKNOWN)
-            elif presumed + note.size <= _PRESUMED_BYTES and is_users_class(type(module)):
-                presumed += note.size
-                self._follow(module, path, note.keep())
-            elif (copied := copied + note.size) <= _SURVEYED_BYTES:
+            elif self._followed_bytes + note.size <= _PRESUMED_BYTES and is_users_class(type(module)):
+                self._follow(module, path, note.keep(), note.size)
+            elif self._copied_bytes + note.size <= _SURVEYED_BYTES:
+                self._copied_bytes += note.size
                 note.keep()
             else:
                 note.checksum = checksum(note.tensor)
@@ -139,23 +143,20 @@ class Snapshots:
         self._in_survey, self.is_surveying = IdentityMap(), False
 
     def _follow_what_fits(self, places: list[_Place]) -> None:
-        total = self._followed_bytes() if places else 0
         for now, (module, path, then, _) in sorted(
             ((Note.of(it.item), it) for it in places), key=lambda it: it[0].size
         ):
-            if (total := total + now.size) > _FOLLOWED_BYTES:
+            if self._followed_bytes + now.size > _FOLLOWED_BYTES:
                 self._on_overflow()
             elif now.size or now.is_float:
-                self._follow(module, path, then)
+                self._follow(module, path, then, now.size)
 
-    def _follow(self, module: Any, path: Path, note: Note) -> None:
+    def _follow(self, module: Any, path: Path, note: Note, size: int) -> None:
+        self._followed_bytes += size
         if (notes := self._followed.get(module)) is None:
             notes = self._followed[module] = {}
         notes[path] = note
         (self._surveyed.get(module) or {}).pop(path, None)
-
-    def _followed_bytes(self) -> int:
-        return sum(note.size for _, notes in self._followed.items() for note in notes.values())
 
     def _not_followed(self, modules: IdentityMap[Any]) -> list[_Place]:
         """Return these modules' other places. An attribute may have been made since the survey."""
@@ -172,6 +173,12 @@ class Snapshots:
         own = [(module, notes) for module, notes in self._followed.items() if not self._is_elsewhere(module)]
         followed = [_Place(it, path, then, value_at(it, path)) for it, notes in own for path, then in notes.items()]
         return followed + self._not_followed(self._in_survey)
+
+    def before_step(self) -> list[tuple[Any, Any]]:
+        """Return each tensor that the step has changed or replaced, with a copy of how the step found it."""
+        with private.unobserved():
+            copied = (each for each in self._of_step() if each.then.copy is not None and torch.is_tensor(each.item))
+            return [(it.item, it.then.copy) for it in copied if it.then.is_replaced_by(it.item) or it.then.differs()]
 
     def roll_back(self) -> list[Any]:
         """Put back what a skipped batch has changed, and return the tensors written to.

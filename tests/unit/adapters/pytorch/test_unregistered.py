@@ -83,10 +83,13 @@ def test_a_skipped_batch_leaves_no_trace_but_in_finite_plain_numbers(monkeypatch
 
 def test_a_replay_starts_from_the_steps_state_and_comes_back():
     buffers = follow(model := Means())
-    for number in range(5):
-        before = model.state()
+    for number in range(4):
         step(buffers, model, number)
+    before = model.state()
+    buffers.snapshot()
+    model(torch.ones(2))
     after = model.state()
+    assert [each.copy.tolist() for each in buffers.before_step() if each.tensor is model.weight] == [[6, 6]]
     with buffers.rewound():
         assert model.state() == before
     assert model.state() == after
