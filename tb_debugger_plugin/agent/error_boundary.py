@@ -10,10 +10,14 @@ from contextlib import AbstractContextManager
 from . import log
 from .console import warn
 
-# A kernel's error surfaces at the next read from the device, which is often the debugger's.
-_DEVICE_ERROR = "CUDA error: "
 _ADVICE = "With CUDA_LAUNCH_BLOCKING=1 the program's traceback names the line that caused it."
 _LONGEST_REASON = 200
+
+
+def _is_of_broken_device(error: Exception) -> bool:
+    """A kernel's error surfaces at the next read from the device, which is often the debugger's."""
+    is_of_device = type(error).__name__ == "AcceleratorError" or str(error).startswith(("CUDA error: ", "HIP error: "))
+    return is_of_device and "out of memory" not in str(error)
 
 
 class _Thread(threading.local):
@@ -54,11 +58,13 @@ class ErrorBoundary:
         self._thread.depth -= 1
         if error is None or not isinstance(error, Exception):
             return False
-        if innermost := self._attempts[-1:]:
-            innermost[0].fail(error)
+        if under_way := self._attempts[:]:
+            under_way[-1].fail(error)
+            for each in under_way:  # What the hook has missed may be wrong in the results of them all.
+                each.failure = each.failure or under_way[-1].failure
         elif not self.error:
             self.error = "".join(traceback.format_exception(error))
-            if str(error).startswith(_DEVICE_ERROR):
+            if _is_of_broken_device(error):
                 self.summary = "The device failed part of the way."
                 reason = str(error).partition("\n")[0]
                 warn(f"the device can no longer be read, so the debugger has detached. {reason}. {_ADVICE}")
@@ -95,7 +101,8 @@ class Attempt:
         self.failure = textwrap.shorten(reason, _LONGEST_REASON, placeholder=" ...").removesuffix(".")
         if log.is_on:
             log.note("failure", "".join(traceback.format_exception(error)))
-        if (self._task, type(error)) not in self._told:
+        # A broken device is no failure of the debugger's, and the next check says so.
+        if (self._task, type(error)) not in self._told and not _is_of_broken_device(error):
             self._told.add((self._task, type(error)))
             *_, (frame, line) = traceback.walk_tb(error.__traceback__)
             place = f"{os.path.basename(frame.f_code.co_filename)}:{line}"

@@ -9,6 +9,7 @@ from ...agent.contract import Agent, KerasBackend
 from ...agent.stacks import user_stack
 from ...schema.catalog import Line, user_line
 from ..common.identity import IdentityMap
+from ..common.measuring import measures
 from ..common.op_graph import describe_eval_mode
 from . import private
 
@@ -46,6 +47,7 @@ class KerasHealth:
                 text = describe_eval_mode(model.name, "Call it with training=True.")
                 self._agent.health.symptom("eval_mode", text, line)
 
+    @measures
     def loss_called(self, loss: Any, prediction: Any) -> None:
         if private.takes_logits(loss) and private.has_logits_behind(prediction):
             text = _AS_LOGITS.format(type(loss).__name__)

@@ -7,6 +7,7 @@ from ...agent.contract import Agent
 from ...agent.stacks import user_stack
 from ...schema.catalog import Line, user_line
 from ..common.identity import IdentityMap
+from ..common.measuring import measures
 from ..common.op_graph import OpGraph, describe_double_softmax
 from ..common.retracing import Retracing
 from .graphs.annotations import OPS, PLAIN, context_of, nearest_names
@@ -32,6 +33,7 @@ class EagerHealth:
         self._agent, self._ops = agent, ops
         self._activations: list[RecordedOp] = []  # They wait until their layers have returned, and so have named them.
 
+    @measures
     def op_ran(self, op: RecordedOp) -> None:
         if op.type in ACTIVATIONS:
             self._activations.append(op)
@@ -40,11 +42,12 @@ class EagerHealth:
         elif not op.context.in_model:
             _check_broadcast(self._agent, self._ops, op, user_stack)
 
+    @measures
     def forward_ended(self) -> None:
-        for op in self._activations:
+        activations, self._activations = self._activations, []
+        for op in activations:
             if value := numbers_of(op.outputs[0]):
                 self._agent.health.activation(ACTIVATIONS[op.type], self._ops.layers_behind(op.outputs[0]), value)
-        self._activations = []
 
 
 class GraphHealth:
@@ -66,6 +69,7 @@ class GraphHealth:
             self._agent.report_gap("unmarked", _UNANNOTATED)
         self._retracing.new_trace_called(function.graph.name, function)
 
+    @measures
     def function_sampled(self, function: Function) -> None:
         if (found := self._double_softmax.get(function)) is None:
             found = self._double_softmax[function] = []

@@ -20,6 +20,7 @@ from .nonfinite import causes, remedies
 from .nonfinite.origins import UNKNOWN_OP, Flow, TracedOp, chain_to
 
 _LONGEST_CHAIN = 2_000
+_UNTRACED = "Some op could not be traced, so the true origin may lie further back: {}."
 NOT_EXPLAINED = "The debugger could not explain it: {}."
 
 
@@ -67,6 +68,7 @@ def diagnose(trace: OriginTrace, bad: Suspect, program: Program, losses: Sequenc
     mistake, remedy = remedies.advise(first, cause, bad, losses)
     remarks = [*(op.remark for op in chain), trace.remark]
     where = f"The op is in {first.layer}." if first.layer not in ("", "output") else ""
+    untraced = program.error_boundary.live_tracing.failure
     origin = Origin(
         born="NaN" if first.flaws.nan else "+Inf" if first.flaws.pos_inf else "-Inf",
         chain=tuple(links if len(links) <= _LONGEST_CHAIN else [*links[: _LONGEST_CHAIN - 1], links[-1]]),
@@ -81,7 +83,7 @@ def diagnose(trace: OriginTrace, bad: Suspect, program: Program, losses: Sequenc
         can_skip=not weights_changed,
         rank=program.rank,
         received=first.received,
-        caveat=trace.caveat,
+        caveat=trace.caveat or (untraced and _UNTRACED.format(untraced)),
         remedy=remedy,
         examples=trace.examples or examples.unknown("the batch of this step was not seen"),
     )

@@ -2,15 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 
-from ....agent.console import warn
 from ....agent.contract import Agent, FailedStep, OriginTrace, Suspect
 from ....agent.faults import examples
 from ....agent.faults.nonfinite import origins, replays
@@ -150,7 +148,7 @@ class OriginFinder:
         op = replay.tracer.provenance.raised if replay and is_compiled and replay.has_raised_again else None
         step = FailedStep(tensors, op=op)
         has_trials = bool(can_replay and last.has_raised and _ABOUT_VALUES.search(str(error.args[:1])))
-        with _unless_it_fails():
+        with self._agent.attempt("read the batch of a fault"), np.errstate(all="ignore"):
             if (found := self._examples.pass_to(last, has_trials, is_cut_short=True)).given.model_calls:
                 step = step._replace(batch=self._examples.batch_of(found, tensors))
                 raised = TracedOp("", "", "forward", (), Flaws(), None)
@@ -164,7 +162,7 @@ class OriginFinder:
         if last is not None:
             is_sure = trace.caveat in ("", _OTHER_DRAWS)
             can_run = replay is not None and is_sure and self._replayer.can_run_alone and not replay.failure
-            with _unless_it_fails():
+            with self._agent.attempt("read the batch of a fault"), np.errstate(all="ignore"):
                 found = self._examples.pass_to(last, can_run, bad)
                 batch = self._examples.batch_of(found, trace.tensors)
                 chain = chain_to(trace.end)
@@ -271,16 +269,6 @@ class OriginFinder:
             end = TracedOp(name, name, phase, resolved(last.stack), value.flaws() if value else Flaws(True), value)
         end.cause = _ONLY_COMPILED if self._agent.job is None else _ONLY_COMPILED.replace("It exists", "It may exist")
         return end
-
-
-@contextmanager
-def _unless_it_fails() -> Iterator[None]:
-    """Let the block fail with a warning, so that a batch too large to copy does not cost the report."""
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    except Exception as error:
-        warn(f"the debugger failed to read the batch of the fault: {type(error).__name__}: {error}")
 
 
 def _failing_call(calls: list[Call]) -> Call | None:
