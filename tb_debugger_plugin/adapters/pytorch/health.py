@@ -16,6 +16,7 @@ from ...agent.contract import Agent
 from ...agent.stacks import is_users, resolved, user_stack
 from ...schema.catalog import Line, TensorInfo, user_line
 from ..common.identity import IdentityMap
+from ..common.measuring import measures
 from ..common.op_graph import OpGraph, describe_double_softmax, describe_eval_mode
 from . import private
 from .dataflow import nodes_behind
@@ -71,6 +72,7 @@ class HealthRules:
         self._always_in_eval_mode: IdentityMap[bool] = IdentityMap()
         self._graphs: weakref.WeakKeyDictionary[_Tag, int] = weakref.WeakKeyDictionary()
 
+    @measures
     def tensor_named(self, info: TensorInfo, tensor: Any) -> None:
         if info.kind not in ("input", "activation") or not private.is_dense(tensor):
             return
@@ -81,6 +83,7 @@ class HealthRules:
                 self._agent.health.activation(info.op.lower(), _GRAPH.layers_behind(node), value)
 
     @unobserved
+    @measures
     def call_recorded(self, call: Call, args: Any, result: Any) -> None:
         """Look for a broadcast loss in an op or a module that has run outside any model."""
         pair = [each for each in args[:2] if isinstance(each, torch.Tensor) and private.is_dense(each)]
@@ -93,6 +96,7 @@ class HealthRules:
             shapes, line = [tuple(each.shape) for each in pair], user_line(resolved(call.stack))
             self._agent.health.check_broadcast(call.name.strip("_"), shapes, self._agent.moment.step, line)
 
+    @measures
     def note_loss(self, loss: Any, calls: list[Call]) -> None:
         if loss.grad_fn is None:
             return
@@ -119,6 +123,7 @@ class HealthRules:
         for node in nodes:
             self._graphs.setdefault(node.metadata.setdefault(_TAG, _Tag()), step)
 
+    @measures
     def backward_began(self, optimizers: Iterable[Any], writes_gradients: bool) -> None:
         if self._models.threads.are_several:  # Another thread may be writing its gradients.
             return
@@ -134,6 +139,7 @@ class HealthRules:
             if self._always_in_eval_mode.get(model) is not False:
                 self._always_in_eval_mode[model] = not any(map(private.is_training, model.modules()))
 
+    @measures
     def update_began(self, optimizer: Any) -> None:
         if self._step != self._agent.moment.step or self._models.threads.are_several:
             return

@@ -89,10 +89,10 @@ def with_nans_at_steps_16_and_110(trouble):
 
 
 def the_same_out_of_memory(trouble):
-    """Leave the debugger no room to trace an op that gives a NaN, to run a trial or to measure an activation."""
+    """Leave the debugger no room to trace an op that gives a NaN, to run a trial or to walk a graph for Health."""
+    from tb_debugger_plugin.adapters.pytorch import health
     from tb_debugger_plugin.adapters.pytorch.examples.trials import TorchPass
     from tb_debugger_plugin.adapters.pytorch.origins.tracer import Tracer
-    from tb_debugger_plugin.adapters.pytorch.values import TorchValue
 
     def fail(*args, **kwargs):
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
@@ -101,7 +101,7 @@ def the_same_out_of_memory(trouble):
         is_nan = isinstance(result, torch.Tensor) and result.isnan().any()
         (fail if is_nan else original)(tracer, kind, args, kwargs, result, before)
 
-    Tracer._trace, TorchPass.run, TorchValue.share_outside = trace, fail, fail
+    Tracer._trace, TorchPass.run, health._nodes_behind = trace, fail, fail
     with_nans_at_steps_16_and_110(trouble)
 
 

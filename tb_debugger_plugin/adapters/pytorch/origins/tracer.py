@@ -137,7 +137,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         private.set_mode(self, False)
         try:
             result = function(*args, **kwargs)
-            with self._agent.error_boundary, private.unobserved():
+            with self._agent.tracing(), private.unobserved():
                 if self.is_tracing and all(map(private.has_plain_storage, tensors_in(result))):
                     self._trace(OpKind(function, function, name, "computes"), args, {}, result, None)
             return result
@@ -220,13 +220,13 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
             self.spill.trim()
             guard.before(kind, args, kwargs)
         if self.is_tracing and kind.reads_target and not self._is_in_update:
-            with self._agent.error_boundary:
+            with self._agent.tracing():
                 before = self._look_before(kind, args, kwargs)
         try:
             result = func(*args, **kwargs)
         except Exception:
             if self.is_tracing:
-                with self._agent.error_boundary:
+                with self._agent.tracing():
                     self.pending.settle()
                     inputs, place = self._call(kind, args, kwargs, None, None).inputs, self._place(kind)
                     self.provenance.refused(kind, inputs, place)
@@ -239,7 +239,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
             if self.is_tracing:
                 self._trace(kind, args, kwargs, result, before)
         except Exception:
-            with self._agent.error_boundary:
+            with self._agent.tracing():
                 raise
         return result
 
