@@ -1,6 +1,7 @@
 """Picking one forward and backward pass out of a recording, and naming the tensors that it was given."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import hashlib
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,12 +36,12 @@ class Pass:
         self.model_calls = [each for each in self.calls if each in needed and (each.input_name or each.is_compiled)]
         ahead = _leading_to(calls, set(self.model_calls))
         # These came from outside. The `inputs` went into a model, and the `labels` only into the loss.
-        self.inputs = _data_of([each for each in self.calls if each in ahead])
+        self.inputs = dict.fromkeys(_data_of([each for each in self.calls if each in ahead]))
         later = [each for each in self.calls if each in needed and each not in ahead]
         self._targets = _data_of(sorted(later, key=lambda each: not _is_loss_function(each)))
         self.labels = [each for each in self._targets if each not in self.inputs]
         if not self.model_calls:
-            self.inputs, self.labels, self._targets = self.labels, [], []
+            self.inputs, self.labels, self._targets = dict.fromkeys(self.labels), [], []
 
     def tensors(self, replayed: Mapping[str, Value]) -> dict[str, Value]:
         """Name what it was given. `replayed` is what a replay met in it: only that sees inside compiled code."""
@@ -59,7 +60,8 @@ class Pass:
             targets[:0] = [each for each in map(TorchValue, self._classes) if _is_one_hot(targets[0], each)][-1:]
         found |= {f"{LABELS}.{place}" if place else LABELS: each for place, each in enumerate(targets)}
         # These went into a compiled function or through a transform, so they are no model's arguments.
-        others = [value for each in self.inputs if (value := as_given(each)) and not name_among(found, value)]
+        known = names_by_content(found)
+        others = [value for each in self.inputs if (value := as_given(each)) and content_of(value) not in known]
         return found | {f"given.{place}": each for place, each in enumerate(others)}
 
     @property
@@ -97,16 +99,13 @@ def as_given(item: MadeTensor | HeldTensor) -> Value | None:
     return TorchValue(tensor) if is_copy or item.version == private.version(tensor) else None
 
 
-def name_among(tensors: Mapping[str, Value], value: Value | None) -> str:
-    for name, each in tensors.items():
-        is_alike = value is not None and (each.shape, each.dtype) == (value.shape, value.dtype)
-        if value and is_alike and np.array_equal(_bytes_of(each), _bytes_of(value)):
-            return name
-    return ""
+def names_by_content(tensors: Mapping[str, Value]) -> dict[Hashable, str]:
+    """Return the first name for each result of `content_of`."""
+    return {content_of(each): name for name, each in reversed(list(tensors.items()))}
 
 
-def _bytes_of(value: Value) -> Array:
-    return np.ascontiguousarray(value.numpy()).view(np.uint8)
+def content_of(value: Value) -> Hashable:
+    return value.dtype, value.shape, hashlib.sha256(np.ascontiguousarray(value.numpy()).view(np.uint8).data).digest()
 
 
 def _leading_to(calls: Sequence[Call], ends: set[Call]) -> set[Call]:

@@ -63,7 +63,7 @@ class Rows:
         """Return the inputs of model calls that got nothing from a loader while others did, as a GAN's noise is."""
         calls = self._given.inputs_by_call()
         apart = [inputs for inputs in calls if self.sources.keys().isdisjoint(inputs)]
-        return [each for inputs in apart for each in inputs if each in self.tensors] if len(apart) < len(calls) else []
+        return [it for inputs in apart for it in inputs if it in self._layouts] if len(apart) < len(calls) else []
 
     def in_place(self, arrays: Sequence[Array]) -> dict[HeldTensor, Any]:
         """Return a tensor for each of the batch's, made of an array in the form that `array` gives."""

@@ -18,7 +18,7 @@ from ..recording.calls import HeldTensor
 from ..replay.replay import Replay, Request
 from ..replay.replayer import Replayer
 from ..values import TorchValue
-from .passes import Pass, as_given, name_among
+from .passes import Pass, as_given, content_of, names_by_content
 from .rows import Rows
 
 Replayed: TypeAlias = Sequence[tuple[str, Value, Moment]]
@@ -112,7 +112,7 @@ class TorchPass(RecordedPass):
 
     def _may_be_other_input(self, guilty: Sequence[int]) -> bool:
         """Return whether inputs that came from no loader may be to blame. One trial changes all rows but theirs."""
-        if not (others := self._rows.from_no_loader()) or not self.can_run:
+        if not (others := set(self._rows.from_no_loader())) or not self.can_run:
             return bool(others)
         clean = [row for row in range(self.size) if row not in guilty] or [0]
         order = [clean[row % len(clean)] if row in guilty else row for row in range(self.size)]
@@ -122,12 +122,14 @@ class TorchPass(RecordedPass):
 
     def _best_to_show(self) -> tuple[str, int]:
         """Return the name of the largest input that is neither a mask nor the labels, and the axis of its rows."""
+        names = names_by_content(self._tensors)
         named = [
             (name, axis, each.tensor.numel())
             for each in self._rows.tensors
             if each in self.given.inputs
             and (axis := self._rows.axis_in(each)) is not None
-            and (name := name_among(self._tensors, as_given(each)))
+            and (value := as_given(each))
+            and (name := names.get(content_of(value)))
         ]
         best = max(named, key=lambda it: ("label" not in it[0] and "mask" not in it[0], it[2]), default=("", 0, 0))
         return best[:2]
