@@ -98,7 +98,8 @@ class NewNormal(Struct):
 
         streak, alike = [each for each in sightings if each.streak == new.streak], list(filter(new.is_like, sightings))
         broad = [each for each in alike if each.is_broad]
-        if new.in_a_row >= LASTING and len(streak) >= LASTING_SPIKES:
+        # Other optimizers' faults may come in between, so this looks ahead to where its own next one would come.
+        if len(streak) >= LASTING_SPIKES and 2 * new.in_a_row - streak[-2].in_a_row > LASTING:
             self._learn(_without_outliers(streak), sensitivity)
         elif _streaks(broad) >= RETURNS or _streaks(alike) >= DOUBTFUL_RETURNS:
             self._learn(alike, sensitivity)

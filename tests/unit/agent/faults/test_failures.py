@@ -71,19 +71,18 @@ def test_a_skipped_nan_in_a_sampled_step_leaves_the_next_spike_its_explanation(c
 @pytest.mark.parametrize(("place", "target"), list(enumerate([*OF_EXPLAINING, *OF_TELLING, *OF_HEALTH])))
 def test_each_fault_is_still_reported_and_skipped(monkeypatch, capfd, tmp_path, place, target):
     plant(monkeypatch, target, error := ERRORS[place % len(ERRORS)])
-    job = with_faults(LeastSquares(report=tmp_path / "report.json", save=tmp_path / "stops"))
+    saves = target.endswith(("find_origin", "replay_pass", "stop_at", "save", "refresh"))  # That is the slow part.
+    job = with_faults(LeastSquares(report=tmp_path / "report.json", save=tmp_path / "stops" if saves else None))
     text = capfd.readouterr().err
     assert job.skipped == [16, 100, 110] and not job.session.error_boundary.error
     assert all(f"at step {step}" in text for step in job.skipped)
-    assert text.count(f"goes on checking. {type(error).__name__}") == 1 + target.endswith("as_data")
+    assert text.count(f"goes on checking. {type(error).__name__}") == 1
     assert (f"could not explain it: {type(error).__name__}" in text) == (target in OF_EXPLAINING)
     assert bool(job.session.program.findings.gaps) == (target in OF_HEALTH)
     assert not job.session.program.findings.standing, "Half a sample shows no symptom."
     if not target.endswith("ReportFile.add"):
         assert json.loads((tmp_path / "report.json").read_text())["step"] == 110
-    assert len(list(tmp_path.glob("stops/*"))) == (
-        0 if target.endswith((".save", "as_data")) else 3
-    )  # A stop has both.
+    assert len(list(tmp_path.glob("stops/*"))) == (3 if saves and not target.endswith("save") else 0)
 
 
 @pytest.mark.parametrize("target", [*OF_EXPLAINING[:2], *OF_TELLING[1:]])

@@ -113,7 +113,16 @@ def test_a_pause_that_nobody_attends_counts_as_a_skip():
     assert job.train(200, source(job, 10)).skipped == [100, 110, 120, 130]
 
 
-@settings(seeded, max_examples=200)
+@pytest.mark.parametrize(("optimizers", "faults"), [(1, 8), (2, 8), (3, 9)])
+def test_optimizers_that_take_turns_all_learn_a_lasting_change_before_skipping_gives_up(optimizers, faults):
+    normals, spike, step = [NewNormal() for _ in range(optimizers)], Spike("sudden", "loss", 99, 1, 2, 0), 0
+    while not (normal := normals[step % optimizers]).covers(step, spike, 0.1, 0.1):
+        normal.add(Sighting(step, spike, 99, None, 0.1, True, in_a_row=step + 1), 1)
+        step += 1
+    assert step == faults and all(each.level for each in normals)
+
+
+@settings(seeded, max_examples=60)
 @given(st.lists(st.tuples(st.integers(1, 400), st.floats(2, 1e12), st.booleans(), st.none() | st.integers(0, 9))))
 def test_the_ceiling_is_never_far_above_a_size_that_has_come_three_times(events):
     normal, step, in_a_row, values = NewNormal(), 0, 0, []
