@@ -1,5 +1,6 @@
-"""Time and memory in the engine with ten times the tensors, the steps or the tensor size."""
+"""Time and memory with ten times the work: in the engine, and in a PyTorch program under `check`."""
 
+import contextlib
 import functools
 import gc
 import statistics
@@ -8,7 +9,10 @@ import tracemalloc
 import types
 
 import numpy as np
+import torch
+from torch import nn
 
+import tb_debugger_plugin as tbdbg
 from tb_debugger_plugin.engine import intake, views
 from tb_debugger_plugin.engine.debugger import Debugger
 from tb_debugger_plugin.engine.link import Capabilities
@@ -68,9 +72,56 @@ def adding_to(history):
     return add
 
 
+class Residual(nn.Module):
+    """No layer gives the sum, so each layer's input is computed from all earlier layers."""
+
+    def __init__(self, modules):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(8, 8) for _ in range(modules))
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = x + layer(x).tanh() / len(self.layers)
+        return x
+
+
+def first_checked_step(modules):
+    model = Residual(modules)
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3)
+    with tbdbg.check():
+        started = time.process_time()
+        model(torch.rand(4, 8)).square().mean().backward()
+        optimizer.step()
+        return time.process_time() - started
+
+
+def fault_to_report(calls):
+    """The loop calls the cell itself, and the last call's input has a NaN."""
+    cell, inputs, state = nn.GRUCell(8, 8), torch.rand(calls, 4, 8), torch.zeros(4, 8)
+    optimizer = torch.optim.SGD(cell.parameters(), 1e-3)
+    inputs[-1, 2, 0] = torch.nan
+    with contextlib.suppress(tbdbg.Fault), tbdbg.check():
+        for each in inputs:
+            state = cell(each, state)
+        state.square().mean().backward()
+        started = time.process_time()
+        optimizer.step()
+    return time.process_time() - started
+
+
+def print_growth(seconds_at, size, what):
+    seconds_at(2)  # The first use imports much.
+    small, large = statistics.median(seconds_at(size // 10) for _ in range(3)), seconds_at(size)
+    print(f"{what}, {size:,} over {size // 10:,}: time {large / small:.1f}  ({large:.2f} s over {small:.2f} s)")
+
+
 if __name__ == "__main__":
     for sizes in ({"tensors": 2000}, {"steps": 50}, {"size": 10_000}):
         larger = functools.partial(session, **sizes)
         seconds, memory = time_ratio(larger, session), peak_memory(larger) / peak_memory(session)
         print(f"ten times the {next(iter(sizes))}: time {seconds:.1f}  memory {memory:.1f}")
     print(f"adding to a history of 500,000 over one of 1,000: {time_ratio(adding_to(500_000), adding_to(1000)):.2f}")
+    torch.set_num_threads(1)
+    gc.freeze()  # Each `check` looks through all objects for optimizers.
+    print_growth(first_checked_step, 5000, "the first checked step of a residual model, by modules")
+    print_growth(fault_to_report, 500, "from a fault to its report, by calls of a cell")

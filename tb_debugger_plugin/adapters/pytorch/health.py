@@ -15,7 +15,7 @@ from torch import nn
 from ...agent.contract import Agent
 from ...agent.stacks import is_users, resolved, user_stack
 from ...schema.catalog import Line, TensorInfo, user_line
-from ..common.identity import IdentityMap
+from ..common.identity import IdentityMap, Reference
 from ..common.measuring import measures
 from ..common.op_graph import OpGraph, describe_double_softmax, describe_eval_mode
 from . import private
@@ -70,6 +70,7 @@ class HealthRules:
         # A weight's gradient has been there and not zero at every backward pass of the step, if this has its id.
         self._carried: IdentityMap[int | None] = IdentityMap()
         self._always_in_eval_mode: IdentityMap[bool] = IdentityMap()
+        self._probed: IdentityMap[list[Reference]] = IdentityMap()  # By optimizer, for the step.
         self._graphs: weakref.WeakKeyDictionary[_Tag, int] = weakref.WeakKeyDictionary()
 
     @measures
@@ -129,8 +130,10 @@ class HealthRules:
             return
         if self._step != self._agent.moment.step:
             self._step = self._agent.moment.step
-            self._carried, self._always_in_eval_mode = IdentityMap(), IdentityMap()
-        for weight in (each for optimizer in optimizers for each in _probes(optimizer)) if writes_gradients else ():
+            self._carried, self._always_in_eval_mode, self._probed = IdentityMap(), IdentityMap(), IdentityMap()
+        for weight in (
+            (each for optimizer in optimizers for each in self._probes(optimizer)) if writes_gradients else ()
+        ):
             gradient = weight.grad
             is_carried = is_readable(gradient) and TorchValue(gradient).norm() > 0
             is_as_before = id(weight) not in self._carried.entries or self._carried.get(weight) == id(gradient)
@@ -143,7 +146,7 @@ class HealthRules:
     def update_began(self, optimizer: Any) -> None:
         if self._step != self._agent.moment.step or self._models.threads.are_several:
             return
-        health, graded = self._agent.health, [each for each in _probes(optimizer) if each.grad is not None]
+        health, graded = self._agent.health, [each for each in self._probes(optimizer) if each.grad is not None]
         if graded and all(self._carried.get(each) == id(each.grad) for each in graded):
             health.symptom("stale_gradients", _STALE.format(type(optimizer).__name__), user_line(user_stack()))
         updated = {id(each) for group in optimizer.param_groups for each in group["params"] if each.grad is not None}
@@ -151,6 +154,13 @@ class HealthRules:
             if is_in_eval_mode and not updated.isdisjoint(map(id, model.parameters())) and _has_modes(model):
                 text = describe_eval_mode(type(model).__name__, "Call train() after loading or evaluating it.")
                 health.symptom("eval_mode", text, user_line(user_stack()))
+
+    def _probes(self, optimizer: Any) -> list[Any]:
+        """Return a few weights that stand for all, since `zero_grad` treats them alike."""
+        if not (probes := self._probed.get(optimizer)):
+            weights = [each for group in optimizer.param_groups for each in group["params"] if each.requires_grad]
+            probes = self._probed[optimizer] = list(map(Reference, weights[:: len(weights) // 4 or 1]))
+        return [weight for each in probes if (weight := each()) is not None]
 
 
 def _nodes_behind(root: Any, first: int = 0) -> Iterator[Any]:
@@ -163,12 +173,6 @@ def _line_of(node: Any, calls: list[Call]) -> Line | None:
     """Return the line of the top-level call that made the node."""
     call = maker_of(private.sequence_number(node), calls)
     return user_line(resolved(call.stack) if call else user_stack())
-
-
-def _probes(optimizer: Any) -> list[Any]:
-    """Return a few weights that stand for all, since `zero_grad` treats them alike."""
-    weights = [each for group in optimizer.param_groups for each in group["params"] if each.requires_grad]
-    return weights[:: len(weights) // 4 or 1]
 
 
 def _has_modes(model: Any) -> bool:
