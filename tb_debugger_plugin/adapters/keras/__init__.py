@@ -31,6 +31,9 @@ def load(agent: Agent, patches: Patches, loaded: dict[str, Adapter]) -> Adapter 
         warn(text)
         agent.report_gap("backend", text)
         return None
+    from .private import check_names
+
+    check_names()
     if name == "jax":
         from .on_jax import KerasOnJax
 

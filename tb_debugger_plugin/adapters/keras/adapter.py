@@ -1,6 +1,7 @@
 """Hooking Keras's layers, losses and optimizers, and handing their tensors to the backend."""
 
 import threading
+import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -50,7 +51,7 @@ class KerasAdapter(
         self._history = backend if isinstance(backend, VariableHistory) else None
         self._models = Models(agent, patches, backend)
         self._inside = _Inside()
-        self._fit_arrays = FitArrays(patches)
+        self._fit_arrays = FitArrays(agent, patches)
         self._health = KerasHealth(agent, backend, self._models.known_name)
         patches.wrap(private.Operation, private.LAYER_CALL, self._call)
         patches.wrap(private.BaseOptimizer, "__init__", self._optimizer_made)
@@ -113,7 +114,8 @@ class KerasAdapter(
 
     def _optimizer_made(self, original: Callable[..., None], optimizer: Any, *args: Any, **kwargs: Any) -> None:
         original(optimizer, *args, **kwargs)
-        self._agent.optimizer_made(optimizer)
+        with self._agent.error_boundary:
+            self._agent.optimizer_made(optimizer)
 
     def _call(self, original: Callable[..., Any], layer: Any, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(layer, keras.Layer):
@@ -154,7 +156,8 @@ class KerasAdapter(
             return run()
         try:
             with nesting.at(nesting.depth, nesting.in_model, f"{nesting.layer}/{op.name}"):
-                self._agent.layer_wired(nesting.layer, line)
+                with self._agent.error_boundary:
+                    self._agent.layer_wired(nesting.layer, line)
                 self._backend.layer_changed()
                 return run()
         finally:
@@ -163,32 +166,34 @@ class KerasAdapter(
     def _scale_loss(self, original: Callable[..., Any], optimizer: Any, loss: Any) -> Any:
         scaled = original(optimizer, loss)
         if not self._backend.is_untouchable():
-            self._backend.loss_scaled(loss, scaled)
+            with self._agent.error_boundary:
+                self._backend.loss_scaled(loss, scaled)
         return scaled
 
     def _apply(self, original: Callable[..., Any], optimizer: Any, grads: Any, trainable_variables: Any = None) -> Any:
         if self._inside.apply or private.in_symbolic_scope() or self._backend.is_untouchable():
             return original(optimizer, grads, trainable_variables)
         grads = list(grads)
-        weights = private.built_for(optimizer) if trainable_variables is None else list(trainable_variables)
-        gradients = None
-        with self._agent.error_boundary:
-            if len(grads) == len(weights):  # Else Keras has the error to raise.
-                gradients = self._models.gradients(optimizer, grads, weights)
+        given = None if trainable_variables is None else list(trainable_variables)
 
         def apply(edited: list[Any]) -> Any:
             self._inside.apply = True
             try:
-                return original(optimizer, edited, None if trainable_variables is None else weights)
+                return original(optimizer, edited, given)
             finally:
                 self._inside.apply = False
 
-        if not gradients:
+        call = None
+        with self._agent.error_boundary:
+            weights = private.built_for(optimizer) if given is None else given
+            if grads and len(grads) == len(weights):  # Else Keras has the error to raise.
+                facts = _scale_of(optimizer), _accumulation_of(optimizer), private.rate_variable(optimizer)
+                call = OptimizerCall(optimizer, self._models.gradients(optimizer, grads, weights), apply, *facts)
+        if call is None:
             return apply(grads)
-        facts = _scale_of(optimizer), _accumulation_of(optimizer), private.rate_variable(optimizer)
-        self._inside.gradients = gradients
+        self._inside.gradients = call.gradients
         try:
-            return self._backend.apply_gradients(OptimizerCall(optimizer, gradients, apply, *facts))
+            return self._backend.apply_gradients(call)
         finally:
             self._inside.gradients = ()
 
@@ -197,12 +202,13 @@ def _scale_of(optimizer: Any) -> Callable[[], float] | None:
     """Return a reader of the loss scale, if the optimizer skips an update whose gradients overflowed."""
     if not isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
         return None
-    return lambda: float(optimizer.dynamic_scale if optimizer.built else optimizer.initial_scale)
+    scaler = weakref.proxy(optimizer)  # A graph's annotations keep the reader.
+    return lambda: float(scaler.dynamic_scale if scaler.built else scaler.initial_scale)
 
 
 def _accumulation_of(optimizer: Any) -> Callable[[], bool] | None:
-    inner = getattr(optimizer, "inner_optimizer", optimizer)
-    if not (batches := getattr(inner, "gradient_accumulation_steps", None)):
+    inner = private.inner_optimizer(optimizer)
+    if not (batches := inner.gradient_accumulation_steps):
         return None
     counter = private.gradient_batches(inner)
     return lambda: bool(_count(counter) % batches)

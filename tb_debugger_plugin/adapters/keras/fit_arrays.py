@@ -13,7 +13,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from ...agent.contract import Batch, RowSources
+from ...agent.contract import Agent, Batch, RowSources
 from ...agent.faults import examples
 from ...agent.faults.nonfinite.origins import listed
 from ...schema.origin import Examples
@@ -33,7 +33,8 @@ _SOURCES = {"fit": "the arrays that Keras was given", "evaluate": "the validatio
 class FitArrays:
     """The data that `fit` and `evaluate` were given. It is held only weakly, so it goes when they let go of it."""
 
-    def __init__(self, patches: Patches) -> None:
+    def __init__(self, agent: Agent, patches: Patches) -> None:
+        self._agent = agent
         self._data: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         patches.wrap(private.EpochIterator, "__init__", self._iterator_made)
         self._of_error: IdentityMap[Any] = IdentityMap()
@@ -42,7 +43,8 @@ class FitArrays:
 
     def _iterator_made(self, original: Callable[..., None], iterator: Any, *args: Any, **kwargs: Any) -> None:
         original(iterator, *args, **kwargs)
-        self._data[private.purpose_of_iterator(inspect.currentframe())] = iterator.data_adapter
+        with self._agent.error_boundary:
+            self._data[private.purpose_of_iterator(inspect.currentframe())] = iterator.data_adapter
 
     def _run_epoch(self, original: Callable[..., Any], iterator: Any) -> ExitStack:
         """Keep the data for as long as an error lives, since a graph's is looked into after `fit` has ended."""

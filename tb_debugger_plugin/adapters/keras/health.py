@@ -49,7 +49,7 @@ class KerasHealth:
 
     @measures
     def loss_called(self, loss: Any, prediction: Any) -> None:
-        if private.takes_logits(loss) and private.has_logits_behind(prediction):
+        if private.takes_logits(loss) and private.logits_behind(prediction) is not None:
             text = _AS_LOGITS.format(type(loss).__name__)
             self._agent.health.find("double_softmax", self._agent.moment.step, text, self._line())
 

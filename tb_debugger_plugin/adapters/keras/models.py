@@ -1,5 +1,6 @@
 """Naming Keras's layers, and listing the variables that they and their optimizers keep."""
 
+import inspect
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +12,7 @@ import keras
 from msgspec import structs
 
 from ...agent.contract import Agent, Gradient, KerasBackend, LayerInfo
+from ...agent.sources import name_of
 from ...agent.stacks import current_stack, user_stack, user_variables
 from ...agent.values import State
 from ...schema.catalog import Kind, Line, TensorInfo
@@ -22,6 +24,7 @@ from ..registry import value_of
 from . import private
 from .seeds import GLOBAL_SEED, seeds_in
 
+_SEQUENTIAL = name_of(inspect.getfile(keras.Sequential))
 _REBUILT = "{} is a rebuilt model. Its layers go by the earlier one's names, so breakpoints carry on."
 
 
@@ -50,15 +53,17 @@ class Models:
 
     def _layer_made(self, original: Callable[..., None], layer: Any, *args: Any, **kwargs: Any) -> None:
         original(layer, *args, **kwargs)
-        self._made_at[layer] = user_stack(maker_of=layer)
-        self._rebuilt.layer_made(layer)
+        with self._agent.error_boundary:
+            self._made_at[layer] = user_stack(maker_of=layer)
+            self._rebuilt.layer_made(layer)
 
     def _layer_wired(self, original: Callable[..., None], node: Any, *args: Any, **kwargs: Any) -> None:
         """Note the line that calls a layer of a functional model, unless Sequential does that."""
         original(node, *args, **kwargs)
-        callers = itertools.takewhile(lambda line: line.library, reversed(current_stack()))
-        if not any(line.file.endswith("sequential.py") for line in callers):
-            self._wired_at[node.operation] = user_stack()
+        with self._agent.error_boundary:
+            callers = itertools.takewhile(lambda line: line.library, reversed(current_stack()))
+            if not any(line.file == _SEQUENTIAL for line in callers):
+                self._wired_at[node.operation] = user_stack()
 
     def layer_called(self, layer: Any, with_weights: bool) -> LayerInfo:
         """Describe a layer. If it is met for the first time, name it and every layer inside it."""

@@ -1,7 +1,8 @@
 """The adapter for TensorFlow 2, both eager and in a `tf.function`.
 
 **Eager code** is tapped as it runs. Keras's layers and `tbdbg.watch` name tensors, and hooks on the gradient tape and
-the optimizer report losses, gradients and updates (`capture/`). An update is checked before it is applied.
+the optimizer report losses, gradients and updates (`capture/`). An update is checked before it is applied, once
+for all of a strategy's replicas.
 
 **A `tf.function`** is only observed while it is traced: the same hooks leave annotations on its graph, which say where
 each named tensor is. When it is called and something is asked for, a *variant* runs in its place (`graphs/`). That is
@@ -31,7 +32,9 @@ from ..common.patches import Patches
 
 def load(agent: Agent, patches: Patches, loaded: dict[str, Adapter]) -> Adapter:
     from .adapter import TensorFlowAdapter
+    from .private import check_names
 
+    check_names()
     return TensorFlowAdapter(agent, patches)
 
 

@@ -47,26 +47,28 @@ class TensorFlowAdapter(
         variables = self._variables = Variables(agent)
         tracker = self._tracker = PassTracker(agent, self, journal, variables)
         self._passes = PassFinder(agent, recorder, variables)
-        self._origins = OriginFinder(agent, journal, variables, self._passes, DatasetSearch(patches))
+        self._origins = OriginFinder(agent, journal, variables, self._passes, DatasetSearch(agent, patches))
         gradients = Gradients(agent, patches, recorder, variables, tracker)
         self._backend = TensorFlowBackend(agent, recorder, variables, tracker, gradients)
-        patches.wrap(private.AtomicFunction, "call_flat", Runner(agent, self, recorder, variables, tracker).call_flat)
+        runner = self._runner = Runner(agent, self, recorder, variables, tracker)
+        patches.on_undo(runner.close)
+        patches.wrap(private.AtomicFunction, "call_flat", runner.call_flat)
         patches.wrap(tf.distribute.Strategy, "run", self._run_replicas)
         patches.wrap(threading.Thread, private.THREAD_START, self._start_thread)
-        patches.on_undo(lambda: recorder.turn(False))
+        patches.on_undo(recorder.close)
         _forget_unannotated_traces()
         recorder.turn(agent.demand.replayable)
 
     def _run_replicas(self, original: Callable[..., Any], strategy: Any, *args: Any, **kwargs: Any) -> Any:
         with self._agent.error_boundary:
-            if self._agent.job is None and (task := private.task_of(strategy)):
-                self._agent.joined_job(contract.Job(*task), "if the strategy was given timeout_seconds")
+            self._runner.workers.strategy_ran(strategy)
             self._passes.strategy_ran(strategy.num_replicas_in_sync > 1 and len(strategy.extended.worker_devices) > 1)
         return original(strategy, *args, **kwargs)
 
     def _start_thread(self, original: Callable[[Any], None], thread: Any) -> None:
         if self._journal.is_on:
-            self._recorder.turn(True)
+            with self._agent.error_boundary:
+                self._recorder.turn(True)
         original(thread)
 
     @property
@@ -97,7 +99,7 @@ class TensorFlowAdapter(
         """Copy nothing, since the journal has the earlier value of every variable that a step reads."""
 
     def roll_back_buffers(self) -> None:
-        roll_back_step(self._journal, self._variables)
+        roll_back_step(self._journal, self._variables, self._passes.is_shared)
 
     def written_weights(self) -> Sequence[Suspect]:
         if not (written := self._journal.written):
@@ -125,7 +127,7 @@ class TensorFlowAdapter(
     def failed_step(self, error: BaseException) -> contract.FailedStep | None:
         self._variables.find_modules()
         with private.unobserved():
-            return failed_step(error, self._journal, self._passes, self._agent.setup.shows_faults)
+            return failed_step(error, self._journal, self._passes, self._agent.setup)
 
     def replay_pass(self, measure: contract.Measure) -> contract.ReplayedPass:
         if self._agent.setup.shows_faults:

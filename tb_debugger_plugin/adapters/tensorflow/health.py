@@ -10,6 +10,7 @@ from ..common.identity import IdentityMap
 from ..common.measuring import measures
 from ..common.op_graph import OpGraph, describe_double_softmax
 from ..common.retracing import Retracing
+from . import private
 from .graphs.annotations import OPS, PLAIN, context_of, nearest_names
 from .graphs.functions import ACTIVATIONS, Function
 from .recording.records import RecordedOp
@@ -65,7 +66,7 @@ class GraphHealth:
             return
         self._called[function] = True
         nodes = () if function.roles else (node for inner, _ in function.walk() for node in inner.definition.node_def)
-        if any(node.name.startswith("gradient_tape/") for node in nodes):
+        if any(node.name.startswith(private.TAPE_SCOPE) for node in nodes):
             self._agent.report_gap("unmarked", _UNANNOTATED)
         self._retracing.new_trace_called(function.graph.name, function)
 

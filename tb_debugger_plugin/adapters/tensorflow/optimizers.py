@@ -15,9 +15,7 @@ from .values import TensorValue, components_of
 
 def loss_scale_of(optimizer: Any) -> Any:
     """Return the variable or the number by which the optimizer divides its gradients."""
-    if hasattr(optimizer, "dynamic_scale"):
-        return components_of(private.wrapped_variable(optimizer.dynamic_scale))[0]
-    return float(getattr(optimizer, "initial_scale", None) or optimizer.loss_scale_factor or 1)
+    return components_of(private.of_keras().loss_scale_of(optimizer))[0]
 
 
 def traced_schedule(schedule: Any, dtype: Any) -> Any:
@@ -58,7 +56,7 @@ def _norm_on_host(tensor: Any) -> float:
 
 
 def _rate_now(optimizer: Any) -> Any:
-    rate, counter = private.learning_rate_of(optimizer)
+    rate, counter = private.of_keras().learning_rate_of(optimizer)
     if isinstance(rate, tf.Variable):
         return components_of(rate)[0]
     with suppress(Exception):  # The optimizer is about to raise it for the program.

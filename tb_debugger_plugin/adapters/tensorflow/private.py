@@ -1,25 +1,54 @@
-"""Every use of TensorFlow's private API. A test fails when one of them moves."""
+"""Every use of TensorFlow's private API. `check_names` fails when one of them has moved."""
 
 import functools
 import operator
+import os
 import re
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+import tensorflow as tf
 from tensorflow.core.framework import function_pb2
+from tensorflow.python.data.ops import (
+    batch_op,
+    cache_op,
+    dataset_autograph,
+    dataset_ops,
+    map_op,
+    random_op,
+    shuffle_op,
+    snapshot_op,
+    structured_function,
+)
 from tensorflow.python.data.util import structure
-from tensorflow.python.distribute import distribute_lib
-from tensorflow.python.eager import context, execute, record
-from tensorflow.python.eager.polymorphic_function import atomic_function, polymorphic_function
-from tensorflow.python.framework import auto_control_deps_utils, errors, op_callbacks, op_def_registry, ops, registry
+from tensorflow.python.distribute import collective_all_reduce_strategy, distribute_lib, mirrored_run
+from tensorflow.python.eager import backprop, context, execute, record
+from tensorflow.python.eager.polymorphic_function import (
+    atomic_function,
+    attributes,
+    concrete_function,
+    polymorphic_function,
+)
+from tensorflow.python.framework import (
+    auto_control_deps_utils,
+    dtypes,
+    func_graph,
+    op_callbacks,
+    op_def_registry,
+    ops,
+    registry,
+)
 from tensorflow.python.ops import handle_data_util, resource_variable_ops, script_ops, stateful_random_ops
 from tensorflow.python.trackable import base
 from tensorflow.python.util import tf_stack
 
+from ...agent.sources import name_of
 from ...schema.catalog import Line
+from ..common.names import require, require_in_code
 
 AtomicFunction: Any = atomic_function.AtomicFunction
 PolymorphicFunction: Any = polymorphic_function.Function
@@ -29,6 +58,15 @@ Trackable: Any = base.Trackable
 Registry: Any = registry.Registry
 gradient_registry: Any = ops._gradient_registry
 execution: Any = execute  # Graph ops reach the gradient tape through its `record_gradient`.
+
+ResourceVariable: Any = resource_variable_ops.ResourceVariable
+replica_threads: Any = mirrored_run
+MAP_STAGES: Any = map_op._MapDataset, map_op._ParallelMapDataset
+BATCH_STAGES: Any = batch_op._BatchDataset, batch_op._ParallelBatchDataset
+SelectingStage: Any = dataset_ops.UnaryUnchangedStructureDataset  # It picks, repeats or orders its input's elements.
+_DRAWING_STAGES: Any = shuffle_op._ShuffleDataset, random_op._RandomDataset
+_STORING_STAGES: Any = cache_op.CacheDataset, snapshot_op._SnapshotDataset
+_MultiWorker: Any = collective_all_reduce_strategy.CollectiveAllReduceExtended
 
 tensors_of_element: Callable[[Any, Any], list[Any]] = structure.to_tensor_list
 op_definition: Callable[[str], Any] = functools.lru_cache(4096)(op_def_registry.get)
@@ -43,17 +81,81 @@ atomic_of: Callable[[Any], Any] = operator.attrgetter("_inference_function")
 # The positions of the variables that a function's graph only reads.
 read_only_arguments: Callable[[Any], list[int]] = auto_control_deps_utils.get_read_only_resource_input_indices_graph
 
-XLA_ATTRIBUTE = "_XlaMustCompile"
+XLA_ATTRIBUTE: str = attributes.XLA_COMPILE
+CALLERS_ATTRIBUTES = {attributes.INPUT_SHAPES, attributes.EAGER_RUNTIME_CONSTRUCTION_CONTEXT}  # A wrapper needs them.
+COLOCATION, OUTPUT_SHAPES = "_class", "_output_shapes"  # These are attributes of a node.
+EAGER_CONSTANT = "_EagerConst"
+TAPE_SCOPE = "gradient_tape/"  # The name of each node that a tape adds begins so.
+LOOP_BODY = "scan_body"  # This is in the name of what AutoGraph makes of the body of `for batch in dataset`.
 VARIANT_SUFFIX, VARIANT_CALL = "_tb_debugger_", "tb_debugger_call"  # These name a variant, and the node that calls it.
 _VARIANT_MARKS = re.compile(rf"{VARIANT_SUFFIX}\d+|{VARIANT_CALL}/")
 MODULE_FIELDS = ("_self_", "_name")  # A `tf.Module` keeps its own data in attributes that begin so.
+_FUNCTION_FOLDER = os.path.dirname(name_of(polymorphic_function.__file__))
+RUN_REPLICAS = "_call_for_each_replica"  # It takes a strategy, a function, and the arguments for that.
 THREAD_START = "_bootstrap_inner"  # This method of `threading.Thread` is the first to run on a new thread.
+
+
+def check_names() -> None:
+    """Raise AttributeError if TensorFlow lacks a name that is used only later. It does not start the runtime."""
+    require(context, "context", "eager_mode")
+    require(context.Context, "call_function", "op_callbacks", "set_config_key_value", "get_config_key_value")
+    require(op_callbacks, "add_op_callback", "remove_op_callback")
+    require(execute, "execute", "record_gradient")
+    require(record, "record_operation")
+    require(EagerTensor, "_num_elements", "_rank", "_numpy", "_handle_data")
+    require(tf.Operation, "_id")
+    require(ops, "get_default_graph")
+    require(func_graph.FuncGraph, "_get_function", "outer_graph", "internal_captures", "deferred_internal_captures")
+    require(func_graph.FuncGraph, "capture", "trainable_variables")
+    require_in_code(func_graph.FuncGraph, "inputs", "outputs", "structured_input_signature")
+    require_in_code(tf.Operation.colocation_groups, COLOCATION)
+    require_in_code(tf.Graph, OUTPUT_SHAPES)
+    require(AtomicFunction, "call_flat", "name", "graph", "children", "cached_definition", "function_type")
+    require(atomic_function, "from_function_def", "InterpolateRuntimeError")
+    require_in_code(AtomicFunction.call_flat, "flat_outputs", "_handle_data", "shape_inference")
+    require_in_code(concrete_function.ConcreteFunction, "_inference_function")
+    require(concrete_function.ConcreteFunction, "captured_inputs", "function_def")
+    require_in_code(PolymorphicFunction, "_function_cache")
+    require(polymorphic_function.function_cache.FunctionCache, "values", "clear")
+    require_in_code(dtypes.DType, "_handle_data")
+    require_in_code(tf.errors.OpError, "_message")
+    require_in_code(tf.Module, "_name")
+    require_in_code(Trackable, "_self_unconditional_checkpoint_dependencies")
+    require_in_code(backprop._MockOp, "attrs")
+    require_in_code(backprop._gradient_function, TAPE_SCOPE)
+    require_in_code(dataset_autograph._tf_ag_dataset_for_stmt, LOOP_BODY)
+    require(tf.data.Dataset, "_inputs", "_functions")
+    require(structured_function.StructuredFunctionWrapper, "function")
+    for stages, *names in (
+        (MAP_STAGES, "_map_func"),
+        (BATCH_STAGES, "_batch_size"),
+        (_DRAWING_STAGES, "_seed", "_seed2"),
+    ):
+        for stage in stages:
+            require_in_code(stage, *names)
+    require(handle_data_util, "set_handle_data")
+    require(script_ops, "EagerFunc")
+    require(script_ops._py_funcs, "insert")
+    require(stateful_random_ops, "global_generator")
+    require(func_graph, "func_graph_from_py_func")
+    require(mirrored_run, RUN_REPLICAS)
+    require(distribute_lib.ReplicaContext, "_replica_id")
+    require_in_code(_MultiWorker, "_num_workers", "_cluster_spec", "_id_in_cluster")
+    for kind in (EAGER_CONSTANT, "EagerPyFunc", "PyFunc", "Stage", "StageClear", "StatefulPartitionedCall"):
+        if op_definition(kind) is None:
+            raise AttributeError(f"there is no op {kind!r}")
 
 
 def set_op_callback(callback: Any, on: bool) -> None:
     """Add the callback to this thread's, or remove it."""
     if on != (callback in context.context().op_callbacks):
         (op_callbacks.add_op_callback if on else op_callbacks.remove_op_callback)(callback)
+
+
+def drop_running_callback(callback: Any) -> None:
+    """Remove an op callback from inside itself, unless TensorFlow would then pass over one that follows it."""
+    if (callbacks := context.context().op_callbacks)[-1:] == [callback]:
+        callbacks.pop()
 
 
 class _Own(threading.local):
@@ -86,23 +188,29 @@ def silent_reads(kind: str, inputs: Sequence[Any], frame: FrameType) -> list[tup
         item = arguments.get(declared.name)
         given += item if declared.number_attr and isinstance(item, list | tuple) else [item]
     pairs = zip(given, inputs, strict=True) if len(given) == len(inputs) else ()
-    return [(item.handle, value) for item, value in pairs if type(item) is resource_variable_ops.ResourceVariable]
+    return [(item.handle, value) for item, value in pairs if type(item) is ResourceVariable]
 
 
 def pass_gradient_through(original: Any, edited: Any) -> None:
     record.record_operation("Edit", [edited], [original], lambda gradient: [gradient])
 
 
-def wrapped_variable(keras_variable: Any) -> Any:
-    return getattr(keras_variable, "_value", None)
+@functools.cache
+def of_keras() -> Any:
+    """Return the uses of Keras's private API. It imports Keras, and so is for a program that has."""
+    from ..keras import private
+
+    return private
 
 
-def learning_rate_of(optimizer: Any) -> tuple[Any, Any]:
-    """Return a Keras optimizer's rate, which is a variable or a schedule, and the counter that a schedule takes."""
-    inner = getattr(optimizer, "inner_optimizer", optimizer)
-    variable = wrapped_variable(inner._learning_rate)
-    is_variable = resource_variable_ops.is_resource_variable(variable)
-    return variable if is_variable else inner._learning_rate, wrapped_variable(inner._iterations)
+def wrapped_variable(item: Any) -> Any:
+    """Return the variable inside one of Keras's, or None for anything else."""
+    is_wrapper = "keras" in sys.modules and isinstance(item, sys.modules["keras"].Variable)
+    return of_keras().backend_variable(item) if is_wrapper else None
+
+
+def logits_behind(tensor: Any) -> Any:
+    return of_keras().logits_behind(tensor) if "keras" in sys.modules else None
 
 
 def global_generator() -> Any:
@@ -143,33 +251,56 @@ def graphs_of_dataset(dataset: Any) -> list[Any]:
 
 def map_function_of(dataset: Any) -> Any:
     """Return the concrete function of `Dataset.map`, or None for any other kind of stage."""
-    return dataset._map_func.function if type(dataset).__name__ in ("_MapDataset", "_ParallelMapDataset") else None
+    return dataset._map_func.function if isinstance(dataset, MAP_STAGES) else None
+
+
+def batch_size_of(stage: Any) -> int:
+    return int(stage._batch_size)
+
+
+def remembers_epochs(stage: Any) -> bool:
+    """Return whether an epoch changes the next. Without a seed, one order is as good as another."""
+    return (
+        bool(stage._seed or stage._seed2) if isinstance(stage, _DRAWING_STAGES) else isinstance(stage, _STORING_STAGES)
+    )
 
 
 def variable_dtype(tensor: Any) -> int | None:
     """Return the dtype of the variable whose handle this is, or None for any other tensor."""
-    data = getattr(tensor, "_handle_data", None)
+    data = tensor._handle_data if isinstance(tensor, EagerTensor) else None
     return int(data.shape_and_type[0].dtype) if data is not None and len(data.shape_and_type) == 1 else None
 
 
 def plain_variable(value: Any) -> Any:
     """Make a variable that no distribution strategy mirrors, on the device where the value is."""
     # A worker of a cluster goes on calling its tensors' devices by the job that it had before it joined.
-    with ops.device("/device:" + value.backing_device.rpartition("/device:")[2]):
-        return resource_variable_ops.ResourceVariable(value, trainable=False)
+    with tf.device("/device:" + value.backing_device.rpartition("/device:")[2]):
+        return ResourceVariable(value, trainable=False)
 
 
 def is_first_replica() -> bool:
-    replica = distribute_lib.get_replica_context()
+    replica = tf.distribute.get_replica_context()
     return not (replica and replica._replica_id)
 
 
 def task_of(strategy: Any) -> tuple[str, int, int] | None:
     """Return a multi-worker strategy's cluster, this worker's place in it, and its size."""
     extended = strategy.extended
-    if getattr(extended, "_num_workers", 1) < 2:
+    if not isinstance(extended, _MultiWorker) or extended._num_workers < 2:
         return None
     return str(extended._cluster_spec.as_dict()), int(extended._id_in_cluster), int(extended._num_workers)
+
+
+def publish(key: str) -> None:
+    """Put a key into the store that the workers of a cluster share."""
+    context.context().set_config_key_value(key, "1")
+
+
+def is_published(key: str, seconds: float) -> bool:
+    try:
+        return bool(context.context().get_config_key_value(key, int(seconds * 1000)))
+    except tf.errors.OpError:
+        return False
 
 
 def callee(function: Any, name: str) -> Any:
@@ -178,7 +309,8 @@ def callee(function: Any, name: str) -> Any:
 
 
 def traces_of(function: Any) -> list[Any]:
-    return [concrete.graph for concrete in vars(function).get("_function_cache", {}).values()]
+    is_whole = "_function_cache" in vars(function)  # One whose `__init__` has raised may still be alive.
+    return [concrete.graph for concrete in function._function_cache.values()] if is_whole else []
 
 
 def forget_traces(function: Any) -> None:
@@ -201,17 +333,16 @@ def call_as(function: Any, name: str, args: Sequence[Any], outputs: int) -> list
             return call(name, args, outputs)
         with record.stop_recording():
             return call(name, args, outputs)
-    except errors.OpError as error:
+    except tf.errors.OpError as error:
         error._message = _VARIANT_MARKS.sub("", error.message)  # The lines are looked up by the original names.
         with atomic_function.InterpolateRuntimeError(function):
             raise
 
 
-def with_handle_data(function: Any, outputs: Any) -> Any:
+def copy_handle_data(function: Any, outputs: Any) -> None:
     for output, kind in zip(outputs or (), function.function_type.flat_outputs, strict=False):
         if data := kind.dtype._handle_data:
             handle_data_util.set_handle_data(output, data.shape_inference)
-    return outputs
 
 
 def run_op(kind: str, inputs: Sequence[Any], attributes: Sequence[Any], outputs: int) -> list[Any]:
@@ -231,3 +362,13 @@ def host_function_token(function: Callable[..., Any]) -> bytes:
 def begins_graph(line: Line) -> bool:
     """Return whether the frames beneath this one trace a function, a branch or a loop's body."""
     return line.function == "func_graph_from_py_func"
+
+
+def calls_function(line: Line) -> bool:
+    """Return whether it is one of the frames between a `tf.function`'s caller and its code."""
+    return line.file.startswith(_FUNCTION_FOLDER)
+
+
+def traces_stage(line: Line) -> bool:
+    """Return whether the frames beneath this one trace a function of a `tf.data` pipeline."""
+    return line.file == name_of(structured_function.__file__)

@@ -37,9 +37,12 @@ class CallRollback:
                 assign_variable(self._call.inputs[place], value)
 
 
-def roll_back_step(journal: Journal, variables: Variables) -> None:
-    """Restore what the guilty pass's models wrote, such as moving averages, and any variable that the step spoiled."""
-    records = journal.since_guilty_pass()
+def roll_back_step(journal: Journal, variables: Variables, is_shared: bool) -> None:
+    """Restore what the guilty pass's models wrote, such as moving averages, and any variable that the step spoiled.
+
+    Where a batch `is_shared` among replicas, their passes are interleaved, and so all of them count as guilty.
+    """
+    records = journal.current_step() if is_shared else journal.since_guilty_pass()
     in_models = (each for each in records if isinstance(each, RecordedOp) and each.context.in_model)
     written = {id(each.inputs[0]): each.inputs[0] for each in in_models if each.type.startswith(VARIABLE_WRITES)}
     for key, value in before_writes(records).items():

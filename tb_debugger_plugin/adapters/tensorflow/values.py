@@ -1,7 +1,7 @@
 """Reading and writing TensorFlow's tensors and variables, and reading its stack traces."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -115,6 +115,9 @@ class SparseValue(_EagerValue):
         return dense
 
     def snapshot(self) -> Value:
+        return self
+
+    def set_aside(self, keep: Callable[[Value], Value]) -> Value:
         return self
 
     def element(self, index: int) -> Value:
@@ -241,7 +244,7 @@ def traced_stack() -> tuple[Line, ...]:
 
 def inside_function(stack: tuple[Line, ...]) -> tuple[Line, ...]:
     """Cut a traced stack down to the frames inside the function. The outer ones are of its first call alone."""
-    starts = (place for place, line in enumerate(stack) if "polymorphic_function" in line.file)
+    starts = (place for place, line in enumerate(stack) if private.calls_function(line))
     return stack[next(starts, 0) :]
 
 

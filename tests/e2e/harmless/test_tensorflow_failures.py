@@ -54,3 +54,18 @@ def test_the_programs_own_errors_reach_it_once_and_leave_the_debugger_attached(w
     plain = warm("tensorflow", *command)
     assert [kind for kind, _ in plain.result()[0]] == ["InvalidArgumentError"] * 2 + ["OutOfRangeError"]
     assert warm("tensorflow", "tb-debugger", "check", *command).finish(3) == plain.stdout
+
+
+def test_a_detach_finishes_the_call_and_leaves_nothing_behind(warm):
+    cases = [
+        "fit:tensorflow.graphs.annotations.Annotations.enter:3",  # While the step is traced.
+        "fit:tensorflow.graphs.runner.read_numbers:2",  # After a variant has run.
+        "many_steps:tensorflow.graphs.runner.read_numbers:2",
+        "on_a_thread:tensorflow.recording.journal.Journal.add:40",  # Inside an op, and not where it was attached.
+        "eager:keras.models.user_stack:2",
+        "replicas:tensorflow.capture.gradients.Gradients._note_losses:4",  # The first replica is waiting for it.
+    ]
+    program = warm("tensorflow", PROGRAMS / "tensorflow" / "detaching.py", *cases)
+    program.expects_debugger_to_fail = True
+    assert program.result() == [{case: [] for case in cases}, ["RealDiv", 1]]
+    assert program.stderr.count("debugger failed and has detached") == len(cases)

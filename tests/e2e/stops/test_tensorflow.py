@@ -118,5 +118,11 @@ def test_an_unsupported_backend_is_named_and_not_called_clean(spawn, script):
     assert "not checked in full" in program.stderr
 
 
-def test_the_private_api_is_where_the_adapters_expect_it(warm):
-    assert warm("tensorflow", PROGRAMS / "tensorflow" / "private_api.py").result() is True
+def test_a_private_name_that_has_moved_is_noticed_without_touching_the_program(warm):
+    as_it_is, *said = warm("tensorflow", PROGRAMS / "tensorflow" / "private_api.py").result()
+    assert as_it_is is None
+    assert [each.split("'")[-2] for each in said] == [
+        "func_graph_from_py_func",
+        "_trainable_variables",
+        "_function_cache",
+    ]

@@ -1,6 +1,10 @@
-"""One of two workers that `TF_CONFIG` describes. Worker 1 has a bad loss at step 3. Each writes its last weights."""
+"""One of two workers that `TF_CONFIG` describes. Worker 1 has a bad loss at step 3. Each writes its last weights.
+
+With the argument `eager`, the step is not compiled.
+"""
 
 import json
+import sys
 
 import keras
 import tensorflow as tf
@@ -19,7 +23,8 @@ def replica_step(divisor):
     optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
 
 
-train = tf.function(lambda divisor: strategy.run(replica_step, (divisor,)))
+wrap = (lambda step: step) if "eager" in sys.argv else tf.function
+train = wrap(lambda divisor: strategy.run(replica_step, (divisor,)))
 try:
     for step in range(6):
         train(tf.constant(float(step != 3 or rank != 1)))

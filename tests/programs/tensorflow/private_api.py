@@ -1,16 +1,46 @@
-"""Each use that the adapters make of TensorFlow's and Keras's private API, tried once. It prints `true`."""
+"""Renaming some of TensorFlow's and Keras's private names, one at a time. It prints what the adapters say of each."""
+
+import inspect
+import json
+from unittest import mock
 
 import keras
 import tensorflow as tf
+from tensorflow.python.eager import context
+from tensorflow.python.framework import func_graph
 
 from tb_debugger_plugin.adapters.keras import private as keras_private
 from tb_debugger_plugin.adapters.tensorflow import private
 
-model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(4), keras.layers.Dense(1)])
-layer = model.layers[0]
-assert hasattr(keras_private.Operation, keras_private.LAYER_CALL) and layer in keras_private.children(model)
-variable = keras_private.backend_variable(keras_private.own_weights(layer)[0])
-assert private.variable_dtype(variable.handle) == tf.float32.as_datatype_enum
+
+def complaint():
+    try:
+        private.check_names()
+        keras_private.check_names()
+    except AttributeError as error:
+        return str(error)
+
+
+def with_an_attribute_of_instances_renamed(kind, name):
+    def renamed(function):
+        names = tuple(f"{each}2" if each == name else each for each in function.__code__.co_names)
+        return type(function)(function.__code__.replace(co_names=names), {}, closure=function.__closure__)
+
+    methods = {key: inspect.unwrap(each) for key, each in vars(kind).items() if callable(each)}
+    with mock.patch.multiple(
+        kind, **{key: renamed(each) for key, each in methods.items() if hasattr(each, "__code__")}
+    ):
+        return complaint()
+
+
+said = [complaint()]
+assert context.context_safe() is None or not context.context()._initialized
+assert keras.layers.Dense(1).name == "dense" and not keras_private.global_seed_states()
+with mock.patch.dict(vars(func_graph)):
+    del func_graph.func_graph_from_py_func
+    said.append(complaint())
+said.append(with_an_attribute_of_instances_renamed(keras_private.BaseOptimizer, "_trainable_variables"))
+said.append(with_an_attribute_of_instances_renamed(private.PolymorphicFunction, "_function_cache"))
 
 
 @tf.function
@@ -21,10 +51,8 @@ def square(z):
 
 
 assert private.host_view(square(tf.constant(3.0))) == 9 and len(private.traces_of(square)) == 1
-assert private.run_op("Neg", [tf.constant(1.0)], ["T", 1], 1)[0] == -1
-assert private.gradient_registry.lookup("Neg") and private.op_definition("PyFunc").is_stateful
-assert private.learning_rate_of(optimizer := keras.optimizers.SGD(0.5))[0] is keras_private.rate_variable(optimizer)
+assert private.variable_dtype(tf.Variable(1.0).handle) == tf.float32.as_datatype_enum
 keras.random.normal(())
 tf.random.get_global_generator()
 assert keras_private.global_seed_states() and private.global_generator()
-print("true")
+print(json.dumps(said))

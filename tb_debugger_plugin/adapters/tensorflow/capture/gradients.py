@@ -15,8 +15,9 @@ from ...common.patches import Patches
 from .. import private
 from ..graphs.annotations import TapPoint, annotations_of, context_of
 from ..recording.recorder import Recorder
-from ..values import handle_of, inside_function, parts_of, traced_stack, value_of_tensor, variable_of
+from ..values import components_of, handle_of, inside_function, parts_of, traced_stack, value_of_tensor, variable_of
 from .pass_tracker import PassTracker
+from .replicas import Replicas
 from .tensors import Tensors, is_plain_tensor
 from .variables import Variables
 
@@ -35,6 +36,7 @@ class Gradients:
     ) -> None:
         self._agent, self._recorder, self._variables, self._passes = agent, recorder, variables, passes
         self._tensors = Tensors(agent, recorder)
+        self._replicas = Replicas(agent, patches, recorder.contexts)
         self._unscaled: IdentityMap[Any] = IdentityMap()
         patches.wrap(tf.GradientTape, "gradient", self._tape_gradient)
         patches.wrap(private.Registry, "lookup", self._lookup)
@@ -83,20 +85,30 @@ class Gradients:
         self, original: Callable[..., Any], tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any
     ) -> Any:
         agent = self._agent
-        weights = []
+        weights: dict[int, Any] = {}  # By their places among the sources.
         with agent.error_boundary:
             if not private.is_unobserved():
-                weights = [variable_of(each) for each in tf.nest.flatten(sources)]
-            if any(each is not None for each in weights):  # Else it is part of a loss, such as a gradient penalty.
+                variables = enumerate(map(variable_of, tf.nest.flatten(sources)))
+                weights = {place: each for place, each in variables if each is not None}
+            if weights:  # Else it is part of a loss, such as a gradient penalty.
                 self._note_losses(target)
         with self._recorder.contexts.in_phase("backward"):
             result = original(tape, target, sources, *args, **kwargs)
-        with agent.error_boundary:
-            if any(each is not None for each in weights):
-                result = self._after_backward(weights, result)
-                if tf.executing_eagerly():
-                    self._recorder.journal.end_pass(agent.moment)
-                    agent.backward_ended()
+        if not weights:
+            return result
+        flat = tf.nest.flatten(result)
+        if len(flat) == len(tf.nest.flatten(sources)):
+            gradients = [Gradient("", weight, flat[place]) for place, weight in weights.items()]
+            if agent.has_optimizer:
+                with agent.error_boundary:
+                    self._note_computed(gradients)
+            else:
+                edited = dict(zip(weights, self._to_apply_by_hand(gradients), strict=True))
+                result = tf.nest.pack_sequence_as(result, [edited.get(place, each) for place, each in enumerate(flat)])
+        if tf.executing_eagerly():
+            with agent.error_boundary:
+                self._recorder.journal.end_pass(agent.moment)
+                agent.backward_ended()
         return result
 
     def _note_losses(self, target: Any) -> None:
@@ -111,23 +123,19 @@ class Gradients:
             if tf.executing_eagerly():
                 self._passes.loss_differentiated(loss)
 
-    def _after_backward(self, weights: list[Any], result: Any) -> Any:
-        """Check the gradients of a program that has no optimizer, and so applies them itself. Skipping zeroes them."""
-        flat = tf.nest.flatten(result)
-        if len(flat) != len(weights):
-            return result
-        places = [place for place, each in enumerate(weights) if each is not None]
-        if self._agent.has_optimizer:
-            self._note_computed([(weights[place], flat[place]) for place in places if _is_gradient(flat[place])])
-            return result
-        gradients = [Gradient("", weights[place], flat[place]) for place in places]
-        edited, skip = self._before_update(gradients, None)
-        for place, gradient in zip(places, edited, strict=True):
-            flat[place] = tf.zeros_like(gradient) if skip and gradient is not None else gradient
-        return tf.nest.pack_sequence_as(result, flat)
+    def _to_apply_by_hand(self, gradients: list[Gradient]) -> list[Any]:
+        """Check the gradients of a program that has no optimizer. At a skip it gets zeros, which any code can use."""
+        edited, skip = self._checked(gradients, None)
+        if skip:
+            edited = [_zeros_like(each) if _is_gradient(each) else each for each in edited]
+            with self._agent.error_boundary:
+                handles = [each.handle for gradient in gradients for each in components_of(gradient.weight)]
+                self._recorder.hold_update((parts_of(each)[0] for each in edited if _is_gradient(each)), handles)
+        return edited
 
-    def _note_computed(self, pairs: list[tuple[Any, Any]]) -> None:
+    def _note_computed(self, gradients: list[Gradient]) -> None:
         """Tell Health of the gradients, so that it can tell a weight in no optimizer from one that gets none."""
+        pairs = ((each.weight, each.gradient) for each in gradients if _is_gradient(each.gradient))
         named = [(name, gradient) for weight, gradient in pairs if (name := self._variables.names.get(weight))]
         if graph := private.tracing_graph():
             symbols = tuple(self._tensors.symbol_of(f"{name}.grad", each) for name, each in named)
@@ -138,12 +146,8 @@ class Gradients:
 
     def apply(self, call: OptimizerCall) -> Any:
         agent = self._agent
-        edited, skip = [each.gradient for each in call.gradients], False
+        edited, skip = self._checked(call.gradients, call)
         result = None
-        with agent.error_boundary:
-            edited, skip = self._before_update(call.gradients, call)
-        if skip and _is_mirrored():  # The other replicas wait for this one at their merge, so it adds nothing to it.
-            edited, skip = [None if each is None else tf.zeros_like(each) for each in edited], False
         if not skip:
             with self._recorder.contexts.in_phase("optimizer"):
                 result = call.apply(edited)
@@ -155,10 +159,24 @@ class Gradients:
                     agent.update_ended(call.optimizer)
         return result
 
-    def _before_update(self, gradients: list[Gradient], call: OptimizerCall | None) -> tuple[list[Any], bool]:
+    def _checked(self, gradients: list[Gradient], call: OptimizerCall | None) -> tuple[list[Any], bool]:
         """Return the gradients to apply, and whether to skip that. Without a `call`, the program applies them."""
+
+        def judge(suspects: list[Suspect], why_no_skip: str) -> bool:
+            with self._agent.error_boundary:
+                return self._passes.check_gradients(suspects, call, _is_mirrored(), why_no_skip)
+            return False
+
+        tensors, suspects = [each.gradient for each in gradients], None
+        with self._agent.error_boundary:
+            suspects = self._report(gradients, tensors, call)
+        return tensors, suspects is not None and self._replicas.agree(suspects, judge)
+
+    def _report(
+        self, gradients: list[Gradient], tensors: list[Any], call: OptimizerCall | None
+    ) -> list[Suspect] | None:
+        """Report the gradients, and return what there is to check, or None in a graph. An edit goes into `tensors`."""
         agent = self._agent
-        tensors = [each.gradient for each in gradients]
         scale = call.scale if call else None
         weights = tuple(each.name or self._variables.name_of(each.weight) for each in gradients)
         names = [f"{name}.grad" for name in weights]
@@ -172,7 +190,7 @@ class Gradients:
                 point = replace(point, role="update", optimizer=optimizer, is_accumulating=call.is_accumulating)
             annotations_of(graph).add(point)
         if not tf.executing_eagerly():
-            return tensors, False
+            return None
         if call:
             agent.update_began(call.optimizer)
         if agent.demand.samples_health and private.is_first_replica():
@@ -180,8 +198,13 @@ class Gradients:
         if agent.demand.taps and private.is_first_replica():
             agent.gradients_ready(self._tensors.tap_gradients(names, tensors))
         pairs = zip(names, tensors, strict=True)  # A stop may have edited them.
-        suspects = [Suspect("gradient", name, parts_of(each)[0]) for name, each in pairs if _is_gradient(each)]
-        return tensors, self._passes.check_gradients(suspects, call, is_shared=_is_mirrored())
+        return [Suspect("gradient", name, parts_of(each)[0]) for name, each in pairs if _is_gradient(each)]
+
+
+def _zeros_like(gradient: Any) -> Any:
+    if isinstance(gradient, tf.IndexedSlices):
+        return tf.IndexedSlices(tf.zeros_like(gradient.values), gradient.indices, gradient.dense_shape)
+    return tf.zeros_like(gradient)
 
 
 def _is_mirrored() -> bool:

@@ -81,7 +81,8 @@ class TensorFlowBackend(Tensors, VariableHistory):
             self._note_targets(*args, **kwargs)
         result = run(*args, **kwargs)
         if (graph := private.tracing_graph()) and is_plain_tensor(result):
-            annotations_of(graph).add_loss(result)
+            with self._agent.error_boundary:
+                annotations_of(graph).add_loss(result)
         return result
 
     def _note_targets(

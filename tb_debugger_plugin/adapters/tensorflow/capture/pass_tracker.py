@@ -15,7 +15,7 @@ from ..values import flaws_of
 from .variables import Variables
 
 _MOST_LOSSES = 4096
-_NOT_COMPUTED = ("_EagerConst", "Const", "Identity", "ReadVariableOp", "OptionalGetValue")
+_NOT_COMPUTED = (private.EAGER_CONSTANT, "Const", "Identity", "ReadVariableOp", "OptionalGetValue")
 _TESTS = ("IsNan", "IsInf", "IsFinite")
 
 
@@ -53,10 +53,12 @@ class PassTracker:
         else:
             self._losses = []
 
-    def check_gradients(self, suspects: list[Suspect], call: OptimizerCall | None, is_shared: bool) -> bool:
+    def check_gradients(
+        self, suspects: list[Suspect], call: OptimizerCall | None, is_shared: bool, why_no_skip: str
+    ) -> bool:
         """Hand eager gradients to the fault policy, and return whether to skip their update."""
         losses = self._take_losses(suspects)
-        update = Update(suspects, scale=call.scale if call else None)
+        update = Update(suspects, scale=call.scale if call else None, why_no_skip=lambda: why_no_skip)
         if self._agent.demand.until_nan and suspects:
             gradients = [each.tensor for each in suspects]
             loss, norm, rate = eager_numbers(call and call.optimizer, losses, gradients)

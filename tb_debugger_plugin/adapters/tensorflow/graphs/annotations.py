@@ -1,21 +1,27 @@
-"""What is learnt while a `tf.function` is traced. The graph itself is left as it would be."""
+"""What is learnt while a `tf.function` is traced. The graph itself is left as it would be.
+
+Annotations are kept beside their graph, and refer to it only weakly. So a detach has nothing to take off the graph, and
+a later attachment need not trace the function again.
+"""
 
 import bisect
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
+
+import tensorflow as tf
 
 from ....agent.call_names import CallNames
 from ....agent.contract import Nesting
 from ....agent.values import Value
 from ....schema.catalog import Line, TensorInfo
 from ....schema.origin import Phase
+from ...common.identity import IdentityMap
 from ...common.op_graph import OpGraph
 from .. import private
 
-_ATTRIBUTE = "_tb_debugger_annotations"
 _MOST_OPS = 5_000
 
 
@@ -31,17 +37,19 @@ class OpContext(NamedTuple):
 PLAIN = OpContext()  # Outside any layer, gradient and optimizer.
 
 
-@dataclass(frozen=True)
 class Symbol:
     """A named value in a graph: one tensor, or the parts of a sparse gradient."""
 
-    info: TensorInfo
-    tensors: tuple[Any, ...]
-    derive: Callable[[list[Value]], Value] | None = None  # Gives a layer's input, or attention weights.
+    def __init__(
+        self, info: TensorInfo, tensors: Iterable[Any], derive: Callable[[list[Value]], Value] | None = None
+    ) -> None:
+        """`derive` gives a layer's input, or attention weights."""
+        self.info, self.name, self.derive = info, info.name, derive
+        self._tensors = [weakref.ref(each) for each in tensors]
 
     @property
-    def name(self) -> str:
-        return self.info.name
+    def tensors(self) -> list[Any]:
+        return [each() for each in self._tensors]
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,8 +91,8 @@ class Annotations:
     def __init__(self) -> None:
         self.points: list[TapPoint] = []
         self.infos: dict[str, list[TensorInfo]] = {}  # By the graph's name for the tensor.
-        self.losses: list[Any] = []  # The results of Keras's loss functions.
         self.calls = CallNames()
+        self._losses: list[weakref.ref[Any]] = []
         self._contexts: list[tuple[int, OpContext]] = [(-1, PLAIN)]  # Each holds for the ops after its position.
 
     def add(self, point: TapPoint) -> None:
@@ -93,23 +101,31 @@ class Annotations:
             self.infos.setdefault(symbol.tensors[0].name, []).append(symbol.info)
 
     def add_loss(self, loss: Any) -> None:
-        self.losses.append(loss)
+        self._losses.append(weakref.ref(loss))
+
+    @property
+    def losses(self) -> list[Any]:
+        """The results of Keras's loss functions."""
+        return [each() for each in self._losses]
 
     def enter(self, position: int, context: OpContext) -> None:
-        self._contexts.append((position, context))
+        forward = weakref.ref(context.forward) if isinstance(context.forward, tf.Operation) else None
+        self._contexts.append((position, context._replace(forward=forward)))
 
     def context_at(self, position: int, outer: OpContext) -> OpContext:
         """Return the context here. Where the graph says nothing, that of the `outer` op that calls it holds."""
         _, own = self._contexts[bisect.bisect_left(self._contexts, (position,)) - 1]
         phase = outer.phase if own.phase == "forward" else own.phase
-        return OpContext(phase, own.layer or outer.layer, own.in_model or outer.in_model, own.forward or outer.forward)
+        forward = (own.forward and own.forward()) or outer.forward
+        return OpContext(phase, own.layer or outer.layer, own.in_model or outer.in_model, forward)
+
+
+_annotations: IdentityMap[Annotations] = IdentityMap()
 
 
 def annotations_of(graph: Any) -> Annotations:
-    """Return the graph's annotations. They hang on it, since they refer to it, so that both are collected together."""
-    annotations: Annotations | None = getattr(graph, _ATTRIBUTE, None)
-    if annotations is None:
-        setattr(graph, _ATTRIBUTE, annotations := Annotations())
+    if (annotations := _annotations.get(graph)) is None:
+        annotations = _annotations[graph] = Annotations()
     return annotations
 
 
@@ -124,13 +140,17 @@ class Contexts(Nesting):
     _phase: Phase = "forward"
     _forward: Any = None
 
+    def __init__(self, error_boundary: AbstractContextManager[None]) -> None:
+        self._error_boundary = error_boundary
+
     def current(self) -> OpContext:
         return OpContext(self._phase, self.layer, self.in_model, self._forward)
 
     def note_in_graph(self) -> None:
         """Give the ops that are traced from here on the current context."""
         if graph := private.tracing_graph():
-            annotations_of(graph).enter(graph.version, self.current())
+            with self._error_boundary:
+                annotations_of(graph).enter(graph.version, self.current())
 
     @contextmanager
     def in_phase(self, phase: Phase, forward: Any = None) -> Iterator[None]:

@@ -69,7 +69,7 @@ class Builder:
             agent.listing.notice("xla", "")
         if not any(request) and not function.seeded_ops:
             return None
-        wrapper: Wrapper = function.variant(self, request, partial(self._build, function, request, args))
+        wrapper: Wrapper = function.variant(request, partial(self._build, function, request, args))
         if wrapper.variant.left_xla:
             agent.listing.notice("xla", LEFT_XLA)
         return wrapper

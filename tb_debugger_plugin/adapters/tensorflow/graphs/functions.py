@@ -7,6 +7,7 @@ from typing import Any
 
 from ....agent.contract import MarkedLines
 from ....schema.catalog import TensorInfo
+from ...common.identity import IdentityMap
 from .. import private
 from .annotations import OpContext, Symbol, TapPoint, annotations_of
 from .lines import line_points
@@ -17,20 +18,32 @@ LOOPS = ("While", "StatelessWhile", *DATASET_LOOPS)
 BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
 _CALLING = CALLS + LOOPS + BRANCHES
 VARIABLE_WRITES = ("Assign", "ResourceApply", "ResourceSparseApply", "ResourceScatter")
+READ_NO_NUMBERS = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 ACTIVATIONS = {"Relu": "relu", "Tanh": "tanh", "Sigmoid": "sigmoid"}
 _ATTRIBUTE = "_tb_debugger_functions"
 _MOST_VARIANTS = 8
+_graphs: IdentityMap[bool] = IdentityMap()  # These have the attribute.
 
 # A tensor within a function and those that it calls: the call nodes down to it, then its reference.
 Key = tuple[str, ...]
 
 
 def function_of(atomic: Any) -> "Function":
-    """Return what is known of one compiled form of a graph. It hangs on that graph, as its annotations do."""
+    """Return what is known of one compiled form of a graph. It hangs on the graph, so that both are collected."""
     known: dict[bytes, Function] | None = getattr(atomic.graph, _ATTRIBUTE, None)
     if known is None:
         setattr(atomic.graph, _ATTRIBUTE, known := {})
+        _graphs[atomic.graph] = True
     return known.get(atomic.name) or known.setdefault(atomic.name, Function(atomic))
+
+
+def forget_functions() -> None:
+    """Take all that off the graphs, and with it the variants out of the runtime."""
+    for graph, _ in _graphs.items():
+        if _graphs.entries.pop(id(graph), None):  # Another thread may be doing the same.
+            for function in list(getattr(graph, _ATTRIBUTE).values()):
+                function.drop_variants()
+            delattr(graph, _ATTRIBUTE)
 
 
 class Function:
@@ -67,7 +80,6 @@ class Function:
         # These refer to its graph, so anywhere else they would keep its model alive.
         self._line_points: dict[MarkedLines, list[TapPoint]] = {}
         self._variants: dict[Hashable, Any] = {}
-        self._builder: object = None
 
     def count_run(self) -> None:
         self.runs += 1
@@ -75,11 +87,11 @@ class Function:
     def replace_seeded_ops(self, stand_ins: Mapping[Key, Callable[..., Any]]) -> None:
         self.seeded_ops = stand_ins
 
-    def variant(self, builder: object, request: Hashable, build: Callable[[], Any]) -> Any:
+    def drop_variants(self) -> None:
+        self._variants = {}
+
+    def variant(self, request: Hashable, build: Callable[[], Any]) -> Any:
         """Return the kept variant for the request, or a new one, for which the one used longest ago makes way."""
-        if builder is not self._builder:  # An earlier one's call an agent that has detached since.
-            self._builder = builder
-            self._variants = {}
         found = self._variants[request] = self._variants.pop(request, None) or build()
         if len(self._variants) > _MOST_VARIANTS:
             del self._variants[next(iter(self._variants))]

@@ -70,10 +70,10 @@ class Interpreter:
             inputs = [use(each) for each in node.input if not each.startswith("^")]
             references = (reference for reference, _ in function.outputs(node))
             at_node = scope._replace(context=function.context(node, scope.context))
-            keep(references, self._evaluate(function, node, inputs, at_node))
+            keep(references, self.evaluate(function, node, inputs, at_node))
         return [values[function.definition.ret[each.name]] for each in signature.output_arg]
 
-    def _evaluate(self, function: Function, node: Any, inputs: list[Any], scope: Scope) -> list[Any]:
+    def evaluate(self, function: Function, node: Any, inputs: list[Any], scope: Scope) -> list[Any]:
         if node.op in ("Identity", "IdentityN", "NoOp"):
             return inputs
         if not (callees := function.callees(node)):
@@ -85,7 +85,7 @@ class Interpreter:
             chosen = int(inputs[0]) if node.op.endswith("Case") else int(not _is_true(inputs[0]))
             return self.call(callees[chosen if 0 <= chosen < len(callees) else -1], inputs[1:], inner)
         if node.op in DATASET_LOOPS:
-            if isinstance(inputs[0], Iterator) or "scan_body" in callees[0].name:
+            if isinstance(inputs[0], Iterator) or private.LOOP_BODY in callees[0].name:
                 return self._loop_over_dataset(callees[0], node, inputs, inner)
             return self.run_node(function, node, inputs, scope)
         while _is_true(self.call(callees[0], inputs, inner)[0]):
@@ -145,7 +145,7 @@ def run_alone(function: Function, node: Any, inputs: Sequence[Any], xla: bool = 
         definition.signature.name = new_name(function)
         alone = definition.node_def.add()
         alone.CopyFrom(node)
-        alone.attr.pop("_class", None)
+        alone.attr.pop(private.COLOCATION, None)
         alone.input[:] = [f"tb_debugger_input_{place}" for place in range(len(inputs))]
         for name, tensor in zip(alone.input, inputs, strict=True):
             definition.signature.input_arg.add(name=name, type=tensor.dtype.as_datatype_enum)

@@ -35,7 +35,9 @@ def finish_call(
 
     `record` is told what the variables held before the failed call, and what each unrepeatable op gave.
     """
-    taken = wrapper.take_staged()
+    taken = None
+    with agent.error_boundary:
+        taken = wrapper.take_staged()
     saved = taken or {}
     staged = ((places, values) for key, places in wrapper.staged.items() for values in saved.get(key, ()))
     earlier = {place: value for places, values in staged for place, value in zip(places, values, strict=True)}

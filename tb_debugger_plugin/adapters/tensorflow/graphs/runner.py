@@ -1,5 +1,6 @@
 """Taking each call of a compiled function, and running a variant in its place while something is asked for."""
 
+import os
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -11,13 +12,14 @@ from ....agent.contract import Agent, FrameworkAdapter, ModelCall, Suspect, Upda
 from .. import private
 from ..capture.pass_tracker import PassTracker
 from ..capture.variables import Variables
+from ..capture.workers import Workers
 from ..health import GraphHealth
 from ..recording.recorder import Recorder
 from ..recording.records import RecordedCall
 from ..rollback import CallRollback
 from ..values import TensorValue, flaws_of, read_variable
 from .builder import LEFT_XLA, Builder
-from .functions import Function, function_of
+from .functions import Function, forget_functions, function_of
 from .interpreter import Interpreter, Scope
 from .recovery import finish_call, taking_apart
 from .step_numbers import read_numbers
@@ -34,10 +36,19 @@ class Runner(Interpreter):
         self._agent, self._adapter, self._recorder = agent, adapter, recorder
         self._variables, self._passes = variables, passes
         self._journal = recorder.journal
+        self.workers = Workers(agent)
         self._taps = TapHandler(agent)
         self._builder = Builder(agent, self._taps, variables.handle_names)
         self._health = GraphHealth(agent)
         self._bad_calls = 0  # So many calls have not been finite.
+        self._process = os.getpid()
+        self._is_closed = False
+
+    def close(self) -> None:
+        """Drop every variant, except in a forked child, where the runtime may wait for a thread that is gone."""
+        self._is_closed = True
+        if os.getpid() == self._process:
+            forget_functions()
 
     def call_flat(self, original: Callable[..., Any], atomic: Any, *args: Any) -> Any:
         agent = self._agent
@@ -47,9 +58,17 @@ class Runner(Interpreter):
                 function = function_of(atomic)
                 self._health.function_called(function)
                 function = function if function.roles or self._journal.is_on or agent.demand.decider.on_lines else None
-        if function is None or len(args) != function.input_count:
-            return original(atomic, *args)
-        return private.with_handle_data(atomic, self._run(function, list(args), partial(original, atomic, *args)))
+        try:
+            if function is None or len(args) != function.input_count:
+                return original(atomic, *args)
+            outputs = self._run(function, list(args), partial(original, atomic, *args))
+            with agent.error_boundary:
+                private.copy_handle_data(atomic, outputs)
+            return outputs
+        finally:
+            if self._is_closed:  # The debugger has detached in this call, and has had to finish it.
+                self.close()
+                self._recorder.close()
 
     def call(self, function: Function, args: list[Any], scope: Scope) -> list[Any]:
         return list(self._run(function, args, partial(private.call, function.name, args, function.output_count)))
@@ -59,7 +78,8 @@ class Runner(Interpreter):
         if not (function.roles or self._has_lines(function)):
             outputs = self._run_untouched(function, args, untouched)
             if self._journal.is_on:
-                self._recorder.record_call(function, args, outputs)
+                with self._agent.error_boundary:
+                    self._recorder.record_call(function, args, outputs)
             return outputs
         wrapper = None
         holds_many_steps = False
@@ -95,7 +115,8 @@ class Runner(Interpreter):
         is_expected = isinstance(error, tf.errors.OutOfRangeError | tf.errors.ResourceExhaustedError)
         is_wanted = self._journal.is_on or self._agent.setup.can_pause
         if is_wanted and isinstance(error, tf.errors.OpError) and not is_expected:
-            self._recorder.record_call(function, args, (), error=weakref.ref(error), **details)
+            with self._agent.error_boundary:
+                self._recorder.record_call(function, args, (), error=weakref.ref(error), **details)
 
     def _run_many(self, function: Function, args: list[Any], untouched: Callable[[], Any]) -> Any:
         agent, demand = self._agent, self._agent.demand
@@ -205,7 +226,13 @@ class Runner(Interpreter):
             if is_update:
                 rollback = CallRollback(agent, call)
                 loss, norm, rate = numbers.loss, numbers.norm, numbers.learning_rate
-                agent.faults.check(self._adapter, Update(gradients, weights, scale, rollback, False, loss, norm, rate))
+                update = Update(gradients, weights, scale, rollback, False, loss, norm, rate)
+                if agent.job:
+                    self.workers.call_roll()
+                    update = update._replace(why_no_skip=partial(self.workers.why_no_skip, weights))
+                if agent.faults.check(self._adapter, update) and "update" not in function.roles:
+                    # The function may have returned its gradients, for the program to apply.
+                    self._recorder.hold_update(outputs, [args[place] for place in wrapper.weights])
         finally:
             journal.end_check(is_update)
 

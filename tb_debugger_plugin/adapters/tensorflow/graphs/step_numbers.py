@@ -63,7 +63,7 @@ class StepNumbers:
         return add_constant(self._definition, first, tf.float32) if isinstance(first, float) else self._read(first)
 
     def _rate(self, optimizer: Any) -> str:
-        rate, counter = private.learning_rate_of(optimizer)
+        rate, counter = private.of_keras().learning_rate_of(optimizer)
         if isinstance(rate, tf.Variable):
             return self._read(rate)
         if (count := self._before.get(id(handle_of(counter)))) is None:

@@ -142,7 +142,7 @@ class Rewrite:
                 types = node.attr["Tout"].list.type
                 self._exports.append((position - 0.5, f"{node.name}:output:{len(types)}", export))
                 types.append(export.dtype.as_datatype_enum)
-                node.attr.pop("_output_shapes", None)
+                node.attr.pop(private.OUTPUT_SHAPES, None)
                 node.ClearField("experimental_type")
             if inner.calls_host:
                 self._uses_host = True

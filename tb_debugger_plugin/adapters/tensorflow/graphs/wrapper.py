@@ -68,7 +68,7 @@ class Wrapper:
         definition = private.FunctionDef(arg_attr=source.arg_attr)
         definition.signature.name = self._name
         definition.signature.input_arg.extend(source.signature.input_arg)
-        for key in {"_input_shapes", "_construction_context"} & set(source.attr):
+        for key in private.CALLERS_ATTRIBUTES & set(source.attr):
             definition.attr[key].CopyFrom(source.attr[key])
         names = [argument.name for argument in source.signature.input_arg]
 

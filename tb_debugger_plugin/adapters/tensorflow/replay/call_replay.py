@@ -1,10 +1,12 @@
 """Running a recorded call again, op by op and on copies of its variables, without disturbing the program."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
 
 from ....agent.faults.nonfinite import replays
+from ....agent.spill import Spill
 from ....agent.values import Value
 from ....schema.catalog import TensorInfo
 from ....schema.moment import Moment
@@ -12,10 +14,11 @@ from ....tensors.limits import MIB
 from ...common.heap import trim_heap
 from .. import devices, private
 from ..graphs.annotations import PLAIN
-from ..graphs.functions import Function, is_unrepeatable
+from ..graphs.functions import DATASET_LOOPS, Function, is_unrepeatable
 from ..graphs.interpreter import Interpreter, Scope, run_alone
 from ..recording.records import RecordedCall
 from ..values import TensorValue, has_numbers, read_variable
+from .pipelines import is_repeatable
 
 _MOST_OPS = 500_000
 # The replay's small records lie between freed tensors, which keeps glibc from using their memory again.
@@ -31,9 +34,10 @@ class Reached(Exception):
 
 
 class ShownTensors:
-    """The latest replayed value of each tensor that the tab lists, kept on the host for the stop."""
+    """The latest replayed value of each tensor that the tab lists, written out for the stop."""
 
-    def __init__(self) -> None:
+    def __init__(self, spill: Spill) -> None:
+        self._spill = spill
         self.tensors: dict[str, tuple[str, Value, Moment]] = {}
         self.has_overflowed = False
         self._is_settled = False
@@ -50,11 +54,12 @@ class ShownTensors:
             return
         if earlier := self.tensors.pop(info.name, None):
             self._bytes -= earlier[1].nbytes
-        if self._bytes + devices.bytes_of(tensor) > replays.SHOWN_BYTES:
-            self.has_overflowed = True
+        fits = self._bytes + devices.bytes_of(tensor) <= replays.SHOWN_BYTES
+        if fits and (kept := self._spill.try_keep(TensorValue(tensor))):
+            self.tensors[info.name] = info.name, kept, moment
+            self._bytes += kept.nbytes
         else:
-            self.tensors[info.name] = info.name, TensorValue(devices.on_host(tensor)), moment
-            self._bytes += devices.bytes_of(tensor)
+            self.has_overflowed = True
 
 
 class CallReplay(Interpreter):
@@ -81,6 +86,13 @@ class CallReplay(Interpreter):
                 self.batch[info.name] = tensor
             if self._shown:
                 self._shown.keep(info, tensor, self._recorded.moment)
+
+    def evaluate(self, function: Function, node: Any, inputs: list[Any], scope: Scope) -> list[Any]:
+        if node.op in DATASET_LOOPS and not isinstance(inputs[0], Iterator):
+            bodies = [each.graph for each in function.callees(node) if private.LOOP_BODY not in each.name]
+            if not is_repeatable(inputs[0], bodies):
+                raise CannotReplay("going through its dataset again could disturb the program")
+        return super().evaluate(function, node, inputs, scope)
 
     def run_node(self, function: Function, node: Any, inputs: list[Any], scope: Scope) -> list[Any]:
         self._ops += 1

@@ -3,12 +3,13 @@
 import itertools
 import time
 from collections.abc import Callable, Iterator
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from ....agent.contract import OriginTrace
+from ....agent.contract import Agent, OriginTrace
 from ....agent.faults.nonfinite.origins import TracedOp, came_through, chain_to, entering
 from ....schema.catalog import user_line
 from ....schema.moment import Moment
@@ -22,40 +23,46 @@ from ..recording.records import RecordedCall
 from ..values import TensorValue, flaws_of, lines_of
 from .call_replay import CannotReplay
 from .origin_replay import OriginReplay
+from .pipelines import HasState, elements_of, mapper_of, upstream_first
 from .provenance import FROM_DATASET, Provenance
 
 _SEARCH_SECONDS = 15
-_PYTHON_SOURCES = ("GeneratorDataset", "PyFunc", "EagerPyFunc")
 _UNSEEN = "It was in the batch that tf.data gave, and running the pipeline's map functions again did not show it."
+_NOT_SEARCHED = (
+    "It was in the batch that tf.data gave. The pipeline was not run again to look for it, since that would run its "
+    "Python twice or change its next epoch. `tb-debugger check` looks when a fault ends the run."
+)
 _OTHER_ELEMENT = "The pipeline was run again to find this op, so its values may be another element's than the step's."
 
 
 class DatasetSearch:
     """A search of the pipelines for an element that goes bad. They run on TensorFlow's own threads, unrecorded."""
 
-    def __init__(self, patches: Patches) -> None:
+    def __init__(self, agent: Agent, patches: Patches) -> None:
+        self._agent = agent
         self._iterated: IdentityMap[Any] = IdentityMap()
         patches.wrap(tf.data.Dataset, "__iter__", self._iterate)
 
     def _iterate(self, original: Callable[[Any], Any], dataset: Any) -> Any:
         iterator = original(dataset)
-        if tf.executing_eagerly() and not private.is_unobserved():
-            self._iterated[iterator] = dataset
+        with self._agent.error_boundary:
+            if tf.executing_eagerly() and not private.is_unobserved():
+                self._iterated[iterator] = dataset
         return iterator
 
-    def traced_back(self, trace: OriginTrace, may_shuffle: bool, may_run_python: bool) -> OriginTrace:
-        """Extend a chain that begins at an iterator. That draws another shuffle, and may use up a Python generator."""
+    def traced_back(self, trace: OriginTrace, is_last_use: bool) -> OriginTrace:
+        """Extend a chain that begins at an iterator. Only a pipeline's last use may change its state."""
         entry = chain_to(trace.end)[0]
         if entry.kernel != FROM_DATASET or entry.output is None:
             return trace
         batch = entry.output.numpy()
         datasets = [each for _, each in self._iterated.items() if _could_give(each, batch)][::-1]
-        maps = [each for dataset in datasets for each in _upstream_first(dataset) if _users_map(each)]
+        maps = [each for dataset in datasets for each in upstream_first(dataset) if _users_map(each)]
         guess = None
-        is_data = False
+        is_data = is_left_out = False
         for stage in maps:
-            if _is_safe(private.inputs_of_dataset(stage)[0], may_shuffle, may_run_python):
-                for source, is_in_batch in _bad_elements(stage, batch):
+            try:
+                for source, is_in_batch in _bad_elements(stage, batch, is_last_use):
                     if chain_to(source)[0].entered:
                         is_data |= stage is maps[0]
                     elif is_in_batch:
@@ -63,11 +70,13 @@ class DatasetSearch:
                         return trace
                     else:
                         guess = guess or source
+            except HasState:
+                is_left_out = True
         if guess:
             came_through(entry, "tf.data", guess)
             return trace._replace(caveat=trace.caveat or _OTHER_ELEMENT)
         if maps and not is_data:
-            entry.cause = _UNSEEN
+            entry.cause = _NOT_SEARCHED if is_left_out else _UNSEEN
         return trace
 
 
@@ -76,37 +85,25 @@ def _could_give(dataset: Any, batch: Array) -> bool:
     return any(spec.shape.is_compatible_with(batch.shape) for spec in specs)
 
 
-def _upstream_first(dataset: Any) -> list[Any]:
-    return [*(each for source in private.inputs_of_dataset(dataset) for each in _upstream_first(source)), dataset]
-
-
 def _users_map(dataset: Any) -> bool:
     """Return whether the stage maps the user's code. Keras maps functions of its own, beneath the user's `fit`."""
     concrete = private.map_function_of(dataset)
     stacks = (lines_of(op.traceback) for op in (concrete.graph.get_operations() if concrete is not None else ()))
-    traced = (itertools.dropwhile(lambda line: "structured_function" not in line.file, each) for each in stacks)
+    traced = (itertools.dropwhile(lambda line: not private.traces_stage(line), each) for each in stacks)
     return any(user_line(tuple(lines)) is not None for lines in traced)
 
 
-def _is_safe(dataset: Any, may_shuffle: bool, may_run_python: bool) -> bool:
-    stages = _upstream_first(dataset)
-    ops = (op for each in stages for graph in private.graphs_of_dataset(each) for op in graph.get_operations())
-    shuffles = any("Shuffle" in type(each).__name__ for each in stages)
-    return (may_shuffle or not shuffles) and (may_run_python or not any(op.type in _PYTHON_SOURCES for op in ops))
-
-
-def _bad_elements(stage: Any, batch: Array) -> Iterator[tuple[TracedOp, bool]]:
+def _bad_elements(stage: Any, batch: Array, is_last_use: bool) -> Iterator[tuple[TracedOp, bool]]:
     """Yield how the map made an element non-finite, and whether that is in the batch. Few are replayed in vain."""
     concrete = private.map_function_of(stage)
     function = function_of(private.atomic_of(concrete))
-    source = private.inputs_of_dataset(stage)[0]
     has_given = False
     deadline = time.monotonic() + _SEARCH_SECONDS
     try:
-        for element in source:
-            args = [*private.tensors_of_element(source.element_spec, element), *concrete.captured_inputs]
-            outputs = private.call(function.name, args, function.output_count)
-            for place, output in enumerate(outputs):
+        mapped = mapper_of(stage, is_last_use)
+        for element in elements_of(private.inputs_of_dataset(stage)[0], is_last_use):
+            args = [*element, *concrete.captured_inputs]
+            for place, output in enumerate(mapped(element)):
                 is_in_batch = bool(flaws_of(output)) and _is_in(TensorValue(output).numpy(), batch)
                 if (is_in_batch or (flaws_of(output) and not has_given)) and (op := _replay(function, args, place)):
                     has_given = True
@@ -118,7 +115,7 @@ def _bad_elements(stage: Any, batch: Array) -> Iterator[tuple[TracedOp, bool]]:
 
 
 def _replay(function: Function, args: list[Any], place: int) -> TracedOp | None:
-    provenance = Provenance(lambda _: None)
+    provenance = Provenance(lambda _: None, methodcaller("snapshot"))
     call = RecordedCall(function, args, [], OpContext("input"), Moment())
     output = OriginReplay(call, provenance, None, is_running=False, asks_xla=False).run_call()[place]
     flaws = flaws_of(output)

@@ -8,6 +8,7 @@ import tensorflow as tf
 from ....agent.contract import FailedStep, Outcome
 from ....agent.faults import examples
 from ....agent.faults.nonfinite.origins import Flow, TracedOp
+from ....agent.setup import Setup
 from ....agent.values import Flaws
 from ...common.identity import IdentityMap
 from ..graphs.annotations import OpContext, context_of
@@ -21,7 +22,7 @@ from .call_replay import CallReplay, CannotReplay, ShownTensors
 from .pass_finder import PassFinder
 
 
-def failed_step(error: BaseException, journal: Journal, passes: PassFinder, shows_tensors: bool) -> FailedStep | None:
+def failed_step(error: BaseException, journal: Journal, passes: PassFinder, setup: Setup) -> FailedStep | None:
     """Return what the journal can tell of the step that the error has ended."""
     journal.blame([])
     causes = [id(each) for each in (error, error.__cause__) if each]
@@ -30,8 +31,8 @@ def failed_step(error: BaseException, journal: Journal, passes: PassFinder, show
     if call is None:
         batch = passes.blame(passes.pass_with(None, {})) if passes.is_pass_open() else None
         return FailedStep(batch=batch) if batch else None
-    shown = ShownTensors()
-    replay = _FailedCallReplay(call, shown if shows_tensors else None)
+    shown = ShownTensors(setup.spill)
+    replay = _FailedCallReplay(call, shown if setup.shows_faults else None)
     replay.run()
     guilty = passes.pass_with(call, {call: replay.batch})
     batch = passes.blame(guilty)

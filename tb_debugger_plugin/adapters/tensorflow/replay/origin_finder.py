@@ -9,6 +9,7 @@ import tensorflow as tf
 from ....agent.contract import Agent, OriginTrace, Suspect
 from ....agent.faults import examples
 from ....agent.faults.nonfinite import origins, replays
+from ....agent.setup import Setup
 from ....agent.stacks import current_stack
 from ....agent.values import Flaws, Value
 from ....schema.moment import Moment
@@ -27,13 +28,14 @@ from .reruns import PassRun
 class _StepReplay:
     """One walk through the journal, which gives each eager op to a provenance and replays each call for it."""
 
-    def __init__(self, journal: Journal, variables: Variables, shows: bool, suspect: Any, asks_xla: bool) -> None:
-        self.provenance = Provenance(variables.handle_names.get)
-        self.shown = ShownTensors()
+    def __init__(self, journal: Journal, variables: Variables, setup: Setup, suspect: Any, asks_xla: bool) -> None:
+        self.provenance = Provenance(variables.handle_names.get, setup.spill.keep)
+        self.shown = ShownTensors(setup.spill)
         self.batches: dict[RecordedCall, dict[str, Any]] = {}  # Of each call that was replayed.
         self.caveat = ""
         self.may_be_xla = False  # The replay differs from a call that XLA compiled.
         self._starts: list[tuple[int, Record]] = []  # Each record's traced ops have an `order` above this.
+        shown = self.shown if setup.shows_faults else None
         records = list(journal.records)
         for record in records:
             self._starts.append((origins.next_order(), record))
@@ -41,7 +43,7 @@ class _StepReplay:
                 self.provenance.add(record)
             elif record.function.roles or record.error or any(map(flaws_of, record.outputs)):
                 is_running = record is journal.checked_call
-                replay = OriginReplay(record, self.provenance, self.shown if shows else None, is_running, asks_xla)
+                replay = OriginReplay(record, self.provenance, shown, is_running, asks_xla)
                 self.caveat = replay.run(suspect if record is records[-1] else None) or self.caveat
                 self.may_be_xla |= replay.met_xla and not replay.is_reproduced
                 self.batches[record] = replay.batch
@@ -89,15 +91,14 @@ class OriginFinder:
             replays.tell_overflow(self._agent, step.shown.has_overflowed and not caveat)
         trace = OriginTrace(end, caveat, step.tensors(is_trusted=not caveat))
         trace = self._with_batch(trace, step, tensor if is_of_update else None)
-        is_last_use = self._agent.setup.ends_at_fault and is_of_update
-        return self._datasets.traced_back(trace, may_shuffle=is_of_update, may_run_python=is_last_use)
+        return self._datasets.traced_back(trace, is_last_use=self._agent.setup.ends_at_fault and is_of_update)
 
     def trace_failure(self, error: BaseException) -> OriginTrace | None:
         step = self._replay_step(None)
         end = step.provenance.latest
         if end is not None and (end.flaws.nan or origins.chain_to(end)[0].computed):
             trace = self._with_batch(OriginTrace(end, tensors=step.tensors(is_trusted=not step.caveat)), step, None)
-            return self._datasets.traced_back(trace, may_shuffle=True, may_run_python=True)
+            return self._datasets.traced_back(trace, is_last_use=True)
         is_tensorflows_check = isinstance(error, tf.errors.InvalidArgumentError) and "Tensor had" in str(error)
         if is_tensorflows_check and step.batches and list(step.batches)[-1].error:
             cause = "A check inside a tf.function found it."
@@ -107,12 +108,12 @@ class OriginFinder:
 
     def _replay_step(self, suspect: Any) -> _StepReplay:
         """Replay with plain kernels. Asking XLA takes compilations, so that comes second."""
-        shows = self._agent.setup.shows_faults
-        step = _StepReplay(self._journal, self._variables, shows, suspect, asks_xla=False)
+        setup = self._agent.setup
+        step = _StepReplay(self._journal, self._variables, setup, suspect, asks_xla=False)
         if not step.may_be_xla:
             return step
         del step
-        return _StepReplay(self._journal, self._variables, shows, suspect, asks_xla=True)
+        return _StepReplay(self._journal, self._variables, setup, suspect, asks_xla=True)
 
     def _with_batch(self, trace: OriginTrace, step: _StepReplay, suspect: Any) -> OriginTrace:
         """Add the guilty pass's batch and examples. Without a `suspect`, that pass is not run again to test rows."""

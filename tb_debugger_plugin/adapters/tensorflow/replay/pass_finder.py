@@ -28,11 +28,11 @@ class PassFinder:
     def __init__(self, agent: Agent, recorder: Recorder, variables: Variables) -> None:
         self._agent, self._recorder, self._variables = agent, recorder, variables
         self._journal = recorder.journal
-        self._is_shared = False
+        self.is_shared = False
 
     def strategy_ran(self, is_shared: bool) -> None:
         """Note whether the latest strategy shares a batch out among several replicas in this process."""
-        self._is_shared = is_shared
+        self.is_shared = is_shared
 
     def pass_with(self, record: object, batches: Mapping[RecordedCall, Mapping[str, Any]]) -> TrainingPass:
         """Return the record's pass, or else the last. `batches` has the inputs and labels that replays have met."""
@@ -42,7 +42,7 @@ class PassFinder:
         for call in found.calls:
             if call.moment.batch == found.moment.batch:
                 named |= batches.get(call, {})
-        return replace(found, named=named, is_shared=self._is_shared, parts=self._agent.moment.part + 1)
+        return replace(found, named=named, is_shared=self.is_shared, parts=self._agent.moment.part + 1)
 
     def is_pass_open(self) -> bool:
         """Return whether a training pass has begun and not ended. After one, an error may be from the next batch."""
@@ -61,7 +61,7 @@ class PassFinder:
         return Batch(tensors, guilty.moment, generators) if tensors else None
 
     def latest_pass(self) -> RecordedPass | None:
-        return None if self._is_shared else self._measurable(self.pass_with(None, {}))
+        return None if self.is_shared else self._measurable(self.pass_with(None, {}))
 
     def highest_pass(self, measure: Measure) -> ReplayedPass:
         """Replay the pass with the highest loss or, for the gradients' norm, with the largest gradient."""
@@ -71,14 +71,15 @@ class PassFinder:
         maker = next((each for each in journal.unbroken() if any(one is highest for one in each.results)), None)
         if maker is None:
             return ReplayedPass("the ops of this step were not kept")
-        shown = ShownTensors()
+        spill = self._agent.setup.spill
+        shown = ShownTensors(spill)
         batches = {}
         for call in self.pass_with(maker, {}).calls:
             if call.function.roles:
-                provenance = Provenance(self._variables.handle_names.get)
+                provenance = Provenance(self._variables.handle_names.get, spill.keep)
                 replay = OriginReplay(call, provenance, shown, is_running=call is journal.checked_call, asks_xla=False)
                 if replay.run(call.exported[call.checked[0]] if call.checked else None):
-                    shown = ShownTensors()
+                    shown = ShownTensors(spill)
                 batches[call] = replay.batch
         guilty = self.pass_with(maker, batches)
         eager = [(name, numbers_of(each)) for name, each in self._eager_outputs(guilty).items()]

@@ -12,11 +12,11 @@ from ....agent.values import Flaws, Value
 from ....schema.catalog import Line
 from ....tensors.limits import MIB
 from ...common.identity import IdentityMap
-from .. import devices, private
+from .. import private
 from ..graphs.annotations import context_of
 from ..graphs.functions import VARIABLE_WRITES
 from ..recording.records import RecordedOp
-from ..values import FreedTensor, TensorValue, flaws_of, inside_function, lines_of, numbers_of
+from ..values import FreedTensor, flaws_of, inside_function, lines_of, numbers_of
 
 # They fill, copy or select: a NaN or an Inf that they give was handed to them.
 _MOVES = frozenset(
@@ -27,10 +27,18 @@ _MOVES = frozenset(
     """.split()  # noqa: SIM905
 )
 # Not worth a place in the chain.
-_PLUMBING = ("Identity", "_EagerConst", "StopGradient", "EnsureShape", "TensorList", "Optional", "ReadVariableOp")
+_PLUMBING = (
+    "Identity",
+    private.EAGER_CONSTANT,
+    "StopGradient",
+    "EnsureShape",
+    "TensorList",
+    "Optional",
+    "ReadVariableOp",
+)
 _ENTRIES = ("Iterator", "MultiDeviceIterator", "OptionalGetValue", "PyFunc", "EagerPyFunc", "DatasetToSingle")
 FROM_DATASET = "a dataset's iterator"
-_OPERAND_BYTES = 2048 * MIB  # So much is kept, on the host, of the inputs and outputs of ops that could be the origin.
+_OPERAND_BYTES = 2048 * MIB  # So much is kept of the inputs and outputs of ops that could be the origin.
 
 
 def _stack_of(op: RecordedOp, forward: Any = None) -> tuple[Line, ...]:
@@ -46,8 +54,8 @@ def _stack_of(op: RecordedOp, forward: Any = None) -> tuple[Line, ...]:
 class Provenance:
     """The op behind each non-finite tensor, by its identity. It keeps only the tensors that a stop may show."""
 
-    def __init__(self, weight_name: Callable[[Any], str | None]) -> None:
-        self._weight_name = weight_name
+    def __init__(self, weight_name: Callable[[Any], str | None], keep: Callable[[Value], Value]) -> None:
+        self._weight_name, self._keep = weight_name, keep
         self._sources: IdentityMap[TracedOp] = IdentityMap()
         self.source_of = self._sources.get
         self._clean: IdentityMap[bool] = IdentityMap()
@@ -120,15 +128,15 @@ class Provenance:
         if follows or op.computed:
             self._explained.add(op)
         is_kept = not follows and (op.computed or not causes) and self._kept_bytes < _OPERAND_BYTES
-        op.output = self._on_host(op.output) if is_kept else None
+        op.output = self._kept(op.output) if is_kept else None
         for flow in op.inputs:
-            flow.value = self._on_host(flow.value) if is_kept else None
+            flow.value = self._kept(flow.value) if is_kept else None
 
-    def _on_host(self, value: Value | None) -> Value | None:
+    def _kept(self, value: Value | None) -> Value | None:
         if value is None:
             return None
         self._kept_bytes += value.nbytes
-        return TensorValue(devices.on_host(value.raw))
+        return self._keep(value)
 
     def _flows(self, op: RecordedOp) -> list[Flow]:
         flows = []

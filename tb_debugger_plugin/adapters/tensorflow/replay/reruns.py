@@ -31,8 +31,10 @@ class PassRun:
         """If the pass did not compute the `target`, which may be a sum over passes, any bad gradient ends the run."""
         self.changed = dict(changed)  # The target and the `kept` tensors stay in it. Others go after their last use.
         self.layer_outputs: dict[str, Any] = {}  # Those inside compiled calls, with `keeps_layers`.
-        self._records = real.records
-        self._target = id(target) if real.own([target]) else None
+        makers = (place for place, each in enumerate(real.records) if any(one is target for one in each.results))
+        last = next(makers, None)
+        self._records = real.records if last is None else real.records[: last + 1]  # No later use keeps a tensor.
+        self._target = None if last is None else id(target)
         self._sources = set(changed)
         self._kept = set(map(id, kept))
         self._keeps_layers = keeps_layers

@@ -96,7 +96,7 @@ class TrainingPass(RecordedPass):
 
     def rows(self, count: int) -> list[Array]:
         with private.unobserved():
-            return [each[:count].numpy() for each in map(_joined, self.by_row)]
+            return [TensorValue(each[:count]).numpy() for each in map(_joined, self.by_row)]
 
     def run(self, batch: Sequence[Array], *, gradients: bool = False, outputs: bool = False) -> Outcome | None:
         changed: Changed = {}
