@@ -17,6 +17,7 @@ from ...agent.demand import Demand
 from ...agent.stacks import current_stack
 from ...agent.values import State, Value
 from ...schema.catalog import Line
+from ...schema.moment import Moment
 from ..common.layers import call_layer, watch_info
 from ..common.patches import Patches
 from . import private, private_names
@@ -116,6 +117,7 @@ class TorchAdapter(
         deepspeed = DeepSpeedHooks(agent, models, foreign, taken, backward, optimizers)
         self._optimizers = optimizers
         self._modules = modules
+        self._sampled_pass: Moment | None = None
 
         # The parts answer these calls of `Layers` and `KerasBackend` themselves.
         self.is_tensor = is_readable
@@ -195,9 +197,11 @@ class TorchAdapter(
 
     def step_ended(self) -> None:
         mode, demand = self._mode, self._agent.demand
-        for item in self._models.state() if demand.samples_health else ():
-            if item.kind == "weight_gradient":
-                self._agent.health.computed(item.name.removesuffix(".grad"), item.read())
+        if demand.samples_health and self._agent.moment != self._sampled_pass:  # A pass may have many optimizers.
+            self._sampled_pass = self._agent.moment
+            for item in self._models.state():
+                if item.kind == "weight_gradient":
+                    self._agent.health.computed(item.name.removesuffix(".grad"), item.read())
         mode.step_ended()
         if mode.is_idle:
             return

@@ -42,7 +42,7 @@ class ForeignCode:
         self._agent = agent
         self._models = models
         self._adapted: set[str] = set()  # These engines have an adapter, which sets their hooks aside for a replay.
-        self._surveyed: object = None
+        self._surveyed: int | None = None
         self.taker = ""  # This library had a hook on a weight's finished gradient at the latest survey.
         self._keeper = ""  # This one had another that is not understood.
 
@@ -69,9 +69,9 @@ class ForeignCode:
         return self._keeper and f"training goes on, and a second pass would run hooks of {self._keeper} again"
 
     def _survey(self) -> None:
-        if self._surveyed == self._agent.moment:
+        if self._surveyed == self._agent.moment.step:
             return
-        self._surveyed = self._agent.moment
+        self._surveyed = self._agent.moment.step
         self.taker = self._keeper = ""
         for table, takes_gradients in self._tables():
             for module in map(_module_of, table.values()):

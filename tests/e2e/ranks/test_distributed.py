@@ -194,12 +194,13 @@ def shards(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["--fsdp1=original", "--fsdp1=flat", "--failing-replay"])
-def test_under_fsdp_a_skip_with_no_replay_names_the_rank_and_leaves_the_step_out(warm, tmp_path, kind):
+def test_under_fsdp_a_skip_leaves_the_step_out_though_no_replay_can_run_to_its_end(warm, tmp_path, kind):
     job = torchrun(warm, "check", "--on-fault=skip", "--report=report.json", FSDP, kind)
     job.finish(1)
     report, skipped = json.loads((tmp_path / "report.json").read_text()), shards(tmp_path)
     assert report["step"] == 3 and job.stderr.count("checked 6 updates: trained on past") == 2
-    assert report["origin"]["rank"] == 1 and ("--trace-ops" in report["caveat"] or kind == "--failing-replay")
+    assert "--trace-ops" in report["caveat"]
+    assert "born on any rank" in report["cause"] if kind == "--failing-replay" else report["origin"]["rank"] == 1
     torchrun(warm, "python", FSDP, kind, "--without-bad-step").finish()
     assert skipped == shards(tmp_path)
 

@@ -4,7 +4,6 @@ They meet in the job's key-value store and not in a collective op, so a rank tha
 others a short wait and never a hang.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 
@@ -67,17 +66,17 @@ class Ranks:
 class SharedFault:
     """One fault as the job's ranks meet it: whether all of them have, and their replay in lockstep."""
 
-    def __init__(self, ranks: Ranks, update: int, vote: Callable[[], RankVote | None]) -> None:
+    def __init__(self, ranks: Ranks, update: int, is_on_all_ranks: bool | None = None) -> None:
+        """Unless it is known whether the fault `is_on_all_ranks`, they vote on that when it first matters."""
         self._ranks = ranks
         self._update = update
-        self._vote = vote
-        self._is_on_all_ranks: bool | None = None  # They have not been asked.
+        self._is_on_all_ranks = is_on_all_ranks
         self._collectives = 0
         self._has_left = False
 
     def is_on_all_ranks(self) -> bool:
         if self._is_on_all_ranks is None:
-            self._is_on_all_ranks = self._vote() is not None
+            self._is_on_all_ranks = self._ranks.agree(self._update, "gradient") is not None
         return self._is_on_all_ranks
 
     def all_enter_collective(self) -> bool:

@@ -178,13 +178,13 @@ class UpdateCheck:
             self._agent.report_gap(standing_down.RANKS_GAP, standing_down.missing_ranks(debugged, store.size))
         if not votes_always:
             if not is_clean:
-                self._shared = SharedFault(self._ranks, number, partial(self._ranks.agree, number, "gradient"))
+                self._shared = SharedFault(self._ranks, number)
             return []
         bad = None if is_clean else self._first_bad(as_suspects(pending.named()))
         vote = self._ranks.agree(number, "clean" if bad is None else "loss" if bad.kind == "loss" else "gradient")
         outcome = None if vote == "clean" else vote
         if outcome or not is_clean:
-            self._shared = SharedFault(self._ranks, number, lambda: outcome)
+            self._shared = SharedFault(self._ranks, number, is_on_all_ranks=outcome is not None)
         return [Suspect(outcome, f"a {outcome} on another rank", ELSEWHERE)] if outcome else []
 
     def _why_no_skip(self) -> str:

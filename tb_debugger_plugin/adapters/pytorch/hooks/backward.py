@@ -87,15 +87,19 @@ class BackwardHooks:
 
     def by_engine(self, backward: Callable[[Any], Any], loss: Any) -> Any:
         """Take an engine's `backward` for the pass. It scales the loss and moves gradients, which no replay repeats."""
+        if private.is_being_compiled():
+            return backward(loss)
+        results = []  # The recorded call gives nothing, as PyTorch's own does.
 
-        def run(loss: Any) -> Any:
+        def run(loss: Any) -> None:
             self._is_in_engine = True
             try:
-                return backward(loss)
+                results.append(backward(loss))
             finally:
                 self._is_in_engine = False
 
-        return backward(loss) if private.is_being_compiled() else self._backward(run, loss)
+        self._backward(run, loss)
+        return results[0]
 
     def _zero_grad(self, original: Callable[..., Any], owner: Any, *args: Any, **kwargs: Any) -> Any:
         with self._recorder.paused:
@@ -145,7 +149,7 @@ class BackwardHooks:
             self._unscaled[scaled] = loss
             self._check.reads.loss_scaled()
 
-    def _backward(self, original: Callable[..., Any], tensors: Any, *args: Any, **kwargs: Any) -> Any:
+    def _backward(self, original: Callable[..., None], tensors: Any, *args: Any, **kwargs: Any) -> Any:
         if self._is_in_engine and not self._mode.replay:
             return original(tensors, *args, **kwargs)
         # Compiled code comes out of its graph to call this, so the debugger can work here if the compiler looks away.
@@ -159,15 +163,14 @@ class BackwardHooks:
         finally:
             private.set_compiler_callback(callback)
 
-    def _count(self, original: Callable[..., Any], tensors: Any, args: Any, kwargs: Any) -> Any:
+    def _count(self, original: Callable[..., None], tensors: Any, args: Any, kwargs: Any) -> None:
         """Run a backward pass while nothing is asked for."""
         with self._agent.error_boundary:
             self._agent.backward_began()
-        result = original(tensors, *args, **kwargs)
+        original(tensors, *args, **kwargs)
         self._mode.gradients_computed()
         with self._agent.error_boundary:
             self._agent.backward_ended()
-        return result
 
     def _grad(self, original: Callable[..., Any], outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if private.is_being_compiled():

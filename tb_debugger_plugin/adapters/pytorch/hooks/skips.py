@@ -33,7 +33,7 @@ class Skips:
         for optimizer in optimizers:
             self.guard(optimizer)
             self.uncalled.append(optimizer)
-        with private.unobserved(), torch.no_grad():
+        with torch.no_grad():
             for gradient in gradients:
                 gradient.zero_()
 

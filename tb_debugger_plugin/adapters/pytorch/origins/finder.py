@@ -77,15 +77,21 @@ class OriginFinder:
         self._tracer.pending.settle()
         self._replayer.begin("end" if is_ending else "finding" if bad.is_unused else "fault")
         replay = None
+        # Reduced gradients do not show which rank has spoiled them. Its own, where they were measured, do.
+        is_own = any(flaws_of(norm) for _, norm in taken) if taken and bad.kind == "gradient" else None
         if self._mode.traces_every_op or self._mode.why_partial:
             trace = self._from_tracing(bad)
         elif obstacle := self._obstacle(shared, is_ending):
-            trace = self._not_replayed(bad, obstacle, taken)
+            trace = self._not_replayed(bad, obstacle, is_own)
         else:
             with_backward = self._is_of_gradients(bad) or shared is not None
             sought = next((weight for weight, norm in taken if norm is bad.tensor), bad.tensor)
             replay = self._replay(self._request(sought, with_backward), shared)
-            trace = self._from_replay(bad, replay, is_own=sought is not bad.tensor)
+            trace = self._from_replay(bad, replay, is_own)
+        if shared:
+            shared.leave()
+        if self._agent.job and bad.kind == "gradient" and is_own is None and trace.end.op == origins.UNKNOWN_OP:
+            trace = trace._replace(remark=_ANY_RANK)
         return self._completed(trace, bad, replay, self._examples.guilty_call(bad.tensor, trace.end))
 
     def _replay(self, request: Request, shared: SharedFault | None) -> Replay:
@@ -100,20 +106,15 @@ class OriginFinder:
             replay = self._replayer.run(request, Guard(all_ranks_enter, saves=not self._models.is_sharded))
             return replay
         finally:
-            if shared:
-                shared.leave()
             if self._models.is_sharded and not self._models.stateful_wrapper and (replay is None or replay.failure):
                 self._foreign.mend_sharding()
 
-    def _not_replayed(self, bad: Suspect, obstacle: str, taken: Taken) -> OriginTrace:
+    def _not_replayed(self, bad: Suspect, obstacle: str, is_own: bool | None) -> OriginTrace:
         """Say what is known without a replay. Nothing has gone wrong with one, so the run is not slowed by tracing."""
-        is_gradient = bad.kind == "gradient"
-        is_own = any(flaws_of(norm) for _, norm in taken) if taken and is_gradient else bad.tensor is not ELSEWHERE
-        if not is_own:
+        if is_own is False or (bad.tensor is ELSEWHERE and not is_own):
             return OriginTrace(_received(None))
-        end = self._unknown_op(bad._replace(tensor=ELSEWHERE) if taken and is_gradient else bad)
-        remark = _ANY_RANK if self._agent.job and is_gradient and not taken else ""
-        return OriginTrace(end, replays.could_not_run(obstacle, was_tried=False) + _TRACE_OPS, remark=remark)
+        end = self._unknown_op(bad._replace(tensor=ELSEWHERE) if is_own else bad)
+        return OriginTrace(end, replays.could_not_run(obstacle, was_tried=False) + _TRACE_OPS)
 
     def _request(self, suspect: Any, with_backward: bool) -> Request:
         return Request(self._recording.calls, with_backward, suspect, shows=self._agent.setup.shows_faults)
@@ -207,16 +208,19 @@ class OriginFinder:
         call = bad.tensor.call if isinstance(bad.tensor, MadeTensor) else None
         return bad.kind == "gradient" or bool(call and call.needs_gradients and call in self._recording.calls)
 
-    def _from_replay(self, bad: Suspect, replay: Replay, is_own: bool) -> OriginTrace:
+    def _from_replay(self, bad: Suspect, replay: Replay, is_own: bool | None) -> OriginTrace:
         is_shared = self._agent.job is not None and bad.kind != "loss" and not is_own
         is_of_gradients = self._is_of_gradients(bad)
-        end = _own_doing(replay.found, replay.tracer.provenance)
+        provenance = replay.tracer.provenance
+        end = _own_doing(replay.found, provenance)
+        if is_own is not None and self._models.is_sharded:  # The replay has added to the real step's reduced gradients.
+            end = provenance.sent or end if is_own else None
         compiled = [call for call in self._recording.calls if call.is_compiled]
         if end is not None:
             return self._reproduced(bad, end, replay, bool(compiled))
-        if replay.failure and bad.tensor is not ELSEWHERE:
+        if replay.failure and (bad.tensor is not ELSEWHERE or is_own):
             return self._unknown(bad, replays.could_not_run(replay.failure), replay)
-        if is_shared or bad.tensor is ELSEWHERE:
+        if is_shared or (bad.tensor is ELSEWHERE and not is_own):
             return OriginTrace(_received(_value(bad)), tensors=replay.tensors(only_batch=replay.differs))
         if compiled and (end := self._only_compiled(bad, replay, compiled[-1], is_of_gradients)):
             return OriginTrace(end, tensors=replay.tensors(only_batch=True))
@@ -249,8 +253,11 @@ class OriginFinder:
         return replays.unknown_origin(bad, _value(bad), stack, cause, "forward" if first_bad else None)
 
     def _fall_back(self, bad: Suspect) -> str:
-        """Return the sentence that says how to learn more. A mere finding is not worth slowing the run for."""
-        if self._agent.setup.ends_at_fault or bad.is_unused:
+        """Return the sentence that says how to learn more. A mere finding is not worth slowing the run for.
+
+        Nor may one rank of a sharded job trace by itself, since the others could then never replay.
+        """
+        if self._agent.setup.ends_at_fault or bad.is_unused or self._models.is_sharded:
             return _TRACE_OPS
         self._mode.give_up_replays("a replay did not show where a fault came from")
         return " Every op is traced from now on, so the next fault will have its exact origin."

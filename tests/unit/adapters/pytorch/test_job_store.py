@@ -64,7 +64,7 @@ def test_ranks_meet_again_after_a_start_that_only_one_survived(on_ranks, monkeyp
 
 def test_no_rank_enters_a_collective_op_that_another_has_failed_to_reach(on_ranks):
     def replay(rank, job, ranks):
-        shared = SharedFault(ranks, 1, lambda: ranks.agree(1, "gradient"))
+        shared = SharedFault(ranks, 1)
         entered = [shared.all_enter_collective() for _ in range(2 if rank else 4)]
         shared.leave()
         return entered
