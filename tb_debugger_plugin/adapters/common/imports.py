@@ -47,9 +47,14 @@ class ImportWatcher(importlib.abc.MetaPathFinder):
             self._importing += 1
             try:
                 execute(module)
+            except BaseException as error:
+                # The error stays the program's own. What the module has imported until then is whole, and is hooked.
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                sys.modules.pop(name, None)
+                raise
             finally:
                 self._importing -= 1
-            self._call_ready()
+                self._call_ready()
 
         vars(loader)["exec_module"] = execute_then_call
         return spec

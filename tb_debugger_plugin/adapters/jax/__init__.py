@@ -34,10 +34,8 @@ def load(agent: Agent, patches: Patches, loaded: dict[str, Adapter]) -> Adapter:
 def value_of(tensor: object) -> Value | None:
     if not isinstance(tensor, sys.modules["jax"].Array):
         return None
-    try:
-        from .values import value_of_array
-    except (ImportError, AttributeError):  # This JAX has moved something, but NumPy can read its arrays.
-        return None
+    from .values import value_of_array
+
     return value_of_array(tensor)
 
 

@@ -29,6 +29,7 @@ from .tracing.backend import JaxBackend, is_building_jaxpr
 from .tracing.caches import keep_traces_apart
 from .tracing.flax_modules import FlaxModules
 from .tracing.gradients import Gradients
+from .tracing.optax_updates import watch_optimizers
 from .values import flaws_of, value_of_array
 
 _UNSEEN = "A gradient is computed where the debugger cannot check it, such as under pmap or under a vmap outside jit."
@@ -83,6 +84,7 @@ class JaxAdapter(
 
     def _watch_optax(self, optax: Any) -> None:
         self._gradients.ignore_line_search(optax)
+        watch_optimizers(optax, self._patches, self.updates.skips.call_optimizer)
         self._watch_updates(optax)
 
     def _watch_updates(self, library: Any) -> None:
@@ -90,7 +92,7 @@ class JaxAdapter(
             apply = partial(original, *args, **kwargs)
             if not (args and private.is_eager()):
                 return apply()
-            return self.updates.apply_eagerly(args[0], apply, lambda new: new, skipped=args[0])
+            return self.updates.apply_eagerly(args[0], apply, lambda new: new, skipped=args[0], is_whole=False)
 
         self._patches.wrap(library, "apply_updates", apply_updates)
 

@@ -409,5 +409,12 @@ def check_nnx(nnx: Any) -> None:
         raise AttributeError("Module has an __init_subclass__ of its own")
 
 
+def check_optax(optax: Any) -> None:
+    """Raise AttributeError unless an optimizer is a pair of functions, and each class has `update` as its own."""
+    kinds = optax.GradientTransformation, optax.MultiSteps
+    if kinds[0]._fields != ("init", "update") or not all("update" in vars(each) for each in kinds):
+        raise AttributeError("the update of an optimizer")
+
+
 def line_search_file(optax: Any) -> str:
     return str(inspect.unwrap(optax.scale_by_zoom_linesearch).__code__.co_filename)

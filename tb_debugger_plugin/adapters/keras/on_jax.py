@@ -57,7 +57,9 @@ class KerasOnJax(KerasAdapter):
             weights = private.built_for(optimizer)
             self._models.gradients(optimizer, [None] * len(weights), weights)
             self._name(optimizer.variables, optimizer_variables)
-            inner = getattr(optimizer, "inner_optimizer", optimizer)
+            inner = (
+                optimizer.inner_optimizer if isinstance(optimizer, keras.optimizers.LossScaleOptimizer) else optimizer
+            )
             if batches := inner.gradient_accumulation_steps:
                 place = list(map(id, optimizer.variables)).index(id(private.gradient_batches(inner)))
                 self._name(optimizer.variables[place : place + 1], optimizer_variables[place : place + 1], batches)
@@ -66,7 +68,9 @@ class KerasOnJax(KerasAdapter):
             if not jax_private.is_eager():
                 return apply()
             skipped = trainable_variables, optimizer_variables
-            return self._jax.updates.apply_eagerly(trainable_variables, apply, lambda result: result[0], skipped)
+            return self._jax.updates.apply_eagerly(
+                trainable_variables, apply, lambda result: result[0], skipped, is_whole=True
+            )
         finally:
             self._inside.apply = False
 

@@ -14,3 +14,8 @@ def missing_ranks(debugged: int, size: int) -> str:
         f"Only {debugged} of the job's {size} ranks ran a model under the debugger, so the others were not checked, "
         "and no rank can skip an update. Start each rank with tb-debugger."
     )
+
+
+def skipped_in_part(reason: str) -> str:
+    """Return the gap of a skip that could not leave the optimizer out."""
+    return f"A skipped update may still have changed the optimizer's state, or the weights: {reason}."

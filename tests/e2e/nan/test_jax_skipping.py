@@ -7,6 +7,7 @@ import pytest
 from support.harness import PROGRAMS
 
 PROGRAM = PROGRAMS / "jax" / "one_bad_batch.py"
+OUTSIDE = PROGRAMS / "jax" / "updates_outside_jit.py"
 DEVICES = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
 
 
@@ -32,6 +33,29 @@ def test_training_goes_on_as_if_the_bad_batch_had_not_come(checked, warm, steps,
         assert (run.report["step"], run.report["origin"]["op"]) == (2, "log"), step
         assert [each["row"] for each in run.report["examples"]] == [3], step
         assert "checked 5 updates: trained on past 1 fault" in run.text and not run.gaps, step
+
+
+BY_OPTAX = "optax_adamw eager_gradient scaled_and_added_by_hand applied_in_jit multi_steps train_state unpacked_optax"
+
+
+@pytest.mark.parametrize(
+    ("bad", "cases"),
+    [(3, f"{BY_OPTAX} plain_descent with_a_moving_average"), (0, "optax_adamw"), (3, "in_nnx")],
+    ids=["later", "at the first step", "nnx"],
+)
+def test_an_optimizer_outside_jit_is_left_uncalled(checked, bad, cases):
+    run = checked("jax", OUTSIDE, bad, *cases.split(), flags=["--on-fault=skip"], status=3)
+    assert json.loads(run.printed) == {each: [True, True] for each in cases.split()} and not run.gaps
+
+
+def test_an_optimizer_that_cannot_be_left_out_is_not_given_zeros(checked):
+    text = checked("jax", OUTSIDE, 3, "momentum_by_hand", flags=["--on-fault=skip"], status=3).text
+    assert "cannot be skipped: it is made outside jax.jit" in text and "The update is skipped" not in text
+
+
+def test_zeros_given_to_an_optimizer_that_was_not_known_yet_are_owned_up_to(checked):
+    (gap,) = checked("jax", OUTSIDE, 1, "momentum_by_hand", flags=["--on-fault=skip"], status=3).gaps
+    assert "was given zeros" in gap
 
 
 @pytest.mark.parametrize("step", ["donating", "apart", "updating_only_if_finite"])

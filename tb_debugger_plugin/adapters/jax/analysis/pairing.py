@@ -48,6 +48,12 @@ def pair(flow: Dataflow, signature: Signature, weights: Collection[int], gradien
     return pairs | _by_neighbours(flow, arguments, results, pairs, weights)
 
 
+def nearest_argument(result: Node) -> int | None:
+    """Return the place of the argument that the result most likely is the next value of, going by the ops alone."""
+    lineage = _lineage(result, (), ())
+    return min(lineage, key=lineage.__getitem__, default=None)
+
+
 def _nearest_first(candidates: Iterable[tuple[int, int, int, int]]) -> dict[int, int]:
     """Return the best pairs. A candidate is two numbers to rank it by, an argument's place and a result's."""
     pairs: dict[int, int] = {}

@@ -112,8 +112,9 @@ class Checks:
 
     def _can_wait(self, call: Call, gradients: Sequence[Suspect]) -> bool:
         """Return whether to leave bad gradients to their jitted update, which may clean them or never be called."""
-        has_jitted_update = call.function.role == "gradient" and call.function.model.updated_by == "update"
-        return has_jitted_update and bool(self._adapter.first_nonfinite(gradients))
+        model = call.function.model
+        has_jitted_update = call.function.role == "gradient" and model.updated_by == "update"
+        return has_jitted_update and model.updater != "optimizer" and bool(self._adapter.first_nonfinite(gradients))
 
     def report_unused(self, models: Iterable[Model]) -> None:
         """Report the bad gradients of these models that no update has consumed."""

@@ -38,7 +38,7 @@ def find_origin(agent: Agent, suspect: Suspect) -> OriginTrace:
         op = unseen("the update", "optimizer", current_stack(), value, value.flaws(), cause)
         return OriginTrace(op, remark=_JIT_IT, is_only_tried=True)
     call = checked.call
-    replay = Replay(call, keeps_tensors=agent.setup.shows_faults)
+    replay = Replay(call, agent.setup.spill, keeps_tensors=agent.setup.shows_faults)
     if evidence.spec is None:
         end = replay.sources_of_results()[evidence.place]
         part = max(0, call.function.passes - 1)
@@ -75,7 +75,7 @@ def _differs(checked: CheckedCall, replay: Replay) -> bool:
 def replay_pass(agent: Agent, checked: CheckedCall) -> ReplayedPass:
     """Return the call's pass with the highest loss. All its passes are run again together, so they count as one."""
     call = checked.call
-    replay = Replay(call, keeps_tensors=True)
+    replay = Replay(call, agent.setup.spill, keeps_tensors=True)
     replay.run_passes()
     losses = [(float(value.numpy().mean()), part) for name, value, part in replay.tensors if name == "loss"]
     _, recorded, tensors = _pass_of(agent, checked, replay, max(losses, default=(0, 0))[1])

@@ -9,6 +9,7 @@ import numpy as np
 
 from ....agent.faults.nonfinite.origins import Flow, TracedOp, entering, unseen
 from ....agent.faults.nonfinite.replays import SHOWN_BYTES
+from ....agent.spill import Spill
 from ....agent.stacks import current_stack
 from ....agent.values import Flaws, Value
 from ....schema.catalog import Line
@@ -21,8 +22,10 @@ from ..running.call import Call
 from ..running.interpreter import Interpreter, Values
 from ..tracing.taps import TapSpec
 from ..values import bytes_of, flaws_of, value_of_array
+from .live_values import LiveValues
 from .op_names import ONLY_MOVE, ForwardOps, op_name_of
 
+_SHARE_OF_MEMORY = 0.75  # Of what the compiled step takes. The rest is for the op that is running.
 _OUTSIDE = (
     "What the weights are updated with came into this call non-finite. "
     "It was computed after the gradients, in code that was not watched."
@@ -42,13 +45,15 @@ class _Context(NamedTuple):
 class Replay(Interpreter):
     """An interpreter that notes each op whose output is not finite. Only a possible origin keeps its tensors."""
 
-    def __init__(self, call: Call, keeps_tensors: bool) -> None:
+    def __init__(self, call: Call, spill: Spill, keeps_tensors: bool) -> None:
         super().__init__(call.function.taps, skips_effects=True)
         # Each loss's and gradients' tap, with its pass, and for each tensor that is not finite the op that made it.
         self.seen: list[tuple[TapSpec, int, list[TracedOp | None]]] = []
         self.tensors: list[tuple[str, Value, int]] = []  # Each comes with its pass.
         self.loss = 0.0
         self.has_overflowed = False  # Some tensors were wanted and found no room.
+        self._spill = spill
+        self._memory = call.working_bytes() * _SHARE_OF_MEMORY
         self._given = call.arguments
         self._function = call.function
         self._stack = call.stack or current_stack()
@@ -96,6 +101,15 @@ class Replay(Interpreter):
         op.entered = f"the argument {slot.name}" if slot and function.jit_options else op.entered
         return op
 
+    def opened(self, closed: Any, inputs: Sequence[Any]) -> tuple[Any, dict[Any, Any]]:
+        jaxpr, known = super().opened(closed, inputs)
+        return jaxpr, LiveValues(known, self._spill, self._memory, self._sources)
+
+    def keep(self, known: Any, variables: Sequence[Any], values: Values) -> None:
+        known.make_room()
+        for variable, value in zip(variables, values, strict=True):
+            known[variable] = value
+
     def constant(self, value: Any) -> Any:
         if flaws := flaws_of(array := _as_array(value)):
             self._sources[array] = entering(value_of_array(array), flaws, self._context.stack)
@@ -130,10 +144,13 @@ class Replay(Interpreter):
         else:
             names = [self._tap_names.take(spec)] if spec.info.name and not spec.derive else []
         for name, array in zip(names, values, strict=False):
-            if name and (size := bytes_of(jax.typeof(array))) <= self._room:
+            if not name:
+                continue
+            size = bytes_of(jax.typeof(array))
+            if size <= self._room and (value := self._spill.try_keep(value_of_array(array))):
                 self._room -= size
-                self.tensors.append((name, value_of_array(array), self._part))
-            elif name:
+                self.tensors.append((name, value, self._part))
+            else:
                 self.has_overflowed = True
 
     def enters(self, equation: Any) -> bool:
@@ -154,6 +171,7 @@ class Replay(Interpreter):
             self._context = outer
 
     def bind(self, equation: Any, inputs: Values) -> Values:
+        self._spill.trim()
         outputs = super().bind(equation, inputs)
         for array in outputs:
             if isinstance(array, jax.Array) and not self._sources.get(array) and (flaws := flaws_of(array)):
@@ -184,9 +202,9 @@ class Replay(Interpreter):
         ]
         op = TracedOp(name or kernel, kernel, phase, stack, flaws, None, flows, kernel in ONLY_MOVE, layer)
         if op.computed or not np.ndim(output):
-            op.output = value_of_array(output)
+            op.output = self._spill.keep(value_of_array(output))
             for flow, array in zip(flows, inputs, strict=True):
-                flow.value = value_of_array(array)
+                flow.value = self._spill.keep(value_of_array(array))
             if kernel == "integer_pow":
                 flows.append(Flow(Flaws(), Value(np.asarray(equation.params["y"]))))
         if op.computed and kernel in ("shard_map", "pallas_call", "custom_linear_solve"):

@@ -66,10 +66,14 @@ class RecordedCall(RecordedPass):
         function = self._call.function
         arguments = list(self._call.arguments)
         for slot, rows in zip(self._slots, batch, strict=True):
-            numbers = self._value(slot).numpy().copy()
+            numbers = self._value(slot).numpy()
             if rows.shape != numbers[self._at].shape:  # A jaxpr has its shapes fixed.
                 return None
-            numbers[self._at] = rows
+            if self._at:
+                numbers = numbers.copy()
+                numbers[self._at] = rows
+            else:
+                numbers = rows
             given = arguments[slot.place]
             arguments[slot.place] = array_like(given, numbers) if isinstance(given, jax.Array) else numbers
         specs = (each.spec for each in function.taps if outputs and each.spec.info.kind in ("activation", "loss"))

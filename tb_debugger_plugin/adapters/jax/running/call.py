@@ -1,5 +1,6 @@
 """One call of a traced function, from its arguments to what it returns, and the ways in which it can be computed."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -8,9 +9,10 @@ import numpy as np
 
 from ....schema.catalog import Line
 from ..analysis.function import TracedFunction
+from ..analysis.pairing import nearest_argument
 from ..analysis.roles import Slot
 from ..tracing.taps import TapSpec
-from ..values import array_like, is_inexact
+from ..values import array_like, flaws_of, is_inexact
 from .interpreter import Values
 from .variants import Gatherer, Iterations, Result, Selection, Tapped, Variant, taps_of
 
@@ -37,6 +39,7 @@ class Call:
         self._tree = tree
         self._returned: Any = None
         self._early: Result | None = None
+        self._with_effects: Result | None = None  # This run has had the effects, which must not come twice.
 
     def arrays_of(self, state: Sequence[Slot]) -> Values:
         """Return this state as it is now: as it was given, until the call has its outputs."""
@@ -46,7 +49,9 @@ class Call:
     def returned(self) -> Any:
         """Return what the program is to get, whatever has become of the debugger."""
         if self.outputs is None:
-            return self._original()
+            if self._with_effects is None:
+                return self._original()
+            self.outputs = self._with_effects.outputs(True)
         if self._returned is not None:
             return self._returned
         return self.outputs if self._tree is None else self._tree.unflatten(self.outputs)
@@ -71,6 +76,7 @@ class Call:
 
     def set_outputs(self, outputs: Values) -> None:
         self.outputs = outputs
+        self._with_effects = None
 
     def set_returned(self, returned: Any) -> None:
         self._returned = returned
@@ -101,7 +107,10 @@ class Call:
     def start(self, selection: Selection) -> Result:
         self.is_stale = False
         self._early = None
-        return self._guarded(self.function.memoized(Variant, selection).run, self.arguments)
+        result = self._guarded(self.function.memoized(Variant, selection).run, self.arguments)
+        if self.function.jaxpr.effects and not selection.skips_effects:
+            self._with_effects = result
+        return result
 
     def start_checked(self) -> Result:
         """Start computing the outputs and the summary. Eager code has run, and returned its loss and gradients."""
@@ -123,8 +132,10 @@ class Call:
         """Return these taps' tensors, or only their first rows, from a run without effects."""
         if not self.function.jit_options:
             return self.run_again(specs).tapped
-        tapped = self.start(Selection(specs, skips_effects=True, is_sample=True)).tapped
-        self._guarded(jax.block_until_ready, tapped)
+        self._early = None
+        variant = self.function.memoized(Variant, Selection(specs, skips_effects=True, is_sample=True))
+        tapped = variant.run(self.arguments).tapped
+        jax.block_until_ready(tapped)
         return tapped
 
     def _guarded(self, run: Callable[[Any], _T], argument: Any) -> _T:
@@ -151,6 +162,10 @@ class Call:
             return function.memoized(Variant, Selection(specs, bool(function.jaxpr.effects))).run(arguments)
         return Gatherer(function, taps_of(function, specs), Selection(specs, True)).interpret(arguments)
 
+    def working_bytes(self) -> float:
+        """Return the memory that its check has taken. Eager code has kept all that a replay of it does."""
+        return self.function.memoized(Variant, _ONLY_SUMMARY).working_bytes if self.function.jit_options else math.inf
+
     def without_update(self, outputs: Values) -> Values:
         """Return the outputs of a skipped update. Counters and keys move on, so the next batch is drawn anew."""
         outputs = list(outputs)
@@ -159,4 +174,8 @@ class Call:
         for place, result in self.function.roles.pairs.items():
             if is_inexact(outputs[result].dtype):
                 outputs[result] = array_like(outputs[result], self.arguments[place])
+        # A moving average whose argument and result share no name is not known for state, but must not stay NaN.
+        for result, node in enumerate(self.function.flow.outputs if self.function.role == "gradient" else ()):
+            if node.aval.shape and flaws_of(outputs[result]) and (source := nearest_argument(node)) is not None:
+                outputs[result] = array_like(outputs[result], self.arguments[source])
         return outputs

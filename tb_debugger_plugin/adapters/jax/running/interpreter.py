@@ -53,11 +53,14 @@ class Interpreter:
         last = {id(atom): equation for equation in equations for atom in (*equation.outvars, *equation.invars)}
         last.update(dict.fromkeys(map(id, kept)))
         for equation in equations:
-            known.update(zip(equation.outvars, self._step(equation, read(known, equation.invars)), strict=True))
+            self.keep(known, equation.outvars, self._step(equation, read(known, equation.invars)))
             for atom in (*equation.invars, *equation.outvars):
-                if last[id(atom)] is equation and not isinstance(atom, Literal):
-                    known.pop(atom, None)
+                if last[id(atom)] is equation and not isinstance(atom, Literal) and atom in known:
+                    del known[atom]
         return read(known, kept)
+
+    def keep(self, known: dict[Any, Any], variables: Sequence[Any], values: Values) -> None:
+        known.update(zip(variables, values, strict=True))
 
     def _step(self, equation: Any, inputs: Values) -> Values:
         is_tap = equation.primitive is tap_p

@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import repeat
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -30,6 +30,10 @@ class Model:
         self.scalars = OptimizerScalars()  # Of that function.
         self.awaits_update = False
         self.is_skipping = False  # The update that it awaits is to be skipped.
+        # A skip can leave this out: a jitted `call` that makes the whole update, or an `optimizer` that runs apart.
+        self.updater: Literal["", "call", "optimizer"] = ""
+        self.trials = 0  # So many of its updates have been looked at, to see whether they are plain descent.
+        self.no_skip = ""  # Why its updates cannot be skipped.
         self.passes_in_a_row = 0  # So many passes have each been given the weights that the last call left.
 
     def has(self, weights: Sequence[Any]) -> bool:
@@ -38,6 +42,9 @@ class Model:
             held() is each and not isinstance(each, np.ndarray)
             for held, each in zip(self.weights, weights, strict=True)
         )
+
+    def why_no_skip(self) -> str:
+        return self.no_skip
 
     def set_weights(self, weights: list[Reference]) -> None:
         self.weights = weights

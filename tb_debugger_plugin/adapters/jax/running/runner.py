@@ -64,7 +64,7 @@ class Runner:
             call.start_early()
         self._classifier.note_call(call)
         if not function.is_followed:
-            self.updates.pass_by(call)
+            self.updates.skips.pass_by(call)
         elif function.role == "loop":
             self._run_loop(call)
         else:
@@ -101,7 +101,8 @@ class Runner:
         samples = demand.samples_health and function.passes and call.outputs is None
         inspection = result = None
         if samples:
-            sample_layers(agent, call)
+            with agent.health.measuring():
+                sample_layers(agent, call)
         if call.outputs is not None:
             pass
         elif is_inspected(agent, function):
@@ -119,7 +120,8 @@ class Runner:
             return True
         call.wait_for(result)
         if samples:
-            sample_gradients(agent, call, result)
+            with agent.health.measuring():
+                sample_gradients(agent, call, result)
         if is_kept and agent.demand.until_nan and function.is_checked:
             result, is_kept = self._checks.check(call, result, first_pass)
         if is_kept and call.is_stale:

@@ -58,6 +58,7 @@ def read_summary(function: TracedFunction, summary: Any, rollback: Rollback | No
     scale = scale or 1.0
     return Update(
         rollback=rollback,
+        why_no_skip=function.model.why_no_skip if function.role in ("gradient", "update") else None,
         is_finite=math.isfinite(loss + squares + weights),
         loss=loss / scale if function.passes else None,
         norm=math.sqrt(squares) / scale if function.passes and function.has_own_norm else None,

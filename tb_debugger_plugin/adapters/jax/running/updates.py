@@ -6,10 +6,10 @@ from typing import Any
 import jax
 
 from ....agent.contract import Agent
-from ..analysis.roles import Hints
 from ..origins.checks import Checks
 from .call import Call
 from .models import Model, Models
+from .skipping import Skips
 from .state import StateTracker
 
 
@@ -21,7 +21,7 @@ class Updates:
         self._models = models
         self._state = state
         self._checks = checks
-        self._zeros: Sequence[Any] = ()  # These have taken the place of gradients whose update is to be skipped.
+        self.skips = Skips(agent, models)
 
     def before_pass(self, model: Model, weights: Sequence[Any]) -> None:
         """Report what has happened to the model if a pass is given other weights than the last call left."""
@@ -33,6 +33,8 @@ class Updates:
             self._end(model)
         elif model.passes_in_a_row > 1 and model.updated_by == "step":  # It is new, or loaded from a checkpoint.
             self._agent.optimizer_made(model)
+        if not model.awaits_update:
+            self.skips.judge_update(model, weights)
         model.pass_began(has_same_weights)
 
     def notice_lost_weights(self) -> None:
@@ -48,8 +50,10 @@ class Updates:
         assert call.outputs is not None
         if function.role == "gradient":
             function.model.gradients_computed(are_skipped=not is_kept)
-            self._zeros = self._zeros if is_kept else call.outputs
+            self.skips.gradients_computed(call)
         elif function.role in ("step", "update"):
+            if function.role == "update":
+                self.skips.update_called(call)
             if period and int(call.outputs[period[0]]) % period[1]:  # It has only added the gradients up.
                 function.model.gradients_consumed()
             else:
@@ -57,22 +61,16 @@ class Updates:
 
     def _end(self, model: Model) -> None:
         model.gradients_consumed()
-        self._zeros = ()
+        self.skips.update_ended(model)
         self._agent.update_ended(model)
 
-    def pass_by(self, call: Call) -> None:
-        """Make a call that is given a skipped step's gradients but no weights, as `tx.update` is, keep its state."""
-        zeros = set(map(id, self._zeros))
-        if zeros and not zeros.isdisjoint(map(id, call.arguments)):
-            if call.function.hints is None:
-                call.function.classify(Hints(), self._models.claim_prefix)
-            call.set_outputs(outputs := call.without_update(call.start_checked().outputs(False)))
-            self._zeros = [*self._zeros, *(outputs[place] for place in call.function.gradient_results())]
-
     def apply_eagerly(
-        self, weights: Any, apply: Callable[[], Any], new_weights: Callable[[Any], Any], skipped: Any
+        self, weights: Any, apply: Callable[[], Any], new_weights: Callable[[Any], Any], skipped: Any, is_whole: bool
     ) -> Any:
-        """Have a library update these weights in eager code, and check them. Return `skipped` if it must not."""
+        """Have a library update these weights in eager code, and check them. Return `skipped` if it must not.
+
+        It `is_whole` if `apply` also runs the optimizer, which has otherwise run by now.
+        """
         agent = self._agent
         model = None
         with agent.error_boundary:
@@ -81,11 +79,14 @@ class Updates:
             return apply()
         result = skipped if model.is_skipping else apply()
         with agent.error_boundary:
+            model.updater = "optimizer" if is_whole else model.updater
             agent.update_began(model)
             leaves = jax.tree.leaves(new_weights(result))
             if self._checks.check_written(model, [leaves[place] for place in places], can_drop=True):
                 result = skipped
                 leaves = jax.tree.leaves(weights)
+                if not is_whole:
+                    self.skips.weights_kept_late()
             self._state.hold_weights(model, [leaves[place] for place in places], pins=agent.demand.inspects)
             self._end(model)
         return result

@@ -159,6 +159,7 @@ class Variant:
 
     def __init__(self, function: TracedFunction, selection: Selection) -> None:
         self.can_start_early = False  # It has no effects, and its latest run was short.
+        self.working_bytes = math.inf  # A run takes so much besides its arguments, if the compiler has said so.
         self._function = function
         self._selection = selection
         self._options = function.jit_options or private.JitOptions()
@@ -176,7 +177,9 @@ class Variant:
 
     def run(self, arguments: Values) -> Result:
         if not self._is_compiled:  # The compiler's memory is given back before the step needs its own.
-            self._is_compiled = bool(self._first.lower(*arguments).compile())
+            if memory := self._first.lower(*arguments).compile().memory_analysis():
+                self.working_bytes = memory.temp_size_in_bytes + memory.output_size_in_bytes
+            self._is_compiled = True
             trim_heap()
         elif self._cut is not None and jax.default_backend() == "cpu":  # So are the last step's gradients.
             trim_heap()

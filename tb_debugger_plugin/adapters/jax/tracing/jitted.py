@@ -77,7 +77,8 @@ def _file_of(function: Any) -> str:
     if isinstance(function, functools.partial):
         return _file_of(function.func)
     path = str(getattr(getattr(function, "__code__", None), "co_filename", ""))
-    return _file_of(getattr(function, "__wrapped__", None)) if private.is_in_jax(path) else path
+    is_wrapper = private.is_in_jax(path) or (is_own(path) and hasattr(function, "__wrapped__"))
+    return _file_of(getattr(function, "__wrapped__", None)) if is_wrapper else path
 
 
 def is_written_by_user(function: Any) -> bool:
