@@ -15,5 +15,5 @@ def test_a_library_may_be_what_imports_jax(spawn, warm_interpreters, tmp_path, f
     assert "checked 3 updates" in process.stderr
     assert json.loads((tmp_path / "report.json").read_text())["step"] == 2
     (contents,) = (tmp_path / "stops").glob("*/contents.json")
-    assert "OfLinen" in contents.read_text()
-    assert ("OfNnx" in contents.read_text()) != ("flax.nnx" in warm_interpreters.failed_imports("jax"))
+    ops = {each["op"] for each in json.loads(contents.read_text())["catalog"]}
+    assert "OfLinen" in ops and ("OfNnx" in ops) != ("flax.nnx" in warm_interpreters.failed_imports("jax"))

@@ -23,10 +23,11 @@ _OP_TYPES |= {"reduce_window_max": "MaxPool", "reduce_window_sum": "AvgPool"}
 
 
 def functions_of(operation: Operation) -> list[str]:
-    """Return the functions of JAX's that the equation is part of, outermost first."""
+    """Return the functions of JAX's that the equation is part of."""
     called = [each.params["name"] for each in operation.enclosing if each.primitive.name == "jit"]
     bodies = (private.opened(body)[0] for each in operation.enclosing if (body := private.body_of(each)))
-    return [*called, *(each.debug_info.func_name for each in bodies), *stacks.call_site(operation.equation)[1]]
+    sites = (name for each in (*operation.enclosing, operation.equation) for name in stacks.call_site(each)[1])
+    return [*called, *(each.debug_info.func_name for each in bodies), *sites]
 
 
 class HealthAnalysis:
