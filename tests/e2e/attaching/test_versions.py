@@ -1,10 +1,11 @@
 """A framework that the debugger does not understand is named once, left alone, and counted as a gap."""
 
 import json
+import shutil
 
 import pytest
 from support.flavours import FLAVOURS
-from support.harness import BIN, PROGRAMS
+from support.harness import BIN, PROGRAMS, free_port
 
 SCALED = PROGRAMS / "keras" / "versions_loss_scaler.py"
 TF_KERAS = PROGRAMS / "tensorflow" / "versions_tf_keras.py"
@@ -55,6 +56,47 @@ def test_an_old_framework_is_never_touched(spawn, script, tmp_path, versions, fo
 )
 def test_local_and_nightly_builds_are_checked(warm, framework, version, flavour):
     warm(framework, DISGUISED, framework, version, "check", FLAVOURS[flavour].path, "bad=1").finish(3)
+
+
+@pytest.mark.parametrize(("framework", "flavour"), [("torch", "torch"), ("tensorflow", "keras-fit"), ("jax", "linen")])
+def test_a_newer_release_is_proved_once_and_then_checked(warm, tmp_path, framework, flavour):
+    command = DISGUISED, framework, "99.0.0", "check", FLAVOURS[flavour].path, "bad=1"
+    first = warm(framework, *command, env={"XDG_CACHE_HOME": str(tmp_path)})
+    first.finish(3)
+    assert own_lines(first, "99.0.0") and all("has passed its trial" in each for each in own_lines(first, "99.0.0"))
+    again = warm(framework, *command, env={"XDG_CACHE_HOME": str(tmp_path)})
+    again.finish(3)
+    assert not own_lines(again, "99.0.0")
+
+
+def test_a_newer_torch_that_fails_its_proof_is_left_alone_from_then_on(warm, script, tmp_path):
+    """Only the proof's own process meets this release's change, which no private name gives away."""
+    change = script("import torch; torch.optim.Adam.step = lambda self: None; torch.optim.Adam.step.hooked = True")
+    shutil.move(change, tmp_path / "sitecustomize.py")
+    program = script("import torch; print(torch.nn.Module.__call__ is torch.nn.Module._wrapped_call_impl)")
+    for _ in range(2):
+        process = warm(
+            "torch", DISGUISED, "torch", "99.0.0", *CHECK[1:], program, env={"XDG_CACHE_HOME": str(tmp_path)}
+        )
+        assert process.finish(4) == "True\n"
+        assert_is_one_gap(process, tmp_path, "PyTorch 99.0.0 is newer", "a planted NaN")
+        (tmp_path / "sitecustomize.py").unlink(missing_ok=True)
+
+
+def test_a_torch_that_has_moved_a_private_name_is_left_alone(warm, script, tmp_path):
+    program = script(
+        "import torch, tb_debugger_plugin as t; t.watch('x', torch.ones(1)); print(t.describe(torch.ones(1)))"
+    )
+    process = warm("torch", DISGUISED, "torch", "moved", *CHECK[1:], program)
+    assert process.finish(4).startswith("float32")
+    assert_is_one_gap(process, tmp_path, "has moved", "_has_storage")
+
+
+def test_detaching_leaves_nothing_in_torch(warm):
+    assert (
+        warm("torch-compiled", PROGRAMS / "pytorch" / "after_detaching.py", f"127.0.0.1:{free_port()}").finish()
+        == "[]\n"
+    )
 
 
 def test_a_jax_that_cannot_be_hooked_is_a_gap_only_once_it_trains(warm, script, tmp_path):

@@ -1,6 +1,6 @@
 """`tb-debugger` beside a framework that claims another version. The first two arguments are the module and the version.
 
-For JAX, the version `moved` takes away a private function that the debugger needs.
+For JAX and PyTorch, the version `moved` takes away a private function that the debugger needs.
 """
 
 import importlib
@@ -12,7 +12,9 @@ name, version = sys.argv.pop(1), sys.argv.pop(1)
 framework = importlib.import_module(name)
 if name == "jax":
     sys.modules.pop("keras", None)  # A warm interpreter has imported it.
-if version == "moved":
+if version == "moved" and name == "torch":
+    del framework._C._has_storage
+elif version == "moved":
     del framework._src.api.vjp
 else:
     framework.__version__ = version

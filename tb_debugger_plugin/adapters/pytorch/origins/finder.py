@@ -171,7 +171,7 @@ class OriginFinder:
                 trace = trace._replace(batch=batch, examples=guilty)
         elif self._recording.calls:
             trace = trace._replace(examples=examples.unknown("it is not known which pass of the step went wrong"))
-        trace = trace._replace(remark=ran_twice(self._replayer.ran_twice))
+        trace = trace._replace(remark=f"{trace.remark} {ran_twice(self._replayer.ran_twice)}".strip())
         return traced_back(trace, list(self._batches.batches), self._tracer, self._replayer.may_repeat)
 
     def _latest_bad_input(self) -> TracedOp | None:

@@ -1,7 +1,7 @@
 """What a call's result depends on besides its arguments: noted as the call begins, and brought back for a replay."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -15,7 +15,7 @@ from ..accelerators import autocast_devices
 from ..generators import Generators
 
 _LARGEST_ATTRIBUTE = 4 * MIB
-_FRAMEWORKS = ("torch.", "keras.")
+_FRAMEWORKS = ("torch.", "keras.", "deepspeed.")
 
 
 class _Plan:
@@ -66,6 +66,23 @@ def _may_draw(layer: Any) -> bool:
 
 def _is_large(item: object) -> bool:
     return isinstance(item, torch.Tensor) and item.numel() * item.element_size() > _LARGEST_ATTRIBUTE
+
+
+@contextmanager
+def rewinding(contexts: Iterable["CallContext"]) -> Iterator[None]:
+    """Put back after the block the attributes that these contexts rewind, whatever else may or may not restore them."""
+    copies = (pair for each in contexts for pair in each.attributes or ())
+    moved = [
+        (now, key, now[key])
+        for now, earlier in copies
+        for key in earlier
+        if now.get(key, earlier[key]) is not earlier[key]
+    ]
+    try:
+        yield
+    finally:
+        for attributes, key, item in moved:
+            attributes[key] = item
 
 
 class CallContext(Struct, frozen=True):

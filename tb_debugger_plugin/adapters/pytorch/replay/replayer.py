@@ -14,6 +14,7 @@ from ..mode import Mode
 from ..models import Models
 from ..origins.tracer import Tracer
 from ..recording.calls import Call
+from ..recording.context import rewinding
 from .guard import Guard
 from .preserving import preserving
 from .replay import Replay, Request
@@ -81,6 +82,7 @@ class Replayer:
                 self._nesting.at(0, False, ""),
                 eager,
                 self._foreign.set_aside(),
+                rewinding(call.context for call in request.calls),
                 preserving(_roots(request.calls, weights), occasion != "finding", copies) as ran_twice,
                 models.buffers.rewound(),
             ):
