@@ -26,13 +26,13 @@ def held():
 
 model = torch.nn.Linear(1, 1)
 optimizer = torch.optim.SGD(model.parameters(), 0.1)
-tbdbg.attach(sys.argv[1], wait=False, break_on="nonfinite")
+debugger = tbdbg.attach(sys.argv[1], wait=False, break_on="nonfinite")
 train = torch.compile(lambda x: model(x.log()).sum(), backend="eager")
 for x in (1.0, -1.0, 1.0):
     optimizer.zero_grad()
     train(torch.tensor([x])).backward()
     optimizer.step()
 assert model.weight.isfinite().all() and sum(map(is_ours, held())) > 20
-tbdbg.detach()
+debugger.detach()
 assert not (torch._C._len_torch_function_stack() or torch._C._len_torch_dispatch_stack())
 print([*filter(is_ours, held())])
