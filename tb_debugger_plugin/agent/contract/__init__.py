@@ -18,7 +18,9 @@ origin by tracing ops as they run, or by replaying the step.
 paused. Operations are called only from within an event, on its thread. `Agent.demand` may be replaced at any
 time from another thread: read it once for each decision.
 
-**Errors.** An adapter does its own work inside `with agent.error_boundary`, and runs the user's code outside it.
+**Errors.** An adapter does its own work inside `with agent.error_boundary`, and runs the user's code outside it. An
+error there detaches. Work that the checking can do without goes inside `agent.attempt`, `agent.tracing` or
+`health.measuring`, where an error costs only that work.
 
 **Imports.** Besides this package, an adapter may import the agent's plain data and functions, and none of the parts
 that own its state. import-linter holds the list.
