@@ -31,3 +31,5 @@ def _names_in(code: CodeType, module: dict[str, Any]) -> Iterator[str]:
             yield from _names_in(each, module)
         elif isinstance(each, str):
             yield each
+        elif isinstance(each, tuple):  # The keywords of a call, or the keys of a dictionary.
+            yield from (name for name in each if isinstance(name, str))

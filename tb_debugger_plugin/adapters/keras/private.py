@@ -60,7 +60,8 @@ def check_names() -> None:
     if set(inspect.signature(attention).parameters) != _PLAIN_ATTENTION:
         require_in_code(attention, "query", "key", "attention_mask", "use_causal_mask")
     if keras.backend.backend() == "jax":
-        require_in_code(keras.Model.fit, "_jax_state", "optimizer_variables", "purge_model_variables")
+        require_in_code(keras.Model.fit, "_jax_state")
+        require_in_code(getattr(keras.Model, TAKE_STATE), "optimizer_variables", "purge_model_variables")
 
 
 def is_symbolic_call(args: Any, kwargs: Any) -> bool:
