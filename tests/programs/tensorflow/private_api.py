@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from contextlib import ExitStack
 from unittest import mock
 
 import keras
@@ -22,14 +23,15 @@ def complaint():
 
 
 def with_an_attribute_of_instances_renamed(kind, name):
-    def renamed(function):
-        names = tuple(f"{each}2" if each == name else each for each in function.__code__.co_names)
-        return type(function)(function.__code__.replace(co_names=names), {}, closure=function.__closure__)
+    def renamed(code):
+        names = tuple(f"{each}2" if each == name else each for each in code.co_names)
+        constants = tuple(renamed(each) if inspect.iscode(each) else each for each in code.co_consts)
+        return code.replace(co_names=names, co_consts=constants)
 
-    methods = {key: inspect.unwrap(each) for key, each in vars(kind).items() if callable(each)}
-    with mock.patch.multiple(
-        kind, **{key: renamed(each) for key, each in methods.items() if hasattr(each, "__code__")}
-    ):
+    with ExitStack() as stack:
+        for method in filter(inspect.isfunction, map(inspect.unwrap, vars(kind).values())):
+            stack.callback(setattr, method, "__code__", method.__code__)
+            method.__code__ = renamed(method.__code__)
         return complaint()
 
 
