@@ -27,7 +27,7 @@ def watch_optimizers(optax: Any, patches: Patches, around: Callable[..., Any]) -
 
     def handed_out(update: Any) -> Any:
         """Wrap it for the program. Optax also takes out the optimizers inside a chain, which is left out as a whole."""
-        is_for_optax = sys._getframe(2).f_globals.get("__name__", "").startswith(("optax.", "collections"))
+        is_for_optax = str(sys._getframe(2).f_globals.get("__name__")).startswith(("optax.", "collections"))
         is_plain = inspect.isfunction(update) or inspect.ismethod(update)
         return wrapped(update) if is_plain and not is_for_optax and private.is_eager() else update
 
