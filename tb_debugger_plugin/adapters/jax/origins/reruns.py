@@ -11,6 +11,7 @@ from ....agent.contract import Batch, Outcome, RecordedPass, RowSources
 from ....agent.values import Value
 from ....schema.moment import Moment
 from ....tensors.dtypes import Array
+from ...common.heap import trim_heap
 from ..analysis.descriptions import TapNames
 from ..analysis.roles import Slot
 from ..running.call import Call
@@ -77,6 +78,7 @@ class RecordedCall(RecordedPass):
             given = arguments[slot.place]
             arguments[slot.place] = array_like(given, numbers) if isinstance(given, jax.Array) else numbers
         specs = (each.spec for each in function.taps if outputs and each.spec.info.kind in ("activation", "loss"))
+        trim_heap()
         result = self._call.run_again(frozenset(specs), arguments)
         update = read_summary(function, result.summary)
         return Outcome(update.loss, update.norm, dict(self._outputs(result)), has_fault=not update.is_finite)

@@ -31,27 +31,29 @@ class Skips:
     def __init__(self, agent: Agent, models: Models) -> None:
         self._agent = agent
         self._models = models
-        self._trials: dict[Model, Trial] = {}
+        self.trials: dict[Model, Trial] = {}  # These updates have yet to be judged.
         # These arrays are a model's gradients, or what jitted calls have made of them.
         self._followed: dict[Model, list[Reference]] = {}
 
     def gradients_computed(self, call: Call) -> None:
         function, model = call.function, call.function.model
         is_new = model.trials < _TRIALS and not (model.updater or model.no_skip) and self._agent.demand.until_nan
-        if (is_new or model.is_skipping) and call.outputs is not None:
+        if (is_new or model.is_skipping) and model.updated_by != "step" and call.outputs is not None:
             gradients = [call.outputs[place] for place in function.gradient_results()]
             alive = [each for each in self._followed.get(model, ()) if each() is not None]
             self._followed[model] = alive + references_to(gradients)
-            if model not in self._trials:
-                self._trials[model] = Trial([call.arguments[each.place] for each in function.roles.weights])
-            self._trials[model].add(gradients, is_skipped=model.is_skipping)
+            if model not in self.trials:
+                self.trials[model] = Trial([call.arguments[each.place] for each in function.roles.weights])
+            self.trials[model].add(gradients, is_skipped=model.is_skipping)
 
     def update_ended(self, model: Model) -> None:
         self._followed.pop(model, None)
 
     def judge_update(self, model: Model, weights: Sequence[Any]) -> None:
         """Judge the latest update by the weights that it has left, which the next pass has been given."""
-        if (trial := self._trials.pop(model, None)) is None:
+        if (trial := self.trials.pop(model, None)) is None:
+            return
+        if model.updated_by == "step":  # The gradient was only for looking at.
             return
         is_plain = trial.has_led_to(weights)
         if not is_plain and (trial.is_skipped or not model.updater):
@@ -116,7 +118,7 @@ class Skips:
             return False
         if not any((jnp.abs(each) > 0).any() for each in leaves):
             return True
-        return len(waiting) == 1 and waiting[0] in self._trials and self._trials[waiting[0]].is_sum_of_several(leaves)
+        return len(waiting) == 1 and waiting[0] in self.trials and self.trials[waiting[0]].is_sum_of_several(leaves)
 
 
 def _carries(call: Call, places: Iterable[int]) -> bool:

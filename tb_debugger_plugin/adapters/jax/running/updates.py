@@ -33,7 +33,7 @@ class Updates:
             self._end(model)
         elif model.passes_in_a_row > 1 and model.updated_by == "step":  # It is new, or loaded from a checkpoint.
             self._agent.optimizer_made(model)
-        if not model.awaits_update:
+        if self.skips.trials and not model.awaits_update:
             self.skips.judge_update(model, weights)
         model.pass_began(has_same_weights)
 
@@ -61,7 +61,8 @@ class Updates:
 
     def _end(self, model: Model) -> None:
         model.gradients_consumed()
-        self.skips.update_ended(model)
+        if self.skips.trials:
+            self.skips.update_ended(model)
         self._agent.update_ended(model)
 
     def apply_eagerly(
