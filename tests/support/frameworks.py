@@ -7,6 +7,7 @@ cannot be imported.
 """
 
 import re
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -79,3 +80,8 @@ def skip_unless_picked(request, warm_interpreters):
             pytest.skip(f"flax.nnx cannot be imported: {error}")
 
     return skip
+
+
+def skip_without_torchscript():
+    if tuple(map(int, version("torch").split(".")[:2])) >= (2, 16):
+        pytest.skip("this PyTorch has neither torch.jit.script nor torch.jit.trace")

@@ -332,6 +332,10 @@ if __name__ == "__main__":
         command = serve(*command[1:])
     if command[0] == "python" and command[1] != "-c":
         run_as_python(*command[1:])
-    status = run(command)
+    try:
+        status = run(command)
+    except SystemExit as ending:
+        if not isinstance(status := ending.code, int | None):
+            raise
     atexit._run_exitfuncs()
     os._exit(status or 0)  # Taking a framework's modules apart takes longer than most tests.

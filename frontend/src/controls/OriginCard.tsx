@@ -76,7 +76,8 @@ export function Outcome({ origin, shown }: { origin: Origin; shown: ProgramState
   if (!shown.stop && shown.has_waited) return <span>last stop</span>;
   if (origin.weights_changed) return <span class="problem">weights already changed</span>;
   if (shown.stop) return <span class="good">weights not yet updated</span>;
-  return <span class="good">{origin.can_skip && !origin.ended_in ? "update skipped" : "weights not updated"}</span>;
+  if (origin.ended_in) return <span class="good">weights not updated</span>;
+  return origin.can_skip ? <span class="good">update skipped</span> : <span class="problem">update not skipped</span>;
 }
 
 function Chain({ origin }: { origin: Origin }) {

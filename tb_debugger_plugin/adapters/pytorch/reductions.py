@@ -70,11 +70,14 @@ def norm_of(tensor: Any, minus: Any = None) -> float:
     if minus is not None:
         parts = (each - other.to(each.device) for each, other in zip(parts, pieces(minus), strict=True))
     norms, wide = [], None
-    for piece in (each for each in map(floats_of, parts) if each is not None):
+    for piece in map(floats_of, parts):
+        if piece is None:
+            continue
         # One buffer serves all pieces. On the host, a new one for each would seldom fit where the last one was.
         if wide is None or len(wide) < piece.numel():
             wide = piece.new_empty(piece.numel(), dtype=_wide(piece))
         norms.append(torch.linalg.vector_norm(wide[: piece.numel()].view(piece.shape).copy_(piece)))
+        del piece  # Or it would still be there while the next difference is computed.
     return math.hypot(*torch.stack(norms).tolist()) if norms else 0.0
 
 

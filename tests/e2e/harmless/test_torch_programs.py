@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from support.frameworks import skip_without_torchscript
 from support.harness import PROGRAMS
 from support.simulated_gpu import ON_CUDA
 
@@ -22,6 +23,12 @@ CUDA_CASES = CASES | cases_of("cuda")
 
 def interpreter_for(case):
     return "torch-compiled" if re.search("compiled|^cond|export", case) else "torch"
+
+
+@pytest.fixture(autouse=True)
+def needs_torchscript(request):
+    if re.search("jit_|scripted_", request.node.name):
+        skip_without_torchscript()
 
 
 @pytest.mark.parametrize("case", CASES)

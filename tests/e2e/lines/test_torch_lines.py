@@ -5,6 +5,7 @@ import signal
 
 import numpy as np
 import pytest
+from support.frameworks import skip_without_torchscript
 from support.harness import PROGRAMS, Refused, free_port
 
 
@@ -139,6 +140,8 @@ def test_a_line_inside_compiled_code_stops(board, debug):
 def test_stops_in_transforms_and_recomputation_change_nothing_and_a_loaders_worker_never_stops(
     board, warm, transform, stops_in_a_step
 ):
+    if transform == "trace":
+        skip_without_torchscript()
     path = PROGRAMS / "pytorch" / "lines_in_transforms.py"
     process = warm("torch", "tb-debugger", "run", "--address", board.address, "--break-on=nonfinite", path, transform)
     board.next_stop()

@@ -228,7 +228,9 @@ class Provenance:
         if not isinstance(item, torch.Tensor):
             flaws = Flaws() if math.isfinite(item) else Flaws.between(item, item)
             value = Value(np.asarray(item))
-            return Flow(flaws, value, entering(value, flaws, stack) if flaws and call.kind.role != "moves" else None)
+            # `x[i] = nan` fills with a number or with a tensor, by PyTorch's version. Either way it is data.
+            is_data = call.kind.role != "moves" or call.kind.name == "fill_"
+            return Flow(flaws, value, entering(value, flaws, stack) if flaws and is_data else None)
         if not is_readable(item):
             return Flow(Flaws())
         source = self.source_of(item)
