@@ -25,6 +25,7 @@ def test_an_engine_that_takes_the_gradients_is_left_to_itself(checked, warm, job
     assert run.printed == warm("torch", job, library).finish()
     assert (run.report["step"], run.findings["unused-nonfinite"]["step"]) == (3, 2)
     assert "cannot be skipped: bucketing takes the gradients" in run.report["caveat"]
+    assert run.report["origin"]["source"].endswith("# origin")
     assert "--trace-ops" in run.report["caveat"] and "is skipped" not in run.text
     assert [each.partition(" in hooks")[0] for each in run.gaps] == ["bucketing takes the gradients"]
 

@@ -242,7 +242,7 @@ class OriginFinder:
     def _unknown_op(self, bad: Suspect) -> TracedOp:
         calls = self._recording.calls
         known = [(call, flaws) for call in calls if (flaws := _real_flaws(call)) is not None]
-        first_bad = next((call for call, flaws in known if flaws.nan or flaws.pos_inf), None)
+        first_bad = next((call for call, flaws in known if flaws and not _may_be_mask(call, flaws)), None)
         earlier = calls[: calls.index(first_bad)] if first_bad else calls
         finite = [call for call, flaws in known if not flaws and call in earlier]
         modules = [call for call in finite if call.role == "python"] or finite
@@ -307,6 +307,10 @@ def _real_flaws(call: Call) -> Flaws | None:
     intact = [real for each, real in reals if real is not None and each.version == private.version(real)]
     found = [TorchValue(each).flaws() for each in intact if each.is_floating_point() and is_readable(each)]
     return max(found, key=bool, default=None)
+
+
+def _may_be_mask(call: Call, flaws: Flaws) -> bool:
+    return not (flaws.nan or flaws.pos_inf) and all(each.scalar is None for each in call.results)
 
 
 def _placed(call: Call) -> str:
