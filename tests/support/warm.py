@@ -322,6 +322,8 @@ def run_as_python(path, *arguments):
     if not os.getenv("PYTHONUNBUFFERED"):
         sys.stdout = sys.__stdout__ = os.fdopen(1, "w", closefd=False)
         sys.stderr = sys.__stderr__ = os.fdopen(2, "w", buffering=1, errors="backslashreplace", closefd=False)
+    if "triton" in sys.modules:
+        gc.unfreeze()  # Or it would list its frozen objects as leaks on stderr, at exit.
     runpy.run_path(path, run_name="__main__")
     sys.exit()
 
