@@ -139,6 +139,8 @@ class TorchAdapter(
             hooks.install(patches)
         hook_pipeline_messages(agent, patches, mode, recorder, provenance)
         install_workarounds(patches)
+        if torch.distributed.is_available():
+            private.hook(patches, torch.distributed, "init_process_group", self._process_group_made)
         patches.on_undo(switches.set)
         switches.set()
 
@@ -182,6 +184,14 @@ class TorchAdapter(
         if moment.batch is not None:
             self._tracer.trim()
             self._taps.dataflow.clear()
+
+    def _process_group_made(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Count this rank as debugged at once, since it may be long before it calls a model."""
+        result = original(*args, **kwargs)
+        with self._agent.error_boundary:
+            if private.process_group() is not None:
+                self._store.join()
+        return result
 
     def _join_job(self) -> None:
         self._store.join()

@@ -11,7 +11,7 @@ def cannot_skip(reason: str) -> str:
 def missing_ranks(debugged: int, size: int) -> str:
     """Return the gap of a job in which only so many ranks were seen."""
     return (
-        f"Only {debugged} of the job's {size} ranks ran a model under the debugger, so the others were not checked, "
+        f"Only {debugged} of the job's {size} ranks came under the debugger, so the others are not checked, "
         "and no rank can skip an update. Start each rank with tb-debugger."
     )
 

@@ -223,3 +223,10 @@ def test_a_rank_that_is_not_debugged_is_a_gap_and_then_no_rank_skips(warm, tmp_p
     first, second = ((tmp_path / f"weights{rank}.json").read_text() for rank in (0, 1))
     assert first == second and ("NaN" in first or "Infinity" in first) == spoils_gradients
     assert ("It is too late" in debugged.stderr) == spoils_gradients
+
+
+def test_ranks_that_have_made_unequal_numbers_of_updates_still_skip_together(warm, tmp_path):
+    job = torchrun(warm, "check", "--on-fault=skip", DDP, "--probe")
+    job.finish(1)
+    assert "The update is skipped" in job.stderr and "not checked in full" not in job.stderr
+    assert_weights_are_clean_and_equal(tmp_path)

@@ -20,6 +20,7 @@ parser.add_argument("--meeting", help="where the ranks meet, as under srun, whic
 parser.add_argument("--finite-gradients", action="store_true", help="spoil only the loss")
 parser.add_argument("--collective", action="store_true", help="have a collective op in the model")
 parser.add_argument("--healthy-fsdp", action="store_true", help="shard the weights, and have no bad loss")
+parser.add_argument("--probe", action="store_true", help="have rank 0 first make an update of its own")
 options = parser.parse_args()
 
 if options.meeting:
@@ -27,6 +28,10 @@ if options.meeting:
 else:
     torch.distributed.init_process_group("gloo")
 rank = torch.distributed.get_rank()
+if options.probe and rank == 0:
+    probe = nn.Linear(1, 1)
+    probe(torch.ones(1)).backward()
+    torch.optim.SGD(probe.parameters(), 0.01).step()
 torch.manual_seed(0)
 model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1))
 if options.healthy_fsdp:

@@ -57,6 +57,19 @@ class Ranks:
             return next((each for each in _VOTES if each == outcome), None)
         return None
 
+    def agree_on_fault(self) -> str | None:
+        """Vote in the ballot that is open, and return its name if every rank comes to it with a fault.
+
+        No count of updates is needed, so it holds too if one rank has made updates of its own, as of a linear probe.
+        """
+        with suppress(RuntimeError):
+            store, key = self._store.open(), f"{self._topic}/ballot"
+            number = store.compare_set(key, "", "0").decode()
+            outcome = self.agree(name := f"fault {number}", "gradient")
+            store.compare_set(key, number, str(int(number) + 1))
+            return name if outcome else None
+        return None
+
     def stay_away(self, update: str) -> None:
         """Spare the others their wait for this rank's vote."""
         with suppress(RuntimeError):
@@ -66,18 +79,19 @@ class Ranks:
 class SharedFault:
     """One fault as the job's ranks meet it: whether all of them have, and their replay in lockstep."""
 
-    def __init__(self, ranks: Ranks, update: int, is_on_all_ranks: bool | None = None) -> None:
-        """Unless it is known whether the fault `is_on_all_ranks`, they vote on that when it first matters."""
+    def __init__(self, ranks: Ranks, has_voted: bool = False, ballot: str | None = None) -> None:
+        """Unless this rank `has_voted`, it does when that first matters. The `ballot` is one that all ranks came to."""
         self._ranks = ranks
-        self._update = update
-        self._is_on_all_ranks = is_on_all_ranks
+        self._has_voted = has_voted
+        self._ballot = ballot
         self._collectives = 0
         self._has_left = False
 
     def is_on_all_ranks(self) -> bool:
-        if self._is_on_all_ranks is None:
-            self._is_on_all_ranks = self._ranks.agree(self._update, "gradient") is not None
-        return self._is_on_all_ranks
+        if not self._has_voted:
+            self._has_voted = True
+            self._ballot = self._ranks.agree_on_fault()
+        return self._ballot is not None
 
     def all_enter_collective(self) -> bool:
         """Return whether every rank's replay has come to its next collective op, so that none is stranded in it."""
@@ -89,10 +103,10 @@ class SharedFault:
 
     def leave(self) -> None:
         """Enter no more collective ops, and tell the ranks that may count on this one."""
-        if not self._has_left and self._is_on_all_ranks:
+        if not self._has_left and self._ballot:
             self._ranks.stay_away(self._next_vote)
         self._has_left = True
 
     @property
     def _next_vote(self) -> str:
-        return f"{self._update}/{self._collectives}"
+        return f"{self._ballot}/{self._collectives}"

@@ -42,7 +42,7 @@ _UNSEEN_OPS = "gradients pass through ops that run outside any module and out of
 class PendingUpdate(NamedTuple):
     """An update that is about to run."""
 
-    number: int  # It is the same on every rank.
+    number: int  # It is the same on all ranks that vote at every update.
     gradients: list[Any]
     named: Gradients
     scale: Scale = None  # Reads that of a loss scaler which judges the gradients.
@@ -178,13 +178,13 @@ class UpdateCheck:
             self._agent.report_gap(standing_down.RANKS_GAP, standing_down.missing_ranks(debugged, store.size))
         if not votes_always:
             if not is_clean:
-                self._shared = SharedFault(self._ranks, number)
+                self._shared = SharedFault(self._ranks)
             return []
         bad = None if is_clean else self._first_bad(as_suspects(pending.named()))
         vote = self._ranks.agree(number, "clean" if bad is None else "loss" if bad.kind == "loss" else "gradient")
         outcome = None if vote == "clean" else vote
         if outcome or not is_clean:
-            self._shared = SharedFault(self._ranks, number, is_on_all_ranks=outcome is not None)
+            self._shared = SharedFault(self._ranks, has_voted=True, ballot=outcome and str(number))
         return [Suspect(outcome, f"a {outcome} on another rank", ELSEWHERE)] if outcome else []
 
     def _why_no_skip(self) -> str:

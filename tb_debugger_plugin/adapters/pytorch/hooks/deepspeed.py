@@ -90,14 +90,17 @@ class DeepSpeedHooks:
         return self._backward.by_engine(lambda loss: original(engine, loss, *args, **kwargs), loss)
 
     def _update(self, original: Callable[..., Any], engine: Any, *args: Any, **kwargs: Any) -> Any:
-        if private.is_being_compiled() or private.suspensions:
-            return original(engine, *args, **kwargs)
-        scale = self._scale_of(engine)
-        weights = partial(self._weights_of, engine)
-        update = EngineUpdate(engine.optimizer, self._taken.take(engine), weights, scale, _why_no_skip(engine))
-        result, was_clean = self._optimizers.by_engine(update, partial(original, engine, *args, **kwargs))
-        if not engine.was_step_applied() and was_clean and scale is None:
-            self._agent.report_gap(_PACKAGE, _UNSEEN)
+        update, run = None, partial(original, engine, *args, **kwargs)
+        if not (private.is_being_compiled() or private.suspensions):
+            with self._agent.error_boundary:
+                norms, weights = self._taken.take(engine), partial(self._weights_of, engine)
+                update = EngineUpdate(engine.optimizer, norms, weights, self._scale_of(engine), _why_no_skip(engine))
+        if update is None:
+            return run()
+        result, was_clean = self._optimizers.by_engine(update, run)
+        with self._agent.error_boundary:
+            if was_clean and update.scale is None and not engine.was_step_applied():
+                self._agent.report_gap(_PACKAGE, _UNSEEN)
         return result
 
     def _scale_of(self, engine: Any) -> Callable[[], float] | None:

@@ -64,9 +64,21 @@ def test_ranks_meet_again_after_a_start_that_only_one_survived(on_ranks, monkeyp
 
 def test_no_rank_enters_a_collective_op_that_another_has_failed_to_reach(on_ranks):
     def replay(rank, job, ranks):
-        shared = SharedFault(ranks, 1)
+        shared = SharedFault(ranks)
         entered = [shared.all_enter_collective() for _ in range(2 if rank else 4)]
         shared.leave()
         return entered
 
     assert on_ranks(replay) == [[True, True, False, False], [True, True]]
+
+
+def test_a_fault_that_one_rank_has_alone_does_not_keep_the_ranks_from_sharing_the_next(on_ranks, monkeypatch):
+    monkeypatch.setattr(Ranks.agree, "__defaults__", (0.05,))
+    has_given_up = threading.Barrier(2, lambda: monkeypatch.setattr(Ranks.agree, "__defaults__", (60,)))
+
+    def faults(rank, job, ranks):
+        is_first_shared = SharedFault(ranks).is_on_all_ranks() if rank else None
+        has_given_up.wait()
+        return is_first_shared, SharedFault(ranks).is_on_all_ranks()
+
+    assert on_ranks(faults) == [(None, True), (False, True)]
