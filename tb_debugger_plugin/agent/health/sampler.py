@@ -103,6 +103,8 @@ class HealthSampler:
         room = _COPIED_BYTES if self._is_viewed else 0
         for item in weights:
             value = item.read()
+            if not math.prod(value.shape):  # FSDP has given all of this weight to other ranks.
+                continue
             room -= value.nbytes
             copy = (value if room >= 0 else _thinned(value)).snapshot()
             yield item.name, _Before(item, value.shape, value.norm(), copy)

@@ -230,3 +230,9 @@ def test_ranks_that_have_made_unequal_numbers_of_updates_still_skip_together(war
     job.finish(1)
     assert "The update is skipped" in job.stderr and "not checked in full" not in job.stderr
     assert_weights_are_clean_and_equal(tmp_path)
+
+
+def test_under_fsdp1_a_weight_that_lies_wholly_on_another_rank_is_no_finding(warm):
+    job = torchrun(warm, "check", FSDP, "--fsdp1=original", "--without-bad-step", "--steps=70")
+    job.finish()
+    assert job.stderr.count("checked 69 updates") == 2 and "no-gradient" not in job.stderr

@@ -16,6 +16,7 @@ parser.add_argument("--optimizer", default="Adam")
 parser.add_argument("--without-bad-step", action="store_true")
 parser.add_argument("--fsdp1", choices=["original", "flat"], help="use FSDP1, with these parameters")
 parser.add_argument("--failing-replay", action="store_true", help="have rank 0 run out of memory in a second pass")
+parser.add_argument("--steps", type=int, default=6)
 options = parser.parse_args()
 
 
@@ -46,7 +47,7 @@ else:
     fully_shard(model)
 optimizer = getattr(torch.optim, options.optimizer)(model.parameters(), 0.01)
 try:
-    for step in (0, 1, 2, 4, 5) if options.without_bad_step else range(6):
+    for step in [each for each in range(options.steps) if each != 3 or not options.without_bad_step]:
         before = shards()
         # The bad row is in rank 0's shard, so the gradients that rank 1 keeps can all be finite.
         loss = model(torch.tensor([7, 0 if (step, rank) == (3, 1) else 6])).mean()

@@ -248,7 +248,8 @@ class OriginFinder:
         modules = [call for call in finite if call.role == "python"] or finite
         cause = f"It reached {bad.name}."
         cause += f" The last result known to be finite is that of {_placed(modules[-1])}." if modules else ""
-        cause += f" The first known not to be is that of {_placed(first_bad)}." if first_bad else ""
+        first = "The first known not to be" if modules else "The first result known not to be finite"
+        cause += f" {first} is that of {_placed(first_bad)}." if first_bad else ""
         stack = resolved(first_bad.stack) if first_bad else current_stack()
         return replays.unknown_origin(bad, _value(bad), stack, cause, "forward" if first_bad else None)
 
