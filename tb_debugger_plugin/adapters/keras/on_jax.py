@@ -57,9 +57,7 @@ class KerasOnJax(KerasAdapter):
             weights = private.built_for(optimizer)
             self._models.gradients(optimizer, [None] * len(weights), weights)
             self._name(optimizer.variables, optimizer_variables)
-            inner = (
-                optimizer.inner_optimizer if isinstance(optimizer, keras.optimizers.LossScaleOptimizer) else optimizer
-            )
+            inner = private.inner_optimizer(optimizer)
             if batches := inner.gradient_accumulation_steps:
                 place = list(map(id, optimizer.variables)).index(id(private.gradient_batches(inner)))
                 self._name(optimizer.variables[place : place + 1], optimizer_variables[place : place + 1], batches)

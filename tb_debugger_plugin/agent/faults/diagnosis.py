@@ -16,7 +16,7 @@ from ..stacks import current_stack
 from ..values import Value
 from ..variables.frames import Kept
 from . import examples
-from .nonfinite import causes, remedies
+from .nonfinite import causes, remedies, replays
 from .nonfinite.origins import UNKNOWN_OP, Flow, TracedOp, chain_to
 
 _LONGEST_CHAIN = 2_000
@@ -93,10 +93,9 @@ def diagnose(trace: OriginTrace, bad: Suspect, program: Program, losses: Sequenc
 def undiagnosed(bad: Suspect, failure: str, program: Program, *, can_undo: bool) -> Fault:
     """Return what is known of a non-finite value whose diagnosis has failed. It reads no tensor."""
     stack, weights_changed = current_stack(), bad.kind == "weight" and not can_undo
-    phase: Phase = "optimizer" if bad.kind == "weight" else "backward" if bad.kind == "gradient" else "forward"
     origin = Origin(
         born="NaN or Inf",
-        chain=(link_at(UNKNOWN_OP, phase, stack, ""),),
+        chain=(link_at(UNKNOWN_OP, replays.phase_of(bad), stack, ""),),
         reached=bad.name,
         cause=f"It reached {bad.name}.",
         bad=0,

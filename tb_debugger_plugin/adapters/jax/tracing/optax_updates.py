@@ -43,7 +43,6 @@ def watch_optimizers(optax: Any, patches: Patches, around: Callable[..., Any]) -
         return iter((optimizer[0], handed_out(optimizer[1])))
 
     for kind in (optax.GradientTransformation, optax.MultiSteps):
-        patches.on_undo(functools.partial(setattr, kind, "update", own := vars(kind)["update"]))
-        kind.update = Lookup(own)
+        patches.set(kind, "update", Lookup(vars(kind)["update"]))
     patches.replace(optax.GradientTransformation, "__iter__", unpacked)
     patches.on_undo(wrapped.cache_clear)

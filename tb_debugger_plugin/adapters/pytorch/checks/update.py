@@ -147,17 +147,19 @@ class UpdateCheck:
             remote = self._meet_ranks(pending, is_clean, votes_always=is_sharded or self.has_stages)
             is_clean = is_clean and not remote
         self.was_clean = is_clean
+        why = self._why_no_skip
         try:
             if is_clean:
                 if self._batch:
                     self._look_over_batch()
                 is_finite = bool(gradients or self.losses)
-                evidence = Update((), (), None, None, is_finite, sums.loss, norm, rate, self._why_no_skip)
+                evidence = Update(is_finite=is_finite, loss=sums.loss, norm=norm, learning_rate=rate, why_no_skip=why)
             else:
                 own = as_suspects(named())
                 suspects = [*remote, *own] if remote and remote[0].kind == "loss" else [*own, *remote]
+                spoiled = [*flawed, *unread]
                 evidence = Update(
-                    suspects, [*flawed, *unread], scale, None, False, sums.loss, norm, rate, self._why_no_skip
+                    suspects, spoiled, scale, loss=sums.loss, norm=norm, learning_rate=rate, why_no_skip=why
                 )
             return self._agent.faults.check(self._adapter, evidence)
         finally:

@@ -25,12 +25,17 @@ def could_not_run(reason: object, was_tried: bool = True) -> str:
     return f"The step {'could not' if was_tried else 'cannot'} be run again to find the origin: {reason}."
 
 
+def phase_of(bad: Suspect) -> Phase:
+    """Return the phase that a suspect's kind suggests, for when its origin is not known."""
+    return _PHASES.get(bad.kind, "forward")
+
+
 def unknown_origin(
     bad: Suspect, value: Value | None, stack: tuple[Line, ...], cause: str = "", phase: Phase | None = None
 ) -> TracedOp:
     """Return what stands for the origin where a replay has not shown it. The suspect's kind suggests the phase."""
     flaws = value.flaws() if value else Flaws(nan=True)
-    phase = phase or _PHASES.get(bad.kind, "forward")
+    phase = phase or phase_of(bad)
     return unseen(UNKNOWN_OP, phase, stack, value, flaws, cause or f"It reached {bad.name}.")
 
 
