@@ -94,6 +94,7 @@ class Session:
         if replaces_another:
             self._steps.pass_abandoned()
             self.faults.spikes.start_over()
+        self.faults.audit.model_added()
         self.listing.announce([LOSS])
         self.demands.model_added()
 
@@ -109,6 +110,7 @@ class Session:
         demand = self.demands.current
         if demand.samples_health:
             self.health.model_called()
+            self.faults.step_sampled()
         if demand is not self._applied or "step_began" not in crossed:
             self._apply(demand)
             self._applied = demand if demand.is_steady and "step_began" in crossed else None

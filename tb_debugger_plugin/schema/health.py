@@ -24,6 +24,7 @@ Rule: TypeAlias = Literal[
     "eval_mode",
     "ranks_differ",
     "spike",
+    "nonfinite_state",
 ]
 MOST_FINDINGS = 500
 _NAMING_THE_WORST = ("vanishing_gradient", "exploding_gradient", "ranks_differ")

@@ -366,7 +366,7 @@ export interface HealthRow {
 
 /** Something suspicious that stops nothing, with a breakpoint that would stop at it. */
 export interface Finding {
-  rule: "broadcast_loss" | "dead_relu" | "double_softmax" | "eval_mode" | "exploding_gradient" | "growing_graph" | "never_changes" | "no_gradient" | "ranks_differ" | "retracing" | "saturated" | "spike" | "stale_gradients" | "unused_nonfinite" | "vanishing_gradient";
+  rule: "broadcast_loss" | "dead_relu" | "double_softmax" | "eval_mode" | "exploding_gradient" | "growing_graph" | "never_changes" | "no_gradient" | "nonfinite_state" | "ranks_differ" | "retracing" | "saturated" | "spike" | "stale_gradients" | "unused_nonfinite" | "vanishing_gradient";
   tensor: string; // The layer or weight at fault; "loss" or "step.start" if there is none.
   text: string;
   step: number;

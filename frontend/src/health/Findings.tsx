@@ -23,6 +23,7 @@ const TITLES: Record<Finding["rule"], string> = {
   double_softmax: "Double softmax",
   eval_mode: "Left in eval mode",
   ranks_differ: "Ranks differ",
+  nonfinite_state: "Non-finite state",
   spike: "Spike",
 };
 

@@ -35,6 +35,7 @@ from .adapter import (
     CompletesBatches,
     CountsUpdates,
     ExplainsExceptions,
+    FindsModels,
     FollowsSteps,
     FrameworkAdapter,
     HasGlobalGenerators,
@@ -46,6 +47,7 @@ from .adapter import (
     Replays,
     Restorable,
     TalksToRanks,
+    TracesState,
 )
 from .agent import Agent
 from .evidence import (

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar
 from ...schema.catalog import Line
 from ...schema.origin import Examples
 from ..demand import Demand
+from ..faults.nonfinite.origins import TracedOp
 from ..values import State, Value
 from .evidence import Batch, FailedStep, OriginTrace, RankVote, ReplayedPass, Suspect
 from .reruns import Measure, RecordedPass
@@ -80,6 +81,22 @@ class HasMutableState(FrameworkAdapter):
     @abstractmethod
     def written_weights(self) -> Sequence[Suspect]:
         """Take the weights that the program's own code may have spoiled since this was last called."""
+
+
+class FindsModels(Adapter):
+    """For an adapter that can find the live models which `state` leaves out, such as a moving average's."""
+
+    @abstractmethod
+    def unlisted_state(self) -> Iterator[State]:
+        """List their weights and buffers for the audit, under names that the user knows and `state` has not."""
+
+
+class TracesState(Adapter):
+    """For an adapter that may have seen the op which spoiled a weight or a buffer."""
+
+    @abstractmethod
+    def trace_state(self, value: Value) -> TracedOp | None:
+        """Return the op that made this tensor of the state non-finite, if it is this adapter's and that is known."""
 
 
 class Replays(FrameworkAdapter):

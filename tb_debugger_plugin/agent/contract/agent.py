@@ -9,7 +9,7 @@ from ...schema.health import Rule
 from ...schema.moment import Moment
 from ..demand import Demand
 from ..setup import Setup
-from ..values import Value
+from ..values import State, Value
 from .adapter import FrameworkAdapter
 from .evidence import Job, MarkedLines, ModelCall, Suspect, Update, Write
 
@@ -28,6 +28,12 @@ class FaultEvents(Protocol):
 
     def found_finite(self, update: Update) -> None:
         """Count an update whose losses and gradients compiled code has checked. Only its three numbers are read."""
+
+    def checkpoint_saved(self) -> None:
+        """Have the state audited, after the program has saved it. On any but the training thread it does nothing."""
+
+    def model_released(self, state: Iterable[State]) -> None:
+        """Have a model audited that is being freed. It never pauses or raises: what it finds is answered later."""
 
     def nonfinite_seen(
         self, adapter: FrameworkAdapter, suspect: Suspect, site: Hashable, moment: Moment | None = None

@@ -1,9 +1,10 @@
 """The fault policy: what counts as a fault, and what follows from one. Adapters only supply the evidence."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from threading import get_ident
 from typing import Any, cast
 
 from msgspec import structs
@@ -21,9 +22,11 @@ from ..stacks import current_stack
 from ..steps import Phase
 from ..stops.run_control import RunControl
 from ..timeline import is_known
-from . import standing_down
+from ..values import State
+from . import examples, standing_down
 from .diagnosis import NOT_EXPLAINED, Fault, completed, diagnose, link_at, undiagnosed
 from .exceptions import tracebacks
+from .nonfinite.audit import Spoiled, StateAudit
 from .nonfinite.loss_scaling import Overflows
 from .nonfinite.unused import UnusedValues
 from .options import FaultOptions
@@ -47,6 +50,7 @@ class FaultPolicy:
         settle: Callable[[], None],
     ) -> None:
         self.checks = 0  # How often a loss or gradients have been looked at.
+        self.audit = StateAudit(program)
         self.overflows = Overflows()
         self.spikes = SpikeDetector(program, demands, health)
         self.responder = Responder(program, demands, control)
@@ -91,6 +95,38 @@ class FaultPolicy:
         if self._unused.waiting and not self._losses:
             self._settle()
             self._unused.confirm()
+        if self.audit.has_new_models:
+            self.audit.meet_new_models()
+
+    def step_sampled(self) -> None:
+        self.audit.step_sampled()
+        self._answer_audit()
+
+    def checkpoint_saved(self) -> None:
+        if self._is_auditing() and get_ident() == self._program.training_thread:
+            self.audit.checkpoint_saved()
+            self._answer_audit()
+
+    def model_released(self, state: Iterable[State]) -> None:
+        if self._is_auditing():
+            self.audit.model_released(state)
+
+    def _is_auditing(self) -> bool:
+        return self._demands.current.until_nan and not (self.responder.has_exited or self.responder.has_died)
+
+    def _answer_audit(self) -> None:
+        for spoiled in self.audit.take():
+            self._answer(spoiled)
+
+    def _answer(self, spoiled: Spoiled) -> None:
+        """Make a fault of a trained weight that has been spoiled, and a finding of any other tensor."""
+        trace = OriginTrace(spoiled.end, examples=examples.unknown("it was found in the weights"))
+        fault = self._diagnose(lambda _: trace, Suspect("weight", spoiled.names[0], None))
+        if spoiled.is_trained and self._is_auditing():
+            self._respond(fault)
+        else:
+            self._program.findings.add(spoiled.finding(fault.origin))
+            self._program.findings.flush()
 
     def gradients_dropped(self, adapter: FrameworkAdapter) -> None:
         self._losses.pop(adapter, None)
@@ -203,6 +239,9 @@ class FaultPolicy:
         if demands.current.until_nan:
             self.check_losses()
             self._health.program_ended()
+        if self._is_auditing():
+            self.audit.program_ended()
+            self._answer_audit()
 
     def _diagnose_exception(self, error: Exception, diagnose: Callable[[Exception], Fault]) -> Fault:
         with self._program.error_boundary.attempt("explain an exception") as attempt:
@@ -240,6 +279,8 @@ class FaultPolicy:
         is_alone = job is not None and bad.kind == "loss" and adapter.first_nonfinite(update.gradients) is None
 
         can_drop = bad.kind != "weight" or can_undo
+        if not can_drop:
+            self.audit.reported(bad.name)
         # A `fault` that is known already is an overflow, which the loss scaler skips whatever is decided here.
         why_kept = self._why_no_skip(update, is_alone) if can_drop and fault is None else ""
         (step, applied), self._applied = self._applied or (0, None), None
@@ -317,6 +358,7 @@ class FaultPolicy:
         program = self._program
         with program.error_boundary.attempt("explain a NaN or Inf") as attempt:
             trace = follow(bad)
+            self.audit.date(trace.end)
             trace = trace._replace(remark=f"{trace.remark} {remark}".strip())
             latest = [each[1] for each in program.timeline.latest[-_RECENT_LOSSES:]]
             losses = [each for each in (self._first_loss, *latest) if is_known(each)]
