@@ -1,17 +1,21 @@
-"""The storage that saved stops and run recordings share: two JSON files, and safetensors files."""
+"""The storage that saved stops and run recordings share: two JSON files, and safetensors files.
+
+No file is ever mapped into memory, as the safetensors library would: one that is cut short meanwhile ends the process.
+"""
 
 import os
 import zlib
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import BinaryIO, TypeVar
 
 import msgspec
-from safetensors import SafetensorError, safe_open
+import numpy as np
 
-from ..tensors.dtypes import Array, dtype_named
+from ..tensors.dtypes import Array
 from ..tensors.limits import MIB
-from .format import CONTENTS_FILE, Contents, StoredTensor, checksum, decode, key_of, tensor_file
+from .format import CONTENTS_FILE, Contents, StoredTensor, decode, key_of, tensor_file
 from .run_format import RunContents
 
 _JSON_BYTES = 512 * MIB
@@ -35,6 +39,26 @@ class _Version(msgspec.Struct):
     format: int
 
 
+class _Entry(msgspec.Struct):
+    data_offsets: tuple[int, int] = 0, 0
+
+
+def places_in(file: BinaryIO) -> dict[str, range]:
+    """Return where each tensor's bytes lie in a safetensors file. Raise ValueError unless the file ends with them."""
+    size, length = os.fstat(file.fileno()).st_size, int.from_bytes(file.read(8), "little")
+    if length > min(size, _JSON_BYTES):
+        raise ValueError("the header is longer than the file")
+    try:
+        entries = msgspec.json.decode(file.read(length), type=dict[str, _Entry])
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(f"the header cannot be read ({error})") from None
+    places = {key: range(*(8 + length + end for end in each.data_offsets)) for key, each in entries.items()}
+    is_ordered = all(0 <= each.start <= each.stop for each in places.values())
+    if not is_ordered or max((each.stop for each in places.values()), default=8 + length) != size:
+        raise ValueError("the header does not match the file's size")
+    return places
+
+
 class Folder:
     """A stop or a recording on disk. A file that is not as it was written raises `Unreadable` as it is read."""
 
@@ -42,6 +66,7 @@ class Folder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._places: dict[int, dict[str, range]] = {}  # A file may have thousands, so its header is read once.
 
     @property
     def contents(self) -> Contents | RunContents:
@@ -67,19 +92,28 @@ class Folder:
             raise self._damaged(f"{CONTENTS_FILE} is cut short, or does not match its checksum")
         return self._parse(CONTENTS_FILE, data, kind)
 
-    def _open(self, path: Path) -> AbstractContextManager[Any]:
-        return safe_open(path, "numpy")
-
     def _read(self, tensor: StoredTensor) -> Array:
+        with self._reading(tensor) as (size, pieces):
+            stored = np.empty(size, np.uint8)
+            for start, piece in zip(range(0, size, MIB), pieces, strict=True):
+                stored.data[start : start + MIB] = piece
+            return decode(stored, tensor.dtype, tensor.shape)
+
+    @contextmanager
+    def _reading(self, tensor: StoredTensor) -> Iterator[tuple[int, Iterator[bytes]]]:
+        """Yield the size of a tensor's stored bytes, and those in pieces. They are checked after the last."""
         path = self._checked_file(tensor.file)
         try:
-            dtype_named(tensor.dtype)  # NumPy learns of bfloat16 through this.
-            with self._open(path) as file:
-                stored = file.get_tensor(key_of(tensor.name))
-            if checksum(stored) != tensor.crc32:
-                raise ValueError(f"{tensor.name} does not match its checksum")
-            return decode(stored, tensor.dtype, tensor.shape)
-        except (SafetensorError, OSError, ValueError, TypeError) as error:
+            with path.open("rb") as file:
+                if tensor.file not in self._places:
+                    self._places[tensor.file] = places_in(file)
+                if (place := self._places[tensor.file].get(key_of(tensor.name))) is None:
+                    raise ValueError(f"{tensor.name} is missing")
+                yield len(place), _pieces(file, place, tensor)
+        except Unreadable:
+            raise
+        except (OSError, ValueError, TypeError) as error:
+            self._places.pop(tensor.file, None)  # The file may yet be mended.
             raise self._damaged(f"in {path.name}, {error}") from None
 
     def _checked_file(self, number: int) -> Path:
@@ -111,3 +145,16 @@ class Folder:
 
     def _damaged(self, reason: str) -> Unreadable:
         return Unreadable(f"the {self.noun} {self.path} is damaged: {reason}")
+
+
+def _pieces(file: BinaryIO, place: range, tensor: StoredTensor) -> Iterator[bytes]:
+    crc32 = 0
+    file.seek(place.start)
+    for start in place[::MIB]:
+        piece = file.read(size := min(MIB, place.stop - start))
+        if len(piece) < size:
+            raise ValueError(f"{tensor.name} is cut short")
+        crc32 = zlib.crc32(piece, crc32)
+        yield piece
+    if crc32 != tensor.crc32:
+        raise ValueError(f"{tensor.name} does not match its checksum")

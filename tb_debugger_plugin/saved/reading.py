@@ -1,17 +1,14 @@
 """The reader of a saved stop. A tensor is read only when it is asked for, and is checked as it is read."""
 
 import functools
-import json
 import os
-import zlib
+import tempfile
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
 
 from ..schema.paths import on_this_machine
 from ..tensors.dtypes import Array
-from ..tensors.limits import MIB
 from .folder import Folder, Unreadable, refuse_if_closed
 from .format import (
     CONTENTS_FILE,
@@ -22,7 +19,6 @@ from .format import (
     Header,
     StoredTensor,
     decode,
-    key_of,
     tensor_file,
 )
 from .run_format import RUN_HEADER_FILE
@@ -53,25 +49,21 @@ class StoredStop(Folder):
         """Return a tensor's value. Raise KeyError if the stop has no such tensor."""
         return self._read(self._readable[name])
 
-    def mapped(self, name: str, is_checked: bool = False) -> Array:
-        """Return a tensor of numbers as a view of its file, which takes no memory of its own however large it is.
+    def mapped(self, name: str) -> Array:
+        """Return a tensor of numbers as a view of a file, which takes no memory of its own however large it is.
 
-        Unless it `is_checked` already, it is first read through in pieces, for its checksum.
+        That file is a copy without a name, so nobody can cut it short or change it. It goes with the array.
         """
         tensor = self._readable[name]
-        path = self._checked_file(tensor.file)
-        try:
-            with safe_open(path, "numpy"), path.open("rb") as file:  # Opening it validates the file's own header.
-                start, end = json.loads(file.read(int.from_bytes(file.read(8), "little")))[key_of(name)]["data_offsets"]
-                offset, crc32 = file.seek(start, os.SEEK_CUR), 0
-                for done in () if is_checked else range(start, end, MIB):
-                    crc32 = zlib.crc32(file.read(min(MIB, end - done)), crc32)
-                if not is_checked and crc32 != tensor.crc32:
-                    raise ValueError(f"{name} does not match its checksum")
-                stored = np.asarray(np.memmap(file, np.uint8, "r", offset, end - start))
+        with self._reading(tensor) as (size, pieces):
+            try:
+                with tempfile.TemporaryFile() as copy:
+                    copy.writelines(pieces)
+                    copy.flush()
+                    stored = np.asarray(np.memmap(copy, np.uint8, "r", shape=size))
+            except OSError as error:
+                raise Unreadable(f"cannot copy {name} to {tempfile.gettempdir()} (TMPDIR): {error.strerror}") from None
             return decode(stored, tensor.dtype, tensor.shape)
-        except (SafetensorError, OSError, ValueError, TypeError, KeyError) as error:
-            raise self._damaged(f"in {path.name}, {error}") from None
 
     def generators(self) -> dict[str, Array]:
         return {each.name: self._read(each) for each in self.contents.generators}

@@ -3,9 +3,8 @@
 import functools
 import os
 import uuid
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from msgspec import structs
 
@@ -89,7 +88,6 @@ class StoredRun(Folder):
         super().__init__(path)
         header, self._redactor = self._header(RUN_HEADER_FILE, RunHeader, RUN_FORMAT), Redactor()
         self.header = structs.replace(header, command=tuple(self._redactor.command(header.command)))
-        self._files: dict[Path, Any] = {}
 
     @functools.cached_property
     def contents(self) -> RunContents:
@@ -107,12 +105,6 @@ class StoredRun(Folder):
         digest = self.digest(fingerprint)
         sample, sums = (self._read(each) if each else None for each in (digest.sample, digest.sums))
         return Digested(digest, sample, sums)
-
-    def _open(self, path: Path) -> AbstractContextManager[Any]:
-        """Open a file only once: it has thousands of small tensors, and opening takes longer than reading one."""
-        if path not in self._files:
-            self._files[path] = super()._open(path)
-        return nullcontext(self._files[path])
 
 
 def open_run(given: str | os.PathLike[str]) -> StoredRun:

@@ -30,7 +30,10 @@ from ...tensors.packing import pack_in_place
 from ...tensors.queries import Answer, Query, answer
 from . import variables
 
-_CACHED_BYTES = 64 * MIB  # The tensors read last stay in memory up to this much. A larger one is mapped from its file.
+_CACHED_BYTES = 64 * MIB  # The tensors read last stay in memory up to this much.
+_COPIED_BYTES = (
+    2048 * MIB
+)  # Each larger one is mapped from a copy on disk. The last two stay, and more up to this much.
 _RECENT_STEPS = 1_000
 _READ_ONLY = "A saved stop can only be read."
 
@@ -47,7 +50,7 @@ class SavedLink(Link):
         self._stored, self._contents = stored, Contents([], [])
         self._tensors: list[StoredTensor] = []
         self._cache: OrderedDict[str, Array] = OrderedDict()
-        self._checked: set[str] = set()
+        self._copies: OrderedDict[str, Array] = OrderedDict()
         self._reading = threading.Lock()
         try:
             self._contents = stored.contents
@@ -124,19 +127,17 @@ class SavedLink(Link):
     def _array(self, handle: int) -> Array:
         tensor = self._tensors[handle]
         name = tensor.name
+        size = 0 if tensor.dtype == "string" else math.prod(tensor.shape) * dtype_named(tensor.dtype).itemsize
+        read, kept, room, fewest = self._stored.read, self._cache, _CACHED_BYTES, 0
+        if size > _CACHED_BYTES:
+            read, kept, room, fewest = self._stored.mapped, self._copies, _COPIED_BYTES, 2
         with self._reading:
             try:
-                size = 0 if tensor.dtype == "string" else math.prod(tensor.shape) * dtype_named(tensor.dtype).itemsize
-                if size > _CACHED_BYTES:
-                    array = self._stored.mapped(name, is_checked=name in self._checked)
-                    self._checked.add(name)
-                    return array
-                array = self._cache.pop(name) if name in self._cache else self._stored.read(name)
+                array = kept[name] = kept.pop(name) if name in kept else read(name)
             except Unreadable as error:
                 raise ValueError(printable(error)) from None
-            self._cache[name] = array
-            while sum(map(size_in_bytes, self._cache.values())) > _CACHED_BYTES:
-                self._cache.popitem(last=False)
+            while len(kept) > fewest and sum(map(size_in_bytes, kept.values())) > room:
+                kept.popitem(last=False)
             return array
 
     def send(self, orders: Orders) -> None:

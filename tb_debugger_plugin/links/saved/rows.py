@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec import structs
-from safetensors import SafetensorError, safe_open
 
 from ...engine.archive import SAVED_PREFIX
 from ...engine.bodies import RunRow, SavedRow
-from ...saved.folder import Unreadable
+from ...saved.folder import Unreadable, places_in
 from ...saved.format import CONTENTS_FILE, Header, tensor_file
 from ...saved.reading import StoredStop, are_parts, has_origin
 from ...saved.runs import StoredRun
@@ -98,10 +97,10 @@ def _line_of(stop: Stop) -> Line | None:
 def _evident_problem(stored: StoredStop) -> str:
     """Return the damage that safetensors files' own headers show. Only if there is any are the stop's contents read."""
     files = list(itertools.takewhile(Path.is_file, (stored.path / tensor_file(each) for each in range(_FILES))))
-    with suppress(SafetensorError, OSError, ValueError, TypeError):
+    with suppress(OSError, ValueError):
         for path in files:
-            with safe_open(path, "numpy"):
-                pass
+            with path.open("rb") as file:
+                places_in(file)
         if files and (stored.path / CONTENTS_FILE).is_file():
             return ""
     try:

@@ -145,6 +145,8 @@ def test_a_large_tensor_is_not_read_until_it_is_looked_at_and_never_held(plain, 
     np.testing.assert_array_equal(plain.value("input", "[-1]"), large[-1])
     assert plain.watch("input[7, 3]") == str(large[7, 3])
     assert (process_figure(plain, "status", "VmHWM") - peak) * 1024 < large.nbytes / 2
+    cut(path / "tensors-00000.safetensors")
+    np.testing.assert_array_equal(plain.value("input", "[-2]"), large[-2])
     plain.program = rows[spoiled]["id"]
     with pytest.raises(Refused, match="input does not match its checksum"):
         plain.value("input", "[0]")

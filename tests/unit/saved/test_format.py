@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import tempfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ import tb_debugger_plugin as tbdbg
 from tb_debugger_plugin.saved import writing
 from tb_debugger_plugin.saved.format import FORMAT, Contents, Header
 from tb_debugger_plugin.saved.mounts import Abilities
+from tb_debugger_plugin.saved.reading import StoredStop
 from tb_debugger_plugin.schema.control import Stop
 from tb_debugger_plugin.schema.messages import Launch
 from tb_debugger_plugin.schema.moment import Moment
@@ -76,6 +78,18 @@ def test_a_cut_or_changed_file_is_reported_and_never_gives_other_numbers(name, d
         else:
             assert not is_cut
             assert {key: bits(each) for key, each in found.items()} == {key: bits(each) for key, each in SAMPLE.items()}
+
+
+def test_a_file_that_is_cut_while_it_is_in_use_harms_no_array_and_is_reported(tmp_path, monkeypatch):
+    large = np.arange(1 << 20, dtype="float32")
+    stop = StoredStop(write(tmp_path, {"large": large}))
+    file = stop.path / "tensors-00000.safetensors"
+    arrays = [stop.read("large"), stop.mapped("large")]
+    crc32 = zlib.crc32
+    monkeypatch.setattr(zlib, "crc32", lambda *given: os.truncate(file, 100) or crc32(*given))
+    with pytest.raises(ValueError, match="large is cut short"):
+        stop.read("large")
+    assert all(np.array_equal(each, large) for each in arrays)
 
 
 def test_safetensors_itself_reads_the_tensors(tmp_path):
