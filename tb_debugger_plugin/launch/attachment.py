@@ -125,7 +125,7 @@ class Attachment:
             gaps.append(session.error_boundary.summary)
         elif has_fault or not session.setup.options.checks_updates:
             return gaps
-        elif not (faults.checks or self.registry.refusals):
+        elif not (faults.checks or faults.outputs.checked or self.registry.refusals):
             gaps.append("It saw no gradient computed in TensorFlow 2, Keras 3, PyTorch or JAX in this process.")
         elif 0 < faults.checks == faults.overflows.skipped:
             gaps.append("A loss scaler skipped every update, and the run ended before its scale could tell why.")

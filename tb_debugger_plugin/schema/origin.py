@@ -32,7 +32,7 @@ class Operand(Struct, frozen=True):
     first_bad: tuple[int, ...] | None = None  # The element to open the viewer at.
     overwritten: bool = False  # An in-place op has changed it since the origin op ran.
     has_value: bool = True
-    label: str = ""  # What the program calls it, such as `self.weight`.
+    label: str = ""  # What the program calls it, such as `self.weight` or "the output of fc".
 
 
 class Example(Struct, frozen=True):
@@ -107,6 +107,7 @@ class Origin(Struct, frozen=True):
     examples: Examples | None = None
     traceback: str = ""  # An exception's, as Python prints it.
     spike: SpikeFacts | None = None
+    is_inference: bool = False  # No update is at stake: a model was only run.
 
     @property
     def headline(self) -> str:

@@ -69,7 +69,7 @@ export interface Operand {
   first_bad: Array<number> | null; // The element to open the viewer at.
   overwritten: boolean; // An in-place op has changed it since the origin op ran.
   has_value: boolean;
-  label: string; // What the program calls it, such as `self.weight`.
+  label: string; // What the program calls it, such as `self.weight` or "the output of fc".
 }
 
 /** One row of the batch. */
@@ -126,6 +126,7 @@ export interface Origin {
   examples: Examples | null;
   traceback: string; // An exception's, as Python prints it.
   spike: SpikeFacts | null;
+  is_inference: boolean; // No update is at stake: a model was only run.
 }
 
 /** One pause of a program. */

@@ -51,6 +51,7 @@ from .adapter import (
 )
 from .agent import Agent
 from .evidence import (
+    BadOutput,
     Batch,
     FailedStep,
     Job,

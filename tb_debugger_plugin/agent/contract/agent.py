@@ -11,7 +11,7 @@ from ..demand import Demand
 from ..setup import Setup
 from ..values import State, Value
 from .adapter import FrameworkAdapter
-from .evidence import Job, MarkedLines, ModelCall, Suspect, Update, Write
+from .evidence import BadOutput, Job, MarkedLines, ModelCall, Suspect, Update, Write
 
 
 class FaultEvents(Protocol):
@@ -41,6 +41,18 @@ class FaultEvents(Protocol):
         """Report a non-finite value outside an update, at most once for each batch.
 
         `site` tells one place in the code from another. The `moment` is given if the value's batch is over.
+        """
+
+    def wants_output(self, call: ModelCall) -> bool:
+        """Return whether the outputs of the call just reported are to be looked at. A training step's are not."""
+
+    def outputs_passed(self, count: int = 1, were_cleaned: bool = False) -> None:
+        """Count calls whose outputs held no NaN or +Inf, or only such as the program has dealt with."""
+
+    def nonfinite_output(self, adapter: FrameworkAdapter, output: BadOutput) -> None:
+        """Report a call whose output holds a NaN or +Inf, ahead of the next batch's `model_called`.
+
+        Nothing else of its batch goes to `nonfinite_seen`. It may pause, and raises only if the user quits pdb.
         """
 
 

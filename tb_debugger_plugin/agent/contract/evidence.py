@@ -50,6 +50,17 @@ class Suspect(NamedTuple):
     is_unused: bool = False  # No update has taken it up, so it is a mere finding.
 
 
+class BadOutput(NamedTuple):
+    """A model's output that holds a NaN or +Inf. -Inf is a mask."""
+
+    model: str
+    tensor: Any  # It comes back to `find_origin`, as a suspect of the kind `value`.
+    stack: tuple[Line, ...]  # The model was called from here.
+    # The program was seen to decide something by it, as with `argmax`. Else it may yet clean it, or be a dummy pass.
+    is_used: bool = False
+    moment: Moment | None = None  # It is given if the call's batch is over.
+
+
 class Rollback(Protocol):
     """A way to take back an update that compiled code applied before it could be checked."""
 

@@ -2,8 +2,10 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FrameType
+
+from msgspec import structs
 
 from ...schema.catalog import Line, library_line, user_line
 from ...schema.moment import Moment
@@ -46,21 +48,19 @@ def diagnose(trace: OriginTrace, bad: Suspect, program: Program, losses: Sequenc
     stack = stacks[0] = next(filter(None, stacks), ())
     values: dict[str, Value] = {}
 
-    def operand(name: str, value: Value | None, overwritten: bool, at: tuple[int, ...] | None) -> Operand:
-        if value is None or overwritten:
-            why = "overwritten by an in-place op" if overwritten else "not kept"
-            return Operand(name, why, None, overwritten, False)
+    def operand(name: str, flow: Flow, at: tuple[int, ...] | None) -> Operand:
+        if (value := flow.value) is None or flow.overwritten:
+            why = "overwritten by an in-place op" if flow.overwritten else "not kept"
+            return Operand(name, why, None, flow.overwritten, False, flow.label)
         values[name] = value
-        return Operand(name, describe(value.dtype, value.shape, value.summary()), at)
+        return Operand(name, describe(value.dtype, value.shape, value.summary()), at, label=flow.label)
 
     output = None if first.output_overwritten else first.output
     summary = output.summary() if output else None
     at = locate(output.numpy(), "nan" if first.flaws.nan else "nonfinite") if output else None
-    flows = [Flow(first.flaws, first.output, overwritten=first.output_overwritten)] if first.entered else first.inputs
-    inputs = tuple(
-        operand(f"origin.input{place}", flow.value, flow.overwritten, _place_in(flow, output, at))
-        for place, flow in enumerate(flows)
-    )
+    result = Flow(first.flaws, first.output, overwritten=first.output_overwritten)
+    flows = [result] if first.entered else first.inputs
+    inputs = tuple(operand(f"origin.input{place}", x, _place_in(x, output, at)) for place, x in enumerate(flows))
     links = [link_at(op.op, op.phase, each, op.layer) for op, each in zip(chain, stacks, strict=True)]
     # One forward op's gradient is often several kernels.
     links = [link for link, _ in itertools.groupby(links)]
@@ -77,7 +77,7 @@ def diagnose(trace: OriginTrace, bad: Suspect, program: Program, losses: Sequenc
         bad=(summary.nan or summary.inf) if summary else 0,
         size=summary.size if summary else 0,
         inputs=inputs,
-        output=operand("origin.output", first.output, first.output_overwritten, at),
+        output=operand("origin.output", result, at),
         stack=stack,
         weights_changed=weights_changed,
         can_skip=not weights_changed,
@@ -107,6 +107,11 @@ def undiagnosed(bad: Suspect, failure: str, program: Program, *, can_undo: bool)
         caveat=NOT_EXPLAINED.format(failure),
     )
     return Fault(origin, {})
+
+
+def of_inference(fault: Fault) -> Fault:
+    """Return the fault as one at which no update is at stake."""
+    return replace(fault, origin=structs.replace(fault.origin, is_inference=True, can_skip=False))
 
 
 def completed(batch: Batch, named: Examples | None, adapters: Sequence[Adapter]) -> tuple[Batch, Examples | None]:
@@ -141,5 +146,6 @@ def _cause(op: TracedOp, output: Value | None) -> str:
         return causes.of_entry(op.entered, output.numpy() if output else None, op.is_data)
     arrays = [each.numpy() if each else None for each in map(_readable, op.inputs)]
     dtype = output.dtype if output else ""
-    facts = causes.Facts(op.op, op.kernel, op.phase, arrays, dtype, op.flaws.nan, op.ignored_labels)
+    labels = [flow.label for flow in op.inputs]
+    facts = causes.Facts(op.op, op.kernel, op.phase, arrays, dtype, op.flaws.nan, op.ignored_labels, labels)
     return causes.of_op(facts) if op.computed else f"{op.op} was given this value to fill in; no op computed it."

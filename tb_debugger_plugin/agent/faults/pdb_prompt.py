@@ -23,7 +23,8 @@ def debug(fault: Fault) -> bool:
     if guilty and (guilty.file, guilty.function) != (lines[place].file, lines[place].function):
         warn(f"{guilty.function} has returned, so pdb opens in {lines[place].function}.")
     if not origin.ended_in:
-        warn(f"`continue` {'skips the update and ' * origin.can_skip}trains on; `quit` stops the program.")
+        does = "runs on" if origin.is_inference else f"{'skips the update and ' * origin.can_skip}trains on"
+        warn(f"`continue` {does}; `quit` stops the program.")
     trace = None
     for frame, number in reversed(frames[: place + 1]):
         trace = TracebackType(trace, frame, frame.f_lasti, number)

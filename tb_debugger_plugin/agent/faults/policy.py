@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from threading import get_ident
 from typing import Any, cast
 
@@ -14,7 +14,7 @@ from ...schema.moment import Moment
 from ...schema.origin import Origin
 from ...schema.timeline import Mark
 from .. import contract, log
-from ..contract import FrameworkAdapter, HasMutableState, OriginTrace, Suspect, Update
+from ..contract import BadOutput, FrameworkAdapter, HasMutableState, ModelCall, OriginTrace, Suspect, Update
 from ..demand_keeper import DemandKeeper
 from ..health.sampler import HealthSampler
 from ..program import Program
@@ -24,10 +24,12 @@ from ..stops.run_control import RunControl
 from ..timeline import is_known
 from ..values import State
 from . import examples, standing_down
-from .diagnosis import NOT_EXPLAINED, Fault, completed, diagnose, link_at, undiagnosed
+from .diagnosis import NOT_EXPLAINED, Fault, completed, diagnose, link_at, of_inference, undiagnosed
 from .exceptions import tracebacks
+from .nonfinite import intent
 from .nonfinite.audit import Spoiled, StateAudit
 from .nonfinite.loss_scaling import Overflows
+from .nonfinite.outputs import Outputs
 from .nonfinite.unused import UnusedValues
 from .options import FaultOptions
 from .response import Responder
@@ -35,7 +37,7 @@ from .spikes.detector import SpikeDetector
 
 _MOST_LOSSES = 4096  # They wait for an update. A program that never makes one has them checked this often.
 _RECENT_LOSSES = 8  # These are enough to tell divergence.
-_UNUSED = "A NaN or Inf came up that no update used, so nothing stopped. Health has its origin."
+_UNUSED = "A NaN or Inf came up that is no fault, so nothing stopped. Health has its origin."
 
 
 class FaultPolicy:
@@ -60,6 +62,8 @@ class FaultPolicy:
         self._health = health
         self._settle = settle
         self._unused = UnusedValues(self._publish)
+        self.outputs = Outputs(program, self._unused, lambda: self.checks)
+        self._dying_of: BaseException | None = None  # This error about numbers is ending the program.
         self._losses: dict[FrameworkAdapter, list[Suspect]] = {}
         self._in_a_row = 0  # So many faults have come since the latest healthy update.
         self._first_loss: float | None = None
@@ -87,6 +91,8 @@ class FaultPolicy:
 
     def model_called(self) -> None:
         """Judge what has come since the last update. It counts for the next step, so the last one is ended first."""
+        if self.outputs.standing:
+            self.outputs.take_back_if_training()
         for adapter in self._program.mutable_states:
             if suspects := adapter.written_weights():
                 self._settle()
@@ -156,7 +162,25 @@ class FaultPolicy:
             if moment is None:
                 self._settle()
             moment = moment or self._program.steps.moment
-            self._unused.add(site, moment, partial(self._diagnose, adapter.find_origin, suspect))
+            is_of_step = moment.batch is None and (self.outputs.has_trained or self._program.steps.has_optimizer)
+            if is_of_step or not intent.expects_nans(current_stack()):
+                self._unused.add(site, moment, partial(self._diagnose, adapter.find_origin, suspect))
+
+    def wants_output(self, call: ModelCall) -> bool:
+        return self._demands.current.until_nan and self.outputs.is_wanted(call)
+
+    def outputs_passed(self, count: int = 1, were_cleaned: bool = False) -> None:
+        self.outputs.passed(count, were_cleaned)
+
+    def nonfinite_output(self, adapter: FrameworkAdapter, output: BadOutput) -> None:
+        if not self._demands.current.until_nan:
+            return
+        name = "the model's output" if output.model in ("", "output") else f"the output of {output.model}"
+        suspect = Suspect("value", name, output.tensor, is_unused=True)
+        explain = cache(lambda: of_inference(self._diagnose(adapter.find_origin, suspect)))
+        moment = output.moment or self._program.steps.moment
+        if fault := self.outputs.failed(explain, output.stack, output.is_used, moment, self.responder):
+            self._respond(_ended_by(self._dying_of, fault) if self._dying_of else fault)
 
     def check_losses(self) -> None:
         """Look at the losses that no update has followed. One that the program has seen itself was skipped by it."""
@@ -224,9 +248,15 @@ class FaultPolicy:
         """Check what no update has followed, and answer the error that ended the program if it is a fault."""
         demands, control = self._demands, self._control
         is_explained = False
+        if self.outputs.standing:
+            self.outputs.take_back_if_training()
         if demands.current.until_nan:
-            for adapter in FrameworkAdapter.among(self._program.adapters):
-                adapter.program_ended()
+            self._dying_of = error if error is not None and tracebacks.is_about_numbers(error) else None
+            try:
+                for adapter in FrameworkAdapter.among(self._program.adapters):
+                    adapter.program_ended()
+            finally:
+                self._dying_of = None
         if error is not None:
             self._settle()
             is_explained = demands.current.until_nan and self._died_of_nonfinite(error)
@@ -258,6 +288,9 @@ class FaultPolicy:
         latest: Callable[[], Fault | None] = unused.latest or (lambda: None)
         has_just_seen_one = any(moment.batch is None for _, moment in unused.waiting)
         if tracebacks.is_about_numbers(error):
+            if self.outputs.standing and self.responder.count:
+                self.responder.died()
+                return True
             fault = latest() if unused.waiting else None
             for adapter in contract.ExplainsExceptions.among(self._program.adapters):
                 with self._program.error_boundary.attempt("explain an exception"):
@@ -269,8 +302,7 @@ class FaultPolicy:
         if fault:
             self._losses = {}
             unused.consumed(fault.origin)
-            origin = structs.replace(fault.origin, can_skip=False, ended_in=type(error).__name__)
-            self._respond(replace(fault, origin=origin, frames=tracebacks.read(error).frames))
+            self._respond(_ended_by(error, fault))
         return fault is not None
 
     def _handle(self, adapter: FrameworkAdapter, bad: Suspect, update: Update, fault: Fault | None = None) -> bool:
@@ -337,6 +369,8 @@ class FaultPolicy:
         return self._program.steps.moment.step, self._program.steps.backward_passes
 
     def _respond(self, fault: Fault) -> bool:
+        if self.outputs.standing:
+            self.outputs.take_back_if_training()
         log.note("fault", fault.origin.headline)
         return self.responder.respond(fault, self._in_a_row)
 
@@ -367,5 +401,11 @@ class FaultPolicy:
                 trace = trace._replace(batch=batch, examples=examples)
             fault = diagnose(trace, bad, program, losses, can_undo=can_undo)
         if attempt.failure:
-            return undiagnosed(bad, attempt.failure, program, can_undo=can_undo)
-        return fault
+            fault = undiagnosed(bad, attempt.failure, program, can_undo=can_undo)
+        only_infers = bad.kind == "value" and not (self.outputs.has_trained or program.steps.has_optimizer)
+        return of_inference(fault) if only_infers else fault
+
+
+def _ended_by(error: BaseException, fault: Fault) -> Fault:
+    origin = structs.replace(fault.origin, can_skip=False, ended_in=type(error).__name__)
+    return replace(fault, origin=origin, frames=tracebacks.read(error).frames)

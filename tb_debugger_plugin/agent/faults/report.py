@@ -32,7 +32,9 @@ def as_text(origin: Origin, step: int, recent: Sequence[RecentStep]) -> str:
     operands = [*origin.inputs, *filter(None, [origin.output])]
     for operand in operands:
         at = f"; first bad at {list(operand.first_bad)}" if operand.first_bad and operand is origin.output else ""
-        lines.append(f"  {operand.label or operand.name.removeprefix('origin.')}: {operand.description}{at}")
+        name = operand.name.removeprefix("origin.")
+        name = f"{name} ({operand.label})" if operand.label and origin.kind == "nonfinite" else operand.label or name
+        lines.append(f"  {name}: {operand.description}{at}")
     lines += [""] * bool(operands)
     if origin.kind == "nonfinite":
         chain = list(map(_link, origin.chain))
@@ -43,10 +45,11 @@ def as_text(origin: Origin, step: int, recent: Sequence[RecentStep]) -> str:
     if origin.kind == "exception":
         return "\n".join(lines).rstrip()
     yet = "" if origin.can_skip or origin.ended_in else " yet"
-    lines.append(f"  The weights are {'already changed' if origin.weights_changed else f'not updated{yet}'}.")
+    if not origin.is_inference:
+        lines.append(f"  The weights are {'already changed' if origin.weights_changed else f'not updated{yet}'}.")
     if origin.ended_in:
         lines.append(f"  The program ended with {origin.ended_in} because of it.")
-    return "\n".join([*lines, *([f"  {origin.caveat}"] if origin.caveat else [])])
+    return "\n".join([*lines, *([f"  {origin.caveat}"] if origin.caveat else [])]).rstrip()
 
 
 def in_brief(origin: Origin, step: int) -> tuple[str, dict[str, Any]]:

@@ -1,6 +1,7 @@
 """The file of `--report`, and the arrays beside it."""
 
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,12 @@ class ReportFile:
             self._write(report, self._arrays_path.name),
             write_whole(self._arrays_path, lambda file: np.savez(file, **arrays)),  # type: ignore[arg-type]
         ]
+
+    def remove(self) -> None:
+        """Delete what this process has written."""
+        for path in (self.path, self._arrays_path) if self._main else ():
+            with suppress(OSError):
+                path.unlink()
 
     def cede(self) -> None:
         """Leave the file alone for the rest of the streak, since another rank has written it."""

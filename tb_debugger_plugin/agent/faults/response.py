@@ -25,6 +25,7 @@ from .retention import POLICY
 
 FOUND_FAULT = 3
 MOST_IN_A_ROW = 10  # `skip` gives up at this many. `pause` never does, but then saves only those of a new origin.
+_GOES_ON = "The program goes on. Unless it begins to train, this is a fault."
 
 
 class FaultExit(SystemExit):
@@ -60,10 +61,28 @@ class Responder:
         self._first_of_streak = 0  # Its step.
         self._report_file = ReportFile(self.options.report) if self.options.report else None
         self._printed: Counter[ChainOp] = Counter()
+        self._has_told_of_output = False
+
+    @property
+    def wants_output_fault(self) -> bool:
+        """Whether a bad output is to be explained. Where nobody waits for the next, the first stands for all."""
+        return not self._has_told_of_output or (self.options.on_fault == "pause" and self._program.setup.can_pause)
+
+    def take_back(self) -> None:
+        """Forget the faults so far, which were bad outputs ahead of training. Their saved stops are left."""
+        self.count, self.latest = 0, None
+        self._printed.clear()
+        if self._report_file:
+            self._report_file.remove()
+            self._report_file = ReportFile(self._report_file.path)
+
+    def died(self) -> None:
+        """Note that the program has died of the fault that was reported last."""
+        self.has_died = True
 
     def cell_began(self) -> None:
         """Answer faults afresh in a notebook's next cell, though the last one was ended by one."""
-        self.has_exited = False
+        self.has_exited = self._has_told_of_output = False
 
     def respond(self, fault: Fault, in_a_row: int) -> bool:
         """Return whether somebody chose to apply the bad update. It raises `FaultExit` to end the program."""
@@ -73,6 +92,8 @@ class Responder:
         self.count += 1
         self._in_a_row = in_a_row
         self.has_died = bool(origin.ended_in)
+        self._has_told_of_output |= origin.is_inference
+        goes_on = origin.is_inference and not origin.ended_in  # The program may yet train, and then this is no fault.
         if not (origin.weights_changed or origin.ended_in):  # Else the framework's count may have moved on.
             with self._attempt("read the program's own step"):
                 program.program_step.read(at_once=True)
@@ -87,7 +108,7 @@ class Responder:
             if action == "pause" and program.setup.can_pause:
                 return self._pause(self._saved(stop, fault), fault)
             gives_up = self._reason_to_give_up(fault)
-            self.has_exited = action == "exit" or bool(gives_up)
+            self.has_exited = (action == "exit" and not goes_on) or bool(gives_up)
             stop = self._report_and_save(stop, fault, gives_up or self._outcome(fault, str(Release.UNATTENDED.value)))
             with self._attempt("show a fault"):
                 self._control.show_without_pausing(stop)
@@ -128,7 +149,7 @@ class Responder:
             self._demands.obey(structs.replace(self._demands.orders, until_nan=False))
 
     def _reason_to_give_up(self, fault: Fault) -> str:
-        if self.options.on_fault != "skip" or fault.origin.ended_in:
+        if self.options.on_fault != "skip" or fault.origin.ended_in or fault.origin.is_inference:
             return ""
         if fault.origin.weights_changed:
             return "It is too late to skip the update, so the program is stopped."
@@ -139,6 +160,8 @@ class Responder:
 
     def _outcome(self, fault: Fault, why: str) -> str:
         action = self.options.on_fault
+        if fault.origin.is_inference and not fault.origin.ended_in and action != "pdb":
+            return _GOES_ON
         if action not in ("pause", "skip") or fault.origin.ended_in:
             return ""
         outcome = "the update is skipped and training goes on" if fault.origin.can_skip else "training goes on"

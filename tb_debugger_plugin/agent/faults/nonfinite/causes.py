@@ -1,7 +1,7 @@
 """One plain sentence on why an op gave a NaN or an Inf, judging by its inputs."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +21,7 @@ class Facts:
     dtype: str
     is_nan: bool
     ignored_labels: int = 0
+    labels: Sequence[str] = ()  # Of the inputs.
 
     def numbers(self, place: int) -> Array:
         """Return an input's numbers, or none if there is no such input."""
@@ -69,6 +70,17 @@ def _root(facts: Facts) -> str | None:
     x = facts.numbers(0)
     negative = _count("square root of a negative number", x < 0, "inputs are below 0")
     return negative or _count("division by 0", x == 0, "inputs are 0")
+
+
+def _variance(facts: Facts) -> str | None:
+    """Recognise a negative variance among a batch norm's statistics, where it is the last vector."""
+    place = max((at for at, each in enumerate(facts.inputs) if each is not None and each.ndim == 1), default=None)
+    if place is None or not facts.is_nan or facts.phase != "forward":
+        return None
+    name = facts.labels[place] if facts.labels else ""
+    if not re.search("var", name):  # In training it is given no statistics, and that vector is its bias.
+        return None
+    return _count("square root of a negative variance", facts.numbers(place) < 0, f"values of {name} are below 0")
 
 
 def _division(place: int) -> Callable[[Facts], str | None]:
@@ -173,6 +185,7 @@ _CAUSES: list[tuple[str, Callable[[Facts], str | None]]] = [
     ("nllloss.*|div|mean", _all_ignored),
     ("x?log(2|10|1p|y)?", _log),
     ("r?sqrt", _root),
+    (".*batchnorm.*", _variance),
     ("(real|floor|true)?(div|divide|mod)|fmod|remainder", _division(1)),
     ("addcdiv", _division(2)),
     ("reciprocal|inv|r?sqrtgrad", _division(0)),

@@ -32,6 +32,7 @@ class Flow:
     value: Value | None = None
     source: "TracedOp | None" = None
     overwritten: bool = False
+    label: str = ""  # What the user knows it as: `bn.running_var`, "the output of fc" or "the model's input".
 
 
 @dataclass(eq=False)

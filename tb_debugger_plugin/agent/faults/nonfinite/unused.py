@@ -43,6 +43,9 @@ class UnusedValues:
             self.latest = partial(_traced_late, diagnose, self._origins[site])
         self.waiting.append((self._origins[site], moment))
 
+    def add_known(self, origin: Origin, moment: Moment) -> None:
+        self.waiting.append((origin, moment))
+
     def consumed(self, origin: Origin) -> None:
         """Forget the values of an origin that has become a fault, and so is no finding."""
         self.waiting = [(each, moment) for each, moment in self.waiting if each.chain[0] != origin.chain[0]]
@@ -70,8 +73,9 @@ def _traced_late(diagnose: Callable[[], Fault], earlier: Origin) -> Fault:
 
 
 def _finding(origin: Origin, moment: Moment) -> Finding:
-    where = "a batch that no update used" if moment.batch is None else "an evaluation batch"
-    text = " ".join(filter(None, [f"{origin.headline}, in {where}:", origin.cause, origin.remedy, origin.caveat]))
+    where = "" if origin.is_inference else ", in a batch that no update used"
+    where = where if moment.batch is None else ", in an evaluation batch"
+    text = " ".join(filter(None, [f"{origin.headline}{where}:", origin.cause, origin.remedy, origin.caveat]))
     layer = origin.chain[0].layer
     point = Breakpoint(layer or STEP_START)
     return Finding("unused_nonfinite", point.tensor, text, moment.step, user_line(origin.stack), point, layer=layer)
