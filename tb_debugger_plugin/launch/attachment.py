@@ -24,13 +24,14 @@ from ..agent.faults.response import FaultExit
 from ..agent.observer import Observer
 from ..agent.program import Program
 from ..agent.session import Session
-from ..agent.stacks import current_stack
+from ..agent.stacks import current_stack, is_users
 from ..agent.uplink.connection import Target
 from ..agent.uplink.conversation import Conversation
 from ..saved.redaction import redactor
 from ..schema.health import Finding
 from ..schema.messages import Goodbye
 from .cells import CellWatcher
+from .children import Children
 from .ending import EndingWatcher
 from .exception_inputs import inputs_of
 from .source_loading import keep_sources
@@ -51,6 +52,7 @@ class Attachment:
         self.session = Session(options, self.detach, has_server, observe)
         redactor()  # The program may take a secret out of its environment once it has read it.
         self._patches = Patches()
+        self.children = Children(self.session.report_gap, is_users)
         self.registry = Registry(self.session, self.session.program.set_adapters)
         self.conversation: Conversation | None = None
         self.ending: Goodbye | None = None  # The launcher sets this, since it sees how the script ends.
@@ -81,6 +83,7 @@ class Attachment:
         self._cells = CellWatcher(self.session, partial(self.program_ended, is_final=False))
         keep_sources(self._patches, self.session.lines.loading)
         leave_headroom(self._patches)
+        self.children.install(self._patches)
         atexit.register(self.finish)
         self.registry.start()
         with self.session.error_boundary:
@@ -88,6 +91,7 @@ class Attachment:
 
     def program_ended(self, error: BaseException | None, is_final: bool = True) -> None:
         """Judge how the program or its cell ended. A fault that is found now has nothing left to stop."""
+        self.children.look()
         with suppress(FaultExit):
             self.session.program_ended(error, self._fault_of, is_final)
 
@@ -139,6 +143,7 @@ class Attachment:
             if not self.session.is_open:
                 return
             self._unhook()
+        self.children.look()
         if self.conversation:
             self.session.program.findings.sum_up(with_counts=False)  # The tab has those.
             self.session.listing.flush()
@@ -179,13 +184,19 @@ class Attachment:
             self.session.break_here() if request == "breakpoint" else self.session.request_step()
 
 
+def _prepare_fork() -> None:
+    if attachment := Attachment.current:
+        attachment.children.prepare()
+
+
 def _leave_in_forked_child() -> None:
     """Unhook in a forked child, such as a loader's worker, which must not touch the parent's connection or locks."""
     if attachment := Attachment.current:
         attachment.session.abandon()
         attachment.conversation = None
         attachment._unhook()
+        attachment.children.became_child()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_in_forked_child)
+    os.register_at_fork(before=_prepare_fork, after_in_child=_leave_in_forked_child)

@@ -14,6 +14,7 @@ from ...agent import contract
 from ...agent.console import warn
 from ...agent.contract import Agent, LayerInfo, ModelCall, OriginTrace, RankVote, Suspect
 from ...agent.demand import Demand
+from ...agent.faults.nonfinite.origins import TracedOp
 from ...agent.stacks import current_stack
 from ...agent.values import State, Value
 from ...schema.catalog import Line
@@ -32,10 +33,12 @@ from .foreign import ForeignCode
 from .health import HealthRules
 from .hooks.attention import Attention
 from .hooks.backward import BackwardHooks
+from .hooks.by_hand import HandUpdates
 from .hooks.compiled import CompiledHooks
 from .hooks.data_parallel import Replicas
 from .hooks.deepspeed import DeepSpeedHooks
 from .hooks.gaps import Gaps
+from .hooks.live_models import LiveModels
 from .hooks.loaders import LoaderHooks
 from .hooks.modules import ModuleHooks
 from .hooks.optimizers import OptimizerHooks
@@ -69,6 +72,8 @@ class TorchAdapter(
     contract.NamesLayers,
     contract.CountsUpdates,
     contract.HasGlobalGenerators,
+    contract.FindsModels,
+    contract.TracesState,
 ):
     """The adapter, which also serves as the `Layers` of PyTorch's modules and the `KerasBackend` of Keras on torch."""
 
@@ -101,13 +106,15 @@ class TorchAdapter(
         check = self._check = UpdateCheck(
             agent, self, mode, models, foreign, store, taken, tracer, recording, compiler, self._weights, finder
         )
-        recorder = self._recorder = Recorder(agent, mode, recording, check, tracer, health)
+        by_hand = self._by_hand = HandUpdates(agent, mode, models, check)
+        recorder = self._recorder = Recorder(agent, mode, recording, check, tracer, health, by_hand)
         switches = self._switches = Switches(agent, mode, nesting, models, recorder, tracer, compiler, check, batches)
 
         gaps = self._gaps = Gaps(agent, patches, tracer, self._is_inside_call)
         self._suspensions = Suspensions(agent, patches, tracer)
         attention, replicas = Attention(agent, self, mode, compiler), Replicas(agent, self, mode, models, tracer)
-        optimizers = OptimizerHooks(agent, mode, switches, models, recorder, check, taps, health, gaps)
+        optimizers = OptimizerHooks(agent, mode, switches, models, recorder, check, taps, health, gaps, by_hand)
+        by_hand.check_gradients = optimizers.check_without_optimizer
         modules = ModuleHooks(agent, self, mode, models, recorder, tracer, check, taps, attention, replicas)
         backward = BackwardHooks(
             agent, nesting, mode, switches, models, recorder, tracer, check, taps, optimizers, health, gaps, taken
@@ -115,6 +122,7 @@ class TorchAdapter(
         compiled = CompiledHooks(agent, mode, switches, nesting, recorder, tracer, compiler, modules, optimizers)
         loaders = LoaderHooks(mode, switches, recorder, tracer, batches)
         deepspeed = DeepSpeedHooks(agent, models, foreign, taken, backward, optimizers)
+        live = self._live = LiveModels(agent, mode, models, recorder, self._is_inside_call)
         self._optimizers = optimizers
         self._modules = modules
         self._sampled_pass: Moment | None = None
@@ -135,7 +143,7 @@ class TorchAdapter(
         self.loss_scaled = backward.loss_scaled
         self.apply_gradients = optimizers.apply_for_keras
 
-        for hooks in (compiled, optimizers, replicas, modules, loaders, backward, deepspeed):
+        for hooks in (compiled, optimizers, replicas, modules, loaders, backward, deepspeed, live):
             hooks.install(patches)
         hook_pipeline_messages(agent, patches, mode, recorder, provenance)
         install_workarounds(patches)
@@ -166,6 +174,8 @@ class TorchAdapter(
             self._join_job()
         if mode.is_updating:
             self._optimizers.leave_update()
+        if self._by_hand.version is not None:
+            self._by_hand.model_called()
         if call.records_gradients and call.has_weights and not (mode.is_idle and agent.demand.is_quiet):
             self._switches.claim_thread()
         agent.model_called(call)
@@ -230,6 +240,12 @@ class TorchAdapter(
 
     def state(self) -> Iterator[State]:
         return self._models.state()
+
+    def unlisted_state(self) -> Iterator[State]:
+        return self._live.unlisted_state()
+
+    def trace_state(self, item: State) -> TracedOp | None:
+        return self._weights.trace(item)
 
     def program_step(self, optimizer: object | None) -> int | None:
         count = trainer_step()

@@ -1,6 +1,6 @@
 """Snapshots of the buffers that a forward pass can change, for Skip update and for a replay to start from."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
@@ -32,6 +32,7 @@ class Buffers:
         self._sources: list[Callable[[], Iterable[Any]]] = []  # These list buffers that no module registers.
         self._is_start_of_recording = False  # The copies are of the moment at which a replay would begin.
         self.is_of_this_step = False  # No update has been made since the copies were.
+        self.has_running = False  # `running` may have something.
         self._owners: IdentityMap[bool] = IdentityMap()
         self._saved: list[_Saved] | None = None
         self._on_overflow, self._is_elsewhere = on_overflow, is_elsewhere
@@ -40,6 +41,7 @@ class Buffers:
     def add_model(self, root: Any) -> None:
         """Follow a model's buffers. If it is first called in the middle of a step, they join that step's snapshot."""
         self._unregistered.add_model(root)
+        self.has_running = True
         for module in root.modules():
             if private.buffers_of(module) and not self._owners.get(module):
                 self._owners[module] = True
@@ -58,6 +60,7 @@ class Buffers:
         """Copy the buffers. Most steps have the same ones as the last, and then one op refreshes all the copies."""
         self._is_start_of_recording = self.is_of_this_step = True
         self._unregistered.snapshot()
+        self.has_running = bool(self._owners.entries or self._sources or self._unregistered.followed.entries)
         if not (self._owners.entries or self._sources):
             self._saved = []
             return
@@ -92,6 +95,15 @@ class Buffers:
         if not self.is_of_this_step:
             return []
         return [*(self._saved or ()), *(_Saved(*each, None, "", 0) for each in self._unregistered.before_step())]
+
+    def running(self) -> dict[Hashable, tuple[Any, Any]]:
+        """Return by their place the floats that a forward pass may have changed, each with its copy."""
+        found: dict[Hashable, tuple[Any, Any]] = {
+            id(tensor) if table is None else (id(table), name): (tensor if table is None else table.get(name), copy)
+            for tensor, copy, table, name, _ in self._saved or ()
+            if copy is not None and copy.dtype.is_floating_point
+        }
+        return found | self._unregistered.running()
 
     def unset_before_step(self) -> set[tuple[int, str]]:
         """Return the identity of the table, and the key, of each buffer that had no tensor then."""

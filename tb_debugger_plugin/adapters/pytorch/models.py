@@ -252,6 +252,16 @@ class Models:
         """Return each model with its prefix."""
         return [(root, facts.prefix) for root, facts in self._roots.items()]
 
+    def is_root(self, module: Any) -> bool:
+        return id(module) in self._roots.entries
+
+    def is_listed(self, module: Any) -> bool:
+        return id(module) in self._root_of.entries
+
+    def state_of(self, root: Any) -> Iterator[State]:
+        if facts := self._roots.get(root):
+            yield from self._state_of(root, facts, set())
+
     def saved_names(self) -> dict[int, str]:
         """Return the name of each tensor of `state`, by its identity. Of two with one name, a stop has the later."""
         tensors = {item.name: item.read.args[0] for item in self.state() if isinstance(item.read, partial)}

@@ -5,7 +5,6 @@ import functools
 import importlib
 import inspect
 import itertools
-import multiprocessing
 import operator
 import sys
 import traceback
@@ -50,7 +49,6 @@ ENGINE_ARGUMENTS = (
     "accumulate_grad",
 )
 ENGINE_CALLER = vars(torch.autograd.graph)  # PyTorch's own calls of the engine come from here.
-RUN_BACKWARD = "_engine_run_backward"  # Both `backward` and `grad` of `torch.autograd` end in this function.
 REPLICATE = "_replicate_for_data_parallel"
 NEXT_INDEX = "_next_index"
 PIPELINE_SCHEDULES = "torch.distributed.pipelining.schedules"
@@ -325,13 +323,6 @@ def last_batch_received(iterator: Any) -> int:
     if isinstance(iterator, _MultiProcessingDataLoaderIter):
         return int(iterator._rcvd_idx) - 1 if iterator._in_order else -1
     return 0 if isinstance(iterator, _SingleProcessDataLoaderIter) else -1
-
-
-def process_facts(process: Any) -> tuple[Any, Any, bool]:
-    """Return a process's function and arguments, and whether it will be forked."""
-    method = getattr(process, "_start_method", None) or multiprocessing.get_start_method(allow_none=True)
-    method = method or multiprocessing.get_all_start_methods()[0]
-    return getattr(process, "_target", None), getattr(process, "_args", ()), method == "fork"
 
 
 def in_backward() -> bool:

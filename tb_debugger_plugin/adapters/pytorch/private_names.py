@@ -3,13 +3,12 @@
 Those that private.py binds at its top are checked by importing it. A test fails if it uses one that is in neither.
 """
 
-import multiprocessing.process
 from operator import attrgetter
 
 import torch
 from torch.utils.data import dataloader
 
-from ..common.names import require, require_in_code
+from ..common.names import require_in_code
 from . import private
 
 _IN_TORCH = """
@@ -20,7 +19,7 @@ _C._functorch.is_functorch_wrapped_tensor _C._functorch.maybe_get_bdim _C._get_d
 _C._is_any_autocast_enabled
 _C._pop_torch_dispatch_stack _C._push_on_torch_dispatch_stack _C._should_allow_numbers_as_tensors
 _C.DisableTorchFunction _C.DispatchKey.Python _C.DispatchKey.PythonTLSSnapshot _TorchCompileInductorWrapper
-_TorchCompileWrapper _ops.HigherOrderOperator _ops.OpOverload autograd._engine_run_backward
+_TorchCompileWrapper _ops.HigherOrderOperator _ops.OpOverload
 autograd._unsafe_preserve_version_counter autograd.Variable._execution_engine autograd.forward_ad._current_level
 jit._builtins._find_builtin jit._builtins._get_builtin_table jit._builtins._register_builtin
 nn.Module._call_impl nn.Module._compiled_call_impl nn.Module._replicate_for_data_parallel nn.Module._wrapped_call_impl
@@ -38,8 +37,6 @@ def check() -> None:
     attrgetter(*_IN_TORCH.split())(torch)
     if torch.distributed.is_available():
         attrgetter(*_IN_DISTRIBUTED.split())(torch.distributed)
-    require(multiprocessing.Process, "_start_method")
-    require_in_code(multiprocessing.process.BaseProcess, "_target", "_args")
     require_in_code(torch.nn.Module, *_IN_A_MODULE.split(), "_non_persistent_buffers_set", "_is_replica")
     require_in_code(torch.utils.hooks.RemovableHandle, "hooks_dict_ref")
     require_in_code(torch.utils._device.DeviceContext, "old_device")

@@ -95,7 +95,7 @@ class TracesState(Adapter):
     """For an adapter that may have seen the op which spoiled a weight or a buffer."""
 
     @abstractmethod
-    def trace_state(self, value: Value) -> TracedOp | None:
+    def trace_state(self, item: State) -> TracedOp | None:
         """Return the op that made this tensor of the state non-finite, if it is this adapter's and that is known."""
 
 

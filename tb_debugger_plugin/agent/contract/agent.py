@@ -32,6 +32,9 @@ class FaultEvents(Protocol):
     def checkpoint_saved(self) -> None:
         """Have the state audited, after the program has saved it. On any but the training thread it does nothing."""
 
+    def audit_state(self) -> None:
+        """Have the state audited, since the step has put a NaN or an Inf into it."""
+
     def model_released(self, state: Iterable[State]) -> None:
         """Have a model audited that is being freed. It never pauses or raises: what it finds is answered later."""
 

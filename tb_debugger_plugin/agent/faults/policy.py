@@ -113,6 +113,10 @@ class FaultPolicy:
             self.audit.checkpoint_saved()
             self._answer_audit()
 
+    def audit_state(self) -> None:
+        self.audit.look_at_all()
+        self._answer_audit()
+
     def model_released(self, state: Iterable[State]) -> None:
         if self._is_auditing():
             self.audit.model_released(state)
@@ -270,8 +274,7 @@ class FaultPolicy:
             self.check_losses()
             self._health.program_ended()
         if self._is_auditing():
-            self.audit.program_ended()
-            self._answer_audit()
+            self.audit_state()
 
     def _diagnose_exception(self, error: Exception, diagnose: Callable[[Exception], Fault]) -> Fault:
         with self._program.error_boundary.attempt("explain an exception") as attempt:

@@ -73,7 +73,7 @@ def test_what_a_healthy_program_does_with_nans_is_no_finding(check_no_fault, cas
 @pytest.mark.parametrize(
     ("case", "name"),
     [
-        ("unseen_in_a_forked_process", "forked"),
+        ("unseen_in_a_forked_process", "A process that the program started"),
         ("unseen_in_torch_func", "torch.func"),
         ("unseen_in_a_cuda_graph", "CUDA graph"),
     ],

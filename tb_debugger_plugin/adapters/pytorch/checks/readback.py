@@ -14,7 +14,7 @@ from ..values import is_readable
 
 # On a CPU, stacking several tensors of one shape up to this size is quicker than summing each.
 _SMALL, _FEW = 4096, 2
-_Many = Sequence[Any]
+Many = Sequence[Any]
 
 
 class Readback(Struct):
@@ -26,12 +26,16 @@ class Readback(Struct):
     norm_besides: float
     numbers: Sequence[float]
     others: float
+    is_state_finite: bool
 
 
-def read_back(losses: _Many, tensors: _Many, others: _Many = (), besides: _Many = (), numbers: _Many = ()) -> Readback:
+def read_back(
+    losses: Many, tensors: Many, others: Many = (), besides: Many = (), numbers: Many = (), state: Many = ()
+) -> Readback:
     """Return the norm of all `tensors` together, and the plain sum of `others`, which all have one shape.
 
     The tensors `besides` have a norm of their own. `numbers` have one element each, and come back as they are.
+    Of the `state` it is only said whether it is finite.
     """
     was_recording = torch.is_grad_enabled()
     private.set_grad_enabled(False)
@@ -43,6 +47,8 @@ def read_back(losses: _Many, tensors: _Many, others: _Many = (), besides: _Many 
             besides_end = len(parts)
             parts += map(_mean, numbers)
             numbers_end = len(parts)
+            parts += _norms(state) if state else ()
+            state_end = len(parts)
             for device in {each.device for each in others} if others else ():
                 parts.append(torch.stack([each for each in others if each.device == device]).sum())
             values = _to_host(parts)
@@ -52,7 +58,8 @@ def read_back(losses: _Many, tensors: _Many, others: _Many = (), besides: _Many 
     loss, norm = sum(values[:count]) if count else None, math.hypot(*values[count:norms_end])
     norm_besides = math.hypot(*values[norms_end:besides_end])
     are_finite = math.isfinite((loss or 0) + norm + norm_besides)
-    return Readback(are_finite, loss, norm, norm_besides, values[besides_end:numbers_end], sum(values[numbers_end:]))
+    rest = values[besides_end:numbers_end], sum(values[state_end:]), math.isfinite(sum(values[numbers_end:state_end]))
+    return Readback(are_finite, loss, norm, norm_besides, *rest)
 
 
 def _to_host(scalars: list[Any]) -> list[float]:

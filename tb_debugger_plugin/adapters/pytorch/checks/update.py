@@ -23,8 +23,9 @@ from ..recording.recording import Recording
 from ..taps import as_suspects
 from ..values import flaws_of, is_readable
 from .ranks import Ranks, SharedFault
-from .readback import Readback, read_back
+from .readback import Many, Readback, read_back
 from .reads import ProgramReads
+from .running_state import RunningState
 from .store import JobStore
 from .taken import TakenGradients
 from .weights import Weights
@@ -75,6 +76,7 @@ class UpdateCheck:
     def __post_init__(self) -> None:
         self.losses: list[Any] = []  # No update has followed these yet.
         self.reads = ProgramReads(partial(self._agent.faults.nonfinite_seen, self._adapter))
+        self._running = RunningState(self._agent, self._models.buffers, self._finder)
         self.spike_ranks = Ranks(self._store, "spike")
         self.norm = math.nan  # That of the gradients which the latest check read.
         self.was_clean = True  # That check found nothing non-finite, on any rank.
@@ -132,7 +134,8 @@ class UpdateCheck:
             self._clipping = None
             numbers.append(clipping[0])
         read = partial(self._read_with_trailing, trailing) if trailing else self._read
-        sums = read(gradients, besides, numbers)
+        running = self._running.tensors() if self._models.buffers.has_running else ()
+        sums = read(gradients, besides, numbers, running)
         self.norm = math.hypot(sums.norm, sums.norm_besides)
         if not are_plain:
             values = iter(sums.numbers)
@@ -150,6 +153,8 @@ class UpdateCheck:
         why = self._why_no_skip
         try:
             if is_clean:
+                if not sums.is_state_finite:
+                    self._running.trace_spoiled()
                 if self._batch:
                     self._look_over_batch()
                 is_finite = bool(gradients or self.losses)
@@ -212,21 +217,20 @@ class UpdateCheck:
         is_fault = not (bad.is_unused or (bad.kind == "gradient" and pending and pending.scale))
         return self._finder.find_origin(bad, self._shared, is_fault and self._agent.setup.ends_at_fault, taken)
 
-    def _read(self, tensors: Sequence[Any], besides: Sequence[Any] = (), numbers: Sequence[Any] = ()) -> Readback:
+    def _read(self, tensors: Many, besides: Many = (), numbers: Many = (), state: Many = ()) -> Readback:
         pending = self._tracer.pending
-        sums = read_back(
-            self.losses, tensors, [each.ends for each in pending.ops] if pending.ops else (), besides, numbers
-        )
+        others = [each.ends for each in pending.ops] if pending.ops else ()
+        sums = read_back(self.losses, tensors, others, besides, numbers, state)
         if pending.ops:
             pending.forget() if math.isfinite(sums.others) else pending.settle()
         return sums
 
-    def _read_with_trailing(self, weights: Sequence[Any], own: list[Any], besides: list[Any], numbers: Any) -> Readback:
+    def _read_with_trailing(self, weights: Many, own: Many, besides: list[Any], *rest: Many) -> Readback:
         """Read, and follow a later optimizer's fault back now: after this update the step cannot be replayed."""
         graded = [weight for weight in weights if weight.grad is not None]
-        sums = self._read(own, besides + [weight.grad for weight in graded], numbers)
+        sums = self._read(own, besides + [weight.grad for weight in graded], *rest)
         self._traced_ahead = {}
-        if sums.are_finite or not (sums := self._read(own, besides, numbers)).are_finite:
+        if sums.are_finite or not (sums := self._read(own, besides, *rest)).are_finite:
             return sums
         # An optimizer that is left over from an earlier run may still have that run's bad gradients.
         used = [each for each in graded if self._models.weight_names.get(each) or id(each) in self._recording.known]
@@ -260,14 +264,19 @@ class UpdateCheck:
         self.losses = []
         self._batch = None
 
-    def check_early(self) -> None:
-        """Make room in a recording that holds too much, as when many large batches are accumulated."""
+    def check_after_hand_update(self) -> None:
+        """Check the losses that are left, and the weights that the program has written."""
+        self.check(PendingUpdate(0, [], list)) if self._mode.is_checking else self.pass_over()
+
+    def check_early(self) -> bool:
+        """Let go of the passes so far, as when many large batches are accumulated. Return whether they were finite."""
         recording = self._recording
-        if not recording.backward_passes or self._read(self._all_gradients()).are_finite:
+        if are_finite := not recording.backward_passes or self._read(self._all_gradients()).are_finite:
             if recording.backward_passes:
                 self._models.buffers.recording_moved_on()
             recording.cut(is_early=True)
         recording.raise_limits()
+        return are_finite
 
     def _all_gradients(self) -> list[Any]:
         weights = (weight for weight, _ in self._models.weight_names.items() if weight.is_leaf)
@@ -299,8 +308,6 @@ class UpdateCheck:
 
     def program_ended(self) -> None:
         self._look_over_batch()
-        if suspects := self.weights.at_end():
-            self._agent.faults.check(self._adapter, Update(weights=suspects))
 
     def before_zero_grad(self, weights: list[Any]) -> None:
         """Check gradients that no update has used and that are about to be thrown away, as to skip a batch."""

@@ -9,7 +9,7 @@ from ....agent.contract import Gradient, OriginTrace, Suspect
 from ....agent.faults import examples
 from ....agent.faults.nonfinite.origins import TracedOp, bad_rows, chain_to, entering, listed, next_order, relabel_after
 from ....agent.stacks import RawStack, current_stack, raw_stack, resolved
-from ....agent.values import Flaws
+from ....agent.values import Flaws, State
 from ....schema.catalog import Line
 from ...common.identity import IdentityMap
 from .. import memory, private
@@ -96,12 +96,6 @@ class Weights:
             return []
         return self._unless_finite(weights)
 
-    def at_end(self) -> list[Suspect]:
-        """Return the weights that the last update has spoiled, which no later step will show."""
-        named = self._models.weight_names.items() if self._update else ()
-        weights = [Suspect("weight", name, each) for each, name in named if self._came_flawed.get(each) is False]
-        return [each for each in self._unless_finite(weights) if self._is_updates_doing(each.tensor)]
-
     @staticmethod
     def _unless_finite(weights: list[Suspect]) -> list[Suspect]:
         tensors = [each.tensor.detach() for each in weights if is_readable(each.tensor)]  # FSDP frees some.
@@ -133,6 +127,16 @@ class Weights:
             relabel_after(end, self._written_since, "optimizer")
         self._came_flawed[bad.tensor] = True
         return OriginTrace(end, examples=examples.unknown("it began in the weights, not in the batch"))
+
+    def trace(self, item: State) -> TracedOp | None:
+        """Return the op that is known to have spoiled a weight or a buffer."""
+        if not isinstance(value := item.read(), TorchValue) or (storage := storage_of(value.raw)) is None:
+            return None
+        self._tracer.pending.settle()
+        end = self._tracer.provenance.source_of(value.raw) or self.source(storage, value.flaws(), ())
+        if end and item.trained:
+            relabel_after(end, self._checked, "optimizer")
+        return end
 
     def source(self, storage: int, flaws: Flaws, stack: tuple[Line, ...]) -> TracedOp | None:
         """Explain a storage that no op was seen to make non-finite, if it is a weight's or a buffer's."""

@@ -170,6 +170,7 @@ class BackwardHooks:
         original(tensors, *args, **kwargs)
         self._mode.gradients_computed()
         with self._agent.error_boundary:
+            self._optimizers.by_hand.backward_ended(sets_grad=True)
             self._agent.backward_ended()
 
     def _grad(self, original: Callable[..., Any], outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
@@ -246,7 +247,10 @@ class BackwardHooks:
             for call in self._recorder.recording.calls[-1:]:
                 call.note_backward_end(order)
             self._taps.dataflow.clear()
-        if (demand.replayable or demand.taps) and not agent.has_optimizer:
+        by_hand = self._optimizers.by_hand
+        by_hand.backward_ended(sets_grad=weights is None)
+        is_by_hand = not agent.has_optimizer or (by_hand.leads and not self._check.reads.is_loss_scaled)
+        if (demand.replayable or demand.taps) and is_by_hand:
             if weights is None:
                 nodes = (node for each in filter(is_readable, outputs) for node in accumulators_of(each))
                 pairs = [(node.variable, node.variable.grad) for node in nodes]

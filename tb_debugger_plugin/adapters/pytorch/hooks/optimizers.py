@@ -25,6 +25,7 @@ from ..recording.recorder import Recorder
 from ..replay.replay import CaughtUp
 from ..switches import Switches
 from ..taps import Taps
+from .by_hand import HandUpdates
 from .gaps import Gaps
 from .skips import Skips
 
@@ -59,6 +60,7 @@ class OptimizerHooks:
     _taps: Taps
     _health: HealthRules
     _gaps: Gaps
+    by_hand: HandUpdates
 
     def install(self, patches: Patches) -> None:
         self.count = 0  # So many updates have begun, which is the same on every rank.
@@ -169,6 +171,8 @@ class OptimizerHooks:
         self.count += 1
         if self._skips.uncalled:
             self._skips.end(optimizer)
+        if self.by_hand.is_pending:
+            self.by_hand.optimizer_stepped(optimizer)
         agent.update_began(optimizer)
         if id(optimizer) not in self._models.optimizers.entries:
             self._models.add_optimizer(optimizer)
@@ -228,13 +232,13 @@ class OptimizerHooks:
         self._mode.update_ended()
         self._switches.set()
 
-    def check_without_optimizer(self, pairs: list[tuple[Any, Any]]) -> None:
+    def check_without_optimizer(self, pairs: list[tuple[Any, Any]], why_no_skip: str = "") -> None:
         """Check the gradients of weights that the program updates itself. Skipping zeroes them."""
         self.count += 1
         gradients = [Gradient(self._models.name_of(weight), weight, gradient) for weight, gradient in pairs]
         self._taps.report_gradients(lambda: gradients, None)
         present = [each.gradient for each in gradients if each.gradient is not None]
-        if self._is_skipped(PendingUpdate(self.count, present, lambda: gradients)):
+        if self._is_skipped(PendingUpdate(self.count, present, lambda: gradients, why_no_skip=why_no_skip)):
             self._skips.skip((), present)
 
     def by_engine(self, update: EngineUpdate, run: Callable[[], Any]) -> tuple[Any, bool]:
@@ -272,6 +276,8 @@ class OptimizerHooks:
         with self._recorder.paused:
             with agent.error_boundary:
                 self.count += 1
+                if self.by_hand.is_pending:
+                    self.by_hand.optimizer_stepped(call.optimizer)
                 agent.update_began(call.optimizer)
                 if not agent.demand.is_quiet:
                     self._taps.report_gradients(lambda: call.gradients, call.scale)
@@ -300,6 +306,7 @@ class OptimizerHooks:
         """End an update. Without `named` gradients, it has changed no weight."""
         mode = self._mode
         mode.update_ended()
+        self.by_hand.version = None
         if self._skips.uncalled:
             self._skips.end(optimizer)
         if mode.is_idle and self._agent.demand.is_quiet and not is_accumulating:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -118,6 +118,18 @@ class OriginFinder:
 
     def _request(self, suspect: Any, with_backward: bool) -> Request:
         return Request(self._recording.calls, with_backward, suspect, shows=self._agent.setup.shows_faults)
+
+    def trace_state(self, read: Callable[[], list[Any]]) -> list[TracedOp]:
+        """Find the ops of this step that have spoiled the tensors which `read` gives, and keep them in mind."""
+        ends: list[TracedOp | None] = []
+        self._replayer.begin("finding")
+        if self._replayer.can_run_alone and not self._mode.why_partial:
+            note = lambda replay: ends.extend(map(replay.tracer.provenance.source_of, read()))  # noqa: E731
+            self._replayer.run(Request(self._recording.calls, False, at_end=note))
+        for tensor, end in zip(read(), ends, strict=False):
+            if end:
+                self._tracer.provenance.note_source(tensor, end)
+        return list(filter(None, ends))
 
     def trace_failure(self) -> OriginTrace | None:
         self._tracer.pending.settle()

@@ -138,7 +138,7 @@ class Provenance:
         for each in tensors:
             self._shared[private.storage_key(each)] = StorageWeakRef(each.untyped_storage())
             if own:
-                self._note_source(each, own)
+                self.note_source(each, own)
 
     def allocated(self, tensor: Any, stack: RawStack, phase: Phase, layer: str) -> None:
         storage = StorageWeakRef(tensor.untyped_storage())
@@ -188,7 +188,7 @@ class Provenance:
             )
         else:
             source = entering(self._copy(tensor, flaws), flaws, stack, received=self._expects_received or is_shared)
-        self._note_source(tensor, source)
+        self.note_source(tensor, source)
         return source
 
     def refused(self, kind: OpKind, inputs: list[Any], place: Place) -> None:
@@ -213,7 +213,7 @@ class Provenance:
             for flow, item in zip(flows, call.inputs, strict=True):
                 if flow.value is None and not flow.overwritten:
                     flow.value = self._copy(item, flaws)
-        self._note_source(call.output, op)
+        self.note_source(call.output, op)
         return op
 
     def _flow(self, call: OpCall, item: Any, place: Place) -> Flow:
@@ -261,7 +261,7 @@ class Provenance:
             return None
         return self._spill.keep(value) if self._spill and (self._earlier or flaws.nan) else value.snapshot()
 
-    def _note_source(self, tensor: Any, op: TracedOp) -> None:
+    def note_source(self, tensor: Any, op: TracedOp) -> None:
         stored = private.stored(private.local_shard(tensor))
         self.by_storage[private.storage_key(stored)] = StorageWeakRef(stored.untyped_storage()), op
         self._this_step.append(op)

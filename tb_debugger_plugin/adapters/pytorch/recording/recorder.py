@@ -16,6 +16,7 @@ from ....agent.stacks import raw_stack
 from .. import private
 from ..checks.update import UpdateCheck
 from ..health import HealthRules
+from ..hooks.by_hand import HandUpdates
 from ..mode import Mode
 from ..origins.tracer import Tracer
 from ..threads import ThreadSet
@@ -70,7 +71,14 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
     """The function mode that adds one thread's top-level calls to the recording."""
 
     def __init__(
-        self, agent: Agent, mode: Mode, recording: Recording, check: UpdateCheck, tracer: Tracer, health: HealthRules
+        self,
+        agent: Agent,
+        mode: Mode,
+        recording: Recording,
+        check: UpdateCheck,
+        tracer: Tracer,
+        health: HealthRules,
+        by_hand: HandUpdates,
     ) -> None:
         super().__init__()
         self.recording = recording
@@ -81,6 +89,7 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
         self._check = check
         self._tracer = tracer
         self._health = health
+        self._by_hand = by_hand
         self._contexts = ContextReader()
         self.loading = ThreadSet()  # A data set's transforms may be modules, and are no part of the step.
         private.keep_from_compiler(Recorder.__torch_function__)
@@ -163,6 +172,9 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
         is_differentiable &= torch.is_grad_enabled() and kind.name not in _WITHOUT_GRAPH
         is_recorded = continues or is_differentiable or kind.is_test or kind.is_mode_sensitive
         targets = _targets(kind, args, kwargs) if kind.writes or kwargs else ()
+        if targets and self._by_hand.version is not None and kind.name != "requires_grad_":
+            with self._agent.error_boundary:
+                self._by_hand.before_write(targets)
         # A write to a weight, as in initializing or updating it by hand, must not be done a second time.
         if targets and kind.name != "requires_grad_" and any(each.requires_grad and each.is_leaf for each in targets):
             is_recorded = False

@@ -44,6 +44,7 @@ class Request(NamedTuple):
     only_moment: Moment | None = None  # Only those of this pass. By default, it is the pass that goes wrong.
     substitutes: Mapping[HeldTensor, Any] = {}  # A trial runs on these in the place of the program's tensors.
     measures_gradients: bool = False
+    at_end: Callable[["Replay"], None] | None = None  # It is called while the state is still as the replay has left it.
 
 
 class Replay:
@@ -117,6 +118,8 @@ class Replay:
             for weight, _ in self._gradients.values():
                 if self._is_suspect(weight) and weight.grad is not None:
                     self._examine(weight.grad)
+            if self._request.at_end:
+                self._request.at_end(self)
             if self._request.measures_gradients:
                 computed = (weight.grad for weight, _ in self._gradients.values() if is_readable(weight.grad))
                 self.gradient_norm = math.hypot(*self._norms, *(TorchValue(each).norm() for each in computed))

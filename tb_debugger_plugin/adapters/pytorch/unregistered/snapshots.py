@@ -4,7 +4,7 @@ Most such tensors are constants, and a frozen model is too large to copy at ever
 surveys, which look at all of them. What a survey sees change within its step is followed at every step from then on.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -37,7 +37,7 @@ class Snapshots:
 
     def __init__(self, on_overflow: Callable[[], None], is_elsewhere: Callable[[Any], bool]) -> None:
         self._on_overflow, self._is_elsewhere = on_overflow, is_elsewhere
-        self._followed: IdentityMap[dict[Path, Note]] = IdentityMap()  # These are as the step found them.
+        self.followed: IdentityMap[dict[Path, Note]] = IdentityMap()  # These are as the step found them.
         self._surveyed: IdentityMap[dict[Path, Note]] = IdentityMap()  # The others, as their latest survey did.
         self._in_survey: IdentityMap[bool] = IdentityMap()
         self._new: IdentityMap[bool] = IdentityMap()  # No step has begun with these modules yet.
@@ -58,7 +58,7 @@ class Snapshots:
             self.end_survey()
         if self._late.entries:
             self._put_back_late()
-        if self._followed.entries:
+        if self.followed.entries:
             self._refresh()
         self._steps += 1
         due = self._new if self._steps & (self._steps - 1) else self._surveyed
@@ -68,7 +68,7 @@ class Snapshots:
 
     def forget(self) -> None:
         self._steps, self.is_surveying = 0, False
-        self._followed, self._in_survey = IdentityMap(), IdentityMap()
+        self.followed, self._in_survey = IdentityMap(), IdentityMap()
         for _, notes in self._surveyed.items():
             notes.clear()
 
@@ -83,7 +83,7 @@ class Snapshots:
         """Most steps have the same tensors as the last, and then one op refreshes all the copies."""
         same = []
         with private.unobserved():
-            for module, notes in self._followed.items():
+            for module, notes in self.followed.items():
                 for path, note in notes.items():
                     if (item := value_at(module, path)) is note.item and note.fits_copy():
                         same.append(note)
@@ -97,7 +97,7 @@ class Snapshots:
         with private.unobserved(), torch.inference_mode(False):
             found = []
             for module in modules:
-                followed, notes = self._followed.get(module) or (), {}
+                followed, notes = self.followed.get(module) or (), {}
                 for path, item in places_of(module):
                     if path not in followed:
                         notes[path] = Note.of(item)
@@ -107,7 +107,7 @@ class Snapshots:
             if recounts:
                 copied = (it for _, notes in self._surveyed.items() for it in notes.values() if it.copy is not None)
                 self._copied_bytes = sum(each.size for each in copied)
-                self._followed_bytes = sum(it.size for _, notes in self._followed.items() for it in notes.values())
+                self._followed_bytes = sum(it.size for _, notes in self.followed.items() for it in notes.values())
             if found:
                 self._look_at(sorted(found, key=lambda each: each[2][each[1]].size))
 
@@ -153,8 +153,8 @@ class Snapshots:
 
     def _follow(self, module: Any, path: Path, note: Note, size: int) -> None:
         self._followed_bytes += size
-        if (notes := self._followed.get(module)) is None:
-            notes = self._followed[module] = {}
+        if (notes := self.followed.get(module)) is None:
+            notes = self.followed[module] = {}
         notes[path] = note
         (self._surveyed.get(module) or {}).pop(path, None)
 
@@ -162,7 +162,7 @@ class Snapshots:
         """Return these modules' other places. An attribute may have been made since the survey."""
         found = []
         for module, _ in modules.items() if self._steps else ():
-            notes, followed = self._surveyed.get(module) or {}, self._followed.get(module) or ()
+            notes, followed = self._surveyed.get(module) or {}, self.followed.get(module) or ()
             for path, item in () if self._is_elsewhere(module) else places_of(module):
                 if path in notes or (len(path) == 1 and path not in followed):
                     found.append(_Place(module, path, notes.get(path) or Note(MISSING), item))
@@ -170,7 +170,7 @@ class Snapshots:
 
     def _of_step(self) -> list[_Place]:
         """Return the places whose notes are of this step's beginning."""
-        own = [(module, notes) for module, notes in self._followed.items() if not self._is_elsewhere(module)]
+        own = [(module, notes) for module, notes in self.followed.items() if not self._is_elsewhere(module)]
         followed = [_Place(it, path, then, value_at(it, path)) for it, notes in own for path, then in notes.items()]
         return followed + self._not_followed(self._in_survey)
 
@@ -179,6 +179,11 @@ class Snapshots:
         with private.unobserved():
             copied = (each for each in self._of_step() if each.then.copy is not None and torch.is_tensor(each.item))
             return [(it.item, it.then.copy) for it in copied if it.then.is_replaced_by(it.item) or it.then.differs()]
+
+    def running(self) -> dict[Hashable, tuple[Any, Any]]:
+        """Return by their place the followed tensors, each with its copy."""
+        notes = [(module, path, note.copy) for module, notes in self.followed.items() for path, note in notes.items()]
+        return {(id(module), path): (value_at(module, path), copy) for module, path, copy in notes if copy is not None}
 
     def roll_back(self) -> list[Any]:
         """Put back what a skipped batch has changed, and return the tensors written to.

@@ -13,6 +13,7 @@ from ....schema.catalog import STEP_START, user_line
 from ....schema.control import Breakpoint
 from ....schema.health import Finding
 from ....schema.origin import Origin
+from ....tensors.summary import blocks
 from ...contract import FindsModels, TracesState
 from ...program import Program
 from ...values import Flaws, State, Value
@@ -79,7 +80,7 @@ class StateAudit:
     def checkpoint_saved(self) -> None:
         self._checkpoints += 1
         if (began := time.monotonic()) >= self._next_checkpoint or self._checkpoints <= _FREE_CHECKPOINTS:
-            self._look(self._everything(), is_last_chance=True)
+            self.look_at_all()
             self._next_checkpoint = began + (time.monotonic() - began) / _CHECKPOINT_SHARE
 
     def model_released(self, state: Iterable[State]) -> None:
@@ -87,7 +88,7 @@ class StateAudit:
         for name in self._look(state, is_last_chance=True):
             self._known.pop(name, None)
 
-    def program_ended(self) -> None:
+    def look_at_all(self) -> None:
         self._look(self._everything(), is_last_chance=True)
 
     def reported(self, name: str) -> None:
@@ -136,7 +137,7 @@ class StateAudit:
         assert known is not None
         meant = known.meant
         new = Flaws(flaws.nan > meant.nan, flaws.pos_inf > meant.pos_inf, flaws.neg_inf > meant.neg_inf)
-        if new == Flaws(neg_inf=True) and not (item.trained or known.is_reported) and _is_mask(value):
+        if new == Flaws(neg_inf=True) and not (item.trained or known.is_reported) and _is_mask(item.name, value):
             known.meant, new = flaws, Flaws()
         if not new:
             known.good_at, known.is_reported = self._program.steps.moment.step, False
@@ -154,7 +155,7 @@ class StateAudit:
             text = f"{what} already held {_kind_of(flaws)} when first seen{rows}."
         else:
             text = f"{what} became {_kind_of(flaws)} {_when(good_at, step)}{rows}."
-        ends = (each.trace_state(value) for each in TracesState.among(self._program.adapters))
+        ends = (each.trace_state(first) for each in TracesState.among(self._program.adapters))
         end = next(filter(None, ends), None)
         if end is None or chain_to(end)[0].entered:
             end = unseen(UNKNOWN_OP, "optimizer" if is_trained else "forward", (), None, flaws, f"{text} {_UNWATCHED}")
@@ -168,9 +169,10 @@ def _is_meant(item: State, flaws: Flaws) -> bool:
     return not (flaws.nan or (flaws.pos_inf and flaws.neg_inf))
 
 
-def _is_mask(value: Value) -> bool:
-    """Return whether it has only one other number besides -Inf."""
-    return len({number for piece in Value(value.numpy()).pieces() for number in np.unique(piece)[:3].tolist()}) <= 2
+def _is_mask(name: str, value: Value) -> bool:
+    """Return whether it has just one other number besides -Inf."""
+    numbers = (number for piece in blocks(value.numpy()) for number in np.unique(piece)[:3].tolist())
+    return not _STATISTICS.search(name) and len(set(numbers)) == 2
 
 
 def _kind_of(flaws: Flaws) -> str:

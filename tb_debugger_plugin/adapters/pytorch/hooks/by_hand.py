@@ -1,0 +1,102 @@
+"""Following the updates that a program writes by hand although it has an optimizer.
+
+One such write between two passes may only perturb the weights, as SAM and adversarial training do. So they end steps
+once more of them have come in a row than an optimizer's update has ever followed.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ....agent.contract import Agent, Update
+from ...common.identity import Reference
+from .. import private
+from ..checks.update import UpdateCheck
+from ..mode import Mode
+from ..models import Models
+from ..values import storage_of
+
+_MOST_INSIDE_A_STEP = 64
+_HAS_BEGUN = "the program updates its weights by hand, and has begun to"
+
+
+@dataclass(eq=False)
+class HandUpdates:
+    """The program's own update, which the agent takes for one more optimizer.
+
+    A write is seen as the recorder meets it, or else by the version of one weight.
+    """
+
+    _agent: Agent
+    _mode: Mode
+    _models: Models
+    _check: UpdateCheck
+    check_gradients: Callable[[list[tuple[Any, Any]], str], None] = lambda pairs, why_no_skip: None
+    leads: bool = False  # These updates end the steps, so gradients are checked as soon as they are computed.
+    version: int | None = None  # The witness had this after the latest backward pass, which no update has followed.
+    is_pending: bool = False  # An optimizer's update is to be reported here.
+    _witness: Callable[[], Any] = lambda: None
+    _sets_grad: bool = True
+    _storages: set[int | None] | None = None
+    _is_written: bool = False
+    _precedes_optimizer: bool = False  # The latest write was followed by an optimizer's update, as a weight decay is.
+    _in_a_row: int = 0
+    _usual: int = 1
+
+    def backward_ended(self, sets_grad: bool) -> None:
+        self._sets_grad, self._storages = sets_grad, None
+        if (witness := self._witness()) is None or not witness.requires_grad:
+            if not (weights := self._learning()):
+                return
+            self._witness = Reference(witness := weights[-1])
+        self.version = private.version(witness)
+
+    def _learning(self) -> list[Any]:
+        models = self._models
+        if models.is_sharded or models.gradient_takers.entries or not self._agent.has_optimizer:
+            return []
+        weights = (each for each, _ in models.weight_names.items() if each.requires_grad and each.is_leaf)
+        return [each for each in weights if each.grad is not None or not self._sets_grad]
+
+    def before_write(self, targets: Sequence[Any]) -> None:
+        """Check the gradients ahead of the first write to a weight, after which their pass cannot be run again."""
+        if self._is_written or not any(each.ndim or each.requires_grad for each in targets):
+            return
+        if self._storages is None:
+            self._storages = set(map(storage_of, self._learning())) - {None}
+        if self._storages.isdisjoint(map(storage_of, targets)):
+            return
+        self._is_written = self.is_pending = True
+        is_left = self.leads or self._precedes_optimizer or self._check.reads.is_loss_scaled
+        if self._mode.is_checking and not is_left and not self._check.check_early():
+            self.check_gradients([(each, each.grad) for each in self._learning()], _HAS_BEGUN)
+
+    def model_called(self) -> None:
+        """End the step, if the weights have been written since its backward pass and that is the program's update."""
+        agent, witness = self._agent, self._witness()
+        if not (self._is_written or (witness is not None and private.version(witness) != self.version)):
+            return
+        self.version, self._is_written, self.is_pending = None, False, True
+        self._in_a_row += 1
+        if self._in_a_row <= self._usual:
+            return
+        if is_taking_over := not self.leads:
+            self.leads, self._precedes_optimizer = True, False
+            agent.optimizer_made(self)
+        agent.update_began(self)
+        self._check.check_after_hand_update()
+        self._models.buffers.update_ended()
+        agent.update_ended(self)
+        for _ in range(self._usual * is_taking_over):
+            agent.updates_ran(self, 1)
+            if self._mode.is_checking:
+                agent.faults.found_finite(Update())
+
+    def optimizer_stepped(self, optimizer: Any) -> None:
+        """Give the lead back. What was written by hand just ahead of this update was a part of its step."""
+        if self.leads:
+            self._agent.optimizer_made(optimizer)
+        if self._in_a_row <= _MOST_INSIDE_A_STEP:
+            self._usual = max(self._usual, self._in_a_row)
+        self._precedes_optimizer, self._in_a_row = self._is_written, 0
+        self.leads = self._is_written = self.is_pending = False
