@@ -219,6 +219,7 @@ class Session:
                 stack.enter_context(self.setup.using(options))
                 stack.enter_context(self.faults.responding_as(options))
                 self._follow_new_orders()
+                self.faults.audit.block_began()
             yield
 
     def program_ended(

@@ -17,6 +17,7 @@ def test_a_randomly_spoiled_tensor_is_always_named_and_a_healthy_job_is_left_in_
     for seed, log in enumerate(logs):
         first, _, said = log.partition("\n")
         if name := json.loads(first.removeprefix("spoiled ")):
+            assert "Tagger" not in said  # That would be an earlier job's model.
             is_fault = re.search(r"^(NaN|[+-]Inf) (born|came) in", said, re.MULTILINE)
             assert is_fault or re.search(rf"nonfinite-state[^$]*? {re.escape(name)}\b", said), (seed, log)
         else:
@@ -39,7 +40,7 @@ def test_a_write_after_the_last_update_is_a_fault_though_the_model_is_freed(chec
 @pytest.mark.parametrize("how", ["data", "replaced", "attribute"])
 def test_a_running_mean_that_the_step_before_has_spoiled_has_its_line(check_fault, how):
     report = check_fault(PROGRAM, "running_centre", how, step=6, phase="forward", op="div", cause="That was in step 5")
-    assert ("The buffer centre.centre became NaN at step 5" in report["text"]) == (how != "attribute")
+    assert ("The buffer centre.centre became NaN" in report["text"]) == (how != "attribute")
 
 
 @pytest.mark.parametrize(("how", "step"), [("in_place", 3), ("in_place", 7), ("through_data", 8), ("in_place", 9)])

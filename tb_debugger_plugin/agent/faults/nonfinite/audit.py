@@ -13,6 +13,7 @@ from ....schema.catalog import STEP_START, user_line
 from ....schema.control import Breakpoint
 from ....schema.health import Finding
 from ....schema.origin import Origin
+from ....tensors.limits import MIB
 from ....tensors.summary import blocks
 from ...contract import FindsModels, TracesState
 from ...program import Program
@@ -24,6 +25,8 @@ _CHECKPOINT_SHARE = 0.005
 # Unlike other buffers, these never hold a NaN as a placeholder.
 _STATISTICS = re.compile(r"(running|moving)_(mean|var)|batch_stats")
 _UNWATCHED = "The op that wrote it was not watched."
+_COPIED = "This line wrote it, and no op was seen to compute it."
+_KEPT_BYTES = 64 * MIB
 _NOT_AUDITED = "Some weights and buffers could not be looked at: {}."
 
 
@@ -37,6 +40,14 @@ class _Known:
     is_reported: bool = False
 
 
+class _Found(NamedTuple):
+    """A tensor with flaws that it had not before."""
+
+    item: State
+    flaws: Flaws
+    good_at: int | None
+
+
 class Spoiled(NamedTuple):
     """The tensors that one audit has found newly non-finite, with what is known of the first."""
 
@@ -47,9 +58,12 @@ class Spoiled(NamedTuple):
     end: TracedOp
 
     def finding(self, origin: Origin) -> Finding:
-        how = _UNWATCHED if self.end.is_unseen else f"{origin.headline}: {origin.cause}"
-        line = user_line(origin.stack)
-        return Finding("nonfinite_state", self.names[0], f"{self.text} {how}", self.step, line, Breakpoint(STEP_START))
+        text = (
+            self.end.cause if self.end.cause.startswith(self.text) else f"{self.text} {origin.headline}: {origin.cause}"
+        )
+        return Finding(
+            "nonfinite_state", self.names[0], text, self.step, user_line(origin.stack), Breakpoint(STEP_START)
+        )
 
 
 class StateAudit:
@@ -58,6 +72,7 @@ class StateAudit:
     def __init__(self, program: Program) -> None:
         self.waiting: list[Spoiled] = []  # The policy has yet to answer these.
         self.has_new_models = False
+        self.most_seen = 0  # One audit has looked at so many tensors.
         self._program = program
         self._known: dict[str, _Known] = {}
         self._sampled_step: int | None = None
@@ -70,6 +85,12 @@ class StateAudit:
         """Note what their buffers came with, ahead of the first call that could change them."""
         self.has_new_models = False
         self._look(each for each in self._program.state() if each.kind == "buffer" and each.name not in self._known)
+
+    def block_began(self) -> None:
+        """Excuse what is spoiled already in models that have not been called, which earlier tests may have left."""
+        waiting = list(self.waiting)
+        self._look(self._unlisted(), is_last_chance=True)
+        self.waiting = waiting
 
     def step_sampled(self) -> None:
         moment = self._program.steps.moment
@@ -107,30 +128,34 @@ class StateAudit:
         if known and known.good_at is not None and not known.meant:
             when = _when(known.good_at, self._program.steps.moment.step)
             first.cause = f"T{first.entered[1:]} became {_kind_of(first.flaws)} {when}{_rows_of(first.output)}."
-            first.cause += f" {_UNWATCHED}"
+            first.cause += f" {_UNWATCHED} This line is where it was next used."
             first.op = first.kernel = UNKNOWN_OP
             first.phase, first.is_unseen = "forward", True
 
     def _everything(self) -> Iterator[State]:
-        others = (each.unlisted_state() for each in FindsModels.among(self._program.adapters))
-        yield from chain(self._program.state(), *others)
+        return chain(self._program.state(), self._unlisted())
+
+    def _unlisted(self) -> Iterator[State]:
+        for adapter in FindsModels.among(self._program.adapters):
+            yield from adapter.unlisted_state()
 
     def _look(self, state: Iterable[State], is_last_chance: bool = False) -> list[str]:
         """Audit these, and return their names. What is bad at first sight is left for its own step to explain."""
         program, names = self._program, []
-        found: dict[bool, list[tuple[State, Flaws]]] = {}
+        found: dict[bool, list[_Found]] = {}
         with program.lock, program.error_boundary.attempt("look at the weights and buffers") as attempt:
             for item in state:
                 if item.kind in ("weight", "buffer") and (value := item.read()).dtype != "string":
                     names.append(item.name)
-                    if flaws := self._new_flaws(item, value, is_last_chance):
-                        found.setdefault(item.trained and program.steps.backward_passes > 0, []).append((item, flaws))
+                    if new := self._compare(item, value, is_last_chance):
+                        found.setdefault(item.trained and program.steps.backward_passes > 0, []).append(new)
             self.waiting += [self._spoiled(group, is_trained) for is_trained, group in found.items()]
         if attempt.failure:
             program.findings.add_gap("audit", _NOT_AUDITED.format(attempt.failure))
+        self.most_seen = max(self.most_seen, len(names))
         return names
 
-    def _new_flaws(self, item: State, value: Value, is_last_chance: bool) -> Flaws:
+    def _compare(self, item: State, value: Value, is_last_chance: bool) -> _Found | None:
         flaws, known = value.flaws(), self._known.get(item.name)
         if is_new := known is None or known.shape != value.shape:
             known = self._known[item.name] = _Known(value.shape, flaws if _is_meant(item, flaws) else Flaws())
@@ -142,14 +167,14 @@ class StateAudit:
         if not new:
             known.good_at, known.is_reported = self._program.steps.moment.step, False
         if not new or known.is_reported or (is_new and not is_last_chance):
-            return Flaws()
+            return None
         known.is_reported = True
-        return new
+        return _Found(item, new, known.good_at)
 
-    def _spoiled(self, group: list[tuple[State, Flaws]], is_trained: bool) -> Spoiled:
-        (first, flaws), names = group[0], [item.name for item, _ in group]
-        step, good_at, value = self._program.steps.moment.step, self._known[first.name].good_at, first.read()
-        what = f"The {listed(first.kind if all(each.kind == first.kind for each, _ in group) else 'tensor', names)}"
+    def _spoiled(self, group: list[_Found], is_trained: bool) -> Spoiled:
+        (first, flaws, good_at), names = group[0], [each.item.name for each in group]
+        step, value = self._program.steps.moment.step, first.read()
+        what = f"The {listed(first.kind if all(each.item.kind == first.kind for each in group) else 'tensor', names)}"
         rows = _rows_of(value) if len(names) == 1 else ""
         if good_at is None:
             text = f"{what} already held {_kind_of(flaws)} when first seen{rows}."
@@ -158,7 +183,9 @@ class StateAudit:
         ends = (each.trace_state(first) for each in TracesState.among(self._program.adapters))
         end = next(filter(None, ends), None)
         if end is None or chain_to(end)[0].entered:
-            end = unseen(UNKNOWN_OP, "optimizer" if is_trained else "forward", (), None, flaws, f"{text} {_UNWATCHED}")
+            stack, kept = end.stack if end else (), value.snapshot() if value.nbytes <= _KEPT_BYTES else None
+            cause = f"{text} {_COPIED if stack else _UNWATCHED}"
+            end = unseen(UNKNOWN_OP, "optimizer" if is_trained else "forward", stack, kept, flaws, cause)
         return Spoiled(names, is_trained, text, step, end)
 
 
