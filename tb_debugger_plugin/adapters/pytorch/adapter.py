@@ -47,6 +47,7 @@ from .hooks.workarounds import hook_pipeline_messages, install_workarounds
 from .mode import Mode
 from .models import Models
 from .origins.finder import OriginFinder
+from .origins.labels import Labels
 from .origins.provenance import Provenance
 from .origins.tracer import Tracer
 from .recording.batches import LoadedBatches
@@ -87,7 +88,7 @@ class TorchAdapter(
         mode = self._mode = Mode(threading.get_ident(), agent.setup.traces_ops, self._announce_tracing)
         models = self._models = Models(agent, mode)
         compiler = self._compiler = Compiler(agent, patches)
-        provenance = Provenance(lambda *storage: self._weights.source(*storage))
+        provenance = Provenance(lambda *storage: self._weights.source(*storage), Labels(models.state))
         tracer = self._tracer = Tracer(agent, mode, nesting, provenance, guard=None)
         self._weights: Weights = Weights(models, tracer)
         recording = Recording(provenance.outlived)
@@ -178,6 +179,10 @@ class TorchAdapter(
             self._by_hand.model_called()
         if call.records_gradients and call.has_weights and not (mode.is_idle and agent.demand.is_quiet):
             self._switches.claim_thread()
+        elif mode.thread != threading.get_ident() and mode.is_checking and not agent.has_optimizer:
+            self._switches.claim_idle_thread()
+        if self._check.outputs.is_busy and mode.thread == threading.get_ident():
+            self._check.outputs.before_call(call)
         agent.model_called(call)
         moment = agent.moment
         if moment.batch is None:
@@ -187,7 +192,7 @@ class TorchAdapter(
         if self._compiler.exists:
             self._switches.set_compilation()
         if mode.is_recording and mode.thread == threading.get_ident():
-            self._check.model_called(moment)
+            self._check.model_called(call, moment)
             # The agent asks for a snapshot only while it may have to skip an update.
             if not (mode.is_checking or self._models.buffers.is_of_this_step or moment.batch is not None):
                 self.snapshot_buffers()

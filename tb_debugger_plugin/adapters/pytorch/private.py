@@ -266,7 +266,7 @@ def gradient_hook_tables(weight: Any) -> list[dict[int, Any]]:
     """Return the table of the hooks that see a weight's gradient on its way to `.grad`, and those of later hooks."""
     tables = [weight._backward_hooks or {}, weight._post_accumulate_grad_hooks or {}]
     with unobserved(), torch.inference_mode(False), torch.enable_grad():
-        if has_plain_storage(weight) and not torch.nn.parameter.is_lazy(weight):
+        if has_plain_storage(weight) and not (torch.nn.parameter.is_lazy(weight) or weight.is_inference()):
             node = weight.view_as(weight).grad_fn.next_functions[0][0]
             with node.register_hook(print) as joined:  # A node shows its table only to a hook that joins it.
                 tables.append(joined.hooks_dict_ref())

@@ -71,6 +71,12 @@ class Switches:
         elif (thread := threading.get_ident()) != self._mode.thread and self._recorder.running is None:
             self._mode.thread_took_over(thread)
 
+    def claim_idle_thread(self) -> None:
+        """Record this thread, which only runs a model, if the recorded one has ended or has run none."""
+        is_alive = any(each.ident == self._mode.thread for each in threading.enumerate())
+        if self._mode.thread is not None and not (is_alive and self._check.has_met_model):
+            self.claim_thread()
+
     def _take_modes_off(self) -> None:
         self._tracer.turn_on_this_thread(False)
         private.set_function_mode(self._recorder, False)

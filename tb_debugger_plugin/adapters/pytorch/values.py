@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -47,7 +48,7 @@ def flaws_of(tensor: Any) -> Flaws:
 
 
 def tensors_in(item: Any, depth: int = 0) -> Iterator[Any]:
-    """Yield the tensors in nested tuples, lists and dicts, always in the same order.
+    """Yield the tensors in nested tuples, lists, dicts and dataclasses, always in the same order.
 
     Healthy steps call it, so unlike `containers.leaves` it names nothing, and runs no code of another mapping.
     """
@@ -57,6 +58,9 @@ def tensors_in(item: Any, depth: int = 0) -> Iterator[Any]:
         for each in item.values() if isinstance(item, dict) else item:
             if type(each) not in (int, float, bool, str):
                 yield from tensors_in(each, depth + 1)
+    elif (fields := getattr(type(item), "__dataclass_fields__", None)) or type(item) is SimpleNamespace:
+        parts = vars(item) if hasattr(item, "__dict__") else {name: getattr(item, name, None) for name in fields or ()}
+        yield from tensors_in(parts, depth + 1)
 
 
 def _has_memory(tensor: Any) -> bool:

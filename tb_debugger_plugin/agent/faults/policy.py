@@ -91,8 +91,6 @@ class FaultPolicy:
 
     def model_called(self) -> None:
         """Judge what has come since the last update. It counts for the next step, so the last one is ended first."""
-        if self.outputs.standing:
-            self.outputs.take_back_if_training()
         for adapter in self._program.mutable_states:
             if suspects := adapter.written_weights():
                 self._settle()
@@ -144,6 +142,8 @@ class FaultPolicy:
     def found_finite(self, update: Update) -> None:
         self.checks += 1
         self._applied = None
+        if self.outputs.standing:
+            self.outputs.take_back_if_training()
         if self.overflows.in_a_row or self._unused.latest:
             self.overflows.end_streak()
             self._unused.forget_latest()
@@ -168,7 +168,7 @@ class FaultPolicy:
             moment = moment or self._program.steps.moment
             is_of_step = moment.batch is None and (self.outputs.has_trained or self._program.steps.has_optimizer)
             if is_of_step or not intent.expects_nans(current_stack()):
-                self._unused.add(site, moment, partial(self._diagnose, adapter.find_origin, suspect))
+                self._unused.add(site, moment, partial(self._diagnose, adapter.find_origin, suspect), not is_of_step)
 
     def wants_output(self, call: ModelCall) -> bool:
         return self._demands.current.until_nan and self.outputs.is_wanted(call)

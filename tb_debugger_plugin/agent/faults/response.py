@@ -139,7 +139,7 @@ class Responder:
         origin, recent = fault.origin, self._program.timeline.recent()
         text, data = report.in_brief(origin, stop.step)
         with self._attempt("word a report"):
-            text = report.as_text(origin, stop.step, recent)
+            text = report.as_text(origin, stop.step, recent, stop.batch if origin.is_inference else None)
         with self._attempt("word a report"):
             data = report.as_data(origin, stop, recent)
         return FaultReport(text, data)

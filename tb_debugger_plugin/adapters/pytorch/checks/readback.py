@@ -51,7 +51,7 @@ def read_back(
             state_end = len(parts)
             for device in {each.device for each in others} if others else ():
                 parts.append(torch.stack([each for each in others if each.device == device]).sum())
-            values = _to_host(parts)
+            values = to_host(parts)
     finally:
         private.set_grad_enabled(was_recording)
     count = len(losses)
@@ -62,7 +62,7 @@ def read_back(
     return Readback(are_finite, loss, norm, norm_besides, *rest)
 
 
-def _to_host(scalars: list[Any]) -> list[float]:
+def to_host(scalars: list[Any]) -> list[float]:
     """Read them. Those of a model that is spread over several devices meet on one, so that there is still one read."""
     on_device = next(itertools.filterfalse(memory.is_on_host, scalars), None)
     if on_device is None:

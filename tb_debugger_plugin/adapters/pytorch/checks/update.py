@@ -7,7 +7,7 @@ from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
 
-from ....agent.contract import Agent, FrameworkAdapter, Gradient, OriginTrace, Suspect, Update
+from ....agent.contract import Agent, FrameworkAdapter, Gradient, ModelCall, OriginTrace, Suspect, Update
 from ....agent.demand import Demand
 from ....agent.faults import standing_down
 from ....schema.moment import Moment
@@ -22,6 +22,7 @@ from ..recording.calls import Call
 from ..recording.recording import Recording
 from ..taps import as_suspects
 from ..values import flaws_of, is_readable
+from .outputs import ModelOutputs
 from .ranks import Ranks, SharedFault
 from .readback import Many, Readback, read_back
 from .reads import ProgramReads
@@ -77,10 +78,11 @@ class UpdateCheck:
         self.losses: list[Any] = []  # No update has followed these yet.
         self.reads = ProgramReads(partial(self._agent.faults.nonfinite_seen, self._adapter))
         self._running = RunningState(self._agent, self._models.buffers, self._finder)
+        self.outputs = ModelOutputs(self._agent, self._adapter, self._recording, self.reads)
         self.spike_ranks = Ranks(self._store, "spike")
         self.norm = math.nan  # That of the gradients which the latest check read.
         self.was_clean = True  # That check found nothing non-finite, on any rank.
-        self.met_unseen_ops = False
+        self.met_unseen_ops = self.has_met_model = False
         self._ranks = Ranks(self._store, "nonfinite")
         self.has_stages = False  # Each rank runs some of a pipeline's stages.
         self._pending: PendingUpdate | None = None
@@ -100,6 +102,8 @@ class UpdateCheck:
         self.losses.append(loss)
 
     def backward_ended(self) -> None:
+        if self.outputs.is_busy:  # They were a part of the step.
+            self.outputs.forget()
         self._recording.backward_ended()
         if not self._has_seen_backward:
             self._has_seen_backward = True
@@ -260,6 +264,7 @@ class UpdateCheck:
         return self._agent.faults.check(self._adapter, Update())
 
     def forget(self) -> None:
+        self.outputs.forget()
         self._recording.clear()
         self.losses = []
         self._batch = None
@@ -282,16 +287,19 @@ class UpdateCheck:
         weights = (weight for weight, _ in self._models.weight_names.items() if weight.is_leaf)
         return [gradient for weight in weights if (gradient := weight.grad) is not None and is_readable(gradient)]
 
-    def model_called(self, moment: Moment) -> None:
-        recording, agent = self._recording, self._agent
+    def model_called(self, call: ModelCall, moment: Moment) -> None:
+        recording, agent, latest = self._recording, self._agent, self._batch
         if self._batch is not None and moment != self._batch:
             calls = self._look_over_batch()
-            if not any(call.losses for call in calls) and (moment.batch is not None or not agent.has_optimizer):
+            if not any(each.losses for each in calls) and (moment.batch is not None or not agent.has_optimizer):
                 trains = agent.has_optimizer
                 recording.drop_batch([each for each in recording.calls if each.moment.batch is not None or not trains])
         self._batch = moment if moment.batch is not None or not agent.has_optimizer else None
         if self.reads.has_reported:
             self.reads.batch_began()
+        if self._batch or not self._has_seen_backward:
+            self.has_met_model = True
+            self.outputs.expect(call, begins_batch=moment != latest)
 
     def _look_over_batch(self) -> list[Call]:
         calls = [call for call in self._recording.calls if call.moment == self._batch] if self._batch else []
@@ -303,10 +311,13 @@ class UpdateCheck:
         """Let go of an evaluation batch, so that it keeps no model alive while another is built, as in a sweep."""
         recording = self._recording
         if recording.calls and self._batch and self._batch.batch is not None and not recording.backward_passes:
+            self.outputs.settle()
             self._look_over_batch()
             self.forget()
 
     def program_ended(self) -> None:
+        self.outputs.settle()
+        self.reads.confirm_doubt()
         self._look_over_batch()
 
     def before_zero_grad(self, weights: list[Any]) -> None:

@@ -20,6 +20,7 @@ from ..mode import Mode
 from ..models import Models, is_engine, is_keras
 from ..origins.tracer import Tracer
 from ..recording.recorder import Recorder
+from ..replay.replay import Replay
 from ..taps import Taps
 from ..values import is_readable
 from .attention import Attention
@@ -119,6 +120,8 @@ class ModuleHooks:
                     return self._recompute(partial(run, *args, **kwargs), layer)
             if not backend.nesting.depth:
                 with agent.error_boundary:
+                    if self._check.outputs.is_busy and self._recorder.is_at_top:
+                        self._check.outputs.given(module, args, kwargs)
                     self._report(module, layer)
             if self._mode.is_recording or agent.demand.inspects:  # A stop at its inputs may yet begin the recording.
                 run = partial(self.record, module, layer, run)
@@ -186,12 +189,26 @@ class ModuleHooks:
     def record(self, module: Any, layer: LayerInfo, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Run a layer, and record it if it is at the top level."""
         if not self._recorder.is_at_top:
-            return run(*args, **kwargs)
+            replay = self._mode.replay
+            return self._replay(replay, layer, run, args, kwargs) if replay else run(*args, **kwargs)
+        if self._check.reads.doubt:
+            self._check.reads.went_on_with(args, kwargs)
         name = layer.type if layer.name == "output" or not layer.is_model else layer.name
         input_name = layer.input_name if layer.is_model else ""
         # A saved stop needs the generators as the pass began, even if only its loss draws from them.
         draws = layer.is_model and self._agent.demand.keeps_watched
         return self._recorder.record(name, "python", module, run, args, kwargs, draws, module, input_name)
+
+    def _replay(self, replay: Replay, layer: LayerInfo, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Run a layer again, and name its tensors in case the origin op is given one."""
+        labels, name = replay.tracer.provenance.labels, "the model" if layer.name == "output" else f"layer {layer.name}"
+        if self._backend.nesting.depth == 1 and layer.is_model:
+            with self._agent.error_boundary, private.unobserved():
+                labels.name([args, kwargs], "the model's input" if layer.name == "output" else f"the input of {name}")
+        output = run(*args, **kwargs)
+        with self._agent.error_boundary, private.unobserved():
+            labels.name(output, f"the output of {name}")
+        return output
 
     def _recompute(self, run: Callable[[], Any], layer: LayerInfo) -> Any:
         """Run a layer that activation checkpointing computes again in the backward pass. Only its gradient is new."""

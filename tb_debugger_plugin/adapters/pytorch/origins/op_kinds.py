@@ -21,6 +21,8 @@ rand_like randn randn_like relu sigmoid sign tanh threshold_backward max_pool2d_
 _NOTHING = """
 empty empty_like empty_strided empty_permuted new_empty new_empty_strided resize set _unsafe_view _efficientzerotensor
 """
+# Their schemas call them views, but they may copy. Only in inference mode do they come whole.
+_MAY_COPY = frozenset({"to", "reshape", "reshape_as", "flatten", "contiguous"})
 _IGNORES_TARGET = frozenset({"copy", "fill", "zero", "uniform", "normal", "bernoulli", "exponential", "random"})
 # These kernels pass scratch space on to a later op, which holds Infs or stray bytes when all is well. Only so
 # many of their results, counted from the first, are numbers. The arguments that take such space back go by name.
@@ -66,7 +68,12 @@ def classify(op: Any) -> OpKind:
     gives_tensors = any("Tensor" in str(result.type) for result in schema.returns)
     if "c10d" in space:
         return kind("collective")
-    if op.is_view or plain in _EMPTY or not (written or gives_tensors) or space == "profiler":
+    if (
+        (op.is_view and name not in _MAY_COPY)
+        or plain in _EMPTY
+        or not (written or gives_tensors)
+        or space == "profiler"
+    ):
         return kind("nothing", allocates="empty" in plain)
     reads_target = any(isinstance(each, int) for each in written) and plain not in _IGNORES_TARGET
     role: Literal["moves", "computes"] = "moves" if plain in _MOVING and space == "aten" else "computes"

@@ -18,6 +18,7 @@ from ....schema.origin import Phase
 from ....tensors.limits import MIB
 from .. import private
 from ..values import TorchValue, is_readable, tensors_in
+from .labels import Labels
 from .op_kinds import OpKind
 
 _COPIED_BYTES = 1024 * MIB  # Per step, of the inputs and outputs of ops that may turn out to be the origin.
@@ -75,7 +76,7 @@ def storage_under(tensor: Any) -> int:
 class Provenance:
     """The links from each op with a non-finite output to the ops that made its non-finite inputs."""
 
-    def __init__(self, weight_source: WeightSource, earlier: "Provenance | None" = None) -> None:
+    def __init__(self, weight_source: WeightSource, labels: Labels, earlier: "Provenance | None" = None) -> None:
         """A replay has one of its own, and falls back on the `earlier` one for tensors from before it."""
         # The weak reference keeps a storage's address from being reused while it is a key here.
         self.by_storage: dict[int, tuple[StorageWeakRef, TracedOp]] = {}
@@ -87,6 +88,7 @@ class Provenance:
         self.sent: TracedOp | None = None  # This made the step's first non-finite tensor to go into a collective op.
         self._graph: Place | None = None  # The step's latest captured graph was replayed here.
         self._weight_source = weight_source
+        self.labels = labels
         self._earlier = earlier
         self._allocations: dict[int, _Maker] = {}  # These are the step's own.
         self._makers: dict[int, _Maker] = {}
@@ -106,7 +108,7 @@ class Provenance:
         self._copied = _COPIED_BYTES
 
     def for_replay(self) -> "Provenance":
-        return Provenance(self._weight_source, self)
+        return Provenance(self._weight_source, self.labels.afresh(), self)
 
     def expect_received(self, is_expected: bool) -> None:
         self._expects_received = is_expected
@@ -211,6 +213,7 @@ class Provenance:
         if op.computed or not op.causes():
             op.output, op.output_overwritten = self._copy(call.output, flaws), self._has_changed(call, call.output)
             for flow, item in zip(flows, call.inputs, strict=True):
+                flow.label = self.labels.of(item) if op.computed else ""
                 if flow.value is None and not flow.overwritten:
                     flow.value = self._copy(item, flaws)
         self.note_source(call.output, op)
@@ -283,6 +286,7 @@ class Provenance:
         self._shared, self._copied, self.latest, self.sent, self._labels = {}, 0, None, None, None
         if not (self.by_storage or self._earlier_steps):
             return
+        self.labels = self.labels.afresh()
         self.by_storage = {key: entry for key, entry in self.by_storage.items() if not entry[0].expired()}
         self._earlier_steps.append([op for _, op in self.by_storage.values()] if self._this_step else [])
         self._this_step = []

@@ -238,6 +238,8 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
                 guard.after(kind, args, result)
             if self.is_tracing:
                 self._trace(kind, args, kwargs, result, before)
+                if guard:
+                    self.provenance.labels.op_ran(args, result, bool(kind.written))
         except Exception:
             with self._agent.tracing():
                 raise

@@ -4,7 +4,7 @@ import bisect
 import copy
 import operator
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any, Literal
 
@@ -15,6 +15,7 @@ from ....agent.stacks import RawStack
 from ....schema.moment import Moment
 from .. import private
 from ..values import tensors_in
+from .caches import EarlierCache, is_cache, noted
 from .context import CallContext
 
 _DEEPEST = 6
@@ -58,6 +59,11 @@ class Call(Struct, eq=False):
     def arguments(self, value_of: Callable[[Any], Any]) -> tuple[Any, dict[str, Any]]:
         """Rebuild its arguments, with `value_of(reference)` in the place of each tensor."""
         return _unpack(self.args, value_of), {name: _unpack(each, value_of) for name, each in self.kwargs.items()}
+
+    def refer_to(self, others: Mapping[Any, "HeldTensor"]) -> None:
+        """Put these in the place of some of its references."""
+        self.args, self.kwargs = _swapped(self.args, others), {k: _swapped(v, others) for k, v in self.kwargs.items()}
+        self.inputs = [others.get(each, each) for each in self.inputs]
 
     def note_compiled(self) -> None:
         self.is_compiled = True
@@ -131,6 +137,8 @@ def pack(item: Any, refer: Callable[[Any], Any], depth: int = 0) -> Any:
         return _like(item, [pack(each, refer, depth + 1) for each in item])
     if isinstance(item, dict):
         return Packed(item if kind is not dict else {}, {k: pack(v, refer, depth + 1) for k, v in item.items()})
+    if is_cache(item) and not torch.is_grad_enabled():
+        return noted(item)
     if depth < _DEEPEST_OBJECT and not callable(item) and not isinstance(item, _OPAQUE):
         fields = {name: each for name, each in getattr(item, "__dict__", {}).items() if list(tensors_in(each))}
         if fields:
@@ -144,11 +152,19 @@ def _unpack(item: Any, value_of: Callable[[MadeTensor | HeldTensor], Any]) -> An
     if isinstance(item, list | tuple) and type(item) not in PLAIN:
         return _like(item, [_unpack(each, value_of) for each in item])
     if not isinstance(item, Packed):
-        return item
+        return item.rebuilt() if isinstance(item, EarlierCache) else item
     rebuilt = copy.copy(item.original)
     for key, part in item.parts.items():
         (rebuilt if isinstance(rebuilt, dict) else vars(rebuilt))[key] = _unpack(part, value_of)
     return rebuilt
+
+
+def _swapped(item: Any, others: Mapping[Any, HeldTensor]) -> Any:
+    if isinstance(item, list | tuple) and type(item) not in PLAIN:
+        return _like(item, [_swapped(each, others) for each in item])
+    if isinstance(item, Packed):
+        return Packed(item.original, {key: _swapped(part, others) for key, part in item.parts.items()})
+    return others.get(item, item) if isinstance(item, MadeTensor) else item
 
 
 def _like(sequence: Any, items: list[Any]) -> Any:

@@ -41,8 +41,11 @@ class ContextReader:
     def take(self, module: Any, runs_python: bool, draws: bool) -> "CallContext":
         with_gradients = torch.is_grad_enabled()
         autocast = autocast_dtypes() if private.is_any_autocast_on() else None
+        infers = not with_gradients and torch.is_inference_mode_enabled()
         if module is None:
-            return CallContext(with_gradients, autocast, Generators(runs_python) if draws or runs_python else None)
+            return CallContext(
+                with_gradients, infers, autocast, Generators(runs_python) if draws or runs_python else None
+            )
         plan = self._plans.get(module)
         calls = plan.calls + 1 if plan else 1
         if plan is None or not calls & (calls - 1):
@@ -56,7 +59,7 @@ class ContextReader:
                     copy.pop(name, None)
         # A framework's own layers draw from no generator but PyTorch's.
         generators = Generators(with_host=bool(copies)) if plan.draws or draws else None
-        return CallContext(with_gradients, autocast, generators, copies, module, private.is_training(module))
+        return CallContext(with_gradients, infers, autocast, generators, copies, module, private.is_training(module))
 
 
 def _may_draw(layer: Any) -> bool:
@@ -89,6 +92,7 @@ class CallContext(Struct, frozen=True):
     """The modes, generators and attributes that a call began with."""
 
     records_gradients: bool
+    is_in_inference_mode: bool = False  # Outside it, the tensors that were made in it cannot be written to.
     autocast: dict[str, Any] | None = None  # This has the dtype for each type of device on which it was on.
     generators: Generators | None = None
     attributes: list[tuple[dict[str, Any], dict[str, Any]]] | None = None
@@ -107,6 +111,8 @@ class CallContext(Struct, frozen=True):
             attributes.update(earlier)
         autocast = self.autocast or {}
         with ExitStack() as stack:
+            if self.is_in_inference_mode:
+                stack.enter_context(torch.inference_mode())
             stack.enter_context(torch.set_grad_enabled(self.records_gradients))
             for device in autocast.keys() | autocast_dtypes().keys():
                 # The cache would hand the replay's casts to the real step, or the real step's to the replay.

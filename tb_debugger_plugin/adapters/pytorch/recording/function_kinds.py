@@ -7,11 +7,11 @@ from typing import Any, Literal, NamedTuple
 # They give no tensor to compute with. A pattern covers `is_cuda` and its like.
 _QUERIES = re.compile(
     r"is_\w+|_is_\w+|size|dim|ndimension|numel|nelement|stride|data_ptr|element_size|\w*storage\w*|get_device|has_names"
-    r"|__(len|hash|repr|deepcopy|reduce_ex|setstate|dir|dlpack\w*)__|record_stream|share_memory_|_set_grad_enabled"
+    r"|__(len|hash|deepcopy|reduce_ex|setstate|dir|dlpack\w*)__|record_stream|share_memory_|_set_grad_enabled"
     r"|_has_compatible_shallow_copy_type|_record_function\w+|register_post_accumulate_grad_hook|device|_parse_to"
 )
 _TENSOR_PROPERTIES = frozenset({"data", "T", "mT", "H", "mH", "real", "imag"})
-_READS = frozenset({"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__format__", "is_nonzero"})
+_READS = {"item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__format__", "__repr__", "is_nonzero"}
 _TESTS = frozenset({"isnan", "isinf", "isfinite"})
 _IN_PLACE = re.compile(r"\w*[^_]_|__(i(add|sub|mul|truediv|div|floordiv|mod|pow|and|or|xor)|setitem)__")
 _DRAWS = re.compile(

@@ -124,7 +124,11 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
             if is_heavy or len(recording.calls) > recording.most_calls:
                 self._check.check_early()
             is_plain = not (is_code or draws or private.is_any_autocast_on())
-            context = CallContext(torch.is_grad_enabled()) if is_plain else self._contexts.take(module, is_code, draws)
+            context = (
+                CallContext(True)
+                if is_plain and torch.is_grad_enabled()
+                else self._contexts.take(module, is_code, draws)
+            )
             stack, node, needs_gradients = raw_stack(skip=2), private.next_sequence_number(), role in _OF_GRADIENTS
             call = Call(name, role, function, stack, self._agent.moment, context, node, needs_gradients, input_name)
             recording.begin(call, args, kwargs)
@@ -148,6 +152,9 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
             except Exception:
                 with self._agent.error_boundary:
                     raise
+        if self._check.outputs.is_busy:
+            with self._agent.error_boundary:
+                self._check.outputs.call_ended(call, args, kwargs, result)
         return result
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -160,6 +167,8 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
 
     def _op(self, kind: FunctionKind, function: Any, args: Any, kwargs: Any) -> Any:
         recording, is_differentiable = self.recording, False
+        if self._check.reads.doubt and not kind.is_test:
+            self._check.reads.went_on_with(args, kwargs)
         if kind.is_mode_sensitive and "out" not in kwargs:
             run = partial(self._tracer.run_untraced, kind.name, function)
             return self.record(kind.name, "op", function, run, args, kwargs)
@@ -220,7 +229,10 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
         result = function(*args, **kwargs)
         if kind.role == "read" and args and (made := recording.made(args[0])):
             with self._agent.error_boundary:
-                self._check.reads.read(made, args[0], result)
+                if self._check.outputs.is_busy:
+                    self._check.outputs.read(args[0])
+                if kind.name != "__repr__":  # A table of metrics may well have gaps.
+                    self._check.reads.read(made, args[0], result)
         return result
 
 

@@ -195,6 +195,19 @@ class Recording:
         live = {each for each in calls[-_RECENT:] if each.cuts < _MOST_CUTS and _has_live_tensor(each)}
         self._drop(set(calls), set(), live, ages=True)
 
+    def begin_at(self, call: Call) -> None:
+        """Drop the batches ahead of a call that was given nothing bad, so that a loop of such calls replays briefly."""
+        earlier = {
+            x for x in self.calls if x.moment != call.moment and (x.moment.batch is None) == (call.moment.batch is None)
+        }
+        made = {x: x.real() for x in call.inputs if type(x) is MadeTensor and x.call in earlier}
+        if not earlier or any(
+            x.requires_grad or real is None or x.version != private.version(real) for x, real in made.items()
+        ):
+            return
+        call.refer_to({each: self._hold(real, call) for each, real in made.items()})
+        self._drop(earlier, set(), set(), ages=False)
+
     def clear(self) -> None:
         self._keep_only(set())
         self.backward_passes = 0

@@ -73,7 +73,7 @@ class Outputs:
             self._unused.add(stack, moment, diagnose)
             if stack not in self._printed and self._unused.latest:
                 self._printed.add(stack)
-                warn(report.as_text(self._unused.latest().origin, moment.step, self._program.timeline.recent()))
+                warn(report.as_text(self._unused.latest().origin, moment.step, (), moment.batch))
         elif responder.wants_output_fault:
             fault = diagnose()
             self.standing.append(_Standing(fault.origin, moment, intent.is_made_up(fault.batch), responder))

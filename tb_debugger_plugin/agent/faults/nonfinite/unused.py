@@ -13,6 +13,7 @@ from ....schema.moment import Moment
 from ....schema.origin import ChainOp, Origin
 from ..diagnosis import Fault
 from ..examples import unknown
+from . import intent
 
 _ALWAYS_TRACED = 8  # After this many at one place in the program, only every doubling of the count is followed back.
 _MOST_FINDINGS = 100
@@ -34,14 +35,16 @@ class UnusedValues:
         self._counts: Counter[Hashable] = Counter()
         self._origins: dict[Hashable, Origin] = {}
 
-    def add(self, site: Hashable, moment: Moment, diagnose: Callable[[], Fault]) -> None:
+    def add(self, site: Hashable, moment: Moment, diagnose: Callable[[], Fault], may_be_meant: bool = False) -> None:
+        """Hold a value back, unless it `may_be_meant` and the code that made it goes on to expect NaNs."""
         count = self._counts[site] = self._counts[site] + 1
         if count <= _ALWAYS_TRACED or count.bit_count() == 1:
             fault = diagnose()
             self.latest, self._origins[site] = lambda: fault, fault.origin
         else:
             self.latest = partial(_traced_late, diagnose, self._origins[site])
-        self.waiting.append((self._origins[site], moment))
+        if not (may_be_meant and intent.expects_nans(self._origins[site].stack)):
+            self.waiting.append((self._origins[site], moment))
 
     def add_known(self, origin: Origin, moment: Moment) -> None:
         self.waiting.append((origin, moment))
