@@ -21,11 +21,8 @@ _TENSORS_NAMED = 5
 def as_text(origin: Origin, step: int, recent: Sequence[RecentStep], batch: int | None = None) -> str:
     first, spike = origin.chain[0], origin.spike
     rank, phase = "" if origin.rank is None else f" on rank {origin.rank}", "" if spike else f" ({first.phase})"
-    lines = [
-        f"{origin.headline}{phase} at step {step}{'' if batch is None else f', in evaluation batch {batch},'}{rank}".rstrip(
-            ","
-        )
-    ]
+    within = "" if batch is None else f", in evaluation batch {batch}"
+    lines = [f"{origin.headline}{phase} at step {step}{rank}{within}"]
     if first.file and first.line:
         lines += _quoted(first.file, first.line)
     if first.library and first.op != "input":
