@@ -196,17 +196,14 @@ class Recording:
         self._drop(set(calls), set(), live, ages=True)
 
     def begin_at(self, call: Call) -> None:
-        """Drop the batches ahead of a call that was given nothing bad, so that a loop of such calls replays briefly."""
-        earlier = {
-            x for x in self.calls if x.moment != call.moment and (x.moment.batch is None) == (call.moment.batch is None)
-        }
+        """Drop the batches that led to this call, which was given nothing bad, so that a long loop replays briefly."""
+        is_of_step = call.moment.batch is None
+        earlier = {x for x in self.calls if x.moment != call.moment and (x.moment.batch is None) == is_of_step}
         made = {x: x.real() for x in call.inputs if type(x) is MadeTensor and x.call in earlier}
-        if not earlier or any(
-            x.requires_grad or real is None or x.version != private.version(real) for x, real in made.items()
-        ):
-            return
-        call.refer_to({each: self._hold(real, call) for each, real in made.items()})
-        self._drop(earlier, set(), set(), ages=False)
+        are_intact = (real is not None and x.version == private.version(real) for x, real in made.items())
+        if made and all(are_intact) and not any(each.requires_grad for each in made):
+            call.refer_to({each: self._hold(real, call) for each, real in made.items()})
+            self._drop(earlier, set(), set(), ages=False)
 
     def clear(self) -> None:
         self._keep_only(set())
