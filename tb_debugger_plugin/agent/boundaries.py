@@ -48,7 +48,7 @@ class Boundaries:
             if demand.keeps_watched:  # That is so exactly while a stop could be shown.
                 self._read_program_step()
             if demand.decider.follows_lines:
-                self._lines.follow()
+                self._lines.boundary_crossed()
             return
         with self._program.lock:
             for boundary in boundaries:
@@ -64,7 +64,7 @@ class Boundaries:
                     self._begin_pass()
                 else:
                     self._end_evaluation(is_mid_step="step_began" not in boundaries)
-            self._lines.follow()
+            self._lines.boundary_crossed()
         self.detach_if_told()
         if self._observer:
             self.tell_observer(self._observer, boundaries)

@@ -16,6 +16,9 @@ class ProgramStep:
         self._steps, self._adapters = steps, adapters
         self._offset = 0
         self._due = 0.0
+        self._read_at = 0
+        # A skipped update is a step of the program's loop, though an optimizer's count leaves it out.
+        self._unmatched_skips = self._uncounted_skips = 0
 
     def at(self, step: int) -> int | None:
         """Return the program's own number for our step, or None if it is the same."""
@@ -23,6 +26,9 @@ class ProgramStep:
 
     def expire(self) -> None:
         self._due = 0.0
+
+    def update_may_be_skipped(self) -> None:
+        self._unmatched_skips += 1
 
     def read(self, at_once: bool) -> None:
         """Read the framework's count if that is due. Call it between updates, when both counts stand still."""
@@ -34,4 +40,12 @@ class ProgramStep:
         counts = (adapter.program_step(optimizer) for adapter in CountsUpdates.among(self._adapters))
         own_count = updates if self._steps.ends_at == "update" else None
         count = next((each for each in counts if each is not None), own_count)
-        self._offset = 0 if count is None else count - self._steps.moment.step
+        step = self._steps.moment.step
+        lag = 0 if count is None else step + self._offset - self._uncounted_skips - count
+        if 0 <= lag <= step - self._read_at:
+            skips = min(lag, self._unmatched_skips)
+            self._unmatched_skips -= skips
+            self._uncounted_skips += skips
+        else:  # The count has been loaded, or is another optimizer's.
+            self._unmatched_skips = self._uncounted_skips = 0
+        self._offset, self._read_at = 0 if count is None else count + self._uncounted_skips - step, step

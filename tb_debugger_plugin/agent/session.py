@@ -69,6 +69,7 @@ class Session:
         self.demands = demands = DemandKeeper(program, self.live, self.health, observer)
         self.control = RunControl(program, demands, self._stop_ended)
         self.lines = LineControl(program, demands, self.control)
+        self._line_moments = self.lines.moments
         self.boundaries = Boundaries(
             program, steps, demands, self.control, self.lines, self.health, self.live, observer, self._detach_once
         )
@@ -107,6 +108,8 @@ class Session:
         boundaries.cross(crossed := steps.model_called(call))
         if self._observer:
             boundaries.tell_observer(self._observer, ())
+        if self.setup.has_server:
+            self._line_moments.pass_reached(call)
         demand = self.demands.current
         if demand.samples_health:
             self.health.model_called()
@@ -145,6 +148,8 @@ class Session:
             self._claim_thread()
         if crossed := self._steps.backward_began():
             self.boundaries.cross(crossed)
+            if self.setup.has_server:
+                self._line_moments.pass_reached(None)
         if self._observer:
             self._observer.backward_began()
 
@@ -155,6 +160,8 @@ class Session:
     def update_began(self, optimizer: object) -> None:
         if crossed := self._steps.update_began(optimizer):
             self.boundaries.cross(crossed)
+        if self._line_moments.awaits_update:
+            self._line_moments.update_reached()
 
     def gradients_ready(
         self, gradients: Mapping[str, tuple[Value, Write | None]], traced: tuple[Line, ...] = ()
@@ -189,9 +196,8 @@ class Session:
     def break_here(self, traced: tuple[Line, ...] = ()) -> None:
         if not traced:
             self._claim_thread()
-        self.settle()
         with self.program.lock:
-            self.control.break_here(traced)
+            self.control.break_here(traced, self._line_moments.here())
 
     def request_step(self) -> None:
         self.boundaries.cross(self._steps.before_request())

@@ -54,7 +54,7 @@ def line_at(path: str, number: int, function: str) -> Line:
 
 def forget_lines() -> None:
     line_at.cache_clear()
-    _line_of.cache_clear()
+    line_of.cache_clear()
 
 
 def was_in_a_stack(path: str) -> bool:
@@ -82,12 +82,12 @@ def raw_stack(below: FrameType | None = None, skip: int = 0) -> RawStack:
 
 def resolved(stack: RawStack) -> tuple[Line, ...]:
     """Return the lines as `current_stack` would have."""
-    lines = [_line_of(code.co_filename, code, offset) for code, offset in stack if not is_own(code.co_filename)]
+    lines = [line_of(code.co_filename, code, offset) for code, offset in stack if not is_own(code.co_filename)]
     return from_first_user_frame(lines[:_DEPTH][::-1])
 
 
 @lru_cache(maxsize=8192)
-def _line_of(path: str, code: CodeType, offset: int) -> Line:
+def line_of(path: str, code: CodeType, offset: int) -> Line:
     """Return an instruction's line. The path is given because code objects from different files can be equal."""
     number = next((line for start, end, line in code.co_lines() if start <= offset < end and line), code.co_firstlineno)
     return line_at(path, number, code.co_name)

@@ -64,6 +64,7 @@ class Steps:
         self.backward_passes = 0
         self._is_shown = False
         self._step = self._part = 0
+        self._ended = Moment()  # The last pass of the step before.
         self._names = CallNames()
         self._batch: _Batch | None = None
         self._learning: set[str] = set()  # The models that this pass has called with gradients.
@@ -84,6 +85,17 @@ class Steps:
     def next_step(self) -> int:
         """The step whose start comes next."""
         return self._step + (self.phase is not Phase.WAITING)
+
+    @property
+    def latest_pass(self) -> Moment:
+        """The training pass that ran last, whatever has been evaluated since, unless `tbdbg.step` has ended it."""
+        is_over = self.phase is Phase.WAITING and self._step and self.ends_at != "request"
+        return self._ended if is_over else Moment(self._step, None, self._part)
+
+    @property
+    def between_batches(self) -> Moment:
+        """The moment of a place outside any batch, where the step is the number of those that are over."""
+        return Moment(self._step + 1) if self.phase is Phase.UPDATED else Moment(self._step, None, self._part)
 
     @property
     def names(self) -> CallNames:
@@ -295,7 +307,7 @@ class Steps:
         self._close_pass()
         self.phase = Phase.WAITING
         self.endings += 1
-        self._step, self._part = self._step + 1, 0
+        self._ended, self._step, self._part = self.moment, self._step + 1, 0
         self._note_moment()
         return ("step_ended",)
 

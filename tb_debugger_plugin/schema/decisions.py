@@ -2,8 +2,9 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Protocol
 
 from ..tensors import expressions
@@ -39,7 +40,7 @@ class OperandSource(Protocol):
     def variables(self) -> Variables | None:
         """Return the variables of the user's innermost frame, if the program's frames can be read."""
 
-    def operand(self, name: str, back: int) -> tuple[Array, Moment]:
+    def operand(self, name: str, back: int, now: Moment) -> tuple[Array, Moment]:
         """Return the latest value, or with `back` the one before it. Raise `NoValueYet` if there is none."""
 
 
@@ -71,6 +72,16 @@ class _Hit:
     variables: Variables | None = None
 
 
+def _carry_over(hits: Counter[Breakpoint], points: Sequence[Breakpoint]) -> None:
+    """Keep a count for just these breakpoints. One that takes another's place is that one, edited."""
+    place = attrgetter("tensor", "file", "line", "action")
+    gone = set(hits.copy()) - set(points)  # A copy, as another thread may be counting.
+    counts = {place(point): hits.pop(point) for point in gone}
+    for point in points:
+        if point not in hits:
+            hits[point] = counts.pop(place(point), 0)
+
+
 class Decider:
     """One set of orders, indexed for the questions that are asked at every tensor."""
 
@@ -88,8 +99,7 @@ class Decider:
                 self._breakpoints.setdefault(point.tensor, []).append(point)
         self.on_lines = tuple(point for point in active if point.file)
         self.follows_lines = bool(self.on_lines) or self.plan.mode in LINE_STEPS
-        for gone in set(hits.copy()) - set(orders.breakpoints):  # A copy, as another thread may be counting.
-            del hits[gone]
+        _carry_over(hits, orders.breakpoints)
         self._texts = {text for point in active for text in (point.condition, point.message) if text}
         stopping = [each for each in active if each.action == "break" and each.tensor and self._stops_at_breakpoints]
         self._certain = [point.tensor for point in stopping if not (point.condition or point.from_hit)]
@@ -233,7 +243,7 @@ class Decider:
         def read(name: str, back: int) -> Array:
             if variables and name.startswith(COMPUTED):
                 return variables.array(name.removeprefix(COMPUTED))
-            array, computed_at = hit.source.operand(name, back)
+            array, computed_at = hit.source.operand(name, back, hit.moment)
             if not back:
                 moments[name] = computed_at
             return array

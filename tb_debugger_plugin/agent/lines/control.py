@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ...schema.catalog import Line, is_worth_entering
 from ...schema.control import LINE_STEPS, Breakpoint, Plan, Stop
+from ...schema.moment import Moment
 from ..contract import MarkedLines, NamesLayers, ReadsVariables
 from ..demand_keeper import DemandKeeper
 from ..notebooks import cell_name
@@ -20,8 +21,9 @@ from ..stops.run_control import RunControl
 from ..values import Value
 from ..variables.frames import Frame, live_frame, results_frame
 from ..variables.reading import FrameVariables
+from .moments import LineMoments
 from .monitoring import Monitor
-from .places import Lines, file_of, statements_of
+from .places import Files, Lines, file_of, statements_of
 from .tracing import Tracer
 
 _LINES = str(Path(__file__).resolve().parent) + os.sep
@@ -37,12 +39,25 @@ class _Step(NamedTuple):
     enters: bool
     path: str  # It began in this file, where every function is worth entering.
     cell: str  # A notebook runs each of this cell's statements in a frame of its own.
+    # A library may run for long without coming back to the `frames`, as `fit` does after a callback. So the step also
+    # ends in the user's next function that one of these calls, or else once they have run to the start of `limit`.
+    stack: tuple[FrameType, ...]  # Innermost first.
+    start: int  # The frame that is stepped through has this place in it.
+    limit: int
+
+    def library_running(self, frame: FrameType) -> int | None:
+        """Return the place in `stack` of the frame that has led to this one, if that is a library's."""
+        caller = next((each for each, _ in traceback.walk_stack(frame) if each in self.stack), None)
+        if caller is None or caller in self.frames or (place := self.stack.index(caller)) == self.start:
+            return None
+        return place
 
 
 class LineControl:
     """The agent's `contract.LineEvents`. New orders take effect only when a thread of the program calls `follow`."""
 
     def __init__(self, program: Program, demands: DemandKeeper, control: RunControl) -> None:
+        self.moments = LineMoments(program, demands)
         self._demands = demands
         self._control = control
         self._marked: MarkedLines = frozenset()
@@ -65,7 +80,16 @@ class LineControl:
             has_monitoring = hasattr(sys, "monitoring")
             self._watcher = Monitor(self._reached) if has_monitoring else Tracer(self._reached, self._entry_points)
         step = self._step
-        self._watcher.watch(self._lines, step.frames if step else (), bool(step and (step.enters or step.cell)))
+        self._watcher.watch(self._lines, step.frames if step else (), _files_entered(step) if step else None)
+
+    def boundary_crossed(self) -> None:
+        self.follow()
+        step, program = self._step, self._program
+        if step and (number := program.steps.moment.step) >= step.limit:
+            frames = frames_from(step.thread)
+            if frames and step.library_running(frames[-1][0]) is not None:
+                with program.lock:
+                    self._control.stop_stepping(f"Stopped at step {number}, as a whole step has run no line of yours")
 
     def marked_lines(self) -> MarkedLines:
         self.follow()
@@ -106,7 +130,8 @@ class LineControl:
             outer = [each for each in frames[start + 1 :] if _is_worth_stopping_in(each, path)]
             ends_in = (*[frames[start]] * (plan.mode != "step_out"), *outer)
             cell = _path(frames[-1]) if cell_name(_path(frames[-1])) else ""
-            self._step = _Step(plan, threading.get_ident(), ends_in, plan.mode == "step_into", path, cell)
+            thread, limit = threading.get_ident(), self._program.steps.between_batches.step + 1
+            self._step = _Step(plan, thread, ends_in, plan.mode == "step_into", path, cell, tuple(frames), start, limit)
         self.follow()
 
     def program_ended(self) -> None:
@@ -126,8 +151,8 @@ class LineControl:
     def traced_line_ran(self, stack: tuple[Line, ...], results: Mapping[str, Value]) -> None:
         points, frame = self._points.get((stack[-1].file, stack[-1].line), ()), results_frame(results)
         with self._program.lock:
-            if text := self._reason_to_stop(points, frame):
-                self._control.stop_at_traced_line(text, stack, frame)
+            if text := self._reason_to_stop(points, frame, moment := self.moments.here()):
+                self._control.stop_at_traced_line(text, stack, frame, moment)
 
     def _reached(self, frame: FrameType, line: int) -> None:
         program, step, place = self._program, self._step, (file_of(_path(frame)), line)
@@ -139,18 +164,17 @@ class LineControl:
                 return
             if self._demands.current.decider.on_lines != self._obeyed:  # The breakpoint may have been removed since.
                 self.follow()
-            text = self._reason_to_stop(self._points.get(place, ()), live_frame(frame))
+            moment = self.moments.here(is_before_statement=True)
+            text = self._reason_to_stop(self._points.get(place, ()), live_frame(frame), moment)
             if text := text or f"Stepped to a line of {frame.f_code.co_name}" * ends_step:
-                self._control.stop_at_line(text, line_at(_path(frame), line, frame.f_code.co_name))
+                self._control.stop_at_line(text, line_at(_path(frame), line, frame.f_code.co_name), moment)
 
-    def _reason_to_stop(self, points: Sequence[Breakpoint], frame: Frame) -> str:
+    def _reason_to_stop(self, points: Sequence[Breakpoint], frame: Frame, moment: Moment) -> str:
         """Print the log points, and return the text of the breakpoint that stops the program, if one does."""
         program, variables = self._program, FrameVariables(frame, self._program.adapters, shadows=True)
-        decision = self._demands.current.decider.at_line(
-            points, program.steps.moment, self._control.operands, variables
-        )
+        decision = self._demands.current.decider.at_line(points, moment, self._control.operands, variables)
         for text in decision.logs:
-            program.publisher.log(program.steps.moment, text)
+            program.publisher.log(moment, text)
         return decision.text if decision.reason else ""
 
     def _is_debuggers(self, frame: FrameType) -> bool:
@@ -168,8 +192,18 @@ def _path(frame: FrameType) -> str:
 def _ends_at(step: _Step, frame: FrameType) -> bool:
     if frame in step.frames or (_path(frame) == step.cell and frame.f_code.co_name == "<module>"):
         return True
-    may_enter = step.enters and threading.get_ident() == step.thread
-    return may_enter and _is_worth_stopping_in(frame, step.path) and can_step_from_here()
+    if threading.get_ident() != step.thread:
+        return False
+    if step.enters:
+        return _is_worth_stopping_in(frame, step.path) and can_step_from_here()
+    return is_users(_path(frame)) and (step.library_running(frame) or 0) > step.start
+
+
+def _files_entered(step: _Step) -> Files | None:
+    """Return the test for the files in which a step may end outside its own frames."""
+    if step.enters or step.cell:
+        return bool
+    return None if all(each in step.frames for each in step.stack[step.start + 1 :]) else is_users
 
 
 def _is_worth_stopping_in(frame: FrameType, stepped_path: str) -> bool:

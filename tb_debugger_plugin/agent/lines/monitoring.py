@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from types import CodeType, FrameType
 from typing import Any
 
-from .places import Lines, OnStatement, file_of, starts_in
+from .places import Files, Lines, OnStatement, file_of, starts_in
 
 _FREE_IDS = (4, 3)  # The others are meant for pdb, coverage, profilers and optimizers.
 
@@ -17,11 +17,11 @@ class Monitor:
         self._api: Any = vars(sys)["monitoring"]
         self._on_statement = on_statement
         self._tool: int | None = None
-        self._wanted: tuple[Lines, frozenset[int], bool] = {}, frozenset(), False
+        self._wanted: tuple[Lines, frozenset[int], Files | None] = {}, frozenset(), None
 
-    def watch(self, lines: Lines, frames: Sequence[FrameType], everywhere: bool) -> None:
-        """Report these statements, every statement of these frames, and with `everywhere` all others."""
-        api, wanted = self._api, (lines, frozenset(id(frame.f_code) for frame in frames), everywhere)
+    def watch(self, lines: Lines, frames: Sequence[FrameType], files: Files | None) -> None:
+        """Report these statements, every statement of these frames, and all others of these files."""
+        api, wanted = self._api, (lines, frozenset(id(frame.f_code) for frame in frames), files)
         if wanted == self._wanted:
             return
         self._wanted = wanted
@@ -46,7 +46,7 @@ class Monitor:
         if (tool := self._tool) is not None:
             self._api.set_events(tool, 0)
             self._api.free_tool_id(tool)
-        self._tool, self._wanted = None, ({}, frozenset(), False)
+        self._tool, self._wanted = None, ({}, frozenset(), None)
 
     def _line(self, code: CodeType, number: int) -> object:
         if not self._matters(code):
@@ -58,13 +58,16 @@ class Monitor:
         return self._report(sys._getframe(1), _opening(code)) if self._matters(code) else self._api.DISABLE
 
     def _matters(self, code: CodeType) -> bool:
-        lines, codes, everywhere = self._wanted
-        return everywhere or id(code) in codes or file_of(code.co_filename) in lines
+        return self._is_stepped(code) or file_of(code.co_filename) in self._wanted[0]
+
+    def _is_stepped(self, code: CodeType) -> bool:
+        _, codes, files = self._wanted
+        return id(code) in codes or (files is not None and files(code.co_filename))
 
     def _report(self, frame: FrameType, offset: int | None) -> object:
-        (lines, codes, everywhere), code = self._wanted, frame.f_code
+        lines, code = self._wanted[0], frame.f_code
         line = None if offset is None else starts_in(code).get(offset)
-        if line is None or not (everywhere or id(code) in codes or line in lines.get(file_of(code.co_filename), ())):
+        if line is None or not (self._is_stepped(code) or line in lines.get(file_of(code.co_filename), ())):
             return self._api.DISABLE
         self._on_statement(frame, line)
         return None

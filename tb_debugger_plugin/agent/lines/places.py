@@ -11,6 +11,7 @@ from ...schema.statements import Statements, statements_in
 from .. import sources
 
 Lines: TypeAlias = Mapping[str, frozenset[int]]  # By file, these are the first lines of statements.
+Files: TypeAlias = Callable[[str], bool]  # It is true of their paths.
 OnStatement: TypeAlias = Callable[[FrameType, int], None]
 
 # The compiler makes these functions out of a part of a statement.

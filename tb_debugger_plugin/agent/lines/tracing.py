@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from types import CodeType, FrameType
 from typing import Any, TypeAlias
 
-from .places import Lines, OnStatement, file_of, nested_in, starts_in, statement_at, still_ahead
+from .places import Files, Lines, OnStatement, file_of, nested_in, starts_in, statement_at, still_ahead
 from .rewriting import Rewriter, hooked_lines, unhooked_in
 
 _Trace: TypeAlias = Callable[..., Any]
@@ -53,15 +53,15 @@ class Tracer:
         self._rewriter = Rewriter(on_statement)
         self._lines: Lines = {}
         self._stepped: Sequence[FrameType] = ()
-        self._everywhere = False
+        self._files: Files | None = None
         self._originals: list[tuple[Any, str, Any, Any]] = []
 
-    def watch(self, lines: Lines, frames: Sequence[FrameType], everywhere: bool) -> None:
+    def watch(self, lines: Lines, frames: Sequence[FrameType], files: Files | None) -> None:
         thread = self.thread
         if lines != self._lines or (thread.wanted is None and thread.is_traced):
             self._rewriter.rewrite(lines)
-        self._lines, self._stepped, self._everywhere = lines, frames, everywhere
-        if thread.wanted != (wanted := (lines, frames, everywhere)):
+        self._lines, self._stepped, self._files = lines, frames, files
+        if thread.wanted != (wanted := (lines, frames, files)):
             self._look_over_frames()
             thread.wanted = wanted
         elif thread.is_resting:
@@ -82,7 +82,7 @@ class Tracer:
         return self._rewriter.loading(code)
 
     def close(self) -> None:
-        self.watch({}, (), False)
+        self.watch({}, (), None)
         self._rewriter.close()
 
     def abandon(self) -> None:
@@ -92,7 +92,7 @@ class Tracer:
     def _look_over_frames(self) -> None:
         """Trace the running frames that need it. One may be about to define a function from unrewritten code."""
         thread, lines = self.thread, self._lines
-        frames, thread.may_rest = list(self._stepped), self._rewriter.is_complete and not self._everywhere
+        frames, thread.may_rest = list(self._stepped), self._rewriter.is_complete and not self._files
         for frame, _ in traceback.walk_stack(sys._getframe()) if lines else ():
             code = frame.f_code
             if not any(unhooked_in(each, lines) for each in nested_in(code)):
@@ -106,9 +106,12 @@ class Tracer:
             thread.may_rest &= not defines
         thread.frames = frames
 
+    def _is_wanted(self, frame: FrameType) -> bool:
+        return frame in self.thread.frames or (self._files is not None and self._files(frame.f_code.co_filename))
+
     def adopt(self, innermost: FrameType) -> None:
         for frame, _ in traceback.walk_stack(innermost):
-            is_wanted = frame.f_trace or self._everywhere or frame in self.thread.frames
+            is_wanted = frame.f_trace or self._is_wanted(frame)
             if is_wanted and not isinstance(frame.f_trace, _FrameTrace):
                 frame.f_trace = _FrameTrace(self, frame.f_trace)
 
@@ -120,7 +123,7 @@ class Tracer:
         if thread.may_rest:
             is_wanted = frame in thread.frames  # A generator is called again each time that it goes on.
         else:
-            is_wanted = self._everywhere or frame in thread.frames or unhooked_in(frame.f_code, self._lines)
+            is_wanted = self._is_wanted(frame) or unhooked_in(frame.f_code, self._lines)
         return _FrameTrace(self, own) if is_wanted else own
 
     def see(self, frame: FrameType, event: str) -> None:

@@ -42,8 +42,8 @@ class Operands:
         """Drop all values. None is noted while no condition is active, so they would no longer be the previous ones."""
         self._values = {}
 
-    def operand(self, name: str, back: int) -> tuple[Array, Moment]:
-        now, evaluating = self._steps.moment, self._steps.is_evaluating
+    def operand(self, name: str, back: int, now: Moment) -> tuple[Array, Moment]:
+        evaluating = now.batch is not None
         item = next((each for each in self._state() if each.name == name and each.kind != "weight_gradient"), None)
         if item and not back:
             return item.read().numpy(), now

@@ -12,6 +12,7 @@ from ...schema.catalog import AFTER_UPDATE, DERIVED_KINDS, LABELS, STEP_START, L
 from ...schema.control import Reason, Stop
 from ...schema.decisions import Decision
 from ...schema.live import LiveOrder
+from ...schema.moment import Moment
 from ..contract import Write
 from ..demand import Demand
 from ..demand_keeper import DemandKeeper
@@ -128,15 +129,19 @@ class RunControl:
         self.operands.update_ended()
         self.meet_point(AFTER_UPDATE, {})
 
-    def break_here(self, traced: tuple[Line, ...]) -> None:
-        self._pause(self._stop("call", "Reached tbdbg.breakpoint()", None, self._stack(traced)))
+    def break_here(self, traced: tuple[Line, ...], moment: Moment) -> None:
+        self._pause(self._line_stop("call", "Reached tbdbg.breakpoint()", self._stack(traced), moment))
 
-    def stop_at_line(self, text: str, line: Line) -> None:
+    def stop_at_line(self, text: str, line: Line, moment: Moment) -> None:
         """Pause where the innermost frame is about to run the statement that begins on this line."""
-        self._pause(self._stop("line", text, None, (*self._stack(())[:-1], line)))
+        self._pause(self._line_stop("line", text, (*self._stack(())[:-1], line), moment))
 
-    def stop_at_traced_line(self, text: str, traced: tuple[Line, ...], results: Frame) -> None:
-        self._pause(self._stop("line", text, None, self._stack(traced)), kept=[(traced[-1], results)])
+    def stop_at_traced_line(self, text: str, traced: tuple[Line, ...], results: Frame, moment: Moment) -> None:
+        self._pause(self._line_stop("line", text, self._stack(traced), moment), kept=[(traced[-1], results)])
+
+    def stop_stepping(self, text: str) -> None:
+        """Pause inside a library, where a step by line has found no line to end at."""
+        self._act(Decision("step_start", text))
 
     def stop_at(self, fault: Fault) -> Stop:
         """List and keep the fault's tensors, and return the stop that shows them."""
@@ -180,15 +185,16 @@ class RunControl:
     def show_without_pausing(self, stop: Stop) -> None:
         """Show the tab a fault that the program does not wait at."""
         if (publisher := self._program.publisher).is_connected:
-            self._values(_shown_first(stop)).send(stays=False)
+            self._values(stop.moment, _shown_first(stop)).send(stays=False)
             publisher.send(messages.Stopped(stop, waits=False))
 
     def save(self, stop: Stop, fault: Fault, folder: Path) -> Path:
         """Raise OSError if the stop cannot be written."""
-        return self._saver.save(stop, fault, self._values(frames=self._frames(stop, fault)), folder, is_automatic=True)
+        values = self._values(stop.moment, frames=self._frames(stop, fault))
+        return self._saver.save(stop, fault, values, folder, is_automatic=True)
 
     def send_last_values(self) -> None:
-        self._values().send(stays=False)
+        self._values(self._program.steps.moment).send(stays=False)
 
     def _act(
         self, decision: Decision, name: str = "", writes: Mapping[str, Write] = {}, traced: tuple[Line, ...] = ()
@@ -226,16 +232,31 @@ class RunControl:
             can_step=reason != "exception" and (bool(fault) or not is_traced(stack)) and can_step_from_here(),
         )
 
+    def _line_stop(self, reason: Reason, text: str, stack: tuple[Line, ...], moment: Moment) -> Stop:
+        """Make the stop of a line, whose moment may be another than that of the latest model call."""
+        return structs.replace(
+            self._stop(reason, text, None, stack),
+            step=moment.step,
+            batch=moment.batch,
+            part=moment.part,
+            program_step=self._program.program_step.at(moment.step),
+            next_step=self._program.steps.next_step,
+        )
+
     def _frames(self, stop: Stop, fault: Fault | None, kept: Kept = ()) -> list[FrameVariables]:
         live = placed(fault.frames) if fault and fault.frames else frames_from(self._program.training_thread)
         frames = frames_at(stop.stack, live, fault.kept_frames if fault else kept)
         return [FrameVariables(each, self._program.adapters) for each in frames]
 
     def _values(
-        self, first: Sequence[str] = (), writes: Mapping[str, Write] = {}, frames: Sequence[FrameVariables] = ()
+        self,
+        moment: Moment,
+        first: Sequence[str] = (),
+        writes: Mapping[str, Write] = {},
+        frames: Sequence[FrameVariables] = (),
     ) -> StopValues:
-        program, captures = self._program, self.captures.newest_first()
-        return StopValues(self.history, program.steps.moment, captures, program.state(), first, writes, frames)
+        captures, state = self.captures.newest_first(), self._program.state()
+        return StopValues(self.history, moment, captures, state, first, writes, frames)
 
     def _pause(
         self,
@@ -249,7 +270,7 @@ class RunControl:
         if not program.publisher.is_connected or self._demands.current.decider.plan.mode == "detach":
             return Release.UNATTENDED
         program.publisher.notice("kept", _NOT_ALL_KEPT if self.captures.has_overflowed else "")
-        values = self._values(first, writes, self._frames(stop, fault, kept))
+        values = self._values(stop.moment, first, writes, self._frames(stop, fault, kept))
         values.refuse_idle_edits(stop)
         drawn: LiveOrder | None = None
 

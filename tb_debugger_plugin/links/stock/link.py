@@ -97,7 +97,7 @@ class StockLink(Link):
     def variables(self) -> None:
         """Return None, since a graph has no variables for a condition to read."""
 
-    def operand(self, name: str, back: int) -> tuple[Array, Moment]:
+    def operand(self, name: str, back: int, now: Moment) -> tuple[Array, Moment]:
         sample = self._debugger.store.latest(self.program.id, name, back)
         if sample is None or sample.value is None:
             raise NoValueYet(name, back)

@@ -33,6 +33,8 @@ JOBS = {
 }
 SEEDS = range(int(os.getenv("JOB_SEEDS", "4")))
 BEFORE, AFTER = "optimizer.before_step", "optimizer.after_step"
+# Each job has a line that ends in each of these comments.
+LINES = "# before training", "# after training", "# before evaluation", "# after evaluation", "# after validation"
 CONDITIONS = {
     "": lambda place: True,
     "step % 2 == 1": lambda place: place.moment[0] % 2 == 1,
@@ -50,12 +52,13 @@ class Place:
     values: dict
     frames: list
     computed: tuple
+    next_step: int
 
 
 def places_of(record, job, options):
-    places = []
+    places, seen = [], set()
     for batch in record:
-        moment = _, evaluation, part = tuple(batch["moment"])
+        moment = step, evaluation, part = tuple(batch["moment"])
         if evaluation is not None:
             names = ["batch.start", "input", "hidden"]
         else:
@@ -64,8 +67,18 @@ def places_of(record, job, options):
                 names += [BEFORE, AFTER] * options["optimizers"]
             elif job.is_fit:
                 names += [BEFORE]
+        kind, upcoming = ("training", step + 1) if evaluation is None else ("evaluation", step)
+        # Until a place has called a model, nothing shows that it evaluates.
+        known = moment if (site := (kind, *batch["frames"])) in seen else (step, None, part)
+        seen.add(site)
+        values, frames = batch["values"], batch["frames"]
+        places.append(Place(f"# before {kind}", known, values, frames, (), step + bool(part)))
         for count, name in enumerate(names, 1):
-            places.append(Place(name, moment, batch["values"], batch["frames"], tuple(names[:count])))
+            places.append(Place(name, moment, values, frames, tuple(names[:count]), upcoming))
+        names += ["labels", "loss"] * job.is_fit
+        places.append(Place(f"# after {kind}", moment, values, frames[:-1], tuple(names), upcoming))
+        if evaluation == 2:
+            places.append(Place("# after validation", (step, None, 0), values, frames[:-1], (), step))
     return places
 
 
@@ -73,12 +86,12 @@ class Oracle:
     """It works out from the record alone where each command must stop, and what the log points must print."""
 
     def __init__(self, places):
-        self.places, self.at = places, 0
+        self.places, self.at = places, 1
         self.points, self.hits, self.log = [], Counter(), []
 
     def run(self, action, steps=None, tensor=None):
-        step, evaluation, _ = self.places[self.at].moment
-        target = step + (steps or (evaluation is None))
+        place = self.places[self.at]
+        target = place.moment[0] + steps if steps else place.next_step
         while (at := self.at + 1) < len(self.places):
             self.at, place = at, self.places[at]
             is_hit = self._meet(place)
@@ -98,7 +111,8 @@ class Oracle:
                 self.hits[point] += 1
                 is_hit |= action == "break" and self.hits[point] >= from_hit
                 if action == "log" and self.hits[point] >= from_hit:
-                    self.log.append((place.moment[0], np.sum(place.values["input"])))
+                    value = place.moment[0] if name in LINES else np.sum(place.values["input"])
+                    self.log.append((place.moment, value))
         return is_hit
 
 
@@ -112,7 +126,8 @@ def moment_of(label):
 
 
 def check_place(board, stop, place, job, resumed, lines):
-    tensor = None if place.name.endswith(".start") else job.weight if place.name == "weight" else place.name
+    has_tensor = not (place.name.endswith(".start") or place.name in LINES)
+    tensor = None if not has_tensor else job.weight if place.name == "weight" else place.name
     assert (stop["tensor"], (stop["step"], stop["batch"], stop["part"])) == (tensor, place.moment)
     assert stop["program_step"] == (place.moment[0] + resumed if resumed else None)
     program = board.state()["program"]
@@ -120,8 +135,8 @@ def check_place(board, stop, place, job, resumed, lines):
     frames = [each["line"] for each in stop["stack"] if each["file"] == str(job.path)]
     assert frames[: len(place.frames)] == place.frames
     comment = {"input": "# input", "loss": "# loss", BEFORE: "# update", AFTER: "# update"}.get(place.name)
-    if comment and not job.is_fit:
-        assert lines[frames[-1] - 1].endswith(comment)
+    if place.name in LINES or (comment and not job.is_fit):
+        assert lines[frames[-1] - 1].endswith(comment or place.name)
 
 
 def check_values(board, place, record, job):
@@ -131,7 +146,8 @@ def check_values(board, place, record, job):
     watches = {each["expression"]: each for each in board.get("tab/watches")["results"]}
     for name in ("input", "hidden", "labels", "loss"):
         latest = readings.get(name, {}).get("latest")
-        assert (latest is not None and not latest["is_older"]) == (name in place.computed), name
+        is_current = latest is not None and not latest["is_older"]
+        assert is_current == (name in place.computed) or (place.name in LINES and not is_current), name
         if latest is None:
             continue
         wanted = by_moment[moment_of(latest["when"])][name]
@@ -150,10 +166,13 @@ def check_values(board, place, record, job):
     assert not [name for name in board.tensors() if "@" in name]
 
 
-def edit_breakpoints(board, oracle, rng, job):
+def edit_breakpoints(board, oracle, rng, job, lines):
     def as_json(point):
         name, action, condition, from_hit = point
         fields = {"action": action, "condition": condition, "from_hit": from_hit}
+        if name in LINES:
+            number = next(number for number, text in enumerate(lines, 1) if text.endswith(name))
+            return {"file": str(job.path), "line": number, "message": "step" * (action == "log"), **fields}
         return {
             "tensor": job.weight if name == "weight" else name,
             "message": "input.sum()" * (action == "log"),
@@ -162,13 +181,16 @@ def edit_breakpoints(board, oracle, rng, job):
 
     if oracle.points and rng.random() < 0.4:
         point = oracle.points.pop(rng.randrange(len(oracle.points)))
-        del oracle.hits[point]
-        board.post("edit_breakpoints", remove=[as_json(point)])
-    if rng.random() < 0.5:
-        name = rng.choice(["input", "hidden", "hidden", "loss", BEFORE, AFTER, "weight"])
+        hits, edited = oracle.hits.pop(point, 0), (*point[:3], rng.choice([2, 5]))
+        added = [edited] * (rng.random() < 0.4 and edited != point and edited not in oracle.points)
+        oracle.points += added
+        oracle.hits.update(dict.fromkeys(added, hits))
+        board.post("edit_breakpoints", remove=[as_json(point)], add=list(map(as_json, added)))
+    if rng.random() < 0.6:
+        name = rng.choice(["input", "hidden", "hidden", "loss", BEFORE, AFTER, "weight", *LINES])
         # A condition on the input needs the input to have been computed since the condition was set.
-        reads_input = name != "weight" and "input" not in oracle.places[oracle.at].computed
-        action = rng.choice(["break", "break", "log"] if reads_input else ["break"])
+        reads_input = name not in ("weight", *LINES) and "input" not in oracle.places[oracle.at].computed
+        action = rng.choice(["break", "break", "log"] if reads_input or name in LINES else ["break"])
         point = name, action, rng.choice(list(CONDITIONS)[: 4 if reads_input else 2]), rng.choice([0, 0, 3])
         if point not in oracle.points:
             oracle.points.append(point)
@@ -192,13 +214,13 @@ def test_every_stop_name_stack_and_value_is_the_programs_own(board, warm, name, 
     program = warm(job.framework, "tb-debugger", "run", "--address", board.address, path, *arguments)
     record, lines = plain.result(), path.read_text().splitlines()
     oracle = Oracle(places_of(record, job, options))
-    place = oracle.places[0]
+    place = oracle.places[oracle.at]
     while place:
         check_place(board, board.next_stop(), place, job, options["resumed"], lines)
         if rng.random() < 0.3:
             board.post("edit_watches", watches=[f"{each}.sum()" for each in rng.sample(["input", "hidden", "loss"], 2)])
         check_values(board, place, record, job)
-        edit_breakpoints(board, oracle, rng, job)
+        edit_breakpoints(board, oracle, rng, job, lines)
         can_continue = any(point[1] == "break" for point in oracle.points)
         action = rng.choice(["step"] * 4 + ["continue"] * 6 * can_continue + ["to_tensor"] * 2 + ["next_step", "steps"])
         steps, tensor = rng.choice([1, 2]), rng.choice(["input", "hidden", "loss"])
@@ -207,5 +229,6 @@ def test_every_stop_name_stack_and_value_is_the_programs_own(board, warm, name, 
     for debugged, undisturbed in zip(program.result(), record, strict=True):
         assert_close(debugged["values"]["weight"], undisturbed["values"]["weight"])
     board.wait_for_status("ended")
-    logged = [(line["step"], float(line["text"].rpartition("= ")[2])) for line in board.get("tab/log")["lines"]]
-    assert_close(np.reshape(logged, (-1, 2)), np.reshape(oracle.log, (-1, 2)))
+    logged = board.get("tab/log")["lines"]
+    assert [moment_of(line["when"]) for line in logged] == [moment for moment, _ in oracle.log]
+    assert_close([float(line["text"].rpartition("= ")[2]) for line in logged], [value for _, value in oracle.log])

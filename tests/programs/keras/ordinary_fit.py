@@ -8,10 +8,19 @@ from ordinary_record import EPOCHS, first, note, options, parts, record, second,
 
 class Note(keras.callbacks.Callback):
     def on_train_batch_begin(self, batch, logs):
-        note(train_x[batch], train_y[batch], model.get_weights(), training=True)
+        note(train_x[batch], train_y[batch], model.get_weights(), training=True)  # before training
+
+    def on_train_batch_end(self, batch, logs):
+        del logs  # after training
 
     def on_test_batch_begin(self, batch, logs):
-        note(valid_x[batch], valid_y[batch], model.get_weights(), training=False)
+        note(valid_x[batch], valid_y[batch], model.get_weights(), training=False)  # before evaluation
+
+    def on_test_batch_end(self, batch, logs):
+        del logs  # after evaluation
+
+    def on_test_end(self, logs):
+        del logs  # after validation
 
 
 inputs = keras.Input((3,))

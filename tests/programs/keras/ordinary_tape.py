@@ -22,7 +22,7 @@ def predict(x):
 
 
 def train_batch(x, y):
-    note(x, y, model.get_weights(), training=True)
+    note(x, y, model.get_weights(), training=True)  # before training
     pending.append(differentiate(tf.constant(x), tf.constant(y)))
     if position["part"] == 0:
         totals = tf.nest.map_structure(lambda *gradients: sum(gradients), *pending)
@@ -32,13 +32,15 @@ def train_batch(x, y):
 
 
 def validate_batch(x, y):
-    note(x, y, model.get_weights(), training=False)
+    note(x, y, model.get_weights(), training=False)  # before evaluation
     predict(tf.constant(x))
 
 
 def validate():
     for x, y in zip(valid_x, valid_y, strict=True):
         validate_batch(x, y)
+        del x  # after evaluation
+    del y  # after validation
 
 
 inputs = keras.Input((3,))
@@ -56,5 +58,6 @@ validate()
 for _ in range(EPOCHS):
     for x, y in zip(train_x, train_y, strict=True):
         train_batch(x, y)
+        del x  # after training
     validate()
 print(json.dumps(record))

@@ -30,7 +30,7 @@ def resume(optimizer, step):
 
 
 def train_batch(x, y):
-    note(x, y, weights(), training=True)
+    note(x, y, weights(), training=True)  # before training
     loss = nn.functional.mse_loss(model(torch.tensor(x)), torch.tensor(y))  # input
     loss.backward()  # loss
     if position["part"] == 0:
@@ -40,7 +40,7 @@ def train_batch(x, y):
 
 
 def validate_batch(x, y):
-    note(x, y, weights(), training=False)
+    note(x, y, weights(), training=False)  # before evaluation
     with torch.set_grad_enabled(bool(options["sloppy"] and position["step"])):
         model(torch.tensor(x))  # input
 
@@ -49,7 +49,8 @@ def validate():
     model.eval()
     for x, y in zip(valid_x, valid_y, strict=True):
         validate_batch(x, y)
-    model.train()
+        del x  # after evaluation
+    model.train()  # after validation
 
 
 model = Model()
@@ -63,5 +64,6 @@ validate()
 for _ in range(EPOCHS):
     for x, y in zip(train_x, train_y, strict=True):
         train_batch(x, y)
+        del x  # after training
     validate()
 print(json.dumps(record))

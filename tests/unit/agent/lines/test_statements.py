@@ -33,7 +33,7 @@ def hits_of(folder, source, lines, when):
     watcher = Monitor(reached) if hasattr(sys, "monitoring") else Tracer(reached, tuple)
 
     def arm():
-        watcher.watch({str(path): frozenset(lines)}, (), False)
+        watcher.watch({str(path): frozenset(lines)}, (), None)
 
     try:
         if when == "before_loading":
