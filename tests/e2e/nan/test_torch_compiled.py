@@ -18,6 +18,12 @@ def test_a_fault_has_its_line_and_its_step(check_fault, way):
     check_fault(COMPILED, "forward_fault", way, step=5, phase="forward", op="sqrt")
 
 
+@pytest.mark.parametrize("with_backward", [False, True])
+def test_gradients_that_a_compiled_update_cleans_are_no_fault(checked_and_plain, with_backward):
+    checked, plain = checked_and_plain(COMPILED, "cleans_its_gradients", with_backward)
+    assert checked == plain
+
+
 def test_a_function_that_was_compiled_before_attaching_stays_compiled(board, warm):
     program = warm("torch-compiled", COMPILED, "attach_after_compiling", board.address)
     stop = board.next_stop()

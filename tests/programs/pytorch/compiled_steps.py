@@ -86,6 +86,29 @@ def compile_the_whole_step(model):
         print(train_step(x[step], y[step]).item().hex())
 
 
+def cleans_its_gradients(with_backward):
+    model = mlp()
+    optimizer = adam(model)
+    model[0].weight.register_hook(lambda gradient: gradient / divisor)
+
+    @compiled
+    def update(loss):
+        if with_backward:
+            loss.backward()
+        for weight in model.parameters():
+            weight.grad.nan_to_num_(0, 0, 0)
+        optimizer.step()
+
+    for step in range(6):
+        divisor = torch.tensor(float(step != 3))
+        optimizer.zero_grad()
+        loss = mse(model, step)
+        if not with_backward:
+            loss.backward()
+        update(loss)
+        print(loss.item().hex())
+
+
 def healthy(what):
     globals()[f"compile_{what}"](mlp())
     print_counts()

@@ -55,6 +55,7 @@ class PendingUpdate(NamedTuple):
     # An engine has taken these weights' gradients. Each has the norm of this rank's own, which stands for it above.
     taken: list[tuple[Any, Any]] | None = None
     why_no_skip: str = ""
+    is_ahead: bool = False  # Compiled code is yet to run ahead of it, and may clean the gradients.
 
 
 @dataclass(eq=False)
@@ -82,6 +83,7 @@ class UpdateCheck:
         self.spike_ranks = Ranks(self._store, "spike")
         self.norm = math.nan  # That of the gradients which the latest check read.
         self.was_clean = True  # That check found nothing non-finite, on any rank.
+        self.was_put_off = False  # That check came ahead of compiled code, and left its bad gradients to a later one.
         self.met_unseen_ops = self.has_met_model = False
         self._ranks = Ranks(self._store, "nonfinite")
         self.has_stages = False  # Each rank runs some of a pipeline's stages.
@@ -125,7 +127,7 @@ class UpdateCheck:
 
     def check(self, pending: PendingUpdate) -> bool:
         """Check an update, and return whether to skip it."""
-        _, gradients, named, scale, rate, carried, trailing, taken, _ = self._pending = pending
+        _, gradients, named, scale, rate, carried, trailing, taken, *_ = self._pending = pending
         if taken is None and self._models.gradient_takers.entries:
             self._pending = pending._replace(taken=self._taken.take())
         weights, is_sharded = self.weights, self._models.is_sharded or taken is not None
@@ -140,6 +142,9 @@ class UpdateCheck:
         read = partial(self._read_with_trailing, trailing) if trailing else self._read
         running = self._running.tensors() if self._models.buffers.has_running else ()
         sums = read(gradients, besides, numbers, running)
+        if pending.is_ahead and not (scale or flawed) and self._puts_off(sums.norm):
+            self._pending = None
+            return False
         self.norm = math.hypot(sums.norm, sums.norm_besides)
         if not are_plain:
             values = iter(sums.numbers)
@@ -178,6 +183,15 @@ class UpdateCheck:
             if unread:
                 weights.were_checked()
             self._cut(bool(gradients), _IN_BACKWARD if private.in_backward() else "")
+
+    def puts_off(self, gradients: list[Gradient]) -> bool:
+        """Return whether these, which compiled code has yet to apply, are bad and so are to be checked later."""
+        return self._puts_off(read_back((), [each.tensor for each in as_suspects(gradients)]).norm)
+
+    def _puts_off(self, norm: float) -> bool:
+        """Every replica has the same gradients, and so does the same. A rank with a part of them would be alone."""
+        self.was_put_off = not (math.isfinite(norm) or self._models.is_sharded or self.has_stages)
+        return self.was_put_off
 
     def _meet_ranks(self, pending: PendingUpdate, is_clean: bool, votes_always: bool) -> list[Suspect]:
         """Return what stands for another rank's fault.
@@ -250,7 +264,7 @@ class UpdateCheck:
         # Tracing would turn compilation off, and so change the results of a healthy run.
         if obstacle and not (self._compiler.exists or self._mode.why_partial):
             self._mode.give_up_replays(obstacle)
-        self.losses = []
+        self.losses, self.was_put_off = [], False
         self._batch = None
         self.reads.recording_cut(is_same_batch)
         self._models.buffers.recording_moved_on()

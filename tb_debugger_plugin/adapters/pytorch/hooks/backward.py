@@ -161,7 +161,7 @@ class BackwardHooks:
             is_kept = kwargs.get("retain_graph") or kwargs.get("create_graph") or any(args[1:3])
             return self._differentiate(original, (tensors, *args), kwargs, None, True, not is_kept)
         finally:
-            private.set_compiler_callback(callback)
+            private.set_compiler_callback(callback and self._optimizers.unless_eager(callback))
 
     def _count(self, original: Callable[..., None], tensors: Any, args: Any, kwargs: Any) -> None:
         """Run a backward pass while nothing is asked for."""

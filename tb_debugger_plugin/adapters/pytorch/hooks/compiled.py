@@ -68,7 +68,7 @@ class CompiledHooks:
         facts, set_callback = CompiledFunction(function, wrapper), private.set_compiler_callback
 
         def run_compiled(callback: Any, /, *args: Any, **kwargs: Any) -> Any:
-            set_callback(callback)
+            set_callback(self._optimizers.unless_eager(callback))
             try:
                 return function(*args, **kwargs)
             finally:

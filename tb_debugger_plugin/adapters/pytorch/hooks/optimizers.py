@@ -65,6 +65,10 @@ class OptimizerHooks:
     def install(self, patches: Patches) -> None:
         self.count = 0  # So many updates have begun, which is the same on every rank.
         self.in_compiled: tuple[list[Any], Scale] | None = None  # These may step inside the running compiled function.
+        self.runs_eagerly = (
+            False  # The rest of that function does, so that its bad gradients are checked at the update.
+        )
+        self._held_callback: Any = None  # Meanwhile the compiler is on only for the optimizer's own step.
         self._checked_ahead: dict[Any, bool] = {}  # Whether the update of each of them is skipped.
         self._updating_functions: IdentityMap[bool] = IdentityMap()  # An optimizer has stepped inside these.
         self._optimizers: IdentityMap[bool] = IdentityMap()
@@ -118,6 +122,8 @@ class OptimizerHooks:
         closure = (kwargs and kwargs.get("closure")) or (args[1:] and args[1])
         if not callable(closure):
             self._begin_update(optimizer)
+            if self._held_callback and not (self._skips.uncalled or self._mode.wants_tracer(runs_compiled=True)):
+                private.set_compiler_callback(self._held_callback)  # So the update rounds as it would have.
             return None
 
         version = None
@@ -181,6 +187,14 @@ class OptimizerHooks:
         named = partial(self._gradients, optimizer)
         if agent.demand.samples_health:
             self._health.update_began(optimizer)
+        if (
+            self.in_compiled
+            and not excused
+            and agent.demand.inspects
+            and self._mode.is_checking
+            and self._check.puts_off(named())
+        ):
+            return False  # Health is to judge the gradients that the update gets.
         if shows and (agent.demand.inspects or not self._mode.has_gradients):
             self._taps.report_gradients(named, carried)
         groups = optimizer.param_groups
@@ -191,7 +205,10 @@ class OptimizerHooks:
             factor = None if self.in_compiled else 1.0 if scale is None else scale
         trailing = self._trailing(optimizer) if len(self._optimizers.entries) > 1 else ()
         rate = groups[0].get("lr") if groups else None
-        if skips := self._is_skipped(PendingUpdate(self.count, gradients, named, excused, rate, factor, trailing)):
+        pending = PendingUpdate(
+            self.count, gradients, named, excused, rate, factor, trailing, None, "", bool(self.in_compiled)
+        )
+        if skips := self._is_skipped(pending):
             self._skips.skip([optimizer], gradients)
         return skips
 
@@ -295,7 +312,11 @@ class OptimizerHooks:
         return result
 
     def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
-        if private.is_dynamo_compiling() or private.compiler_callback() is not None:
+        if private.is_dynamo_compiling():
+            return
+        if self._held_callback:
+            private.set_compiler_callback(None)
+        if private.compiler_callback() is not None:
             return
         if sys._getframe(1) is self._stepping.frame:
             self._stepping.frame = None
@@ -346,6 +367,7 @@ class OptimizerHooks:
         """Report the updates that compiled code makes in the block, where no hook of an optimizer runs.
 
         Their gradients are checked as soon as they are there, and the weights' versions tell whether one has stepped.
+        If they are bad, the block must run eagerly from there on, since it may yet clean them.
         """
         versions: dict[Any, int] = {}
         with self._agent.error_boundary:
@@ -361,9 +383,10 @@ class OptimizerHooks:
         try:
             yield
         finally:
-            self.in_compiled = None
+            ran_eagerly, self.runs_eagerly = self.runs_eagerly, False
+            self.in_compiled = self._held_callback = None
         with self._agent.error_boundary:
-            for optimizer, version in versions.items():
+            for optimizer, version in () if ran_eagerly else versions.items():
                 has_stepped = self._mode.has_gradients and _version_of(optimizer) != version
                 if has_stepped or self._checked_ahead.get(optimizer):
                     self._updating_functions[compiled] = True
@@ -374,12 +397,22 @@ class OptimizerHooks:
                     self._finish(optimizer, partial(self._gradients, optimizer))
             self._checked_ahead = {}
 
+    def unless_eager(self, callback: Any) -> Any:
+        """Return the compiler's callback that the running function is to go on with."""
+        if not self.runs_eagerly:
+            return callback
+        self._held_callback = callback
+        return None
+
     def check_ahead(self) -> None:
         """Check the gradients of the optimizers that the running compiled function may go on to step."""
         optimizers, scale = self.in_compiled or ((), None)
         for optimizer in optimizers:
             if any(weight.grad is not None for weight in _weights_of(optimizer)):
                 self._checked_ahead[optimizer] = self._check_optimizer(optimizer, scale, scale)
+                if self._mode.is_checking and self._check.was_put_off:
+                    self.in_compiled, self.runs_eagerly = None, True
+                    return
 
 
 def _weights_of(optimizer: Any) -> list[Any]:
