@@ -38,7 +38,8 @@ class _DebuggerPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
         self._flags = flags
         self._web_server = WebServer(flags)
         self._logdir = "" if getattr(flags, "debugger_scratch_logdir", False) else flags.logdir
-        self._rendezvous = Rendezvous(self._logdir) if self._logdir else None
+        folders = dict.fromkeys(filter(None, (self._logdir, *debugger_flags.folders_with_stops(flags))))
+        self._meetings = [Rendezvous(each) for each in folders]
         self._wiring: Wiring | None = None
         self._loading, self._closing = threading.Lock(), threading.Event()
         if debugger_flags.port_of(flags) != debugger_flags.NO_PORT:
@@ -69,12 +70,12 @@ class _DebuggerPlugin(base_plugin.TBPlugin):  # type: ignore[misc]
 
     def _keep_time(self) -> None:
         while not self._closing.wait(_TICK_SECONDS):
-            if self._rendezvous and self._rendezvous.is_marked():
-                self._load().invite_beholders(self._rendezvous)
+            for rendezvous in filter(Rendezvous.is_marked, self._meetings):
+                self._load().invite_beholders(rendezvous)
             if self._wiring:
                 self._wiring.tick()
 
     def _close(self) -> None:
         self._closing.set()
         if self._wiring:
-            self._wiring.close(self._rendezvous)
+            self._wiring.close()

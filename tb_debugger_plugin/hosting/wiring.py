@@ -34,6 +34,7 @@ class Wiring:
             self._archive.feature_runs(flags.debugger_compare[0], flags.debugger_compare[1], flags.debugger_tolerance)
         self._listeners: list[Listener] = []
         self._beholder_address: Address | None = None
+        self._invited: set[Rendezvous] = set()
         self._host: str | None = None
         self._port = debugger_flags.port_of(flags)
         if self._port != debugger_flags.NO_PORT:
@@ -109,13 +110,15 @@ class Wiring:
             self._listeners.append(Listener("127.0.0.1", 0))
             self._listeners[-1].serve([AgentService(self._debugger, token, str).handler()])
             self._beholder_address = Address(self._listeners[-1].port, token)
-        elif rendezvous.addresses():  # Scripts often clear their log directory before a run.
-            return
-        rendezvous.publish(self._beholder_address)
+        # Scripts often clear their log directory before a run.
+        if rendezvous not in self._invited or not rendezvous.addresses():
+            self._invited.add(rendezvous)
+            rendezvous.publish(self._beholder_address)
 
-    def close(self, rendezvous: Rendezvous | None) -> None:
-        if rendezvous and self._beholder_address:
-            rendezvous.withdraw(self._beholder_address)
+    def close(self) -> None:
+        if self._beholder_address:
+            for rendezvous in list(self._invited):
+                rendezvous.withdraw(self._beholder_address)
         self._debugger.close()
         for listener in self._listeners:
             listener.stop()

@@ -12,7 +12,7 @@ from ..agent.faults.options import FaultOptions
 from ..agent.session import Session
 from ..agent.uplink.connection import Connection, Target
 from ..agent.uplink.conversation import Conversation
-from ..protocol.rendezvous import Rendezvous
+from ..protocol.rendezvous import at_and_above
 from ..schema.catalog import Kind, TensorInfo
 from ..tensors.pictures import Layout
 from .ending import EndingWatcher
@@ -23,16 +23,19 @@ _Source = tuple[Kind, Layout, Callable[[], object]]
 class Beholder:
     """Shows tensors in the Live view of a plain `tensorboard --logdir LOGDIR` on this machine.
 
-    Either may start first. It never waits, and does nothing while no TensorBoard runs.
+    `logdir` is that folder or any below it. Either may start first. It never waits, and does nothing while no
+    TensorBoard runs.
     """
 
     def __init__(self, logdir: str | os.PathLike[str]) -> None:
-        rendezvous = Rendezvous(os.fspath(logdir))
+        meetings = at_and_above(os.fspath(logdir))
 
         def find_targets() -> list[Target]:
-            if not rendezvous.is_marked():  # Scripts often clear their log directory.
-                rendezvous.mark()
-            return [Target(f"127.0.0.1:{each.port}", each.token) for each in rendezvous.addresses()]
+            for rendezvous in meetings:
+                if not rendezvous.is_marked():  # Scripts often clear their log directory.
+                    rendezvous.mark()
+            addresses = dict.fromkeys(address for each in meetings for address in each.addresses())
+            return [Target(f"127.0.0.1:{each.port}", each.token) for each in addresses]
 
         self._session = Session(FaultOptions(), detach=lambda: None)
         self._connection = Conversation(self._session, find_targets, "beholder", wait=False).connection

@@ -40,13 +40,20 @@ def test_it_is_found_by_a_plain_tensorboard_and_bad_arrays_get_notes(beholding):
 
 def test_a_log_directory_that_is_a_url_works_but_for_its_files(start_tensorboard, python, tmp_path):
     env, url = {"TMPDIR": str(tmp_path)}, "nowhere://bucket/logs"
-    python(PROGRAMS / "plain" / "beholder_arrays.py", f"{url}/", env=env).wait_for("started")
+    python(PROGRAMS / "plain" / "beholder_arrays.py", f"{url}/run/", env=env).wait_for("started")
     board = start_tensorboard(logdir=url, debugger_port=None, env=env)
     board.wait_for_program(lambda state: state["catalog_version"])
     assert picture(board.live_frame(["ramp"])["frame"]["sections"][0]).size == 4
     with pytest.raises(Refused, match="this one is a URL"):
         board.post("record", settings={"tensors": ["frame"]})
     assert "is a URL" in board.get("tab/saved")["notices"][0] and not list(tmp_path.glob("nowhere*"))
+
+
+def test_it_is_found_in_a_subfolder_and_writes_nothing_above_it(start_tensorboard, python, tmp_path):
+    python(PROGRAMS / "plain" / "beholder_arrays.py", "logs/run/1").wait_for("started")
+    board = start_tensorboard(debugger_port=None)
+    board.wait_for_program(lambda state: state["catalog_version"])
+    assert [each.parent.parent.parent for each in tmp_path.rglob("beholder.marker")] == [tmp_path / "logs/run/1"]
 
 
 def test_change_and_variance_are_taken_over_the_frames_that_can_be_scrubbed_through(beholding):
