@@ -62,6 +62,7 @@ class Steps:
         # These two only ever rise, while a step's number may begin again.
         self.endings = 0  # So many updates and steps have ended.
         self.backward_passes = 0
+        self.calls_that_train_nothing = 0  # Of models with weights: evaluation, a rollout or a teacher's pass.
         self._is_shown = False
         self._step = self._part = 0
         self._ended = Moment()  # The last pass of the step before.
@@ -122,6 +123,7 @@ class Steps:
             if self._batch or self._helping:
                 self._training_follows(call)
             return crossed + self._forward(call)
+        self.calls_that_train_nothing += call.has_weights
         if self._batch is None and self._is_helping(call):
             crossed += self._begin_pass() if self.phase is Phase.BACKWARD else self._begin_step()
             if call.has_weights:

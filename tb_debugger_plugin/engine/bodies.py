@@ -248,6 +248,7 @@ class ProgramState(Struct):
     last_edit: str  # What Undo would take back.
     until_nan: bool  # Run until NaN is armed.
     until_spike: bool  # Stops at spikes too.
+    spike_sensitivity: float
     on_exception: bool
     watches: tuple[str, ...]
     run_keys: tuple[RunKeyRow, ...]
@@ -443,6 +444,12 @@ class ExceptionSwitch(Struct, forbid_unknown_fields=True):
     on: bool
 
 
+class SpikeSensitivity(Struct, forbid_unknown_fields=True):
+    """How readily a jump counts as a spike: 2 fires on half the excess, and 0.5 needs twice the excess."""
+
+    sensitivity: float
+
+
 class ExampleRequest(Struct, forbid_unknown_fields=True):
     """A request for one of the examples behind a stop's fault, counted from the worst."""
 
@@ -453,7 +460,7 @@ class ExampleRequest(Struct, forbid_unknown_fields=True):
 class ExamplePicture(Struct):
     """An example as an image."""
 
-    planes: Packed  # float32 [channels, rows, columns]. A large image is thinned out, but keeps every NaN and Inf.
+    planes: Packed  # float32 [channels, rows, columns]. In a large image, each cell is the peak of a block.
     height: int
     width: int
     black: float
@@ -535,6 +542,7 @@ ROUTES: dict[str, tuple[type[Struct] | None, type[Struct]]] = {
     "variables": (VariablesRequest, Listing),
     "slice_history": (SliceHistoryRequest, SliceHistory),
     "stop_on_exceptions": (ExceptionSwitch, Done),
+    "set_spike_sensitivity": (SpikeSensitivity, Done),
     "save": (StopRequest, Done),
     "quit": (QuitRequest, Done),
     "example": (ExampleRequest, ShownExample),

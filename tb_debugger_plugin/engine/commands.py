@@ -1,5 +1,6 @@
 """Run control and edits of breakpoints. Each function raises ValueError if it refuses."""
 
+import math
 import os
 from collections.abc import Callable, Iterable
 from typing import Literal
@@ -193,10 +194,27 @@ def stop_on_exceptions(debugger: Debugger, program: Program, is_on: bool) -> Non
     if not program.capabilities.stops_on_exceptions:
         raise ValueError("only a program attached with tbdbg.attach() or tb-debugger run can stop on exceptions")
     with debugger.changing():
-        ranks = [each for each in debugger.programs.values() if program.job and each.job == program.job]
-        for rank in ranks or [program]:
+        for rank in _every_rank(debugger, program):
             rank.on_exception = rank.chose_on_exception = is_on
             debugger.send_orders(rank)
+
+
+def set_spike_sensitivity(debugger: Debugger, program: Program, sensitivity: float) -> None:
+    """Set the sensitivity from the next update on, for every rank of the job and for the next run of the script."""
+    refuse_if_saved(program)
+    if not program.capabilities.finds_origins:
+        raise ValueError("only a program attached with tbdbg.attach() or tb-debugger run looks for spikes")
+    if not 0 < sensitivity < math.inf:
+        raise ValueError("the sensitivity must be a number above 0, such as 0.5 or 2")
+    with debugger.changing():
+        for rank in _every_rank(debugger, program):
+            rank.chosen_sensitivity = sensitivity
+            debugger.send_orders(rank)
+
+
+def _every_rank(debugger: Debugger, program: Program) -> list[Program]:
+    """Return the ranks of the program's job, connected or not."""
+    return [each for each in debugger.programs.values() if program.job and each.job == program.job] or [program]
 
 
 def set_watches(debugger: Debugger, program: Program, watches: list[str]) -> None:

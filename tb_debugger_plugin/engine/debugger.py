@@ -123,6 +123,7 @@ class Debugger:
         if earlier:
             program.watches = list(earlier.watches)
             program.chose_on_exception = earlier.chose_on_exception
+            program.own_sensitivity, program.chosen_sensitivity = earlier.own_sensitivity, earlier.chosen_sensitivity
             texts = earlier.sources.files | earlier.earlier_files
             program.earlier_files = {each.file: texts[each.file] for each in program.breakpoints if each.file in texts}
             catalogs = filter(None, (earlier.catalog, earlier.earlier_catalog))  # It may have died at its first stop.
@@ -138,9 +139,9 @@ class Debugger:
         for other in self.group_of(program):
             program.breakpoints |= other.breakpoints
             program.on_exception |= other.chose_on_exception
+            program.chosen_sensitivity = program.chosen_sensitivity or other.chosen_sensitivity
         program.breakpoints_version += 1
-        given = program.orders
-        if given and (tuple(program.breakpoints), program.on_exception) != (given.breakpoints, given.on_exception):
+        if program.orders and program.orders != program.current_orders():
             self.send_orders(program)
 
     def _run_of_job(self, program: Program, job: str, rank: int) -> str:

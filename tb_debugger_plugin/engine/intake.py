@@ -58,6 +58,10 @@ def greet(debugger: Debugger, link: Link, hello: messages.Hello) -> Program:
             program.identity = hello.identity
             program.breakpoints |= dict.fromkeys(hello.breakpoints)
             program.watches = list(dict.fromkeys([*program.watches, *hello.watches]))
+            # A run that is started with another sensitivity than the one before is meant to have that.
+            inherited = program.chosen_sensitivity if hello.own_sensitivity == program.own_sensitivity else None
+            program.chosen_sensitivity = hello.chosen_sensitivity or inherited
+            program.own_sensitivity = hello.own_sensitivity
         else:
             debugger.disconnect(program, "running")
         program.link, program.until_nan, program.until_spike = link, hello.until_nan, hello.until_spike

@@ -87,6 +87,8 @@ class Program:
     plan: Plan = field(default_factory=lambda: Plan("step"))
     until_nan: bool = False
     until_spike: bool = False
+    own_sensitivity: float = 1.0  # The one to spikes that it was started with.
+    chosen_sensitivity: float | None = None  # The tab's, which the next run of the script has too.
     on_exception: bool = False
     chose_on_exception: bool = False  # The tab has switched it on, so the next run of the script has it too.
     breakpoints: BreakpointTable = field(default_factory=dict)
@@ -168,7 +170,8 @@ class Program:
     def current_orders(self) -> Orders:
         live, health = self.live.order(), self.health.is_wanted()
         points, watches = tuple(self.breakpoints), tuple(self.watches)
-        return Orders(self.plan, points, self.until_nan, live, health, watches, self.on_exception, self.until_spike)
+        spikes = self.until_spike, self.chosen_sensitivity
+        return Orders(self.plan, points, self.until_nan, live, health, watches, self.on_exception, *spikes)
 
     def declare(self, info: TensorInfo) -> None:
         self.first_device = self.first_device or info.device

@@ -156,6 +156,9 @@ class Service:
     def stop_on_exceptions(self, program: Program, switch: bodies.ExceptionSwitch) -> None:
         commands.stop_on_exceptions(self.debugger, program, switch.on)
 
+    def set_spike_sensitivity(self, program: Program, asked: bodies.SpikeSensitivity) -> None:
+        commands.set_spike_sensitivity(self.debugger, program, asked.sensitivity)
+
     def quit(self, asked: bodies.QuitRequest) -> None:
         self._tabs.quit()
 

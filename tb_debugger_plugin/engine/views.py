@@ -116,6 +116,7 @@ def _program(debugger: Debugger, program: Program) -> bodies.ProgramState:
         last_edit=program.edits[-1].text if program.stop and program.edits else "",
         until_nan=program.until_nan,
         until_spike=program.until_spike,
+        spike_sensitivity=program.chosen_sensitivity or program.own_sensitivity,
         on_exception=program.on_exception,
         watches=tuple(program.watches),
         run_keys=tuple(bodies.RunKeyRow(*key, n, key == program.run_key) for key, n in program.run_counts.items()),

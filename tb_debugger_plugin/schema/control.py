@@ -80,6 +80,7 @@ class Orders(Struct, frozen=True):
     watches: tuple[str, ...] = ()  # The program only keeps them, for a TensorBoard that is restarted.
     on_exception: bool = False  # Stop at an exception that nothing catches.
     until_spike: bool = False  # Stop at a spike or a divergence too. It counts only beside `until_nan`.
+    spike_sensitivity: float | None = None  # It overrides the program's own.
 
 
 class Stop(Struct, frozen=True):

@@ -38,6 +38,8 @@ class Hello(Struct, tag=True):
     watches: tuple[str, ...] = ()
     on_exception: bool = False
     until_spike: bool = False
+    chosen_sensitivity: float | None = None
+    own_sensitivity: float = 1.0  # The one to spikes that the program was started with.
 
 
 class Joined(Struct, tag=True):

@@ -207,6 +207,7 @@ export interface ProgramState {
   last_edit: string; // What Undo would take back.
   until_nan: boolean; // Run until NaN is armed.
   until_spike: boolean; // Stops at spikes too.
+  spike_sensitivity: number;
   on_exception: boolean;
   watches: Array<string>;
   run_keys: Array<RunKeyRow>;
@@ -570,6 +571,11 @@ export interface ExceptionSwitch {
   on: boolean;
 }
 
+/** How readily a jump counts as a spike: 2 fires on half the excess, and 0.5 needs twice the excess. */
+export interface SpikeSensitivity {
+  sensitivity: number;
+}
+
 /** A request to end a TensorBoard that has outlived the program that started it. */
 export interface QuitRequest {
 }
@@ -590,7 +596,7 @@ export interface Packed {
 
 /** An example as an image. */
 export interface ExamplePicture {
-  planes: Packed; // float32 [channels, rows, columns]. A large image is thinned out, but keeps every NaN and Inf.
+  planes: Packed; // float32 [channels, rows, columns]. In a large image, each cell is the peak of a block.
   height: number;
   width: number;
   black: number;
@@ -735,7 +741,9 @@ export interface Section {
   shape: Array<number>;
   style: "bars" | "grid" | "rgb" | "tiles";
   picture: Packed | null; // float32 [tiles, rows, columns]. For `rgb`, 1, 3 or 4 channels in 0..255.
-  strides: Array<number>; // The picture holds every nth tile, row and column.
+  strides: Array<number>; // A cell has the peak of a block of so many tiles, rows and columns.
+  extent: Array<number>; // The tiles, rows and columns that the cells cover between them.
+  other_ends: Packed | null; // If blocks are pooled, the lowest of each whose peak is its highest, and so on.
   summary: Summary | null; // Of the part shown, before shrinking. Of a change or a variance, after it.
   note: string;
   older: string; // The moment that it is from, if that is not the frame's.
@@ -893,6 +901,7 @@ export interface Routes {
   variables: { body: VariablesRequest; reply: Listing };
   slice_history: { body: SliceHistoryRequest; reply: SliceHistory };
   stop_on_exceptions: { body: ExceptionSwitch; reply: Done };
+  set_spike_sensitivity: { body: SpikeSensitivity; reply: Done };
   save: { body: StopRequest; reply: Done };
   quit: { body: QuitRequest; reply: Done };
   example: { body: ExampleRequest; reply: ShownExample };

@@ -9,6 +9,7 @@ import { openMenu } from "../widgets/Menu";
 import { RUN_ACTIONS, run, titleOf } from "./actions";
 import { StepsDialog, UntilDialog } from "./ContinueDialogs";
 import { ProgramPicker, RankPicker } from "./ProgramPicker";
+import { SensitivityButton } from "./SpikeSensitivity";
 import { Status } from "./Status";
 import { showShortcuts } from "./shortcuts";
 
@@ -27,19 +28,28 @@ function openContinueMenu(event: MouseEvent): void {
 }
 
 export function Toolbar() {
-  const [resume, ...others] = RUN_ACTIONS.map((each) => (
-    <Button
-      key={each.name}
-      icon={each.icon}
-      kind={each.action === "until_nonfinite" ? "primary" : undefined}
-      label={each.name}
-      title={titleOf(each)}
-      disabled={!each.enabled.value}
-      onClick={() => run({ action: each.action })}
-    >
-      <span class={each.action === "pause" || each.action === "detach" ? "optional" : ""}>{each.name}</span>
-    </Button>
-  ));
+  const [resume, ...others] = RUN_ACTIONS.map((each) => {
+    const button = (
+      <Button
+        key={each.name}
+        icon={each.icon}
+        kind={each.action === "until_nonfinite" ? "primary" : undefined}
+        label={each.name}
+        title={titleOf(each)}
+        disabled={!each.enabled.value}
+        onClick={() => run({ action: each.action })}
+      >
+        <span class={each.action === "pause" || each.action === "detach" ? "optional" : ""}>{each.name}</span>
+      </Button>
+    );
+    if (each.action !== "until_spike") return button;
+    return (
+      <span key={each.name} class="joined">
+        {button}
+        <SensitivityButton />
+      </span>
+    );
+  });
   return (
     <header class="toolbar">
       <ProgramPicker />

@@ -6,6 +6,8 @@ import uuid
 from collections.abc import Callable
 from typing import Literal
 
+from msgspec import structs
+
 from ...schema import messages
 from ...schema.control import Orders, Plan
 from .. import sources
@@ -44,7 +46,8 @@ class Conversation:
     def greeting(self) -> messages.Hello:
         last, own = self._last_orders, self._session.demands.orders
         facts = own.until_nan, last.breakpoints, last.watches, own.on_exception, own.until_spike
-        return messages.Hello(self._identity, self._program.launch, self._client, self._wait, *facts)
+        sensitivities = last.spike_sensitivity, self._session.faults.spikes.sensitivity
+        return messages.Hello(self._identity, self._program.launch, self._client, self._wait, *facts, *sensitivities)
 
     def progress(self) -> messages.Progress | None:
         if not self.connection.is_up:
@@ -112,7 +115,7 @@ class Conversation:
         if self._last_orders.plan.mode != "detach":
             own = session.demands.orders
             session.demands.obey(
-                Orders(Plan("continue"), (), own.until_nan, on_exception=own.on_exception, until_spike=own.until_spike)
+                structs.replace(own, plan=Plan("continue"), breakpoints=(), live=None, health=False, watches=())
             )
         if not self._warned and self._client == "native":
             self._warned = True

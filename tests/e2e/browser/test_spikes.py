@@ -13,6 +13,10 @@ def test_run_until_spike_shows_the_guilty_example_and_after_skipping_it_the_loss
     expect(tab.frame.get_by_text("No update has been checked yet")).to_be_visible()
     tab.show("Tensor")
 
+    tab.button("Spike sensitivity: 1").click()
+    tab.find("spinbutton", "Sensitivity").fill("0.5")
+    tab.submit("Set")
+    expect(tab.button("Spike sensitivity: 0.5")).to_have_text("0.5×")
     tab.press("Run until spike")
     tab.wait_until_paused(200)
     expect(tab.stop).to_contain_text(re.compile("Loss spiked to .*weights not yet updated.*It is the data.*1 of this"))

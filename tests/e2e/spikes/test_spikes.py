@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from support.harness import PROGRAMS, free_port
+from support.harness import PROGRAMS, Refused, free_port
 
 import tb_debugger_plugin as tbdbg
 
@@ -157,6 +157,26 @@ def test_letting_a_spike_through_applies_it_and_keeps_watching(board, debug, war
     assert program.finish() == plain.finish()
     assert board.wait_for_status("ended")["until_spike"]
     assert [each["kind"] for each in board.get("tab/timeline")["marks"]] == ["stop", "stop"]
+
+
+def test_the_tabs_sensitivity_moves_the_limits_at_once_and_lasts_until_a_run_is_given_another(board, warm):
+    def start(*flags):
+        job = TORCH, "plain", "mild_label"
+        program = warm("torch", "tb-debugger", "run", "--address", board.address, *SPIKE, *flags, *job)
+        board.next_stop()
+        return program, board.state()["program"]["spike_sensitivity"]
+
+    program, shown = start("--spike-sensitivity", "0.001")
+    assert (shown, board.go("steps", steps=100)["step"]) == (0.001, 100)
+    with pytest.raises(Refused, match="above 0"):
+        board.post("set_spike_sensitivity", sensitivity=0)
+    board.post("set_spike_sensitivity", sensitivity=2)
+    assert board.go("continue")["reason"] == "spike"
+    for flags, expected in (["--spike-sensitivity", "0.001"], 2), ([], 1):
+        board.command("detach")
+        program.finish()
+        program, shown = start(*flags)
+        assert shown == expected
 
 
 def on_two_ranks(warm, case):

@@ -12,6 +12,8 @@ HEALTHY = [
     ("torch", "wgan_with_gradient_penalty"),
     ("torch", "policy_gradient"),
     ("torch", "q_learning"),
+    ("torch", "values_that_fit_each_target_network"),
+    ("torch", "a_rare_mistake_in_small_batches"),
     ("torch", "tasks_in_turn"),
     ("torch", "vae_with_kl_annealing"),
     ("torch", "diffusion_with_warm_restarts"),
@@ -30,6 +32,7 @@ HEALTHY = [
 # Each has the first and the last step at which its first spike may be found. Steps count from 0.
 SPIKING = [
     ("torch", "unnormalised_batch", 30, 30),
+    ("torch", "back_to_chance", 100, 100),
     ("torch", "sentinel_target", 600, 600),
     ("torch", "shuffled_labels", 500, 500),
     ("torch", "learning_rate_jump", 201, 210),

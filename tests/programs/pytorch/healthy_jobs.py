@@ -107,6 +107,31 @@ def q_learning():
         update(optimizer, F.mse_loss(values(states).gather(1, actions), returns))
 
 
+def values_that_fit_each_target_network():
+    values, target = mlp(4, 1), mlp(4, 1)
+    optimizer = torch.optim.Adam(values.parameters(), lr=5e-3)
+
+    for step in steps(160):
+        if step % 150 == 0:
+            target.load_state_dict(values.state_dict())
+        states = torch.randn(64, 4)
+        with torch.no_grad():
+            returns = 1 + 0.99 * target(0.9 * states) + 0.1 * torch.randn(64, 1)
+        update(optimizer, F.mse_loss(values(states), returns))
+
+
+def a_rare_mistake_in_small_batches():
+    model = nn.Linear(3, 3)
+    optimizer = torch.optim.Adam(model.parameters(), lr=5e-2)
+
+    for step in steps(160):
+        labels = torch.randint(3, (4,))
+        x = 3 * torch.eye(3)[labels] + 0.2 * torch.randn(4, 3)
+        if step == 150:
+            labels[0] = (labels[0] + 1) % 3
+        update(optimizer, F.cross_entropy(model(x), labels))
+
+
 def tasks_in_turn():
     model = mlp(8, 6)
     optimizer = torch.optim.Adam(model.parameters(), lr=2e-3)

@@ -21,6 +21,19 @@ def unnormalised_batch():
         update(optimizer, F.cross_entropy(model(images), labels))
 
 
+def back_to_chance():
+    model = nn.Sequential(nn.Linear(16, 32), nn.BatchNorm1d(32), nn.ReLU(), nn.Linear(32, 10))
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-2)
+    patterns = torch.rand(10, 16)
+
+    for step in range(120):
+        labels = torch.randint(10, (32,))
+        x = patterns[labels] + 0.1 * torch.randn(32, 16)
+        if step == 100:
+            x[7] *= 255  # Batch norm then makes all the other rows alike.
+        update(optimizer, F.cross_entropy(model(x), labels))
+
+
 def sentinel_target():
     model = mlp(8, 1)
     optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)

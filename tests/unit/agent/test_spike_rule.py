@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tb_debugger_plugin.agent.faults.spikes.blind_spots import BlindSpot
 from tb_debugger_plugin.agent.faults.spikes.rule import Spike, SpikeRule
 
 quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)
@@ -23,11 +24,13 @@ def learning(count, seed=0):
     return [(1 + 3 * 0.95**step) * noise for step, noise in enumerate(noisy(count, seed=seed))]
 
 
-def feed(rule, losses, norms=None, start=0, skip=False):
+def feed(rule, losses, norms=None, start=0, skip=False, rows=32):
     """Gives the spikes by their steps. With `skip`, their updates are not applied."""
     spikes = {}
     for step, (loss, norm) in enumerate(zip(losses, norms or [None] * len(losses), strict=True), start):
         spike = rule.judge(step, loss, norm)
+        if not spike and (fall := rule.fall(step, loss)) and fall.rows <= rows:
+            spike = fall.spike
         if spike:
             spikes[step] = spike
         if not (spike and skip):
@@ -72,7 +75,7 @@ def test_a_climb_is_found_with_where_it_began(settled_for, growth):
     step, spike = next(iter(spikes_in(learning(settled_for) + climb).items()))
     assert (spike.shape, spike.measure) == ("gradual", "loss")
     assert settled_for <= spike.since < step
-    assert spike.usual <= spike.highest < spike.value / 5
+    assert spike.usual <= spike.highest < spike.value / 2.5
 
 
 @pytest.mark.parametrize("spread", [0.05, 0.5])
@@ -93,6 +96,50 @@ def test_a_run_that_blows_up_at_once_is_found_when_the_opening_ends():
     assert spikes_in(losses, norms) == {19: Spike("gradual", "loss", pytest.approx(500, rel=0.2), 2.0, 2.0, 1)}
     assert not spikes_in(losses, noisy(100)), "With a calm gradient, the first loss was near 0 by chance."
     assert not spikes_in(losses, norms, start=500), "In the middle of a run, the first batch was an easy one."
+
+
+def settling(count, untrained, settled, rate=0.9, spread=0.2):
+    levels = (settled + (untrained - settled) * rate**step for step in range(count))
+    return [level * noise for level, noise in zip(levels, noisy(count, spread=spread), strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("before", "loss"),
+    [
+        (settling(200, 2.3, 0.003), 2.0),
+        (settling(70, 2.3, 0.01, rate=0.93), 6.1),
+        (settling(2000, 10.8, 3, rate=0.99, spread=0.03), 10.5),
+    ],
+    ids=["classifier", "young", "language model"],
+)
+def test_a_jump_back_to_the_untrained_loss_is_a_spike_and_one_part_of_the_way_is_not(before, loss):
+    assert {step: each.shape for step, each in spikes_in([*before, loss]).items()} == {len(before): "sudden"}
+    assert not spikes_in([*before, before[0] / 2])
+
+
+def test_a_climb_back_to_the_untrained_loss_is_a_spike_in_batches_of_any_size():
+    climb = [min(2.3, 0.05 * 1.2**step) for step in range(60)]
+    ((step, spike),) = spikes_in(settling(300, 2.3, 0.05) + climb, rows=1).items()
+    assert spike.shape == "gradual" and 315 < spike.since < step < 325
+
+
+def test_a_hard_example_in_a_small_batch_is_no_spike_and_nor_is_what_follows_an_excused_jump():
+    losses = settling(200, 2.3, 0.02) + [2.0] * 30
+    assert not spikes_in(losses, rows=4) and list(spikes_in(losses, rows=16)) == [200]
+
+
+def test_the_steps_in_which_no_spike_can_be_told_are_listed_by_their_reason():
+    rule, spots = SpikeRule(), {}
+    losses = dict(enumerate(learning(300))) | {100: 900.0} | dict.fromkeys(range(200, 220, 2)) | {600: 1.0}
+    for step, loss in losses.items():
+        if why := rule.why_blind(step, loss):
+            spots.setdefault(why, BlindSpot(why)).add(step, None)
+        feed(rule, [loss], start=step)
+    assert list(map(str, spots.values())) == [
+        "steps 0 to 19 and 600 (too little history)",
+        "steps 101 to 108 (just after a spike)",
+        "steps 200, 202, 204 and others, 10 in all (the loss was not known)",
+    ]
 
 
 def healthy_series():
@@ -118,7 +165,7 @@ def healthy_series():
         "a task that returns": with_noise([1 if step // 300 % 4 else 100 for step in steps]),
         "a costlier task after one was learnt": [
             1.2 * level * noise
-            for level, noise in zip([4] * 10 + [1] * 290 + ([12] * 99 + [2] * 99) * 3, noisy(894, 1, 0.02), strict=True)
+            for level, noise in zip([4] * 10 + [2] * 290 + ([11] * 99 + [2] * 99) * 3, noisy(894, 1, 0.02), strict=True)
         ],
         "sorted lengths": with_noise([5 + step % 300 / 4 for step in steps]),
         "growing values": with_noise([1 + (step / 300) ** 2 for step in steps]),
@@ -127,8 +174,9 @@ def healthy_series():
 
 @pytest.mark.parametrize(("name", "losses"), healthy_series().items(), ids=healthy_series())
 def test_healthy_series_raise_nothing(name, losses):
-    assert not spikes_in(losses)
-    assert not spikes_in(losses, [abs(loss) ** 0.5 for loss in losses])
+    rows = 1 if name == "hard examples" else 32
+    assert not spikes_in(losses, rows=rows)
+    assert not spikes_in(losses, [abs(loss) ** 0.5 for loss in losses], rows=rows)
 
 
 def test_a_negative_loss_can_spike():
@@ -192,8 +240,9 @@ def test_memory_is_bounded():
 
 @pytest.mark.parametrize("sensitivity", [0.5, 1, 2])
 def test_the_sensitivity_divides_the_excess_that_is_needed(sensitivity):
-    rule = SpikeRule(sensitivity)
+    rule = SpikeRule(7)
     feed(rule, [1.0] * 200)
+    rule.set_sensitivity(sensitivity)
     assert not rule.judge(200, 1 + 3.9 / sensitivity, None)
     assert rule.judge(200, 1 + 4.1 / sensitivity, None)
 

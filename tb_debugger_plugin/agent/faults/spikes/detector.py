@@ -18,19 +18,23 @@ from ...demand_keeper import DemandKeeper
 from ...health.sampler import HealthSampler
 from ...program import Program
 from ...stacks import user_stack
+from ...steps import Phase
 from ...timeline import Numbers, joined
 from ..diagnosis import Fault, completed
 from ..trials import kept_batch
 from . import explanation, lead_up
+from .blind_spots import BlindSpot
 from .explanation import Cause, described
 from .normal import NewNormal, Sighting
-from .rule import OPENING, Spike, SpikeRule
+from .rule import OPENING, Fall, Spike, SpikeRule
 
 _MOST_OPTIMIZERS = 16
 _KEPT_BATCHES = 3
 _KEPT_BATCH_BYTES = 8 << 20
 _STEPS_TO_FRESH_BATCH = 16
 _NO_REPLAYS = "this framework's steps cannot be run again"
+_MOVING_TARGETS = "the loss was back at its untrained level, but its targets may have moved"
+_HARD_EXAMPLE = "the loss was back at its untrained level, but one hard example may do that"
 
 
 class _Course:
@@ -41,6 +45,8 @@ class _Course:
         self.topic = f"new normal {number}"  # The ranks of a job meet their optimizers in the same order.
         self.batches: deque[tuple[int, list[Array]]] = deque(maxlen=_KEPT_BATCHES)
         self.batch_due: float = inf  # A batch is to be kept from this step on, whether or not Health samples it.
+        self.step: int | None = None  # That of the latest update that was judged.
+        self.idle_calls, self.idle_step = 0, -1  # So many calls have trained nothing, the latest ahead of that step.
         self.calm_step: int | None = None  # That of the latest update that was applied, unless that was a spike.
         self.let_through: list[tuple[float | None, float | None]] = []  # The new normal's latest updates in a row.
 
@@ -59,13 +65,18 @@ class SpikeDetector:
     _cause: Cause | None = None
 
     def __init__(self, program: Program, demands: DemandKeeper, health: HealthSampler) -> None:
-        self.sensitivity = program.setup.options.spike_sensitivity
+        self.sensitivity = program.setup.options.spike_sensitivity  # The program's own, which the tab's overrides.
         self.pending: Numbers | None = None  # These have been checked since the latest update was judged.
         self._program, self._demands, self._health = program, demands, health
         self._steps, self._attempt = program.steps, program.error_boundary.attempt
         self._courses: dict[int, _Course] = {}
         self._numbering = itertools.count()
         self._finding: Finding | None = None
+        self._blind_spots: dict[str, BlindSpot] = {}
+
+    def blind_spots(self) -> list[BlindSpot]:
+        """Return the steps so far in which no spike of the loss could be told, by their reason."""
+        return list(self._blind_spots.values())
 
     def start_over(self, optimizer: int | None = None) -> None:
         """Forget the history of a new optimizer, or of all for a new model."""
@@ -73,9 +84,7 @@ class SpikeDetector:
             del self._courses[key]
 
     def set_sensitivity(self, sensitivity: float) -> None:
-        if sensitivity != self.sensitivity:
-            self.sensitivity = sensitivity
-            self.start_over()
+        self.sensitivity = sensitivity
 
     def add(self, numbers: Numbers) -> None:
         self.pending = joined(self.pending, numbers) if self.pending else numbers
@@ -91,7 +100,20 @@ class SpikeDetector:
         loss = loss if loss is not None and isfinite(loss) else None
         norm = norm if norm is not None and isfinite(norm) else None
         self._numbers = step, loss, norm
-        self._spike = spike = course.rule.judge(step, loss, norm)
+        if (sensitivity := self._demands.orders.spike_sensitivity or self.sensitivity) != course.rule.sensitivity:
+            course.rule.set_sensitivity(sensitivity)
+        if (idle_calls := self._steps.calls_that_train_nothing) != course.idle_calls:
+            course.idle_calls, course.idle_step = idle_calls, step
+        fall, why_blind = None, course.rule.why_blind(step, loss)
+        spike = course.rule.judge(step, loss, norm)
+        if spike is None and (fall := course.rule.fall(step, loss)):
+            why_blind = self._excuse(adapter, fall, step)
+            spike = None if why_blind else fall.spike
+        if loss is not None or self._steps.phase is not Phase.UPDATED:  # Else it shares the loss of the update before.
+            if why_blind:
+                self._blind_spots.setdefault(why_blind, BlindSpot(why_blind)).add(step, course.step)
+            course.step = step
+        self._spike = spike
         if spike is None:
             return "clean"
         self._cause, self._is_normal = None, self._is_covered(adapter, spike)
@@ -101,6 +123,8 @@ class SpikeDetector:
             self._spike = None  # A new task's head has begun, or layers have been unfrozen: there is no usual level.
             self._health.schedule.hurry(step + 1)
             return "clean"
+        if fall and spike.shape == "gradual" and self._skips_unasked():
+            return "clean"  # It becomes a finding. Skips cannot undo it, and would end a job that has a new task.
         return "loss" if spike.measure == "loss" else "gradient"
 
     def explain(self, adapter: FrameworkAdapter, is_own: bool) -> Fault:
@@ -116,8 +140,7 @@ class SpikeDetector:
 
     def skipped(self, adapter: FrameworkAdapter, in_a_row: int) -> None:
         """Count a spike that was skipped unasked. Whoever was asked, and chose to skip it, does not want its like."""
-        setup = self._program.setup
-        if setup.options.on_fault == "skip" or (setup.options.on_fault == "pause" and not setup.can_pause):
+        if self._skips_unasked():
             self._count(adapter, in_a_row)
 
     def applied(self, adapter: FrameworkAdapter, stops: bool, was_fault: bool) -> None:
@@ -147,6 +170,24 @@ class SpikeDetector:
         course = self._courses[self._steps.optimizer_id] = _Course(self.sensitivity, next(self._numbering))
         return course
 
+    def _skips_unasked(self) -> bool:
+        setup = self._program.setup
+        return setup.options.on_fault == "skip" or (setup.options.on_fault == "pause" and not setup.can_pause)
+
+    def _excuse(self, adapter: FrameworkAdapter, fall: Fall, step: int) -> str:
+        """Return why a healthy run may be back at its untrained loss here, if it may."""
+        course = self._course
+        others = (each.step for each in self._courses.values() if each is not course)
+        has_rival = any(each is not None and step - each <= OPENING for each in others)
+        # A new rollout, a target network or an adversary sets a task that the model has not seen.
+        if has_rival or course.idle_step >= fall.spike.since:
+            return _MOVING_TARGETS
+        rows = 1
+        with self._attempt("count a batch's rows"):
+            if fall.rows > rows and isinstance(adapter, Replays) and (recorded := adapter.latest_pass()):
+                rows = recorded.size * (self._steps.moment.part + 1)
+        return _HARD_EXAMPLE if fall.rows > max(1, rows) else ""
+
     def _is_covered(self, adapter: FrameworkAdapter, spike: Spike) -> bool:
         course, (step, _, norm) = self._course, self._numbers
         rates = lead_up.rates(self._program.timeline.latest)
@@ -167,7 +208,7 @@ class SpikeDetector:
             top_rate = lead_up.top_rate(timeline.timeline())
             seen = Sighting(step, spike, loss, norm, top_rate, cause.is_broad, cause.example, in_a_row)
             self._fetch_normal(adapter)
-            course.normal.add(seen, self.sensitivity)
+            course.normal.add(seen, course.rule.sensitivity)
             self._post_normal(adapter)
 
     def _fetch_normal(self, adapter: FrameworkAdapter) -> None:

@@ -10,6 +10,9 @@ from math import inf
 from statistics import median_low
 from typing import Literal, NamedTuple
 
+from .stretches import Block, Stretch
+from .untrained import FIRST_STEPS, LEAST_FACTOR, Untrained
+
 # The history. All lengths are in updates.
 OPENING = 20  # The first block, which is the least that any step is compared with.
 SHORTEST_BLOCK, LONGEST_BLOCK = 10, 100
@@ -34,7 +37,7 @@ CLIMB_FACTOR = 8.0
 UNSETTLED_CLIMB_FACTOR, UNSETTLED_PEAK_FACTOR = 30.0, 10.0
 SETTLED = 1.25  # A loss above this multiple of its opening level is still rising, and has not settled.
 # A run that diverges early never settles, so it is also compared with how it began.
-UNTRAINED_FACTOR, UNTRAINED_NORM_FACTOR, FIRST_STEPS = 20.0, 3.0, 3
+UNTRAINED_FACTOR, UNTRAINED_NORM_FACTOR = 20.0, 3.0
 # A slow climb lifts that stretch along with it, so a run that has learnt is also compared with its best one.
 LEARNT, VERY_STEADY_NOISE = 0.8, 1.5  # Its highest loss is at most this share of the peak, with at most this noise.
 RELAPSE_FACTOR, RELAPSE_PEAK_FACTOR = 3.0, 2.0
@@ -56,34 +59,11 @@ class Spike(NamedTuple):
     since: int  # The step at which it left its usual range, which is the present one for a sudden spike.
 
 
-class _Block(NamedTuple):
-    """The summary of consecutive values of one measure."""
+class Fall(NamedTuple):
+    """A loss that is back at its untrained level. What the rule cannot see may excuse it."""
 
-    end: int  # How many values the history had seen when the block ended.
-    lowest: float
-    median: float
-    highest: float
-    peak: float  # The highest value of the whole run up to the block's end.
-
-
-class _Stretch:
-    """The summary of consecutive blocks."""
-
-    def __init__(self, blocks: list[_Block]) -> None:
-        ends, lows, medians, highs, peaks = zip(*blocks, strict=True)
-        self.end: int = ends[-1]
-        self.lowest: float = min(lows)
-        self.usual: float = median_low(medians)
-        self.highest: float = max(highs)
-        self.peak: float = peaks[-1]
-        # Multiples are taken from this level. For a loss that goes negative, it lies well below the lowest value.
-        self.zero = zero = min(0.0, 2 * self.lowest)
-        # Noise is measured within each block, so that a falling loss does not pass for a noisy one.
-        pairs = zip(highs, medians, strict=True)
-        self.noise: float = max([(high - zero) / (median - zero) if median > zero else inf for high, median in pairs])
-
-    def times(self, factor: float, level: float) -> float:
-        return self.zero + factor * (level - self.zero)
+    spike: Spike
+    rows: float  # In a batch with fewer rows, one hard example may have done this.
 
 
 def _start_of_lately(age: int) -> int:
@@ -100,11 +80,11 @@ class _History:
 
     def forget(self) -> None:
         """Start afresh, but for the peak, which still tells what is negligible in this run."""
-        self._blocks: deque[_Block] = deque(maxlen=BLOCKS)
+        self._blocks: deque[Block] = deque(maxlen=BLOCKS)
         self._block_length = OPENING
         self._summarised = 0
         self.values: list[float] = []  # These are not in a block yet.
-        self.lately: _Stretch | None = None
+        self.lately: Stretch | None = None
         self.sudden_limit = inf
 
     def add(self, value: float) -> None:
@@ -119,23 +99,31 @@ class _History:
         self.values = values
         self._end_block()
 
-    def sudden(self, step: int, value: float) -> Spike | None:
+    def sudden(self, step: int, value: float, jump: float = JUMP_FACTOR) -> Spike | None:
         """Return the spike, unless the steps since the limit was set have led up to this value above it."""
         assert self.lately
         highest = max([self.lately.highest, *self.values])
-        if highest > self.lately.highest and value <= self.lately.times(JUMP_FACTOR, highest):
+        if highest > self.lately.highest and value <= self.lately.times(jump, highest):
             return None
         return Spike("sudden", self._measure, value, self.lately.usual, highest, step)
+
+    def set_sensitivity(self, sensitivity: float) -> None:
+        if self.lately:
+            self.sudden_limit = self._rescaled(self.sudden_limit, self.lately.highest, sensitivity)
+        self._sensitivity = sensitivity
+
+    def _rescaled(self, limit: float, highest: float, sensitivity: float) -> float:
+        return highest + (limit - highest) * self._sensitivity / sensitivity if limit < inf else inf
 
     def _end_block(self) -> None:
         values, self.values = sorted(self.values), []
         self._summarised = age = self._summarised + len(values)
         self._peak = max(self._peak, values[-1])
-        self._blocks.append(_Block(age, values[0], values[(len(values) - 1) // 2], values[-1], self._peak))
+        self._blocks.append(Block(age, values[0], values[(len(values) - 1) // 2], values[-1], self._peak))
         self._block_length = min(max(age // 10, SHORTEST_BLOCK), LONGEST_BLOCK)
 
         start = _start_of_lately(age)
-        self.lately = lately = _Stretch([block for block in self._blocks if block.end > start])
+        self.lately = lately = Stretch([block for block in self._blocks if block.end > start])
         times, noise, highest, peak = lately.times, lately.noise, lately.highest, lately.peak
         floor = times(min(max(noise / NOISE_PER_PEAK, PEAK_FACTOR), NOISY_PEAK_FACTOR), peak)
         if age < YOUNG:
@@ -154,23 +142,23 @@ class _Best:
     """The very steady stretch in which the loss was lowest, and how the loss has left its range."""
 
     def __init__(self) -> None:
-        self.limit = self._usual = self._highest = inf
+        self.limit = self._usual = self.highest = inf
         self._away_since: int | None = None
         self._has_climbed = False  # The loss before the streak was on its way up already.
         self._streak = 0
 
-    def consider(self, stretch: _Stretch, limit: float) -> None:
+    def consider(self, stretch: Stretch, limit: float) -> None:
         has_learnt = stretch.lowest > 0 and stretch.highest <= LEARNT * stretch.peak
-        if has_learnt and stretch.noise <= VERY_STEADY_NOISE and stretch.highest < self._highest:
-            self.limit, self._usual, self._highest = limit, stretch.usual, stretch.highest
+        if has_learnt and stretch.noise <= VERY_STEADY_NOISE and stretch.highest < self.highest:
+            self.limit, self._usual, self.highest = limit, stretch.usual, stretch.highest
 
     def follow(self, step: int, loss: float) -> None:
-        if loss <= self._highest:
+        if loss <= self.highest:
             self._away_since = None
         elif self._away_since is None:
             self._away_since = step
         if loss <= self.limit:
-            self._streak, self._has_climbed = 0, loss > NEAR_FACTOR * self._highest
+            self._streak, self._has_climbed = 0, loss > NEAR_FACTOR * self.highest
         elif (streak := self._streak + 1) < STREAK:
             self._streak = streak
         else:  # The run has a costlier task, which may come back.
@@ -180,14 +168,14 @@ class _Best:
         """Return the spike, if this loss above the limit completes a streak."""
         if self._away_since is None or not self._has_climbed or self._streak + 1 < STREAK:
             return None
-        return Spike("gradual", "loss", loss, self._usual, self._highest, self._away_since)
+        return Spike("gradual", "loss", loss, self._usual, self.highest, self._away_since)
 
 
 class _LossHistory(_History):
     """A history that also knows where the loss had settled, and above which limit a streak is a gradual spike."""
 
     def __init__(self, norms: _History, sensitivity: float) -> None:
-        self._norms = norms
+        self._norms, self._untrained = norms, Untrained()
         super().__init__("loss", LOSS_FACTOR, sensitivity)
 
     def forget(self) -> None:
@@ -201,10 +189,21 @@ class _LossHistory(_History):
         self._turn, self._turn_age = -inf, 0  # The last jump that was no spike, and so another task's turn.
         self.away_since: int | None = None  # The step since which every loss has been above the settled ones.
         self._streak: list[float] = []  # The latest consecutive losses above the gradual limit.
+        self._untrained.forget()
+        self.fall_limit = inf  # No loss up to this is back at the untrained level.
+        self.fallen = 0  # So many of the latest losses were above that.
+        self._fallen_since = 0
 
     def adopt(self, values: list[float]) -> None:
         self._early_limit, self.best = inf, _Best()
+        self._untrained.forget()
         super().adopt(values)
+
+    def set_sensitivity(self, sensitivity: float) -> None:
+        self.gradual_limit = self._rescaled(self.gradual_limit, self.settled_highest, sensitivity)
+        self.best.limit = self._rescaled(self.best.limit, self.best.highest, sensitivity)
+        super().set_sensitivity(sensitivity)
+        self._set_fall_limit()
 
     def rise(self, step: int, loss: float) -> None:
         """Follow a loss that is above the settled ones, before it is added."""
@@ -224,8 +223,38 @@ class _LossHistory(_History):
             return None
         return Spike("gradual", "loss", loss, self._settled_usual, self.settled_highest, self.away_since)
 
+    def fall(self, step: int, loss: float) -> Fall | None:
+        """Return the fall, if this loss above the fall limit has jumped there or completes a streak."""
+        limit, _ = self._untrained_limit(is_climb=False)
+        if loss > limit and (spike := self.sudden(step, loss, LEAST_FACTOR)):
+            return Fall(spike, self._untrained.hardest_example() / (loss * self._sensitivity))
+        if self.fallen + 1 < STREAK:
+            return None
+        _, before = self._untrained_limit(is_climb=True)
+        return Fall(Spike("gradual", "loss", loss, before.usual, before.highest, self._fallen_since), 0)
+
+    def follow_fall(self, step: int, loss: float) -> None:
+        """Follow a loss above the fall limit that was no spike, before it is added."""
+        if self.fall(step, loss):
+            self._untrained.excuse(loss)
+            self._set_fall_limit()
+            self.fallen = 0
+        else:
+            self.fallen, self._fallen_since = self.fallen + 1, self._fallen_since if self.fallen else step
+
+    def _untrained_limit(self, is_climb: bool) -> tuple[float, Stretch]:
+        limit, stretch = self._untrained.limit(is_climb)
+        return self._with_sensitivity(limit, stretch.highest), stretch
+
+    def _set_fall_limit(self) -> None:
+        self.fall_limit = self._untrained_limit(is_climb=True)[0] if self.lately else inf
+
     def _end_block(self) -> None:
+        self._untrained.note(self.values)
         super()._end_block()
+        assert self.lately
+        self._untrained.consider(Stretch(list(self._blocks)[-2:]), self.lately, self._summarised < YOUNG)
+        self._set_fall_limit()
         if self._summarised == OPENING and (opening := self.lately):
             norm = self._norms.lately.usual if self._norms.lately else 0.0
             # A loss smaller than its gradient norm may be near 0 by chance, as a WGAN's or a Q-network's is at first.
@@ -239,7 +268,7 @@ class _LossHistory(_History):
     def _set_gradual_limit(self) -> None:
         end = _start_of_lately(self._summarised)
         start = _start_of_lately(end)
-        before = _Stretch([block for block in self._blocks if start < block.end <= end] or [self._blocks[0]])
+        before = Stretch([block for block in self._blocks if start < block.end <= end] or [self._blocks[0]])
         highest = max(before.highest, self._turn if self._turn_age >= before.end else -inf)
         # The losses of a GAN's generator or of a value function rise for long, and some have no natural zero.
         has_settled = before.lowest > 0 and before.usual <= SETTLED * self._opening_level
@@ -298,11 +327,25 @@ class SpikeRule:
     def __init__(self, sensitivity: float = 1.0) -> None:
         if not sensitivity > 0:
             raise ValueError(f"The spike sensitivity must be a positive number, not {sensitivity}.")
-        self._sensitivity = sensitivity
+        self.sensitivity = sensitivity
         self._norms = _History("gradient_norm", NORM_FACTOR, sensitivity)
         self._losses = _LossHistory(self._norms, sensitivity)
         self._stale_after = -inf  # The history is too old for any later step than this.
         self._aftermaths: dict[_History, _Aftermath] = {}
+
+    def set_sensitivity(self, sensitivity: float) -> None:
+        """Move the limits at once, and keep the history."""
+        self.sensitivity = sensitivity
+        self._norms.set_sensitivity(sensitivity)
+        self._losses.set_sensitivity(sensitivity)
+
+    def why_blind(self, step: int, loss: float | None) -> str:
+        """Return why no jump of this update's loss, however high, would be a spike. It is empty if one would."""
+        if loss is None:
+            return "the loss was not known"
+        if step <= self._stale_after and self._aftermaths:
+            return "just after a spike"
+        return "too little history" if step > self._stale_after or self._losses.sudden_limit == inf else ""
 
     def judge(self, step: int, loss: float | None, norm: float | None) -> Spike | None:
         """Return whether an update that is about to be applied is a spike. The rule learns nothing from its numbers."""
@@ -325,8 +368,14 @@ class SpikeRule:
             return self._norms.sudden(step, norm)
         return None
 
+    def fall(self, step: int, loss: float | None) -> Fall | None:
+        """Return whether a loss that `judge` has passed is back at its untrained level. It learns nothing either."""
+        if loss is None or loss <= self._losses.fall_limit or step > self._stale_after or self._aftermaths:
+            return None
+        return self._losses.fall(step, loss)
+
     def accept(self, step: int, loss: float | None, norm: float | None, spike: Spike | None) -> None:
-        """Learn from an update that was applied. `spike` is what `judge` said of it."""
+        """Learn from an update that was applied. `spike` is what was said of it."""
         if step > self._stale_after:
             self._start(step)
         if spike:
@@ -344,6 +393,10 @@ class SpikeRule:
                     losses.rise(step, loss)
                 else:
                     losses.away_since = None
+                if loss > losses.fall_limit:
+                    losses.follow_fall(step, loss)
+                else:
+                    losses.fallen = 0
                 losses.best.follow(step, loss)
                 losses.add(loss)
 
@@ -369,7 +422,7 @@ class SpikeRule:
         if len(losses) != OPENING - 1 or losses[0] <= 0:
             return None
         first, later = losses[0], [*losses[FIRST_STEPS:], loss]
-        if min(later) <= first + first * (UNTRAINED_FACTOR - 1) / self._sensitivity:
+        if min(later) <= first + first * (UNTRAINED_FACTOR - 1) / self.sensitivity:
             return None
         # A loss without a natural zero may start near 0 by chance, but then its gradient does not.
         if not norms or median_low(norms) <= UNTRAINED_NORM_FACTOR * norms[0]:
@@ -379,6 +432,7 @@ class SpikeRule:
     def _start_aftermath(self, spike: Spike) -> None:
         losses, norms = self._losses, self._norms
         losses.first_step = losses.away_since = None
+        losses.fallen = 0
         # A climb has already entered the history, so its end is told by where the loss had settled.
         highest = spike.highest if spike.measure == "loss" else None
         self._aftermaths = {losses: _Aftermath(losses, highest), norms: _Aftermath(norms)}
