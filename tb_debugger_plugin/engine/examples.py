@@ -108,7 +108,7 @@ def picture_of(example: Array) -> bodies.ExamplePicture:
     elif planes.shape[2] == 3:
         planes = np.moveaxis(planes, -1, 0)
     _, height, width = planes.shape
-    cells, _ = pictures.shrink("tiles", planes, show_all=False)
+    cells = pictures.shrink("tiles", planes, show_all=False).peaks
     return bodies.ExamplePicture(pack(cells), height, width, *_black_and_white(cells))
 
 

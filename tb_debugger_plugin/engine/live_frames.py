@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 
 from ..schema.live import Frame, Section, Wish, dated
 from ..tensors import limits
+from ..tensors.dtypes import Array
 from ..tensors.packing import pack, unpack
 from ..tensors.summary import summarize
 from .colours import Colours
@@ -91,7 +92,12 @@ class Frames:
         last = frames[-1]
         sections = [each for name in settings.tensors if (each := _find(last, settings.wish_for(name)))]
         sections = [self._with_history(each, number) if _is_scalar(each) else each for each in sections]
-        return lambda: structs.replace(last, sections=tuple(_in_mode(each, frames, settings) for each in sections))
+
+        def make() -> Frame:
+            shown = (structs.replace(_in_mode(each, frames, settings), other_ends=None) for each in sections)
+            return structs.replace(last, sections=tuple(shown))
+
+        return make
 
     def _with_history(self, section: Section, number: int) -> Section:
         points = [each for each in self._histories.get((section.name, section.example), ()) if each.frame <= number]
@@ -100,7 +106,7 @@ class Frames:
 
 
 def _size(frame: Frame) -> int:
-    return sum(len(section.picture.data) for section in frame.sections if section.picture)
+    return sum(len(each.data) for section in frame.sections for each in (section.picture, section.other_ends) if each)
 
 
 def _is_scalar(section: Section) -> bool:
@@ -124,7 +130,7 @@ def _comparable(section: Section, frames: Sequence[Frame], wish: Wish) -> Iterat
 
 
 def _cells(section: Section) -> object:
-    return section.picture and section.picture.shape, section.strides, section.axis
+    return section.picture and section.extent, section.strides, section.axis
 
 
 @np.errstate(all="ignore")
@@ -136,12 +142,20 @@ def _in_mode(section: Section, frames: Sequence[Frame], settings: LiveSettings) 
     if len(history) < 2:
         note = f"Its {settings.mode} needs a second frame of this shape"
         return structs.replace(section, picture=None, summary=None, note=note)
-    pictures = [unpack(each.picture) for each in history if each.picture]
+    # A block's peak may swap ends between frames, so each end is followed by itself, and the larger result is shown.
+    ends, blocks = np.array([_ends(each) for each in history]), " of blocks' ends" * bool(section.other_ends)
     if settings.mode == "change":
-        derived = pictures[0] - pictures[1].astype(np.float64)
-        measure = f"change since {history[1].moment.label(section.moment)}"
+        derived = ends[0] - ends[1].astype(np.float64)
+        measure = f"change{blocks} since {history[1].moment.label(section.moment)}"
     else:
-        derived, measure = np.var(pictures, axis=0, dtype=np.float64), f"variance over {len(pictures)} frames"
-    largest = np.finfo(np.float32).max
-    picture = np.where(np.isfinite(pictures[0]), np.clip(derived, -largest, largest), pictures[0]).astype(np.float32)
+        derived, measure = np.var(ends, axis=0, dtype=np.float64), f"variance{blocks} over {len(history)} frames"
+    derived = np.where(np.abs(derived[0]) > np.abs(derived[-1]), derived[0], derived[-1])
+    largest, values = np.finfo(np.float32).max, unpack(section.picture)
+    picture = np.where(np.isfinite(values), np.clip(derived, -largest, largest), values).astype(np.float32)
     return structs.replace(section, picture=pack(picture), summary=summarize(picture, sketched=False), measure=measure)
+
+
+def _ends(section: Section) -> list[Array]:
+    """Return the lowest and the highest element of each block, or just the elements if none are pooled."""
+    ends = [unpack(each) for each in (section.picture, section.other_ends) if each]
+    return [np.minimum(*ends), np.maximum(*ends)] if section.other_ends else ends

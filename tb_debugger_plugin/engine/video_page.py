@@ -12,7 +12,7 @@ from ..schema.live import Frame, Section
 from ..tensors import limits
 from ..tensors.dtypes import Array
 from ..tensors.packing import unpack
-from ..tensors.pictures import finite_range
+from ..tensors.pictures import finite_range, usual_value
 from .colours import MARKS, Colours, colour, marked
 
 CAPTION = 22  # A video's step is written in a band of this height.
@@ -133,8 +133,8 @@ def _card(card: Card, section: Section, colours: Colours, shared: tuple[float, f
 
 def _subtitle(section: Section) -> str:
     shape = f"[{','.join(map(str, section.shape))}]" if section.shape else ""
-    older, sampled = section.older and f"from {section.older}", "sampled" * (max(section.strides) > 1)
-    return "  ".join(filter(None, (older, shape, section.shows, section.measure, sampled)))
+    older, pooled = section.older and f"from {section.older}", "pooled" * (max(section.strides) > 1)
+    return "  ".join(filter(None, (older, pooled, shape, section.shows, section.measure)))
 
 
 def _caption(section: Section) -> str:
@@ -144,8 +144,13 @@ def _caption(section: Section) -> str:
     if summary and (summary.nan or summary.inf):
         text += f"{summary.nan} NaN  {summary.inf} Inf  "
     if summary and summary.mean is not None:
-        text += f"{summary.min:.3g} to {summary.max:.3g}, mean {summary.mean:.3g}"
+        digits = _digits_apart(summary.min or 0, summary.max or 0)
+        text += f"{summary.min:.{digits}g} to {summary.max:.{digits}g}, mean {summary.mean:.{digits}g}"
     return text
+
+
+def _digits_apart(low: float, high: float) -> int:
+    return next((digits for digits in range(3, 10) if f"{low:.{digits}g}" != f"{high:.{digits}g}"), 3)
 
 
 def _picture(
@@ -153,9 +158,9 @@ def _picture(
 ) -> Image.Image:
     if section.history:
         return _curve(np.array(section.history), np.array(section.steps), room)
-    aspect = values.shape[2] * section.strides[2] / (values.shape[1] * section.strides[1])
+    aspect = section.extent[2] / section.extent[1]
     if section.style == "rgb":
-        return _mosaic(_photograph(values)[None], aspect, room, may_stretch=False)
+        return _mosaic(_photograph(values)[None], _brightness(values)[None], aspect, room, may_stretch=False)
     low, high = shared or finite_range(values)
     map_name: str = colours.map
     if colours.centred and low < 0 < high:
@@ -164,7 +169,7 @@ def _picture(
     if section.style == "bars":
         return _bars(values[0, 0], pixels[0, 0], min(low, 0), max(high, 0), room)
     is_image_like = section.style == "tiles" and max(aspect, 1 / aspect) <= 2
-    return _mosaic(pixels, aspect, room, may_stretch=not is_image_like, marks=~np.isfinite(values))
+    return _mosaic(pixels, values, aspect, room, may_stretch=not is_image_like)
 
 
 def _photograph(channels: Array) -> Array:
@@ -173,8 +178,12 @@ def _photograph(channels: Array) -> Array:
         alpha = levels[..., 3:] / 255
         levels = levels[..., :3] * alpha + np.array(_BACKGROUND) * (1 - alpha)
     pixels = np.broadcast_to(levels, (*levels.shape[:2], 3)).round().astype(np.uint8)
-    with np.errstate(all="ignore"):
-        return marked(pixels, channels.sum(axis=0, dtype=np.float64))
+    return marked(pixels, _brightness(channels))
+
+
+@np.errstate(all="ignore")
+def _brightness(channels: Array) -> Array:
+    return np.asarray(channels.sum(axis=0, dtype=np.float64))
 
 
 def _bars(values: Array, pixels: Array, low: float, high: float, room: Size) -> Image.Image:
@@ -190,7 +199,7 @@ def _bars(values: Array, pixels: Array, low: float, high: float, room: Size) -> 
     return image
 
 
-def _mosaic(tiles: Array, aspect: float, room: Size, may_stretch: bool, marks: Array | None = None) -> Image.Image:
+def _mosaic(tiles: Array, values: Array, aspect: float, room: Size, may_stretch: bool) -> Image.Image:
     """Arrange the tiles so that they are largest, by the rule of the tab's `fitMosaic`."""
     count, rows, columns, _ = tiles.shape
     gap = 0 if count == 1 else 1 if count > 64 else 3
@@ -203,10 +212,8 @@ def _mosaic(tiles: Array, aspect: float, room: Size, may_stretch: bool, marks: A
     if not may_stretch or min(tall, wide / aspect) ** 2 * aspect >= _LEAST_COVER * wide * tall:
         wide, tall = min(wide, tall * aspect), min(tall, wide / aspect)
     width, height = max(1, int(wide)), max(1, int(tall))
-    scaled = tiles.take(_cells_under(height, rows), 1).take(_cells_under(width, columns), 2)
-    if marks is not None:  # A NaN or an Inf must show even where cells are smaller than pixels.
-        tile, row, column = np.nonzero(marks)
-        scaled[tile, row * height // rows, column * width // columns] = tiles[marks]
+    scaled = _peaks(tiles, values, min(height, rows), min(width, columns))
+    scaled = scaled.take(_cells_under(height, scaled.shape[1]), 1).take(_cells_under(width, scaled.shape[2]), 2)
     down = math.ceil(count / across)
     padded = np.full((down * across, height + gap, width + gap, 3), _BACKGROUND, np.uint8)
     padded[:count, :height, :width] = scaled
@@ -214,6 +221,22 @@ def _mosaic(tiles: Array, aspect: float, room: Size, may_stretch: bool, marks: A
     image = Image.new("RGB", room, _BACKGROUND)
     image.paste(Image.fromarray(joined), (max(0, room[0] + gap - joined.shape[1]) // 2, 0))
     return image
+
+
+def _peaks(tiles: Array, values: Array, height: int, width: int) -> Array:
+    """Give a pixel that several cells share the colour of the most unusual one. A NaN or an Inf comes first."""
+    count, rows, columns = values.shape
+    if (rows, columns) == (height, width):
+        return tiles
+    distance = np.nan_to_num(np.abs(values.astype(np.float64) - usual_value(values)), nan=np.inf).ravel()
+    tile, row, column = np.ogrid[:count, :rows, :columns]
+    pixel = ((tile * height + row * height // rows) * width + column * width // columns).ravel()
+    furthest = np.zeros(count * height * width)
+    np.maximum.at(furthest, pixel, distance)
+    chosen = np.flatnonzero(distance == furthest[pixel])
+    cell = np.empty(len(furthest), np.intp)
+    cell[pixel[chosen]] = chosen
+    return tiles.reshape(-1, 3)[cell].reshape(count, height, width, 3)
 
 
 def _cells_under(pixels: int, cells: int) -> Array:
@@ -230,6 +253,7 @@ def _curve(values: Array, steps: Array, room: Size) -> Image.Image:
     pen.line(points * (2 if len(points) == 1 else 1), _CURVE, 2)
     for x in xs[~np.isfinite(values)]:
         pen.line([(x, 0), (x, room[1])], MARKS["nan"])
-    pen.text((2, 0), f"{high:.3g}", _MUTED, _font(10))
-    pen.text((2, room[1] - 12), f"{low:.3g}", _MUTED, _font(10))
+    digits = _digits_apart(low, high)
+    pen.text((2, 0), f"{high:.{digits}g}", _MUTED, _font(10))
+    pen.text((2, room[1] - 12), f"{low:.{digits}g}", _MUTED, _font(10))
     return image

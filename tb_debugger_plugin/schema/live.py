@@ -44,7 +44,9 @@ class Section(Struct, frozen=True):
     shape: tuple[int, ...] = ()
     style: Style = "grid"
     picture: Packed | None = None  # float32 [tiles, rows, columns]. For `rgb`, 1, 3 or 4 channels in 0..255.
-    strides: tuple[int, ...] = (1, 1, 1)  # The picture holds every nth tile, row and column.
+    strides: tuple[int, ...] = (1, 1, 1)  # A cell has the peak of a block of so many tiles, rows and columns.
+    extent: tuple[int, ...] = (1, 1, 1)  # The tiles, rows and columns that the cells cover between them.
+    other_ends: Packed | None = None  # If blocks are pooled, the lowest of each whose peak is its highest, and so on.
     summary: Summary | None = None  # Of the part shown, before shrinking. Of a change or a variance, after it.
     note: str = ""
     older: str = ""  # The moment that it is from, if that is not the frame's.
@@ -91,7 +93,7 @@ def draw_section(blank: Section, read: Callable[[], Array], layout: Layout) -> S
             # A tensor that all examples share has a size of 1 in the batch's place.
             array = array.squeeze(next(((axis,) for axis in (0, 1) if array.shape[axis] == 1), ()))
         style, tiles = arrange(array, layout)
-        picture, strides = shrink(style, tiles, blank.show_all)
+        picture, other_ends, strides = shrink(style, tiles, blank.show_all)
         levels = scale_levels(picture, array.dtype.name) if style == "rgb" else blank.levels
     except Exception as error:  # One bad section must not end the rest.
         return structs.replace(blank, note=reason_of(error))
@@ -100,6 +102,8 @@ def draw_section(blank: Section, read: Callable[[], Array], layout: Layout) -> S
         style=style,
         picture=pack(picture),
         strides=strides,
+        extent=tiles.shape,
+        other_ends=None if other_ends is None or style == "rgb" else pack(other_ends),
         summary=summarize(array, sketched=False),
         is_transposed=style == "grid" and layout == "channels_last",
         levels=levels,

@@ -1,7 +1,7 @@
 """The picture of one Live section: a tensor, laid out and shrunk."""
 
 import math
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,7 @@ _CELLS = 1 << 15
 _ALL_CELLS = 1 << 20
 _TILES = 64
 _BARS = 1024
+_SAMPLE = 1000
 
 
 def arrange(array: Array, layout: Layout) -> tuple[Style, Array]:
@@ -53,12 +54,17 @@ def _frame(array: Array) -> tuple[Style, Array]:
     return "rgb", np.moveaxis(array, -1, 0)
 
 
-def shrink(style: Style, tiles: Array, show_all: bool) -> tuple[Array, tuple[int, ...]]:
-    """Return every nth element along each axis, as float32, and those n.
+class Pooled(NamedTuple):
+    """A picture in which each cell stands for a block of `strides` tiles, rows and columns. It is float32."""
 
-    Each cell is one fixed element, so that its change and variance over frames are true ones. The
-    exception: a cell shows any NaN or Inf among the elements it stands for.
-    """
+    peaks: Array  # Each block's NaN or Inf, or else whichever of its ends lies further from the usual value.
+    other_ends: Array | None  # It is None if each block is one element.
+    strides: tuple[int, ...]
+
+
+@np.errstate(all="ignore")
+def shrink(style: Style, tiles: Array, show_all: bool) -> Pooled:
+    """Pool blocks of elements until the picture is small enough to send, so that no peak is lost."""
     count, rows, columns = tiles.shape
     most = _ALL_CELLS if show_all or style == "rgb" else _BARS if style == "bars" else _CELLS
     strides = [math.ceil(count / (_TILES * 64 if show_all else _TILES)), 1, 1]
@@ -68,14 +74,34 @@ def shrink(style: Style, tiles: Array, show_all: bool) -> tuple[Array, tuple[int
             break
         longer = 1 if cells[1] > cells[2] else 2
         strides[longer] += max(1, strides[longer] // 4)
-    values = real(tiles)
-    picture = _single(values[:: strides[0], :: strides[1], :: strides[2]])
-    if max(strides) > 1 and not np.isfinite(values).all():
-        for mark, where in ((-np.inf, values == -np.inf), (np.inf, values == np.inf), (np.nan, np.isnan(values))):
-            for axis, stride in enumerate(strides):
-                where = np.logical_or.reduceat(where, np.arange(0, where.shape[axis], stride), axis=axis)
-            picture[where] = mark
-    return picture, tuple(strides)
+    low = high = real(tiles)
+    if max(strides) == 1:
+        return Pooled(_single(high), None, (1, 1, 1))
+    usual = usual_value(high)
+    for axis, stride in enumerate(strides):
+        low, high = _pooled(np.minimum, low, axis, stride), _pooled(np.maximum, high, axis, stride)
+    low, high = _single(low), _single(high)
+    is_low = (usual - low.astype(np.float64)) > (high.astype(np.float64) - usual)
+    return Pooled(np.where(is_low, low, high), np.where(is_low, high, low), tuple(strides))
+
+
+def usual_value(values: Array) -> float:
+    """Return about the median. Peaks are measured from it and not from 0, where a log-probability has its own."""
+    sample = values.flat[:: (values.size // _SAMPLE) | 1].astype(np.float64)
+    finite = sample[np.isfinite(sample)]
+    return float(np.median(finite)) if finite.size else 0.0
+
+
+def _pooled(end: np.ufunc, values: Array, axis: int, stride: int) -> Array:
+    """Return one end of every run of `stride` elements. Several passes over slices beat one of `reduceat`."""
+    if stride == 1:
+        return values
+    values = np.moveaxis(values, axis, 0)
+    ends = values[::stride].copy("K")
+    for start in range(1, stride):
+        part = values[start::stride]
+        end(ends[: len(part)], part, out=ends[: len(part)])
+    return np.moveaxis(ends, 0, axis)
 
 
 @np.errstate(all="ignore")

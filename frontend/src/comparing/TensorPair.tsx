@@ -64,7 +64,7 @@ function Picture({ title, side, picture, scale }: PictureProps) {
   useLayoutEffect(() => {
     const pen = penFor(canvas.current, size);
     if (!pen) return;
-    drawCells(pen, mosaic, colourAll(values, scale));
+    drawCells(pen, mosaic, colourAll(values, scale), values);
     drawMarks(pen, mosaic, values);
   });
   useLayoutEffect(() => hideTooltip, []);

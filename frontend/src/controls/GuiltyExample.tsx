@@ -71,7 +71,9 @@ function describe({ tensor }: Examples, { slicing, shape, summary, picture }: Sh
   const drawn =
     picture &&
     `Drawn ${picture.height} × ${picture.width}, from black at ${brief(picture.black)} to white at ${brief(picture.white)}`;
-  const lines = [`${tensor}${slicing}, of shape ${shapeText(shape)}`, summary && spreadText(summary), drawn];
+  const isPooled = picture && sizeOf(picture.planes.shape.slice(1)) < picture.height * picture.width;
+  const pooled = isPooled && "Each dot is the peak of a block of pixels";
+  const lines = [`${tensor}${slicing}, of shape ${shapeText(shape)}`, summary && spreadText(summary), drawn, pooled];
   return [...lines, "Click to open it in the viewer"].filter(Boolean).join("\n");
 }
 
@@ -103,7 +105,7 @@ function Picture({ picture }: { picture: ExamplePicture }) {
     const [channels = 1, rows = 1, columns = 1] = shape;
     const { colours, sums } = photograph(numbers, channels, picture.black, picture.white);
     const mosaic = fitMosaic([1, rows, columns], { x: 0, y: 0, width, height }, { square: false });
-    drawCells(pen, mosaic, colours);
+    drawCells(pen, mosaic, colours, sums);
     drawMarks(pen, mosaic, sums);
   }, [picture, width, height]);
   return <canvas ref={canvas} style={{ width: `${width}px`, height: `${height}px` }} />;

@@ -1,5 +1,5 @@
 import type { Size } from "../widgets/useSize";
-import { type Mosaic, raster } from "./mosaic";
+import { type Mosaic, pooledToPixels, raster } from "./mosaic";
 
 /** Clears the canvas, sizes it for the screen's density, and gives a pen that draws in CSS pixels. */
 export function penFor(canvas: HTMLCanvasElement | null, size: Size): CanvasRenderingContext2D | null {
@@ -17,11 +17,18 @@ export function penFor(canvas: HTMLCanvasElement | null, size: Size): CanvasRend
 // Live's sections are all of one size. A new bitmap for each, at every frame, keeps the garbage collector busy.
 let scratch: ImageData | undefined;
 
-/** Replaces all that the canvas holds, so it comes first. */
-export function drawCells(pen: CanvasRenderingContext2D, mosaic: Mosaic, colours: Uint32Array): void {
+/** Replaces all that the canvas holds, so it comes first. With `values`, cells smaller than pixels keep their peaks. */
+export function drawCells(
+  pen: CanvasRenderingContext2D,
+  mosaic: Mosaic,
+  colours: Uint32Array,
+  values?: ArrayLike<number>,
+): void {
+  const ratio = window.devicePixelRatio;
+  const [cells, shown] = values ? pooledToPixels(mosaic, colours, values, ratio) : [mosaic, colours];
   const { width, height } = pen.canvas;
   if (scratch?.width !== width || scratch.height !== height) scratch = new ImageData(width, height);
-  raster(mosaic, colours, new Uint32Array(scratch.data.buffer).fill(0), width, window.devicePixelRatio);
+  raster(cells, shown, new Uint32Array(scratch.data.buffer).fill(0), width, ratio);
   pen.putImageData(scratch, 0, 0);
 }
 

@@ -33,6 +33,7 @@ export interface Fitting {
 }
 
 const LEAST_COVER = 0.25;
+const SAMPLE = 200;
 
 /** The arrangement that makes the tiles largest. */
 export function fitMosaic(shape: readonly number[], box: Box, fitting: Fitting = {}): Mosaic {
@@ -81,6 +82,43 @@ export function offsetOf({ rows, columns }: Mosaic, { tile, row, column }: Cell)
 export function cellOf({ rows, columns }: Mosaic, offset: number): Cell {
   const line = Math.floor(offset / columns);
   return { tile: Math.floor(line / rows), row: line % rows, column: offset % columns };
+}
+
+/** Gives each pixel that several cells share the colour of the one whose value is furthest from the usual. */
+export function pooledToPixels(
+  mosaic: Mosaic,
+  colours: Uint32Array,
+  values: ArrayLike<number>,
+  ratio: number,
+): [Mosaic, Uint32Array] {
+  const rows = Math.min(mosaic.rows, Math.round(mosaic.tile.height * ratio));
+  const columns = Math.min(mosaic.columns, Math.round(mosaic.tile.width * ratio));
+  if (rows === mosaic.rows && columns === mosaic.columns) return [mosaic, colours];
+  const usual = usualValue(values);
+  const pooled = new Uint32Array(mosaic.count * rows * columns);
+  const furthest = new Float32Array(pooled.length).fill(-1);
+  for (let line = 0, at = 0; line < mosaic.count * mosaic.rows; line++) {
+    const start = Math.floor((line * rows) / mosaic.rows) * columns;
+    for (let column = 0; column < mosaic.columns; column++, at++) {
+      const pixel = start + Math.floor((column * columns) / mosaic.columns);
+      const distance = Number.isNaN(values[at]) ? Infinity : Math.abs((values[at] as number) - usual);
+      if (distance <= (furthest[pixel] as number)) continue;
+      furthest[pixel] = distance;
+      pooled[pixel] = colours[at] as number;
+    }
+  }
+  return [{ ...mosaic, rows, columns }, pooled];
+}
+
+/** About the median. */
+function usualValue(values: ArrayLike<number>): number {
+  const stride = Math.floor(values.length / SAMPLE) | 1;
+  const sample = Float64Array.from(
+    { length: Math.ceil(values.length / stride) },
+    (_, at) => values[at * stride] as number,
+  );
+  const finite = sample.filter(Number.isFinite).sort();
+  return finite[finite.length >> 1] ?? 0;
 }
 
 /** Writes each cell's colour into a bitmap that is `width` wide, and has `ratio` pixels to a CSS pixel. */

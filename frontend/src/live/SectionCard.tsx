@@ -17,6 +17,11 @@ import { describeHistory, drawHistory } from "./historyDrawing";
 import { drawSection, mosaicFor } from "./sectionDrawing";
 import { containersOf } from "./sources";
 
+const POOLED =
+  "Too large to draw in full. Each cell is a block's peak: a NaN or Inf, or else its most unusual element.";
+const POOLED_MEASURE =
+  "Too large to draw in full. Each cell follows a block's lowest and highest values, and shows the larger result.";
+
 export const tensorNames = computed(() => tensors.value.map((row) => row.name));
 const containers = computed(() => containersOf(tensors.value));
 
@@ -118,8 +123,8 @@ function Subtitle({ section }: { section: Section | undefined }) {
         </span>
       )}
       {strides.some((stride) => stride > 1) && (
-        <span class="tag" title="Too large to draw in full, so every nth element is shown. No NaN or Inf is left out.">
-          sampled
+        <span class="tag" title={measure ? POOLED_MEASURE : POOLED}>
+          pooled
         </span>
       )}
     </div>
@@ -157,14 +162,19 @@ function Footer({ painted, isBehind }: { painted: Painted | undefined; isBehind:
 function describe(section: Section, cells: Cells, mosaic: Mosaic, x: number, y: number): string | null {
   const cell = cellUnder(mosaic, x, y);
   if (!cell) return null;
-  const { name, style, strides, is_transposed } = section;
-  const [tile, row, column] = [cell.tile, cell.row, cell.column].map((at, axis) => at * (strides[axis] ?? 1));
+  const { name, style, strides, extent, measure, is_transposed } = section;
+  const [tile, row, column] = [cell.tile, cell.row, cell.column].map((at, axis) => {
+    const stride = strides[axis] ?? 1;
+    const last = Math.min((at + 1) * stride, extent[axis] ?? 1) - 1;
+    return last > at * stride ? `${at * stride}–${last}` : `${last}`;
+  });
   const at = offsetOf(mosaic, cell);
-  const value = style === "rgb" ? pixelText(section, cells, at) : cells.exact(at);
-  if (tensorsByName.value.get(name)?.kind === "attention")
-    return `head ${tile}, query ${row}, key ${column} = ${value}`;
+  const text = style === "rgb" ? pixelText(section, cells, at) : cells.exact(at);
+  const isBlock = `${tile}${row}${column}`.includes("–");
+  const value = isBlock ? `: ${measure ? `${measure},` : "peak"} ${text}` : ` = ${text}`;
+  if (tensorsByName.value.get(name)?.kind === "attention") return `head ${tile}, query ${row}, key ${column}${value}`;
   const place = style === "bars" ? [column] : is_transposed ? [column, row] : [row, column];
-  return `${style === "tiles" ? `tile ${tile} ` : ""}[${place.join(", ")}] = ${value}`;
+  return `${style === "tiles" ? `tile ${tile} ` : ""}[${place.join(", ")}]${value}`;
 }
 
 /** A frame's picture has been scaled to 0..255, and this gives back the program's own numbers, without the alpha. */

@@ -1,11 +1,26 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { LIVE_SECTIONS, type TensorRow } from "../api/types";
+import { cellOf, fitMosaic, pooledToPixels } from "../drawing/mosaic";
 import { tensorRow } from "../tree/sampleRows";
 import { asOnePage, layOutCards, layOutInputs, type Placed } from "./cards";
 import { placesOf } from "./historyDrawing";
 import { bars } from "./sectionDrawing";
 import { containersOf, inputsOf, sourcesOf, withGradients } from "./sources";
+
+test("a peak keeps a pixel where cells are smaller than pixels", () => {
+  fc.assert(
+    fc.property(fc.nat(2 * 50 * 50 - 1), fc.constantFrom(0, -20, Number.NaN), (at, peak) => {
+      const values = new Float32Array(2 * 50 * 50).fill(-9).fill(peak, at, at + 1);
+      const colours = new Uint32Array(values.length).fill(1).fill(2, at, at + 1);
+      const mosaic = fitMosaic([2, 50, 50], { x: 0, y: 0, width: 37, height: 17 });
+      const [{ rows, columns }, pooled] = pooledToPixels(mosaic, colours, values, 1);
+      const { tile, row, column } = cellOf(mosaic, at);
+      const pixel = (tile * rows + Math.floor((row * rows) / 50)) * columns + Math.floor((column * columns) / 50);
+      expect([...pooled]).toEqual(new Array(2 * 17 * 17).fill(1).fill(2, pixel, pixel + 1));
+    }),
+  );
+});
 
 test("only sources with tensors are offered, and a pin of another program is left out", () => {
   const rows = [tensorRow("input", { kind: "input" }), tensorRow("add"), tensorRow("fc", { kind: "activation" })];

@@ -8,11 +8,11 @@ import type { Size } from "../widgets/useSize";
 
 const BAR_LEVELS = 64;
 
-export function mosaicFor({ style, strides }: Section, { shape }: Cells, size: Size): Mosaic {
+export function mosaicFor({ style, extent }: Section, { shape }: Cells, size: Size): Mosaic {
   const [count = 1, rows = 1, columns = 1] = shape;
   const box = { x: 0, y: 0, ...size };
   if (style === "bars") return fitMosaic(shape, box, { square: false });
-  const aspect = (columns * (strides[2] ?? 1)) / (rows * (strides[1] ?? 1));
+  const aspect = (extent[2] ?? 1) / (extent[1] ?? 1);
   // An image or a feature map keeps its proportions, however wide its card is.
   const isImageLike = style === "tiles" && Math.max(aspect, 1 / aspect) <= 2;
   return style === "rgb"
@@ -29,7 +29,7 @@ export function drawSection(
 ) {
   if (section.style === "rgb") {
     const { colours, sums } = photograph(cells.numbers, cells.shape[0] ?? 1, 0, 255);
-    drawCells(pen, mosaic, colours);
+    drawCells(pen, mosaic, colours, sums);
     drawMarks(pen, mosaic, sums);
     return;
   }
@@ -37,7 +37,7 @@ export function drawSection(
   if (section.style === "bars") {
     const columns = Math.min(mosaic.columns, mosaic.tile.width);
     drawCells(pen, { ...mosaic, rows: BAR_LEVELS, columns }, bars(cells.numbers, colours, scale, columns));
-  } else drawCells(pen, mosaic, colours);
+  } else drawCells(pen, mosaic, colours, cells.numbers);
   drawMarks(pen, mosaic, cells.numbers);
 }
 

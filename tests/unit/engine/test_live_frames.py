@@ -38,6 +38,37 @@ def test_a_change_passes_over_other_shapes_and_held_pictures_and_is_never_a_made
     assert alone.picture is None and "needs a second frame" in alone.note
 
 
+@pytest.mark.parametrize("shape", [(6, 301, 301), (130, 9, 9), (1, 1, 5001)])
+@pytest.mark.parametrize(("usual", "peak"), [(0, 1), (0, -1), (-9, 0), (0, np.nan), (0, -np.inf)])
+def test_no_peak_vanishes_from_a_pooled_picture(shape, usual, peak):
+    array, place = np.full(shape, usual, "float32"), tuple(size - 1 - (size > 1) for size in shape)
+    array[place] = peak
+    shown = section(array.squeeze(), layout="channels_first")
+    picture = unpack(shown.picture)
+    assert max(shown.strides) > 1 and shown.extent == shape and (picture != usual).sum() == 1
+    np.testing.assert_equal(picture[tuple(np.floor_divide(place, shown.strides))], peak)
+
+
+def test_a_pooled_change_is_not_that_of_a_peak_which_swaps_ends():
+    before = np.tile(np.float32([-1, 0, 0, 1.25]), 1024)
+    after = np.tile(np.float32([-1.5, 0, 0, 1.25]), 1024)
+    after[5] = 9
+    change = seen(before, after, mode="change")
+    assert unpack(change.picture).ravel().tolist() == [-0.5, 7.75, *[-0.5] * 1022]
+    assert (change.measure, change.other_ends) == ("change of blocks' ends since step 0", None)
+
+
+def test_a_video_keeps_a_peak_whose_cell_is_smaller_than_a_pixel():
+    def page(place):
+        array = np.zeros((150, 150))
+        array[place], array[0, 0] = 1, 1
+        cards = [Card("x", "x", 0, 0, 60, 100)]
+        return paint(Frame(0, (section(array),)), Colours(), cards, page_size(cards)).crop((0, 56, 60, 100)).tobytes()
+
+    blank = page((0, 0))
+    assert all(page((row, 70)) != blank for row in range(70, 76))
+
+
 def test_a_scalar_has_a_bounded_history_of_the_steps_that_computed_it():
     scalar = seen(3.0, None, np.inf, 1.0, None)
     assert (scalar.history, scalar.steps) == ((3, np.inf, 1), (0, 2, 3))

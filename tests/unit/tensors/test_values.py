@@ -94,7 +94,8 @@ def test_shrinking_never_hides_a_nan_or_an_inf(row, column, bad):
     array = np.ones((300, 500), "float32")
     array[row, column] = bad
     reply = answer(array, "", Window((0, 0), rows=Span(0, 0, 300, 7), columns=Span(1, 0, 500, 9)))
-    for picture, strides in [(unpack(reply.array), reply.strides), pictures.shrink("grid", array[None], False)]:
+    pooled = pictures.shrink("grid", array[None], False)
+    for picture, strides in [(unpack(reply.array), reply.strides), (pooled.peaks, pooled.strides)]:
         assert max(strides) > 1 and (picture != 1).sum() == 1
         np.testing.assert_equal(picture[0, row // strides[1], column // strides[2]], bad)
 
