@@ -65,6 +65,8 @@ class Models:
         self.has_new_weights = True
         self._agent = agent
         self._roots: IdentityMap[_Root] = IdentityMap()
+        # The collector clears weak references ahead of `__del__`.
+        self._until_freed: dict[tuple[int, type], _Root] = {}
         self._root_of: IdentityMap[_Root] = IdentityMap()
         self._prefixes, self._layer_names = NameMap(), NameMap()
         self._loose: IdentityMap[str] = IdentityMap()  # Weights that belong to no module.
@@ -91,6 +93,7 @@ class Models:
         if is_model:
             facts = known or _Root(prefix, self._rebuilt.add(inner, variable, structure, prefix))
             self._roots[inner], self._prefixes[inner] = facts, prefix
+            self._until_freed[id(inner), type(inner)] = facts
             for part in root.modules():
                 self._root_of[part] = facts
         self._name(root, prefix, prefix, is_model)
@@ -252,15 +255,13 @@ class Models:
         """Return each model with its prefix."""
         return [(root, facts.prefix) for root, facts in self._roots.items()]
 
-    def is_root(self, module: Any) -> bool:
-        return id(module) in self._roots.entries
-
     def is_listed(self, module: Any) -> bool:
         return id(module) in self._root_of.entries
 
-    def state_of(self, root: Any) -> Iterator[State]:
-        if facts := self._roots.get(root):
-            yield from self._state_of(root, facts, set())
+    def released(self, module: Any) -> tuple[str, bool] | None:
+        """Return the prefix of a model that is being freed, and whether it was trained."""
+        facts = self._until_freed.pop((id(module), type(module)), None)
+        return (facts.prefix, facts.trainer is not None) if facts else None
 
     def saved_names(self) -> dict[int, str]:
         """Return the name of each tensor of `state`, by its identity. Of two with one name, a stop has the later."""

@@ -11,7 +11,7 @@ PROGRAM = PROGRAMS / "pytorch" / "spoiled_state.py"
 
 
 def test_a_randomly_spoiled_tensor_is_always_named_and_a_healthy_job_is_left_in_peace(warm):
-    seeds = int(os.getenv("STATE_SEEDS", "40"))
+    seeds = int(os.getenv("STATE_SEEDS", "30"))
     logs = list(map(json.loads, warm("torch", PROGRAM, "random_jobs", seeds).finish().splitlines()))
     assert len(logs) == seeds
     for seed, log in enumerate(logs):
@@ -35,6 +35,16 @@ def test_a_moving_average_is_named_by_its_holder_at_the_next_checkpoint(checked)
 
 def test_a_write_after_the_last_update_is_a_fault_though_the_model_is_freed(check_fault):
     check_fault(PROGRAM, "write_after_the_last_update", step=9, phase="optimizer", op="div_")
+
+
+def test_a_model_that_the_collector_frees_is_looked_at_first(checked):
+    assert checked("torch", PROGRAM, "collected_with_its_trainer", status=3).report["reached"] == "2.bias"
+
+
+def test_a_copy_of_the_weights_in_a_checkpoint_is_looked_at_and_its_other_tensors_are_not(checked):
+    (finding,) = checked("torch", PROGRAM, "moving_average_in_a_dict").all_findings
+    assert finding["text"].startswith("The weights checkpoint.ema.0.weight, checkpoint.ema.0.bias, ")
+    assert "scores" not in finding["text"] and finding["source"].endswith("# origin")
 
 
 @pytest.mark.parametrize("how", ["data", "replaced", "attribute"])

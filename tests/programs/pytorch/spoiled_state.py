@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import gc
 import io
 import json
 import math
@@ -111,11 +112,27 @@ def moving_average():
             torch.save(ema.module.state_dict(), "average.pt")
 
 
+def moving_average_in_a_dict():
+    model = mlp()
+    train(model)
+    average = {name: tensor / 0 for name, tensor in model.state_dict().items()}  # origin
+    torch.save({"model": model.state_dict(), "ema": average, "scores": torch.tensor([math.nan])}, "last.pt")
+
+
 def write_after_the_last_update():
     model = mlp()
     train(model)
     with torch.no_grad():
         model[0].weight[2] /= 0  # origin
+
+
+def collected_with_its_trainer():
+    trainer = [mlp()]
+    trainer[0].trainer = trainer
+    train(trainer[0])
+    trainer[0][2].bias.data.numpy()[0] = math.nan
+    del trainer
+    gc.collect()
 
 
 class Centre(nn.Module):

@@ -53,7 +53,8 @@ class HandUpdates:
 
     def _learning(self) -> list[Any]:
         models = self._models
-        if models.is_sharded or models.gradient_takers.entries or not self._agent.has_optimizer:
+        is_out_of_reach = models.is_sharded or models.gradient_takers.entries or models.threads.are_several
+        if is_out_of_reach or not self._agent.has_optimizer:
             return []
         weights = (each for each, _ in models.weight_names.items() if each.requires_grad and each.is_leaf)
         return [each for each in weights if each.grad is not None or not self._sets_grad]

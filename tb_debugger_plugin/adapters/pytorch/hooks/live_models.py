@@ -10,18 +10,21 @@ from typing import Any
 import torch
 from torch import nn
 
+from ....agent.containers import leaves
 from ....agent.contract import Agent
 from ....agent.stacks import user_variables
 from ....agent.values import State
+from ....schema.catalog import Kind
 from ...common.identity import IdentityMap, NameMap, existing, free_name
 from ...common.imports import ImportWatcher
 from ...common.patches import Patches
 from .. import private
 from ..mode import Mode
-from ..models import Models, is_keras
+from ..models import Models, is_keras, parts_of
 from ..recording.recorder import Recorder
-from ..values import TorchValue, is_readable
+from ..values import TorchValue, flaws_of, is_readable, storage_of
 
+_MOST_SAVED = 10_000  # So many items of each container in a checkpoint are looked at.
 _SAVERS = {"torch": "save", "safetensors.torch": "save_file", "torch.distributed.checkpoint": "save"}
 
 
@@ -35,6 +38,7 @@ class LiveModels:
     _recorder: Recorder
     _is_inside_call: Callable[[], bool]
     _names: NameMap = field(default_factory=NameMap)  # Of the models that are never called.
+    _until_freed: dict[tuple[int, type], str] = field(default_factory=dict)  # The same, past their weak references.
     _not_built: IdentityMap[bool] = field(default_factory=IdentityMap)  # `Models.made_at` has the others.
 
     def install(self, patches: Patches) -> None:
@@ -65,17 +69,29 @@ class LiveModels:
         result = original(*args, **kwargs)
         if self._can_look():
             with self._recorder.paused, self._agent.error_boundary:
+                self._agent.faults.model_released(self._spoiled_copies(args[:1]))
                 self._agent.faults.checkpoint_saved()
         return result
 
+    def _spoiled_copies(self, saved: Any) -> Iterator[State]:
+        """List what a checkpoint has under a weight's name but no model holds, as a moving average in a dict."""
+        tensors = leaves(saved, private.is_tensor, "", most=_MOST_SAVED)
+        bad = [(f"checkpoint{path[2:]}", each) for path, each in tensors if flaws_of(each)]
+        state = [*self._models.state(), *self.unlisted_state()] if bad else []
+        held = {storage_of(item.read().raw) for item in state}
+        for path, tensor in bad:
+            like = next((item for item in state if path.endswith(f".{item.name}") and item.kind != "optimizer"), None)
+            if like and storage_of(tensor) not in held and not like.read().flaws():
+                yield State(path, like.kind, partial(TorchValue, tensor))
+
     def _released(self, module: Any) -> None:
-        if private.compiler_callback() is not None or not self._mode.is_checking:
+        if private.compiler_callback() is not None:
             return
-        name = self._names.get(module)
-        if (name or self._models.is_root(module)) and self._can_look():
+        name = self._until_freed.pop((id(module), type(module)), None)
+        facts = self._models.released(module) or (name and (name, False))
+        if facts and self._mode.is_checking and self._can_look():
             with self._recorder.paused, self._agent.error_boundary:
-                state = self._state_of(module, name, set()) if name else self._models.state_of(module)
-                self._agent.faults.model_released(state)
+                self._agent.faults.model_released(_state_of(module, *facts, seen=set()))
 
     def _can_look(self) -> bool:
         """Return whether tensors may be read now. A model may be freed at any point of the program."""
@@ -92,21 +108,24 @@ class LiveModels:
         seen: set[int] | None = None
         for root in others:
             if id(root) not in inner and any(map(is_readable, (*root.parameters(), *root.buffers()))):
-                seen = set(models.saved_names()) if seen is None else seen
-                yield from self._state_of(root, self._name_of(root), seen)
-
-    def _state_of(self, root: Any, prefix: str, seen: set[int]) -> Iterator[State]:
-        for name, tensor in (*root.named_parameters(prefix), *root.named_buffers(prefix)):
-            if id(tensor) not in seen and not self._models.weight_names.get(tensor) and is_readable(tensor):
-                seen.add(id(tensor))
-                yield State(
-                    name, "weight" if isinstance(tensor, nn.Parameter) else "buffer", partial(TorchValue, tensor)
-                )
+                if seen is None:
+                    seen = {*models.saved_names(), *models.weight_names.entries}
+                yield from _state_of(root, self._name_of(root), False, seen)
 
     def _name_of(self, root: Any) -> str:
         if (name := self._names.get(root)) is None:
             name = self._names[root] = free_name(_variable_of(root) or type(root).__name__, self._names.is_taken)
+            self._until_freed[id(root), type(root)] = name
         return name
+
+
+def _state_of(model: Any, prefix: str, is_trained: bool, seen: set[int]) -> Iterator[State]:
+    for path, module in parts_of(model, prefix):
+        for name, tensor in (*module.named_parameters(path, recurse=False), *module.named_buffers(path, recurse=False)):
+            if id(tensor) not in seen and is_readable(tensor):
+                seen.add(id(tensor))
+                kind: Kind = "weight" if isinstance(tensor, nn.Parameter) else "buffer"
+                yield State(name, kind, partial(TorchValue, tensor), trained=is_trained and tensor.requires_grad)
 
 
 def _variable_of(model: Any) -> str:

@@ -20,6 +20,7 @@ from ...program import Program
 from ...values import Flaws, State, Value
 from .origins import UNKNOWN_OP, TracedOp, bad_rows, chain_to, listed, unseen
 
+_FIRST_MODELS = 8
 _FREE_CHECKPOINTS = 16  # After so many, a program that saves all the time is audited for this share of its time.
 _CHECKPOINT_SHARE = 0.005
 # Unlike other buffers, these never hold a NaN as a placeholder.
@@ -76,10 +77,13 @@ class StateAudit:
         self._program = program
         self._known: dict[str, _Known] = {}
         self._sampled_step: int | None = None
+        self._models = 0
         self._checkpoints, self._next_checkpoint = 0, 0.0
 
     def model_added(self) -> None:
-        self.has_new_models = True
+        """Ask for `meet_new_models`, ever less often in a program that makes many."""
+        self._models += 1
+        self.has_new_models |= self._models <= _FIRST_MODELS or self._models.bit_count() == 1
 
     def meet_new_models(self) -> None:
         """Note what their buffers came with, ahead of the first call that could change them."""
