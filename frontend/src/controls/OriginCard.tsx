@@ -30,6 +30,7 @@ export function OriginCard({ stop, origin, shown }: { stop: Stop; origin: Origin
           </strong>
           {first && <span title="The phase of the step">{first.phase}</span>}
           <span>step {stop.step}</span>
+          {origin.is_inference && stop.batch !== null && <span>evaluation batch {stop.batch}</span>}
           {stop.program_step !== null && <span>program step {stop.program_step}</span>}
           {origin.rank !== null && <span>rank {origin.rank}</span>}
           <BornOn origin={origin} />
@@ -48,7 +49,7 @@ export function OriginCard({ stop, origin, shown }: { stop: Stop; origin: Origin
           {valueless.map((operand) => (
             <span key={operand.name} class="muted">
               {" "}
-              · {operand.name}: {operand.description}
+              · {operand.label || operand.name}: {operand.description}
             </span>
           ))}
         </p>
@@ -73,6 +74,7 @@ export function OriginCard({ stop, origin, shown }: { stop: Stop; origin: Origin
 
 /** What has become of the update. */
 export function Outcome({ origin, shown }: { origin: Origin; shown: ProgramState }) {
+  if (origin.is_inference) return shown.stop ? null : <span>last stop</span>;
   if (!shown.stop && shown.has_waited) return <span>last stop</span>;
   if (origin.weights_changed) return <span class="problem">weights already changed</span>;
   if (shown.stop) return <span class="good">weights not yet updated</span>;
@@ -132,6 +134,27 @@ export function WaysOn({ origin }: { origin: Origin }) {
     );
   }
   const watching = program.value?.until_spike ? "until_spike" : "until_nonfinite";
+  if (origin.is_inference) {
+    return (
+      <div class="ways-on">
+        <Button
+          title="Run on until a model's output has a NaN or +Inf again"
+          disabled={!canResume.value}
+          onClick={() => run({ action: watching })}
+        >
+          Next NaN
+        </Button>
+        <Button
+          title="Run on, and stop watching for NaN"
+          disabled={!canResume.value}
+          onClick={() => run({ action: "continue", let_through: true })}
+        >
+          Let it through
+        </Button>
+        <SaveButton />
+      </div>
+    );
+  }
   return (
     <div class="ways-on">
       {origin.can_skip && (

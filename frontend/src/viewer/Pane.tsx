@@ -94,7 +94,9 @@ function partText({ chain: [first], inputs, kind }: Origin, operand: Operand): s
   if (kind === "exception") return operand.label || operand.name;
   if (first?.op === "input") return "value as it entered";
   const at = inputs.indexOf(operand);
-  return `${at < 0 ? "output" : inputs.length > 1 ? `input ${at}` : "input"} of ${first?.op}`;
+  const part = `${at < 0 ? "output" : inputs.length > 1 ? `input ${at}` : "input"} of ${first?.op}`;
+  // A title has little room, and the end of a long name says most.
+  return operand.label ? `${operand.label.replace(/^.+\.([^.]+\.[^.]+)$/, "…$1")}, ${part}` : part;
 }
 
 function Header({ name, sample }: { name: string; sample: SampleRow | undefined }) {

@@ -29,7 +29,7 @@ def test_a_skipped_batch_is_a_finding_with_its_count_and_its_line(board, armed, 
     program.finish()
     assert program.stderr.count("finding unused-nonfinite") == 1
     tab = open_tab(board)
-    expect(tab.find("region", "Notices")).to_contain_text("no update used")
+    expect(tab.find("region", "Notices")).to_contain_text("so nothing stopped")
     tab.show("Health")
     findings = tab.find("list", "Findings")
     expect(findings).to_contain_text("2 times, first at step 5")
