@@ -11,6 +11,7 @@ from ..agent.faults.response import FOUND_FAULT
 from ..agent.files import is_written_once, write_json
 from .attachment import Attachment
 from .script import Script
+from .verdict import Verdict
 
 FAILED_STRICT = 4
 
@@ -66,33 +67,8 @@ class Check:
         findings, gaps = self._attachment.sum_up(has_fault=bool(responder.count))
         if self._findings_path:
             warn(self._write_findings(self._findings_path, report.findings_as_data(findings, gaps)))
-        if self._was_stopped:
-            verdict = "stopped at a fault" if responder.count == 1 else f"stopped after {responder.count:,} faults"
-        elif responder.count:
-            did = "found" if responder.has_exited or responder.has_died else "trained on past"
-            verdict = f"{did} {_counted(responder.count, 'fault')}"
-            verdict += "" if has_succeeded else "; the script then ended with a status of its own"
-        elif findings:
-            verdict = f"no update consumed a NaN or Inf; {_counted(len(findings), 'finding')}"
-        else:
-            verdict = "" if gaps or not has_succeeded else "no NaN or Inf reached a loss, a gradient or a weight"
-        has_no_spike = "spike" in session.setup.options.break_on and not any(each.rule == "spike" for each in findings)
-        if verdict and has_no_spike and not responder.count:
-            verdict = f"no spike; {verdict}"
-        if not session.setup.options.checks_updates:
-            warn(f"looked only for exceptions, and not for NaN or Inf: {verdict if responder.count else 'none came'}.")
-        elif not (responder.has_exited and session.job):
-            warn(f"{self._counts()}: {verdict}." if verdict else f"{self._counts()}.")
+        if not (responder.has_exited and session.job and session.setup.options.checks_updates):
+            warn(str(Verdict(session, findings, gaps, has_succeeded, self._was_stopped)))
         if self._was_stopped or (responder.count and has_succeeded):
             return FOUND_FAULT
         return FAILED_STRICT if self._is_strict and has_succeeded and (findings or gaps) else None
-
-    def _counts(self) -> str:
-        faults, batches = self._session.faults, self._session.boundaries.evaluation_batches
-        skipped = f" (a loss scaler skipped {faults.overflows.skipped:,})" if faults.overflows.skipped else ""
-        evaluated = f" and {_counted(batches, 'evaluation batch', 'es')}" if batches else ""
-        return f"checked {_counted(faults.checks, 'update')}{skipped}{evaluated}"
-
-
-def _counted(count: int, noun: str, plural: str = "s") -> str:
-    return f"{count:,} {noun}{plural * (count != 1)}"
