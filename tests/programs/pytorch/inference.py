@@ -37,7 +37,7 @@ def batches(bad=2, value=-1.0):
 
 
 def infer(then, model=None, mode=torch.no_grad, **options):
-    model = (model or Root()).eval()
+    model = (Root() if model is None else model).eval()
     with mode():
         return [then(model(x)) for x in batches(**options)]
 
