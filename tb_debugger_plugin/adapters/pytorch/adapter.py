@@ -88,7 +88,7 @@ class TorchAdapter(
         mode = self._mode = Mode(threading.get_ident(), agent.setup.traces_ops, self._announce_tracing)
         models = self._models = Models(agent, mode)
         compiler = self._compiler = Compiler(agent, patches)
-        provenance = Provenance(lambda *storage: self._weights.source(*storage), Labels(models.state))
+        provenance = Provenance(lambda *storage: self._weights.source(*storage), Labels(models))
         tracer = self._tracer = Tracer(agent, mode, nesting, provenance, guard=None)
         self._weights: Weights = Weights(models, tracer)
         recording = Recording(provenance.outlived)

@@ -29,6 +29,7 @@ from .exceptions import tracebacks
 from .nonfinite import intent
 from .nonfinite.audit import Spoiled, StateAudit
 from .nonfinite.loss_scaling import Overflows
+from .nonfinite.origins import tensor_of
 from .nonfinite.outputs import Outputs
 from .nonfinite.unused import UnusedValues
 from .options import FaultOptions
@@ -179,8 +180,7 @@ class FaultPolicy:
     def nonfinite_output(self, adapter: FrameworkAdapter, output: BadOutput) -> None:
         if not self._demands.current.until_nan:
             return
-        name = "the model's output" if output.model in ("", "output") else f"the output of {output.model}"
-        suspect = Suspect("value", name, output.tensor, is_unused=True)
+        suspect = Suspect("value", tensor_of(output.model, "output"), output.tensor, is_unused=True)
         explain = cache(lambda: of_inference(self._diagnose(adapter.find_origin, suspect)))
         moment = output.moment or self._program.steps.moment
         if fault := self.outputs.failed(explain, output.stack, output.is_used, moment, self.responder):

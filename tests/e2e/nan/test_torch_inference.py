@@ -6,7 +6,7 @@ import pytest
 from support.harness import PROGRAMS
 
 INFERENCE = PROGRAMS / "pytorch" / "inference.py"
-INPUT, OUTPUT = "the model's input", "the output of the model"
+INPUT, OUTPUT = "the model's input", "the model's output"
 # For each case, the step, the op, and a name among its inputs.
 FAULTS = {
     "only_argmax": (2, "sqrt", INPUT),
@@ -41,7 +41,7 @@ def test_a_bad_output_has_its_step_its_op_and_the_names_of_the_inputs(run_cases)
         report = reports[case]
         assert (report["step"], report["origin"]["op"], report["caveat"]) == (step, op, None), case
         assert label in [each["label"] for each in report["inputs"]], case
-        assert "update" not in report["text"] and report["reached"] == "the model's output", case
+        assert "update" not in report["text"] and report["reached"] == OUTPUT, case
     assert "1 of 4 values of 1.running_var are below 0" in reports["negative_variance"]["cause"]
     assert "ended with RuntimeError" in reports["sampling_raises"]["text"]
     assert "in evaluation batch 2" in reports["optimizer_is_never_used"]["text"]

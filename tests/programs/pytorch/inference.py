@@ -167,6 +167,11 @@ def healthy_cleaned_outputs():
     infer(lambda out: out[:3].argmax())
 
 
+def healthy_cleaned_at_the_end():
+    outputs = torch.cat(infer(lambda out: out))
+    outputs[~outputs.isnan()].mean().item()
+
+
 def healthy_mean_in_numpy():
     np.nanmean(infer(lambda out: out.mean().item()))
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from ....agent.contract import Agent, LayerInfo, Layers, ModelCall
+from ....agent.faults.nonfinite.origins import tensor_of
 from ....agent.stacks import user_stack
 from ...common.layers import emit_labels, run_layer
 from ...common.patches import Patches
@@ -201,13 +202,13 @@ class ModuleHooks:
 
     def _replay(self, replay: Replay, layer: LayerInfo, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Run a layer again, and name its tensors in case the origin op is given one."""
-        labels, name = replay.tracer.provenance.labels, "the model" if layer.name == "output" else f"layer {layer.name}"
+        labels = replay.tracer.provenance.labels
         if self._backend.nesting.depth == 1 and layer.is_model:
             with self._agent.error_boundary, private.unobserved():
-                labels.name([args, kwargs], "the model's input" if layer.name == "output" else f"the input of {name}")
+                labels.name([args, kwargs], tensor_of(layer.name, "input"))
         output = run(*args, **kwargs)
         with self._agent.error_boundary, private.unobserved():
-            labels.name(output, f"the output of {name}")
+            labels.name(output, tensor_of(layer.name, "output"))
         return output
 
     def _recompute(self, run: Callable[[], Any], layer: LayerInfo) -> Any:

@@ -1,12 +1,11 @@
 """What the user knows an op's inputs as: a weight, a buffer, a layer's output or the model's input."""
 
-from collections.abc import Callable, Iterable
 from typing import Any
 
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from ....agent.values import State
 from .. import private
+from ..models import Models
 from ..values import is_readable, tensors_in
 
 _DERIVED = "computed from "
@@ -15,13 +14,13 @@ _DERIVED = "computed from "
 class Labels:
     """The names of the tensors of one replay, or of one traced step."""
 
-    def __init__(self, list_state: Callable[[], Iterable[State]]) -> None:
-        self._list_state = list_state
+    def __init__(self, models: Models) -> None:
+        self._models = models
         self._state: dict[int, str] | None = None  # By address, since weights may be views of one flat tensor.
         self._named: dict[int, tuple[StorageWeakRef, str]] = {}  # By storage.
 
     def afresh(self) -> "Labels":
-        return Labels(self._list_state)
+        return Labels(self._models)
 
     def name(self, item: Any, label: str) -> None:
         """Name the tensors in it that have no name yet."""
@@ -44,8 +43,10 @@ class Labels:
         if not _is_plain(tensor):
             return ""
         if self._state is None:
-            state = ((each.read().raw, each.name) for each in self._list_state() if each.kind in ("weight", "buffer"))
-            self._state = {raw.data_ptr(): name for raw, name in state if _is_plain(raw)}
+            roots = self._models.roots()
+            state = [(each, name) for root, prefix in roots for name, each in root.named_buffers(prefix)]
+            shards = ((private.local_shard(each), name) for each, name in [*state, *self._models.weight_names.items()])
+            self._state = {each.data_ptr(): name for each, name in shards if _is_plain(each)}
         return self._state.get(tensor.data_ptr()) or self._named.get(private.storage_key(tensor), (None, ""))[1]
 
 

@@ -9,7 +9,9 @@ from ... import sources
 from ...contract import Batch
 
 _REDUCTIONS = r"\bnan(mean|median|sum|prod|std|var|min|max|arg(min|max)|percentile|quantile)\b"
-_LATER = re.compile(rf"{_REDUCTIONS}|\bnan_to_num|\bmasked_invalid\b")
+# A test for NaNs that selects, unlike one that is only printed or asserted.
+_SELECTIONS = r"(\[|\bwhere\(|\bmasked_\w+\()[^\]]*\bis(nan|finite)\(|~[\w.]*isnan\("
+_LATER = re.compile(rf"{_REDUCTIONS}|{_SELECTIONS}|\bnan_to_num|\bmasked_invalid\b")
 # On the line of a model's call, what cleans a plain variable cleans the input.
 _AROUND = re.compile(rf"{_REDUCTIONS}|\bnan_to_num\([^)]*\(|\)\.nan_to_num")
 _BLANK = re.compile(r"\b(new_)?empty(_like)?\(|\btorch\.(Float|Half)?Tensor\(")
@@ -36,10 +38,16 @@ def _without_comments(file: str, first: int = 1) -> Iterator[str]:
     return (each.partition("#")[0] for each in sources.lines_of(file)[first - 1 :])
 
 
-def allocates_blanks(stack: tuple[Line, ...]) -> bool:
-    """Return whether a running file of the user's makes tensors that it does not fill, as `torch.empty` does."""
-    files = {each.file for each in stack if not each.library}
-    return any(_BLANK.search(code) for file in files for code in _without_comments(file))
+def passes_blank(stack: tuple[Line, ...]) -> bool:
+    """Return whether the user's running lines pass on a tensor that nothing has filled, as from `torch.empty`."""
+    for line in (each for each in stack if not each.library):
+        code = list(_without_comments(line.file))
+        own, text = "".join(code[line.line - 1 : line.line]), "\n".join(code)
+        blanks = {each.partition("=")[0].strip() for each in code if _BLANK.search(each)}
+        passed = (re.escape(each) for each in blanks.intersection(re.findall(r"[\w.]+", own) + re.findall(r"\w+", own)))
+        if _BLANK.search(own) or any(not re.search(rf"\b{each}(\[.*\] *=|(\[.*\])?\.copy_)", text) for each in passed):
+            return True
+    return False
 
 
 def is_made_up(batch: Batch | None) -> bool:

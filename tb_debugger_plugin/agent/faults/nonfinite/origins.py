@@ -108,6 +108,13 @@ def listed(noun: str, items: Sequence[object]) -> str:
     return f"{noun}{'s' * (len(items) != 1)} {', '.join(map(str, items[:_LISTED]))}{rest}"
 
 
+def tensor_of(layer: str, part: str) -> str:
+    """Return "the model's output", "the input of fc" or "the output of layer 0"."""
+    if layer in ("", "output"):
+        return f"the model's {part}"
+    return f"the {part} of {'layer ' * layer[0].isdigit()}{layer}"
+
+
 def came_through(entry: TracedOp, loader: str, source: TracedOp) -> None:
     """Link what seemed to come from outside to its `source` in a loader. That chain was traced last, but ran first."""
     for op in chain_to(source):

@@ -93,5 +93,5 @@ class Outputs:
 
     def _is_dummy(self, diagnose: Callable[[], Fault], stack: tuple[Line, ...]) -> bool:
         if stack not in self._dummies:
-            self._dummies[stack] = intent.allocates_blanks(stack) and intent.is_made_up(diagnose().batch)
+            self._dummies[stack] = intent.passes_blank(stack) and intent.is_made_up(diagnose().batch)
         return self._dummies[stack]

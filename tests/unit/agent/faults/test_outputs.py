@@ -73,6 +73,8 @@ def test_a_pass_on_unfilled_memory_is_no_fault_unless_it_is_used(tmp_path, batch
     [
         ("def f():\n    out = model(x)\n    return np.nanmean(out)", True),
         ("def f():\n    out = np.nan_to_num(model(x).numpy())", True),
+        ("def f():\n    out = model(x)\n    return out[~np.isnan(out)]", True),
+        ("def f():\n    out = model(x)\n    return torch.where(out.isfinite(), out, 0)", True),
         ("def f():\n    out = model(np.nan_to_num(x))", False),
         ("def f(x=np.nan_to_num(x)):\n    out = model(x)  # nanmean", False),
         ("def f():\n    out = model(x)\ndef g():\n    np.nanmean(out)", False),
@@ -82,3 +84,17 @@ def test_a_pass_on_unfilled_memory_is_no_fault_unless_it_is_used(tmp_path, batch
 def test_code_that_goes_on_to_a_function_for_nans_expects_them(tmp_path, source, expects):
     (tmp_path / "program.py").write_text(source)
     assert intent.expects_nans((Line(str(tmp_path / "program.py"), 2, "f"),)) == expects
+
+
+@pytest.mark.parametrize(
+    ("source", "is_blank"),
+    [
+        ("x = torch.empty(2)\nmodel(x.to(device))", True),
+        ("self.probe = torch.Tensor(2)\nmodel(self.probe)", True),
+        ("results = torch.empty(2)\nmodel(x)", False),
+        ("x = torch.empty(2)\nmodel(x)\nx.copy_(batch)", False),
+    ],
+)
+def test_only_a_tensor_that_is_passed_on_unfilled_is_a_blank(tmp_path, source, is_blank):
+    (tmp_path / "program.py").write_text(source)
+    assert intent.passes_blank((Line(str(tmp_path / "program.py"), 2, "<module>"),)) == is_blank
