@@ -26,3 +26,8 @@ OTHERS = [
 def test_only_new_weights_are_checked_as_weights(warm):
     is_checked = warm("jax", PROGRAMS / "jax" / "updates.py", *NEW_WEIGHTS, *OTHERS).result()
     assert [name for name, answer in is_checked.items() if answer] == NEW_WEIGHTS
+
+
+def test_training_is_followed_when_it_changes_its_way(warm):
+    ways = ["fused-split", "fused-restored", "fused-eager", "split-by_hand", "by_hand-fused"]
+    assert warm("jax", PROGRAMS / "jax" / "phases.py", *ways).result() == {each: [5, "log", [3]] for each in ways}

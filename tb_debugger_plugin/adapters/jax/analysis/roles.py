@@ -38,7 +38,7 @@ class Hints(NamedTuple):
 
     weights: Mapping[int, str] = {}  # The very arrays that a model's weights are now.
     awaits_update: bool = False  # That model has gradients that have not been applied.
-    has_steps: bool = False  # Some other function both differentiates and updates.
+    shapes: frozenset[tuple[int, ...]] = frozenset()  # Weights of these shapes learn in another function's steps.
 
 
 class ArgumentNames:
@@ -113,10 +113,11 @@ class ArgumentRoles:
         self.pairs = pair(flow, signature, weights, gradients or set(handed))
         learnt = flow.descendants(gradients)
         updated = {place for place in weights & self.pairs.keys() if flow.outputs[self.pairs[place]] in learnt}
-        if updated or hints.has_steps:
-            self.passes = [each for each in self.passes if each.arguments() & updated or each.weights.nodes[1:]]
+        if updated or self._reads_others(weights, hints):
+            learning = updated or hints.weights.keys()
+            self.passes = [each for each in self.passes if each.arguments() & learning or each.weights.nodes[1:]]
         if self.passes:
-            self._list_state(self._name_weights(prefixer, updated), learnt, updated)
+            self._list_state(self._name_weights(prefixer, updated, hints.weights), learnt, updated)
             self._list_data()
             self.state = [each for each in self.state if each.place in weights or each.place not in hints.weights]
             return "step" if updated else "gradient"
@@ -130,14 +131,23 @@ class ArgumentRoles:
         computes = hints.weights and any(each.equation.primitive.name in PRODUCTS for each in flow.operations)
         return "evaluation" if computes or any(each.spec.role == "tensor" for each in flow.taps) else "other"
 
+    def _reads_others(self, own: Collection[int], hints: Hints) -> bool:
+        """Return whether it has a model's weights, in any version, besides the arguments that it differentiates."""
+        others = (*(each for each in self._flow.inputs if each.place not in own), *self._flow.constants)
+        return any(each.aval.shape in hints.shapes for each in others)
+
     def _changes(self, place: int) -> bool:
         return place in self.pairs and self._flow.outputs[self.pairs[place]].source() is not self._flow.inputs[place]
 
-    def _name_weights(self, prefixer: Prefixer, updated: set[int]) -> dict[int, str]:
-        """Name the weights. If they are computed from the arguments, as from a flat vector, those keep their names."""
+    def _name_weights(self, prefixer: Prefixer, updated: set[int], known: Mapping[int, str]) -> dict[int, str]:
+        """Name the weights. If they are computed from the arguments, as from a flat vector, those keep their names.
+
+        So do the `known` ones, which another function has trained until now.
+        """
         weights: dict[int, str] = {}
         for each in self.passes:
-            prefix, names = self.arguments.of_weights(each, weights, prefixer)
+            is_known = not weights and all(node.source().place in known for node in each.weights.nodes)
+            prefix, names = self.arguments.of_weights(each, known if is_known else weights, prefixer)
             self._prefix = self._prefix if weights else prefix
             self.weight_names[each.gradients.spec] = names
             places = (node.source().place for node in each.weights.nodes)

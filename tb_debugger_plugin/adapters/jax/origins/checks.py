@@ -142,8 +142,10 @@ class Checks:
         if not self._agent.demand.until_nan or model.is_skipping or not flaws_of(_total(weights)):
             self.report_unused([model])
             return False
-        self._pending.pop(model, None)
         suspects = [Suspect("weight", name, Evidence(each)) for name, each in zip(model.names, weights, strict=True)]
+        if (pending := self._pending.pop(model, None)) and (bad := self._adapter.first_nonfinite(suspects)):
+            cause = self._adapter.first_nonfinite([*pending.losses, *pending.gradients])
+            suspects = [bad._replace(tensor=(cause or bad).tensor)]
         verdict = _Verdict()
         self._agent.faults.check(self._adapter, Update(weights=suspects, rollback=verdict if can_drop else None))
         return not verdict.is_kept

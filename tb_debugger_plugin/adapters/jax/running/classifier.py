@@ -8,6 +8,7 @@ from ..analysis.function import TracedFunction
 from ..analysis.roles import Hints
 from .call import Call
 from .models import Model, Models
+from .updates import Updates
 
 _RETRACED = (
     "{} is compiled again at every step. It is given a static value or a shape that changes, "
@@ -18,10 +19,11 @@ _RETRACED = (
 class Classifier:
     """What classifies functions. Most have the role `other`, as a data pipeline's do, and run as they are."""
 
-    def __init__(self, agent: Agent, models: Models) -> None:
+    def __init__(self, agent: Agent, models: Models, updates: Updates) -> None:
         self._agent = agent
         self._models = models
-        self._has_steps = False
+        self._updates = updates
+        self._shapes: frozenset[tuple[int, ...]] = frozenset()
         self._has_run: IdentityMap[bool] = IdentityMap()
         self._retracing = Retracing(agent, _RETRACED)
 
@@ -30,7 +32,7 @@ class Classifier:
         function = call.function
         if function.role == "other":
             model, weights = self._models.among(call.arguments)
-            hints = Hints(weights, bool(model and model.awaits_update), self._has_steps)
+            hints = Hints(weights, bool(model and model.awaits_update), self._shapes)
             if (function.has_taps and function.hints is None) or (weights and hints != function.hints):
                 self._classify(function, hints, model)
             if function.role == "other" and not function.taps:
@@ -54,10 +56,14 @@ class Classifier:
                 self._classify(body, Hints(), None)
             function.set_model(body.model)
         else:
-            self._has_steps |= function.role == "step"
+            weights = function.roles.weights
+            if function.role == "step":  # A bias has the shape of too much else.
+                shapes = {function.jaxpr.in_avals[each.place].shape for each in weights}
+                self._shapes |= {each for each in shapes if each[1:]} or shapes
             if function.passes:
-                names = tuple(each.name for each in function.roles.weights)
-                function.set_model(self._models.named(names) or self._add_model(names, given is not None))
+                names = tuple(each.name for each in weights)
+                is_beside_another = given is not None and not any(each.place in hints.weights for each in weights)
+                function.set_model(self._models.named(names) or self._add_model(names, is_beside_another))
             elif function.role == "update":
                 function.set_model(given)
             if function.role in ("step", "update"):
@@ -65,6 +71,7 @@ class Classifier:
             self._list(function)
 
     def _add_model(self, names: tuple[str, ...], is_beside_another: bool) -> Model:
+        self._updates.notice_lost_weights()  # These may be an earlier model's, just updated and under other names.
         model = self._models.add(names)
         if not is_beside_another:  # A GAN's second model does not take over the counting of steps.
             self._agent.optimizer_made(model)

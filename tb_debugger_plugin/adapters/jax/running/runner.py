@@ -30,7 +30,7 @@ class Runner:
         self._agent = agent
         self._state = state
         self._checks = checks
-        self._classifier = Classifier(agent, models)
+        self._classifier = Classifier(agent, models, self.updates)
         self._lock = threading.RLock()  # Threads that train or evaluate at once take turns.
 
     def run(self, call: Call, has_begun: bool = False) -> Any:

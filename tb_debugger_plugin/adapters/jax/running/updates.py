@@ -6,6 +6,7 @@ from typing import Any
 import jax
 
 from ....agent.contract import Agent
+from ..analysis.optimizer_scalars import OptimizerScalars
 from ..origins.checks import Checks
 from .call import Call
 from .models import Model, Models
@@ -30,7 +31,7 @@ class Updates:
         elif model.awaits_update:
             self._agent.update_began(model)
             self._checks.check_written(model, weights, can_drop=False)
-            self._end(model)
+            self._end_outside_jit(model)
         elif model.passes_in_a_row > 1 and model.updated_by == "step":  # It is new, or loaded from a checkpoint.
             self._agent.optimizer_made(model)
         if self.skips.trials and not model.awaits_update:
@@ -52,12 +53,19 @@ class Updates:
             function.model.gradients_computed(are_skipped=not is_kept)
             self.skips.gradients_computed(call)
         elif function.role in ("step", "update"):
+            if function.model.scalars is not function.optimizer:  # Another phase of the training has begun.
+                function.model.set_updater(function.role, function.optimizer)
             if function.role == "update":
                 self.skips.update_called(call)
             if period and int(call.outputs[period[0]]) % period[1]:  # It has only added the gradients up.
                 function.model.gradients_consumed()
             else:
                 self._end(function.model)
+
+    def _end_outside_jit(self, model: Model) -> None:
+        if model.updated_by == "step":
+            model.set_updater("", OptimizerScalars())
+        self._end(model)
 
     def _end(self, model: Model) -> None:
         model.gradients_consumed()
@@ -89,5 +97,5 @@ class Updates:
                 if not is_whole:
                     self.skips.weights_kept_late()
             self._state.hold_weights(model, [leaves[place] for place in places], pins=agent.demand.inspects)
-            self._end(model)
+            self._end_outside_jit(model)
         return result
