@@ -136,7 +136,7 @@ def _locals_of(frame: FrameType) -> list[tuple[str, Any]]:
     snapshot, code = frame.f_locals, frame.f_code
     found = list(snapshot.items())
     is_snapshot = type(snapshot) is dict and code.co_flags & inspect.CO_OPTIMIZED
-    if is_snapshot and frame.f_trace is None and sys.getrefcount(snapshot) == _UNSHARED:
+    if is_snapshot and not frame.f_trace and sys.getrefcount(snapshot) == _UNSHARED:
         for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
             snapshot.pop(name, None)
     return found

@@ -159,3 +159,4 @@ class State:
     write: Callable[[Array], None] | str | None = None  # A string says why it cannot be set.
     layer: str = ""
     trained: bool = False  # A weight that is not frozen, of a model that gradients are recorded for.
+    known_as: str = ""  # Earlier audits have it under this other name.

@@ -14,6 +14,7 @@ JAX has no model or optimizer to hook, and a jitted step runs no Python. So the 
    equation at a time. Between calls, `state.py` follows the arrays by weak references.
 4. `origins/` reads the summary before the call returns. If that is not finite, the interpreter replays the call to find
    the op. No argument has been donated by then, so skipping the update only means returning the old state.
+5. `audit/` finds the state that no call has shown, such as a moving average, in the program's variables.
 """
 
 import sys

@@ -15,8 +15,10 @@ from ...schema.catalog import Line, TensorInfo
 from ..common.imports import ImportWatcher
 from ..common.patches import Patches
 from . import private, probe, stacks
+from .audit.variables import Variables
 from .origins import finder
 from .origins.checks import Checks
+from .origins.outputs import Output
 from .origins.reruns import RecordedCall
 from .restoring import settings_of
 from .running.dispatch import Dispatcher
@@ -45,6 +47,7 @@ class JaxAdapter(
     contract.CountsUpdates,
     contract.JudgesSamples,
     contract.LocatesUpdates,
+    contract.FindsModels,
 ):
     """The adapter for JAX, which wires the package's parts together. Its `backend` serves Flax, and Keras on JAX."""
 
@@ -55,7 +58,8 @@ class JaxAdapter(
         self._models = Models()
         self._state = StateTracker(self._models)
         self._checks = Checks(agent, self)
-        runner = Runner(agent, self._models, self._state, self._checks)
+        self._variables = Variables(agent, patches, self._state, lambda: self._checks.has_overflowed)
+        runner = Runner(agent, self._models, self._state, self._checks, self._variables)
         self.backend = JaxBackend(agent, runner.begin_evaluation)
         self.updates = runner.updates
         self._eager = EagerGradients(agent, patches, runner)
@@ -63,12 +67,16 @@ class JaxAdapter(
         taps.listen(patches, agent.error_boundary, partial(agent.report_gap, "unseen gradient", _UNSEEN))
         Dispatcher(agent, patches, runner)
         self._gradients = Gradients(agent.error_boundary, patches, self._eager.differentiate)
-        modules = FlaxModules(agent, patches, self.backend)
-        hooks = {
+        self._gradients.watch_others(patches, self.updates.unseen.pulled)
+        self.model_calls = self._checks.outputs.calls
+        modules = FlaxModules(agent, patches, self.backend, self.model_calls)
+        hooks: dict[str, tuple[Callable[[Any], None], str]] = {
             "flax.linen": (modules.watch_linen, "layers"),
             "flax.nnx": (modules.watch_nnx, "layers"),
             "optax": (self._watch_optax, "updates outside jax.jit"),
-            "equinox": (self._watch_updates, "updates outside jax.jit"),
+            "equinox": (self._watch_equinox, "updates outside jax.jit"),
+            "flax.serialization": (partial(self._watch_saving, "msgpack_serialize"), "checkpoints"),
+            "orbax.checkpoint": (self._watch_orbax, "checkpoints"),
         }
         imports = ImportWatcher({name: partial(self._hook_library, name, *each) for name, each in hooks.items()})
         patches.on_undo(imports.stop)
@@ -87,6 +95,25 @@ class JaxAdapter(
         watch_optimizers(optax, self._patches, self.updates.skips.call_optimizer)
         self._watch_updates(optax)
 
+    def _watch_equinox(self, equinox: Any) -> None:
+        self._watch_updates(equinox)
+        self._watch_saving("tree_serialise_leaves", equinox)
+        self.model_calls.watch_equinox(equinox, self._patches)
+
+    def _watch_orbax(self, orbax: Any) -> None:
+        for kind in (orbax.Checkpointer, orbax.AsyncCheckpointer):  # Its managers and Flax's save through these.
+            self._watch_saving("save", kind)
+
+    def _watch_saving(self, name: str, owner: Any) -> None:
+        def save(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            result = original(*args, **kwargs)
+            with self._agent.error_boundary:
+                if private.is_eager():
+                    self._agent.faults.checkpoint_saved()
+            return result
+
+        self._patches.wrap(owner, name, save)
+
     def _watch_updates(self, library: Any) -> None:
         def apply_updates(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             apply = partial(original, *args, **kwargs)
@@ -102,6 +129,9 @@ class JaxAdapter(
 
     def state(self) -> Iterator[State]:
         return self._state.state()
+
+    def unlisted_state(self) -> Iterator[State]:
+        return self._variables.unlisted_state()
 
     def program_step(self, optimizer: object | None) -> int | None:
         if not isinstance(optimizer, Model) or (count := self._state.array(optimizer.scalars.counter)) is None:
@@ -119,6 +149,7 @@ class JaxAdapter(
 
     def program_ended(self) -> None:
         self._checks.report_unused(self._models)
+        self._variables.program_ended()
 
     def sample_ended(self, updated: Collection[str]) -> None:
         if self._state.has_lost_weights():
@@ -128,6 +159,8 @@ class JaxAdapter(
         return next((each for each in suspects if flaws_of(each.tensor.array)), None)
 
     def find_origin(self, suspect: Suspect) -> OriginTrace:
+        if isinstance(suspect.tensor, Output):
+            return suspect.tensor.origin(self._agent, suspect)
         return finder.find_origin(self._agent, suspect)
 
     def replay_pass(self, measure: contract.Measure) -> ReplayedPass:

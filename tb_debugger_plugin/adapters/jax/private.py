@@ -233,6 +233,11 @@ def divert(jitted: Any, target: Callable[..., Any]) -> Callable[[], None]:
     return functools.partial(put, own)
 
 
+def is_array(item: object) -> bool:
+    """Return whether it is an array with numbers, and neither a tracer nor a random key."""
+    return type(item) is _Array
+
+
 def is_in_jax(path: str) -> bool:
     return path.startswith(_JAX)
 
@@ -403,10 +408,7 @@ def check_linen(linen: Any) -> None:
 
 
 def check_nnx(nnx: Any) -> None:
-    """Raise AttributeError if NNX's base class has a hook of its own, which the adapter's would replace."""
-    require(nnx, "iter_modules", "Pytree", "update", "state")
-    if "__init_subclass__" in vars(nnx.Module):
-        raise AttributeError("Module has an __init_subclass__ of its own")
+    require(nnx, "iter_modules", "Pytree", "update", "state", "clone")
 
 
 def check_optax(optax: Any) -> None:

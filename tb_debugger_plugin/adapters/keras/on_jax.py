@@ -1,6 +1,6 @@
 """Keras on JAX, where a step is handed its variables' values as arguments. JAX's adapter is told which is which."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -32,6 +32,17 @@ class KerasOnJax(KerasAdapter):
 
     def state(self) -> Iterator[State]:
         return iter(())
+
+    def _call(self, original: Callable[..., Any], layer: Any, *args: Any, **kwargs: Any) -> Any:
+        run = partial(super()._call, original, layer)
+        if not isinstance(layer, keras.Model) or private.is_symbolic_call(args, kwargs):
+            return run(*args, **kwargs)
+
+        def apart(*args: Any, **kwargs: Any) -> Any:
+            with keras.StatelessScope():
+                return run(*args, **kwargs)
+
+        return self._jax.model_calls.call(layer.name, run, args, kwargs, apart)
 
     def program_step(self, optimizer: Any) -> int | None:
         return None

@@ -31,3 +31,9 @@ def test_only_new_weights_are_checked_as_weights(warm):
 def test_training_is_followed_when_it_changes_its_way(warm):
     ways = ["fused-split", "fused-restored", "fused-eager", "split-by_hand", "by_hand-fused"]
     assert warm("jax", PROGRAMS / "jax" / "phases.py", *ways).result() == {each: [5, "log", [3]] for each in ways}
+
+
+def test_training_that_is_not_seen_is_a_gap(warm):
+    unseen = ["jitted_vjp", "eager_vjp", "vjp_in_a_scan", "another_model_by_jacobian", "evolution"]
+    gaps = warm("jax", PROGRAMS / "jax" / "unseen_training.py", *unseen, "only_looking").result()
+    assert [name for name, found in gaps.items() if found] == unseen

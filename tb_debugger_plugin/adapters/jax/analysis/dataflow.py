@@ -64,6 +64,17 @@ class Tap(NamedTuple):
         loops = filter(None, map(private.loop_of, self.enclosing))
         return math.prod(each.length for each in loops if each.length is not None)
 
+    @property
+    def is_carried(self) -> bool:
+        """Whether its tensors change from one iteration of a loop to the next."""
+        leading = ancestors(self.nodes, lambda node: node.op != "carry")
+        return self.inside(*LOOPS) and any(node.op == "carry" and node.aval.shape for node in leading)
+
+    def arguments(self) -> set[int]:
+        """Return the places of the arguments that its tensors are, or are computed from."""
+        leading = ancestors(self.nodes)
+        return {node.place for node in leading if node.place is not None and is_inexact(node.aval.dtype)}
+
 
 class Pass(NamedTuple):
     """The three taps of one differentiation."""
@@ -78,14 +89,7 @@ class Pass(NamedTuple):
 
         A `scan` that only adds gradients up is told apart by reading the same weights at every iteration.
         """
-        leading = ancestors(self.weights.nodes, lambda node: node.op != "carry")
-        is_carried = self.weights.inside("scan") and any(node.op == "carry" and node.aval.shape for node in leading)
-        return is_carried or self.weights.inside("while", "cond")
-
-    def arguments(self) -> set[int]:
-        """Return the places of the arguments that its weights are, or are computed from."""
-        leading = ancestors(self.weights.nodes)
-        return {node.place for node in leading if node.place is not None and is_inexact(node.aval.dtype)}
+        return self.weights.inside("while", "cond") or self.weights.is_carried
 
     def last_factor(self) -> int | None:
         """Return the place of the argument that the loss was multiplied by last of all, as it is by a loss scale."""
@@ -147,13 +151,13 @@ class Dataflow:
         self._nodes: list[Node] = []
         self.outputs = self._expand(jaxpr, self.inputs, (), "")
 
-    def descendants(self, nodes: Iterable[Node]) -> set[Node]:
+    def descendants(self, nodes: Iterable[Node], goes_to: Callable[[Node], bool] | None = None) -> set[Node]:
         found = set(nodes)
         size = -1
         while size != len(found):  # A loop's carry leads back to an earlier node.
             size = len(found)
             for node in self._nodes:
-                if not found.isdisjoint(node.parents):
+                if not found.isdisjoint(node.parents) and (goes_to is None or node in found or goes_to(node)):
                     found.add(node)
         return found
 

@@ -16,6 +16,7 @@ from ..values import device_of
 from .dataflow import Dataflow, Node, Tap, ancestors
 from .roles import ArgumentRoles
 
+_UNSHOWN = ("names", "output", "pulled")
 _SUFFIXES = {"attention": SUFFIX, "layer_input": INPUT_SUFFIX}
 
 
@@ -52,7 +53,7 @@ def shown_taps(flow: Dataflow, roles: ArgumentRoles) -> list[Tap]:
             is_backward = spec.role == "loss" if is_shown else is_backward
         else:
             is_evaluated = spec.info.kind == "loss" and bool(roles.passes)
-            is_shown = is_backward if spec.role == "gradient" else spec.role != "names" and not is_evaluated
+            is_shown = is_backward if spec.role == "gradient" else spec.role not in _UNSHOWN and not is_evaluated
         if is_shown and tap.is_reachable:
             found.append(tap)
     return found

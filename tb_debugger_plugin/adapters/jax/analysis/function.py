@@ -9,13 +9,14 @@ import jax
 from jax.extend.core import jaxpr_as_fun
 
 from .. import private
-from ..paths import Signature, numbered, parsed
+from ..paths import Signature, named, numbered, parsed
 from ..values import is_inexact
 from .dataflow import CONVERSIONS, Dataflow, Tap, ancestors, has_taps
 from .descriptions import Descriptions, shown_taps
 from .health import HealthAnalysis
 from .optimizer_scalars import optimizer_scalars
-from .roles import ArgumentRoles, Hints, Prefixer, Role, Slot
+from .outputs import Outputs
+from .roles import WEIGHTS, ArgumentRoles, Hints, Prefixer, Role, Slot
 
 _Key = TypeVar("_Key", bound=Hashable)
 _Made = TypeVar("_Made")
@@ -27,18 +28,23 @@ _SEVERAL_PROCESSES = "JAX runs in several processes here, which the debugger doe
 
 
 class TracedFunction:
-    """A closed jaxpr and its analysis. One without taps is analyzed only once it is given a model's arrays."""
+    """A closed jaxpr and its analysis. One with no sign of a model is analyzed only once it is given one's arrays."""
 
     def __init__(self, name: str, jaxpr: Any, signature: Signature, jit_options: private.JitOptions | None) -> None:
         self.name = name
         self.jaxpr = jaxpr
         self.jit_options = jit_options  # Eager code has none.
-        self.has_taps = has_taps(jaxpr)
+        self.is_of_interest = has_taps(jaxpr) or (
+            signature.is_users and any(WEIGHTS.fullmatch(named(each)) for each in signature.arguments)
+        )
         self.hints: Hints | None = None  # It was last classified with these.
         self.role: Role = "other"
         self.taps: list[Tap] = []
         self.is_followed = False  # Its calls are reported to the agent.
         self.is_checked = False  # Its calls have something to check.
+        self.outputs: Outputs | None = None  # An evaluation has these.
+        self.pulled: list[Tap] = []
+        self.is_suspect = False  # It may train in a way that is not seen.
         self.model: Any = None  # The `Model` that it trains or updates.
         self._signature = signature
         self._bodies: dict[int, TracedFunction] = {}
@@ -59,10 +65,13 @@ class TracedFunction:
         specs = (each.spec for each in self.taps)
         self.checked_specs = frozenset(each for each in specs if each.role == "gradients" or each.info.kind == "loss")
         self.metrics = self._metrics()
+        self.outputs = (Outputs(self.flow) or None) if self.role == "evaluation" else None
+        self.pulled = [each for each in self.flow.taps if each.spec.role == "pulled"]
+        self.is_suspect = bool(self.pulled or roles.moved)
         self.gap = self._gap()
         self.is_followed = not self.gap and (self.role != "other" or bool(self.taps))
         is_one_call = self.is_followed and self.role != "loop"
-        self.is_checked = is_one_call and bool(self.checked_specs or self.metrics or self.new_weights)
+        self.is_checked = is_one_call and bool(self.checked_specs or self.metrics or self.new_weights or self.outputs)
         self._memoized.clear()
 
     def set_model(self, model: Any) -> None:
@@ -126,7 +135,7 @@ class TracedFunction:
 
     def _metrics(self) -> list[int]:
         """Return the places of an evaluation's scalar results, which stand for its loss unless it names one."""
-        is_named = any(each.spec.info.kind == "loss" for each in self.taps)
+        is_named = any(each.spec.info.kind == "loss" and not each.inside("while", "cond") for each in self.taps)
         results = enumerate(self.jaxpr.out_avals if self.role == "evaluation" and not is_named else ())
         carried = set(self.roles.pairs.values())
         return [at for at, each in results if not each.shape and is_inexact(each.dtype) and at not in carried]
@@ -163,7 +172,9 @@ class TracedFunction:
         for result in (each.outputs[0] for each in self.flow.operations if each.outputs):
             for number, node in enumerate(result.parents if result.op not in CONVERSIONS else ()):
                 readers[node.source().place].add(not number and result.op in ("gather", "dynamic_slice"))
-        return [each for each in self.roles.data if readers[each.place] != {True}]
+        return [
+            each for each in self.roles.data if readers[each.place] != {True} and each.place not in self.roles.given
+        ]
 
     @cached_property
     def can_skip_effects(self) -> bool:

@@ -18,6 +18,8 @@ Role = Literal["step", "gradient", "update", "evaluation", "loop", "other"]
 Prefixer = Callable[[Mapping[str, tuple[int, ...]], Collection[str], str], str]
 
 _OF_A_LAYER = re.compile(r"(^|/)(kernel|bias|embedding|weight|scale)$")
+# A function that runs a model is handed its weights under such a name.
+WEIGHTS = re.compile(r"(.+/)?((\w+_)?(params|variables|model|batch_stats)(/.+)?|weights/.+|.+/(kernel|bias))")
 _LABELS = re.compile(r"(^|/)(ys?|y_\w+|labels?|targets?)$")
 _GRADIENTS = re.compile(r".*grad.*|gs?|updates?")  # A call that only updates is handed them under such a name.
 
@@ -95,6 +97,8 @@ class ArgumentRoles:
         self.aliases: set[str] = set()  # These of the data are listed by the taps that they lead to.
         self.weight_names: dict[TapSpec, list[str]] = {}  # By the tap of a pass's gradients.
         self.pairs: dict[int, int] = {}
+        self.moved: set[int] = set()  # It changes these weights of a model, and is neither a step nor an update.
+        self.given: set[int] = set()  # An evaluation has these among its data, though they are a model's.
         self._prefix = ""
         self.role: Role = "loop" if self.passes != plain else self._sort(signature, hints, prefixer)
 
@@ -108,28 +112,34 @@ class ArgumentRoles:
         given = {each.nodes[0].source() for each in flow.taps if each.spec.info.kind == "input"}
         self.passes = [each for each in self.passes if not given >= {node.source() for node in each.weights.nodes}]
         gradients = {node for each in self.passes for node in each.gradients.nodes}
-        weights = {place for each in self.passes for place in each.arguments()} or set(hints.weights)
+        weights = {place for each in self.passes for place in each.weights.arguments()} or set(hints.weights)
         handed = (node for node in flow.inputs if _GRADIENTS.fullmatch(self.arguments.argument_of(node.place or 0)))
         self.pairs = pair(flow, signature, weights, gradients or set(handed))
         learnt = flow.descendants(gradients)
         updated = {place for place in weights & self.pairs.keys() if flow.outputs[self.pairs[place]] in learnt}
         if updated or self._reads_others(weights, hints):
             learning = updated or hints.weights.keys()
-            self.passes = [each for each in self.passes if each.arguments() & learning or each.weights.nodes[1:]]
+            self.passes = [
+                each for each in self.passes if each.weights.arguments() & learning or each.weights.nodes[1:]
+            ]
         if self.passes:
             self._list_state(self._name_weights(prefixer, updated, hints.weights), learnt, updated)
             self._list_data()
             self.state = [each for each in self.state if each.place in weights or each.place not in hints.weights]
             return "step" if updated else "gradient"
         moved = {place for place in hints.weights if self._changes(place)}
-        if hints.awaits_update and 2 * len(moved) > len(hints.weights):
+        moved = moved if 2 * len(moved) > len(hints.weights) else set()
+        if hints.awaits_update and moved:
             self._list_state(dict(hints.weights), set(flow.outputs), moved)
             return "update"
         names, kinds = self.arguments.names, self.arguments.kinds
         self.state = [Slot(place, names[place], kind, self.pairs.get(place)) for place, kind in kinds.items() if kind]
         self._list_data()
-        computes = hints.weights and any(each.equation.primitive.name in PRODUCTS for each in flow.operations)
-        return "evaluation" if computes or any(each.spec.role == "tensor" for each in flow.taps) else "other"
+        self.moved = moved
+        self.given = {*hints.weights, *(place for place, name in enumerate(names) if WEIGHTS.fullmatch(name))}
+        multiplies = any(each.equation.primitive.name in PRODUCTS for each in flow.operations)
+        runs_a_model = any(each.spec.role in ("tensor", "output") for each in flow.taps)
+        return "evaluation" if runs_a_model or (multiplies and (self.given or gradients)) else "other"
 
     def _reads_others(self, own: Collection[int], hints: Hints) -> bool:
         """Return whether it has a model's weights, in any version, besides the arguments that it differentiates."""
@@ -152,7 +162,9 @@ class ArgumentRoles:
             self.weight_names[each.gradients.spec] = names
             places = (node.source().place for node in each.weights.nodes)
             weights |= {place: name for place, name in zip(places, names, strict=True) if place is not None}
-            weights |= {place: self.arguments.names[place] for place in each.arguments() & updated - weights.keys()}
+            weights |= {
+                place: self.arguments.names[place] for place in each.weights.arguments() & updated - weights.keys()
+            }
         return weights
 
     def _list_state(self, weights: dict[int, str], learnt: set[Node], updated: set[int]) -> None:

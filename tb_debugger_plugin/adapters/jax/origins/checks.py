@@ -10,10 +10,11 @@ from ....schema.moment import Moment
 from .. import private
 from ..running.call import Call
 from ..running.models import Model
-from ..running.summary import read_summary
+from ..running.summary import Verdict, read_summary, read_verdict
 from ..running.variants import Result, unrolled
 from ..tracing.taps import TapSpec
 from ..values import flaws_of, sum_of_squares
+from .outputs import OutputChecks
 
 
 class CheckedCall(NamedTuple):
@@ -41,7 +42,7 @@ class _Pending(NamedTuple):
     moment: Moment
 
 
-class _Verdict:
+class _Decision:
     """The `Rollback` of an update, which is easy: the program has not been given the new weights yet."""
 
     is_kept = True
@@ -63,6 +64,8 @@ class Checks:
 
     def __init__(self, agent: Agent, adapter: FrameworkAdapter) -> None:
         self.current: CheckedCall | None = None  # The agent is judging this one.
+        self.has_overflowed = False  # The latest pass was not finite.
+        self.outputs = OutputChecks(agent, adapter)
         self._agent = agent
         self._adapter = adapter
         self._pending: dict[Model, _Pending] = {}
@@ -70,11 +73,17 @@ class Checks:
     def check(self, call: Call, result: Result, first_pass: int) -> tuple[Result, bool]:
         """Return the result that has been checked, and whether its update is to be kept."""
         function = call.function
-        verdict = _Verdict()
-        update = read_summary(function, result.summary, verdict)
+        if function.outputs:
+            self.outputs.judge(call, found := read_verdict(result.summary))
+            if found >= Verdict.BAD:
+                return result, True
+        decision = _Decision()
+        update = read_summary(function, result.summary, decision)
         if not update.is_finite and not call.is_edited and function.jit_options:
             result = call.run_again(function.checked_specs)
-            update = read_summary(function, result.summary, verdict)
+            update = read_summary(function, result.summary, decision)
+        if function.passes:
+            self.has_overflowed = not update.is_finite
         self.current = CheckedCall(call, first_pass, update.loss)
         try:
             if not update.is_finite or (function.role == "update" and function.model in self._pending):
@@ -83,7 +92,7 @@ class Checks:
                 self._agent.faults.check(self._adapter, update)
         finally:
             self.current = None
-        return result, verdict.is_kept
+        return result, decision.is_kept
 
     def _judge(self, checked: CheckedCall, result: Result, update: Update) -> None:
         """Hand the agent the tensors behind a bad summary, unless the program deals with them, or still may."""
@@ -146,9 +155,9 @@ class Checks:
         if (pending := self._pending.pop(model, None)) and (bad := self._adapter.first_nonfinite(suspects)):
             cause = self._adapter.first_nonfinite([*pending.losses, *pending.gradients])
             suspects = [bad._replace(tensor=(cause or bad).tensor)]
-        verdict = _Verdict()
-        self._agent.faults.check(self._adapter, Update(weights=suspects, rollback=verdict if can_drop else None))
-        return not verdict.is_kept
+        decision = _Decision()
+        self._agent.faults.check(self._adapter, Update(weights=suspects, rollback=decision if can_drop else None))
+        return not decision.is_kept
 
 
 def _losses_and_gradients(checked: CheckedCall, result: Result) -> tuple[list[Suspect], list[Suspect]]:

@@ -18,6 +18,8 @@ from ...common.identity import IdentityMap
 from .. import private, stacks
 from ..analysis.dataflow import layer_of
 from ..analysis.descriptions import TapNames
+from ..analysis.outputs import CHOICE
+from ..paths import is_numbered
 from ..running.call import Call
 from ..running.interpreter import Interpreter, Values
 from ..tracing.taps import TapSpec
@@ -30,6 +32,7 @@ _OUTSIDE = (
     "What the weights are updated with came into this call non-finite. "
     "It was computed after the gradients, in code that was not watched."
 )
+_FROM = "computed from "
 _OPAQUE = "It was computed inside {}, whose ops cannot be run one at a time."
 
 
@@ -42,11 +45,16 @@ class _Context(NamedTuple):
     is_recomputed: bool = False
 
 
+class _Reached(Exception):
+    """The replay has come to the bad output that it was made for."""
+
+
 class Replay(Interpreter):
     """An interpreter that notes each op whose output is not finite. Only a possible origin keeps its tensors."""
 
     def __init__(self, call: Call, spill: Spill, keeps_tensors: bool) -> None:
-        super().__init__(call.function.taps, skips_effects=True)
+        outputs = call.function.outputs
+        super().__init__([*call.function.taps, *(outputs.probes if outputs else ())], skips_effects=True)
         # Each loss's and gradients' tap, with its pass, and for each tensor that is not finite the op that made it.
         self.seen: list[tuple[TapSpec, int, list[TracedOp | None]]] = []
         self.tensors: list[tuple[str, Value, int]] = []  # Each comes with its pass.
@@ -58,6 +66,8 @@ class Replay(Interpreter):
         self._function = call.function
         self._stack = call.stack or current_stack()
         self._sources: IdentityMap[TracedOp] = IdentityMap()
+        self._labels = IdentityMap[str]()  # What the user knows an array as.
+        self._stops_at_output = False
         self._rows = IdentityMap[list[TracedOp | None]]()  # A loop has stacked these, one in each iteration.
         self._context = _Context(self._stack if call.function.jit_options else ())
         self._forward_ops = ForwardOps(call.function)
@@ -71,6 +81,17 @@ class Replay(Interpreter):
     def sources_of_results(self) -> list[TracedOp | None]:
         return list(map(self._source, self.run(self._function.jaxpr, self._arguments())))
 
+    def source_of_bad_output(self) -> TracedOp | None:
+        """Run as far as the first output with a NaN or +Inf, since a sampler's loop may go on for long."""
+        self._stops_at_output = True
+        try:
+            sources = self.sources_of_results()
+        except _Reached as reached:
+            sources = list(reached.args)
+        else:
+            sources = [sources[at] for at in self._function.outputs.results] if self._function.outputs else []
+        return next(filter(_is_bad_output, sources), None)
+
     def run_passes(self) -> None:
         """Fill in `seen`, `tensors` and `loss`. The update is left out: each op would be compiled for each shape."""
         jaxpr, known = self.opened(self._function.jaxpr, self._arguments())
@@ -82,8 +103,10 @@ class Replay(Interpreter):
         arguments = list(map(_as_array, self._given))
         slots = {each.place: each for each in (*self._function.roles.data, *self._function.roles.state)}
         for place, array in enumerate(arguments):
+            if (slot := slots.get(place)) and isinstance(array, jax.Array) and not is_numbered(slot.name):
+                self._labels[array] = slot.name
             if flaws := flaws_of(array):
-                self._sources[array] = self._entering(array, flaws, slots.get(place))
+                self._sources[array] = self._entering(array, flaws, slot)
         return arguments
 
     def _entering(self, array: Any, flaws: Flaws, slot: Any) -> TracedOp:
@@ -95,6 +118,8 @@ class Replay(Interpreter):
         if slot and slot.kind not in ("input", "labels"):
             kind = "state" if slot.kind == "optimizer" else slot.kind
             return entering(value, flaws, stack, f"the {kind} {slot.name}")
+        if slot and slot.place in function.roles.given:
+            return entering(value, flaws, stack, f"the weight {slot.name}")
         if function.role == "update":
             return unseen("input", "optimizer", stack, value, flaws, _OUTSIDE)
         op = entering(value, flaws, stack)
@@ -122,7 +147,14 @@ class Replay(Interpreter):
         return entering(value_of_array(array), flaws, self._context.stack) if flaws else None
 
     def visit(self, spec: TapSpec, values: Values) -> Values:
-        if spec.role == "weights":
+        if self._stops_at_output and (spec.role == "output" or spec is CHOICE):
+            sources = [each for each in map(self._source, values) if each and _is_bad_output(each)]
+            if any(each.flaws.nan or spec is not CHOICE for each in sources):
+                raise _Reached(*sources)
+        elif spec.role == "tensor" and isinstance(values[0], jax.Array):
+            is_input = spec.info.kind == "input"
+            self._labels[values[0]] = "the model's input" if is_input else f"the output of {spec.info.name}"
+        elif spec.role == "weights":
             self._is_differentiating = True
         elif spec.role == "gradients" or spec.info.kind == "loss":
             self.seen.append((spec, self._part, list(map(self._source, values))))
@@ -173,10 +205,18 @@ class Replay(Interpreter):
     def bind(self, equation: Any, inputs: Values) -> Values:
         self._spill.trim()
         outputs = super().bind(equation, inputs)
+        self._pass_label_on(equation.primitive.name, inputs, outputs)
         for array in outputs:
             if isinstance(array, jax.Array) and not self._sources.get(array) and (flaws := flaws_of(array)):
                 self._sources[array] = self._traced(equation, inputs, array, flaws)
         return outputs
+
+    def _pass_label_on(self, kernel: str, inputs: Values, outputs: Values) -> None:
+        """Label what is computed from one labelled array and some numbers, as a variance plus epsilon is."""
+        labels = [self._labels.get(each) for each in inputs if np.ndim(each) or self._labels.get(each)]
+        if len(labels) == 1 and (label := labels[0]) and outputs and isinstance(outputs[0], jax.Array):
+            is_same = kernel in ONLY_MOVE or label.startswith(_FROM) or outputs[0] is inputs[0]
+            self._labels[outputs[0]] = label if is_same else _FROM + label
 
     def _phase(self, equation: Any) -> Phase:
         """Return the op's phase. A derivative is computed beside its op, and differs only in not reaching the loss."""
@@ -205,6 +245,7 @@ class Replay(Interpreter):
             op.output = self._spill.keep(value_of_array(output))
             for flow, array in zip(flows, inputs, strict=True):
                 flow.value = self._spill.keep(value_of_array(array))
+                flow.label = self._labels.get(array) or ""
             if kernel == "integer_pow":
                 flows.append(Flow(Flaws(), Value(np.asarray(equation.params["y"]))))
         if op.computed and kernel in ("shard_map", "pallas_call", "custom_linear_solve"):
@@ -235,6 +276,10 @@ class Replay(Interpreter):
             op = found[-1]
             self._sources[array] = TracedOp("loop", "loop", op.phase, op.stack, flaws, None, flows, True, op.layer)
         return array
+
+
+def _is_bad_output(source: TracedOp | None) -> bool:
+    return source is not None and (source.flaws.nan or source.flaws.pos_inf)
 
 
 def _as_array(value: Any) -> Any:

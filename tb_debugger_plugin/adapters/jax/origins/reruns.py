@@ -38,6 +38,7 @@ class RecordedCall(RecordedPass):
         self._at: tuple[int, ...] = (part % loops,) if is_stacked else ()  # The index of its micro-batch.
         sizes = Counter(each[len(self._at)] for each in shapes.values())
         given = {each.nodes[0].aval.shape[:1] for each in function.taps if each.spec.info.kind == "input"}
+        given |= {function.outputs.rows} if function.outputs and not given else set()
         self.size = min(sizes, key=lambda size: ((size,) not in given, -sizes[size], size), default=0)
         self._slots = [each for each, shape in shapes.items() if shape[len(self._at)] == self.size]
 

@@ -33,7 +33,7 @@ class Classifier:
         if function.role == "other":
             model, weights = self._models.among(call.arguments)
             hints = Hints(weights, bool(model and model.awaits_update), self._shapes)
-            if (function.has_taps and function.hints is None) or (weights and hints != function.hints):
+            if (function.is_of_interest and function.hints is None) or (weights and hints != function.hints):
                 self._classify(function, hints, model)
             if function.role == "other" and not function.taps:
                 return

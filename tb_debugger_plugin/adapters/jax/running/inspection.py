@@ -48,7 +48,8 @@ class _Stepper(Gatherer):
         self._arguments = list(call.arguments)
 
     def visit(self, spec: TapSpec, values: Values) -> Values:
-        values = self._reporter.visit(spec, values)
+        if spec.role not in ("output", "operands"):
+            values = self._reporter.visit(spec, values)
         self._skips_effects = self._has_run or self._reporter.is_catching_up
         if self._call.is_stale and any(map(operator.is_not, self._arguments, self._call.arguments)):
             raise _Edited

@@ -66,7 +66,10 @@ class Interpreter:
         is_tap = equation.primitive is tap_p
         values = inputs if is_tap else self.equation(equation, inputs)
         for spec in self._specs.get(id(equation), ()):
-            values = self.visit(spec, values)
+            if spec.role == "operands":
+                self.visit(spec, inputs)
+            else:
+                values = self.visit(spec, values)
         return passed_on(equation.params["spec"], values) if is_tap else values
 
     def equation(self, equation: Any, inputs: Values) -> Values:

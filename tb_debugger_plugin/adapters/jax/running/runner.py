@@ -6,7 +6,9 @@ from typing import Any
 
 from ....agent.contract import Agent
 from ..analysis.function import TracedFunction
+from ..audit.variables import Variables
 from ..origins.checks import Checks
+from ..origins.outputs import EVALUATING
 from ..tracing.taps import handling
 from .call import Call, ProgramsOwnError
 from .classifier import Classifier
@@ -19,17 +21,16 @@ from .reporter import TRAINING
 from .state import StateTracker
 from .updates import Updates
 
-_EVALUATING = TRAINING._replace(records_gradients=False, in_training_mode=False)
-
 
 class Runner:
     """The one path that every call takes. While nothing is asked for, it only counts steps around the original."""
 
-    def __init__(self, agent: Agent, models: Models, state: StateTracker, checks: Checks) -> None:
+    def __init__(self, agent: Agent, models: Models, state: StateTracker, checks: Checks, variables: Variables) -> None:
         self.updates = Updates(agent, models, state, checks)
         self._agent = agent
         self._state = state
         self._checks = checks
+        self._variables = variables
         self._classifier = Classifier(agent, models, self.updates)
         self._lock = threading.RLock()  # Threads that train or evaluate at once take turns.
 
@@ -54,7 +55,7 @@ class Runner:
 
     def begin_evaluation(self) -> None:
         self.updates.notice_lost_weights()
-        self._agent.model_called(_EVALUATING)
+        self._agent.model_called(EVALUATING)
 
     def _run(self, call: Call, has_begun: bool) -> None:
         agent = self._agent
@@ -63,6 +64,8 @@ class Runner:
         if function.is_checked and function.role != "other" and agent.demand.is_steady and agent.demand.until_nan:
             call.start_early()
         self._classifier.note_call(call)
+        if function.is_suspect and agent.demand.until_nan:
+            self.updates.unseen.called(call)
         if not function.is_followed:
             self.updates.skips.pass_by(call)
         elif function.role == "loop":
@@ -80,6 +83,8 @@ class Runner:
 
     def _begin(self, call: Call, has_begun: bool) -> None:
         function = call.function
+        if self._variables.returns.is_due and function.passes:
+            self._variables.search()
         if function.passes and not has_begun:
             self.updates.before_pass(function.model, [call.arguments[each.place] for each in function.roles.weights])
             self._agent.model_called(TRAINING)

@@ -46,6 +46,14 @@ class StateTracker:
         if slots := function.roles.state:
             self._hold(function.model, function.role, slots, call.arrays_of(slots), pins)
 
+    def unpin(self) -> None:
+        self._pinned = ()
+
+    def tracked(self) -> Iterator[tuple[Slot, Any]]:
+        """Return the weights and buffers, each with its array unless that is gone."""
+        slots = (slot for slot, _ in self._entries().values() if slot.kind in ("weight", "buffer"))
+        return ((slot, self.array(slot.name)) for slot in slots)
+
     def hold_weights(self, model: Model, weights: Sequence[Any], pins: bool) -> None:
         """Hold the weights that eager code has made."""
         self._hold(model, "gradient", [self._entries()[name][0] for name in model.names], weights, pins)

@@ -12,6 +12,7 @@ from .call import Call
 from .models import Model, Models
 from .skipping import Skips
 from .state import StateTracker
+from .unseen import UnseenTraining
 
 
 class Updates:
@@ -23,6 +24,7 @@ class Updates:
         self._state = state
         self._checks = checks
         self.skips = Skips(agent, models)
+        self.unseen = UnseenTraining(agent)
 
     def before_pass(self, model: Model, weights: Sequence[Any]) -> None:
         """Report what has happened to the model if a pass is given other weights than the last call left."""
@@ -36,12 +38,15 @@ class Updates:
             self._agent.optimizer_made(model)
         if self.skips.trials and not model.awaits_update:
             self.skips.judge_update(model, weights)
+        if self.unseen.followed:
+            self.unseen.pass_began(weights)
         model.pass_began(has_same_weights)
 
     def notice_lost_weights(self) -> None:
         """End the update of a model if the program has let go of the weights that it had the gradients of."""
-        for model in self._models:
-            if model.awaits_update and model.weights and model.weights[0]() is None:
+        for model in (each for each in self._models if each.awaits_update and each.weights):
+            self._state.unpin()
+            if model.weights[0]() is None:
                 self._agent.update_began(model)
                 self._end(model)
 

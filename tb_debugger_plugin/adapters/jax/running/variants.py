@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from ..analysis.function import TracedFunction
 from ..tracing.taps import TapSpec
 from ..values import bytes_of
 from .interpreter import Interpreter, Values, read
-from .summary import summarize, term_of
+from .summary import FLAGS, NO_FLAGS, flags_of, summarize, term_of
 
 # While no more than this is donated, keeping the old state beside the new costs less than a second compiled call.
 _SMALL_STATE_BYTES = 16 * MIB
@@ -76,7 +77,7 @@ class Gatherer(Interpreter):
     """An interpreter that gathers what a variant returns. By itself it serves code that is not to be compiled."""
 
     def __init__(self, function: TracedFunction, taps: Iterable[Tap], selection: Selection) -> None:
-        super().__init__(taps, selection.skips_effects)
+        super().__init__([*taps, *(function.outputs.probes if function.outputs else ())], selection.skips_effects)
         self._function = function
         self._selection = selection
         self._tapped: list[Tapped | Iterations] = []
@@ -86,7 +87,9 @@ class Gatherer(Interpreter):
         self._totals[spec] = self._totals[spec] + term if spec in self._totals else term
 
     def visit(self, spec: TapSpec, values: Values) -> Values:
-        if spec in self._function.checked_specs:
+        if spec.role in ("output", "operands"):
+            self._add(FLAGS, flags_of(spec, values))
+        elif spec in self._function.checked_specs:
             self._add(spec, term_of(spec, values))
         if spec in self._selection.specs:
             kept = [] if spec.role == "weights" else values
@@ -137,11 +140,32 @@ class _Stager(Gatherer):
         return [*carry, *results]
 
     def while_loop(self, equation: Any, loop: private.Loop, inputs: Values) -> Values:
-        """Leave it whole, like a branch, since no tensor can be returned from inside either."""
-        return self.bind(equation, inputs)
+        """Keep it as a loop, from which only the flags get out. One under `vmap` computes garbage for finished rows."""
+        if id(equation) not in self._entered or loop.test.out_avals[0].shape:
+            return self.bind(equation, inputs)
+        fixed, start, _ = loop.split(inputs)
+        carry, flags = jax.lax.while_loop(
+            lambda state: self.run(loop.test, [*inputs[: loop.tested], *state[0]])[0],
+            lambda state: self._flagged(loop.body, [*fixed, *state[0]], state[1]),
+            (start, NO_FLAGS),
+        )
+        self._add(FLAGS, flags)
+        return list(carry)
 
     def cond(self, equation: Any, inputs: Values) -> Values:
-        return self.bind(equation, inputs)
+        if id(equation) not in self._entered or equation.params.get("branches_platforms"):
+            return self.bind(equation, inputs)
+        branches = [partial(self._flagged, each, inputs[1:], NO_FLAGS) for each in equation.params["branches"]]
+        outputs, flags = jax.lax.switch(inputs[0], branches)
+        self._add(FLAGS, flags)
+        return list(outputs)
+
+    def _flagged(self, body: Any, inputs: Values, flags: Any) -> tuple[Values, Any]:
+        outer = self._tapped, self._totals
+        self._tapped, self._totals = [], {FLAGS: flags}
+        outputs, flags = self.run(body, inputs), self._totals[FLAGS]
+        self._tapped, self._totals = outer
+        return outputs, flags
 
 
 def _first_rows(tensor: Any) -> Any:
@@ -166,11 +190,13 @@ class Variant:
         self._jaxpr = private.opened(function.jaxpr)[0]
         donated = (each.aval for each, flag in zip(self._jaxpr.invars, self._options.donated, strict=False) if flag)
         is_split = sum(map(bytes_of, donated)) > _SMALL_STATE_BYTES
+        self._donates = is_split and selection == Selection() and self._renews_a_cache()
+        is_split &= not self._donates
         self._cut = self._after_gradients() if is_split else None
         self._live = [] if self._cut is None else self._live_at(self._cut)
         out_shardings = list(self._options.out_shardings) or private.UNSPECIFIED
         made_shardings = private.UNSPECIFIED if is_split or selection.is_sample else out_shardings
-        self._first = self._jit(self._stage, (made_shardings, private.UNSPECIFIED))
+        self._first = self._jit(self._stage, (made_shardings, private.UNSPECIFIED), 0, self._donates)
         self._second = [self._jit(self._stage_update, out_shardings, 1, each) for each in (False, True) if is_split]
         self._is_compiled = False
         self._is_short = True
@@ -195,7 +221,7 @@ class Variant:
             pass
         summary.block_until_ready()
         self._is_short = time.perf_counter() < deadline
-        self.can_start_early = self._is_short and not self._jaxpr.effects
+        self.can_start_early = self._is_short and not (self._jaxpr.effects or self._donates)
 
     def _jit(self, fun: Callable[..., Any], out_shardings: Any, leading: int = 0, donates: bool = False) -> Any:
         """Jit `fun` as the user did the function. It has `leading` arguments ahead of that one's."""
@@ -213,6 +239,13 @@ class Variant:
             donate_argnums=[leading + place for place, flag in enumerate(options.donated) if flag and donates],
             compiler_options=dict(options.compiler_options) or None,
         )
+
+    def _renews_a_cache(self) -> bool:
+        """Return whether it is an inference with large results, such as a decoder's cache. Those are made in place."""
+        function = self._function
+        made = (each.aval for each in function.flow.outputs if each.source().place is None)
+        is_inference = function.role == "evaluation" and not (function.checked_specs or function.metrics)
+        return is_inference and sum(map(bytes_of, made)) > _SMALL_STATE_BYTES
 
     def _after_gradients(self) -> int:
         if self._function.role == "evaluation":

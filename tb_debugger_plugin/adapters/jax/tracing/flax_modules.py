@@ -1,18 +1,18 @@
 """Flax's modules, both Linen's and NNX's: each is named, and its calls are reported as a layer's."""
 
 import functools
-import inspect
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from ....agent.contract import Agent, LayerInfo
 from ....agent.stacks import user_variables
-from ...common.identity import IdentityMap, free_name, with_subclasses
+from ...common.identity import IdentityMap, free_name
 from ...common.patches import Patches
 from ...common.recursion import DEEPEST_LAYER
 from .. import private
 from .backend import JaxBackend
+from .model_calls import ModelCalls, wrap_calls
 
 _OUTPUT = "output"
 
@@ -20,10 +20,11 @@ _OUTPUT = "output"
 class FlaxModules:
     """Their hooks. The first model's layers go by their paths, and any other's have its class's name in front."""
 
-    def __init__(self, agent: Agent, patches: Patches, backend: JaxBackend) -> None:
+    def __init__(self, agent: Agent, patches: Patches, backend: JaxBackend, calls: ModelCalls) -> None:
         self._agent = agent
         self._patches = patches
         self._backend = backend
+        self._calls = calls
         self._prefixes: dict[str, str] = {}  # The key is the name of a model's class.
         self._prefix = ""  # Of the Linen model that is running.
         self._nnx_names: IdentityMap[tuple[str, str]] = IdentityMap()  # Each module has its prefix and its path.
@@ -31,25 +32,14 @@ class FlaxModules:
     def watch_linen(self, linen: Any) -> None:
         private.check_linen(linen)
         self._patches.wrap(linen.Module, private.CALLS_LINEN_METHOD, self._call_linen)
+        self._patches.wrap(linen.Module, "apply", self._apply)
+
+    def _apply(self, original: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self._calls.call(type(module).__name__, functools.partial(original, module), args, kwargs)
 
     def watch_nnx(self, nnx: Any) -> None:
-        """Wrap each class, now or when it is defined, since NNX has no one method that all calls go through."""
         private.check_nnx(nnx)
-        base = nnx.Module
-
-        def defined(kind: Any, /, **options: Any) -> None:
-            super(base, kind).__init_subclass__(**options)
-            with self._agent.error_boundary:
-                self._wrap_nnx(kind)
-
-        base.__init_subclass__ = classmethod(defined)
-        self._patches.on_undo(lambda: delattr(base, "__init_subclass__"))
-        for kind in with_subclasses(base) - {base}:
-            self._wrap_nnx(kind)
-
-    def _wrap_nnx(self, kind: type) -> None:
-        if inspect.isfunction(vars(kind).get("__call__")):
-            self._patches.wrap(kind, "__call__", self._call_nnx)
+        wrap_calls(self._agent, self._patches, nnx.Module, self._call_nnx)
 
     def _is_wanted(self) -> bool:
         return self._backend.nesting.depth < DEEPEST_LAYER and not self._backend.is_untouchable()
@@ -77,6 +67,13 @@ class FlaxModules:
         return self._backend.call_layer(layer, lambda *a, **k: original(module, method, a, k), args, kwargs)
 
     def _call_nnx(self, original: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def apart(*args: Any, **kwargs: Any) -> Any:
+            return self._run_nnx(original, sys.modules["flax.nnx"].clone(module), *args, **kwargs)
+
+        run = functools.partial(self._run_nnx, original, module)
+        return self._calls.call(type(module).__name__, run, args, kwargs, apart)
+
+    def _run_nnx(self, original: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
         layer = None
         nesting = self._backend.nesting
         with self._agent.error_boundary:

@@ -5,7 +5,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
-from functools import partial
+from functools import partial, wraps
 from types import FrameType, SimpleNamespace
 from typing import Any
 
@@ -19,6 +19,7 @@ from ...common.patches import Patches
 from .. import private, stacks
 from ..paths import leaves_with_paths, named
 from ..values import is_inexact
+from .backend import is_building_jaxpr
 from .jitted import is_written_by_user
 from .taps import TapSpec, add_tap
 
@@ -45,6 +46,46 @@ class Gradients:
         for kind, rules in private.RULES.items():
             patches.wrap(kind, "__call__", partial(self._call_with_rules, rules))
 
+    def watch_others(self, patches: Patches, pulled: Callable[[Sequence[Any]], None]) -> None:
+        """Mark the weights that the user differentiates in any other way. In eager code they go to `pulled`."""
+
+        def mark(trees: Sequence[Any], is_scalar: bool) -> None:
+            with self._boundary:
+                arrays = [each for each in jax.tree.leaves(trees) if isinstance(each, jax.Array) and _is_float(each)]
+                # A lone array is mostly an input, and the backward pass may call a custom derivative.
+                if not arrays or not (is_scalar or any(not isinstance(each, jax.Array) for each in trees)):
+                    return
+                codes = [code for code, _ in raw_stack()]
+                if private.is_differentiating() or Gradients._differentiate.__code__ in codes:
+                    return
+                if is_building_jaxpr():
+                    add_tap(TapSpec("pulled"), *arrays)
+                elif private.is_eager():
+                    pulled(arrays)
+
+        def with_primals(original: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+            results = original(*args, **options)
+            if is_users(sys._getframe(2).f_code.co_filename):
+                mark(args[1:], getattr(results[0], "shape", None) == ())
+            return results
+
+        def jacobian(original: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+            function = original(*args, **options)
+            places = args[1] if args[1:] else options.get("argnums", 0)
+
+            @wraps(function)
+            def marked(*given: Any, **named: Any) -> Any:
+                result = function(*given, **named)
+                if patches.active:
+                    mark([given[each] for each in np.ravel(places)], is_scalar=False)
+                return result
+
+            return marked if is_users(sys._getframe(2).f_code.co_filename) else function
+
+        patches.wrap(jax, "vjp", with_primals)
+        for name in ("jacrev", "jacfwd", "jacobian"):
+            patches.wrap(jax, name, jacobian)
+
     def ignore_line_search(self, optax: Any) -> None:
         """Leave its gradients alone. It tries weights that no update takes, and copes with NaNs."""
         self._line_search = private.line_search_file(optax)
@@ -56,7 +97,7 @@ class Gradients:
             found = private.differentiated_arguments(caller)
             if found and not any(code.co_filename == self._line_search for code, _ in raw_stack()):
                 weights = _named_weights(*found, args[1:])
-                _name_arguments(caller)
+                name_arguments()
                 has_logs = private.wants_logs(caller)
                 if weights:
                     compute = partial(self._differentiate, partial(vjp, *args, **options), weights, has_logs)
@@ -123,8 +164,9 @@ def _named_weights(function: Any, places: Sequence[int], primals: Sequence[Any])
     return weights
 
 
-def _name_arguments(frame: FrameType | None) -> None:
+def name_arguments() -> None:
     """Tap the names that the user's functions have for the bare leaves that NNX, Equinox and `lax.scan` hand JAX."""
+    frame: FrameType | None = sys._getframe()
     frames: list[FrameType] = []
     traced = 0
     while frame:

@@ -27,16 +27,19 @@ Role = Literal[
     "loss",
     "gradients",
     "names",  # These arguments have better names than their paths give.
+    "output",  # Of a whole model that is called without a gradient.
+    "pulled",  # `jax.vjp` or the like differentiates these.
     "breakpoint",
     "step",
     "activation",  # No tap has this role or the next. They mark the result of an equation.
     "line",
+    "operands",  # Nor has any this one, which marks an equation's inputs.
 ]
 # The program goes on with the outputs of these taps. The others have none.
 _PASSING = ("tensor", "tangent", "gradient", "loss", "gradients")
 # A gradient that is differentiated in its turn is part of a forward pass, such as a gradient penalty's.
-_OF_DIFFERENTIATION = ("gradient", "weights", "loss", "gradients")
-_WANTED_IF_UNUSED = ("shown", "derived", "weights", "loss", "breakpoint", "step")
+_OF_DIFFERENTIATION = ("gradient", "weights", "loss", "gradients", "output", "pulled")
+_WANTED_IF_UNUSED = ("shown", "derived", "weights", "loss", "output", "breakpoint", "step")
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -160,6 +160,8 @@ class StateAudit:
         return names
 
     def _compare(self, item: State, value: Value, is_last_chance: bool) -> _Found | None:
+        if item.known_as in self._known:
+            self._known[item.name] = replace(self._known[item.known_as])
         flaws, known = value.flaws(), self._known.get(item.name)
         if is_new := known is None or known.shape != value.shape:
             known = self._known[item.name] = _Known(value.shape, flaws if _is_meant(item, flaws) else Flaws())
