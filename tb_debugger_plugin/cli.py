@@ -14,6 +14,7 @@ from typing import Any
 from .adapters import lightning
 from .agent.console import for_terminal, warn
 from .agent.faults.options import ACTIONS, FaultOptions, folder_from, kinds_from, options_from, sensitivity_from
+from .agent.faults.response import FOUND_FAULT, FaultExit
 from .agent.uplink.connection import Target
 from .api import DEFAULT_ADDRESS
 from .launch import board
@@ -212,5 +213,8 @@ def _run(options: argparse.Namespace, faults: FaultOptions, script: Script) -> i
         attachment.program_ended(error)
         if started:
             started.is_kept = attachment.ending.status == "failed" and not isinstance(error, KeyboardInterrupt)
+        has_bad_output = attachment.session.faults.outputs.standing  # That fault has let the script run to its end.
+        if has_bad_output and faults.on_fault == "exit" and attachment.ending.status != "failed":
+            raise FaultExit(FOUND_FAULT)
 
     return script.run(note_ending)

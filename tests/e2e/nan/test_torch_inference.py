@@ -60,3 +60,21 @@ def test_in_a_program_that_trains_a_bad_output_is_a_finding(run_cases):
         assert results[case]["report"] is None and "finding unused-nonfinite" in results[case]["said"]
     assert "at step 4, in evaluation batch 2" in results["validation"]["said"]
     assert [each["label"] for each in results["training"]["report"]["inputs"]] == [INPUT]
+
+
+def test_run_until_nan_stops_at_a_bad_output_and_not_at_a_dummy_pass(board, warm):
+    case = INFERENCE, "--bare", "dummy_pass_and_then_a_bad_output"
+    program = warm("torch", "tb-debugger", "run", "--address", board.address, *case)
+    board.next_stop()
+    stop = board.go("until_nonfinite")
+    assert (stop["step"], stop["origin"]["is_inference"], stop["origin"]["can_skip"]) == (4, True, False)
+    assert board.value("origin.input0", "3").tolist() == [-1] * 4
+    board.command("continue")
+    program.finish()
+
+
+@pytest.mark.parametrize(("case", "status"), [("only_argmax", 3), ("healthy", 0)])
+def test_the_exit_status_of_a_program_that_never_trains(warm, case, status):
+    program = warm("torch", "tb-debugger", "check", "--strict", INFERENCE, "--bare", case)
+    program.finish(status)
+    assert "the outputs of 4 model calls" in program.stderr and "update" not in program.stderr

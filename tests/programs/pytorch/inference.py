@@ -223,6 +223,13 @@ def training():
     train(nn.Sequential(nn.Identity(), Root()), value=-1.0)
 
 
+def dummy_pass_and_then_a_bad_output():
+    model = Root().eval()
+    for _ in range(2):
+        model(torch.empty(1, 4).fill_(torch.nan))
+    infer(lambda out: out.argmax(), model)
+
+
 def run(case):
     torch.manual_seed(0)
     said, report = io.StringIO(), None
@@ -236,5 +243,8 @@ def run(case):
 
 
 if __name__ == "__main__":
-    for each in sys.argv[1:]:
-        run(each)
+    if sys.argv[1] == "--bare":
+        globals()[sys.argv[2]]()
+    else:
+        for each in sys.argv[1:]:
+            run(each)

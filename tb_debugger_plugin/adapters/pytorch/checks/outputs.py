@@ -211,11 +211,13 @@ def _shaped_like(items: Sequence[Any], shape: Any) -> Any:
 
 def _are_bad(tensors: list[Any]) -> list[bool]:
     """Return whether each holds a NaN or +Inf, with one read."""
-    with private.unobserved(), torch.no_grad():
-        highest = [_highest(private.local_shard(each)) for each in tensors]
+    with private.unobserved():
+        highest = [_highest(private.local_shard(each).detach()) for each in tensors]
         return [not each < math.inf for each in to_host(highest)]
 
 
 def _highest(tensor: Any) -> Any:
+    if tensor.dtype.is_floating_point and tensor.itemsize > 1 and tensor.layout is torch.strided and tensor.numel():
+        return tensor.max()
     ends = ends_of(tensor)
     return torch.zeros(()) if ends is None else ends[1]
