@@ -17,6 +17,7 @@ FAULTS = {
     "sampling_raises": (2, "sqrt", INPUT),
     "optimizer_is_never_used": (0, "sqrt", INPUT),
     "on_a_thread": (2, "sqrt", INPUT),
+    "dumps_its_activations": (3, "sqrt", INPUT),
     "infinite_logits": (2, "reciprocal", None),
     "negative_variance": (0, "native_batch_norm", "the output of layer 0"),
     "written_out_norm": (0, "rsqrt", "computed from variance"),
@@ -36,7 +37,9 @@ def run_cases(warm):
 
 
 def test_a_bad_output_has_its_step_its_op_and_the_names_of_the_inputs(run_cases):
-    reports = {case: each["report"] for case, each in run_cases(*FAULTS).items()}
+    results = run_cases(*FAULTS)
+    reports = {case: each["report"] for case, each in results.items()}
+    assert "intact" in results["dumps_its_activations"]["said"]
     for case, (step, op, label) in FAULTS.items():
         report = reports[case]
         assert (report["step"], report["origin"]["op"], report["caveat"]) == (step, op, None), case

@@ -148,6 +148,17 @@ def on_a_thread():
     thread.join()
 
 
+def dumps_its_activations():
+    def dump(output):
+        torch.save(output, "output.pt")
+        np.save("output.npy", output.numpy())
+        return output
+
+    infer(lambda out: out.argmax(), Root(dump), bad=3)
+    assert torch.load("output.pt").isnan().any() and np.isnan(np.load("output.npy")).any()
+    print("intact", file=sys.stderr)
+
+
 def healthy():
     infer(lambda out: out.argmax(), value=1.0)
 

@@ -4,6 +4,7 @@ import builtins
 import gc
 import io
 import logging
+import os
 import sys
 import threading
 import traceback
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
+import torch
 
 from ....agent.faults.trials import would_run_twice
 from ....agent.stacks import is_users
@@ -31,7 +33,7 @@ def preserving(roots: Iterable[tuple[str, Any]], may_repeat: bool, copies: Itera
 
     The block's use of what cannot be restored, such as a Python generator or a queue, raises `CannotReplay`. If it
     `may_repeat` that, it goes ahead, and the list that is yielded gets the thing's name.
-    What the block prints or logs is dropped, since the program has done that once already.
+    What the block prints, logs or writes over a file is dropped, since the program has done that already.
     `copies` are dicts from which the block will set modules' attributes.
     """
     with ExitStack() as stack:
@@ -74,6 +76,7 @@ class _Uses:
         self._patches.wrap(logging.Logger, "handle", lambda handle, *args: self.is_by_block() or handle(*args))
         for owner in (builtins, io, Path):
             self._patches.wrap(owner, "open", self._open)
+        self._patches.wrap(torch, "save", self._save)
 
     def end(self) -> None:
         self._patches.undo()
@@ -99,7 +102,17 @@ class _Uses:
     def _open(self, original: Callable[..., Any], file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         if "a" in mode and self.is_by_block():
             self._repeat(f"the file {file}")
+        if "w" in mode and self._is_programs(file):
+            file = Path(os.devnull)
         return original(file, mode, *args, **kwargs)
+
+    def _save(self, original: Callable[..., None], obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
+        if not self._is_programs(f):
+            original(obj, f, *args, **kwargs)
+
+    def _is_programs(self, file: Any) -> bool:
+        """Return whether the block is about to replace a file, with what may be a trial's numbers."""
+        return self.is_by_block() and isinstance(file, str | os.PathLike) and os.path.isfile(file)
 
     def _repeat(self, name: str) -> None:
         if not self._may_repeat:
