@@ -71,7 +71,7 @@ class Verdict:
             claims = ["no update consumed a NaN or Inf"]
         else:
             claims = ["no NaN or Inf reached a loss, a gradient or a weight"]
-        if claims and "nonfinite_state" not in rules and (count := faults.audit.most_seen):
+        if claims and not self.findings and (count := faults.audit.most_seen):
             claims.append(
                 f"none appeared in the {count:,} weights and buffers" if count > 1 else "none appeared in the state"
             )
