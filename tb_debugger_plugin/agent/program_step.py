@@ -17,7 +17,7 @@ class ProgramStep:
         self._offset = 0
         self._due = 0.0
         self._read_at = 0
-        # A skipped update is a step of the program's loop, though an optimizer's count leaves it out.
+        # A skipped update is a step of the program's loop. A trainer counts it, and an optimizer does not.
         self._unmatched_skips = self._uncounted_skips = 0
 
     def at(self, step: int) -> int | None:
@@ -27,7 +27,7 @@ class ProgramStep:
     def expire(self) -> None:
         self._due = 0.0
 
-    def update_may_be_skipped(self) -> None:
+    def update_skipped(self) -> None:
         self._unmatched_skips += 1
 
     def read(self, at_once: bool) -> None:
@@ -42,7 +42,7 @@ class ProgramStep:
         count = next((each for each in counts if each is not None), own_count)
         step = self._steps.moment.step
         lag = 0 if count is None else step + self._offset - self._uncounted_skips - count
-        if 0 <= lag <= step - self._read_at:
+        if 0 <= lag <= step - self._read_at + self._unmatched_skips:
             skips = min(lag, self._unmatched_skips)
             self._unmatched_skips -= skips
             self._uncounted_skips += skips

@@ -242,6 +242,7 @@ class ProgramState(Struct):
     last_stop: Stop | None  # Stays after the program has moved on or ended.
     origin_ranks: tuple[int, ...]  # If the fault of `last_stop` came from other ranks, it began on these.
     has_waited: bool  # Otherwise `last_stop` is a fault that it has skipped or ended at.
+    let_through: bool | None  # What was chosen for the update of `last_stop`, once it has been released.
     saving: str  # The progress, while a stop is being saved.
     save_error: str  # Why Save failed at `last_stop`.
     plan: Plan

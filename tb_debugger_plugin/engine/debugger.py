@@ -174,7 +174,7 @@ class Debugger:
 
     def pause(self, program: Program, stop: Stop) -> None:
         """Take in a stop. The program waits until its link's `resume` is called, which may be at once."""
-        program.link_stop = stop.id
+        program.link_stop, program.let_through = stop.id, None
         program.stop = program.last_stop = stop = self._numbered(stop)
         program.status = "saved" if program.capabilities.is_saved else "paused"
         program.has_waited, program.save_error, program.computed, program.edits = True, "", {}, []
@@ -232,6 +232,7 @@ class Debugger:
     def resume(self, program: Program, let_through: bool = False) -> None:
         program.stop, program.status = None, "detached" if program.plan.mode == "detach" else "running"
         program.orders, program.computed, program.edits = program.current_orders(), {}, []
+        program.let_through = let_through
         if program.link:
             program.link.resume(program.link_stop, program.orders, let_through)
 

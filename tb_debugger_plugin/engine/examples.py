@@ -42,7 +42,7 @@ def show(debugger: Debugger, program: Program, asked: bodies.ExampleRequest) -> 
     row, axis = examples.worst_first[asked.position].row, examples.axis
     shown = bodies.ShownExample(label=_label(debugger, labels, row) if labels else "")
     if sample is None:
-        shown.unavailable = "its batch was not kept" if program.has_waited else "its batch was too large to send"
+        shown.unavailable = "its batch was not kept" if program.has_waited else "its batch was not sent"
     elif not (0 <= axis < len(sample.shape) and 0 <= row < sample.shape[axis]):
         shown.unavailable = f"{sample.name} has no such row"
     else:

@@ -82,6 +82,7 @@ class Program:
     link_stop: int = 0  # The id that the link knows `stop` by.
     last_stop: Stop | None = None
     has_waited: bool = True  # Otherwise `last_stop` is a fault that it has skipped or ended at.
+    let_through: bool | None = None  # What was chosen for the update of `last_stop`, once it has been released.
     is_saving: bool = False  # The Save button's request is under way.
     save_error: str = ""  # Why that request failed at `last_stop`.
     plan: Plan = field(default_factory=lambda: Plan("step"))

@@ -110,6 +110,7 @@ def _program(debugger: Debugger, program: Program) -> bodies.ProgramState:
         last_stop=program.last_stop,
         origin_ranks=_origin_ranks(debugger, program),
         has_waited=program.has_waited,
+        let_through=program.let_through,
         saving=saving,
         save_error=program.save_error,
         plan=program.plan,

@@ -201,6 +201,7 @@ export interface ProgramState {
   last_stop: Stop | null; // Stays after the program has moved on or ended.
   origin_ranks: Array<number>; // If the fault of `last_stop` came from other ranks, it began on these.
   has_waited: boolean; // Otherwise `last_stop` is a fault that it has skipped or ended at.
+  let_through: boolean | null; // What was chosen for the update of `last_stop`, once it has been released.
   saving: string; // The progress, while a stop is being saved.
   save_error: string; // Why Save failed at `last_stop`.
   plan: Plan;

@@ -1,6 +1,6 @@
 import { Fragment } from "preact";
 import type { Line, Operand, Origin, Stop } from "../api/types";
-import { openFromStop, placeOf, showStop, stackOf, visit } from "../state/selection";
+import { openFromStop, placeOf, showStop, stackOf, visitInStop } from "../state/selection";
 import { program } from "../state/session";
 import { placeText } from "../text/places";
 import { Button } from "../widgets/Button";
@@ -72,7 +72,7 @@ function Frames({ frames }: { frames: readonly Line[] }) {
       {frames.slice(-MOST_FRAMES).map((frame, at) => (
         <Fragment key={at}>
           {at > 0 && <Icon name="right" />}
-          <button type="button" title={`${frame.file}:${frame.line}`} onClick={() => visit(frame)}>
+          <button type="button" title={`${frame.file}:${frame.line}`} onClick={() => visitInStop(frame)}>
             {frame.function} <span class="muted">{placeText(frame)}</span>
           </button>
         </Fragment>

@@ -3,7 +3,7 @@ import type { ChainOp, Origin, ProgramState, Stop } from "../api/types";
 import { MarkSign } from "../drawing/legends";
 import { MARK_NAMES, MARK_ORDER } from "../drawing/marks";
 import { canResume, controllable } from "../state/commands";
-import { operandsOf, placeOf, showStop, visit } from "../state/selection";
+import { operandsOf, placeOf, showStop, visitInStop } from "../state/selection";
 import { program } from "../state/session";
 import { count, counted } from "../text/numbers";
 import { placeText } from "../text/places";
@@ -75,7 +75,10 @@ export function OriginCard({ stop, origin, shown }: { stop: Stop; origin: Origin
 /** What has become of the update. */
 export function Outcome({ origin, shown }: { origin: Origin; shown: ProgramState }) {
   if (origin.is_inference) return shown.stop ? null : <span>last stop</span>;
-  if (!shown.stop && shown.has_waited) return <span>last stop</span>;
+  if (!shown.stop && shown.has_waited) {
+    const wasAsked = origin.can_skip && shown.let_through !== null;
+    return <span>last stop{wasAsked && (shown.let_through ? " · update let through" : " · update skipped")}</span>;
+  }
   if (origin.weights_changed) return <span class="problem">weights already changed</span>;
   if (shown.stop) return <span class="good">weights not yet updated</span>;
   if (origin.ended_in) return <span class="good">weights not updated</span>;
@@ -108,7 +111,7 @@ function ChainLink({ link, earlier, inLibrary }: { link: ChainOp; earlier?: Chai
       type="button"
       title={facts.filter(Boolean).join(" · ")}
       disabled={!place}
-      onClick={() => place && visit(place)}
+      onClick={() => place && visitInStop(place)}
     >
       {op}
       {place && <span class="muted">{place === own ? `:${place.line}` : ` ${placeText(place)}`}</span>}

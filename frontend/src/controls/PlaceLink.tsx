@@ -1,8 +1,8 @@
-import { visit } from "../state/selection";
+import { visitInStop } from "../state/selection";
 import { type Place, placeText } from "../text/places";
 import { Button } from "../widgets/Button";
 
-export function PlaceLink({ place, onClick = () => visit(place) }: { place: Place; onClick?: () => void }) {
+export function PlaceLink({ place, onClick = () => visitInStop(place) }: { place: Place; onClick?: () => void }) {
   return (
     <Button kind="link" title={`${place.file}:${place.line}`} onClick={onClick}>
       {placeText(place)}

@@ -1,5 +1,5 @@
 import type { Line } from "../api/types";
-import { callStack, shownFrame, shownPlace, visitFrame } from "../state/selection";
+import { callStack, shownFrame, shownPlace, visit, visitInStop } from "../state/selection";
 import { hasStops } from "../state/session";
 import { counted } from "../text/numbers";
 import { placeText } from "../text/places";
@@ -41,7 +41,7 @@ function Frame({ frame, isCurrent }: { frame: Line; isCurrent: boolean }) {
       class="row"
       title={`${frame.file}:${frame.line}`}
       aria-current={isCurrent}
-      onClick={() => visitFrame(frame)}
+      onClick={() => (callStack.value.tensor === null ? visitInStop : visit)(frame)}
     >
       <span class="grow clipped">{frame.function}</span> <span class="muted clipped">{placeText(frame)}</span>
     </button>

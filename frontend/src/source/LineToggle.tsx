@@ -18,30 +18,39 @@ import type { MenuItem } from "../widgets/Menu";
 
 const BYSTANDERS = new Set(["gradient", "weight", "weight_gradient", "buffer", "optimizer"]);
 
-function toggle(place: Place, present: Breakpoint[]): void {
+const pausing = (points: Breakpoint[]) => points.filter((point) => point.action === "break");
+
+/** Sets or removes the line's breakpoints, and leaves its log points alone. */
+function toggle(place: Place): void {
+  const present = pausing(breakpointsAt(place));
   void orComplain(editBreakpoints(present.length ? { remove: present } : { add: [lineBreakpoint(place)] }));
 }
 
 export function LineToggle({ place }: { place: Place }) {
   const points = breakpointsAt(place);
+  const breaks = pausing(points);
   return (
     <BreakpointToggle
       label={`Break on line ${place.line}`}
       focusable
-      checked={points.length > 0 && (points.some((point) => point.action === "break") || "mixed")}
-      conditional={points.length > 0 && points.every(isConditional)}
-      onToggle={() => toggle(place, points)}
+      checked={breaks.length > 0 || (points.length > 0 && "mixed")}
+      conditional={breaks.length > 0 && breaks.every(isConditional)}
+      onToggle={() => toggle(place)}
     />
   );
 }
 
 export function lineMenu(place: Place): MenuItem[] {
   const points = breakpointsAt(place);
+  const logs = points.filter((point) => point.action === "log");
   const edit = (action: Action) => () => openDialog(<BreakpointDialog point={lineBreakpoint(place, action)} />);
   return [
-    { label: points.length ? "Remove breakpoint" : "Break here", run: () => toggle(place, points) },
+    { label: pausing(points).length ? "Remove breakpoint" : "Break here", run: () => toggle(place) },
     { label: "Conditional breakpoint…", run: edit("break") },
     { label: "Log point…", run: edit("log") },
+    ...(logs.length
+      ? [{ label: "Remove log point", run: () => void orComplain(editBreakpoints({ remove: logs })) }]
+      : []),
   ];
 }
 

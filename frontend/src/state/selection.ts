@@ -94,12 +94,18 @@ export function visit(place: Place): void {
   });
 }
 
-/** `frame` is one of `callStack`. */
-export function visitFrame(frame: Line): void {
+/** Shows a line that the stop's card names. If one of the stop's frames is at it, Locals turns to that frame. */
+export function visitInStop(place: Place): void {
   const stop = lastStop.value;
+  const frames = stackOf(stop);
+  const same = frames.indexOf(place as Line);
+  const at = same < 0 ? frames.findLastIndex(({ file, line }) => file === place.file && line === place.line) : same;
   batch(() => {
-    if (stop && stackOwner.value === "stop") chosenFrame.value = { stop: stop.id, place: stackOf(stop).indexOf(frame) };
-    visit(frame);
+    if (stop && at >= 0) {
+      stackOwner.value = "stop";
+      chosenFrame.value = { stop: stop.id, place: at };
+    }
+    visit(place);
   });
 }
 

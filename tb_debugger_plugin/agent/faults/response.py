@@ -109,7 +109,9 @@ class Responder:
                 return self._pause(self._saved(stop, fault), fault)
             gives_up = self._reason_to_give_up(fault)
             self.has_exited = (action == "exit" and not goes_on) or bool(gives_up)
-            stop = self._report_and_save(stop, fault, gives_up or self._outcome(fault, str(Release.UNATTENDED.value)))
+            stop = self._report_and_save(
+                stop, fault, gives_up or self._outcome(fault, str(self._control.absence.value))
+            )
             with self._attempt("show a fault"):
                 self._control.show_without_pausing(stop)
         if action == "pdb":
@@ -129,7 +131,7 @@ class Responder:
         release = None
         with self._attempt("show a fault"):
             release = self._control.pause_at(stop, fault)
-        if release in (None, Release.UNATTENDED, Release.TERMINATING):
+        if release in (None, Release.UNATTENDED, Release.DETACHED, Release.TERMINATING):
             why = str(release.value) if release else "The stop cannot be shown"
             self._print(self._worded(stop, fault).text, stop, fault, self._outcome(fault, why))
             self._disarm_if_spoiled(fault)

@@ -171,6 +171,7 @@ class HealthSampler:
     def update_skipped(self) -> None:
         """Leave the weights out of this sample, and the sample out of the history, since the step was no usual one."""
         self._is_skipped = self.is_sampling
+        self._program.program_step.update_skipped()
 
     def finish(self) -> None:
         """Judge and publish the sample, now that its step is over."""

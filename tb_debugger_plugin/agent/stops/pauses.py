@@ -25,12 +25,13 @@ _Inbox: TypeAlias = "queue.SimpleQueue[messages.Resume | messages.Request | None
 
 
 class Release(enum.Enum):
-    """How a stop ended. The values of the last two are the reasons to print."""
+    """How a stop ended. The values of the last three are the reasons to print."""
 
     RESUMED = enum.auto()
     LET_THROUGH = enum.auto()
     INTERRUPTED = enum.auto()
     UNATTENDED = "No TensorBoard is connected"
+    DETACHED = "The debugger was told to detach"
     TERMINATING = "The program was sent SIGTERM"
 
 

@@ -1,5 +1,6 @@
 """Run control inside the program: meeting each tensor with the breakpoints, and making the stops."""
 
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import methodcaller
@@ -31,6 +32,7 @@ from .pauses import Pauses, Release
 from .saving import Saver
 from .stop_values import StopValues, ValueHistory
 
+_MOST_UNSEEN = 20
 _NOT_ALL_KEPT = "This step's tensors were too large to keep them all. Set a breakpoint on one to see its value."
 
 
@@ -43,6 +45,12 @@ class RunControl:
         self.history, self._saver = ValueHistory(program.publisher), Saver(program, demands)
         self._demands = demands
         self._program, self._on_release = program, on_release
+        self._unseen: deque[Stop] = deque(maxlen=_MOST_UNSEEN)  # The latest faults that no TensorBoard was there for.
+
+    @property
+    def absence(self) -> Release:
+        """The reason why nobody answers at a stop."""
+        return Release.DETACHED if self._demands.current.decider.plan.mode == "detach" else Release.UNATTENDED
 
     def _innermost_variables(self) -> FrameVariables | None:
         frames = [frame for frame, line in frames_from(self._program.training_thread) if not line.library]
@@ -180,13 +188,28 @@ class RunControl:
                 publisher.declare(structs.replace(info, shape=value.shape if value else None))
 
     def pause_at(self, stop: Stop, fault: Fault) -> Release:
-        return self._pause(stop, _shown_first(stop), fault=fault)
+        if (release := self._pause(stop, _shown_first(stop), fault=fault)) is Release.UNATTENDED:
+            self._unseen.append(stop)
+        return release
 
     def show_without_pausing(self, stop: Stop) -> None:
         """Show the tab a fault that the program does not wait at."""
         if (publisher := self._program.publisher).is_connected:
             self._values(stop.moment, _shown_first(stop)).send(stays=False)
             publisher.send(messages.Stopped(stop, waits=False))
+        else:
+            self._unseen.append(stop)
+
+    def show_unseen(self) -> None:
+        """Tell a TensorBoard that has connected of the faults while it was away. Their tensors are gone."""
+        while self._unseen:
+            stop = self._unseen.popleft()
+            origin = stop.origin
+            assert origin is not None
+            inputs = tuple(structs.replace(each, has_value=False) for each in origin.inputs)
+            output = origin.output and structs.replace(origin.output, has_value=False)
+            stop = structs.replace(stop, tensor=None, origin=structs.replace(origin, inputs=inputs, output=output))
+            self._program.publisher.send(messages.Stopped(stop, waits=False))
 
     def save(self, stop: Stop, fault: Fault, folder: Path) -> Path:
         """Raise OSError if the stop cannot be written."""
@@ -267,8 +290,8 @@ class RunControl:
         kept: Kept = (),
     ) -> Release:
         program = self._program
-        if not program.publisher.is_connected or self._demands.current.decider.plan.mode == "detach":
-            return Release.UNATTENDED
+        if not program.publisher.is_connected or self.absence is Release.DETACHED:
+            return self.absence
         program.publisher.notice("kept", _NOT_ALL_KEPT if self.captures.has_overflowed else "")
         values = self._values(stop.moment, first, writes, self._frames(stop, fault, kept))
         values.refuse_idle_edits(stop)
@@ -292,7 +315,7 @@ class RunControl:
         may_stop_again = not demand.is_quiet and demand.decider.plan.mode != "detach"
         carries = may_stop_again and release in (Release.RESUMED, Release.LET_THROUGH)
         values.release(carries, program.setup.spill.try_keep if fault else methodcaller("on_host"))
-        return release
+        return self.absence if release is Release.UNATTENDED else release
 
 
 def _shown_first(stop: Stop) -> list[str]:

@@ -84,6 +84,7 @@ class Conversation:
             session.program.steps.show()
             session.control.history.forget()
             self._publisher.send_again()
+            session.control.show_unseen()
         if isinstance(message, messages.Welcome | messages.NewOrders | messages.Resume) and session.is_open:
             if message.orders.plan.mode == "pause" and self._last_orders.plan.mode != "pause":
                 session.control.pauses.allow_again()

@@ -26,8 +26,19 @@ def test_a_click_in_the_gutter_breaks_on_the_line_and_the_keyboard_steps_from_th
     expect(tab.pointed_line).to_contain_text("tbdbg.step()")
     expect(tab.view("block/second").get_by_role("gridcell")).to_have_text(["2"] * 3)
 
-    gutter.click()
-    expect(tab.find("region", "Breakpoints").get_by_role("listitem")).to_have_count(0)
+    listing = tab.find("region", "Breakpoints").get_by_role("listitem")
+    gutter.click(button="right")
+    tab.choose("Log point…")
+    tab.find("combobox", "Expression to print").fill("step")
+    tab.submit("Save")
+    expect(listing).to_have_count(2)
+    for count, state in (1, "mixed"), (2, "true"), (1, "mixed"):
+        gutter.click()
+        expect(listing).to_have_count(count)
+        expect(gutter).to_have_attribute("aria-checked", state)
+    gutter.click(button="right")
+    tab.choose("Remove log point")
+    expect(listing).to_have_count(0)
 
 
 def test_the_keyboard_reaches_the_tree_its_menu_and_the_list_of_shortcuts(paused_tab):
@@ -67,6 +78,12 @@ def test_a_conditional_breakpoint_waits_for_its_hit_while_a_log_point_prints(pau
     tab.press("Continue")
     tab.wait_until_paused(7)
     expect(tab.frame.get_by_role("log")).to_contain_text("step 7 block/first.sum() = 21")
+
+    tab.button("Edit block/second").click()
+    tab.find("spinbutton", "From hit").fill("5")
+    tab.submit("Save")
+    tab.press("Continue")
+    tab.wait_until_paused(9)
 
 
 def test_continue_until_a_statistic_passes_its_threshold(paused_tab):

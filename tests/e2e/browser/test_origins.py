@@ -1,8 +1,10 @@
 """The tab shows where in a library a fault was born, a NaN that stopped nothing, and one that ended the program."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
-from support.harness import PROGRAMS
+from support.harness import PROGRAMS, free_port
 
 HANDLED = PROGRAMS / "pytorch" / "handled_nans.py"
 
@@ -57,3 +59,19 @@ def test_the_origins_panes_scroll_to_the_bad_element_whichever_view_was_open(boa
     tab.press("Run until NaN")
     for name in ("origin.input0", "origin.output"):
         expect(tab.viewer(name).get_by_role("gridcell", selected=True)).to_be_in_viewport()
+
+
+def test_the_card_tells_of_a_fault_that_it_missed_and_of_what_became_of_each_update(start_tensorboard, warm, open_tab):
+    port = free_port()
+    flags = f"--address=localhost:{port}", "--no-wait", "--break-on=nonfinite"
+    program = warm("torch", "tb-debugger", "run", *flags, PROGRAMS / "pytorch" / "skipping_unseen.py")
+    program.wait_for("waiting")
+    tab = open_tab(start_tensorboard(debugger_port=port))
+    expect(tab.stop).to_contain_text(re.compile("step 2.*update skipped"))
+    program.tell()
+    for step, button, outcome in (5, "Skip update", "skipped"), (7, "Let it through", "let through"):
+        tab.wait_until_paused(step)
+        expect(tab.status).not_to_contain_text("program step")
+        tab.button(button).click()
+        expect(tab.stop).to_contain_text(f"last stop · update {outcome}")
+        program.tell()

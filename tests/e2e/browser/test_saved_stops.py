@@ -143,6 +143,8 @@ def test_an_exception_shows_what_went_in_and_with_the_switch_the_next_run_stops_
     job = digits_job([], "wrong_shape")
     tab.wait_until_paused(3)
     expect(switch).to_be_checked()
+    tab.find("group", "Calls").get_by_role("button", name="train overnight_digits.py").click()
+    expect(tab.find("listitem", "labels", tab.find("region", "Locals"))).to_be_visible()
     tab.button("Save this stop").click()
     expect(tab.find("status", "Saving")).to_contain_text(f"Saved in {board.logdir}/plugins/debugger/stops/stop-")
     tab.button("Let it exit").click()

@@ -80,3 +80,22 @@ def test_lines_of_a_library_and_of_an_inner_function_stop_once_beside_run_until_
     stop = board.go("continue")
     assert (stop["reason"], stop["origin"]["chain"][0]["op"]) == ("nonfinite", "Log")
     assert board.value("=d.input").tolist() == [[1, 1]] * 4
+
+
+def test_stepping_off_the_end_of_a_callback_never_lets_training_run_away(board, debug):
+    path = PROGRAMS / "keras" / "callback_fit.py"
+    debug("tensorflow", path)
+    board.next_stop()
+    board.break_on_line(path, 'print("batch"')
+    board.go("continue")
+    board.clear_breakpoints()
+    stops = [board.go(action) for action in ("step_over", "step_out", "step_over", "step_over")]
+    assert [(each["step"], each["stack"][-1]["function"]) for each in stops] == [
+        (1, "on_train_batch_end"),
+        (2, "on_train_batch_end"),
+        (3, "on_epoch_end"),
+        (3, "on_train_batch_end"),
+    ]
+    board.break_on_line(path, 'print("hello"')
+    assert board.go("continue")["step"] == 6
+    assert board.go("step_over")["text"] == "Stopped at step 7, as a whole step has run no line of yours"
