@@ -108,7 +108,7 @@ class Boundaries:
         self._next_frame(begins=False)
 
     def _begin_pass(self) -> None:
-        self._control.captures.claim_watched(self._steps.moment)
+        self._control.claim_watched(self._steps.moment)
         if not self._demands.current.is_quiet:
             self._health.pass_began()
             self._control.pass_began()
@@ -116,7 +116,7 @@ class Boundaries:
     def _begin_batch(self) -> None:
         self.evaluation_batches += 1
         self._read_program_step()
-        self._control.captures.claim_watched(self._steps.moment)
+        self._control.claim_watched(self._steps.moment)
         if not self._demands.current.is_quiet:
             self._demands.refresh()
             self._control.batch_began()
@@ -130,7 +130,7 @@ class Boundaries:
 
     def _end_evaluation(self, is_mid_step: bool) -> None:
         """Let go of the evaluation's tensors, unless a step begins: a stop there still shows the last batch."""
-        self._control.captures.claim_watched(self._steps.moment)
+        self._control.claim_watched(self._steps.moment)
         if is_mid_step:
             self._control.captures.drop_evaluation()
         self._next_frame(begins=is_mid_step)

@@ -21,6 +21,7 @@ from .faults.options import FaultOptions
 from .faults.policy import FaultPolicy
 from .health.sampler import HealthSampler
 from .lines.control import LineControl
+from .lines.moments import LineMoments
 from .live import LiveCapture
 from .observer import Observer
 from .program import Program
@@ -67,9 +68,9 @@ class Session:
         self.live = LiveCapture(program.publisher, lambda: self.moment)
         self.health = HealthSampler(program)
         self.demands = demands = DemandKeeper(program, self.live, self.health, observer)
-        self.control = RunControl(program, demands, self._stop_ended)
-        self.lines = LineControl(program, demands, self.control)
-        self._line_moments = self.lines.moments
+        self.line_moments = LineMoments(program, demands)
+        self.control = RunControl(program, demands, self.line_moments.here, self._stop_ended)
+        self.lines = LineControl(program, demands, self.control, self.line_moments)
         self.boundaries = Boundaries(
             program, steps, demands, self.control, self.lines, self.health, self.live, observer, self._detach_once
         )
@@ -109,7 +110,7 @@ class Session:
         if self._observer:
             boundaries.tell_observer(self._observer, ())
         if self.setup.has_server:
-            self._line_moments.pass_reached(call)
+            self.line_moments.pass_reached(call)
         demand = self.demands.current
         if demand.samples_health:
             self.health.model_called()
@@ -149,7 +150,7 @@ class Session:
         if crossed := self._steps.backward_began():
             self.boundaries.cross(crossed)
             if self.setup.has_server:
-                self._line_moments.pass_reached(None)
+                self.line_moments.pass_reached(None)
         if self._observer:
             self._observer.backward_began()
 
@@ -160,8 +161,8 @@ class Session:
     def update_began(self, optimizer: object) -> None:
         if crossed := self._steps.update_began(optimizer):
             self.boundaries.cross(crossed)
-        if self._line_moments.awaits_update:
-            self._line_moments.update_reached()
+        if self.line_moments.awaits_update:
+            self.line_moments.update_reached()
 
     def gradients_ready(
         self, gradients: Mapping[str, tuple[Value, Write | None]], traced: tuple[Line, ...] = ()
@@ -197,7 +198,7 @@ class Session:
         if not traced:
             self._claim_thread()
         with self.program.lock:
-            self.control.break_here(traced, self._line_moments.here())
+            self.control.break_here(traced)
 
     def request_step(self) -> None:
         self.boundaries.cross(self._steps.before_request())

@@ -90,7 +90,8 @@ class Steps:
     @property
     def latest_pass(self) -> Moment:
         """The training pass that ran last, whatever has been evaluated since, unless `tbdbg.step` has ended it."""
-        is_over = self.phase is Phase.WAITING and self._step and self.ends_at != "request"
+        has_no_pass = self.phase is Phase.WAITING or (self.phase is Phase.STARTED and self._batch and not self._part)
+        is_over = has_no_pass and self._step and self.ends_at != "request"
         return self._ended if is_over else Moment(self._step, None, self._part)
 
     @property

@@ -56,8 +56,8 @@ class _Step(NamedTuple):
 class LineControl:
     """The agent's `contract.LineEvents`. New orders take effect only when a thread of the program calls `follow`."""
 
-    def __init__(self, program: Program, demands: DemandKeeper, control: RunControl) -> None:
-        self.moments = LineMoments(program, demands)
+    def __init__(self, program: Program, demands: DemandKeeper, control: RunControl, moments: LineMoments) -> None:
+        self._moments = moments
         self._demands = demands
         self._control = control
         self._marked: MarkedLines = frozenset()
@@ -151,7 +151,7 @@ class LineControl:
     def traced_line_ran(self, stack: tuple[Line, ...], results: Mapping[str, Value]) -> None:
         points, frame = self._points.get((stack[-1].file, stack[-1].line), ()), results_frame(results)
         with self._program.lock:
-            if text := self._reason_to_stop(points, frame, moment := self.moments.here()):
+            if text := self._reason_to_stop(points, frame, moment := self._moments.here()):
                 self._control.stop_at_traced_line(text, stack, frame, moment)
 
     def _reached(self, frame: FrameType, line: int) -> None:
@@ -164,7 +164,7 @@ class LineControl:
                 return
             if self._demands.current.decider.on_lines != self._obeyed:  # The breakpoint may have been removed since.
                 self.follow()
-            moment = self.moments.here(is_before_statement=True)
+            moment = self._moments.here(is_before_statement=True)
             text = self._reason_to_stop(self._points.get(place, ()), live_frame(frame), moment)
             if text := text or f"Stepped to a line of {frame.f_code.co_name}" * ends_step:
                 self._control.stop_at_line(text, line_at(_path(frame), line, frame.f_code.co_name), moment)

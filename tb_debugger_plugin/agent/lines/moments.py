@@ -88,7 +88,7 @@ class LineMoments:
             return self._ahead_of(nearest, here)
         if any(site.evaluates for site in passed) and (steps.is_evaluating or all(each.evaluates for each in passed)):
             return steps.moment
-        if self._is_in_new_batch_loop(here[depth:], frames):
+        if steps.latest_pass != steps.between_batches and self._is_in_new_batch_loop(here[depth:], frames):
             return steps.between_batches
         return steps.latest_pass
 
@@ -104,7 +104,7 @@ class LineMoments:
     def _is_in_loop(self, site: _Site, depth: int) -> bool:
         """Return whether a line that shares so many of the site's blocks is in its loop."""
         if depth >= (loop := self._loop_of(site)):
-            return True
+            return bool(loop) or site is list(self._passes.values())[-1]  # A call in no loop is over with the next.
         if site.evaluates or site.position[loop - 1].is_users or not _innermost_loop(site.position[:depth]):
             return False
         # A library may have a loop of steps within one call, so there the loop of the line's own function counts.
@@ -127,10 +127,14 @@ class LineMoments:
         training = [site.position for site in list(self._passes.values()) if not site.evaluates]
         depth = max((shared(position, each) for each in training), default=0)
         loops = [at for at, block in enumerate(position) if block.kind == "loop" and at >= depth]
+        if not (loops or training):
+            return max((at for at, block in enumerate(position) if block.is_users), default=0)
         if not loops:
             serves_both = depth == len(position) or position[depth].kind == "branch"
             return (_innermost_loop(position[:depth]) or depth) if serves_both else depth + 1
-        depth = max((at for at in loops if position[at].is_users), default=loops[0]) + 1
+        # The user's innermost loop, or else the outermost of the library that has the innermost.
+        inner = (at for at in loops if not any(block.is_users for block in position[at : loops[-1]]))
+        depth = max((at for at in loops if position[at].is_users), default=next(inner)) + 1
         # In a loop that has yet to come to its training, an `if` around the call tells that it is no batch loop.
         is_conditional = not training and [block.kind for block in position[depth + 1 : depth + 2]] == ["branch"]
         return depth + 2 * is_conditional

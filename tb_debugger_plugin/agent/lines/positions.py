@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import sys
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType
@@ -13,6 +14,7 @@ from ..stacks import RawStack, is_own, is_users, line_of
 from .places import file_of
 
 _LOOPS = ast.For, ast.AsyncFor, ast.While
+_COMPREHENSIONS = "<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"  # Python 3.12 inlines the first three.
 _DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
 
 
@@ -57,14 +59,23 @@ def _blocks(path: str, code: CodeType, offset: int) -> Position:
         return ()
     file, line, users = file_of(path), line_of(path, code, offset).line, is_users(path)
     blocks = [Block("function", file, (code.co_firstlineno,), users)]
-    for outer, inner in itertools.pairwise(_around(file, line)):
+    for outer, inner in itertools.pairwise(around := _around(file, line)):
         if isinstance(outer, ast.If):
             blocks.append(Block("branch", file, (outer.lineno, inner in outer.orelse), users))
         blocks.append(Block("loop" if isinstance(inner, _LOOPS) else "statement", file, (_span(inner)[0],), users))
     # An instruction's columns, which Python 3.10 lacks, stay the same when its function is rewritten.
     places = itertools.islice(getattr(code, "co_positions", tuple)(), max(offset, 0) // 2, None)
     _, last_line, _, last_column = next(places, (0, line, 0, offset))
-    return (*blocks, Block("call", file, (last_line or line, last_column or 0), users))
+    end = last_line or line, last_column or 0
+    is_inlined = sys.version_info >= (3, 12) and users and len(around) > 1 and _is_in_comprehension(around[-1], end)
+    if is_inlined or code.co_name in _COMPREHENSIONS:
+        blocks.append(Block("loop", file, (line,), users))
+    return (*blocks, Block("call", file, end, users))
+
+
+def _is_in_comprehension(statement: ast.AST, end: tuple[int, int]) -> bool:
+    found = (each for each in ast.walk(statement) if isinstance(each, ast.ListComp | ast.SetComp | ast.DictComp))
+    return any((each.lineno, each.col_offset) < end < (each.end_lineno, each.end_col_offset) for each in found)
 
 
 def _around(file: str, line: int) -> list[ast.AST]:

@@ -21,7 +21,8 @@ class Capture:
     moment: Moment
     size: int
     original: Value | None = None  # It is kept beside a copy once, to learn whether the program overwrites it.
-    is_ahead: bool = False  # It was watched just ahead of a model call, and belongs to that call's batch.
+    # It was watched ahead of a model call, after so many backward passes, and belongs to that call's batch.
+    ahead_at: int | None = None
     is_derived: bool = False  # Such captures have a budget of their own.
 
 
@@ -72,10 +73,10 @@ class Captures:
         self._bytes[is_derived] += size
         return capture
 
-    def claim_watched(self, moment: Moment) -> None:
+    def claim_watched(self, moment: Moment, backward_passes: int) -> None:
         """Give the values that were watched ahead of a model's call to the pass or evaluation batch that has begun."""
         for shelf in (self._training, self._evaluation):
-            for name in [name for name, capture in shelf.items() if capture.is_ahead]:
+            for name in [name for name, capture in shelf.items() if capture.ahead_at == backward_passes]:
                 self._move(shelf, name, moment)
 
     def promote(self, moment: Moment) -> None:

@@ -39,11 +39,13 @@ _NOT_ALL_KEPT = "This step's tensors were too large to keep them all. Set a brea
 class RunControl:
     """Decides where to stop and what to keep. Callers hold the program's lock, so one thread pauses at a time."""
 
-    def __init__(self, program: Program, demands: DemandKeeper, on_release: Callable[[Stop], None]) -> None:
+    def __init__(
+        self, program: Program, demands: DemandKeeper, here: Callable[[], Moment], on_release: Callable[[Stop], None]
+    ) -> None:
         self.pauses, self.captures = Pauses(program.publisher), Captures()
         self.operands = Operands(program.steps, program.state, self._innermost_variables)
         self.history, self._saver = ValueHistory(program.publisher), Saver(program, demands)
-        self._demands = demands
+        self._demands, self._here = demands, here
         self._program, self._on_release = program, on_release
         self._unseen: deque[Stop] = deque(maxlen=_MOST_UNSEEN)  # The latest faults that no TensorBoard was there for.
 
@@ -119,12 +121,17 @@ class RunControl:
         is_derived = kind in DERIVED_KINDS
         may_borrow = is_possible and (is_derived or kind in ("activation", "gradient")) and not is_needed
         if capture := self.captures.keep(name, value, moment, None if is_needed else budget, may_borrow, is_derived):
-            capture.is_ahead = is_ahead
+            capture.ahead_at = self._program.steps.backward_passes if is_ahead else None
         return capture
+
+    def claim_watched(self, moment: Moment) -> None:
+        self.captures.claim_watched(moment, self._program.steps.backward_passes)
 
     def _is_ahead_of_model(self, name: str) -> bool:
         """Return whether a watched value is the next batch's, as a second one after a model's call is."""
         steps = self._program.steps
+        if steps.is_evaluating and self._program.setup.has_server and self._here() != steps.moment:
+            return True
         if steps.is_evaluating or steps.phase is Phase.BACKWARD:
             return self.captures.holds(name, steps.moment)
         return steps.phase is Phase.STARTED
@@ -137,8 +144,8 @@ class RunControl:
         self.operands.update_ended()
         self.meet_point(AFTER_UPDATE, {})
 
-    def break_here(self, traced: tuple[Line, ...], moment: Moment) -> None:
-        self._pause(self._line_stop("call", "Reached tbdbg.breakpoint()", self._stack(traced), moment))
+    def break_here(self, traced: tuple[Line, ...]) -> None:
+        self._pause(self._line_stop("call", "Reached tbdbg.breakpoint()", self._stack(traced), self._here()))
 
     def stop_at_line(self, text: str, line: Line, moment: Moment) -> None:
         """Pause where the innermost frame is about to run the statement that begins on this line."""
@@ -257,6 +264,8 @@ class RunControl:
 
     def _line_stop(self, reason: Reason, text: str, stack: tuple[Line, ...], moment: Moment) -> Stop:
         """Make the stop of a line, whose moment may be another than that of the latest model call."""
+        if moment.step == (latest := self._program.steps.moment).step and moment != latest:
+            self.claim_watched(moment)
         return structs.replace(
             self._stop(reason, text, None, stack),
             step=moment.step,

@@ -81,6 +81,7 @@ def test_a_tensor_watched_ahead_of_its_batch_belongs_to_that_batch(board, debug)
     for number, when in enumerate(["step 0", "step 1, evaluation batch 0", "step 1, evaluation batch 1", "step 1"]):
         board.go("continue")
         assert (board.value("number"), board.history("number")[-1]["when"]) == (number, when)
+        assert board.history("trained")[-1]["when"] == f"step {number // 3}"
 
 
 def test_a_lightning_trainer_that_validates_first_and_resumes_shows_its_own_step(board, debug):

@@ -73,6 +73,7 @@ def watch_ahead_of_batch():
     for number, training in enumerate([True, False, False, True]):
         tbdbg.watch("number", torch.tensor(number))
         if training:
+            tbdbg.watch("trained", torch.tensor(number))
             train(optimizer, 1)
         else:
             evaluate(1)

@@ -1,5 +1,7 @@
 """Loops of many shapes report to a session, and each of their lines says which moment it belongs to."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tb_debugger_plugin.agent.contract import ModelCall, NamesLayers
@@ -45,7 +47,7 @@ class Job(NamesLayers):
         self.update()
 
     def at(self, step, batch=None, part=0):
-        assert self.session.lines.moments.here() == Moment(step, batch, part)
+        assert self.session.line_moments.here() == Moment(step, batch, part)
 
 
 def validate(job, step, is_known, part=0):
@@ -119,6 +121,31 @@ def single_batches_within_the_training_loop(job):
         if step % 3 == 1:
             job(trains=False)
         job.at(step)
+
+
+def validation_in_a_comprehension(job):
+    def score(step, batch):
+        job.at(step, batch if batch or step > 1 else None)
+        job(trains=False)
+
+    def evaluate(step):
+        scores = [score(step + 1, batch) for batch in range(2)]
+        job.at(step)
+        return scores
+
+    for step in range(3):
+        job.learn()
+        evaluate(step)
+
+
+def lone_calls_ahead_of_the_loops(job):
+    job(trains=False)
+    job.at(0)
+    job()
+    for epoch in range(3):
+        job.at(epoch * 2)
+        for _ in range(2):
+            job.learn()
 
 
 def one_loop_for_training_and_validation(job):
@@ -209,6 +236,8 @@ def steps_that_the_program_ends_itself(job):
         validation_ahead_of_accumulated_passes,
         validation_between_accumulated_passes,
         single_batches_within_the_training_loop,
+        validation_in_a_comprehension,
+        lone_calls_ahead_of_the_loops,
         one_loop_for_training_and_validation,
         one_function_for_training_and_validation,
         the_last_pass_in_a_branch_of_its_own,
@@ -219,4 +248,5 @@ def steps_that_the_program_ends_itself(job):
     ],
 )
 def test_each_line_belongs_to_its_own_turn_of_the_loop(loop):
-    loop(Job())
+    with ThreadPoolExecutor() as pool:  # On this thread, pytest's own loops would be around it.
+        pool.submit(lambda: loop(Job())).result()
