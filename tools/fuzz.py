@@ -13,6 +13,7 @@ import numpy as np
 with atheris.instrument_imports(include=["tb_debugger_plugin"]):
     from tb_debugger_plugin.protocol import native, stock_events
     from tb_debugger_plugin.tensors import evaluation, expressions, packing, slicing, summary
+    from tb_debugger_plugin.tensors.libraries import OperandInfo
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support import stock_wire
@@ -40,7 +41,7 @@ WORDS = [
     "1e999",
     "2j",
 ]
-WORDS += [f".{name}(" for name in sorted(expressions.REDUCTIONS | expressions.ELEMENTWISE | expressions.PAIRWISE)]
+WORDS += [f".{name}(" for name in sorted(expressions.FUNCTIONS)]
 EVENTS = [stock_wire.run_start(), *stock_wire.value_chunks("a", CUBE, 2), *stock_wire.value_chunks("b", CUBE)]
 EVENTS.append(b"\x22\x0c1,d,2|0|1|\x0a\x00")  # A graph of one node.
 
@@ -57,7 +58,7 @@ def slices(data: bytes) -> None:
 def expression(data: bytes) -> None:
     with suppress(ValueError):
         parsed = expressions.parse(text_of(data), lambda name: name if name in TENSORS else None)
-        evaluation.show(evaluation.evaluate(parsed, lambda name, _: TENSORS[name], 1))
+        evaluation.show(evaluation.evaluate(parsed, lambda name, _: TENSORS[name], lambda _: OperandInfo("torch"), 1))
 
 
 def chunks(data: bytes) -> None:

@@ -9,7 +9,10 @@ import numpy as np
 
 from ..schema.catalog import Kind
 from ..tensors.dtypes import Array, is_text, name_of, real
+from ..tensors.libraries import Library
 from ..tensors.summary import Summary, blocks, summarize
+
+_LIBRARIES: dict[str, Library] = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "tensorflow": "tensorflow"}
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,11 @@ class Value:
 
     def __init__(self, raw: Any) -> None:
         self.raw = raw
+
+    @property
+    def library(self) -> Library | None:
+        """The framework whose tensor it is. A copy in NumPy or on disk no longer tells."""
+        return _LIBRARIES.get(type(getattr(self, "raw", None)).__module__.partition(".")[0])
 
     @property
     def dtype(self) -> str:
@@ -160,3 +168,4 @@ class State:
     layer: str = ""
     trained: bool = False  # A weight that is not frozen, of a model that gradients are recorded for.
     known_as: str = ""  # Earlier audits have it under this other name.
+    has_gradient: bool | None = None  # Whether its `.grad` is set, in a framework whose weights have one.

@@ -247,6 +247,7 @@ class ProgramState(Struct):
     save_error: str  # Why Save failed at `last_stop`.
     plan: Plan
     last_edit: str  # What Undo would take back.
+    last_edit_id: int | None
     until_nan: bool  # Run until NaN is armed.
     until_spike: bool  # Stops at spikes too.
     spike_sensitivity: float
@@ -433,8 +434,15 @@ class Assignment(Struct, forbid_unknown_fields=True):
     frame: int | None = None  # The expression's variables are of this frame.
 
 
+class UndoRequest(Struct, forbid_unknown_fields=True):
+    """A request to undo the latest edit at a stop. It is refused if it names another."""
+
+    stop: int
+    edit: int | None = None
+
+
 class StopRequest(Struct, forbid_unknown_fields=True):
-    """A request that only names its stop: to undo the latest edit there, or to start saving it."""
+    """A request to start saving the stop that it names."""
 
     stop: int
 
@@ -539,7 +547,7 @@ ROUTES: dict[str, tuple[type[Struct] | None, type[Struct]]] = {
     "edit_breakpoints": (BreakpointEdit, Done),
     "edit_watches": (WatchEdit, Done),
     "assign": (Assignment, Done),
-    "undo": (StopRequest, Done),
+    "undo": (UndoRequest, Done),
     "variables": (VariablesRequest, Listing),
     "slice_history": (SliceHistoryRequest, SliceHistory),
     "stop_on_exceptions": (ExceptionSwitch, Done),

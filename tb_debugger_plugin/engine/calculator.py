@@ -6,7 +6,8 @@ The engine's lock is never held while computing or while waiting for a program.
 import math
 from dataclasses import replace
 
-from msgspec import Struct
+import numpy as np
+from msgspec import Struct, structs
 
 from ..schema.decisions import NoValueYet
 from ..schema.moment import older_note
@@ -14,6 +15,7 @@ from ..schema.value_report import Report
 from ..schema.variables import AnyVariables, Listing
 from ..tensors import evaluation, expressions
 from ..tensors.dtypes import Array, is_text, name_of
+from ..tensors.libraries import OperandInfo
 from ..tensors.names import COMPUTED, steps_of
 from ..tensors.summary import summarize
 from . import inspection
@@ -55,14 +57,16 @@ class Calculator:
             raise ValueError("the stop has no such frame or page")
         return self._link.list_variables(self._link_stop, self._frame, path, start)
 
-    def reach(self, steps: list[str]) -> int:
+    def reach(self, steps: list[str], needs_numbers: bool) -> int:
         if self._link is None or self._line is None:
-            return AnyVariables().reach(steps) if self._stop is None else 0
+            return AnyVariables().reach(steps, needs_numbers) if self._stop is None else 0
         key = self._frame, f"${''.join(steps)}"
         if (sample := self._cache.get(key)) is None:
             if (report := self._link.read_variable(self._link_stop, self._frame, "".join(steps))) is None:
                 return 0
             sample = self._cache[key] = Sample.of(self._program.id, report)
+        if needs_numbers and sample.info.why_no_value:
+            return 0
         self._variables[sample.name] = sample
         return len(steps_of(sample.name.removeprefix(COMPUTED)))
 
@@ -105,26 +109,35 @@ class Calculator:
         program = self._program
         expression = expressions.parse(text, program.resolve, self if program.capabilities.has_variables else None)
         samples = [self._sample_of(name, back) for name, back in expression.operands]
+        for place in expression.tested_for_none:
+            name = samples[place].name
+            if self._stop and name in self._stop.has_gradient:
+                info = OperandInfo(is_none=not self._stop.has_gradient[name], why_no_value=f"{name} is not read")
+                samples[place] = self._without_value(name, info)
         labels = (f"prev({name})" if back else name.removeprefix(COMPUTED) for name, back in expression.operands)
         moments = {label: each.moment for label, each in zip(labels, samples, strict=True)}
         return _Prepared(expression, samples, older_note(moments, self._moment))
 
     def _sample_of(self, name: str, back: int) -> Sample:
+        """Return an operand. The lack of a value is an error only if that is used, as it may not be after an `and`."""
+        program = self._program
         if name.startswith(COMPUTED):
             if name not in self._variables:
                 raise ValueError(f"{name[1:]} can be read only while the program is paused")
             return self._variables[name]
         with self._debugger.lock:
-            sample = self._debugger.store_of(self._program).latest(self._program.id, name, back)
-        if sample is None and self._program.capabilities.is_saved:
-            raise ValueError(f"this saved stop has no {'earlier ' * back}value of {name}")
+            sample = self._debugger.store_of(program).latest(program.id, name, back)
         if sample is None:
-            raise NoValueYet(name, back)
+            why = f"this saved stop has no {'earlier ' * back}value of {name}" if program.capabilities.is_saved else ""
+            return self._without_value(name, OperandInfo(why_no_value=why or str(NoValueYet(name, back))))
         return sample
+
+    def _without_value(self, name: str, info: OperandInfo) -> Sample:
+        return Sample(self._program.id, name, self._moment, "", (), info=info)
 
     def _sample(self, prepared: _Prepared) -> Sample:
         """Return the result, which is of the same moment as its oldest operand."""
-        if prepared.expression.is_one_operand:
+        if prepared.expression.is_one_operand and not prepared.samples[0].info.why_no_value:
             return prepared.samples[0]
         result = self._evaluate(prepared, keeps=True)
         operands = zip(prepared.samples, prepared.expression.operands, strict=True)
@@ -139,12 +152,18 @@ class Calculator:
     def _evaluate(self, prepared: _Prepared, keeps: bool) -> Report | str | Array:
         """Compute the expression here, or in the program if an operand is very large."""
         operands = [self._operand(each) for each in prepared.samples]
+        infos = [
+            structs.replace(each.info, library=each.info.library or self._program.framework)
+            for each in prepared.samples
+        ]
         arrays = [each for each in operands if not isinstance(each, int)]
         if self._link and len(arrays) < len(operands):
-            return self._link.evaluate(self._link_stop, prepared.expression.python, operands, keeps)
-        return evaluation.evaluate_with(prepared.expression, arrays, self._moment.step)
+            return self._link.evaluate(self._link_stop, prepared.expression.python, operands, infos, keeps)
+        return evaluation.evaluate_with(prepared.expression, arrays, infos, self._moment.step)
 
     def _operand(self, sample: Sample) -> int | Array:
+        if sample.info.why_no_value:
+            return np.empty(0)
         value, handle = sample.value, sample.handle
         stays = self._program.capabilities.is_saved or math.prod(sample.shape) > inspection.FETCHED or not sample.id
         if value is None and self._stop and handle is not None and stays:

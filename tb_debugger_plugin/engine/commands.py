@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from ..schema.catalog import INPUT_SUFFIX, STEP_START
+from ..schema.catalog import BEFORE_UPDATE, INPUT_SUFFIX, STEP_START
 from ..schema.control import Breakpoint, Condition, Plan
 from ..schema.variables import AnyVariables
 from ..tensors import expressions, limits
@@ -162,7 +162,10 @@ def _checked(program: Program | None, point: Breakpoint) -> Breakpoint:
         return point if point.tensor else structs.replace(point, tensor=STEP_START)
     if program is None:
         raise ValueError("attach a program first, so that the tensors' names can be checked")
-    read = {name for text in texts for name, _ in _parsed(program, text).tensors}
+    parsed = [_parsed(program, text) for text in texts]
+    if any(each.operands[place][0].endswith(".grad") for each in parsed for place in each.tested_for_none):
+        return structs.replace(point, tensor=point.tensor or BEFORE_UPDATE)  # One that is None is never computed.
+    read = {name for each in parsed for name, _ in each.tensors}
     read |= {name.removesuffix(INPUT_SUFFIX) for name in read if name not in program.catalog.tensors}
     listed = (program.earlier_catalog.tensors if program.earlier_catalog else {}) | program.catalog.tensors
     in_order = sorted((name for name in listed if name in read), key=lambda name: _KIND_ORDER.get(listed[name].kind, 0))

@@ -8,6 +8,7 @@ from msgspec import structs
 
 from ..tensors import limits
 from ..tensors.dtypes import Array, dtype_named
+from ..tensors.names import COMPUTED
 from ..tensors.queries import Shape
 from . import bodies, inspection
 from .calculator import Calculator
@@ -37,11 +38,14 @@ def assign(debugger: Debugger, program: Program, edit: bodies.Assignment) -> Non
         text = f"{edit.tensor}{slicing} = {edit.value}"
         with debugger.lock:
             program.write_log(program.moment, f"Set {text}{older and f' ({older})'}")
-            program.edits = _within_bound([*program.edits, Edit(edit.tensor, edit.slicing, text, earlier)])
+            made = Edit(program.logged, edit.tensor, edit.slicing, text, earlier, latest.id if latest else 0)
+            program.edits = _within_bound([*program.edits, made])
 
 
-def undo(debugger: Debugger, program: Program, asked: bodies.StopRequest) -> None:
+def undo(debugger: Debugger, program: Program, asked: bodies.UndoRequest) -> None:
     with _editing(debugger, program, asked.stop) as link:
+        if asked.edit is not None and asked.edit not in [each.id for each in program.edits[-1:]]:
+            raise ValueError("that edit has been undone already, or is no longer the latest")
         if not program.edits:
             raise ValueError("nothing has been set at this stop")
         if (edit := program.edits[-1]).earlier is None:
@@ -50,6 +54,14 @@ def undo(debugger: Debugger, program: Program, asked: bodies.StopRequest) -> Non
         with debugger.lock:
             program.write_log(program.moment, f"Undid {edit.text}")
             program.edits = program.edits[:-1]
+            # The value that the program has just reported stands for the one from before the edit.
+            stale = [each for each in debugger.store.history(program.id, edit.tensor)[:-1] if each.id >= edit.replaced]
+            for name in debugger.store.names(program.id):
+                if name.startswith(COMPUTED):
+                    stale += [each for each in debugger.store.history(program.id, name) if each.stop == asked.stop]
+            for sample in stale:
+                debugger.store.remove(sample)
+            program.samples_version += 1
 
 
 def why_not_editable(program: Program, name: str) -> str | None:

@@ -147,6 +147,8 @@ def _store(debugger: Debugger, program: Program, report: Report) -> None:
         return
     if len(report.shape) > limits.RANK:
         program.notices["rank"] = f"The values of tensors with more than {limits.RANK} axes are not shown."
+    if report.info.library and (not program.framework or program.catalog.kind_of(report.name) == "weight"):
+        program.framework = report.info.library
     sample = store.add(Sample.of(program.id, report))
     program.samples_version += 1
     if sample.handle is not None:

@@ -8,6 +8,7 @@ from ..schema.control import Orders
 from ..schema.value_report import Report
 from ..schema.variables import Listing
 from ..tensors.dtypes import Array
+from ..tensors.libraries import OperandInfo
 from ..tensors.queries import Answer, Query
 
 # `summaries` is the stock client on the port that only collects numeric summaries.
@@ -47,7 +48,9 @@ class Link(Protocol):
     def resume(self, stop: int, orders: Orders, let_through: bool) -> None: ...
     def ask(self, stop: int, handle: int, slicing: str, query: Query, earlier: int | None = None) -> Answer: ...
     def list_variables(self, stop: int, frame: int, path: str, start: int) -> Listing: ...
-    def evaluate(self, stop: int, python: str, operands: list[int | Array], keeps: bool) -> Report | str:
+    def evaluate(
+        self, stop: int, python: str, operands: list[int | Array], infos: list[OperandInfo], keeps: bool
+    ) -> Report | str:
         """Return the result as a line of text, or with `keeps` as a report. The expression has placeholders."""
 
     def request_source(self, path: str) -> None:

@@ -15,6 +15,7 @@ from ..schema.moment import Moment
 from ..schema.timeline import MOST_MARKS, Mark, Timeline
 from ..tensors import limits
 from ..tensors.dtypes import Array
+from ..tensors.libraries import Library
 from .health import Health
 from .link import Capabilities, Client, Link
 from .live_view import LiveView
@@ -44,10 +45,12 @@ class DeviceGraph(Struct, frozen=True):
 class Edit(Struct, frozen=True):
     """One use of Set value."""
 
+    id: int
     tensor: str
     slicing: str
     text: str  # What the Log says of it.
     earlier: Array | None  # The slice held this before, unless that was too large to keep.
+    replaced: int  # The id of the sample that was the tensor's latest.
 
 
 class Alert(Struct):
@@ -104,6 +107,7 @@ class Program:
     earlier_catalog: Catalog | None = None  # An earlier run's names are accepted before this one has listed them.
     # The files in which an earlier run had breakpoints, with the text that they had then.
     earlier_files: dict[str, Sequence[str]] = field(default_factory=dict)
+    framework: Library | None = None  # Its tensors count as this one's, unless they say otherwise.
     first_device: str = ""
     scopes: set[str] = field(default_factory=set)
     sources: SourceManager = field(default_factory=SourceManager)

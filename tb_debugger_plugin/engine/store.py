@@ -10,6 +10,7 @@ from ..schema.catalog import Line
 from ..schema.moment import Moment
 from ..schema.value_report import Report
 from ..tensors.dtypes import Array, size_in_bytes
+from ..tensors.libraries import OperandInfo
 from ..tensors.packing import unpack
 from ..tensors.summary import Summary
 
@@ -37,6 +38,7 @@ class Sample:
     # A variable, or the result of an expression, is of one stop and of one of its frames.
     stop: int | None = None
     frame: Line | None = None
+    info: OperandInfo = field(default_factory=OperandInfo)
     time: float = field(default_factory=now)
 
     @property
@@ -47,7 +49,7 @@ class Sample:
     def of(program: str, report: Report) -> "Sample":
         value = unpack(report.value) if report.value else None
         head = report.name, report.moment, report.dtype, report.shape
-        return Sample(program, *head, report.summary, value, report.handle)
+        return Sample(program, *head, report.summary, value, report.handle, info=report.info)
 
 
 class TensorStore:
@@ -74,7 +76,7 @@ class TensorStore:
         while len(self._samples) > max(1, self.budget // _SUMMARY_SHARE // _SAMPLE_BYTES):
             oldest = next(iter(self._samples.values()))
             self.dropped_values += oldest.value is not None
-            self._remove(oldest)
+            self.remove(oldest)
         value, sample.value = sample.value, None
         if value is not None:
             self.keep(sample, value)
@@ -113,11 +115,11 @@ class TensorStore:
         """Keep only the latest few of the samples whose names are counted."""
         samples = [each for name in filter(is_counted, self.names(program)) for each in self.history(program, name)]
         for sample in sorted(samples, key=lambda each: each.id)[:-kept]:
-            self._remove(sample)
+            self.remove(sample)
 
     def forget(self, program: str) -> None:
         for sample in [each for history in self._histories.get(program, {}).values() for each in history.values()]:
-            self._remove(sample)
+            self.remove(sample)
         self._histories.pop(program, None)
 
     def _make_room(self) -> None:
@@ -129,7 +131,7 @@ class TensorStore:
         self._value_bytes -= self._value_sizes.pop(sample.id, 0)
         sample.value = None
 
-    def _remove(self, sample: Sample) -> None:
+    def remove(self, sample: Sample) -> None:
         self._drop_value(sample)
         del self._samples[sample.id]
         histories = self._histories[sample.program]

@@ -115,6 +115,7 @@ def _program(debugger: Debugger, program: Program) -> bodies.ProgramState:
         save_error=program.save_error,
         plan=program.plan,
         last_edit=program.edits[-1].text if program.stop and program.edits else "",
+        last_edit_id=program.edits[-1].id if program.stop and program.edits else None,
         until_nan=program.until_nan,
         until_spike=program.until_spike,
         spike_sensitivity=program.chosen_sensitivity or program.own_sensitivity,

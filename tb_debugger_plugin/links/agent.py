@@ -22,6 +22,7 @@ from ..schema.control import Orders
 from ..schema.value_report import Report
 from ..schema.variables import Listing
 from ..tensors.dtypes import Array
+from ..tensors.libraries import OperandInfo
 from ..tensors.packing import pack
 from ..tensors.queries import Answer, Query
 from .listener import Admit
@@ -121,9 +122,11 @@ class _AgentLink(Link):
         reply = self._request(messages.Ask(next(self._ids), stop, handle, slicing, query, earlier))
         return _expected(reply.result, Answer)
 
-    def evaluate(self, stop: int, python: str, operands: list[int | Array], keeps: bool) -> Report | str:
+    def evaluate(
+        self, stop: int, python: str, operands: list[int | Array], infos: list[OperandInfo], keeps: bool
+    ) -> Report | str:
         packed = [operand if isinstance(operand, int) else pack(operand) for operand in operands]
-        reply = self._request(messages.Evaluate(next(self._ids), stop, python, packed, keeps))
+        reply = self._request(messages.Evaluate(next(self._ids), stop, python, packed, infos, keeps))
         return _expected(reply.report, Report) if keeps else str(reply.result)
 
     def list_variables(self, stop: int, frame: int, path: str, start: int) -> Listing:

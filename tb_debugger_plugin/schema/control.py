@@ -101,6 +101,8 @@ class Stop(Struct, frozen=True):
     saved: str = ""  # The program has saved this stop in that folder.
     can_step: bool = False  # In eager code, from where the program can go on line by line.
     refusals: dict[str, str] = {}  # By tensor, why an edit could not take effect here.
+    # By the name of a weight's gradient, whether it is set, in a framework that keeps it with the weight.
+    has_gradient: dict[str, bool] = {}
 
     @property
     def own_frame(self) -> int:

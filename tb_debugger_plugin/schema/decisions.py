@@ -10,6 +10,7 @@ from typing import Protocol
 from ..tensors import expressions
 from ..tensors.dtypes import Array
 from ..tensors.evaluation import evaluate, show, truth
+from ..tensors.libraries import OperandInfo
 from ..tensors.names import COMPUTED, Scope, UnknownName
 from ..tensors.summary import Summary
 from .catalog import DERIVED_KINDS, STEP_START, Catalog, first_call, short_name
@@ -32,6 +33,7 @@ class Variables(Scope, Protocol):
     """The variables of the frame that a breakpoint is hit in."""
 
     def array(self, path: str) -> Array: ...
+    def info(self, path: str) -> OperandInfo: ...
 
 
 class OperandSource(Protocol):
@@ -42,6 +44,8 @@ class OperandSource(Protocol):
 
     def operand(self, name: str, back: int, now: Moment) -> tuple[Array, Moment]:
         """Return the latest value, or with `back` the one before it. Raise `NoValueYet` if there is none."""
+
+    def info(self, name: str) -> OperandInfo: ...
 
 
 class NoValueYet(ValueError):
@@ -248,6 +252,9 @@ class Decider:
                 moments[name] = computed_at
             return array
 
-        value = evaluate(parsed, read, hit.moment.step)
+        def info(name: str) -> OperandInfo:
+            return variables.info(name[1:]) if variables and name.startswith(COMPUTED) else hit.source.info(name)
+
+        value = evaluate(parsed, read, info, hit.moment.step)
         note = older_note(moments, hit.moment)
         return value, note and f" ({note})"

@@ -4,6 +4,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from ..tensors.libraries import OperandInfo
 from ..tensors.packing import Packed
 from ..tensors.queries import Answer, Query
 from .catalog import TensorInfo
@@ -201,6 +202,7 @@ class Evaluate(Struct, tag=True):
     stop: int
     expression: str  # With placeholders for its operands.
     operands: list[int | Packed]  # There is a handle or a value for each of them.
+    infos: list[OperandInfo]
     keeps: bool = False  # Answer with a report of the result, in place of a line of text.
 
 

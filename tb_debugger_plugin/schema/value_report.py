@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from ..tensors.libraries import OperandInfo
 from ..tensors.packing import Packed
 from ..tensors.summary import Summary
 from .moment import Moment
@@ -18,3 +19,4 @@ class Report(Struct, frozen=True):
     value: Packed | None = None
     handle: int | None = None
     is_repeat: bool = False  # An earlier stop has reported this very value, by a handle that has expired.
+    info: OperandInfo = OperandInfo()

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from ..tensors.names import LIBRARIES, key_of
+from ..tensors.libraries import Library, OperandInfo
+from ..tensors.names import is_of_library
 from ..tensors.summary import Summary
 
 PAGE = 100  # A listing has at most this many variables.
@@ -22,6 +23,7 @@ class Variable(Struct, frozen=True):
     shape: tuple[int, ...] | None = None
     summary: Summary | None = None  # A very large tensor has none.
     parts: int = 0
+    library: Library | None = None  # That of a tensor or a number, if it is known.
 
 
 class Listing(Struct, frozen=True):
@@ -32,11 +34,13 @@ class Listing(Struct, frozen=True):
     note: str = ""  # Why there are none, or which moment they are of.
 
 
-def no_value(path: str, variable: Variable) -> ValueError:
-    """Return the error for a variable that holds no numbers. A watch shows it, so it says what the variable holds."""
+def without_numbers(path: str, variable: Variable) -> OperandInfo:
+    """Describe a variable that holds no numbers. A watch shows the reason, so it says what the variable holds."""
     if variable.type == "NoneType":
-        return ValueError(f"{path} is None")
-    return ValueError(f"{path} is {': '.join(filter(None, [f'of type {variable.type}', variable.text]))}")
+        return OperandInfo(is_none=True, why_no_value=f"{path} is None")
+    why = f"{path} is {': '.join(filter(None, [f'of type {variable.type}', variable.text]))}"
+    length = variable.parts if re.fullmatch(r"[\d,]+ items?", variable.text) else None
+    return OperandInfo(is_none=False, length=length, why_no_value=why)
 
 
 class AnyVariables:
@@ -51,8 +55,8 @@ class AnyVariables:
         """
         self._files = files
 
-    def reach(self, steps: list[str]) -> int:
-        if steps[0] in LIBRARIES and (len(steps) == 1 or key_of(steps[1]) in ("inf", "nan", "pi")):
+    def reach(self, steps: list[str], needs_numbers: bool) -> int:
+        if is_of_library(steps):
             return 0
         if self._files is None or steps[0][0].isupper():
             return len(steps)

@@ -14,6 +14,8 @@ _EXTENDED = frozenset(
 )
 _BY_NAME: dict[str, np.dtype[Any]] = {**{name: np.dtype(name) for name in _NUMPY.split()}, "string": np.dtype(object)}
 
+DTYPE_NAMES = _EXTENDED | set(_NUMPY.split())
+
 
 def dtype_named(name: str) -> np.dtype[Any]:
     if name in _EXTENDED:

@@ -1,57 +1,40 @@
 """The evaluation of a checked expression, within a bound on the memory it may take."""
 
 import ast
-import math
+import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from . import functions, limits
-from .dtypes import Array, computable, is_text, name_of
-from .expressions import REDUCTIONS, Expression, axis_of
-from .slicing import index_of, take
+from .dtypes import Array, as_array, computable, is_text, name_of
+from .expressions import COMPARISONS, OPERATOR, Expression, place_of
+from .libraries import Call, Library, OperandInfo, Ranked, Tensor, tensor_of
 from .summary import describe, summarize
 
-# A function that gives an operand's value, `back` values ago, and raises ValueError if there is none.
-Operands = Callable[[str, int], Array]
 
-_UFUNCS: dict[type[ast.AST], Callable[..., Any]] = {
-    ast.Add: np.add,
-    ast.Sub: np.subtract,
-    ast.Mult: np.multiply,
-    ast.Div: np.true_divide,
-    ast.FloorDiv: np.floor_divide,
-    ast.Mod: np.mod,
-    ast.Pow: np.float_power,
-    ast.BitAnd: np.bitwise_and,
-    ast.BitOr: np.bitwise_or,
-    ast.Lt: np.less,
-    ast.LtE: np.less_equal,
-    ast.Gt: np.greater,
-    ast.GtE: np.greater_equal,
-    ast.Eq: np.equal,
-    ast.NotEq: np.not_equal,
-    ast.USub: np.negative,
-    ast.UAdd: np.positive,
-    ast.Invert: np.invert,
-    ast.Not: np.logical_not,
-}
+def evaluate(
+    expression: Expression, read: Callable[[str, int], Array], info_of: Callable[[str], OperandInfo], step: int
+) -> Array:
+    """Return the expression's value. ValueError gives the reason if it has none.
+
+    `read` gives an operand's value, so many values ago, and raises ValueError if there is none.
+    """
+    operands = expression.operands
+    return _Evaluation(lambda at: read(*operands[at]), lambda at: info_of(operands[at][0]), step).result(expression)
 
 
-def evaluate(expression: Expression, operands: Operands, step: int) -> Array:
-    """Return the expression's value. ValueError gives the reason if it has none."""
-    try:
-        with np.errstate(all="ignore"):
-            return np.asarray(_Evaluation(expression, operands, step).value(expression.tree))
-    except (IndexError, TypeError, OverflowError, MemoryError) as error:
-        raise ValueError(str(error)) from None
+def evaluate_with(expression: Expression, arrays: Sequence[Array], infos: Sequence[OperandInfo], step: int) -> Array:
+    """Return the expression's value, given an array and an info for each of its operands."""
 
+    def read(place: int) -> Array:
+        if infos[place].why_no_value:
+            raise ValueError(infos[place].why_no_value)
+        return arrays[place]
 
-def evaluate_with(expression: Expression, arrays: Sequence[Array], step: int) -> Array:
-    """Return the expression's value, given an array for each of its operands."""
-    values = dict(zip(expression.operands, arrays, strict=True))
-    return evaluate(expression, lambda *key: values[key], step)
+    return _Evaluation(read, infos.__getitem__, step).result(expression)
 
 
 def truth(value: Array) -> bool:
@@ -76,81 +59,134 @@ def _listed(item: object) -> str:
 
 
 class _Evaluation:
-    def __init__(self, expression: Expression, operands: Operands, step: int) -> None:
-        self._expression, self._operands, self._step = expression, operands, step
+    def __init__(self, read: Callable[[int], Array], info_at: Callable[[int], OperandInfo], step: int) -> None:
+        self._read, self._info_at, self._step = read, info_at, step
         self._allowance = limits.EXPRESSION_ELEMENTS
 
-    def value(self, node: ast.expr) -> Any:
-        """Return an array, or a Python number, which takes the dtype of the array it meets as in NumPy."""
+    @np.errstate(all="ignore")
+    def result(self, expression: Expression) -> Array:
+        try:
+            value = self.value(expression.tree)
+            return as_array(value) if isinstance(value, str) else tensor_of(value).array
+        except (IndexError, TypeError, ArithmeticError, MemoryError) as error:
+            raise ValueError(str(error)) from None
+
+    def value(self, node: ast.expr | None) -> Any:
+        """Return a `Tensor`, or what Python has: a number, a tuple, a string or None."""
         match node:
             case ast.Constant(value):
                 return value
             case ast.Name("step"):
                 return self._step
-            case ast.Name(placeholder):
-                return self._operands(*self._expression.operands[int(placeholder[1:])])
-            case ast.Attribute(subject, "shape"):
-                return np.array(np.shape(self.value(subject)), np.int64)
-            case ast.Attribute(subject, "mT"):
-                return np.swapaxes(self.value(subject), -1, -2)
+            case ast.Name():
+                return _wrapped(self._read(place_of(node)), self._info(node).library or "numpy")
             case ast.Attribute(subject, name):
-                return np.asarray(getattr(np.asarray(self.value(subject)), name))
+                return _attribute(self.value(subject), name)
+            case ast.Tuple(items):
+                return tuple(map(self.value, items))
             case ast.List(items):
-                values = [self._numbers(item) for item in items]
-                self._spend(sum(np.size(value) for value in values))
-                return np.array(values)
+                values = tuple(map(self.value, items))
+                self._spend(sum(tensor_of(each).array.size for each in values))
+                return tensor_of(values)
+            case ast.Slice(lower, upper, step):
+                return slice(self.value(lower), self.value(upper), self.value(step))
             case ast.Subscript(subject, index):
-                part = take(np.asarray(self.value(subject)), index_of(index))
-                self._spend(part.size if part.flags.owndata else 0)
-                return part
-            case ast.UnaryOp(op, operand):
-                return self._apply(_UFUNCS[type(op)], self._numbers(operand))
-            case ast.BinOp(left, op, right):
-                return self._apply(_UFUNCS[type(op)], self._numbers(left), self._numbers(right))
+                return self._indexed(self.value(subject), self.value(index))
+            case ast.UnaryOp(_, operand):
+                value = self.value(operand)
+                return (
+                    self._call(OPERATOR, "logical_not", value)
+                    if tensor_of(value).array.size != 1
+                    else not _holds(value)
+                )
             case ast.BoolOp(op, values):
-                truths = (truth(np.asarray(self.value(value))) for value in values)
-                return all(truths) if isinstance(op, ast.And) else any(truths)
-            case ast.Compare(left, [test], [ast.Constant(str() as text)]):
-                if not is_text(strings := np.asarray(self.value(left))):
-                    raise ValueError(f"{text!r} is a string, and is compared with numbers: put a name in backticks")
-                return self._apply(_UFUNCS[type(test)], strings, np.array(text.encode(), object))
+                for each in values[:-1]:
+                    if _holds(value := self.value(each)) != isinstance(op, ast.And):
+                        return value
+                return self.value(values[-1])
+            case ast.Compare(left, [ast.Is()]):
+                is_none = self._info(left).is_none
+                return self.value(left) is None if is_none is None else is_none
             case ast.Compare(left, ops, rest):
-                sides, holds = [self._numbers(side) for side in (left, *rest)], np.True_
-                for test, a, b in zip(ops, sides, sides[1:], strict=False):
-                    holds = self._apply(np.logical_and, holds, self._apply(_UFUNCS[type(test)], a, b))
-                return holds
-            case ast.Call(ast.Name(name), [subject], keywords) if name in REDUCTIONS:
-                return self._reduce(name, self._numbers(subject), keywords)
-            case ast.Call(ast.Name(name), [subject, *args], keywords) if name in functions.BY_NAME:
-                given = np.asarray(self._numbers(subject)), *map(self._numbers, args)
-                named = {str(each.arg): self._numbers(each.value) for each in keywords}
-                return functions.BY_NAME[name](self._spend, *given, **named)
-            case ast.Call(ast.Name(name), args):
-                return self._apply(getattr(np, name), *map(self._numbers, args))
+                sides = [self.value(side) for side in (left, *rest)]
+                tests = zip((COMPARISONS[type(op)] for op in ops), sides, sides[1:], strict=False)
+                return functools.reduce(
+                    functools.partial(self._call, OPERATOR, "bitwise_and"), itertools.starmap(self._compared, tests)
+                )
+            case ast.Call(ast.Attribute(_, "len"), [ast.Name(name) as subject]) if (
+                name != "step" and self._info(subject).length is not None
+            ):
+                return self._info(subject).length
+            case ast.Call(ast.Attribute(ast.Name(prefix), name), args, keywords):
+                named = {str(each.arg): self.value(each.value) for each in keywords}
+                return self._call(prefix, name, *map(self.value, args), **named)
         raise AssertionError(f"unchecked node {node}")
 
-    def _numbers(self, node: ast.expr) -> Any:
-        value = self.value(node)
-        return computable(value) if isinstance(value, np.ndarray) else value
+    def _info(self, node: ast.expr) -> OperandInfo:
+        return self._info_at(place_of(node))
 
-    def _reduce(self, name: str, array: Array, keywords: list[ast.keyword]) -> Any:
-        axis = axis_of(keywords[0].value) if keywords else None
-        if axis is not None:  # Reducing an empty axis makes more elements than it reads.
-            shape = np.shape(array)
-            axes = [each % max(len(shape), 1) for each in (axis if isinstance(axis, tuple) else (axis,))]
-            self._spend(math.prod(size for place, size in enumerate(shape) if place not in axes))
-        if name == "norm":
-            return np.sqrt(np.sum(self._apply(np.square, self._apply(np.abs, array) * 1.0), axis=axis))
-        return getattr(np, name)(array, axis=axis)
+    def _call(self, prefix: str, function: str, /, *args: Any, **named: Any) -> Any:
+        if (
+            prefix == OPERATOR
+            and any(isinstance(each, tuple) for each in args)
+            and not any(isinstance(each, Tensor) for each in args)
+        ):
+            if function != "add":
+                raise ValueError("a shape or a tuple can only be joined to another, with +")
+            return args[0] + args[1]
+        call = Call(prefix, args, self._spend)
+        result = functions.BY_NAME[function](call, tensor_of(args[0]), *args[1:], **named)
+        if type(result) is Tensor:
+            return _wrapped(result.array, result.library)
+        return _wrapped(np.asarray(result), call.library) if isinstance(result, np.ndarray | np.generic) else result
 
-    def _apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        self._spend(math.prod(np.broadcast_shapes(*map(np.shape, arguments))))
-        if any(np.ndim(each) and each.dtype.kind == "f" for each in arguments):  # One number does not widen a tensor.
-            arguments = tuple(each if np.ndim(each) else np.asarray(each).item() for each in arguments)
-        return function(*arguments)
+    def _indexed(self, subject: Any, parts: tuple[Any, ...]) -> Any:
+        if isinstance(subject, Ranked):
+            if parts not in ((0,), (1,), (-1,)):
+                raise ValueError("this is a pair: write .values or .indices after it")
+            return _attribute(subject, "indices" if parts[0] else "values")
+        if isinstance(subject, tuple) and len(parts) == 1:
+            return subject[parts[0]]
+        tensor = tensor_of(subject)
+        return _wrapped(functions.index(Call(OPERATOR, [tensor], self._spend), tensor, parts), tensor.library)
+
+    def _compared(self, test: str, a: Any, b: Any) -> Any:
+        if test in ("eq", "ne") and (isinstance(a, str) or isinstance(b, str)):
+            one, other = (as_array(each) if isinstance(each, str) else tensor_of(each).array for each in (a, b))
+            if not (is_text(one) and is_text(other)):
+                text = a if isinstance(a, str) else b
+                raise ValueError(f"{text!r} is a string, and is compared with numbers: put a name in backticks")
+            return Tensor(np.asarray(one == other if test == "eq" else one != other), "numpy")
+        x, y = tensor_of(a), tensor_of(b)
+        if x.library == y.library == "python" and (x.array.ndim or y.array.ndim) and test in ("eq", "ne"):
+            return np.array_equal(x.array, y.array) == (test == "eq")  # Shapes and lists are compared as a whole.
+        return self._call(OPERATOR, test, x, y)
 
     def _spend(self, elements: int) -> None:
         self._allowance -= elements
         if self._allowance < 0:
             most = limits.EXPRESSION_ELEMENTS
             raise ValueError(f"the expression would compute over {most:,} elements: slice it first")
+
+
+def _wrapped(array: Array, library: Library) -> Any:
+    is_number = library == "python" and not (array.ndim or is_text(array))
+    return computable(array).item() if is_number else Tensor(array, library)
+
+
+def _holds(value: Any) -> bool:
+    return truth(tensor_of(value).array)
+
+
+def _attribute(subject: Any, name: str) -> Any:
+    tensor = tensor_of(subject)
+    array = tensor.array
+    if name in ("values", "indices"):
+        if not isinstance(tensor, Ranked):
+            raise ValueError(
+                f"only a result of topk, or of PyTorch's sort, max, min or median along an axis, has .{name}"
+            )
+        return Tensor(tensor.indices if name == "indices" else array, tensor.library)
+    if name in ("T", "mT", "data"):
+        return Tensor(array.T if name == "T" else array.swapaxes(-1, -2) if name == "mT" else array, tensor.library)
+    return name_of(array) if name == "dtype" else getattr(array, name)

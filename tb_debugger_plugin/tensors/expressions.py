@@ -5,26 +5,39 @@ forms checked here are accepted.
 """
 
 import ast
+import functools
 import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from . import functions, limits
-from .names import COMPUTED, CONSTANTS, LIBRARIES, Resolver, Scope, UnknownName, WithPlaceholders, replace_names
-from .slicing import index_of, integer, normalize, parse_python
+from . import functions, limits, reductions
+from .libraries import METHOD, PREFIXES
+from .names import COMPUTED, CONSTANTS, MEMBERS, TYPES, Resolver, Scope, UnknownName, WithPlaceholders, replace_names
+from .slicing import normalize, parse_python
 
-REDUCTIONS = frozenset(
-    {"all", "any", "argmax", "argmin", "count_nonzero", "max", "mean", "median", "min", "norm", "prod"}
-    | {"ptp", "std", "sum", "var", "nanmax", "nanmean", "nanmin"}
-)
-ELEMENTWISE = frozenset({"abs", "exp", "isfinite", "isinf", "isnan", "log", "sign", "sqrt", "square", "tanh"})
-PAIRWISE = frozenset({"allclose", "maximum", "minimum"})
-ATTRIBUTES = frozenset({"T", "mT", "ndim", "shape", "size"})
-FUNCTIONS = REDUCTIONS | ELEMENTWISE | PAIRWISE | {"prev", *filter(str.isidentifier, functions.BY_NAME)}
+FUNCTIONS = frozenset({"prev", *functions.BY_NAME})
 
-_OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.BitAnd, ast.BitOr)
-_COMPARISONS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq)
+_ATTRIBUTES = frozenset({"T", "mT", "data", "dtype", "indices", "ndim", "shape", "size", "values"})
+_OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "div",
+    ast.Pow: "pow",
+    ast.MatMult: "matmul",
+    ast.FloorDiv: "floor_divide",
+    ast.Mod: "remainder",
+    ast.USub: "negative",
+    ast.Invert: "invert",
+    ast.BitAnd: "bitwise_and",
+    ast.BitOr: "bitwise_or",
+    ast.BitXor: "bitwise_xor",
+    ast.UAdd: "detach",
+}
+COMPARISONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"}
+OPERATOR = "+"  # The prefix of a function that is written as an operator.
+_signature = functools.cache(inspect.signature)
 _Check = Callable[[ast.expr], ast.expr]
 
 
@@ -42,8 +55,19 @@ class Expression:
         return [each for each in self.operands if not each[0].startswith(COMPUTED)]
 
     @property
+    def tested_for_none(self) -> list[int]:
+        """The places of the operands that stand ahead of an `is`."""
+        tests = (each for each in ast.walk(self.tree) if isinstance(each, ast.Compare) and type(each.ops[0]) is ast.Is)
+        return [place_of(each.left) for each in tests]
+
+    @property
     def is_one_operand(self) -> bool:
         return isinstance(self.tree, ast.Name) and bool(self.operands)
+
+
+def place_of(placeholder: ast.expr) -> int:
+    assert isinstance(placeholder, ast.Name)
+    return int(placeholder.id[1:])
 
 
 def parse(text: str, resolve: Resolver, scope: Scope | None = None) -> Expression:
@@ -65,7 +89,10 @@ def _checked(named: WithPlaceholders) -> Expression:
 
 
 class _Checker:
-    """The rewriter of a tree into the few forms that `evaluation` knows. It refuses all others."""
+    """The rewriter of a tree into the few forms that `evaluation` knows. It refuses all others.
+
+    Every call and operator becomes a call of `prefix.function`, with the prefix as one name.
+    """
 
     def __init__(self, named: WithPlaceholders) -> None:
         self._names = {f"_{place}": name for place, name in enumerate(named.names)}
@@ -91,94 +118,76 @@ class _Checker:
                 return ast.Name(f"_{len(self.operands) - 1}")
             case ast.Name("step"):
                 return node
-            case ast.Name(name) | ast.Attribute(ast.Name("np" | "numpy" | "torch" | "math"), name) if name in CONSTANTS:
-                return ast.Constant(CONSTANTS[name])
-            case ast.Attribute(ast.Call() as call, "values" | "indices" as part) if _is_topk(call):
-                ranked = inner(call)
-                assert isinstance(ranked, ast.Call)
-                return ast.Call(ast.Name("topk.indices"), ranked.args, ranked.keywords) if part == "indices" else ranked
-            case ast.Subscript(ast.Call() as call, ast.Constant()) if _is_topk(call):
-                raise ValueError("write topk(...).values or topk(...).indices")
-            case ast.Attribute(value, name) if name in ATTRIBUTES:
+            case ast.Constant(value) if not isinstance(value, bytes):
+                return node
+            case ast.Name("newaxis"):
+                return ast.Constant(None)
+            case ast.Name(name) if name in CONSTANTS or name in TYPES:
+                return ast.Constant(CONSTANTS.get(name, name))
+            case ast.Attribute(library, name) if name in MEMBERS and _path(library) in PREFIXES:
+                return ast.Constant(MEMBERS[name])
+            case ast.Attribute(value, name) if name in _ATTRIBUTES:
                 return ast.Attribute(inner(value), name)
             case ast.Attribute(_, name):
                 raise UnknownName(f"no tensor or attribute is named {name!r}")
             case ast.List(items) | ast.Tuple(items):
-                return ast.List([inner(item) for item in items])
-            case ast.UnaryOp(op, operand):
+                return type(node)([inner(item) for item in items])
+            case ast.UnaryOp(ast.Not() as op, operand):
                 return ast.UnaryOp(op, inner(operand))
-            case ast.BinOp(left, op, right) if isinstance(op, _OPERATORS):
-                return ast.BinOp(inner(left), op, inner(right))
-            case ast.BinOp(left, ast.MatMult(), right):
-                return ast.Call(ast.Name("matmul"), [inner(left), inner(right)], [])
-            case ast.Compare(left, [ast.Eq() | ast.NotEq()] as ops, [ast.Constant(str())] as text):
-                return ast.Compare(inner(left), ops, text)
+            case ast.UnaryOp(op, operand):
+                return _call(OPERATOR, _OPERATORS[type(op)], [operand], [], inner)
+            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+                return _call(OPERATOR, _OPERATORS[type(op)], [left, right], [], inner)
             case ast.BoolOp(op, values):
                 return ast.BoolOp(op, [inner(value) for value in values])
-            case ast.Compare(left, ops, rest) if all(isinstance(op, _COMPARISONS) for op in ops):
+            case ast.Compare(left, [ast.Is() | ast.IsNot() as test], [right]):
+                if ast.unparse(left) not in self._names or ast.unparse(right) != "None":
+                    raise ValueError("`is` compares a tensor's name or a variable with None")
+                is_none = ast.Compare(inner(left), [ast.Is()], [right])
+                return is_none if isinstance(test, ast.Is) else ast.UnaryOp(ast.Not(), is_none)
+            case ast.Compare(left, ops, rest) if all(type(op) in COMPARISONS for op in ops):
                 return ast.Compare(inner(left), ops, [inner(value) for value in rest])
             case ast.Subscript(value, index):
-                index_of(index)
-                return ast.Subscript(inner(value), index)
+                return ast.Subscript(inner(value), inner(index if isinstance(index, ast.Tuple) else ast.Tuple([index])))
+            case ast.Slice(lower, upper, step):
+                return ast.Slice(*(inner(each or ast.Constant(None)) for each in (lower, upper, step)))
             case ast.Call(ast.Name("prev"), [argument], []):
                 if back:
                     raise ValueError("prev() looks back one value; it cannot be nested")
                 return self._with_tensor(self.check(argument, depth + 1, 1))
             case ast.Call(ast.Name(name), args, keywords):
-                return self._call(name, args, keywords, inner)
-            case ast.Call(ast.Attribute(ast.Name(library), name), args, keywords) if library in LIBRARIES:
-                return self._call(name, args, keywords, inner)
+                call = _call("", name, args, keywords, inner)
+                return self._with_tensor(call) if name in reductions.REDUCING and len(args) == 1 else call
             case ast.Call(ast.Attribute(subject, name), args, keywords):
-                return self._call(name, [subject, *args], keywords, inner)
+                prefix, args = (_path(subject), args) if _path(subject) in PREFIXES else (METHOD, [subject, *args])
+                call = _call(prefix, name, args, keywords, inner)
+                return self._with_tensor(call) if name in reductions.REDUCING else call
         raise ValueError("expressions allow names, numbers, slices, arithmetic, comparisons and reductions")
-
-    def _call(self, name: str, args: list[ast.expr], keywords: list[ast.keyword], inner: _Check) -> ast.Call:
-        if name in functions.BY_NAME:
-            return _rearranging(name, args, keywords, inner)
-        call = _numpy_call(name, args, keywords, inner)
-        if name in REDUCTIONS:
-            self._with_tensor(call.args[0])
-        return call
 
     def _with_tensor(self, node: ast.expr) -> ast.expr:
         """Refuse a node with no tensor in it: a plain number that is reduced must have been meant as a layer's name."""
-        if self._lookalikes and not any(isinstance(each, ast.Name) and each.id[0] == "_" for each in ast.walk(node)):
+        if self._lookalikes and not any(isinstance(each, ast.Name) and each.id[:1] == "_" for each in ast.walk(node)):
             name = self._lookalikes[0]
             raise ValueError(f"{name} is read as a number here: write `{name}` in backticks for the tensor")
         return node
 
 
-def _is_topk(call: ast.Call) -> bool:
-    return getattr(call.func, "id", None) == "topk" or getattr(call.func, "attr", None) == "topk"
+def _path(node: ast.expr) -> str:
+    return f"{_path(node.value)}.{node.attr}" if isinstance(node, ast.Attribute) else getattr(node, "id", "")
 
 
-def _rearranging(name: str, args: list[ast.expr], keywords: list[ast.keyword], inner: _Check) -> ast.Call:
-    named = {"axis" if each.arg == "dim" else each.arg or "": each.value for each in keywords}
-    signature = inspect.signature(functions.BY_NAME[name])
+def _call(prefix: str, name: str, args: list[ast.expr], keywords: list[ast.keyword], inner: _Check) -> ast.Call:
+    if name not in functions.BY_NAME or (prefix == "jax.lax" and name != "top_k"):  # Its `max` and `round` are others.
+        raise ValueError(f"unknown function {name!r}")
+    named = {functions.KEYWORDS.get(each.arg or "", each.arg or ""): each.value for each in keywords}
+    signature = _signature(functions.BY_NAME[name])
     try:
-        if not args:
+        if not args or len(named) < len(keywords):
             raise TypeError
         signature.bind(None, *args, **named)
     except TypeError:
         raise ValueError(f"{name}() takes {', '.join(list(signature.parameters)[1:])}") from None
     checked = list(map(inner, args))
-    return ast.Call(ast.Name(name), checked, [ast.keyword(key, inner(each)) for key, each in named.items()])
-
-
-def _numpy_call(name: str, args: list[ast.expr], keywords: list[ast.keyword], inner: _Check) -> ast.Call:
-    if name not in REDUCTIONS | ELEMENTWISE | PAIRWISE:
-        raise ValueError(f"unknown function {name!r}")
-    wanted = 2 if name in PAIRWISE else 1
-    axes = args[wanted:] + [keyword.value for keyword in keywords]
-    has_other_keywords = any(keyword.arg not in ("axis", "dim") for keyword in keywords)
-    if len(args) < wanted or len(axes) > (name in REDUCTIONS) or has_other_keywords:
-        takes = "a tensor and an optional axis" if name in REDUCTIONS else f"{wanted} argument(s)"
-        raise ValueError(f"{name}() takes {takes}")
-    for axis in axes:
-        axis_of(axis)
-    checked = [inner(argument) for argument in args[:wanted]]
-    return ast.Call(ast.Name(name), checked, [ast.keyword("axis", axis) for axis in axes])
-
-
-def axis_of(node: ast.expr) -> int | tuple[int, ...]:
-    return tuple(map(integer, node.elts)) if isinstance(node, ast.Tuple | ast.List) else integer(node)
+    return ast.Call(
+        ast.Attribute(ast.Name(prefix), name), checked, [ast.keyword(key, inner(each)) for key, each in named.items()]
+    )

@@ -9,12 +9,28 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple, Protocol, TypeAlias
 
+from .dtypes import DTYPE_NAMES
+from .libraries import PREFIXES
+
 # The name of an operand that is a variable starts with this. So does that of an expression in the viewer.
 COMPUTED = "="
 CONSTANTS = {"nan": float("nan"), "inf": float("inf"), "pi": 3.141592653589793}
-LIBRARIES = frozenset({"np", "numpy", "torch", "F", "math", "tf", "ops"})  # One may stand ahead of a function.
+LIBRARIES = frozenset(each.partition(".")[0] for each in PREFIXES)
+# What `torch.inf`, `np.newaxis` or `tf.int32` stands for. A dtype is its name.
+MEMBERS: dict[str, float | str | None] = {**CONSTANTS, "newaxis": None, **{name: name for name in DTYPE_NAMES}}
+MEMBERS |= {
+    "float": "float32",
+    "double": "float64",
+    "half": "float16",
+    "int": "int32",
+    "long": "int64",
+    "bool_": "bool",
+}
+TYPES = frozenset({"bool", "float", "int"})  # Python's, which stand for dtypes too.
+# Any other text in quotes is a tensor's name, unless it is compared.
+_OPTIONS = DTYPE_NAMES | {"cpu", "cuda", "fro", "nuc", "euclidean", "ASCENDING", "DESCENDING"}
 
-_PYTHON_WORDS = frozenset({"and", "or", "not", "True", "False", "None"})
+_PYTHON_WORDS = frozenset({"and", "or", "not", "is", "True", "False", "None"})
 _KEYWORDS = _PYTHON_WORDS | {"step", *CONSTANTS}
 _TOKEN = re.compile(r"""(?P<quote>[`'"])(?P<quoted>.*?)(?P=quote)|(?P<word>\w[\w./:@-]*)|\.\w+|.""")
 _NUMBER = re.compile(r"\d+\.?\d*(?:[eE][-+]?\d+)?j?(?![\w])")
@@ -35,10 +51,10 @@ class Scope(Protocol):
 
     shadows: bool  # A variable wins over a listed tensor with the same name.
 
-    def reach(self, steps: list[str]) -> int:
+    def reach(self, steps: list[str], needs_numbers: bool) -> int:
         """Return how many of a path's steps lead to a value, which is 0 if there is no such variable.
 
-        Raise ValueError if the variable exists, but the path ends at something that holds no numbers.
+        Unless it `needs_numbers`, any object will do. Raise ValueError if the path goes astray inside the variable.
         """
 
 
@@ -61,6 +77,13 @@ def steps_of(text: str, start: int = 0) -> list[str]:
     return steps
 
 
+def is_of_library(steps: list[str]) -> bool:
+    """Return whether a path, such as `tf.math` or `torch.inf`, is part of the language."""
+    return "".join(steps) in LIBRARIES | PREFIXES.keys() or (
+        "".join(steps[:-1]) in PREFIXES and steps[-1][1:] in MEMBERS
+    )
+
+
 def key_of(step: str) -> str:
     """Return what a step names, however it is spelled: `k` for both `.k` and `['k']`."""
     if step.startswith(("['", '["')):
@@ -78,11 +101,11 @@ def replace_names(text: str, resolve: Resolver, scope: Scope | None) -> WithPlac
         if token["quote"]:
             is_compared = text[:position].rstrip().endswith(("==", "!=")) and token["quote"] != "`"
             name = None if is_compared else resolve(token["quoted"])
-            if name is None and not is_compared:
+            if name is None and not is_compared and (token["quote"] == "`" or token["quoted"] not in _OPTIONS):
                 raise UnknownName(f"no tensor is named {token['quoted']!r}")
         elif token[0] == "$":
             steps = steps_of(text, end)
-            if not (path := "".join(steps[: scope.reach(steps)] if scope and steps else ())):
+            if not (path := "".join(steps[: scope.reach(steps, False)] if scope and steps else ())):
                 raise UnknownName(f"no variable is named {''.join(steps[:1])!r}")
             name, end = COMPUTED + path, end + len(path)
         elif token["word"]:
@@ -102,11 +125,14 @@ def _read_word(text: str, start: int, end: int, resolve: Resolver, scope: Scope 
     known = _listed(text, start, cuts, resolve)
     if known is None and (number := _NUMBER.match(text, start)):
         return None, number.end()
-    is_syntax = first in LIBRARIES or first in _KEYWORDS or _CALLED_OR_SET.match(text, cuts[0])
+    is_syntax = first in LIBRARIES | TYPES | _KEYWORDS | {"newaxis"} or _CALLED_OR_SET.match(text, cuts[0])
     has_meaning = known is not None or first in _KEYWORDS
+    if known and text.startswith(".grad", known[1]) and f"{text[start : known[1]]}.grad is " in text:
+        known = f"{known[0]}.grad", known[1] + len(".grad")  # That of a frozen weight is not listed.
     if scope and first not in _PYTHON_WORDS and (scope.shadows or not has_meaning) and (steps := steps_of(text, start)):
+        needs_numbers = bool(known or is_syntax) and not text.startswith(" is ", start + len("".join(steps)))
         with suppress(*[ValueError] * bool(known or is_syntax)):
-            path = "".join(steps[: scope.reach(steps)])
+            path = "" if is_of_library(steps) and steps[1:] else "".join(steps[: scope.reach(steps, needs_numbers)])
             if path and start + len(path) >= (known[1] if known else 0):
                 return COMPUTED + path, start + len(path)
     if known:

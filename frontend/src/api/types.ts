@@ -146,6 +146,7 @@ export interface Stop {
   saved: string; // The program has saved this stop in that folder.
   can_step: boolean; // In eager code, from where the program can go on line by line.
   refusals: Record<string, string>; // By tensor, why an edit could not take effect here.
+  has_gradient: Record<string, boolean>;
 }
 
 /** A test on a tensor's statistics, for Continue until. */
@@ -206,6 +207,7 @@ export interface ProgramState {
   save_error: string; // Why Save failed at `last_stop`.
   plan: Plan;
   last_edit: string; // What Undo would take back.
+  last_edit_id: number | null;
   until_nan: boolean; // Run until NaN is armed.
   until_spike: boolean; // Stops at spikes too.
   spike_sensitivity: number;
@@ -524,9 +526,10 @@ export interface Assignment {
   frame?: number | null; // The expression's variables are of this frame.
 }
 
-/** A request that only names its stop: to undo the latest edit there, or to start saving it. */
-export interface StopRequest {
+/** A request to undo the latest edit at a stop. It is refused if it names another. */
+export interface UndoRequest {
   stop: number;
+  edit?: number | null;
 }
 
 /** A request for the variables of a frame of the stop's stack, or with a `path` for the parts of one. */
@@ -547,6 +550,7 @@ export interface Variable {
   shape: Array<number> | null;
   summary: Summary | null; // A very large tensor has none.
   parts: number;
+  library: "jax" | "numpy" | "python" | "tensorflow" | "torch" | null; // That of a tensor or a number, if it is known.
 }
 
 /** One page of a frame's variables, or of a variable's parts. */
@@ -575,6 +579,11 @@ export interface ExceptionSwitch {
 /** How readily a jump counts as a spike: 2 fires on half the excess, and 0.5 needs twice the excess. */
 export interface SpikeSensitivity {
   sensitivity: number;
+}
+
+/** A request to start saving the stop that it names. */
+export interface StopRequest {
+  stop: number;
 }
 
 /** A request to end a TensorBoard that has outlived the program that started it. */
@@ -898,7 +907,7 @@ export interface Routes {
   edit_breakpoints: { body: BreakpointEdit; reply: Done };
   edit_watches: { body: WatchEdit; reply: Done };
   assign: { body: Assignment; reply: Done };
-  undo: { body: StopRequest; reply: Done };
+  undo: { body: UndoRequest; reply: Done };
   variables: { body: VariablesRequest; reply: Listing };
   slice_history: { body: SliceHistoryRequest; reply: SliceHistory };
   stop_on_exceptions: { body: ExceptionSwitch; reply: Done };
@@ -917,7 +926,7 @@ export const COLOUR_MAPS = {"magma": "000004 140e36 3b0f70 641a80 8c2981 b73779 
 
 export const MARKS = {"nan": [255, 0, 0], "pos_inf": [0, 0, 255], "neg_inf": [255, 165, 0]} as const;
 
-export const FUNCTIONS = ["abs", "all", "allclose", "any", "argmax", "argmin", "argsort", "count_nonzero", "exp", "isfinite", "isinf", "isnan", "log", "matmul", "max", "maximum", "mean", "median", "min", "minimum", "nanmax", "nanmean", "nanmin", "norm", "permute", "prev", "prod", "ptp", "reshape", "sign", "size", "softmax", "sqrt", "square", "std", "sum", "tanh", "topk", "transpose", "var", "view", "where"] as const;
+export const FUNCTIONS = ["abs", "add", "all", "allclose", "amax", "amin", "any", "argmax", "argmin", "argsort", "array", "asarray", "astype", "bfloat16", "bitwise_and", "bitwise_or", "bitwise_xor", "bool", "cast", "ceil", "clamp", "clip", "clip_by_value", "clone", "constant", "contiguous", "convert_to_numpy", "copy", "cos", "count_nonzero", "cpu", "cuda", "cumsum", "detach", "dim", "div", "double", "eq", "exp", "expand_dims", "flatten", "float", "floor", "floor_divide", "ge", "gt", "half", "int", "invert", "is_finite", "is_inf", "is_nan", "isfinite", "isinf", "isnan", "item", "le", "len", "log", "log10", "log1p", "log2", "log_softmax", "logical_not", "long", "lt", "matmul", "max", "maximum", "mean", "median", "min", "minimum", "mul", "nanmax", "nanmean", "nanmin", "nansum", "ndim", "ne", "negative", "norm", "numel", "numpy", "permute", "pow", "power", "prev", "prod", "ptp", "ravel", "reduce_all", "reduce_any", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod", "reduce_std", "reduce_sum", "reduce_variance", "relu", "remainder", "reshape", "round", "rsqrt", "shape", "sigmoid", "sign", "sin", "size", "softmax", "sort", "sqrt", "square", "squeeze", "std", "sub", "sum", "swapaxes", "t", "tanh", "tensor", "to", "tolist", "top_k", "topk", "transpose", "type", "unsqueeze", "var", "view", "where"] as const;
 
 export const LIVE_SECTIONS = 64 as const;
 

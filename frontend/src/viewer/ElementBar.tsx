@@ -34,7 +34,12 @@ export function ElementBar({ scene: { subject, name, sample, slicing, cursor }, 
   };
   const lastEdit = program.value?.last_edit;
   const isLastEdited = [`${name}[`, `${name} = `].some((start) => lastEdit?.startsWith(start));
-  const undo = () => stop !== undefined && void orComplain(post("undo", { stop }, program.value?.id));
+  const lastEditId = program.value?.last_edit_id;
+  const undo = (event: MouseEvent) => {
+    // By the second click of a double click, the button may stand for the edit before.
+    if (stop === undefined || event.detail > 1) return;
+    void orComplain(post("undo", { stop, edit: lastEditId }, program.value?.id));
+  };
   return (
     <div class="bar wrapping element-bar">
       {text && (

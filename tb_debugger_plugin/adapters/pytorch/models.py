@@ -238,11 +238,12 @@ class Models:
         seen: set[int] = set()  # A tied weight goes by its first name.
         for root, facts in self._roots.items():
             yield from self._state_of(root, facts, seen)
-        has_gradients = self._mode.has_gradients and not self.threads.are_several
         for weight, name in self._loose.items():
             if id(weight) not in seen:
                 seen.add(id(weight))
-                yield from self._weight(name, weight, LayerInfo(name, "Parameter", ""), True, has_gradients)
+                yield from self._weight(
+                    name, weight, LayerInfo(name, "Parameter", ""), True, not self.threads.are_several
+                )
         for optimizer, _ in self.optimizers.items():
             layer = LayerInfo("", type(optimizer).__name__, "")
             for weight, slots in list(optimizer.state.items()):
@@ -285,7 +286,7 @@ class Models:
                     yield module, facts.prefix if module is root else layer.name
 
     def _state_of(self, root: Any, facts: _Root, seen: set[int]) -> Iterator[State]:
-        has_gradients = self._mode.has_gradients and not self.threads.is_elsewhere(facts.trainer)
+        is_here = not self.threads.is_elsewhere(facts.trainer)
         for module in root.modules():
             if (layer := self.layers.get(module)) is None:
                 continue
@@ -294,15 +295,19 @@ class Models:
                 if id(weight) not in seen and private.is_tensor(weight):
                     seen.add(id(weight))
                     self.name_weight(weight, name)
-                    yield from self._weight(name, weight, layer, facts.trainer is not None, has_gradients)
+                    yield from self._weight(name, weight, layer, facts.trainer is not None, is_here)
             for name, buffer in module.named_buffers(path, recurse=False):
                 yield from self._item(name, "buffer", buffer, layer)
 
-    def _weight(self, name: str, weight: Any, layer: LayerInfo, learns: bool, has_gradient: bool) -> Iterator[State]:
-        yield from self._item(name, "weight", weight, layer, learns and weight.requires_grad)
+    def _weight(self, name: str, weight: Any, layer: LayerInfo, learns: bool, is_here: bool) -> Iterator[State]:
+        """Unless the weight is trained on this thread, its gradient is not read: another may be writing it."""
+        has_gradient = weight.grad is not None if is_here and weight.is_leaf else None
+        for item in self._item(name, "weight", weight, layer, learns and weight.requires_grad):
+            item.has_gradient = has_gradient
+            yield item
         if weight.requires_grad and is_readable(weight):
             self.declare(f"{name}.grad", "weight_gradient", weight, layer)
-            if has_gradient and weight.is_leaf and weight.grad is not None:
+            if has_gradient and self._mode.has_gradients:
                 yield from self._item(f"{name}.grad", "weight_gradient", weight.grad, layer)
 
     def _item(self, name: str, kind: Kind, tensor: Any, layer: LayerInfo, trained: bool = False) -> Iterator[State]:

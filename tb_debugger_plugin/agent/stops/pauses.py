@@ -69,6 +69,7 @@ class Pauses:
     def pause(self, stop: Stop, values: StopValues, while_waiting: Callable[[], object], save: _Save) -> Release:
         inbox: _Inbox = queue.SimpleQueue()
         stop = structs.replace(stop, id=next(self._ids), editable=values.editable, refusals=values.refusals)
+        stop = structs.replace(stop, has_gradient=values.has_gradient)
         self._current = stop.id, inbox
         try:
             with self.signals.listening():

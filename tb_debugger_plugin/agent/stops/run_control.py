@@ -319,6 +319,8 @@ class RunControl:
         except BaseException:
             program.steps.pass_abandoned()
             raise
+        for name in values.edited:
+            self.operands.note_edit(name, values.shown[name].value, is_state=not values.shown[name].capture)
         self._on_release(stop)
         demand = self._demands.current  # The release has brought new orders.
         may_stop_again = not demand.is_quiet and demand.decider.plan.mode != "detach"

@@ -10,6 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import structs
+
 from ...saved import writing
 from ...saved.format import FORMAT, Contents, Header, StoredTensor, checksum, encode
 from ...saved.writing import Draft
@@ -72,6 +74,7 @@ class Saver:
         if fault and fault.origin.weights_changed and not has_earlier_weights:
             notices.append("The update itself went wrong, so the weights and the optimizer's state are from after it.")
         program.setup.spill.trim()
+        stop = structs.replace(stop, has_gradient=values.has_gradient)
         progress, summarized = _Progress(program.publisher, chosen.values()), _smallest(chosen)
         try:
             with writing.drafting(folder, self._header(stop, fault, is_automatic), progress.report) as draft:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TypeAlias
 
 import numpy as np
+from msgspec import structs
 
 from ...schema import messages
 from ...schema.catalog import AFTER_UPDATE, Kind
@@ -83,7 +84,11 @@ class StopValues:
         shown: dict[str, Shown] = {}
         for name, capture in captures:
             shown.setdefault(name, Shown(capture.value, capture.moment, writes.get(name), capture))
+        self.edited: set[str] = set()
+        self.has_gradient: dict[str, bool] = {}
         for item in sorted(state, key=lambda each: _STATE_ORDER.get(each.kind, 0)):
+            if item.has_gradient is not None:
+                self.has_gradient[f"{item.name}.grad"] = item.has_gradient
             # A weight's gradient may have been captured too, but is better read where it lives.
             copy, write = shown.get(item.name), partial(_write_state, item) if callable(item.write) else item.write
             if copy and copy.capture and copy.moment == moment:
@@ -151,19 +156,26 @@ class StopValues:
                 example = example_asked_about(text, query)
                 before = None if earlier is None else self._array(earlier, example)
                 return messages.Reply(request.id, answer(self._array(handle, example), text, query, before))
-            case messages.Evaluate(expression=python, operands=operands, keeps=keeps):
+            case messages.Evaluate(expression=python, operands=operands, infos=infos, keeps=keeps):
                 arrays = [self._array(each) if isinstance(each, int) else unpack(each) for each in operands]
-                result = evaluation.evaluate_with(expressions.parse_placeholders(python), arrays, self._moment.step)
+                parsed = expressions.parse_placeholders(python)
+                result = evaluation.evaluate_with(parsed, arrays, infos, self._moment.step)
                 if keeps:
                     return messages.Reply(request.id, report=self._report("", Value(result), is_result=True))
                 return messages.Reply(request.id, evaluation.show(result))
             case messages.ListVariables(frame=frame, path=path, start=start):
                 return messages.Reply(request.id, listing=self.frames[frame].listing(path, start))
             case messages.ReadVariable(frame=frame, path=path):
-                found = self.frames[frame].find(path)
-                return messages.Reply(request.id, report=found and self._report(COMPUTED + found[0], found[1]))
+                return messages.Reply(request.id, report=self._variable(self.frames[frame], path))
         self._assign(request)
         return messages.Reply(request.id)
+
+    def _variable(self, frame: FrameVariables, path: str) -> Report | None:
+        if (found := frame.find(path)) is None:
+            return None
+        name = COMPUTED + found.path
+        report = self._report(name, found.value) if found.value else Report(name, self._moment, "", ())
+        return structs.replace(report, info=found.info)
 
     def _report(self, name: str, value: Value, is_result: bool = False) -> Report:
         if len(value.shape) > limits.RANK:
@@ -197,6 +209,7 @@ class StopValues:
         if (handle := self._handle_of.pop(request.name, None)) is not None:
             self._held[handle] = item.value.on_host()  # The earlier entry of the history must not change with it.
         item.value = item.write(edited)
+        self.edited.add(request.name)
         if item.capture:
             item.capture.value, item.capture.original = item.value, None
         self._host_copy, self._allowance = None, _BYTES_SENT

@@ -12,6 +12,7 @@ from ...schema.health import Finding
 from ...schema.moment import Moment
 from ...schema.value_report import Report
 from ...tensors import limits
+from ...tensors.libraries import OperandInfo
 from ...tensors.packing import pack
 from ...tensors.summary import Summary
 from .. import sources
@@ -143,7 +144,7 @@ class Publisher:
             self._offer(_shape_only(name, moment, value), 0)
             return
         packed = pack(value.numpy()) if value.nbytes <= _RECORDED_BYTES else None
-        report = Report(name, moment, value.dtype, value.shape, value.summary(), packed)
+        report = Report(name, moment, value.dtype, value.shape, value.summary(), packed, info=_info(value))
         self._offer(messages.Reported(report), value.nbytes if packed else 0)
 
     def record_summary(self, name: str, moment: Moment, value: Value, summary: Summary) -> None:
@@ -165,12 +166,17 @@ class Publisher:
             if self._fingerprints.get(name) == fingerprint:
                 return
             self._fingerprints[name] = fingerprint
-        self.send(messages.Reported(Report(name, moment, value.dtype, value.shape, value.summary(), packed)))
+        report = Report(name, moment, value.dtype, value.shape, value.summary(), packed, info=_info(value))
+        self.send(messages.Reported(report))
 
     def send_handle(self, name: str, moment: Moment, value: Value, handle: int, is_repeat: bool) -> None:
         self._fingerprints.pop(name, None)
-        report = Report(name, moment, value.dtype, value.shape, None, None, handle, is_repeat)
+        report = Report(name, moment, value.dtype, value.shape, None, None, handle, is_repeat, _info(value))
         self.send(_shape_only(name, moment, value) if len(value.shape) > limits.RANK else messages.Reported(report))
+
+
+def _info(value: Value) -> OperandInfo:
+    return OperandInfo(value.library)
 
 
 def _shape_only(name: str, moment: Moment, value: Value) -> messages.Reported:

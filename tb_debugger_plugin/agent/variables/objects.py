@@ -63,6 +63,11 @@ def _in_class(kind: type) -> collections.ChainMap[str, Any]:
     return collections.ChainMap(*(vars(type)["__dict__"].__get__(each) for each in _classes(kind)))
 
 
+def is_built_in(item: object, attribute: str) -> bool:
+    """Return whether compiled code, and not a property, gives the attribute."""
+    return type(_in_class(type(item)).get(attribute)) is GetSetDescriptorType
+
+
 def plain(item: object) -> Any:
     """Return a number or a string as the built-in type has it, and None for anything else."""
     base = next((each for each in _PLAIN if is_a(item, each)), None)

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...schema.variables import PAGE, Listing, Variable, no_value
+from ...schema.variables import PAGE, Listing, Variable, without_numbers
 from ...tensors.dtypes import Array, as_array
 from ...tensors.evaluation import show
+from ...tensors.libraries import Library, OperandInfo
 from ...tensors.limits import MIB
 from ...tensors.names import steps_of
 from ..contract import Adapter, ReadsVariables
@@ -22,13 +23,21 @@ _MOST_STRINGS = 100_000
 _NO_SUCH_VARIABLE = object()
 
 
+class Found(NamedTuple):
+    """The variable that a path leads to. One that holds no numbers has no value."""
+
+    path: str
+    value: Value | None
+    info: OperandInfo
+
+
 class FrameVariables:
     """One frame, as `decisions.Variables`."""
 
     def __init__(self, frame: Frame, adapters: Sequence[Adapter], shadows: bool = False) -> None:
         self.shadows, self.note = shadows, frame.note
         self._frame, self._adapters = frame, ReadsVariables.among(adapters)
-        self._found: dict[str, Value] = {}
+        self._found: dict[str, Found] = {}
 
     @cached_property
     def _variables(self) -> dict[str, object]:
@@ -74,7 +83,7 @@ class FrameVariables:
             return Variable(name, step, kind, value), None
         summary = value.summary() if value.nbytes <= summarized_bytes else None
         text = show(value.numpy()) if summary and not value.shape else ""
-        return Variable(name, step, kind, text, value.dtype, value.shape, summary), value
+        return Variable(name, step, kind, text, value.dtype, value.shape, summary, library=_library(item, value)), value
 
     def _tensor(self, item: Any) -> Value | str | None:
         if is_a(item, (Value, Unkept)):
@@ -87,38 +96,57 @@ class FrameVariables:
 
     def _along(self, steps: list[str]) -> Iterator[tuple[str, object]]:
         """Return each object on the path, with the path so far. It gives none if the first is no variable."""
-        item = self._variables.get(steps[0], self._frame.globals.get(steps[0], _NO_SUCH_VARIABLE))
+        item: Any = self._variables.get(steps[0], self._frame.globals.get(steps[0], _NO_SUCH_VARIABLE))
         if item is _NO_SUCH_VARIABLE:
             return
         yield (path := steps[0]), item
         for step in steps[1:]:
+            if item is None:  # The rest may never be evaluated, as in `x is not None and x.shape[0]`.
+                return
             try:
-                item = objects.part_at(item, step)
+                item = item.grad if self._has_gradient(item, step) else objects.part_at(item, step)
             except LookupError:
                 raise ValueError(f"{path} holds no {step.removeprefix('.')}, unless its own code computes it") from None
             yield (path := path + step), item
 
-    def find(self, whole_path: str) -> tuple[str, Value] | None:
-        """Return the first value along the path, and the part of the path that leads to it."""
-        last = None
-        for last in self._along(steps_of(whole_path)):
-            path, item = last
-            if isinstance(value := self._tensor(item), str):
-                raise ValueError(f"{path} has no numbers to read: {value}")
-            if value is not None or (value := plain_value(item)) is not None:
-                return path, value
-        if last is None:
-            return None
-        raise no_value(last[0], self.describe(Part("", "", last[1]))[0])
+    def _has_gradient(self, item: object, step: str) -> bool:
+        """Return whether the step is to PyTorch's own `.grad`, which is no property of the program's."""
+        return step == ".grad" and objects.is_built_in(item, "grad") and isinstance(self._tensor(item), Value)
 
-    def reach(self, steps: list[str]) -> int:
-        if (found := self.find("".join(steps))) is None:
+    def find(self, whole_path: str) -> Found | None:
+        """Return the first value along the path, or else the object at its end."""
+        steps, last = steps_of(whole_path), None
+        for place, last in enumerate(self._along(steps), 1):
+            path, item = last
+            if self._has_gradient(item, "".join(steps[place : place + 1])):
+                continue
+            if isinstance(value := self._tensor(item), str):
+                return Found(
+                    path, None, OperandInfo(is_none=False, why_no_value=f"{path} has no numbers to read: {value}")
+                )
+            if value is not None:
+                return Found(path, value, OperandInfo(_library(item, value)))
+            if (value := plain_value(item)) is not None:
+                return Found(path, value, OperandInfo("python"))
+        return last and Found(last[0], None, without_numbers(last[0], self.describe(Part("", "", last[1]))[0]))
+
+    def reach(self, steps: list[str], needs_numbers: bool) -> int:
+        if (found := self.find("".join(steps))) is None or (needs_numbers and not found.value):
             return 0
-        self._found[found[0]] = found[1]
-        return len(steps_of(found[0]))
+        self._found[found.path] = found
+        return len(steps_of(found.path))
 
     def array(self, path: str) -> Array:
-        return self._found[path].numpy()
+        if (found := self._found[path]).value is None:
+            raise ValueError(found.info.why_no_value)
+        return found.value.numpy()
+
+    def info(self, path: str) -> OperandInfo:
+        return self._found[path].info
+
+
+def _library(item: object, value: Value) -> Library | None:
+    return "numpy" if is_a(item, (np.ndarray, np.generic)) else value.library
 
 
 def plain_value(item: object) -> Value | None:

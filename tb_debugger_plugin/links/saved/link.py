@@ -6,6 +6,7 @@ import shlex
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
+from typing import Any
 
 from msgspec import structs
 
@@ -24,6 +25,7 @@ from ...schema.value_report import Report
 from ...schema.variables import Listing
 from ...tensors import evaluation, expressions, limits
 from ...tensors.dtypes import Array, dtype_named, name_of, size_in_bytes
+from ...tensors.libraries import Library, OperandInfo
 from ...tensors.limits import MIB
 from ...tensors.names import COMPUTED
 from ...tensors.packing import pack_in_place
@@ -61,6 +63,7 @@ class SavedLink(Link):
         self._handles = {each.name: handle for handle, each in enumerate(self._tensors)}
         self.program = Program(stop_id, stored.header.launch, self.client, self.capabilities, self)
         self.program.watches = self._contents.watches[: limits.WATCHES]
+        self.program.framework = _framework(stored.header.versions, self._contents.settings)
         for message in self._messages():
             intake.receive(debugger, self.program, message)
 
@@ -101,11 +104,13 @@ class SavedLink(Link):
     def ask(self, stop: int, handle: int, slicing: str, query: Query, earlier: int | None = None) -> Answer:
         return answer(self._array(handle), slicing, query, None if earlier is None else self._array(earlier))
 
-    def evaluate(self, stop: int, python: str, operands: list[int | Array], keeps: bool) -> Report | str:
+    def evaluate(
+        self, stop: int, python: str, operands: list[int | Array], infos: list[OperandInfo], keeps: bool
+    ) -> Report | str:
         parsed = expressions.parse_placeholders(python)
         arrays = [self._array(each) if isinstance(each, int) else each for each in operands]
         _refuse_if_too_large(parsed, arrays)
-        result = evaluation.evaluate_with(parsed, arrays, self.program.step)
+        result = evaluation.evaluate_with(parsed, arrays, infos, self.program.step)
         if keeps and result.nbytes > _CACHED_BYTES:
             raise ValueError(f"the result is over {_CACHED_BYTES // MIB} MiB: slice it first")
         return self._computed("", result) if keeps else evaluation.show(result)
@@ -119,10 +124,15 @@ class SavedLink(Link):
     def read_variable(self, stop: int, frame: int, path: str) -> Report | None:
         if (found := variables.find(self._contents.frames.get(frame), path)) is None:
             return None
-        name, value = COMPUTED + found[0], found[1]
+        reached, value, info = found
+        name = COMPUTED + reached
         if isinstance(value, str) and value not in self._handles:
-            raise ValueError(f"the numbers of {found[0]} are missing from this saved stop")
-        return self._report(name, value) if isinstance(value, str) else self._computed(name, value)
+            raise ValueError(f"the numbers of {reached} are missing from this saved stop")
+        if value is None:
+            return Report(name, self.program.moment, "", (), info=info)
+        return structs.replace(
+            self._report(name, value) if isinstance(value, str) else self._computed(name, value), info=info
+        )
 
     def _array(self, handle: int) -> Array:
         tensor = self._tensors[handle]
@@ -145,6 +155,18 @@ class SavedLink(Link):
 
     def resume(self, stop: int, orders: Orders, let_through: bool) -> None:
         raise ValueError(_READ_ONLY)
+
+
+def _framework(versions: dict[str, str], settings: dict[str, Any]) -> Library | None:
+    """Return the framework whose model was saved. Others may have been imported too, as TensorFlow imports JAX."""
+    of_torch = settings.get("torch")
+    has_state: dict[Library, object] = {
+        "torch": isinstance(of_torch, dict) and any(map(of_torch.get, ("models", "optimizers", "failed_pass"))),
+        "jax": "jax.state" in settings,
+        "tensorflow": "tensorflow.modules" in settings or ("keras.models" in settings and "tensorflow" in versions),
+    }
+    imported: Iterator[Library] = (each for each in ("torch", "tensorflow", "jax") if each in versions)
+    return next((name for name, has in has_state.items() if has), None) or next(imported, None)
 
 
 def _refuse_if_too_large(expression: expressions.Expression, arrays: list[Array]) -> None:

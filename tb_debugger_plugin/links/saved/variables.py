@@ -3,8 +3,9 @@
 import ast
 
 from ...saved.format import StoredFrame, StoredVariable
-from ...schema.variables import PAGE, Listing, no_value
+from ...schema.variables import PAGE, Listing, without_numbers
 from ...tensors.dtypes import Array, as_array
+from ...tensors.libraries import OperandInfo
 from ...tensors.names import key_of, steps_of
 
 _NO_FRAME = "This saved stop does not hold the variables of this frame."
@@ -22,16 +23,18 @@ def listing(frame: StoredFrame | None, path: str, start: int) -> Listing:
     return Listing(tuple(each.variable for each in saved[start : start + PAGE]), len(saved), note)
 
 
-def find(frame: StoredFrame | None, path: str) -> tuple[str, str | Array] | None:
-    """Return the part of the path that leads to a value, and that value or the name of its stored tensor."""
+def find(frame: StoredFrame | None, path: str) -> tuple[str, str | Array | None, OperandInfo] | None:
+    """Return the part of the path that leads to a value, that value or the name of its stored tensor, and its info."""
     if frame is None or not (passed := _along(frame, path)):
         return None
     reached, last = "".join(steps_of(path)[: len(passed)]), passed[-1]
     if not (last.tensor or last.literal):
-        raise no_value(reached, last.variable)
+        return reached, None, without_numbers(reached, last.variable)
+    is_numpy = last.variable.type in ("ndarray", last.variable.dtype)  # Not every release has stored the library.
+    info = OperandInfo("python" if last.literal else last.variable.library or ("numpy" if is_numpy else None))
     try:
         parse = float if last.literal in ("nan", "inf", "-inf") else ast.literal_eval
-        return reached, last.tensor or as_array(parse(last.literal))
+        return reached, last.tensor or as_array(parse(last.literal)), info
     except (SyntaxError, MemoryError, RecursionError):
         raise ValueError(f"the saved value of {reached} cannot be read") from None
 
@@ -51,6 +54,6 @@ def _along(frame: StoredFrame, path: str) -> list[StoredVariable]:
             break
         passed.append(found)
         parts = found.parts
-        if found.variable.shape is not None or found.literal:
+        if found.variable.shape is not None or found.literal or found.variable.type == "NoneType":
             break
     return passed

@@ -24,6 +24,7 @@ from ...schema.section_parts import PartChooser
 from ...schema.variables import Listing
 from ...schema.watch_keys import SUMMARY_OP, watch_of_name
 from ...tensors.dtypes import Array
+from ...tensors.libraries import OperandInfo
 from ...tensors.queries import Answer, Query, answer
 from .gates import Gate, Gates
 from .graphs import tensor_name
@@ -88,7 +89,9 @@ class StockLink(Link):
             raise ValueError("the program has moved on, and this value was too large to keep")
         return answer(held[1], slicing, query)
 
-    def evaluate(self, stop: int, python: str, operands: list[int | Array], keeps: bool) -> str:
+    def evaluate(
+        self, stop: int, python: str, operands: list[int | Array], infos: list[OperandInfo], keeps: bool
+    ) -> str:
         raise ValueError("this tensor is larger than --debugger_memory_mb lets the server keep")
 
     def list_variables(self, stop: int, frame: int, path: str, start: int) -> Listing:
@@ -96,6 +99,9 @@ class StockLink(Link):
 
     def variables(self) -> None:
         """Return None, since a graph has no variables for a condition to read."""
+
+    def info(self, name: str) -> OperandInfo:
+        return OperandInfo("tensorflow")
 
     def operand(self, name: str, back: int, now: Moment) -> tuple[Array, Moment]:
         sample = self._debugger.store.latest(self.program.id, name, back)

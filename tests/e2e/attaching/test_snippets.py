@@ -11,6 +11,7 @@ from support.flavours import FLAVOURS
 from support.harness import BIN, PROGRAMS, ROOT, eventually, free_port
 
 from tb_debugger_plugin.tensors import evaluation, expressions, slicing
+from tb_debugger_plugin.tensors.libraries import OperandInfo
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TORCH = FLAVOURS["torch"].path.read_text()
@@ -169,4 +170,6 @@ def test_the_sample_slices_and_expressions_have_values():
     tensor, names = np.ones((3, 3)), {"fc", "fc.weight", "fc.grad", "fc.weight.grad", "fc.input", "q", "k"}
     assert [slicing.apply(tensor, text).size for text in slices] == [3, 9, 2, 6]
     parsed = [expressions.parse(text, lambda name: name if name in names else None) for text in samples]
-    assert [evaluation.evaluate(each, lambda *_: tensor, 0).size for each in parsed] == [1, 1, 1, 3, 9, 1]
+    assert [
+        evaluation.evaluate(each, lambda *_: tensor, lambda _: OperandInfo("torch"), 0).size for each in parsed
+    ] == [1, 1, 1, 3, 9, 1]

@@ -24,6 +24,10 @@ WATCHES = {
     "$step + step": "41",
     "$loss": "12.5",
     "batch[3].right": "batch[3].right is None",
+    "batch[3].right is None and batch is not None and len(batch) + len(many)": "253",
+    "batch[3].right is not None and batch[3].right.shape[0] > 1": "False",
+    "blocks.0.weight.grad is None and `blocks.1.bias.grad` is None": "True",
+    "(x * self.config.rate).dtype": "'float32'",
     "batch": "batch is of type UserDict: 3 items",
 }
 
@@ -64,6 +68,7 @@ def test_every_kind_of_variable_is_read_live_and_saved_and_none_of_the_programs_
     stop = board.go("continue")
     _check_variables(board)
     assert {text: board.watch(text) for text in WATCHES} == WATCHES
+    assert board.watch("self.blocks[0].weight.grad is None") == "True"
     assert "is a property" in board.watch("thing.costly")
     assert [each["text"] for each in board.listing("many", start=200)["variables"]] == list(map(str, range(200, 250)))
     board.post("save", stop=stop["id"])

@@ -44,6 +44,8 @@ def test_they_open_in_the_tab(start_tensorboard):
         assert "sqrt(" in board.source_line(stop["stack"])
         assert board.post("example", stop=stop["id"], position=0)["slicing"] == "[1]"
         np.testing.assert_allclose(board.value("input"), INPUTS[path.name], rtol=1e-6)
+        wanted = np.var(INPUTS[path.name], ddof="torch" in path.name)
+        np.testing.assert_allclose(float(board.watch("input.var()")), wanted, rtol=1e-5)
 
 
 @pytest.mark.parametrize("name", LOSSES)

@@ -24,7 +24,10 @@ def test_an_edit_names_the_value_on_screen_and_edits_are_undone_in_turn(board, d
     assert board.value("0.weight", "[7, 3]") == 5 and (board.value("0.weight", "[7]") != table).sum() == 1
     with pytest.raises(Refused, match="no elements to set"):
         board.assign("2.weight", "[5:]", "1")
-    board.undo()
+    program = board.state()["program"]
+    board.post("undo", stop=program["stop"]["id"], edit=program["last_edit_id"])
+    with pytest.raises(Refused, match="undone already"):
+        board.post("undo", stop=program["stop"]["id"], edit=program["last_edit_id"])
     np.testing.assert_array_equal(board.value("0.weight", "[7]"), table)
     np.testing.assert_array_equal(board.value("2.weight"), weight * 0.5)
     board.undo()
@@ -32,6 +35,29 @@ def test_an_edit_names_the_value_on_screen_and_edits_are_undone_in_turn(board, d
     with pytest.raises(Refused, match="nothing has been set"):
         board.undo()
     assert [text.split()[0] for text in board.log()] == ["Set", "Set", "Undid", "Undid"]
+    assert [len(board.history(name)) for name in ("0.weight", "2.weight")] == [1, 1]
+
+
+def test_the_previous_value_is_the_one_that_the_program_went_on_with(board, debug):
+    debug("torch", TORCH)
+    board.next_stop()
+    change = "abs(2.weight - prev(2.weight)).max()"
+    board.break_at("optimizer.after_step", action="log", message=change)
+    board.go("next_step")
+    assert board.watch("2.weight.grad is None") == "True"
+    board.assign("2.weight", "", "2.weight * 0.5")
+    for name in ("0.weight", "2.weight"):
+        board.assign(name, "[0]", "100")
+        board.value(f"=`{name}`[0] + 1")
+        board.undo()
+    assert board.watch("allclose(2.weight, prev(2.weight) * 0.5) and prev(0.weight).max() < 100") == "True"
+    board.break_at("", condition="2.weight.grad is not None and 2.weight.grad.norm() > 0")
+    assert board.go("continue")["tensor"] == "optimizer.before_step"
+    board.go("to_tensor", tensors=["optimizer.after_step"])
+    assert board.watch("2.weight.grad is None") == "False"
+    update = 0.1 * abs(board.value("2.weight.grad")).max()
+    np.testing.assert_allclose([float(board.watch(change)), float(board.log()[-1].split()[-1])], update, rtol=1e-3)
+    assert all(each["summary"]["max"] < 100 for each in board.history("=`2.weight`[0] + 1"))
 
 
 def test_a_large_tensors_change_is_counted_and_found_in_merged_cells(board, debug):

@@ -85,11 +85,13 @@ def test_run_control_goes_exactly_as_far_as_asked(board, start):
 def test_conditions_hit_counts_and_log_points_are_evaluated_in_the_program(board, start, flavour):
     program = start()
     board.break_at("", condition=f"step > 0 and abs({flavour.weight} - prev({flavour.weight})).max() > 0", from_hit=3)
-    board.break_at("hidden", action="log", message="hidden[0, 0] - root.sum()")
+    board.break_at("hidden", action="log", message="hidden[0].std() - hidden[0, 0] + 0 * root.sum()")
     board.break_at("loss", action="watch")
     assert board.go("continue")["step"] == 3
     logged = [float(line["text"].rpartition("= ")[2]) for line in board.get("tab/log")["lines"]]
-    assert_close(logged, [step["hidden"][0, 0] - step["root"].sum() for step in STEPS[:3]])
+    ddof = "torch" in flavour.framework
+    assert_close(logged, [step["hidden"][0].std(ddof=ddof) - step["hidden"][0, 0] for step in STEPS[:3]])
+    assert_close(float(board.watch(f"std({flavour.weight})")), STEPS[3]["weight"].std(ddof=ddof))
     assert_close([row["summary"]["mean"] for row in board.history("loss")], [step["loss"] for step in STEPS[:3]])
     board.command("detach")
     assert_untouched(program)

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tb_debugger_plugin.tensors import evaluation, expressions, limits
+from tb_debugger_plugin.tensors.libraries import OperandInfo
 
 W = np.array([[1.0, -2.0], [3.0, 4.0]])
 NOW = {"fc.weight": W, "fc": W * 2, "fc.grad": W * 1e-9, "dense/kernel": W + 1, "dense": W - 1, "0.weight": W * 3}
@@ -14,9 +15,10 @@ NOW |= {"0.1": W * 19, "cube": (CUBE := np.arange(24.0).reshape(2, 3, 4)), "loss
 NOW |= {"long": np.broadcast_to(1.0, 100_000), "void": np.empty((0, 1 << 40))}
 
 
-def value(text):
+def value(text, library="torch"):
     parsed = expressions.parse(text, lambda name: name if name in NOW else None)
-    return evaluation.evaluate(parsed, lambda name, back: NOW[name] + back / 4 if back else NOW[name], 101)
+    arrays = [NOW[name] + back / 4 if back else NOW[name] for name, back in parsed.operands]
+    return evaluation.evaluate_with(parsed, arrays, [OperandInfo(library)] * len(arrays), 101)
 
 
 @pytest.mark.parametrize(
@@ -43,12 +45,12 @@ def value(text):
         ("torch.where(fc > 0, fc, -1)", [[2, -1], [6, 8]]),
         ("argsort([3, 1, 3, 2]) * 10 + argsort([3, 1, 3, 2], descending=True)", [10, 32, 3, 21]),
         ("topk(fc, 1, dim=0).values + fc.topk(1, 0).indices + topk(fc, 1, 0)", [[13, 17]]),
-        ("0.1.std() + 0.1[0, 0] + 0.1 + 0.sum()", (W * 19).std() + 19.1 + 30),
+        ("0.1.std() + 0.1[0, 0] + 0.1 + 0.sum()", (W * 19).std(ddof=1) + 19.1 + 30),
         ("words == 'x'", [True]),
         ("9 ** 9 ** 9 ** 9", np.inf),
     ],
 )
-def test_an_expression_gives_numpys_answer(text, wanted):
+def test_an_expression_gives_its_answer(text, wanted):
     np.testing.assert_allclose(value(text), wanted, atol=1e-12)
 
 
@@ -60,7 +62,7 @@ def test_an_expression_gives_numpys_answer(text, wanted):
         ("__import__('os')", "unknown function"),
         ("fc.__class__", "no tensor or attribute"),
         ("fc.tofile(1)", "unknown function"),
-        ("fc.sum(out=fc)", "takes a tensor"),
+        ("fc.sum(out=fc)", "takes x, axis"),
         ("[fc for fc in fc]", "no tensor is named"),
         ("fc << 1", "expressions allow"),
         ("fc > 0 and 1", r"add .any\(\)"),
@@ -75,7 +77,7 @@ def test_an_expression_gives_numpys_answer(text, wanted):
         ("fc.reshape(0.5)", "integer"),
         ("fc.softmax(out=1)", "takes x, axis"),
         ("fc.topk(3)", "cannot take 3 of 2"),
-        ("fc.topk(1)[1]", "indices"),
+        ("fc.topk(1)[2]", "indices"),
         ("std(0.1)", "write `0.1` in backticks"),
         ("fc == 'x'", "is a string"),
         ("-" * 100 + "1", "levels deep"),
@@ -87,6 +89,32 @@ def test_an_expression_gives_numpys_answer(text, wanted):
 def test_anything_else_is_refused_with_its_reason(text, reason):
     with pytest.raises(ValueError, match=reason):
         value(text)
+
+
+@pytest.mark.parametrize(
+    ("library", "text", "wanted"),
+    [
+        ("torch", "[fc.weight.var(), var(fc.weight), torch.var(fc.weight), np.var(fc.weight)]", [7, 7, 7, 5.25]),
+        ("torch", "[ops.var(fc.weight), fc.weight.detach().cpu().numpy().var()]", [5.25, 5.25]),
+        ("jax", "[fc.weight.var(), var(fc.weight), torch.var(fc.weight)]", [5.25, 5.25, 7]),
+        ("torch", "[median(fc.weight), norm(fc.weight, 1), torch.linalg.norm(fc.weight, 1)]", [1, 10, 6]),
+        ("jax", "[median(fc.weight), norm(fc.weight, 1), size(cube)]", [2, 6, 24]),
+        ("tensorflow", "[median(fc.weight), norm(fc.weight, 1), (fc > 0).mean(), argmax(fc)]", [2, 10, 0.75, 3]),
+        ("torch", "fc.weight.max(1)[0] + fc.weight.max(dim=1, keepdim=True).indices", [[1, 4], [2, 5]]),
+        ("jax", "fc.weight.max(1)[0] + fc.weight.transpose(0, 1)", W + 1),
+        ("torch", "(fc.weight > 0).float().sum().item() + len(cube) + fc.weight[fc.weight < 0]", [3]),
+        ("torch", "fc is not None and cube.shape == (2, 3, 4) and max(loss, 0.5) and fc.dtype == torch.float64", True),
+        (
+            "torch",
+            "[(fc.half() * 1e4).max(), (fc.half() / 65536).max(), (fc.float() * 1e30).std() < inf]",
+            [np.inf, 2**-13, 1],
+        ),
+        ("torch", "cube[0, :, [1, 2]]", CUBE[0][:, 1:3]),
+        ("torch", "[fc[fc > 9].mean(), loss.std(), 2**70 // 2**69, True + True]", [np.nan, np.nan, 2, 2]),
+    ],
+)
+def test_what_people_paste_gives_their_frameworks_answer(library, text, wanted):
+    np.testing.assert_allclose(value(text, library), wanted)
 
 
 def test_a_shape_is_shown_as_a_list_even_without_axes():
