@@ -39,8 +39,8 @@ class _Step(NamedTuple):
     enters: bool
     path: str  # It began in this file, where every function is worth entering.
     cell: str  # A notebook runs each of this cell's statements in a frame of its own.
-    # A library may run for long without coming back to the `frames`, as `fit` does after a callback. So the step also
-    # ends in the user's next function that one of these calls, or else once they have run to the start of `limit`.
+    # A library may run for long without coming back to the `frames`, as `fit` does after a callback. So Step over also
+    # ends in the user's next function that the library calls, and any step once it has trained as far as `limit`.
     stack: tuple[FrameType, ...]  # Innermost first.
     start: int  # The frame that is stepped through has this place in it.
     limit: int
@@ -89,7 +89,9 @@ class LineControl:
             frames = frames_from(step.thread)
             if frames and step.library_running(frames[-1][0]) is not None:
                 with program.lock:
-                    self._control.stop_stepping(f"Stopped at step {number}, as a whole step has run no line of yours")
+                    self._control.stop_stepping(
+                        f"Stopped at step {number}, as the library has trained on without returning"
+                    )
 
     def marked_lines(self) -> MarkedLines:
         self.follow()
@@ -196,14 +198,15 @@ def _ends_at(step: _Step, frame: FrameType) -> bool:
         return False
     if step.enters:
         return _is_worth_stopping_in(frame, step.path) and can_step_from_here()
-    return is_users(_path(frame)) and (step.library_running(frame) or 0) > step.start
+    return step.plan.mode == "step_over" and is_users(_path(frame)) and (step.library_running(frame) or 0) > step.start
 
 
 def _files_entered(step: _Step) -> Files | None:
     """Return the test for the files in which a step may end outside its own frames."""
     if step.enters or step.cell:
         return bool
-    return None if all(each in step.frames for each in step.stack[step.start + 1 :]) else is_users
+    is_called_by_library = any(each not in step.frames for each in step.stack[step.start + 1 :])
+    return is_users if is_called_by_library and step.plan.mode == "step_over" else None
 
 
 def _is_worth_stopping_in(frame: FrameType, stepped_path: str) -> bool:

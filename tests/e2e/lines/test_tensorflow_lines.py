@@ -89,13 +89,14 @@ def test_stepping_off_the_end_of_a_callback_never_lets_training_run_away(board, 
     board.break_on_line(path, 'print("batch"')
     board.go("continue")
     board.clear_breakpoints()
-    stops = [board.go(action) for action in ("step_over", "step_out", "step_over", "step_over")]
+    stops = [board.go("step_over") for _ in range(4)]
     assert [(each["step"], each["stack"][-1]["function"]) for each in stops] == [
         (1, "on_train_batch_end"),
         (2, "on_train_batch_end"),
         (3, "on_epoch_end"),
         (3, "on_train_batch_end"),
     ]
+    assert board.go("step_out")["step"] == 5
     board.break_on_line(path, 'print("hello"')
     assert board.go("continue")["step"] == 6
-    assert board.go("step_over")["text"] == "Stopped at step 7, as a whole step has run no line of yours"
+    assert board.go("step_over")["text"] == "Stopped at step 7, as the library has trained on without returning"
