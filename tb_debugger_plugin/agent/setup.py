@@ -18,17 +18,19 @@ class Setup:
         self.traces_ops = options.traces_ops  # The user wants every op watched as it runs, in place of a replay.
         # Nobody will ever look at a tensor, so only Health ever changes the demand.
         self.only_checks = not (has_server or options.save or is_observed)
+        self.is_in_block = False  # The program may go on without the debugger after a `tbdbg.check` block.
         self.spill = Spill(lambda: self.options.save)
         self._is_connected = is_connected
 
     @contextmanager
     def using(self, options: FaultOptions) -> Iterator[None]:
         """Put a `tbdbg.check` block's options in force."""
-        outer, self.options = self.options, options
+        outer = self.options, self.is_in_block
+        self.options, self.is_in_block = options, True
         try:
             yield
         finally:
-            self.options = outer
+            self.options, self.is_in_block = outer
 
     @property
     def can_pause(self) -> bool:

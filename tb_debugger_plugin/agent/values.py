@@ -169,3 +169,4 @@ class State:
     trained: bool = False  # A weight that is not frozen, of a model that gradients are recorded for.
     known_as: str = ""  # Earlier audits have it under this other name.
     has_gradient: bool | None = None  # Whether its `.grad` is set, in a framework whose weights have one.
+    began_finite: bool = False  # The adapter saw it made with no NaN, so one in it is no placeholder.

@@ -56,7 +56,7 @@ class NameMap(IdentityMap[str]):
         return owner is not None and self.get(owner()) == name
 
 
-def existing(kind: type) -> list[Any]:
+def existing(kind: type | tuple[type, ...]) -> list[Any]:
     """Return those that the program made before the debugger was attached."""
     objects = gc.get_objects()
     kinds = {each for each in set(map(type, objects)) if issubclass(each, kind)}

@@ -11,6 +11,7 @@ import keras
 from ...agent import contract
 from ...agent.contract import Agent, Batch, Gradient, KerasBackend, OptimizerCall
 from ...agent.values import State, Value
+from ...schema.catalog import TensorInfo
 from ...schema.origin import Examples
 from ..common.identity import existing, with_subclasses
 from ..common.layers import emit_labels
@@ -31,7 +32,7 @@ _SYMBOLIC = "tbdbg.watch({!r}) was given a KerasTensor, which has no value. Call
 class _Inside(threading.local):
     """Which of the hooked calls this thread is inside, since an optimizer or a loss may call another."""
 
-    apply = loss = False
+    apply = loss = total_loss = False
     gradients: Sequence[Gradient] = ()  # An optimizer has been handed these, and has not returned yet.
 
 
@@ -42,6 +43,7 @@ class KerasAdapter(
     contract.CountsUpdates,
     contract.JudgesSamples,
     contract.CompletesBatches,
+    contract.FindsModels,
 ):
     """The agent's adapter for Keras. It names the layers and the state, which the backend runs and checks."""
 
@@ -56,6 +58,8 @@ class KerasAdapter(
         patches.wrap(private.Operation, private.LAYER_CALL, self._call)
         patches.wrap(private.BaseOptimizer, "__init__", self._optimizer_made)
         patches.wrap(keras.losses.Loss, "__call__", self._call_loss)
+        for name in private.COMPUTE_LOSS if seeds else ():  # JAX's adapter reports the loss of a validation itself.
+            patches.wrap(keras.Model, name, self._compute_loss)
         for kind in with_subclasses(private.BaseOptimizer):
             for name, around in (("apply", self._apply), ("scale_loss", self._scale_loss)):
                 if name in vars(kind):
@@ -70,6 +74,11 @@ class KerasAdapter(
         # TensorFlow's adapter keeps the gradients for a fault itself. PyTorch's does so only for a breakpoint.
         if not (self._history or self._agent.demand.may_pause):
             yield from self._models.state_of_gradients(self._inside.gradients)
+
+    def unlisted_state(self) -> Iterator[State]:
+        if not self._seeds:  # On JAX, `state` has only what the steps returned, and nothing that was assigned since.
+            yield from self._models.state()
+        yield from self._models.unlisted_state()
 
     def state_before_step(self) -> Mapping[str, Value]:
         """Return what the backend remembers. PyTorch's adapter reports its copies of the buffers itself."""
@@ -148,6 +157,20 @@ class KerasAdapter(
             return backend.call_keras_loss(loss, partial(original, loss), args, kwargs)
         finally:
             self._inside.loss = False
+
+    def _compute_loss(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Report a validation batch's `loss`. A training step's is reported as it is differentiated."""
+        backend, is_inner = self._backend, self._inside.total_loss
+        self._inside.total_loss = True
+        try:
+            loss = original(*args, **kwargs)
+        finally:
+            self._inside.total_loss = is_inner
+        if backend.is_tapping() and not (is_inner or private.in_symbolic_scope() or backend.is_untouchable()):
+            with self._agent.error_boundary:
+                if backend.is_tensor(loss) and not backend.records_gradients():
+                    backend.emit(TensorInfo(backend.name_call("loss"), "loss", "loss", stack=backend.stack()), loss, ())
+        return loss
 
     def _call_op(self, run: Callable[[], Any], op: Any) -> Any:
         """Run one of `keras.ops` in a functional model. It is named while it runs, for the sake of an origin in it."""

@@ -23,6 +23,7 @@ from ..common.rebuilt_models import NamedModel, RebuiltModels
 from ..registry import value_of
 from . import private
 from .seeds import GLOBAL_SEED, seeds_in
+from .variables import KerasVariables, has_value
 
 _SEQUENTIAL = name_of(inspect.getfile(keras.Sequential))
 _REBUILT = "{} is a rebuilt model. Its layers go by the earlier one's names, so breakpoints carry on."
@@ -45,6 +46,7 @@ class Models:
         self._optimizers = NameMap()
         self._trained: IdentityMap[list[Any]] = IdentityMap()  # Each optimizer was first given these weights.
         self._models = 0
+        self._lives = KerasVariables(agent, patches, backend.is_untouchable)
         self.info_of = self._layers.get
         self.wired_at = self._wired_at.get
         self.known_name = self._weight_names.get
@@ -173,6 +175,9 @@ class Models:
             for name, slot in _slots(optimizer, prefix).items():
                 yield from self._item(name, "optimizer", slot, LayerInfo("", type(optimizer).__name__, ""), False)
 
+    def unlisted_state(self) -> Iterator[State]:
+        return self._lives.unlisted(self._weight_names.get)
+
     def variables(self) -> dict[str, Any]:
         """Return the backend's variable behind each item of `state`."""
         named = {name: weight for weight, name in self._weight_names.items()}
@@ -234,14 +239,15 @@ class Models:
             yield from self._item(self._name_weight(weight, info.name), _kind_of(weight, layer), weight, info, trained)
 
     def _item(self, name: str, kind: Kind, variable: Any, layer: LayerInfo, trained: bool) -> Iterator[State]:
-        if (raw := private.backend_variable(variable)) is None:
+        if not has_value(variable):
             return
-        shape = tuple(variable.shape)
+        raw, shape = private.backend_variable(variable), tuple(variable.shape)
         if (known := self._agent.listing.known(name)) is None or known.shape != shape:
             at = self._backend.device_of(raw)
             info = TensorInfo(name, kind, layer.type, variable.dtype, shape, (), layer.made_at, at, "kernel_out_last")
             self._agent.listing.declare(info)
-        yield State(name, kind, partial(value_of, raw), partial(self._backend.overwrite, raw), layer.name, trained)
+        state = State(name, kind, partial(value_of, raw), partial(self._backend.overwrite, raw), layer.name, trained)
+        yield state if kind == "optimizer" else self._lives.listed(variable, state)
 
     def gradients(self, optimizer: Any, grads: list[Any], weights: list[Any]) -> list[Gradient]:
         if self._optimizers.get(optimizer) is None:

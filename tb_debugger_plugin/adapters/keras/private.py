@@ -25,7 +25,9 @@ from ..common.names import require, require_in_code
 # The one method that every real forward pass goes through. Keras 3.12, the last for Python 3.10, has only `__call__`.
 LAYER_CALL = "_dispatch_call" if hasattr(Operation, "_dispatch_call") else "__call__"
 TAKE_STATE = "_get_jax_state"  # On JAX, `fit` takes the values out of the variables with this.
+COMPUTE_LOSS = ("_compute_loss", "compute_loss")  # The first calls the second, which a model may override.
 COMPUTE_ATTENTION = "_compute_attention"  # `MultiHeadAttention` hands this its projected queries and keys.
+AVERAGE = "average"  # The name of an optimizer's moving average of a weight ends so.
 _GLOBAL_SEEDS = "global_seed_generator"
 _LOGITS = "_keras_logits"
 _LOOPS = ("fit", "evaluate", "predict")
@@ -43,7 +45,9 @@ def check_names() -> None:
     """Raise AttributeError if Keras lacks a name that is used only later. It makes no layer and draws no seed."""
     require_in_code(getattr(Operation, LAYER_CALL), "call", "quantized_call")  # It is the one that picks the method.
     require_in_code(keras.Layer, "_layers", "_trainable_variables", "_non_trainable_variables", "_seed_generators")
-    require_in_code(Variable, "_value")
+    require_in_code(Variable, "_value", "_dtype")
+    require_in_code(BaseOptimizer, AVERAGE, "_variables")
+    require_in_code(keras.Metric, "_variables")
     require_in_code(Node, "operation")
     require_in_code(BaseOptimizer, "_iterations", "_learning_rate", "_trainable_variables")
     require_in_code(BaseOptimizer, "gradient_accumulation_steps", "loss_scale_factor")
@@ -52,6 +56,7 @@ def check_names() -> None:
     require_in_code(LossFunctionWrapper, "_fn_kwargs")
     require_in_code(keras.activations.softmax, _LOGITS)
     require_in_code(global_seed_generator, _GLOBAL_SEEDS)
+    require(keras.Model, *COMPUTE_LOSS)
     require(global_state, "get_global_attribute")
     require_in_code(ArrayDataAdapter, "_inputs")
     require_in_code(EpochIterator, "data_adapter")
@@ -76,6 +81,15 @@ def with_inner_layers(layer: Any) -> Iterator[Any]:
 
 def own_weights(layer: Any) -> list[Any]:
     return [*layer._trainable_variables, *layer._non_trainable_variables]
+
+
+def own_variables(owner: Any) -> list[Any]:
+    """Return a metric's or an optimizer's. One whose `__init__` has raised may still be alive, and has none."""
+    return list(vars(owner).get("_variables", ()))
+
+
+def is_made(variable: Any) -> bool:
+    return hasattr(variable, "_dtype") and hasattr(variable, "_value")
 
 
 def seed_states(layer: Any) -> list[Any]:

@@ -10,17 +10,19 @@ from ...agent import contract
 from ...agent.contract import Agent, Suspect
 from ...agent.demand import Demand
 from ...agent.faults.nonfinite import replays
+from ...agent.faults.nonfinite.origins import TracedOp
 from ...agent.values import State, Value
 from ..common.identity import existing
 from ..common.patches import Patches
+from ..common.variable_lives import audit_saves
 from . import private, values
 from .capture.gradients import Gradients
 from .capture.keras_backend import TensorFlowBackend
 from .capture.pass_tracker import PassTracker
 from .capture.variables import Variables
 from .graphs.annotations import TapPoint, annotations_of
+from .graphs.functions import is_seeded
 from .graphs.runner import Runner
-from .graphs.seeded_random import is_seeded
 from .recording.recorder import Recorder
 from .replay.datasets import DatasetSearch
 from .replay.failed_call import failed_step
@@ -37,6 +39,8 @@ class TensorFlowAdapter(
     contract.ReadsVariables,
     contract.Restorable,
     contract.RunsKeras,
+    contract.FindsModels,
+    contract.TracesState,
 ):
     """The agent's adapter for TensorFlow. Whatever it runs to explain a fault is unobserved."""
 
@@ -44,10 +48,12 @@ class TensorFlowAdapter(
         self._agent = agent
         recorder = self._recorder = Recorder(agent)
         journal = self._journal = recorder.journal
-        variables = self._variables = Variables(agent)
+        variables = self._variables = Variables(agent, patches)
         tracker = self._tracker = PassTracker(agent, self, journal, variables)
         self._passes = PassFinder(agent, recorder, variables)
-        self._origins = OriginFinder(agent, journal, variables, self._passes, DatasetSearch(agent, patches))
+        datasets = DatasetSearch(agent, patches)
+        self._origins = OriginFinder(agent, recorder, variables, tracker.writes, self._passes, datasets)
+        tracker.writes.trace = self._origins.trace_writes
         gradients = Gradients(agent, patches, recorder, variables, tracker)
         self._backend = TensorFlowBackend(agent, recorder, variables, tracker, gradients)
         runner = self._runner = Runner(agent, self, recorder, variables, tracker)
@@ -55,6 +61,8 @@ class TensorFlowAdapter(
         patches.wrap(private.AtomicFunction, "call_flat", runner.call_flat)
         patches.wrap(tf.distribute.Strategy, "run", self._run_replicas)
         patches.wrap(threading.Thread, private.THREAD_START, self._start_thread)
+        saves = (tf.train.Checkpoint, "save"), (tf.train.Checkpoint, "write"), (tf.train.CheckpointManager, "save")
+        audit_saves(agent, patches, tf.executing_eagerly, *saves, (tf.saved_model, "save"))
         patches.on_undo(recorder.close)
         _forget_unannotated_traces()
         recorder.turn(agent.demand.replayable)
@@ -85,9 +93,17 @@ class TensorFlowAdapter(
 
     def program_ended(self) -> None:
         self._tracker.review()
+        self._tracker.writes.check_weights()
 
     def state(self) -> Iterator[State]:
         return self._variables.state()
+
+    def unlisted_state(self) -> Iterator[State]:
+        return self._variables.unlisted_state()
+
+    def trace_state(self, item: State) -> TracedOp | None:
+        handle = value.handle() if isinstance(value := item.read(), values.VariableValue) else None
+        return None if handle is None else self._tracker.writes.origin_of(handle)
 
     def state_before_step(self) -> Mapping[str, Value]:
         return self._backend.values_before(dict(self._variables.listed()))
@@ -102,11 +118,7 @@ class TensorFlowAdapter(
         roll_back_step(self._journal, self._variables, self._passes.is_shared)
 
     def written_weights(self) -> Sequence[Suspect]:
-        if not (written := self._journal.written):
-            return ()
-        self._journal.forget_writes()
-        names = self._variables.handle_names
-        return [self._variables.suspect(each, None) for each in written.values() if names.get(each)]
+        return self._tracker.writes.take_weights() if self._journal.written else ()
 
     def first_nonfinite(self, suspects: Sequence[Suspect]) -> Suspect | None:
         for suspect in suspects:
@@ -158,6 +170,8 @@ class TensorFlowAdapter(
         if graph := private.tracing_graph():
             stack = values.inside_function(values.traced_stack())
             annotations_of(graph).add(TapPoint(request, graph.version, stack=stack))
+            if request == "step":
+                annotations_of(graph).end_step(graph.version, None)
         return graph is not None
 
 

@@ -47,6 +47,7 @@ from tensorflow.python.trackable import base
 from tensorflow.python.util import tf_stack
 
 from ...agent.sources import name_of
+from ...agent.stacks import is_users
 from ...schema.catalog import Line
 from ..common.names import require, require_in_code
 
@@ -60,6 +61,8 @@ gradient_registry: Any = ops._gradient_registry
 execution: Any = execute  # Graph ops reach the gradient tape through its `record_gradient`.
 
 ResourceVariable: Any = resource_variable_ops.ResourceVariable
+# The first is the class of a plain `tf.Variable`, and the second of one that is loaded, or made in a `tf.function`.
+VARIABLE_CLASSES: Any = ResourceVariable, resource_variable_ops.UninitializedVariable
 replica_threads: Any = mirrored_run
 MAP_STAGES: Any = map_op._MapDataset, map_op._ParallelMapDataset
 BATCH_STAGES: Any = batch_op._BatchDataset, batch_op._ParallelBatchDataset
@@ -82,7 +85,8 @@ atomic_of: Callable[[Any], Any] = operator.attrgetter("_inference_function")
 read_only_arguments: Callable[[Any], list[int]] = auto_control_deps_utils.get_read_only_resource_input_indices_graph
 
 XLA_ATTRIBUTE: str = attributes.XLA_COMPILE
-CALLERS_ATTRIBUTES = {attributes.INPUT_SHAPES, attributes.EAGER_RUNTIME_CONSTRUCTION_CONTEXT}  # A wrapper needs them.
+INPUT_SHAPES: str = attributes.INPUT_SHAPES
+CALLERS_ATTRIBUTES = {INPUT_SHAPES, attributes.EAGER_RUNTIME_CONSTRUCTION_CONTEXT}  # A wrapper needs them.
 COLOCATION, OUTPUT_SHAPES = "_class", "_output_shapes"  # These are attributes of a node.
 EAGER_CONSTANT = "_EagerConst"
 TAPE_SCOPE = "gradient_tape/"  # The name of each node that a tape adds begins so.
@@ -113,6 +117,7 @@ def check_names() -> None:
     require(AtomicFunction, "call_flat", "name", "graph", "children", "cached_definition", "function_type")
     require(atomic_function, "from_function_def", "InterpolateRuntimeError")
     require_in_code(AtomicFunction.call_flat, "flat_outputs", "_handle_data", "shape_inference")
+    require_in_code(AtomicFunction.call_flat, "_bound_context", "call_function")
     require_in_code(concrete_function.ConcreteFunction, "_inference_function")
     require(concrete_function.ConcreteFunction, "captured_inputs", "function_def")
     require_in_code(PolymorphicFunction, "_function_cache")
@@ -271,6 +276,25 @@ def variable_dtype(tensor: Any) -> int | None:
     return int(data.shape_and_type[0].dtype) if data is not None and len(data.shape_and_type) == 1 else None
 
 
+def is_scalar_variable(handle: Any) -> bool:
+    shape = handle._handle_data.shape_and_type[0].shape
+    return not (shape.dim or shape.unknown_rank)
+
+
+def is_made_by_keras() -> bool:
+    """Return whether the variable that is being made will be inside one of Keras's."""
+    frame: FrameType | None = sys._getframe()
+    while frame and not is_users(frame.f_code.co_filename):
+        if frame.f_globals.get("__name__", "").startswith("keras."):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def is_keras_loop(line: Line) -> bool:
+    return line.library and line.function in ("predict", "predict_on_batch", "evaluate", "test_on_batch")
+
+
 def plain_variable(value: Any) -> Any:
     """Make a variable that no distribution strategy mirrors, on the device where the value is."""
     # A worker of a cluster goes on calling its tensors' devices by the job that it had before it joined.
@@ -337,6 +361,24 @@ def call_as(function: Any, name: str, args: Sequence[Any], outputs: int) -> list
         error._message = _VARIANT_MARKS.sub("", error.message)  # The lines are looked up by the original names.
         with atomic_function.InterpolateRuntimeError(function):
             raise
+
+
+class _Redirection:
+    """The runtime as one function sees it, whose eager calls go to another."""
+
+    def __init__(self, name: str, keep_alive: object) -> None:
+        self._name, self._keep_alive = name, keep_alive
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(context.context(), name)
+
+    def call_function(self, _: bytes, args: list[Any], outputs: int) -> Any:
+        return context.context().call_function(self._name.encode(), args, outputs)
+
+
+def redirect(function: Any, name: str, keep_alive: object) -> None:
+    """Have the named function run in this one's place for good. Tracing and saving still see the original."""
+    function._bound_context = _Redirection(name, keep_alive)
 
 
 def copy_handle_data(function: Any, outputs: Any) -> None:

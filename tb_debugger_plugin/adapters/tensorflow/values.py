@@ -1,7 +1,10 @@
 """Reading and writing TensorFlow's tensors and variables, and reading its stack traces."""
 
 import math
+import weakref
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +20,7 @@ from ...tensors.summary import BLOCK, Summary, blocks
 from . import devices, private, reductions
 
 _DENSE_BYTES = 1024 * MIB  # A sparse tensor is shown as a dense one, unless that would be larger.
+_why_no_write = ContextVar("why_no_write", default="")
 
 
 class _EagerValue(Value):
@@ -97,6 +101,14 @@ class TensorValue(_EagerValue):
         return (flat[start : start + BLOCK] for start in range(0, flat.size, BLOCK))
 
 
+class VariableValue(TensorValue):
+    """What a variable held when it was read."""
+
+    def __init__(self, raw: Any, handle: Any) -> None:
+        super().__init__(raw)
+        self.handle = weakref.ref(handle)
+
+
 class SparseValue(_EagerValue):
     """The `Value` of a sparse tensor or gradient, which is made dense on the host only if numbers are wanted."""
 
@@ -152,6 +164,11 @@ def flaws_of(tensor: Any) -> Flaws:
     return tensor.flaws if isinstance(tensor, FreedTensor) else Flaws()
 
 
+def is_bad_output(tensor: Any) -> bool:
+    """Return whether it holds a NaN or +Inf. In a model's output, -Inf is a mask."""
+    return (flaws := flaws_of(tensor)).nan or flaws.pos_inf
+
+
 def numbers_of(tensor: Any) -> Value | None:
     """Return the value of a recorded tensor, or None if it is a handle or has been freed."""
     return TensorValue(tensor) if isinstance(tensor, private.EagerTensor) and has_numbers(tensor.dtype) else None
@@ -177,6 +194,8 @@ def value_of_tensor(tensor: Any) -> Value:
         if not value.shape or ((indices < 0) | (indices >= value.shape)).any():
             raise ValueError("sparse, with indices that are outside its shape")
         return value
+    if isinstance(tensor, private.VARIABLE_CLASSES):
+        return VariableValue(_eager(tensor), tensor.handle)
     return TensorValue(_eager(tensor))
 
 
@@ -231,7 +250,19 @@ def components_of(variable: Any) -> list[Any]:
     return list(variable.values) if isinstance(variable, tf.distribute.DistributedValues) else [variable]
 
 
+@contextmanager
+def refusing_writes(reason: str) -> Iterator[None]:
+    """Have `overwrite` refuse, at any stop that this thread makes meanwhile."""
+    token = _why_no_write.set(reason)
+    try:
+        yield
+    finally:
+        _why_no_write.reset(token)
+
+
 def overwrite(variable: Any, array: Array) -> None:
+    if reason := _why_no_write.get():
+        raise ValueError(reason)
     with private.unobserved():
         for component in components_of(variable):
             component.assign(array)

@@ -67,5 +67,5 @@ def test_a_detach_finishes_the_call_and_leaves_nothing_behind(warm):
     ]
     program = warm("tensorflow", PROGRAMS / "tensorflow" / "detaching.py", *cases)
     program.expects_debugger_to_fail = True
-    assert program.result() == [{case: [] for case in cases}, ["RealDiv", 1]]
+    assert program.result() == [{case: [] for case in cases}, [True, "RealDiv", 1]]
     assert program.stderr.count("debugger failed and has detached") == len(cases)

@@ -176,7 +176,12 @@ def test_a_healthy_run_raises_no_alarm_and_keeps_its_losses(checked, warm, case)
 
 @pytest.mark.parametrize(
     ("framework", "options"),
-    [("tensorflow", ""), ("tensorflow", "jit_compile"), ("tensorflow", "run_eagerly"), ("keras-torch", "")],
+    [
+        ("tensorflow", "steps_per_execution=3"),
+        ("tensorflow", "jit_compile"),
+        ("tensorflow", "run_eagerly"),
+        ("keras-torch", ""),
+    ],
 )
 def test_a_validation_loss_is_a_finding_with_a_count(only_finding, framework, options):
     program = PROGRAMS / "keras" / "nonfinite_validation.py"
@@ -231,10 +236,11 @@ def test_an_inf_that_enters_batch_norm_is_blamed_on_the_op_that_made_it(check):
     check("ahead_of_batch_norm", step=5, phase="forward", op="Log")
 
 
-@pytest.mark.parametrize("state", ["frozen", "trainable"])
-def test_a_nan_that_a_weight_came_with_names_the_weight_and_the_row(check, state):
+def test_a_nan_that_a_weight_came_with_names_the_weight_and_the_row(check, checked):
     cause = "words/embeddings already held 1 NaN among 320 elements, in row 43"
-    check("in_a_loaded_weight", state, step=5, phase="input", cause=cause)
+    check("in_a_loaded_weight", "frozen", step=5, phase="input", cause=cause)
+    audited = checked("tensorflow", STEPS, "in_a_loaded_weight", "trainable", status=3).report
+    assert audited["step"] == 1 and "words/embeddings already held" in audited["cause"] and "row 43" in audited["cause"]
 
 
 def test_divergence_is_named(check):

@@ -34,6 +34,26 @@ def test_steps_per_execution_is_counted_when_idle_and_taken_apart_when_asked(boa
     np.testing.assert_allclose(program.result()["weight"], weight, rtol=1e-3)
 
 
+def test_each_update_of_a_function_is_a_step_in_which_a_weight_can_be_set_and_validation_has_a_loss(board, debug):
+    program = debug("tensorflow", CASES, arguments=["two_steps_a_call_and_a_validation"])
+    board.next_stop()
+    board.break_at("hidden")
+    board.break_at("loss", action="log", message="loss")
+    inputs = []
+    for step in range(4):
+        stop = board.go("continue")
+        assert (stop["step"], stop["tensor"]) == (step, "net/hidden")
+        inputs += board.value("input").tolist()
+    board.assign("net/head/kernel", "", "0")
+    board.assign("net/head/bias", "", "4")
+    assert board.go("continue")["batch"] == 0
+    board.command("continue")
+    x, validation_loss = program.result()
+    assert inputs == x[:16]
+    logged = [float(each.split()[-1]) for each in board.log() if "loss" in each]
+    assert logged[3:] == pytest.approx([9, validation_loss], rel=1e-3)
+
+
 def test_a_subclassed_model_with_mixed_precision_and_an_embedding_shows_its_unscaled_loss(board, debug):
     debug("tensorflow", CASES, arguments=["subclassed_in_mixed_precision"])
     board.next_stop()
@@ -75,7 +95,8 @@ def test_seeded_random_ops_go_on_with_the_same_numbers_and_python_code_is_not_ru
     program = debug("tensorflow", CASES, flags=["--no-wait"], arguments=["seeded_draws"])
     board.next_stop()
     board.go("to_tensor", tensors=["hidden"])
-    board.command("continue")
+    board.go("continue")
+    board.command("detach")
     np.testing.assert_allclose(program.result(), plain.result(), rtol=1e-6)
 
 

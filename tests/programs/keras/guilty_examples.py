@@ -19,6 +19,14 @@ class Late(layers.Layer):
         return ops.log(ops.where(self.calls > 13, 77 - x[:, :1], 1.0))
 
 
+class Preparing(keras.Model):
+    """A model whose training step runs an op on the batch first."""
+
+    def train_step(self, *arguments):
+        *state, (x, y) = *arguments[:-1], arguments[-1][:2]
+        return super().train_step(*state, (ops.sqrt(76 - x), y))
+
+
 def two_inputs(pack):
     left = keras.Input((4,), name="left")
     right = keras.Input((4,), name="right")
@@ -43,6 +51,8 @@ bad_labels[29] = np.inf
 faults.catch("label", fit, clean, bad_labels, run_eagerly=True)
 late = keras.Sequential([keras.Input((4,)), Late(), layers.Dense(1)])
 faults.catch("late", fit, x, y, late, epochs=4, validation_data=(x[:0:-1] * 0, y[1:]))
+rows = keras.Input((4,))
+faults.catch("prepared", fit, x, y, Preparing(rows, layers.Dense(1)(rows)))
 faults.catch("shuffled", fit, x, y)
 faults.catch("passes", lambda: fit(x, y, optimizer=keras.optimizers.SGD(gradient_accumulation_steps=2), shuffle=False))
 print(json.dumps(faults))

@@ -1,4 +1,4 @@
-"""A fit whose validation loss divides by 0, on any backend: `nonfinite_validation.py [OPTION_TO_TURN_ON]`."""
+"""A fit whose validation loss divides by 0, on any backend: `nonfinite_validation.py [OPTION[=NUMBER]]`."""
 
 import sys
 
@@ -17,5 +17,6 @@ x = rng.normal(size=(80, 4)).astype("float32")
 y = rng.normal(size=(80, 1)).astype("float32")
 y[[60, 79]] = 0
 model = keras.Sequential([keras.Input((4,)), layers.Dense(8, "tanh"), layers.Dense(1)])
-model.compile("adam", relative, **dict.fromkeys(sys.argv[1:], True))
+options = (each.partition("=") for each in sys.argv[1:])
+model.compile("adam", relative, **{name: int(number) if number else True for name, _, number in options})
 model.fit(x, y, batch_size=8, epochs=2, validation_split=0.4, shuffle=False, verbose=0)

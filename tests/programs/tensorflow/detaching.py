@@ -105,7 +105,8 @@ def differences(case, plain={}):  # noqa: B006
     return [what for what, ours, theirs in pairs if ours != theirs] + leftovers()
 
 
-def a_second_block_checks_the_same_trace():
+def later_blocks_check_the_same_trace_and_draw_on():
+    tf.random.set_seed(0)
     weight, traces = tf.Variable(1.0), []
 
     @tf.function
@@ -116,14 +117,23 @@ def a_second_block_checks_the_same_trace():
         return tape.gradient(loss, weight)
 
     with tbdbg.check():
-        step(tf.ones(()))
-    left = leftovers()
+        draws = [step(tf.ones(()))]
+    draws.append(step(tf.ones(())))
+    with tbdbg.check():
+        draws.append(step(tf.ones(())))
+    tf.random.set_seed(0)
+    plain = tf.function(lambda: tf.random.uniform((), seed=1))
+    goes_on = [float(each) for each in draws] == [float(plain()) for _ in draws]
     try:
         with tbdbg.check():
             step(tf.zeros(()))
     except tbdbg.Fault as fault:
-        return [*left, fault.report["origin"]["op"], len(traces)]
+        return [goes_on, fault.report["origin"]["op"], len(traces)]
 
 
 if __name__ == "__main__":
-    print(json.dumps([{case: differences(case) for case in sys.argv[1:]}, a_second_block_checks_the_same_trace()]))
+    print(
+        json.dumps(
+            [{case: differences(case) for case in sys.argv[1:]}, later_blocks_check_the_same_trace_and_draw_on()]
+        )
+    )

@@ -28,13 +28,15 @@ def network():
 def sabotage(when):
     """Put a fault into the debugger's own part of the graph, in place of its sum."""
     calls = iter(range(100))
+    sizes = []
 
     def fails_in_third_call():
         if next(calls) == 2:
             raise MemoryError
-        return np.zeros(5, np.float32)
+        return np.zeros(sizes[-1], np.float32)
 
-    def total(numbers, checked, weights):
+    def total(numbers, checked, weights, others):
+        sizes.append(5 + len(others))
         definition = numbers._definition
         tensors = [*(each for _, each in checked), *weights]
         after = ["^" + reference.partition(":")[0] for reference, _ in tensors]

@@ -89,11 +89,27 @@ def seeded_draws():
         return tf.reduce_sum(model(noise)) + tf.cast(tf.random.uniform((), 0, 1000, tf.int32), tf.float32)
 
     results = []
-    for step in range(7):
-        if step == 3:
+    for step in range(9):
+        if step in (3, 6):
             tbdbg.breakpoint()
         results.append(float(draw()))
     print(json.dumps([len(traces), *results]))
+
+
+def two_steps_a_call_and_a_validation():
+    model, optimizer = network(), keras.optimizers.SGD(0.1)
+
+    @tf.function
+    def train(rows):
+        for batch in tf.split(rows, 2):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean((model(batch) - 1) ** 2)
+            optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
+
+    train(x[:8])
+    train(x[8:16])
+    model.compile(optimizer, "mse")
+    print(json.dumps([x.tolist(), model.evaluate(x, y, 24, verbose=0)]))
 
 
 def attaching_after_training(address):

@@ -91,6 +91,7 @@ class Gradients:
                 variables = enumerate(map(variable_of, tf.nest.flatten(sources)))
                 weights = {place: each for place, each in variables if each is not None}
             if weights:  # Else it is part of a loss, such as a gradient penalty.
+                self._variables.note_trained(weights.values())
                 self._note_losses(target)
         with self._recorder.contexts.in_phase("backward"):
             result = original(tape, target, sources, *args, **kwargs)
@@ -99,7 +100,7 @@ class Gradients:
         flat = tf.nest.flatten(result)
         if len(flat) == len(tf.nest.flatten(sources)):
             gradients = [Gradient("", weight, flat[place]) for place, weight in weights.items()]
-            if agent.has_optimizer:
+            if agent.has_optimizer and not (self._passes.writes.by_hand.is_leading and tf.executing_eagerly()):
                 with agent.error_boundary:
                     self._note_computed(gradients)
             else:
@@ -151,7 +152,10 @@ class Gradients:
         if not skip:
             with self._recorder.contexts.in_phase("optimizer"):
                 result = call.apply(edited)
-        if tf.executing_eagerly() and private.is_first_replica():
+        if (graph := private.tracing_graph()) and private.is_first_replica():
+            with agent.error_boundary:
+                annotations_of(graph).end_step(graph.version, call.optimizer)
+        elif tf.executing_eagerly() and private.is_first_replica():
             with agent.error_boundary:
                 if agent.demand.until_nan:
                     self._passes.check_weights([handle_of(each.weight) for each in call.gradients])
@@ -192,6 +196,7 @@ class Gradients:
         if not tf.executing_eagerly():
             return None
         if call:
+            self._passes.writes.by_hand.optimizer_applied(call.optimizer)
             agent.update_began(call.optimizer)
         if agent.demand.samples_health and private.is_first_replica():
             agent.health.updating(weights, {name: value_of_tensor(each) for name, each in given}, scale)

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from ....agent.containers import leaves
 from ....agent.contract import Agent, LayerInfo, ModelCall
 from ....agent.values import Value
 from ....schema.catalog import LABELS, TensorInfo
@@ -68,7 +69,24 @@ class TensorFlowBackend(Tensors, VariableHistory):
     def call_keras_layer(self, layer: Any, info: LayerInfo, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if self._recorder.journal.is_on and info.is_model and not self.nesting.depth and tf.executing_eagerly():
             run = partial(self._call_model, info.input_name, run)
-        return call_layer(self._agent, self, info, run, args, kwargs)
+        is_model_call = info.is_model and not self.nesting.depth
+        output = call_layer(self._agent, self, info, run, args, kwargs)
+        if is_model_call or self._passes.outputs.wanted:
+            with self._agent.error_boundary:
+                self._note_output(info, output, is_model_call)
+        return output
+
+    def _note_output(self, info: LayerInfo, output: Any, is_model_call: bool) -> None:
+        graph, outputs = private.tracing_graph(), self._passes.outputs
+        if not (graph or outputs.wanted):
+            return
+        tensors = [each for _, each in leaves(output, is_plain_tensor, "") if is_plain_tensor(each)]
+        if graph:
+            annotations_of(graph).add_outputs(tensors if is_model_call else ())
+        elif is_model_call:
+            outputs.returned(tensors)
+        elif tensors and not self.is_tapping():  # The origin of a bad output names its inputs.
+            self._recorder.name(tensors[0], TensorInfo(info.name, "activation", info.type))
 
     def _call_model(self, input_name: str, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Keep the model's arguments. Its call has been reported by now, so the moment is this batch's."""

@@ -7,16 +7,18 @@ from typing import Any
 from ....agent.contract import Agent, FrameworkAdapter, ModelCall, OptimizerCall, Suspect, Update
 from ....agent.faults.nonfinite.handled import Results
 from .. import private
+from ..graphs.functions import TESTS
 from ..optimizers import eager_numbers
 from ..recording.earlier_values import first_values
 from ..recording.journal import Journal
 from ..recording.records import Record, RecordedCall, RecordedOp
 from ..values import flaws_of
+from .outputs import Outputs
 from .variables import Variables
+from .writes import Writes
 
 _MOST_LOSSES = 4096
 _NOT_COMPUTED = (private.EAGER_CONSTANT, "Const", "Identity", "ReadVariableOp", "OptionalGetValue")
-_TESTS = ("IsNan", "IsInf", "IsFinite")
 
 
 class PassTracker:
@@ -24,6 +26,8 @@ class PassTracker:
 
     def __init__(self, agent: Agent, adapter: FrameworkAdapter, journal: Journal, variables: Variables) -> None:
         self._agent, self._adapter, self._journal, self._variables = agent, adapter, journal, variables
+        self.writes = Writes(agent, adapter, journal, variables)
+        self.outputs = Outputs(agent, adapter, journal)
         self._losses: list[Any] = []  # Unlike the journal's, they outlast the records of their pass.
         self._earlier_losses = 0  # This many of them belong to earlier batches.
         self._has_differentiated = False  # A loss has been differentiated since the latest model call.
@@ -34,19 +38,23 @@ class PassTracker:
         self._earlier_losses = len(self._losses)
         self._agent.model_called(call)
         self._journal.begin_pass(is_evaluation=self._agent.moment.batch is not None)
+        self.outputs.model_called(call)
 
     def review(self) -> None:
         """Report a NaN that the ops since the latest model call have made, if no update has followed it."""
         records = self._journal.unreviewed()
         self._journal.mark_reviewed()
         is_unused = len(records) > 1 if self._journal.has_step_ended else not self._has_differentiated
+        is_unused &= not self.outputs.review(records)
         if is_unused and self._agent.demand.until_nan and (found := _unused_scalar(records)):
             suspect = Suspect("value", "a value that no update used", found[0])
             self._agent.faults.nonfinite_seen(self._adapter, suspect, found[1])
+        self.writes.review()
 
     def loss_differentiated(self, loss: Any) -> None:
         self._agent.faults.loss_computed(self._adapter, loss)
         self._has_differentiated = True
+        self.writes.by_hand.differentiated()
         if self._agent.demand.until_nan:
             self._journal.add_loss(loss)
             self._losses = [*self._losses[-_MOST_LOSSES:], loss]
@@ -119,7 +127,7 @@ def _tested(records: Sequence[Record]) -> tuple[Any, Hashable] | None:
     ops = [each for each in records if isinstance(each, RecordedOp)]
     answers = [each for each in ops if each.type in ("Any", "All") and isinstance(each.outputs[0], private.EagerTensor)]
     reduced = {id(each.inputs[0]) for each in answers if not private.rank_of(each.outputs[0])}
-    tests = (each for each in ops if each.type in _TESTS and id(each.outputs[0]) in reduced)
+    tests = (each for each in ops if each.type in TESTS and id(each.outputs[0]) in reduced)
     return next(((each.inputs[0], each.where) for each in tests if flaws_of(each.inputs[0])), None)
 
 

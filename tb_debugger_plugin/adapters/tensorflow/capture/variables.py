@@ -1,26 +1,29 @@
 """Naming TensorFlow's variables, and listing the plain ones that no Keras layer owns."""
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
 from ....agent.contract import Agent, Suspect
-from ....agent.values import State
+from ....agent.values import State, Value
 from ....schema.catalog import Kind, TensorInfo
 from ...common.identity import IdentityMap, NameMap, existing, free_name
+from ...common.patches import Patches
+from ...common.variable_lives import VariableLives
 from .. import private
 from ..recording.earlier_values import EarlierValue
 from ..restoring import variables_of
-from ..values import components_of, has_numbers, overwrite, value_of_tensor
+from ..values import components_of, has_numbers, overwrite, value_of_tensor, variable_of
 from .tensors import described
 
 
 class Variables:
     """Each variable's name, both by the variable and by its handle, which is all that a graph has."""
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Agent, patches: Patches) -> None:
         self.handle_names: IdentityMap[str] = IdentityMap()
         self._agent = agent
         self.names = NameMap()
@@ -28,6 +31,40 @@ class Variables:
         self._beside: IdentityMap[str] = IdentityMap()  # No gradient was taken for these, but their module has some.
         self._modules: IdentityMap[bool] = IdentityMap()
         self._has_new = False
+        self._trained: IdentityMap[bool] = IdentityMap()  # Variables that a gradient was taken for, and their handles.
+        self.is_trained = self._trained.get
+        self._lives = VariableLives(agent, patches, _value_if_any, *private.VARIABLE_CLASSES)
+        for kind in private.VARIABLE_CLASSES:
+            patches.wrap(kind, "__init__", self._made)
+        earlier = existing((*private.VARIABLE_CLASSES, getattr(sys.modules.get("keras"), "Variable", tf.Variable)))
+        wrappers = (each for each in earlier if not isinstance(each, tf.Variable) and private.of_keras().is_made(each))
+        of_keras = {id(part) for each in wrappers for part in components_of(variable_of(each))}
+        for each in earlier:
+            if isinstance(each, private.VARIABLE_CLASSES) and id(each) not in of_keras:
+                self._meet(each)
+
+    def _made(self, original: Callable[..., None], variable: Any, *args: Any, **kwargs: Any) -> None:
+        original(variable, *args, **kwargs)
+        with self._agent.error_boundary:
+            if not (private.is_unobserved() or private.is_made_by_keras()):
+                self._meet(variable)
+
+    def _meet(self, variable: Any) -> None:
+        if isinstance(handle := getattr(variable, "handle", None), private.EagerTensor) and variable.dtype.is_floating:
+            name = variable.name.removesuffix(":0")
+            self.handle_names[handle] = self._lives.add(variable, name, variable.trainable)
+
+    def note_trained(self, variables: Iterable[Any]) -> None:
+        for variable in variables:
+            if id(variable) not in self._trained.entries:
+                with private.unobserved():
+                    for each in (variable, *(part.handle for part in components_of(variable))):
+                        self._trained[each] = True
+
+    def is_watched(self, handle: Any) -> bool:
+        """Return whether a write to it is looked at. A scalar that has no name is a metric's total."""
+        is_float = (dtype := private.variable_dtype(handle)) is not None and tf.as_dtype(dtype).is_floating
+        return is_float and bool(self.handle_names.get(handle) or not private.is_scalar_variable(handle))
 
     def name(self, variable: Any, name: str) -> None:
         if self.names.get(variable) != name:
@@ -84,7 +121,18 @@ class Variables:
             read, write = partial(value_of_tensor, variable), partial(overwrite, variable)
             is_plain = bool(self._plain.get(variable))
             kind = "weight" if is_plain else _kind_of(variable)
-            yield State(name, kind, read, write, name, is_plain and variable.trainable)
+            yield self._lives.listed(variable, State(name, kind, read, write, name, is_plain and variable.trainable))
+
+    def unlisted_state(self) -> Iterator[State]:
+        listed = {id(part) for _, each in self.listed() for part in components_of(each)}
+        return self._lives.unlisted(lambda variable: id(variable) in listed)
+
+
+def _value_if_any(variable: Any) -> Value | None:
+    try:
+        return value_of_tensor(variable)
+    except ValueError:  # It is not initialized yet.
+        return None
 
 
 def _kind_of(variable: Any) -> Kind:

@@ -5,13 +5,15 @@ a later attachment need not trace the function again.
 """
 
 import bisect
+import re
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import tensorflow as tf
+from msgspec import structs
 
 from ....agent.call_names import CallNames
 from ....agent.contract import Nesting
@@ -23,6 +25,7 @@ from ...common.op_graph import OpGraph
 from .. import private
 
 _MOST_OPS = 5_000
+_REPEATED = re.compile(r"^(.*)@(\d+)")
 
 
 class OpContext(NamedTuple):
@@ -85,6 +88,15 @@ class TapPoint:
         return self.role in ("update", "gradients") or self.is_loss
 
 
+class StepEnd(NamedTuple):
+    """A place in a graph at which a step has ended."""
+
+    position: int
+    points: int  # So many come ahead of it.
+    calls: Mapping[str, int]
+    leader: int | None  # The id of the optimizer whose updates end the steps.
+
+
 class Annotations:
     """The tap points of one graph, and the contexts of its ops."""
 
@@ -92,6 +104,11 @@ class Annotations:
         self.points: list[TapPoint] = []
         self.infos: dict[str, list[TensorInfo]] = {}  # By the graph's name for the tensor.
         self.calls = CallNames()
+        self.step_ends: list[StepEnd] = []  # Only those that another step follows.
+        # The stand-ins for the seeded ops of each compiled form. Their counts go on from one attachment to the next.
+        self.seeded_ops: dict[bytes, Mapping[tuple[str, ...], Callable[..., Any]]] = {}
+        self._last_end: StepEnd | None = None
+        self.outputs: list[str] = []  # The graph's names for the floating-point outputs of its models.
         self._losses: list[weakref.ref[Any]] = []
         self._contexts: list[tuple[int, OpContext]] = [(-1, PLAIN)]  # Each holds for the ops after its position.
 
@@ -99,6 +116,39 @@ class Annotations:
         self.points.append(point)
         if point.role == "tensor" and not (symbol := point.symbols[0]).derive:
             self.infos.setdefault(symbol.tensors[0].name, []).append(symbol.info)
+
+    def end_step(self, position: int, optimizer: object | None) -> None:
+        """Note the end of an update or, without an optimizer, a `tbdbg.step`."""
+        last, own = self._last_end, None if optimizer is None else id(optimizer)
+        leader = last.leader if last else own
+        if last and own == leader:
+            if any(point.role in ("computed", "gradients") for point in self.points[last.points :]):
+                self.step_ends.append(last)
+                self._count_calls_from(last)
+        elif own not in (None, leader):
+            return
+        self._last_end = StepEnd(position, len(self.points), dict(self.calls.counts), leader)
+
+    def _count_calls_from(self, end: StepEnd) -> None:
+        """Rename the tensors since, whose calls were taken for further ones of the step before."""
+
+        def renumbered(match: re.Match[str]) -> str:
+            count = int(match[2]) - end.calls.get(match[1], 0)
+            return match[1] if count <= 1 else f"{match[1]}@{count}"
+
+        def renamed(name: str) -> str:
+            return _REPEATED.sub(renumbered, name)
+
+        infos = {}
+        for symbol in (each for point in self.points[end.points :] for each in point.symbols):
+            old, symbol.name = symbol.info, renamed(symbol.name)
+            links = {"inputs": tuple(map(renamed, old.inputs)), "same_as": renamed(old.same_as)}
+            symbol.info = infos[id(old)] = structs.replace(old, name=symbol.name, **links)
+        self.infos = {key: [infos.get(id(each), each) for each in known] for key, known in self.infos.items()}
+        self.calls.counts = {layer: count - end.calls.get(layer, 0) for layer, count in self.calls.counts.items()}
+
+    def add_outputs(self, tensors: Iterable[Any]) -> None:
+        self.outputs += [each.name for each in tensors if tf.is_symbolic_tensor(each) and each.dtype.is_floating]
 
     def add_loss(self, loss: Any) -> None:
         self._losses.append(weakref.ref(loss))

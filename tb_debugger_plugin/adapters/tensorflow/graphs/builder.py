@@ -11,12 +11,15 @@ from ....agent.console import warn
 from ....agent.contract import Agent, MarkedLines
 from ....schema.catalog import BEFORE_UPDATE
 from ....tensors.limits import MIB
-from ...common.identity import IdentityMap
+from .. import private
+from ..capture.variables import Variables
+from ..values import components_of, variable_of
 from .functions import Function, is_unrepeatable
-from .seeded_random import is_seeded, stand_ins_for_seeded_ops
+from .interpreter import Scope
+from .seeded_random import stand_ins_for_seeded_ops
 from .taps import TapHandler
-from .variants import Export, VariantSpec
-from .wrapper import Wrapper
+from .variants import Export, Rewrite, VariantSpec
+from .wrapper import Checks, Wrapper
 
 LEFT_XLA = "XLA is off while a breakpoint or a condition is set. Rounding and random draws may differ."
 _OTHER_NUMBERS = "This function's seeded random ops draw other numbers than they would have without the debugger."
@@ -51,8 +54,18 @@ _BATCH_KINDS = ("input", "labels")  # A checked call returns these too, for a st
 class Builder:
     """The chooser of each call's variant. It builds one the first time, and keeps it with its function."""
 
-    def __init__(self, agent: Agent, taps: TapHandler, handle_names: IdentityMap[str]) -> None:
-        self._agent, self._taps, self._handle_names = agent, taps, handle_names
+    def __init__(self, agent: Agent, taps: TapHandler, variables: Variables) -> None:
+        self._agent, self._taps, self._variables = agent, taps, variables
+        self._has_new_stand_ins = False
+
+    def hand_over_draws(self, function: Function) -> None:
+        """Have the program's own calls draw from the stand-ins too, since the counts in its kernels are now behind."""
+        if self._has_new_stand_ins:
+            self._has_new_stand_ins = False
+            inners = ((path, inner.seeded_ops or {}) for inner, path in function.walk())
+            ops = {(*path, *key): op for path, own in inners for key, op in own.items()}
+            variant = Rewrite(function, VariantSpec(lambda _: (), seeded_ops=ops), None, Scope()).run()
+            private.redirect(function.atomic, variant.name, variant.keep_alive)
 
     def choose(self, function: Function, args: list[Any]) -> Wrapper | None:
         """Return the variant for this call, or None if the function's own trace is to run."""
@@ -92,9 +105,8 @@ class Builder:
         """Return False if a new variant would compile again, restart a seeded sequence or differ between workers."""
         if function.runs < _RUNS_BEFORE_SAMPLING or self._agent.job:
             return False
-        inner = [each for each, _ in function.walk()]
-        has_own_draws = function.seeded_ops is None and any(is_seeded(node) for each in inner for node in each.nodes)
-        return not (has_own_draws or any(each.is_xla for each in inner))
+        has_own_draws = function.seeded_ops is None and function.has_seeded_ops
+        return not (has_own_draws or any(each.is_xla for each, _ in function.walk()))
 
     def _kinds_wanted(self, samples: bool) -> frozenset[str]:
         agent = self._agent
@@ -105,23 +117,28 @@ class Builder:
 
     def _build(self, function: Function, request: _Request, args: list[Any]) -> Wrapper:
         agent = self._agent
-        if function.seeded_ops is None and not agent.setup.only_checks:  # Then one variant serves throughout.
-            ops, is_exact = stand_ins_for_seeded_ops(function)
+        # Under `tb-debugger check` one variant serves throughout, and so counts its draws itself.
+        if function.seeded_ops is None and (agent.setup.is_in_block or not agent.setup.only_checks):
+            ops, is_exact = stand_ins_for_seeded_ops(function.whole)
             function.replace_seeded_ops(ops)
+            self._has_new_stand_ins |= bool(ops)
             if not is_exact:
                 agent.listing.notice("seeded ops", _OTHER_NUMBERS)
 
         kinds = request.returns.union(_BATCH_KINDS if request.checks and not agent.setup.only_checks else ())
         cut = {"activation", "op", "watch"} | ({"input"} if agent.setup.only_checks else set())
 
+        checks = self._checks_of(function, args) if request.checks else None
+
         def exports(inner: Function) -> Iterator[Export]:
             for point in inner.points:
-                if any(symbol.info.kind in kinds for symbol in point.symbols) or (request.checks and point.is_checked):
+                is_checked = point.is_checked or bool(checks and checks.is_by_hand and point.role == "computed")
+                if any(symbol.info.kind in kinds for symbol in point.symbols) or (request.checks and is_checked):
                     for symbol in point.symbols:
                         for tensor in symbol.tensors:
                             rows = _rows_to_sample(tensor) if request.first_rows and symbol.info.kind in cut else 0
                             key = (inner.references[tensor.name],)
-                            yield Export(key, tensor.dtype, point, symbol.name, point.is_checked, point.is_loss, rows)
+                            yield Export(key, tensor.dtype, point, symbol.name, is_checked, point.is_loss, rows)
             if request.checks:
                 # A replay takes random draws, batches and the results of collective ops as they were.
                 given = (each for node in filter(is_unrepeatable, inner.nodes) for each in inner.outputs(node))
@@ -132,15 +149,27 @@ class Builder:
 
         tap = self._taps.host_function if request.taps else None
         spec = VariantSpec(exports, tap, request.waits_at, request.lines, function.seeded_ops or {})
-        trained = {name for point in function.all_points for name in point.weights}
-        weights = [place for place, each in enumerate(args) if self._handle_names.get(each) in trained]
-        wrapper = Wrapper(function, spec, args, weights if request.checks else None, is_asked=any(request))
+        wrapper = Wrapper(function, spec, args, checks, is_asked=any(request))
         if request.returns and not request.first_rows:
             self._taps.note_unseen(function, wrapper.variant, request.returns)
         if wrapper.bytes_to_host:
             text = _COPIED_TO_HOST.format(wrapper.bytes_to_host / MIB)
             warn(text) if agent.setup.only_checks else agent.listing.notice("copied to host", text)
         return wrapper
+
+    def _checks_of(self, function: Function, args: list[Any]) -> Checks:
+        variables = self._variables
+        names = {name for point in function.all_points for name in point.weights}
+        weights = [place for place, each in enumerate(args) if variables.handle_names.get(each) in names]
+        written = [place for place in function.written_arguments if variables.is_watched(args[place])]
+        by_hand = [place for place in written if variables.is_trained(args[place])]
+        if is_by_hand := bool(by_hand) and "computed" in function.roles and not function.updates:
+            weights = by_hand
+        slots = (variable_of(each) for optimizer in function.optimizers() for each in optimizer.variables)
+        left_out = {id(part.handle) for each in slots for part in components_of(each)} | {
+            id(args[at]) for at in weights
+        }
+        return Checks(weights, [place for place in written if id(args[place]) not in left_out], is_by_hand)
 
 
 def _rows_to_sample(tensor: Any) -> int:

@@ -19,6 +19,9 @@ BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
 _CALLING = CALLS + LOOPS + BRANCHES
 VARIABLE_WRITES = ("Assign", "ResourceApply", "ResourceSparseApply", "ResourceScatter")
 READ_NO_NUMBERS = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
+TESTS = ("IsNan", "IsInf", "IsFinite")
+# An op that begins so turns numbers into a choice, in which a NaN no longer shows.
+DECISIONS = ("ArgM", "Multinomial", "StatelessMultinomial", "TopK", "InTopK", "Greater", "Less", "SearchSorted")
 ACTIVATIONS = {"Relu": "relu", "Tanh": "tanh", "Sigmoid": "sigmoid"}
 _ATTRIBUTE = "_tb_debugger_functions"
 _MOST_VARIANTS = 8
@@ -49,12 +52,12 @@ def forget_functions() -> None:
 class Function:
     """A compiled function. Its definition is the truth, as its graph may have grown since, to serve a gradient."""
 
-    def __init__(self, atomic: Any) -> None:
+    def __init__(self, atomic: Any, definition: Any = None) -> None:
         self.atomic = atomic
         self.graph = atomic.graph
         self.annotations = annotations_of(atomic.graph)
-        self.name: str = atomic.name.decode()
-        self.definition = atomic.cached_definition
+        self.definition = atomic.cached_definition if definition is None else definition
+        self.name: str = self.definition.signature.name
         self.input_count = len(self.definition.signature.input_arg)
         self.output_count = len(self.definition.signature.output_arg)
         self.is_xla = private.XLA_ATTRIBUTE in self.definition.attr and self.definition.attr[private.XLA_ATTRIBUTE].b
@@ -68,6 +71,8 @@ class Function:
         self.roles = frozenset(point.role for point in self.all_points)
         self.has_backward_pass = not self.roles.isdisjoint(("computed", "gradients"))
         self.differentiates = self.has_backward_pass or "update" in self.roles
+        self.has_loss: bool = bool(self.annotations.losses) or any(callee.has_loss for _, callee in self._calls)
+        self.has_outputs: bool = bool(self.annotations.outputs) or any(each.has_outputs for _, each in self._calls)
         self.updates = [point for point in self.all_points if point.role == "update" and point.is_first_replica]
         self.first_model = next((point.model for point in self.all_points if point.role == "model"), self.name)
         self.symbols = [symbol for point in self.all_points if point.role != "activation" for symbol in point.symbols]
@@ -76,19 +81,33 @@ class Function:
         self.derived_names = frozenset(symbol.name for symbol in self.symbols if symbol.derive)
 
         self.runs = 0
-        self.seeded_ops: Mapping[Key, Callable[..., Any]] | None = None  # The stand-ins, once it has them.
         # These refer to its graph, so anywhere else they would keep its model alive.
         self._line_points: dict[MarkedLines, list[TapPoint]] = {}
         self._variants: dict[Hashable, Any] = {}
+        self.parts: list[Any] | None = None  # One for each of its steps, once it has been split.
 
-    def count_run(self) -> None:
-        self.runs += 1
+    @property
+    def whole(self) -> "Function":
+        """The program's own function, of which this may be only a part."""
+        return self
+
+    @property
+    def annotated(self) -> list[TapPoint]:
+        return self.annotations.points
+
+    @property
+    def seeded_ops(self) -> Mapping[Key, Callable[..., Any]] | None:
+        """The stand-ins, once it has them."""
+        return self.annotations.seeded_ops.get(self.atomic.name)
+
+    def count_runs(self, count: int = 1) -> None:
+        self.runs += count
 
     def replace_seeded_ops(self, stand_ins: Mapping[Key, Callable[..., Any]]) -> None:
-        self.seeded_ops = stand_ins
+        self.annotations.seeded_ops[self.atomic.name] = stand_ins
 
     def drop_variants(self) -> None:
-        self._variants = {}
+        self._variants, self.parts = {}, None
 
     def variant(self, request: Hashable, build: Callable[[], Any]) -> Any:
         """Return the kept variant for the request, or a new one, for which the one used longest ago makes way."""
@@ -170,8 +189,7 @@ class Function:
     @cached_property
     def points(self) -> list[TapPoint]:
         """Its own tap points, in order."""
-        annotated = self.annotations.points
-        points = [point for point in annotated if all(each.name in self.references for each in point.tensors)]
+        points = [point for point in self.annotated if all(each.name in self.references for each in point.tensors)]
         for node in self.nodes if points else ():
             if node.op in ACTIVATIONS:
                 op = self.op(node.name)
@@ -190,11 +208,31 @@ class Function:
         return found
 
     @cached_property
+    def model_outputs(self) -> dict[str, Any]:
+        """The dtype of each floating-point output of the models that it calls itself, by the tensor's reference."""
+        names = filter(self.references.__contains__, self.annotations.outputs)
+        return {self.references[name]: self.graph.get_tensor_by_name(name).dtype for name in names}
+
+    @cached_property
+    def written_arguments(self) -> list[int]:
+        """The positions of the variables that it has an op to write."""
+        written = {node.input[0] for node in self.definition.node_def if node.op.startswith(VARIABLE_WRITES)}
+        for node, callee in self._calls:
+            inputs = [each for each in node.input if not each.startswith("^")]
+            # Whatever else the node takes comes first, and the function's captures last.
+            written.update(inputs[place - callee.input_count] for place in callee.written_arguments)
+        return [place for place, each in enumerate(self.definition.signature.input_arg) if each.name in written]
+
+    @cached_property
     def given_arguments(self) -> list[int]:
         """The positions of the arguments that its caller passes. It has captured the others."""
         captured = set(map(id, self.graph.internal_captures + self.graph.deferred_internal_captures))
         inputs = self.graph.inputs[: self.input_count]
         return [place for place, each in enumerate(inputs) if id(each) not in captured]
+
+    @cached_property
+    def has_seeded_ops(self) -> bool:
+        return any(is_seeded(node) for inner, _ in self.walk() for node in inner.definition.node_def)
 
     @cached_property
     def always_breaks(self) -> bool:
@@ -213,11 +251,21 @@ class Function:
 
     @cached_property
     def holds_many_steps(self) -> bool:
-        """Whether it only drives steps, as with `steps_per_execution`, and so can be taken apart between them."""
-        driving = [node for node, callee in self._calls if not callee.roles.isdisjoint(("update", "step"))]
+        return self.drives_steps or bool(self.annotations.step_ends)
+
+    @cached_property
+    def drives_steps(self) -> bool:
+        """Whether it only drives steps or validation batches, as with `steps_per_execution`."""
+        has_own_pass = any(point.role in ("model", "computed", "gradients", "update") for point in self.points)
+        evaluates = not (self.points or self.differentiates or self.is_xla)
+        driving = [
+            node
+            for node, callee in self._calls
+            if callee.roles & {"update", "step"} or (evaluates and callee.has_loss and "model" in callee.roles)
+        ]
         if any(node.op in LOOPS or any(each.holds_many_steps for each in self.callees(node)) for node in driving):
             return True
-        if any(point.role in ("model", "computed", "gradients", "update") for point in self.points):
+        if has_own_pass:
             return False
         whole_steps = [node for node in driving if any("model" in each.roles for each in self.callees(node))]
         return len(whole_steps) > 1 or any(node.op in BRANCHES for node in whole_steps)
@@ -242,6 +290,10 @@ def is_variable_op(kind: str) -> bool:
 
 def is_random(node: Any) -> bool:
     return "seed2" in node.attr and "Dataset" not in node.op
+
+
+def is_seeded(node: Any) -> bool:
+    return is_random(node) and bool(node.attr["seed"].i or node.attr["seed2"].i)
 
 
 def has_effect(node: Any) -> bool:

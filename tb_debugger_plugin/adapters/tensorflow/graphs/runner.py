@@ -1,5 +1,6 @@
 """Taking each call of a compiled function, and running a variant in its place while something is asked for."""
 
+import math
 import os
 import weakref
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from ..capture.pass_tracker import PassTracker
 from ..capture.variables import Variables
 from ..capture.workers import Workers
 from ..health import GraphHealth
+from ..recording.earlier_values import EarlierValue
 from ..recording.recorder import Recorder
 from ..recording.records import RecordedCall
 from ..rollback import CallRollback
@@ -22,8 +24,10 @@ from .builder import LEFT_XLA, Builder
 from .functions import Function, forget_functions, function_of
 from .interpreter import Interpreter, Scope
 from .recovery import finish_call, taking_apart
+from .splitting import parts_of, run_parts
 from .step_numbers import read_numbers
 from .taps import TapHandler
+from .variants import OUTPUTS_ARE_FINE
 from .wrapper import Wrapper
 
 
@@ -38,7 +42,7 @@ class Runner(Interpreter):
         self._journal = recorder.journal
         self.workers = Workers(agent)
         self._taps = TapHandler(agent)
-        self._builder = Builder(agent, self._taps, variables.handle_names)
+        self._builder = Builder(agent, self._taps, variables)
         self._health = GraphHealth(agent)
         self._bad_calls = 0  # So many calls have not been finite.
         self._process = os.getpid()
@@ -66,6 +70,9 @@ class Runner(Interpreter):
                 private.copy_handle_data(atomic, outputs)
             return outputs
         finally:
+            if function:
+                with agent.error_boundary:
+                    self._builder.hand_over_draws(function)
             if self._is_closed:  # The debugger has detached in this call, and has had to finish it.
                 self.close()
                 self._recorder.close()
@@ -75,17 +82,18 @@ class Runner(Interpreter):
 
     def _run(self, function: Function, args: list[Any], untouched: Callable[[], Any]) -> Any:
         """Run the call. `untouched` runs the function's own trace."""
-        if not (function.roles or self._has_lines(function)):
+        if not (function.roles or self._has_lines(function) or self._is_writer(function, args)):
             outputs = self._run_untouched(function, args, untouched)
             if self._journal.is_on:
                 with self._agent.error_boundary:
                     self._recorder.record_call(function, args, outputs)
+                    self._end(function, args)
             return outputs
         wrapper = None
         holds_many_steps = False
         with self._agent.error_boundary:
             self._taps.declare(function)
-            if not (holds_many_steps := function.holds_many_steps):
+            if not (holds_many_steps := _can_be_taken_apart(function)):
                 self._begin(function)
                 wrapper = self._builder.choose(function, args)
         if holds_many_steps:
@@ -95,8 +103,16 @@ class Runner(Interpreter):
         else:
             outputs = self._run_untouched(function, args, untouched)
         with self._agent.error_boundary:
-            self._end(function)
+            self._end(function, args)
         return outputs
+
+    def _is_writer(self, function: Function, args: list[Any]) -> bool:
+        """Return whether it is checked for its writes alone. One that runs only once may initialize its variables."""
+        if function.runs and function.written_arguments and self._journal.has_trained and self._agent.demand.until_nan:
+            with self._agent.error_boundary:
+                is_watched = any(self._variables.is_watched(args[place]) for place in function.written_arguments)
+                return is_watched and not function.has_seeded_ops
+        return False
 
     def _has_lines(self, function: Function) -> bool:
         with self._agent.error_boundary:
@@ -121,7 +137,12 @@ class Runner(Interpreter):
     def _run_many(self, function: Function, args: list[Any], untouched: Callable[[], Any]) -> Any:
         agent, demand = self._agent, self._agent.demand
         is_asked = demand.replayable or demand.may_pause or demand.has_views or self._has_lines(function)
-        if is_asked or "step" in function.roles:
+        if is_asked or "step" in function.roles or ("breakpoint" in function.roles and agent.setup.can_pause):
+            if not function.drives_steps:
+                try:
+                    return run_parts(function.parts or (), args, partial(self.call, scope=Scope()))
+                finally:
+                    function.count_runs()
             step_through = partial(super().call, function, args, Scope())
             before = self._bad_calls
             with private.unrecorded():
@@ -130,13 +151,17 @@ class Runner(Interpreter):
                 agent.listing.notice("xla", LEFT_XLA)
                 # Running it again would apply any bad update that has been skipped in it.
                 return taking_apart(agent, function, args, step_through, untouched, lambda: self._bad_calls == before)
+        if not function.updates:
+            return untouched()
         optimizer = function.updates[0].optimizer() if function.updates[0].optimizer else None
         before = 0
         with agent.error_boundary:
             before = _iterations(optimizer)
         outputs = untouched()
         with agent.error_boundary:
-            agent.updates_ran(optimizer, _iterations(optimizer) - before)
+            agent.updates_ran(optimizer, steps := _iterations(optimizer) - before)
+            for inner in {each for each, _ in function.walk() if each.updates and not each.drives_steps}:
+                inner.count_runs(steps // (len(inner.annotations.step_ends) + 1))
         return outputs
 
     def _begin(self, function: Function) -> None:
@@ -149,16 +174,21 @@ class Runner(Interpreter):
         if function.has_backward_pass:
             agent.backward_began()
         if optimizers := function.optimizers():
+            self._passes.writes.by_hand.optimizer_applied(optimizers[0])
             agent.update_began(optimizers[0])
         if agent.demand.samples_health:
             self._health.function_sampled(function)
 
-    def _end(self, function: Function) -> None:
-        agent = self._agent
-        function.count_run()
+    def _end(self, function: Function, args: list[Any]) -> None:
+        agent, by_hand = self._agent, self._passes.writes.by_hand
+        function.count_runs()
         if function.has_backward_pass:
             self._journal.end_pass(agent.moment)
             agent.backward_ended()
+            if not function.updates:
+                by_hand.differentiated()
+        if not function.updates and any(self._variables.is_trained(args[at]) for at in function.written_arguments):
+            by_hand.weights_written()
         optimizers = function.optimizers(only_applied=True)
         ids = list(map(id, optimizers))
         for optimizer in dict(zip(ids, optimizers, strict=True)).values():
@@ -203,7 +233,7 @@ class Runner(Interpreter):
     def _check(self, wrapper: Wrapper, args: list[Any], outputs: list[Any], extras: list[Any]) -> None:
         """Record a checked call, and hand its update to the fault policy."""
         agent, journal, function = self._agent, self._journal, wrapper.function
-        numbers = read_numbers(extras[-1])
+        numbers, sums = read_numbers(extras[-1])
         exported = dict(zip(wrapper.keys, extras, strict=False))
         call = self._recorder.record_call(
             function,
@@ -215,11 +245,18 @@ class Runner(Interpreter):
             has_checked_losses=function.differentiates or bool(wrapper.checked),
             named={} if numbers.is_finite else {name: exported[key] for name, key in wrapper.named.items()},
         )
+        for place, total in zip(wrapper.others, sums, strict=True):
+            if not math.isfinite(total) and EarlierValue(args[place], call.earlier[place]).spoiled() is not None:
+                journal.add_write(args[place], is_in_model=True)
+        if wrapper.judges_outputs and self._passes.outputs.function_returned(call, bool(exported[OUTPUTS_ARE_FINE])):
+            self._bad_calls += 1
+            return
         if numbers.is_finite and function.differentiates:
             agent.faults.found_finite(numbers)
-        for key in wrapper.losses:
+        for key in wrapper.losses if function.differentiates else ():
             journal.add_loss(exported[key])
         is_update = "update" in function.roles or ("gradients" in function.roles and not agent.has_optimizer)
+        is_update |= wrapper.is_by_hand
         journal.begin_check(list(map(exported.__getitem__, wrapper.gradients)), call)
         try:
             gradients, weights, scale = ((), (), None) if numbers.is_finite else self._evidence(call, wrapper)
@@ -253,6 +290,17 @@ class Runner(Interpreter):
             self._agent.faults.nonfinite_seen(self._adapter, Suspect("value", "loss", bad), call.function.name)
         weights = [self._variables.suspect(call.inputs[place], call.earlier[place]) for place in wrapper.weights]
         return gradients, weights, scale
+
+
+def _can_be_taken_apart(function: Function) -> bool:
+    """Return whether it has several steps or batches, which can run one at a time. Under a tape, it is one pass."""
+    if not function.holds_many_steps:
+        return False
+    if function.drives_steps:
+        return function.differentiates or "step" in function.roles or not private.is_recording()
+    if function.parts is None:
+        function.parts = parts_of(function)
+    return bool(function.parts)
 
 
 def _has_skipped_itself(call: RecordedCall, wrapper: Wrapper) -> bool:

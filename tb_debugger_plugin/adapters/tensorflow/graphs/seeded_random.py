@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from .. import private
-from .functions import CALLS, Function, Key, is_random
+from .functions import CALLS, Function, Key, is_seeded
 
 _TWINS = {
     "RandomUniform": "StatelessRandomUniformV2",
@@ -22,10 +22,6 @@ _TWINS = {
 }
 _PHILOX = 1
 _PER_ELEMENT = 256
-
-
-def is_seeded(node: Any) -> bool:
-    return is_random(node) and bool(node.attr["seed"].i or node.attr["seed2"].i)
 
 
 class SeededOp:

@@ -17,11 +17,11 @@ _FLOAT = tf.float32.as_datatype_enum
 _Tensor = tuple[str, int]  # A reference in a function's definition, and a dtype.
 
 
-def read_numbers(numbers: Any) -> Update:
-    """Read the tensor of `StepNumbers.add`. A number that is not known is NaN."""
-    total, loss, half_square, scale, rate = private.host_view(numbers).tolist()
+def read_numbers(numbers: Any) -> tuple[Update, list[float]]:
+    """Read the tensor of `StepNumbers.add`: the update, in which an unknown number is NaN, and the others' sums."""
+    total, loss, half_square, scale, rate, *others = private.host_view(numbers).tolist()
     norm = math.sqrt(2 * half_square) / scale if scale else math.nan
-    return Update(is_finite=math.isfinite(total), loss=loss, norm=norm, learning_rate=rate)
+    return Update(is_finite=math.isfinite(total), loss=loss, norm=norm, learning_rate=rate), others
 
 
 class StepNumbers:
@@ -34,7 +34,9 @@ class StepNumbers:
         self._before = {id(args[place]): each for place, each in before.items()}
         self._unknown = add_constant(definition, math.nan, tf.float32)
 
-    def add(self, checked: Sequence[tuple[Export, _Tensor]], weights: Sequence[_Tensor]) -> _Tensor:
+    def add(
+        self, checked: Sequence[tuple[Export, _Tensor]], weights: Sequence[_Tensor], others: Sequence[_Tensor]
+    ) -> _Tensor:
         """Add the tensor. Its verdict is a sum of squares, one op for any rank. An overflow costs only a look."""
         tensors = {each.key: tensor for each, tensor in checked}
         squares = {key: self._half_square(tensor) for key, tensor in tensors.items()}
@@ -54,7 +56,8 @@ class StepNumbers:
         every = self._function.optimizers()
         scale = self._scale(every) if every else add_constant(self._definition, 1, tf.float32)
         rate = self._rate(every[0]) if every else self._unknown
-        return add_op(self._definition, "Pack", [total, loss, half_square, scale, rate], T=_FLOAT), _FLOAT
+        numbers = [total, loss, half_square, scale, rate, *map(self._half_square, others)]
+        return add_op(self._definition, "Pack", numbers, T=_FLOAT), _FLOAT
 
     def _scale(self, every: Sequence[Any]) -> str:
         first, *others = map(optimizers.loss_scale_of, every)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -12,13 +13,17 @@ from ....agent.values import Value
 from ....tensors.dtypes import Array
 from ...common.identity import IdentityMap
 from ...common.layers import report_derived
-from ..values import TensorValue, value_of_parts
+from ..values import TensorValue, refusing_writes, value_of_parts
 from .annotations import OPS, TapPoint
 from .functions import Function
 from .lost_edits import why_edit_is_lost
 from .variants import Export, Variant
 
 _UNSEEN = "Live and Health see the tensors inside a graph's loops and conditionals only while a breakpoint is set."
+_RUNS_ON = (
+    "the graph has run on past this tensor, so the rest of the step would not all see the new value. "
+    "Set it at a breakpoint, or at the start of a step"
+)
 _Wanted = dict[str, tuple[Value, Write | None]]
 
 
@@ -60,7 +65,9 @@ class TapHandler:
                     for point in points:
                         own = list(itertools.islice(rest, len(point.tensors)))
                         self._measure(point, own)
-                        self._meet(point, own, results if point is points[-1] else [])
+                        is_held = waits and point is points[-1]
+                        with nullcontext() if is_held else refusing_writes(_RUNS_ON):
+                            self._meet(point, own, results if is_held else [])
             except BaseException as error:  # TensorFlow would turn it into an UnknownError.
                 self._pending = error
             return results or None

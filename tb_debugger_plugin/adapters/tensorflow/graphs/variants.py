@@ -4,6 +4,7 @@ They are made from the finished definition, gradients included. So no Python cod
 to be differentiated through a tap, and the function's own trace stays as it is for when nothing is asked.
 """
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -14,12 +15,14 @@ from ....agent.contract import MarkedLines
 from .. import devices, private
 from .annotations import TapPoint
 from .function_defs import add_constant, add_node, add_op, add_output, must_run, new_name, reduce_all
-from .functions import Function, Key, callee_attributes, has_effect, is_variable_op
+from .functions import DATASET_LOOPS, LOOPS, Function, Key, callee_attributes, has_effect, is_variable_op
 from .interpreter import Scope
 from .staging import Staging
 
-_BARRIERS = ("update", "gradients", "breakpoint", "line")  # No variable is written while the program pauses at these.
+_ALWAYS_WAITING = ("update", "gradients", "breakpoint", "line")
 _POINTS_PER_TAP = 16  # Their tensors stay alive until that tap has run.
+_BOOL = tf.bool.as_datatype_enum
+OUTPUTS_ARE_FINE = ("outputs are fine",)  # The key of the export which says that no model gave a NaN or +Inf.
 _STATEFUL = {
     "PartitionedCall": "StatefulPartitionedCall",
     "StatelessWhile": "While",
@@ -70,6 +73,7 @@ class Rewrite:
     """The making of one function's variant, and of variants of the functions that it calls."""
 
     def __init__(self, function: Function, spec: VariantSpec, staging: Staging | None, scope: Scope) -> None:
+        self._verdicts: list[str] | None = None  # On its models' outputs, if it is to give one of them all.
         self._function, self._spec, self._staging = function, spec, staging
         self._scope = scope.within(function)
         self._definition = private.FunctionDef()
@@ -78,10 +82,26 @@ class Rewrite:
         self._tapped: dict[str, str] = {}  # From a tensor to the latest tap's output for it.
         self._exports: list[tuple[float, str, Export]] = []
         self._last: list[str] = []  # A control input on the latest tap, which keeps the taps in order.
+        # Where the graph waits, no variable is read or written, so that one which is set there takes effect in turn.
         self._barrier: list[str] = []
+        self._variable_ops: list[str] = []  # Control inputs on those since the barrier.
         self._passed: list[TapPoint] = []  # The next tap takes the tensors of these points too.
         self._keep_alive: list[Any] = []
         self._uses_host = self._is_changed = self._left_xla = False
+
+    def judging_outputs(self, in_loop: bool = False, is_condition: bool = False) -> "Rewrite":
+        """Have the variant's last output say whether its models' outputs are fine. A loop carries that round."""
+        signature, shapes = self._definition.signature, self._definition.attr
+        if in_loop:
+            signature.input_arg.add(name="tb_debugger_verdict", type=_BOOL)
+            if private.INPUT_SHAPES in shapes:
+                shapes[private.INPUT_SHAPES].list.shape.add()
+        if not is_condition:
+            self._verdicts = [
+                signature.input_arg[-1].name if in_loop else add_constant(self._definition, True, tf.bool)
+            ]
+        self._is_changed = True
+        return self
 
     def run(self) -> Variant:
         function, definition = self._function, self._definition
@@ -103,6 +123,10 @@ class Rewrite:
         self._exports.sort(key=lambda each: each[0])
         for _, reference, export in self._exports:
             add_output(definition, reference, export.dtype.as_datatype_enum)
+        exports = [export for _, _, export in self._exports]
+        if self._verdicts:
+            add_output(definition, self._verdict(self._verdicts), _BOOL)
+            exports += [] if self._scope.path else [Export(OUTPUTS_ARE_FINE, tf.bool)]
         if not (self._is_changed or self._uses_host or self._exports):
             return Variant(function.name)
         if self._last:
@@ -113,8 +137,16 @@ class Rewrite:
             definition.attr.pop(private.XLA_ATTRIBUTE, None)
         name = definition.signature.name = new_name(function)
         self._keep_alive.append(private.register(definition))
-        exports = [export for _, _, export in self._exports]
         return Variant(name, exports, self._uses_host, self._left_xla, self._keep_alive)
+
+    def _verdict(self, of_callees: list[str]) -> str:
+        definition, own = self._definition, []
+        for reference, dtype in self._function.model_outputs.items():
+            inputs = [self._tapped.get(reference, reference), add_constant(definition, math.inf, dtype)]
+            own.append(
+                reduce_all(definition, "All", add_op(definition, "Less", inputs, T=dtype.as_datatype_enum), _BOOL)
+            )
+        return reduce_all(definition, "All", add_op(definition, "Pack", [*of_callees, *own], T=_BOOL), _BOOL)
 
     def _is_computed(self, point: TapPoint) -> bool:
         """Return whether its tensors' ops have been visited. A loop that takes a later op comes ahead of its turn."""
@@ -124,32 +156,36 @@ class Rewrite:
         node.input[:] = [self._tapped.get(each, each) for each in node.input]
         callees = self._function.callees(original)
         scope = self._scope
-        if self._barrier and (callees or (is_variable_op(node.op) and "Read" not in node.op)):
-            node.input.extend(self._barrier)
-        if draw := self._spec.seeded_ops.get((*scope.path, self._function.name, node.name)):
+        if draw := self._spec.seeded_ops.get((*scope.path, self._function.whole.name, node.name)):
             self._run_on_host(node, draw)
         if self._staging and has_effect(original) and not scope.in_xla:
             self._is_changed |= self._staging.put_effect(self._definition, self._function, original, scope.in_loop)
         if any(callee.roles for callee in callees):
             self._add_tap()
+        if self._spec.tap and (callees or is_variable_op(node.op)):
+            node.input.extend(self._barrier)
+            self._variable_ops.append(f"^{node.name}")
+        is_judged = self._verdicts and node.op not in DATASET_LOOPS and any(each.has_outputs for each in callees)
+        is_loop = node.op in LOOPS
         for attribute, callee in zip(callee_attributes(node) if callees else (), callees, strict=True):
-            inner = Rewrite(callee, self._spec, self._staging, scope.beneath(node)).run()
+            rewrite = Rewrite(callee, self._spec, self._staging, scope.beneath(node))
+            inner = (rewrite.judging_outputs(is_loop, is_loop and callee is callees[0]) if is_judged else rewrite).run()
             attribute.name = inner.name
             self._is_changed |= inner.name != callee.name
             self._left_xla |= inner.left_xla
             self._keep_alive += inner.keep_alive
             for export in inner.exports:
-                types = node.attr["Tout"].list.type
-                self._exports.append((position - 0.5, f"{node.name}:output:{len(types)}", export))
-                types.append(export.dtype.as_datatype_enum)
-                node.attr.pop(private.OUTPUT_SHAPES, None)
-                node.ClearField("experimental_type")
+                self._exports.append((position - 0.5, _add_result(node, export.dtype.as_datatype_enum), export))
             if inner.calls_host:
                 self._uses_host = True
                 node.op = _STATEFUL.get(node.op, node.op)
                 node.attr.pop(private.XLA_ATTRIBUTE, None)
-                node.input.extend(each for each in self._last if each != f"^{node.name}")
-                self._last = [f"^{node.name}"]
+                node.input.extend({*self._last} - {f"^{node.name}", *node.input})
+                self._last = self._barrier = [f"^{node.name}"]
+        if is_judged and self._verdicts:
+            if is_loop:
+                node.input.insert(len(node.attr["T"].list.type), self._verdicts[0])
+            self._verdicts.append(_add_result(node, _BOOL))
 
     def _add_export(self, own: Export) -> None:
         definition = self._definition
@@ -188,7 +224,7 @@ class Rewrite:
         if self._passed and _device_of(point) != _device_of(self._passed[-1]):
             self._add_tap()
         self._passed.append(point)
-        if point.role in _BARRIERS or (point.role == "tensor" and point.symbols[0].name in self._spec.waits_at):
+        if point.role in _ALWAYS_WAITING or (point.role == "tensor" and point.symbols[0].name in self._spec.waits_at):
             self._add_tap(waits=True)
         elif len(self._passed) == _POINTS_PER_TAP:
             self._add_tap()
@@ -202,13 +238,25 @@ class Rewrite:
         inputs = [self._tapped.get(references[each.name], references[each.name]) for each in tensors]
         held = points[-1].tensors if waits else []
         host = private.taking_tensors(self._spec.tap(points, waits), [each.dtype for each in held])
-        node = self._host_node("EagerPyFunc", host, [*inputs, *self._last], tensors, held, _device_of(points[-1]))
+        inputs += dict.fromkeys([*self._last, *(self._variable_ops if waits else ())])
+        node = self._host_node("EagerPyFunc", host, inputs, tensors, held, _device_of(points[-1]))
         # Later ops take the tap's output, so they wait while it is paused, and see an edit.
         for place, tensor in enumerate(held):
             self._tapped[references[tensor.name]] = f"{node.name}:output:{place}"
         self._last = [f"^{node.name}"]
-        if points[-1].role in _BARRIERS:
-            self._barrier = self._last
+        if waits:
+            self._barrier, self._variable_ops = self._last, []
+
+
+def _add_result(node: Any, dtype: int) -> str:
+    """Give one more output to a node that calls functions, and return the reference to it."""
+    types = node.attr["T" if node.op in LOOPS else "Tout"].list.type
+    types.append(dtype)
+    if "output_shapes" in node.attr and (shapes := node.attr["output_shapes"].list.shape):
+        shapes.add()
+    node.attr.pop(private.OUTPUT_SHAPES, None)
+    node.ClearField("experimental_type")
+    return f"{node.name}:output:{len(types) - 1}"
 
 
 def _device_of(point: TapPoint) -> str:

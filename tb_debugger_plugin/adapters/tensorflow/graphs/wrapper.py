@@ -7,7 +7,7 @@ The wrapper is outside XLA, so a compiled step stays compiled.
 import threading
 from collections import Counter
 from collections.abc import Container, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -23,22 +23,32 @@ from .variants import Rewrite, VariantSpec
 BEGUN = "begun"  # Something is staged under this key from before the variant's first op until after its last.
 
 
+class Checks(NamedTuple):
+    """The variables that are looked at after a call, by their positions among its arguments."""
+
+    weights: Sequence[int] = ()  # The call updates these.
+    others: Sequence[int] = ()  # It writes these too, as it does a batch norm's statistics.
+    is_by_hand: bool = False  # It applies its gradients itself, though the program has an optimizer.
+
+
 class Wrapper:
     """What runs in the function's place. It returns the variant's results, and with a check `variables` and numbers."""
 
     def __init__(
-        self, function: Function, spec: VariantSpec, args: Sequence[Any], weights: list[int] | None, is_asked: bool
+        self, function: Function, spec: VariantSpec, args: Sequence[Any], checks: Checks | None, is_asked: bool
     ) -> None:
-        """With `weights`, which are positions among the arguments, it checks them, the losses and the gradients.
+        """With `checks` it also checks the losses and the gradients or, if there are none, the models' outputs.
 
         A variant that nothing `is_asked` of only draws seeded numbers, and is spared the copy of its variables.
         """
         self.function = function
         self.staging = Staging()
-        self.variant = Rewrite(function, spec, self.staging, Scope()).run()
+        rewrite = Rewrite(function, spec, self.staging, Scope())
+        self.judges_outputs = bool(checks and function.has_outputs and not function.differentiates)
+        self.variant = (rewrite.judging_outputs() if self.judges_outputs else rewrite).run()
         self.has_taps = spec.tap is not None
-        self.checks = weights is not None
-        self.weights = weights or []
+        self.checks = checks is not None
+        self.weights, self.others, self.is_by_hand = checks or Checks()
         exports = self.variant.exports
         self.keys = [each.key for each in exports]
         self.checked = [each.key for each in exports if each.is_checked]
@@ -99,7 +109,8 @@ class Wrapper:
             exports = zip(self.variant.exports, results[self.function.output_count :], strict=True)
             checked = [(export, result) for export, result in exports if export.is_checked]
             numbers = StepNumbers(definition, self.function, args, before)
-            total = numbers.add(checked, [read(place, f"^{call.name}") for place in self.weights])
+            after = ([read(place, f"^{call.name}") for place in each] for each in (self.weights, self.others))
+            total = numbers.add(checked, *after)
             self._keep_alive.append(numbers.schedule)
             summed = {each for _, each in checked}
             awaited = [*(each for each in results if each not in summed), total]

@@ -32,7 +32,7 @@ class Journal:
         self.gradients: Sequence[Any] = ()  # Those that are being checked.
         self.checked_call: RecordedCall | None = None  # Python has not returned from it, so its stack is still there.
         self.written: dict[int, Any] = {}  # The handles of the variables that the program's own code has written.
-        self._has_trained = False
+        self.has_trained = False
         self._is_flawed, self._on_drop = is_flawed, on_drop
         # Places among the records.
         self._step_from = 0
@@ -52,13 +52,13 @@ class Journal:
     def add(self, record: Record) -> None:
         self.records.append(record)
 
-    def add_write(self, handle: Any) -> None:
-        """Note a write outside any layer and optimizer. Ahead of training, one only loads or initializes a variable."""
-        if self._has_trained:
+    def add_write(self, handle: Any, is_in_model: bool) -> None:
+        """Note a write outside any optimizer. Ahead of training, one outside a model only loads a variable."""
+        if self.has_trained or is_in_model:
             self.written[id(handle)] = handle
 
-    def forget_writes(self) -> None:
-        self.written = {}
+    def take_writes(self, is_wanted: Callable[[Any], object]) -> list[Any]:
+        return [self.written.pop(key) for key, handle in list(self.written.items()) if is_wanted(handle)]
 
     def mark_reviewed(self) -> None:
         self._unreviewed_from = len(self.records)
@@ -72,6 +72,7 @@ class Journal:
 
     def add_loss(self, loss: Any) -> None:
         self.losses.append(loss)
+        self.has_trained = True
 
     def end_pass(self, moment: Moment) -> None:
         if self.records:
@@ -80,7 +81,7 @@ class Journal:
     def begin_check(self, gradients: Sequence[Any], call: RecordedCall | None = None) -> None:
         """Hand eager gradients, or a compiled call and its gradients, over to the fault policy."""
         self.gradients, self.checked_call = gradients, call
-        self._has_trained |= call is None or call.function.differentiates
+        self.has_trained |= call is None or call.function.differentiates
 
     def blame(self, records: Sequence[Record]) -> None:
         """Mark the pass with these records, or none, as the one that went wrong."""

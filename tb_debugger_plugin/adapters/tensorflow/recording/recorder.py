@@ -110,8 +110,8 @@ class Recorder:
                 dtype = "dtype", value.dtype.as_datatype_enum
                 self._add(replace(op, type="ReadVariableOp", inputs=[handle], outputs=[value], attributes=dtype))
         self._add(op)
-        if kind.startswith(VARIABLE_WRITES) and context == PLAIN:
-            self.journal.add_write(inputs[0])
+        if kind.startswith(VARIABLE_WRITES) and context.phase != "optimizer":
+            self.journal.add_write(inputs[0], context.in_model)
         self._by_attributes[id(attributes)] = op
         if self._agent.demand.samples_health and context.phase == "forward":
             self.health.op_ran(op)

@@ -56,6 +56,7 @@ class RecordedCall:
     # A call that raised exports nothing. This has what its unrepeatable ops gave, by function and node.
     effects: dict[Hashable, list[Any]] = field(default_factory=dict)
     ends_pass: Moment | None = None
+    lost_output: Any = None  # It stands for a model's bad output, which only a replay can give again.
 
     @property
     def results(self) -> Sequence[Any]:
@@ -65,6 +66,10 @@ class RecordedCall:
     def is_in_forward_pass(self) -> bool:
         is_forward = self.is_taped or self.context.in_model or "model" in self.function.roles
         return (is_forward and self.context.phase == "forward") or self.function.has_backward_pass or bool(self.error)
+
+    def stand_in_for_output(self, tensor: Any) -> Any:
+        self.lost_output = tensor
+        return tensor
 
     def add_exports(self, tensors: "Mapping[Key, Any]") -> None:
         self.exported.update(tensors)

@@ -1,7 +1,9 @@
 """Following a non-finite value back through the journal's eager ops, and through replays of its calls."""
 
 import bisect
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -13,8 +15,11 @@ from ....agent.setup import Setup
 from ....agent.stacks import current_stack
 from ....agent.values import Flaws, Value
 from ....schema.moment import Moment
+from .. import private
 from ..capture.variables import Variables
-from ..recording.journal import Journal
+from ..capture.writes import Writes
+from ..recording.earlier_values import EarlierValue
+from ..recording.recorder import Recorder
 from ..recording.records import Record, RecordedCall
 from ..values import TensorValue, flaws_of, numbers_of
 from .call_replay import ShownTensors
@@ -28,8 +33,8 @@ from .reruns import PassRun
 class _StepReplay:
     """One walk through the journal, which gives each eager op to a provenance and replays each call for it."""
 
-    def __init__(self, journal: Journal, variables: Variables, setup: Setup, suspect: Any, asks_xla: bool) -> None:
-        self.provenance = Provenance(variables.handle_names.get, setup.spill.keep)
+    def __init__(self, recorder: Recorder, provenance: Provenance, setup: Setup, suspect: Any, asks_xla: bool) -> None:
+        self.provenance, journal = provenance, recorder.journal
         self.shown = ShownTensors(setup.spill)
         self.batches: dict[RecordedCall, dict[str, Any]] = {}  # Of each call that was replayed.
         self.caveat = ""
@@ -40,8 +45,10 @@ class _StepReplay:
         for record in records:
             self._starts.append((origins.next_order(), record))
             if not isinstance(record, RecordedCall):
-                self.provenance.add(record)
-            elif record.function.roles or record.error or any(map(flaws_of, record.outputs)):
+                for each in record.inputs:
+                    provenance.label(each, recorder.infos_of(each))
+                provenance.add(record)
+            elif record.function.roles or record.earlier or record.error or any(map(flaws_of, record.outputs)):
                 is_running = record is journal.checked_call
                 replay = OriginReplay(record, self.provenance, shown, is_running, asks_xla)
                 self.caveat = replay.run(suspect if record is records[-1] else None) or self.caveat
@@ -67,10 +74,30 @@ class OriginFinder:
     """The search for an origin. It looks at the journal only once something has gone wrong."""
 
     def __init__(
-        self, agent: Agent, journal: Journal, variables: Variables, passes: PassFinder, datasets: DatasetSearch
+        self,
+        agent: Agent,
+        recorder: Recorder,
+        variables: Variables,
+        writes: Writes,
+        passes: PassFinder,
+        datasets: DatasetSearch,
     ) -> None:
-        self._agent, self._journal, self._variables = agent, journal, variables
-        self._passes, self._datasets = passes, datasets
+        self._agent, self._recorder, self._journal, self._variables = agent, recorder, recorder.journal, variables
+        self._writes, self._passes, self._datasets = writes, passes, datasets
+
+    def trace_writes(self, handles: Sequence[Any]) -> None:
+        """Keep the origin of each of these spoiled variables, for the audit and for the step that will read it."""
+        with private.unobserved():
+            step = self._replay_step(None)
+            for handle in () if step.caveat else handles:
+                end = step.provenance.of_variable(handle, EarlierValue(handle, None).spoiled())
+                first = origins.chain_to(end)[0]
+                # A write that is given nothing bad cannot make a NaN, so the variable held that one before.
+                is_old = first.is_data or (first is end and end.flaws.nan)
+                if not is_old and (first.computed or first.flaws.nan):
+                    end.shorten()
+                    end.remark = origins.HELD_SINCE.format(self._agent.moment.step)
+                    self._writes.origins[handle] = end
 
     def find_origin(self, bad: Suspect) -> OriginTrace:
         is_weight, is_of_update = bad.kind == "weight", bad.kind != "value"
@@ -85,7 +112,7 @@ class OriginFinder:
             phase: Any = "backward" if is_weight else None
             end = replays.unknown_origin(bad, numbers_of(tensor), current_stack(), phase=phase)
             caveat = NOT_REPRODUCED if caveat in ("", replays.DIFFERS) else caveat
-        if is_weight:  # The loss and the gradients were finite, so these ops are the update's.
+        if is_weight and not any(map(flaws_of, self._journal.losses)):  # Then these ops are the update's.
             origins.relabel_after(end, -1, "optimizer")
         if is_of_update:
             replays.tell_overflow(self._agent, step.shown.has_overflowed and not caveat)
@@ -109,11 +136,12 @@ class OriginFinder:
     def _replay_step(self, suspect: Any) -> _StepReplay:
         """Replay with plain kernels. Asking XLA takes compilations, so that comes second."""
         setup = self._agent.setup
-        step = _StepReplay(self._journal, self._variables, setup, suspect, asks_xla=False)
+        anew = partial(Provenance, self._variables.handle_names.get, setup.spill.keep, self._writes.origins.get)
+        step = _StepReplay(self._recorder, anew(), setup, suspect, asks_xla=False)
         if not step.may_be_xla:
             return step
         del step
-        return _StepReplay(self._journal, self._variables, setup, suspect, asks_xla=True)
+        return _StepReplay(self._recorder, anew(), setup, suspect, asks_xla=True)
 
     def _with_batch(self, trace: OriginTrace, step: _StepReplay, suspect: Any) -> OriginTrace:
         """Add the guilty pass's batch and examples. Without a `suspect`, that pass is not run again to test rows."""
@@ -122,6 +150,8 @@ class OriginFinder:
         telling = next((op for op in chain if op.phase == "backward"), chain[-1])
         guilty = self._passes.pass_with(step.record_of(telling), step.batches)
         batch = self._passes.blame(guilty)
+        if step.record_of(chain[0]) is None and any(each in chain for _, each in self._writes.origins.items()):
+            return trace._replace(batch=batch, examples=examples.unknown("it began in an earlier batch"))
         rerun = None if suspect is None else lambda changed, *_: PassRun(guilty, changed, suspect).outcome()
         is_sure = not trace.caveat or chain[0].phase == "input"
         return trace._replace(batch=batch, examples=examples.find(replace(guilty, rerun=rerun), chain, is_sure))

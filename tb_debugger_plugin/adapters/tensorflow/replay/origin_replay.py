@@ -12,8 +12,9 @@ from ....tensors.summary import blocks
 from ..graphs.functions import VARIABLE_WRITES, Function, Key, is_unrepeatable
 from ..graphs.interpreter import Scope
 from ..recording.records import RecordedCall, RecordedOp
-from ..values import TensorValue, flaws_of, read_variable
+from ..values import TensorValue, flaws_of, is_bad_output, read_variable
 from .call_replay import CallReplay, CannotReplay, Reached, ShownTensors
+from .decisions import deciding_input
 from .provenance import Provenance
 from .xla_finiteness import XlaFiniteness
 
@@ -41,6 +42,7 @@ class OriginReplay(CallReplay):
         self._caller = current_stack() if is_running else ()
         self._xla: XlaFiniteness | None = None
         self._awaited: set[Key] = set()
+        self._has_met_output = False
 
     def run(self, suspect: Any) -> str:
         """Return a caveat, if there is one. If the suspect is a loss or a gradient, stop ahead of the last update."""
@@ -74,6 +76,8 @@ class OriginReplay(CallReplay):
         key = (*scope.path, reference)
         real = self._recorded.exported.get(key, tensor)
         self._compare(real, tensor)
+        self._provenance.label(tensor, function.listed.get(reference, ()))
+        self._has_met_output |= reference in function.model_outputs and is_bad_output(tensor)
         super().computed(function, reference, real, scope)  # The replay's would be a second copy of each gradient.
         if key in self._awaited:
             self._awaited.remove(key)
@@ -87,6 +91,10 @@ class OriginReplay(CallReplay):
             self._agrees = self._agrees and _agree(real, replayed)
 
     def run_node(self, function: Function, node: Any, inputs: list[Any], scope: Scope) -> list[Any]:
+        lost = self._recorded.lost_output
+        if lost is not None and self._has_met_output and (bad := deciding_input(node, inputs)) is not None:
+            self._provenance.same(lost, bad)
+            raise Reached
         outputs = super().run_node(function, node, inputs, scope)
         keys = scope.keys(function, node)
         if self._xla and not (scope.in_control_flow or is_unrepeatable(node)):

@@ -1,6 +1,6 @@
 """Turning the ops that ran into the chains of non-finite values among them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import tensorflow as tf
 from ....agent.faults.nonfinite.origins import Flow, TracedOp, entering
 from ....agent.stacks import line_at
 from ....agent.values import Flaws, Value
-from ....schema.catalog import Line
+from ....schema.catalog import Line, TensorInfo
 from ....tensors.limits import MIB
 from ...common.identity import IdentityMap
 from .. import private
@@ -37,6 +37,7 @@ _PLUMBING = (
     "ReadVariableOp",
 )
 _ENTRIES = ("Iterator", "MultiDeviceIterator", "OptionalGetValue", "PyFunc", "EagerPyFunc", "DatasetToSingle")
+_FROM = "computed from "
 FROM_DATASET = "a dataset's iterator"
 _OPERAND_BYTES = 2048 * MIB  # So much is kept of the inputs and outputs of ops that could be the origin.
 
@@ -51,11 +52,22 @@ def _stack_of(op: RecordedOp, forward: Any = None) -> tuple[Line, ...]:
     return op.caller + inside_function(traced) if op.caller and traced else traced
 
 
+def _is_float_array(tensor: Any) -> bool:
+    return isinstance(tensor, private.EagerTensor | FreedTensor) and tensor.dtype.is_floating and len(tensor.shape) > 0
+
+
 class Provenance:
     """The op behind each non-finite tensor, by its identity. It keeps only the tensors that a stop may show."""
 
-    def __init__(self, weight_name: Callable[[Any], str | None], keep: Callable[[Value], Value]) -> None:
-        self._weight_name, self._keep = weight_name, keep
+    def __init__(
+        self,
+        weight_name: Callable[[Any], str | None],
+        keep: Callable[[Value], Value],
+        spoiled_by: Callable[[Any], TracedOp | None] = lambda handle: None,
+    ) -> None:
+        """`spoiled_by` gives the write of an earlier step that has left a variable non-finite."""
+        self._weight_name, self._keep, self._spoiled_by = weight_name, keep, spoiled_by
+        self._labels: IdentityMap[str] = IdentityMap()
         self._sources: IdentityMap[TracedOp] = IdentityMap()
         self.source_of = self._sources.get
         self._clean: IdentityMap[bool] = IdentityMap()
@@ -68,10 +80,29 @@ class Provenance:
         if (source := self.source_of(replayed)) and not self.source_of(real):
             self._sources[real] = source
 
+    def label(self, tensor: Any, infos: Sequence[TensorInfo]) -> None:
+        """Note what the user knows the tensor as."""
+        for info in infos[:1] if not self._labels.get(tensor) else ():
+            self._labels[tensor] = f"the output of {info.name}" if info.kind == "activation" else info.name
+
+    def _label_result(self, op: RecordedOp, handle: Any) -> None:
+        """Name what is read from a variable, and what is computed from that alone, as a variance plus epsilon is."""
+        if handle is not None:
+            label = self._weight_name(handle) if op.type == "ReadVariableOp" else None
+        else:
+            arrays = [each for each in op.inputs if _is_float_array(each)]
+            label = self._labels.get(arrays[0]) if len(arrays) == 1 else None
+            if label and not op.type.startswith((*_PLUMBING, "Cast", "Reshape")):
+                label = None if label.startswith(("the output", "input")) else _FROM + label.removeprefix(_FROM)
+        if label:
+            self._labels[op.outputs[0]] = label
+
     def add(self, op: RecordedOp) -> None:
         handle = next((each for each in op.inputs if getattr(each, "dtype", None) is tf.resource), None)
         if handle is not None and op.type.startswith(VARIABLE_WRITES):
             self._note_write(handle, op)
+        if op.outputs:
+            self._label_result(op, handle)
         for output in op.outputs:
             if output.dtype == tf.variant:  # A loop's list or a branch's optional carries what was put in it.
                 if carried := [flow.source for flow in self._flows(op) if flow.source]:
@@ -97,6 +128,8 @@ class Provenance:
     def of_variable(self, handle: Any, value: Any, read: RecordedOp | None = None) -> TracedOp:
         """Return the write that gave the variable this non-finite value, or else say that it came in as a weight."""
         flaws = flaws_of(value)
+        if earlier := self._spoiled_by(handle):
+            return earlier
         if id(handle) not in self._writes:
             name = self._weight_name(handle)
             what = f"the weight {name}" if name else ""
@@ -149,5 +182,5 @@ class Provenance:
             flaws = source.flaws if source and is_carrier else Flaws() if self._clean.get(tensor) else flaws_of(tensor)
             if flaws and source is None:
                 source = self._sources[tensor] = entering(value, flaws, _stack_of(op))
-            flows.append(Flow(flaws, value, source))
+            flows.append(Flow(flaws, value, source, label=self._labels.get(tensor) or ""))
         return flows

@@ -197,7 +197,7 @@ class StateAudit:
 
 def _is_meant(item: State, flaws: Flaws) -> bool:
     """Return whether a tensor may come with these: a buffer may be a placeholder, and a weight a mask or a bound."""
-    if item.kind == "buffer" and not _STATISTICS.search(item.name):
+    if item.kind == "buffer" and not (item.began_finite and flaws.nan) and not _STATISTICS.search(item.name):
         return True
     return not (flaws.nan or (flaws.pos_inf and flaws.neg_inf))
 

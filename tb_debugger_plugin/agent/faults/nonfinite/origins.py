@@ -15,6 +15,7 @@ from ...values import Flaws, Value
 from ...variables.frames import Kept
 
 ARMED_LATE = "Run until NaN was armed in the middle of this step, so its earlier ops were not seen."
+HELD_SINCE = "That was in step {}, and the model's state has held it since."
 
 UNKNOWN_OP = "an unknown op"
 

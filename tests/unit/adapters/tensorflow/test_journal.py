@@ -96,14 +96,14 @@ def test_a_check_holds_its_gradients_and_an_update_uses_up_the_losses():
 
 def test_the_programs_writes_count_only_once_it_has_trained():
     journal = journal_with()
-    journal.add_write("loaded")
+    journal.add_write("loaded", is_in_model=False)
     journal.begin_check([], SimpleNamespace(function=SimpleNamespace(differentiates=False)))
-    journal.add_write("loaded after an evaluation")
+    journal.add_write("loaded after an evaluation", is_in_model=False)
+    journal.add_write("a moving mean", is_in_model=True)
     journal.begin_check(["gradient"])
-    journal.add_write("clipped")
-    assert list(journal.written.values()) == ["clipped"]
-    journal.forget_writes()
-    assert not journal.written
+    journal.add_write("clipped", is_in_model=False)
+    assert journal.take_writes(lambda each: each == "clipped") == ["clipped"]
+    assert list(journal.written.values()) == ["a moving mean"]
 
 
 def test_each_change_of_mode_is_logged_once(monkeypatch):
