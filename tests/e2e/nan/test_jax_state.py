@@ -14,7 +14,7 @@ TOLD = {
     "unused_row": "fault: ",
     "last_write": "fault: The weight head/w became",
 }
-BY_ROW = ["linen_eagerly", "sampling_in_a_bare_scan", "equinox_jitted", "keras_predicting"]
+BY_ROW = ["linen_eagerly", "sampling_in_a_bare_scan", "equinox_jitted", "keras_predicting", "keras_eagerly"]
 BAD = [*BY_ROW, "generating_in_a_while_loop", "equinox_under_vmap"]
 HEALTHY = ["masked", "dropping_the_bad_row", "with_an_empty_class"]
 

@@ -45,10 +45,6 @@ def linen_eagerly():
     Net().apply(PARAMS, X)
 
 
-def linen_jitted():
-    jax.jit(Net().apply)(PARAMS, X)
-
-
 def generating_in_a_while_loop():
     def extend(state):
         at, tokens = state
@@ -82,7 +78,9 @@ def keras_model():
 
 
 def keras_predicting():
-    keras_model().predict(X, verbose=0)
+    model = keras_model()
+    model.compile(steps_per_execution=2)
+    model.predict(np.concatenate([abs(X), X]), 5, verbose=0)
 
 
 def keras_eagerly():

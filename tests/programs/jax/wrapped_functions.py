@@ -58,6 +58,7 @@ def attributes_and_errors():
     assert f.lower(1).compile()(5) == 10 and f.trace(1).jaxpr.eqns and f.eval_shape(np.ones(3)).shape == (3,)
     assert isinstance(f, jax.stages.Wrapped) and f.__wrapped__ is double and weakref.ref(f)() is f
     assert copy.deepcopy(f)(1) == 2
+    assert jax.jit(jax.vmap(jax.jit(lambda x: x.reshape(3))))(jnp.ones((2, 3))).shape == (2, 3)
     f.clear_cache()
     f(1)
     failing = jax.jit(jax.grad(lambda w: w * jax.pure_callback(lambda: 1 / 0, jax.ShapeDtypeStruct((), "float32"))))

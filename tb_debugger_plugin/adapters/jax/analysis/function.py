@@ -44,6 +44,7 @@ class TracedFunction:
         self.is_checked = False  # Its calls have something to check.
         self.outputs: Outputs | None = None  # An evaluation has these.
         self.pulled: list[Tap] = []
+        self.may_update = False  # It passes for an evaluation, and has not been called while gradients waited.
         self.is_suspect = False  # It may train in a way that is not seen.
         self.model: Any = None  # The `Model` that it trains or updates.
         self._signature = signature
@@ -68,6 +69,7 @@ class TracedFunction:
         self.outputs = (Outputs(self.flow) or None) if self.role == "evaluation" else None
         self.pulled = [each for each in self.flow.taps if each.spec.role == "pulled"]
         self.is_suspect = bool(self.pulled or roles.moved)
+        self.may_update = self.role == "evaluation" and not (self.taps or hints.awaits_update) and bool(roles.pairs)
         self.gap = self._gap()
         self.is_followed = not self.gap and (self.role != "other" or bool(self.taps))
         is_one_call = self.is_followed and self.role != "loop"
@@ -101,7 +103,7 @@ class TracedFunction:
     @cached_property
     def first_body(self) -> tuple["TracedFunction", int]:
         """The outermost loop's body that has the first step in it, and how often it runs."""
-        tap = next(each.weights for each in self.roles.passes if each.needs_python_loop)
+        tap = self.roles.looped[0]
         equation = next(each for each in tap.enclosing if not private.body_of(each))
         loop = private.loop_of(equation)
         jaxpr = loop.body if loop else next(each for each in equation.params["branches"] if Dataflow(each).passes())
@@ -109,7 +111,7 @@ class TracedFunction:
 
     @property
     def steps(self) -> int:
-        """How many steps a call makes."""
+        """How many steps a call makes, or how many batches it evaluates."""
         return self.first_body[0].steps * self.first_body[1] if self.role == "loop" else 1
 
     @cached_property

@@ -51,6 +51,7 @@ class ArgumentNames:
         self.names = list(map(named, signature.arguments))
         self.kinds: dict[int, Kind | None] = {}  # A framework has given these. None is a random generator's.
         self.meaningful = set(range(len(self.names)) if signature.is_users else ())  # These are worth showing.
+        self.is_frameworks = any(each.spec.kinds for each in flow.taps)
         for tap in (each for each in flow.taps if each.spec.role == "names"):
             spec = tap.spec
             for number, node in enumerate(tap.nodes):
@@ -100,7 +101,11 @@ class ArgumentRoles:
         self.moved: set[int] = set()  # It changes these weights of a model, and is neither a step nor an update.
         self.given: set[int] = set()  # An evaluation has these among its data, though they are a model's.
         self._prefix = ""
-        self.role: Role = "loop" if self.passes != plain else self._sort(signature, hints, prefixer)
+        # These lie in a loop of whole steps, or in Keras's loop over several evaluation batches.
+        self.looped = [each.weights for each in self.passes if each.needs_python_loop]
+        if self.arguments.is_frameworks and not (self.passes or signature.is_users):
+            self.looped = [each for each in flow.taps if each.spec.role == "output" and each.inside("scan")]
+        self.role: Role = "loop" if self.looped else self._sort(signature, hints, prefixer)
 
     def path_of(self, slot: Slot) -> str:
         """Return the slot's path with the argument that holds it, which a weight's name leaves out."""

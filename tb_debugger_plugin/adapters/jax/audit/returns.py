@@ -12,15 +12,19 @@ from types import FrameType
 
 from ....agent.stacks import is_users
 
-_SHARE = 0.01  # A function is watched again in its next call if meeting its return took less than this of its time.
+# A function that made several steps is watched again: so often at any cost, and then for this share of its time.
+_FREE_RETURNS = 32
+_SHARE = 0.01
 
 
 class Returns:
     """Calls `on_return` as each watched function returns."""
 
-    def __init__(self, on_return: Callable[[], None]) -> None:
+    def __init__(self, on_return: Callable[[], None], count_steps: Callable[[], int]) -> None:
         self.is_due = False  # A long function has returned, and the next training may be in another.
+        self.count_steps = count_steps
         self._on_return = on_return
+        self._returns = 0
 
     def watch(self) -> None:
         """Watch the functions on the stack, but for any that a tracer has."""
@@ -33,10 +37,12 @@ class Returns:
                 frame.f_trace = _Sentinel(self)
             frame = frame.f_back
 
-    def returned(self, seconds: float) -> None:
+    def returned(self, seconds: float, steps: int) -> None:
         began = time.monotonic()
         self._on_return()
-        self.is_due |= time.monotonic() - began < seconds * _SHARE
+        if steps > 1:
+            self._returns += 1
+            self.is_due |= self._returns <= _FREE_RETURNS or time.monotonic() - began < seconds * _SHARE
 
 
 class _Sentinel:
@@ -45,7 +51,7 @@ class _Sentinel:
     def __init__(self, returns: Returns) -> None:
         self.returns = returns
         self._clock = time.monotonic  # The module may be gone by the time that Python frees this.
-        self._began = self._clock()
+        self._began, self._step = self._clock(), returns.count_steps()
 
     def __call__(self, *_: object) -> None:
         pass
@@ -54,4 +60,4 @@ class _Sentinel:
         return False
 
     def __del__(self) -> None:
-        self.returns.returned(self._clock() - self._began)
+        self.returns.returned(self._clock() - self._began, self.returns.count_steps() - self._step)

@@ -19,7 +19,7 @@ import numpy as np
 
 from ....agent.contract import Agent
 from ....agent.stacks import user_variables
-from ....agent.values import State
+from ....agent.values import Flaws, State
 from ...common.identity import IdentityMap
 from ...common.patches import Patches
 from ..analysis.roles import Slot
@@ -49,7 +49,7 @@ class Variables:
 
     def __init__(self, agent: Agent, patches: Patches, state: StateTracker, has_overflowed: Callable[[], bool]) -> None:
         """After a pass that `has_overflowed`, no copy is looked at: it may be gradients that the program dropped."""
-        self.returns = Returns(self.function_returned)
+        self.returns = Returns(self.function_returned, lambda: agent.moment.step)
         self._agent = agent
         self._patches = patches
         self._state = state
@@ -57,8 +57,9 @@ class Variables:
         self._homes: dict[str, set[Path]] = {}  # By the name of a weight or a buffer.
         self._structures: set[Hashable] = set()  # Of the largest trees that hold nothing but weights.
         self._found: dict[Path, _Found] = {}  # The latest search has found these.
-        self._passed = IdentityMap[bool]()  # An array never changes, so it is no stray twice.
+        self._passed = IdentityMap[bool]()  # These are no strays, and an array never changes.
         self._strays: dict[int, weakref.finalize[Any, Any]] = {}  # By the array's id.
+        self._gone: list[State] = []  # Strays wait here for the rest, to be reported together.
 
     def unlisted_state(self) -> Iterator[State]:
         for path, array in self.search().items():
@@ -89,6 +90,9 @@ class Variables:
                 taken.add(id(array))
                 slot = Slot(0, name, "buffer" if "batch_stats" in path else "weight")
                 self._found[path] = _Found(slot, array.shape, weakref.ref(array))
+        shapes = {each.shape for each in self._found.values()}
+        for array in (each for each in arrays.values() if each.shape in shapes and id(each) not in taken):
+            self._passed[array] = True
         return arrays
 
     def _find_homes(self, arrays: Mapping[Path, Any]) -> dict[Path, Slot]:
@@ -110,31 +114,39 @@ class Variables:
             with self._agent.error_boundary, self._agent.health.measuring():
                 for state, array in self._find_strays():
                     kept = replace(state, read=repeat(value_of_array(array).on_host()).__next__)
-                    self._strays[id(array)] = weakref.finalize(array, self._stray_went, kept)
+                    self._strays[id(array)] = weakref.finalize(array, self._stray_went, id(array), kept)
 
-    def _stray_went(self, state: State) -> None:
-        if self._patches.active:
+    def _stray_went(self, key: int, state: State) -> None:
+        self._strays.pop(key, None)
+        self._gone.append(state)
+        if not self._strays:
+            self._audit_gone()
+
+    def _audit_gone(self) -> None:
+        gone, self._gone = self._gone, []
+        if gone and self._patches.active:
             with self._agent.error_boundary:
-                self._agent.faults.model_released([state])
+                self._agent.faults.model_released(gone)
 
     def program_ended(self) -> None:
         self.function_returned()
         if self._strays:
             self._reclaim(array for _, array in _arrays_in_variables())
-        while self._strays:
-            self._strays.popitem()[1]()
+        for stray in list(self._strays.values()):
+            stray()
 
     def _reclaim(self, arrays: Iterable[Any]) -> None:
         for array in arrays:
             if stray := self._strays.pop(id(array), None):
                 stray.detach()
                 self._passed.discard(array)
+        self._audit_gone()
 
     def _find_strays(self) -> Iterator[tuple[State, Any]]:
         tracked = {id(array): slot for slot, array in self._state.tracked() if array is not None}
         shapes = {each.shape for each in self._found.values()}
-        new = (each for each in jax.live_arrays() if not self._passed.get(each) and is_readable(each))
-        arrays = [each for each in new if each.shape in shapes or id(each) in tracked]
+        alike = (each for each in jax.live_arrays() if each.shape in shapes or id(each) in tracked)
+        arrays = [each for each in alike if not self._passed.get(each) and is_readable(each)]
         bad = {id(each): each for each in arrays if flaws_of(each)}
         reached = {id(array) for _, array in _arrays_in_variables()} & bad.keys() if bad else set()
         for array in (each for each in arrays if id(each) not in reached):
@@ -160,10 +172,10 @@ class Variables:
         if any(id(each) in tracked for each in endings.get(longest[1:], {}).values()):
             left = [each for each in left if not each.copy] or left
         slots = sorted({each.slot for each in left}, key=lambda slot: slot.name)
+        if not longest[1:] and (not slots or flaws_of(array) == Flaws(neg_inf=True)):  # It has only a weight's shape.
+            return None
         if len(slots) == 1:
             return _state_of(slots[0], array)
-        if not (slots or longest[1:]):
-            return None
         slot = (slots or [found[0].slot])[0]
         name = " or ".join(each.name for each in slots) or f"{slot.name} (a copy)"
         return replace(_state_of(slot, array), name=name, trained=False, known_as=slot.name)

@@ -30,10 +30,11 @@ class Classifier:
     def note_call(self, call: Call) -> None:
         """Classify the call's function if it is new, or if these arguments say more about one that had no role."""
         function = call.function
-        if function.role == "other":
+        if function.role == "other" or function.may_update:
             model, weights = self._models.among(call.arguments)
             hints = Hints(weights, bool(model and model.awaits_update), self._shapes)
-            if (function.is_of_interest and function.hints is None) or (weights and hints != function.hints):
+            says_more = hints.awaits_update if function.may_update else hints != function.hints
+            if (function.is_of_interest and function.hints is None) or (weights and says_more):
                 self._classify(function, hints, model)
             if function.role == "other" and not function.taps:
                 return

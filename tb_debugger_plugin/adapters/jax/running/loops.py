@@ -18,9 +18,8 @@ class StepByStep(Interpreter):
     """An interpreter that runs the ops around the steps eagerly, and each step as a compiled call of its own."""
 
     def __init__(self, agent: Agent, function: TracedFunction, run_body: Callable[[Any, Values], Values]) -> None:
-        steps = [each.weights for each in function.roles.passes if each.needs_python_loop]
         requests = [each for each in function.taps if each.spec.is_a_request and not each.inside(*LOOPS, "cond")]
-        super().__init__([*steps, *requests])
+        super().__init__([*function.roles.looped, *requests])
         self._agent = agent
         self._function = function
         self._run_body = run_body

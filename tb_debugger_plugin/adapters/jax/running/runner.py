@@ -21,6 +21,8 @@ from .reporter import TRAINING
 from .state import StateTracker
 from .updates import Updates
 
+_UNCOUNTED = "A `while_loop` or `cond` with steps in it has run while nothing was asked for, and counts as one step."
+
 
 class Runner:
     """The one path that every call takes. While nothing is asked for, it only counts steps around the original."""
@@ -143,7 +145,12 @@ class Runner:
             return
         if call.outputs is None:
             call.run_original()
-        self._agent.updates_ran(function.model, function.steps)
+        if function.model:
+            if function.roles.looped[0].inside("while", "cond"):
+                self._agent.listing.notice("uncounted steps", _UNCOUNTED)
+            self._agent.updates_ran(function.model, function.steps)
+        for _ in range(0 if function.model else function.steps):
+            self.begin_evaluation()
 
     def _run_body(self, body: TracedFunction, arguments: Values) -> Values:
         call = Call(body, arguments, partial(body.jitted, *arguments))

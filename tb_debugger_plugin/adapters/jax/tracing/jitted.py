@@ -23,6 +23,9 @@ _HANDLERS: list[Handler] = []  # It has one while the debugger is attached.
 class Jitted:
     """A stand-in with every attribute of the function that `jax.jit` made. While detached, it only calls that."""
 
+    # `functools.wraps` copies the dict, so `jit(vmap(this))` would get this one's `trace` from there.
+    __slots__ = ("__dict__", "__weakref__", "_jitted", "lower", "trace")
+
     def __init__(self, jitted: Any) -> None:
         functools.update_wrapper(self, jitted, updated=())
         self.__wrapped__ = jitted.__wrapped__
