@@ -1,7 +1,7 @@
 """The session, which builds the agent's parts and takes the events of a step from the adapters."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from operator import attrgetter
 from threading import get_ident
 from typing import Any
@@ -206,9 +206,13 @@ class Session:
             self.faults.check_losses()
         self.boundaries.cross(self._steps.step_requested())
 
-    def waiting_in_framework(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def waiting_in_framework(self) -> Iterator[None]:
         self._claim_thread()
-        return self.control.pauses.signals.listening()
+        with self.control.pauses.signals.listening():
+            yield
+        with self.error_boundary:
+            self.lines.follow()  # A stop on the framework's thread may have set breakpoints, which this one must trace.
 
     def settle(self) -> None:
         """End the last step, since the program has gone on to something else and no other optimizer follows."""

@@ -100,3 +100,12 @@ def test_stepping_off_the_end_of_a_callback_never_lets_training_run_away(board, 
     board.break_on_line(path, 'print("hello"')
     assert board.go("continue")["step"] == 6
     assert board.go("step_over")["text"] == "Stopped at step 7, as the library has trained on without returning"
+
+
+def test_a_breakpoint_set_at_a_stop_in_a_graph_holds_from_the_next_line_on(board, debug):
+    path = PROGRAMS / "keras" / "ordinary_tape.py"
+    debug("tensorflow", path, arguments=["compiled=1"])
+    board.next_stop()
+    board.go("to_tensor", tensors=["input"])
+    board.break_on_line(path, "# after evaluation")
+    assert board.go("continue")["batch"] == 0
