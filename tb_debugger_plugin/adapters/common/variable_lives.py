@@ -40,13 +40,15 @@ class VariableLives:
         for each in classes:
             patches.set(each, "__del__", lambda variable: self._release(variable))
 
-    def add(self, variable: Any, name: str, is_trainable: bool) -> str:
-        """Return its name for the audit. The line that made it tells it from its namesakes, such as a clone's."""
+    def add(self, variable: Any, name: str, is_trainable: bool, may_be_blank: bool) -> str:
+        """Return its name for the audit. The line that made it tells it from its namesakes, such as a clone's.
+
+        One that `may_be_blank` is read, since a NaN that it is made with is a placeholder.
+        """
         if self._names.is_taken(name) or _UNNAMED.fullmatch(name):
             name += "".join(f"[{os.path.basename(line.file)}:{line.line}]" for line in user_stack())
         name = self._names[variable] = free_name(name, self._names.is_taken)
-        # Only a buffer or a scalar may be a placeholder, so the model's weights need not be read here.
-        value = None if is_trainable and variable.shape != () else self._read(variable)
+        value = self._read(variable) if may_be_blank else None
         is_blank = value is not None and value.flaws().nan
         kind: Kind = "weight" if is_trainable and not is_blank else "buffer"
         self._lives[id(variable)] = _Life(Reference(variable), name, kind, value is not None and not is_blank)

@@ -39,8 +39,8 @@ class KerasVariables(VariableLives):
 
     def _meet(self, variable: Any) -> None:
         if private.is_made(variable) and "float" in variable.dtype:
-            is_average = variable.name.endswith(private.AVERAGE)
-            self.add(variable, variable.path, variable.trainable or is_average)
+            is_weight = variable.trainable or variable.name.endswith(private.AVERAGE)
+            self.add(variable, variable.path, is_weight, may_be_blank=not (is_weight and variable.shape))
 
     def _added(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         self._disown(variable := original(*args, **kwargs))

@@ -96,6 +96,7 @@ def main(seed, is_healthy):
     if IS_TENSORFLOW:
         module = tf.Module()
         module.total, module.best = tf.Variable(tf.ones(2), trainable=False), tf.Variable(np.inf)
+        module.latest = tf.Variable([np.nan] * 2)  # It is a placeholder.
         groups |= {"module": [module.total], "bare": [tf.Variable(tf.ones(2))]}
     style, route, group = pick(list(STYLES)), pick(list(ROUTES)), pick(list(groups))
     variable, at = pick(groups[group]), pick([*range(1, STEPS), STEPS, STEPS])

@@ -52,7 +52,7 @@ class Variables:
     def _meet(self, variable: Any) -> None:
         if isinstance(handle := getattr(variable, "handle", None), private.EagerTensor) and variable.dtype.is_floating:
             name = variable.name.removesuffix(":0")
-            self.handle_names[handle] = self._lives.add(variable, name, variable.trainable)
+            self.handle_names[handle] = self._lives.add(variable, name, variable.trainable, may_be_blank=True)
 
     def note_trained(self, variables: Iterable[Any]) -> None:
         for variable in variables:

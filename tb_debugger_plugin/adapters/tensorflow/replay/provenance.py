@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ....agent.faults.nonfinite.origins import Flow, TracedOp, entering
+from ....agent.faults.nonfinite.origins import Flow, TracedOp, entering, tensor_of
 from ....agent.stacks import line_at
 from ....agent.values import Flaws, Value
 from ....schema.catalog import Line, TensorInfo
@@ -83,7 +83,7 @@ class Provenance:
     def label(self, tensor: Any, infos: Sequence[TensorInfo]) -> None:
         """Note what the user knows the tensor as."""
         for info in infos[:1] if not self._labels.get(tensor) else ():
-            self._labels[tensor] = f"the output of {info.name}" if info.kind == "activation" else info.name
+            self._labels[tensor] = tensor_of(info.name, "output") if info.kind == "activation" else info.name
 
     def _label_result(self, op: RecordedOp, handle: Any) -> None:
         """Name what is read from a variable, and what is computed from that alone, as a variance plus epsilon is."""
