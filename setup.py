@@ -25,7 +25,6 @@ setup(
         "pillow>=10.1",
         "protobuf>=3.20.3",
         "psutil>=6.0",
-        "safetensors>=0.5",
         "werkzeug>=3.0",
     ],
     extras_require={

@@ -132,7 +132,7 @@ class FaultPolicy:
         trace = OriginTrace(spoiled.end, examples=examples.unknown("it was found in the weights"))
         fault = self._diagnose(lambda _: trace, Suspect("weight", spoiled.names[0], None))
         if spoiled.is_trained and self._is_auditing():
-            self._respond(fault)
+            self._respond(replace(fault, origin=structs.replace(fault.origin, can_skip=False)))
         else:
             self._program.findings.add(spoiled.finding(fault.origin))
             self._program.findings.flush()

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ....agent.contract import Agent
+from ....agent.faults.nonfinite.origins import HELD_SINCE
 from ..buffers import Buffers
 from ..origins.finder import OriginFinder
 from ..values import flaws_of
@@ -40,4 +41,4 @@ class RunningState:
                 ends = self._finder.trace_state(lambda: [self._buffers.running()[place][0] for place in spoiled])
             self._agent.faults.audit_state()
             for end in ends:
-                end.remark = f"That was in step {self._agent.moment.step}, and the model's state has held it since."
+                end.remark = HELD_SINCE.format(self._agent.moment.step)

@@ -18,7 +18,7 @@ from ....tensors.summary import blocks
 from ...contract import FindsModels, TracesState
 from ...program import Program
 from ...values import Flaws, State, Value
-from .origins import UNKNOWN_OP, TracedOp, bad_rows, chain_to, listed, unseen
+from .origins import UNKNOWN_OP, TracedOp, bad_rows, chain_to, entering, listed, unseen
 
 _FIRST_MODELS = 8
 _FREE_CHECKPOINTS = 16  # After so many, a program that saves all the time is audited for this share of its time.
@@ -55,16 +55,14 @@ class Spoiled(NamedTuple):
     names: list[str]
     is_trained: bool
     text: str
+    how: str  # What is said of its origin, where `end` does not lead to the op that computed it.
     step: int
     end: TracedOp
 
     def finding(self, origin: Origin) -> Finding:
-        text = (
-            self.end.cause if self.end.cause.startswith(self.text) else f"{self.text} {origin.headline}: {origin.cause}"
-        )
-        return Finding(
-            "nonfinite_state", self.names[0], text, self.step, user_line(origin.stack), Breakpoint(STEP_START)
-        )
+        how = self.how or f"{origin.headline}: {origin.cause}"
+        line = user_line(origin.stack)
+        return Finding("nonfinite_state", self.names[0], f"{self.text} {how}", self.step, line, Breakpoint(STEP_START))
 
 
 class StateAudit:
@@ -188,11 +186,16 @@ class StateAudit:
             text = f"{what} became {_kind_of(flaws)} {_when(good_at, step)}{rows}."
         ends = (each.trace_state(first) for each in TracesState.among(self._program.adapters))
         end = next(filter(None, ends), None)
-        if end is None or chain_to(end)[0].entered:
-            stack, kept = end.stack if end else (), value.snapshot() if value.nbytes <= _KEPT_BYTES else None
-            cause = f"{text} {_COPIED if stack else _UNWATCHED}"
-            end = unseen(UNKNOWN_OP, "optimizer" if is_trained else "forward", stack, kept, flaws, cause)
-        return Spoiled(names, is_trained, text, step, end)
+        if end and not chain_to(end)[0].entered:
+            return Spoiled(names, is_trained, text, "", step, end)
+        stack, kept = end.stack if end else (), value.snapshot() if value.nbytes <= _KEPT_BYTES else None
+        how = _COPIED if stack else _UNWATCHED
+        if good_at is None and not stack:
+            end = entering(kept, flaws, stack, f"the {first.kind} {first.name}")
+        else:
+            end = unseen(UNKNOWN_OP, "optimizer" if is_trained else "forward", stack, kept, flaws, "")
+        end.cause = f"{text} {how}"
+        return Spoiled(names, is_trained, text, how, step, end)
 
 
 def _is_meant(item: State, flaws: Flaws) -> bool:
