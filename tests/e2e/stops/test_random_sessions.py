@@ -60,7 +60,7 @@ def places_of(record, job, options):
     for batch in record:
         moment = step, evaluation, part = tuple(batch["moment"])
         if evaluation is not None:
-            names = ["batch.start", "input", "hidden"]
+            names = ["batch.start", "input", "hidden", *["labels", "loss"] * job.is_fit]
         else:
             names = [*([] if part else ["step.start", "weight"]), "input", "hidden", "labels", "loss"]
             if part == options["parts"] - 1:
@@ -75,7 +75,6 @@ def places_of(record, job, options):
         places.append(Place(f"# before {kind}", known, values, frames, (), step + bool(part)))
         for count, name in enumerate(names, 1):
             places.append(Place(name, moment, values, frames, tuple(names[:count]), upcoming))
-        names += ["labels", "loss"] * job.is_fit
         places.append(Place(f"# after {kind}", moment, values, frames[:-1], tuple(names), upcoming))
         if evaluation == 2:
             places.append(Place("# after validation", (step, None, 0), values, frames[:-1], (), step))
