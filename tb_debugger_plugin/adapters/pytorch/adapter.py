@@ -108,7 +108,7 @@ class TorchAdapter(
             agent, self, mode, models, foreign, store, taken, tracer, recording, compiler, self._weights, finder
         )
         by_hand = self._by_hand = HandUpdates(agent, mode, models, check)
-        recorder = self._recorder = Recorder(agent, mode, recording, check, tracer, health, by_hand)
+        recorder = self._recorder = Recorder(agent, mode, recording, check, tracer, health, by_hand, batches)
         switches = self._switches = Switches(agent, mode, nesting, models, recorder, tracer, compiler, check, batches)
 
         gaps = self._gaps = Gaps(agent, patches, tracer, self._is_inside_call)

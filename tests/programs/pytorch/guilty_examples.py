@@ -140,6 +140,25 @@ def loop_that_augments():
     train_changing(lambda x, y: (x * torch.rand_like(x), y))
 
 
+def loop_that_reorders_and_augments():
+    def change(x, y):
+        order = torch.randperm(len(x))
+        return (x * torch.rand_like(x))[order], y[order]
+
+    train_changing(change)
+
+
+def loop_that_crops_and_has_no_labels():
+    def compute(model, x, _):
+        return model(F.pad(x.flip(-1)[..., 1:] / x.std(), (1, 0)).sqrt()).square().mean()
+
+    train(shuffled(dataset()), compute=compute)
+
+
+def loop_that_works_in_place_and_has_no_labels():
+    train(shuffled(dataset()), compute=lambda model, x, _: model(x.mul_(9).sin_().abs_()).square().mean())
+
+
 def loop_that_splits():
     loader = DataLoader(dataset(), 32, shuffle=True)
     train((part for x, y in loader for part in zip(x.chunk(4), y.chunk(4), strict=True)), passes=4)
@@ -300,8 +319,20 @@ def mixup():
     train(batches, compute=lambda model, x, y, z: F.cross_entropy(out := model(x), y) + F.cross_entropy(out, z))
 
 
-def loop_that_reorders_and_augments():
-    train_changing(lambda x, y: ((x * torch.rand_like(x)).flip(0), y.flip(0)))
+def mixup_under_the_same_labels():
+    def mix(x, y):
+        return x * x.roll(1, 0), y
+
+    train_changing(mix)
+
+
+def numpy_that_reorders_and_augments():
+    train_changing(
+        lambda x, y: (
+            torch.from_numpy(x.numpy()[::-1] * torch.rand_like(x).numpy()),
+            torch.zeros(len(y), dtype=y.dtype),
+        )
+    )
 
 
 def collate_fn_that_sorts_an_augmenting_dataset():

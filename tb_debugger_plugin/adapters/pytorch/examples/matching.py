@@ -1,7 +1,7 @@
 """Working out, from values alone, which row of one batch has become which row of another.
 
-A training loop may move, cast, scale, cut, filter or reorder a batch, and a healthy step pays nothing to watch it do
-so. A match counts only if chance could hardly have given it.
+This serves where no op was seen to do it: in a collate function, in NumPy or in compiled code.
+A match counts only if chance could hardly have given it.
 """
 
 import hashlib

@@ -1,7 +1,7 @@
 """Finding the rows in the tensors that a pass was given, and the loader's batch that they came from."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from ..recording.batches import LoadedBatch
 from ..recording.calls import HeldTensor
 from ..values import TorchValue, tensor_from
 from .indices import Indices, indices_of
+from .lineage import Lineage, lineage_of
 from .matching import Match, is_shuffle_of, match
 from .passes import Pass, as_given
 
@@ -52,7 +53,7 @@ class Rows:
         """Return the tensor, or its first `count` rows, with the rows along the first axis."""
         shape, axis = self._layouts[held]
         with private.unobserved():
-            return TorchValue(TorchValue(held.real()).raw.reshape(shape).movedim(axis, 0)[:count]).numpy()
+            return TorchValue(_as_rows(shape, axis, TorchValue(held.real()).raw)[:count]).numpy()
 
     def axis_in(self, held: HeldTensor) -> int | None:
         """Return the axis of the tensor's rows, or None if they are merged with another axis."""
@@ -76,12 +77,23 @@ class Rows:
         return found
 
     @cached_property
+    def _lineages(self) -> dict[HeldTensor, Lineage]:
+        """Where the rows came from, for the tensors that PyTorch's ops were seen to make of a batch."""
+        found = {}
+        for held, (shape, axis) in self._layouts.items():
+            if lineage := lineage_of(held.tensor, partial(_as_rows, shape, axis), self._batches):
+                found[held] = lineage
+        return found
+
+    @cached_property
     def sources(self) -> dict[HeldTensor, list[_Source]]:
         """The batches that fit each tensor best, newest first."""
         loaded = [(batch, each) for batch in reversed(self._batches) for each in batch.intact().values()]
         found = {}
         for held in self.tensors:
             same = [_Source(Match(0, range(self.size)), b, self.size) for b, each in loaded if each is held.tensor]
+            if not same and (seen := self._lineages.get(held)):
+                same = [_Source(Match(0, seen.places), seen.batch, seen.size)]
             array, fits = self.array(held), same[:1]
             for batch, tensor in () if same else loaded:
                 earlier = TorchValue(tensor).numpy()
@@ -96,6 +108,8 @@ class Rows:
         """Return the rows' indices. `carrier` is the tensor that brought the bad values in, if one did."""
         if not (sources := self.sources):
             return Indices(None, _CHANGED if self._batches else _NO_LOADER)
+        if any(not each.mixed.isdisjoint(guilty) for each in self._lineages.values()):
+            return Indices(None, _MIXED)
         if carrier in sources:
             sources = {carrier: sources[carrier]}
         elif doubt := self._doubt(guilty, carrier):
@@ -130,6 +144,10 @@ class Rows:
             return _MIXED
         flawed = [set(rows) for each in loaded if each.shape[:1] == (source.size,) and (rows := bad_rows(each))]
         return _MIXED if carrier and flawed and {source.match.places[row] for row in guilty} not in flawed else ""
+
+
+def _as_rows(shape: tuple[int, ...], axis: int, tensor: Any) -> Any:
+    return tensor.reshape(shape).movedim(axis, 0)
 
 
 def _axis_of_rows(shapes: Sequence[tuple[int, ...]], drawn: set[int]) -> int:

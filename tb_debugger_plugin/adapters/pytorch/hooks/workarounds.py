@@ -44,7 +44,7 @@ def _hide_from_swap_tensors(patches: Patches) -> None:
     """Hide our weak references, for which it would refuse a tensor. They stay with the Python object."""
 
     def getweakrefs(tensor: Any) -> list[Any]:
-        return [each for each in weakref.getweakrefs(tensor) if type(each) is not Reference]
+        return [each for each in weakref.getweakrefs(tensor) if not isinstance(each, Reference)]
 
     patches.replace(torch.utils, "weakref", SimpleNamespace(**vars(weakref) | {"getweakrefs": getweakrefs}))
 

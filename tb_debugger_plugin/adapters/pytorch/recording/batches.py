@@ -3,7 +3,7 @@
 from collections import UserDict, deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ....agent.containers import leaves
@@ -14,11 +14,13 @@ from .. import private
 from ..generators import Generators
 from ..origins.tracer import Tracer
 from ..values import is_readable
+from .preparation import Noted, PreparingOp, noted
 
 _ALWAYS_KEPT = 2  # A trainer fetches one batch ahead.
 _KEPT_BYTES = 32 * MIB
 _SMALL = MIB // 16  # Past the budget, a batch still keeps tensors of this size, such as its labels.
 _MOST_KEPT = 256
+_MOST_OPS = 64
 
 
 @dataclass(slots=True, eq=False)
@@ -35,6 +37,17 @@ class LoadedBatch:
     fetcher: Any  # It is None if the batch cannot be fetched again in this process.
     generators: Generators | None
     stack: RawStack
+    ops: list[PreparingOp] = field(default_factory=list)  # These ran between this batch and the next.
+    is_full: bool = False  # Then later ops are missing.
+    _loaded: list[Noted] | None = None
+
+    def as_loaded(self) -> list[Noted]:
+        """Describe its tensors, which may be gone or overwritten by now."""
+        if self._loaded is None:
+            versions = dict(zip(self.tensors, self.versions, strict=True))
+            found = ((noted(each), versions[name]) for name, each in self.living().items())
+            self._loaded = [each._replace(version=version) for each, version in found if each]
+        return self._loaded
 
     def living(self) -> dict[str, Any]:
         found = {name: each() if type(each) is Reference else each for name, each in self.tensors.items()}
@@ -54,6 +67,9 @@ class LoadedBatches:
         self.batches: deque[LoadedBatch] = deque()
         self._error_boundary = error_boundary
         self._bytes = 0
+        # The ids of the last two batches' tensors and of what was made of them, and those of the last one's alone.
+        self._prepared: set[int] = set()
+        self._latest: set[int] = set()
         self._indices: IdentityMap[dict[int, Any]] = IdentityMap()
 
     def index_drawn(self, iterator: Any, indices: Any) -> None:
@@ -83,14 +99,33 @@ class LoadedBatches:
         facts = has_indices, indices if has_indices else None, dataset, collate, fetcher, generators, raw_stack()
         batches.append(LoadedBatch(tensors, versions, size, *facts))
         self._bytes += size
+        earlier, self._latest = self._latest, set(map(id, tensors.values()))
+        self._prepared = earlier | self._latest
         if len(batches) > _MOST_KEPT:
             self._bytes -= batches.popleft().size
         for each in list(batches)[:-_ALWAYS_KEPT] if self._bytes > _KEPT_BYTES else ():
             if each.size:
+                each.as_loaded()
                 self._bytes, each.size = self._bytes - each.size, 0
                 each.tensors = {
                     name: Reference(it) if _size_of(it) > _SMALL else it for name, it in each.tensors.items()
                 }
+
+    def op_ran(self, name: str, function: Any, args: Any, kwargs: Any, result: Any, targets: Any) -> None:
+        """Note an op outside the recording, if it goes on from a batch or makes noise that one may be given."""
+        first = args[0] if args else None
+        given = (*first, *args) if isinstance(first, list | tuple) else args
+        is_foreign = self._prepared.isdisjoint(map(id, given)) and any(map(private.is_tensor, given))
+        if is_foreign or (result is first and not targets):
+            return
+        batch = self.batches[-1]
+        batch.is_full = len(batch.ops) == _MOST_OPS
+        if not batch.is_full and (targets or private.is_tensor(result) or isinstance(result, list | tuple)):
+            named = {key: noted(each) for key, each in kwargs.items()} if kwargs else {}
+            batch.ops.append(PreparingOp(name, function, noted(args), named, noted(result), noted(targets)))
+            made = set(map(id, result if isinstance(result, list | tuple) else [result]))
+            self._prepared |= made
+            self._latest |= made
 
     def step_ended(self) -> None:
         while len(self.batches) > _ALWAYS_KEPT:

@@ -21,6 +21,7 @@ from ..mode import Mode
 from ..origins.tracer import Tracer
 from ..threads import ThreadSet
 from ..values import tensors_in
+from .batches import LoadedBatches
 from .calls import Call, Role
 from .context import CallContext, ContextReader
 from .function_kinds import FunctionKind, classify
@@ -79,6 +80,7 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
         tracer: Tracer,
         health: HealthRules,
         by_hand: HandUpdates,
+        batches: LoadedBatches,
     ) -> None:
         super().__init__()
         self.recording = recording
@@ -90,6 +92,7 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
         self._tracer = tracer
         self._health = health
         self._by_hand = by_hand
+        self._batches = batches
         self._contexts = ContextReader()
         self.loading = ThreadSet()  # A data set's transforms may be modules, and are no part of the step.
         private.keep_from_compiler(Recorder.__torch_function__)
@@ -195,7 +198,11 @@ class Recorder(private.FunctionMode):  # type: ignore[misc]
             for tensor in targets:
                 recording.before_write(tensor, is_recorded=False)
                 self._tracer.provenance.written(tensor)
-        return self._tracer.watch(function, args, kwargs, kind.only_moves)
+        result = self._tracer.watch(function, args, kwargs, kind.only_moves)
+        if self._batches.batches:
+            with self._agent.error_boundary:
+                self._batches.op_ran(kind.name, function, args, kwargs, result, targets)
+        return result
 
     def _record_op(self, kind: FunctionKind, function: Any, args: Any, kwargs: Any, targets: Sequence[Any]) -> Any:
         recording, writes_outside = self.recording, False
