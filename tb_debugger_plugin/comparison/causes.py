@@ -86,6 +86,8 @@ class Explanation:
             subject = "The code that leads to this loss" if verdict.role == "loss" else "The code ahead of this watch"
         if subject != "This layer" or a.entry.is_container:
             self._note_what_came_before()
+            if verdict.role == "loss" and all(each.role != "labels" for each in self._earlier_in_pass()):
+                self._hints.append("No labels were compared, so it may instead be the labels that differ.")
         elif a.entry.op != b.entry.op:
             self._hints.append(f"It is a {a.entry.op} in A and a {b.entry.op} in B.")
         if self._is_another_draw(*((a.given, b.given) if is_ahead and a.given and b.given else (a, b))):

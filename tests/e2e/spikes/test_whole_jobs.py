@@ -13,6 +13,7 @@ HEALTHY = [
     ("torch", "policy_gradient"),
     ("torch", "q_learning"),
     ("torch", "values_that_fit_each_target_network"),
+    ("torch", "values_fitted_to_each_rollout"),
     ("torch", "a_rare_mistake_in_small_batches"),
     ("torch", "tasks_in_turn"),
     ("torch", "vae_with_kl_annealing"),

@@ -108,15 +108,26 @@ def q_learning():
 
 
 def values_that_fit_each_target_network():
-    values, target = mlp(4, 1), mlp(4, 1)
+    values, target = mlp(4, 1), mlp(4, 1).requires_grad_(False)
     optimizer = torch.optim.Adam(values.parameters(), lr=5e-3)
 
     for step in steps(160):
         if step % 150 == 0:
             target.load_state_dict(values.state_dict())
         states = torch.randn(64, 4)
-        with torch.no_grad():
-            returns = 1 + 0.99 * target(0.9 * states) + 0.1 * torch.randn(64, 1)
+        returns = 1 + 0.99 * target(0.9 * states) + 0.1 * torch.randn(64, 1)
+        update(optimizer, F.mse_loss(values(states), returns))
+
+
+def values_fitted_to_each_rollout():
+    values = mlp(4, 1)
+    optimizer = torch.optim.Adam(values.parameters(), lr=5e-3)
+
+    for step in steps(160):
+        if step % 150 == 0:
+            states = torch.randn(64, 4)
+            with torch.no_grad():
+                returns = values(states) + torch.randn(64, 1)
         update(optimizer, F.mse_loss(values(states), returns))
 
 

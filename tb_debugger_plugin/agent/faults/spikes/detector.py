@@ -1,7 +1,7 @@
 """Each optimizer's spike rule and new normal, and a few earlier batches to compare a spike with."""
 
 import itertools
-from collections import deque
+from collections import Counter, deque
 from math import inf, isfinite
 
 from msgspec import msgpack, structs
@@ -183,7 +183,9 @@ class SpikeDetector:
         if has_rival or course.idle_step >= fall.spike.since:
             return _MOVING_TARGETS
         rows = 1
-        with self._attempt("count a batch's rows"):
+        with self._attempt("look for what may excuse a spike"):
+            if _has_twin(adapter):
+                return _MOVING_TARGETS
             if fall.rows > rows and isinstance(adapter, Replays) and (recorded := adapter.latest_pass()):
                 rows = recorded.size * (self._steps.moment.part + 1)
         return _HARD_EXAMPLE if fall.rows > max(1, rows) else ""
@@ -274,6 +276,13 @@ class SpikeDetector:
             program.findings.add(self._finding)
             program.findings.flush()
             program.timeline.mark(Mark(step, "finding", described(spike)))
+
+
+def _has_twin(adapter: FrameworkAdapter) -> bool:
+    """Return whether the weights come in pairs, as with a target network, which compiled code may call unseen."""
+    shapes = Counter(each.read().shape for each in adapter.state() if each.kind in ("weight", "buffer"))
+    shapes.pop((), None)
+    return bool(shapes) and not any(count % 2 for count in shapes.values())
 
 
 def _breakpoint(spike: Spike) -> Breakpoint:
