@@ -58,11 +58,13 @@ def generating_in_a_while_loop():
 
 
 def sampling_in_a_bare_scan():
+    params = {"w": jnp.eye(3)}
+
     @jax.jit
-    def sample(params, x):
+    def sample(x):
         return lax.scan(lambda x, _: (x, root(x @ params["w"]).argmax(1)), x, length=2)[1]
 
-    sample({"w": EYE}, X)
+    sample(X)
 
 
 def equinox_under_vmap():

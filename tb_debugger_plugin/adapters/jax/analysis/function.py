@@ -34,9 +34,9 @@ class TracedFunction:
         self.name = name
         self.jaxpr = jaxpr
         self.jit_options = jit_options  # Eager code has none.
-        self.is_of_interest = has_taps(jaxpr) or (
-            signature.is_users and any(WEIGHTS.fullmatch(named(each)) for each in signature.arguments)
-        )
+        self.closure = private.opened(jaxpr)[1] if signature.is_users else ()  # It has closed over these arrays.
+        takes_weights = signature.is_users and any(WEIGHTS.fullmatch(named(each)) for each in signature.arguments)
+        self.is_of_interest = takes_weights or has_taps(jaxpr) or bool(self.closure)
         self.hints: Hints | None = None  # It was last classified with these.
         self.role: Role = "other"
         self.taps: list[Tap] = []

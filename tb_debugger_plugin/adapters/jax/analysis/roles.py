@@ -41,6 +41,7 @@ class Hints(NamedTuple):
     weights: Mapping[int, str] = {}  # The very arrays that a model's weights are now.
     awaits_update: bool = False  # That model has gradients that have not been applied.
     shapes: frozenset[tuple[int, ...]] = frozenset()  # Weights of these shapes learn in another function's steps.
+    closes_over_weights: bool = False
 
 
 class ArgumentNames:
@@ -144,7 +145,11 @@ class ArgumentRoles:
         self.given = {*hints.weights, *(place for place, name in enumerate(names) if WEIGHTS.fullmatch(name))}
         multiplies = any(each.equation.primitive.name in PRODUCTS for each in flow.operations)
         runs_a_model = any(each.spec.role in ("tensor", "output") for each in flow.taps)
-        return "evaluation" if runs_a_model or (multiplies and (self.given or gradients)) else "other"
+        return (
+            "evaluation"
+            if runs_a_model or (multiplies and (self.given or gradients or hints.closes_over_weights))
+            else "other"
+        )
 
     def _reads_others(self, own: Collection[int], hints: Hints) -> bool:
         """Return whether it has a model's weights, in any version, besides the arguments that it differentiates."""

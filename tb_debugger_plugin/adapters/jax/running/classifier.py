@@ -1,11 +1,16 @@
 """The first call of a traced function: its role and its model are worked out, and its tensors are listed."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from ....agent import log
 from ....agent.contract import Agent
 from ...common.identity import IdentityMap
 from ...common.retracing import Retracing
 from ..analysis.function import TracedFunction
-from ..analysis.roles import Hints
+from ..analysis.roles import WEIGHTS, Hints
+from ..audit.variables import paths_of
+from ..paths import named
 from .call import Call
 from .models import Model, Models
 from .updates import Updates
@@ -33,9 +38,9 @@ class Classifier:
         if function.role == "other" or function.may_update:
             model, weights = self._models.among(call.arguments)
             hints = Hints(weights, bool(model and model.awaits_update), self._shapes)
-            says_more = hints.awaits_update if function.may_update else hints != function.hints
+            says_more = hints.awaits_update if function.may_update else hints[:-1] != (function.hints or ())[:-1]
             if (function.is_of_interest and function.hints is None) or (weights and says_more):
-                self._classify(function, hints, model)
+                self._classify(function, hints._replace(closes_over_weights=self._has_weights(function.closure)), model)
             if function.role == "other" and not function.taps:
                 return
         if self._has_run.get(function):
@@ -43,6 +48,10 @@ class Classifier:
         elif function.jit_options:
             self._has_run[function] = True
             self._retracing.new_trace_called(function.name, function)
+
+    def _has_weights(self, arrays: Sequence[Any]) -> bool:
+        paths = paths_of(arrays) if arrays else ()
+        return bool(self._models.among(arrays)[0]) or any(WEIGHTS.fullmatch(named(each)) for each in paths)
 
     def _classify(self, function: TracedFunction, hints: Hints, given: Model | None) -> None:
         function.classify(hints, self._models.claim_prefix)
