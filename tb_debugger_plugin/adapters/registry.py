@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, Protocol, cast
 
+import numpy as np
+
 from ..agent import log
 from ..agent.console import warn
 from ..agent.contract import Adapter, Agent
-from ..agent.values import Value
+from ..agent.values import NumpyValue, Value
 from ..saved.reading import StoredStop
 from ..tensors.dtypes import as_array
 from . import legacy_keras, proofs
@@ -111,7 +113,8 @@ def value_of(tensor: Any) -> Value:
                 return value
     try:
         # NumPy can read most tensors of a framework that its adapter does not know.
-        return Value(as_array(tensor.detach().cpu() if hasattr(tensor, "requires_grad") else tensor))
+        kind = NumpyValue if isinstance(tensor, np.ndarray) else Value
+        return kind(as_array(tensor.detach().cpu() if hasattr(tensor, "requires_grad") else tensor))
     except (TypeError, RuntimeError, AttributeError) as error:
         raise ValueError(f"not readable as an array: {error}") from None
 

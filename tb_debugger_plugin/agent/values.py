@@ -157,6 +157,15 @@ class Value:
             return math.sqrt(sum(np.square(each, dtype=np.float64).sum() for each in pieces))
 
 
+class NumpyValue(Value):
+    """An array that is NumPy's in the program too, and no copy of a framework's tensor."""
+
+    library: Library = "numpy"
+
+    def snapshot(self) -> Value:
+        return type(self)(self.raw.copy())
+
+
 @dataclass
 class State:
     """A tensor that lives across steps, as a weight or a buffer does, and so can be read at any stop."""

@@ -27,14 +27,14 @@ class Unavailable(ValueError):
     """The error for a sample that has no value, or no longer."""
 
 
-def _program_of(debugger: Debugger, sample: Sample) -> Program | None:
+def program_of(debugger: Debugger, sample: Sample) -> Program | None:
     return debugger.programs.get(sample.program) or debugger.saved.get(sample.program)
 
 
 def ask(debugger: Debugger, sample: Sample, slicing: str, query: Query, earlier: Sample | None = None) -> Answer:
     """Answer a query about a slice of a sample. With `earlier`, the question is about the change since that value."""
     with debugger.lock:
-        value, handle, program = sample.value, sample.handle, _program_of(debugger, sample)
+        value, handle, program = sample.value, sample.handle, program_of(debugger, sample)
         link, stop = (program.link, program.link_stop) if program and program.stop else (None, 0)
     if earlier and (value is not None or earlier.handle is None or earlier.program != sample.program):
         return answer(whole(debugger, sample), slicing, query, whole(debugger, earlier))
@@ -77,7 +77,7 @@ def summaries(debugger: Debugger, samples: Sequence[Sample | None], slicing: str
 def downloading(debugger: Debugger, sample: Sample) -> Iterator[None]:
     """Keep the sample's program from being released meanwhile."""
     with debugger.lock:
-        if program := _program_of(debugger, sample):
+        if program := program_of(debugger, sample):
             program.downloads += 1
     try:
         yield

@@ -11,6 +11,7 @@ from ..schema.catalog import is_library, user_line
 from ..schema.health import HealthSample, WeightHealth
 from ..schema.timeline import Mark, Timeline
 from ..tensors.names import COMPUTED
+from ..tensors.summary import Summary
 from . import bodies, editing, inspection
 from .debugger import Debugger
 from .live_service import video_state
@@ -172,8 +173,19 @@ def details(debugger: Debugger, program: Program, name: str) -> bodies.Details:
 
 def sample_rows(program: Program, history: list[Sample]) -> tuple[bodies.SampleRow, ...]:
     older, recent = history[:-_RECENT], history[-_RECENT:]
-    shown = older[:: math.ceil(len(older) / (_HISTORY - _RECENT)) or 1] + recent
+    run = math.ceil(len(older) / (_HISTORY - _RECENT)) or 1
+    shown = [_most_telling(older[start : start + run]) for start in range(0, len(older), run)] + recent
     return tuple(_sample(program, each) for each in shown)
+
+
+def _most_telling(samples: list[Sample]) -> Sample:
+    """Return the first sample with a NaN or an Inf, or else the one that reaches furthest, so that no spike is lost."""
+
+    def reach(sample: Sample) -> float:
+        summary = sample.summary or Summary(0)
+        return math.inf if summary.nan or summary.inf else max(-(summary.min or 0), summary.max or 0)
+
+    return max(samples, key=reach)
 
 
 def source(program: Program, path: str) -> bodies.Source:

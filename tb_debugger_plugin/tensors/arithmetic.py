@@ -44,13 +44,16 @@ def _unary(name: str, compute: Function) -> Function:
         dtype = call.promoted(x)
         if name == "square":
             _refuse_booleans("the square", dtype)
+        if name in ("ceil", "floor") and dtype.kind in "biu":  # NumPy 1 would make floats of them.
+            return x.array
         if name in _TO_FLOATS:
             is_whole = call.rules == "numpy" and dtype.kind in "biu"
             dtype = np.promote_types(dtype, np.float16) if is_whole else call.floating(dtype)
-        result = np.asarray(compute(given := numbers(x, dtype)))
+        result = np.asarray(compute(numbers(x, dtype)))
         if name == "sign" and call.library == "torch":
             result = np.nan_to_num(result)
-        result = result.astype(dtype, copy=False) if result.dtype == given.dtype else result
+        if name not in _TESTS and not (name == "abs" and dtype.kind == "c"):
+            result = result.astype(dtype, copy=False)
         return Tensor(result, "torch") if x.library == "torch" else result  # NumPy's functions hand a tensor back.
 
     return function

@@ -54,7 +54,7 @@ def _listed(item: object) -> str:
     if isinstance(item, list):
         return f"[{', '.join(map(_listed, item))}]"
     if isinstance(item, bytes):
-        return repr(item[:80].decode(errors="replace"))
+        return repr(item[:80].decode(errors="replace")) + "…" * (len(item) > 80)
     return f"{item:.7g}" if isinstance(item, float | complex) else str(item)
 
 

@@ -204,7 +204,7 @@ def _window(array: Array, query: Window) -> tuple[Array, tuple[int, ...]]:
     part, strides = _part(array, query)
     if is_text(part):
         shown = part[:, :: strides[1], :: strides[2]]
-        cut = [item[:_STRING_BYTES_SHOWN] for item in shown.flat]
+        cut = [item[:_STRING_BYTES_SHOWN] + "…".encode() * (len(item) > _STRING_BYTES_SHOWN) for item in shown.flat]
         return np.array(cut, dtype=object).reshape(shown.shape), strides
     if max(strides) == 1 or not part.size:
         return computable(part), strides

@@ -252,14 +252,14 @@ def topk(call: Call, x: Tensor, k: Any, axis: Any = -1, largest: Any = True, sor
 
 
 def _if_sure(name: str, function: Function) -> Function:
-    """Refuse what TensorFlow's kernels each answer in a way of their own."""
+    """Refuse what TensorFlow's kernels and Keras's median each answer in a way of their own."""
 
     @functools.wraps(function)
     def checked(call: Call, x: Tensor, *args: Any, **named: Any) -> Any:
-        if call.library == "tensorflow" and call.prefix in PREFIXES:
+        if call.prefix in PREFIXES and (call.library == "tensorflow" or (call.is_keras and name == "median")):
             array = real(x.array)
             if not (np.isfinite(array) if name == "median" else array < np.inf).all():
-                raise ValueError(f"TensorFlow's {name} has no sure answer for a NaN or an Inf: write x.{name}(...)")
+                raise ValueError(f"{call.prefix}.{name} has no sure answer for a NaN or an Inf: write x.{name}(...)")
         return function(call, x, *args, **named)
 
     return checked

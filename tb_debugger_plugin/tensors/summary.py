@@ -1,5 +1,6 @@
 """A tensor's statistics."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -109,8 +110,8 @@ def combined(size: int, parts: Iterable[Part], sample: Array | None) -> Summary:
 
 
 def sketch_stride(size: int) -> int:
-    """Return the sample's stride. It is odd, so as not to fall on one channel of a power-of-two shape."""
-    return size // SKETCHED | 1
+    """Return the sample's stride. It shares no factor with any axis, so as not to fall on one channel."""
+    return next(each for each in itertools.count(max(1, size // SKETCHED)) if math.gcd(each, size) == 1)
 
 
 def sketch(sample: Array, low: float, high: float) -> tuple[int, ...]:
@@ -133,6 +134,7 @@ def describe(dtype: str, shape: Sequence[int], summary: Summary | None) -> str:
     if not summary.size:
         return f"{head} empty"
     spread = "no finite values"
-    if summary.min is not None:
-        spread = f"range [{summary.min:.4g}, {summary.max:.4g}] mean {summary.mean:.4g} std {summary.std:.4g}"
+    if (low := summary.min) is not None and (high := summary.max) is not None:
+        digits = next((n for n in range(4, 17) if low == high or max(-low, high) <= (high - low) * 10 ** (n - 2)), 17)
+        spread = f"range [{low:.{digits}g}, {high:.{digits}g}] mean {summary.mean:.{digits}g} std {summary.std:.4g}"
     return f"{head} {spread}, {summary.nan} NaN, {summary.inf} Inf"

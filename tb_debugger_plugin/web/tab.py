@@ -49,6 +49,7 @@ def _typed(service: Service, name: str, request: Request) -> Response:
 
 
 def _download(service: Service, request: Request) -> Response:
-    """Serve a tensor as a file, for `?sample=ID&slicing=TEXT&format=npy|csv`."""
-    sample, slicing = service.sample(integer(request, "sample")), request.args.get("slicing", "")
-    return downloads.tensor(service.debugger, sample, slicing, required(request, "format"))
+    """Serve a tensor as a file, for `?sample=ID&slicing=TEXT&format=npy|csv`. Several ids give their history."""
+    ids = msgspec.json.decode(f"[{required(request, 'sample')}]", type=list[int])
+    samples, slicing = list(map(service.sample, ids)), request.args.get("slicing", "")
+    return downloads.tensor(service.debugger, samples, slicing, required(request, "format"))

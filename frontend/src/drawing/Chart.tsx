@@ -1,12 +1,14 @@
 import { useLayoutEffect, useRef } from "preact/hooks";
 import uPlot from "uplot";
 import { dark } from "../host/frame";
-import { brief } from "../text/numbers";
+import { briefAmong } from "../text/numbers";
 import { useSize } from "../widgets/useSize";
 import { inks, SMALL_FONT } from "./canvas";
 import { drawMark, type Mark } from "./marks";
 
 const LEGEND_PIXELS = 26;
+const AXIS_PIXELS = 58;
+const DIGIT_PIXELS = 6.5;
 const MARK_PIXELS = 11;
 // uPlot looks for round ticks by repeated addition, which never ends near the largest float.
 const LARGEST = 1e300;
@@ -20,6 +22,10 @@ interface Props {
   label: string;
   xLabel: string;
   x: readonly number[];
+  /** What the legend says of the x at a position, in place of its number. */
+  xText?: (position: number) => string;
+  /** What stands at a whole x, in place of its number. */
+  tickText?: (x: number) => string;
   series: readonly Series[];
   bars?: boolean;
   marks?: readonly { x: number; mark: Mark }[];
@@ -27,6 +33,11 @@ interface Props {
   pointer?: number;
   onPick?: (position: number) => void;
   onZoom?: (low: number, high: number) => void;
+}
+
+/** The room that an upright axis needs for these labels. */
+export function axisWidth(labels: readonly string[]): number {
+  return Math.max(AXIS_PIXELS, ...labels.map((each) => Math.ceil(each.length * DIGIT_PIXELS) + 10));
 }
 
 export function Chart(props: Props) {
@@ -70,9 +81,18 @@ function optionsFor(props: () => Props, isDark: boolean): Omit<uPlot.Options, "w
   const { series, xLabel, bars, onZoom } = props();
   const ink = inks(isDark);
   const axis = { stroke: ink.text, font: SMALL_FONT, grid: { stroke: ink.grid, width: 1 }, ticks: { show: false } };
-  const values = (_: uPlot, splits: number[]) => splits.map((split) => brief(split));
-  const whole = (_: uPlot, splits: number[]) => splits.map((split) => (Number.isInteger(split) ? split : ""));
-  const value = (_: uPlot, number: number | null) => (Number.isSafeInteger(number) ? String(number) : brief(number, 6));
+  const values = (_: uPlot, splits: number[]) => splits.map(briefAmong(splits));
+  const whole = (_: uPlot, splits: number[]) =>
+    splits.map((split) => (Number.isInteger(split) ? (props().tickText?.(split) ?? split) : ""));
+  const value: uPlot.Series.Value = ({ data }, number, place, at) => {
+    const others = place ? data.slice(1).map((each) => each[at ?? 0]) : [];
+    const near = [number, data[place]?.[(at ?? 0) - 1], data[place]?.[(at ?? 0) + 1], ...others];
+    return Number.isSafeInteger(number) ? String(number) : briefAmong(near, 6)(number);
+  };
+  const xValue: uPlot.Series.Value = (plot, number, place, at) =>
+    (at !== null && props().xText?.(at)) || value(plot, number, place, at);
+  const space: uPlot.Axis.Space = (_, __, min, max) =>
+    axisWidth([min, max].map((x) => props().tickText?.(Math.round(x)) ?? briefAmong([min, max])(x))) + 6;
   const padded: uPlot.Range.Function = (_, low, high) => {
     const margin = (high - low) / (bars ? Math.min(60, 1.5 * props().x.length - 1) : 60) || Math.abs(low) / 2 || 1;
     return [low - margin, high + margin];
@@ -81,12 +101,12 @@ function optionsFor(props: () => Props, isDark: boolean): Omit<uPlot.Options, "w
     padding: [10, 16, 0, 0],
     scales: { x: { time: false, range: padded }, y: bars ? { range: (_, __, most) => [0, most * 1.05 || 1] } : {} },
     axes: [
-      { ...axis, size: 24, values: bars ? values : whole },
-      { ...axis, size: 58, values },
+      { ...axis, size: 24, space, values: bars ? values : whole },
+      { ...axis, size: (_, labels) => axisWidth(labels ?? []), values },
     ],
     cursor: { y: false, drag: { x: !!onZoom, y: false, setScale: false } },
     series: [
-      { label: xLabel, value },
+      { label: xLabel, value: xValue },
       ...series.map(({ label }, at) => {
         const stroke = ink.lines[at % ink.lines.length];
         const columns = {

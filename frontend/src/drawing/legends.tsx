@@ -1,14 +1,16 @@
 import type { Summary } from "../api/types";
-import { brief, count } from "../text/numbers";
+import { briefAmong, count } from "../text/numbers";
 import { countsText, spreadText } from "../text/tensors";
 import { gradientOf, type Scale } from "./colours";
 import { MARK_NAMES, MARK_ORDER, MARK_PATHS, type Mark, markColour, markInk } from "./marks";
 
 export function ColourBar({
   scale,
-  textOf = (end) => brief(end, 3),
+  digits = 3,
+  textOf = briefAmong([scale.low, scale.high], digits),
 }: {
   scale: Scale;
+  digits?: number;
   textOf?: (end: number) => string;
 }) {
   const [low, high] = [textOf(scale.low), textOf(scale.high)];

@@ -8,7 +8,7 @@ import { ColourBar, MarkCounts } from "../drawing/legends";
 import { type Box, cellUnder, type Mosaic, offsetOf } from "../drawing/mosaic";
 import { dark } from "../host/frame";
 import { tensors, tensorsByName } from "../state/catalog";
-import { brief } from "../text/numbers";
+import { brief, briefAmong } from "../text/numbers";
 import { shapeText } from "../text/tensors";
 import { Name } from "../widgets/Name";
 import { hideTooltip, showTooltip } from "../widgets/Tooltip";
@@ -137,8 +137,9 @@ function captionOf({ summary, measure, history, steps }: Section): string[] {
     return [`${brief(history.at(-1) ?? null)} at step ${steps.at(-1)}`, ...since];
   }
   if (!summary || summary.mean === null) return [];
-  const range = `${brief(summary.min, 3)} to ${brief(summary.max, 3)}`;
-  return [measure ? `${measure.split(" ")[0]} ${range}` : range, `, mean ${brief(summary.mean, 3)}`];
+  const text = briefAmong([summary.min, summary.max], 3);
+  const range = `${text(summary.min)} to ${text(summary.max)}`;
+  return [measure ? `${measure.split(" ")[0]} ${range}` : range, `, mean ${text(summary.mean)}`];
 }
 
 function Footer({ painted, isBehind }: { painted: Painted | undefined; isBehind: boolean }) {
@@ -153,7 +154,7 @@ function Footer({ painted, isBehind }: { painted: Painted | undefined; isBehind:
         ))}
       </span>
       {painted?.cells && painted.section.style !== "rgb" && !painted.section.history.length && (
-        <ColourBar scale={painted.scale} textOf={(end) => brief(end, 2)} />
+        <ColourBar scale={painted.scale} digits={2} />
       )}
     </footer>
   );

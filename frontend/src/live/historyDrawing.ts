@@ -2,7 +2,7 @@ import type { Section } from "../api/types";
 import { inks, SMALL_FONT } from "../drawing/canvas";
 import { finiteRange } from "../drawing/colours";
 import { drawMark } from "../drawing/marks";
-import { brief } from "../text/numbers";
+import { brief, briefAmong } from "../text/numbers";
 import type { Size } from "../widgets/useSize";
 
 const AXIS_PIXELS = 50;
@@ -28,7 +28,7 @@ export function drawHistory(pen: CanvasRenderingContext2D, { history, steps }: S
     pen.fillStyle = ink.grid;
     pen.fillRect(AXIS_PIXELS, Math.round(heightOf(level)), size.width, 1);
     pen.fillStyle = ink.text;
-    pen.fillText(brief(level, 3), AXIS_PIXELS - 4, heightOf(level));
+    pen.fillText(briefAmong([low, high], 3)(level), AXIS_PIXELS - 4, heightOf(level), AXIS_PIXELS - 4);
   }
   const places = placesOf(steps, size.width);
   const curve = new Path2D();

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { brief, exact } from "./numbers";
+import { brief, briefAmong, exact } from "./numbers";
 import { shortDtype } from "./tensors";
 
 test("an exact float32 reads back as the same float32", () => {
@@ -23,6 +23,14 @@ test("a brief number is short and within a thousandth of the value", () => {
       expect(Math.abs(Number(brief(value)) - value)).toBeLessThanOrEqual(Math.abs(value) / 1000);
     }),
   );
+});
+
+test("the numbers of a legend or an axis have the digits that tell them apart, and no more", () => {
+  const texts = (values: number[], least?: number) => values.map(briefAmong(values, least));
+  expect(texts([1.0951, 1.1049], 2)).toEqual(["1.095", "1.105"]);
+  expect(texts([-0.123456, 0.123456], 2)).toEqual(["-0.12", "0.12"]);
+  expect(texts([100.01, 100.02, 100.03])).toEqual(["100.01", "100.02", "100.03"]);
+  expect(texts([1.1, 1.1, Number.NaN], 2)).toEqual(["1.1", "1.1", "NaN"]);
 });
 
 test("the three values that are not finite have three names", () => {

@@ -12,6 +12,18 @@ export function brief(value: number | null, digits = 4): string {
   return value.toExponential(digits - 1).replace(/\.?0*e\+?/, "e");
 }
 
+/** `brief` for the numbers of an axis, a legend or a range, with as many more digits as it takes to tell them apart. */
+export function briefAmong(
+  values: readonly (number | null | undefined)[],
+  least = 4,
+): (value: number | null) => string {
+  const sorted = [...new Set(values)].filter((each): each is number => Number.isFinite(each)).sort((a, b) => a - b);
+  const gap = Math.min(...sorted.slice(1).map((each, at) => each - (sorted[at] as number)));
+  let digits = least;
+  while (digits < 17 && sorted.some((each) => Math.abs(Number(brief(each, digits)) - each) > gap / 10)) digits++;
+  return (value) => brief(value, digits);
+}
+
 /** The shortest text that reads back as the same number; as the same float32, if `single`. */
 export function exact(value: number, single: boolean): string {
   if (!Number.isFinite(value)) return nonfinite(value);

@@ -1,5 +1,5 @@
 import type { Summary } from "../api/types";
-import { brief, count } from "./numbers";
+import { brief, briefAmong, count } from "./numbers";
 
 export function shapeText(shape: readonly number[], separator = ", "): string {
   return `[${shape.map((size) => (size < 0 ? "?" : size)).join(separator)}]`;
@@ -20,7 +20,8 @@ export function deviation(summary: Summary): number | null {
 export function spreadText(summary: Summary): string {
   if (summary.min === null) return summary.size ? "no finite values" : "no elements";
   const { min, max, mean } = summary;
-  return `min ${brief(min)} · max ${brief(max)} · mean ${brief(mean)} · std ${brief(deviation(summary))}`;
+  const text = briefAmong([min, max]);
+  return `min ${text(min)} · max ${text(max)} · mean ${text(mean)} · std ${brief(deviation(summary))}`;
 }
 
 export function countsText(summary: Summary): string {

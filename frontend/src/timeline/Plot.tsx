@@ -1,6 +1,6 @@
 import { useRef } from "preact/hooks";
 import type { Levels, Mark, StepSpan } from "../api/types";
-import { brief } from "../text/numbers";
+import { brief, briefAmong } from "../text/numbers";
 import { useSize } from "../widgets/useSize";
 import { axisFor, MEASURES, type Measure, stretches } from "./plotting";
 
@@ -31,7 +31,8 @@ export function Plot({ measure, spans, marks, across, shown, onPoint }: Props) {
   const rule = (step: number, kind: string) => (
     <line key={`${kind}${step}`} class={kind} x1={across(step) * width} x2={across(step) * width} y2={height} />
   );
-  const range = axis ? `from ${brief(axis.low)} to ${brief(axis.high)}` : "not known";
+  const text = briefAmong(axis ? [axis.low, axis.high] : []);
+  const range = axis ? `from ${text(axis.low)} to ${text(axis.high)}` : "not known";
   return (
     <figure class="plot" aria-label={`${MEASURES[measure]}: ${range}`}>
       <figcaption>
@@ -39,8 +40,8 @@ export function Plot({ measure, spans, marks, across, shown, onPoint }: Props) {
         {axis?.isLogarithmic && <span class="muted">logarithmic</span>}
       </figcaption>
       <div class="ends muted">
-        {axis && <span>{brief(axis.high)}</span>}
-        {axis && axis.low < axis.high && <span>{brief(axis.low)}</span>}
+        {axis && <span>{text(axis.high)}</span>}
+        {axis && axis.low < axis.high && <span>{text(axis.low)}</span>}
       </div>
       <div
         ref={holder}

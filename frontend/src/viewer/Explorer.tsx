@@ -106,7 +106,7 @@ export function Explorer({ name, compact, history, position, onPosition, whyNotE
             problem={sliced.error}
             onChange={(text) => change({ slicing: text, cursor: null, rows: null, columns: null })}
           />
-          <ValueMenus scene={scene} mode={mode} disabled={!drawable} />
+          <ValueMenus scene={scene} mode={mode} history={history} disabled={!drawable} />
         </span>
       </div>
       {slicing && (

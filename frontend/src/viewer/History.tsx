@@ -1,7 +1,7 @@
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { post } from "../api/client";
 import type { SampleRow } from "../api/types";
-import { Chart } from "../drawing/Chart";
+import { axisWidth, Chart } from "../drawing/Chart";
 import { drawCells, inks, penFor, SMALL_FONT } from "../drawing/canvas";
 import { colourAll, finiteRange } from "../drawing/colours";
 import { MARK_ORDER } from "../drawing/marks";
@@ -9,12 +9,12 @@ import { cellBox, cellUnder, fitMosaic } from "../drawing/mosaic";
 import { dark } from "../host/frame";
 import { useFetched } from "../state/fetched";
 import { isSaved } from "../state/session";
-import { brief, count } from "../text/numbers";
+import { briefAmong, count } from "../text/numbers";
 import { deviation, spreadText } from "../text/tensors";
 import { Empty } from "../widgets/Empty";
 import { hideTooltip, showTooltip } from "../widgets/Tooltip";
 import { useSize } from "../widgets/useSize";
-import { stackSketches } from "./distributions";
+import { placesOf, stackSketches } from "./distributions";
 
 const LEVELS = 48;
 
@@ -63,9 +63,7 @@ function Statistics({ history, position, onPosition }: Props) {
       </Empty>
     );
   }
-  // A restarted program counts its steps from 0 again, and a chart's x must not go back.
-  const ordered = history.every((sample, at) => sample.step >= (history[at - 1]?.step ?? 0));
-  const x = history.map((sample, at) => (ordered ? sample.step : at + 1));
+  const { x, bySteps } = placesOf(history.map((sample) => sample.step));
   const of = (measure: "min" | "max" | "mean") => ({
     label: measure,
     values: history.map(({ summary }) => summary?.[measure] ?? null),
@@ -79,7 +77,9 @@ function Statistics({ history, position, onPosition }: Props) {
     <figure aria-label="Value">
       <Chart
         label="Statistics over steps"
-        xLabel={ordered ? "step" : "value number"}
+        xLabel="step"
+        xText={(at) => history[at]?.when.replace("step ", "") ?? ""}
+        tickText={bySteps ? undefined : (number) => history[number - 1]?.when ?? ""}
         x={x}
         series={single ? [{ ...of("mean"), label: "value" }] : [of("mean"), of("max"), of("min"), spread]}
         marks={marks}
@@ -95,24 +95,26 @@ function Distributions({ history, position, onPosition }: Props) {
   const holder = useRef<HTMLDivElement>(null);
   const canvas = useRef<HTMLCanvasElement>(null);
   const size = useSize(holder);
-  const box = { x: 58, y: 18, width: size.width - 74, height: size.height - 36 };
+  const summaries = history.map((sample) => sample.summary);
+  const [low, high] = finiteRange([summaries.flatMap((each) => [each?.min ?? Number.NaN, each?.max ?? Number.NaN])]);
+  const [lowest = "", highest = ""] = [low, high].map(briefAmong([low, high], 3));
+  const left = axisWidth([lowest, highest]);
+  const box = { x: left, y: 18, width: size.width - left - 16, height: size.height - 36 };
   const mosaic = fitMosaic([1, LEVELS, history.length], box, { square: false });
   const ink = inks(dark.value).text;
   useLayoutEffect(() => {
     const pen = penFor(canvas.current, size);
     if (!pen) return;
-    const summaries = history.map((sample) => sample.summary);
-    const [low, high] = finiteRange([summaries.flatMap((each) => [each?.min ?? Number.NaN, each?.max ?? Number.NaN])]);
     const density = stackSketches(summaries, low, high, LEVELS).map(Math.sqrt);
     drawCells(pen, mosaic, colourAll(density, { map: "magma", low: 0, high: 1 }));
     const [right, bottom] = [box.x + box.width, box.y + box.height];
     const write = (text: string, x: number, y: number, textAlign: CanvasTextAlign) =>
       Object.assign(pen, { font: SMALL_FONT, fillStyle: ink, textAlign }).fillText(text, x, y);
     write("Histograms over time: brighter holds more elements", box.x, 12, "left");
-    write(brief(high, 3), box.x - 5, box.y + 9, "right");
-    write(brief(low, 3), box.x - 5, bottom, "right");
-    write(`step ${history[0]?.step}`, box.x, bottom + 14, "left");
-    write(`step ${history.at(-1)?.step}`, right, bottom + 14, "right");
+    write(highest, box.x - 5, box.y + 9, "right");
+    write(lowest, box.x - 5, bottom, "right");
+    write(history[0]?.when ?? "", box.x, bottom + 14, "left");
+    write(history.at(-1)?.when ?? "", right, bottom + 14, "right");
     const chosen = cellBox(mosaic, { tile: 0, row: 0, column: position });
     pen.fillRect(chosen.x, bottom + 1, Math.max(2, chosen.width), 2);
   });

@@ -1,6 +1,7 @@
 import { post, Refused, urlOf } from "../api/client";
-import type { Locate } from "../api/types";
+import type { Locate, SampleRow } from "../api/types";
 import { orComplain } from "../state/complaints";
+import { counted } from "../text/numbers";
 import { Button } from "../widgets/Button";
 import { openMenu } from "../widgets/Menu";
 import type { Mode } from "./axes";
@@ -30,21 +31,34 @@ async function jump({ sample, slicing, shape, axes, look, change }: Scene, mode:
   change({ index, cursor: index, mode: zooms ? mode : "Numbers", ...view });
 }
 
-function download({ sample, slicing }: Scene, format: "npy" | "csv"): void {
+function download(samples: readonly SampleRow[], slicing: string, format: "npy" | "csv"): void {
   const link = document.createElement("a");
-  link.href = urlOf("download", { sample: sample.id, slicing, format });
+  link.href = urlOf("download", { sample: samples.map(({ id }) => id).join(), slicing, format });
   link.download = "";
   link.click();
 }
 
-export function ValueMenus({ scene, mode, disabled }: { scene: Scene; mode: Mode; disabled: boolean }) {
+interface Props {
+  scene: Scene;
+  mode: Mode;
+  history: readonly SampleRow[];
+  disabled: boolean;
+}
+
+export function ValueMenus({ scene, mode, history, disabled }: Props) {
   const jumps = (Object.keys(TARGETS) as Locate["what"][]).map((what) => ({
     label: TARGETS[what],
     run: () => void orComplain(jump(scene, mode, what)),
   }));
+  const kept = mode === "History" ? history.filter((each) => each.unavailable === null) : [];
+  const all = counted(kept.length, kept.length < history.length ? "kept value" : "value");
+  const samples = kept.length ? kept : [scene.sample];
   const downloads = [
-    { label: "NumPy (.npy)", run: () => download(scene, "npy") },
-    { label: "CSV", run: () => download(scene, "csv") },
+    {
+      label: kept.length > 1 ? `${all} as NumPy (.npz)` : "NumPy (.npy)",
+      run: () => download(samples, scene.slicing, "npy"),
+    },
+    { label: kept.length > 1 ? `${all} as CSV` : "CSV", run: () => download(samples, scene.slicing, "csv") },
   ];
   return (
     <span class="buttons">
@@ -62,7 +76,7 @@ export function ValueMenus({ scene, mode, disabled }: { scene: Scene; mode: Mode
         icon="download"
         label="Download"
         opensMenu
-        disabled={disabled}
+        disabled={disabled && !kept.length}
         onClick={(event) => openMenu(event, scene.slicing ? "Download this slice" : "Download", downloads)}
       />
     </span>

@@ -30,3 +30,14 @@ export function stackSketches(summaries: readonly (Summary | null)[], low: numbe
   });
   return grid;
 }
+
+/**
+ * Gives each value an x of its own, as a chart needs. The values of one step share the way to the next. They are
+ * numbered instead if all are of one step, or if a restarted program has counted its steps from 0 again.
+ */
+export function placesOf(steps: readonly number[]): { x: number[]; bySteps: boolean } {
+  const bySteps = steps[0] !== steps.at(-1) && steps.every((step, at) => step >= (steps[at - 1] ?? step));
+  const within = (step: number, at: number) =>
+    (at - steps.indexOf(step)) / (steps.lastIndexOf(step) - steps.indexOf(step) + 1);
+  return { x: steps.map((step, at) => (bySteps ? step + within(step, at) : at + 1)), bySteps };
+}

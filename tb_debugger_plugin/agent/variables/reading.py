@@ -9,11 +9,11 @@ import numpy as np
 from ...schema.variables import PAGE, Listing, Variable, without_numbers
 from ...tensors.dtypes import Array, as_array
 from ...tensors.evaluation import show
-from ...tensors.libraries import Library, OperandInfo
+from ...tensors.libraries import OperandInfo
 from ...tensors.limits import MIB
 from ...tensors.names import steps_of
 from ..contract import Adapter, ReadsVariables
-from ..values import Value
+from ..values import NumpyValue, Value
 from . import objects
 from .frames import Frame, Unkept
 from .objects import Part, is_a
@@ -83,7 +83,7 @@ class FrameVariables:
             return Variable(name, step, kind, value), None
         summary = value.summary() if value.nbytes <= summarized_bytes else None
         text = show(value.numpy()) if summary and not value.shape else ""
-        return Variable(name, step, kind, text, value.dtype, value.shape, summary, library=_library(item, value)), value
+        return Variable(name, step, kind, text, value.dtype, value.shape, summary, library=value.library), value
 
     def _tensor(self, item: Any) -> Value | str | None:
         if is_a(item, (Value, Unkept)):
@@ -91,7 +91,7 @@ class FrameVariables:
         if is_a(item, (np.ndarray, np.generic)):
             array = np.ndarray.view(item, np.ndarray) if is_a(item, np.ndarray) else np.asarray(item)
             is_read = array.dtype.kind not in "OSUTMm" or (array.dtype.kind in "SUT" and array.size <= _MOST_STRINGS)
-            return Value(as_array(array)) if is_read else f"{array.dtype} {list(array.shape)}"
+            return NumpyValue(as_array(array)) if is_read else f"{array.dtype} {list(array.shape)}"
         return next((found for adapter in self._adapters if (found := adapter.peek(item)) is not None), None)
 
     def _along(self, steps: list[str]) -> Iterator[tuple[str, object]]:
@@ -125,7 +125,7 @@ class FrameVariables:
                     path, None, OperandInfo(is_none=False, why_no_value=f"{path} has no numbers to read: {value}")
                 )
             if value is not None:
-                return Found(path, value, OperandInfo(_library(item, value)))
+                return Found(path, value, OperandInfo(value.library))
             if (value := plain_value(item)) is not None:
                 return Found(path, value, OperandInfo("python"))
         return last and Found(last[0], None, without_numbers(last[0], self.describe(Part("", "", last[1]))[0]))
@@ -143,10 +143,6 @@ class FrameVariables:
 
     def info(self, path: str) -> OperandInfo:
         return self._found[path].info
-
-
-def _library(item: object, value: Value) -> Library | None:
-    return "numpy" if is_a(item, (np.ndarray, np.generic)) else value.library
 
 
 def plain_value(item: object) -> Value | None:

@@ -62,6 +62,7 @@ class SavedLink(Link):
             self.problem = printable(error)
         self._handles = {each.name: handle for handle, each in enumerate(self._tensors)}
         self.program = Program(stop_id, stored.header.launch, self.client, self.capabilities, self)
+        self.program.rank = stored.header.rank
         self.program.watches = self._contents.watches[: limits.WATCHES]
         self.program.framework = _framework(stored.header.versions, self._contents.settings)
         for message in self._messages():

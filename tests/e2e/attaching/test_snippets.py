@@ -172,4 +172,4 @@ def test_the_sample_slices_and_expressions_have_values():
     parsed = [expressions.parse(text, lambda name: name if name in names else None) for text in samples]
     assert [
         evaluation.evaluate(each, lambda *_: tensor, lambda _: OperandInfo("torch"), 0).size for each in parsed
-    ] == [1, 1, 1, 3, 9, 1]
+    ] == [1, 1, 1, 3, 9, 1, 1, 1]

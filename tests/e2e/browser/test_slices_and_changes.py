@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 from playwright.sync_api import expect
 from support.harness import PROGRAMS
 
@@ -31,13 +32,50 @@ def test_compare_and_set_value_on_a_large_embedding(board, warm, open_tab):
     tab.find("slider", "History").fill("0")
     expect(tab.button("Set value")).to_be_disabled()
     tab.find("slider", "History").press("End")
+    tab.button("Set value").click()
+    tab.find("combobox", "New value").fill("100")
+    tab.submit("Assign")
+    expect(cells).to_have_text(["0.75", "0.75", "100", "1"])
+    tab.button("Undo").dblclick(delay=150)
+    expect(cells).to_have_text(["0.75", "0.75", "0.5", "1"])
     tab.button("Undo").click()
     expect(cells).to_have_text(["0.75", "0.75", "1", "1"])
     expect(tab.button("Undo")).to_be_hidden()
+    tab.find("checkbox", "Compare").check()
+    expect(viewer).to_contain_text("2 of 4 elements changed")
 
     tab.button("More ways to run").click()
     tab.choose("Until a condition holds…")
     expect(tab.find("combobox", "Tensors")).to_have_value("given")
+
+
+def test_close_values_of_one_step_are_told_apart_in_the_colour_bar_in_history_and_in_downloads(paused_tab):
+    tab = paused_tab("tab_arrays.py", "close_values_in_one_step")
+    for count in (1, 2, 3):
+        tab.press("Continue")
+        expect(tab.stop).to_contain_text("breakpoint()")
+        expect(tab.view("close", "Heatmap")).to_contain_text(f"max 1.1000{count}")
+    viewer = tab.viewer("close")
+    expect(tab.find("img", "Colours from 1.10002 to 1.10003")).to_be_visible()
+
+    def downloaded(item):
+        with tab.page.expect_download() as download:
+            tab.button("Download").click()
+            tab.choose(item)
+        return download.value
+
+    assert downloaded("CSV").suggested_filename == "close-step0-value3.csv"
+    tab.button("History", viewer).click()
+    viewer.locator(".u-over").hover(position={"x": 3, "y": 20})
+    expect(viewer.locator(".u-legend")).to_contain_text("step0mean1.100005max1.10001")
+    tab.slice(viewer, "0, 1:")
+    expect(viewer).to_contain_text("Indices count within the slice")
+    history = downloaded("3 values as NumPy (.npz)")
+    assert history.suggested_filename == "close[0,1..]-step0-to-step0-value3.npz"
+    with np.load(history.path()) as arrays:
+        found = {name: each.round(6).tolist() for name, each in arrays.items()}
+    assert found == {"step0": [1.10001], "step0-value2": [1.10002], "step0-value3": [1.10003]}
+    assert downloaded("3 values as CSV").path().read_text().startswith("step0,1.10001")
 
 
 def test_history_follows_the_slice_and_a_slice_that_no_longer_fits_leaves_no_old_numbers(paused_tab):

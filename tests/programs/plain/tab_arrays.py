@@ -58,6 +58,11 @@ def ramp():
         tbdbg.step()
 
 
+def close_values_in_one_step():
+    for count in range(3):
+        stop_with(close=1.1 + 1e-5 * (np.array([[0.0, 1.0], [0.0, 1.0]]) + count))
+
+
 def shrinking():
     for step, size in enumerate([3, 3, 3, 1]):
         tbdbg.watch("x", np.array([-50.0, 50.0, 7 + step])[:size])

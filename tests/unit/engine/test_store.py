@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
 
+from tb_debugger_plugin.engine.link import Capabilities
 from tb_debugger_plugin.engine.pauses import Dropped, Pause, PauseLog
+from tb_debugger_plugin.engine.program import Program
 from tb_debugger_plugin.engine.sources import SourceManager
 from tb_debugger_plugin.engine.store import Sample, TensorStore
+from tb_debugger_plugin.engine.views import sample_rows
 from tb_debugger_plugin.schema.catalog import Line
+from tb_debugger_plugin.schema.messages import Launch
 from tb_debugger_plugin.schema.moment import Moment
 from tb_debugger_plugin.tensors import limits
 from tb_debugger_plugin.tensors.summary import summarize
@@ -24,6 +28,18 @@ def test_the_oldest_values_go_first_whichever_tensor_they_are_of_and_summaries_s
     assert [sample.summary.mean for sample in samples] == list(range(50))
     assert [sample.step for sample in samples if sample.value is not None] == list(range(41, 50))
     assert store.dropped_values == 41
+
+
+def test_a_long_history_is_thinned_without_losing_a_spike_or_a_nan():
+    values = np.ones(3000)
+    values[[1001, 2002]] = 50, np.nan
+    history = [Sample("1", "loss", Moment(step), "", (), summarize(values[step, ...])) for step in range(3000)]
+    rows = sample_rows(Program("1", Launch("train.py"), "native", Capabilities()), history)
+    assert len(rows) <= 1000 and {1001, 2002} <= {each.step for each in rows}
+
+
+def test_a_summarys_histogram_covers_every_channel():
+    assert np.count_nonzero(summarize(np.tile([0.0, 1.0, 2.0], 2048)).bins) == 3
 
 
 def test_summaries_are_bounded_too():

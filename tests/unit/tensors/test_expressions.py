@@ -117,6 +117,11 @@ def test_what_people_paste_gives_their_frameworks_answer(library, text, wanted):
     np.testing.assert_allclose(value(text, library), wanted)
 
 
+def test_a_narrow_range_has_the_digits_that_tell_its_ends_apart_and_a_cut_string_says_so():
+    assert "range [1.1, 1.10023] mean 1.1001" in evaluation.show(value("1.1 + cube / 1e5"))
+    assert evaluation.show(np.array(b"a" * 81, object)).endswith("a'…")
+
+
 def test_a_shape_is_shown_as_a_list_even_without_axes():
     assert [evaluation.show(value(text)) for text in ("loss.shape", "cube.shape")] == ["[]", "[2, 3, 4]"]
 

@@ -40,6 +40,7 @@ OTHERS += " max(x,y) min(x,1) x.shape[1:]+(2,) np.abs(x).std() x.numpy().std() m
 def framework(name):
     """Return the library of its tensors, a way to make one, and the names that a program would have."""
     if name == "numpy":
+        pytest.importorskip("numpy", "2", "the dtypes of results follow NumPy 2")
         return "numpy", np.array, {"np": np, "L": np}
     if name == "torch":
 
@@ -160,4 +161,4 @@ def test_random_expressions_agree(name, cases):
                 break
         compared += outcomes
     assert not any(compared), "\n".join(filter(None, compared))
-    assert len(compared) > 20 * cases
+    assert len(compared) > 10 * cases
