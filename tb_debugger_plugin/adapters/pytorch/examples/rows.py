@@ -143,7 +143,10 @@ class Rows:
         if any(is_shuffle_of(array, each) for array in unmatched for each in loaded):
             return _MIXED
         flawed = [set(rows) for each in loaded if each.shape[:1] == (source.size,) and (rows := bad_rows(each))]
-        return _MIXED if carrier and flawed and {source.match.places[row] for row in guilty} not in flawed else ""
+        if carrier and flawed:
+            return "" if {source.match.places[row] for row in guilty} in flawed else _MIXED
+        # A mixup that was not seen spreads one bad example over rows whose labels are of others.
+        return _CHANGED if len(guilty) > 1 and sources.keys().isdisjoint(self._given.inputs) else ""
 
 
 def _as_rows(shape: tuple[int, ...], axis: int, tensor: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter, deque
+from collections.abc import Iterable
 from math import inf, isfinite
 
 from msgspec import msgpack, structs
@@ -20,6 +21,7 @@ from ...program import Program
 from ...stacks import user_stack
 from ...steps import Phase
 from ...timeline import Numbers, joined
+from ...values import State
 from ..diagnosis import Fault, completed
 from ..trials import kept_batch
 from . import explanation, lead_up
@@ -184,7 +186,7 @@ class SpikeDetector:
             return _MOVING_TARGETS
         rows = 1
         with self._attempt("look for what may excuse a spike"):
-            if _has_twin(adapter):
+            if _has_twin(item for each in self._program.adapters for item in each.state()):
                 return _MOVING_TARGETS
             if fall.rows > rows and isinstance(adapter, Replays) and (recorded := adapter.latest_pass()):
                 rows = recorded.size * (self._steps.moment.part + 1)
@@ -278,9 +280,9 @@ class SpikeDetector:
             program.timeline.mark(Mark(step, "finding", described(spike)))
 
 
-def _has_twin(adapter: FrameworkAdapter) -> bool:
+def _has_twin(state: Iterable[State]) -> bool:
     """Return whether the weights come in pairs, as with a target network, which compiled code may call unseen."""
-    shapes = Counter(each.read().shape for each in adapter.state() if each.kind in ("weight", "buffer"))
+    shapes = Counter(each.read().shape for each in state if each.kind in ("weight", "buffer"))
     shapes.pop((), None)
     return bool(shapes) and not any(count % 2 for count in shapes.values())
 
