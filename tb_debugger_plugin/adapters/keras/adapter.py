@@ -58,7 +58,7 @@ class KerasAdapter(
         patches.wrap(private.Operation, private.LAYER_CALL, self._call)
         patches.wrap(private.BaseOptimizer, "__init__", self._optimizer_made)
         patches.wrap(keras.losses.Loss, "__call__", self._call_loss)
-        for name in private.COMPUTE_LOSS if seeds else ():  # JAX's adapter reports the loss of a validation itself.
+        for name in private.COMPUTE_LOSS:
             patches.wrap(keras.Model, name, self._compute_loss)
         for kind in with_subclasses(private.BaseOptimizer):
             for name, around in (("apply", self._apply), ("scale_loss", self._scale_loss)):
@@ -150,7 +150,8 @@ class KerasAdapter(
             with self._agent.error_boundary:
                 emit_labels(self._agent, backend, args[0] if args else kwargs.get("y_true"))
                 self._health.loss_called(loss, args[1] if args[1:] else kwargs.get("y_pred"))
-        if self._inside.loss or not is_real:
+        # JAX's adapter would report each part of a validation's total as its `loss`.
+        if self._inside.loss or not is_real or (self._inside.total_loss and not self._seeds):
             return original(loss, *args, **kwargs)
         self._inside.loss = True
         try:

@@ -133,7 +133,8 @@ class Models:
         made_at = self._wired_at.get(layer) or self._made_at.get(layer) or ()
         wired_at = self._wired_at.get(layer) or self._agent.wired_at.get(parent, ())
         self._agent.layer_wired(name, wired_at if is_built_in(layer) else ())
-        info = self._layers[layer] = LayerInfo(name, type(layer).__name__, input_name, made_at, layout, (), is_model)
+        info = LayerInfo(name, type(layer).__name__, input_name, made_at, layout, (), is_model)
+        info = self._layers[layer] = replace(info, takes_training=private.takes_training(layer))
         inner: Layout = "channels_first" if keras.config.image_data_format() == "channels_first" else "channels_last"
         for child in private.children(layer):
             if self._layers.get(child) is None:

@@ -352,7 +352,9 @@ class TorchAdapter(
 
     def call_keras_layer(self, layer: Any, info: LayerInfo, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         with self._recorder.paused:
-            return call_layer(self._agent, self, info, partial(self._modules.record, layer, info, run), args, kwargs)
+            recorded = partial(self._modules.record, layer, info, run)
+            in_training_mode = not info.takes_training or kwargs.get("training") not in (None, False)
+            return call_layer(self._agent, self, info, recorded, args, kwargs, in_training_mode)
 
     def call_keras_loss(self, loss: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         with self._recorder.paused:

@@ -32,6 +32,7 @@ class LayerInfo:
     is_model: bool = True  # A top-level call of it is a model call. A loss module's is not.
     is_transparent: bool = False  # A wrapper such as DDP, whose output has a name already.
     has_weights: bool = True  # It, or a layer inside it, has some.
+    takes_training: bool = False  # A Keras layer that is in eval mode unless it is called with `training=True`.
     # A sequence layer says which axis is the batch's, in its first output and in its later ones.
     batch_axes: tuple[int, int] | None = None
 

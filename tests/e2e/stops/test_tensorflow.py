@@ -54,6 +54,19 @@ def test_each_update_of_a_function_is_a_step_in_which_a_weight_can_be_set_and_va
     assert logged[3:] == pytest.approx([9, validation_loss], rel=1e-3)
 
 
+@pytest.mark.parametrize("framework", ["keras-torch", "jax"])
+def test_a_log_point_on_the_loss_gives_a_validations_total_on_the_other_backends(board, debug, framework):
+    program = debug(framework, PROGRAMS / "keras" / "validated_fit.py")
+    board.next_stop()
+    board.break_at("loss", action="log", message="loss")
+    board.command("continue")
+    validation_loss = program.result()
+    board.wait(lambda _: len([each for each in board.log() if "loss" in each]) == 3)
+    assert float([each for each in board.log() if "loss" in each][2].split()[-1]) == pytest.approx(
+        validation_loss, 1e-3
+    )
+
+
 def test_a_subclassed_model_with_mixed_precision_and_an_embedding_shows_its_unscaled_loss(board, debug):
     debug("tensorflow", CASES, arguments=["subclassed_in_mixed_precision"])
     board.next_stop()

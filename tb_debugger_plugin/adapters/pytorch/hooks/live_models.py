@@ -105,6 +105,9 @@ class LiveModels:
         alive = [each for each, _ in (*models.made_at.items(), *self._not_built.items()) if "_modules" in vars(each)]
         others = [each for each in alive if not (models.is_listed(each) or is_keras(each))]
         inner = {id(child) for each in others for _, child in private.children_of(each)}
+        # A Keras layer keeps a second table of its weights, which the Keras adapter lists.
+        of_keras = (child for each in filter(is_keras, alive) for _, child in private.children_of(each))
+        inner.update(id(each) for each in of_keras if isinstance(each, nn.ParameterDict))
         seen: set[int] | None = None
         for root in others:
             if id(root) not in inner and any(map(is_readable, (*root.parameters(), *root.buffers()))):
