@@ -9,6 +9,7 @@ import jax
 
 from ...agent import contract
 from ...agent.contract import Agent, KerasBackend, OriginTrace, ReplayedPass, Suspect
+from ...agent.faults.nonfinite.origins import TracedOp
 from ...agent.stacks import current_stack
 from ...agent.values import State, Value
 from ...schema.catalog import Line, TensorInfo
@@ -48,6 +49,7 @@ class JaxAdapter(
     contract.JudgesSamples,
     contract.LocatesUpdates,
     contract.FindsModels,
+    contract.TracesState,
 ):
     """The adapter for JAX, which wires the package's parts together. Its `backend` serves Flax, and Keras on JAX."""
 
@@ -132,6 +134,9 @@ class JaxAdapter(
 
     def unlisted_state(self) -> Iterator[State]:
         return self._variables.unlisted_state()
+
+    def trace_state(self, item: State) -> TracedOp | None:
+        return self._checks.spoiled.get(item.name)
 
     def program_step(self, optimizer: object | None) -> int | None:
         if not isinstance(optimizer, Model) or (count := self._state.array(optimizer.scalars.counter)) is None:

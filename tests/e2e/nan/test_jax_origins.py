@@ -34,6 +34,7 @@ KINDS_OF_STEP = {
     "in_the_optimizer": ("div", "division of 0 by 0"),
     "in_a_projection_after_the_last_update": ("sqrt", "negative"),
     "in_an_update_that_is_a_call_of_its_own": ("div", "division of 0 by 0"),
+    "in_a_buffer_in_the_step_before": ("log", "That was in step 1"),
     "in_equinox": ("div", "division by 0"),
     "in_linen_layers_that_are_scanned_and_recomputed": ("div", "division of 0 by 0"),
 }
@@ -47,7 +48,7 @@ def test_the_step_the_phase_the_line_and_the_row_are_named(warm, cases):
         assert report["line"].endswith(f"# {origin['phase']}"), name
         assert (report["step"], origin["op"], report["weights_changed"], report["caveat"]) == (2, op, False, None), name
         assert cause in report["cause"], name
-        has_no_rows = origin["phase"] == "optimizer" or name == "with_steps_in_a_while_loop"
+        has_no_rows = origin["phase"] == "optimizer" or name.endswith(("steps_in_a_while_loop", "step_before"))
         assert report["rows"] == ([] if has_no_rows else [3]), name
 
 

@@ -268,6 +268,17 @@ def in_an_update_that_is_a_call_of_its_own():
         w = update(w, gradient_of(w, x))
 
 
+def in_a_buffer_in_the_step_before():
+    @jax.jit
+    def step(w, stats, x):
+        gradient = jax.grad(lambda w: (w * stats["level"]).sum())(w)
+        return w - gradient, {"level": 0.9 * stats["level"] + jnp.log(x)}  # forward
+
+    state = jnp.ones(2), {"level": jnp.ones(())}
+    for x in (1.0, 0.0, 1.0):
+        state = step(*state, x)
+
+
 def in_equinox():
     @eqx.filter_jit(donate="all")
     def step(model, state, x):

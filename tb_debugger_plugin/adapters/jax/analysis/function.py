@@ -22,6 +22,7 @@ _Key = TypeVar("_Key", bound=Hashable)
 _Made = TypeVar("_Made")
 
 _MOST_MEMOIZED = 10
+_LARGEST_RUNNING = 1 << 16  # A larger buffer is left to the audit, since this look is taken at every step.
 _OUT_OF_REACH = "A gradient is computed inside shard_map or the like, where the debugger cannot check it."
 _IN_PLACE = "A function that trains is given arrays that it changes in place, so it cannot be run again or checked."
 _SEVERAL_PROCESSES = "JAX runs in several processes here, which the debugger does not support: nothing is checked."
@@ -157,6 +158,18 @@ class TracedFunction:
         computed = self.flow.descendants(self.flow.inputs)
         return [node in computed for each in self.roles.passes for node in each.gradients.nodes]
 
+    @cached_property
+    def running_buffers(self) -> list[tuple[Slot, int]]:
+        """The small buffers that its passes change, such as running means, each with the place of its next value."""
+        flow = self.flow
+        buffers = (each for each in self.roles.state if each.kind == "buffer" and "metric" not in each.name)
+        return [
+            (slot, slot.result)
+            for slot in (buffers if self.passes else ())
+            if slot.result is not None and (new := flow.outputs[slot.result]).source() is not flow.inputs[slot.place]
+            if is_inexact(new.aval.dtype) and new.aval.size <= _LARGEST_RUNNING
+        ]
+
     def gradient_results(self) -> list[int]:
         """Return the places of the results that carry gradients on to an update that is made elsewhere."""
         if self.role in ("step", "update"):
@@ -188,10 +201,11 @@ class TracedFunction:
 
     @cached_property
     def forward(self) -> set[int]:
-        """The ids of the equations that lead to a loss."""
+        """The ids of the equations that lead to a loss, or to a running buffer."""
         gradients = {node for each in self.roles.passes for node in each.gradients.nodes}
-        losses = (each.loss.nodes[0] for each in self.roles.passes)
-        return {id(node.equation) for node in ancestors(losses, lambda node: node not in gradients)}
+        ends = [each.loss.nodes[0] for each in self.roles.passes]
+        ends += [self.flow.outputs[at] for _, at in self.running_buffers]
+        return {id(node.equation) for node in ancestors(ends, lambda node: node not in gradients)}
 
 
 def function_from(traced: private.Traced, is_users: bool) -> TracedFunction:

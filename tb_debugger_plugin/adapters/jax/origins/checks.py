@@ -1,10 +1,11 @@
 """The check of a call: its summary is read, and the agent is handed the evidence on the update."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ....agent.contract import Agent, FrameworkAdapter, Suspect, Update
 from ....agent.faults.nonfinite.handled import Results
+from ....agent.faults.nonfinite.origins import HELD_SINCE, TracedOp, chain_to
 from ....agent.stacks import current_stack
 from ....schema.moment import Moment
 from .. import private
@@ -15,6 +16,9 @@ from ..running.variants import Result, unrolled
 from ..tracing.taps import TapSpec
 from ..values import flaws_of, sum_of_squares
 from .outputs import OutputChecks
+from .replay import Replay
+
+_MOST_TRACED = 4  # A buffer that goes bad and recovers all the time is meant to.
 
 
 class CheckedCall(NamedTuple):
@@ -23,6 +27,7 @@ class CheckedCall(NamedTuple):
     call: Call
     first_pass: int  # The number of its first pass within the step.
     loss: float | None
+    spoiled: Mapping[str, TracedOp]  # By their names, earlier calls' ops have spoiled these buffers.
 
 
 class Evidence(NamedTuple):
@@ -65,6 +70,8 @@ class Checks:
     def __init__(self, agent: Agent, adapter: FrameworkAdapter) -> None:
         self.current: CheckedCall | None = None  # The agent is judging this one.
         self.has_overflowed = False  # The latest pass was not finite.
+        self.spoiled: dict[str, TracedOp] = {}
+        self._buffers_traced = 0
         self.outputs = OutputChecks(agent, adapter)
         self._agent = agent
         self._adapter = adapter
@@ -84,7 +91,7 @@ class Checks:
             update = read_summary(function, result.summary, decision)
         if function.passes:
             self.has_overflowed = not update.is_finite
-        self.current = CheckedCall(call, first_pass, update.loss)
+        self.current = CheckedCall(call, first_pass, update.loss, self.spoiled)
         try:
             if not update.is_finite or (function.role == "update" and function.model in self._pending):
                 self._judge(self.current, result, update._replace(is_finite=False))
@@ -92,7 +99,24 @@ class Checks:
                 self._agent.faults.check(self._adapter, update)
         finally:
             self.current = None
+        if function.running_buffers and decision.is_kept:
+            self._trace_buffers(call, read_verdict(result.summary))
         return result, decision.is_kept
+
+    def _trace_buffers(self, call: Call, verdict: Verdict) -> None:
+        """Find the ops that have spoiled buffers while the call is at hand, for the audit or a later fault to name."""
+        running = call.function.running_buffers
+        for slot, _ in running if self.spoiled else ():
+            if slot.name in self.spoiled and not flaws_of(call.arguments[slot.place]):
+                del self.spoiled[slot.name]
+        if verdict == Verdict.SPOILED_BUFFER and self._buffers_traced < _MOST_TRACED:
+            self._buffers_traced += 1
+            with self._agent.attempt("explain a NaN or Inf"):
+                ends = Replay(call, self._agent.setup.spill, False, self.spoiled).sources_of_results()
+                for slot, at in running:
+                    if (end := ends[at]) and slot.name not in self.spoiled:
+                        chain_to(end)[0].remark = HELD_SINCE.format(self._agent.moment.step)
+                        self.spoiled[slot.name] = end
 
     def _judge(self, checked: CheckedCall, result: Result, update: Update) -> None:
         """Hand the agent the tensors behind a bad summary, unless the program deals with them, or still may."""

@@ -38,7 +38,7 @@ def find_origin(agent: Agent, suspect: Suspect) -> OriginTrace:
         op = unseen("the update", "optimizer", current_stack(), value, value.flaws(), cause)
         return OriginTrace(op, remark=_JIT_IT, is_only_tried=True)
     call = checked.call
-    replay = Replay(call, agent.setup.spill, keeps_tensors=agent.setup.shows_faults)
+    replay = Replay(call, agent.setup.spill, agent.setup.shows_faults, checked.spoiled)
     if evidence.spec is None:
         end = replay.sources_of_results()[evidence.place]
         part = max(0, call.function.passes - 1)

@@ -1,6 +1,6 @@
 """Running a bad call again, one op at a time, to note where each NaN or Inf in it comes from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -52,7 +52,8 @@ class _Reached(Exception):
 class Replay(Interpreter):
     """An interpreter that notes each op whose output is not finite. Only a possible origin keeps its tensors."""
 
-    def __init__(self, call: Call, spill: Spill, keeps_tensors: bool) -> None:
+    def __init__(self, call: Call, spill: Spill, keeps_tensors: bool, spoiled: Mapping[str, TracedOp] = {}) -> None:
+        """`spoiled` has the ops of earlier calls that have left buffers non-finite."""
         outputs = call.function.outputs
         super().__init__([*call.function.taps, *(outputs.probes if outputs else ())], skips_effects=True)
         # Each loss's and gradients' tap, with its pass, and for each tensor that is not finite the op that made it.
@@ -61,6 +62,7 @@ class Replay(Interpreter):
         self.loss = 0.0
         self.has_overflowed = False  # Some tensors were wanted and found no room.
         self._spill = spill
+        self._spoiled = spoiled
         self._memory = call.working_bytes() * _SHARE_OF_MEMORY
         self._given = call.arguments
         self._function = call.function
@@ -106,7 +108,7 @@ class Replay(Interpreter):
             if (slot := slots.get(place)) and isinstance(array, jax.Array) and not is_numbered(slot.name):
                 self._labels[array] = slot.name
             if flaws := flaws_of(array):
-                self._sources[array] = self._entering(array, flaws, slot)
+                self._sources[array] = (slot and self._spoiled.get(slot.name)) or self._entering(array, flaws, slot)
         return arguments
 
     def _entering(self, array: Any, flaws: Flaws, slot: Any) -> TracedOp:

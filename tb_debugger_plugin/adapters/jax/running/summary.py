@@ -24,8 +24,9 @@ NO_FLAGS = np.zeros(3, np.float32)
 
 
 class Verdict(enum.IntEnum):
-    """What a call's model outputs held."""
+    """What a call's model outputs held, or what its passes did to the buffers."""
 
+    SPOILED_BUFFER = -1
     FINE = 0
     CLEANED = 1  # A NaN or +Inf, of which nothing is left in what the call decides or returns.
     BAD = 2
@@ -44,6 +45,12 @@ def flags_of(spec: TapSpec, values: Sequence[Any]) -> Any:
         return is_bad(values) * np.array([1, 0, 0], np.float32)
     has_nan = jnp.array([jnp.isnan(each).any() for each in values]).any()
     return jnp.array([False, is_bad(values) if spec is CHOICE else has_nan, has_nan & (spec is CHOICE)], np.float32)
+
+
+@private.compiled
+def _spoils(old: Values, new: Values) -> Any:
+    is_spoiled = [(jnp.isfinite(before) & ~jnp.isfinite(after)).any() for before, after in zip(old, new, strict=True)]
+    return jnp.where(jnp.stack(is_spoiled).any(), Verdict.SPOILED_BUFFER, Verdict.FINE)
 
 
 @private.compiled
@@ -89,6 +96,8 @@ def summarize(function: TracedFunction, totals: Mapping[TapSpec, Any], arguments
     if own := function.outputs:
         results, ends = ([outputs[at] for at in places] for places in (own.results, own.ends))
         verdict = _verdict(totals.get(FLAGS, NO_FLAGS), results, ends)
+    elif running := function.running_buffers:
+        verdict = _spoils([arguments[slot.place] for slot, _ in running], [outputs[at] for _, at in running])
     return _vector([*losses, *(outputs[each] for each in function.metrics)], weights, rate, scale, verdict, squares)
 
 
