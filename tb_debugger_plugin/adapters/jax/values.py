@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...agent.values import Flaws, Value, stride
+from ...agent.values import Flaws, NumpyValue, Value, stride
 from . import private
 
 
@@ -23,8 +23,14 @@ def device_of(array: Any) -> str:
     return f"{first.platform.upper()}:{first.id}"
 
 
+class HostValue(NumpyValue):
+    """A view of an array in the host's memory."""
+
+    library = "jax"
+
+
 class DeviceValue(Value):
-    """An array that is reduced on its accelerator. One in the host's memory is a plain `Value` over a view of it."""
+    """An array that is reduced on its accelerator."""
 
     is_on_device = True
 
@@ -76,7 +82,7 @@ def value_of_array(array: Any) -> Value:
         raise ValueError("donated to a jitted function, and gone")
     with private.eval_context():
         array = jax.random.key_data(array) if is_key(array.dtype) else array
-    return Value(np.asarray(array)) if device_of(array).startswith("CPU") else DeviceValue(array)
+    return HostValue(np.asarray(array)) if device_of(array).startswith("CPU") else DeviceValue(array)
 
 
 def flaws_of(array: Any) -> Flaws:

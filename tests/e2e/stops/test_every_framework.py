@@ -92,6 +92,8 @@ def test_conditions_hit_counts_and_log_points_are_evaluated_in_the_program(board
     ddof = "torch" in flavour.framework
     assert_close(logged, [step["hidden"][0].std(ddof=ddof) - step["hidden"][0, 0] for step in STEPS[:3]])
     assert_close(float(board.watch(f"std({flavour.weight})")), STEPS[3]["weight"].std(ddof=ddof))
+    quotient = "'float64'" if flavour.framework == "tensorflow" else "'float32'"
+    assert board.watch(f"({flavour.weight}.int() / 2).dtype") == quotient
     assert_close([row["summary"]["mean"] for row in board.history("loss")], [step["loss"] for step in STEPS[:3]])
     board.command("detach")
     assert_untouched(program)
