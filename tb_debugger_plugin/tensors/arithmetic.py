@@ -42,8 +42,8 @@ def _unary(name: str, compute: Function) -> Function:
     def function(call: Call, x: Tensor) -> Array | Tensor:
         call.spend(x.array.size)
         dtype = call.promoted(x)
-        if name == "square":
-            _refuse_booleans("the square", dtype)
+        if name in ("relu", "square"):
+            _refuse_booleans(f"the {name}", dtype)
         if name in ("ceil", "floor") and dtype.kind in "biu":  # NumPy 1 would make floats of them.
             return x.array
         if name in _TO_FLOATS:

@@ -15,6 +15,7 @@ from .libraries import PREFIXES, Call, DType, Ranked, Tensor, numbers, tensor_of
 _SORTING = 8  # Sorting an element takes about as long as this many sums.
 # NumPy's own warn, on the program's stderr, of a slice that is empty or all NaN. So do its `mean` and `var`.
 _QUIET: dict[str, Function] = {"nanmax": np.fmax.reduce, "nanmin": np.fmin.reduce}
+_WIDENED = 1 << 24
 _UNSAID: Any = object()
 
 
@@ -116,8 +117,9 @@ def _spread(name: str) -> Function:
         along = _along(call, x, axis, flags[0] if flags else keepdims)
         ddof = float(is_torch if unbiased is None else _flag(unbiased, "unbiased")) if ddof is None else float(ddof)
         array = numbers(x, dtype := call.floating(call.promoted(x)))
-        count, wide = _count(x, along), np.float64 if is_torch and array.dtype.kind == "f" else None
-        # PyTorch's squares neither overflow nor vanish.
+        # PyTorch's squares neither overflow nor vanish, on a CPU. For a large tensor, that would take too much memory.
+        wide = np.float64 if is_torch and array.dtype.kind == "f" and array.size <= _WIDENED else None
+        count = _count(x, along)
         apart = np.asarray(array - array.sum(along["axis"], wide, keepdims=True) / count)
         apart = np.asarray(abs(apart)) if dtype.kind == "c" else apart
         variance = np.square(apart, out=apart).sum(**along) / max(count - ddof, 0)

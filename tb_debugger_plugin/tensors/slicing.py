@@ -127,6 +127,7 @@ def assigned(array: Array, text: str, value: Array) -> Array:
 def _converted(value: Array, dtype: np.dtype[np.generic]) -> Array:
     if dtype.kind == "O" or (value.dtype.kind == "c" and dtype.kind != "c"):
         raise ValueError(f"a {value.dtype.name} value does not fit a {name_of(np.empty(0, dtype))} tensor")
+    value = computable(value)
     converted = value.astype(dtype)
     back = computable(converted)
     lost = back != value if back.dtype.kind in "biu" else np.isfinite(value) & ~np.isfinite(back)

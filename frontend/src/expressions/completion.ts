@@ -10,7 +10,7 @@ export interface Completion {
 const MOST = 8;
 // Each part of a word costs a look at every name, so only the end of a long pasted one is read.
 const LONGEST_WORD = 200;
-const KEYWORDS = new Set(["and", "or", "not", "True", "False", "None", "step", "nan", "inf", "pi"]);
+const KEYWORDS = new Set(["and", "or", "not", "is", "True", "False", "None", "step", "nan", "inf", "pi"]);
 
 /** The tensor's name as an expression must have it. */
 export function spell(name: string): string {

@@ -51,12 +51,12 @@ class Operands:
         self._values = {}
 
     def info(self, name: str) -> OperandInfo:
-        if self._framework is None:
+        library = next((values[0][0].library for key, values in self._values.items() if key[0] == name), None)
+        if not (library or self._framework):
             self._framework = next((each.read().library for each in self._state() if each.kind == "weight"), None)
-        noted = (values[0][0].library for key, values in self._values.items() if key[0] == name)
         weights = (each for each in self._state() if f"{each.name}.grad" == name) if name.endswith(".grad") else ()
         is_none = next((not each.has_gradient for each in weights if each.has_gradient is not None), None)
-        return OperandInfo(next(noted, None) or self._framework, is_none)
+        return OperandInfo(library or self._framework, is_none)
 
     def operand(self, name: str, back: int, now: Moment) -> tuple[Array, Moment]:
         evaluating = now.batch is not None

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tb_debugger_plugin.tensors import evaluation, expressions, limits
+from tb_debugger_plugin.tensors import evaluation, expressions, limits, slicing
 from tb_debugger_plugin.tensors.libraries import OperandInfo
 
 W = np.array([[1.0, -2.0], [3.0, 4.0]])
@@ -115,6 +115,13 @@ def test_anything_else_is_refused_with_its_reason(text, reason):
 )
 def test_what_people_paste_gives_their_frameworks_answer(library, text, wanted):
     np.testing.assert_allclose(value(text, library), wanted)
+
+
+def test_a_result_of_any_dtype_is_assigned_or_refused():
+    short = value("fc.bfloat16()")
+    assert slicing.assigned(W, "", short).tolist() == (2 * W).tolist()
+    with pytest.raises(ValueError, match="holds no numbers"):
+        slicing.assigned(short, "", value("fc.dtype"))
 
 
 def test_a_narrow_range_has_the_digits_that_tell_its_ends_apart_and_a_cut_string_says_so():
