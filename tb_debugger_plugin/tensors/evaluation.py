@@ -94,11 +94,8 @@ class _Evaluation:
                 return self._indexed(self.value(subject), self.value(index))
             case ast.UnaryOp(_, operand):
                 value = self.value(operand)
-                return (
-                    self._call(OPERATOR, "logical_not", value)
-                    if tensor_of(value).array.size != 1
-                    else not _holds(value)
-                )
+                is_single = tensor_of(value).array.size == 1
+                return not _holds(value) if is_single else self._call(OPERATOR, "logical_not", value)
             case ast.BoolOp(op, values):
                 for each in values[:-1]:
                     if _holds(value := self.value(each)) != isinstance(op, ast.And):
@@ -126,11 +123,8 @@ class _Evaluation:
         return self._info_at(place_of(node))
 
     def _call(self, prefix: str, function: str, /, *args: Any, **named: Any) -> Any:
-        if (
-            prefix == OPERATOR
-            and any(isinstance(each, tuple) for each in args)
-            and not any(isinstance(each, Tensor) for each in args)
-        ):
+        has_tensor = any(isinstance(each, Tensor) for each in args)
+        if prefix == OPERATOR and not has_tensor and any(isinstance(each, tuple) for each in args):
             if function != "add":
                 raise ValueError("a shape or a tuple can only be joined to another, with +")
             return args[0] + args[1]

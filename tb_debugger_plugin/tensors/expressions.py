@@ -136,6 +136,12 @@ class _Checker:
                 return ast.UnaryOp(op, inner(operand))
             case ast.UnaryOp(op, operand):
                 return _call(OPERATOR, _OPERATORS[type(op)], [operand], [], inner)
+            case (
+                ast.BinOp(ast.List(), ast.Add(), ast.List())
+                | ast.BinOp(ast.List(), ast.Mult(), ast.Constant(int()))
+                | ast.BinOp(ast.Constant(int()), ast.Mult(), ast.List())
+            ):
+                raise ValueError("Python would join or repeat the list: write it out, or array([...]) for a vector")
             case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
                 return _call(OPERATOR, _OPERATORS[type(op)], [left, right], [], inner)
             case ast.BoolOp(op, values):

@@ -64,6 +64,7 @@ def test_an_expression_gives_its_answer(text, wanted):
         ("fc.tofile(1)", "unknown function"),
         ("fc.sum(out=fc)", "takes x, axis"),
         ("[fc for fc in fc]", "no tensor is named"),
+        ("[1, 2] * 2", "repeat the list"),
         ("fc << 1", "expressions allow"),
         ("fc > 0 and 1", r"add .any\(\)"),
         ("words + 1", "holds no numbers"),
