@@ -1,6 +1,8 @@
 """The names of a layer's repeated calls."""
 
 CALLS_NAMED = 64
+LAST_CALL = f"@{CALLS_NAMED}"
+SHARED_NAME = f"A name that ends in {LAST_CALL} stands for that call of its layer and for every later one in the pass."
 
 
 class CallNames:

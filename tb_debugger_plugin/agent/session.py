@@ -11,6 +11,7 @@ from ..schema.control import Orders, Plan, Stop
 from ..schema.moment import Moment
 from . import log
 from .boundaries import LOSS, Boundaries
+from .call_names import LAST_CALL, SHARED_NAME
 from .contract import Agent, Job, ModelCall, Write
 from .contract.agent import FaultEvents, HealthEvents, LineEvents
 from .demand import Demand
@@ -122,7 +123,10 @@ class Session:
             self._keep_snapshot()
 
     def name_call(self, layer: str) -> str:
-        return self._steps.names.name(layer)
+        name = self._steps.names.name(layer)
+        if name.endswith(LAST_CALL):
+            self.listing.notice("calls", SHARED_NAME)
+        return name
 
     def before_watch(self, name: str) -> None:
         self.listing.announce([TensorInfo(name, "watch", "watch")])
