@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.flavours import FLAVOURS, expected
-from support.harness import BIN, PROGRAMS
+from support.harness import BIN, PROGRAMS, Refused
 
 CASES = PROGRAMS / "tensorflow" / "stopped_cases.py"
 REGRESSION = PROGRAMS / "keras" / "regression_variants.py"
@@ -65,6 +65,16 @@ def test_a_log_point_on_the_loss_gives_a_validations_total_on_the_other_backends
     assert float([each for each in board.log() if "loss" in each][2].split()[-1]) == pytest.approx(
         validation_loss, 1e-3
     )
+
+
+def test_a_weight_cannot_be_set_where_the_graph_has_run_on(board, debug):
+    debug("tensorflow", CASES, arguments=["two_steps_a_call_and_a_validation"])
+    board.next_stop()
+    board.break_at("input", condition="step == 1")
+    board.go("continue")
+    assert board.go("to_tensor", tensors=["hidden"])["step"] == 1
+    with pytest.raises(Refused, match="run on past this tensor"):
+        board.assign("net/head/kernel", "", "0")
 
 
 def test_a_subclassed_model_with_mixed_precision_and_an_embedding_shows_its_unscaled_loss(board, debug):
