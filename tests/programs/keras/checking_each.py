@@ -34,12 +34,11 @@ def checked(script, arguments):
 
 
 def main(script, *runs):
-    gc.freeze()  # That spares each attachment a search of the framework's own objects.
     results, own = {}, sys.modules["__main__"]
     for arguments in runs:
+        gc.freeze()  # An attachment then finds neither the framework's own objects nor an earlier run's.
         results[arguments] = checked(script, arguments)
         sys.modules["__main__"] = own
-        gc.collect()
     print(json.dumps(results))
 
 

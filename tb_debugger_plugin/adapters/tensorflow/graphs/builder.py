@@ -56,16 +56,15 @@ class Builder:
 
     def __init__(self, agent: Agent, taps: TapHandler, variables: Variables) -> None:
         self._agent, self._taps, self._variables = agent, taps, variables
-        self._has_new_stand_ins = False
+        self.has_new_stand_ins = False
 
     def hand_over_draws(self, function: Function) -> None:
         """Have the program's own calls draw from the stand-ins too, since the counts in its kernels are now behind."""
-        if self._has_new_stand_ins:
-            self._has_new_stand_ins = False
-            inners = ((path, inner.seeded_ops or {}) for inner, path in function.walk())
-            ops = {(*path, *key): op for path, own in inners for key, op in own.items()}
-            variant = Rewrite(function, VariantSpec(lambda _: (), seeded_ops=ops), None, Scope()).run()
-            private.redirect(function.atomic, variant.name, variant.keep_alive)
+        self.has_new_stand_ins = False
+        inners = ((path, inner.seeded_ops or {}) for inner, path in function.walk())
+        ops = {(*path, *key): op for path, own in inners for key, op in own.items()}
+        variant = Rewrite(function, VariantSpec(lambda _: (), seeded_ops=ops), None, Scope()).run()
+        private.redirect(function.atomic, variant.name, variant.keep_alive)
 
     def choose(self, function: Function, args: list[Any]) -> Wrapper | None:
         """Return the variant for this call, or None if the function's own trace is to run."""
@@ -121,7 +120,7 @@ class Builder:
         if function.seeded_ops is None and (agent.setup.is_in_block or not agent.setup.only_checks):
             ops, is_exact = stand_ins_for_seeded_ops(function.whole)
             function.replace_seeded_ops(ops)
-            self._has_new_stand_ins |= bool(ops)
+            self.has_new_stand_ins |= bool(ops)
             if not is_exact:
                 agent.listing.notice("seeded ops", _OTHER_NUMBERS)
 

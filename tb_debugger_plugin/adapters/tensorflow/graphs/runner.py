@@ -70,7 +70,7 @@ class Runner(Interpreter):
                 private.copy_handle_data(atomic, outputs)
             return outputs
         finally:
-            if function:
+            if function and self._builder.has_new_stand_ins:
                 with agent.error_boundary:
                     self._builder.hand_over_draws(function)
             if self._is_closed:  # The debugger has detached in this call, and has had to finish it.
@@ -93,7 +93,7 @@ class Runner(Interpreter):
         holds_many_steps = False
         with self._agent.error_boundary:
             self._taps.declare(function)
-            if not (holds_many_steps := _can_be_taken_apart(function)):
+            if not (holds_many_steps := function.holds_many_steps and _can_be_taken_apart(function)):
                 self._begin(function)
                 wrapper = self._builder.choose(function, args)
         if holds_many_steps:
@@ -293,9 +293,7 @@ class Runner(Interpreter):
 
 
 def _can_be_taken_apart(function: Function) -> bool:
-    """Return whether it has several steps or batches, which can run one at a time. Under a tape, it is one pass."""
-    if not function.holds_many_steps:
-        return False
+    """Return whether its several steps or batches can run one at a time. Under a tape, it is one pass."""
     if function.drives_steps:
         return function.differentiates or "step" in function.roles or not private.is_recording()
     if function.parts is None:
