@@ -241,6 +241,7 @@ def test_a_nan_that_a_weight_came_with_names_the_weight_and_the_row(check, check
     check("in_a_loaded_weight", "frozen", step=5, phase="input", cause=cause)
     audited = checked("tensorflow", STEPS, "in_a_loaded_weight", "trainable", status=3).report
     assert audited["step"] == 1 and "words/embeddings already held" in audited["cause"] and "row 43" in audited["cause"]
+    assert audited["origin"]["phase"] == "input" and not audited["weights_changed"]
 
 
 def test_divergence_is_named(check):

@@ -39,6 +39,7 @@ class _Known:
     meant: Flaws  # It came with these, as a mask or a running minimum does.
     good_at: int | None = None  # The latest step at which it had no others.
     is_reported: bool = False
+    is_released: bool = False  # Its model is gone. Two adapters may each report that.
 
 
 class _Found(NamedTuple):
@@ -86,7 +87,8 @@ class StateAudit:
     def meet_new_models(self) -> None:
         """Note what their buffers came with, ahead of the first call that could change them."""
         self.has_new_models = False
-        self._look(each for each in self._program.state() if each.kind == "buffer" and each.name not in self._known)
+        known = {name for name, each in self._known.items() if not each.is_released}
+        self._look(each for each in self._program.state() if each.kind == "buffer" and each.name not in known)
 
     def block_began(self) -> None:
         """Excuse what is spoiled already in models that have not been called, which earlier tests may have left."""
@@ -108,8 +110,8 @@ class StateAudit:
 
     def model_released(self, state: Iterable[State]) -> None:
         """Take a last look at a model, whose names may then pass to another."""
-        for name in self._look(state, is_last_chance=True):
-            self._known.pop(name, None)
+        for name in self._look(state, is_last_chance=True, is_release=True):
+            self._known[name].is_released = True
 
     def look_at_all(self) -> None:
         self._look(self._everything(), is_last_chance=True)
@@ -127,7 +129,7 @@ class StateAudit:
         """Correct an origin which says that a weight or buffer came with its value, if it was seen without."""
         first = chain_to(end)[0]
         known = self._known.get(first.entered.rpartition(" ")[2]) if first.is_data else None
-        if known and known.good_at is not None and not known.meant:
+        if known and known.good_at is not None and not (known.meant or known.is_released):
             when = _when(known.good_at, self._program.steps.moment.step)
             first.cause = f"T{first.entered[1:]} became {_kind_of(first.flaws)} {when}{_rows_of(first.output)}."
             first.cause += f" {_UNWATCHED} This line is where it was next used."
@@ -141,27 +143,27 @@ class StateAudit:
         for adapter in FindsModels.among(self._program.adapters):
             yield from adapter.unlisted_state()
 
-    def _look(self, state: Iterable[State], is_last_chance: bool = False) -> list[str]:
+    def _look(self, state: Iterable[State], is_last_chance: bool = False, is_release: bool = False) -> list[str]:
         """Audit these, and return their names. What is bad at first sight is left for its own step to explain."""
         program, names = self._program, []
         found: dict[bool, list[_Found]] = {}
         with program.lock, program.error_boundary.attempt("look at the weights and buffers") as attempt:
             for item in state:
                 if item.kind in ("weight", "buffer") and (value := item.read()).dtype != "string":
-                    names.append(item.name)
-                    if new := self._compare(item, value, is_last_chance):
+                    if new := self._compare(item, value, is_last_chance, is_release):
                         found.setdefault(item.trained and program.steps.backward_passes > 0, []).append(new)
+                    names.append(item.name)
             self.waiting += [self._spoiled(group, is_trained) for is_trained, group in found.items()]
         if attempt.failure:
             program.findings.add_gap("audit", _NOT_AUDITED.format(attempt.failure))
         self.most_seen = max(self.most_seen, len(names))
         return names
 
-    def _compare(self, item: State, value: Value, is_last_chance: bool) -> _Found | None:
+    def _compare(self, item: State, value: Value, is_last_chance: bool, is_release: bool) -> _Found | None:
         if item.known_as in self._known:
             self._known[item.name] = replace(self._known[item.known_as])
         flaws, known = value.flaws(), self._known.get(item.name)
-        if is_new := known is None or known.shape != value.shape:
+        if is_new := known is None or known.shape != value.shape or (known.is_released and not is_release):
             known = self._known[item.name] = _Known(value.shape, flaws if _is_meant(item, flaws) else Flaws())
         assert known is not None
         meant = known.meant
