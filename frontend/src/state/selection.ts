@@ -187,7 +187,10 @@ function aimAtOperands(stop: Stop): string[] {
     lookOf(name).value = { ...PLAIN_LOOK, mode: "Numbers", cursor: first_bad, index: first_bad ?? [] };
   }
   const names = operands.map((each) => each.name);
-  return stop.origin?.kind === "exception" ? names.slice(0, MOST_OPERANDS_OF_EXCEPTION) : names;
+  if (stop.origin?.kind === "exception") return names.slice(0, MOST_OPERANDS_OF_EXCEPTION);
+  // Of an op's many inputs, as a batch norm's, only one that the cause names is worth the room beside the output.
+  const blamed = operands.filter((each) => each.label && stop.origin?.cause.includes(` ${each.label} `));
+  return blamed.length ? [...new Set([...blamed.map((each) => each.name), ...names.slice(-1)])] : names;
 }
 
 /** The origin's operands open together, and close together when the user turns to something else. */

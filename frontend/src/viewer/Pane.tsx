@@ -106,7 +106,10 @@ function Header({ name, sample }: { name: string; sample: SampleRow | undefined 
   return (
     <>
       <header>
-        <h2 class="clipped" title={operand ? `${name}: ${operand.description}` : titleOfPane(name)}>
+        <h2
+          class={operand ? "clipped operand" : "clipped"}
+          title={operand ? `${name}: ${operand.description}` : titleOfPane(name)}
+        >
           {part ?? (isComputed(name) ? titleOfPane(name) : <Name name={name} peers={tensorNames.value} />)}
         </h2>
         {sample && (
