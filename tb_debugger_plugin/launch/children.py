@@ -42,6 +42,7 @@ class Children:
         patches.wrap(multiprocessing.process.BaseProcess, "start", self._start)
         patches.wrap(subprocess.Popen, "__init__", self._open)
         patches.wrap(os, "system", self._system)
+        patches.set(sys.modules[os.name], "system", os.system)  # Pickle looks for it there, as in `pool.map`.
 
     def prepare(self) -> None:
         """Choose the file, ahead of a child's start."""
@@ -73,8 +74,8 @@ class Children:
 
     def _note_command(self, command: Any) -> None:
         """Libraries start helpers of their own, so only a command in the user's code counts."""
-        frame: Any = sys._getframe(3)
-        while frame and frame.f_globals is vars(subprocess):
+        frame: Any = sys._getframe()
+        while frame and frame.f_globals.get("__name__") in (__name__, Patches.__module__, subprocess.__name__):
             frame = frame.f_back
         words = " ".join(map(str, command)) if isinstance(command, list | tuple) else str(command)
         is_checked = re.search(r"tb[-_]debugger(_plugin)?\s", words)

@@ -7,6 +7,7 @@ import io
 import json
 import math
 import multiprocessing
+import os
 import random
 import subprocess
 import sys
@@ -215,10 +216,11 @@ def with_a_child(kind):
     train(mlp())
     if kind == "command":
         subprocess.run([sys.executable, "-S", "-c", "pass"], check=True)
+    elif kind == "idles":
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            assert pool.map(os.system, ["exit 0"]) == [0]
     else:
-        child = multiprocessing.get_context("spawn" if kind == "trains" else "fork").Process(
-            target=_differentiate if kind == "trains" else print
-        )
+        child = multiprocessing.get_context("spawn").Process(target=_differentiate)
         child.start()
         child.join()
 
