@@ -90,7 +90,7 @@ def _state_of(life: _Life, value: Value) -> State:
 def audit_saves(agent: Agent, patches: Patches, is_real: Callable[[], bool], *functions: tuple[Any, str]) -> None:
     """Have the state audited after each of these ways to save it."""
 
-    def save(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def save(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
         with agent.error_boundary:
             if is_real():

@@ -15,6 +15,7 @@ from ...agent.values import State, Value
 from ...schema.catalog import Line, TensorInfo
 from ..common.imports import ImportWatcher
 from ..common.patches import Patches
+from ..common.variable_lives import audit_saves
 from . import private, probe, stacks
 from .audit.variables import Variables
 from .origins import finder
@@ -107,14 +108,7 @@ class JaxAdapter(
             self._watch_saving("save", kind)
 
     def _watch_saving(self, name: str, owner: Any) -> None:
-        def save(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-            result = original(*args, **kwargs)
-            with self._agent.error_boundary:
-                if private.is_eager():
-                    self._agent.faults.checkpoint_saved()
-            return result
-
-        self._patches.wrap(owner, name, save)
+        audit_saves(self._agent, self._patches, private.is_eager, (owner, name))
 
     def _watch_updates(self, library: Any) -> None:
         def apply_updates(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

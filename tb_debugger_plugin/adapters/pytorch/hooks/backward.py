@@ -249,7 +249,7 @@ class BackwardHooks:
             self._taps.dataflow.clear()
         by_hand = self._optimizers.by_hand
         by_hand.backward_ended(sets_grad=weights is None)
-        is_by_hand = not agent.has_optimizer or (by_hand.leads and not self._check.reads.is_loss_scaled)
+        is_by_hand = not agent.has_optimizer or (by_hand.lead.is_taken and not self._check.reads.is_loss_scaled)
         if (demand.replayable or demand.taps) and is_by_hand:
             if weights is None:
                 nodes = (node for each in filter(is_readable, outputs) for node in accumulators_of(each))

@@ -1,14 +1,11 @@
-"""Following the updates that a program writes by hand although it has an optimizer.
-
-One such write between two passes may only perturb the weights, as SAM and adversarial training do. So they end steps
-once more of them have come in a row than an optimizer's update has ever followed.
-"""
+"""Following the updates that a program writes by hand although it has an optimizer."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ....agent.contract import Agent, Update
+from ...common.hand_updates import HandLead
 from ...common.identity import Reference
 from .. import private
 from ..checks.update import UpdateCheck
@@ -16,7 +13,6 @@ from ..mode import Mode
 from ..models import Models
 from ..values import storage_of
 
-_MOST_INSIDE_A_STEP = 64
 _HAS_BEGUN = "the program updates its weights by hand, and has begun to"
 
 
@@ -32,7 +28,6 @@ class HandUpdates:
     _models: Models
     _check: UpdateCheck
     check_gradients: Callable[[list[tuple[Any, Any]], str], None] = lambda pairs, why_no_skip: None
-    leads: bool = False  # These updates end the steps, so gradients are checked as soon as they are computed.
     version: int | None = None  # The witness had this after the latest backward pass, which no update has followed.
     is_pending: bool = False  # An optimizer's update is to be reported here.
     _witness: Callable[[], Any] = lambda: None
@@ -40,8 +35,9 @@ class HandUpdates:
     _storages: set[int | None] | None = None
     _is_written: bool = False
     _precedes_optimizer: bool = False  # The latest write was followed by an optimizer's update, as a weight decay is.
-    _in_a_row: int = 0
-    _usual: int = 1
+
+    def __post_init__(self) -> None:
+        self.lead = HandLead(self._agent, self)  # While they have it, gradients are checked as they are computed.
 
     def backward_ended(self, sets_grad: bool) -> None:
         self._sets_grad, self._storages = sets_grad, None
@@ -68,7 +64,7 @@ class HandUpdates:
         if self._storages.isdisjoint(map(storage_of, targets)):
             return
         self._is_written = self.is_pending = True
-        is_left = self.leads or self._precedes_optimizer or self._check.reads.is_loss_scaled
+        is_left = self.lead.is_taken or self._precedes_optimizer or self._check.reads.is_loss_scaled
         if self._mode.is_checking and not is_left and not self._check.check_early():
             self.check_gradients([(each, each.grad) for each in self._learning()], _HAS_BEGUN)
 
@@ -78,26 +74,20 @@ class HandUpdates:
         if not (self._is_written or (witness is not None and private.version(witness) != self.version)):
             return
         self.version, self._is_written, self.is_pending = None, False, True
-        self._in_a_row += 1
-        if self._in_a_row <= self._usual:
+        if not (steps := self.lead.updated_by_hand()):
             return
-        if is_taking_over := not self.leads:
-            self.leads, self._precedes_optimizer = True, False
-            agent.optimizer_made(self)
+        self._precedes_optimizer = False
         agent.update_began(self)
         self._check.check_after_hand_update()
         self._models.buffers.update_ended()
         agent.update_ended(self)
-        for _ in range(self._usual * is_taking_over):
+        for _ in range(steps - 1):
             agent.updates_ran(self, 1)
             if self._mode.is_checking:
                 agent.faults.found_finite(Update())
 
     def optimizer_stepped(self, optimizer: Any) -> None:
         """Give the lead back. What was written by hand just ahead of this update was a part of its step."""
-        if self.leads:
-            self._agent.optimizer_made(optimizer)
-        if self._in_a_row <= _MOST_INSIDE_A_STEP:
-            self._usual = max(self._usual, self._in_a_row)
-        self._precedes_optimizer, self._in_a_row = self._is_written, 0
-        self.leads = self._is_written = self.is_pending = False
+        self.lead.optimizer_updated(optimizer)
+        self._precedes_optimizer = self._is_written
+        self._is_written = self.is_pending = False

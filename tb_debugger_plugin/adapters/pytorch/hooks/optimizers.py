@@ -65,9 +65,8 @@ class OptimizerHooks:
     def install(self, patches: Patches) -> None:
         self.count = 0  # So many updates have begun, which is the same on every rank.
         self.in_compiled: tuple[list[Any], Scale] | None = None  # These may step inside the running compiled function.
-        self.runs_eagerly = (
-            False  # The rest of that function does, so that its bad gradients are checked at the update.
-        )
+        # The rest of that function runs eagerly, so that its bad gradients are checked at the update.
+        self.runs_eagerly = False
         self._held_callback: Any = None  # Meanwhile the compiler is on only for the optimizer's own step.
         self._checked_ahead: dict[Any, bool] = {}  # Whether the update of each of them is skipped.
         self._updating_functions: IdentityMap[bool] = IdentityMap()  # An optimizer has stepped inside these.

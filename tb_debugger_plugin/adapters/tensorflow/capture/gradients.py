@@ -100,7 +100,7 @@ class Gradients:
         flat = tf.nest.flatten(result)
         if len(flat) == len(tf.nest.flatten(sources)):
             gradients = [Gradient("", weight, flat[place]) for place, weight in weights.items()]
-            if agent.has_optimizer and not (self._passes.writes.by_hand.is_leading and tf.executing_eagerly()):
+            if agent.has_optimizer and not (self._passes.writes.by_hand.lead.is_taken and tf.executing_eagerly()):
                 with agent.error_boundary:
                     self._note_computed(gradients)
             else:

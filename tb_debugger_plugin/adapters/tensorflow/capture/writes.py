@@ -5,27 +5,22 @@ from typing import Any
 
 from ....agent.contract import Agent, FrameworkAdapter, Suspect, Update
 from ....agent.faults.nonfinite.origins import TracedOp
+from ...common.hand_updates import HandLead
 from ...common.identity import IdentityMap
 from ..recording.earlier_values import EarlierValue
 from ..recording.journal import Journal
 from .variables import Variables
 
-_MOST_INSIDE_A_STEP = 64
 _MOST_TRACES = 3  # Of one variable, which may be a mask that is written at every step.
 
 
 class HandUpdates:
-    """The stand-in for the optimizer of a program that has one, and yet applies its gradients by hand.
-
-    A write between two passes may only perturb the weights, as SAM and adversarial training do. So such writes end
-    steps once more of them have come in a row than an optimizer's update has ever followed.
-    """
+    """The stand-in for the optimizer of a program that has one, and yet applies its gradients by hand."""
 
     def __init__(self, agent: Agent) -> None:
-        self.is_leading = False
+        self.lead = HandLead(agent, self)
         self._agent = agent
         self._has_gradients = self._has_written = False
-        self._in_a_row, self._usual = 0, 1
 
     def differentiated(self) -> None:
         self._has_gradients = True
@@ -34,12 +29,8 @@ class HandUpdates:
         self._has_written |= self._has_gradients
 
     def optimizer_applied(self, optimizer: object) -> None:
-        if self.is_leading:
-            self._agent.optimizer_made(optimizer)  # That gives it the lead again.
-        if self._usual < self._in_a_row <= _MOST_INSIDE_A_STEP:
-            self._usual = self._in_a_row
-        self._in_a_row = 0
-        self.is_leading = self._has_gradients = self._has_written = False
+        self.lead.optimizer_updated(optimizer)
+        self._has_gradients = self._has_written = False
 
     def settle(self, check_weights: Callable[[], None]) -> None:
         """Count the update that has followed the latest gradients, if one has."""
@@ -47,12 +38,9 @@ class HandUpdates:
         if not (self._has_written and agent.has_optimizer):
             return
         self._has_gradients = self._has_written = False
-        self._in_a_row += 1
-        if not self.is_leading and self._in_a_row > self._usual:
-            self.is_leading = True
-            agent.optimizer_made(self)
-            agent.updates_ran(self, self._in_a_row)
-        elif self.is_leading:
+        if (steps := self.lead.updated_by_hand()) > 1:
+            agent.updates_ran(self, steps)
+        elif steps:
             agent.update_began(self)
             check_weights()
             agent.update_ended(self)
