@@ -9,7 +9,7 @@ from ..schema.messages import ToProgram, ToServer
 from ..schema.text import all_printable
 from ..tensors import limits
 
-VERSION = "8"
+VERSION = "9"
 SERVICE, METHOD = "tb_debugger.Debugger", "Attach"
 
 # gRPC's own threads send and answer pings, so a link stays up while Python is busy, and a silent one

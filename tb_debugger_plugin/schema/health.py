@@ -25,6 +25,17 @@ Rule: TypeAlias = Literal[
     "ranks_differ",
     "spike",
     "nonfinite_state",
+    "sees_future",
+    "mixes_examples",
+    "sees_padding",
+    "random_in_eval",
+    "nothing_trained",
+    "discarded_gradients",
+    "rate_collapsed",
+    "rounded_updates",
+    "checkpoint_not_loaded",
+    "first_loss",
+    "repeated_batches",
 ]
 MOST_FINDINGS = 500
 _NAMING_THE_WORST = ("vanishing_gradient", "exploding_gradient", "ranks_differ")
@@ -66,6 +77,24 @@ class HealthSample(Struct, frozen=True):
     weights: tuple[WeightHealth, ...]
 
 
+class LeakMap(Struct, frozen=True):
+    """How much each part of a model's output changes when one part of its input does. A part is a run of indices."""
+
+    unit: Literal["position", "example"]
+    inputs: tuple[int, ...]  # Where each part begins, and then where the last ends.
+    outputs: tuple[int, ...]  # The same. It is empty if the output is pooled, and so is a single part.
+    changes: tuple[tuple[float, ...], ...]  # Relative to the output's size, by its part and then by the input's.
+    forbidden: tuple[tuple[bool, ...], ...]  # These would be 0 in a healthy model.
+
+
+class Examined(Struct, frozen=True):
+    """What one experiment has come to. With `found` there is a finding, which has the evidence."""
+
+    rule: Rule
+    outcome: Literal["found", "passed", "not_applicable", "not_examined"]
+    text: str = ""  # What was tried, or why nothing was. It begins in lower case, and has no full stop.
+
+
 class Finding(Struct, frozen=True):
     """Something suspicious that stops nothing, with a breakpoint that would stop at it."""
 
@@ -77,6 +106,8 @@ class Finding(Struct, frozen=True):
     breakpoint: Breakpoint
     count: int = 1
     layer: str = ""
+    remedy: str = ""
+    leak: LeakMap | None = None
 
     @property
     def key(self) -> tuple[Rule, str, Line | None]:

@@ -369,9 +369,18 @@ export interface HealthRow {
   nonfinite: Array<boolean>;
 }
 
+/** How much each part of a model's output changes when one part of its input does. A part is a run of indices. */
+export interface LeakMap {
+  unit: "example" | "position";
+  inputs: Array<number>; // Where each part begins, and then where the last ends.
+  outputs: Array<number>; // The same. It is empty if the output is pooled, and so is a single part.
+  changes: Array<Array<number>>; // Relative to the output's size, by its part and then by the input's.
+  forbidden: Array<Array<boolean>>; // These would be 0 in a healthy model.
+}
+
 /** Something suspicious that stops nothing, with a breakpoint that would stop at it. */
 export interface Finding {
-  rule: "broadcast_loss" | "dead_relu" | "double_softmax" | "eval_mode" | "exploding_gradient" | "growing_graph" | "never_changes" | "no_gradient" | "nonfinite_state" | "ranks_differ" | "retracing" | "saturated" | "spike" | "stale_gradients" | "unused_nonfinite" | "vanishing_gradient";
+  rule: "broadcast_loss" | "checkpoint_not_loaded" | "dead_relu" | "discarded_gradients" | "double_softmax" | "eval_mode" | "exploding_gradient" | "first_loss" | "growing_graph" | "mixes_examples" | "never_changes" | "no_gradient" | "nonfinite_state" | "nothing_trained" | "random_in_eval" | "ranks_differ" | "rate_collapsed" | "repeated_batches" | "retracing" | "rounded_updates" | "saturated" | "sees_future" | "sees_padding" | "spike" | "stale_gradients" | "unused_nonfinite" | "vanishing_gradient";
   tensor: string; // The layer or weight at fault; "loss" or "step.start" if there is none.
   text: string;
   step: number;
@@ -379,6 +388,8 @@ export interface Finding {
   breakpoint: Breakpoint;
   count: number;
   layer: string;
+  remedy: string;
+  leak: LeakMap | null;
 }
 
 /** The Health view. The program is sampled only while it is asked for at least every three seconds. */

@@ -25,6 +25,17 @@ const TITLES: Record<Finding["rule"], string> = {
   ranks_differ: "Ranks differ",
   nonfinite_state: "Non-finite state",
   spike: "Spike",
+  sees_future: "Sees the future",
+  mixes_examples: "Mixes examples",
+  sees_padding: "Sees padding",
+  random_in_eval: "Random in evaluation",
+  nothing_trained: "Nothing is trained",
+  discarded_gradients: "Discarded gradients",
+  rate_collapsed: "Learning rate collapsed",
+  rounded_updates: "Updates are rounded away",
+  checkpoint_not_loaded: "Checkpoint not loaded",
+  first_loss: "First loss is too high",
+  repeated_batches: "Repeated batches",
 };
 
 export function Findings({ findings }: { findings: readonly Finding[] }) {

@@ -2,7 +2,7 @@
 
 An adapter reports events to `Agent` (agent.py), and offers operations (adapter.py): a small required core, and the
 optional protocols that it declares by inheriting them. What passes between the two is in evidence.py, the way to run
-a pass again in reruns.py, and what the shared code for layers needs of a framework in layers.py.
+a pass again in reruns.py and ops.py, and what the shared code for layers needs of a framework in layers.py.
 An adapter decides nothing: what a step is, when to stop and what follows from a fault are the agent's to say.
 
 **Order.** A step reports `model_called`, its tensors, `backward_began`, `faults.loss_computed`, `backward_ended`, then
@@ -43,6 +43,7 @@ from .adapter import (
     JudgesSamples,
     LocatesUpdates,
     NamesLayers,
+    OffersExperiments,
     ReadsVariables,
     Replays,
     Restorable,
@@ -66,4 +67,5 @@ from .evidence import (
     Write,
 )
 from .layers import Derive, Gradient, KerasBackend, LayerInfo, Layers, Nesting, OptimizerCall, RunsKeras
-from .reruns import Measure, Outcome, RecordedPass, RowSources
+from .ops import CannotRun, ForwardPass, Op, Operand, OpWatcher
+from .reruns import Measure, Outcome, RecordedPass, RowSources, TrainedPass

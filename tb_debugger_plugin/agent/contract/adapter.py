@@ -13,7 +13,8 @@ from ..demand import Demand
 from ..faults.nonfinite.origins import TracedOp
 from ..values import State, Value
 from .evidence import Batch, FailedStep, OriginTrace, RankVote, ReplayedPass, Suspect
-from .reruns import Measure, RecordedPass
+from .ops import ForwardPass
+from .reruns import Measure, RecordedPass, TrainedPass
 
 _Declared = TypeVar("_Declared", bound="Adapter")
 
@@ -109,6 +110,21 @@ class Replays(FrameworkAdapter):
     @abstractmethod
     def latest_pass(self) -> RecordedPass | None:
         """Return the last pass of the update that is being checked. It runs nothing, so a healthy step may ask."""
+
+
+class OffersExperiments(FrameworkAdapter):
+    """For an adapter whose forward passes can be run again op by op. Both methods may raise `CannotRun`."""
+
+    @abstractmethod
+    def trained_pass(self) -> TrainedPass:
+        """Return the last pass of the update that is being checked. It is good until the agent returns."""
+
+    @abstractmethod
+    def evaluation_passes(self) -> Sequence[ForwardPass]:
+        """Return the models of that pass in evaluation mode on its batch, and the program's own latest evaluation.
+
+        Either is left out if there is none. Where the framework has a generator, each run draws anew.
+        """
 
 
 class ExplainsExceptions(Adapter):

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from ...tensors.dtypes import Array
 from ..values import Value
+from .ops import ForwardPass
 
 NO_INDICES = "only Keras's `fit` on arrays shows where a row came from"
 NO_ROWS = "the rows of this step's batch were not seen"
@@ -35,6 +36,14 @@ class RowSources(NamedTuple):
     tensor: str = ""  # The input that shows an example best.
     axis: int = 0  # Its rows lie along this.
     labels: str = ""
+
+
+class TrainedPass(NamedTuple):
+    """A pass of an update, as the experiments take it. Its random draws are the same in every run."""
+
+    forward: ForwardPass
+    rows: Sequence[Array]  # As `RecordedPass.rows` gives the whole batch. It is empty if the rows were not seen.
+    is_axis_sure: bool = False  # A loader's batch size or the framework's convention says which axis has the rows.
 
 
 class RecordedPass(ABC):
