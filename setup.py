@@ -25,6 +25,7 @@ setup(
         "pillow>=10.1",
         "protobuf>=3.20.3",
         "psutil>=6.0",
+        "rich>=13.0",
         "werkzeug>=3.0",
     ],
     extras_require={

@@ -20,6 +20,7 @@ from .api import DEFAULT_ADDRESS
 from .launch import board
 from .launch.attachment import Attachment
 from .launch.check import Check
+from .launch.doctor import Doctor
 from .launch.ending import goodbye_after
 from .launch.record import Record
 from .launch.script import Script
@@ -31,6 +32,7 @@ from .schema.paths import on_this_machine
 _ENTRY = "import sys; from tb_debugger_plugin.cli import main; sys.exit(main())"
 # DeepSpeed and torch.distributed.launch put one of these ahead of all other arguments, and mean it for the script.
 _RANK_FLAGS = ("--local_rank=", "--local-rank=")
+_REPORT = "tb-debugger-report.json"
 _NO_FLAGS = ("command", "module", "script")
 
 
@@ -47,6 +49,8 @@ def main() -> int:
     lightning.launch_ranks_with(lambda: [sys.executable, "-c", _ENTRY, options.command, *_flags_for_ranks(options)])
     if options.command == "record":
         return Record(options.out, options.steps, script).run()
+    if options.command == "doctor":
+        return Doctor(Path(_REPORT).absolute(), options.findings, options.steps).run(script)
     faults = options_from(
         options.break_on, options.on_fault, options.save, options.trace_ops, options.report, options.spike_sensitivity
     )
@@ -76,6 +80,12 @@ def _steps(text: str) -> range:
     if not (steps := range(int(found[1] or 0), int(found[2])) if found else None):
         raise ValueError(f"must be a number of steps from 1 up, or a range such as 100:103, not {text!r}")
     return steps
+
+
+def _updates(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,15}", text) or not int(text):
+        raise ValueError(f"must be a number of updates from 1 up, not {text!r}")
+    return int(text)
 
 
 def _recording_folder(name: str) -> Path:
@@ -128,8 +138,11 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--no-wait", action="store_true", help="do not pause at the first step")
     run.set_defaults(report=None)
     check = commands.add_parser("check", help="stop at the first NaN or Inf, report its origin and exit with 3")
-    _option(check, "--report FILE", _output_file, "default: %(default)s", default="tb-debugger-report.json")
-    _option(check, "--findings FILE", _output_file, "write findings and gaps there as JSON")
+    _option(check, "--report FILE", _output_file, "default: %(default)s", default=_REPORT)
+    doctor = commands.add_parser("doctor", help="say why the model does not learn, from its first updates")
+    _option(doctor, "--steps N", _updates, "end the script after so many updates; default: %(default)s", default=20)
+    for command in (check, doctor):
+        _option(command, "--findings FILE", _output_file, "write findings and gaps there as JSON")
     check.add_argument("--strict", action="store_true", help="exit with 4 after a finding or a gap")
     check.set_defaults(on_fault="exit")
     for command, action in ((run, "pause"), (check, "exit")):
@@ -145,7 +158,7 @@ def _parser() -> argparse.ArgumentParser:
     _option(record, "--out DIR", _recording_folder, "write the recording there", required=True)
     text = "the first N steps, or a range such as 100:103 for steps 100, 101 and 102; default: %(default)s"
     _option(record, "--steps N", _steps, text, default="3")
-    for command in (run, check, record):
+    for command in (run, check, doctor, record):
         command.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run, and its arguments")
         command.add_argument("script", nargs=argparse.REMAINDER, help="a script to run, and its arguments")
     opening = commands.add_parser("open", help="show a saved stop in TensorBoard's Debugger tab")

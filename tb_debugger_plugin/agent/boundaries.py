@@ -34,6 +34,7 @@ class Boundaries:
     _detach: Callable[[], None]
     _steady: Demand | None = None  # The latest step began under this demand, which is the same at every step.
     evaluation_batches: int = 0
+    listener: Callable[[Crossed], None] | None = None  # It is told last, and may end the program.
 
     def cross(self, boundaries: Crossed) -> None:
         """Do the work of each boundary, in order. Between two steady steps nearly all of it is done already."""
@@ -44,7 +45,7 @@ class Boundaries:
         demand, steps = self._demands.current, self._steps
         is_as_before = demand is self._steady and steps.ends_at == "update" and _OF_STEPS.issuperset(boundaries)
         is_sample_due = demand.until_nan and steps.moment.step >= self._health.schedule.due_step
-        if is_as_before and not is_sample_due and self._control.captures.is_empty:
+        if is_as_before and not (is_sample_due or self.listener) and self._control.captures.is_empty:
             if demand.keeps_watched:  # That is so exactly while a stop could be shown.
                 self._read_program_step()
             if demand.decider.follows_lines:
@@ -68,6 +69,8 @@ class Boundaries:
         self.detach_if_told()
         if self._observer:
             self.tell_observer(self._observer, boundaries)
+        if self.listener:
+            self.listener(boundaries)
 
     def tell_observer(self, observer: Observer, boundaries: Crossed) -> None:
         with self._program.lock:

@@ -5,13 +5,23 @@ import os
 import re
 import select
 import sys
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import TypeAlias
 
 from ..saved.redaction import redactor
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _CHUNK_BYTES = 512  # A pipe that is writable at all takes this much without blocking.
 _PATIENCE_SECONDS = 1
+_USUAL_COLUMNS = 80
+_PLAIN_MARKS = str.maketrans("✓✗", "+x")
+# Make room for a line below the cursor's, write there, and come back. The other erases from the cursor on.
+_BELOW, _ERASE = "\x1bD\x1bM\x1b7\x1b[B\r\x1b[K{}\x1b8", "\x1b[J"
+
+Styled: TypeAlias = Sequence[tuple[str, str]]  # A line, as pieces of text with their styles in Rich's words.
+
+_has_status = False
 
 
 def for_terminal(text: str) -> str:
@@ -21,7 +31,41 @@ def for_terminal(text: str) -> str:
 
 def warn(text: str) -> None:
     """Print a message. Unlike `warnings.warn`, it cannot stop a program that turns warnings into errors."""
-    stream, line = sys.stderr, f"tb-debugger: {for_terminal(text)}\n"
+    show_status("")
+    _write(f"tb-debugger: {for_terminal(text)}\n")
+
+
+def show(lay_out: Callable[[int], Sequence[Styled]]) -> None:
+    """Print the lines that are laid out for so many columns, in colour on a terminal. They must be `for_terminal`."""
+    columns = _terminal_columns()
+    lines = lay_out(columns or _USUAL_COLUMNS)
+    if columns and not os.environ.get("NO_COLOR"):
+        from rich.style import Style  # Only now is it needed.
+
+        lines = [[(Style.parse(style or "none").render(text), "") for text, style in line] for line in lines]
+    text = "".join("".join(piece for piece, _ in line) + "\n" for line in lines)
+    show_status("")
+    _write(text if "utf" in str(getattr(sys.stderr, "encoding", "")).lower() else text.translate(_PLAIN_MARKS))
+
+
+def show_status(text: str) -> None:
+    """Show a passing line on a terminal, or with no text erase it. It leaves the cursor's line to a progress bar."""
+    global _has_status
+    if (text or _has_status) and (columns := _terminal_columns()):
+        _has_status = bool(text)
+        _write(_BELOW.format(text[: columns - 1]) if text else _ERASE)
+
+
+def _terminal_columns() -> int:
+    """Return the width of stderr, or 0 if it is no terminal that takes escape codes."""
+    with suppress(OSError, ValueError, AttributeError):
+        if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+            return os.get_terminal_size(sys.stderr.fileno()).columns or _USUAL_COLUMNS
+    return 0
+
+
+def _write(line: str) -> None:
+    stream = sys.stderr
     with suppress(OSError, ValueError):
         if type(stream) is io.TextIOWrapper and os.name == "posix":
             _write_unbuffered(stream.fileno(), line.encode(stream.encoding, "backslashreplace"))

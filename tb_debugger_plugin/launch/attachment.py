@@ -114,7 +114,7 @@ class Attachment:
 
     def sum_up(self, has_fault: bool) -> tuple[list[Finding], list[str]]:
         """Print what a check has to say short of a fault, and return that: its findings, and the gaps."""
-        findings, gaps = self.session.program.findings, self._gaps(has_fault)
+        findings, gaps = self.session.program.findings, self.gaps(has_fault)
         findings.sum_up()
         if gaps:
             told = self.registry.refusals.values()  # They were printed as soon as they were known.
@@ -122,7 +122,7 @@ class Attachment:
             warn(" ".join(["this run was not checked in full.", *reasons]))
         return list(findings.standing.values()), gaps
 
-    def _gaps(self, has_fault: bool) -> list[str]:
+    def gaps(self, has_fault: bool) -> list[str]:
         session, faults = self.session, self.session.faults
         gaps = list(session.program.findings.gaps.values())
         if session.error_boundary.error:

@@ -13,7 +13,7 @@ from .attachment import Attachment
 from .script import Script
 from .verdict import Verdict
 
-FAILED_STRICT = 4
+HAS_FINDINGS = 4
 
 
 class Check:
@@ -71,4 +71,4 @@ class Check:
             warn(str(Verdict(session, findings, gaps, has_succeeded, self._was_stopped)))
         if self._was_stopped or (responder.count and has_succeeded):
             return FOUND_FAULT
-        return FAILED_STRICT if self._is_strict and has_succeeded and (findings or gaps) else None
+        return HAS_FINDINGS if self._is_strict and has_succeeded and (findings or gaps) else None

@@ -19,7 +19,7 @@ from ..saved.runs import RunDraft
 from ..tensors import limits
 from ..tensors.limits import MIB
 from .attachment import Attachment
-from .script import Script
+from .script import Script, ScriptEnded
 
 NOT_RECORDED = 2
 BUDGET_BYTES = 4096 * MIB
@@ -38,10 +38,6 @@ _NOTICES = {
     "sharded": "Of a sharded weight, only this rank's shard was recorded.",
     "tensors": "The program has more tensors, or longer names, than can be recorded.",
 }
-
-
-class _Ended(SystemExit):
-    """The end of a recorded script. The program's `except Exception` does not swallow it."""
 
 
 class Record:
@@ -88,7 +84,7 @@ class Record:
                     self._draft.add(fingerprint, digested)
         except OSError as error:
             self._give_up(f"cannot write the recording in {self._own_folder}: {error.strerror or error}")
-            raise _Ended(NOT_RECORDED) from None
+            raise ScriptEnded(NOT_RECORDED) from None
 
     @property
     def _own_folder(self) -> Path:
@@ -98,7 +94,7 @@ class Record:
         """Finish the recording and end the script: again at the next step, if it has swallowed the first time."""
         if self._status is None:
             self._finish("The budget for a recording is used up." if self.is_full else "", " The script is ended here.")
-        raise _Ended(self._status)
+        raise ScriptEnded(self._status)
 
     def _script_ended(self, error: BaseException | None) -> None:
         if self._status is not None or os.getpid() != self._process:

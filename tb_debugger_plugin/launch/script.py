@@ -14,6 +14,10 @@ from ..agent.stacks import is_own
 from .attachment import Attachment
 
 
+class ScriptEnded(SystemExit):
+    """The end of a script that has run as many steps as were asked for. Its `except Exception` does not swallow it."""
+
+
 @dataclass(frozen=True)
 class Script:
     """A file, a folder or a module to run, with its arguments."""

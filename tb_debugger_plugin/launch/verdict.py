@@ -36,10 +36,10 @@ class Verdict:
     def _checked(self) -> str:
         faults, batches = self.session.faults, self.session.boundaries.evaluation_batches
         if self._only_infers:
-            return f"the outputs of {_counted(faults.outputs.checked, 'model call')}"
+            return f"the outputs of {counted(faults.outputs.checked, 'model call')}"
         skipped = f" (a loss scaler skipped {faults.overflows.skipped:,})" if faults.overflows.skipped else ""
-        evaluated = f" and {_counted(batches, 'evaluation batch', 'es')}" if batches else ""
-        return f"{_counted(faults.checks, 'update')}{skipped}{evaluated}"
+        evaluated = f" and {counted(batches, 'evaluation batch', 'es')}" if batches else ""
+        return f"{counted(faults.checks, 'update')}{skipped}{evaluated}"
 
     def _faults(self) -> str:
         responder, bad = self.session.faults.responder, self.session.faults.outputs.bad
@@ -49,15 +49,13 @@ class Verdict:
             return "stopped at a fault" if responder.count == 1 else f"stopped after {responder.count:,} faults"
         did = "found" if responder.has_exited or responder.has_died or self._only_infers else "trained on past"
         text = (
-            f"{bad:,} held a NaN or +Inf"
-            if self._only_infers and bad
-            else f"{did} {_counted(responder.count, 'fault')}"
+            f"{bad:,} held a NaN or +Inf" if self._only_infers and bad else f"{did} {counted(responder.count, 'fault')}"
         )
         return text if self.has_succeeded else f"{text}; the script then ended with a status of its own"
 
     def _without_fault(self) -> str:
         faults, rules = self.session.faults, {each.rule for each in self.findings}
-        found = [_counted(len(self.findings), "finding")] if self.findings else []
+        found = [counted(len(self.findings), "finding")] if self.findings else []
         if "nonfinite_state" in rules:
             claims = ["a NaN or Inf got into a weight or a buffer"]
         elif self.gaps or not self.has_succeeded:
@@ -83,9 +81,9 @@ class Verdict:
         if self.was_stopped:
             return []
         spots = self.session.faults.spikes.blind_spots() if self._tells_spikes else []
-        gaps = [f"{_counted(len(self.gaps), 'gap')}, named above"] if self.gaps else []
+        gaps = [f"{counted(len(self.gaps), 'gap')}, named above"] if self.gaps else []
         return [*(f"spikes in {each}" for each in spots), *gaps]
 
 
-def _counted(count: int, noun: str, plural: str = "s") -> str:
+def counted(count: int, noun: str, plural: str = "s") -> str:
     return f"{count:,} {noun}{plural * (count != 1)}"

@@ -53,6 +53,8 @@ class FaultPolicy:
         settle: Callable[[], None],
     ) -> None:
         self.checks = 0  # How often a loss or gradients have been looked at.
+        # Each is told of an update that has passed its check, while its last pass can still be run again.
+        self.on_healthy: list[Callable[[FrameworkAdapter, Update], None]] = []
         self.audit = StateAudit(program)
         self.overflows = Overflows()
         self.spikes = SpikeDetector(program, demands, health)
@@ -218,8 +220,11 @@ class FaultPolicy:
         if bad is None:
             if suspects or update.is_finite:
                 self.found_finite(update)
-            if self.spikes.pending and (update.is_finite or update.gradients or update.rollback):
-                return self._check_for_spike(adapter, update)
+            if has_gradients or update.rollback:
+                if self.spikes.pending and self._check_for_spike(adapter, update):
+                    return True
+                for listener in self.on_healthy:
+                    listener(adapter, update)
             return False
         self.checks += bool(suspects)  # New weights that come alone had their gradients counted earlier.
         self.spikes.drop_pending()

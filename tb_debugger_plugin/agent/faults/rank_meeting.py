@@ -66,6 +66,32 @@ def holding_exit(saved_in: Path, job: Job, number: int) -> Iterator[None]:
     shutil.rmtree(folder, ignore_errors=True)
 
 
+@contextmanager
+def gathering(report: Path, job: Job | None, own: bytes) -> Iterator[list[bytes]]:
+    """Give the lowest rank that comes the notes of all that do, and the others none. They wait until it is done."""
+    if job is None:
+        yield [own]
+        return
+    folder, name = report.with_name(f".{report.name}.{_meeting(job, 0)}"), f"note-{job.rank:010}"
+    came = partial(_marks, folder, "note", time.time() - _MEETING_SECONDS - _WRITING_SECONDS)
+    with suppress(OSError):
+        folder.mkdir(exist_ok=True)
+        (folder / f".{name}").write_bytes(own)
+        (folder / f".{name}").replace(folder / name)
+    _wait(lambda: len(came()) >= job.size or not folder.exists(), _WRITING_SECONDS)
+    names, notes = came(), [own]
+    if job.rank and names[:1] != [name]:
+        yield []
+        _wait(lambda: not folder.exists(), _WRITING_SECONDS)
+        return
+    with suppress(OSError):
+        notes += [(folder / each).read_bytes() for each in names[1:]]
+    try:
+        yield notes
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 def _meeting(job: Job, number: int) -> str:
     return f"{hashlib.sha256(job.id.encode()).hexdigest()[:12]}-{number}"
 

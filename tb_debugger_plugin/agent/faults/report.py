@@ -8,7 +8,7 @@ import msgspec
 
 from ...schema.catalog import STEP_START
 from ...schema.control import Stop
-from ...schema.health import Finding
+from ...schema.health import Finding, Rule
 from ...schema.origin import ChainOp, Operand, Origin, RecentStep
 from .. import sources
 
@@ -69,26 +69,27 @@ def _table(steps: Sequence[RecentStep]) -> list[str]:
 
 
 def more_findings_as_text(findings: Sequence[Finding]) -> str:
-    return f"finding {_rule(findings[0])} holds for {len(findings):,} more: {_tensors(findings)}"
+    return f"finding {rule_name(findings[0].rule)} holds for {len(findings):,} more: {tensors_of(findings)}"
 
 
 def withdrawal_as_text(findings: Sequence[Finding]) -> str:
-    which = "" if findings[0].tensor == STEP_START else f" for {_tensors(findings)}"
-    return f"finding {_rule(findings[0])} no longer holds{which}"
+    which = "" if findings[0].tensor == STEP_START else f" for {tensors_of(findings)}"
+    return f"finding {rule_name(findings[0].rule)} no longer holds{which}"
 
 
-def _tensors(findings: Sequence[Finding]) -> str:
+def tensors_of(findings: Sequence[Finding]) -> str:
     return ", ".join(each.tensor for each in findings[:_TENSORS_NAMED]) + ", ..." * (len(findings) > _TENSORS_NAMED)
 
 
 def finding_as_text(finding: Finding) -> str:
     when = f"{finding.count:,} times, first at" if finding.count > 1 else "once at" if finding.is_event else "seen from"
     lines = _quoted(finding.line.file, finding.line.line) if finding.line else []
-    return "\n".join([f"finding {_rule(finding)}, {when} step {finding.step}", *lines, f"  {finding.text}"])
+    lines += [f"  {finding.text}", *([f"  Remedy: {finding.remedy}"] if finding.remedy else [])]
+    return "\n".join([f"finding {rule_name(finding.rule)}, {when} step {finding.step}", *lines])
 
 
-def _rule(finding: Finding) -> str:
-    return finding.rule.replace("_", "-")
+def rule_name(rule: Rule) -> str:
+    return rule.replace("_", "-")
 
 
 def _quoted(file: str, line: int) -> list[str]:
@@ -115,8 +116,15 @@ def _input_fields(operand: Operand) -> dict[str, Any]:
 
 def findings_as_data(findings: Iterable[Finding], gaps: Iterable[str]) -> dict[str, Any]:
     rows = [
-        {"rule": _rule(each), "text": each.text, "step": each.step, "count": each.count, "layer": each.layer or None}
+        {
+            "rule": rule_name(each.rule),
+            "text": each.text,
+            "step": each.step,
+            "count": each.count,
+            "layer": each.layer or None,
+        }
         | {"file": each.line.file if each.line else None, "line": each.line.line if each.line else None}
+        | {"remedy": each.remedy or None}
         for each in findings
     ]
     return {"format": FORMAT, "findings": rows, "gaps": list(gaps)}

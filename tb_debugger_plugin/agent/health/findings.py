@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Container, Hashable, Iterable
 
-from ...schema.health import MOST_FINDINGS, Finding
+from msgspec import structs
+
+from ...schema.health import MOST_FINDINGS, Examined, Finding, Rule
 from ..console import warn
 from ..error_boundary import ErrorBoundary
 from ..faults import report
 from ..uplink.publisher import Publisher
+from .remedies import REMEDIES
 
 _TOO_MANY = f"Health lists only its first {MOST_FINDINGS} findings."
 _PRINTED_OF_A_RULE = 3
@@ -18,6 +21,8 @@ class Findings:
     def __init__(self, publisher: Publisher, error_boundary: ErrorBoundary) -> None:
         self.standing: dict[Hashable, Finding] = {}
         self.gaps: dict[str, str] = {}  # By key, what has gone unchecked.
+        self.outcomes: dict[Rule, Examined] = {}  # Of the rules that have met what they apply to, apart from findings.
+        self.prints = True
         self._listener: Callable[[], None] = lambda: None
         self._publisher, self._attempt = publisher, error_boundary.attempt
         self._has_changed = False
@@ -37,8 +42,14 @@ class Findings:
             self.publish_again()
         self._publisher.notice(key, text)
 
+    def looked(self, rule: Rule, why_not: str = "") -> None:
+        """Note that a rule has judged something, or why it could not. Only one that has can be said to have passed."""
+        if not (rule in self.outcomes and self.outcomes[rule].outcome == "passed"):
+            self.outcomes[rule] = Examined(rule, "not_examined" if why_not else "passed", why_not)
+
     def add(self, finding: Finding) -> None:
         """Add a finding, in the place of an earlier one with the same key."""
+        finding = structs.replace(finding, remedy=finding.remedy or REMEDIES.get(finding.rule, ""))
         if finding.key in self.standing or len(self.standing) < MOST_FINDINGS:
             self._has_changed |= self.standing.get(finding.key) != finding
             self.standing[finding.key] = finding
@@ -56,7 +67,8 @@ class Findings:
         if self._has_changed:
             self._has_changed = False
             self.publish_again()  # First, in case stderr holds us up.
-            self._print_changes(spared=self._withdrawn)
+            if self.prints:
+                self._print_changes(spared=self._withdrawn)
 
     def sum_up(self, with_counts: bool = True) -> None:
         """Bring the log up to date as the run ends. An event that has come again is printed with its count."""
@@ -70,9 +82,9 @@ class Findings:
         """Print what is new. One cause may give a finding for each of a hundred weights, so only a few are in full."""
         gone = [self._printed.pop(key) for key in list(self._printed) if key not in self.standing and key not in spared]
         self._withdrawn.update(each.key for each in gone)
-        for alike in _by_rule(gone):
+        for alike in by_rule(gone):
             warn(report.withdrawal_as_text(alike))
-        for alike in _by_rule(each for key, each in self.standing.items() if key not in self._printed):
+        for alike in by_rule(each for key, each in self.standing.items() if key not in self._printed):
             earlier = sum(each.rule == alike[0].rule for each in self._printed.values())
             room = len(alike) if alike[0].is_event else max(0, _PRINTED_OF_A_RULE - earlier)
             self._printed.update((each.key, each) for each in alike)
@@ -88,7 +100,7 @@ class Findings:
             warn(f"finding at step {finding.step}: {finding.text}")
 
 
-def _by_rule(findings: Iterable[Finding]) -> list[list[Finding]]:
+def by_rule(findings: Iterable[Finding]) -> list[list[Finding]]:
     groups: dict[str, list[Finding]] = {}
     for finding in findings:
         groups.setdefault(finding.rule, []).append(finding)
