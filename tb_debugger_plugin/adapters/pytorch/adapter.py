@@ -29,6 +29,7 @@ from .checks.update import UpdateCheck, first_nonfinite
 from .checks.weights import Weights
 from .compiler import Compiler
 from .examples.finder import ExampleFinder
+from .experiments.passes import Experiments
 from .foreign import ForeignCode
 from .health import HealthRules
 from .hooks.attention import Attention
@@ -63,6 +64,7 @@ from .values import is_readable, overwrite, peek
 
 class TorchAdapter(
     contract.Replays,
+    contract.OffersExperiments,
     contract.ReadsVariables,
     contract.Restorable,
     contract.RunsKeras,
@@ -110,6 +112,8 @@ class TorchAdapter(
         by_hand = self._by_hand = HandUpdates(agent, mode, models, check)
         recorder = self._recorder = Recorder(agent, mode, recording, check, tracer, health, by_hand, batches)
         switches = self._switches = Switches(agent, mode, nesting, models, recorder, tracer, compiler, check, batches)
+
+        self._experiments = Experiments(agent, recorder, replayer, examples)
 
         gaps = self._gaps = Gaps(agent, patches, tracer, self._is_inside_call)
         self._suspensions = Suspensions(agent, patches, tracer)
@@ -199,6 +203,8 @@ class TorchAdapter(
         if moment.batch is not None:
             self._tracer.trim()
             self._taps.dataflow.clear()
+            if call.in_training_mode and not call.records_gradients:
+                self._experiments.evaluated_in_training_mode(call)
 
     def _process_group_made(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Count this rank as debugged at once, since it may be long before it calls a model."""
@@ -289,6 +295,12 @@ class TorchAdapter(
 
     def latest_pass(self) -> contract.RecordedPass | None:
         return self._examples.latest_pass()
+
+    def trained_pass(self) -> contract.TrainedPass:
+        return self._experiments.trained_pass()
+
+    def evaluation_passes(self) -> Sequence[contract.ForwardPass]:
+        return self._experiments.evaluation_passes()
 
     def agree(self, own: RankVote) -> RankVote | None:
         return self._check.spike_ranks.agree(self._optimizers.count, own)

@@ -123,7 +123,7 @@ class OffersExperiments(FrameworkAdapter):
     def evaluation_passes(self) -> Sequence[ForwardPass]:
         """Return the models of that pass in evaluation mode on its batch, and the program's own latest evaluation.
 
-        Either is left out if there is none. Where the framework has a generator, each run draws anew.
+        Either is left out if there is none. Each run draws new masks for dropout.
         """
 
 

@@ -53,6 +53,8 @@ class OpWatcher(Protocol):
 class ForwardPass(ABC):
     """A forward pass that can be watched. Nothing of a backward pass or of an update runs."""
 
+    left_in_training_at: Line | None = None  # It stands for an evaluation here, whose model was in training mode.
+
     @abstractmethod
     def run_ops(self, watcher: OpWatcher, batch: Sequence[Array] | None = None) -> Sequence[Hashable]:
         """Run it, leave the program as it was, and return the keys of its losses or else of its models' outputs.

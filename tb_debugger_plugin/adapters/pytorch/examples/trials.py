@@ -33,7 +33,7 @@ class TorchPass(RecordedPass):
 
     _agent: Agent
     given: Pass
-    _rows: Rows
+    by_row: Rows
     _replayer: Replayer | None
     _bad: Suspect | None
     _parts: int  # The step has so many passes.
@@ -42,17 +42,17 @@ class TorchPass(RecordedPass):
 
     @property
     def size(self) -> int:
-        return self._rows.size
+        return self.by_row.size
 
     @property
     def can_run(self) -> bool:
         return self._replayer is not None and not self.given.has_side_door
 
     def rows(self, count: int) -> list[Array]:
-        return [self._rows.array(each, count).copy() for each in self._rows.tensors]
+        return [self.by_row.array(each, count).copy() for each in self.by_row.tensors]
 
     def run(self, batch: Sequence[Array], *, gradients: bool = False, outputs: bool = False) -> Outcome | None:
-        if (replay := self._replay(self._rows.in_place(batch), gradients, outputs)).failure:
+        if (replay := self._replay(self.by_row.in_place(batch), gradients, outputs)).failure:
             return None
         known = self._agent.listing.known
         shown = {name: it for name, it, _ in replay.tensors() if (info := known(name)) and info.kind == "activation"}
@@ -83,14 +83,14 @@ class TorchPass(RecordedPass):
     def name_tensors(self, replayed: Replayed) -> dict[str, Value]:
         """Name all that the pass was given, and the loaders' batches that it came from."""
         self._tensors = self.given.tensors({name: each for name, each, at in replayed if at == self.given.moment})
-        for number, source in enumerate(dict.fromkeys(fits[0].batch for fits in self._rows.sources.values()), 1):
+        for number, source in enumerate(dict.fromkeys(fits[0].batch for fits in self.by_row.sources.values()), 1):
             suffix = f"@{number}" if number > 1 else ""
             self._tensors |= {f"{name}{suffix}": TorchValue(each) for name, each in source.intact().items()}
         return self._tensors
 
     def blame(self, chain: list[TracedOp], source_of: Callable[[HeldTensor], object], is_sure: bool) -> Examples:
         """Find the guilty examples. `source_of` gives the op that made a tensor of the batch non-finite."""
-        rows, origin = self._rows, chain[0]
+        rows, origin = self.by_row, chain[0]
         if not rows.size:
             return examples.unknown(NO_ROWS)
         self._carrier = next((each for each in rows.tensors if source_of(each) in chain), None)
@@ -101,9 +101,9 @@ class TorchPass(RecordedPass):
         return examples.find(self, chain, is_sure or origin.received, rows.axis)
 
     def row_sources(self, guilty: Sequence[int]) -> RowSources:
-        indices, source = self._rows.indices(guilty, self._carrier)
+        indices, source = self.by_row.indices(guilty, self._carrier)
         is_fault = self._bad or self.given.is_cut_short
-        if is_fault and indices and self._carrier not in self._rows.sources and self._may_be_other_input(guilty):
+        if is_fault and indices and self._carrier not in self.by_row.sources and self._may_be_other_input(guilty):
             indices, source = None, _OTHER_INPUT
         tensors = self._tensors or self.name_tensors(())
         labels = (name for name in (LABELS, f"input.{LABELS}") if name in tensors)
@@ -112,11 +112,11 @@ class TorchPass(RecordedPass):
 
     def _may_be_other_input(self, guilty: Sequence[int]) -> bool:
         """Return whether inputs that came from no loader may be to blame. One trial changes all rows but theirs."""
-        if not (others := set(self._rows.from_no_loader())) or not self.can_run:
+        if not (others := set(self.by_row.from_no_loader())) or not self.can_run:
             return bool(others)
         clean = [row for row in range(self.size) if row not in guilty] or [0]
         order = [clean[row % len(clean)] if row in guilty else row for row in range(self.size)]
-        changed = self._rows.in_place([each[order] for each in self.rows(self.size)])
+        changed = self.by_row.in_place([each[order] for each in self.rows(self.size)])
         replay = self._replay({held: each for held, each in changed.items() if held not in others})
         return bool(replay.failure) or self._has_fault(replay)
 
@@ -125,9 +125,9 @@ class TorchPass(RecordedPass):
         names = names_by_content(self._tensors)
         named = [
             (name, axis, each.tensor.numel())
-            for each in self._rows.tensors
+            for each in self.by_row.tensors
             if each in self.given.inputs
-            and (axis := self._rows.axis_in(each)) is not None
+            and (axis := self.by_row.axis_in(each)) is not None
             and (value := as_given(each))
             and (name := names.get(content_of(value)))
         ]

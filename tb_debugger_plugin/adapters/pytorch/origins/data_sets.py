@@ -67,7 +67,7 @@ class _NumPyErrors:
 
 def _fetch_again(batch: LoadedBatch, name: str, live: Tracer, may_repeat: bool) -> TracedOp | None:
     guard = Guard()
-    tracer = live.for_replay(guard)
+    tracer = live.for_replay(Tracer, guard)
     errors, roots = _NumPyErrors(tracer), [("the loader", batch.fetcher)]
     try:
         with (

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -28,6 +28,8 @@ from .forward_ops import ForwardOps, SeenOp
 from .op_kinds import OpKind, classify
 from .pending import Pending, ends_on_device
 from .provenance import OpCall, Place, Provenance, storage_under
+
+_Kind = TypeVar("_Kind", bound="Tracer")
 
 _MOST_FORWARD_OPS = 1_000_000
 _SUMMED = frozenset({torch.float32, torch.float64, torch.bfloat16})
@@ -99,8 +101,8 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         """Whether its ops are an optimizer's. Those of a replay are not, even after an update that has raised."""
         return self._mode.is_updating and self._guard is None
 
-    def for_replay(self, guard: Guard, is_tracing: bool = True) -> "Tracer":
-        tracer = Tracer(self._agent, self._mode, self._nesting, self.provenance.for_replay(), guard)
+    def for_replay(self, kind: type[_Kind], guard: Guard, is_tracing: bool = True) -> _Kind:
+        tracer = kind(self._agent, self._mode, self._nesting, self.provenance.for_replay(), guard)
         tracer.trace(is_tracing, can_turn=False)
         return tracer
 

@@ -4,7 +4,7 @@ import itertools
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -45,6 +45,10 @@ class Request(NamedTuple):
     substitutes: Mapping[HeldTensor, Any] = {}  # A trial runs on these in the place of the program's tensors.
     measures_gradients: bool = False
     at_end: Callable[["Replay"], None] | None = None  # It is called while the state is still as the replay has left it.
+    # An experiment gives these two, and nothing is differentiated. The first surrounds each call. The second is told
+    # of a call's results or, if it has any, of its losses.
+    around: Callable[[Call], AbstractContextManager[object]] = nullcontext
+    on_results: Callable[[Call, Sequence[Any]], None] | None = None
 
 
 class Replay:
@@ -59,7 +63,7 @@ class Replay:
         self.overwrites = Overwrites()
         self.shows = request.shows
         self.found: TracedOp | None = None  # This made the replay's counterpart of the suspect non-finite.
-        self.differs = False  # Some result is not what the program got.
+        self.differs = bool(request.on_results)  # Some result is not what the program got.
         self.failure = ""  # This says why some call could not be run.
         # The first is the last call's, as its backward pass was given it. The second is known if it was asked for.
         self.loss: float | None = None
@@ -99,7 +103,9 @@ class Replay:
             self.tracer.keep_no_values()
         if with_backward and not self._request.substitutes and any(each.role == "gradients" for each in calls):
             self._room_for_bad_gradients = sum(map(_size_of, filter(is_readable, weights))) // 4 + 1
-        if self.tracer.is_tracing:
+        if self._request.on_results:
+            self._without_graph = set(filter(_is_only_forward, calls))
+        elif self.tracer.is_tracing:
             self._without_graph = set(itertools.takewhile(_is_only_forward, reversed(calls)))
         with self._isolated(weights):
             for call in calls:
@@ -165,7 +171,7 @@ class Replay:
         self._escaped.call_begins(call)
         try:
             saving = torch.autograd.graph.saved_tensors_hooks(_drop, _refuse) if saves_nothing else nullcontext()
-            with call.context.restored(), saving, self.tracer.replaying(call.stack):
+            with call.context.restored(), self._request.around(call), saving, self.tracer.replaying(call.stack):
                 result = call.function(*args, **kwargs)
         except CaughtUp:
             return
@@ -180,6 +186,8 @@ class Replay:
             return
         self.differs |= call.has_raised
         results = list(tensors_in(args[0] if call.gives_target else result))
+        if self._request.on_results and not call.losses:
+            self._request.on_results(call, results)
         self.differs |= len(results) != len(call.results)
         if call.is_compiled and self.tracer.is_tracing and (generators := call.context.generators):
             self.differs |= generators.have_moved()
@@ -223,6 +231,9 @@ class Replay:
             self._losses_left -= 1
             if real is None:
                 continue
+            if self._request.on_results and self._running:
+                self._request.on_results(self._running, [replayed])
+                continue
             self._note_loss(real, replayed)
             if self._running is self._calls[-1] and is_readable(replayed):
                 self.loss = (self.loss or 0) + mean_of(replayed)
@@ -234,6 +245,8 @@ class Replay:
     def differentiate(self, outputs: list[Any], run: Callable[[], Any], writes_gradients: bool) -> Any:
         """Run a backward pass of the replay, whether it is a recorded call or inside one."""
         self._losses_met(outputs)
+        if self._request.on_results and writes_gradients:
+            raise CaughtUp
         if self.guard.has_met_real_graph:
             raise CannotReplay("a module uses a tensor with a graph that it was not given as an argument")
         graph = list(nodes_behind(*(each.grad_fn for each in outputs))) if writes_gradients else []

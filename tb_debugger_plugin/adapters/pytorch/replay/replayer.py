@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from ....agent.contract import Agent, Nesting
 from ....agent.faults.nonfinite.replays import tell_overflow
@@ -18,6 +18,8 @@ from ..recording.context import rewinding
 from .guard import Guard
 from .preserving import preserving
 from .replay import Replay, Request
+
+_Tracer = TypeVar("_Tracer", bound=Tracer)
 
 
 @dataclass(eq=False)
@@ -63,14 +65,21 @@ class Replayer:
             return reason
         return "" if self.can_run_alone else "ops are traced as they run, and no step is run again"
 
-    def run(self, request: Request, guard: Guard | None = None, is_traced: bool = True) -> Replay:
+    def tracer_of(self, kind: type[_Tracer], guard: Guard) -> _Tracer:
+        """Make a tracer of another kind, to be given to `run` with that guard."""
+        return self._tracer.for_replay(kind, guard)
+
+    def run(
+        self, request: Request, guard: Guard | None = None, is_traced: bool = True, tracer: Tracer | None = None
+    ) -> Replay:
         """Run a replay to its end. Without a `guard` of the caller's, the other ranks take no part.
 
         One that is not traced leaves compiled code compiled.
         """
         models, was_on = self._models, self._tracer.is_on
         guard = guard or Guard()
-        replay = Replay(request, self._tracer.for_replay(guard, is_traced), guard, models.is_sharded, self._report_loss)
+        tracer = tracer or self._tracer.for_replay(Tracer, guard, is_traced)
+        replay = Replay(request, tracer, guard, models.is_sharded, self._report_loss)
         occasion, weights = self._occasion, [weight for weight, _ in models.weight_names.items()]
         self._occasion = "end" if self.may_repeat else "finding"
         copies = [earlier for call in request.calls for _, earlier in call.context.attributes or ()]

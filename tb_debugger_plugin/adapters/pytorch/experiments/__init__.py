@@ -1,0 +1,1 @@
+"""What the experiments need of PyTorch: a recorded pass, replayed under a watcher of its ops."""
