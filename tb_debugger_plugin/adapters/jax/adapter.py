@@ -8,7 +8,7 @@ from typing import Any, Literal
 import jax
 
 from ...agent import contract
-from ...agent.contract import Agent, KerasBackend, OriginTrace, ReplayedPass, Suspect
+from ...agent.contract import Agent, CannotRun, KerasBackend, OriginTrace, ReplayedPass, Suspect, TrainedPass
 from ...agent.faults.nonfinite.origins import TracedOp
 from ...agent.stacks import current_stack
 from ...agent.values import State, Value
@@ -18,6 +18,7 @@ from ..common.patches import Patches
 from ..common.variable_lives import audit_saves
 from . import private, probe, stacks
 from .audit.variables import Variables
+from .experiments.watching import JaxprPass
 from .origins import finder
 from .origins.checks import Checks
 from .origins.outputs import Output
@@ -43,6 +44,7 @@ _NO_ARRAY = "tbdbg.watch({!r}) was given a {} inside a traced function, where it
 
 class JaxAdapter(
     contract.Replays,
+    contract.OffersExperiments,
     contract.ReadsVariables,
     contract.Restorable,
     contract.RunsKeras,
@@ -65,6 +67,7 @@ class JaxAdapter(
         runner = Runner(agent, self._models, self._state, self._checks, self._variables)
         self.backend = JaxBackend(agent, runner.begin_evaluation)
         self.updates = runner.updates
+        self.evaluations = runner.evaluations
         self._eager = EagerGradients(agent, patches, runner)
         keep_traces_apart(patches)
         taps.listen(patches, agent.error_boundary, partial(agent.report_gap, "unseen gradient", _UNSEEN))
@@ -170,6 +173,20 @@ class JaxAdapter(
     def latest_pass(self) -> RecordedCall | None:
         checked = self._checks.current
         return checked and RecordedCall(checked.call, self._agent.moment, max(0, checked.call.function.passes - 1))
+
+    def trained_pass(self) -> TrainedPass:
+        recorded = self._first_pass()
+        is_keras = recorded.call.function.roles.arguments.is_frameworks
+        return TrainedPass(JaxprPass(recorded), recorded.rows(recorded.size), is_axis_sure=is_keras)
+
+    def evaluation_passes(self) -> Sequence[JaxprPass]:
+        calls = self.evaluations.calls(self._first_pass())
+        return [JaxprPass(RecordedCall(each, self._agent.moment, 0)) for each in calls]
+
+    def _first_pass(self) -> RecordedCall:
+        if not ((checked := self._checks.current) and checked.call.function.passes):
+            raise CannotRun("its gradients were computed in an earlier call")
+        return RecordedCall(checked.call, self._agent.moment, 0)
 
     def settings(self) -> Mapping[str, Any]:
         return settings_of(self._state.call, self._models)

@@ -54,6 +54,7 @@ PARAMETERS = {
     "while": (),
     "cond": ("branches",),
     "integer_pow": ("y",),
+    "reduce_sum": ("axes",),
 }
 PjitFunction = _jax.PjitFunction
 Tracer = jax.core.Tracer

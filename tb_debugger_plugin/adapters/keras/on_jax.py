@@ -4,15 +4,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import jax
 import keras
 
 from ...agent.contract import Agent
 from ...agent.values import State
 from ...schema.catalog import Kind
-from ..common.identity import with_subclasses
+from ..common.identity import IdentityMap, with_subclasses
 from ..common.patches import Patches
 from ..jax import private as jax_private
 from ..jax.adapter import JaxAdapter
+from ..jax.analysis.function import TracedFunction
 from . import private
 from .adapter import KerasAdapter
 
@@ -20,10 +22,12 @@ from .adapter import KerasAdapter
 class KerasOnJax(KerasAdapter):
     """The Keras adapter on JAX. During `fit` Keras's own variables are empty, so JAX's adapter shows the state."""
 
-    def __init__(self, agent: Agent, patches: Patches, jax: JaxAdapter) -> None:
-        super().__init__(agent, patches, jax.backend)
-        self._jax = jax
-        jax.backend.set_carry_over(private.copy_mask)
+    def __init__(self, agent: Agent, patches: Patches, adapter: JaxAdapter) -> None:
+        super().__init__(agent, patches, adapter.backend)
+        self._jax = adapter
+        self._trained_on: IdentityMap[tuple[Any, Any]] = IdentityMap()  # The types of each model's arguments.
+        adapter.evaluations.offers.append(self._in_evaluation_mode)
+        adapter.backend.set_carry_over(private.copy_mask)
         patches.wrap(keras.Layer, "stateless_call", self._stateless_call)
         patches.wrap(keras.Model, private.TAKE_STATE, private.keeping_state)
         for kind in with_subclasses(private.BaseOptimizer):
@@ -55,7 +59,17 @@ class KerasOnJax(KerasAdapter):
                 self._models.layer_called(layer, with_weights=False)
                 variables = [*layer.trainable_variables, *layer.non_trainable_variables]
                 self._name(variables, [*trainable_variables, *non_trainable_variables])
+                if self._backend.records_gradients() and not self._backend.nesting.depth:
+                    given = (trainable_variables, non_trainable_variables, *args), kwargs
+                    self._trained_on[layer] = keras.tree.map_structure(_type_of, given)
         return call(layer, trainable_variables, non_trainable_variables, *args, **kwargs)
+
+    def _in_evaluation_mode(self, function: TracedFunction) -> Iterator[Any]:
+        """Trace each model whose weights the function has, with `training=False`."""
+        names = {each.name for each in function.roles.state}
+        for model, (args, kwargs) in self._trained_on.items():
+            if not names.isdisjoint(map(self._models.known_name, model.weights)):
+                yield _traced(model.stateless_call, args, kwargs | dict.fromkeys({"training"} & {*kwargs}, False))
 
     def _stateless_apply(
         self, original: Any, optimizer: Any, optimizer_variables: Any, grads: Any, trainable_variables: Any
@@ -88,3 +102,20 @@ class KerasOnJax(KerasAdapter):
         pairs = ((known.get(id(variable)), value) for variable, value in zip(variables, values, strict=False))
         tensors = {role[0]: (value, role[1]) for role, value in pairs if role and keras.ops.is_tensor(value)}
         self._jax.backend.name_arguments(tensors, period)
+
+
+def _type_of(item: Any) -> Any:
+    return jax.ShapeDtypeStruct(item.shape, item.dtype) if hasattr(item, "shape") else item
+
+
+def _traced(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Return the jaxpr of a call, whose inputs are those of the arguments that are given as types."""
+    leaves = keras.tree.flatten((args, kwargs))
+    types = {at: each for at, each in enumerate(leaves) if isinstance(each, jax.ShapeDtypeStruct)}
+
+    def call(arrays: dict[int, Any]) -> None:
+        filled = [arrays.get(at, each) for at, each in enumerate(leaves)]
+        own, keywords = keras.tree.pack_sequence_as((args, kwargs), filled)
+        function(*own, **keywords)
+
+    return jax.make_jaxpr(call)(types)

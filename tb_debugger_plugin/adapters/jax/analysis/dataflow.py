@@ -147,7 +147,7 @@ class Dataflow:
         self.taps: list[Tap] = []
         self.operations: list[Operation] = []
         self.inputs = [Node(aval, place=place) for place, aval in enumerate(jaxpr.in_avals)]
-        self.constants: list[Node] = []  # The functions have closed over these arrays.
+        self.constants: dict[Node, Any] = {}  # The functions have closed over these arrays.
         self._nodes: list[Node] = []
         self.outputs = self._expand(jaxpr, self.inputs, (), "")
 
@@ -196,9 +196,9 @@ class Dataflow:
         return self._nodes[-1]
 
     def _expand(self, closed: Any, inputs: Sequence[Node], enclosing: tuple[Any, ...], outer: str) -> list[Node]:
-        jaxpr = private.opened(closed)[0]
+        jaxpr, constants = private.opened(closed)
         known = {each: Node(each.aval) for each in jaxpr.constvars} | dict(zip(jaxpr.invars, inputs, strict=True))
-        self.constants += [known[each] for each in jaxpr.constvars]
+        self.constants |= {known[each]: array for each, array in zip(jaxpr.constvars, constants, strict=False)}
 
         def read(atom: Any) -> Node:
             return Node(atom.aval, literal=atom.val) if isinstance(atom, Literal) else known[atom]

@@ -191,6 +191,16 @@ class TracedFunction:
             each for each in self.roles.data if readers[each.place] != {True} and each.place not in self.roles.given
         ]
 
+    @property
+    def weight_places(self) -> set[int]:
+        """The places of the arguments that are known for a model's, trained or not."""
+        return {each.place for each in self.roles.state if each.kind == "weight"} | self.roles.given
+
+    @cached_property
+    def scalars(self) -> list[int]:
+        """The places of the arguments that have no axes, such as flags and rates."""
+        return [place for place, each in enumerate(self.jaxpr.in_avals) if not each.shape]
+
     @cached_property
     def can_skip_effects(self) -> bool:
         """Whether a variant can leave out all effects. It keeps one whose result is used, or in `cond` or `while`."""

@@ -28,7 +28,7 @@ class RecordedCall(RecordedPass):
 
     def __init__(self, call: Call, moment: Moment, part: int) -> None:
         """`part` is the pass of the call. A loop over micro-batches may take each from the arguments' first axis."""
-        self._call = call
+        self.call = call
         self._moment = moment
         self._part = part
         function = call.function
@@ -40,36 +40,35 @@ class RecordedCall(RecordedPass):
         given = {each.nodes[0].aval.shape[:1] for each in function.taps if each.spec.info.kind == "input"}
         given |= {function.outputs.rows} if function.outputs and not given else set()
         self.size = min(sizes, key=lambda size: ((size,) not in given, -sizes[size], size), default=0)
-        self._slots = [each for each, shape in shapes.items() if shape[len(self._at)] == self.size]
+        self.slots = [each for each, shape in shapes.items() if shape[len(self._at)] == self.size]
 
     def _value(self, slot: Slot) -> Value:
-        return value_of_array(self._call.arguments[slot.place])
+        return value_of_array(self.call.arguments[slot.place])
 
     def batch(self) -> Batch | None:
-        call = self._call
+        call = self.call
         tensors = {each.name: self._value(each) for each in call.function.batch}
-        tensors |= {each.name: tensors[each.name].take(self._at[0], 0) for each in self._slots if self._at}
+        tensors |= {each.name: tensors[each.name].take(self._at[0], 0) for each in self.slots if self._at}
         places = call.function.roles.generators
         generators = {name: value_of_array(call.arguments[place]).numpy() for name, place in places.items()}
         return Batch(tensors, self._moment, generators) if tensors else None
 
     def row_sources(self, guilty: Sequence[int]) -> RowSources:
-        labels = next((each.name for each in self._slots if each.kind == "labels"), "")
-        inputs = [each for each in self._slots if each.kind != "labels"] or self._slots
+        labels = next((each.name for each in self.slots if each.kind == "labels"), "")
+        inputs = [each for each in self.slots if each.kind != "labels"] or self.slots
         shown = next((each for each in inputs if self._value(each).flaws()), inputs[0])
-        part = self._moment.part if self._at or self._call.function.passes == 1 else 0
+        part = self._moment.part if self._at or self.call.function.passes == 1 else 0
         return RowSources(part=part, parts=part + 1, tensor=shown.name, labels=labels)
 
     def rows(self, count: int) -> list[Array]:
-        return [self._value(each).numpy()[self._at][:count].copy() for each in self._slots]
+        return [self._value(each).numpy()[self._at][:count].copy() for each in self.slots]
 
-    def run(self, batch: Sequence[Array], *, gradients: bool = False, outputs: bool = False) -> Outcome | None:
-        """Run the whole call again, which gives the gradients whether or not they are asked for."""
-        function = self._call.function
-        arguments = list(self._call.arguments)
-        for slot, rows in zip(self._slots, batch, strict=True):
+    def arguments_with(self, batch: Sequence[Array]) -> list[Any] | None:
+        """Return the call's arguments with these rows, or None if they have other shapes, which a jaxpr cannot take."""
+        arguments = list(self.call.arguments)
+        for slot, rows in zip(self.slots, batch, strict=True):
             numbers = self._value(slot).numpy()
-            if rows.shape != numbers[self._at].shape:  # A jaxpr has its shapes fixed.
+            if rows.shape != numbers[self._at].shape:
                 return None
             if self._at:
                 numbers = numbers.copy()
@@ -78,9 +77,16 @@ class RecordedCall(RecordedPass):
                 numbers = rows
             given = arguments[slot.place]
             arguments[slot.place] = array_like(given, numbers) if isinstance(given, jax.Array) else numbers
+        return arguments
+
+    def run(self, batch: Sequence[Array], *, gradients: bool = False, outputs: bool = False) -> Outcome | None:
+        """Run the whole call again, which gives the gradients whether or not they are asked for."""
+        function = self.call.function
+        if (arguments := self.arguments_with(batch)) is None:
+            return None
         specs = (each.spec for each in function.taps if outputs and each.spec.info.kind in ("activation", "loss"))
         trim_heap()
-        result = self._call.run_again(frozenset(specs), arguments)
+        result = self.call.run_again(frozenset(specs), arguments)
         update = read_summary(function, result.summary)
         return Outcome(update.loss, update.norm, dict(self._outputs(result)), has_fault=not update.is_finite)
 

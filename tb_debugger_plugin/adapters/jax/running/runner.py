@@ -7,6 +7,7 @@ from typing import Any
 from ....agent.contract import Agent
 from ..analysis.function import TracedFunction
 from ..audit.variables import Variables
+from ..experiments.evaluations import Evaluations
 from ..origins.checks import Checks
 from ..origins.outputs import EVALUATING
 from ..tracing.taps import handling
@@ -29,6 +30,7 @@ class Runner:
 
     def __init__(self, agent: Agent, models: Models, state: StateTracker, checks: Checks, variables: Variables) -> None:
         self.updates = Updates(agent, models, state, checks)
+        self.evaluations = Evaluations()
         self._agent = agent
         self._state = state
         self._checks = checks
@@ -91,6 +93,7 @@ class Runner:
             self.updates.before_pass(function.model, [call.arguments[each.place] for each in function.roles.weights])
             self._agent.model_called(TRAINING)
         elif function.role == "evaluation":
+            self.evaluations.note(call)
             self.begin_evaluation()
         elif function.role == "update":
             self._agent.update_began(function.model)

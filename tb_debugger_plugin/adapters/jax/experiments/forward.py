@@ -1,0 +1,107 @@
+"""The part of a jaxpr that leads to its loss or to its models' outputs, and what its ops do with weights and masks."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import jax
+from jax.extend.core import ClosedJaxpr
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from ....agent.contract import CannotRun
+from .. import private
+from ..analysis.dataflow import PRODUCTS, Dataflow, Node, Tap, ancestors
+from ..analysis.function import TracedFunction
+from ..origins.op_names import ONLY_MOVE
+from ..running.interpreter import Interpreter, Values
+from ..tracing.taps import TapSpec
+from ..values import is_inexact
+
+_PRODUCT = TapSpec("activation")
+_MOVES = ONLY_MOVE | {"convert_element_type", "join"}
+_THRESHOLDS = ("lt", "le", "gt", "ge", "floor")
+
+
+class _Reached(Exception):
+    """The last of the taps has been visited."""
+
+
+class _Cut(Interpreter):
+    """An interpreter that goes as far as some taps. Of a loop around one, it runs only the first iteration."""
+
+    def __init__(self, ends: Sequence[Tap]) -> None:
+        super().__init__(ends)
+        self._left = len(ends)
+        self._found: Values = []
+
+    def tensors(self, jaxpr: Any, arguments: Sequence[Any]) -> Values:
+        with suppress(_Reached):
+            self.run(jaxpr, arguments)
+        return self._found
+
+    def visit(self, spec: TapSpec, values: Values) -> Values:
+        self._found += values
+        self._left -= 1
+        if not self._left:
+            raise _Reached
+        return values
+
+    def body(self, equation: Any, jaxpr: Any, inputs: Values) -> Values:
+        self.run(jaxpr, inputs)
+        raise _Reached
+
+
+def ends_of(function: TracedFunction) -> list[Tap]:
+    """Return its first loss, since a later one may follow an update. An evaluation ends with its models' outputs."""
+    flow = function.flow
+    ends = [each.loss for each in function.roles.passes[:1]]
+    ends = ends or [each for each in flow.taps if each.spec.role == "output"]
+    products = [each for each in flow.operations if each.equation.primitive.name in PRODUCTS]
+    last = (each for each in products if each.equation is products[-1].equation)
+    ends = ends or [Tap(_PRODUCT, each.outputs, each.equation, each.enclosing) for each in last]
+    return [each for each in ends if each.is_reachable and not each.inside("while", "cond")]
+
+
+def forward_part(jaxpr: Any, ends: Sequence[Tap]) -> Any:
+    """Return a jaxpr of the same arguments that gives these tensors, without what only a backward pass needs."""
+    cut = jax.make_jaxpr(lambda *arguments: _Cut(ends).tensors(jaxpr, arguments))(*jaxpr.in_avals)
+    whole, constants = private.opened(cut)
+    return ClosedJaxpr(dce_jaxpr(whole, True, instantiate=True)[0], constants)
+
+
+def refuse_effects(flow: Dataflow) -> None:
+    """Raise `CannotRun` for an effect that cannot be left out, as a print can."""
+    for equation, outputs, enclosing in flow.operations:
+        if equation.effects and (outputs or any(each.primitive.name == "while" for each in enclosing)):
+            raise CannotRun(f"its {equation.primitive.name} has a side effect, which must not come twice")
+
+
+def matrices(flow: Dataflow) -> Iterator[Node]:
+    """Return what products and look-ups read, which is how a weight is known that nothing trains or names."""
+    results = (node for each in flow.operations for node in each.outputs if node.op in (*PRODUCTS, "gather"))
+    read = ancestors((each for node in results for each in node.parents), lambda node: node.op in _MOVES)
+    return (each for each in read if not each.op and len(each.aval.shape) > 1 and is_inexact(each.aval.dtype))
+
+
+def dropouts(flow: Dataflow, weights: Collection[Node], batch: Collection[Node]) -> set[tuple[int, ...]]:
+    """Return the routes to the equations that apply a random mask of a fixed probability, and are its only use.
+
+    A mask that also picks tokens or weighs the loss is the task's own. So is one that the user puts on the input.
+    """
+    learnt = flow.descendants(weights)
+    data = learnt | flow.descendants(batch)
+    results = [(node, each) for each in flow.operations for node in each.outputs]
+    drawn = flow.descendants(node for node, _ in results if node.op == "random_bits") - data
+    masks = {each for each in drawn if each.op in _THRESHOLDS and is_inexact(each.parents[0].aval.dtype)}
+    uses = defaultdict(list)
+    for node, operation in (each for each in results if each[0] in data):
+        for mask in masks.intersection(ancestors(drawn.intersection(node.parents), lambda each: each not in masks)):
+            uses[mask].append((node, operation))
+    return {
+        tuple(map(id, (*operation.enclosing, operation.equation)))
+        for (node, operation), *others in uses.values()
+        if not others and node.op in ("mul", "select_n") and is_inexact(node.aval.dtype)
+        if len(data.intersection(node.parents)) == 1
+        and (node in learnt or any(each.library for each in operation.stack()[-1:]))
+    }
