@@ -138,7 +138,8 @@ class Dataflow:
         """
         found = []
         for node in makers(self.of_models):
-            for tensor in (each for each in node.inputs if each.is_data and each.size > 1 and node.applies_weight):
+            data = (each for each in node.inputs if each.is_data and each.size > 1 and each.dtype != "bool")
+            for tensor in data if node.applies_weight else ():
                 user = node
                 while (maker := tensor.maker) and len(tensor.users) == 1:
                     given = [each for each in maker.inputs if each.has_batch or each.size > maker.outputs[0].size // 2]

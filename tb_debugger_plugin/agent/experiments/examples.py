@@ -31,9 +31,8 @@ def mixes_examples(trials: Trials) -> Found | NotFound:
     """Replace each half of the batch in turn, since a recurrent layer mixes in one direction only."""
     if (size := trials.size) < 2:
         return NotFound("not_applicable", "the batch has one example") if size else NotFound("not_examined", _NO_ROWS)
-    inputs = [each.shape for _, each in trials.flow.entries]
-    given = [each.shape for each in trials.flow.of_models if not (each.maker or each.has_weight)]
-    if given.count((size, size)) > inputs.count((size, size)):
+    given = (each.shape for each in trials.flow.of_models if not (each.maker or each.has_weight))
+    if _is_flat(trials) and (size, size) in {*given} - {each.shape for _, each in trials.flow.entries}:
         return NotFound("not_applicable", "the rows are the nodes of a graph")
     leak = None
     for probe in _halves(trials, 0):
@@ -71,6 +70,12 @@ def _halves(trials: Trials, axis: int) -> list[Probe]:
     return [Probe(edit, later), Probe(edit, ~later)]
 
 
+def _is_flat(trials: Trials) -> bool:
+    """Return whether each row is one token or one vector, as a graph's nodes and a rollout's steps are."""
+    entries = (each for _, each in trials.flow.entries)
+    return all(sum(size > 1 for size in each.shape) <= 2 - ("int" in each.dtype) for each in entries)
+
+
 def _is_time_first(trials: Trials) -> bool:
     """Return whether the examples lie along the second axis after all, since the model keeps those apart."""
     first = trials.rows[0]
@@ -94,10 +99,7 @@ def _remedy(trials: Trials, leak: Leak) -> str:
     if is_last and any(it.shape.count(size) > 1 for each in leak.cause for it in each.inputs if it.is_learned):
         return ""  # All pairs' similarities.
     if re.search(_OVER_SEQUENCE, leak.names, re.IGNORECASE):
-        # Without another axis to run along, the rows are themselves one sequence.
-        lengths = {each for _, entry in trials.flow.entries for each in entry.shape[: max(2, len(entry.shape) - 1)]}
-        is_flat = all(len(each.shape) < 3 - ("int" in each.dtype) for _, each in trials.flow.entries)
-        return "" if is_flat or (lengths <= {1, size} and 1 in lengths) else leak.remedy(_REMEDIES)
+        return "" if _is_flat(trials) else leak.remedy(_REMEDIES)  # The rows are then themselves the sequence.
     if "reshape" in origin.name.lower():
         before, after = origin.inputs[0].shape, origin.outputs[0].shape
         if before[-1:] == after[-1:] and size not in after[:-1]:

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 ROWS, LENGTH, WORDS, WIDTH = 8, 12, 20, 16
 JOBS = {}
+torch.set_num_threads(1)
 
 
 class Net(nn.Module):

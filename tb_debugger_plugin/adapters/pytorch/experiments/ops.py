@@ -116,11 +116,10 @@ class OpReporter(Tracer):
         made = list(filter(_has_shape, tensors_in(written if result is None else result)))
         made = made[: kind.results] if kind else made
         outputs = [self._made(each) for each in made]
-        for tensor, output in zip(made, outputs, strict=True) if written else ():
-            if private.has_plain_storage(tensor):
-                self._note_write(tensor, output)
         for place, array in self._ask(partial(self._watcher.after, op, outputs)).items():
             made[place].copy_(_like(made[place], array))
+        for tensor, output in zip(made, outputs, strict=True) if written else ():
+            self._note_write(tensor, output)
         return result
 
     def _ask(self, question: Callable[[], Mapping[int, Array]]) -> Mapping[int, Array]:

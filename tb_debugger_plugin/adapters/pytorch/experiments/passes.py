@@ -23,6 +23,7 @@ from ..replay.replay import Request
 from ..replay.replayer import Replayer
 from .ops import OpReporter
 
+_OFTEN = 2  # A call that comes again within so many steps is a part of the training.
 _seeds = itertools.count()
 
 
@@ -75,7 +76,7 @@ class Experiments:
     def evaluated_in_training_mode(self, call: ModelCall) -> None:
         step = self._agent.moment.step
         for line in user_stack():
-            if self._left_in_training.get(line, (step,))[0] == step - 1:
+            if 0 < step - self._left_in_training.get(line, (step,))[0] <= _OFTEN:
                 self._of_training.add(line)
             self._left_in_training[line] = step, call.model
 
@@ -103,7 +104,7 @@ class Experiments:
         found = [WatchedPass(self._replayer, self._recorder, given, rows, calls, _evaluating)]
         for line, (step, model) in self._left_in_training.items():
             own = [place for place, each in enumerate(calls) if each.name == model or len(given.model_calls) == 1]
-            if own and line not in self._of_training and step < self._agent.moment.step - 1:
+            if own and line not in self._of_training and step < self._agent.moment.step:
                 found.append(WatchedPass(self._replayer, self._recorder, given, rows, calls[: own[0] + 1], _anew, line))
         return found[:2]
 
