@@ -1,6 +1,6 @@
 """Writes the pictures of the README and the manual, from real jobs in a real browser.
 
-python tools/capture_images.py [origin] [live] [saved-stop] [line] [spike] [comparison]
+python tools/capture_images.py [origin] [live] [saved-stop] [line] [spike] [leak] [comparison]
 """
 
 import io
@@ -95,6 +95,19 @@ def capture_spike(page):
             page.screenshot(path=IMAGES / "spike.png")
 
 
+def capture_leak(page):
+    with tempfile.TemporaryDirectory() as folder:
+        path = as_train_py(PROGRAMS / "pytorch" / "tab_leak.py", folder)
+        with debugging(page, path, "100") as tab:
+            tab.show("Health")
+            tab.button("Run experiments").click()
+            tab.find("list", "Findings").get_by_role("button", name="train.py:").click()
+            expect(tab.find("list", "Passed")).to_be_visible()
+            expect(tab.pointed_line).to_contain_text("softmax")
+            page.mouse.move(0, 0)
+            page.screenshot(path=IMAGES / "leak.png")
+
+
 def capture_saved_stop(page):
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
@@ -131,6 +144,7 @@ def capture_comparison(page):
 def main():
     captures = {"origin": (capture_origin, 1.5), "live": (capture_live, 1), "saved-stop": (capture_saved_stop, 1.5)}
     captures |= {"line": (capture_line, 1.5), "spike": (capture_spike, 1.5), "comparison": (capture_comparison, 1.5)}
+    captures |= {"leak": (capture_leak, 1.5)}
     expect.set_options(timeout=PATIENCE_MS)
     IMAGES.mkdir(parents=True, exist_ok=True)
     with sync_playwright() as playwright:

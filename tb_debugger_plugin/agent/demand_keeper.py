@@ -124,9 +124,10 @@ class DemandKeeper:
 
 def _breaking_on(orders: Orders, kinds: frozenset[FaultKind]) -> Orders:
     """Add these kinds of fault to the orders. A NaN is the worst of spikes, so whoever stops at those stops at it."""
+    needs_recording = orders.plan.mode == "examine"  # The experiments run on an update that is being checked.
     return structs.replace(
         orders,
-        until_nan=orders.until_nan or not kinds.isdisjoint(OF_UPDATES),
+        until_nan=orders.until_nan or needs_recording or not kinds.isdisjoint(OF_UPDATES),
         until_spike=orders.until_spike or "spike" in kinds,
         on_exception=orders.on_exception or "exception" in kinds,
     )

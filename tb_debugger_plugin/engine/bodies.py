@@ -7,8 +7,9 @@ from msgspec import Struct
 from ..comparison.result import Outcome, Phase, Side
 from ..schema.catalog import Kind, Line
 from ..schema.control import Breakpoint, Plan, Stop
-from ..schema.health import Finding
+from ..schema.health import Checklist, Finding
 from ..schema.live import Frame
+from ..schema.messages import Examining
 from ..schema.origin import RecentStep
 from ..schema.timeline import Timeline
 from ..schema.variables import Listing
@@ -222,6 +223,14 @@ class RunKeyRow(Struct):
     current: bool
 
 
+class Experiments(Struct):
+    """Where the command `examine` stands."""
+
+    why_not: str  # Why it would be refused now.
+    is_awaited: bool  # It was the latest command, and no checklist has come. Unless the program runs, none will.
+    running: Examining | None
+
+
 class ProgramState(Struct):
     """The state of the program on screen."""
 
@@ -258,6 +267,8 @@ class ProgramState(Struct):
     files: tuple[str, ...]  # The user's own first.
     recording: VideoState | None
     finding_count: int
+    has_checklist: bool
+    experiments: Experiments
     # Each changes when the route of that name has something new.
     catalog_version: int
     readings_version: int
@@ -512,6 +523,7 @@ class HealthReply(Struct):
     steps: tuple[int, ...]
     rows: tuple[HealthRow, ...]  # In execution order.
     findings: tuple[Finding, ...]
+    checklist: Checklist | None  # Of the latest experiments.
     unsupported: str | None
 
 

@@ -29,7 +29,7 @@ class Command(Struct, frozen=True, forbid_unknown_fields=True):
 
     action: Literal[
         "step", "next_step", "continue", "steps", "to_tensor", "until", "until_nonfinite", "until_spike", "pause",
-        "detach", "step_over", "step_into", "step_out",
+        "detach", "step_over", "step_into", "step_out", "examine",
     ]  # fmt: skip
     stop: int | None = None  # The stop that it answers; None while the program runs.
     steps: int = 1  # For `steps`.
@@ -96,10 +96,31 @@ def _plan(program: Program, command: Command) -> Plan:
             raise ValueError("only a program attached with tbdbg.attach() or tb-debugger run can run until a spike")
         case "until_nonfinite" | "until_spike":
             return Plan("until", condition=None if program.capabilities.finds_origins else Condition("nonfinite"))
+        case "examine":
+            if why := why_no_experiments(program):
+                raise ValueError(why)
+            stop = program.stop
+            assert stop is not None
+            is_whole = stop.reason in ("step_start", "pause", "examined") and stop.batch is None and not stop.part
+            return Plan("examine", step=stop.step if is_whole or stop.next_step is None else stop.next_step)
         case "step_over" | "step_into" | "step_out" if not (program.stop and program.stop.can_step):
             raise ValueError("the program can go on line by line only from a stop in eager Python code")
         case mode:
             return Plan(mode)
+
+
+def why_no_experiments(program: Program) -> str:
+    if program.capabilities.is_saved:
+        return "a saved stop has no program to experiment on"
+    if not program.capabilities.runs_experiments:
+        return "only a program attached with tbdbg.attach() or tb-debugger run can run experiments"
+    if program.link is None or program.status == "detached":
+        return "the program is gone: run it again, and start the experiments at a stop"
+    if program.stop is None:
+        return "the experiments start at a stop, so " + ("choose a paused rank" if program.job else "pause the program")
+    if program.stop.origin and program.stop.origin.ended_in:
+        return "the program ends at this stop, so it has no update to experiment on"
+    return ""
 
 
 def _known(program: Program, name: str) -> str:

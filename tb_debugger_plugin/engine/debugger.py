@@ -219,6 +219,7 @@ class Debugger:
             armed = "nothing"  # The weights are about to be spoiled, so every later step would stop too.
         for rank in self.group_of(program):
             rank.plan = plan
+            rank.health.released(for_experiments=plan.mode == "examine")
             if armed:
                 rank.until_nan, rank.until_spike = armed != "nothing", armed == "spike"
             rank.on_exception &= plan.mode != "detach"

@@ -124,6 +124,10 @@ def _apply(debugger: Debugger, program: Program, message: Message) -> None:
             program.health.add(sample)
         case messages.Found(finding, holds):
             program.health.find(finding, holds)
+        case messages.Examining():
+            program.health.began(message)
+        case messages.Checked(checklist):
+            program.health.checked(checklist)
         case messages.Charted(timeline):
             program.timeline, program.timeline_version = timeline, program.timeline_version + 1
         case messages.Joined(job, rank):

@@ -24,6 +24,7 @@ class Capabilities(Struct, frozen=True):
     can_save: bool = False
     is_saved: bool = False  # Stands at one stop for good, and its values are on disk.
     samples_health: bool = False
+    runs_experiments: bool = False
     # Its tensors are layers' and weights', with scopes split at `.` too. Otherwise it sends graphs of ops.
     has_layers: bool = False
     sends_sources: bool = False  # Sends a library's file when asked.

@@ -12,7 +12,7 @@ from ..schema.health import HealthSample, WeightHealth
 from ..schema.timeline import Mark, Timeline
 from ..tensors.names import COMPUTED
 from ..tensors.summary import Summary
-from . import bodies, editing, inspection
+from . import bodies, commands, editing, inspection
 from .debugger import Debugger
 from .live_service import video_state
 from .program import Program
@@ -92,6 +92,7 @@ def _program(debugger: Debugger, program: Program) -> bodies.ProgramState:
     notices = dict(program.notices)
     if not _paused_ranks(debugger, program):
         notices.pop("collective_timeout", None)
+    found = program.health
     saving = notices.pop("saving", "Saving the stop…" if program.is_saving else "")
     return bodies.ProgramState(
         id=program.id,
@@ -126,7 +127,9 @@ def _program(debugger: Debugger, program: Program) -> bodies.ProgramState:
         notices=tuple(notices.values()),
         files=tuple(sorted(program.sources.files, key=is_library)),
         recording=video_state(program),
-        finding_count=len(program.health.findings),
+        finding_count=len(found.findings),
+        has_checklist=found.checklist is not None,
+        experiments=bodies.Experiments(commands.why_no_experiments(program), found.awaits_checklist, found.experiment),
         catalog_version=program.catalog.version,
         readings_version=program.samples_version,
         source_version=program.sources.version + program.catalog.version,
@@ -229,6 +232,7 @@ def health(program: Program) -> bodies.HealthReply:
         steps=tuple(sample.step for sample in samples),
         rows=tuple(rows.values()),
         findings=tuple(program.health.findings.values()),
+        checklist=program.health.checklist,
         unsupported=None if program.capabilities.samples_health else unsupported,
     )
 

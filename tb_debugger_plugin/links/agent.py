@@ -35,6 +35,7 @@ _CAPABILITIES = {
         stops_on_exceptions=True,
         can_save=True,
         samples_health=True,
+        runs_experiments=True,
         has_layers=True,
         sends_sources=True,
         breaks_on_lines=True,

@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from ..schema.catalog import TensorInfo
 from ..schema.control import Stop
+from ..schema.health import Checklist, Finding
 from ..schema.messages import Launch
 from ..schema.moment import Moment
 from ..schema.origin import RecentStep
@@ -99,6 +100,8 @@ class Contents(Struct, frozen=True):
     extra_tensors: list[StoredTensor] = []
     aliases: dict[str, str] = {}  # A layer's input that equals a stored tensor has that one's name here.
     timeline: Timeline | None = None
+    findings: list[Finding] = []
+    checklist: Checklist | None = None
 
 
 def tensor_file(number: int) -> str:

@@ -12,8 +12,9 @@ from .moment import Moment
 from .origin import Origin
 
 Reason: TypeAlias = Literal[
-    "step_start", "breakpoint", "condition", "reached", "pause", "call", "line", "nonfinite", "spike", "exception"
-]
+    "step_start", "breakpoint", "condition", "reached", "pause", "call", "line", "nonfinite", "spike", "exception",
+    "examined",
+]  # fmt: skip
 LINE_STEPS = ("step_over", "step_into", "step_out")
 
 
@@ -59,12 +60,13 @@ class Breakpoint(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True):
-    """How far to run. `to_step`, `to_tensor`, `until` and `detach` run past breakpoints."""
+    """How far to run. `to_step`, `to_tensor`, `until`, `examine` and `detach` run past breakpoints."""
 
     mode: Literal[
-        "step", "pause", "continue", "step_over", "step_into", "step_out", "to_step", "to_tensor", "until", "detach"
-    ]
-    step: int = 0  # For `to_step`.
+        "step", "pause", "continue", "step_over", "step_into", "step_out", "to_step", "to_tensor", "until", "detach",
+        "examine",
+    ]  # fmt: skip
+    step: int = 0  # For `to_step`. For `examine`, the first step that is sure to be recorded from its start.
     tensors: tuple[str, ...] = ()  # For `to_tensor`, and for `until`, where none means all.
     condition: Condition | None = None  # For `until`. None runs until a fault stops the program.
 

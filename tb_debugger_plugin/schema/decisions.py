@@ -20,6 +20,7 @@ from .variables import AnyVariables
 
 # A restarted program has its breakpoints before its tensors. It may take this many steps to list what they name.
 STEPS_TO_LIST = 2
+_STEPS_TO_EXAMINE = 20  # A loss scaler may skip nearly so many updates while it finds its scale.
 
 
 class Measurable(Protocol):
@@ -116,10 +117,11 @@ class Decider:
     def _is_active(self, point: Breakpoint) -> bool:
         """Return whether a breakpoint must be met. One that the plan runs past still counts its hits.
 
-        Run until NaN counts only for one that waits for its nth hit, as counting would take a graph out of XLA.
+        Run until NaN and the experiments count only for one that waits for its nth hit, as counting would take a graph
+        out of XLA.
         """
-        is_until_nan = self.plan.mode == "until" and self.plan.condition is None
-        return self.plan.mode != "detach" and (point.action != "break" or bool(point.from_hit) or not is_until_nan)
+        only_checks = self.plan.mode in ("until", "examine") and self.plan.condition is None
+        return self.plan.mode != "detach" and (point.action != "break" or bool(point.from_hit) or not only_checks)
 
     def expects_stop(self, step: int) -> bool:
         """Return whether a stop is certain to come soon."""
@@ -147,6 +149,8 @@ class Decider:
             decision.reason, decision.text = "pause", f"Paused at the start of step {step}"
         elif self.plan.mode == "step" or (self.plan.mode == "to_step" and step >= self.plan.step):
             decision.reason, decision.text = "step_start", f"Start of step {step}"
+        elif self.plan.mode == "examine" and step >= self.plan.step + _STEPS_TO_EXAMINE:
+            decision.reason, decision.text = "step_start", f"Start of step {step}, with no update to experiment on"
         return decision
 
     def at_evaluation_batch(self, moment: Moment) -> Decision:

@@ -95,6 +95,13 @@ class Examined(Struct, frozen=True):
     text: str = ""  # What was tried, or why nothing was. It begins in lower case, and has no full stop.
 
 
+class Checklist(Struct, frozen=True):
+    """What the experiments have come to on one step's pass."""
+
+    step: int
+    results: tuple[Examined, ...]
+
+
 class Finding(Struct, frozen=True):
     """Something suspicious that stops nothing, with a breakpoint that would stop at it."""
 

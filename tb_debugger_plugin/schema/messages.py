@@ -9,7 +9,7 @@ from ..tensors.packing import Packed
 from ..tensors.queries import Answer, Query
 from .catalog import TensorInfo
 from .control import Breakpoint, Orders, Stop
-from .health import Finding, HealthSample
+from .health import Checklist, Finding, HealthSample, Rule
 from .live import Frame
 from .moment import Moment
 from .timeline import Timeline
@@ -123,6 +123,20 @@ class Found(Struct, tag=True):
 
     finding: Finding
     holds: bool = True  # Without this, it is withdrawn.
+
+
+class Examining(Struct, tag=True):
+    """The news that an experiment has begun."""
+
+    rule: Rule
+    done: int  # So many have come before it.
+    count: int
+
+
+class Checked(Struct, tag=True):
+    """The outcome of the experiments, which replaces an earlier one. Their findings have been sent already."""
+
+    checklist: Checklist
 
 
 class Charted(Struct, tag=True):
@@ -249,6 +263,6 @@ Request: TypeAlias = Ask | Evaluate | ListVariables | ReadVariable | Assign | Sa
 ToProgram: TypeAlias = Welcome | NewOrders | Resume | SendSource | FindFiles | Request
 Event: TypeAlias = (
     Joined | Tensors | SourceFile | Progress | Reported | Stopped | Left | Logged | Notice | Framed | Sampled | Found
-    | Charted | Goodbye
+    | Examining | Checked | Charted | Goodbye
 )  # fmt: skip
 ToServer: TypeAlias = Hello | Reply | Event

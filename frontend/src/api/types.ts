@@ -35,6 +35,7 @@ export interface Capabilities {
   can_save: boolean;
   is_saved: boolean; // Stands at one stop for good, and its values are on disk.
   samples_health: boolean;
+  runs_experiments: boolean;
   has_layers: boolean;
   sends_sources: boolean; // Sends a library's file when asked.
   breaks_on_lines: boolean; // Without this, a line's circle stands for the tensors that the line computes.
@@ -132,7 +133,7 @@ export interface Origin {
 /** One pause of a program. */
 export interface Stop {
   id: number;
-  reason: "breakpoint" | "call" | "condition" | "exception" | "line" | "nonfinite" | "pause" | "reached" | "spike" | "step_start";
+  reason: "breakpoint" | "call" | "condition" | "examined" | "exception" | "line" | "nonfinite" | "pause" | "reached" | "spike" | "step_start";
   step: number;
   text: string;
   tensor: string | null;
@@ -156,10 +157,10 @@ export interface Condition {
   threshold: number;
 }
 
-/** How far to run. `to_step`, `to_tensor`, `until` and `detach` run past breakpoints. */
+/** How far to run. `to_step`, `to_tensor`, `until`, `examine` and `detach` run past breakpoints. */
 export interface Plan {
-  mode: "continue" | "detach" | "pause" | "step" | "step_into" | "step_out" | "step_over" | "to_step" | "to_tensor" | "until";
-  step: number; // For `to_step`.
+  mode: "continue" | "detach" | "examine" | "pause" | "step" | "step_into" | "step_out" | "step_over" | "to_step" | "to_tensor" | "until";
+  step: number; // For `to_step`. For `examine`, the first step that is sure to be recorded from its start.
   tensors: Array<string>; // For `to_tensor`, and for `until`, where none means all.
   condition: Condition | null; // For `until`. None runs until a fault stops the program.
 }
@@ -181,6 +182,21 @@ export interface VideoState {
   files: Array<string>; // Oldest first, earlier videos included. Download with `tab/recording?program=&file=`.
   error: string;
   notes: Array<string>; // Why it is empty, or is no MP4.
+}
+
+/** The news that an experiment has begun. */
+export interface Examining {
+  type: "Examining";
+  rule: "broadcast_loss" | "checkpoint_not_loaded" | "dead_relu" | "discarded_gradients" | "double_softmax" | "eval_mode" | "exploding_gradient" | "first_loss" | "growing_graph" | "mixes_examples" | "never_changes" | "no_gradient" | "nonfinite_state" | "nothing_trained" | "random_in_eval" | "ranks_differ" | "rate_collapsed" | "repeated_batches" | "retracing" | "rounded_updates" | "saturated" | "sees_future" | "sees_padding" | "spike" | "stale_gradients" | "unused_nonfinite" | "vanishing_gradient";
+  done: number; // So many have come before it.
+  count: number;
+}
+
+/** Where the command `examine` stands. */
+export interface Experiments {
+  why_not: string; // Why it would be refused now.
+  is_awaited: boolean; // It was the latest command, and no checklist has come. Unless the program runs, none will.
+  running: Examining | null;
 }
 
 /** The state of the program on screen. */
@@ -218,6 +234,8 @@ export interface ProgramState {
   files: Array<string>; // The user's own first.
   recording: VideoState | null;
   finding_count: number;
+  has_checklist: boolean;
+  experiments: Experiments;
   catalog_version: number;
   readings_version: number;
   source_version: number;
@@ -392,11 +410,25 @@ export interface Finding {
   leak: LeakMap | null;
 }
 
+/** What one experiment has come to. With `found` there is a finding, which has the evidence. */
+export interface Examined {
+  rule: "broadcast_loss" | "checkpoint_not_loaded" | "dead_relu" | "discarded_gradients" | "double_softmax" | "eval_mode" | "exploding_gradient" | "first_loss" | "growing_graph" | "mixes_examples" | "never_changes" | "no_gradient" | "nonfinite_state" | "nothing_trained" | "random_in_eval" | "ranks_differ" | "rate_collapsed" | "repeated_batches" | "retracing" | "rounded_updates" | "saturated" | "sees_future" | "sees_padding" | "spike" | "stale_gradients" | "unused_nonfinite" | "vanishing_gradient";
+  outcome: "found" | "not_applicable" | "not_examined" | "passed";
+  text: string; // What was tried, or why nothing was. It begins in lower case, and has no full stop.
+}
+
+/** What the experiments have come to on one step's pass. */
+export interface Checklist {
+  step: number;
+  results: Array<Examined>;
+}
+
 /** The Health view. The program is sampled only while it is asked for at least every three seconds. */
 export interface HealthReply {
   steps: Array<number>;
   rows: Array<HealthRow>; // In execution order.
   findings: Array<Finding>;
+  checklist: Checklist | null; // Of the latest experiments.
   unsupported: string | null;
 }
 
@@ -503,7 +535,7 @@ export interface About {
 
 /** An instruction to a program on how far to run. */
 export interface Command {
-  action: "continue" | "detach" | "next_step" | "pause" | "step" | "step_into" | "step_out" | "step_over" | "steps" | "to_tensor" | "until" | "until_nonfinite" | "until_spike";
+  action: "continue" | "detach" | "examine" | "next_step" | "pause" | "step" | "step_into" | "step_out" | "step_over" | "steps" | "to_tensor" | "until" | "until_nonfinite" | "until_spike";
   stop?: number | null; // The stop that it answers; None while the program runs.
   steps?: number; // For `steps`.
   tensors?: Array<string>; // For `to_tensor`, and for `until`, where none means all.

@@ -38,6 +38,7 @@ export function planText(shown: Pick<ProgramState, "plan" | "until_nan" | "until
   const where = tensors.length > 1 ? `${tensors.length} tensors` : (tensors[0] ?? "any tensor");
   if (plan.mode === "pause") return "pausing";
   if (plan.mode.startsWith("step_")) return "to the next line";
+  if (plan.mode === "examine") return "experimenting";
   if (plan.mode === "to_step") return `until step ${plan.step}`;
   if (plan.mode === "to_tensor") return `until ${where}`;
   if (plan.mode !== "until" || !condition) return until_nan ? `until ${armedText(shown)}` : null;

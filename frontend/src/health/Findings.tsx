@@ -4,39 +4,12 @@ import { breakpointsOn, editBreakpoints, isSame } from "../state/breakpoints";
 import { tensorsByName } from "../state/catalog";
 import { orComplain } from "../state/complaints";
 import { select, visit } from "../state/selection";
+import { isSaved } from "../state/session";
 import { counted } from "../text/numbers";
 import { Button } from "../widgets/Button";
 import { Icon } from "../widgets/Icon";
-
-const TITLES: Record<Finding["rule"], string> = {
-  dead_relu: "Dead ReLUs",
-  saturated: "Saturated activation",
-  vanishing_gradient: "Vanishing gradient",
-  exploding_gradient: "Exploding gradient",
-  no_gradient: "No gradient",
-  never_changes: "Weight never changes",
-  broadcast_loss: "Loss broadcasts",
-  growing_graph: "Growing graph",
-  retracing: "Retracing",
-  unused_nonfinite: "Unused NaN or Inf",
-  stale_gradients: "Stale gradients",
-  double_softmax: "Double softmax",
-  eval_mode: "Left in eval mode",
-  ranks_differ: "Ranks differ",
-  nonfinite_state: "Non-finite state",
-  spike: "Spike",
-  sees_future: "Sees the future",
-  mixes_examples: "Mixes examples",
-  sees_padding: "Sees padding",
-  random_in_eval: "Random in evaluation",
-  nothing_trained: "Nothing is trained",
-  discarded_gradients: "Discarded gradients",
-  rate_collapsed: "Learning rate collapsed",
-  rounded_updates: "Updates are rounded away",
-  checkpoint_not_loaded: "Checkpoint not loaded",
-  first_loss: "First loss is too high",
-  repeated_batches: "Repeated batches",
-};
+import { LeakFigure } from "./LeakFigure";
+import { TITLES } from "./titles";
 
 export function Findings({ findings }: { findings: readonly Finding[] }) {
   return (
@@ -48,32 +21,45 @@ export function Findings({ findings }: { findings: readonly Finding[] }) {
   );
 }
 
-function Item({ finding: { rule, tensor, text, step, count, line, breakpoint } }: { finding: Finding }) {
+/** The agent's sentences put code between backticks. */
+function withCode(text: string) {
+  return text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? <code key={at}>{part}</code> : part));
+}
+
+function Item({ finding }: { finding: Finding }) {
+  const { rule, tensor, layer, text, remedy, leak, step, count, line, breakpoint } = finding;
   const made = !!breakpointsOn.value[breakpoint.action]
     .get(breakpoint.tensor)
     ?.some((point) => isSame(point, breakpoint));
   const show = () => {
-    if (tensorsByName.value.has(tensor)) select(tensor);
+    const listed = [tensor, layer].find((name) => tensorsByName.value.has(name));
+    if (listed) select(listed);
     if (line) visit(line);
   };
   return (
     <li>
-      <Icon name="warning" />
-      <div class="grow">
-        <div class="stop-line">
+      <header>
+        <Icon name="warning" />
+        <div class="stop-line grow">
           <strong>{TITLES[rule]}</strong>
           <span class="muted">{count > 1 ? `${counted(count, "time")}, first at step ${step}` : `step ${step}`}</span>
           {line && <PlaceLink place={line} onClick={show} />}
         </div>
-        {text}
-      </div>
-      <Button
-        title={`Stop at ${breakpoint.tensor}${breakpoint.condition && ` if ${breakpoint.condition}`}`}
-        disabled={made}
-        onClick={() => void orComplain(editBreakpoints({ add: [breakpoint] }))}
-      >
-        {made ? "Breakpoint set" : "Make breakpoint"}
-      </Button>
+        <Button
+          title={`Stop at ${breakpoint.tensor}${breakpoint.condition && ` if ${breakpoint.condition}`}`}
+          disabled={made || isSaved.value}
+          onClick={() => void orComplain(editBreakpoints({ add: [breakpoint] }))}
+        >
+          {made ? "Breakpoint set" : "Make breakpoint"}
+        </Button>
+      </header>
+      <p>{withCode(text)}</p>
+      {remedy && (
+        <p>
+          <b>Remedy:</b> {withCode(remedy)}
+        </p>
+      )}
+      {leak && <LeakFigure map={leak} />}
     </li>
   );
 }

@@ -5,11 +5,12 @@ import { visible } from "../host/frame";
 import { canResume } from "../state/commands";
 import { useFetched } from "../state/fetched";
 import { isConnected } from "../state/following";
-import { aboutProgram, program } from "../state/session";
+import { aboutProgram, isSaved, program } from "../state/session";
 import { counted } from "../text/numbers";
 import { Button } from "../widgets/Button";
 import { Empty } from "../widgets/Empty";
 import { Icon } from "../widgets/Icon";
+import { ExperimentBar, Outcomes } from "./Experiments";
 import { Findings } from "./Findings";
 import { Heatmaps } from "./Heatmaps";
 
@@ -31,24 +32,29 @@ export function HealthView() {
       (program) => get("health", { program }),
     ),
   );
-  if (!health) return error ? <Empty title={error} /> : null;
+  if (!health || !program.value) return error ? <Empty title={error} /> : null;
+  const { findings, checklist } = health;
   const sampled = health.steps.length;
   const spoiled = health.rows.filter((row) => row.nonfinite.at(-1)).map((row) => row.layer);
   return (
     <div class="health">
+      <ExperimentBar shown={program.value} checklist={checklist} />
       {spoiled.length > 0 && <Spoiled layers={spoiled} step={health.steps.at(-1) ?? 0} />}
-      {health.findings.length > 0 && <Findings findings={health.findings} />}
-      {!health.findings.length && !spoiled.length && sampled > 0 && (
-        <p class="bar muted">No findings in {counted(sampled, "sampled step")}.</p>
-      )}
-      {health.unsupported ? (
+      <div class={`checklist ${checklist ? "examined" : ""}`}>
+        {findings.length > 0 && <Findings findings={findings} />}
+        {!findings.length && !spoiled.length && sampled > 0 && (
+          <p class="bar muted">No findings in {counted(sampled, "sampled step")}.</p>
+        )}
+        {checklist && <Outcomes checklist={checklist} />}
+      </div>
+      {isSaved.value ? null : health.unsupported ? (
         <Empty title="This program's layers cannot be sampled">
           <p>{health.unsupported}</p>
         </Empty>
       ) : sampled ? (
         <Heatmaps health={health} />
       ) : (
-        <NotSampled connected={polling} />
+        !checklist && <NotSampled connected={polling} />
       )}
     </div>
   );

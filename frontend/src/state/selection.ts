@@ -11,9 +11,12 @@ import { aboutProgram, isSaved, onlyShowsLive, program, programKey } from "./ses
 
 export type View = "Tensor" | "Live" | "Health" | "Graph" | "Timeline" | "About";
 export const VIEWS: readonly View[] = ["Tensor", "Live", "Health", "Graph", "Timeline", "About"];
-/** Live and Health need a program that runs, and About tells of a saved stop. */
+const hasChecklist = computed(() => !!(program.value?.finding_count || program.value?.has_checklist));
+/** Live needs a program that runs, and About tells of a saved stop. That has Health only for what had been found. */
 export const offeredViews = computed<readonly View[]>(() =>
-  isSaved.value ? ["Tensor", "Graph", "Timeline", "About"] : VIEWS.filter((name) => name !== "About"),
+  VIEWS.filter((name) =>
+    isSaved.value ? name !== "Live" && (name !== "Health" || hasChecklist.value) : name !== "About",
+  ),
 );
 
 const MOST_BESIDE = 5;
@@ -175,6 +178,7 @@ export function showStop(stop: Stop): void {
     }
     leaveOrigin();
     if (stop.reason === "spike") view.value = "Timeline";
+    if (stop.reason === "examined") view.value = "Health";
     if (stop.tensor === null || POINTS.has(stop.tensor)) return;
     selected.value = stop.tensor;
     if (view.value !== "Graph" && stop.reason !== "spike") view.value = "Tensor";

@@ -21,6 +21,8 @@ const STROKES = {
   more: "M3 8h.5M7.75 8h.5M12.5 8h.5",
   download: "M8 2.5v7.5M5 7l3 3 3-3M3 13h10",
   warning: "M8 2l6.5 11.5h-13zM8 6.5v3M8 11.5v.1",
+  check: "M3 8.5l3.5 3.5L13 4.5",
+  flask: "M5.5 2.5h5M6.5 2.5v4L3 13.5h10L9.5 6.5v-4M4.8 10h6.4",
   sliders: "M2 5h12M2 11h12M5.5 3v4M10.5 9v4",
   edit: "M3 13l.7-3L11 2.7 13.3 5 6 12.3z",
 };

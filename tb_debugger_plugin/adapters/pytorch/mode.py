@@ -53,7 +53,10 @@ class Mode:
         """Return whether ops are to be traced as they run. A partial step is not worth turning compilation off for."""
         if self.is_updating:
             return self.is_checking and self._is_update_risky
-        return self.is_checking and (self.traces_every_op or bool(self.why_partial and not runs_compiled))
+        if self.why_partial and not (self.traces_every_op or runs_compiled):
+            # The experiments have no use for a trace, under which a few ops round differently.
+            return self.is_checking and not (self.demand and self.demand.decider.plan.mode == "examine")
+        return self.is_checking and self.traces_every_op
 
     def wants_eager(self, demand: Demand) -> bool:
         """Return whether compilation must be off, because something has to see inside compiled code."""

@@ -1,7 +1,7 @@
 """Run control inside the program: meeting each tensor with the breakpoints, and making the stops."""
 
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from operator import methodcaller
 from pathlib import Path
@@ -145,7 +145,8 @@ class RunControl:
         self.meet_point(AFTER_UPDATE, {})
 
     def break_here(self, traced: tuple[Line, ...]) -> None:
-        self._pause(self._line_stop("call", "Reached tbdbg.breakpoint()", self._stack(traced), self._here()))
+        if self._demands.current.decider.plan.mode != "examine":
+            self._pause(self._line_stop("call", "Reached tbdbg.breakpoint()", self._stack(traced), self._here()))
 
     def stop_at_line(self, text: str, line: Line, moment: Moment) -> None:
         """Pause where the innermost frame is about to run the statement that begins on this line."""
@@ -158,14 +159,23 @@ class RunControl:
         """Pause inside a library, where a step by line has found no line to end at."""
         self._act(Decision("step_start", text))
 
-    def stop_at(self, fault: Fault) -> Stop:
-        """List and keep the fault's tensors, and return the stop that shows them."""
-        program, origin, spill = self._program, fault.origin, self._program.setup.spill
-        for name, value, moment in fault.tensors:
+    def stop_examined(self, text: str, is_computed: bool) -> Release:
+        """Pause ahead of the update that the experiments have run on."""
+        return self._pause(self._stop("examined", text, None, self._stack(())), is_computed=is_computed)
+
+    def keep_replayed(self, tensors: Iterable[tuple[str, Value, Moment]]) -> None:
+        """Keep the tensors of a pass that was run again, unless they were kept as it first ran."""
+        program, spill = self._program, self._program.setup.spill
+        for name, value, moment in tensors:
             if not self.captures.holds(name, moment) and not self.captures.holds(name, program.steps.moment):
                 kind = program.publisher.catalog.kind_of(name)
                 budget = None if kind in ("input", "labels", "loss") else BYTES_FOR_POSSIBLE_STOP
                 self.captures.keep(name, spill.keep(value), moment, budget, is_derived=kind in DERIVED_KINDS)
+
+    def stop_at(self, fault: Fault) -> Stop:
+        """List and keep the fault's tensors, and return the stop that shows them."""
+        program, origin, spill = self._program, fault.origin, self._program.setup.spill
+        self.keep_replayed(fault.tensors)
         if batch := fault.batch:
             for name, value in batch.tensors.items():
                 is_labels = name.partition(".")[0] == LABELS
@@ -297,13 +307,14 @@ class RunControl:
         writes: Mapping[str, Write] = {},
         fault: Fault | None = None,
         kept: Kept = (),
+        is_computed: bool = False,
     ) -> Release:
         program = self._program
         if not program.publisher.is_connected or self.absence is Release.DETACHED:
             return self.absence
         program.publisher.notice("kept", _NOT_ALL_KEPT if self.captures.has_overflowed else "")
         values = self._values(stop.moment, first, writes, self._frames(stop, fault, kept))
-        values.refuse_idle_edits(stop)
+        values.refuse_idle_edits(stop, is_computed)
         drawn: LiveOrder | None = None
 
         def show_live() -> None:

@@ -84,6 +84,7 @@ class Saver:
                 frames = stored_frames({at: values.frames[at] for at in places}, extras.add_variable)
                 extras.add_derived(derived)
                 generators = fault.batch.generators if fault and fault.batch else {}
+                standing = program.publisher.standing()
                 contents = Contents(
                     list(program.publisher.catalog.tensors.values()),
                     tensors,
@@ -97,6 +98,8 @@ class Saver:
                     extra_tensors=extras.tensors,
                     aliases=extras.aliases,
                     timeline=program.timeline.timeline(),
+                    findings=list(program.findings.standing.values()),
+                    checklist=next((each.checklist for each in standing if type(each) is messages.Checked), None),
                 )
                 path = draft.finish(contents)
         finally:

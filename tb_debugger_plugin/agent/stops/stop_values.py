@@ -111,13 +111,15 @@ class StopValues:
     def refusals(self) -> dict[str, str]:
         return {name: item.write for name, item in self.shown.items() if isinstance(item.write, str)}
 
-    def refuse_idle_edits(self, stop: Stop) -> None:
-        """Take away the edits that nothing would ever read."""
+    def refuse_idle_edits(self, stop: Stop, is_computed: bool) -> None:
+        """Take away the edits that nothing would ever read. The update ahead may be one that `is_computed` already."""
         for item in self.shown.values():
             if not item.write:
                 continue
             if stop.origin and stop.origin.ended_in:
                 item.write = "The program is ending, so nothing would read it."
+            elif is_computed:
+                item.write = "Compiled code has computed this update already. Set it at the next stop."
             elif stop.origin and item.kind == "buffer" and stop.origin.can_skip:
                 item.write = "Skipping the update puts the buffers back as they were, which would undo the edit."
             elif item.kind == "weight_gradient" and stop.tensor == AFTER_UPDATE:

@@ -14,6 +14,7 @@ from .. import sources
 from ..console import warn
 from ..session import Session
 from ..stacks import is_own, was_in_a_stack
+from ..stops.examining import ExaminePlan
 from .connection import Connection, Target
 
 _MOST_FILES = 50
@@ -36,6 +37,7 @@ class Conversation:
         self._program, self._publisher = session.program, session.program.publisher
         self._publisher.connect(self.connection)
         self._session, self._client, self._wait = session, client, wait
+        self._examining = ExaminePlan(session.program, session.demands, session.control, session.faults)
         self._identity = uuid.uuid4().hex
         self._last_orders = Orders(Plan("continue"))  # A restarted TensorBoard takes its breakpoints from these.
         self._reported: messages.Progress | None = None
@@ -89,6 +91,7 @@ class Conversation:
             if message.orders.plan.mode == "pause" and self._last_orders.plan.mode != "pause":
                 session.control.pauses.allow_again()
             self._last_orders = message.orders
+            self._examining.follow(message.orders.plan)
             session.demands.obey(message.orders)
         if isinstance(message, messages.Resume | messages.Request):
             session.control.pauses.deliver(message)

@@ -55,10 +55,10 @@ class Publisher:
         if self.connection:
             self.connection.send(message)
 
-    def stand(self, key: object, message: messages.ToServer) -> None:
+    def stand(self, key: object, message: messages.ToServer, even_if_same: bool = False) -> None:
         """Send a message that holds until one with the same key replaces it."""
         with self._lock:
-            if self._standing.get(key) != message:
+            if even_if_same or self._standing.get(key) != message:
                 self._standing[key] = message
                 self.send(message)
 

@@ -74,6 +74,9 @@ class SavedLink(Link):
             yield messages.Notice(f"saved {number}", text)
         yield messages.Tensors(contents.catalog)
         yield messages.Charted(contents.timeline or Timeline(recent=self._stored.header.recent[-_RECENT_STEPS:]))
+        yield from map(messages.Found, contents.findings)
+        if contents.checklist:
+            yield messages.Checked(contents.checklist)
         for path, lines in contents.sources.items():
             yield messages.SourceFile(path, lines)
         own = {name: name for name in self._handles if not name.startswith(COMPUTED)}

@@ -67,10 +67,14 @@ def test_breakpoints_stop_in_order_with_numpys_values_and_change_nothing(board, 
     assert board.wait_for_status("ended")["step"] == 6
 
 
-def test_run_control_goes_exactly_as_far_as_asked(board, start):
+def test_run_control_goes_exactly_as_far_as_asked(board, start, flavour):
     program = start()
     assert board.go("next_step")["step"] == 1
     assert_close(board.value("hidden"), STEPS[0]["hidden"])
+    stop = board.go("examine")
+    assert (stop["reason"], stop["step"], board.get("tab/health")["checklist"]["step"]) == ("examined", 1, 1)
+    assert_close(flavour.oriented(board.value(flavour.weight)), STEPS[1]["weight"])
+    assert_close(board.value("hidden"), STEPS[1]["hidden"])
     assert board.go("steps", steps=2)["step"] == 3
     stop = board.go("to_tensor", tensors=["head"])
     assert (stop["reason"], stop["step"], stop["tensor"]) == ("reached", 3, "head")

@@ -14,8 +14,9 @@ from tb_debugger_plugin.adapters.pytorch.mode import EDITED, SEVERAL_THREADS, Mo
 from tb_debugger_plugin.agent import log
 from tb_debugger_plugin.agent.demand import Demand
 from tb_debugger_plugin.agent.faults.nonfinite.origins import ARMED_LATE
+from tb_debugger_plugin.schema.control import Plan
 
-DECIDER = SimpleNamespace(follows_lines=False)
+DECIDER = SimpleNamespace(follows_lines=False, plan=Plan("continue"))
 QUIET = Demand(DECIDER, is_quiet=True)
 BREAKPOINT = Demand(DECIDER, may_pause=True)
 HEALTH = Demand(DECIDER, samples_health=True)
@@ -84,6 +85,12 @@ def test_checking_that_begins_in_mid_step_traces_the_rest_of_that_step_unless_it
     assert mode.wants_tracer(runs_compiled=False) and not mode.wants_tracer(runs_compiled=True)
     mode.step_ended()
     assert not mode.wants_tracer(runs_compiled=False)
+
+
+def test_the_experiments_leave_a_step_that_is_under_way_untraced():
+    mode = following(BREAKPOINT)
+    mode.follow(UNTIL_NAN._replace(decider=SimpleNamespace(plan=Plan("examine"))), is_inside_model=True)
+    assert mode.why_partial and not mode.wants_tracer(runs_compiled=False)
 
 
 def test_an_edit_makes_a_recorded_step_partial():
