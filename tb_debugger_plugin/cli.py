@@ -194,6 +194,8 @@ def _parse(argv: list[str]) -> tuple[argparse.Namespace, Script | None]:
         parser.error(f"can't open file {words[0]!r}: No such file or directory")
     if options.command == "check" and options.findings == options.report:
         parser.error("--findings and --report must name different files")
+    if options.command == "doctor" and options.findings == Path(_REPORT).absolute():
+        parser.error(f"--findings must not name {_REPORT}, which is for a fault's report")
     return options, Script(words[0], is_module, [*rank_flags, *words[1:]])
 
 

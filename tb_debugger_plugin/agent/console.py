@@ -45,13 +45,16 @@ def show(lay_out: Callable[[int], Sequence[Styled]]) -> None:
         lines = [[(Style.parse(style or "none").render(text), "") for text, style in line] for line in lines]
     text = "".join("".join(piece for piece, _ in line) + "\n" for line in lines)
     show_status("")
+    with suppress(OSError, ValueError, AttributeError):
+        sys.stdout.flush()  # In a shared log, what the program has printed comes first.
     _write(text if "utf" in str(getattr(sys.stderr, "encoding", "")).lower() else text.translate(_PLAIN_MARKS))
 
 
 def show_status(text: str) -> None:
     """Show a passing line on a terminal, or with no text erase it. It leaves the cursor's line to a progress bar."""
     global _has_status
-    if (text or _has_status) and (columns := _terminal_columns()):
+    # What stands in for stderr, as a live display of Rich's does, has its own idea of where the cursor is.
+    if (text or _has_status) and type(sys.stderr) is io.TextIOWrapper and (columns := _terminal_columns()):
         _has_status = bool(text)
         _write(_BELOW.format(text[: columns - 1]) if text else _ERASE)
 

@@ -1,10 +1,10 @@
-"""Having the experiments run on request, at the next healthy updates."""
+"""Having the experiments run in rounds, at the healthy updates that come next."""
 
 from collections.abc import Callable
 
 from ..schema.health import Examined, Rule
-from .contract import FrameworkAdapter, Update
-from .faults.policy import FaultPolicy
+from .contract import FrameworkAdapter
+from .experiments.examination import EXPERIMENTS, examine
 from .program import Program
 
 _MOST_PASSES = 4  # A program may make a new optimizer for each step.
@@ -12,44 +12,36 @@ _WEAKEST_FIRST = ("not_applicable", "not_examined", "passed", "found")
 
 
 class Examiner:
-    """Examines one pass of each optimizer when asked, so both of a GAN's, and merges what comes of them."""
+    """Examines one pass of each optimizer in a round, so both of a GAN's, and merges what comes of them."""
 
-    def __init__(self, program: Program, faults: FaultPolicy) -> None:
-        self._program, self._faults = program, faults
-        self._passes: dict[int, list[Examined]] = {}  # By optimizer, for the latest request.
+    def __init__(self, program: Program, on_begin: Callable[[Rule], None]) -> None:
+        self.rounds = 0
+        self._program, self._on_begin = program, on_begin
+        self._passes: dict[int, list[Examined]] = {}  # By optimizer, for the latest round.
         self._earlier: dict[Rule, Examined] = {}
-        self._backward_passes = -1  # So many had run at the latest examination.
-        self._on_begin: Callable[[Rule], None] = lambda _: None
-        self._on_result: Callable[[], None] = lambda: None
+        self._backward_passes = -1  # So many had run at the latest update.
 
     @property
     def results(self) -> dict[Rule, Examined]:
-        """What each experiment has come to. A later request's result wins, unless the earlier one found something."""
-        latest = sorted((each for one in self._passes.values() for each in one), key=_strength)
-        found = {rule: each for rule, each in self._earlier.items() if each.outcome == "found"}
-        return self._earlier | {each.rule: each for each in latest} | found
+        """What each experiment has come to, in the latest round."""
+        latest = (each for results in self._passes.values() for each in results)
+        return self._earlier | {each.rule: each for each in sorted(latest, key=_strength)}
 
-    def ask(self, on_begin: Callable[[Rule], None], on_result: Callable[[], None]) -> None:
-        """Begin a request, which stands until `cancel`. Both are called while an update is being checked."""
-        self._earlier, self._passes = self.results, {}
-        self._on_begin, self._on_result = on_begin, on_result
-        if self._examine not in self._faults.on_healthy:
-            self._faults.on_healthy.append(self._examine)
+    def begin_round(self) -> None:
+        self.rounds, self._earlier, self._passes = self.rounds + 1, self.results, {}
 
-    def cancel(self) -> None:
-        self._faults.on_healthy = [each for each in self._faults.on_healthy if each != self._examine]
-
-    def _examine(self, adapter: FrameworkAdapter, _: Update) -> None:
-        from .experiments.examination import examine  # Most runs have no use for what this imports.
-
-        steps = self._program.steps
+    def update_passed(self, adapter: FrameworkAdapter) -> None:
+        """Examine the update that is being checked, if its turn has come. A finding stays, whatever comes later."""
+        steps, findings = self._program.steps, self._program.findings
         # An optimizer that follows another on the same gradients has no pass of its own.
         is_new = steps.optimizer_id not in self._passes and steps.backward_passes != self._backward_passes
         self._backward_passes = steps.backward_passes
-        if is_new and len(self._passes) < _MOST_PASSES:
+        if self.rounds and is_new and len(self._passes) < _MOST_PASSES:
+            earlier = [each for each in findings.standing.values() if each.rule in EXPERIMENTS]
             self._passes[steps.optimizer_id] = examine(self._program, adapter, self._on_begin)
-            self._program.findings.flush()
-            self._on_result()
+            for finding in earlier:
+                findings.add(findings.standing.get(finding.key, finding))
+            findings.flush()
 
 
 def _strength(result: Examined) -> int:

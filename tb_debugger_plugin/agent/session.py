@@ -16,7 +16,6 @@ from .contract import Agent, Job, ModelCall, Write
 from .contract.agent import FaultEvents, HealthEvents, LineEvents
 from .demand import Demand
 from .demand_keeper import DemandKeeper
-from .examiner import Examiner
 from .faults.diagnosis import Fault
 from .faults.exceptions import tracebacks
 from .faults.options import FaultOptions
@@ -77,7 +76,6 @@ class Session:
             program, steps, demands, self.control, self.lines, self.health, self.live, observer, self._detach_once
         )
         self.faults = FaultPolicy(program, demands, self.control, self.health, self.settle)
-        self.examiner = Examiner(program, self.faults)
         self._applied: Demand | None = None  # The adapters have this steady demand, and nothing else has changed.
         self._snapshot_at: int | None = None  # So many updates and steps had ended at the buffers' snapshot.
         log.note_calls("event", self, Agent)

@@ -9,6 +9,7 @@ from ..agent.faults.exceptions import tracebacks
 from ..agent.faults.options import FaultOptions
 from ..agent.faults.response import FOUND_FAULT
 from ..agent.files import is_written_once, write_json
+from ..schema.health import Finding
 from .attachment import Attachment
 from .script import Script
 from .verdict import Verdict
@@ -60,15 +61,21 @@ class Check:
         rank = self._session.program.rank
         return write_json(path.with_stem(f"{path.stem}.rank{rank}") if rank else path, data, is_private=False)
 
-    def _conclude(self, has_succeeded: bool) -> int | None:
-        """Return the status that takes the place of the script's own, if there is one."""
-        session, responder = self._session, self._session.faults.responder
-        session.program.findings.set_listener(lambda: None)
-        findings, gaps = self._attachment.sum_up(has_fault=bool(responder.count))
+    def _write_final(self, findings: list[Finding], gaps: list[str]) -> None:
         if self._findings_path:
             warn(self._write_findings(self._findings_path, report.findings_as_data(findings, gaps)))
+
+    def _conclude(self, has_succeeded: bool) -> int | None:
+        """Return the status that takes the place of the script's own, if there is one."""
+        self._session.program.findings.set_listener(lambda: None)
+        status = self._answer(has_succeeded)
+        return FOUND_FAULT if self._was_stopped or (self._session.faults.responder.count and has_succeeded) else status
+
+    def _answer(self, has_succeeded: bool) -> int | None:
+        """Say what has come of the run, and return the status for that, short of a fault."""
+        session, responder = self._session, self._session.faults.responder
+        findings, gaps = self._attachment.sum_up(has_fault=bool(responder.count))
+        self._write_final(findings, gaps)
         if not (responder.has_exited and session.job and session.setup.options.checks_updates):
             warn(str(Verdict(session, findings, gaps, has_succeeded, self._was_stopped)))
-        if self._was_stopped or (responder.count and has_succeeded):
-            return FOUND_FAULT
         return HAS_FINDINGS if self._is_strict and has_succeeded and (findings or gaps) else None

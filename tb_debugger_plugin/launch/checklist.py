@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 from ..agent import sources
 from ..agent.console import Styled, for_terminal
-from ..agent.faults import report
+from ..agent.faults.report import rule_name, tensors_of
 from ..agent.health.findings import by_rule
 from ..schema.catalog import Line
-from ..schema.health import Examined, Finding, LeakMap
+from ..schema.health import Examined, Finding
 
 _WIDEST = 120
-_PLACES_IN_FULL = 2
+_MOST_PLACES = 3
+_SYMPTOMS = ("dead_relu", "saturated", "vanishing_gradient", "exploding_gradient", "no_gradient", "spike")
 
 
 @dataclass
@@ -22,20 +23,21 @@ class Checklist:
 
     headline: str
     findings: Sequence[Finding]
+    folder: str  # Files are named from here.
     results: Sequence[Examined] = ()
     gaps: Sequence[str] = ()
     advice: str = ""
 
     def lines(self, columns: int) -> list[Styled]:
         width = min(columns, _WIDEST) - 1
-        parts = [_wrapped("tb-debugger doctor:", "bold", self.headline, width, indent=0)]
-        parts += [list(_found(alike, width)) for alike in by_rule(self.findings)]
-        others = [*self._listed("✓ Passed", "bold green", self._said("passed"), width)]
-        others += self._listed("? Not examined", "bold yellow", [*self.gaps, *self._said("not_examined")], width)
-        if names := ", ".join(report.rule_name(each.rule) for each in self._with("not_applicable")):
-            others += _wrapped("- Nothing to look at:", "dim", names, width, indent=0, text_style="dim")
-        parts += [others, _wrapped("", "", self.advice, width, indent=0)]
-        return [line for part in parts if part for line in ([], *part)]
+        parts = [_filled("tb-debugger doctor:", "bold", self.headline, width)]
+        for alike in by_rule(sorted(self.findings, key=lambda each: each.rule in _SYMPTOMS)):  # Causes come first.
+            parts += [list(self._found(each, width)) for each in _by_remedy(alike)]
+        rest = _listed("✓ Passed", "bold green", self._said("passed"), width)
+        rest += _listed("? Not examined", "bold yellow", [*self.gaps, *self._said("not_examined")], width)
+        if names := ", ".join(rule_name(each.rule) for each in self._with("not_applicable")):
+            rest += _filled("", "", f"- Nothing to look at: {names}", width, text_style="dim")
+        return [line for part in [*parts, rest + _filled("", "", self.advice, width)] if part for line in ([], *part)]
 
     def _with(self, outcome: str) -> list[Examined]:
         found = {each.rule for each in self.findings}
@@ -45,64 +47,56 @@ class Checklist:
         """Word each result, once for all the rules that have the same."""
         names: dict[str, list[str]] = {}
         for each in sorted(self._with(outcome), key=lambda each: not each.text):
-            names.setdefault(each.text, []).append(report.rule_name(each.rule))
+            names.setdefault(each.text, []).append(rule_name(each.rule))
         return [": ".join(filter(None, [", ".join(rules), text])) for text, rules in names.items()]
 
-    @staticmethod
-    def _listed(title: str, style: str, items: Sequence[str], width: int) -> list[Styled]:
-        lines = [line for each in items for line in _wrapped("", "", each, width, hanging=2)]
-        return [[(title, style)], *lines] if lines else []
+    def _found(self, alike: Sequence[Finding], width: int) -> Iterator[Styled]:
+        """Word the findings of one cause. It may give a hundred, so only the first is in full."""
+        first, *others = alike
+        where = f"in {first.layer}" if first.layer else ""
+        times = f"({first.count:,} times)" if first.count > 1 else ""
+        yield from _filled(f"✗ {rule_name(first.rule)}", "bold red", f"{where} {times}", width)
+        yield from _filled("", "", first.text, width, indent=2, hanging=2)
+        yield from self._quoted(first.line, width) if first.line else ()
+        if others:
+            places = list(
+                dict.fromkeys(self._place(each.line) for each in others if each.line not in (None, first.line))
+            )
+            at = f" (at {', '.join(places[:_MOST_PLACES])}{', ...' * (len(places) > _MOST_PLACES)})" if places else ""
+            yield from _filled(f"And {len(others):,} more:", "", tensors_of(others) + at, width, indent=2)
+        yield from _filled("Remedy:", "green", first.remedy, width, indent=2) if first.remedy else ()
+
+    def _place(self, line: Line | None) -> str:
+        return f"{line.file.removeprefix(os.path.join(self.folder, ''))}:{line.line}" if line else ""
+
+    def _quoted(self, line: Line, width: int) -> list[Styled]:
+        place, source = for_terminal(f"  {self._place(line)}"), for_terminal(sources.text_at(line.file, line.line))
+        if len(place) + len(source) + 2 <= width:
+            return [[(place, "cyan"), (f"  {source}", "bold")]]
+        rows = textwrap.wrap(source, max(width - 4, 8), max_lines=2, placeholder=" ...")
+        return [[(place, "cyan")], *([(f"    {each}", "bold")] for each in rows)]
 
 
-def _found(alike: Sequence[Finding], width: int) -> Iterator[Styled]:
-    """Word one rule's findings. One cause may give a hundred, so only the first of each remedy is in full."""
-    causes: dict[str, list[Finding]] = {}
-    for each in alike:
-        causes.setdefault(each.remedy, []).append(each)
-    shown = [each[0] for each in causes.values()][:_PLACES_IN_FULL]
-    for finding in shown:
-        where = f"in {finding.layer}" if finding.layer else ""
-        times = f"({finding.count:,} times)" if finding.count > 1 else ""
-        yield from _wrapped(f"✗ {report.rule_name(finding.rule)}", "bold red", f"{where} {times}", width, indent=0)
-        yield from _wrapped("", "", finding.text, width)
-        yield from _quoted(finding.line, width) if finding.line else ()
-        yield from _leak(finding.leak, width) if finding.leak else ()
-        yield from _wrapped("Remedy:", "bold", finding.remedy, width) if finding.remedy else ()
-    if rest := [each for each in alike if each not in shown]:
-        yield from _wrapped(f"And {len(rest):,} more:", "bold", report.tensors_of(rest), width)
+def _by_remedy(findings: Sequence[Finding]) -> list[list[Finding]]:
+    groups: dict[str, list[Finding]] = {}
+    for each in findings:
+        groups.setdefault(each.remedy, []).append(each)
+    first_few, rest = list(groups.values())[:_MOST_PLACES], list(groups.values())[_MOST_PLACES:]
+    first_few[-1] += [each for group in rest for each in group]  # Remedies may name their layers, and so all differ.
+    return first_few
 
 
-def _quoted(line: Line, width: int) -> list[Styled]:
-    file = line.file.removeprefix(os.path.join(_STARTED_IN, ""))
-    place, source = for_terminal(f"  {file}:{line.line}"), for_terminal(sources.text_at(line.file, line.line))
-    if len(place) + len(source) + 2 <= width:
-        return [[(place, "cyan"), (f"  {source}", "bold")]]
-    rows = textwrap.wrap(
-        source, width, initial_indent="    ", subsequent_indent="      ", max_lines=2, placeholder=" ..."
-    )
-    return [[(place, "cyan")], *([(each, "bold")] for each in rows)]
+def _listed(title: str, style: str, items: Sequence[str], width: int) -> list[Styled]:
+    lines = [line for each in items for line in _filled("", "", each, width, indent=2)]
+    return [[(title, style)], *lines] if lines else []
 
 
-def _leak(leak: LeakMap, width: int) -> list[Styled]:
-    return []
-
-
-def _wrapped(
-    label: str, style: str, text: str, width: int, indent: int = 2, hanging: int = 0, text_style: str = ""
+def _filled(
+    label: str, style: str, text: str, width: int, indent: int = 0, hanging: int = 0, text_style: str = ""
 ) -> list[Styled]:
-    """Fill lines with a label and a text. No name or path is broken."""
-    lead, rest = " " * indent + label, " " * (max(indent, 2 * bool(label)) + hanging)
-    whole = " ".join(f"{label} {for_terminal(text)}".split())
-    rows = textwrap.wrap(
-        whole,
-        width,
-        initial_indent=" " * indent,
-        subsequent_indent=rest,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-    first = [[(row[: len(lead)], style), (row[len(lead) :], text_style)] for row in rows[:1]]
+    """Fill lines with a label and a text. Those after the first begin at `hanging`, or else 2 further in."""
+    filler = textwrap.TextWrapper(width, " " * indent, " " * (hanging or indent + 2))
+    filler.break_long_words = filler.break_on_hyphens = False  # A name or a path must stay whole, to be searched for.
+    rows, cut = filler.wrap(" ".join(f"{label} {for_terminal(text)}".split())), indent + len(label)
+    first = [[(row[:cut], style), (row[cut:], text_style)] for row in rows[:1]]
     return [*first, *([(row, text_style)] for row in rows[1:])]
-
-
-_STARTED_IN = os.getcwd()

@@ -1,5 +1,7 @@
 """`tb-debugger doctor`, which checks a script's first updates, experiments on its model, and ends it."""
 
+import atexit
+import os
 from pathlib import Path
 from typing import get_args
 
@@ -7,10 +9,11 @@ import msgspec
 
 from ..agent import console
 from ..agent.contract import FrameworkAdapter, Update
+from ..agent.examiner import Examiner
 from ..agent.experiments.examination import EXPERIMENTS
 from ..agent.faults import rank_meeting, report
 from ..agent.faults.options import FaultOptions
-from ..agent.faults.response import FOUND_FAULT
+from ..agent.health.schedule import FIRST_IN_A_ROW
 from ..agent.steps import Crossed
 from ..schema.health import Examined, Finding, Rule
 from .check import HAS_FINDINGS, Check
@@ -19,53 +22,63 @@ from .script import ScriptEnded
 from .verdict import counted
 
 NOTHING_EXAMINED = 2
-_EARLY = 3  # A short script gets its answer from this update. At the first, a layer that begins at zero hides a leak.
+_EARLY = 3  # The experiments run at this update too, so that a script which ends early gets an answer.
+_MOST_ENDINGS = 3  # A script that has swallowed so many would swallow them all.
 
 
 class Doctor(Check):
-    """A check that has the experiments run, and answers with a checklist. A step counts as one update."""
+    """A check that has the experiments run, and answers with a checklist. All of a step's updates count as one."""
 
     def __init__(self, report_path: Path, findings_path: Path | None, updates: int) -> None:
         super().__init__(FaultOptions(frozenset({"nonfinite"}), "exit", report=report_path), findings_path, False)
         self._report_path, self._wanted = report_path, updates
         self._updates = 0  # So many steps have had a healthy one.
         self._is_counted = False  # The current step is one of those.
-        self._is_ended = False  # By the doctor, and not by itself.
+        self._endings = 0  # So often the script has been told to end.
         session = self._session
+        self._examiner = Examiner(session.program, self._experiment_began)
         session.program.findings.prints = False
         session.faults.on_healthy.append(self._update_passed)
         session.boundaries.listener = self._moved
 
-    def _update_passed(self, _: FrameworkAdapter, __: Update) -> None:
-        console.show_status("")  # Scripts print just after an update.
-        if not self._is_counted:
+    def _update_passed(self, adapter: FrameworkAdapter, _: Update) -> None:
+        if not (self._is_counted or self._endings):
             self._is_counted, self._updates = True, self._updates + 1
+            # At the first updates, a projection that begins at zero hides a leak behind it.
             if self._updates in (_EARLY, self._wanted):
-                self._session.examiner.ask(self._experiment_began, lambda: console.show_status(""))
+                self._examiner.begin_round()
+        self._examiner.update_passed(adapter)
+        console.show_status("")  # Scripts print just after an update.
 
     def _experiment_began(self, rule: Rule) -> None:
-        self._show(
-            self._updates, f", experiment {EXPERIMENTS.index(rule) + 1} of {len(EXPERIMENTS)}: {report.rule_name(rule)}"
-        )
+        place = f"{EXPERIMENTS.index(rule) + 1} of {len(EXPERIMENTS)}"
+        self._show_progress(self._updates, f", experiment {place}: {report.rule_name(rule)}")
 
-    def _show(self, update: int, more: str = "") -> None:
+    def _show_progress(self, update: int, more: str = "") -> None:
         if not self._session.program.rank:
             console.show_status(f"tb-debugger doctor: update {update:,} of {self._wanted:,}{more}")
 
     def _moved(self, boundaries: Crossed) -> None:
+        """End the script only as a step begins, which all ranks do. One of them alone may evaluate."""
         session, steps = self._session, self._session.program.steps
+        console.show_status("")
         if "step_ended" in boundaries:
             self._is_counted = False
             session.health.schedule.due_step = 0
-            is_unchecked = not session.faults.checks and steps.ends_at == "update" and steps.moment.step >= self._wanted
-            self._is_ended |= self._updates >= self._wanted or is_unchecked
-        if self._is_ended:  # It comes again if the script has swallowed it.
-            console.show_status("")
-            raise ScriptEnded
-        if steps.is_evaluating or not steps.has_optimizer:
-            console.show_status("")
-        elif "step_began" in boundaries:
-            self._show(self._updates + 1)
+        is_unchecked = not session.faults.checks and steps.ends_at == "update" and steps.moment.step >= self._wanted
+        if "step_began" in boundaries and (self._updates >= self._wanted or is_unchecked):
+            self._end_script()
+        if steps.has_optimizer and boundaries[-1] in ("step_began", "pass_began"):
+            self._show_progress(self._updates + (not self._is_counted))
+
+    def _end_script(self) -> None:
+        self._endings += 1
+        if self._endings > _MOST_ENDINGS:
+            self._script_ended(None)
+            status = self._conclude(has_succeeded=True)
+            vars(atexit)["_run_exitfuncs"]()
+            os._exit(status or 0)
+        raise ScriptEnded
 
     def _script_ended(self, error: BaseException | None) -> None:
         self._session.boundaries.listener = None
@@ -74,58 +87,65 @@ class Doctor(Check):
                 self._session.settle()  # The last step's sample is yet to be judged.
         super()._script_ended(error)
 
-    def _conclude(self, has_succeeded: bool) -> int | None:
-        session, has_fault = self._session, bool(self._session.faults.responder.count)
-        session.program.findings.set_listener(lambda: None)
-        findings, gaps = list(session.program.findings.standing.values()), self._attachment.gaps(has_fault)
-        if has_fault:
-            self._write(findings, gaps)
-            if findings and not session.program.rank:
-                console.show(Checklist(f"{counted(len(findings), 'finding')} ahead of the fault.", findings).lines)
-            return FOUND_FAULT
-        has_succeeded |= self._is_ended
-        job, own = session.job if has_succeeded else None, msgspec.json.encode((findings, gaps))
-        with rank_meeting.gathering(self._report_path, job, own) as notes:
-            if notes:
-                findings, gaps = _merged(notes)
-            self._write(findings, gaps)
-            if not notes:  # A launcher kills every rank once one fails, so the rank that answers has the status.
-                return 0
+    def _answer(self, has_succeeded: bool) -> int | None:
+        program, has_fault = self._session.program, bool(self._session.faults.responder.count)
+        findings, gaps = list(program.findings.standing.values()), self._attachment.gaps(has_fault)
+        has_succeeded |= bool(self._endings)
+        if program.job and has_succeeded and not has_fault:
+            notes = rank_meeting.gather(self._report_path, program.job, msgspec.json.encode((findings, gaps)))
+            findings, gaps = _merged(notes, program.job.size) if notes else (findings, gaps)
+        self._write_final(findings, gaps)
+        if program.rank:  # A launcher kills every rank once one fails, so the one that answers has the status.
+            return 0 if has_succeeded else None
+        if not has_fault:
             console.show(self._checklist(findings, gaps, has_succeeded).lines)
+        elif findings:
+            headline = f"{counted(len(findings), 'finding')} ahead of the fault."
+            console.show(Checklist(headline, findings, str(self._report_path.parent)).lines)
         if not has_succeeded:
             return None
-        return HAS_FINDINGS if findings else 0 if session.examiner.results else NOTHING_EXAMINED
-
-    def _write(self, findings: list[Finding], gaps: list[str]) -> None:
-        if self._findings_path:
-            said = self._write_findings(self._findings_path, report.findings_as_data(findings, gaps))
-            if not self._session.program.rank:
-                console.warn(said)
+        return HAS_FINDINGS if findings else 0 if self._examiner.results else NOTHING_EXAMINED
 
     def _checklist(self, findings: list[Finding], gaps: list[str], has_succeeded: bool) -> Checklist:
-        session, updates = self._session, counted(self._updates, "update")
-        found = counted(len(findings), "finding") if findings else "no finding"
-        ending = "" if self._updates >= self._wanted else f" The script {'ended' if has_succeeded else 'failed'} there."
-        if not self._updates:
-            return Checklist("nothing was examined, since no update was checked.", findings, (), gaps)
-        looked = dict(session.program.findings.outcomes)
-        looked["unused_nonfinite"] = Examined("unused_nonfinite", "passed")
-        if session.faults.audit.most_seen:
-            looked["nonfinite_state"] = Examined("nonfinite_state", "passed")
-        unreached = {
-            each: Examined(each, "not_examined", f"they begin at update {min(_EARLY, self._wanted)}")
-            for each in EXPERIMENTS
-        }
-        results = {each: Examined(each, "not_applicable") for each in get_args(Rule)} | looked | unreached
-        results |= session.examiner.results
-        advice = "" if session.examiner.results else f"To have the experiments run, give --steps {self._updates}."
-        return Checklist(f"{found} in {updates}.{ending}", findings, list(results.values()), gaps, advice)
+        updates, folder, ended = self._updates, str(self._report_path.parent), "ended" if has_succeeded else "failed"
+        if not updates:
+            why = "no update could be checked" if self._endings else f"the script {ended} with no update checked"
+            headline = f"the model was not examined, since {why}."
+            return Checklist(headline, findings, folder, gaps=gaps if has_succeeded else [])
+        headline = f"{counted(len(findings), 'finding') if findings else 'no finding'} in {counted(updates, 'update')}."
+        advice = ""
+        if updates < self._wanted:
+            headline += f" The script {ended} there."
+            how = (
+                f"ran only at update {_EARLY}. To run them at its last"
+                if updates > _EARLY
+                else "never ran. To run them"
+            )
+            advice = f"The experiments {how}, give --steps {updates}." if updates != _EARLY else ""
+        return Checklist(headline, findings, folder, self._results(), gaps, advice)
+
+    def _results(self) -> list[Examined]:
+        """Return what has come of each rule, with the experiments first."""
+        faults, findings = self._session.faults, self._session.program.findings
+        findings.looked("unused_nonfinite")
+        if faults.audit.most_seen:
+            findings.looked("nonfinite_state")
+        blind = faults.spikes.blind_spots()
+        findings.looked("spike", blind[0].why if sum(each.count for each in blind) >= faults.checks else "")
+        known = findings.outcomes | self._examiner.results
+        is_short = self._updates < FIRST_IN_A_ROW
+
+        def unreached(rule: Rule) -> Examined:
+            return Examined(rule, "not_examined", "too few updates") if is_short else Examined(rule, "not_applicable")
+
+        return [known.get(each) or unreached(each) for each in dict.fromkeys([*EXPERIMENTS, *get_args(Rule)])]
 
 
-def _merged(notes: list[bytes]) -> tuple[list[Finding], list[str]]:
-    """Return the findings and the gaps of all ranks. Of a finding that several have, the lowest rank's is kept."""
+def _merged(notes: list[bytes], size: int) -> tuple[list[Finding], list[str]]:
+    """Return the findings and the gaps of a job's ranks. Of a finding that several have, the lowest rank's is kept."""
     ranks = [msgspec.json.decode(each, type=tuple[list[Finding], list[str]]) for each in notes]
     findings: dict[object, Finding] = {}
     for finding in (each for own, _ in ranks for each in own):
         findings.setdefault(finding.key, finding)
-    return list(findings.values()), list(dict.fromkeys(each for _, own in ranks for each in own))
+    missing = [f"The findings of {counted(size - len(ranks), 'rank')} did not reach rank 0."] * (len(ranks) < size)
+    return list(findings.values()), [*dict.fromkeys(each for _, own in ranks for each in own), *missing]

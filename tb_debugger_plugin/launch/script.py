@@ -67,7 +67,8 @@ class Script:
             _hide_own_frames(error)
             if isinstance(error, Exception):
                 sys.excepthook(type(error), error, error.__traceback__)
-            if isinstance(error, SystemExit) and not error.code:
+            # Threads may be waiting for the rest of a script that we have ended, and must not hold up the answer.
+            if isinstance(error, SystemExit) and not (error.code or isinstance(error, ScriptEnded)):
                 _wait_for_threads()
             on_end(error)
             if isinstance(error, Exception):

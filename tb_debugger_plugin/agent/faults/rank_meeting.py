@@ -1,4 +1,4 @@
-"""Which rank of a job writes the one report, and keeping each alive until all have saved their parts.
+"""Which rank of a job writes the one report, gathering their findings, and keeping each alive until all have saved.
 
 A collective op would hang if some rank never met the fault, so the ranks meet in a folder beside the
 report instead, and wait for each other only briefly.
@@ -66,30 +66,19 @@ def holding_exit(saved_in: Path, job: Job, number: int) -> Iterator[None]:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-@contextmanager
-def gathering(report: Path, job: Job | None, own: bytes) -> Iterator[list[bytes]]:
-    """Give the lowest rank that comes the notes of all that do, and the others none. They wait until it is done."""
-    if job is None:
-        yield [own]
-        return
+def gather(report: Path, job: Job, own: bytes) -> list[bytes]:
+    """Give rank 0 the notes of the ranks that come in time, in order. The others get none, once it has them."""
     folder, name = report.with_name(f".{report.name}.{_meeting(job, 0)}"), f"note-{job.rank:010}"
-    came = partial(_marks, folder, "note", time.time() - _MEETING_SECONDS - _WRITING_SECONDS)
+    came = partial(_marks, folder, "note", time.time() - _WRITING_SECONDS)
+    notes = [] if job.rank else [own]
     with suppress(OSError):
         folder.mkdir(exist_ok=True)
         (folder / f".{name}").write_bytes(own)
         (folder / f".{name}").replace(folder / name)
-    _wait(lambda: len(came()) >= job.size or not folder.exists(), _WRITING_SECONDS)
-    names, notes = came(), [own]
-    if job.rank and names[:1] != [name]:
-        yield []
-        _wait(lambda: not folder.exists(), _WRITING_SECONDS)
-        return
-    with suppress(OSError):
-        notes += [(folder / each).read_bytes() for each in names[1:]]
-    try:
-        yield notes
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        _wait(lambda: not folder.exists() or (not job.rank and len(came()) >= job.size), _WRITING_SECONDS)
+        notes += [] if job.rank else [(folder / each).read_bytes() for each in came()[1:]]
+    shutil.rmtree(folder, ignore_errors=True)
+    return notes
 
 
 def _meeting(job: Job, number: int) -> str:
