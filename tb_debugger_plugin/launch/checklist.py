@@ -4,6 +4,7 @@ import os
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import not_
 
 from ..agent import sources
 from ..agent.console import Styled, for_terminal
@@ -13,6 +14,7 @@ from ..schema.catalog import Line
 from ..schema.health import Examined, Finding
 
 _WIDEST = 120
+_ROWS = 24  # The first is empty, and may scroll away to make room for the prompt.
 _MOST_PLACES = 3
 _SYMPTOMS = ("dead_relu", "saturated", "vanishing_gradient", "exploding_gradient", "no_gradient", "spike")
 
@@ -29,31 +31,33 @@ class Checklist:
     advice: str = ""
 
     def lines(self, columns: int) -> list[Styled]:
+        """Lay it out. What each rule tried, or why it does not apply, is said only if the screen has room."""
         width = min(columns, _WIDEST) - 1
         parts = [_filled("tb-debugger doctor:", "bold", self.headline, width)]
         for alike in by_rule(sorted(self.findings, key=lambda each: each.rule in _SYMPTOMS)):  # Causes come first.
             parts += [list(self._found(each, width)) for each in _by_remedy(alike)]
-        rest = _listed("✓ Passed", "bold green", self._said("passed"), width)
-        rest += _listed("? Not examined", "bold yellow", [*self.gaps, *self._said("not_examined")], width)
-        if names := ", ".join(rule_name(each.rule) for each in self._with("not_applicable")):
-            rest += _filled("", "", f"- Nothing to look at: {names}", width, text_style="dim")
-        return [line for part in [*parts, rest + _filled("", "", self.advice, width)] if part for line in ([], *part)]
+        for is_brief in (False, True):
+            rest = _listed("✓ Passed", "bold green", self._said("passed", is_brief), width)
+            rest += _listed("? Not examined", "bold yellow", [*self.gaps, *self._said("not_examined")], width)
+            rest += _listed("- Nothing to look at", "dim", self._said("not_applicable", is_brief), width, "dim")
+            rest += _filled("", "", self.advice, width, text_style="bold")
+            if len(lines := [line for part in [*parts, rest] if part for line in ([], *part)]) <= _ROWS:
+                break
+        return lines
 
-    def _with(self, outcome: str) -> list[Examined]:
+    def _said(self, outcome: str, is_brief: bool = False) -> list[str]:
+        """Word the results with this outcome, once for all the rules that have the same text."""
         found = {each.rule for each in self.findings}
-        return [each for each in self.results if each.outcome == outcome and each.rule not in found]
-
-    def _said(self, outcome: str) -> list[str]:
-        """Word each result, once for all the rules that have the same."""
         names: dict[str, list[str]] = {}
-        for each in sorted(self._with(outcome), key=lambda each: not each.text):
-            names.setdefault(each.text, []).append(rule_name(each.rule))
-        return [": ".join(filter(None, [", ".join(rules), text])) for text, rules in names.items()]
+        for each in self.results:
+            if each.outcome == outcome and each.rule not in found:
+                names.setdefault("" if is_brief else each.text, []).append(rule_name(each.rule))
+        return [": ".join(filter(None, [", ".join(names[text]), text])) for text in sorted(names, key=not_)]
 
     def _found(self, alike: Sequence[Finding], width: int) -> Iterator[Styled]:
         """Word the findings of one cause. It may give a hundred, so only the first is in full."""
         first, *others = alike
-        where = f"in {first.layer}" if first.layer else ""
+        where = f"in {first.layer}" if first.layer not in ("", "output") else ""
         times = f"({first.count:,} times)" if first.count > 1 else ""
         yield from _filled(f"✗ {rule_name(first.rule)}", "bold red", f"{where} {times}", width)
         yield from _filled("", "", first.text, width, indent=2, hanging=2)
@@ -86,8 +90,8 @@ def _by_remedy(findings: Sequence[Finding]) -> list[list[Finding]]:
     return first_few
 
 
-def _listed(title: str, style: str, items: Sequence[str], width: int) -> list[Styled]:
-    lines = [line for each in items for line in _filled("", "", each, width, indent=2)]
+def _listed(title: str, style: str, items: Sequence[str], width: int, item_style: str = "") -> list[Styled]:
+    lines = [line for each in items for line in _filled("", "", each, width, indent=2, text_style=item_style)]
     return [[(title, style)], *lines] if lines else []
 
 
