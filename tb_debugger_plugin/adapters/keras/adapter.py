@@ -22,6 +22,7 @@ from . import private
 from .attention import watch_attention
 from .fit_arrays import FitArrays
 from .health import MODAL_LAYERS, KerasHealth
+from .loads import watch_loads
 from .models import Models, is_built_in
 from .variable_history import SeedHistory, VariableHistory
 
@@ -65,6 +66,7 @@ class KerasAdapter(
                 if name in vars(kind):
                     patches.wrap(kind, name, around)
         watch_attention(agent, patches, backend)
+        watch_loads(agent, patches)
         backend.add_buffers(self._models.buffers)
         for optimizer in existing(private.BaseOptimizer):
             agent.optimizer_made(optimizer)

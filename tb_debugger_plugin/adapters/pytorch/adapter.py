@@ -41,6 +41,7 @@ from .hooks.deepspeed import DeepSpeedHooks
 from .hooks.gaps import Gaps
 from .hooks.live_models import LiveModels
 from .hooks.loaders import LoaderHooks
+from .hooks.loads import LoadHooks
 from .hooks.modules import ModuleHooks
 from .hooks.optimizers import OptimizerHooks
 from .hooks.suspensions import Suspensions
@@ -125,7 +126,7 @@ class TorchAdapter(
             agent, nesting, mode, switches, models, recorder, tracer, check, taps, optimizers, health, gaps, taken
         )
         compiled = CompiledHooks(agent, mode, switches, nesting, recorder, tracer, compiler, modules, optimizers)
-        loaders = LoaderHooks(mode, switches, recorder, tracer, batches)
+        loaders = LoaderHooks(agent, mode, switches, recorder, tracer, batches)
         deepspeed = DeepSpeedHooks(agent, models, foreign, taken, backward, optimizers)
         live = self._live = LiveModels(agent, mode, models, recorder, self._is_inside_call)
         self._optimizers = optimizers
@@ -148,7 +149,7 @@ class TorchAdapter(
         self.loss_scaled = backward.loss_scaled
         self.apply_gradients = optimizers.apply_for_keras
 
-        for hooks in (compiled, optimizers, replicas, modules, loaders, backward, deepspeed, live):
+        for hooks in (compiled, optimizers, replicas, modules, loaders, backward, deepspeed, live, LoadHooks(agent)):
             hooks.install(patches)
         hook_pipeline_messages(agent, patches, mode, recorder, provenance)
         install_workarounds(patches)

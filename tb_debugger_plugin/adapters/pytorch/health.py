@@ -22,6 +22,7 @@ from . import private
 from .dataflow import nodes_behind
 from .models import Models
 from .recording.calls import Call, maker_of
+from .scores import report_scores
 from .values import TorchValue, is_readable, unobserved
 
 _ACTIVATIONS = {"Relu": "relu", "Tanh": "tanh", "Sigmoid": "sigmoid"}
@@ -110,6 +111,7 @@ class HealthRules:
             logits = node.next_functions[0][0] if kind in _TAKING_LOGITS else None
             if logits and (source := _GRAPH.source_of(logits)) in _TAKING_LOGITS[kind]:
                 health.symptom("double_softmax", describe_double_softmax(source), _line_of(node, calls))
+        report_scores(self._agent, loss)
         self._check_growth(nodes[:_NODES_TAGGED])
 
     def _check_growth(self, nodes: list[Any]) -> None:

@@ -301,6 +301,9 @@ def loader_facts(iterator: Any) -> tuple[Any, Any, Any, bool]:
     return iterator._dataset, iterator._collate_fn, fetcher, iterator._dataset_kind == _DatasetKind.Map
 
 
+loader_progress = operator.attrgetter("_num_yielded", "_num_workers")  # Of a loader's iterator.
+
+
 def is_from_loader(error: BaseException) -> bool:
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     return any(frame.f_globals.get("__name__") == _BaseDataLoaderIter.__module__ for frame in frames)
@@ -546,6 +549,12 @@ def matmul_precision() -> dict[str, str]:
 def output_shapes(node: Any) -> list[tuple[int, ...]]:
     """Return the shapes of what the node's forward op has computed."""
     return [tuple(each.shape) for each in node._input_metadata]
+
+
+def saved_axis(node: Any) -> int:
+    """Return the axis that the op has worked along, or else -1. Autograd keeps it as an unsigned number."""
+    axes = getattr(node, "_saved_dim", -1)
+    return ctypes.c_int64(axes if isinstance(axes, int) else axes[-1] if axes else -1).value
 
 
 def saved_tensor(node: Any, name: str) -> Any:

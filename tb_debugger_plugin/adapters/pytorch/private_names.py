@@ -27,6 +27,7 @@ ops.aten.add.Tensor._op ops.aten.add.Tensor._schema utils.data.dataloader._BaseD
 Tensor._backward_hooks Tensor._base Tensor._is_zerotensor Tensor._post_accumulate_grad_hooks Tensor._values
 Tensor._version _C._functions.AccumulateGrad._input_metadata _C._functions.AccumulateGrad._sequence_nr
 _C._functions.ReluBackward0._raw_saved_result _C._functions.ReluBackward0._saved_result
+_C._functions.LogSoftmaxBackward0._saved_dim
 """
 _IN_DISTRIBUTED = "distributed_c10d._get_default_store distributed_c10d._world._default_pg utils._to_kwargs"
 _IN_A_MODULE = "_backward_hooks _backward_pre_hooks _buffers _forward_hooks _forward_pre_hooks _modules"
@@ -41,6 +42,6 @@ def check() -> None:
     require_in_code(torch.utils.hooks.RemovableHandle, "hooks_dict_ref")
     require_in_code(torch.utils._device.DeviceContext, "old_device")
     require_in_code(torch._subclasses.FakeTensorMode, "_mode_key")
-    require_in_code(private.LoaderIterator, "_collate_fn", "_dataset", "_dataset_kind")
+    require_in_code(private.LoaderIterator, "_collate_fn", "_dataset", "_dataset_kind", "_num_workers", "_num_yielded")
     require_in_code(dataloader._SingleProcessDataLoaderIter, "_dataset_fetcher")
     require_in_code(dataloader._MultiProcessingDataLoaderIter, "_in_order", "_rcvd_idx", "_send_idx")

@@ -18,6 +18,7 @@ from ..common.variable_lives import audit_saves
 from . import private, values
 from .capture.gradients import Gradients
 from .capture.keras_backend import TensorFlowBackend
+from .capture.loads import watch_restores
 from .capture.pass_tracker import PassTracker
 from .capture.variables import Variables
 from .graphs.annotations import TapPoint, annotations_of
@@ -63,6 +64,7 @@ class TensorFlowAdapter(
         patches.wrap(threading.Thread, private.THREAD_START, self._start_thread)
         saves = (tf.train.Checkpoint, "save"), (tf.train.Checkpoint, "write"), (tf.train.CheckpointManager, "save")
         audit_saves(agent, patches, tf.executing_eagerly, *saves, (tf.saved_model, "save"))
+        watch_restores(agent, patches)
         patches.on_undo(recorder.close)
         _forget_unannotated_traces()
         recorder.turn(agent.demand.replayable)

@@ -12,12 +12,11 @@ from ..common.op_graph import OpGraph, describe_double_softmax
 from ..common.retracing import Retracing
 from . import private
 from .graphs.annotations import OPS, PLAIN, context_of, nearest_names
-from .graphs.functions import ACTIVATIONS, Function
+from .graphs.functions import ACTIVATIONS, TAKING_LOGITS, Function, takes_logits
 from .recording.records import RecordedOp
 from .values import lines_of, numbers_of
 
 _COMPARISONS = frozenset({"Sub", "SquaredDifference", "Mul"})
-_TAKING_LOGITS = frozenset({"LogSoftmax", "SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits"})
 _RETRACED = (
     "{} is traced again at every step. It is given a Python value or a shape that changes, "
     "or the tf.function is made inside the loop."
@@ -36,6 +35,8 @@ class EagerHealth:
 
     @measures
     def op_ran(self, op: RecordedOp) -> None:
+        if "Softmax" in op.type and (logits := numbers_of(op.inputs[0])) and takes_logits(op.type, op.inputs[0]):
+            self._agent.health.data.scores("logits", logits)
         if op.type in ACTIVATIONS:
             self._activations.append(op)
         elif text := _double_softmax(self._ops, op):
@@ -85,7 +86,7 @@ class GraphHealth:
 
 def _double_softmax(ops: OpGraph, op: Any) -> str:
     """Describe an op that takes logits and is given probabilities. For any other, return an empty string."""
-    source = ops.source_of(op.inputs[0]) if op.type in _TAKING_LOGITS else ""
+    source = ops.source_of(op.inputs[0]) if op.type in TAKING_LOGITS else ""
     return describe_double_softmax(source) if source in ("Softmax", "Sigmoid") else ""
 
 

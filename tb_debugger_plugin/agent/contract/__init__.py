@@ -56,6 +56,7 @@ from .evidence import (
     Batch,
     FailedStep,
     Job,
+    Load,
     MarkedLines,
     ModelCall,
     OriginTrace,

@@ -11,7 +11,7 @@ from ..demand import Demand
 from ..setup import Setup
 from ..values import State, Value
 from .adapter import FrameworkAdapter
-from .evidence import BadOutput, Job, MarkedLines, ModelCall, Suspect, Update, Write
+from .evidence import BadOutput, Job, Load, MarkedLines, ModelCall, Suspect, Update, Write
 
 
 class FaultEvents(Protocol):
@@ -59,8 +59,31 @@ class FaultEvents(Protocol):
         """
 
 
+class DataEvents(Protocol):
+    """The evidence on what a run begins with."""
+
+    @property
+    def wants_scores(self) -> bool:
+        """Whether the first loss was high, so that a sample is worth taking even where it is costly."""
+
+    def scores(self, kind: str, value: Value) -> None:
+        """Report what a sampled step's loss is made of: `logits` or a `softmax` by the last axis, or `binary_logits`.
+
+        These kinds may also be given to `HealthEvents.activation`.
+        """
+
+    def checkpoint_loaded(self, is_lenient: bool, describe: Callable[[], Load]) -> None:
+        """Report a load of weights, at any time. `describe` is called at once, or never."""
+
+    def batch_loaded(self, loader: int, number: int, workers: int, tensors: Iterable[Value]) -> None:
+        """Report one of the first `workers + 2` batches of a loader whose workers take turns."""
+
+
 class HealthEvents(Protocol):
     """What Health measures. An adapter reports these while the demand says that Health samples."""
+
+    @property
+    def data(self) -> DataEvents: ...
 
     def measuring(self) -> AbstractContextManager[None]:
         """Surround an adapter's own work for Health. An error in it costs the sample, and the checking goes on."""

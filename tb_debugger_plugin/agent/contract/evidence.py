@@ -1,6 +1,6 @@
 """The plain data that an adapter hands to the agent."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -48,6 +48,15 @@ class Suspect(NamedTuple):
     name: str
     tensor: Any  # Only the adapter looks inside it.
     is_unused: bool = False  # No update has taken it up, so it is a mere finding.
+
+
+class Load(NamedTuple):
+    """A load of a checkpoint. Each of the model's keys has what tells its tensor from others, whatever its name."""
+
+    matched: Mapping[str, Hashable]
+    missing: Mapping[str, Hashable]
+    unused: Sequence[str] | None  # The checkpoint's other keys, if they are known.
+    line: Line | None  # It is None unless the load is lenient, and the user's own code has made it.
 
 
 class BadOutput(NamedTuple):

@@ -17,6 +17,7 @@ from ...tensors.limits import MIB
 from ..contract import JudgesSamples, TalksToRanks
 from ..program import Program
 from ..values import State, Value
+from .data import DataRules
 from .history import History
 from .judging import Judge
 from .ranks import RankComparison
@@ -49,6 +50,7 @@ class HealthSampler:
         self._program, self._publisher = program, program.publisher
         self._judge = Judge(program.findings, program.publisher.catalog)
         self._ranks = RankComparison(program.findings, program.publisher.catalog)
+        self.data = DataRules(program)
         self._is_viewed = False
         self._cost, self._step = 0.0, 0
         self._optimized: set[str] = set()
@@ -122,6 +124,7 @@ class HealthSampler:
             return
         with self._costing():
             if catalog.kind_of(name) == "input":
+                self.data.input(name, value)
                 self._inputs |= {name: scale_of(value)} if "float" in value.dtype else {}
                 return
             if self._is_viewed and (summary := value.summary()):
@@ -133,6 +136,11 @@ class HealthSampler:
             self._trailing = [name] if _layer_of(name) in self._weighted else [*self._trailing, name]
 
     def activation(self, kind: str, layers: Sequence[str], value: Value) -> None:
+        if kind not in ("relu", "tanh"):
+            with self._costing():
+                self.data.scores(kind, value)
+            if kind != "sigmoid":
+                return
         name = next((each for each in layers if _layer_of(each) in self._weighted), layers[0] if layers else None)
         shape, size = value.shape, math.prod(value.shape)
         if name is None or name in self._activations or len(shape) < 2 or not size:
@@ -199,6 +207,7 @@ class HealthSampler:
         if not self._is_skipped:
             self.history.add(sample, self._inputs)
         self._judge.add(sample, self._symptoms, self._is_viewed)
+        self.data.sample_ended(sample, {name: (each.shape, each.copy) for name, each in self._weights.items()})
         if self._program.job and self.schedule.is_fixed:
             self._ranks.add(sample)
             self._compare_ranks()
@@ -252,6 +261,7 @@ class HealthSampler:
                 if item.name in unchanged:
                     self._judge.note_weight(item.name, item.read().norm())
             self._compare_ranks()
+            self.data.program_ended()
 
     def find(self, rule: Rule, step: int, text: str, line: Line | None) -> None:
         if (finding := _finding(rule, step, text, line)).key not in self._program.findings.standing:

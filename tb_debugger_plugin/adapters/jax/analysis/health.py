@@ -9,13 +9,14 @@ from ....schema.catalog import Line, TensorInfo, user_line
 from ...common.op_graph import OpGraph, describe_double_softmax
 from .. import private, stacks
 from ..tracing.taps import TapSpec
-from .dataflow import CONVERSIONS, Dataflow, Node, Operation, Tap, ancestors
+from .dataflow import CONVERSIONS, PRODUCTS, Dataflow, Node, Operation, Tap, ancestors
 from .descriptions import Descriptions
 from .roles import ArgumentRoles
 
 _ACTIVATIONS = {"tanh": "tanh", "logistic": "sigmoid"}
 _SMOOTH = frozenset(["gelu", "silu", "mish", "glu"])  # These use an activation as a gate, which is meant to saturate.
 _TAKING_LOGITS = frozenset(["log_softmax", "logsumexp", "log_sigmoid"])
+_SOFTMAXES = frozenset(["softmax", "log_softmax", "logsumexp"])
 # The names that `OpGraph` knows such ops by.
 _OP_TYPES = dict.fromkeys([*CONVERSIONS, "reshape", "squeeze", "transpose", "broadcast_in_dim"], "Identity")
 _OP_TYPES |= {"add": "Add", "mul": "Mul", "div": "Div", "select_n": "SelectV2", "pad": "Pad"}
@@ -42,6 +43,8 @@ class HealthAnalysis:
             lambda node: node.parents,
             lambda node: descriptions.layers.get(node, ()),
         )
+        # No layer follows these, as one does an attention's softmax.
+        self._last = set(ancestors((each.loss.nodes[0] for each in roles.passes), lambda node: node.op not in PRODUCTS))
         self.activations = list(self._activations())
         self.double_softmax = list(self._double_softmax())
         predicted = flow.descendants(node for each in roles.passes for node in each.weights.nodes)
@@ -54,8 +57,9 @@ class HealthAnalysis:
             kind = _ACTIVATIONS.get(node.op) or ("relu" if node.op == "max" and _is_against_zero(node) else "")
             functions = functions_of(operation) if kind else []
             layers = self._graph.layers_behind(node) if kind and _SMOOTH.isdisjoint(functions) else []
-            if layers and len(node.aval.shape) > 1:
-                spec = TapSpec("activation", TensorInfo("", "point", kind), names=tuple(layers))
+            scores = _scores_of(node, operation) if node in self._last else ""
+            if scores or (layers and len(node.aval.shape) > 1):
+                spec = TapSpec("activation", TensorInfo("", "point", scores or kind), names=tuple(layers))
                 found.append(Tap(spec, [node], *operation.outermost(partial(_is_just, operation))))
         uses = Counter(id(each.equation) for each in found)
         return (each for each in found if uses[id(each.equation)] == 1 and not each.inside("scan", "while", "cond"))
@@ -81,6 +85,17 @@ class HealthAnalysis:
             if is_difference and sum(each in predicted for each in node.parents) == 1:
                 given = [each.parents[0] if each.op == "broadcast_in_dim" else each for each in node.parents]
                 yield [each.aval.shape for each in given], user_line(operation.stack())
+
+
+def _scores_of(node: Node, operation: Operation) -> str:
+    """Return what kind of a classifier's scores the node is, if any. A softmax begins by subtracting the maximum."""
+    if node.op == "sub" and not _SOFTMAXES.isdisjoint(functions_of(operation)):
+        maximum = next((each for each in ancestors(node.parents[1:]) if each.op.startswith("reduce")), node)
+        is_shift = maximum.op == "reduce_max" and maximum.equation.params["axes"] == (len(node.aval.shape) - 1,)
+        return "logits" if is_shift else ""
+    if node.op == "neg" and "log_sigmoid" in functions_of(operation):
+        return "binary_logits"
+    return "sigmoid" if node.op == "logistic" and node.aval.shape[1:] in ((), (1,)) else ""
 
 
 def _is_against_zero(node: Node) -> bool:

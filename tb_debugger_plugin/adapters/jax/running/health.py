@@ -23,7 +23,8 @@ def sample_layers(agent: Agent, call: Call) -> None:
         if slot.kind == "input" and slot.name in function.descriptions.of_arguments and np.ndim(array):
             agent.health.output(slot.name, value_of_array(array))
     taps = [*(each for each in function.taps if each.spec.role == "tensor"), *function.health.activations]
-    if not (taps and function.can_skip_effects):
+    is_worth_a_pass = agent.health.data.wants_scores or any(each.spec.names or each.spec.info.name for each in taps)
+    if not (taps and is_worth_a_pass and function.can_skip_effects):
         return
     tap_names = TapNames()
     for tapped, at in unrolled(call.sample(frozenset(each.spec for each in taps))):

@@ -1,24 +1,31 @@
 """The hooks on data loaders."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from ....agent.containers import leaves
+from ....agent.contract import Agent
+from ....agent.values import Value
 from ...common.patches import Patches
 from .. import private
 from ..mode import Mode
 from ..origins.tracer import Tracer
-from ..recording.batches import LoadedBatches
+from ..recording.batches import LoadedBatches, named_tensors
 from ..recording.recorder import Recorder
 from ..switches import Switches
+from ..values import TorchValue, is_readable
 
 
 @dataclass(eq=False)
 class LoaderHooks:
     """The hooks that keep batches and their indices. A data set's many small ops are traced only after a bad batch."""
 
+    _agent: Agent
     _mode: Mode
     _switches: Switches
     _recorder: Recorder
@@ -45,7 +52,19 @@ class LoaderHooks:
                 tracer.trace(False)
             try:
                 fetch = partial(original, iterator)
-                return self._batches.fetch(iterator, fetch, tracer) if mode.is_recording else fetch()
+                batch = self._batches.fetch(iterator, fetch, tracer) if mode.is_recording else fetch()
+                count, workers = private.loader_progress(iterator)
+                if workers > 1 and count <= workers + 2:
+                    with self._agent.attempt("compare the workers' batches"):
+                        self._agent.health.data.batch_loaded(id(iterator), count - 1, workers, _values_of(batch))
+                return batch
             finally:
                 if tracer:
                     self._switches.set()
+
+
+def _values_of(batch: Any) -> Iterator[Value]:
+    """Yield a batch's tensors. One that is meant for another framework has NumPy's arrays."""
+    yield from map(TorchValue, filter(is_readable, named_tensors(batch).values()))
+    arrays = leaves(batch, lambda each: not isinstance(each, list | tuple | dict))
+    yield from (Value(np.asarray(each)) for _, each in arrays if isinstance(each, np.ndarray | str | int | float))

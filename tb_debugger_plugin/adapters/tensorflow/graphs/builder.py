@@ -102,7 +102,7 @@ class Builder:
 
     def _may_sample_unasked(self, function: Function) -> bool:
         """Return False if a new variant would compile again, restart a seeded sequence or differ between workers."""
-        if function.runs < _RUNS_BEFORE_SAMPLING or self._agent.job:
+        if (function.runs < _RUNS_BEFORE_SAMPLING and not self._agent.health.data.wants_scores) or self._agent.job:
             return False
         has_own_draws = function.seeded_ops is None and function.has_seeded_ops
         return not (has_own_draws or any(each.is_xla for each, _ in function.walk()))

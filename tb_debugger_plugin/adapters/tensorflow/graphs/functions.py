@@ -23,12 +23,18 @@ TESTS = ("IsNan", "IsInf", "IsFinite")
 # An op that begins so turns numbers into a choice, in which a NaN no longer shows.
 DECISIONS = ("ArgM", "Multinomial", "StatelessMultinomial", "TopK", "InTopK", "Greater", "Less", "SearchSorted")
 ACTIVATIONS = {"Relu": "relu", "Tanh": "tanh", "Sigmoid": "sigmoid"}
+TAKING_LOGITS = frozenset({"LogSoftmax", "SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits"})
 _ATTRIBUTE = "_tb_debugger_functions"
 _MOST_VARIANTS = 8
 _graphs: IdentityMap[bool] = IdentityMap()  # These have the attribute.
 
 # A tensor within a function and those that it calls: the call nodes down to it, then its reference.
 Key = tuple[str, ...]
+
+
+def takes_logits(kind: str, first_input: Any) -> bool:
+    """Return whether an op is given a classifier's logits. An attention's softmax has more axes."""
+    return kind in TAKING_LOGITS or (kind == "Softmax" and first_input.shape.rank == 2)
 
 
 def function_of(atomic: Any) -> "Function":
@@ -194,6 +200,9 @@ class Function:
             if node.op in ACTIVATIONS:
                 op = self.op(node.name)
                 symbol = Symbol(TensorInfo(op.inputs[0].name, "op", ACTIVATIONS[node.op]), (op.outputs[0],))
+                points.insert(0, TapPoint("activation", private.position_of(op), (symbol,)))
+            elif "Softmax" in node.op and takes_logits(node.op, (op := self.op(node.name)).inputs[0]):
+                symbol = Symbol(TensorInfo(op.name, "op", "logits"), (op.inputs[0],))
                 points.insert(0, TapPoint("activation", private.position_of(op), (symbol,)))
         return sorted(points, key=lambda point: point.position)
 

@@ -1,0 +1,179 @@
+"""A classifier that starts far above the log of its classes, because an input or a layer's weights are too large.
+
+The loss alone cannot tell, since it may be a sum, or be weighted. So the scores must be as far off as the loss is.
+"""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ...schema.catalog import STEP_START, Catalog, user_line
+from ...schema.control import Breakpoint
+from ...schema.health import Examined, Finding, HealthSample, WeightHealth
+from ..program import Program
+from ..timeline import is_known
+from ..values import Value
+
+_LAST_STEP = 1  # A `tf.function` is sampled only once its first loss has been high.
+_FACTOR_FOR_INPUTS, _FACTOR_FOR_WEIGHTS, _FACTOR_IF_TRAINED = 2, 3, 20  # Of log C + 1.
+_CLIPPED_LOSS = 14  # Keras clips probabilities at 1e-7, so its loss gets little higher.
+_LARGE_INPUT, _LARGE_OUTPUT, _LARGE_GAIN = 10, 2, 3
+_ROWS, _SIDE, _MATRICES = 32, 128, 16
+_PLAIN_LAYER = re.compile(r"(Lazy)?(Linear|Dense|Conv(\d[dD])?)")
+
+
+class _Scores(NamedTuple):
+    classes: int
+    loss: float  # The cross-entropy with labels that are drawn at random.
+    confidence: float  # The mean of each example's highest probability.
+
+
+class _Gain(NamedTuple):
+    """A matrix or a kernel, which multiplies the scale of its input by about `gain`."""
+
+    gain: float
+    fan_in: int
+    weight: WeightHealth
+    is_plain: bool
+
+
+class FirstLoss:
+    """Gathers the evidence in a run's first samples. A loss that is high for no known cause is no finding."""
+
+    def __init__(self, program: Program) -> None:
+        self.examined = Examined("first_loss", "not_applicable", "no first loss was seen")
+        self.wants_scores = False
+        self._program, self._catalog = program, program.publisher.catalog
+        self._is_open = True
+        self._is_trained = False
+        self._scores: _Scores | None = None
+        self._input: tuple[float, str, str] | None = None  # The largest input's scale, name and range.
+        self._gains: list[_Gain] = []
+
+    def weights_loaded(self) -> None:
+        self._is_trained = True
+
+    def input(self, name: str, value: Value) -> None:
+        if self._is_open and ("float" in value.dtype or value.dtype == "uint8"):
+            scale = value.norm() / math.sqrt(math.prod(value.shape))
+            if scale > (self._input[0] if self._input else _LARGE_INPUT) and (summary := value.summary()):
+                self._input = scale, name, f"from {summary.min:.4g} to {summary.max:.4g}"
+
+    def scores(self, kind: str, value: Value) -> None:
+        """Keep those with the most classes. A square matrix holds a batch's similarities, which have a temperature."""
+        shape, is_binary = value.shape, kind in ("sigmoid", "binary_logits")
+        if not (self._is_open and shape and math.prod(shape)) or (kind == "sigmoid" and shape[1:] not in ((), (1,))):
+            return
+        classes = 2 if is_binary else shape[-1]
+        if classes > (self._scores.classes if self._scores else 1) and shape != (classes, classes):
+            for axis in range(len(shape) - (not is_binary)):
+                value = value.every(math.ceil(shape[axis] / (_ROWS ** (1 / max(1, len(shape) - 1)))), axis)
+            self._scores = _measured(kind, np.asarray(value.numpy(), np.float32))
+
+    def sample_ended(self, sample: HealthSample, copies: Mapping[str, tuple[tuple[int, ...], Value]]) -> None:
+        """`copies` has each weight's shape, and some or all of its elements from before the update."""
+        updates = self._program.timeline.latest
+        if self._is_open and sample.step <= _LAST_STEP and updates and is_known(loss := updates[0][1]):
+            is_high = loss > _bar(_FACTOR_FOR_INPUTS, 2)
+            if is_high and not self.wants_scores:
+                self._gains = _gains(sample, {name: shape for name, (shape, _) in copies.items()}, self._catalog)
+                some = self._gains[:: len(self._gains) // _MATRICES + 1]
+                self._is_trained |= any(_has_structure(copies[each.weight.name][1]) for each in some)
+            self._judge(sample, loss, is_high)
+        self.wants_scores = self._is_open = self._is_open and self.examined.outcome == "not_applicable"
+        if sample.step >= _LAST_STEP:
+            self.wants_scores = self._is_open = False
+
+    def _judge(self, sample: HealthSample, loss: float, is_high: bool) -> None:
+        scores = self._scores
+        if scores is None:
+            text = f"the first loss is {loss:.3g}" + is_high * ", but no classifier's scores were seen"
+            self.examined = Examined("first_loss", "not_applicable" if is_high else "passed", text)
+            return
+        classes, bar = scores.classes, _bar(_FACTOR_FOR_INPUTS, scores.classes)
+        text = f"first loss is {loss:.3g}, where a guess among {classes:,} classes gives {math.log(classes):.3g}"
+        is_off = min(loss, scores.loss) > bar or (loss > _CLIPPED_LOSS and scores.loss > bar)
+        if is_off and (cause := self._large_weight(sample, scores) or self._large_input(sample, scores)):
+            name, why, remedy = cause
+            info = self._catalog.tensors.get(name)
+            sure = f"The model is {scores.confidence:.0%} sure of its answers, because {why}."
+            line, point = user_line(info.stack) if info else None, Breakpoint(name if info else STEP_START)
+            finding = Finding("first_loss", name, f"The {text}. {sure}", 0, line, point, remedy=remedy)
+            self._program.findings.add(finding)
+            self.examined = Examined("first_loss", "found", f"the {text}")
+        elif is_off:
+            self.examined = Examined("first_loss", "not_examined", f"the {text}, but no input or new layer explains it")
+        else:
+            self.examined = Examined("first_loss", "passed", f"the {text}" + (loss > bar) * " for each example")
+
+    def _large_weight(self, sample: HealthSample, scores: _Scores) -> tuple[str, str, str] | None:
+        """Blame a plain layer. Any other may normalize its weight or look rows up in it, unless most are alike."""
+        large = [each for each in self._gains if each.gain > _LARGE_GAIN]
+        if 2 * len(large) <= len(self._gains) or (len(large) == 1 and sample.layers):
+            large = [each for each in large if each.is_plain]
+        if self._is_trained or not large or scores.loss < _bar(_FACTOR_FOR_WEIGHTS, scores.classes):
+            return None
+        gain, fan_in, weight, _ = max(large, key=lambda each: each.gain)
+        more = f" {len(large) - 1:,} more are too large as well" if len(large) > 1 else ""
+        why = (
+            f"{weight.name} has a scale of {weight.rms:.2g} for {fan_in:,} inputs, "
+            f"and so multiplies their scale by {gain:.0f}{more and '.'}{more}"
+        )
+        remedy = f"Initialize it with a standard deviation of about 1 / sqrt({fan_in}) = {fan_in**-0.5:.2g}."
+        return weight.layer if weight.layer in self._catalog.tensors else weight.name, why, remedy
+
+    def _large_input(self, sample: HealthSample, scores: _Scores) -> tuple[str, str, str] | None:
+        """Blame an input, unless the model scales it down. A trained model may be used to it, and merely be wrong."""
+        is_carried = len(sample.layers) < 3 or any(each.scale > _LARGE_OUTPUT for each in sample.layers[:-2])
+        is_excused = self._is_trained and scores.loss < _bar(_FACTOR_IF_TRAINED, scores.classes)
+        if not (self._input and is_carried) or is_excused:
+            return None
+        scale, name, span = self._input
+        why = f"{name} ranges {span}, with a root mean square of {scale:.3g}"
+        return name, why, "Scale the input to about 1: divide pixels by 255, or standardize each feature."
+
+
+def _bar(factor: float, classes: int) -> float:
+    return factor * (math.log(classes) + 1)
+
+
+@np.errstate(all="ignore")
+def _measured(kind: str, scores: np.ndarray) -> _Scores:
+    if kind == "binary_logits":
+        scores = np.stack([scores, np.zeros_like(scores)], -1)
+    elif kind == "sigmoid":
+        scores = np.log(np.stack([scores, 1 - scores], -1).clip(1e-7))
+    elif kind == "softmax":
+        scores = np.log(scores.clip(1e-30))
+    logs = scores - scores.max(-1, keepdims=True)
+    logs -= np.log(np.exp(logs).sum(-1, keepdims=True))
+    finite = logs[np.isfinite(logs)]  # -Inf masks a class.
+    return _Scores(logs.shape[-1], -float(finite.sum() / finite.size), float(np.exp(logs.max(-1)).mean()))
+
+
+def _gains(sample: HealthSample, shapes: Mapping[str, tuple[int, ...]], catalog: Catalog) -> list[_Gain]:
+    """Leave out embeddings, and heads of their shape: tied or not, many a good language model starts so."""
+    matrices = [each for each in sample.weights if each.rank >= 2]
+    types = {each.name: info.op if (info := catalog.tensors.get(each.layer)) else "" for each in matrices}
+    tables = [sorted(shapes[name]) for name, kind in types.items() if "Embed" in kind]
+    found = []
+    for each in matrices:
+        shape, info = shapes[each.name], catalog.tensors.get(each.name)
+        is_out_first = types[each.name] and not (info and info.layout == "kernel_out_last")
+        if sorted(shape) not in tables:
+            fan_in = each.size // shape[0 if is_out_first else -1]
+            found.append(_Gain(each.rms * fan_in**0.5, fan_in, each, bool(_PLAIN_LAYER.fullmatch(types[each.name]))))
+    return found
+
+
+def _has_structure(weight: Value) -> bool:
+    """Return whether it has been trained: the largest singular value of random numbers follows from their spread."""
+    for axis, length in enumerate(weight.shape):
+        weight = weight.every(math.ceil(length / _SIDE), axis)
+    array = np.asarray(weight.numpy(), np.float64)
+    block = array.reshape((len(array), -1) if len(array) > array.shape[-1] else (-1, array.shape[-1]))[:_SIDE, :_SIDE]
+    limit = 1.25 * block.std() * sum(map(math.sqrt, block.shape))
+    return bool(0 < limit < math.inf and np.linalg.norm(block - block.mean(), 2) > limit)
