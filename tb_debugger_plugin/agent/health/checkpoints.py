@@ -36,7 +36,7 @@ class Checkpoints:
             if load.line:
                 finding = _finding(load, self.loads[:place], self.loads[place + 1 :], step)
                 found += [finding] if finding else []
-                self.examined = Examined("checkpoint_not_loaded", "passed", f"the last lenient load {_count(load)}")
+                self.examined = Examined("checkpoint_not_loaded", "passed", f"the load {_count(load)}")
         for key in {each.key for each in self._found} - {each.key for each in found}:
             self._findings.withdraw(key)
         for each in found:
@@ -55,8 +55,9 @@ def _finding(load: Load, earlier: Sequence[Load], later: Sequence[Load], step: i
     if matched >= len(load.missing) or (unused is not None and matched >= len(unused)):
         return None
     old, new, renamed = _best_renaming(load)
-    # Other names in the place of the old ones are what a new head has, so they count only if nothing has matched.
-    if is_renamed := len(renamed) > matched and (not matched or new.startswith(old) or old.startswith(new)):
+    # A new head has other names in the place of the old ones, so only a prefix that is added or dropped is telling.
+    is_renamed = len(renamed) > matched
+    if is_renamed and (new.startswith(old) or old.startswith(new)):
         wanted, others = {load.missing[key] for key in renamed}, later
     elif matched <= _FEW * min(len(load.missing), len(unused or load.missing)):
         wanted, others = set(load.missing.values()), [*earlier, *later]  # It may be one shard of several.

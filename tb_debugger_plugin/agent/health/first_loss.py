@@ -90,24 +90,26 @@ class FirstLoss:
     def _judge(self, sample: HealthSample, loss: float, is_high: bool) -> None:
         scores = self._scores
         if scores is None:
-            text = f"the first loss is {loss:.3g}" + is_high * ", but no classifier's scores were seen"
+            text = "no classifier's scores were seen" if is_high else f"it is {loss:.3g}"
             self.examined = Examined("first_loss", "not_applicable" if is_high else "passed", text)
             return
         classes, bar = scores.classes, _bar(_FACTOR_FOR_INPUTS, scores.classes)
-        text = f"first loss is {loss:.3g}, where a guess among {classes:,} classes gives {math.log(classes):.3g}"
+        text = f"{loss:.3g}, where a guess among {classes:,} classes gives {math.log(classes):.3g}"
         is_off = min(loss, scores.loss) > bar or (loss > _CLIPPED_LOSS and scores.loss > bar)
         if is_off and (cause := self._large_weight(sample, scores) or self._large_input(sample, scores)):
             name, why, remedy = cause
             info = self._catalog.tensors.get(name)
             sure = f"The model is {scores.confidence:.0%} sure of its answers, because {why}."
             line, point = user_line(info.stack) if info else None, Breakpoint(name if info else STEP_START)
-            finding = Finding("first_loss", name, f"The {text}. {sure}", 0, line, point, remedy=remedy)
+            finding = Finding("first_loss", name, f"The first loss is {text}. {sure}", 0, line, point, remedy=remedy)
             self._program.findings.add(finding)
-            self.examined = Examined("first_loss", "found", f"the {text}")
+            self.examined = Examined("first_loss", "found")
         elif is_off:
-            self.examined = Examined("first_loss", "not_examined", f"the {text}, but no input or new layer explains it")
+            self.examined = Examined(
+                "first_loss", "not_examined", f"it is {loss:.3g}, for no cause that is a sure fault"
+            )
         else:
-            self.examined = Examined("first_loss", "passed", f"the {text}" + (loss > bar) * " for each example")
+            self.examined = Examined("first_loss", "passed", text + (loss > bar) * " each")
 
     def _large_weight(self, sample: HealthSample, scores: _Scores) -> tuple[str, str, str] | None:
         """Blame a plain layer. Any other may normalize its weight or look rows up in it, unless most are alike."""
@@ -117,10 +119,10 @@ class FirstLoss:
         if self._is_trained or not large or scores.loss < _bar(_FACTOR_FOR_WEIGHTS, scores.classes):
             return None
         gain, fan_in, weight, _ = max(large, key=lambda each: each.gain)
-        more = f" {len(large) - 1:,} more are too large as well" if len(large) > 1 else ""
+        more = f". It is the worst of {len(large):,} weights that are too large" if len(large) > 1 else ""
         why = (
             f"{weight.name} has a scale of {weight.rms:.2g} for {fan_in:,} inputs, "
-            f"and so multiplies their scale by {gain:.0f}{more and '.'}{more}"
+            f"and so multiplies their scale by {gain:.0f}{more}"
         )
         remedy = f"Initialize it with a standard deviation of about 1 / sqrt({fan_in}) = {fan_in**-0.5:.2g}."
         return weight.layer if weight.layer in self._catalog.tensors else weight.name, why, remedy

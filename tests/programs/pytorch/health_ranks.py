@@ -1,6 +1,6 @@
 """Ranks whose weights may drift apart: `torchrun --nproc-per-node 2 health_ranks.py same_seed|own_seed AVERAGING`.
 
-AVERAGING is `ddp`, `ddp_bypassed`, `by_hand` or `none`.
+AVERAGING is `ddp`, `ddp_bypassed`, `by_hand` or `none`. With `same_data` for the seeds, the batches are the same too.
 """
 
 import sys
@@ -18,7 +18,7 @@ run = nn.parallel.DistributedDataParallel(model) if averaging.startswith("ddp") 
 if averaging == "ddp_bypassed":
     run = run.module
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
-torch.manual_seed(10 + rank)
+torch.manual_seed(10 if seeding == "same_data" else 10 + rank)
 for _ in range(20):
     optimizer.zero_grad()
     run(torch.randn(8, 4)).square().mean().backward()

@@ -44,7 +44,8 @@ class HealthAnalysis:
             lambda node: descriptions.layers.get(node, ()),
         )
         # No layer follows these, as one does an attention's softmax.
-        self._last = set(ancestors((each.loss.nodes[0] for each in roles.passes), lambda node: node.op not in PRODUCTS))
+        last = ancestors((each.loss.nodes[0] for each in roles.passes), lambda node: node.op not in PRODUCTS)
+        self._scores = dict(each for node in last if node in self._operations for each in self._scores_at(node))
         self.activations = list(self._activations())
         self.double_softmax = list(self._double_softmax())
         predicted = flow.descendants(node for each in roles.passes for node in each.weights.nodes)
@@ -57,12 +58,24 @@ class HealthAnalysis:
             kind = _ACTIVATIONS.get(node.op) or ("relu" if node.op == "max" and _is_against_zero(node) else "")
             functions = functions_of(operation) if kind else []
             layers = self._graph.layers_behind(node) if kind and _SMOOTH.isdisjoint(functions) else []
-            scores = _scores_of(node, operation) if node in self._last else ""
+            scores = self._scores.get(node)
             if scores or (layers and len(node.aval.shape) > 1):
                 spec = TapSpec("activation", TensorInfo("", "point", scores or kind), names=tuple(layers))
                 found.append(Tap(spec, [node], *operation.outermost(partial(_is_just, operation))))
         uses = Counter(id(each.equation) for each in found)
         return (each for each in found if uses[id(each.equation)] == 1 and not each.inside("scan", "while", "cond"))
+
+    def _scores_at(self, node: Node) -> Iterator[tuple[Node, str]]:
+        """Yield a classifier's scores with their kind, if the op has any. A softmax first subtracts the maximum."""
+        functions = functions_of(self._operations[node]) if node.op in ("sub", "neg") else []
+        if node.op == "sub" and not _SOFTMAXES.isdisjoint(functions):
+            maximum = next((each for each in ancestors(node.parents[1:]) if each.op.startswith("reduce")), node)
+            if maximum.op == "reduce_max" and maximum.equation.params["axes"] == (len(node.aval.shape) - 1,):
+                yield node, "logits"
+        elif node.op == "neg" and "log_sigmoid" in functions:
+            yield node.parents[0], "binary_logits"
+        elif node.op == "logistic" and node.aval.shape[1:] in ((), (1,)):
+            yield node, "sigmoid"
 
     def _double_softmax(self) -> Iterator[tuple[str, Line | None]]:
         for node, operation in self._operations.items():
@@ -85,17 +98,6 @@ class HealthAnalysis:
             if is_difference and sum(each in predicted for each in node.parents) == 1:
                 given = [each.parents[0] if each.op == "broadcast_in_dim" else each for each in node.parents]
                 yield [each.aval.shape for each in given], user_line(operation.stack())
-
-
-def _scores_of(node: Node, operation: Operation) -> str:
-    """Return what kind of a classifier's scores the node is, if any. A softmax begins by subtracting the maximum."""
-    if node.op == "sub" and not _SOFTMAXES.isdisjoint(functions_of(operation)):
-        maximum = next((each for each in ancestors(node.parents[1:]) if each.op.startswith("reduce")), node)
-        is_shift = maximum.op == "reduce_max" and maximum.equation.params["axes"] == (len(node.aval.shape) - 1,)
-        return "logits" if is_shift else ""
-    if node.op == "neg" and "log_sigmoid" in functions_of(operation):
-        return "binary_logits"
-    return "sigmoid" if node.op == "logistic" and node.aval.shape[1:] in ((), (1,)) else ""
 
 
 def _is_against_zero(node: Node) -> bool:
