@@ -65,7 +65,7 @@ class FirstLoss:
     def scores(self, kind: str, value: Value) -> None:
         """Keep those with the most classes. A square matrix holds a batch's similarities, which have a temperature."""
         shape, is_binary = value.shape, kind in ("sigmoid", "binary_logits")
-        if not (self._is_open and shape and math.prod(shape)) or (kind == "sigmoid" and shape[1:] not in ((), (1,))):
+        if not (self._is_open and shape and all(shape)) or (kind == "sigmoid" and shape[1:] not in ((), (1,))):
             return
         classes = 2 if is_binary else shape[-1]
         if classes > (self._scores.classes if self._scores else 1) and shape != (classes, classes):

@@ -66,7 +66,12 @@ def test_a_bad_start_is_found_with_its_line_and_its_look_alikes_are_not(warm, fr
 
 
 def test_torch_ranks_that_train_on_the_same_batches_are_found(warm, tmp_path):
-    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo"}
+    meeting = {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(free_port()),
+        "WORLD_SIZE": "2",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
     command = "check", "--findings", "found.json", PROGRAMS / "pytorch" / "health_ranks.py", "same_data", "ddp"
     for each in [warm("torch", "tb-debugger", *command, env={**meeting, "RANK": rank}) for rank in "01"]:
         each.finish()
