@@ -127,6 +127,8 @@ class Decider:
         """Return whether a stop is certain to come soon."""
         if self.plan.mode == "to_step":
             return step + 1 >= self.plan.step
+        if self.plan.mode == "examine":  # Its own stop keeps no tensors ahead, so compiled code stays as it is.
+            return step >= self.plan.step + _STEPS_TO_EXAMINE
         return self.plan.mode in ("step", "pause", "to_tensor") or any(map(self.catalog.resolve, self._certain))
 
     def wants(self, name: str) -> bool:
@@ -149,7 +151,7 @@ class Decider:
             decision.reason, decision.text = "pause", f"Paused at the start of step {step}"
         elif self.plan.mode == "step" or (self.plan.mode == "to_step" and step >= self.plan.step):
             decision.reason, decision.text = "step_start", f"Start of step {step}"
-        elif self.plan.mode == "examine" and step >= self.plan.step + _STEPS_TO_EXAMINE:
+        elif self.plan.mode == "examine" and self.expects_stop(step):
             decision.reason, decision.text = "step_start", f"Start of step {step}, with no update to experiment on"
         return decision
 

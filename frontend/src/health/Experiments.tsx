@@ -24,8 +24,9 @@ function titleAt(stop: Stop | null): string {
 export function ExperimentBar({ shown, checklist }: { shown: ProgramState; checklist: Checklist | null }) {
   const { why_not, is_awaited, running } = shown.experiments;
   const isBusy = is_awaited && isConnected(shown) && !shown.stop;
+  const canRun = shown.capabilities.runs_experiments && isConnected(shown);
   const refusal = why_not && !isBusy ? `${capitalised(why_not)}.` : "";
-  const last = checklist ? `The experiments are of step ${checklist.step}.` : refusal ? "" : PURPOSE;
+  const last = checklist ? `The experiments are of step ${checklist.step}.` : canRun ? PURPOSE : "";
   return (
     <div class="bar experiments">
       <Button

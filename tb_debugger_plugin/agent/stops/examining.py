@@ -1,11 +1,12 @@
 """The experiments at a stop's request: the program runs on to an update, is examined, and stops ahead of it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ...schema import messages
 from ...schema.control import Plan
 from ...schema.health import Checklist, Rule
-from ..contract import FrameworkAdapter, Replays, Update
+from ..contract import CannotRun, FrameworkAdapter, OffersExperiments, Replays, Update
 from ..demand_keeper import DemandKeeper
 from ..faults.policy import FaultPolicy
 from ..program import Program
@@ -36,16 +37,20 @@ class ExaminePlan:
 
         program, demands = self._program, self._demands
         while (plan := demands.orders.plan).mode == "examine":
-            checklist = Checklist(program.steps.moment.step, tuple(examine(program, adapter, began)))
-            of_training = {each.outcome for each in checklist.results if each.rule != "random_in_eval"}
-            if checklist.step < plan.step and of_training == {"not_examined"}:
+            if (step := program.steps.moment.step) < plan.step and not self._has_pass(adapter):
                 return  # The recording began in the middle of this step, so the next may do better.
+            checklist = Checklist(step, tuple(examine(program, adapter, began)))
             program.publisher.stand("checklist", messages.Checked(checklist), even_if_same=True)
             # A Pause that came meanwhile is met here too. Any other command has sent the program on.
             if demands.orders.plan.mode not in ("examine", "pause"):
                 return
             if self._stop(adapter, update, checklist) is not Release.RESUMED:
                 return
+
+    def _has_pass(self, adapter: FrameworkAdapter) -> bool:
+        with self._program.error_boundary.attempt("run an experiment"), suppress(CannotRun):
+            return isinstance(adapter, OffersExperiments) and bool(adapter.trained_pass())
+        return False
 
     def _stop(self, adapter: FrameworkAdapter, update: Update, checklist: Checklist) -> Release:
         program, rollback = self._program, update.rollback

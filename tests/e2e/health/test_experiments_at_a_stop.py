@@ -35,3 +35,10 @@ def test_torch_is_examined_from_any_stop_and_trains_on_bit_for_bit(board, warm):
 
     board.command("continue")
     assert program.result() == plain
+
+
+def test_a_program_without_updates_is_not_left_to_run_for_ever(board, launch):
+    launch(board, PROGRAMS / "plain" / "tab_counter.py")
+    board.next_stop()
+    assert board.go("examine")["text"] == "Start of step 20, with no update to experiment on"
+    assert board.state()["program"]["experiments"]["is_awaited"]
