@@ -73,6 +73,7 @@ class OpReporter(Tracer):
         if kind.is_batch_norm and args[_TRAINING : _TRAINING + 1] == (True,) and not private.is_faking():
             args = (*args[:3], *self._statistics(args), False, *args[_TRAINING + 1 :])
         assert self._guard
+        self.spill.trim()
         self._guard.before(kind, args, kwargs)
         if self.error or private.is_faking():
             return kind.run(*args, **kwargs)
