@@ -31,6 +31,7 @@ class Retracing:
 
     def new_trace_called(self, name: str, trace: object) -> None:
         streak, step = self._streaks.setdefault(name, _Streak(ref(trace))), self._agent.moment.step
+        self._agent.health.looked("retracing")
         streak.steps, streak.latest = streak.steps + (streak.latest != step), step
         if streak.steps >= _RETRACES and self._reported is None:
             self._reported = streak

@@ -55,7 +55,7 @@ class KerasAdapter(
         self._models = Models(agent, patches, backend)
         self._inside = _Inside()
         self._fit_arrays = FitArrays(agent, patches)
-        self._health = KerasHealth(agent, backend, self._models.known_name)
+        self._health = KerasHealth(agent, patches, backend, self._models.known_name)
         patches.wrap(private.Operation, private.LAYER_CALL, self._call)
         patches.wrap(private.BaseOptimizer, "__init__", self._optimizer_made)
         patches.wrap(keras.losses.Loss, "__call__", self._call_loss)

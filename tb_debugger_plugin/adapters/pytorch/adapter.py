@@ -44,6 +44,7 @@ from .hooks.loaders import LoaderHooks
 from .hooks.loads import LoadHooks
 from .hooks.modules import ModuleHooks
 from .hooks.optimizers import OptimizerHooks
+from .hooks.schedulers import hook_schedulers
 from .hooks.suspensions import Suspensions
 from .hooks.workarounds import hook_pipeline_messages, install_workarounds
 from .mode import Mode
@@ -152,6 +153,7 @@ class TorchAdapter(
         for hooks in (compiled, optimizers, replicas, modules, loaders, backward, deepspeed, live, LoadHooks(agent)):
             hooks.install(patches)
         hook_pipeline_messages(agent, patches, mode, recorder, provenance)
+        hook_schedulers(agent, patches, mode)
         install_workarounds(patches)
         if torch.distributed.is_available():
             private.hook(patches, torch.distributed, "init_process_group", self._process_group_made)

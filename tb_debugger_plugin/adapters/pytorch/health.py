@@ -23,6 +23,7 @@ from .dataflow import nodes_behind
 from .models import Models
 from .recording.calls import Call, maker_of
 from .scores import report_scores
+from .updates import Passes, placements
 from .values import TorchValue, is_readable, unobserved
 
 _ACTIVATIONS = {"Relu": "relu", "Tanh": "tanh", "Sigmoid": "sigmoid"}
@@ -72,6 +73,8 @@ class HealthRules:
         self._carried: IdentityMap[int | None] = IdentityMap()
         self._always_in_eval_mode: IdentityMap[bool] = IdentityMap()
         self._probed: IdentityMap[list[Reference]] = IdentityMap()  # By optimizer, for the step.
+        self._passes, self._writes_gradients = Passes(agent), False
+        self._strangers: IdentityMap[int] = IdentityMap()  # A loss has first met each unnamed weight in this step.
         self._graphs: weakref.WeakKeyDictionary[_Tag, int] = weakref.WeakKeyDictionary()
 
     @measures
@@ -88,6 +91,8 @@ class HealthRules:
     @measures
     def call_recorded(self, call: Call, args: Any, result: Any) -> None:
         """Look for a broadcast loss in an op or a module that has run outside any model."""
+        if call.role == "gradients":
+            self._passes.call_recorded(call, result)
         pair = [each for each in args[:2] if isinstance(each, torch.Tensor) and private.is_dense(each)]
         is_comparison = _COMPARISON.fullmatch(call.name) if call.role == "op" else not call.input_name
         if not (is_comparison and len(pair) == 2 and pair[0].requires_grad != pair[1].requires_grad):
@@ -113,6 +118,30 @@ class HealthRules:
                 health.symptom("double_softmax", describe_double_softmax(source), _line_of(node, calls))
         report_scores(self._agent, loss)
         self._check_growth(nodes[:_NODES_TAGGED])
+        health.loss_seen(_line_of(loss.grad_fn, calls))
+        for rule in ("double_softmax", "broadcast_loss", "growing_graph"):
+            health.looked(rule)
+        if self._is_plain:
+            leaves = (getattr(each, "variable", None) for node in nodes for each, _ in node.next_functions)
+            self._note_weights([each for each in leaves if isinstance(each, nn.Parameter)])
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether the gradients stay with the weights, on this thread, until an optimizer takes them."""
+        models = self._models
+        return not (models.is_sharded or models.gradient_takers.entries or models.threads.are_several)
+
+    def _note_weights(self, weights: list[Any]) -> None:
+        """Note those that a loss depends on. One that no model lists is named if it outlives a step."""
+        step = self._agent.moment.step
+        for weight in weights:
+            if not self._models.weight_names.get(weight) and self._models.optimizers.entries:
+                if self._strangers.get(weight) in (None, step):
+                    self._strangers[weight] = step
+                else:
+                    self._models.adopt(weight)
+        if self._writes_gradients and self._agent.has_optimizer:
+            self._passes.wrote(weights)
 
     def _check_growth(self, nodes: list[Any]) -> None:
         step = self._agent.moment.step
@@ -133,6 +162,9 @@ class HealthRules:
         if self._step != self._agent.moment.step:
             self._step = self._agent.moment.step
             self._carried, self._always_in_eval_mode, self._probed = IdentityMap(), IdentityMap(), IdentityMap()
+            self._passes.forget()
+        self._writes_gradients = writes_gradients
+        self._passes.began(writes_gradients)
         for weight in (
             (each for optimizer in optimizers for each in self._probes(optimizer)) if writes_gradients else ()
         ):
@@ -145,10 +177,17 @@ class HealthRules:
                 self._always_in_eval_mode[model] = not any(map(private.is_training, model.modules()))
 
     @measures
-    def update_began(self, optimizer: Any) -> None:
+    def update_began(self, optimizer: Any, every: Iterable[Any]) -> None:
         if self._step != self._agent.moment.step or self._models.threads.are_several:
             return
         health, graded = self._agent.health, [each for each in self._probes(optimizer) if each.grad is not None]
+        self._passes.settle()
+        self._passes.forget()
+        if self._is_plain:
+            health.weights_placed(placements(self._models, every))
+            health.looked("discarded_gradients")
+        health.looked("stale_gradients")
+        health.looked("eval_mode")
         if graded and all(self._carried.get(each) == id(each.grad) for each in graded):
             health.symptom("stale_gradients", _STALE.format(type(optimizer).__name__), user_line(user_stack()))
         updated = {id(each) for group in optimizer.param_groups for each in group["params"] if each.grad is not None}

@@ -1,5 +1,6 @@
 """Naming the program's modules, and listing the tensors that they and their optimizers keep."""
 
+import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from ...agent.containers import leaves
 from ...agent.contract import Agent, LayerInfo
 from ...agent.stacks import user_variables
 from ...agent.values import State, Value
@@ -35,6 +37,8 @@ _WRAPPERS = {
     "PipelineEngine": "module",
 }
 _CHANNELS_FIRST = ("Conv", "Pool", "BatchNorm", "InstanceNorm", "GroupNorm", "Upsample", "Attention", "Pad")
+_OF_EVERY_MODULE = frozenset(vars(nn.Module()))
+_MOST_PARTS = 1024
 _SHARDED = "Some weights are sharded (FSDP, DTensor or ZeRO-3). The tab shows at most this rank's shard."
 _TOO_MANY_BUFFERS = "The model has too much in its buffers to copy, so Skip update restores only some of them."
 
@@ -54,6 +58,7 @@ class Models:
         self.made_at: IdentityMap[tuple[Line, ...]] = IdentityMap()
         self.optimizers: IdentityMap[bool] = IdentityMap()
         self.weight_names = NameMap()
+        self.unregistered: IdentityMap[bool] = IdentityMap()  # A model keeps these weights in a plain list or dict.
         self._new_weights: IdentityMap[bool] = IdentityMap()  # Run until NaN has not looked at these yet.
         self.threads = TrainingThreads(lambda: not agent.is_between_steps)
         self._mode = mode
@@ -84,6 +89,8 @@ class Models:
         root, variable = _find_root(module)
         is_model = next(root.parameters(), None) is not None
         known = self._roots.get(root) or self._roots.get(_unwrapped(root))
+        if is_model and not known:
+            variable = self._claim_unregistered(root) or variable
         inner = _unwrapped(root)
         structure = [type(each).__name__ for each in inner.modules()]
         earlier = self._rebuilt.predecessor(inner, variable, structure) if is_model and not known else None
@@ -107,6 +114,33 @@ class Models:
                 self._agent.optimizer_made(None)
             self._agent.model_added(replaces_another=earlier is not None)
         return self.layers.get(module) or self._name(module, type(module).__name__, prefix, False)
+
+    def _unregistered_parts(self) -> Iterator[tuple[str, Any]]:
+        """Yield the modules and weights in the models' plain lists and dicts, each with the path that leads there."""
+        for module, path in self._paths():
+            for key, item in list(vars(module).items()):
+                if type(item) in (list, tuple, dict) and key not in _OF_EVERY_MODULE:
+                    yield from leaves(item, _is_part, _joined(path, key), most=_MOST_PARTS)
+
+    def _claim_unregistered(self, part: Any) -> str:
+        """Return the path of a module or a weight that is one of those, or else an empty string."""
+        path = next((path for path, each in self._unregistered_parts() if each is part), "")
+        for weight in () if not path else part.parameters() if isinstance(part, nn.Module) else [part]:
+            self.unregistered[weight] = True
+        return path
+
+    def adopt(self, weight: Any) -> None:
+        """Name a weight that a loss depends on, though no model that has been seen to run lists it."""
+        modules = (each for _, each in self._unregistered_parts() if isinstance(each, nn.Module))
+        outermost = (each for each in modules if any(weight is own for own in each.parameters()))
+        owners = (each for each, _ in self.made_at.items() if any(weight is own for own in own_weights(each)))
+        if (owner := next(itertools.chain(outermost, owners), None)) is not None:
+            self.add(owner)
+        elif path := self._claim_unregistered(weight):
+            self._loose[weight] = path
+            self.name_weight(weight, path)
+        else:
+            self.name_of(weight)
 
     def _free_prefix(self, root: Any, variable: str, is_model: bool, earlier: NamedModel[str] | None) -> str:
         """Return a model's prefix: none for the first, and for a later one its variable, unless it is a rebuild."""
@@ -302,7 +336,7 @@ class Models:
     def _weight(self, name: str, weight: Any, layer: LayerInfo, learns: bool, is_here: bool) -> Iterator[State]:
         """Unless the weight is trained on this thread, its gradient is not read: another may be writing it."""
         has_gradient = weight.grad is not None if is_here and weight.is_leaf else None
-        for item in self._item(name, "weight", weight, layer, learns and weight.requires_grad):
+        for item in self._item(name, "weight", weight, layer, bool(learns or has_gradient) and weight.requires_grad):
             item.has_gradient = has_gradient
             yield item
         if weight.requires_grad and is_readable(weight):
@@ -319,7 +353,8 @@ class Models:
 
     def declare(self, name: str, kind: Kind, tensor: Any, layer: LayerInfo) -> None:
         known = self._agent.listing.known(name)
-        if known is None or known.shape != private.local_shard(tensor).shape:
+        is_replaced = known and kind == "weight" and layer.made_at and known.stack != layer.made_at
+        if known is None or is_replaced or known.shape != private.local_shard(tensor).shape:
             value = TorchValue(tensor)
             device, stack = str(tensor.device), layer.made_at
             info = TensorInfo(name, kind, layer.type, value.dtype, value.shape, (), stack, device, "kernel_out_first")
@@ -331,6 +366,14 @@ def _batch_axes(module: Any) -> tuple[int, int] | None:
     if isinstance(module, nn.RNNBase | nn.MultiheadAttention):
         return int(not module.batch_first), int(isinstance(module, nn.RNNBase))
     return None
+
+
+def _is_part(item: object) -> bool:
+    return issubclass(type(item), nn.Module | nn.Parameter)
+
+
+def own_weights(module: Any) -> Iterable[Any]:
+    return module.parameters(recurse=False) if "_modules" in vars(module) else ()
 
 
 def _joined(path: str, name: str) -> str:

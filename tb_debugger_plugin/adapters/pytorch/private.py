@@ -262,6 +262,10 @@ def hook_tables(module: Any) -> list[dict[int, Any]]:
     return [vars(module)[table] for table in _HOOK_TABLES if table in vars(module)]
 
 
+def has_gradient_hooks(weight: Any) -> bool:
+    return bool(weight._backward_hooks or weight._post_accumulate_grad_hooks)
+
+
 def gradient_hook_tables(weight: Any) -> list[dict[int, Any]]:
     """Return the table of the hooks that see a weight's gradient on its way to `.grad`, and those of later hooks."""
     tables = [weight._backward_hooks or {}, weight._post_accumulate_grad_hooks or {}]

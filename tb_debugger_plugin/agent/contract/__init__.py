@@ -60,6 +60,7 @@ from .evidence import (
     MarkedLines,
     ModelCall,
     OriginTrace,
+    Placement,
     RankVote,
     ReplayedPass,
     Rollback,

@@ -11,7 +11,7 @@ from ..demand import Demand
 from ..setup import Setup
 from ..values import State, Value
 from .adapter import FrameworkAdapter
-from .evidence import BadOutput, Job, Load, MarkedLines, ModelCall, Suspect, Update, Write
+from .evidence import BadOutput, Job, Load, MarkedLines, ModelCall, Placement, Suspect, Update, Write
 
 
 class FaultEvents(Protocol):
@@ -101,6 +101,21 @@ class HealthEvents(Protocol):
 
     def computed(self, weight: str, gradient: Value) -> None:
         """Report a weight's gradient, whether or not an optimizer will be given it."""
+
+    def weights_placed(self, placements: Mapping[str, Placement]) -> None:
+        """Report which weights the optimizers have, in a framework whose optimizers say so ahead of their updates."""
+
+    def passes_discarded(self, count: int, line: Line | None) -> None:
+        """Report backward passes whose gradients this line has zeroed before anything used them."""
+
+    def loss_seen(self, line: Line | None) -> None:
+        """Report the line that has computed the loss, unless the list of tensors has it."""
+
+    def schedule_seen(self, line: Line | None, follows_loss: bool) -> None:
+        """Report a learning rate's schedule, in any step. One that `follows_loss` lowers the rate at plateaus."""
+
+    def looked(self, rule: Rule, why_not: str = "") -> None:
+        """Report that a rule of the adapter's own has had something to judge, or why it could not."""
 
     def update_skipped(self) -> None:
         """Report that a loss scaler has skipped the update."""

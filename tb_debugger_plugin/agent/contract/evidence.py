@@ -80,6 +80,12 @@ class Rollback(Protocol):
         """Apply the update again, or drop it for good. Counters and seeds move on either way."""
 
 
+# Where a weight stands with the optimizers. One has it if it is `held`, or `paused` at a rate of 0. None has it if it
+# is `left_out`, `unregistered` in its model, or has `replaced` one that they have. One that is `aside` is not judged,
+# such as a weight whose master copy they have.
+Placement: TypeAlias = Literal["held", "paused", "left_out", "unregistered", "replaced", "aside"]
+
+
 class Update(NamedTuple):
     """The evidence on one update. Before it is applied there are no `weights` to look at."""
 

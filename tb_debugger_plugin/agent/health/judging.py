@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from ...schema.catalog import Catalog, user_line
+from ...schema.catalog import AFTER_UPDATE, BEFORE_UPDATE, Catalog, user_line
 from ...schema.health import Finding, HealthSample, Rule
 from . import rules
 from .findings import Findings
+from .unchanged import Unchanged
 
 IN_A_ROW = 3
-# An optimizer or a task may take its turn only now and then, so unasked, a weight gets so many steps to change.
-_STEPS_TO_CHANGE = 32
+_OF_LAYERS: tuple[Rule, ...] = ("dead_relu", "saturated")
+_OF_GRADIENTS: tuple[Rule, ...] = ("vanishing_gradient", "exploding_gradient")
 _OF_UNCHANGED: tuple[Rule, ...] = ("no_gradient", "never_changes")
 _OF_THE_CODE: tuple[Rule, ...] = ("stale_gradients", "double_softmax", "eval_mode")  # These stay once they are found.
 
@@ -28,23 +29,17 @@ class _Streak(NamedTuple):
 class Judge:
     """Follows each symptom through the samples of a run, which it is given in order."""
 
-    def __init__(self, findings: Findings, catalog: Catalog) -> None:
+    def __init__(self, findings: Findings, catalog: Catalog, unchanged: Unchanged) -> None:
         self.is_unsure = False  # The latest sample has left something open that the next may settle.
-        self._findings, self._catalog = findings, catalog
+        self._findings, self._catalog, self._unchanged = findings, catalog, unchanged
         self._streaks: dict[Hashable, _Streak] = {}
-        self._first_step: int | None = None
-        self._first_norms: dict[str, float] = {}
-        self._changed: set[str] = set()
 
-    def add(self, sample: HealthSample, seen_by_adapters: Sequence[Finding], is_viewed: bool) -> None:
-        self._first_step = sample.step if self._first_step is None else self._first_step
-        for each in sample.weights:
-            self.note_weight(each.name, each.norm, has_moved=bool(each.update_norm))
-        began_at_zero = {name for name, norm in self._first_norms.items() if not norm}
+    def add(self, sample: HealthSample, others: Sequence[Finding]) -> None:
+        """Judge a sample. `others` are the symptoms that take more than the sample to see, and have their lines."""
+        began_at_zero = {name for name, norm in self._unchanged.first_norms.items() if not norm}
         symptoms = [*rules.of_layers(sample), *rules.exploding(sample), *rules.vanishing(sample, began_at_zero)]
-        if is_viewed or sample.step >= self._first_step + _STEPS_TO_CHANGE:
-            symptoms += rules.not_learning(sample, self._changed)
-        shown = {each.key: each for each in (*map(self._with_line, symptoms), *seen_by_adapters)}
+        self._note_outcomes(sample)
+        shown = {each.key: each for each in (*map(self._with_line, symptoms), *others)}
         self.is_unsure = False
         for finding in shown.values():
             self._holds(finding)
@@ -53,16 +48,19 @@ class Judge:
             if key not in shown and (streak.finding.tensor in measured or key not in self._findings.standing):
                 self._is_absent(streak)
 
+    def _note_outcomes(self, sample: HealthSample) -> None:
+        for layer in sample.layers:
+            if layer.activation:
+                self._findings.looked("dead_relu" if layer.activation == "relu" else "saturated")
+        for rule in _OF_LAYERS if sample.weights and not sample.layers else ():
+            self._findings.looked(rule, "no layer was seen, as in compiled code")
+        for rule in _OF_GRADIENTS if sample.weights else ():
+            self._findings.looked(rule)
+
     def note_weight(self, name: str, norm: float, has_moved: bool = False) -> None:
-        if name not in self._changed and (has_moved or self._first_norms.get(name, norm) != norm):
-            self._changed.add(name)
+        if self._unchanged.note(name, norm, has_moved):
             for rule in _OF_UNCHANGED:
                 self._forget((rule, name, None))
-        self._first_norms.setdefault(name, norm)
-
-    def is_untrained(self, name: str, norm: float) -> bool:
-        """Return whether a weight is still as the first sample found it, or was frozen in every sample."""
-        return bool(self._first_norms) and name not in self._changed and self._first_norms.get(name, norm) == norm
 
     @property
     def unchanged(self) -> set[str]:
@@ -102,6 +100,7 @@ class Judge:
 def _measured(sample: HealthSample) -> Iterable[str]:
     """Yield the tensors that the sample says something of: not those that it lacks, nor those that have gone NaN."""
     yield from (each.name for each in sample.layers if each.stuck is not None and math.isfinite(each.scale))
+    yield from ("loss", BEFORE_UPDATE, AFTER_UPDATE) if sample.weights else ()
     for each in sample.weights:
         if each.update_norm is not None and math.isfinite(each.gradient_norm or 0):
             yield each.name

@@ -49,6 +49,8 @@ class RankComparison:
             if apart and (names := apart[max(apart)]) and not found:
                 since = next(step for step, each in apart.items() if each)
                 found = self._describe(names, sorted((rank, other)), max(apart), theirs[max(apart)], since)
+        if is_compared:
+            self._findings.looked("ranks_differ")
         if found:
             self._findings.add(found)
         elif self._finding and is_compared:

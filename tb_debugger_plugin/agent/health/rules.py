@@ -7,7 +7,6 @@ import itertools
 import math
 from collections.abc import Collection, Iterator
 
-from ...schema.catalog import AFTER_UPDATE, BEFORE_UPDATE
 from ...schema.control import Breakpoint
 from ...schema.health import Finding, HealthSample, WeightHealth
 
@@ -16,7 +15,6 @@ _ENOUGH_ROWS = 16  # A healthy unit is zero for most examples, so with fewer tha
 _SATURATED_SHARE = 0.7
 _VANISHING_RATIO = 1e-5
 _EXPLODING_RATIO = 1e4
-_SMALLEST_CHANGE = 1e-6  # Relative to a weight, an update that is not well above float32's rounding may not show.
 _NEAR_ZERO = 1e-3
 
 
@@ -62,27 +60,3 @@ def vanishing(sample: HealthSample, began_at_zero: Collection[str]) -> Iterator[
         )
         point = Breakpoint(f"{worst.name}.grad")
         yield Finding("vanishing_gradient", worst.name, text, sample.step, None, point, layer=worst.layer)
-
-
-def not_learning(sample: HealthSample, has_changed: Collection[str]) -> Iterator[Finding]:
-    """Find weights that stay as they are. One that `has_changed` only rests, as another task's head does."""
-    pace = max(((each.update_norm or 0) / math.sqrt(each.size or 1) for each in sample.weights), default=0)
-    for weight in sample.weights:
-        name = weight.name
-        if name in has_changed or weight.update_norm is None:
-            continue
-        if weight.gradient_norm is None:
-            why = "or cut off from the loss" if weight.is_optimized else "cut off from the loss, or in no optimizer"
-            text = f"{name} is trainable but gets no gradient: it is unused, {why}."
-            yield Finding("no_gradient", name, text, sample.step, None, Breakpoint(BEFORE_UPDATE), layer=weight.layer)
-        elif weight.gradient_norm > max(1e-4 * weight.norm, 1e-6) and (why := _why_unchanged(weight, pace)):
-            text = f"{name} gets a gradient but never changes: {why}."
-            yield Finding("never_changes", name, text, sample.step, None, Breakpoint(AFTER_UPDATE), layer=weight.layer)
-
-
-def _why_unchanged(weight: WeightHealth, pace: float) -> str:
-    """Word the cause. `pace` is how far the fastest weight's elements moved, which in a warm-up is too little here."""
-    if not weight.is_optimized:
-        return "no optimizer has it"
-    is_warming_up = 0 < pace < _SMALLEST_CHANGE * weight.rms
-    return "" if is_warming_up else "its learning rate is 0, or its dtype is too coarse for the update"

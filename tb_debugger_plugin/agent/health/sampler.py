@@ -9,19 +9,24 @@ from typing import NamedTuple
 from msgspec import structs
 
 from ...schema import messages
-from ...schema.catalog import BEFORE_UPDATE, STEP_START, Line
+from ...schema.catalog import BEFORE_UPDATE, STEP_START, Line, user_line
 from ...schema.control import Breakpoint
 from ...schema.health import Finding, HealthSample, LayerHealth, Rule, WeightHealth
 from ...schema.moment import Moment
 from ...tensors.limits import MIB
-from ..contract import JudgesSamples, TalksToRanks
+from ..contract import JudgesSamples, LocatesUpdates, TalksToRanks
 from ..program import Program
+from ..stacks import user_stack
 from ..values import State, Value
 from .data import DataRules
+from .gradients import GradientRules
 from .history import History
 from .judging import Judge
 from .ranks import RankComparison
+from .rates import Rates
+from .rounding import Rounding
 from .schedule import Schedule
+from .unchanged import Unchanged
 
 _SATURATED = 0.99
 _SIGMOID_RANGE = (1 - _SATURATED) / 2, (1 + _SATURATED) / 2
@@ -45,10 +50,18 @@ class HealthSampler:
 
     def __init__(self, program: Program) -> None:
         self.is_sampling = False
+        self.is_thorough = False  # Every step is sampled.
         self.is_first = True  # No sample has been finished, so the layers' lines may not be known yet.
         self.schedule, self.history = Schedule(), History()
         self._program, self._publisher = program, program.publisher
-        self._judge = Judge(program.findings, program.publisher.catalog)
+        self._rates, self._rounding, self._whole = Rates(program), Rounding(), GradientRules(program)
+        self._unchanged = Unchanged(program, self._rates)
+        self._judge = Judge(program.findings, program.publisher.catalog, self._unchanged)
+        self.looked, self.weights_placed = program.findings.looked, self._unchanged.place
+        self.schedule_seen, self.passes_discarded = self._rates.schedule_seen, self._whole.passes_discarded
+        self._first_step: int | None = None
+        self._passes_before = 0
+        self._update_line: Line | None = None  # It stands in for a line that is not known.
         self._ranks = RankComparison(program.findings, program.publisher.catalog)
         self.data = DataRules(program)
         self._is_viewed = False
@@ -97,7 +110,10 @@ class HealthSampler:
         if self.is_sampling:
             self._cost, self._step, self._is_viewed = 0.0, step, is_viewed
             with self._costing():
-                weights = [item for item in self._program.state() if item.kind == "weight"]
+                self._passes_before, state = self._program.steps.backward_passes, list(self._program.state())
+                if any("plateau_count" in item.name for item in state):  # Optax's `reduce_on_plateau` keeps it.
+                    self._rates.schedule_seen(None, follows_loss=True)
+                weights = [item for item in state if item.kind == "weight"]
                 self._weights = dict(self._before(item for item in weights if item.trained))
                 self._weighted = {each.layer for each in weights}
 
@@ -162,6 +178,8 @@ class HealthSampler:
         with self._costing():
             self._updated.update(weights)
             self._optimized |= self._updated
+            stacks = (each.update_stack() for each in LocatesUpdates.among(self._program.adapters))
+            self._update_line = self._update_line or user_line(next(filter(None, stacks), ()) or user_stack())
             factor = scale() if scale else 1.0
             for name, value in gradients.items():
                 self._gradient(name.removesuffix(".grad"), value, factor)
@@ -175,6 +193,9 @@ class HealthSampler:
     def _gradient(self, weight: str, value: Value, scale: float) -> None:
         if weight in self._weights and weight not in self._gradients:
             self._gradients[weight] = value.norm() / scale
+
+    def loss_seen(self, line: Line | None) -> None:
+        self._whole.loss_line = line
 
     def update_skipped(self) -> None:
         """Leave the weights out of this sample, and the sample out of the history, since the step was no usual one."""
@@ -194,24 +215,58 @@ class HealthSampler:
         self._clear()
         self.is_sampling = self.is_first = False
         self.schedule.sampled(self._cost, self._program.timeline.latest)
+        if self.is_thorough:
+            self.schedule.due_step = 0
+        if self._rates.due_step is not None:
+            self.schedule.hurry(self._rates.due_step)
         if self._judge.is_unsure:
             self.schedule.hurry(self._step + 1)
         elif math.isfinite(steps := self.history.steps_to_double(is_followed=self.schedule.is_extra)):
             self.schedule.hurry(self._step + max(_FEWEST_STEPS_WHILE_DRIFTING, round(steps / 2)))
 
     def _judge_sample(self) -> None:
-        weights = [] if self._is_skipped or not self._gradients else [*map(self._weight, self._weights)]
+        has_gradients = self._gradients or (self._updated and self._unchanged.placements)  # Else an engine has them.
+        weights = [*map(self._weight, self._weights)] if has_gradients and not self._is_skipped else []
         sample = HealthSample(self._step, tuple(map(self._layer, self._outputs.values())), tuple(weights))
         self._graded.update(self._gradients)
         self._publish(sample)
         if not self._is_skipped:
             self.history.add(sample, self._inputs)
-        self._judge.add(sample, self._symptoms, self._is_viewed)
         self.data.sample_ended(sample, {name: (each.shape, each.copy) for name, each in self._weights.items()})
+        self._rates.judge(sample, self._update_line)
+        for each in weights:
+            self._judge.note_weight(each.name, each.norm, has_moved=bool(each.update_norm))
+        self._judge.add(sample, [*self._symptoms, *map(self._with_line, self._of_updates(sample))])
         if self._program.job and self.schedule.is_fixed:
             self._ranks.add(sample)
             self._compare_ranks()
         self._program.findings.flush()
+
+    def _of_updates(self, sample: HealthSample) -> list[Finding]:
+        """Return what keeps the weights from learning. A cause that stops them all comes without its effects."""
+        self._first_step = sample.step if self._first_step is None else self._first_step
+        age, passes = sample.step - self._first_step, self._program.steps.backward_passes - self._passes_before
+        discarded, nothing = self._whole.discarded(sample.step, age, passes), self._whole.nothing_trained(sample, age)
+        if (cause := discarded or nothing) and not any(self._gradients.values()):
+            return [cause]
+        others = discarded, self._rounded(sample, age), *self._unchanged.symptoms(sample, age, self._is_viewed)
+        return [each for each in others if each]
+
+    def _rounded(self, sample: HealthSample, age: int) -> Finding | None:
+        updated = {name for name in self._updated if self._unchanged.placements.get(name) != "paused"}
+        moving = [each for each in sample.weights if each.name in updated and each.gradient_norm]
+        for weight in moving:
+            state, shape, _, copy = self._weights[weight.name]
+            if self._rounding.wants(copy):
+                before, after = _thinned(copy) if copy.shape == shape else copy, _thinned(state.read())
+                self._rounding.measure(before, after, weight.size, self._unchanged.line_of(weight))
+        symptom = self._rounding.symptom(sample.step, age, sum(each.size for each in moving))
+        if moving:
+            self.looked("rounded_updates", self._rounding.why_open)
+        return None if self._rates.is_rising else symptom
+
+    def _with_line(self, finding: Finding) -> Finding:
+        return structs.replace(finding, line=finding.line or self._update_line)
 
     def _publish(self, sample: HealthSample) -> None:
         self._publisher.flush()
@@ -248,7 +303,7 @@ class HealthSampler:
         weights = (state.get(name.removesuffix(".grad")) for name in graded)
         with self.measuring():
             return any(
-                each and each.name not in self._graded and self._judge.is_untrained(each.name, each.read().norm())
+                each and each.name not in self._graded and self._unchanged.is_untrained(each.name, each.read().norm())
                 for each in weights
             )
         return False

@@ -81,10 +81,10 @@ def test_sampling_leaves_compiled_code_compiled_and_still_sees_the_loop(checked,
     assert run.printed == plain.finish() and list(run.findings) == ["stale-gradients"]
 
 
-def test_one_cause_with_many_findings_is_printed_briefly(checked):
-    run = checked("torch", TORCH, "five_spare_layers")
-    assert run.text.count("finding no-gradient, seen from") == 3
-    assert "finding no-gradient holds for 7 more: spare.1.bias, " in run.text
+def test_many_weights_with_one_cause_are_one_finding(checked):
+    [finding] = checked("torch", TORCH, "five_spare_layers").all_findings
+    assert finding["rule"] == "no-gradient" and "never called" in finding["text"]
+    assert finding["text"].startswith("spare.0.weight, spare.0.bias and 8 more")
 
 
 def test_a_finding_that_no_longer_holds_leaves_the_tab_and_its_layer_shows_its_zeros(board, debug):

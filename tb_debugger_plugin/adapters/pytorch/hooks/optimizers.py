@@ -185,7 +185,7 @@ class OptimizerHooks:
             return False
         named = partial(self._gradients, optimizer)
         if agent.demand.samples_health:
-            self._health.update_began(optimizer)
+            self._health.update_began(optimizer, self.all())
         if (
             self.in_compiled
             and not excused
