@@ -50,13 +50,12 @@ class Rounding:
         lost = (narrow - moved) / total
         self.is_healthy = lost <= _MOST_LOST
         early = max((share for then, share in self._shares if then <= age // _FEWEST_STEPS), default=0)
-        if self.is_healthy or age < _FEWEST_STEPS or not 0 < self._shares[-1][1] <= _RISE * early:
+        if self.is_healthy or age < _FEWEST_STEPS or self._shares[-1][1] > _RISE * early:
             return None
         *_, dtype, line = max(measured, key=lambda each: each[0] * (1 - each[1]))
-        text = (
-            f"{dtype} rounds away {lost:.1%} of each update: that share of the {total:,} trained parameters "
-            "cannot move, since the step is less than half the gap to the next number."
-        )
+        text = f"{dtype} rounds away {lost:.1%} of each update: that share of the {total:,} trained parameters is stuck"
+        # If not even a zero moves, the optimizer's own arithmetic has lost the step, as Keras's Adam does in bfloat16.
+        text += ", since the step is less than half the gap to the next number." if moved else "."
         return Finding("rounded_updates", AFTER_UPDATE, text, step, line, Breakpoint(AFTER_UPDATE), remedy=_REMEDY)
 
 

@@ -249,8 +249,9 @@ class HealthSampler:
         discarded, nothing = self._whole.discarded(sample.step, age, passes), self._whole.nothing_trained(sample, age)
         if (cause := discarded or nothing) and not any(self._gradients.values()):
             return [cause]
-        others = discarded, self._rounded(sample, age), *self._unchanged.symptoms(sample, age, self._is_viewed)
-        return [each for each in others if each]
+        rounded = self._rounded(sample, age)
+        unchanged = self._unchanged.symptoms(sample, age, self._is_viewed, is_rounded=rounded is not None)
+        return [each for each in (discarded, rounded, *unchanged) if each]
 
     def _rounded(self, sample: HealthSample, age: int) -> Finding | None:
         updated = {name for name in self._updated if self._unchanged.placements.get(name) != "paused"}
@@ -263,7 +264,7 @@ class HealthSampler:
         symptom = self._rounding.symptom(sample.step, age, sum(each.size for each in moving))
         if moving:
             self.looked("rounded_updates", self._rounding.why_open)
-        return None if self._rates.is_rising else symptom
+        return None if self._rates.is_rising or self._rates.latest == 0 else symptom
 
     def _with_line(self, finding: Finding) -> Finding:
         return structs.replace(finding, line=finding.line or self._update_line)

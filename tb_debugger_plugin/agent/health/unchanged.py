@@ -89,12 +89,14 @@ class Unchanged:
         """Return whether a weight is still as the first sample found it, or was frozen in every sample."""
         return bool(self.first_norms) and name not in self._changed and self.first_norms.get(name, norm) == norm
 
-    def symptoms(self, sample: HealthSample, age: int, is_viewed: bool) -> Iterator[Finding]:
-        """`age` is the number of steps since the first sample."""
+    def symptoms(self, sample: HealthSample, age: int, is_viewed: bool, is_rounded: bool) -> Iterator[Finding]:
+        """`age` is the number of steps since the first sample. Updates that are rounded away have their own rule."""
         dead = next((each.name for each in sample.layers if each.activation == "relu" and each.stuck == 1), "")
         groups: dict[_Cause, list[WeightHealth]] = {}
         waiting: dict[Rule, str] = {}
         for weight, cause, wait in self._causes(sample, bool(dead)):
+            if is_rounded and cause in (_LOW_RATE, _NO_UPDATE):
+                continue
             if age >= wait or (is_viewed and cause is not _IDLE):
                 groups.setdefault(cause, []).append(weight)
             else:

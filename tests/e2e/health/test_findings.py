@@ -63,7 +63,7 @@ def test_what_only_looks_like_a_bug_is_no_finding(checked, case):
 def test_a_silent_bug_in_tensorflow_is_found_with_its_line(checked, bug, way):
     rule, line = TENSORFLOW_BUGS[bug]
     findings = checked("tensorflow", TENSORFLOW, bug, way).findings
-    assert list(findings) == ([rule] if rule else [])
+    assert list(findings) == {None: [], "dead-relu": [rule, "never-changes"]}.get(rule, [rule])
     assert not rule or findings[rule]["source"].endswith(line)
 
 

@@ -11,6 +11,9 @@ MARKS = {
     "broadcast-loss": "# target",
     "no-gradient": "# first",
     "never-changes": "# first",
+    "nothing-trained": "# gradient",
+    "rate-collapsed": "# update",
+    "rounded-updates": "# first",
     "retracing": "# step",
     "unused-nonfinite": "# gap",
 }

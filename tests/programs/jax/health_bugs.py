@@ -23,6 +23,7 @@ def train(
     tag=lambda at: 0,
     has_empty_row=False,
     steps=70,
+    dtype="float32",
 ):
     class Net(nn.Module):
         @nn.compact
@@ -35,14 +36,15 @@ def train(
 
     @partial(jax.jit, static_argnums=3)
     def step(params, state, x, tag):
-        updates, state = optimizer.update(jax.grad(loss_of)(params, x), state)
-        return optax.apply_updates(params, updates), state
+        updates, state = optimizer.update(jax.grad(loss_of)(params, x), state)  # gradient
+        return optax.apply_updates(params, updates), state  # update
 
     validation = np.ones((4, 6), "float32")
     if has_empty_row:
         validation[1] = 0
     optimizer = optax.adam(rate)
     params = jax.jit(Net().init)(jax.random.key(0), validation)
+    params = jax.tree.map(lambda each: each.astype(dtype), params)
     state = optimizer.init(params)
     evaluate = jax.jit(loss_of)
     for at, x in enumerate(np.random.default_rng(0).normal(size=(steps, 32, 6)).astype("float32")):
@@ -65,9 +67,17 @@ CASES = {
     "broadcast-loss": {"criterion": column_against_row},
     "no-gradient": {"cut": jax.lax.stop_gradient},
     "never-changes": {"rate": 0.0},
+    "nothing-trained": {"criterion": lambda out, y: 0 * out, "steps": 12},
+    "rate-collapsed": {"rate": optax.linear_schedule(1e-3, 0, 5), "steps": 20},
+    "rounded-updates": {"rate": 1e-5, "dtype": "bfloat16", "steps": 12},
     "retracing": {"tag": same, "steps": 6},
     "unused-nonfinite": {"has_empty_row": True, "activate": divided_by_0_if_flat},
-    "look-alikes": {"bias": 20, "activate": nn.gelu, "tag": lambda at: at % 6},
+    "look-alikes": {
+        "bias": 20,
+        "activate": nn.gelu,
+        "tag": lambda at: at % 6,
+        "rate": optax.cosine_decay_schedule(1e-3, 66),
+    },
 }
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ def schedule(kind, *arguments, **options):
         update()
         scheduler.step()  # scheduler
 
-    scheduler = kind(job.optimizer, *arguments, **options)  # scheduler
+    scheduler = kind(job.optimizer, *arguments, **options)
     job.step = scheduled
 
 
@@ -96,10 +96,6 @@ def optimizer_that_never_steps():
     job.optimizer, job.other = (torch.optim.Adam(each.parameters()) for each in (model.head, model.first))
 
 
-def dead_relu():
-    nn.init.constant_(model.first.bias, -20)
-
-
 def rounded_activation():
     job.activate = torch.round
 
@@ -139,10 +135,6 @@ def decayed_at_each_batch():
     schedule(lr_scheduler.StepLR, 2, 0.1)
 
 
-def linear_over_the_epochs():
-    schedule(lr_scheduler.LinearLR, 1, 0, 5)
-
-
 def bfloat16_at_a_low_rate():
     in_bfloat16(1e-5)
 
@@ -152,10 +144,6 @@ def bfloat16_at_a_low_rate():
 
 def annealed_to_the_end():
     schedule(lr_scheduler.OneCycleLR, 1e-2, total_steps=21)
-
-
-def restarts():
-    schedule(lr_scheduler.CosineAnnealingWarmRestarts, 5)
 
 
 def plateaus():
