@@ -23,11 +23,23 @@ FAULTS = {
     "decayed_at_each_batch": ("rate-collapsed", "# scheduler", "next to nothing since step 8"),
     "bfloat16_at_a_low_rate": ("rounded-updates", "# first", "bfloat16 rounds away 99"),
 }
-LOOK_ALIKES = """
-annealed_to_the_end plateaus switched_off one_group_at_rate_0 policy_gradient hinge_that_is_met target_network
-adversaries skipped_batches sharpness_aware bfloat16_annealed_from_a_high_rate bfloat16_warming_up kahan_summation
-stochastic_rounding master_weights
-""".split()
+LOOK_ALIKES = [
+    "annealed_to_the_end",
+    "plateaus",
+    "switched_off",
+    "one_group_at_rate_0",
+    "policy_gradient",
+    "hinge_that_is_met",
+    "target_network",
+    "adversaries",
+    "skipped_batches",
+    "sharpness_aware",
+    "bfloat16_annealed_from_a_high_rate",
+    "bfloat16_warming_up",
+    "kahan_summation",
+    "stochastic_rounding",
+    "master_weights",
+]
 
 
 def found(result, program, part=""):
