@@ -62,7 +62,7 @@ def main() -> int:
 def _flags_for_ranks(options: argparse.Namespace) -> list[str]:
     if options.command == "record":
         return [f"--out={options.out}", f"--steps={options.steps.start}:{options.steps.stop}"]
-    given = vars(options) | {"break_on": options.break_on and ",".join(options.break_on)}
+    given = {name: ",".join(each) if name == "break_on" and each else each for name, each in vars(options).items()}
     flags = {f"--{name.replace('_', '-')}": each for name, each in given.items() if name not in _NO_FLAGS and each}
     return [flag if each is True else f"{flag}={each}" for flag, each in flags.items()]
 

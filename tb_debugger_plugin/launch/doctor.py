@@ -2,6 +2,8 @@
 
 import atexit
 import os
+import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import get_args
 
@@ -91,12 +93,15 @@ class Doctor(Check):
         program, has_fault = self._session.program, bool(self._session.faults.responder.count)
         findings, gaps = list(program.findings.standing.values()), self._attachment.gaps(has_fault)
         has_succeeded |= bool(self._endings)
-        if program.job and has_succeeded and not has_fault:
-            notes = rank_meeting.gather(self._report_path, program.job, msgspec.json.encode((findings, gaps)))
-            findings, gaps = _merged(notes, program.job.size) if notes else (findings, gaps)
-        self._write_final(findings, gaps)
+        job = program.job if has_succeeded and not has_fault else None
+        if program.rank:
+            self._write_final(findings, gaps)
+        if job and (notes := rank_meeting.gather(self._report_path, job, msgspec.json.encode((findings, gaps)))):
+            findings, gaps = _merged(notes, job.size)
         if program.rank:  # A launcher kills every rank once one fails, so the one that answers has the status.
             return 0 if has_succeeded else None
+        _close_progress_bars()
+        self._write_final(findings, gaps)
         if not has_fault:
             console.show(self._checklist(findings, gaps, has_succeeded).lines)
         elif findings:
@@ -132,13 +137,21 @@ class Doctor(Check):
             findings.looked("nonfinite_state")
         blind = faults.spikes.blind_spots()
         findings.looked("spike", blind[0].why if sum(each.count for each in blind) >= faults.checks else "")
-        known = findings.outcomes | self._examiner.results
+        known = findings.outcomes | {each.rule: each for each in self._session.health.data.examined()}
+        known |= self._examiner.results
         is_short = self._updates < FIRST_IN_A_ROW
 
         def unreached(rule: Rule) -> Examined:
             return Examined(rule, "not_examined", "too few updates") if is_short else Examined(rule, "not_applicable")
 
         return [known.get(each) or unreached(each) for each in dict.fromkeys([*EXPERIMENTS, *get_args(Rule)])]
+
+
+def _close_progress_bars() -> None:
+    """Close those of tqdm that the script has left open, which would be drawn again at exit, below the checklist."""
+    with suppress(Exception):
+        for bar in list(sys.modules["tqdm"].tqdm._instances):
+            bar.close()
 
 
 def _merged(notes: list[bytes], size: int) -> tuple[list[Finding], list[str]]:

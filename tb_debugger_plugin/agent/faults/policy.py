@@ -11,7 +11,6 @@ from msgspec import structs
 
 from ...schema.health import Finding
 from ...schema.moment import Moment
-from ...schema.origin import Origin
 from ...schema.timeline import Mark
 from .. import contract, log
 from ..contract import BadOutput, FrameworkAdapter, HasMutableState, ModelCall, OriginTrace, Suspect, Update
@@ -24,8 +23,8 @@ from ..stops.run_control import RunControl
 from ..timeline import is_known
 from ..values import State
 from . import examples, standing_down
-from .diagnosis import NOT_EXPLAINED, Fault, completed, diagnose, link_at, of_inference, undiagnosed
-from .exceptions import tracebacks
+from .diagnosis import Fault, completed, diagnose, of_inference, undiagnosed
+from .exceptions import endings, tracebacks
 from .nonfinite import intent
 from .nonfinite.audit import Spoiled, StateAudit
 from .nonfinite.loss_scaling import Overflows
@@ -186,7 +185,7 @@ class FaultPolicy:
         explain = cache(lambda: of_inference(self._diagnose(adapter.find_origin, suspect)))
         moment = output.moment or self._program.steps.moment
         if fault := self.outputs.failed(explain, output.stack, output.is_used, moment, self.responder):
-            self._respond(_ended_by(self._dying_of, fault) if self._dying_of else fault)
+            self._respond(endings.ended_by(self._dying_of, fault) if self._dying_of else fault)
 
     def check_losses(self) -> None:
         """Look at the losses that no update has followed. One that the program has seen itself was skipped by it."""
@@ -271,7 +270,7 @@ class FaultPolicy:
             is_explained = demands.current.until_nan and self._died_of_nonfinite(error)
         if isinstance(error, Exception) and not is_explained:
             if demands.orders.on_exception or "exception" in demands.insisted:
-                self._respond(self._diagnose_exception(error, diagnose))
+                self._respond(endings.as_fault(error, self._program, diagnose))
             elif self._program.setup.can_pause and is_final:
                 with self._program.error_boundary.attempt("show an exception"):
                     control.show_without_pausing(control.stop_at(diagnose(error)))
@@ -281,36 +280,15 @@ class FaultPolicy:
         if self._is_auditing():
             self.audit_state()
 
-    def _diagnose_exception(self, error: Exception, diagnose: Callable[[Exception], Fault]) -> Fault:
-        with self._program.error_boundary.attempt("explain an exception") as attempt:
-            fault = diagnose(error)
-        if not attempt.failure:
-            return fault
-        name, stack, rank = type(error).__name__, current_stack(), self._program.rank
-        cause, chain = NOT_EXPLAINED.format(attempt.failure), (link_at(name, "forward", stack, ""),)
-        return Fault(Origin("", chain, "", cause, 0, 0, can_skip=False, rank=rank, ended_in=name, kind="exception"), {})
-
     def _died_of_nonfinite(self, error: BaseException) -> bool:
-        """Return whether the program died of a non-finite value, which is a fault whoever raised the error."""
-        unused, fault = self._unused, None
-        latest: Callable[[], Fault | None] = unused.latest or (lambda: None)
-        has_just_seen_one = any(moment.batch is None for _, moment in unused.waiting)
-        if tracebacks.is_about_numbers(error):
-            if self.outputs.standing and self.responder.count:
-                self.responder.died()
-                return True
-            fault = latest() if unused.waiting else None
-            for adapter in contract.ExplainsExceptions.among(self._program.adapters):
-                with self._program.error_boundary.attempt("explain an exception"):
-                    if fault is None and (trace := adapter.trace_failure(error)):
-                        fault = self._diagnose(lambda _: trace, Suspect("value", type(error).__name__, None))
-            fault = fault or latest()
-        elif has_just_seen_one and tracebacks.is_giving_up(error):
-            fault = latest()
-        if fault:
+        """Return whether the program died of a non-finite value, and answer that as a fault."""
+        if self.outputs.standing and self.responder.count and tracebacks.is_about_numbers(error):
+            self.responder.died()
+            return True
+        if fault := endings.nonfinite_behind(error, self._program, self._unused, self._diagnose):
             self._losses = {}
-            unused.consumed(fault.origin)
-            self._respond(_ended_by(error, fault))
+            self._unused.consumed(fault.origin)
+            self._respond(endings.ended_by(error, fault))
         return fault is not None
 
     def _handle(self, adapter: FrameworkAdapter, bad: Suspect, update: Update, fault: Fault | None = None) -> bool:
@@ -412,8 +390,3 @@ class FaultPolicy:
             fault = undiagnosed(bad, attempt.failure, program, can_undo=can_undo)
         only_infers = bad.kind == "value" and not (self.outputs.has_trained or program.steps.has_optimizer)
         return of_inference(fault) if only_infers else fault
-
-
-def _ended_by(error: BaseException, fault: Fault) -> Fault:
-    origin = structs.replace(fault.origin, can_skip=False, ended_in=type(error).__name__)
-    return replace(fault, origin=origin, frames=tracebacks.read(error).frames)

@@ -104,3 +104,8 @@ def test_bad_options_are_refused(monkeypatch, capsys, words, complaint):
     with pytest.raises(SystemExit, match="2"):
         cli.main()
     assert complaint in capsys.readouterr().err
+
+
+def test_the_ranks_that_lightning_starts_get_the_same_options(tmp_path):
+    options, _ = cli._parse(["doctor", "--steps", "7", "--findings", str(tmp_path / "found.json"), str(PATIENTS)])
+    assert cli._flags_for_ranks(options) == ["--steps=7", f"--findings={tmp_path / 'found.json'}"]
