@@ -39,6 +39,7 @@ backend_variable: Callable[[Any], Any] = operator.attrgetter("_value")
 # Counts the calls of an optimizer's `apply`, where `iterations` counts only those that updated the weights.
 gradient_batches: Callable[[Any], Any] = operator.attrgetter("_iterations")
 takes_training: Callable[[Any], bool] = operator.attrgetter("_call_has_training_arg")
+added_losses: Callable[[Any], list[Any]] = operator.attrgetter("_losses")
 children: Callable[[Any], list[Any]] = operator.attrgetter("_layers")
 
 
@@ -46,7 +47,7 @@ def check_names() -> None:
     """Raise AttributeError if Keras lacks a name that is used only later. It makes no layer and draws no seed."""
     require_in_code(getattr(Operation, LAYER_CALL), "call", "quantized_call")  # It is the one that picks the method.
     require_in_code(keras.Layer, "_layers", "_trainable_variables", "_non_trainable_variables", "_seed_generators")
-    require_in_code(keras.Layer, "_call_has_training_arg")
+    require_in_code(keras.Layer, "_call_has_training_arg", "_losses")
     require_in_code(Variable, "_value", "_dtype")
     require_in_code(BaseOptimizer, AVERAGE, "_variables")
     require_in_code(keras.Metric, "_variables")

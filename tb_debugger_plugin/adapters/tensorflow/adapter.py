@@ -21,6 +21,7 @@ from .capture.keras_backend import TensorFlowBackend
 from .capture.loads import watch_restores
 from .capture.pass_tracker import PassTracker
 from .capture.variables import Variables
+from .experiments.passes import Experiments
 from .graphs.annotations import TapPoint, annotations_of
 from .graphs.functions import is_seeded
 from .graphs.runner import Runner
@@ -34,6 +35,7 @@ from .rollback import roll_back_step
 
 class TensorFlowAdapter(
     contract.Replays,
+    contract.OffersExperiments,
     contract.HasMutableState,
     contract.FollowsSteps,
     contract.ExplainsExceptions,
@@ -52,6 +54,7 @@ class TensorFlowAdapter(
         variables = self._variables = Variables(agent, patches)
         tracker = self._tracker = PassTracker(agent, self, journal, variables)
         self._passes = PassFinder(agent, recorder, variables)
+        self._experiments = Experiments(agent, recorder, variables, self._passes)
         datasets = DatasetSearch(agent, patches)
         self._origins = OriginFinder(agent, recorder, variables, tracker.writes, self._passes, datasets)
         tracker.writes.trace = self._origins.trace_writes
@@ -151,6 +154,12 @@ class TensorFlowAdapter(
 
     def latest_pass(self) -> contract.RecordedPass | None:
         return self._passes.latest_pass()
+
+    def trained_pass(self) -> contract.TrainedPass:
+        return self._experiments.trained_pass()
+
+    def evaluation_passes(self) -> Sequence[contract.ForwardPass]:
+        return self._experiments.evaluation_passes()
 
     def peek(self, item: Any) -> Value | str | None:
         if not issubclass(type(item), (tf.Tensor, tf.Variable, tf.IndexedSlices, tf.SparseTensor)):

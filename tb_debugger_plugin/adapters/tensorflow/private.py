@@ -276,9 +276,10 @@ def variable_dtype(tensor: Any) -> int | None:
     return int(data.shape_and_type[0].dtype) if data is not None and len(data.shape_and_type) == 1 else None
 
 
-def is_scalar_variable(handle: Any) -> bool:
+def variable_rank(handle: Any) -> int:
+    """Return the rank of the variable whose handle this is, or -1 if that is not fixed."""
     shape = handle._handle_data.shape_and_type[0].shape
-    return not (shape.dim or shape.unknown_rank)
+    return -1 if shape.unknown_rank else len(shape.dim)
 
 
 def is_made_by_keras() -> bool:

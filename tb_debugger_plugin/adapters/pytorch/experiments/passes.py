@@ -1,6 +1,7 @@
 """Offering the agent a step's last pass, and its models in evaluation, to be run op by op."""
 
 import itertools
+import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -123,11 +124,17 @@ def _evaluating(call: Call) -> Iterator[None]:
     """Set the modes directly, since a module's own `train` may do more, such as merging an adapter's weights."""
     modules = call.context.module.modules() if call.context.module is not None else ()
     training = [vars(each) for each in modules if vars(each).get("training")]
+    function = call.function
     try:
+        if call.input_name and isinstance(call.context.module, getattr(sys.modules.get("keras"), "Layer", ())):
+            from ...keras.evaluation import evaluate  # Keras has no modes, but an argument.
+
+            call.function = lambda *args, **kwargs: evaluate(call.context.module, args, kwargs)
         for each in training:
             each["training"] = False
         with _anew(call):
             yield
     finally:
+        call.function = function
         for each in training:
             each["training"] = True

@@ -67,9 +67,9 @@ class TensorFlowBackend(Tensors, VariableHistory):
         return tensor
 
     def call_keras_layer(self, layer: Any, info: LayerInfo, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        if self._recorder.journal.is_on and info.is_model and not self.nesting.depth and tf.executing_eagerly():
-            run = partial(self._call_model, info.input_name, run)
         is_model_call = info.is_model and not self.nesting.depth
+        if is_model_call and (self._recorder.journal.is_on or not tf.executing_eagerly()):
+            run = partial(self._call_model, layer, info.input_name, run)
         output = call_layer(self._agent, self, info, run, args, kwargs)
         if is_model_call or self._passes.outputs.wanted:
             with self._agent.error_boundary:
@@ -88,10 +88,13 @@ class TensorFlowBackend(Tensors, VariableHistory):
         elif tensors and not self.is_tapping():  # The origin of a bad output names its inputs.
             self._recorder.name(tensors[0], TensorInfo(info.name, "activation", info.type))
 
-    def _call_model(self, input_name: str, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def _call_model(self, model: Any, input_name: str, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Keep the model's arguments. Its call has been reported by now, so the moment is this batch's."""
         with self._agent.error_boundary:
-            self._recorder.arguments.add(self._agent.moment, input_name, args, kwargs)
+            if graph := private.tracing_graph():
+                annotations_of(graph).add_model_call(model, (args, kwargs))
+            else:
+                self._recorder.arguments.add(self._agent.moment, input_name, args, kwargs, model)
         return run(*args, **kwargs)
 
     def call_keras_loss(self, loss: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -64,7 +64,15 @@ class Variables:
     def is_watched(self, handle: Any) -> bool:
         """Return whether a write to it is looked at. A scalar that has no name is a metric's total."""
         is_float = (dtype := private.variable_dtype(handle)) is not None and tf.as_dtype(dtype).is_floating
-        return is_float and bool(self.handle_names.get(handle) or not private.is_scalar_variable(handle))
+        return is_float and bool(self.handle_names.get(handle) or private.variable_rank(handle))
+
+    def is_weight(self, handle: Any) -> bool:
+        """Return whether it is a model's weight. Of a plain variable that is not trained, only the rank can tell."""
+        if self.is_trained(handle) or not (name := self.handle_names.get(handle)):
+            return bool(self.is_trained(handle))
+        if (info := self._agent.listing.known(name)) and info.op != "Variable":
+            return info.kind == "weight" and "/moving_" not in name  # A frozen layer's statistics count as weights.
+        return private.variable_rank(handle) > 1
 
     def name(self, variable: Any, name: str) -> None:
         if self.names.get(variable) != name:

@@ -16,6 +16,7 @@ import tensorflow as tf
 from msgspec import structs
 
 from ....agent.call_names import CallNames
+from ....agent.containers import mapped
 from ....agent.contract import Nesting
 from ....agent.values import Value
 from ....schema.catalog import Line, TensorInfo
@@ -109,6 +110,9 @@ class Annotations:
         self.seeded_ops: dict[bytes, Mapping[tuple[str, ...], Callable[..., Any]]] = {}
         self._last_end: StepEnd | None = None
         self.outputs: list[str] = []  # The graph's names for the floating-point outputs of its models.
+        self.model_calls: list[
+            tuple[weakref.ref[Any], Any]
+        ] = []  # With their arguments, whose tensors are held weakly.
         self._losses: list[weakref.ref[Any]] = []
         self._contexts: list[tuple[int, OpContext]] = [(-1, PLAIN)]  # Each holds for the ops after its position.
 
@@ -149,6 +153,9 @@ class Annotations:
 
     def add_outputs(self, tensors: Iterable[Any]) -> None:
         self.outputs += [each.name for each in tensors if tf.is_symbolic_tensor(each) and each.dtype.is_floating]
+
+    def add_model_call(self, model: Any, arguments: Any) -> None:
+        self.model_calls.append((weakref.ref(model), mapped(arguments, tf.is_tensor, lambda _, it: weakref.ref(it))))
 
     def add_loss(self, loss: Any) -> None:
         self._losses.append(weakref.ref(loss))

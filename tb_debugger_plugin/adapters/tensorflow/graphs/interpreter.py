@@ -2,6 +2,7 @@
 
 import itertools
 import weakref
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -48,11 +49,16 @@ class Interpreter:
     def computed(self, function: Function, reference: str, tensor: Any, scope: Scope) -> None:
         """Look at an argument or a result, before it is let go."""
 
+    def plan(self, function: Function, scope: Scope) -> tuple[list[Any], Counter[str]]:
+        """Return the nodes to run, and how often each tensor is used. An output that is left out will be None."""
+        return function.run_order, function.uses
+
     def call(self, function: Function, args: list[Any], scope: Scope) -> list[Any]:
         """Step through the function, and return its outputs. Any other tensor is let go after its last use."""
         scope = scope.within(function)
         signature = function.definition.signature
-        uses_left = function.uses.copy()
+        nodes, uses = self.plan(function, scope)
+        uses_left = uses.copy()
         values: dict[str, Any] = {}
 
         def keep(references: Iterable[str], tensors: list[Any]) -> None:
@@ -66,12 +72,12 @@ class Interpreter:
             return values[reference] if uses_left[reference] else values.pop(reference)
 
         keep((argument.name for argument in signature.input_arg), args)
-        for node in function.run_order:
+        for node in nodes:
             inputs = [use(each) for each in node.input if not each.startswith("^")]
             references = (reference for reference, _ in function.outputs(node))
             at_node = scope._replace(context=function.context(node, scope.context))
             keep(references, self.evaluate(function, node, inputs, at_node))
-        return [values[function.definition.ret[each.name]] for each in signature.output_arg]
+        return [values.get(function.definition.ret[each.name]) for each in signature.output_arg]
 
     def evaluate(self, function: Function, node: Any, inputs: list[Any], scope: Scope) -> list[Any]:
         if node.op in ("Identity", "IdentityN", "NoOp"):
@@ -135,7 +141,7 @@ def run_alone(function: Function, node: Any, inputs: Sequence[Any], xla: bool = 
     outputs = function.outputs(node)
     if node.op == "Const" and has_numbers(outputs[0][1]):
         return [tf.constant(tf.make_ndarray(node.attr["value"].tensor), outputs[0][1])]
-    attributes = None if xla else _eager_attributes(node)
+    attributes = None if xla else eager_attributes(node)
     if attributes is not None:
         return private.run_op(node.op, inputs, attributes, len(outputs))
     key = node.name, xla
@@ -158,7 +164,7 @@ def run_alone(function: Function, node: Any, inputs: Sequence[Any], xla: bool = 
     return private.call(known[key].name.decode(), inputs, len(outputs))
 
 
-def _eager_attributes(node: Any) -> list[Any] | None:
+def eager_attributes(node: Any) -> list[Any] | None:
     """Return the node's attributes as eager execution takes them, or None if it has one that it does not take."""
     flat: list[Any] = []
     for declared in private.op_definition(node.op).attr:

@@ -29,6 +29,7 @@ class Journal:
         self.has_step_ended = False
         self.records: list[Record] = []
         self.losses: list[Any] = []  # Those since the latest update.
+        self.differentiated: list[Any] = []  # All losses among the records, since one pass may serve two optimizers.
         self.gradients: Sequence[Any] = ()  # Those that are being checked.
         self.checked_call: RecordedCall | None = None  # Python has not returned from it, so its stack is still there.
         self.written: dict[int, Any] = {}  # The handles of the variables that the program's own code has written.
@@ -72,6 +73,7 @@ class Journal:
 
     def add_loss(self, loss: Any) -> None:
         self.losses.append(loss)
+        self.differentiated += [loss]
         self.has_trained = True
 
     def end_pass(self, moment: Moment) -> None:
@@ -124,7 +126,7 @@ class Journal:
 
     def _keep_only(self, records: list[Record], carried: Sequence[Record]) -> None:
         self.records = records
-        self.losses = []
+        self.losses, self.differentiated = [], []
         self._step_from = self._unreviewed_from = self._unbroken_from = 0
         self._guilty_from = None
         self._on_drop(carried)

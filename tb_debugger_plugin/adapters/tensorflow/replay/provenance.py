@@ -42,7 +42,7 @@ FROM_DATASET = "a dataset's iterator"
 _OPERAND_BYTES = 2048 * MIB  # So much is kept of the inputs and outputs of ops that could be the origin.
 
 
-def _stack_of(op: RecordedOp, forward: Any = None) -> tuple[Line, ...]:
+def stack_of(op: RecordedOp, forward: Any = None) -> tuple[Line, ...]:
     """Return the lines that ran the op, or those of the `forward` op of which it is a gradient."""
     where = getattr(forward, "where", forward) if forward else op.where
     if isinstance(where, tuple):
@@ -133,7 +133,7 @@ class Provenance:
         if id(handle) not in self._writes:
             name = self._weight_name(handle)
             what = f"the weight {name}" if name else ""
-            return entering(numbers_of(value), flaws, _stack_of(read) if read else (), what)
+            return entering(numbers_of(value), flaws, stack_of(read) if read else (), what)
         write, flows = self._writes[id(handle)]
         return self._traced(write, [replace(flow) for flow in flows], value, flaws)
 
@@ -142,7 +142,7 @@ class Provenance:
         if sources and op.type.startswith(_PLUMBING):
             return sources[0]
         forward = op.context.forward
-        stack = _stack_of(op, forward) or _stack_of(op)
+        stack = stack_of(op, forward) or stack_of(op)
         if not sources and op.type.startswith((*_ENTRIES, "Collective", "Nccl")):
             entry = entering(numbers_of(output), flaws, stack, received=op.type.startswith(("Collective", "Nccl")))
             entry.kernel = FROM_DATASET if "Iterator" in op.type or "Optional" in op.type else entry.kernel
@@ -181,6 +181,6 @@ class Provenance:
             is_carrier = source is not None and tensor.dtype == tf.variant
             flaws = source.flaws if source and is_carrier else Flaws() if self._clean.get(tensor) else flaws_of(tensor)
             if flaws and source is None:
-                source = self._sources[tensor] = entering(value, flaws, _stack_of(op))
+                source = self._sources[tensor] = entering(value, flaws, stack_of(op))
             flows.append(Flow(flaws, value, source, label=self._labels.get(tensor) or ""))
         return flows

@@ -25,7 +25,7 @@ from .call_replay import CannotReplay
 _LOADERS = ("Iterator", "MultiDeviceIterator", "OptionalGetValue", "DatasetToSingle")
 _SELECTIONS = ("StridedSlice", "Slice", "GatherV2", "Split", "SplitV", "Unpack")
 # An op's input of one of these names says how to compute, and holds no data.
-_PARAMETERS = frozenset(
+PARAMETERS = frozenset(
     {"shape", "dims", "perm", "axis", "begin", "end", "strides", "size", "multiples", "paddings", "reduction_indices"}
     | {"seed", "key", "counter"}
 )
@@ -182,7 +182,7 @@ def _data_inputs(record: Record) -> Iterable[Any]:
     names = [each.name for each in private.op_definition(record.type).input_arg]
     if len(names) != len(record.inputs):
         return list(record.inputs)
-    return [each for name, each in zip(names, record.inputs, strict=True) if name not in _PARAMETERS]
+    return [each for name, each in zip(names, record.inputs, strict=True) if name not in PARAMETERS]
 
 
 def _loaded_inside(recorded: RecordedCall) -> Iterator[Any]:
