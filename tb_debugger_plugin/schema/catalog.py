@@ -94,7 +94,11 @@ def library_line(stack: Iterable[Line]) -> Line | None:
     """
     beneath = list(itertools.takewhile(lambda line: line.library, reversed(tuple(stack))))
     telling = [line for line in beneath if not _PLUMBING.search(line.file.replace("\\", "/"))]
-    return min(telling, key=lambda line: bool(_FRAMEWORK.search(line.file.replace("\\", "/"))), default=None)
+    return min(telling, key=is_frameworks, default=None)
+
+
+def is_frameworks(line: Line) -> bool:
+    return bool(_FRAMEWORK.search(line.file.replace("\\", "/")))
 
 
 def is_traced(stack: Iterable[Line]) -> bool:

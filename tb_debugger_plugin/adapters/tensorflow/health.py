@@ -12,7 +12,7 @@ from ..common.op_graph import OpGraph, describe_double_softmax
 from ..common.retracing import Retracing
 from . import private
 from .graphs.annotations import OPS, PLAIN, context_of, nearest_names
-from .graphs.functions import ACTIVATIONS, TAKING_LOGITS, Function, takes_logits
+from .graphs.functions import ACTIVATIONS, TAKING_LOGITS, Function, scores_of
 from .recording.records import RecordedOp
 from .values import lines_of, numbers_of
 
@@ -35,8 +35,8 @@ class EagerHealth:
 
     @measures
     def op_ran(self, op: RecordedOp) -> None:
-        if "Softmax" in op.type and (logits := numbers_of(op.inputs[0])) and takes_logits(op.type, op.inputs[0]):
-            self._agent.health.data.scores("logits", logits)
+        if (found := scores_of(self._ops, op)) and (scores := numbers_of(found[1])):
+            self._agent.health.data.scores(found[0], scores)
         if op.type in ACTIVATIONS:
             self._activations.append(op)
         elif text := _double_softmax(self._ops, op):

@@ -21,11 +21,12 @@ _MOST_WEIGHTS = 64
 _MOST_RANKS = 16
 _MOST_LOOKS = 16
 _LARGEST = 256 * MIB
-_OF_WORKERS = (
-    "Shard an iterable data set by get_worker_info(), and seed any generator of its own in each worker, "
-    "from get_worker_info().seed."
-)
-_OF_RANKS = "Give the loader a DistributedSampler, or add the rank to the seed of the data."
+_ONE_BATCH = "one batch is used again and again"
+_PARTS = "the ranks share batches, but not weights"
+_REMEDIES = {
+    "workers": "Shard the data set by get_worker_info().id, or seed its generator with get_worker_info().seed.",
+    "ranks": "Give the loader a DistributedSampler, or add the rank to the seed of the data.",
+}
 
 
 class RepeatedBatches:
@@ -48,11 +49,12 @@ class RepeatedBatches:
             sums[number] = _checksum(tensors)
             if len(sums) == 4:
                 text = (
-                    f"The loader's {workers} workers deliver the same data: batch 1 equals batch 0, "
-                    f"and batch {workers + 1} equals batch {workers}. So each example comes {workers} times in a row."
+                    f"Workers 0 and 1, of the loader's {workers}, deliver the same data: batch 1 equals batch 0, "
+                    f"and batch {workers + 1} equals batch {workers}."
                 )
-                is_repeated = sums[0] == sums[1] != sums[workers] == sums[workers + 1]
-                self._conclude("workers", is_repeated, text, user_line(user_stack()), _OF_WORKERS)
+                are_equal = sums[0] == sums[1] and sums[workers] == sums[workers + 1]
+                excuse = _ONE_BATCH if sums[0] == sums[workers] else ""
+                self._conclude("workers", are_equal, excuse, text, user_line(user_stack()))
 
     def input(self, name: str, value: Value) -> None:
         if self._program.job and len(self._steps) < FIRST_IN_A_ROW:
@@ -81,24 +83,28 @@ class RepeatedBatches:
                 note = adapter.posted(f"batches/{other}")
                 theirs = msgspec.msgpack.decode(note, type=dict[int, tuple[int, int]]) if note else {}
                 if len(steps := own.keys() & theirs.keys()) >= FIRST_IN_A_ROW - 1:
-                    is_repeated = all(own[step] == theirs[step] for step in steps)
+                    are_equal, are_replicas = (
+                        all(own[at][part] == theirs[at][part] for at in steps) for part in (0, 1)
+                    )
                     text = (
                         f"Ranks {min(job.rank, other)} and {max(job.rank, other)} have the same weights, and train on "
                         f"the same batch in each of the {len(steps)} steps compared. So one of them adds nothing."
                     )
-                    varies = len({own[step][0] for step in steps}) > 1
-                    self._conclude("ranks", is_repeated and varies, text, self._line, _OF_RANKS)
+                    excuse = _ONE_BATCH if len({own[at][0] for at in steps}) == 1 else "" if are_replicas else _PARTS
+                    self._conclude("ranks", are_equal, excuse, text, self._line)
 
-    def _conclude(self, who: str, is_repeated: bool, text: str, line: Line | None, remedy: str) -> None:
-        findings, step = self._program.findings, self._program.steps.moment.step
-        finding = Finding("repeated_batches", STEP_START, text, step, line, Breakpoint(STEP_START), remedy=remedy)
-        if finding.key not in findings.standing:
-            outcome = f"the {who} do not repeat each other's batches"
-            self.examined = Examined("repeated_batches", "passed", outcome)
-            if is_repeated:
-                self.examined = Examined("repeated_batches", "found")
-                findings.add(finding)
-                findings.flush()
+    def _conclude(self, who: str, are_equal: bool, excuse: str, text: str, line: Line | None) -> None:
+        if self.examined.outcome == "found":
+            return
+        if not are_equal:
+            self.examined = Examined("repeated_batches", "passed", f"the {who}' first batches differ")
+        elif excuse:
+            self.examined = Examined("repeated_batches", "not_applicable", excuse)
+        else:
+            self.examined = Examined("repeated_batches", "found")
+            findings, step, point = self._program.findings, self._program.steps.moment.step, Breakpoint(STEP_START)
+            findings.add(Finding("repeated_batches", STEP_START, text, step, line, point, remedy=_REMEDIES[who]))
+            findings.flush()
 
 
 def _checksum(values: Iterable[Value], checksum: int = 0) -> int:

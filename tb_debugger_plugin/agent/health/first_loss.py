@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schema.catalog import STEP_START, Catalog, user_line
+from ...schema.catalog import STEP_START, Catalog, is_frameworks, library_line, user_line
 from ...schema.control import Breakpoint
 from ...schema.health import Examined, Finding, HealthSample, WeightHealth
 from ..program import Program
 from ..timeline import is_known
 from ..values import Value
 
-_LAST_STEP = 1  # A `tf.function` is sampled only once its first loss has been high.
+_LAST_STEP = 1  # The first sample lacks the weights that its step makes, and scores that are costly to get.
 _FACTOR_FOR_INPUTS, _FACTOR_FOR_WEIGHTS, _FACTOR_IF_TRAINED = 2, 3, 20  # Of log C + 1.
 _CLIPPED_LOSS = 14  # Keras clips probabilities at 1e-7, so its loss gets little higher.
 _LARGE_INPUT, _LARGE_OUTPUT, _LARGE_GAIN = 10, 2, 3
@@ -78,14 +78,14 @@ class FirstLoss:
         updates = self._program.timeline.latest
         if self._is_open and sample.step <= _LAST_STEP and updates and is_known(loss := updates[0][1]):
             is_high = loss > _bar(_FACTOR_FOR_INPUTS, 2)
-            if is_high and not self.wants_scores:
+            if is_high and not self._gains:
                 self._gains = _gains(sample, {name: shape for name, (shape, _) in copies.items()}, self._catalog)
-                some = self._gains[:: len(self._gains) // _MATRICES + 1]
-                self._is_trained |= any(_has_structure(copies[each.weight.name][1]) for each in some)
+                matrices = [copy for shape, copy in copies.values() if len(shape) >= 2]
+                self._is_trained |= any(map(_has_structure, matrices[:: len(matrices) // _MATRICES + 1]))
             self._judge(sample, loss, is_high)
-        self.wants_scores = self._is_open = self._is_open and self.examined.outcome == "not_applicable"
-        if sample.step >= _LAST_STEP:
-            self.wants_scores = self._is_open = False
+        is_settled = self.examined.outcome in ("found", "passed") or sample.step >= _LAST_STEP
+        self._is_open &= not is_settled
+        self.wants_scores = self._is_open and self._scores is None
 
     def _judge(self, sample: HealthSample, loss: float, is_high: bool) -> None:
         scores = self._scores
@@ -98,15 +98,16 @@ class FirstLoss:
         is_off = min(loss, scores.loss) > bar or (loss > _CLIPPED_LOSS and scores.loss > bar)
         if is_off and (cause := self._large_weight(sample, scores) or self._large_input(sample, scores)):
             name, why, remedy = cause
-            info = self._catalog.tensors.get(name)
+            infos = [info for each in (name, "loss") if (info := self._catalog.tensors.get(each))]
+            line = next(filter(None, (user_line(each.stack) for each in infos)), None)
             sure = f"The model is {scores.confidence:.0%} sure of its answers, because {why}."
-            line, point = user_line(info.stack) if info else None, Breakpoint(name if info else STEP_START)
+            point = Breakpoint(name if self._catalog.kind_of(name) in ("input", "activation") else STEP_START)
             finding = Finding("first_loss", name, f"The first loss is {text}. {sure}", 0, line, point, remedy=remedy)
             self._program.findings.add(finding)
             self.examined = Examined("first_loss", "found")
         elif is_off:
             self.examined = Examined(
-                "first_loss", "not_examined", f"it is {loss:.3g}, for no cause that is a sure fault"
+                "first_loss", "not_examined", f"it is {loss:.3g}, but no input or new layer is to blame"
             )
         else:
             self.examined = Examined("first_loss", "passed", text + (loss > bar) * " each")
@@ -157,17 +158,19 @@ def _measured(kind: str, scores: np.ndarray) -> _Scores:
 
 
 def _gains(sample: HealthSample, shapes: Mapping[str, tuple[int, ...]], catalog: Catalog) -> list[_Gain]:
-    """Leave out embeddings, and heads of their shape: tied or not, many a good language model starts so."""
-    matrices = [each for each in sample.weights if each.rank >= 2]
-    types = {each.name: info.op if (info := catalog.tensors.get(each.layer)) else "" for each in matrices}
-    tables = [sorted(shapes[name]) for name, kind in types.items() if "Embed" in kind]
+    """Leave out embeddings, a head that is tied to one, and a library's model: many a good language model starts so."""
+    layers = {name: each for name, each in catalog.tensors.items() if each.kind == "activation"}
+    tables = {name for name, each in layers.items() if "Embed" in each.op}
+    may_be_tied = not tables <= {each.layer for each in sample.weights}  # Its weight then goes by the head's name.
     found = []
-    for each in matrices:
-        shape, info = shapes[each.name], catalog.tensors.get(each.name)
-        is_out_first = types[each.name] and not (info and info.layout == "kernel_out_last")
-        if sorted(shape) not in tables:
-            fan_in = each.size // shape[0 if is_out_first else -1]
-            found.append(_Gain(each.rms * fan_in**0.5, fan_in, each, bool(_PLAIN_LAYER.fullmatch(types[each.name]))))
+    for each in sample.weights:
+        layer, info = layers.get(each.layer), catalog.tensors.get(each.name)
+        is_table = each.layer in tables or (may_be_tied and math.isclose(each.rms, 1, rel_tol=0.1))
+        caller = library_line(layer.stack) if layer else None
+        if each.rank >= 2 and not (is_table or (caller and not is_frameworks(caller))):
+            is_out_first = layer and not (info and info.layout == "kernel_out_last")
+            fan_in = each.size // shapes[each.name][0 if is_out_first else -1]
+            found.append(_Gain(each.rms * fan_in**0.5, fan_in, each, bool(layer and _PLAIN_LAYER.fullmatch(layer.op))))
     return found
 
 

@@ -23,7 +23,8 @@ TORCH = {
     "large_weights_that_were_trained": None,
     "a_temperature": None,
     "tied_embeddings": None,
-    "one_seed_in_all_workers": ("repeated-batches", "# loop", "2 workers deliver the same data"),
+    "a_large_head_beside_embeddings": ("first-loss", "# head", "2.weight"),
+    "one_seed_in_all_workers": ("repeated-batches", "# loop", "batch 3 equals batch 2"),
     "a_seed_for_each_worker": None,
     "one_batch_from_all_workers": None,
 }

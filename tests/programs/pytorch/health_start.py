@@ -94,9 +94,14 @@ def a_temperature():
 
 
 def tied_embeddings():
-    job.model = nn.Sequential(nn.Embedding(10, 64), nn.LayerNorm(64), nn.Linear(64, 10))
+    job.model = nn.Sequential(nn.Embedding(10, 64), nn.LayerNorm(64), nn.Linear(64, 10))  # head
     job.model[2].weight = job.model[0].weight
     job.batches = [(torch.randint(10, (16,)), y) for _, y in job.batches]
+
+
+def a_large_head_beside_embeddings():
+    tied_embeddings()
+    job.model[2].weight = nn.Parameter(2 * torch.randn(10, 64))
 
 
 def one_seed_in_all_workers():

@@ -8,8 +8,9 @@ from typing import Any
 from ....agent.contract import MarkedLines
 from ....schema.catalog import TensorInfo
 from ...common.identity import IdentityMap
+from ...common.op_graph import OpGraph
 from .. import private
-from .annotations import OpContext, Symbol, TapPoint, annotations_of
+from .annotations import OPS, OpContext, Symbol, TapPoint, annotations_of
 from .lines import line_points
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
@@ -32,9 +33,15 @@ _graphs: IdentityMap[bool] = IdentityMap()  # These have the attribute.
 Key = tuple[str, ...]
 
 
-def takes_logits(kind: str, first_input: Any) -> bool:
-    """Return whether an op is given a classifier's logits. An attention's softmax has more axes."""
-    return kind in TAKING_LOGITS or (kind == "Softmax" and first_input.shape.rank == 2)
+def scores_of(ops: OpGraph, op: Any) -> tuple[str, Any] | None:
+    """Return the kind of a classifier's scores that an op is given, and the tensor. An attention's have more axes."""
+    if op.type in TAKING_LOGITS or (op.type == "Softmax" and op.inputs[0].shape.rank == 2):
+        return "logits", op.inputs[0]
+    if op.type == "Log1p" and ops.type_of(op.inputs[0]) == "Exp":  # A binary cross-entropy has log1p(exp(-|logits|)).
+        return next(
+            (("binary_logits", each) for each in ops.inputs_of(op.inputs[0]) if "Select" in ops.type_of(each)), None
+        )
+    return None
 
 
 def function_of(atomic: Any) -> "Function":
@@ -201,8 +208,10 @@ class Function:
                 op = self.op(node.name)
                 symbol = Symbol(TensorInfo(op.inputs[0].name, "op", ACTIVATIONS[node.op]), (op.outputs[0],))
                 points.insert(0, TapPoint("activation", private.position_of(op), (symbol,)))
-            elif "Softmax" in node.op and takes_logits(node.op, (op := self.op(node.name)).inputs[0]):
-                symbol = Symbol(TensorInfo(op.name, "op", "logits"), (op.inputs[0],))
+            elif node.op.endswith(("Softmax", "Logits", "Log1p")) and (
+                found := scores_of(OPS, op := self.op(node.name))
+            ):
+                symbol = Symbol(TensorInfo(op.name, "op", found[0]), (found[1],))
                 points.insert(0, TapPoint("activation", private.position_of(op), (symbol,)))
         return sorted(points, key=lambda point: point.position)
 
