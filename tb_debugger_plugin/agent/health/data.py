@@ -30,10 +30,11 @@ class DataRules:
         return [self._checkpoints.examined, self._first_loss.examined, self._batches.examined]
 
     def checkpoint_loaded(self, is_lenient: bool, describe: Callable[[], Load]) -> None:
-        self._first_loss.weights_loaded()
         loads = self._checkpoints.loads
         if (is_lenient or loads) and len(loads) < MOST_LOADS:
             loads.append(describe())
+        if not is_lenient or loads[-1].matched:
+            self._first_loss.weights_loaded()
 
     def input(self, name: str, value: Value) -> None:
         self._first_loss.input(name, value)

@@ -76,7 +76,9 @@ class FirstLoss:
     def sample_ended(self, sample: HealthSample, copies: Mapping[str, tuple[tuple[int, ...], Value]]) -> None:
         """`copies` has each weight's shape, and some or all of its elements from before the update."""
         updates = self._program.timeline.latest
-        if self._is_open and sample.step <= _LAST_STEP and updates and is_known(loss := updates[0][1]):
+        # While only the Health view is open no loss is read, and the scores alone must tell.
+        loss = updates[0][1] if updates else self._scores.loss if self._scores else None
+        if self._is_open and sample.step <= _LAST_STEP and is_known(loss):
             is_high = loss > _bar(_FACTOR_FOR_INPUTS, 2)
             if is_high and not self._gains:
                 self._gains = _gains(sample, {name: shape for name, (shape, _) in copies.items()}, self._catalog)
@@ -94,7 +96,8 @@ class FirstLoss:
             self.examined = Examined("first_loss", "not_applicable" if is_high else "passed", text)
             return
         classes, bar = scores.classes, _bar(_FACTOR_FOR_INPUTS, scores.classes)
-        text = f"{loss:.3g}, where a guess among {classes:,} classes gives {math.log(classes):.3g}"
+        about = "" if self._program.timeline.latest else "about "
+        text = f"{about}{loss:.3g}, where a guess among {classes:,} classes gives {math.log(classes):.3g}"
         is_off = min(loss, scores.loss) > bar or (loss > _CLIPPED_LOSS and scores.loss > bar)
         if is_off and (cause := self._large_weight(sample, scores) or self._large_input(sample, scores)):
             name, why, remedy = cause

@@ -94,3 +94,9 @@ def test_the_demos_without_their_bugs_raise_nothing(board, warm, framework, demo
 def test_nothing_is_sampled_unless_it_is_asked_for(board, debug):
     debug("torch", TORCH, flags=["--no-wait"], arguments=["dead_relu"]).finish()
     assert board.get("tab/health")["steps"] == []
+
+
+def test_a_bad_start_is_found_with_only_the_view_open(board, debug):
+    cases = ["pixels", "prefixed", "one_seed_in_all_workers"]
+    health = health_of(board, debug("torch", PROGRAMS / "pytorch" / "health_start.py", arguments=cases))
+    assert {each["rule"] for each in health["findings"]} == {"first_loss", "checkpoint_not_loaded", "repeated_batches"}

@@ -1,4 +1,4 @@
-"""A run that starts badly, or only seems to: `health_start.py CASE`.
+"""A run that starts badly, or only seems to: `health_start.py CASE...`.
 
 Each case changes `job` ahead of the training loop.
 """
@@ -16,11 +16,11 @@ model = nn.Sequential(nn.Linear(48, 64), nn.ReLU(), nn.Linear(64, 10))  # made
 saved = {key: each.clone() for key, each in model.state_dict().items()}
 
 
-def batch(scale=1):
-    return scale * torch.rand(16, 48), torch.randint(10, (16,))
+def batch():
+    return torch.rand(16, 48), torch.randint(10, (16,))
 
 
-job = SimpleNamespace(model=model, criterion=F.cross_entropy, batches=[batch() for _ in range(6)])
+job = SimpleNamespace(model=model, scale=1, criterion=F.cross_entropy, batches=[batch() for _ in range(6)])
 
 
 class Stream(data.IterableDataset):
@@ -52,7 +52,7 @@ def prefixed_and_then_loaded_into_its_parts():
 
 
 def pixels():
-    job.batches = [batch(255) for _ in range(6)]
+    job.scale = 255
 
 
 def pixels_with_two_classes():
@@ -116,10 +116,11 @@ def one_batch_from_all_workers():
     job.batches = data.DataLoader(Stream(lambda worker: 0, is_constant=True), batch_size=None, num_workers=2)
 
 
-globals()[sys.argv[1]]()
+for case in sys.argv[1:]:
+    globals()[case]()
 optimizer = torch.optim.Adam(job.model.parameters(), 1e-3)
 for x, y in job.batches:  # loop
-    loss = job.criterion(job.model(x), y)  # call
+    loss = job.criterion(job.model(job.scale * x), y)  # call
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()

@@ -33,6 +33,7 @@ class LoaderHooks:
     _batches: LoadedBatches
 
     def install(self, patches: Patches) -> None:
+        private.keep_from_compiler(LoaderHooks._fetch)
         private.hook(patches, private.LoaderIterator, "__next__", self._next_batch)
         private.hook(patches, private.LoaderIterator, private.NEXT_INDEX, self._next_index)
 
@@ -43,6 +44,15 @@ class LoaderHooks:
         return indices
 
     def _next_batch(self, original: Callable[[Any], Any], iterator: Any) -> Any:
+        """Report the first batches even while nothing is asked for, since a program starts before Health is opened."""
+        batch = self._fetch(original, iterator)
+        count, workers = private.loader_progress(iterator)
+        if workers > 1 and count <= workers + 2 and not (private.is_being_compiled() or self._mode.replay):
+            with self._recorder.paused, self._agent.attempt("compare the workers' batches"):
+                self._agent.health.data.batch_loaded(id(iterator), count - 1, workers, _values_of(batch))
+        return batch
+
+    def _fetch(self, original: Callable[[Any], Any], iterator: Any) -> Any:
         mode, loading, thread = self._mode, self._recorder.loading, threading.get_ident()
         if private.is_being_compiled() or private.suspensions or mode.is_idle or mode.replay or thread in loading:
             return original(iterator)
@@ -52,12 +62,7 @@ class LoaderHooks:
                 tracer.trace(False)
             try:
                 fetch = partial(original, iterator)
-                batch = self._batches.fetch(iterator, fetch, tracer) if mode.is_recording else fetch()
-                count, workers = private.loader_progress(iterator)
-                if workers > 1 and count <= workers + 2:
-                    with self._agent.attempt("compare the workers' batches"):
-                        self._agent.health.data.batch_loaded(id(iterator), count - 1, workers, _values_of(batch))
-                return batch
+                return self._batches.fetch(iterator, fetch, tracer) if mode.is_recording else fetch()
             finally:
                 if tracer:
                     self._switches.set()
