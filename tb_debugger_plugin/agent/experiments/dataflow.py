@@ -17,7 +17,7 @@ Site: TypeAlias = tuple[str, str, int]
 
 _SPREAD = re.compile("var|std|batch_?norm", re.IGNORECASE)
 _ROOT = re.compile("sqrt|^pow", re.IGNORECASE)
-_EXTREME = re.compile("max|min", re.IGNORECASE)
+_EXTREME = re.compile("(?<!soft)(max|min)", re.IGNORECASE)
 
 
 @dataclass(eq=False)
@@ -34,6 +34,11 @@ class Tensor:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def rank(self) -> int:
+        """Its number of axes, without those of length 1."""
+        return sum(size > 1 for size in self.shape)
 
     @property
     def is_data(self) -> bool:
@@ -129,6 +134,12 @@ class Dataflow:
     @cached_property
     def of_models(self) -> list[Tensor]:
         return behind(self.predictions)
+
+    @cached_property
+    def idle_masks(self) -> list[Tensor]:
+        """The masks that a model makes of its data, and then does not use."""
+        made, used = (it for each in self.nodes.values() if each.in_model for it in each.outputs), set(self.used)
+        return [each for each in made if each.is_data and each.dtype == "bool" and each not in used]
 
     @cached_property
     def entries(self) -> list[tuple[Node, Tensor]]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 from ...schema.catalog import MADE_HERE, STEP_START, is_worth_entering, library_line, user_line
 from ...schema.control import Breakpoint
@@ -25,17 +25,10 @@ def examine(program: Program, adapter: FrameworkAdapter, on_begin: Callable[[Rul
 
     @cache
     def trials() -> Trials:
-        found = Trials(
-            adapter.trained_pass(), lambda layer: info.op if (info := program.publisher.known(layer)) else ""
-        )
-        if not found.flow.predictions:
-            raise CannotRun("no weight was seen to lead from the batch to the loss")
-        return found
+        return Trials(adapter.trained_pass(), lambda layer: info.op if (info := program.publisher.known(layer)) else "")
 
     experiments: list[Callable[[], Found | NotFound]] = [
-        lambda: sees_future(trials()),
-        lambda: mixes_examples(trials()),
-        lambda: sees_padding(trials()),
+        *(partial(_look_for_leak, each, trials) for each in (sees_future, mixes_examples, sees_padding)),
         lambda: random_in_eval(adapter.evaluation_passes()),
     ]
     results = []
@@ -55,8 +48,18 @@ def examine(program: Program, adapter: FrameworkAdapter, on_begin: Callable[[Rul
     return results
 
 
+def _look_for_leak(experiment: Callable[[Trials], Found | NotFound], trials: Callable[[], Trials]) -> Found | NotFound:
+    if not trials().flow.predictions:
+        raise NoEffect("no weight was seen to lead from the batch to the loss")
+    answer = experiment(trials())
+    if isinstance(answer, NotFound) and answer.outcome == "passed" and (zeros := trials().all_zeros):
+        raise NoEffect(f"a weight of {zeros[0].layer or 'the model'} is still all zeros, and hides what feeds it")
+    return answer
+
+
 def _finding(program: Program, rule: Rule, found: Found) -> Finding:
-    origin, line = found.origin, found.line or user_line(found.stack)
+    origin = found.origin
+    line = found.line or user_line(found.stack + program.wired_at.get(origin.layer, ()))
     info = program.publisher.known(origin.layer)
     kind = info.op if info else ""
     layer = kind if origin.layer == "output" else f"{origin.layer} ({kind})" if kind else origin.layer

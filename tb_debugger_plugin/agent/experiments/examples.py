@@ -24,7 +24,7 @@ _REMEDIES = {
     "softmax|conv(?!ert)|norm|cumsum": "Apply it along the features' axis, not along the batch's.",
 }
 _REDUCTION_REMEDY = "It runs over the batch's axis: give it the features' axis."
-_BY_INDEX = re.compile("index|gather|scatter|segment|sparse", re.IGNORECASE)
+_BY_INDEX = re.compile("index|gather|take|scatter|segment|sparse", re.IGNORECASE)
 
 
 def mixes_examples(trials: Trials) -> Found | NotFound:
@@ -73,7 +73,7 @@ def _halves(trials: Trials, axis: int) -> list[Probe]:
 def _is_flat(trials: Trials) -> bool:
     """Return whether each row is one token or one vector, as a graph's nodes and a rollout's steps are."""
     entries = (each for _, each in trials.flow.entries)
-    return all(sum(size > 1 for size in each.shape) <= 2 - ("int" in each.dtype) for each in entries)
+    return all(each.rank <= 2 - ("int" in each.dtype) for each in entries)
 
 
 def _is_time_first(trials: Trials) -> bool:

@@ -11,7 +11,6 @@ from .runs import Edit
 from .trials import Trials
 
 _FEWEST_MATCHES = 6
-_MATCHING_SHARE = 0.9
 
 
 class Sequences(NamedTuple):
@@ -64,13 +63,13 @@ def padded(trials: Trials) -> list[tuple[Sequences, Array]]:
 
     A mask that only the loss is given does not count. One that nothing uses does, since that is a common mistake.
     """
-    of_models, of_loss = (
+    of_models, of_loss, idle = (
         [trials.real[each] for each in tensors if each.is_data and each in trials.real]
-        for tensors in (trials.flow.of_models, trials.flow.labels)
+        for tensors in (trials.flow.of_models, trials.flow.labels, trials.flow.idle_masks)
     )
     found: dict[bytes, tuple[Sequences, Array]] = {}
     for sequences in _inputs(trials):
-        unused = None if _padding(sequences, of_loss) is not None else _padding(sequences, list(trials.rows))
+        unused = None if _padding(sequences, of_loss) is not None else _padding(sequences, [*trials.rows, *idle])
         if (
             padding := next((it for it in (_padding(sequences, of_models), unused) if it is not None), None)
         ) is not None:
@@ -95,7 +94,9 @@ def _by_position(array: Array, axis: int) -> Array:
 
 
 def _forms(array: Array) -> list[Array]:
-    """Return it, and its classes if it is one-hot."""
+    """Return it, and its classes if it is one-hot or, as an index with a column for each axis, is zeros besides."""
+    if array.ndim > 1 and array.dtype.kind in "iu" and not array[..., 1:].any():
+        return [array, array[..., 0]]
     is_one_hot = array.ndim > 1 and array.shape[-1] > 1 and array.dtype.kind not in "OSU" and array.size
     is_one_hot = is_one_hot and np.count_nonzero(array) * array.shape[-1] == array.size and (array.max(-1) == 1).all()
     return [array, array.argmax(-1)] if is_one_hot else [array]
@@ -113,7 +114,8 @@ def _next_positions(array: Array, axis: int, labels: Array) -> Array | None:
         # A repeated token is its own successor, and an ignored label is negative or the padding's id.
         is_ignored = (targets <= 0).all(2) & ~matches & (targets.max() > 1)
         telling = (content[:, 1:] != content[:, :-1]).any(2) & ~is_ignored
-        if telling.sum() >= _FEWEST_MATCHES and matches[telling].mean() >= _MATCHING_SHARE:
+        # A padded row's last label has no input after it.
+        if (matches & telling).sum() >= max(_FEWEST_MATCHES, 0.9 * (telling.sum() - len(content)), 0.7 * telling.sum()):
             return np.asarray(matches)
     return None
 

@@ -26,6 +26,7 @@ _TIMES_NOISE = 10
 _SUMMING = 1e-12  # A sketch itself is no more exact.
 _ROUNDING = 2e-2  # A 16-bit float can make this much of a change that began as rounding.
 _NEAR = 12  # A softmax or a norm that is written out has at most so many ops.
+_EVERY_ROW = 64  # A few rows of a weight show that it is not all zeros.
 _LARGEST_DATA = 1 << 22
 
 
@@ -85,14 +86,18 @@ class Trials:
         shapes = [*(each.shape for _, each in flow.entries), *(each.shape[:2] for each in self.rows)]
         self._lengths = {size for shape in shapes for size in shape[:3]}
         statistics = flow.batch_statistics(self.size) if self.size > 1 else []
-        masks = [each for each in flow.of_models if each.is_data and sum(size > 1 for size in each.shape) <= 2]
+        masks = [each for each in (*flow.of_models, *flow.idle_masks) if each.is_data and each.rank <= 2]
         data = [each for each in (*(it for _, it in flow.entries), *flow.labels, *masks) if each.size <= _LARGEST_DATA]
         whole = {*statistics, *data}
+        kernels = {each for each in flow.of_models if each.has_weight and not each.maker and each.rank > 1}
 
         def read(tensor: Tensor, value: Value) -> Array:
+            if tensor in kernels:
+                return np.array(value.every(_EVERY_ROW, 0).norm() or value.norm())
             return value.numpy().copy() if tensor in whole else self._thinned(tensor, value)
 
-        self.real = Run(self._forward, flow, [*whole, *self._watched], read).values
+        self.real = Run(self._forward, flow, [*whole, *kernels, *self._watched], read).values
+        self.all_zeros = [each.users[0] for each in flow.of_models if each in kernels and not self.real.get(each, 1)]
         self._held = {each: self.real[each] for each in statistics if each in self.real}
 
     @property

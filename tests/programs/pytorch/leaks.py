@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional as F
 
 ROWS, LENGTH, WORDS, WIDTH = 8, 12, 20, 16
-JOBS = {}
+JOBS, MODELS = {}, []
 torch.set_num_threads(1)
 
 
@@ -26,6 +26,7 @@ class Net(nn.Module):
 
 
 def train(model, batch, between=lambda step: None, updates=3):
+    MODELS.append(model)
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-2)
     for step in range(updates):
         *inputs, labels = batch()
@@ -141,6 +142,18 @@ def experts_with_capacity(net, h):
     return h + out.view_as(h)
 
 
+def translations():
+    source, target = text()[0], text()[0]
+    return source, target, target
+
+
+@job(translations, decoder=partial(nn.Embedding, WORDS, WIDTH))
+def shifted_in_the_model(net, h, target):
+    given = target.new_zeros(target.shape)
+    given[:, 1:] = target[:, :-1]
+    return h.mean(1, keepdim=True) + net.decoder(given).flip(1).cumsum(1).flip(1)  # origin of shifted_in_the_model
+
+
 @job(lambda: tuple(each.T.contiguous() for each in text()), rnn=partial(nn.LSTM, WIDTH, WIDTH))
 def time_first(net, h):
     return net.rnn(h)[0]
@@ -254,6 +267,17 @@ def sampling(net, x):
     return net.hidden(x) + torch.randn_like(x) + torch.bernoulli(x.sigmoid())
 
 
+def at_zero():
+    layer = linear().requires_grad_(False)
+    nn.init.zeros_(layer.weight)
+    return layer
+
+
+@job(text, project=at_zero)
+def behind_zeros(net, h):
+    return h + net.project(attend(h, triangle(h, 1)))
+
+
 def evaluating(steps, sets_mode):
     model = nn.Sequential(linear(), nn.Dropout(), nn.Linear(WIDTH, WORDS))
 
@@ -270,4 +294,12 @@ JOBS["evaluated_properly"] = partial(evaluating, [0], sets_mode=True)
 JOBS["left_in_training"] = partial(evaluating, [0], sets_mode=False)
 JOBS["teacher_at_every_step"] = partial(evaluating, [0, 1, 2], sets_mode=False)
 
-examine_each(JOBS)
+
+def fingerprint():
+    model = MODELS[-1]
+    gradients = [each.grad for each in model.parameters() if each.grad is not None]
+    tensors = [*model.state_dict().values(), *gradients, torch.get_rng_state()]
+    return [each.tolist() for each in tensors], [each.training for each in model.modules()]
+
+
+examine_each(JOBS, fingerprint=fingerprint)

@@ -81,7 +81,9 @@ class OpReporter(Tracer):
         named = {key: args[place] if place < len(args) else kwargs.get(key) for key, place in places.items()}
         given = [*args[not reads_first :], *(each for key, each in kwargs.items() if key not in kind.written)]
         axes = _axes(args[0], named.get("dim")) if reduces else ()
-        result = self._report(name, kind.run, args, kwargs, given, kind, axes, _drops(name, named))
+        # Keras draws a seeded mask from a tensor of probabilities.
+        drops = _drops(name, named) or (name == "bernoulli" and any(it.co_name == "dropout" for it, _ in self.stack()))
+        result = self._report(name, kind.run, args, kwargs, given, kind, axes, drops)
         self._guard.after(kind, args, result)
         return result
 
