@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from ...agent.contract import Agent
+
 _Method = TypeVar("_Method", bound=Callable[..., None])
 
 
@@ -16,3 +18,9 @@ def measures(method: _Method) -> _Method:
             method(self, *args, **kwargs)
 
     return cast(_Method, measuring)
+
+
+def looked_at_loss(agent: Agent) -> None:
+    """Report that the ops which lead to a loss have been read."""
+    agent.health.looked("double_softmax")
+    agent.health.looked("broadcast_loss")

@@ -16,7 +16,7 @@ from ...agent.contract import Agent
 from ...agent.stacks import is_users, resolved, user_stack
 from ...schema.catalog import Line, TensorInfo, user_line
 from ..common.identity import IdentityMap, Reference
-from ..common.measuring import measures
+from ..common.measuring import looked_at_loss, measures
 from ..common.op_graph import OpGraph, describe_double_softmax, describe_eval_mode
 from . import private
 from .dataflow import nodes_behind
@@ -42,6 +42,7 @@ _STALE = (
     "Call zero_grad() between updates."
 )
 _GRAPHS_ALIVE = 3
+_PLACED_UPDATES = 4  # Of a step. Each weight may have an optimizer of its own.
 _NODES_TAGGED = 64
 _MOST_NODES = 100_000
 
@@ -74,7 +75,9 @@ class HealthRules:
         self._always_in_eval_mode: IdentityMap[bool] = IdentityMap()
         self._probed: IdentityMap[list[Reference]] = IdentityMap()  # By optimizer, for the step.
         self._passes, self._writes_gradients = Passes(agent), False
-        self._strangers: IdentityMap[int] = IdentityMap()  # A loss has first met each unnamed weight in this step.
+        self._met: IdentityMap[int] = IdentityMap()  # A loss has first depended on each weight in this step.
+        self._new_norms: dict[tuple[Line, tuple[int, ...]], float] = {}  # Of the latest weight that a line has made.
+        self._updates = 0
         self._graphs: weakref.WeakKeyDictionary[_Tag, int] = weakref.WeakKeyDictionary()
 
     @measures
@@ -119,8 +122,8 @@ class HealthRules:
         report_scores(self._agent, loss)
         self._check_growth(nodes[:_NODES_TAGGED])
         health.loss_seen(_line_of(loss.grad_fn, calls))
-        for rule in ("double_softmax", "broadcast_loss", "growing_graph"):
-            health.looked(rule)
+        health.looked("growing_graph")
+        looked_at_loss(self._agent)
         if self._is_plain:
             leaves = (getattr(each, "variable", None) for node in nodes for each, _ in node.next_functions)
             self._note_weights([each for each in leaves if isinstance(each, nn.Parameter)])
@@ -134,14 +137,24 @@ class HealthRules:
     def _note_weights(self, weights: list[Any]) -> None:
         """Note those that a loss depends on. One that no model lists is named if it outlives a step."""
         step = self._agent.moment.step
-        for weight in weights:
-            if not self._models.weight_names.get(weight) and self._models.optimizers.entries:
-                if self._strangers.get(weight) in (None, step):
-                    self._strangers[weight] = step
-                else:
-                    self._models.adopt(weight)
+        for weight in weights if self._models.optimizers.entries else ():
+            name, first_step = self._models.weight_names.get(weight), self._met.get(weight)
+            if first_step is None:
+                self._met[weight] = step
+                self._check_remade(weight, self._agent.listing.known(name or ""))
+            elif not name and first_step != step:
+                self._models.adopt(weight)
         if self._writes_gradients and self._agent.has_optimizer:
             self._passes.wrote(weights)
+
+    def _check_remade(self, weight: Any, info: TensorInfo | None) -> None:
+        """Find a layer that each forward pass makes with other weights. A fixed filter has the same every time."""
+        if info and (line := user_line(info.stack)) and line.function == "forward" and weight.ndim > 1:
+            key, norm = (line, tuple(weight.shape)), TorchValue(weight).norm()
+            if self._new_norms.get(key, norm) != norm:
+                text = f"This {info.op} is made anew at every call, with random weights that no optimizer has."
+                self._agent.health.symptom("never_changes", text, line, "Make the layer once, in __init__.")
+            self._new_norms[key] = norm
 
     def _check_growth(self, nodes: list[Any]) -> None:
         step = self._agent.moment.step
@@ -162,6 +175,7 @@ class HealthRules:
         if self._step != self._agent.moment.step:
             self._step = self._agent.moment.step
             self._carried, self._always_in_eval_mode, self._probed = IdentityMap(), IdentityMap(), IdentityMap()
+            self._updates = 0
             self._passes.forget()
         self._writes_gradients = writes_gradients
         self._passes.began(writes_gradients)
@@ -183,8 +197,9 @@ class HealthRules:
         health, graded = self._agent.health, [each for each in self._probes(optimizer) if each.grad is not None]
         self._passes.settle()
         self._passes.forget()
-        if self._is_plain:
-            health.weights_placed(placements(self._models, every))
+        self._updates += 1
+        if self._is_plain and self._updates <= _PLACED_UPDATES:
+            health.weights_placed(placements(self._models, [optimizer, *every]))
             health.looked("discarded_gradients")
         health.looked("stale_gradients")
         health.looked("eval_mode")

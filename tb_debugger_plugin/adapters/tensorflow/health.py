@@ -7,7 +7,7 @@ from ...agent.contract import Agent
 from ...agent.stacks import user_stack
 from ...schema.catalog import Line, user_line
 from ..common.identity import IdentityMap
-from ..common.measuring import measures
+from ..common.measuring import looked_at_loss, measures
 from ..common.op_graph import OpGraph, describe_double_softmax
 from ..common.retracing import Retracing
 from . import private
@@ -47,6 +47,8 @@ class EagerHealth:
     @measures
     def forward_ended(self) -> None:
         activations, self._activations = self._activations, []
+        if self._agent.demand.samples_health:
+            looked_at_loss(self._agent)
         for op in activations:
             if value := numbers_of(op.outputs[0]):
                 self._agent.health.activation(ACTIVATIONS[op.type], self._ops.layers_behind(op.outputs[0]), value)
@@ -80,6 +82,8 @@ class GraphHealth:
                     found.append((text, user_line(lines_of(op.traceback))))
                 elif context == PLAIN:
                     _check_broadcast(self._agent, OPS, op, lambda: lines_of(op.traceback))  # noqa: B023
+        if function.differentiates:
+            looked_at_loss(self._agent)
         for text, line in found if function.differentiates else ():
             self._agent.health.symptom("double_softmax", text, line)
 

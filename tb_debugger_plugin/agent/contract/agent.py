@@ -126,7 +126,7 @@ class HealthEvents(Protocol):
     def withdraw(self, rule: Rule) -> None:
         """Take back what was given to `find`, which has turned out to be harmless."""
 
-    def symptom(self, rule: Rule, text: str, line: Line | None) -> None:
+    def symptom(self, rule: Rule, text: str, line: Line | None, remedy: str = "") -> None:
         """Report something that becomes a finding if the next samples show it too."""
 
     def check_broadcast(self, op: str, shapes: Sequence[Sequence[int | None]], step: int, line: Line | None) -> None:

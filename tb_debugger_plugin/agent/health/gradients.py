@@ -16,7 +16,7 @@ class GradientRules:
     """Says whether a sampled step's gradients held anything, and whether they all reached an update."""
 
     def __init__(self, program: Program) -> None:
-        self.loss_line: Line | None = None
+        self._loss_line: Line | None = None
         self._program = program
         self._first_loss: float | None = None
         self._is_idle = True  # No gradient has been seen yet, or they have ceased while much was left to learn.
@@ -24,6 +24,9 @@ class GradientRules:
         self._discarded = 0
         self._zeroed_at: Line | None = None
         self._has_kept_all = False  # So it has in some step, and in any other it has only skipped a batch.
+
+    def loss_seen(self, line: Line | None) -> None:
+        self._loss_line = line
 
     def passes_discarded(self, count: int, line: Line | None) -> None:
         self._discarded, self._zeroed_at = self._discarded + count, line
@@ -63,5 +66,5 @@ class GradientRules:
             though = f", though the loss is {loss:.3g}" if loss else ""
             text, remedy = f"All {len(norms)} gradients have been exactly 0 for {steps:,} steps{though}.", _NO_SLOPE
         info = self._program.publisher.catalog.tensors.get("loss")
-        line = self.loss_line or (user_line(info.stack) if info else None)
+        line = self._loss_line or (user_line(info.stack) if info else None)
         return Finding("nothing_trained", "loss", text, sample.step, line, Breakpoint("loss"), remedy=remedy)

@@ -30,9 +30,6 @@ class Rounding:
     def why_open(self) -> str:
         return "the updates that 16-bit weights keep were still growing" if self._shares and not self.is_healthy else ""
 
-    def wants(self, weight: Value) -> bool:
-        return not self.is_healthy and weight.dtype in ("bfloat16", "float16")
-
     def measure(self, before: Value, after: Value, size: int, line: Line | None) -> None:
         """Measure the same elements of a weight, which has `size` in all, on both sides of an update."""
         old, new = (_few(each).numpy().astype(np.float32) for each in (before, after))

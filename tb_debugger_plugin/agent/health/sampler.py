@@ -9,24 +9,20 @@ from typing import NamedTuple
 from msgspec import structs
 
 from ...schema import messages
-from ...schema.catalog import BEFORE_UPDATE, STEP_START, Line, user_line
+from ...schema.catalog import BEFORE_UPDATE, STEP_START, Line
 from ...schema.control import Breakpoint
 from ...schema.health import Finding, HealthSample, LayerHealth, Rule, WeightHealth
 from ...schema.moment import Moment
 from ...tensors.limits import MIB
-from ..contract import JudgesSamples, LocatesUpdates, TalksToRanks
+from ..contract import JudgesSamples, TalksToRanks
 from ..program import Program
-from ..stacks import user_stack
 from ..values import State, Value
 from .data import DataRules
-from .gradients import GradientRules
 from .history import History
 from .judging import Judge
 from .ranks import RankComparison
-from .rates import Rates
-from .rounding import Rounding
 from .schedule import Schedule
-from .unchanged import Unchanged
+from .training_loop import LoopRules
 
 _SATURATED = 0.99
 _SIGMOID_RANGE = (1 - _SATURATED) / 2, (1 + _SATURATED) / 2
@@ -54,14 +50,11 @@ class HealthSampler:
         self.is_first = True  # No sample has been finished, so the layers' lines may not be known yet.
         self.schedule, self.history = Schedule(), History()
         self._program, self._publisher = program, program.publisher
-        self._rates, self._rounding, self._whole = Rates(program), Rounding(), GradientRules(program)
-        self._unchanged = Unchanged(program, self._rates)
-        self._judge = Judge(program.findings, program.publisher.catalog, self._unchanged)
-        self.looked, self.weights_placed = program.findings.looked, self._unchanged.place
-        self.schedule_seen, self.passes_discarded = self._rates.schedule_seen, self._whole.passes_discarded
-        self._first_step: int | None = None
-        self._passes_before = 0
-        self._update_line: Line | None = None  # It stands in for a line that is not known.
+        self._loop = loop = LoopRules(program)
+        self._judge = Judge(program.findings, program.publisher.catalog, loop.unchanged)
+        self.looked, self.weights_placed = program.findings.looked, loop.unchanged.place
+        self.schedule_seen, self.passes_discarded = loop.rates.schedule_seen, loop.gradients.passes_discarded
+        self.loss_seen = loop.gradients.loss_seen
         self._ranks = RankComparison(program.findings, program.publisher.catalog)
         self.data = DataRules(program)
         self._is_viewed = False
@@ -110,9 +103,10 @@ class HealthSampler:
         if self.is_sampling:
             self._cost, self._step, self._is_viewed = 0.0, step, is_viewed
             with self._costing():
-                self._passes_before, state = self._program.steps.backward_passes, list(self._program.state())
+                self._loop.sample_began()
+                state = list(self._program.state())
                 if any("plateau_count" in item.name for item in state):  # Optax's `reduce_on_plateau` keeps it.
-                    self._rates.schedule_seen(None, follows_loss=True)
+                    self._loop.rates.schedule_seen(None, follows_loss=True)
                 weights = [item for item in state if item.kind == "weight"]
                 self._weights = dict(self._before(item for item in weights if item.trained))
                 self._weighted = {each.layer for each in weights}
@@ -178,8 +172,7 @@ class HealthSampler:
         with self._costing():
             self._updated.update(weights)
             self._optimized |= self._updated
-            stacks = (each.update_stack() for each in LocatesUpdates.among(self._program.adapters))
-            self._update_line = self._update_line or user_line(next(filter(None, stacks), ()) or user_stack())
+            self._loop.update_began()
             factor = scale() if scale else 1.0
             for name, value in gradients.items():
                 self._gradient(name.removesuffix(".grad"), value, factor)
@@ -193,9 +186,6 @@ class HealthSampler:
     def _gradient(self, weight: str, value: Value, scale: float) -> None:
         if weight in self._weights and weight not in self._gradients:
             self._gradients[weight] = value.norm() / scale
-
-    def loss_seen(self, line: Line | None) -> None:
-        self._whole.loss_line = line
 
     def update_skipped(self) -> None:
         """Leave the weights out of this sample, and the sample out of the history, since the step was no usual one."""
@@ -217,15 +207,17 @@ class HealthSampler:
         self.schedule.sampled(self._cost, self._program.timeline.latest)
         if self.is_thorough:
             self.schedule.due_step = 0
-        if self._rates.due_step is not None:
-            self.schedule.hurry(self._rates.due_step)
+        if self._loop.rates.due_step is not None:
+            self.schedule.hurry(self._loop.rates.due_step)
         if self._judge.is_unsure:
             self.schedule.hurry(self._step + 1)
         elif math.isfinite(steps := self.history.steps_to_double(is_followed=self.schedule.is_extra)):
             self.schedule.hurry(self._step + max(_FEWEST_STEPS_WHILE_DRIFTING, round(steps / 2)))
 
     def _judge_sample(self) -> None:
-        has_gradients = self._gradients or (self._updated and self._unchanged.placements)  # Else an engine has them.
+        has_gradients = self._gradients or (
+            self._updated and self._loop.unchanged.placements
+        )  # Else an engine has them.
         weights = [*map(self._weight, self._weights)] if has_gradients and not self._is_skipped else []
         sample = HealthSample(self._step, tuple(map(self._layer, self._outputs.values())), tuple(weights))
         self._graded.update(self._gradients)
@@ -233,41 +225,18 @@ class HealthSampler:
         if not self._is_skipped:
             self.history.add(sample, self._inputs)
         self.data.sample_ended(sample, {name: (each.shape, each.copy) for name, each in self._weights.items()})
-        self._rates.judge(sample, self._update_line)
         for each in weights:
             self._judge.note_weight(each.name, each.norm, has_moved=bool(each.update_norm))
-        self._judge.add(sample, [*self._symptoms, *map(self._with_line, self._of_updates(sample))])
+        narrow = {name for name, each in self._weights.items() if each.copy.dtype in ("bfloat16", "float16")}
+        self._judge.add(sample, [*self._symptoms, *self._loop.symptoms(sample, narrow, self._sides, self._is_viewed)])
         if self._program.job and self.schedule.is_fixed:
             self._ranks.add(sample)
             self._compare_ranks()
         self._program.findings.flush()
 
-    def _of_updates(self, sample: HealthSample) -> list[Finding]:
-        """Return what keeps the weights from learning. A cause that stops them all comes without its effects."""
-        self._first_step = sample.step if self._first_step is None else self._first_step
-        age, passes = sample.step - self._first_step, self._program.steps.backward_passes - self._passes_before
-        discarded, nothing = self._whole.discarded(sample.step, age, passes), self._whole.nothing_trained(sample, age)
-        if (cause := discarded or nothing) and not any(self._gradients.values()):
-            return [cause]
-        rounded = self._rounded(sample, age)
-        unchanged = self._unchanged.symptoms(sample, age, self._is_viewed, is_rounded=rounded is not None)
-        return [each for each in (discarded, rounded, *unchanged) if each]
-
-    def _rounded(self, sample: HealthSample, age: int) -> Finding | None:
-        updated = {name for name in self._updated if self._unchanged.placements.get(name) != "paused"}
-        moving = [each for each in sample.weights if each.name in updated and each.gradient_norm]
-        for weight in moving:
-            state, shape, _, copy = self._weights[weight.name]
-            if self._rounding.wants(copy):
-                before, after = _thinned(copy) if copy.shape == shape else copy, _thinned(state.read())
-                self._rounding.measure(before, after, weight.size, self._unchanged.line_of(weight))
-        symptom = self._rounding.symptom(sample.step, age, sum(each.size for each in moving))
-        if moving:
-            self.looked("rounded_updates", self._rounding.why_open)
-        return None if self._rates.is_rising or self._rates.latest == 0 else symptom
-
-    def _with_line(self, finding: Finding) -> Finding:
-        return structs.replace(finding, line=finding.line or self._update_line)
+    def _sides(self, name: str) -> tuple[Value, Value]:
+        state, shape, _, copy = self._weights[name]
+        return _thinned(copy) if copy.shape == shape else copy, _thinned(state.read())
 
     def _publish(self, sample: HealthSample) -> None:
         self._publisher.flush()
@@ -304,7 +273,9 @@ class HealthSampler:
         weights = (state.get(name.removesuffix(".grad")) for name in graded)
         with self.measuring():
             return any(
-                each and each.name not in self._graded and self._unchanged.is_untrained(each.name, each.read().norm())
+                each
+                and each.name not in self._graded
+                and self._loop.unchanged.is_untrained(each.name, each.read().norm())
                 for each in weights
             )
         return False
@@ -328,8 +299,8 @@ class HealthSampler:
         self._program.findings.withdraw(_finding(rule, self._step, "", None).key)
         self._program.findings.flush()
 
-    def symptom(self, rule: Rule, text: str, line: Line | None) -> None:
-        self._symptoms.append(_finding(rule, self._step, text, line))
+    def symptom(self, rule: Rule, text: str, line: Line | None, remedy: str = "") -> None:
+        self._symptoms.append(structs.replace(_finding(rule, self._step, text, line), remedy=remedy))
 
     def check_broadcast(self, op: str, shapes: Sequence[Sequence[int | None]], step: int, line: Line | None) -> None:
         """Find a loss that broadcasts a column of predictions against a row of targets. None is an unknown size."""

@@ -12,7 +12,7 @@ from ..program import Program
 from .rates import Rates
 
 # An optimizer or a task may take its turn only now and then, so unasked, a weight gets so many steps to change.
-_SOON, _LATE = 16, 32
+_SOON, _LATE = 12, 32
 _NAMED = 3
 
 
@@ -25,7 +25,7 @@ class _Cause(NamedTuple):
 _FREEZE = "or make them untrainable if they are meant to be frozen."
 _LEFT_OUT: Mapping[Placement | None, _Cause] = {
     "left_out": _Cause(
-        "never_changes", "used and trainable, but in no optimizer", f"Give the weights to the optimizer, {_FREEZE}"
+        "never_changes", "trainable, but in no optimizer", f"Give the weights to the optimizer, {_FREEZE}"
     ),
     "unregistered": _Cause(
         "never_changes",
@@ -38,7 +38,7 @@ _LEFT_OUT: Mapping[Placement | None, _Cause] = {
         "Make the optimizer after the model's last change.",
     ),
 }
-_IDLE = _Cause("never_changes", "in an optimizer that never steps", "Call that optimizer's step() too.")
+_IDLE = _Cause("never_changes", "in an optimizer that has never stepped", "Call that optimizer's step() too.")
 _DEAD = _Cause(
     "never_changes",
     "the gradient is exactly 0, since every ReLU unit of {dead} is dead",
@@ -100,7 +100,7 @@ class Unchanged:
             if age >= wait or (is_viewed and cause is not _IDLE):
                 groups.setdefault(cause, []).append(weight)
             else:
-                waiting.setdefault(cause.rule, f"{weight.name} has not changed yet, and gets {wait} steps to")
+                waiting.setdefault(cause.rule, f"{weight.name} is given {wait} steps to learn")
         for rule in ("never_changes", "no_gradient") if sample.weights else ():
             self._program.findings.looked(rule, waiting.get(rule, ""))
         for (rule, why, remedy), weights in groups.items():
@@ -125,7 +125,6 @@ class Unchanged:
         leading = set(itertools.takewhile(lambda name: name not in layers, (each.name for each in sample.layers)))
         for weight in sample.weights:
             placement, gradient = self.placements.get(weight.name), weight.gradient_norm
-            is_called = self._is_called(weight)
             if placement == "aside" or weight.update_norm is None:
                 continue
             if gradient == 0 and weight.is_optimized and placement not in _LEFT_OUT:  # Weight decay may still move it.
@@ -133,14 +132,17 @@ class Unchanged:
                     yield weight, _DEAD if has_dead else _BLOCKED, _SOON
             elif weight.name in self._changed:  # It only rests, as another task's head does.
                 continue
-            elif gradient is None and not is_called:
+            elif placement in ("held", "paused") and not weight.is_optimized:
+                if gradient:  # Otherwise its turn has not come.
+                    yield weight, _IDLE, _SOON
+            elif gradient is None and not self._is_called(weight):
                 yield weight, _NOT_CALLED, _LATE
             elif placement in _LEFT_OUT:
                 if gradient is not None:  # With neither a gradient nor an optimizer, it is a target network's.
                     yield weight, _LEFT_OUT[placement], 0
             elif not weight.is_optimized and self._program.steps.has_optimizer:
-                if gradient or not placement:
-                    yield weight, _IDLE if placement else _LEFT_OUT["left_out"], _SOON
+                is_used = gradient is not None or weight.layer in self._called
+                yield weight, _LEFT_OUT["left_out"], _SOON if is_used else _LATE
             elif gradient is None:
                 is_plain = weight.layer in leading or self.line_of(weight) not in lines
                 yield weight, _CUT_OFF, _SOON if is_plain else _LATE

@@ -10,10 +10,11 @@ FIT = PROGRAMS / "keras" / "health_fit.py"
 FAULTS = {
     "plain_list": ("never-changes", "# list", "extra.0.0.weight, extra.0.0.bias and 2 more (75.8% of"),
     "weight_in_a_plain_list": ("never-changes", "# update", "extra.0 (4.52% of the parameters) never learns"),
+    "layer_made_in_forward": ("never-changes", "# remade", "made anew"),
     "replaced_head": ("never-changes", "# new head", "the weights that were replaced"),
     "head_replaced_later": ("never-changes", "# new head", "head.weight and head.bias"),
     "left_out_with_a_faint_gradient": ("never-changes", "# first", "but in no optimizer"),
-    "optimizer_that_never_steps": ("never-changes", "# first", "never steps"),
+    "optimizer_that_never_steps": ("never-changes", "# first", "never stepped"),
     "rounded_activation": ("never-changes", "# first", "exactly 0, though later layers"),
     "warm_up_that_is_never_stepped": ("never-changes", "# first", "the learning rate is 0"),
     "detached": ("no-gradient", "# first", "cut off from the loss"),

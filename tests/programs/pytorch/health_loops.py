@@ -74,6 +74,13 @@ def weight_in_a_plain_list():
     model.extra = [nn.Parameter(torch.ones(32))]
 
 
+def layer_made_in_forward():
+    def forward(x):
+        return nn.Linear(32, 32)(x)  # remade
+
+    job.activate = forward
+
+
 def replaced_head():
     model.head = nn.Linear(32, 4)  # new head
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from ....agent.contract import Agent
 from ....agent.values import Value
+from ...common.measuring import looked_at_loss
 from ..analysis.descriptions import TapNames
 from ..values import value_of_array
 from .call import Call
@@ -14,6 +15,7 @@ from .variants import Result, unrolled
 def sample_layers(agent: Agent, call: Call) -> None:
     """Sample a second forward pass, which takes a third of the compiling that a second whole step would."""
     function = call.function
+    looked_at_loss(agent)
     for text, line in function.health.double_softmax:
         agent.health.symptom("double_softmax", text, line)
     for shapes, line in function.health.broadcasts:
