@@ -50,13 +50,17 @@ def show(lay_out: Callable[[int], Sequence[Styled]]) -> None:
     _write(text if "utf" in str(getattr(sys.stderr, "encoding", "")).lower() else text.translate(_PLAIN_MARKS))
 
 
-def show_status(text: str) -> None:
-    """Show a passing line on a terminal, or with no text erase it. It leaves the cursor's line to a progress bar."""
+def show_status(text: str) -> bool:
+    """Show a passing line, or with no text erase it, and return whether one is shown. That takes a terminal.
+
+    The line is below the cursor's, which is left to the program's own progress bar.
+    """
     global _has_status
     # What stands in for stderr, as a live display of Rich's does, has its own idea of where the cursor is.
     if (text or _has_status) and type(sys.stderr) is io.TextIOWrapper and (columns := _terminal_columns()):
         _has_status = bool(text)
         _write(_BELOW.format(text[: columns - 1]) if text else _ERASE)
+    return _has_status
 
 
 def _terminal_columns() -> int:

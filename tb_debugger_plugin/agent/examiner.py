@@ -15,20 +15,25 @@ class Examiner:
     """Examines one pass of each optimizer in a round, so both of a GAN's, and merges what comes of them."""
 
     def __init__(self, program: Program, on_begin: Callable[[Rule], None]) -> None:
-        self.rounds = 0
+        self._has_begun = False
         self._program, self._on_begin = program, on_begin
         self._passes: dict[int, list[Examined]] = {}  # By optimizer, for the latest round.
-        self._earlier: dict[Rule, Examined] = {}
         self._backward_passes = -1  # So many had run at the latest update.
 
     @property
-    def results(self) -> dict[Rule, Examined]:
-        """What each experiment has come to, in the latest round."""
-        latest = (each for results in self._passes.values() for each in results)
-        return self._earlier | {each.rule: each for each in sorted(latest, key=_strength)}
+    def results(self) -> list[Examined]:
+        """What has come of the latest round. An experiment that could examine only some of its passes has two."""
+        merged: list[Examined] = []
+        for of_rule in zip(*self._passes.values(), strict=True):
+            merged.append(best := max(of_rule, key=lambda each: _WEAKEST_FIRST.index(each.outcome)))
+            left_out = next((each for each in of_rule if each.outcome == "not_examined"), None)
+            if left_out and best.outcome == "passed":
+                merged.append(Examined(best.rule, "not_examined", f"in another optimizer's pass, {left_out.text}"))
+        return merged
 
     def begin_round(self) -> None:
-        self.rounds, self._earlier, self._passes = self.rounds + 1, self.results, {}
+        """Begin with the update that is being checked."""
+        self._has_begun, self._passes, self._backward_passes = True, {}, -1
 
     def update_passed(self, adapter: FrameworkAdapter) -> None:
         """Examine the update that is being checked, if its turn has come. A finding stays, whatever comes later."""
@@ -36,13 +41,9 @@ class Examiner:
         # An optimizer that follows another on the same gradients has no pass of its own.
         is_new = steps.optimizer_id not in self._passes and steps.backward_passes != self._backward_passes
         self._backward_passes = steps.backward_passes
-        if self.rounds and is_new and len(self._passes) < _MOST_PASSES:
+        if self._has_begun and is_new and len(self._passes) < _MOST_PASSES:
             earlier = [each for each in findings.standing.values() if each.rule in EXPERIMENTS]
             self._passes[steps.optimizer_id] = examine(self._program, adapter, self._on_begin)
             for finding in earlier:
                 findings.add(findings.standing.get(finding.key, finding))
             findings.flush()
-
-
-def _strength(result: Examined) -> int:
-    return _WEAKEST_FIRST.index(result.outcome)

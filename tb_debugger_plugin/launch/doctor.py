@@ -40,6 +40,7 @@ class Doctor(Check):
         session = self._session
         self._examiner = Examiner(session.program, self._experiment_began)
         session.program.findings.prints = False
+        session.health.is_thorough = True
         session.faults.on_healthy.append(self._update_passed)
         session.boundaries.listener = self._moved
 
@@ -53,12 +54,11 @@ class Doctor(Check):
         console.show_status("")  # Scripts print just after an update.
 
     def _experiment_began(self, rule: Rule) -> None:
-        place = f"{EXPERIMENTS.index(rule) + 1} of {len(EXPERIMENTS)}"
-        self._show_progress(self._updates, f", experiment {place}: {report.rule_name(rule)}")
-
-    def _show_progress(self, update: int, more: str = "") -> None:
         if not self._session.program.rank:
-            console.show_status(f"tb-debugger doctor: update {update:,} of {self._wanted:,}{more}")
+            update, number = f"update {self._updates:,} of {self._wanted:,}", EXPERIMENTS.index(rule) + 1
+            experiment = f"experiment {number} of {len(EXPERIMENTS)}: {report.rule_name(rule)}"
+            if not console.show_status(f"tb-debugger doctor: {update}, {experiment}") and number == 1:
+                console.warn(f"{update}: running the experiments")
 
     def _moved(self, boundaries: Crossed) -> None:
         """End the script only as a step begins, which all ranks do. One of them alone may evaluate."""
@@ -66,12 +66,12 @@ class Doctor(Check):
         console.show_status("")
         if "step_ended" in boundaries:
             self._is_counted = False
-            session.health.schedule.due_step = 0
         is_unchecked = not session.faults.checks and steps.ends_at == "update" and steps.moment.step >= self._wanted
         if "step_began" in boundaries and (self._updates >= self._wanted or is_unchecked):
             self._end_script()
-        if steps.has_optimizer and boundaries[-1] in ("step_began", "pass_began"):
-            self._show_progress(self._updates + (not self._is_counted))
+        if steps.has_optimizer and boundaries[-1] in ("step_began", "pass_began") and not session.program.rank:
+            update = self._updates + (not self._is_counted)
+            console.show_status(f"tb-debugger doctor: update {update:,} of {self._wanted:,}")
 
     def _end_script(self) -> None:
         self._endings += 1
@@ -137,14 +137,17 @@ class Doctor(Check):
             findings.looked("nonfinite_state")
         blind = faults.spikes.blind_spots()
         findings.looked("spike", blind[0].why if sum(each.count for each in blind) >= faults.checks else "")
-        known = findings.outcomes | {each.rule: each for each in self._session.health.data.examined()}
-        known |= self._examiner.results
+        known = {each.rule: each for each in (*findings.outcomes.values(), *self._session.health.data.examined())}
         is_short = self._updates < FIRST_IN_A_ROW
 
-        def unreached(rule: Rule) -> Examined:
-            return Examined(rule, "not_examined", "too few updates") if is_short else Examined(rule, "not_applicable")
+        def result(rule: Rule) -> Examined:
+            unreached = (
+                Examined(rule, "not_examined", "too few updates") if is_short else Examined(rule, "not_applicable")
+            )
+            return known.get(rule, unreached)
 
-        return [known.get(each) or unreached(each) for each in dict.fromkeys([*EXPERIMENTS, *get_args(Rule)])]
+        experiments = self._examiner.results or map(result, EXPERIMENTS)
+        return [*experiments, *(result(each) for each in get_args(Rule) if each not in EXPERIMENTS)]
 
 
 def _close_progress_bars() -> None:

@@ -7,8 +7,6 @@ REMEDIES: dict[Rule, str] = {
     "saturated": "Normalise this layer's input, or initialise its weights smaller.",
     "vanishing_gradient": "Add residual connections or normalisation, or put ReLUs in the place of sigmoids and tanhs.",
     "exploding_gradient": "Scale the inputs and the targets, lower the learning rate, or clip the gradients.",
-    "no_gradient": "Let the loss depend on it, with no detach or stop_gradient between, or else make it untrainable.",
-    "never_changes": "Give it to an optimizer whose learning rate is above 0, or else make it untrainable.",
     "broadcast_loss": "Give the prediction and the target the same shape, such as by squeezing the last axis.",
     "growing_graph": "Keep only numbers from one step to the next, such as loss.item(), and build no ops in the loop.",
     "retracing": "Pass tensors in the place of Python numbers, and pad the batches to a few fixed shapes.",

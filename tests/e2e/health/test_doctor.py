@@ -1,6 +1,7 @@
 """`tb-debugger doctor` as a command: when it examines, how it ends a script, and what it exits with."""
 
 import json
+import re
 import sys
 from types import SimpleNamespace
 
@@ -31,8 +32,9 @@ def doctor(warm, tmp_path):
 def test_a_healthy_script_is_ended_after_twenty_updates(doctor):
     run = doctor("healthy", 0, steps=None)
     assert run.printed == [*map(str, range(20)), "cleaned up"] and run.findings == {}
+    assert re.findall(r"update (\d+) of 20: running the experiments", run.text) == ["3", "20"]
     passed = run.text.partition("no finding in 20 updates. ✓ Passed")[2].partition("? Not examined")[0]
-    assert "mixes-examples" in passed and "nonfinite-state" in passed
+    assert "mixes-examples" in passed and "stale-gradients" in passed
     assert "sees-future" not in passed and "dead-relu" not in passed and "spike" not in passed
 
 
