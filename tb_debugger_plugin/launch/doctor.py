@@ -20,6 +20,7 @@ from ..agent.steps import Crossed
 from ..schema.health import Examined, Finding, Rule
 from .check import HAS_FINDINGS, Check
 from .checklist import Checklist
+from .ending import goodbye_after
 from .script import ScriptEnded
 from .verdict import counted
 
@@ -37,6 +38,7 @@ class Doctor(Check):
         self._updates = 0  # So many steps have had a healthy one.
         self._is_counted = False  # The current step is one of those.
         self._endings = 0  # So often the script has been told to end.
+        self._how_it_ended = "ended"
         session = self._session
         self._examiner = Examiner(session.program, self._experiment_began)
         session.program.findings.prints = False
@@ -84,6 +86,8 @@ class Doctor(Check):
 
     def _script_ended(self, error: BaseException | None) -> None:
         self._session.boundaries.listener = None
+        if goodbye_after(error).status == "failed":
+            self._how_it_ended = "was interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
         if self._session.is_open and not self._session.faults.responder.has_exited:
             with self._session.error_boundary:
                 self._session.settle()  # The last step's sample is yet to be judged.
@@ -112,7 +116,7 @@ class Doctor(Check):
         return HAS_FINDINGS if findings else 0 if self._examiner.results else NOTHING_EXAMINED
 
     def _checklist(self, findings: list[Finding], gaps: list[str], has_succeeded: bool) -> Checklist:
-        updates, folder, ended = self._updates, str(self._report_path.parent), "ended" if has_succeeded else "failed"
+        updates, folder, ended = self._updates, str(self._report_path.parent), self._how_it_ended
         if not updates:
             why = "no update could be checked" if self._endings else f"the script {ended} with no update checked"
             headline = f"the model was not examined, since {why}."
