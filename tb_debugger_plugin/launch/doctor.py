@@ -125,12 +125,10 @@ class Doctor(Check):
         advice = ""
         if updates < self._wanted:
             headline += f" The script {ended} there."
-            how = (
-                f"ran only at update {_EARLY}. To run them at its last"
-                if updates > _EARLY
-                else "never ran. To run them"
-            )
-            advice = f"The experiments {how}, give --steps {updates}." if updates != _EARLY else ""
+            if updates < _EARLY:
+                advice = f"The experiments never ran. To run them, give --steps {updates}."
+            elif updates > _EARLY:
+                advice = f"The experiments ran only at update {_EARLY}. For the last too, give --steps {updates}."
         return Checklist(headline, findings, folder, self._results(), gaps, advice)
 
     def _results(self) -> list[Examined]:
@@ -142,13 +140,10 @@ class Doctor(Check):
         blind = faults.spikes.blind_spots()
         findings.looked("spike", blind[0].why if sum(each.count for each in blind) >= faults.checks else "")
         known = {each.rule: each for each in (*findings.outcomes.values(), *self._session.health.data.examined())}
-        is_short = self._updates < FIRST_IN_A_ROW
+        why_not = "too few updates" if self._updates < FIRST_IN_A_ROW else ""
 
         def result(rule: Rule) -> Examined:
-            unreached = (
-                Examined(rule, "not_examined", "too few updates") if is_short else Examined(rule, "not_applicable")
-            )
-            return known.get(rule, unreached)
+            return known.get(rule) or Examined(rule, "not_examined" if why_not else "not_applicable", why_not)
 
         experiments = self._examiner.results or map(result, EXPERIMENTS)
         return [*experiments, *(result(each) for each in get_args(Rule) if each not in EXPERIMENTS)]
