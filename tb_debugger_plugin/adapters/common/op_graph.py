@@ -39,9 +39,9 @@ class OpGraph(NamedTuple):
 def describe_double_softmax(activation: str) -> str:
     return (
         f"A loss that takes logits is given the probabilities of a {activation.lower()}, which flattens the gradients "
-        f"and keeps the loss from falling far. Remove the {activation.lower()}."
+        "and keeps the loss from falling far."
     )
 
 
-def describe_eval_mode(model: str, remedy: str) -> str:
-    return f"{model} is updated while all of it is in eval mode, which turns dropout off and fixes batch norm. {remedy}"
+def describe_eval_mode(model: str) -> str:
+    return f"{model} is updated while all of it is in eval mode, which turns dropout off and fixes batch norm."

@@ -59,8 +59,8 @@ class KerasHealth:
             is_modal = any(isinstance(each, MODAL_LAYERS) and getattr(each, "rate", each.trainable) for each in layers)
             learns = any(self._name_of(each) in updated for each in model.trainable_weights)
             if is_modal and learns and not any(map(self._in_training.get, layers)):
-                text = describe_eval_mode(model.name, "Call it with training=True.")
-                self._agent.health.symptom("eval_mode", text, line)
+                text, remedy = describe_eval_mode(model.name), "Call it with training=True."
+                self._agent.health.symptom("eval_mode", text, line, remedy)
 
     @measures
     def loss_called(self, loss: Any, prediction: Any) -> None:

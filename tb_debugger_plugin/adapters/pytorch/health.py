@@ -37,10 +37,7 @@ _TAKING_LOGITS = {
     "BinaryCrossEntropyWithLogits": ("Sigmoid", "Softmax"),
 }
 _LAYERS, _TAG = "tb_debugger_layers", "tb_debugger"
-_STALE = (
-    "The gradients that {} applies still hold those of its last update, so they add up without end. "
-    "Call zero_grad() between updates."
-)
+_STALE = "The gradients that {} applies still hold those of its last update, so they add up without end."
 _GRAPHS_ALIVE = 3
 _PLACED_UPDATES = 4  # Of a step. Each weight may have an optimizer of its own.
 _NODES_TAGGED = 64
@@ -94,8 +91,7 @@ class HealthRules:
     @measures
     def call_recorded(self, call: Call, args: Any, result: Any) -> None:
         """Look for a broadcast loss in an op or a module that has run outside any model."""
-        if call.role == "gradients":
-            self._passes.call_recorded(call, result)
+        self._passes.call_recorded(call, result)
         pair = [each for each in args[:2] if isinstance(each, torch.Tensor) and private.is_dense(each)]
         is_comparison = _COMPARISON.fullmatch(call.name) if call.role == "op" else not call.input_name
         if not (is_comparison and len(pair) == 2 and pair[0].requires_grad != pair[1].requires_grad):
@@ -113,6 +109,7 @@ class HealthRules:
         health, nodes = self._agent.health, list(_nodes_behind(loss.grad_fn))
         for node in nodes:
             kind = _type_of(node)
+            self._passes.is_overheard |= node.name().startswith("BackwardHook")
             result = private.saved_tensor(node, "result") if kind in _ACTIVATIONS else None
             if is_readable(result) and private.is_dense(result):
                 health.activation(_ACTIVATIONS[kind], _GRAPH.layers_behind(node), TorchValue(result))
@@ -208,8 +205,8 @@ class HealthRules:
         updated = {id(each) for group in optimizer.param_groups for each in group["params"] if each.grad is not None}
         for model, is_in_eval_mode in self._always_in_eval_mode.items():
             if is_in_eval_mode and not updated.isdisjoint(map(id, model.parameters())) and _has_modes(model):
-                text = describe_eval_mode(type(model).__name__, "Call train() after loading or evaluating it.")
-                health.symptom("eval_mode", text, user_line(user_stack()))
+                text, remedy = describe_eval_mode(type(model).__name__), "Call train() after loading or evaluating it."
+                health.symptom("eval_mode", text, user_line(user_stack()), remedy)
 
     def _probes(self, optimizer: Any) -> list[Any]:
         """Return a few weights that stand for all, since `zero_grad` treats them alike."""

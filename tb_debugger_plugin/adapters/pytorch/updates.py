@@ -21,6 +21,7 @@ class Passes:
 
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
+        self.is_overheard = False  # The program has put a hook on a backward pass, as Grad-CAM does.
         self.forget()
 
     def forget(self) -> None:
@@ -37,6 +38,9 @@ class Passes:
             self._written[weight] = private.version(weight)
 
     def call_recorded(self, call: Call, result: Any) -> None:
+        self.is_overheard |= call.name == "register_hook"
+        if call.role != "gradients":
+            return
         if call.name == "grad" and result is not None:
             self.forget()
         elif call.name in ("grad", "zero_grad") and self._count:
@@ -45,7 +49,8 @@ class Passes:
     def settle(self) -> None:
         """Look at what is left of them, ahead of another pass or an update."""
         line, self._zeroed_at = self._zeroed_at, None
-        if line and self._written.entries and all(_is_lost(*each) for each in self._written.items()):
+        is_open = self._written.entries and not self.is_overheard
+        if line and is_open and all(_is_lost(*each) for each in self._written.items()):
             self._agent.health.passes_discarded(self._count, line)
             self.forget()
 

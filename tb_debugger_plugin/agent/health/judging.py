@@ -32,6 +32,7 @@ class Judge:
     def __init__(self, findings: Findings, catalog: Catalog, unchanged: Unchanged) -> None:
         self.is_unsure = False  # The latest sample has left something open that the next may settle.
         self._findings, self._catalog, self._unchanged = findings, catalog, unchanged
+        self._has_layers = False
         self._streaks: dict[Hashable, _Streak] = {}
 
     def add(self, sample: HealthSample, others: Sequence[Finding]) -> None:
@@ -52,10 +53,13 @@ class Judge:
         for layer in sample.layers:
             if layer.activation:
                 self._findings.looked("dead_relu" if layer.activation == "relu" else "saturated")
-        for rule in _OF_LAYERS if sample.weights and not sample.layers else ():
-            self._findings.looked(rule, "no layer was seen, as in compiled code")
+        self._has_layers |= bool(sample.layers)
         for rule in _OF_GRADIENTS if sample.weights else ():
             self._findings.looked(rule)
+
+    def program_ended(self) -> None:
+        for rule in _OF_LAYERS if self._unchanged.first_norms and not self._has_layers else ():
+            self._findings.looked(rule, "no layer was seen, as in compiled code")
 
     def note_weight(self, name: str, norm: float, has_moved: bool = False) -> None:
         if self._unchanged.note(name, norm, has_moved):

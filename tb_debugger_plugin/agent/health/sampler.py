@@ -282,6 +282,7 @@ class HealthSampler:
 
     def program_ended(self) -> None:
         """Look once more at what needs no other step, since the latest sample may be long ago."""
+        self._judge.program_ended()
         unchanged = self._judge.unchanged
         with self.measuring():
             for item in self._program.state() if unchanged else ():

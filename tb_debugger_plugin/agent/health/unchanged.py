@@ -52,6 +52,11 @@ _BLOCKED = _Cause(
 _NO_RATE = _Cause("never_changes", "the learning rate is 0", "Set a rate above 0, and step its schedule if it has one.")
 _LOW_RATE = _Cause("never_changes", "a learning rate of {rate:.2g} moves no weight at all", "Raise the rate.")
 _NO_UPDATE = _Cause("never_changes", "the optimizer turns every gradient into an update of 0", "Check its rate.")
+_DROPPED = _Cause(
+    "never_changes",
+    "every step begins with the same weights, and its update is thrown away",
+    "Hand the weights that a step returns to the next one.",
+)
 _CUT_OFF = _Cause(
     "no_gradient",
     "trainable, but cut off from the loss",
@@ -68,6 +73,7 @@ class Unchanged:
         self.first_norms: dict[str, float] = {}
         self._program, self._rates = program, rates
         self._changed: set[str] = set()
+        self._has_kept_any = False  # An update has lasted until a later step.
         self._graded: set[str] = set()  # These have had a gradient other than 0.
         self._called: set[str] = set()
 
@@ -80,7 +86,9 @@ class Unchanged:
 
     def note(self, name: str, norm: float, has_moved: bool = False) -> bool:
         """Return whether the weight has changed for the first time."""
-        is_first = name not in self._changed and (self.first_norms.setdefault(name, norm) != norm or has_moved)
+        differs = self.first_norms.setdefault(name, norm) != norm
+        self._has_kept_any |= differs
+        is_first = name not in self._changed and (differs or has_moved)
         if is_first:
             self._changed.add(name)
         return is_first
@@ -97,19 +105,20 @@ class Unchanged:
         for weight, cause, wait in self._causes(sample, bool(dead)):
             if is_rounded and cause in (_LOW_RATE, _NO_UPDATE):
                 continue
-            if age >= wait or (is_viewed and cause is not _IDLE):
+            if age >= wait or (is_viewed and cause not in (_IDLE, _DROPPED)):
                 groups.setdefault(cause, []).append(weight)
-            else:
+            elif cause is not _DROPPED:  # At the first step that is always so.
                 waiting.setdefault(cause.rule, f"{weight.name} is given {wait} steps to learn")
         for rule in ("never_changes", "no_gradient") if sample.weights else ():
             self._program.findings.looked(rule, waiting.get(rule, ""))
+        total = sum(each.size for each in sample.weights if self.placements.get(each.name) != "aside")
         for (rule, why, remedy), weights in groups.items():
             first, is_one = weights[0], len(weights) == 1
             if rule == "no_gradient":
                 what, point = "gets no gradient" if is_one else "get no gradient", BEFORE_UPDATE
             else:
                 what, point = "never learns" if is_one else "never learn", AFTER_UPDATE
-            share = sum(each.size for each in weights) / sum(each.size for each in sample.weights)
+            share = sum(each.size for each in weights) / total
             why = why.format(dead=dead, rate=self._rates.latest)
             text = f"{_listed(weights)} ({100 * share:.3g}% of the parameters) {what}: {why}."
             line = self.line_of(first)
@@ -127,7 +136,11 @@ class Unchanged:
             placement, gradient = self.placements.get(weight.name), weight.gradient_norm
             if placement == "aside" or weight.update_norm is None:
                 continue
-            if gradient == 0 and weight.is_optimized and placement not in _LEFT_OUT:  # Weight decay may still move it.
+            if not (self._has_kept_any or placement) and weight.update_norm > 1e-4 * weight.norm:
+                yield weight, _DROPPED, _SOON
+            elif (
+                gradient == 0 and weight.is_optimized and placement not in _LEFT_OUT
+            ):  # Weight decay may still move it.
                 if weight.name not in self._graded and (has_dead or (self._changed and weight.layer in leading)):
                     yield weight, _DEAD if has_dead else _BLOCKED, _SOON
             elif weight.name in self._changed:  # It only rests, as another task's head does.

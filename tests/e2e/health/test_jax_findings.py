@@ -27,6 +27,11 @@ def test_a_silent_bug_is_found_with_its_line(checked, rule):
     assert not run.gaps
 
 
+def test_a_step_whose_new_weights_are_not_kept_is_found(checked):
+    [finding] = checked("jax", BUGS, "result-dropped").all_findings
+    assert finding["rule"] == "never-changes" and "its update is thrown away" in finding["text"]
+
+
 def test_their_look_alikes_are_not(checked):
     run = checked("jax", BUGS, "look-alikes", flags=["--strict"])
     assert "checked 70 updates and 70 evaluation batches: no NaN or Inf reached" in run.text

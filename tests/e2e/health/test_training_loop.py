@@ -34,6 +34,7 @@ LOOK_ALIKES = [
     "target_network",
     "adversaries",
     "skipped_batches",
+    "gradient_of_an_activation",
     "sharpness_aware",
     "bfloat16_annealed_from_a_high_rate",
     "bfloat16_warming_up",

@@ -23,6 +23,7 @@ def train(
     tag=lambda at: 0,
     has_empty_row=False,
     steps=70,
+    keeps=True,
     dtype="float32",
 ):
     class Net(nn.Module):
@@ -48,7 +49,8 @@ def train(
     state = optimizer.init(params)
     evaluate = jax.jit(loss_of)
     for at, x in enumerate(np.random.default_rng(0).normal(size=(steps, 32, 6)).astype("float32")):
-        params, state = step(params, state, x, tag(at))  # step
+        new, state = step(params, state, x, tag(at))  # step
+        params = new if keeps else params
         evaluate(params, validation)
 
 
@@ -70,6 +72,7 @@ CASES = {
     "nothing-trained": {"criterion": lambda out, y: 0 * out, "steps": 12},
     "rate-collapsed": {"rate": optax.linear_schedule(1e-3, 0, 5), "steps": 20},
     "rounded-updates": {"rate": 1e-5, "dtype": "bfloat16", "steps": 12},
+    "result-dropped": {"keeps": False, "steps": 20},
     "retracing": {"tag": same, "steps": 6},
     "unused-nonfinite": {"has_empty_row": True, "activate": divided_by_0_if_flat},
     "look-alikes": {

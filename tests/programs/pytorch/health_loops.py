@@ -207,6 +207,16 @@ def skipped_batches():
     job.step = step
 
 
+def gradient_of_an_activation():
+    def step():
+        hidden = model.first(torch.randn(16, 16))
+        hidden.register_hook([].append)
+        model.head(hidden).sum().backward()
+        update()
+
+    job.step = step
+
+
 def sharpness_aware():
     def step():
         job.optimizer.zero_grad()
