@@ -52,12 +52,13 @@ def _count(load: Load) -> str:
 def _finding(load: Load, earlier: Sequence[Load], later: Sequence[Load], step: int) -> Finding | None:
     """Find a load that has left over both weights and keys. An adapter's file or a larger checkpoint leaves one."""
     matched, unused = len(load.matched), load.unused
-    if matched >= len(load.missing) or (unused is not None and matched >= len(unused)):
+    if matched >= len(load.missing) or (unused is not None and matched >= max(1, len(unused))):
         return None
     old, new, renamed = _best_renaming(load)
     # A new head has other names in the place of the old ones, so only a prefix that is added or dropped is telling.
-    is_renamed = len(renamed) > matched
-    if is_renamed and (new.startswith(old) or old.startswith(new)):
+    is_telling = new.startswith(old) or old.startswith(new)
+    is_renamed = len(renamed) > (matched if is_telling else min(len(load.missing), len(unused or ())) // 2)
+    if is_renamed and is_telling:
         wanted, others = {load.missing[key] for key in renamed}, later
     elif matched <= _FEW * min(len(load.missing), len(unused or load.missing)):
         wanted, others = set(load.missing.values()), [*earlier, *later]  # It may be one shard of several.
@@ -71,9 +72,12 @@ def _finding(load: Load, earlier: Sequence[Load], later: Sequence[Load], step: i
     remedy = "Load it strictly to see what differs, and check that the file is this model's."
     if is_renamed:
         text += f" {len(renamed):,} more would match {_worded(old, new)}."
-        remedy = f"Rename the checkpoint's keys: key.replace({old!r}, {new!r}, 1)."
+        change = f"key.replace({old!r}, {new!r}, 1)" if old else f"{new!r} + key"
+        remedy = f"Rename each key of the checkpoint to {change}."
     elif unused:
         text += f" The checkpoint has {len(unused):,} other keys, such as {unused[0]}."
+    elif unused is not None:
+        text += " It was given none, as when a filter on their names has let none through."
     return Finding("checkpoint_not_loaded", first, text, step, load.line, Breakpoint(STEP_START), remedy=remedy)
 
 

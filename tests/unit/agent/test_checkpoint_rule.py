@@ -34,6 +34,8 @@ def findings_of(model, *checkpoints, line=Line("train.py", 7)):  # noqa: B008
         (BODY + HEAD, [keys("body._orig_mod.") + HEAD], "matched 2 of the model's 14 keys"),
         (BODY, [["state_dict", "epoch"]], "has 2 other keys, such as state_dict"),
         (BODY + LORA, [BODY, keys("base.body.lora.", 2)], '4 more would match without the prefix "base."'),
+        (BODY, [[]], "was given none"),
+        (BODY + HEAD, [keys("lora.", 1) + [f"{each}.scale" for each in BODY]], "has 14 other keys"),
         (BODY, [BODY, keys("module.body.")], "matched 0"),
     ],
 )
@@ -51,7 +53,7 @@ def test_a_load_that_matches_few_keys_says_what_would_match(model, checkpoints, 
         pytest.param(keys("body.", 60) + LORA, [LORA], id="an adapter"),
         pytest.param(BODY, [BODY[:2], BODY[2:], HEAD], id="shards"),
         pytest.param(BODY, [keys("module.body."), BODY], id="a second try"),
-        pytest.param(BODY, [[]], id="nothing to load"),
+        pytest.param(BODY, [BODY, []], id="nothing more to load"),
     ],
 )
 def test_a_load_that_is_meant_to_be_partial_is_no_finding(model, checkpoints):
