@@ -180,8 +180,7 @@ class JaxAdapter(
         return TrainedPass(JaxprPass(recorded), recorded.rows(recorded.size), is_axis_sure=is_keras)
 
     def evaluation_passes(self) -> Sequence[JaxprPass]:
-        calls = self.evaluations.calls(self._first_pass())
-        return [JaxprPass(RecordedCall(each, self._agent.moment, 0)) for each in calls]
+        return list(self.evaluations.passes(self._first_pass()))
 
     def _first_pass(self) -> RecordedCall:
         if not ((checked := self._checks.current) and checked.call.function.passes):

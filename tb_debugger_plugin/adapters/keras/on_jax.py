@@ -17,6 +17,7 @@ from ..jax.adapter import JaxAdapter
 from ..jax.analysis.function import TracedFunction
 from . import private
 from .adapter import KerasAdapter
+from .evaluation import evaluate
 
 
 class KerasOnJax(KerasAdapter):
@@ -60,16 +61,25 @@ class KerasOnJax(KerasAdapter):
                 variables = [*layer.trainable_variables, *layer.non_trainable_variables]
                 self._name(variables, [*trainable_variables, *non_trainable_variables])
                 if self._backend.records_gradients() and not self._backend.nesting.depth:
-                    given = (trainable_variables, non_trainable_variables, *args), kwargs
-                    self._trained_on[layer] = keras.tree.map_structure(_type_of, given)
+                    self._trained_on[layer] = keras.tree.map_structure(_type_of, (args, kwargs))
         return call(layer, trainable_variables, non_trainable_variables, *args, **kwargs)
 
     def _in_evaluation_mode(self, function: TracedFunction) -> Iterator[Any]:
         """Trace each model whose weights the function has, with `training=False`."""
         names = {each.name for each in function.roles.state}
-        for model, (args, kwargs) in self._trained_on.items():
+        for model, given in self._trained_on.items():
             if not names.isdisjoint(map(self._models.known_name, model.weights)):
-                yield _traced(model.stateless_call, args, kwargs | dict.fromkeys({"training"} & {*kwargs}, False))
+                types = [each for each in keras.tree.flatten(given) if isinstance(each, jax.ShapeDtypeStruct)]
+                yield jax.make_jaxpr(partial(self._evaluate, model, given))(list(map(_type_of, model.variables)), types)
+
+    def _evaluate(self, model: Any, given: Any, values: Sequence[Any], inputs: Sequence[Any]) -> None:
+        arrays = iter(inputs)
+        args, kwargs = keras.tree.map_structure(
+            lambda each: next(arrays) if isinstance(each, jax.ShapeDtypeStruct) else each, given
+        )
+        kwargs.pop("return_losses", None)
+        self._name(model.variables, values)
+        evaluate(model, args, kwargs, list(zip(model.variables, values, strict=True)))
 
     def _stateless_apply(
         self, original: Any, optimizer: Any, optimizer_variables: Any, grads: Any, trainable_variables: Any
@@ -106,16 +116,3 @@ class KerasOnJax(KerasAdapter):
 
 def _type_of(item: Any) -> Any:
     return jax.ShapeDtypeStruct(item.shape, item.dtype) if hasattr(item, "shape") else item
-
-
-def _traced(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """Return the jaxpr of a call, whose inputs are those of the arguments that are given as types."""
-    leaves = keras.tree.flatten((args, kwargs))
-    types = {at: each for at, each in enumerate(leaves) if isinstance(each, jax.ShapeDtypeStruct)}
-
-    def call(arrays: dict[int, Any]) -> None:
-        filled = [arrays.get(at, each) for at, each in enumerate(leaves)]
-        own, keywords = keras.tree.pack_sequence_as((args, kwargs), filled)
-        function(*own, **keywords)
-
-    return jax.make_jaxpr(call)(types)

@@ -1,56 +1,90 @@
 """Evaluation calls, made again from the state and the batch of the call that is being checked."""
 
 import operator
-import weakref
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from ....agent.contract import Agent
+from ....agent.stacks import user_stack
+from ....schema.catalog import Line
+from ...common.identity import IdentityMap
+from .. import private
 from ..analysis.function import TracedFunction
 from ..analysis.roles import Hints
 from ..origins.reruns import RecordedCall
 from ..paths import Signature, numbered
 from ..running.call import Call
 from ..values import is_key
-from .forward import ends_of
+from .forward import ends_of, library_of
+from .watching import JaxprPass
+
+_OFTEN = 2  # A call that comes again within so many steps is a part of the training, as a teacher's is.
+_MOST_FUNCTIONS = 3
+_MODAL = re.compile(r"\b(nnx|equinox)\b")  # Their layers are put into evaluation mode. Any other is passed a flag.
+
+
+class _Called(NamedTuple):
+    """The latest call of a function. Of its arguments only the scalars are kept, such as flags and rates."""
+
+    step: int
+    stack: tuple[Line, ...]
+    scalars: dict[int, Any]
+    is_often: bool
 
 
 class Evaluations:
-    """The program's latest jitted evaluation, of which only the scalars are kept, and those that a library offers."""
+    """The program's own jitted evaluations, and those that a library offers."""
 
-    def __init__(self) -> None:
+    def __init__(self, agent: Agent) -> None:
         # Each is given the function that trains, and returns the jaxprs of its models in evaluation mode.
         self.offers: list[Callable[[TracedFunction], Iterator[Any]]] = []
-        self._latest: Callable[[], TracedFunction | None] = lambda: None
-        self._scalars: dict[int, Any] = {}
+        self._agent = agent
+        self._called: IdentityMap[_Called] = IdentityMap()
 
     def note(self, call: Call) -> None:
-        self._latest = weakref.ref(call.function)
-        self._scalars = {place: call.arguments[place] for place in call.function.scalars}
+        step, last = self._agent.moment.step, self._called.get(call.function)
+        is_often = last is not None and (last.is_often or 0 < step - last.step <= _OFTEN)
+        scalars = {place: call.arguments[place] for place in call.function.scalars}
+        self._called[call.function] = _Called(step, user_stack(), scalars, is_often)
 
-    def calls(self, trained: RecordedCall) -> Iterator[Call]:
-        found: list[tuple[TracedFunction, dict[int, Any]]] = []
+    def passes(self, trained: RecordedCall) -> Iterator[JaxprPass]:
         for jaxpr in (each for offer in self.offers for each in offer(trained.call.function)):
-            function = TracedFunction("model", jaxpr, Signature(numbered("argument", len(jaxpr.in_avals)), ()), None)
+            signature = Signature(numbered("argument", len(jaxpr.in_avals)), ())
+            function = TracedFunction("model", jaxpr, signature, private.JitOptions())
             function.classify(Hints(), lambda *_: "")
-            found.append((function, {}))
-        if latest := self._latest():
-            found.append((latest, {at: each for at, each in self._scalars.items() if not _is_donated(each)}))
-        for function, scalars in found:
-            arguments = [scalars.get(at, each) for at, each in enumerate(_namesakes(function, trained))]
-            # One that takes other weights than these is of another model.
-            if ends_of(function) and all(arguments[place] is not None for place in function.weight_places):
-                rows, kinds = trained.rows(trained.size), function.jaxpr.in_avals
-                pairs = zip(arguments, kinds, strict=True)
-                yield Call(function, [_resized(rows, kind) if each is None else each for each, kind in pairs], list)
+            if forward := self._rebuilt(function, trained, {}):
+                yield forward
+        latest = sorted(self._called.items(), key=lambda each: (each[1].is_often, -each[1].step))
+        for function, called in latest[:_MOST_FUNCTIONS]:
+            may_train = called.is_often or called.step == self._agent.moment.step
+            forward = self._rebuilt(function, trained, called.scalars, called.stack)
+            if forward and not (may_train and forward.dropouts):
+                if forward.dropouts and all(_MODAL.search(library_of(each)) for each in forward.dropouts.values()):
+                    forward.left_in_training_at = next(iter(called.stack), None)
+                yield forward
+
+    def _rebuilt(
+        self, function: TracedFunction, trained: RecordedCall, scalars: dict[int, Any], stack: tuple[Line, ...] = ()
+    ) -> JaxprPass | None:
+        """Return None if it takes other weights than the trained call has."""
+        arguments = [scalars.get(place, each) for place, each in enumerate(_namesakes(function, trained))]
+        if not ends_of(function) or any(arguments[place] is None for place in function.weight_places):
+            return None
+        rows, kinds = trained.rows(trained.size), function.jaxpr.in_avals
+        filled = [_resized(rows, kind) if _is_gone(each) else each for each, kind in zip(arguments, kinds, strict=True)]
+        call = Call(function, filled, list)
+        call.stack = stack
+        return JaxprPass(RecordedCall(call, self._agent.moment, 0))
 
 
-def _is_donated(argument: Any) -> bool:
-    return isinstance(argument, jax.Array) and argument.is_deleted()
+def _is_gone(argument: Any) -> bool:
+    return argument is None or (isinstance(argument, jax.Array) and argument.is_deleted())
 
 
 def _namesakes(function: TracedFunction, trained: RecordedCall) -> Iterator[Any]:

@@ -11,7 +11,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from ....agent.contract import CannotRun
 from .. import private
-from ..analysis.dataflow import PRODUCTS, Dataflow, Node, Tap, ancestors
+from ..analysis.dataflow import PRODUCTS, Dataflow, Node, Operation, Tap, ancestors
 from ..analysis.function import TracedFunction
 from ..origins.op_names import ONLY_MOVE
 from ..running.interpreter import Interpreter, Values
@@ -84,8 +84,14 @@ def matrices(flow: Dataflow) -> Iterator[Node]:
     return (each for each in read if not each.op and len(each.aval.shape) > 1 and is_inexact(each.aval.dtype))
 
 
-def dropouts(flow: Dataflow, weights: Collection[Node], batch: Collection[Node]) -> set[tuple[int, ...]]:
-    """Return the routes to the equations that apply a random mask of a fixed probability, and are its only use.
+def library_of(operation: Operation) -> str:
+    """Return the file that has called into JAX for this op, unless that is the user's."""
+    callers = [each for each in operation.stack() if not private.is_in_jax(each.file)]
+    return callers[-1].file if callers and callers[-1].library else ""
+
+
+def dropouts(flow: Dataflow, weights: Collection[Node], batch: Collection[Node]) -> dict[tuple[int, ...], Operation]:
+    """Return, by their routes, the ops that apply a random mask of a fixed probability, and are its only use.
 
     A mask that also picks tokens or weighs the loss is the task's own. So is one that the user puts on the input.
     """
@@ -99,9 +105,8 @@ def dropouts(flow: Dataflow, weights: Collection[Node], batch: Collection[Node])
         for mask in masks.intersection(ancestors(drawn.intersection(node.parents), lambda each: each not in masks)):
             uses[mask].append((node, operation))
     return {
-        tuple(map(id, (*operation.enclosing, operation.equation)))
+        tuple(map(id, (*operation.enclosing, operation.equation))): operation
         for (node, operation), *others in uses.values()
         if not others and node.op in ("mul", "select_n") and is_inexact(node.aval.dtype)
-        if len(data.intersection(node.parents)) == 1
-        and (node in learnt or any(each.library for each in operation.stack()[-1:]))
+        if len(data.intersection(node.parents)) == 1 and (node in learnt or library_of(operation))
     }

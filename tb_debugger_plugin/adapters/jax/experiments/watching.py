@@ -14,6 +14,7 @@ from ....agent.stacks import current_stack
 from ....agent.values import Value
 from ....schema.catalog import Line
 from ....tensors.dtypes import Array
+from ...common.heap import trim_heap
 from .. import private, stacks
 from ..analysis.dataflow import Dataflow, layer_of
 from ..origins.op_names import op_name_of
@@ -46,18 +47,21 @@ class JaxprPass(ForwardPass):
         self.frozen = {id(array) for node, array in flow.constants.items() if node in weights}
         self.value = _Unread if device_of(call.arguments[0]).startswith("CPU") else DeviceValue
         self._sources = ["batch" if each in batch else "weight" if each in weights else "" for each in flow.inputs]
-        self._dropouts = forward.dropouts(flow, weights, batch)
+        self.dropouts = forward.dropouts(flow, weights, batch)
         self._recorded = recorded
         self._caller = (call.stack or current_stack()) if function.jit_options else ()
         self._draws = itertools.repeat(0) if function.passes else itertools.count()
         self._ops: dict[tuple[int, ...], Op] = {}
 
     def run_ops(self, watcher: OpWatcher, batch: Sequence[Array] | None = None) -> Sequence[Hashable]:
+        if not (self.dropouts or self._recorded.call.function.passes):
+            return []  # An evaluation is run only for its dropout, and its batch may be a whole test set.
         arguments = self._recorded.call.arguments if batch is None else self._recorded.arguments_with(batch)
         if arguments is None:
             raise CannotRun("a traced function takes batches of only one shape")
         run = _Run(self, watcher, next(self._draws))
         outputs = run.run(self.jaxpr, list(map(run.operand, arguments, self._sources)))
+        trim_heap()
         return [each.key for each in outputs if isinstance(each, Operand)]
 
     def op_at(self, route: Route) -> Op:
@@ -69,7 +73,7 @@ class JaxprPass(ForwardPass):
                 layer = layer_of(each, layer)
             name = op_name_of(next(filter(private.is_library_call, route), equation)) or equation.primitive.name
             axes = tuple(each for each in equation.params.get("axes", ()) if isinstance(each, int))
-            is_dropout = key in self._dropouts
+            is_dropout = key in self.dropouts
             self._ops[key] = Op(name, (), partial(self._stack, route), layer, bool(layer), axes, is_dropout)
         return self._ops[key]
 

@@ -30,7 +30,7 @@ class Runner:
 
     def __init__(self, agent: Agent, models: Models, state: StateTracker, checks: Checks, variables: Variables) -> None:
         self.updates = Updates(agent, models, state, checks)
-        self.evaluations = Evaluations()
+        self.evaluations = Evaluations(agent)
         self._agent = agent
         self._state = state
         self._checks = checks
