@@ -180,7 +180,9 @@ class JaxAdapter(
         return TrainedPass(JaxprPass(recorded), recorded.rows(recorded.size), is_axis_sure=is_keras)
 
     def evaluation_passes(self) -> Sequence[JaxprPass]:
-        return list(self.evaluations.passes(self._first_pass()))
+        if not (found := list(self.evaluations.passes(self._first_pass()))):
+            raise CannotRun("no jitted function has evaluated this model between steps yet")
+        return found
 
     def _first_pass(self) -> RecordedCall:
         if not ((checked := self._checks.current) and checked.call.function.passes):

@@ -74,13 +74,15 @@ class Evaluations:
     ) -> JaxprPass | None:
         """Return None if it takes other weights than the trained call has."""
         arguments = [scalars.get(place, each) for place, each in enumerate(_namesakes(function, trained))]
-        if not ends_of(function) or any(arguments[place] is None for place in function.weight_places):
+        if not (arguments and ends_of(function)):
             return None
         rows, kinds = trained.rows(trained.size), function.jaxpr.in_avals
         filled = [_resized(rows, kind) if _is_gone(each) else each for each, kind in zip(arguments, kinds, strict=True)]
         call = Call(function, filled, list)
         call.stack = stack
-        return JaxprPass(RecordedCall(call, self._agent.moment, 0))
+        forward = JaxprPass(RecordedCall(call, self._agent.moment, 0))
+        weights = (each for each, source in zip(arguments, forward.sources, strict=True) if source == "weight")
+        return None if any(each is None for each in weights) else forward
 
 
 def _is_gone(argument: Any) -> bool:
@@ -88,16 +90,17 @@ def _is_gone(argument: Any) -> bool:
 
 
 def _namesakes(function: TracedFunction, trained: RecordedCall) -> Iterator[Any]:
-    """Return for each argument the trained call's array of its type whose path ends most like its own, if any."""
+    """Return for each argument the trained call's array of its type whose path ends most like its own, if any does."""
     call = trained.call
     roles = call.function.roles
     by_type = defaultdict(list)
-    for slot in (*trained.slots, *(each for each in roles.state if each.kind != "optimizer"), *roles.data):
-        if (kind := call.function.jaxpr.in_avals[slot.place]).shape or slot.kind == "weight":
-            by_type[kind.shape, kind.dtype].append((slot.name, call.arguments[slot.place]))
+    for slot in (each for each in (*roles.state, *roles.data) if each.kind != "optimizer"):
+        kind = call.function.jaxpr.in_avals[slot.place]
+        by_type[kind.shape, kind.dtype].append((slot.name, call.arguments[slot.place]))
     for kind, name in zip(function.jaxpr.in_avals, function.roles.arguments.names, strict=True):
         alike = [(_shared_end(name, other), array) for other, array in by_type[kind.shape, kind.dtype]]
-        yield max(alike, key=operator.itemgetter(0))[1] if alike else None
+        shared, array = max(alike, key=operator.itemgetter(0), default=(0, None))
+        yield array if shared else None
 
 
 def _shared_end(path: str, other: str) -> int:
@@ -110,4 +113,5 @@ def _resized(rows: Sequence[Any], kind: Any) -> Any:
         data = jax.eval_shape(jax.random.key_data, kind)
         return jax.random.wrap_key_data(np.zeros(data.shape, data.dtype), dtype=kind.dtype)
     alike = (each for each in rows if (each.dtype, each.ndim) == (kind.dtype, kind.ndim))
-    return np.resize(next(alike, np.zeros(1, kind.dtype)), kind.shape)
+    nearest = min(alike, key=lambda each: each.shape[1:] != kind.shape[1:], default=np.zeros(1, kind.dtype))
+    return np.resize(nearest, kind.shape)

@@ -1,7 +1,7 @@
 """The part of a jaxpr that leads to its loss or to its models' outputs, and what its ops do with weights and masks."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -77,11 +77,21 @@ def refuse_effects(flow: Dataflow) -> None:
             raise CannotRun(f"its {equation.primitive.name} has a side effect, which must not come twice")
 
 
-def matrices(flow: Dataflow) -> Iterator[Node]:
-    """Return what products and look-ups read, which is how a weight is known that nothing trains or names."""
-    results = (node for each in flow.operations for node in each.outputs if node.op in (*PRODUCTS, "gather"))
-    read = ancestors((each for node in results for each in node.parents), lambda node: node.op in _MOVES)
-    return (each for each in read if not each.op and len(each.aval.shape) > 1 and is_inexact(each.aval.dtype))
+def weights_and_batch(flow: Dataflow, known: Iterable[int], rows: Iterable[int]) -> tuple[set[Node], set[Node]]:
+    """Add to the arguments at these places. A frozen weight is known by a product or a look-up that reads it.
+
+    A call without rows picks its batch itself, so what that one looks up is its data set.
+    """
+
+    def read_by(names: Collection[str], count: int) -> set[Node]:
+        results = (node for each in flow.operations for node in each.outputs if node.op in names)
+        read = ancestors((each for node in results for each in node.parents[:count]), lambda node: node.op in _MOVES)
+        return {each for each in read if not each.op and each.aval.shape}
+
+    weights, tables = {flow.inputs[each] for each in known}, read_by(("gather", "dynamic_slice"), 1)
+    batch = {flow.inputs[each] for each in rows} or tables - weights
+    matrices = read_by(PRODUCTS, 2) | {each for each in tables if each.aval.ndim == 2}
+    return (weights | {each for each in matrices if each.aval.ndim > 1 and is_inexact(each.aval.dtype)}) - batch, batch
 
 
 def library_of(operation: Operation) -> str:

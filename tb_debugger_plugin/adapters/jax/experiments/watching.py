@@ -42,11 +42,11 @@ class JaxprPass(ForwardPass):
         self.jaxpr = forward.forward_part(function.jaxpr, forward.ends_of(function))
         flow = Dataflow(self.jaxpr)
         forward.refuse_effects(flow)
-        batch = {flow.inputs[each.place] for each in recorded.slots}
-        weights = {*(flow.inputs[each] for each in function.weight_places), *forward.matrices(flow)} - batch
-        self.frozen = {id(array) for node, array in flow.constants.items() if node in weights}
+        weights, batch = forward.weights_and_batch(flow, function.weight_places, (it.place for it in recorded.slots))
+        sources = dict.fromkeys(weights, "weight") | dict.fromkeys(batch, "batch")
+        self.sources = [sources.get(each, "") for each in flow.inputs]
+        self.closed_over = {id(array): sources.get(node, "") for node, array in flow.constants.items()}
         self.value = _Unread if device_of(call.arguments[0]).startswith("CPU") else DeviceValue
-        self._sources = ["batch" if each in batch else "weight" if each in weights else "" for each in flow.inputs]
         self.dropouts = forward.dropouts(flow, weights, batch)
         self._recorded = recorded
         self._caller = (call.stack or current_stack()) if function.jit_options else ()
@@ -60,7 +60,7 @@ class JaxprPass(ForwardPass):
         if arguments is None:
             raise CannotRun("a traced function takes batches of only one shape")
         run = _Run(self, watcher, next(self._draws))
-        outputs = run.run(self.jaxpr, list(map(run.operand, arguments, self._sources)))
+        outputs = run.run(self.jaxpr, list(map(run.operand, arguments, self.sources)))
         trim_heap()
         return [each.key for each in outputs if isinstance(each, Operand)]
 
@@ -106,7 +106,7 @@ class _Run(Interpreter):
         return operand
 
     def constant(self, value: Any) -> Any:
-        return self.operand(value, "weight" if id(value) in self._pass.frozen else "")
+        return self.operand(value, self._pass.closed_over.get(id(value), ""))
 
     def _are_fixed(self, inputs: Values) -> bool:
         return all(each.key in self._fixed for each in inputs if isinstance(each, Operand))

@@ -121,7 +121,7 @@ class Call:
         outputs = self._original()
         values = dict(zip(function.flow.outputs, outputs, strict=True))
         gatherer = Gatherer(function, (), _ONLY_SUMMARY)
-        for tap in function.roles.passes[-1][1:]:
+        for tap in function.flow.passes()[-1][1:]:  # That of a saliency map is none of its own passes.
             gatherer.visit(tap.spec, [values[node] for node in tap.nodes])
         return gatherer.result(self.arguments, outputs)
 

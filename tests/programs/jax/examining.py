@@ -1,0 +1,1 @@
+../plain/examining.py
