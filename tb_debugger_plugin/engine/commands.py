@@ -115,9 +115,9 @@ def why_no_experiments(program: Program) -> str:
     if not program.capabilities.runs_experiments:
         return "only a program attached with tbdbg.attach() or tb-debugger run can run experiments"
     if program.link is None or program.status == "detached":
-        return "the program is gone: run it again, and start the experiments at a stop"
+        return "the program is gone, so run it again to experiment on it"
     if program.stop is None:
-        return "the experiments start at a stop, so " + ("choose a paused rank" if program.job else "pause the program")
+        return "choose a paused rank to experiment on" if program.job else "pause the program to run experiments"
     if program.stop.origin and program.stop.origin.ended_in:
         return "the program ends at this stop, so it has no update to experiment on"
     return ""

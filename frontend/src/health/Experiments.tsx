@@ -8,7 +8,7 @@ import { Icon, type IconName } from "../widgets/Icon";
 import { PASSED, TITLES } from "./titles";
 
 const PURPOSE =
-  "Changes parts of one batch, to find a model that sees the future, mixes examples, sees padding or is random in evaluation.";
+  "Tests on one batch whether the model sees the future or padding, mixes examples, or is random in evaluation.";
 const GROUPS: [Examined["outcome"], string, IconName][] = [
   ["passed", "Passed", "check"],
   ["not_examined", "Could not be examined", "warning"],
