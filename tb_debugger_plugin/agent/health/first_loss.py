@@ -92,7 +92,7 @@ class FirstLoss:
     def _judge(self, sample: HealthSample, loss: float, is_high: bool) -> None:
         scores = self._scores
         if scores is None:
-            text = "no classifier's scores were seen" if is_high else f"it is {loss:.3g}"
+            text = "no classifier's scores were seen" if is_high else f"{loss:.3g} is low enough for any classifier"
             self.examined = Examined("first_loss", "not_applicable" if is_high else "passed", text)
             return
         classes, bar = scores.classes, _bar(_FACTOR_FOR_INPUTS, scores.classes)
@@ -113,7 +113,9 @@ class FirstLoss:
                 "first_loss", "not_examined", f"it is {loss:.3g}, but no input or new layer is to blame"
             )
         else:
-            self.examined = Examined("first_loss", "passed", text + (loss > bar) * " each")
+            if scores.loss <= bar and not math.isclose(loss, scores.loss, rel_tol=0.5):  # It is a sum, or a policy's.
+                text = f"the first scores for {classes:,} classes are not extreme"
+            self.examined = Examined("first_loss", "passed", text)
 
     def _large_weight(self, sample: HealthSample, scores: _Scores) -> tuple[str, str, str] | None:
         """Blame a plain layer. Any other may normalize its weight or look rows up in it, unless most are alike."""
