@@ -104,7 +104,7 @@ class TorchAdapter(
         store = self._store = JobStore()
 
         replayer = Replayer(agent, mode, nesting, models, foreign, tracer, compiler, taps.report_loss)
-        examples = self._examples = ExampleFinder(agent, recording, batches, replayer)
+        examples = self._examples = ExampleFinder(agent, recording, batches, replayer, models.weight_names)
         finder = self._finder = OriginFinder(
             agent, mode, models, foreign, tracer, recording, batches, replayer, examples
         )

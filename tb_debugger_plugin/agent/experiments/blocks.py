@@ -4,8 +4,9 @@ No adapter says which axis those lie along. An axis of their length is taken to 
 longer one, since a reshape merges axes.
 """
 
+import itertools
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,10 +16,13 @@ from ..values import Value
 
 _MOST_ELEMENTS = 1 << 18
 _FEWEST_COLUMNS = 5
+_MASKED = -9e3  # What masks a score would dwarf the others. In bfloat16, -1e4 is -9984.
 _SIGNS = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), 65_537)
 
 # A block's sum under fixed random signs, and its norm. Two sums differ by about the norm of the blocks' difference.
 _Print: TypeAlias = tuple[float, float]
+# For each length that the probed axis may have, whether each index is kept. The first is that of the data.
+Kept: TypeAlias = Mapping[int, Array]
 
 
 class Change(NamedTuple):
@@ -59,27 +63,27 @@ def thinned(value: Value, lengths: Collection[int]) -> Array:
             step -= 1
         value = value.every(step, len(shape) - 1) if step > 1 else value
     with np.errstate(all="ignore"):
-        return np.nan_to_num(np.array(real(value.numpy()), np.float32), copy=False, posinf=0, neginf=0)
+        array = np.asarray(real(value.numpy()), np.float32)
+        return np.where((array > _MASKED) & (array < np.inf), array, np.float32(0))
 
 
-def sketch(array: Array, kept: Array) -> Sketch:
-    """`kept` says of each index of the probed axis whether it is."""
-    signed, length = array * np.resize(_SIGNS, array.shape), len(kept)
+def sketch(array: Array, kept: Kept) -> Sketch:
+    signed = array * np.resize(_SIGNS, array.shape)
     merged = []
-    for axis, size in enumerate(array.shape):
+    for (axis, size), length in itertools.product(enumerate(array.shape), kept):
         if size > length and not size % length:
             others = tuple(each for each in range(array.ndim) if each != axis)
             sums, squares = signed.sum(others, np.float64), np.square(array, dtype=np.float64).sum(others)
             for inner in (each for each in range(1, size // length + 1) if not size // length % each):
-                inside = kept[np.arange(size) // inner % length]
+                inside = kept[length][np.arange(size) // inner % length]
                 merged.append((float(sums[inside].sum()), math.sqrt(squares[inside].sum())))
-    exact = _print(kept_block(signed, kept)) if length in array.shape else None
+    exact = _print(kept_block(signed, kept)) if kept.keys() & array.shape else None
     return Sketch(array.shape, _print(signed), exact, merged)
 
 
-def kept_block(array: Array, kept: Array) -> Array:
+def kept_block(array: Array, kept: Kept) -> Array:
     for axis, size in enumerate(array.shape):
-        array = array.compress(kept, axis) if size == len(kept) else array
+        array = array.compress(kept[size], axis) if size in kept else array
     return array
 
 

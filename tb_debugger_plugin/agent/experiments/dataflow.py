@@ -15,7 +15,7 @@ from ..contract import ForwardPass, Op, Operand
 # gets no token makes one of them shorter.
 Site: TypeAlias = tuple[str, str, int]
 
-_SPREAD = re.compile("var|std|batch_?norm", re.IGNORECASE)
+_SPREAD = re.compile("var|std|standardi[sz]e|batch_?norm", re.IGNORECASE)
 _ROOT = re.compile("sqrt|^pow", re.IGNORECASE)
 _EXTREME = re.compile("(?<!soft)(max|min)", re.IGNORECASE)
 
@@ -43,6 +43,10 @@ class Tensor:
     @property
     def is_data(self) -> bool:
         return self.has_batch and not self.has_weight
+
+    @property
+    def is_kernel(self) -> bool:
+        return self.has_weight and not self.has_batch and self.rank > 1
 
     @property
     def is_learned(self) -> bool:
@@ -113,7 +117,7 @@ class Dataflow:
     @cached_property
     def _of_loss(self) -> list[Tensor]:
         """The tensors from the last use of a weight on."""
-        return behind(self.ends, lambda each: not (each.maker and each.maker.applies_weight))
+        return behind(self.ends, _is_past_weights)
 
     @cached_property
     def predictions(self) -> list[Tensor]:
@@ -124,7 +128,24 @@ class Dataflow:
             leaves = tensor in self.ends or not all(each.in_model for each in tensor.users)
             return tensor.maker.applies_weight or (tensor.maker.in_model and leaves)
 
-        return [each for each in self._of_loss if each.is_learned and each.size > 1 and is_prediction(each)]
+        found = [each for each in self._of_loss if each.is_learned and each.size > 1 and is_prediction(each)]
+        # A softmax may be the first step of the loss. One over all pairs' similarities is square.
+        scores = {each for each in found if each.rank == len(set(each.shape)) > 1}
+        for node in makers(self._of_loss):
+            if "softmax" in node.name.lower() and node.outputs and not scores.isdisjoint(node.inputs):
+                scores.add(node.outputs[0])
+        shapes = {each.shape for each in found}
+        return [each for each in self._of_loss if each in found or (each in scores and each.shape in shapes)]
+
+    def predictions_of(self, labels: Iterable[Tensor]) -> list[Tensor]:
+        """Return those that the loss compares with these labels. Another head may have another task."""
+        given = set(labels)
+        for tensor in self.labels:
+            given |= {tensor} if tensor.maker and not given.isdisjoint(tensor.maker.inputs) else set()
+        met = [
+            it for each in given for node in each.users for it in node.outputs if it.is_learned and it in self._of_loss
+        ]
+        return [each for each in behind(met, _is_past_weights) if each in self.predictions] or self.predictions
 
     @cached_property
     def labels(self) -> list[Tensor]:
@@ -194,6 +215,10 @@ def behind(tensors: Iterable[Tensor], goes_on: Callable[[Tensor], bool] = lambda
 
 def makers(tensors: Iterable[Tensor]) -> list[Node]:
     return list(dict.fromkeys(each.maker for each in tensors if each.maker))
+
+
+def _is_past_weights(tensor: Tensor) -> bool:
+    return not (tensor.maker and tensor.maker.applies_weight)
 
 
 def _leads_to_root(node: Node, depth: int = 8) -> bool:

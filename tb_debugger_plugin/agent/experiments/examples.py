@@ -1,5 +1,6 @@
 """The experiment on a batch's examples: `mixes-examples`."""
 
+import math
 import re
 from contextlib import suppress
 
@@ -8,13 +9,15 @@ import numpy as np
 from ...tensors.dtypes import Array
 from ..contract import CannotRun
 from . import sequences
-from .dataflow import behind, makers
+from .dataflow import Node, behind, makers
 from .leak_map import leak_map
+from .leaks import Leak, find_leak
 from .results import COMPETING, Found, NotFound, percent
 from .runs import Edit
-from .trials import Leak, NoEffect, Probe, Trials
+from .trials import NoEffect, Probe, Trials
 
 _NO_ROWS = "the rows of the batch were not seen"
+_TIME_FIRST = NotFound("passed", "the examples stay apart if they lie along the second axis, with time on the first")
 _OVER_SEQUENCE = "attention|rnn|lstm|gru"
 # Examples meet by mistake in an op that is given the wrong axis. In any other, such as a graph's gather or a product of
 # all pairs, someone has meant them to.
@@ -24,6 +27,7 @@ _REMEDIES = {
     "softmax|conv(?!ert)|norm|cumsum": "Apply it along the features' axis, not along the batch's.",
 }
 _REDUCTION_REMEDY = "It runs over the batch's axis: give it the features' axis."
+_PRODUCT = re.compile("mm|matmul|dot|einsum|dist", re.IGNORECASE)
 _BY_INDEX = re.compile("index|gather|take|scatter|segment|sparse", re.IGNORECASE)
 
 
@@ -31,16 +35,19 @@ def mixes_examples(trials: Trials) -> Found | NotFound:
     """Replace each half of the batch in turn, since a recurrent layer mixes in one direction only."""
     if (size := trials.size) < 2:
         return NotFound("not_applicable", "the batch has one example") if size else NotFound("not_examined", _NO_ROWS)
-    given = (each.shape for each in trials.flow.of_models if not (each.maker or each.has_weight))
-    if _is_flat(trials) and (size, size) in {*given} - {each.shape for _, each in trials.flow.entries}:
+    if _is_graph(trials):
         return NotFound("not_applicable", "the rows are the nodes of a graph")
-    leak = None
-    for probe in _halves(trials, 0):
-        if leak := trials.leak(probe):
-            break
-    if leak is None or _is_time_first(trials):
+    try:
+        leak = next(filter(None, (find_leak(trials, each) for each in _halves(trials, 0))), None)
+    except NoEffect:
+        if _is_time_first(trials):
+            return _TIME_FIRST
+        raise
+    if leak is None:
         held = ", with the batch's statistics held" * trials.holds_statistics
         return NotFound("passed", f"changing half of the batch left the other half's outputs as they were{held}")
+    if _is_time_first(trials):
+        return _TIME_FIRST
     if leak.is_by_routing:
         return COMPETING
     if not (remedy := _remedy(trials, leak)):
@@ -67,13 +74,24 @@ def _halves(trials: Trials, axis: int) -> list[Probe]:
         )
 
     later = np.arange(size) >= size // 2
-    return [Probe(edit, later), Probe(edit, ~later)]
+    # A last axis has the features, even if there are as many as examples.
+    outputs = [it for it in trials.flow.predictions if any(not each % size for each in it.shape[:-1] or it.shape)]
+    return [Probe(edit, later, outputs), Probe(edit, ~later, outputs)]
 
 
 def _is_flat(trials: Trials) -> bool:
     """Return whether each row is one token or one vector, as a graph's nodes and a rollout's steps are."""
     entries = (each for _, each in trials.flow.entries)
-    return all(each.rank <= 2 - ("int" in each.dtype) for each in entries)
+    return all(each.rank <= 1 if "int" in each.dtype else math.prod(each.shape[1:-1]) == 1 for each in entries)
+
+
+def _is_graph(trials: Trials) -> bool:
+    """Return whether the model is given an adjacency matrix of its input's rows, or a list of edges."""
+    entries = [each for _, each in trials.flow.entries]
+    given = [each for each in trials.flow.of_models if not (each.maker or each.has_weight or each in entries)]
+    has_matrix = any(each.shape == it.shape[:1] * 2 for each in given for it in entries)
+    has_edges = any("int" in each.dtype and len(each.shape) == 2 == each.shape[0] != trials.size for each in given)
+    return _is_flat(trials) and (has_matrix or has_edges)
 
 
 def _is_time_first(trials: Trials) -> bool:
@@ -81,7 +99,8 @@ def _is_time_first(trials: Trials) -> bool:
     first = trials.rows[0]
     if trials.is_axis_sure or first.ndim < 2 or first.shape[1] < 2:
         return False
-    known = [each for each, _ in (*filter(None, [sequences.predicted(trials)]), *sequences.padded(trials))]
+    known = [each for each, _ in sequences.padded(trials)]
+    known += [predicted[0]] if (predicted := sequences.predicted(trials)) else []
     if known and all(each.length != trials.size for each in known):
         return False
     with suppress(CannotRun, NoEffect):
@@ -91,17 +110,29 @@ def _is_time_first(trials: Trials) -> bool:
 
 def _remedy(trials: Trials, leak: Leak) -> str:
     """Return what to do about it, or nothing if examples are meant to meet there."""
-    origin, size = leak.origin, trials.size
-    if any(_BY_INDEX.search(each.name) for each in leak.cause):
-        return ""
+    origin, blamed, size = leak.origin, leak.blamed, trials.size
     heads = (each for each in makers(trials.flow.predictions) if each.applies_weight)
-    is_last = origin not in makers(behind([it for each in heads for it in each.inputs]))
-    if is_last and any(it.shape.count(size) > 1 for each in leak.cause for it in each.inputs if it.is_learned):
-        return ""  # All pairs' similarities.
-    if re.search(_OVER_SEQUENCE, leak.names, re.IGNORECASE):
-        return "" if _is_flat(trials) else leak.remedy(_REMEDIES)  # The rows are then themselves the sequence.
-    if "reshape" in origin.name.lower():
-        before, after = origin.inputs[0].shape, origin.outputs[0].shape
-        if before[-1:] == after[-1:] and size not in after[:-1]:
-            return ""  # It has grouped the rows, and the features merely have their number.
-    return leak.remedy(_REMEDIES) or (_REDUCTION_REMEDY if leak.blamed.reduces else "")
+    is_inner = origin in makers(behind([it for each in heads for it in each.inputs]))
+    since_weights = behind(origin.inputs, lambda it: not (it.maker and any(each.is_kernel for each in it.maker.inputs)))
+    is_of_pairs = any(_pairs_rows(each, size) for each in makers(since_weights))
+    own = (it.shape[:-1] for each in trials.flow.nodes.values() if each.layer == origin.layer for it in each.outputs)
+    before, after = origin.inputs[0].shape, origin.outputs[0].shape
+    if any(_BY_INDEX.search(each.name) for each in leak.cause):
+        is_meant = True
+    elif re.search(_OVER_SEQUENCE, leak.names, re.IGNORECASE):  # With no other axis, the rows are the sequence.
+        is_meant = _is_flat(trials) or not any(size in each and math.prod(each) > size for each in own)
+    elif "reshape" in origin.name.lower():  # It may only group the rows, or bring them back from such groups.
+        is_meant = not leak.is_certain or (before[-1:] == after[-1:] and size not in after[:-1])
+    elif leak.remedy(_REMEDIES):  # Similarities go into a loss, and an attention's scores into more layers.
+        is_meant = is_of_pairs and not is_inner
+    else:  # Past the last weight, statistics serve a loss, as in Sinkhorn's steps. A mean of all has lost its axis.
+        is_mean_of_all = "mean" in blamed.name.lower() and blamed.outputs[0].size == 1
+        is_meant = not blamed.reduces or is_of_pairs or not (is_inner or is_mean_of_all)
+    return "" if is_meant else leak.remedy(_REMEDIES) or _REDUCTION_REMEDY
+
+
+def _pairs_rows(node: Node, size: int) -> bool:
+    """Return whether it gives something for each pair of rows, by a product or by broadcasting."""
+    given, made = [each.size for each in node.inputs if each.is_learned], node.outputs[0]
+    is_joining = len(given) > 1 and (_PRODUCT.search(node.name) or made.size > max(given))
+    return bool(is_joining) and made.shape.count(size) > 1

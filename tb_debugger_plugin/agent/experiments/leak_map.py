@@ -10,7 +10,9 @@ import numpy as np
 from ...schema.health import LeakMap
 from ..contract import CannotRun
 from .blocks import relative_change
-from .trials import Leak, Trials
+from .leaks import Leak
+from .runs import Edit
+from .trials import Trials
 
 _MOST_PARTS = 16
 _NOISE = 1e-5
@@ -27,9 +29,11 @@ def leak_map(
     edges[1 + np.abs(edges[1:-1] - cut).argmin()] = cut  # No part is half kept.
     parts = [range(*each) for each in itertools.pairwise(edges.tolist())]
     with suppress(CannotRun, KeyError):
-        real = trials.read([shown])[shown]
+        real = trials.read([shown], Edit())[shown]
         axes = [axis for axis, size in enumerate(real.shape) if size == length]
         axis = next(iter(axes[unit == "position" and len(axes) > 1 and not axes[0] :]), None)
+        if axis is None and not leak.probe.pools:
+            return None
         outputs = [range(0)] if axis is None else parts
         columns = []
         for part in parts:

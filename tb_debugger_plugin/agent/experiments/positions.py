@@ -8,9 +8,11 @@ from ...tensors.dtypes import Array
 from . import sequences
 from .dataflow import behind, makers
 from .leak_map import leak_map
+from .leaks import Leak, find_leak
 from .results import COMPETING, Found, NotFound, percent
+from .runs import Edit
 from .sequences import Sequences
-from .trials import Leak, Probe, Trials
+from .trials import Probe, Trials
 
 _MOST_PADDED_INPUTS = 2
 _FUTURE_REMEDIES = {
@@ -33,14 +35,15 @@ _PADDING_REMEDIES = {
 def sees_future(trials: Trials) -> Found | NotFound:
     """Change the later positions of an input whose next position is the label."""
     if not (found := sequences.predicted(trials)):
-        return NotFound("not_applicable", "the labels are not the input's next positions")
-    text, trained = found
+        return NotFound("not_applicable", "no sequence that the model is given has its next positions as labels")
+    text, trained, labels = found
     positions = np.arange(text.length)
     # An odd cut falls inside a chunk. A prompt may attend both ways, so a row is changed only past its own.
     cut = min(int(np.median(np.nonzero(trained)[1])) + 1 | 1, text.length - 1)
     rows = np.asarray(trained[:, :cut].any(1))
-    probe = Probe(lambda changed: text.edit(np.outer(rows, changed)), positions >= cut)
-    if not (leak := trials.leak(probe)):
+    outputs = trials.flow.predictions_of(labels)
+    probe = Probe(lambda changed: text.edit(np.outer(rows, changed)), positions >= cut, outputs, is_of_positions=True)
+    if not (leak := find_leak(trials, probe)):
         return NotFound("passed", f"changing positions {_span(probe.changed)} left the earlier outputs as they were")
     if leak.is_by_routing:
         return COMPETING
@@ -61,8 +64,8 @@ def sees_padding(trials: Trials) -> Found | NotFound:
     for text, padding in sequences.padded(trials)[:_MOST_PADDED_INPUTS]:
         counts = np.where(padding.all(1), 0, padding.sum(1))
         row = int(np.argmax(counts >= counts.max() / 2))
-        probe = _padding_probe(text, padding, row)
-        if not (leak := trials.leak(probe)) or _adds_zeros(trials, text, padding, leak):
+        probe = _padding_probe(trials, text, padding, row)
+        if not (leak := find_leak(trials, probe)) or _adds_zeros(trials, text, padding, leak):
             answer = NotFound("passed", "changing a row's masked positions left the result as it was")
         elif leak.is_by_routing:
             return COMPETING
@@ -77,9 +80,13 @@ def sees_padding(trials: Trials) -> Found | NotFound:
     return answer
 
 
-def _padding_probe(text: Sequences, padding: Array, row: int) -> Probe:
+def _padding_probe(trials: Trials, text: Sequences, padding: Array, row: int) -> Probe:
     is_row = np.arange(len(padding)) == row
-    return Probe(lambda changed: text.edit(np.outer(is_row, changed), ~padding), padding[row], pools=True)
+
+    def edit(changed: Array) -> Edit:
+        return text.edit(np.outer(is_row, changed), ~padding)
+
+    return Probe(edit, padding[row], trials.flow.predictions, is_of_positions=True, pools=len(padding))
 
 
 def _adds_zeros(trials: Trials, text: Sequences, padding: Array, leak: Leak) -> bool:
@@ -89,7 +96,7 @@ def _adds_zeros(trials: Trials, text: Sequences, padding: Array, leak: Leak) -> 
         return False
     if not weighted:
         return not text.content[padding].any()
-    embedded = trials.read(weighted[0].outputs[:1]).get(weighted[0].outputs[0])
+    embedded = trials.read(weighted[0].outputs[:1], Edit()).get(weighted[0].outputs[0])
     return embedded is not None and (~embedded.any(-1)).sum() >= padding.sum()
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...tensors.dtypes import Array
-from .dataflow import Node, Tensor
+from .dataflow import Node, Tensor, behind
 from .runs import Edit
 from .trials import Trials
 
@@ -43,18 +43,17 @@ class Sequences(NamedTuple):
         return Edit(entry=(self.node, self.tensor, array))
 
 
-def predicted(trials: Trials) -> tuple[Sequences, Array] | None:
-    """Return the input whose next position is the label, and which of its [row, position] but the last are trained.
+def predicted(trials: Trials) -> tuple[Sequences, Array, list[Tensor]] | None:
+    """Return the input whose next position is the label, its trained [row, position] but the last, and the labels.
 
     Of several it is the last, since a decoder comes after an encoder that may be given the same text.
     """
-    labels = [form for each in trials.flow.labels if each in trials.real for form in _forms(trials.real[each])]
+    labels = [(each, form) for each in trials.flow.labels if each in trials.real for form in _forms(trials.real[each])]
     for sequences in reversed(list(_inputs(trials))):
-        for array in _forms(sequences.array):
-            if sequences.axis < array.ndim:
-                found = [_next_positions(array, sequences.axis, each) for each in labels]
-                if matches := [each for each in found if each is not None]:
-                    return sequences, np.logical_and.reduce(matches)
+        for array in (each for each in _forms(sequences.array) if sequences.axis < each.ndim):
+            found = ((tensor, _next_positions(array, sequences.axis, form)) for tensor, form in labels)
+            if matches := {tensor: each for tensor, each in found if each is not None}:
+                return sequences, np.logical_and.reduce([*matches.values()]), list(matches)
     return None
 
 
@@ -63,18 +62,20 @@ def padded(trials: Trials) -> list[tuple[Sequences, Array]]:
 
     A mask that only the loss is given does not count. One that nothing uses does, since that is a common mistake.
     """
-    of_models, of_loss, idle = (
+    flow, found = trials.flow, dict[bytes, tuple[Sequences, Array]]()
+    inputs = behind([each for _, each in flow.entries])  # A sentence's number or position looks like a mask.
+    used = [each for each in flow.of_models if each not in inputs]
+    of_models, of_loss, idle, of_inputs = (
         [trials.real[each] for each in tensors if each.is_data and each in trials.real]
-        for tensors in (trials.flow.of_models, trials.flow.labels, trials.flow.idle_masks)
+        for tensors in (used, flow.labels, flow.idle_masks, inputs)
     )
-    found: dict[bytes, tuple[Sequences, Array]] = {}
     for sequences in _inputs(trials):
-        unused = None if _padding(sequences, of_loss) is not None else _padding(sequences, [*trials.rows, *idle])
-        if (
-            padding := next((it for it in (_padding(sequences, of_models), unused) if it is not None), None)
-        ) is not None:
-            found.setdefault(padding.tobytes(), (sequences, padding))
-    return list(found.values())
+        unused = [] if _filled(sequences, of_loss) else [*trials.rows, *idle]
+        if marked := _filled(sequences, [*of_models, *of_inputs, *unused]):
+            found.setdefault(marked[0].tobytes(), (sequences, marked[0]))
+    # Where the padding holds anything at all, only its shape says which input a mask is for.
+    fitting = [] if found else [(it, each) for it in _inputs(trials) for each in _past_lengths(it, of_models)[:1]]
+    return fitting if len(fitting) == 1 else list(found.values())
 
 
 def _inputs(trials: Trials) -> Iterator[Sequences]:
@@ -120,16 +121,28 @@ def _next_positions(array: Array, axis: int, labels: Array) -> Array | None:
     return None
 
 
-def _padding(sequences: Sequences, candidates: list[Array]) -> Array | None:
-    """Return what one of these masks or lengths marks, if that lies at one end of each row and is all the same."""
+def _filled(sequences: Sequences, masks: list[Array]) -> list[Array]:
+    """Return the ends that these mark, and in which all positions hold the same."""
     content = sequences.content
-    for padding in (it for each in candidates for it in _readings(each.squeeze(), *content.shape[:2])):
-        steps = np.diff(padding.astype(np.int8))
-        if padding.sum() > 1 and steps.any() and ((steps >= 0).all() or (steps <= 0).all()):
-            filler, text = content[padding], content[~padding]
-            if (filler == filler[0]).all() and (text != text[0]).any():
-                return padding
-    return None
+    return [it for it in _ends(sequences, masks) if _is_uniform(content[it]) and not _is_uniform(content[~it])]
+
+
+def _past_lengths(sequences: Sequences, masks: list[Array]) -> list[Array]:
+    """Return the ends that these mark in all but the longest rows, whatever stands there."""
+    masks = [each for each in masks if each.squeeze().ndim > 1]  # Other integers than lengths may be of their size.
+    return [it for it in _ends(sequences, masks) if not (it.any(1).all() or it.all(1).any())]
+
+
+def _is_uniform(vectors: Array) -> bool:
+    return bool((vectors == vectors[0]).all())
+
+
+def _ends(sequences: Sequences, masks: list[Array]) -> Iterator[Array]:
+    """Yield each [row, position] that a mask or lengths mark, if it lies at the same end of every row."""
+    for marked in (it for each in masks for it in _readings(each.squeeze(), *sequences.content.shape[:2])):
+        steps = np.diff(marked.astype(np.int8))
+        if marked.sum() > 1 and steps.any() and ((steps >= 0).all() or (steps <= 0).all()):
+            yield marked
 
 
 def _readings(mask: Array, rows: int, length: int) -> Iterator[Array]:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -13,8 +13,7 @@ from ...tensors.dtypes import Array
 from ..contract import TrainedPass
 from ..values import Value
 from . import blocks
-from .blocks import Change
-from .dataflow import Dataflow, Node, Tensor, behind, makers
+from .dataflow import Dataflow, Node, Tensor, makers
 from .runs import Edit, Run
 
 _Read = TypeVar("_Read")
@@ -23,9 +22,6 @@ _Read = TypeVar("_Read")
 # can be below a 16-bit float's precision, so no dtype raises this.
 _LEAST_CHANGE = 1e-5
 _TIMES_NOISE = 10
-_SUMMING = 1e-12  # A sketch itself is no more exact.
-_ROUNDING = 2e-2  # A 16-bit float can make this much of a change that began as rounding.
-_NEAR = 12  # A softmax or a norm that is written out has at most so many ops.
 _EVERY_ROW = 64  # A few rows of a weight show that it is not all zeros.
 _LARGEST_DATA = 1 << 22
 
@@ -35,40 +31,15 @@ class Probe(NamedTuple):
 
     edit: Callable[[Array], Edit]  # It is told of each index whether to change it.
     changed: Array
-    pools: bool = False  # A tensor without that axis must not change either.
+    outputs: list[Tensor]  # Their kept part must stay as it is.
+    is_of_positions: bool = False
+    pools: int = 0  # If it is given, a tensor without that axis must not change either. The data has so many rows.
 
-
-class Leak(NamedTuple):
-    """A dependence of the kept part on the changed part."""
-
-    probe: Probe
-    size: float  # The kept predictions' relative change.
-    origin: Node  # The first op whose kept part has changed, of those that lead to that prediction.
-    cause: list[Node]  # The ops between it and the last tensors whose kept part was seen to be unchanged, itself too.
-    shown: Tensor  # The last tensor in which the dependence can be mapped.
-    layer_type: str  # That of the origin's layer.
-
-    @property
-    def blamed(self) -> Node:
-        """The op to name. A reduction has lost the axis, so the change shows only where its result is used."""
-        reductions = (each for each in self.cause if each.reduces and self.origin.order - each.order < _NEAR)
-        return next(reductions, self.origin)
-
-    @property
-    def names(self) -> str:
-        """The words that tell what kind of op it is. A layer may be made of plain ops, and tell more."""
-        is_softmax = "max" in self.blamed.name.lower()
-        kind = re.search("rnn|lstm|gru|softmax" + "|attention" * is_softmax, self.layer_type, re.IGNORECASE)
-        return f"{self.blamed.name} {kind[0] if kind else ''}"
-
-    def remedy(self, by_pattern: Mapping[str, str]) -> str:
-        return next((text for each, text in by_pattern.items() if re.search(each, self.names, re.IGNORECASE)), "")
-
-    @property
-    def is_by_routing(self) -> bool:
-        """Whether it goes through a model's own choice, as tokens compete for the room in an expert."""
-        tensors = (it for each in self.cause for it in (*each.inputs, *each.outputs) if it.users)
-        return any(each.is_learned and "int" in each.dtype for each in tensors)
+    def change(self, before: blocks.Sketch, after: blocks.Sketch) -> blocks.Change:
+        """Compare two runs' tensors. One with a single vector for each row has no positions, whatever its lengths."""
+        change, shape = before.change_to(after), before.shape
+        is_pooled = math.prod(shape[:-1]) <= self.pools and shape[-1:] != self.changed.shape
+        return blocks.Change(change.whole) if is_pooled else change
 
 
 class NoEffect(Exception):
@@ -79,7 +50,7 @@ class Trials:
     """A trained pass, with its structure and what it gives unchanged. Any method may raise `CannotRun`."""
 
     def __init__(self, trained: TrainedPass, type_of_layer: Callable[[str], str]) -> None:
-        self._type_of_layer = type_of_layer
+        self.type_of_layer = type_of_layer
         self.rows, self.is_axis_sure, self._forward = trained.rows, trained.is_axis_sure, trained.forward
         self.size = len(self.rows[0]) if self.rows else 0
         self.flow = flow = Dataflow(trained.forward)
@@ -89,14 +60,14 @@ class Trials:
         masks = [each for each in (*flow.of_models, *flow.idle_masks) if each.is_data and each.rank <= 2]
         data = [each for each in (*(it for _, it in flow.entries), *flow.labels, *masks) if each.size <= _LARGEST_DATA]
         whole = {*statistics, *data}
-        kernels = {each for each in flow.of_models if each.has_weight and not each.maker and each.rank > 1}
+        kernels = {each for each in flow.of_models if each.is_kernel and not each.maker}
 
         def read(tensor: Tensor, value: Value) -> Array:
             if tensor in kernels:
                 return np.array(value.every(_EVERY_ROW, 0).norm() or value.norm())
-            return value.numpy().copy() if tensor in whole else self._thinned(tensor, value)
+            return value.numpy().copy() if tensor in whole else self.thinned(value)
 
-        self.real = Run(self._forward, flow, [*whole, *kernels, *self._watched], read).values
+        self.real = Run(self._forward, flow, [*whole, *kernels, *flow.predictions, *flow.ends], read).values
         self.all_zeros = [each.users[0] for each in flow.of_models if each in kernels and not self.real.get(each, 1)]
         self._held = {each: self.real[each] for each in statistics if each in self.real}
 
@@ -104,87 +75,65 @@ class Trials:
     def holds_statistics(self) -> bool:
         return bool(self._held)
 
-    @property
-    def _watched(self) -> list[Tensor]:
-        return [*self.flow.predictions, *self.flow.ends]
-
-    def _thinned(self, _: Tensor, value: Value) -> Array:
+    def thinned(self, value: Value) -> Array:
         return blocks.thinned(value, self._lengths)
 
-    def _run(
-        self, edit: Edit, wanted: Collection[Tensor], read: Callable[[Tensor, Value], _Read]
+    def run(
+        self, wanted: Collection[Tensor], read: Callable[[Tensor, Value], _Read], edit: Edit
     ) -> dict[Tensor, _Read]:
         return Run(self._forward, self.flow, wanted, read, edit, self._held).values
 
-    def read(self, wanted: Collection[Tensor], edit: Edit = Edit()) -> dict[Tensor, Array]:  # noqa: B008
-        return self._run(edit, wanted, self._thinned)
+    def read(self, wanted: Collection[Tensor], edit: Edit) -> dict[Tensor, Array]:
+        return self.run(wanted, lambda _, value: self.thinned(value), edit)
 
     def stack_of(self, node: Node) -> tuple[Line, ...]:
-        return Run(self._forward, self.flow, (), self._thinned, located=[node]).stacks.get(node, ())
+        return Run(self._forward, self.flow, (), lambda *_: None, located=[node]).stacks.get(node, ())
 
     @cached_property
-    def _least_change(self) -> float:
+    def least_change(self) -> float:
         """The least that is no noise. The control, a second run on the same data, is needed only after a change."""
-        pairs = self._pairs(self.read(self.flow.predictions), self.flow.predictions).values()
+        pairs = self._pairs(self.read(self.flow.predictions, Edit()), self.flow.predictions).values()
         return max(_LEAST_CHANGE, _TIMES_NOISE * max((blocks.relative_change(*each) for each in pairs), default=0))
 
     def _pairs(self, now: dict[Tensor, Array], tensors: Iterable[Tensor]) -> dict[Tensor, tuple[Array, Array]]:
         both = {each: (self.real[each], now[each]) for each in tensors if each in now and each in self.real}
         return {tensor: each for tensor, each in both.items() if each[0].shape == each[1].shape}
 
+    def kept(self, probe: Probe) -> blocks.Kept:
+        """Return the kept part of the probed axis, also where a model has put a class token or a prompt beside it."""
+        kept = ~probe.changed
+        found = {len(kept): kept}
+        if probe.is_of_positions and not probe.pools and len(kept) > 2:  # The last position has no label.
+            found[len(kept) - 1] = kept[:-1]
+        for node in makers(self.flow.of_models) if probe.is_of_positions else ():
+            if (parts := _joined_parts(node)).count(own := (len(kept), True)) == 1:
+                longer = np.concatenate([kept if each == own else np.ones(each[0], bool) for each in parts])
+                found.setdefault(len(longer), longer)
+        return found
+
     def changes(self, probe: Probe) -> dict[Tensor, float]:
-        """Return the predictions whose kept part changes, with how much. Raise `NoEffect`."""
-        now, kept = self.read(self._watched, probe.edit(probe.changed)), ~probe.changed
-        pairs = self._pairs(now, self.flow.predictions)
+        """Return the outputs whose kept part changes, with how much. Raise `NoEffect`."""
+        now, kept = self.read([*probe.outputs, *self.flow.ends], probe.edit(probe.changed)), self.kept(probe)
+        pairs = self._pairs(now, probe.outputs)
         if probe.pools and pairs and all(np.array_equal(*each) for each in self._pairs(now, self.flow.ends).values()):
             return {}  # What has changed was masked later on.
-        found = {
-            it: blocks.sketch(one, kept).change_to(blocks.sketch(other, kept)) for it, (one, other) in pairs.items()
-        }
+        found = {it: probe.change(blocks.sketch(a, kept), blocks.sketch(b, kept)) for it, (a, b) in pairs.items()}
         sizes = {it: each.whole if each.kept is None else each.kept for it, each in found.items()}
         sizes = {it: size for it, size in sizes.items() if probe.pools or found[it].kept is not None}
         if not sizes:
-            raise NoEffect("no output has an axis for them")
+            raise NoEffect(f"no output is given for each {'position' if probe.is_of_positions else 'example'}")
         if not any(each.whole for each in found.values()):
             raise NoEffect("the outputs do not depend on the input yet")
         for tensor in (each for each in sizes if sizes[each] == found[each].exact):  # The sketch's is an estimate.
             sizes[tensor] = blocks.relative_change(*(blocks.kept_block(each, kept) for each in pairs[tensor]))
-        return {it: size for it, size in sizes.items() if size > _LEAST_CHANGE and size > self._least_change}
-
-    def leak(self, probe: Probe) -> Leak | None:
-        """Return how the kept predictions depend on the changed part, or None if they do not. Raise `NoEffect`."""
-        if not (sizes := self.changes(probe)):
-            return None
-        kept, least = ~probe.changed, self._least_change
-        wanted = [each for each in behind(sizes) if each.has_batch and each.dtype != "string"]
-
-        def read(tensor: Tensor, value: Value) -> blocks.Sketch:
-            return blocks.sketch(self._thinned(tensor, value), kept)
-
-        one, other = (self._run(each, wanted, read) for each in (Edit(), probe.edit(probe.changed)))
-        changes = {it: one[it].change_to(other[it]) if it in one and it in other else Change(math.inf) for it in wanted}
-
-        def is_suspect(tensor: Tensor) -> bool:
-            change = changes.get(tensor, Change(0))
-            return change.whole > least and (change.exact is None or change.exact > least)
-
-        def is_spoiled(tensor: Tensor) -> bool:
-            change = changes[tensor]
-            is_pooled = probe.pools and any(each.size >= 2 * tensor.size for each in _data_of(tensor))
-            return (change.kept or 0) > least if change.exact is not None else is_pooled and change.kept != 0
-
-        chain = [each for each in behind(sizes, is_suspect) if each.maker and is_suspect(each)]
-        if not (spoiled := list(filter(is_spoiled, chain))):
-            raise NoEffect("the outputs change, but their axes could not be followed")
-        first, before = spoiled[0], behind(spoiled[:1], is_suspect)
-        was_rounded = any(_SUMMING < (changes[each].exact or 0) <= least for each in before if each in changes)
-        if was_rounded and (changes[first].kept or math.inf) < _ROUNDING:
-            return None
-        assert first.maker
-        mappable = [each for each in spoiled if each in sizes] or spoiled
-        cause, layer_type = makers(filter(is_suspect, before)), self._type_of_layer(first.maker.layer)
-        return Leak(probe, max(sizes.values()), first.maker, cause, mappable[-1], layer_type)
+        return {it: size for it, size in sizes.items() if size > _LEAST_CHANGE and size > self.least_change}
 
 
-def _data_of(tensor: Tensor) -> list[Tensor]:
-    return [each for each in (tensor.maker.inputs if tensor.maker else ()) if each.has_batch]
+def _joined_parts(node: Node) -> list[tuple[int, bool]]:
+    """Return the length of each part that it joins along an inner axis, and whether the batch went into that."""
+    if not re.fullmatch("(con)?cat.*", node.name, re.IGNORECASE) or not node.outputs[0].is_learned:
+        return []
+    shape = node.outputs[0].shape
+    parts = [each for each in node.inputs if len(each.shape) == len(shape)]
+    axes = [axis for axis, size in enumerate(shape[:-1]) if parts and parts[0].shape[axis] != size]
+    return [(each.shape[axis], each.has_batch) for axis in axes for each in parts]

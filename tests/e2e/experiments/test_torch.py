@@ -21,6 +21,7 @@ BROKEN = {
     "swapped_by_reshape": (ROWS, "reshape", "transpose"),
     "softmax_behind_batch_norm": (ROWS, "softmax", "features"),
     "mean_of_all": (ROWS, "mean", "features"),
+    "without_modules": (ROWS, "log_softmax", "features"),
     "mask_not_passed": (PADDING, "softmax", "padding mask"),
     "pooled_over_padding": (PADDING, "mean", "divide"),
     "last_position": (PADDING, "select", "last real position"),
@@ -35,6 +36,8 @@ HEALTHY = {
     **dict.fromkeys(["experts_with_capacity", "rows_of_a_rollout", "messages", "mixup"], (ROWS, "not_applicable")),
     **dict.fromkeys(["masked", "masked_on_the_left", "packed", "sum_of_zeros"], (PADDING, "passed")),
     **dict.fromkeys(["sampling", "evaluated_properly", "teacher_at_every_step"], (RANDOM, "passed")),
+    "with_two_heads": (FUTURE, "passed"),
+    **dict.fromkeys(["distances_to_all", "rollouts_side_by_side"], (ROWS, "not_applicable")),
     "behind_zeros": (FUTURE, "not_examined"),
 }
 

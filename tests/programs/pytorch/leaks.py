@@ -174,6 +174,11 @@ def rows_of_a_rollout(net, h):
     return net.rnn(h[:, None])[0][:, 0]
 
 
+@job(unpadded, rnn=partial(nn.LSTM, WIDTH, WIDTH))
+def rollouts_side_by_side(net, h):
+    return net.rnn(h.mean(1).reshape(-1, 2, WIDTH))[0].flatten(0, 1)
+
+
 @job(unpadded, encoder=encoder)
 def attention_across_rows(net, h):
     return net.encoder(h).mean(1)  # origin of attention_across_rows
@@ -220,6 +225,12 @@ def mixup(net, x):
     return (h + h.flip(0)) / 2
 
 
+@job(vectors, hidden=linear)
+def distances_to_all(net, x):
+    h = net.hidden(x)
+    return h + (h[None] - h[:, None]).abs().sum(0)
+
+
 @job(sentences, encoder=partial(encoder, batch_first=True))
 @job(partial(sentences, left=True), "masked_on_the_left", encoder=partial(encoder, batch_first=True))
 def masked(net, h, mask):
@@ -228,6 +239,7 @@ def masked(net, h, mask):
 
 @job(sentences, encoder=partial(encoder, batch_first=True))
 def mask_not_passed(net, h, mask):
+    h = torch.cat([torch.ones(ROWS, 1, WIDTH), h], 1)
     return net.encoder(h)[:, 0]  # origin of mask_not_passed
 
 
@@ -278,6 +290,30 @@ def behind_zeros(net, h):
     return h + net.project(attend(h, triangle(h, 1)))
 
 
+def without_modules():
+    embedding, head = (torch.randn(shape, requires_grad=True) for shape in [(WORDS, WIDTH), (WIDTH, WORDS)])
+    optimizer = torch.optim.SGD([embedding, head], lr=1e-2)
+    for _ in range(3):
+        ids, labels = unpadded()
+        scores = (embedding[ids].mean(1) @ head).log_softmax(0)  # origin of without_modules
+        optimizer.zero_grad()
+        F.nll_loss(scores, labels).backward()
+        optimizer.step()
+
+
+def with_two_heads():
+    """The second head reads the whole text, and has as many classes as that has positions."""
+    layers = {"embed": nn.Embedding(WORDS, WIDTH), "head": nn.Linear(WIDTH, WORDS), "topic": nn.Linear(WIDTH, LENGTH)}
+    model = Net(lambda net, ids: (net.head((h := net.embed(ids))[:, :-1]), net.topic(h.mean(1))), **layers)
+    optimizer = torch.optim.Adam(model.parameters())
+    for _ in range(3):
+        ids, topics = unpadded()
+        words, topic = model(ids)
+        optimizer.zero_grad()
+        (F.cross_entropy(words.mT, ids[:, 1:]) + F.cross_entropy(topic, topics % LENGTH)).backward()
+        optimizer.step()
+
+
 def evaluating(steps, sets_mode):
     model = nn.Sequential(linear(), nn.Dropout(), nn.Linear(WIDTH, WORDS))
 
@@ -290,6 +326,7 @@ def evaluating(steps, sets_mode):
     train(model, vectors, evaluate)
 
 
+JOBS |= {"without_modules": without_modules, "with_two_heads": with_two_heads}
 JOBS["evaluated_properly"] = partial(evaluating, [0], sets_mode=True)
 JOBS["left_in_training"] = partial(evaluating, [0], sets_mode=False)
 JOBS["teacher_at_every_step"] = partial(evaluating, [0, 1, 2], sets_mode=False)

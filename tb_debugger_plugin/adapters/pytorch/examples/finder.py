@@ -7,6 +7,7 @@ from ....agent.contract import Agent, Batch, Measure, Outcome, ReplayedPass, Sus
 from ....agent.faults.nonfinite.origins import TracedOp, chain_to
 from ....agent.stacks import resolved
 from ....schema.moment import Moment
+from ...common.identity import NameMap
 from ..recording.batches import LoadedBatches
 from ..recording.calls import Call, HeldTensor, MadeTensor
 from ..recording.recording import Recording
@@ -28,11 +29,12 @@ class ExampleFinder:
     _recording: Recording
     _batches: LoadedBatches
     _replayer: Replayer
+    _weights: NameMap
     _settings: tuple[int, PassSettings] | None = None
 
     def pass_to(self, last: Call, can_run: bool, bad: Suspect | None = None, is_cut_short: bool = False) -> TorchPass:
         """Return the pass that ends in this call. With a fault, its trials tell whether that comes again."""
-        given = Pass(self._recording.calls, last, self._recording.classes, is_cut_short)
+        given = Pass(self._recording, last, self._weights, is_cut_short)
         parts = self._agent.moment.part + 1 if last.moment.batch is None and not is_cut_short else 1
         rows = Rows(given, list(self._batches.batches), self._replayer.may_repeat)
         can_run &= bad is None or not self._replayer.ran_twice

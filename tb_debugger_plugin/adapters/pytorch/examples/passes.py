@@ -1,7 +1,7 @@
 """Picking one forward and backward pass out of a recording, and naming the tensors that it was given."""
 
 import hashlib
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,11 @@ from ....agent.values import Value
 from ....schema.catalog import LABELS
 from ....schema.moment import Moment
 from ....tensors.dtypes import Array
+from ...common.identity import NameMap
 from ...common.layers import named_inputs
 from .. import private
 from ..recording.calls import Call, HeldTensor, MadeTensor, makers_of_inputs
+from ..recording.recording import Recording
 from ..replay.replay import mean_of
 from ..values import TorchValue, is_readable
 
@@ -22,11 +24,11 @@ from ..values import TorchValue, is_readable
 class Pass:
     """The calls that led to `last`, and those beside them that may have changed a tensor on the way."""
 
-    def __init__(self, calls: Sequence[Call], last: Call, classes: Iterable[Any], is_cut_short: bool = False) -> None:
+    def __init__(self, recording: Recording, last: Call, weights: NameMap, is_cut_short: bool = False) -> None:
         """In a pass that an exception has cut short, any call may have been meant for the loss."""
         self.is_cut_short = is_cut_short
-        self._classes = classes
-        calls = calls[: calls.index(last) + 1]
+        self._classes, self._weights = recording.classes, weights
+        calls = recording.calls[: recording.calls.index(last) + 1]
         alongside = {each for each in calls if each.moment == last.moment}
         needed = _leading_to(calls, alongside if is_cut_short else {last})
         first = next(place for place, each in enumerate(calls) if each in needed)
@@ -36,12 +38,21 @@ class Pass:
         self.model_calls = [each for each in self.calls if each in needed and (each.input_name or each.is_compiled)]
         ahead = _leading_to(calls, set(self.model_calls))
         # These came from outside. The `inputs` went into a model, and the `labels` only into the loss.
-        self.inputs = dict.fromkeys(_data_of([each for each in self.calls if each in ahead]))
+        self.inputs = dict.fromkeys(self._data_of([each for each in self.calls if each in ahead]))
         later = [each for each in self.calls if each in needed and each not in ahead]
-        self._targets = _data_of(sorted(later, key=lambda each: not _is_loss_function(each)))
+        self._targets = self._data_of(sorted(later, key=lambda each: not _is_loss_function(each)))
         self.labels = [each for each in self._targets if each not in self.inputs]
         if not self.model_calls:
             self.inputs, self.labels, self._targets = dict.fromkeys(self.labels), [], []
+
+    def _data_of(self, calls: Sequence[Call]) -> list[HeldTensor]:
+        """Leave out weights, single numbers, and what a module has computed."""
+        held = dict.fromkeys(each for call in calls for each in call.inputs if isinstance(each, HeldTensor))
+        dense = (
+            each for each in held if is_readable(each.tensor) and private.is_dense(each.tensor) and each.tensor.ndim
+        )
+        given = (each for each in dense if not (isinstance(each.tensor, torch.nn.Parameter) or each.maker))
+        return [each for each in given if not self._weights.get(each.tensor)]
 
     def tensors(self, replayed: Mapping[str, Value]) -> dict[str, Value]:
         """Name what it was given. `replayed` is what a replay met in it: only that sees inside compiled code."""
@@ -70,7 +81,7 @@ class Pass:
         return any(type(each) is HeldTensor and each.maker for call in self.calls for each in call.inputs)
 
     def inputs_by_call(self) -> list[list[HeldTensor]]:
-        return [_data_of([each]) for each in self.model_calls]
+        return [self._data_of([each]) for each in self.model_calls]
 
     def list_length(self) -> int | None:
         """Return the length of a first argument that lists a tensor for each example, as a detection model's does."""
@@ -114,13 +125,6 @@ def _leading_to(calls: Sequence[Call], ends: set[Call]) -> set[Call]:
         if call in found:
             found.update(makers_of_inputs(call))
     return found
-
-
-def _data_of(calls: Sequence[Call]) -> list[HeldTensor]:
-    """Leave out weights, single numbers, and what a module has computed."""
-    held = dict.fromkeys(each for call in calls for each in call.inputs if isinstance(each, HeldTensor))
-    dense = (each for each in held if is_readable(each.tensor) and private.is_dense(each.tensor) and each.tensor.ndim)
-    return [each for each in dense if not (isinstance(each.tensor, torch.nn.Parameter) or each.maker)]
 
 
 def _is_loss_function(call: Call) -> bool:

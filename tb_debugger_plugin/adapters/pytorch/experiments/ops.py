@@ -148,7 +148,7 @@ class OpReporter(Tracer):
         if (key := self._keys.get(tensor)) is None:
             key = self._made(tensor).key  # type: ignore[assignment]
         source: Literal["", "weight", "batch"] = ""
-        if id(tensor) in self._batch:
+        if id(tensor) in self._batch or not (tensor.layout is torch.strided or tensor.requires_grad):
             source = "batch"
         elif isinstance(tensor, torch.nn.Parameter) or (tensor.requires_grad and tensor.is_leaf):
             source = "weight"

@@ -104,7 +104,7 @@ class Replay:
         if with_backward and not self._request.substitutes and any(each.role == "gradients" for each in calls):
             self._room_for_bad_gradients = sum(map(_size_of, filter(is_readable, weights))) // 4 + 1
         if self._request.on_results:
-            self._without_graph = set(filter(_is_only_forward, calls))
+            self._without_graph = set() if _differentiates(calls) else set(filter(_is_only_forward, calls))
         elif self.tracer.is_tracing:
             self._without_graph = set(itertools.takewhile(_is_only_forward, reversed(calls)))
         with self._isolated(weights):
@@ -330,11 +330,16 @@ class Replay:
 def _reads_gradients(request: Request) -> bool:
     """Return whether all gradients are needed. The program's code may read any, but clipping need only spread a NaN."""
     calls, suspect = request.calls, request.suspect
-    if any(each.name == "grad" or (each.losses and each.role == "python") for each in calls):
+    if _differentiates(calls):
         return True
     if request.measures_gradients and sum(each.role == "backward" for each in calls) > 1:
         return True
     return (suspect is None or isinstance(suspect, MadeTensor)) and any(each.role == "gradients" for each in calls)
+
+
+def _differentiates(calls: Sequence[Call]) -> bool:
+    """Return whether a gradient is taken inside the pass, as for a penalty."""
+    return any(each.name == "grad" or (each.losses and each.role == "python") for each in calls)
 
 
 def _size_of(tensor: Any) -> int:

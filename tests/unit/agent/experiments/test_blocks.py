@@ -28,7 +28,7 @@ def test_a_change_shows_in_the_kept_part_only_if_it_is_there_however_the_axes_ar
     apart = np.where(kept[:, None, None], real, rng.normal(size=real.shape))
 
     def change(now):
-        return blocks.sketch(lay_out(real), kept).change_to(blocks.sketch(lay_out(now), kept))
+        return blocks.sketch(lay_out(real), {len(kept): kept}).change_to(blocks.sketch(lay_out(now), {len(kept): kept}))
 
     assert change(apart).kept == 0 and change(apart).whole > 0
     assert change(apart + rng.normal(size=real.shape) / 100).kept > 1e-6
@@ -37,7 +37,7 @@ def test_a_change_shows_in_the_kept_part_only_if_it_is_there_however_the_axes_ar
 def test_attention_scores_may_differ_outside_the_block_of_kept_queries_and_keys():
     kept, real = np.arange(6) < 3, np.ones((2, 6, 6), np.float32)
     now = np.where(np.outer(kept, kept), real, 2)
-    assert blocks.sketch(real, kept).change_to(blocks.sketch(now, kept)).exact == 0
+    assert blocks.sketch(real, {6: kept}).change_to(blocks.sketch(now, {6: kept})).exact == 0
 
 
 def test_thinning_keeps_a_probed_axis_whole_makes_no_new_one_and_drops_masks_infinities():

@@ -60,4 +60,10 @@ def test_padding_is_read_from_a_mask_of_either_polarity_or_from_lengths(mask, us
 
 def test_a_mask_of_the_loss_or_of_a_second_sentence_marks_no_padding():
     assert not sequences.padded(trials_of(IDS * REAL, to_loss=[REAL]))
-    assert not sequences.padded(trials_of(IDS, to_model=[REAL]))
+    assert not sequences.padded(trials_of(IDS, unused=[REAL]))
+    assert not sequences.padded(trials_of(IDS, to_model=[REAL & (np.arange(10) < 8)]))
+
+
+def test_a_mask_that_the_model_uses_marks_padding_whatever_stands_there():
+    [(_, padding)] = sequences.padded(trials_of(IDS, to_model=[REAL]))
+    assert (padding == ~REAL).all()
