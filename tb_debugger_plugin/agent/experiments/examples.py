@@ -37,6 +37,8 @@ def mixes_examples(trials: Trials) -> Found | NotFound:
         return NotFound("not_applicable", "the batch has one example") if size else NotFound("not_examined", _NO_ROWS)
     if _is_graph(trials):
         return NotFound("not_applicable", "the rows are the nodes of a graph")
+    if all(length % size for _, each in trials.flow.entries for length in each.shape):
+        return NotFound("not_examined", _NO_ROWS)
     try:
         leak = next(filter(None, (find_leak(trials, each) for each in _halves(trials, 0))), None)
     except NoEffect:
@@ -101,7 +103,7 @@ def _is_time_first(trials: Trials) -> bool:
         return False
     known = [each for each, _ in sequences.padded(trials)]
     known += [predicted[0]] if (predicted := sequences.predicted(trials)) else []
-    if known and all(each.length != trials.size for each in known):
+    if any(len(each.content) == trials.size != each.length for each in known):
         return False
     with suppress(CannotRun, NoEffect):
         return not any(map(trials.changes, _halves(trials, 1)))

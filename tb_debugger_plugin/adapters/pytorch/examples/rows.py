@@ -44,7 +44,8 @@ class Rows:
         shapes = [tuple(each.tensor.shape) for each in held]
         self.axis = _axis_of_rows(shapes, drawn) if held else 0
         self.size = shapes[0][self.axis] if held else 0
-        self.is_as_drawn = self.size in drawn  # A loader's batch size says which axis it is.
+        # A loader's batch size says which axis it is.
+        self.is_as_drawn = self.size in drawn and shapes[0][:2].count(self.size) == 1
         # For each tensor that has rows, this has a shape in which they lie along one axis, and that axis.
         layouts = (_layout(shape, shapes[0], self.axis) for shape in shapes)
         self._layouts = {each: layout for each, layout in zip(held, layouts, strict=True) if layout}
