@@ -84,7 +84,7 @@ bundle: $(READY) $(NODE_READY)
 
 bench: export TEST_PATIENCE_SECONDS = 600
 bench: $(READY) chromium
-	for each in overhead stock startup growth tab saved comparing; do $(BIN)/python benchmarks/$$each.py || exit 1; done
+	for each in overhead stock startup growth tab saved comparing experiments; do $(BIN)/python benchmarks/$$each.py || exit 1; done
 
 soak: $(READY)
 	$(BIN)/python benchmarks/soak.py

@@ -1,4 +1,7 @@
-"""The benchmark models, the same in Keras, PyTorch and JAX. Each `train_*` calls `after_step` for ever."""
+"""The benchmark models, the same in Keras, PyTorch and JAX. Each `train_*` calls `after_step` for ever.
+
+Ahead of that it gives `on_ready` a function that runs one forward pass.
+"""
 
 import functools
 
@@ -16,7 +19,7 @@ def batches(name):
     return x, random.integers(10, size=shape[:2])
 
 
-def train_torch(name, after_step, device="cpu"):
+def train_torch(name, after_step, device="cpu", on_ready=id):
     import torch
     from torch import nn
 
@@ -55,6 +58,7 @@ def train_torch(name, after_step, device="cpu"):
     optimizer = torch.optim.Adam(model.parameters(), 1e-5, fused=name.startswith("deep") or None)
     inputs, labels = (torch.from_numpy(each).to(device) for each in batches(name))
     pairs = [(x.reshape(-1, 1, 28, 28) if name == "convnet" else x, y) for x, y in zip(inputs, labels, strict=True)]
+    on_ready(lambda: model(pairs[0][0]))
     while True:
         for x, y in pairs:
             if name == "gpt2_long":
@@ -68,7 +72,7 @@ def train_torch(name, after_step, device="cpu"):
             after_step()
 
 
-def train_keras(name, after_step):
+def train_keras(name, after_step, on_ready=id):
     import keras
     import tensorflow as tf
     from keras import layers
@@ -101,10 +105,12 @@ def train_keras(name, after_step):
             after_step()
 
     data = tf.data.Dataset.from_tensor_slices(batches(name)).repeat()
+    forward, first = tf.function(lambda x: model(x, training=True)), tf.constant(batches(name)[0][0])
+    on_ready(lambda: forward(first))
     model.fit(data, steps_per_epoch=10**9, shuffle=False, verbose=0, callbacks=[AfterStep()])
 
 
-def train_jax(name, after_step):
+def train_jax(name, after_step, on_ready=id):
     """Flax Linen and Optax, with donated state. `after_step` is given a way to wait for the step."""
     import flax.linen as nn
     import jax
@@ -141,7 +147,8 @@ def train_jax(name, after_step):
 
     pairs, key = jax.device_put(list(zip(*batches(name), strict=True))), jax.random.key(0)
     optimizer, params = optax.adam(1e-5), jax.jit(Model().init)(key, pairs[0][0])
-    state = optimizer.init(params)
+    state, forward = optimizer.init(params), jax.jit(loss_of)
+    on_ready(lambda: forward(params, *pairs[0], key).block_until_ready())
     while True:
         for x, y in pairs:
             params, state, key, loss = train_step(params, state, key, x, y)
