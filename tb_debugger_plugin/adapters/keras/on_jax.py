@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import keras
 
-from ...agent.contract import Agent
+from ...agent.contract import Agent, CannotRun
 from ...agent.values import State
 from ...schema.catalog import Kind
 from ..common.identity import IdentityMap, with_subclasses
@@ -79,7 +79,10 @@ class KerasOnJax(KerasAdapter):
         )
         kwargs.pop("return_losses", None)
         self._name(model.variables, values)
-        evaluate(model, args, kwargs, list(zip(model.variables, values, strict=True)))
+        try:
+            evaluate(model, args, kwargs, list(zip(model.variables, values, strict=True)))
+        except Exception as error:
+            raise CannotRun(f"{model.name} raises {type(error).__name__} with training=False") from error
 
     def _stateless_apply(
         self, original: Any, optimizer: Any, optimizer_variables: Any, grads: Any, trainable_variables: Any
@@ -115,4 +118,4 @@ class KerasOnJax(KerasAdapter):
 
 
 def _type_of(item: Any) -> Any:
-    return jax.ShapeDtypeStruct(item.shape, item.dtype) if hasattr(item, "shape") else item
+    return jax.ShapeDtypeStruct(item.shape, item.dtype) if hasattr(item, "shape") and hasattr(item, "dtype") else item

@@ -100,7 +100,8 @@ class _Run(Interpreter):
     def operand(self, array: Any, source: Any = "", is_fixed: bool = True) -> Any:
         if not isinstance(array, jax.Array | np.ndarray) or is_key(array.dtype):
             return array
-        operand = Operand(next(self._keys), self._pass.value(jnp.asarray(array)), source)
+        array = jnp.asarray(array) if isinstance(array, np.ndarray) else array
+        operand = Operand(next(self._keys), self._pass.value(array), source)
         if is_fixed and not source:
             self._fixed.add(operand.key)
         return operand
