@@ -89,7 +89,9 @@ class TensorFlowAdapter(
         return self._backend
 
     def apply(self, demand: Demand) -> None:
-        self._recorder.turn(demand.replayable or demand.taps)
+        if (is_wanted := demand.replayable or demand.taps) and not self._journal.is_on:
+            self._journal.note_late_start()
+        self._recorder.turn(is_wanted)
         replays.tell_overflow(self._agent, False)
 
     def step_ended(self) -> None:

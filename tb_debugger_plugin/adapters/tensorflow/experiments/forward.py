@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -25,6 +25,13 @@ _MOST_OPS = 500_000
 _seeds = itertools.count(1)
 
 
+class Inside(NamedTuple):
+    """A tensor in a compiled call, which the real call need not have exported."""
+
+    call: RecordedCall
+    key: Key
+
+
 class RecordedForward(ForwardPass):
     """The eager ops and the graphs' nodes that the `ends` were computed from."""
 
@@ -40,16 +47,21 @@ class RecordedForward(ForwardPass):
         self.is_weight, self.draws_anew = is_weight, draws_anew
         self.draws: dict[Hashable, list[Any]] = {}  # For the random ops whose real draw was not kept.
         self._ends, self._batch = ends, batch
-        self._steps: list[
-            tuple[RecordedOp | _Call, list[int]]
-        ] = []  # Each with the tensors that it is the last to use.
+        self._steps: list[tuple[RecordedOp | _Call, set[int]]] = []  # Last first, each with what it is the last to use.
+        step: RecordedOp | _Call | None
         needed, given = set(map(id, ends)), set(map(id, batch))
         for record in reversed(records):
             wanted = needed.intersection(map(id, record.results)) - given
-            if wanted or (isinstance(record, RecordedOp) and self.is_mask(record.context, record.outputs)):
-                step = record if isinstance(record, RecordedOp) else _Call(record, wanted)
-                self._steps.insert(0, (step, [id(each) for each in record.inputs if id(each) not in needed]))
-                needed.update(map(id, record.inputs))
+            if isinstance(record, RecordedOp):
+                step = record if wanted or self.is_mask(record.context, record.outputs) else None
+            else:
+                inside = [each for each in ends if isinstance(each, Inside) and each.call is record]
+                step = _Call(record, wanted, inside) if wanted or inside else None
+            if step:
+                # The optional in which a call is handed its batch comes from a loader, which must not run again.
+                inputs = {id(each) for each in record.inputs if step is record or each.dtype is not tf.variant}
+                self._steps.append((step, inputs - needed))
+                needed |= inputs
 
     def is_mask(self, context: OpContext, outputs: Sequence[Any]) -> bool:
         """Return whether it may be the batch's mask, which says what is padding even if no layer goes on to use it."""
@@ -64,17 +76,22 @@ class RecordedForward(ForwardPass):
             reporter = OpReporter(watcher, given)
             return [reporter.operand(each).key for each in self.results(reporter, given) if each is not None]
 
-    def results(self, reporter: OpReporter, batch: Sequence[Any] = ()) -> list[Any]:
+    def results(self, reporter: OpReporter, batch: Sequence[Any]) -> list[Any]:
         """Run it, and return the tensors for its ends. One in a branch that was not taken is None."""
-        run = _Run(self, reporter, dict(zip(map(id, self._batch), batch, strict=False)))
+        run = _Run(self, reporter, dict(zip(map(id, self._batch), batch, strict=True)))
         try:
-            for step, last_used in self._steps:
+            for step, last_used in reversed(self._steps):
                 run.run_record(step) if isinstance(step, RecordedOp) else step.run(run)
                 for key in last_used:
                     run.tensors.pop(key, None)
         except tf.errors.OpError as error:
             raise CannotRun(f"the pass could not be run again: {error.message.strip().splitlines()[0]}") from None
         return [run.tensors.get(id(each)) for each in self._ends]
+
+
+def computed_again(call: RecordedCall, keys: Sequence[Key]) -> list[Any]:
+    forward = RecordedForward([call], [Inside(call, key) for key in keys], (), lambda _: False)
+    return forward.results(OpReporter(None, ()), ())
 
 
 class _Run:
@@ -118,7 +135,7 @@ class _Run:
             copy = private.plain_variable(self._read(inputs[0], value_of))
             return execute([copy.handle, *inputs[1:]])
         elif private.op_definition(kind).is_stateful and not kind.startswith(_REPEATABLE):
-            if attribute(op, "seed2") is not None:
+            if attribute(op, "seed2") is not None and not (real and id(real[0]) in self._given):
                 execute = self._draw(op, real)
             elif real and not kind.startswith(_FOREIGN):
                 return list(map(self.tensor_for, real))
@@ -156,13 +173,13 @@ class _Call(Interpreter):
 
     _run: _Run
 
-    def __init__(self, call: RecordedCall, wanted: set[int]) -> None:
+    def __init__(self, call: RecordedCall, wanted: set[int], inside: Sequence[Inside]) -> None:
         definition = call.function.definition
         returned = [(definition.ret[each.name],) for each in definition.signature.output_arg]
         results = [*zip(returned, call.outputs, strict=False), *call.exported.items()]
         self._call = call
         self._wanted: dict[Key, list[int]] = {}
-        for key, each in (result for result in results if id(result[1]) in wanted):
+        for key, each in (*(it for it in results if id(it[1]) in wanted), *((it.key, it) for it in inside)):
             self._wanted.setdefault(key, []).append(id(each))
         self._earlier = {id(call.inputs[place]): value for place, value in call.earlier.items()}
         self._plans: dict[tuple[Function, Key], tuple[list[Any], Counter[str]]] = {}

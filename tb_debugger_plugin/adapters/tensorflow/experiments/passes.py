@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
@@ -13,14 +12,16 @@ from .. import private
 from ..capture.tensors import is_plain_tensor
 from ..capture.variables import Variables
 from ..graphs.annotations import PLAIN
-from ..graphs.functions import function_of
+from ..graphs.functions import function_of, is_random
+from ..graphs.interpreter import Scope
 from ..recording.recorder import Recorder
-from ..recording.records import RecordedCall
+from ..recording.records import RecordedCall, RecordedOp
 from ..replay.pass_finder import PassFinder
 from ..replay.training_passes import TrainingPass
 from ..values import TensorValue
-from .forward import RecordedForward
-from .ops import OpReporter
+from .forward import Inside, RecordedForward, computed_again
+
+_AS_LOSSES_DO = ("Softmax", "Sigmoid")
 
 
 class Experiments:
@@ -32,18 +33,24 @@ class Experiments:
     def _latest(self) -> TrainingPass:
         if self._passes.is_shared:
             raise CannotRun("the batch is shared out among several replicas")
+        if self._recorder.journal.has_missed_start:
+            raise CannotRun("the start of its step was not recorded")
+        for call in self._passes.pass_with(None, {}).calls:  # `steps_per_execution` hands a batch over as an optional.
+            nodes = (each for each in call.function.nodes if each.op == "OptionalGetValue" and call.context == PLAIN)
+            keys = [key for node in nodes for key in Scope().keys(call.function, node)]
+            call.add_exports(dict(zip(keys, computed_again(call, keys), strict=True)))
         return self._passes.pass_with(None, {})
 
     def trained_pass(self) -> TrainedPass:
-        found = self._latest()
-        if not (losses := found.own(self._recorder.journal.differentiated)):
-            raise CannotRun("the ops that computed the loss were not recorded")
-        is_even = not found.why_no_example
-        batch = [each for (each,) in found.by_row] if is_even else list(found.sources.values())
-        forward = RecordedForward(found.records, losses, batch, self._variables.is_weight)
-        rows = [TensorValue(each).numpy() for each in batch] if is_even else []
-        is_keras = bool(found.named) or any("model" in each.function.roles for each in found.calls)
-        return TrainedPass(forward, rows, is_axis_sure=is_keras)
+        with private.unobserved():
+            found = self._latest()
+            if not (losses := found.own(self._recorder.journal.differentiated)):
+                raise CannotRun("the ops that computed the loss were not recorded")
+            is_even = not found.why_no_example
+            batch = (_batch_of(found) or _drawn_batch(found)) if is_even else list(found.sources.values())
+            forward = RecordedForward(found.records, [*losses, *_bypassed(found)], batch, self._variables.is_weight)
+            is_keras = bool(found.named) or any("model" in each.function.roles for each in found.calls)
+            return TrainedPass(forward, [TensorValue(each).numpy() for each in batch if is_even], is_keras)
 
     def evaluation_passes(self) -> Sequence[ForwardPass]:
         with private.unobserved():
@@ -57,12 +64,9 @@ class Experiments:
             for function, path in call.function.walk():
                 for model, given in function.annotations.model_calls:
                     symbols = [each() for _, each in leaves(given, _is_reference)]
-                    references = [function.references.get(getattr(each, "name", "")) for each in symbols]
-                    inside = {(*path, it): each for it, each in zip(references, symbols, strict=True) if it}
-                    records = [replace(call, exported=call.exported | inside)]
-                    tensors = RecordedForward(records, symbols, (), lambda _: False).results(OpReporter(None, ()))
-                    if all(each is not None for each in tensors):
-                        known = dict(zip(map(id, symbols), tensors, strict=True))
+                    keys = [(*path, function.references.get(getattr(each, "name", ""), "")) for each in symbols]
+                    known = dict(zip(map(id, symbols), computed_again(call, keys), strict=True))
+                    if all(each is not None for each in known.values()):
                         yield model(), mapped(given, _is_reference, lambda _, each: known[id(each())])  # noqa: B023
 
     def _evaluation(self, model: Any, given: Any) -> ForwardPass:
@@ -81,6 +85,42 @@ class Experiments:
         call = RecordedCall(function, list(traced.captured_inputs), outputs, PLAIN, self._agent.moment)
         batch = [each for _, each in leaves(given, is_plain_tensor)]
         return RecordedForward([call], outputs, batch, self._variables.is_weight, draws_anew=True)
+
+
+def _batch_of(found: TrainingPass) -> list[Any]:
+    """Leave out a model's own constants, such as a table of as many positions as the batch has rows."""
+    ops = [each for each in reversed(found.records) if isinstance(each, RecordedOp)]
+    first_use = {id(tensor): op.context for op in ops for tensor in op.inputs}
+    return [
+        each
+        for (each,) in found.by_row
+        if not first_use.get(id(each), PLAIN).in_model or found.was_given(TensorValue(each))
+    ]
+
+
+def _drawn_batch(found: TrainingPass) -> list[Any]:
+    """Return the noise that a pass without a batch draws ahead of its models, as a generator's does."""
+    ops = (each for each in found.records if isinstance(each, RecordedOp) and "Random" in each.type)
+    drawn = [each.outputs[0] for each in ops if not each.context.in_model and "KeyCounter" not in each.type]
+    for call in found.calls:
+        nodes = (each for each in call.function.nodes if not call.function.context(each, call.context).in_model)
+        drawn += [call.exported.get(Scope().keys(call.function, each)[0]) for each in nodes if is_random(each)]
+    drawn = [each for each in drawn if isinstance(each, private.EagerTensor) and private.rank_of(each)]
+    return [each for each in drawn if len(each) == len(drawn[0])]
+
+
+def _bypassed(found: TrainingPass) -> Iterator[Any]:
+    """Yield the models' outputs that are a softmax over another axis than the last. Keras's losses go round that."""
+    ops = [each for each in found.records if isinstance(each, RecordedOp) and each.context.in_model]
+    used = {id(each) for op in ops if op.context.phase == "forward" for each in op.inputs}
+    for op in (each for each in ops if each.type not in _AS_LOSSES_DO):
+        yield from (each for each in op.outputs if id(each) not in used and private.logits_behind(each) is not None)
+    for call in found.calls:
+        for function, path in call.function.walk():
+            for name in filter(function.references.__contains__, function.annotations.outputs):
+                output = function.graph.get_tensor_by_name(name)
+                if output.op.type not in _AS_LOSSES_DO and private.logits_behind(output) is not None:
+                    yield Inside(call, (*path, function.references[name]))
 
 
 def _is_reference(item: object) -> bool:

@@ -27,6 +27,7 @@ class Journal:
         """`on_drop` is called whenever records have been dropped, with those that are carried into the next step."""
         self.is_on = False
         self.has_step_ended = False
+        self.has_missed_start = False  # It was turned on at a stop, and no whole pass has begun since.
         self.records: list[Record] = []
         self.losses: list[Any] = []  # Those since the latest update.
         self.differentiated: list[Any] = []  # All losses among the records, since one pass may serve two optimizers.
@@ -50,6 +51,9 @@ class Journal:
             if not on:
                 self._keep_only([], [])
 
+    def note_late_start(self) -> None:
+        self.has_missed_start = True
+
     def add(self, record: Record) -> None:
         self.records.append(record)
 
@@ -70,6 +74,7 @@ class Journal:
         elif is_evaluation:
             self.prune()
         self.has_step_ended = False
+        self.has_missed_start = self.has_missed_start and any(each.is_in_forward_pass for each in self.records)
 
     def add_loss(self, loss: Any) -> None:
         self.losses.append(loss)
@@ -98,7 +103,7 @@ class Journal:
     def end_step(self) -> None:
         if self.has_step_ended:  # No model was called in it.
             self._drop_ended_step()
-        self.has_step_ended = True
+        self.has_step_ended, self.has_missed_start = True, False
         self._step_from = len(self.records)
 
     def prune(self) -> None:

@@ -116,11 +116,15 @@ class TrainingPass(RecordedPass):
         tensor = next((name for name in inputs if by_row[name].flaws()), next(iter(inputs), ""))
         return RowSources(part=self.moment.part, parts=self.parts, tensor=tensor, labels=next(iter(labels), ""))
 
+    def was_given(self, value: Value) -> bool:
+        """Return whether a Keras model or a loss was called with these numbers."""
+        return any(_is_same(value, value_of(each)) for each in self.named.values())
+
     def tensors(self) -> dict[str, Value]:
         """Return its batch. A source is left out if the model or a loss was given it as it is."""
         named = {name: value_of(each) for name, each in self.named.items()}
         loaded = ((f"loaded.{place}", TensorValue(_joined(shares))) for place, shares in enumerate(self.by_row))
-        return named | {name: one for name, one in loaded if not any(_is_same(one, each) for each in named.values())}
+        return named | {name: one for name, one in loaded if not self.was_given(one)}
 
 
 def passes_of(records: Sequence[Record], now: Moment) -> list[TrainingPass]:
