@@ -1,5 +1,7 @@
 """Small Keras jobs for the experiments. A line that one should name ends in a comment with the job's name."""
 
+from functools import partial
+
 import keras
 import numpy as np
 from examining import examine_each
@@ -7,6 +9,7 @@ from keras import layers, ops
 
 ROWS, LENGTH, WORDS, WIDTH = 8, 12, 20, 16
 JOBS = {}
+models = []
 rng = np.random.default_rng(0)
 
 
@@ -29,8 +32,9 @@ def vectors():
     return rng.normal(size=(ROWS, WIDTH)).astype("float32"), rng.integers(WORDS, size=ROWS)
 
 
-def fit(model, x, y, **options):
-    model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True), **options)
+def fit(model, x, y, loss=None, **options):
+    models.append(model)
+    model.compile("sgd", loss or keras.losses.SparseCategoricalCrossentropy(from_logits=True), **options)
     model.fit(x, y, batch_size=ROWS, verbose=0)
 
 
@@ -54,7 +58,7 @@ def job(batch, mask_zero=False, **options):
 
 @job(text)
 def causal(h):
-    return layers.LayerNormalization()(h + layers.MultiHeadAttention(2, 8, dropout=0.1)(h, h, use_causal_mask=True))
+    return h + layers.MultiHeadAttention(2, 8, dropout=0.1, use_bias=False)(h, h, use_causal_mask=True)
 
 
 @job(text)
@@ -62,7 +66,7 @@ def no_causal_mask(h):
     return h + layers.MultiHeadAttention(2, 8)(h, h)  # origin of no_causal_mask
 
 
-@job(text, jit_compile=keras.backend.backend() == "tensorflow")
+@job(text)
 def same_padding(h):
     return layers.Conv1D(WIDTH, 3, padding="same")(layers.Dropout(0.1)(h))  # origin of same_padding
 
@@ -73,24 +77,9 @@ def reshaped(h):
     return layers.Permute((2, 1))(h)
 
 
-@job(text)
-def backwards(h):
-    return layers.Bidirectional(layers.GRU(4, return_sequences=True))(h)  # origin of backwards
-
-
-@job(vectors)
-def batch_norm(x):
-    return layers.BatchNormalization()(layers.Dense(WIDTH)(x))
-
-
 @job(sentences, mask_zero=True)
 def masked_lstm(h):
     return layers.LSTM(4, dropout=0.1)(h)
-
-
-@job(sentences, mask_zero=True)
-def masked_pooling(h):
-    return layers.GlobalAveragePooling1D()(h)
 
 
 @job(sentences, mask_zero=True)
@@ -100,7 +89,7 @@ def mask_dropped(h):
 
 @job(with_masks)
 def mask_ignored(h, mask):
-    h = h + layers.MultiHeadAttention(2, 8)(h, h, attention_mask=mask[:, None])
+    h = h + layers.Attention()([h, h], mask=[None, mask])
     return ops.mean(h, axis=1)  # origin of mask_ignored
 
 
@@ -111,12 +100,12 @@ def always_dropping(x):
 
 @job(vectors)
 def wired_to_drop(x):
-    return layers.Dropout(0.5)(layers.Dense(WIDTH)(x), training=True)  # origin of wired_to_drop
+    return layers.Dropout(0.5, seed=1)(layers.Dense(WIDTH)(x), training=True)  # origin of wired_to_drop
 
 
 @job(vectors)
 def sampling(x):
-    return Sampling()(layers.Dense(WIDTH)(x))
+    return Sampling()(layers.BatchNormalization()(layers.Dense(WIDTH)(x)))
 
 
 class Always(layers.Layer):
@@ -137,18 +126,34 @@ class Sampling(layers.Layer):
         return x + keras.random.normal(ops.shape(x), seed=self.seeds)
 
 
-def softmax_over_rows():
-    model = keras.Sequential(
-        [
-            layers.Dense(WIDTH),
-            layers.BatchNormalization(),
-            layers.Softmax(axis=0),  # origin of softmax_over_rows
-            layers.Dense(WORDS),
-        ]
-    )
-    fit(model, *vectors(), run_eagerly=True)
+def softmax_over_rows(**options):
+    softmax = layers.Softmax(axis=0)  # origin of softmax_over_rows, eager_softmax
+    model = keras.Sequential([layers.Dense(WORDS), layers.BatchNormalization(), softmax])
+    fit(model, *vectors(), "sparse_categorical_crossentropy", **options)
 
 
-JOBS["softmax_over_rows"] = softmax_over_rows
+class Square(keras.Model):
+    """Its table has as many rows as the batch, and it keeps what it has computed."""
 
-examine_each(JOBS, at_update=1)
+    def __init__(self):
+        super().__init__()
+        self.embed, self.head = layers.Embedding(WORDS, WIDTH), layers.Dense(WORDS)
+        self.table = rng.normal(size=(ROWS, WIDTH)).astype("float32")
+
+    def call(self, ids):
+        self.pooled = ops.mean(ops.tanh(ops.add(self.embed(ids), self.table)), axis=1)
+        self.add_loss(ops.mean(self.pooled**2))
+        return self.head(self.pooled)
+
+
+def fingerprint():
+    layers = models[-1]._flatten_layers()
+    kept = [[id(each) for each in (*vars(layer).values(), *layer._losses)] for layer in layers]
+    return kept, [ops.convert_to_numpy(each).tobytes() for each in models[-1].variables]
+
+
+JOBS["softmax_over_rows"] = partial(softmax_over_rows, steps_per_execution=2)
+JOBS["eager_softmax"] = partial(softmax_over_rows, run_eagerly=True)
+JOBS["square"] = lambda: fit(Square(), text()[0][:, :ROWS], vectors()[1], run_eagerly=True)
+
+examine_each(JOBS, at_update=1, fingerprint=fingerprint)

@@ -58,11 +58,11 @@ def train(function, compile_step=lambda step: step, compile_model=lambda model: 
     compile_step(step)(tf.constant(rng.integers(WORDS, size=(ROWS, LENGTH + 1))))
 
 
-def gan(compile_step):
+def gan(compile_step, steps):
     """Train a generator and a critic in turn, with a gradient penalty."""
-    dense = keras.layers.Dense
+    dense, drop = keras.layers.Dense, keras.layers.Dropout(0.2)
     maker = keras.Sequential([keras.Input((4,)), dense(WIDTH), keras.layers.BatchNormalization(), dense(6)])
-    critic = keras.Sequential([keras.Input((6,)), dense(WIDTH, "tanh"), keras.layers.Dropout(0.2), dense(1)])
+    critic = keras.Sequential([keras.Input((6,)), dense(WIDTH, "tanh"), drop, dense(1)])
     optimizers = keras.optimizers.SGD(), keras.optimizers.SGD()
 
     def step(real):
@@ -79,7 +79,27 @@ def gan(compile_step):
             loss = -tf.reduce_mean(critic(maker(tf.random.normal((ROWS, 4)), training=True), training=True))
         optimizers[1].apply(tape.gradient(loss, maker.trainable_weights), maker.trainable_weights)
 
-    compile_step(step)(tf.random.normal((ROWS, 6)))
+    step = compile_step(step)
+    for _ in range(steps):
+        step(tf.random.normal((ROWS, 6)))
+    return [each.numpy().tobytes() for each in (*maker.variables, *critic.variables)]
+
+
+def drawn_batch():
+    first, second, optimizer = weight(4, 5), weight(5, 2), keras.optimizers.SGD()
+    with tf.GradientTape() as tape:
+        hidden = tf.nn.softmax(tf.random.normal((ROWS, 4)) @ first, axis=0)  # origin of drawn_batch
+        loss = tf.reduce_mean((hidden @ second - 1) ** 2)
+    optimizer.apply(tape.gradient(loss, [first, second]), [first, second])
+
+
+def trained_twice(compile_step):
+    """Check that a training which is examined at its first update ends as one that is not."""
+    ends = []
+    for _ in range(2):
+        keras.utils.set_random_seed(0)
+        ends.append(gan(compile_step, steps=2))
+    assert ends[0] == ends[1]
 
 
 examine_each(
@@ -92,8 +112,9 @@ examine_each(
         "loop": partial(train, recurrent, tf.function),
         "reshaped": partial(train, reshaped),
         "fused_batch_norm": partial(train, fused_batch_norm),
-        "eager_gan": partial(gan, lambda step: step),
-        "compiled_gan": partial(gan, tf.function),
+        "eager_gan": partial(trained_twice, lambda step: step),
+        "compiled_gan": partial(trained_twice, tf.function),
+        "drawn_batch": drawn_batch,
     },
     at_update=1,
 )

@@ -22,6 +22,7 @@ from ..values import TensorValue
 from .forward import Inside, RecordedForward, computed_again
 
 _AS_LOSSES_DO = ("Softmax", "Sigmoid")
+_MOST_AXES = 5  # Eager code makes tensors of shapes and axes, which look like a very small batch.
 
 
 class Experiments:
@@ -47,7 +48,7 @@ class Experiments:
             if not (losses := found.own(self._recorder.journal.differentiated)):
                 raise CannotRun("the ops that computed the loss were not recorded")
             is_even = not found.why_no_example
-            batch = (_batch_of(found) or _drawn_batch(found)) if is_even else list(found.sources.values())
+            batch = _batch_of(found) if is_even else list(found.sources.values())
             forward = RecordedForward(found.records, [*losses, *_bypassed(found)], batch, self._variables.is_weight)
             is_keras = bool(found.named) or any("model" in each.function.roles for each in found.calls)
             return TrainedPass(forward, [TensorValue(each).numpy() for each in batch if is_even], is_keras)
@@ -91,11 +92,11 @@ def _batch_of(found: TrainingPass) -> list[Any]:
     """Leave out a model's own constants, such as a table of as many positions as the batch has rows."""
     ops = [each for each in reversed(found.records) if isinstance(each, RecordedOp)]
     first_use = {id(tensor): op.context for op in ops for tensor in op.inputs}
-    return [
-        each
-        for (each,) in found.by_row
-        if not first_use.get(id(each), PLAIN).in_model or found.was_given(TensorValue(each))
+    batch = [
+        it for (it,) in found.by_row if not first_use.get(id(it), PLAIN).in_model or found.was_given(TensorValue(it))
     ]
+    is_only_axes = all(each.dtype == tf.int32 and private.element_count(each) <= _MOST_AXES for each in batch)
+    return (is_only_axes and _drawn_batch(found)) or batch
 
 
 def _drawn_batch(found: TrainingPass) -> list[Any]:

@@ -140,7 +140,9 @@ def passes_of(records: Sequence[Record], now: Moment) -> list[TrainingPass]:
         sources: dict[int, Any] = {}
         for record in part:
             behind = lineage.add(record)
-            sources |= behind if record.is_in_forward_pass else {}
+            # Only the op that takes a constant shows whether it is data, or a shape.
+            is_constant = isinstance(record, RecordedOp) and record.type == private.EAGER_CONSTANT
+            sources |= behind if record.is_in_forward_pass and not is_constant else {}
         if passes and not any(each.is_in_forward_pass for each in part):
             passes[-1] = replace(passes[-1], records=passes[-1].records + part)
         else:
