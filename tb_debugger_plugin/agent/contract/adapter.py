@@ -117,7 +117,7 @@ class OffersExperiments(FrameworkAdapter):
 
     @abstractmethod
     def trained_pass(self) -> TrainedPass:
-        """Return the last pass of the update that is being checked. It is good until the agent returns."""
+        """Return a pass of the update that is being checked. It is good until the agent returns."""
 
     @abstractmethod
     def evaluation_passes(self) -> Sequence[ForwardPass]:

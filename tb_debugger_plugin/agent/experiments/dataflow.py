@@ -16,6 +16,7 @@ from ..contract import ForwardPass, Op, Operand
 Site: TypeAlias = tuple[str, str, int]
 
 _SPREAD = re.compile("var|std|standardi[sz]e|batch_?norm", re.IGNORECASE)
+PRODUCT = re.compile("mm|mul|dot|einsum|conv(?!ert)|dist", re.IGNORECASE)
 _ROOT = re.compile("sqrt|^pow", re.IGNORECASE)
 _EXTREME = re.compile("(?<!soft)(max|min)", re.IGNORECASE)
 

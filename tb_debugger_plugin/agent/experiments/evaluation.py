@@ -1,6 +1,6 @@
 """The experiment on evaluation: `random-in-eval`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ...tensors.dtypes import Array
 from ..contract import ForwardPass
@@ -13,7 +13,7 @@ _OF_CODE = "Let it follow the mode: use a dropout layer that the model owns, or 
 _OF_CALLER = "Put the model into evaluation mode for this call, and back afterwards."
 
 
-def random_in_eval(evaluations: Sequence[ForwardPass]) -> Found | NotFound:
+def random_in_eval(evaluations: Sequence[ForwardPass], trained: Callable[[], Dataflow]) -> Found | NotFound:
     """Look for dropout on the way to an evaluation's outputs. Other noise, such as a VAE's, is meant."""
     for forward in evaluations:
         flow = Dataflow(forward)
@@ -32,4 +32,6 @@ def random_in_eval(evaluations: Sequence[ForwardPass]) -> Found | NotFound:
             return Found(evidence, _OF_CALLER if line else _OF_CODE, dropout, one.stacks.get(dropout, ()), line=line)
     if evaluations:
         return NotFound("passed", "no dropout reaches the outputs in evaluation")
-    return NotFound("not_examined", "the program has not evaluated yet, and its model has no mode to set")
+    if not any(each.is_dropout for each in makers(trained().used)):
+        return NotFound("not_applicable", "the model has no dropout")
+    return NotFound("not_examined", "no evaluation that can be run again has been seen yet")

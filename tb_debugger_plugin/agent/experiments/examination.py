@@ -29,7 +29,7 @@ def examine(program: Program, adapter: FrameworkAdapter, on_begin: Callable[[Rul
 
     experiments: list[Callable[[], Found | NotFound]] = [
         *(partial(_look_for_leak, each, trials) for each in (sees_future, mixes_examples, sees_padding)),
-        lambda: random_in_eval(adapter.evaluation_passes()),
+        lambda: random_in_eval(adapter.evaluation_passes(), lambda: trials().flow),
     ]
     results = []
     for rule, experiment in zip(EXPERIMENTS, experiments, strict=True):

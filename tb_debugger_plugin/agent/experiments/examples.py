@@ -9,7 +9,7 @@ import numpy as np
 from ...tensors.dtypes import Array
 from ..contract import CannotRun
 from . import sequences
-from .dataflow import Node, behind, makers
+from .dataflow import PRODUCT, Node, behind, makers
 from .leak_map import leak_map
 from .leaks import Leak, find_leak
 from .results import COMPETING, Found, NotFound, percent
@@ -27,7 +27,6 @@ _REMEDIES = {
     "softmax|conv(?!ert)|norm|cumsum": "Apply it along the features' axis, not along the batch's.",
 }
 _REDUCTION_REMEDY = "It runs over the batch's axis: give it the features' axis."
-_PRODUCT = re.compile("mm|matmul|dot|einsum|dist", re.IGNORECASE)
 _BY_INDEX = re.compile("index|gather|take|scatter|segment|sparse", re.IGNORECASE)
 
 
@@ -136,5 +135,6 @@ def _remedy(trials: Trials, leak: Leak) -> str:
 def _pairs_rows(node: Node, size: int) -> bool:
     """Return whether it gives something for each pair of rows, by a product or by broadcasting."""
     given, made = [each.size for each in node.inputs if each.is_learned], node.outputs[0]
-    is_joining = len(given) > 1 and (_PRODUCT.search(node.name) or made.size > max(given))
+    is_product = PRODUCT.search(node.name) and node.name.lower() not in ("mul", "multiply")
+    is_joining = len(given) > 1 and (is_product or made.size > max(given))
     return bool(is_joining) and made.shape.count(size) > 1

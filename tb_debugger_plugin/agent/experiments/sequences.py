@@ -114,11 +114,15 @@ def _next_positions(array: Array, axis: int, labels: Array) -> Array | None:
         matches = (targets == content[:, 1:]).all(2)
         # A repeated token is its own successor, and an ignored label is negative or the padding's id.
         is_ignored = (targets <= 0).all(2) & ~matches & (targets.max() > 1)
-        telling = (content[:, 1:] != content[:, :-1]).any(2) & ~is_ignored
-        # A padded row's last label has no input after it.
-        if (matches & telling).sum() >= max(_FEWEST_MATCHES, 0.9 * (telling.sum() - len(content)), 0.7 * telling.sum()):
+        is_new = (content[:, 1:] != content[:, :-1]).any(2)
+        if _mostly(matches[is_new & ~is_ignored], len(content)) and _mostly(matches[~is_ignored], len(content)):
             return np.asarray(matches)
     return None
+
+
+def _mostly(matches: Array, rows: int) -> bool:
+    """Return whether they are no chance. A padded row's last label has no input after it."""
+    return bool(matches.sum() >= max(_FEWEST_MATCHES, 0.9 * (len(matches) - rows), 0.7 * len(matches)))
 
 
 def _filled(sequences: Sequences, masks: list[Array]) -> list[Array]:

@@ -13,7 +13,7 @@ from ...tensors.dtypes import Array
 from ..contract import TrainedPass
 from ..values import Value
 from . import blocks
-from .dataflow import Dataflow, Node, Tensor, makers
+from .dataflow import PRODUCT, Dataflow, Node, Tensor, makers
 from .runs import Edit, Run
 
 _Read = TypeVar("_Read")
@@ -60,7 +60,8 @@ class Trials:
         masks = [each for each in (*flow.of_models, *flow.idle_masks) if each.is_data and each.rank <= 2]
         data = [each for each in (*(it for _, it in flow.entries), *flow.labels, *masks) if each.size <= _LARGEST_DATA]
         whole = {*statistics, *data}
-        kernels = {each for each in flow.of_models if each.is_kernel and not each.maker}
+        products = [each for each in makers(flow.of_models) if each.applies_weight and PRODUCT.search(each.name)]
+        kernels = {it: each for each in products for it in each.inputs if it.is_kernel}
 
         def read(tensor: Tensor, value: Value) -> Array:
             if tensor in kernels:
@@ -68,7 +69,7 @@ class Trials:
             return value.numpy().copy() if tensor in whole else self.thinned(value)
 
         self.real = Run(self._forward, flow, [*whole, *kernels, *flow.predictions, *flow.ends], read).values
-        self.all_zeros = [each.users[0] for each in flow.of_models if each in kernels and not self.real.get(each, 1)]
+        self.all_zeros = [node for each, node in kernels.items() if not self.real.get(each, 1)]
         self._held = {each: self.real[each] for each in statistics if each in self.real}
 
     @property

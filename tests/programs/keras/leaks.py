@@ -58,7 +58,7 @@ def job(batch, mask_zero=False, **options):
 
 @job(text)
 def causal(h):
-    return h + layers.MultiHeadAttention(2, 8, dropout=0.1, use_bias=False)(h, h, use_causal_mask=True)
+    return h + layers.MultiHeadAttention(2, 8, dropout=0.1)(h, h, use_causal_mask=True)
 
 
 @job(text)

@@ -38,6 +38,7 @@ def trials_of(given, to_loss=(), to_model=(), unused=()):
         (IDS * REAL, np.where(REAL, NEXT, -100), 1),
         (np.sin(IDS)[:, None], np.sin(NEXT)[:, None], 2),
         (IDS, IDS, None),
+        (IDS % 2, 1 - IDS % 2, None),
         (IDS * REAL, IDS * REAL, None),
         (IDS, np.roll(IDS, 2, 1), None),
         (IDS % 2, IDS % 3 % 2, None),
