@@ -22,6 +22,7 @@ _FACTOR_FOR_INPUTS, _FACTOR_FOR_WEIGHTS, _FACTOR_IF_TRAINED = 2, 3, 20  # Of log
 _CLIPPED_LOSS = 14  # Keras clips probabilities at 1e-7, so its loss gets little higher.
 _LARGE_INPUT, _LARGE_OUTPUT, _LARGE_GAIN = 10, 2, 3
 _ROWS, _SIDE, _MATRICES = 32, 128, 16
+_SCALING_LAYER = re.compile("Norm|Rescaling")
 _PLAIN_LAYER = re.compile(r"(Lazy)?(Linear|Dense|Conv(\d[dD])?)")
 
 
@@ -136,6 +137,8 @@ class FirstLoss:
     def _large_input(self, sample: HealthSample, scores: _Scores) -> tuple[str, str, str] | None:
         """Blame an input, unless the model scales it down. A trained model may be used to it, and merely be wrong."""
         is_carried = len(sample.layers) < 3 or any(each.scale > _LARGE_OUTPUT for each in sample.layers[:-2])
+        types = (info.op for each in sample.layers if (info := self._catalog.tensors.get(each.name)))
+        is_carried &= not any(map(_SCALING_LAYER.search, types))
         is_excused = self._is_trained and scores.loss < _bar(_FACTOR_IF_TRAINED, scores.classes)
         if not (self._input and is_carried) or is_excused:
             return None

@@ -22,6 +22,7 @@ TORCH = {
     "large_weights_from_a_checkpoint": None,
     "large_weights_that_were_trained": None,
     "a_temperature": None,
+    "pixels_that_a_later_layer_scales_and_a_temperature": None,
     "tied_embeddings": None,
     "a_large_head_beside_embeddings": ("first-loss", "# head", "2.weight"),
     "one_seed_in_all_workers": ("repeated-batches", "# loop", "batch 3 equals batch 2"),

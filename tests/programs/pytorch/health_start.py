@@ -93,6 +93,12 @@ def a_temperature():
     job.criterion = lambda scores, y: F.cross_entropy(100 * F.normalize(scores), y)
 
 
+def pixels_that_a_later_layer_scales_and_a_temperature():
+    pixels()
+    a_temperature()
+    model.insert(1, nn.BatchNorm1d(64))
+
+
 def tied_embeddings():
     job.model = nn.Sequential(nn.Embedding(10, 64), nn.LayerNorm(64), nn.Linear(64, 10))  # head
     job.model[2].weight = job.model[0].weight
