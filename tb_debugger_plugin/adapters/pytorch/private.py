@@ -53,6 +53,9 @@ REPLICATE = "_replicate_for_data_parallel"
 NEXT_INDEX = "_next_index"
 PIPELINE_SCHEDULES = "torch.distributed.pipelining.schedules"
 WeightedLayers = (torch.nn.Linear, torch.nn.Embedding, torch.nn.modules.conv._ConvNd)
+RateContext: Any = torch.optim.lr_scheduler._enable_get_lr_call  # A scheduler's `step` makes one.
+# Every `step` of a ReduceLROnPlateau calls this, which later releases have made private.
+PLATEAU_TEST = "is_better" if hasattr(torch.optim.lr_scheduler.ReduceLROnPlateau, "is_better") else "_is_better"
 LoaderIterator: Any = _BaseDataLoaderIter
 DropoutModule: Any = torch.nn.modules.dropout._DropoutNd
 LossModule: Any = torch.nn.modules.loss._Loss

@@ -16,13 +16,13 @@ from .results import COMPETING, Found, NotFound, percent
 from .runs import Edit
 from .trials import NoEffect, Probe, Trials
 
-_NO_ROWS = "the rows of the batch were not seen"
+_NO_ROWS = NotFound("not_examined", "the rows of the batch were not seen")
 _TIME_FIRST = NotFound("passed", "the examples stay apart if they lie along the second axis, with time on the first")
 _OVER_SEQUENCE = "attention|rnn|lstm|gru"
 # Examples meet by mistake in an op that is given the wrong axis. In any other, such as a graph's gather or a product of
 # all pairs, someone has meant them to.
 _REMEDIES = {
-    _OVER_SEQUENCE: "This layer takes the batch's axis for the sequence's: pass `batch_first=True`, or swap the two.",
+    _OVER_SEQUENCE: "This layer takes the batch's axis for the sequence's: make `batch_first` fit, or swap the two.",
     "reshape": "Swap axes with a transpose: a reshape only cuts the same memory anew.",
     "softmax|conv(?!ert)|norm|cumsum": "Apply it along the features' axis, not along the batch's.",
 }
@@ -32,22 +32,25 @@ _BY_INDEX = re.compile("index|gather|take|scatter|segment|sparse", re.IGNORECASE
 
 def mixes_examples(trials: Trials) -> Found | NotFound:
     """Replace each half of the batch in turn, since a recurrent layer mixes in one direction only."""
-    if (size := trials.size) < 2:
-        return NotFound("not_applicable", "the batch has one example") if size else NotFound("not_examined", _NO_ROWS)
+    if not trials.rows:
+        return _NO_ROWS
+    axis = _axis_of_examples(trials)
+    if (size := trials.rows[0].shape[axis or 0]) < 2:
+        return NotFound("not_applicable", "the batch has one example")
     if _is_graph(trials):
         return NotFound("not_applicable", "the rows are the nodes of a graph")
     if all(length % size for _, each in trials.flow.entries for length in each.shape):
-        return NotFound("not_examined", _NO_ROWS)
+        return _NO_ROWS
     try:
-        leak = next(filter(None, (find_leak(trials, each) for each in _halves(trials, 0))), None)
+        leak = next(filter(None, (find_leak(trials, each) for each in _halves(trials, axis or 0))), None)
     except NoEffect:
-        if _is_time_first(trials):
+        if axis is None and _is_time_first(trials):
             return _TIME_FIRST
         raise
     if leak is None:
         held = ", with the batch's statistics held" * trials.holds_statistics
         return NotFound("passed", f"changing half of the batch left the other half's outputs as they were{held}")
-    if _is_time_first(trials):
+    if axis is None and _is_time_first(trials):
         return _TIME_FIRST
     if leak.is_by_routing:
         return COMPETING
@@ -86,6 +89,18 @@ def _is_flat(trials: Trials) -> bool:
     return all(each.rank <= 1 if "int" in each.dtype else math.prod(each.shape[1:-1]) == 1 for each in entries)
 
 
+def _axis_of_examples(trials: Trials) -> int | None:
+    """Return that axis of the rows, or None if it may be either of the first two. Labels and masks show the other."""
+    first = trials.rows[0]
+    known = [predicted[0]] if (predicted := sequences.predicted(trials)) else []
+    for each in (*known, *(it for it, _ in sequences.padded(trials))):
+        if each.array.ndim > 1 and np.array_equal(each.array, first):
+            return int(each.axis == 0)
+        if first.shape[:2].count(rows := len(each.content)) == 1 < rows:
+            return first.shape.index(rows)
+    return 0 if trials.is_axis_sure or first.shape[1:2] < (2,) else None
+
+
 def _is_graph(trials: Trials) -> bool:
     """Return whether the model is given an adjacency matrix of its input's rows, or a list of edges."""
     entries = [each for _, each in trials.flow.entries]
@@ -97,13 +112,6 @@ def _is_graph(trials: Trials) -> bool:
 
 def _is_time_first(trials: Trials) -> bool:
     """Return whether the examples lie along the second axis after all, since the model keeps those apart."""
-    first = trials.rows[0]
-    if trials.is_axis_sure or first.ndim < 2 or first.shape[1] < 2:
-        return False
-    known = [each for each, _ in sequences.padded(trials)]
-    known += [predicted[0]] if (predicted := sequences.predicted(trials)) else []
-    if any(len(each.content) == trials.size != each.length for each in known):
-        return False
     with suppress(CannotRun, NoEffect):
         return not any(map(trials.changes, _halves(trials, 1)))
     return False
@@ -111,7 +119,7 @@ def _is_time_first(trials: Trials) -> bool:
 
 def _remedy(trials: Trials, leak: Leak) -> str:
     """Return what to do about it, or nothing if examples are meant to meet there."""
-    origin, blamed, size = leak.origin, leak.blamed, trials.size
+    origin, blamed, size = leak.origin, leak.blamed, len(leak.probe.changed)
     heads = (each for each in makers(trials.flow.predictions) if each.applies_weight)
     is_inner = origin in makers(behind([it for each in heads for it in each.inputs]))
     since_weights = behind(origin.inputs, lambda it: not (it.maker and any(each.is_kernel for each in it.maker.inputs)))

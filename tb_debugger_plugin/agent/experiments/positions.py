@@ -35,7 +35,7 @@ _PADDING_REMEDIES = {
 def sees_future(trials: Trials) -> Found | NotFound:
     """Change the later positions of an input whose next position is the label."""
     if not (found := sequences.predicted(trials)):
-        return NotFound("not_applicable", "no sequence that the model is given has its next positions as labels")
+        return NotFound("not_applicable", "no input was seen to have its next positions as labels")
     text, trained, labels = found
     positions = np.arange(text.length)
     # An odd cut falls inside a chunk. A prompt may attend both ways, so a row is changed only past its own.

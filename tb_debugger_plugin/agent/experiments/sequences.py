@@ -63,7 +63,7 @@ def padded(trials: Trials) -> list[tuple[Sequences, Array]]:
     A mask that only the loss is given does not count. One that nothing uses does, since that is a common mistake.
     """
     flow, found = trials.flow, dict[bytes, tuple[Sequences, Array]]()
-    inputs = behind([each for _, each in flow.entries])  # A sentence's number or position looks like a mask.
+    inputs = behind([each for _, each in flow.entries])  # These may be made of a mask, or only look like one.
     used = [each for each in flow.of_models if each not in inputs]
     of_models, of_loss, idle, of_inputs = (
         [trials.real[each] for each in tensors if each.is_data and each in trials.real]
@@ -71,7 +71,8 @@ def padded(trials: Trials) -> list[tuple[Sequences, Array]]:
     )
     for sequences in _inputs(trials):
         unused = [] if _filled(sequences, of_loss) else [*trials.rows, *idle]
-        if marked := _filled(sequences, [*of_models, *of_inputs, *unused]):
+        uneven = [each for each in _filled(sequences, of_inputs) if not _is_uniform(each)]
+        if marked := _filled(sequences, [*of_models, *unused]) or uneven:
             found.setdefault(marked[0].tobytes(), (sequences, marked[0]))
     # Where the padding holds anything at all, only its shape says which input a mask is for.
     fitting = [] if found else [(it, each) for it in _inputs(trials) for each in _past_lengths(it, of_models)[:1]]

@@ -9,6 +9,7 @@ from ..program import Program
 from ..timeline import is_known
 
 _NOTHING, _LOW_RATE = 1.001e-4, 1.001e-5  # The first is relative to the peak, which a search for a rate may have set.
+_LITTLE, _TIMES_AS_LONG = 10, 4  # A rate so many times higher counts too, once it has lasted so much longer.
 _NO_PACE, _SLOW = 1e-5, 1e-2  # Updates also shrink as the gradients do, so they must fall further.
 _FEWEST_STEPS = 8
 _REMEDY = "If the schedule counts epochs, step it once an epoch. If it counts updates, give it the whole run's."
@@ -45,7 +46,7 @@ class Rates:
         self._follows_loss = False
         self._found: Finding | None = None
         self._step, self._optimizer, self._first_step, self._peak_gradient = -1, 0, 0, 0.0
-        self._rate, self._pace = _Fall(), _Fall()
+        self._rate, self._low_rate, self._pace = _Fall(), _Fall(), _Fall()
 
     def schedule_seen(self, line: Line | None, follows_loss: bool) -> None:
         self.line = line or self.line
@@ -62,16 +63,18 @@ class Rates:
 
     @property
     def _fall(self) -> _Fall:
-        return self._pace if self.latest is None else self._rate
+        return self._pace if self.latest is None else self._low_rate if self._rate.since is None else self._rate
 
     def _add(self, sample: HealthSample) -> None:
         if (optimizer := id(self._program.steps.leader.current[0])) != self._optimizer:
             self._optimizer, self._first_step, self._step = optimizer, sample.step, sample.step - 1
-            self._rate, self._pace, self._found = _Fall(), _Fall(), None
+            self._rate, self._low_rate, self._pace, self._found = _Fall(), _Fall(), _Fall(), None
         for step, *_, rate in self._program.timeline.latest:
             if step > self._step and is_known(rate):
                 self.is_rising, self.latest = self.latest is not None and rate > self.latest, rate
-                self._rate.add(step, rate, rate <= min(_NOTHING * self._rate.peak, _LOW_RATE))
+                nothing = min(_NOTHING * self._rate.peak, _LOW_RATE)
+                self._rate.add(step, rate, rate <= nothing)
+                self._low_rate.add(step, rate, rate <= _LITTLE * nothing)
         self._step = sample.step
         updated = [each for each in sample.weights if each.is_optimized and each.update_norm is not None]
         update = math.hypot(*(each.update_norm or 0 for each in updated))
@@ -94,8 +97,10 @@ class Rates:
             is_falling = fall.latest < _SLOW * fall.peak
             self.due_step = step + max(_FEWEST_STEPS, (step - self._first_step) // 4) if is_falling else None
             return None
-        if step < (due := fall.since + max(_FEWEST_STEPS, (fall.since - self._first_step) // 2)):
-            self.due_step = due
+        before = fall.since - self._first_step
+        wait = max(_FEWEST_STEPS, before * _TIMES_AS_LONG if fall is self._low_rate else before // 2)
+        if step < fall.since + wait:
+            self.due_step = min(fall.since + wait, step + max(_FEWEST_STEPS, (step - self._first_step) // 4))
             return None
         what = "The norm of an update" if self.latest is None else "The learning rate"
         text = (

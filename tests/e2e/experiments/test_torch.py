@@ -16,6 +16,7 @@ BROKEN = {
     "both_directions": (FUTURE, "", "forwards"),
     "shifted_in_the_model": (FUTURE, "flip", "no later position"),
     "lstm_across_rows": (ROWS, "", "batch_first"),
+    "batch_first_by_mistake": (ROWS, "", "batch_first"),
     "gru_across_rows": (ROWS, "", "batch_first"),
     "attention_across_rows": (ROWS, "softmax", "batch_first"),
     "swapped_by_reshape": (ROWS, "reshape", "transpose"),

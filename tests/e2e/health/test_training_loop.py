@@ -22,6 +22,7 @@ FAULTS = {
     "zeroed_at_each_micro_batch": ("discarded-gradients", "# zero", "2 of the 3 backward passes"),
     "zeroed_ahead_of_the_update": ("discarded-gradients", "# zero", "Every backward pass"),
     "decayed_at_each_batch": ("rate-collapsed", "# scheduler", "next to nothing since step 8"),
+    "milestones_at_each_batch": ("rate-collapsed", "# scheduler", "next to nothing since step 3"),
     "bfloat16_at_a_low_rate": ("rounded-updates", "# first", "bfloat16 rounds away 99"),
 }
 LOOK_ALIKES = [

@@ -142,6 +142,10 @@ def decayed_at_each_batch():
     schedule(lr_scheduler.StepLR, 2, 0.1)
 
 
+def milestones_at_each_batch():
+    schedule(lr_scheduler.MultiStepLR, [1, 2, 3])
+
+
 def bfloat16_at_a_low_rate():
     in_bfloat16(1e-5)
 

@@ -154,9 +154,14 @@ def shifted_in_the_model(net, h, target):
     return h.mean(1, keepdim=True) + net.decoder(given).flip(1).cumsum(1).flip(1)  # origin of shifted_in_the_model
 
 
-@job(lambda: tuple(each.T.contiguous() for each in text()), rnn=partial(nn.LSTM, WIDTH, WIDTH))
+def transposed():
+    return tuple(each.T.contiguous() for each in text())
+
+
+@job(lambda: (transposed()[0], transposed()[1]), rnn=partial(nn.LSTM, WIDTH, WIDTH))
+@job(transposed, "batch_first_by_mistake", rnn=partial(nn.LSTM, WIDTH, WIDTH, batch_first=True))
 def time_first(net, h):
-    return net.rnn(h)[0]
+    return net.rnn(h)[0]  # origin of batch_first_by_mistake
 
 
 @job(text, rnn=partial(nn.LSTM, WIDTH, WIDTH))

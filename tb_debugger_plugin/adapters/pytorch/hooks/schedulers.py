@@ -3,28 +3,33 @@
 from collections.abc import Callable
 from typing import Any
 
-from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from ....agent.contract import Agent
 from ....agent.stacks import user_stack
 from ....schema.catalog import user_line
-from ...common.identity import IdentityMap, with_subclasses
+from ...common.identity import IdentityMap
 from ...common.patches import Patches
 from .. import private
 from ..mode import Mode
 
 
 def hook_schedulers(agent: Agent, patches: Patches, mode: Mode) -> None:
+    """Hook what `step` calls, and not `step` itself, whose warnings name its caller."""
     stepped: IdentityMap[bool] = IdentityMap()
 
-    def step(original: Callable[..., Any], scheduler: Any, *args: Any, **kwargs: Any) -> Any:
+    def rate_computed(original: Callable[..., Any], context: Any, scheduler: Any) -> Any:
         if id(scheduler) not in stepped.entries:
             with agent.error_boundary:
-                agent.health.schedule_seen(user_line(user_stack()), isinstance(scheduler, ReduceLROnPlateau))
-                if getattr(scheduler, "last_epoch", 0) >= 0:  # Its constructor makes the first call.
+                agent.health.schedule_seen(user_line(user_stack()), False)
+                if getattr(scheduler, "last_epoch", 1) > 0:  # Its constructor makes the first call.
                     stepped[scheduler] = True
-        return original(scheduler, *args, **kwargs)
+        return original(context, scheduler)
 
-    for kind in with_subclasses(LRScheduler):
-        if "step" in vars(kind):
-            private.hook(patches, kind, "step", step, mode)
+    def loss_compared(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with agent.error_boundary:
+            agent.health.schedule_seen(None, True)
+        return original(*args, **kwargs)
+
+    private.hook(patches, private.RateContext, "__init__", rate_computed, mode)
+    private.hook(patches, ReduceLROnPlateau, private.PLATEAU_TEST, loss_compared, mode)
