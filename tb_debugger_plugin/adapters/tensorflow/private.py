@@ -389,7 +389,10 @@ def copy_handle_data(function: Any, outputs: Any) -> None:
 
 
 def run_op(kind: str, inputs: Sequence[Any], attributes: Sequence[Any], outputs: int) -> list[Any]:
-    return list(execute.execute(kind, outputs, list(inputs), tuple(attributes), context.context()) or ())
+    """Run an op eagerly. An op callback is given None for an attribute that has its default, which is left out here."""
+    pairs = zip(attributes[::2], attributes[1::2], strict=True)
+    flat = tuple(each for name, value in pairs if value is not None or "shape" in name for each in (name, value))
+    return list(execute.execute(kind, outputs, list(inputs), flat, context.context()) or ())
 
 
 def taking_tensors(function: Callable[..., Any], gives: list[Any]) -> Any:

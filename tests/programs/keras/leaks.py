@@ -66,7 +66,7 @@ def no_causal_mask(h):
     return h + layers.MultiHeadAttention(2, 8)(h, h)  # origin of no_causal_mask
 
 
-@job(text)
+@job(text, run_eagerly=True)
 def same_padding(h):
     return layers.Conv1D(WIDTH, 3, padding="same")(layers.Dropout(0.1)(h))  # origin of same_padding
 
