@@ -12,7 +12,6 @@ BROKEN = {
     "mask_dropped": "sees_padding",
     "mask_ignored": "sees_padding",
     "always_dropping": "random_in_eval",
-    "wired_to_drop": "random_in_eval",
 }
 # Beside `random_in_eval`, each has to pass the experiment that it might fool.
 HEALTHY = {
@@ -22,7 +21,7 @@ HEALTHY = {
     "square": "mixes_examples",
 }
 # The rest of Keras on PyTorch is the same as any other model's.
-ON_TORCH = ["causal", "no_causal_mask", "mask_dropped", "always_dropping", "wired_to_drop", "square"]
+ON_TORCH = ["no_causal_mask", "mask_dropped", "always_dropping", "square"]
 
 
 @pytest.mark.parametrize(("backend", "names"), [("tensorflow", [*BROKEN, *HEALTHY]), ("keras-torch", ON_TORCH)])

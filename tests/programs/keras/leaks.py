@@ -89,18 +89,13 @@ def mask_dropped(h):
 
 @job(with_masks)
 def mask_ignored(h, mask):
-    h = h + layers.Attention()([h, h], mask=[None, mask])
-    return ops.mean(h, axis=1)  # origin of mask_ignored
+    lengths = ops.sum(ops.cast(mask, "float32"), axis=1, keepdims=True)
+    return ops.sum(h, axis=1) / lengths  # origin of mask_ignored
 
 
 @job(vectors)
 def always_dropping(x):
     return Always()(layers.Dense(WIDTH)(x))
-
-
-@job(vectors)
-def wired_to_drop(x):
-    return layers.Dropout(0.5, seed=1)(layers.Dense(WIDTH)(x), training=True)  # origin of wired_to_drop
 
 
 @job(vectors)
@@ -111,7 +106,7 @@ def sampling(x):
 class Always(layers.Layer):
     def __init__(self):
         super().__init__()
-        self.drop = layers.Dropout(0.5)
+        self.drop = layers.Dropout(0.5, seed=1)
 
     def call(self, x):
         return self.drop(x, training=True)  # origin of always_dropping

@@ -56,6 +56,8 @@ class Experiments:
     def evaluation_passes(self) -> Sequence[ForwardPass]:
         with private.unobserved():
             calls = {id(model): (model, given) for model, given in self._model_calls(self._latest()) if model}
+            if not calls:
+                raise CannotRun("no Keras model was seen, and nothing else has an evaluation mode")
             return [self._evaluation(*each) for each in calls.values()]
 
     def _model_calls(self, found: TrainingPass) -> Iterator[tuple[Any, Any]]:
