@@ -57,7 +57,7 @@ class Experiments:
         with private.unobserved():
             calls = {id(model): (model, given) for model, given in self._model_calls(self._latest()) if model}
             if not calls:
-                raise CannotRun("no Keras model was seen, and nothing else has an evaluation mode")
+                raise CannotRun("only a Keras model that is called on a batch has an evaluation mode")
             return [self._evaluation(*each) for each in calls.values()]
 
     def _model_calls(self, found: TrainingPass) -> Iterator[tuple[Any, Any]]:
