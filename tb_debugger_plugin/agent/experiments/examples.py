@@ -94,7 +94,9 @@ def _axis_of_examples(trials: Trials) -> int | None:
     first = trials.rows[0]
     known = [predicted[0]] if (predicted := sequences.predicted(trials)) else []
     for each in (*known, *(it for it, _ in sequences.padded(trials))):
-        if each.array.ndim > 1 and np.array_equal(each.array, first):
+        if each.array.ndim < 3 - (each.array.dtype.kind in "iu"):  # One trajectory has features, and no examples.
+            continue
+        if np.array_equal(each.array, first):
             return int(each.axis == 0)
         if first.shape[:2].count(rows := len(each.content)) == 1 < rows:
             return first.shape.index(rows)

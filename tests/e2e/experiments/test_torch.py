@@ -33,7 +33,7 @@ BROKEN = {
 # The experiment that each might fool, and what that comes to.
 HEALTHY = {
     **dict.fromkeys(["causal", "causal_square", "causal_convolution", "convolution_by_fft"], (FUTURE, "passed")),
-    **dict.fromkeys(["time_first", "batch_norm", "batch_norm_by_hand"], (ROWS, "passed")),
+    **dict.fromkeys(["time_first", "batch_norm", "batch_norm_by_hand", "one_trajectory"], (ROWS, "passed")),
     **dict.fromkeys(["experts_with_capacity", "rows_of_a_rollout", "messages", "mixup"], (ROWS, "not_applicable")),
     **dict.fromkeys(["masked", "masked_on_the_left", "packed", "sum_of_zeros"], (PADDING, "passed")),
     **dict.fromkeys(["sampling", "evaluated_properly", "teacher_at_every_step"], (RANDOM, "passed")),

@@ -306,6 +306,16 @@ def without_modules():
         optimizer.step()
 
 
+def one_trajectory():
+    model = nn.Sequential(linear(), nn.BatchNorm1d(WIDTH), linear())
+    optimizer = torch.optim.Adam(model.parameters())
+    for _ in range(3):
+        states = torch.randn(LENGTH + 1, WIDTH)
+        optimizer.zero_grad()
+        F.mse_loss(model(states[:-1]), states[1:]).backward()
+        optimizer.step()
+
+
 def with_two_heads():
     """The second head reads the whole text, and has as many classes as that has positions."""
     layers = {"embed": nn.Embedding(WORDS, WIDTH), "head": nn.Linear(WIDTH, WORDS), "topic": nn.Linear(WIDTH, LENGTH)}
@@ -331,7 +341,7 @@ def evaluating(steps, sets_mode):
     train(model, vectors, evaluate)
 
 
-JOBS |= {"without_modules": without_modules, "with_two_heads": with_two_heads}
+JOBS |= {each.__name__: each for each in (without_modules, one_trajectory, with_two_heads)}
 JOBS["evaluated_properly"] = partial(evaluating, [0], sets_mode=True)
 JOBS["left_in_training"] = partial(evaluating, [0], sets_mode=False)
 JOBS["teacher_at_every_step"] = partial(evaluating, [0, 1, 2], sets_mode=False)
