@@ -184,7 +184,8 @@ class _Call(Interpreter):
         self._earlier = {id(call.inputs[place]): value for place, value in call.earlier.items()}
         self._plans: dict[tuple[Function, Key], tuple[list[Any], Counter[str]]] = {}
         self._passed_through: set[Key] = {()}  # What these calls return is not needed, but something inside them is.
-        self._ops: dict[tuple[Function, Key, str], RecordedOp] = {}
+        self._ops: dict[Hashable, RecordedOp] = {}
+        self._constants: dict[Hashable, list[Any]] = {}
 
     def run(self, run: _Run) -> None:
         self._run = run
@@ -220,9 +221,10 @@ class _Call(Interpreter):
         return super().evaluate(function, node, inputs, scope)
 
     def run_node(self, function: Function, node: Any, inputs: list[Any], scope: Scope) -> list[Any]:
+        site = function, scope.path, node.name
         if node.op == "Const":
-            return run_alone(function, node, inputs)
-        if (op := self._ops.get(site := (function, scope.path, node.name))) is None:
+            return self._constants.get(site) or self._constants.setdefault(site, run_alone(function, node, inputs))
+        if (op := self._ops.get(site)) is None:
             traced, attributes = function.op(node.name), eager_attributes(node)
             op = self._ops[site] = RecordedOp(node.op, (), traced.outputs, scope.context, traced, attributes=attributes)
 

@@ -55,7 +55,7 @@ class Experiments:
 
     def evaluation_passes(self) -> Sequence[ForwardPass]:
         with private.unobserved():
-            calls = {id(model): (model, given) for model, given in self._model_calls(self._latest()) if model}
+            calls = {id(each[0]): each for each in self._model_calls(self._latest()) if each[0] is not None}
             if not calls:
                 raise CannotRun("only a Keras model that is called on a batch has an evaluation mode")
             return [self._evaluation(*each) for each in calls.values()]

@@ -75,6 +75,7 @@ class Function:
         self.output_count = len(self.definition.signature.output_arg)
         self.is_xla = private.XLA_ATTRIBUTE in self.definition.attr and self.definition.attr[private.XLA_ATTRIBUTE].b
         self._ops = {op.name: op for op in self.graph.get_operations()}
+        self._outputs: dict[str, list[tuple[str, Any]]] = {}
         calls = ((node, callee) for node in self.definition.node_def for callee in self.callees(node))
         self._calls = sorted(calls, key=lambda call: self.position(call[0].name))
 
@@ -176,12 +177,15 @@ class Function:
 
     def outputs(self, node: Any) -> list[tuple[str, Any]]:
         """Return the reference and the dtype of each of the node's outputs."""
+        if (known := self._outputs.get(node.name)) is not None:
+            return known
         references = []
         for argument in private.op_definition(node.op).output_arg:
             count = node.attr[argument.number_attr].i if argument.number_attr else 1
             count = len(node.attr[argument.type_list_attr].list.type) if argument.type_list_attr else count
             references += [f"{node.name}:{argument.name}:{place}" for place in range(count)]
-        return list(zip(references, (each.dtype for each in self.op(node.name).outputs), strict=False))
+        dtypes = (each.dtype for each in self.op(node.name).outputs)
+        return self._outputs.setdefault(node.name, list(zip(references, dtypes, strict=False)))
 
     @cached_property
     def references(self) -> dict[str, str]:
