@@ -36,7 +36,7 @@ class Leak(NamedTuple):
     @property
     def names(self) -> str:
         """The words that tell what kind of op it is. A layer may be made of plain ops, and tell more."""
-        is_softmax = "max" in self.blamed.name.lower()
+        is_softmax = bool(re.search("max|einsum", self.blamed.name, re.IGNORECASE))
         kind = re.search("rnn|lstm|gru|softmax" + "|attention" * is_softmax, self.layer_type, re.IGNORECASE)
         return f"{self.blamed.name} {kind[0] if kind else ''}"
 
@@ -65,6 +65,22 @@ def find_leak(trials: Trials, probe: Probe) -> Leak | None:
     )
     changes = {it: probe.change(one[it], other[it]) if it in one and it in other else Change(math.inf) for it in wanted}
 
+    leak = _follow(trials, probe, sizes, changes, least)
+    before = [it for each in leak.cause for it in each.inputs if it in changes]
+    if not any(_SUMMING < (changes[each].exact or 0) <= least for each in before):
+        return leak
+    # It has grown out of a tiny change. A new attention is nearly uniform, so its leak begins as one.
+    if "softmax" in (faint := _follow(trials, probe, sizes, changes, _SUMMING)).names.lower():
+        return faint
+    made = (changes[each] for each in leak.origin.outputs if each in changes)
+    return leak if any((each.whole if each.kept is None else each.kept) > _ROUNDING for each in made) else None
+
+
+def _follow(
+    trials: Trials, probe: Probe, sizes: Mapping[Tensor, float], changes: Mapping[Tensor, Change], least: float
+) -> Leak:
+    """Go back from the outputs through the tensors that have changed by more than the `least`."""
+
     def is_suspect(tensor: Tensor) -> bool:
         change = changes.get(tensor, Change(0))
         return change.whole > least and (change.exact is None or change.exact > least)
@@ -74,16 +90,11 @@ def find_leak(trials: Trials, probe: Probe) -> Leak | None:
         is_pooled = probe.pools > 0 and any(each.has_batch and each.size >= 2 * tensor.size for each in given)
         return (change.kept or 0) > least if change.exact is not None else is_pooled and change.kept != 0
 
-    chain = [each for each in behind(sizes, is_suspect) if each.maker and is_suspect(each)]
-    if not (spoiled := list(filter(is_spoiled, chain))):
+    spoiled = [each for each in behind(sizes, is_suspect) if each.maker and is_suspect(each) and is_spoiled(each)]
+    if not (spoiled and (origin := spoiled[0].maker)):
         raise NoEffect("the outputs change, but their axes could not be followed")
-    first, before = spoiled[0], behind(spoiled[:1], is_suspect)
-    was_rounded = any(_SUMMING < (changes[each].exact or 0) <= least for each in before if each in changes)
-    if was_rounded and (changes[first].kept or math.inf) < _ROUNDING:
-        return None
-    assert first.maker
-    mappable = [each for each in spoiled if each in sizes] or spoiled
-    cause, layer_type = makers(filter(is_suspect, before)), trials.type_of_layer(first.maker.layer)
-    given = [changes[each].kept for each in first.maker.inputs if each in changes]
+    cause = makers(filter(is_suspect, behind(spoiled[:1], is_suspect)))
+    shown = ([each for each in spoiled if each in sizes] or spoiled)[-1]
+    given = [changes[each].kept for each in origin.inputs if each in changes]
     is_certain = any(each is not None and each <= least for each in given)
-    return Leak(probe, max(sizes.values()), first.maker, cause, mappable[-1], layer_type, is_certain)
+    return Leak(probe, max(sizes.values()), origin, cause, shown, trials.type_of_layer(origin.layer), is_certain)

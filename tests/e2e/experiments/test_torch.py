@@ -10,6 +10,7 @@ BROKEN = {
     "off_by_one": (FUTURE, "softmax", "is_causal"),
     "off_by_one_in_bfloat16": (FUTURE, "softmax", "is_causal"),
     "square": (FUTURE, "softmax", "is_causal"),
+    "nearly_uniform": (FUTURE, "softmax", "is_causal"),
     "over_queries": (FUTURE, "softmax", "over the keys"),
     "heads_by_reshape": (FUTURE, "reshape", "transpose"),
     "padded_both_sides": (FUTURE, "convolution", "left"),

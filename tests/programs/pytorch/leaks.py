@@ -101,6 +101,12 @@ def off_by_one(net, h):
 
 
 @job(text)
+def nearly_uniform(net, h):
+    weights = (h @ h.mT * 1e-6).masked_fill(~triangle(h, 1), -1e9).softmax(-1)  # origin of nearly_uniform
+    return h + weights @ h / 100
+
+
+@job(text)
 def over_queries(net, h):
     return attend(h, triangle(h), -2)
 
