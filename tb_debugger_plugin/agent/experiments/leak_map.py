@@ -11,7 +11,7 @@ from ...schema.health import LeakMap
 from ..contract import CannotRun
 from .blocks import relative_change
 from .leaks import Leak
-from .runs import Edit
+from .runs import UNCHANGED
 from .trials import Trials
 
 _MOST_PARTS = 16
@@ -29,7 +29,7 @@ def leak_map(
     edges[1 + np.abs(edges[1:-1] - cut).argmin()] = cut  # No part is half kept.
     parts = [range(*each) for each in itertools.pairwise(edges.tolist())]
     with suppress(CannotRun, KeyError):
-        real = trials.read([shown], Edit())[shown]
+        real = trials.read([shown], UNCHANGED)[shown]
         axes = [axis for axis, size in enumerate(real.shape) if size == length]
         axis = next(iter(axes[unit == "position" and len(axes) > 1 and not axes[0] :]), None)
         if axis is None and not leak.probe.pools:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from . import blocks
 from .blocks import Change
 from .dataflow import Node, Tensor, behind, makers
-from .runs import Edit
+from .runs import UNCHANGED
 from .trials import NoEffect, Probe, Trials
 
 _SUMMING = 1e-12  # A sketch itself is no more exact.
@@ -61,7 +61,7 @@ def find_leak(trials: Trials, probe: Probe) -> Leak | None:
     wanted = [each for each in behind(sizes) if each.has_batch and each.dtype != "string"]
     one, other = (
         trials.run(wanted, lambda _, value: blocks.sketch(trials.thinned(value), kept), each)
-        for each in (Edit(), probe.edit(probe.changed))
+        for each in (UNCHANGED, probe.edit(probe.changed))
     )
     changes = {it: probe.change(one[it], other[it]) if it in one and it in other else Change(math.inf) for it in wanted}
 

@@ -1,6 +1,8 @@
 """The experiments on a sequence's positions: `sees-future` and `sees-padding`."""
 
+import math
 import re
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from .dataflow import behind, makers
 from .leak_map import leak_map
 from .leaks import Leak, find_leak
 from .results import COMPETING, Found, NotFound, percent
-from .runs import Edit
+from .runs import UNCHANGED, Edit
 from .sequences import Sequences
 from .trials import Probe, Trials
 
@@ -48,7 +50,7 @@ def sees_future(trials: Trials) -> Found | NotFound:
     if leak.is_by_routing:
         return COMPETING
     codes = (each for each in behind([leak.shown]) if each in trials.flow.predictions and each is not leak.shown)
-    if any(each.size < len(rows) * text.length * each.shape[-1] for each in codes):
+    if any(math.prod(each.shape[:-1]) < len(rows) * (text.length - 1) for each in codes):
         return NotFound("not_applicable", "the decoder is given a code of the whole sequence, as in an autoencoder")
     evidence = (
         f"The model predicts the next position, but changing the input's positions {_span(probe.changed)} "
@@ -74,10 +76,13 @@ def sees_padding(trials: Trials) -> Found | NotFound:
                 f"Positions {_span(probe.changed)} of example {row} are masked as padding, "
                 f"but changing what stands there changes the batch's output by {percent(leak.size)}."
             )
-            marked = set(np.flatnonzero(probe.changed))
-            drawn = leak_map(trials, leak, "position", lambda it, part: part.start in marked and not marked & {*it})  # noqa: B023
+            drawn = leak_map(trials, leak, "position", partial(_is_into_real, probe.changed))
             return Found(evidence, leak.remedy(_PADDING_REMEDIES), leak.blamed, trials.stack_of(leak.blamed), drawn)
     return answer
+
+
+def _is_into_real(padded: Array, output: range, part: range) -> bool:
+    return bool(padded[part.start] and not padded[output].any())
 
 
 def _padding_probe(trials: Trials, text: Sequences, padding: Array, row: int) -> Probe:
@@ -96,7 +101,7 @@ def _adds_zeros(trials: Trials, text: Sequences, padding: Array, leak: Leak) -> 
         return False
     if not weighted:
         return not text.content[padding].any()
-    embedded = trials.read(weighted[0].outputs[:1], Edit()).get(weighted[0].outputs[0])
+    embedded = trials.read(weighted[0].outputs[:1], UNCHANGED).get(weighted[0].outputs[0])
     return embedded is not None and (~embedded.any(-1)).sum() >= padding.sum()
 
 

@@ -19,6 +19,9 @@ class Edit(NamedTuple):
     entry: tuple[Node, Tensor, Array] | None = None  # This op alone is given the array in the place of the tensor.
 
 
+UNCHANGED = Edit()
+
+
 class Run(Generic[_Read]):
     """One run, which has `read` the wanted tensors. Making it runs the pass, and may raise `CannotRun`."""
 
@@ -28,7 +31,7 @@ class Run(Generic[_Read]):
         flow: Dataflow,
         wanted: Collection[Tensor],
         read: Callable[[Tensor, Value], _Read],
-        edit: Edit = Edit(),  # noqa: B008
+        edit: Edit = UNCHANGED,
         held: Mapping[Tensor, Array] = {},
         located: Collection[Node] = (),
     ) -> None:

@@ -14,7 +14,7 @@ from ..contract import TrainedPass
 from ..values import Value
 from . import blocks
 from .dataflow import PRODUCT, Dataflow, Node, Tensor, makers
-from .runs import Edit, Run
+from .runs import UNCHANGED, Edit, Run
 
 _Read = TypeVar("_Read")
 
@@ -93,7 +93,7 @@ class Trials:
     @cached_property
     def least_change(self) -> float:
         """The least that is no noise. The control, a second run on the same data, is needed only after a change."""
-        pairs = self._pairs(self.read(self.flow.predictions, Edit()), self.flow.predictions).values()
+        pairs = self._pairs(self.read(self.flow.predictions, UNCHANGED), self.flow.predictions).values()
         return max(_LEAST_CHANGE, _TIMES_NOISE * max((blocks.relative_change(*each) for each in pairs), default=0))
 
     def _pairs(self, now: dict[Tensor, Array], tensors: Iterable[Tensor]) -> dict[Tensor, tuple[Array, Array]]:

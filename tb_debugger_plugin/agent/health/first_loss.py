@@ -93,7 +93,7 @@ class FirstLoss:
     def _judge(self, sample: HealthSample, loss: float, is_high: bool) -> None:
         scores = self._scores
         if scores is None:
-            text = "no classifier's scores were seen" if is_high else f"{loss:.3g} is low enough for any classifier"
+            text = "no classifier's scores were seen" if is_high else f"it is only {loss:.3g}"
             self.examined = Examined("first_loss", "not_applicable" if is_high else "passed", text)
             return
         classes, bar = scores.classes, _bar(_FACTOR_FOR_INPUTS, scores.classes)
