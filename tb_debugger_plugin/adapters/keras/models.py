@@ -60,13 +60,12 @@ class Models:
             self._rebuilt.layer_made(layer)
 
     def _layer_wired(self, original: Callable[..., None], node: Any, *args: Any, **kwargs: Any) -> None:
-        """Note the line that calls a layer of a functional model, or the one that made it if Sequential calls it."""
+        """Note the line that calls a layer of a functional model, unless Sequential does that."""
         original(node, *args, **kwargs)
         with self._agent.error_boundary:
             callers = itertools.takewhile(lambda line: line.library, reversed(current_stack()))
-            is_in_sequence = any(line.file == _SEQUENTIAL for line in callers)
-            if stack := self._made_at.get(node.operation) if is_in_sequence else user_stack():
-                self._wired_at[node.operation] = stack
+            if not any(line.file == _SEQUENTIAL for line in callers):
+                self._wired_at[node.operation] = user_stack()
 
     def layer_called(self, layer: Any, with_weights: bool) -> LayerInfo:
         """Describe a layer. If it is met for the first time, name it and every layer inside it."""

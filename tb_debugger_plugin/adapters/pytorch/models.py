@@ -90,7 +90,9 @@ class Models:
         is_model = next(root.parameters(), None) is not None
         known = self._roots.get(root) or self._roots.get(_unwrapped(root))
         if is_model and not known:
-            variable = self._claim_unregistered(root) or variable
+            running = [item for name, item in user_variables() if name == "self" and self._root_of.get(item)]
+            paths = ((each, self._path_of(each)) for each in running)
+            variable = self._claim_unregistered(root, paths) or variable
         inner = _unwrapped(root)
         structure = [type(each).__name__ for each in inner.modules()]
         earlier = self._rebuilt.predecessor(inner, variable, structure) if is_model and not known else None
@@ -115,28 +117,28 @@ class Models:
             self._agent.model_added(replaces_another=earlier is not None)
         return self.layers.get(module) or self._name(module, type(module).__name__, prefix, False)
 
-    def _unregistered_parts(self) -> Iterator[tuple[str, Any]]:
-        """Yield the modules and weights in the models' plain lists and dicts, each with the path that leads there."""
-        for module, path in self._paths():
+    def _unregistered_parts(self, modules: Iterable[tuple[Any, str]]) -> Iterator[tuple[str, Any]]:
+        """Yield the modules and weights in their plain lists and dicts, each with the path that leads there."""
+        for module, path in modules:
             for key, item in list(vars(module).items()):
                 if type(item) in (list, tuple, dict) and key not in _OF_EVERY_MODULE:
                     yield from leaves(item, _is_part, _joined(path, key), most=_MOST_PARTS)
 
-    def _claim_unregistered(self, part: Any) -> str:
+    def _claim_unregistered(self, part: Any, modules: Iterable[tuple[Any, str]]) -> str:
         """Return the path of a module or a weight that is one of those, or else an empty string."""
-        path = next((path for path, each in self._unregistered_parts() if each is part), "")
+        path = next((path for path, each in self._unregistered_parts(modules) if each is part), "")
         for weight in () if not path else part.parameters() if isinstance(part, nn.Module) else [part]:
             self.unregistered[weight] = True
         return path
 
     def adopt(self, weight: Any) -> None:
         """Name a weight that a loss depends on, though no model that has been seen to run lists it."""
-        modules = (each for _, each in self._unregistered_parts() if isinstance(each, nn.Module))
+        modules = (each for _, each in self._unregistered_parts(self._paths()) if isinstance(each, nn.Module))
         outermost = (each for each in modules if any(weight is own for own in each.parameters()))
         owners = (each for each, _ in self.made_at.items() if any(weight is own for own in own_weights(each)))
         if (owner := next(itertools.chain(outermost, owners), None)) is not None:
             self.add(owner)
-        elif path := self._claim_unregistered(weight):
+        elif path := self._claim_unregistered(weight, self._paths()):
             self._loose[weight] = path
             self.name_weight(weight, path)
         else:
@@ -318,6 +320,10 @@ class Models:
             for module in root.modules():
                 if layer := self.layers.get(module):
                     yield module, facts.prefix if module is root else layer.name
+
+    def _path_of(self, module: Any) -> str:
+        facts, layer = self._roots.get(module), self.layers.get(module)
+        return facts.prefix if facts else layer.name if layer else ""
 
     def _state_of(self, root: Any, facts: _Root, seen: set[int]) -> Iterator[State]:
         is_here = not self.threads.is_elsewhere(facts.trainer)

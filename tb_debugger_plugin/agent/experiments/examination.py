@@ -9,6 +9,7 @@ from ...schema.control import Breakpoint
 from ...schema.health import Examined, Finding, Rule
 from ..contract import CannotRun, FrameworkAdapter, OffersExperiments
 from ..program import Program
+from ..stacks import current_stack
 from .evaluation import random_in_eval
 from .examples import mixes_examples
 from .positions import sees_future, sees_padding
@@ -66,7 +67,10 @@ def _finding(program: Program, rule: Rule, found: Found) -> Finding:
     place = layer and f" in {layer}"
     if (inner := library_line(found.stack)) and is_worth_entering(inner.file, ""):
         place += f", at {os.path.basename(inner.file)}:{inner.line}"
-    if info and info.stack and (made := info.stack[-1]).function == MADE_HERE and line and made.line != line.line:
+    made = info.stack[-1] if info and info.stack and info.stack[-1].function == MADE_HERE else None
+    if made and line in current_stack():  # It also makes this update, so it only starts a trainer.
+        line = made
+    elif made and line and made.line != line.line:
         place += f". The layer was made at {os.path.basename(made.file)}:{made.line}"
     text = f"{found.evidence} It begins at {origin.name}{place}."
     tensor, step = origin.layer if info else STEP_START, program.steps.moment.step

@@ -60,7 +60,7 @@ class FirstLoss:
     def input(self, name: str, value: Value) -> None:
         if self._is_open and ("float" in value.dtype or value.dtype == "uint8"):
             scale = value.norm() / math.sqrt(math.prod(value.shape))
-            if scale > (self._input[0] if self._input else _LARGE_INPUT) and (summary := value.summary()):
+            if (self._input[0] if self._input else _LARGE_INPUT) < scale < math.inf and (summary := value.summary()):
                 self._input = scale, name, f"from {summary.min:.4g} to {summary.max:.4g}"
 
     def scores(self, kind: str, value: Value) -> None:
