@@ -124,7 +124,7 @@ class Trials:
         if not sizes:
             raise NoEffect(f"no output is given for each {'position' if probe.is_of_positions else 'example'}")
         if not any(each.whole for each in found.values()):
-            raise NoEffect("the outputs do not depend on the input yet")
+            raise NoEffect("changing the input left every output as it was")
         for tensor in (each for each in sizes if sizes[each] == found[each].exact):  # The sketch's is an estimate.
             sizes[tensor] = blocks.relative_change(*(blocks.kept_block(each, kept) for each in pairs[tensor]))
         return {it: size for it, size in sizes.items() if size > _LEAST_CHANGE and size > self.least_change}
