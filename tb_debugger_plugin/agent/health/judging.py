@@ -16,6 +16,7 @@ IN_A_ROW = 3
 _OF_LAYERS: tuple[Rule, ...] = ("dead_relu", "saturated")
 _OF_GRADIENTS: tuple[Rule, ...] = ("vanishing_gradient", "exploding_gradient")
 _OF_UNCHANGED: tuple[Rule, ...] = ("no_gradient", "never_changes")
+_OF_WEIGHTS: tuple[Rule, ...] = (*_OF_GRADIENTS, *_OF_UNCHANGED, "nothing_trained", "rounded_updates")
 _OF_THE_CODE: tuple[Rule, ...] = ("stale_gradients", "double_softmax", "eval_mode")  # These stay once they are found.
 
 
@@ -32,7 +33,7 @@ class Judge:
     def __init__(self, findings: Findings, catalog: Catalog, unchanged: Unchanged) -> None:
         self.is_unsure = False  # The latest sample has left something open that the next may settle.
         self._findings, self._catalog, self._unchanged = findings, catalog, unchanged
-        self._has_layers = False
+        self._has_samples = self._has_layers = False
         self._streaks: dict[Hashable, _Streak] = {}
 
     def add(self, sample: HealthSample, others: Sequence[Finding]) -> None:
@@ -53,6 +54,7 @@ class Judge:
         for layer in sample.layers:
             if layer.activation:
                 self._findings.looked("dead_relu" if layer.activation == "relu" else "saturated")
+        self._has_samples = True
         self._has_layers |= bool(sample.layers)
         for rule in _OF_GRADIENTS if sample.weights else ():
             self._findings.looked(rule)
@@ -60,6 +62,8 @@ class Judge:
     def program_ended(self) -> None:
         for rule in _OF_LAYERS if self._unchanged.first_norms and not self._has_layers else ():
             self._findings.looked(rule, "no layer was seen, as in compiled code")
+        for rule in _OF_WEIGHTS if self._has_samples and not self._unchanged.first_norms else ():
+            self._findings.looked(rule, "no weight's gradient was seen, as under DeepSpeed")
 
     def note_weight(self, name: str, norm: float, has_moved: bool = False) -> None:
         if self._unchanged.note(name, norm, has_moved):
