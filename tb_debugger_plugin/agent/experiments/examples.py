@@ -12,7 +12,7 @@ from . import sequences
 from .dataflow import PRODUCT, Node, behind, makers
 from .leak_map import leak_map
 from .leaks import Leak, find_leak
-from .results import COMPETING, Found, NotFound, percent
+from .results import COMPETING, RESHAPE_REMEDY, Found, NotFound, percent
 from .runs import Edit
 from .trials import NoEffect, Probe, Trials
 
@@ -23,7 +23,7 @@ _OVER_SEQUENCE = "attention|rnn|lstm|gru"
 # all pairs, someone has meant them to.
 _REMEDIES = {
     _OVER_SEQUENCE: "This layer takes the batch's axis for the sequence's: make `batch_first` fit, or swap the two.",
-    "reshape": "Swap axes with a transpose: a reshape only cuts the same memory anew.",
+    "reshape": RESHAPE_REMEDY,
     "softmax|conv(?!ert)|norm|cumsum": "Apply it along the features' axis, not along the batch's.",
 }
 _REDUCTION_REMEDY = "It runs over the batch's axis: give it the features' axis."

@@ -12,10 +12,9 @@ from ..contract import CannotRun
 from .blocks import relative_change
 from .leaks import Leak
 from .runs import UNCHANGED
-from .trials import Trials
+from .trials import LEAST_CHANGE, Trials
 
 _MOST_PARTS = 16
-_NOISE = 1e-5
 
 
 def leak_map(
@@ -42,7 +41,7 @@ def leak_map(
                 return None
             pairs = [(real, now) if axis is None else (real.take(it, axis), now.take(it, axis)) for it in outputs]
             sizes = (relative_change(*each) for each in pairs)
-            columns.append([float(f"{each:.3g}") if each > _NOISE else 0.0 for each in sizes])
+            columns.append([float(f"{each:.3g}") if each > LEAST_CHANGE else 0.0 for each in sizes])
         forbidden = tuple(tuple(is_forbidden(output, part) for part in parts) for output in outputs)
         starts = tuple(edges.tolist())
         return LeakMap(unit, starts, () if axis is None else starts, tuple(zip(*columns, strict=True)), forbidden)

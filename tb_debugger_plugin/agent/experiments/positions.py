@@ -11,7 +11,7 @@ from . import sequences
 from .dataflow import behind, makers
 from .leak_map import leak_map
 from .leaks import Leak, find_leak
-from .results import COMPETING, Found, NotFound, percent
+from .results import COMPETING, RESHAPE_REMEDY, Found, NotFound, percent
 from .runs import UNCHANGED, Edit
 from .sequences import Sequences
 from .trials import Probe, Trials
@@ -21,7 +21,7 @@ _FUTURE_REMEDIES = {
     "softmax|attention|_max": "Mask every key after the query, as `is_causal=True` or `tril()` does, and take the "
     "softmax over the keys.",
     "conv(?!ert)": "Pad a causal convolution on the left only.",
-    "reshape": "Swap axes with a transpose: a reshape only cuts the same memory anew.",
+    "reshape": RESHAPE_REMEDY,
     "rnn|lstm|gru": "A recurrent layer that predicts the next position must run forwards only.",
     "": "Let this op use no later position.",
 }

@@ -25,6 +25,7 @@ class NotFound(NamedTuple):
     text: str
 
 
+RESHAPE_REMEDY = "Swap axes with a transpose: a reshape only cuts the same memory anew."
 COMPETING = NotFound("not_applicable", "tokens compete for experts, so each depends on the others by design")
 
 

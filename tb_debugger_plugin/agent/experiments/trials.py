@@ -20,7 +20,7 @@ _Read = TypeVar("_Read")
 
 # A healthy model gives exactly 0, unless it rounds differently, as a convolution by FFT does. A leak in a new model
 # can be below a 16-bit float's precision, so no dtype raises this.
-_LEAST_CHANGE = 1e-5
+LEAST_CHANGE = 1e-5
 _TIMES_NOISE = 10
 _EVERY_ROW = 64  # A few rows of a weight show that it is not all zeros.
 _LARGEST_DATA = 1 << 22
@@ -94,7 +94,7 @@ class Trials:
     def least_change(self) -> float:
         """The least that is no noise. The control, a second run on the same data, is needed only after a change."""
         pairs = self._pairs(self.read(self.flow.predictions, UNCHANGED), self.flow.predictions).values()
-        return max(_LEAST_CHANGE, _TIMES_NOISE * max((blocks.relative_change(*each) for each in pairs), default=0))
+        return max(LEAST_CHANGE, _TIMES_NOISE * max((blocks.relative_change(*each) for each in pairs), default=0))
 
     def _pairs(self, now: dict[Tensor, Array], tensors: Iterable[Tensor]) -> dict[Tensor, tuple[Array, Array]]:
         both = {each: (self.real[each], now[each]) for each in tensors if each in now and each in self.real}
@@ -127,7 +127,7 @@ class Trials:
             raise NoEffect("changing the input left every output as it was")
         for tensor in (each for each in sizes if sizes[each] == found[each].exact):  # The sketch's is an estimate.
             sizes[tensor] = blocks.relative_change(*(blocks.kept_block(each, kept) for each in pairs[tensor]))
-        return {it: size for it, size in sizes.items() if size > _LEAST_CHANGE and size > self.least_change}
+        return {it: size for it, size in sizes.items() if size > LEAST_CHANGE and size > self.least_change}
 
 
 def _joined_parts(node: Node) -> list[tuple[int, bool]]:

@@ -13,6 +13,7 @@ import numpy as np
 from ....agent.contract import Agent
 from ....agent.stacks import user_stack
 from ....schema.catalog import Line
+from ...common.evaluations import comes_often
 from ...common.identity import IdentityMap
 from .. import private
 from ..analysis.function import TracedFunction
@@ -24,7 +25,6 @@ from ..values import is_key
 from .forward import ends_of, library_of
 from .watching import JaxprPass
 
-_OFTEN = 2  # A call that comes again within so many steps is a part of the training, as a teacher's is.
 _MOST_FUNCTIONS = 3
 _MODAL = re.compile(r"\b(nnx|equinox)\b")  # Their layers are put into evaluation mode. Any other is passed a flag.
 
@@ -49,7 +49,7 @@ class Evaluations:
 
     def note(self, call: Call) -> None:
         step, last = self._agent.moment.step, self._called.get(call.function)
-        is_often = last is not None and (last.is_often or 0 < step - last.step <= _OFTEN)
+        is_often = last is not None and (last.is_often or comes_often(step, last.step))
         scalars = {place: call.arguments[place] for place in call.function.scalars}
         self._called[call.function] = _Called(step, user_stack(), scalars, is_often)
 

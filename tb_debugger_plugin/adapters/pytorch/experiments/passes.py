@@ -1,7 +1,6 @@
 """Offering the agent a step's last pass, and its models in evaluation, to be run op by op."""
 
 import itertools
-import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -13,10 +12,12 @@ from ....agent.contract import Agent, CannotRun, ForwardPass, ModelCall, OpWatch
 from ....agent.stacks import user_stack
 from ....schema.catalog import Line
 from ....tensors.dtypes import Array
+from ...common.evaluations import comes_often
 from ..accelerators import default_generators
 from ..examples.finder import ExampleFinder
 from ..examples.passes import Pass
 from ..examples.rows import Rows
+from ..models import is_keras
 from ..recording.calls import Call
 from ..recording.recorder import Recorder
 from ..replay.guard import Guard
@@ -24,7 +25,6 @@ from ..replay.replay import Request
 from ..replay.replayer import Replayer
 from .ops import OpReporter
 
-_OFTEN = 2  # A call that comes again within so many steps is a part of the training.
 _seeds = itertools.count()
 
 
@@ -77,7 +77,7 @@ class Experiments:
     def evaluated_in_training_mode(self, call: ModelCall) -> None:
         step = self._agent.moment.step
         for line in user_stack():
-            if 0 < step - self._left_in_training.get(line, (step,))[0] <= _OFTEN:
+            if comes_often(step, self._left_in_training.get(line, (step,))[0]):
                 self._of_training.add(line)
             self._left_in_training[line] = step, call.model
 
@@ -126,7 +126,7 @@ def _evaluating(call: Call) -> Iterator[None]:
     training = [vars(each) for each in modules if vars(each).get("training")]
     function = call.function
     try:
-        if call.input_name and isinstance(call.context.module, getattr(sys.modules.get("keras"), "Layer", ())):
+        if call.input_name and is_keras(call.context.module):
             from ...keras.evaluation import evaluate  # Keras has no modes, but an argument.
 
             call.function = lambda *args, **kwargs: evaluate(call.context.module, args, kwargs)
