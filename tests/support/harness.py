@@ -307,3 +307,8 @@ class TensorBoard(Client):
     def wait_until_up(self):
         self.process.wait_for("CTRL+C")
         return self
+
+
+def two_ranks_meeting():
+    """Return the environment in which two PyTorch ranks find each other. Each needs its own `RANK` besides."""
+    return {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo"}

@@ -1,12 +1,11 @@
 import re
 
 from playwright.sync_api import expect
-from support.harness import PROGRAMS, free_port
+from support.harness import PROGRAMS, two_ranks_meeting
 
 
 def start_ranks(warm, board, *arguments):
-    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "GLOO_SOCKET_IFNAME": "lo"}
-    env = meeting | {"WORLD_SIZE": "2", "DEBUGGER_ADDRESS": board.address}
+    env = two_ranks_meeting() | {"DEBUGGER_ADDRESS": board.address}
     return [warm("torch", PROGRAMS / "pytorch" / "tab_ranks.py", *arguments, env=env | {"RANK": rank}) for rank in "01"]
 
 

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.harness import PROGRAMS, free_port
+from support.harness import PROGRAMS, two_ranks_meeting
 
 TORCH = PROGRAMS / "pytorch" / "health_convnet.py"
 TENSORFLOW = PROGRAMS / "tensorflow" / "health_convnet.py"
@@ -110,12 +110,7 @@ def test_a_finding_that_no_longer_holds_leaves_the_tab_and_its_layer_shows_its_z
     ],
 )
 def test_replicated_weights_that_drift_apart_are_found(warm, tmp_path, seeding, averaging, why):
-    meeting = {
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(free_port()),
-        "WORLD_SIZE": "2",
-        "GLOO_SOCKET_IFNAME": "lo",
-    }
+    meeting = two_ranks_meeting()
     command = (
         "tb-debugger",
         "check",

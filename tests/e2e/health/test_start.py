@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support.harness import PROGRAMS, free_port
+from support.harness import PROGRAMS, two_ranks_meeting
 
 EACH = PROGRAMS / "keras" / "checking_each.py"
 RULES = ("checkpoint-not-loaded", "first-loss", "repeated-batches")
@@ -68,12 +68,7 @@ def test_a_bad_start_is_found_with_its_line_and_its_look_alikes_are_not(warm, fr
 
 
 def test_torch_ranks_that_train_on_the_same_batches_are_found(warm, tmp_path):
-    meeting = {
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(free_port()),
-        "WORLD_SIZE": "2",
-        "GLOO_SOCKET_IFNAME": "lo",
-    }
+    meeting = two_ranks_meeting()
     command = "check", "--findings", "found.json", PROGRAMS / "pytorch" / "health_ranks.py", "same_data", "ddp"
     for each in [warm("torch", "tb-debugger", *command, env={**meeting, "RANK": rank}) for rank in "01"]:
         each.finish()

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from support.harness import PROGRAMS, Refused, free_port
+from support.harness import PROGRAMS, Refused, two_ranks_meeting
 
 import tb_debugger_plugin as tbdbg
 
@@ -180,12 +180,7 @@ def test_the_tabs_sensitivity_moves_the_limits_at_once_and_lasts_until_a_run_is_
 
 
 def on_two_ranks(warm, case):
-    meeting = {
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(free_port()),
-        "WORLD_SIZE": "2",
-        "GLOO_SOCKET_IFNAME": "lo",
-    }
+    meeting = two_ranks_meeting()
     command = "tb-debugger", "check", *SPIKE, "--on-fault", "skip", TORCH, case, "none"
     return [warm("torch", *command, env={**meeting, "RANK": rank}) for rank in "01"]
 
